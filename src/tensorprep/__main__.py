@@ -1,0 +1,6 @@
+"""`python -m tensorprep`."""
+
+from tensorprep.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""What the data is: tensors, their specs, lazy sources, bundles of them, and the errors."""

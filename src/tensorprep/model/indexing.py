@@ -1,0 +1,136 @@
+"""Index algebra: what a NumPy index means for a shape, worked out without any data."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorprep.model.errors import UsageError
+from tensorprep.model.index_text import IndexItem
+from tensorprep.model.spec import INT64_MAX, MAX_RANK, PartialShape, Shape, product
+from tensorprep.model.wording import shape_text
+
+
+class Indexing(NamedTuple):
+    ranges: dict[int, range]
+    """Per source axis. An integer is a range of one, whose axis `shape` lacks."""
+    lists: dict[int, np.ndarray[Any, Any]]
+    """Per source axis, flat and of one length: together they name points."""
+    points_first: bool
+    """Whether the points' axis moves to the front, as when a range separates the lists."""
+    shape: PartialShape
+
+
+def resolve_index(items: tuple[IndexItem, ...], shape: PartialShape) -> Indexing:
+    """An axis of unknown size yields no range or list, only its part of the result's shape."""
+    ranges: dict[int, range] = {}
+    lists: dict[int, Any] = {}
+    sizes: list[int | None] = []
+    point_items: list[int] = []
+    points_at = axis = 0
+    # Beside a list, NumPy counts an integer as a list when it places the points' axes.
+    has_lists = any(isinstance(item, np.ndarray) for item in items)
+    for number, item in enumerate(_with_ellipsis(items, shape)):
+        if item is None:
+            sizes.append(1)
+        elif item is ...:
+            skipped = len(shape) - sum(map(_axes_used, items))
+            sizes += shape[axis : axis + skipped]
+            axis += skipped
+        elif isinstance(item, slice):
+            sizes.append(_apply_range(item, axis, shape[axis], ranges))
+            axis += 1
+        else:
+            if has_lists:
+                points_at = points_at if point_items else len(sizes)
+                point_items.append(number)
+            for positions in _as_lists(item, axis, shape):
+                checked = _within_bounds(positions, axis, shape[axis])
+                if isinstance(item, int):
+                    ranges[axis] = range(int(checked), int(checked) + 1)
+                else:
+                    lists[axis] = checked
+                axis += 1
+    points_first = bool(point_items) and point_items[-1] - point_items[0] >= len(point_items)
+    points = _broadcast(list(lists.values()))
+    points_at = 0 if points_first else points_at
+    sizes[points_at:points_at] = points
+    _check_rank(len(sizes))
+    flat = {axis: np.broadcast_to(positions, points).ravel() for axis, positions in lists.items()}
+    return Indexing(ranges, flat, points_first, tuple(sizes))
+
+
+def resolve_reshape(shape: PartialShape, wanted: Shape) -> PartialShape:
+    """`wanted` with its -1 filled in, if it holds as many cells as `shape`."""
+    asked, cells = ",".join(map(str, wanted)), product(shape)
+    _check_rank(len(wanted))
+    if wanted.count(-1) > 1 or min(wanted, default=0) < -1:
+        raise UsageError(f"the shape {asked} may hold one -1 and no other negative size.")
+    given = product(tuple(size for size in wanted if size != -1)) or 0
+    if -1 in wanted and given == 0:
+        raise UsageError(f"the -1 in {asked} could be any size, since another is 0.")
+    if cells is None:
+        return tuple(None if size == -1 else size for size in wanted)
+    if cells > INT64_MAX:
+        raise UsageError(f"{shape_text(shape)} has {cells:,} cells; positions above 2^63 - 1 cannot be reshaped.")
+    if cells % given if -1 in wanted else cells != given:
+        raise UsageError(f"{shape_text(shape)} has {cells:,} cells, which do not fill the shape {asked}.")
+    return tuple(cells // given if size == -1 else size for size in wanted)
+
+
+def _check_rank(rank: int) -> None:
+    if rank > MAX_RANK:
+        raise UsageError(f"the result would have {rank} axes; the most is {MAX_RANK}.")
+
+
+def _axes_used(item: IndexItem) -> int:
+    if isinstance(item, np.ndarray) and item.dtype == bool:
+        return item.ndim
+    return 0 if item is None or item is ... else 1
+
+
+def _with_ellipsis(items: tuple[IndexItem, ...], shape: PartialShape) -> tuple[IndexItem, ...]:
+    ellipses, used = sum(item is ... for item in items), sum(map(_axes_used, items))
+    if ellipses > 1:
+        raise UsageError("an index may hold only one '...'.")
+    if used > len(shape):
+        raise UsageError(f"the index is for {used} axes, but the shape is {shape_text(shape)}.")
+    return items if ellipses else (*items, ...)
+
+
+def _apply_range(item: slice, axis: int, size: int | None, ranges: dict[int, range]) -> int | None:
+    if item.step == 0:
+        raise UsageError("the step of a range cannot be 0.")
+    if size is None:
+        return None
+    chosen = range(size)[item]
+    if chosen != range(size):
+        ranges[axis] = chosen
+    return len(chosen)
+
+
+def _as_lists(item: int | np.ndarray[Any, Any], axis: int, shape: PartialShape) -> tuple[Any, ...]:
+    if isinstance(item, int) or item.dtype != bool:
+        return (np.asarray(item, np.int64),)
+    covered = shape[axis : axis + item.ndim]
+    if None not in covered and item.shape != covered:
+        raise UsageError(f"the mask has shape {shape_text(item.shape)}, but it selects from {shape_text(covered)}.")
+    return item.nonzero()
+
+
+def _within_bounds(positions: Any, axis: int, size: int | None) -> Any:
+    if size is None:
+        return positions
+    outside = (positions < -size) | (positions >= size)
+    if outside.any():
+        raise UsageError(f"index {positions[outside].flat[0]} is outside axis {axis}, which has size {size}.")
+    return positions % max(size, 1)
+
+
+def _broadcast(lists: list[Any]) -> Shape:
+    try:
+        return np.broadcast_shapes(*(positions.shape for positions in lists))
+    except ValueError:
+        shapes = " and ".join(shape_text(positions.shape) for positions in lists)
+        raise UsageError(f"lists of shapes {shapes} cannot be paired up.") from None

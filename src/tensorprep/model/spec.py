@@ -1,0 +1,121 @@
+"""What is known of an array before its values are read."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias, cast
+
+import numpy as np
+
+from tensorprep.model.errors import UsageError
+from tensorprep.model.wording import dtype_text, shape_text
+
+Layout: TypeAlias = Literal["dense", "coo", "csr", "csc", "row_sparse"]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+PartialShape: TypeAlias = tuple[int | None, ...]
+
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+MAX_RANK = 32
+TEXT: DType = np.dtype("U")
+"""Text of no fixed width. Each block of it is as wide as its longest string."""
+_TYPICAL_TEXT_BYTES = 256
+
+
+@dataclass(frozen=True)
+class Spec:
+    layout: Layout
+    shape: PartialShape
+    """A size is None while planning if it depends on values, as after a mask."""
+    dtype: DType
+    nnz: int | None = None
+    """Stored values of a sparse array, where known without reading it."""
+    canonical: bool = False
+    """Whether a sparse array's entries are known to be sorted and without repeats."""
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def sizes(self) -> Shape:
+        """The shape, once planning is over."""
+        assert None not in self.shape, "every size is known by the time data is read"
+        return cast(Shape, self.shape)
+
+    @property
+    def sparse(self) -> bool:
+        return self.layout != "dense"
+
+    @property
+    def numeric(self) -> bool:
+        return self.dtype.kind in "biufc"
+
+    @property
+    def major(self) -> int | None:
+        """The axis that blocks divide. COO and row-sparse blocks have the whole shape and divide the entries."""
+        return {"dense": 0 if self.rank else None, "csr": 0, "csc": 1}.get(self.layout)
+
+    @property
+    def cells(self) -> int | None:
+        return product(self.shape)
+
+    @property
+    def stored(self) -> int | None:
+        """How many values are stored."""
+        return self.nnz if self.sparse else self.cells
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize or _TYPICAL_TEXT_BYTES
+
+    @property
+    def nbytes(self) -> int | None:
+        """The uncompressed size, index arrays included."""
+        if self.stored is None or None in self.shape:
+            return None
+        width = index_dtype(*(size or 0 for size in self.shape)).itemsize
+        indices = {"coo": self.rank, "csr": 1, "csc": 1}.get(self.layout, 0) * self.stored
+        pointers = self.shape[self.major] if self.sparse and self.major is not None else 0
+        return self.stored * self.itemsize + (indices + (pointers or 0)) * width
+
+    def but(self, **changes: Any) -> Spec:
+        return replace(self, **changes)
+
+    def resized(self, axis: int, size: int | None) -> Spec:
+        return self.but(shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]), nnz=None)
+
+    def axis(self, axis: int) -> int:
+        """`axis` counted from the front."""
+        if not -self.rank <= axis < self.rank:
+            raise UsageError(f"there is no axis {axis} in an array of shape {shape_text(self.shape)}.")
+        return axis % self.rank
+
+    def require_numbers(self) -> None:
+        if not self.numeric:
+            raise UsageError(f"this needs numbers, but the array holds {dtype_text(self.dtype)}.")
+
+    def __str__(self) -> str:
+        return f"{self.layout} {shape_text(self.shape)} {dtype_text(self.dtype)}"
+
+
+def product(shape: PartialShape) -> int | None:
+    sizes = [size for size in shape if size is not None]
+    return math.prod(sizes) if len(sizes) == len(shape) else None
+
+
+def may_match(first: PartialShape, second: PartialShape) -> bool:
+    """Whether two shapes are equal as far as they are known."""
+    return len(first) == len(second) and all(
+        None in pair or pair[0] == pair[1] for pair in zip(first, second, strict=True)
+    )
+
+
+def index_dtype(*bounds: int) -> DType:
+    return np.dtype(np.int32 if max(bounds, default=0) <= INT32_MAX else np.int64)
+
+
+def native(dtype: DType) -> DType:
+    return dtype if dtype.isnative and not dtype.names else dtype.newbyteorder("=")
