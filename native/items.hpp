@@ -1,0 +1,56 @@
+// Arrays of fixed-width items at any alignment, and dispatch on that width.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <stdexcept>
+
+namespace tensorprep {
+
+using std::int64_t;
+using std::size_t;
+using std::uint64_t;
+using std::uint8_t;
+
+template <size_t Width>
+struct Item {
+    uint8_t bytes[Width];
+};
+
+// Members of a mapped npz start at any byte, so every access goes through memcpy.
+template <class T>
+T load(const uint8_t* base, size_t place) {
+    T value;
+    std::memcpy(&value, base + place * sizeof(T), sizeof(T));
+    return value;
+}
+
+template <class T>
+void store(uint8_t* base, size_t place, T value) {
+    std::memcpy(base + place * sizeof(T), &value, sizeof(T));
+}
+
+inline void require(bool condition, const char* message) {
+    if (!condition) throw std::invalid_argument(message);
+}
+
+template <class Kernel>
+void with_item(size_t width, Kernel kernel) {
+    switch (width) {
+        case 1: return kernel(Item<1>{});
+        case 2: return kernel(Item<2>{});
+        case 4: return kernel(Item<4>{});
+        case 8: return kernel(Item<8>{});
+        case 16: return kernel(Item<16>{});
+        default: require(false, "unsupported item width");
+    }
+}
+
+template <class Kernel>
+void with_index(size_t width, Kernel kernel) {
+    require(width == 4 || width == 8, "indices are int32 or int64");
+    width == 4 ? kernel(std::int32_t{}) : kernel(int64_t{});
+}
+
+}  // namespace tensorprep

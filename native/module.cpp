@@ -1,0 +1,101 @@
+// Binds the kernels. Each checks its sizes and runs without the interpreter lock, so blocks run on all threads.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include "segments.hpp"
+#include "sorting.hpp"
+
+namespace nb = nanobind;
+namespace tp = tensorprep;
+using tp::require;
+
+template <class T>
+using Vector = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using Bytes = Vector<const uint8_t>;
+using Ints = Vector<const int64_t>;
+using OutBytes = Vector<uint8_t>;
+using OutInts = Vector<int64_t>;
+
+static void pack(Bytes major, size_t major_width, Bytes minor, size_t minor_width, int minor_bits, OutInts keys) {
+    require(major.size() == keys.size() * major_width && minor.size() == keys.size() * minor_width, "sizes differ");
+    tp::with_index(major_width, [&](auto a) {
+        tp::with_index(minor_width, [&](auto b) {
+            tp::pack<decltype(a), decltype(b)>(major.data(), minor.data(), keys.size(), minor_bits, keys.data());
+        });
+    });
+}
+
+static void unpack(Ints keys, int minor_bits, OutBytes major, OutBytes minor, size_t width) {
+    require(major.size() == keys.size() * width && minor.size() == major.size(), "sizes differ");
+    tp::with_index(width, [&](auto index) {
+        tp::unpack<decltype(index)>(keys.data(), keys.size(), minor_bits, major.data(), minor.data());
+    });
+}
+
+static void require_pairs(const Ints& keys, const Bytes& values, size_t width, const OutInts& new_keys,
+                          const OutBytes& new_values) {
+    require(values.size() == keys.size() * width && new_keys.size() == keys.size() &&
+                new_values.size() == values.size(), "sizes differ");
+}
+
+static void partition(Ints keys, Bytes values, size_t width, int64_t low, int shift, OutInts new_keys,
+                      OutBytes new_values, OutInts offsets) {
+    require_pairs(keys, values, width, new_keys, new_values);
+    require(offsets.size() > 0, "no offsets");
+    tp::with_item(width, [&](auto item) {
+        tp::partition<decltype(item)>(keys.data(), values.data(), keys.size(), low, shift, offsets.size() - 1,
+                                      new_keys.data(), new_values.data(), offsets.data());
+    });
+}
+
+static void sort_pairs(Ints keys, Bytes values, size_t width, int sorted_bits, OutInts new_keys, OutBytes new_values) {
+    require_pairs(keys, values, width, new_keys, new_values);
+    tp::with_item(width, [&](auto item) {
+        tp::sort_pairs<decltype(item)>(keys.data(), values.data(), keys.size(), sorted_bits, new_keys.data(),
+                                       new_values.data());
+    });
+}
+
+static void compress(Bytes ids, size_t width, int64_t start, OutInts indptr) {
+    require(indptr.size() > 0, "no indptr");
+    tp::with_index(width, [&](auto index) {
+        tp::compress<decltype(index)>(ids.data(), ids.size() / width, start, indptr.size() - 1, indptr.data());
+    });
+}
+
+static void gather_segments(Bytes values, size_t width, Ints starts, Ints offsets, OutBytes gathered) {
+    require(width > 0 && offsets.size() == starts.size() + 1, "sizes differ");
+    tp::gather_segments(values.data(), values.size() / width, width, starts.data(), offsets.data(), starts.size(),
+                        gathered.data(), gathered.size() / width);
+}
+
+static void segment_sums(Bytes values, size_t width, Ints offsets, int term, Vector<double> sums) {
+    require((width == 4 || width == 8) && offsets.size() == sums.size() + 1, "sizes differ");
+    const auto add_up = [&](auto of) {
+        const auto kernel = width == 4 ? tp::segment_sums<float, decltype(of)> : tp::segment_sums<double, decltype(of)>;
+        kernel(values.data(), values.size() / width, offsets.data(), sums.size(), of, sums.data());
+    };
+    if (term == 0) add_up([](double value) { return value; });
+    else if (term == 1) add_up([](double value) { return std::fabs(value); });
+    else add_up([](double value) { return value * value; });
+}
+
+static void transpose(Bytes matrix, size_t width, size_t rows, size_t columns, OutBytes flipped) {
+    require(matrix.size() == rows * columns * width && flipped.size() == matrix.size(), "sizes differ");
+    tp::with_item(width, [&](auto item) { tp::transpose<decltype(item)>(matrix.data(), rows, columns, flipped.data()); });
+}
+
+NB_MODULE(_native, module) {
+    using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+    // A converted output would be a copy, and the writes would be lost.
+    const auto in = nb::arg();
+    const auto out = nb::arg().noconvert();
+    module.def("pack", pack, in, in, in, in, in, out, Unlocked());
+    module.def("unpack", unpack, in, in, out, out, in, Unlocked());
+    module.def("partition", partition, in, in, in, in, in, out, out, out, Unlocked());
+    module.def("sort_pairs", sort_pairs, in, in, in, in, out, out, Unlocked());
+    module.def("compress", compress, in, in, in, out, Unlocked());
+    module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
+    module.def("segment_sums", segment_sums, in, in, in, in, out, Unlocked());
+    module.def("transpose", transpose, in, in, in, in, out, Unlocked());
+}

@@ -1,0 +1,47 @@
+// Kernels over the rows of dense and compressed blocks.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "items.hpp"
+
+namespace tensorprep {
+
+inline void require_span(int64_t start, int64_t length, size_t count) {
+    require(start >= 0 && length >= 0 && uint64_t(start) + length <= count, "segment outside the values");
+}
+
+inline void gather_segments(const uint8_t* values, size_t count, size_t width, const int64_t* starts,
+                            const int64_t* offsets, size_t segments, uint8_t* gathered, size_t capacity) {
+    for (size_t i = 0; i < segments; ++i) {
+        const int64_t length = offsets[i + 1] - offsets[i];
+        require_span(starts[i], length, count);
+        require_span(offsets[i], length, capacity);
+        std::copy_n(values + starts[i] * width, length * width, gathered + offsets[i] * width);
+    }
+}
+
+template <class Float, class Term>
+void segment_sums(const uint8_t* values, size_t count, const int64_t* offsets, size_t segments, Term term,
+                  double* sums) {
+    for (size_t i = 0; i < segments; ++i) {
+        require_span(offsets[i], offsets[i + 1] - offsets[i], count);
+        double sum = 0;
+        for (int64_t place = offsets[i]; place < offsets[i + 1]; ++place) sum += term(load<Float>(values, place));
+        sums[i] = sum;
+    }
+}
+
+// Tile by tile, so that both the rows read and the rows written stay in cache.
+template <class Value>
+void transpose(const uint8_t* matrix, size_t rows, size_t columns, uint8_t* flipped) {
+    constexpr size_t tile = 32;
+    for (size_t top = 0; top < rows; top += tile)
+        for (size_t left = 0; left < columns; left += tile)
+            for (size_t column = left; column < std::min(left + tile, columns); ++column)
+                for (size_t row = top; row < std::min(top + tile, rows); ++row)
+                    store(flipped, column * rows + row, load<Value>(matrix, row * columns + column));
+}
+
+}  // namespace tensorprep

@@ -1,0 +1,157 @@
+"""Cutting, joining and re-laying single blocks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorprep.backend import native
+from tensorprep.backend.arrays import beside, module_of, on_host
+from tensorprep.backend.coordinates import unravel
+from tensorprep.backend.segments import gather_segments, lengths_of, offsets_of, spread
+from tensorprep.backend.sorting import compress
+from tensorprep.model.source import Block, Positions, as_array
+from tensorprep.model.spec import DType, Layout, Shape, index_dtype
+from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse, Tensor
+
+
+def empty(layout: Layout, shape: Shape, dtype: DType) -> Tensor:
+    """A host tensor with nothing stored."""
+    nothing, ids = np.zeros(0, dtype), np.zeros(0, index_dtype(*shape))
+    if layout == "dense":
+        return Dense(np.zeros(shape, dtype))
+    if layout == "coo":
+        return Coo(nothing, (ids,) * len(shape), shape)
+    if layout == "row_sparse":
+        return RowSparse(nothing.reshape(0, *shape[1:]), ids, shape)
+    major = int(layout == "csc")
+    return Compressed(nothing, ids, np.zeros(shape[major] + 1, np.int64), shape, major)
+
+
+def length(block: Tensor) -> int:
+    """How many rows (for CSC, columns; for COO, entries; for row-sparse, stored rows) the block has."""
+    if isinstance(block, Compressed):
+        return len(block.indptr) - 1
+    return len(block.data) if block.data.shape else 1
+
+
+def weight(block: Tensor) -> int:
+    """The block's size in values, the unit of the block limit."""
+    pointers = length(block) if isinstance(block, Compressed) else 0
+    return math.prod(block.data.shape) * item_weight(block.data.dtype) + pointers
+
+
+def item_weight(dtype: DType) -> int:
+    """Wide items, such as text and records, count as several values."""
+    return max(1, dtype.itemsize // 8) if dtype.itemsize else 32
+
+
+def cut(block: Block, start: int, stop: int) -> Block:
+    """Rows `start:stop` in the sense of `length`, as views."""
+    if not isinstance(block, Compressed):
+        return block.map_arrays(lambda array: array[start:stop])
+    indptr = block.indptr[start : stop + 1]
+    first, last = int(indptr[0]), int(indptr[-1])
+    return block.with_lines(block.data[first:last], block.indices[first:last], indptr - first)
+
+
+def take(block: Block, positions: Positions) -> Block:
+    """The rows at `positions`, in the sense of `length`."""
+    if isinstance(positions, range) and positions.step == 1:
+        return cut(block, positions.start, positions.start + len(positions))
+    index = beside(as_array(positions), block.data)
+    if not isinstance(block, Compressed):
+        return block.map_arrays(lambda array: take_along(array, index, 0))
+    starts = block.indptr[index]
+    indptr = offsets_of(block.indptr[index + 1] - starts)
+    data, indices = (gather_segments(part, starts, indptr) for part in (block.data, block.indices))
+    return block.with_lines(data, indices, indptr)
+
+
+def take_along(array: Array, positions: Positions, axis: int) -> Array:
+    if isinstance(positions, range):
+        stop = positions.stop if positions.stop >= 0 else None
+        return array[(slice(None),) * axis + (slice(positions.start, stop, positions.step) if positions else slice(0),)]
+    if on_host(array) and not (array.flags.aligned and array.flags.c_contiguous):
+        return array[(slice(None),) * axis + (positions,)]  # `take` would first copy all of it
+    return array.take(positions, axis=axis)
+
+
+def join(blocks: Sequence[Block]) -> Block:
+    """Consecutive blocks as one."""
+    head = blocks[0]
+    if len(blocks) == 1:
+        return head
+    concatenate = module_of(head.data).concatenate
+    data = concatenate([block.data for block in blocks])
+    if isinstance(head, Dense):
+        return Dense(data)
+    if isinstance(head, Coo):
+        return Coo(data, tuple(map(concatenate, zip(*(block.coords for block in blocks), strict=True))), head.shape)
+    indices = concatenate([block.indices for block in blocks])
+    if isinstance(head, RowSparse):
+        return RowSparse(data, indices, head.shape)
+    return head.with_lines(data, indices, offsets_of(concatenate([lengths_of(block.indptr) for block in blocks])))
+
+
+def entries(block: Tensor, start: int, shape: Shape) -> Coo:
+    """The block as entries of the whole array of `shape`. Zeros in dense rows are not entries."""
+    if isinstance(block, Coo):
+        return block
+    xp, dtype = module_of(block.data), index_dtype(*shape)
+    if isinstance(block, Compressed):
+        lines = spread(xp.arange(start, start + length(block), dtype=dtype), block.indptr)
+        return Coo(block.data, (block.indices, lines) if block.major else (lines, block.indices), shape)
+    values = block.data.ravel()
+    flat = xp.flatnonzero(values != 0)
+    rows, *others = unravel(flat, block.data.shape)
+    rows = block.indices[rows] if isinstance(block, RowSparse) else rows.astype(dtype) + start
+    return Coo(values[flat], (rows, *others), shape)
+
+
+def coordinates(block: Coo | Compressed, rows: Positions) -> tuple[Array, ...]:
+    """Where each stored value stands in the whole array, given the positions of a compressed block's rows."""
+    if isinstance(block, Coo):
+        return block.coords
+    lines = spread(beside(as_array(rows), block.data), block.indptr)
+    return (block.indices, lines) if block.major else (lines, block.indices)
+
+
+def compressed(band: Coo, start: int, stop: int, major: int) -> Compressed:
+    """Rows (or columns) `start:stop` from entries that are sorted on that axis."""
+    shape = (band.shape[0], stop - start) if major else (stop - start, band.shape[1])
+    return Compressed(band.data, band.coords[1 - major], compress(band.coords[major], start, stop), shape, major)
+
+
+def compressed_dense(block: Dense) -> Compressed:
+    """The values other than zero, as CSR."""
+    xp, (rows, width), values = module_of(block.data), block.shape, block.data.ravel()
+    flat = xp.flatnonzero(values != 0)
+    row_starts = xp.arange(rows + 1, dtype=np.int64) * width
+    indptr = xp.searchsorted(flat, row_starts)
+    indices = (flat - spread(row_starts[:-1], indptr)).astype(index_dtype(width))
+    return Compressed(values[flat], indices, indptr, block.shape)
+
+
+def scattered(band: Coo, rows: Array, count: int) -> Array:
+    """`count` dense rows holding the entries, which must not repeat, each in its row of `rows`."""
+    values = module_of(band.data).zeros((count, *band.shape[1:]), band.data.dtype)
+    values[(rows, *band.coords[1:])] = band.data
+    return values
+
+
+def keep_entries(block: Coo | Compressed, places: Array) -> Block:
+    """The entries at ascending `places`."""
+    if isinstance(block, Coo):
+        return block.entries(places)
+    indptr = module_of(places).searchsorted(places, block.indptr)
+    return block.with_lines(block.data[places], block.indices[places], indptr)
+
+
+def transposed(array: Array, axes: Sequence[int]) -> Array:
+    """A contiguous copy with its axes in that order."""
+    if tuple(axes) == (1, 0) and native.serves(array):
+        return native.transpose(array)
+    return module_of(array).ascontiguousarray(array.transpose(tuple(axes)))

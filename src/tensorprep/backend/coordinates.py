@@ -1,0 +1,92 @@
+"""Primitives over coordinates: flat positions, bounds, and finding them in a selection."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorprep.backend.arrays import module_of
+from tensorprep.backend.segments import gather_segments, offsets_of, segment_ids
+from tensorprep.backend.sorting import compress, stable_order
+from tensorprep.model.source import Positions
+from tensorprep.model.spec import Shape, index_dtype
+from tensorprep.model.tensors import Array
+
+_SMALL_AXIS = 1 << 20
+
+
+def ravel(coords: Sequence[Array], shape: Shape) -> Array:
+    flat = coords[0].astype(np.int64)
+    for coord, size in zip(coords[1:], shape[1:], strict=True):
+        flat *= size
+        flat += coord
+    return flat
+
+
+def unravel(flat: Array, shape: Shape) -> tuple[Array, ...]:
+    dtype, coords = index_dtype(*shape), []
+    for size in shape[:0:-1]:
+        # Division by a scalar is vectorised and the remainder is not.
+        above = flat // max(size, 1)
+        coords.append((flat - above * size).astype(dtype))
+        flat = above
+    return (flat.astype(dtype), *reversed(coords))
+
+
+def first_true(mask: Array) -> int | None:
+    return int(mask.argmax()) if mask.size and bool(mask.any()) else None
+
+
+def first_outside(ids: Array, size: int) -> int | None:
+    """The place of the first id that is not in `range(size)`."""
+    if not ids.size:
+        return None
+    # Seen as unsigned, a negative id is huge, so one pass checks both ends.
+    if int(ids.view(f"u{ids.itemsize}").max()) < min(size, int(np.iinfo(ids.dtype).max)):
+        return None
+    return first_true((ids < 0) | (ids >= size))
+
+
+def among(ids: Array, ascending: Array) -> Array:
+    """A mask of the ids that `ascending` holds."""
+    xp = module_of(ids)
+    if not len(ascending):
+        return xp.zeros(len(ids), bool)
+    return ascending[xp.minimum(xp.searchsorted(ascending, ids), len(ascending) - 1)] == ids
+
+
+class Locator:
+    """Finds where coordinates on an axis of `size` land when `positions` are selected from it."""
+
+    def __init__(self, positions: Positions, size: int) -> None:
+        self._positions = positions
+        if isinstance(positions, range):
+            return
+        self._order = stable_order(positions)
+        self._sorted = positions[self._order]
+        self._repeats = bool((self._sorted[1:] == self._sorted[:-1]).any())
+        self._table = compress(self._sorted, 0, size) if size <= max(_SMALL_AXIS, 2 * len(positions)) else None
+
+    def locate(self, coords: Array) -> tuple[Array, Array]:
+        """The places of the selected coordinates, once for each time selected, and their new values."""
+        xp = module_of(coords)
+        if isinstance(self._positions, range):
+            return self._locate_in_range(coords.astype(np.int64))
+        if self._table is None:
+            starts, stops = (xp.searchsorted(self._sorted, coords, side=side) for side in ("left", "right"))
+        else:
+            starts, stops = self._table[coords], self._table[1:][coords]
+        if not self._repeats:
+            found = xp.flatnonzero(stops > starts)
+            return found, self._order[starts[found]]
+        offsets = offsets_of(stops - starts)
+        return segment_ids(offsets), gather_segments(self._order, starts, offsets)
+
+    def _locate_in_range(self, coords: Array) -> tuple[Array, Array]:
+        start, step = self._positions.start, self._positions.step
+        distance = coords - start
+        places = distance if step == 1 else distance // step
+        inside = (places >= 0) & (places < len(self._positions))
+        found = module_of(coords).flatnonzero(inside if step == 1 else inside & (places * step == distance))
+        return found, places[found]
