@@ -1,0 +1,1 @@
+"""The executors: one for each access pattern, streaming blocks under the memory budget."""

@@ -1,0 +1,62 @@
+"""Computes a source once, for those who will read it many times."""
+
+from __future__ import annotations
+
+import threading
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from tensorprep.backend import blocks
+from tensorprep.engine.positions import between
+from tensorprep.engine.sources import InMemory
+from tensorprep.engine.spool import Spool
+from tensorprep.engine.stored import StoredSparse
+from tensorprep.model.source import Access, Block, Positions, Source
+
+
+class Cached(Source):
+    """Fills on first use, in memory or on disk as the budget allows."""
+
+    def __init__(self, source: Source) -> None:
+        self.spec, self._source = source.spec, source
+        self.access = Access.STREAM if source.spec.major is None else Access.RANDOM
+        self._spool = Spool()
+        self._kept: list[Block] = []
+        self._starts: list[int] = []
+        self._lock = threading.Lock()
+
+    def fill(self) -> None:
+        with self._lock:
+            if self._starts:
+                return
+            kept, starts = [], [0]
+            for block in self._source.blocks():
+                if blocks.length(block):
+                    kept.append(block.map_arrays(self._spool.keep))
+                    starts.append(starts[-1] + blocks.length(block))
+            self._kept, self._starts = kept, starts
+
+    def blocks(self) -> Iterator[Block]:
+        self.fill()
+        return (blocks.cut(kept, 0, blocks.length(kept)) for kept in self._kept)
+
+    def pick(self, positions: Positions) -> Iterator[Block]:
+        self.fill()
+        done = 0
+        while done < len(positions):
+            number = bisect_right(self._starts, positions[done]) - 1
+            start, stop = self._starts[number : number + 2]
+            wanted = between(positions, start, stop)
+            first, last = int(wanted[0]), int(wanted[-1]) + 1
+            yield blocks.take(blocks.cut(self._kept[number], first, last), between(wanted, first, last))
+            done += len(wanted)
+
+
+def rereadable(source: Source) -> Source:
+    """`source` if a second pass over it sorts nothing again, else a cache of it."""
+    return source if source.access > Access.STREAM or isinstance(source, StoredSparse | InMemory) else Cached(source)
+
+
+def cached(source: Source) -> Source:
+    """`source` if any part of it is cheap to read again, else a cache of it."""
+    return source if source.access is Access.RANDOM or not source.spec.rank else Cached(source)

@@ -1,0 +1,114 @@
+"""The regroup executor: a stable sort of (key, value) pairs of any number.
+
+Each block is split by the high bits of its keys and kept, in memory or on disk. Each bucket is then
+gathered from all blocks and sorted in cache. A bucket that is too large goes through the same again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from tensorprep.backend import sorting
+from tensorprep.backend.arrays import module_of
+from tensorprep.engine.positions import even_cuts
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.spool import Spool
+from tensorprep.engine.streams import require_row
+from tensorprep.engine.threads import device_map
+from tensorprep.model.tensors import Array
+
+T = TypeVar("T")
+Pairs = tuple[Array, Array]
+Supplier = Callable[[], Pairs]
+"""Makes a block of keys and values, on whichever thread will use it."""
+
+_MOST_BUCKET_BITS = 11
+_LEAST_PIECE = 256
+"""Pieces of a block that are smaller than this cost more to track than to move."""
+
+
+class Keys(NamedTuple):
+    low: int
+    high: int
+    """All keys lie in `range(low, high)`."""
+    group_bits: int = 0
+    """Keys that differ only in this many low bits come out in the same block."""
+    sorted_bits: int = 0
+    """The low bits that already ascend in the input."""
+
+
+class _Run(NamedTuple):
+    keys: Array
+    values: Array
+    offsets: Array
+
+
+def sort_stream(
+    suppliers: Iterable[Supplier], keys: Keys, count: int | None, finish: Callable[[Array, Array], T]
+) -> Iterator[T]:
+    """`finish` of each block of sorted keys and values. `count` is the number of pairs, if known."""
+
+    def sort(supplier: Supplier) -> T:
+        return finish(*sorting.sort_pairs(*supplier(), keys.sorted_bits))
+
+    return device_map(sort, _buckets(iter(suppliers), keys, count))
+
+
+def _buckets(suppliers: Iterator[Supplier], keys: Keys, count: int | None) -> Iterator[Supplier]:
+    """The same pairs in ascending ranges of keys, each small enough to sort."""
+    if count is not None and count <= runtime().cache_items:
+        few = [supplier() for supplier in suppliers]
+        yield from [partial(_joined, few)] if few else []
+        return
+    shift = _shift(keys, count)
+    spool, buckets = Spool(), ((keys.high - keys.low - 1) >> shift) + 1
+
+    def distribute(supplier: Supplier) -> _Run:
+        block_keys, values, offsets = sorting.partition(*supplier(), keys.low, shift, buckets)
+        return _Run(spool.keep(block_keys), spool.keep(values), offsets)
+
+    runs = list(device_map(distribute, suppliers))
+    offsets = sum((run.offsets for run in runs), np.zeros(buckets + 1, np.int64))
+    pair_bytes = 8 + runs[0].values.dtype.itemsize if runs else 0
+    cuts = even_cuts(offsets, runtime().cache_items)
+    with runtime().reporter.progress("sorting", int(offsets[-1]) * pair_bytes) as advance:
+        for first, last in pairwise(cuts):
+            size = int(offsets[last] - offsets[first])
+            if size > runtime().block_items and shift > keys.group_bits:
+                narrower = keys._replace(low=keys.low + (first << shift), high=keys.low + (last << shift))
+                yield from _buckets(_in_blocks(runs, first, last), narrower, size)
+            elif size:
+                require_row(size * pair_bytes, f"a row or position with {size:,} entries")
+                yield partial(_gather, runs, first, last)
+            advance(size * pair_bytes)
+
+
+def _shift(keys: Keys, count: int | None) -> int:
+    bucket_bits = min(_MOST_BUCKET_BITS, max(2, sorting.bits_for(runtime().block_items // _LEAST_PIECE)))
+    if count is not None:
+        bucket_bits = min(bucket_bits, max(2, sorting.bits_for(count // runtime().cache_items + 1)))
+    return max(keys.group_bits, sorting.bits_for(keys.high - keys.low) - bucket_bits)
+
+
+def _in_blocks(runs: list[_Run], first: int, last: int) -> Iterator[Supplier]:
+    sizes = [0, *(int(run.offsets[last] - run.offsets[first]) for run in runs)]
+    cuts = even_cuts(np.cumsum(sizes), runtime().block_items)
+    return (partial(_gather, runs[start:stop], first, last) for start, stop in pairwise(cuts))
+
+
+def _gather(runs: list[_Run], first: int, last: int) -> Pairs:
+    pieces = [(run, slice(int(run.offsets[first]), int(run.offsets[last]))) for run in runs]
+    pieces = [(run, piece) for run, piece in pieces if piece.stop > piece.start] or pieces[:1]
+    return _joined([(run.keys[piece], run.values[piece]) for run, piece in pieces])
+
+
+def _joined(pieces: list[Pairs]) -> Pairs:
+    if len(pieces) == 1:
+        return pieces[0]
+    keys, values = zip(*pieces, strict=True)
+    return module_of(keys[0]).concatenate(keys), module_of(keys[0]).concatenate(values)
