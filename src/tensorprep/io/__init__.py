@@ -1,0 +1,1 @@
+"""Files: lazy readers and atomic writers, one container or dialect a module."""

@@ -1,0 +1,100 @@
+"""Shuffled and deflated chunks, decoded and encoded on our threads, outside h5py's one lock."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import Any
+
+import deflate
+import h5py
+import numpy as np
+
+from tensorprep.backend.arrays import as_bytes
+from tensorprep.backend.blocks import transposed
+from tensorprep.io.input_file import InputFile
+from tensorprep.model.errors import FileError
+from tensorprep.model.spec import Shape
+from tensorprep.model.tensors import Array
+
+SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
+LEVELS = {"fast": 1, "small": 7}
+"""libdeflate's level 7 matches zlib's 6 in size."""
+_MOST_CHUNKS = 1 << 21
+_LARGEST_CHUNK = 1 << 31
+
+
+def filters_of(dataset: h5py.Dataset) -> list[int]:
+    properties = dataset.id.get_create_plist()
+    return [properties.get_filter(number)[0] for number in range(properties.get_nfilters())]
+
+
+def decodable(dataset: h5py.Dataset) -> bool:
+    """Whether `ChunkReader` can read it. HDF5 itself reads the rest."""
+    return (
+        dataset.chunks is not None
+        and filters_of(dataset) in ([], [SHUFFLE], [DEFLATE], [SHUFFLE, DEFLATE])
+        and not dataset.file.userblock_size  # versions of HDF5 disagree on whether offsets count it
+        and hasattr(dataset.id, "chunk_iter")
+        and math.prod(_grid(dataset.shape, dataset.chunks)) <= _MOST_CHUNKS
+        and math.prod(dataset.chunks) * dataset.dtype.itemsize < _LARGEST_CHUNK
+    )
+
+
+class ChunkReader:
+    def __init__(self, dataset: h5py.Dataset, file: InputFile) -> None:
+        self._file, self._filters = file, filters_of(dataset)
+        self._shape, self._chunks, self._dtype = dataset.shape, dataset.chunks, dataset.dtype
+        self._fill = dataset.fillvalue
+        self._table = np.zeros((*_grid(self._shape, self._chunks), 3), np.int64)
+        dataset.id.chunk_iter(self._enter)
+
+    def _enter(self, info: Any) -> None:
+        if all(start < size for start, size in zip(info.chunk_offset, self._shape, strict=True)):
+            self._table[self._cell(info.chunk_offset)] = info.byte_offset, info.size, info.filter_mask
+
+    def _cell(self, origin: Shape) -> Shape:
+        return tuple(start // size for start, size in zip(origin, self._chunks, strict=True))
+
+    def rows(self, start: int, stop: int) -> Array:
+        """Rows from `start`, which is the first of a chunk."""
+        band = np.empty((min(stop, self._shape[0]) - start, *self._shape[1:]), self._dtype)
+        for origin, region in tiles(band.shape, self._chunks):
+            offset, size, mask = self._table[self._cell((origin[0] + start, *origin[1:]))].tolist()
+            target = band[region]
+            target[...] = self._decode(offset, size, mask)[tuple(map(slice, target.shape))] if size else self._fill
+        return band
+
+    def _decode(self, offset: int, size: int, skipped: int) -> Array:
+        data, nbytes = self._file.array_at(offset, size), math.prod(self._chunks) * self._dtype.itemsize
+        applied = [code for number, code in enumerate(self._filters) if not skipped >> number & 1]
+        try:
+            data = np.frombuffer(deflate.zlib_decompress(data, nbytes), np.uint8) if DEFLATE in applied else data
+        except deflate.DeflateError:
+            raise FileError(f"the compressed chunk at byte {offset:,} is damaged.") from None
+        if len(data) != nbytes:
+            raise FileError(f"the chunk at byte {offset:,} has {len(data):,} bytes where {nbytes:,} are needed.")
+        if SHUFFLE in applied:
+            data = transposed(data.reshape(self._dtype.itemsize, -1), (1, 0)).ravel()
+        return data.view(self._dtype).reshape(self._chunks)
+
+
+def encode_chunk(values: Array, chunks: Shape, compress: str) -> Any:
+    """The stored bytes of a chunk. One at the edge is padded to full size."""
+    if values.shape != chunks:
+        padded = np.zeros(chunks, values.dtype)
+        padded[tuple(map(slice, values.shape))] = values
+        values = padded
+    data = as_bytes(values)
+    return data if compress == "none" else deflate.zlib_compress(data, LEVELS[compress])
+
+
+def tiles(shape: Shape, chunks: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
+    """The origin and region of each chunk of an array."""
+    for origin in product(*(range(0, size, step) for size, step in zip(shape, chunks, strict=True))):
+        yield origin, tuple(slice(start, start + step) for start, step in zip(origin, chunks, strict=True))
+
+
+def _grid(shape: Shape, chunks: Shape) -> Shape:
+    return tuple(-(-size // step) for size, step in zip(shape, chunks, strict=True))

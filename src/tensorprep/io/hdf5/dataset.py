@@ -1,0 +1,131 @@
+"""An HDF5 dataset as a lazy array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import tee
+
+import h5py
+import numpy as np
+
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.sources import Streamed
+from tensorprep.engine.stored import StoredDense
+from tensorprep.engine.streams import Span, cut_spans, spans
+from tensorprep.engine.threads import ordered_map
+from tensorprep.io.hdf5.chunks import ChunkReader, decodable, filters_of
+from tensorprep.io.input_file import InputFile
+from tensorprep.model.errors import FileError, about
+from tensorprep.model.source import Access, Source
+from tensorprep.model.spec import TEXT, Spec, native
+from tensorprep.model.tensors import Array, Dense
+
+HDF5_ERRORS = (OSError, RuntimeError, ValueError, KeyError, TypeError, OverflowError)
+"""What h5py raises for a damaged or unusual file."""
+_TASK_BYTES = 1 << 20
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    with about(name):
+        try:
+            yield
+        except HDF5_ERRORS as error:
+            raise FileError(f"HDF5 cannot read it: {error}.") from error
+
+
+class Hdf5Array(StoredDense):
+    def __init__(self, dataset: h5py.Dataset, name: str, file: InputFile | None) -> None:
+        """`file` has the dataset's bytes, where they can be read without HDF5."""
+        self.dataset, self.name = dataset, name
+        self._text = dataset.dtype.kind == "O"
+        dtype = TEXT if self._text else native(dataset.dtype.base)
+        self.spec = Spec("dense", dataset.shape + dataset.dtype.shape, dtype)
+        self.access = Access.SKIP if filters_of(dataset) else Access.RANDOM
+        self._file = file
+        self._row_bytes = math.prod(self.shape[1:]) * dtype.itemsize
+
+    def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
+        with reading(self.name):
+            mappable, band_rows = self._offset is not None, self._band_rows()
+        if not band_rows:
+            return map(self._mapped if mappable else self._through_hdf5, wanted)
+        asked, ahead = tee(wanted)
+        bands = ordered_map(self._band, _bands(ahead, band_rows))
+        return cut_spans(bands, asked, np.zeros((0, *self.shape[1:]), self.spec.dtype))
+
+    def row(self, number: int) -> Source | None:
+        def produce() -> Iterator[Dense]:
+            for start, stop in spans(self.shape[1], runtime().block_items):
+                with reading(self.name):
+                    values = self.dataset[number, start:stop]
+                yield Dense(values.astype(self.spec.dtype, copy=False))
+
+        plain = self.spec.numeric and not self.dataset.dtype.shape
+        return Streamed(self.spec.but(shape=self.shape[1:]), produce) if plain else None
+
+    @cached_property
+    def _as_in_memory(self) -> bool:
+        """Whether the file's bytes are those of the NumPy dtype."""
+        dtype = self.dataset.dtype
+        plain = self._file is not None and dtype.kind in "biufc" and dtype.char not in "gG" and 0 not in self.shape
+        return plain and bool(self.shape) and self.dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
+
+    @cached_property
+    def _offset(self) -> int | None:
+        written = self._as_in_memory and self.dataset.id.get_storage_size() == self.spec.nbytes
+        return self.dataset.id.get_offset() if written and not self.dataset.external else None
+
+    @cached_property
+    def _chunks(self) -> ChunkReader | None:
+        return (
+            ChunkReader(self.dataset, self._file)
+            if self._file and self._as_in_memory and decodable(self.dataset)
+            else None
+        )
+
+    def _band_rows(self) -> int:
+        """The rows of a task that decodes whole chunks, or 0 if there are none or they would not fit the budget."""
+        if not self.dataset.chunks or self._text:
+            return 0
+        rows = self.dataset.chunks[0]
+        if rows * self._row_bytes > max(_TASK_BYTES, runtime().memory // (8 * (runtime().threads + 2))):
+            return 0
+        _ = self._chunks  # built here, before the threads need it
+        return rows * max(1, _TASK_BYTES // 4 // max(rows * self._row_bytes, 1))
+
+    def _band(self, span: Span) -> tuple[int, Array]:
+        if self._chunks is None:
+            return span[0], self._through_hdf5(span)
+        with about(self.name):
+            return span[0], self._chunks.rows(*span).astype(self.spec.dtype, copy=False)
+
+    def _mapped(self, span: Span) -> Array:
+        assert self._file and self._offset is not None
+        with about(self.name):
+            data = self._file.array_at(self._offset + span[0] * self._row_bytes, (span[1] - span[0]) * self._row_bytes)
+        return data.view(self.dataset.dtype).reshape(-1, *self.shape[1:]).astype(self.spec.dtype, copy=False)
+
+    def _through_hdf5(self, span: Span) -> Array:
+        rows = slice(*span)
+        with reading(self.name):
+            if self._text:
+                strings = self.dataset.asstr("utf-8", "surrogateescape")
+                return np.array(strings[rows] if self.shape else strings[()], dtype=str)
+            if self.dataset.shape:
+                return self.dataset[rows].astype(self.spec.dtype, copy=False)
+            values = np.asarray(self.dataset[()], self.spec.dtype)
+            return values[rows] if self.shape else values
+
+
+def _bands(wanted: Iterable[Span], rows: int) -> Iterator[Span]:
+    """The stretches of `rows` rows that the spans touch, once each."""
+    done = 0
+    for start, stop in wanted:
+        if start < stop:
+            for first in range(max(done, start - start % rows), stop, rows):
+                done = first + rows
+                yield first, done

@@ -1,0 +1,1 @@
+"""NumPy's containers: `.npy` streams, and the zip of them."""

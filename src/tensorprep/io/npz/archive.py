@@ -1,0 +1,151 @@
+"""The zip container, as far as npz needs it.
+
+`zipfile` cannot align members, take bytes that are compressed already, or tell where a member's data starts.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tensorprep.io.input_file import InputFile
+from tensorprep.io.npz.member import STORED, Member
+from tensorprep.io.output_file import OutputFile
+from tensorprep.model.errors import FileError, UsageError
+
+_LOCAL = struct.Struct("<4s5H3I2H")
+_CENTRAL = struct.Struct("<4s6H3I5H2I")
+_END = struct.Struct("<4s4H2IH")
+_END64 = struct.Struct("<4sQ2H2I4Q")
+_LOCATOR64 = struct.Struct("<4sIQI")
+LOCAL_MAGIC, END_MAGIC = b"PK\3\4", b"PK\5\6"
+_CENTRAL_MAGIC, _END64_MAGIC, _LOCATOR64_MAGIC = b"PK\1\2", b"PK\6\6", b"PK\6\7"
+
+_SEE_ZIP64 = 0xFFFFFFFF
+_ZIP64_FIELD, _PADDING_FIELD = 0x0001, 0xD935
+_ENCRYPTED, _UTF8_NAME = 0x0001, 0x0800
+_VERSION, _MADE_ON_UNIX, _FIRST_DAY_OF_1980 = 45, 3 << 8, 0x21
+_ALIGNMENT = 64
+
+
+def read_members(file: InputFile) -> list[Member]:
+    try:
+        return list(_members(file))
+    except (struct.error, UnicodeDecodeError, StopIteration, RuntimeError):
+        raise _damaged() from None
+
+
+def _damaged() -> FileError:
+    return FileError("the zip directory is missing or damaged. The file may have been cut short.")
+
+
+def _members(file: InputFile) -> Iterator[Member]:
+    count, size, offset = _find_directory(file)
+    directory, place = file.bytes_at(offset, size), 0
+    while place < size:
+        magic, _, _, flags, method, _, _, crc, *sizes, name_size, extra_size, comment_size, _, _, _, at = (
+            _CENTRAL.unpack_from(directory, place)
+        )
+        name_end = place + _CENTRAL.size + name_size
+        raw_name = directory[place + _CENTRAL.size : name_end]
+        wide = _zip64_values(directory[name_end : name_end + extra_size])
+        full, stored, at = (next(wide) if value == _SEE_ZIP64 else value for value in (sizes[1], sizes[0], at))
+        local = file.bytes_at(at, _LOCAL.size + name_size)
+        local_magic, *_, local_name_size, local_extra_size = _LOCAL.unpack_from(local)
+        start = at + _LOCAL.size + local_name_size + local_extra_size
+        if (magic, local_magic, local[_LOCAL.size :]) != (
+            _CENTRAL_MAGIC,
+            LOCAL_MAGIC,
+            raw_name,
+        ) or start + stored > offset:
+            raise _damaged()
+        if flags & _ENCRYPTED:
+            raise FileError("the archive is encrypted.")
+        yield Member(
+            file, raw_name.decode("utf-8" if flags & _UTF8_NAME else "cp437"), start, (stored, full), method, crc
+        )
+        place, count = name_end + extra_size + comment_size, count - 1
+    if count % (1 << 16):  # some writers let the count wrap
+        raise _damaged()
+
+
+def _find_directory(file: InputFile) -> tuple[int, int, int]:
+    """Its number of members, size and offset."""
+    tail_size = min(file.size, (1 << 16) + _END.size + _LOCATOR64.size)
+    tail = file.bytes_at(file.size - tail_size, tail_size)
+    end = tail.rfind(END_MAGIC, 0, max(0, tail_size - _END.size + len(END_MAGIC)))
+    if end < 0:
+        raise _damaged()
+    locator = tail[max(0, end - _LOCATOR64.size) : end]
+    if locator.startswith(_LOCATOR64_MAGIC):
+        *_, count, size, offset = _END64.unpack(file.bytes_at(_LOCATOR64.unpack(locator)[2], _END64.size))
+    else:
+        *_, count, size, offset, _ = _END.unpack_from(tail, end)
+    return count, size, offset
+
+
+def _zip64_values(extra: bytes) -> Iterator[int]:
+    while len(extra) >= 4:
+        field, size = struct.unpack_from("<2H", extra)
+        if field == _ZIP64_FIELD:
+            yield from struct.unpack_from(f"<{size // 8}Q", extra, 4)
+        extra = extra[4 + size :]
+
+
+class _Entry(NamedTuple):
+    name: bytes
+    method: int
+    offset: int
+    crc: int = 0
+    stored_size: int = 0
+    size: int = 0
+
+    def common_fields(self) -> tuple[int, ...]:
+        flags = 0 if self.name.isascii() else _UTF8_NAME
+        return _VERSION, flags, self.method, 0, _FIRST_DAY_OF_1980, self.crc, _SEE_ZIP64, _SEE_ZIP64, len(self.name)
+
+    def local_header(self) -> bytes:
+        """Padded so that stored values are aligned in a map of the file."""
+        extra = struct.pack("<2H2Q", _ZIP64_FIELD, 16, self.size, self.stored_size)
+        if self.method == STORED:
+            padding = -(self.offset + _LOCAL.size + len(self.name) + len(extra) + 6) % _ALIGNMENT
+            extra += struct.pack("<3H", _PADDING_FIELD, padding + 2, _ALIGNMENT) + bytes(padding)
+        return _LOCAL.pack(LOCAL_MAGIC, *self.common_fields(), len(extra)) + self.name + extra
+
+    def central_header(self) -> bytes:
+        extra = struct.pack("<2H3Q", _ZIP64_FIELD, 24, self.size, self.stored_size, self.offset)
+        rest = (len(extra), 0, 0, 0, 0o100644 << 16, _SEE_ZIP64)
+        return _CENTRAL.pack(_CENTRAL_MAGIC, _MADE_ON_UNIX | _VERSION, *self.common_fields(), *rest) + self.name + extra
+
+
+class ArchiveWriter:
+    """Between `begin` and `end`, the caller writes the member's stored bytes to `file`."""
+
+    def __init__(self, file: OutputFile) -> None:
+        self.file = file
+        self._entries: dict[str, _Entry] = {}
+
+    def begin(self, name: str, method: int) -> None:
+        if name in self._entries:
+            raise UsageError(f"two arrays would both be stored as '{name}'. Rename one.")
+        self._entries[name] = _Entry(name.encode(errors="replace"), method, self.file.position)
+        self.file.write(self._entries[name].local_header())
+
+    def end(self, name: str, crc: int, size: int) -> None:
+        entry = self._entries[name]
+        stored_size = self.file.position - entry.offset - len(entry.local_header())
+        self._entries[name] = entry._replace(crc=crc, stored_size=stored_size, size=size)
+        self.file.patch(entry.offset, self._entries[name].local_header())
+
+    def close(self) -> None:
+        directory = b"".join(entry.central_header() for entry in self._entries.values())
+        offset, size, count = self.file.position, len(directory), len(self._entries)
+        self.file.write(directory)
+        if count >= 0xFFFF or offset + size >= _SEE_ZIP64:
+            self.file.write(
+                _END64.pack(_END64_MAGIC, _END64.size - 12, _VERSION, _VERSION, 0, 0, count, count, size, offset)
+            )
+            self.file.write(_LOCATOR64.pack(_LOCATOR64_MAGIC, 0, offset + size, 1))
+        count = min(count, 0xFFFF)
+        self.file.write(_END.pack(END_MAGIC, 0, 0, count, count, min(size, _SEE_ZIP64), min(offset, _SEE_ZIP64), 0))

@@ -1,0 +1,87 @@
+"""A `.npy` stream as a lazy array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tensorprep.engine.stored import StoredDense
+from tensorprep.engine.streams import Span
+from tensorprep.engine.threads import ordered_map
+from tensorprep.engine.transpose import transpose
+from tensorprep.io.npz.header import Header, parse_header
+from tensorprep.io.npz.member import DEFLATED, STORED, Member
+from tensorprep.model.bundle import Opaque
+from tensorprep.model.errors import FileError, about
+from tensorprep.model.source import Access, Source
+from tensorprep.model.spec import Shape, Spec, native
+from tensorprep.model.tensors import Array
+from tensorprep.model.wording import shape_text
+
+_BEST_COMPRESSION = 1032
+
+
+class NpyArray(StoredDense):
+    """Values in C order, from byte `start` of a member."""
+
+    def __init__(self, member: Member, header: Header, name: str, shape: Shape, start: int) -> None:
+        self.member, self.name = member, name
+        self.spec = Spec("dense", shape, native(header.dtype))
+        self.access = Access.RANDOM if member.method == STORED else Access.SKIP
+        self._header, self._start = header, start
+        self._row_bytes = math.prod(shape[1:]) * header.dtype.itemsize
+
+    @property
+    def whole(self) -> bool:
+        """Whether the member, copied as it is, holds exactly this array."""
+        return self.shape == self._header.shape
+
+    def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
+        read_bytes = self.member.reader()
+        values_end = self._header.length + self._header.nbytes
+
+        def read_rows(span: Span) -> Array:
+            start, stop = (self._start + row * self._row_bytes for row in span)
+            shape = (span[1] - span[0], *self.shape[1:]) if self.shape else ()
+            with about(self.name):
+                if start == self._header.length:
+                    self.member.account_for_header(start)
+                data = read_bytes(start, stop)
+                if stop == values_end < self.member.size:
+                    self.member.verify()  # bytes after the values count towards the checksum
+            if not len(data):
+                return np.zeros(shape, self.spec.dtype)
+            return data.view(self._header.dtype).reshape(shape).astype(self.spec.dtype, copy=False)
+
+        return ordered_map(read_rows, wanted, serial=True)
+
+    def row(self, number: int) -> Source:
+        start = self._start + number * self._row_bytes
+        return NpyArray(self.member, self._header, self.name, self.shape[1:], start)
+
+
+def open_array(member: Member, name: str) -> Source | Opaque:
+    if member.method not in (STORED, DEFLATED):
+        return Opaque(f"compressed by zip method {member.method}, where only deflate is read", member)
+    try:
+        header = parse_header(member.first_bytes)
+        if header.dtype.hasobject:
+            return Opaque("a pickle, which is never loaded", member, header.shape)
+        _check_size(member, header)
+    except FileError as error:
+        return Opaque(error.args[0].rstrip("."), member, damaged=True)
+    if not header.fortran_order or sum(size > 1 for size in header.shape) < 2:
+        return NpyArray(member, header, name, header.shape, header.length)
+    stored = NpyArray(member, header, name, header.shape[::-1], header.length)
+    return transpose(stored, range(len(header.shape))[::-1])
+
+
+def _check_size(member: Member, header: Header) -> None:
+    most = member.stored_size * (_BEST_COMPRESSION if member.method == DEFLATED else 1)
+    held = min(member.size, most) - header.length
+    if header.nbytes > held or member.size > most:
+        raise FileError(
+            f"its header claims {shape_text(header.shape)} values in {header.nbytes:,} bytes, but it holds {held:,}"
+        )

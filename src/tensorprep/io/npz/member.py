@@ -1,0 +1,132 @@
+"""A stretch of a file, stored or deflated: one member of a zip, or all of a `.npy`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+
+import numpy as np
+from isal import igzip_lib, isal_zlib
+
+from tensorprep.engine.streams import spans
+from tensorprep.io.input_file import Bytes, InputFile
+from tensorprep.model.errors import FileError
+
+STORED, DEFLATED = 0, 8
+_FEED_BYTES = 1 << 18
+_COPY_BYTES = 4 << 20
+
+
+class Member:
+    def __init__(
+        self,
+        file: InputFile,
+        name: str,
+        offset: int,
+        sizes: tuple[int, int],
+        method: int = STORED,
+        crc: int | None = None,
+    ) -> None:
+        self.file, self.name, self.offset, self.method, self.crc = file, name, offset, method, crc
+        self.stored_size, self.size = sizes
+        self._checksum = _Checksum(self.size, crc)
+
+    def first_bytes(self, count: int) -> bytes:
+        return self._decoder()(0, min(count, self.size)).tobytes()
+
+    def reader(self) -> Callable[[int, int], Bytes]:
+        """A function from a span to its bytes. Each span starts no earlier than the one before."""
+        if self.method == DEFLATED:
+            return _Inflater(self, self._checksum.add).read
+
+        def read(start: int, stop: int) -> Bytes:
+            data = self.file.array_at(self.offset + start, stop - start)
+            self._checksum.add(start, data)
+            return data
+
+        return read
+
+    def account_for_header(self, length: int) -> None:
+        """Let the checksum cover the header. An inflater passes through it anyway."""
+        if self.method == STORED:
+            self.reader()(0, length)
+
+    def verify(self) -> None:
+        """Read whatever the checksum has not yet covered."""
+        if self.method in (STORED, DEFLATED):
+            read, done = self.reader(), self._checksum.position
+            for start, stop in spans(self.size - done, _COPY_BYTES):
+                read(done + start, done + stop)
+
+    def stored_bytes(self) -> Iterator[Bytes]:
+        for start, stop in spans(self.stored_size, _COPY_BYTES):
+            data = self.file.array_at(self.offset + start, stop - start)
+            if self.method == STORED:
+                self._checksum.add(start, data)
+            yield data
+
+    def _decoder(self) -> Callable[[int, int], Bytes]:
+        if self.method == DEFLATED:
+            return _Inflater(self, lambda start, data: None).read
+        return lambda start, stop: self.file.array_at(self.offset + start, stop - start)
+
+
+class _Checksum:
+    """Takes stretches in any order, and raises as soon as they add up to the whole with the wrong CRC."""
+
+    def __init__(self, size: int, expected: int | None) -> None:
+        self._size, self._expected = size, expected
+        self.position = size if expected is None else 0
+        self._crc = 0
+        self._ahead: dict[int, tuple[int, int]] = {}
+        self._lock = threading.Lock()
+
+    def add(self, start: int, data: Bytes) -> None:
+        stop = start + len(data)
+        with self._lock:
+            if start <= self.position < stop:
+                self._crc, self.position = isal_zlib.crc32(data[self.position - start :].data, self._crc), stop
+            elif self.position < start < stop:
+                self._ahead[start] = (stop, isal_zlib.crc32(data.data))
+            while self.position in self._ahead:
+                stop, crc = self._ahead.pop(self.position)
+                self._crc, self.position = isal_zlib.crc32_combine(self._crc, crc, stop - self.position), stop
+            if self._expected is not None and self.position == self._size and self._crc != self._expected:
+                raise FileError("the checksum does not match, so the file is damaged.")
+
+
+class _Inflater:
+    def __init__(self, member: Member, on_bytes: Callable[[int, Bytes], None]) -> None:
+        self._member, self._on_bytes = member, on_bytes
+        self._stream = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE)
+        self._fed = self._position = 0
+        self._last: Bytes = np.empty(0, np.uint8)
+
+    def read(self, start: int, stop: int) -> Bytes:
+        while self._position < start:
+            self._inflate(start - self._position)
+        data = np.empty(stop - start, np.uint8)
+        overlap = self._last[len(self._last) - (self._position - start) :][: len(data)]
+        data[: len(overlap)] = overlap
+        while self._position < stop:
+            piece = self._inflate(stop - self._position)
+            data[self._position - start - len(piece) : self._position - start] = piece
+        if self._position == stop:
+            self._last = data
+        return data
+
+    def _inflate(self, most: int) -> Bytes:
+        member, feed = self._member, b""
+        if self._stream.needs_input:
+            count = min(_FEED_BYTES if self._position else 4096, member.stored_size - self._fed)
+            feed = member.file.array_at(member.offset + self._fed, count).data  # type: ignore[assignment]
+            self._fed += count
+        try:
+            piece = np.frombuffer(self._stream.decompress(feed, min(most, _FEED_BYTES)), np.uint8)
+        except (igzip_lib.IsalError, EOFError):  # type: ignore[misc]  # its stub has the class wrong
+            raise FileError("the compressed data is damaged.") from None
+        if not len(piece) and not len(feed) and self._fed == member.stored_size:
+            raise FileError("the compressed data ends too soon, so the file is damaged.")
+        self._on_bytes(self._position, piece)
+        self._position += len(piece)
+        return piece

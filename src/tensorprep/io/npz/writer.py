@@ -1,0 +1,155 @@
+"""A bundle as an npz that NumPy and SciPy open unaided."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain
+
+import numpy as np
+from isal import isal_zlib
+
+from tensorprep.backend.arrays import as_bytes
+from tensorprep.engine.parts import Parts
+from tensorprep.engine.sources import drain, held, host_blocks
+from tensorprep.engine.spool import Spool
+from tensorprep.engine.stored import StoredSparse
+from tensorprep.io.format import Output
+from tensorprep.io.npz.archive import ArchiveWriter
+from tensorprep.io.npz.array import NpyArray
+from tensorprep.io.npz.encoding import LAST_BLOCK, Piece, encoded, stored_block
+from tensorprep.io.npz.header import encode_header
+from tensorprep.io.npz.member import DEFLATED, STORED, Member
+from tensorprep.io.output_file import OutputFile
+from tensorprep.io.writing import note_dropped
+from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.errors import about
+from tensorprep.model.source import Source
+from tensorprep.model.spec import DType, Shape
+from tensorprep.model.tensors import Array
+
+
+def write_npz(bundle: Bundle, output: Output) -> None:
+    copies = {key: item.handle for key, item in bundle.opaque.items() if isinstance(item.handle, Member)}
+    note_dropped(bundle, copies)
+    with OutputFile(output.path) as file:
+        writer = _Writer(ArchiveWriter(file), output, bundle.conventions.details if output.same_format else {})
+        for key, source in bundle.arrays.items():
+            if source.spec.sparse:
+                writer.sparse(key, source, alone=len(bundle.arrays) + len(copies) == 1)
+            else:
+                writer.dense(key, source)
+        for key, member in copies.items():
+            writer.copy(key + (".npy" if member.name.endswith(".npy") else ""), member)
+        writer.archive.close()
+
+
+def fixed_width_values(source: Source) -> tuple[DType, Iterator[Array]]:
+    """A dense source's dtype in a `.npy`, and its values as bytes. Free text takes the width of its longest."""
+    dtype = source.spec.dtype
+    if dtype.kind == "U" and not dtype.itemsize:
+        dtype = np.result_type("U1", *{block.data.dtype for block in source.blocks()})
+    dtype = np.lib.format.drop_metadata(dtype)
+    return dtype, (as_bytes(block.data.astype(dtype, copy=False)) for block in host_blocks(source))
+
+
+class _Writer:
+    def __init__(self, archive: ArchiveWriter, output: Output, details: Mapping[str, object]) -> None:
+        self.archive, self._details = archive, details
+        self._compress, self._options = output.compress, output.options
+
+    def dense(self, key: str, source: Source) -> None:
+        member = self._untouched(source)
+        if member:
+            self.copy(f"{key}.npy", member)
+        else:
+            dtype, values = fixed_width_values(source)
+            self._array(key, dtype, lambda: source.shape, self._pieces(values))
+
+    def sparse(self, key: str, source: Source, *, alone: bool) -> None:
+        layout, rank = source.spec.layout, source.spec.rank
+        # Loaders of `adj_data` and the like take every matrix for CSR, so no other layout may be spelt that way.
+        separator = self._details.get("separator", "/") if layout == "csr" and not alone else "/"
+        prefix = "" if alone else f"{key}{separator}"
+        small: dict[str, object] = {"format": layout.encode()} if separator == "/" else {}
+        small["shape"] = np.array(source.shape, np.int64)
+        if (layout == "coo" and rank != 2) or (alone and self._details.get("is_array")):
+            small["_is_array"] = True
+        if alone and key != UNNAMED:
+            small["_key"] = key
+        for name, value in small.items():
+            self.dense(prefix + name, held(np.asarray(value)))
+        parts = Parts(source, self._options.index_dtype)
+        names = {"coords_0": "row", "coords_1": "col"} if rank == 2 else {}
+        if not self._copy_parts(prefix, source, parts, names, alone):
+            self._encode_parts(prefix, source, parts, names)
+
+    def copy(self, name: str, member: Member) -> None:
+        self.archive.begin(name, member.method)
+        with about(f"{member.file.name}:{member.name}"):
+            for data in member.stored_bytes():
+                self.archive.file.write(data)
+            member.verify()
+        self.archive.end(name, member.crc or 0, member.size)
+
+    def _untouched(self, source: Source) -> Member | None:
+        """The zip member that holds `source`, if it may be copied without decoding."""
+        if not isinstance(source, NpyArray) or not source.whole or source.member.crc is None:
+            return None
+        as_asked = self._compress == "none" and source.member.method == STORED
+        return source.member if as_asked or self._options.compress is None else None
+
+    def _copy_parts(self, prefix: str, source: Source, parts: Parts, names: Mapping[str, str], alone: bool) -> bool:
+        if not isinstance(source, StoredSparse) or (source.spec.layout == "coo" and not names):
+            return False
+        members = {name: member for name, part in source.parts.items() if (member := self._untouched(part))}
+        index_dtypes = {part.spec.dtype for name, part in source.parts.items() if name != "data"}
+        carried = not alone and self._options.index_dtype is None and all(dtype.kind == "i" for dtype in index_dtypes)
+        if len(members) < len(source.parts) or not (carried or index_dtypes == {parts.index_dtype}):
+            return False
+        drain(source)
+        for name, member in members.items():
+            self.copy(f"{prefix}{names.get(name, name)}.npy", member)
+        return True
+
+    def _encode_parts(self, prefix: str, source: Source, parts: Parts, names: Mapping[str, str]) -> None:
+        """A member's bytes must be together, so the values go straight out and the indices wait."""
+        spool = Spool()
+        waiting: dict[str, list[Piece]] = {name: [] for name in parts.dtypes if name != "data"}
+        row_bytes = max(math.prod(parts.row_shape) * source.spec.itemsize, parts.index_dtype.itemsize)
+
+        def values() -> Iterator[Piece]:
+            for data, *indices in encoded(parts.columns(), row_bytes, self._compress):
+                for pieces, piece in zip(waiting.values(), indices, strict=True):
+                    pieces.append(piece._replace(stored=spool.keep(piece.stored)))
+                yield data
+
+        self._array(f"{prefix}data", source.spec.dtype, lambda: (parts.entries, *parts.row_shape), values())
+        if source.spec.layout == "coo" and not names:
+            shape = (len(waiting), parts.entries)
+            self._array(f"{prefix}coords", parts.index_dtype, lambda: shape, chain(*waiting.values()))
+        else:
+            for name, pieces in waiting.items():
+                self._array(prefix + names.get(name, name), parts.index_dtype, lambda: (parts.entries,), pieces)
+        if parts.compressed:
+            dtype, pointers = parts.pointers()
+            lines = source.shape[source.spec.major or 0]
+            self._array(f"{prefix}indptr", dtype, lambda: (lines + 1,), self._pieces(map(as_bytes, pointers)))
+
+    def _pieces(self, stream: Iterable[Array]) -> Iterator[Piece]:
+        return (pieces[0] for pieces in encoded(((data,) for data in stream), 1, self._compress))
+
+    def _array(self, key: str, dtype: DType, shape: Callable[[], Shape], pieces: Iterable[Piece]) -> None:
+        """`shape` is asked before the pieces for its rank, and after them for its sizes."""
+        file, name, deflated = self.archive.file, f"{key}.npy", self._compress != "none"
+        wrap = stored_block if deflated else bytes
+        self.archive.begin(name, DEFLATED if deflated else STORED)
+        header_offset, crc, size = file.position, 0, 0
+        file.write(wrap(encode_header(dtype, shape())))
+        for piece in pieces:
+            file.write(piece.stored[:])
+            crc, size = isal_zlib.crc32_combine(crc, piece.crc, piece.size), size + piece.size
+        file.write(LAST_BLOCK if deflated else b"")
+        header = encode_header(dtype, shape())
+        file.patch(header_offset, wrap(header))
+        self.archive.end(name, isal_zlib.crc32_combine(isal_zlib.crc32(header), crc, size), len(header) + size)

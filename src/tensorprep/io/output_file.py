@@ -1,0 +1,53 @@
+"""A file that is filled from the front, with room for headers to be patched afterwards."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import sys
+from typing import Any, Self
+
+_ALLOCATE_AHEAD = 16 << 20
+_KEEP_SIZE = 1
+
+
+class OutputFile:
+    """Never mapped: a full disk under a map kills the process, where a write reports it."""
+
+    def __init__(self, path: str) -> None:
+        self._descriptor = os.open(path, os.O_WRONLY)
+        self.position = 0
+        self._allocated = 1 << 20
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        try:
+            os.ftruncate(self._descriptor, self.position)  # returns what was allocated ahead
+        finally:
+            os.close(self._descriptor)
+
+    def write(self, buffer: Any) -> None:
+        end = self.position + len(buffer)
+        if end > self._allocated:
+            self._allocated = end + _ALLOCATE_AHEAD
+            allocate(self._descriptor, self.position, self._allocated - self.position)
+        self.patch(self.position, buffer)
+        self.position = end
+
+    def patch(self, offset: int, buffer: Any) -> None:
+        write_at(self._descriptor, offset, buffer)
+
+
+def write_at(descriptor: int, offset: int, buffer: Any) -> None:
+    rest = memoryview(buffer)
+    while len(rest):
+        count = os.pwrite(descriptor, rest, offset)
+        rest, offset = rest[count:], offset + count
+
+
+def allocate(descriptor: int, offset: int, count: int) -> None:
+    """A hint that makes writing a third faster on ext4. `posix_fallocate` would emulate it slowly on NFS."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).fallocate(descriptor, _KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(count))

@@ -1,0 +1,125 @@
+"""Writes bundles to addresses: whole files, or keys within them."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+from tensorprep.engine.runtime import runtime
+from tensorprep.io.address import Address, is_file
+from tensorprep.io.atomic import Publication
+from tensorprep.io.format import Format, Output, WriteOptions, output_format
+from tensorprep.io.reading import Reader, identity
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import FileError, ResourceError, UsageError, about
+from tensorprep.model.wording import listed, size_text
+
+_BEST_COMPRESSION = 1032
+"""Deflate cannot do better than this to one."""
+
+
+def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> None:
+    """Refuse what can be refused before any data is read."""
+    format = _format_for(address, options)
+    bundle.require_intact()
+    with about(address.path):
+        if address.path == "-" and sys.stdout.isatty():
+            raise UsageError("standard output is a terminal. Redirect it, or name a file.")
+        if address.key is not None and not format.named:
+            raise UsageError(f"a {format.name} file holds one array and no keys. Leave out ':{address.key}'.")
+        if not format.named and len(bundle.arrays) != 1:
+            raise UsageError(
+                f"a {format.name} file holds one array, not {bundle.describe()}. Read just one, as FILE:KEY."
+            )
+        if not bundle.arrays and bundle.opaque and bundle.conventions.format != format.name:
+            bundle.default_key()
+        if format.check and address.key is None:
+            format.check(bundle)
+
+
+def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions, inputs: Collection[str] = ()) -> None:
+    """Publish none of the files until all are written. `inputs` are identities of files that are being read."""
+    by_file: dict[str, list[tuple[Address, Bundle]]] = {}
+    for address, bundle in outputs:
+        by_file.setdefault(identity(address.path), []).append((address, bundle))
+    with _translated(listed({address.path: None for address, _ in outputs}, 3)), Publication() as publication:
+        # Everyone locks in one order, so nobody waits in a circle.
+        for path in sorted(path for path, items in by_file.items() if items[0][0].key is not None and path != "-"):
+            publication.lock(path)
+        for path, items in by_file.items():
+            address, bundle = items[0]
+            format = _format_for(address, options)
+            if address.key is not None:
+                bundle = updated(Reader().bundle(Address(address.path)) if _has_content(address.path) else None, items)
+            only_copy = path in inputs or address.key is not None
+            with _translated(address.path):
+                with about(address.path):
+                    draft = publication.draft(address.path, sync=only_copy or runtime().settings.sync)
+                _write(bundle, format, draft, address.path, options)
+
+
+def updated(existing: Bundle | None, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
+    """`existing` with each bundle put at its address's key, in place of whatever was there."""
+    result = existing or Bundle()
+    for address, bundle in items:
+        key = address.key or ""
+        replaces_array = key in result.arrays and len(bundle.arrays) == 1
+        result = result.only(lambda name, key=key: name != key) if replaces_array else result.without(key)  # type: ignore[misc]
+        result = result.merged(bundle.under(key))
+    if existing is None:
+        return result
+    result.require_intact()
+    # A replaced array still runs over the axes that the format gives its key.
+    axes = {key: labels for key, labels in existing.axes.items() if key in result.arrays}
+    return result.but(conventions=existing.conventions, axes={**result.axes, **axes})
+
+
+def _format_for(address: Address, options: WriteOptions) -> Format:
+    """A file that gains a key keeps the format that it has."""
+    if address.key is not None and options.format is None and _has_content(address.path):
+        return output_format(address.path, Reader().bundle(Address(address.path)).conventions.format)
+    return output_format(address.path, options.format)
+
+
+def _has_content(path: str) -> bool:
+    return path != "-" and is_file(path) and os.path.getsize(path) > 0
+
+
+def _write(bundle: Bundle, format: Format, draft: str, name: str, options: WriteOptions) -> None:
+    assert format.write
+    same_format = bundle.conventions.format == format.name
+    compress = options.compress or ("fast" if same_format and bundle.conventions.compressed else "none")
+    _require_space(bundle, draft, name, compress)
+    format.write(bundle, Output(draft, name, options, compress, same_format))
+
+
+def _require_space(bundle: Bundle, draft: str, name: str, compress: str) -> None:
+    size = sum(source.spec.nbytes or 0 for source in bundle.arrays.values())
+    least = size if compress == "none" else size // _BEST_COMPRESSION
+    disk = os.statvfs(draft)
+    free = disk.f_bavail * disk.f_frsize
+    if disk.f_blocks and least > free:
+        raise ResourceError(f"{name} needs at least {size_text(least)}, and its disk has {size_text(free)} free.")
+
+
+def note_dropped(bundle: Bundle, copied: Collection[str] = (), *, attrs: bool = True) -> None:
+    """Say which unreadable members, and with `attrs` which attributes, the output goes without."""
+    dropped = [f"'{key}' ({member.reason})" for key, member in bundle.opaque.items() if key not in copied]
+    if dropped:
+        runtime().note(f"left out of this format: {listed(dropped, 6)}.")
+    owners = [path or "/" for path, values in bundle.attrs.items() if any("encoding-" not in name for name in values)]
+    if attrs and owners:
+        runtime().note(f"this format has no attributes, so those of {listed(owners, 6)} are left out.")
+
+
+@contextmanager
+def _translated(name: str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno else str(error)
+        raise FileError(f"cannot write {name}: {reason}.") from error
