@@ -1,0 +1,119 @@
+"""Conditions such as `labels == 3 and obs/kind in [B, T]`. They are parsed, never evaluated as code."""
+
+from __future__ import annotations
+
+import operator
+import re
+from functools import reduce
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from tensorprep.engine.sources import load_values
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import UsageError, about
+from tensorprep.model.scalars import parse_flag, parse_number
+from tensorprep.model.tensors import Array
+from tensorprep.ops.base.kinds import Kind
+from tensorprep.ops.base.operands import as_text, require_vector
+
+_TOKEN = r"""'[^']*'|"[^"]*"|[<>=!]=|[^\s<>=!\[\](),'"]+|\S"""
+_COMPARISONS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+class Comparison(NamedTuple):
+    key: str
+    sign: str
+    """One of the six, or `in` or `not in`."""
+    values: tuple[str, ...]
+
+    def operands(self, kind: str) -> list[Any]:
+        """The values as an array of that dtype kind compares with them."""
+        with about(f"--where, on '{self.key}'"):
+            return [
+                value if kind in "SU" else parse_flag(value) if kind == "b" else parse_number(value)
+                for value in self.values
+            ]
+
+    def mask(self, bundle: Bundle) -> Array:
+        column = load_values(bundle.find(self.key), f"'{self.key}'")
+        operands = self.operands(column.dtype.kind)
+        column = as_text(column) if column.dtype.kind == "S" else column
+        with np.errstate(all="ignore"):
+            if self.sign in _COMPARISONS:
+                return _COMPARISONS[self.sign](column, operands[0])
+            found = reduce(operator.or_, (column == value for value in operands), np.zeros(len(column), bool))
+        return found if self.sign == "in" else ~found
+
+
+class Condition(NamedTuple):
+    alternatives: tuple[tuple[Comparison, ...], ...]
+    """Joined by `or`, and within each by `and`."""
+
+    @property
+    def comparisons(self) -> list[Comparison]:
+        return [comparison for alternative in self.alternatives for comparison in alternative]
+
+    def check(self, bundle: Bundle, length: int | None) -> None:
+        for comparison in self.comparisons:
+            spec = bundle.find(comparison.key).spec
+            require_vector(spec, f"'{comparison.key}' in --where", length)
+            if spec.dtype.kind not in "biufSU":
+                raise UsageError(f"--where compares real numbers or text, and '{comparison.key}' is {spec}.")
+            comparison.operands(spec.dtype.kind)
+
+    def positions(self, bundle: Bundle) -> Array:
+        masks = (
+            reduce(operator.and_, (each.mask(bundle) for each in alternative)) for alternative in self.alternatives
+        )
+        return np.flatnonzero(reduce(operator.or_, masks))
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._tokens: list[str] = ["", *reversed(re.findall(_TOKEN, text))]
+
+    def condition(self) -> Condition:
+        alternatives = [[self._comparison()]]
+        while self._tokens[-1]:
+            if self._expect("and", "or") == "or":
+                alternatives.append([])
+            alternatives[-1].append(self._comparison())
+        return Condition(tuple(map(tuple, alternatives)))
+
+    def _comparison(self) -> Comparison:
+        key, sign = self._word().removeprefix(":"), self._expect(*_COMPARISONS, "in", "not")
+        if sign in _COMPARISONS:
+            return Comparison(key, sign, (self._word(),))
+        sign = f"not {self._expect('in')}" if sign == "not" else sign
+        closing = {"[": "]", "(": ")"}[self._expect("[", "(")]
+        values = [self._word()]
+        while self._expect(",", closing) == ",":
+            values.append(self._word())
+        return Comparison(key, sign, tuple(values))
+
+    def _word(self) -> str:
+        token = self._tokens[-1]
+        if len(token) > 1 and token[0] in "'\"":
+            return self._tokens.pop()[1:-1]
+        return self._tokens.pop() if token and token[0] not in "<>=![](),'\"" else self._fail("a key or a value")
+
+    def _expect(self, *tokens: str) -> str:
+        return self._tokens.pop() if self._tokens[-1] in tokens else self._fail(f"one of {' '.join(tokens)}")
+
+    def _fail(self, expected: str) -> NoReturn:
+        found = f"'{self._tokens[-1]}'" if self._tokens[-1] else "the end"
+        raise UsageError(
+            f"cannot read '{self._text[:80]}': expected {expected}, found {found}. An example is 'labels == 3'."
+        )
+
+
+CONDITION = Kind("CONDITION", lambda text: _Parser(text).condition())

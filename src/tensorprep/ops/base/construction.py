@@ -1,0 +1,60 @@
+"""What `from-parts` and `from-edges` share: reading coordinates out of dense arrays."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorprep.backend.casting import whole_numbers
+from tensorprep.engine.indexing import index
+from tensorprep.engine.matrix_rows import matrix_rows
+from tensorprep.engine.sources import held, host_blocks
+from tensorprep.engine.streams import numbered
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.wording import shape_text
+from tensorprep.ops.base.kinds import choice
+from tensorprep.ops.base.op import Op, param
+
+
+class FromCoordinates(Op):
+    entries: str | None = param(
+        choice("rows", "columns"), "Whether each entry is a row or a column of a square index.", None
+    )
+
+    def entry_axis(self, spec: Spec, ranks: tuple[int, ...], count: int | None) -> int:
+        """The axis of a matrix of coordinates that runs over entries. `ranks` and `count` are what is known of them."""
+        if spec.sparse or spec.rank != 2:
+            raise UsageError(f"the coordinates must be a dense matrix, not {spec}.")
+        axes = [0, 1] if self.entries is None else [("rows", "columns").index(self.entries)]
+        fitting = [
+            axis
+            for axis in axes
+            if spec.shape[1 - axis] in ranks and (count is None or spec.shape[axis] in (count, None))
+        ]
+        if not fitting:
+            each = f"{ranks[0]} coordinates" if len(ranks) < 3 else "the coordinates"
+            raise UsageError(
+                f"the shape {shape_text(spec.shape)} does not give {each} for each of {count or 'the'} entries."
+            )
+        if len(fitting) > 1:
+            raise UsageError(
+                f"an index of shape {shape_text(spec.shape)} reads both ways. Add --entries rows or columns."
+            )
+        return fitting[0]
+
+
+def coordinate_streams(matrix: Source, entry_axis: int) -> list[Source]:
+    if entry_axis:
+        return matrix_rows(matrix, "the index")
+    return [index(matrix, (slice(None), column)) for column in range(matrix.shape[1])]
+
+
+def extent(ids: Source, what: str) -> int:
+    """One more than the largest id."""
+    checked = (whole_numbers(block.data, what, start) for start, block in numbered(host_blocks(ids)))
+    return max((max(int(values.max()), 0) + 1 for values in checked if values.size), default=0)
+
+
+def ones(count: int) -> Source:
+    return held(np.broadcast_to(np.float32(1), count))

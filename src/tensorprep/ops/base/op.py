@@ -1,0 +1,164 @@
+"""The declaration of an op: a class whose fields are its parameters and whose docstring is its help."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from copy import copy
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.errors import UsageError, about, suggestion
+from tensorprep.ops.base.kinds import OPERAND_KINDS, Kind, Operand
+
+Group = Literal["Layouts", "Construction", "Rows", "Shape and type", "Values", "Graphs", "Files"]
+REQUIRED: Any = object()
+
+
+class Param(NamedTuple):
+    kind: Kind
+    help: str
+    default: Any = REQUIRED
+    main: bool = False
+    """Whether a lone scalar in YAML, or the second argument in Python, means this parameter."""
+    positional: bool = False
+    """Whether the command takes it as an argument after its input."""
+    repeated: bool = False
+
+    def parse(self, given: str | Sequence[Any]) -> Any:
+        """From text, or from a list of texts: a repeated flag, or a YAML sequence, which may nest."""
+        if self.repeated and not (self.kind in OPERAND_KINDS and _is_inline(given)):
+            return tuple(self._parse_one(item) for item in ([given] if isinstance(given, str) else given))
+        return (self._parse_one(given),) if self.repeated else self._parse_one(given)
+
+    def _parse_one(self, given: str | Sequence[Any]) -> Any:
+        if isinstance(given, str):
+            return self.kind.parse(given)
+        if self.kind in OPERAND_KINDS and all(isinstance(item, str) for item in given):
+            return Operand(_joined(given), tuple(given))
+        return self.kind.parse(_joined(given))
+
+
+def _joined(items: Sequence[Any]) -> str:
+    return "[" + ",".join(item if isinstance(item, str) else _joined(item) for item in items) + "]"
+
+
+def _is_inline(given: str | Sequence[Any]) -> bool:
+    """Whether a YAML list for a repeated operand is one array of numbers, not several addresses."""
+    return not isinstance(given, str) and all(not isinstance(item, str) or item.lstrip("-").isdigit() for item in given)
+
+
+def param(kind: Kind, help: str, default: Any = REQUIRED, **traits: bool) -> Any:
+    """Declare a parameter. The attribute holds its parsed value once the op is made."""
+    return Param(kind, help, default, **traits)
+
+
+class Op(ABC):
+    """`plan` sees only specs and reads nothing. `run` may read operands, and returns lazy arrays."""
+
+    name: ClassVar[str]
+    group: ClassVar[Group]
+    example: ClassVar[str]
+    """The arguments of a command that works on the sample data."""
+    takes_input: ClassVar[bool] = True
+    needs_output: ClassVar[bool] = True
+    labels: ClassVar[tuple[str, ...]] = ()
+    """The fields by which outputs name this op's parts, if it makes several."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        """`values` are parsed, with operands already found, and keyed as the user spells them."""
+        for name, declared in self.params().items():
+            setattr(self, _attribute(name), values.get(name, declared.default))
+        self.validate()
+
+    @classmethod
+    def params(cls) -> dict[str, Param]:
+        """By the name that the user spells, the op's own first."""
+        found: dict[str, Param] = {}
+        for owner in cls.__mro__:
+            for attribute, value in vars(owner).items():
+                if isinstance(value, Param):
+                    found.setdefault(attribute.rstrip("_").replace("_", "-"), value)
+        return found
+
+    @classmethod
+    def parse(cls, given: Mapping[str, str | Sequence[Any]]) -> dict[str, Any]:
+        params, values = cls.params(), {}
+        for name, text in given.items():
+            if name not in params:
+                raise UsageError(
+                    f"there is no option '{name}'.{suggestion(name, params)} Options: {', '.join(params)}."
+                )
+            with about(name if params[name].positional else f"--{name}"):
+                values[name] = params[name].parse(text)
+        cls.require(values)
+        return values
+
+    @classmethod
+    def require(cls, given: Collection[str]) -> None:
+        for name, declared in cls.params().items():
+            if declared.default is REQUIRED and name not in given:
+                raise UsageError(f"'{name}' is missing. {declared.help}")
+
+    @classmethod
+    def help(cls) -> str:
+        return inspect.cleandoc(cls.__doc__ or "")
+
+    def but(self, **changes: object) -> Self:
+        changed = copy(self)
+        vars(changed).update(changes)
+        return changed
+
+    def validate(self) -> None:  # noqa: B027
+        """Refuse parameters that do not go together."""
+
+    def exactly_one(self, *names: str) -> str:
+        given = [name for name in names if getattr(self, _attribute(name)) is not None]
+        if len(given) != 1:
+            raise UsageError(f"give {'only ' if given else ''}one of {', '.join(f'--{name}' for name in names)}.")
+        return given[0]
+
+    def for_outputs(self, fields: Collection[str]) -> Self:
+        """The op as it should act when the outputs after it have these fields in their names."""
+        return self
+
+    @abstractmethod
+    def plan(self, bundle: Bundle) -> list[Part]:
+        """The result with `Planned` arrays. Where there are very many parts, the first and last stand for all."""
+
+    @abstractmethod
+    def run(self, bundle: Bundle) -> list[Part]: ...
+
+    def held_bytes(self, bundle: Bundle) -> int:
+        """The memory that it needs beyond blocks, as far as specs tell."""
+        return 0
+
+    def verify(self, bundle: Bundle) -> None:  # noqa: B027
+        """Look at the result's values, after earlier outputs are written and before later ones."""
+
+    def summary(self, parts: Sequence[Part]) -> str | None:
+        """Text for standard output, once everything is written."""
+        return None
+
+
+class BundleOp(Op):
+    """An op that makes one bundle out of another."""
+
+    @abstractmethod
+    def infer(self, bundle: Bundle) -> Bundle: ...
+
+    def apply(self, bundle: Bundle) -> Bundle:
+        """The same as `infer`, for an op that touches no values."""
+        return self.infer(bundle)
+
+    def plan(self, bundle: Bundle) -> list[Part]:
+        return [Part(self.infer(bundle))]
+
+    def run(self, bundle: Bundle) -> list[Part]:
+        self.infer(bundle)
+        return [Part(self.apply(bundle))]
+
+
+def _attribute(name: str) -> str:
+    return f"{name}_" if name in ("as", "with") else name.replace("-", "_")

@@ -1,0 +1,62 @@
+"""The four ways to say which rows: by index, mask, name or condition."""
+
+from __future__ import annotations
+
+from tensorprep.engine.sources import load_values
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Positions, Source
+from tensorprep.ops.base.alignment import Alignment
+from tensorprep.ops.base.condition import CONDITION, Condition
+from tensorprep.ops.base.kinds import ARRAY, NAMES
+from tensorprep.ops.base.op import Op, param
+from tensorprep.ops.base.operands import as_text, find_values, read_index, read_mask, require_index, require_vector
+
+
+class Picker(Op):
+    index: Source | None = param(
+        ARRAY, "Positions, in the order wanted. Negative ones count from the end.", None, main=True
+    )
+    mask: Source | None = param(ARRAY, "True or 1 at each position to keep.", None)
+    names: Source | None = param(NAMES, "Names, in the order wanted.", None)
+    among: Source | None = param(NAMES, "The name of each position, where the format has none.", None)
+    where: Condition | None = param(CONDITION, "Comparisons joined by and/or, such as 'labels == 3'.", None)
+
+    def validate(self) -> None:
+        if self.exactly_one("index", "mask", "names", "where") != "names" and self.among:
+            raise UsageError("--among goes with --names.")
+
+    def picked_count(self, rows: Alignment) -> int | None:
+        if self.index:
+            require_index(self.index.spec, "--index")
+            return self.index.spec.shape[0]
+        if self.names:
+            require_vector(self.names.spec, "--names")
+            require_vector(self._all_names(rows).spec, "--among", rows.length)
+            return self.names.spec.shape[0]
+        if self.mask:
+            require_vector(self.mask.spec, "--mask", rows.length)
+        if self.where:
+            self.where.check(rows.bundle, rows.length)
+        return None
+
+    def picked(self, rows: Alignment) -> Positions:
+        if self.index:
+            return read_index(self.index, rows.length or 0, "--index", negative=True)
+        if self.mask:
+            return read_mask(self.mask, "--mask")
+        if self.where:
+            return self.where.positions(rows.bundle)
+        assert self.names
+        wanted, known = as_text(load_values(self.names)), as_text(load_values(self._all_names(rows)))
+        return find_values(
+            wanted, known, f"the names of the {rows.label}" if rows.label and not self.among else "--among"
+        )
+
+    def _all_names(self, rows: Alignment) -> Source:
+        if self.among:
+            return self.among
+        if rows.label not in rows.bundle.names:
+            raise UsageError(
+                "this file does not say what its rows are called. Add --among, such as --among :node_names."
+            )
+        return rows.bundle.find(rows.bundle.names[rows.label or ""])

@@ -1,0 +1,62 @@
+"""Ops that select positions on one axis, from every array that runs over it."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Positions, Source
+from tensorprep.ops.base.alignment import Alignment, align
+from tensorprep.ops.base.array_op import Keyed
+from tensorprep.ops.base.kinds import AXIS
+from tensorprep.ops.base.op import param
+
+Labels = Mapping[str, str | int]
+_MOST_PARTS = 1_000_000
+
+
+class Size(NamedTuple):
+    size: int | None
+    labels: Labels = {}
+
+
+class Selection(NamedTuple):
+    positions: Positions
+    labels: Labels = {}
+
+
+class SelectionOp(Keyed):
+    axis: int | str | None = param(AXIS, "The axis: a number, or cells or genes. [default: 0]", None)
+
+    @abstractmethod
+    def sizes(self, rows: Alignment) -> list[Size]:
+        """The length of each part, from specs alone."""
+
+    @abstractmethod
+    def selections(self, rows: Alignment, length: int) -> list[Selection]: ...
+
+    def alignment(self, bundle: Bundle) -> Alignment:
+        return align(bundle, self.key, self.axis, spread=self.as_ is None)
+
+    def plan(self, bundle: Bundle) -> list[Part]:
+        rows = self.alignment(bundle)
+        return [Part(self._stored(rows, rows.planned(size)), labels) for size, labels in self.sizes(rows)]
+
+    def run(self, bundle: Bundle) -> list[Part]:
+        self.plan(bundle)
+        rows = self.alignment(bundle)
+        selections = self.selections(rows, rows.length or 0)
+        selected = rows.selector(len(selections))
+        return [Part(self._stored(rows, selected(positions)), labels) for positions, labels in selections]
+
+    def _stored(self, rows: Alignment, results: dict[str, Source]) -> Bundle:
+        return self.stored(rows.bundle, results, {})
+
+
+def require_few_parts(count: int) -> int:
+    if count > _MOST_PARTS:
+        raise UsageError(f"that makes {count:,} parts, and the most is {_MOST_PARTS:,}. Make each larger.")
+    return count

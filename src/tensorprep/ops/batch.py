@@ -1,0 +1,146 @@
+"""`batch`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorprep.engine.layouts import restored
+from tensorprep.engine.reshape import reshape
+from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Planned, Positions, Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.wording import dtype_text
+from tensorprep.ops.base.alignment import Alignment
+from tensorprep.ops.base.kinds import COUNT, FLAG, choice
+from tensorprep.ops.base.op import param
+from tensorprep.ops.base.selection_op import Selection, SelectionOp, Size, require_few_parts
+
+
+class _Epoch(NamedTuple):
+    """A stretch of the rows repeated without end."""
+
+    start: int
+    """Negative when it opens with rows carried over from the epoch before."""
+    stop: int
+    batches: int
+
+
+class Batch(SelectionOp):
+    """Cut every array into batches of rows, keeping each dtype.
+
+    Outputs name them by {i} or {batch}, from 0, and by {epoch}. Without {i} or {batch} in the output, the batches
+    are stacked along a new first axis.
+    """
+
+    name = "batch"
+    group = "Rows"
+    example = "images.npz --size 32 --last pad -o 'out/batch-{i:04d}.npz' --json"
+    labels = ("i", "batch", "epoch")
+
+    size: int = param(COUNT, "Rows in each batch.", main=True)
+    last: str = param(
+        choice("keep", "pad", "discard", "roll-over"),
+        "A short last batch: keep it, fill it from the first rows, drop it, or open the next epoch with it.",
+        "keep",
+    )
+    epochs: int = param(COUNT, "How many passes over the rows.", 1)
+    json: bool = param(FLAG, "Print each batch's arrays, filler rows and carried rows.", False)
+
+    stacked = False
+
+    def for_outputs(self, fields: Collection[str]) -> Batch:
+        return self.but(stacked="i" not in fields and "batch" not in fields)
+
+    def plan(self, bundle: Bundle) -> list[Part]:
+        return self._finished(bundle, super().plan(bundle))
+
+    def run(self, bundle: Bundle) -> list[Part]:
+        return self._finished(bundle, super().run(bundle))
+
+    def sizes(self, rows: Alignment) -> list[Size]:
+        epochs = sorted({0, self.epochs - 1})
+        if rows.length is None:
+            size = None if self.stacked or self.last == "keep" else self.size
+            return [Size(size, self._labels(epoch, i)) for epoch in epochs for i in range(1 if self.stacked else 2)]
+        require_few_parts(self.epochs * (1 if self.stacked else max(1, rows.length // self.size)))
+        if self.stacked and self.last == "keep" and rows.length % self.size:
+            raise UsageError(
+                f"{rows.length} rows leave a short batch, which cannot be stacked. "
+                "Choose --last pad or discard, or put {i} in the output's name."
+            )
+        sizes = []
+        for number in epochs:
+            epoch = self._epoch(number, rows.length)
+            ends = [0] if self.stacked else sorted({0, epoch.batches - 1} if epoch.batches else ())
+            sizes += [Size(len(self._rows(epoch, i)), self._labels(number, i)) for i in ends]
+        return sizes
+
+    def selections(self, rows: Alignment, length: int) -> list[Selection]:
+        selections = []
+        for number in range(self.epochs):
+            epoch = self._epoch(number, length)
+            for i in range(1 if self.stacked else epoch.batches):
+                selections.append(Selection(_wrapped(self._rows(epoch, i), length), self._labels(number, i)))
+        return selections
+
+    def summary(self, parts: Sequence[Part]) -> str | None:
+        if not self.json:
+            return None
+        import json
+
+        return json.dumps({"batches": [{**part.labels, **part.report} for part in parts]}, indent=2)
+
+    def _epoch(self, number: int, length: int) -> _Epoch:
+        start = -(number * length % self.size) if self.last == "roll-over" else 0
+        batches = -(-length // self.size) if self.last in ("keep", "pad") else (length - start) // self.size
+        return _Epoch(start, length if self.last == "keep" else start + batches * self.size, batches)
+
+    def _rows(self, epoch: _Epoch, i: int) -> range:
+        whole = range(epoch.start, epoch.stop)
+        return whole if self.stacked else whole[i * self.size : (i + 1) * self.size]
+
+    def _labels(self, epoch: int, i: int) -> dict[str, str | int]:
+        return {"epoch": epoch} if self.stacked else {"epoch": epoch, "i": i, "batch": i}
+
+    def _finished(self, bundle: Bundle, parts: list[Part]) -> list[Part]:
+        rows = self.alignment(bundle)
+        keys = [self.as_] if self.as_ else list(rows.axes)
+        if self.stacked:
+            if any(axes != (0,) for axes in rows.axes.values()):
+                raise UsageError("only batches of the first axis can be stacked. Put {i} in the output's name.")
+            stacks = [{key: self._stack(part.bundle.arrays[key]) for key in keys} for part in parts]
+            parts = [
+                part._replace(bundle=part.bundle.with_arrays(stack).but(axes={}))
+                for part, stack in zip(parts, stacks, strict=True)
+            ]
+        if not self.json or rows.length is None:
+            return parts
+        return [part._replace(report=self._report(part, keys, rows.length)) for part in parts]
+
+    def _stack(self, source: Source) -> Source:
+        spec = source.spec
+        shape = (None if spec.shape[0] is None else spec.shape[0] // self.size, self.size, *spec.shape[1:])
+        result = Spec("coo" if spec.sparse else "dense", shape, spec.dtype)
+        return (
+            Planned(result) if isinstance(source, Planned) else restored(reshape(source, result.sizes), result.layout)
+        )
+
+    def _report(self, part: Part, keys: list[str], length: int) -> dict[str, object]:
+        rows = self._rows(self._epoch(int(part.labels["epoch"]), length), int(part.labels.get("i", 0)))
+        specs = {key: part.bundle.arrays[key].spec for key in keys}
+        return {
+            "filler": max(0, rows.stop - length),
+            "carried": max(0, -rows.start),
+            "arrays": [
+                {"key": key, "layout": spec.layout, "shape": spec.shape, "dtype": dtype_text(spec.dtype)}
+                for key, spec in specs.items()
+            ],
+        }
+
+
+def _wrapped(rows: range, length: int) -> Positions:
+    return rows if rows.start >= 0 and rows.stop <= length else np.arange(rows.start, rows.stop) % length

@@ -1,0 +1,33 @@
+"""`cast`."""
+
+from __future__ import annotations
+
+from tensorprep.engine.cast import cast
+from tensorprep.model.source import Source
+from tensorprep.model.spec import DType, Spec
+from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.kinds import DTYPE, FLAG
+from tensorprep.ops.base.op import param
+
+
+class Cast(ArrayOp):
+    """Change the dtype, refusing to change a value.
+
+    A float may round to a narrower float. Overflow, wrap-around, a lost fraction and a changed integer are refused.
+    """
+
+    name = "cast"
+    group = "Shape and type"
+    example = "images.npz --key labels --dtype uint8 -o out/images.npz"
+
+    dtype: DType = param(DTYPE, "The new type, such as float32.", main=True)
+    lossy: bool = param(
+        FLAG, "Allow values to change: integers wrap; floats truncate and saturate; NaN gives 0.", False
+    )
+
+    def result(self, spec: Spec) -> Spec:
+        spec.require_numbers()
+        return spec.but(dtype=self.dtype)
+
+    def compute(self, source: Source) -> Source:
+        return cast(source, self.dtype, lossy=self.lossy)

@@ -1,0 +1,92 @@
+"""`from-edges`."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.sources import on_device
+from tensorprep.engine.stored import StoredCoo
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Planned, Source
+from tensorprep.model.spec import Spec
+from tensorprep.ops.base.array_op import Keyed
+from tensorprep.ops.base.construction import FromCoordinates, coordinate_streams, extent, ones
+from tensorprep.ops.base.kinds import ARRAY
+from tensorprep.ops.base.op import BundleOp, param
+from tensorprep.ops.base.operands import Inline, require_vector
+
+_USUAL_KEYS = ("edges", "edge_index")
+_FEATURES = r"(?i)(node_?)?(x|feat|feats|features|attr|attrs)"
+
+
+class FromEdges(FromCoordinates, Keyed, BundleOp):
+    """Turn a 2 x E or E x 2 edge list into a square COO adjacency matrix.
+
+    In an E x 3 list, the last column holds the weights. The node count comes from --nodes, or from the rows of a
+    feature array such as x or node_features, or else from the largest id.
+    """
+
+    name = "from-edges"
+    group = "Construction"
+    example = "graph.npz --key edges --as adj -o out/graph.npz"
+
+    weights: Source | None = param(ARRAY, "One weight for each edge. [default: float32 ones]", None)
+    nodes: Source | None = param(ARRAY, "The number of nodes, or an array with a row for each.", None, main=True)
+
+    def infer(self, bundle: Bundle) -> Bundle:
+        key = self._edges_key(bundle)
+        edges, axis = bundle.arrays[key].spec, self._entry_axis(bundle.arrays[key].spec)
+        if edges.dtype.kind not in "iuf":
+            raise UsageError(f"edges must be whole numbers, not {edges}. remap-ids turns names into numbers.")
+        dtype = edges.dtype if edges.shape[1 - axis] == 3 else np.dtype(np.float32)
+        if self.weights:
+            require_vector(self.weights.spec, "--weights", edges.shape[axis])
+            self.weights.spec.require_numbers()
+            dtype = self.weights.spec.dtype
+        nodes, _ = self._node_count(bundle, key)
+        return self.stored(bundle, {key: Planned(Spec("coo", (nodes, nodes), dtype, edges.shape[axis]))}, {key: ()})
+
+    def apply(self, bundle: Bundle) -> Bundle:
+        key = self._edges_key(bundle)
+        edges = bundle.arrays[key]
+        sources, targets, *third = coordinate_streams(edges, self._entry_axis(edges.spec))
+        if third:
+            runtime().note("the third column is taken as the weights.")
+        nodes, features = self._node_count(bundle, key)
+        if features:
+            runtime().note(f"{nodes:,} nodes, one for each row of '{features}'.")
+        if nodes is None:
+            nodes = max(extent(sources, "the edge list"), extent(targets, "the edge list"))
+            runtime().note(f"{nodes:,} nodes, inferred from the largest id. If later ones have no edges, set --nodes.")
+        weights = self.weights or (third[0] if third else ones(sources.shape[0]))
+        return self.stored(
+            bundle, {key: on_device(StoredCoo(f"'{key}'", (nodes, nodes), weights, [sources, targets]))}, {key: ()}
+        )
+
+    def _edges_key(self, bundle: Bundle) -> str:
+        usual = [key for key in _USUAL_KEYS if key in bundle.arrays]
+        key, *others = usual if len(usual) == 1 and not self.key else self.chosen(bundle)
+        if others:
+            raise UsageError(f"one array holds the edges, not {bundle.describe([key, *others])}.")
+        return key
+
+    def _entry_axis(self, edges: Spec) -> int:
+        weighted = edges.shape[1:] == (3,) and not self.weights and (edges.shape[0] != 2 or self.entries == "rows")
+        return 0 if weighted and self.entries != "columns" else self.entry_axis(edges, (2,), None)
+
+    def _node_count(self, bundle: Bundle, edges_key: str) -> tuple[int | None, str | None]:
+        """The count, if specs tell it, and the key of the features that it was taken from."""
+        if isinstance(self.nodes, Inline):
+            count = self.nodes.tensor.data
+            if count.shape != (1,) or count.dtype.kind not in "if" or count[0] < 0 or count[0] % 1:
+                raise UsageError("--nodes is one whole number, or the address of an array with a row for each node.")
+            return int(count[0]), None
+        if self.nodes:
+            return self.nodes.spec.shape[self.nodes.spec.axis(0)], None
+        features = [key for key, source in bundle.arrays.items() if re.fullmatch(_FEATURES, key) and source.spec.rank]
+        features = [key for key in features if key != edges_key]
+        return (bundle.arrays[features[0]].spec.shape[0], features[0]) if len(features) == 1 else (None, None)

@@ -1,0 +1,130 @@
+"""`from-parts`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorprep.engine import validation
+from tensorprep.engine.cast import cast
+from tensorprep.engine.entries import canonical
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.scatter import in_order
+from tensorprep.engine.select import row_sparse
+from tensorprep.engine.sources import on_device
+from tensorprep.engine.stored import StoredCompressed, StoredCoo, StoredRowSparse
+from tensorprep.engine.strict import strictly_sorted
+from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Planned, Source
+from tensorprep.model.spec import MAX_RANK, DType, Layout, PartialShape, Shape, Spec
+from tensorprep.model.wording import counted, shape_text
+from tensorprep.ops.base.array_op import require_free
+from tensorprep.ops.base.construction import FromCoordinates, coordinate_streams, extent, ones
+from tensorprep.ops.base.kinds import ARRAY, DTYPE, FLAG, INTEGERS, NAME, choice
+from tensorprep.ops.base.layout_op import Merging
+from tensorprep.ops.base.op import BundleOp, param
+from tensorprep.ops.base.operands import read_index
+
+_LAYOUTS: dict[str, Layout] = {"csr": "csr", "csc": "csc", "coo": "coo", "row-sparse": "row_sparse"}
+_SUBJECT = "the parts"
+
+
+class FromParts(FromCoordinates, Merging, BundleOp):
+    """Build a sparse array from its values and indices, validating all of them.
+
+    The parts may come from different files. Unsorted parts are sorted and repeats are merged, unless --strict.
+    """
+
+    name = "from-parts"
+    group = "Construction"
+    example = "--layout row-sparse --data updates.npz:rows --indices updates.npz:index --shape 30,8 -o out/rows.npz"
+    takes_input = False
+
+    layout: str = param(choice(*_LAYOUTS), "The layout that the parts describe.", main=True)
+    data: Source | None = param(ARRAY, "The stored values. [default: float32 ones]", None)
+    indices: tuple[Source, ...] = param(
+        ARRAY, "The indices. For COO: a matrix, or repeat it for each axis.", repeated=True
+    )
+    indptr: Source | None = param(ARRAY, "Where each row of CSR, or column of CSC, starts.", None)
+    shape: Shape | None = param(INTEGERS, "The shape. [default: just large enough]", None)
+    dtype: DType | None = param(DTYPE, "Cast the values to this type.", None)
+    lossy: bool = param(FLAG, "Allow --dtype to change values.", False)
+    strict: bool = param(FLAG, "Refuse unsorted or repeated indices.", False)
+    as_: str = param(NAME, "The name of the result.", UNNAMED)
+
+    def validate(self) -> None:
+        if (self.indptr is None) == (self.layout in ("csr", "csc")):
+            raise UsageError("--indptr is needed for csr and csc, and only for them.")
+        if len(self.indices) != 1 and (self.layout != "coo" or not self.indices):
+            raise UsageError(f"{self.layout} takes --indices once.")
+
+    def infer(self, bundle: Bundle) -> Bundle:
+        require_free(bundle, self.as_)
+        indices = self._index_specs()
+        data = self.data.spec if self.data else Spec("dense", indices[0].shape[:1], np.dtype(np.float32))
+        if self.shape is None and data.shape[:1] == (0,):
+            raise UsageError("with no entries, the shape cannot be inferred. Add --shape.")
+        shape = self._partial_shape(data, len(indices))
+        if self.indptr:
+            validation.check_compressed_parts(shape, self._major, data, indices[0], self.indptr.spec)
+        elif self.layout == "coo":
+            validation.check_coo_parts(shape, data, indices)
+        else:
+            validation.check_row_sparse_parts(shape, data, indices[0])
+        spec = Spec(_LAYOUTS[self.layout], shape, data.dtype if self.dtype is None else self.dtype)
+        self.merger(spec)
+        return bundle.with_arrays({self.as_: Planned(spec)})
+
+    def apply(self, bundle: Bundle) -> Bundle:
+        matrix = self.indices[0]
+        coords = coordinate_streams(matrix, self._entry_axis()) if self._one_matrix else list(self.indices)
+        data = self.data or ones(coords[0].shape[0])
+        data = data if self.dtype is None else cast(data, self.dtype, lossy=self.lossy)
+        extents = (extent(ids, "--indices") for ids in coords)
+        shape = tuple(next(extents) if size is None else size for size in self._partial_shape(data.spec, len(coords)))
+        if self.shape is None:
+            runtime().note(f"the shape {shape_text(shape)} is inferred from the indices. Set it with --shape.")
+        return bundle.with_arrays({self.as_: self._build(shape, data, coords)})
+
+    def _build(self, shape: Shape, data: Source, coords: list[Source]) -> Source:
+        merger = self.merger(data.spec)
+        if self.indptr:
+            stored = on_device(StoredCompressed(_SUBJECT, shape, data, coords[0], self.indptr, self._major))
+        elif self.layout == "coo":
+            stored = on_device(StoredCoo(_SUBJECT, shape, data, coords))
+        elif self.strict:
+            return on_device(StoredRowSparse(_SUBJECT, shape, data, coords[0]))
+        else:
+            ids, rows = in_order(read_index(coords[0], shape[0], "--indices"), on_device(data), 0, merger.policy)
+            if len(ids) < data.shape[0]:
+                runtime().note(f"merged {counted(data.shape[0] - len(ids), 'repeated row')} by {merger.policy}.")
+            return row_sparse(shape, ids, rows)
+        return strictly_sorted(stored) if self.strict else canonical(stored, merger)
+
+    @property
+    def _major(self) -> int:
+        return int(self.layout == "csc")
+
+    @property
+    def _one_matrix(self) -> bool:
+        return self.layout == "coo" and len(self.indices) == 1 and self.indices[0].spec.rank != 1
+
+    def _entry_axis(self) -> int:
+        ranks = (len(self.shape),) if self.shape else tuple(range(1, MAX_RANK + 1))
+        return self.entry_axis(self.indices[0].spec, ranks, self.data.spec.cells if self.data else None)
+
+    def _index_specs(self) -> list[Spec]:
+        if not self._one_matrix:
+            return [indices.spec for indices in self.indices]
+        spec, axis = self.indices[0].spec, self._entry_axis()
+        return [spec.but(shape=(spec.shape[axis],))] * (spec.shape[1 - axis] or 0)
+
+    def _partial_shape(self, data: Spec, index_count: int) -> PartialShape:
+        """None stands for each size that the largest index decides."""
+        if self.shape is not None:
+            return self.shape
+        if self.indptr:
+            pointers = self.indptr.spec.cells
+            lines = None if pointers is None else pointers - 1
+            return (None, lines) if self._major else (lines, None)
+        return (None,) * index_count if self.layout == "coo" else (None, *data.shape[1:])

@@ -1,0 +1,129 @@
+"""`remap-ids`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensorprep.backend.arrays import beside, module_of, to_host
+from tensorprep.backend.coordinates import first_true
+from tensorprep.backend.sorting import run_starts
+from tensorprep.engine.cache import rereadable
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.sources import Mapped, held, load_values, on_device
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.source import Planned, Positions, Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Array, Dense
+from tensorprep.ops.base.array_op import Keyed, require_free
+from tensorprep.ops.base.kinds import FLAG, NAME, NAMES
+from tensorprep.ops.base.op import BundleOp, param
+from tensorprep.ops.base.operands import as_text, require_vector
+
+_INT64 = np.dtype(np.int64)
+
+
+class RemapIds(Keyed, BundleOp):
+    """Number raw ids or names from 0, in sorted order, and store the map.
+
+    The map holds the raw id of each new number. Each array gets a map of its own, unless --shared.
+    """
+
+    name = "remap-ids"
+    group = "Construction"
+    example = "events.npz --key user --key item -o out/events.npz"
+
+    map: str | None = param(NAME, "The name of the map. [default: KEY_ids]", None)
+    shared: bool = param(FLAG, "Number all the chosen arrays with one map.", False)
+    using: Source | None = param(NAMES, "An existing map to apply. No new one is stored.", None)
+
+    def infer(self, bundle: Bundle) -> Bundle:
+        results: dict[str, Source] = {}
+        maps: dict[str, Source] = {}
+        for name, keys in self._groups(bundle).items():
+            specs = [bundle.arrays[key].spec for key in keys]
+            if any(spec.sparse or spec.dtype.kind not in "iufSU" for spec in specs):
+                raise UsageError(f"ids are dense whole numbers or text, not {bundle.describe(keys)}.")
+            if self.using:
+                require_vector(self.using.spec, "--using")
+            else:
+                require_free(bundle, name)
+                maps[name] = Planned(Spec("dense", (None,), _common_dtype(specs)))
+            results |= {key: Planned(spec.but(dtype=_INT64)) for key, spec in zip(keys, specs, strict=True)}
+        return self._stored(bundle, results, maps)
+
+    def apply(self, bundle: Bundle) -> Bundle:
+        results: dict[str, Source] = {}
+        maps: dict[str, Source] = {}
+        for name, keys in self._groups(bundle).items():
+            sources = [rereadable(on_device(bundle.arrays[key])) for key in keys]
+            known = load_values(self.using, "--using") if self.using else _distinct(sources)
+            maps |= {} if self.using else {name: held(known)}
+            results |= {key: _numbered(source, known) for key, source in zip(keys, sources, strict=True)}
+        return self._stored(bundle, results, maps)
+
+    def _stored(self, bundle: Bundle, results: dict[str, Source], maps: dict[str, Source]) -> Bundle:
+        return self.stored(bundle, results, {key: bundle.axes.get(key, ()) for key in results}).with_arrays(maps)
+
+    def _groups(self, bundle: Bundle) -> dict[str, list[str]]:
+        """The keys that each map numbers, by the map's name."""
+        keys = self.chosen(bundle)
+        if self.shared or self.using or len(keys) == 1:
+            return {self.map or f"{keys[0]}_ids": keys}
+        if self.map:
+            raise UsageError("--map names one map, and each array gets its own. Add --shared, or leave --map out.")
+        return {f"{key}_ids": [key] for key in keys}
+
+
+def _common_dtype(specs: Sequence[Spec]) -> np.dtype[np.generic]:
+    dtypes = [spec.dtype for spec in specs]
+    common = np.result_type(*dtypes)
+    if any(dtype.kind != common.kind and not (dtype.kind == "u" and common.kind == "i") for dtype in dtypes):
+        raise UsageError(f"ids of types {' and '.join(map(str, dtypes))} cannot share a map. Cast them to one type.")
+    return common
+
+
+def _distinct(sources: Sequence[Source]) -> Array:
+    """Blocks are merged in only when they outnumber what is merged, which keeps the work near linear."""
+    dtype = _common_dtype([source.spec for source in sources])
+    pieces = [np.zeros(0, dtype)]
+    for block in (block for source in sources for block in source.blocks()):
+        pieces.append(to_host(_sorted_distinct(block.data.ravel())))
+        if sum(map(len, pieces)) > 2 * len(pieces[0]):
+            runtime().require(3 * sum(piece.nbytes for piece in pieces), "the map of ids")
+            pieces = [_sorted_distinct(np.concatenate(pieces))]
+    known = _sorted_distinct(np.concatenate(pieces))
+    if dtype.kind == "f" and np.isnan(known).any():
+        raise DataError("NaN is not an id. Replace it first, with map replace-nan.")
+    return known
+
+
+def _sorted_distinct(values: Array) -> Array:
+    ordered = module_of(values).sort(values)
+    return ordered[run_starts([ordered])]
+
+
+def _numbered(source: Source, known: Array) -> Source:
+    """Text and numbers are compared as text, as are integers that no one type holds."""
+    textual = np.result_type(known.dtype, source.spec.dtype).kind not in {known.dtype.kind} & {
+        source.spec.dtype.kind,
+        "i",
+    }
+    known = as_text(known) if textual else known
+    order = np.argsort(known, kind="stable")
+    ordered = known[order]
+    if not run_starts([ordered]).all():
+        raise DataError(f"--using holds '{ordered[~run_starts([ordered])][0]}' more than once.")
+
+    def number(block: Dense, _: Positions) -> Dense:
+        ids = as_text(to_host(block.data)) if textual else block.data
+        xp, table = module_of(ids), beside(ordered, ids)
+        places = xp.minimum(xp.searchsorted(table, ids.ravel()), len(table) - 1)
+        missing = first_true(table[places] != ids.ravel()) if len(table) else 0 if ids.size else None
+        if missing is not None:
+            raise DataError(f"the id '{to_host(ids).flat[missing]}' is not in the map.")
+        return Dense(beside(order, ids)[places].reshape(ids.shape))
+
+    return Mapped(source, source.spec.but(dtype=_INT64), number)

@@ -1,0 +1,37 @@
+"""`rename`."""
+
+from __future__ import annotations
+
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import UsageError
+from tensorprep.ops.base.kinds import NAME, Kind
+from tensorprep.ops.base.op import BundleOp, param
+
+
+def _parse_pair(text: str) -> tuple[str, str]:
+    old, equals, new = text.partition("=")
+    if not equals:
+        raise UsageError(f"'{text}' is not of the form OLD=NEW.")
+    return NAME.parse(old), NAME.parse(new)
+
+
+class Rename(BundleOp):
+    """Give arrays or groups other names, all at once."""
+
+    name = "rename"
+    group = "Files"
+    example = "graph.npz features=x labels=y -o out/graph.npz"
+
+    pairs: tuple[tuple[str, str], ...] = param(
+        Kind("OLD=NEW", _parse_pair), "Old and new names.", main=True, positional=True, repeated=True
+    )
+
+    def infer(self, bundle: Bundle) -> Bundle:
+        moves: dict[str, str] = {}
+        for old, new in self.pairs:
+            moves |= {key: new + key.removeprefix(old) for key in bundle.members_matching([old], globs=False)}
+        names = [moves.get(key, key) for key in [*bundle.arrays, *bundle.opaque]]
+        for name in moves.values():
+            if names.count(name) > 1:
+                raise UsageError(f"two arrays would be called '{name}'. Drop or rename the other too.")
+        return bundle.renamed(lambda key: moves.get(key, key))

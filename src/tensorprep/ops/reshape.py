@@ -1,0 +1,42 @@
+"""`reshape`."""
+
+from __future__ import annotations
+
+from tensorprep.engine.layouts import layout_spec, restored, to_layout
+from tensorprep.engine.reshape import reshape
+from tensorprep.model.bundle import AxisLabels
+from tensorprep.model.indexing import resolve_reshape
+from tensorprep.model.source import Source
+from tensorprep.model.spec import Shape, Spec
+from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.kinds import INTEGERS
+from tensorprep.ops.base.op import param
+
+
+class Reshape(ArrayOp):
+    """Give an array another shape, in row-major order.
+
+    The layout stays where it can hold the result. Otherwise a sparse array becomes COO.
+    """
+
+    name = "reshape"
+    group = "Shape and type"
+    example = "images.npz --key images --shape -1,64 -o out/flat.npz"
+
+    shape: Shape = param(INTEGERS, "The new shape. One size may be -1.", main=True)
+
+    def result(self, spec: Spec) -> Spec:
+        shape = resolve_reshape(spec.shape, self.shape)
+        if not spec.sparse or not shape:
+            return Spec("dense", shape, spec.dtype)
+        if spec.layout in ("csr", "csc") and len(shape) == 2:
+            return layout_spec(Spec("coo", shape, spec.dtype, spec.nnz), spec.layout).but(canonical=False)
+        rows_stay = spec.layout == "row_sparse" and shape[0] == spec.shape[0]
+        return Spec("row_sparse" if rows_stay else "coo", shape, spec.dtype)
+
+    def compute(self, source: Source) -> Source:
+        result = self.result(source.spec)
+        return restored(reshape(source if self.shape else to_layout(source, "dense"), result.sizes), result.layout)
+
+    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+        return labels if result.shape == spec.shape else labels[:1] if result.shape[:1] == spec.shape[:1] else ()
