@@ -1,0 +1,1 @@
+"""One module for each command that is not an op, each defining `command`."""

@@ -1,0 +1,100 @@
+"""Notes, results and progress bars. Standard output carries only results."""
+
+from __future__ import annotations
+
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+import click
+
+from tensorprep.engine.reporting import Reporter
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.progress import Progress, TaskID
+
+_PATIENCE_SECONDS = 0.5
+
+
+def plain(text: str) -> str:
+    """Names from files may hold anything, so control characters are spelt out."""
+    return re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def rich_console(*, stderr: bool = False) -> Console:
+    """Reads no markup, and off a terminal never wraps."""
+    from rich.console import Console
+
+    terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if terminal else 10_000)
+
+
+class ConsoleReporter(Reporter):
+    def __init__(self, *, quiet: bool = False, verbose: bool = False) -> None:
+        self._quiet, self._verbose = quiet, verbose
+        self._bars: Progress | None = None
+
+    def note(self, text: str) -> None:
+        if not self._quiet:
+            self._say(f"note: {text}")
+
+    def detail(self, text: str) -> None:
+        if self._verbose:
+            self._say(text)
+
+    def result(self, text: str) -> None:
+        click.echo(text)
+
+    @contextmanager
+    def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        """A bar appears only on a terminal, and only once the work has proved long."""
+        deadline, done = time.monotonic() + _PATIENCE_SECONDS, 0
+        task: TaskID | None = None
+
+        def advance(amount: int) -> None:
+            nonlocal done, task
+            done += amount
+            if task is not None:
+                self._started().update(task, completed=done)
+            elif time.monotonic() > deadline and not self._quiet and sys.stderr.isatty():
+                task = self._started().add_task(plain(label), total=total or None, completed=done)
+
+        try:
+            yield advance
+        finally:
+            if task is not None and self._bars is not None:
+                self._bars.remove_task(task)
+                if not self._bars.tasks:
+                    self.close()
+
+    def close(self) -> None:
+        if self._bars is not None:
+            self._bars.stop()
+            self._bars = None
+
+    def _say(self, text: str) -> None:
+        if self._bars is None:
+            click.echo(plain(text), err=True)
+        else:
+            self._bars.console.print(plain(text))
+
+    def _started(self) -> Progress:
+        if self._bars is None:
+            from rich import progress
+
+            self._bars = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.DownloadColumn(binary_units=True),
+                progress.TransferSpeedColumn(),
+                progress.TimeRemainingColumn(),
+                console=rich_console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+            )
+            self._bars.start()
+        return self._bars

@@ -1,0 +1,64 @@
+"""An op's command, derived from its declaration."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from tensorprep.cli.command import Command, Text
+from tensorprep.cli.options import output_options, setting_options, take_settings, take_write_options
+from tensorprep.model.errors import UsageError
+from tensorprep.ops.base.kinds import FLAG
+from tensorprep.ops.base.op import REQUIRED, Op, Param
+from tensorprep.pipeline.runner import run_pipeline
+from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
+
+_PREFIX = "op_"
+"""Keeps an op's parameters apart from the shared ones."""
+
+
+def op_command(op: type[Op]) -> Command:
+    def run(**values: Any) -> None:
+        given = {name: _as_text(values[_identifier(name)]) for name in op.params()}
+        steps: list[Step] = [Load(values["input"])] if op.takes_input else []
+        steps.append(Apply(op, op.parse({name: value for name, value in given.items() if value is not None})))
+        if values["output"] == "-" and given.get("json"):
+            raise UsageError("--json and -o - would both write to standard output. Name a file for the arrays.")
+        if values["output"] is not None:
+            steps.append(Save(values["output"], take_write_options(values)))
+        with take_settings(values) as (settings, reporter):
+            run_pipeline(Pipeline(tuple(steps)), settings, reporter)
+
+    params: list[click.Parameter] = [click.Argument(["input"], type=Text(), metavar="IN")] if op.takes_input else []
+    params += [_click_param(name, declared) for name, declared in op.params().items()]
+    params += [*output_options(required=op.needs_output), *setting_options()]
+    return Command(op.name, callback=run, params=params, help=op.help(), group=op.group, example=op.example)
+
+
+def _click_param(name: str, declared: Param) -> click.Parameter:
+    required, kind = declared.default is REQUIRED, declared.kind
+    if declared.positional:
+        metavar = f"{kind.metavar}..." if declared.repeated else f"{{{kind.metavar}}}" if kind.choices else kind.metavar
+        count = -1 if declared.repeated else 1
+        return click.Argument([_identifier(name)], type=Text(), metavar=metavar, required=required, nargs=count)
+    names = [f"--{name}", _identifier(name)]
+    if kind is FLAG:
+        return click.Option(names, is_flag=True, help=declared.help)
+    help = (
+        declared.help
+        if required or declared.default in (None, ())
+        else f"{declared.help} [default: {declared.default}]"
+    )
+    return click.Option(
+        names, type=Text(), metavar=kind.metavar, help=help, required=required, multiple=declared.repeated
+    )
+
+
+def _identifier(name: str) -> str:
+    return _PREFIX + name.replace("-", "_")
+
+
+def _as_text(value: str | bool | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+    """None for what was not given."""
+    return "true" if value is True else value if value or value == "" else None

@@ -1,0 +1,74 @@
+"""The flags that commands share, each defined once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+import numpy as np
+
+from tensorprep.backend.devices import parse_device
+from tensorprep.cli.command import Parsed, SharedOption, Text
+from tensorprep.cli.console import ConsoleReporter
+from tensorprep.engine.runtime import Settings
+from tensorprep.io.format import COMPRESSION_LEVELS, WriteOptions
+from tensorprep.model.scalars import parse_size
+from tensorprep.ops.base.kinds import Kind, choice, integer
+
+
+def _setting(flag: str, help: str, kind: Kind | None = None, *aliases: str) -> click.Option:
+    variable = f"TENSORPREP_{flag.replace('-', '_').upper()}"
+    how: dict[str, Any] = {"type": Parsed(kind)} if kind else {"is_flag": True}
+    return SharedOption([*aliases, f"--{flag}"], help=help, envvar=variable, **how)
+
+
+def setting_options(*, writes: bool = True) -> list[click.Parameter]:
+    """Each is also a TENSORPREP_* variable."""
+    writing = [
+        _setting("sync", "Flush each output to disk before it takes its name."),
+        _setting("clean", "Remove older files that fit an output's pattern."),
+    ]
+    return [
+        _setting("device", "cpu, cuda, cuda:N or auto. [default: cpu]", Kind("DEVICE", parse_device)),
+        _setting("threads", "Threads to work on. [default: the usable cores]", integer(1, 4096)),
+        _setting("memory", "The memory budget, such as 512M. [default: half of it all]", Kind("SIZE", parse_size)),
+        _setting("temp-dir", "Where to keep what does not fit the budget.", Kind("DIR", str)),
+        *(writing if writes else []),
+        _setting("follow-external", "Follow HDF5 links into other files."),
+        _setting("quiet", "Print no notes or progress.", None, "-q"),
+        _setting("verbose", "Print each step's time and device.", None, "-v"),
+        _setting("debug", "Print a traceback with an error."),
+    ]
+
+
+def output_options(*, required: bool) -> list[click.Parameter]:
+    return [
+        click.Option(
+            ["-o", "--output"], type=Text(), metavar="ADDRESS", required=required, help="FILE, FILE:KEY or -."
+        ),
+        SharedOption(["--format"], type=Text(), metavar="NAME", help="The output's format, if its name does not tell."),
+        SharedOption(
+            ["--compress"], type=Parsed(choice(*COMPRESSION_LEVELS)), help="[default: as the input, in its format]"
+        ),
+        SharedOption(["--index-dtype"], type=Parsed(choice("int32", "int64")), help="[default: int32 where it fits]"),
+    ]
+
+
+def take_write_options(values: dict[str, Any]) -> WriteOptions:
+    index_dtype = values.pop("index_dtype", None)
+    return WriteOptions(
+        values.pop("format", None), values.pop("compress", None), np.dtype(index_dtype) if index_dtype else None
+    )
+
+
+@contextmanager
+def take_settings(values: dict[str, Any]) -> Iterator[tuple[Settings, ConsoleReporter]]:
+    """Removes the shared settings from a command's values."""
+    values.pop("debug")
+    reporter = ConsoleReporter(quiet=values.pop("quiet"), verbose=values.pop("verbose"))
+    try:
+        yield Settings(**{name: values.pop(name) for name in Settings._fields if name in values}), reporter
+    finally:
+        reporter.close()

@@ -1,0 +1,90 @@
+"""The process around a command: signals, error messages and the exit code."""
+
+from __future__ import annotations
+
+import gc
+import os
+import resource
+import signal
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NoReturn
+
+import click
+
+from tensorprep.cli.app import app
+from tensorprep.cli.console import plain
+from tensorprep.model.errors import TensorprepError
+
+_BAD_INPUT, _BUG = 2, 70
+
+
+class _Stopped(BaseException):
+    """Unwinds the stack on a signal, so that unfinished outputs are removed."""
+
+
+def run_process() -> NoReturn:
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _stop)
+    with suppress(OSError, ValueError):  # concat keeps every input open
+        resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    gc.freeze()
+    gc.enable()
+    try:
+        code = run_command(sys.argv[1:])
+        sys.stdout.flush()
+    except _Stopped as stopped:
+        _die_of(stopped.args[0])
+    except BrokenPipeError:
+        _die_of(signal.SIGPIPE)
+    gc.freeze()  # spares the collector a walk over everything at exit
+    sys.exit(code)
+
+
+def run_command(arguments: Sequence[str]) -> int:
+    """The exit code of one command."""
+    try:
+        if os.environ.get("_TENSORPREP_COMPLETE"):
+            app.main(list(arguments), "tensorprep")
+        with app.make_context("tensorprep", list(arguments)) as context:
+            app.invoke(context)
+    except click.exceptions.Exit as done:
+        return done.exit_code
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except BrokenPipeError:
+        raise
+    except Exception as error:
+        if "--debug" in arguments or os.environ.get("TENSORPREP_DEBUG"):
+            import traceback
+
+            traceback.print_exc()
+        message, code = describe(error)
+        click.echo(f"error: {plain(message)}" if code != 1 else plain(message), err=True)
+        return code
+    return 0
+
+
+def describe(error: Exception) -> tuple[str, int]:
+    if isinstance(error, TensorprepError):
+        return str(error), error.exit_code
+    if isinstance(error, MemoryError):
+        return f"out of memory ({error or 'no detail'}). Lower --memory, so that more is kept on disk.", _BAD_INPUT
+    if isinstance(error, OSError):
+        return f"{error.filename or 'a file'}: {error.strerror or error}.", _BAD_INPUT
+    return f"a bug in tensorprep: {error!r}. Please report it, with the traceback that --debug prints.", _BUG
+
+
+def _stop(number: int, _: object) -> None:
+    signal.signal(number, signal.SIG_IGN)  # a second one must not interrupt the cleaning up
+    raise _Stopped(number)
+
+
+def _die_of(number: int) -> NoReturn:
+    """Shells and make treat death by a signal differently from an exit code."""
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)
+    os._exit(128 + number)

@@ -1,0 +1,50 @@
+"""Output names with fields, such as `shard-{i:04d}.npz`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Mapping, Sequence
+
+from tensorprep.model.errors import UsageError
+
+_FIELD = r"\{([a-z]+)(?::(0?[0-9]{0,2})d?)?\}"
+_USUAL_SPLITS = ("train", "val", "test")
+Labels = Mapping[str, str | int]
+
+
+def fields(pattern: str) -> set[str]:
+    return {match[1] for match in re.finditer(_FIELD, pattern)}
+
+
+def filled(pattern: str, labels: Labels) -> str:
+    def value(match: re.Match[str]) -> str:
+        if match[1] not in labels:
+            known = f"This run has {', '.join(f'{{{name}}}' for name in labels)}." if labels else "No step makes parts."
+            raise UsageError(f"nothing fills {match[0]} in '{pattern}'. {known}")
+        label = labels[match[1]]
+        return format(label, f"{match[2] or ''}d") if isinstance(label, int) else label
+
+    return re.sub(_FIELD, value, pattern)
+
+
+def leftovers(pattern: str, folder: str, all_labels: Sequence[Labels], ours: Collection[str]) -> list[str]:
+    """Files that fit the pattern but are not among the real paths `ours`.
+
+    A number fits any digits. A name fits only those of this run and the usual ones, or `{split}.npz` would
+    claim every npz in its folder.
+    """
+    import glob
+
+    def alternatives(name: str) -> str:
+        texts = {value for labels in all_labels if isinstance(value := labels.get(name), str)}
+        return f"(?:{'|'.join(map(re.escape, [*texts, *_USUAL_SPLITS]))})" if texts else " *[0-9]+"
+
+    pieces = re.split(_FIELD, os.path.expanduser(pattern))
+    literals, names = pieces[::3], pieces[1::3]
+    fitting = "".join(
+        re.escape(literal) + (name and alternatives(name)) for literal, name in zip(literals, [*names, ""], strict=True)
+    )
+    found = glob.glob("*".join(map(glob.escape, literals)), root_dir=folder or None)
+    paths = [os.path.join(folder, path) for path in sorted(found) if re.fullmatch(fitting, path)]
+    return [path for path in paths if os.path.isfile(path) and os.path.realpath(path) not in ours]

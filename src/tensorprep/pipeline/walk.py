@@ -1,0 +1,144 @@
+"""Carries bundles through a pipeline's steps: first with specs alone, then with lazy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorprep.engine.cache import rereadable
+from tensorprep.engine.reporting import Stage
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.streams import row_memory
+from tensorprep.io.address import Address, parse_address
+from tensorprep.io.reading import Reader, identity
+from tensorprep.io.writing import check_output, updated
+from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.errors import UsageError
+from tensorprep.model.wording import listed, shape_text
+from tensorprep.ops.base.op import Op
+from tensorprep.pipeline import patterns
+from tensorprep.pipeline.operands import bind
+from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
+
+
+class Visit(NamedTuple):
+    """What one step came to."""
+
+    step: Step
+    stage: Stage
+    parts: list[Part]
+    """The data in hand after it."""
+    ops: Sequence[tuple[Op, list[Part]]] = ()
+    """For `Apply`: the op as bound to each part before it, and what it made of that part."""
+    outputs: Sequence[tuple[Address, Bundle]] = ()
+    """For `Save`."""
+    memory: int = 0
+    """The bytes that it must hold at once, beyond blocks that fit any budget."""
+
+
+class Walk:
+    """Nothing is written. With `planning`, no values are read either, and sizes that depend on them are None."""
+
+    def __init__(self, pipeline: Pipeline, reader: Reader, *, planning: bool) -> None:
+        self._pipeline, self._planning = pipeline, planning
+        self._files = reader
+        self._reader = Reader(reader.known)
+        """Also sees what this walk has saved."""
+        self._loaded: dict[str, set[str | None]] = {}
+        self._saved: set[Address] = set()
+
+    def visits(self, start: Bundle | None = None) -> list[Visit]:
+        visits: list[Visit] = []
+        parts = [Part(start or Bundle())]
+        for number, step in enumerate(self._pipeline.steps):
+            stage, later = Stage(step.label), self._pipeline.steps[number + 1 :]
+            with stage.active():
+                if isinstance(step, Load):
+                    visits.append(Visit(step, stage, self._load(step, parts)))
+                elif isinstance(step, Apply):
+                    visits.append(self._apply(step, stage, parts, later))
+                else:
+                    visits.append(self._save(step, stage, parts, later))
+            parts = visits[-1].parts
+        saved = {identity(address.path) for address in self._saved}
+        self._files.known |= {path: bundle for path, bundle in self._reader.known.items() if path not in saved}
+        return visits
+
+    def _load(self, step: Load, parts: list[Part]) -> list[Part]:
+        address = parse_address(step.address, self._pipeline.folder, self._reader.exists)
+        bundle = self._reader.bundle(address)
+        self._loaded.setdefault(identity(address.path), set()).add(address.key)
+        bundle = bundle if step.name is None else bundle.under(step.name)
+        return [part._replace(bundle=part.bundle.merged(bundle)) for part in parts]
+
+    def _apply(self, step: Apply, stage: Stage, parts: list[Part], later: Sequence[Step]) -> Visit:
+        fields = {name for each in later if isinstance(each, Save) for name in patterns.fields(each.pattern)}
+        has_outputs = any(isinstance(each, Save) for each in later)
+        ops, memory = [], 0
+        for part in parts:
+            op = bind(step, part.bundle, self._reader, self._pipeline.folder)
+            op = op.for_outputs(fields if has_outputs else op.labels)
+            made = op.plan(part.bundle) if self._planning else op.run(part.bundle)
+            ops.append((op, [each._replace(labels={**part.labels, **each.labels}) for each in made]))
+            if self._planning:
+                memory = max(memory, _memory_needed(op, part.bundle, made))
+        return Visit(step, stage, [each for _, made in ops for each in made], ops, memory=memory)
+
+    def _save(self, step: Save, stage: Stage, parts: list[Part], later: Sequence[Step]) -> Visit:
+        if later and not self._planning:
+            parts = [part._replace(bundle=_computed_once(part.bundle)) for part in parts]
+        outputs = []
+        for part in parts:
+            address = parse_address(
+                patterns.filled(step.pattern, part.labels), self._pipeline.folder, self._reader.exists
+            )
+            self._claim(address, step, parts)
+            check_output(address, part.bundle, step.options)
+            outputs.append((address, part.bundle))
+        for address, bundle in outputs if later else ():
+            path, whole = identity(address.path), Address(address.path)
+            if address.key is not None:
+                bundle = updated(
+                    self._reader.bundle(whole) if self._reader.exists(address.path) else None, [(address, bundle)]
+                )
+            self._reader.known[path] = bundle
+        return Visit(step, stage, parts, outputs=outputs)
+
+    def _claim(self, address: Address, step: Save, parts: list[Part]) -> None:
+        """Refuse an output that would lose another output, or the rest of an input."""
+        claim = Address(identity(address.path), address.key)
+        if claim in self._saved:
+            varying = [name for name in parts[0].labels if len({part.labels[name] for part in parts}) > 1]
+            unnamed = [name for name in varying if name not in patterns.fields(step.pattern)]
+            remedy = f"Put {{{unnamed[0]}}} in its name." if unnamed else "Give each output its own name."
+            raise UsageError(f"{address} would be written more than once. {remedy}")
+        self._saved.add(claim)
+        keys = self._loaded.get(claim.path, {None})
+        if address.key is None and None not in keys and claim.path != "-":
+            whole = self._reader.bundle(Address(address.path))
+            read = {name for key in keys for name in whole.at(key or "").arrays}
+            lost = [name for name in [*whole.arrays, *whole.opaque] if name not in read]
+            if lost:
+                key = min(key or "" for key in keys)
+                raise UsageError(
+                    f"replacing {address.path} would lose {listed(lost, 6)}. "
+                    f"Read the whole file with --key {key}, or write to {address.path}:{key}."
+                )
+
+
+def _computed_once(bundle: Bundle) -> Bundle:
+    """What is saved and then used again should not be sorted twice."""
+    return bundle.with_arrays({key: rereadable(source) for key, source in bundle.arrays.items() if source.spec.rank})
+
+
+def _memory_needed(op: Op, before: Bundle, made: Sequence[Part]) -> int:
+    held = op.held_bytes(before)
+    runtime().require(held, "its index")
+    results = [
+        new.spec for part in made for key, new in part.bundle.arrays.items() if new is not before.arrays.get(key)
+    ]
+    rows = {row_memory(spec): spec for spec in results}
+    widest = max(rows, default=0)
+    if widest:
+        runtime().require(held + widest, f"a row of {shape_text(rows[widest].shape[1:])} values")
+    return held + widest
