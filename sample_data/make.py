@@ -1,0 +1,99 @@
+"""Makes the sample files in this folder, or in the one named: `python make.py [FOLDER]`. All values are made up."""
+
+import sys
+from pathlib import Path
+
+import h5py
+import numpy as np
+import scipy.sparse
+
+NODES, FEATURES = 30, 8
+USERS, ITEMS = 30, 40
+IMAGES, CLASSES = 100, 4
+CELLS, GENES = 40, 25
+
+
+def ratings(folder, rng):
+    """Stars by user and item, in no order. One user rated an item twice."""
+    users, items = np.divmod(rng.choice(USERS * ITEMS, 150, replace=False), ITEMS)
+    stars = rng.integers(1, 6, 150).astype(np.float32)
+    users[-1], items[-1] = users[0], items[0]
+    stars[[0, -1]] = 4, 5
+    scipy.sparse.save_npz(folder / "ratings.npz", scipy.sparse.coo_array((stars, (users, items)), (USERS, ITEMS)))
+
+
+def graph(folder, rng):
+    """A directed graph with one self loop, whose last node has no edges."""
+    linked = NODES - 1
+    edges = np.column_stack(np.divmod(rng.choice(linked * linked, 80, replace=False), linked))
+    edges = np.vstack([edges[edges[:, 0] != edges[:, 1]], [3, 3]])
+    features = rng.standard_normal((NODES, FEATURES), np.float32)
+    np.savez(folder / "graph.npz", edges=edges, features=features, labels=rng.integers(0, 3, NODES))
+    adjacency = scipy.sparse.csr_array((np.ones(len(edges), np.float32), edges.T), (NODES, NODES))
+    scipy.sparse.save_npz(folder / "adjacency.npz", adjacency)
+
+
+def updates(folder, rng):
+    """New values for some rows of the graph's features."""
+    index = np.array([7, 0, 12, 4, 2])
+    np.savez(folder / "updates.npz", index=index, rows=rng.standard_normal((len(index), FEATURES), np.float32))
+
+
+def images(folder, rng):
+    """Noisy pictures with a bright band whose position is the label."""
+    labels = rng.integers(0, CLASSES, IMAGES)
+    pixels = rng.integers(0, 64, (IMAGES, 8, 8), np.uint8)
+    pixels[np.arange(IMAGES), 2 * labels] += 190
+    np.savez(folder / "images.npz", images=pixels, labels=labels, weights=rng.uniform(0.5, 1.5, IMAGES))
+
+
+def events(folder, rng):
+    """Clicks over four weeks, with raw ids and the day of each. Some pairs recur."""
+    users = rng.choice(np.arange(100_000, 999_999), USERS, replace=False)
+    items = rng.choice(np.arange(5_000, 9_999), ITEMS, replace=False)
+    np.savez(
+        folder / "events.npz",
+        user=rng.permutation(np.resize(users, 200)),
+        item=rng.permutation(np.resize(items, 200)),
+        time=np.sort(np.resize(np.arange(28), 200)),
+    )
+
+
+def cells(folder, rng):
+    """Counts by cell and gene. Three cells have almost none, and one has none."""
+    counts = rng.poisson(rng.gamma(0.6, 3, GENES), (CELLS, GENES)).astype(np.int32)
+    counts[[5, 17, 22, 31]] = 0
+    counts[[5, 17, 31], [3, 8, 20]] = 1, 2, 1
+    matrix = scipy.sparse.csr_array(counts)
+    with h5py.File(folder / "cells.h5ad", "w") as file:
+        encoded(file, "anndata", "0.1.0")
+        x = encoded(file.create_group("X"), "csr_matrix", "0.1.0", shape=matrix.shape)
+        x.update(data=matrix.data, indices=matrix.indices, indptr=matrix.indptr)
+        obs = table(file, "obs", [f"cell{number:02d}" for number in range(CELLS)], ["cell_type"])
+        cell_type = encoded(obs.create_group("cell_type"), "categorical", "0.2.0", ordered=False)
+        strings(cell_type, "categories", ["B", "NK", "T"])
+        encoded(cell_type.create_dataset("codes", data=rng.integers(0, 3, CELLS, np.int8)), "array", "0.2.0")
+        var = table(file, "var", [f"gene{number:02d}" for number in range(GENES)], ["mito"])
+        encoded(var.create_dataset("mito", data=np.arange(GENES) < 3), "array", "0.2.0")
+
+
+def encoded(node, kind, version, **attributes):
+    node.attrs.update({"encoding-type": kind, "encoding-version": version, **attributes})
+    return node
+
+
+def strings(group, name, values):
+    encoded(group.create_dataset(name, data=values, dtype=h5py.string_dtype()), "string-array", "0.2.0")
+
+
+def table(file, name, index, columns):
+    group = encoded(file.create_group(name), "dataframe", "0.2.0", _index="_index")
+    group.attrs["column-order"] = columns
+    strings(group, "_index", index)
+    return group
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
+    for seed, make in enumerate([ratings, graph, updates, images, events, cells]):
+        make(target, np.random.default_rng(seed))
