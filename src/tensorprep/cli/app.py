@@ -15,7 +15,6 @@ from tensorprep.ops.base.op import Group
 from tensorprep.ops.base.registry import builtin_names, find_op, op_names
 
 _COMMANDS = "tensorprep.cli.commands"
-_GROUP_ORDER = ["Inspecting", "Pipelines", *get_args(Group)]
 
 
 class _App(click.Group):
@@ -42,7 +41,7 @@ class _App(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         commands = [command for name in self.list_commands(ctx) if (command := self.get_command(ctx, name))]
         width = max(len(command.name or "") for command in commands)
-        for group in dict.fromkeys([*_GROUP_ORDER, *(command.group for command in commands)]):
+        for group in dict.fromkeys([*get_args(Group), *(command.group for command in commands)]):
             rows = [(f"{each.name:{width}}", each.get_short_help_str(200)) for each in commands if each.group == group]
             if rows:
                 with formatter.section(group):
