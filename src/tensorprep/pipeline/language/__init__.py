@@ -1,0 +1,1 @@
+"""The language of pipeline files: YAML in, jobs and their steps out."""

@@ -1,0 +1,119 @@
+"""Turns `input`, `steps` and `output` into a pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from tensorprep.backend.devices import parse_device
+from tensorprep.io.format import COMPRESSION_LEVELS, WriteOptions, output_format
+from tensorprep.model.errors import UsageError, about, suggestion
+from tensorprep.ops.base import registry
+from tensorprep.ops.base.kinds import NAME, TEXT, Kind, choice
+from tensorprep.ops.base.op import Op
+from tensorprep.pipeline.language.nodes import Node
+from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
+
+OUTPUT_KEYS: Mapping[str, Kind] = {
+    "path": TEXT,
+    "format": Kind("NAME", lambda name: output_format("", name).name),
+    "compress": choice(*COMPRESSION_LEVELS),
+    "index-dtype": choice("int32", "int64"),
+}
+_NO_OPTIONS = (None, "null", "~")
+
+
+def chain(body: Node, folder: str) -> Pipeline:
+    """`body` has its variables filled in."""
+    entries, nothing = body.entries(""), Node(None, body.place)
+    steps: list[Step] = list(_loads(entries["input"], "input")) if "input" in entries else []
+    listing = entries.get("steps", nothing)
+    if not isinstance(listing.value, list | None):
+        listing.fail("steps", f"expected a list, found {listing.form}. Begin each step with '- '.")
+    for number, node in enumerate(listing.items(), 1):
+        steps += _steps(node, number)
+    steps += _saves(entries["output"], "output") if "output" in entries else []
+    if not steps or isinstance(steps[0], Save) or (isinstance(steps[0], Apply) and steps[0].op.takes_input):
+        body.fail("", "there is nothing to work on. Add 'input: FILE'.")
+    if isinstance(steps[-1], Load) or (isinstance(steps[-1], Apply) and steps[-1].op.needs_output):
+        body.fail("", "the result of the last step goes nowhere. Add 'output: FILE'.")
+    return Pipeline(tuple(steps), folder, _device(entries["device"]) if "device" in entries else None)
+
+
+def _device(node: Node) -> str:
+    with node.blamed("device"):
+        return parse_device(node.text("device"))
+
+
+def _steps(node: Node, number: int) -> list[Step]:
+    entries = {node.value: Node(None, node.place)} if isinstance(node.value, str) else node.entries(f"step {number}")
+    if len(entries) != 1:
+        remedy = "Indent an op's options further than its name, and begin each step with '- '."
+        node.fail(f"step {number}", f"a step names one op, not {', '.join(entries) or 'none'}. {remedy}")
+    ((name, given),) = entries.items()
+    subject = f"step {number} ({name[:60]})"
+    if name in ("load", "save"):
+        return [*(_loads if name == "load" else _saves)(given, subject)]
+    with given.blamed(f"step {number}"):
+        op = _find_op(name)
+    return [Apply(op, _params(op, given, subject), given.label(subject))]
+
+
+@cache
+def _find_op(name: str) -> type[Op]:
+    try:
+        return registry.find_op(name)
+    except UsageError:
+        names = [*registry.op_names(), "load", "save"]
+        if name in names:
+            raise
+        remedy = suggestion(name, names) or " 'tensorprep --help' lists the ops."
+        spacing = " Put a space after the colon." if ":" in name else ""
+        raise UsageError(f"there is no op '{name[:60]}'.{spacing or remedy}") from None
+
+
+def _params(op: type[Op], given: Node, subject: str) -> dict[str, Any]:
+    declared = op.params()
+    if isinstance(given.value, dict):
+        options = given.entries(subject, declared, "option")
+    elif given.value in _NO_OPTIONS:
+        options = {}
+    else:
+        options = {name: given for name, param in declared.items() if param.main}
+        if not options:
+            given.fail(subject, f"say which option {given.form} is for, as {{NAME: VALUE}}: {', '.join(declared)}.")
+    values = {}
+    for name, node in options.items():
+        texts = node.texts(f"{subject}: {name}")
+        with node.blamed(subject), about(name):
+            values[name] = declared[name].parse(texts)
+    with given.blamed(subject):
+        op.require(values)
+    return values
+
+
+def _loads(given: Node, subject: str) -> Iterator[Load]:
+    for item in given.items() or [given]:
+        if not (isinstance(item.value, dict) and item.value):
+            yield Load(item.text(subject), None, item.label(subject))
+            continue
+        for name, node in item.value.items():
+            with node.blamed(subject):
+                yield Load(node.text(subject), NAME.parse(name), node.label(subject))
+
+
+def _saves(given: Node, subject: str) -> Iterator[Save]:
+    for item in given.items() or [given]:
+        values = {}
+        entries = item.entries(subject, OUTPUT_KEYS) if isinstance(item.value, dict) else {"path": item}
+        for name, node in entries.items():
+            with node.blamed(subject):
+                values[name] = OUTPUT_KEYS[name].parse(node.text(subject))
+        if "path" not in values:
+            item.fail(subject, "'path' is missing.")
+        index_dtype = np.dtype(values["index-dtype"]) if "index-dtype" in values else None
+        options = WriteOptions(values.get("format"), values.get("compress"), index_dtype)
+        yield Save(values["path"], options, item.label(subject))

@@ -1,0 +1,93 @@
+"""The top of a pipeline file: `vars`, `foreach` and `jobs`."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from tensorprep.model.errors import UsageError, suggestion
+from tensorprep.model.scalars import split_list
+from tensorprep.pipeline.language.chain import chain
+from tensorprep.pipeline.language.nodes import Node, from_python
+from tensorprep.pipeline.language.variables import NAME, Scope
+from tensorprep.pipeline.steps import Pipeline
+
+JOB_KEYS = ("vars", "device", "foreach", "input", "steps", "output")
+SHARED_KEYS = ("vars", "device", "jobs")
+Item = Mapping[str, Node]
+"""The variables of one round of a `foreach`."""
+
+
+class Job(NamedTuple):
+    name: str
+    """Empty in a file without `jobs`."""
+    body: Node
+    foreach: Node | None
+    declared: Mapping[str, Node]
+    given: Mapping[str, Node]
+    folder: str
+
+    def pipeline(self, item: Item) -> Pipeline:
+        for name in item:
+            if name in self.declared:
+                self.declared[name].fail("vars", f"foreach sets '{name}' too. Give this variable another name.")
+        return chain(Scope(self.declared, {**self.given, **item}).expanded(self.body), self.folder)
+
+
+def read_jobs(source: str | Mapping[str, Any], variables: Mapping[str, object]) -> list[Job]:
+    """From a YAML file, whose folder is where paths start, or from the mapping that such a file would hold."""
+    if isinstance(source, str):
+        from tensorprep.pipeline.language.yaml_file import read_yaml
+
+        return jobs_of(read_yaml(source), folder_of(source), variables)
+    return jobs_of(from_python(source), "", variables)
+
+
+def folder_of(path: str) -> str:
+    """A pipe, such as /dev/stdin, has no folder of its own."""
+    return os.path.dirname(path) if os.path.isfile(path) and not path.startswith("/dev/") else ""
+
+
+def jobs_of(root: Node, folder: str, variables: Mapping[str, object]) -> list[Job]:
+    top = root.entries("", (*JOB_KEYS, "jobs"))
+    if "jobs" in top:
+        for key in top.keys() - SHARED_KEYS:
+            top[key].fail("", f"'{key}' cannot stand beside 'jobs'. Move it into a job.")
+        bodies = top["jobs"].entries("jobs")
+        if not bodies:
+            top["jobs"].fail("jobs", "there are none. Give each a name, and its input, steps and output below that.")
+        jobs = [_job(name, body, top, folder, variables) for name, body in bodies.items()]
+    else:
+        jobs = [_job("", root, {}, folder, variables)]
+    known = list(dict.fromkeys(name for job in jobs for name in job.declared))
+    for name in sorted(variables.keys() - known):
+        raise UsageError(
+            f"there is no variable '{name}' to set.{suggestion(name, known)} Under vars: {', '.join(known) or 'none'}."
+        )
+    return jobs
+
+
+def _job(name: str, body: Node, top: Mapping[str, Node], folder: str, variables: Mapping[str, object]) -> Job:
+    entries = dict(body.entries(name and f"job {name}", JOB_KEYS))
+    declared = {**_declared(top.get("vars")), **_declared(entries.pop("vars", None))}
+    given = {key: _given(value, declared[key]) for key, value in variables.items() if key in declared}
+    if "device" in top:
+        entries.setdefault("device", top["device"])
+    foreach = Scope(declared, given).expanded(entries.pop("foreach")) if "foreach" in entries else None
+    return Job(name, Node(entries, body.place), foreach, declared, given, folder)
+
+
+def _declared(listing: Node | None) -> dict[str, Node]:
+    entries = listing.entries("vars") if listing else {}
+    for name, node in entries.items():
+        if not re.fullmatch(NAME, name):
+            node.fail("vars", f"'{name}' cannot name a variable. Use letters, digits, _ and -.")
+    return entries
+
+
+def _given(value: object, default: Node) -> Node:
+    """`--set seeds=1,2` gives a list where the default is a flat one."""
+    flat_list = isinstance(default.value, list) and all(isinstance(item.value, str) for item in default.value)
+    return from_python(split_list(value) if flat_list and isinstance(value, str) else value)

@@ -1,0 +1,89 @@
+"""A pipeline's description as a tree of texts, lists and mappings, each of which knows its line."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from tensorprep.model.errors import TensorprepError, UsageError, suggestion
+
+MOST_DEPTH = 48
+MOST_NODES = 1_000_000
+
+
+class Node(NamedTuple):
+    value: str | list[Node] | dict[str, Node] | None
+    place: str = ""
+    """The file and line. A mapping's value stands where its key does."""
+
+    def label(self, subject: str) -> str:
+        return ", ".join(filter(None, (self.place, subject)))
+
+    def fail(self, subject: str, problem: str) -> NoReturn:
+        with self.blamed(subject):
+            raise UsageError(problem)
+
+    @contextmanager
+    def blamed(self, subject: str) -> Iterator[None]:
+        try:
+            yield
+        except TensorprepError as error:
+            error.step = error.step or self.label(subject)
+            raise
+
+    def text(self, subject: str) -> str:
+        if not isinstance(self.value, str):
+            self.fail(subject, f"expected one value, found {self.form}.")
+        return self.value
+
+    def items(self) -> list[Node]:
+        """A lone value stands for a list of one."""
+        return self.value if isinstance(self.value, list) else [] if self.value is None else [self]
+
+    def entries(self, subject: str, allowed: Collection[str] | None = None, noun: str = "key") -> dict[str, Node]:
+        if self.value is None:
+            return {}
+        if not isinstance(self.value, dict):
+            self.fail(subject, f"expected 'name: value' pairs, found {self.form}.")
+        for key, node in self.value.items():
+            if allowed is not None and key not in allowed:
+                choices = f"{noun.capitalize()}s: {', '.join(allowed) or 'none'}."
+                node.fail(subject, f"there is no {noun} '{key}'.{suggestion(key, allowed)} {choices}")
+        return self.value
+
+    def texts(self, subject: str) -> str | list[Any]:
+        """A text, or lists of them, as an op's parsers take it."""
+        if isinstance(self.value, list):
+            return [item.texts(subject) for item in self.value]
+        if isinstance(self.value, dict):
+            self.fail(subject, "expected a value or a list, found a mapping. Put quotes around a value with a colon.")
+        return self.text(subject)
+
+    @property
+    def form(self) -> str:
+        if isinstance(self.value, str):
+            return f"'{self.value[:60]}'"
+        return "nothing" if self.value is None else "a list" if isinstance(self.value, list) else "a mapping"
+
+
+def from_python(value: object, depth: int = 0) -> Node:
+    """The tree that YAML would give for these dicts, lists and scalars."""
+    if depth > MOST_DEPTH:
+        raise UsageError(f"the pipeline is nested more than {MOST_DEPTH} deep.")
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, Mapping):
+        return Node({str(key): from_python(item, depth + 1) for key, item in value.items()})
+    if isinstance(value, list | tuple | range):
+        return Node([from_python(item, depth + 1) for item in value])
+    if isinstance(value, str | int | float | np.dtype):
+        return Node(str(value))
+    if isinstance(value, os.PathLike):
+        return Node(os.fsdecode(value))
+    if value is not None:
+        raise UsageError(f"a pipeline holds texts, numbers, paths, lists and mappings, not {value!r}.")
+    return Node(None)
