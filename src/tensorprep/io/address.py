@@ -9,6 +9,8 @@ from typing import NamedTuple
 from tensorprep.io.format import extensions
 from tensorprep.model.errors import UsageError
 
+_LONGEST_PATH = 4096
+
 
 class Address(NamedTuple):
     path: str
@@ -27,13 +29,21 @@ def parse_address(text: str, folder: str = "", exists: Callable[[str], bool] = i
 
     A relative path is taken from `folder`.
     """
-    if not text or "\0" in text:
+    if not _is_name(text):
         raise UsageError(f"{text!r} is not a file name.")
     if text == "-" or text.startswith("-:"):
         return Address("-", text[2:].strip("/") or None)
-    ends = [*(place for place, character in enumerate(text) if character == ":" and place), len(text)]
+    colons = [place for place, character in enumerate(text[:_LONGEST_PATH]) if character == ":" and place]
+    ends = [*colons, len(text)]
     paths = {end: os.path.join(folder, os.path.expanduser(text[:end])) for end in ends}
     existing = (end for end in reversed(ends) if exists(paths[end]))
     by_extension = (end for end in ends if text[:end].lower().endswith(tuple(extensions())))
     end = next(existing, None) or next(by_extension, len(text))
     return Address(paths[end], text[end + 1 :].strip("/") or None)
+
+
+def _is_name(text: str) -> bool:
+    try:
+        return bool(text) and b"\0" not in os.fsencode(text)
+    except UnicodeEncodeError:
+        return False

@@ -104,6 +104,8 @@ def _is_stream(path: str) -> bool:
 def _require_replaceable(target: str) -> None:
     if os.path.isdir(target):
         raise FileError("this is a folder. Name a file in it.")
+    if os.path.islink(target):
+        raise FileError("this symlink leads round in a circle. Remove it, or name another file.")
     if os.path.exists(target) and not os.access(target, os.W_OK):
         raise FileError("the file is read-only. Make it writable, or name another.")
 
@@ -151,7 +153,7 @@ def _signals_deferred() -> Iterator[None]:
     caught: list[int] = []
     handlers = {}
     with suppress(ValueError):
-        for number in (signal.SIGINT, signal.SIGTERM):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             handlers[number] = signal.signal(number, lambda number, _: caught.append(number))
     try:
         yield

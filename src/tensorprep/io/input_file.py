@@ -14,6 +14,7 @@ import numpy as np
 
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.spool import read_exactly
+from tensorprep.io.versions import record_read
 from tensorprep.model.errors import FileError, UsageError
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
@@ -76,9 +77,13 @@ def open_input(path: str) -> InputFile:
         raise FileError("there is no such file.") from None
     except OSError as error:
         raise FileError(f"cannot be opened: {error.strerror}.") from None
-    if stat.S_ISCHR(os.fstat(file.fileno()).st_mode):
+    status = os.fstat(file.fileno())
+    if stat.S_ISCHR(status.st_mode):
         raise FileError("this is a device, not a file.")
-    return InputFile(file, path, path) if file.seekable() else InputFile(_drained(file), path)
+    if not file.seekable():
+        return InputFile(_drained(file), path)
+    record_read(path, status)
+    return InputFile(file, path, path)
 
 
 def scratch_file() -> IO[bytes]:

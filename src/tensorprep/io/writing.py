@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
 from tensorprep.engine.runtime import runtime
+from tensorprep.io import versions
 from tensorprep.io.address import Address, is_file
 from tensorprep.io.atomic import Publication
 from tensorprep.io.format import Format, Output, WriteOptions, output_format
@@ -27,6 +29,8 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
     with about(address.path):
         if address.path == "-" and sys.stdout.isatty():
             raise UsageError("standard output is a terminal. Redirect it, or name a file.")
+        if address.path.endswith("/"):
+            raise UsageError("this names a folder. Name a file in it.")
         if address.key is not None and not format.named:
             raise UsageError(f"a {format.name} file holds one array and no keys. Leave out ':{address.key}'.")
         if not format.named and len(bundle.arrays) != 1:
@@ -40,24 +44,31 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
 
 
 def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions, inputs: Collection[str] = ()) -> None:
-    """Publish none of the files until all are written. `inputs` are identities of files that are being read."""
+    """Publish none of the files until all are written."""
     by_file: dict[str, list[tuple[Address, Bundle]]] = {}
     for address, bundle in outputs:
         by_file.setdefault(identity(address.path), []).append((address, bundle))
+    # What these files hold goes into their replacements, so they are locked, and synced before they are lost.
+    rewritten = {
+        path for path, [(address, _), *_] in by_file.items() if address.key is not None or versions.was_read(path)
+    } - {"-"}
     with _translated(listed({address.path: None for address, _ in outputs}, 3)), Publication() as publication:
         # Everyone locks in one order, so nobody waits in a circle.
-        for path in sorted(path for path, items in by_file.items() if items[0][0].key is not None and path != "-"):
+        for path in sorted(rewritten):
             publication.lock(path)
         for path, items in by_file.items():
             address, bundle = items[0]
             format = _format_for(address, options)
             if address.key is not None:
                 bundle = updated(Reader().bundle(Address(address.path)) if _has_content(address.path) else None, items)
-            only_copy = path in inputs or address.key is not None
+            elif path in rewritten:
+                versions.require_unchanged(address.path)
             with _translated(address.path):
                 with about(address.path):
-                    draft = publication.draft(address.path, sync=only_copy or runtime().settings.sync)
+                    draft = publication.draft(address.path, sync=path in rewritten or runtime().settings.sync)
                 _write(bundle, format, draft, address.path, options)
+    for path in rewritten:
+        versions.record_written(path)
 
 
 def updated(existing: Bundle | None, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
@@ -123,3 +134,9 @@ def _translated(name: str) -> Iterator[None]:
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else str(error)
         raise FileError(f"cannot write {name}: {reason}.") from error
+    except RuntimeError as error:
+        # When closing a file fails, h5py gives the system's error only in words.
+        number = re.search(r"errno = (\d+)", str(error))
+        if number is None:
+            raise
+        raise FileError(f"cannot write {name}: {os.strerror(int(number[1]))}.") from error

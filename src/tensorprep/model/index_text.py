@@ -90,7 +90,7 @@ class _Parser:
         return self._tokens[-1] in tokens and bool(self._tokens.pop())
 
     def _fail(self, expected: str) -> NoReturn:
-        found = f"'{self._tokens[-1]}'" if self._tokens[-1] else "the end"
+        found = f"'{self._tokens[-1][:40]}'" if self._tokens[-1] else "the end"
         raise UsageError(
             f"cannot read the index '{self._text[:80]}': expected {expected}, found {found}. "
             "Write it as in NumPy, such as '0:100, ..., None'."

@@ -51,23 +51,25 @@ def _members(file: InputFile) -> Iterator[Member]:
         raw_name = directory[place + _CENTRAL.size : name_end]
         wide = _zip64_values(directory[name_end : name_end + extra_size])
         full, stored, at = (next(wide) if value == _SEE_ZIP64 else value for value in (sizes[1], sizes[0], at))
-        local = file.bytes_at(at, _LOCAL.size + name_size)
-        local_magic, *_, local_name_size, local_extra_size = _LOCAL.unpack_from(local)
-        start = at + _LOCAL.size + local_name_size + local_extra_size
-        if (magic, local_magic, local[_LOCAL.size :]) != (
-            _CENTRAL_MAGIC,
-            LOCAL_MAGIC,
-            raw_name,
-        ) or start + stored > offset:
+        start = _data_start(file, at, raw_name, method)
+        if magic != _CENTRAL_MAGIC or start + stored > offset:
             raise _damaged()
         if flags & _ENCRYPTED:
             raise FileError("the archive is encrypted.")
-        yield Member(
-            file, raw_name.decode("utf-8" if flags & _UTF8_NAME else "cp437"), start, (stored, full), method, crc
-        )
+        name = raw_name.decode("utf-8" if flags & _UTF8_NAME else "cp437")
+        yield Member(file, name, start, (stored, full), method, crc)
         place, count = name_end + extra_size + comment_size, count - 1
     if count % (1 << 16):  # some writers let the count wrap
         raise _damaged()
+
+
+def _data_start(file: InputFile, offset: int, name: bytes, method: int) -> int:
+    """No checksum covers a member's name and method, so the two copies of them must agree."""
+    local = file.bytes_at(offset, _LOCAL.size + len(name))
+    magic, _, _, local_method, *_, name_size, extra_size = _LOCAL.unpack_from(local)
+    if (magic, local_method, name_size, local[_LOCAL.size :]) != (LOCAL_MAGIC, method, len(name), name):
+        raise _damaged()
+    return offset + len(local) + extra_size
 
 
 def _find_directory(file: InputFile) -> tuple[int, int, int]:
@@ -119,6 +121,16 @@ class _Entry(NamedTuple):
         return _CENTRAL.pack(_CENTRAL_MAGIC, _MADE_ON_UNIX | _VERSION, *self.common_fields(), *rest) + self.name + extra
 
 
+def _encoded_name(name: str) -> bytes:
+    try:
+        encoded = name.encode()
+    except UnicodeEncodeError:
+        raise UsageError(f"the name {name!a} is not valid Unicode. Rename the array.") from None
+    if len(encoded) > 0xFFFF:
+        raise UsageError(f"the name '{name[:40]}...' is too long: an npz allows 65,535 bytes. Rename the array.")
+    return encoded
+
+
 class ArchiveWriter:
     """Between `begin` and `end`, the caller writes the member's stored bytes to `file`."""
 
@@ -129,7 +141,7 @@ class ArchiveWriter:
     def begin(self, name: str, method: int) -> None:
         if name in self._entries:
             raise UsageError(f"two arrays would both be stored as '{name}'. Rename one.")
-        self._entries[name] = _Entry(name.encode(errors="replace"), method, self.file.position)
+        self._entries[name] = _Entry(_encoded_name(name), method, self.file.position)
         self.file.write(self._entries[name].local_header())
 
     def end(self, name: str, crc: int, size: int) -> None:

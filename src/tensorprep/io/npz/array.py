@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from tensorprep.engine.runtime import runtime
 from tensorprep.engine.stored import StoredDense
 from tensorprep.engine.streams import Span
 from tensorprep.engine.threads import ordered_map
@@ -21,6 +22,8 @@ from tensorprep.model.tensors import Array
 from tensorprep.model.wording import shape_text
 
 _BEST_COMPRESSION = 1032
+_ALWAYS_VERIFIED = 1 << 20
+"""Of a member up to this size, the checksum is verified even when only some rows are read."""
 
 
 class NpyArray(StoredDense):
@@ -40,7 +43,6 @@ class NpyArray(StoredDense):
 
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         read_bytes = self.member.reader()
-        values_end = self._header.length + self._header.nbytes
 
         def read_rows(span: Span) -> Array:
             start, stop = (self._start + row * self._row_bytes for row in span)
@@ -49,8 +51,8 @@ class NpyArray(StoredDense):
                 if start == self._header.length:
                     self.member.account_for_header(start)
                 data = read_bytes(start, stop)
-                if stop == values_end < self.member.size:
-                    self.member.verify()  # bytes after the values count towards the checksum
+                if self.member.size <= _ALWAYS_VERIFIED:
+                    self.member.verify()
             if not len(data):
                 return np.zeros(shape, self.spec.dtype)
             return data.view(self._header.dtype).reshape(shape).astype(self.spec.dtype, copy=False)
@@ -69,7 +71,10 @@ def open_array(member: Member, name: str) -> Source | Opaque:
         header = parse_header(member.first_bytes)
         if header.dtype.hasobject:
             return Opaque("a pickle, which is never loaded", member, header.shape)
+        if not header.dtype.itemsize:
+            return Opaque("an array whose values have no size", member, header.shape)
         _check_size(member, header)
+        _check_surplus(member, header, name)
     except FileError as error:
         return Opaque(error.args[0].rstrip("."), member, damaged=True)
     if not header.fortran_order or sum(size > 1 for size in header.shape) < 2:
@@ -85,3 +90,11 @@ def _check_size(member: Member, header: Header) -> None:
         raise FileError(
             f"its header claims {shape_text(header.shape)} values in {header.nbytes:,} bytes, but it holds {held:,}"
         )
+
+
+def _check_surplus(member: Member, header: Header, name: str) -> None:
+    """NumPy ignores bytes beyond the values, but they are how a damaged shape shows."""
+    surplus = member.size - header.length - header.nbytes
+    if surplus:
+        member.verify()
+        runtime().note(f"{name} has {surplus:,} bytes beyond its {shape_text(header.shape)} values. They are not read.")

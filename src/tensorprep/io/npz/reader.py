@@ -24,10 +24,13 @@ def read_npz(file: InputFile) -> Bundle:
         is_array = member.name.endswith(".npy")
         found[key] = open_array(member, f"{file.name}:{key}") if is_array else Opaque("not an array", member)
     stored = _arrays(found)
-    details: dict[str, object] = {"is_array": "_is_array" in found}
+    separators: dict[str, str] = {}
+    details = {"is_array": "_is_array" in found, "separators": separators}
     for prefix in [key.removesuffix("shape") for key in found if key.endswith("shape")]:
-        if (not prefix or (prefix[-1] in SEPARATORS and prefix[:-1])) and _join_parts(file, prefix, found):
-            details |= {"separator": prefix[-1]} if prefix[-1:] in ("_", ".") else {}
+        if not prefix:
+            _join_parts(file, prefix, found)
+        elif prefix[-1] in SEPARATORS and prefix[:-1] and _join_parts(file, prefix, found):
+            separators[prefix[:-1]] = prefix[-1]
     arrays = _arrays(found)
     return Bundle(
         arrays=arrays,
@@ -41,6 +44,14 @@ def _arrays(found: Found) -> dict[str, Source]:
     return {key: item for key, item in found.items() if isinstance(item, Source)}
 
 
+def _readable(parts: Found) -> dict[str, Source]:
+    for name, part in parts.items():
+        # For a 1-D array, pydata/sparse pickles None as its compressed_axes.
+        if isinstance(part, Opaque) and (part.damaged or name != "compressed_axes"):
+            raise FileError(f"its {name} is unreadable: {part.reason}")
+    return _arrays(parts)
+
+
 def _join_parts(file: InputFile, prefix: str, found: Found) -> bool:
     """Put the sparse array under `prefix`, if there is one, in the place of its members."""
     arrays = _arrays(found)
@@ -51,14 +62,9 @@ def _join_parts(file: InputFile, prefix: str, found: Found) -> bool:
         return False
     layout, names = recognised
     items = {name: found[prefix + name] for name in names}
-    unreadable = [
-        f"its {name} is unreadable: {item.reason}" for name, item in items.items() if isinstance(item, Opaque)
-    ]
     array: Source | Opaque
     try:
-        if unreadable:
-            raise FileError(unreadable[0])
-        array = assemble(f"{file.name}:{key}", layout, _arrays(items))
+        array = assemble(f"{file.name}:{key}", layout, _readable(items))
     except TensorprepError as error:
         array = Opaque(error.args[0].rstrip("."), damaged=True)
     used = {prefix + name for name in names} | ({"_key"} if given_name else set())

@@ -63,7 +63,10 @@ def assemble(name: str, layout: str, parts: Members) -> Source:
     shape = _integers(parts["shape"], "shape")
     if "fill_value" in parts and (parts["fill_value"].spec.rank or load_values(parts["fill_value"]) != 0):
         fill = load_values(parts["fill_value"])
-        raise DataError(f"its fill_value is {fill}, and sparse arrays here are zero where nothing is stored")
+        raise DataError(
+            f"its fill_value is {fill}, and sparse arrays here are zero where nothing is stored. "
+            "To take it as zero, build the array from its members with from-parts"
+        )
     return _BUILDERS[layout](name, shape, parts)
 
 
@@ -88,6 +91,8 @@ def _gcxs(name: str, shape: Shape, parts: Members) -> Source:
     """CSR of the matrix whose rows are the compressed axes."""
     if len(shape) == 1:
         return StoredCoo(name, shape, parts["data"], [parts["indices"]])
+    if "compressed_axes" not in parts:
+        raise DataError("its compressed_axes is not a list of numbers")
     first = _integers(parts["compressed_axes"], "compressed_axes")
     order = [*first, *(axis for axis in range(len(shape)) if axis not in first)]
     if sorted(order) != list(range(len(shape))):

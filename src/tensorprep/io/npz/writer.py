@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from isal import isal_zlib
@@ -54,7 +55,7 @@ def fixed_width_values(source: Source) -> tuple[DType, Iterator[Array]]:
 
 
 class _Writer:
-    def __init__(self, archive: ArchiveWriter, output: Output, details: Mapping[str, object]) -> None:
+    def __init__(self, archive: ArchiveWriter, output: Output, details: Mapping[str, Any]) -> None:
         self.archive, self._details = archive, details
         self._compress, self._options = output.compress, output.options
 
@@ -69,7 +70,7 @@ class _Writer:
     def sparse(self, key: str, source: Source, *, alone: bool) -> None:
         layout, rank = source.spec.layout, source.spec.rank
         # Loaders of `adj_data` and the like take every matrix for CSR, so no other layout may be spelt that way.
-        separator = self._details.get("separator", "/") if layout == "csr" and not alone else "/"
+        separator = self._separator(key) if layout == "csr" and not alone else "/"
         prefix = "" if alone else f"{key}{separator}"
         small: dict[str, object] = {"format": layout.encode()} if separator == "/" else {}
         small["shape"] = np.array(source.shape, np.int64)
@@ -91,6 +92,11 @@ class _Writer:
                 self.archive.file.write(data)
             member.verify()
         self.archive.end(name, member.crc or 0, member.size)
+
+    def _separator(self, key: str) -> str:
+        """What stood between this key and its parts in the input. A new array follows the input's first."""
+        separators = self._details.get("separators", {})
+        return separators.get(key, next(iter(separators.values()), "/"))
 
     def _untouched(self, source: Source) -> Member | None:
         """The zip member that holds `source`, if it may be copied without decoding."""

@@ -1,0 +1,27 @@
+"""The command line, made to stop half way through its input until its standard input is closed.
+
+Arrays stream from input to output, so by then a part of the output is written.
+"""
+
+import sys
+
+from tensorprep.cli.process import run_process
+from tensorprep.io.npz.array import NpyArray
+
+real_read = NpyArray.read
+
+
+def stalling_read(self, wanted):
+    rows, stalled = 0, False
+    for block in real_read(self, wanted):
+        if rows > self.shape[0] // 2 and not stalled:
+            stalled = True
+            print("stalled", flush=True)
+            sys.stdin.read()
+        rows += len(block)
+        yield block
+
+
+if __name__ == "__main__":
+    NpyArray.read = stalling_read
+    run_process()
