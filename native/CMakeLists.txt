@@ -4,7 +4,7 @@ project(tensorprep LANGUAGES CXX)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NOMINSIZE module.cpp)
+nanobind_add_module(_native NOMINSIZE NOSTRIP module.cpp)
 target_compile_features(_native PRIVATE cxx_std_17)
 # A fused multiply-add would round sums differently from the NumPy primitives.
 target_compile_options(_native PRIVATE -ffp-contract=off)

@@ -10,6 +10,7 @@ namespace tensorprep {
 
 using std::int64_t;
 using std::size_t;
+using std::uint32_t;
 using std::uint64_t;
 using std::uint8_t;
 
@@ -29,6 +30,10 @@ T load(const uint8_t* base, size_t place) {
 template <class T>
 void store(uint8_t* base, size_t place, T value) {
     std::memcpy(base + place * sizeof(T), &value, sizeof(T));
+}
+
+inline void prefetch_next_line(const void* address) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(address) + 64), 1);
 }
 
 inline void require(bool condition, const char* message) {

@@ -1,6 +1,8 @@
 // Binds the kernels. Each checks its sizes and runs without the interpreter lock, so blocks run on all threads.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
 
 #include "segments.hpp"
 #include "sorting.hpp"
@@ -32,27 +34,33 @@ static void unpack(Ints keys, int minor_bits, OutBytes major, OutBytes minor, si
     });
 }
 
-static void require_pairs(const Ints& keys, const Bytes& values, size_t width, const OutInts& new_keys,
-                          const OutBytes& new_values) {
-    require(values.size() == keys.size() * width && new_keys.size() == keys.size() &&
-                new_values.size() == values.size(), "sizes differ");
-}
-
 static void partition(Ints keys, Bytes values, size_t width, int64_t low, int shift, OutInts new_keys,
                       OutBytes new_values, OutInts offsets) {
-    require_pairs(keys, values, width, new_keys, new_values);
-    require(offsets.size() > 0, "no offsets");
+    require(values.size() == keys.size() * width && new_keys.size() == keys.size() &&
+                new_values.size() == values.size() && offsets.size() > 0,
+            "sizes differ");
     tp::with_item(width, [&](auto item) {
         tp::partition<decltype(item)>(keys.data(), values.data(), keys.size(), low, shift, offsets.size() - 1,
                                       new_keys.data(), new_values.data(), offsets.data());
     });
 }
 
-static void sort_pairs(Ints keys, Bytes values, size_t width, int sorted_bits, OutInts new_keys, OutBytes new_values) {
-    require_pairs(keys, values, width, new_keys, new_values);
+static void sort_buckets(const std::vector<std::tuple<Ints, Bytes, Ints>>& given, size_t width, int sorted_bits,
+                         OutInts new_keys, OutBytes new_values) {
+    require(!given.empty() && std::get<2>(given[0]).size() > 0, "no pieces");
+    const size_t buckets = std::get<2>(given[0]).size() - 1;
+    std::vector<tp::Piece> pieces;
+    size_t count = 0;
+    for (const auto& [keys, values, offsets] : given) {
+        require(offsets.size() == buckets + 1 && std::is_sorted(offsets.data(), offsets.data() + offsets.size()) &&
+                    size_t(offsets(buckets) - offsets(0)) == keys.size() && values.size() == keys.size() * width,
+                "sizes differ");
+        pieces.push_back({keys.data(), values.data(), offsets.data()});
+        count += keys.size();
+    }
+    require(new_keys.size() == count && new_values.size() == count * width, "sizes differ");
     tp::with_item(width, [&](auto item) {
-        tp::sort_pairs<decltype(item)>(keys.data(), values.data(), keys.size(), sorted_bits, new_keys.data(),
-                                       new_values.data());
+        tp::sort_buckets<decltype(item)>(pieces, buckets, sorted_bits, new_keys.data(), new_values.data());
     });
 }
 
@@ -93,7 +101,7 @@ NB_MODULE(_native, module) {
     module.def("pack", pack, in, in, in, in, in, out, Unlocked());
     module.def("unpack", unpack, in, in, out, out, in, Unlocked());
     module.def("partition", partition, in, in, in, in, in, out, out, out, Unlocked());
-    module.def("sort_pairs", sort_pairs, in, in, in, in, out, out, Unlocked());
+    module.def("sort_buckets", sort_buckets, in, in, in, out, out, Unlocked());
     module.def("compress", compress, in, in, in, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
     module.def("segment_sums", segment_sums, in, in, in, in, out, Unlocked());

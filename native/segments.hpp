@@ -33,9 +33,29 @@ void segment_sums(const uint8_t* values, size_t count, const int64_t* offsets, s
     }
 }
 
+// With one side fixed at compile time these loops vectorise. They are HDF5's shuffle filter and its inverse.
+template <class Value, size_t Few>
+void transpose_narrow(const uint8_t* __restrict matrix, size_t many, bool tall, uint8_t* __restrict flipped) {
+    if (tall) {
+        for (size_t i = 0; i < many; ++i)
+            for (size_t j = 0; j < Few; ++j) store(flipped, j * many + i, load<Value>(matrix, i * Few + j));
+    } else {
+        for (size_t i = 0; i < many; ++i)
+            for (size_t j = 0; j < Few; ++j) store(flipped, i * Few + j, load<Value>(matrix, j * many + i));
+    }
+}
+
 // Tile by tile, so that both the rows read and the rows written stay in cache.
 template <class Value>
 void transpose(const uint8_t* matrix, size_t rows, size_t columns, uint8_t* flipped) {
+    if constexpr (sizeof(Value) == 1) {
+        const size_t many = std::max(rows, columns);
+        switch (std::min(rows, columns)) {
+            case 2: return transpose_narrow<uint8_t, 2>(matrix, many, rows > columns, flipped);
+            case 4: return transpose_narrow<uint8_t, 4>(matrix, many, rows > columns, flipped);
+            case 8: return transpose_narrow<uint8_t, 8>(matrix, many, rows > columns, flipped);
+        }
+    }
     constexpr size_t tile = 32;
     for (size_t top = 0; top < rows; top += tile)
         for (size_t left = 0; left < columns; left += tile)

@@ -42,45 +42,126 @@ void partition(const int64_t* keys, const uint8_t* values, size_t count, int64_t
         const size_t place = next[(uint64_t(key) - low) >> shift]++;
         new_keys[place] = key;
         store(new_values, place, load<Value>(values, i));
+        // There are more write streams than the hardware follows.
+        prefetch_next_line(new_keys + place), prefetch_next_line(new_values + place * sizeof(Value));
     }
 }
 
 inline int bit_length(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
 
-// One stable counting pass for each digit, from the lowest up. The lowest `sorted_bits` are in order already.
+template <class Value>
+void insertion_sort(int64_t* keys, uint8_t* values, size_t count) {
+    for (size_t i = 1; i < count; ++i) {
+        const int64_t key = keys[i];
+        const Value value = load<Value>(values, i);
+        size_t place = i;
+        for (; place && keys[place - 1] > key; --place) {
+            keys[place] = keys[place - 1];
+            store(values, place, load<Value>(values, place - 1));
+        }
+        keys[place] = key;
+        store(values, place, value);
+    }
+}
+
+constexpr int digit_bits = 10;  // as many write streams as stay in the first-level cache
+constexpr int place_bits = 32 - digit_bits;
+constexpr size_t few_pairs = 48, cached_pairs = size_t{1} << 18;
+
+// Orders by the two digits at `shift`. Only 32-bit places move, until one gather at the end.
+template <class Value>
+void sort_by_two_digits(const int64_t* keys, const uint8_t* values, size_t count, int64_t low, int shift, int width,
+                        int64_t* new_keys, uint8_t* new_values) {
+    const uint32_t mask = (1u << width) - 1;
+    uint32_t lower[1 << digit_bits], upper[1 << digit_bits];
+    std::fill_n(lower, mask + 1, 0), std::fill_n(upper, mask + 1, 0);
+    std::unique_ptr<uint32_t[]> scratch(new uint32_t[2 * count]);
+    uint32_t *digits = scratch.get(), *halfway = digits + count, *order = digits;
+    for (size_t i = 0; i < count; ++i) {
+        const uint32_t both = digits[i] = (uint64_t(keys[i]) - low) >> shift;
+        ++lower[both & mask], ++upper[both >> width];
+    }
+    std::exclusive_scan(lower, lower + mask + 1, lower, 0u);
+    std::exclusive_scan(upper, upper + mask + 1, upper, 0u);
+    for (uint32_t i = 0; i < count; ++i) halfway[lower[digits[i] & mask]++] = digits[i] >> width << place_bits | i;
+    for (size_t i = 0; i < count; ++i) order[upper[halfway[i] >> place_bits]++] = halfway[i] & ((1u << place_bits) - 1);
+    for (size_t i = 0; i < count; ++i) {
+        new_keys[i] = keys[order[i]];
+        store(new_values, i, load<Value>(values, order[i]));
+    }
+}
+
+// A stable sort. The leading bits put nearly every pair in its place, and the few ties are then sorted by the rest.
+// The lowest `sorted_bits` are known to be in order already.
 template <class Value>
 void sort_pairs(const int64_t* keys, const uint8_t* values, size_t count, int sorted_bits, int64_t* new_keys,
                 uint8_t* new_values) {
-    if (std::is_sorted(keys, keys + count)) {
+    if (count <= few_pairs || std::is_sorted(keys, keys + count)) {
         std::copy_n(keys, count, new_keys);
         std::copy_n(values, count * sizeof(Value), new_values);
+        if (count <= few_pairs) insertion_sort<Value>(new_keys, new_values, count);
         return;
     }
-    int64_t low = keys[0], high = keys[0];
-    for (size_t i = 0; i < count; ++i) low = std::min(low, keys[i]), high = std::max(high, keys[i]);
-    low = low >> sorted_bits << sorted_bits;
-    const int bits = std::max(1, bit_length(uint64_t(high) - low) - sorted_bits), passes = (bits + 11) / 12;
-    const int digit_bits = (bits + passes - 1) / passes;
-    const uint64_t mask = (uint64_t{1} << digit_bits) - 1;
+    uint64_t varying = 0;
+    for (size_t i = 0; i < count; ++i) varying |= keys[i] ^ keys[0];
+    const int top = bit_length(varying), bits = top - sorted_bits;
+    require(top < 64 && bits > 0, "the keys are negative, or their low bits are not in order");
+    const int64_t low = keys[0] >> top << top;
+    int shift;
+    if (bits <= digit_bits || count > cached_pairs) {
+        shift = top - std::min(bits, digit_bits);
+        std::vector<int64_t> offsets((size_t{1} << (top - shift)) + 1);
+        partition<Value>(keys, values, count, low, shift, offsets.size() - 1, new_keys, new_values, offsets.data());
+    } else {
+        const int width = std::min({digit_bits, (bits + 1) / 2, bit_length(count) / 2 + 2});
+        shift = std::max(sorted_bits, top - 2 * width);
+        sort_by_two_digits<Value>(keys, values, count, low, shift, width, new_keys, new_values);
+    }
+    if (shift == sorted_bits) return;
 
-    std::unique_ptr<int64_t[]> spare_keys(new int64_t[count]);
-    std::unique_ptr<uint8_t[]> spare_values(new uint8_t[count * sizeof(Value)]);
-    std::vector<int64_t> offsets(mask + 1);
-    for (int pass = 0; pass < passes; ++pass) {
-        const bool lands_in_result = (passes - pass) % 2;
-        int64_t* to_keys = lands_in_result ? new_keys : spare_keys.get();
-        uint8_t* to_values = lands_in_result ? new_values : spare_values.get();
-        const int shift = sorted_bits + pass * digit_bits;
-        std::fill(offsets.begin(), offsets.end(), 0);
-        for (size_t i = 0; i < count; ++i) ++offsets[(uint64_t(keys[i]) - low) >> shift & mask];
-        std::exclusive_scan(offsets.begin(), offsets.end(), offsets.begin(), int64_t{0});
-        for (size_t i = 0; i < count; ++i) {
-            const int64_t key = keys[i];
-            const size_t place = offsets[(uint64_t(key) - low) >> shift & mask]++;
-            to_keys[place] = key;
-            store(to_values, place, load<Value>(values, i));
+    const auto tied = [&](size_t a, size_t b) { return !((new_keys[a] ^ new_keys[b]) >> shift); };
+    for (size_t stop = 1; stop < count; ++stop) {
+        if (new_keys[stop - 1] <= new_keys[stop]) continue;
+        size_t start = stop - 1;
+        while (start && tied(start - 1, start)) --start;
+        while (stop < count && tied(start, stop)) ++stop;
+        uint8_t* tie_values = new_values + start * sizeof(Value);
+        if (stop - start <= few_pairs) {
+            insertion_sort<Value>(new_keys + start, tie_values, stop - start);
+        } else {
+            const std::vector<int64_t> key_copy(new_keys + start, new_keys + stop);
+            const std::vector<uint8_t> value_copy(tie_values, new_values + stop * sizeof(Value));
+            sort_pairs<Value>(key_copy.data(), value_copy.data(), stop - start, sorted_bits, new_keys + start, tie_values);
         }
-        keys = to_keys, values = to_values;
+    }
+}
+
+// A stretch of a partitioned block. Bucket `b` is at `offsets[b] - offsets[0]`.
+struct Piece {
+    const int64_t* keys;
+    const uint8_t* values;
+    const int64_t* offsets;
+};
+
+template <class Value>
+void sort_buckets(const std::vector<Piece>& pieces, size_t buckets, int sorted_bits, int64_t* new_keys,
+                  uint8_t* new_values) {
+    if (pieces.size() == 1 && buckets == 1) {
+        const auto& [keys, values, offsets] = pieces[0];
+        return sort_pairs<Value>(keys, values, offsets[1] - offsets[0], sorted_bits, new_keys, new_values);
+    }
+    std::vector<int64_t> keys;
+    std::vector<uint8_t> values;
+    for (size_t bucket = 0; bucket < buckets; ++bucket) {
+        keys.clear(), values.clear();
+        for (const Piece& piece : pieces) {
+            const int64_t start = piece.offsets[bucket] - piece.offsets[0];
+            const int64_t stop = piece.offsets[bucket + 1] - piece.offsets[0];
+            keys.insert(keys.end(), piece.keys + start, piece.keys + stop);
+            values.insert(values.end(), piece.values + start * sizeof(Value), piece.values + stop * sizeof(Value));
+        }
+        sort_pairs<Value>(keys.data(), values.data(), keys.size(), sorted_bits, new_keys, new_values);
+        new_keys += keys.size(), new_values += values.size();
     }
 }
 

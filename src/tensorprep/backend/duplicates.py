@@ -9,7 +9,7 @@ import numpy as np
 from tensorprep.backend.arrays import module_of
 from tensorprep.backend.casting import convert, damaged
 from tensorprep.backend.coordinates import first_true
-from tensorprep.backend.segments import fold_at, terms
+from tensorprep.backend.segments import fold_at, kept, terms
 from tensorprep.backend.sorting import run_starts
 from tensorprep.model.errors import DataError
 from tensorprep.model.tensors import Array
@@ -26,7 +26,7 @@ def merge_runs(values: Array, first: Array, policy: str, position: Callable[[int
             f"position {position(int(repeats[0]))} is stored more than once. "
             "Choose --duplicates sum, first, last, min, max or mean."
         )
-    merged = values[first]
+    merged = kept(values, first)
     if policy == "first":
         return merged
     # Repeats are usually rare, so only the runs that have them are folded.

@@ -6,6 +6,7 @@ The kernels take bytes and a width, so that they serve every dtype and read unal
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -51,9 +52,11 @@ def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) ->
     return new_keys, new_values, offsets
 
 
-def sort_pairs(keys: Array, values: Array, sorted_bits: int) -> tuple[Array, Array]:
-    new_keys, new_values = np.empty_like(keys), np.empty(values.shape, values.dtype)
-    kernels.sort_pairs(keys, as_bytes(values), values.itemsize, sorted_bits, new_keys, as_bytes(new_values))
+def sort_buckets(pieces: Sequence[tuple[Array, Array, Array]], sorted_bits: int) -> tuple[Array, Array]:
+    count, dtype = sum(len(keys) for keys, _, _ in pieces), pieces[0][1].dtype
+    new_keys, new_values = np.empty(count, np.int64), np.empty(count, dtype)
+    given = [(keys, as_bytes(values), offsets) for keys, values, offsets in pieces]
+    kernels.sort_buckets(given, dtype.itemsize, sorted_bits, new_keys, as_bytes(new_values))
     return new_keys, new_values
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,19 @@ from tensorprep.model.spec import DType
 from tensorprep.model.tensors import Array
 
 KEY_BITS = 62
+
+
+class Buckets(NamedTuple):
+    """Pairs that are grouped by ascending ranges of keys."""
+
+    keys: Array
+    values: Array
+    offsets: Array
+    """On the host. Bucket `b` starts at `offsets[b] - offsets[0]`."""
+
+    def stretch(self, first: int, last: int) -> Buckets:
+        places = slice(int(self.offsets[first] - self.offsets[0]), int(self.offsets[last] - self.offsets[0]))
+        return Buckets(self.keys[places], self.values[places], self.offsets[first : last + 1])
 
 
 def bits_for(size: int) -> int:
@@ -39,6 +53,8 @@ def unpack(keys: Array, bits: Sequence[int], dtype: DType) -> tuple[Array, ...]:
 
 def stable_order(keys: Array) -> Array:
     """The stable argsort of non-negative integers."""
+    if native.serves(keys):
+        return sort_pairs(np.require(keys, np.int64, ["C", "A"]), np.arange(len(keys)))[1]
     place_bits = bits_for(len(keys))
     if on_host(keys) and len(keys) and int(keys.max()).bit_length() + place_bits <= KEY_BITS:
         # NumPy vectorises only its unstable sort, which is stable on keys made distinct by their place.
@@ -50,21 +66,39 @@ def stable_order(keys: Array) -> Array:
     return module_of(keys).argsort(keys, kind="stable")
 
 
-def sort_pairs(keys: Array, values: Array, sorted_bits: int = 0) -> tuple[Array, Array]:
-    """Both arrays in the stable order of the keys, whose lowest `sorted_bits` the caller knows to ascend."""
+def sort_pairs(keys: Array, values: Array) -> tuple[Array, Array]:
+    """Both arrays in the stable order of the keys."""
+    return sort_buckets([one_bucket(keys, values)])
+
+
+def one_bucket(keys: Array, values: Array) -> Buckets:
+    return Buckets(keys, values, np.array([0, len(keys)], np.int64))
+
+
+def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) -> Buckets:
+    """Both arrays in the stable order of `(keys - low) >> shift`."""
     if native.serves(keys, values):
-        return native.sort_pairs(keys, values, sorted_bits)
-    order = stable_order((keys - (keys.min() >> sorted_bits << sorted_bits)) >> sorted_bits if len(keys) else keys)
+        return Buckets(*native.partition(keys, values, low, shift, buckets))
+    bucket = (keys - low) >> shift
+    order = stable_order(bucket)
+    return Buckets(keys[order], values[order], to_host(compress(bucket[order], 0, buckets)))
+
+
+def sort_buckets(pieces: Sequence[Buckets], sorted_bits: int = 0) -> tuple[Array, Array]:
+    """The pairs of the same buckets of several blocks, stably sorted. The lowest `sorted_bits` ascend already."""
+    if native.serves(pieces[0].keys, pieces[0].values):
+        return native.sort_buckets(pieces, sorted_bits)
+    keys, values = joined(pieces)
+    leading = keys >> sorted_bits
+    order = stable_order(leading - leading.min() if len(keys) else leading)
     return keys[order], values[order]
 
 
-def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) -> tuple[Array, Array, Array]:
-    """Both arrays in the stable order of `(keys - low) >> shift`, and on the host where each bucket starts."""
-    if native.serves(keys, values):
-        return native.partition(keys, values, low, shift, buckets)
-    bucket = (keys - low) >> shift
-    order = stable_order(bucket)
-    return keys[order], values[order], to_host(compress(bucket[order], 0, buckets))
+def joined(pieces: Sequence[Buckets]) -> tuple[Array, Array]:
+    if len(pieces) == 1:
+        return pieces[0].keys, pieces[0].values
+    concatenate = module_of(pieces[0].keys).concatenate
+    return concatenate([piece.keys for piece in pieces]), concatenate([piece.values for piece in pieces])
 
 
 def compress(ids: Array, start: int, stop: int) -> Array:

@@ -15,6 +15,7 @@ import click
 
 from tensorprep.cli.app import app
 from tensorprep.cli.console import plain
+from tensorprep.engine.machine import keep_freed_memory
 from tensorprep.model.errors import TensorprepError
 
 _BAD_INPUT, _BUG = 2, 70
@@ -30,6 +31,7 @@ def run_process() -> NoReturn:
             signal.signal(number, _stop)
     with suppress(OSError, ValueError):  # concat keeps every input open
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    keep_freed_memory()
     gc.freeze()
     gc.enable()
     try:

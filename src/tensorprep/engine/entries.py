@@ -11,7 +11,7 @@ import numpy as np
 from tensorprep.backend import blocks, sorting
 from tensorprep.backend.arrays import module_of
 from tensorprep.backend.duplicates import merge_runs
-from tensorprep.backend.segments import segment_ids
+from tensorprep.backend.segments import kept, segment_ids
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sort import Keys, Pairs, sort_stream
 from tensorprep.engine.sources import Mapped, Streamed, load
@@ -116,7 +116,7 @@ def sort_lines(block: Compressed, rows: Positions, merger: Merger) -> Compressed
     stays, values = merger.merge([lines, indices], values, position)
     if stays is None:
         return block.with_lines(values, indices, block.indptr)
-    return block.with_lines(values, indices[stays], sorting.compress(lines[stays], 0, len(rows)))
+    return block.with_lines(values, kept(indices, stays), sorting.compress(kept(lines, stays), 0, len(rows)))
 
 
 def _sort_by_key(source: Source, order: Sequence[int], bits: list[int], whole: int, merger: Merger) -> Iterator[Coo]:
@@ -132,7 +132,7 @@ def _sort_by_key(source: Source, order: Sequence[int], bits: list[int], whole: i
 
     def finish(keys: Array, values: Array) -> Coo:
         stays, values = merger.merge([keys], values, lambda place: _position(decode(keys, values), place))
-        return decode(keys if stays is None else keys[stays], values)
+        return decode(keys if stays is None else kept(keys, stays), values)
 
     # Between CSR and CSC, the entries arrive in the order of the axis that is sorted last.
     sorted_bits = bits[-1] if spec.rank == 2 and spec.major == order[-1] else 0

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 from contextlib import suppress
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def usable_cores() -> int:
@@ -36,3 +40,15 @@ def _words(path: str) -> list[str]:
     with suppress(OSError), open(path) as file:
         return file.read().split()
     return []
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse the memory of blocks in one heap. By default it maps and faults in each of them afresh.
+
+    This is a setting of the whole process, so only the command line makes it.
+    """
+    library = ctypes.CDLL(None)
+    if sys.platform == "linux" and hasattr(library, "mallopt"):
+        library.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        library.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        library.mallopt(_M_ARENA_MAX, 1)

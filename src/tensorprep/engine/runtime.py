@@ -22,7 +22,7 @@ _ALLOWANCE = 32 << 20
 _BYTES_PER_THREAD = 16 << 20
 _BYTES_PER_ITEM = 256
 """The budget for each value of a block, per thread: its coordinates and scratch, in every stage of a chain."""
-_CACHE_ITEMS = 1 << 16
+_CACHE_ITEMS = 1 << 15
 
 
 class Settings(NamedTuple):
@@ -49,6 +49,8 @@ class Runtime:
         self.threads = min(settings.threads or usable_cores(), max(2, self.memory // _BYTES_PER_THREAD))
         self.resources = ExitStack()
         """Open files and the like, closed when the run ends."""
+        self.seconds_alone = 0.0
+        """The work done without threads so far. A short run never starts them."""
         self._held = 0
         self._lock = threading.RLock()  # a finalizer may release memory in the middle of `hold`
         self._pool: ThreadPoolExecutor | None = None

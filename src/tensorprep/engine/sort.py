@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from tensorprep.backend import sorting
-from tensorprep.backend.arrays import module_of
+from tensorprep.backend.sorting import Buckets
 from tensorprep.engine.positions import even_cuts
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.spool import Spool
@@ -42,46 +42,39 @@ class Keys(NamedTuple):
     """The low bits that already ascend in the input."""
 
 
-class _Run(NamedTuple):
-    keys: Array
-    values: Array
-    offsets: Array
-
-
 def sort_stream(
     suppliers: Iterable[Supplier], keys: Keys, count: int | None, finish: Callable[[Array, Array], T]
 ) -> Iterator[T]:
     """`finish` of each block of sorted keys and values. `count` is the number of pairs, if known."""
 
-    def sort(supplier: Supplier) -> T:
-        return finish(*sorting.sort_pairs(*supplier(), keys.sorted_bits))
+    def sort(gather: Callable[[], list[Buckets]]) -> T:
+        return finish(*sorting.sort_buckets(gather(), keys.sorted_bits))
 
-    return device_map(sort, _buckets(iter(suppliers), keys, count))
+    return device_map(sort, _tasks(iter(suppliers), keys, count))
 
 
-def _buckets(suppliers: Iterator[Supplier], keys: Keys, count: int | None) -> Iterator[Supplier]:
-    """The same pairs in ascending ranges of keys, each small enough to sort."""
+def _tasks(suppliers: Iterator[Supplier], keys: Keys, count: int | None) -> Iterator[Callable[[], list[Buckets]]]:
+    """The same pairs in ascending ranges of keys, each few enough to sort."""
     if count is not None and count <= runtime().cache_items:
-        few = [supplier() for supplier in suppliers]
-        yield from [partial(_joined, few)] if few else []
+        few = [sorting.one_bucket(*supplier()) for supplier in suppliers]
+        yield from [lambda: few] if few else []
         return
     shift = _shift(keys, count)
     spool, buckets = Spool(), ((keys.high - keys.low - 1) >> shift) + 1
 
-    def distribute(supplier: Supplier) -> _Run:
-        block_keys, values, offsets = sorting.partition(*supplier(), keys.low, shift, buckets)
-        return _Run(spool.keep(block_keys), spool.keep(values), offsets)
+    def distribute(supplier: Supplier) -> Buckets:
+        run = sorting.partition(*supplier(), keys.low, shift, buckets)
+        return run._replace(keys=spool.keep(run.keys), values=spool.keep(run.values))
 
     runs = list(device_map(distribute, suppliers))
     offsets = sum((run.offsets for run in runs), np.zeros(buckets + 1, np.int64))
     pair_bytes = 8 + runs[0].values.dtype.itemsize if runs else 0
-    cuts = even_cuts(offsets, runtime().cache_items)
     with runtime().reporter.progress("sorting", int(offsets[-1]) * pair_bytes) as advance:
-        for first, last in pairwise(cuts):
+        for first, last in pairwise(even_cuts(offsets, runtime().block_items // 2)):
             size = int(offsets[last] - offsets[first])
             if size > runtime().block_items and shift > keys.group_bits:
                 narrower = keys._replace(low=keys.low + (first << shift), high=keys.low + (last << shift))
-                yield from _buckets(_in_blocks(runs, first, last), narrower, size)
+                yield from _tasks(_in_blocks(runs, first, last), narrower, size)
             elif size:
                 require_row(size * pair_bytes, f"a row or position with {size:,} entries")
                 yield partial(_gather, runs, first, last)
@@ -95,20 +88,14 @@ def _shift(keys: Keys, count: int | None) -> int:
     return max(keys.group_bits, sorting.bits_for(keys.high - keys.low) - bucket_bits)
 
 
-def _in_blocks(runs: list[_Run], first: int, last: int) -> Iterator[Supplier]:
+def _in_blocks(runs: list[Buckets], first: int, last: int) -> Iterator[Supplier]:
+    def block(start: int, stop: int) -> Pairs:
+        return sorting.joined(_gather(runs[start:stop], first, last))
+
     sizes = [0, *(int(run.offsets[last] - run.offsets[first]) for run in runs)]
-    cuts = even_cuts(np.cumsum(sizes), runtime().block_items)
-    return (partial(_gather, runs[start:stop], first, last) for start, stop in pairwise(cuts))
+    return (partial(block, *span) for span in pairwise(even_cuts(np.cumsum(sizes), runtime().block_items)))
 
 
-def _gather(runs: list[_Run], first: int, last: int) -> Pairs:
-    pieces = [(run, slice(int(run.offsets[first]), int(run.offsets[last]))) for run in runs]
-    pieces = [(run, piece) for run, piece in pieces if piece.stop > piece.start] or pieces[:1]
-    return _joined([(run.keys[piece], run.values[piece]) for run, piece in pieces])
-
-
-def _joined(pieces: list[Pairs]) -> Pairs:
-    if len(pieces) == 1:
-        return pieces[0]
-    keys, values = zip(*pieces, strict=True)
-    return module_of(keys[0]).concatenate(keys), module_of(keys[0]).concatenate(values)
+def _gather(runs: list[Buckets], first: int, last: int) -> list[Buckets]:
+    holding = [run for run in runs if run.offsets[last] > run.offsets[first]]
+    return [run.stretch(first, last) for run in holding or runs[:1]]

@@ -12,7 +12,7 @@ from tensorprep.backend.arrays import module_of, to_host
 from tensorprep.engine.positions import even_cuts
 from tensorprep.engine.runtime import runtime
 from tensorprep.model.source import Block
-from tensorprep.model.spec import DType, Shape, Spec, product
+from tensorprep.model.spec import INT64_MAX, DType, Shape, Spec, product
 from tensorprep.model.tensors import Array, Compressed
 from tensorprep.model.wording import shape_text
 
@@ -24,7 +24,9 @@ def rows_per_block(row_shape: Shape, dtype: DType, items: int | None = None) -> 
     """How many dense rows make a block. A row that cannot be held is refused."""
     cells = math.prod(row_shape)
     require_row(cells * dtype.itemsize, f"a row of {shape_text(row_shape)} values")
-    return max(1, (items or runtime().block_items) // max(1, cells * blocks.item_weight(dtype)))
+    if not cells:
+        return INT64_MAX // 2  # empty rows cost nothing, however many there are
+    return max(1, (items or runtime().block_items) // (cells * blocks.item_weight(dtype)))
 
 
 def require_row(nbytes: int, what: str) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar, copy_context
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
+_SHORT_RUN_SECONDS = 0.005
+"""About what starting the threads costs."""
 _on_worker: ContextVar[bool] = ContextVar("on_worker", default=False)
 
 
@@ -25,6 +28,14 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], *, serial: bool 
     Only the consumer's thread walks `items`, and a worker never waits for the pool, so chains cannot deadlock.
     """
     remaining = iter(items)
+    while runtime().seconds_alone < _SHORT_RUN_SECONDS:
+        first = list(islice(remaining, 1))
+        if not first:
+            return
+        start = time.perf_counter()
+        done = [function(first.pop())]
+        runtime().seconds_alone += time.perf_counter() - start
+        yield done.pop()
     alone = runtime().threads == 1 or _on_worker.get()
     head = deque(islice(remaining, 0 if alone else 2))
     queue = _draining(head, remaining)

@@ -119,7 +119,8 @@ class Bundle:
     def require_intact(self) -> None:
         for key, member in self.opaque.items():
             if member.damaged:
-                raise FileError(f"'{key}' cannot be read: {member.reason}.")
+                where = f"{self.origin}: " if self.origin else ""
+                raise FileError(f"{where}'{key}' cannot be read: {member.reason}.")
 
     def at(self, key: str) -> Bundle:
         """What the address `FILE:KEY` means: one array, or those under a group."""

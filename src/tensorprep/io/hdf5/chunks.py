@@ -13,13 +13,14 @@ import numpy as np
 
 from tensorprep.backend.arrays import as_bytes
 from tensorprep.backend.blocks import transposed
+from tensorprep.io.deflating import fast_deflate
 from tensorprep.io.input_file import InputFile
 from tensorprep.model.errors import FileError
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 
 SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
-LEVELS = {"fast": 1, "small": 7}
+_SMALL_LEVEL = 7
 """libdeflate's level 7 matches zlib's 6 in size."""
 _MOST_CHUNKS = 1 << 21
 _LARGEST_CHUNK = 1 << 31
@@ -80,14 +81,28 @@ class ChunkReader:
         return data.view(self._dtype).reshape(self._chunks)
 
 
-def encode_chunk(values: Array, chunks: Shape, compress: str) -> Any:
+def encode_chunk(values: Array, chunks: Shape, compress: str, shuffle: bool) -> Any:
     """The stored bytes of a chunk. One at the edge is padded to full size."""
     if values.shape != chunks:
         padded = np.zeros(chunks, values.dtype)
         padded[tuple(map(slice, values.shape))] = values
         values = padded
     data = as_bytes(values)
-    return data if compress == "none" else deflate.zlib_compress(data, LEVELS[compress])
+    if compress == "none":
+        return data
+    if shuffle:
+        data = transposed(data.reshape(-1, values.itemsize), (1, 0)).ravel()
+    if compress == "small":
+        return deflate.zlib_compress(data, _SMALL_LEVEL)
+    return fast_deflate(data.data, whole_stream=True)
+
+
+def shuffle_pays(sample: Array, compress: str) -> bool:
+    """Grouping bytes by significance helps indices and counts a great deal, and hurts repeated floats."""
+    if compress == "none" or sample.itemsize == 1:
+        return False
+    plain, shuffled = (len(encode_chunk(sample, sample.shape, compress, shuffle)) for shuffle in (False, True))
+    return shuffled < plain
 
 
 def tiles(shape: Shape, chunks: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:

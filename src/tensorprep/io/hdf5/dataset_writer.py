@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ import numpy as np
 from tensorprep.engine.parts import Columns, in_fixed_pieces
 from tensorprep.engine.sources import host_blocks, load_values
 from tensorprep.engine.threads import ordered_map
-from tensorprep.io.hdf5.chunks import encode_chunk, tiles
+from tensorprep.io.hdf5.chunks import encode_chunk, shuffle_pays, tiles
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import DType, Shape
@@ -21,6 +21,8 @@ from tensorprep.model.tensors import Array
 
 _CHUNK_BYTES = 1 << 19
 _TEXT_ROWS = 1 << 14
+_Chunks = list[tuple[Shape, Any]]
+"""Stored bytes, by their origin within a band of rows."""
 
 
 class Column(NamedTuple):
@@ -60,40 +62,52 @@ def write_columns(group: h5py.Group, columns: Mapping[str, Column], stream: Iter
             nothing = np.zeros((0, *column.row_shape), column.dtype)
             group.create_dataset(name, data=np.concatenate([nothing, *(piece[number] for piece in whole)]))
         return
-    datasets = [_growing(group, name, column, len(head[0][0]), compress) for name, column in columns.items()]
-    chunks = [dataset.chunks for dataset in datasets]
+    datasets = [_Chunked(group, name, first, compress) for name, first in zip(columns, head[0], strict=True)]
 
-    def encode(piece: Columns) -> tuple[int, list[list[tuple[Shape, Any]]]]:
-        return len(piece[0]), [
-            list(_chunks_of(values, shape, compress)) for values, shape in zip(piece, chunks, strict=True)
+    def encode(piece: Columns) -> tuple[int, list[_Chunks]]:
+        return len(piece[0]), [dataset.encode(values) for dataset, values in zip(datasets, piece, strict=True)]
+
+    for count, encoded in ordered_map(encode, chain(head, pieces)):
+        for dataset, chunks in zip(datasets, encoded, strict=True):
+            dataset.append(count, chunks)
+
+
+class _Chunked:
+    """A dataset that grows by a chunk's worth of rows at a time. `first` sets the dtype and the chunks."""
+
+    def __init__(self, group: h5py.Group, name: str, first: Array, compress: str) -> None:
+        self._rows, self._row_shape = 0, first.shape[1:]
+        self._chunks, self._compress = _chunk_shape(first), compress
+        self._shuffle = shuffle_pays(first[tuple(map(slice, self._chunks))], compress)
+        self._dataset = group.create_dataset(
+            name,
+            (0, *self._row_shape),
+            first.dtype,
+            maxshape=(None, *self._row_shape),
+            chunks=self._chunks,
+            shuffle=self._shuffle,
+            compression=None if compress == "none" else "gzip",
+        )
+
+    def encode(self, values: Array) -> _Chunks:
+        return [
+            (origin, encode_chunk(values[region], self._chunks, self._compress, self._shuffle))
+            for origin, region in tiles(values.shape, self._chunks)
         ]
 
-    start = 0
-    for count, encoded in ordered_map(encode, chain(head, pieces)):
-        for dataset, column, stored in zip(datasets, columns.values(), encoded, strict=True):
-            dataset.id.set_extent((start + count, *column.row_shape))
-            for origin, data in stored:
-                dataset.id.write_direct_chunk((start, *origin[1:]), data)
-        start += count
+    def append(self, rows: int, chunks: _Chunks) -> None:
+        self._dataset.id.set_extent((self._rows + rows, *self._row_shape))
+        for origin, data in chunks:
+            self._dataset.id.write_direct_chunk((self._rows, *origin[1:]), data)
+        self._rows += rows
 
 
-def _growing(group: h5py.Group, name: str, column: Column, rows: int, compress: str) -> h5py.Dataset:
-    chunks = [rows, *column.row_shape]
-    for axis in range(1, len(chunks)):  # a single row may be larger than a chunk should be
-        rest = math.prod(chunks[axis + 1 :]) * column.dtype.itemsize
-        chunks[axis] = max(1, min(chunks[axis], _CHUNK_BYTES // rest))
-    return group.create_dataset(
-        name,
-        (0, *column.row_shape),
-        column.dtype,
-        maxshape=(None, *column.row_shape),
-        chunks=tuple(chunks),
-        compression=None if compress == "none" else "gzip",
-    )
-
-
-def _chunks_of(values: Array, chunks: Shape, compress: str) -> Iterator[tuple[Shape, Any]]:
-    return ((origin, encode_chunk(values[region], chunks, compress)) for origin, region in tiles(values.shape, chunks))
+def _chunk_shape(rows: Array) -> Shape:
+    """All of these rows, and all of each unless a single row is larger than a chunk should be."""
+    shape = list(rows.shape)
+    for axis in range(1, len(shape)):
+        shape[axis] = max(1, min(shape[axis], _CHUNK_BYTES // (math.prod(shape[axis + 1 :]) * rows.itemsize)))
+    return tuple(shape)
 
 
 def _stored_dtype(name: str, dtype: DType) -> DType:

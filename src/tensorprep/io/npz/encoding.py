@@ -12,11 +12,10 @@ from isal import isal_zlib
 from tensorprep.backend.arrays import as_bytes
 from tensorprep.engine.parts import Columns, in_fixed_pieces
 from tensorprep.engine.threads import ordered_map
+from tensorprep.io.deflating import RAW_DEFLATE, fast_deflate
 from tensorprep.model.tensors import Array
 
 _PIECE_BYTES = 1 << 20
-_RAW_DEFLATE = -15
-_PRIMER_BYTES = 16
 LAST_BLOCK = b"\x03\x00"
 
 
@@ -48,9 +47,6 @@ def _encode(values: Array, compress: str) -> Piece:
 def _deflate(raw: memoryview, compress: str) -> bytes:
     """Blocks that end on a byte and are not the last, so that pieces join into one stream. libdeflate's cannot."""
     if compress == "small":
-        careful = zlib.compressobj(6, wbits=_RAW_DEFLATE)
+        careful = zlib.compressobj(6, wbits=RAW_DEFLATE)
         return careful.compress(raw) + careful.flush(zlib.Z_SYNC_FLUSH)
-    fast = isal_zlib.compressobj(1, wbits=_RAW_DEFLATE)
-    # Without a short first block, ISA-L's output now and then depends on the compressor's address.
-    stretches = (raw[:_PRIMER_BYTES], raw[_PRIMER_BYTES:])
-    return b"".join(part for data in stretches for part in (fast.compress(data), fast.flush(isal_zlib.Z_SYNC_FLUSH)))
+    return fast_deflate(raw, whole_stream=False)
