@@ -29,4 +29,5 @@ def _write(bundle: Bundle, output: Output) -> None:
     write_hdf5(bundle, output)
 
 
-FORMAT = Format("h5", (".h5", ".hdf5", ".hdf"), _recognises, _read, _write)
+# The other endings are those of dialects, which the writer tells apart.
+FORMAT = Format("h5", (".h5", ".hdf5", ".hdf", ".mat", ".loom", ".biom", ".nc", ".nc4"), _recognises, _read, _write)

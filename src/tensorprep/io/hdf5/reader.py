@@ -1,33 +1,37 @@
-"""An HDF5 file as a bundle."""
+"""An HDF5 file as a bundle: what is stored, then what its dialect means by it."""
 
 from __future__ import annotations
 
 import errno
-import os
-from typing import Any
+import posixpath
 
 import h5py
 
 from tensorprep.engine.runtime import runtime
-from tensorprep.io.hdf5.chunks import filters_of
-from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
+from tensorprep.io.hdf5.dataset import HDF5_ERRORS
+from tensorprep.io.hdf5.dialect import dialects, with_details
+from tensorprep.io.hdf5.scan import GroupAlias, scan
 from tensorprep.io.hdf5.sparse_groups import join_sparse_groups
 from tensorprep.io.input_file import InputFile
-from tensorprep.model.bundle import Bundle, Conventions, Opaque
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError
-from tensorprep.model.source import Access, Source
+from tensorprep.model.source import Source
 
-_DEEPEST = 64
+_MOST_HOPS = 16
+"""HDF5's own limit on a chain of links."""
 
 
 def read_hdf5(file: InputFile) -> Bundle:
     try:
-        scan = _Scan(_open(file), file)
+        bundle = join_sparse_groups(scan(_open(file), file))
     except HDF5_ERRORS as error:
         raise FileError(f"HDF5 cannot open it: {error}.") from error
-    compressed = any(source.access is Access.SKIP for source in scan.arrays.values())
-    return join_sparse_groups(
-        Bundle(scan.arrays, scan.opaque, attrs=scan.attrs, conventions=Conventions("h5", compressed)), file.name
+    dialect = next((dialect for dialect in dialects().values() if dialect.recognises(bundle)), None)
+    if dialect is not None:
+        bundle = with_details(dialect.read(bundle), dialect=dialect.name)
+    return bundle.but(
+        members={**bundle.members, **_linked_arrays(bundle)},
+        attrs={path: attrs for path, attrs in bundle.attrs.items() if attrs or path not in bundle.arrays},
     )
 
 
@@ -41,68 +45,31 @@ def _open(file: InputFile) -> h5py.File:
     return runtime().resources.enter_context(opened)
 
 
-class _Scan:
-    """Every dataset as a dense array, and every attribute. One unreadable member never hides the others."""
-
-    def __init__(self, root: h5py.File, file: InputFile) -> None:
-        self.arrays: dict[str, Source] = {}
-        self.opaque: dict[str, Opaque] = {}
-        self.attrs: dict[str, dict[str, Any]] = {}
-        self._root, self._name = root, file.name
-        # The path may have been replaced since it was first opened, so bytes come from HDF5's own descriptor.
-        self._file = file
-        if file.path:
-            own = runtime().resources.enter_context(open(os.dup(root.id.get_vfd_handle()), "rb", buffering=0))  # noqa: SIM115
-            self._file = InputFile(own, file.name)
-        self._group(root, "", [])
-
-    def _group(self, group: h5py.Group, path: str, above: list[h5py.Group]) -> None:
-        self.attrs[path] = _attributes(group)
-        for name in group:
-            key = f"{path}/{name}".lstrip("/")
-            try:
-                self._member(group, name, key, [*above, group])
-            except HDF5_ERRORS as error:
-                self.opaque[key] = Opaque(f"unreadable to HDF5 ({error})")
-
-    def _member(self, group: h5py.Group, name: str, key: str, above: list[h5py.Group]) -> None:
-        link = group.get(name, getlink=True)
-        if isinstance(link, h5py.SoftLink):
-            self.opaque[key] = Opaque(f"a link to {link.path}", link)
-        elif isinstance(link, h5py.ExternalLink) and not runtime().settings.follow_external:
-            self.opaque[key] = Opaque(f"a link to {link.filename}:{link.path}, which needs --follow-external", link)
-        elif isinstance(item := group[name], h5py.Dataset):
-            self._dataset(item, key)
-        elif not isinstance(item, h5py.Group):
-            self.opaque[key] = Opaque("a named type", item)
-        elif item in above or len(above) > _DEEPEST:
-            self.opaque[key] = Opaque("a group inside itself", h5py.SoftLink(item.name))
-        else:
-            self._group(item, key, above)
-
-    def _dataset(self, dataset: h5py.Dataset, key: str) -> None:
-        reason = _why_unreadable(dataset)
-        if reason:
-            self.opaque[key] = Opaque(reason, dataset, dataset.shape)
-            return
-        own_bytes = dataset.file == self._root
-        self.arrays[key] = Hdf5Array(dataset, f"{self._name}:{key}", self._file if own_bytes else None)
-        if attrs := _attributes(dataset):
-            self.attrs[key] = attrs
+def _linked_arrays(bundle: Bundle) -> dict[str, Source]:
+    """The arrays that links lead to, under the links' names. Only keys are followed, so no link leaves the file."""
+    links = {
+        key: posixpath.normpath(posixpath.join("/", posixpath.dirname(key), member.handle.path)).strip("/")
+        for key, member in bundle.opaque.items()
+        if isinstance(member.handle, h5py.SoftLink | GroupAlias)
+    }
+    found = {}
+    for link in links:
+        target = _resolved(link, links)
+        if target in bundle.arrays:
+            found[link] = bundle.arrays[target]
+        elif target in bundle.attrs:
+            prefix = f"{target}/".lstrip("/")
+            inside = (key for key in bundle.arrays if key.startswith(prefix))
+            found |= {f"{link}/{key.removeprefix(prefix)}": bundle.arrays[key] for key in inside}
+    return found
 
 
-def _why_unreadable(dataset: h5py.Dataset) -> str | None:
-    if (dataset.is_virtual or dataset.external) and not runtime().settings.follow_external:
-        return "stored in other files, which needs --follow-external"
-    if dataset.shape is None:
-        return "a dataset without a shape"
-    if dataset.dtype.hasobject and not h5py.check_string_dtype(dataset.dtype):
-        return "made of references or ragged lists"
-    if not all(map(h5py.h5z.filter_avail, filters_of(dataset))):
-        import hdf5plugin  # noqa: F401  # registers its filters
-    missing = [code for code in filters_of(dataset) if not h5py.h5z.filter_avail(code)]
-    return f"compressed by HDF5 filter {missing[0]}, for which there is no plugin" if missing else None
-
-
-def _attributes(item: h5py.HLObject) -> dict[str, Any]:
-    return dict(item.attrs)
+def _resolved(path: str, links: dict[str, str]) -> str:
+    for _ in range(_MOST_HOPS):
+        steps = path.split("/")
+        starts = ("/".join(steps[:depth]) for depth in range(1, len(steps) + 1))
+        link = next((start for start in starts if start in links), None)
+        if link is None:
+            break
+        path = (links[link] + path.removeprefix(link)).lstrip("/")
+    return path

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tensorprep.engine.stored import StoredCompressed, StoredCoo, StoredRowSparse
-from tensorprep.model.bundle import Bundle, Opaque
+from tensorprep.io.hdf5.attributes import attribute, text_attribute, without
+from tensorprep.model.bundle import UNNAMED, Bundle, Opaque
 from tensorprep.model.errors import FileError, TensorprepError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Layout, Shape
+
+PartFinder = Callable[[str], Source]
 
 _VERSION = "0.1.0"
 _ENCODINGS: dict[Layout, str] = {
@@ -21,45 +24,47 @@ _ENCODINGS: dict[Layout, str] = {
     "row_sparse": "row_sparse_array",
 }
 _LAYOUTS = {encoding: layout for layout, encoding in _ENCODINGS.items()}
-_OWN_ATTRIBUTES = ("encoding-type", "encoding-version", "shape")
+_H5SPARSE_LAYOUTS: dict[str, Layout] = {"csr": "csr", "csc": "csc"}
+_OWN_ATTRIBUTES = ("encoding-type", "encoding-version", "shape", "h5sparse_format", "h5sparse_shape")
 
 
 def sparse_attributes(source: Source) -> dict[str, Any]:
-    values = (_ENCODINGS[source.spec.layout], _VERSION, np.array(source.shape, np.int64))
-    return dict(zip(_OWN_ATTRIBUTES, values, strict=True))
+    shape = np.array(source.shape, np.int64)
+    return {"encoding-type": _ENCODINGS[source.spec.layout], "encoding-version": _VERSION, "shape": shape}
 
 
-def text_attribute(attrs: Mapping[str, Any], name: str) -> str | None:
-    """Writers store text as str, as bytes, or as an array of one of either."""
-    value = attrs.get(name)
-    if isinstance(value, np.ndarray) and value.size == 1:
-        value = value.item()
-    return value.decode(errors="replace") if isinstance(value, bytes) else value if isinstance(value, str) else None
-
-
-def join_sparse_groups(bundle: Bundle, file_name: str) -> Bundle:
+def join_sparse_groups(bundle: Bundle) -> Bundle:
     for key, attrs in bundle.attrs.items():
-        layout = _LAYOUTS.get(text_attribute(attrs, "encoding-type") or "")
-        if layout and key not in bundle.arrays:
-            bundle = _join(bundle, key, f"{file_name}:{key}", layout)
+        if key not in bundle.arrays and key not in bundle.opaque:
+            layout = _LAYOUTS.get(text_attribute(attrs, "encoding-type") or "")
+            layout = layout or _H5SPARSE_LAYOUTS.get(text_attribute(attrs, "h5sparse_format") or "")
+            bundle = _join(bundle, key, layout) if layout else bundle
     return bundle
 
 
-def _join(bundle: Bundle, key: str, name: str, layout: Layout) -> Bundle:
-    attrs = bundle.attrs[key]
+def _join(bundle: Bundle, key: str, layout: Layout) -> Bundle:
+    attrs, name = bundle.attrs[key], address(bundle, key)
 
-    def build(part: Callable[[str], Source]) -> Source:
-        if text_attribute(attrs, "encoding-version") not in (_VERSION, None):
-            raise FileError(f"its encoding-version is {attrs['encoding-version']}, which needs a newer tensorprep")
-        shape = shape_from(attrs.get("shape"))
+    def build(part: PartFinder) -> Source:
+        version = text_attribute(attrs, "encoding-version")
+        if version not in (_VERSION, None):
+            raise FileError(f"its encoding-version is {version}, which needs a newer tensorprep")
+        shape = shape_from(attribute(attrs, "shape" if "shape" in attrs else "h5sparse_shape"))
         if layout == "coo":
             return StoredCoo(name, shape, part("data"), [part(f"coords_{axis}") for axis in range(len(shape))])
         if layout == "row_sparse":
             return StoredRowSparse(name, shape, part("data"), part("indices"))
-        return StoredCompressed(name, shape, part("data"), part("indices"), part("indptr"), int(layout == "csc"))
+        return compressed(name, shape, part, layout)
 
-    rest = {name: value for name, value in attrs.items() if name not in _OWN_ATTRIBUTES}
-    return join_parts(bundle.but(attrs={**bundle.attrs, key: rest}), key, build)
+    return join_parts(bundle.but(attrs={**bundle.attrs, key: without(attrs, _OWN_ATTRIBUTES)}), key, build)
+
+
+def compressed(name: str, shape: Shape, part: PartFinder, layout: Layout) -> Source:
+    return StoredCompressed(name, shape, part("data"), part("indices"), part("indptr"), int(layout == "csc"))
+
+
+def address(bundle: Bundle, key: str) -> str:
+    return f"{bundle.origin}:{key}" if key else bundle.origin
 
 
 def shape_from(value: object) -> Shape:
@@ -69,7 +74,7 @@ def shape_from(value: object) -> Shape:
     return tuple(sizes.tolist())
 
 
-def join_parts(bundle: Bundle, group: str, build: Callable[[Callable[[str], Source]], Source]) -> Bundle:
+def join_parts(bundle: Bundle, group: str, build: Callable[[PartFinder], Source]) -> Bundle:
     """The array that `build` makes, in the place of the group's datasets that it asks for by name."""
     used: dict[str, Source] = {}
 
@@ -79,13 +84,21 @@ def join_parts(bundle: Bundle, group: str, build: Callable[[Callable[[str], Sour
             raise FileError(f"its {name} is {bundle.opaque[path].reason if path in bundle.opaque else 'missing'}")
         return used.setdefault(path, bundle.arrays[path])
 
-    key, arrays, opaque = group or "x", {}, dict(bundle.opaque)
+    key, arrays, opaque = group or UNNAMED, dict(bundle.arrays), dict(bundle.opaque)
     try:
         arrays[key] = build(part)
     except TensorprepError as error:
+        arrays.pop(key, None)
         opaque[key] = Opaque(error.args[0].rstrip("."), damaged=True)
-    arrays = {name: source for name, source in bundle.arrays.items() if name not in used} | arrays
-    attrs = {path: values for path, values in bundle.attrs.items() if path not in used}
     return bundle.but(
-        arrays=dict(sorted(arrays.items())), opaque=opaque, attrs=attrs, members={**bundle.members, **used}
+        arrays={name: arrays[name] for name in sorted(arrays) if name not in used},
+        opaque=opaque,
+        attrs={path: values for path, values in bundle.attrs.items() if path not in used},
+        members={**bundle.members, **used},
     )
+
+
+def split_parts(bundle: Bundle, key: str, parts: dict[str, Source]) -> Bundle:
+    """The reverse of `join_parts`: a group of these datasets in the place of the array."""
+    arrays = {name: source for name, source in bundle.arrays.items() if name != key}
+    return bundle.but(arrays=arrays | {f"{key}/{name}": part for name, part in parts.items()})

@@ -2,65 +2,152 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 import h5py
+import numpy as np
 
 from tensorprep.engine.parts import Parts
+from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import drain
 from tensorprep.engine.stored import StoredSparse
 from tensorprep.io.format import Output
-from tensorprep.io.hdf5.dataset import Hdf5Array
+from tensorprep.io.hdf5.attributes import Attributes, StoredAttribute, attributes_of
+from tensorprep.io.hdf5.copying import copy_dataset, copy_references, holds_references
+from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
 from tensorprep.io.hdf5.dataset_writer import Column, write_columns, write_dense
+from tensorprep.io.hdf5.dialect import Dialect, as_stored, dialect_of, output_dialect
+from tensorprep.io.hdf5.output_tree import OutputTree, require_tree
+from tensorprep.io.hdf5.scan import GroupAlias
 from tensorprep.io.hdf5.sparse_groups import sparse_attributes
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.categories import CATEGORIES
+from tensorprep.model.errors import FileError
 from tensorprep.model.source import Source
+from tensorprep.model.wording import listed
 
 
-def write_hdf5(bundle: Bundle, output: Output) -> None:
-    with h5py.File(output.path, "w", locking=False, alignment_threshold=1 << 16, alignment_interval=64) as file:
+def write_hdf5(bundle: Bundle, output: Output, dialect: Dialect | None = None) -> None:
+    dialect = dialect or output_dialect(bundle, output)
+    stored = as_stored(bundle, dialect, output)
+    require_tree(stored)
+    may_copy = output.same_format and output.options.compress is None and dialect is dialect_of(bundle)
+    try:
+        with OutputTree(output.path, stored) as tree:
+            _Writer(tree, stored, output, may_copy).write()
+    except HDF5_ERRORS as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        raise FileError(f"cannot write {output.name}: {error}.") from error
+
+
+class _Writer:
+    def __init__(self, tree: OutputTree, bundle: Bundle, output: Output, may_copy: bool) -> None:
+        self._tree, self._bundle, self._output, self._may_copy = tree, bundle, output, may_copy
+        self._attrs: dict[str, Attributes] = dict(bundle.attrs)
+
+    def write(self) -> None:
+        bundle, tree = self._bundle, self._tree
         for key, source in bundle.arrays.items():
             if source.spec.sparse:
-                write_sparse(file.require_group(key), source, output)
-                file[key].attrs.update(sparse_attributes(source))
-            elif not _copied(file, {key: source}, source, output):
-                write_dense(file, key, source, output.compress)
-        copied = [key for key, member in bundle.opaque.items() if _copy_opaque(file, key, member.handle)]
+                self._sparse(key, source)
+            else:
+                self._dense(key, source)
+        for path in bundle.attrs:
+            if path not in bundle.arrays and path not in bundle.opaque:
+                tree.group(path)
+        copied = [key for key, member in bundle.opaque.items() if self._opaque(key, member.handle)]
         note_dropped(bundle, copied, attrs=False)
-        for path, attrs in bundle.attrs.items():
-            (file[path] if path in bundle.arrays else file.require_group(path or "/")).attrs.update(attrs)
+        # References are written last, when all that they may point to is there.
+        for key in copied:
+            self._references(key, bundle.opaque[key].handle)
+        self._attributes({path: attrs for path, attrs in self._attrs.items() if path in tree.written})
+
+    def _dense(self, key: str, source: Source) -> None:
+        original = source.dataset if isinstance(source, Hdf5Array) else None
+        if original is not None and self._tree.linked(key, original):
+            return
+        if self._copyable(source):
+            drain(source)
+            self._copy(key, original)
+        else:
+            write_dense(*self._tree.place(key), source, self._output.compress)
+        self._tree.enter(key, original)
+
+    def _sparse(self, key: str, source: Source) -> None:
+        group, options = self._tree.group(key), self._output.options
+        self._attrs[key] = {**self._attrs.get(key, {}), **sparse_attributes(source)}
+        stored = source.parts if isinstance(source, StoredSparse) and not options.index_dtype else {}
+        if stored and all(map(self._copyable, stored.values())):
+            drain(source)
+            for name, part in stored.items():
+                assert isinstance(part, Hdf5Array)
+                self._copy(f"{key}/{name}", part.dataset)
+                self._tree.enter(f"{key}/{name}", part.dataset)
+            return
+        parts = Parts(source, options.index_dtype)
+        columns = {name: Column(kind, parts.row_shape if name == "data" else ()) for name, kind in parts.dtypes.items()}
+        write_columns(group, columns, parts.columns(), self._output.compress)
+        if parts.compressed:
+            dtype, pointers = parts.pointers()
+            write_columns(group, {"indptr": Column(dtype)}, ((piece,) for piece in pointers), self._output.compress)
+
+    def _copyable(self, source: Source) -> bool:
+        if not (self._may_copy and isinstance(source, Hdf5Array)):
+            return False
+        return not (source.dataset.is_virtual or source.dataset.external)
+
+    def _copy(self, key: str, dataset: h5py.Dataset) -> None:
+        copy_dataset(*self._tree.place(key), dataset)
+        self._attrs.setdefault(key, attributes_of(dataset))
+
+    def _opaque(self, key: str, handle: object) -> bool:
+        """Whether it could be copied."""
+        tree = self._tree
+        if isinstance(handle, GroupAlias) and handle.path.strip("/") in tree.written:
+            tree.link(key, tree.file[handle.path])
+        elif isinstance(handle, h5py.SoftLink | h5py.ExternalLink):
+            tree.link(key, handle)
+        elif not isinstance(handle, h5py.HLObject):
+            return False
+        elif not tree.linked(key, handle):
+            if isinstance(handle, h5py.Dataset):
+                self._copy(key, handle)
+            else:
+                group, name = tree.place(key)
+                group.copy(handle, name, without_attrs=key in self._attrs)
+            tree.enter(key, handle)
+        return True
+
+    def _references(self, key: str, original: Any) -> None:
+        try:
+            if holds_references(original):
+                copy_references(original, self._tree.file[key], self._tree.redirect)
+        except KeyError:
+            runtime().note(f"'{key}' refers to members that are gone, so its references are empty.")
+
+    def _attributes(self, attrs: Mapping[str, Attributes]) -> None:
+        lost = []
+        for path, values in attrs.items():
+            target = self._tree.file[path or "/"] if values else None
+            for name, value in values.items():
+                try:
+                    if name != CATEGORIES:
+                        _write_attribute(target, name, value, self._tree)
+                except (KeyError, TypeError, ValueError):
+                    lost.append(f"'{name}' of /{path}")
+        if lost:
+            runtime().note(f"left out attributes that are unreadable or refer to what is gone: {listed(lost, 6)}.")
+        if categorical := [path for path, values in attrs.items() if CATEGORIES in values]:
+            runtime().note(f"categorical columns are written as plain values: {listed(categorical, 6)}.")
 
 
-def write_sparse(group: h5py.Group, source: Source, output: Output) -> None:
-    if (
-        isinstance(source, StoredSparse)
-        and not output.options.index_dtype
-        and _copied(group, source.parts, source, output)
-    ):
-        return
-    parts = Parts(source, output.options.index_dtype)
-    columns = {name: Column(dtype, parts.row_shape if name == "data" else ()) for name, dtype in parts.dtypes.items()}
-    write_columns(group, columns, parts.columns(), output.compress)
-    if parts.compressed:
-        dtype, pointers = parts.pointers()
-        write_columns(group, {"indptr": Column(dtype)}, ((piece,) for piece in pointers), output.compress)
-
-
-def _copied(group: h5py.Group, datasets: dict[str, Source], whole: Source, output: Output) -> bool:
-    """Copy untouched datasets without recompressing them, once `whole` has proved readable."""
-    originals = {name: part.dataset for name, part in datasets.items() if isinstance(part, Hdf5Array)}
-    if len(originals) < len(datasets) or output.options.compress is not None:
-        return False
-    if any(dataset.is_virtual or dataset.external for dataset in originals.values()):
-        return False
-    drain(whole)
-    for name, dataset in originals.items():
-        group.copy(dataset, name, without_attrs=True)
-    return True
-
-
-def _copy_opaque(file: h5py.File, key: str, handle: object) -> bool:
-    if isinstance(handle, h5py.SoftLink | h5py.ExternalLink):
-        file[key] = handle
-    elif isinstance(handle, h5py.HLObject):
-        file.copy(handle, key)
-    return isinstance(handle, h5py.SoftLink | h5py.ExternalLink | h5py.HLObject)
+def _write_attribute(target: h5py.HLObject, name: str, value: Any, tree: OutputTree) -> None:
+    if isinstance(value, StoredAttribute):
+        value.copy(target, name, tree.redirect)
+    elif isinstance(value, list):
+        target.attrs.create(name, np.array(value, h5py.string_dtype()))
+    else:
+        target.attrs[name] = value

@@ -1,0 +1,1 @@
+"""AnnData files: reading every version, and writing the current one."""

@@ -1,0 +1,113 @@
+"""AnnData of any version, as one array for each matrix and column."""
+
+from __future__ import annotations
+
+import posixpath
+
+from tensorprep.engine.reshape import reshape
+from tensorprep.io.hdf5.anndata import columns
+from tensorprep.io.hdf5.anndata.places import ENCODING, PLACES, TABLES
+from tensorprep.io.hdf5.attributes import attribute, text_attribute, without
+from tensorprep.io.hdf5.axes import CELLS, labelled
+from tensorprep.io.hdf5.dialect import with_details
+from tensorprep.io.hdf5.sparse_groups import address, join_parts
+from tensorprep.io.hdf5.views import as_text
+from tensorprep.model.bundle import Bundle, Opaque
+from tensorprep.model.categories import CATEGORIES
+from tensorprep.model.errors import TensorprepError
+from tensorprep.model.source import Field, Source
+
+_PLAIN_GROUPS = (None, "anndata", "dict", "raw", "dataframe", "nullable-integer", "nullable-boolean")
+_OLD_TABLES = ("obs", "var", "raw.var")
+_OLD_GRAPHS = ("uns/neighbors/connectivities", "uns/neighbors/distances")
+_OLD_PLACES = {place.replace("/", "."): labels for place, labels in PLACES.items()}
+
+
+def recognises(bundle: Bundle) -> bool:
+    encodings = [text_attribute(bundle.attrs.get(path, {}), "encoding-type") for path in ("", "obs", "var")]
+    return encodings[0] == "anndata" or encodings[1:] == ["dataframe"] * 2 or _has_record_tables(bundle)
+
+
+def read_anndata(bundle: Bundle) -> Bundle:
+    if _has_record_tables(bundle):
+        bundle = _from_records(bundle)
+    for key in list(bundle.attrs):
+        if key in bundle.attrs and key not in bundle.opaque:
+            bundle = _element(bundle, key)
+    tables = {label: path if path in bundle.attrs else path.replace("/", ".") for label, path in TABLES.items()}
+    names = {label: f"{path}/{text_attribute(bundle.attrs.get(path, {}), '_index')}" for label, path in tables.items()}
+    cells = bundle.arrays[names[CELLS]].shape if names[CELLS] in bundle.arrays else None
+    graphs = [key for key in _OLD_GRAPHS if cells and key in bundle.arrays and bundle.arrays[key].shape == cells * 2]
+    bundle = labelled(bundle, {**PLACES, **_OLD_PLACES, **dict.fromkeys(graphs, (CELLS, CELLS))}, names, "X")
+    old = text_attribute(bundle.attrs[""], "encoding-type") is None
+    return with_details(bundle.but(conventions=bundle.conventions._replace(format="h5ad")), old=old)
+
+
+def _element(bundle: Bundle, key: str) -> Bundle:
+    attrs = bundle.attrs[key]
+    if key in bundle.arrays:
+        table, name = posixpath.split(key)
+        beside = f"{table}/__categories/{name}"  # as version 0.7 has it
+        if "categories" in attrs and beside in bundle.arrays:
+            bundle = _categorical(bundle, key, key, beside, attribute(bundle.attrs[beside], "ordered"))
+        return bundle
+    encoding = text_attribute(attrs, "encoding-type")
+    if encoding == "categorical":
+        return _categorical(bundle, key, f"{key}/codes", _categories_key(bundle, key), attribute(attrs, "ordered"))
+    if encoding == "nullable-string-array":
+        return join_parts(bundle, key, lambda part: columns.nullable_text(part("values"), part("mask")))
+    if encoding in _PLAIN_GROUPS:
+        return bundle
+    member = Opaque(f"an AnnData {encoding}", attrs["encoding-type"].owner, (attribute(attrs, "length"),))
+    bundle = bundle.without(key)
+    return bundle.but(opaque={**bundle.opaque, key: member})
+
+
+def _categories_key(bundle: Bundle, key: str) -> str:
+    """The categories are an element of their own, and so may be nullable text."""
+    return f"{key}/categories" if f"{key}/categories" in bundle.arrays else f"{key}/categories/values"
+
+
+def _categorical(bundle: Bundle, key: str, codes_key: str, categories_key: str, ordered: object) -> Bundle:
+    """One array of values; or for numbers of which some are missing, `values` and `mask` as in a nullable column."""
+    attrs = without(bundle.attrs.get(key, {}), (*ENCODING, "ordered", "categories"))
+    rest = bundle.without(key).without(categories_key)
+    try:
+        codes, categories = bundle.find(codes_key), columns.read_categories(bundle.find(categories_key), ordered)
+        values = columns.categorical_values(address(bundle, key), codes, categories)
+        mask = columns.missing_mask(codes) if values.spec.numeric else None
+    except TensorprepError as error:
+        return rest.but(opaque={**rest.opaque, key: Opaque(error.args[0].rstrip("."), damaged=True)})
+    arrays = {key: values} if mask is None else {f"{key}/values": values, f"{key}/mask": mask}
+    groups = {path: each for path, each in rest.attrs.items() if not path.endswith("/__categories")}
+    return rest.but(
+        arrays=dict(sorted({**rest.arrays, **arrays}.items())),
+        members={**rest.members, f"{key}/codes": codes, f"{key}/categories": bundle.find(categories_key)},
+        attrs={**groups, key: {**attrs, CATEGORIES: categories}},
+    )
+
+
+def _has_record_tables(bundle: Bundle) -> bool:
+    """Up to version 0.6, a table is one array of records, whose first field is the index."""
+    fields = [bundle.arrays[key].spec.dtype.names if key in bundle.arrays else None for key in ("obs", "var")]
+    return all(fields) and ("X" in bundle.arrays or all(names and names[0] == "index" for names in fields))
+
+
+def _from_records(bundle: Bundle) -> Bundle:
+    arrays: dict[str, Source] = {}
+    attrs, members = dict(bundle.attrs), dict(bundle.members)
+    for key, source in bundle.arrays.items():
+        fields = source.spec.dtype.names
+        if fields and key in _OLD_PLACES:
+            arrays |= {f"{key}/{field.replace('/', '_')}": as_text(Field(source, field)) for field in fields}
+            attrs[key] = {"_index": fields[0], "column-order": list(fields[1:])} if key in _OLD_TABLES else {}
+            members[key] = source
+        else:
+            lone_text = source.spec.dtype.kind == "S" and source.shape == (1,) and not key.endswith("_categories")
+            arrays[key] = reshape(source, ()) if lone_text else source
+    bundle = bundle.but(arrays=arrays, attrs=attrs, members=members)
+    for key in [key for key in arrays if posixpath.dirname(key) in _OLD_TABLES]:
+        categories = f"uns/{posixpath.basename(key)}_categories"
+        if categories in arrays and arrays[key].spec.dtype.kind in "iu":
+            bundle = _categorical(bundle.with_arrays({categories: arrays[categories]}), key, key, categories, False)
+    return bundle

@@ -1,0 +1,94 @@
+"""Attributes. They are read only when a dialect asks, and copied in their own HDF5 types."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from tensorprep.io.hdf5.dataset import HDF5_ERRORS
+from tensorprep.model.tensors import Array
+
+Attributes = Mapping[str, Any]
+Redirect = Callable[[h5py.File, h5py.Reference], h5py.Reference]
+"""Turns a reference within an input into one within the output, or raises KeyError."""
+
+
+class StoredAttribute(NamedTuple):
+    owner: h5py.HLObject
+    name: str
+
+    @property
+    def nbytes(self) -> int:
+        attribute = self.owner.attrs.get_id(self.name)
+        return attribute.get_space().get_simple_extent_npoints() * max(attribute.get_type().get_size(), 16)
+
+    def copy(self, target: h5py.HLObject, name: str, redirect: Redirect) -> None:
+        original = self.owner.attrs.get_id(self.name)
+        kind, values = original.get_type().copy(), None
+        in_memory = kind
+        if original.shape is not None and _points_elsewhere(kind):
+            values, in_memory = np.zeros(original.shape, original.dtype), h5py.h5t.py_create(original.dtype)
+            original.read(values, mtype=in_memory)
+            redirect_all(values, self.owner.file, redirect)
+        elif original.shape is not None:
+            values = np.zeros(original.shape, f"V{kind.get_size()}")
+            original.read(values, mtype=kind)
+        copy = h5py.h5a.create(target.id, name.encode() if isinstance(name, str) else name, kind, original.get_space())
+        if values is not None:
+            copy.write(values, mtype=in_memory)
+
+
+def attributes_of(item: h5py.HLObject) -> dict[str, Any]:
+    return {name: StoredAttribute(item, name) for name in item.attrs}
+
+
+def attribute(attrs: Attributes, name: str) -> Any:
+    """The value, or None if it is absent or unreadable."""
+    value = attrs.get(name)
+    try:
+        return value.owner.attrs[value.name] if isinstance(value, StoredAttribute) else value
+    except HDF5_ERRORS:
+        return None
+
+
+def text_attributes(attrs: Attributes, name: str) -> list[str]:
+    """Writers store text as str, as bytes, or as an array of either."""
+    items = np.ravel(np.array(attribute(attrs, name), object)).tolist()
+    texts = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)
+    return [text for text in texts if isinstance(text, str)]
+
+
+def text_attribute(attrs: Attributes, name: str) -> str | None:
+    return next(iter(text_attributes(attrs, name)), None)
+
+
+def without(attrs: Attributes, names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in attrs.items() if name not in names}
+
+
+def redirect_all(values: Array, file: h5py.File, redirect: Redirect) -> None:
+    """Replace the references in `values`, however deep in records and ragged lists they are."""
+    for field in values.dtype.names or ():
+        redirect_all(values[field], file, redirect)
+    for place in np.ndindex(values.shape) if values.dtype.kind == "O" else ():
+        item = values[place]
+        if isinstance(item, np.ndarray):
+            redirect_all(item, file, redirect)
+        elif isinstance(item, h5py.Reference) and item:
+            values[place] = redirect(file, item)
+
+
+def _points_elsewhere(kind: h5py.h5t.TypeID) -> bool:
+    """Whether the stored bytes are addresses, which mean nothing in another file."""
+    if isinstance(kind, h5py.h5t.TypeStringID):
+        return kind.is_variable_str()
+    return kind.detect_class(h5py.h5t.VLEN) or kind.detect_class(h5py.h5t.REFERENCE) or _has_text_fields(kind)
+
+
+def _has_text_fields(kind: h5py.h5t.TypeID) -> bool:
+    if isinstance(kind, h5py.h5t.TypeCompoundID):
+        return any(_points_elsewhere(kind.get_member_type(number)) for number in range(kind.get_nmembers()))
+    return isinstance(kind, h5py.h5t.TypeArrayID) and _points_elsewhere(kind.get_super())

@@ -1,0 +1,52 @@
+"""Dialects say by an array's place in the file what its axes run over."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+
+from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.errors import UsageError
+
+CELLS, GENES = "cells", "genes"
+Places = Mapping[str, AxisLabels]
+"""The labels of the arrays at or under each path. The longest path counts, and the first is the main matrix."""
+
+
+def labels_at(key: str, places: Places) -> AxisLabels:
+    while key and key not in places:
+        key = key.rpartition("/")[0]
+    return places.get(key, ())
+
+
+def labelled(bundle: Bundle, places: Places, names: Mapping[str, str], main: str | None) -> Bundle:
+    axes = {key: labels_at(key, places) for key in bundle.arrays}
+    return bundle.but(
+        axes={key: labels for key, labels in axes.items() if 0 < len(labels) <= bundle.arrays[key].spec.rank},
+        names={label: key for label, key in names.items() if key in bundle.arrays},
+        main=main if main in bundle.arrays else None,
+    )
+
+
+def require_keys(bundle: Bundle, keys: Iterable[str]) -> None:
+    for key in keys:
+        if key not in bundle.arrays:
+            raise UsageError(f"there is no '{key}'.")
+
+
+def require_aligned(bundle: Bundle, places: Places) -> dict[str, int]:
+    """Refuse arrays that do not fit their places. Returns the length of each axis, where it is known."""
+    first: dict[str, tuple[str, int]] = {}
+    main_labels = set(next(iter(places.values()), ()))
+    for key, source in bundle.arrays.items():
+        labels, spec = labels_at(key, places), source.spec
+        wanted = " x ".join(label or "any" for label in labels)
+        if spec.rank < len(labels) or (len(labels) > 1 and spec.rank > len(labels)):
+            raise UsageError(f"'{key}' must be {wanted}, and is {spec}.")
+        for label, actual in zip(labels, bundle.axes.get(key, ()), strict=False):
+            if label != actual and {label, actual} == main_labels:
+                raise UsageError(f"'{key}' must be {wanted}, but has {actual} in the place of {label}.")
+        for label, size in zip(labels, spec.shape, strict=False):
+            if label and size is not None and first.setdefault(label, (key, size))[1] != size:
+                both = bundle.describe(dict.fromkeys([first[label][0], key]))
+                raise UsageError(f"the arrays disagree on the number of {label}: {both}.")
+    return {label: size for label, (_, size) in first.items()}

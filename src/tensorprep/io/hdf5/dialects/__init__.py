@@ -1,0 +1,1 @@
+"""One module a dialect of HDF5, each defining `DIALECT`."""

@@ -1,0 +1,25 @@
+"""AnnData. The `h5ad` format asks for it; a `.h5` output keeps it while the arrays still have their names."""
+
+from __future__ import annotations
+
+from tensorprep.io.hdf5.anndata.placement import check_anndata
+from tensorprep.io.hdf5.anndata.places import ENCODING, NAME, TABLE_ATTRIBUTES, has_place
+from tensorprep.io.hdf5.anndata.reading import read_anndata, recognises
+from tensorprep.io.hdf5.anndata.storing import store_anndata
+from tensorprep.io.hdf5.axes import CELLS, GENES
+from tensorprep.io.hdf5.dialect import Dialect
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import UsageError
+
+
+def _check(bundle: Bundle) -> None:
+    for label in (CELLS, GENES):
+        if label not in bundle.names:
+            raise UsageError(f"the {label} have no names.")
+    for key in bundle.arrays:
+        if not has_place(key.replace("raw.", "raw/", 1)):
+            raise UsageError(f"'{key}' is outside its groups.")
+    check_anndata(bundle)
+
+
+DIALECT = Dialect(NAME, recognises, read_anndata, store_anndata, _check, markers=(*ENCODING, *TABLE_ATTRIBUTES))

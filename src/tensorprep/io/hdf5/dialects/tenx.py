@@ -1,0 +1,140 @@
+"""10x Genomics: a CSC matrix of genes x cells, in the group `matrix` (v3) or in one group a genome (v2)."""
+
+from __future__ import annotations
+
+import posixpath
+
+import numpy as np
+
+from tensorprep.engine.layouts import restored
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.sources import Streamed, held, load_values
+from tensorprep.engine.validation import ids
+from tensorprep.io.format import Output
+from tensorprep.io.hdf5.axes import CELLS, GENES, labelled, require_aligned, require_keys
+from tensorprep.io.hdf5.dialect import Dialect, hide, with_details
+from tensorprep.io.hdf5.dialects.pytables import without_stale_attributes
+from tensorprep.io.hdf5.sparse_groups import PartFinder, address, compressed, join_parts, shape_from, split_parts
+from tensorprep.io.hdf5.views import View, as_bytes, dense_parts, stored_form
+from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Source
+from tensorprep.model.spec import Spec, index_dtype
+from tensorprep.model.tensors import Dense
+
+_NAME = "10x"
+_ANNDATA_KEYS = {
+    "barcodes": "obs/_index",
+    "features/name": "var/_index",
+    "features/id": "var/gene_ids",
+    "features/feature_type": "var/feature_types",
+    "gene_names": "var/_index",
+    "genes": "var/gene_ids",
+}
+"""As scanpy names them."""
+
+
+def _groups(bundle: Bundle) -> list[str]:
+    members = {*bundle.arrays, *bundle.opaque}
+    return [
+        path
+        for path in bundle.attrs
+        if "/" not in path
+        and all(f"{path}/{name}" in members for name in ("indptr", "shape", "barcodes"))
+        and (f"{path}/genes" in members or f"{path}/features/id" in members)
+    ]
+
+
+def _read(bundle: Bundle) -> Bundle:
+    groups, places, names = _groups(bundle), {}, {}
+    bundle = hide(bundle, lambda key: key.endswith("/features/_all_tag_keys"))
+    for group in groups:
+        # Each genome of a file with several has cells of its own.
+        genes, cells = (label if len(groups) == 1 else f"{group}/{label}" for label in (GENES, CELLS))
+        bundle = _with_matrix(bundle, group)
+        if group in bundle.arrays:
+            bundle = bundle.with_arrays(_target_masks(bundle, group))
+            places |= _places(bundle, group, genes, cells)
+        feature_ids = f"{group}/genes" if f"{group}/genes" in bundle.arrays else f"{group}/features/id"
+        names |= {cells: f"{group}/barcodes", genes: feature_ids}
+    bundle = labelled(bundle, places, names, groups[0] if len(groups) == 1 else None).but(axis_required=True)
+    anndata_keys = {f"{group}/{name}": key for group in groups for name, key in _ANNDATA_KEYS.items()}
+    return with_details(bundle, places=places, names=bundle.names, anndata_keys=anndata_keys)
+
+
+def _with_matrix(bundle: Bundle, group: str) -> Bundle:
+    def build(part: PartFinder) -> Source:
+        return compressed(address(bundle, group), shape_from(load_values(part("shape"))), part, "csc")
+
+    return join_parts(bundle, group, build)
+
+
+def _places(bundle: Bundle, group: str, genes: str, cells: str) -> dict[str, AxisLabels]:
+    """Extra datasets are known only by their place and length."""
+    places: dict[str, AxisLabels] = {group: (genes, cells)}
+    gene_count, cell_count = bundle.arrays[group].shape
+    for key, source in bundle.arrays.items():
+        name = key.removeprefix(f"{group}/")
+        if name in ("genes", "gene_names", "features/id", "features/name", "barcodes"):
+            places[key] = (cells,) if name == "barcodes" else (genes,)
+        elif name != key:
+            of_cells = source.shape[:1] == (cell_count,) and not name.startswith("features/")
+            places[key] = (cells,) if of_cells else (genes,) if source.shape[:1] == (gene_count,) else ()
+    return places
+
+
+def _is_target_set(key: str) -> bool:
+    return posixpath.dirname(key).endswith("/features/target_sets")
+
+
+def _target_masks(bundle: Bundle, group: str) -> dict[str, Source]:
+    """A target set lists positions of genes. As a mask, it follows a selection of them."""
+    count = bundle.arrays[group].shape[0]
+
+    def as_mask(key: str, positions: Source) -> Source:
+        def produce() -> list[Dense]:
+            return [Dense(np.isin(np.arange(count), ids(load_values(positions), count, address(bundle, key))))]
+
+        return View(Streamed(Spec("dense", (count,), np.dtype(bool)), produce), {"": positions}, _NAME)
+
+    inside = {key: source for key, source in bundle.arrays.items() if key.startswith(f"{group}/")}
+    return {key: as_mask(key, each) for key, each in inside.items() if _is_target_set(key) and each.spec.numeric}
+
+
+def _matrices(bundle: Bundle) -> list[str]:
+    """Those that are left. A file with several genomes may lose some."""
+    groups = [key for key, labels in bundle.conventions.details["places"].items() if len(labels) == 2]
+    return [group for group in groups if any(key.partition("/")[0] == group for key in bundle.arrays)] or groups
+
+
+def _check(bundle: Bundle) -> None:
+    details, matrices = bundle.conventions.details, _matrices(bundle)
+    require_keys(bundle, [*matrices, *(key for key in details["names"].values() if key.split("/")[0] in matrices)])
+    for key in matrices:
+        if not bundle.arrays[key].spec.sparse:
+            raise UsageError(f"'{key}' must be sparse.")
+        inside = bundle.only(lambda name, key=key: name.partition("/")[0] == key)  # type: ignore[misc]
+        places = {name: details["places"].get(name, bundle.axes.get(name, ())) for name in [key, *inside.arrays]}
+        require_aligned(inside, places)
+
+
+def _store(bundle: Bundle, output: Output) -> Bundle:
+    bundle = bundle.with_arrays({key: _stored_column(key, source) for key, source in bundle.arrays.items()})
+    for key in _matrices(bundle):
+        matrix = bundle.arrays[key]
+        if matrix.spec.layout != "csc":
+            runtime().note(f"a 10x matrix is csc, so '{key}' is written as that.")
+        parts = dense_parts(restored(matrix, "csc"), output.options.index_dtype, np.dtype(np.int64))
+        shape = held(np.array(matrix.shape, index_dtype(*matrix.shape)))
+        untouched = parts["data"] is bundle.members[f"{key}/data"]
+        bundle = split_parts(bundle, key, {**parts, "shape": bundle.members[f"{key}/shape"] if untouched else shape})
+    return without_stale_attributes(bundle)
+
+
+def _stored_column(key: str, source: Source) -> Source:
+    if not _is_target_set(key) or source.spec.dtype.kind != "b":
+        return as_bytes(source)
+    return stored_form(source, _NAME).get("") or held(np.flatnonzero(load_values(source)).astype(np.uint32))
+
+
+DIALECT = Dialect(_NAME, lambda bundle: bool(_groups(bundle)), _read, _store, _check)

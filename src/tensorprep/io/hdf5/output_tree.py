@@ -1,0 +1,116 @@
+"""The groups and links of an HDF5 file being written, and where each object of the input went."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator
+from typing import Self
+
+import h5py
+
+from tensorprep.io.hdf5.attributes import StoredAttribute
+from tensorprep.io.hdf5.scan import address_of
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import UsageError
+
+_LARGE_ATTRIBUTE = 60_000
+"""The oldest file layout, which every reader opens, has no room for an attribute of 64 KiB."""
+
+
+class OutputTree:
+    def __init__(self, path: str, bundle: Bundle) -> None:
+        details = bundle.conventions.details
+        self._path, self._user_block = path, details.get("user_block", b"")
+        self._track_order = details.get("track_order", False)
+        self._input_keys = details.get("paths", {})
+        self._copies: dict[object, str] = {}
+        self.written = {""}
+        """The keys of groups and datasets, without those of links."""
+        self.file = h5py.File(
+            path,
+            "w",
+            libver=("v108" if max(_attribute_sizes(bundle), default=0) > _LARGE_ATTRIBUTE else "earliest", "latest"),
+            userblock_size=len(self._user_block),
+            track_order=self._track_order,
+            locking=False,
+            alignment_threshold=1 << 16,
+            alignment_interval=64,
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.file.close()
+        if kind is None and self._user_block:
+            with open(self._path, "r+b") as file:
+                file.write(self._user_block)
+
+    def group(self, path: str) -> h5py.Group:
+        if path not in self.written:
+            properties = h5py.h5p.create(h5py.h5p.GROUP_CREATE)
+            properties.set_obj_track_times(False)
+            if self._track_order:
+                order = h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED
+                properties.set_link_creation_order(order)
+                properties.set_attr_creation_order(order)
+            parent, name = self.place(path)
+            h5py.h5g.create(parent.id, name.encode(), gcpl=properties)
+            self.written.add(path)
+        return self.file[path or "/"]
+
+    def place(self, key: str) -> tuple[h5py.Group, str]:
+        """The group that holds `key`, and its name there."""
+        parent, name = posixpath.split(key)
+        return self.group(parent), name
+
+    def enter(self, key: str, original: h5py.HLObject | None) -> None:
+        self.written.add(key)
+        if original is not None:
+            self._copies.setdefault(address_of(original), key)
+
+    def link(self, key: str, target: object) -> None:
+        group, name = self.place(key)
+        group[name] = target
+
+    def linked(self, key: str, original: h5py.HLObject) -> bool:
+        """Make `key` a hard link, if `original` had several names and is written under another."""
+        first = self._copies.get(address_of(original))
+        if first is None or h5py.h5g.get_objinfo(original.id).nlink < 2:
+            return False
+        self.link(key, self.file[first])
+        return True
+
+    def redirect(self, file: h5py.File, reference: h5py.Reference) -> h5py.Reference:
+        """A reference to the copy of what was referred to, or else to what has taken its key."""
+        address = address_of(file[reference])
+        key = self._copies.get(address) or self._input_keys[address]
+        if key not in self.written:
+            raise KeyError(key)
+        target = self.file[key or "/"]
+        if not isinstance(reference, h5py.RegionReference):
+            return target.ref
+        if address not in self._copies:  # the region may mean other values now
+            raise KeyError(key)
+        return h5py.h5r.create(target.id, b".", h5py.h5r.DATASET_REGION, h5py.h5r.get_region(reference, file.id))
+
+
+def require_tree(bundle: Bundle) -> None:
+    """Refuse keys that HDF5 cannot have side by side."""
+    leaves = {key for key, source in bundle.arrays.items() if not source.spec.sparse} | set(bundle.opaque)
+    for key in [*bundle.arrays, *bundle.opaque]:
+        steps = key.split("/")
+        if {"", "."} & set(steps) or "\0" in key:
+            raise UsageError(f"HDF5 cannot have a member called {key!r}. Rename it.")
+        for parent in ("/".join(steps[:depth]) for depth in range(1, len(steps))):
+            if parent in leaves:
+                raise UsageError(f"in HDF5, '{parent}' cannot be both an array and the group of '{key}'. Rename one.")
+
+
+def _attribute_sizes(bundle: Bundle) -> Iterator[int]:
+    for attrs in bundle.attrs.values():
+        for value in attrs.values():
+            if isinstance(value, StoredAttribute):
+                yield value.nbytes
+            elif isinstance(value, list):
+                yield 16 * len(value)
