@@ -113,6 +113,13 @@ def test_commands_join_by_pipes(cli):
     assert os.listdir() == ["in.npz"]
 
 
+def test_dev_stdout_is_the_stream_even_when_that_is_a_file(cli):
+    np.save("in.npy", [1])
+    Path("log").write_bytes(b"earlier")
+    subprocess.run(f"{TENSORPREP} convert in.npy -o /dev/stdout --format npy >> log", shell=True, check=True)
+    assert Path("log").read_bytes().startswith(b"earlier\x93NUMPY")
+
+
 def test_an_npz_that_was_written_to_a_pipe_is_read(cli, monkeypatch):
     """Its sizes and checksums follow the data."""
     reading, writing = os.pipe()
@@ -140,6 +147,14 @@ def test_a_terminal_is_no_pipe(cli, monkeypatch, stream, line):
     with open(ends[0], "rb"), open(ends[1], "w") as terminal, monkeypatch.context() as patch:
         patch.setattr(sys, stream, terminal)
         assert "terminal" in cli.refuses(line)
+
+
+@pytest.mark.parametrize("line", ["convert - -o out.npz", "convert in.npy -o -"])
+def test_a_pipe_needs_a_temporary_folder(cli, monkeypatch, line):
+    np.save("in.npy", [1, 2])
+    with open("in.npy") as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        assert "--temp-dir" in cli.refuses(f"{line} --temp-dir missing")
 
 
 def test_older_files_that_fit_a_pattern_are_reported_and_cleaned(cli):

@@ -163,6 +163,13 @@ def test_arrays_that_are_only_named_like_parts_stay_ordinary(cli, arrays):
     assert {key: value.tolist() for key, value in np.load("out.npz").items()} == arrays
 
 
+def test_no_array_is_lost_to_another_of_its_name(cli):
+    members = csr_parts(MATRIX, "a_") | csr_parts(MATRIX.T, "a.") | csr_parts(MATRIX, "b_") | {"b": [1]}
+    np.savez("in.npz", **members)
+    cli("convert in.npz -o out.npz")
+    assert set(np.load("out.npz")) == set(members)
+
+
 def test_an_array_may_not_take_the_place_of_a_part(cli):
     npz_files.save("in.npz", adj=npz_files.members(MATRIX, "csr"), labels=np.arange(6))
     assert "adj/data" in cli.refuses("convert in.npz:labels -o in.npz:adj/data")

@@ -2,25 +2,17 @@
 
 from __future__ import annotations
 
-import errno
-import fcntl
 import os
-import re
 import signal
 import stat
 import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
-from itertools import count
 from typing import NamedTuple, Self
 
 from tensorprep.engine.runtime import runtime
+from tensorprep.io.neighbours import draft_name, locked, remove, sweep
 from tensorprep.model.errors import FileError
-
-_serial = count()
-_LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 class _Draft(NamedTuple):
@@ -46,19 +38,18 @@ class Publication:
 
     def draft(self, target: str, *, sync: bool = False) -> str:
         """An empty file that will become `target`. A symlink stays and its target is replaced."""
+        target = "-" if target == "/dev/stdout" else target  # which may lead to a file that the shell has open
         streamed = target == "-" or _is_stream(target)
         if streamed:
-            import tempfile
-
-            folder = runtime().settings.temp_dir or tempfile.gettempdir()
+            folder = _temporary_folder()
         else:
             target = os.path.realpath(target)
             folder = os.path.dirname(target)
             _require_replaceable(target)
             self._make_folders(folder)
-        _sweep(folder)
-        path = os.path.join(folder, f".tensorprep-{_machine()}-{os.getpid()}-{next(_serial)}.tmp")
-        self._cleanup.callback(_remove, path)
+        sweep(folder)
+        path = os.path.join(folder, draft_name())
+        self._cleanup.callback(remove, path)
         private = streamed or os.path.exists(target)
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666))
         self._drafts.append(_Draft(path, target, sync and not streamed))
@@ -66,11 +57,10 @@ class Publication:
 
     def lock(self, target: str) -> None:
         """Keep other updaters of `target` waiting until this publication ends."""
-        folder, name = os.path.split(os.path.realpath(target))
-        self._make_folders(folder)
-        self._cleanup.enter_context(
-            _locked(os.path.join(folder, f".tensorprep-{zlib.crc32(os.fsencode(name)):x}.lock"))
-        )
+        if not _is_stream(target):
+            folder, name = os.path.split(os.path.realpath(target))
+            self._make_folders(folder)
+            self._cleanup.enter_context(locked(folder, name))
 
     def _make_folders(self, folder: str) -> None:
         if not os.path.lexists(folder):
@@ -99,6 +89,15 @@ class Publication:
 def _is_stream(path: str) -> bool:
     """A pipe or a device such as /dev/null is written to, never replaced."""
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+
+
+def _temporary_folder() -> str:
+    import tempfile
+
+    folder = runtime().settings.temp_dir or tempfile.gettempdir()
+    if not os.access(folder, os.W_OK):
+        raise FileError(f"cannot make a temporary file in {folder}. Choose another --temp-dir.")
+    return folder
 
 
 def _require_replaceable(target: str) -> None:
@@ -137,11 +136,6 @@ def _sync(path: str) -> None:
         os.close(descriptor)
 
 
-def _remove(path: str) -> None:
-    with suppress(OSError):
-        os.unlink(path)
-
-
 def _remove_if_empty(folder: str) -> None:
     with suppress(OSError):
         os.rmdir(folder)
@@ -162,49 +156,3 @@ def _signals_deferred() -> Iterator[None]:
             signal.signal(number, handler)
         if caught:
             signal.raise_signal(caught[0])
-
-
-@contextmanager
-def _locked(path: str) -> Iterator[None]:
-    while True:
-        with open(path, "ab") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX)
-            except OSError as error:
-                if error.errno not in _LOCKS_UNSUPPORTED:
-                    raise
-                runtime().note("this file system has no locks, so two jobs must not update one file at once.")
-            # The last holder removes the lock file, and a lock on a removed file keeps nobody out.
-            if os.fstat(file.fileno()).st_nlink:
-                try:
-                    yield
-                finally:
-                    _remove(path)
-                return
-
-
-@cache
-def _machine() -> str:
-    """Names the place where a process id means something: this host, and this container on it."""
-    namespace = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
-    return f"{zlib.crc32(f'{os.uname().nodename} {namespace}'.encode()):x}"
-
-
-@cache
-def _sweep(folder: str) -> None:
-    """Remove the drafts of processes that were killed outright."""
-    with suppress(OSError):
-        for name in os.listdir(folder):
-            owner = name.startswith(".tensorprep-") and re.fullmatch(rf"\.tensorprep-{_machine()}-(\d+)-\d+\.tmp", name)
-            if owner and not _alive(int(owner[1])):
-                _remove(os.path.join(folder, name))
-
-
-def _alive(process: int) -> bool:
-    try:
-        os.kill(process, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:
-        pass
-    return True

@@ -69,7 +69,7 @@ def open_input(path: str) -> InputFile:
     """The file at `path`, or standard input for `-`, open until the run ends."""
     if path == "-":
         if sys.stdin is None or sys.stdin.isatty():
-            raise UsageError("standard input is a terminal. Pipe a file in, or name one.")
+            raise UsageError("it is a terminal, or closed. Pipe a file in, or name one.")
         return InputFile(_drained(sys.stdin.buffer), "standard input")
     try:
         file = runtime().resources.enter_context(open(path, "rb", buffering=0))  # noqa: SIM115
@@ -96,7 +96,10 @@ def scratch_file() -> IO[bytes]:
 def _drained(pipe: IO[bytes]) -> IO[bytes]:
     import shutil
 
-    file = scratch_file()
-    shutil.copyfileobj(pipe, file, 1 << 20)
-    file.flush()
+    try:
+        file = scratch_file()
+        shutil.copyfileobj(pipe, file, 1 << 20)
+        file.flush()
+    except OSError as error:
+        raise FileError(f"cannot keep it in a temporary file: {error.strerror}. Choose another --temp-dir.") from None
     return file

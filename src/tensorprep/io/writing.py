@@ -27,8 +27,8 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
     format = _format_for(address, options)
     bundle.require_intact()
     with about(address.path):
-        if address.path == "-" and sys.stdout.isatty():
-            raise UsageError("standard output is a terminal. Redirect it, or name a file.")
+        if address.path == "-" and (sys.stdout is None or sys.stdout.isatty()):
+            raise UsageError("standard output is a terminal, or closed. Redirect it, or name a file.")
         if address.path.endswith("/"):
             raise UsageError("this names a folder. Name a file in it.")
         if address.key is not None and not format.named:

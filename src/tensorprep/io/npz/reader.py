@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from tensorprep.io.input_file import InputFile
 from tensorprep.io.npz.archive import read_members
 from tensorprep.io.npz.array import open_array
@@ -14,6 +16,13 @@ from tensorprep.model.source import Source
 Found = dict[str, Source | Opaque]
 
 
+class _Sparse(NamedTuple):
+    key: str
+    prefix: str
+    array: Source | Opaque
+    members: list[str]
+
+
 def read_npz(file: InputFile) -> Bundle:
     members = [member for member in read_members(file) if not member.name.endswith("/")]
     found: Found = {}
@@ -24,13 +33,15 @@ def read_npz(file: InputFile) -> Bundle:
         is_array = member.name.endswith(".npy")
         found[key] = open_array(member, f"{file.name}:{key}") if is_array else Opaque("not an array", member)
     stored = _arrays(found)
-    separators: dict[str, str] = {}
+    sparse: dict[str, _Sparse] = {}
+    for prefix in _prefixes(found):
+        if each := _sparse_array(file, prefix, found, stored):
+            sparse.setdefault(each.key, each)  # of two with one name, the second stays a set of ordinary arrays
+    separators = {key: each.prefix[-1] for key, each in sparse.items() if each.prefix}
     details = {"is_array": "_is_array" in found, "separators": separators}
-    for prefix in [key.removesuffix("shape") for key in found if key.endswith("shape")]:
-        if not prefix:
-            _join_parts(file, prefix, found)
-        elif prefix[-1] in SEPARATORS and prefix[:-1] and _join_parts(file, prefix, found):
-            separators[prefix[:-1]] = prefix[-1]
+    # A sparse array takes the place of its members.
+    owners = {member: (each.key, each.array) for each in sparse.values() for member in each.members}
+    found = dict(owners.get(key, (key, item)) for key, item in found.items())
     arrays = _arrays(found)
     return Bundle(
         arrays=arrays,
@@ -52,23 +63,24 @@ def _readable(parts: Found) -> dict[str, Source]:
     return _arrays(parts)
 
 
-def _join_parts(file: InputFile, prefix: str, found: Found) -> bool:
-    """Put the sparse array under `prefix`, if there is one, in the place of its members."""
-    arrays = _arrays(found)
+def _prefixes(found: Found) -> list[str]:
+    """What stands before each `shape`: nothing, or a key and a separator."""
+    candidates = [key.removesuffix("shape") for key in found if key.endswith("shape")]
+    return [prefix for prefix in candidates if not prefix or (prefix[:-1] and prefix[-1] in SEPARATORS)]
+
+
+def _sparse_array(file: InputFile, prefix: str, found: Found, arrays: dict[str, Source]) -> _Sparse | None:
     recognised = recognise(prefix, found, arrays)
+    if recognised is None:
+        return None
+    layout, names = recognised
     given_name = None if prefix else short_text(arrays.get("_key"))
     key = prefix[:-1] or given_name or UNNAMED
-    if recognised is None or (key in found and key.removeprefix(prefix) not in recognised[1]):
-        return False
-    layout, names = recognised
-    items = {name: found[prefix + name] for name in names}
-    array: Source | Opaque
+    members = [prefix + name for name in names] + (["_key"] if given_name else [])
+    if key in found and key not in members:
+        return None
     try:
-        array = assemble(f"{file.name}:{key}", layout, _readable(items))
+        array = assemble(f"{file.name}:{key}", layout, _readable({name: found[prefix + name] for name in names}))
     except TensorprepError as error:
-        array = Opaque(error.args[0].rstrip("."), damaged=True)
-    used = {prefix + name for name in names} | ({"_key"} if given_name else set())
-    rebuilt = {(key if name in used else name): (array if name in used else item) for name, item in found.items()}
-    found.clear()
-    found.update(rebuilt)
-    return True
+        return _Sparse(key, prefix, Opaque(error.args[0].rstrip("."), damaged=True), members)
+    return _Sparse(key, prefix, array, members)
