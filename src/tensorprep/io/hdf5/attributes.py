@@ -29,11 +29,11 @@ class StoredAttribute(NamedTuple):
         original = self.owner.attrs.get_id(self.name)
         kind, values = original.get_type().copy(), None
         in_memory = kind
-        if original.shape is not None and _points_elsewhere(kind):
+        if original.shape is not None and kind.detect_class(h5py.h5t.REFERENCE):
             values, in_memory = np.zeros(original.shape, original.dtype), h5py.h5t.py_create(original.dtype)
             original.read(values, mtype=in_memory)
             redirect_all(values, self.owner.file, redirect)
-        elif original.shape is not None:
+        elif original.shape is not None:  # unconverted, so that even a type that NumPy lacks survives
             values = np.zeros(original.shape, f"V{kind.get_size()}")
             original.read(values, mtype=kind)
         copy = h5py.h5a.create(target.id, name.encode() if isinstance(name, str) else name, kind, original.get_space())
@@ -79,16 +79,3 @@ def redirect_all(values: Array, file: h5py.File, redirect: Redirect) -> None:
             redirect_all(item, file, redirect)
         elif isinstance(item, h5py.Reference) and item:
             values[place] = redirect(file, item)
-
-
-def _points_elsewhere(kind: h5py.h5t.TypeID) -> bool:
-    """Whether the stored bytes are addresses, which mean nothing in another file."""
-    if isinstance(kind, h5py.h5t.TypeStringID):
-        return kind.is_variable_str()
-    return kind.detect_class(h5py.h5t.VLEN) or kind.detect_class(h5py.h5t.REFERENCE) or _has_text_fields(kind)
-
-
-def _has_text_fields(kind: h5py.h5t.TypeID) -> bool:
-    if isinstance(kind, h5py.h5t.TypeCompoundID):
-        return any(_points_elsewhere(kind.get_member_type(number)) for number in range(kind.get_nmembers()))
-    return isinstance(kind, h5py.h5t.TypeArrayID) and _points_elsewhere(kind.get_super())
