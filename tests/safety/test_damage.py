@@ -83,6 +83,13 @@ def test_a_flipped_bit_deep_in_a_large_array_is_caught(cli, command, memory):
     assert os.listdir() == ["bad.npz"]
 
 
+def test_a_small_member_is_verified_even_if_one_row_is_read(cli):
+    damaged = bytearray(saved(np.savez, x=np.ones((1000, 100))))
+    damaged[500] ^= 1
+    Path("bad.npz").write_bytes(damaged)
+    assert "checksum" in cli.refuses("slice bad.npz 0 -o out.npz")
+
+
 def test_a_npy_with_bytes_beyond_its_array_gets_a_note(cli):
     """A .npy has no checksum, so its length is all that can betray a damaged shape, or a second array."""
     Path("two.npy").write_bytes(saved(np.save, VALUES) * 2)

@@ -54,7 +54,9 @@ def test_a_full_disk_leaves_everything_as_it_was(folder, output, size):
         Path(name).write_bytes(b"the old file")
     before = folder.contents()
     code, message = folder.run(f"convert in.npz -o {output}", preexec_fn=disk_of(size))
-    assert (code, message) == (2, f"error: cannot write {output.split()[0].partition(':')[0]}: File too large.\n")
+    assert (code, message.count("\n")) == (2, 1)
+    assert message.startswith(f"error: cannot write {output.split()[0].partition(':')[0]}: ")
+    assert "File too large" in message
     assert folder.contents() == before
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -134,9 +133,3 @@ def _translated(name: str) -> Iterator[None]:
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else str(error)
         raise FileError(f"cannot write {name}: {reason}.") from error
-    except RuntimeError as error:
-        # When closing a file fails, h5py gives the system's error only in words.
-        number = re.search(r"errno = (\d+)", str(error))
-        if number is None:
-            raise
-        raise FileError(f"cannot write {name}: {os.strerror(int(number[1]))}.") from error
