@@ -1,0 +1,1 @@
+"""Files of lines: Matrix Market, FROSTT, and lists of ids, names or edges."""
