@@ -8,26 +8,31 @@ from typing import Any
 import click
 
 from tensorprep.cli.command import Command, Text
-from tensorprep.cli.console import plain, rich_console
-from tensorprep.cli.options import setting_options, take_settings
-from tensorprep.engine.runtime import Runtime
-from tensorprep.io.address import parse_address
-from tensorprep.io.reading import Reader
+from tensorprep.cli.console import rich_console
+from tensorprep.cli.inspecting import one_line, opening
+from tensorprep.cli.options import setting_options
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.wording import dtype_text, shape_text, size_text
+from tensorprep.model.wording import dtype_text, listed, shape_text, size_text
 
 
 @click.command("info", cls=Command, group="Inspecting", example="graph.npz", params=setting_options(writes=False))
 @click.argument("address", metavar="IN", type=Text())
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
-def command(address: str, as_json: bool, **values: Any) -> None:
+@click.option("--stats", is_flag=True, help="Read the values too, for their range, mean, spread and counts.")
+def command(address: str, as_json: bool, stats: bool, **values: Any) -> None:
     """List a file's arrays, reading only its metadata."""
-    with take_settings(values) as (settings, reporter), Runtime(settings, reporter).active():
-        facts = _facts(Reader().bundle(parse_address(address)))
+    with opening(values) as opened:
+        bundle = opened(address)
+        facts = _facts(bundle)
+        if stats:
+            from tensorprep.engine.inspection.statistics import statistics
+
+            for array, source in zip(facts["arrays"], bundle.arrays.values(), strict=True):
+                array["stats"] = statistics(source)._asdict() if source.spec.numeric else None
     if as_json:
         click.echo(json.dumps(facts, indent=2))
     else:
-        _print_table(address, facts)
+        _print(address, facts)
 
 
 def _facts(bundle: Bundle) -> dict[str, Any]:
@@ -50,23 +55,42 @@ def _facts(bundle: Bundle) -> dict[str, Any]:
         "compressed": conventions.compressed,
         "arrays": arrays,
         "unreadable": unreadable,
+        **({"columns": conventions.details.get("columns", [])} if conventions.format == "text" else {}),
     }
 
 
-def _print_table(address: str, facts: dict[str, Any]) -> None:
-    from rich import box
-    from rich.table import Column, Table
-
-    columns = [Column("key", overflow="fold"), *map(Column, ("layout", "shape", "dtype"))]
-    table = Table(*columns, Column("stored", justify="right"), Column("size", justify="right"), box=box.SIMPLE_HEAD)
-    for array in facts["arrays"]:
-        axes = f" ({' x '.join(label or '-' for label in array['axes'])})" if array["axes"] else ""
-        stored = "?" if array["nnz"] is None else f"{array['nnz']:,}"
-        size = "?" if array["bytes"] is None else size_text(array["bytes"])
-        table.add_row(
-            plain(array["key"]), array["layout"], shape_text(array["shape"]) + axes, plain(array["dtype"]), stored, size
-        )
+def _print(address: str, facts: dict[str, Any]) -> None:
     console = rich_console()
-    console.print(plain(f"{address}: {facts['format']}{', compressed' if facts['compressed'] else ''}"), table)
+    console.print(one_line(f"{address}: {facts['format']}{', compressed' if facts['compressed'] else ''}"))
+    rows = {array["key"]: _row(array) for array in facts["arrays"]}
+    console.print(_table(rows, ["layout", "shape", "dtype"], ["stored", "size"]))
+    if measured := {array["key"]: array["stats"] for array in facts["arrays"] if array.get("stats")}:
+        rows = {key: [_number(value) for value in stats.values()] for key, stats in measured.items()}
+        console.print(_table(rows, [], list(next(iter(measured.values())))))
+    if facts.get("columns"):
+        console.print(one_line(f"columns: {listed(facts['columns'], 40)}"))
     for member in facts["unreadable"]:
-        console.print(plain(f"not read: {member['key']} ({member['reason']})"))
+        console.print(one_line(f"not read: {member['key']} ({member['reason']})"))
+
+
+def _row(array: dict[str, Any]) -> list[str]:
+    axes = f" ({' x '.join(label or '-' for label in array['axes'])})" if array["axes"] else ""
+    stored = "?" if array["nnz"] is None else f"{array['nnz']:,}"
+    size = "?" if array["bytes"] is None else size_text(array["bytes"])
+    return [array["layout"], shape_text(array["shape"]) + axes, array["dtype"], stored, size]
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+
+
+def _table(rows: dict[str, list[str]], words: list[str], numbers: list[str]) -> Any:
+    from rich import box
+    from rich.table import Table
+
+    table = Table(box=box.SIMPLE_HEAD)
+    for title in ("key", *words, *numbers):
+        table.add_column(title, justify="right" if title in numbers else "left", overflow="fold")
+    for key, row in rows.items():
+        table.add_row(*map(one_line, [key, *row]))
+    return table

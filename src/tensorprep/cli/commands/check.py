@@ -1,0 +1,49 @@
+"""`check` as a command: the op of that name, over any number of files."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+import click
+
+from tensorprep.cli.command import Text
+from tensorprep.cli.inspecting import one_line
+from tensorprep.cli.op_command import op_command
+from tensorprep.io.address import is_file, parse_address
+from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
+from tensorprep.ops.check import Check
+
+command = op_command(Check)
+_run_op: Any = command.callback
+
+
+def _check_each(inputs: tuple[str, ...], **values: Any) -> None:
+    if values["output"] is not None:
+        if len(inputs) > 1:
+            raise UsageError("-o takes the arrays of one input. Check several without it.")
+        _run_op(input=inputs[0], **values)
+        return
+    failed = [address for address in inputs if not _passes(address, values)]
+    if failed:
+        raise click.exceptions.Exit(CheckError.exit_code)
+
+
+def _passes(address: str, values: dict[str, Any]) -> bool:
+    """A file that is there but too damaged to open is a finding as well."""
+    path = parse_address(address).path
+    try:
+        _run_op(input=address, **values)
+    except (CheckError, FileError, DataError) as error:
+        if path != "-" and not (is_file(path) and os.access(path, os.R_OK)):
+            raise
+        for line in str(error).split("\n"):
+            click.echo(one_line(line), err=True)
+        return False
+    if not values["quiet"]:
+        click.echo(f"{one_line(address)}: ok")
+    return True
+
+
+command.params[0] = click.Argument(["inputs"], type=Text(), metavar="IN...", nargs=-1, required=True)
+command.callback = _check_each

@@ -1,0 +1,97 @@
+"""`diff`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from tensorprep.cli.command import Command, Parsed, Text
+from tensorprep.cli.inspecting import one_line, opening
+from tensorprep.cli.options import setting_options
+from tensorprep.engine.inspection.comparison import Difference, Rules, compare_all
+from tensorprep.engine.runtime import runtime
+from tensorprep.io.address import parse_address
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import CheckError, UsageError
+from tensorprep.model.scalars import parse_number
+from tensorprep.model.wording import listed
+from tensorprep.ops.base.kinds import Kind, integer
+
+
+def _parse_tolerance(text: str) -> float:
+    if not 0 <= (value := parse_number(text)) < math.inf:
+        raise UsageError(f"{text} is not a finite number of 0 or more.")
+    return value
+
+
+_TOLERANCE = Parsed(Kind("X", _parse_tolerance))
+
+
+@click.command(
+    "diff", cls=Command, group="Inspecting", example="graph.npz graph.npz", params=setting_options(writes=False)
+)
+@click.argument("first", metavar="A", type=Text())
+@click.argument("second", metavar="B", type=Text())
+@click.option("--key", "keys", type=Text(), metavar="KEY", multiple=True, help="Compare only these. Globs work.")
+@click.option("--rtol", type=_TOLERANCE, default=0, help="Allow differences of this share of B's value.")
+@click.option("--atol", type=_TOLERANCE, default=0, help="Allow differences of this size, on top of --rtol.")
+@click.option("--ignore-dtype", is_flag=True, help="Let equal values of different dtypes count as equal.")
+@click.option("--examples", type=Parsed(integer(0)), default=5, help="Differences to show of each array. [default: 5]")
+def command(first: str, second: str, keys: tuple[str, ...], **values: Any) -> None:
+    """Compare arrays by content, and exit with 1 if they differ.
+
+    Format, layout, the order of entries and stored zeros do not count. NaN equals NaN. Arrays are matched by key,
+    except that two lone arrays are compared whatever their keys.
+    """
+    rules = Rules(**{name: values.pop(name) for name in Rules._fields})
+    names, differ = (first, second), False
+    with opening(values) as opened:
+        left, right = _comparable([opened(name) for name in names], names, keys)
+        for differences in (compare_all(left.arrays, right.arrays, names, rules), _unreadable(left, right, names)):
+            for key, summary, examples in differences:
+                differ = True
+                click.echo("\n  ".join(map(one_line, [f"{key}: {summary}", *examples])))
+    if differ:
+        raise click.exceptions.Exit(CheckError.exit_code)
+
+
+def _comparable(bundles: Sequence[Bundle], names: Sequence[str], patterns: Sequence[str]) -> list[Bundle]:
+    """The two sides, under the keys by which they are matched."""
+    bundles = [_inside(bundle, parse_address(name).key) for bundle, name in zip(bundles, names, strict=True)]
+    if patterns:
+        wanted = {key for pattern in patterns for key in _matching_either(bundles, pattern)}
+        bundles = [bundle.only(wanted.__contains__) for bundle in bundles]
+    for bundle in bundles:
+        bundle.require_intact()
+    if not patterns and all(len(bundle.arrays) == 1 and not bundle.opaque for bundle in bundles):
+        key = bundles[0].default_key()
+        return [bundle.renamed(lambda _: key) for bundle in bundles]
+    return list(bundles)
+
+
+def _inside(bundle: Bundle, group: str | None) -> Bundle:
+    return bundle.renamed(lambda key: key.removeprefix(f"{group}/")) if group else bundle
+
+
+def _matching_either(bundles: Sequence[Bundle], pattern: str) -> list[str]:
+    found: list[str] = []
+    for bundle in bundles:
+        with suppress(UsageError):
+            found += bundle.members_matching([pattern])
+    return found or bundles[0].members_matching([pattern])
+
+
+def _unreadable(left: Bundle, right: Bundle, names: Sequence[str]) -> list[Difference]:
+    """Members that cannot be read differ only by being absent."""
+    if both := [key for key in left.opaque if key in right.opaque]:
+        runtime().note(f"not compared, because they cannot be read as arrays: {listed(both, 6)}.")
+    return [
+        Difference(key, f"{member.reason} in {name}, and so not compared")
+        for bundle, name in zip((left, right), names, strict=True)
+        for key, member in bundle.opaque.items()
+        if key not in both
+    ]

@@ -1,0 +1,1 @@
+"""Questions about an array's values, each answered in one pass on the host."""

@@ -1,0 +1,148 @@
+"""`check`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tensorprep.engine.inspection.findings import FINITE, Rule, broken_rules, first_disorder, within
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.sources import drain
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
+from tensorprep.model.scalars import parse_number, split_list
+from tensorprep.model.source import Source
+from tensorprep.model.spec import DType, PartialShape, may_match
+from tensorprep.model.wording import dtype_text, listed, shape_text
+from tensorprep.ops.base.kinds import DTYPE, FLAG, KEY, Kind, choice, integer
+from tensorprep.ops.base.op import BundleOp, param
+
+_FAMILIES = {"integer": "iu", "floating": "f", "number": "biufc", "str": "SU"}
+
+
+def _parse_shape(text: str) -> PartialShape:
+    return tuple(None if item in ("*", "?", "_", "-1") else integer(0).parse(item) for item in split_list(text))
+
+
+def _parse_range(text: str) -> tuple[float, float]:
+    ends = [end.strip() for end in text.strip("[] ").replace(":", ",").split(",")]
+    if len(ends) != 2 or not any(ends):
+        raise UsageError(f"'{text}' is not a range. Write it as 0,1, or leave one end out, as in '0,'.")
+    low, high = parse_number(ends[0] or "-inf"), parse_number(ends[1] or "inf")
+    if not low <= high:
+        raise UsageError(f"no value lies in the range '{text}'.")
+    return low, high
+
+
+SHAPE = Kind("N,*,...", _parse_shape, "Sequence[int] | int")
+RANGE = Kind("LOW,HIGH", _parse_range, "Sequence[float]")
+TYPE = Kind("DTYPE", lambda text: text if text in _FAMILIES else DTYPE.parse(text), "DTypeLike")
+LAYOUT = choice("dense", "sparse", "coo", "csr", "csc", "row-sparse")
+
+
+class Check(BundleOp):
+    """Verify arrays, and exit with 1 if anything is wrong.
+
+    Every array is read in full, which tests its checksum and its sparse structure. Without --key, the options
+    --shape, --dtype, --layout and --range are for the only or main array, and the others for all arrays.
+    """
+
+    name = "check"
+    group = "Inspecting"
+    example = "graph.npz --key features --shape '*,8' --finite"
+    needs_output = False
+
+    key: tuple[str, ...] = param(KEY, "The array that the options are for. Repeatable; globs work.", (), repeated=True)
+    shape: PartialShape | None = param(SHAPE, "The shape. * or -1 stands for any size.", None)
+    dtype: DType | str | None = param(TYPE, f"The dtype, or one of {', '.join(_FAMILIES)}.", None)
+    layout: str | None = param(LAYOUT, "The layout.", None)
+    finite: bool = param(FLAG, "No value is NaN or infinite.", False)
+    range: tuple[float, float] | None = param(RANGE, "Every value lies in this range, ends included.", None)
+    skip_zeros: bool = param(FLAG, "Zeros need not lie in --range.", False)
+    sorted: bool = param(FLAG, "Sparse indices ascend, without repeats.", False)
+    same_rows: bool = param(FLAG, "The arrays have equal numbers of rows.", False)
+
+    def validate(self) -> None:
+        if self.skip_zeros and self.range is None:
+            raise UsageError("--skip-zeros goes with --range.")
+
+    def infer(self, bundle: Bundle) -> Bundle:
+        self._chosen(bundle)
+        return bundle
+
+    def verify(self, bundle: Bundle) -> None:
+        findings = list(_damaged_members(bundle))
+        if unread := [key for key, member in bundle.opaque.items() if not member.damaged]:
+            runtime().note(f"values not checked, because they cannot be read as arrays: {listed(unread, 6)}.")
+        described, covered = self._chosen(bundle)
+        for key, source in bundle.arrays.items():
+            found = [*self._about_spec(source)] if key in described else []
+            try:
+                found.extend(self._about_values(source, key in described, key in covered))
+            except (FileError, DataError) as error:
+                found.append(error.args[0].removeprefix(f"{bundle.origin}:{key}: "))
+            findings += [f"'{key}': {finding}" for finding in found]
+        if self.same_rows:
+            findings += _unequal_rows(bundle, covered)
+        if findings:
+            raise CheckError("\n".join(f"{bundle.origin}: {each}" if bundle.origin else each for each in findings))
+
+    def _chosen(self, bundle: Bundle) -> tuple[list[str], list[str]]:
+        """The keys for the options that describe one array, and those for the other options."""
+        if self.key:
+            damaged = {key for key, member in bundle.opaque.items() if member.damaged}
+            patterns = [each for each in self.key if not damaged.issuperset(bundle.members_matching([each]))]
+            return (keys := bundle.matching(patterns)), keys
+        describes = any(option is not None for option in (self.shape, self.dtype, self.layout, self.range))
+        intact = bundle.main in bundle.arrays or not any(member.damaged for member in bundle.opaque.values())
+        return [bundle.default_key()] if describes and intact else [], list(bundle.arrays)
+
+    def _about_spec(self, source: Source) -> Iterator[str]:
+        spec, layout = source.spec, source.spec.layout.replace("_", "-")
+        if self.shape is not None and not may_match(spec.shape, self.shape):
+            yield f"the shape is {shape_text(spec.shape)}, not {shape_text(self.shape).replace('?', '*')}."
+        fits = spec.dtype.kind in _FAMILIES[self.dtype] if isinstance(self.dtype, str) else spec.dtype == self.dtype
+        if self.dtype is not None and not fits:
+            yield f"the dtype is {dtype_text(spec.dtype)}, not {self.dtype}."
+        if self.layout not in (None, layout, "sparse" if spec.sparse else "dense"):
+            yield f"the layout is {layout}, not {self.layout}."
+        if self.range and spec.dtype.kind not in "biuf":
+            yield f"values of dtype {dtype_text(spec.dtype)} lie in no range."
+
+    def _about_values(self, source: Source, described: bool, covered: bool) -> Iterator[str]:
+        spec = source.spec
+        rules: list[Rule] = [FINITE] if self.finite and covered and spec.dtype.kind in "fc" else []
+        if self.range and described and spec.dtype.kind in "biuf":
+            rules.append(within(*self.range, skip_zeros=self.skip_zeros))
+        read = False
+        if self.sorted and covered and spec.sparse:
+            if disorder := first_disorder(source):
+                yield f"the indices are not sorted: {disorder}"
+            read = not disorder
+        if rules:
+            yield from broken_rules(source, rules)
+        elif not read:
+            drain(source)
+
+
+def _damaged_members(bundle: Bundle) -> Iterator[str]:
+    for key, member in bundle.opaque.items():
+        if member.damaged:
+            yield f"'{key}' cannot be read: {member.reason}."
+        elif verify := getattr(member.handle, "verify", None):  # even a pickle has a checksum
+            try:
+                verify()
+            except FileError as error:
+                yield f"'{key}': {error.args[0]}"
+
+
+def _unequal_rows(bundle: Bundle, keys: list[str]) -> Iterator[str]:
+    """Where the format says what axes run over, arrays are compared with those of their kind."""
+    kinds: dict[str | None, list[str]] = {}
+    labelled = any(key in bundle.axes for key in keys)
+    for key in keys:
+        label = (bundle.axes.get(key) or (None,))[0]
+        if bundle.arrays[key].shape and (label or not labelled):
+            kinds.setdefault(label, []).append(key)
+    for members in kinds.values():
+        if len({bundle.arrays[key].shape[0] for key in members}) > 1:
+            yield f"the numbers of rows differ: {bundle.describe(members)}."
