@@ -62,8 +62,9 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
         found = reader.bundle(address)
         if kind is FILE:
             return found
-        if kind is NAMES and address.key is None and found.conventions.format == "text" and _AS_TYPED in found.members:
-            return found.members[_AS_TYPED]
+        as_typed = _AS_TYPED if address.key is None else f"{_AS_TYPED}/{address.key}"
+        if kind is NAMES and found.conventions.format == "text" and as_typed in found.members:
+            return found.members[as_typed]
         with about(address.path):
             return found.arrays[found.default_key("Name one, as FILE:KEY")]
     if kind is FILE:

@@ -17,6 +17,17 @@ def fields(pattern: str) -> set[str]:
     return {match[1] for match in re.finditer(_FIELD, pattern)}
 
 
+def pieces(pattern: str) -> tuple[list[str], list[str]]:
+    """The literal texts, and the names of the fields between them."""
+    parts = re.split(_FIELD, pattern)
+    return parts[::3], parts[1::3]
+
+
+def named(pattern: str, field: str, name: str) -> str:
+    """With one field filled, and the others left."""
+    return re.sub(_FIELD, lambda match: name if match[1] == field else match[0], pattern)
+
+
 def filled(pattern: str, labels: Labels) -> str:
     def value(match: re.Match[str]) -> str:
         if match[1] not in labels:
@@ -40,8 +51,7 @@ def leftovers(pattern: str, folder: str, all_labels: Sequence[Labels], ours: Col
         texts = {value for labels in all_labels if isinstance(value := labels.get(name), str)}
         return f"(?:{'|'.join(map(re.escape, [*texts, *_USUAL_SPLITS]))})" if texts else " *[0-9]+"
 
-    pieces = re.split(_FIELD, os.path.expanduser(pattern))
-    literals, names = pieces[::3], pieces[1::3]
+    literals, names = pieces(os.path.expanduser(pattern))
     fitting = "".join(
         re.escape(literal) + (name and alternatives(name)) for literal, name in zip(literals, [*names, ""], strict=True)
     )

@@ -10,7 +10,6 @@ from tensorprep.engine.runtime import Runtime, Settings, runtime
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, identity
 from tensorprep.io.writing import write_all
-from tensorprep.model.bundle import Part
 from tensorprep.model.wording import counted, listed
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.steps import Apply, Pipeline, Save
@@ -30,14 +29,16 @@ def run_pipeline(pipeline: Pipeline, settings: Settings, reporter: Reporter | No
         written = [address for visit in visits for address, _ in visit.outputs]
         for visit in visits:
             with visit.stage.active():
-                _carry_out(
-                    visit, pipeline.folder, {*reader.known, *(identity(address.path) for address in written)}, reader
-                )
+                _carry_out(visit, reader)
+                if isinstance(visit.step, Save) and patterns.fields(visit.step.pattern) and pipeline.only_parts is None:
+                    ours = {*reader.known, *(identity(address.path) for address in written)}
+                    labels = [part.labels for part in visit.parts]
+                    deal_with_leftovers(patterns.leftovers(visit.step.pattern, pipeline.folder, labels, ours))
         _report(visits)
     return written
 
 
-def _carry_out(visit: Visit, folder: str, ours: set[str], reader: Reader) -> None:
+def _carry_out(visit: Visit, reader: Reader) -> None:
     for op, parts in visit.ops:
         for part in parts:
             op.verify(part.bundle)
@@ -46,12 +47,9 @@ def _carry_out(visit: Visit, folder: str, ours: set[str], reader: Reader) -> Non
             write_all(visit.outputs, visit.step.options, inputs=reader.known)
         else:
             runtime().note("there are no parts, so nothing is written.")
-        if patterns.fields(visit.step.pattern):
-            _deal_with_leftovers(visit.step, folder, visit.parts, ours)
 
 
-def _deal_with_leftovers(step: Save, folder: str, parts: Sequence[Part], ours: set[str]) -> None:
-    paths = patterns.leftovers(step.pattern, folder, [part.labels for part in parts], ours)
+def deal_with_leftovers(paths: Sequence[str]) -> None:
     if paths and runtime().settings.clean:
         for path in paths:
             os.unlink(path)

@@ -39,3 +39,5 @@ class Pipeline(NamedTuple):
     folder: str = ""
     """Where relative paths start."""
     device: str | None = None
+    only_parts: range | None = None
+    """Where the work is shared out: the parts, of the step that makes several, that this run is to write."""

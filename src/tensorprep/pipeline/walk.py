@@ -10,9 +10,10 @@ from tensorprep.engine.reporting import Stage
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.streams import row_memory
 from tensorprep.io.address import Address, parse_address
+from tensorprep.io.format import WriteOptions, output_format
 from tensorprep.io.reading import Reader, identity
 from tensorprep.io.writing import check_output, updated
-from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import listed, shape_text
 from tensorprep.ops.base.op import Op
@@ -60,7 +61,7 @@ class Walk:
                 else:
                     visits.append(self._save(step, stage, parts, later))
             parts = visits[-1].parts
-        saved = {identity(address.path) for address in self._saved}
+        saved = {identity(address.path) for address in self._saved} - {"-"}
         self._files.known |= {path: bundle for path, bundle in self._reader.known.items() if path not in saved}
         return visits
 
@@ -79,6 +80,8 @@ class Walk:
             op = bind(step, part.bundle, self._reader, self._pipeline.folder)
             op = op.for_outputs(fields if has_outputs else op.labels)
             made = op.plan(part.bundle) if self._planning else op.run(part.bundle)
+            if op.labels and not self._planning and (share := self._pipeline.only_parts) is not None:
+                made = made[share.start : share.stop]
             ops.append((op, [each._replace(labels={**part.labels, **each.labels}) for each in made]))
             if self._planning:
                 memory = max(memory, _memory_needed(op, part.bundle, made))
@@ -95,13 +98,8 @@ class Walk:
             self._claim(address, step, parts)
             check_output(address, part.bundle, step.options)
             outputs.append((address, part.bundle))
-        for address, bundle in outputs if later else ():
-            path, whole = identity(address.path), Address(address.path)
-            if address.key is not None:
-                bundle = updated(
-                    self._reader.bundle(whole) if self._reader.exists(address.path) else None, [(address, bundle)]
-                )
-            self._reader.known[path] = bundle
+        for address, bundle in outputs if later and step.pattern != "-" else ():
+            self._reader.known[identity(address.path)] = read_back(address, bundle, step.options, self._reader)
         return Visit(step, stage, parts, outputs=outputs)
 
     def _claim(self, address: Address, step: Save, parts: list[Part]) -> None:
@@ -124,6 +122,18 @@ class Walk:
                     f"replacing {address.path} would lose {listed(lost, 6)}. "
                     f"Read the whole file with --key {key}, or write to {address.path}:{key}."
                 )
+
+
+def read_back(address: Address, bundle: Bundle, options: WriteOptions, reader: Reader) -> Bundle:
+    """What the file will hold once `bundle` is saved to `address`."""
+    if address.key is not None:
+        existing = reader.bundle(Address(address.path)) if reader.exists(address.path) else None
+        return updated(existing, [(address, bundle)])
+    format = output_format(address.path, options.format)
+    if format.name == bundle.conventions.format and format.named:
+        return bundle
+    arrays = bundle.arrays if format.named else {UNNAMED: bundle.arrays[bundle.default_key()]}
+    return Bundle(arrays, attrs=bundle.attrs if format.named else {}, conventions=Conventions(format.name))
 
 
 def _computed_once(bundle: Bundle) -> Bundle:

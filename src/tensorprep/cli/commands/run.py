@@ -2,22 +2,83 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from tensorprep.cli.command import Command, Text
+from tensorprep.cli.command import Command, Parsed, Text
 from tensorprep.cli.options import setting_options, take_settings
+from tensorprep.model.errors import UsageError
+from tensorprep.ops.base.kinds import Kind, integer
+
+if TYPE_CHECKING:
+    from tensorprep.pipeline.batch.run import Options
 
 
-@click.command("run", cls=Command, group="Pipelines", example="pipeline.yaml", params=setting_options())
+def _parse_assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise UsageError(f"'{text}' is not of the form NAME=VALUE.")
+    return name, value
+
+
+_ASSIGNMENT = Parsed(Kind("NAME=VALUE", _parse_assignment))
+
+
+@click.command("run", cls=Command, group="Pipelines", example="demo.yaml", params=setting_options())
 @click.argument("path", metavar="FILE.yaml", type=Text())
-@click.option("--set", "assignments", metavar="NAME=VALUE", multiple=True, type=Text(), help="Set one of the vars.")
-def command(path: str, assignments: tuple[str, ...], **values: Any) -> None:
-    """Run the steps in a YAML file."""
-    from tensorprep.pipeline.language.jobs import read_jobs
-    from tensorprep.pipeline.runner import run_pipeline
+@click.option("--set", "assignments", type=_ASSIGNMENT, multiple=True, help="Give one of the vars another value.")
+@click.option("-n", "--dry-run", is_flag=True, help="Print each step's arrays, device and memory, and write nothing.")
+@click.option("--check", is_flag=True, help="Run nothing, and exit 1 if a task is stale.")
+@click.option("--force", is_flag=True, help="Also run the tasks that are up to date.")
+@click.option("-j", "--jobs", type=Parsed(integer(1, 1024)), help="Tasks at a time, within one budget. [default: 1]")
+@click.option("-k", "--keep-going", is_flag=True, help="After a failure, run the tasks that do not depend on it.")
+@click.option("--scheduler", metavar="ADDRESS", type=Text(), help="Run on this Dask cluster, or on a 'local' one.")
+@click.option("--report", metavar="FILE.json", type=Text(), help="Write each task's files, hashes, time and error.")
+@click.option("--depfile", metavar="FILE", type=Text(), help="Write the run's inputs as a rule for Make or Ninja.")
+@click.option("--depfile-target", metavar="NAME", type=Text(), help="That rule's target. [default: the outputs]")
+def command(path: str, assignments: tuple[tuple[str, str], ...], **values: Any) -> None:
+    """Run the pipelines in a YAML file, skipping what is up to date."""
+    from datetime import UTC, datetime
 
+    from tensorprep.cli.run_console import RunConsole
+    from tensorprep.cli.run_files import write_depfile, write_report
+    from tensorprep.pipeline.batch.results import RunResult
+    from tensorprep.pipeline.batch.run import run_tasks
+
+    options, started = _options(path, values), datetime.now(UTC)
+    console = RunConsole(path, quiet=values["quiet"], debug=values["debug"])
     with take_settings(values) as (settings, reporter):
-        for job in read_jobs(path, dict(text.partition("=")[::2] for text in assignments)):
-            run_pipeline(job.pipeline({}), settings, reporter)
+        try:
+            result = run_tasks(path, dict(assignments), options, settings, reporter, console.starting)
+        except Exception as error:
+            if values["report"]:  # or an earlier run's report would pass for this one's
+                write_report(values["report"], path, started, RunResult(()), error)
+            raise
+    if options.mode != "run":
+        (console.stale if options.mode == "check" else console.plans)(result)
+    code = console.ending(result) or int(options.mode == "check" and not result.ok)
+    if values["report"]:
+        write_report(values["report"], path, started, result, None)
+    if values["depfile"] and options.mode == "run" and not code:
+        write_depfile(values["depfile"], values["depfile_target"], path, result)
+    raise click.exceptions.Exit(code)
+
+
+def _options(path: str, values: dict[str, Any]) -> Options:
+    from tensorprep.pipeline.batch.run import Options
+
+    if values["check"] and (values["dry_run"] or values["force"]):
+        raise UsageError("--check goes with neither --dry-run nor --force.")
+    if values["depfile_target"] and not values["depfile"]:
+        raise UsageError("--depfile-target goes with --depfile.")
+    if values["jobs"] and values["scheduler"] not in (None, "local"):
+        raise UsageError("a cluster's size decides how many tasks run at a time. Leave out --jobs.")
+    for flag in ("report", "depfile"):
+        if values[flag] and os.path.realpath(values[flag]) == os.path.realpath(path):
+            raise UsageError(f"--{flag} would replace {path}. Name another file.")
+    if values["dry_run"]:
+        values["report"] = None
+    how = (values["force"], values["keep_going"], values["jobs"], values["scheduler"] or None)
+    return Options("check" if values["check"] else "dry-run" if values["dry_run"] else "run", *how)

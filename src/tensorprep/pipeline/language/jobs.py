@@ -30,10 +30,13 @@ class Job(NamedTuple):
     folder: str
 
     def pipeline(self, item: Item) -> Pipeline:
+        return chain(self.filled(item), self.folder)
+
+    def filled(self, item: Item) -> Node:
         for name in item:
             if name in self.declared:
                 self.declared[name].fail("vars", f"foreach sets '{name}' too. Give this variable another name.")
-        return chain(Scope(self.declared, {**self.given, **item}).expanded(self.body), self.folder)
+        return Scope(self.declared, {**self.given, **item}).expanded(self.body)
 
 
 def read_jobs(source: str | Mapping[str, Any], variables: Mapping[str, object]) -> list[Job]:

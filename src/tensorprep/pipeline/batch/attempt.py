@@ -1,0 +1,129 @@
+"""One task from the moment it is found stale: its orders, and what is made of their outcomes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from tensorprep import __version__
+from tensorprep.engine.reporting import Reporter
+from tensorprep.engine.runtime import Runtime, Settings
+from tensorprep.pipeline.batch.digests import FileState, stamp_of, state_of
+from tensorprep.pipeline.batch.freshness import Freshness, leftovers
+from tensorprep.pipeline.batch.plan import Plan
+from tensorprep.pipeline.batch.record import Entry
+from tensorprep.pipeline.batch.results import TaskResult
+from tensorprep.pipeline.batch.task import Task
+from tensorprep.pipeline.batch.work import Order, Outcome, carry_out
+from tensorprep.pipeline.runner import deal_with_leftovers
+
+
+class Context(NamedTuple):
+    plan: Plan
+    freshness: Freshness
+    settings: Settings
+    """For a task that has this machine to itself."""
+    reporter: Reporter
+    on_start: Callable[[str, str], None]
+
+    def skip(self, task: Task) -> TaskResult:
+        """What the task printed is printed again, since a caller may depend on it."""
+        entry = self.freshness.record.entries[task.key]
+        for text in entry.printed:
+            self.reporter.result(text)
+        return fresh_result(task, entry)
+
+
+class Attempt:
+    def __init__(self, task: Task, reason: str, context: Context) -> None:
+        self.task, self._reason, self._context = task, reason, context
+        self.awaited = 0
+        self.shared = False
+        self._outcomes: list[Outcome] = []
+        self._reporter = _Named(task.name, context.reporter)
+        self._entry = context.freshness.record.entries.get(task.key)
+        # Dask repeats a lost worker's task, which must not then work on its own result.
+        self._unchanged = {name: stamp_of(task.path(name)) for name in task.rewrites if name != "-"}
+        updated = [name for name, files in task.writes if files.key is not None]
+        self._before = {name: state.sha256 for name in updated if (state := state_of(task.path(name)))}
+        context.on_start(task.name, reason)
+
+    def order(self, settings: Settings, *, elsewhere: bool) -> Order:
+        pipeline, lock_path = self.task.pipeline, self._context.freshness.record.lock_path
+        if elsewhere:
+            pipeline = pipeline._replace(folder=os.path.join(os.getcwd(), pipeline.folder))
+            lock_path = os.path.join(os.getcwd(), lock_path)
+        known = {name: self._entry.inputs.get(name) if self._entry else None for name in self.task.inputs}
+        return Order(pipeline, settings, known, self._unchanged, (lock_path, self.task.key))
+
+    def run_here(self) -> Outcome:
+        return carry_out(self.order(self._context.settings, elsewhere=False), self._reporter)
+
+    def shared_out(self, settings: Settings, ranges: Sequence[range]) -> list[Order]:
+        """An order for each range of shards, and one to hash the inputs meanwhile."""
+        self.shared = True
+        self._reporter.detail(f"{ranges[-1].stop:,} shards in {len(ranges):,} ranges")
+        unchanged = {name: stamp_of(self.task.path(name)) for name in self.task.inputs}
+        whole = self.order(settings, elsewhere=True)._replace(lock=None, unchanged=unchanged)
+        pipelines = [whole.pipeline._replace(only_parts=share) for share in ranges]
+        return [whole._replace(goal="hash"), *(whole._replace(pipeline=each, inputs={}) for each in pipelines)]
+
+    def hear(self, outcome: Outcome) -> None:
+        heard = {message for earlier in self._outcomes for message in earlier.said}
+        for channel, text in outcome.said:
+            if (channel, text) not in heard:
+                getattr(self._reporter, channel)(text)
+        self._outcomes.append(outcome)
+
+    def merged(self) -> Outcome:
+        each = self._outcomes
+        outputs = {name: state for outcome in each for name, state in outcome.outputs.items()}
+        return Outcome(
+            {name: state for outcome in each for name, state in outcome.inputs.items()},
+            dict(sorted(outputs.items())) if self.shared else outputs,
+            tuple(dict.fromkeys(message for outcome in each for message in outcome.said)),
+            sum(outcome.seconds for outcome in each),
+            next((outcome.error for outcome in each if outcome.error), None),
+        )
+
+    def concluded(self, outcome: Outcome) -> TaskResult:
+        task, context = self.task, self._context
+        if outcome.error:
+            inputs = dict.fromkeys(map(task.path, task.inputs))
+            return TaskResult(task.name, "failed", self._reason, inputs, {}, outcome.seconds, outcome.error)
+        printed = [text for channel, text in outcome.said if channel == "result"]
+        entry = Entry(__version__, task.fingerprint(), outcome.inputs, outcome.outputs, printed)
+        context.freshness.remember(task, entry)
+        context.freshness.carry_over(task, self._before, entry, context.plan.tasks)
+        if self.shared:
+            with Runtime(context.settings._replace(device="cpu"), self._reporter).active():
+                deal_with_leftovers(leftovers(task, entry))
+        return fresh_result(task, entry)._replace(status="ran", reason=self._reason, seconds=outcome.seconds)
+
+
+def fresh_result(task: Task, entry: Entry) -> TaskResult:
+    def hashes(states: Mapping[str, FileState]) -> dict[str, str | None]:
+        return {task.path(name): state.sha256 or None for name, state in states.items()}
+
+    return TaskResult(task.name, "fresh", "", hashes(entry.inputs), hashes(entry.outputs))
+
+
+class _Named(Reporter):
+    """Says which task is speaking."""
+
+    def __init__(self, name: str, reporter: Reporter) -> None:
+        self._prefix, self._reporter = name and f"{name}: ", reporter
+
+    def note(self, text: str) -> None:
+        self._reporter.note(self._prefix + text)
+
+    def detail(self, text: str) -> None:
+        self._reporter.detail(self._prefix + text)
+
+    def result(self, text: str) -> None:
+        self._reporter.result(text)
+
+    def progress(self, label: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:  # type: ignore[override]
+        return self._reporter.progress(label, total)

@@ -1,0 +1,118 @@
+"""Hands each stale task to a worker once those before it are done, and records what comes back."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from graphlib import TopologicalSorter
+
+from tensorprep.model.errors import ResourceError
+from tensorprep.pipeline.batch import shards
+from tensorprep.pipeline.batch.attempt import Attempt, Context
+from tensorprep.pipeline.batch.results import TaskResult
+from tensorprep.pipeline.batch.task import Task
+from tensorprep.pipeline.batch.work import Order, Outcome
+from tensorprep.pipeline.batch.workers import Workers
+
+_ORDERS_PER_WORKER = 2
+_LARGE_INPUT = 64 << 20
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        context: Context,
+        results: dict[Task, TaskResult],
+        hire: Callable[[], Workers] | None,
+        *,
+        keep_going: bool,
+        share_shards: bool,
+    ) -> None:
+        """`hire` is called once there is work to hand out. Without it, all is done in this process."""
+        self._context, self._results, self._hire = context, results, hire
+        self._keep_going, self._share_shards = keep_going, share_shards
+        self._running: dict[Future[Outcome], Attempt] = {}
+        self._alone: deque[Attempt] = deque()
+        """To be run here, with the whole budget, once the workers are idle."""
+        self.stopped = False
+
+    def run(self, tasks: Sequence[Task]) -> None:
+        self._tasks = tasks
+        self._order = TopologicalSorter[Task]()
+        for task in tasks:
+            self._order.add(task, *(other for other in [*task.needs, *task.follows] if other not in self._results))
+        self._order.prepare()
+        ready: deque[Task] = deque()
+        while self._running or (self._order.is_active() and not self.stopped):
+            ready += self._order.get_ready()
+            if self._alone and not self._running:
+                attempt = self._alone.popleft()
+                self._finish(attempt, attempt.run_here())
+            elif ready and not self.stopped and not self._alone and self._has_room():
+                self._start(ready.popleft())
+            else:
+                for future in wait(self._running, return_when=FIRST_COMPLETED).done:
+                    self._receive(self._running.pop(future), future)
+
+    def _has_room(self) -> bool:
+        return not (self._running and self._hire) or len(self._running) < _ORDERS_PER_WORKER * self._hire().count
+
+    def _start(self, task: Task) -> None:
+        broken = next((need for need in task.needs if self._results[need].status not in ("ran", "fresh")), None)
+        if broken:
+            return self._close(task, TaskResult(task.name, "blocked", f"it needs {broken.name}"))
+        reason = self._context.freshness.reason_to_run(task)
+        if reason is None:
+            return self._close(task, self._context.skip(task))
+        attempt = Attempt(task, reason, self._context)
+        if self._hire is None or task.uses_pipes:
+            return self._alone.append(attempt)
+        workers = self._hire()
+        order = attempt.order(workers.settings, elsewhere=True)
+        shared = self._share_shards and workers.count > 1 and shards.may_share(task) and self._stands_out(task, workers)
+        return self._submit(attempt, order._replace(goal="run or count shards") if shared else order)
+
+    def _stands_out(self, task: Task, workers: Workers) -> bool:
+        """Whether sharing it out is worth the extra orders."""
+        paths = [task.path(name) for name in task.inputs]
+        size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
+        return size >= _LARGE_INPUT or len(self._tasks) < workers.count
+
+    def _submit(self, attempt: Attempt, order: Order) -> None:
+        assert self._hire
+        try:
+            future = self._hire().submit(order)
+        except Exception as error:  # the workers are gone, which `_receive` reports
+            future = Future()
+            future.set_exception(error)
+        self._running[future] = attempt
+        attempt.awaited += 1
+
+    def _receive(self, attempt: Attempt, future: Future[Outcome]) -> None:
+        assert self._hire
+        workers = self._hire()
+        attempt.awaited -= 1
+        try:
+            outcome = future.result()
+        except Exception as error:
+            lost = f"the worker was lost ({type(error).__name__}). If it ran out of memory, lower --memory or --jobs."
+            outcome = Outcome(error=ResourceError(lost))
+        else:
+            if isinstance(outcome.error, ResourceError) and workers.shares_budget and not attempt.shared:
+                return self._alone.append(attempt)
+        if outcome.shards:
+            for order in attempt.shared_out(workers.settings, shards.ranges(outcome.shards, workers.count)):
+                self._submit(attempt, order)
+            return None
+        attempt.hear(outcome)
+        return None if attempt.awaited else self._finish(attempt, attempt.merged())
+
+    def _finish(self, attempt: Attempt, outcome: Outcome) -> None:
+        self.stopped |= outcome.error is not None and not self._keep_going
+        self._close(attempt.task, attempt.concluded(outcome))
+
+    def _close(self, task: Task, result: TaskResult) -> None:
+        self._results[task] = result
+        self._order.done(task)
