@@ -62,6 +62,11 @@ def test_unsorted_indices(cli, layout, memory):
     assert "is stored after" in findings(cli, f"a.npz --sorted --memory {memory}")
 
 
+def test_fields_of_records_must_be_finite_too(cli):
+    save("a.npz", r=np.array([(1, 2), (3, np.nan)], [("id", "i4"), ("score", "f4")]))
+    assert "field 'score': 1 value is not finite, first nan at [1]" in findings(cli, "a.npz --finite")
+
+
 def test_row_counts(cli):
     save("a.npz", x=np.ones((3, 2)), y=np.ones(3), z=np.ones(4), seed=np.array(1))
     assert "z (4)" in findings(cli, "a.npz --same-rows")

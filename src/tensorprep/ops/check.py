@@ -10,7 +10,7 @@ from tensorprep.engine.sources import drain
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
 from tensorprep.model.scalars import parse_number, split_list
-from tensorprep.model.source import Source
+from tensorprep.model.source import Field, Source
 from tensorprep.model.spec import DType, PartialShape, may_match
 from tensorprep.model.wording import dtype_text, listed, shape_text
 from tensorprep.ops.base.kinds import DTYPE, FLAG, KEY, Kind, choice, integer
@@ -113,6 +113,8 @@ class Check(BundleOp):
         rules: list[Rule] = [FINITE] if self.finite and covered and spec.dtype.kind in "fc" else []
         if self.range and described and spec.dtype.kind in "biuf":
             rules.append(within(*self.range, skip_zeros=self.skip_zeros))
+        for name in (spec.dtype.names or ()) if self.finite and covered else ():
+            yield from (f"field '{name}': {each}" for each in self._about_values(Field(source, name), False, True))
         read = False
         if self.sorted and covered and spec.sparse:
             if disorder := first_disorder(source):

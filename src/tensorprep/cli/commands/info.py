@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from typing import Any
 
 import click
@@ -30,6 +29,8 @@ def command(address: str, as_json: bool, stats: bool, **values: Any) -> None:
             for array, source in zip(facts["arrays"], bundle.arrays.values(), strict=True):
                 array["stats"] = statistics(source)._asdict() if source.spec.numeric else None
     if as_json:
+        import json
+
         click.echo(json.dumps(facts, indent=2))
     else:
         _print(address, facts)
