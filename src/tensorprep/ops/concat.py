@@ -10,20 +10,19 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.engine.runtime import runtime
-from tensorprep.engine.select import select
-from tensorprep.engine.sources import held, load_values, on_device
+from tensorprep.engine.sources import held, load_values
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import UsageError
+from tensorprep.model.categories import CATEGORIES, Categories
+from tensorprep.model.errors import UsageError, about
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import TEXT, Spec
-from tensorprep.model.tensors import Array
 from tensorprep.model.wording import listed
 from tensorprep.ops.base.alignment import Alignment, align
 from tensorprep.ops.base.array_op import naming, require_free
-from tensorprep.ops.base.joining import join, joined_spec, rearranged, shared_names
+from tensorprep.ops.base.joining import join, joined_spec, total
 from tensorprep.ops.base.kinds import AXIS, FILE, KEY, NAME, WORDS, choice
+from tensorprep.ops.base.matching import Matching
 from tensorprep.ops.base.op import BundleOp, param
-from tensorprep.ops.base.operands import as_text
 
 
 class _Inputs(NamedTuple):
@@ -31,13 +30,7 @@ class _Inputs(NamedTuple):
     rows: list[Alignment]
     joined: dict[str, tuple[int, ...]]
     """The keys that every input has, with the axes to join them on."""
-    named: list[str]
-    """The labels of the other axes, whose positions are matched by name."""
-
-    def named_axes(self, key: str) -> dict[int, str]:
-        return {
-            axis: label for axis, label in enumerate(self.bundles[0].axes.get(key, ())) if label in self.named and label
-        }
+    matching: Matching
 
 
 class Concat(BundleOp):
@@ -60,10 +53,14 @@ class Concat(BundleOp):
     label: str | None = param(NAME, "Add an array of this name that says which input each row came from.", None)
     samples: tuple[str, ...] | None = param(WORDS, "What --label calls the inputs. [default: their file names]", None)
 
+    def validate(self) -> None:
+        if self.samples is not None and self.label is None:
+            raise UsageError("--samples goes with --label.")
+
     def infer(self, bundle: Bundle) -> Bundle:
         inputs, results = self._inputs(bundle), {}
         for key, source in bundle.arrays.items():
-            loose = list(inputs.named_axes(key))
+            loose = inputs.matching.axes(key)
             if key in inputs.joined:
                 with naming(bundle, key):
                     spec = joined_spec([each.arrays[key].spec for each in inputs.bundles], inputs.joined[key], loose)
@@ -71,107 +68,110 @@ class Concat(BundleOp):
             elif loose:
                 shape = tuple(None if axis in loose else size for axis, size in enumerate(source.spec.shape))
                 results[key] = Planned(source.spec.but(shape=shape, nnz=None))
-        lengths = [rows.length for rows in inputs.rows]
-        total = None if None in lengths else sum(length or 0 for length in lengths)
-        return self._result(inputs, results, Planned(Spec("dense", (total,), TEXT)))
+        length = total([rows.length for rows in inputs.rows])
+        return self._labelled(_result(inputs, results), inputs, Planned(Spec("dense", (length,), TEXT)))
 
     def apply(self, bundle: Bundle) -> Bundle:
+        self.infer(bundle)
         inputs, results = self._inputs(bundle), {}
-        places = {label: _places_by_name(inputs.bundles, label, self.join) for label in inputs.named}
         for key in bundle.arrays:
             if key in inputs.joined:
-                sources = [_matched(inputs, key, number, places) for number in range(len(inputs.bundles))]
-                results[key] = join(sources, inputs.joined[key], key)
-            elif inputs.named_axes(key):
-                results[key] = _annotation(inputs, key, places)
-        result = self._result(inputs, results, self._origins(inputs))
-        _note_losses(inputs, result)
-        return result
+                sources = [inputs.matching.matched(key, number) for number in range(len(inputs.bundles))]
+                with naming(bundle, key):
+                    results[key] = join(sources, inputs.joined[key], key)
+            elif inputs.matching.axes(key) and key not in inputs.rows[0].axes:
+                results[key] = inputs.matching.merged(key)
+        result = _with_all_categories(_result(inputs, results), inputs)
+        _note_losses(result, inputs)
+        if self.label is None:
+            return result
+        samples = zip(self._samples(inputs), inputs.rows, strict=True)
+        origins = [held(np.broadcast_to(np.str_(name), rows.length or 0)) for name, rows in samples]
+        return self._labelled(result, inputs, join(origins, [0], self.label))
 
     def _inputs(self, bundle: Bundle) -> _Inputs:
-        bundles = [bundle, *(_keyed_like(bundle, other) for other in self.with_)]
-        rows = [align(each, self.key, self.axis) for each in bundles]
-        label = rows[0].label
-        joined = {key: axes for key, axes in rows[0].axes.items() if all(each.axes.get(key) == axes for each in rows)}
-        for number, each in enumerate(rows):
-            unmatched = [key for key in each.axes if key not in joined and (label is None or key == each.bundle.main)]
-            if unmatched or not joined:
-                raise UsageError(
-                    f"'{(unmatched or list(each.axes))[0]}' of input {number + 1} has no match in every other input. "
-                    "Pick what to join with --key, or convert the inputs to one format."
-                )
+        bundles, rows = [bundle, *(_keyed_like(bundle, other) for other in self.with_)], []
         if self.samples is not None and len(self.samples) != len(bundles):
             raise UsageError(f"--samples names {len(self.samples)} inputs, and there are {len(bundles)}.")
-        named = [other for other in bundle.names if label and other != label and all(other in b.names for b in bundles)]
-        return _Inputs(bundles, rows, joined, named)
+        for number, given in enumerate(bundles, 1):
+            with about(f"input {number}"):
+                given.require_intact()
+                rows.append(align(given, self.key, self.axis))
+        label = rows[0].label
+        joined = {key: axes for key, axes in rows[0].axes.items() if all(each.axes.get(key) == axes for each in rows)}
+        for number, each in enumerate(rows, 1):
+            # Where the format says what is aligned, only the main matrix must be in every input.
+            unmatched = [key for key in each.axes if key not in joined and (not label or key == each.bundle.main)]
+            if unmatched or not joined or (label and each.label not in (label, None)):
+                raise UsageError(
+                    f"'{(unmatched or list(each.axes))[0]}' of input {number} has no match in every other input. "
+                    "Pick what to join with --key, or convert the inputs to one format."
+                )
+        return _Inputs(bundles, rows, joined, Matching(bundles, label, self.join))
 
-    def _origins(self, inputs: _Inputs) -> Source:
-        stems = [os.path.basename(each.origin).partition(".")[0] for each in inputs.bundles]
-        samples = self.samples or (stems if len(set(stems)) == len(stems) else list(map(str, range(len(stems)))))
-        lengths = [rows.length or 0 for rows in inputs.rows] if self.label else [0] * len(stems)
-        return join(
-            [held(np.broadcast_to(name, n)) for name, n in zip(np.array(samples), lengths, strict=True)], [0], ""
-        )
+    def _samples(self, inputs: _Inputs) -> list[str]:
+        """The names given, or the first that tell the inputs apart: their files', their folders' or numbers."""
+        paths = [os.path.abspath(each.origin) for each in inputs.bundles]
+        stems = [os.path.basename(path).partition(".")[0] for path in paths]
+        folders = [os.path.basename(os.path.dirname(path)) for path in paths]
+        distinct = (names for names in (stems, folders) if len(set(names)) == len(paths))
+        return list(self.samples or next(distinct, map(str, range(len(paths)))))
 
-    def _result(self, inputs: _Inputs, results: Mapping[str, Source], origins: Source) -> Bundle:
-        first, rows = inputs.bundles[0], inputs.rows[0]
-        bundle = first.only(lambda key: key in inputs.joined or key not in rows.axes).with_arrays(results)
+    def _labelled(self, result: Bundle, inputs: _Inputs, origins: Source) -> Bundle:
+        """With --label, a column beside the names of the rows."""
         if self.label is None:
-            return bundle
-        beside_names = "/" not in self.label and rows.label in first.names
-        key = (
-            posixpath.join(posixpath.dirname(first.names[rows.label or ""]), self.label) if beside_names else self.label
-        )
-        require_free(bundle, key)
-        return bundle.with_arrays({key: origins}).but(
-            axes={**bundle.axes, key: (rows.label,)} if rows.label else bundle.axes
-        )
+            return result
+        axis = inputs.rows[0].label
+        table = "" if "/" in self.label else posixpath.dirname(result.names.get(axis or "", ""))
+        key = posixpath.join(table, self.label)
+        require_free(result, key)
+        result = result.with_arrays({key: origins})
+        if axis is None:
+            return result
+        categories = Categories(np.array(list(dict.fromkeys(self._samples(inputs)))))
+        return result.but(axes={**result.axes, key: (axis,)}, attrs={**result.attrs, key: {CATEGORIES: categories}})
 
 
 def _keyed_like(first: Bundle, other: Bundle) -> Bundle:
-    """Lone arrays are joined whatever they are called."""
+    """Lone arrays, main matrices and the names of an axis are joined whatever each file calls them."""
+    pairs = [(other.main, first.main), *((key, first.names.get(label)) for label, key in other.names.items())]
     if len(first.arrays) == len(other.arrays) == 1:
-        return other.renamed(lambda key: next(iter(first.arrays)) if key in other.arrays else key)
-    return other
+        pairs = [(*other.arrays, *first.arrays)]  # type: ignore[list-item]
+    moves = {old: new for old, new in pairs if old in other.arrays and new in first.arrays and new not in other.arrays}
+    return other.renamed(lambda key: moves.get(key) or key)
 
 
-def _places_by_name(bundles: list[Bundle], label: str, how: str | None) -> list[Array]:
-    return shared_names([as_text(load_values(each.find(each.names[label]))) for each in bundles], how, label)
+def _result(inputs: _Inputs, results: Mapping[str, Source]) -> Bundle:
+    def stays(key: str) -> bool:
+        return key in inputs.joined or key not in inputs.rows[0].axes
+
+    return inputs.bundles[0].with_arrays(results).only(stays)
 
 
-def _matched(inputs: _Inputs, key: str, number: int, places: Mapping[str, list[Array]]) -> Source:
-    source = on_device(inputs.bundles[number].arrays[key])
-    for axis, label in inputs.named_axes(key).items():
-        source = rearranged(source, places[label][number], axis)
-    return source
+def _with_all_categories(result: Bundle, inputs: _Inputs) -> Bundle:
+    """Those of each input in turn. They stay ordered only if all inputs have the same."""
+    attrs = dict(result.attrs)
+    for key in [key for key in attrs if CATEGORIES in attrs[key] and {key, f"{key}/values"} & set(inputs.joined)]:
+        found = [each.attrs[key][CATEGORIES] for each in inputs.bundles if CATEGORIES in each.attrs.get(key, {})]
+        ordered = all(each.ordered and np.array_equal(each.values, found[0].values) for each in found)
+        if not ordered and any(each.ordered for each in found):
+            runtime().note(f"the inputs order the categories of '{key}' differently, so it is no longer ordered.")
+        values = np.concatenate([each.values for each in found])
+        firsts = np.sort(np.unique(values, return_index=True)[1])
+        attrs[key] = {**attrs[key], CATEGORIES: Categories(values[firsts], ordered)}
+    return result.but(attrs=attrs)
 
 
-def _annotation(inputs: _Inputs, key: str, places: Mapping[str, list[Array]]) -> Source:
-    """An array of genes alone. Each gene's row comes from the first input that has the gene."""
-    (axis, label), *more = inputs.named_axes(key).items()
-    sources = [each.arrays[key] for each in inputs.bundles if key in each.arrays]
-    if (places[label][0] >= 0).all():
-        return _matched(inputs, key, 0, places)
-    if more or len(sources) < len(inputs.bundles):
-        runtime().note(f"'{key}' is zero or empty for the {label} that the first input lacks.")
-        return _matched(inputs, key, 0, places)
-    chosen, start = np.full(len(places[label][0]), -1), 0
-    for source, found in zip(sources, places[label], strict=True):
-        chosen = np.where((chosen < 0) & (found >= 0), found + start, chosen)
-        start += source.shape[axis]
-    return select(join(sources, [axis], key), chosen, axis)
-
-
-def _note_losses(inputs: _Inputs, result: Bundle) -> None:
-    lost = {key: None for each in inputs.bundles for key in [*each.arrays, *each.opaque]}
-    lost = {key: None for key in lost if key not in result.arrays and key not in result.opaque}
-    if lost:
+def _note_losses(result: Bundle, inputs: _Inputs) -> None:
+    given = dict.fromkeys(key for each in inputs.bundles for key in [*each.arrays, *each.opaque])
+    if lost := [key for key in given if key not in result.arrays and key not in result.opaque]:
         runtime().note(f"left out, for not being in every input: {listed(lost)}.")
-    shadowed = [
-        key for key in result.arrays if key not in inputs.joined and any(key in b.arrays for b in inputs.bundles[1:])
-    ]
-    if shadowed := [key for key in shadowed if key not in result.names.values()]:
+    later = {key for each in inputs.bundles[1:] for key in [*each.arrays, *each.opaque]}
+    accounted_for = {*inputs.joined, *result.names.values(), *lost}
+    if shadowed := [key for key in given if key in later and key not in accounted_for]:
         runtime().note(f"taken from the first input that has them: {listed(shadowed)}.")
-    names = result.names.get(inputs.rows[0].label or "")
-    if names and len(np.unique(values := load_values(result.arrays[names]))) < len(values):
-        runtime().note(f"some {inputs.rows[0].label} of different inputs share a name. --label tells them apart.")
+    label = inputs.rows[0].label or ""
+    if label in result.names:
+        names = load_values(result.arrays[result.names[label]])
+        if len(np.unique(names)) < len(names):
+            runtime().note(f"some {label} share a name. --label tells those of different inputs apart.")

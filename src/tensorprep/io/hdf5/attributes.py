@@ -18,7 +18,7 @@ Redirect = Callable[[h5py.File, h5py.Reference], h5py.Reference]
 
 class StoredAttribute(NamedTuple):
     owner: h5py.HLObject
-    name: str
+    name: str | bytes
 
     @property
     def nbytes(self) -> int:
@@ -36,13 +36,17 @@ class StoredAttribute(NamedTuple):
         elif original.shape is not None:  # unconverted, so that even a type that NumPy lacks survives
             values = np.zeros(original.shape, f"V{kind.get_size()}")
             original.read(values, mtype=kind)
-        copy = h5py.h5a.create(target.id, name.encode() if isinstance(name, str) else name, kind, original.get_space())
+        copy = h5py.h5a.create(target.id, name.encode(), kind, original.get_space())
         if values is not None:
             copy.write(values, mtype=in_memory)
 
 
 def attributes_of(item: h5py.HLObject) -> dict[str, Any]:
-    return {name: StoredAttribute(item, name) for name in item.attrs}
+    return {name_text(name): StoredAttribute(item, name) for name in item.attrs}
+
+
+def name_text(name: str | bytes) -> str:
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
 
 def attribute(attrs: Attributes, name: str) -> Any:

@@ -28,7 +28,11 @@ from tensorprep.model.tensors import Coo, Dense
 NAME = "Binsparse"
 _DENSE = ("DVEC", "DMAT", "DMATR", "DMATC")
 _COORDINATES = ("CVEC", "COO", "COOR", "COOC")
-_MIRRORS = {"symmetric": lambda values: values, "skew_symmetric": np.negative, "hermitian": np.conjugate}
+_MIRRORS: dict[str, Any] = {
+    "symmetric": lambda values: values,
+    "skew_symmetric": np.negative,
+    "hermitian": np.conjugate,
+}
 
 
 def read_array(name: str, text: str, find: PartFinder) -> Source:

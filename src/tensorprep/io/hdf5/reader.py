@@ -52,15 +52,14 @@ def _linked_arrays(bundle: Bundle) -> dict[str, Source]:
         for key, member in bundle.opaque.items()
         if isinstance(member.handle, h5py.SoftLink | GroupAlias)
     }
-    found = {}
-    for link in links:
-        target = _resolved(link, links)
-        if target in bundle.arrays:
-            found[link] = bundle.arrays[target]
-        elif target in bundle.attrs:
+    targets = {link: _resolved(link, links) for link in links}
+    direct = {link: bundle.arrays[target] for link, target in targets.items() if target in bundle.arrays}
+    reachable, found = {**bundle.arrays, **direct}, dict(direct)
+    for link, target in targets.items():
+        if target in bundle.attrs and link not in direct:
             prefix = f"{target}/".lstrip("/")
-            inside = (key for key in bundle.arrays if key.startswith(prefix))
-            found |= {f"{link}/{key.removeprefix(prefix)}": bundle.arrays[key] for key in inside}
+            inside = (key for key in reachable if key.startswith(prefix))
+            found |= {f"{link}/{key.removeprefix(prefix)}": reachable[key] for key in inside}
     return found
 
 

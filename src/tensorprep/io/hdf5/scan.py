@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import h5py
 
 from tensorprep.engine.runtime import runtime
-from tensorprep.io.hdf5.attributes import attributes_of
+from tensorprep.io.hdf5.attributes import attributes_of, name_text
 from tensorprep.io.hdf5.chunks import filters_of
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
 from tensorprep.io.hdf5.records import TextRecords, has_only_text_objects
@@ -68,10 +68,10 @@ class _Scan:
         links = group.id.links
         kind = links.get_info(name).type
         if kind == h5py.h5l.TYPE_SOFT:
-            link = h5py.SoftLink(_text(links.get_val(name)))
+            link = h5py.SoftLink(name_text(links.get_val(name)))
             self.opaque[key] = Opaque(f"a link to {link.path}", link)
         elif kind == h5py.h5l.TYPE_EXTERNAL:
-            link = h5py.ExternalLink(*map(_text, links.get_val(name)))
+            link = h5py.ExternalLink(*map(name_text, links.get_val(name)))
             self._external(group, name, key, link)
         else:
             self._item(group[name], key)
@@ -102,7 +102,7 @@ class _Scan:
 
     def _group(self, group: h5py.Group, path: str) -> None:
         for name in group.id:
-            key = f"{path}/{_text(name)}".lstrip("/")
+            key = f"{path}/{name_text(name)}".lstrip("/")
             try:
                 self._member(group, name, key)
             except HDF5_ERRORS as error:
@@ -149,7 +149,3 @@ def _missing_source(dataset: h5py.Dataset) -> str | None:
         if name != "." and "%" not in name and not any(map(os.path.exists, places)):
             return f"stored in {name}, which is missing"
     return None
-
-
-def _text(name: bytes) -> str:
-    return name.decode(errors="backslashreplace")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,6 +39,8 @@ def write_hdf5(bundle: Bundle, output: Output, dialect: Dialect | None = None) -
         with OutputTree(output.path, stored) as tree:
             _Writer(tree, stored, output, may_copy).write()
     except HDF5_ERRORS as error:
+        if number := re.search(r"errno = (\d+)", str(error)):  # h5py may give it only in words
+            raise OSError(int(number[1]), str(error)) from error
         if isinstance(error, OSError) and error.errno:
             raise
         raise FileError(f"cannot write {output.name}: {error}.") from error

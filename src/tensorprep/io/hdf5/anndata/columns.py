@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tensorprep.backend.coordinates import first_true
@@ -18,7 +20,7 @@ from tensorprep.model.tensors import Array
 MISSING = "<NA>"
 
 
-def read_categories(source: Source, ordered: object) -> Categories:
+def read_categories(source: Source, ordered: Any) -> Categories:
     if source.spec.rank != 1 or source.spec.sparse or source.spec.dtype.kind not in "biufSU":
         raise FileError(f"its categories are {source.spec}, not a list of text or numbers")
     return Categories(decoded(load_values(source)), bool(np.all(ordered)))

@@ -32,7 +32,7 @@ def place(bundle: Bundle) -> Placement:
     matrix = _main_matrix(bundle)
     labels = bundle.axes.get(matrix or "", ())
     from_anndata = bundle.conventions.details.get("dialect") == NAME
-    flip = not from_anndata and len(labels) == 2 and posixpath.basename(labels[1] or "") in _OBSERVED
+    flip = not from_anndata and len(labels) == 2 and (labels[1] or "").rpartition("_")[2] in _OBSERVED
     labels = labels[::-1] if flip else labels
     own = is_whole(bundle, NAME) or len(set(labels)) != 2
     meaning = {label: label for label in TABLES} if own else dict(zip(labels, (CELLS, GENES), strict=True))
@@ -44,9 +44,10 @@ def place(bundle: Bundle) -> Placement:
     keys = {key: key for key in bundle.arrays if has_place(key) and key != matrix} | ({matrix: "X"} if matrix else {})
     suggested = {key: f"{TABLES[meaning[label]]}/_index" for label, key in bundle.names.items() if label in meaning}
     suggested = {} if from_anndata else bundle.conventions.details.get("anndata_keys") or suggested
+    suggested = {key: new for key, new in suggested.items() if any(axes.get(key, ()))}
     for key, source in bundle.arrays.items():
         if key not in keys:
-            group = _group_for(source.spec, axes.get(key, ()), shape)
+            group = _group_for(source.spec, axes.get(key), shape)
             names = [posixpath.basename(key), key.replace("/", "_")] if group != "uns" else []
             choices = [suggested.get(key, key.replace("raw.", "raw/", 1)), *(f"{group}/{name}" for name in names)]
             keys[key] = _first_free([*filter(has_place, choices), f"uns/{key}"], set(keys.values()))
@@ -89,9 +90,9 @@ def _main_matrix(bundle: Bundle) -> str | None:
     raise UsageError(f"AnnData needs a matrix to be X, and there are {bundle.describe()}. Say which: rename KEY=X.")
 
 
-def _group_for(spec: Spec, labels: AxisLabels, matrix: tuple[int | None, ...]) -> str:
+def _group_for(spec: Spec, labels: AxisLabels | None, matrix: tuple[int | None, ...]) -> str:
     """By what its axes run over, or else by its length, as row ops would take it."""
-    if not any(labels) and spec.rank and spec.shape[0] is not None and spec.shape[0] in matrix[:2]:
+    if labels is None and spec.rank and spec.shape[0] is not None and spec.shape[0] in matrix[:2]:
         labels = (CELLS if spec.shape[0] == matrix[0] else GENES,)
     if spec.dtype.names or not labels or labels[0] not in (CELLS, GENES):
         return "uns"

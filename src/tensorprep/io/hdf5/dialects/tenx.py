@@ -46,11 +46,13 @@ def _groups(bundle: Bundle) -> list[str]:
 
 
 def _read(bundle: Bundle) -> Bundle:
-    groups, places, names = _groups(bundle), {}, {}
+    groups = _groups(bundle)
+    places: dict[str, AxisLabels] = {}
+    names: dict[str, str] = {}
     bundle = hide(bundle, lambda key: key.endswith("/features/_all_tag_keys"))
     for group in groups:
         # Each genome of a file with several has cells of its own.
-        genes, cells = (label if len(groups) == 1 else f"{group}/{label}" for label in (GENES, CELLS))
+        genes, cells = (label if len(groups) == 1 else f"{group}_{label}" for label in (GENES, CELLS))
         bundle = _with_matrix(bundle, group)
         if group in bundle.arrays:
             bundle = bundle.with_arrays(_target_masks(bundle, group))
