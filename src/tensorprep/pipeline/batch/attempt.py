@@ -91,10 +91,11 @@ class Attempt:
     def concluded(self, outcome: Outcome) -> TaskResult:
         task, context = self.task, self._context
         if outcome.error:
-            inputs = dict.fromkeys(map(task.path, task.inputs))
-            return TaskResult(task.name, "failed", self._reason, inputs, {}, outcome.seconds, outcome.error)
+            unhashed = dict.fromkeys(map(task.path, task.inputs))
+            return TaskResult(task.name, "failed", self._reason, unhashed, {}, outcome.seconds, outcome.error)
         printed = [text for channel, text in outcome.said if channel == "result"]
-        entry = Entry(__version__, task.fingerprint(), outcome.inputs, outcome.outputs, printed)
+        inputs = {name: state for name, state in outcome.inputs.items() if name not in outcome.outputs}
+        entry = Entry(__version__, task.fingerprint(), inputs, outcome.outputs, printed)
         context.freshness.remember(task, entry)
         context.freshness.carry_over(task, self._before, entry, context.plan.tasks)
         if self.shared:

@@ -89,4 +89,4 @@ def _change_of_plan(task: Task, entry: Entry) -> str | None:
     for name in [*steps, *entry.steps]:
         if steps.get(name) != entry.steps.get(name):
             return f"{name} {'is new' if name not in entry.steps else 'changed' if name in steps else 'was removed'}"
-    return None if set(task.inputs) == set(entry.inputs) else "it reads other files"
+    return None if set(task.inputs).difference(entry.outputs) == set(entry.inputs) else "it reads other files"

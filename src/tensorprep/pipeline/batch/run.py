@@ -23,7 +23,7 @@ from tensorprep.pipeline.batch.record import Record
 from tensorprep.pipeline.batch.results import RunResult, TaskResult
 from tensorprep.pipeline.batch.task import Task
 from tensorprep.pipeline.batch.workers import Workers, processes, resolved
-from tensorprep.pipeline.language.jobs import read_jobs
+from tensorprep.pipeline.language.jobs import is_pipe, read_jobs
 
 Description = str | os.PathLike[str] | Mapping[str, Any]
 Results = dict[Task, TaskResult]
@@ -65,7 +65,7 @@ def run_tasks(
     """As `run`, with tasks' errors in the result. `on_start` is told each stale task's name and reason."""
     source = description if isinstance(description, Mapping) else os.fspath(description)
     plan = Plan(read_jobs(source, variables))
-    name = os.path.basename(source) if isinstance(source, str) and os.path.isfile(source) else "unnamed"
+    name = os.path.basename(source) if isinstance(source, str) and not is_pipe(source) else "unnamed"
     record = Record(plan.jobs[0].folder, name, reporter.note)
     freshness = Freshness(record, settings, force=options.force, hashing=options.mode != "dry-run")
     context = Context(plan, freshness, resolved(settings), reporter, on_start)

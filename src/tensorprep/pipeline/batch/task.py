@@ -14,7 +14,7 @@ from tensorprep.ops.split import Split
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.batch.files import Files, of_pattern
 from tensorprep.pipeline.language.chain import chain
-from tensorprep.pipeline.language.jobs import Item, Job
+from tensorprep.pipeline.language.jobs import Item, Job, is_pipe
 from tensorprep.pipeline.language.nodes import Node
 from tensorprep.pipeline.operands import operand_address
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save
@@ -55,7 +55,8 @@ class Task:
     @property
     def inputs(self) -> list[str]:
         """A file that it also writes counts as an output: it is up to date if it is as the task left it."""
-        return [name for name, read in self.reads if not any(files.includes(read.head) for _, files in self.writes)]
+        written = {files.head for _, files in self.writes if not files.middle}
+        return [name for name, read in self.reads if read.head not in written]
 
     @property
     def rewrites(self) -> list[str]:
@@ -68,10 +69,7 @@ class Task:
 
     @property
     def uses_pipes(self) -> bool:
-        paths = (files.head for _, files in [*self.reads, *self.writes])
-        return any(
-            path == "-" or "/fd/" in path[:20] or (os.path.exists(path) and not os.path.isfile(path)) for path in paths
-        )
+        return any(is_pipe(self.path(name)) for name, _ in [*self.reads, *self.writes])
 
     @property
     def key(self) -> str:

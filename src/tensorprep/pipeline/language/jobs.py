@@ -7,6 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tensorprep.io.address import is_file
 from tensorprep.model.errors import UsageError, suggestion
 from tensorprep.model.scalars import split_list
 from tensorprep.pipeline.language.chain import chain
@@ -44,13 +45,13 @@ def read_jobs(source: str | Mapping[str, Any], variables: Mapping[str, object]) 
     if isinstance(source, str):
         from tensorprep.pipeline.language.yaml_file import read_yaml
 
-        return jobs_of(read_yaml(source), folder_of(source), variables)
+        return jobs_of(read_yaml(source), "" if is_pipe(source) else os.path.dirname(source), variables)
     return jobs_of(from_python(source), "", variables)
 
 
-def folder_of(path: str) -> str:
-    """A pipe, such as /dev/stdin, has no folder of its own."""
-    return os.path.dirname(path) if os.path.isfile(path) and not path.startswith("/dev/") else ""
+def is_pipe(path: str) -> bool:
+    """Or anything else that means nothing to another process, or to a later run."""
+    return path == "-" or path.startswith(("/dev/std", "/dev/fd/")) or (is_file(path) and not os.path.isfile(path))
 
 
 def jobs_of(root: Node, folder: str, variables: Mapping[str, object]) -> list[Job]:

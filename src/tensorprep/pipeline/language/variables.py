@@ -10,6 +10,7 @@ from tensorprep.pipeline.language.nodes import MOST_DEPTH, MOST_NODES, Node
 
 NAME = r"[A-Za-z_][\w-]*"
 _REFERENCE = re.compile(rf"\$\$\{{|\$\{{(?:(?P<name>{NAME})(?::(?P<width>0[0-9]{{1,2}})d?)?\}})?")
+_STEPS_PER_LOOKUP = 100
 
 
 class Scope:
@@ -63,6 +64,7 @@ class Scope:
             at.fail("", f"the variable '{name}' refers to itself: {' -> '.join([*self._open, name])}.")
         if self._declared[name].value is None:
             self._declared[name].fail("", f"the variable '{name}' has no value. Give one with --set {name}=VALUE.")
+        self._spend(_STEPS_PER_LOOKUP, at, depth)
         self._open.append(name)
         value = self.expanded(self._declared[name], depth + 1)
         self._open.pop()

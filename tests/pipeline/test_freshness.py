@@ -1,0 +1,154 @@
+import hashlib
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tensorprep.pipeline.batch import digests, freshness, record
+
+PIPELINE = """
+vars: {seed: 1}
+input: data.npz
+steps:
+  - shuffle: {seed: "${seed}", axis: 0}
+  - take: raw/a.npy
+output: o.npz
+"""
+RECORD = Path(".tensorprep/p.yaml.record")
+
+
+@pytest.fixture
+def done(project):
+    project.write(PIPELINE)
+    project.run()
+    return project
+
+
+def overwrite_keeping_size_and_time(path):
+    status = os.stat(path)
+    np.save(path, np.load(path)[::-1])
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda: overwrite_keeping_size_and_time("raw/a.npy"), "its input raw/a.npy changed"),
+        (lambda: np.savez("data.npz", x=np.arange(9)), "its input data.npz changed"),
+        (lambda: os.unlink("o.npz"), "its output o.npz is missing"),
+        (lambda: Path("o.npz").write_text("mine"), "its output o.npz changed"),
+        (lambda: Path("p.yaml").write_text(PIPELINE.replace("seed: 1", "seed: 2")), "step 1 (shuffle) changed"),
+        (lambda: Path("p.yaml").write_text(PIPELINE.replace("  - take: raw/a.npy\n", "")), "(take) was removed"),
+        (lambda: shutil.rmtree(".tensorprep"), "no record"),
+        (lambda: RECORD.write_bytes(RECORD.read_bytes()[:-9]), "no record"),
+        (lambda: RECORD.write_bytes(RECORD.read_bytes().replace(b"raw/a", b"raw/b")), "no record"),
+        (lambda: RECORD.write_bytes(b"\xff\0[[\n00000000 \n"), "no record"),
+    ],
+)
+def test_a_change_is_found_explained_and_redone_once(done, change, reason):
+    change()
+    before = done.contents()
+    done.run("--check", code=1)
+    assert reason in done.out
+    assert {**done.contents(), "report.json": 0} == {**before, "report.json": 0}
+    assert done.ran() == [""]
+    assert reason in done.err
+    assert done.ran() == []
+    done.run("--check")
+
+
+@pytest.mark.parametrize(("module", "name"), [(freshness, "__version__"), (record, "_VERSION")])
+def test_another_version_reruns(done, monkeypatch, module, name):
+    monkeypatch.setattr(module, name, "99")
+    assert done.ran() == [""]
+
+
+def test_what_changes_no_result_reruns_nothing(done, tmp_path, monkeypatch):
+    os.utime("data.npz")
+    done.write("# a comment" + PIPELINE.replace('{seed: "${seed}", axis: 0}', "{axis: 0, seed: 1}"))
+    assert done.ran("--threads 1 --memory 64M") == []
+    monkeypatch.chdir(shutil.copytree(tmp_path, tmp_path / "moved"))
+    assert done.ran() == []
+    assert done.ran("--force") == [""]
+
+
+def test_unchanged_files_are_not_read_again(done, monkeypatch):
+    monkeypatch.setattr(digests, "_TICK", 0)
+    monkeypatch.setattr(digests, "_COARSE_TICK", 0)
+    done.run()
+    monkeypatch.setattr(digests, "hashlib", None)
+    assert done.ran() == []
+
+
+def test_the_report_has_the_hashes(done):
+    task = done.run()[""]
+    assert [file["path"] for file in task["inputs"] + task["outputs"]] == ["data.npz", "raw/a.npy", "o.npz"]
+    for file in task["inputs"] + task["outputs"]:
+        assert file["sha256"] == hashlib.sha256(Path(file["path"]).read_bytes()).hexdigest()
+
+
+def test_an_input_that_is_also_the_output_is_changed_once(project):
+    project.write('input: raw/a.npy\nsteps: [slice: "1:"]\noutput: raw/a.npy')
+    assert (project.ran(), project.ran()) == ([""], [])
+    assert np.load("raw/a.npy").tolist() == [1, 2, 3, 4, 5]
+    np.save("raw/a.npy", [7, 8])
+    assert project.ran() == [""]
+    assert np.load("raw/a.npy").tolist() == [8]
+
+
+def test_an_input_that_is_only_named_like_the_outputs_is_tracked(project):
+    project.write("input: 2020.npy\nsteps: [shard: 2]\noutput: '{i}.npy'")
+    for values in ([1, 2], [3, 4]):
+        np.save("2020.npy", values)
+        assert (project.ran(), project.ran()) == ([""], [])
+        assert np.load("1.npy").tolist() == values[1:]
+
+
+def test_tasks_that_fill_keys_of_one_file_stay_fresh(project):
+    project.write(
+        """
+        jobs:
+          derived: {input: "all.npz:b", steps: [slice: ":1"], output: "all.npz:head"}
+          each: {foreach: raw/*.npy, input: "${path}", output: "all.npz:${stem}"}
+        """
+    )
+    assert (len(project.ran()), project.ran()) == (4, [])
+    np.save("raw/b.npy", [5, 6])
+    assert (project.ran(), project.ran()) == (["each[raw/b.npy]", "derived"], [])
+    assert np.load("all.npz")["head"].tolist() == [5]
+
+
+def test_an_equal_intermediate_file_spares_later_jobs(project):
+    project.write(
+        "jobs:\n a: {input: raw/a.npy, steps: [slice: ':2'], output: a.npy}\n b: {input: a.npy, output: b.npy}"
+    )
+    project.run()
+    np.save("raw/a.npy", [0, 1, 99])
+    assert project.ran() == ["a"]
+
+
+def test_parts_are_tracked_and_what_was_printed_is_printed_again(project):
+    project.write("input: data.npz\nsteps: [batch: {size: 10, json: yes}]\noutput: out/{i}.npz")
+    project.run()
+    printed = project.out
+    assert (project.ran(), project.out) == ([], printed) and printed
+    os.rename("out/1.npz", "out/7.npz")
+    assert project.ran() == [""]
+    project.run("--clean")
+    assert sorted(project.contents("out")) == ["0.npz", "1.npz", "2.npz"]
+
+
+def test_the_record_stays_small(done):
+    for _ in range(40):
+        done.run("--force")
+    assert len(RECORD.read_bytes().splitlines()) < 25
+    assert done.ran() == []
+
+
+def test_a_record_that_cannot_be_written_costs_only_a_note(project):
+    Path(".tensorprep").touch()
+    project.write(PIPELINE)
+    assert project.ran() == project.ran() == [""]
+    assert "next run will redo" in project.err

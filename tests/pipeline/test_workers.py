@@ -1,0 +1,158 @@
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client
+
+from tensorprep.engine.runtime import Settings
+from tensorprep.pipeline.batch import cluster, work
+from tensorprep.pipeline.batch.digests import stamp_of
+from tensorprep.pipeline.language.jobs import read_jobs
+
+PIPELINE = """
+jobs:
+  each: {foreach: raw/*.npy, input: "${path}", steps: [shuffle: 3, to-coo], output: "out/each/${stem}.npz"}
+  keys: {foreach: out/each/*.npz, input: "${path}", output: "out/all.h5:${stem}"}
+  rows: {input: data.npz, steps: [take: {where: labels > 3}, to-csr: {key: features}], output: out/rows.npz}
+"""
+SHARDS = "input: data.npz\nsteps: [{}, shard: 7, to-csr: {{key: features}}]\noutput: out/{{i}}.npz"
+
+
+def same_bytes_as_here(project, text, options):
+    project.write(text)
+    here = project.run()
+    expected = project.contents("out")
+    shutil.rmtree("out")
+    there = project.run(options)
+    assert project.contents("out") == expected
+    assert [(task["inputs"], task["outputs"]) for task in there.values()] == [
+        (task["inputs"], task["outputs"]) for task in here.values()
+    ]
+    messages = project.err
+    assert project.ran() == []
+    return messages
+
+
+@pytest.fixture(scope="module")
+def client():
+    with cluster.local_cluster(2) as started, Client(started, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture
+def scheduler(client):
+    return f"--scheduler {client.scheduler.address}"
+
+
+@pytest.mark.parametrize("options", ["--jobs 2", "--scheduler local --jobs 2"])
+def test_workers_of_our_own_give_the_same_bytes_and_are_stopped(project, options):
+    def workers():
+        children = [child for child in psutil.Process().children() if child.status() != psutil.STATUS_ZOMBIE]
+        return {child.pid for child in children if "spawn_main" in " ".join(child.cmdline())}
+
+    before = workers()
+    same_bytes_as_here(project, PIPELINE, options)
+    assert workers() == before
+
+
+def test_a_task_too_large_for_its_share_gets_the_whole_budget(project):
+    np.save("raw/wide.npy", np.zeros((1, 60 << 20), np.uint8))
+    project.write("foreach: [raw/a.npy, raw/wide.npy]\ninput: ${path}\nsteps: [slice: '::-1']\noutput: out/${stem}.npy")
+    assert "Raise --memory" in project.run("--memory 200M", code=2)["raw/wide.npy"]["error"]
+    assert len(project.ran("--jobs 2 --memory 400M --force")) == 2
+
+
+def test_the_local_cluster_listens_on_loopback_only(client):
+    processes = [psutil.Process(), *map(psutil.Process, client.run(os.getpid).values())]
+    listening = [each for process in processes for each in process.net_connections() if each.status == "LISTEN"]
+    assert {each.laddr.ip for each in listening} == {"127.0.0.1"}
+
+
+def test_shards_are_shared_out_by_ranges(project, scheduler):
+    assert "7 shards in 4 ranges" in same_bytes_as_here(project, SHARDS.format("slice: '2:'"), f"{scheduler} -v")
+
+
+def test_shards_of_a_stream_stay_with_one_worker(project, scheduler):
+    text = SHARDS.format("to-coo: {key: features}")
+    assert "ranges" not in same_bytes_as_here(project, text, f"{scheduler} -v")
+
+
+def test_a_workers_error_keeps_its_place(project, scheduler):
+    project.write("foreach: [2, 9]\ninput: raw/a.npy\nsteps:\n- take: ${item}\noutput: out/${item}.npy")
+    tasks = project.run(f"{scheduler} --keep-going", code=2)
+    assert tasks["2"]["status"] == "ran"
+    assert tasks["9"]["error"].startswith("p.yaml, line 4, step 1 (take)")
+
+
+@pytest.mark.parametrize("text", [PIPELINE, SHARDS.format("convert")], ids=["jobs", "shards"])
+def test_a_worker_killed_while_writing_changes_nothing(project, client, scheduler, tmp_path, text):
+    fuse = tmp_path / "fuse"
+    fuse.touch()
+
+    def arm(fuse):
+        replace = os.replace
+
+        def die_once(*paths):
+            try:
+                os.unlink(fuse)
+            except FileNotFoundError:
+                return replace(*paths)
+            return os.kill(os.getpid(), signal.SIGKILL)
+
+        os.replace = die_once
+
+    client.wait_for_workers(2)
+    client.run(arm, str(fuse))
+    same_bytes_as_here(project, text, scheduler)
+    assert not fuse.exists()
+
+
+def test_a_repeated_order_does_not_work_on_its_own_result(project):
+    project.write('input: raw/a.npy\nsteps: [slice: "1:"]\noutput: raw/a.npy')
+    order = work.Order(read_jobs("p.yaml", {})[0].pipeline({}), Settings(), {}, {"raw/a.npy": stamp_of("raw/a.npy")})
+    assert work.carry_out(order).error is None
+    assert "changed after this task was handed out" in str(work.carry_out(order).error)
+    assert len(np.load("raw/a.npy")) == 5
+
+
+def test_another_version_on_a_worker_is_refused(project, client, scheduler, monkeypatch):
+    monkeypatch.setattr(cluster, "__version__", "99")
+    assert "this is tensorprep 99, but tcp://127.0.0.1" in project.refusal(PIPELINE, scheduler)
+
+
+def test_an_unreachable_scheduler_is_refused(project, monkeypatch):
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
+    assert f"no Dask scheduler answers at {address}" in project.refusal(PIPELINE, f"--scheduler {address}")
+
+
+def start(options):
+    command = [sys.executable, "-m", "tensorprep", "run", "p.yaml", *options.split()]
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+
+
+@pytest.mark.parametrize("options", ["", "--jobs 2"])
+def test_an_interrupted_batch_resumes_and_leaves_no_litter(project, options):
+    project.write(f"foreach: {list(range(200))}\ninput: data.npz\nsteps:\n- shuffle: ${{i}}\noutput: out/${{i}}.npz")
+    with start(options) as process:
+        next(line for line in process.stderr if line.startswith("20:"))
+        process.terminate()
+        process.stderr.read()
+    assert process.returncode == -signal.SIGTERM
+    assert 0 < len(project.ran()) < 190
+    assert sorted(project.contents("out")) == sorted(f"{i}.npz" for i in range(200))
+
+
+def test_concurrent_runs_share_the_record(project):
+    steps = "input: data.npz\nsteps:\n- shuffle: ${i}\noutput: ${to}/${i}.npz"
+    project.write(f"vars: {{to: x}}\nforeach: {list(range(40))}\n{steps}")
+    for process in [start(f"-q --set to={folder}") for folder in "aab"]:
+        assert (process.communicate()[1], process.returncode) == ("", 0)
+    assert project.ran("--set to=a") == project.ran("--set to=b") == []
