@@ -48,7 +48,8 @@ def test_each_format_is_read_and_copied_as_it_is(cli, format):
 @pytest.mark.parametrize(("op", "format"), [("csr", "CSR"), ("csc", "CSC"), ("coo", "COOR"), ("dense", "DMATR")])
 def test_writing_sorts_the_entries(cli, op, format):
     write("COOC", STORED["COOC"])
-    assert "format is COOC" in cli(f"to-{op} a.bsp.h5 -o b.out --format binsparse").err or op == "coo"
+    notes = cli(f"to-{op} a.bsp.h5 -o b.out --format binsparse").err
+    assert ("format is COOC" in notes) == (op != "coo")
     cli("to-coo a.bsp.h5 -o entries.npz")
     cli(f"to-{op} entries.npz -o c.bsp.h5")
     document, datasets = read("c.bsp.h5")

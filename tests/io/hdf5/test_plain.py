@@ -129,11 +129,13 @@ def test_a_rewrite_keeps_all_that_it_does_not_touch(cli, linked, command):
 def test_references_follow_a_rename_and_their_loss_is_noted(cli):
     with h5py.File("a.h5", "w") as file:
         file["a"], file["b"] = [1], [2]
-        file.attrs["main"] = file["a"].ref
+        file.attrs["main"], file["link"] = file["a"].ref, h5py.SoftLink("a")
     cli("rename a.h5 a=b b=a -o b.h5")
     with h5py.File("b.h5") as file:
         assert file[file.attrs["main"]].name == "/b"
-    assert "'main' of /" in cli("drop a.h5 a -o b.h5").err
+    notes = cli("drop a.h5 a -o b.h5").err
+    assert "'main' of /" in notes
+    assert "lead nowhere: link" in notes
 
 
 @pytest.mark.parametrize("key", ["link", "through", "virtual", "stored"])

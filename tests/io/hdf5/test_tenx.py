@@ -40,7 +40,7 @@ def test_an_explicit_transpose_is_not_undone(cli):
 
 
 @GENOMES
-@pytest.mark.parametrize("command", ["slice a.h5 '1:4, ::-2'", "convert a.h5", "to-csr a.h5"])
+@pytest.mark.parametrize("command", ["slice a.h5 '1:4, ::-2'", "convert a.h5", "to-csc a.h5"])
 def test_it_is_rewritten_as_10x(cli, genome, command):
     matrix = write_tenx("a.h5", counts(5, 8), range(5), genome=genome)
     rows, columns = np.s_[1:4, ::-2] if "slice" in command else np.s_[:, :]
@@ -52,6 +52,13 @@ def test_it_is_rewritten_as_10x(cli, genome, command):
         assert (set(new), dict(new.attrs), dict(after.attrs)) == (set(old), {}, dict(before.attrs))
         assert new["data"].compression == "gzip"
         assert genome or new["features/_all_tag_keys"][:].tolist() == [b"genome"]
+
+
+def test_another_layout_is_written_as_asked(cli):
+    matrix = write_tenx("a.h5", counts(5, 3), range(5))
+    assert "plain HDF5" in cli("to-csr a.h5 -o b.h5").err
+    with h5py.File("b.h5") as file:
+        np.testing.assert_array_equal(read_parts(file["matrix"], sparse.csr_matrix, (5, 3)), matrix)
 
 
 def test_target_sets_follow_a_selection_of_genes(cli):

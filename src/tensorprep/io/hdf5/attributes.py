@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS
+from tensorprep.io.hdf5.guards import require_sound_type
 from tensorprep.model.tensors import Array
 
 Attributes = Mapping[str, Any]
@@ -42,7 +43,11 @@ class StoredAttribute(NamedTuple):
 
 
 def attributes_of(item: h5py.HLObject) -> dict[str, Any]:
-    return {name_text(name): StoredAttribute(item, name) for name in item.attrs}
+    attrs, found = item.attrs, {}
+    for name in attrs:
+        require_sound_type(attrs.get_id(name).get_type())
+        found[name_text(name)] = StoredAttribute(item, name)
+    return found
 
 
 def name_text(name: str | bytes) -> str:

@@ -73,7 +73,7 @@ def output_dialect(bundle: Bundle, output: Output) -> Dialect | None:
     except UsageError as error:
         if named or identity(output.name) == identity(bundle.origin):
             raise UsageError(f"{output.name} would be {error.args[0]} A new .h5 file can hold it as it is.") from None
-        runtime().note(f"{output.name} is written as plain HDF5, being {error.args[0]}")
+        runtime().note(f"{output.name} is written as plain HDF5, as it would be {error.args[0]}")
         return None
     return dialect
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import errno
-import posixpath
 
 import h5py
 
 from tensorprep.engine.runtime import runtime
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS
 from tensorprep.io.hdf5.dialect import dialects, with_details
-from tensorprep.io.hdf5.scan import GroupAlias, scan
+from tensorprep.io.hdf5.scan import GroupAlias, link_target, scan
 from tensorprep.io.hdf5.sparse_groups import join_sparse_groups
 from tensorprep.io.input_file import InputFile
 from tensorprep.model.bundle import Bundle
@@ -48,7 +47,7 @@ def _open(file: InputFile) -> h5py.File:
 def _linked_arrays(bundle: Bundle) -> dict[str, Source]:
     """The arrays that links lead to, under the links' names. Only keys are followed, so no link leaves the file."""
     links = {
-        key: posixpath.normpath(posixpath.join("/", posixpath.dirname(key), member.handle.path)).strip("/")
+        key: link_target(key, member.handle.path)
         for key, member in bundle.opaque.items()
         if isinstance(member.handle, h5py.SoftLink | GroupAlias)
     }

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import posixpath
 from typing import Any, NamedTuple
 
 import h5py
@@ -11,6 +12,7 @@ from tensorprep.engine.runtime import runtime
 from tensorprep.io.hdf5.attributes import attributes_of, name_text
 from tensorprep.io.hdf5.chunks import filters_of
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
+from tensorprep.io.hdf5.guards import require_sound_heaps, require_sound_type
 from tensorprep.io.hdf5.records import TextRecords, has_only_text_objects
 from tensorprep.io.input_file import InputFile
 from tensorprep.model.bundle import Bundle, Conventions, Opaque
@@ -27,6 +29,11 @@ class GroupAlias(NamedTuple):
     path: str
 
 
+def link_target(key: str, path: str) -> str:
+    """The key that the link at `key` names. Its path may be relative."""
+    return posixpath.normpath(posixpath.join("/", posixpath.dirname(key), path)).strip("/")
+
+
 def address_of(item: h5py.HLObject) -> object:
     """The same for every name of one object."""
     status = h5py.h5g.get_objinfo(item.id)
@@ -34,6 +41,7 @@ def address_of(item: h5py.HLObject) -> object:
 
 
 def scan(root: h5py.File, file: InputFile) -> Bundle:
+    require_sound_heaps(root, file)
     found = _Scan(root, file)
     details = {
         "paths": found.paths,
@@ -110,6 +118,7 @@ class _Scan:
                 self.opaque[key] = Opaque(f"damaged ({error})", damaged=True)
 
     def _dataset(self, dataset: h5py.Dataset, key: str) -> None:
+        require_sound_type(dataset.id.get_type())
         # Even the shape of a virtual dataset may come from other files.
         if (dataset.is_virtual or dataset.external) and not runtime().settings.follow_external:
             self.opaque[key] = Opaque(f"stored in other files, {_NEEDS_FLAG}", dataset)

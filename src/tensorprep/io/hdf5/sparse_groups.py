@@ -36,9 +36,15 @@ def sparse_attributes(source: Source) -> dict[str, Any]:
 def join_sparse_groups(bundle: Bundle) -> Bundle:
     for key, attrs in bundle.attrs.items():
         if key not in bundle.arrays and key not in bundle.opaque:
-            layout = _LAYOUTS.get(text_attribute(attrs, "encoding-type") or "")
-            layout = layout or _H5SPARSE_LAYOUTS.get(text_attribute(attrs, "h5sparse_format") or "")
-            bundle = _join(bundle, key, layout) if layout else bundle
+            encoding = text_attribute(attrs, "encoding-type")
+            layout = _LAYOUTS.get(encoding or "") or _H5SPARSE_LAYOUTS.get(
+                text_attribute(attrs, "h5sparse_format") or ""
+            )
+            if layout:
+                bundle = _join(bundle, key, layout)
+            elif encoding is None and "encoding-type" in attrs and attribute(attrs, "encoding-type") is None:
+                member = Opaque("a group whose encoding-type is damaged", damaged=True)
+                bundle = bundle.but(opaque={**bundle.opaque, key or "/": member})
     return bundle
 
 

@@ -20,7 +20,7 @@ from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
 from tensorprep.io.hdf5.dataset_writer import Column, write_columns, write_dense
 from tensorprep.io.hdf5.dialect import Dialect, as_stored, dialect_of, output_dialect
 from tensorprep.io.hdf5.output_tree import OutputTree, require_tree
-from tensorprep.io.hdf5.scan import GroupAlias
+from tensorprep.io.hdf5.scan import GroupAlias, link_target
 from tensorprep.io.hdf5.sparse_groups import sparse_attributes
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import Bundle
@@ -63,6 +63,7 @@ class _Writer:
                 tree.group(path)
         copied = [key for key, member in bundle.opaque.items() if self._opaque(key, member.handle)]
         note_dropped(bundle, copied, attrs=False)
+        self._note_broken_links()
         # References are written last, when all that they may point to is there.
         for key in copied:
             self._references(key, bundle.opaque[key].handle)
@@ -123,6 +124,14 @@ class _Writer:
                 group.copy(handle, name, without_attrs=key in self._attrs)
             tree.enter(key, handle)
         return True
+
+    def _note_broken_links(self) -> None:
+        gone = set(self._bundle.conventions.details.get("paths", {}).values()) - self._tree.written
+        links = {
+            key: each.handle for key, each in self._bundle.opaque.items() if isinstance(each.handle, h5py.SoftLink)
+        }
+        if broken := [key for key, link in links.items() if link_target(key, link.path) in gone]:
+            runtime().note(f"these links now lead nowhere: {listed(broken, 6)}.")
 
     def _references(self, key: str, original: Any) -> None:
         try:

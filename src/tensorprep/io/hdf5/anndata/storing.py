@@ -19,6 +19,7 @@ from tensorprep.io.hdf5.attributes import text_attribute
 from tensorprep.io.hdf5.axes import CELLS, GENES, labels_at
 from tensorprep.io.hdf5.dataset import Hdf5Array
 from tensorprep.io.hdf5.dialect import is_whole
+from tensorprep.io.hdf5.scan import link_target
 from tensorprep.io.hdf5.views import View
 from tensorprep.model.bundle import Bundle, Opaque
 from tensorprep.model.source import Source
@@ -101,7 +102,7 @@ def _carried(bundle: Bundle, key: str, member: Opaque) -> Opaque:
     if not is_whole(bundle, NAME) or not has_place(key):
         return member._replace(handle=None)
     if isinstance(member.handle, h5py.SoftLink):
-        target = posixpath.join("/", posixpath.dirname(key), member.handle.path).strip("/")
+        target = link_target(key, member.handle.path)
         return member if target in bundle.arrays or target in bundle.attrs else member._replace(handle=None)
     indexes = (bundle.arrays.get(bundle.names.get(label or "", "")) for label in labels_at(key, PLACES))
     return member if all(isinstance(index, Hdf5Array | View) for index in indexes) else member._replace(handle=None)

@@ -16,7 +16,9 @@ def _check(bundle: Bundle) -> None:
     for label in (CELLS, GENES):
         if label not in bundle.names:
             raise UsageError(f"the {label} have no names.")
-    for key in bundle.arrays:
+    for key, source in bundle.arrays.items():
+        if source.spec.layout in ("coo", "row_sparse"):
+            raise UsageError(f"'{key}' is {source.spec.layout}.")
         if not has_place(key.replace("raw.", "raw/", 1)):
             raise UsageError(f"'{key}' is outside its groups.")
     check_anndata(bundle)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import held
 from tensorprep.io.format import Output
 from tensorprep.io.hdf5.attributes import Attributes, attribute, text_attribute
@@ -13,10 +14,13 @@ from tensorprep.io.hdf5.dialect import Dialect, is_whole
 from tensorprep.io.hdf5.scan import address_of
 from tensorprep.model.bundle import AxisLabels, Bundle, Opaque
 from tensorprep.model.errors import UsageError
+from tensorprep.model.spec import native
+from tensorprep.model.wording import listed
 
 _NAME = "netCDF"
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 _OWN = ("_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates")
+_PACKING = ("_FillValue", "_Unsigned", "scale_factor", "add_offset")
 _MARKERS = (*_OWN, "DIMENSION_LIST", "REFERENCE_LIST", "CLASS", "NAME")
 
 
@@ -32,8 +36,7 @@ def _read(bundle: Bundle) -> Bundle:
     }
     arrays = {key: source for key, source in bundle.arrays.items() if key not in bare}
     axes = {key: labels for key in arrays if any(labels := _dimensions(bundle, key))}
-    names = {key: key for key, labels in axes.items() if labels == (key,)}
-    return bundle.but(arrays=arrays, opaque={**bundle.opaque, **bare}, axes=axes, names=names)
+    return bundle.but(arrays=arrays, opaque={**bundle.opaque, **bare}, axes=axes)
 
 
 def _is_bare(attrs: Attributes) -> bool:
@@ -81,7 +84,21 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
             del opaque[key]
             arrays[key] = held(np.broadcast_to(np.float32(0), length))
             attrs[key] = {**attrs[key], "NAME": np.bytes_(f"{_BARE_DIMENSION}{length:10}")}
+    _note_changes(bundle)
     return bundle.but(arrays=arrays, opaque=opaque, attrs=attrs)
+
+
+def _note_changes(bundle: Bundle) -> None:
+    for key, source in bundle.arrays.items():
+        attrs = bundle.attrs.get(key, {})
+        marker = attrs.get("DIMENSION_LIST") or attrs.get("CLASS")
+        if marker is None or isinstance(source, Hdf5Array):
+            continue
+        if None in marker.owner.maxshape:
+            runtime().note(f"'{key}' is written at a fixed size, and can no longer grow along an unlimited dimension.")
+        packing = [name for name in _PACKING if name in attrs]
+        if packing and source.spec.dtype != native(marker.owner.dtype):
+            runtime().note(f"'{key}' is now {source.spec.dtype}, but keeps its {listed(packing)} as they were.")
 
 
 DIALECT = Dialect(_NAME, _recognises, _read, _store, _check, (".nc", ".nc4"), _MARKERS)

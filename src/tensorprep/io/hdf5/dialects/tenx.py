@@ -6,8 +6,6 @@ import posixpath
 
 import numpy as np
 
-from tensorprep.engine.layouts import restored
-from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import Streamed, held, load_values
 from tensorprep.engine.validation import ids
 from tensorprep.io.format import Output
@@ -113,8 +111,8 @@ def _check(bundle: Bundle) -> None:
     details, matrices = bundle.conventions.details, _matrices(bundle)
     require_keys(bundle, [*matrices, *(key for key in details["names"].values() if key.split("/")[0] in matrices)])
     for key in matrices:
-        if not bundle.arrays[key].spec.sparse:
-            raise UsageError(f"'{key}' must be sparse.")
+        if bundle.arrays[key].spec.layout != "csc":
+            raise UsageError(f"'{key}' must be csc, and is {bundle.arrays[key].spec.layout}.")
         inside = bundle.only(lambda name, key=key: name.partition("/")[0] == key)  # type: ignore[misc]
         places = {name: details["places"].get(name, bundle.axes.get(name, ())) for name in [key, *inside.arrays]}
         require_aligned(inside, places)
@@ -124,9 +122,7 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
     bundle = bundle.with_arrays({key: _stored_column(key, source) for key, source in bundle.arrays.items()})
     for key in _matrices(bundle):
         matrix = bundle.arrays[key]
-        if matrix.spec.layout != "csc":
-            runtime().note(f"a 10x matrix is csc, so '{key}' is written as that.")
-        parts = dense_parts(restored(matrix, "csc"), output.options.index_dtype, np.dtype(np.int64))
+        parts = dense_parts(matrix, output.options.index_dtype, np.dtype(np.int64))
         shape = held(np.array(matrix.shape, index_dtype(*matrix.shape)))
         untouched = parts["data"] is bundle.members[f"{key}/data"]
         bundle = split_parts(bundle, key, {**parts, "shape": bundle.members[f"{key}/shape"] if untouched else shape})
