@@ -1,5 +1,5 @@
 # From (user, item, time) events to CSR shards with a row for each user, split by time.
-vars: {users: 30, items: 40, days: 28, first_test_day: 21}
+vars: {days: 28, first_test_day: 21}
 input: events.npz
 steps:
   - remap-ids: {key: [user, item]}
@@ -7,11 +7,11 @@ steps:
   - from-parts:
       layout: coo
       indices: [":user", ":time", ":item"]
-      shape: ${users},${days},${items}
+      shape: -1,${days},-1
       as: clicks
   - keep: clicks
   - split: {by: entries, axis: 1, at: "${first_test_day}"}
-  - reshape: ${users},-1                # the column is day * items + item
+  - reshape: keep,-1                    # the column is day * items + item
   - to-csr
   - shard: 3
 output: out/recommender/{split}-{i}.npz

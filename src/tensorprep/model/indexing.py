@@ -61,16 +61,19 @@ def resolve_index(items: tuple[IndexItem, ...], shape: PartialShape) -> Indexing
     return Indexing(ranges, flat, points_first, tuple(sizes))
 
 
-def resolve_reshape(shape: PartialShape, wanted: Shape) -> PartialShape:
-    """`wanted` with its -1 filled in, if it holds as many cells as `shape`."""
-    asked, cells = ",".join(map(str, wanted)), product(shape)
+def resolve_reshape(shape: PartialShape, wanted: PartialShape) -> PartialShape:
+    """`wanted` with its -1 filled in, if it holds as many cells as `shape`. None keeps that axis's size."""
+    asked, cells = ",".join("keep" if size is None else str(size) for size in wanted), product(shape)
     _check_rank(len(wanted))
-    if wanted.count(-1) > 1 or min(wanted, default=0) < -1:
+    if wanted.count(-1) > 1 or any((size or 0) < -1 for size in wanted):
         raise UsageError(f"the shape {asked} may hold one -1 and no other negative size.")
-    given = product(tuple(size for size in wanted if size != -1)) or 0
+    if None in wanted[len(shape) :]:
+        raise UsageError(f"the shape {asked} keeps an axis that {shape_text(shape)} does not have.")
+    wanted = tuple(shape[axis] if size is None else size for axis, size in enumerate(wanted))
+    given = product(tuple(size for size in wanted if size != -1))
     if -1 in wanted and given == 0:
         raise UsageError(f"the -1 in {asked} could be any size, since another is 0.")
-    if cells is None:
+    if cells is None or given is None:
         return tuple(None if size == -1 else size for size in wanted)
     if cells > INT64_MAX:
         raise UsageError(f"{shape_text(shape)} has {cells:,} cells; positions above 2^63 - 1 cannot be reshaped.")

@@ -46,7 +46,7 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         ARRAY, "The indices. For COO: a matrix, or repeat it for each axis.", repeated=True
     )
     indptr: Source | None = param(ARRAY, "Where each row of CSR, or column of CSC, starts.", None)
-    shape: Shape | None = param(INTEGERS, "The shape. [default: just large enough]", None)
+    shape: Shape | None = param(INTEGERS, "The shape. A size of -1 is just large enough. [default: all -1]", None)
     dtype: DType | None = param(DTYPE, "Cast the values to this type.", None)
     lossy: bool = param(FLAG, "Allow --dtype to change values.", False)
     strict: bool = param(FLAG, "Refuse unsorted or repeated indices.", False)
@@ -80,8 +80,10 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         coords = coordinate_streams(matrix, self._entry_axis()) if self._one_matrix else list(self.indices)
         data = self.data or ones(coords[0].shape[0])
         data = data if self.dtype is None else cast(data, self.dtype, lossy=self.lossy)
-        extents = (extent(ids, "--indices") for ids in coords)
-        shape = tuple(next(extents) if size is None else size for size in self._partial_shape(data.spec, len(coords)))
+        shape = tuple(
+            extent(coords[axis if self.layout == "coo" else 0], "--indices") if size is None else size
+            for axis, size in enumerate(self._partial_shape(data.spec, len(coords)))
+        )
         if self.shape is None:
             runtime().note(f"the shape {shape_text(shape)} is inferred from the indices. Set it with --shape.")
         return bundle.with_arrays({self.as_: self._build(shape, data, coords)})
@@ -93,7 +95,7 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         elif self.layout == "coo":
             stored = on_device(StoredCoo(_SUBJECT, shape, data, coords))
         elif self.strict:
-            return on_device(StoredRowSparse(_SUBJECT, shape, data, coords[0]))
+            return StoredRowSparse(_SUBJECT, shape, data, coords[0])
         else:
             ids, rows = in_order(read_index(coords[0], shape[0], "--indices"), on_device(data), 0, merger.policy)
             if len(ids) < data.shape[0]:
@@ -121,10 +123,11 @@ class FromParts(FromCoordinates, Merging, BundleOp):
 
     def _partial_shape(self, data: Spec, index_count: int) -> PartialShape:
         """None stands for each size that the largest index decides."""
-        if self.shape is not None:
-            return self.shape
+        inferred: PartialShape = (None,) * index_count if self.layout == "coo" else (None, *data.shape[1:])
         if self.indptr:
             pointers = self.indptr.spec.cells
             lines = None if pointers is None else pointers - 1
-            return (None, lines) if self._major else (lines, None)
-        return (None,) * index_count if self.layout == "coo" else (None, *data.shape[1:])
+            inferred = (None, lines) if self._major else (lines, None)
+        if self.shape is None or len(self.shape) != len(inferred):
+            return self.shape or inferred
+        return tuple(guess if size == -1 else size for size, guess in zip(self.shape, inferred, strict=True))

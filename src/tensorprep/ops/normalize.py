@@ -18,7 +18,7 @@ from tensorprep.model.source import Block, Positions, Source
 from tensorprep.model.spec import DType, Spec
 from tensorprep.model.tensors import Array
 from tensorprep.ops.base.array_op import AxisOp, note_dtype
-from tensorprep.ops.base.graph_op import require_square
+from tensorprep.ops.base.graph_op import lone_graph, require_square
 from tensorprep.ops.base.kinds import AXIS, FLAG, NUMBER, choice
 from tensorprep.ops.base.op import param
 
@@ -48,6 +48,9 @@ class Normalize(AxisOp):
             raise UsageError("--target is a positive number, and goes with l1, l2 or sum.")
         if (self.keep_mean and self.method != "standardize") or (self.axis is not None and self.method == "symmetric"):
             raise UsageError("--keep-mean goes with standardize, and symmetric takes no --axis.")
+
+    def chosen(self, bundle: Bundle) -> list[str]:
+        return (not self.key and self.method == "symmetric" and lone_graph(bundle)) or super().chosen(bundle)
 
     def default_axis(self) -> int:
         return 0 if self.method == "standardize" else -1

@@ -8,9 +8,9 @@ from tensorprep.engine.reshape import reshape
 from tensorprep.model.errors import UsageError
 from tensorprep.model.indexing import resolve_reshape
 from tensorprep.model.source import Source
-from tensorprep.model.spec import Shape, Spec
+from tensorprep.model.spec import PartialShape, Spec
 from tensorprep.ops.base.array_op import ArrayOp
-from tensorprep.ops.base.kinds import INTEGERS
+from tensorprep.ops.base.kinds import NEW_SHAPE
 from tensorprep.ops.base.op import param
 
 
@@ -24,7 +24,9 @@ class ReshapeSparse(ArrayOp):
     group = "Shape and type"
     example = "ratings.npz --shape 2,3,-1 -o out/ratings.npz"
 
-    shape: Shape = param(INTEGERS, "The new shape. One size may be -1.", main=True)
+    shape: PartialShape = param(
+        NEW_SHAPE, "The new shape. One size may be -1, and keep is that axis's old size.", main=True
+    )
 
     def result(self, spec: Spec) -> Spec:
         if not self.shape:

@@ -12,10 +12,14 @@ class GraphOp(Keyed):
     group = "Graphs"
 
     def chosen(self, bundle: Bundle) -> list[str]:
-        """With no key, a file's one square matrix is its graph."""
-        square = [key for key, source in bundle.arrays.items() if is_square(source.spec)]
-        sparse = [key for key in square if bundle.arrays[key].spec.sparse]
-        return sparse or square if not self.key and len(sparse or square) == 1 else super().chosen(bundle)
+        return (not self.key and lone_graph(bundle)) or super().chosen(bundle)
+
+
+def lone_graph(bundle: Bundle) -> list[str]:
+    """The key of a file's one square matrix, preferring a sparse one, or nothing."""
+    square = [key for key, source in bundle.arrays.items() if is_square(source.spec)]
+    graphs = [key for key in square if bundle.arrays[key].spec.sparse] or square
+    return graphs if len(graphs) == 1 else []
 
 
 def is_square(spec: Spec) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from tensorprep.model import scalars
 from tensorprep.model.errors import UsageError, suggestion
 from tensorprep.model.index_text import parse_index
-from tensorprep.model.spec import DType, Shape
+from tensorprep.model.spec import DType, PartialShape, Shape
 
 
 class Kind(NamedTuple):
@@ -52,6 +52,10 @@ def _parse_integers(text: str) -> Shape:
     return tuple(map(scalars.parse_integer, scalars.split_list(text)))
 
 
+def _parse_new_shape(text: str) -> PartialShape:
+    return tuple(None if item == "keep" else scalars.parse_integer(item) for item in scalars.split_list(text))
+
+
 def _parse_numbers(text: str) -> tuple[int | float, ...]:
     return tuple(map(scalars.parse_number, scalars.split_list(text)))
 
@@ -84,6 +88,7 @@ SEED = integer(0, 2**32 - 1)
 NUMBER = Kind("X", scalars.parse_number, "float")
 NUMBERS = Kind("X,Y,...", _parse_numbers, "Sequence[float] | float")
 INTEGERS = Kind("N,M,...", _parse_integers, "Sequence[int] | int")
+NEW_SHAPE = Kind("N,M,...", _parse_new_shape, "Sequence[int | str] | int")
 AXIS = Kind("AXIS", _parse_axis, "int")
 DTYPE = Kind("DTYPE", _parse_dtype, "DTypeLike")
 INDEX = Kind("EXPR", parse_index, "Index")
