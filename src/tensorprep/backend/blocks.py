@@ -79,12 +79,33 @@ def take_along(array: Array, positions: Positions, axis: int) -> Array:
     return array.take(positions, axis=axis)
 
 
+def rejoined(first: Array, second: Array) -> Array | None:
+    """One view of both, if they are neighbouring rows of one array."""
+    base = first.base if on_host(first) else None
+    if not isinstance(base, np.ndarray) or base is not second.base or first.dtype != second.dtype:
+        return None
+    contiguous = first.flags.c_contiguous and second.flags.c_contiguous and base.flags.c_contiguous
+    if not contiguous or second.ctypes.data != first.ctypes.data + first.nbytes:
+        return None
+    shape = (len(first) + len(second), *first.shape[1:])
+    return np.ndarray(shape, first.dtype, base, first.ctypes.data - base.ctypes.data)
+
+
+def concatenate(arrays: Sequence[Array]) -> Array:
+    """Without a copy, where the arrays were cut from one."""
+    whole = arrays[0]
+    for array in arrays[1:]:
+        whole = rejoined(whole, array)
+        if whole is None:
+            return module_of(array).concatenate(arrays)
+    return whole
+
+
 def join(blocks: Sequence[Block]) -> Block:
     """Consecutive blocks as one."""
     head = blocks[0]
     if len(blocks) == 1:
         return head
-    concatenate = module_of(head.data).concatenate
     data = concatenate([block.data for block in blocks])
     if isinstance(head, Dense):
         return Dense(data)

@@ -151,15 +151,20 @@ def load(source: Source, what: str = "the array") -> Block:
 
 
 def _load_rows(source: Source) -> Block:
-    """Joining would hold everything twice."""
-    values = None
-    for start, block in numbered(source.blocks()):
-        if len(block.data) == source.shape[0]:
-            values = block.data
-        elif len(block.data):
-            values = module_of(block.data).empty(source.shape, source.spec.dtype) if values is None else values
-            values[start : start + len(block.data)] = block.data
-    return Dense(np.zeros(source.shape, source.spec.dtype) if values is None else values)
+    """Joining would hold everything twice. Blocks that are views of one array are not copied at all."""
+    view = values = None
+    for start, block in numbered(block for block in source.blocks() if len(block.data)):
+        if values is None:
+            longer = block.data if view is None else blocks.rejoined(view, block.data)
+            if longer is not None:
+                view = longer
+                continue
+            values = module_of(view).empty(source.shape, source.spec.dtype)
+            values[:start] = view
+        values[start : start + len(block.data)] = block.data
+    if view is None:
+        return Dense(np.zeros(source.shape, source.spec.dtype))
+    return Dense(view if values is None else values)
 
 
 def load_values(source: Source, what: str = "the array") -> Array:

@@ -17,7 +17,7 @@ from tensorprep.backend.arrays import to_host
 from tensorprep.engine import validation
 from tensorprep.engine.positions import Window, between, even_cuts, windows
 from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import load_values
+from tensorprep.engine.sources import InMemory, load_values
 from tensorprep.engine.streams import Span, cut_spans, gathered, numbered, require_row, rows_per_block, spans
 from tensorprep.engine.threads import ordered_map
 from tensorprep.model.errors import about
@@ -60,6 +60,8 @@ def read_spans(source: Source, wanted: Iterable[Span]) -> Iterator[Array]:
     """`StoredDense.read` for any dense source."""
     if isinstance(source, StoredDense):
         return source.read(wanted)
+    if isinstance(source, InMemory):
+        return (source.tensor.data[start:stop] for start, stop in wanted)
     pieces = ((start, block.data) for start, block in numbered(source.blocks()))
     return cut_spans(pieces, wanted, np.zeros((0, *source.shape[1:]), source.spec.dtype))
 

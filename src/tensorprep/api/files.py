@@ -1,0 +1,49 @@
+"""`load`, `save` and `run`."""
+
+from __future__ import annotations
+
+import os
+from typing import Unpack
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensorprep.api.calls import LoggingReporter, Options, dtype_name, our_errors, settings_from
+from tensorprep.api.values import Value, as_bundle, as_value
+from tensorprep.engine.runtime import Runtime
+from tensorprep.io.address import parse_address
+from tensorprep.io.format import COMPRESSION_LEVELS, WriteOptions
+from tensorprep.io.reading import Reader
+from tensorprep.io.writing import check_output, note_dropped, write_all
+from tensorprep.ops.base.kinds import choice
+
+Path = str | os.PathLike[str]
+
+
+def load(address: Path, **options: Unpack[Options]) -> Value:
+    """The array at `FILE:KEY` or alone in `FILE`, or else a dict of the arrays there. On a GPU with `device`."""
+    with our_errors(), Runtime(settings_from(options), LoggingReporter()).active() as run:
+        bundle = Reader().bundle(parse_address(os.fspath(address)))
+        bundle.require_intact()
+        note_dropped(bundle, attrs=False)
+        values = {key: as_value(source, gpu=run.device.gpu) for key, source in bundle.arrays.items()}
+    return next(iter(values.values())) if len(values) == 1 else values
+
+
+def save(
+    value: Value,
+    address: Path,
+    *,
+    format: str | None = None,
+    compress: str | None = None,
+    index_dtype: DTypeLike | None = None,
+    **options: Unpack[Options],
+) -> None:
+    """Write an array, or a mapping of names to arrays, to `FILE` or `FILE:KEY`. The file is whole or untouched."""
+    level = compress and choice(*COMPRESSION_LEVELS).parse(compress)
+    indices = None if index_dtype is None else np.dtype(choice("int32", "int64").parse(dtype_name(index_dtype)))
+    how = WriteOptions(format, level, indices)
+    with our_errors(), Runtime(settings_from(options), LoggingReporter()).active():
+        target, bundle = parse_address(os.fspath(address)), as_bundle(value)
+        check_output(target, bundle, how)
+        write_all([(target, bundle)], how)

@@ -1,0 +1,108 @@
+"""NumPy, SciPy and CuPy arrays as sources, and back. Nothing is copied that need not be."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from importlib import import_module
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from tensorprep.backend.arrays import on_host, to_host
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.sources import held, load
+from tensorprep.engine.stored import StoredCompressed, StoredCoo, StoredRowSparse
+from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Source
+from tensorprep.model.spec import index_dtype, native
+from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
+
+Value: TypeAlias = Any
+"""A NumPy or CuPy array, a SciPy or CuPy sparse array, one of our own tensors, or a mapping of names to those."""
+_SUBJECT = "the array"
+
+
+def on_gpu(value: Value) -> bool:
+    if is_named(value):
+        return any(map(on_gpu, value.values()))
+    return hasattr(getattr(value, "data", None) if _is_sparse(value) else value, "__cuda_array_interface__")
+
+
+def is_named(value: Value) -> bool:
+    return isinstance(value, Mapping) and not _is_sparse(value)
+
+
+def as_bundle(value: Value) -> Bundle:
+    named = value if is_named(value) else {UNNAMED: value}
+    return Bundle({str(key): as_source(item) for key, item in named.items()})
+
+
+def as_source(value: Value) -> Source:
+    """Sparse arrays are read as a file's are, and so are validated on their way in."""
+    if not _is_sparse(value):
+        return _dense(value)
+    if isinstance(value, RowSparse):
+        return StoredRowSparse(_SUBJECT, tuple(value.shape), _dense(value.data), _dense(value.indices))
+    layout, shape = getattr(value, "layout", None) or value.format, tuple(map(int, value.shape))
+    if layout in ("csr", "csc") and len(shape) == 2:
+        data, indices, indptr = map(_dense, (value.data, value.indices, value.indptr))
+        return StoredCompressed(_SUBJECT, shape, data, indices, indptr, major=int(layout == "csc"))
+    if layout == "bsr":
+        return as_source(value.tocsr())
+    entries = value if layout == "coo" else value.tocoo()
+    coords = entries.coords if hasattr(entries, "coords") else (entries.row, entries.col)
+    return StoredCoo(_SUBJECT, shape, _dense(entries.data), [_dense(coord) for coord in coords])
+
+
+def as_value(source: Source, *, gpu: bool) -> Value:
+    """SciPy's or CuPy's sparse type where it can hold the array, and otherwise our own."""
+    device = runtime().device
+    tensor = load(source, "the result").map_arrays(device.put if gpu and device.holds(source.spec.dtype) else _owned)
+    if isinstance(tensor, Dense):
+        return tensor.data
+    if on_host(tensor.data):
+        suitable = tensor.data.dtype != np.float16
+        library, suffix = "scipy.sparse", "array"
+    else:
+        suitable = tensor.data.dtype.char in "?fdFD" and len(tensor.shape) == 2
+        library, suffix = "cupyx.scipy.sparse", "matrix"
+    if isinstance(tensor, RowSparse) or not suitable:
+        return tensor
+    return getattr(import_module(library), f"{tensor.layout}_{suffix}")(_constructor_parts(tensor), shape=tensor.shape)
+
+
+def _constructor_parts(tensor: Coo | Compressed) -> tuple[Array, ...]:
+    if isinstance(tensor, Coo):
+        return tensor.data, tensor.coords
+    # With two index dtypes, SciPy would copy both arrays into the wider.
+    dtype = np.promote_types(tensor.indices.dtype, index_dtype(*tensor.shape, len(tensor.data)))
+    return tensor.data, tensor.indices.astype(dtype, copy=False), tensor.indptr.astype(dtype, copy=False)
+
+
+def _is_sparse(value: Value) -> bool:
+    return isinstance(value, Coo | Compressed | RowSparse) or (hasattr(value, "format") and hasattr(value, "tocoo"))
+
+
+def _dense(value: Value) -> Source:
+    if hasattr(value, "__cuda_array_interface__"):
+        return held(value if runtime().device.gpu else to_host(value))
+    if np.ma.isMaskedArray(value):
+        raise UsageError("a masked array would lose its mask. Pass array.filled(VALUE).")
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UsageError(f"a {type(value).__name__} is not an array ({error}).") from error
+    if array.dtype.kind == "T" or (array.dtype == object and all(isinstance(item, str) for item in array.flat)):
+        array = np.array(array.tolist(), str).reshape(array.shape)
+    if array.dtype.hasobject:
+        raise UsageError(f"a {type(value).__name__} of Python objects is not an array of numbers or text.")
+    return held(array.astype(native(array.dtype), copy=False))
+
+
+def _owned(array: Array) -> Array:
+    """On the host, and not a window on a file that may change."""
+    array = base = to_host(array)
+    while isinstance(base, np.ndarray) and base.base is not None:
+        base = base.base
+    return array if isinstance(base, np.ndarray) or array.flags.writeable else np.array(array)
