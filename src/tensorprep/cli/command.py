@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -46,6 +47,17 @@ class Text(click.ParamType):  # type: ignore[type-arg]
 
     name = "text"
 
+    def __init__(self, choices: Sequence[str] = ()) -> None:
+        self._choices = choices
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        from tensorprep.cli.completing import addresses
+
+        offered = [CompletionItem(choice) for choice in self._choices if choice.startswith(incomplete)]
+        return offered if self._choices else addresses(incomplete)
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return value.removeprefix(_MARK) if isinstance(value, str) else value
 
@@ -54,6 +66,7 @@ class Parsed(Text):
     """The argument as one of our kinds reads it."""
 
     def __init__(self, kind: Kind) -> None:
+        super().__init__(kind.choices)
         self.name, self._kind = kind.metavar, kind
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:

@@ -41,7 +41,9 @@ def _click_param(name: str, declared: Param) -> click.Parameter:
     if declared.positional:
         metavar = f"{kind.metavar}..." if declared.repeated else f"{{{kind.metavar}}}" if kind.choices else kind.metavar
         count = -1 if declared.repeated else 1
-        return click.Argument([_identifier(name)], type=Text(), metavar=metavar, required=required, nargs=count)
+        return click.Argument(
+            [_identifier(name)], type=Text(kind.choices), metavar=metavar, required=required, nargs=count
+        )
     names = [f"--{name}", _identifier(name)]
     if kind is FLAG:
         return click.Option(names, is_flag=True, help=declared.help)
@@ -51,7 +53,7 @@ def _click_param(name: str, declared: Param) -> click.Parameter:
         else f"{declared.help} [default: {declared.default}]"
     )
     return click.Option(
-        names, type=Text(), metavar=kind.metavar, help=help, required=required, multiple=declared.repeated
+        names, type=Text(kind.choices), metavar=kind.metavar, help=help, required=required, multiple=declared.repeated
     )
 
 

@@ -36,7 +36,8 @@ def run_process() -> NoReturn:
     gc.enable()
     try:
         code = run_command(sys.argv[1:])
-        sys.stdout.flush()
+        if sys.stdout:  # None when it was closed
+            sys.stdout.flush()
     except _Stopped as stopped:
         _die_of(stopped.args[0])
     except BrokenPipeError:
@@ -49,7 +50,9 @@ def run_command(arguments: Sequence[str]) -> int:
     """The exit code of one command."""
     try:
         if os.environ.get("_TENSORPREP_COMPLETE"):
-            app.main(list(arguments), "tensorprep")
+            from tensorprep.cli.completing import complete
+
+            return complete(app)
         with app.make_context("tensorprep", list(arguments)) as context:
             app.invoke(context)
     except click.exceptions.Exit as done:

@@ -12,7 +12,18 @@ from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError, about, suggestion
 from tensorprep.ops.base.kinds import OPERAND_KINDS, Kind, Operand
 
-Group = Literal["Inspecting", "Pipelines", "Layouts", "Construction", "Rows", "Shape and type", "Values", "Graphs", "Files"]
+Group = Literal[
+    "Inspecting",
+    "Pipelines",
+    "Layouts",
+    "Construction",
+    "Rows",
+    "Shape and type",
+    "Values",
+    "Graphs",
+    "Files",
+    "Setting up",
+]
 REQUIRED: Any = object()
 
 
