@@ -1,0 +1,97 @@
+"""Makes one benchmark input with NumPy, SciPy and h5py: `python inputs.py NAME SCALE`, in the folder to fill."""
+
+import sys
+from collections.abc import Callable
+
+import h5py
+import numpy as np
+import scipy.sparse as sp
+
+WIDTH = 128
+rng = np.random.default_rng(0)
+
+
+def random_graph(scale: float) -> sp.coo_array:
+    nodes, entries = int(2e6 * scale), int(2e7 * scale)
+    coords = tuple(rng.integers(0, nodes, (2, entries), dtype=np.int32))
+    return sp.coo_array((rng.random(entries, dtype=np.float32), coords), shape=(nodes, nodes))
+
+
+def power_law_graph(scale: float) -> sp.coo_array:
+    """A tenth of the entries are in the first row."""
+    graph = random_graph(scale)
+    graph.row = (graph.shape[0] * rng.random(graph.nnz) ** 6.3).astype(np.int32)
+    return graph
+
+
+def with_int64_indices(graph: sp.coo_array) -> sp.coo_array:
+    graph.coords = tuple(coord.astype(np.int64) for coord in graph.coords)
+    return graph
+
+
+def counts(cells: int) -> sp.csr_array:
+    per_cell, gap = 1000, 30
+    genes = rng.integers(0, gap, (cells, per_cell), dtype=np.int32) + np.arange(per_cell, dtype=np.int32) * gap
+    values = rng.geometric(0.5, genes.size).astype(np.float32)
+    indptr = np.arange(cells + 1, dtype=np.int32) * per_cell
+    return sp.csr_array((values, genes.ravel(), indptr), shape=(cells, per_cell * gap))
+
+
+def table(scale: float) -> np.ndarray:
+    return rng.standard_normal((int(1e6 * scale), WIDTH), dtype=np.float32)
+
+
+def write_cells(path: str, scale: float) -> None:
+    matrix = counts(int(4e4 * scale))
+    with h5py.File(path, "w") as file:
+        group = file.create_group("X")
+        group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": matrix.shape})
+        for name in ("data", "indices", "indptr"):
+            group.create_dataset(name, data=getattr(matrix, name), compression="gzip")
+
+
+def write_images(path: str, scale: float) -> None:
+    images = rng.integers(0, 32, (int(5e4 * scale), 32, 32, 3), dtype=np.uint8)
+    with h5py.File(path, "w") as file:
+        file.create_dataset("x", data=images, chunks=(64, 32, 32, 3), compression="gzip", compression_opts=1)
+
+
+def write_updates(path: str, scale: float) -> None:
+    rows = int(1e6 * scale)
+    np.savez(path, index=rng.choice(rows, rows // 20, replace=False), rows=table(scale / 20))
+
+
+def write_cell_updates(path: str, scale: float) -> None:
+    cells = int(4e4 * scale)
+    sp.save_npz(path, counts(cells // 20), compressed=False)
+    np.save("cell-index.npy", rng.choice(cells, cells // 20, replace=False))
+
+
+def write_sparse_table(path: str, scale: float) -> None:
+    values = table(scale)
+    values[values < 1.28] = 0
+    np.savez(path, x=values)
+
+
+def stored(make: Callable[[float], sp.sparray]) -> Callable[[str, float], None]:
+    return lambda path, scale: sp.save_npz(path, make(scale), compressed=False)
+
+
+WRITERS: dict[str, Callable[[str, float], None]] = {
+    "coo.npz": stored(random_graph),
+    "coo-deflated.npz": lambda path, scale: sp.save_npz(path, random_graph(scale)),
+    "coo-skewed.npz": stored(power_law_graph),
+    "coo-sorted.npz": stored(lambda scale: random_graph(scale).tocsr().tocoo()),
+    "coo-int64.npz": stored(lambda scale: with_int64_indices(random_graph(scale))),
+    "counts.npz": stored(lambda scale: counts(int(4e4 * scale))),
+    "cell-updates.npz": write_cell_updates,
+    "cells.h5": write_cells,
+    "dense.npz": lambda path, scale: np.savez(path, x=table(scale)),
+    "mostly-zero.npz": write_sparse_table,
+    "updates.npz": write_updates,
+    "images.h5": write_images,
+    "picks.npy": lambda path, scale: np.save(path, rng.integers(0, int(5e4 * scale), int(1e4 * scale))),
+}
+
+if __name__ == "__main__":
+    WRITERS[sys.argv[1]](sys.argv[1], float(sys.argv[2]))

@@ -1,0 +1,42 @@
+"""Times whole processes. It imports nothing large, since a child's peak memory starts from its parent's."""
+
+import os
+import shlex
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+HERE = Path(__file__).resolve().parent
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_mib: float
+
+
+def tensorprep(arguments: str) -> list[str]:
+    return [str(Path(sys.executable).with_name("tensorprep")), *shlex.split(arguments), "--quiet"]
+
+
+def python(*arguments: object) -> list[str]:
+    return [sys.executable, "-W", "ignore", *map(str, arguments)]
+
+
+def cost(command: list[str], folder: Path, output: str | None = None) -> Cost:
+    if output:
+        (folder / output).unlink(missing_ok=True)
+    start = time.perf_counter()
+    process = subprocess.Popen(command, cwd=folder)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Cost(seconds, usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10))
+
+
+def median(costs: list[Cost]) -> Cost:
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))

@@ -1,0 +1,99 @@
+"""Each job beside its fastest installed peer and a plain file copy, at the usual size and at ten times that."""
+
+import argparse
+import json
+import shutil
+import tempfile
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from jobs import HEADLINE, JOBS, PEER_NAMES, SIZES, Job
+from measure import HERE, Cost, cost, median, python, tensorprep
+
+HEADER = """| Job | Input | tensorprep | Fastest peer | Speed-up | File copy | Our peak | Peer's peak |
+|---|--:|--:|--:|--:|--:|--:|--:|"""
+
+
+class Row(NamedTuple):
+    job: str
+    input_mb: float
+    ours: Cost
+    peer: str
+    theirs: Cost
+    copy: Cost
+
+    def __str__(self) -> str:
+        cells = (
+            self.job,
+            f"{self.input_mb:,.0f} MB",
+            f"{self.ours.seconds:.2f} s",
+            f"{PEER_NAMES.get(self.peer, self.peer)} {self.theirs.seconds:.2f} s",
+            f"{self.theirs.seconds / self.ours.seconds:.1f}x",
+            f"{self.copy.seconds:.2f} s",
+            f"{self.ours.peak_mib:,.0f} MiB",
+            f"{self.theirs.peak_mib:,.0f} MiB",
+        )
+        return f"| {' | '.join(cells)} |"
+
+
+def measure_job(name: str, job: Job, peers: list[str], folder: Path, scale: float, runs: int) -> Row:
+    """The contenders take turns, so that a change in the machine's pace touches them alike."""
+    for file in job.inputs:
+        if not (folder / file).exists():
+            cost(python(HERE / "inputs.py", file, scale), folder)
+    sizes = {size: int(value * scale) for size, value in SIZES.items()}
+    ours, theirs = f"ours.{job.suffix}", f"peer.{job.suffix}"
+    scripts = {peer: python("-c", job.peers[peer].format(**sizes)) for peer in peers}
+    peer = min(peers, key=lambda peer: cost(scripts[peer], folder, theirs).seconds) if len(peers) > 1 else peers[0]
+    contenders = [
+        (scripts[peer], theirs),
+        (tensorprep(f"{job.command.format(**sizes)} -o {ours}"), ours),
+        (["cp", job.inputs[0], "copy"], "copy"),
+    ]
+    rounds = [[cost(command, folder, output) for command, output in contenders] for _ in range(runs)]
+    (folder / "copy").unlink()
+    cost(python(HERE / "compare.py", ours, theirs), folder)
+    for output in (ours, theirs):
+        (folder / output).unlink()
+    peer_cost, our_cost, copy_cost = (median(list(costs)) for costs in zip(*rounds, strict=True))
+    return Row(name, (folder / job.inputs[0]).stat().st_size / 1e6, our_cost, peer, peer_cost, copy_cost)
+
+
+def measure_start_up(folder: Path, runs: int = 15) -> str:
+    cost(python("-c", "import numpy; numpy.savez('tiny.npz', x=numpy.eye(3))"), folder)
+    commands = (tensorprep("to-csr tiny.npz -o ours.npz"), python("-c", "import numpy, click"))
+    rounds = [[cost(command, folder) for command in commands] for _ in range(runs)]
+    ours, bare = (median(list(costs)).seconds for costs in zip(*rounds, strict=True))
+    return f"A command on a tiny npz: {ours:.3f} s, {ours / bare:.2f}x `python -c 'import numpy, click'`."
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("jobs", nargs="*", help=f"of: {'; '.join(JOBS)}")
+    parser.add_argument("--scales", type=float, nargs="+", default=[1, 10], help="above 1, only the headline jobs run")
+    parser.add_argument("--runs", type=int, default=5, help="at the usual size; larger ones run once")
+    parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "tensorprep-bench"))
+    parser.add_argument("--keep", action="store_true", help="leave the inputs for the next run")
+    parser.add_argument("--chart", type=Path, help="draw the first scale's speed-ups into this file")
+    options = parser.parse_args()
+    peers = {name: [peer for peer in job.peers if find_spec(peer)] for name, job in JOBS.items()}
+    for scale in options.scales:
+        folder, rows = options.folder / f"x{scale:g}", []
+        folder.mkdir(parents=True, exist_ok=True)
+        print(f"\nAt {scale:g} times the usual size:\n\n{HEADER}")
+        for name in options.jobs or (HEADLINE if scale > 1 else JOBS):
+            rows.append(measure_job(name, JOBS[name], peers[name], folder, scale, 1 if scale > 1 else options.runs))
+            peers[name] = [rows[-1].peer]
+            print(rows[-1], flush=True)
+        if scale == options.scales[0]:
+            print(f"\n{measure_start_up(folder)}")
+        if scale == options.scales[0] and options.chart:
+            speed_ups = {row.job: row.theirs.seconds / row.ours.seconds for row in rows}
+            cost(python(HERE / "chart.py", json.dumps(speed_ups), options.chart.resolve()), folder)
+        if not options.keep:
+            shutil.rmtree(folder)
+
+
+if __name__ == "__main__":
+    main()
