@@ -24,15 +24,15 @@ def usable_memory() -> int:
     return min([installed, *(int(words[0]) for words in limits if words[0].isdigit())])
 
 
-def _cgroup_settings(name: str, controller: str = "", root: str = "/") -> list[list[str]]:
+def _cgroup_settings(name: str, controller: str = "") -> list[list[str]]:
     """The setting in this process's cgroup and in each above it. Version 2 has no controller names."""
     settings = []
-    for line in _words(f"{root}proc/self/cgroup"):
+    for line in _words("/proc/self/cgroup"):
         _, _, rest = line.partition(":")
         controllers, _, path = rest.partition(":")
         steps = path.rstrip("/").split("/") if controller in controllers.split(",") else []
         for depth in range(len(steps)):
-            settings.append(_words(f"{root}sys/fs/cgroup/{controller}{'/'.join(steps[: depth + 1])}/{name}"))
+            settings.append(_words(f"/sys/fs/cgroup/{controller}{'/'.join(steps[: depth + 1])}/{name}"))
     return [words for words in settings if words]
 
 

@@ -1,0 +1,106 @@
+"""Each primitive, in C++ and in NumPy, against a direct NumPy statement of what it means."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+from tensorprep.backend import blocks, native, segments, sorting
+
+DTYPES = st.sampled_from(["bool", "float16", "float32", "int64", "complex128", "clongdouble"])
+RNGS = st.integers(0, 2**32).map(np.random.default_rng)
+needs_native = pytest.mark.skipif(native.kernels is None, reason="built without a compiler")
+
+
+@pytest.fixture(autouse=True, params=[pytest.param("native", marks=needs_native), "numpy"])
+def primitives(request, monkeypatch):
+    if request.param == "numpy":
+        monkeypatch.setattr(native, "kernels", None)
+
+
+def unaligned(values):
+    """As a member of a mapped npz is."""
+    return np.frombuffer(b"\0" + values.tobytes(), values.dtype, offset=1)
+
+
+def keys_of(rng, count, bits, pattern):
+    keys = rng.integers(0, 1 << bits, count)
+    return {"random": keys, "skewed": keys >> rng.integers(0, bits + 1, count), "sorted": np.sort(keys)}[pattern]
+
+
+@given(
+    RNGS,
+    st.sampled_from([0, 1, 40, 49, 3000, 270_000]),
+    st.integers(0, 62),
+    st.sampled_from(["random", "skewed", "sorted"]),
+    DTYPES,
+)
+def test_sort_is_stable(rng, count, bits, pattern, dtype):
+    keys, values = keys_of(rng, count, bits, pattern), rng.integers(0, 2000, count).astype(dtype)
+    order = np.argsort(keys, kind="stable")
+    sorted_keys, sorted_values = sorting.sort_pairs(keys, unaligned(values))
+    assert_array_equal(sorted_keys, keys[order])
+    assert_array_equal(sorted_values, values[order], strict=True)
+
+
+@given(RNGS, st.integers(0, 12), st.integers(3, 30))
+def test_buckets_of_several_blocks_sort_together(rng, sorted_bits, bits):
+    keys = rng.integers(0, 1 << bits, 5000) << sorted_bits | np.sort(rng.integers(0, 1 << sorted_bits, 5000))
+    stretches = np.split(np.arange(5000), [0, 100, 3000])
+    pieces = [sorting.partition(keys[places], places, 0, bits + sorted_bits - 3, 8) for places in stretches]
+    halves = [
+        sorting.sort_buckets([piece.stretch(*span) for piece in pieces], sorted_bits) for span in ((0, 3), (3, 8))
+    ]
+    assert_array_equal(np.concatenate([places for _, places in halves]), np.argsort(keys, kind="stable"))
+
+
+@given(RNGS, st.sampled_from(["int32", "int64"]), st.integers(0, 31), st.integers(0, 31))
+def test_keys_order_as_coordinates_and_unpack_to_them(rng, dtype, row_bits, column_bits):
+    coords = [rng.integers(0, 1 << bits, 200).astype(dtype) for bits in (row_bits, column_bits)]
+    keys = sorting.pack([unaligned(coord) for coord in coords], [row_bits, column_bits])
+    assert_array_equal(sorting.stable_order(keys), np.lexsort(coords[::-1]))
+    assert_array_equal(sorting.unpack(keys, [row_bits, column_bits], np.dtype(dtype)), coords)
+
+
+@given(RNGS, st.integers(0, 30))
+def test_compress_counts_each_row(rng, count):
+    ids = np.sort(rng.integers(5, 25, count)).astype(np.int32)
+    assert_array_equal(np.diff(sorting.compress(ids, 5, 25)), np.bincount(ids, minlength=25)[5:])
+
+
+@given(RNGS, DTYPES, st.sampled_from([0, 0.005, 0.5, 1]))
+def test_kept_is_a_mask(rng, dtype, dropped):
+    values, mask = rng.integers(0, 9, 1000).astype(dtype), rng.random(1000) >= dropped
+    assert_array_equal(segments.kept(unaligned(values), mask), values[mask], strict=True)
+
+
+@given(RNGS, st.sampled_from(["float32", "float64"]), st.sampled_from(["value", "magnitude", "square"]))
+def test_segments_add_from_left_to_right(rng, dtype, term):
+    offsets = segments.offsets_of(rng.integers(0, 40, 10))
+    values = rng.standard_normal(offsets[-1]).astype(dtype)
+    wide = {"value": np.positive, "magnitude": np.abs, "square": np.square}[term](values.astype(float))
+    expected = [np.cumsum([0, *piece])[-1] for piece in np.split(wide, offsets[1:-1])]
+    assert segments.segment_sums(unaligned(values), offsets, term).tolist() == expected
+
+
+@given(RNGS, DTYPES, st.sampled_from([1, 2, 4, 8, 33]), st.sampled_from([0, 2, 4, 8, 70]))
+def test_transposed(rng, dtype, rows, columns):
+    matrix = rng.integers(0, 2, (rows, columns)).astype(dtype)
+    assert_array_equal(blocks.transposed(matrix, (1, 0)), matrix.T, strict=True)
+
+
+@needs_native
+def test_kernels_refuse_what_would_take_them_out_of_bounds():
+    if native.kernels is None:
+        pytest.skip("only the C++ kernels could")
+    values = np.arange(3)
+    for call in (
+        lambda: native.partition(values, values, 0, 0, 2),
+        lambda: native.compress(values, 1, 3),
+        lambda: native.gather_segments(values, np.array([2]), np.array([0, 2])),
+        lambda: native.segment_sums(values.astype(float), np.array([0, 4]), 0),
+        lambda: native.sort_buckets([(values, values, np.array([0, 4]))], 0),
+    ):
+        with pytest.raises(ValueError, match=r"outside|differ"):
+            call()
