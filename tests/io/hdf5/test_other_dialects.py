@@ -58,11 +58,11 @@ def netcdf(cli):
 
 
 def test_netcdf_dimensions_follow_a_selection(cli, netcdf):
-    assert cli("slice a.nc --key height '1:, :1' -o b.nc").err == ""
+    assert cli("slice a.nc --key height '1:, :1' --compress fast -o b.nc").err == ""
     with h5py.File("b.nc") as file:
         height = file["height"]
         assert (height[:].tolist(), height.attrs["scale_factor"]) == ([[3], [6]], 0.5)
-        assert (height.dims[0][0][:].tolist(), height.dims[1][0].shape) == ([20, 30], (1,))
+        assert (height.dims[0][0][:].tolist(), height.dims[1][0].maxshape) == ([20, 30], (1,))
         assert h5py.h5ds.is_attached(height.id, file["x"].id, 1)
     assert "keeps its scale_factor" in cli("cast a.nc --key height --dtype float32 -o b.nc").err
 

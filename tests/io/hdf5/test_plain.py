@@ -169,6 +169,15 @@ def test_a_filter_without_a_plugin_is_named_and_copied(cli):
         assert file["lzo"].id.read_direct_chunk((0,)) == (0, b"abc")
 
 
+def test_a_fill_value_of_text_survives_a_copy(cli):
+    with h5py.File("a.h5", "w") as file:
+        file["first"] = np.arange(1000)
+        file.create_dataset("names", (2,), h5py.string_dtype(), fillvalue="none")[0] = "a"
+    cli("drop a.h5 first -o b.h5")
+    with h5py.File("b.h5") as file:
+        assert (file["names"].fillvalue, file["names"][:].tolist()) == (b"none", [b"a", b"none"])
+
+
 def test_a_key_cannot_be_both_array_and_group(cli):
     np.savez("a.npz", **{"a": [1], "a/b": [2]})
     assert "both an array and the group" in cli.refuses("convert a.npz -o a.h5")

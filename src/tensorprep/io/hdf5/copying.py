@@ -18,8 +18,7 @@ _SLAB_BYTES = 1 << 22
 
 def copy_dataset(group: h5py.Group, name: str, dataset: h5py.Dataset) -> None:
     """Its attributes stay behind."""
-    # A copy that records when it was last changed would make two runs differ, once it is given attributes.
-    if h5py.h5g.get_objinfo(dataset.id).mtime and not dataset.is_virtual and not dataset.external:
+    if _copies_badly(dataset) and not dataset.is_virtual and not dataset.external:
         with suppress(*HDF5_ERRORS):
             if _rebuilt(group, name, dataset):
                 return
@@ -37,6 +36,14 @@ def copy_references(original: h5py.Dataset, copy: h5py.Dataset, redirect: Redire
 
 def holds_references(item: object) -> bool:
     return isinstance(item, h5py.Dataset) and item.id.get_type().detect_class(h5py.h5t.REFERENCE)
+
+
+def _copies_badly(dataset: h5py.Dataset) -> bool:
+    """HDF5's copy leaves a fill value of text behind, and its time of change would make two runs differ."""
+    kind = dataset.id.get_type()
+    is_text = isinstance(kind, h5py.h5t.TypeStringID) and kind.is_variable_str()
+    has_fill = dataset.id.get_create_plist().fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED
+    return (is_text and has_fill) or bool(h5py.h5g.get_objinfo(dataset.id).mtime)
 
 
 def _rebuilt(group: h5py.Group, name: str, dataset: h5py.Dataset) -> bool:

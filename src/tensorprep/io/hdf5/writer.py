@@ -14,7 +14,7 @@ from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import drain
 from tensorprep.engine.stored import StoredSparse
 from tensorprep.io.format import Output
-from tensorprep.io.hdf5.attributes import Attributes, StoredAttribute, attributes_of
+from tensorprep.io.hdf5.attributes import Attributes, StoredAttribute, attributes_of, text_attribute
 from tensorprep.io.hdf5.copying import copy_dataset, copy_references, holds_references
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
 from tensorprep.io.hdf5.dataset_writer import Column, write_columns, write_dense
@@ -77,7 +77,9 @@ class _Writer:
             drain(source)
             self._copy(key, original)
         else:
-            write_dense(*self._tree.place(key), source, self._output.compress)
+            # A compressed dataset is written so that it can grow, which in a scale means an unlimited dimension.
+            is_scale = text_attribute(self._attrs.get(key, {}), "CLASS") == "DIMENSION_SCALE"
+            write_dense(*self._tree.place(key), source, "none" if is_scale else self._output.compress)
         self._tree.enter(key, original)
 
     def _sparse(self, key: str, source: Source) -> None:
@@ -119,9 +121,12 @@ class _Writer:
         elif not tree.linked(key, handle):
             if isinstance(handle, h5py.Dataset):
                 self._copy(key, handle)
+            elif isinstance(handle, h5py.Datatype):  # HDF5's own copy crashes on a damaged dataset that looks like one
+                group, name = tree.place(key)
+                handle.id.copy().commit(group.id, name.encode())
             else:
                 group, name = tree.place(key)
-                group.copy(handle, name, without_attrs=key in self._attrs)
+                group.copy(handle, name)
             tree.enter(key, handle)
         return True
 

@@ -95,7 +95,7 @@ def _note_changes(bundle: Bundle) -> None:
         if marker is None or isinstance(source, Hdf5Array):
             continue
         if None in marker.owner.maxshape:
-            runtime().note(f"'{key}' is written at a fixed size, and can no longer grow along an unlimited dimension.")
+            runtime().note(f"'{key}' is written anew, and may no longer grow along an unlimited dimension.")
         packing = [name for name in _PACKING if name in attrs]
         if packing and source.spec.dtype != native(marker.owner.dtype):
             runtime().note(f"'{key}' is now {source.spec.dtype}, but keeps its {listed(packing)} as they were.")
