@@ -140,6 +140,14 @@ def test_parts_are_tracked_and_what_was_printed_is_printed_again(project):
     assert sorted(project.contents("out")) == ["0.npz", "1.npz", "2.npz"]
 
 
+def test_without_a_record_nothing_is_hashed_or_kept(project, monkeypatch):
+    monkeypatch.setattr(digests, "hashlib", None)
+    project.write(PIPELINE)
+    assert project.ran("--no-record") == [""]
+    assert project.run("--no-record")[""]["outputs"] == [{"path": "o.npz", "sha256": None}]
+    assert not Path(".tensorprep").exists()
+
+
 def test_the_record_stays_small(done):
     for _ in range(40):
         done.run("--force")

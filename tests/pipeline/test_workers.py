@@ -79,7 +79,7 @@ def test_shards_are_shared_out_by_ranges(project, scheduler):
 
 
 def test_shards_of_a_stream_stay_with_one_worker(project, scheduler):
-    text = SHARDS.format("to-coo: {key: features}")
+    text = SHARDS.format("to-csc: {key: features}")
     assert "ranges" not in same_bytes_as_here(project, text, f"{scheduler} -v")
 
 

@@ -11,7 +11,7 @@ from tensorprep.cli.console import plain
 from tensorprep.cli.process import describe
 from tensorprep.model.errors import TensorprepError
 from tensorprep.model.wording import counted, dtype_text, listed, shape_text, size_text
-from tensorprep.pipeline.batch.freshness import FIRST_RUN
+from tensorprep.pipeline.batch.freshness import FIRST_RUN, NO_RECORD
 from tensorprep.pipeline.batch.results import RunResult, StepPlan, TaskResult
 
 _STATUS_WORDS = {"ran": "ran", "fresh": "up to date", "stale": "stale", "failed": "failed", "blocked": "not started"}
@@ -22,7 +22,7 @@ class RunConsole:
         self._pipeline, self._quiet, self._debug = pipeline, quiet, debug
 
     def starting(self, name: str, reason: str) -> None:
-        if name or reason != FIRST_RUN:
+        if name or reason not in (FIRST_RUN, NO_RECORD):
             self._status(f"{name or self._pipeline}: running, as {reason}")
 
     def stale(self, result: RunResult) -> None:

@@ -32,6 +32,7 @@ _ASSIGNMENT = Parsed(Kind("NAME=VALUE", _parse_assignment))
 @click.option("-n", "--dry-run", is_flag=True, help="Print each step's arrays, device and memory, and write nothing.")
 @click.option("--check", is_flag=True, help="Run nothing, and exit 1 if a task is stale.")
 @click.option("--force", is_flag=True, help="Also run the tasks that are up to date.")
+@click.option("--no-record", is_flag=True, help="Run every task, hash no file and keep no record.")
 @click.option("-j", "--jobs", type=Parsed(integer(1, 1024)), help="Tasks at a time, within one budget. [default: 1]")
 @click.option("-k", "--keep-going", is_flag=True, help="After a failure, run the tasks that do not depend on it.")
 @click.option("--scheduler", metavar="ADDRESS", type=Text(), help="Run on this Dask cluster, or on a 'local' one.")
@@ -49,18 +50,19 @@ def command(path: str, assignments: tuple[tuple[str, str], ...], **values: Any) 
 
     options, started = _options(path, values), datetime.now(UTC)
     console = RunConsole(path, quiet=values["quiet"], debug=values["debug"])
+    report = None if options.mode == "dry-run" else values["report"]
     with take_settings(values) as (settings, reporter):
         try:
             result = run_tasks(path, dict(assignments), options, settings, reporter, console.starting)
         except Exception as error:
-            if values["report"]:  # or an earlier run's report would pass for this one's
-                write_report(values["report"], path, started, RunResult(()), error)
+            if report:  # or an earlier run's report would pass for this one's
+                write_report(report, path, started, RunResult(()), error)
             raise
     if options.mode != "run":
         (console.stale if options.mode == "check" else console.plans)(result)
     code = console.ending(result) or int(options.mode == "check" and not result.ok)
-    if values["report"]:
-        write_report(values["report"], path, started, result, None)
+    if report:
+        write_report(report, path, started, result, None)
     if values["depfile"] and options.mode == "run" and not code:
         write_depfile(values["depfile"], values["depfile_target"], path, result)
     raise click.exceptions.Exit(code)
@@ -69,8 +71,8 @@ def command(path: str, assignments: tuple[tuple[str, str], ...], **values: Any) 
 def _options(path: str, values: dict[str, Any]) -> Options:
     from tensorprep.pipeline.batch.run import Options
 
-    if values["check"] and (values["dry_run"] or values["force"]):
-        raise UsageError("--check goes with neither --dry-run nor --force.")
+    if values["check"] and (values["dry_run"] or values["force"] or values["no_record"]):
+        raise UsageError("--check goes with none of --dry-run, --force and --no-record.")
     if values["depfile_target"] and not values["depfile"]:
         raise UsageError("--depfile-target goes with --depfile.")
     if values["jobs"] and values["scheduler"] not in (None, "local"):
@@ -78,7 +80,11 @@ def _options(path: str, values: dict[str, Any]) -> Options:
     for flag in ("report", "depfile"):
         if values[flag] and os.path.realpath(values[flag]) == os.path.realpath(path):
             raise UsageError(f"--{flag} would replace {path}. Name another file.")
-    if values["dry_run"]:
-        values["report"] = None
-    how = (values["force"], values["keep_going"], values["jobs"], values["scheduler"] or None)
-    return Options("check" if values["check"] else "dry-run" if values["dry_run"] else "run", *how)
+    return Options(
+        "check" if values["check"] else "dry-run" if values["dry_run"] else "run",
+        force=values["force"],
+        keep_going=values["keep_going"],
+        jobs=values["jobs"],
+        scheduler=values["scheduler"] or None,
+        record=not values["no_record"],
+    )

@@ -46,17 +46,19 @@ class Attempt:
         self._entry = context.freshness.record.entries.get(task.key)
         # Dask repeats a lost worker's task, which must not then work on its own result.
         self._unchanged = {name: stamp_of(task.path(name)) for name in task.rewrites if name != "-"}
-        updated = [name for name, files in task.writes if files.key is not None]
+        updated = [name for name, files in task.writes if files.key is not None and context.freshness.record.kept]
         self._before = {name: state.sha256 for name in updated if (state := state_of(task.path(name)))}
         context.on_start(task.name, reason)
 
     def order(self, settings: Settings, *, elsewhere: bool) -> Order:
-        pipeline, lock_path = self.task.pipeline, self._context.freshness.record.lock_path
+        record = self._context.freshness.record
+        pipeline, lock_path = self.task.pipeline, record.lock_path
         if elsewhere:
             pipeline = pipeline._replace(folder=os.path.join(os.getcwd(), pipeline.folder))
             lock_path = os.path.join(os.getcwd(), lock_path)
         known = {name: self._entry.inputs.get(name) if self._entry else None for name in self.task.inputs}
-        return Order(pipeline, settings, known, self._unchanged, (lock_path, self.task.key))
+        lock = (lock_path, self.task.key) if record.kept else None
+        return Order(pipeline, settings, known, self._unchanged, lock, hashing=record.kept)
 
     def run_here(self) -> Outcome:
         return carry_out(self.order(self._context.settings, elsewhere=False), self._reporter)

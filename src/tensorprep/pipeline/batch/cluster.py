@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import pkgutil
+import signal
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -18,6 +19,7 @@ from tensorprep.pipeline.batch.workers import Workers, share
 
 CONNECT_SECONDS = 4.0
 WORKER_SECONDS = 20.0
+_ORDERS_PER_SLOT = 16
 _LOOPBACK = "127.0.0.1"
 
 
@@ -40,10 +42,12 @@ def cluster(address: str, count: int | None, settings: Settings) -> Iterator[Wor
         except ValueError as error:
             raise UsageError(f"'{address}' is not a scheduler's address ({error}). Write tcp://HOST:PORT.") from None
         found = _require_workers(client, address)
+        if local:
+            client.run(_ignore_ctrl_c)
         slots = sum(worker["nthreads"] for worker in found)
         each = share(settings, slots) if local else _share_of_worker(settings, found)
         executor = client.get_executor(pure=False)
-        yield Workers(lambda order: executor.submit(carry_out, order), slots, each, local)
+        yield Workers(lambda order: executor.submit(carry_out, order), slots, _ORDERS_PER_SLOT * slots, each, local)
 
 
 def local_cluster(count: int) -> Any:
@@ -54,10 +58,15 @@ def local_cluster(count: int) -> Any:
         threads_per_worker=1,
         host=_LOOPBACK,
         memory_limit=0,  # tasks keep to their own budget, and Dask would count mapped files against them
-        silence_logs=logging.CRITICAL,
+        silence_logs=logging.CRITICAL + 1,  # it logs a client's Ctrl-C as critical
         dashboard_address=None,
         scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},  # its status server starts even with no dashboard
     )
+
+
+def _ignore_ctrl_c() -> None:
+    """It reaches the whole process group, and each worker would print a traceback."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _require_workers(client: Any, address: str) -> list[dict[str, Any]]:

@@ -19,7 +19,7 @@ _WORTH_REMEMBERING = 1 << 16
 
 class FileState(NamedTuple):
     sha256: str
-    """Empty if the file changed while it was in use."""
+    """Empty if it was not asked for, or the file changed while it was in use."""
     stamp: Stamp
     settled: bool
     """Whether the file system's clock had moved on, so that any later write must give another stamp."""
@@ -38,11 +38,13 @@ def stamp_of(path: str) -> Stamp | None:
     return (status.st_size, status.st_mtime_ns, status.st_ctime_ns) if stat.S_ISREG(status.st_mode) else None
 
 
-def state_of(path: str, known: FileState | None = None) -> FileState | None:
+def state_of(path: str, known: FileState | None = None, *, hashing: bool = True) -> FileState | None:
     """Reads the file only if no `known` state has its stamp."""
     stamp = stamp_of(path)
     if stamp is None:
         return None
+    if not hashing:
+        return FileState("", stamp, False)
     for state in (known, _large_files.get(path)):
         if state and state.settled and state.stamp == stamp:
             return state

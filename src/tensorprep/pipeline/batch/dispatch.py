@@ -16,7 +16,6 @@ from tensorprep.pipeline.batch.task import Task
 from tensorprep.pipeline.batch.work import Order, Outcome
 from tensorprep.pipeline.batch.workers import Workers
 
-_ORDERS_PER_WORKER = 2
 _LARGE_INPUT = 64 << 20
 
 
@@ -37,10 +36,10 @@ class Dispatcher:
         self._alone: deque[Attempt] = deque()
         """To be run here, with the whole budget, once the workers are idle."""
         self.stopped = False
+        self._order, self._task_count = TopologicalSorter[Task](), 0
 
     def run(self, tasks: Sequence[Task]) -> None:
-        self._tasks = tasks
-        self._order = TopologicalSorter[Task]()
+        self._order, self._task_count = TopologicalSorter(), len(tasks)
         for task in tasks:
             self._order.add(task, *(other for other in [*task.needs, *task.follows] if other not in self._results))
         self._order.prepare()
@@ -57,28 +56,31 @@ class Dispatcher:
                     self._receive(self._running.pop(future), future)
 
     def _has_room(self) -> bool:
-        return not (self._running and self._hire) or len(self._running) < _ORDERS_PER_WORKER * self._hire().count
+        return not (self._running and self._hire) or len(self._running) < self._hire().most_orders
 
     def _start(self, task: Task) -> None:
         broken = next((need for need in task.needs if self._results[need].status not in ("ran", "fresh")), None)
         if broken:
-            return self._close(task, TaskResult(task.name, "blocked", f"it needs {broken.name}"))
-        reason = self._context.freshness.reason_to_run(task)
-        if reason is None:
-            return self._close(task, self._context.skip(task))
-        attempt = Attempt(task, reason, self._context)
-        if self._hire is None or task.uses_pipes:
-            return self._alone.append(attempt)
-        workers = self._hire()
+            self._close(task, TaskResult(task.name, "blocked", f"it needs {broken.name}"))
+        elif (reason := self._context.freshness.reason_to_run(task)) is None:
+            self._close(task, self._context.skip(task))
+        elif self._hire is None or task.uses_pipes:
+            self._alone.append(Attempt(task, reason, self._context))
+        else:
+            workers = self._hire()
+            self._hand_out(Attempt(task, reason, self._context), workers)
+
+    def _hand_out(self, attempt: Attempt, workers: Workers) -> None:
+        task = attempt.task
         order = attempt.order(workers.settings, elsewhere=True)
-        shared = self._share_shards and workers.count > 1 and shards.may_share(task) and self._stands_out(task, workers)
-        return self._submit(attempt, order._replace(goal="run or count shards") if shared else order)
+        shared = self._share_shards and workers.slots > 1 and shards.may_share(task) and self._stands_out(task, workers)
+        self._submit(attempt, order._replace(goal="run or count shards") if shared else order)
 
     def _stands_out(self, task: Task, workers: Workers) -> bool:
         """Whether sharing it out is worth the extra orders."""
         paths = [task.path(name) for name in task.inputs]
         size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
-        return size >= _LARGE_INPUT or len(self._tasks) < workers.count
+        return size >= _LARGE_INPUT or self._task_count < workers.slots
 
     def _submit(self, attempt: Attempt, order: Order) -> None:
         assert self._hire
@@ -101,13 +103,15 @@ class Dispatcher:
             outcome = Outcome(error=ResourceError(lost))
         else:
             if isinstance(outcome.error, ResourceError) and workers.shares_budget and not attempt.shared:
-                return self._alone.append(attempt)
+                self._alone.append(attempt)
+                return
         if outcome.shards:
-            for order in attempt.shared_out(workers.settings, shards.ranges(outcome.shards, workers.count)):
+            for order in attempt.shared_out(workers.settings, shards.ranges(outcome.shards, workers.slots)):
                 self._submit(attempt, order)
-            return None
+            return
         attempt.hear(outcome)
-        return None if attempt.awaited else self._finish(attempt, attempt.merged())
+        if not attempt.awaited:
+            self._finish(attempt, attempt.merged())
 
     def _finish(self, attempt: Attempt, outcome: Outcome) -> None:
         self.stopped |= outcome.error is not None and not self._keep_going

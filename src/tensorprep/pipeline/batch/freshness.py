@@ -13,6 +13,7 @@ from tensorprep.pipeline.batch.record import Entry, Record
 from tensorprep.pipeline.batch.task import Task
 
 FIRST_RUN = "it has not run before"
+NO_RECORD = "--no-record was given"
 
 
 class Freshness:
@@ -21,6 +22,8 @@ class Freshness:
         self.record, self._settings, self._force, self._hashing = record, settings, force, hashing
 
     def reason_to_run(self, task: Task) -> str | None:
+        if not self.record.kept:
+            return NO_RECORD
         entry = self.record.entries.get(task.key)
         if entry is None:
             has_outputs = any(stamp_of(task.path(name)) for name, _ in task.writes)

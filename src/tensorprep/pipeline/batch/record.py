@@ -28,14 +28,14 @@ class Entry(NamedTuple):
 
 
 class Record:
-    def __init__(self, folder: str, name: str, note: Callable[[str], None]) -> None:
+    def __init__(self, folder: str, name: str, note: Callable[[str], None], *, kept: bool = True) -> None:
         self._folder = os.path.join(folder, _FOLDER)
         self._path = os.path.join(self._folder, f"{name}.record")
         self.lock_path = os.path.join(self._folder, "lock")
         self._note = note
-        self._writable = True
+        self.kept = self._writable = kept
         self._unsaved: set[str] = set()
-        self.entries, self._lines = _read(self._path)
+        self.entries, self._lines = _read(self._path) if kept else ({}, 0)
 
     def add(self, key: str, entry: Entry) -> None:
         self.entries[key] = entry

@@ -35,6 +35,8 @@ class Options(NamedTuple):
     keep_going: bool = False
     jobs: int | None = None
     scheduler: str | None = None
+    record: bool = True
+    """Without it every task runs, no file is hashed, and nothing is kept in `.tensorprep/`."""
 
 
 def run(
@@ -66,7 +68,7 @@ def run_tasks(
     source = description if isinstance(description, Mapping) else os.fspath(description)
     plan = Plan(read_jobs(source, variables))
     name = os.path.basename(source) if isinstance(source, str) and not is_pipe(source) else "unnamed"
-    record = Record(plan.jobs[0].folder, name, reporter.note)
+    record = Record(plan.jobs[0].folder, name, reporter.note, kept=options.record)
     freshness = Freshness(record, settings, force=options.force, hashing=options.mode != "dry-run")
     context = Context(plan, freshness, resolved(settings), reporter, on_start)
     if options.mode == "run":

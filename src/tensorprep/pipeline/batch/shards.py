@@ -39,8 +39,8 @@ def count_shards(pipeline: Pipeline, settings: Settings) -> int:
     before, sharding = next(pair for pair in pairwise(visits) if getattr(pair[1].step, "op", None) is Shard)
     whole = before.parts[0].bundle.arrays
     cut = [whole[key] for part in sharding.parts[:1] for key in whole if part.bundle.arrays.get(key) is not whole[key]]
-    largest = max(cut, key=lambda source: source.spec.nbytes or 0, default=None)
-    return len(sharding.parts) if largest and largest.access > Access.STREAM else 0
+    largest = max(cut, key=lambda source: source.spec.nbytes or source.spec.cells or 0, default=None)
+    return len(sharding.parts) if largest and largest.access > Access.STREAM and largest.spec.major == 0 else 0
 
 
 def ranges(shards: int, workers: int) -> list[range]:

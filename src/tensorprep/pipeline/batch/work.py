@@ -33,6 +33,7 @@ class Order(NamedTuple):
     lock: tuple[str, str] | None = None
     """A lock file, and the task's key."""
     goal: Literal["run", "run or count shards", "hash"] = "run"
+    hashing: bool = True
     tool: str = __version__
 
 
@@ -96,15 +97,16 @@ def _carry_out(order: Order, reporter: Reporter) -> Outcome:
     before = {name: stamp_of(path_of(name, folder)) for name in order.inputs}
     written = run_pipeline(order.pipeline, order.settings, reporter) if order.goal != "hash" else []
     # Hashing comes last, so that a mistake in the pipeline is reported before any data is read.
-    inputs = _states(order.inputs, folder)
+    inputs = _states(order.inputs, order)
     for name in [name for name, state in inputs.items() if state.stamp != before[name]]:
         inputs[name] = inputs[name]._replace(sha256="", settled=False)
-    return Outcome(inputs, _states({name_of(address.path, folder): None for address in written}, folder))
+    return Outcome(inputs, _states({name_of(address.path, folder): None for address in written}, order))
 
 
-def _states(known: Mapping[str, FileState | None], folder: str) -> dict[str, FileState]:
+def _states(known: Mapping[str, FileState | None], order: Order) -> dict[str, FileState]:
     """Of the names that are files, not pipes."""
-    states = {name: state_of(path_of(name, folder), state) for name, state in known.items() if name != "-"}
+    paths = {name: path_of(name, order.pipeline.folder) for name in known if name != "-"}
+    states = {name: state_of(path, known[name], hashing=order.hashing) for name, path in paths.items()}
     return {name: state for name, state in states.items() if state}
 
 

@@ -18,7 +18,10 @@ if TYPE_CHECKING:
 
 class Workers(NamedTuple):
     submit: Callable[[Order], Future[Outcome]]
-    count: int  # type: ignore[assignment]
+    slots: int
+    """The tasks that they run at once."""
+    most_orders: int
+    """Enough to keep them busy. These are all still carried out after a failure."""
     settings: Settings
     """For one task."""
     shares_budget: bool
@@ -49,7 +52,7 @@ def processes(count: int, settings: Settings) -> Iterator[Workers]:
     # Neither CUDA nor a caller's threads would survive a fork.
     with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _prepare) as pool:
         try:
-            yield Workers(lambda order: pool.submit(_work, order), count, share(settings, count), True)
+            yield Workers(lambda order: pool.submit(_work, order), count, 2 * count, share(settings, count), True)
         except BaseException:
             for child in set(multiprocessing.active_children()) - others:
                 child.terminate()

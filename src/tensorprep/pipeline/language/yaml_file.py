@@ -11,7 +11,9 @@ from tensorprep.model.errors import FileError, UsageError, about
 from tensorprep.pipeline.language.nodes import MOST_DEPTH, MOST_NODES, Node
 
 _MOST_BYTES = 16 << 20
-_QUOTING = "Indent with spaces, and put quotes around a value that has *, :, # or ${...} in it."
+_QUOTING = (
+    "Use plain spaces, not tabs or no-break spaces, and put quotes around a value that has *, :, # or ${...} in it."
+)
 
 
 def read_yaml(path: str) -> Node:
