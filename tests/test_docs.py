@@ -1,7 +1,7 @@
 """Runs every example, in the docs and in the commands' help, in a copy of the sample data.
 
-On a page, each `sh` block is run in turn by one shell. A `yaml` block whose first line is `# NAME.yaml` is written
-to that file.
+On a page, each `sh` or `python` block is run in turn by one shell. A `yaml` block whose first line is `# NAME.yaml`
+is written to that file.
 """
 
 import os
@@ -37,6 +37,8 @@ def script_of(page):
         body = textwrap.dedent(indented)
         if language == "yaml" and (name := re.match(r"# (\S+\.yaml)\n", body)):
             lines.append(f"printf %s {shlex.quote(body)} > {name[1]}")
+        elif language == "python":
+            lines.append(f"{shlex.quote(sys.executable)} -c {shlex.quote(body)}")
         elif language == "sh" and not (page.name == "README.md" and SETS_UP_OR_TESTS.search(body)):
             lines.append(body)
     return "\n".join(lines)

@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 
 from tensorprep.api.calls import Options
 from tensorprep.api.files import load as load
+from tensorprep.api.files import run as run
 from tensorprep.api.files import save as save
 from tensorprep.api.op_function import Index
 from tensorprep.api.values import Value
@@ -18,6 +19,8 @@ from tensorprep.model.errors import UsageError as UsageError
 from tensorprep.model.tensors import Compressed as Compressed
 from tensorprep.model.tensors import Coo as Coo
 from tensorprep.model.tensors import RowSparse as RowSparse
+from tensorprep.pipeline.batch.results import RunResult as RunResult
+from tensorprep.pipeline.batch.results import TaskResult as TaskResult
 
 __version__: str
 

@@ -145,3 +145,14 @@ def test_functions_describe_themselves():
 def test_importing_the_package_imports_nothing_heavy():
     code = "import sys, tensorprep; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_run_takes_a_mapping_and_skips_what_is_fresh(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("in.npy", DENSE)
+    pipeline = {"vars": {"rows": 1}, "input": "in.npy", "steps": [{"slice": ":${rows}"}, "to-csr"], "output": "out.npz"}
+    statuses = [tp.run(pipeline, {"rows": 2}).tasks[0].status for _ in range(2)]
+    assert statuses == ["ran", "fresh"]
+    assert_array_equal(sp.load_npz("out.npz").toarray(), DENSE[:2])
+    with pytest.raises(tp.UsageError, match="to-csr"):
+        tp.run(pipeline | {"steps": ["to-crs"]})

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from typing import Unpack
+from collections.abc import Mapping
+from typing import Any, Unpack
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,6 +17,8 @@ from tensorprep.io.format import COMPRESSION_LEVELS, WriteOptions
 from tensorprep.io.reading import Reader
 from tensorprep.io.writing import check_output, note_dropped, write_all
 from tensorprep.ops.base.kinds import choice
+from tensorprep.pipeline.batch import run as batch
+from tensorprep.pipeline.batch.results import RunResult
 
 Path = str | os.PathLike[str]
 
@@ -47,3 +50,22 @@ def save(
         target, bundle = parse_address(os.fspath(address)), as_bundle(value)
         check_output(target, bundle, how)
         write_all([(target, bundle)], how)
+
+
+def run(
+    pipeline: Path | Mapping[str, Any],
+    vars: Mapping[str, object] | None = None,
+    *,
+    force: bool = False,
+    keep_going: bool = False,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    **options: Unpack[Options],
+) -> RunResult:
+    """Run a YAML file, or the mapping that one would hold, skipping what is up to date.
+
+    A task's error is raised, unless `keep_going` leaves it in the result.
+    """
+    how = batch.Options(force=force, keep_going=keep_going, jobs=jobs, scheduler=scheduler)
+    with our_errors():
+        return batch.run(pipeline, vars, how, settings_from(options), LoggingReporter())

@@ -8,7 +8,7 @@ from tensorprep.api.op_function import op_function
 from tensorprep.ops.base.registry import builtin_names, find_op, op_names
 
 EXPORTS = {
-    "tensorprep.api.files": ("load", "save"),
+    "tensorprep.api.files": ("load", "run", "save"),
     "tensorprep.model.errors": (
         "CheckError",
         "DataError",
@@ -17,6 +17,7 @@ EXPORTS = {
         "TensorprepError",
         "UsageError",
     ),
+    "tensorprep.pipeline.batch.results": ("RunResult", "TaskResult"),
     "tensorprep.model.tensors": ("Compressed", "Coo", "RowSparse"),
 }
 

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 
 from tensorprep import __version__
 from tensorprep.cli.process import describe
+from tensorprep.engine.runtime import Runtime, Settings
 from tensorprep.io.atomic import Publication
 from tensorprep.model.errors import UsageError, about
 from tensorprep.pipeline.batch.results import RunResult, TaskResult
@@ -76,5 +77,10 @@ def _bring_forward(outputs: list[str], needed: list[str]) -> None:
 
 
 def _write(path: str, text: str) -> None:
-    with about(path), Publication() as publication, open(publication.draft(path), "wb") as file:
+    with (
+        Runtime(Settings()).active(),
+        about(path),
+        Publication() as publication,
+        open(publication.draft(path), "wb") as file,
+    ):
         file.write(os.fsencode(text + "\n"))

@@ -125,6 +125,9 @@ class Bundle:
     def at(self, key: str) -> Bundle:
         """What the address `FILE:KEY` means: one array, or those under a group."""
         key = key.strip("/")
+        linked = {name: source for name, source in self.members.items() if name.startswith(f"{key}/")}
+        if linked and key in self.opaque and not self.opaque[key].damaged:  # a link to a group
+            return self.but(arrays=linked, opaque={}, attrs={}, axes={}, names={})
         if key not in self.arrays and any(name.startswith(f"{key}/") for name in [*self.arrays, *self.opaque]):
             return self.only(lambda name: _within(name, key)).detached()
         attrs = {key: self.attrs[key]} if key in self.attrs else {}

@@ -53,6 +53,7 @@ def _facts(bundle: Bundle) -> dict[str, Any]:
     conventions = bundle.conventions
     return {
         "format": conventions.format,
+        "dialect": conventions.details.get("dialect"),
         "compressed": conventions.compressed,
         "arrays": arrays,
         "unreadable": unreadable,
@@ -62,7 +63,8 @@ def _facts(bundle: Bundle) -> dict[str, Any]:
 
 def _print(address: str, facts: dict[str, Any]) -> None:
     console = rich_console()
-    console.print(one_line(f"{address}: {facts['format']}{', compressed' if facts['compressed'] else ''}"))
+    traits = [facts["format"], facts["dialect"], "compressed" if facts["compressed"] else None]
+    console.print(one_line(f"{address}: {', '.join(filter(None, traits))}"))
     rows = {array["key"]: _row(array) for array in facts["arrays"]}
     console.print(_table(rows, ["layout", "shape", "dtype"], ["stored", "size"]))
     if measured := {array["key"]: array["stats"] for array in facts["arrays"] if array.get("stats")}:

@@ -1,0 +1,37 @@
+"""The files in files/ were written by release 0.1.0, from the values here. Never write them again."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from npz_files import LAYOUTS, load_all
+from numpy.testing import assert_array_equal
+
+MATRIX = np.array([[0, 1, 0, 2], [0, 0, 0, 0], [3, 0, 4, 0]], np.int16)
+CUBE = MATRIX.reshape(3, 2, 2).astype(np.float16)
+EVERYTHING = {layout: (layout, MATRIX) for layout in LAYOUTS} | {
+    "cube": ("coo", CUBE),
+    "names": ("dense", np.array(["a", "é", "c"])),
+}
+CONTENTS = {
+    "several.npz": EVERYTHING,
+    "several-compressed.npz": EVERYTHING,
+    "several.h5": EVERYTHING,
+    "several-compressed.h5": EVERYTHING,
+    "lone-csr.npz": {"csr": ("csr", MATRIX)},
+    "lone-row-sparse.npz": {"row_sparse": ("row_sparse", MATRIX)},
+    "lone-cube.npz": {"cube": ("coo", CUBE)},
+    "matrix.mtx": {"x": ("coo", MATRIX)},
+    "cube.tns": {"x": ("coo", CUBE)},
+    "matrix.bsp.h5": {"x": ("csc", MATRIX)},
+}
+
+
+@pytest.mark.parametrize("name", CONTENTS)
+def test_a_stored_file_opens_whole(cli, name):
+    cli(f"convert '{Path(__file__).with_name('files') / name}' -o out.npz")
+    found = load_all("out.npz")
+    assert found.keys() == CONTENTS[name].keys()
+    for key, (layout, values) in CONTENTS[name].items():
+        assert found[key].layout == layout
+        assert_array_equal(found[key].dense, values, strict=True)
