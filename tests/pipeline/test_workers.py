@@ -78,8 +78,9 @@ def test_shards_are_shared_out_by_ranges(project, scheduler):
     assert "7 shards in 4 ranges" in same_bytes_as_here(project, SHARDS.format("slice: '2:'"), f"{scheduler} -v")
 
 
-def test_shards_of_a_stream_stay_with_one_worker(project, scheduler):
-    text = SHARDS.format("to-csc: {key: features}")
+@pytest.mark.parametrize("op", ["to-coo", "to-csc"])
+def test_shards_that_no_range_of_rows_gives_stay_with_one_worker(project, scheduler, op):
+    text = SHARDS.format(f"{op}: {{key: features}}")
     assert "ranges" not in same_bytes_as_here(project, text, f"{scheduler} -v")
 
 

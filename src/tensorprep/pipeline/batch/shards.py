@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from tensorprep.engine.runtime import Settings
 from tensorprep.io.reading import Reader
-from tensorprep.model.source import Access
+from tensorprep.model.source import Access, Source
 from tensorprep.ops.shard import Shard
 from tensorprep.pipeline.batch.task import Task
 from tensorprep.pipeline.runner import runtime_for
@@ -39,8 +39,13 @@ def count_shards(pipeline: Pipeline, settings: Settings) -> int:
     before, sharding = next(pair for pair in pairwise(visits) if getattr(pair[1].step, "op", None) is Shard)
     whole = before.parts[0].bundle.arrays
     cut = [whole[key] for part in sharding.parts[:1] for key in whole if part.bundle.arrays.get(key) is not whole[key]]
-    largest = max(cut, key=lambda source: source.spec.nbytes or source.spec.cells or 0, default=None)
+    largest = max(cut, key=_size, default=None)
     return len(sharding.parts) if largest and largest.access > Access.STREAM and largest.spec.major == 0 else 0
+
+
+def _size(source: Source) -> int:
+    """As if dense, where the number of entries is not known."""
+    return source.spec.nbytes or (source.spec.cells or 0) * source.spec.dtype.itemsize
 
 
 def ranges(shards: int, workers: int) -> list[range]:
