@@ -31,6 +31,13 @@ def test_it_becomes_cells_by_genes_in_anndata(cli, genome):
     assert list(result.obs_names) == [f"AC{number}-1" for number in range(4)]
 
 
+def test_genes_are_found_by_symbol_or_by_id(cli):
+    write_tenx("a.h5", counts(4, 4), range(4))
+    cli("take a.h5 --axis genes --names Sym3,Sym1 -o b.h5ad")
+    cli("take b.h5ad --axis genes --names ENSG1 -o c.h5ad")
+    assert list(read_anndata("c.h5ad").var_names) == ["Sym1"]
+
+
 def test_an_explicit_transpose_is_not_undone(cli):
     matrix = write_tenx("a.h5", counts(4, 4), range(4))
     assert "transposed" not in cli("transpose a.h5 -o b.h5ad").err
