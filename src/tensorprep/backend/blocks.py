@@ -8,11 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorprep.backend import native
-from tensorprep.backend.arrays import beside, module_of, on_host
+from tensorprep.backend.arrays import concatenate_anywhere, module_of, nonzero, on_host, positions_beside
 from tensorprep.backend.coordinates import unravel
 from tensorprep.backend.segments import gather_segments, lengths_of, offsets_of, spread
 from tensorprep.backend.sorting import compress
-from tensorprep.model.source import Block, Positions, as_array
+from tensorprep.model.source import Block, Positions
 from tensorprep.model.spec import DType, Layout, Shape, index_dtype
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse, Tensor
 
@@ -61,7 +61,7 @@ def take(block: Block, positions: Positions) -> Block:
     """The rows at `positions`, in the sense of `length`."""
     if isinstance(positions, range) and positions.step == 1:
         return cut(block, positions.start, positions.start + len(positions))
-    index = beside(as_array(positions), block.data)
+    index = positions_beside(positions, block.data)
     if not isinstance(block, Compressed):
         return block.map_arrays(lambda array: take_along(array, index, 0))
     starts = block.indptr[index]
@@ -97,7 +97,7 @@ def concatenate(arrays: Sequence[Array]) -> Array:
     for array in arrays[1:]:
         whole = rejoined(whole, array)
         if whole is None:
-            return module_of(array).concatenate(arrays)
+            return concatenate_anywhere(arrays)
     return whole
 
 
@@ -126,7 +126,7 @@ def entries(block: Tensor, start: int, shape: Shape) -> Coo:
         lines = spread(xp.arange(start, start + length(block), dtype=dtype), block.indptr)
         return Coo(block.data, (block.indices, lines) if block.major else (lines, block.indices), shape)
     values = block.data.ravel()
-    flat = xp.flatnonzero(values != 0)
+    flat = xp.flatnonzero(nonzero(values))
     rows, *others = unravel(flat, block.data.shape)
     rows = block.indices[rows] if isinstance(block, RowSparse) else rows.astype(dtype) + start
     return Coo(values[flat], (rows, *others), shape)
@@ -136,7 +136,7 @@ def coordinates(block: Coo | Compressed, rows: Positions) -> tuple[Array, ...]:
     """Where each stored value stands in the whole array, given the positions of a compressed block's rows."""
     if isinstance(block, Coo):
         return block.coords
-    lines = spread(beside(as_array(rows), block.data), block.indptr)
+    lines = spread(positions_beside(rows, block.data), block.indptr)
     return (block.indices, lines) if block.major else (lines, block.indices)
 
 
@@ -149,7 +149,7 @@ def compressed(band: Coo, start: int, stop: int, major: int) -> Compressed:
 def compressed_dense(block: Dense) -> Compressed:
     """The values other than zero, as CSR."""
     xp, (rows, width), values = module_of(block.data), block.shape, block.data.ravel()
-    flat = xp.flatnonzero(values != 0)
+    flat = xp.flatnonzero(nonzero(values))
     row_starts = xp.arange(rows + 1, dtype=np.int64) * width
     indptr = xp.searchsorted(flat, row_starts)
     indices = (flat - spread(row_starts[:-1], indptr)).astype(index_dtype(width))

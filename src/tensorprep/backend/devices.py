@@ -1,14 +1,19 @@
-"""The CPU and CUDA devices."""
+"""The devices that ops run on, and the choice between them."""
 
 from __future__ import annotations
 
 import re
-from typing import Any
+import sys
+from contextlib import AbstractContextManager, nullcontext
 
 from tensorprep.backend.arrays import to_host
 from tensorprep.model.errors import ResourceError, UsageError
 from tensorprep.model.spec import DType
 from tensorprep.model.tensors import Array
+from tensorprep.model.wording import size_text
+
+WORTH_A_GPU = 1 << 30
+"""The bytes that the CPU sorts in about the time that CuPy and CUDA take to start. An estimate."""
 
 
 class Device:
@@ -18,34 +23,22 @@ class Device:
     gpu = False
     block_items = 1 << 20
     """The most values in a block: enough to hide Python's overhead, few enough to stay in cache."""
+    memory = sys.maxsize
+    """The most that the device allows the memory budget to be."""
 
     def holds(self, dtype: DType) -> bool:
         return True
 
+    def staging(self, array: Array) -> Array:
+        """A buffer to copy `array` into, on any thread, so that `put` is quick. Or `array`, if it needs none."""
+        return array
+
     def put(self, array: Array) -> Array:
         return to_host(array)
 
-
-class Cuda(Device):
-    gpu = True
-    block_items = 1 << 25
-
-    def __init__(self, number: int) -> None:
-        self.name = f"cuda:{number}"
-        self._cupy = _import_cupy()
-        try:
-            count = self._cupy.cuda.runtime.getDeviceCount()
-        except RuntimeError as error:
-            raise ResourceError(f"no GPU is usable ({error}). Install NVIDIA's driver, or use --device cpu.") from None
-        if number >= count:
-            raise ResourceError(f"there is no {self.name}; this machine has {count}, counted from cuda:0.")
-        self._cupy.cuda.Device(number).use()
-
-    def holds(self, dtype: DType) -> bool:
-        return dtype.kind in "biufc" and dtype.char not in "gG"
-
-    def put(self, array: Array) -> Array:
-        return self._cupy.asarray(array)
+    def in_use(self) -> AbstractContextManager[None]:
+        """Makes this the calling thread's device, and turns its failures into our errors."""
+        return nullcontext()
 
 
 def parse_device(text: str) -> str:
@@ -55,14 +48,22 @@ def parse_device(text: str) -> str:
 
 
 def open_device(name: str) -> Device:
-    return Cuda(int(name.partition(":")[2] or 0)) if name.startswith("cuda") else Device()
+    """`auto` is the CPU until `device_for` knows the job."""
+    if not name.startswith("cuda"):
+        return Device()
+    from tensorprep.backend.cuda import Cuda
+
+    return Cuda(int(name.partition(":")[2] or 0))
 
 
-def _import_cupy() -> Any:
+def device_for(nbytes: int, held: int) -> tuple[Device, str]:
+    """What `auto` means for a job that works on `nbytes` of data and holds `held` in one piece, and why."""
+    if nbytes < WORTH_A_GPU:
+        return Device(), f"the job works on {size_text(nbytes)}, and a GPU is started from {size_text(WORTH_A_GPU)}."
     try:
-        import cupy
-    except ImportError:
-        raise ResourceError(
-            "--device cuda needs CuPy. Install tensorprep with the extra cuda12 or cuda13, or use --device cpu."
-        ) from None
-    return cupy
+        device = open_device("cuda")
+    except ResourceError as error:
+        return Device(), str(error)
+    if device.memory < max(WORTH_A_GPU, 2 * held):
+        return Device(), f"{device.name} has too little memory free."
+    return device, f"the job works on {size_text(nbytes)}."

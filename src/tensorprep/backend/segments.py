@@ -70,8 +70,11 @@ def _fold_without_atomics(fold: Fold, totals: Array, ids: Array, values: Array) 
     """CuPy's `ufunc.at` adds in no fixed order and lacks small integers, so neighbours are folded as a tree."""
     xp = module_of(totals)
     combine = getattr(xp, fold)
-    order = stable_order(ids)
-    ids, values = ids[order], values[order]
+    if bool((ids[1:] < ids[:-1]).any()):
+        order = stable_order(ids)
+        ids, values = ids[order], values[order]
+    else:
+        values = values.copy()
     while True:
         first = run_starts([ids])
         starts = xp.flatnonzero(first)

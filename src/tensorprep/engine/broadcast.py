@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import beside, module_of
+from tensorprep.backend.arrays import module_of, positions_beside
 from tensorprep.backend.segments import spread
-from tensorprep.model.source import Block, Positions, as_array
+from tensorprep.model.source import Block, Positions
 from tensorprep.model.tensors import Array, Compressed, Dense, RowSparse
 
 
@@ -20,7 +20,7 @@ def from_whole(totals: Array, block: Block, rows: Positions, axis: int) -> Array
     """The same, for the totals of the whole array. `rows` are the block's positions in it."""
     if isinstance(block, Dense | RowSparse):
         if axis:
-            totals = totals[block.indices if isinstance(block, RowSparse) else beside(as_array(rows), totals)]
+            totals = totals[block.indices if isinstance(block, RowSparse) else positions_beside(rows, totals)]
         return module_of(totals).expand_dims(totals, axis)
     coords = blocks.coordinates(block, rows)
     return totals[coords[:axis] + coords[axis + 1 :]] if len(coords) > 1 else totals

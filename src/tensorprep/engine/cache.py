@@ -8,9 +8,11 @@ from collections.abc import Iterator
 
 from tensorprep.backend import blocks
 from tensorprep.engine.positions import between
-from tensorprep.engine.sources import InMemory
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.sources import InMemory, Mapped
 from tensorprep.engine.spool import Spool
 from tensorprep.engine.stored import StoredSparse
+from tensorprep.engine.upload import Uploaded
 from tensorprep.model.source import Access, Block, Positions, Source
 
 
@@ -54,6 +56,9 @@ class Cached(Source):
 
 def rereadable(source: Source) -> Source:
     """`source` if a second pass over it sorts nothing again, else a cache of it."""
+    fits = (source.spec.nbytes or 0) <= runtime().memory // 2
+    if runtime().device.gpu and source.spec.rank and isinstance(source, Uploaded | Mapped) and fits:
+        return Cached(source)  # or each pass would upload it
     return source if source.access > Access.STREAM or isinstance(source, StoredSparse | InMemory) else Cached(source)
 
 

@@ -7,14 +7,16 @@ from typing import NoReturn
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import to_host
+from tensorprep.backend.arrays import beside, has_tiny_floats, to_host
 from tensorprep.backend.casting import convert, damaged
 from tensorprep.backend.coordinates import first_true
-from tensorprep.engine.sources import Mapped
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.sources import Mapped, host_blocks
 from tensorprep.engine.streams import numbered
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Block, Positions, Source
 from tensorprep.model.spec import DType
+from tensorprep.model.tensors import Array
 from tensorprep.model.wording import counted
 
 ALLOW_LOSS = "Choose a wider type, or allow it with --lossy."
@@ -25,23 +27,29 @@ def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALL
         return source
 
     def change(block: Block, _: Positions) -> Block:
-        values = convert(block.data, dtype)
-        wrong = None if lossy else damaged(block.data, values)
+        block = block if runtime().device.holds(dtype) else block.map_arrays(to_host)
+        given = _where_exact(block.data)
+        values = convert(given, dtype)
+        wrong = None if lossy else damaged(given, values)
         if wrong is not None and bool(wrong.any()):
             _refuse(source, dtype, remedy)
-        return block.with_data(values)
+        return block.with_data(beside(values, block.data))
 
     return Mapped(source, source.spec.but(dtype=dtype), change)
+
+
+def _where_exact(values: Array) -> Array:
+    return to_host(values) if has_tiny_floats(values) else values
 
 
 def _refuse(source: Source, dtype: DType, remedy: str) -> NoReturn:
     """A pass of its own, so that the count and the first position do not depend on blocks or threads."""
     count, example = 0, ""
-    for start, block in numbered(source.blocks()):
+    for start, block in numbered(host_blocks(source)):
         wrong = damaged(block.data, convert(block.data, dtype))
         assert wrong is not None
         if not count and first_true(wrong) is not None:
-            value = to_host(block.data).flat[first_true(wrong)]
+            value = block.data.flat[first_true(wrong)]
             example = f"{value} at {_first_position(block.with_data(wrong), start, source)}"
         count += int(wrong.sum())
     raise DataError(f"{counted(count, 'value')} would change in {dtype}; the first is {example}. {remedy}")
@@ -50,5 +58,5 @@ def _refuse(source: Source, dtype: DType, remedy: str) -> NoReturn:
 def _first_position(mask: Block, start: int, source: Source) -> tuple[int, ...]:
     if not source.shape:
         return ()
-    entries = blocks.entries(mask, start, source.shape).map_arrays(to_host)
+    entries = blocks.entries(mask, start, source.shape)
     return tuple(int(coord[np.argmax(entries.data)]) for coord in entries.coords)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
 
-from tensorprep.backend.arrays import module_of
+from tensorprep.backend.arrays import concatenate_anywhere
 from tensorprep.engine.entries import as_coo
 from tensorprep.engine.layouts import restored
 from tensorprep.engine.sources import Streamed
@@ -39,7 +39,7 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
 def _side_by_side(sources: Sequence[Source], axis: int, shape: Shape) -> Iterator[Block]:
     most = rows_per_block(shape[1:], sources[0].spec.dtype)
     for pieces in zip(*(read_spans(source, spans(shape[0], most)) for source in sources), strict=True):
-        yield Dense(module_of(pieces[0]).concatenate(pieces, axis=axis))
+        yield Dense(concatenate_anywhere(pieces, axis))
 
 
 def _shifted(block: Coo | RowSparse, axis: int, start: int, shape: Shape) -> Block:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import beside, module_of
+from tensorprep.backend.arrays import Table, module_of, nonzero
 from tensorprep.backend.coordinates import among
 from tensorprep.engine.entries import as_coo
 from tensorprep.engine.sources import Mapped, Streamed
@@ -26,15 +26,16 @@ def entries_where(source: Source, wanted: Callable[[Block, Positions], Array]) -
 def without_zeros(source: Source) -> Source:
     """A sparse array without its stored zeros, or for row-sparse, its rows of them."""
     inner = tuple(range(1, source.spec.rank)) if source.spec.layout == "row_sparse" else ()
-    return entries_where(source, lambda block, _: (block.data != 0).any(axis=inner) if inner else block.data != 0)
+    return entries_where(source, lambda b, _: nonzero(b.data).any(axis=inner) if inner else nonzero(b.data))
 
 
 def entries_at(source: Source, ascending: Array, axis: int, *, invert: bool = False) -> Source:
     """The entries whose coordinate on `axis` is, or with `invert` is not, among the host ids `ascending`."""
+    table = Table(ascending)
 
     def wanted(block: Block, rows: Positions) -> Array:
         ids = block.indices if isinstance(block, RowSparse) else blocks.coordinates(block, rows)[axis]
-        return among(ids, beside(ascending, ids)) != invert
+        return among(ids, table.beside(ids)) != invert
 
     return entries_where(source, wanted)
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import module_of
+from tensorprep.backend.arrays import module_of, nonzero, on_host
 from tensorprep.backend.sorting import run_starts
 from tensorprep.engine.entries import KEEP, Merger, as_coo, canonical, coo_spec, sorted_entries
 from tensorprep.engine.runtime import runtime
@@ -102,15 +102,15 @@ def _dense_blocks(source: Source, merger: Merger) -> Iterator[Block]:
 
 
 def _nonzero_rows(block: Dense, rows: Positions, source: Source) -> RowSparse:
-    nonzero = block.data != 0
-    kept = module_of(nonzero).flatnonzero(nonzero.any(axis=tuple(range(1, nonzero.ndim))))
+    stored, inner = nonzero(block.data), tuple(range(1, block.data.ndim))
+    kept = module_of(stored).flatnonzero(stored.any(axis=inner) if inner else stored)
     return RowSparse(block.data[kept], kept + rows.start, source.shape)
 
 
 def _row_sparse_blocks(source: Source, merger: Merger) -> Iterator[Block]:
     most = rows_per_block(source.shape[1:], source.spec.dtype)
     for block in sorted_entries(source, range(source.spec.rank), 1, merger):
-        xp, block = module_of(block.data), block.entries(block.data != 0)
+        xp, block = module_of(block.data), block.entries(nonzero(block.data))
         first = run_starts(block.coords[:1])
         rows, places = block.coords[0][first], xp.cumsum(first) - 1
         for start, stop in spans(len(rows), most):
@@ -121,16 +121,17 @@ def _row_sparse_blocks(source: Source, merger: Merger) -> Iterator[Block]:
 
 def _bands(stream: Iterable[Block], source: Source, axis: int, most: int) -> Iterator[tuple[int, int, Block]]:
     """Sorted blocks of whole rows, cut so that they cover all of `axis` in stretches of at most `most` rows."""
-    done = 0
+    done, uploaded = 0, runtime().device.holds(source.spec.dtype)
     for block in stream:
         ids = block.coords[axis] if isinstance(block, Coo) else block.indices
+        uploaded = not on_host(ids)  # a reader or writer may change a layout on the host
         end = int(ids[-1]) + 1 if len(ids) else done
         for start, stop in spans(end - done, most):
             piece = blocks.cut(block, _count_below(ids, done + start), _count_below(ids, done + stop))
             yield done + start, done + stop, piece
         done = end
     nothing = blocks.empty("coo", source.shape, source.spec.dtype)
-    if runtime().device.holds(source.spec.dtype):
+    if uploaded:
         nothing = nothing.map_arrays(runtime().device.put)
     for start, stop in spans(source.shape[axis] - done, most):
         yield done + start, done + stop, nothing

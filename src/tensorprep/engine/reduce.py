@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import module_of
+from tensorprep.backend.arrays import module_of, on_host
 from tensorprep.backend.coordinates import ravel
 from tensorprep.backend.segments import Fold, Term, fold_at, segment_ids, segment_sums, terms
 from tensorprep.backend.sorting import run_starts
@@ -135,7 +135,7 @@ def _fold_dense(values: Array, axis: int, channel: Channel) -> Array:
     xp, shape = module_of(values), values.shape[:axis] + values.shape[axis + 1 :]
     if not values.size:
         return channel.start(math.prod(shape), values).reshape(shape)
-    if isinstance(channel.term, str) and math.prod(values.shape[axis + 1 :]) == 1:
+    if on_host(values) and isinstance(channel.term, str) and math.prod(values.shape[axis + 1 :]) == 1:
         # Along the last axis NumPy would add pairwise. Along any other it adds in order.
         offsets = xp.arange(math.prod(shape) + 1, dtype=np.int64) * values.shape[axis]
         return segment_sums(values.ravel(), offsets, channel.term).reshape(shape)

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
-from tensorprep.backend.devices import Device, open_device
+from tensorprep.backend.devices import Device, device_for, open_device
 from tensorprep.engine.machine import usable_cores, usable_memory
 from tensorprep.engine.reporting import Reporter, current_stage
 from tensorprep.model.errors import ResourceError
@@ -45,7 +45,8 @@ class Runtime:
         self.settings = settings
         self.reporter = reporter or Reporter()
         self.device: Device = open_device(settings.device or "cpu")
-        self.memory = settings.memory or usable_memory() // 2
+        self.memory = min(settings.memory or usable_memory() // 2, self.device.memory)
+        """One budget covers the host and the GPU, so blocks and what is held fit both."""
         self.threads = min(settings.threads or usable_cores(), max(2, self.memory // _BYTES_PER_THREAD))
         self.resources = ExitStack()
         """Open files and the like, closed when the run ends."""
@@ -79,13 +80,22 @@ class Runtime:
             self._pool = ThreadPoolExecutor(self.threads)
         return self._pool
 
+    def choose_device(self, nbytes: int, held: int) -> None:
+        """Settle `auto`, before any data is read, for a job that works on `nbytes` and holds `held` at once."""
+        self.device, reason = device_for(nbytes, held)
+        self.memory = min(self.memory, self.device.memory)
+        self.resources.enter_context(self.device.in_use())
+        self.reporter.detail(f"auto chose {self.device.name}: {reason}")
+
     def require(self, nbytes: int, what: str) -> None:
         """Refuse if `what` cannot be held in one piece, with room left for blocks."""
         needed = nbytes + nbytes // 3
         if needed > self.memory + _ALLOWANCE:
+            limited = f"{self.device.name} has no more to give. Use --device cpu."
+            remedy = limited if self.memory == self.device.memory else "Raise --memory."
             raise ResourceError(
                 f"{what} needs about {size_text(needed)} of memory, and the budget is {size_text(self.memory)}. "
-                "Raise --memory."
+                f"{remedy}"
             )
 
     def reserve(self, nbytes: int, what: str) -> None:
@@ -115,7 +125,7 @@ class Runtime:
     @contextmanager
     def active(self) -> Iterator[Runtime]:
         token = _runtime.set(self)
-        with self.resources:
+        with self.device.in_use(), self.resources:
             try:
                 yield self
             finally:

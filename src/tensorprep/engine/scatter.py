@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import beside
+from tensorprep.backend.arrays import Table, beside
 from tensorprep.backend.coordinates import among
 from tensorprep.backend.sorting import run_starts, stable_order
 from tensorprep.engine.cache import Cached
@@ -49,10 +49,10 @@ def in_order(ids: Array, lines: Source, axis: int, policy: str) -> tuple[Array, 
 
 def relabelled(source: Source, ids: Array, axis: int, shape: Shape) -> Source:
     """The entries as COO of `shape`, with coordinate `i` on `axis` changed to `ids[i]`."""
-    entries, ids = as_coo(source), ids.astype(index_dtype(*shape))
+    entries, table = as_coo(source), Table(ids.astype(index_dtype(*shape)))
 
     def move(block: Coo, _: Positions) -> Coo:
-        moved = beside(ids, block.data)[block.coords[axis]]
+        moved = table.beside(block.data)[block.coords[axis]]
         return Coo(block.data, (*block.coords[:axis], moved, *block.coords[axis + 1 :]), shape)
 
     return Mapped(entries, entries.spec.but(shape=shape, canonical=False), move)
@@ -100,14 +100,15 @@ def _patched(target: Source, ascending: Array, lines: Source, axis: int) -> Sour
 
 def _assigned(block: Dense, places: Array, new: Array, axis: int) -> Dense:
     values = block.data.astype(np.result_type(block.data.dtype, new.dtype))  # free text may grow wider
-    values[(slice(None),) * axis + (beside(places, values),)] = new
+    values[(slice(None),) * axis + (beside(places, values),)] = beside(new, values)
     return Dense(values)
 
 
 def _columns_replaced(target: Source, ascending: Array, lines: Source, axis: int) -> Iterator[Block]:
     size, most = target.shape[0], rows_per_block(target.shape[1:], target.spec.dtype)
+    places = Table(ascending)
     for old, new in zip(read_spans(target, spans(size, most)), read_spans(lines, spans(size, most)), strict=True):
-        yield _assigned(Dense(old), ascending, new, axis)
+        yield _assigned(Dense(old), places.beside(old), new, axis)
 
 
 def _stored_rows_replaced(target: Source, ascending: Array, lines: Source) -> Iterator[Block]:

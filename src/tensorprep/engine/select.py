@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from functools import cache
 
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import beside, module_of, to_host
+from tensorprep.backend.arrays import Table, beside, module_of, on_host, to_host
 from tensorprep.backend.coordinates import Locator
 from tensorprep.engine.cache import Cached, cached
 from tensorprep.engine.entries import KEEP, Merger, canonical
@@ -16,7 +15,6 @@ from tensorprep.engine.layouts import restored
 from tensorprep.engine.positions import ascends, compose
 from tensorprep.engine.reorder import reordered
 from tensorprep.engine.reshape import reshape
-from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import Mapped, Streamed, picked
 from tensorprep.model.source import Access, Block, Positions, Source
 from tensorprep.model.spec import INT64_MAX, Shape, Spec, index_dtype
@@ -52,7 +50,7 @@ def select(source: Source, positions: Positions, axis: int = 0) -> Source:
     if spec.layout == "row_sparse" and axis == 0 and not in_order:
         return _reorder_stored_rows(source, spec, positions)
     growth = len(positions) / max(source.shape[axis], 1)
-    selector = _Selector(positions, axis, source.shape[axis], source.spec.dtype)
+    selector = _Selector(positions, axis, source.shape[axis])
     result = Mapped(source, spec.but(canonical=spec.canonical and in_order), selector.apply, growth=growth)
     return canonical(result, Merger(KEEP)) if spec.layout in ("csr", "csc") and not in_order else result
 
@@ -105,20 +103,28 @@ def _reorder_stored_rows(source: Source, spec: Spec, positions: Positions) -> So
 class _Selector:
     """Selects within each block, on an axis that blocks do not divide."""
 
-    def __init__(self, positions: Positions, axis: int, size: int, dtype: np.dtype[np.generic]) -> None:
-        self._axis, self._count = axis, len(positions)
-        here = isinstance(positions, range) or not runtime().device.holds(dtype)
-        self._positions = cache(lambda: positions if here else runtime().device.put(positions))
-        self._locator = cache(lambda: Locator(self._positions(), size))
+    def __init__(self, positions: Positions, axis: int, size: int) -> None:
+        self._axis, self._count, self._size = axis, len(positions), size
+        self._positions = positions if isinstance(positions, range) else Table(positions)
+        self._locators: dict[bool, Locator] = {}
+
+    def _beside(self, block: Block) -> Positions:
+        return self._positions if isinstance(self._positions, range) else self._positions.beside(block.data)
+
+    def _locator(self, block: Block) -> Locator:
+        here = on_host(block.data)
+        if here not in self._locators:
+            self._locators[here] = Locator(self._beside(block), self._size)
+        return self._locators[here]
 
     def apply(self, block: Block, _: Positions) -> Block:
         axis = self._axis
         shape = (*block.shape[:axis], self._count, *block.shape[axis + 1 :])
         if isinstance(block, Dense):
-            return Dense(blocks.take_along(block.data, self._positions(), axis))
+            return Dense(blocks.take_along(block.data, self._beside(block), axis))
         if isinstance(block, RowSparse) and axis:
-            return RowSparse(blocks.take_along(block.data, self._positions(), axis), block.indices, shape)
-        places, moved = self._locator().locate(block.coords[axis] if isinstance(block, Coo) else block.indices)
+            return RowSparse(blocks.take_along(block.data, self._beside(block), axis), block.indices, shape)
+        places, moved = self._locator(block).locate(block.coords[axis] if isinstance(block, Coo) else block.indices)
         moved = moved.astype(index_dtype(*shape))
         if isinstance(block, RowSparse):
             return RowSparse(block.data[places], moved, shape)

@@ -14,6 +14,7 @@ from tensorprep.engine.reporting import Stage, current_stage
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.streams import numbered, split
 from tensorprep.engine.threads import device_map
+from tensorprep.engine.upload import Uploaded
 from tensorprep.model.source import Access, Block, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Dense, Tensor, spec_of
@@ -107,9 +108,11 @@ class Mapped(Source):
 def on_device(source: Source) -> Source:
     """The one place where data moves to a GPU. Blocks that are there already stay, and text never goes."""
     device = runtime().device
-    if not device.gpu or not device.holds(source.spec.dtype):
-        return source
-    return Mapped(source, source.spec, lambda block, _: block.map_arrays(device.put))
+    if device.gpu and device.holds(source.spec.dtype):
+        return Uploaded(source)
+    if device.gpu and source.spec.numeric:
+        runtime().note(f"a GPU has no {source.spec.dtype}, so that array is worked on by the CPU.")
+    return source
 
 
 def host_blocks(source: Source) -> Iterator[Block]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import module_of, to_host
+from tensorprep.backend.arrays import concatenate_anywhere, to_host
 from tensorprep.engine.positions import even_cuts
 from tensorprep.engine.runtime import runtime
 from tensorprep.model.source import Block
@@ -100,7 +100,7 @@ def cut_spans(pieces: Iterator[tuple[int, Array]], wanted: Iterable[Span], nothi
                 break
             held.append(next(pieces))
         parts = [piece[max(start - first, 0) : stop - first] for first, piece in held if first < stop]
-        yield parts[0] if len(parts) == 1 else module_of(parts[0]).concatenate(parts)
+        yield parts[0] if len(parts) == 1 else concatenate_anywhere(parts)
     # A reader may have checks to make at its end.
     for _ in pieces:
         break

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import module_of
+from tensorprep.backend.arrays import concatenate_anywhere
 from tensorprep.engine.concat import concat
 from tensorprep.engine.entries import as_coo
 from tensorprep.engine.reshape import reshape
@@ -77,7 +77,7 @@ def _rows_to_columns(source: Source, axes: tuple[int, ...], shape: Shape) -> Ite
 
     def assemble(span: tuple[int, int]) -> Dense:
         pieces = [slab[span[0] : span[1]] for slab in slabs]
-        return Dense(module_of(pieces[0]).concatenate(pieces, axis=axes.index(0)))
+        return Dense(concatenate_anywhere(pieces, axes.index(0)))
 
     slabs = list(device_map(keep, gathered(source.blocks(), items)))
     with runtime().reporter.progress("transposing", source.spec.nbytes) as advance:

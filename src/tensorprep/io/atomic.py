@@ -8,11 +8,14 @@ import stat
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from typing import NamedTuple, Self
 
 from tensorprep.engine.runtime import runtime
 from tensorprep.io.neighbours import draft_name, locked, remove, sweep
 from tensorprep.model.errors import FileError
+
+_sweep_once = cache(sweep)
 
 
 class _Draft(NamedTuple):
@@ -47,7 +50,7 @@ class Publication:
             folder = os.path.dirname(target)
             _require_replaceable(target)
             self._make_folders(folder)
-        sweep(folder)
+        _sweep_once(folder)
         path = os.path.join(folder, draft_name())
         self._cleanup.callback(remove, path)
         private = streamed or os.path.exists(target)

@@ -55,7 +55,6 @@ def _machine() -> str:
     return f"{zlib.crc32(f'{os.uname().nodename} {namespace}'.encode()):x}"
 
 
-@cache
 def sweep(folder: str) -> None:
     """Remove the drafts of processes that were killed outright."""
     with suppress(OSError):

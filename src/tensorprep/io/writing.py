@@ -42,7 +42,7 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             format.check(bundle)
 
 
-def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions, inputs: Collection[str] = ()) -> None:
+def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) -> None:
     """Publish none of the files until all are written."""
     by_file: dict[str, list[tuple[Address, Bundle]]] = {}
     for address, bundle in outputs:

@@ -24,7 +24,7 @@ from tensorprep.model.tensors import Array, Coo
 from tensorprep.ops.base.alignment import Alignment, align
 from tensorprep.ops.base.kinds import ARRAY, INTEGERS, NUMBERS, SEED, WORDS, choice
 from tensorprep.ops.base.op import param
-from tensorprep.ops.base.operands import require_vector
+from tensorprep.ops.base.operands import as_bound, require_vector
 from tensorprep.ops.base.selection_op import Selection, SelectionOp, Size
 from tensorprep.ops.base.shares import completed_counts, counts_from_fractions, dealt
 
@@ -64,7 +64,7 @@ class Split(SelectionOp):
             raise UsageError("--at leaves no choice, so --stratify and --seed do not go with it.")
         if (self.on and how != "at") or (self.by == "entries" and (self.on or self.stratify)):
             raise UsageError("--on goes with --at, and neither --on nor --stratify goes with --by entries.")
-        if len(set(self._names)) != self._count or not all(self._names):
+        if len(set(self.part_names)) != self._count or not all(self.part_names):
             raise UsageError(f"--parts must give {self._count} different names.")
 
     @property
@@ -72,7 +72,7 @@ class Split(SelectionOp):
         return len(self.fractions or self.counts or ()) or len(self.at or ()) + 1
 
     @property
-    def _names(self) -> tuple[str, ...]:
+    def part_names(self) -> tuple[str, ...]:
         return self.parts or _USUAL_NAMES.get(self._count) or tuple(map(str, range(self._count)))
 
     def _counts(self, total: int) -> list[int]:
@@ -82,7 +82,8 @@ class Split(SelectionOp):
 
     def _by_threshold(self, values: Array) -> Array:
         with np.errstate(all="ignore"):
-            return sum((values >= threshold).astype(np.int32) for threshold in self.at or (math.inf,))
+            bounds = (as_bound(threshold, values.dtype) for threshold in self.at or (math.inf,))
+            return sum((values >= bound).astype(np.int32) for bound in bounds)
 
     def sizes(self, rows: Alignment) -> list[Size]:
         for flag, operand in (("--on", self.on), ("--stratify", self.stratify)):
@@ -91,7 +92,7 @@ class Split(SelectionOp):
         if self.on and self.on.spec.dtype.kind not in "biuf":
             raise UsageError(f"--on must hold real numbers, not {self.on.spec}.")
         counts = [None] * self._count if rows.length is None or self.at is not None else self._counts(rows.length)
-        return [Size(count, {"split": name}) for count, name in zip(counts, self._names, strict=True)]
+        return [Size(count, {"split": name}) for count, name in zip(counts, self.part_names, strict=True)]
 
     def selections(self, rows: Alignment, length: int) -> list[Selection]:
         if self.at is not None:
@@ -101,7 +102,9 @@ class Split(SelectionOp):
             parts = self._by_threshold(values)
         else:
             parts = dealt(self._counts(length), self.seed, load_values(self.stratify) if self.stratify else None)
-        return [Selection(np.flatnonzero(parts == number), {"split": name}) for number, name in enumerate(self._names)]
+        return [
+            Selection(np.flatnonzero(parts == number), {"split": name}) for number, name in enumerate(self.part_names)
+        ]
 
     def plan(self, bundle: Bundle) -> list[Part]:
         if self.by == "rows":
@@ -138,4 +141,6 @@ class Split(SelectionOp):
         return key, 0 if self.axis is None else align(bundle, [key], self.axis, spread=False).axes[key][0]
 
     def _entry_parts(self, bundle: Bundle, key: str, part: Callable[[int], Source]) -> list[Part]:
-        return [Part(self.stored(bundle, {key: part(n)}, {}), {"split": name}) for n, name in enumerate(self._names)]
+        return [
+            Part(self.stored(bundle, {key: part(n)}, {}), {"split": name}) for n, name in enumerate(self.part_names)
+        ]

@@ -14,6 +14,7 @@ from tensorprep.model.wording import counted, listed
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.steps import Apply, Pipeline, Save
 from tensorprep.pipeline.walk import Visit, Walk
+from tensorprep.pipeline.workload import choose_device
 
 
 def runtime_for(pipeline: Pipeline, settings: Settings, reporter: Reporter | None) -> Runtime:
@@ -24,12 +25,12 @@ def run_pipeline(pipeline: Pipeline, settings: Settings, reporter: Reporter | No
     """Returns what it wrote."""
     with runtime_for(pipeline, settings, reporter).active():
         reader = Reader()
-        Walk(pipeline, reader, planning=True).visits()
+        choose_device(Walk(pipeline, reader, planning=True).visits())
         visits = Walk(pipeline, reader, planning=False).visits()
         written = [address for visit in visits for address, _ in visit.outputs]
         for visit in visits:
             with visit.stage.active():
-                _carry_out(visit, reader)
+                _carry_out(visit)
                 if isinstance(visit.step, Save) and patterns.fields(visit.step.pattern) and pipeline.only_parts is None:
                     ours = {*reader.known, *(identity(address.path) for address in written)}
                     labels = [part.labels for part in visit.parts]
@@ -38,13 +39,13 @@ def run_pipeline(pipeline: Pipeline, settings: Settings, reporter: Reporter | No
     return written
 
 
-def _carry_out(visit: Visit, reader: Reader) -> None:
+def _carry_out(visit: Visit) -> None:
     for op, parts in visit.ops:
         for part in parts:
             op.verify(part.bundle)
     if isinstance(visit.step, Save):
         if visit.outputs:
-            write_all(visit.outputs, visit.step.options, inputs=reader.known)
+            write_all(visit.outputs, visit.step.options)
         else:
             runtime().note("there are no parts, so nothing is written.")
 

@@ -68,10 +68,11 @@ class Preview:
     def _steps(self, task: Task, *, remember: bool) -> tuple[StepPlan, ...]:
         settings = self._settings._replace(device="cpu") if self._remote else self._settings
         with runtime_for(task.pipeline, settings, None).active():
-            device = (self._settings.device or task.pipeline.device or "cpu") if self._remote else runtime().device.name
             paths = [files.head for _, files in [*task.reads, *task.writes]]
             reader = Reader({path: self._planned[path] for path in paths if path in self._planned})
             visits = Walk(task.pipeline, reader, planning=True).visits()
+            choose_device(visits)
+            device = (self._settings.device or task.pipeline.device or "cpu") if self._remote else runtime().device.name
             if remember:
                 self._remember_outputs(visits, reader)
             return tuple(_step_plans(visits, device))

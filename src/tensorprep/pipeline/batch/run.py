@@ -155,4 +155,4 @@ def _written(results: Results) -> dict[Task, list[str]]:
 def _sweep_drafts(plan: Plan) -> None:
     """A worker that was killed could not remove its own."""
     for folder in {os.path.dirname(files.head) for task in plan.tasks for _, files in task.writes}:
-        sweep.__wrapped__(folder)
+        sweep(folder)

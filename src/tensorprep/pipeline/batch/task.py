@@ -98,7 +98,7 @@ class Task:
         for step in self.pipeline.steps:
             with Node(None, step.label).blamed(""):
                 if isinstance(step, Apply) and step.op is Split:
-                    split_names = Split(step.params)._names
+                    split_names = Split(step.params).part_names
                 elif isinstance(step, Save):
                     texts = {patterns.named(step.pattern, "split", name): None for name in split_names}
                     yield from (parse_address(text, self.job.folder) for text in texts or [step.pattern])

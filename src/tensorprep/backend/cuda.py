@@ -1,0 +1,103 @@
+"""A GPU, through CuPy: finding one that works, moving arrays to it, and wording its failures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from tensorprep.backend.arrays import on_host
+from tensorprep.backend.devices import Device
+from tensorprep.model.errors import ResourceError
+from tensorprep.model.spec import DType
+from tensorprep.model.tensors import Array
+from tensorprep.model.wording import counted, size_text
+
+_USABLE_SHARE = 0.9
+"""Of the free memory. The rest is for kernels and for gaps between allocations."""
+
+
+class Cuda(Device):
+    """Allocations are CuPy's plain, pooled ones. Only the thread inside `in_use` may touch its arrays."""
+
+    gpu = True
+    block_items = 1 << 24
+
+    def __init__(self, number: int) -> None:
+        self.name, self._number = f"cuda:{number}", number
+        count = count_gpus()
+        if number >= count:
+            raise ResourceError(
+                f"there is no {self.name}: this machine has {counted(count, 'GPU')}, counted from cuda:0. "
+                "tensorprep devices lists them."
+            )
+        self._cupy = cupy = _import_cupy()
+        try:
+            with cupy.cuda.Device(number):
+                self.model: str = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
+                free, self.total_memory = cupy.cuda.runtime.memGetInfo()
+                self.free_memory: int = free + cupy.get_default_memory_pool().free_bytes()
+                cupy.arange(1).get()  # CuPy compiles its kernels, so a driver alone proves little
+        except Exception as error:  # a missing library, the compiler and the driver each have their own class
+            raise ResourceError(
+                f"{self.name} cannot run a kernel ({_gist(error)}). "
+                "Check that it is not full, and that the CUDA toolkit matches CuPy, or use --device cpu."
+            ) from error
+        # A power of two, so that blocks are cut alike, and sums round alike, while the free memory wavers.
+        self.memory = 1 << max(int(self.free_memory * _USABLE_SHARE).bit_length() - 1, 0)
+
+    def holds(self, dtype: DType) -> bool:
+        return dtype.kind in "biufc" and dtype.char not in "gG"
+
+    def staging(self, array: Array) -> Array:
+        import cupyx
+
+        return cupyx.empty_pinned(array.shape, array.dtype) if on_host(array) and array.size else array
+
+    def put(self, array: Array) -> Array:
+        """Does not wait for the copy. CuPy keeps a pinned array alive meanwhile, and stages any other in one."""
+        return self._cupy.asarray(array, order="C") if on_host(array) else array
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        cupy = self._cupy
+        try:
+            with cupy.cuda.Device(self._number):
+                yield
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            raise ResourceError(
+                f"{self.name} is out of memory ({_gist(error)}); {size_text(self.free_memory)} was free at the start. "
+                "Lower --memory, so that less is kept on it, or use --device cpu."
+            ) from error
+        except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+            raise ResourceError(f"{self.name} failed ({_gist(error)}). Try again, or use --device cpu.") from error
+
+
+def count_gpus() -> int:
+    """At least 1. Otherwise the error says why there is none."""
+    cupy = _import_cupy()
+    try:
+        return cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        if "cudaErrorNoDevice" in str(error):
+            raise ResourceError("the driver sees no GPU. Check CUDA_VISIBLE_DEVICES, or use --device cpu.") from error
+        raise ResourceError(
+            f"NVIDIA's driver is missing or too old ({_gist(error)}). Install it, or use --device cpu."
+        ) from error
+
+
+def _import_cupy() -> Any:
+    try:
+        import cupy
+    except ImportError as error:
+        missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        problem = "is not installed" if missing else f"does not load ({_gist(error.__cause__ or error)})"
+        raise ResourceError(
+            f"a GPU needs CuPy, which {problem}. Install tensorprep with the extra cuda12 or cuda13, "
+            "or use --device cpu."
+        ) from error
+    return cupy
+
+
+def _gist(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
