@@ -37,7 +37,7 @@ class Slice(ArrayOp):
         return index(source, self.expr)
 
     def chosen(self, bundle: Bundle) -> list[str]:
-        every_array = self._first_axis_only and not (self.key or self.as_ or bundle.axes)
+        every_array = self._first_axis_only and not (self.key or self.as_ or _has_named_axes(bundle))
         return list(align(bundle, (), 0).axes) if every_array else super().chosen(bundle)
 
     def for_array(self, bundle: Bundle, key: str) -> Slice:
@@ -63,7 +63,8 @@ class Slice(ArrayOp):
     def _by_label(self, bundle: Bundle, *, planning: bool) -> Bundle | None:
         """Where the axes have labels, each axis is one selection from all the arrays that run over it."""
         lead = bundle.matching(self.key) or [key for key in bundle.arrays if key == bundle.main]
-        if not bundle.axes or self.as_ or len(bundle.arrays) < 2 or len(lead) > 1 or not set(lead) <= set(bundle.axes):
+        labelled = (len(lead) == 1 and lead[0] in bundle.axes) or (not lead and _has_named_axes(bundle))
+        if not labelled or self.as_ or len(bundle.arrays) < 2:
             return None
         shape = bundle.arrays[lead[0]].spec.shape if lead else tuple(align(bundle, (), n).length for n in bundle.names)
         indexing = resolve_index(self.expr, shape)
@@ -84,6 +85,11 @@ class Slice(ArrayOp):
                     rows.planned(indexing.shape[axis]) if planning else rows.selector()(chosen[axis])
                 )
         return bundle
+
+
+def _has_named_axes(bundle: Bundle) -> bool:
+    """Whether the format says what an index without a key runs over."""
+    return bool(bundle.axes and (bundle.main or bundle.names))
 
 
 def _is_everything(item: IndexItem) -> bool:

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import load_values
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Positions, Source
+from tensorprep.model.tensors import Array
 from tensorprep.ops.base.alignment import Alignment
 from tensorprep.ops.base.condition import CONDITION, Condition
 from tensorprep.ops.base.kinds import ARRAY, NAMES
@@ -48,6 +52,8 @@ class Picker(Op):
             return self.where.positions(rows.bundle)
         assert self.names
         wanted, known = as_text(load_values(self.names)), as_text(load_values(self._all_names(rows)))
+        if not self.among and not np.isin(wanted, known).any():
+            known = _other_names(rows, wanted, known)
         return find_values(
             wanted, known, f"the names of the {rows.label}" if rows.label and not self.among else "--among"
         )
@@ -60,3 +66,15 @@ class Picker(Op):
                 "this file does not say what its rows are called. Add --among, such as --among :node_names."
             )
         return rows.bundle.find(rows.bundle.names[rows.label or ""])
+
+
+def _other_names(rows: Alignment, wanted: Array, usual: Array) -> Array:
+    """A text column that has all the wanted names, such as the symbols of genes that are named by id."""
+    for key, labels in rows.bundle.axes.items():
+        source = rows.bundle.arrays[key]
+        if labels == (rows.label,) and source.spec.rank == 1 and source.spec.dtype.kind in "SU":
+            values = as_text(load_values(source))
+            if np.isin(wanted, values).all():
+                runtime().note(f"the names were found in '{key}'.")
+                return values
+    return usual

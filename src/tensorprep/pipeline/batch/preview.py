@@ -18,6 +18,7 @@ from tensorprep.pipeline.batch.task import Task
 from tensorprep.pipeline.runner import runtime_for
 from tensorprep.pipeline.steps import Apply, Save
 from tensorprep.pipeline.walk import Visit, Walk, read_back
+from tensorprep.pipeline.workload import choose_device
 
 _PREDICTABLE_FORMATS = ("npy", "npz", "h5")
 """They give back the keys, layouts and dtypes that went in."""
