@@ -7,7 +7,6 @@ import re
 import numpy as np
 
 from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import on_device
 from tensorprep.engine.stored import StoredCoo
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
@@ -63,9 +62,7 @@ class FromEdges(FromCoordinates, Keyed, BundleOp):
             nodes = max(extent(sources, "the edge list"), extent(targets, "the edge list"))
             runtime().note(f"{nodes:,} nodes, inferred from the largest id. If later ones have no edges, set --nodes.")
         weights = self.weights or (third[0] if third else ones(sources.shape[0]))
-        return self.stored(
-            bundle, {key: on_device(StoredCoo(f"'{key}'", (nodes, nodes), weights, [sources, targets]))}, {key: ()}
-        )
+        return self.stored(bundle, {key: StoredCoo(f"'{key}'", (nodes, nodes), weights, [sources, targets])}, {key: ()})
 
     def _edges_key(self, bundle: Bundle) -> str:
         usual = [key for key in _USUAL_KEYS if key in bundle.arrays]

@@ -54,6 +54,7 @@ class IndexCopy(AxisOp):
     def compute(self, source: Source) -> Source:
         axis = self.along(source.spec)
         new = cast(on_device(self.new), source.spec.dtype, remedy="Cast the target to a wider type first.")
+        new = on_device(new)  # a type that had to stay on the host may have become one that need not
         if self.index:
             ids, lines = in_order(read_index(self.index, source.shape[axis], "--index"), new, axis, self.duplicates)
         else:

@@ -18,6 +18,7 @@ from tensorprep.model.tensors import Array
 from tensorprep.ops.base.array_op import ArrayOp, note_dtype
 from tensorprep.ops.base.kinds import NUMBER, choice
 from tensorprep.ops.base.op import param
+from tensorprep.ops.base.operands import as_bound
 
 _OPTIONS = {
     "log1p": (),
@@ -87,7 +88,7 @@ class Map(ArrayOp):
         if self.function == "scale":
             return values.astype(np.promote_types(dtype, np.float64), copy=False) * float(self.factor or 0)
         if self.function == "binarize":
-            return values > (self.threshold or 0)
+            return values > as_bound(self.threshold or 0, values.dtype)
         if self.function == "replace-nan":
             return (
                 xp.where(xp.isnan(values), exact_scalar(self.value or 0, dtype), values)

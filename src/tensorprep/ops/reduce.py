@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tensorprep.backend.arrays import module_of
+from tensorprep.backend.arrays import module_of, nonzero
 from tensorprep.backend.casting import convert, damaged
 from tensorprep.backend.duplicates import wrapped
 from tensorprep.engine.reduce import Channel, reduce, reduced_spec
@@ -51,7 +51,7 @@ class Reduce(AxisOp):
     def compute(self, source: Source) -> Source:
         axis, dtype = self.along(source.spec), self._dtype(source.spec.dtype)
         if self.method == "count":
-            recipe: Recipe = [Channel(lambda values: (values != 0).astype(np.int64))], lambda counts: counts
+            recipe: Recipe = [Channel(lambda values: nonzero(values).astype(np.int64))], lambda counts: counts
         elif self.method in ("min", "max"):
             recipe = _extreme(self.method == "min", source.spec, source.shape[axis])
         elif dtype.kind in "iu":

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorprep.backend.arrays import beside, module_of, to_host
+from tensorprep.backend.arrays import Table, module_of, to_host
 from tensorprep.backend.coordinates import first_true
 from tensorprep.backend.sorting import run_starts
 from tensorprep.engine.cache import rereadable
@@ -117,13 +117,18 @@ def _numbered(source: Source, known: Array) -> Source:
     if not run_starts([ordered]).all():
         raise DataError(f"--using holds '{ordered[~run_starts([ordered])][0]}' more than once.")
 
+    # CuPy would compare signed with unsigned as C does.
+    common = np.result_type(known.dtype, source.spec.dtype)
+    sorted_ids, numbers = Table(ordered if textual else ordered.astype(common)), Table(order)
+
     def number(block: Dense, _: Positions) -> Dense:
         ids = as_text(to_host(block.data)) if textual else block.data
-        xp, table = module_of(ids), beside(ordered, ids)
+        ids = ids.astype(common, copy=False) if common.kind in "iuf" and not textual else ids
+        xp, table = module_of(ids), sorted_ids.beside(ids)
         places = xp.minimum(xp.searchsorted(table, ids.ravel()), len(table) - 1)
         missing = first_true(table[places] != ids.ravel()) if len(table) else 0 if ids.size else None
         if missing is not None:
             raise DataError(f"the id '{to_host(ids).flat[missing]}' is not in the map.")
-        return Dense(beside(order, ids)[places].reshape(ids.shape))
+        return Dense(numbers.beside(ids)[places].reshape(ids.shape))
 
     return Mapped(source, source.spec.but(dtype=_INT64), number)

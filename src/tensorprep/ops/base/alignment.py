@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.select import select, selector
 from tensorprep.engine.sources import on_device
+from tensorprep.engine.upload import unless_idle
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Positions, Source
@@ -40,7 +41,7 @@ class Alignment(NamedTuple):
             for key, axes in self.axes.items():
                 for axis in axes[1:]:
                     results[key] = select(results[key], positions, axis)
-            return results
+            return {key: unless_idle(result) for key, result in results.items()}
 
         return selected
 

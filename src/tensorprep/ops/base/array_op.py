@@ -9,6 +9,7 @@ from typing import Self
 
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import on_device
+from tensorprep.engine.upload import unless_idle
 from tensorprep.model.bundle import AxisLabels, Bundle
 from tensorprep.model.errors import UsageError, about
 from tensorprep.model.source import Planned, Source
@@ -60,7 +61,7 @@ class ArrayOp(Keyed, BundleOp):
         return self._each(bundle, lambda op, source: Planned(op.result(source.spec)))
 
     def apply(self, bundle: Bundle) -> Bundle:
-        return self._each(bundle, lambda op, source: op.compute(on_device(source)))
+        return self._each(bundle, lambda op, source: unless_idle(op.compute(on_device(source))))
 
     def _each(self, bundle: Bundle, make: Callable[[Self, Source], Source]) -> Bundle:
         results, axes = {}, {}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tensorprep.backend.casting import whole_numbers
@@ -11,7 +13,7 @@ from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import InMemory, load_values
 from tensorprep.model.errors import DataError, UsageError, about
 from tensorprep.model.source import Source
-from tensorprep.model.spec import Spec
+from tensorprep.model.spec import DType, Spec
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import shape_text
 
@@ -54,6 +56,13 @@ def read_mask(source: Source, flag: str) -> Array:
             f"{flag} holds {values[place]} at position {place}; a mask holds only 0 and 1. For ids, use --index."
         )
     return np.flatnonzero(values)
+
+
+def as_bound(number: float, dtype: DType) -> float:
+    """A typed number that compares with values of `dtype` as it should. CuPy takes no integer beyond 64 bits."""
+    if isinstance(number, float) or -(2**63) <= number < (2**64 if dtype.kind == "u" else 2**63):
+        return number
+    return float(number) if dtype.kind == "f" else math.copysign(math.inf, number)
 
 
 def as_text(values: Array) -> Array:
