@@ -1,0 +1,173 @@
+"""Each headline op and a five-step pipeline on a GPU, beside cupyx.scipy.sparse, PyTorch and our CPU path."""
+
+import argparse
+import json
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from gpu_peers import PEERS
+from measure import HERE, cost, python, tensorprep
+
+from tensorprep.backend.cuda import Cuda
+from tensorprep.engine.runtime import Runtime, Settings, runtime
+from tensorprep.engine.sources import InMemory, drain, load
+from tensorprep.io.address import Address
+from tensorprep.io.reading import Reader
+from tensorprep.model.errors import ResourceError
+from tensorprep.ops.base.registry import find_op
+from tensorprep.pipeline.steps import Apply, Pipeline
+from tensorprep.pipeline.walk import Walk
+
+WIDTH = 128
+
+
+class Job(NamedTuple):
+    input: str
+    steps: list[tuple[str, dict[str, str]]]
+    traffic: int = 0
+    """The bytes that it must read and write on the card, where that is what bounds it."""
+
+
+def jobs(entries: int) -> dict[str, Job]:
+    """By the name of the peers' method."""
+    reshape = ("reshape-sparse", {"shape": f"{_nodes(entries) // 2},-1"})
+    values = [("map", {"function": "log1p"}), ("normalize", {"method": "l1"}), ("cast", {"dtype": "float16"})]
+    replace = ("index-copy", {"key": "x", "index": ":index", "new": ":new"})
+    only_x = ("keep", {"keys": "x"})
+    return {
+        "to_csr": Job("coo.npz", [("to-csr", {})]),
+        "reshape_sparse": Job("coo.npz", [reshape], 16 * entries),
+        "slice": Job("dense.npz", [only_x, ("slice", {"expr": "::2"})]),
+        "index_copy": Job("dense.npz", [replace, only_x], 8 * entries),
+        "five_steps": Job("coo.npz", [reshape, ("to-csr", {}), *values]),
+    }
+
+
+def _nodes(entries: int) -> int:
+    return entries // 20 * 2
+
+
+def write_inputs(folder: Path, entries: int) -> None:
+    rng, nodes, rows = np.random.default_rng(0), _nodes(entries), entries // WIDTH
+    row, col = rng.integers(0, nodes, (2, entries), dtype=np.int32)
+    data = rng.random(entries, np.float32) + 1
+    np.savez(folder / "coo.npz", format=b"coo", shape=(nodes, nodes), row=row, col=col, data=data)
+    table, index = data[: rows * WIDTH].reshape(rows, WIDTH), rng.choice(rows, rows // 20 + 1, replace=False)
+    np.savez(folder / "dense.npz", x=table, index=index, new=-table[: len(index)])
+
+
+def timed(work: Callable[[], object], runs: int) -> float:
+    """The median, after a first run that compiles the kernels. The wait covers every stream, PyTorch's too."""
+    wait, times = import_module("cupy").cuda.runtime.deviceSynchronize, []
+    for _ in range(runs + 1):
+        wait()
+        start = time.perf_counter()
+        work()
+        wait()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def release_memory() -> None:
+    """Each library keeps what it has freed, which the next would then lack."""
+    import_module("cupy").get_default_memory_pool().free_all_blocks()
+    if find_spec("torch"):
+        import_module("torch").cuda.empty_cache()
+
+
+def copy_bandwidth(nbytes: int, runs: int) -> float:
+    """Bytes read and written a second, by a copy within the card."""
+    with Cuda(0).in_use():
+        return 2 * nbytes / timed(import_module("cupy").zeros(nbytes, np.uint8).copy, runs)
+
+
+def our_kernel_time(job: Job, folder: Path, device: str, runs: int) -> float:
+    """From arrays that are on the device already to the last block of the result, which stays there."""
+    pipeline = Pipeline(tuple(Apply(find_op(name), find_op(name).parse(given)) for name, given in job.steps))
+    with Runtime(Settings(device=device)).active():
+        bundle = Reader().bundle(Address(str(folder / job.input)))
+        whole = {key: load(source).map_arrays(np.array) for key, source in bundle.arrays.items()}
+        bundle = bundle.with_arrays(
+            {key: InMemory(each.map_arrays(runtime().device.put)) for key, each in whole.items()}
+        )
+
+        def work() -> None:
+            (part,) = Walk(pipeline, Reader(), planning=False).visits(bundle)[-1].parts
+            drain(part.bundle.arrays["x"])
+
+        return timed(work, runs)
+
+
+def peer_kernel_time(peer: str, name: str, job: Job, folder: Path, runs: int) -> float:
+    library = PEERS[peer]()
+    with np.load(folder / job.input) as file:
+        uploaded = library.upload(file)
+    return timed(partial(getattr(library, name), uploaded), runs)
+
+
+def process_time(command: list[str], folder: Path, output: str, runs: int) -> float:
+    return statistics.median(cost(command, folder, output).seconds for _ in range(runs))
+
+
+def measure(name: str, job: Job, folder: Path, peers: list[str], runs: int) -> dict[str, tuple[float, float]]:
+    """The kernel time and the whole-process time of each contender."""
+    steps = [{op: given} for op, given in job.steps]
+    times = {}
+    for device in ("cuda", "cpu"):
+        kernel = our_kernel_time(job, folder, device, runs)
+        release_memory()
+        output = f"{name}-{device}.npz"
+        (folder / "job.yaml").write_text(json.dumps({"input": job.input, "steps": steps, "output": output}))
+        times[device] = kernel, process_time(tensorprep(f"run job.yaml --device {device}"), folder, output, runs)
+    cost(tensorprep(f"diff {name}-cuda.npz {name}-cpu.npz --rtol 1e-3"), folder)
+    for peer in peers:
+        kernel = peer_kernel_time(peer, name, job, folder, runs)
+        release_memory()
+        script = python(HERE / "gpu_peers.py", peer, name, job.input)
+        times[peer] = kernel, process_time(script, folder, "peer.npz", runs)
+    return times
+
+
+def installed_peers() -> list[str]:
+    return ["cupyx", "torch"] if find_spec("torch") and import_module("torch").cuda.is_available() else ["cupyx"]
+
+
+def report(folder: Path, entries: int, runs: int) -> None:
+    card, peers = Cuda(0), installed_peers()
+    bandwidth = copy_bandwidth(4 * entries, runs)
+    print(f"{card.model}, {entries:,} entries, copy bandwidth {bandwidth / 1e9:,.0f} GB/s.")
+    print("Each cell is the kernel time, then the whole process.\n")
+    titles = ["Job", "tensorprep, GPU", "tensorprep, CPU", *peers, "Kernel speed-up on the faster peer", "Of copy"]
+    print(f"| {' | '.join(titles)} |\n|---|{'--:|' * (len(titles) - 1)}")
+    write_inputs(folder, entries)
+    for name, job in jobs(entries).items():
+        times = measure(name, job, folder, peers, runs)
+        ours, theirs = times["cuda"][0], min(times[peer][0] for peer in peers)
+        cells = [f"{1000 * kernel:,.1f} ms, {process:.2f} s" for kernel, process in times.values()]
+        share = f"{job.traffic / ours / bandwidth:.0%}" if job.traffic else "-"
+        print(f"| {name.replace('_', '-')} | {' | '.join(cells)} | {theirs / ours:.2f}x | {share} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--entries", type=float, default=2e8)
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--folder", help="where to put the files, which take about 120 bytes an entry")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(dir=options.folder) as folder:
+        try:
+            report(Path(folder), int(options.entries), options.runs)
+        except ResourceError as error:
+            parser.exit(2, f"error: {error}\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""The functions of `cupy`. Each takes only arguments that CuPy 14 documents; `test_stand_in.py` compares them."""
+
+import numpy as np
+
+from . import rules
+from .array import kernel, ndarray, operand, ufunc, unwrap, wrap
+from .card import card
+
+abs, add, divide = ufunc(np.abs), ufunc(np.add), ufunc(np.divide)
+minimum, maximum = ufunc(np.minimum), ufunc(np.maximum)
+isfinite, isinf, isnan = ufunc(np.isfinite), ufunc(np.isinf), ufunc(np.isnan)
+log1p, sqrt, trunc = ufunc(np.log1p), ufunc(np.sqrt), ufunc(np.trunc)
+
+
+def asarray(a, *, order=None):
+    if isinstance(a, ndarray):
+        return a
+    if not isinstance(a, np.ndarray | np.generic):
+        raise TypeError(f"Unsupported type {type(a)}")
+    array = wrap(np.array(a, order=order or "K"))
+    card().uploads.append(array.nbytes)
+    card().pinned_bytes += array.nbytes * (card().pinned.get(id(a)) is a)
+    return array
+
+
+def ascontiguousarray(a):
+    return kernel(np.ascontiguousarray, unwrap(a))
+
+
+def empty(shape, dtype=float):
+    """Not zeros, so that reading it before writing it shows."""
+    return wrap(np.full(shape, 93).astype(dtype))
+
+
+def zeros(shape, dtype=float):
+    return kernel(np.zeros, shape, dtype)
+
+
+def zeros_like(a):
+    return kernel(np.zeros_like, unwrap(a))
+
+
+def ones(shape, dtype=float):
+    return kernel(np.ones, shape, dtype)
+
+
+def full(shape, fill_value, dtype=None):
+    return kernel(np.full, shape, operand(fill_value), dtype)
+
+
+def arange(start, stop=None, *, dtype=None):
+    bounds = (start,) if stop is None else (start, stop)
+    for bound in bounds:
+        rules.check_scalar(bound)
+    return kernel(np.arange, *bounds, dtype=dtype)
+
+
+def concatenate(tup, axis=0):
+    return kernel(np.concatenate, [unwrap(array) for array in tup], axis)
+
+
+def stack(tup):
+    return kernel(np.stack, [unwrap(array) for array in tup])
+
+
+def expand_dims(a, axis):
+    return wrap(np.expand_dims(unwrap(a), axis))
+
+
+def where(condition, x, y):
+    x, y = operand(x), operand(y)
+    dtype = np.result_type(x, y)
+    # NumPy would wrap a Python int that the dtype cannot hold. CuPy refuses it, as `np.array` does.
+    return kernel(np.where, unwrap(condition), np.array(x, dtype), np.array(y, dtype))
+
+
+def flatnonzero(a):
+    return kernel(np.flatnonzero, rules.flushed(unwrap(a)))
+
+
+def cumsum(a, *, dtype=None):
+    return kernel(np.cumsum, unwrap(a), dtype=dtype)
+
+
+def bincount(x):
+    return kernel(np.bincount, unwrap(x))
+
+
+def sort(a, *, kind=None):
+    return kernel(np.sort, unwrap(a), kind=_stable(kind))
+
+
+def argsort(a, *, kind=None):
+    return kernel(np.argsort, unwrap(a), kind=_stable(kind))
+
+
+def lexsort(keys):
+    if keys.ndim != 2:
+        raise NotImplementedError("lexsort takes one array with a row for each key")
+    return kernel(np.lexsort, unwrap(keys))
+
+
+def searchsorted(a, v, side="left"):
+    rules.check_comparable(unwrap(a), unwrap(v))
+    return kernel(np.searchsorted, unwrap(a), unwrap(v), side)
+
+
+def _stable(kind):
+    if kind not in (None, "stable"):
+        raise ValueError("kind can only be None or 'stable'")
+    return "stable"

@@ -1,0 +1,116 @@
+"""Choosing a device, and what is said when there is none or it fails."""
+
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from gpu.stand_in.card import CUDADriverError, CUDARuntimeError, OutOfMemoryError
+from npz_files import load, save
+
+NO_DRIVER = CUDARuntimeError(
+    "cudaErrorInsufficientDriver: CUDA driver version is insufficient for CUDA runtime version"
+)
+NO_DEVICE = CUDARuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
+FAULTS = [
+    ("driver_error", NO_DRIVER, "driver is missing or too old"),
+    ("driver_error", NO_DEVICE, "the driver sees no GPU"),
+    ("kernel_error", OSError("libnvrtc.so.12: cannot open shared object file"), "cannot run a kernel (libnvrtc"),
+]
+VALUES = np.arange(600.0).reshape(20, 30)
+
+
+@pytest.fixture(autouse=True)
+def an_input(cli):
+    save("in.npz", x=VALUES)
+
+
+@pytest.fixture
+def worth_a_gpu(monkeypatch):
+    monkeypatch.setattr("tensorprep.backend.devices.WORTH_A_GPU", VALUES.nbytes)
+
+
+def test_devices_lists_the_cpu_and_the_gpu(cli, gpu):
+    cpu, first, *_ = json.loads(cli("devices --json").out)["devices"]
+    assert (cpu["name"], first["name"], first["usable"]) == ("cpu", "cuda:0", True)
+    assert 0 < first["free"] <= first["memory"]
+    lines = cli("devices").out.splitlines()
+    assert "thread" in lines[0]
+    assert lines[1].startswith(f"cuda:0  {first['model']}")
+
+
+def test_a_bad_number(cli, gpu):
+    assert "there is no cuda:99: this machine has" in cli.refuses("to-csr in.npz -o out.npz --device cuda:99")
+
+
+@pytest.mark.parametrize(("fault", "error", "words"), FAULTS)
+def test_a_gpu_that_does_not_work(cli, card, worth_a_gpu, fault, error, words):
+    setattr(card, fault, error)
+    message = cli.refuses("to-csr in.npz -o out.npz --device cuda")
+    assert words in message
+    assert "--device cpu" in message
+    assert words in cli("devices").out
+    said = cli("to-csr in.npz -o out.npz --device auto --verbose").err
+    assert "auto chose cpu" in said
+    assert words in said
+    np.testing.assert_array_equal(load("out.npz").dense, VALUES)
+
+
+def test_without_cupy(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert "CuPy, which is not installed" in cli.refuses("to-csr in.npz -o out.npz --device cuda")
+    assert "extra cuda12 or cuda13" in cli("devices").out
+
+
+def test_a_cupy_that_does_not_load(cli, monkeypatch, tmp_path):
+    Path("cupy.py").write_text("raise ImportError('\\n====\\nFailed') from OSError('libcudart.so.12: not found')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "cupy", raising=False)
+    assert "does not load (libcudart.so.12: not found)" in cli.refuses("to-csr in.npz -o out.npz --device cuda")
+
+
+@pytest.mark.parametrize("device", ["cuda", "auto"])
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (OutOfMemoryError("Out of memory allocating 512 bytes."), "cuda:0 is out of memory"),
+        (CUDADriverError("CUDA_ERROR_LAUNCH_FAILED"), "cuda:0 failed (CUDA_ERROR_LAUNCH_FAILED)"),
+    ],
+)
+def test_a_failure_half_way_keeps_the_old_output(cli, card, monkeypatch, worth_a_gpu, device, error, words):
+    def fail(*_):
+        raise error
+
+    monkeypatch.setattr(sys.modules["cupy"], "flatnonzero", fail)
+    Path("out.npz").write_text("old")
+    assert words in cli.refuses(f"to-csr in.npz -o out.npz --device {device}")
+    assert Path("out.npz").read_text() == "old"
+    assert sorted(path.name for path in Path().iterdir()) == ["in.npz", "out.npz"]
+
+
+def test_a_row_too_large_for_the_card_is_refused_before_any_work(cli, card):
+    save("in.npz", x={"format": np.array(b"coo"), "shape": (2, 1 << 25), "coords": [[0], [0]], "data": [1.0]})
+    card.capacity = 64 << 20
+    assert "cuda:0 has no more to give" in cli.refuses("to-dense in.npz -o out.npz --device cuda --memory 8G")
+    assert not card.uploads
+
+
+def test_auto_takes_the_gpu_for_a_large_job(cli, gpu, worth_a_gpu):
+    said = cli("to-csr in.npz -o out.npz --device auto --verbose").err
+    assert "auto chose cuda:0: the job works on 4.7 KiB" in said
+    assert "s on cuda:0" in said
+    np.testing.assert_array_equal(load("out.npz").dense, VALUES)
+    assert not cli("to-csr in.npz -o other.npz --device auto").err
+
+
+@pytest.mark.parametrize("line", ["to-csr in.npz --key small", "slice in.npz 0:2 --key x", "convert in.npz"])
+def test_auto_does_not_import_cupy_for_a_small_job(cli, monkeypatch, worth_a_gpu, line):
+    save("in.npz", x=VALUES, small=VALUES[:3])
+    monkeypatch.setattr("tensorprep.backend.cuda._import_cupy", lambda: pytest.fail("CuPy was imported"))
+    assert "auto chose cpu: the job works on" in cli(f"{line} -o out.npz --device auto --verbose").err
+
+
+def test_auto_leaves_a_full_gpu_alone(cli, card, worth_a_gpu):
+    card.taken_by_others = card.capacity - 1000
+    assert "too little memory free" in cli("to-csr in.npz -o out.npz --device auto --verbose").err

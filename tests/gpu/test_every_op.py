@@ -1,0 +1,48 @@
+"""The op suite on the device: each case must satisfy NumPy, and give what the CPU gives."""
+
+import io
+
+import numpy as np
+import pytest
+from gpu.stand_in.card import card
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from op_cases import SETTINGS, run_case
+from op_oracles import ORACLES, Draw
+
+from tensorprep.ops.base.registry import builtin_names
+
+COMPUTE_NOTHING = ("check", "convert", "drop", "from-edges", "keep", "rename")
+
+
+def assert_close(on_gpu, on_cpu):
+    """Floats to within 8 units in the last place, and everything else, such as indices, exactly."""
+    with np.load(io.BytesIO(on_gpu)) as got, np.load(io.BytesIO(on_cpu)) as wanted:
+        assert got.files == wanted.files
+        for name in wanted:
+            if wanted[name].dtype.kind in "fc":
+                tolerance = 8 * float(np.finfo(wanted[name].dtype).eps)
+                np.testing.assert_allclose(got[name], wanted[name], tolerance, tolerance, strict=True)
+            else:
+                np.testing.assert_array_equal(got[name], wanted[name], strict=True)
+
+
+@pytest.mark.parametrize("name", builtin_names())
+def test_op_gives_what_the_cpu_gives(cli, gpu, name):
+    @settings(max_examples=10 if gpu != "cuda" else 40)
+    @given(data=st.data())
+    def compare(data):
+        draw = Draw(data)
+        case, budget = ORACLES[name](draw), draw.one_of(SETTINGS[0], *SETTINGS)
+        on_cpu = run_case(cli, name, case, "--device cpu")
+        on_gpu = run_case(cli, name, case, f"--device {gpu} {budget}")
+        if case.exact:
+            assert on_gpu == on_cpu
+        else:
+            for stem, written in on_gpu.items():
+                assert_close(written, on_cpu[stem])
+
+    compare()
+    if gpu != "cuda":
+        assert bool(card().uploads) == (name not in COMPUTE_NOTHING)
+        assert card().devices_used == {1}
