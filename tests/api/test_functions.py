@@ -42,6 +42,7 @@ def test_parameters_are_python_values_or_text():
     assert tp.cast(DENSE, np.uint8).dtype == tp.cast(DENSE, dtype="uint8").dtype == np.uint8
     assert_array_equal(tp.map(np.array([np.nan, 1]), "replace-nan", value=7), [7, 1])
     assert_array_equal(tp.concat(DENSE, [DENSE, sp.csr_array(DENSE)]).toarray(), np.tile(DENSE, (3, 1)))
+    assert_array_equal(tp.concat([DENSE, DENSE], axis=1), np.hstack([DENSE, DENSE]))
     assert_array_equal(tp.take(DENSE, []), DENSE[:0])
     assert tp.from_edges(np.array([[0, 1], [1, 2], [2, 0]]), 5).shape == (5, 5)
     assert list(tp.rename({"a": DENSE, "b": DENSE}, {"a": "c"})) == ["c", "b"]
@@ -114,6 +115,9 @@ def broken_matrix():
         (lambda: tp.load("absent.npz"), tp.FileError, "no such file"),
         (lambda: tp.to_csc(broken_matrix()), tp.DataError, "7 at position 0"),
         (lambda: tp.to_csr(DENSE, duplicate="max"), tp.UsageError, "Did you mean 'duplicates'"),
+        (lambda: tp.save("a.npz", DENSE), tp.UsageError, "path is needed"),
+        (lambda: tp.to_csr("a.npz"), tp.UsageError, "load"),
+        (lambda: tp.cast(DENSE, np.floating), tp.UsageError, "not a number type"),
         (lambda: tp.reshape(DENSE), tp.UsageError, "shape"),
         (lambda: tp.to_csr(DENSE, threads=0), tp.UsageError, "threads"),
         (lambda: tp.to_csr(np.ma.masked_equal(DENSE, 1)), tp.UsageError, "mask"),

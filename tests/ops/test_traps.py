@@ -1,7 +1,9 @@
 """Small inputs on which the usual scripts go wrong, most of them silently."""
 
 import json
+from pathlib import Path
 
+import anndata
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -270,3 +272,99 @@ def test_sizes_may_be_kept_or_inferred(cli):
     cli("from-parts --layout coo --indices 0,4 --indices 1,0 --indices 2,2 --shape -1,7,-1 -o a.npz")
     cli("reshape a.npz --shape keep,-1 -o b.npz")
     assert (load("a.npz").dense.shape, load("b.npz").dense.shape) == ((5, 7, 3), (5, 21))
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "expected"),
+    [
+        ([200, 100], "uint8", None),
+        ([True, True], "int32", [1]),
+        ([0.5, 0.5], "int32", [1]),
+        (np.uint8([200, 100]), "int32", [200, 100]),
+        ([4.0, 5.0], "float32", [4, 5]),
+    ],
+)
+def test_a_cast_keeps_what_repeats_add_up_to(cli, data, options, expected):
+    coo("in.npz", (1, 1), [[0, 0], [0, 0]], data)
+    cli(f"cast in.npz --dtype {options} -o out.npz", code=0 if expected else 2)
+    assert expected is None or load("out.npz").parts["data"].tolist() == expected
+
+
+def test_typed_integers_never_pass_through_floats(cli):
+    np.save("in.npy", np.zeros(2, np.uint64))
+    cli(f"index-copy in.npy --index 0,1 --new {2**63 + 1},1 -o out.npy")
+    assert np.load("out.npy").tolist() == [2**63 + 1, 1]
+    assert str(2**53 + 1) in cli.refuses(f"index-copy in.npy --index 0,1 --new {2**53 + 1},1.0 -o out.npy")
+    save("in.npz", time=np.float32([1_700_000_000, 1_700_000_128]))
+    cli("take in.npz --where 'time >= 1700000001' -o test.npz")
+    cli("split in.npz --at 1700000001 --on :time -o 's{split}.npz'")
+    assert load("test.npz").dense.tolist() == load("stest.npz").dense.tolist() == [1_700_000_128]
+
+
+def test_dates_compare_in_a_condition(cli):
+    save("in.npz", day=np.array(["2024-01-30", "2024-02-02"], "M8[D]"))
+    cli("take in.npz --where 'day < 2024-01-31T12:00' -o out.npz")
+    assert load("out.npz").dense.astype(str).tolist() == ["2024-01-30"]
+
+
+@pytest.mark.parametrize("row", [[1e308, 1e308, 0], [np.nan, 1, 0]])
+@pytest.mark.parametrize("method", ["l1", "l2", "standardize --axis 1"])
+def test_a_norm_that_is_not_finite_is_refused(cli, row, method):
+    np.save("in.npy", [row])
+    assert "NaN or infinite" in cli.refuses(f"normalize in.npy {method} -o out.npy")
+
+
+def test_large_close_values_are_not_taken_for_a_constant(cli):
+    np.save("in.npy", (1_700_000_000_000 + np.arange(10**6) % 1000)[:, None])
+    cli("normalize in.npy standardize -o out.npy")
+    assert_allclose([np.load("out.npy").mean(), np.load("out.npy").std()], [0, 1], atol=1e-6)
+
+
+@pytest.mark.parametrize("line", ["take a.npy --index d.npz:y", "concat a.npy d.npz:y"])
+def test_an_output_never_replaces_the_rest_of_an_operands_file(cli, line):
+    np.save("a.npy", [1, 2])
+    save("d.npz", x=np.eye(2), y=np.arange(2))
+    assert "would lose x" in cli.refuses(f"{line} -o d.npz")
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("remap-ids in.npz --key y --as z --map z", "both be called"),
+        ("subgraph in.npz --index 0 --map adj", "another --map"),
+        ("rename in.npz y=p y=q", "twice"),
+        ("take in.npz --index y", "write :y"),
+        ("take in.npz --index 0:1", "slice"),
+        ("take in.npz --index 0,,1", "empty item"),
+        ("slice in.npz 0:1,:,:", "3 axes"),
+        ("from-edges in.npz --nodes inf", "whole number"),
+    ],
+)
+def test_slips_are_refused_with_the_way_out(cli, line, words):
+    save("in.npz", adj=members(np.eye(3), "csr"), y=np.arange(3), edges=np.array([[0, 1], [1, 2], [2, 0]]))
+    assert words in cli.refuses(f"{line} -o out.npz")
+
+
+def test_an_edge_list_is_no_node_array_even_when_as_long(cli):
+    save("in.npz", edges=np.array([[0, 1], [1, 2], [2, 0]]), num_nodes=np.array(3))
+    cli("from-edges in.npz --nodes :num_nodes --as adj -o out.npz")
+    assert "carried unchanged: edges" in cli("subgraph out.npz --index 2,0 -o out.npz").err
+    assert load("out.npz", "edges").dense.shape == (3, 2)
+
+
+def test_text_is_widened_and_float_ids_match_integers(cli):
+    save("in.npz", names=np.array(["a", "b"]), new=np.array(["long"]), ids=np.array([7.0, 5.0]))
+    cli("index-copy in.npz --key names --index 1 --new :new -o out.npz")
+    np.save("map.npy", [5, 7])
+    cli("remap-ids out.npz --key ids --using map.npy -o out.npz")
+    assert (load("out.npz", "names").dense.tolist(), load("out.npz", "ids").dense.tolist()) == (["a", "long"], [1, 0])
+
+
+@pytest.mark.parametrize("keys", ["--key 'obs/*'", "--key X --key obs/cell_type"])
+def test_slicing_some_arrays_of_cells_brings_the_others(cli, keys):
+    cells = Path(__file__).parents[2] / "sample_data" / "cells.h5ad"
+    cli(f"slice '{cells}' ::-1 {keys} -o out.h5ad")
+    got, want = anndata.read_h5ad("out.h5ad"), anndata.read_h5ad(cells)[::-1]
+    assert_array_equal(got.X.toarray(), want.X.toarray())
+    assert got.obs.equals(want.obs)
+    assert "does not run over" in cli.refuses(f"slice '{cells}' ::-1 --key X --key var/mito -o out.h5ad")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any, TypedDict
 
 import numpy as np
@@ -62,4 +62,13 @@ def our_errors() -> Iterator[None]:
 
 
 def dtype_name(dtype: Any) -> str:
-    return np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype)
+    """Text for the parsers, which word the refusal of anything odd."""
+    with suppress(TypeError):
+        return np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype)
+    return str(dtype.__name__)
+
+
+def path_text(path: object) -> str:
+    if not isinstance(path, str | bytes | os.PathLike):
+        raise UsageError(f"a path is needed here, not a {type(path).__name__}.")
+    return os.fsdecode(path)

@@ -9,7 +9,7 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorprep.api.calls import LoggingReporter, Options, dtype_name, our_errors, settings_from
+from tensorprep.api.calls import LoggingReporter, Options, dtype_name, our_errors, path_text, settings_from
 from tensorprep.api.values import Value, as_bundle, as_value
 from tensorprep.engine.runtime import Runtime
 from tensorprep.io.address import parse_address
@@ -26,7 +26,7 @@ Path = str | os.PathLike[str]
 def load(address: Path, **options: Unpack[Options]) -> Value:
     """The array at `FILE:KEY` or alone in `FILE`, or else a dict of the arrays there. On a GPU with `device`."""
     with our_errors(), Runtime(settings_from(options), LoggingReporter()).active() as run:
-        bundle = Reader().bundle(parse_address(os.fspath(address)))
+        bundle = Reader().bundle(parse_address(path_text(address)))
         bundle.require_intact()
         note_dropped(bundle, attrs=False)
         values = {key: as_value(source, gpu=run.device.gpu) for key, source in bundle.arrays.items()}
@@ -43,11 +43,11 @@ def save(
     **options: Unpack[Options],
 ) -> None:
     """Write an array, or a mapping of names to arrays, to `FILE` or `FILE:KEY`. The file is whole or untouched."""
-    level = compress and choice(*COMPRESSION_LEVELS).parse(compress)
+    level = None if compress is None else choice(*COMPRESSION_LEVELS).parse(str(compress))
     indices = None if index_dtype is None else np.dtype(choice("int32", "int64").parse(dtype_name(index_dtype)))
     how = WriteOptions(format, level, indices)
     with our_errors(), Runtime(settings_from(options), LoggingReporter()).active():
-        target, bundle = parse_address(os.fspath(address)), as_bundle(value)
+        target, bundle = parse_address(path_text(address)), as_bundle(value)
         check_output(target, bundle, how)
         write_all([(target, bundle)], how)
 
@@ -68,4 +68,10 @@ def run(
     """
     how = batch.Options(force=force, keep_going=keep_going, jobs=jobs, scheduler=scheduler)
     with our_errors():
-        return batch.run(pipeline, vars, how, settings_from(options), LoggingReporter())
+        return batch.run(
+            pipeline if isinstance(pipeline, Mapping) else path_text(pipeline),
+            vars,
+            how,
+            settings_from(options),
+            LoggingReporter(),
+        )

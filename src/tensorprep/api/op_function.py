@@ -14,14 +14,14 @@ import numpy as np
 from tensorprep.api.calls import LoggingReporter, dtype_name, our_errors, settings_from
 from tensorprep.api.values import Value, as_bundle, as_source, as_value, is_named, on_gpu
 from tensorprep.engine.runtime import Runtime, Settings
-from tensorprep.engine.sources import InMemory
 from tensorprep.io.reading import Reader
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError, about, suggestion
 from tensorprep.model.index_text import IndexItem, index_array
+from tensorprep.model.tensors import Dense
 from tensorprep.ops.base.kinds import FILE, INDEX, OPERAND_KINDS
 from tensorprep.ops.base.op import REQUIRED, Op, Param
-from tensorprep.ops.base.operands import Inline
+from tensorprep.ops.base.operands import Inline, exact_array
 from tensorprep.pipeline.steps import Apply, Pipeline
 from tensorprep.pipeline.walk import Walk
 
@@ -69,6 +69,8 @@ def _signature(op: type[Op]) -> inspect.Signature:
 
 def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping[str, Any]) -> Value:
     params = python_params(op)
+    if "with_" in params and "with_" not in given and isinstance(value, list | tuple) and value:
+        value, given = value[0], {**given, "with_": list(value[1:])}  # as np.concatenate takes them
     for name in options.keys() - Settings._fields:
         raise UsageError(f"{op.name} has no option '{name}'.{suggestion(name, [*params, *Settings._fields])}")
     gpu = any(map(on_gpu, [value, *given.values()]))
@@ -108,6 +110,7 @@ def _parsed(declared: Param, argument: Any) -> Any:
         pairs = isinstance(argument, Mapping)
         return declared.parse([f"{old}={new}" for old, new in argument.items()] if pairs else _as_text(argument))
     several = isinstance(argument, list | tuple) and not all(isinstance(item, int | float | list) for item in argument)
+    several = several or (declared.kind is FILE and isinstance(argument, list | tuple))
     if declared.repeated:
         return tuple(_operand(declared, item) for item in (argument if several else [argument]))
     return _operand(declared, argument)
@@ -120,13 +123,12 @@ def _operand(declared: Param, argument: Any) -> Any:
         return as_bundle(argument)
     if not isinstance(argument, list | tuple | range | int | float):
         return as_source(argument)
-    typed = as_source([argument] if isinstance(argument, int | float) else argument or np.zeros(0, np.int64))
-    assert isinstance(typed, InMemory)
-    return Inline(typed.tensor)
+    return Inline(Dense(exact_array([argument] if isinstance(argument, int | float) else argument)))
 
 
 def _as_text(argument: Any) -> Any:
-    if isinstance(argument, list | tuple | range | np.ndarray):
+    argument = argument.tolist() if isinstance(argument, np.ndarray) else argument
+    if isinstance(argument, list | tuple | range):
         return [_as_text(item) for item in argument]
     return "-1" if argument is None else dtype_name(argument)
 

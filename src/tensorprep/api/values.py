@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -35,7 +36,12 @@ def is_named(value: Value) -> bool:
 
 def as_bundle(value: Value) -> Bundle:
     named = value if is_named(value) else {UNNAMED: value}
-    return Bundle({str(key): as_source(item) for key, item in named.items()})
+    return Bundle(
+        {
+            str(key): as_source(np.array(item) if is_named(value) and isinstance(item, str) else item)
+            for key, item in named.items()
+        }
+    )
 
 
 def as_source(value: Value) -> Source:
@@ -87,6 +93,8 @@ def _is_sparse(value: Value) -> bool:
 def _dense(value: Value) -> Source:
     if hasattr(value, "__cuda_array_interface__"):
         return held(value if runtime().device.gpu else to_host(value))
+    if isinstance(value, str | bytes | os.PathLike):
+        raise UsageError(f"{value!r} is not an array. To read a file, pass tensorprep.load(address).")
     if np.ma.isMaskedArray(value):
         raise UsageError("a masked array would lose its mask. Pass array.filled(VALUE).")
     try:

@@ -10,12 +10,13 @@ from tensorprep.backend import blocks
 from tensorprep.backend.arrays import beside, has_tiny_floats, to_host
 from tensorprep.backend.casting import convert, damaged
 from tensorprep.backend.coordinates import first_true
+from tensorprep.engine.entries import Merger, canonical
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import Mapped, host_blocks
 from tensorprep.engine.streams import numbered
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Block, Positions, Source
-from tensorprep.model.spec import DType
+from tensorprep.model.spec import DType, Spec
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import counted
 
@@ -25,6 +26,8 @@ ALLOW_LOSS = "Choose a wider type, or allow it with --lossy."
 def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALLOW_LOSS) -> Source:
     if dtype == source.spec.dtype:
         return source
+    if _repeats_matter(source.spec, dtype) and (source.spec.layout != "coo" or _has_repeats(source)):
+        source = canonical(source)
 
     def change(block: Block, _: Positions) -> Block:
         block = block if runtime().device.holds(dtype) else block.map_arrays(to_host)
@@ -36,6 +39,19 @@ def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALL
         return block.with_data(beside(values, block.data))
 
     return Mapped(source, source.spec.but(dtype=dtype), change)
+
+
+def _repeats_matter(spec: Spec, dtype: DType) -> bool:
+    """Whether repeated entries could add up to another value once cast, as 200 and 100 do in uint8."""
+    sums_agree = spec.dtype.kind != "b" and (dtype.kind in "fc" or np.can_cast(spec.dtype, dtype))
+    return spec.layout in ("coo", "csr", "csc") and not spec.canonical and not sums_agree
+
+
+def _has_repeats(source: Source) -> bool:
+    """Asked first, so that entries without repeats keep their order."""
+    merger = Merger("first", announce=False)
+    distinct, stored = (sum(len(block.data) for block in each.blocks()) for each in (canonical(source, merger), source))
+    return distinct < stored
 
 
 def _where_exact(values: Array) -> Array:

@@ -14,6 +14,7 @@ class Cast(ArrayOp):
     """Change the dtype, refusing to change a value.
 
     A float may round to a narrower float. Overflow, wrap-around, a lost fraction and a changed integer are refused.
+    Repeated entries are summed first where the new type would change their sum.
     """
 
     name = "cast"
@@ -27,7 +28,7 @@ class Cast(ArrayOp):
 
     def result(self, spec: Spec) -> Spec:
         spec.require_numbers()
-        return spec.but(dtype=self.dtype)
+        return spec.but(dtype=self.dtype, nnz=None)
 
     def compute(self, source: Source) -> Source:
         return cast(source, self.dtype, lossy=self.lossy)

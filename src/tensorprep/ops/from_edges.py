@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 from tensorprep.engine.runtime import runtime
+from tensorprep.engine.sources import load_values
 from tensorprep.engine.stored import StoredCoo
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
@@ -14,11 +15,11 @@ from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
 from tensorprep.ops.base.array_op import Keyed
 from tensorprep.ops.base.construction import FromCoordinates, coordinate_streams, extent, ones
+from tensorprep.ops.base.graph_op import EDGE_KEYS
 from tensorprep.ops.base.kinds import ARRAY
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.base.operands import Inline, require_vector
 
-_USUAL_KEYS = ("edges", "edge_index")
 _FEATURES = r"(?i)(node_?)?(x|feat|feats|features|attr|attrs)"
 
 
@@ -65,7 +66,7 @@ class FromEdges(FromCoordinates, Keyed, BundleOp):
         return self.stored(bundle, {key: StoredCoo(f"'{key}'", (nodes, nodes), weights, [sources, targets])}, {key: ()})
 
     def _edges_key(self, bundle: Bundle) -> str:
-        usual = [key for key in _USUAL_KEYS if key in bundle.arrays]
+        usual = [key for key in EDGE_KEYS if key in bundle.arrays]
         key, *others = usual if len(usual) == 1 and not self.key else self.chosen(bundle)
         if others:
             raise UsageError(f"one array holds the edges, not {bundle.describe([key, *others])}.")
@@ -77,11 +78,13 @@ class FromEdges(FromCoordinates, Keyed, BundleOp):
 
     def _node_count(self, bundle: Bundle, edges_key: str) -> tuple[int | None, str | None]:
         """The count, if specs tell it, and the key of the features that it was taken from."""
-        if isinstance(self.nodes, Inline):
-            count = self.nodes.tensor.data
-            if count.shape != (1,) or count.dtype.kind not in "if" or count[0] < 0 or count[0] % 1:
+        if isinstance(self.nodes, Planned) and not self.nodes.spec.rank:
+            return None, None
+        if self.nodes and (isinstance(self.nodes, Inline) or not self.nodes.spec.rank):
+            counts = load_values(self.nodes).ravel().tolist()
+            if len(counts) != 1 or type(counts[0]) not in (int, float) or not 0 <= counts[0] < 2**63 or counts[0] % 1:
                 raise UsageError("--nodes is one whole number, or the address of an array with a row for each node.")
-            return int(count[0]), None
+            return int(counts[0]), None
         if self.nodes:
             return self.nodes.spec.shape[self.nodes.spec.axis(0)], None
         features = [key for key, source in bundle.arrays.items() if re.fullmatch(_FEATURES, key) and source.spec.rank]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tensorprep.engine.cast import cast
 from tensorprep.engine.scatter import in_order, scatter
 from tensorprep.engine.select import stored_rows
@@ -9,9 +11,10 @@ from tensorprep.engine.sources import on_device
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.spec import Spec, may_match
+from tensorprep.model.spec import TEXT, Spec, may_match
 from tensorprep.model.wording import dtype_text, shape_text
 from tensorprep.ops.base.array_op import AxisOp
+from tensorprep.ops.base.joining import in_dtype
 from tensorprep.ops.base.kinds import ARRAY, FLAG, choice
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.operands import Inline, read_index, require_index
@@ -43,6 +46,10 @@ class IndexCopy(AxisOp):
         if not may_match(new.shape, needed):
             raise UsageError(f"--new has shape {shape_text(new.shape)}, where {shape_text(needed)} is needed.")
         convertible = new.numeric and spec.numeric
+        if new.dtype.kind == spec.dtype.kind and spec.dtype.kind in "SU":
+            return spec.but(
+                dtype=np.result_type(spec.dtype, new.dtype) if spec.dtype.itemsize * new.dtype.itemsize else TEXT
+            )
         if new.dtype != spec.dtype and not (convertible and (self.cast or isinstance(self.new, Inline))):
             remedy = " Add --cast to convert it." if convertible else ""
             raise UsageError(f"--new holds {dtype_text(new.dtype)} and the target {dtype_text(spec.dtype)}.{remedy}")
@@ -53,8 +60,12 @@ class IndexCopy(AxisOp):
 
     def compute(self, source: Source) -> Source:
         axis = self.along(source.spec)
-        new = cast(on_device(self.new), source.spec.dtype, remedy="Cast the target to a wider type first.")
-        new = on_device(new)  # a type that had to stay on the host may have become one that need not
+        dtype = self.result(source.spec).dtype
+        if source.spec.numeric:
+            new = cast(on_device(self.new), dtype, remedy="Cast the target to a wider type first.")
+            new = on_device(new)  # a type that had to stay on the host may have become one that need not
+        else:
+            source, new = in_dtype(source, dtype), in_dtype(self.new, dtype)
         if self.index:
             ids, lines = in_order(read_index(self.index, source.shape[axis], "--index"), new, axis, self.duplicates)
         else:

@@ -10,19 +10,19 @@ from tensorprep.engine.broadcast import from_block, from_whole
 from tensorprep.engine.cache import rereadable
 from tensorprep.engine.entries import canonical
 from tensorprep.engine.reduce import Channel, fold_block, totals, within_blocks
-from tensorprep.engine.runtime import runtime
 from tensorprep.engine.values import revalued
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Block, Positions, Source
 from tensorprep.model.spec import DType, Spec
 from tensorprep.model.tensors import Array
-from tensorprep.ops.base.array_op import AxisOp, note_dtype
+from tensorprep.ops.base.array_op import AxisOp, note_dtype, note_summed_axis
 from tensorprep.ops.base.graph_op import lone_graph, require_square
 from tensorprep.ops.base.kinds import AXIS, FLAG, NUMBER, choice
 from tensorprep.ops.base.op import param
 
 _NORMS = {"l1": Channel("magnitude"), "l2": Channel("square"), "sum": Channel("value")}
+_ONLY_DRIFT = 1e-6
 
 
 class Normalize(AxisOp):
@@ -56,10 +56,8 @@ class Normalize(AxisOp):
         return 0 if self.method == "standardize" else -1
 
     def for_array(self, bundle: Bundle, key: str) -> Normalize:
-        if self.axis == "cells" and self.method in _NORMS:
-            runtime().note(
-                "--axis cells sums over cells, so each gene is scaled. To scale each cell, say --axis genes."
-            )
+        if self.method in _NORMS:
+            note_summed_axis(self.axis, "scaled")
         return self if self.method == "symmetric" else super().for_array(bundle, key)
 
     def result(self, spec: Spec) -> Spec:
@@ -92,6 +90,7 @@ class Normalize(AxisOp):
         )
 
     def _divisors(self, sums: Array) -> Array:
+        _require_finite(sums)
         return (module_of(sums).sqrt(sums) if self.method == "l2" else sums) / self.target
 
     def _local(self, block: Block, axis: int) -> Array:
@@ -111,6 +110,7 @@ class Normalize(AxisOp):
         length = max(source.shape[axis], 1)
         counting = Channel(lambda values: (values != 0).astype(np.int64))
         sums, *nonzero = totals(source, axis, [Channel("value"), *([counting] if self.keep_mean else [])])
+        _require_finite(sums)
         xp, means = module_of(sums), sums / length
 
         def deviations(block: Block, rows: Positions) -> Array:
@@ -118,10 +118,13 @@ class Normalize(AxisOp):
             return xp.where(block.data != 0, centred, 0) if self.keep_mean else centred
 
         # Zeros are counted apart, so that dense and sparse input give the same sums.
-        (squares,) = totals(revalued(source, means.dtype, deviations), axis, [Channel("square")])
-        spreads = xp.sqrt((squares + (length - nonzero[0]) * means * means if nonzero else squares) / length)
-        # A constant column's spread is not quite 0 once its mean has been rounded.
-        spreads = xp.where(spreads <= xp.abs(means) * length * np.finfo(np.float64).eps, 1, spreads)
+        drift, squares = totals(revalued(source, means.dtype, deviations), axis, [Channel("value"), Channel("square")])
+        _require_finite(squares)
+        zeros = length - nonzero[0] if nonzero else 0
+        drift, squares = (drift - zeros * means) / length, (squares + zeros * means * means) / length
+        # The mean was rounded, so even a constant column deviates from it, by the same drift throughout.
+        variances, means = squares - drift * drift, means + drift
+        spreads = xp.sqrt(xp.where(variances <= squares * _ONLY_DRIFT, 1, variances))
 
         def standardize(block: Block, rows: Positions) -> Array:
             return (block.data if self.keep_mean else deviations(block, rows)) / from_whole(spreads, block, rows, axis)
@@ -132,9 +135,16 @@ class Normalize(AxisOp):
 def _by_degree(source: Source, dtype: DType) -> Source:
     (degrees,) = totals(source, 1, [Channel("value")])
     xp = module_of(degrees)
+    _require_finite(degrees)
     if bool((degrees < 0).any()):
         raise DataError(f"node {int((degrees < 0).argmax())} has a negative degree, which has no square root.")
     factors = xp.where(degrees == 0, 0, 1 / xp.sqrt(xp.where(degrees == 0, 1, degrees)))
     return revalued(
         source, dtype, lambda b, rows: from_whole(factors, b, rows, 1) * b.data * from_whole(factors, b, rows, 0)
     )
+
+
+def _require_finite(sums: Array) -> None:
+    """One NaN would spread over a dense row's zeros and not over a sparse one's, and an overflow would give zeros."""
+    if not bool(module_of(sums).isfinite(sums).all()):
+        raise DataError("a sum is NaN or infinite. Mend the values first, with map replace-nan or map clip.")

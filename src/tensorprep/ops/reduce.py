@@ -10,12 +10,12 @@ from tensorprep.backend.arrays import module_of, nonzero
 from tensorprep.backend.casting import convert, damaged
 from tensorprep.backend.duplicates import wrapped
 from tensorprep.engine.reduce import Channel, reduce, reduced_spec
-from tensorprep.model.bundle import AxisLabels
+from tensorprep.model.bundle import AxisLabels, Bundle
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import DType, Spec
 from tensorprep.model.tensors import Array
-from tensorprep.ops.base.array_op import AxisOp
+from tensorprep.ops.base.array_op import AxisOp, note_summed_axis
 from tensorprep.ops.base.kinds import AXIS, choice
 from tensorprep.ops.base.op import param
 
@@ -35,6 +35,11 @@ class Reduce(AxisOp):
 
     method: str = param(choice("sum", "mean", "min", "max", "count"), "What to compute.", main=True, positional=True)
     axis: int | str | None = param(AXIS, "The axis that goes, as in NumPy: 1 or genes leaves a value for each row.")
+
+    def for_array(self, bundle: Bundle, key: str) -> Reduce:
+        if not (self.as_ or "").startswith("var/"):
+            note_summed_axis(self.axis, "reduced")
+        return super().for_array(bundle, key)
 
     def result(self, spec: Spec) -> Spec:
         spec.require_numbers()

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorprep.backend.arrays import Table, module_of, to_host
+from tensorprep.backend.casting import whole_numbers
 from tensorprep.backend.coordinates import first_true
 from tensorprep.backend.sorting import run_starts
 from tensorprep.engine.cache import rereadable
+from tensorprep.engine.cast import cast
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import Mapped, held, load_values, on_device
 from tensorprep.model.bundle import Bundle
@@ -50,6 +52,8 @@ class RemapIds(Keyed, BundleOp):
                 require_vector(self.using.spec, "--using")
             else:
                 require_free(bundle, name)
+                if name == self.as_:
+                    raise UsageError(f"the result and its map would both be called '{name}'. Choose another --map.")
                 maps[name] = Planned(Spec("dense", (None,), _common_dtype(specs)))
             results |= {key: Planned(spec.but(dtype=_INT64)) for key, spec in zip(keys, specs, strict=True)}
         return self._stored(bundle, results, maps)
@@ -107,10 +111,11 @@ def _sorted_distinct(values: Array) -> Array:
 
 def _numbered(source: Source, known: Array) -> Source:
     """Text and numbers are compared as text, as are integers that no one type holds."""
-    textual = np.result_type(known.dtype, source.spec.dtype).kind not in {known.dtype.kind} & {
-        source.spec.dtype.kind,
-        "i",
-    }
+    if {known.dtype.kind, source.spec.dtype.kind} in ({"f", "i"}, {"f", "u"}):
+        known = whole_numbers(known, "--using") if known.dtype.kind == "f" else known
+        source = cast(source, _INT64, remedy="Ids are whole numbers.") if source.spec.dtype.kind == "f" else source
+    kinds = {known.dtype.kind, source.spec.dtype.kind}
+    textual = len(kinds) > 1 and np.result_type(known.dtype, source.spec.dtype).kind != "i"
     known = as_text(known) if textual else known
     order = np.argsort(known, kind="stable")
     ordered = known[order]

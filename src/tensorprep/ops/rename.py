@@ -29,6 +29,8 @@ class Rename(BundleOp):
     def infer(self, bundle: Bundle) -> Bundle:
         moves: dict[str, str] = {}
         for old, new in self.pairs:
+            if old in moves:
+                raise UsageError(f"'{old}' is renamed twice. To keep a copy, use an op's --as.")
             moves |= {key: new + key.removeprefix(old) for key in bundle.members_matching([old], globs=False)}
         names = [moves.get(key, key) for key in [*bundle.arrays, *bundle.opaque]]
         for name in moves.values():

@@ -43,15 +43,17 @@ class Slice(ArrayOp):
     def for_array(self, bundle: Bundle, key: str) -> Slice:
         """Trailing colons say nothing, so `0:10, :` suits the labels beside a matrix as well."""
         among_others = self._first_axis_only and not self.key and len(bundle.arrays) > 1
-        return self.but(expr=self.expr[:1]) if among_others else self
+        most_axes = max(source.spec.rank for source in bundle.arrays.values())
+        return self.but(expr=self.expr[:1]) if among_others and bundle.arrays[key].spec.rank < most_axes else self
 
     def infer(self, bundle: Bundle) -> Bundle:
         return self._by_label(bundle, planning=True) or super().infer(bundle)
 
     def apply(self, bundle: Bundle) -> Bundle:
-        if self._first_axis_only and not bundle.axes and not isinstance(self.expr[0], int):
+        selecting = [axis for axis, item in enumerate(self.expr) if not _is_everything(item)]
+        if len(selecting) == 1 and isinstance(self.expr[selecting[0]], slice | np.ndarray) and not bundle.axes:
             for key in self.chosen(bundle):
-                align(bundle, [key], 0).note_pitfalls()
+                align(bundle, [key], min(selecting[0], bundle.arrays[key].spec.rank - 1)).note_pitfalls()
         return self._by_label(bundle, planning=False) or super().apply(bundle)
 
     @property
@@ -63,9 +65,10 @@ class Slice(ArrayOp):
     def _by_label(self, bundle: Bundle, *, planning: bool) -> Bundle | None:
         """Where the axes have labels, each axis is one selection from all the arrays that run over it."""
         lead = bundle.matching(self.key) or [key for key in bundle.arrays if key == bundle.main]
-        labelled = (len(lead) == 1 and lead[0] in bundle.axes) or (not lead and _has_named_axes(bundle))
+        labelled = any(key in bundle.axes for key in lead) if lead else _has_named_axes(bundle)
         if not labelled or self.as_ or len(bundle.arrays) < 2:
             return None
+        lead.sort(key=lambda key: key not in bundle.axes)
         shape = bundle.arrays[lead[0]].spec.shape if lead else tuple(align(bundle, (), n).length for n in bundle.names)
         indexing = resolve_index(self.expr, shape)
         axes_change = len(indexing.shape) != len(shape) or any(item is None for item in self.expr)

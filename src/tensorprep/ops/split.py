@@ -90,13 +90,19 @@ class Split(SelectionOp):
             if operand:
                 require_vector(operand.spec, flag, rows.length)
         if self.on and self.on.spec.dtype.kind not in "biuf":
-            raise UsageError(f"--on must hold real numbers, not {self.on.spec}.")
+            raise UsageError(f"--on must hold real numbers, not {self.on.spec}. For dates, use take --where.")
         counts = [None] * self._count if rows.length is None or self.at is not None else self._counts(rows.length)
         return [Size(count, {"split": name}) for count, name in zip(counts, self.part_names, strict=True)]
 
     def selections(self, rows: Alignment, length: int) -> list[Selection]:
-        if self.at is not None:
-            values = load_values(self.on, "--on") if self.on else np.arange(length)
+        if self.at is not None and not self.on:
+            ends = [0, *(math.ceil(min(max(threshold, 0), length)) for threshold in self.at), length]
+            return [
+                Selection(range(*span), {"split": name})
+                for span, name in zip(pairwise(ends), self.part_names, strict=True)
+            ]
+        if self.on:
+            values = load_values(self.on, "--on")
             if (place := first_true(values != values)) is not None:
                 raise DataError(f"--on is NaN at position {place}, which belongs to no part.")
             parts = self._by_threshold(values)

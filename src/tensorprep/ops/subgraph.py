@@ -12,7 +12,7 @@ from tensorprep.model.source import Planned, Source, as_array
 from tensorprep.model.spec import Spec
 from tensorprep.model.wording import listed
 from tensorprep.ops.base.alignment import Alignment, align, aligned
-from tensorprep.ops.base.graph_op import GraphOp, is_square, require_square
+from tensorprep.ops.base.graph_op import EDGE_KEYS, GraphOp, is_square, require_square
 from tensorprep.ops.base.kinds import NAME
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.base.picker import Picker
@@ -56,6 +56,8 @@ class Subgraph(Picker, GraphOp, BundleOp):
         axes: dict[str, tuple[int, ...]] = dict.fromkeys(graphs, (0, 1))
         for key, source in {} if self.as_ else bundle.arrays.items():
             spec = source.spec
+            if key in EDGE_KEYS and not spec.sparse:
+                continue
             if key not in axes and spec.rank and (count is None or None in spec.shape):
                 axes[key] = ()  # whether it is a node array is not yet known
             elif key not in axes and count in spec.shape[:1] + spec.shape[-1:]:
@@ -68,9 +70,11 @@ class Subgraph(Picker, GraphOp, BundleOp):
         undecided = {key: nodes.bundle.arrays[key].spec for key, axes in nodes.axes.items() if not axes}
         results |= {key: Planned(spec.but(shape=(None,) * spec.rank, nnz=None)) for key, spec in undecided.items()}
         bundle = self.stored(nodes.bundle, results, {})
-        if self.map in results:
+        if self.map in results and results[self.map].spec.rank == 1:
             return bundle
         if self.map in bundle.arrays:
-            raise UsageError(f"there is already an array '{self.map}', and not one of nodes. Choose another --map.")
+            raise UsageError(
+                f"there is already an array '{self.map}', and it is no list of nodes. Choose another --map."
+            )
         axes = {**bundle.axes, self.map: (nodes.label,)} if nodes.label else bundle.axes
         return bundle.with_arrays({self.map: ids}).but(axes=axes)

@@ -20,6 +20,7 @@ class Symmetrize(GraphOp, ArrayOp):
     """Give every edge its reverse.
 
     With max, an edge that runs both ways keeps the larger weight. With sum, the result is A + A.T.
+    A stored zero is no edge.
     """
 
     name = "symmetrize"

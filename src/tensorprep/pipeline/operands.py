@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from tensorprep.engine.reshape import reshape
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.errors import UsageError, about
 from tensorprep.model.scalars import parse_number, split_list
 from tensorprep.model.source import Source
@@ -18,7 +19,7 @@ from tensorprep.model.spec import MAX_RANK
 from tensorprep.model.tensors import Dense
 from tensorprep.ops.base.kinds import FILE, NAMES, Kind, Operand
 from tensorprep.ops.base.op import Op
-from tensorprep.ops.base.operands import Inline
+from tensorprep.ops.base.operands import Inline, exact_array
 from tensorprep.pipeline.steps import Apply
 
 _LOOKS_LIKE_A_FILE = r"[^,]*\.(np[yz]|h5\w*|hdf5?|txt|csv|tsv|mtx|tns|gz|mat|loom)(:.*)?"
@@ -44,7 +45,16 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
     return step.op(values)
 
 
-def operand_address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], bool]) -> Address | None:
+def operand_addresses(step: Apply, folder: str, exists: Callable[[str], bool]) -> Iterator[Address]:
+    """The files that a step's operands name."""
+    for name, value in step.params.items():
+        declared = step.op.params()[name]
+        for item in value if declared.repeated else [value]:
+            if isinstance(item, Operand) and (found := _address(declared.kind, item, folder, exists)):
+                yield found
+
+
+def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], bool]) -> Address | None:
     """The file that an operand names, or None if it is an inline list or an array in hand."""
     text = operand.text
     if operand.items is not None or not text or (text.startswith(":") and kind is not FILE):
@@ -57,7 +67,7 @@ def operand_address(kind: Kind, operand: Operand, folder: str, exists: Callable[
 
 
 def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: str) -> Source | Bundle:
-    address = operand_address(kind, operand, folder, reader.exists)
+    address = _address(kind, operand, folder, reader.exists)
     if address is not None:
         found = reader.bundle(address)
         if kind is FILE:
@@ -65,20 +75,32 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
         as_typed = _AS_TYPED if address.key is None else f"{_AS_TYPED}/{address.key}"
         if kind is NAMES and found.conventions.format == "text" and as_typed in found.members:
             return found.members[as_typed]
+        found.require_intact()
         with about(address.path):
-            return found.arrays[found.default_key("Name one, as FILE:KEY")]
+            return _as_list(found) or found.arrays[found.default_key("Name one, as FILE:KEY")]
     if kind is FILE:
         raise UsageError(f"'{operand.text}' is not the address of a file.")
     if operand.items is None and operand.text.startswith(":"):
         return bundle.find(operand.text[1:])
     if kind is NAMES:
         return Inline(Dense(np.array(split_list(operand.text) if operand.items is None else operand.items, str)))
+    if operand.text in bundle.arrays and not operand.text.isdigit():
+        raise UsageError(f"for the array in hand, write :{operand.text}.")
     return Inline(Dense(_inline_numbers(operand.text)))
+
+
+def _as_list(found: Bundle) -> Source | None:
+    """A text file of one line, such as `2,0,1`, is the list that it would be inline."""
+    table = found.arrays.get(UNNAMED)
+    one_line = found.conventions.format == "text" and table and table.spec.rank == 2 and table.shape[0] == 1
+    return reshape(table, table.shape[1:]) if table and one_line else None
 
 
 def _inline_numbers(text: str) -> np.ndarray[Any, Any]:
     """`0,4,2`, or rows such as `[[1,2],[3,4]]`."""
     levels: list[list[Any]] = [[]]
+    if re.search(r"(^|[,\[])\s*,", text):
+        raise UsageError(f"'{text[:80]}' has an empty item.")
     for token in re.findall(r"[\[\]]|[^\[\],\s]+", text):
         if token == "[" and len(levels) <= MAX_RANK:
             levels.append([])
@@ -88,13 +110,9 @@ def _inline_numbers(text: str) -> np.ndarray[Any, Any]:
         else:
             levels[-1].append(_inline_number(token, text))
     items = levels[0][0] if len(levels[0]) == 1 and isinstance(levels[0][0], list) else levels[0]
-    try:
-        values = np.array(items)
-    except ValueError:
-        values = np.array(None)
-    if len(levels) > 1 or values.dtype.hasobject:
-        raise UsageError(f"'{text[:80]}' is not a list, or rows of equal length, of 64-bit numbers.")
-    return values if values.size else values.astype(np.int64)
+    if len(levels) > 1:
+        raise UsageError(f"'{text[:80]}' lacks a closing bracket.")
+    return exact_array(items)
 
 
 def _inline_number(token: str, text: str) -> bool | int | float:
@@ -103,6 +121,6 @@ def _inline_number(token: str, text: str) -> bool | int | float:
     try:
         return parse_number(token)
     except UsageError:
-        raise UsageError(
-            f"'{text[:80]}' is neither a file nor a list of numbers. For an array in hand, write :KEY."
-        ) from None
+        ranged = re.fullmatch(r"[-0-9]+(:[-0-9]*)+", text)
+        remedy = "For a range of rows, use slice." if ranged else "For an array in hand, write :KEY."
+        raise UsageError(f"'{text[:80]}' is neither a file nor a list of numbers. {remedy}") from None

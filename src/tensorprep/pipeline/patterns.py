@@ -36,6 +36,8 @@ def filled(pattern: str, labels: Labels) -> str:
         label = labels[match[1]]
         return format(label, f"{match[2] or ''}d") if isinstance(label, int) else label
 
+    if odd := re.search(r"\{(i|shard|batch|epoch|split)[:!][^}]*\}", re.sub(_FIELD, "", pattern)):
+        raise UsageError(f"{odd[0]} is not a field. Write {{{odd[1]}}}, or pad a number as in {{i:04d}}.")
     return re.sub(_FIELD, value, pattern)
 
 

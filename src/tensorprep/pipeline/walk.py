@@ -18,7 +18,7 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import listed, shape_text
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
-from tensorprep.pipeline.operands import bind
+from tensorprep.pipeline.operands import bind, operand_addresses
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
 
 
@@ -75,6 +75,8 @@ class Walk:
     def _apply(self, step: Apply, stage: Stage, parts: list[Part], later: Sequence[Step]) -> Visit:
         fields = {name for each in later if isinstance(each, Save) for name in patterns.fields(each.pattern)}
         has_outputs = any(isinstance(each, Save) for each in later)
+        for address in operand_addresses(step, self._pipeline.folder, self._reader.exists):
+            self._loaded.setdefault(identity(address.path), set()).add(address.key)
         ops, memory = [], 0
         for part in parts:
             op = bind(step, part.bundle, self._reader, self._pipeline.folder)

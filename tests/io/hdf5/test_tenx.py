@@ -42,7 +42,7 @@ def test_an_explicit_transpose_is_not_undone(cli):
     matrix = write_tenx("a.h5", counts(4, 4), range(4))
     assert "transposed" not in cli("transpose a.h5 -o b.h5ad").err
     np.testing.assert_array_equal(dense(read_anndata("b.h5ad").X), matrix.T)
-    assert "not valid as 10x" in cli.refuses("transpose a.h5 -o a.h5")
+    assert "invalid as 10x" in cli.refuses("transpose a.h5 -o a.h5")
     assert "plain HDF5" in cli("transpose a.h5 -o b.h5").err
 
 

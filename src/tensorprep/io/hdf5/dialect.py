@@ -68,7 +68,7 @@ def output_dialect(bundle: Bundle, output: Output) -> Dialect | None:
     dialect = named or own
     try:
         if dialect:
-            with about(f"not valid as {dialect.name}"):
+            with about(f"invalid as {dialect.name}"):
                 dialect.check(bundle)
     except UsageError as error:
         if named or identity(output.name) == identity(bundle.origin):

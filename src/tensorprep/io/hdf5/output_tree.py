@@ -104,7 +104,10 @@ def require_tree(bundle: Bundle) -> None:
             raise UsageError(f"HDF5 cannot have a member called {key!r}. Rename it.")
         for parent in ("/".join(steps[:depth]) for depth in range(1, len(steps))):
             if parent in leaves:
-                raise UsageError(f"in HDF5, '{parent}' cannot be both an array and the group of '{key}'. Rename one.")
+                raise UsageError(
+                    f"in HDF5, '{parent}' cannot be both an array and the group of '{key}'. "
+                    f"Name the result with --as, read it alone as FILE:{parent}, or write another format."
+                )
 
 
 def _attribute_sizes(bundle: Bundle) -> Iterator[int]:

@@ -50,6 +50,16 @@ class Alignment(NamedTuple):
             spec = self.bundle.arrays[key].spec
             if spec.sparse and spec.shape == (self.length, self.length) and len(axes) == 1 and not self.label:
                 runtime().note(f"only one axis of the square '{key}' is selected. For a graph's nodes, use subgraph.")
+        unplaced = [
+            key
+            for key, source in self.bundle.arrays.items()
+            if self.label and key not in self.axes and key not in self.bundle.axes and "/" not in key
+            if source.spec.shape[:1] == (self.length,)
+        ]
+        if unplaced:
+            runtime().note(
+                f"the format does not tie {listed(unplaced)} to the {self.label}. To follow, add it with --key."
+            )
         stranded = [key for key, member in self.bundle.opaque.items() if self.length in (member.shape or ())[:1]]
         if stranded:
             runtime().note(f"{listed(stranded)} cannot be read, and so cannot follow the selection.")
@@ -70,6 +80,8 @@ def align(bundle: Bundle, patterns: Sequence[str], axis: int | str | None, *, sp
         keys = [key for key, source in bundle.arrays.items() if source.spec.rank] or [bundle.default_key()]
     for key in keys:
         if key not in axes:
+            if label and key in bundle.axes:
+                raise UsageError(f"'{key}' does not run over {label}, as '{keys[0]}' does. Select from one at a time.")
             with naming(bundle, key):
                 number = labelled_axis(bundle, key, axis) if isinstance(axis, str) else axis or 0
                 axes[key] = (bundle.arrays[key].spec.axis(number),)

@@ -117,3 +117,9 @@ def require_free(bundle: Bundle, name: str, replacing: str | None = None) -> Non
 def note_dtype(before: Spec, after: Spec) -> None:
     if before.dtype != after.dtype:
         runtime().note(f"{before.dtype} values give a {after.dtype} result.")
+
+
+def note_summed_axis(axis: int | str | None, done: str) -> None:
+    """`--axis cells` picks cells elsewhere, and here gives a result for each gene."""
+    if axis == "cells":
+        runtime().note(f"--axis cells runs over cells, so each gene is {done}. For each cell, say --axis genes.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import re
+from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple, NoReturn
 
@@ -15,7 +16,7 @@ from tensorprep.model.errors import UsageError, about
 from tensorprep.model.scalars import parse_flag, parse_number
 from tensorprep.model.tensors import Array
 from tensorprep.ops.base.kinds import Kind
-from tensorprep.ops.base.operands import as_text, require_vector
+from tensorprep.ops.base.operands import as_bound, as_text, require_vector
 
 _TOKEN = r"""'[^']*'|"[^"]*"|[<>=!]=|[^\s<>=!\[\](),'"]+|\S"""
 _COMPARISONS = {
@@ -28,6 +29,16 @@ _COMPARISONS = {
 }
 
 
+def _parse_date(text: str) -> np.datetime64:
+    try:
+        return np.datetime64(text)
+    except ValueError:
+        raise UsageError(f"'{text}' is not a date such as 2024-01-31 or 2024-01-31T12:00.") from None
+
+
+_PARSERS: dict[str, Callable[[str], Any]] = {"S": str, "U": str, "b": parse_flag, "M": _parse_date}
+
+
 class Comparison(NamedTuple):
     key: str
     sign: str
@@ -36,16 +47,15 @@ class Comparison(NamedTuple):
 
     def operands(self, kind: str) -> list[Any]:
         """The values as an array of that dtype kind compares with them."""
+        parse = _PARSERS.get(kind, parse_number)
         with about(f"--where, on '{self.key}'"):
-            return [
-                value if kind in "SU" else parse_flag(value) if kind == "b" else parse_number(value)
-                for value in self.values
-            ]
+            return [parse(value) for value in self.values]
 
     def mask(self, bundle: Bundle) -> Array:
         column = load_values(bundle.find(self.key), f"'{self.key}'")
         operands = self.operands(column.dtype.kind)
         column = as_text(column) if column.dtype.kind == "S" else column
+        operands = [as_bound(each, column.dtype) for each in operands] if column.dtype.kind in "iuf" else operands
         with np.errstate(all="ignore"):
             if self.sign in _COMPARISONS:
                 return _COMPARISONS[self.sign](column, operands[0])
@@ -65,8 +75,8 @@ class Condition(NamedTuple):
         for comparison in self.comparisons:
             spec = bundle.find(comparison.key).spec
             require_vector(spec, f"'{comparison.key}' in --where", length)
-            if spec.dtype.kind not in "biufSU":
-                raise UsageError(f"--where compares real numbers or text, and '{comparison.key}' is {spec}.")
+            if spec.dtype.kind not in "biufSUM":
+                raise UsageError(f"--where compares real numbers, dates or text, and '{comparison.key}' is {spec}.")
             comparison.operands(spec.dtype.kind)
 
     def positions(self, bundle: Bundle) -> Array:

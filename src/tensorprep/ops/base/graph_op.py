@@ -7,6 +7,9 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.spec import Spec, may_match
 from tensorprep.ops.base.array_op import Keyed
 
+EDGE_KEYS = ("edges", "edge_index")
+"""What edge lists are usually called."""
+
 
 class GraphOp(Keyed):
     group = "Graphs"

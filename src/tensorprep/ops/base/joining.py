@@ -46,7 +46,7 @@ def join(sources: Sequence[Source], axes: Sequence[int], key: str) -> Source:
         runtime().note(
             f"the inputs of '{key}' differ in layout or dtype, and are joined as {spec.layout} {spec.dtype}."
         )
-    alike = [restored(_in_dtype(on_device(source), spec.dtype), spec.layout) for source in sources]
+    alike = [restored(in_dtype(on_device(source), spec.dtype), spec.layout) for source in sources]
     for axis in axes[1:]:
         starts = accumulate((source.shape[axis] for source in alike), initial=0)
         alike = [padded(source, axis, start, spec.sizes[axis]) for source, start in zip(alike, starts, strict=False)]
@@ -89,7 +89,7 @@ def _common_dtype(dtypes: Sequence[DType]) -> DType:
     raise UsageError(f"no type holds both {names} exactly. Cast them first.")
 
 
-def _in_dtype(source: Source, dtype: DType) -> Source:
+def in_dtype(source: Source, dtype: DType) -> Source:
     if source.spec.numeric or source.spec.dtype == dtype:
         return cast(source, dtype)
     widen = as_text if dtype == TEXT else lambda values: values.astype(dtype)

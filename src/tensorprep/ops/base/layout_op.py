@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from tensorprep.backend.duplicates import POLICIES
 from tensorprep.engine.entries import Merger
 from tensorprep.engine.filters import without_zeros
 from tensorprep.engine.layouts import layout_spec, to_layout
+from tensorprep.engine.runtime import runtime
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Layout, Spec
 from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.graph_op import EDGE_KEYS
 from tensorprep.ops.base.kinds import FLAG, choice
 from tensorprep.ops.base.op import Op, param
 
@@ -45,5 +48,11 @@ class LayoutOp(Merging, ArrayOp):
 
 
 class SparseLayoutOp(DroppingZeros, LayoutOp):
+    def for_array(self, bundle: Bundle, key: str) -> Self:
+        spec = bundle.arrays[key].spec
+        if key in EDGE_KEYS and not spec.sparse and 2 in spec.shape:
+            runtime().note("this stores the edge list itself as a matrix. For the graph, use from-edges first.")
+        return self
+
     def compute(self, source: Source) -> Source:
         return self.dropped(super().compute(source))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +22,23 @@ from tensorprep.model.wording import shape_text
 
 class Inline(InMemory):
     """A list that was typed out, and so has no dtype of its own."""
+
+
+def exact_array(items: Sequence[Any]) -> Array:
+    """Typed numbers as an array. NumPy alone would pass large integers through float64."""
+    try:
+        values = np.array(items)
+    except ValueError:
+        raise UsageError("the rows of a list must have equal lengths.") from None
+    if values.dtype.kind not in "fO":
+        return values
+    typed = np.array(items, object).ravel().tolist()
+    if all(isinstance(item, int) and 0 <= item < 2**64 for item in typed):
+        return np.array(items, np.uint64 if typed else np.int64)
+    for item, value in zip(typed, values.ravel().tolist(), strict=True):
+        if values.dtype.hasobject or (isinstance(item, int) and item != value):
+            raise UsageError(f"no one number type holds all of the list exactly, starting from {item}.")
+    return values
 
 
 def require_vector(spec: Spec, flag: str, length: int | None = None) -> None:
@@ -60,9 +79,11 @@ def read_mask(source: Source, flag: str) -> Array:
 
 def as_bound(number: float, dtype: DType) -> float:
     """A typed number that compares with values of `dtype` as it should. CuPy takes no integer beyond 64 bits."""
-    if isinstance(number, float) or -(2**63) <= number < (2**64 if dtype.kind == "u" else 2**63):
-        return number
-    return float(number) if dtype.kind == "f" else math.copysign(math.inf, number)
+    if isinstance(number, float):
+        return number  # it rounds as the values did, so that 0.1 equals a float32 0.1
+    if dtype.kind == "f":
+        return np.float64(number)  # a plain int would round too
+    return number if -(2**63) <= number < (2**64 if dtype.kind == "u" else 2**63) else math.copysign(math.inf, number)
 
 
 def as_text(values: Array) -> Array:

@@ -36,6 +36,8 @@ class Picker(Op):
         if self.names:
             require_vector(self.names.spec, "--names")
             require_vector(self._all_names(rows).spec, "--among", rows.length)
+            if "V" in (self.names.spec.dtype.kind, self._all_names(rows).spec.dtype.kind):
+                raise UsageError("records are not names. Pick one field, as KEY/FIELD.")
             return self.names.spec.shape[0]
         if self.mask:
             require_vector(self.mask.spec, "--mask", rows.length)

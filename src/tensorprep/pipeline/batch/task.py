@@ -9,14 +9,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from tensorprep.io.address import Address, parse_address
-from tensorprep.ops.base.kinds import Operand
 from tensorprep.ops.split import Split
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.batch.files import Files, of_pattern
 from tensorprep.pipeline.language.chain import chain
 from tensorprep.pipeline.language.jobs import Item, Job, is_pipe
 from tensorprep.pipeline.language.nodes import Node
-from tensorprep.pipeline.operands import operand_address
+from tensorprep.pipeline.operands import operand_addresses
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save
 
 
@@ -109,7 +108,7 @@ class Task:
                 if isinstance(step, Load):
                     yield parse_address(step.address, self.job.folder, exists)
                 elif isinstance(step, Apply):
-                    yield from _operand_addresses(step, self.job.folder, exists)
+                    yield from operand_addresses(step, self.job.folder, exists)
 
 
 def name_of(path: str, folder: str) -> str:
@@ -118,15 +117,6 @@ def name_of(path: str, folder: str) -> str:
 
 def path_of(name: str, folder: str) -> str:
     return name if name == "-" else os.path.join(folder, name)
-
-
-def _operand_addresses(step: Apply, folder: str, exists: Callable[[str], bool]) -> Iterator[Address]:
-    for name, value in step.params.items():
-        for item in [value] if isinstance(value, Operand) or not isinstance(value, tuple) else value:
-            if isinstance(item, Operand) and (
-                found := operand_address(step.op.params()[name].kind, item, folder, exists)
-            ):
-                yield found
 
 
 def _plain(node: Node, *, ordered: bool = True) -> object:

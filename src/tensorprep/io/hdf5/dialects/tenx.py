@@ -77,7 +77,7 @@ def _places(bundle: Bundle, group: str, genes: str, cells: str) -> dict[str, Axi
         name = key.removeprefix(f"{group}/")
         if name in ("genes", "gene_names", "features/id", "features/name", "barcodes"):
             places[key] = (cells,) if name == "barcodes" else (genes,)
-        elif name != key:
+        elif name != key or (cells == CELLS and "/" not in key and key != group):
             of_cells = source.shape[:1] == (cell_count,) and not name.startswith("features/")
             places[key] = (cells,) if of_cells else (genes,) if source.shape[:1] == (gene_count,) else ()
     return places
