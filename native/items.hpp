@@ -58,4 +58,10 @@ void with_index(size_t width, Kernel kernel) {
     width == 4 ? kernel(std::int32_t{}) : kernel(int64_t{});
 }
 
+template <class Kernel>
+void with_key(size_t width, Kernel kernel) {
+    require(width == 4 || width == 8, "keys are uint32 or int64");
+    width == 4 ? kernel(uint32_t{}) : kernel(int64_t{});
+}
+
 }  // namespace tensorprep

@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "coordinates.hpp"
 #include "segments.hpp"
 #include "sorting.hpp"
 
@@ -34,34 +35,52 @@ static void unpack(Ints keys, int minor_bits, OutBytes major, OutBytes minor, si
     });
 }
 
-static void partition(Ints keys, Bytes values, size_t width, int64_t low, int shift, OutInts new_keys,
-                      OutBytes new_values, OutInts offsets) {
-    require(values.size() == keys.size() * width && new_keys.size() == keys.size() &&
+static void partition(Ints keys, Bytes values, size_t width, int64_t low, int shift, OutBytes new_keys,
+                      size_t key_width, OutBytes new_values, OutInts offsets) {
+    require(values.size() == keys.size() * width && new_keys.size() == keys.size() * key_width &&
                 new_values.size() == values.size() && offsets.size() > 0,
             "sizes differ");
     tp::with_item(width, [&](auto item) {
-        tp::partition<decltype(item)>(keys.data(), values.data(), keys.size(), low, shift, offsets.size() - 1,
-                                      new_keys.data(), new_values.data(), offsets.data());
+        tp::with_key(key_width, [&](auto key) {
+            tp::partition<decltype(item)>(keys.data(), values.data(), keys.size(), low, shift, offsets.size() - 1,
+                                          reinterpret_cast<decltype(key)*>(new_keys.data()), new_values.data(),
+                                          offsets.data());
+        });
     });
 }
 
-static void sort_buckets(const std::vector<std::tuple<Ints, Bytes, Ints>>& given, size_t width, int sorted_bits,
-                         OutInts new_keys, OutBytes new_values) {
+static void sort_buckets(const std::vector<std::tuple<Bytes, Bytes, Ints>>& given, size_t key_width, size_t width,
+                         int64_t low, int shift, int sorted_bits, OutInts new_keys, OutBytes new_values) {
     require(!given.empty() && std::get<2>(given[0]).size() > 0, "no pieces");
     const size_t buckets = std::get<2>(given[0]).size() - 1;
     std::vector<tp::Piece> pieces;
-    size_t count = 0;
+    size_t total = 0;
     for (const auto& [keys, values, offsets] : given) {
-        require(offsets.size() == buckets + 1 && std::is_sorted(offsets.data(), offsets.data() + offsets.size()) &&
-                    size_t(offsets(buckets) - offsets(0)) == keys.size() && values.size() == keys.size() * width,
-                "sizes differ");
+        require(offsets.size() == buckets + 1 && std::is_sorted(offsets.data(), offsets.data() + offsets.size()),
+                "offsets differ");
+        const size_t count = offsets(buckets) - offsets(0);
+        require(keys.size() == count * key_width && values.size() == count * width, "sizes differ");
         pieces.push_back({keys.data(), values.data(), offsets.data()});
-        count += keys.size();
+        total += count;
     }
-    require(new_keys.size() == count && new_values.size() == count * width, "sizes differ");
+    require(new_keys.size() == total && new_values.size() == total * width, "sizes differ");
     tp::with_item(width, [&](auto item) {
-        tp::sort_buckets<decltype(item)>(pieces, buckets, sorted_bits, new_keys.data(), new_values.data());
+        tp::with_key(key_width, [&](auto key) {
+            tp::sort_buckets<decltype(item), decltype(key)>(pieces, buckets, low, shift, sorted_bits, new_keys.data(),
+                                                            new_values.data());
+        });
     });
+}
+
+static void reshape(const std::vector<std::tuple<Bytes, size_t, uint64_t>>& given, const std::vector<uint64_t>& shape,
+                    size_t width, size_t count, OutBytes new_coords) {
+    std::vector<tp::Axis> axes;
+    for (const auto& [coords, coord_width, size] : given) {
+        require(coords.size() == count * coord_width, "sizes differ");
+        axes.push_back({coords.data(), coord_width, size});
+    }
+    require(!shape.empty() && new_coords.size() == shape.size() * count * width, "sizes differ");
+    tp::with_index(width, [&](auto index) { tp::reshape<decltype(index)>(axes, shape, count, new_coords.data()); });
 }
 
 static void compress(Bytes ids, size_t width, int64_t start, OutInts indptr) {
@@ -100,8 +119,9 @@ NB_MODULE(_native, module) {
     const auto out = nb::arg().noconvert();
     module.def("pack", pack, in, in, in, in, in, out, Unlocked());
     module.def("unpack", unpack, in, in, out, out, in, Unlocked());
-    module.def("partition", partition, in, in, in, in, in, out, out, out, Unlocked());
-    module.def("sort_buckets", sort_buckets, in, in, in, out, out, Unlocked());
+    module.def("partition", partition, in, in, in, in, in, out, in, out, out, Unlocked());
+    module.def("sort_buckets", sort_buckets, in, in, in, in, in, in, out, out, Unlocked());
+    module.def("reshape", reshape, in, in, in, in, out, Unlocked());
     module.def("compress", compress, in, in, in, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
     module.def("segment_sums", segment_sums, in, in, in, in, out, Unlocked());

@@ -26,9 +26,10 @@ void unpack(const int64_t* keys, size_t count, int minor_bits, uint8_t* major, u
     }
 }
 
-template <class Value>
+// With a 32-bit `Key`, only what lies below a key's bucket is stored.
+template <class Value, class Key = int64_t>
 void partition(const int64_t* keys, const uint8_t* values, size_t count, int64_t low, int shift, size_t buckets,
-               int64_t* new_keys, uint8_t* new_values, int64_t* offsets) {
+               Key* new_keys, uint8_t* new_values, int64_t* offsets) {
     std::fill_n(offsets, buckets + 1, 0);
     for (size_t i = 0; i < count; ++i) {
         const uint64_t bucket = (uint64_t(keys[i]) - low) >> shift;
@@ -37,10 +38,11 @@ void partition(const int64_t* keys, const uint8_t* values, size_t count, int64_t
     }
     std::partial_sum(offsets, offsets + buckets + 1, offsets);
     std::vector<int64_t> next(offsets, offsets + buckets);
+    const uint64_t below_bucket = (uint64_t{1} << shift) - 1;
     for (size_t i = 0; i < count; ++i) {
-        const int64_t key = keys[i];
-        const size_t place = next[(uint64_t(key) - low) >> shift]++;
-        new_keys[place] = key;
+        const uint64_t key = keys[i];
+        const size_t place = next[(key - low) >> shift]++;
+        new_keys[place] = sizeof(Key) == 4 ? (key - low) & below_bucket : key;
         store(new_values, place, load<Value>(values, i));
         // There are more write streams than the hardware follows.
         prefetch_next_line(new_keys + place), prefetch_next_line(new_values + place * sizeof(Value));
@@ -138,30 +140,33 @@ void sort_pairs(const int64_t* keys, const uint8_t* values, size_t count, int so
 
 // A stretch of a partitioned block. Bucket `b` is at `offsets[b] - offsets[0]`.
 struct Piece {
-    const int64_t* keys;
+    const uint8_t* keys;
     const uint8_t* values;
     const int64_t* offsets;
 };
 
-template <class Value>
-void sort_buckets(const std::vector<Piece>& pieces, size_t buckets, int sorted_bits, int64_t* new_keys,
-                  uint8_t* new_values) {
-    if (pieces.size() == 1 && buckets == 1) {
-        const auto& [keys, values, offsets] = pieces[0];
-        return sort_pairs<Value>(keys, values, offsets[1] - offsets[0], sorted_bits, new_keys, new_values);
-    }
+template <class Value, class Key>
+void sort_buckets(const std::vector<Piece>& pieces, size_t buckets, int64_t low, int shift, int sorted_bits,
+                  int64_t* new_keys, uint8_t* new_values) {
     std::vector<int64_t> keys;
     std::vector<uint8_t> values;
     for (size_t bucket = 0; bucket < buckets; ++bucket) {
-        keys.clear(), values.clear();
+        const uint64_t base = sizeof(Key) == 4 ? low + (uint64_t(bucket) << shift) : 0;
+        size_t count = 0;
+        for (const Piece& piece : pieces) count += piece.offsets[bucket + 1] - piece.offsets[bucket];
+        if (count > keys.size()) keys.resize(count), values.resize(count * sizeof(Value));
+        size_t filled = 0;
         for (const Piece& piece : pieces) {
-            const int64_t start = piece.offsets[bucket] - piece.offsets[0];
-            const int64_t stop = piece.offsets[bucket + 1] - piece.offsets[0];
-            keys.insert(keys.end(), piece.keys + start, piece.keys + stop);
-            values.insert(values.end(), piece.values + start * sizeof(Value), piece.values + stop * sizeof(Value));
+            const size_t start = piece.offsets[bucket] - piece.offsets[0];
+            const size_t length = piece.offsets[bucket + 1] - piece.offsets[bucket];
+            int64_t* __restrict to = keys.data() + filled;
+            const uint8_t* __restrict from = piece.keys + start * sizeof(Key);
+            for (size_t i = 0; i < length; ++i) to[i] = base + load<Key>(from, i);
+            std::copy_n(piece.values + start * sizeof(Value), length * sizeof(Value), values.data() + filled * sizeof(Value));
+            filled += length;
         }
-        sort_pairs<Value>(keys.data(), values.data(), keys.size(), sorted_bits, new_keys, new_values);
-        new_keys += keys.size(), new_values += values.size();
+        sort_pairs<Value>(keys.data(), values.data(), count, sorted_bits, new_keys, new_values);
+        new_keys += count, new_values += count * sizeof(Value);
     }
 }
 

@@ -1,12 +1,15 @@
 """Each primitive, in C++ and in NumPy, against a direct NumPy statement of what it means."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from tensorprep.backend import blocks, native, segments, sorting
+from tensorprep.backend import blocks, coordinates, native, segments, sorting
+from tensorprep.backend.buckets import Buckets
 
 DTYPES = st.sampled_from(["bool", "float16", "float32", "int64", "complex128", "clongdouble"])
 RNGS = st.integers(0, 2**32).map(np.random.default_rng)
@@ -44,7 +47,7 @@ def test_sort_is_stable(rng, count, bits, pattern, dtype):
     assert_array_equal(sorted_values, values[order], strict=True)
 
 
-@given(RNGS, st.integers(0, 12), st.integers(3, 30))
+@given(RNGS, st.integers(0, 12), st.integers(3, 45))
 def test_buckets_of_several_blocks_sort_together(rng, sorted_bits, bits):
     keys = rng.integers(0, 1 << bits, 5000) << sorted_bits | np.sort(rng.integers(0, 1 << sorted_bits, 5000))
     stretches = np.split(np.arange(5000), [0, 100, 3000])
@@ -61,6 +64,15 @@ def test_keys_order_as_coordinates_and_unpack_to_them(rng, dtype, row_bits, colu
     keys = sorting.pack([unaligned(coord) for coord in coords], [row_bits, column_bits])
     assert_array_equal(sorting.stable_order(keys), np.lexsort(coords[::-1]))
     assert_array_equal(sorting.unpack(keys, [row_bits, column_bits], np.dtype(dtype)), coords)
+
+
+@given(RNGS, st.lists(st.sampled_from([1, 2, 3, 7, 55_103]), min_size=1, max_size=4))
+def test_reshaped_keeps_flat_positions(rng, sizes):
+    old, new, cells = tuple(sizes), (*sizes[:0:-1], 1, sizes[0]), math.prod(sizes)
+    flat = np.append(rng.integers(0, cells, 5000), cells - 1)
+    coords = [unaligned(coord.astype(rng.choice(["int32", "int64"]))) for coord in np.unravel_index(flat, old)]
+    assert_array_equal(coordinates.reshaped(coords, old, new), np.unravel_index(flat, new))
+    assert_array_equal(coordinates.reshaped(coords, old, (cells,)), [flat])
 
 
 @given(RNGS, st.integers(0, 30))
@@ -100,7 +112,7 @@ def test_kernels_refuse_what_would_take_them_out_of_bounds():
         lambda: native.compress(values, 1, 3),
         lambda: native.gather_segments(values, np.array([2]), np.array([0, 2])),
         lambda: native.segment_sums(values.astype(float), np.array([0, 4]), 0),
-        lambda: native.sort_buckets([(values, values, np.array([0, 4]))], 0),
+        lambda: native.sort_buckets([Buckets(values, values, np.array([0, 4]))], 0),
     ):
         with pytest.raises(ValueError, match=r"outside|differ"):
             call()

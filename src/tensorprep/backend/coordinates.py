@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorprep.backend import native
 from tensorprep.backend.arrays import module_of
 from tensorprep.backend.segments import gather_segments, offsets_of, segment_ids
 from tensorprep.backend.sorting import compress, stable_order
@@ -32,6 +33,11 @@ def unravel(flat: Array, shape: Shape) -> tuple[Array, ...]:
         coords.append((flat - above * size).astype(dtype))
         flat = above
     return (flat.astype(dtype), *reversed(coords))
+
+
+def reshaped(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Array, ...]:
+    """The coordinates in `new` that have the same row-major positions."""
+    return native.reshape(coords, old, new) if native.serves(*coords) else unravel(ravel(coords, old), new)
 
 
 def first_true(mask: Array) -> int | None:

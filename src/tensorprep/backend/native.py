@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from tensorprep.backend.arrays import as_bytes, on_host
-from tensorprep.model.spec import DType
+from tensorprep.backend.buckets import Buckets
+from tensorprep.model.spec import DType, Shape, index_dtype
 from tensorprep.model.tensors import Array
 
 _HUGE_PAGE = 2 << 20
@@ -46,18 +47,28 @@ def unpack(keys: Array, minor_bits: int, dtype: DType) -> tuple[Array, Array]:
 
 
 def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) -> tuple[Array, Array, Array]:
-    new_keys, new_values = _empty_in_huge_pages(keys), _empty_in_huge_pages(values)
+    key_dtype = np.dtype(np.uint32 if shift <= 32 else np.int64)
+    new_keys, new_values = (_empty_in_huge_pages(len(keys), dtype) for dtype in (key_dtype, values.dtype))
     offsets = np.empty(buckets + 1, np.int64)
-    kernels.partition(keys, as_bytes(values), values.itemsize, low, shift, new_keys, as_bytes(new_values), offsets)
+    results = as_bytes(new_keys), key_dtype.itemsize, as_bytes(new_values), offsets
+    kernels.partition(keys, as_bytes(values), values.itemsize, low, shift, *results)
     return new_keys, new_values, offsets
 
 
-def sort_buckets(pieces: Sequence[tuple[Array, Array, Array]], sorted_bits: int) -> tuple[Array, Array]:
-    count, dtype = sum(len(keys) for keys, _, _ in pieces), pieces[0][1].dtype
-    new_keys, new_values = np.empty(count, np.int64), np.empty(count, dtype)
-    given = [(keys, as_bytes(values), offsets) for keys, values, offsets in pieces]
-    kernels.sort_buckets(given, dtype.itemsize, sorted_bits, new_keys, as_bytes(new_values))
+def sort_buckets(pieces: Sequence[Buckets], sorted_bits: int) -> tuple[Array, Array]:
+    head, count = pieces[0], sum(len(piece.keys) for piece in pieces)
+    new_keys, new_values = np.empty(count, np.int64), np.empty(count, head.values.dtype)
+    given = [(as_bytes(piece.keys), as_bytes(piece.values), piece.offsets) for piece in pieces]
+    widths = head.keys.itemsize, head.values.itemsize
+    kernels.sort_buckets(given, *widths, head.low, head.shift, sorted_bits, new_keys, as_bytes(new_values))
     return new_keys, new_values
+
+
+def reshape(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Array, ...]:
+    moved = np.empty((len(new), len(coords[0])), index_dtype(*new))
+    axes = [(as_bytes(coord), coord.itemsize, size) for coord, size in zip(coords, old, strict=True)]
+    kernels.reshape(axes, new, moved.itemsize, moved.shape[1], as_bytes(moved))
+    return tuple(moved)
 
 
 def compress(ids: Array, start: int, stop: int) -> Array:
@@ -84,10 +95,11 @@ def transpose(matrix: Array) -> Array:
     return flipped
 
 
-def _empty_in_huge_pages(like: Array) -> Array:
+def _empty_in_huge_pages(count: int, dtype: DType) -> Array:
     """Memory that is kept for long is touched once, so page faults are much of its cost."""
-    if like.nbytes < 2 * _HUGE_PAGE:
-        return np.empty(like.shape, like.dtype)
-    memory = np.empty(like.nbytes + _HUGE_PAGE, np.uint8)
-    start = -memory.__array_interface__["data"][0] % _HUGE_PAGE
-    return memory[start : start + like.nbytes].view(like.dtype)
+    nbytes = count * dtype.itemsize
+    if nbytes < 2 * _HUGE_PAGE:
+        return np.empty(count, dtype)
+    memory = np.empty(nbytes + _HUGE_PAGE, np.uint8)
+    start = -memory.ctypes.data % _HUGE_PAGE
+    return memory[start : start + nbytes].view(dtype)

@@ -3,29 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
 from tensorprep.backend import native
 from tensorprep.backend.arrays import module_of, on_host, to_host
+from tensorprep.backend.buckets import Buckets
 from tensorprep.model.spec import DType
 from tensorprep.model.tensors import Array
 
 KEY_BITS = 62
-
-
-class Buckets(NamedTuple):
-    """Pairs that are grouped by ascending ranges of keys."""
-
-    keys: Array
-    values: Array
-    offsets: Array
-    """On the host. Bucket `b` starts at `offsets[b] - offsets[0]`."""
-
-    def stretch(self, first: int, last: int) -> Buckets:
-        places = slice(int(self.offsets[first] - self.offsets[0]), int(self.offsets[last] - self.offsets[0]))
-        return Buckets(self.keys[places], self.values[places], self.offsets[first : last + 1])
 
 
 def bits_for(size: int) -> int:
@@ -78,10 +65,10 @@ def one_bucket(keys: Array, values: Array) -> Buckets:
 def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) -> Buckets:
     """Both arrays in the stable order of `(keys - low) >> shift`."""
     if native.serves(keys, values):
-        return Buckets(*native.partition(keys, values, low, shift, buckets))
+        return Buckets(*native.partition(keys, values, low, shift, buckets), low, shift)
     bucket = (keys - low) >> shift
     order = stable_order(bucket)
-    return Buckets(keys[order], values[order], to_host(compress(bucket[order], 0, buckets)))
+    return Buckets(keys[order], values[order], to_host(compress(bucket[order], 0, buckets)), low, shift)
 
 
 def sort_buckets(pieces: Sequence[Buckets], sorted_bits: int = 0) -> tuple[Array, Array]:
@@ -96,9 +83,9 @@ def sort_buckets(pieces: Sequence[Buckets], sorted_bits: int = 0) -> tuple[Array
 
 def joined(pieces: Sequence[Buckets]) -> tuple[Array, Array]:
     if len(pieces) == 1:
-        return pieces[0].keys, pieces[0].values
+        return pieces[0].whole_keys(), pieces[0].values
     concatenate = module_of(pieces[0].keys).concatenate
-    return concatenate([piece.keys for piece in pieces]), concatenate([piece.values for piece in pieces])
+    return concatenate([piece.whole_keys() for piece in pieces]), concatenate([piece.values for piece in pieces])
 
 
 def compress(ids: Array, start: int, stop: int) -> Array:

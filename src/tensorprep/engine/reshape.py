@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 
 from tensorprep.backend.arrays import module_of
-from tensorprep.backend.coordinates import ravel, unravel
+from tensorprep.backend.coordinates import reshaped
 from tensorprep.engine.entries import as_coo
 from tensorprep.engine.sources import Mapped, Streamed, load
 from tensorprep.engine.streams import cut_spans, numbered, rows_per_block, spans
@@ -38,7 +38,7 @@ def reshape(source: Source, shape: Shape) -> Source:
 def _moved(block: Coo, shape: Shape) -> Coo:
     long_axes = [axis for axis, size in enumerate(block.shape) if size != 1]
     if [block.shape[axis] for axis in long_axes] != [size for size in shape if size != 1]:
-        return Coo(block.data, unravel(ravel(block.coords, block.shape), shape), shape)
+        return Coo(block.data, reshaped(block.coords, block.shape, shape), shape)
     # Only axes of size 1 come and go, which needs no flat position and so works at any size.
     coords, zeros = iter(long_axes), module_of(block.data).zeros_like(block.coords[0])
     return Coo(block.data, tuple(zeros if size == 1 else block.coords[next(coords)] for size in shape), shape)

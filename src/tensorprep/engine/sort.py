@@ -14,7 +14,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from tensorprep.backend import sorting
-from tensorprep.backend.sorting import Buckets
+from tensorprep.backend.buckets import Buckets
 from tensorprep.engine.positions import even_cuts
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.spool import Spool

@@ -29,12 +29,15 @@ class OutputFile:
             os.close(self._descriptor)
 
     def write(self, buffer: Any) -> None:
-        end = self.position + len(buffer)
-        if end > self._allocated:
-            self._allocated = end + _ALLOCATE_AHEAD
-            allocate(self._descriptor, self.position, self._allocated - self.position)
-        self.patch(self.position, buffer)
-        self.position = end
+        self.patch(self.reserve(len(buffer)), buffer)
+
+    def reserve(self, count: int) -> int:
+        """Pass over bytes that are to be patched later. Returns where they start."""
+        start, self.position = self.position, self.position + count
+        if self.position > self._allocated:
+            self._allocated = self.position + _ALLOCATE_AHEAD
+            allocate(self._descriptor, start, self._allocated - start)
+        return start
 
     def patch(self, offset: int, buffer: Any) -> None:
         write_at(self._descriptor, offset, buffer)

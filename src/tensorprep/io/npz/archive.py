@@ -146,7 +146,7 @@ class ArchiveWriter:
 
     def end(self, name: str, crc: int, size: int) -> None:
         entry = self._entries[name]
-        stored_size = self.file.position - entry.offset - len(entry.local_header())
+        stored_size = size if entry.method == STORED else self.file.position - entry.offset - len(entry.local_header())
         self._entries[name] = entry._replace(crc=crc, stored_size=stored_size, size=size)
         self.file.patch(entry.offset, self._entries[name].local_header())
 

@@ -3,24 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from isal import isal_zlib
 
 from tensorprep.backend.arrays import as_bytes
 from tensorprep.engine.parts import Parts
 from tensorprep.engine.sources import drain, held, host_blocks
-from tensorprep.engine.spool import Spool
 from tensorprep.engine.stored import StoredSparse
 from tensorprep.io.format import Output
 from tensorprep.io.npz.archive import ArchiveWriter
 from tensorprep.io.npz.array import NpyArray
-from tensorprep.io.npz.encoding import LAST_BLOCK, Piece, encoded, stored_block
-from tensorprep.io.npz.header import encode_header
-from tensorprep.io.npz.member import DEFLATED, STORED, Member
+from tensorprep.io.npz.encoding import Piece, encoded
+from tensorprep.io.npz.member import STORED, Member
+from tensorprep.io.npz.member_writing import PartMember, write_array, write_in_turn, write_side_by_side
 from tensorprep.io.output_file import OutputFile
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle
@@ -65,7 +62,7 @@ class _Writer:
             self.copy(f"{key}.npy", member)
         else:
             dtype, values = fixed_width_values(source)
-            self._array(key, dtype, lambda: source.shape, self._pieces(values))
+            self._array(key, dtype, source.shape, self._pieces(values))
 
     def sparse(self, key: str, source: Source, *, alone: bool) -> None:
         layout, rank = source.spec.layout, source.spec.rank
@@ -119,43 +116,26 @@ class _Writer:
         return True
 
     def _encode_parts(self, prefix: str, source: Source, parts: Parts, names: Mapping[str, str]) -> None:
-        """A member's bytes must be together, so the values go straight out and the indices wait."""
-        spool = Spool()
-        waiting: dict[str, list[Piece]] = {name: [] for name in parts.dtypes if name != "data"}
         row_bytes = max(math.prod(parts.row_shape) * source.spec.itemsize, parts.index_dtype.itemsize)
-
-        def values() -> Iterator[Piece]:
-            for data, *indices in encoded(parts.columns(), row_bytes, self._compress):
-                for pieces, piece in zip(waiting.values(), indices, strict=True):
-                    pieces.append(piece._replace(stored=spool.keep(piece.stored)))
-                yield data
-
-        self._array(f"{prefix}data", source.spec.dtype, lambda: (parts.entries, *parts.row_shape), values())
+        pieces = encoded(parts.columns(), row_bytes, self._compress)
+        members = [PartMember(f"{prefix}data", source.spec.dtype, trailing=parts.row_shape)]
         if source.spec.layout == "coo" and not names:
-            shape = (len(waiting), parts.entries)
-            self._array(f"{prefix}coords", parts.index_dtype, lambda: shape, chain(*waiting.values()))
+            members.append(PartMember(f"{prefix}coords", parts.index_dtype, leading=(source.spec.rank,)))
         else:
-            for name, pieces in waiting.items():
-                self._array(prefix + names.get(name, name), parts.index_dtype, lambda: (parts.entries,), pieces)
+            members += [
+                PartMember(prefix + names.get(name, name), parts.index_dtype) for name in list(parts.dtypes)[1:]
+            ]
+        if self._compress == "none" and source.spec.nnz is not None and not parts.row_shape:
+            write_side_by_side(self.archive, members, source.spec.nnz, pieces)
+        else:
+            write_in_turn(self.archive, members, lambda: parts.entries, pieces, deflated=self._compress != "none")
         if parts.compressed:
             dtype, pointers = parts.pointers()
             lines = source.shape[source.spec.major or 0]
-            self._array(f"{prefix}indptr", dtype, lambda: (lines + 1,), self._pieces(map(as_bytes, pointers)))
+            self._array(f"{prefix}indptr", dtype, (lines + 1,), self._pieces(map(as_bytes, pointers)))
 
     def _pieces(self, stream: Iterable[Array]) -> Iterator[Piece]:
         return (pieces[0] for pieces in encoded(((data,) for data in stream), 1, self._compress))
 
-    def _array(self, key: str, dtype: DType, shape: Callable[[], Shape], pieces: Iterable[Piece]) -> None:
-        """`shape` is asked before the pieces for its rank, and after them for its sizes."""
-        file, name, deflated = self.archive.file, f"{key}.npy", self._compress != "none"
-        wrap = stored_block if deflated else bytes
-        self.archive.begin(name, DEFLATED if deflated else STORED)
-        header_offset, crc, size = file.position, 0, 0
-        file.write(wrap(encode_header(dtype, shape())))
-        for piece in pieces:
-            file.write(piece.stored[:])
-            crc, size = isal_zlib.crc32_combine(crc, piece.crc, piece.size), size + piece.size
-        file.write(LAST_BLOCK if deflated else b"")
-        header = encode_header(dtype, shape())
-        file.patch(header_offset, wrap(header))
-        self.archive.end(name, isal_zlib.crc32_combine(isal_zlib.crc32(header), crc, size), len(header) + size)
+    def _array(self, key: str, dtype: DType, shape: Shape, pieces: Iterable[Piece]) -> None:
+        write_array(self.archive, key, dtype, lambda: shape, pieces, deflated=self._compress != "none")

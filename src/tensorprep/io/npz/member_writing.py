@@ -1,0 +1,111 @@
+"""Puts encoded pieces into zip members. A member's bytes must be together, but a sparse array's parts come mixed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
+from itertools import chain, islice
+from typing import NamedTuple
+
+from isal import isal_zlib
+
+from tensorprep.engine.spool import Spool
+from tensorprep.io.npz.archive import ArchiveWriter
+from tensorprep.io.npz.encoding import LAST_BLOCK, Piece, stored_block
+from tensorprep.io.npz.header import encode_header
+from tensorprep.io.npz.member import DEFLATED, STORED
+from tensorprep.model.spec import DType, Shape
+
+Checksum = tuple[int, int]
+"""The CRC and the size of some bytes."""
+
+
+class PartMember(NamedTuple):
+    key: str
+    dtype: DType
+    leading: Shape = ()
+    """The axes before that of the entries. Each of their rows is a column of the stream."""
+    trailing: Shape = ()
+
+    @property
+    def columns(self) -> int:
+        return math.prod(self.leading)
+
+    def shape(self, entries: Callable[[], int]) -> Shape:
+        return (*self.leading, entries(), *self.trailing)
+
+
+def write_array(
+    archive: ArchiveWriter,
+    key: str,
+    dtype: DType,
+    shape: Callable[[], Shape],
+    pieces: Iterable[Piece],
+    *,
+    deflated: bool,
+) -> None:
+    """`shape` is asked before the pieces for its rank, and after them for its sizes."""
+    file, wrap = archive.file, stored_block if deflated else bytes
+    archive.begin(f"{key}.npy", DEFLATED if deflated else STORED)
+    header_offset, checksum = file.reserve(len(wrap(encode_header(dtype, shape())))), (0, 0)
+    for piece in pieces:
+        file.write(piece.stored[:])
+        checksum = _followed_by(checksum, (piece.crc, piece.size))
+    file.write(LAST_BLOCK if deflated else b"")
+    header = encode_header(dtype, shape())
+    file.patch(header_offset, wrap(header))
+    archive.end(f"{key}.npy", *_followed_by(_of(header), checksum))
+
+
+def write_in_turn(
+    archive: ArchiveWriter,
+    members: Sequence[PartMember],
+    entries: Callable[[], int],
+    stream: Iterable[list[Piece]],
+    *,
+    deflated: bool,
+) -> None:
+    """Where sizes are not known beforehand: the first member goes straight out, and the others wait in a spool."""
+    spool = Spool()
+    waiting: list[list[Piece]] = [[] for member in members[1:] for _ in range(member.columns)]
+
+    def first_column() -> Iterator[Piece]:
+        for first, *others in stream:
+            for pieces, piece in zip(waiting, others, strict=True):
+                pieces.append(piece._replace(stored=spool.keep(piece.stored)))
+            yield first
+
+    columns = iter([first_column(), *waiting])
+    for member in members:
+        pieces = chain.from_iterable(islice(columns, member.columns))
+        write_array(archive, member.key, member.dtype, partial(member.shape, entries), pieces, deflated=deflated)
+
+
+def write_side_by_side(
+    archive: ArchiveWriter, members: Sequence[PartMember], entries: int, stream: Iterable[list[Piece]]
+) -> None:
+    """The same bytes for stored members of known size, with nothing held back: each column has its place at once."""
+    headers = [encode_header(member.dtype, member.shape(lambda: entries)) for member in members]
+    starts = []
+    for member, header in zip(members, headers, strict=True):
+        archive.begin(f"{member.key}.npy", STORED)
+        archive.file.write(header)
+        starts += [archive.file.reserve(entries * member.dtype.itemsize) for _ in range(member.columns)]
+    written = [(0, 0)] * len(starts)
+    for pieces in stream:
+        for column, piece in enumerate(pieces):
+            archive.file.patch(starts[column] + written[column][1], piece.stored)
+            written[column] = _followed_by(written[column], (piece.crc, piece.size))
+    assert written[0][1] == entries * members[0].dtype.itemsize, "the spec miscounted the entries"
+    columns = iter(written)
+    for member, header in zip(members, headers, strict=True):
+        archive.end(f"{member.key}.npy", *reduce(_followed_by, islice(columns, member.columns), _of(header)))
+
+
+def _of(data: bytes) -> Checksum:
+    return isal_zlib.crc32(data), len(data)
+
+
+def _followed_by(first: Checksum, second: Checksum) -> Checksum:
+    return isal_zlib.crc32_combine(first[0], *second), first[1] + second[1]
