@@ -5,8 +5,8 @@
 #include <nanobind/stl/vector.h>
 
 #include "coordinates.hpp"
+#include "entries.hpp"
 #include "segments.hpp"
-#include "sorting.hpp"
 
 namespace nb = nanobind;
 namespace tp = tensorprep;
@@ -28,13 +28,6 @@ static void pack(Bytes major, size_t major_width, Bytes minor, size_t minor_widt
     });
 }
 
-static void unpack(Ints keys, int minor_bits, OutBytes major, OutBytes minor, size_t width) {
-    require(major.size() == keys.size() * width && minor.size() == major.size(), "sizes differ");
-    tp::with_index(width, [&](auto index) {
-        tp::unpack<decltype(index)>(keys.data(), keys.size(), minor_bits, major.data(), minor.data());
-    });
-}
-
 static void partition(Ints keys, Bytes values, size_t width, int64_t low, int shift, OutBytes new_keys,
                       size_t key_width, OutBytes new_values, OutInts offsets) {
     require(values.size() == keys.size() * width && new_keys.size() == keys.size() * key_width &&
@@ -49,27 +42,45 @@ static void partition(Ints keys, Bytes values, size_t width, int64_t low, int sh
     });
 }
 
-static void sort_buckets(const std::vector<std::tuple<Bytes, Bytes, Ints>>& given, size_t key_width, size_t width,
-                         int64_t low, int shift, int sorted_bits, OutInts new_keys, OutBytes new_values) {
+static void sort_pairs(Ints keys, Bytes values, size_t width, OutInts new_keys, OutBytes new_values) {
+    require(values.size() == keys.size() * width && new_keys.size() == keys.size() &&
+                new_values.size() == values.size(),
+            "sizes differ");
+    tp::with_item(width, [&](auto item) {
+        tp::sort_pairs<decltype(item)>(keys.data(), values.data(), keys.size(), 0, new_keys.data(), new_values.data());
+    });
+}
+
+// Without room for repeats, they stay among the entries.
+static size_t sort_entries(const std::vector<std::tuple<Bytes, Bytes, Ints>>& given, size_t key_width, size_t width,
+                           int64_t low, int shift, int sorted_bits, int minor_bits, size_t index_width, OutBytes major,
+                           OutBytes minor, OutBytes new_values, OutInts repeat_places, OutBytes repeat_values) {
     require(!given.empty() && std::get<2>(given[0]).size() > 0, "no pieces");
-    const size_t buckets = std::get<2>(given[0]).size() - 1;
-    std::vector<tp::Piece> pieces;
-    size_t total = 0;
+    tp::Buckets buckets{{}, std::get<2>(given[0]).size() - 1, low, shift};
+    size_t total = 0, repeats = 0;
     for (const auto& [keys, values, offsets] : given) {
-        require(offsets.size() == buckets + 1 && std::is_sorted(offsets.data(), offsets.data() + offsets.size()),
+        require(offsets.size() == buckets.count + 1 && std::is_sorted(offsets.data(), offsets.data() + offsets.size()),
                 "offsets differ");
-        const size_t count = offsets(buckets) - offsets(0);
+        const size_t count = offsets(buckets.count) - offsets(0);
         require(keys.size() == count * key_width && values.size() == count * width, "sizes differ");
-        pieces.push_back({keys.data(), values.data(), offsets.data()});
+        buckets.pieces.push_back({keys.data(), values.data(), offsets.data()});
         total += count;
     }
-    require(new_keys.size() == total && new_values.size() == total * width, "sizes differ");
+    const size_t room = repeat_places.size();
+    require(major.size() == total * index_width && minor.size() == major.size() && new_values.size() == total * width &&
+                (room == 0 || room == total) && repeat_values.size() == room * width,
+            "sizes differ");
+    const tp::Entries out{major.data(), minor.data(), new_values.data(),
+                          room ? repeat_places.data() : nullptr, repeat_values.data()};
     tp::with_item(width, [&](auto item) {
         tp::with_key(key_width, [&](auto key) {
-            tp::sort_buckets<decltype(item), decltype(key)>(pieces, buckets, low, shift, sorted_bits, new_keys.data(),
-                                                            new_values.data());
+            tp::with_index(index_width, [&](auto index) {
+                repeats = tp::sort_entries<decltype(item), decltype(key), decltype(index)>(buckets, sorted_bits,
+                                                                                           minor_bits, out);
+            });
         });
     });
+    return repeats;
 }
 
 static void reshape(const std::vector<std::tuple<Bytes, size_t, uint64_t>>& given, const std::vector<uint64_t>& shape,
@@ -118,9 +129,9 @@ NB_MODULE(_native, module) {
     const auto in = nb::arg();
     const auto out = nb::arg().noconvert();
     module.def("pack", pack, in, in, in, in, in, out, Unlocked());
-    module.def("unpack", unpack, in, in, out, out, in, Unlocked());
     module.def("partition", partition, in, in, in, in, in, out, in, out, out, Unlocked());
-    module.def("sort_buckets", sort_buckets, in, in, in, in, in, in, out, out, Unlocked());
+    module.def("sort_pairs", sort_pairs, in, in, in, out, out, Unlocked());
+    module.def("sort_entries", sort_entries, in, in, in, in, in, in, in, in, out, out, out, out, out, Unlocked());
     module.def("reshape", reshape, in, in, in, in, out, Unlocked());
     module.def("compress", compress, in, in, in, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());

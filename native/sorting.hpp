@@ -1,4 +1,4 @@
-// The kernels of COO to CSR: pack coordinates into keys, split by their high bits, sort each bucket in cache.
+// Stable sorting of (key, value) pairs.
 #pragma once
 
 #include <algorithm>
@@ -9,22 +9,6 @@
 #include "items.hpp"
 
 namespace tensorprep {
-
-template <class Major, class Minor>
-void pack(const uint8_t* major, const uint8_t* minor, size_t count, int minor_bits, int64_t* keys) {
-    for (size_t i = 0; i < count; ++i)
-        keys[i] = int64_t(uint64_t(load<Major>(major, i)) << minor_bits | uint64_t(load<Minor>(minor, i)));
-}
-
-template <class Index>
-void unpack(const int64_t* keys, size_t count, int minor_bits, uint8_t* major, uint8_t* minor) {
-    const uint64_t mask = (uint64_t{1} << minor_bits) - 1;
-    for (size_t i = 0; i < count; ++i) {
-        const uint64_t key = keys[i];
-        store(major, i, Index(key >> minor_bits));
-        store(minor, i, Index(key & mask));
-    }
-}
 
 // With a 32-bit `Key`, only what lies below a key's bucket is stored.
 template <class Value, class Key = int64_t>
@@ -136,50 +120,6 @@ void sort_pairs(const int64_t* keys, const uint8_t* values, size_t count, int so
             sort_pairs<Value>(key_copy.data(), value_copy.data(), stop - start, sorted_bits, new_keys + start, tie_values);
         }
     }
-}
-
-// A stretch of a partitioned block. Bucket `b` is at `offsets[b] - offsets[0]`.
-struct Piece {
-    const uint8_t* keys;
-    const uint8_t* values;
-    const int64_t* offsets;
-};
-
-template <class Value, class Key>
-void sort_buckets(const std::vector<Piece>& pieces, size_t buckets, int64_t low, int shift, int sorted_bits,
-                  int64_t* new_keys, uint8_t* new_values) {
-    std::vector<int64_t> keys;
-    std::vector<uint8_t> values;
-    for (size_t bucket = 0; bucket < buckets; ++bucket) {
-        const uint64_t base = sizeof(Key) == 4 ? low + (uint64_t(bucket) << shift) : 0;
-        size_t count = 0;
-        for (const Piece& piece : pieces) count += piece.offsets[bucket + 1] - piece.offsets[bucket];
-        if (count > keys.size()) keys.resize(count), values.resize(count * sizeof(Value));
-        size_t filled = 0;
-        for (const Piece& piece : pieces) {
-            const size_t start = piece.offsets[bucket] - piece.offsets[0];
-            const size_t length = piece.offsets[bucket + 1] - piece.offsets[bucket];
-            int64_t* __restrict to = keys.data() + filled;
-            const uint8_t* __restrict from = piece.keys + start * sizeof(Key);
-            for (size_t i = 0; i < length; ++i) to[i] = base + load<Key>(from, i);
-            std::copy_n(piece.values + start * sizeof(Value), length * sizeof(Value), values.data() + filled * sizeof(Value));
-            filled += length;
-        }
-        sort_pairs<Value>(keys.data(), values.data(), count, sorted_bits, new_keys, new_values);
-        new_keys += count, new_values += count * sizeof(Value);
-    }
-}
-
-template <class Index>
-void compress(const uint8_t* ids, size_t count, int64_t start, size_t rows, int64_t* indptr) {
-    // Each row's last entry is the one that stays, so this needs no branch on where rows end.
-    std::fill_n(indptr, rows + 1, 0);
-    for (size_t i = 0; i < count; ++i) {
-        const uint64_t row = uint64_t(load<Index>(ids, i)) - start;
-        require(row < rows, "id outside the rows");
-        indptr[row + 1] = i + 1;
-    }
-    for (size_t row = 0; row < rows; ++row) indptr[row + 1] = std::max(indptr[row + 1], indptr[row]);
 }
 
 }  // namespace tensorprep

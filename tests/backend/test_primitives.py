@@ -42,9 +42,15 @@ def keys_of(rng, count, bits, pattern):
 def test_sort_is_stable(rng, count, bits, pattern, dtype):
     keys, values = keys_of(rng, count, bits, pattern), rng.integers(0, 2000, count).astype(dtype)
     order = np.argsort(keys, kind="stable")
-    sorted_keys, sorted_values = sorting.sort_pairs(keys, unaligned(values))
-    assert_array_equal(sorted_keys, keys[order])
-    assert_array_equal(sorted_values, values[order], strict=True)
+    assert_array_equal(sorting.stable_order(keys), order)
+    pairs = sorting.one_bucket(keys, unaligned(values))
+    for distinct in (False, True):
+        entries = sorting.sort_entries([pairs], [31, 31], np.dtype(np.int64), distinct=distinct)
+        stays = np.diff(keys[order], prepend=-1) > (0 if distinct else -1)
+        assert_array_equal(entries.coords[0] << 31 | entries.coords[1], keys[order][stays])
+        assert_array_equal(entries.values, values[order][stays], strict=True)
+        assert_array_equal(entries.repeat_values, values[order][~stays], strict=True)
+        assert_array_equal(entries.repeat_places, (np.cumsum(stays) - 1)[~stays])
 
 
 @given(RNGS, st.integers(0, 12), st.integers(3, 45))
@@ -52,10 +58,10 @@ def test_buckets_of_several_blocks_sort_together(rng, sorted_bits, bits):
     keys = rng.integers(0, 1 << bits, 5000) << sorted_bits | np.sort(rng.integers(0, 1 << sorted_bits, 5000))
     stretches = np.split(np.arange(5000), [0, 100, 3000])
     pieces = [sorting.partition(keys[places], places, 0, bits + sorted_bits - 3, 8) for places in stretches]
-    halves = [
-        sorting.sort_buckets([piece.stretch(*span) for piece in pieces], sorted_bits) for span in ((0, 3), (3, 8))
-    ]
-    assert_array_equal(np.concatenate([places for _, places in halves]), np.argsort(keys, kind="stable"))
+    how = {"bits": [bits, sorted_bits], "dtype": np.dtype(np.int64), "distinct": False, "sorted_bits": sorted_bits}
+    halves = [sorting.sort_entries([piece.stretch(*span) for piece in pieces], **how) for span in ((0, 3), (3, 8))]
+    assert_array_equal(np.concatenate([half.values for half in halves]), np.argsort(keys, kind="stable"))
+    assert_array_equal(np.concatenate([half.coords[0] for half in halves]), np.sort(keys) >> sorted_bits)
 
 
 @given(RNGS, st.sampled_from(["int32", "int64"]), st.integers(0, 31), st.integers(0, 31))
@@ -79,12 +85,6 @@ def test_reshaped_keeps_flat_positions(rng, sizes):
 def test_compress_counts_each_row(rng, count):
     ids = np.sort(rng.integers(5, 25, count)).astype(np.int32)
     assert_array_equal(np.diff(sorting.compress(ids, 5, 25)), np.bincount(ids, minlength=25)[5:])
-
-
-@given(RNGS, DTYPES, st.sampled_from([0, 0.005, 0.5, 1]))
-def test_kept_is_a_mask(rng, dtype, dropped):
-    values, mask = rng.integers(0, 9, 1000).astype(dtype), rng.random(1000) >= dropped
-    assert_array_equal(segments.kept(unaligned(values), mask), values[mask], strict=True)
 
 
 @given(RNGS, st.sampled_from(["float32", "float64"]), st.sampled_from(["value", "magnitude", "square"]))
@@ -112,7 +112,7 @@ def test_kernels_refuse_what_would_take_them_out_of_bounds():
         lambda: native.compress(values, 1, 3),
         lambda: native.gather_segments(values, np.array([2]), np.array([0, 2])),
         lambda: native.segment_sums(values.astype(float), np.array([0, 4]), 0),
-        lambda: native.sort_buckets([Buckets(values, values, np.array([0, 4]))], 0),
+        lambda: native.sort_entries([Buckets(values, values, np.array([0, 4]))], 0, 1, values.dtype, True),
     ):
         with pytest.raises(ValueError, match=r"outside|differ"):
             call()

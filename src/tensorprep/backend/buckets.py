@@ -1,4 +1,4 @@
-"""(key, value) pairs that are grouped by ascending ranges of keys."""
+"""What goes into a sort of entries, and what comes out."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from tensorprep.model.tensors import Array
 
 
 class Buckets(NamedTuple):
+    """(key, value) pairs that are grouped by ascending ranges of keys."""
+
     keys: Array
     """int64. The C++ kernel saves memory where it can, with uint32 keys that count from their bucket's start."""
     values: Array
@@ -29,3 +31,12 @@ class Buckets(NamedTuple):
             return self.keys
         starts = self.low + (np.arange(len(self.offsets) - 1) << self.shift)
         return np.repeat(starts, np.diff(self.offsets)) + self.keys
+
+
+class Sorted(NamedTuple):
+    """Entries in order. Their repeats may have been set aside, each with the place of the entry that it repeats."""
+
+    coords: tuple[Array, ...]
+    values: Array
+    repeat_places: Array
+    repeat_values: Array

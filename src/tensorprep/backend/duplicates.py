@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 
 from tensorprep.backend.arrays import module_of
+from tensorprep.backend.buckets import Sorted
 from tensorprep.backend.casting import convert, damaged
 from tensorprep.backend.coordinates import first_true
-from tensorprep.backend.segments import fold_at, kept, terms
+from tensorprep.backend.segments import fold_at, terms
 from tensorprep.backend.sorting import run_starts
 from tensorprep.model.errors import DataError
 from tensorprep.model.tensors import Array
@@ -17,32 +18,25 @@ from tensorprep.model.tensors import Array
 POLICIES = ("sum", "error", "first", "last", "min", "max", "mean")
 
 
-def merge_runs(values: Array, first: Array, policy: str, position: Callable[[int], str]) -> Array:
-    """One value for each run, where the mask `first` marks the starts. `position` words a place for a message."""
-    xp = module_of(values)
-    repeats = xp.flatnonzero(~first)
+def merge_repeats(entries: Sorted, policy: str, position: Callable[[int], str]) -> None:
+    """Fold the repeats into the entries' values, in place. `position` words an entry's place for a message."""
     if policy == "error":
         raise DataError(
-            f"position {position(int(repeats[0]))} is stored more than once. "
+            f"position {position(int(entries.repeat_places[0]))} is stored more than once. "
             "Choose --duplicates sum, first, last, min, max or mean."
         )
-    merged = kept(values, first)
     if policy == "first":
-        return merged
-    # Repeats are usually rare, so only the runs that have them are folded.
-    run_of_repeat = repeats - xp.arange(1, len(repeats) + 1)
-    opens = run_starts([run_of_repeat])
-    runs, ids = run_of_repeat[opens], xp.cumsum(opens) - 1
-    folded, wrong = _fold(merged[runs], ids, values[repeats], policy)
-    place = None if wrong is None else first_true(wrong)
-    if place is not None:
-        where = position(int(repeats[opens][place]))
+        return
+    opens = run_starts([entries.repeat_places])
+    places, ids = entries.repeat_places[opens], module_of(opens).cumsum(opens) - 1
+    folded, wrong = _fold(entries.values[places], ids, entries.repeat_values, policy)
+    first_wrong = None if wrong is None else first_true(wrong)
+    if first_wrong is not None:
         raise DataError(
-            f"the {policy} of the entries at {where} does not fit {values.dtype}. "
+            f"the {policy} of the entries at {position(int(places[first_wrong]))} does not fit {folded.dtype}. "
             "Widen the type with cast first, or choose another --duplicates."
         )
-    merged[runs] = folded
-    return merged
+    entries.values[places] = folded
 
 
 def wrapped(totals: Array, estimates: Array) -> Array:

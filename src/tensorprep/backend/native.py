@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tensorprep.backend.arrays import as_bytes, on_host
-from tensorprep.backend.buckets import Buckets
+from tensorprep.backend.buckets import Buckets, Sorted
 from tensorprep.model.spec import DType, Shape, index_dtype
 from tensorprep.model.tensors import Array
 
@@ -40,12 +40,6 @@ def pack(major: Array, minor: Array, minor_bits: int) -> Array:
     return keys
 
 
-def unpack(keys: Array, minor_bits: int, dtype: DType) -> tuple[Array, Array]:
-    major, minor = np.empty(len(keys), dtype), np.empty(len(keys), dtype)
-    kernels.unpack(keys, minor_bits, as_bytes(major), as_bytes(minor), dtype.itemsize)
-    return major, minor
-
-
 def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) -> tuple[Array, Array, Array]:
     key_dtype = np.dtype(np.uint32 if shift <= 32 else np.int64)
     new_keys, new_values = (_empty_in_huge_pages(len(keys), dtype) for dtype in (key_dtype, values.dtype))
@@ -55,13 +49,21 @@ def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) ->
     return new_keys, new_values, offsets
 
 
-def sort_buckets(pieces: Sequence[Buckets], sorted_bits: int) -> tuple[Array, Array]:
-    head, count = pieces[0], sum(len(piece.keys) for piece in pieces)
-    new_keys, new_values = np.empty(count, np.int64), np.empty(count, head.values.dtype)
-    given = [(as_bytes(piece.keys), as_bytes(piece.values), piece.offsets) for piece in pieces]
-    widths = head.keys.itemsize, head.values.itemsize
-    kernels.sort_buckets(given, *widths, head.low, head.shift, sorted_bits, new_keys, as_bytes(new_values))
+def sort_pairs(keys: Array, values: Array) -> tuple[Array, Array]:
+    new_keys, new_values = np.empty_like(keys), np.empty(values.shape, values.dtype)
+    kernels.sort_pairs(keys, as_bytes(values), values.itemsize, new_keys, as_bytes(new_values))
     return new_keys, new_values
+
+
+def sort_entries(pieces: Sequence[Buckets], sorted_bits: int, minor_bits: int, dtype: DType, distinct: bool) -> Sorted:
+    head, count = pieces[0], sum(len(piece.keys) for piece in pieces)
+    major, minor, values = np.empty(count, dtype), np.empty(count, dtype), np.empty(count, head.values.dtype)
+    places, repeats = np.empty(count * distinct, np.int64), np.empty(count * distinct, values.dtype)
+    given = [(as_bytes(piece.keys), as_bytes(piece.values), piece.offsets) for piece in pieces]
+    layout = head.keys.itemsize, values.itemsize, head.low, head.shift, sorted_bits, minor_bits, dtype.itemsize
+    found = kernels.sort_entries(given, *layout, *map(as_bytes, (major, minor, values)), places, as_bytes(repeats))
+    kept = count - found
+    return Sorted((major[:kept], minor[:kept]), values[:kept], places[:found], repeats[:found])
 
 
 def reshape(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Array, ...]:

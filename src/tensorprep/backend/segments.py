@@ -13,7 +13,6 @@ from tensorprep.model.tensors import Array
 
 Fold: TypeAlias = Literal["add", "minimum", "maximum"]
 Term: TypeAlias = Literal["value", "magnitude", "square"]
-_RARE = 64
 _TERMS: tuple[Term, ...] = ("value", "magnitude", "square")
 
 
@@ -46,15 +45,6 @@ def gather_segments(values: Array, starts: Array, offsets: Array) -> Array:
         return native.gather_segments(values, starts, offsets)
     places = module_of(values).arange(int(offsets[-1]), dtype=np.int64)
     return values[places + spread(starts - offsets[:-1], offsets)]
-
-
-def kept(values: Array, mask: Array) -> Array:
-    """`values[mask]`. Where little is dropped, the stretches between are copied whole."""
-    if not native.serves(values) or len(mask) - np.count_nonzero(mask) > len(mask) // _RARE:
-        return values[mask]
-    dropped = np.flatnonzero(~mask)
-    starts = np.append(0, dropped + 1)
-    return gather_segments(values, starts, offsets_of(np.append(dropped, len(mask)) - starts))
 
 
 def fold_at(fold: Fold, totals: Array, ids: Array, values: Array) -> None:

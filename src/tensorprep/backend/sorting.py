@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorprep.backend import native
 from tensorprep.backend.arrays import module_of, on_host, to_host
-from tensorprep.backend.buckets import Buckets
+from tensorprep.backend.buckets import Buckets, Sorted
 from tensorprep.model.spec import DType
 from tensorprep.model.tensors import Array
 
@@ -31,8 +31,6 @@ def pack(coords: Sequence[Array], bits: Sequence[int]) -> Array:
 
 
 def unpack(keys: Array, bits: Sequence[int], dtype: DType) -> tuple[Array, ...]:
-    if len(bits) == 2 and native.serves(keys):
-        return native.unpack(keys, bits[1], dtype)
     return tuple(
         ((keys >> sum(bits[axis + 1 :])) & ((1 << width) - 1)).astype(dtype) for axis, width in enumerate(bits)
     )
@@ -41,7 +39,7 @@ def unpack(keys: Array, bits: Sequence[int], dtype: DType) -> tuple[Array, ...]:
 def stable_order(keys: Array) -> Array:
     """The stable argsort of non-negative integers."""
     if native.serves(keys):
-        return sort_pairs(np.require(keys, np.int64, ["C", "A"]), np.arange(len(keys)))[1]
+        return native.sort_pairs(np.require(keys, np.int64, ["C", "A"]), np.arange(len(keys)))[1]
     place_bits = bits_for(len(keys))
     if on_host(keys) and len(keys) and int(keys.max()).bit_length() + place_bits <= KEY_BITS:
         # NumPy vectorises only its unstable sort, which is stable on keys made distinct by their place.
@@ -51,11 +49,6 @@ def stable_order(keys: Array) -> Array:
         distinct &= (1 << place_bits) - 1
         return distinct
     return module_of(keys).argsort(keys, kind="stable")
-
-
-def sort_pairs(keys: Array, values: Array) -> tuple[Array, Array]:
-    """Both arrays in the stable order of the keys."""
-    return sort_buckets([one_bucket(keys, values)])
 
 
 def one_bucket(keys: Array, values: Array) -> Buckets:
@@ -71,14 +64,33 @@ def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) ->
     return Buckets(keys[order], values[order], to_host(compress(bucket[order], 0, buckets)), low, shift)
 
 
-def sort_buckets(pieces: Sequence[Buckets], sorted_bits: int = 0) -> tuple[Array, Array]:
-    """The pairs of the same buckets of several blocks, stably sorted. The lowest `sorted_bits` ascend already."""
-    if native.serves(pieces[0].keys, pieces[0].values):
-        return native.sort_buckets(pieces, sorted_bits)
+def sort_entries(
+    pieces: Sequence[Buckets], bits: Sequence[int], dtype: DType, *, distinct: bool, sorted_bits: int = 0
+) -> Sorted:
+    """The same buckets of several blocks, stably sorted and unpacked. The lowest `sorted_bits` ascend already."""
+    if len(bits) == 2 and native.serves(pieces[0].keys, pieces[0].values):
+        return native.sort_entries(pieces, sorted_bits, bits[1], dtype, distinct)
     keys, values = joined(pieces)
     leading = keys >> sorted_bits
     order = stable_order(leading - leading.min() if len(keys) else leading)
-    return keys[order], values[order]
+    entries = set_aside((keys[order],), values[order], distinct)
+    return entries._replace(coords=unpack(entries.coords[0], bits, dtype))
+
+
+def sort_wide_entries(coords: Sequence[Array], values: Array, *, distinct: bool) -> Sorted:
+    """For coordinates that do not fit one key."""
+    xp = module_of(values)
+    order = xp.lexsort(xp.stack([coord.astype(np.int64) for coord in reversed(coords)]))
+    return set_aside(tuple(coord[order] for coord in coords), values[order], distinct)
+
+
+def set_aside(coords: tuple[Array, ...], values: Array, distinct: bool) -> Sorted:
+    xp, first = module_of(values), run_starts(coords) if distinct else None
+    if first is None or bool(first.all()):
+        return Sorted(coords, values, xp.zeros(0, np.int64), values[:0])
+    repeats = xp.flatnonzero(~first)
+    places = repeats - xp.arange(1, len(repeats) + 1)
+    return Sorted(tuple(coord[first] for coord in coords), values[first], places, values[repeats])
 
 
 def joined(pieces: Sequence[Buckets]) -> tuple[Array, Array]:

@@ -6,19 +6,18 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-import numpy as np
-
 from tensorprep.backend import blocks, sorting
 from tensorprep.backend.arrays import module_of
-from tensorprep.backend.duplicates import merge_runs
-from tensorprep.backend.segments import kept, segment_ids
+from tensorprep.backend.buckets import Buckets, Sorted
+from tensorprep.backend.duplicates import merge_repeats
+from tensorprep.backend.segments import segment_ids
 from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sort import Keys, Pairs, sort_stream
+from tensorprep.engine.sort import Keys, Pairs, map_buckets
 from tensorprep.engine.sources import Mapped, Streamed, load
 from tensorprep.engine.streams import numbered
 from tensorprep.model.source import Block, Positions, Source
-from tensorprep.model.spec import Spec, index_dtype
-from tensorprep.model.tensors import Array, Compressed, Coo
+from tensorprep.model.spec import Shape, Spec, index_dtype
+from tensorprep.model.tensors import Compressed, Coo
 from tensorprep.model.wording import counted
 
 KEEP = "keep"
@@ -33,17 +32,16 @@ class Merger:
         self._merged = 0
         self._lock = threading.Lock()
 
-    def merge(self, keys: Sequence[Array], values: Array, position: Callable[[int], str]) -> tuple[Array | None, Array]:
-        """For sorted entries: a mask of those that stay, or None if all do, and their values."""
-        if self.policy == KEEP:
-            return None, values
-        first = sorting.run_starts(keys)
-        if bool(first.all()):
-            return None, values
-        merged = merge_runs(values, first, self.policy, position)
-        with self._lock:
-            self._merged += len(values) - len(merged)
-        return first, merged
+    @property
+    def distinct(self) -> bool:
+        return self.policy != KEEP
+
+    def merge(self, entries: Sorted, position: Callable[[int], Sequence[int]]) -> None:
+        """In place. `position` gives the coordinates of the entry at a place, for a message."""
+        if len(entries.repeat_places):
+            merge_repeats(entries, self.policy, lambda place: f"({', '.join(map(str, position(place)))})")
+            with self._lock:
+                self._merged += len(entries.repeat_places)
 
     def report(self) -> None:
         count, self._merged = self._merged, 0
@@ -87,7 +85,7 @@ def canonical(source: Source, merger: Merger | None = None) -> Source:
     spec, merger = source.spec, merger or Merger()
     if spec.canonical or spec.layout in ("dense", "row_sparse"):
         return source
-    result = spec if merger.policy == KEEP else spec.but(nnz=None, canonical=True)
+    result = spec.but(nnz=None, canonical=True) if merger.distinct else spec
     if spec.layout == "coo":
         return Streamed(result, lambda: sorted_entries(source, range(spec.rank), spec.rank, merger))
     return Mapped(source, result, partial(sort_lines, merger=merger), after=merger.report)
@@ -101,58 +99,52 @@ def sort_lines(block: Compressed, rows: Positions, merger: Merger) -> Compressed
     rising[block.indptr] = True
     if bool(rising.all()):
         return block
-    lines = segment_ids(block.indptr)
+    coords = [segment_ids(block.indptr), indices]
     bits = [sorting.bits_for(len(rows)), sorting.bits_for(block.shape[1 - block.major])]
     if sum(bits) > sorting.KEY_BITS:
-        order = xp.lexsort(xp.stack([indices.astype(np.int64), lines]))
-        indices, values = indices[order], block.data[order]
+        entries = sorting.sort_wide_entries(coords, block.data, distinct=merger.distinct)
     else:
-        keys, values = sorting.sort_pairs(sorting.pack([lines, indices], bits), block.data)
-        indices = sorting.unpack(keys, bits, index_dtype(*block.shape))[1]
-
-    def position(place: int) -> str:
-        return str((int(rows[int(lines[place])]), int(indices[place]))[:: -1 if block.major else 1])
-
-    stays, values = merger.merge([lines, indices], values, position)
-    if stays is None:
-        return block.with_lines(values, indices, block.indptr)
-    return block.with_lines(values, kept(indices, stays), sorting.compress(kept(lines, stays), 0, len(rows)))
+        pairs = sorting.one_bucket(sorting.pack(coords, bits), block.data)
+        entries = sorting.sort_entries([pairs], bits, index_dtype(*block.shape), distinct=merger.distinct)
+    lines, indices = entries.coords
+    flip = -1 if block.major else 1
+    merger.merge(entries, lambda place: (int(rows[int(lines[place])]), int(indices[place]))[::flip])
+    return block.with_lines(entries.values, indices, sorting.compress(lines, 0, len(rows)))
 
 
 def _sort_by_key(source: Source, order: Sequence[int], bits: list[int], whole: int, merger: Merger) -> Iterator[Coo]:
     spec, shape = source.spec, source.shape
+    # Between CSR and CSC, the entries arrive in the order of the axis that is sorted last.
+    sorted_bits = bits[-1] if spec.rank == 2 and spec.major == order[-1] else 0
 
     def pairs(start: int, block: Block) -> Pairs:
         entries = blocks.entries(block, start, shape)
         return sorting.pack([entries.coords[axis] for axis in order], bits), entries.data
 
-    def decode(keys: Array, values: Array) -> Coo:
-        coords = dict(zip(order, sorting.unpack(keys, bits, index_dtype(*shape)), strict=True))
-        return Coo(values, tuple(coords[axis] for axis in range(spec.rank)), shape)
+    def sort(pieces: list[Buckets]) -> Coo:
+        dtype = index_dtype(*shape)
+        entries = sorting.sort_entries(pieces, bits, dtype, distinct=merger.distinct, sorted_bits=sorted_bits)
+        return _merged(entries, order, shape, merger)
 
-    def finish(keys: Array, values: Array) -> Coo:
-        stays, values = merger.merge([keys], values, lambda place: _position(decode(keys, values), place))
-        return decode(keys if stays is None else kept(keys, stays), values)
-
-    # Between CSR and CSC, the entries arrive in the order of the axis that is sorted last.
-    sorted_bits = bits[-1] if spec.rank == 2 and spec.major == order[-1] else 0
-    keys = Keys(0, shape[order[0]] << sum(bits[1:]), sum(bits[whole:]), sorted_bits)
+    keys = Keys(0, shape[order[0]] << sum(bits[1:]), sum(bits[whole:]))
     suppliers = (partial(pairs, start, block) for start, block in numbered(source.blocks()))
-    return sort_stream(suppliers, keys, spec.stored, finish)
+    return map_buckets(sort, suppliers, keys, spec.stored)
 
 
 def _sort_whole(entries: Coo, order: Sequence[int], merger: Merger) -> Coo:
     """For shapes whose positions do not fit one key."""
     if not len(entries.data):
         return entries
-    xp = module_of(entries.data)
-    ordered = entries.entries(xp.lexsort(xp.stack([entries.coords[axis].astype(np.int64) for axis in reversed(order)])))
-    stays, values = merger.merge(ordered.coords, ordered.data, partial(_position, ordered))
-    return ordered if stays is None else ordered.entries(stays).with_data(values)
+    coords = [entries.coords[axis] for axis in order]
+    ordered = sorting.sort_wide_entries(coords, entries.data, distinct=merger.distinct)
+    return _merged(ordered, order, entries.shape, merger)
 
 
-def _position(entries: Coo, place: int) -> str:
-    return f"({', '.join(str(int(coord[place])) for coord in entries.coords)})"
+def _merged(entries: Sorted, order: Sequence[int], shape: Shape, merger: Merger) -> Coo:
+    """With the axes, which were sorted in `order`, back in their own."""
+    coords = tuple(entries.coords[order.index(axis)] for axis in range(len(shape)))
+    merger.merge(entries, lambda place: [int(coord[place]) for coord in coords])
+    return Coo(entries.values, coords, shape)
 
 
 def _first(rows: Positions) -> int:

@@ -38,19 +38,13 @@ class Keys(NamedTuple):
     """All keys lie in `range(low, high)`."""
     group_bits: int = 0
     """Keys that differ only in this many low bits come out in the same block."""
-    sorted_bits: int = 0
-    """The low bits that already ascend in the input."""
 
 
-def sort_stream(
-    suppliers: Iterable[Supplier], keys: Keys, count: int | None, finish: Callable[[Array, Array], T]
+def map_buckets(
+    sort: Callable[[list[Buckets]], T], suppliers: Iterable[Supplier], keys: Keys, count: int | None
 ) -> Iterator[T]:
-    """`finish` of each block of sorted keys and values. `count` is the number of pairs, if known."""
-
-    def sort(gather: Callable[[], list[Buckets]]) -> T:
-        return finish(*sorting.sort_buckets(gather(), keys.sorted_bits))
-
-    return device_map(sort, _tasks(iter(suppliers), keys, count))
+    """`sort` of the pairs in each range of keys, in ascending order. `count` is the number of pairs, if known."""
+    return device_map(lambda gather: sort(gather()), _tasks(iter(suppliers), keys, count))
 
 
 def _tasks(suppliers: Iterator[Supplier], keys: Keys, count: int | None) -> Iterator[Callable[[], list[Buckets]]]:

@@ -12,7 +12,7 @@ Array: TypeAlias = Any
 """A NumPy or CuPy array."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Values:
     data: Array
 
@@ -31,7 +31,7 @@ class Dense(_Values):
         return Dense(function(self.data))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Coo(_Values):
     """Entries in any order. Those at one position add up."""
 
@@ -49,7 +49,7 @@ class Coo(_Values):
         return self.map_arrays(lambda array: array[which])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Compressed(_Values):
     """CSR (`major` 0) or CSC (`major` 1). `indptr` starts at 0; `indices` may be unsorted and may repeat."""
 
@@ -71,7 +71,7 @@ class Compressed(_Values):
         return Compressed(data, indices, indptr, shape, self.major)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class RowSparse(_Values):
     """Whole rows at strictly ascending `indices`. The others are zero."""
 
