@@ -123,11 +123,23 @@ static void transpose(Bytes matrix, size_t width, size_t rows, size_t columns, O
     tp::with_item(width, [&](auto item) { tp::transpose<decltype(item)>(matrix.data(), rows, columns, flipped.data()); });
 }
 
-NB_MODULE(_native, module) {
+static bool has_avx2() {
+#ifdef __x86_64__
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+#else
+    return false;
+#endif
+}
+
+// The extra level lets the name be a macro.
+#define DEFINE_MODULE(name, variable) NB_MODULE(name, variable)
+
+DEFINE_MODULE(MODULE_NAME, module) {
     using Unlocked = nb::call_guard<nb::gil_scoped_release>;
     // A converted output would be a copy, and the writes would be lost.
     const auto in = nb::arg();
     const auto out = nb::arg().noconvert();
+    module.def("has_avx2", has_avx2);
     module.def("pack", pack, in, in, in, in, in, out, Unlocked());
     module.def("partition", partition, in, in, in, in, in, out, in, out, out, Unlocked());
     module.def("sort_pairs", sort_pairs, in, in, in, out, out, Unlocked());

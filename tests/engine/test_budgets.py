@@ -121,3 +121,15 @@ def test_limits_come_from_the_cgroup_and_those_above_it(monkeypatch):
     }
     monkeypatch.setattr(machine, "_words", lambda path: files.get(os.path.normpath(path), "").split())
     assert (machine.usable_memory(), machine.usable_cores()) == (1 << 20, 1)
+
+
+@pytest.mark.parametrize("repeats", [0, 1, 37, 16_000, 16_500, 60_000])
+def test_indices_that_are_written_ahead_end_up_in_a_valid_archive(cli, repeats):
+    cells = np.random.default_rng(0).permutation(500 * 400)[: 90_000 - repeats]
+    coords = np.divmod(np.resize(cells, 90_000), 400)
+    matrix = sp.coo_array((np.ones(90_000, np.float32), coords), shape=(500, 400))
+    sp.save_npz("in.npz", matrix, compressed=False)
+    cli("to-csr in.npz -o out.npz")
+    assert_array_equal(sp.load_npz("out.npz").toarray(), matrix.toarray())
+    assert os.path.getsize("out.npz") < 8 * len(cells) + 70_000
+    cli("check out.npz --sorted")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -21,10 +22,12 @@ _HUGE_PAGE = 2 << 20
 
 
 def _import_kernels() -> Any:
-    try:
-        return None if os.environ.get("TENSORPREP_NO_NATIVE") else import_module("tensorprep.backend._native")
-    except ImportError:
-        return None
+    best = None
+    with suppress(ImportError):
+        if not os.environ.get("TENSORPREP_NO_NATIVE"):
+            best = import_module("tensorprep.backend._native")
+            best = import_module("tensorprep.backend._native_avx2") if best.has_avx2() else best
+    return best
 
 
 kernels = _import_kernels()

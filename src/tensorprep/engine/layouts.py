@@ -58,7 +58,9 @@ def to_layout(source: Source, layout: Layout, merger: Merger | None = None) -> S
         return Mapped(source, spec, lambda block, _: blocks.compressed_dense(block))
     if merger.policy == KEEP:
         spec = spec.but(canonical=source.spec.canonical)
-    return Streamed(spec, lambda: _compressed_blocks(source, spec, merger))
+    result = Streamed(spec, lambda: _compressed_blocks(source, spec, merger))
+    result.most_entries = None if source.spec.layout == "row_sparse" else source.spec.nnz
+    return result
 
 
 def restored(source: Source, layout: Layout) -> Source:

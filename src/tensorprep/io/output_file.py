@@ -15,7 +15,7 @@ class OutputFile:
     """Never mapped: a full disk under a map kills the process, where a write reports it."""
 
     def __init__(self, path: str) -> None:
-        self._descriptor = os.open(path, os.O_WRONLY)
+        self._descriptor = os.open(path, os.O_RDWR)
         self.position = 0
         self._allocated = 1 << 20
 
@@ -34,10 +34,16 @@ class OutputFile:
     def reserve(self, count: int) -> int:
         """Pass over bytes that are to be patched later. Returns where they start."""
         start, self.position = self.position, self.position + count
-        if self.position > self._allocated:
-            self._allocated = self.position + _ALLOCATE_AHEAD
-            allocate(self._descriptor, start, self._allocated - start)
+        self.expect(self.position)
         return start
+
+    def expect(self, size: int) -> None:
+        if size > self._allocated:
+            allocate(self._descriptor, self._allocated, size + _ALLOCATE_AHEAD - self._allocated)
+            self._allocated = size + _ALLOCATE_AHEAD
+
+    def read(self, offset: int, count: int) -> bytes:
+        return os.pread(self._descriptor, count, offset)
 
     def patch(self, offset: int, buffer: Any) -> None:
         write_at(self._descriptor, offset, buffer)

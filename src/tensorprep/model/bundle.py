@@ -129,10 +129,15 @@ class Bundle:
         if linked and key in self.opaque and not self.opaque[key].damaged:  # a link to a group
             return self.but(arrays=linked, opaque={}, attrs={}, axes={}, names={})
         if key not in self.arrays and any(name.startswith(f"{key}/") for name in [*self.arrays, *self.opaque]):
-            return self.only(lambda name: _within(name, key)).detached()
+            return self.only(lambda name: _within(name, key)).detached()._named_as(self)
         attrs = {key: self.attrs[key]} if key in self.attrs else {}
         axes = {key: self.axes[key]} if key in self.axes else {}
-        return self.but(arrays={key: self.find(key)}, opaque={}, attrs=attrs, axes=axes).detached()
+        return self.but(arrays={key: self.find(key)}, opaque={}, attrs=attrs, axes=axes).detached()._named_as(self)
+
+    def _named_as(self, whole: Bundle) -> Bundle:
+        """The names along each axis stay within reach, so that a join can still match them."""
+        names = {key: whole.arrays[key] for key in whole.names.values() if key in whole.arrays}
+        return self.but(names=whole.names, members={**self.members, **names})
 
     def detached(self) -> Bundle:
         """These arrays as no longer the whole of their file, whose own attributes stay behind."""

@@ -32,6 +32,8 @@ class Access(IntEnum):
 class Source(ABC):
     spec: Spec
     access = Access.STREAM
+    most_entries: int | None = None
+    """A bound on the stored values that is usually close, where `spec.nnz` is not known."""
 
     @property
     def shape(self) -> Shape:

@@ -171,6 +171,9 @@ def _note_losses(result: Bundle, inputs: _Inputs) -> None:
     if shadowed := [key for key in given if key in later and key not in accounted_for]:
         runtime().note(f"taken from the first input that has them: {listed(shadowed)}.")
     label = inputs.rows[0].label or ""
+    across = {each for key in inputs.joined for each in result.axes.get(key, ()) if each and each != label}
+    if unnamed := sorted(across.difference(*(inputs.matching.axes(key).values() for key in inputs.joined))):
+        runtime().note(f"not every input names its {listed(unnamed)}, so they are joined by position.")
     if label in result.names:
         names = load_values(result.arrays[result.names[label]])
         if len(np.unique(names)) < len(names):

@@ -27,6 +27,8 @@ _ZIP64_FIELD, _PADDING_FIELD = 0x0001, 0xD935
 _ENCRYPTED, _UTF8_NAME = 0x0001, 0x0800
 _VERSION, _MADE_ON_UNIX, _FIRST_DAY_OF_1980 = 45, 3 << 8, 0x21
 _ALIGNMENT = 64
+MOST_SLACK = 65_000
+"""A header's extra fields must fit 64 KiB."""
 
 
 def read_members(file: InputFile) -> list[Member]:
@@ -102,6 +104,8 @@ class _Entry(NamedTuple):
     crc: int = 0
     stored_size: int = 0
     size: int = 0
+    slack: int = 0
+    """Further padding, in whole multiples of the alignment."""
 
     def common_fields(self) -> tuple[int, ...]:
         flags = 0 if self.name.isascii() else _UTF8_NAME
@@ -111,7 +115,7 @@ class _Entry(NamedTuple):
         """Padded so that stored values are aligned in a map of the file."""
         extra = struct.pack("<2H2Q", _ZIP64_FIELD, 16, self.size, self.stored_size)
         if self.method == STORED:
-            padding = -(self.offset + _LOCAL.size + len(self.name) + len(extra) + 6) % _ALIGNMENT
+            padding = -(self.offset + _LOCAL.size + len(self.name) + len(extra) + 6) % _ALIGNMENT + self.slack
             extra += struct.pack("<3H", _PADDING_FIELD, padding + 2, _ALIGNMENT) + bytes(padding)
         return _LOCAL.pack(LOCAL_MAGIC, *self.common_fields(), len(extra)) + self.name + extra
 
@@ -138,10 +142,14 @@ class ArchiveWriter:
         self.file = file
         self._entries: dict[str, _Entry] = {}
 
-    def begin(self, name: str, method: int) -> None:
+    def data_offset(self, name: str, offset: int) -> int:
+        """Where the bytes of a stored member that began at `offset` would start."""
+        return offset + len(_Entry(_encoded_name(name), STORED, offset).local_header())
+
+    def begin(self, name: str, method: int, slack: int = 0) -> None:
         if name in self._entries:
             raise UsageError(f"two arrays would both be stored as '{name}'. Rename one.")
-        self._entries[name] = _Entry(_encoded_name(name), method, self.file.position)
+        self._entries[name] = _Entry(_encoded_name(name), method, self.file.position, slack=slack)
         self.file.write(self._entries[name].local_header())
 
     def end(self, name: str, crc: int, size: int) -> None:

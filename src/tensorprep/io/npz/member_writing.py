@@ -11,12 +11,14 @@ from typing import NamedTuple
 from isal import isal_zlib
 
 from tensorprep.engine.spool import Spool
-from tensorprep.io.npz.archive import ArchiveWriter
+from tensorprep.engine.streams import spans
+from tensorprep.io.npz.archive import MOST_SLACK, ArchiveWriter
 from tensorprep.io.npz.encoding import LAST_BLOCK, Piece, stored_block
 from tensorprep.io.npz.header import encode_header
 from tensorprep.io.npz.member import DEFLATED, STORED
 from tensorprep.model.spec import DType, Shape
 
+_MOVE_BYTES = 4 << 20
 Checksum = tuple[int, int]
 """The CRC and the size of some bytes."""
 
@@ -101,6 +103,45 @@ def write_side_by_side(
     columns = iter(written)
     for member, header in zip(members, headers, strict=True):
         archive.end(f"{member.key}.npy", *reduce(_followed_by, islice(columns, member.columns), _of(header)))
+
+
+def write_ahead(
+    archive: ArchiveWriter, values: PartMember, indices: PartMember, most: int, stream: Iterable[list[Piece]]
+) -> None:
+    """For two stored members with a close bound on their length: the second is written where the bound puts it.
+
+    A small gap that is left between them becomes padding in its header. A larger one is closed by moving it.
+    """
+    file, name = archive.file, f"{indices.key}.npy"
+    header_sizes = [len(encode_header(member.dtype, (most,))) for member in (values, indices)]
+    values_end = (
+        archive.data_offset(f"{values.key}.npy", file.position) + header_sizes[0] + most * values.dtype.itemsize
+    )
+    start, written = archive.data_offset(name, values_end) + header_sizes[1], (0, 0)
+    file.expect(start + most * indices.dtype.itemsize)
+
+    def entries() -> int:
+        return written[1] // indices.dtype.itemsize
+
+    def first_column() -> Iterator[Piece]:
+        nonlocal written
+        for first, second in stream:
+            file.patch(start + written[1], second.stored)
+            written = _followed_by(written, (second.crc, second.size))
+            assert entries() <= most, "the source exceeded its bound"
+            yield first
+
+    write_array(archive, values.key, values.dtype, partial(values.shape, entries), first_column(), deflated=False)
+    header = encode_header(indices.dtype, indices.shape(entries))
+    gap = start - len(header) - archive.data_offset(name, file.position)
+    archive.begin(name, STORED, slack=gap if gap <= MOST_SLACK else 0)
+    file.write(header)
+    if file.position == start:
+        file.reserve(written[1])
+    else:
+        for first, last in spans(written[1], _MOVE_BYTES):
+            file.write(file.read(start + first, last - first))
+    archive.end(name, *_followed_by(_of(header), written))
 
 
 def _of(data: bytes) -> Checksum:

@@ -17,7 +17,7 @@ from tensorprep.io.npz.archive import ArchiveWriter
 from tensorprep.io.npz.array import NpyArray
 from tensorprep.io.npz.encoding import Piece, encoded
 from tensorprep.io.npz.member import STORED, Member
-from tensorprep.io.npz.member_writing import PartMember, write_array, write_in_turn, write_side_by_side
+from tensorprep.io.npz.member_writing import PartMember, write_ahead, write_array, write_in_turn, write_side_by_side
 from tensorprep.io.output_file import OutputFile
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle
@@ -25,6 +25,9 @@ from tensorprep.model.errors import about
 from tensorprep.model.source import Source
 from tensorprep.model.spec import DType, Shape
 from tensorprep.model.tensors import Array
+
+_MANY_ENTRIES = 1 << 16
+"""Fewer are not worth writing ahead, which makes the padding depend on how many were merged."""
 
 
 def write_npz(bundle: Bundle, output: Output) -> None:
@@ -127,6 +130,8 @@ class _Writer:
             ]
         if self._compress == "none" and source.spec.nnz is not None and not parts.row_shape:
             write_side_by_side(self.archive, members, source.spec.nnz, pieces)
+        elif self._compress == "none" and parts.compressed and (source.most_entries or 0) > _MANY_ENTRIES:
+            write_ahead(self.archive, members[0], members[1], source.most_entries or 0, pieces)
         else:
             write_in_turn(self.archive, members, lambda: parts.entries, pieces, deflated=self._compress != "none")
         if parts.compressed:

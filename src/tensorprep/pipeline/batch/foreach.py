@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tensorprep.io.address import is_file
 from tensorprep.io.reading import identity
 from tensorprep.pipeline import patterns
-from tensorprep.pipeline.batch.files import Files, Index, fixed_start, is_glob, of_glob
+from tensorprep.pipeline.batch.files import Files, Index, fixed_start, is_glob, of_glob, of_pattern
 from tensorprep.pipeline.batch.task import Task
 from tensorprep.pipeline.language.jobs import Job
 from tensorprep.pipeline.language.nodes import Node
@@ -48,6 +48,7 @@ def rounds(job: Job, outputs: Index[Task], outdated: Index[Task]) -> list[Round]
 
 def tasks_of(job: Job, all_rounds: Sequence[Round]) -> list[Task]:
     """Leaves out the matches that another round writes, or `*.npz` would find more on each run."""
+    all_rounds = _without_numbered_outputs(job, all_rounds)
     tasks = [_task(job, each.item, str(number)) for number, each in enumerate(all_rounds)]
     outputs: Index[Task] = Index()
     for task in tasks:
@@ -63,6 +64,30 @@ def tasks_of(job: Job, all_rounds: Sequence[Round]) -> list[Task]:
         or all(writer is task for _, writer in outputs.meeting(Files(identity(task.path(each.item.text(""))))))
     ]
     return [_task(job, each.item, str(number)) for number, each in enumerate(kept)]
+
+
+def _without_numbered_outputs(job: Job, all_rounds: Sequence[Round]) -> list[Round]:
+    """A match shifts every later `${i}`, so such outputs are known by their pattern."""
+    names = [name for each in all_rounds[:1] for name, _ in _task(job, each.item, _ANY_NUMBER).writes]
+    numbered = [name.replace(_ANY_NUMBER, "{i}") for name in names if _ANY_NUMBER in name]
+    families = [of_pattern(job.folder, name, None, fields=True) for name in numbered]
+
+    def is_output(each: Round) -> bool:
+        return any(files.includes(identity(os.path.join(job.folder, each.item.text("")))) for files in families)
+
+    return [each for each in all_rounds if each.source is None or not is_output(each)]
+
+
+def searched_folders(job: Job) -> list[str]:
+    """Those in which a new file could be a new match."""
+    found: list[str] = []
+    for node in globs(job):
+        folder = os.path.dirname(os.path.expanduser(node.text("")))
+        while is_glob(folder):
+            found += glob.glob(os.path.join(folder, ""), root_dir=job.folder or None, recursive=True)
+            folder = os.path.dirname(folder)
+        found.append(folder)
+    return sorted(os.path.normpath(os.path.join(job.folder, name)) for name in found)
 
 
 def stand_in(job: Job) -> Task:

@@ -15,7 +15,6 @@ from tensorprep.model.errors import TensorprepError
 from tensorprep.pipeline.batch import foreach
 from tensorprep.pipeline.batch.attempt import Context
 from tensorprep.pipeline.batch.dispatch import Dispatcher
-from tensorprep.pipeline.batch.files import fixed_start
 from tensorprep.pipeline.batch.freshness import Freshness
 from tensorprep.pipeline.batch.plan import Plan
 from tensorprep.pipeline.batch.preview import Preview
@@ -79,11 +78,7 @@ def run_tasks(
     else:
         results = _look_over(context, options)
     unstarted = "the run stopped at a failure"
-    searched = (
-        os.path.dirname(os.path.join(job.folder, fixed_start(node.text("")))) or "."
-        for job in plan.jobs
-        for node in foreach.globs(job)
-    )
+    searched = (folder for job in plan.jobs for folder in foreach.searched_folders(job))
     tasks = (results.get(task) or TaskResult(task.name, "blocked", unstarted) for task in plan.tasks)
     return RunResult(tuple(tasks), tuple(dict.fromkeys(searched)))
 

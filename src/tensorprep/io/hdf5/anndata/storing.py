@@ -79,7 +79,9 @@ def _with_indexes(bundle: Bundle, lengths: dict[str, int]) -> tuple[Bundle, dict
                 frame = group + key.removeprefix(group).partition("/")[0]
                 indexes[frame] = _index_key(bundle, frame, "")
                 # anndata refuses a frame whose index is not that of its axis.
-                bundle = bundle.with_arrays({indexes[frame]: bundle.arrays[indexes[group.removesuffix("m/")]]})
+                own, shared = indexes[frame], indexes[group.removesuffix("m/")]
+                attrs = {**bundle.attrs, own: bundle.attrs.get(shared, {})}
+                bundle = bundle.with_arrays({own: bundle.arrays[shared]}).but(attrs=attrs)
     return bundle, indexes
 
 
