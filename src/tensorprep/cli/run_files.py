@@ -62,7 +62,7 @@ def _task_report(task: TaskResult) -> dict[str, object]:
 
 
 def _escaped(path: str) -> str:
-    if "\n" in path:
+    if "\n" in path or ";" in path:
         raise UsageError(f"a depfile cannot name {path!r}. Rename the file.")
     return re.sub(r"[ #:]", r"\\\g<0>", path).replace("$", "$$")
 

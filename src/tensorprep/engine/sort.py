@@ -64,7 +64,7 @@ def _tasks(suppliers: Iterator[Supplier], keys: Keys, count: int | None) -> Iter
     offsets = sum((run.offsets for run in runs), np.zeros(buckets + 1, np.int64))
     pair_bytes = 8 + runs[0].values.dtype.itemsize if runs else 0
     with runtime().reporter.progress("sorting", int(offsets[-1]) * pair_bytes) as advance:
-        for first, last in pairwise(even_cuts(offsets, runtime().block_items // 2)):
+        for first, last in pairwise(even_cuts(offsets, runtime().block_items // 4)):
             size = int(offsets[last] - offsets[first])
             if size > runtime().block_items and shift > keys.group_bits:
                 narrower = keys._replace(low=keys.low + (first << shift), high=keys.low + (last << shift))

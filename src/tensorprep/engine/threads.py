@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
-_SHORT_RUN_SECONDS = 0.005
-"""About what starting the threads costs."""
+_SHORT_RUN_SECONDS = 0.002
+"""A run that has no more work than this is better off without the cost of starting threads."""
 _on_worker: ContextVar[bool] = ContextVar("on_worker", default=False)
 
 

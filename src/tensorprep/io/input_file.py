@@ -74,7 +74,8 @@ def open_input(path: str) -> InputFile:
     try:
         file = runtime().resources.enter_context(open(path, "rb", buffering=0))  # noqa: SIM115
     except FileNotFoundError:
-        raise FileError("there is no such file.") from None
+        hint = " To repeat a pipeline over many, use foreach." if "*" in path else ""
+        raise FileError(f"there is no such file.{hint}") from None
     except OSError as error:
         raise FileError(f"cannot be opened: {error.strerror}.") from None
     status = os.fstat(file.fileno())

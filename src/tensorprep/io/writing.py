@@ -7,6 +7,7 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
+from tensorprep.engine.names import require_same_names
 from tensorprep.engine.runtime import runtime
 from tensorprep.io import versions
 from tensorprep.io.address import Address, is_file
@@ -59,7 +60,10 @@ def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) 
             address, bundle = items[0]
             format = _format_for(address, options)
             if address.key is not None:
-                bundle = updated(Reader().bundle(Address(address.path)) if _has_content(address.path) else None, items)
+                existing = Reader().bundle(Address(address.path)) if _has_content(address.path) else None
+                for _, added in items:
+                    require_same_names(existing or Bundle(), added)
+                bundle = updated(existing, items)
             elif path in rewritten:
                 versions.require_unchanged(address.path)
             with _translated(address.path):

@@ -139,6 +139,10 @@ class Bundle:
         names = {key: whole.arrays[key] for key in whole.names.values() if key in whole.arrays}
         return self.but(names=whole.names, members={**self.members, **names})
 
+    def reordered(self) -> Bundle:
+        """After a selection, names that are not among the arrays no longer hold."""
+        return self.but(names={label: key for label, key in self.names.items() if key in self.arrays})
+
     def detached(self) -> Bundle:
         """These arrays as no longer the whole of their file, whose own attributes stay behind."""
         return self.but(attrs={path: attrs for path, attrs in self.attrs.items() if path})

@@ -47,14 +47,14 @@ class Slice(ArrayOp):
         return self.but(expr=self.expr[:1]) if among_others and bundle.arrays[key].spec.rank < most_axes else self
 
     def infer(self, bundle: Bundle) -> Bundle:
-        return self._by_label(bundle, planning=True) or super().infer(bundle)
+        return (self._by_label(bundle, planning=True) or super().infer(bundle)).reordered()
 
     def apply(self, bundle: Bundle) -> Bundle:
         selecting = [axis for axis, item in enumerate(self.expr) if not _is_everything(item)]
         if len(selecting) == 1 and isinstance(self.expr[selecting[0]], slice | np.ndarray) and not bundle.axes:
             for key in self.chosen(bundle):
                 align(bundle, [key], min(selecting[0], bundle.arrays[key].spec.rank - 1)).note_pitfalls()
-        return self._by_label(bundle, planning=False) or super().apply(bundle)
+        return (self._by_label(bundle, planning=False) or super().apply(bundle)).reordered()
 
     @property
     def _first_axis_only(self) -> bool:

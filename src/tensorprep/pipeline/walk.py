@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorprep.engine.cache import rereadable
+from tensorprep.engine.names import require_same_names
 from tensorprep.engine.reporting import Stage
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.streams import row_memory
@@ -69,6 +70,8 @@ class Walk:
         address = parse_address(step.address, self._pipeline.folder, self._reader.exists)
         bundle = self._reader.bundle(address)
         self._loaded.setdefault(identity(address.path), set()).add(address.key)
+        for part in () if self._planning else parts:
+            require_same_names(part.bundle, bundle)
         bundle = bundle if step.name is None else bundle.under(step.name)
         return [part._replace(bundle=part.bundle.merged(bundle)) for part in parts]
 

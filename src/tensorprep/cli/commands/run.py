@@ -9,6 +9,7 @@ import click
 
 from tensorprep.cli.command import Command, Parsed, Text
 from tensorprep.cli.options import setting_options, take_settings
+from tensorprep.io.format import extensions
 from tensorprep.model.errors import UsageError
 from tensorprep.ops.base.kinds import Kind, integer
 
@@ -75,11 +76,13 @@ def _options(path: str, values: dict[str, Any]) -> Options:
         raise UsageError("--check goes with none of --dry-run, --force and --no-record.")
     if values["depfile_target"] and not values["depfile"]:
         raise UsageError("--depfile-target goes with --depfile.")
-    if values["jobs"] and values["scheduler"] not in (None, "local"):
+    if values["jobs"] and Options(scheduler=values["scheduler"]).remote:
         raise UsageError("a cluster's size decides how many tasks run at a time. Leave out --jobs.")
     for flag in ("report", "depfile"):
         if values[flag] and os.path.realpath(values[flag]) == os.path.realpath(path):
             raise UsageError(f"--{flag} would replace {path}. Name another file.")
+        if values[flag] and values[flag].lower().endswith(tuple(extensions())):
+            raise UsageError(f"--{flag} writes text, and {values[flag]} names a file of arrays. Name another.")
     return Options(
         "check" if values["check"] else "dry-run" if values["dry_run"] else "run",
         force=values["force"],

@@ -10,11 +10,14 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import load_values
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.categories import CATEGORIES
 from tensorprep.model.errors import UsageError, about
 from tensorprep.model.scalars import parse_flag, parse_number
 from tensorprep.model.tensors import Array
+from tensorprep.model.wording import listed
 from tensorprep.ops.base.kinds import Kind
 from tensorprep.ops.base.operands import as_bound, as_text, require_vector
 
@@ -55,12 +58,26 @@ class Comparison(NamedTuple):
         column = load_values(bundle.find(self.key), f"'{self.key}'")
         operands = self.operands(column.dtype.kind)
         column = as_text(column) if column.dtype.kind == "S" else column
+        categories = bundle.attrs.get(self.key.strip("/"), {}).get(CATEGORIES)
+        if categories is not None and categories.ordered and self.sign[0] in "<>":
+            return self._in_order_of(categories.values, column, operands[0])
+        if column.dtype.kind == "U" and self.sign[0] not in "<>":
+            for absent in (value for value in operands if value not in column):
+                runtime().note(f"'{absent}' is nowhere in '{self.key}'.")
         operands = [as_bound(each, column.dtype) for each in operands] if column.dtype.kind in "iuf" else operands
         with np.errstate(all="ignore"):
             if self.sign in _COMPARISONS:
                 return _COMPARISONS[self.sign](column, operands[0])
             found = reduce(operator.or_, (column == value for value in operands), np.zeros(len(column), bool))
         return found if self.sign == "in" else ~found
+
+    def _in_order_of(self, categories: Array, column: Array, bound: object) -> Array:
+        """Ordered categories compare by their order, as in pandas."""
+        order = categories.tolist()
+        if bound not in order:
+            raise UsageError(f"'{bound}' is not among the ordered categories of '{self.key}': {listed(order)}.")
+        passing = [name for place, name in enumerate(order) if _COMPARISONS[self.sign](place, order.index(bound))]
+        return np.isin(column, passing)
 
 
 class Condition(NamedTuple):

@@ -53,7 +53,7 @@ class SelectionOp(Keyed):
         return [Part(self._stored(rows, selected(positions)), labels) for positions, labels in selections]
 
     def _stored(self, rows: Alignment, results: dict[str, Source]) -> Bundle:
-        return self.stored(rows.bundle, results, {})
+        return self.stored(rows.bundle, results, {}).reordered()
 
 
 def require_few_parts(count: int) -> int:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tensorprep import __version__
 from tensorprep.engine.reporting import Reporter
 from tensorprep.engine.runtime import Runtime, Settings
+from tensorprep.model.wording import listed
 from tensorprep.pipeline.batch.digests import FileState, stamp_of, state_of
 from tensorprep.pipeline.batch.freshness import Freshness, leftovers
 from tensorprep.pipeline.batch.plan import Plan
@@ -49,6 +50,8 @@ class Attempt:
         updated = [name for name, files in task.writes if files.key is not None and context.freshness.record.kept]
         self._before = {name: state.sha256 for name in updated if (state := state_of(task.path(name)))}
         context.on_start(task.name, reason)
+        if task.rewrites and self._entry:
+            self._reporter.note(f"{listed(task.rewrites)} was rewritten by an earlier run, and the steps apply again.")
 
     def order(self, settings: Settings, *, elsewhere: bool) -> Order:
         record = self._context.freshness.record

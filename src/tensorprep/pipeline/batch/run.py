@@ -37,6 +37,10 @@ class Options(NamedTuple):
     record: bool = True
     """Without it every task runs, no file is hashed, and nothing is kept in `.tensorprep/`."""
 
+    @property
+    def remote(self) -> bool:
+        return self.scheduler not in (None, "local")
+
 
 def run(
     description: Description,
@@ -72,19 +76,19 @@ def run_tasks(
     context = Context(plan, freshness, resolved(settings), reporter, on_start)
     if options.mode == "run":
         try:
-            results = _mistakes(context, options) or _carry_out(context, options, settings)
+            results = _first_task_errors(context, options) or _carry_out(context, options, settings)
         finally:
             record.close()
     else:
-        results = _look_over(context, options)
+        results = _preview(context, options)
     unstarted = "the run stopped at a failure"
     searched = (folder for job in plan.jobs for folder in foreach.searched_folders(job))
     tasks = (results.get(task) or TaskResult(task.name, "blocked", unstarted) for task in plan.tasks)
     return RunResult(tuple(tasks), tuple(dict.fromkeys(searched)))
 
 
-def _look_over(context: Context, options: Options) -> Results:
-    preview = Preview(context.freshness, context.settings, remote=options.scheduler not in (None, "local"))
+def _preview(context: Context, options: Options) -> Results:
+    preview = Preview(context.freshness, context.settings, remote=options.remote)
     steps_of = ("stale", "fresh") if options.mode == "dry-run" else ()
     while True:
         for task in _known_tasks(context.plan, preview.results):
@@ -93,11 +97,11 @@ def _look_over(context: Context, options: Options) -> Results:
             return {task: preview.results.get(task) or preview.look(task) for task in context.plan.tasks}
 
 
-def _mistakes(context: Context, options: Options) -> Results:
+def _first_task_errors(context: Context, options: Options) -> Results:
     """Plans the first task of each job, so that a slip in the last job does not wait for the first to end."""
     if len(context.plan.jobs) == 1 or options.keep_going:
         return {}
-    preview = Preview(context.freshness, context.settings, remote=options.scheduler not in (None, "local"))
+    preview = Preview(context.freshness, context.settings, remote=options.remote)
     firsts = {task.job.name: task for task in reversed(_known_tasks(context.plan, {}))}.values()
     for task in context.plan.tasks:
         if task in firsts and not task.uses_pipes and preview.look(task, steps_of=("stale",)).status == "failed":
@@ -118,7 +122,7 @@ def _carry_out(context: Context, options: Options, settings: Settings) -> Result
 
             return stack.enter_context(cluster(options.scheduler, options.jobs, settings))
 
-        if options.scheduler not in (None, "local"):
+        if options.remote:
             hire()  # a wrong address is reported even when all is up to date
         in_parallel = options.scheduler is not None or ((options.jobs or 1) > 1 and len(plan.tasks) > 1)
         dispatcher = Dispatcher(

@@ -1,0 +1,38 @@
+"""Cells and genes are matched by name, or the user hears that they are not."""
+
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+VALUES = np.arange(12, dtype=np.float32).reshape(3, 4)
+
+
+@pytest.fixture(autouse=True)
+def samples(cli):
+    grades = pd.Categorical(["low", "high", "mid"], ["low", "mid", "high"], ordered=True)
+    first = anndata.AnnData(VALUES, pd.DataFrame({"grade": grades}, list("xyz")), pd.DataFrame(index=list("abcd")))
+    first.write_h5ad("a.h5ad")
+    first[:, ::-1].copy().write_h5ad("b.h5ad")
+
+
+def test_matrices_read_alone_are_still_joined_by_name(cli):
+    cli("concat a.h5ad:X b.h5ad:X -o out.npy")
+    assert_array_equal(np.load("out.npy"), np.vstack([VALUES, VALUES]))
+
+
+def test_genes_in_another_order_are_not_added_to_a_file(cli):
+    assert "take --names" in cli.refuses("convert b.h5ad:X -o a.h5ad:layers/b")
+    Path("p.yaml").write_text("input: a.h5ad\nsteps:\n  - load: {layers/b: 'b.h5ad:X'}\noutput: out.h5ad")
+    assert "take --names" in cli.refuses("run p.yaml")
+    assert cli("map a.h5ad:X log1p -o a.h5ad:layers/log").err == ""
+    assert "by position" in cli("shuffle a.h5ad:X --seed 1 -o a.h5ad:layers/shuffled").err
+
+
+def test_ordered_categories_compare_by_their_order(cli):
+    cli("take a.h5ad --where 'obs/grade >= mid' -o out.h5ad")
+    assert list(anndata.read_h5ad("out.h5ad").obs_names) == ["y", "z"]
+    assert "'lo' is nowhere" in cli("take a.h5ad --where 'obs/grade == lo' -o out.h5ad").err

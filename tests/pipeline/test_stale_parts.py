@@ -1,0 +1,46 @@
+"""Parts and matches that come and go between runs."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def data(cli):
+    os.makedirs("raw/deep")
+    for path in ("in.npy", "raw/a.npy", "raw/deep/b.npy"):
+        np.save(path, np.arange(24))
+
+
+def test_a_part_that_is_no_longer_made_is_not_read(cli):
+    Path("p.yaml").write_text("""
+vars: {n: 4}
+jobs:
+  cut: {input: in.npy, steps: [{shard: "${n}"}], output: "s{i}.npy"}
+  use: {input: s3.npy, output: last.npz}""")
+    cli("run p.yaml")
+    assert "left from an earlier run" in cli.refuses("run p.yaml --set n=2")
+
+
+def test_patterns_that_meet_are_an_error(cli):
+    Path("p.yaml").write_text("""
+jobs:
+  many: {input: in.npy, steps: [{shard: 12}], output: "s{i}.npy"}
+  few: {input: in.npy, steps: [{shard: 2}], output: "s1{i}.npy"}""")
+    assert "its own name" in cli.refuses("run p.yaml")
+
+
+def test_a_glob_does_not_feed_on_its_numbered_outputs(cli):
+    Path("p.yaml").write_text("foreach: raw/*.npy\ninput: ${path}\noutput: raw/${i}.npy")
+    for _ in range(3):
+        cli("run p.yaml")
+    assert sorted(os.listdir("raw")) == ["0.npy", "a.npy", "deep"]
+
+
+def test_a_depfile_lists_every_searched_folder_and_replaces_no_arrays(cli):
+    Path("p.yaml").write_text("foreach: raw/**/*.npy\ninput: ${path}\noutput: out/${stem}.npz")
+    cli("run p.yaml --depfile p.d")
+    assert "raw/deep" in Path("p.d").read_text().split()
+    assert "file of arrays" in cli.refuses("run p.yaml --report raw/a.npy")
