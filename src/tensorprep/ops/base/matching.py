@@ -74,7 +74,7 @@ def _places_of_shared(all_names: list[list[str]], how: str | None, label: str) -
             f"only {len(common):,} of {len(union):,} {label} are in every input. Choose --join inner or outer."
         )
     if how == "inner" and not common:
-        raise DataError(f"the inputs share none of their {len(union):,} {label}. Check that they name them alike.")
+        runtime().note(f"the inputs share none of their {len(union):,} {label}. Check that they name them alike.")
     chosen = sorted(union) if how == "outer" else common
     return [np.array([lookup.get(name, -1) for name in chosen], np.int64) for lookup in lookups]
 
