@@ -28,6 +28,7 @@ def python(*arguments: object) -> list[str]:
 def cost(command: list[str], folder: Path, output: str | None = None) -> Cost:
     if output:
         (folder / output).unlink(missing_ok=True)
+    os.sync()  # or the kernel would throttle this process for what the last one wrote
     start = time.perf_counter()
     process = subprocess.Popen(command, cwd=folder)
     _, status, usage = os.wait4(process.pid, 0)

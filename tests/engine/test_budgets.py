@@ -133,3 +133,12 @@ def test_indices_that_are_written_ahead_end_up_in_a_valid_archive(cli, repeats):
     assert_array_equal(sp.load_npz("out.npz").toarray(), matrix.toarray())
     assert os.path.getsize("out.npz") < 8 * len(cells) + 70_000
     cli("check out.npz --sorted")
+
+
+def test_fast_compression_stores_noise_and_deflates_the_rest(cli):
+    values = np.concatenate([np.random.default_rng(0).standard_normal(1 << 18), np.zeros(1 << 18)])
+    np.save("in.npy", values)
+    cli("convert in.npy --compress fast -o out.npz")
+    assert_array_equal(np.load("out.npz")["x"], values)
+    assert 0.5 < os.path.getsize("out.npz") / values.nbytes < 0.51
+    cli("diff in.npy out.npz")

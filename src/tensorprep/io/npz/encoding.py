@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -11,11 +12,13 @@ from isal import isal_zlib
 
 from tensorprep.backend.arrays import as_bytes
 from tensorprep.engine.parts import Columns, in_fixed_pieces
+from tensorprep.engine.streams import spans
 from tensorprep.engine.threads import ordered_map
 from tensorprep.io.deflating import RAW_DEFLATE, fast_deflate
 from tensorprep.model.tensors import Array
 
 _PIECE_BYTES = 1 << 20
+_SAMPLE_BYTES = 1 << 15
 LAST_BLOCK = b"\x03\x00"
 
 
@@ -32,10 +35,12 @@ def encoded(stream: Iterable[Columns], row_bytes: int, compress: str) -> Iterato
     return ordered_map(lambda columns: [_encode(column, compress) for column in columns], stream)
 
 
-def stored_block(data: bytes) -> bytes:
+def stored_block(data: bytes | memoryview) -> bytes:
     """Deflate blocks that hold `data` verbatim, and so can be patched."""
-    chunks = [data[start : start + 0xFFFF] for start in range(0, len(data), 0xFFFF)]
-    return b"".join(b"\0" + len(c).to_bytes(2, "little") + (len(c) ^ 0xFFFF).to_bytes(2, "little") + c for c in chunks)
+    parts: list[bytes | memoryview] = []
+    for start, stop in spans(len(data), 0xFFFF):
+        parts += [struct.pack("<BHH", 0, stop - start, (stop - start) ^ 0xFFFF), data[start:stop]]
+    return b"".join(parts)
 
 
 def _encode(values: Array, compress: str) -> Piece:
@@ -49,4 +54,10 @@ def _deflate(raw: memoryview, compress: str) -> bytes:
     if compress == "small":
         careful = zlib.compressobj(6, wbits=RAW_DEFLATE)
         return careful.compress(raw) + careful.flush(zlib.Z_SYNC_FLUSH)
-    return fast_deflate(raw, whole_stream=False)
+    return stored_block(raw) if _is_noise(raw) else fast_deflate(raw, whole_stream=False)
+
+
+def _is_noise(raw: memoryview) -> bool:
+    """Whether a large piece would shrink by less than an eighth. Such bytes are the slowest to deflate and inflate."""
+    sample = raw[len(raw) // 2 :][:_SAMPLE_BYTES]
+    return len(raw) >= _PIECE_BYTES // 2 and len(fast_deflate(sample, whole_stream=False)) > len(sample) * 7 // 8
