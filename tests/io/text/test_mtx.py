@@ -50,7 +50,7 @@ def test_reads_what_scipy_writes(cli, monkeypatch, sparse, symmetry):
 @pytest.mark.parametrize(
     "content",
     [
-        gzip.compress(PLAIN.encode()),
+        gzip.compress(PLAIN.encode(), mtime=0),
         bz2.compress(PLAIN.encode()),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("\n", "\r"),

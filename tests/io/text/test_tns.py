@@ -20,7 +20,7 @@ PLAIN = "1 1 2 1.5\n2 3 1 -4\n"
         PLAIN.encode(),
         PLAIN.replace("\n", "\r\n").encode("utf-8-sig"),
         PLAIN.encode("utf-16"),
-        gzip.compress(PLAIN.encode()),
+        gzip.compress(PLAIN.encode(), mtime=0),
         b"# title\n\n  1\t1   2 1.5 # why\n \n#\n2 3 1 -4",
         b"1.0e+00 1.0e+00 2.0e+00 1.5e+00\n2.0 3.0 1.0 -4.0\n",
     ],
