@@ -69,6 +69,12 @@ def nonzero(values: Array) -> Array:
     return (values.view(np.uint32) & _ALL_BUT_THE_SIGN) != 0
 
 
+def nonzero_rows(values: Array) -> Array:
+    """A mask of the rows that hold a value other than zero."""
+    mask, inner = nonzero(values), tuple(range(1, values.ndim))
+    return mask.any(axis=inner) if inner else mask
+
+
 def has_tiny_floats(values: Array) -> bool:
     """Whether the array is on a GPU, and holds values that its kernels take for zero."""
     if on_host(values) or values.dtype.char not in "fF":

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import Table, module_of, nonzero
+from tensorprep.backend.arrays import Table, module_of, nonzero_rows
 from tensorprep.backend.coordinates import among
 from tensorprep.engine.entries import as_coo
 from tensorprep.engine.sources import Mapped, Streamed
@@ -25,8 +25,7 @@ def entries_where(source: Source, wanted: Callable[[Block, Positions], Array]) -
 
 def without_zeros(source: Source) -> Source:
     """A sparse array without its stored zeros, or for row-sparse, its rows of them."""
-    inner = tuple(range(1, source.spec.rank)) if source.spec.layout == "row_sparse" else ()
-    return entries_where(source, lambda b, _: nonzero(b.data).any(axis=inner) if inner else nonzero(b.data))
+    return entries_where(source, lambda block, _: nonzero_rows(block.data))
 
 
 def entries_at(source: Source, ascending: Array, axis: int, *, invert: bool = False) -> Source:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import module_of, nonzero, on_host
+from tensorprep.backend.arrays import module_of, nonzero, nonzero_rows, on_host
 from tensorprep.backend.sorting import run_starts
 from tensorprep.engine.entries import KEEP, Merger, as_coo, canonical, coo_spec, sorted_entries
 from tensorprep.engine.runtime import runtime
@@ -51,7 +51,7 @@ def to_layout(source: Source, layout: Layout, merger: Merger | None = None) -> S
     if layout == "dense":
         return Streamed(spec, lambda: _dense_blocks(source, merger))
     if layout == "row_sparse" and not source.spec.sparse:
-        return Mapped(source, spec, lambda block, rows: _nonzero_rows(block, rows, source))
+        return Mapped(source, spec, lambda block, rows: _as_row_sparse(block, rows, source))
     if layout == "row_sparse":
         return Streamed(spec, lambda: _row_sparse_blocks(source, merger))
     if layout == "csr" and not source.spec.sparse:
@@ -103,9 +103,8 @@ def _dense_blocks(source: Source, merger: Merger) -> Iterator[Block]:
     return device_map(fill, _bands(stream, source, 0, rows_per_block(source.shape[1:], source.spec.dtype)))
 
 
-def _nonzero_rows(block: Dense, rows: Positions, source: Source) -> RowSparse:
-    stored, inner = nonzero(block.data), tuple(range(1, block.data.ndim))
-    kept = module_of(stored).flatnonzero(stored.any(axis=inner) if inner else stored)
+def _as_row_sparse(block: Dense, rows: Positions, source: Source) -> RowSparse:
+    kept = module_of(block.data).flatnonzero(nonzero_rows(block.data))
     return RowSparse(block.data[kept], kept + rows.start, source.shape)
 
 

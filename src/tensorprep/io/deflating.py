@@ -5,6 +5,8 @@ from __future__ import annotations
 from isal import isal_zlib
 
 RAW_DEFLATE, _ZLIB_STREAM = -15, 15
+BEST_COMPRESSION = 1032
+"""Deflate cannot do better than this to one."""
 _PRIMER_BYTES = 16
 
 

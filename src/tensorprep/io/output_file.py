@@ -39,24 +39,20 @@ class OutputFile:
 
     def expect(self, size: int) -> None:
         if size > self._allocated:
-            allocate(self._descriptor, self._allocated, size + _ALLOCATE_AHEAD - self._allocated)
+            _allocate(self._descriptor, self._allocated, size + _ALLOCATE_AHEAD - self._allocated)
             self._allocated = size + _ALLOCATE_AHEAD
 
     def read(self, offset: int, count: int) -> bytes:
         return os.pread(self._descriptor, count, offset)
 
     def patch(self, offset: int, buffer: Any) -> None:
-        write_at(self._descriptor, offset, buffer)
+        rest = memoryview(buffer)
+        while len(rest):
+            count = os.pwrite(self._descriptor, rest, offset)
+            rest, offset = rest[count:], offset + count
 
 
-def write_at(descriptor: int, offset: int, buffer: Any) -> None:
-    rest = memoryview(buffer)
-    while len(rest):
-        count = os.pwrite(descriptor, rest, offset)
-        rest, offset = rest[count:], offset + count
-
-
-def allocate(descriptor: int, offset: int, count: int) -> None:
+def _allocate(descriptor: int, offset: int, count: int) -> None:
     """A hint that makes writing a third faster on ext4. `posix_fallocate` would emulate it slowly on NFS."""
     if sys.platform == "linux":
         ctypes.CDLL(None).fallocate(descriptor, _KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(count))

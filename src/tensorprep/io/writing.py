@@ -12,14 +12,12 @@ from tensorprep.engine.runtime import runtime
 from tensorprep.io import versions
 from tensorprep.io.address import Address, is_file
 from tensorprep.io.atomic import Publication
+from tensorprep.io.deflating import BEST_COMPRESSION
 from tensorprep.io.format import Format, Output, WriteOptions, output_format
 from tensorprep.io.reading import Reader, identity
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError, ResourceError, UsageError, about
 from tensorprep.model.wording import listed, size_text
-
-_BEST_COMPRESSION = 1032
-"""Deflate cannot do better than this to one."""
 
 
 def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> None:
@@ -111,7 +109,7 @@ def _write(bundle: Bundle, format: Format, draft: str, name: str, options: Write
 
 def _require_space(bundle: Bundle, draft: str, name: str, compress: str) -> None:
     size = sum(source.spec.nbytes or 0 for source in bundle.arrays.values())
-    least = size if compress == "none" else size // _BEST_COMPRESSION
+    least = size if compress == "none" else size // BEST_COMPRESSION
     disk = os.statvfs(draft)
     free = disk.f_bavail * disk.f_frsize
     if disk.f_blocks and least > free:

@@ -12,6 +12,7 @@ from tensorprep.engine.stored import StoredDense
 from tensorprep.engine.streams import Span
 from tensorprep.engine.threads import ordered_map
 from tensorprep.engine.transpose import transpose
+from tensorprep.io.deflating import BEST_COMPRESSION
 from tensorprep.io.npz.header import Header, parse_header
 from tensorprep.io.npz.member import DEFLATED, STORED, Member
 from tensorprep.model.bundle import Opaque
@@ -21,7 +22,6 @@ from tensorprep.model.spec import Shape, Spec, native
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import shape_text
 
-_BEST_COMPRESSION = 1032
 _ALWAYS_VERIFIED = 1 << 20
 """Of a member up to this size, the checksum is verified even when only some rows are read."""
 
@@ -84,7 +84,7 @@ def open_array(member: Member, name: str) -> Source | Opaque:
 
 
 def _check_size(member: Member, header: Header) -> None:
-    most = member.stored_size * (_BEST_COMPRESSION if member.method == DEFLATED else 1)
+    most = member.stored_size * (BEST_COMPRESSION if member.method == DEFLATED else 1)
     held = min(member.size, most) - header.length
     if header.nbytes > held or member.size > most:
         raise FileError(
