@@ -12,7 +12,8 @@ from tensorprep.backend.sorting import run_starts, stable_order
 from tensorprep.model.tensors import Array
 
 Fold: TypeAlias = Literal["add", "minimum", "maximum"]
-Term: TypeAlias = Literal["value", "magnitude", "square"]
+Term: TypeAlias = Literal["value", "magnitude", "square", "value or zero"]
+"""What a sum adds for each value. The last counts NaN as zero."""
 _TERMS: tuple[Term, ...] = ("value", "magnitude", "square")
 
 
@@ -82,13 +83,15 @@ def terms(values: Array, term: Term) -> Array:
     wide = values.astype(np.promote_types(values.dtype, np.float64))
     if term == "value":
         return wide
+    if term == "value or zero":
+        return module_of(values).where(wide == wide, wide, 0)
     magnitudes = module_of(values).abs(wide)
     return magnitudes if term == "magnitude" else magnitudes * magnitudes
 
 
 def segment_sums(values: Array, offsets: Array, term: Term = "value") -> Array:
     """Each segment's terms added from left to right, so that zeros between them change nothing."""
-    if values.dtype.char in "fd" and native.serves(values, offsets):
+    if term in _TERMS and values.dtype.char in "fd" and native.serves(values, offsets):
         return native.segment_sums(values, offsets, _TERMS.index(term))
     addends = terms(values, term)
     sums = module_of(values).zeros(len(offsets) - 1, addends.dtype)

@@ -52,6 +52,16 @@ class Streamed(Source):
         yield from self._produce()
 
 
+class Deferred(Source):
+    """A source that is built only if it is read, as most hidden members never are."""
+
+    def __init__(self, spec: Spec, build: Callable[[], Source]) -> None:
+        self.spec, self._build = spec, build
+
+    def blocks(self) -> Iterator[Block]:
+        return self._build().blocks()
+
+
 class _Link(NamedTuple):
     stage: Stage
     function: BlockFunction

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
-from tensorprep.engine.names import require_same_names
+from tensorprep.engine.names import reconcile_labels
 from tensorprep.engine.runtime import runtime
 from tensorprep.io import versions
 from tensorprep.io.address import Address, is_file
@@ -17,6 +17,7 @@ from tensorprep.io.format import Format, Output, WriteOptions, output_format
 from tensorprep.io.reading import Reader, identity
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError, ResourceError, UsageError, about
+from tensorprep.model.spec import may_match
 from tensorprep.model.wording import listed, size_text
 
 
@@ -59,9 +60,7 @@ def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) 
             format = _format_for(address, options)
             if address.key is not None:
                 existing = Reader().bundle(Address(address.path)) if _has_content(address.path) else None
-                for _, added in items:
-                    require_same_names(existing or Bundle(), added)
-                bundle = updated(existing, items)
+                bundle = updated(existing, [(at, reconcile_labels(existing or Bundle(), new)) for at, new in items])
             elif path in rewritten:
                 versions.require_unchanged(address.path)
             with _translated(address.path):
@@ -83,9 +82,16 @@ def updated(existing: Bundle | None, items: Sequence[tuple[Address, Bundle]]) ->
     if existing is None:
         return result
     result.require_intact()
-    # A replaced array still runs over the axes that the format gives its key.
-    axes = {key: labels for key, labels in existing.axes.items() if key in result.arrays}
-    return result.but(conventions=existing.conventions, axes={**result.axes, **axes})
+    # A replaced array still runs over the axes that the file gave its key, unless it says otherwise or cannot.
+    lengths = existing.axis_lengths()
+    axes = {
+        key: labels
+        for key, labels in existing.axes.items()
+        if key in result.arrays and key not in result.axes
+        if may_match(result.arrays[key].spec.shape[: len(labels)], tuple(lengths.get(each or "") for each in labels))
+    }
+    names = {label: key for label, key in existing.names.items() if key in result.arrays}
+    return result.but(conventions=existing.conventions, axes={**result.axes, **axes}, names={**result.names, **names})
 
 
 def _format_for(address: Address, options: WriteOptions) -> Format:

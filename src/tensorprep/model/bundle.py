@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
@@ -15,6 +16,11 @@ from tensorprep.model.wording import listed, shape_text
 
 UNNAMED = "x"
 AxisLabels: TypeAlias = tuple[str | None, ...]
+"""What the leading axes of an array run over. None is an axis without a label, which is aligned by its length."""
+UNALIGNED: AxisLabels = ()
+"""The labels of an array that follows no selection, whatever its length, such as one in AnnData's `uns`."""
+Places: TypeAlias = Mapping[str, AxisLabels]
+"""The labels of the arrays at or under each path. The longest path counts, and the first is the main matrix."""
 T = TypeVar("T")
 
 
@@ -26,6 +32,31 @@ class Opaque(NamedTuple):
     shape: Shape | None = None
     damaged: bool = False
     """Whether it should have been an array. Passing such a member on, or over, is refused."""
+
+
+class Relation(Enum):
+    """How a hidden member depends on the array that owns it."""
+
+    PART = auto()
+    """Holds only while the owner is untouched, as the `indptr` of a matrix does."""
+    VIEW = auto()
+    """Shows the owner's rows another way, as the codes of a categorical do. Holds until the values change."""
+    COMPANION = auto()
+    """Has the owner's rows and values of its own, as another column of the same table does."""
+    STALE = auto()
+    """A step has changed the owner, so it can no longer be addressed."""
+
+
+class Member(NamedTuple):
+    """An array that can be addressed, but is neither listed nor written."""
+
+    source: Source
+    owner: str | None = None
+    relation: Relation = Relation.PART
+
+    @property
+    def has_owners_rows(self) -> bool:
+        return self.relation in (Relation.VIEW, Relation.COMPANION)
 
 
 class Conventions(NamedTuple):
@@ -41,14 +72,18 @@ class Conventions(NamedTuple):
 class Bundle:
     arrays: Mapping[str, Source] = field(default_factory=dict)
     opaque: Mapping[str, Opaque] = field(default_factory=dict)
-    members: Mapping[str, Source] = field(default_factory=dict)
-    """Arrays that can be addressed but are neither listed nor written, such as a sparse array's parts."""
+    members: Mapping[str, Member] = field(default_factory=dict)
     attrs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """Attributes by array key or group path. The root is the empty path."""
     axes: Mapping[str, AxisLabels] = field(default_factory=dict)
-    """What the leading axes of each array run over, where the format says: `{"X": ("cells", "genes")}`."""
+    """What the leading axes of each array run over, where that is known: `{"X": ("cells", "genes")}`."""
     names: Mapping[str, str] = field(default_factory=dict)
     """For an axis label, the key of the array that names its positions."""
+    id_axes: Mapping[str, str] = field(default_factory=dict)
+    """For an array of ids, the label of the axis whose positions they are."""
+    entry_axes: Mapping[str, str] = field(default_factory=dict)
+    """For a COO array, the label of the axis that runs over its entries, as edge attributes do."""
+    places: Places = field(default_factory=dict)
     main: str | None = None
     """The array that an op means when no key is given."""
     axis_required: bool = False
@@ -62,6 +97,70 @@ class Bundle:
 
     def with_arrays(self, arrays: Mapping[str, Source]) -> Bundle:
         return self.but(arrays={**self.arrays, **arrays})
+
+    def with_results(
+        self, results: Mapping[str, Source], *, same_rows: bool = False, same_values: bool = False
+    ) -> Bundle:
+        """Return the bundle with an op's results in place, and without what was true only of the arrays replaced."""
+        changed = {key for key, source in results.items() if source is not self.arrays.get(key)}
+        surviving = {Relation.COMPANION: same_rows, Relation.VIEW: same_rows and same_values}
+        stale = {
+            name: member._replace(relation=Relation.STALE)
+            for name, member in self.members.items()
+            if member.owner in changed and not surviving.get(member.relation)
+        }
+        return self.with_arrays(results).but(
+            members={**self.members, **stale},
+            id_axes={key: label for key, label in self.id_axes.items() if same_values or key not in changed},
+            entry_axes={
+                key: label
+                for key, label in self.entry_axes.items()
+                if key not in changed or _same_entries(self.arrays[key], results[key])
+            },
+        )
+
+    def with_labels(self, axes: Mapping[str, AxisLabels]) -> Bundle:
+        """Return the bundle with these arrays labelled anew. Where a key has a place, that fills in the labels."""
+        labelled = dict(self.axes)
+        for key, labels in axes.items():
+            placed = placed_labels(key, self.places)
+            own = set(labels) & self.place_labels
+            if placed is not None and len(placed) <= self.arrays[key].spec.rank and own <= set(placed):
+                labelled[key] = labels if placed and own == set(placed) else placed
+            elif any(labels):
+                labelled[key] = labels
+            elif labelled.get(key) != UNALIGNED:
+                labelled.pop(key, None)
+        return self.but(axes=labelled)
+
+    @property
+    def place_labels(self) -> set[str]:
+        """The labels that the format itself knows."""
+        return {label for labels in self.places.values() for label in labels if label}
+
+    def label(self, key: str, axis: int = 0) -> str | None:
+        """Return what an axis of an array, a hidden member or a record field runs over."""
+        key = key.strip("/")
+        if key not in self.axes and key not in self.arrays:
+            member = self.members.get(key)
+            owner = posixpath.dirname(key) if member is None else member.has_owners_rows and member.owner
+            return self.label(owner) if owner and axis == 0 else None
+        labels = self.axes.get(key, ())
+        return labels[axis] if axis < len(labels) else None
+
+    def axis_lengths(self) -> dict[str, int | None]:
+        """Return the length of each labelled axis."""
+        return {
+            label: size
+            for key, source in self.arrays.items()
+            for label, size in zip(self.axes.get(key, ()), source.spec.shape, strict=False)
+            if label
+        }
+
+    def data_keys(self) -> list[str]:
+        """Return the keys of the arrays, without those that only name the positions of an axis, unless all do."""
+        naming = set(self.names.values())
+        return [key for key in self.arrays if key not in naming] or list(self.arrays)
 
     def describe(self, keys: Iterable[str] | None = None) -> str:
         chosen = self.arrays if keys is None else keys
@@ -79,9 +178,15 @@ class Bundle:
         raise UsageError(f"there is no array '{key}'.{suggestion(key, self.arrays)} Found: {self.describe()}.")
 
     def _lookup(self, key: str) -> Source | None:
-        found = self.arrays.get(key) or self.members.get(key)
-        if found is not None or not key:
-            return found
+        if key in self.arrays or not key:
+            return self.arrays.get(key)
+        if member := self.members.get(key):
+            if member.relation is Relation.STALE:
+                raise UsageError(
+                    f"'{key}' was read with '{member.owner}', which an earlier step has changed or dropped. "
+                    "Use it before that step, or save the result and load it."
+                )
+            return member.source
         parent, _, name = key.rpartition("/")
         records = self._lookup(parent) if parent else self.arrays.get(UNNAMED)
         return Field(records, name) if records and name in (records.spec.dtype.names or ()) else None
@@ -109,8 +214,8 @@ class Bundle:
         if self.main is not None and self.main in self.arrays:
             return self.main
         self.require_intact()
-        if len(self.arrays) == 1:
-            return next(iter(self.arrays))
+        if len(keys := self.data_keys()) == 1:
+            return keys[0]
         if self.arrays:
             raise UsageError(f"there are several arrays: {self.describe()}. {remedy}.")
         reasons = listed(f"'{key}' is {member.reason}" for key, member in self.opaque.items())
@@ -125,23 +230,52 @@ class Bundle:
     def at(self, key: str) -> Bundle:
         """What the address `FILE:KEY` means: one array, or those under a group."""
         key = key.strip("/")
-        linked = {name: source for name, source in self.members.items() if name.startswith(f"{key}/")}
+        linked = {name: member.source for name, member in self.members.items() if name.startswith(f"{key}/")}
         if linked and key in self.opaque and not self.opaque[key].damaged:  # a link to a group
-            return self.but(arrays=linked, opaque={}, attrs={}, axes={}, names={})
+            return Bundle(linked, conventions=self.conventions, origin=self.origin)
         if key not in self.arrays and any(name.startswith(f"{key}/") for name in [*self.arrays, *self.opaque]):
-            return self.only(lambda name: _within(name, key)).detached()._named_as(self)
-        attrs = {key: self.attrs[key]} if key in self.attrs else {}
-        axes = {key: self.axes[key]} if key in self.axes else {}
-        return self.but(arrays={key: self.find(key)}, opaque={}, attrs=attrs, axes=axes).detached()._named_as(self)
+            part = self.only(lambda name: _within(name, key))
+        else:
+            part = self._with_array_of(key).only(lambda name: name == key)
+            part = part.but(attrs={key: self.attrs[key]} if key in self.attrs else {})
+        return part.detached()._with_hidden_names(self, key)
 
-    def _named_as(self, whole: Bundle) -> Bundle:
-        """The names along each axis stay within reach, so that a join can still match them."""
-        names = {key: whole.arrays[key] for key in whole.names.values() if key in whole.arrays}
-        return self.but(names=whole.names, members={**self.members, **names})
+    def _with_array_of(self, key: str) -> Bundle:
+        """Return the bundle with a hidden member or a field made an array, which the other columns then follow."""
+        if key in self.arrays:
+            return self
+        source, chosen = self.find(key), self.members.get(key)
+        companions = {
+            name: Member(member.source, key, Relation.COMPANION)
+            for name, member in self.members.items()
+            if chosen and chosen.has_owners_rows and member.has_owners_rows and member.owner == chosen.owner
+        }
+        shown = self.with_arrays({key: source}).but(members={**self.members, **companions}, places={})
+        return shown.with_labels({key: (self.label(key),)})
 
-    def reordered(self) -> Bundle:
-        """After a selection, names that are not among the arrays no longer hold."""
-        return self.but(names={label: key for label, key in self.names.items() if key in self.arrays})
+    def _with_hidden_names(self, whole: Bundle, key: str) -> Bundle:
+        """Keep within reach what names or describes the positions of the axes, so that they can still be matched."""
+        labels = self.axis_lengths().keys()
+        names = {label: name for label, name in whole.names.items() if label in labels and name in whole.arrays}
+        inside = [name for name in whole.arrays if _within(name, key) and whole.label(name) in labels]
+        hidden = [name for name in [*names.values(), *inside] if name not in self.arrays]
+        return self.but(
+            members={**self.members, **{name: Member(whole.arrays[name]) for name in hidden}},
+            axes={**self.axes, **{name: whole.axes[name] for name in hidden if name in whole.axes}},
+            names=names,
+            main=key if key in self.arrays and (hidden or key == whole.main) else self.main,
+        )
+
+    def with_names_shown(self) -> Bundle:
+        """Return the bundle with the hidden names of its axes as arrays, for a format that has a place for them."""
+        labels = self.axis_lengths().keys()
+        return self.with_arrays(
+            {
+                key: member.source
+                for key, member in self.members.items()
+                if member.owner is None and key not in self.arrays and self.label(key) in labels
+            }
+        )
 
     def detached(self) -> Bundle:
         """These arrays as no longer the whole of their file, whose own attributes stay behind."""
@@ -153,21 +287,63 @@ class Bundle:
         opaque = {key: member for key, member in self.opaque.items() if wanted(key)}
         above = {group for key in [*arrays, *opaque] for group in _ancestors(key)}
         attrs = {path: attrs for path, attrs in self.attrs.items() if not path or path in above or wanted(path)}
-        axes = {key: labels for key, labels in self.axes.items() if key in arrays}
-        names = {label: key for label, key in self.names.items() if key in arrays}
-        return self.but(arrays=arrays, opaque=opaque, attrs=attrs, axes=axes, names=names)
+        dropped = (self.arrays.keys() - arrays.keys()) | (self.opaque.keys() - opaque.keys())
+
+        def kept(mapping: Mapping[str, T]) -> dict[str, T]:
+            return {key: value for key, value in mapping.items() if key not in dropped}
+
+        # Without their owner, these could not follow a selection.
+        stale = {
+            key: member._replace(relation=Relation.STALE)
+            for key, member in self.members.items()
+            if member.owner in dropped and member.has_owners_rows
+        }
+        return self.but(
+            arrays=arrays,
+            opaque=opaque,
+            members=kept({**self.members, **stale}),
+            attrs=attrs,
+            axes=kept(self.axes),
+            names={label: key for label, key in self.names.items() if key not in dropped},
+            id_axes=kept(self.id_axes),
+            entry_axes=kept(self.entry_axes),
+        )
 
     def renamed(self, new_name: Callable[[str], str]) -> Bundle:
         def moved(mapping: Mapping[str, T]) -> dict[str, T]:
             return {new_name(key): value for key, value in mapping.items()}
 
+        members = {}
+        for key, member in self.members.items():
+            if member.owner is None:
+                members[new_name(key)] = member
+                continue
+            owner = new_name(member.owner)
+            name = owner + key.removeprefix(member.owner) if _within(key, member.owner) else key
+            members[name] = member._replace(owner=owner)
         return self.but(
             arrays=moved(self.arrays),
             opaque=moved(self.opaque),
+            members=members,
             attrs=moved(self.attrs),
             axes=moved(self.axes),
             names={label: new_name(key) for label, key in self.names.items()},
+            id_axes=moved(self.id_axes),
+            entry_axes=moved(self.entry_axes),
             main=self.main and new_name(self.main),
+        )
+
+    def relabelled(self, labels: Mapping[str, str]) -> Bundle:
+        """Return the bundle with other labels for some of its axes."""
+
+        def new(label: str) -> str:
+            return labels.get(label, label)
+
+        return self.but(
+            axes={key: tuple(label and new(label) for label in each) for key, each in self.axes.items()},
+            names={new(label): key for label, key in self.names.items()},
+            id_axes={key: new(label) for key, label in self.id_axes.items()},
+            entry_axes={key: new(label) for key, label in self.entry_axes.items()},
         )
 
     def under(self, name: str) -> Bundle:
@@ -187,12 +363,16 @@ class Bundle:
         clashes = [key for key in [*other.arrays, *other.opaque] if key in self.arrays or key in self.opaque]
         if clashes:
             raise UsageError(f"already present: {listed(clashes)}. Load under another name, as in {{NAME: ADDRESS}}.")
-        return self.but(
+        both = self.but(
             arrays={**self.arrays, **other.arrays},
             opaque={**self.opaque, **other.opaque},
             attrs={**other.attrs, **self.attrs},
-            axes={**other.axes, **self.axes},
+            axes={**self.axes, **{key: other.axes[key] for key in other.arrays if key in other.axes}},
+            names={**{label: key for label, key in other.names.items() if key in other.arrays}, **self.names},
+            id_axes={**other.id_axes, **self.id_axes},
+            entry_axes={**other.entry_axes, **self.entry_axes},
         )
+        return both.with_labels({key: other.axes.get(key, ()) for key in other.arrays})
 
 
 class Part(NamedTuple):
@@ -202,6 +382,18 @@ class Part(NamedTuple):
     labels: Mapping[str, str | int] = {}
     report: Mapping[str, object] = {}
     """What the op has to say of this part."""
+
+
+def placed_labels(key: str, places: Places) -> AxisLabels | None:
+    """Return the labels that the place of `key` gives it, or None if it has no place."""
+    while key and key not in places:
+        key = key.rpartition("/")[0]
+    return places.get(key)
+
+
+def _same_entries(old: Source, new: Source) -> bool:
+    """Whatever sorts, merges or filters entries no longer knows their number."""
+    return new.spec.layout == "coo" and new.spec.nnz is not None and new.spec.nnz == old.spec.nnz
 
 
 def _within(key: str, group: str) -> bool:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from itertools import islice, takewhile
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tensorprep.model.bundle import AxisLabels
 from tensorprep.model.errors import UsageError
 from tensorprep.model.index_text import IndexItem
 from tensorprep.model.spec import INT64_MAX, MAX_RANK, PartialShape, Shape, product
@@ -80,6 +82,34 @@ def resolve_reshape(shape: PartialShape, wanted: PartialShape) -> PartialShape:
     if cells % given if -1 in wanted else cells != given:
         raise UsageError(f"{shape_text(shape)} has {cells:,} cells, which do not fill the shape {asked}.")
     return tuple(cells // given if size == -1 else size for size in wanted)
+
+
+def labels_after_reshape(labels: AxisLabels, old: PartialShape, new: PartialShape) -> AxisLabels:
+    """Return the labels of the axes that stay as they are, at the front and at the back."""
+    result: list[str | None] = [None] * len(new)
+    for axes in (range(min(len(old), len(new))), range(-1, -1 - min(len(old), len(new)), -1)):
+        for axis in takewhile(lambda axis: old[axis] == new[axis], axes):
+            if labels[axis] not in result[: axis if axis < 0 else 0]:
+                result[axis] = result[axis] or labels[axis]
+    return tuple(result)
+
+
+def labels_after_index(labels: AxisLabels, items: tuple[IndexItem, ...], shape: PartialShape) -> AxisLabels:
+    """Return the labels of the axes that an index leaves whole."""
+    if any(isinstance(item, np.ndarray) for item in items):
+        return ()
+    remaining, result = iter(labels), list[str | None]()
+    for item in _with_ellipsis(items, shape):
+        if item is ...:
+            result += islice(remaining, len(shape) - sum(map(_axes_used, items)))
+        elif item is None:
+            result.append(None)
+        elif isinstance(item, slice):
+            label = next(remaining)
+            result.append(label if item == slice(None) else None)
+        else:
+            next(remaining)
+    return tuple(result)
 
 
 def _check_rank(rank: int) -> None:

@@ -110,16 +110,19 @@ class Batch(SelectionOp):
         rows = self.alignment(bundle)
         keys = [self.as_] if self.as_ else list(rows.axes)
         if self.stacked:
-            if any(axes != (0,) for axes in rows.axes.values()):
+            if any(axes not in ((0,), ()) for axes in rows.axes.values()):
                 raise UsageError("only batches of the first axis can be stacked. Put {i} in the output's name.")
-            stacks = [{key: self._stack(part.bundle.arrays[key]) for key in keys} for part in parts]
-            parts = [
-                part._replace(bundle=part.bundle.with_arrays(stack).but(axes={}))
-                for part, stack in zip(parts, stacks, strict=True)
-            ]
+            parts = [part._replace(bundle=self._with_stacks(part.bundle, keys, rows.label)) for part in parts]
         if not self.json or rows.length is None:
             return parts
         return [part._replace(report=self._report(part, keys, rows.length)) for part in parts]
+
+    def _with_stacks(self, bundle: Bundle, keys: list[str], label: str | None) -> Bundle:
+        stacks = bundle.with_results({key: self._stack(bundle.arrays[key]) for key in keys}, same_values=True)
+        if self.as_ is None:  # the names of the rows are stacked too, or left behind
+            stacks = stacks.but(names={each: key for each, key in bundle.names.items() if each != label})
+        axes = {key: (None, None, *bundle.axes.get(key, ())[1:]) for key in keys}
+        return stacks.but(places={}, axis_required=False).with_labels(axes)
 
     def _stack(self, source: Source) -> Source:
         spec = source.spec

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from tensorprep.engine.cast import cast
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.source import Source
 from tensorprep.model.spec import DType, Spec
-from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.kinds import DTYPE, FLAG
 from tensorprep.ops.base.op import param
 
@@ -25,6 +28,13 @@ class Cast(ArrayOp):
     lossy: bool = param(
         FLAG, "Allow values to change: integers wrap; floats truncate and saturate; NaN gives 0.", False
     )
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        dtype = bundle.arrays[key].spec.dtype
+        widens = dtype.kind in "iu" and self.dtype.kind in "iu" and np.can_cast(dtype, self.dtype)
+        if widens and "_Unsigned" not in bundle.attrs.get(key, {}):
+            return Effect.MOVES
+        return Effect.CHANGES if self.lossy else Effect.CONVERTS
 
     def result(self, spec: Spec) -> Spec:
         spec.require_numbers()

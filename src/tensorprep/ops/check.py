@@ -140,9 +140,9 @@ def _damaged_members(bundle: Bundle) -> Iterator[str]:
 def _unequal_rows(bundle: Bundle, keys: list[str]) -> Iterator[str]:
     """Where the format says what axes run over, arrays are compared with those of their kind."""
     kinds: dict[str | None, list[str]] = {}
-    labelled = any(key in bundle.axes for key in keys)
+    labelled = any(bundle.label(key) for key in keys if key not in bundle.names.values() or bundle.places)
     for key in keys:
-        label = (bundle.axes.get(key) or (None,))[0]
+        label = bundle.label(key)
         if bundle.arrays[key].shape and (label or not labelled):
             kinds.setdefault(label, []).append(key)
     for members in kinds.values():

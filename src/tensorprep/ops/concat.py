@@ -5,13 +5,22 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Mapping
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
+from tensorprep.engine.packing import (
+    has_missing_values,
+    packing_of,
+    require_same_units,
+    retype_attributes,
+    unpack_arrays,
+)
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import held, load_values
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.attributes import without
+from tensorprep.model.bundle import Bundle, Member
 from tensorprep.model.categories import CATEGORIES, Categories
 from tensorprep.model.errors import UsageError, about
 from tensorprep.model.source import Planned, Source
@@ -36,7 +45,7 @@ class _Inputs(NamedTuple):
 class Concat(BundleOp):
     """Join files along an axis, array by array.
 
-    In .h5ad and 10x files the other axis is matched by name, and graphs become block-diagonal. Scalars and other
+    Genes, netCDF coordinates and id maps are matched by name, and graphs become block-diagonal. Scalars and other
     arrays that do not run along the axis come from the first input.
     """
 
@@ -45,7 +54,7 @@ class Concat(BundleOp):
     example = "images.npz images.npz -o out/twice.npz"
 
     with_: tuple[Bundle, ...] = param(FILE, "The files to append.", (), main=True, positional=True, repeated=True)
-    axis: int | str | None = param(AXIS, "The axis: a number, or cells or genes. [default: 0]", None)
+    axis: int | str | None = param(AXIS, "The axis: a number, or a label such as cells. [default: 0]", None)
     key: tuple[str, ...] = param(KEY, "The arrays to join. Repeatable; globs and groups work.", (), repeated=True)
     join: str | None = param(
         choice("inner", "outer"), "Where names differ: keep those in all, or fill with zeros.", None
@@ -59,6 +68,7 @@ class Concat(BundleOp):
 
     def infer(self, bundle: Bundle) -> Bundle:
         inputs, results = self._inputs(bundle), {}
+        bundle = inputs.bundles[0]
         for key, source in bundle.arrays.items():
             loose = inputs.matching.axes(key)
             if key in inputs.joined:
@@ -69,12 +79,16 @@ class Concat(BundleOp):
                 shape = tuple(None if axis in loose else size for axis, size in enumerate(source.spec.shape))
                 results[key] = Planned(source.spec.but(shape=shape, nnz=None))
         length = total([rows.length for rows in inputs.rows])
-        return self._labelled(_result(inputs, results), inputs, Planned(Spec("dense", (length,), TEXT)))
+        result = _result(inputs, results)
+        hidden = {key: Member(Planned(result.find(key).spec.resized(0, None))) for key in _hidden_names(result)}
+        return self._labelled(
+            result.but(members={**result.members, **hidden}), inputs, Planned(Spec("dense", (length,), TEXT))
+        )
 
     def apply(self, bundle: Bundle) -> Bundle:
         self.infer(bundle)
         inputs, results = self._inputs(bundle), {}
-        for key in bundle.arrays:
+        for key in inputs.bundles[0].arrays:
             if key in inputs.joined:
                 sources = [inputs.matching.matched(key, number) for number in range(len(inputs.bundles))]
                 with naming(bundle, key):
@@ -82,6 +96,7 @@ class Concat(BundleOp):
             elif inputs.matching.axes(key) and key not in inputs.rows[0].axes:
                 results[key] = inputs.matching.merged(key)
         result = _with_all_categories(_result(inputs, results), inputs)
+        result = _with_hidden_names(result, inputs)
         _note_losses(result, inputs)
         if self.label is None:
             return result
@@ -93,20 +108,24 @@ class Concat(BundleOp):
         bundles, rows = [bundle, *(_keyed_like(bundle, other) for other in self.with_)], []
         if self.samples is not None and len(self.samples) != len(bundles):
             raise UsageError(f"--samples names {len(self.samples)} inputs, and there are {len(bundles)}.")
+        bundles = _with_same_packing(_with_same_masks(bundles), fills_with_zeros=self.join == "outer")
         for number, given in enumerate(bundles, 1):
             with about(f"input {number}"):
                 given.require_intact()
                 rows.append(align(given, self.key, self.axis))
         label = rows[0].label
+        optional = label and (bundle.places or bundle.conventions.details.get("dialect"))
         joined = {key: axes for key, axes in rows[0].axes.items() if all(each.axes.get(key) == axes for each in rows)}
         for number, each in enumerate(rows, 1):
             # Where the format says what is aligned, only the main matrix must be in every input.
-            unmatched = [key for key in each.axes if key not in joined and (not label or key == each.bundle.main)]
-            if unmatched or not joined or (label and each.label not in (label, None)):
+            unmatched = [key for key in each.axes if key not in joined and (not optional or key == each.bundle.main)]
+            if unmatched or not joined or (optional and each.label not in (label, None)):
                 raise UsageError(
                     f"'{(unmatched or list(each.axes))[0]}' of input {number} has no match in every other input. "
                     "Pick what to join with --key, or convert the inputs to one format."
                 )
+        for key in joined:
+            _require_same_meaning(key, bundles)
         return _Inputs(bundles, rows, joined, Matching(bundles, label, self.join))
 
     def _samples(self, inputs: _Inputs) -> list[str]:
@@ -141,11 +160,74 @@ def _keyed_like(first: Bundle, other: Bundle) -> Bundle:
     return other.renamed(lambda key: moves.get(key) or key)
 
 
+def _with_same_masks(bundles: list[Bundle]) -> list[Bundle]:
+    """Return the inputs with a column that is nullable in one of them, as `values` and `mask`, made so in all."""
+    masks = (key for bundle in bundles for key in bundle.arrays if key.endswith("/mask"))
+    columns = {key.removesuffix("/mask") for key in masks}
+
+    def with_mask(bundle: Bundle, key: str) -> Bundle:
+        spec = bundle.arrays[key].spec.but(dtype=np.dtype(bool))
+        mask = Planned(spec) if None in spec.shape else held(np.broadcast_to(np.False_, spec.sizes))
+        masked = bundle.renamed(lambda name: f"{key}/values" if name == key else name)
+        masked = masked.with_arrays({f"{key}/mask": mask}).with_labels({f"{key}/mask": (bundle.label(key),)})
+        categories = {name: value for name, value in bundle.attrs.get(key, {}).items() if name == CATEGORIES}
+        return masked.but(attrs={**without(masked.attrs, [f"{key}/values"]), key: categories})
+
+    return [reduce(with_mask, sorted(columns & bundle.arrays.keys()), bundle) for bundle in bundles]
+
+
+def _with_same_packing(bundles: list[Bundle], *, fills_with_zeros: bool) -> list[Bundle]:
+    """Return the inputs with each array unpacked whose stored numbers do not mean the same in all."""
+    keys = [key for key in bundles[0].arrays if all(key in bundle.arrays for bundle in bundles)]
+    keys = [key for key in keys if fills_with_zeros or len({packing_of(bundle, key) for bundle in bundles}) > 1]
+    first, *others = [unpack_arrays(bundle, keys) for bundle in bundles]
+    # Gaps in a later input are gaps in the result.
+    gaps = {key: {"_FillValue": np.full(1, np.nan)} for key in keys if any(has_missing_values(b, key) for b in others)}
+    return [
+        first.but(attrs={**first.attrs, **{key: {**gaps[key], **first.attrs.get(key, {})} for key in gaps}}),
+        *others,
+    ]
+
+
+def _require_same_meaning(key: str, bundles: list[Bundle]) -> None:
+    require_same_units(key, (bundle.attrs.get(key, {}) for bundle in bundles))
+    labels = bundles[0].axes.get(key, ())
+    for number, bundle in enumerate(bundles, 1):
+        theirs = bundle.axes.get(key, ())
+        if any(label and label in theirs and bundle.label(key, axis) != label for axis, label in enumerate(labels)):
+            raise UsageError(
+                f"'{key}' is {' x '.join(map(str, labels))} in input 1, and {' x '.join(map(str, theirs))} "
+                f"in input {number}. Transpose it first."
+            )
+
+
+def _hidden_names(bundle: Bundle) -> list[str]:
+    return [key for key, member in bundle.members.items() if member.owner is None and bundle.label(key)]
+
+
+def _with_hidden_names(result: Bundle, inputs: _Inputs) -> Bundle:
+    """Return the result with the names of arrays that were read alone joined too."""
+    members = without(result.members, _hidden_names(result))
+    for label, key in result.names.items():
+        if key not in result.arrays and all(label in bundle.names for bundle in inputs.bundles):
+            names = [bundle.find(bundle.names[label]) for bundle in inputs.bundles]
+            joined = label == inputs.rows[0].label
+            members[key] = Member(join(names, [0], key) if joined else inputs.matching.merged_names(names, label))
+    names_left = {label: key for label, key in result.names.items() if key in result.arrays or key in members}
+    return result.but(members=members, names=names_left)
+
+
 def _result(inputs: _Inputs, results: Mapping[str, Source]) -> Bundle:
     def stays(key: str) -> bool:
         return key in inputs.joined or key not in inputs.rows[0].axes
 
-    return inputs.bundles[0].with_arrays(results).only(stays)
+    first = inputs.bundles[0]
+    attrs = {
+        key: retype_attributes(without(first.attrs[key], ["actual_range"]), results[key].spec.dtype)
+        for key in inputs.joined
+        if key in first.attrs
+    }
+    return first.with_results(results, same_values=True).but(attrs={**first.attrs, **attrs}).only(stays)
 
 
 def _with_all_categories(result: Bundle, inputs: _Inputs) -> Bundle:
@@ -175,6 +257,6 @@ def _note_losses(result: Bundle, inputs: _Inputs) -> None:
     if unnamed := sorted(across.difference(*(inputs.matching.axes(key).values() for key in inputs.joined))):
         runtime().note(f"not every input names its {listed(unnamed)}, so they are joined by position.")
     if label in result.names:
-        names = load_values(result.arrays[result.names[label]])
+        names = load_values(result.find(result.names[label]))
         if len(np.unique(names)) < len(names):
             runtime().note(f"some {label} share a name. --label tells those of different inputs apart.")

@@ -6,16 +6,18 @@ import re
 
 import numpy as np
 
+from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import load_values
 from tensorprep.engine.stored import StoredCoo
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import AxisLabels, Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
+from tensorprep.ops.base.alignment import EDGES
 from tensorprep.ops.base.array_op import Keyed
 from tensorprep.ops.base.construction import FromCoordinates, coordinate_streams, extent, ones
-from tensorprep.ops.base.graph_op import EDGE_KEYS
+from tensorprep.ops.base.graph_op import EDGE_ATTRIBUTES, EDGE_KEYS, with_map_as_node_array
 from tensorprep.ops.base.kinds import ARRAY
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.base.operands import Inline, require_vector
@@ -39,7 +41,7 @@ class FromEdges(FromCoordinates, Keyed, BundleOp):
 
     def infer(self, bundle: Bundle) -> Bundle:
         key = self._edges_key(bundle)
-        edges, axis = bundle.arrays[key].spec, self._entry_axis(bundle.arrays[key].spec)
+        edges, axis = read_unpacked(bundle, key).spec, self._entry_axis(bundle.arrays[key].spec)
         if edges.dtype.kind not in "iuf":
             raise UsageError(f"edges must be whole numbers, not {edges}. remap-ids turns names into numbers.")
         dtype = edges.dtype if edges.shape[1 - axis] == 3 else np.dtype(np.float32)
@@ -48,11 +50,11 @@ class FromEdges(FromCoordinates, Keyed, BundleOp):
             self.weights.spec.require_numbers()
             dtype = self.weights.spec.dtype
         nodes, _ = self._node_count(bundle, key)
-        return self.stored(bundle, {key: Planned(Spec("coo", (nodes, nodes), dtype, edges.shape[axis]))}, {key: ()})
+        return self._stored(bundle, key, Planned(Spec("coo", (nodes, nodes), dtype, edges.shape[axis])))
 
     def apply(self, bundle: Bundle) -> Bundle:
         key = self._edges_key(bundle)
-        edges = bundle.arrays[key]
+        edges = read_unpacked(bundle, key)
         sources, targets, *third = coordinate_streams(edges, self._entry_axis(edges.spec))
         if third:
             runtime().note("the third column is taken as the weights.")
@@ -63,7 +65,31 @@ class FromEdges(FromCoordinates, Keyed, BundleOp):
             nodes = max(extent(sources, "the edge list"), extent(targets, "the edge list"))
             runtime().note(f"{nodes:,} nodes, inferred from the largest id. If later ones have no edges, set --nodes.")
         weights = self.weights or (third[0] if third else ones(sources.shape[0]))
-        return self.stored(bundle, {key: StoredCoo(f"'{key}'", (nodes, nodes), weights, [sources, targets])}, {key: ()})
+        return self._stored(bundle, key, StoredCoo(f"'{key}'", (nodes, nodes), weights, [sources, targets]))
+
+    def _stored(self, bundle: Bundle, key: str, graph: Source) -> Bundle:
+        """Edge attributes get the label of the edge list's axis, which the graph's entries run over."""
+        axis = self._entry_axis(bundle.arrays[key].spec)
+        label = bundle.label(key, axis) or EDGES
+        axes: dict[str, AxisLabels] = dict.fromkeys(self._edge_attributes(bundle, key, graph.spec), (label,))
+        if axes and self.as_ not in (None, key):
+            axes[key] = (None, label) if axis else (label,)
+        changed = bundle.with_results({key: graph}).but(places={}).with_labels({key: ()}).but(places=bundle.places)
+        result = self.stored(bundle, changed, [key]).with_labels(axes)
+        if label in result.axis_lengths():
+            result = result.but(entry_axes={**result.entry_axes, self.as_ or key: label})
+        return with_map_as_node_array(result, bundle.id_axes.get(key))
+
+    def _edge_attributes(self, bundle: Bundle, edges_key: str, graph: Spec) -> list[str]:
+        """Return the unlabelled arrays with a row for each edge. With as many nodes, only their names can tell."""
+        keys = [
+            key
+            for key, source in bundle.arrays.items()
+            if key != edges_key and key not in bundle.axes and source.spec.shape[:1] == (graph.nnz,) != (None,)
+        ]
+        if graph.shape[0] not in (graph.nnz, None):
+            return keys
+        return [key for key in keys if re.fullmatch(EDGE_ATTRIBUTES, key) or bundle.arrays[key] is self.weights]
 
     def _edges_key(self, bundle: Bundle) -> str:
         usual = [key for key in EDGE_KEYS if key in bundle.arrays]

@@ -16,10 +16,11 @@ from tensorprep.engine.strict import strictly_sorted
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
-from tensorprep.model.spec import MAX_RANK, DType, Layout, PartialShape, Shape, Spec
+from tensorprep.model.spec import MAX_RANK, DType, Layout, PartialShape, Shape, Spec, may_match
 from tensorprep.model.wording import counted, shape_text
 from tensorprep.ops.base.array_op import require_free
 from tensorprep.ops.base.construction import FromCoordinates, coordinate_streams, extent, ones
+from tensorprep.ops.base.graph_op import with_map_as_node_array
 from tensorprep.ops.base.kinds import ARRAY, DTYPE, FLAG, INTEGERS, NAME, choice
 from tensorprep.ops.base.layout_op import Merging
 from tensorprep.ops.base.op import BundleOp, param
@@ -73,7 +74,7 @@ class FromParts(FromCoordinates, Merging, BundleOp):
             validation.check_row_sparse_parts(shape, data, indices[0])
         spec = Spec(_LAYOUTS[self.layout], shape, data.dtype if self.dtype is None else self.dtype)
         self.merger(spec)
-        return bundle.with_arrays({self.as_: Planned(spec)})
+        return self._stored(bundle, Planned(spec))
 
     def apply(self, bundle: Bundle) -> Bundle:
         matrix = self.indices[0]
@@ -86,7 +87,20 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         )
         if self.shape is None:
             runtime().note(f"the shape {shape_text(shape)} is inferred from the indices. Set it with --shape.")
-        return bundle.with_arrays({self.as_: self._build(shape, data, coords)})
+        return self._stored(bundle, self._build(shape, data, coords))
+
+    def _stored(self, bundle: Bundle, result: Source) -> Bundle:
+        """An axis whose coordinates are ids runs over the axis that they refer to, if it is as long."""
+        lengths, labels = bundle.axis_lengths(), list[str | None]()
+        for ids, size in zip(self.indices if self.layout == "coo" else (), result.spec.shape, strict=False):
+            origin = self.origins.get(ids)
+            label = bundle.id_axes.get(origin.key) if origin and origin.bundle is bundle else None
+            labels.append(label if label in lengths and may_match((lengths[label],), (size,)) else None)
+        stored = bundle.with_results({self.as_: result})
+        shared = [label for label in labels if label and (labels.count(label) > 1 or self._one_matrix)]
+        for label in shared:
+            stored = with_map_as_node_array(stored, label)
+        return stored.with_labels({self.as_: tuple(None if label in shared else label for label in labels)})
 
     def _build(self, shape: Shape, data: Source, coords: list[Source]) -> Source:
         merger = self.merger(data.spec)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tensorprep.engine.cast import cast
+from tensorprep.engine.packing import require_same_units
 from tensorprep.engine.scatter import in_order, scatter
 from tensorprep.engine.select import stored_rows
 from tensorprep.engine.sources import on_device
@@ -13,7 +14,7 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import TEXT, Spec, may_match
 from tensorprep.model.wording import dtype_text, shape_text
-from tensorprep.ops.base.array_op import AxisOp
+from tensorprep.ops.base.array_op import AxisOp, Effect
 from tensorprep.ops.base.joining import in_dtype
 from tensorprep.ops.base.kinds import ARRAY, FLAG, choice
 from tensorprep.ops.base.op import param
@@ -36,6 +37,9 @@ class IndexCopy(AxisOp):
     duplicates: str = param(choice("error", "first", "last", "sum"), "What to do with a repeated index.", "error")
     cast: bool = param(FLAG, "Convert the new values to the target's dtype, if none changes.", False)
 
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CHANGES
+
     def result(self, spec: Spec) -> Spec:
         new, axis = self.new.spec, self.along(spec)
         if self.index:
@@ -54,6 +58,18 @@ class IndexCopy(AxisOp):
             remedy = " Add --cast to convert it." if convertible else ""
             raise UsageError(f"--new holds {dtype_text(new.dtype)} and the target {dtype_text(spec.dtype)}.{remedy}")
         return spec.but(nnz=None, canonical=False)
+
+    def apply(self, bundle: Bundle) -> Bundle:
+        """The axes other than the one that is indexed, such as genes, are matched by name."""
+        new = self.new
+        for key in self.chosen(bundle):
+            if origin := self.origins.get(self.new):
+                require_same_units(key, [bundle.attrs.get(key, {}), origin.bundle.attrs.get(origin.key, {})])
+        indexed = self.for_array(bundle, key).along(bundle.arrays[key].spec)
+        for axis in range(new.spec.rank):
+            if axis != indexed:
+                new = self.align_operand(new, bundle, bundle.label(key, axis), axis)
+        return AxisOp.apply(self.but(new=new), bundle)
 
     def held_bytes(self, bundle: Bundle) -> int:
         return 32 * ((self.index.spec.cells or 0) if self.index else 0)

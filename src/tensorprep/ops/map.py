@@ -10,12 +10,14 @@ from tensorprep.backend.arrays import module_of, to_host
 from tensorprep.backend.casting import exact_scalar, float_dtype
 from tensorprep.backend.coordinates import first_true
 from tensorprep.engine.entries import canonical
+from tensorprep.engine.packing import has_missing_values
 from tensorprep.engine.values import revalued
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import DType, Spec
 from tensorprep.model.tensors import Array
-from tensorprep.ops.base.array_op import ArrayOp, note_dtype
+from tensorprep.ops.base.array_op import ArrayOp, Effect, note_dtype
 from tensorprep.ops.base.kinds import NUMBER, choice
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.operands import as_bound
@@ -47,6 +49,11 @@ class Map(ArrayOp):
     threshold: float | None = param(NUMBER, "For binarize: values above it give 1, the rest 0. [default: 0]", None)
     value: float | None = param(NUMBER, "For replace-nan: what NaN becomes. [default: 0]", None)
 
+    has_gaps = False
+
+    def for_array(self, bundle: Bundle, key: str) -> Map:
+        return self.but(has_gaps=has_missing_values(bundle, key))
+
     def validate(self) -> None:
         given = [name for names in _OPTIONS.values() for name in names if getattr(self, name) is not None]
         own = _OPTIONS[self.function]
@@ -59,6 +66,9 @@ class Map(ArrayOp):
             raise UsageError(f"{self.function} needs {' or '.join(f'--{name}' for name in own)}.")
         if self.min is not None and self.max is not None and self.min > self.max:
             raise UsageError(f"--min {self.min} is above --max {self.max}.")
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CHANGES if self.function in ("clip", "replace-nan") else Effect.RESCALES
 
     def result(self, spec: Spec) -> Spec:
         spec.require_numbers()
@@ -88,7 +98,8 @@ class Map(ArrayOp):
         if self.function == "scale":
             return values.astype(np.promote_types(dtype, np.float64), copy=False) * float(self.factor or 0)
         if self.function == "binarize":
-            return values > as_bound(self.threshold or 0, values.dtype)
+            above = values > as_bound(self.threshold or 0, values.dtype)
+            return xp.where(xp.isnan(values), values, above) if self.has_gaps else above
         if self.function == "replace-nan":
             return (
                 xp.where(xp.isnan(values), exact_scalar(self.value or 0, dtype), values)

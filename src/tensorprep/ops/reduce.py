@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from tensorprep.backend.arrays import module_of, nonzero
 from tensorprep.backend.casting import convert, damaged
 from tensorprep.backend.duplicates import wrapped
+from tensorprep.engine.entries import canonical
+from tensorprep.engine.packing import has_missing_values
 from tensorprep.engine.reduce import Channel, reduce, reduced_spec
+from tensorprep.engine.values import revalued
 from tensorprep.model.bundle import AxisLabels, Bundle
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import DType, Spec
 from tensorprep.model.tensors import Array
-from tensorprep.ops.base.array_op import AxisOp, note_summed_axis
+from tensorprep.ops.base.array_op import AxisOp, Effect, note_summed_axis
 from tensorprep.ops.base.kinds import AXIS, choice
 from tensorprep.ops.base.op import param
 
@@ -36,10 +40,16 @@ class Reduce(AxisOp):
     method: str = param(choice("sum", "mean", "min", "max", "count"), "What to compute.", main=True, positional=True)
     axis: int | str | None = param(AXIS, "The axis that goes, as in NumPy: 1 or genes leaves a value for each row.")
 
+    has_gaps = False
+
     def for_array(self, bundle: Bundle, key: str) -> Reduce:
         if not (self.as_ or "").startswith("var/"):
             note_summed_axis(self.axis, "reduced")
-        return super().for_array(bundle, key)
+        has_gaps = has_missing_values(bundle, key) and bundle.arrays[key].spec.dtype.kind == "f"
+        return super().for_array(bundle, key).but(has_gaps=has_gaps)
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.RESCALES if self.method == "count" else Effect.CHANGES
 
     def result(self, spec: Spec) -> Spec:
         spec.require_numbers()
@@ -55,6 +65,8 @@ class Reduce(AxisOp):
 
     def compute(self, source: Source) -> Source:
         axis, dtype = self.along(source.spec), self._dtype(source.spec.dtype)
+        if self.has_gaps:
+            return self._skipping_gaps(source, axis, dtype)
         if self.method == "count":
             recipe: Recipe = [Channel(lambda values: nonzero(values).astype(np.int64))], lambda counts: counts
         elif self.method in ("min", "max"):
@@ -65,12 +77,41 @@ class Reduce(AxisOp):
             recipe = _float_sum(dtype, source.shape[axis] if self.method == "mean" else 1)
         return reduce(source, axis, *recipe, dtype)
 
+    def _skipping_gaps(self, source: Source, axis: int, dtype: DType) -> Source:
+        """As in xarray, a line of nothing but gaps sums to 0, and has no mean, min or max."""
+        others = self.but(has_gaps=False)
+        if self.method in ("sum", "count"):
+            return others.compute(_with_gaps_filled(source, 0))
+        if source.spec.sparse:
+            raise UsageError("missing values are skipped only in dense arrays. Use to-dense or map replace-nan first.")
+        present = Channel(lambda values: (values == values).astype(np.int64))
+        if self.method == "mean":
+            channel = Channel("value or zero")
+        else:
+            fill = np.inf if self.method == "min" else -np.inf
+            channel = Channel(partial(_filled, fill), "minimum" if self.method == "min" else "maximum", fill)
+
+        def finish(totals: Array, counts: Array) -> Array:
+            xp = module_of(totals)
+            totals = totals / xp.maximum(counts, 1) if self.method == "mean" else totals
+            return xp.where(counts == 0, np.nan, totals).astype(dtype)
+
+        return reduce(source, axis, [channel, present], finish, dtype)
+
     def _dtype(self, dtype: DType) -> DType:
         if self.method == "count":
             return np.dtype(np.int64)
         if self.method in ("min", "max") or dtype.kind in "fc":
             return dtype
         return np.dtype(np.float64 if self.method == "mean" else np.uint64 if dtype.kind == "u" else np.int64)
+
+
+def _filled(fill: float, values: Array) -> Array:
+    return module_of(values).where(values == values, values, values.dtype.type(fill))
+
+
+def _with_gaps_filled(source: Source, fill: float) -> Source:
+    return revalued(canonical(source), source.spec.dtype, lambda block, _: _filled(fill, block.data))
 
 
 def _float_sum(dtype: DType, divisor: int) -> Recipe:

@@ -12,9 +12,12 @@ from tensorprep.backend.coordinates import first_true
 from tensorprep.backend.sorting import run_starts
 from tensorprep.engine.cache import rereadable
 from tensorprep.engine.cast import cast
+from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import Mapped, held, load_values, on_device
+from tensorprep.model.attributes import MEANING, without
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.categories import CATEGORIES
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec
@@ -45,7 +48,7 @@ class RemapIds(Keyed, BundleOp):
         results: dict[str, Source] = {}
         maps: dict[str, Source] = {}
         for name, keys in self._groups(bundle).items():
-            specs = [bundle.arrays[key].spec for key in keys]
+            specs = [read_unpacked(bundle, key).spec for key in keys]
             if any(spec.sparse or spec.dtype.kind not in "iufSU" for spec in specs):
                 raise UsageError(f"ids are dense whole numbers or text, not {bundle.describe(keys)}.")
             if self.using:
@@ -62,14 +65,30 @@ class RemapIds(Keyed, BundleOp):
         results: dict[str, Source] = {}
         maps: dict[str, Source] = {}
         for name, keys in self._groups(bundle).items():
-            sources = [rereadable(on_device(bundle.arrays[key])) for key in keys]
+            sources = [rereadable(on_device(read_unpacked(bundle, key))) for key in keys]
             known = load_values(self.using, "--using") if self.using else _distinct(sources)
             maps |= {} if self.using else {name: held(known)}
             results |= {key: _numbered(source, known) for key, source in zip(keys, sources, strict=True)}
         return self._stored(bundle, results, maps)
 
     def _stored(self, bundle: Bundle, results: dict[str, Source], maps: dict[str, Source]) -> Bundle:
-        return self.stored(bundle, results, {key: bundle.axes.get(key, ()) for key in results}).with_arrays(maps)
+        """Each map runs over an axis of its own, which has the map's name, and the ids refer to that."""
+        id_axes: dict[str, str] = {}
+        for name, keys in self._groups(bundle).items():
+            label = self._label_of_given_map(bundle) if self.using else name
+            id_axes |= dict.fromkeys(keys, label) if label else {}
+        changed = bundle.with_results(results, same_rows=True)
+        attrs = {key: without(bundle.attrs[key], (*MEANING, CATEGORIES)) for key in results if key in bundle.attrs}
+        changed = changed.but(attrs={**changed.attrs, **attrs}, id_axes={**changed.id_axes, **id_axes})
+        stored = self.stored(bundle, changed, results).with_arrays(maps)
+        return stored.but(
+            axes={**stored.axes, **{name: (name,) for name in maps}},
+            names={**stored.names, **{name: name for name in maps}},
+        )
+
+    def _label_of_given_map(self, bundle: Bundle) -> str | None:
+        origin = self.origins.get(self.using) if self.using else None
+        return bundle.label(origin.key) if origin and origin.bundle is bundle else None
 
     def _groups(self, bundle: Bundle) -> dict[str, list[str]]:
         """The keys that each map numbers, by the map's name."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.ops.base.kinds import NAME, Kind
@@ -32,8 +34,9 @@ class Rename(BundleOp):
             if old in moves:
                 raise UsageError(f"'{old}' is renamed twice. To keep a copy, use an op's --as.")
             moves |= {key: new + key.removeprefix(old) for key in bundle.members_matching([old], globs=False)}
-        names = [moves.get(key, key) for key in [*bundle.arrays, *bundle.opaque]]
+        names = Counter(moves.get(key, key) for key in [*bundle.arrays, *bundle.opaque])
         for name in moves.values():
-            if names.count(name) > 1:
+            if names[name] > 1:
                 raise UsageError(f"two arrays would be called '{name}'. Drop or rename the other too.")
-        return bundle.renamed(lambda key: moves.get(key, key))
+        result = bundle.renamed(lambda key: moves.get(key, key))
+        return result.with_labels({key: result.axes.get(key, ()) for key in moves.values() if key in result.arrays})

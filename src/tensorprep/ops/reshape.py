@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from tensorprep.engine.layouts import layout_spec, restored, to_layout
 from tensorprep.engine.reshape import reshape
-from tensorprep.model.bundle import AxisLabels
-from tensorprep.model.indexing import resolve_reshape
+from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.indexing import labels_after_reshape, resolve_reshape
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Spec
-from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.kinds import NEW_SHAPE
 from tensorprep.ops.base.op import param
 
@@ -27,6 +27,9 @@ class Reshape(ArrayOp):
         NEW_SHAPE, "The new shape. One size may be -1, and keep is that axis's old size.", main=True
     )
 
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.MOVES
+
     def result(self, spec: Spec) -> Spec:
         shape = resolve_reshape(spec.shape, self.shape)
         if not spec.sparse or not shape:
@@ -41,4 +44,4 @@ class Reshape(ArrayOp):
         return restored(reshape(source if self.shape else to_layout(source, "dense"), result.sizes), result.layout)
 
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
-        return labels if result.shape == spec.shape else labels[:1] if result.shape[:1] == spec.shape[:1] else ()
+        return labels_after_reshape(labels, spec.shape, result.shape)

@@ -8,10 +8,11 @@ from tensorprep.backend.arrays import beside
 from tensorprep.backend.coordinates import among
 from tensorprep.engine.filters import entries_at
 from tensorprep.engine.sources import Mapped
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.source import Positions, Source, as_array
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Dense
-from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.kinds import ARRAY
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.operands import read_index, require_index
@@ -28,6 +29,9 @@ class Retain(ArrayOp):
     example = "ratings.npz --rows 0,2,5 -o out/ratings.npz"
 
     rows: Source = param(ARRAY, "The rows to keep, in any order.", main=True)
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CHANGES
 
     def result(self, spec: Spec) -> Spec:
         spec.require_numbers()

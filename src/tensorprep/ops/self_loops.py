@@ -14,10 +14,11 @@ from tensorprep.engine.layouts import restored
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import Streamed, on_device
 from tensorprep.engine.streams import spans
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.source import Block, Positions, Source
 from tensorprep.model.spec import Spec, index_dtype
 from tensorprep.model.tensors import Array, Coo
-from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.graph_op import GraphOp, require_square
 from tensorprep.ops.base.kinds import NUMBER, choice
 from tensorprep.ops.base.op import param
@@ -34,6 +35,9 @@ class SelfLoops(GraphOp, ArrayOp):
 
     action: str = param(choice("add", "remove"), "What to do.", main=True, positional=True)
     weight: float = param(NUMBER, "The weight of an added loop.", 1)
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CHANGES
 
     def result(self, spec: Spec) -> Spec:
         require_square(spec)

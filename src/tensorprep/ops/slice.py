@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import numpy as np
 
 from tensorprep.engine.indexing import index, indexed_spec
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import AxisLabels, Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.index_text import IndexItem
-from tensorprep.model.indexing import resolve_index
-from tensorprep.model.source import Source
-from tensorprep.model.spec import Spec
+from tensorprep.model.indexing import labels_after_index, resolve_index
+from tensorprep.model.source import Positions, Source
+from tensorprep.model.spec import PartialShape, Spec
 from tensorprep.ops.base.alignment import align
-from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.kinds import INDEX
 from tensorprep.ops.base.op import param
 
@@ -20,7 +22,7 @@ from tensorprep.ops.base.op import param
 class Slice(ArrayOp):
     """Index as NumPy does: integers, ranges, None, ..., lists and masks.
 
-    An index of the first axis alone applies to every array, and reads only those rows. In .h5ad and 10x files,
+    An index of the first axis alone applies to every array, and reads only those rows. On a labelled axis,
     ranges and lists bring the aligned arrays along. The layout stays where it can hold the result, else COO.
     """
 
@@ -30,31 +32,45 @@ class Slice(ArrayOp):
 
     expr: tuple[IndexItem, ...] = param(INDEX, "The index, such as '0:1000, ::2'.", main=True, positional=True)
 
+    _most_axes = 0
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.MOVES
+
     def result(self, spec: Spec) -> Spec:
-        return indexed_spec(spec, self.expr)
+        return indexed_spec(spec, self._index_for(spec))
 
     def compute(self, source: Source) -> Source:
-        return index(source, self.expr)
+        return index(source, self._index_for(source.spec))
+
+    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+        return labels_after_index(labels, self._index_for(spec), spec.shape)
 
     def chosen(self, bundle: Bundle) -> list[str]:
-        every_array = self._first_axis_only and not (self.key or self.as_ or _has_named_axes(bundle))
-        return list(align(bundle, (), 0).axes) if every_array else super().chosen(bundle)
-
-    def for_array(self, bundle: Bundle, key: str) -> Slice:
-        """Trailing colons say nothing, so `0:10, :` suits the labels beside a matrix as well."""
-        among_others = self._first_axis_only and not self.key and len(bundle.arrays) > 1
-        most_axes = max(source.spec.rank for source in bundle.arrays.values())
-        return self.but(expr=self.expr[:1]) if among_others and bundle.arrays[key].spec.rank < most_axes else self
+        return list(align(bundle, (), 0).axes) if self._is_for_every_array(bundle) else super().chosen(bundle)
 
     def infer(self, bundle: Bundle) -> Bundle:
-        return (self._by_label(bundle, planning=True) or super().infer(bundle)).reordered()
+        if not self._is_selection:
+            self._require_detachable(bundle)
+        if self.as_ or not self._is_selection:
+            return ArrayOp.infer(self._for_bundle(bundle), bundle)
+        for patterns, shape in self._targets(bundle):
+            indexing = resolve_index(self.expr, shape)
+            unknown = [axis for axis, size in enumerate(shape) if size is None]
+            for axis in self._axes(bundle, patterns, {*indexing.ranges, *indexing.lists, *unknown}):
+                bundle = align(bundle, patterns, axis).with_planned(indexing.shape[axis])
+        return bundle
 
     def apply(self, bundle: Bundle) -> Bundle:
-        selecting = [axis for axis, item in enumerate(self.expr) if not _is_everything(item)]
-        if len(selecting) == 1 and isinstance(self.expr[selecting[0]], slice | np.ndarray) and not bundle.axes:
-            for key in self.chosen(bundle):
-                align(bundle, [key], min(selecting[0], bundle.arrays[key].spec.rank - 1)).note_pitfalls()
-        return (self._by_label(bundle, planning=False) or super().apply(bundle)).reordered()
+        if self.as_ or not self._is_selection:
+            return ArrayOp.apply(self._for_bundle(bundle), bundle)
+        for patterns, shape in self._targets(bundle):
+            indexing = resolve_index(self.expr, shape)
+            positions: dict[int, Positions] = {**indexing.ranges, **indexing.lists}
+            for axis in self._axes(bundle, patterns, positions):
+                rows = align(bundle, patterns, axis)
+                bundle = rows.with_selected(rows.selector()(positions[axis]), positions[axis])
+        return bundle
 
     @property
     def _first_axis_only(self) -> bool:
@@ -62,37 +78,62 @@ class Slice(ArrayOp):
         wide_mask = isinstance(first, np.ndarray) and first.dtype == bool and first.ndim > 1
         return not (first is None or first is ... or wide_mask) and all(map(_is_everything, rest))
 
-    def _by_label(self, bundle: Bundle, *, planning: bool) -> Bundle | None:
-        """Where the axes have labels, each axis is one selection from all the arrays that run over it."""
-        lead = bundle.matching(self.key) or [key for key in bundle.arrays if key == bundle.main]
-        labelled = any(key in bundle.axes for key in lead) if lead else _has_named_axes(bundle)
-        if not labelled or self.as_ or len(bundle.arrays) < 2:
-            return None
-        lead.sort(key=lambda key: key not in bundle.axes)
-        shape = bundle.arrays[lead[0]].spec.shape if lead else tuple(align(bundle, (), n).length for n in bundle.names)
-        indexing = resolve_index(self.expr, shape)
-        axes_change = len(indexing.shape) != len(shape) or any(item is None for item in self.expr)
-        if axes_change or len(indexing.lists) > 1:
+    @property
+    def _is_selection(self) -> bool:
+        """Whether every axis stays, so that the index is one selection on each."""
+        lists = [item for item in self.expr if isinstance(item, np.ndarray)]
+        flat = len(lists) < 2 and all(item.ndim == 1 for item in lists)
+        return flat and not any(item is None or isinstance(item, int) for item in self.expr)
+
+    def _is_for_every_array(self, bundle: Bundle) -> bool:
+        return self._first_axis_only and not (self.key or self.as_)
+
+    def _index_for(self, spec: Spec) -> tuple[IndexItem, ...]:
+        """Trailing colons say nothing, so `0, :` suits the labels beside a matrix as well."""
+        return self.expr[:1] if self._first_axis_only and spec.rank < self._most_axes else self.expr
+
+    def _targets(self, bundle: Bundle) -> list[tuple[list[str], PartialShape]]:
+        """Return the keys of each set of arrays that is selected from together, and the shape that the index is for."""
+        if self._is_for_every_array(bundle):
+            rows = align(bundle, (), 0)
+            most_axes = max(bundle.arrays[key].spec.rank for key in rows.axes)
+            return [([], (rows.length, *[1] * (most_axes - 1)))]
+        if not self.key and bundle.places and bundle.main not in bundle.arrays and len(bundle.arrays) > 1:
+            lengths = bundle.axis_lengths()  # a file without its main matrix
+            return [([], tuple(lengths.get(label or "") for label in next(iter(bundle.places.values()))))]
+        keys = self.chosen(bundle)
+        labelled = [key for key in keys if any(bundle.axes.get(key, ()))]
+        if labelled:
+            return [(keys, bundle.arrays[labelled[0]].spec.shape)]
+        return [([key], bundle.arrays[key].spec.shape) for key in keys]
+
+    def _axes(self, bundle: Bundle, patterns: list[str], axes: Collection[int]) -> list[int]:
+        """Return the axes in the order of selection: a matrix's major axis first, so that it reaches the reader."""
+        labels = [align(bundle, patterns, axis).label for axis in axes] if len(axes) > 1 else []
+        if repeated := [label for label in labels if label and labels.count(label) > 1]:
+            if sum(not _is_everything(item) for item in self.expr) > 1:
+                raise UsageError(f"both axes run over {repeated[0]}. Index the first, and the second follows.")
+            return [min(axes)]
+        by_columns = bool(patterns) and bundle.arrays[patterns[0]].spec.layout == "csc"
+        return sorted(axes, reverse=by_columns)
+
+    def _require_detachable(self, bundle: Bundle) -> None:
+        """Refuse to change the axes of an array that others are aligned with by label."""
+        if self.as_ or len(bundle.arrays) == 1:
+            return
+        keys = set(self.chosen(bundle))
+        labels = {label for key in keys for label in bundle.axes.get(key, ()) if label}
+        others = [key for key in bundle.data_keys() if key not in keys and labels & set(bundle.axes.get(key, ()))]
+        if others or (labels and (bundle.main in keys or bundle.conventions.details.get("dialect"))):
             raise UsageError(
                 "this index would part the array from those aligned with it. Use ranges and at most one list, "
                 "or read the array alone as FILE:KEY."
             )
-        chosen = {**indexing.ranges, **indexing.lists}
-        labels = [align(bundle, lead, axis).label for axis in chosen]
-        if len(labels) > 1 and labels[0] is not None and labels[0] == labels[1]:
-            raise UsageError(f"both axes run over {labels[0]}. Index the first, and the second follows.")
-        for axis in range(len(shape)):
-            if axis in chosen or (planning and shape[axis] is None):
-                rows = align(bundle, lead, axis)
-                bundle = bundle.with_arrays(
-                    rows.planned(indexing.shape[axis]) if planning else rows.selector()(chosen[axis])
-                )
-        return bundle
 
-
-def _has_named_axes(bundle: Bundle) -> bool:
-    """Whether the format says what an index without a key runs over."""
-    return bool(bundle.axes and (bundle.main or bundle.names))
+    def _for_bundle(self, bundle: Bundle) -> Slice:
+        if not self._is_for_every_array(bundle):
+            return self
+        return self.but(_most_axes=max((source.spec.rank for source in bundle.arrays.values()), default=0))
 
 
 def _is_everything(item: IndexItem) -> bool:

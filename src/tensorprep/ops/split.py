@@ -15,6 +15,7 @@ from tensorprep.engine.cache import Cached
 from tensorprep.engine.entries import Merger, as_coo, canonical
 from tensorprep.engine.filters import entries_where
 from tensorprep.engine.layouts import layout_spec, restored
+from tensorprep.engine.packing import unpack_arrays
 from tensorprep.engine.sources import load_values, on_device
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import DataError, UsageError
@@ -102,12 +103,13 @@ class Split(SelectionOp):
                 for span, name in zip(pairwise(ends), self.part_names, strict=True)
             ]
         if self.on:
-            values = load_values(self.on, "--on")
+            values = load_values(self.align_operand(self.on, rows.bundle, rows.label), "--on")
             if (place := first_true(values != values)) is not None:
                 raise DataError(f"--on is NaN at position {place}, which belongs to no part.")
             parts = self._by_threshold(values)
         else:
-            parts = dealt(self._counts(length), self.seed, load_values(self.stratify) if self.stratify else None)
+            classes = self.stratify and load_values(self.align_operand(self.stratify, rows.bundle, rows.label))
+            parts = dealt(self._counts(length), self.seed, classes)
         return [
             Selection(np.flatnonzero(parts == number), {"split": name}) for number, name in enumerate(self.part_names)
         ]
@@ -116,6 +118,7 @@ class Split(SelectionOp):
         if self.by == "rows":
             return super().plan(bundle)
         key, _ = self._entries_of(bundle)
+        bundle = unpack_arrays(bundle, [key])
         planned = Planned(bundle.arrays[key].spec.but(nnz=None))
         return self._entry_parts(bundle, key, lambda _: planned)
 
@@ -123,6 +126,7 @@ class Split(SelectionOp):
         if self.by == "rows":
             return super().run(bundle)
         key, axis = self._entries_of(bundle)
+        bundle = unpack_arrays(bundle, [key])
         source = on_device(bundle.arrays[key])
         entries = Cached(canonical(as_coo(source), Merger()))
         total = sum(len(block.data) for block in entries.blocks())
@@ -148,5 +152,6 @@ class Split(SelectionOp):
 
     def _entry_parts(self, bundle: Bundle, key: str, part: Callable[[int], Source]) -> list[Part]:
         return [
-            Part(self.stored(bundle, {key: part(n)}, {}), {"split": name}) for n, name in enumerate(self.part_names)
+            Part(self.stored(bundle, bundle.with_results({key: part(n)}), [key]), {"split": name})
+            for n, name in enumerate(self.part_names)
         ]

@@ -7,10 +7,11 @@ from tensorprep.engine.entries import Merger, as_coo, canonical
 from tensorprep.engine.filters import overlaid, without_zeros
 from tensorprep.engine.layouts import to_layout
 from tensorprep.engine.transpose import transpose
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
-from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.graph_op import GraphOp, require_square
 from tensorprep.ops.base.kinds import choice
 from tensorprep.ops.base.op import param
@@ -27,6 +28,9 @@ class Symmetrize(GraphOp, ArrayOp):
     example = "adjacency.npz -o out/adjacency.npz"
 
     combine: str = param(choice("max", "sum"), "How the two directions' weights combine.", "max", main=True)
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CHANGES
 
     def result(self, spec: Spec) -> Spec:
         require_square(spec)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tensorprep.engine.reorder import BYTES_PER_POSITION
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import UsageError
 from tensorprep.ops.base.alignment import Alignment, align
 from tensorprep.ops.base.picker import Picker
 from tensorprep.ops.base.selection_op import Selection, SelectionOp, Size
@@ -21,14 +20,10 @@ class Take(Picker, SelectionOp):
     example = "images.npz --where 'labels == 3' -o out/threes.npz"
 
     def alignment(self, bundle: Bundle) -> Alignment:
-        """A condition on an array of genes selects genes."""
-        comparisons = self.where.comparisons if self.where else []
-        tested = {label for each in comparisons for label in bundle.axes.get(each.key, ())[:1] if label}
+        """A condition or a mask of genes selects genes."""
+        tested = self.tested_labels(bundle)
         axis = next(iter(tested)) if self.axis is None and len(tested) == 1 else self.axis
-        rows = align(bundle, self.key, axis, spread=self.as_ is None)
-        if rows.label and tested - {rows.label}:
-            raise UsageError(f"--where tests {' and '.join(sorted(tested))}, but the axis runs over {rows.label}.")
-        return rows
+        return align(bundle, self.key, axis, spread=self.as_ is None)
 
     def held_bytes(self, bundle: Bundle) -> int:
         return BYTES_PER_POSITION * (self.picked_count(self.alignment(bundle)) or 0)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from tensorprep.engine.entries import as_coo
 from tensorprep.engine.layouts import layout_spec
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
-from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.layout_op import DroppingZeros
 
 
@@ -19,6 +20,9 @@ class ToCoo(DroppingZeros, ArrayOp):
     name = "to-coo"
     group = "Layouts"
     example = "graph.npz --key features -o out/graph.npz"
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CONVERTS
 
     def result(self, spec: Spec) -> Spec:
         return layout_spec(spec, "coo").but(nnz=None) if self.drop_zeros else layout_spec(spec, "coo")

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from tensorprep.engine.layouts import layout_spec, restored
 from tensorprep.engine.transpose import transpose
-from tensorprep.model.bundle import AxisLabels
+from tensorprep.model.bundle import AxisLabels, Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.kinds import INTEGERS
 from tensorprep.ops.base.op import param
 
@@ -25,6 +25,9 @@ class Transpose(ArrayOp):
 
     axes: Shape | None = param(INTEGERS, "The old axes in their new order. [default: reversed]", None, main=True)
 
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.MOVES
+
     def result(self, spec: Spec) -> Spec:
         axes = self._axes(spec)
         shape = tuple(spec.shape[axis] for axis in axes)
@@ -36,7 +39,7 @@ class Transpose(ArrayOp):
         return restored(transpose(source, self._axes(source.spec)), self.result(source.spec).layout)
 
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
-        return tuple(labels[axis] if axis < len(labels) else None for axis in self._axes(spec))
+        return tuple(labels[axis] for axis in self._axes(spec))
 
     def _axes(self, spec: Spec) -> list[int]:
         axes = list(reversed(range(spec.rank))) if self.axes is None else [spec.axis(axis) for axis in self.axes]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.reshape import reshape
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
@@ -18,7 +19,7 @@ from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK
 from tensorprep.model.tensors import Dense
 from tensorprep.ops.base.kinds import FILE, NAMES, Kind, Operand
-from tensorprep.ops.base.op import Op
+from tensorprep.ops.base.op import Op, Origin
 from tensorprep.ops.base.operands import Inline, exact_array
 from tensorprep.pipeline.steps import Apply
 
@@ -30,10 +31,17 @@ _AS_TYPED = "text"
 def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
     """The step's op, with a source or a bundle in the place of each operand."""
 
+    origins: dict[Source, Origin] = {}
+
     def find(kind: Kind, value: Any) -> Any:
-        if isinstance(value, Operand):
-            return _find(kind, value, bundle, reader, folder)
-        return value
+        if not isinstance(value, Operand):
+            return value
+        found = _find(kind, value, bundle, reader, folder)
+        if not isinstance(found, Origin):
+            return found
+        source = read_unpacked(*found)
+        origins[source] = found
+        return source
 
     values = {}
     for name, value in step.params.items():
@@ -42,7 +50,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
             values[name] = (
                 tuple(find(declared.kind, item) for item in value) if declared.repeated else find(declared.kind, value)
             )
-    return step.op(values)
+    return step.op(values).but(origins=origins)
 
 
 def operand_addresses(step: Apply, folder: str, exists: Callable[[str], bool]) -> Iterator[Address]:
@@ -66,7 +74,7 @@ def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], 
     return address if named else None
 
 
-def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: str) -> Source | Bundle:
+def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: str) -> Source | Bundle | Origin:
     address = _address(kind, operand, folder, reader.exists)
     if address is not None:
         found = reader.bundle(address)
@@ -74,14 +82,14 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
             return found
         as_typed = _AS_TYPED if address.key is None else f"{_AS_TYPED}/{address.key}"
         if kind is NAMES and found.conventions.format == "text" and as_typed in found.members:
-            return found.members[as_typed]
+            return found.members[as_typed].source
         found.require_intact()
         with about(address.path):
-            return _as_list(found) or found.arrays[found.default_key("Name one, as FILE:KEY")]
+            return _as_list(found) or Origin(found, found.default_key("Name one, as FILE:KEY"))
     if kind is FILE:
         raise UsageError(f"'{operand.text}' is not the address of a file.")
     if operand.items is None and operand.text.startswith(":"):
-        return bundle.find(operand.text[1:])
+        return Origin(bundle, operand.text[1:].strip("/"))
     if kind is NAMES:
         return Inline(Dense(np.array(split_list(operand.text) if operand.items is None else operand.items, str)))
     if operand.text in bundle.arrays and not operand.text.isdigit():

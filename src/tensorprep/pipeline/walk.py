@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tensorprep.engine.cache import rereadable
-from tensorprep.engine.names import require_same_names
+from tensorprep.engine.names import reconcile_labels
 from tensorprep.engine.reporting import Stage
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.streams import row_memory
@@ -17,6 +17,7 @@ from tensorprep.io.writing import check_output, updated
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import listed, shape_text
+from tensorprep.ops.base.graph_op import note_detached_entries
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.operands import bind, operand_addresses
@@ -70,10 +71,9 @@ class Walk:
         address = parse_address(step.address, self._pipeline.folder, self._reader.exists)
         bundle = self._reader.bundle(address)
         self._loaded.setdefault(identity(address.path), set()).add(address.key)
-        for part in () if self._planning else parts:
-            require_same_names(part.bundle, bundle)
         bundle = bundle if step.name is None else bundle.under(step.name)
-        return [part._replace(bundle=part.bundle.merged(bundle)) for part in parts]
+        added = (reconcile_labels(part.bundle, bundle, compare_names=not self._planning) for part in parts)
+        return [part._replace(bundle=part.bundle.merged(each)) for part, each in zip(parts, added, strict=True)]
 
     def _apply(self, step: Apply, stage: Stage, parts: list[Part], later: Sequence[Step]) -> Visit:
         fields = {name for each in later if isinstance(each, Save) for name in patterns.fields(each.pattern)}
@@ -90,6 +90,8 @@ class Walk:
             ops.append((op, [each._replace(labels={**part.labels, **each.labels}) for each in made]))
             if self._planning:
                 memory = max(memory, _memory_needed(op, part.bundle, made))
+            elif made:
+                note_detached_entries(part.bundle, made[0].bundle)
         return Visit(step, stage, [each for _, made in ops for each in made], ops, memory=memory)
 
     def _save(self, step: Save, stage: Stage, parts: list[Part], later: Sequence[Step]) -> Visit:

@@ -29,7 +29,7 @@ def test_genes_in_another_order_are_not_added_to_a_file(cli):
     Path("p.yaml").write_text("input: a.h5ad\nsteps:\n  - load: {layers/b: 'b.h5ad:X'}\noutput: out.h5ad")
     assert "take --names" in cli.refuses("run p.yaml")
     assert cli("map a.h5ad:X log1p -o a.h5ad:layers/log").err == ""
-    assert "by position" in cli("shuffle a.h5ad:X --seed 1 -o a.h5ad:layers/shuffled").err
+    assert "take --names" in cli.refuses("shuffle a.h5ad:X --seed 0 -o a.h5ad:layers/shuffled")
 
 
 def test_ordered_categories_compare_by_their_order(cli):

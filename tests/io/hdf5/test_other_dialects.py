@@ -64,7 +64,7 @@ def test_netcdf_dimensions_follow_a_selection(cli, netcdf):
         assert (height[:].tolist(), height.attrs["scale_factor"]) == ([[3], [6]], 0.5)
         assert (height.dims[0][0][:].tolist(), height.dims[1][0].maxshape) == ([20, 30], (1,))
         assert h5py.h5ds.is_attached(height.id, file["x"].id, 1)
-    assert "keeps its scale_factor" in cli("cast a.nc --key height --dtype float32 -o b.nc").err
+    assert "unpacked by its scale_factor" in cli("cast a.nc --key height --dtype float32 -o b.nc").err
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import h5py
@@ -12,7 +12,6 @@ from tensorprep.io.hdf5.dataset import HDF5_ERRORS
 from tensorprep.io.hdf5.guards import require_sound_type
 from tensorprep.model.tensors import Array
 
-Attributes = Mapping[str, Any]
 Redirect = Callable[[h5py.File, h5py.Reference], h5py.Reference]
 """Turns a reference within an input into one within the output, or raises KeyError."""
 
@@ -25,6 +24,12 @@ class StoredAttribute(NamedTuple):
     def nbytes(self) -> int:
         attribute = self.owner.attrs.get_id(self.name)
         return attribute.get_space().get_simple_extent_npoints() * max(attribute.get_type().get_size(), 16)
+
+    def read(self) -> Any:
+        try:
+            return self.owner.attrs[self.name]
+        except HDF5_ERRORS:
+            return None
 
     def copy(self, target: h5py.HLObject, name: str, redirect: Redirect) -> None:
         original = self.owner.attrs.get_id(self.name)
@@ -52,30 +57,6 @@ def attributes_of(item: h5py.HLObject) -> dict[str, Any]:
 
 def name_text(name: str | bytes) -> str:
     return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
-
-
-def attribute(attrs: Attributes, name: str) -> Any:
-    """The value, or None if it is absent or unreadable."""
-    value = attrs.get(name)
-    try:
-        return value.owner.attrs[value.name] if isinstance(value, StoredAttribute) else value
-    except HDF5_ERRORS:
-        return None
-
-
-def text_attributes(attrs: Attributes, name: str) -> list[str]:
-    """Writers store text as str, as bytes, or as an array of either."""
-    items = np.ravel(np.array(attribute(attrs, name), object)).tolist()
-    texts = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)
-    return [text for text in texts if isinstance(text, str)]
-
-
-def text_attribute(attrs: Attributes, name: str) -> str | None:
-    return next(iter(text_attributes(attrs, name)), None)
-
-
-def without(attrs: Attributes, names: Collection[str]) -> dict[str, Any]:
-    return {name: value for name, value in attrs.items() if name not in names}
 
 
 def redirect_all(values: Array, file: h5py.File, redirect: Redirect) -> None:

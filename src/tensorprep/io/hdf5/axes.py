@@ -4,24 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
-from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.bundle import UNALIGNED, AxisLabels, Bundle, Places, placed_labels
 from tensorprep.model.errors import UsageError
 
 CELLS, GENES = "cells", "genes"
-Places = Mapping[str, AxisLabels]
-"""The labels of the arrays at or under each path. The longest path counts, and the first is the main matrix."""
 
 
 def labels_at(key: str, places: Places) -> AxisLabels:
-    while key and key not in places:
-        key = key.rpartition("/")[0]
-    return places.get(key, ())
+    return placed_labels(key, places) or ()
 
 
 def labelled(bundle: Bundle, places: Places, names: Mapping[str, str], main: str | None) -> Bundle:
-    axes = {key: labels_at(key, places) for key in bundle.arrays}
+    """Return the bundle with each array labelled by its place. One in a group of no known meaning is not aligned."""
+    axes = {}
+    for key, source in bundle.arrays.items():
+        labels = labels_at(key, places)
+        if 0 < len(labels) <= source.spec.rank:
+            axes[key] = labels
+        elif "/" in key:
+            axes[key] = UNALIGNED
     return bundle.but(
-        axes={key: labels for key, labels in axes.items() if 0 < len(labels) <= bundle.arrays[key].spec.rank},
+        axes=axes,
+        places=places,
         names={label: key for label, key in names.items() if key in bundle.arrays},
         main=main if main in bundle.arrays else None,
     )

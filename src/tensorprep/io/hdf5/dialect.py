@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 
 from tensorprep.engine.runtime import runtime
 from tensorprep.io.format import Output
-from tensorprep.io.hdf5.attributes import without
+from tensorprep.io.labels import NAME as LABELS
+from tensorprep.io.labels import encode_labels
 from tensorprep.io.reading import identity
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.attributes import without
+from tensorprep.model.bundle import Bundle, Member
+from tensorprep.model.categories import CATEGORIES
 from tensorprep.model.discovery import modules
 from tensorprep.model.errors import UsageError, about
 
@@ -55,7 +58,8 @@ def with_details(bundle: Bundle, **details: Any) -> Bundle:
 def hide(bundle: Bundle, internal: Callable[[str], bool]) -> Bundle:
     """Set aside a dialect's bookkeeping. No op touches it, and a rewrite in the dialect puts it back."""
     hidden = bundle.only(internal)
-    shown = bundle.only(lambda key: not internal(key)).but(members={**bundle.members, **hidden.arrays})
+    members = {key: Member(source) for key, source in hidden.arrays.items()}
+    shown = bundle.only(lambda key: not internal(key)).but(members={**bundle.members, **members})
     return with_details(shown, hidden=hidden)
 
 
@@ -86,6 +90,9 @@ def as_stored(bundle: Bundle, dialect: Dialect | None, output: Output) -> Bundle
         attrs = {path: without(values, markers) for path, values in bundle.attrs.items()}
         bundle = with_details(bundle.but(attrs=attrs), user_block=b"", hidden=None)
     stored = dialect.store(bundle, output) if dialect else bundle
+    if (dialect is None or dialect.fallback) and (labels := encode_labels(bundle)):
+        attrs = {path: without(values, [CATEGORIES]) for path, values in stored.attrs.items()}
+        stored = stored.but(attrs={**attrs, "": {**attrs.get("", {}), LABELS: labels}})
     hidden = bundle.conventions.details.get("hidden")
     if hidden is None:
         return stored

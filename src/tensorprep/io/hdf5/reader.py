@@ -12,9 +12,11 @@ from tensorprep.io.hdf5.dialect import dialects, with_details
 from tensorprep.io.hdf5.scan import GroupAlias, link_target, scan
 from tensorprep.io.hdf5.sparse_groups import join_sparse_groups
 from tensorprep.io.input_file import InputFile
-from tensorprep.model.bundle import Bundle
+from tensorprep.io.labels import NAME as LABELS
+from tensorprep.io.labels import apply_labels
+from tensorprep.model.attributes import text_attribute, without
+from tensorprep.model.bundle import Bundle, Member, Relation
 from tensorprep.model.errors import FileError
-from tensorprep.model.source import Source
 
 _MOST_HOPS = 16
 """HDF5's own limit on a chain of links."""
@@ -25,9 +27,13 @@ def read_hdf5(file: InputFile) -> Bundle:
         bundle = join_sparse_groups(scan(_open(file), file))
     except HDF5_ERRORS as error:
         raise FileError(f"HDF5 cannot open it: {error}.") from error
+    labels = text_attribute(bundle.attrs.get("", {}), LABELS)
+    bundle = bundle.but(attrs={**bundle.attrs, "": without(bundle.attrs.get("", {}), [LABELS])})
     dialect = next((dialect for dialect in dialects().values() if dialect.recognises(bundle)), None)
     if dialect is not None:
         bundle = with_details(dialect.read(bundle), dialect=dialect.name)
+    if labels and not bundle.axes:
+        bundle = apply_labels(bundle, labels)
     return bundle.but(
         members={**bundle.members, **_linked_arrays(bundle)},
         attrs={path: attrs for path, attrs in bundle.attrs.items() if attrs or path not in bundle.arrays},
@@ -44,7 +50,7 @@ def _open(file: InputFile) -> h5py.File:
     return runtime().resources.enter_context(opened)
 
 
-def _linked_arrays(bundle: Bundle) -> dict[str, Source]:
+def _linked_arrays(bundle: Bundle) -> dict[str, Member]:
     """The arrays that links lead to, under the links' names. Only keys are followed, so no link leaves the file."""
     links = {
         key: link_target(key, member.handle.path)
@@ -52,14 +58,14 @@ def _linked_arrays(bundle: Bundle) -> dict[str, Source]:
         if isinstance(member.handle, h5py.SoftLink | GroupAlias)
     }
     targets = {link: _resolved(link, links) for link in links}
-    direct = {link: bundle.arrays[target] for link, target in targets.items() if target in bundle.arrays}
-    reachable, found = {**bundle.arrays, **direct}, dict(direct)
+    direct = {link: target for link, target in targets.items() if target in bundle.arrays}
+    reachable, found = {**{key: key for key in bundle.arrays}, **direct}, dict(direct)
     for link, target in targets.items():
         if target in bundle.attrs and link not in direct:
             prefix = f"{target}/".lstrip("/")
             inside = (key for key in reachable if key.startswith(prefix))
             found |= {f"{link}/{key.removeprefix(prefix)}": reachable[key] for key in inside}
-    return found
+    return {link: Member(bundle.arrays[key], key, Relation.VIEW) for link, key in found.items()}
 
 
 def _resolved(path: str, links: dict[str, str]) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from tensorprep.engine.stored import StoredCompressed, StoredCoo, StoredRowSparse
-from tensorprep.io.hdf5.attributes import attribute, text_attribute, without
-from tensorprep.model.bundle import UNNAMED, Bundle, Opaque
+from tensorprep.model.attributes import attribute, text_attribute, without
+from tensorprep.model.bundle import UNNAMED, Bundle, Member, Opaque
 from tensorprep.model.errors import FileError, TensorprepError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Layout, Shape
@@ -100,7 +100,7 @@ def join_parts(bundle: Bundle, group: str, build: Callable[[PartFinder], Source]
         arrays={name: arrays[name] for name in sorted(arrays) if name not in used},
         opaque=opaque,
         attrs={path: values for path, values in bundle.attrs.items() if path not in used},
-        members={**bundle.members, **used},
+        members={**bundle.members, **{path: Member(source, key) for path, source in used.items()}},
     )
 
 

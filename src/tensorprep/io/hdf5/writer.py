@@ -14,7 +14,7 @@ from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import drain
 from tensorprep.engine.stored import StoredSparse
 from tensorprep.io.format import Output
-from tensorprep.io.hdf5.attributes import Attributes, StoredAttribute, attributes_of, text_attribute
+from tensorprep.io.hdf5.attributes import StoredAttribute, attributes_of
 from tensorprep.io.hdf5.copying import copy_dataset, copy_references, holds_references
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
 from tensorprep.io.hdf5.dataset_writer import Column, write_columns, write_dense
@@ -23,6 +23,7 @@ from tensorprep.io.hdf5.output_tree import OutputTree, require_tree
 from tensorprep.io.hdf5.scan import GroupAlias, link_target
 from tensorprep.io.hdf5.sparse_groups import sparse_attributes
 from tensorprep.io.writing import note_dropped
+from tensorprep.model.attributes import Attributes, text_attribute
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.categories import CATEGORIES
 from tensorprep.model.errors import FileError

@@ -31,6 +31,14 @@ MOST_SLACK = 65_000
 """A header's extra fields must fit 64 KiB."""
 
 
+MOST_COMMENT_BYTES = 0xFFFF
+
+
+def read_comment(file: InputFile) -> bytes:
+    tail, end = _find_end(file)
+    return tail[end + _END.size :][: _END.unpack_from(tail, end)[-1]]
+
+
 def read_members(file: InputFile) -> list[Member]:
     try:
         return list(_members(file))
@@ -74,13 +82,19 @@ def _data_start(file: InputFile, offset: int, name: bytes, method: int) -> int:
     return offset + len(local) + extra_size
 
 
-def _find_directory(file: InputFile) -> tuple[int, int, int]:
-    """Its number of members, size and offset."""
+def _find_end(file: InputFile) -> tuple[bytes, int]:
+    """Return the last bytes of the file, and where the end record starts among them."""
     tail_size = min(file.size, (1 << 16) + _END.size + _LOCATOR64.size)
     tail = file.bytes_at(file.size - tail_size, tail_size)
     end = tail.rfind(END_MAGIC, 0, max(0, tail_size - _END.size + len(END_MAGIC)))
     if end < 0:
         raise _damaged()
+    return tail, end
+
+
+def _find_directory(file: InputFile) -> tuple[int, int, int]:
+    """Its number of members, size and offset."""
+    tail, end = _find_end(file)
     locator = tail[max(0, end - _LOCATOR64.size) : end]
     if locator.startswith(_LOCATOR64_MAGIC):
         *_, count, size, offset = _END64.unpack(file.bytes_at(_LOCATOR64.unpack(locator)[2], _END64.size))
@@ -158,7 +172,7 @@ class ArchiveWriter:
         self._entries[name] = entry._replace(crc=crc, stored_size=stored_size, size=size)
         self.file.patch(entry.offset, self._entries[name].local_header())
 
-    def close(self) -> None:
+    def close(self, comment: bytes = b"") -> None:
         directory = b"".join(entry.central_header() for entry in self._entries.values())
         offset, size, count = self.file.position, len(directory), len(self._entries)
         self.file.write(directory)
@@ -168,4 +182,5 @@ class ArchiveWriter:
             )
             self.file.write(_LOCATOR64.pack(_LOCATOR64_MAGIC, 0, offset + size, 1))
         count = min(count, 0xFFFF)
-        self.file.write(_END.pack(END_MAGIC, 0, 0, count, count, min(size, _SEE_ZIP64), min(offset, _SEE_ZIP64), 0))
+        size, offset = min(size, _SEE_ZIP64), min(offset, _SEE_ZIP64)
+        self.file.write(_END.pack(END_MAGIC, 0, 0, count, count, size, offset, len(comment)) + comment)

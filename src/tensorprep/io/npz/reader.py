@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensorprep.io.input_file import InputFile
-from tensorprep.io.npz.archive import read_members
+from tensorprep.io.labels import apply_labels
+from tensorprep.io.npz.archive import read_comment, read_members
 from tensorprep.io.npz.array import open_array
 from tensorprep.io.npz.member import DEFLATED
 from tensorprep.io.npz.sparse_members import SEPARATORS, assemble, recognise, short_text
-from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Opaque
+from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Member, Opaque
 from tensorprep.model.errors import FileError, TensorprepError
 from tensorprep.model.source import Source
 
@@ -43,12 +44,13 @@ def read_npz(file: InputFile) -> Bundle:
     owners = {member: (each.key, each.array) for each in sparse.values() for member in each.members}
     found = dict(owners.get(key, (key, item)) for key, item in found.items())
     arrays = _arrays(found)
-    return Bundle(
+    bundle = Bundle(
         arrays=arrays,
         opaque={key: item for key, item in found.items() if isinstance(item, Opaque)},
-        members={key: source for key, source in stored.items() if key not in arrays},
+        members={key: Member(source, owners[key][0]) for key, source in stored.items() if key not in arrays},
         conventions=Conventions("npz", any(member.method == DEFLATED for member in members), details),
     )
+    return apply_labels(bundle, read_comment(file).decode("latin-1"))
 
 
 def _arrays(found: Found) -> dict[str, Source]:

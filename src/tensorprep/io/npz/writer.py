@@ -13,7 +13,8 @@ from tensorprep.engine.parts import Parts
 from tensorprep.engine.sources import drain, held, host_blocks
 from tensorprep.engine.stored import StoredSparse
 from tensorprep.io.format import Output
-from tensorprep.io.npz.archive import ArchiveWriter
+from tensorprep.io.labels import encode_labels
+from tensorprep.io.npz.archive import MOST_COMMENT_BYTES, ArchiveWriter
 from tensorprep.io.npz.array import NpyArray
 from tensorprep.io.npz.encoding import Piece, encoded
 from tensorprep.io.npz.member import STORED, Member
@@ -42,7 +43,7 @@ def write_npz(bundle: Bundle, output: Output) -> None:
                 writer.dense(key, source)
         for key, member in copies.items():
             writer.copy(key + (".npy" if member.name.endswith(".npy") else ""), member)
-        writer.archive.close()
+        writer.archive.close(encode_labels(bundle, MOST_COMMENT_BYTES).encode())
 
 
 def fixed_width_values(source: Source) -> tuple[DType, Iterator[Array]]:

@@ -17,7 +17,7 @@ from tensorprep.io.text.dialect import SPACES, WHOLE_LINE, Dialect, Line, data_l
 from tensorprep.io.text.list_header import FirstLine, is_reversed, judge
 from tensorprep.io.text.rows import Rows
 from tensorprep.io.text.stream import bad_line, chunks, compression
-from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Opaque
+from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Member, Opaque, Relation
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Block, Source
 from tensorprep.model.spec import TEXT, Spec
@@ -33,7 +33,7 @@ def read_list(file: InputFile) -> Bundle:
         del sample[0]
     if not sample:
         runtime().note(f"{file.name} has only blank lines and comments, so the list is empty.")
-        return Bundle({UNNAMED: held(np.zeros(0, np.int64))}, members={AS_TYPED: held(np.zeros(0, str))})
+        return Bundle({UNNAMED: held(np.zeros(0, np.int64))}, members={AS_TYPED: Member(held(np.zeros(0, str)))})
     return _List(file, sample).bundle()
 
 
@@ -59,12 +59,16 @@ class _List:
             name = self._file.name
             runtime().note(f"{name}:x is the whole list. Its column called x is {name}:{names.index(UNNAMED)}.")
         bundle = Bundle(
-            members=self._members(names),
+            members={name: self._member(source) for name, source in self._members(names).items()},
             conventions=Conventions("text", bool(compression(self._file)), {"columns": list(names)}),
         )
         if doubt := self._doubt(self._places):
             return bundle.but(opaque={UNNAMED: Opaque(doubt, damaged=True)})
         return bundle.but(arrays={UNNAMED: self._noting(self._array(self._rows, self._places), names=False)})
+
+    def _member(self, source: Source) -> Member:
+        has_same_rows = source.shape[0] == self._rows.length
+        return Member(source, UNNAMED, Relation.VIEW if has_same_rows else Relation.PART)
 
     def _members(self, names: Sequence[str]) -> dict[str, Source]:
         members = {AS_TYPED: self._noting(self._as_names(), names=True)}

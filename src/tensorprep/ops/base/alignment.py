@@ -2,38 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
+
+import numpy as np
 
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.select import select, selector
-from tensorprep.engine.sources import on_device
+from tensorprep.engine.sources import Deferred, on_device
 from tensorprep.engine.upload import unless_idle
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import UNALIGNED, Bundle, Member
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Planned, Positions, Source
+from tensorprep.model.source import Planned, Positions, Source, as_array
 from tensorprep.model.wording import listed
 from tensorprep.ops.base.array_op import labelled_axis, naming, require_axis
+from tensorprep.ops.base.ids import renumber_ids
+
+EDGES = "edges"
+"""The label that `from-edges` gives to edge attributes. Nothing is aligned with it by length: that is for nodes."""
 
 
 class Alignment(NamedTuple):
+    """The arrays of a bundle that run over one axis, and so are selected from together."""
+
     bundle: Bundle
     axes: dict[str, tuple[int, ...]]
+    """The places of that axis in each array. An array has none while planning cannot tell whether it follows."""
     length: int | None
     label: str | None = None
 
     def planned(self, size: int | None) -> dict[str, Source]:
+        """Return stand-ins for the arrays after a selection of `size` positions."""
         results: dict[str, Source] = {}
         for key, axes in self.axes.items():
             spec = self.bundle.arrays[key].spec
             for axis in axes:
                 spec = spec.resized(axis, size)
-            results[key] = Planned(spec)
+            results[key] = Planned(spec if axes else spec.but(shape=(None,) * spec.rank, nnz=None))
         return results
 
     def selector(self, uses: int = 1) -> Callable[[Positions], dict[str, Source]]:
-        """A function from positions to the selected arrays, to be called `uses` times."""
-        self.note_pitfalls()
+        """Return a function from positions to the selected arrays, to be called `uses` times."""
+        self._note_pitfalls()
         firsts = {key: selector(on_device(self.bundle.arrays[key]), axes[0], uses) for key, axes in self.axes.items()}
 
         def selected(positions: Positions) -> dict[str, Source]:
@@ -45,68 +56,195 @@ class Alignment(NamedTuple):
 
         return selected
 
-    def note_pitfalls(self) -> None:
+    def with_planned(self, size: int | None) -> Bundle:
+        """Return the bundle as a selection of `size` positions will leave it."""
+        return self._with_results(self.planned(size), lambda source: Planned(source.spec.resized(0, size)))
+
+    def with_selected(self, results: Mapping[str, Source], positions: Positions) -> Bundle:
+        """Return the bundle with the selected arrays in place, and with all else that runs over the axis in step."""
+
+        def follow(source: Source) -> Source:
+            return Deferred(source.spec.resized(0, len(positions)), partial(select, source, positions))
+
+        return self._with_ids_in_step(self._with_results(results, follow), positions)
+
+    def detached(self, bundle: Bundle) -> Bundle:
+        """Return the bundle without the axis's label, for a selection that other arrays do not follow."""
+        axes = {
+            key: tuple(None if axis in places else label for axis, label in enumerate(bundle.axes.get(key, ())))
+            for key, places in self.axes.items()
+        }
+        return bundle.but(axes={**bundle.axes, **axes})
+
+    @property
+    def _labels(self) -> set[str]:
+        found = (self.bundle.label(key, axis) for key, axes in self.axes.items() for axis in axes)
+        return {label for label in found if label}
+
+    def _with_results(self, results: Mapping[str, Source], follow: Callable[[Source], Source]) -> Bundle:
+        before, labels = self.bundle, self._labels
+
+        def follows(key: str, member: Member) -> bool:
+            if member.owner is None:
+                return before.label(key) in labels
+            return member.has_owners_rows and self.axes.get(member.owner) == (0,)
+
+        members = {
+            key: member._replace(source=follow(member.source))
+            for key, member in before.members.items()
+            if follows(key, member)
+        }
+        after = before.with_results(results, same_values=True)
+        # What followed by its length is now known to run over the axis, whatever lengths meet later.
+        newcomers = [key for key, axes in self.axes.items() if self.label and axes == (0,) and not before.label(key)]
+        return after.but(
+            members={**after.members, **members},
+            axes={**after.axes, **{key: (self.label, *after.axes.get(key, ())[1:]) for key in newcomers}},
+            entry_axes={key: label for key, label in after.entry_axes.items() if label not in labels},
+        )
+
+    def _with_ids_in_step(self, bundle: Bundle, positions: Positions) -> Bundle:
+        """Ids that count along the axis are renumbered where it was only put in another order."""
+        keys = [key for key, label in bundle.id_axes.items() if label in self._labels]
+        if not keys:
+            return bundle
+        numbers = np.full(self.length or 0, -1)
+        numbers[as_array(positions)] = np.arange(len(positions))
+        if (numbers < 0).any():
+            runtime().note(f"the ids in {listed(keys)} still count the {self.label} as they were before this step.")
+            return bundle.but(id_axes={key: label for key, label in bundle.id_axes.items() if key not in keys})
+        runtime().note(f"the ids in {listed(keys)} are renumbered, to follow the {self.label}.")
+        renumbered = {key: renumber_ids(bundle.arrays[key], numbers, key) for key in keys}
+        return bundle.with_results(renumbered, same_rows=True).but(id_axes=bundle.id_axes)
+
+    def _note_pitfalls(self) -> None:
         for key, axes in self.axes.items():
             spec = self.bundle.arrays[key].spec
-            if spec.sparse and spec.shape == (self.length, self.length) and len(axes) == 1 and not self.label:
+            square = spec.sparse and spec.shape == (self.length, self.length)
+            if square and len(axes) == 1 and key not in self.bundle.axes:
                 runtime().note(f"only one axis of the square '{key}' is selected. For a graph's nodes, use subgraph.")
-        unplaced = [
-            key
-            for key, source in self.bundle.arrays.items()
-            if self.label and key not in self.axes and key not in self.bundle.axes and "/" not in key
-            if source.spec.shape[:1] == (self.length,)
-        ]
-        if unplaced:
-            runtime().note(
-                f"the format does not tie {listed(unplaced)} to the {self.label}. To follow, add it with --key."
-            )
+        left = [key for key in _unlabelled(self.bundle) if key not in self.axes]
+        left = [key for key in left if self.bundle.arrays[key].spec.shape[0] == self.length]
+        if left and self.label not in (None, EDGES):
+            runtime().note(f"nothing ties {listed(left)} to the {self.label}. To follow, add it with --key.")
         stranded = [key for key, member in self.bundle.opaque.items() if self.length in (member.shape or ())[:1]]
         if stranded:
             runtime().note(f"{listed(stranded)} cannot be read, and so cannot follow the selection.")
 
 
 def align(bundle: Bundle, patterns: Sequence[str], axis: int | str | None, *, spread: bool = True) -> Alignment:
-    """The chosen arrays, or else all that have an axis. With `spread`, an axis that has a label brings its like."""
+    """Return the chosen arrays, or else all that run over the axis. With `spread`, a label brings all that carry it."""
     keys = bundle.matching(patterns)
-    label = axis_label(bundle, keys, axis)
-    axes: dict[str, tuple[int, ...]] = {}
-    if label is not None:
-        following = bundle.axes if spread else keys or [bundle.default_key()]
-        for key in following:
-            places = tuple(place for place, each in enumerate(bundle.axes.get(key, ())) if each == label)
-            axes |= {key: places} if places else {}
-    elif not keys:
+    if not spread:
+        keys = keys or [bundle.default_key()]
+        axes = {key: _own_axes(bundle, key, axis) for key in keys}
+        return aligned(bundle, axes, bundle.label(keys[0], axes[keys[0]][0]))
+    if keys:
+        return _align_with_keys(bundle, keys, axis)
+    label = axis if isinstance(axis, str) else _default_label(bundle, axis)
+    if label is None:
+        assert not isinstance(axis, str)
         bundle.require_intact()
-        keys = [key for key, source in bundle.arrays.items() if source.spec.rank] or [bundle.default_key()]
-    for key in keys:
-        if key not in axes:
-            if label and key in bundle.axes:
-                raise UsageError(f"'{key}' does not run over {label}, as '{keys[0]}' does. Select from one at a time.")
-            with naming(bundle, key):
-                number = labelled_axis(bundle, key, axis) if isinstance(axis, str) else axis or 0
-                axes[key] = (bundle.arrays[key].spec.axis(number),)
-    return aligned(bundle, axes, label)
+        keys = _unlabelled(bundle, axis or 0) or [bundle.default_key()]
+        return aligned(bundle, {key: _own_axes(bundle, key, axis) for key in keys})
+    axes = _carrying(bundle, label)
+    if not axes:
+        known = f"The axes are {listed(bundle.axis_lengths())}." if bundle.axis_lengths() else "Give it as a number."
+        raise UsageError(f"there is no axis called '{label}'. {known}")
+    return aligned(bundle, axes | _following_by_length(bundle, label, axis), label)
 
 
 def aligned(bundle: Bundle, axes: dict[str, tuple[int, ...]], label: str | None = None) -> Alignment:
     sizes = {bundle.arrays[key].spec.shape[axis] for key, places in axes.items() for axis in places} - {None}
     if len(sizes) > 1:
-        remedy = (
-            f"All must have the same number of {label}." if label else "Pick those that belong together with --key."
-        )
+        remedy = "Pick those that belong together with --key."
+        if label and all(key in bundle.axes for key in axes):
+            remedy = f"All must have the same number of {label}."
         raise UsageError(f"the arrays differ in length: {bundle.describe(axes)}. {remedy}")
     return Alignment(bundle, axes, next(iter(sizes), None), label)
 
 
-def axis_label(bundle: Bundle, keys: Sequence[str], axis: int | str | None) -> str | None:
-    """What the axis runs over, where the format says."""
-    if isinstance(axis, str):
-        return axis if any(axis in labels for labels in bundle.axes.values()) else None
-    lead = keys[0] if keys else bundle.main if bundle.main in bundle.axes else next(iter(bundle.axes), None)
-    if lead is None or lead not in bundle.axes:
-        return None
-    require_axis(bundle, axis, lead)
-    if not keys and lead != bundle.main and len(bundle.arrays) > 1:  # a file without its main matrix
-        return dict(enumerate(bundle.names)).get(axis or 0)
-    labels, number = bundle.axes[lead], bundle.arrays[lead].spec.axis(axis or 0)
-    return labels[number] if number < len(labels) else None
+def _align_with_keys(bundle: Bundle, keys: Sequence[str], axis: int | str | None) -> Alignment:
+    own = {key: _own_axes(bundle, key, axis) for key in keys if key in bundle.axes or not isinstance(axis, str)}
+    own = own or {keys[0]: _own_axes(bundle, keys[0], axis)}
+    firsts = {bundle.label(key, own[key][0]): key for key in reversed(own)}
+    labels = [label for label in reversed(firsts) if label]
+    for each in bundle.axes.values():
+        if len(both := [label for label in labels if label in each]) > 1:
+            raise UsageError(
+                f"'{firsts[both[1]]}' does not run over {both[0]}, as '{firsts[both[0]]}' does. "
+                "Select from one at a time."
+            )
+    axes = {key: own.get(key) or (bundle.arrays[key].spec.axis(0),) for key in keys}
+    for label in labels:
+        axes |= _carrying(bundle, label)
+    return aligned(bundle, axes, next(iter(labels), None))
+
+
+def _own_axes(bundle: Bundle, key: str, axis: int | str | None) -> tuple[int, ...]:
+    """Return where an array has the axis: twice, for a graph over a labelled one."""
+    require_axis(bundle, axis, key)
+    with naming(bundle, key):
+        number = labelled_axis(bundle, key, axis) if isinstance(axis, str) else bundle.arrays[key].spec.axis(axis or 0)
+    label = bundle.label(key, number)
+    return _places(bundle, key, label) if label else (number,)
+
+
+def _places(bundle: Bundle, key: str, label: str) -> tuple[int, ...]:
+    return tuple(place for place, each in enumerate(bundle.axes.get(key, ())) if each == label)
+
+
+def _carrying(bundle: Bundle, label: str) -> dict[str, tuple[int, ...]]:
+    for key, member in bundle.opaque.items():
+        if label in bundle.axes.get(key, ()):
+            raise UsageError(f"'{key}' runs over the {label} and cannot follow them, as it is {member.reason}.")
+    return {key: places for key in bundle.arrays if (places := _places(bundle, key, label))}
+
+
+def _unlabelled(bundle: Bundle, axis: int = 0) -> list[str]:
+    """Return the keys of the arrays that only their length can align on this axis."""
+    return [
+        key
+        for key, source in bundle.arrays.items()
+        if source.spec.rank and bundle.axes.get(key) != UNALIGNED and not bundle.label(key, axis % source.spec.rank)
+    ]
+
+
+def _default_label(bundle: Bundle, axis: int | None) -> str | None:
+    """Return the label that an axis number means when no array is named, or None for the unlabelled arrays."""
+    if bundle.main and bundle.main in bundle.arrays and bundle.main in bundle.axes:
+        return bundle.label(bundle.main, _own_axes(bundle, bundle.main, axis)[0])
+    keys = [key for key in bundle.data_keys() if bundle.arrays[key].spec.rank > max(axis or 0, -1 - (axis or 0))]
+    labels = dict.fromkeys(filter(None, (bundle.label(key, _own_axes(bundle, key, axis)[0]) for key in keys)))
+    if EDGES in labels and (len(labels) > 1 or _unlabelled(bundle)):
+        del labels[EDGES]
+    usual = dict(enumerate(next(iter(bundle.places.values()), ()))).get(axis or 0)
+    if len(labels) != 1 and usual in bundle.axis_lengths():  # a file without its main matrix
+        return usual
+    if len(labels) > 1:
+        raise UsageError(f"the arrays run over different axes: {listed(labels)}. Say which with --axis or --key.")
+    return next(iter(labels), None)
+
+
+def _following_by_length(bundle: Bundle, label: str, axis: int | str | None) -> dict[str, tuple[int, ...]]:
+    """Return the unlabelled arrays that go with a labelled axis."""
+    if label == EDGES:
+        return {}
+    if not isinstance(axis, str) and not bundle.places:  # as in a file without labels, all must be as long
+        keys = [key for key in _unlabelled(bundle, axis or 0) if not _places(bundle, key, label)]
+        return {key: _own_axes(bundle, key, axis) for key in keys if bundle.id_axes.get(key) != label}
+    lengths, axes = bundle.axis_lengths(), dict[str, tuple[int, ...]]()
+    for key in _unlabelled(bundle):
+        size = bundle.arrays[key].spec.shape[0]
+        if _places(bundle, key, label) or bundle.id_axes.get(key) == label:
+            continue
+        if size is None or lengths[label] is None:
+            axes[key] = ()
+        elif size == lengths[label]:
+            if rivals := [other for other in lengths if other != label and lengths[other] == size]:
+                raise UsageError(
+                    f"'{key}' has {size:,} rows, which fits both {label} and {rivals[0]}. "
+                    "Give it a key that says which, such as obs/NAME, or name the arrays that follow with --key."
+                )
+            axes[key] = (0,)
+    return axes

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
+from enum import IntEnum
 from typing import Self
 
+from tensorprep.engine.packing import retype_attributes, unpack_arrays
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import on_device
 from tensorprep.engine.upload import unless_idle
+from tensorprep.model.attributes import MEANING, RANGES, UNITS, Attributes, without
 from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.categories import CATEGORIES
 from tensorprep.model.errors import UsageError, about
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
@@ -28,21 +32,40 @@ class Keyed(Op):
     def chosen(self, bundle: Bundle) -> list[str]:
         return bundle.matching(self.key) if self.key else [bundle.default_key()]
 
-    def stored(self, bundle: Bundle, results: dict[str, Source], axes: dict[str, AxisLabels]) -> Bundle:
-        """`bundle` with the results in place of their originals, or with --as, beside the one."""
-        if self.as_ is not None:
-            if len(results) != 1:
-                raise UsageError(
-                    f"--as names one result, but there are several: {bundle.describe(results)}. Pick with --key."
-                )
-            (key,) = results
-            require_free(bundle, self.as_, key)
-            results, axes = {self.as_: results[key]}, {self.as_: axes.get(key, ())}
-        labels = {key: labels for key, labels in {**bundle.axes, **axes}.items() if any(labels)}
-        return bundle.with_arrays(results).but(axes=labels)
+    def stored(self, bundle: Bundle, changed: Bundle, keys: Collection[str]) -> Bundle:
+        """Return `changed`, in which `keys` hold the results. With --as, return `bundle` with the one result added."""
+        if self.as_ is None:
+            return changed
+        if len(keys) != 1:
+            raise UsageError(f"--as names one result, but there are several: {bundle.describe(keys)}. Pick with --key.")
+        (key,) = keys
+        require_free(bundle, self.as_, key)
+        result = bundle.with_results({self.as_: changed.arrays[key]})
+        meaning = {name: value for name, value in changed.attrs.get(key, {}).items() if name in (*MEANING, CATEGORIES)}
+        if self.as_ == key:
+            meaning = dict(changed.attrs.get(key, {}))
+        return result.with_labels({self.as_: changed.axes.get(key, ())}).but(
+            attrs={**result.attrs, self.as_: meaning} if meaning else result.attrs,
+            id_axes={**result.id_axes, self.as_: changed.id_axes[key]} if key in changed.id_axes else result.id_axes,
+        )
+
+
+class Effect(IntEnum):
+    """What an op does to values, which decides what stays true of them."""
+
+    MOVES = 0
+    """It only moves stored numbers, so packed ones can stay packed."""
+    CONVERTS = 1
+    """The same values, in another dtype or layout."""
+    CHANGES = 2
+    """Other values, in the same units."""
+    RESCALES = 3
 
 
 class ArrayOp(Keyed, BundleOp):
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.RESCALES
+
     @abstractmethod
     def result(self, spec: Spec) -> Spec:
         """What `compute` will give, or a refusal. Sizes may be unknown."""
@@ -51,7 +74,7 @@ class ArrayOp(Keyed, BundleOp):
     def compute(self, source: Source) -> Source: ...
 
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
-        """What the result's axes run over."""
+        """Return what the result's axes run over, given a label or None for each axis of the input."""
         return labels if result.shape == spec.shape else ()
 
     def for_array(self, bundle: Bundle, key: str) -> Self:
@@ -64,20 +87,40 @@ class ArrayOp(Keyed, BundleOp):
         return self._each(bundle, lambda op, source: unless_idle(op.compute(on_device(source))))
 
     def _each(self, bundle: Bundle, make: Callable[[Self, Source], Source]) -> Bundle:
-        results, axes = {}, {}
-        for key in self.chosen(bundle):
-            source = bundle.arrays[key]
-            with naming(bundle, key):
-                op = self.for_array(bundle, key)
-                results[key] = make(op, source)
-            axes[key] = op.result_labels(bundle.axes.get(key, ()), source.spec, results[key].spec)
-        return self.stored(bundle, results, axes)
+        keys = self.chosen(bundle)
+        effects = {key: self.effect(bundle, key) for key in keys}
+        given = unpack_arrays(bundle, [key for key in keys if effects[key] > Effect.MOVES])
+        results, axes, attrs, same_rows = {}, {}, dict(given.attrs), True
+        for key in keys:
+            spec = given.arrays[key].spec
+            with naming(given, key):
+                op = self.for_array(given, key)
+                results[key] = make(op, given.arrays[key])
+            labels = tuple(given.label(key, axis) for axis in range(spec.rank))
+            axes[key] = op.result_labels(labels, spec, results[key].spec)
+            same_rows &= op.result_labels(("rows", *labels[1:]), spec, results[key].spec)[:1] == ("rows",)
+            if key in attrs:
+                attrs[key] = _attributes_after(effects[key], key, attrs[key], spec, results[key].spec)
+        same_values = all(effect <= Effect.CONVERTS for effect in effects.values())
+        changed = given.with_results(results, same_rows=same_rows, same_values=same_values).but(attrs=attrs)
+        changed = changed.but(places={}).with_labels(axes).but(places=given.places)
+        names = {label: key for label, key in changed.names.items() if changed.label(key) == label}
+        return self.stored(bundle, changed.but(names=names), keys)
+
+
+def _attributes_after(effect: Effect, key: str, attrs: Attributes, before: Spec, after: Spec) -> Attributes:
+    """Return the attributes that are still true."""
+    outdated = {Effect.CHANGES: RANGES, Effect.RESCALES: (*RANGES, *UNITS)}.get(effect, ())
+    if dropped := [name for name in outdated if name in attrs]:
+        runtime().note(f"the {listed(dropped)} of '{key}' would no longer hold, and so the result has none.")
+    attrs = without(attrs, outdated)
+    return attrs if before.dtype == after.dtype else retype_attributes(attrs, after.dtype)
 
 
 class AxisOp(ArrayOp):
     """An array op along an axis, which may be given by its label."""
 
-    axis: int | str | None = param(AXIS, "The axis: a number, or cells or genes. [default: 0]", None)
+    axis: int | str | None = param(AXIS, "The axis: a number, or a label such as cells. [default: 0]", None)
 
     def default_axis(self) -> int:
         return 0

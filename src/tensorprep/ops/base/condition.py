@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import load_values
 from tensorprep.model.bundle import Bundle
@@ -55,7 +56,7 @@ class Comparison(NamedTuple):
             return [parse(value) for value in self.values]
 
     def mask(self, bundle: Bundle) -> Array:
-        column = load_values(bundle.find(self.key), f"'{self.key}'")
+        column = load_values(read_unpacked(bundle, self.key), f"'{self.key}'")
         operands = self.operands(column.dtype.kind)
         column = as_text(column) if column.dtype.kind == "S" else column
         categories = bundle.attrs.get(self.key.strip("/"), {}).get(CATEGORIES)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from tensorprep.engine.runtime import runtime
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.spec import Spec, may_match
+from tensorprep.model.wording import listed
 from tensorprep.ops.base.array_op import Keyed
 
 EDGE_KEYS = ("edges", "edge_index")
 """What edge lists are usually called."""
+
+
+EDGE_ATTRIBUTES = r"(?i)(.*/)?edges?[_.-]?(attrs?|feats?|features?|weights?|types?|labels?|times?|ids?|masks?)"
 
 
 class GraphOp(Keyed):
@@ -33,3 +38,25 @@ def require_square(spec: Spec) -> None:
     spec.require_numbers()
     if spec.rank != 2 or not may_match(spec.shape, spec.shape[::-1]):
         raise UsageError(f"a graph is a square matrix, not {spec}. from-edges makes one from an edge list.")
+
+
+def with_map_as_node_array(bundle: Bundle, label: str | None) -> Bundle:
+    """Return the bundle with a graph's id map aligned by its length, as the graph and its other node arrays are."""
+    if label is None or bundle.names.get(label) not in bundle.arrays or label in bundle.place_labels:
+        return bundle
+    return bundle.but(
+        axes={key: labels for key, labels in bundle.axes.items() if labels != (label,)},
+        names={each: key for each, key in bundle.names.items() if each != label},
+        id_axes={key: each for key, each in bundle.id_axes.items() if each != label},
+    )
+
+
+def note_detached_entries(before: Bundle, after: Bundle) -> None:
+    """Say which edge attributes a step has parted from the entries of their graph."""
+    for key, label in before.entry_axes.items():
+        attributes = [name for name in after.arrays if label in after.axes.get(name, ())]
+        if attributes and key in after.arrays and label not in after.entry_axes.values():
+            runtime().note(
+                f"the entries of '{key}' no longer line up with {listed(attributes)}. "
+                "To keep values with their edges, give them to from-edges as --weights."
+            )

@@ -61,7 +61,7 @@ def _parse_numbers(text: str) -> tuple[int | float, ...]:
 
 
 def _parse_axis(text: str) -> int | str:
-    return text if text.isidentifier() else scalars.parse_integer(text)
+    return text if text[:1].isidentifier() else scalars.parse_integer(text)
 
 
 def _parse_dtype(text: str) -> DType:

@@ -13,7 +13,7 @@ from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Layout, Spec
-from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.graph_op import EDGE_KEYS
 from tensorprep.ops.base.kinds import FLAG, choice
 from tensorprep.ops.base.op import Op, param
@@ -38,6 +38,9 @@ class DroppingZeros(Op):
 class LayoutOp(Merging, ArrayOp):
     group = "Layouts"
     layout: ClassVar[Layout]
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CONVERTS
 
     def result(self, spec: Spec) -> Spec:
         self.merger(spec)

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tensorprep.engine.names import load_names
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.select import select
-from tensorprep.engine.sources import load_values, on_device
+from tensorprep.engine.sources import on_device
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
+from tensorprep.ops.base.ids import renumber_ids
 from tensorprep.ops.base.joining import join, padded
-from tensorprep.ops.base.operands import as_text
 
 
 class Matching:
@@ -22,7 +23,7 @@ class Matching:
         """Every axis that all the bundles name is matched, but for the one that they are joined on."""
         self._bundles, self._how = bundles, how
         shared = (label for label in bundles[0].names if all(label in bundle.names for bundle in bundles))
-        self._labels = [label for label in shared if joined_label and label != joined_label]
+        self._labels = [label for label in shared if label != joined_label]
         self._known_places: dict[str, list[Array]] = {}
 
     def axes(self, key: str) -> dict[int, str]:
@@ -37,7 +38,18 @@ class Matching:
             places, size = self._places(label)[number], source.shape[axis]
             source = padded(source, axis, 0, size + 1) if (places < 0).any() else source
             source = select(source, np.where(places < 0, size, places), axis)
+        if (counted := self._bundles[number].id_axes.get(key, "")) in self._labels:
+            source = self._renumbered(source, key, counted, number)
         return source
+
+    def _renumbered(self, ids: Source, key: str, label: str, number: int) -> Source:
+        """Return the ids of one input as positions in the joined map."""
+        bundle, places = self._bundles[number], self._places(label)[number]
+        numbers = np.full(bundle.find(bundle.names[label]).shape[0], -1)
+        numbers[places[places >= 0]] = np.flatnonzero(places >= 0)
+        if (numbers < 0).any():
+            raise DataError(f"--join inner would leave ids in '{key}' without their {label}. Use --join outer.")
+        return ids if (numbers == np.arange(len(numbers))).all() else renumber_ids(ids, numbers, key)
 
     def merged(self, key: str) -> Source:
         """An array of genes alone. Each gene's row comes from the first input that has the gene."""
@@ -47,18 +59,25 @@ class Matching:
         if more or not all(key in bundle.arrays for bundle in self._bundles):
             runtime().note(f"'{key}' is zero or empty for the {label} that the first input lacks.")
             return self.matched(key, 0)
-        sources = [bundle.arrays[key] for bundle in self._bundles]
+        return self.merged_names([bundle.arrays[key] for bundle in self._bundles], label, axis)
+
+    def merged_names(self, sources: Sequence[Source], label: str, axis: int = 0) -> Source:
+        """Return one array out of those that describe each input's positions on a matched axis."""
         chosen, start = np.full(len(self._places(label)[0]), -1), 0
         for source, places in zip(sources, self._places(label), strict=True):
             chosen = np.where((chosen < 0) & (places >= 0), places + start, chosen)
             start += source.shape[axis]
-        return select(join(sources, [axis], key), chosen, axis)
+        return select(join(sources, [axis], label), chosen, axis)
 
     def _places(self, label: str) -> list[Array]:
         """For each input, where it has each of the result's names. -1 is where it does not."""
         if label not in self._known_places:
-            names = [as_text(load_values(bundle.find(bundle.names[label]))).tolist() for bundle in self._bundles]
-            self._known_places[label] = _places_of_shared(names, self._how, label)
+            names = load_names(list(self._bundles), label)
+            places = _places_of_shared([each.tolist() for each in names], self._how, label)
+            has_coordinates = names[0].dtype.kind in "iuf" and self._bundles[0].conventions.details.get("dialect")
+            if has_coordinates and any((each < 0).any() for each in places):
+                raise DataError(f"--join outer would fill with zeros where an input lacks some {label}. Use inner.")
+            self._known_places[label] = places
         return self._known_places[label]
 
 

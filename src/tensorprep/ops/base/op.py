@@ -8,8 +8,12 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+from tensorprep.engine.names import order_by_name
+from tensorprep.engine.runtime import runtime
+from tensorprep.engine.select import select
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError, about, suggestion
+from tensorprep.model.source import Source
 from tensorprep.ops.base.kinds import OPERAND_KINDS, Kind, Operand
 
 Group = Literal[
@@ -56,8 +60,13 @@ def _joined(items: Sequence[Any]) -> str:
 
 
 def _is_inline(given: str | Sequence[Any]) -> bool:
-    """Whether a YAML list for a repeated operand is one array of numbers, not several addresses."""
-    return not isinstance(given, str) and all(not isinstance(item, str) or item.lstrip("-").isdigit() for item in given)
+    """Whether a YAML list for a repeated operand is one array of numbers. A repeated flag comes as a tuple."""
+    return isinstance(given, list) and all(not isinstance(item, str) or item.lstrip("-").isdigit() for item in given)
+
+
+class Origin(NamedTuple):
+    bundle: Bundle
+    key: str
 
 
 def param(kind: Kind, help: str, default: Any = REQUIRED, **traits: bool) -> Any:
@@ -76,6 +85,9 @@ class Op(ABC):
     needs_output: ClassVar[bool] = True
     labels: ClassVar[tuple[str, ...]] = ()
     """The fields by which outputs name this op's parts, if it makes several."""
+
+    origins: Mapping[Source, Origin] = {}
+    """Where each operand was found, for its labels, names and units."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         """`values` are parsed, with operands already found, and keyed as the user spells them."""
@@ -129,6 +141,26 @@ class Op(ABC):
         if len(given) != 1:
             raise UsageError(f"give {'only ' if given else ''}one of {', '.join(f'--{name}' for name in names)}.")
         return given[0]
+
+    def operand_label(self, operand: Source | None, axis: int = 0) -> str | None:
+        origin = self.origins.get(operand) if operand else None
+        return origin.bundle.label(origin.key, axis) if origin else None
+
+    def align_operand(self, operand: Source, bundle: Bundle, label: str | None, axis: int = 0) -> Source:
+        """Return an operand in the order of the bundle's axis `label`, where both name their positions."""
+        theirs = self.operand_label(operand, axis)
+        if label is None or theirs is None:
+            return operand
+        origin = self.origins[operand]
+        if theirs != label and theirs in bundle.axis_lengths():
+            raise UsageError(f"'{origin.key}' runs over {theirs}, where {label} are needed.")
+        order = order_by_name(bundle, origin.bundle, label) if theirs == label and origin.bundle is not bundle else None
+        if order is None:
+            return operand
+        runtime().note(f"the {label} of {origin.bundle.origin} are in another order, and are matched by name.")
+        matched = select(operand, order, axis)
+        self.origins = {**self.origins, matched: origin}
+        return matched
 
     def for_outputs(self, fields: Collection[str]) -> Self:
         """The op as it should act when the outputs after it have these fields in their names."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import load_values
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.tensors import Array
@@ -29,6 +30,11 @@ class Picker(Op):
         if self.exactly_one("index", "mask", "names", "where") != "names" and self.among:
             raise UsageError("--among goes with --names.")
 
+    def tested_labels(self, bundle: Bundle) -> set[str]:
+        """Return the bundle's axes that the condition or the mask runs over."""
+        labels = [bundle.label(each.key) for each in self.where.comparisons] if self.where else []
+        return {label for label in [*labels, self.operand_label(self.mask)] if label and label in bundle.axis_lengths()}
+
     def picked_count(self, rows: Alignment) -> int | None:
         if self.index:
             require_index(self.index.spec, "--index")
@@ -43,17 +49,20 @@ class Picker(Op):
             require_vector(self.mask.spec, "--mask", rows.length)
         if self.where:
             self.where.check(rows.bundle, rows.length)
+            if rows.label and (others := self.tested_labels(rows.bundle) - {rows.label}):
+                raise UsageError(f"--where tests {' and '.join(sorted(others))}, but the axis runs over {rows.label}.")
         return None
 
     def picked(self, rows: Alignment) -> Positions:
         if self.index:
             return read_index(self.index, rows.length or 0, "--index", negative=True)
         if self.mask:
-            return read_mask(self.mask, "--mask")
+            return read_mask(self.align_operand(self.mask, rows.bundle, rows.label), "--mask")
         if self.where:
             return self.where.positions(rows.bundle)
         assert self.names
-        wanted, known = as_text(load_values(self.names)), as_text(load_values(self._all_names(rows)))
+        all_names = self.align_operand(self._all_names(rows), rows.bundle, rows.label)
+        wanted, known = as_text(load_values(self.names)), as_text(load_values(all_names))
         if not self.among and not np.isin(wanted, known).any():
             known = _other_names(rows, wanted, known)
         return find_values(
@@ -72,9 +81,8 @@ class Picker(Op):
 
 def _other_names(rows: Alignment, wanted: Array, usual: Array) -> Array:
     """A text column that has all the wanted names, such as the symbols of genes that are named by id."""
-    for key, labels in rows.bundle.axes.items():
-        source = rows.bundle.arrays[key]
-        if labels == (rows.label,) and source.spec.rank == 1 and source.spec.dtype.kind in "SU":
+    for key, source in rows.bundle.arrays.items():
+        if rows.bundle.label(key) == rows.label and source.spec.rank == 1 and source.spec.dtype.kind in "SU":
             values = as_text(load_values(source))
             if np.isin(wanted, values).all():
                 runtime().note(f"the names were found in '{key}'.")

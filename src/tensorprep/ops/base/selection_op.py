@@ -29,7 +29,7 @@ class Selection(NamedTuple):
 
 
 class SelectionOp(Keyed):
-    axis: int | str | None = param(AXIS, "The axis: a number, or cells or genes. [default: 0]", None)
+    axis: int | str | None = param(AXIS, "The axis: a number, or a label such as cells. [default: 0]", None)
 
     @abstractmethod
     def sizes(self, rows: Alignment) -> list[Size]:
@@ -43,17 +43,23 @@ class SelectionOp(Keyed):
 
     def plan(self, bundle: Bundle) -> list[Part]:
         rows = self.alignment(bundle)
-        return [Part(self._stored(rows, rows.planned(size)), labels) for size, labels in self.sizes(rows)]
+        return [Part(self._stored(rows, rows.with_planned(size)), labels) for size, labels in self.sizes(rows)]
 
     def run(self, bundle: Bundle) -> list[Part]:
         self.plan(bundle)
         rows = self.alignment(bundle)
         selections = self.selections(rows, rows.length or 0)
-        selected = rows.selector(len(selections))
-        return [Part(self._stored(rows, selected(positions)), labels) for positions, labels in selections]
+        select = rows.selector(len(selections))
+        return [
+            Part(self._stored(rows, self._selected(rows, select(positions), positions)), labels)
+            for positions, labels in selections
+        ]
 
-    def _stored(self, rows: Alignment, results: dict[str, Source]) -> Bundle:
-        return self.stored(rows.bundle, results, {}).reordered()
+    def _selected(self, rows: Alignment, results: dict[str, Source], positions: Positions) -> Bundle:
+        return rows.bundle.with_arrays(results) if self.as_ else rows.with_selected(results, positions)
+
+    def _stored(self, rows: Alignment, changed: Bundle) -> Bundle:
+        return self.stored(rows.bundle, rows.detached(changed) if self.as_ else changed, rows.axes)
 
 
 def require_few_parts(count: int) -> int:

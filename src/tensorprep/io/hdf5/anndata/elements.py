@@ -11,8 +11,8 @@ from tensorprep.engine.sources import held
 from tensorprep.io.hdf5.anndata import columns
 from tensorprep.io.hdf5.anndata.placement import is_masked
 from tensorprep.io.hdf5.anndata.places import ENCODING, TABLE_ATTRIBUTES
-from tensorprep.io.hdf5.attributes import text_attribute, text_attributes, without
 from tensorprep.io.hdf5.views import as_text
+from tensorprep.model.attributes import text_attribute, text_attributes, without
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.categories import CATEGORIES
 from tensorprep.model.source import Source

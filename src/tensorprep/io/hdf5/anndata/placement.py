@@ -6,9 +6,9 @@ import posixpath
 from typing import NamedTuple
 
 from tensorprep.io.hdf5.anndata.places import NAME, PLACES, TABLES, has_place
-from tensorprep.io.hdf5.attributes import Attributes, text_attribute
 from tensorprep.io.hdf5.axes import CELLS, GENES, labels_at, require_aligned
 from tensorprep.io.hdf5.dialect import is_whole
+from tensorprep.model.attributes import Attributes, text_attribute
 from tensorprep.model.bundle import AxisLabels, Bundle
 from tensorprep.model.categories import CATEGORIES
 from tensorprep.model.errors import UsageError

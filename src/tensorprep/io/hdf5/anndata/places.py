@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from tensorprep.io.hdf5.axes import CELLS, GENES, Places
+from tensorprep.io.hdf5.axes import CELLS, GENES
+from tensorprep.model.bundle import Places
 
 NAME = "AnnData"
 RAW_GENES = "raw genes"

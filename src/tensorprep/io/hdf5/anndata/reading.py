@@ -7,12 +7,12 @@ import posixpath
 from tensorprep.engine.reshape import reshape
 from tensorprep.io.hdf5.anndata import columns
 from tensorprep.io.hdf5.anndata.places import ENCODING, PLACES, TABLES
-from tensorprep.io.hdf5.attributes import attribute, text_attribute, without
 from tensorprep.io.hdf5.axes import CELLS, labelled
 from tensorprep.io.hdf5.dialect import with_details
 from tensorprep.io.hdf5.sparse_groups import address, join_parts
 from tensorprep.io.hdf5.views import as_text
-from tensorprep.model.bundle import Bundle, Opaque
+from tensorprep.model.attributes import attribute, text_attribute, without
+from tensorprep.model.bundle import UNALIGNED, Bundle, Member, Opaque, Relation
 from tensorprep.model.categories import CATEGORIES
 from tensorprep.model.errors import TensorprepError
 from tensorprep.model.source import Field, Source
@@ -38,7 +38,9 @@ def read_anndata(bundle: Bundle) -> Bundle:
     names = {label: f"{path}/{text_attribute(bundle.attrs.get(path, {}), '_index')}" for label, path in tables.items()}
     cells = bundle.arrays[names[CELLS]].shape if names[CELLS] in bundle.arrays else None
     graphs = [key for key in _OLD_GRAPHS if cells and key in bundle.arrays and bundle.arrays[key].shape == cells * 2]
-    bundle = labelled(bundle, {**PLACES, **_OLD_PLACES, **dict.fromkeys(graphs, (CELLS, CELLS))}, names, "X")
+    bundle = labelled(
+        bundle, {**PLACES, "uns": UNALIGNED, **_OLD_PLACES, **dict.fromkeys(graphs, (CELLS, CELLS))}, names, "X"
+    )
     old = text_attribute(bundle.attrs[""], "encoding-type") is None
     return with_details(bundle.but(conventions=bundle.conventions._replace(format="h5ad")), old=old)
 
@@ -79,10 +81,14 @@ def _categorical(bundle: Bundle, key: str, codes_key: str, categories_key: str, 
     except TensorprepError as error:
         return rest.but(opaque={**rest.opaque, key: Opaque(error.args[0].rstrip("."), damaged=True)})
     arrays = {key: values} if mask is None else {f"{key}/values": values, f"{key}/mask": mask}
+    members = {
+        f"{key}/codes": Member(codes, next(iter(arrays)), Relation.VIEW),
+        f"{key}/categories": Member(bundle.find(categories_key)),
+    }
     groups = {path: each for path, each in rest.attrs.items() if not path.endswith("/__categories")}
     return rest.but(
         arrays=dict(sorted({**rest.arrays, **arrays}.items())),
-        members={**rest.members, f"{key}/codes": codes, f"{key}/categories": bundle.find(categories_key)},
+        members={**rest.members, **members},
         attrs={**groups, key: {**attrs, CATEGORIES: categories}},
     )
 
@@ -101,7 +107,7 @@ def _from_records(bundle: Bundle) -> Bundle:
         if fields and key in _OLD_PLACES:
             arrays |= {f"{key}/{field.replace('/', '_')}": as_text(Field(source, field)) for field in fields}
             attrs[key] = {"_index": fields[0], "column-order": list(fields[1:])} if key in _OLD_TABLES else {}
-            members[key] = source
+            members[key] = Member(source, f"{key}/{fields[0]}", Relation.VIEW)
         else:
             lone_text = source.spec.dtype.kind == "S" and source.shape == (1,) and not key.endswith("_categories")
             arrays[key] = reshape(source, ()) if lone_text else source

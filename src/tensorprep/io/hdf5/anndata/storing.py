@@ -15,18 +15,19 @@ from tensorprep.io.format import Output
 from tensorprep.io.hdf5.anndata.elements import Elements
 from tensorprep.io.hdf5.anndata.placement import check_anndata, place
 from tensorprep.io.hdf5.anndata.places import NAME, PLACES, TABLES, has_place
-from tensorprep.io.hdf5.attributes import text_attribute
 from tensorprep.io.hdf5.axes import CELLS, GENES, labels_at
 from tensorprep.io.hdf5.dataset import Hdf5Array
 from tensorprep.io.hdf5.dialect import is_whole
 from tensorprep.io.hdf5.scan import link_target
 from tensorprep.io.hdf5.views import View
+from tensorprep.model.attributes import text_attribute
 from tensorprep.model.bundle import Bundle, Opaque
 from tensorprep.model.source import Source
 from tensorprep.model.wording import listed
 
 
 def store_anndata(bundle: Bundle, _: Output) -> Bundle:
+    bundle = bundle.with_names_shown()
     lengths = check_anndata(bundle)
     if is_whole(bundle, NAME) and bundle.conventions.details["old"]:
         runtime().note("the input is in an encoding of AnnData before 0.8, and the output in the current one.")

@@ -14,12 +14,12 @@ from tensorprep.engine.reshape import reshape
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import Streamed, host_blocks
 from tensorprep.io.format import Output
-from tensorprep.io.hdf5.attributes import text_attribute
 from tensorprep.io.hdf5.binsparse_array import NAME, read_array
 from tensorprep.io.hdf5.dialect import Dialect, is_whole
 from tensorprep.io.hdf5.sparse_groups import address, join_parts
 from tensorprep.io.hdf5.views import converted, dense_parts, stored_form
 from tensorprep.io.writing import note_dropped
+from tensorprep.model.attributes import text_attribute
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source

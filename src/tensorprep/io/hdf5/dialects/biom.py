@@ -12,12 +12,12 @@ from tensorprep.engine.layouts import restored
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.stored import StoredSparse
 from tensorprep.io.format import Output
-from tensorprep.io.hdf5.attributes import attribute
-from tensorprep.io.hdf5.axes import Places, labelled, require_aligned, require_keys
+from tensorprep.io.hdf5.axes import labelled, require_aligned, require_keys
 from tensorprep.io.hdf5.dialect import Dialect, is_whole
 from tensorprep.io.hdf5.sparse_groups import PartFinder, address, compressed, join_parts, shape_from, split_parts
 from tensorprep.io.hdf5.views import dense_parts
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.attributes import attribute
+from tensorprep.model.bundle import Bundle, Places
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Layout
@@ -69,7 +69,7 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
 
 def _untouched(bundle: Bundle, key: str) -> bool:
     source = bundle.arrays[key]
-    return isinstance(source, StoredSparse) and source.parts["data"] is bundle.members.get(f"{key}/data")
+    return isinstance(source, StoredSparse) and source.parts["data"] is bundle.members[f"{key}/data"].source
 
 
 DIALECT = Dialect(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tensorprep.io.hdf5.attributes import text_attributes
 from tensorprep.io.hdf5.dialect import Dialect
+from tensorprep.model.attributes import text_attributes
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 

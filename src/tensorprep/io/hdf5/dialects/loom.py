@@ -9,11 +9,11 @@ from tensorprep.engine.entries import as_coo
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.stored import StoredCoo
 from tensorprep.io.format import Output
-from tensorprep.io.hdf5.axes import CELLS, GENES, Places, labelled, labels_at, require_aligned, require_keys
+from tensorprep.io.hdf5.axes import CELLS, GENES, labelled, labels_at, require_aligned, require_keys
 from tensorprep.io.hdf5.dialect import Dialect, is_whole
 from tensorprep.io.hdf5.sparse_groups import PartFinder, address, join_parts, split_parts
 from tensorprep.io.hdf5.views import dense_parts
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import Bundle, Places
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 

@@ -15,10 +15,10 @@ from tensorprep.engine.sources import Streamed, held, load_values
 from tensorprep.engine.stored import StoredCompressed
 from tensorprep.engine.transpose import transpose
 from tensorprep.io.format import Output
-from tensorprep.io.hdf5.attributes import Attributes, attribute, text_attribute, without
 from tensorprep.io.hdf5.dialect import Dialect, hide, with_details
 from tensorprep.io.hdf5.sparse_groups import PartFinder, address, join_parts, shape_from, split_parts
 from tensorprep.io.hdf5.views import View, as_text, converted, dense_parts, stored_form
+from tensorprep.model.attributes import Attributes, attribute, text_attribute, without
 from tensorprep.model.bundle import Bundle, Opaque
 from tensorprep.model.errors import FileError, TensorprepError, UsageError
 from tensorprep.model.source import Source

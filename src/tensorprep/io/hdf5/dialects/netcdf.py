@@ -7,11 +7,11 @@ import numpy as np
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import held
 from tensorprep.io.format import Output
-from tensorprep.io.hdf5.attributes import Attributes, attribute, text_attribute
 from tensorprep.io.hdf5.axes import require_aligned
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
 from tensorprep.io.hdf5.dialect import Dialect, is_whole
 from tensorprep.io.hdf5.scan import address_of
+from tensorprep.model.attributes import Attributes, attribute, text_attribute
 from tensorprep.model.bundle import AxisLabels, Bundle, Opaque
 from tensorprep.model.errors import UsageError
 from tensorprep.model.spec import native

@@ -124,8 +124,10 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
         matrix = bundle.arrays[key]
         parts = dense_parts(matrix, output.options.index_dtype, np.dtype(np.int64))
         shape = held(np.array(matrix.shape, index_dtype(*matrix.shape)))
-        untouched = parts["data"] is bundle.members[f"{key}/data"]
-        bundle = split_parts(bundle, key, {**parts, "shape": bundle.members[f"{key}/shape"] if untouched else shape})
+        untouched = parts["data"] is bundle.members[f"{key}/data"].source
+        bundle = split_parts(
+            bundle, key, {**parts, "shape": bundle.members[f"{key}/shape"].source if untouched else shape}
+        )
     return without_stale_attributes(bundle)
 
 

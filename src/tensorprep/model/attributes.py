@@ -1,0 +1,45 @@
+"""The attributes that give stored numbers their meaning, by the CF conventions that netCDF files follow."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from typing import Any, Protocol, TypeAlias, runtime_checkable
+
+import numpy as np
+
+Attributes: TypeAlias = Mapping[str, Any]
+
+FILL_VALUES = ("_FillValue", "missing_value")
+PACKING = ("scale_factor", "add_offset", "_Unsigned", *FILL_VALUES)
+RANGES = ("valid_range", "valid_min", "valid_max", "actual_range")
+UNITS = ("units", "calendar")
+MEANING = (*PACKING, *RANGES, *UNITS)
+
+
+@runtime_checkable
+class LazyAttribute(Protocol):
+    """An attribute that stays in its file until it is asked for."""
+
+    def read(self) -> Any:
+        """Return the value, or None if it is unreadable."""
+
+
+def attribute(attrs: Attributes, name: str) -> Any:
+    """Return the value, or None if it is absent or unreadable."""
+    value = attrs.get(name)
+    return value.read() if isinstance(value, LazyAttribute) else value
+
+
+def text_attributes(attrs: Attributes, name: str) -> list[str]:
+    """Return the texts in an attribute. Writers store them as str, as bytes, or as an array of either."""
+    items = np.ravel(np.array(attribute(attrs, name), object)).tolist()
+    texts = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)
+    return [text for text in texts if isinstance(text, str)]
+
+
+def text_attribute(attrs: Attributes, name: str) -> str | None:
+    return next(iter(text_attributes(attrs, name)), None)
+
+
+def without(attrs: Attributes, names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in attrs.items() if name not in names}
