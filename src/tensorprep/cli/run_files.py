@@ -13,18 +13,31 @@ from tensorprep.cli.process import describe
 from tensorprep.engine.runtime import Runtime, Settings
 from tensorprep.io.atomic import Publication
 from tensorprep.model.errors import UsageError, about
+from tensorprep.pipeline.batch.files import tidy_path
 from tensorprep.pipeline.batch.results import RunResult, TaskResult
 
 _REPORT_VERSION = 1
+_UNESCAPABLE = re.compile(
+    r"""
+    [\x00-\x1f\x7f=%;|*?\[\\]   # assignments, patterns, recipes and globs: Make and Ninja share no escape for them
+    | ^~                        # a home folder
+    | [)&:\ ]\Z                 # an archive's member, grouped targets, or part of the separator
+    | ^\.[A-Z_]+\Z              # a special target
+    """,
+    re.VERBOSE,
+)
+_MAKE_DIRECTIVE = re.compile(
+    r"(-?include|sinclude|-?load|(un)?define|endef|(un)?export|override|private|vpath|ifn?(def|eq)|else|endif)( |\Z)"
+)
 
 
 def write_depfile(path: str, target: str | None, pipeline: str, result: RunResult) -> None:
     """One rule, and an empty one for each prerequisite so that Make survives its removal."""
-    outputs = [os.path.normpath(output) for output in result.outputs]
+    outputs = [tidy_path(output) for output in result.outputs]
     made = {*outputs, *(os.path.dirname(output) or "." for output in outputs)}
     # A folder's time changes when a file is added, which is how Make learns of a new match.
     read = [pipeline, *result.searched, *(name for task in result.tasks for name in task.inputs)]
-    needed = [name for name in dict.fromkeys(map(os.path.normpath, read)) if name not in made and os.path.exists(name)]
+    needed = [name for name in dict.fromkeys(map(tidy_path, read)) if name not in made and os.path.exists(name)]
     targets = [target] if target else outputs
     if not targets:
         raise UsageError("the pipeline writes no file, so the depfile has no target. Add --depfile-target.")
@@ -62,8 +75,14 @@ def _task_report(task: TaskResult) -> dict[str, object]:
 
 
 def _escaped(path: str) -> str:
-    if "\n" in path or ";" in path:
-        raise UsageError(f"a depfile cannot name {path!r}. Rename the file.")
+    """The path as one word of a rule. Refuses one that Make would read as anything but a name."""
+    if found := _UNESCAPABLE.search(path.removeprefix("./")):
+        raise UsageError(
+            f"a depfile cannot name {path!r}, as Make would interpret its {found[0]!r}. "
+            "Rename the file, or leave out --depfile."
+        )
+    if _MAKE_DIRECTIVE.match(path):
+        path = f"./{path}"
     return re.sub(r"[ #:]", r"\\\g<0>", path).replace("$", "$$")
 
 

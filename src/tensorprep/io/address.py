@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from tensorprep.io.format import extensions
 from tensorprep.model.errors import UsageError
 
 _LONGEST_PATH = 4096
+# pathlib makes s3:/bucket of s3://bucket.
+_URL = re.compile(r"\w://|^(s3|gs|gcs|az|abfss?|hdfs|https?|s?ftp|file):/", re.IGNORECASE)
 
 
 class Address(NamedTuple):
@@ -39,7 +42,17 @@ def parse_address(text: str, folder: str = "", exists: Callable[[str], bool] = i
     existing = (end for end in reversed(ends) if exists(paths[end]))
     by_extension = (end for end in ends if text[:end].lower().endswith(tuple(extensions())))
     end = next(existing, None) or next(by_extension, len(text))
+    refuse_url(text, path=text[:end])
     return Address(paths[end], text[end + 1 :].strip("/") or None)
+
+
+def refuse_url(text: str, *, path: str | None = None) -> None:
+    """Raise if `text` is a URL. Where it also holds a key, only its `path` counts."""
+    if _URL.search(path or text):
+        raise UsageError(
+            f"{text} is a URL, and only local files can be read or written. "
+            "Name a local path, and copy the file with another tool, or mount the storage."
+        )
 
 
 def _is_name(text: str) -> bool:

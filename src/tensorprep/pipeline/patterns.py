@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
+from tensorprep.io.address import Address, is_file, parse_address
 from tensorprep.model.errors import UsageError
 
 _FIELD = r"\{([a-z]+)(?::(0?[0-9]{0,2})d?)?\}"
+COUNTERS = ("i", "shard", "batch", "epoch")
+_SYNTAX, _INERT = ":{}~-", "\U000f0000\U000f0001\U000f0002\U000f0003\U000f0004"
+"""The characters that mean something in an address, and private-use characters that do not."""
+_MASK, _UNMASK = str.maketrans(_SYNTAX, _INERT), str.maketrans(_INERT, _SYNTAX)
 _USUAL_SPLITS = ("train", "val", "test")
 Labels = Mapping[str, str | int]
 
@@ -39,6 +44,45 @@ def filled(pattern: str, labels: Labels) -> str:
     if odd := re.search(r"\{(i|shard|batch|epoch|split)[:!][^}]*\}", re.sub(_FIELD, "", pattern)):
         raise UsageError(f"{odd[0]} is not a field. Write {{{odd[1]}}}, or pad a number as in {{i:04d}}.")
     return re.sub(_FIELD, value, pattern)
+
+
+def field_regex(field: str) -> str:
+    """A regular expression for all that may fill the field."""
+    if field in COUNTERS:
+        return " *[0-9]+"
+    return "[^/]+"
+
+
+def locate_output(pattern: str, labels: Labels, folder: str, exists: Callable[[str], bool]) -> Address:
+    """The address of the part with these labels. Refuses a part's name that would lead somewhere else."""
+    text = filled(pattern, labels)
+    address = parse_address(text, folder, exists)
+    for field in fields(pattern):
+        name = labels[field]
+        if isinstance(name, str):
+            masked = filled(pattern, {**labels, field: name.translate(_MASK)})
+            changes_folder = ("/" in name or name in (".", "..")) and name not in (address.key or "")
+            if changes_folder or not _is_same_address(text, masked, folder, exists):
+                raise UsageError(f"the part '{name}' would be read as a folder or a key in '{text}'. Rename the part.")
+    return address
+
+
+def require_literal(name: str, text: str, folder: str, *, is_output: bool) -> None:
+    """Refuse `name` if, within the address `text`, it would be read as a key, a field, a pipe or a home folder."""
+    masked = text.replace(name, name.translate(_MASK))
+    if masked == text:
+        return
+    if is_output and pieces(text)[1] != pieces(masked)[1]:
+        raise UsageError(f"the braces of the name '{name}' would be read as a field in '{text}'. Rename it.")
+    if not _is_same_address(text, masked, folder, is_file):
+        raise UsageError(f"the name '{name}' would be read as a key, a pipe or a home folder in '{text}'. Rename it.")
+
+
+def _is_same_address(text: str, masked: str, folder: str, exists: Callable[[str], bool]) -> bool:
+    literal = parse_address(masked, folder, lambda path: exists(path.translate(_UNMASK)))
+    is_pipe = literal.path == "-"
+    found = parse_address(text, folder, exists)
+    return found.path == literal.path.translate(_UNMASK) and (found.path == "-") == is_pipe
 
 
 def leftovers(pattern: str, folder: str, all_labels: Sequence[Labels], ours: Collection[str]) -> list[str]:

@@ -1,9 +1,11 @@
-"""Runs a pipeline: checks all of it, builds its lazy arrays, and then writes its outputs in order."""
+"""Runs a pipeline: checks it, builds its lazy arrays, and then writes its outputs in order."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from tensorprep.engine.reporting import Reporter
 from tensorprep.engine.runtime import Runtime, Settings, runtime
@@ -16,25 +18,38 @@ from tensorprep.pipeline.steps import Apply, Pipeline, Save
 from tensorprep.pipeline.walk import Visit, Walk
 from tensorprep.pipeline.workload import choose_device
 
+_USUAL_FRAMES, _FRAMES_PER_OP = 1000, 30
+
 
 def runtime_for(pipeline: Pipeline, settings: Settings, reporter: Reporter | None) -> Runtime:
+    """A runtime for the pipeline. Each op draws its blocks from the one before, so the stack must hold them all."""
+    ops = sum(isinstance(step, Apply) for step in pipeline.steps)
+    if ops > 1:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _USUAL_FRAMES + ops * _FRAMES_PER_OP))
     return Runtime(settings._replace(device=settings.device or pipeline.device), reporter)
 
 
-def run_pipeline(pipeline: Pipeline, settings: Settings, reporter: Reporter | None = None) -> list[Address]:
-    """Returns what it wrote."""
+def run_pipeline(
+    pipeline: Pipeline, settings: Settings, reporter: Reporter | None = None, *, seek_leftovers: bool = True
+) -> list[Address]:
+    """Run the steps, and return the addresses written. One task of many must not judge what is left over."""
     with runtime_for(pipeline, settings, reporter).active():
         reader = Reader()
         choose_device(Walk(pipeline, reader, planning=True).visits())
-        visits = Walk(pipeline, reader, planning=False).visits()
+        visits: list[Visit] = []
+        for segment in Walk(pipeline, reader, planning=False).segments():
+            for visit in segment:
+                with visit.stage.active():
+                    _carry_out(visit)
+            visits += segment
         written = [address for visit in visits for address, _ in visit.outputs]
-        for visit in visits:
-            with visit.stage.active():
-                _carry_out(visit)
-                if isinstance(visit.step, Save) and patterns.fields(visit.step.pattern) and pipeline.only_parts is None:
-                    ours = {*reader.known, *(identity(address.path) for address in written)}
+        if seek_leftovers:
+            ours = {*reader.known, *(identity(address.path) for address in written)}
+            for visit in visits:
+                if isinstance(visit.step, Save) and patterns.fields(visit.step.pattern):
                     labels = [part.labels for part in visit.parts]
-                    deal_with_leftovers(patterns.leftovers(visit.step.pattern, pipeline.folder, labels, ours))
+                    paths = patterns.leftovers(visit.step.pattern, pipeline.folder, labels, ours)
+                    deal_with_leftovers(paths, runtime().note, clean=settings.clean)
         _report(visits)
     return written
 
@@ -50,15 +65,14 @@ def _carry_out(visit: Visit) -> None:
             runtime().note("there are no parts, so nothing is written.")
 
 
-def deal_with_leftovers(paths: Sequence[str]) -> None:
-    if paths and runtime().settings.clean:
+def deal_with_leftovers(paths: Sequence[str], note: Callable[[str], None], *, clean: bool) -> None:
+    if paths and clean:
         for path in paths:
-            os.unlink(path)
-        runtime().note(f"removed {counted(len(paths), 'older file')}: {listed(paths, 4)}.")
+            with suppress(FileNotFoundError):
+                os.unlink(path)
+        note(f"removed {counted(len(paths), 'older file')}: {listed(paths, 4)}.")
     elif paths:
-        runtime().note(
-            f"not from this run, but named like its outputs: {listed(paths, 4)}. --clean removes such files."
-        )
+        note(f"not from this run, but named like its outputs: {listed(paths, 4)}. --clean removes such files.")
 
 
 def _report(visits: Sequence[Visit]) -> None:

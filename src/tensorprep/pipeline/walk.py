@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from typing import NamedTuple
 
 from tensorprep.engine.cache import rereadable
@@ -11,15 +12,15 @@ from tensorprep.engine.reporting import Stage
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.streams import row_memory
 from tensorprep.io.address import Address, parse_address
-from tensorprep.io.format import WriteOptions, output_format
 from tensorprep.io.reading import Reader, identity
-from tensorprep.io.writing import check_output, updated
-from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Part
+from tensorprep.io.writing import check_output
+from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import listed, shape_text
 from tensorprep.ops.base.graph_op import note_detached_entries
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
+from tensorprep.pipeline.forecast import Forecast
 from tensorprep.pipeline.operands import bind, operand_addresses
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
 
@@ -42,20 +43,42 @@ class Visit(NamedTuple):
 class Walk:
     """Nothing is written. With `planning`, no values are read either, and sizes that depend on them are None."""
 
-    def __init__(self, pipeline: Pipeline, reader: Reader, *, planning: bool) -> None:
+    def __init__(self, pipeline: Pipeline, reader: Reader, *, planning: bool, forecast: Forecast | None = None) -> None:
         self._pipeline, self._planning = pipeline, planning
         self._files = reader
         self._reader = Reader(reader.known)
-        """Also sees what this walk has saved."""
+        """While planning, also sees the forecast of each file that a step reads."""
+        self._forecast = forecast or Forecast()
         self._loaded: dict[str, set[str | None]] = {}
         self._saved: set[Address] = set()
 
     def visits(self, start: Bundle | None = None) -> list[Visit]:
+        """Visit the steps, up to the first that cannot go on until a saved file is really written."""
+        return self._visit(self._pipeline.steps, [Part(start or Bundle())])
+
+    def segments(self) -> Iterator[list[Visit]]:
+        """Visit all the steps. The caller must write each segment's outputs, which the next may then read."""
+        steps, parts = self._pipeline.steps, [Part(Bundle())]
+        while True:
+            visits = self._visit(steps, parts)
+            yield visits
+            steps, parts = steps[len(visits) :], visits[-1].parts
+            if not steps:
+                return
+            for path in self._forecast.files:
+                self._reader.known.pop(path, None)
+            self._forecast = Forecast()
+            planner = Walk(self._pipeline, self._reader, planning=True)
+            planner._loaded, planner._saved = deepcopy(self._loaded), set(self._saved)
+            planner._visit(steps, parts)
+
+    def _visit(self, steps: Sequence[Step], parts: list[Part]) -> list[Visit]:
         visits: list[Visit] = []
-        parts = [Part(start or Bundle())]
-        for number, step in enumerate(self._pipeline.steps):
-            stage, later = Stage(step.label), self._pipeline.steps[number + 1 :]
+        for number, step in enumerate(steps):
+            stage, later = Stage(step.label), steps[number + 1 :]
             with stage.active():
+                if not self._provide_inputs(step):
+                    break
                 if isinstance(step, Load):
                     visits.append(Visit(step, stage, self._load(step, parts)))
                 elif isinstance(step, Apply):
@@ -63,9 +86,25 @@ class Walk:
                 else:
                     visits.append(self._save(step, stage, parts, later))
             parts = visits[-1].parts
-        saved = {identity(address.path) for address in self._saved} - {"-"}
-        self._files.known |= {path: bundle for path, bundle in self._reader.known.items() if path not in saved}
+        unwritten = self._forecast.files
+        self._files.known |= {path: bundle for path, bundle in self._reader.known.items() if path not in unwritten}
         return visits
+
+    def _provide_inputs(self, step: Step) -> bool:
+        """Whether the step's files can be had. One that is not yet written can only be forecast, for planning."""
+        if not self._forecast.files:
+            return True
+        for address in step_inputs(step, self._pipeline.folder, self._exists):
+            path = identity(address.path)
+            if path in self._forecast.files:
+                bundle = self._forecast.lookup(path, address.key)
+                if bundle is None or not self._planning:
+                    return False
+                self._reader.known[path] = bundle.but(origin=address.path)
+        return True
+
+    def _exists(self, path: str) -> bool:
+        return self._reader.exists(path) or identity(path) in self._forecast.files
 
     def _load(self, step: Load, parts: list[Part]) -> list[Part]:
         address = parse_address(step.address, self._pipeline.folder, self._reader.exists)
@@ -99,14 +138,12 @@ class Walk:
             parts = [part._replace(bundle=_computed_once(part.bundle)) for part in parts]
         outputs = []
         for part in parts:
-            address = parse_address(
-                patterns.filled(step.pattern, part.labels), self._pipeline.folder, self._reader.exists
-            )
+            address = patterns.locate_output(step.pattern, part.labels, self._pipeline.folder, self._exists)
             self._claim(address, step, parts)
             check_output(address, part.bundle, step.options)
             outputs.append((address, part.bundle))
-        for address, bundle in outputs if later and step.pattern != "-" else ():
-            self._reader.known[identity(address.path)] = read_back(address, bundle, step.options, self._reader)
+        for address, bundle in outputs:
+            self._forecast.add(address, bundle, step.options)
         return Visit(step, stage, parts, outputs=outputs)
 
     def _claim(self, address: Address, step: Save, parts: list[Part]) -> None:
@@ -131,16 +168,12 @@ class Walk:
                 )
 
 
-def read_back(address: Address, bundle: Bundle, options: WriteOptions, reader: Reader) -> Bundle:
-    """What the file will hold once `bundle` is saved to `address`."""
-    if address.key is not None:
-        existing = reader.bundle(Address(address.path)) if reader.exists(address.path) else None
-        return updated(existing, [(address, bundle)])
-    format = output_format(address.path, options.format)
-    if format.name == bundle.conventions.format and format.named:
-        return bundle
-    arrays = bundle.arrays if format.named else {UNNAMED: bundle.arrays[bundle.default_key()]}
-    return Bundle(arrays, attrs=bundle.attrs if format.named else {}, conventions=Conventions(format.name))
+def step_inputs(step: Step, folder: str, exists: Callable[[str], bool]) -> Iterator[Address]:
+    """The addresses that a step reads."""
+    if isinstance(step, Load):
+        yield parse_address(step.address, folder, exists)
+    elif isinstance(step, Apply):
+        yield from operand_addresses(step, folder, exists)
 
 
 def _computed_once(bundle: Bundle) -> Bundle:

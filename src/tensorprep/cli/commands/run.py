@@ -9,8 +9,9 @@ import click
 
 from tensorprep.cli.command import Command, Parsed, Text
 from tensorprep.cli.options import setting_options, take_settings
+from tensorprep.io.address import refuse_url
 from tensorprep.io.format import extensions
-from tensorprep.model.errors import UsageError
+from tensorprep.model.errors import UsageError, about
 from tensorprep.ops.base.kinds import Kind, integer
 
 if TYPE_CHECKING:
@@ -79,6 +80,8 @@ def _options(path: str, values: dict[str, Any]) -> Options:
     if values["jobs"] and Options(scheduler=values["scheduler"]).remote:
         raise UsageError("a cluster's size decides how many tasks run at a time. Leave out --jobs.")
     for flag in ("report", "depfile"):
+        with about(f"--{flag}"):
+            refuse_url(values[flag] or "")
         if values[flag] and os.path.realpath(values[flag]) == os.path.realpath(path):
             raise UsageError(f"--{flag} would replace {path}. Name another file.")
         if values[flag] and values[flag].lower().endswith(tuple(extensions())):

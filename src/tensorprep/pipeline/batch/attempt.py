@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 from tensorprep import __version__
 from tensorprep.engine.reporting import Reporter
-from tensorprep.engine.runtime import Runtime, Settings
+from tensorprep.engine.runtime import Settings
 from tensorprep.model.wording import listed
-from tensorprep.pipeline.batch.digests import FileState, stamp_of, state_of
-from tensorprep.pipeline.batch.freshness import Freshness, leftovers
+from tensorprep.pipeline.batch.digests import FileState, stamp_of
+from tensorprep.pipeline.batch.freshness import Freshness
 from tensorprep.pipeline.batch.plan import Plan
 from tensorprep.pipeline.batch.record import Entry
 from tensorprep.pipeline.batch.results import TaskResult
 from tensorprep.pipeline.batch.task import Task
+from tensorprep.pipeline.batch.updates import Update
 from tensorprep.pipeline.batch.work import Order, Outcome, carry_out
-from tensorprep.pipeline.runner import deal_with_leftovers
 
 
 class Context(NamedTuple):
@@ -43,12 +43,16 @@ class Attempt:
         self.awaited = 0
         self.shared = False
         self._outcomes: list[Outcome] = []
-        self._reporter = _Named(task.name, context.reporter)
+        self._reporter = NamedReporter(task.name, context.reporter)
         self._entry = context.freshness.record.entries.get(task.key)
         # Dask repeats a lost worker's task, which must not then work on its own result.
         self._unchanged = {name: stamp_of(task.path(name)) for name in task.rewrites if name != "-"}
-        updated = [name for name, files in task.writes if files.key is not None and context.freshness.record.kept]
-        self._before = {name: state.sha256 for name in updated if (state := state_of(task.path(name)))}
+        updated = {files.head: name for name, files in task.writes if files.key is not None and not files.middle}
+        self._updates = {
+            name: Update(path, task, context.plan.tasks, context.freshness.record, context.settings)
+            for path, name in updated.items()
+            if context.freshness.record.kept
+        }
         context.on_start(task.name, reason)
         if task.rewrites and self._entry:
             self._reporter.note(f"{listed(task.rewrites)} was rewritten by an earlier run, and the steps apply again.")
@@ -102,10 +106,9 @@ class Attempt:
         inputs = {name: state for name, state in outcome.inputs.items() if name not in outcome.outputs}
         entry = Entry(__version__, task.fingerprint(), inputs, outcome.outputs, printed)
         context.freshness.remember(task, entry)
-        context.freshness.carry_over(task, self._before, entry, context.plan.tasks)
-        if self.shared:
-            with Runtime(context.settings._replace(device="cpu"), self._reporter).active():
-                deal_with_leftovers(leftovers(task, entry))
+        for name, update in self._updates.items():
+            if name in outcome.outputs:
+                update.carry_over(outcome.outputs[name])
         return fresh_result(task, entry)._replace(status="ran", reason=self._reason, seconds=outcome.seconds)
 
 
@@ -116,7 +119,7 @@ def fresh_result(task: Task, entry: Entry) -> TaskResult:
     return TaskResult(task.name, "fresh", "", hashes(entry.inputs), hashes(entry.outputs))
 
 
-class _Named(Reporter):
+class NamedReporter(Reporter):
     """Says which task is speaking."""
 
     def __init__(self, name: str, reporter: Reporter) -> None:

@@ -8,8 +8,11 @@ import stat
 import time
 from typing import NamedTuple, TypeAlias
 
-Stamp: TypeAlias = tuple[int, int, int]
-"""Size, and the times of modification and of change in nanoseconds. Only the system can set the last."""
+Stamp: TypeAlias = tuple[int, int, int, int]
+"""Size, the times of modification and of change in nanoseconds, and the inode.
+
+Only the system can set the time of change. The inode tells apart two files of one moment that a symlink may lead to.
+"""
 
 _SECOND = 10**9
 _TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
@@ -35,7 +38,9 @@ def stamp_of(path: str) -> Stamp | None:
         status = os.stat(path)
     except (OSError, ValueError):
         return None
-    return (status.st_size, status.st_mtime_ns, status.st_ctime_ns) if stat.S_ISREG(status.st_mode) else None
+    if not stat.S_ISREG(status.st_mode):
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def state_of(path: str, known: FileState | None = None, *, hashing: bool = True) -> FileState | None:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from graphlib import TopologicalSorter
 
+from tensorprep.io.reading import identity
 from tensorprep.model.errors import FileError, ResourceError, UsageError
 from tensorprep.pipeline.batch import shards
 from tensorprep.pipeline.batch.attempt import Attempt, Context
-from tensorprep.pipeline.batch.freshness import leftovers
 from tensorprep.pipeline.batch.results import TaskResult
 from tensorprep.pipeline.batch.task import Task
 from tensorprep.pipeline.batch.work import Order, Outcome
@@ -36,7 +36,7 @@ class Dispatcher:
         self._running: dict[Future[Outcome], Attempt] = {}
         self._alone: deque[Attempt] = deque()
         """To be run here, with the whole budget, once the workers are idle."""
-        self._leftovers: dict[Task, set[str]] = {}
+        self._files_of: dict[Task, set[str]] = {}
         self._authors: dict[str, Task] = {}
         self.stopped = False
         self._order, self._task_count = TopologicalSorter[Task](), 0
@@ -65,7 +65,7 @@ class Dispatcher:
         broken = next((need for need in task.needs if self._results[need].status not in ("ran", "fresh")), None)
         if broken:
             self._close(task, TaskResult(task.name, "blocked", f"it needs {broken.name}"))
-        elif stale := [name for name in task.inputs if task.path(name) in self._left_over(task)]:
+        elif stale := [name for name, read in task.reads if self._is_left_over(read.head, task)]:
             self.stopped |= not self._keep_going
             error = FileError(f"{stale[0]} is left from an earlier run; the job that made it no longer does.")
             self._close(task, TaskResult(task.name, "failed", error=error))
@@ -77,13 +77,14 @@ class Dispatcher:
             workers = self._hire()
             self._hand_out(Attempt(task, reason, self._context), workers)
 
-    def _left_over(self, task: Task) -> set[str]:
-        """The files that are named like parts of the tasks it needs, and are not among them."""
-        for need in task.needs:
-            entry = self._context.freshness.record.entries.get(need.key)
-            if need not in self._leftovers:
-                self._leftovers[need] = set(leftovers(need, entry)) if entry else set()
-        return set().union(*(self._leftovers[need] for need in task.needs))
+    def _is_left_over(self, path: str, task: Task) -> bool:
+        """Whether the real path is numbered like the parts of a task that this one needs, and none of them has it."""
+        makers = [need for need in task.needs if any(files.includes(path) for _, files in need.writes)]
+        for maker in makers:
+            if maker not in self._files_of:
+                result = self._results[maker]
+                self._files_of[maker] = set(map(identity, [*result.inputs, *result.outputs]))
+        return bool(makers) and os.path.isfile(path) and not any(path in self._files_of[maker] for maker in makers)
 
     def _hand_out(self, attempt: Attempt, workers: Workers) -> None:
         task = attempt.task
@@ -135,7 +136,7 @@ class Dispatcher:
     def _close(self, task: Task, result: TaskResult) -> None:
         # Two different patterns may meet, as s{i} and s1{i} do, which shows only once the parts are known.
         for path in result.outputs if all(files.key is None for _, files in task.writes) else ():
-            if (other := self._authors.setdefault(path, task)) is not task and path != "-":
+            if (other := self._authors.setdefault(identity(path), task)) is not task and path != "-":
                 self.stopped |= not self._keep_going
                 error = UsageError(f"{path} is written by {other.name} too. Give each output its own name.")
                 result = result._replace(status="failed", error=error)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from pathlib import PurePath
 from typing import Generic, NamedTuple, TypeVar
 
 from tensorprep.io.reading import identity
@@ -13,7 +14,6 @@ from tensorprep.pipeline import patterns
 T = TypeVar("T")
 _WILDCARD = re.compile(r"(\*\*/|\*+|\?|\[[^/\]]+\])")
 _WILDCARD_MEANINGS = {"**/": "(?:.*/)?", "**": ".*", "?": "[^/]"}
-_COUNTERS = ("i", "shard", "batch", "epoch")
 
 
 class Files(NamedTuple):
@@ -23,7 +23,7 @@ class Files(NamedTuple):
     middle: str = ""
     tail: str = ""
     key: str | None = None
-    """Set where only this array or group is meant."""
+    """Set where only this array or group is meant. An output's may have fields."""
 
     def includes(self, path: str) -> bool:
         if not self.middle:
@@ -43,13 +43,33 @@ class Files(NamedTuple):
         )
 
     def shares_keys(self, other: Files) -> bool:
+        """Whether one key may be the other, or lie within it."""
         if self.key is None or other.key is None:
             return True
-        return f"{self.key}/".startswith(f"{other.key}/") or f"{other.key}/".startswith(f"{self.key}/")
+        pairs = zip(self.key.split("/"), other.key.split("/"), strict=False)
+        return all(_may_fill(ours, theirs) or _may_fill(theirs, ours) for ours, theirs in pairs)
 
     @property
     def _depth(self) -> int | None:
         return None if ".*" in self.middle else (self.head + self.middle.replace("^/", "") + self.tail).count("/")
+
+
+def _may_fill(pattern: str, name: str) -> bool:
+    """Whether the fields of `pattern` can be filled to give `name`, whose own fields count as 0."""
+    if "{" not in pattern:
+        return pattern == name
+    literals, fields = patterns.pieces(pattern)
+    regexes = [*map(patterns.field_regex, fields), ""]
+    regex = "".join(re.escape(literal) + after for literal, after in zip(literals, regexes, strict=True))
+    return bool(re.fullmatch(regex, "0".join(patterns.pieces(name)[0])))
+
+
+def tidy_path(path: str) -> str:
+    """The shortest spelling of `path`. A `..` stays where it follows a symlink, as it then leads elsewhere."""
+    short = os.path.normpath(path)
+    if ".." in path and os.path.realpath(short) != os.path.realpath(path):
+        return str(PurePath(path))
+    return short
 
 
 def is_glob(text: str) -> bool:
@@ -62,7 +82,7 @@ def fixed_start(glob: str) -> str:
 
 def of_pattern(folder: str, name: str, key: str | None, *, fields: bool) -> Files:
     literals, names = patterns.pieces(name) if fields else ([name], [])
-    return _family(folder, literals, [" *[0-9]+" if field in _COUNTERS else "[^/]+" for field in names], key)
+    return _family(folder, literals, [patterns.field_regex(field) for field in names], key)
 
 
 def of_glob(folder: str, glob: str) -> Files:
@@ -82,6 +102,7 @@ def _family(folder: str, literals: list[str], regexes: list[str], key: str | Non
     first, *rest = literals
     if not rest:
         return Files(identity(os.path.join(folder, first)), key=key)
+    rest = [re.sub(r"/(\.?/)+", "/", literal) for literal in rest]
     parent, start = os.path.split(os.path.join(folder, first))
     middle = "".join(regex + re.escape(literal) for regex, literal in zip(regexes, [*rest[:-1], ""], strict=True))
     return Files(os.path.join(os.path.realpath(parent), start), middle, rest[-1], key)

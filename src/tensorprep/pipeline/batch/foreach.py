@@ -8,13 +8,17 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tensorprep.io.address import is_file
+from tensorprep.io.address import is_file, refuse_url
 from tensorprep.io.reading import identity
+from tensorprep.model.errors import UsageError
+from tensorprep.ops.base.kinds import Operand
 from tensorprep.pipeline import patterns
-from tensorprep.pipeline.batch.files import Files, Index, fixed_start, is_glob, of_glob, of_pattern
+from tensorprep.pipeline.batch.files import Files, Index, fixed_start, is_glob, of_glob, of_pattern, tidy_path
 from tensorprep.pipeline.batch.task import Task
 from tensorprep.pipeline.language.jobs import Job
 from tensorprep.pipeline.language.nodes import Node
+from tensorprep.pipeline.operands import operand_addresses
+from tensorprep.pipeline.steps import Apply, Load, Save
 
 _ANY_NUMBER = "0" * 12
 """`${i}` in a stand-in: ops read it as a number, and in a file's name it is known for a wildcard."""
@@ -40,7 +44,8 @@ def rounds(job: Job, outputs: Index[Task], outdated: Index[Task]) -> list[Round]
     for item in job.foreach.items():
         if searched and item in searched:
             text = item.text("foreach")
-            found += [Round(Node(name, item.place), text) for name in _matches(job, text, outputs, outdated)]
+            with item.blamed("foreach"):
+                found += [Round(Node(name, item.place), text) for name in _matches(job, text, outputs, outdated)]
         else:
             found.append(Round(item))
     return found
@@ -51,7 +56,9 @@ def tasks_of(job: Job, all_rounds: Sequence[Round]) -> list[Task]:
     all_rounds = _without_numbered_outputs(job, all_rounds)
     tasks = [_task(job, each.item, str(number)) for number, each in enumerate(all_rounds)]
     outputs: Index[Task] = Index()
-    for task in tasks:
+    for each, task in zip(all_rounds, tasks, strict=True):
+        if isinstance(path := each.item.value, str) and (each.source or is_file(task.path(path))):
+            _require_literal_names(task, path)
         for _, files in task.writes:
             outputs.add(files, task)
     fitting = [of_glob(job.folder, node.text("")) for node in globs(job)]
@@ -64,6 +71,32 @@ def tasks_of(job: Job, all_rounds: Sequence[Round]) -> list[Task]:
         or all(writer is task for _, writer in outputs.meeting(Files(identity(task.path(each.item.text(""))))))
     ]
     return [_task(job, each.item, str(number)) for number, each in enumerate(kept)]
+
+
+def _require_literal_names(task: Task, path: str) -> None:
+    """Refuse a file whose name, put into the task's addresses, would be read as more than a name."""
+    folder = task.job.folder
+    for step in task.pipeline.steps:
+        with Node(None, step.label).blamed(""):
+            if isinstance(step, Load):
+                texts = [step.address]
+            elif isinstance(step, Save):
+                texts = [step.pattern]
+            else:
+                texts = _operand_texts(step)
+                files = [address.path for address in operand_addresses(step, folder, is_file)]
+                if path in texts and task.path(path) not in files:
+                    raise UsageError(f"the name '{path}' would not be read as a file here. Write ./${{path}}.")
+            for text in texts:
+                for name in (path, _stem(path)):
+                    patterns.require_literal(name, text, folder, is_output=isinstance(step, Save))
+
+
+def _operand_texts(step: Apply) -> list[str]:
+    values = []
+    for name, value in step.params.items():
+        values += value if step.op.params()[name].repeated else [value]
+    return [value.text for value in values if isinstance(value, Operand) and value.items is None]
 
 
 def _without_numbered_outputs(job: Job, all_rounds: Sequence[Round]) -> list[Round]:
@@ -87,7 +120,7 @@ def searched_folders(job: Job) -> list[str]:
             found += glob.glob(os.path.join(folder, ""), root_dir=job.folder or None, recursive=True)
             folder = os.path.dirname(folder)
         found.append(folder)
-    return sorted(os.path.normpath(os.path.join(job.folder, name)) for name in found)
+    return sorted(tidy_path(os.path.join(job.folder, name)) for name in found)
 
 
 def stand_in(job: Job) -> Task:
@@ -106,8 +139,11 @@ def stand_in(job: Job) -> Task:
 
 
 def _matches(job: Job, pattern: str, outputs: Index[Task], outdated: Index[Task]) -> list[str]:
+    refuse_url(pattern)
     fitting = of_glob(job.folder, pattern)
     names = glob.glob(os.path.expanduser(pattern), root_dir=job.folder or None, recursive=True)
+    if is_glob(pattern) and pattern not in names and is_file(os.path.join(job.folder, pattern)):
+        raise UsageError(f"'{pattern}' is both a file and a glob. For the file, write '{glob.escape(pattern)}'.")
     names = [name for name in names if is_file(os.path.join(job.folder, name))]
     future = {files.head for files, _ in outputs.meeting(fitting)}
     families = [files for files, _ in outdated.meeting(fitting)]
@@ -129,6 +165,11 @@ def _task(job: Job, item: Node, number: str) -> Task:
         label = ",".join(f"{name}={node.value}" for name, node in item.value.items() if isinstance(node.value, str))
         return Task.of(job, {"i": Node(number), **item.value}, label or number)
     text = item.text("foreach")
-    stem, ending = os.path.splitext(os.path.basename(text))
-    stem = os.path.splitext(stem)[0] if ending in _WRAPPERS else stem
-    return Task.of(job, {"path": item, "item": item, "stem": Node(stem), "i": Node(number)}, text)
+    return Task.of(job, {"path": item, "item": item, "stem": Node(_stem(text)), "i": Node(number)}, text)
+
+
+def _stem(path: str) -> str:
+    stem, ending = os.path.splitext(os.path.basename(path))
+    if ending in _WRAPPERS:
+        return os.path.splitext(stem)[0]
+    return stem

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-
 from tensorprep import __version__
 from tensorprep.engine.runtime import Settings
-from tensorprep.io.reading import identity
-from tensorprep.pipeline import patterns
 from tensorprep.pipeline.batch.digests import FileState, stamp_of, state_of
 from tensorprep.pipeline.batch.record import Entry, Record
 from tensorprep.pipeline.batch.task import Task
@@ -28,35 +24,17 @@ class Freshness:
         if entry is None:
             has_outputs = any(stamp_of(task.path(name)) for name, _ in task.writes)
             return "there is no record of how its output was made" if has_outputs else FIRST_RUN
-        return self._standing_reason(task, entry) or _change_of_plan(task, entry) or self._change_of_files(task, entry)
+        return self._standing_reason() or _change_of_plan(task, entry) or self._change_of_files(task, entry)
 
     def remember(self, task: Task, entry: Entry) -> None:
         if not task.uses_pipes:
             self.record.add(task.key, entry)
 
-    def carry_over(self, task: Task, before: Mapping[str, str], entry: Entry, others: Sequence[Task]) -> None:
-        """`task` changed some keys of files that had the hashes `before`. Those who made the other keys stay fresh."""
-        for name, written in task.writes:
-            if name not in before:
-                continue
-            for other in others:
-                theirs = self.record.entries.get(other.key) if other is not task else None
-                if theirs is None or any(
-                    read.may_meet(written) and read.shares_keys(written) for _, read in other.reads
-                ):
-                    continue
-                same = [own for own, files in other.writes if files.head == written.head and own in theirs.outputs]
-                moved = {own: entry.outputs[name] for own in same if theirs.outputs[own].sha256 == before[name]}
-                if moved:
-                    self.record.revise(other.key, theirs._replace(outputs={**theirs.outputs, **moved}))
-
-    def _standing_reason(self, task: Task, entry: Entry) -> str | None:
+    def _standing_reason(self) -> str | None:
         if self._force:
             return "--force was given"
         if self._settings.follow_external:
             return "the files behind HDF5 links are not tracked"
-        if self._settings.clean and leftovers(task, entry):
-            return "--clean has older files to remove"
         return None
 
     def _change_of_files(self, task: Task, entry: Entry) -> str | None:
@@ -76,13 +54,6 @@ class Freshness:
         if (now["input"], now["output"]) != (entry.inputs, entry.outputs):
             self.record.revise(task.key, entry._replace(inputs=now["input"], outputs=now["output"]))
         return None
-
-
-def leftovers(task: Task, entry: Entry) -> list[str]:
-    """Files that are numbered like the task's outputs, and are not its own."""
-    numbered = [name for name, files in task.writes if files.middle]
-    ours = {identity(task.path(name)) for name in [*entry.inputs, *entry.outputs]} if numbered else set()
-    return [path for name in numbered for path in patterns.leftovers(name, task.job.folder, [], ours)]
 
 
 def _change_of_plan(task: Task, entry: Entry) -> str | None:

@@ -5,23 +5,20 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from tensorprep.engine.runtime import Settings, runtime
-from tensorprep.io.format import output_format
-from tensorprep.io.reading import Reader, identity
+from tensorprep.io.reading import Reader
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError
-from tensorprep.model.source import Planned, Source
+from tensorprep.model.source import Source
 from tensorprep.pipeline.batch.attempt import fresh_result
-from tensorprep.pipeline.batch.files import Files
 from tensorprep.pipeline.batch.freshness import Freshness
 from tensorprep.pipeline.batch.results import StepPlan, TaskResult
 from tensorprep.pipeline.batch.task import Task
+from tensorprep.pipeline.forecast import Forecast
 from tensorprep.pipeline.runner import runtime_for
 from tensorprep.pipeline.steps import Apply, Save
-from tensorprep.pipeline.walk import Visit, Walk, read_back
+from tensorprep.pipeline.walk import Visit, Walk
 from tensorprep.pipeline.workload import choose_device
 
-_PREDICTABLE_FORMATS = ("npy", "npz", "h5")
-"""They give back the keys, layouts and dtypes that went in."""
 _BYTES_PER_BLOCK_ITEM = 256
 
 
@@ -29,7 +26,9 @@ class Preview:
     def __init__(self, freshness: Freshness, settings: Settings, *, remote: bool) -> None:
         """With `remote`, the device is a worker's, and need not exist here."""
         self._freshness, self._settings, self._remote = freshness, settings, remote
-        self._planned: dict[str, Bundle] = {}
+        self._forecast = Forecast()
+        self._planned: set[Task] = set()
+        """The stale tasks whose outputs are all in the forecast."""
         self.results: dict[Task, TaskResult] = {}
 
     def look(self, task: Task, *, steps_of: Sequence[str] = ()) -> TaskResult:
@@ -53,42 +52,30 @@ class Preview:
     def _can_plan(self, task: Task, waits_for: Sequence[Task]) -> bool:
         for _, read in task.reads:
             writers = [need for need in waits_for if any(files.may_meet(read) for _, files in need.writes)]
-            if not all(need in self.results and self.results[need].steps for need in writers):
-                return False
-            if writers and not self._foreseen(read):
+            if writers and not (self._planned.issuperset(writers) and read.head in self._forecast.files):
                 return False
         return True
 
-    def _foreseen(self, read: Files) -> bool:
-        """The members that will hold a sparse array can be read too, but are not planned."""
-        bundle = self._planned.get(read.head)
-        if bundle is None:
-            return False
-        return read.key in (None, *bundle.arrays) or not any(each.spec.sparse for each in bundle.arrays.values())
-
     def _steps(self, task: Task, *, remember: bool) -> tuple[StepPlan, ...]:
+        """The plans of its steps, up to the first that reads a file that cannot be forecast."""
         settings = self._settings._replace(device="cpu") if self._remote else self._settings
         with runtime_for(task.pipeline, settings, None).active():
-            paths = [files.head for _, files in [*task.reads, *task.writes]]
-            reader = Reader({path: self._planned[path] for path in paths if path in self._planned})
-            visits = Walk(task.pipeline, reader, planning=True).visits()
+            forecast = self._forecast.copy(files.head for _, files in task.reads)
+            visits = Walk(task.pipeline, Reader(), planning=True, forecast=forecast).visits()
+            if not visits:
+                return ()
             choose_device(visits)
             device = (self._settings.device or task.pipeline.device or "cpu") if self._remote else runtime().device.name
-            if remember:
-                self._remember_outputs(visits, reader)
+            if remember and len(visits) == len(task.pipeline.steps):
+                self._remember_outputs(task, visits)
             return tuple(_step_plans(visits, device))
 
-    def _remember_outputs(self, visits: Sequence[Visit], reader: Reader) -> None:
+    def _remember_outputs(self, task: Task, visits: Sequence[Visit]) -> None:
+        self._planned.add(task)
         for visit in visits:
             for address, bundle in visit.outputs:
                 assert isinstance(visit.step, Save)
-                path = identity(address.path)
-                whole = reader.known[path] = read_back(address, bundle, visit.step.options, reader)
-                format = (
-                    whole.conventions.format if address.key else output_format(path, visit.step.options.format).name
-                )
-                if format in _PREDICTABLE_FORMATS:
-                    self._planned[path] = whole.with_arrays({key: Planned(s.spec) for key, s in whole.arrays.items()})
+                self._forecast.add(address, bundle, visit.step.options)
 
 
 def _step_plans(visits: Sequence[Visit], device: str) -> Iterator[StepPlan]:

@@ -13,9 +13,10 @@ from tensorprep.engine.runtime import Settings
 from tensorprep.io.neighbours import sweep
 from tensorprep.model.errors import TensorprepError
 from tensorprep.pipeline.batch import foreach
-from tensorprep.pipeline.batch.attempt import Context
+from tensorprep.pipeline.batch.attempt import Context, NamedReporter
 from tensorprep.pipeline.batch.dispatch import Dispatcher
 from tensorprep.pipeline.batch.freshness import Freshness
+from tensorprep.pipeline.batch.leftovers import find_leftovers
 from tensorprep.pipeline.batch.plan import Plan
 from tensorprep.pipeline.batch.preview import Preview
 from tensorprep.pipeline.batch.record import Record
@@ -23,6 +24,7 @@ from tensorprep.pipeline.batch.results import RunResult, TaskResult
 from tensorprep.pipeline.batch.task import Task
 from tensorprep.pipeline.batch.workers import Workers, processes, resolved
 from tensorprep.pipeline.language.jobs import is_pipe, read_jobs
+from tensorprep.pipeline.runner import deal_with_leftovers
 
 Description = str | os.PathLike[str] | Mapping[str, Any]
 Results = dict[Task, TaskResult]
@@ -79,6 +81,7 @@ def run_tasks(
             results = _first_task_errors(context, options) or _carry_out(context, options, settings)
         finally:
             record.close()
+        _deal_with_leftovers(context, results)
     else:
         results = _preview(context, options)
     unstarted = "the run stopped at a failure"
@@ -94,7 +97,21 @@ def _preview(context: Context, options: Options) -> Results:
         for task in _known_tasks(context.plan, preview.results):
             preview.look(task, steps_of=steps_of)
         if not context.plan.settle(_written(preview.results)):
-            return {task: preview.results.get(task) or preview.look(task) for task in context.plan.tasks}
+            break
+    results = {task: preview.results.get(task) or preview.look(task) for task in context.plan.tasks}
+    if context.settings.clean:
+        for task in find_leftovers(context.plan.tasks, results):
+            results[task] = results[task]._replace(status="stale", reason="--clean has older files to remove")
+    return results
+
+
+def _deal_with_leftovers(context: Context, results: Results) -> None:
+    """Report or remove older parts. This comes last, when the files of every task are known."""
+    clean = context.settings.clean
+    if clean or any(result.status == "ran" for result in results.values()):
+        for task, paths in find_leftovers(context.plan.tasks, results).items():
+            if clean or results[task].status == "ran":
+                deal_with_leftovers(paths, NamedReporter(task.name, context.reporter).note, clean=clean)
 
 
 def _first_task_errors(context: Context, options: Options) -> Results:

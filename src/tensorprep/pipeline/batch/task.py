@@ -15,8 +15,8 @@ from tensorprep.pipeline.batch.files import Files, of_pattern
 from tensorprep.pipeline.language.chain import chain
 from tensorprep.pipeline.language.jobs import Item, Job, is_pipe
 from tensorprep.pipeline.language.nodes import Node
-from tensorprep.pipeline.operands import operand_addresses
-from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save
+from tensorprep.pipeline.steps import Apply, Pipeline, Save
+from tensorprep.pipeline.walk import step_inputs
 
 
 @dataclass(eq=False)
@@ -92,23 +92,31 @@ class Task:
             return name, Files("-")
         return name, of_pattern(self.job.folder, name, address.key, fields=fields)
 
-    def _outputs(self) -> Iterator[Address]:
+    def saves(self) -> Iterator[tuple[Save, tuple[str, ...]]]:
+        """Each step that writes, with the names that `{split}` takes there."""
         split_names: tuple[str, ...] = ()
         for step in self.pipeline.steps:
-            with Node(None, step.label).blamed(""):
-                if isinstance(step, Apply) and step.op is Split:
+            if isinstance(step, Apply) and step.op is Split:
+                with Node(None, step.label).blamed(""):
                     split_names = Split(step.params).part_names
-                elif isinstance(step, Save):
-                    texts = {patterns.named(step.pattern, "split", name): None for name in split_names}
-                    yield from (parse_address(text, self.job.folder) for text in texts or [step.pattern])
+            elif isinstance(step, Save):
+                yield step, split_names
+
+    def _outputs(self) -> Iterator[Address]:
+        for step, split_names in self.saves():
+            with Node(None, step.label).blamed(""):
+                if "split" not in patterns.fields(step.pattern) or not split_names:
+                    yield parse_address(step.pattern, self.job.folder)
+                    continue
+                for name in split_names:
+                    text = patterns.named(step.pattern, "split", name)
+                    patterns.require_literal(name, text, self.job.folder, is_output=True)
+                    yield parse_address(text, self.job.folder)
 
     def _inputs(self, exists: Callable[[str], bool]) -> Iterator[Address]:
         for step in self.pipeline.steps:
             with Node(None, step.label).blamed(""):
-                if isinstance(step, Load):
-                    yield parse_address(step.address, self.job.folder, exists)
-                elif isinstance(step, Apply):
-                    yield from operand_addresses(step, self.job.folder, exists)
+                yield from step_inputs(step, self.job.folder, exists)
 
 
 def name_of(path: str, folder: str) -> str:

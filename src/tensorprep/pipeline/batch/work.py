@@ -95,7 +95,9 @@ def _carry_out(order: Order, reporter: Reporter) -> Outcome:
     if order.goal == "run or count shards" and (shards := count_shards(order.pipeline, order.settings)) > 1:
         return Outcome(shards=shards)
     before = {name: stamp_of(path_of(name, folder)) for name in order.inputs}
-    written = run_pipeline(order.pipeline, order.settings, reporter) if order.goal != "hash" else []
+    written = []
+    if order.goal != "hash":
+        written = run_pipeline(order.pipeline, order.settings, reporter, seek_leftovers=False)
     # Hashing comes last, so that a mistake in the pipeline is reported before any data is read.
     inputs = _states(order.inputs, order)
     for name in [name for name, state in inputs.items() if state.stamp != before[name]]:

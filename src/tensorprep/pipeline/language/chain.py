@@ -23,6 +23,8 @@ OUTPUT_KEYS: Mapping[str, Kind] = {
     "compress": choice(*COMPRESSION_LEVELS),
     "index-dtype": choice("int32", "int64"),
 }
+MOST_OPS = 500
+"""Each op adds to the depth of the stack, which is finite."""
 _NO_OPTIONS = (None, "null", "~")
 
 
@@ -35,6 +37,8 @@ def chain(body: Node, folder: str) -> Pipeline:
         listing.fail("steps", f"expected a list, found {listing.form}. Begin each step with '- '.")
     for number, node in enumerate(listing.items(), 1):
         steps += _steps(node, number)
+    if (ops := sum(isinstance(step, Apply) for step in steps)) > MOST_OPS:
+        listing.fail("steps", f"a chain of {ops:,} ops is too long; the limit is {MOST_OPS}. Divide it into jobs.")
     steps += _saves(entries["output"], "output") if "output" in entries else []
     if not steps or isinstance(steps[0], Save) or (isinstance(steps[0], Apply) and steps[0].op.takes_input):
         body.fail("", "there is nothing to work on. Add 'input: FILE'.")

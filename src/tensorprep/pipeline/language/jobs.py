@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tensorprep.io.address import is_file
+from tensorprep.io.address import is_file, refuse_url
 from tensorprep.model.errors import UsageError, suggestion
 from tensorprep.model.scalars import split_list
 from tensorprep.pipeline.language.chain import chain
@@ -45,6 +45,7 @@ def read_jobs(source: str | Mapping[str, Any], variables: Mapping[str, object]) 
     if isinstance(source, str):
         from tensorprep.pipeline.language.yaml_file import read_yaml
 
+        refuse_url(source)
         return jobs_of(read_yaml(source), "" if is_pipe(source) else os.path.dirname(source), variables)
     return jobs_of(from_python(source), "", variables)
 

@@ -1,0 +1,86 @@
+"""What files will hold once they are written, so that their readers can be checked early.
+
+A forecast serves planning alone: values always come from the written file. It is made only for plain numbers in
+formats that give them back as they were. Any other reader is checked once its file exists.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tensorprep.io.address import Address
+from tensorprep.io.format import WriteOptions, output_format
+from tensorprep.io.reading import Reader, identity
+from tensorprep.io.writing import updated
+from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
+from tensorprep.model.source import Planned
+
+_FAITHFUL_FORMATS = ("npy", "npz", "h5")
+_SPARSE_PARTS = {"indptr", "indices", "coords", "row", "col", "offsets", "format", "shape"}
+"""Arrays with these names may be read back as the parts of a sparse one."""
+
+
+class _Write(NamedTuple):
+    address: Address
+    bundle: Bundle
+    options: WriteOptions
+
+
+class Forecast:
+    def __init__(self) -> None:
+        self.files: dict[str, list[_Write]] = {}
+        """By real path, what is yet to be written there."""
+
+    def add(self, address: Address, bundle: Bundle, options: WriteOptions) -> None:
+        if address.path != "-":
+            specs_only = bundle.with_arrays({key: Planned(source.spec) for key, source in bundle.arrays.items()})
+            self.files.setdefault(identity(address.path), []).append(_Write(address, specs_only, options))
+
+    def copy(self, paths: Iterable[str]) -> Forecast:
+        """A separate forecast of only these real paths."""
+        result = Forecast()
+        result.files = {path: list(self.files[path]) for path in paths if path in self.files}
+        return result
+
+    def lookup(self, path: str, key: str | None) -> Bundle | None:
+        """The specs of the whole file at the real `path`. None if they, or those at `key`, are not certain."""
+        whole = None
+        if self.files[path][0].address.key is not None and os.path.isfile(path) and os.path.getsize(path):
+            whole = Reader().bundle(Address(path))
+        for write in self.files[path]:
+            whole = _apply_write(whole, write)
+            if whole is None:
+                return None
+        assert whole
+        if key not in (None, *whole.arrays) and any(source.spec.sparse for source in whole.arrays.values()):
+            return None  # it may be a part of a sparse array
+        return whole
+
+
+def _apply_write(existing: Bundle | None, write: _Write) -> Bundle | None:
+    address, bundle, options = write
+    format = options.format
+    if address.key is not None:
+        if existing:
+            format = format or existing.conventions.format
+        bundle = updated(existing, [(address, bundle)])
+    format = output_format(address.path, format).name
+    if format not in _FAITHFUL_FORMATS or not _is_plain(bundle):
+        return None
+    arrays = {key: Planned(source.spec) for key, source in bundle.arrays.items()}
+    if format == "npy":
+        return Bundle({UNNAMED: arrays[bundle.default_key()]}, conventions=Conventions(format))
+    if format == "npz" and len(arrays) == 1 and UNNAMED not in arrays and arrays[bundle.default_key()].spec.sparse:
+        return None  # SciPy's layout has no place for its key
+    return Bundle(arrays, axes=bundle.axes, conventions=Conventions(format))
+
+
+def _is_plain(bundle: Bundle) -> bool:
+    """Whether it holds numbers and nothing that a reader might interpret."""
+    if bundle.opaque or bundle.names or bundle.main or any(bundle.attrs.values()):
+        return False
+    return all(
+        source.spec.numeric and key.rpartition("/")[2] not in _SPARSE_PARTS for key, source in bundle.arrays.items()
+    )
