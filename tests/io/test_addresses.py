@@ -53,7 +53,7 @@ def test_any_text_is_an_address_or_is_refused(text):
     try:
         address = parse_address(text)
     except UsageError:
-        assert not text or "\0" in text or "\ud800" in text
+        assert not text or "\0" in text or "\ud800" in text or "://" in text
     else:
         assert text.startswith(address.path)
         assert (address.key or "") == text[len(address.path) + 1 :].strip("/")

@@ -4,10 +4,15 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import pytest
 import yaml
+
+from tensorprep.cli.run_files import write_depfile
+from tensorprep.model.errors import UsageError
+from tensorprep.pipeline.batch.results import RunResult, TaskResult
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "docs/examples"
@@ -73,3 +78,38 @@ def test_a_depfile_names_operands_odd_files_and_searched_folders(project, builde
         os.utime(changed)
         assert stale()
         tool(builder)
+
+
+def odd_names():
+    random = Random(0)
+    characters = "=%!$#:;|*?[]()\\~ \t&'\"<>^`{},@+-.é"
+    names = [f"a{character}b" for character in characters]
+    names += ["".join(random.choices(characters + "ab" * 5, k=random.randint(1, 4))) for _ in range(400)]
+    return [*dict.fromkeys(names).keys() - {".", ".."}, "include", "export", "define x", ".IGNORE", "$(a)b", "-lm"]
+
+
+@pytest.mark.parametrize("role", ["input", "output"])
+def test_make_takes_each_name_in_a_depfile_for_that_file(cli, role):
+    accepted = 0
+    for name in sorted(odd_names()):
+        source, target = (name, "plain") if role == "input" else ("plain", name)
+        for path in ("p.yaml", source, target, "second"):
+            Path(path).touch()
+        task = TaskResult("", "ran", inputs={source: None}, outputs={target: None, "second": None})
+        try:
+            write_depfile("p.d", None, "p.yaml", RunResult((task,)))
+        except UsageError as error:
+            assert repr(name) in str(error)
+        else:
+            accepted += 1
+            Path("Makefile").write_text("include p.d\n%:: ; @true\n")
+            goal = ["make", "-rq", "--assume-old=Makefile", "--assume-old=p.d", "--", f"./{target}"]
+            for path in ("p.yaml", source):
+                os.utime(path, (1, 1))
+            os.utime(target, (2, 2))
+            tool(*goal)
+            os.utime(source, (3, 3))
+            tool(*goal, code=1)
+        os.unlink(name)
+    assert accepted > 100
+    assert set(os.listdir()) == {"Makefile", "p.d", "p.yaml", "plain", "second"}

@@ -3,9 +3,11 @@ import os
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
+import tensorprep
 from tensorprep.pipeline.batch import digests, freshness, record
 
 PIPELINE = """
@@ -160,3 +162,47 @@ def test_a_record_that_cannot_be_written_costs_only_a_note(project):
     project.write(PIPELINE)
     assert project.ran() == project.ran() == [""]
     assert "next run will redo" in project.err
+
+
+@pytest.mark.parametrize(
+    ("steps", "written", "read"),
+    [
+        ("[shard: 2]", "o.npz:s{i}", "o.npz:s0"),
+        ("[shard: 2]", "o.h5:g/{i:02d}/x", "./raw/../o.h5:g/00"),
+        ("[to-csr]", "o.h5:m", "link.h5:m/data"),
+        ("[convert]", "o.h5:m", "o.h5:alias"),
+    ],
+)
+@pytest.mark.parametrize("reader_first", [False, True])
+def test_a_reader_follows_its_key_under_any_address(project, steps, written, read, reader_first):
+    os.symlink("o.h5", "link.h5")
+    with h5py.File("o.h5", "w") as file:
+        file["m"], file["alias"] = [[0]], h5py.SoftLink("/m")
+    path = written.partition(":")[0]
+    jobs = [
+        f"  maker: {{input: in.npy, steps: {steps}, output: '{written}'}}",
+        f"  reader: {{input: '{read}', output: '{path}:copy'}}",
+    ]
+    project.write("\n".join(["jobs:", *(reversed(jobs) if reader_first else jobs)]))
+    for value in (2, 3):
+        np.save("in.npy", np.full((2, 2), value))
+        assert (project.ran(), project.ran()) == (["maker", "reader"], [])
+        assert set(tensorprep.load(f"{path}:copy").flat) == {value}
+
+
+def test_a_symlink_that_leads_to_another_file_is_a_change(project):
+    project.write("input: link.npy\noutput: o.npy")
+    for target in ("raw/a.npy", "raw/b.npy"):
+        Path("link.npy").unlink(missing_ok=True)
+        os.symlink(target, "link.npy")
+        assert (project.ran(), project.ran()) == ([""], [])
+        assert np.array_equal(np.load("o.npy"), np.load(target))
+
+
+def test_a_key_that_a_pattern_also_writes_is_refused(project):
+    text = """
+        jobs:
+          one: {input: raw/a.npy, steps: [shard: 2], output: "o.npz:s{i}"}
+          two: {input: raw/b.npy, output: "o.npz:s1"}
+        """
+    assert "would both write" in project.refusal(text)

@@ -17,7 +17,8 @@ from tensorprep.io.writing import updated
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
 from tensorprep.model.source import Planned
 
-_FAITHFUL_FORMATS = ("npy", "npz", "h5")
+_FAITHFUL_FORMATS = {".npy": "npy", ".npz": "npz", ".h5": "h5", ".hdf5": "h5"}
+"""By ending, since `.mat`, `.nc` and others are HDF5 with rules of their own."""
 _SPARSE_PARTS = {"indptr", "indices", "coords", "row", "col", "offsets", "format", "shape"}
 """Arrays with these names may be read back as the parts of a sparse one."""
 
@@ -61,13 +62,13 @@ class Forecast:
 
 def _apply_write(existing: Bundle | None, write: _Write) -> Bundle | None:
     address, bundle, options = write
-    format = options.format
+    format = _FAITHFUL_FORMATS.get(os.path.splitext(address.path)[1])
+    chosen = options.format
     if address.key is not None:
         if existing:
-            format = format or existing.conventions.format
+            chosen = chosen or existing.conventions.format
         bundle = updated(existing, [(address, bundle)])
-    format = output_format(address.path, format).name
-    if format not in _FAITHFUL_FORMATS or not _is_plain(bundle):
+    if format is None or output_format(address.path, chosen).name != format or not _is_plain(bundle):
         return None
     arrays = {key: Planned(source.spec) for key, source in bundle.arrays.items()}
     if format == "npy":
@@ -80,6 +81,8 @@ def _apply_write(existing: Bundle | None, write: _Write) -> Bundle | None:
 def _is_plain(bundle: Bundle) -> bool:
     """Whether it holds numbers and nothing that a reader might interpret."""
     if bundle.opaque or bundle.names or bundle.main or any(bundle.attrs.values()):
+        return False
+    if bundle.conventions.details.get("dialect"):
         return False
     return all(
         source.spec.numeric and key.rpartition("/")[2] not in _SPARSE_PARTS for key, source in bundle.arrays.items()

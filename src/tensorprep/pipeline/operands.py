@@ -69,6 +69,8 @@ def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], 
         return None
     if kind is not FILE and re.fullmatch(r"[-+0-9.,eE\s\[\]]*[0-9][-+0-9.,eE\s\[\]]*", text):
         return None
+    if kind is NAMES and "://" in text and not re.fullmatch(_LOOKS_LIKE_A_FILE, text):
+        return None  # names may be URIs
     address = parse_address(text, folder, exists)
     named = kind is FILE or address.path == "-" or exists(address.path) or re.fullmatch(_LOOKS_LIKE_A_FILE, text)
     return address if named else None

@@ -142,8 +142,8 @@ class Walk:
             self._claim(address, step, parts)
             check_output(address, part.bundle, step.options)
             outputs.append((address, part.bundle))
-        for address, bundle in outputs:
-            self._forecast.add(address, bundle, step.options)
+            if later:
+                self._forecast.add(address, part.bundle, step.options)
         return Visit(step, stage, parts, outputs=outputs)
 
     def _claim(self, address: Address, step: Save, parts: list[Part]) -> None:

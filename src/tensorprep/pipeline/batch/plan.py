@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 
 from tensorprep.io.address import Address, is_file
@@ -84,6 +85,7 @@ def _ordered(tasks: Sequence[Task]) -> list[Task]:
         if not task.stands_in:
             task.find_reads(exists)
         task.needs = list(dict.fromkeys(_suppliers(task, writers)))
+    _wait_for_indirect_suppliers(tasks, writers)
     try:
         order = list(TopologicalSorter({task: task.needs for task in tasks}).static_order())
     except CycleError as error:
@@ -104,6 +106,23 @@ def _suppliers(task: Task, writers: Index[Task]) -> Iterable[Task]:
         found = list(writers.meeting(read)) if read.head != "-" else []
         updates = any(writer is task for _, writer in found)
         yield from (other for files, other in found if other is not task and (not updates or files.shares_keys(read)))
+
+
+def _wait_for_indirect_suppliers(tasks: Sequence[Task], writers: Index[Task]) -> None:
+    """A key that no task writes may be a link to one that is written, or a field of it.
+
+    Its reader then waits for the tasks that only write the file, unless that would close a circle.
+    """
+    needs = {task: list(task.needs) for task in tasks}
+    for task in tasks:
+        for _, read in task.reads:
+            found = list(writers.meeting(read)) if read.key is not None else []
+            if not any(files.shares_keys(read) for files, _ in found):
+                needs[task] += [other for _, other in found if all(own.head != read.head for _, own in other.reads)]
+    with suppress(CycleError):
+        TopologicalSorter(needs).prepare()
+        for task in tasks:
+            task.needs = list(dict.fromkeys(needs[task]))
 
 
 def _writers(tasks: Sequence[Task]) -> Index[Task]:

@@ -1,0 +1,127 @@
+"""A step or a job that reads what an earlier one wrote sees what a later command would."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import tensorprep
+from tensorprep.engine.runtime import Runtime, Settings
+from tensorprep.io.address import parse_address
+from tensorprep.io.format import WriteOptions, extensions
+from tensorprep.io.reading import Reader, identity
+from tensorprep.io.writing import check_output, write_all
+from tensorprep.model.errors import TensorprepError
+from tensorprep.pipeline.forecast import Forecast
+from tensorprep.pipeline.language.chain import MOST_OPS
+
+REWRITTEN_ONLY = (".loom", ".biom", ".nc", ".nc4")
+ENDINGS = [ending for ending, format in extensions().items() if format.write and ending not in REWRITTEN_ONLY]
+MATRIX = np.arange(12, dtype=np.float32).reshape(3, 4) % 5
+VALUES = {
+    "vector": {"v": np.arange(4, dtype=np.int16)},
+    "scalar": {"s": np.array(2.5)},
+    "matrix": {"m": MATRIX},
+    "flags": {"deep/f": MATRIX > 1},
+    "csr": {"adj": scipy.sparse.csr_array(MATRIX)},
+    "coo": {"x": scipy.sparse.coo_array(MATRIX)},
+    "several": {"a": scipy.sparse.csc_array(MATRIX), "b": MATRIX.astype(">f2")},
+}
+
+
+def described(path):
+    with Runtime(Settings()).active():
+        return specs(Reader().bundle(parse_address(path)))
+
+
+def specs(bundle):
+    return {key: (each.spec.layout, each.spec.shape, each.spec.dtype) for key, each in bundle.arrays.items()}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_load_after_save_equals_a_later_command(cli, ending):
+    compared = 0
+    for name in ("vector", "matrix", "csr"):
+        tensorprep.save(VALUES[name], f"{name}.h5")
+        try:
+            tensorprep.run({"input": f"{name}.h5", "output": f"want/{name}{ending}"})
+        except TensorprepError:
+            continue
+        (key,) = VALUES[name]
+        steps = [{"save": f"got/{name}{ending}"}, {"load": {"y": f"got/{name}{ending}"}}, {"drop": key}]
+        tensorprep.run({"input": f"{name}.h5", "steps": steps, "output": "got.h5"})
+        tensorprep.run({"input": {"y": f"want/{name}{ending}"}, "output": "want.h5"})
+        assert described("got.h5") == described("want.h5")
+        cli("diff got.h5 want.h5")
+        compared += 1
+    assert compared
+
+
+@pytest.mark.parametrize("target", ["o.npy", "o.npz", "o.h5", "o.npz:k", "o.h5:g/k", "o.mat", "o.nc", "o.bsp.h5"])
+@pytest.mark.parametrize("origin", ["in.h5", "in.mat"])
+def test_a_forecast_is_right_or_absent(cli, origin, target):
+    for name, value in VALUES.items():
+        address = parse_address(f"{name}/{target}")
+        with Runtime(Settings()).active():
+            try:
+                tensorprep.save(value, origin)
+                bundle = Reader().bundle(parse_address(origin))
+                check_output(address, bundle, WriteOptions())
+                forecast = Forecast()
+                forecast.add(address, bundle, WriteOptions())
+                expected = forecast.lookup(identity(address.path), None)
+                write_all([(address, bundle)], WriteOptions())
+            except TensorprepError:
+                continue
+        assert expected is None or specs(expected) == described(address.path), name
+
+
+def test_an_operand_and_a_part_of_a_sparse_array_come_from_the_saved_file(project):
+    project.write(
+        """
+        input: data.npz:features
+        steps: [to-csr, save: m.npz, take: "m.npz:indices", to-dense]
+        output: o.npy
+        """
+    )
+    project.run()
+    assert np.array_equal(np.load("o.npy"), project.features[scipy.sparse.load_npz("m.npz").indices])
+
+
+@pytest.mark.parametrize("path", ["f.h5", "f.npz", "f.mat"])
+def test_a_file_that_was_read_and_then_replaced_is_read_anew(cli, path):
+    tensorprep.save({"m": MATRIX}, path)
+    steps = [{"slice": "1:"}, {"save": path}, {"load": {"y": path}}]
+    tensorprep.run({"input": path, "steps": steps, "output": "o.npz"})
+    assert np.array_equal(np.load("o.npz")["y"], MATRIX[1:]) and np.array_equal(np.load("o.npz")["m"], MATRIX[1:])
+
+
+def test_a_slip_after_a_plain_save_is_found_before_anything_is_written(project):
+    text = "input: data.npz\nsteps: [save: m.h5, load: {y: 'm.h5:lables'}]\noutput: o.npz"
+    assert "lables" in project.refusal(text)
+
+
+@pytest.mark.parametrize("options", ["", "--dry-run"])
+def test_a_job_is_checked_against_the_real_file(cli, project, options):
+    project.write(
+        """
+        jobs:
+          one: {input: raw/b.npy, output: m.mat}
+          two: {input: m.mat, steps: [reduce: {method: sum, axis: 1}], output: o.npy}
+        """
+    )
+    cli(f"run p.yaml {options}")
+    assert project.ran() == (["one", "two"] if options else [])
+    assert np.load("o.npy").tolist() == list(range(10, 16))
+
+
+def test_the_longest_chain_runs_and_a_longer_one_is_refused(project):
+    def chain(length):
+        return f"input: raw/a.npy\nsteps: {[{'shuffle': seed} for seed in range(length)]}\noutput: o.npy"
+
+    assert f"limit is {MOST_OPS}" in project.refusal(chain(MOST_OPS + 1))
+    project.write(chain(MOST_OPS))
+    project.run()
+    expected = np.arange(6)
+    for seed in range(MOST_OPS):
+        expected = expected[np.random.RandomState(seed).permutation(6)]
+    assert np.array_equal(np.load("o.npy"), expected)
