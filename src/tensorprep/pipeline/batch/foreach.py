@@ -93,7 +93,7 @@ def _require_literal_names(task: Task, path: str) -> None:
 
 
 def _operand_texts(step: Apply) -> list[str]:
-    values = []
+    values: list[object] = []
     for name, value in step.params.items():
         values += value if step.op.params()[name].repeated else [value]
     return [value.text for value in values if isinstance(value, Operand) and value.items is None]
