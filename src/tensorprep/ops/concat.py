@@ -124,7 +124,7 @@ class Concat(BundleOp):
                     f"'{(unmatched or list(each.axes))[0]}' of input {number} has no match in every other input. "
                     "Pick what to join with --key, or convert the inputs to one format."
                 )
-        for key in joined:
+        for key in rows[0].axes:
             _require_same_meaning(key, bundles)
         return _Inputs(bundles, rows, joined, Matching(bundles, label, self.join))
 

@@ -13,6 +13,7 @@ from tensorprep.cli.command import Command, Parsed, Text
 from tensorprep.cli.inspecting import one_line, opening
 from tensorprep.cli.options import setting_options
 from tensorprep.engine.inspection.comparison import Difference, Rules, compare_all
+from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime import runtime
 from tensorprep.io.address import parse_address
 from tensorprep.model.bundle import Bundle
@@ -67,6 +68,7 @@ def _comparable(bundles: Sequence[Bundle], names: Sequence[str], patterns: Seque
         bundles = [bundle.only(wanted.__contains__) for bundle in bundles]
     for bundle in bundles:
         bundle.require_intact()
+    bundles = [each.with_arrays({key: read_unpacked(each, key) for key in each.arrays}) for each in bundles]
     if not patterns and all(len(bundle.arrays) == 1 and not bundle.opaque for bundle in bundles):
         key = bundles[0].default_key()
         return [bundle.renamed(lambda _: key) for bundle in bundles]
