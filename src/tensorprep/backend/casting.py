@@ -31,7 +31,7 @@ def damaged(values: Array, result: Array) -> Array | None:
     A float may round to a narrower float. An integer must stay exact.
     """
     xp, source, target = module_of(values), values.dtype, result.dtype
-    if _always_exact(source, target):
+    if always_exact(source, target):
         return None
     if target.kind == "b":
         return (values != 0) & (values != 1)
@@ -77,7 +77,8 @@ def float_dtype(dtype: DType) -> DType:
     return dtype if dtype.kind in "fc" else np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
 
 
-def _always_exact(source: DType, target: DType) -> bool:
+def always_exact(source: DType, target: DType) -> bool:
+    """Whether `target` holds every value of `source`."""
     wide_integer_to_float = source.kind in "iu" and source.itemsize == 8 and target.kind in "fc"
     return bool(np.can_cast(source, target)) and not wide_integer_to_float
 

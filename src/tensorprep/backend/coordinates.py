@@ -37,7 +37,9 @@ def unravel(flat: Array, shape: Shape) -> tuple[Array, ...]:
 
 def reshaped(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Array, ...]:
     """The coordinates in `new` that have the same row-major positions."""
-    return native.reshape(coords, old, new) if native.serves(*coords) else unravel(ravel(coords, old), new)
+    if native.serves_indices(*coords):
+        return native.reshape(coords, old, new)
+    return unravel(ravel(coords, old), new)
 
 
 def first_true(mask: Array) -> int | None:

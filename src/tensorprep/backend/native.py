@@ -34,7 +34,17 @@ kernels = _import_kernels()
 
 
 def serves(*arrays: Array) -> bool:
-    return kernels is not None and all(on_host(array) and array.itemsize in (1, 2, 4, 8, 16) for array in arrays)
+    """Whether the kernels can move these arrays' items as plain bytes."""
+    return kernels is not None and all(on_host(array) and _is_plain(array.dtype) for array in arrays)
+
+
+def serves_indices(*arrays: Array) -> bool:
+    """Whether the kernels can compute with these arrays, which they take for int32 or int64 by their width."""
+    return serves(*arrays) and all(array.dtype in (np.int32, np.int64) for array in arrays)
+
+
+def _is_plain(dtype: DType) -> bool:
+    return dtype.itemsize in (1, 2, 4, 8, 16) and dtype.isnative and not dtype.hasobject
 
 
 def pack(major: Array, minor: Array, minor_bits: int) -> Array:

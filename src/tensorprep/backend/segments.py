@@ -42,7 +42,7 @@ def segment_ids(offsets: Array) -> Array:
 
 def gather_segments(values: Array, starts: Array, offsets: Array) -> Array:
     """The stretches of `values` that begin at `starts`, laid end to end as `offsets` says."""
-    if native.serves(values, starts):
+    if values.ndim == 1 and native.serves(values, starts):
         return native.gather_segments(values, starts, offsets)
     places = module_of(values).arange(int(offsets[-1]), dtype=np.int64)
     return values[places + spread(starts - offsets[:-1], offsets)]

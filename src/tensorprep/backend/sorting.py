@@ -21,7 +21,7 @@ def bits_for(size: int) -> int:
 
 def pack(coords: Sequence[Array], bits: Sequence[int]) -> Array:
     """Keys that order as the coordinates do. `bits` must add up to at most `KEY_BITS`."""
-    if len(coords) == 2 and native.serves(*coords):
+    if len(coords) == 2 and native.serves_indices(*coords):
         return native.pack(coords[0], coords[1], bits[1])
     keys = coords[0].astype(np.int64)
     for coord, width in zip(coords[1:], bits[1:], strict=True):
@@ -102,7 +102,7 @@ def joined(pieces: Sequence[Buckets]) -> tuple[Array, Array]:
 
 def compress(ids: Array, start: int, stop: int) -> Array:
     """The int64 `indptr` of sorted `ids`, all of which lie in `range(start, stop)`."""
-    if native.serves(ids):
+    if native.serves_indices(ids):
         return native.compress(ids, start, stop)
     xp = module_of(ids)
     return xp.searchsorted(ids, xp.arange(start, stop + 1, dtype=np.int64)).astype(np.int64, copy=False)

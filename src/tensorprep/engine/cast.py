@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import beside, has_tiny_floats, to_host
-from tensorprep.backend.casting import convert, damaged
+from tensorprep.backend.casting import always_exact, convert, damaged
 from tensorprep.backend.coordinates import first_true
 from tensorprep.engine.entries import Merger, canonical
 from tensorprep.engine.runtime import runtime
@@ -43,8 +43,10 @@ def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALL
 
 def _repeats_matter(spec: Spec, dtype: DType) -> bool:
     """Whether repeated entries could add up to another value once cast, as 200 and 100 do in uint8."""
-    sums_agree = spec.dtype.kind != "b" and (dtype.kind in "fc" or np.can_cast(spec.dtype, dtype))
-    return spec.layout in ("coo", "csr", "csc") and not spec.canonical and not sums_agree
+    # Sums easily overflow integers and float16. Widening is the way out, so it must come before the sum.
+    overflows = spec.dtype.kind in "iu" or spec.dtype == np.float16
+    widens = overflows and always_exact(spec.dtype, dtype)
+    return spec.layout in ("coo", "csr", "csc") and not spec.canonical and not widens
 
 
 def _has_repeats(source: Source) -> bool:

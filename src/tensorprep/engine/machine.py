@@ -12,28 +12,41 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for words in _cgroup_settings("cpu.max"):
-        if words[0].isdigit():
+    quotas = [_read_settings(folder, "cpu.max") for folder in _cgroup_folders()]
+    quotas += [_read_settings(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us") for folder in _cgroup_folders("cpu")]
+    for words in quotas:
+        if len(words) == 2 and words[0].isdigit():  # no limit is spelt "max" or -1
             cores = min(cores, max(1, round(int(words[0]) / int(words[1]))))
     return cores
 
 
 def usable_memory() -> int:
-    limits = [*_cgroup_settings("memory.max"), *_cgroup_settings("memory.limit_in_bytes", controller="memory")]
-    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([installed, *(int(words[0]) for words in limits if words[0].isdigit())])
+    """The least of the limits. Beyond `memory.high` a process is not killed, but slowed to a crawl."""
+    limits = [str(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))]
+    for folder in _cgroup_folders():
+        limits += _read_settings(folder, "memory.max", "memory.high")
+    for folder in _cgroup_folders("memory"):
+        limits += _read_settings(folder, "memory.limit_in_bytes")
+    return min(int(limit) for limit in limits if limit.isdigit())
 
 
-def _cgroup_settings(name: str, controller: str = "") -> list[list[str]]:
-    """The setting in this process's cgroup and in each above it. Version 2 has no controller names."""
-    settings = []
+def _cgroup_folders(controller: str = "") -> list[str]:
+    """The folders of this process's cgroup and of each above it. Version 2 has no controller names."""
+    folders = []
     for line in _words("/proc/self/cgroup"):
         _, _, rest = line.partition(":")
         controllers, _, path = rest.partition(":")
-        steps = path.rstrip("/").split("/") if controller in controllers.split(",") else []
-        for depth in range(len(steps)):
-            settings.append(_words(f"/sys/fs/cgroup/{controller}{'/'.join(steps[: depth + 1])}/{name}"))
-    return [words for words in settings if words]
+        if controller in controllers.split(","):
+            steps = path.rstrip("/").split("/")
+            # Controllers that share a tree, as in "cpu,cpuacct", are mounted under either name.
+            for mount in {controller, controllers}:
+                root = f"/sys/fs/cgroup/{mount}".rstrip("/")
+                folders += [root + "/".join(steps[: depth + 1]) for depth in range(len(steps))]
+    return folders
+
+
+def _read_settings(folder: str, *names: str) -> list[str]:
+    return [word for name in names for word in _words(f"{folder}/{name}")]
 
 
 def _words(path: str) -> list[str]:

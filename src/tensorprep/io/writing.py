@@ -15,6 +15,7 @@ from tensorprep.io.atomic import Publication
 from tensorprep.io.deflating import BEST_COMPRESSION
 from tensorprep.io.format import Format, Output, WriteOptions, output_format
 from tensorprep.io.reading import Reader, identity
+from tensorprep.io.unread import keeping_unread, record_left_out
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError, ResourceError, UsageError, about
 from tensorprep.model.spec import may_match
@@ -110,7 +111,8 @@ def _write(bundle: Bundle, format: Format, draft: str, name: str, options: Write
     same_format = bundle.conventions.format == format.name
     compress = options.compress or ("fast" if same_format and bundle.conventions.compressed else "none")
     _require_space(bundle, draft, name, compress)
-    format.write(bundle, Output(draft, name, options, compress, same_format))
+    with keeping_unread(name):
+        format.write(bundle, Output(draft, name, options, compress, same_format))
 
 
 def _require_space(bundle: Bundle, draft: str, name: str, compress: str) -> None:
@@ -127,6 +129,7 @@ def note_dropped(bundle: Bundle, copied: Collection[str] = (), *, attrs: bool = 
     dropped = [f"'{key}' ({member.reason})" for key, member in bundle.opaque.items() if key not in copied]
     if dropped:
         runtime().note(f"left out of this format: {listed(dropped, 6)}.")
+        record_left_out(bundle.origin, listed(dropped, 6))
     owners = [path or "/" for path, values in bundle.attrs.items() if any("encoding-" not in name for name in values)]
     if attrs and owners:
         runtime().note(f"this format has no attributes, so those of {listed(owners, 6)} are left out.")

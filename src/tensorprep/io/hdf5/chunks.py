@@ -31,23 +31,36 @@ def filters_of(dataset: h5py.Dataset) -> list[int]:
     return [properties.get_filter(number)[0] for number in range(properties.get_nfilters())]
 
 
-def decodable(dataset: h5py.Dataset) -> bool:
-    """Whether `ChunkReader` can read it. HDF5 itself reads the rest."""
+def lists_chunks_correctly(dataset: h5py.Dataset) -> bool:
+    """Whether HDF5's walk over the chunks can be trusted. It misplaces them if only a later axis is unlimited."""
+    unlimited = [axis for axis, most in enumerate(dataset.maxshape) if most is None]
+    return hasattr(dataset.id, "chunk_iter") and (len(unlimited) != 1 or unlimited == [0])
+
+
+def open_chunks(dataset: h5py.Dataset, file: InputFile) -> ChunkReader | None:
+    """A reader of the dataset's chunks, or None where HDF5 must read them. Its type must be stored as in memory."""
+    if not _is_decodable(dataset):
+        return None
+    reader = ChunkReader(dataset, file)
+    return reader if reader.agrees_with_hdf5() else None
+
+
+def _is_decodable(dataset: h5py.Dataset) -> bool:
     return (
         dataset.chunks is not None
         and filters_of(dataset) in ([], [SHUFFLE], [DEFLATE], [SHUFFLE, DEFLATE])
         and not dataset.file.userblock_size  # versions of HDF5 disagree on whether offsets count it
-        and hasattr(dataset.id, "chunk_iter")
-        and math.prod(_grid(dataset.shape, dataset.chunks)) <= _MOST_CHUNKS
+        and lists_chunks_correctly(dataset)
+        and 1 < math.prod(_grid(dataset.shape, dataset.chunks)) <= _MOST_CHUNKS
         and math.prod(dataset.chunks) * dataset.dtype.itemsize < _LARGEST_CHUNK
     )
 
 
 class ChunkReader:
     def __init__(self, dataset: h5py.Dataset, file: InputFile) -> None:
-        self._file, self._filters = file, filters_of(dataset)
+        self._dataset, self._file, self._filters = dataset, file, filters_of(dataset)
         self._shape, self._chunks, self._dtype = dataset.shape, dataset.chunks, dataset.dtype
-        self._fill = dataset.fillvalue
+        self._chunk_bytes = math.prod(self._chunks) * self._dtype.itemsize
         self._table = np.zeros((*_grid(self._shape, self._chunks), 3), np.int64)
         dataset.id.chunk_iter(self._enter)
 
@@ -58,17 +71,47 @@ class ChunkReader:
     def _cell(self, origin: Shape) -> Shape:
         return tuple(start // size for start, size in zip(origin, self._chunks, strict=True))
 
+    def agrees_with_hdf5(self) -> bool:
+        """Whether both read the same bytes from the last stored chunk, and from the last one of the first row."""
+        stored = self._table[..., 1]
+        places = {int(place) for cells in (stored, stored[:1]) for place in np.flatnonzero(cells)[-1:]}
+        for place in places:
+            origin = tuple((np.array(np.unravel_index(place, stored.shape)) * self._chunks).tolist())
+            try:
+                expected = self._read_through_hdf5(origin)
+                decoded = self._read_chunk(origin)[tuple(map(slice, expected.shape))]
+            except (FileError, OSError):  # damage matters only to those who read that chunk
+                return False
+            if decoded.tobytes() != expected.tobytes():
+                return False
+        return True
+
     def rows(self, start: int, stop: int) -> Array:
         """Rows from `start`, which is the first of a chunk."""
         band = np.empty((min(stop, self._shape[0]) - start, *self._shape[1:]), self._dtype)
         for origin, region in tiles(band.shape, self._chunks):
-            offset, size, mask = self._table[self._cell((origin[0] + start, *origin[1:]))].tolist()
             target = band[region]
-            target[...] = self._decode(offset, size, mask)[tuple(map(slice, target.shape))] if size else self._fill
+            target[...] = self._read_chunk((origin[0] + start, *origin[1:]))[tuple(map(slice, target.shape))]
         return band
 
+    def _read_chunk(self, origin: Shape) -> Array:
+        offset, size, skipped = self._table[self._cell(origin)].tolist()
+        # HDF5 alone knows what stands for a chunk that was never written.
+        if not size or self._may_be_unfiltered(origin, size):
+            return self._read_through_hdf5(origin)
+        return self._decode(offset, size, skipped)
+
+    def _may_be_unfiltered(self, origin: Shape, size: int) -> bool:
+        """A dataset can exempt the chunks that overhang its edge from its filters, and h5py does not show that."""
+        if not self._filters or size != self._chunk_bytes:
+            return False
+        return any(start + step > end for start, step, end in zip(origin, self._chunks, self._shape, strict=True))
+
+    def _read_through_hdf5(self, origin: Shape) -> Array:
+        return self._dataset[_region(origin, self._chunks)]
+
     def _decode(self, offset: int, size: int, skipped: int) -> Array:
-        data, nbytes = self._file.array_at(offset, size), math.prod(self._chunks) * self._dtype.itemsize
+        data, nbytes = self._file.array_at(offset, size), self._chunk_bytes
         applied = [code for number, code in enumerate(self._filters) if not skipped >> number & 1]
         try:
             data = np.frombuffer(deflate.zlib_decompress(data, nbytes), np.uint8) if DEFLATE in applied else data
@@ -108,7 +151,11 @@ def shuffle_pays(sample: Array, compress: str) -> bool:
 def tiles(shape: Shape, chunks: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
     """The origin and region of each chunk of an array."""
     for origin in product(*(range(0, size, step) for size, step in zip(shape, chunks, strict=True))):
-        yield origin, tuple(slice(start, start + step) for start, step in zip(origin, chunks, strict=True))
+        yield origin, _region(origin, chunks)
+
+
+def _region(origin: Shape, chunks: Shape) -> tuple[slice, ...]:
+    return tuple(slice(start, start + step) for start, step in zip(origin, chunks, strict=True))
 
 
 def _grid(shape: Shape, chunks: Shape) -> Shape:

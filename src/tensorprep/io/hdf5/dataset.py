@@ -16,7 +16,7 @@ from tensorprep.engine.sources import Streamed
 from tensorprep.engine.stored import StoredDense
 from tensorprep.engine.streams import Span, cut_spans, spans
 from tensorprep.engine.threads import ordered_map
-from tensorprep.io.hdf5.chunks import ChunkReader, decodable, filters_of
+from tensorprep.io.hdf5.chunks import ChunkReader, filters_of, open_chunks
 from tensorprep.io.input_file import InputFile
 from tensorprep.model.errors import FileError, about
 from tensorprep.model.source import Access, Source
@@ -74,18 +74,22 @@ class Hdf5Array(StoredDense):
         plain = self._file is not None and dtype.kind in "biufc" and dtype.char not in "gG" and 0 not in self.shape
         return plain and bool(self.shape) and self.dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
 
+    def _is_mappable(self) -> bool:
+        """Whether all of its values have been written, in one stretch of this file."""
+        return (
+            self._as_in_memory
+            and self.dataset.id.get_create_plist().get_layout() == h5py.h5d.CONTIGUOUS
+            and not self.dataset.external
+            and self.dataset.id.get_storage_size() == self.spec.nbytes
+        )
+
     @cached_property
     def _offset(self) -> int | None:
-        written = self._as_in_memory and self.dataset.id.get_storage_size() == self.spec.nbytes
-        return self.dataset.id.get_offset() if written and not self.dataset.external else None
+        return self.dataset.id.get_offset() if self._is_mappable() else None
 
     @cached_property
     def _chunks(self) -> ChunkReader | None:
-        return (
-            ChunkReader(self.dataset, self._file)
-            if self._file and self._as_in_memory and decodable(self.dataset)
-            else None
-        )
+        return open_chunks(self.dataset, self._file) if self._file and self._as_in_memory else None
 
     def _band_rows(self) -> int:
         """The rows of a task that decodes whole chunks, or 0 if there are none or they would not fit the budget."""
@@ -100,7 +104,7 @@ class Hdf5Array(StoredDense):
     def _band(self, span: Span) -> tuple[int, Array]:
         if self._chunks is None:
             return span[0], self._through_hdf5(span)
-        with about(self.name):
+        with reading(self.name):
             return span[0], self._chunks.rows(*span).astype(self.spec.dtype, copy=False)
 
     def _mapped(self, span: Span) -> Array:

@@ -14,6 +14,7 @@ from tensorprep.engine.parts import Columns, in_fixed_pieces
 from tensorprep.engine.sources import host_blocks, load_values
 from tensorprep.engine.threads import ordered_map
 from tensorprep.io.hdf5.chunks import encode_chunk, shuffle_pays, tiles
+from tensorprep.io.hdf5.draft import trim_cache
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import DType, Shape
@@ -48,6 +49,8 @@ def write_dense(group: h5py.Group, name: str, source: Source, compress: str) -> 
     for (values,) in in_fixed_pieces(stream, _TEXT_ROWS) if stored.hasobject else stream:
         if values.size:
             dataset[start : start + len(values)] = _stored_values(values, stored)
+        if stored.hasobject:
+            trim_cache(group.file)
         start += len(values)
 
 

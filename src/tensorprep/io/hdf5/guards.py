@@ -1,4 +1,4 @@
-"""Damage that the HDF5 library does not report, but hangs or crashes on."""
+"""Damage that the HDF5 library does not report, but hangs on, crashes on or passes over."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import struct
 
 import h5py
 
+from tensorprep.engine.streams import spans
 from tensorprep.io.input_file import InputFile
 from tensorprep.model.errors import FileError
 
@@ -43,3 +44,15 @@ def require_sound_heaps(root: h5py.File, file: InputFile) -> None:
             if not step:
                 raise FileError(f"the heap of strings at byte {heap.start():,} is damaged.")
             place, budget = place + step, budget - 1
+
+
+def count_surplus_bytes(root: h5py.File, file: InputFile) -> int:
+    """How many bytes follow the end that the superblock states. Zeros that merely pad the file do not count."""
+    start, width = root.userblock_size, root.id.get_create_plist().get_sizes()[0]
+    version = file.bytes_at(start + 8, 1)[0]
+    addresses = file.bytes_at(start + {0: 24, 1: 28}.get(version, 12), 3 * width)
+    base, end = (int.from_bytes(addresses[place : place + width], "little") for place in (0, 2 * width))
+    end += start - base  # a user block may have been put in front afterwards
+    surplus = max(0, file.size - end)
+    pieces = (file.array_at(end + first, last - first) for first, last in spans(surplus, _SEARCHED_BYTES))
+    return surplus if any(piece.any() for piece in pieces) else 0

@@ -9,6 +9,7 @@ from typing import Self
 import h5py
 
 from tensorprep.io.hdf5.attributes import StoredAttribute
+from tensorprep.io.hdf5.draft import abandon_file, create_file, finish_file, group_properties, trim_cache
 from tensorprep.io.hdf5.scan import address_of
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
@@ -26,34 +27,24 @@ class OutputTree:
         self._copies: dict[object, str] = {}
         self.written = {""}
         """The keys of groups and datasets, without those of links."""
-        self.file = h5py.File(
-            path,
-            "w",
-            libver=("v108" if max(_attribute_sizes(bundle), default=0) > _LARGE_ATTRIBUTE else "earliest", "latest"),
-            userblock_size=len(self._user_block),
-            track_order=self._track_order,
-            locking=False,
-            alignment_threshold=1 << 16,
-            alignment_interval=64,
-        )
+        large_attributes = max(_attribute_sizes(bundle), default=0) > _LARGE_ATTRIBUTE
+        self.file = create_file(path, len(self._user_block), self._track_order, large_attributes)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.file.close()
-        if kind is None and self._user_block:
+        if kind is not None:
+            abandon_file(self.file)
+            return
+        finish_file(self.file)
+        if self._user_block:
             with open(self._path, "r+b") as file:
                 file.write(self._user_block)
 
     def group(self, path: str) -> h5py.Group:
         if path not in self.written:
-            properties = h5py.h5p.create(h5py.h5p.GROUP_CREATE)
-            properties.set_obj_track_times(False)
-            if self._track_order:
-                order = h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED
-                properties.set_link_creation_order(order)
-                properties.set_attr_creation_order(order)
+            properties = group_properties(h5py.h5p.GROUP_CREATE, self._track_order)
             parent, name = self.place(path)
             h5py.h5g.create(parent.id, name.encode(), gcpl=properties)
             self.written.add(path)
@@ -61,6 +52,7 @@ class OutputTree:
 
     def place(self, key: str) -> tuple[h5py.Group, str]:
         """The group that holds `key`, and its name there."""
+        trim_cache(self.file)
         parent, name = posixpath.split(key)
         return self.group(parent), name
 

@@ -12,19 +12,24 @@ from tensorprep.engine.runtime import runtime
 from tensorprep.io.hdf5.attributes import attributes_of, name_text
 from tensorprep.io.hdf5.chunks import filters_of
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
-from tensorprep.io.hdf5.guards import require_sound_heaps, require_sound_type
+from tensorprep.io.hdf5.guards import count_surplus_bytes, require_sound_heaps, require_sound_type
 from tensorprep.io.hdf5.records import TextRecords, has_only_text_objects
 from tensorprep.io.input_file import InputFile
+from tensorprep.io.unread import record_unread
 from tensorprep.model.bundle import Bundle, Conventions, Opaque
 from tensorprep.model.source import Access, Source
 from tensorprep.model.spec import MAX_RANK
 
 _DEEPEST = 64
+_MOST_RELISTED = 2_000
+"""Groups that each link twice to the next have more names than could ever be listed."""
+_ALIGNED_GROUPS = ({"obs", "var"}, {"row_attrs", "col_attrs"})
+"""AnnData and loom, whose readers take a link for an array in its own right."""
 _NEEDS_FLAG = "which needs --follow-external"
 
 
 class GroupAlias(NamedTuple):
-    """A second hard link to a group. Listing it again could go on for ever."""
+    """A second hard link to a group."""
 
     path: str
 
@@ -42,9 +47,14 @@ def address_of(item: h5py.HLObject) -> object:
 
 def scan(root: h5py.File, file: InputFile) -> Bundle:
     require_sound_heaps(root, file)
+    if surplus := count_surplus_bytes(root, file):
+        record_unread(file, f"{surplus:,} bytes after the end of its HDF5 data")
     found = _Scan(root, file)
+    if any(groups <= found.attrs.keys() for groups in _ALIGNED_GROUPS):
+        found.follow_soft_links()
     details = {
         "paths": found.paths,
+        "relisted": found.relisted,
         "user_block": file.bytes_at(0, root.userblock_size),
         "track_order": bool(root["/"].id.get_create_plist().get_link_creation_order()),
     }
@@ -65,12 +75,31 @@ class _Scan:
         self.attrs: dict[str, dict[str, Any]] = {}
         self.paths: dict[object, str] = {}
         """The first key of each object, by its address."""
+        self.relisted: dict[str, GroupAlias | h5py.SoftLink] = {}
+        """The links that are listed as what they lead to, so that an op can change one name and not the other."""
+        self._open_groups: list[object] = []
+        self._repeats = 0
         self._root, self._file = root, file
         # The path may have been replaced since it was first opened, so bytes come from HDF5's own descriptor.
         if file.path:
             own = runtime().resources.enter_context(open(os.dup(root.id.get_vfd_handle()), "rb", buffering=0))  # noqa: SIM115
             self._file = InputFile(own, file.name)
         self._item(root["/"], "")
+
+    def follow_soft_links(self) -> None:
+        """List what they lead to. Only keys are followed, so no link leaves the file."""
+        while links := [(key, each.handle) for key, each in self.opaque.items() if self._can_follow(key, each.handle)]:
+            for key, link in links:
+                del self.opaque[key]
+                self._item(self._root[link_target(key, link.path)], key)
+                self.relisted[key] = link
+
+    def _can_follow(self, key: str, link: object) -> bool:
+        if not isinstance(link, h5py.SoftLink) or self._repeats > _MOST_RELISTED:
+            return False
+        target = link_target(key, link.path)
+        is_circle = not target or key.startswith(f"{target}/")
+        return target in self.attrs and target not in self.opaque and not is_circle
 
     def _member(self, group: h5py.Group, name: bytes, key: str) -> None:
         links = group.id.links
@@ -94,10 +123,14 @@ class _Scan:
             self._item(item, key)
 
     def _item(self, item: h5py.HLObject, key: str) -> None:
-        first = self.paths.setdefault(address_of(item), key)
+        address = address_of(item)
+        first = self.paths.setdefault(address, key)
+        self._repeats += first != key
         if isinstance(item, h5py.Group) and first != key:
-            self.opaque[key] = Opaque(f"a link to /{first}", GroupAlias(f"/{first}"))
-            return
+            if address in self._open_groups or self._repeats > _MOST_RELISTED:
+                self.opaque[key] = Opaque(f"a link to /{first}", GroupAlias(f"/{first}"))
+                return
+            self.relisted[key] = GroupAlias(f"/{first}")
         self.attrs[key] = attributes_of(item)
         if isinstance(item, h5py.Dataset):
             self._dataset(item, key)
@@ -109,6 +142,7 @@ class _Scan:
             self._group(item, key)
 
     def _group(self, group: h5py.Group, path: str) -> None:
+        self._open_groups.append(address_of(group))
         for name in group.id:
             key = f"{path}/{name_text(name)}".lstrip("/")
             try:
@@ -116,6 +150,7 @@ class _Scan:
             except HDF5_ERRORS as error:
                 self.attrs.pop(key, None)
                 self.opaque[key] = Opaque(f"damaged ({error})", damaged=True)
+        self._open_groups.pop()
 
     def _dataset(self, dataset: h5py.Dataset, key: str) -> None:
         require_sound_type(dataset.id.get_type())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,9 +18,12 @@ from tensorprep.io.hdf5.copying import copy_dataset, copy_references, holds_refe
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
 from tensorprep.io.hdf5.dataset_writer import Column, write_columns, write_dense
 from tensorprep.io.hdf5.dialect import Dialect, as_stored, dialect_of, output_dialect
+from tensorprep.io.hdf5.draft import system_error, trim_cache
+from tensorprep.io.hdf5.links import note_links, restore_links
 from tensorprep.io.hdf5.output_tree import OutputTree, require_tree
-from tensorprep.io.hdf5.scan import GroupAlias, link_target
+from tensorprep.io.hdf5.scan import GroupAlias
 from tensorprep.io.hdf5.sparse_groups import sparse_attributes
+from tensorprep.io.unread import record_left_out
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.attributes import Attributes, text_attribute
 from tensorprep.model.bundle import Bundle
@@ -33,17 +35,15 @@ from tensorprep.model.wording import listed
 
 def write_hdf5(bundle: Bundle, output: Output, dialect: Dialect | None = None) -> None:
     dialect = dialect or output_dialect(bundle, output)
-    stored = as_stored(bundle, dialect, output)
+    stored = restore_links(as_stored(bundle, dialect, output))
     require_tree(stored)
     may_copy = output.same_format and output.options.compress is None and dialect is dialect_of(bundle)
     try:
         with OutputTree(output.path, stored) as tree:
             _Writer(tree, stored, output, may_copy).write()
     except HDF5_ERRORS as error:
-        if number := re.search(r"errno = (\d+)", str(error)):  # h5py may give it only in words
-            raise OSError(int(number[1]), str(error)) from error
-        if isinstance(error, OSError) and error.errno:
-            raise
+        if failure := system_error(error):
+            raise failure from None
         raise FileError(f"cannot write {output.name}: {error}.") from error
 
 
@@ -64,7 +64,7 @@ class _Writer:
                 tree.group(path)
         copied = [key for key, member in bundle.opaque.items() if self._opaque(key, member.handle)]
         note_dropped(bundle, copied, attrs=False)
-        self._note_broken_links()
+        note_links(bundle, tree.written)
         # References are written last, when all that they may point to is there.
         for key in copied:
             self._references(key, bundle.opaque[key].handle)
@@ -131,14 +131,6 @@ class _Writer:
             tree.enter(key, handle)
         return True
 
-    def _note_broken_links(self) -> None:
-        gone = set(self._bundle.conventions.details.get("paths", {}).values()) - self._tree.written
-        links = {
-            key: each.handle for key, each in self._bundle.opaque.items() if isinstance(each.handle, h5py.SoftLink)
-        }
-        if broken := [key for key, link in links.items() if link_target(key, link.path) in gone]:
-            runtime().note(f"these links now lead nowhere: {listed(broken, 6)}.")
-
     def _references(self, key: str, original: Any) -> None:
         try:
             if holds_references(original):
@@ -149,13 +141,17 @@ class _Writer:
     def _attributes(self, attrs: Mapping[str, Attributes]) -> None:
         lost = []
         for path, values in attrs.items():
+            trim_cache(self._tree.file)
             target = self._tree.file[path or "/"] if values else None
             for name, value in values.items():
                 try:
                     if name != CATEGORIES:
                         _write_attribute(target, name, value, self._tree)
-                except (KeyError, TypeError, ValueError):
+                except KeyError:
                     lost.append(f"'{name}' of /{path}")
+                except (TypeError, ValueError):
+                    lost.append(f"'{name}' of /{path}")
+                    record_left_out(self._bundle.origin, f"the unreadable attribute {lost[-1]}")
         if lost:
             runtime().note(f"left out attributes that are unreadable or refer to what is gone: {listed(lost, 6)}.")
         if categorical := [path for path, values in attrs.items() if CATEGORIES in values]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from tensorprep.io.input_file import InputFile
 from tensorprep.io.npz.member import STORED, Member
 from tensorprep.io.output_file import OutputFile
+from tensorprep.io.unread import record_unread
 from tensorprep.model.errors import FileError, UsageError
 
 _LOCAL = struct.Struct("<4s5H3I2H")
@@ -24,7 +25,7 @@ _CENTRAL_MAGIC, _END64_MAGIC, _LOCATOR64_MAGIC = b"PK\1\2", b"PK\6\6", b"PK\6\7"
 
 _SEE_ZIP64 = 0xFFFFFFFF
 _ZIP64_FIELD, _PADDING_FIELD = 0x0001, 0xD935
-_ENCRYPTED, _UTF8_NAME = 0x0001, 0x0800
+_ENCRYPTED, _HAS_DESCRIPTOR, _UTF8_NAME = 0x0001, 0x0008, 0x0800
 _VERSION, _MADE_ON_UNIX, _FIRST_DAY_OF_1980 = 45, 3 << 8, 0x21
 _ALIGNMENT = 64
 MOST_SLACK = 65_000
@@ -53,6 +54,7 @@ def _damaged() -> FileError:
 def _members(file: InputFile) -> Iterator[Member]:
     count, size, offset = _find_directory(file)
     directory, place = file.bytes_at(offset, size), 0
+    surplus = offset + _count_trailing_bytes(file, offset + size)
     while place < size:
         magic, _, _, flags, method, _, _, crc, *sizes, name_size, extra_size, comment_size, _, _, _, at = (
             _CENTRAL.unpack_from(directory, place)
@@ -68,9 +70,28 @@ def _members(file: InputFile) -> Iterator[Member]:
             raise FileError("the archive is encrypted.")
         name = raw_name.decode("utf-8" if flags & _UTF8_NAME else "cp437")
         yield Member(file, name, start, (stored, full), method, crc)
+        surplus -= start + stored - at + _descriptor_size(file, start + stored, flags)
         place, count = name_end + extra_size + comment_size, count - 1
     if count % (1 << 16):  # some writers let the count wrap
         raise _damaged()
+    if surplus > 0:
+        record_unread(file, f"{surplus:,} bytes that belong to no member")
+
+
+def _descriptor_size(file: InputFile, offset: int, flags: int) -> int:
+    """The bytes from `offset` in which a writer that could not seek repeats a member's checksum and sizes."""
+    if not flags & _HAS_DESCRIPTOR:
+        return 0
+    following = file.bytes_at(offset, 28)
+    return next((size for size in (12, 16, 20, 24) if following[size : size + 4] in (LOCAL_MAGIC, _CENTRAL_MAGIC)), 24)
+
+
+def _count_trailing_bytes(file: InputFile, offset: int) -> int:
+    """How many bytes follow the closing records, which start at `offset`, and the comment."""
+    if file.bytes_at(offset, 4) == _END64_MAGIC:
+        offset += 12 + _END64.unpack(file.bytes_at(offset, _END64.size))[1] + _LOCATOR64.size
+    magic, *_, comment_size = _END.unpack(file.bytes_at(offset, _END.size))
+    return file.size - offset - (_END.size + comment_size if magic == END_MAGIC else 0)
 
 
 def _data_start(file: InputFile, offset: int, name: bytes, method: int) -> int:

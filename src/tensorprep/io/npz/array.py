@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from tensorprep.engine.runtime import runtime
 from tensorprep.engine.stored import StoredDense
 from tensorprep.engine.streams import Span
 from tensorprep.engine.threads import ordered_map
@@ -15,6 +14,7 @@ from tensorprep.engine.transpose import transpose
 from tensorprep.io.deflating import BEST_COMPRESSION
 from tensorprep.io.npz.header import Header, parse_header
 from tensorprep.io.npz.member import DEFLATED, STORED, Member
+from tensorprep.io.unread import record_unread
 from tensorprep.model.bundle import Opaque
 from tensorprep.model.errors import FileError, about
 from tensorprep.model.source import Access, Source
@@ -39,7 +39,7 @@ class NpyArray(StoredDense):
     @property
     def whole(self) -> bool:
         """Whether the member, copied as it is, holds exactly this array."""
-        return self.shape == self._header.shape
+        return self.shape == self._header.shape and _is_in_c_order(self._header)
 
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         read_bytes = self.member.reader()
@@ -74,16 +74,22 @@ def open_array(member: Member, name: str) -> Source | Opaque:
         if not header.dtype.itemsize:
             return Opaque("an array whose values have no size", member, header.shape)
         _check_size(member, header)
-        _check_surplus(member, header, name)
+        _check_surplus(member, header)
     except FileError as error:
         return Opaque(error.args[0].rstrip("."), member, damaged=True)
-    if not header.fortran_order or sum(size > 1 for size in header.shape) < 2:
+    if _is_in_c_order(header):
         return NpyArray(member, header, name, header.shape, header.length)
     stored = NpyArray(member, header, name, header.shape[::-1], header.length)
     return transpose(stored, range(len(header.shape))[::-1])
 
 
+def _is_in_c_order(header: Header) -> bool:
+    return not header.fortran_order or sum(size > 1 for size in header.shape) < 2
+
+
 def _check_size(member: Member, header: Header) -> None:
+    if member.method == STORED and member.stored_size > member.size:
+        raise FileError(f"it claims {member.size:,} bytes, but takes {member.stored_size:,} without compression")
     most = member.stored_size * (BEST_COMPRESSION if member.method == DEFLATED else 1)
     held = min(member.size, most) - header.length
     if header.nbytes > held or member.size > most:
@@ -92,9 +98,10 @@ def _check_size(member: Member, header: Header) -> None:
         )
 
 
-def _check_surplus(member: Member, header: Header, name: str) -> None:
+def _check_surplus(member: Member, header: Header) -> None:
     """NumPy ignores bytes beyond the values, but they are how a damaged shape shows."""
     surplus = member.size - header.length - header.nbytes
     if surplus:
         member.verify()
-        runtime().note(f"{name} has {surplus:,} bytes beyond its {shape_text(header.shape)} values. They are not read.")
+        description = f"{surplus:,} bytes beyond its {shape_text(header.shape)} values"
+        record_unread(member.file, description, "" if member.crc is None else member.name)

@@ -10,6 +10,7 @@ from isal import igzip_lib, isal_zlib
 
 from tensorprep.engine.streams import spans
 from tensorprep.io.input_file import Bytes, InputFile
+from tensorprep.io.unread import record_copied
 from tensorprep.model.errors import FileError
 
 STORED, DEFLATED = 0, 8
@@ -64,6 +65,7 @@ class Member:
             if self.method == STORED:
                 self._checksum.add(start, data)
             yield data
+        record_copied(self.file, self.name)
 
     def _decoder(self) -> Callable[[int, int], Bytes]:
         if self.method == DEFLATED:

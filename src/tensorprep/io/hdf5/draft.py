@@ -1,0 +1,90 @@
+"""Creates and closes an HDF5 file so that a full disk is an error, and not a crash.
+
+HDF5 survives a failed write of values, and a failed flush. It crashes if the write was its own idea: emptying a buffer
+as a dataset is freed, or evicting metadata from its cache. So there are no buffers, and only `trim_cache` evicts.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+
+import h5py
+
+from tensorprep.io.hdf5.dataset import HDF5_ERRORS
+
+_CACHE_BYTES = 2 << 20
+"""As HDF5 counts them, which is several times less than they take in memory."""
+_OFF = 0
+
+
+def group_properties(kind: h5py.h5p.PropClassID, track_order: bool) -> h5py.h5p.PropCreateID:
+    """The creation properties of a group, or of a file for its root group."""
+    properties = h5py.h5p.create(kind)
+    properties.set_obj_track_times(False)
+    if track_order:
+        order = h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED
+        properties.set_link_creation_order(order)
+        properties.set_attr_creation_order(order)
+    return properties
+
+
+def create_file(path: str, user_block_size: int, track_order: bool, large_attributes: bool) -> h5py.File:
+    """An empty file, which must be closed by `finish_file` or `abandon_file`."""
+    creation = group_properties(h5py.h5p.FILE_CREATE, track_order)
+    creation.set_userblock(user_block_size)
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_fapl_sec2()
+    oldest = h5py.h5f.LIBVER_V18 if large_attributes else h5py.h5f.LIBVER_EARLIEST
+    access.set_libver_bounds(oldest, h5py.h5f.LIBVER_LATEST)
+    access.set_file_locking(False, False)
+    access.set_alignment(1 << 16, 64)
+    access.set_sieve_buf_size(0)
+    access.set_cache(0, 0, 0, 0)
+    cache = access.get_mdc_config()
+    cache.incr_mode = cache.flash_incr_mode = cache.decr_mode = _OFF
+    cache.initial_size = cache.min_size = _CACHE_BYTES // 8
+    cache.evictions_enabled = False
+    access.set_mdc_config(cache)
+    return h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, creation, access))
+
+
+def trim_cache(file: h5py.File) -> None:
+    """Write out and evict the cached metadata, which includes text of variable length, if there is much of it."""
+    _, _, size, _ = file.id.get_mdc_size()
+    if size > _CACHE_BYTES:
+        file.flush()
+        _allow_evictions(file, True)
+        h5py.h5o.get_info(file.id)  # the cache shrinks when it is next used
+        _allow_evictions(file, False)
+
+
+def _allow_evictions(file: h5py.File, allowed: bool) -> None:
+    cache = file.id.get_mdc_config()
+    cache.evictions_enabled = allowed
+    file.id.set_mdc_config(cache)
+
+
+def finish_file(file: h5py.File) -> None:
+    try:
+        file.flush()
+    except BaseException:
+        abandon_file(file)
+        raise
+    file.close()
+
+
+def abandon_file(file: h5py.File) -> None:
+    """Close a file that is not wanted. HDF5 insists on writing what it has cached, so that goes where there is room."""
+    with open(os.devnull, "r+b") as nowhere:
+        os.dup2(nowhere.fileno(), file.id.get_vfd_handle(), inheritable=False)
+    with suppress(*HDF5_ERRORS):
+        file.close()
+
+
+def system_error(error: Exception) -> OSError | None:
+    """The failure of the operating system behind an error of h5py, which may give it only in words."""
+    if number := re.search(r"errno = (\d+)", str(error)):
+        return OSError(int(number[1]), str(error))
+    return error if isinstance(error, OSError) and error.errno else None
