@@ -9,6 +9,8 @@ import pytest
 from hdf5_files import counts, rich_anndata, write_anndata, write_loom, write_tenx
 from scipy import sparse
 
+from tensorprep.io.hdf5 import draft
+
 SWEEP = """
 import os, resource, sys
 from tensorprep.cli.process import run_command
@@ -37,6 +39,15 @@ INPUTS = {
     "text.npy": lambda path: np.save(path, TEXT),
     "text.h5": write_text,
 }
+
+
+def test_cached_text_is_evicted_each_time(folder):
+    file = draft.create_file("a.h5", 0, track_order=False, large_attributes=False)
+    for name in "abc":
+        file[name] = TEXT
+        draft.trim_cache(file)
+        assert file.id.get_mdc_size()[2] < 1 << 20
+    draft.finish_file(file)
 
 
 @pytest.mark.parametrize(

@@ -47,11 +47,11 @@ def test_a_second_name_outlives_the_first(cli, cells):
 
 def test_links_in_a_plain_file(cli):
     with h5py.File("a.h5", "w") as file:
-        file["g/a"] = [-1]
+        file["g/a"] = [5]
         file["hard"], file["soft"] = file["g"], h5py.SoftLink("g/a")
-    assert "lead to the new values: soft" in cli("map a.h5 abs --key g/a -o b.h5").err
+    assert "lead to the new values: soft" in cli("map a.h5 binarize --key g/a -o b.h5").err
     with h5py.File("b.h5") as file:
-        assert [file[key][0] for key in ("g/a", "hard/a", "soft")] == [1, -1, 1]
+        assert [file[key][0] for key in ("g/a", "hard/a", "soft")] == [1, 5, 1]
 
 
 def test_groups_with_countless_names(cli):

@@ -42,11 +42,7 @@ def create_file(path: str, user_block_size: int, track_order: bool, large_attrib
     access.set_alignment(1 << 16, 64)
     access.set_sieve_buf_size(0)
     access.set_cache(0, 0, 0, 0)
-    cache = access.get_mdc_config()
-    cache.incr_mode = cache.flash_incr_mode = cache.decr_mode = _OFF
-    cache.initial_size = cache.min_size = _CACHE_BYTES // 8
-    cache.evictions_enabled = False
-    access.set_mdc_config(cache)
+    access.set_mdc_config(_cache_settings(access.get_mdc_config(), _CACHE_BYTES, evictions=False))
     return h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, creation, access))
 
 
@@ -55,15 +51,17 @@ def trim_cache(file: h5py.File) -> None:
     _, _, size, _ = file.id.get_mdc_size()
     if size > _CACHE_BYTES:
         file.flush()
-        _allow_evictions(file, True)
-        h5py.h5o.get_info(file.id)  # the cache shrinks when it is next used
-        _allow_evictions(file, False)
+        # The cache evicts when it is first used after being made smaller.
+        file.id.set_mdc_config(_cache_settings(file.id.get_mdc_config(), _CACHE_BYTES // 8, evictions=True))
+        h5py.h5o.get_info(file.id)
+        file.id.set_mdc_config(_cache_settings(file.id.get_mdc_config(), _CACHE_BYTES, evictions=False))
 
 
-def _allow_evictions(file: h5py.File, allowed: bool) -> None:
-    cache = file.id.get_mdc_config()
-    cache.evictions_enabled = allowed
-    file.id.set_mdc_config(cache)
+def _cache_settings(settings: h5py.h5ac.CacheConfig, size: int, *, evictions: bool) -> h5py.h5ac.CacheConfig:
+    settings.incr_mode = settings.flash_incr_mode = settings.decr_mode = _OFF
+    settings.set_initial_size, settings.initial_size, settings.min_size = True, size, size
+    settings.evictions_enabled = evictions
+    return settings
 
 
 def finish_file(file: h5py.File) -> None:
