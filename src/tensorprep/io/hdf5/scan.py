@@ -88,14 +88,18 @@ class _Scan:
 
     def follow_soft_links(self) -> None:
         """List what they lead to. Only keys are followed, so no link leaves the file."""
-        while links := [(key, each.handle) for key, each in self.opaque.items() if self._can_follow(key, each.handle)]:
-            for key, link in links:
+        while links := self._followable_links():
+            for key, link in links.items():
                 del self.opaque[key]
                 self._item(self._root[link_target(key, link.path)], key)
                 self.relisted[key] = link
 
-    def _can_follow(self, key: str, link: object) -> bool:
-        if not isinstance(link, h5py.SoftLink) or self._repeats > _MOST_RELISTED:
+    def _followable_links(self) -> dict[str, h5py.SoftLink]:
+        links = {key: each.handle for key, each in self.opaque.items() if isinstance(each.handle, h5py.SoftLink)}
+        return {key: link for key, link in links.items() if self._can_follow(key, link)}
+
+    def _can_follow(self, key: str, link: h5py.SoftLink) -> bool:
+        if self._repeats > _MOST_RELISTED:
             return False
         target = link_target(key, link.path)
         is_circle = not target or key.startswith(f"{target}/")
