@@ -7,7 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import beside, has_tiny_floats, to_host
+from tensorprep.backend.arrays import as_bytes, beside, has_tiny_floats, to_host
 from tensorprep.backend.casting import always_exact, convert, damaged
 from tensorprep.backend.coordinates import first_true
 from tensorprep.engine.entries import Merger, canonical
@@ -26,9 +26,12 @@ ALLOW_LOSS = "Choose a wider type, or allow it with --lossy."
 def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALLOW_LOSS) -> Source:
     if dtype == source.spec.dtype:
         return source
-    if _repeats_matter(source.spec, dtype) and (source.spec.layout != "coo" or _has_repeats(source)):
+    if _repeats_matter(source.spec, dtype) and not _can_keep_entries(source, dtype):
         source = canonical(source)
+    return _cast_entries(source, dtype, lossy, remedy)
 
+
+def _cast_entries(source: Source, dtype: DType, lossy: bool = False, remedy: str = ALLOW_LOSS) -> Source:
     def change(block: Block, _: Positions) -> Block:
         block = block if runtime().device.holds(dtype) else block.map_arrays(to_host)
         given = _where_exact(block.data)
@@ -49,8 +52,32 @@ def _repeats_matter(spec: Spec, dtype: DType) -> bool:
     return spec.layout in ("coo", "csr", "csc") and not spec.canonical and not widens
 
 
+def _can_keep_entries(source: Source, dtype: DType) -> bool:
+    """Whether COO entries can keep their order and their repeats, and still add up to the cast of their sum."""
+    if source.spec.layout != "coo":
+        return False
+    if not _has_repeats(source):
+        return True
+    if dtype.kind not in "fc" or source.spec.dtype.kind == "b":
+        return False
+    try:
+        summed_first = _cast_entries(canonical(source, Merger(announce=False)), dtype)
+        cast_first = canonical(_cast_entries(source, dtype), Merger(announce=False))
+        return _digest_values(summed_first) == _digest_values(cast_first)
+    except DataError:
+        return False
+
+
+def _digest_values(source: Source) -> bytes:
+    import hashlib
+
+    digest = hashlib.sha256()
+    for block in host_blocks(source):
+        digest.update(as_bytes(block.data).data)
+    return digest.digest()
+
+
 def _has_repeats(source: Source) -> bool:
-    """Asked first, so that entries without repeats keep their order."""
     merger = Merger("first", announce=False)
     distinct, stored = (sum(len(block.data) for block in each.blocks()) for each in (canonical(source, merger), source))
     return distinct < stored
