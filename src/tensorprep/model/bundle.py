@@ -88,6 +88,8 @@ class Bundle:
     """The array that an op means when no key is given."""
     axis_required: bool = False
     """Whether the format's rows are so unlike what people assume that no axis is a safe default."""
+    computed: frozenset[str] = frozenset()
+    """The keys that an op has stored a result under. Following a selection does not count."""
     conventions: Conventions = Conventions()
     origin: str = ""
     """The path that it was read from."""

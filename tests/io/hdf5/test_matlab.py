@@ -83,3 +83,15 @@ def test_what_matlab_lacks_is_refused_or_noted(cli):
     assert "no type for 'a'" in cli.refuses("convert half.npz -o b.mat")
     np.savez("list.npz", a=np.arange(3))
     assert "becomes 3 x 1" in cli("convert list.npz -o b.mat").err
+
+
+def test_markers_have_the_types_that_libmatio_needs(cli):
+    np.savez("a.npz", **{"s/first": np.eye(2), "s/b": np.array("")})
+    cli("convert a.npz -o b.mat")
+    with h5py.File("b.mat") as file:
+        for key, kind in {"s": b"struct", "s/first": b"double", "s/b": b"char"}.items():
+            text = file[key].attrs.get_id("MATLAB_class").get_type()
+            assert (file[key].attrs["MATLAB_class"], text.get_strpad()) == (kind, h5py.h5t.STR_NULLTERM)
+        assert [name.tobytes() for name in file["s"].attrs["MATLAB_fields"]] == [b"b", b"first"]
+    cli("convert b.mat:s/b -o empty.npy")
+    assert np.load("empty.npy").tolist() == ""

@@ -69,7 +69,10 @@ def test_netcdf_dimensions_follow_a_selection(cli, netcdf):
 
 @pytest.mark.parametrize(
     ("command", "reason"),
-    [("transpose a.nc --key height", "no longer runs over y x x"), ("drop a.nc y", "needs its dimension 'y'")],
+    [
+        ("reshape a.nc --shape 9 --key height", "not all of its axes are dim"),
+        ("drop a.nc y", "needs its dimension 'y'"),
+    ],
 )
 def test_netcdf_is_not_left_broken(cli, netcdf, command, reason):
     assert reason in cli.refuses(f"{command} -o b.nc")

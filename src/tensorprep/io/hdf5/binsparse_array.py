@@ -26,8 +26,19 @@ from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Coo, Dense
 
 NAME = "Binsparse"
-_DENSE = ("DVEC", "DMAT", "DMATR", "DMATC")
-_COORDINATES = ("CVEC", "COO", "COOR", "COOC")
+_Levels = list[tuple[str, int]]
+"""How the axes are stored, from the outermost: dense or sparse, and how many axes at once."""
+_COMPRESSED: _Levels = [("dense", 1), ("sparse", 1)]
+_DOUBLY_COMPRESSED: _Levels = [("sparse", 1), ("sparse", 1)]
+_LEVELS: dict[str, _Levels] = {
+    "DVEC": [("dense", 1)],
+    "CVEC": [("sparse", 1)],
+    **{name: [("dense", 2)] for name in ("DMAT", "DMATR", "DMATC")},
+    **{name: [("sparse", 2)] for name in ("COO", "COOR", "COOC")},
+    **dict.fromkeys(("CSR", "CSC"), _COMPRESSED),
+    **dict.fromkeys(("DCSR", "DCSC"), _DOUBLY_COMPRESSED),
+}
+_BY_COLUMN = ("DMATC", "COOC", "CSC", "DCSC")
 _MIRRORS: dict[str, Any] = {
     "symmetric": lambda values: values,
     "skew_symmetric": np.negative,
@@ -52,26 +63,41 @@ def read_array(name: str, text: str, find: PartFinder) -> Source:
 
 
 def _array(name: str, descriptor: dict[str, Any], part: PartFinder) -> Source:
-    format, shape = descriptor["format"], shape_from(descriptor["shape"])
+    shape = shape_from(descriptor["shape"] or np.zeros(0, int))
+    levels, order = _storage(descriptor, len(shape))
     fill = load_values(part("fill_value")) if descriptor.get("fill") else np.zeros(1)
     value_type = descriptor["data_types"]["values"]
-    if format in _DENSE:
+    if all(kind == "dense" for kind, _ in levels):
         values = _values(part("values"), value_type, math.prod(shape))
-        by_column = format == "DMATC"
-        return transpose(reshape(values, shape[::-1]), (1, 0)) if by_column else reshape(values, shape)
+        return transpose(reshape(values, tuple(shape[axis] for axis in order)), order)
     if fill.any():
         raise FileError(f"its fill value is {fill[0]}, and only 0 is supported")
-    if format in _COORDINATES:
-        coords = [part(f"indices_{axis}") for axis in range(len(shape))]
-        values = _values(part("values"), value_type, coords[0].shape[0])
-        return StoredCoo(name, shape, values, coords[::-1] if format == "COOC" else coords)
-    if format not in ("CSR", "CSC", "DCSR", "DCSC") or len(shape) != 2:
-        raise FileError(f"its Binsparse format is {format} with {len(shape)} axes, which is not supported")
-    major, pointers, indices = int(format.endswith("C")), part("pointers_to_1"), part("indices_1")
-    if format.startswith("D"):
+    if len(levels) == 1:
+        coords = [part(f"indices_{level}") for level in order]
+        return StoredCoo(name, shape, _values(part("values"), value_type, coords[0].shape[0]), coords)
+    if levels not in (_COMPRESSED, _DOUBLY_COMPRESSED):
+        raise FileError(f"its Binsparse levels are {', '.join(kind for kind, _ in levels)}, which is not supported")
+    major, pointers, indices = order[0], part("pointers_to_1"), part("indices_1")
+    if levels == _DOUBLY_COMPRESSED:
         pointers = _all_pointers(name, part("indices_0"), pointers, shape[major])
     values = _values(part("values"), value_type, indices.shape[0])
     return StoredCompressed(name, shape, values, indices, pointers, major)
+
+
+def _storage(descriptor: dict[str, Any], rank: int) -> tuple[_Levels, list[int]]:
+    """The levels, and the array's axes in the order in which they are stored."""
+    format, axes = descriptor["format"], list(range(rank))
+    levels, order = list(_LEVELS.get(format, [])), axes[::-1] if format in _BY_COLUMN else axes
+    if format == "custom":
+        level, order = descriptor["custom"]["level"], descriptor["custom"].get("transpose") or axes
+        while level["level_desc"] in ("dense", "sparse"):
+            levels.append((level["level_desc"], level["rank"]))
+            level = level["level"]
+    if sum(count for _, count in levels) != rank or sorted(order) != axes:
+        raise FileError(f"its Binsparse format is {format} with {rank} axes, which is not supported")
+    if [order[axis] for axis in order] != axes:
+        raise FileError(f"its transpose is {order}, and only swaps of axes are supported")
+    return levels, order
 
 
 def _values(stored: Source, value_type: str, count: int) -> Source:

@@ -54,6 +54,10 @@ class _Writer:
 
     def write(self) -> None:
         bundle, tree = self._bundle, self._tree
+        # netCDF knows a named type only if it was made before the variables that have it.
+        types = [key for key, member in bundle.opaque.items() if isinstance(member.handle, h5py.Datatype)]
+        for key in types:
+            self._opaque(key, bundle.opaque[key].handle)
         for key, source in bundle.arrays.items():
             if source.spec.sparse:
                 self._sparse(key, source)
@@ -62,7 +66,7 @@ class _Writer:
         for path in bundle.attrs:
             if path not in bundle.arrays and path not in bundle.opaque:
                 tree.group(path)
-        copied = [key for key, member in bundle.opaque.items() if self._opaque(key, member.handle)]
+        copied = [key for key, member in bundle.opaque.items() if key in types or self._opaque(key, member.handle)]
         note_dropped(bundle, copied, attrs=False)
         note_links(bundle, tree.written)
         # References are written last, when all that they may point to is there.
@@ -161,6 +165,8 @@ class _Writer:
 def _write_attribute(target: h5py.HLObject, name: str, value: Any, tree: OutputTree) -> None:
     if isinstance(value, StoredAttribute):
         value.copy(target, name, tree.redirect)
+    elif callable(value):  # a dialect's own way to write it
+        value(target, name)
     elif isinstance(value, list):
         target.attrs.create(name, np.array(value, h5py.string_dtype()))
     else:

@@ -12,7 +12,7 @@ from tensorprep.model.errors import FileError
 from tensorprep.model.spec import INT64_MAX
 
 _BANNER = (
-    r"%%?matrixmarket matrix (coordinate|array) (real|double|complex|integer|unsigned-integer|pattern) "
+    r"%%?matrixmarket matrix (coordinate|array) (real|double|float|complex|integer|unsigned-integer|pattern) "
     r"(general|symmetric|skew-symmetric|hermitian)"
 )
 
@@ -56,7 +56,7 @@ def _banner(number: int, line: str) -> tuple[str, str, str]:
         raise bad_line(number, line, "is not a banner such as '%%MatrixMarket matrix coordinate real general'.")
     if match.group(2, 3) == ("unsigned-integer", "skew-symmetric"):
         raise bad_line(number, line, "cannot be right: a skew-symmetric matrix has negative values.")
-    return match[1], match[2].replace("double", "real"), match[3]
+    return match[1], re.sub("double|float", "real", match[2]), match[3]
 
 
 def _sized(number: int, line: str, storage: str, field: str, symmetry: str) -> Header:

@@ -105,7 +105,8 @@ class ArrayOp(Keyed, BundleOp):
         changed = given.with_results(results, same_rows=same_rows, same_values=same_values).but(attrs=attrs)
         changed = changed.but(places={}).with_labels(axes).but(places=given.places)
         names = {label: key for label, key in changed.names.items() if changed.label(key) == label}
-        return self.stored(bundle, changed.but(names=names), keys)
+        result = self.stored(bundle, changed.but(names=names), keys)
+        return result.but(computed=bundle.computed | {self.as_ or key for key in keys})
 
 
 def _attributes_after(effect: Effect, key: str, attrs: Attributes, before: Spec, after: Spec) -> Attributes:

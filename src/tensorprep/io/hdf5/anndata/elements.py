@@ -10,7 +10,7 @@ import numpy as np
 from tensorprep.engine.sources import held
 from tensorprep.io.hdf5.anndata import columns
 from tensorprep.io.hdf5.anndata.placement import is_masked
-from tensorprep.io.hdf5.anndata.places import ENCODING, TABLE_ATTRIBUTES
+from tensorprep.io.hdf5.anndata.places import ENCODING, TABLE_ATTRIBUTES, table_of
 from tensorprep.io.hdf5.views import as_text
 from tensorprep.model.attributes import text_attribute, text_attributes, without
 from tensorprep.model.bundle import Bundle
@@ -31,10 +31,12 @@ class Elements:
         self._children: dict[str, dict[str, None]] = {}
         carried = [key for key, member in bundle.opaque.items() if member.handle is not None]
         groups = [path for path in bundle.attrs if path not in bundle.opaque and self._may_be_empty(path)]
-        for key in [*bundle.arrays, *carried, *groups, *_ALWAYS_THERE]:
+        filled = {posixpath.dirname(key) for key in [*bundle.arrays, *groups]}
+        for key in [*bundle.arrays, *carried, *(path for path in groups if path not in filled), *_ALWAYS_THERE]:
             while key:
-                key, name = posixpath.split(key)
-                self._children.setdefault(key, {})[name] = None
+                parent = table_of(key, bundle.attrs) or posixpath.dirname(key)
+                self._children.setdefault(parent, {})[key.removeprefix(parent).lstrip("/")] = None
+                key = parent
 
     def encoded(self) -> Bundle:
         self._group("")
@@ -78,7 +80,7 @@ class Elements:
     def _index_name(self, path: str, names: list[str]) -> str | None:
         """Of a group that is a data frame. One in uns stays a frame while its columns are of one length."""
         if path in self._indexes:
-            return posixpath.basename(self._indexes[path])
+            return self._indexes[path].removeprefix(f"{path}/")
         index = text_attribute(self._bundle.attrs.get(path, {}), "_index")
         specs = (self._specs.get(f"{path}/{name}") or self._specs.get(f"{path}/{name}/values") for name in names)
         return index if index in names and len({spec and spec.shape for spec in specs}) == 1 else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from typing import NamedTuple
 
-from tensorprep.io.hdf5.anndata.places import NAME, PLACES, TABLES, has_place
+from tensorprep.io.hdf5.anndata.places import NAME, PLACES, TABLES, has_place, scanpy_keys, table_of
 from tensorprep.io.hdf5.axes import CELLS, GENES, labels_at, require_aligned
 from tensorprep.io.hdf5.dialect import is_whole
 from tensorprep.model.attributes import Attributes, text_attribute
@@ -30,20 +30,21 @@ class Placement(NamedTuple):
 
 def place(bundle: Bundle) -> Placement:
     matrix = _main_matrix(bundle)
-    labels = bundle.axes.get(matrix or "", ())
+    labels = (*bundle.axes.get(matrix or "", ()), None, None)[:2]
     from_anndata = bundle.conventions.details.get("dialect") == NAME
-    flip = not from_anndata and len(labels) == 2 and (labels[1] or "").rpartition("_")[2] in _OBSERVED
-    labels = labels[::-1] if flip else labels
-    own = is_whole(bundle, NAME) or len(set(labels)) != 2
-    meaning = {label: label for label in TABLES} if own else dict(zip(labels, (CELLS, GENES), strict=True))
-    axes = {key: tuple(meaning.get(label or "") for label in each) for key, each in bundle.axes.items()}
-    flipped = [key for key in bundle.arrays if flip and axes.get(key) == (GENES, CELLS)]
+    rows, columns = ((label or "").rpartition("_")[2] for label in labels)
+    flip = not from_anndata and columns in _OBSERVED and rows not in _OBSERVED
+    meaning = _meaning(() if is_whole(bundle, NAME) else labels[:: -1 if flip else 1])
+    axes = {key: tuple(meaning.get(label or "") for label in each) for key, each in bundle.axes.items() if any(each)}
+    flipped = [key for key in bundle.arrays if flip and (key == matrix or axes.get(key) == (GENES, CELLS))]
     axes |= dict.fromkeys(flipped, (CELLS, GENES))
+    if matrix and labels[0] and labels[0] == labels[1]:  # a graph, whose columns are var all the same
+        axes[matrix] = (CELLS, GENES)
     shape = bundle.arrays[matrix].spec.shape[:: -1 if flip else 1] if matrix else ()
 
     keys = {key: key for key in bundle.arrays if has_place(key) and key != matrix} | ({matrix: "X"} if matrix else {})
     suggested = {key: f"{TABLES[meaning[label]]}/_index" for label, key in bundle.names.items() if label in meaning}
-    suggested = {} if from_anndata else bundle.conventions.details.get("anndata_keys") or suggested
+    suggested = {} if from_anndata else scanpy_keys(bundle) or suggested
     suggested = {key: new for key, new in suggested.items() if any(axes.get(key, ()))}
     for key, source in bundle.arrays.items():
         if key not in keys:
@@ -53,6 +54,15 @@ def place(bundle: Bundle) -> Placement:
             keys[key] = _first_free([*filter(has_place, choices), f"uns/{key}"], set(keys.values()))
     keys = _without_nested_columns(bundle, keys)
     return Placement(keys, flipped, {keys[key]: labels for key, labels in axes.items() if key in keys})
+
+
+def _meaning(labels: AxisLabels) -> dict[str, str]:
+    """The axis of AnnData that each label stands for, given the labels of X."""
+    found: dict[str, str] = {}
+    for label, axis in zip(labels, (CELLS, GENES), strict=False):
+        if label:
+            found.setdefault(label, axis)
+    return {axis: axis for axis in TABLES if axis not in found.values()} | found
 
 
 def check_anndata(bundle: Bundle) -> dict[str, int]:
@@ -119,7 +129,8 @@ def _without_nested_columns(bundle: Bundle, keys: dict[str, str]) -> dict[str, s
         depth = slot + (steps[slot - 1] in ("obsm", "varm"))
         parent = posixpath.dirname(key)
         masked = steps[-1] in ("values", "mask") and is_masked(parent, specs, bundle.attrs.get(parent, {}))
-        if steps[0] != "uns" and len(steps) > depth + 1 + masked:
+        declared = table_of(parent if masked else key, bundle.attrs)
+        if steps[0] != "uns" and len(steps) > depth + 1 + masked and not declared:
             flat[old] = _first_free(["/".join([*steps[:depth], "_".join(steps[depth:])])], set(flat.values()))
     return flat
 

@@ -6,7 +6,7 @@ import posixpath
 
 from tensorprep.engine.reshape import reshape
 from tensorprep.io.hdf5.anndata import columns
-from tensorprep.io.hdf5.anndata.places import ENCODING, PLACES, TABLES
+from tensorprep.io.hdf5.anndata.places import ENCODING, PLACES, TABLES, table_of
 from tensorprep.io.hdf5.axes import CELLS, labelled
 from tensorprep.io.hdf5.dialect import with_details
 from tensorprep.io.hdf5.sparse_groups import address, join_parts
@@ -48,9 +48,9 @@ def read_anndata(bundle: Bundle) -> Bundle:
 def _element(bundle: Bundle, key: str) -> Bundle:
     attrs = bundle.attrs[key]
     if key in bundle.arrays:
-        table, name = posixpath.split(key)
-        beside = f"{table}/__categories/{name}"  # as version 0.7 has it
-        if "categories" in attrs and beside in bundle.arrays:
+        table = table_of(key, bundle.attrs) or posixpath.dirname(key)
+        beside = f"{table}/__categories{key.removeprefix(table)}"  # as version 0.7 and SeuratDisk have it
+        if beside in bundle.arrays and ("categories" in attrs or bundle.arrays[key].spec.dtype.kind in "iu"):
             bundle = _categorical(bundle, key, key, beside, attribute(bundle.attrs[beside], "ordered"))
         return bundle
     encoding = text_attribute(attrs, "encoding-type")
@@ -85,12 +85,17 @@ def _categorical(bundle: Bundle, key: str, codes_key: str, categories_key: str, 
         f"{key}/codes": Member(codes, next(iter(arrays)), Relation.VIEW),
         f"{key}/categories": Member(bundle.find(categories_key)),
     }
-    groups = {path: each for path, each in rest.attrs.items() if not path.endswith("/__categories")}
+    groups = {path: each for path, each in rest.attrs.items() if not _is_spent(path, rest)}
     return rest.but(
         arrays=dict(sorted({**rest.arrays, **arrays}.items())),
         members={**rest.members, **members},
         attrs={**groups, key: {**attrs, CATEGORIES: categories}},
     )
+
+
+def _is_spent(path: str, bundle: Bundle) -> bool:
+    """Whether it is a group that only held categories, and is no part of the table."""
+    return "__categories" in path.split("/") and path not in bundle.arrays
 
 
 def _has_record_tables(bundle: Bundle) -> bool:

@@ -89,7 +89,7 @@ def _with_indexes(bundle: Bundle, lengths: dict[str, int]) -> tuple[Bundle, dict
 def _index_key(bundle: Bundle, table: str, names: str) -> str:
     declared = f"{table}/{text_attribute(bundle.attrs.get(table, {}), '_index')}"
     found = (key for key in (f"{table}/_index", names, declared) if key in bundle.arrays)
-    return next((key for key in found if posixpath.dirname(key) == table), f"{table}/_index")
+    return next((key for key in found if key == declared or posixpath.dirname(key) == table), f"{table}/_index")
 
 
 def _default_index(bundle: Bundle, label: str, length: int, indexes: dict[str, str]) -> Source:

@@ -26,6 +26,8 @@ from tensorprep.model.source import Source
 from tensorprep.model.spec import DType, Spec
 from tensorprep.model.tensors import Dense
 
+_VERSION = "0.1.0"
+"""The binsparse package refuses the short form, 0.1."""
 _FORMATS = {("dense", 1): "DVEC", ("dense", 2): "DMATR", ("coo", 1): "CVEC", ("coo", 2): "COOR"}
 _FORMATS |= {("csr", 2): "CSR", ("csc", 2): "CSC"}
 _PARTS = {"coords_0": "indices_0", "coords_1": "indices_1", "indices": "indices_1", "indptr": "pointers_to_1"}
@@ -75,7 +77,7 @@ def _encoded(source: Source, index_dtype: DType | None) -> tuple[dict[str, Sourc
     values = parts.pop("data")
     indices = {_PARTS[name]: part for name, part in parts.items()}
     descriptor = {
-        "version": "0.1",
+        "version": _VERSION,
         "format": _FORMATS[spec.layout, spec.rank],
         "shape": source.shape,
         "number_of_stored_values": values.shape[0],

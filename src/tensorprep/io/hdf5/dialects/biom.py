@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import hashlib
+import posixpath
 from functools import partial
 
 import numpy as np
 
 from tensorprep.engine.cache import rereadable
 from tensorprep.engine.cast import cast
+from tensorprep.engine.entries import Merger, as_coo, canonical
 from tensorprep.engine.layouts import restored
 from tensorprep.engine.runtime import runtime
+from tensorprep.engine.sources import host_blocks, load_values
 from tensorprep.engine.stored import StoredSparse
 from tensorprep.io.format import Output
-from tensorprep.io.hdf5.axes import labelled, require_aligned, require_keys
+from tensorprep.io.hdf5.axes import labelled, labels_at, require_aligned, require_keys
 from tensorprep.io.hdf5.dialect import Dialect, is_whole
 from tensorprep.io.hdf5.sparse_groups import PartFinder, address, compressed, join_parts, shape_from, split_parts
-from tensorprep.io.hdf5.views import dense_parts
+from tensorprep.io.hdf5.views import decoded, dense_parts
 from tensorprep.model.attributes import attribute
 from tensorprep.model.bundle import Bundle, Places
 from tensorprep.model.errors import UsageError
@@ -31,6 +35,8 @@ _PLACES: Places = {
     **dict.fromkeys(("observation/ids", "observation/metadata"), ("observations",)),
     **dict.fromkeys(("sample/ids", "sample/metadata"), ("samples",)),
 }
+_GROUPS = [f"{axis}/{name}" for axis in ("observation", "sample") for name in ("metadata", "group-metadata")]
+"""biom-format needs them, even if they are empty."""
 
 
 def _recognises(bundle: Bundle) -> bool:
@@ -51,13 +57,22 @@ def _check(bundle: Bundle) -> None:
         raise UsageError("only a whole BIOM file can be written as one.")
     require_keys(bundle, [_BY_ROW, *_NAMES.values()])
     require_aligned(bundle, _PLACES)
+    for key, source in bundle.arrays.items():
+        group = posixpath.dirname(key)
+        if key in _NAMES.values() and source.spec.rank > 1:
+            raise UsageError(f"'{key}' must be a list, and is {source.spec}.")
+        if len(labels_at(group, _PLACES)) == 1 and (group not in _GROUPS or source.spec.sparse):
+            raise UsageError(f"'{key}' must be dense, and directly within its group of metadata.")
 
 
 def _store(bundle: Bundle, output: Output) -> Bundle:
+    for key in _NAMES.values():
+        _require_ids(key, bundle.arrays[key], output)
+    bundle = bundle.but(attrs={group: {} for group in _GROUPS} | dict(bundle.attrs))
     tables = {key: bundle.arrays[key] for key in _LAYOUTS if key in bundle.arrays}
     changed = [key for key in tables if not _untouched(bundle, key)]
     if changed or len(tables) < 2:
-        lead = changed[0] if changed else _BY_ROW
+        lead = _leading_copy(bundle, changed or [_BY_ROW], output)
         runtime().note(f"BIOM stores its table twice. Both copies are written from '{lead}', as float64.")
         table = rereadable(cast(tables[lead], np.dtype(np.float64), remedy="BIOM has no wider type."))
         tables = {key: restored(table, layout) for key, layout in _LAYOUTS.items()}
@@ -65,6 +80,38 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
         bundle = split_parts(bundle, key, dense_parts(table, output.options.index_dtype))
     facts = {"shape": np.array(table.shape, np.int64), "nnz": np.int64(bundle.arrays[f"{_BY_ROW}/data"].shape[0])}
     return bundle.but(attrs={**bundle.attrs, "": {**bundle.attrs[""], **facts}}) if changed else bundle
+
+
+def _require_ids(key: str, source: Source, output: Output) -> None:
+    ids, counts = np.unique(decoded(load_values(source)), return_counts=True)
+    if ids.size and ids.dtype.kind != "U":
+        raise UsageError(f"{output.name} would be invalid as BIOM: '{key}' must be text, and is {source.spec}.")
+    if (counts > 1).any():
+        raise UsageError(
+            f"{output.name} would be invalid as BIOM: '{key}' has '{ids[counts.argmax()]}' more than once. "
+            "Write .h5ad or .npz, in which names may repeat."
+        )
+
+
+def _leading_copy(bundle: Bundle, changed: list[str], output: Output) -> str:
+    """The key of the copy that has been through every step. A selection reaches both, and other ops only one."""
+    computed = [key for key in changed if key in bundle.computed]
+    if len(computed) == 2 and _digest(bundle.arrays[_BY_ROW]) != _digest(bundle.arrays[_BY_COLUMN]):
+        raise UsageError(
+            f"{output.name} holds one table, but steps have made '{_BY_ROW}' and '{_BY_COLUMN}' differ. "
+            "Apply every step to the same one."
+        )
+    return (computed or changed)[0]
+
+
+def _digest(table: Source) -> list[bytes]:
+    """Hashes of the positions and values other than zero, whatever the layout and dtype."""
+    hashes = [hashlib.sha256() for _ in range(3)]
+    for block in host_blocks(canonical(as_coo(table), Merger())):
+        entries = block.entries(block.data != 0)
+        for each, column in zip(hashes, (*entries.coords, entries.data), strict=True):
+            each.update(column.astype(np.complex128).tobytes())
+    return [each.digest() for each in hashes]
 
 
 def _untouched(bundle: Bundle, key: str) -> bool:

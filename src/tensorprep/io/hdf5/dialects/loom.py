@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+import html
 import posixpath
 from functools import partial
 
+import numpy as np
+
+from tensorprep.engine.cast import cast
 from tensorprep.engine.entries import as_coo
 from tensorprep.engine.runtime import runtime
+from tensorprep.engine.sources import load_values
 from tensorprep.engine.stored import StoredCoo
 from tensorprep.io.format import Output
 from tensorprep.io.hdf5.axes import CELLS, GENES, labelled, labels_at, require_aligned, require_keys
-from tensorprep.io.hdf5.dialect import Dialect, is_whole
+from tensorprep.io.hdf5.dialect import Dialect, is_whole, with_details
 from tensorprep.io.hdf5.sparse_groups import PartFinder, address, join_parts, split_parts
-from tensorprep.io.hdf5.views import dense_parts
+from tensorprep.io.hdf5.views import View, as_bytes, as_text, converted, decoded, dense_parts, stored_form
+from tensorprep.model.attributes import text_attribute
 from tensorprep.model.bundle import Bundle, Places
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
+from tensorprep.model.spec import TEXT
+from tensorprep.model.tensors import Array
 
 _NAME = "loom"
 _GRAPHS = {"row_graphs": 0, "col_graphs": 1, "row_edges": 0, "col_edges": 1}
@@ -27,6 +35,8 @@ _PLACES: Places = {
     "col_attrs": (CELLS,),
     **{group: ((GENES, CELLS)[axis],) * 2 for group, axis in _GRAPHS.items()},
 }
+_NUMBERS = "?efd" + np.typecodes["AllInteger"]
+_VERSION = "LOOM_SPEC_VERSION"
 _USUAL_NAMES = {
     CELLS: ("col_attrs/CellID", "col_attrs/obs_names", "col_attrs/colnames"),
     GENES: ("row_attrs/Accession", "row_attrs/Gene", "row_attrs/var_names", "row_attrs/rownames"),
@@ -45,8 +55,31 @@ def _read(bundle: Bundle) -> Bundle:
 
     for key in [key for key in bundle.attrs if posixpath.dirname(key) in _GRAPHS and key not in bundle.arrays]:
         bundle = join_parts(bundle, key, partial(graph, key))
+    texts = {key: source for key, source in bundle.arrays.items() if _is_text_column(key, source)}
+    shown = {key: View(converted(source, TEXT, _unescape), {"": source}, _NAME) for key, source in texts.items()}
+    bundle = with_details(bundle.with_arrays(shown), texts=texts)
     names = {label: next((key for key in keys if key in bundle.arrays), "") for label, keys in _USUAL_NAMES.items()}
     return labelled(bundle, _PLACES, names, "matrix").but(axis_required=True)
+
+
+def _is_text_column(key: str, source: Source) -> bool:
+    return len(labels_at(key, _PLACES)) == 1 and source.spec.dtype.kind in "SU"
+
+
+def _unescape(values: Array) -> Array:
+    """Text with its XML character references decoded, as loompy shows it."""
+    return np.array([html.unescape(text) for text in decoded(values).ravel().tolist()], str).reshape(values.shape)
+
+
+def _escape(encoding: str, values: Array) -> Array:
+    """The reverse of `_unescape`, with references for the characters that `encoding` lacks."""
+
+    def escape(text: str) -> str:
+        if html.unescape(text) != text:
+            text = text.replace("&", "&amp;")
+        return text.encode(encoding, "xmlcharrefreplace").decode()
+
+    return np.array([escape(text) for text in values.ravel().tolist()], str).reshape(values.shape)
 
 
 def _check(bundle: Bundle) -> None:
@@ -55,19 +88,59 @@ def _check(bundle: Bundle) -> None:
     require_keys(bundle, ["matrix"])
     require_aligned(bundle, _PLACES)
     for key, source in bundle.arrays.items():
-        if source.spec.sparse and labels_at(key, _PLACES) and posixpath.dirname(key) not in _GRAPHS:
+        if not labels_at(key, _PLACES):
+            continue
+        if key != "matrix" and posixpath.dirname(key) not in _PLACES.keys() - {"matrix"}:
+            raise UsageError(f"'{key}' must be one level within a group such as col_attrs or layers. Rename it.")
+        if source.spec.sparse and posixpath.dirname(key) not in _GRAPHS:
             raise UsageError(f"'{key}' must be dense.")
+        if source.spec.dtype.char not in _NUMBERS and not _is_text_column(key, source):
+            raise UsageError(f"loom has no type for '{key}', which is {source.spec}.")
 
 
 def _store(bundle: Bundle, output: Output) -> Bundle:
     for key, source in bundle.arrays.items():
         if posixpath.dirname(key) in _GRAPHS:
-            if source.spec.layout != "coo":
-                runtime().note(f"a loom graph is coo, so '{key}' is written as that.")
-            parts = dense_parts(as_coo(source), output.options.index_dtype)
-            bundle = split_parts(bundle, key, {"a": parts["coords_0"], "b": parts["coords_1"], "w": parts["data"]})
+            bundle = split_parts(bundle, key, _graph_parts(key, source, output))
+        elif _is_text_column(key, source):
+            bundle = bundle.with_arrays({key: _stored_text(bundle, key)})
+        elif labels_at(key, _PLACES) and source.spec.dtype.kind == "b":
+            runtime().note(f"loom has no booleans, so '{key}' is written as uint8.")
+            bundle = bundle.with_arrays({key: cast(source, np.dtype(np.uint8))})
     required: dict[str, dict[str, object]] = {"row_attrs": {}, "col_attrs": {}}
     return bundle.but(attrs={**required, **bundle.attrs})
 
 
-DIALECT = Dialect(_NAME, _recognises, _read, _store, _check, (".loom",), ("LOOM_SPEC_VERSION",))
+def _graph_parts(key: str, graph: Source, output: Output) -> dict[str, Source]:
+    if graph.spec.layout != "coo":
+        runtime().note(f"a loom graph is coo, so '{key}' is written as that.")
+    if graph.spec.dtype.kind != "f":
+        runtime().note(f"a loom graph's weights are floats, so '{key}' is written as float64.")
+        graph = cast(graph, np.dtype(np.float64), remedy="Loom has no wider type for weights.")
+    parts = dense_parts(as_coo(graph), output.options.index_dtype)
+    if parts["coords_0"].spec.dtype.kind == "f":  # as early versions of loompy wrote them, and later ones refuse
+        parts = dense_parts(as_coo(graph), np.dtype(np.int64))
+    return {"a": parts["coords_0"], "b": parts["coords_1"], "w": parts["data"]}
+
+
+def _stored_text(bundle: Bundle, key: str) -> Source:
+    """Text of variable length in version 3, and bytes of one width before it. loompy refuses the other form."""
+    source, variable = bundle.arrays[key], _version(bundle) == "3.0.0"
+    stored = stored_form(source, _NAME).get("")
+    if stored is not None and (stored.spec.dtype.kind == "U") == variable:
+        return stored
+    # loompy skips bytes beyond ASCII. Other programs read UTF-8, so a column that was stored in it stays so.
+    original = bundle.conventions.details["texts"].get(key)
+    was_ascii = original is None or all(text.isascii() for text in load_values(original).ravel().tolist())
+    escaped = converted(as_text(source), TEXT, partial(_escape, "ascii" if was_ascii else "utf-8"))
+    return escaped if variable else as_bytes(escaped)
+
+
+def _version(bundle: Bundle) -> str | None:
+    stored = bundle.arrays.get(f"attrs/{_VERSION}")
+    if _VERSION in bundle.attrs[""] or stored is None:
+        return text_attribute(bundle.attrs[""], _VERSION)
+    return "".join(map(str, decoded(load_values(stored)).ravel()))
+
+
+DIALECT = Dialect(_NAME, _recognises, _read, _store, _check, (".loom",), (_VERSION,))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import posixpath
+from functools import partial
 from typing import Any
 
+import h5py
 import numpy as np
 
 from tensorprep.engine.cast import cast
@@ -33,6 +35,8 @@ _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64
 _DTYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {name: name for name in _INTEGERS}
 _CLASSES = {dtype: name for name, dtype in _DTYPES.items()} | {"complex128": "double", "complex64": "single"}
 _MARKERS = ("MATLAB_class", "MATLAB_empty", "MATLAB_sparse", "MATLAB_int_decode", "MATLAB_fields")
+_MOST_FIELDS = 4000
+"""A longer list does not fit an attribute."""
 
 
 def _recognises(bundle: Bundle) -> bool:
@@ -56,6 +60,8 @@ def _read(bundle: Bundle) -> Bundle:
 
 def _dense(stored: Source, attrs: Attributes) -> Source:
     kind = text_attribute(attrs, "MATLAB_class") or ""
+    if kind == "char" and np.any(attribute(attrs, "MATLAB_empty")):
+        return held(np.array(""))
     if kind not in _DTYPES and (kind != "char" or stored.spec.rank > 2 or stored.spec.dtype != np.uint16):
         raise FileError(f"a MATLAB {kind}")
     if np.any(attribute(attrs, "MATLAB_empty")):
@@ -131,8 +137,8 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
     details = bundle.conventions.details
     attrs = {path: dict(values) for path, values in bundle.attrs.items()}
     for path, names in _fields(bundle).items():
-        if names != details.get("fields", {}).get(path):  # MATLAB can do without the list of fields
-            attrs[path] = without(attrs.get(path, {}), ["MATLAB_fields"]) | {"MATLAB_class": np.bytes_("struct")}
+        if names != details.get("fields", {}).get(path):
+            attrs[path] = without(attrs.get(path, {}), ["MATLAB_fields"]) | _struct_markers(names)
     for key, source in bundle.arrays.items():
         parts = dict(stored_form(source, _NAME) if "MATLAB_class" in attrs.get(key, {}) else {})
         if not parts:
@@ -176,7 +182,27 @@ def _sparse_parts(key: str, source: Source) -> tuple[dict[str, Source], dict[str
 def _markers(dtype: DType) -> dict[str, Any]:
     kind = "char" if dtype.kind == "U" else _CLASSES[dtype.name]
     decoding = {"logical": 1, "char": 2}.get(kind)
-    return {"MATLAB_class": np.bytes_(kind)} | ({"MATLAB_int_decode": np.int32(decoding)} if decoding else {})
+    return _class_marker(kind) | ({"MATLAB_int_decode": np.int32(decoding)} if decoding else {})
+
+
+def _struct_markers(names: set[str]) -> dict[str, Any]:
+    """Without the list of fields, libmatio finds only some of them."""
+    if len(names) > _MOST_FIELDS:
+        return _class_marker("struct")
+    letters = (np.frombuffer(name.encode(), "S1") for name in sorted(names))
+    return _class_marker("struct") | {"MATLAB_fields": np.fromiter(letters, h5py.vlen_dtype(np.dtype("S1")))}
+
+
+def _class_marker(kind: str) -> dict[str, Any]:
+    return {"MATLAB_class": partial(_write_class, kind)}
+
+
+def _write_class(kind: str, target: h5py.HLObject, name: str) -> None:
+    """Write it as a C string, as MATLAB does. libmatio misreads the padded strings of h5py."""
+    text = h5py.h5t.C_S1.copy()
+    text.set_size(len(kind))
+    marker = h5py.h5a.create(target.id, name.encode(), text, h5py.h5s.create(h5py.h5s.SCALAR))
+    marker.write(np.array(kind, "S"), mtype=text)
 
 
 def _stored_values(source: Source) -> Source:

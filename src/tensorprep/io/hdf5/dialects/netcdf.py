@@ -2,26 +2,38 @@
 
 from __future__ import annotations
 
+import posixpath
+from functools import partial
+from typing import Any
+
+import h5py
 import numpy as np
 
+from tensorprep.engine.concat import concat
 from tensorprep.engine.runtime import runtime
 from tensorprep.engine.sources import held
 from tensorprep.io.format import Output
+from tensorprep.io.hdf5.attributes import StoredAttribute
 from tensorprep.io.hdf5.axes import require_aligned
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
-from tensorprep.io.hdf5.dialect import Dialect, is_whole
+from tensorprep.io.hdf5.dialect import Dialect, is_whole, with_details
 from tensorprep.io.hdf5.scan import address_of
-from tensorprep.model.attributes import Attributes, attribute, text_attribute
-from tensorprep.model.bundle import AxisLabels, Bundle, Opaque
+from tensorprep.model.attributes import Attributes, attribute, text_attribute, without
+from tensorprep.model.bundle import Bundle, Opaque
 from tensorprep.model.errors import UsageError
-from tensorprep.model.spec import native
+from tensorprep.model.source import Source
+from tensorprep.model.spec import DType, native
 from tensorprep.model.wording import listed
 
 _NAME = "netCDF"
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
-_OWN = ("_NCProperties", "_nc3_strict", "_Netcdf4Dimid", "_Netcdf4Coordinates")
-_PACKING = ("_FillValue", "_Unsigned", "scale_factor", "add_offset")
-_MARKERS = (*_OWN, "DIMENSION_LIST", "REFERENCE_LIST", "CLASS", "NAME")
+_DIMENSION_ID, _DIMENSION_IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
+_OWN = ("_NCProperties", "_nc3_strict", _DIMENSION_ID, _DIMENSION_IDS)
+_PACKING = ("_Unsigned", "scale_factor", "add_offset")
+_LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
+_MARKERS = (*_OWN, *_LINKS, "CLASS", "NAME")
+_TYPES = "fdSU" + np.typecodes["AllInteger"]
+_Dimensions = tuple[str, ...]
 
 
 def _recognises(bundle: Bundle) -> bool:
@@ -35,64 +47,185 @@ def _read(bundle: Bundle) -> Bundle:
         if isinstance(source, Hdf5Array) and _is_bare(bundle.attrs[key])
     }
     arrays = {key: source for key, source in bundle.arrays.items() if key not in bare}
-    axes = {key: labels for key in arrays if any(labels := _dimensions(bundle, key))}
-    return bundle.but(arrays=arrays, opaque={**bundle.opaque, **bare}, axes=axes)
+    dimensions = {key: _stored_dimensions(bundle, key) for key in [*bundle.arrays, *bundle.opaque]}
+    axes = {key: dimensions[key] for key in arrays if dimensions[key]}
+    names = {key: key for key, labels in axes.items() if labels == (key,)}
+    dtypes = {key: source.spec.dtype for key, source in arrays.items()}
+    bundle = bundle.but(
+        arrays=_with_all_records(arrays, axes), opaque={**bundle.opaque, **bare}, axes=axes, names=names
+    )
+    return with_details(bundle, dimensions=dimensions, dtypes=dtypes, attrs=bundle.attrs)
+
+
+def _with_all_records(arrays: dict[str, Source], axes: dict[str, _Dimensions]) -> dict[str, Source]:
+    """The variables at the full length of each unlimited dimension. What was never written is the fill value."""
+    lengths: dict[str, int] = {}
+    for key, labels in axes.items():
+        for label, length in zip(labels, arrays[key].shape, strict=False):
+            lengths[label] = max(length, lengths.get(label, 0))
+    result = dict(arrays)
+    for key, labels in axes.items():
+        stored = arrays[key]
+        if not isinstance(stored, Hdf5Array):
+            continue
+        for axis, (label, most) in enumerate(zip(labels, stored.dataset.maxshape, strict=False)):
+            if most is None and stored.shape[axis] < lengths[label]:
+                result[key] = _pad_axis(result[key], axis, lengths[label], stored.dataset.fillvalue)
+    return result
+
+
+def _pad_axis(source: Source, axis: int, length: int, fill: Any) -> Source:
+    shape = (*source.shape[:axis], length - source.shape[axis], *source.shape[axis + 1 :])
+    return concat([source, held(np.broadcast_to(np.array(fill, source.spec.dtype), shape))], axis)
+
+
+def _is_scale(attrs: Attributes) -> bool:
+    return text_attribute(attrs, "CLASS") == "DIMENSION_SCALE"
 
 
 def _is_bare(attrs: Attributes) -> bool:
     return (text_attribute(attrs, "NAME") or "").startswith(_BARE_DIMENSION)
 
 
-def _dimensions(bundle: Bundle, key: str) -> AxisLabels:
+def _stored_dimensions(bundle: Bundle, key: str) -> _Dimensions:
     attrs, paths = bundle.attrs.get(key, {}), bundle.conventions.details["paths"]
-    if text_attribute(attrs, "CLASS") == "DIMENSION_SCALE":
-        return (key,)
     try:
-        file = attrs["DIMENSION_LIST"].owner.file
-        return tuple(paths[address_of(file[each[0]])] for each in attribute(attrs, "DIMENSION_LIST"))
+        if not _is_scale(attrs):
+            file = attrs["DIMENSION_LIST"].owner.file
+            return tuple(paths[address_of(file[each[0]])] for each in attribute(attrs, "DIMENSION_LIST"))
+        if _DIMENSION_IDS not in attrs or attrs["CLASS"].owner.ndim == 1:
+            return (key,)
+        # HDF5 attaches nothing to a scale, so a coordinate with several dimensions lists their numbers.
+        scales = {path: each for path, each in bundle.attrs.items() if _is_scale(each) and _DIMENSION_ID in each}
+        numbered = {np.ravel(attribute(each, _DIMENSION_ID))[0]: path for path, each in scales.items()}
+        return tuple(numbered[number] for number in attribute(attrs, _DIMENSION_IDS))
     except (*HDF5_ERRORS, IndexError):
         return ()
 
 
-def _lengths(bundle: Bundle) -> dict[str, int]:
-    """Of the dimensions, by the variables that run over them."""
-    places = {key: labels for key in bundle.arrays if (labels := _dimensions(bundle, key))}
-    for key, labels in places.items():
-        if bundle.axes.get(key, labels) != labels:
-            raise UsageError(f"'{key}' no longer runs over {' x '.join(map(str, labels))}.")
+def _restore_coordinates(bundle: Bundle) -> Bundle:
+    """The bundle with the marks of a dimension on each array that has replaced a coordinate."""
+    attrs = dict(bundle.attrs)
+    for key, old in bundle.conventions.details["attrs"].items():
+        if key in bundle.arrays and _is_scale(old) and not _is_bare(old) and not _is_scale(attrs.get(key, {})):
+            attrs[key] = {**attrs.get(key, {}), **{name: old[name] for name in _MARKERS if name in old}}
+    return bundle.but(attrs=attrs)
+
+
+def _labels(bundle: Bundle, key: str) -> _Dimensions:
+    """The labels of all of a variable's axes. One that replaced another without saying has the other's."""
+    stored = bundle.conventions.details["dimensions"]
+    if key not in bundle.arrays:
+        return tuple(stored.get(key, ()))
+    spec = bundle.arrays[key].spec
+    labels = tuple(filter(None, bundle.axes.get(key, stored.get(key, ())))) if spec.rank else ()
+    if len(labels) != spec.rank and (labels or stored.get(key) != ()):
+        raise UsageError(f"'{key}' is {spec}, and not all of its axes are dimensions of the file.")
+    return labels
+
+
+def _scales(bundle: Bundle) -> dict[str, str]:
+    """The key of the dataset that stands for each dimension. Renaming a coordinate renames its dimension."""
+    scales: dict[str, str] = {}
+    for key in [key for key, attrs in bundle.attrs.items() if _is_scale(attrs)]:
+        labels = _labels(bundle, key)
+        if labels and (labels[0] not in scales or labels[0] == key):
+            scales[labels[0]] = key
+    return scales
+
+
+def _variables(bundle: Bundle) -> dict[str, _Dimensions]:
+    """The keys of the dimensions of each variable."""
+    scales, found = _scales(bundle), {}
+    for key in [*bundle.arrays, *bundle.opaque]:
+        labels = _labels(bundle, key)
         for label in labels:
-            if label not in bundle.arrays and label not in bundle.opaque:
+            if label not in scales:
                 raise UsageError(f"'{key}' needs its dimension '{label}'.")
-    return require_aligned(bundle, places)
+            if not key.startswith(posixpath.join(posixpath.dirname(scales[label]), "")):
+                raise UsageError(f"'{key}' is outside the group of its dimension '{scales[label]}'.")
+        found[key] = tuple(scales[label] for label in labels)
+    return found
+
+
+def _lengths(bundle: Bundle) -> dict[str, int]:
+    """The length of each dimension, by the variables that run over it."""
+    return require_aligned(bundle.but(axes={}), _variables(bundle))
 
 
 def _check(bundle: Bundle) -> None:
     if not is_whole(bundle, _NAME):
         raise UsageError("only a whole netCDF file can be written as one.")
+    defined = bundle.conventions.details["dtypes"].values()
     for key, source in bundle.arrays.items():
+        dtype = source.spec.dtype
         if source.spec.sparse:
             raise UsageError(f"'{key}' must be dense.")
-    _lengths(bundle)
+        if dtype.char not in _TYPES and dtype not in defined:
+            raise UsageError(f"netCDF has no type for '{key}', which holds {dtype}. Cast it first.")
+        _fill_value(key, bundle.attrs.get(key, {}), dtype)
+    _lengths(_restore_coordinates(bundle))
+
+
+def _fill_value(key: str, attrs: Attributes, dtype: DType) -> dict[str, Any]:
+    """The attribute `_FillValue` in the variable's type, if it has another."""
+    old = np.ravel(attribute(attrs, "_FillValue"))
+    if old.dtype.kind not in "iuf" or dtype.kind not in "iuf" or native(old.dtype) == dtype:
+        return {}
+    with np.errstate(all="ignore"):
+        new = old.astype(dtype)
+    if not np.array_equal(old, new, equal_nan=True):
+        raise UsageError(f"'{key}' is {dtype}, which cannot hold its _FillValue of {old[0]}.")
+    return {"_FillValue": new}
 
 
 def _store(bundle: Bundle, _: Output) -> Bundle:
-    """A dimension without values takes the length that its variables now have."""
-    arrays, opaque, attrs = dict(bundle.arrays), dict(bundle.opaque), dict(bundle.attrs)
-    for key, length in _lengths(bundle).items():
-        dataset = opaque[key].handle if key in opaque and _is_bare(attrs[key]) else None
-        if dataset is not None and getattr(dataset, "maxshape", None) not in ((length,), (None,)):
+    bundle = _restore_coordinates(bundle)
+    _note_changes(bundle)
+    lengths = _lengths(bundle)
+    attrs = {**bundle.attrs, **_linked_attributes(bundle)}
+    arrays, opaque = dict(bundle.arrays), dict(bundle.opaque)
+    for key, source in bundle.arrays.items():
+        attrs[key] = {**attrs[key], **_fill_value(key, attrs[key], source.spec.dtype)}
+    for key, length in lengths.items():
+        if key in opaque and _is_bare(attrs[key]) and not _has_length(opaque[key].handle, length):
             del opaque[key]
             arrays[key] = held(np.broadcast_to(np.float32(0), length))
             attrs[key] = {**attrs[key], "NAME": np.bytes_(f"{_BARE_DIMENSION}{length:10}")}
-    _note_changes(bundle)
-    return bundle.but(arrays=arrays, opaque=opaque, attrs=attrs)
+    scales_first = sorted(attrs, key=lambda key: not _is_scale(attrs[key]))  # attaching needs their CLASS
+    return bundle.but(arrays=arrays, opaque=opaque, attrs={key: attrs[key] for key in scales_first})
+
+
+def _has_length(dimension: Any, length: int) -> bool:
+    """An unlimited dimension grows to the length of its variables."""
+    return dimension is None or len(dimension) == length or (dimension.maxshape == (None,) and len(dimension) < length)
+
+
+def _linked_attributes(bundle: Bundle) -> dict[str, dict[str, Any]]:
+    """The attributes of each variable, with those that tie it to its dimensions made anew."""
+    scales, result = set(_scales(bundle).values()), {}
+    for key, dimensions in _variables(bundle).items():
+        attrs = without(bundle.attrs.get(key, {}), _LINKS)
+        if key not in scales:
+            unchanged = dimensions == bundle.conventions.details["dimensions"].get(key)
+            attrs = without(attrs, _MARKERS if _is_scale(attrs) else () if unchanged else _OWN)
+            if dimensions:
+                attrs["DIMENSION_LIST"] = partial(_attach_dimensions, dimensions)
+        if key in bundle.arrays or key in bundle.attrs:
+            result[key] = attrs
+    return result
+
+
+def _attach_dimensions(dimensions: _Dimensions, variable: h5py.Dataset, _: str) -> None:
+    for axis, key in enumerate(dimensions):
+        variable.dims[axis].attach_scale(variable.file[key])
 
 
 def _note_changes(bundle: Bundle) -> None:
     for key, source in bundle.arrays.items():
         attrs = bundle.attrs.get(key, {})
         marker = attrs.get("DIMENSION_LIST") or attrs.get("CLASS")
-        if marker is None or isinstance(source, Hdf5Array):
+        if not isinstance(marker, StoredAttribute) or isinstance(source, Hdf5Array):
             continue
         if None in marker.owner.maxshape:
             runtime().note(f"'{key}' is written anew, and may no longer grow along an unlimited dimension.")

@@ -21,15 +21,8 @@ from tensorprep.model.spec import Spec, index_dtype
 from tensorprep.model.tensors import Dense
 
 _NAME = "10x"
-_ANNDATA_KEYS = {
-    "barcodes": "obs/_index",
-    "features/name": "var/_index",
-    "features/id": "var/gene_ids",
-    "features/feature_type": "var/feature_types",
-    "gene_names": "var/_index",
-    "genes": "var/gene_ids",
-}
-"""As scanpy names them."""
+_REQUIRED = ("barcodes", "genes", "gene_names", "features/id", "features/name", "features/feature_type")
+"""Readers need these, as far as the file's version has them."""
 
 
 def _groups(bundle: Bundle) -> list[str]:
@@ -58,8 +51,7 @@ def _read(bundle: Bundle) -> Bundle:
         feature_ids = f"{group}/genes" if f"{group}/genes" in bundle.arrays else f"{group}/features/id"
         names |= {cells: f"{group}/barcodes", genes: feature_ids}
     bundle = labelled(bundle, places, names, groups[0] if len(groups) == 1 else None).but(axis_required=True)
-    anndata_keys = {f"{group}/{name}": key for group in groups for name, key in _ANNDATA_KEYS.items()}
-    return with_details(bundle, places=places, names=bundle.names, anndata_keys=anndata_keys)
+    return with_details(bundle, places=places)
 
 
 def _with_matrix(bundle: Bundle, group: str) -> Bundle:
@@ -109,10 +101,13 @@ def _matrices(bundle: Bundle) -> list[str]:
 
 def _check(bundle: Bundle) -> None:
     details, matrices = bundle.conventions.details, _matrices(bundle)
-    require_keys(bundle, [*matrices, *(key for key in details["names"].values() if key.split("/")[0] in matrices)])
+    columns = [f"{group}/{name}" for group in matrices for name in _REQUIRED]
+    require_keys(bundle, [*matrices, *(key for key in columns if key in details["places"])])
     for key in matrices:
         if bundle.arrays[key].spec.layout != "csc":
             raise UsageError(f"'{key}' must be csc, and is {bundle.arrays[key].spec.layout}.")
+        if bundle.arrays[key].spec.dtype == "float16":
+            raise UsageError(f"'{key}' is float16, which scanpy cannot read. Cast it to float32.")
         inside = bundle.only(lambda name, key=key: name.partition("/")[0] == key)  # type: ignore[misc]
         places = {name: details["places"].get(name, bundle.axes.get(name, ())) for name in [key, *inside.arrays]}
         require_aligned(inside, places)

@@ -1,0 +1,58 @@
+import anndata
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+from hdf5_files import assert_same_anndata, counts, read_anndata, rich_anndata, subset, write_anndata
+
+from tensorprep.io.hdf5.anndata.placement import place
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.source import Planned
+from tensorprep.model.spec import Spec
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*slash")
+
+
+@pytest.mark.parametrize("rows", [[2, 0, 5], []])
+def test_names_with_slashes_stay(cli, rows):
+    data = rich_anndata()
+    data.obs.columns = [f"CD4/CD8/{name}" for name in data.obs]
+    data.obsm["table"].columns = ["x/y"]
+    data.var.index.name = "gene/symbol"
+    data.uns["frame"] = pd.DataFrame({"mg/l": [1.0, 2.0]}, ["a", "b"])
+    write_anndata(data, "a.h5ad")
+    np.save("rows.npy", np.array(rows, int))
+    cli("take a.h5ad --index rows.npy -o b.h5ad")
+    result = read_anndata("b.h5ad")
+    assert_same_anndata(result, subset(data, np.array(rows, int)))
+    pd.testing.assert_frame_equal(result.uns["frame"], data.uns["frame"])
+
+
+@pytest.mark.parametrize("name", ["cluster", "B/T"])
+def test_a_factor_from_seuratdisk_keeps_its_labels(cli, name):
+    anndata.AnnData(counts(3, 2), pd.DataFrame({name: np.int32([1, 0, 1])}, list("abc"))).write_h5ad("a.h5ad")
+    with h5py.File("a.h5ad", "a") as file:
+        file[f"obs/__categories/{name}"] = ["B", "T"]
+    cli("take a.h5ad --index 1,2 -o b.h5ad")
+    assert read_anndata("b.h5ad").obs.to_dict("list") == {name: ["B", "T"]}
+
+
+@pytest.mark.parametrize(
+    ("matrix", "labels", "key"),
+    [
+        (("nodes", "nodes"), ("nodes",), "obs/a"),
+        (("nodes", "nodes"), ("nodes", "nodes"), "obsp/a"),
+        (("nodes", "nodes"), ("edges",), "uns/a"),
+        (("rows",), ("rows", None), "obsm/a"),
+        (("user_ids", "item_ids"), ("item_ids",), "var/a"),
+        (("genes", "cells"), ("genes",), "var/a"),
+        ((None, "cells"), ("cells",), "obs/a"),
+        (("cells", "genes"), ("raw genes",), "uns/a"),
+        (("cells", "genes"), (None,), "obs/a"),
+    ],
+)
+def test_arrays_of_one_length_are_placed_by_their_labels(matrix, labels, key):
+    arrays = {
+        name: Planned(Spec("dense", (3,) * rank, np.dtype(float))) for name, rank in [("m", 2), ("a", len(labels))]
+    }
+    assert place(Bundle(arrays, axes={"m": matrix, "a": labels}, main="m")).keys == {"m": "X", "a": key}
