@@ -32,8 +32,10 @@ def test_scanpy_shows_the_selection(cli, tenx, command, index):
     assert_same_anndata(scanpy.read_10x_h5("b.h5"), tenx[index].copy())
 
 
-def test_an_h5ad_has_the_names_that_scanpy_gives(cli, tenx):
-    cli("convert a.h5 -o b.h5ad")
+@pytest.mark.parametrize("source", ["a.h5", "a.npz"])
+def test_an_h5ad_has_the_names_that_scanpy_gives(cli, tenx, source):
+    cli("convert a.h5 -o a.npz")
+    cli(f"convert {source} -o b.h5ad")
     result = read_anndata("b.h5ad")
     np.testing.assert_array_equal(dense(result.X), dense(tenx.X))
     pd.testing.assert_frame_equal(result.obs, tenx.obs, check_like=True)

@@ -81,6 +81,16 @@ def test_netcdf_is_not_left_broken(cli, netcdf, command, reason):
         assert list(file["height"].attrs) == ["scale_factor"]
 
 
+def test_a_netcdf_fill_value_gets_its_variables_type_or_is_refused(cli, netcdf):
+    with h5py.File("a.nc", "a") as file:
+        file["height"].attrs["_FillValue"] = -9.0
+    cli("convert a.nc -o a.nc")
+    with h5py.File("a.nc", "a") as file:
+        np.testing.assert_array_equal(file["height"].attrs["_FillValue"], np.int16([-9]), strict=True)
+        file["height"].attrs["_FillValue"] = 1e20
+    assert "cannot hold its _FillValue" in cli.refuses("convert a.nc -o b.nc")
+
+
 def test_keras_keeps_its_lists_while_they_are_true(cli):
     with h5py.File("a.h5", "w") as file:
         file["dense/dense/kernel:0"], file["dense/dense/bias:0"] = np.ones((2, 3)), np.ones(3)

@@ -23,13 +23,11 @@ from tensorprep.model.bundle import Bundle, Opaque
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import DType, native
-from tensorprep.model.wording import listed
 
 _NAME = "netCDF"
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 _DIMENSION_ID, _DIMENSION_IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
 _OWN = ("_NCProperties", "_nc3_strict", _DIMENSION_ID, _DIMENSION_IDS)
-_PACKING = ("_Unsigned", "scale_factor", "add_offset")
 _LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
 _MARKERS = (*_OWN, *_LINKS, "CLASS", "NAME")
 _TYPES = "fdSU" + np.typecodes["AllInteger"]
@@ -229,9 +227,6 @@ def _note_changes(bundle: Bundle) -> None:
             continue
         if None in marker.owner.maxshape:
             runtime().note(f"'{key}' is written anew, and may no longer grow along an unlimited dimension.")
-        packing = [name for name in _PACKING if name in attrs]
-        if packing and source.spec.dtype != native(marker.owner.dtype):
-            runtime().note(f"'{key}' is now {source.spec.dtype}, but keeps its {listed(packing)} as they were.")
 
 
 DIALECT = Dialect(_NAME, _recognises, _read, _store, _check, (".nc", ".nc4"), _MARKERS)
