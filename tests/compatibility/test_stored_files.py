@@ -1,5 +1,6 @@
-"""The files in files/ were written by release 0.1.0, from the values here. Never write them again."""
+"""The files in files/ were written when their format was new, from the values here. Never write them again."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -35,3 +36,15 @@ def test_a_stored_file_opens_whole(cli, name):
     for key, (layout, values) in CONTENTS[name].items():
         assert found[key].layout == layout
         assert_array_equal(found[key].dense, values, strict=True)
+
+
+@pytest.mark.parametrize("name", ["axes-1.npz", "axes-1.h5"])
+def test_stored_axis_labels_keep_an_id_map_apart(cli, name):
+    """Written by remap-ids from item = [30, 10, 20], so the map is as long as the rows."""
+    path = Path(__file__).with_name("files") / name
+    arrays = json.loads(cli(f"info '{path}' --json").out)["arrays"]
+    assert {array["key"]: array["axes"] for array in arrays}["item_ids"] == ["item_ids"]
+    cli(f"slice '{path}' ::-1 -o out.npz")
+    found = np.load("out.npz")
+    assert found["item_ids"].tolist() == [10, 20, 30]
+    assert found["item_ids"][found["item"]].tolist() == [20, 10, 30]

@@ -85,3 +85,10 @@ def test_a_transposed_fortran_member_is_not_copied_as_it_was(cli):
     cli("transpose a.npz -o b.npz")
     with np.load("b.npz") as archive:
         np.testing.assert_array_equal(archive["x"], VALUES.T)
+
+
+def test_a_foreign_zip_comment_is_never_replaced(cli):
+    np.savez("a.npz", x=VALUES)
+    with zipfile.ZipFile("a.npz", "a") as archive:
+        archive.comment = b"licence: CC-BY"
+    assert "zip comment" in cli.refuses("cast a.npz --dtype int8 -o a.npz")

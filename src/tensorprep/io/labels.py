@@ -50,9 +50,13 @@ def encode_labels(bundle: Bundle, most_bytes: int | None = None) -> str:
     return ""
 
 
+def is_label_document(text: str) -> bool:
+    return text.startswith(f'{{"{NAME}"')
+
+
 def apply_labels(bundle: Bundle, text: str) -> Bundle:
     """Return the bundle labelled as the document says. Any other text is somebody else's comment."""
-    if not text.startswith(f'{{"{NAME}"'):
+    if not is_label_document(text):
         return bundle
     try:
         document = json.loads(text)

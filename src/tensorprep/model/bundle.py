@@ -9,6 +9,7 @@ from enum import Enum, auto
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
+from tensorprep.model.attributes import without
 from tensorprep.model.errors import FileError, UsageError, suggestion
 from tensorprep.model.source import Field, Source
 from tensorprep.model.spec import Shape
@@ -252,7 +253,8 @@ class Bundle:
             for name, member in self.members.items()
             if chosen and chosen.has_owners_rows and member.has_owners_rows and member.owner == chosen.owner
         }
-        shown = self.with_arrays({key: source}).but(members={**self.members, **companions}, places={})
+        opaque = without(self.opaque, [key])  # a link, which now stands for its target
+        shown = self.with_arrays({key: source}).but(members={**self.members, **companions}, opaque=opaque, places={})
         return shown.with_labels({key: (self.label(key),)})
 
     def _with_hidden_names(self, whole: Bundle, key: str) -> Bundle:

@@ -75,7 +75,14 @@ def _apply_write(existing: Bundle | None, write: _Write) -> Bundle | None:
         return Bundle({UNNAMED: arrays[bundle.default_key()]}, conventions=Conventions(format))
     if format == "npz" and len(arrays) == 1 and UNNAMED not in arrays and arrays[bundle.default_key()].spec.sparse:
         return None  # SciPy's layout has no place for its key
-    return Bundle(arrays, axes=bundle.axes, conventions=Conventions(format))
+    return Bundle(
+        arrays,
+        axes=bundle.axes,
+        id_axes=bundle.id_axes,
+        entry_axes=bundle.entry_axes,
+        places=bundle.places,
+        conventions=Conventions(format),
+    )
 
 
 def _is_plain(bundle: Bundle) -> bool:

@@ -34,7 +34,7 @@ def reading(name: str) -> Iterator[None]:
         try:
             yield
         except HDF5_ERRORS as error:
-            raise FileError(f"HDF5 cannot read it: {error}.") from error
+            raise FileError(f"HDF5 cannot read it: {error}. The file may be damaged.") from error
 
 
 class Hdf5Array(StoredDense):

@@ -11,6 +11,7 @@ from tensorprep.io.format import Output
 from tensorprep.io.labels import NAME as LABELS
 from tensorprep.io.labels import encode_labels
 from tensorprep.io.reading import identity
+from tensorprep.io.unread import record_left_out
 from tensorprep.model.attributes import without
 from tensorprep.model.bundle import Bundle, Member
 from tensorprep.model.categories import CATEGORIES
@@ -88,6 +89,9 @@ def as_stored(bundle: Bundle, dialect: Dialect | None, output: Output) -> Bundle
     if own is not dialect or "" not in bundle.attrs:
         markers = own.markers if own and own is not dialect else ()
         attrs = {path: without(values, markers) for path, values in bundle.attrs.items()}
+        if own is None and "" in bundle.attrs and bundle.conventions.details.get("user_block"):
+            runtime().note(f"the user block of {bundle.origin} is left out.")
+            record_left_out(bundle.origin, "its user block")
         bundle = with_details(bundle.but(attrs=attrs), user_block=b"", hidden=None)
     stored = dialect.store(bundle, output) if dialect else bundle
     if (dialect is None or dialect.fallback) and (labels := encode_labels(bundle)):

@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tensorprep.io.input_file import InputFile
-from tensorprep.io.labels import apply_labels
+from tensorprep.io.labels import apply_labels, is_label_document
 from tensorprep.io.npz.archive import read_comment, read_members
 from tensorprep.io.npz.array import open_array
 from tensorprep.io.npz.member import DEFLATED
 from tensorprep.io.npz.sparse_members import SEPARATORS, assemble, recognise, short_text
+from tensorprep.io.unread import record_unread
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Member, Opaque
 from tensorprep.model.errors import FileError, TensorprepError
 from tensorprep.model.source import Source
@@ -50,7 +51,10 @@ def read_npz(file: InputFile) -> Bundle:
         members={key: Member(source, owners[key][0]) for key, source in stored.items() if key not in arrays},
         conventions=Conventions("npz", any(member.method == DEFLATED for member in members), details),
     )
-    return apply_labels(bundle, read_comment(file).decode("latin-1"))
+    comment = read_comment(file).decode("latin-1")
+    if comment and not is_label_document(comment):
+        record_unread(file, f"{len(comment):,} bytes of a zip comment")
+    return apply_labels(bundle, comment)
 
 
 def _arrays(found: Found) -> dict[str, Source]:
