@@ -17,12 +17,12 @@ from gpu_peers import PEERS
 from measure import HERE, cost, python, tensorprep
 
 from tensorprep.backend.cuda import Cuda
-from tensorprep.engine.runtime import Runtime, Settings, runtime
-from tensorprep.engine.sources import InMemory, drain, load
+from tensorprep.engine.runtime.context import Runtime, Settings, runtime
+from tensorprep.engine.sources.basic import InMemory, drain, load
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader
 from tensorprep.model.errors import ResourceError
-from tensorprep.ops.base.registry import find_op
+from tensorprep.ops.registry import find_op
 from tensorprep.pipeline.steps import Apply, Pipeline
 from tensorprep.pipeline.walk import Walk
 

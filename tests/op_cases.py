@@ -21,7 +21,7 @@ def run_case(cli, name, case, settings, *, compressed=False):
             save(f"{stem}.npz", compressed=compressed, **arrays)
         walks, visits = [], Walk.visits
         with (
-            mock.patch("tensorprep.engine.threads._SHORT_RUN_SECONDS", 0),
+            mock.patch("tensorprep.engine.runtime.threads._SHORT_RUN_SECONDS", 0),
             mock.patch.object(Walk, "visits", lambda *given: walks.append(visits(*given)) or walks[-1]),
         ):
             line = f"{name} {case.arguments} -o 'results/{case.output}.npz' {settings}"

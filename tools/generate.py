@@ -10,10 +10,10 @@ import click
 from tensorprep.api.names import EXPORTS
 from tensorprep.api.op_function import python_params
 from tensorprep.cli.app import app
-from tensorprep.cli.command import Command, SharedOption
+from tensorprep.cli.base import Command, SharedOption
 from tensorprep.ops.base.kinds import FLAG
 from tensorprep.ops.base.op import REQUIRED, Group, Op, Param
-from tensorprep.ops.base.registry import builtin_names, find_op
+from tensorprep.ops.registry import builtin_names, find_op
 
 ROOT = Path(__file__).resolve().parents[1]
 

@@ -19,8 +19,8 @@ from tensorprep.model.errors import UsageError as UsageError
 from tensorprep.model.tensors import Compressed as Compressed
 from tensorprep.model.tensors import Coo as Coo
 from tensorprep.model.tensors import RowSparse as RowSparse
-from tensorprep.pipeline.batch.results import RunResult as RunResult
-from tensorprep.pipeline.batch.results import TaskResult as TaskResult
+from tensorprep.pipeline.tasks.results import RunResult as RunResult
+from tensorprep.pipeline.tasks.results import TaskResult as TaskResult
 
 __version__: str
 

@@ -1,15 +1,23 @@
 """What another package needs to declare an op. Other modules may change between releases; these names do not."""
 
-from tensorprep.backend.arrays import module_of
-from tensorprep.engine.entries import canonical
-from tensorprep.engine.values import revalued
-from tensorprep.model.source import Source
+from __future__ import annotations
+
+from operator import attrgetter
+from typing import Any
+
+from tensorprep.backend.arrays import array_module
+from tensorprep.engine.executors.elementwise import map_elements, map_values
+from tensorprep.engine.executors.entries import to_canonical
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import from_array, load_values
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
-from tensorprep.ops.base.alignment import Alignment
-from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.array_op import ArrayOp, AxisOp, Effect
 from tensorprep.ops.base.kinds import ARRAY, COUNT, DTYPE, FLAG, INTEGERS, NUMBER, choice
-from tensorprep.ops.base.op import param
-from tensorprep.ops.base.selection_op import Selection, SelectionOp, Size
+from tensorprep.ops.base.op import BundleOp, param
+from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp
+from tensorprep.ops.shared.alignment import Alignment
 
 __all__ = [
     "ARRAY",
@@ -20,14 +28,52 @@ __all__ = [
     "NUMBER",
     "Alignment",
     "ArrayOp",
+    "AxisOp",
+    "Bundle",
+    "BundleOp",
+    "Effect",
+    "PartSize",
+    "Planned",
     "Selection",
     "SelectionOp",
     "Size",
     "Source",
     "Spec",
+    "array_module",
     "canonical",
     "choice",
+    "from_array",
+    "load_values",
+    "map_elements",
+    "map_values",
     "module_of",
+    "note",
     "param",
     "revalued",
+    "to_canonical",
 ]
+
+# The names of release 0.1.0, which keep working.
+Size = PartSize
+canonical = to_canonical
+module_of = array_module
+revalued = map_values
+
+
+def _keep_old_names(owner: type[Any], **new_names: str) -> None:
+    """Let the attributes of `owner` be used, and overridden in subclasses, under their old names."""
+
+    def adopt_overrides(subclass: type[Any]) -> None:
+        for old, new in new_names.items():
+            if callable(vars(subclass).get(old)):
+                setattr(subclass, new, vars(subclass)[old])
+
+    owner.__init_subclass__ = classmethod(adopt_overrides)  # type: ignore[assignment]
+    for old, new in new_names.items():
+        setattr(owner, old, property(attrgetter(new)))
+
+
+_keep_old_names(Spec, but="replace", resized="with_size", stored="stored_count")
+_keep_old_names(Source, pick="blocks_at")
+_keep_old_names(ArrayOp, result="plan", compute="run", but="replace", chosen="select_keys")
+_keep_old_names(SelectionOp, sizes="plan", selections="run", but="replace", chosen="select_keys")

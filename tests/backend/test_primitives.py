@@ -49,8 +49,8 @@ def test_sort_is_stable(rng, count, bits, pattern, dtype):
         stays = np.diff(keys[order], prepend=-1) > (0 if distinct else -1)
         assert_array_equal(entries.coords[0] << 31 | entries.coords[1], keys[order][stays])
         assert_array_equal(entries.values, values[order][stays], strict=True)
-        assert_array_equal(entries.repeat_values, values[order][~stays], strict=True)
-        assert_array_equal(entries.repeat_places, (np.cumsum(stays) - 1)[~stays])
+        assert_array_equal(entries.duplicate_values, values[order][~stays], strict=True)
+        assert_array_equal(entries.duplicate_places, (np.cumsum(stays) - 1)[~stays])
 
 
 @given(RNGS, st.integers(0, 12), st.integers(3, 45))
@@ -77,19 +77,19 @@ def test_reshaped_keeps_flat_positions(rng, sizes):
     old, new, cells = tuple(sizes), (*sizes[:0:-1], 1, sizes[0]), math.prod(sizes)
     flat = np.append(rng.integers(0, cells, 5000), cells - 1)
     coords = [unaligned(coord.astype(rng.choice(["int32", "int64"]))) for coord in np.unravel_index(flat, old)]
-    assert_array_equal(coordinates.reshaped(coords, old, new), np.unravel_index(flat, new))
-    assert_array_equal(coordinates.reshaped(coords, old, (cells,)), [flat])
+    assert_array_equal(coordinates.reshape_coords(coords, old, new), np.unravel_index(flat, new))
+    assert_array_equal(coordinates.reshape_coords(coords, old, (cells,)), [flat])
 
 
 @given(RNGS, st.integers(0, 30))
 def test_compress_counts_each_row(rng, count):
     ids = np.sort(rng.integers(5, 25, count)).astype(np.int32)
-    assert_array_equal(np.diff(sorting.compress(ids, 5, 25)), np.bincount(ids, minlength=25)[5:])
+    assert_array_equal(np.diff(sorting.indptr_from_sorted(ids, 5, 25)), np.bincount(ids, minlength=25)[5:])
 
 
 @given(RNGS, st.sampled_from(["float32", "float64"]), st.sampled_from(["value", "magnitude", "square"]))
 def test_segments_add_from_left_to_right(rng, dtype, term):
-    offsets = segments.offsets_of(rng.integers(0, 40, 10))
+    offsets = segments.offsets_from_counts(rng.integers(0, 40, 10))
     values = rng.standard_normal(offsets[-1]).astype(dtype)
     wide = {"value": np.positive, "magnitude": np.abs, "square": np.square}[term](values.astype(float))
     expected = [np.cumsum([0, *piece])[-1] for piece in np.split(wide, offsets[1:-1])]
@@ -99,7 +99,7 @@ def test_segments_add_from_left_to_right(rng, dtype, term):
 @given(RNGS, DTYPES, st.sampled_from([1, 2, 4, 8, 33]), st.sampled_from([0, 2, 4, 8, 70]))
 def test_transposed(rng, dtype, rows, columns):
     matrix = rng.integers(0, 2, (rows, columns)).astype(dtype)
-    assert_array_equal(blocks.transposed(matrix, (1, 0)), matrix.T, strict=True)
+    assert_array_equal(blocks.transpose_copy(matrix, (1, 0)), matrix.T, strict=True)
 
 
 @needs_native
@@ -109,7 +109,7 @@ def test_kernels_refuse_what_would_take_them_out_of_bounds():
     values = np.arange(3)
     for call in (
         lambda: native.partition(values, values, 0, 0, 2),
-        lambda: native.compress(values, 1, 3),
+        lambda: native.indptr_from_sorted(values, 1, 3),
         lambda: native.gather_segments(values, np.array([2]), np.array([0, 2])),
         lambda: native.segment_sums(values.astype(float), np.array([0, 4]), 0),
         lambda: native.sort_entries([Buckets(values, values, np.array([0, 4]))], 0, 1, values.dtype, True),

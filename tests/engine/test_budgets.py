@@ -11,7 +11,7 @@ from npz_files import load
 from numpy.testing import assert_array_equal
 
 from tensorprep.backend import native
-from tensorprep.engine import machine, spool
+from tensorprep.engine.runtime import machine, spool
 
 SETTINGS = ["--memory 1M --threads 1", "--memory 2M --threads 2", "--memory 128M --threads 8", ""]
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from tensorprep.engine import machine
+from tensorprep.engine.runtime import machine
 
 
 @pytest.fixture

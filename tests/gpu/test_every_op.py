@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from op_cases import SETTINGS, run_case
 from op_oracles import ORACLES, Draw
 
-from tensorprep.ops.base.registry import builtin_names
+from tensorprep.ops.registry import builtin_names
 
 COMPUTE_NOTHING = ("check", "convert", "drop", "from-edges", "keep", "rename")
 

@@ -41,7 +41,7 @@ def five_steps(axis):
 
 @pytest.fixture(autouse=True)
 def threads_from_the_start(monkeypatch):
-    monkeypatch.setattr("tensorprep.engine.threads._SHORT_RUN_SECONDS", 0)
+    monkeypatch.setattr("tensorprep.engine.runtime.threads._SHORT_RUN_SECONDS", 0)
 
 
 @pytest.mark.parametrize("memory", ["1G", "1M"])

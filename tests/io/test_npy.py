@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
 
 from tensorprep.cli.process import run_command
-from tensorprep.io.npz.header import encode_header, parse_header
+from tensorprep.io.npz.npy import encode_header, parse_header
 from tensorprep.model.errors import FileError
 
 RECORD = np.dtype([("id", ">i4"), ("größe", "<f8", (2,)), ("名", "U3")])

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tensorprep.cli.process import run_command
-from tensorprep.engine.runtime import Runtime, Settings
-from tensorprep.io.input_file import open_input
+from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.npz.archive import ArchiveWriter, read_members
-from tensorprep.io.output_file import OutputFile
+from tensorprep.io.storage.input_file import open_input
+from tensorprep.io.storage.output_file import OutputFile
 
 COUNTS = np.random.default_rng(0).poisson(0.5, (2000, 400)).astype(np.int32)
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tensorprep.cli.process import run_command
 from tensorprep.model.errors import UsageError
-from tensorprep.model.index_text import parse_index
+from tensorprep.model.indexing import parse_index
 
 ARRAY = np.arange(60).reshape(3, 4, 5)
 WORDS = ["0", "1", "-1", "2", "7", ":", ":", ",", ", ", "[", "]", "...", "None", "[0, 2]", "True", "False"]

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from op_cases import SETTINGS, run_case
 from op_oracles import ORACLES, Draw
 
-from tensorprep.ops.base.registry import builtin_names
+from tensorprep.ops.registry import builtin_names
 
 
 @pytest.mark.parametrize("name", builtin_names())

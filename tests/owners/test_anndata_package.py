@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hdf5_files import assert_same_anndata, counts, read_anndata, rich_anndata, subset, write_anndata
 
-from tensorprep.io.hdf5.anndata.placement import place
+from tensorprep.io.anndata.placement import place
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.source import Planned
 from tensorprep.model.spec import Spec

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 import yaml
 
-from tensorprep.cli.run_files import write_depfile
+from tensorprep.cli.run_output import write_depfile
 from tensorprep.model.errors import UsageError
-from tensorprep.pipeline.batch.results import RunResult, TaskResult
+from tensorprep.pipeline.tasks.results import RunResult, TaskResult
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "docs/examples"

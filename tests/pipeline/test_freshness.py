@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import tensorprep
-from tensorprep.pipeline.batch import digests, freshness, record
+from tensorprep.pipeline.tasks import freshness, record
 
 PIPELINE = """
 vars: {seed: 1}
@@ -77,10 +77,10 @@ def test_what_changes_no_result_reruns_nothing(done, tmp_path, monkeypatch):
 
 
 def test_unchanged_files_are_not_read_again(done, monkeypatch):
-    monkeypatch.setattr(digests, "_TICK", 0)
-    monkeypatch.setattr(digests, "_COARSE_TICK", 0)
+    monkeypatch.setattr(record, "_TICK", 0)
+    monkeypatch.setattr(record, "_COARSE_TICK", 0)
     done.run()
-    monkeypatch.setattr(digests, "hashlib", None)
+    monkeypatch.setattr(record, "hashlib", None)
     assert done.ran() == []
 
 
@@ -143,7 +143,7 @@ def test_parts_are_tracked_and_what_was_printed_is_printed_again(project):
 
 
 def test_without_a_record_nothing_is_hashed_or_kept(project, monkeypatch):
-    monkeypatch.setattr(digests, "hashlib", None)
+    monkeypatch.setattr(record, "hashlib", None)
     project.write(PIPELINE)
     assert project.ran("--no-record") == [""]
     assert project.run("--no-record")[""]["outputs"] == [{"path": "o.npz", "sha256": None}]

@@ -10,9 +10,9 @@ import yaml
 from npz_files import load
 
 from tensorprep.model.errors import TensorprepError, UsageError
-from tensorprep.pipeline.batch.run import Options, run
 from tensorprep.pipeline.language.jobs import jobs_of
 from tensorprep.pipeline.language.yaml_file import parse_yaml
+from tensorprep.pipeline.tasks.run import Options, run
 
 ROOT = Path(__file__).parents[2]
 CHAIN = """\

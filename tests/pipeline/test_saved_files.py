@@ -5,14 +5,14 @@ import pytest
 import scipy.sparse
 
 import tensorprep
-from tensorprep.engine.runtime import Runtime, Settings
+from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import parse_address
-from tensorprep.io.format import WriteOptions, extensions
-from tensorprep.io.reading import Reader, identity
+from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.registry import WriteOptions, extensions
 from tensorprep.io.writing import check_output, write_all
 from tensorprep.model.errors import TensorprepError
 from tensorprep.pipeline.forecast import Forecast
-from tensorprep.pipeline.language.chain import MOST_OPS
+from tensorprep.pipeline.language.chain import MAX_OPS
 
 REWRITTEN_ONLY = (".loom", ".biom", ".nc", ".nc4")
 ENDINGS = [ending for ending, format in extensions().items() if format.write and ending not in REWRITTEN_ONLY]
@@ -68,7 +68,7 @@ def test_a_forecast_is_right_or_absent(cli, origin, target):
                 check_output(address, bundle, WriteOptions())
                 forecast = Forecast()
                 forecast.add(address, bundle, WriteOptions())
-                expected = forecast.lookup(identity(address.path), None)
+                expected = forecast.lookup(real_path(address.path), None)
                 write_all([(address, bundle)], WriteOptions())
             except TensorprepError:
                 continue
@@ -118,10 +118,10 @@ def test_the_longest_chain_runs_and_a_longer_one_is_refused(project):
     def chain(length):
         return f"input: raw/a.npy\nsteps: {[{'shuffle': seed} for seed in range(length)]}\noutput: o.npy"
 
-    assert f"limit is {MOST_OPS}" in project.refusal(chain(MOST_OPS + 1))
-    project.write(chain(MOST_OPS))
+    assert f"limit is {MAX_OPS}" in project.refusal(chain(MAX_OPS + 1))
+    project.write(chain(MAX_OPS))
     project.run()
     expected = np.arange(6)
-    for seed in range(MOST_OPS):
+    for seed in range(MAX_OPS):
         expected = expected[np.random.RandomState(seed).permutation(6)]
     assert np.array_equal(np.load("o.npy"), expected)

@@ -10,10 +10,10 @@ import psutil
 import pytest
 from distributed import Client
 
-from tensorprep.engine.runtime import Settings
-from tensorprep.pipeline.batch import cluster, work
-from tensorprep.pipeline.batch.digests import stamp_of
+from tensorprep.engine.runtime.context import Settings
 from tensorprep.pipeline.language.jobs import read_jobs
+from tensorprep.pipeline.tasks import execution, workers
+from tensorprep.pipeline.tasks.record import stamp_of
 
 PIPELINE = """
 jobs:
@@ -41,7 +41,7 @@ def same_bytes_as_here(project, text, options):
 
 @pytest.fixture(scope="module")
 def client():
-    with cluster.local_cluster(2) as started, Client(started, set_as_default=False) as client:
+    with workers.local_cluster(2) as started, Client(started, set_as_default=False) as client:
         yield client
 
 
@@ -116,19 +116,21 @@ def test_a_worker_killed_while_writing_changes_nothing(project, client, schedule
 
 def test_a_repeated_order_does_not_work_on_its_own_result(project):
     project.write('input: raw/a.npy\nsteps: [slice: "1:"]\noutput: raw/a.npy')
-    order = work.Order(read_jobs("p.yaml", {})[0].pipeline({}), Settings(), {}, {"raw/a.npy": stamp_of("raw/a.npy")})
-    assert work.carry_out(order).error is None
-    assert "changed after this task was handed out" in str(work.carry_out(order).error)
+    order = execution.Request(
+        read_jobs("p.yaml", {})[0].pipeline({}), Settings(), {}, {"raw/a.npy": stamp_of("raw/a.npy")}
+    )
+    assert execution.execute(order).error is None
+    assert "changed after this task was handed out" in str(execution.execute(order).error)
     assert len(np.load("raw/a.npy")) == 5
 
 
 def test_another_version_on_a_worker_is_refused(project, client, scheduler, monkeypatch):
-    monkeypatch.setattr(cluster, "__version__", "99")
+    monkeypatch.setattr(workers, "__version__", "99")
     assert "this is tensorprep 99, but tcp://127.0.0.1" in project.refusal(PIPELINE, scheduler)
 
 
 def test_an_unreachable_scheduler_is_refused(project, monkeypatch):
-    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(workers, "CONNECT_SECONDS", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as closed:
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
     assert f"no Dask scheduler answers at {address}" in project.refusal(PIPELINE, f"--scheduler {address}")

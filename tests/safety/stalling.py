@@ -6,7 +6,7 @@ Arrays stream from input to output, so by then a part of the output is written.
 import sys
 
 from tensorprep.cli.process import run_process
-from tensorprep.io.npz.array import NpyArray
+from tensorprep.io.npz.npy import NpyArray
 
 real_read = NpyArray.read
 

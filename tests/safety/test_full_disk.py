@@ -9,7 +9,7 @@ import pytest
 from hdf5_files import counts, rich_anndata, write_anndata, write_loom, write_tenx
 from scipy import sparse
 
-from tensorprep.io.hdf5 import draft
+from tensorprep.io.hdf5 import output_file
 
 SWEEP = """
 import os, resource, sys
@@ -42,12 +42,12 @@ INPUTS = {
 
 
 def test_cached_text_is_evicted_each_time(folder):
-    file = draft.create_file("a.h5", 0, track_order=False, large_attributes=False)
+    file = output_file.create_file("a.h5", 0, track_order=False, large_attributes=False)
     for name in "abc":
         file[name] = TEXT
-        draft.trim_cache(file)
+        output_file.trim_cache(file)
         assert file.id.get_mdc_size()[2] < 1 << 20
-    draft.finish_file(file)
+    output_file.finish_file(file)
 
 
 @pytest.mark.parametrize(

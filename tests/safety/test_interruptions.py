@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensorprep.io.atomic import Publication
+from tensorprep.io.storage.atomic import AtomicWrite
 
 VALUES = np.arange(1 << 19, dtype=np.int32).reshape(-1, 64)
 STALLING = [sys.executable, str(Path(__file__).with_name("stalling.py"))]
@@ -101,7 +101,7 @@ def test_a_rewrite_does_not_undo_what_another_job_added_after_it_was_read(cli, f
         assert folder.run("convert in.npy -o old.npz:added") == (0, "")
         return publication
 
-    monkeypatch.setattr(Publication, "__enter__", enter_after_another_job)
+    monkeypatch.setattr(AtomicWrite, "__enter__", enter_after_another_job)
     assert "another job changed old.npz" in cli.refuses("cast old.npz --dtype int8 -o old.npz")
     assert list(np.load("old.npz")) == ["kept", "added"]
 
@@ -117,9 +117,9 @@ def test_a_signal_cannot_fall_between_two_renames(monkeypatch, number):
     monkeypatch.setattr(os, "replace", interrupted_replace)
     handler = signal.signal(number, signal.default_int_handler)
     try:
-        with pytest.raises(KeyboardInterrupt), Publication() as publication:
-            publication.draft("train.npz")
-            publication.draft("test.npz")
+        with pytest.raises(KeyboardInterrupt), AtomicWrite() as publication:
+            publication.temporary_file("train.npz")
+            publication.temporary_file("test.npz")
     finally:
         signal.signal(number, handler)
     assert os.path.exists("train.npz")

@@ -11,9 +11,9 @@ from typing import Any, TypedDict
 import numpy as np
 
 from tensorprep.backend.devices import parse_device
-from tensorprep.engine.reporting import Reporter
-from tensorprep.engine.runtime import Settings
-from tensorprep.model.errors import FileError, ResourceError, UsageError, about, suggestion
+from tensorprep.engine.runtime.context import Settings
+from tensorprep.engine.runtime.reporting import Reporter
+from tensorprep.model.errors import FileError, ResourceError, UsageError, error_context, suggest
 from tensorprep.model.scalars import parse_size
 from tensorprep.ops.base.kinds import COUNT
 
@@ -45,8 +45,8 @@ def settings_from(options: Mapping[str, Any]) -> Settings:
     values = {}
     for name, value in options.items():
         if name not in Settings._fields:
-            raise UsageError(f"there is no option '{name}'.{suggestion(name, Settings._fields)}")
-        with about(name):
+            raise UsageError(f"there is no option '{name}'.", hint=suggest(name, Settings._fields))
+        with error_context(name):
             values[name] = _PARSERS[name](str(value)) if name in _PARSERS and value is not None else value
     return Settings(**values)
 

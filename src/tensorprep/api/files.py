@@ -11,14 +11,14 @@ from numpy.typing import DTypeLike
 
 from tensorprep.api.calls import LoggingReporter, Options, dtype_name, our_errors, path_text, settings_from
 from tensorprep.api.values import Value, as_bundle, as_value
-from tensorprep.engine.runtime import Runtime
+from tensorprep.engine.runtime.context import Runtime
 from tensorprep.io.address import parse_address
-from tensorprep.io.format import COMPRESSION_LEVELS, WriteOptions
 from tensorprep.io.reading import Reader
+from tensorprep.io.registry import COMPRESSION_LEVELS, WriteOptions
 from tensorprep.io.writing import check_output, note_dropped, write_all
 from tensorprep.ops.base.kinds import choice
-from tensorprep.pipeline.batch import run as batch
-from tensorprep.pipeline.batch.results import RunResult
+from tensorprep.pipeline.tasks import run as tasks
+from tensorprep.pipeline.tasks.results import RunResult
 
 Path = str | os.PathLike[str]
 
@@ -66,9 +66,9 @@ def run(
 
     A task's error is raised, unless `keep_going` leaves it in the result.
     """
-    how = batch.Options(force=force, keep_going=keep_going, jobs=jobs, scheduler=scheduler)
+    how = tasks.Options(force=force, keep_going=keep_going, jobs=jobs, scheduler=scheduler)
     with our_errors():
-        return batch.run(
+        return tasks.run(
             pipeline if isinstance(pipeline, Mapping) else path_text(pipeline),
             vars,
             how,

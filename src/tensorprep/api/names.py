@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 
 from tensorprep.api.op_function import op_function
-from tensorprep.ops.base.registry import builtin_names, find_op, op_names
+from tensorprep.ops.registry import builtin_names, find_op, op_names
 
 EXPORTS = {
     "tensorprep.api.files": ("load", "run", "save"),
@@ -17,7 +17,7 @@ EXPORTS = {
         "TensorprepError",
         "UsageError",
     ),
-    "tensorprep.pipeline.batch.results": ("RunResult", "TaskResult"),
+    "tensorprep.pipeline.tasks.results": ("RunResult", "TaskResult"),
     "tensorprep.model.tensors": ("Compressed", "Coo", "RowSparse"),
 }
 

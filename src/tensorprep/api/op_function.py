@@ -13,15 +13,15 @@ import numpy as np
 
 from tensorprep.api.calls import LoggingReporter, dtype_name, our_errors, settings_from
 from tensorprep.api.values import Value, as_bundle, as_source, as_value, is_named, on_gpu
-from tensorprep.engine.runtime import Runtime, Settings
+from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.reading import Reader
 from tensorprep.model.bundle import Bundle, Part
-from tensorprep.model.errors import UsageError, about, suggestion
-from tensorprep.model.index_text import IndexItem, index_array
+from tensorprep.model.errors import UsageError, error_context, suggest
+from tensorprep.model.indexing import IndexItem, index_array
 from tensorprep.model.tensors import Dense
 from tensorprep.ops.base.kinds import FILE, INDEX, OPERAND_KINDS
 from tensorprep.ops.base.op import REQUIRED, Op, Param
-from tensorprep.ops.base.operands import Inline, exact_array
+from tensorprep.ops.shared.operands import Inline, exact_array
 from tensorprep.pipeline.steps import Apply, Pipeline
 from tensorprep.pipeline.walk import Walk
 
@@ -72,7 +72,7 @@ def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping
     if "with_" in params and "with_" not in given and isinstance(value, list | tuple) and value:
         value, given = value[0], {**given, "with_": list(value[1:])}  # as np.concatenate takes them
     for name in options.keys() - Settings._fields:
-        raise UsageError(f"{op.name} has no option '{name}'.{suggestion(name, [*params, *Settings._fields])}")
+        raise UsageError(f"{op.name} has no option '{name}'.", hint=suggest(name, [*params, *Settings._fields]))
     gpu = any(map(on_gpu, [value, *given.values()]))
     settings = settings_from({"device": "cuda" if gpu else None, **options})
     with Runtime(settings, LoggingReporter()).active() as run:
@@ -80,7 +80,7 @@ def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping
         for python_name, argument in given.items():
             name, declared = params[python_name]
             if argument is not None or declared.kind is INDEX:
-                with about(python_name):
+                with error_context(python_name):
                     values[name] = _parsed(declared, argument)
         op.require(values)
         start = as_bundle(value) if op.takes_input else Bundle()
@@ -143,5 +143,5 @@ def _index_item(item: Any) -> IndexItem:
         return item
     array = index_array(item.get() if on_gpu(item) else item)
     if array.ndim == 0 and array.dtype == bool:
-        raise UsageError("a lone True or False is not an index. Use None to add an axis.")
+        raise UsageError("a lone True or False is not an index.", hint="Use None to add an axis.")
     return array if array.ndim else int(array)

@@ -10,14 +10,15 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorprep.backend.arrays import on_host, to_host
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import held, load
-from tensorprep.engine.stored import StoredCompressed, StoredCoo, StoredRowSparse
+from tensorprep.engine.runtime.context import runtime
+from tensorprep.engine.sources.basic import from_array, load
+from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
 from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.dtypes import TEXT, index_dtype, to_native_order
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.spec import index_dtype, native
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
+from tensorprep.model.text import spell_missing
 
 Value: TypeAlias = Any
 """A NumPy or CuPy array, a SciPy or CuPy sparse array, one of our own tensors, or a mapping of names to those."""
@@ -64,9 +65,11 @@ def as_source(value: Value) -> Source:
 def as_value(source: Source, *, gpu: bool) -> Value:
     """SciPy's or CuPy's sparse type where it can hold the array, and otherwise our own."""
     device = runtime().device
-    tensor = load(source, "the result").map_arrays(device.put if gpu and device.holds(source.spec.dtype) else _owned)
+    tensor = load(source, "the result").map_arrays(
+        device.put if gpu and device.supports_dtype(source.spec.dtype) else _owned
+    )
     if isinstance(tensor, Dense):
-        return tensor.data
+        return spell_missing(tensor.data, source.spec).astype(str) if source.spec.dtype == TEXT else tensor.data
     if on_host(tensor.data):
         suitable = tensor.data.dtype != np.float16
         library, suffix = "scipy.sparse", "array"
@@ -92,11 +95,11 @@ def _is_sparse(value: Value) -> bool:
 
 def _dense(value: Value) -> Source:
     if hasattr(value, "__cuda_array_interface__"):
-        return held(value if runtime().device.gpu else to_host(value))
+        return from_array(value if runtime().device.gpu else to_host(value))
     if isinstance(value, str | bytes | os.PathLike):
-        raise UsageError(f"{value!r} is not an array. To read a file, pass tensorprep.load(address).")
+        raise UsageError(f"{value!r} is not an array.", hint="To read a file, pass tensorprep.load(address).")
     if np.ma.isMaskedArray(value):
-        raise UsageError("a masked array would lose its mask. Pass array.filled(VALUE).")
+        raise UsageError("a masked array would lose its mask.", hint="Pass array.filled(VALUE).")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -105,7 +108,7 @@ def _dense(value: Value) -> Source:
         array = np.array(array.tolist(), str).reshape(array.shape)
     if array.dtype.hasobject:
         raise UsageError(f"a {type(value).__name__} of Python objects is not an array of numbers or text.")
-    return held(array.astype(native(array.dtype), copy=False))
+    return from_array(array.astype(to_native_order(array.dtype), copy=False))
 
 
 def _owned(array: Array) -> Array:

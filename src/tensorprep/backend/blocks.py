@@ -8,13 +8,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorprep.backend import native
-from tensorprep.backend.arrays import concatenate_anywhere, module_of, nonzero, on_host, positions_beside
+from tensorprep.backend.arrays import array_module, concatenate_on_device, nonzero_mask, on_host, positions_on_device_of
 from tensorprep.backend.coordinates import unravel
-from tensorprep.backend.segments import gather_segments, lengths_of, offsets_of, spread
-from tensorprep.backend.sorting import compress
+from tensorprep.backend.segments import gather_segments, offsets_from_counts, repeat_segments, segment_lengths
+from tensorprep.backend.sorting import indptr_from_sorted
+from tensorprep.model.dtypes import TEXT, DType, index_dtype, item_bytes
 from tensorprep.model.source import Block, Positions
-from tensorprep.model.spec import DType, Layout, Shape, index_dtype
+from tensorprep.model.spec import Layout, Shape
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse, Tensor
+from tensorprep.model.text import memory_of
 
 
 def empty(layout: Layout, shape: Shape, dtype: DType) -> Tensor:
@@ -38,14 +40,16 @@ def length(block: Tensor) -> int:
 
 
 def weight(block: Tensor) -> int:
-    """The block's size in values, the unit of the block limit."""
+    """Return the block's size in values, the unit of the block limit."""
+    if block.data.dtype == TEXT:
+        return memory_of(block.data) // 8
     pointers = length(block) if isinstance(block, Compressed) else 0
     return math.prod(block.data.shape) * item_weight(block.data.dtype) + pointers
 
 
 def item_weight(dtype: DType) -> int:
     """Wide items, such as text and records, count as several values."""
-    return max(1, dtype.itemsize // 8) if dtype.itemsize else 32
+    return max(1, item_bytes(dtype) // 8)
 
 
 def cut(block: Block, start: int, stop: int) -> Block:
@@ -61,11 +65,11 @@ def take(block: Block, positions: Positions) -> Block:
     """The rows at `positions`, in the sense of `length`."""
     if isinstance(positions, range) and positions.step == 1:
         return cut(block, positions.start, positions.start + len(positions))
-    index = positions_beside(positions, block.data)
+    index = positions_on_device_of(positions, block.data)
     if not isinstance(block, Compressed):
         return block.map_arrays(lambda array: take_along(array, index, 0))
     starts = block.indptr[index]
-    indptr = offsets_of(block.indptr[index + 1] - starts)
+    indptr = offsets_from_counts(block.indptr[index + 1] - starts)
     data, indices = (gather_segments(part, starts, indptr) for part in (block.data, block.indices))
     return block.with_lines(data, indices, indptr)
 
@@ -79,10 +83,15 @@ def take_along(array: Array, positions: Positions, axis: int) -> Array:
     return array.take(positions, axis=axis)
 
 
-def rejoined(first: Array, second: Array) -> Array | None:
+def join_adjacent_views(first: Array, second: Array) -> Array | None:
     """One view of both, if they are neighbouring rows of one array."""
     base = first.base if on_host(first) else None
-    if not isinstance(base, np.ndarray) or base is not second.base or first.dtype != second.dtype:
+    if (
+        not isinstance(base, np.ndarray)
+        or base is not second.base
+        or first.dtype != second.dtype
+        or first.dtype == TEXT
+    ):
         return None
     contiguous = first.flags.c_contiguous and second.flags.c_contiguous and base.flags.c_contiguous
     if not contiguous or second.ctypes.data != first.ctypes.data + first.nbytes:
@@ -95,9 +104,9 @@ def concatenate(arrays: Sequence[Array]) -> Array:
     """Without a copy, where the arrays were cut from one."""
     whole = arrays[0]
     for array in arrays[1:]:
-        whole = rejoined(whole, array)
+        whole = join_adjacent_views(whole, array)
         if whole is None:
-            return concatenate_anywhere(arrays)
+            return concatenate_on_device(arrays)
     return whole
 
 
@@ -114,19 +123,21 @@ def join(blocks: Sequence[Block]) -> Block:
     indices = concatenate([block.indices for block in blocks])
     if isinstance(head, RowSparse):
         return RowSparse(data, indices, head.shape)
-    return head.with_lines(data, indices, offsets_of(concatenate([lengths_of(block.indptr) for block in blocks])))
+    return head.with_lines(
+        data, indices, offsets_from_counts(concatenate([segment_lengths(block.indptr) for block in blocks]))
+    )
 
 
-def entries(block: Tensor, start: int, shape: Shape) -> Coo:
+def to_coo(block: Tensor, start: int, shape: Shape) -> Coo:
     """The block as entries of the whole array of `shape`. Zeros in dense rows are not entries."""
     if isinstance(block, Coo):
         return block
-    xp, dtype = module_of(block.data), index_dtype(*shape)
+    xp, dtype = array_module(block.data), index_dtype(*shape)
     if isinstance(block, Compressed):
-        lines = spread(xp.arange(start, start + length(block), dtype=dtype), block.indptr)
+        lines = repeat_segments(xp.arange(start, start + length(block), dtype=dtype), block.indptr)
         return Coo(block.data, (block.indices, lines) if block.major else (lines, block.indices), shape)
     values = block.data.ravel()
-    flat = xp.flatnonzero(nonzero(values))
+    flat = xp.flatnonzero(nonzero_mask(values))
     rows, *others = unravel(flat, block.data.shape)
     rows = block.indices[rows] if isinstance(block, RowSparse) else rows.astype(dtype) + start
     return Coo(values[flat], (rows, *others), shape)
@@ -136,43 +147,45 @@ def coordinates(block: Coo | Compressed, rows: Positions) -> tuple[Array, ...]:
     """Where each stored value stands in the whole array, given the positions of a compressed block's rows."""
     if isinstance(block, Coo):
         return block.coords
-    lines = spread(positions_beside(rows, block.data), block.indptr)
+    lines = repeat_segments(positions_on_device_of(rows, block.data), block.indptr)
     return (block.indices, lines) if block.major else (lines, block.indices)
 
 
-def compressed(band: Coo, start: int, stop: int, major: int) -> Compressed:
+def to_compressed(band: Coo, start: int, stop: int, major: int) -> Compressed:
     """Rows (or columns) `start:stop` from entries that are sorted on that axis."""
     shape = (band.shape[0], stop - start) if major else (stop - start, band.shape[1])
-    return Compressed(band.data, band.coords[1 - major], compress(band.coords[major], start, stop), shape, major)
+    return Compressed(
+        band.data, band.coords[1 - major], indptr_from_sorted(band.coords[major], start, stop), shape, major
+    )
 
 
-def compressed_dense(block: Dense) -> Compressed:
+def dense_to_csr(block: Dense) -> Compressed:
     """The values other than zero, as CSR."""
-    xp, (rows, width), values = module_of(block.data), block.shape, block.data.ravel()
-    flat = xp.flatnonzero(nonzero(values))
+    xp, (rows, width), values = array_module(block.data), block.shape, block.data.ravel()
+    flat = xp.flatnonzero(nonzero_mask(values))
     row_starts = xp.arange(rows + 1, dtype=np.int64) * width
     indptr = xp.searchsorted(flat, row_starts)
-    indices = (flat - spread(row_starts[:-1], indptr)).astype(index_dtype(width))
+    indices = (flat - repeat_segments(row_starts[:-1], indptr)).astype(index_dtype(width))
     return Compressed(values[flat], indices, indptr, block.shape)
 
 
-def scattered(band: Coo, rows: Array, count: int) -> Array:
+def scatter_to_dense(band: Coo, rows: Array, count: int) -> Array:
     """`count` dense rows holding the entries, which must not repeat, each in its row of `rows`."""
-    values = module_of(band.data).zeros((count, *band.shape[1:]), band.data.dtype)
+    values = array_module(band.data).zeros((count, *band.shape[1:]), band.data.dtype)
     values[(rows, *band.coords[1:])] = band.data
     return values
 
 
-def keep_entries(block: Coo | Compressed, places: Array) -> Block:
+def take_entries(block: Coo | Compressed, places: Array) -> Block:
     """The entries at ascending `places`."""
     if isinstance(block, Coo):
         return block.entries(places)
-    indptr = module_of(places).searchsorted(places, block.indptr)
+    indptr = array_module(places).searchsorted(places, block.indptr)
     return block.with_lines(block.data[places], block.indices[places], indptr)
 
 
-def transposed(array: Array, axes: Sequence[int]) -> Array:
+def transpose_copy(array: Array, axes: Sequence[int]) -> Array:
     """A contiguous copy with its axes in that order."""
-    if tuple(axes) == (1, 0) and native.serves(array):
+    if tuple(axes) == (1, 0) and native.supports(array):
         return native.transpose(array)
-    return module_of(array).ascontiguousarray(array.transpose(tuple(axes)))
+    return array_module(array).ascontiguousarray(array.transpose(tuple(axes)))

@@ -21,7 +21,7 @@ class Buckets(NamedTuple):
     shift: int = 0
     """The keys of bucket `b` start at `low + (b << shift)`."""
 
-    def stretch(self, first: int, last: int) -> Buckets:
+    def slice(self, first: int, last: int) -> Buckets:
         places = slice(int(self.offsets[first] - self.offsets[0]), int(self.offsets[last] - self.offsets[0]))
         low = self.low + (first << self.shift)
         return Buckets(self.keys[places], self.values[places], self.offsets[first : last + 1], low, self.shift)
@@ -33,10 +33,10 @@ class Buckets(NamedTuple):
         return np.repeat(starts, np.diff(self.offsets)) + self.keys
 
 
-class Sorted(NamedTuple):
+class SortedEntries(NamedTuple):
     """Entries in order. Their repeats may have been set aside, each with the place of the entry that it repeats."""
 
     coords: tuple[Array, ...]
     values: Array
-    repeat_places: Array
-    repeat_values: Array
+    duplicate_places: Array
+    duplicate_values: Array

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorprep.backend import native
-from tensorprep.backend.arrays import module_of
-from tensorprep.backend.segments import gather_segments, offsets_of, segment_ids
-from tensorprep.backend.sorting import compress, stable_order
+from tensorprep.backend.arrays import array_module
+from tensorprep.backend.segments import gather_segments, offsets_from_counts, segment_ids
+from tensorprep.backend.sorting import indptr_from_sorted, stable_order
+from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.source import Positions
-from tensorprep.model.spec import Shape, index_dtype
+from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 
 _SMALL_AXIS = 1 << 20
@@ -35,9 +36,9 @@ def unravel(flat: Array, shape: Shape) -> tuple[Array, ...]:
     return (flat.astype(dtype), *reversed(coords))
 
 
-def reshaped(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Array, ...]:
+def reshape_coords(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Array, ...]:
     """The coordinates in `new` that have the same row-major positions."""
-    if native.serves_indices(*coords):
+    if native.supports_indices(*coords):
         return native.reshape(coords, old, new)
     return unravel(ravel(coords, old), new)
 
@@ -46,7 +47,7 @@ def first_true(mask: Array) -> int | None:
     return int(mask.argmax()) if mask.size and bool(mask.any()) else None
 
 
-def first_outside(ids: Array, size: int) -> int | None:
+def first_out_of_bounds(ids: Array, size: int) -> int | None:
     """The place of the first id that is not in `range(size)`."""
     if not ids.size:
         return None
@@ -56,9 +57,9 @@ def first_outside(ids: Array, size: int) -> int | None:
     return first_true((ids < 0) | (ids >= size))
 
 
-def among(ids: Array, ascending: Array) -> Array:
+def isin_sorted(ids: Array, ascending: Array) -> Array:
     """A mask of the ids that `ascending` holds."""
-    xp = module_of(ids)
+    xp = array_module(ids)
     if not len(ascending):
         return xp.zeros(len(ids), bool)
     return ascending[xp.minimum(xp.searchsorted(ascending, ids), len(ascending) - 1)] == ids
@@ -74,11 +75,13 @@ class Locator:
         self._order = stable_order(positions)
         self._sorted = positions[self._order]
         self._repeats = bool((self._sorted[1:] == self._sorted[:-1]).any())
-        self._table = compress(self._sorted, 0, size) if size <= max(_SMALL_AXIS, 2 * len(positions)) else None
+        self._table = (
+            indptr_from_sorted(self._sorted, 0, size) if size <= max(_SMALL_AXIS, 2 * len(positions)) else None
+        )
 
     def locate(self, coords: Array) -> tuple[Array, Array]:
         """The places of the selected coordinates, once for each time selected, and their new values."""
-        xp = module_of(coords)
+        xp = array_module(coords)
         if isinstance(self._positions, range):
             return self._locate_in_range(coords.astype(np.int64))
         if self._table is None:
@@ -88,7 +91,7 @@ class Locator:
         if not self._repeats:
             found = xp.flatnonzero(stops > starts)
             return found, self._order[starts[found]]
-        offsets = offsets_of(stops - starts)
+        offsets = offsets_from_counts(stops - starts)
         return segment_ids(offsets), gather_segments(self._order, starts, offsets)
 
     def _locate_in_range(self, coords: Array) -> tuple[Array, Array]:
@@ -96,5 +99,5 @@ class Locator:
         distance = coords - start
         places = distance if step == 1 else distance // step
         inside = (places >= 0) & (places < len(self._positions))
-        found = module_of(coords).flatnonzero(inside if step == 1 else inside & (places * step == distance))
+        found = array_module(coords).flatnonzero(inside if step == 1 else inside & (places * step == distance))
         return found, places[found]

@@ -8,10 +8,10 @@ from typing import Any
 
 from tensorprep.backend.arrays import on_host
 from tensorprep.backend.devices import Device
+from tensorprep.model.dtypes import DType, is_numeric
 from tensorprep.model.errors import ResourceError
-from tensorprep.model.spec import DType
 from tensorprep.model.tensors import Array
-from tensorprep.model.wording import counted, size_text
+from tensorprep.model.wording import format_count, format_size
 
 _USABLE_SHARE = 0.9
 """Of the free memory. The rest is for kernels and for gaps between allocations."""
@@ -28,8 +28,8 @@ class Cuda(Device):
         count = count_gpus()
         if number >= count:
             raise ResourceError(
-                f"there is no {self.name}: this machine has {counted(count, 'GPU')}, counted from cuda:0. "
-                "tensorprep devices lists them."
+                f"there is no {self.name}: this machine has {format_count(count, 'GPU')}, counted from cuda:0.",
+                hint="tensorprep devices lists them.",
             )
         self._cupy = cupy = _import_cupy()
         try:
@@ -40,14 +40,14 @@ class Cuda(Device):
                 cupy.arange(1).get()  # CuPy compiles its kernels, so a driver alone proves little
         except Exception as error:  # a missing library, the compiler and the driver each have their own class
             raise ResourceError(
-                f"{self.name} cannot run a kernel ({_gist(error)}). "
-                "Check that it is not full, and that the CUDA toolkit matches CuPy, or use --device cpu."
+                f"{self.name} cannot run a kernel ({_gist(error)}).",
+                hint="Check that it is not full, and that the CUDA toolkit matches CuPy, or use --device cpu.",
             ) from error
         # A power of two, so that blocks are cut alike, and sums round alike, while the free memory wavers.
         self.memory = 1 << max(int(self.free_memory * _USABLE_SHARE).bit_length() - 1, 0)
 
-    def holds(self, dtype: DType) -> bool:
-        return dtype.kind in "biufc" and dtype.char not in "gG"
+    def supports_dtype(self, dtype: DType) -> bool:
+        return is_numeric(dtype) and dtype.char not in "gG"
 
     def staging(self, array: Array) -> Array:
         import cupyx
@@ -66,11 +66,14 @@ class Cuda(Device):
                 yield
         except cupy.cuda.memory.OutOfMemoryError as error:
             raise ResourceError(
-                f"{self.name} is out of memory ({_gist(error)}); {size_text(self.free_memory)} was free at the start. "
-                "Lower --memory, so that less is kept on it, or use --device cpu."
+                f"{self.name} is out of memory ({_gist(error)}); "
+                f"{format_size(self.free_memory)} was free at the start.",
+                hint="Lower --memory, so that less is kept on it, or use --device cpu.",
             ) from error
         except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
-            raise ResourceError(f"{self.name} failed ({_gist(error)}). Try again, or use --device cpu.") from error
+            raise ResourceError(
+                f"{self.name} failed ({_gist(error)}).", hint="Try again, or use --device cpu."
+            ) from error
 
 
 def count_gpus() -> int:
@@ -80,9 +83,11 @@ def count_gpus() -> int:
         return cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
         if "cudaErrorNoDevice" in str(error):
-            raise ResourceError("the driver sees no GPU. Check CUDA_VISIBLE_DEVICES, or use --device cpu.") from error
+            raise ResourceError(
+                "the driver sees no GPU.", hint="Check CUDA_VISIBLE_DEVICES, or use --device cpu."
+            ) from error
         raise ResourceError(
-            f"NVIDIA's driver is missing or too old ({_gist(error)}). Install it, or use --device cpu."
+            f"NVIDIA's driver is missing or too old ({_gist(error)}).", hint="Install it, or use --device cpu."
         ) from error
 
 
@@ -93,8 +98,8 @@ def _import_cupy() -> Any:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
         problem = "is not installed" if missing else f"does not load ({_gist(error.__cause__ or error)})"
         raise ResourceError(
-            f"a GPU needs CuPy, which {problem}. Install tensorprep with the extra cuda12 or cuda13, "
-            "or use --device cpu."
+            f"a GPU needs CuPy, which {problem}.",
+            hint="Install tensorprep with the extra cuda12 or cuda13, or use --device cpu.",
         ) from error
     return cupy
 

@@ -7,10 +7,10 @@ import sys
 from contextlib import AbstractContextManager, nullcontext
 
 from tensorprep.backend.arrays import to_host
+from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import ResourceError, UsageError
-from tensorprep.model.spec import DType
 from tensorprep.model.tensors import Array
-from tensorprep.model.wording import size_text
+from tensorprep.model.wording import format_size
 
 WORTH_A_GPU = 1 << 30
 """The bytes that the CPU sorts in about the time that CuPy and CUDA take to start. An estimate."""
@@ -26,7 +26,7 @@ class Device:
     memory = sys.maxsize
     """The most that the device allows the memory budget to be."""
 
-    def holds(self, dtype: DType) -> bool:
+    def supports_dtype(self, dtype: DType) -> bool:
         return True
 
     def staging(self, array: Array) -> Array:
@@ -43,7 +43,7 @@ class Device:
 
 def parse_device(text: str) -> str:
     if not re.fullmatch(r"cpu|auto|cuda(:[0-9]{1,4})?", text):
-        raise UsageError(f"'{text}' is not a device. Use cpu, cuda, cuda:N or auto.")
+        raise UsageError(f"'{text}' is not a device.", hint="Use cpu, cuda, cuda:N or auto.")
     return text
 
 
@@ -59,11 +59,14 @@ def open_device(name: str) -> Device:
 def device_for(nbytes: int, held: int) -> tuple[Device, str]:
     """What `auto` means for a job that works on `nbytes` of data and holds `held` in one piece, and why."""
     if nbytes < WORTH_A_GPU:
-        return Device(), f"the job works on {size_text(nbytes)}, and a GPU is started from {size_text(WORTH_A_GPU)}."
+        return (
+            Device(),
+            f"the job works on {format_size(nbytes)}, and a GPU is started from {format_size(WORTH_A_GPU)}.",
+        )
     try:
         device = open_device("cuda")
     except ResourceError as error:
         return Device(), str(error)
     if device.memory < max(WORTH_A_GPU, 2 * held):
         return Device(), f"{device.name} has too little memory free."
-    return device, f"the job works on {size_text(nbytes)}."
+    return device, f"the job works on {format_size(nbytes)}."

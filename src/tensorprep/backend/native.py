@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorprep.backend.arrays import as_bytes, on_host
-from tensorprep.backend.buckets import Buckets, Sorted
-from tensorprep.model.spec import DType, Shape, index_dtype
+from tensorprep.backend.arrays import on_host, view_as_bytes
+from tensorprep.backend.buckets import Buckets, SortedEntries
+from tensorprep.model.dtypes import DType, index_dtype
+from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 
 _HUGE_PAGE = 2 << 20
@@ -33,14 +34,14 @@ def _import_kernels() -> Any:
 kernels = _import_kernels()
 
 
-def serves(*arrays: Array) -> bool:
+def supports(*arrays: Array) -> bool:
     """Whether the kernels can move these arrays' items as plain bytes."""
     return kernels is not None and all(on_host(array) and _is_plain(array.dtype) for array in arrays)
 
 
-def serves_indices(*arrays: Array) -> bool:
+def supports_indices(*arrays: Array) -> bool:
     """Whether the kernels can compute with these arrays, which they take for int32 or int64 by their width."""
-    return serves(*arrays) and all(array.dtype in (np.int32, np.int64) for array in arrays)
+    return supports(*arrays) and all(array.dtype in (np.int32, np.int64) for array in arrays)
 
 
 def _is_plain(dtype: DType) -> bool:
@@ -49,7 +50,7 @@ def _is_plain(dtype: DType) -> bool:
 
 def pack(major: Array, minor: Array, minor_bits: int) -> Array:
     keys = np.empty(len(major), np.int64)
-    kernels.pack(as_bytes(major), major.itemsize, as_bytes(minor), minor.itemsize, minor_bits, keys)
+    kernels.pack(view_as_bytes(major), major.itemsize, view_as_bytes(minor), minor.itemsize, minor_bits, keys)
     return keys
 
 
@@ -57,56 +58,62 @@ def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) ->
     key_dtype = np.dtype(np.uint32 if shift <= 32 else np.int64)
     new_keys, new_values = (_empty_in_huge_pages(len(keys), dtype) for dtype in (key_dtype, values.dtype))
     offsets = np.empty(buckets + 1, np.int64)
-    results = as_bytes(new_keys), key_dtype.itemsize, as_bytes(new_values), offsets
-    kernels.partition(keys, as_bytes(values), values.itemsize, low, shift, *results)
+    results = view_as_bytes(new_keys), key_dtype.itemsize, view_as_bytes(new_values), offsets
+    kernels.partition(keys, view_as_bytes(values), values.itemsize, low, shift, *results)
     return new_keys, new_values, offsets
 
 
 def sort_pairs(keys: Array, values: Array) -> tuple[Array, Array]:
     new_keys, new_values = np.empty_like(keys), np.empty(values.shape, values.dtype)
-    kernels.sort_pairs(keys, as_bytes(values), values.itemsize, new_keys, as_bytes(new_values))
+    kernels.sort_pairs(keys, view_as_bytes(values), values.itemsize, new_keys, view_as_bytes(new_values))
     return new_keys, new_values
 
 
-def sort_entries(pieces: Sequence[Buckets], sorted_bits: int, minor_bits: int, dtype: DType, distinct: bool) -> Sorted:
+def sort_entries(
+    pieces: Sequence[Buckets], sorted_bits: int, minor_bits: int, dtype: DType, distinct: bool
+) -> SortedEntries:
     head, count = pieces[0], sum(len(piece.keys) for piece in pieces)
     major, minor, values = np.empty(count, dtype), np.empty(count, dtype), np.empty(count, head.values.dtype)
     places, repeats = np.empty(count * distinct, np.int64), np.empty(count * distinct, values.dtype)
-    given = [(as_bytes(piece.keys), as_bytes(piece.values), piece.offsets) for piece in pieces]
+    given = [(view_as_bytes(piece.keys), view_as_bytes(piece.values), piece.offsets) for piece in pieces]
     layout = head.keys.itemsize, values.itemsize, head.low, head.shift, sorted_bits, minor_bits, dtype.itemsize
-    found = kernels.sort_entries(given, *layout, *map(as_bytes, (major, minor, values)), places, as_bytes(repeats))
+    found = kernels.sort_entries(
+        given, *layout, *map(view_as_bytes, (major, minor, values)), places, view_as_bytes(repeats)
+    )
     kept = count - found
-    return Sorted((major[:kept], minor[:kept]), values[:kept], places[:found], repeats[:found])
+    return SortedEntries((major[:kept], minor[:kept]), values[:kept], places[:found], repeats[:found])
 
 
 def reshape(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Array, ...]:
     moved = np.empty((len(new), len(coords[0])), index_dtype(*new))
-    axes = [(as_bytes(coord), coord.itemsize, size) for coord, size in zip(coords, old, strict=True)]
-    kernels.reshape(axes, new, moved.itemsize, moved.shape[1], as_bytes(moved))
+    axes = [(view_as_bytes(coord), coord.itemsize, size) for coord, size in zip(coords, old, strict=True)]
+    kernels.reshape(axes, new, moved.itemsize, moved.shape[1], view_as_bytes(moved))
     return tuple(moved)
 
 
-def compress(ids: Array, start: int, stop: int) -> Array:
+def indptr_from_sorted(ids: Array, start: int, stop: int) -> Array:
     indptr = np.empty(stop - start + 1, np.int64)
-    kernels.compress(as_bytes(ids), ids.itemsize, start, indptr)
+    kernels.compress(view_as_bytes(ids), ids.itemsize, start, indptr)
     return indptr
 
 
 def gather_segments(values: Array, starts: Array, offsets: Array) -> Array:
     gathered = np.empty(int(offsets[-1]), values.dtype)
-    kernels.gather_segments(as_bytes(values), values.itemsize, starts.astype(np.int64), offsets, as_bytes(gathered))
+    kernels.gather_segments(
+        view_as_bytes(values), values.itemsize, starts.astype(np.int64), offsets, view_as_bytes(gathered)
+    )
     return gathered
 
 
 def segment_sums(values: Array, offsets: Array, term: int) -> Array:
     sums = np.empty(len(offsets) - 1, np.float64)
-    kernels.segment_sums(as_bytes(values), values.itemsize, offsets.astype(np.int64), term, sums)
+    kernels.segment_sums(view_as_bytes(values), values.itemsize, offsets.astype(np.int64), term, sums)
     return sums
 
 
 def transpose(matrix: Array) -> Array:
     flipped = np.empty(matrix.shape[::-1], matrix.dtype)
-    kernels.transpose(as_bytes(matrix), matrix.itemsize, *matrix.shape, as_bytes(flipped))
+    kernels.transpose(view_as_bytes(matrix), matrix.itemsize, *matrix.shape, view_as_bytes(flipped))
     return flipped
 
 

@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tensorprep.backend import native
-from tensorprep.backend.arrays import module_of, on_host
-from tensorprep.backend.sorting import run_starts, stable_order
+from tensorprep.backend.arrays import array_module, on_host
+from tensorprep.backend.sorting import group_starts, stable_order
 from tensorprep.model.tensors import Array
 
 Fold: TypeAlias = Literal["add", "minimum", "maximum"]
@@ -17,35 +17,35 @@ Term: TypeAlias = Literal["value", "magnitude", "square", "value or zero"]
 _TERMS: tuple[Term, ...] = ("value", "magnitude", "square")
 
 
-def offsets_of(counts: Array) -> Array:
-    xp = module_of(counts)
+def offsets_from_counts(counts: Array) -> Array:
+    xp = array_module(counts)
     offsets = xp.zeros(len(counts) + 1, np.int64)
     offsets[1:] = xp.cumsum(counts, dtype=np.int64)
     return offsets
 
 
-def lengths_of(offsets: Array) -> Array:
+def segment_lengths(offsets: Array) -> Array:
     return offsets[1:] - offsets[:-1]
 
 
-def spread(values: Array, offsets: Array) -> Array:
+def repeat_segments(values: Array, offsets: Array) -> Array:
     """Each segment's value, once for every item in it."""
     if on_host(values):
-        return np.repeat(values, lengths_of(offsets), axis=0)
-    xp = module_of(values)
+        return np.repeat(values, segment_lengths(offsets), axis=0)
+    xp = array_module(values)
     return values[xp.searchsorted(offsets, xp.arange(int(offsets[-1]), dtype=np.int64), side="right") - 1]
 
 
 def segment_ids(offsets: Array) -> Array:
-    return spread(module_of(offsets).arange(len(offsets) - 1, dtype=np.int64), offsets)
+    return repeat_segments(array_module(offsets).arange(len(offsets) - 1, dtype=np.int64), offsets)
 
 
 def gather_segments(values: Array, starts: Array, offsets: Array) -> Array:
     """The stretches of `values` that begin at `starts`, laid end to end as `offsets` says."""
-    if values.ndim == 1 and native.serves(values, starts):
+    if values.ndim == 1 and native.supports(values, starts):
         return native.gather_segments(values, starts, offsets)
-    places = module_of(values).arange(int(offsets[-1]), dtype=np.int64)
-    return values[places + spread(starts - offsets[:-1], offsets)]
+    places = array_module(values).arange(int(offsets[-1]), dtype=np.int64)
+    return values[places + repeat_segments(starts - offsets[:-1], offsets)]
 
 
 def fold_at(fold: Fold, totals: Array, ids: Array, values: Array) -> None:
@@ -59,7 +59,7 @@ def fold_at(fold: Fold, totals: Array, ids: Array, values: Array) -> None:
 
 def _fold_without_atomics(fold: Fold, totals: Array, ids: Array, values: Array) -> None:
     """CuPy's `ufunc.at` adds in no fixed order and lacks small integers, so neighbours are folded as a tree."""
-    xp = module_of(totals)
+    xp = array_module(totals)
     combine = getattr(xp, fold)
     if bool((ids[1:] < ids[:-1]).any()):
         order = stable_order(ids)
@@ -67,7 +67,7 @@ def _fold_without_atomics(fold: Fold, totals: Array, ids: Array, values: Array) 
     else:
         values = values.copy()
     while True:
-        first = run_starts([ids])
+        first = group_starts([ids])
         starts = xp.flatnonzero(first)
         if len(starts) == len(ids):
             break
@@ -78,22 +78,22 @@ def _fold_without_atomics(fold: Fold, totals: Array, ids: Array, values: Array) 
     totals[ids] = combine(totals[ids], values)
 
 
-def terms(values: Array, term: Term) -> Array:
+def sum_terms(values: Array, term: Term) -> Array:
     """What a sum adds up for each value, in double precision at least."""
     wide = values.astype(np.promote_types(values.dtype, np.float64))
     if term == "value":
         return wide
     if term == "value or zero":
-        return module_of(values).where(wide == wide, wide, 0)
-    magnitudes = module_of(values).abs(wide)
+        return array_module(values).where(wide == wide, wide, 0)
+    magnitudes = array_module(values).abs(wide)
     return magnitudes if term == "magnitude" else magnitudes * magnitudes
 
 
 def segment_sums(values: Array, offsets: Array, term: Term = "value") -> Array:
     """Each segment's terms added from left to right, so that zeros between them change nothing."""
-    if term in _TERMS and values.dtype.char in "fd" and native.serves(values, offsets):
+    if term in _TERMS and values.dtype.char in "fd" and native.supports(values, offsets):
         return native.segment_sums(values, offsets, _TERMS.index(term))
-    addends = terms(values, term)
-    sums = module_of(values).zeros(len(offsets) - 1, addends.dtype)
+    addends = sum_terms(values, term)
+    sums = array_module(values).zeros(len(offsets) - 1, addends.dtype)
     fold_at("add", sums, segment_ids(offsets), addends)
     return sums

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorprep.backend import native
-from tensorprep.backend.arrays import module_of, on_host, to_host
-from tensorprep.backend.buckets import Buckets, Sorted
-from tensorprep.model.spec import DType
+from tensorprep.backend.arrays import array_module, on_host, to_host
+from tensorprep.backend.buckets import Buckets, SortedEntries
+from tensorprep.model.dtypes import DType
 from tensorprep.model.tensors import Array
 
 KEY_BITS = 62
@@ -21,7 +21,7 @@ def bits_for(size: int) -> int:
 
 def pack(coords: Sequence[Array], bits: Sequence[int]) -> Array:
     """Keys that order as the coordinates do. `bits` must add up to at most `KEY_BITS`."""
-    if len(coords) == 2 and native.serves_indices(*coords):
+    if len(coords) == 2 and native.supports_indices(*coords):
         return native.pack(coords[0], coords[1], bits[1])
     keys = coords[0].astype(np.int64)
     for coord, width in zip(coords[1:], bits[1:], strict=True):
@@ -38,7 +38,7 @@ def unpack(keys: Array, bits: Sequence[int], dtype: DType) -> tuple[Array, ...]:
 
 def stable_order(keys: Array) -> Array:
     """The stable argsort of non-negative integers."""
-    if native.serves(keys):
+    if native.supports(keys):
         return native.sort_pairs(np.require(keys, np.int64, ["C", "A"]), np.arange(len(keys)))[1]
     place_bits = bits_for(len(keys))
     if on_host(keys) and len(keys) and int(keys.max()).bit_length() + place_bits <= KEY_BITS:
@@ -48,7 +48,7 @@ def stable_order(keys: Array) -> Array:
         distinct.sort()
         distinct &= (1 << place_bits) - 1
         return distinct
-    return module_of(keys).argsort(keys, kind="stable")
+    return array_module(keys).argsort(keys, kind="stable")
 
 
 def one_bucket(keys: Array, values: Array) -> Buckets:
@@ -57,60 +57,60 @@ def one_bucket(keys: Array, values: Array) -> Buckets:
 
 def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) -> Buckets:
     """Both arrays in the stable order of `(keys - low) >> shift`."""
-    if native.serves(keys, values):
+    if native.supports(keys, values):
         return Buckets(*native.partition(keys, values, low, shift, buckets), low, shift)
     bucket = (keys - low) >> shift
     order = stable_order(bucket)
-    return Buckets(keys[order], values[order], to_host(compress(bucket[order], 0, buckets)), low, shift)
+    return Buckets(keys[order], values[order], to_host(indptr_from_sorted(bucket[order], 0, buckets)), low, shift)
 
 
 def sort_entries(
     pieces: Sequence[Buckets], bits: Sequence[int], dtype: DType, *, distinct: bool, sorted_bits: int = 0
-) -> Sorted:
+) -> SortedEntries:
     """The same buckets of several blocks, stably sorted and unpacked. The lowest `sorted_bits` ascend already."""
-    if len(bits) == 2 and native.serves(pieces[0].keys, pieces[0].values):
+    if len(bits) == 2 and native.supports(pieces[0].keys, pieces[0].values):
         return native.sort_entries(pieces, sorted_bits, bits[1], dtype, distinct)
-    keys, values = joined(pieces)
+    keys, values = concat_buckets(pieces)
     leading = keys >> sorted_bits
     order = stable_order(leading - leading.min() if len(keys) else leading)
-    entries = set_aside((keys[order],), values[order], distinct)
+    entries = split_duplicates((keys[order],), values[order], distinct)
     return entries._replace(coords=unpack(entries.coords[0], bits, dtype))
 
 
-def sort_wide_entries(coords: Sequence[Array], values: Array, *, distinct: bool) -> Sorted:
+def sort_wide_entries(coords: Sequence[Array], values: Array, *, distinct: bool) -> SortedEntries:
     """For coordinates that do not fit one key."""
-    xp = module_of(values)
+    xp = array_module(values)
     order = xp.lexsort(xp.stack([coord.astype(np.int64) for coord in reversed(coords)]))
-    return set_aside(tuple(coord[order] for coord in coords), values[order], distinct)
+    return split_duplicates(tuple(coord[order] for coord in coords), values[order], distinct)
 
 
-def set_aside(coords: tuple[Array, ...], values: Array, distinct: bool) -> Sorted:
-    xp, first = module_of(values), run_starts(coords) if distinct else None
+def split_duplicates(coords: tuple[Array, ...], values: Array, distinct: bool) -> SortedEntries:
+    xp, first = array_module(values), group_starts(coords) if distinct else None
     if first is None or bool(first.all()):
-        return Sorted(coords, values, xp.zeros(0, np.int64), values[:0])
+        return SortedEntries(coords, values, xp.zeros(0, np.int64), values[:0])
     repeats = xp.flatnonzero(~first)
     places = repeats - xp.arange(1, len(repeats) + 1)
-    return Sorted(tuple(coord[first] for coord in coords), values[first], places, values[repeats])
+    return SortedEntries(tuple(coord[first] for coord in coords), values[first], places, values[repeats])
 
 
-def joined(pieces: Sequence[Buckets]) -> tuple[Array, Array]:
+def concat_buckets(pieces: Sequence[Buckets]) -> tuple[Array, Array]:
     if len(pieces) == 1:
         return pieces[0].whole_keys(), pieces[0].values
-    concatenate = module_of(pieces[0].keys).concatenate
+    concatenate = array_module(pieces[0].keys).concatenate
     return concatenate([piece.whole_keys() for piece in pieces]), concatenate([piece.values for piece in pieces])
 
 
-def compress(ids: Array, start: int, stop: int) -> Array:
+def indptr_from_sorted(ids: Array, start: int, stop: int) -> Array:
     """The int64 `indptr` of sorted `ids`, all of which lie in `range(start, stop)`."""
-    if native.serves_indices(ids):
-        return native.compress(ids, start, stop)
-    xp = module_of(ids)
+    if native.supports_indices(ids):
+        return native.indptr_from_sorted(ids, start, stop)
+    xp = array_module(ids)
     return xp.searchsorted(ids, xp.arange(start, stop + 1, dtype=np.int64)).astype(np.int64, copy=False)
 
 
-def run_starts(columns: Sequence[Array]) -> Array:
+def group_starts(columns: Sequence[Array]) -> Array:
     """A mask of the rows that differ from the row before in some column."""
-    first = module_of(columns[0]).ones(len(columns[0]), bool)
+    first = array_module(columns[0]).ones(len(columns[0]), bool)
     first[1:] = columns[0][1:] != columns[0][:-1]
     for column in columns[1:]:
         first[1:] |= column[1:] != column[:-1]

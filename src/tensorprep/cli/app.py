@@ -2,28 +2,38 @@
 
 from __future__ import annotations
 
-from importlib import import_module
 from typing import get_args
 
 import click
 
 from tensorprep import __version__
-from tensorprep.cli.command import Command
-from tensorprep.model.discovery import module_names
-from tensorprep.model.errors import suggestion
+from tensorprep.cli.base import Command
+from tensorprep.model.errors import suggest
+from tensorprep.model.lazy import import_name
 from tensorprep.ops.base.op import Group
-from tensorprep.ops.base.registry import builtin_names, find_op, op_names
+from tensorprep.ops.registry import builtin_names, find_op, op_names
 
-_COMMANDS = "tensorprep.cli.commands"
+_COMMANDS = {
+    "check": "cli.commands.check:check",
+    "completion": "cli.commands.completion:completion",
+    "devices": "cli.commands.setup:devices",
+    "diff": "cli.commands.diff:diff",
+    "examples": "cli.commands.setup:examples",
+    "info": "cli.commands.info:info",
+    "plot": "cli.commands.plot:plot",
+    "run": "cli.commands.run:run",
+    "schema": "cli.commands.setup:schema",
+    "show": "cli.commands.show:show",
+}
 
 
 class _App(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted({*module_names(_COMMANDS), *op_names()})
+        return sorted({*_COMMANDS, *op_names()})
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> Command | None:
-        if cmd_name in module_names(_COMMANDS):
-            return import_module(f"{_COMMANDS}.{cmd_name}").command
+        if cmd_name in _COMMANDS:
+            return import_name(_COMMANDS[cmd_name])
         if cmd_name in builtin_names() or cmd_name in op_names():
             from tensorprep.cli.op_command import op_command
 
@@ -35,7 +45,7 @@ class _App(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         command = self.get_command(ctx, args[0])
         if command is None and not ctx.resilient_parsing:
-            ctx.fail(f"No such command '{args[0]}'.{suggestion(args[0], self.list_commands(ctx))}")
+            ctx.fail(f"No such command '{args[0]}'.{suggest(args[0], self.list_commands(ctx))}")
         return args[0], command, args[1:]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:

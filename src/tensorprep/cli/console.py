@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tensorprep.engine.reporting import Reporter
+from tensorprep.engine.runtime.reporting import Reporter
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 _PATIENCE_SECONDS = 0.5
 
 
-def plain(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Names from files may hold anything, so control characters are spelt out."""
     return re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
@@ -61,7 +61,7 @@ class ConsoleReporter(Reporter):
             if task is not None:
                 self._started().update(task, completed=done)
             elif time.monotonic() > deadline and not self._quiet and sys.stderr.isatty():
-                task = self._started().add_task(plain(label), total=total or None, completed=done)
+                task = self._started().add_task(escape_controls(label), total=total or None, completed=done)
 
         try:
             yield advance
@@ -78,9 +78,9 @@ class ConsoleReporter(Reporter):
 
     def _say(self, text: str) -> None:
         if self._bars is None:
-            click.echo(plain(text), err=True)
+            click.echo(escape_controls(text), err=True)
         else:
-            self._bars.console.print(plain(text))
+            self._bars.console.print(escape_controls(text))
 
     def _started(self) -> Progress:
         if self._bars is None:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from tensorprep.cli.command import Command, Text
+from tensorprep.cli.base import Command, Text
 from tensorprep.cli.options import output_options, setting_options, take_settings, take_write_options
 from tensorprep.model.errors import UsageError
 from tensorprep.ops.base.kinds import FLAG
@@ -24,7 +24,7 @@ def op_command(op: type[Op]) -> Command:
         steps: list[Step] = [Load(values["input"])] if op.takes_input else []
         steps.append(Apply(op, op.parse({name: value for name, value in given.items() if value is not None})))
         if values["output"] == "-" and given.get("json"):
-            raise UsageError("--json and -o - would both write to standard output. Name a file for the arrays.")
+            raise UsageError("--json and -o - would both write to standard output.", hint="Name a file for the arrays.")
         if values["output"] is not None:
             steps.append(Save(values["output"], take_write_options(values)))
         with take_settings(values) as (settings, reporter):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -10,10 +10,13 @@ import click
 import numpy as np
 
 from tensorprep.backend.devices import parse_device
-from tensorprep.cli.command import Parsed, SharedOption, Text
-from tensorprep.cli.console import ConsoleReporter
-from tensorprep.engine.runtime import Settings
-from tensorprep.io.format import COMPRESSION_LEVELS, WriteOptions
+from tensorprep.cli.base import Parsed, SharedOption, Text
+from tensorprep.cli.console import ConsoleReporter, escape_controls
+from tensorprep.engine.runtime.context import Runtime, Settings
+from tensorprep.io.address import parse_address
+from tensorprep.io.reading import Reader
+from tensorprep.io.registry import COMPRESSION_LEVELS, WriteOptions
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.scalars import parse_size
 from tensorprep.ops.base.kinds import Kind, choice, integer
 
@@ -72,3 +75,16 @@ def take_settings(values: dict[str, Any]) -> Iterator[tuple[Settings, ConsoleRep
         yield Settings(**{name: values.pop(name) for name in Settings._fields if name in values}), reporter
     finally:
         reporter.close()
+
+
+@contextmanager
+def open_inputs(values: dict[str, Any]) -> Iterator[Callable[[str], Bundle]]:
+    """Yields the function that opens an address. The work is done on the host, so no GPU is started."""
+    with take_settings(values) as (settings, reporter), Runtime(settings._replace(device="cpu"), reporter).active():
+        reader = Reader()
+        yield lambda address: reader.bundle(parse_address(address))
+
+
+def one_line(text: str) -> str:
+    """For a name in a table or a report, where a line break would pass for another row."""
+    return escape_controls(text).replace("\n", "\\n")

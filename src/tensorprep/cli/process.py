@@ -14,8 +14,8 @@ from typing import NoReturn
 import click
 
 from tensorprep.cli.app import app
-from tensorprep.cli.console import plain
-from tensorprep.engine.machine import keep_freed_memory
+from tensorprep.cli.console import escape_controls
+from tensorprep.engine.runtime.machine import keep_freed_memory
 from tensorprep.model.errors import TensorprepError
 
 _BAD_INPUT, _BUG = 2, 70
@@ -50,7 +50,7 @@ def run_command(arguments: Sequence[str]) -> int:
     """The exit code of one command."""
     try:
         if os.environ.get("_TENSORPREP_COMPLETE"):
-            from tensorprep.cli.completing import complete
+            from tensorprep.cli.commands.completion import complete
 
             return complete(app)
         with app.make_context("tensorprep", list(arguments)) as context:
@@ -67,13 +67,13 @@ def run_command(arguments: Sequence[str]) -> int:
             import traceback
 
             traceback.print_exc()
-        message, code = describe(error)
-        click.echo(f"error: {plain(message)}" if code != 1 else plain(message), err=True)
+        message, code = describe_error(error)
+        click.echo(f"error: {escape_controls(message)}" if code != 1 else escape_controls(message), err=True)
         return code
     return 0
 
 
-def describe(error: Exception) -> tuple[str, int]:
+def describe_error(error: Exception) -> tuple[str, int]:
     if isinstance(error, TensorprepError):
         return str(error), error.exit_code
     if isinstance(error, MemoryError):

@@ -1,1 +1,1 @@
-"""The executors: one for each access pattern, streaming blocks under the memory budget."""
+"""Lazy arrays and the executors that compute them, block by block, under the memory budget."""

@@ -1,1 +1,1 @@
-"""Files: lazy readers and atomic writers, one container or dialect a module."""
+"""Files: lazy readers and atomic writers. `registry.py` lists the formats."""

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tensorprep.io.format import extensions
+from tensorprep.io.registry import extensions
 from tensorprep.model.errors import UsageError
 
 _LONGEST_PATH = 4096
@@ -50,8 +50,8 @@ def refuse_url(text: str, *, path: str | None = None) -> None:
     """Raise if `text` is a URL. Where it also holds a key, only its `path` counts."""
     if _URL.search(path or text):
         raise UsageError(
-            f"{text} is a URL, and only local files can be read or written. "
-            "Name a local path, and copy the file with another tool, or mount the storage."
+            f"{text} is a URL, and only local files can be read or written.",
+            hint="Name a local path, and copy the file with another tool, or mount the storage.",
         )
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorprep.engine.runtime import runtime
+from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.categories import CATEGORIES, Categories
 from tensorprep.model.errors import FileError
-from tensorprep.model.wording import listed
+from tensorprep.model.spec import Categories
+from tensorprep.model.text import to_text
+from tensorprep.model.wording import format_list
 
 NAME = "tensorprep-axes"
 """The document's first key, and the name of the HDF5 attribute that holds it."""
@@ -38,15 +39,15 @@ def encode_labels(bundle: Bundle, most_bytes: int | None = None) -> str:
     }
     categories = {
         key: {"values": found.values.tolist(), "ordered": found.ordered}
-        for key, attrs in bundle.attrs.items()
-        if (found := attrs.get(CATEGORIES))
+        for key, source in bundle.arrays.items()
+        if (found := source.spec.categories)
     }
     for extra, loss in (({"categories": categories}, "categories"), ({}, "axis labels")):
         text = json.dumps(document | extra, separators=(",", ":"))
         if most_bytes is None or len(text) <= most_bytes:
             return text
         if categories or not extra:
-            runtime().note(f"the {loss} are too many for this format, and are left out. Write .h5 to keep them.")
+            note(f"the {loss} are too many for this format, and are left out. Write .h5 to keep them.")
     return ""
 
 
@@ -78,17 +79,17 @@ def _labelled(bundle: Bundle, document: dict[str, Any]) -> Bundle:
             else:
                 resized.append(key)
     if resized:
-        runtime().note(f"the stored axis labels of {listed(resized, 6)} are for another shape, and are not used.")
-    attrs = dict(bundle.attrs)
+        note(f"the stored axis labels of {format_list(resized, 6)} are for another shape, and are not used.")
+    arrays = dict(bundle.arrays)
     for key, found in document.get("categories", {}).items():
         values = np.array(found["values"])
         if values.ndim != 1 or values.dtype.hasobject:
             raise ValueError(f"the categories of '{key}' are not a list")
-        if column := bundle.arrays.get(key) or bundle.arrays.get(f"{key}/values"):
-            values = values.astype(column.spec.dtype if column.spec.numeric else str)
-            attrs[key] = {**attrs.get(key, {}), CATEGORIES: Categories(values, bool(found["ordered"]))}
-    return bundle.but(
-        attrs=attrs,
+        if column := bundle.arrays.get(key):
+            values = values.astype(column.spec.dtype) if column.spec.numeric else to_text(values)
+            arrays[key] = column.with_spec(categories=Categories(values, bool(found["ordered"])))
+    return bundle.replace(
+        arrays=arrays,
         axes=axes,
         names={label: key for label, key in document["names"].items() if axes.get(key, ())[:1] == (label,)},
         id_axes={key: str(label) for key, label in document["ids"].items() if key in bundle.arrays},

@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 
 from tensorprep.io.address import Address, is_file
-from tensorprep.io.format import read_file
-from tensorprep.io.input_file import open_input
+from tensorprep.io.registry import read_file
+from tensorprep.io.storage.input_file import open_input
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import about
+from tensorprep.model.errors import error_context
 
 
 class Reader:
@@ -17,16 +17,16 @@ class Reader:
         """By real path. A pipeline also enters here what it will have saved by the time it is read."""
 
     def exists(self, path: str) -> bool:
-        return is_file(path) or identity(path) in self.known
+        return is_file(path) or real_path(path) in self.known
 
     def bundle(self, address: Address) -> Bundle:
-        with about("standard input" if address.path == "-" else address.path):
-            path = identity(address.path)
+        with error_context("standard input" if address.path == "-" else address.path):
+            path = real_path(address.path)
             if path not in self.known:
-                self.known[path] = read_file(open_input(address.path)).but(origin=address.path)
+                self.known[path] = read_file(open_input(address.path)).replace(origin=address.path)
             return self.known[path] if address.key is None else self.known[path].at(address.key)
 
 
-def identity(path: str) -> str:
+def real_path(path: str) -> str:
     """The same text for every spelling of a path."""
     return path if path == "-" else os.path.realpath(path)

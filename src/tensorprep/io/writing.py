@@ -7,35 +7,35 @@ import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
-from tensorprep.engine.names import reconcile_labels
-from tensorprep.engine.runtime import runtime
-from tensorprep.io import versions
+from tensorprep.engine.axis_names import reconcile_labels
+from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.io.address import Address, is_file
-from tensorprep.io.atomic import Publication
-from tensorprep.io.deflating import BEST_COMPRESSION
-from tensorprep.io.format import Format, Output, WriteOptions, output_format
-from tensorprep.io.reading import Reader, identity
-from tensorprep.io.unread import keeping_unread, record_left_out
+from tensorprep.io.compression import BEST_COMPRESSION
+from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.registry import Format, Output, WriteOptions, output_format
+from tensorprep.io.storage import tracking
+from tensorprep.io.storage.atomic import AtomicWrite
+from tensorprep.io.storage.tracking import keeping_unread, record_left_out
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import FileError, ResourceError, UsageError, about
+from tensorprep.model.errors import FileError, ResourceError, UsageError, error_context
 from tensorprep.model.spec import may_match
-from tensorprep.model.wording import listed, size_text
+from tensorprep.model.wording import format_list, format_size
 
 
 def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> None:
     """Refuse what can be refused before any data is read."""
     format = _format_for(address, options)
     bundle.require_intact()
-    with about(address.path):
+    with error_context(address.path):
         if address.path == "-" and (sys.stdout is None or sys.stdout.isatty()):
-            raise UsageError("standard output is a terminal, or closed. Redirect it, or name a file.")
+            raise UsageError("standard output is a terminal, or closed.", hint="Redirect it, or name a file.")
         if address.path.endswith("/"):
-            raise UsageError("this names a folder. Name a file in it.")
+            raise UsageError("this names a folder.", hint="Name a file in it.")
         if address.key is not None and not format.named:
-            raise UsageError(f"a {format.name} file holds one array and no keys. Leave out ':{address.key}'.")
+            raise UsageError(f"a {format.name} file holds one array and no keys.", hint=f"Leave out ':{address.key}'.")
         if not format.named and len(bundle.arrays) != 1:
             raise UsageError(
-                f"a {format.name} file holds one array, not {bundle.describe()}. Read just one, as FILE:KEY."
+                f"a {format.name} file holds one array, not {bundle.describe()}.", hint="Read just one, as FILE:KEY."
             )
         if not bundle.arrays and bundle.opaque and bundle.conventions.format != format.name:
             bundle.default_key()
@@ -47,12 +47,12 @@ def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) 
     """Publish none of the files until all are written."""
     by_file: dict[str, list[tuple[Address, Bundle]]] = {}
     for address, bundle in outputs:
-        by_file.setdefault(identity(address.path), []).append((address, bundle))
+        by_file.setdefault(real_path(address.path), []).append((address, bundle))
     # What these files hold goes into their replacements, so they are locked, and synced before they are lost.
     rewritten = {
-        path for path, [(address, _), *_] in by_file.items() if address.key is not None or versions.was_read(path)
+        path for path, [(address, _), *_] in by_file.items() if address.key is not None or tracking.was_read(path)
     } - {"-"}
-    with _translated(listed({address.path: None for address, _ in outputs}, 3)), Publication() as publication:
+    with _translated(format_list({address.path: None for address, _ in outputs}, 3)), AtomicWrite() as publication:
         # Everyone locks in one order, so nobody waits in a circle.
         for path in sorted(rewritten):
             publication.lock(path)
@@ -61,18 +61,18 @@ def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) 
             format = _format_for(address, options)
             if address.key is not None:
                 existing = Reader().bundle(Address(address.path)) if _has_content(address.path) else None
-                bundle = updated(existing, [(at, reconcile_labels(existing or Bundle(), new)) for at, new in items])
+                bundle = update_keys(existing, [(at, reconcile_labels(existing or Bundle(), new)) for at, new in items])
             elif path in rewritten:
-                versions.require_unchanged(address.path)
+                tracking.require_unchanged(address.path)
             with _translated(address.path):
-                with about(address.path):
-                    draft = publication.draft(address.path, sync=path in rewritten or runtime().settings.sync)
+                with error_context(address.path):
+                    draft = publication.temporary_file(address.path, sync=path in rewritten or runtime().settings.sync)
                 _write(bundle, format, draft, address.path, options)
     for path in rewritten:
-        versions.record_written(path)
+        tracking.record_written(path)
 
 
-def updated(existing: Bundle | None, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
+def update_keys(existing: Bundle | None, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
     """`existing` with each bundle put at its address's key, in place of whatever was there."""
     result = existing or Bundle()
     for address, bundle in items:
@@ -92,7 +92,9 @@ def updated(existing: Bundle | None, items: Sequence[tuple[Address, Bundle]]) ->
         if may_match(result.arrays[key].spec.shape[: len(labels)], tuple(lengths.get(each or "") for each in labels))
     }
     names = {label: key for label, key in existing.names.items() if key in result.arrays}
-    return result.but(conventions=existing.conventions, axes={**result.axes, **axes}, names={**result.names, **names})
+    return result.replace(
+        conventions=existing.conventions, axes={**result.axes, **axes}, names={**result.names, **names}
+    )
 
 
 def _format_for(address: Address, options: WriteOptions) -> Format:
@@ -121,18 +123,18 @@ def _require_space(bundle: Bundle, draft: str, name: str, compress: str) -> None
     disk = os.statvfs(draft)
     free = disk.f_bavail * disk.f_frsize
     if disk.f_blocks and least > free:
-        raise ResourceError(f"{name} needs at least {size_text(least)}, and its disk has {size_text(free)} free.")
+        raise ResourceError(f"{name} needs at least {format_size(least)}, and its disk has {format_size(free)} free.")
 
 
 def note_dropped(bundle: Bundle, copied: Collection[str] = (), *, attrs: bool = True) -> None:
     """Say which unreadable members, and with `attrs` which attributes, the output goes without."""
     dropped = [f"'{key}' ({member.reason})" for key, member in bundle.opaque.items() if key not in copied]
     if dropped:
-        runtime().note(f"left out of this format: {listed(dropped, 6)}.")
-        record_left_out(bundle.origin, listed(dropped, 6))
+        note(f"left out of this format: {format_list(dropped, 6)}.")
+        record_left_out(bundle.origin, format_list(dropped, 6))
     owners = [path or "/" for path, values in bundle.attrs.items() if any("encoding-" not in name for name in values)]
     if attrs and owners:
-        runtime().note(f"this format has no attributes, so those of {listed(owners, 6)} are left out.")
+        note(f"this format has no attributes, so those of {format_list(owners, 6)} are left out.")
 
 
 @contextmanager

@@ -24,22 +24,22 @@ class LazyAttribute(Protocol):
         """Return the value, or None if it is unreadable."""
 
 
-def attribute(attrs: Attributes, name: str) -> Any:
+def read_attribute(attrs: Attributes, name: str) -> Any:
     """Return the value, or None if it is absent or unreadable."""
     value = attrs.get(name)
     return value.read() if isinstance(value, LazyAttribute) else value
 
 
-def text_attributes(attrs: Attributes, name: str) -> list[str]:
+def read_text_list_attribute(attrs: Attributes, name: str) -> list[str]:
     """Return the texts in an attribute. Writers store them as str, as bytes, or as an array of either."""
-    items = np.ravel(np.array(attribute(attrs, name), object)).tolist()
+    items = np.ravel(np.array(read_attribute(attrs, name), object)).tolist()
     texts = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)
     return [text for text in texts if isinstance(text, str)]
 
 
-def text_attribute(attrs: Attributes, name: str) -> str | None:
-    return next(iter(text_attributes(attrs, name)), None)
+def read_text_attribute(attrs: Attributes, name: str) -> str | None:
+    return next(iter(read_text_list_attribute(attrs, name)), None)
 
 
-def without(attrs: Attributes, names: Collection[str]) -> dict[str, Any]:
+def without_keys(attrs: Attributes, names: Collection[str]) -> dict[str, Any]:
     return {name: value for name, value in attrs.items() if name not in names}

@@ -9,11 +9,11 @@ from enum import Enum, auto
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from tensorprep.model.attributes import without
-from tensorprep.model.errors import FileError, UsageError, suggestion
+from tensorprep.model.attributes import without_keys
+from tensorprep.model.errors import FileError, UsageError, suggest
 from tensorprep.model.source import Field, Source
 from tensorprep.model.spec import Shape
-from tensorprep.model.wording import listed, shape_text
+from tensorprep.model.wording import format_list, format_shape
 
 UNNAMED = "x"
 AxisLabels: TypeAlias = tuple[str | None, ...]
@@ -95,11 +95,11 @@ class Bundle:
     origin: str = ""
     """The path that it was read from."""
 
-    def but(self, **changes: Any) -> Bundle:
+    def replace(self, **changes: Any) -> Bundle:
         return replace(self, **changes)
 
     def with_arrays(self, arrays: Mapping[str, Source]) -> Bundle:
-        return self.but(arrays={**self.arrays, **arrays})
+        return self.replace(arrays={**self.arrays, **arrays})
 
     def with_results(
         self, results: Mapping[str, Source], *, same_rows: bool = False, same_values: bool = False
@@ -112,7 +112,7 @@ class Bundle:
             for name, member in self.members.items()
             if member.owner in changed and not surviving.get(member.relation)
         }
-        return self.with_arrays(results).but(
+        return self.with_arrays(results).replace(
             members={**self.members, **stale},
             id_axes={key: label for key, label in self.id_axes.items() if same_values or key not in changed},
             entry_axes={
@@ -126,7 +126,7 @@ class Bundle:
         """Return the bundle with these arrays labelled anew. Where a key has a place, that fills in the labels."""
         labelled = dict(self.axes)
         for key, labels in axes.items():
-            placed = placed_labels(key, self.places)
+            placed = labels_of_place(key, self.places)
             own = set(labels) & self.place_labels
             if placed is not None and len(placed) <= self.arrays[key].spec.rank and own <= set(placed):
                 labelled[key] = labels if placed and own == set(placed) else placed
@@ -134,7 +134,7 @@ class Bundle:
                 labelled[key] = labels
             elif labelled.get(key) != UNALIGNED:
                 labelled.pop(key, None)
-        return self.but(axes=labelled)
+        return self.replace(axes=labelled)
 
     @property
     def place_labels(self) -> set[str]:
@@ -167,7 +167,7 @@ class Bundle:
 
     def describe(self, keys: Iterable[str] | None = None) -> str:
         chosen = self.arrays if keys is None else keys
-        return listed(f"{key} ({shape_text(self.arrays[key].spec.shape)})" for key in chosen) or "no arrays"
+        return format_list(f"{key} ({format_shape(self.arrays[key].spec.shape)})" for key in chosen) or "no arrays"
 
     def find(self, key: str) -> Source:
         """The array, record field or hidden member called `key`."""
@@ -178,7 +178,7 @@ class Bundle:
         for name, member in self.opaque.items():
             if _within(key, name):
                 raise FileError(f"'{name}' cannot be read: {member.reason}.")
-        raise UsageError(f"there is no array '{key}'.{suggestion(key, self.arrays)} Found: {self.describe()}.")
+        raise UsageError(f"there is no array '{key}'.", hint=f"{suggest(key, self.arrays)} Found: {self.describe()}.")
 
     def _lookup(self, key: str) -> Source | None:
         if key in self.arrays or not key:
@@ -186,8 +186,8 @@ class Bundle:
         if member := self.members.get(key):
             if member.relation is Relation.STALE:
                 raise UsageError(
-                    f"'{key}' was read with '{member.owner}', which an earlier step has changed or dropped. "
-                    "Use it before that step, or save the result and load it."
+                    f"'{key}' was read with '{member.owner}', which an earlier step has changed or dropped.",
+                    hint="Use it before that step, or save the result and load it.",
                 )
             return member.source
         parent, _, name = key.rpartition("/")
@@ -209,7 +209,7 @@ class Bundle:
             keys = [pattern] if pattern in self.arrays else keys
             if not keys:
                 self.find(pattern)
-                raise UsageError(f"'{pattern}' is part of an array. Read it on its own, as FILE:{pattern}.")
+                raise UsageError(f"'{pattern}' is part of an array.", hint=f"Read it on its own, as FILE:{pattern}.")
             chosen += keys
         return list(dict.fromkeys(chosen))
 
@@ -220,8 +220,8 @@ class Bundle:
         if len(keys := self.data_keys()) == 1:
             return keys[0]
         if self.arrays:
-            raise UsageError(f"there are several arrays: {self.describe()}. {remedy}.")
-        reasons = listed(f"'{key}' is {member.reason}" for key, member in self.opaque.items())
+            raise UsageError(f"there are several arrays: {self.describe()}.", hint=f"{remedy}.")
+        reasons = format_list(f"'{key}' is {member.reason}" for key, member in self.opaque.items())
         raise UsageError(f"there is no array to work on{': ' if reasons else ''}{reasons}.")
 
     def require_intact(self) -> None:
@@ -240,7 +240,7 @@ class Bundle:
             part = self.only(lambda name: _within(name, key))
         else:
             part = self._with_array_of(key).only(lambda name: name == key)
-            part = part.but(attrs={key: self.attrs[key]} if key in self.attrs else {})
+            part = part.replace(attrs={key: self.attrs[key]} if key in self.attrs else {})
         return part.detached()._with_hidden_names(self, key)
 
     def _with_array_of(self, key: str) -> Bundle:
@@ -253,8 +253,10 @@ class Bundle:
             for name, member in self.members.items()
             if chosen and chosen.has_owners_rows and member.has_owners_rows and member.owner == chosen.owner
         }
-        opaque = without(self.opaque, [key])  # a link, which now stands for its target
-        shown = self.with_arrays({key: source}).but(members={**self.members, **companions}, opaque=opaque, places={})
+        opaque = without_keys(self.opaque, [key])  # a link, which now stands for its target
+        shown = self.with_arrays({key: source}).replace(
+            members={**self.members, **companions}, opaque=opaque, places={}
+        )
         return shown.with_labels({key: (self.label(key),)})
 
     def _with_hidden_names(self, whole: Bundle, key: str) -> Bundle:
@@ -263,7 +265,7 @@ class Bundle:
         names = {label: name for label, name in whole.names.items() if label in labels and name in whole.arrays}
         inside = [name for name in whole.arrays if _within(name, key) and whole.label(name) in labels]
         hidden = [name for name in [*names.values(), *inside] if name not in self.arrays]
-        return self.but(
+        return self.replace(
             members={**self.members, **{name: Member(whole.arrays[name]) for name in hidden}},
             axes={**self.axes, **{name: whole.axes[name] for name in hidden if name in whole.axes}},
             names=names,
@@ -283,7 +285,7 @@ class Bundle:
 
     def detached(self) -> Bundle:
         """These arrays as no longer the whole of their file, whose own attributes stay behind."""
-        return self.but(attrs={path: attrs for path, attrs in self.attrs.items() if path})
+        return self.replace(attrs={path: attrs for path, attrs in self.attrs.items() if path})
 
     def only(self, wanted: Callable[[str], bool]) -> Bundle:
         """The wanted members, with the attributes of the groups above them."""
@@ -302,7 +304,7 @@ class Bundle:
             for key, member in self.members.items()
             if member.owner in dropped and member.has_owners_rows
         }
-        return self.but(
+        return self.replace(
             arrays=arrays,
             opaque=opaque,
             members=kept({**self.members, **stale}),
@@ -325,7 +327,7 @@ class Bundle:
             owner = new_name(member.owner)
             name = owner + key.removeprefix(member.owner) if _within(key, member.owner) else key
             members[name] = member._replace(owner=owner)
-        return self.but(
+        return self.replace(
             arrays=moved(self.arrays),
             opaque=moved(self.opaque),
             members=members,
@@ -343,7 +345,7 @@ class Bundle:
         def new(label: str) -> str:
             return labels.get(label, label)
 
-        return self.but(
+        return self.replace(
             axes={key: tuple(label and new(label) for label in each) for key, each in self.axes.items()},
             names={new(label): key for label, key in self.names.items()},
             id_axes={key: new(label) for key, label in self.id_axes.items()},
@@ -354,7 +356,7 @@ class Bundle:
         """A lone array called `name`, or several in a group of that name."""
         keys = [*self.arrays, *self.opaque]
         root = keys[0] if len(keys) == 1 else posixpath.commonpath([posixpath.dirname(key) for key in keys] or [""])
-        inside = self.but(attrs={path: attrs for path, attrs in self.attrs.items() if _within(path, root)})
+        inside = self.replace(attrs={path: attrs for path, attrs in self.attrs.items() if _within(path, root)})
         return inside.renamed(lambda key: f"{name}/{key.removeprefix(root).lstrip('/')}".rstrip("/"))
 
     def without(self, key: str) -> Bundle:
@@ -366,8 +368,10 @@ class Bundle:
             return other
         clashes = [key for key in [*other.arrays, *other.opaque] if key in self.arrays or key in self.opaque]
         if clashes:
-            raise UsageError(f"already present: {listed(clashes)}. Load under another name, as in {{NAME: ADDRESS}}.")
-        both = self.but(
+            raise UsageError(
+                f"already present: {format_list(clashes)}.", hint="Load under another name, as in {NAME: ADDRESS}."
+            )
+        both = self.replace(
             arrays={**self.arrays, **other.arrays},
             opaque={**self.opaque, **other.opaque},
             attrs={**other.attrs, **self.attrs},
@@ -388,7 +392,7 @@ class Part(NamedTuple):
     """What the op has to say of this part."""
 
 
-def placed_labels(key: str, places: Places) -> AxisLabels | None:
+def labels_of_place(key: str, places: Places) -> AxisLabels | None:
     """Return the labels that the place of `key` gives it, or None if it has no place."""
     while key and key not in places:
         key = key.rpartition("/")[0]

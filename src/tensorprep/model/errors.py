@@ -7,14 +7,28 @@ from contextlib import contextmanager
 
 
 class TensorprepError(Exception):
-    """Something that the caller can put right."""
+    """A problem that the caller can put right. It prints as `step: context: message hint`."""
 
     exit_code = 2
-    step: str | None = None
-    """The innermost step that was at work, once known."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        """What is wrong, with the offending value."""
+        self.hint = hint.strip()
+        """The way out, if there is one to suggest."""
+        self.context: list[str] = []
+        """Where it went wrong, such as a file, a key or an option, the outermost first."""
+        self.step: str | None = None
+        """The innermost pipeline step that was at work."""
+
+    @property
+    def detail(self) -> str:
+        """The text without the step."""
+        return " ".join(filter(None, (": ".join([*self.context, self.message]), self.hint)))
 
     def __str__(self) -> str:
-        return f"{self.step}: {self.args[0]}" if self.step else str(self.args[0])
+        return f"{self.step}: {self.detail}" if self.step else self.detail
 
 
 class UsageError(TensorprepError):
@@ -40,16 +54,19 @@ class CheckError(TensorprepError):
 
 
 @contextmanager
-def about(subject: str) -> Iterator[None]:
-    """Put `subject` in front of the message of any of our errors."""
+def error_context(subject: str, *, is_step: bool = False) -> Iterator[None]:
+    """Add `subject` to the context of any of our errors, or make it their step if they have none yet."""
     try:
         yield
     except TensorprepError as error:
-        error.args = (f"{subject}: {error.args[0]}",)
+        if is_step:
+            error.step = error.step or subject
+        else:
+            error.context.insert(0, subject)
         raise
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
+def suggest(word: str, choices: Iterable[str]) -> str:
     """A sentence naming the choice that `word` resembles, with a leading space, or nothing."""
     from difflib import get_close_matches
 

@@ -1,17 +1,104 @@
-"""Index algebra: what a NumPy index means for a shape, worked out without any data."""
+"""NumPy indices: parsing their notation, and working out what one means for a shape, without any data."""
 
 from __future__ import annotations
 
+import re
 from itertools import islice, takewhile
-from typing import Any, NamedTuple
+from types import EllipsisType
+from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 import numpy as np
 
 from tensorprep.model.bundle import AxisLabels
+from tensorprep.model.dtypes import INT64_MAX, is_integer
 from tensorprep.model.errors import UsageError
-from tensorprep.model.index_text import IndexItem
-from tensorprep.model.spec import INT64_MAX, MAX_RANK, PartialShape, Shape, product
-from tensorprep.model.wording import shape_text
+from tensorprep.model.scalars import parse_integer
+from tensorprep.model.spec import MAX_RANK, PartialShape, Shape, product
+from tensorprep.model.wording import format_shape
+
+IndexItem: TypeAlias = int | slice | EllipsisType | np.ndarray[Any, Any] | None
+
+_TOKEN = r"\.\.\.|[-+]?\w[\w.+]*|\S"
+_NEW_AXIS = ("None", "newaxis", "np.newaxis")
+_BOOLEANS = {"True": True, "true": True, "False": False, "false": False}
+
+
+def parse_index(text: str) -> tuple[IndexItem, ...]:
+    wrapped = re.fullmatch(r"\s*[A-Za-z_]\w*\[(.*)\]\s*", text, re.DOTALL)
+    return _Parser(wrapped[1] if wrapped else text).items()
+
+
+def index_array(values: object) -> np.ndarray[Any, Any]:
+    """A nested list as an int64 index or a mask."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise UsageError("the lists inside an index must have equal lengths.") from None
+    if array.dtype == bool:
+        return array
+    if array.size and (not is_integer(array.dtype) or int(array.max()) >= 2**63):
+        raise UsageError(f"an index holds whole numbers or booleans, not {array.dtype} values.")
+    return array.astype(np.int64)
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        self._tokens: list[str] = ["", *reversed(re.findall(_TOKEN, text))]
+
+    def items(self) -> tuple[IndexItem, ...]:
+        items = [self._item()]
+        while self._accept(",") and self._tokens[-1]:
+            items.append(self._item())
+        if self._tokens[-1]:
+            self._fail("a comma")
+        return tuple(items)
+
+    def _item(self) -> IndexItem:
+        if self._accept("...", "Ellipsis"):
+            return ...
+        if self._accept("["):
+            return index_array(self._list(depth=1))
+        if self._tokens[-1] in ("", ","):
+            self._fail("a number, a range, a list, None or ...")
+        bounds = [self._bound()]
+        while len(bounds) < 3 and self._accept(":"):
+            bounds.append(self._bound())
+        return slice(*bounds) if len(bounds) > 1 else bounds[0]
+
+    def _bound(self) -> int | None:
+        return None if self._tokens[-1] in ("", ",", ":") or self._accept(*_NEW_AXIS) else self._integer()
+
+    def _list(self, depth: int) -> list[object]:
+        if depth > MAX_RANK:
+            self._fail(f"at most {MAX_RANK} levels of lists")
+        values: list[object] = []
+        while not self._accept("]"):
+            if self._accept("["):
+                values.append(self._list(depth + 1))
+            else:
+                values.append(_BOOLEANS[self._tokens.pop()] if self._tokens[-1] in _BOOLEANS else self._integer())
+            if not self._accept(",") and self._tokens[-1] != "]":
+                self._fail("a comma or ]")
+        return values
+
+    def _integer(self) -> int:
+        try:
+            value = parse_integer(self._tokens[-1])
+        except UsageError:
+            self._fail("a whole number")
+        self._tokens.pop()
+        return value
+
+    def _accept(self, *tokens: str) -> bool:
+        return self._tokens[-1] in tokens and bool(self._tokens.pop())
+
+    def _fail(self, expected: str) -> NoReturn:
+        found = f"'{self._tokens[-1][:40]}'" if self._tokens[-1] else "the end"
+        raise UsageError(
+            f"cannot read the index '{self._text[:80]}': expected {expected}, found {found}.",
+            hint="Write it as in NumPy, such as '0:100, ..., None'.",
+        )
 
 
 class Indexing(NamedTuple):
@@ -70,7 +157,7 @@ def resolve_reshape(shape: PartialShape, wanted: PartialShape) -> PartialShape:
     if wanted.count(-1) > 1 or any((size or 0) < -1 for size in wanted):
         raise UsageError(f"the shape {asked} may hold one -1 and no other negative size.")
     if None in wanted[len(shape) :]:
-        raise UsageError(f"the shape {asked} keeps an axis that {shape_text(shape)} does not have.")
+        raise UsageError(f"the shape {asked} keeps an axis that {format_shape(shape)} does not have.")
     wanted = tuple(shape[axis] if size is None else size for axis, size in enumerate(wanted))
     given = product(tuple(size for size in wanted if size != -1))
     if -1 in wanted and given == 0:
@@ -78,9 +165,9 @@ def resolve_reshape(shape: PartialShape, wanted: PartialShape) -> PartialShape:
     if cells is None or given is None:
         return tuple(None if size == -1 else size for size in wanted)
     if cells > INT64_MAX:
-        raise UsageError(f"{shape_text(shape)} has {cells:,} cells; positions above 2^63 - 1 cannot be reshaped.")
+        raise UsageError(f"{format_shape(shape)} has {cells:,} cells; positions above 2^63 - 1 cannot be reshaped.")
     if cells % given if -1 in wanted else cells != given:
-        raise UsageError(f"{shape_text(shape)} has {cells:,} cells, which do not fill the shape {asked}.")
+        raise UsageError(f"{format_shape(shape)} has {cells:,} cells, which do not fill the shape {asked}.")
     return tuple(cells // given if size == -1 else size for size in wanted)
 
 
@@ -128,7 +215,7 @@ def _with_ellipsis(items: tuple[IndexItem, ...], shape: PartialShape) -> tuple[I
     if ellipses > 1:
         raise UsageError("an index may hold only one '...'.")
     if used > len(shape):
-        raise UsageError(f"the index is for {used} axes, but the shape is {shape_text(shape)}.")
+        raise UsageError(f"the index is for {used} axes, but the shape is {format_shape(shape)}.")
     return items if ellipses else (*items, ...)
 
 
@@ -148,7 +235,7 @@ def _as_lists(item: int | np.ndarray[Any, Any], axis: int, shape: PartialShape) 
         return (np.asarray(item, np.int64),)
     covered = shape[axis : axis + item.ndim]
     if None not in covered and item.shape != covered:
-        raise UsageError(f"the mask has shape {shape_text(item.shape)}, but it selects from {shape_text(covered)}.")
+        raise UsageError(f"the mask has shape {format_shape(item.shape)}, but it selects from {format_shape(covered)}.")
     return item.nonzero()
 
 
@@ -165,5 +252,5 @@ def _broadcast(lists: list[Any]) -> Shape:
     try:
         return np.broadcast_shapes(*(positions.shape for positions in lists))
     except ValueError:
-        shapes = " and ".join(shape_text(positions.shape) for positions in lists)
+        shapes = " and ".join(format_shape(positions.shape) for positions in lists)
         raise UsageError(f"lists of shapes {shapes} cannot be paired up.") from None

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
+from tensorprep.model.dtypes import INT64_MAX
 from tensorprep.model.errors import UsageError
-from tensorprep.model.spec import INT64_MAX
 
 _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
@@ -42,7 +42,7 @@ def parse_size(text: str) -> int:
     match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([KMGT])I?)?B?", text.strip().upper())
     size = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
     if size < 1:
-        raise UsageError(f"'{text}' is not a size. Write it as 512M or 4G.")
+        raise UsageError(f"'{text}' is not a size.", hint="Write it as 512M or 4G.")
     return size
 
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from copy import copy
 from enum import IntEnum
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,11 +30,28 @@ class Access(IntEnum):
     """`pick` costs in proportion to what it returns."""
 
 
+class StoredAs(NamedTuple):
+    """How an array lies in the file that it was read from."""
+
+    format: str
+    """Whose writer can use it: a format, a dialect, or `SPARSE_PARTS`."""
+    handle: Any = None
+    """That format's own object, such as a zip member or an HDF5 dataset."""
+    parts: Mapping[str, Source] = {}
+    """The dense arrays that it was put together from, by name."""
+
+
+SPARSE_PARTS = "sparse parts"
+"""A sparse array read from the parts that `SparseParts` names, in any format."""
+
+
 class Source(ABC):
     spec: Spec
     access = Access.STREAM
-    most_entries: int | None = None
+    max_nnz: int | None = None
     """A bound on the stored values that is usually close, where `spec.nnz` is not known."""
+    stored_as: StoredAs | None = None
+    """Set by the reader. No op's result has it, so it also means that the array is untouched and may be copied."""
 
     @property
     def shape(self) -> Shape:
@@ -43,9 +61,19 @@ class Source(ABC):
     def blocks(self) -> Iterator[Block]:
         """The array in storage order, cut along `spec.major`. Callers must not write to a block."""
 
-    def pick(self, positions: Positions) -> Iterator[Block]:
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
         """Blocks of only these ascending, distinct positions on the major axis. Not for `Access.STREAM`."""
         raise NotImplementedError
+
+    def flat(self) -> Source | None:
+        """Return a dense array's values as a source of one axis, if they can be had without holding a whole row."""
+        return None
+
+    def with_spec(self, **changes: Any) -> Source:
+        """Return the same values under a spec that says more of them, such as their categories."""
+        described = copy(self)
+        described.spec = self.spec.replace(**changes)
+        return described
 
 
 class Planned(Source):
@@ -70,14 +98,14 @@ class Field(Source):
     def blocks(self) -> Iterator[Block]:
         return map(self._extract, self._records.blocks())
 
-    def pick(self, positions: Positions) -> Iterator[Block]:
-        return map(self._extract, self._records.pick(positions))
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        return map(self._extract, self._records.blocks_at(positions))
 
     def _extract(self, block: Dense) -> Dense:
         return Dense(np.array(block.data[self._name]))
 
 
-def as_array(positions: Positions) -> Any:
+def positions_to_array(positions: Positions) -> Any:
     if isinstance(positions, range):
         return np.arange(len(positions), dtype=np.int64) * positions.step + positions.start
     return positions

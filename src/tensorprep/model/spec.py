@@ -8,20 +8,23 @@ from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
+from tensorprep.model.dtypes import DType, format_dtype, index_dtype, is_numeric, item_bytes
 from tensorprep.model.errors import UsageError
-from tensorprep.model.wording import dtype_text, shape_text
+from tensorprep.model.wording import format_shape
 
 Layout: TypeAlias = Literal["dense", "coo", "csr", "csc", "row_sparse"]
-DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int, ...]
 PartialShape: TypeAlias = tuple[int | None, ...]
 
-INT32_MAX = 2**31 - 1
-INT64_MAX = 2**63 - 1
 MAX_RANK = 32
-TEXT: DType = np.dtype("U")
-"""Text of no fixed width. Each block of it is as wide as its longest string."""
-_TYPICAL_TEXT_BYTES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """The values that a categorical column may take, used or not. The column itself holds values, not codes."""
+
+    values: np.ndarray[Any, Any]
+    ordered: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,10 @@ class Spec:
     nnz: int | None = None
     """Stored values of a sparse array, where known without reading it."""
     canonical: bool = False
-    """Whether a sparse array's entries are known to be sorted and without repeats."""
+    """Whether a sparse array's entries are known to be sorted and without duplicates."""
+    categories: Categories | None = None
+    nullable: bool = False
+    """Whether text may hold `MISSING`, and should be stored with a mask where the format has one."""
 
     @property
     def rank(self) -> int:
@@ -51,7 +57,7 @@ class Spec:
 
     @property
     def numeric(self) -> bool:
-        return self.dtype.kind in "biufc"
+        return is_numeric(self.dtype)
 
     @property
     def major(self) -> int | None:
@@ -63,42 +69,45 @@ class Spec:
         return product(self.shape)
 
     @property
-    def stored(self) -> int | None:
+    def stored_count(self) -> int | None:
         """How many values are stored."""
         return self.nnz if self.sparse else self.cells
 
     @property
     def itemsize(self) -> int:
-        return self.dtype.itemsize or _TYPICAL_TEXT_BYTES
+        return item_bytes(self.dtype)
 
     @property
     def nbytes(self) -> int | None:
         """The uncompressed size, index arrays included."""
-        if self.stored is None or None in self.shape:
+        if self.stored_count is None or None in self.shape:
             return None
         width = index_dtype(*(size or 0 for size in self.shape)).itemsize
-        indices = {"coo": self.rank, "csr": 1, "csc": 1}.get(self.layout, 0) * self.stored
+        indices = {"coo": self.rank, "csr": 1, "csc": 1}.get(self.layout, 0) * self.stored_count
         pointers = self.shape[self.major] if self.sparse and self.major is not None else 0
-        return self.stored * self.itemsize + (indices + (pointers or 0)) * width
+        return self.stored_count * self.itemsize + (indices + (pointers or 0)) * width
 
-    def but(self, **changes: Any) -> Spec:
+    def replace(self, **changes: Any) -> Spec:
+        """Return a copy with these fields changed. Giving a dtype means new values, which have no categories."""
+        if "dtype" in changes:
+            changes = {"categories": None, "nullable": False, **changes}
         return replace(self, **changes)
 
-    def resized(self, axis: int, size: int | None) -> Spec:
-        return self.but(shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]), nnz=None)
+    def with_size(self, axis: int, size: int | None) -> Spec:
+        return self.replace(shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]), nnz=None)
 
     def axis(self, axis: int) -> int:
         """`axis` counted from the front."""
         if not -self.rank <= axis < self.rank:
-            raise UsageError(f"there is no axis {axis} in an array of shape {shape_text(self.shape)}.")
+            raise UsageError(f"there is no axis {axis} in an array of shape {format_shape(self.shape)}.")
         return axis % self.rank
 
     def require_numbers(self) -> None:
         if not self.numeric:
-            raise UsageError(f"this needs numbers, but the array holds {dtype_text(self.dtype)}.")
+            raise UsageError(f"this needs numbers, but the array holds {format_dtype(self.dtype)}.")
 
     def __str__(self) -> str:
-        return f"{self.layout} {shape_text(self.shape)} {dtype_text(self.dtype)}"
+        return f"{self.layout} {format_shape(self.shape)} {format_dtype(self.dtype)}"
 
 
 def product(shape: PartialShape) -> int | None:
@@ -111,11 +120,3 @@ def may_match(first: PartialShape, second: PartialShape) -> bool:
     return len(first) == len(second) and all(
         None in pair or pair[0] == pair[1] for pair in zip(first, second, strict=True)
     )
-
-
-def index_dtype(*bounds: int) -> DType:
-    return np.dtype(np.int32 if max(bounds, default=0) <= INT32_MAX else np.int64)
-
-
-def native(dtype: DType) -> DType:
-    return dtype if dtype.isnative and not dtype.names else dtype.newbyteorder("=")

@@ -1,1 +1,1 @@
-"""One op a module. Its command, YAML step, schema, function and reference entry all derive from its class."""
+"""The ops. Each one's command, YAML step, schema, function and reference entry derive from its class."""

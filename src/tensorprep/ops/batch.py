@@ -7,17 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorprep.engine.layouts import restored
-from tensorprep.engine.reshape import reshape
+from tensorprep.engine.executors.layouts import restore_layout
+from tensorprep.engine.executors.reshape import reshape
 from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.dtypes import format_dtype
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.wording import dtype_text
-from tensorprep.ops.base.alignment import Alignment
 from tensorprep.ops.base.kinds import COUNT, FLAG, choice
 from tensorprep.ops.base.op import param
-from tensorprep.ops.base.selection_op import Selection, SelectionOp, Size, require_few_parts
+from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, require_few_parts
+from tensorprep.ops.shared.alignment import Alignment
 
 
 class _Epoch(NamedTuple):
@@ -53,33 +53,33 @@ class Batch(SelectionOp):
     stacked = False
 
     def for_outputs(self, fields: Collection[str]) -> Batch:
-        return self.but(stacked="i" not in fields and "batch" not in fields)
+        return self.replace(stacked="i" not in fields and "batch" not in fields)
 
-    def plan(self, bundle: Bundle) -> list[Part]:
-        return self._finished(bundle, super().plan(bundle))
+    def plan_parts(self, bundle: Bundle) -> list[Part]:
+        return self._finished(bundle, super().plan_parts(bundle))
 
-    def run(self, bundle: Bundle) -> list[Part]:
-        return self._finished(bundle, super().run(bundle))
+    def run_parts(self, bundle: Bundle) -> list[Part]:
+        return self._finished(bundle, super().run_parts(bundle))
 
-    def sizes(self, rows: Alignment) -> list[Size]:
+    def plan(self, rows: Alignment) -> list[PartSize]:
         epochs = sorted({0, self.epochs - 1})
         if rows.length is None:
             size = None if self.stacked or self.last == "keep" else self.size
-            return [Size(size, self._labels(epoch, i)) for epoch in epochs for i in range(1 if self.stacked else 2)]
+            return [PartSize(size, self._labels(epoch, i)) for epoch in epochs for i in range(1 if self.stacked else 2)]
         require_few_parts(self.epochs * (1 if self.stacked else max(1, rows.length // self.size)))
         if self.stacked and self.last == "keep" and rows.length % self.size:
             raise UsageError(
-                f"{rows.length} rows leave a short batch, which cannot be stacked. "
-                "Choose --last pad or discard, or put {i} in the output's name."
+                f"{rows.length} rows leave a short batch, which cannot be stacked.",
+                hint="Choose --last pad or discard, or put {i} in the output's name.",
             )
         sizes = []
         for number in epochs:
             epoch = self._epoch(number, rows.length)
             ends = [0] if self.stacked else sorted({0, epoch.batches - 1} if epoch.batches else ())
-            sizes += [Size(len(self._rows(epoch, i)), self._labels(number, i)) for i in ends]
+            sizes += [PartSize(len(self._rows(epoch, i)), self._labels(number, i)) for i in ends]
         return sizes
 
-    def selections(self, rows: Alignment, length: int) -> list[Selection]:
+    def run(self, rows: Alignment, length: int) -> list[Selection]:
         selections = []
         for number in range(self.epochs):
             epoch = self._epoch(number, length)
@@ -111,7 +111,7 @@ class Batch(SelectionOp):
         keys = [self.as_] if self.as_ else list(rows.axes)
         if self.stacked:
             if any(axes not in ((0,), ()) for axes in rows.axes.values()):
-                raise UsageError("only batches of the first axis can be stacked. Put {i} in the output's name.")
+                raise UsageError("only batches of the first axis can be stacked.", hint="Put {i} in the output's name.")
             parts = [part._replace(bundle=self._with_stacks(part.bundle, keys, rows.label)) for part in parts]
         if not self.json or rows.length is None:
             return parts
@@ -120,16 +120,18 @@ class Batch(SelectionOp):
     def _with_stacks(self, bundle: Bundle, keys: list[str], label: str | None) -> Bundle:
         stacks = bundle.with_results({key: self._stack(bundle.arrays[key]) for key in keys}, same_values=True)
         if self.as_ is None:  # the names of the rows are stacked too, or left behind
-            stacks = stacks.but(names={each: key for each, key in bundle.names.items() if each != label})
+            stacks = stacks.replace(names={each: key for each, key in bundle.names.items() if each != label})
         axes = {key: (None, None, *bundle.axes.get(key, ())[1:]) for key in keys}
-        return stacks.but(places={}, axis_required=False).with_labels(axes)
+        return stacks.replace(places={}, axis_required=False).with_labels(axes)
 
     def _stack(self, source: Source) -> Source:
         spec = source.spec
         shape = (None if spec.shape[0] is None else spec.shape[0] // self.size, self.size, *spec.shape[1:])
         result = Spec("coo" if spec.sparse else "dense", shape, spec.dtype)
         return (
-            Planned(result) if isinstance(source, Planned) else restored(reshape(source, result.sizes), result.layout)
+            Planned(result)
+            if isinstance(source, Planned)
+            else restore_layout(reshape(source, result.sizes), result.layout)
         )
 
     def _report(self, part: Part, keys: list[str], length: int) -> dict[str, object]:
@@ -139,7 +141,7 @@ class Batch(SelectionOp):
             "filler": max(0, rows.stop - length),
             "carried": max(0, -rows.start),
             "arrays": [
-                {"key": key, "layout": spec.layout, "shape": spec.shape, "dtype": dtype_text(spec.dtype)}
+                {"key": key, "layout": spec.layout, "shape": spec.shape, "dtype": format_dtype(spec.dtype)}
                 for key, spec in specs.items()
             ],
         }

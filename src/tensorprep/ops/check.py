@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from tensorprep.engine.inspection.findings import FINITE, Rule, broken_rules, first_disorder, within
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import drain
+from tensorprep.engine.inspection.findings import FINITE, ValueRule, find_unsorted_entry, find_violations, range_rule
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import drain
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import DType, format_dtype, is_inexact, is_real, kind_of
 from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
 from tensorprep.model.scalars import parse_number, split_list
 from tensorprep.model.source import Field, Source
-from tensorprep.model.spec import DType, PartialShape, may_match
-from tensorprep.model.wording import dtype_text, listed, shape_text
+from tensorprep.model.spec import PartialShape, may_match
+from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.kinds import DTYPE, FLAG, KEY, Kind, choice, integer
 from tensorprep.ops.base.op import BundleOp, param
 
@@ -26,7 +27,7 @@ def _parse_shape(text: str) -> PartialShape:
 def _parse_range(text: str) -> tuple[float, float]:
     ends = [end.strip() for end in text.strip("[] ").replace(":", ",").split(",")]
     if len(ends) != 2 or not any(ends):
-        raise UsageError(f"'{text}' is not a range. Write it as 0,1, or leave one end out, as in '0,'.")
+        raise UsageError(f"'{text}' is not a range.", hint="Write it as 0,1, or leave one end out, as in '0,'.")
     low, high = parse_number(ends[0] or "-inf"), parse_number(ends[1] or "inf")
     if not low <= high:
         raise UsageError(f"no value lies in the range '{text}'.")
@@ -65,21 +66,21 @@ class Check(BundleOp):
         if self.skip_zeros and self.range is None:
             raise UsageError("--skip-zeros goes with --range.")
 
-    def infer(self, bundle: Bundle) -> Bundle:
+    def plan(self, bundle: Bundle) -> Bundle:
         self._chosen(bundle)
         return bundle
 
     def verify(self, bundle: Bundle) -> None:
         findings = list(_damaged_members(bundle))
         if unread := [key for key, member in bundle.opaque.items() if not member.damaged]:
-            runtime().note(f"values not checked, because they cannot be read as arrays: {listed(unread, 6)}.")
+            note(f"values not checked, because they cannot be read as arrays: {format_list(unread, 6)}.")
         described, covered = self._chosen(bundle)
         for key, source in bundle.arrays.items():
             found = [*self._about_spec(source)] if key in described else []
             try:
                 found.extend(self._about_values(source, key in described, key in covered))
             except (FileError, DataError) as error:
-                found.append(error.args[0].removeprefix(f"{bundle.origin}:{key}: "))
+                found.append(error.detail.removeprefix(f"{bundle.origin}:{key}: "))
             findings += [f"'{key}': {finding}" for finding in found]
         if self.same_rows:
             findings += _unequal_rows(bundle, covered)
@@ -99,29 +100,29 @@ class Check(BundleOp):
     def _about_spec(self, source: Source) -> Iterator[str]:
         spec, layout = source.spec, source.spec.layout.replace("_", "-")
         if self.shape is not None and not may_match(spec.shape, self.shape):
-            yield f"the shape is {shape_text(spec.shape)}, not {shape_text(self.shape).replace('?', '*')}."
-        fits = spec.dtype.kind in _FAMILIES[self.dtype] if isinstance(self.dtype, str) else spec.dtype == self.dtype
+            yield f"the shape is {format_shape(spec.shape)}, not {format_shape(self.shape).replace('?', '*')}."
+        fits = kind_of(spec.dtype) in _FAMILIES[self.dtype] if isinstance(self.dtype, str) else spec.dtype == self.dtype
         if self.dtype is not None and not fits:
-            yield f"the dtype is {dtype_text(spec.dtype)}, not {self.dtype}."
+            yield f"the dtype is {format_dtype(spec.dtype)}, not {self.dtype}."
         if self.layout not in (None, layout, "sparse" if spec.sparse else "dense"):
             yield f"the layout is {layout}, not {self.layout}."
-        if self.range and spec.dtype.kind not in "biuf":
-            yield f"values of dtype {dtype_text(spec.dtype)} lie in no range."
+        if self.range and not is_real(spec.dtype):
+            yield f"values of dtype {format_dtype(spec.dtype)} lie in no range."
 
     def _about_values(self, source: Source, described: bool, covered: bool) -> Iterator[str]:
         spec = source.spec
-        rules: list[Rule] = [FINITE] if self.finite and covered and spec.dtype.kind in "fc" else []
-        if self.range and described and spec.dtype.kind in "biuf":
-            rules.append(within(*self.range, skip_zeros=self.skip_zeros))
+        rules: list[ValueRule] = [FINITE] if self.finite and covered and is_inexact(spec.dtype) else []
+        if self.range and described and is_real(spec.dtype):
+            rules.append(range_rule(*self.range, skip_zeros=self.skip_zeros))
         for name in (spec.dtype.names or ()) if self.finite and covered else ():
             yield from (f"field '{name}': {each}" for each in self._about_values(Field(source, name), False, True))
         read = False
         if self.sorted and covered and spec.sparse:
-            if disorder := first_disorder(source):
+            if disorder := find_unsorted_entry(source):
                 yield f"the indices are not sorted: {disorder}"
             read = not disorder
         if rules:
-            yield from broken_rules(source, rules)
+            yield from find_violations(source, rules)
         elif not read:
             drain(source)
 
@@ -134,7 +135,7 @@ def _damaged_members(bundle: Bundle) -> Iterator[str]:
             try:
                 verify()
             except FileError as error:
-                yield f"'{key}': {error.args[0]}"
+                yield f"'{key}': {error.detail}"
 
 
 def _unequal_rows(bundle: Bundle, keys: list[str]) -> Iterator[str]:

@@ -17,21 +17,21 @@ from tensorprep.engine.packing import (
     retype_attributes,
     unpack_arrays,
 )
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import held, load_values
-from tensorprep.model.attributes import without
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import from_array, load_values
+from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle, Member
-from tensorprep.model.categories import CATEGORIES, Categories
-from tensorprep.model.errors import UsageError, about
+from tensorprep.model.dtypes import TEXT
+from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
-from tensorprep.model.spec import TEXT, Spec
-from tensorprep.model.wording import listed
-from tensorprep.ops.base.alignment import Alignment, align
-from tensorprep.ops.base.array_op import naming, require_free
-from tensorprep.ops.base.joining import join, joined_spec, total
+from tensorprep.model.spec import Categories, Spec
+from tensorprep.model.text import text_array
+from tensorprep.model.wording import format_list
+from tensorprep.ops.base.array_op import key_context, require_free
 from tensorprep.ops.base.kinds import AXIS, FILE, KEY, NAME, WORDS, choice
-from tensorprep.ops.base.matching import Matching
 from tensorprep.ops.base.op import BundleOp, param
+from tensorprep.ops.shared.alignment import Alignment, align
+from tensorprep.ops.shared.joining import NameMatcher, join, joined_spec, sum_sizes
 
 
 class _Inputs(NamedTuple):
@@ -39,7 +39,7 @@ class _Inputs(NamedTuple):
     rows: list[Alignment]
     joined: dict[str, tuple[int, ...]]
     """The keys that every input has, with the axes to join them on."""
-    matching: Matching
+    matching: NameMatcher
 
 
 class Concat(BundleOp):
@@ -66,42 +66,42 @@ class Concat(BundleOp):
         if self.samples is not None and self.label is None:
             raise UsageError("--samples goes with --label.")
 
-    def infer(self, bundle: Bundle) -> Bundle:
+    def plan(self, bundle: Bundle) -> Bundle:
         inputs, results = self._inputs(bundle), {}
         bundle = inputs.bundles[0]
         for key, source in bundle.arrays.items():
             loose = inputs.matching.axes(key)
             if key in inputs.joined:
-                with naming(bundle, key):
+                with key_context(bundle, key):
                     spec = joined_spec([each.arrays[key].spec for each in inputs.bundles], inputs.joined[key], loose)
                 results[key] = Planned(spec)
             elif loose:
                 shape = tuple(None if axis in loose else size for axis, size in enumerate(source.spec.shape))
-                results[key] = Planned(source.spec.but(shape=shape, nnz=None))
-        length = total([rows.length for rows in inputs.rows])
+                results[key] = Planned(source.spec.replace(shape=shape, nnz=None))
+        length = sum_sizes([rows.length for rows in inputs.rows])
         result = _result(inputs, results)
-        hidden = {key: Member(Planned(result.find(key).spec.resized(0, None))) for key in _hidden_names(result)}
+        hidden = {key: Member(Planned(result.find(key).spec.with_size(0, None))) for key in _hidden_names(result)}
         return self._labelled(
-            result.but(members={**result.members, **hidden}), inputs, Planned(Spec("dense", (length,), TEXT))
+            result.replace(members={**result.members, **hidden}), inputs, Planned(Spec("dense", (length,), TEXT))
         )
 
-    def apply(self, bundle: Bundle) -> Bundle:
-        self.infer(bundle)
+    def run(self, bundle: Bundle) -> Bundle:
+        self.plan(bundle)
         inputs, results = self._inputs(bundle), {}
         for key in inputs.bundles[0].arrays:
             if key in inputs.joined:
                 sources = [inputs.matching.matched(key, number) for number in range(len(inputs.bundles))]
-                with naming(bundle, key):
+                with key_context(bundle, key):
                     results[key] = join(sources, inputs.joined[key], key)
             elif inputs.matching.axes(key) and key not in inputs.rows[0].axes:
                 results[key] = inputs.matching.merged(key)
-        result = _with_all_categories(_result(inputs, results), inputs)
+        result = _result(inputs, results)
         result = _with_hidden_names(result, inputs)
         _note_losses(result, inputs)
         if self.label is None:
             return result
         samples = zip(self._samples(inputs), inputs.rows, strict=True)
-        origins = [held(np.broadcast_to(np.str_(name), rows.length or 0)) for name, rows in samples]
+        origins = [from_array(np.broadcast_to(np.str_(name), rows.length or 0)) for name, rows in samples]
         return self._labelled(result, inputs, join(origins, [0], self.label))
 
     def _inputs(self, bundle: Bundle) -> _Inputs:
@@ -110,7 +110,7 @@ class Concat(BundleOp):
             raise UsageError(f"--samples names {len(self.samples)} inputs, and there are {len(bundles)}.")
         bundles = _with_same_packing(_with_same_masks(bundles), fills_with_zeros=self.join == "outer")
         for number, given in enumerate(bundles, 1):
-            with about(f"input {number}"):
+            with error_context(f"input {number}"):
                 given.require_intact()
                 rows.append(align(given, self.key, self.axis))
         label = rows[0].label
@@ -121,12 +121,12 @@ class Concat(BundleOp):
             unmatched = [key for key in each.axes if key not in joined and (not optional or key == each.bundle.main)]
             if unmatched or not joined or (optional and each.label not in (label, None)):
                 raise UsageError(
-                    f"'{(unmatched or list(each.axes))[0]}' of input {number} has no match in every other input. "
-                    "Pick what to join with --key, or convert the inputs to one format."
+                    f"'{(unmatched or list(each.axes))[0]}' of input {number} has no match in every other input.",
+                    hint="Pick what to join with --key, or convert the inputs to one format.",
                 )
         for key in rows[0].axes:
             _require_same_meaning(key, bundles)
-        return _Inputs(bundles, rows, joined, Matching(bundles, label, self.join))
+        return _Inputs(bundles, rows, joined, NameMatcher(bundles, label, self.join))
 
     def _samples(self, inputs: _Inputs) -> list[str]:
         """The names given, or the first that tell the inputs apart: their files', their folders' or numbers."""
@@ -144,11 +144,12 @@ class Concat(BundleOp):
         table = "" if "/" in self.label else posixpath.dirname(result.names.get(axis or "", ""))
         key = posixpath.join(table, self.label)
         require_free(result, key)
-        result = result.with_arrays({key: origins})
         if axis is None:
-            return result
-        categories = Categories(np.array(list(dict.fromkeys(self._samples(inputs)))))
-        return result.but(axes={**result.axes, key: (axis,)}, attrs={**result.attrs, key: {CATEGORIES: categories}})
+            return result.with_arrays({key: origins})
+        categories = Categories(text_array(list(dict.fromkeys(self._samples(inputs)))))
+        return result.with_arrays({key: origins.with_spec(categories=categories)}).replace(
+            axes={**result.axes, key: (axis,)}
+        )
 
 
 def _keyed_like(first: Bundle, other: Bundle) -> Bundle:
@@ -166,12 +167,11 @@ def _with_same_masks(bundles: list[Bundle]) -> list[Bundle]:
     columns = {key.removesuffix("/mask") for key in masks}
 
     def with_mask(bundle: Bundle, key: str) -> Bundle:
-        spec = bundle.arrays[key].spec.but(dtype=np.dtype(bool))
-        mask = Planned(spec) if None in spec.shape else held(np.broadcast_to(np.False_, spec.sizes))
+        spec = bundle.arrays[key].spec.replace(dtype=np.dtype(bool))
+        mask = Planned(spec) if None in spec.shape else from_array(np.broadcast_to(np.False_, spec.sizes))
         masked = bundle.renamed(lambda name: f"{key}/values" if name == key else name)
         masked = masked.with_arrays({f"{key}/mask": mask}).with_labels({f"{key}/mask": (bundle.label(key),)})
-        categories = {name: value for name, value in bundle.attrs.get(key, {}).items() if name == CATEGORIES}
-        return masked.but(attrs={**without(masked.attrs, [f"{key}/values"]), key: categories})
+        return masked.replace(attrs={**without_keys(masked.attrs, [f"{key}/values"]), key: {}})
 
     return [reduce(with_mask, sorted(columns & bundle.arrays.keys()), bundle) for bundle in bundles]
 
@@ -184,7 +184,7 @@ def _with_same_packing(bundles: list[Bundle], *, fills_with_zeros: bool) -> list
     # Gaps in a later input are gaps in the result.
     gaps = {key: {"_FillValue": np.full(1, np.nan)} for key in keys if any(has_missing_values(b, key) for b in others)}
     return [
-        first.but(attrs={**first.attrs, **{key: {**gaps[key], **first.attrs.get(key, {})} for key in gaps}}),
+        first.replace(attrs={**first.attrs, **{key: {**gaps[key], **first.attrs.get(key, {})} for key in gaps}}),
         *others,
     ]
 
@@ -197,7 +197,8 @@ def _require_same_meaning(key: str, bundles: list[Bundle]) -> None:
         if any(label and label in theirs and bundle.label(key, axis) != label for axis, label in enumerate(labels)):
             raise UsageError(
                 f"'{key}' is {' x '.join(map(str, labels))} in input 1, and {' x '.join(map(str, theirs))} "
-                f"in input {number}. Transpose it first."
+                f"in input {number}.",
+                hint="Transpose it first.",
             )
 
 
@@ -207,14 +208,14 @@ def _hidden_names(bundle: Bundle) -> list[str]:
 
 def _with_hidden_names(result: Bundle, inputs: _Inputs) -> Bundle:
     """Return the result with the names of arrays that were read alone joined too."""
-    members = without(result.members, _hidden_names(result))
+    members = without_keys(result.members, _hidden_names(result))
     for label, key in result.names.items():
         if key not in result.arrays and all(label in bundle.names for bundle in inputs.bundles):
             names = [bundle.find(bundle.names[label]) for bundle in inputs.bundles]
             joined = label == inputs.rows[0].label
             members[key] = Member(join(names, [0], key) if joined else inputs.matching.merged_names(names, label))
     names_left = {label: key for label, key in result.names.items() if key in result.arrays or key in members}
-    return result.but(members=members, names=names_left)
+    return result.replace(members=members, names=names_left)
 
 
 def _result(inputs: _Inputs, results: Mapping[str, Source]) -> Bundle:
@@ -223,40 +224,26 @@ def _result(inputs: _Inputs, results: Mapping[str, Source]) -> Bundle:
 
     first = inputs.bundles[0]
     attrs = {
-        key: retype_attributes(without(first.attrs[key], ["actual_range"]), results[key].spec.dtype)
+        key: retype_attributes(without_keys(first.attrs[key], ["actual_range"]), results[key].spec.dtype)
         for key in inputs.joined
         if key in first.attrs
     }
-    return first.with_results(results, same_values=True).but(attrs={**first.attrs, **attrs}).only(stays)
-
-
-def _with_all_categories(result: Bundle, inputs: _Inputs) -> Bundle:
-    """Those of each input in turn. They stay ordered only if all inputs have the same."""
-    attrs = dict(result.attrs)
-    for key in [key for key in attrs if CATEGORIES in attrs[key] and {key, f"{key}/values"} & set(inputs.joined)]:
-        found = [each.attrs[key][CATEGORIES] for each in inputs.bundles if CATEGORIES in each.attrs.get(key, {})]
-        ordered = all(each.ordered and np.array_equal(each.values, found[0].values) for each in found)
-        if not ordered and any(each.ordered for each in found):
-            runtime().note(f"the inputs order the categories of '{key}' differently, so it is no longer ordered.")
-        values = np.concatenate([each.values for each in found])
-        firsts = np.sort(np.unique(values, return_index=True)[1])
-        attrs[key] = {**attrs[key], CATEGORIES: Categories(values[firsts], ordered)}
-    return result.but(attrs=attrs)
+    return first.with_results(results, same_values=True).replace(attrs={**first.attrs, **attrs}).only(stays)
 
 
 def _note_losses(result: Bundle, inputs: _Inputs) -> None:
     given = dict.fromkeys(key for each in inputs.bundles for key in [*each.arrays, *each.opaque])
     if lost := [key for key in given if key not in result.arrays and key not in result.opaque]:
-        runtime().note(f"left out, for not being in every input: {listed(lost)}.")
+        note(f"left out, for not being in every input: {format_list(lost)}.")
     later = {key for each in inputs.bundles[1:] for key in [*each.arrays, *each.opaque]}
     accounted_for = {*inputs.joined, *result.names.values(), *lost}
     if shadowed := [key for key in given if key in later and key not in accounted_for]:
-        runtime().note(f"taken from the first input that has them: {listed(shadowed)}.")
+        note(f"taken from the first input that has them: {format_list(shadowed)}.")
     label = inputs.rows[0].label or ""
     across = {each for key in inputs.joined for each in result.axes.get(key, ()) if each and each != label}
     if unnamed := sorted(across.difference(*(inputs.matching.axes(key).values() for key in inputs.joined))):
-        runtime().note(f"not every input names its {listed(unnamed)}, so they are joined by position.")
+        note(f"not every input names its {format_list(unnamed)}, so they are joined by position.")
     if label in result.names:
         names = load_values(result.find(result.names[label]))
-        if len(np.unique(names)) < len(names):
-            runtime().note(f"some {label} share a name. --label tells those of different inputs apart.")
+        if len(set(names.ravel().tolist())) < len(names):
+            note(f"some {label} share a name. --label tells those of different inputs apart.")

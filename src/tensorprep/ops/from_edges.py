@@ -7,20 +7,21 @@ import re
 import numpy as np
 
 from tensorprep.engine.packing import read_unpacked
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import load_values
-from tensorprep.engine.stored import StoredCoo
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.sources.stored import StoredCoo
 from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.dtypes import is_integer_or_float
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
-from tensorprep.ops.base.alignment import EDGES
 from tensorprep.ops.base.array_op import Keyed
-from tensorprep.ops.base.construction import FromCoordinates, coordinate_streams, extent, ones
 from tensorprep.ops.base.graph_op import EDGE_ATTRIBUTES, EDGE_KEYS, with_map_as_node_array
 from tensorprep.ops.base.kinds import ARRAY
 from tensorprep.ops.base.op import BundleOp, param
-from tensorprep.ops.base.operands import Inline, require_vector
+from tensorprep.ops.shared.alignment import EDGES
+from tensorprep.ops.shared.coordinates import FromCoordinates, coordinate_streams, infer_size, ones
+from tensorprep.ops.shared.operands import Inline, require_vector
 
 _FEATURES = r"(?i)(node_?)?(x|feat|feats|features|attr|attrs)"
 
@@ -39,11 +40,11 @@ class FromEdges(FromCoordinates, Keyed, BundleOp):
     weights: Source | None = param(ARRAY, "One weight for each edge. [default: float32 ones]", None)
     nodes: Source | None = param(ARRAY, "The number of nodes, or an array with a row for each.", None, main=True)
 
-    def infer(self, bundle: Bundle) -> Bundle:
+    def plan(self, bundle: Bundle) -> Bundle:
         key = self._edges_key(bundle)
         edges, axis = read_unpacked(bundle, key).spec, self._entry_axis(bundle.arrays[key].spec)
-        if edges.dtype.kind not in "iuf":
-            raise UsageError(f"edges must be whole numbers, not {edges}. remap-ids turns names into numbers.")
+        if not is_integer_or_float(edges.dtype):
+            raise UsageError(f"edges must be whole numbers, not {edges}.", hint="remap-ids turns names into numbers.")
         dtype = edges.dtype if edges.shape[1 - axis] == 3 else np.dtype(np.float32)
         if self.weights:
             require_vector(self.weights.spec, "--weights", edges.shape[axis])
@@ -52,18 +53,18 @@ class FromEdges(FromCoordinates, Keyed, BundleOp):
         nodes, _ = self._node_count(bundle, key)
         return self._stored(bundle, key, Planned(Spec("coo", (nodes, nodes), dtype, edges.shape[axis])))
 
-    def apply(self, bundle: Bundle) -> Bundle:
+    def run(self, bundle: Bundle) -> Bundle:
         key = self._edges_key(bundle)
         edges = read_unpacked(bundle, key)
         sources, targets, *third = coordinate_streams(edges, self._entry_axis(edges.spec))
         if third:
-            runtime().note("the third column is taken as the weights.")
+            note("the third column is taken as the weights.")
         nodes, features = self._node_count(bundle, key)
         if features:
-            runtime().note(f"{nodes:,} nodes, one for each row of '{features}'.")
+            note(f"{nodes:,} nodes, one for each row of '{features}'.")
         if nodes is None:
-            nodes = max(extent(sources, "the edge list"), extent(targets, "the edge list"))
-            runtime().note(f"{nodes:,} nodes, inferred from the largest id. If later ones have no edges, set --nodes.")
+            nodes = max(infer_size(sources, "the edge list"), infer_size(targets, "the edge list"))
+            note(f"{nodes:,} nodes, inferred from the largest id. If later ones have no edges, set --nodes.")
         weights = self.weights or (third[0] if third else ones(sources.shape[0]))
         return self._stored(bundle, key, StoredCoo(f"'{key}'", (nodes, nodes), weights, [sources, targets]))
 
@@ -74,10 +75,12 @@ class FromEdges(FromCoordinates, Keyed, BundleOp):
         axes: dict[str, AxisLabels] = dict.fromkeys(self._edge_attributes(bundle, key, graph.spec), (label,))
         if axes and self.as_ not in (None, key):
             axes[key] = (None, label) if axis else (label,)
-        changed = bundle.with_results({key: graph}).but(places={}).with_labels({key: ()}).but(places=bundle.places)
-        result = self.stored(bundle, changed, [key]).with_labels(axes)
+        changed = (
+            bundle.with_results({key: graph}).replace(places={}).with_labels({key: ()}).replace(places=bundle.places)
+        )
+        result = self.store_results(bundle, changed, [key]).with_labels(axes)
         if label in result.axis_lengths():
-            result = result.but(entry_axes={**result.entry_axes, self.as_ or key: label})
+            result = result.replace(entry_axes={**result.entry_axes, self.as_ or key: label})
         return with_map_as_node_array(result, bundle.id_axes.get(key))
 
     def _edge_attributes(self, bundle: Bundle, edges_key: str, graph: Spec) -> list[str]:
@@ -93,7 +96,7 @@ class FromEdges(FromCoordinates, Keyed, BundleOp):
 
     def _edges_key(self, bundle: Bundle) -> str:
         usual = [key for key in EDGE_KEYS if key in bundle.arrays]
-        key, *others = usual if len(usual) == 1 and not self.key else self.chosen(bundle)
+        key, *others = usual if len(usual) == 1 and not self.key else self.select_keys(bundle)
         if others:
             raise UsageError(f"one array holds the edges, not {bundle.describe([key, *others])}.")
         return key

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorprep.engine import validation
-from tensorprep.engine.cast import cast
-from tensorprep.engine.entries import canonical
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.scatter import in_order
-from tensorprep.engine.select import row_sparse
-from tensorprep.engine.sources import on_device
-from tensorprep.engine.stored import StoredCompressed, StoredCoo, StoredRowSparse
-from tensorprep.engine.strict import strictly_sorted
+from tensorprep.engine.executors.elementwise import cast
+from tensorprep.engine.executors.entries import to_canonical
+from tensorprep.engine.executors.scatter import sort_updates
+from tensorprep.engine.executors.select import row_sparse_from_rows
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources import validation
+from tensorprep.engine.sources.basic import on_device
+from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
+from tensorprep.engine.sources.validation import require_canonical
 from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
-from tensorprep.model.spec import MAX_RANK, DType, Layout, PartialShape, Shape, Spec, may_match
-from tensorprep.model.wording import counted, shape_text
+from tensorprep.model.spec import MAX_RANK, Layout, PartialShape, Shape, Spec, may_match
+from tensorprep.model.wording import format_count, format_shape
 from tensorprep.ops.base.array_op import require_free
-from tensorprep.ops.base.construction import FromCoordinates, coordinate_streams, extent, ones
 from tensorprep.ops.base.graph_op import with_map_as_node_array
 from tensorprep.ops.base.kinds import ARRAY, DTYPE, FLAG, INTEGERS, NAME, choice
-from tensorprep.ops.base.layout_op import Merging
 from tensorprep.ops.base.op import BundleOp, param
-from tensorprep.ops.base.operands import read_index
+from tensorprep.ops.layouts import Merging
+from tensorprep.ops.shared.coordinates import FromCoordinates, coordinate_streams, infer_size, ones
+from tensorprep.ops.shared.operands import read_index
 
 _LAYOUTS: dict[str, Layout] = {"csr": "csr", "csc": "csc", "coo": "coo", "row-sparse": "row_sparse"}
 _SUBJECT = "the parts"
@@ -59,12 +60,12 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         if len(self.indices) != 1 and (self.layout != "coo" or not self.indices):
             raise UsageError(f"{self.layout} takes --indices once.")
 
-    def infer(self, bundle: Bundle) -> Bundle:
+    def plan(self, bundle: Bundle) -> Bundle:
         require_free(bundle, self.as_)
         indices = self._index_specs()
         data = self.data.spec if self.data else Spec("dense", indices[0].shape[:1], np.dtype(np.float32))
         if self.shape is None and data.shape[:1] == (0,):
-            raise UsageError("with no entries, the shape cannot be inferred. Add --shape.")
+            raise UsageError("with no entries, the shape cannot be inferred.", hint="Add --shape.")
         shape = self._partial_shape(data, len(indices))
         if self.indptr:
             validation.check_compressed_parts(shape, self._major, data, indices[0], self.indptr.spec)
@@ -76,17 +77,17 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         self.merger(spec)
         return self._stored(bundle, Planned(spec))
 
-    def apply(self, bundle: Bundle) -> Bundle:
+    def run(self, bundle: Bundle) -> Bundle:
         matrix = self.indices[0]
         coords = coordinate_streams(matrix, self._entry_axis()) if self._one_matrix else list(self.indices)
         data = self.data or ones(coords[0].shape[0])
         data = data if self.dtype is None else cast(data, self.dtype, lossy=self.lossy)
         shape = tuple(
-            extent(coords[axis if self.layout == "coo" else 0], "--indices") if size is None else size
+            infer_size(coords[axis if self.layout == "coo" else 0], "--indices") if size is None else size
             for axis, size in enumerate(self._partial_shape(data.spec, len(coords)))
         )
         if self.shape is None:
-            runtime().note(f"the shape {shape_text(shape)} is inferred from the indices. Set it with --shape.")
+            note(f"the shape {format_shape(shape)} is inferred from the indices. Set it with --shape.")
         return self._stored(bundle, self._build(shape, data, coords))
 
     def _stored(self, bundle: Bundle, result: Source) -> Bundle:
@@ -111,11 +112,11 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         elif self.strict:
             return StoredRowSparse(_SUBJECT, shape, data, coords[0])
         else:
-            ids, rows = in_order(read_index(coords[0], shape[0], "--indices"), on_device(data), 0, merger.policy)
+            ids, rows = sort_updates(read_index(coords[0], shape[0], "--indices"), on_device(data), 0, merger.policy)
             if len(ids) < data.shape[0]:
-                runtime().note(f"merged {counted(data.shape[0] - len(ids), 'repeated row')} by {merger.policy}.")
-            return row_sparse(shape, ids, rows)
-        return strictly_sorted(stored) if self.strict else canonical(stored, merger)
+                note(f"merged {format_count(data.shape[0] - len(ids), 'repeated row')} by {merger.policy}.")
+            return row_sparse_from_rows(shape, ids, rows)
+        return require_canonical(stored) if self.strict else to_canonical(stored, merger)
 
     @property
     def _major(self) -> int:
@@ -133,7 +134,7 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         if not self._one_matrix:
             return [indices.spec for indices in self.indices]
         spec, axis = self.indices[0].spec, self._entry_axis()
-        return [spec.but(shape=(spec.shape[axis],))] * (spec.shape[1 - axis] or 0)
+        return [spec.replace(shape=(spec.shape[axis],))] * (spec.shape[1 - axis] or 0)
 
     def _partial_shape(self, data: Spec, index_count: int) -> PartialShape:
         """None stands for each size that the largest index decides."""

@@ -7,23 +7,24 @@ from functools import partial
 
 import numpy as np
 
-from tensorprep.backend.arrays import module_of, nonzero
-from tensorprep.backend.casting import convert, damaged
-from tensorprep.backend.duplicates import wrapped
-from tensorprep.engine.entries import canonical
+from tensorprep.backend.arrays import array_module, nonzero_mask
+from tensorprep.backend.casting import convert, lossy_mask
+from tensorprep.backend.duplicates import overflow_mask
+from tensorprep.engine.executors.elementwise import map_values
+from tensorprep.engine.executors.entries import to_canonical
+from tensorprep.engine.executors.reduce import Accumulator, reduce, reduced_spec
 from tensorprep.engine.packing import has_missing_values
-from tensorprep.engine.reduce import Channel, reduce, reduced_spec
-from tensorprep.engine.values import revalued
 from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.dtypes import DType, is_bool, is_complex, is_float, is_inexact, is_integer, is_unsigned
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.spec import DType, Spec
+from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array
 from tensorprep.ops.base.array_op import AxisOp, Effect, note_summed_axis
 from tensorprep.ops.base.kinds import AXIS, choice
 from tensorprep.ops.base.op import param
 
-Recipe = tuple[list[Channel], Callable[..., Array]]
+Recipe = tuple[list[Accumulator], Callable[..., Array]]
 
 
 class Reduce(AxisOp):
@@ -45,16 +46,16 @@ class Reduce(AxisOp):
     def for_array(self, bundle: Bundle, key: str) -> Reduce:
         if not (self.as_ or "").startswith("var/"):
             note_summed_axis(self.axis, "reduced")
-        has_gaps = has_missing_values(bundle, key) and bundle.arrays[key].spec.dtype.kind == "f"
-        return super().for_array(bundle, key).but(has_gaps=has_gaps)
+        has_gaps = has_missing_values(bundle, key) and is_float(bundle.arrays[key].spec.dtype)
+        return super().for_array(bundle, key).replace(has_gaps=has_gaps)
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         return Effect.RESCALES if self.method == "count" else Effect.CHANGES
 
-    def result(self, spec: Spec) -> Spec:
+    def plan(self, spec: Spec) -> Spec:
         spec.require_numbers()
         axis = self.along(spec)
-        if self.method in ("min", "max") and spec.dtype.kind == "c":
+        if self.method in ("min", "max") and is_complex(spec.dtype):
             raise UsageError(f"complex numbers have no {self.method}.")
         if self.method in ("min", "max", "mean") and spec.shape[axis] == 0:
             raise UsageError(f"axis {axis} is empty, so it has no {self.method}.")
@@ -63,15 +64,15 @@ class Reduce(AxisOp):
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
         return labels[: self.along(spec)] + labels[self.along(spec) + 1 :]
 
-    def compute(self, source: Source) -> Source:
+    def run(self, source: Source) -> Source:
         axis, dtype = self.along(source.spec), self._dtype(source.spec.dtype)
         if self.has_gaps:
             return self._skipping_gaps(source, axis, dtype)
         if self.method == "count":
-            recipe: Recipe = [Channel(lambda values: nonzero(values).astype(np.int64))], lambda counts: counts
+            recipe: Recipe = [Accumulator(lambda values: nonzero_mask(values).astype(np.int64))], lambda counts: counts
         elif self.method in ("min", "max"):
             recipe = _extreme(self.method == "min", source.spec, source.shape[axis])
-        elif dtype.kind in "iu":
+        elif is_integer(dtype):
             recipe = _integer_sum(source.spec.dtype, dtype)
         else:
             recipe = _float_sum(dtype, source.shape[axis] if self.method == "mean" else 1)
@@ -79,20 +80,22 @@ class Reduce(AxisOp):
 
     def _skipping_gaps(self, source: Source, axis: int, dtype: DType) -> Source:
         """As in xarray, a line of nothing but gaps sums to 0, and has no mean, min or max."""
-        others = self.but(has_gaps=False)
+        others = self.replace(has_gaps=False)
         if self.method in ("sum", "count"):
-            return others.compute(_with_gaps_filled(source, 0))
+            return others.run(_with_gaps_filled(source, 0))
         if source.spec.sparse:
-            raise UsageError("missing values are skipped only in dense arrays. Use to-dense or map replace-nan first.")
-        present = Channel(lambda values: (values == values).astype(np.int64))
+            raise UsageError(
+                "missing values are skipped only in dense arrays.", hint="Use to-dense or map replace-nan first."
+            )
+        present = Accumulator(lambda values: (values == values).astype(np.int64))
         if self.method == "mean":
-            channel = Channel("value or zero")
+            channel = Accumulator("value or zero")
         else:
             fill = np.inf if self.method == "min" else -np.inf
-            channel = Channel(partial(_filled, fill), "minimum" if self.method == "min" else "maximum", fill)
+            channel = Accumulator(partial(_filled, fill), "minimum" if self.method == "min" else "maximum", fill)
 
         def finish(totals: Array, counts: Array) -> Array:
-            xp = module_of(totals)
+            xp = array_module(totals)
             totals = totals / xp.maximum(counts, 1) if self.method == "mean" else totals
             return xp.where(counts == 0, np.nan, totals).astype(dtype)
 
@@ -101,17 +104,17 @@ class Reduce(AxisOp):
     def _dtype(self, dtype: DType) -> DType:
         if self.method == "count":
             return np.dtype(np.int64)
-        if self.method in ("min", "max") or dtype.kind in "fc":
+        if self.method in ("min", "max") or is_inexact(dtype):
             return dtype
-        return np.dtype(np.float64 if self.method == "mean" else np.uint64 if dtype.kind == "u" else np.int64)
+        return np.dtype(np.float64 if self.method == "mean" else np.uint64 if is_unsigned(dtype) else np.int64)
 
 
 def _filled(fill: float, values: Array) -> Array:
-    return module_of(values).where(values == values, values, values.dtype.type(fill))
+    return array_module(values).where(values == values, values, values.dtype.type(fill))
 
 
 def _with_gaps_filled(source: Source, fill: float) -> Source:
-    return revalued(canonical(source), source.spec.dtype, lambda block, _: _filled(fill, block.data))
+    return map_values(to_canonical(source), source.spec.dtype, lambda block, _: _filled(fill, block.data))
 
 
 def _float_sum(dtype: DType, divisor: int) -> Recipe:
@@ -119,40 +122,40 @@ def _float_sum(dtype: DType, divisor: int) -> Recipe:
         with np.errstate(all="ignore"):
             exact = sums / divisor if divisor != 1 else sums
         result = convert(exact, dtype)
-        _refuse_overflow(damaged(exact, result), dtype)
+        _refuse_overflow(lossy_mask(exact, result), dtype)
         return result
 
-    return [Channel("value")], finish
+    return [Accumulator("value")], finish
 
 
 def _integer_sum(given: DType, dtype: DType) -> Recipe:
-    exact = Channel(lambda values: values.astype(dtype))
+    exact = Accumulator(lambda values: values.astype(dtype))
     if given.itemsize < 8:
         return [exact], lambda sums: sums
 
     def finish(sums: Array, estimates: Array) -> Array:
-        _refuse_overflow(wrapped(sums, estimates), dtype)
+        _refuse_overflow(overflow_mask(sums, estimates), dtype)
         return sums
 
-    return [exact, Channel("value")], finish
+    return [exact, Accumulator("value")], finish
 
 
 def _extreme(least: bool, spec: Spec, length: int) -> Recipe:
     dtype = spec.dtype
-    low, high = (False, True) if dtype.kind == "b" else (-np.inf, np.inf)
-    if dtype.kind in "iu":
+    low, high = (False, True) if is_bool(dtype) else (-np.inf, np.inf)
+    if is_integer(dtype):
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    extreme = Channel(lambda values: values, "minimum" if least else "maximum", high if least else low)
+    extreme = Accumulator(lambda values: values, "minimum" if least else "maximum", high if least else low)
     if not spec.sparse:
         return [extreme], lambda extremes: extremes
 
     def with_zeros(extremes: Array, stored: Array) -> Array:
-        xp = module_of(extremes)
+        xp = array_module(extremes)
         return xp.where(stored < length, getattr(xp, extreme.fold)(extremes, dtype.type(0)), extremes)
 
-    return [extreme, Channel(lambda values: module_of(values).ones(values.shape, np.int64))], with_zeros
+    return [extreme, Accumulator(lambda values: array_module(values).ones(values.shape, np.int64))], with_zeros
 
 
 def _refuse_overflow(wrong: Array | None, dtype: DType) -> None:
     if wrong is not None and bool(wrong.any()):
-        raise DataError(f"a sum does not fit {dtype}. Cast to float64 first.")
+        raise DataError(f"a sum does not fit {dtype}.", hint="Cast to float64 first.")

@@ -6,17 +6,16 @@ from collections.abc import Collection
 
 import numpy as np
 
-from tensorprep.engine.indexing import index, indexed_spec
+from tensorprep.engine.executors.indexing import index, indexed_spec
 from tensorprep.model.bundle import AxisLabels, Bundle
 from tensorprep.model.errors import UsageError
-from tensorprep.model.index_text import IndexItem
-from tensorprep.model.indexing import labels_after_index, resolve_index
+from tensorprep.model.indexing import IndexItem, labels_after_index, resolve_index
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import PartialShape, Spec
-from tensorprep.ops.base.alignment import align
 from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.kinds import INDEX
 from tensorprep.ops.base.op import param
+from tensorprep.ops.shared.alignment import align
 
 
 class Slice(ArrayOp):
@@ -37,23 +36,23 @@ class Slice(ArrayOp):
     def effect(self, bundle: Bundle, key: str) -> Effect:
         return Effect.MOVES
 
-    def result(self, spec: Spec) -> Spec:
+    def plan(self, spec: Spec) -> Spec:
         return indexed_spec(spec, self._index_for(spec))
 
-    def compute(self, source: Source) -> Source:
+    def run(self, source: Source) -> Source:
         return index(source, self._index_for(source.spec))
 
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
         return labels_after_index(labels, self._index_for(spec), spec.shape)
 
-    def chosen(self, bundle: Bundle) -> list[str]:
-        return list(align(bundle, (), 0).axes) if self._is_for_every_array(bundle) else super().chosen(bundle)
+    def select_keys(self, bundle: Bundle) -> list[str]:
+        return list(align(bundle, (), 0).axes) if self._is_for_every_array(bundle) else super().select_keys(bundle)
 
-    def infer(self, bundle: Bundle) -> Bundle:
+    def plan_bundle(self, bundle: Bundle) -> Bundle:
         if not self._is_selection:
             self._require_detachable(bundle)
         if self.as_ or not self._is_selection:
-            return ArrayOp.infer(self._for_bundle(bundle), bundle)
+            return ArrayOp.plan_bundle(self._for_bundle(bundle), bundle)
         for patterns, shape in self._targets(bundle):
             indexing = resolve_index(self.expr, shape)
             unknown = [axis for axis, size in enumerate(shape) if size is None]
@@ -61,9 +60,9 @@ class Slice(ArrayOp):
                 bundle = align(bundle, patterns, axis).with_planned(indexing.shape[axis])
         return bundle
 
-    def apply(self, bundle: Bundle) -> Bundle:
+    def run_bundle(self, bundle: Bundle) -> Bundle:
         if self.as_ or not self._is_selection:
-            return ArrayOp.apply(self._for_bundle(bundle), bundle)
+            return ArrayOp.run_bundle(self._for_bundle(bundle), bundle)
         for patterns, shape in self._targets(bundle):
             indexing = resolve_index(self.expr, shape)
             positions: dict[int, Positions] = {**indexing.ranges, **indexing.lists}
@@ -101,7 +100,7 @@ class Slice(ArrayOp):
         if not self.key and bundle.places and bundle.main not in bundle.arrays and len(bundle.arrays) > 1:
             lengths = bundle.axis_lengths()  # a file without its main matrix
             return [([], tuple(lengths.get(label or "") for label in next(iter(bundle.places.values()))))]
-        keys = self.chosen(bundle)
+        keys = self.select_keys(bundle)
         labelled = [key for key in keys if any(bundle.axes.get(key, ()))]
         if labelled:
             return [(keys, bundle.arrays[labelled[0]].spec.shape)]
@@ -112,7 +111,7 @@ class Slice(ArrayOp):
         labels = [align(bundle, patterns, axis).label for axis in axes] if len(axes) > 1 else []
         if repeated := [label for label in labels if label and labels.count(label) > 1]:
             if sum(not _is_everything(item) for item in self.expr) > 1:
-                raise UsageError(f"both axes run over {repeated[0]}. Index the first, and the second follows.")
+                raise UsageError(f"both axes run over {repeated[0]}.", hint="Index the first, and the second follows.")
             return [min(axes)]
         by_columns = bool(patterns) and bundle.arrays[patterns[0]].spec.layout == "csc"
         return sorted(axes, reverse=by_columns)
@@ -121,19 +120,19 @@ class Slice(ArrayOp):
         """Refuse to change the axes of an array that others are aligned with by label."""
         if self.as_ or len(bundle.arrays) == 1:
             return
-        keys = set(self.chosen(bundle))
+        keys = set(self.select_keys(bundle))
         labels = {label for key in keys for label in bundle.axes.get(key, ()) if label}
         others = [key for key in bundle.data_keys() if key not in keys and labels & set(bundle.axes.get(key, ()))]
         if others or (labels and (bundle.main in keys or bundle.conventions.details.get("dialect"))):
             raise UsageError(
-                "this index would part the array from those aligned with it. Use ranges and at most one list, "
-                "or read the array alone as FILE:KEY."
+                "this index would part the array from those aligned with it.",
+                hint="Use ranges and at most one list, or read the array alone as FILE:KEY.",
             )
 
     def _for_bundle(self, bundle: Bundle) -> Slice:
         if not self._is_for_every_array(bundle):
             return self
-        return self.but(_most_axes=max((source.spec.rank for source in bundle.arrays.values()), default=0))
+        return self.replace(_most_axes=max((source.spec.rank for source in bundle.arrays.values()), default=0))
 
 
 def _is_everything(item: IndexItem) -> bool:

@@ -11,9 +11,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from tensorprep.io.address import Address
-from tensorprep.io.format import WriteOptions, output_format
-from tensorprep.io.reading import Reader, identity
-from tensorprep.io.writing import updated
+from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.registry import WriteOptions, output_format
+from tensorprep.io.writing import update_keys
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
 from tensorprep.model.source import Planned
 
@@ -37,7 +37,7 @@ class Forecast:
     def add(self, address: Address, bundle: Bundle, options: WriteOptions) -> None:
         if address.path != "-":
             specs_only = bundle.with_arrays({key: Planned(source.spec) for key, source in bundle.arrays.items()})
-            self.files.setdefault(identity(address.path), []).append(_Write(address, specs_only, options))
+            self.files.setdefault(real_path(address.path), []).append(_Write(address, specs_only, options))
 
     def copy(self, paths: Iterable[str]) -> Forecast:
         """A separate forecast of only these real paths."""
@@ -67,7 +67,7 @@ def _apply_write(existing: Bundle | None, write: _Write) -> Bundle | None:
     if address.key is not None:
         if existing:
             chosen = chosen or existing.conventions.format
-        bundle = updated(existing, [(address, bundle)])
+        bundle = update_keys(existing, [(address, bundle)])
     if format is None or output_format(address.path, chosen).name != format or not _is_plain(bundle):
         return None
     arrays = {key: Planned(source.spec) for key, source in bundle.arrays.items()}

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
+from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.packing import read_unpacked
-from tensorprep.engine.reshape import reshape
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.errors import UsageError, about
+from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.scalars import parse_number, split_list
 from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK
 from tensorprep.model.tensors import Dense
 from tensorprep.ops.base.kinds import FILE, NAMES, Kind, Operand
 from tensorprep.ops.base.op import Op, Origin
-from tensorprep.ops.base.operands import Inline, exact_array
+from tensorprep.ops.shared.operands import Inline, exact_array
 from tensorprep.pipeline.steps import Apply
 
 _LOOKS_LIKE_A_FILE = r"[^,]*\.(np[yz]|h5\w*|hdf5?|txt|csv|tsv|mtx|tns|gz|mat|loom)(:.*)?"
@@ -46,11 +46,11 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
     values = {}
     for name, value in step.params.items():
         declared = step.op.params()[name]
-        with about(f"--{name}" if not declared.positional else name):
+        with error_context(f"--{name}" if not declared.positional else name):
             values[name] = (
                 tuple(find(declared.kind, item) for item in value) if declared.repeated else find(declared.kind, value)
             )
-    return step.op(values).but(origins=origins)
+    return step.op(values).replace(origins=origins)
 
 
 def operand_addresses(step: Apply, folder: str, exists: Callable[[str], bool]) -> Iterator[Address]:
@@ -86,7 +86,7 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
         if kind is NAMES and found.conventions.format == "text" and as_typed in found.members:
             return found.members[as_typed].source
         found.require_intact()
-        with about(address.path):
+        with error_context(address.path):
             return _as_list(found) or Origin(found, found.default_key("Name one, as FILE:KEY"))
     if kind is FILE:
         raise UsageError(f"'{operand.text}' is not the address of a file.")
@@ -133,4 +133,4 @@ def _inline_number(token: str, text: str) -> bool | int | float:
     except UsageError:
         ranged = re.fullmatch(r"[-0-9]+(:[-0-9]*)+", text)
         remedy = "For a range of rows, use slice." if ranged else "For an array in hand, write :KEY."
-        raise UsageError(f"'{text[:80]}' is neither a file nor a list of numbers. {remedy}") from None
+        raise UsageError(f"'{text[:80]}' is neither a file nor a list of numbers.", hint=remedy) from None

@@ -22,27 +22,27 @@ def fields(pattern: str) -> set[str]:
     return {match[1] for match in re.finditer(_FIELD, pattern)}
 
 
-def pieces(pattern: str) -> tuple[list[str], list[str]]:
+def split_pattern(pattern: str) -> tuple[list[str], list[str]]:
     """The literal texts, and the names of the fields between them."""
     parts = re.split(_FIELD, pattern)
     return parts[::3], parts[1::3]
 
 
-def named(pattern: str, field: str, name: str) -> str:
+def fill_field(pattern: str, field: str, name: str) -> str:
     """With one field filled, and the others left."""
     return re.sub(_FIELD, lambda match: name if match[1] == field else match[0], pattern)
 
 
-def filled(pattern: str, labels: Labels) -> str:
+def fill_pattern(pattern: str, labels: Labels) -> str:
     def value(match: re.Match[str]) -> str:
         if match[1] not in labels:
             known = f"This run has {', '.join(f'{{{name}}}' for name in labels)}." if labels else "No step makes parts."
-            raise UsageError(f"nothing fills {match[0]} in '{pattern}'. {known}")
+            raise UsageError(f"nothing fills {match[0]} in '{pattern}'.", hint=known)
         label = labels[match[1]]
         return format(label, f"{match[2] or ''}d") if isinstance(label, int) else label
 
     if odd := re.search(r"\{(i|shard|batch|epoch|split)[:!][^}]*\}", re.sub(_FIELD, "", pattern)):
-        raise UsageError(f"{odd[0]} is not a field. Write {{{odd[1]}}}, or pad a number as in {{i:04d}}.")
+        raise UsageError(f"{odd[0]} is not a field.", hint=f"Write {{{odd[1]}}}, or pad a number as in {{i:04d}}.")
     return re.sub(_FIELD, value, pattern)
 
 
@@ -55,15 +55,17 @@ def field_regex(field: str) -> str:
 
 def locate_output(pattern: str, labels: Labels, folder: str, exists: Callable[[str], bool]) -> Address:
     """The address of the part with these labels. Refuses a part's name that would lead somewhere else."""
-    text = filled(pattern, labels)
+    text = fill_pattern(pattern, labels)
     address = parse_address(text, folder, exists)
     for field in fields(pattern):
         name = labels[field]
         if isinstance(name, str):
-            masked = filled(pattern, {**labels, field: name.translate(_MASK)})
+            masked = fill_pattern(pattern, {**labels, field: name.translate(_MASK)})
             changes_folder = ("/" in name or name in (".", "..")) and name not in (address.key or "")
             if changes_folder or not _is_same_address(text, masked, folder, exists):
-                raise UsageError(f"the part '{name}' would be read as a folder or a key in '{text}'. Rename the part.")
+                raise UsageError(
+                    f"the part '{name}' would be read as a folder or a key in '{text}'.", hint="Rename the part."
+                )
     return address
 
 
@@ -72,10 +74,12 @@ def require_literal(name: str, text: str, folder: str, *, is_output: bool) -> No
     masked = text.replace(name, name.translate(_MASK))
     if masked == text:
         return
-    if is_output and pieces(text)[1] != pieces(masked)[1]:
-        raise UsageError(f"the braces of the name '{name}' would be read as a field in '{text}'. Rename it.")
+    if is_output and split_pattern(text)[1] != split_pattern(masked)[1]:
+        raise UsageError(f"the braces of the name '{name}' would be read as a field in '{text}'.", hint="Rename it.")
     if not _is_same_address(text, masked, folder, is_file):
-        raise UsageError(f"the name '{name}' would be read as a key, a pipe or a home folder in '{text}'. Rename it.")
+        raise UsageError(
+            f"the name '{name}' would be read as a key, a pipe or a home folder in '{text}'.", hint="Rename it."
+        )
 
 
 def _is_same_address(text: str, masked: str, folder: str, exists: Callable[[str], bool]) -> bool:
@@ -85,7 +89,7 @@ def _is_same_address(text: str, masked: str, folder: str, exists: Callable[[str]
     return found.path == literal.path.translate(_UNMASK) and (found.path == "-") == is_pipe
 
 
-def leftovers(pattern: str, folder: str, all_labels: Sequence[Labels], ours: Collection[str]) -> list[str]:
+def find_matching_files(pattern: str, folder: str, all_labels: Sequence[Labels], ours: Collection[str]) -> list[str]:
     """Files that fit the pattern but are not among the real paths `ours`.
 
     A number fits any digits. A name fits only those of this run and the usual ones, or `{split}.npz` would
@@ -97,7 +101,7 @@ def leftovers(pattern: str, folder: str, all_labels: Sequence[Labels], ours: Col
         texts = {value for labels in all_labels if isinstance(value := labels.get(name), str)}
         return f"(?:{'|'.join(map(re.escape, [*texts, *_USUAL_SPLITS]))})" if texts else " *[0-9]+"
 
-    literals, names = pieces(os.path.expanduser(pattern))
+    literals, names = split_pattern(os.path.expanduser(pattern))
     fitting = "".join(
         re.escape(literal) + (name and alternatives(name)) for literal, name in zip(literals, [*names, ""], strict=True)
     )

@@ -6,17 +6,19 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import pairwise
 
-from tensorprep.engine.reporting import Reporter
-from tensorprep.engine.runtime import Runtime, Settings, runtime
+from tensorprep.engine.runtime.context import Runtime, Settings, note, runtime
+from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.address import Address
-from tensorprep.io.reading import Reader, identity
+from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.writing import write_all
-from tensorprep.model.wording import counted, listed
+from tensorprep.model.bundle import Part
+from tensorprep.model.spec import Spec
+from tensorprep.model.wording import format_count, format_list
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.steps import Apply, Pipeline, Save
-from tensorprep.pipeline.walk import Visit, Walk
-from tensorprep.pipeline.workload import choose_device
+from tensorprep.pipeline.walk import PlannedStep, Walk
 
 _USUAL_FRAMES, _FRAMES_PER_OP = 1000, 30
 
@@ -36,25 +38,25 @@ def run_pipeline(
     with runtime_for(pipeline, settings, reporter).active():
         reader = Reader()
         choose_device(Walk(pipeline, reader, planning=True).visits())
-        visits: list[Visit] = []
+        visits: list[PlannedStep] = []
         for segment in Walk(pipeline, reader, planning=False).segments():
             for visit in segment:
                 with visit.stage.active():
-                    _carry_out(visit)
+                    _execute_step(visit)
             visits += segment
         written = [address for visit in visits for address, _ in visit.outputs]
         if seek_leftovers:
-            ours = {*reader.known, *(identity(address.path) for address in written)}
+            ours = {*reader.known, *(real_path(address.path) for address in written)}
             for visit in visits:
                 if isinstance(visit.step, Save) and patterns.fields(visit.step.pattern):
                     labels = [part.labels for part in visit.parts]
-                    paths = patterns.leftovers(visit.step.pattern, pipeline.folder, labels, ours)
-                    deal_with_leftovers(paths, runtime().note, clean=settings.clean)
+                    paths = patterns.find_matching_files(visit.step.pattern, pipeline.folder, labels, ours)
+                    deal_with_leftovers(paths, note, clean=settings.clean)
         _report(visits)
     return written
 
 
-def _carry_out(visit: Visit) -> None:
+def _execute_step(visit: PlannedStep) -> None:
     for op, parts in visit.ops:
         for part in parts:
             op.verify(part.bundle)
@@ -62,7 +64,7 @@ def _carry_out(visit: Visit) -> None:
         if visit.outputs:
             write_all(visit.outputs, visit.step.options)
         else:
-            runtime().note("there are no parts, so nothing is written.")
+            note("there are no parts, so nothing is written.")
 
 
 def deal_with_leftovers(paths: Sequence[str], note: Callable[[str], None], *, clean: bool) -> None:
@@ -70,12 +72,12 @@ def deal_with_leftovers(paths: Sequence[str], note: Callable[[str], None], *, cl
         for path in paths:
             with suppress(FileNotFoundError):
                 os.unlink(path)
-        note(f"removed {counted(len(paths), 'older file')}: {listed(paths, 4)}.")
+        note(f"removed {format_count(len(paths), 'older file')}: {format_list(paths, 4)}.")
     elif paths:
-        note(f"not from this run, but named like its outputs: {listed(paths, 4)}. --clean removes such files.")
+        note(f"not from this run, but named like its outputs: {format_list(paths, 4)}. --clean removes such files.")
 
 
-def _report(visits: Sequence[Visit]) -> None:
+def _report(visits: Sequence[PlannedStep]) -> None:
     reporter = runtime().reporter
     for visit in visits:
         step = visit.step
@@ -85,3 +87,22 @@ def _report(visits: Sequence[Visit]) -> None:
         summary = visit.ops[0][0].summary(visit.parts) if visit.ops else None
         if summary is not None:
             reporter.result(summary)
+
+
+def choose_device(planned: Sequence[PlannedStep]) -> None:
+    if runtime().settings.device == "auto":
+        steps = (_bytes_through(before.parts, after.parts) for before, after in pairwise(planned))
+        runtime().choose_device(max(steps, default=0), max(visit.memory for visit in planned))
+
+
+def _bytes_through(before: Sequence[Part], after: Sequence[Part]) -> int:
+    """What a step takes in, or gives if that is known to be less: a small slice reads little of its input."""
+    taken = sum(spec.nbytes or 0 for spec in _only_in(before, after))
+    given = [spec.nbytes for spec in _only_in(after, before)]
+    return taken if None in given else min(taken, sum(size or 0 for size in given))
+
+
+def _only_in(parts: Sequence[Part], others: Sequence[Part]) -> list[Spec]:
+    carried = {source for part in others for source in part.bundle.arrays.values()}
+    sources = {source for part in parts for source in part.bundle.arrays.values()}
+    return [source.spec for source in sources - carried if source.spec.numeric]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
-from tensorprep.io.format import WriteOptions
+from tensorprep.io.registry import WriteOptions
 from tensorprep.ops.base.op import Op
 
 

@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
-from tensorprep.engine.cache import rereadable
-from tensorprep.engine.names import reconcile_labels
-from tensorprep.engine.reporting import Stage
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.streams import row_memory
+from tensorprep.engine.axis_names import reconcile_labels
+from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.runtime.reporting import Stage
+from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.streams import row_memory
 from tensorprep.io.address import Address, parse_address
-from tensorprep.io.reading import Reader, identity
+from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.writing import check_output
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError
-from tensorprep.model.wording import listed, shape_text
+from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.graph_op import note_detached_entries
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
@@ -25,7 +25,7 @@ from tensorprep.pipeline.operands import bind, operand_addresses
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
 
 
-class Visit(NamedTuple):
+class PlannedStep(NamedTuple):
     """What one step came to."""
 
     step: Step
@@ -52,11 +52,11 @@ class Walk:
         self._loaded: dict[str, set[str | None]] = {}
         self._saved: set[Address] = set()
 
-    def visits(self, start: Bundle | None = None) -> list[Visit]:
+    def visits(self, start: Bundle | None = None) -> list[PlannedStep]:
         """Visit the steps, up to the first that cannot go on until a saved file is really written."""
         return self._visit(self._pipeline.steps, [Part(start or Bundle())])
 
-    def segments(self) -> Iterator[list[Visit]]:
+    def segments(self) -> Iterator[list[PlannedStep]]:
         """Visit all the steps. The caller must write each segment's outputs, which the next may then read."""
         steps, parts = self._pipeline.steps, [Part(Bundle())]
         while True:
@@ -72,15 +72,15 @@ class Walk:
             planner._loaded, planner._saved = deepcopy(self._loaded), set(self._saved)
             planner._visit(steps, parts)
 
-    def _visit(self, steps: Sequence[Step], parts: list[Part]) -> list[Visit]:
-        visits: list[Visit] = []
+    def _visit(self, steps: Sequence[Step], parts: list[Part]) -> list[PlannedStep]:
+        visits: list[PlannedStep] = []
         for number, step in enumerate(steps):
             stage, later = Stage(step.label), steps[number + 1 :]
             with stage.active():
                 if not self._provide_inputs(step):
                     break
                 if isinstance(step, Load):
-                    visits.append(Visit(step, stage, self._load(step, parts)))
+                    visits.append(PlannedStep(step, stage, self._load(step, parts)))
                 elif isinstance(step, Apply):
                     visits.append(self._apply(step, stage, parts, later))
                 else:
@@ -95,35 +95,35 @@ class Walk:
         if not self._forecast.files:
             return True
         for address in step_inputs(step, self._pipeline.folder, self._exists):
-            path = identity(address.path)
+            path = real_path(address.path)
             if path in self._forecast.files:
                 bundle = self._forecast.lookup(path, address.key)
                 if bundle is None or not self._planning:
                     return False
-                self._reader.known[path] = bundle.but(origin=address.path)
+                self._reader.known[path] = bundle.replace(origin=address.path)
         return True
 
     def _exists(self, path: str) -> bool:
-        return self._reader.exists(path) or identity(path) in self._forecast.files
+        return self._reader.exists(path) or real_path(path) in self._forecast.files
 
     def _load(self, step: Load, parts: list[Part]) -> list[Part]:
         address = parse_address(step.address, self._pipeline.folder, self._reader.exists)
         bundle = self._reader.bundle(address)
-        self._loaded.setdefault(identity(address.path), set()).add(address.key)
+        self._loaded.setdefault(real_path(address.path), set()).add(address.key)
         bundle = bundle if step.name is None else bundle.under(step.name)
         added = (reconcile_labels(part.bundle, bundle, compare_names=not self._planning) for part in parts)
         return [part._replace(bundle=part.bundle.merged(each)) for part, each in zip(parts, added, strict=True)]
 
-    def _apply(self, step: Apply, stage: Stage, parts: list[Part], later: Sequence[Step]) -> Visit:
+    def _apply(self, step: Apply, stage: Stage, parts: list[Part], later: Sequence[Step]) -> PlannedStep:
         fields = {name for each in later if isinstance(each, Save) for name in patterns.fields(each.pattern)}
         has_outputs = any(isinstance(each, Save) for each in later)
         for address in operand_addresses(step, self._pipeline.folder, self._reader.exists):
-            self._loaded.setdefault(identity(address.path), set()).add(address.key)
+            self._loaded.setdefault(real_path(address.path), set()).add(address.key)
         ops, memory = [], 0
         for part in parts:
             op = bind(step, part.bundle, self._reader, self._pipeline.folder)
             op = op.for_outputs(fields if has_outputs else op.labels)
-            made = op.plan(part.bundle) if self._planning else op.run(part.bundle)
+            made = op.plan_parts(part.bundle) if self._planning else op.run_parts(part.bundle)
             if op.labels and not self._planning and (share := self._pipeline.only_parts) is not None:
                 made = made[share.start : share.stop]
             ops.append((op, [each._replace(labels={**part.labels, **each.labels}) for each in made]))
@@ -131,9 +131,9 @@ class Walk:
                 memory = max(memory, _memory_needed(op, part.bundle, made))
             elif made:
                 note_detached_entries(part.bundle, made[0].bundle)
-        return Visit(step, stage, [each for _, made in ops for each in made], ops, memory=memory)
+        return PlannedStep(step, stage, [each for _, made in ops for each in made], ops, memory=memory)
 
-    def _save(self, step: Save, stage: Stage, parts: list[Part], later: Sequence[Step]) -> Visit:
+    def _save(self, step: Save, stage: Stage, parts: list[Part], later: Sequence[Step]) -> PlannedStep:
         if later and not self._planning:
             parts = [part._replace(bundle=_computed_once(part.bundle)) for part in parts]
         outputs = []
@@ -144,16 +144,16 @@ class Walk:
             outputs.append((address, part.bundle))
             if later:
                 self._forecast.add(address, part.bundle, step.options)
-        return Visit(step, stage, parts, outputs=outputs)
+        return PlannedStep(step, stage, parts, outputs=outputs)
 
     def _claim(self, address: Address, step: Save, parts: list[Part]) -> None:
         """Refuse an output that would lose another output, or the rest of an input."""
-        claim = Address(identity(address.path), address.key)
+        claim = Address(real_path(address.path), address.key)
         if claim in self._saved:
             varying = [name for name in parts[0].labels if len({part.labels[name] for part in parts}) > 1]
             unnamed = [name for name in varying if name not in patterns.fields(step.pattern)]
             remedy = f"Put {{{unnamed[0]}}} in its name." if unnamed else "Give each output its own name."
-            raise UsageError(f"{address} would be written more than once. {remedy}")
+            raise UsageError(f"{address} would be written more than once.", hint=remedy)
         self._saved.add(claim)
         keys = self._loaded.get(claim.path, {None})
         if address.key is None and None not in keys and claim.path != "-":
@@ -163,8 +163,8 @@ class Walk:
             if lost:
                 key = min(key or "" for key in keys)
                 raise UsageError(
-                    f"replacing {address.path} would lose {listed(lost, 6)}. "
-                    f"Read the whole file with --key {key}, or write to {address.path}:{key}."
+                    f"replacing {address.path} would lose {format_list(lost, 6)}.",
+                    hint=f"Read the whole file with --key {key}, or write to {address.path}:{key}.",
                 )
 
 
@@ -178,17 +178,19 @@ def step_inputs(step: Step, folder: str, exists: Callable[[str], bool]) -> Itera
 
 def _computed_once(bundle: Bundle) -> Bundle:
     """What is saved and then used again should not be sorted twice."""
-    return bundle.with_arrays({key: rereadable(source) for key, source in bundle.arrays.items() if source.spec.rank})
+    return bundle.with_arrays(
+        {key: cache_unless_rereadable(source) for key, source in bundle.arrays.items() if source.spec.rank}
+    )
 
 
 def _memory_needed(op: Op, before: Bundle, made: Sequence[Part]) -> int:
     held = op.held_bytes(before)
-    runtime().require(held, "its index")
+    budget().require(held, "its index")
     results = [
         new.spec for part in made for key, new in part.bundle.arrays.items() if new is not before.arrays.get(key)
     ]
     rows = {row_memory(spec): spec for spec in results}
     widest = max(rows, default=0)
     if widest:
-        runtime().require(held + widest, f"a row of {shape_text(rows[widest].shape[1:])} values")
+        budget().require(held + widest, f"a row of {format_shape(rows[widest].shape[1:])} values")
     return held + widest

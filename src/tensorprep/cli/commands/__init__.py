@@ -1,1 +1,1 @@
-"""One module for each command that is not an op, each defining `command`."""
+"""The commands that are not ops. `app.py` lists them."""

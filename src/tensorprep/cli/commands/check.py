@@ -7,21 +7,21 @@ from typing import Any
 
 import click
 
-from tensorprep.cli.command import Text
-from tensorprep.cli.inspecting import one_line
+from tensorprep.cli.base import Text
 from tensorprep.cli.op_command import op_command
+from tensorprep.cli.options import one_line
 from tensorprep.io.address import is_file, parse_address
 from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
 from tensorprep.ops.check import Check
 
-command = op_command(Check)
-_run_op: Any = command.callback
+check = op_command(Check)
+_run_op: Any = check.callback
 
 
 def _check_each(inputs: tuple[str, ...], **values: Any) -> None:
     if values["output"] is not None:
         if len(inputs) > 1:
-            raise UsageError("-o takes the arrays of one input. Check several without it.")
+            raise UsageError("-o takes the arrays of one input.", hint="Check several without it.")
         _run_op(input=inputs[0], **values)
         return
     failed = [address for address in inputs if not _passes(address, values)]
@@ -45,5 +45,5 @@ def _passes(address: str, values: dict[str, Any]) -> bool:
     return True
 
 
-command.params[0] = click.Argument(["inputs"], type=Text(), metavar="IN...", nargs=-1, required=True)
-command.callback = _check_each
+check.params[0] = click.Argument(["inputs"], type=Text(), metavar="IN...", nargs=-1, required=True)
+check.callback = _check_each

@@ -9,17 +9,16 @@ from typing import Any
 
 import click
 
-from tensorprep.cli.command import Command, Parsed, Text
-from tensorprep.cli.inspecting import one_line, opening
-from tensorprep.cli.options import setting_options
-from tensorprep.engine.inspection.comparison import Difference, Rules, compare_all
+from tensorprep.cli.base import Command, Parsed, Text
+from tensorprep.cli.options import one_line, open_inputs, setting_options
+from tensorprep.engine.inspection.comparison import CompareOptions, Difference, compare_all
 from tensorprep.engine.packing import read_unpacked
-from tensorprep.engine.runtime import runtime
+from tensorprep.engine.runtime.context import note
 from tensorprep.io.address import parse_address
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import CheckError, UsageError
 from tensorprep.model.scalars import parse_number
-from tensorprep.model.wording import listed
+from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import Kind, integer
 
 
@@ -42,15 +41,15 @@ _TOLERANCE = Parsed(Kind("X", _parse_tolerance))
 @click.option("--atol", type=_TOLERANCE, default=0, help="Allow differences of this size, on top of --rtol.")
 @click.option("--ignore-dtype", is_flag=True, help="Let equal values of different dtypes count as equal.")
 @click.option("--examples", type=Parsed(integer(0)), default=5, help="Differences to show of each array. [default: 5]")
-def command(first: str, second: str, keys: tuple[str, ...], **values: Any) -> None:
+def diff(first: str, second: str, keys: tuple[str, ...], **values: Any) -> None:
     """Compare arrays by content, and exit with 1 if they differ.
 
     Format, layout, the order of entries and stored zeros do not count. NaN equals NaN. Arrays are matched by key,
     except that two lone arrays are compared whatever their keys.
     """
-    rules = Rules(**{name: values.pop(name) for name in Rules._fields})
+    rules = CompareOptions(**{name: values.pop(name) for name in CompareOptions._fields})
     names, differ = (first, second), False
-    with opening(values) as opened:
+    with open_inputs(values) as opened:
         left, right = _comparable([opened(name) for name in names], names, keys)
         for differences in (compare_all(left.arrays, right.arrays, names, rules), _unreadable(left, right, names)):
             for key, summary, examples in differences:
@@ -90,7 +89,7 @@ def _matching_either(bundles: Sequence[Bundle], pattern: str) -> list[str]:
 def _unreadable(left: Bundle, right: Bundle, names: Sequence[str]) -> list[Difference]:
     """Members that cannot be read differ only by being absent."""
     if both := [key for key in left.opaque if key in right.opaque]:
-        runtime().note(f"not compared, because they cannot be read as arrays: {listed(both, 6)}.")
+        note(f"not compared, because they cannot be read as arrays: {format_list(both, 6)}.")
     return [
         Difference(key, f"{member.reason} in {name}, and so not compared")
         for bundle, name in zip((left, right), names, strict=True)

@@ -6,28 +6,28 @@ from typing import Any
 
 import click
 
-from tensorprep.cli.command import Command, Text
+from tensorprep.cli.base import Command, Text
 from tensorprep.cli.console import rich_console
-from tensorprep.cli.inspecting import one_line, opening
-from tensorprep.cli.options import setting_options
+from tensorprep.cli.options import one_line, open_inputs, setting_options
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.wording import dtype_text, listed, shape_text, size_text
+from tensorprep.model.dtypes import TEXT, format_dtype
+from tensorprep.model.wording import format_list, format_shape, format_size
 
 
 @click.command("info", cls=Command, group="Inspecting", example="graph.npz", params=setting_options(writes=False))
 @click.argument("address", metavar="IN", type=Text())
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
 @click.option("--stats", is_flag=True, help="Read the values too, for their range, mean, spread and counts.")
-def command(address: str, as_json: bool, stats: bool, **values: Any) -> None:
+def info(address: str, as_json: bool, stats: bool, **values: Any) -> None:
     """List a file's arrays, reading only its metadata."""
-    with opening(values) as opened:
+    with open_inputs(values) as opened:
         bundle = opened(address)
         facts = _facts(bundle)
         if stats:
-            from tensorprep.engine.inspection.statistics import statistics
+            from tensorprep.engine.inspection.summaries import compute_statistics
 
             for array, source in zip(facts["arrays"], bundle.arrays.values(), strict=True):
-                array["stats"] = statistics(source)._asdict() if source.spec.numeric else None
+                array["stats"] = compute_statistics(source)._asdict() if source.spec.numeric else None
     if as_json:
         import json
 
@@ -42,9 +42,9 @@ def _facts(bundle: Bundle) -> dict[str, Any]:
             "key": key,
             "layout": source.spec.layout,
             "shape": source.spec.shape,
-            "dtype": dtype_text(source.spec.dtype),
-            "nnz": source.spec.stored,
-            "bytes": source.spec.nbytes if source.spec.dtype.itemsize else None,
+            "dtype": format_dtype(source.spec.dtype),
+            "nnz": source.spec.stored_count,
+            "bytes": source.spec.nbytes if source.spec.dtype != TEXT else None,
             "axes": bundle.axes.get(key, ()),
         }
         for key, source in bundle.arrays.items()
@@ -71,7 +71,7 @@ def _print(address: str, facts: dict[str, Any]) -> None:
         rows = {key: [_number(value) for value in stats.values()] for key, stats in measured.items()}
         console.print(_table(rows, [], list(next(iter(measured.values())))))
     if facts.get("columns"):
-        console.print(one_line(f"columns: {listed(facts['columns'], 40)}"))
+        console.print(one_line(f"columns: {format_list(facts['columns'], 40)}"))
     for member in facts["unreadable"]:
         console.print(one_line(f"not read: {member['key']} ({member['reason']})"))
 
@@ -79,8 +79,8 @@ def _print(address: str, facts: dict[str, Any]) -> None:
 def _row(array: dict[str, Any]) -> list[str]:
     axes = f" ({' x '.join(label or '-' for label in array['axes'])})" if array["axes"] else ""
     stored = "?" if array["nnz"] is None else f"{array['nnz']:,}"
-    size = "?" if array["bytes"] is None else size_text(array["bytes"])
-    return [array["layout"], shape_text(array["shape"]) + axes, array["dtype"], stored, size]
+    size = "?" if array["bytes"] is None else format_size(array["bytes"])
+    return [array["layout"], format_shape(array["shape"]) + axes, array["dtype"], stored, size]
 
 
 def _number(value: float | None) -> str:

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tensorprep.cli.command import Command, Parsed, Text
+from tensorprep.cli.base import Command, Parsed, Text
 from tensorprep.cli.options import setting_options, take_settings
 from tensorprep.io.address import refuse_url
-from tensorprep.io.format import extensions
-from tensorprep.model.errors import UsageError, about
+from tensorprep.io.registry import extensions
+from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Kind, integer
 
 if TYPE_CHECKING:
-    from tensorprep.pipeline.batch.run import Options
+    from tensorprep.pipeline.tasks.run import Options
 
 
 def _parse_assignment(text: str) -> tuple[str, str]:
@@ -41,14 +41,13 @@ _ASSIGNMENT = Parsed(Kind("NAME=VALUE", _parse_assignment))
 @click.option("--report", metavar="FILE.json", type=Text(), help="Write each task's files, hashes, time and error.")
 @click.option("--depfile", metavar="FILE", type=Text(), help="Write the run's inputs as a rule for Make or Ninja.")
 @click.option("--depfile-target", metavar="NAME", type=Text(), help="That rule's target. [default: the outputs]")
-def command(path: str, assignments: tuple[tuple[str, str], ...], **values: Any) -> None:
+def run(path: str, assignments: tuple[tuple[str, str], ...], **values: Any) -> None:
     """Run the pipelines in a YAML file, skipping what is up to date."""
     from datetime import UTC, datetime
 
-    from tensorprep.cli.run_console import RunConsole
-    from tensorprep.cli.run_files import write_depfile, write_report
-    from tensorprep.pipeline.batch.results import RunResult
-    from tensorprep.pipeline.batch.run import run_tasks
+    from tensorprep.cli.run_output import RunConsole, write_depfile, write_report
+    from tensorprep.pipeline.tasks.results import RunResult
+    from tensorprep.pipeline.tasks.run import run_tasks
 
     options, started = _options(path, values), datetime.now(UTC)
     console = RunConsole(path, quiet=values["quiet"], debug=values["debug"])
@@ -71,21 +70,21 @@ def command(path: str, assignments: tuple[tuple[str, str], ...], **values: Any) 
 
 
 def _options(path: str, values: dict[str, Any]) -> Options:
-    from tensorprep.pipeline.batch.run import Options
+    from tensorprep.pipeline.tasks.run import Options
 
     if values["check"] and (values["dry_run"] or values["force"] or values["no_record"]):
         raise UsageError("--check goes with none of --dry-run, --force and --no-record.")
     if values["depfile_target"] and not values["depfile"]:
         raise UsageError("--depfile-target goes with --depfile.")
     if values["jobs"] and Options(scheduler=values["scheduler"]).remote:
-        raise UsageError("a cluster's size decides how many tasks run at a time. Leave out --jobs.")
+        raise UsageError("a cluster's size decides how many tasks run at a time.", hint="Leave out --jobs.")
     for flag in ("report", "depfile"):
-        with about(f"--{flag}"):
+        with error_context(f"--{flag}"):
             refuse_url(values[flag] or "")
         if values[flag] and os.path.realpath(values[flag]) == os.path.realpath(path):
-            raise UsageError(f"--{flag} would replace {path}. Name another file.")
+            raise UsageError(f"--{flag} would replace {path}.", hint="Name another file.")
         if values[flag] and values[flag].lower().endswith(tuple(extensions())):
-            raise UsageError(f"--{flag} writes text, and {values[flag]} names a file of arrays. Name another.")
+            raise UsageError(f"--{flag} writes text, and {values[flag]} names a file of arrays.", hint="Name another.")
     return Options(
         "check" if values["check"] else "dry-run" if values["dry_run"] else "run",
         force=values["force"],

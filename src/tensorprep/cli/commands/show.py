@@ -8,11 +8,9 @@ from typing import Any
 import click
 import numpy as np
 
-from tensorprep.cli.command import Command, Parsed, Text
-from tensorprep.cli.inspecting import one_line, opening
-from tensorprep.cli.options import setting_options
-from tensorprep.engine.inspection.cells import position_text, value_text
-from tensorprep.engine.inspection.corner import corner, leading_entries
+from tensorprep.cli.base import Command, Parsed, Text
+from tensorprep.cli.options import one_line, open_inputs, setting_options
+from tensorprep.engine.inspection.cells import format_position, format_value, leading_entries, read_corner
 from tensorprep.model.source import Source
 from tensorprep.ops.base.kinds import integer
 
@@ -29,9 +27,9 @@ _LONGEST_VALUE = 200
 @click.option("--rows", type=_LIMIT, default=8, help="Rows to show. [default: 8]")
 @click.option("--columns", type=_LIMIT, default=8, help="Columns to show. [default: 8]")
 @click.option("--entries", is_flag=True, help="Of a sparse array, list the first stored entries instead.")
-def command(address: str, keys: tuple[str, ...], rows: int, columns: int, entries: bool, **values: Any) -> None:
+def show(address: str, keys: tuple[str, ...], rows: int, columns: int, entries: bool, **values: Any) -> None:
     """Print the top left corner of each array."""
-    with opening(values) as opened:
+    with open_inputs(values) as opened:
         bundle = opened(address)
         for number, key in enumerate(bundle.matching(keys) if keys else bundle.arrays or [bundle.default_key()]):
             source, heading = bundle.arrays[key], f"{key}: {bundle.arrays[key].spec}"
@@ -48,7 +46,7 @@ def command(address: str, keys: tuple[str, ...], rows: int, columns: int, entrie
 def _corner(source: Source, rows: int, columns: int) -> list[list[str]]:
     if 0 in source.shape:
         return []
-    values, shape = corner(source, rows, columns), source.shape[-2:]
+    values, shape = read_corner(source, rows, columns), source.shape[-2:]
     if not shape:
         return [[_text(values[()])]]
     values = values.reshape(values.shape[-2:] if len(shape) == 2 else (-1, 1))
@@ -59,12 +57,12 @@ def _corner(source: Source, rows: int, columns: int) -> list[list[str]]:
 
 
 def _entries(source: Source, rows: int) -> list[list[str]]:
-    table = [[position_text(position), _text(value)] for position, value in islice(leading_entries(source), rows + 1)]
+    table = [[format_position(position), _text(value)] for position, value in islice(leading_entries(source), rows + 1)]
     return [*table[:rows], [_MORE]] if len(table) > rows else table
 
 
-def _text(value: np.generic) -> str:
-    text = one_line(value_text(value))
+def _text(value: np.generic | str) -> str:
+    text = one_line(format_value(value))
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + _MORE
 
 

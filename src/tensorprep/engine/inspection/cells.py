@@ -8,12 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.engine.entries import Merger, canonical
-from tensorprep.engine.sources import host_blocks
-from tensorprep.engine.streams import numbered
+from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
+from tensorprep.engine.executors.layouts import to_layout
+from tensorprep.engine.executors.select import select
+from tensorprep.engine.sources.basic import host_blocks, load_values
+from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.source import Block, Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Compressed, Coo, RowSparse
+from tensorprep.model.text import ERRORS, MISSING
 
 
 class Cells(NamedTuple):
@@ -41,28 +44,43 @@ class Cells(NamedTuple):
 
 def stored_cells(source: Source) -> Iterator[Cells]:
     """As they lie: in any order, and perhaps with repeats."""
-    return (Cells(block, start) for start, block in numbered(host_blocks(source)))
+    return (Cells(block, start) for start, block in with_offsets(host_blocks(source)))
 
 
 def cells(source: Source) -> Iterator[Cells]:
     """Each position at most once, with repeats added up. Positions that a sparse array leaves out are zero."""
-    return stored_cells(canonical(source, Merger(announce=False)))
+    return stored_cells(to_canonical(source, DuplicateMerger(announce=False)))
 
 
 def stored_entries(source: Source) -> Iterator[Coo]:
-    return (blocks.entries(each.block, each.start, source.shape) for each in stored_cells(source))
+    return (blocks.to_coo(each.block, each.start, source.shape) for each in stored_cells(source))
 
 
-def position_text(position: Shape) -> str:
+def format_position(position: Shape) -> str:
     return f"[{', '.join(map(str, position))}]"
 
 
-def value_text(value: np.generic) -> str:
-    """Numbers with just the digits that tell them apart."""
-    if isinstance(value, np.str_ | np.bytes_):
-        return repr(as_text(np.array(value)).item())
+def format_value(value: np.generic | str) -> str:
+    """Return numbers with just the digits that tell them apart, and text in quotes."""
+    if isinstance(value, bytes):
+        value = value.decode(errors=ERRORS)
+    if isinstance(value, str) and value is not MISSING:
+        return repr(str(value))
     return str(value)
 
 
-def as_text(values: Array) -> Array:
-    return np.strings.decode(values, "utf-8", "surrogateescape") if values.dtype.kind == "S" else values
+def read_corner(source: Source, rows: int, columns: int) -> Array:
+    """Dense values from the start of the last two axes, at position 0 of the others."""
+    rank = source.spec.rank
+    limits = [*[1] * (rank - 2), rows, columns][:rank]
+    # The major axis goes first, so that its selection reaches the reader.
+    for axis in sorted(range(rank), key=lambda axis: axis != source.spec.major):
+        source = select(source, range(min(limits[axis], source.shape[axis])), axis)
+    return load_values(to_layout(source, "dense", DuplicateMerger(announce=False)), "the corner")
+
+
+def leading_entries(source: Source) -> Iterator[tuple[Shape, Array]]:
+    """Positions and values in the order stored. In a dense array, zeros are not entries."""
+    for block in stored_entries(source):
+        for place, value in enumerate(block.data):
+            yield tuple(int(coord[place]) for coord in block.coords), value

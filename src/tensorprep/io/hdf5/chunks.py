@@ -11,10 +11,10 @@ import deflate
 import h5py
 import numpy as np
 
-from tensorprep.backend.arrays import as_bytes
-from tensorprep.backend.blocks import transposed
-from tensorprep.io.deflating import fast_deflate
-from tensorprep.io.input_file import InputFile
+from tensorprep.backend.arrays import view_as_bytes
+from tensorprep.backend.blocks import transpose_copy
+from tensorprep.io.compression import fast_deflate
+from tensorprep.io.storage.input_file import InputFile
 from tensorprep.model.errors import FileError
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
@@ -22,7 +22,7 @@ from tensorprep.model.tensors import Array
 SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _SMALL_LEVEL = 7
 """libdeflate's level 7 matches zlib's 6 in size."""
-_MOST_CHUNKS = 1 << 21
+_MAX_CHUNKS = 1 << 21
 _LARGEST_CHUNK = 1 << 31
 
 
@@ -51,7 +51,7 @@ def _is_decodable(dataset: h5py.Dataset) -> bool:
         and filters_of(dataset) in ([], [SHUFFLE], [DEFLATE], [SHUFFLE, DEFLATE])
         and not dataset.file.userblock_size  # versions of HDF5 disagree on whether offsets count it
         and lists_chunks_correctly(dataset)
-        and 1 < math.prod(_grid(dataset.shape, dataset.chunks)) <= _MOST_CHUNKS
+        and 1 < math.prod(_grid(dataset.shape, dataset.chunks)) <= _MAX_CHUNKS
         and math.prod(dataset.chunks) * dataset.dtype.itemsize < _LARGEST_CHUNK
     )
 
@@ -120,7 +120,7 @@ class ChunkReader:
         if len(data) != nbytes:
             raise FileError(f"the chunk at byte {offset:,} has {len(data):,} bytes where {nbytes:,} are needed.")
         if SHUFFLE in applied:
-            data = transposed(data.reshape(self._dtype.itemsize, -1), (1, 0)).ravel()
+            data = transpose_copy(data.reshape(self._dtype.itemsize, -1), (1, 0)).ravel()
         return data.view(self._dtype).reshape(self._chunks)
 
 
@@ -130,11 +130,11 @@ def encode_chunk(values: Array, chunks: Shape, compress: str, shuffle: bool) -> 
         padded = np.zeros(chunks, values.dtype)
         padded[tuple(map(slice, values.shape))] = values
         values = padded
-    data = as_bytes(values)
+    data = view_as_bytes(values)
     if compress == "none":
         return data
     if shuffle:
-        data = transposed(data.reshape(-1, values.itemsize), (1, 0)).ravel()
+        data = transpose_copy(data.reshape(-1, values.itemsize), (1, 0)).ravel()
     if compress == "small":
         return deflate.zlib_compress(data, _SMALL_LEVEL)
     return fast_deflate(data.data, whole_stream=True)

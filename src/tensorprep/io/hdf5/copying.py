@@ -9,11 +9,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tensorprep.engine.streams import spans
+from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.hdf5.attributes import Redirect, redirect_all
 from tensorprep.io.hdf5.chunks import lists_chunks_correctly, tiles
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS
-from tensorprep.io.hdf5.draft import system_error, trim_cache
+from tensorprep.io.hdf5.output_file import system_error, trim_cache
 from tensorprep.model.spec import Shape
 
 _SLAB_BYTES = 1 << 22
@@ -137,4 +137,4 @@ def _slabs(dataset: h5py.Dataset) -> Iterator[Any]:
     elif dataset.size:
         items = _SLAB_OBJECTS if _has_objects(dataset) else _SLAB_BYTES // dataset.dtype.itemsize
         rows = max(1, items // math.prod(dataset.shape[1:]))
-        yield from (slice(*span) for span in spans(dataset.shape[0], rows))
+        yield from (slice(*span) for span in block_spans(dataset.shape[0], rows))

@@ -11,38 +11,40 @@ from itertools import tee
 import h5py
 import numpy as np
 
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import Streamed
-from tensorprep.engine.stored import StoredDense
-from tensorprep.engine.streams import Span, cut_spans, spans
-from tensorprep.engine.threads import ordered_map
+from tensorprep.engine.runtime.context import budget, ordered_map
+from tensorprep.engine.sources.basic import Streamed
+from tensorprep.engine.sources.stored import StoredDense
+from tensorprep.engine.sources.streams import Span, block_spans, cut_spans
 from tensorprep.io.hdf5.chunks import ChunkReader, filters_of, open_chunks
-from tensorprep.io.input_file import InputFile
-from tensorprep.model.errors import FileError, about
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.model.dtypes import TEXT, DType, is_numeric, to_native_order
+from tensorprep.model.errors import FileError, error_context
 from tensorprep.model.source import Access, Source
-from tensorprep.model.spec import TEXT, Spec, native
+from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.text import ERRORS
 
 HDF5_ERRORS = (OSError, RuntimeError, ValueError, KeyError, TypeError, OverflowError)
 """What h5py raises for a damaged or unusual file."""
 _TASK_BYTES = 1 << 20
+_MEASURED_ROWS = 1 << 14
 
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    with about(name):
+    with error_context(name):
         try:
             yield
         except HDF5_ERRORS as error:
-            raise FileError(f"HDF5 cannot read it: {error}. The file may be damaged.") from error
+            raise FileError(f"HDF5 cannot read it: {error}.", hint="The file may be damaged.") from error
 
 
 class Hdf5Array(StoredDense):
     def __init__(self, dataset: h5py.Dataset, name: str, file: InputFile | None) -> None:
         """`file` has the dataset's bytes, where they can be read without HDF5."""
         self.dataset, self.name = dataset, name
-        self._text = dataset.dtype.kind == "O"
-        dtype = TEXT if self._text else native(dataset.dtype.base)
+        self._text = dataset.dtype == TEXT
+        dtype = TEXT if self._text else to_native_order(dataset.dtype.base)
         self.spec = Spec("dense", dataset.shape + dataset.dtype.shape, dtype)
         self.access = Access.SKIP if filters_of(dataset) else Access.RANDOM
         self._file = file
@@ -59,19 +61,19 @@ class Hdf5Array(StoredDense):
 
     def row(self, number: int) -> Source | None:
         def produce() -> Iterator[Dense]:
-            for start, stop in spans(self.shape[1], runtime().block_items):
+            for start, stop in block_spans(self.shape[1], budget().block_items):
                 with reading(self.name):
                     values = self.dataset[number, start:stop]
                 yield Dense(values.astype(self.spec.dtype, copy=False))
 
         plain = self.spec.numeric and not self.dataset.dtype.shape
-        return Streamed(self.spec.but(shape=self.shape[1:]), produce) if plain else None
+        return Streamed(self.spec.replace(shape=self.shape[1:]), produce) if plain else None
 
     @cached_property
     def _as_in_memory(self) -> bool:
         """Whether the file's bytes are those of the NumPy dtype."""
         dtype = self.dataset.dtype
-        plain = self._file is not None and dtype.kind in "biufc" and dtype.char not in "gG" and 0 not in self.shape
+        plain = self._file is not None and is_numeric(dtype) and dtype.char not in "gG" and 0 not in self.shape
         return plain and bool(self.shape) and self.dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
 
     def _is_mappable(self) -> bool:
@@ -96,7 +98,7 @@ class Hdf5Array(StoredDense):
         if not self.dataset.chunks or self._text:
             return 0
         rows = self.dataset.chunks[0]
-        if rows * self._row_bytes > max(_TASK_BYTES, runtime().memory // (8 * (runtime().threads + 2))):
+        if rows * self._row_bytes > max(_TASK_BYTES, budget().total // (8 * (budget().threads + 2))):
             return 0
         _ = self._chunks  # built here, before the threads need it
         return rows * max(1, _TASK_BYTES // 4 // max(rows * self._row_bytes, 1))
@@ -109,7 +111,7 @@ class Hdf5Array(StoredDense):
 
     def _mapped(self, span: Span) -> Array:
         assert self._file and self._offset is not None
-        with about(self.name):
+        with error_context(self.name):
             data = self._file.array_at(self._offset + span[0] * self._row_bytes, (span[1] - span[0]) * self._row_bytes)
         return data.view(self.dataset.dtype).reshape(-1, *self.shape[1:]).astype(self.spec.dtype, copy=False)
 
@@ -117,8 +119,8 @@ class Hdf5Array(StoredDense):
         rows = slice(*span)
         with reading(self.name):
             if self._text:
-                strings = self.dataset.asstr("utf-8", "surrogateescape")
-                return np.array(strings[rows] if self.shape else strings[()], dtype=str)
+                strings = self.dataset.asstr("utf-8", ERRORS)
+                return np.asarray(strings[rows] if self.shape else strings[()], TEXT)
             if self.dataset.shape:
                 return self.dataset[rows].astype(self.spec.dtype, copy=False)
             values = np.asarray(self.dataset[()], self.spec.dtype)
@@ -133,3 +135,43 @@ def _bands(wanted: Iterable[Span], rows: int) -> Iterator[Span]:
             for first in range(max(done, start - start % rows), stop, rows):
                 done = first + rows
                 yield first, done
+
+
+def has_only_text_objects(dtype: DType) -> bool:
+    """Whether it is free of references and ragged lists."""
+    if dtype.base.names:
+        return all(has_only_text_objects(dtype.base[field]) for field in dtype.base.names)
+    return not dtype.hasobject or h5py.check_string_dtype(dtype.base) is not None
+
+
+class TextRecords(Hdf5Array):
+    """The widths are measured when it is opened, because a dtype must have them."""
+
+    def __init__(self, dataset: h5py.Dataset, name: str) -> None:
+        super().__init__(dataset, name, None)
+        dtype = _with_text(np.zeros(0, dataset.dtype)).dtype
+        for span in block_spans(dataset.shape[0] if dataset.shape else 1, _MEASURED_ROWS):
+            dtype = np.promote_types(dtype, self._rows(span).dtype)
+        self.spec = Spec("dense", self.spec.shape, dtype)
+
+    def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
+        for span in wanted:
+            with reading(self.name):
+                rows = self._rows(span)
+            yield rows.astype(self.spec.dtype)
+
+    def _rows(self, span: Span) -> Array:
+        return _with_text(self.dataset[slice(*span) if self.dataset.shape else ...])
+
+
+def _with_text(values: Array) -> Array:
+    if values.dtype.kind == "O":
+        texts = [text.decode(errors=ERRORS) for text in values.ravel().tolist()]
+        return np.array(texts, str).reshape(values.shape)
+    if not values.dtype.names:
+        return values.astype(to_native_order(values.dtype))
+    fields = {name: _with_text(values[name]) for name in values.dtype.names}
+    records = np.zeros(values.shape, [(name, each.dtype, each.shape[values.ndim :]) for name, each in fields.items()])
+    for name, field in fields.items():
+        records[name] = field
+    return records

@@ -10,15 +10,17 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from tensorprep.engine.parts import Columns, in_fixed_pieces
-from tensorprep.engine.sources import host_blocks, load_values
-from tensorprep.engine.threads import ordered_map
+from tensorprep.engine.runtime.context import ordered_map
+from tensorprep.engine.sources.basic import host_blocks, load_values
+from tensorprep.engine.sources.parts import Columns, rechunk
 from tensorprep.io.hdf5.chunks import encode_chunk, shuffle_pays, tiles
-from tensorprep.io.hdf5.draft import trim_cache
+from tensorprep.io.hdf5.output_file import trim_cache
+from tensorprep.model.dtypes import DType, is_str
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.spec import DType, Shape
+from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
+from tensorprep.model.text import encode_text, spell_missing
 
 _CHUNK_BYTES = 1 << 19
 _TEXT_ROWS = 1 << 14
@@ -41,12 +43,12 @@ def write_dense(group: h5py.Group, name: str, source: Source, compress: str) -> 
     if not shape:
         group.create_dataset(name, data=_stored_values(load_values(source), stored), dtype=stored)
         return
-    stream = ((block.data,) for block in host_blocks(source))
+    stream = ((spell_missing(block.data, source.spec),) for block in host_blocks(source))
     if compress != "none" and not stored.hasobject and 0 not in shape:
         write_columns(group, {name: Column(dtype, shape[1:])}, stream, compress)
         return
     dataset, start = group.create_dataset(name, shape, stored), 0
-    for (values,) in in_fixed_pieces(stream, _TEXT_ROWS) if stored.hasobject else stream:
+    for (values,) in rechunk(stream, _TEXT_ROWS) if stored.hasobject else stream:
         if values.size:
             dataset[start : start + len(values)] = _stored_values(values, stored)
         if stored.hasobject:
@@ -57,7 +59,7 @@ def write_dense(group: h5py.Group, name: str, source: Source, compress: str) -> 
 def write_columns(group: h5py.Group, columns: Mapping[str, Column], stream: Iterable[Columns], compress: str) -> None:
     """Datasets of one length, which is not known beforehand, filled side by side."""
     rows = max(1, _CHUNK_BYTES // max(1, *(column.row_bytes for column in columns.values())))
-    pieces = in_fixed_pieces(stream, rows)
+    pieces = rechunk(stream, rows)
     head = list(islice(pieces, 2))
     if not head or (len(head) == 1 and compress == "none") or not all(c.row_bytes for c in columns.values()):
         whole = [*head, *pieces]
@@ -114,19 +116,20 @@ def _chunk_shape(rows: Array) -> Shape:
 
 
 def _stored_dtype(name: str, dtype: DType) -> DType:
-    if dtype.kind == "U":
+    if is_str(dtype):
         return h5py.string_dtype()
-    if dtype.names and any(dtype[field].base.kind == "U" for field in dtype.names):
+    if dtype.names and any(is_str(dtype[field].base) for field in dtype.names):
         return np.dtype([(field, _stored_dtype(name, dtype[field].base), dtype[field].shape) for field in dtype.names])
     try:
         h5py.h5t.py_create(dtype)
     except TypeError:
-        raise UsageError(f"HDF5 has no type for '{name}', which holds {dtype}. Write .npz, or drop it.") from None
+        raise UsageError(
+            f"HDF5 has no type for '{name}', which holds {dtype}.", hint="Write .npz, or drop it."
+        ) from None
     return dtype
 
 
 def _stored_values(values: Array, stored: DType) -> Array:
-    if values.dtype.kind == "U":
-        encoded = [text.encode(errors="surrogateescape") for text in values.ravel().tolist()]
-        return np.array(encoded, stored).reshape(values.shape)
+    if is_str(values.dtype):
+        return np.array(encode_text(values), stored).reshape(values.shape)
     return values.astype(stored) if stored.hasobject else values

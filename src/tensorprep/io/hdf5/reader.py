@@ -6,19 +6,19 @@ import errno
 
 import h5py
 
-from tensorprep.engine.runtime import runtime
+from tensorprep.engine.runtime.context import runtime
+from tensorprep.io.hdf5.conventions import dialects, with_details
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS
-from tensorprep.io.hdf5.dialect import dialects, with_details
 from tensorprep.io.hdf5.scan import GroupAlias, link_target, scan
 from tensorprep.io.hdf5.sparse_groups import join_sparse_groups
-from tensorprep.io.input_file import InputFile
 from tensorprep.io.labels import NAME as LABELS
 from tensorprep.io.labels import apply_labels
-from tensorprep.model.attributes import text_attribute, without
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.model.attributes import read_text_attribute, without_keys
 from tensorprep.model.bundle import Bundle, Member, Relation
 from tensorprep.model.errors import FileError
 
-_MOST_HOPS = 16
+_MAX_HOPS = 16
 """HDF5's own limit on a chain of links."""
 
 
@@ -27,14 +27,14 @@ def read_hdf5(file: InputFile) -> Bundle:
         bundle = join_sparse_groups(scan(_open(file), file))
     except HDF5_ERRORS as error:
         raise FileError(f"HDF5 cannot open it: {error}.") from error
-    labels = text_attribute(bundle.attrs.get("", {}), LABELS)
-    bundle = bundle.but(attrs={**bundle.attrs, "": without(bundle.attrs.get("", {}), [LABELS])})
+    labels = read_text_attribute(bundle.attrs.get("", {}), LABELS)
+    bundle = bundle.replace(attrs={**bundle.attrs, "": without_keys(bundle.attrs.get("", {}), [LABELS])})
     dialect = next((dialect for dialect in dialects().values() if dialect.recognises(bundle)), None)
     if dialect is not None:
         bundle = with_details(dialect.read(bundle), dialect=dialect.name)
     if labels and not bundle.axes:
         bundle = apply_labels(bundle, labels)
-    return bundle.but(
+    return bundle.replace(
         members={**bundle.members, **_linked_arrays(bundle)},
         attrs={path: attrs for path, attrs in bundle.attrs.items() if attrs or path not in bundle.arrays},
     )
@@ -69,7 +69,7 @@ def _linked_arrays(bundle: Bundle) -> dict[str, Member]:
 
 
 def _resolved(path: str, links: dict[str, str]) -> str:
-    for _ in range(_MOST_HOPS):
+    for _ in range(_MAX_HOPS):
         steps = path.split("/")
         starts = ("/".join(steps[:depth]) for depth in range(1, len(steps) + 1))
         link = next((start for start in starts if start in links), None)

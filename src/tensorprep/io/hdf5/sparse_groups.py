@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tensorprep.engine.stored import StoredCompressed, StoredCoo, StoredRowSparse
-from tensorprep.model.attributes import attribute, text_attribute, without
+from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
+from tensorprep.model.attributes import read_attribute, read_text_attribute, without_keys
 from tensorprep.model.bundle import UNNAMED, Bundle, Member, Opaque
+from tensorprep.model.dtypes import is_integer
 from tensorprep.model.errors import FileError, TensorprepError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Layout, Shape
@@ -36,15 +37,15 @@ def sparse_attributes(source: Source) -> dict[str, Any]:
 def join_sparse_groups(bundle: Bundle) -> Bundle:
     for key, attrs in bundle.attrs.items():
         if key not in bundle.arrays and key not in bundle.opaque:
-            encoding = text_attribute(attrs, "encoding-type")
+            encoding = read_text_attribute(attrs, "encoding-type")
             layout = _LAYOUTS.get(encoding or "") or _H5SPARSE_LAYOUTS.get(
-                text_attribute(attrs, "h5sparse_format") or ""
+                read_text_attribute(attrs, "h5sparse_format") or ""
             )
             if layout:
                 bundle = _join(bundle, key, layout)
-            elif encoding is None and "encoding-type" in attrs and attribute(attrs, "encoding-type") is None:
+            elif encoding is None and "encoding-type" in attrs and read_attribute(attrs, "encoding-type") is None:
                 member = Opaque("a group whose encoding-type is damaged", damaged=True)
-                bundle = bundle.but(opaque={**bundle.opaque, key or "/": member})
+                bundle = bundle.replace(opaque={**bundle.opaque, key or "/": member})
     return bundle
 
 
@@ -52,17 +53,17 @@ def _join(bundle: Bundle, key: str, layout: Layout) -> Bundle:
     attrs, name = bundle.attrs[key], address(bundle, key)
 
     def build(part: PartFinder) -> Source:
-        version = text_attribute(attrs, "encoding-version")
+        version = read_text_attribute(attrs, "encoding-version")
         if version not in (_VERSION, None):
             raise FileError(f"its encoding-version is {version}, which needs a newer tensorprep")
-        shape = shape_from(attribute(attrs, "shape" if "shape" in attrs else "h5sparse_shape"))
+        shape = shape_from(read_attribute(attrs, "shape" if "shape" in attrs else "h5sparse_shape"))
         if layout == "coo":
             return StoredCoo(name, shape, part("data"), [part(f"coords_{axis}") for axis in range(len(shape))])
         if layout == "row_sparse":
             return StoredRowSparse(name, shape, part("data"), part("indices"))
         return compressed(name, shape, part, layout)
 
-    return join_parts(bundle.but(attrs={**bundle.attrs, key: without(attrs, _OWN_ATTRIBUTES)}), key, build)
+    return join_parts(bundle.replace(attrs={**bundle.attrs, key: without_keys(attrs, _OWN_ATTRIBUTES)}), key, build)
 
 
 def compressed(name: str, shape: Shape, part: PartFinder, layout: Layout) -> Source:
@@ -75,7 +76,7 @@ def address(bundle: Bundle, key: str) -> str:
 
 def shape_from(value: object) -> Shape:
     sizes = np.asarray(value)
-    if sizes.ndim != 1 or sizes.dtype.kind not in "iu":
+    if sizes.ndim != 1 or not is_integer(sizes.dtype):
         raise FileError(f"its shape is {value}, not a list of whole numbers")
     return tuple(sizes.tolist())
 
@@ -95,8 +96,8 @@ def join_parts(bundle: Bundle, group: str, build: Callable[[PartFinder], Source]
         arrays[key] = build(part)
     except TensorprepError as error:
         arrays.pop(key, None)
-        opaque[key] = Opaque(error.args[0].rstrip("."), damaged=True)
-    return bundle.but(
+        opaque[key] = Opaque(error.detail.rstrip("."), damaged=True)
+    return bundle.replace(
         arrays={name: arrays[name] for name in sorted(arrays) if name not in used},
         opaque=opaque,
         attrs={path: values for path, values in bundle.attrs.items() if path not in used},
@@ -107,4 +108,4 @@ def join_parts(bundle: Bundle, group: str, build: Callable[[PartFinder], Source]
 def split_parts(bundle: Bundle, key: str, parts: dict[str, Source]) -> Bundle:
     """The reverse of `join_parts`: a group of these datasets in the place of the array."""
     arrays = {name: source for name, source in bundle.arrays.items() if name != key}
-    return bundle.but(arrays=arrays | {f"{key}/{name}": part for name, part in parts.items()})
+    return bundle.replace(arrays=arrays | {f"{key}/{name}": part for name, part in parts.items()})

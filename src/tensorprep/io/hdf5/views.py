@@ -7,13 +7,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 import numpy as np
 
 from tensorprep.backend.arrays import to_host
-from tensorprep.engine.parts import Parts
-from tensorprep.engine.sources import Mapped, Streamed, drain, held, load_values
-from tensorprep.engine.spool import Spool
-from tensorprep.engine.stored import StoredSparse
+from tensorprep.engine.runtime.spool import Spool
+from tensorprep.engine.sources.basic import Mapped, Streamed, drain, from_array, load_values
+from tensorprep.engine.sources.parts import SparseParts
+from tensorprep.engine.sources.stored import StoredSparse
+from tensorprep.model.dtypes import TEXT, DType, is_bytes, is_str
 from tensorprep.model.source import Block, Positions, Source
-from tensorprep.model.spec import TEXT, DType, Shape, Spec
+from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.text import decode_if_bytes, encode_text
 
 
 class View(Source):
@@ -26,8 +28,8 @@ class View(Source):
     def blocks(self) -> Iterator[Block]:
         return self._shown.blocks()
 
-    def pick(self, positions: Positions) -> Iterator[Block]:
-        return self._shown.pick(positions)
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        return self._shown.blocks_at(positions)
 
 
 def stored_form(source: Source, dialect: str) -> Mapping[str, Source]:
@@ -35,9 +37,9 @@ def stored_form(source: Source, dialect: str) -> Mapping[str, Source]:
     return source.stored if isinstance(source, View) and source.dialect == dialect else {}
 
 
-def converted(source: Source, dtype: DType, function: Callable[[Array], Array]) -> Source:
+def map_on_host(source: Source, dtype: DType, function: Callable[[Array], Array]) -> Source:
     """`function` of each block's values, on the host."""
-    spec = source.spec.but(dtype=dtype)
+    spec = source.spec.replace(dtype=dtype)
     growth = spec.itemsize / source.spec.itemsize
     return Mapped(source, spec, lambda block, _: _applied(function, block), growth=growth)
 
@@ -47,20 +49,16 @@ def _applied(function: Callable[[Array], Array], block: Block) -> Block:
     return block.with_data(np.asarray(function(block.data)))
 
 
-def decoded(values: Array) -> Array:
-    return np.strings.decode(values, "utf-8", "surrogateescape") if values.dtype.kind == "S" else values
-
-
-def as_text(source: Source) -> Source:
+def decode_text(source: Source) -> Source:
     """Bytes become text. Other arrays stay as they are."""
-    return converted(source, TEXT, decoded) if source.spec.dtype.kind == "S" else source
+    return map_on_host(source, TEXT, decode_if_bytes) if is_bytes(source.spec.dtype) else source
 
 
-def as_bytes(source: Source) -> Source:
+def to_fixed_bytes(source: Source) -> Source:
     """Text becomes bytes of one width. Other arrays stay as they are."""
-    if source.spec.dtype.kind != "U":
+    if not is_str(source.spec.dtype):
         return source
-    return held(np.strings.encode(load_values(source).astype(str), "utf-8", "surrogateescape"))
+    return from_array(np.array(encode_text(load_values(source)), bytes).reshape(source.shape))
 
 
 def dense_parts(source: Source, forced: DType | None, usual: DType | None = None) -> dict[str, Source]:
@@ -68,8 +66,8 @@ def dense_parts(source: Source, forced: DType | None, usual: DType | None = None
     if isinstance(source, StoredSparse) and forced is None:
         drain(source)
         return dict(source.parts)
-    parts, spool = Parts(source, forced or usual), Spool()
-    pieces = [[spool.keep(column) for column in columns] for columns in parts.columns()]
+    parts, spool = SparseParts(source, forced or usual), Spool()
+    pieces = [[spool.store(column) for column in columns] for columns in parts.columns()]
     result = {
         name: _joined([piece[number] for piece in pieces], (parts.entries,), dtype)
         for number, (name, dtype) in enumerate(parts.dtypes.items())
@@ -77,7 +75,7 @@ def dense_parts(source: Source, forced: DType | None, usual: DType | None = None
     if parts.compressed:
         dtype, pointers = parts.pointers()
         lines = source.shape[source.spec.major or 0]
-        result["indptr"] = _joined([spool.keep(piece) for piece in pointers], (lines + 1,), dtype)
+        result["indptr"] = _joined([spool.store(piece) for piece in pointers], (lines + 1,), dtype)
     return result
 
 

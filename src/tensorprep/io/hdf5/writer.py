@@ -8,29 +8,27 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tensorprep.engine.parts import Parts
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import drain
-from tensorprep.engine.stored import StoredSparse
-from tensorprep.io.format import Output
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import drain
+from tensorprep.engine.sources.parts import SparseParts
+from tensorprep.engine.sources.stored import StoredSparse
 from tensorprep.io.hdf5.attributes import StoredAttribute, attributes_of
+from tensorprep.io.hdf5.conventions import Dialect, as_stored, dialect_of, dialects, output_dialect
 from tensorprep.io.hdf5.copying import copy_dataset, copy_references, holds_references
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
 from tensorprep.io.hdf5.dataset_writer import Column, write_columns, write_dense
-from tensorprep.io.hdf5.dialect import Dialect, as_stored, dialect_of, output_dialect
-from tensorprep.io.hdf5.draft import system_error, trim_cache
-from tensorprep.io.hdf5.links import note_links, restore_links
-from tensorprep.io.hdf5.output_tree import OutputTree, require_tree
+from tensorprep.io.hdf5.output_file import system_error, trim_cache
+from tensorprep.io.hdf5.output_tree import OutputTree, note_links, require_tree, restore_links
 from tensorprep.io.hdf5.scan import GroupAlias
 from tensorprep.io.hdf5.sparse_groups import sparse_attributes
-from tensorprep.io.unread import record_left_out
+from tensorprep.io.registry import Output
+from tensorprep.io.storage.tracking import record_left_out
 from tensorprep.io.writing import note_dropped
-from tensorprep.model.attributes import Attributes, text_attribute
+from tensorprep.model.attributes import Attributes, read_text_attribute
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.categories import CATEGORIES
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Source
-from tensorprep.model.wording import listed
+from tensorprep.model.wording import format_list
 
 
 def write_hdf5(bundle: Bundle, output: Output, dialect: Dialect | None = None) -> None:
@@ -45,6 +43,14 @@ def write_hdf5(bundle: Bundle, output: Output, dialect: Dialect | None = None) -
         if failure := system_error(error):
             raise failure from None
         raise FileError(f"cannot write {output.name}: {error}.") from error
+
+
+def write_h5ad(bundle: Bundle, output: Output) -> None:
+    write_hdf5(bundle, output, dialects()["AnnData"])
+
+
+def write_binsparse(bundle: Bundle, output: Output) -> None:
+    write_hdf5(bundle, output, dialects()["Binsparse"])
 
 
 class _Writer:
@@ -83,7 +89,7 @@ class _Writer:
             self._copy(key, original)
         else:
             # A compressed dataset is written so that it can grow, which in a scale means an unlimited dimension.
-            is_scale = text_attribute(self._attrs.get(key, {}), "CLASS") == "DIMENSION_SCALE"
+            is_scale = read_text_attribute(self._attrs.get(key, {}), "CLASS") == "DIMENSION_SCALE"
             write_dense(*self._tree.place(key), source, "none" if is_scale else self._output.compress)
         self._tree.enter(key, original)
 
@@ -98,7 +104,7 @@ class _Writer:
                 self._copy(f"{key}/{name}", part.dataset)
                 self._tree.enter(f"{key}/{name}", part.dataset)
             return
-        parts = Parts(source, options.index_dtype)
+        parts = SparseParts(source, options.index_dtype)
         columns = {name: Column(kind, parts.row_shape if name == "data" else ()) for name, kind in parts.dtypes.items()}
         write_columns(group, columns, parts.columns(), self._output.compress)
         if parts.compressed:
@@ -140,7 +146,7 @@ class _Writer:
             if holds_references(original):
                 copy_references(original, self._tree.file[key], self._tree.redirect)
         except KeyError:
-            runtime().note(f"'{key}' refers to members that are gone, so its references are empty.")
+            note(f"'{key}' refers to members that are gone, so its references are empty.")
 
     def _attributes(self, attrs: Mapping[str, Attributes]) -> None:
         lost = []
@@ -149,17 +155,14 @@ class _Writer:
             target = self._tree.file[path or "/"] if values else None
             for name, value in values.items():
                 try:
-                    if name != CATEGORIES:
-                        _write_attribute(target, name, value, self._tree)
+                    _write_attribute(target, name, value, self._tree)
                 except KeyError:
                     lost.append(f"'{name}' of /{path}")
                 except (TypeError, ValueError):
                     lost.append(f"'{name}' of /{path}")
                     record_left_out(self._bundle.origin, f"the unreadable attribute {lost[-1]}")
         if lost:
-            runtime().note(f"left out attributes that are unreadable or refer to what is gone: {listed(lost, 6)}.")
-        if categorical := [path for path, values in attrs.items() if CATEGORIES in values]:
-            runtime().note(f"categorical columns are written as plain values: {listed(categorical, 6)}.")
+            note(f"left out attributes that are unreadable or refer to what is gone: {format_list(lost, 6)}.")
 
 
 def _write_attribute(target: h5py.HLObject, name: str, value: Any, tree: OutputTree) -> None:

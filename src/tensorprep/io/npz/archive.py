@@ -9,10 +9,10 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorprep.io.input_file import InputFile
 from tensorprep.io.npz.member import STORED, Member
-from tensorprep.io.output_file import OutputFile
-from tensorprep.io.unread import record_unread
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.storage.output_file import OutputFile
+from tensorprep.io.storage.tracking import record_unread
 from tensorprep.model.errors import FileError, UsageError
 
 _LOCAL = struct.Struct("<4s5H3I2H")
@@ -28,11 +28,11 @@ _ZIP64_FIELD, _PADDING_FIELD = 0x0001, 0xD935
 _ENCRYPTED, _HAS_DESCRIPTOR, _UTF8_NAME = 0x0001, 0x0008, 0x0800
 _VERSION, _MADE_ON_UNIX, _FIRST_DAY_OF_1980 = 45, 3 << 8, 0x21
 _ALIGNMENT = 64
-MOST_SLACK = 65_000
+MAX_SLACK = 65_000
 """A header's extra fields must fit 64 KiB."""
 
 
-MOST_COMMENT_BYTES = 0xFFFF
+MAX_COMMENT_BYTES = 0xFFFF
 
 
 def read_comment(file: InputFile) -> bytes:
@@ -48,7 +48,7 @@ def read_members(file: InputFile) -> list[Member]:
 
 
 def _damaged() -> FileError:
-    return FileError("the zip directory is missing or damaged. The file may have been cut short.")
+    return FileError("the zip directory is missing or damaged.", hint="The file may have been cut short.")
 
 
 def _members(file: InputFile) -> Iterator[Member]:
@@ -164,9 +164,11 @@ def _encoded_name(name: str) -> bytes:
     try:
         encoded = name.encode()
     except UnicodeEncodeError:
-        raise UsageError(f"the name {name!a} is not valid Unicode. Rename the array.") from None
+        raise UsageError(f"the name {name!a} is not valid Unicode.", hint="Rename the array.") from None
     if len(encoded) > 0xFFFF:
-        raise UsageError(f"the name '{name[:40]}...' is too long: an npz allows 65,535 bytes. Rename the array.")
+        raise UsageError(
+            f"the name '{name[:40]}...' is too long: an npz allows 65,535 bytes.", hint="Rename the array."
+        )
     return encoded
 
 
@@ -183,7 +185,7 @@ class ArchiveWriter:
 
     def begin(self, name: str, method: int, slack: int = 0) -> None:
         if name in self._entries:
-            raise UsageError(f"two arrays would both be stored as '{name}'. Rename one.")
+            raise UsageError(f"two arrays would both be stored as '{name}'.", hint="Rename one.")
         self._entries[name] = _Entry(_encoded_name(name), method, self.file.position, slack=slack)
         self.file.write(self._entries[name].local_header())
 

@@ -1,25 +1,37 @@
-"""Values as the bytes of a zip member, checksummed and compressed piece by piece on all threads."""
+"""Turns values into zip members: checksummed and compressed on all threads, then written in place."""
 
 from __future__ import annotations
 
+import math
 import struct
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
+from itertools import chain, islice
 from typing import NamedTuple
 
 import numpy as np
 from isal import isal_zlib
 
-from tensorprep.backend.arrays import as_bytes
-from tensorprep.engine.parts import Columns, in_fixed_pieces
-from tensorprep.engine.streams import spans
-from tensorprep.engine.threads import ordered_map
-from tensorprep.io.deflating import RAW_DEFLATE, fast_deflate
+from tensorprep.backend.arrays import view_as_bytes
+from tensorprep.engine.runtime.context import ordered_map
+from tensorprep.engine.runtime.spool import Spool
+from tensorprep.engine.sources.parts import Columns, rechunk
+from tensorprep.engine.sources.streams import block_spans
+from tensorprep.io.compression import RAW_DEFLATE, fast_deflate
+from tensorprep.io.npz.archive import MAX_SLACK, ArchiveWriter
+from tensorprep.io.npz.member import DEFLATED, STORED
+from tensorprep.io.npz.npy import encode_header
+from tensorprep.model.dtypes import DType
+from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 
 _PIECE_BYTES = 1 << 20
 _SAMPLE_BYTES = 1 << 15
 LAST_BLOCK = b"\x03\x00"
+_MOVE_BYTES = 4 << 20
+Checksum = tuple[int, int]
+"""The CRC and the size of some bytes."""
 
 
 class Piece(NamedTuple):
@@ -28,23 +40,23 @@ class Piece(NamedTuple):
     size: int
 
 
-def encoded(stream: Iterable[Columns], row_bytes: int, compress: str) -> Iterator[list[Piece]]:
+def encode_pieces(stream: Iterable[Columns], row_bytes: int, compress: str) -> Iterator[list[Piece]]:
     """A piece for each column. `row_bytes` is the size of one row of the widest."""
     if compress != "none":
-        stream = in_fixed_pieces(stream, max(1, _PIECE_BYTES // max(row_bytes, 1)))
+        stream = rechunk(stream, max(1, _PIECE_BYTES // max(row_bytes, 1)))
     return ordered_map(lambda columns: [_encode(column, compress) for column in columns], stream)
 
 
 def stored_block(data: bytes | memoryview) -> bytes:
     """Deflate blocks that hold `data` verbatim, and so can be patched."""
     parts: list[bytes | memoryview] = []
-    for start, stop in spans(len(data), 0xFFFF):
+    for start, stop in block_spans(len(data), 0xFFFF):
         parts += [struct.pack("<BHH", 0, stop - start, (stop - start) ^ 0xFFFF), data[start:stop]]
     return b"".join(parts)
 
 
 def _encode(values: Array, compress: str) -> Piece:
-    raw = as_bytes(values)
+    raw = view_as_bytes(values)
     stored = raw if compress == "none" else np.frombuffer(_deflate(raw.data, compress), np.uint8)
     return Piece(stored, isal_zlib.crc32(raw.data), len(raw))
 
@@ -61,3 +73,132 @@ def _is_noise(raw: memoryview) -> bool:
     """Whether a large piece would shrink by less than an eighth. Such bytes are the slowest to deflate and inflate."""
     sample = raw[len(raw) // 2 :][:_SAMPLE_BYTES]
     return len(raw) >= _PIECE_BYTES // 2 and len(fast_deflate(sample, whole_stream=False)) > len(sample) * 7 // 8
+
+
+class PartMember(NamedTuple):
+    key: str
+    dtype: DType
+    leading: Shape = ()
+    """The axes before that of the entries. Each of their rows is a column of the stream."""
+    trailing: Shape = ()
+
+    @property
+    def columns(self) -> int:
+        return math.prod(self.leading)
+
+    def shape(self, entries: Callable[[], int]) -> Shape:
+        return (*self.leading, entries(), *self.trailing)
+
+
+def write_array(
+    archive: ArchiveWriter,
+    key: str,
+    dtype: DType,
+    shape: Callable[[], Shape],
+    pieces: Iterable[Piece],
+    *,
+    deflated: bool,
+) -> None:
+    """`shape` is asked before the pieces for its rank, and after them for its sizes."""
+    file, wrap = archive.file, stored_block if deflated else bytes
+    archive.begin(f"{key}.npy", DEFLATED if deflated else STORED)
+    header_offset, checksum = file.reserve(len(wrap(encode_header(dtype, shape())))), (0, 0)
+    for piece in pieces:
+        file.write(piece.stored[:])
+        checksum = _followed_by(checksum, (piece.crc, piece.size))
+    file.write(LAST_BLOCK if deflated else b"")
+    header = encode_header(dtype, shape())
+    file.patch(header_offset, wrap(header))
+    archive.end(f"{key}.npy", *_followed_by(_of(header), checksum))
+
+
+def write_in_turn(
+    archive: ArchiveWriter,
+    members: Sequence[PartMember],
+    entries: Callable[[], int],
+    stream: Iterable[list[Piece]],
+    *,
+    deflated: bool,
+) -> None:
+    """Where sizes are not known beforehand: the first member goes straight out, and the others wait in a spool."""
+    spool = Spool()
+    waiting: list[list[Piece]] = [[] for member in members[1:] for _ in range(member.columns)]
+
+    def first_column() -> Iterator[Piece]:
+        for first, *others in stream:
+            for pieces, piece in zip(waiting, others, strict=True):
+                pieces.append(piece._replace(stored=spool.store(piece.stored)))
+            yield first
+
+    columns = iter([first_column(), *waiting])
+    for member in members:
+        pieces = chain.from_iterable(islice(columns, member.columns))
+        write_array(archive, member.key, member.dtype, partial(member.shape, entries), pieces, deflated=deflated)
+
+
+def write_side_by_side(
+    archive: ArchiveWriter, members: Sequence[PartMember], entries: int, stream: Iterable[list[Piece]]
+) -> None:
+    """The same bytes for stored members of known size, with nothing held back: each column has its place at once."""
+    headers = [encode_header(member.dtype, member.shape(lambda: entries)) for member in members]
+    starts = []
+    for member, header in zip(members, headers, strict=True):
+        archive.begin(f"{member.key}.npy", STORED)
+        archive.file.write(header)
+        starts += [archive.file.reserve(entries * member.dtype.itemsize) for _ in range(member.columns)]
+    written = [(0, 0)] * len(starts)
+    for pieces in stream:
+        for column, piece in enumerate(pieces):
+            archive.file.patch(starts[column] + written[column][1], piece.stored)
+            written[column] = _followed_by(written[column], (piece.crc, piece.size))
+    assert written[0][1] == entries * members[0].dtype.itemsize, "the spec miscounted the entries"
+    columns = iter(written)
+    for member, header in zip(members, headers, strict=True):
+        archive.end(f"{member.key}.npy", *reduce(_followed_by, islice(columns, member.columns), _of(header)))
+
+
+def write_ahead(
+    archive: ArchiveWriter, values: PartMember, indices: PartMember, most: int, stream: Iterable[list[Piece]]
+) -> None:
+    """For two stored members with a close bound on their length: the second is written where the bound puts it.
+
+    A small gap that is left between them becomes padding in its header. A larger one is closed by moving it.
+    """
+    file, name = archive.file, f"{indices.key}.npy"
+    header_sizes = [len(encode_header(member.dtype, (most,))) for member in (values, indices)]
+    values_end = (
+        archive.data_offset(f"{values.key}.npy", file.position) + header_sizes[0] + most * values.dtype.itemsize
+    )
+    start, written = archive.data_offset(name, values_end) + header_sizes[1], (0, 0)
+    file.expect(start + most * indices.dtype.itemsize)
+
+    def entries() -> int:
+        return written[1] // indices.dtype.itemsize
+
+    def first_column() -> Iterator[Piece]:
+        nonlocal written
+        for first, second in stream:
+            file.patch(start + written[1], second.stored)
+            written = _followed_by(written, (second.crc, second.size))
+            assert entries() <= most, "the source exceeded its bound"
+            yield first
+
+    write_array(archive, values.key, values.dtype, partial(values.shape, entries), first_column(), deflated=False)
+    header = encode_header(indices.dtype, indices.shape(entries))
+    gap = start - len(header) - archive.data_offset(name, file.position)
+    archive.begin(name, STORED, slack=gap if gap <= MAX_SLACK else 0)
+    file.write(header)
+    if file.position == start:
+        file.reserve(written[1])
+    else:
+        for first, last in block_spans(written[1], _MOVE_BYTES):
+            file.write(file.read(start + first, last - first))
+    archive.end(name, *_followed_by(_of(header), written))
+
+
+def _of(data: bytes) -> Checksum:
+    return isal_zlib.crc32(data), len(data)
+
+
+def _followed_by(first: Checksum, second: Checksum) -> Checksum:
+    return isal_zlib.crc32_combine(first[0], *second), first[1] + second[1]

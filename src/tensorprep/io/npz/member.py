@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from isal import igzip_lib, isal_zlib
 
-from tensorprep.engine.streams import spans
-from tensorprep.io.input_file import Bytes, InputFile
-from tensorprep.io.unread import record_copied
+from tensorprep.engine.sources.streams import block_spans
+from tensorprep.io.storage.input_file import Bytes, InputFile
+from tensorprep.io.storage.tracking import record_copied
 from tensorprep.model.errors import FileError
 
 STORED, DEFLATED = 0, 8
@@ -56,11 +56,11 @@ class Member:
         """Read whatever the checksum has not yet covered."""
         if self.method in (STORED, DEFLATED):
             read, done = self.reader(), self._checksum.position
-            for start, stop in spans(self.size - done, _COPY_BYTES):
+            for start, stop in block_spans(self.size - done, _COPY_BYTES):
                 read(done + start, done + stop)
 
     def stored_bytes(self) -> Iterator[Bytes]:
-        for start, stop in spans(self.stored_size, _COPY_BYTES):
+        for start, stop in block_spans(self.stored_size, _COPY_BYTES):
             data = self.file.array_at(self.offset + start, stop - start)
             if self.method == STORED:
                 self._checksum.add(start, data)

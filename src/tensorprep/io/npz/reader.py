@@ -1,21 +1,48 @@
-"""An npz as a bundle."""
+"""Reads an npz as a bundle, and finds the sparse arrays among its members: SciPy's layout and its relatives."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from tensorprep.io.input_file import InputFile
+import numpy as np
+
+from tensorprep.backend.casting import to_index_array
+from tensorprep.engine.executors.entries import to_coo
+from tensorprep.engine.executors.indexing import split_coordinate_matrix
+from tensorprep.engine.executors.layouts import restore_layout
+from tensorprep.engine.executors.reshape import reshape
+from tensorprep.engine.executors.transpose import transpose
+from tensorprep.engine.sources.basic import InMemory, Streamed, from_array, load, load_values
+from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
 from tensorprep.io.labels import apply_labels, is_label_document
 from tensorprep.io.npz.archive import read_comment, read_members
-from tensorprep.io.npz.array import open_array
 from tensorprep.io.npz.member import DEFLATED
-from tensorprep.io.npz.sparse_members import SEPARATORS, assemble, recognise, short_text
-from tensorprep.io.unread import record_unread
+from tensorprep.io.npz.npy import open_array
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.storage.tracking import record_unread
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Member, Opaque
-from tensorprep.model.errors import FileError, TensorprepError
-from tensorprep.model.source import Source
+from tensorprep.model.dtypes import is_integer_or_float, is_str_or_bytes
+from tensorprep.model.errors import DataError, FileError, TensorprepError
+from tensorprep.model.source import Block, Source
+from tensorprep.model.spec import MAX_RANK, Shape, Spec
+from tensorprep.model.tensors import Coo
 
 Found = dict[str, Source | Opaque]
+Members = Mapping[str, Source]
+SEPARATORS = "/_."
+_COMPRESSED = ("indices", "indptr")
+_INDEX_MEMBERS: dict[str, list[tuple[str, ...]]] = {
+    "csr": [_COMPRESSED],
+    "csc": [_COMPRESSED],
+    "bsr": [_COMPRESSED],
+    "coo": [("coords",), ("row", "col")],
+    "dia": [("offsets",)],
+    "row_sparse": [("indices",)],
+    "gcxs": [(*_COMPRESSED, "compressed_axes")],
+}
+_OPTIONAL = ("format", "_is_array", "fill_value")
 
 
 class _Sparse(NamedTuple):
@@ -76,7 +103,7 @@ def _prefixes(found: Found) -> list[str]:
 
 
 def _sparse_array(file: InputFile, prefix: str, found: Found, arrays: dict[str, Source]) -> _Sparse | None:
-    recognised = recognise(prefix, found, arrays)
+    recognised = recognise_sparse(prefix, found, arrays)
     if recognised is None:
         return None
     layout, names = recognised
@@ -86,7 +113,121 @@ def _sparse_array(file: InputFile, prefix: str, found: Found, arrays: dict[str, 
     if key in found and key not in members:
         return None
     try:
-        array = assemble(f"{file.name}:{key}", layout, _readable({name: found[prefix + name] for name in names}))
+        array = assemble_sparse(f"{file.name}:{key}", layout, _readable({name: found[prefix + name] for name in names}))
     except TensorprepError as error:
-        return _Sparse(key, prefix, Opaque(error.args[0].rstrip("."), damaged=True), members)
+        return _Sparse(key, prefix, Opaque(error.detail.rstrip("."), damaged=True), members)
     return _Sparse(key, prefix, array, members)
+
+
+def recognise_sparse(prefix: str, names: Mapping[str, object], arrays: Members) -> tuple[str, list[str]] | None:
+    """The layout and part names of the sparse array under `prefix`, if there is one. `names` has every member."""
+    if f"{prefix}data" not in names:
+        return None
+    if f"{prefix}format" in names:
+        layouts = [short_text(arrays.get(f"{prefix}format")) or ""]
+    elif f"{prefix}fill_value" in names:
+        layouts = ["coo", "gcxs"]  # pydata/sparse
+    else:
+        layouts = ["csr"] if prefix else []  # graph data sets
+    for layout in layouts:
+        for needed in _INDEX_MEMBERS.get(layout, []):
+            if all(prefix + part in names for part in needed):
+                return layout, ["data", "shape", *needed, *(part for part in _OPTIONAL if prefix + part in names)]
+    return None
+
+
+def short_text(source: Source | None) -> str | None:
+    if source is None or source.spec.rank or not is_str_or_bytes(source.spec.dtype) or source.spec.itemsize > 1 << 16:
+        return None
+    value = load_values(source).item()
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)
+
+
+def assemble_sparse(name: str, layout: str, parts: Members) -> Source:
+    shape = _integers(parts["shape"], "shape")
+    if "fill_value" in parts and (parts["fill_value"].spec.rank or load_values(parts["fill_value"]) != 0):
+        fill = load_values(parts["fill_value"])
+        raise DataError(
+            f"its fill_value is {fill}, and sparse arrays here are zero where nothing is stored.",
+            hint="To take it as zero, build the array from its members with from-parts",
+        )
+    return _BUILDERS[layout](name, shape, parts)
+
+
+def _integers(source: Source, what: str) -> Shape:
+    if source.spec.rank != 1 or source.shape[0] > MAX_RANK or not is_integer_or_float(source.spec.dtype):
+        raise DataError(f"its {what} is {source.spec}, not a short list of whole numbers")
+    return tuple(to_index_array(load_values(source), what).tolist())
+
+
+def _coo(name: str, shape: Shape, parts: Members) -> Source:
+    coords = split_coordinate_matrix(parts["coords"], "coords") if "coords" in parts else [parts["row"], parts["col"]]
+    return StoredCoo(name, shape, parts["data"], coords)
+
+
+def _csr(name: str, shape: Shape, parts: Members, major: int = 0) -> Source:
+    if len(shape) == 1:
+        return reshape(_csr(name, (1, *shape), parts), shape)
+    return StoredCompressed(name, shape, parts["data"], parts["indices"], parts["indptr"], major)
+
+
+def _gcxs(name: str, shape: Shape, parts: Members) -> Source:
+    """CSR of the matrix whose rows are the compressed axes."""
+    if len(shape) == 1:
+        return StoredCoo(name, shape, parts["data"], [parts["indices"]])
+    if "compressed_axes" not in parts:
+        raise DataError("its compressed_axes is not a list of numbers")
+    first = _integers(parts["compressed_axes"], "compressed_axes")
+    order = [*first, *(axis for axis in range(len(shape)) if axis not in first)]
+    if sorted(order) != list(range(len(shape))):
+        raise DataError(f"its compressed_axes {first} are not axes of the shape {shape}")
+    sizes = tuple(shape[axis] for axis in order)
+    matrix = _csr(name, (math.prod(sizes[: len(first)]), math.prod(sizes[len(first) :])), parts)
+    return transpose(reshape(matrix, sizes), [order.index(axis) for axis in range(len(shape))])
+
+
+def _bsr(name: str, shape: Shape, parts: Members) -> Source:
+    data = parts["data"]
+    if len(shape) != 2 or data.spec.rank != 3 or not data.spec.numeric or 0 in data.shape[1:]:
+        raise DataError(f"BSR needs two axes and 3-D data, not the shape {shape} and {data.spec}")
+    count, height, width = data.shape
+    if shape[0] % height or shape[1] % width:
+        raise DataError(f"blocks of {height} x {width} do not tile the shape {shape}")
+    numbers = from_array(np.broadcast_to(np.False_, count))
+    grid = StoredCompressed(name, (shape[0] // height, shape[1] // width), numbers, parts["indices"], parts["indptr"])
+
+    def produce() -> Iterator[Block]:
+        values, (rows, columns) = load_values(data, name), load(to_coo(grid), name).coords
+        block, down, across = np.indices(data.shape).reshape(3, -1)
+        coords = (rows.astype(np.int64)[block] * height + down, columns.astype(np.int64)[block] * width + across)
+        return InMemory(Coo(values.ravel(), coords, shape)).blocks()
+
+    return restore_layout(Streamed(Spec("coo", shape, data.spec.dtype, data.spec.cells), produce), "csr")
+
+
+def _dia(name: str, shape: Shape, parts: Members) -> Source:
+    data, offsets = parts["data"], parts["offsets"]
+    if len(shape) != 2 or min(shape) < 0 or data.spec.rank != 2 or offsets.shape != data.shape[:1]:
+        raise DataError(f"DIA needs two axes, and an offset for each row of data, not {offsets.spec} for {data.spec}")
+    data.spec.require_numbers()
+    offsets.spec.require_numbers()
+
+    def produce() -> Iterator[Block]:
+        diagonals = to_index_array(load_values(offsets, name), "offsets").tolist()
+        for offset, values in zip(diagonals, load_values(data, name), strict=True):
+            first = max(offset, 0)
+            columns = first + np.flatnonzero(values[first : max(first, min(shape[1], shape[0] + offset))])
+            yield from InMemory(Coo(values[columns], (columns - offset, columns), shape)).blocks()
+
+    return Streamed(Spec("coo", shape, data.spec.dtype), produce)
+
+
+_BUILDERS: dict[str, Callable[[str, Shape, Members], Source]] = {
+    "coo": _coo,
+    "csr": _csr,
+    "csc": lambda name, shape, parts: _csr(name, shape, parts, major=1),
+    "row_sparse": lambda name, shape, parts: StoredRowSparse(name, shape, parts["data"], parts["indices"]),
+    "gcxs": _gcxs,
+    "bsr": _bsr,
+    "dia": _dia,
+}

@@ -8,23 +8,31 @@ from typing import Any
 
 import numpy as np
 
-from tensorprep.backend.arrays import as_bytes
-from tensorprep.engine.parts import Parts
-from tensorprep.engine.sources import drain, held, host_blocks
-from tensorprep.engine.stored import StoredSparse
-from tensorprep.io.format import Output
+from tensorprep.backend.arrays import view_as_bytes
+from tensorprep.engine.sources.basic import drain, from_array
+from tensorprep.engine.sources.parts import SparseParts
+from tensorprep.engine.sources.stored import StoredSparse
 from tensorprep.io.labels import encode_labels
-from tensorprep.io.npz.archive import MOST_COMMENT_BYTES, ArchiveWriter
-from tensorprep.io.npz.array import NpyArray
-from tensorprep.io.npz.encoding import Piece, encoded
+from tensorprep.io.npz.archive import MAX_COMMENT_BYTES, ArchiveWriter
+from tensorprep.io.npz.encoding import (
+    PartMember,
+    Piece,
+    encode_pieces,
+    write_ahead,
+    write_array,
+    write_in_turn,
+    write_side_by_side,
+)
 from tensorprep.io.npz.member import STORED, Member
-from tensorprep.io.npz.member_writing import PartMember, write_ahead, write_array, write_in_turn, write_side_by_side
-from tensorprep.io.output_file import OutputFile
+from tensorprep.io.npz.npy import NpyArray, fixed_width_values
+from tensorprep.io.registry import Output
+from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.errors import about
+from tensorprep.model.dtypes import DType, is_signed
+from tensorprep.model.errors import error_context
 from tensorprep.model.source import Source
-from tensorprep.model.spec import DType, Shape
+from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 
 _MANY_ENTRIES = 1 << 16
@@ -43,16 +51,7 @@ def write_npz(bundle: Bundle, output: Output) -> None:
                 writer.dense(key, source)
         for key, member in copies.items():
             writer.copy(key + (".npy" if member.name.endswith(".npy") else ""), member)
-        writer.archive.close(encode_labels(bundle, MOST_COMMENT_BYTES).encode())
-
-
-def fixed_width_values(source: Source) -> tuple[DType, Iterator[Array]]:
-    """A dense source's dtype in a `.npy`, and its values as bytes. Free text takes the width of its longest."""
-    dtype = source.spec.dtype
-    if dtype.kind == "U" and not dtype.itemsize:
-        dtype = np.result_type("U1", *{block.data.dtype for block in source.blocks()})
-    dtype = np.lib.format.drop_metadata(dtype)
-    return dtype, (as_bytes(block.data.astype(dtype, copy=False)) for block in host_blocks(source))
+        writer.archive.close(encode_labels(bundle, MAX_COMMENT_BYTES).encode())
 
 
 class _Writer:
@@ -80,15 +79,15 @@ class _Writer:
         if alone and key != UNNAMED:
             small["_key"] = key
         for name, value in small.items():
-            self.dense(prefix + name, held(np.asarray(value)))
-        parts = Parts(source, self._options.index_dtype)
+            self.dense(prefix + name, from_array(np.asarray(value)))
+        parts = SparseParts(source, self._options.index_dtype)
         names = {"coords_0": "row", "coords_1": "col"} if rank == 2 else {}
         if not self._copy_parts(prefix, source, parts, names, alone):
             self._encode_parts(prefix, source, parts, names)
 
     def copy(self, name: str, member: Member) -> None:
         self.archive.begin(name, member.method)
-        with about(f"{member.file.name}:{member.name}"):
+        with error_context(f"{member.file.name}:{member.name}"):
             for data in member.stored_bytes():
                 self.archive.file.write(data)
             member.verify()
@@ -106,12 +105,14 @@ class _Writer:
         as_asked = self._compress == "none" and source.member.method == STORED
         return source.member if as_asked or self._options.compress is None else None
 
-    def _copy_parts(self, prefix: str, source: Source, parts: Parts, names: Mapping[str, str], alone: bool) -> bool:
+    def _copy_parts(
+        self, prefix: str, source: Source, parts: SparseParts, names: Mapping[str, str], alone: bool
+    ) -> bool:
         if not isinstance(source, StoredSparse) or (source.spec.layout == "coo" and not names):
             return False
         members = {name: member for name, part in source.parts.items() if (member := self._untouched(part))}
         index_dtypes = {part.spec.dtype for name, part in source.parts.items() if name != "data"}
-        carried = not alone and self._options.index_dtype is None and all(dtype.kind == "i" for dtype in index_dtypes)
+        carried = not alone and self._options.index_dtype is None and all(is_signed(dtype) for dtype in index_dtypes)
         if len(members) < len(source.parts) or not (carried or index_dtypes == {parts.index_dtype}):
             return False
         drain(source)
@@ -119,9 +120,9 @@ class _Writer:
             self.copy(f"{prefix}{names.get(name, name)}.npy", member)
         return True
 
-    def _encode_parts(self, prefix: str, source: Source, parts: Parts, names: Mapping[str, str]) -> None:
+    def _encode_parts(self, prefix: str, source: Source, parts: SparseParts, names: Mapping[str, str]) -> None:
         row_bytes = max(math.prod(parts.row_shape) * source.spec.itemsize, parts.index_dtype.itemsize)
-        pieces = encoded(parts.columns(), row_bytes, self._compress)
+        pieces = encode_pieces(parts.columns(), row_bytes, self._compress)
         members = [PartMember(f"{prefix}data", source.spec.dtype, trailing=parts.row_shape)]
         if source.spec.layout == "coo" and not names:
             members.append(PartMember(f"{prefix}coords", parts.index_dtype, leading=(source.spec.rank,)))
@@ -131,17 +132,17 @@ class _Writer:
             ]
         if self._compress == "none" and source.spec.nnz is not None and not parts.row_shape:
             write_side_by_side(self.archive, members, source.spec.nnz, pieces)
-        elif self._compress == "none" and parts.compressed and (source.most_entries or 0) > _MANY_ENTRIES:
-            write_ahead(self.archive, members[0], members[1], source.most_entries or 0, pieces)
+        elif self._compress == "none" and parts.compressed and (source.max_nnz or 0) > _MANY_ENTRIES:
+            write_ahead(self.archive, members[0], members[1], source.max_nnz or 0, pieces)
         else:
             write_in_turn(self.archive, members, lambda: parts.entries, pieces, deflated=self._compress != "none")
         if parts.compressed:
             dtype, pointers = parts.pointers()
             lines = source.shape[source.spec.major or 0]
-            self._array(f"{prefix}indptr", dtype, (lines + 1,), self._pieces(map(as_bytes, pointers)))
+            self._array(f"{prefix}indptr", dtype, (lines + 1,), self._pieces(map(view_as_bytes, pointers)))
 
     def _pieces(self, stream: Iterable[Array]) -> Iterator[Piece]:
-        return (pieces[0] for pieces in encoded(((data,) for data in stream), 1, self._compress))
+        return (pieces[0] for pieces in encode_pieces(((data,) for data in stream), 1, self._compress))
 
     def _array(self, key: str, dtype: DType, shape: Shape, pieces: Iterable[Piece]) -> None:
         write_array(self.archive, key, dtype, lambda: shape, pieces, deflated=self._compress != "none")

@@ -1,23 +1,25 @@
-"""A file's text in chunks of whole lines, whatever its compression, byte-order mark and line ends."""
+"""Reads and writes text in chunks of whole lines, plain or compressed."""
 
 from __future__ import annotations
 
 import codecs
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple, TypeVar
 
-from tensorprep.engine.runtime import runtime
-from tensorprep.io.input_file import InputFile
-from tensorprep.model.errors import FileError
+from tensorprep.engine.runtime.context import runtime
+from tensorprep.io.registry import Output
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.model.errors import FileError, UsageError
 
 T = TypeVar("T")
 
 LONGEST_LINE = 4 << 20
 _CHUNK = 1 << 19
 _BINARY = "[\x00-\x08\x0e-\x1f]"
+_WRITE_BYTES = 1 << 20
 
 
 class Chunk(NamedTuple):
@@ -50,7 +52,7 @@ def text_head(file: InputFile) -> str | None:
     return None if re.search(_BINARY, head) else head.lstrip()
 
 
-def chunks(file: InputFile) -> Iterator[Chunk]:
+def read_chunks(file: InputFile) -> Iterator[Chunk]:
     """Bytes that are not UTF-8 come as lone surrogates, since they do no harm in a comment."""
     first = 1
     with _opened(file) as text, runtime().reporter.progress(file.name, None) as advance:
@@ -58,7 +60,7 @@ def chunks(file: InputFile) -> Iterator[Chunk]:
             rest = text.readline(LONGEST_LINE)
             if len(rest) == LONGEST_LINE:
                 number = first + whole.count("\n")
-                raise FileError(f"line {number:,} has more than {LONGEST_LINE:,} characters. Break it up.")
+                raise FileError(f"line {number:,} has more than {LONGEST_LINE:,} characters.", hint="Break it up.")
             whole = (whole + rest).removesuffix("\n") + "\n"
             advance(len(whole))
             yield Chunk(first, whole)
@@ -70,7 +72,7 @@ def bad_line(number: int, line: str, problem: str) -> FileError:
     return FileError(f"line {number:,} ({shown[:60]!r}{'...' * (len(shown) > 60)}) {problem}")
 
 
-def parsed(chunk: Chunk, parse: Callable[[str], T], problem: str) -> T:
+def parse_chunk(chunk: Chunk, parse: Callable[[str], T], problem: str) -> T:
     """`parse` of the chunk. If that raises a ValueError, the first line that does so alone is named."""
     try:
         return parse(chunk.text)
@@ -124,3 +126,44 @@ class _Cursor(io.RawIOBase):
         buffer[:count] = self._file.bytes_at(self._position, count)
         self._position += count
         return count
+
+
+def write_text(output: Output, plain_ending: str, header: str, pieces: Iterable[bytes]) -> None:
+    """In writes of one size, since compressed bytes depend on them, and the pieces on the memory budget."""
+    waiting = bytearray(header.encode())
+    with _open_output(output, plain_ending) as file:
+        for piece in pieces:
+            waiting += piece
+            while len(waiting) >= _WRITE_BYTES:
+                file.write(waiting[:_WRITE_BYTES])
+                del waiting[:_WRITE_BYTES]
+        file.write(waiting)
+
+
+@contextmanager
+def _open_output(output: Output, plain_ending: str) -> Iterator[Any]:
+    """A name that tells nothing, such as that of a pipe, leaves the choice to --compress."""
+    name, asked = output.name.lower(), output.options.compress
+    if name.endswith(plain_ending) and asked not in (None, "none"):
+        raise UsageError(f"{output.name} names plain text.", hint=f"To compress it, write {output.name}.gz.")
+    if name.endswith((".gz", ".bz2")) and asked == "none":
+        raise UsageError(
+            f"{output.name} names a compressed file.", hint="Shorten the name, or leave out --compress none."
+        )
+    with open(output.path, "wb") as file:
+        if name.endswith(".bz2"):
+            import bz2
+
+            with bz2.open(file, "wb") as packed:
+                yield packed
+        elif name.endswith(".gz") or asked not in (None, "none"):
+            from gzip import GzipFile
+
+            from isal.igzip import IGzipFile
+
+            kind, level = (GzipFile, 6) if asked == "small" else (IGzipFile, 1)
+            # Without a name or a time in the header, equal inputs give equal bytes.
+            with kind("", "wb", level, file, mtime=0) as zipped:
+                yield zipped
+        else:
+            yield file

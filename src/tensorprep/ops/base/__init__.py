@@ -1,1 +1,1 @@
-"""What ops are declared with."""
+"""The base classes and parameter types with which ops are declared."""

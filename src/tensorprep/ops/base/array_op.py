@@ -9,18 +9,16 @@ from enum import IntEnum
 from typing import Self
 
 from tensorprep.engine.packing import retype_attributes, unpack_arrays
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import on_device
-from tensorprep.engine.upload import unless_idle
-from tensorprep.model.attributes import MEANING, RANGES, UNITS, Attributes, without
-from tensorprep.model.bundle import AxisLabels, Bundle
-from tensorprep.model.categories import CATEGORIES
-from tensorprep.model.errors import UsageError, about
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import on_device, unwrap_upload
+from tensorprep.model.attributes import MEANING, RANGES, UNITS, Attributes, without_keys
+from tensorprep.model.bundle import AxisLabels, Bundle, Part
+from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.wording import listed
+from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import AXIS, KEY, NAME
-from tensorprep.ops.base.op import BundleOp, Op, param
+from tensorprep.ops.base.op import Op, param
 
 
 class Keyed(Op):
@@ -29,22 +27,24 @@ class Keyed(Op):
     key: tuple[str, ...] = param(KEY, "The array to work on. Repeatable; globs and groups work.", (), repeated=True)
     as_: str | None = param(NAME, "Keep the original, and store the result under this name.", None)
 
-    def chosen(self, bundle: Bundle) -> list[str]:
+    def select_keys(self, bundle: Bundle) -> list[str]:
         return bundle.matching(self.key) if self.key else [bundle.default_key()]
 
-    def stored(self, bundle: Bundle, changed: Bundle, keys: Collection[str]) -> Bundle:
+    def store_results(self, bundle: Bundle, changed: Bundle, keys: Collection[str]) -> Bundle:
         """Return `changed`, in which `keys` hold the results. With --as, return `bundle` with the one result added."""
         if self.as_ is None:
             return changed
         if len(keys) != 1:
-            raise UsageError(f"--as names one result, but there are several: {bundle.describe(keys)}. Pick with --key.")
+            raise UsageError(
+                f"--as names one result, but there are several: {bundle.describe(keys)}.", hint="Pick with --key."
+            )
         (key,) = keys
         require_free(bundle, self.as_, key)
         result = bundle.with_results({self.as_: changed.arrays[key]})
-        meaning = {name: value for name, value in changed.attrs.get(key, {}).items() if name in (*MEANING, CATEGORIES)}
+        meaning = {name: value for name, value in changed.attrs.get(key, {}).items() if name in MEANING}
         if self.as_ == key:
             meaning = dict(changed.attrs.get(key, {}))
-        return result.with_labels({self.as_: changed.axes.get(key, ())}).but(
+        return result.with_labels({self.as_: changed.axes.get(key, ())}).replace(
             attrs={**result.attrs, self.as_: meaning} if meaning else result.attrs,
             id_axes={**result.id_axes, self.as_: changed.id_axes[key]} if key in changed.id_axes else result.id_axes,
         )
@@ -62,16 +62,16 @@ class Effect(IntEnum):
     RESCALES = 3
 
 
-class ArrayOp(Keyed, BundleOp):
+class ArrayOp(Keyed):
     def effect(self, bundle: Bundle, key: str) -> Effect:
         return Effect.RESCALES
 
     @abstractmethod
-    def result(self, spec: Spec) -> Spec:
+    def plan(self, spec: Spec) -> Spec:
         """What `compute` will give, or a refusal. Sizes may be unknown."""
 
     @abstractmethod
-    def compute(self, source: Source) -> Source: ...
+    def run(self, source: Source) -> Source: ...
 
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
         """Return what the result's axes run over, given a label or None for each axis of the input."""
@@ -80,20 +80,27 @@ class ArrayOp(Keyed, BundleOp):
     def for_array(self, bundle: Bundle, key: str) -> Self:
         return self
 
-    def infer(self, bundle: Bundle) -> Bundle:
-        return self._each(bundle, lambda op, source: Planned(op.result(source.spec)))
+    def plan_parts(self, bundle: Bundle) -> list[Part]:
+        return [Part(self.plan_bundle(bundle))]
 
-    def apply(self, bundle: Bundle) -> Bundle:
-        return self._each(bundle, lambda op, source: unless_idle(op.compute(on_device(source))))
+    def run_parts(self, bundle: Bundle) -> list[Part]:
+        self.plan_bundle(bundle)
+        return [Part(self.run_bundle(bundle))]
+
+    def plan_bundle(self, bundle: Bundle) -> Bundle:
+        return self._each(bundle, lambda op, source: Planned(op.plan(source.spec)))
+
+    def run_bundle(self, bundle: Bundle) -> Bundle:
+        return self._each(bundle, lambda op, source: unwrap_upload(op.run(on_device(source))))
 
     def _each(self, bundle: Bundle, make: Callable[[Self, Source], Source]) -> Bundle:
-        keys = self.chosen(bundle)
+        keys = self.select_keys(bundle)
         effects = {key: self.effect(bundle, key) for key in keys}
         given = unpack_arrays(bundle, [key for key in keys if effects[key] > Effect.MOVES])
         results, axes, attrs, same_rows = {}, {}, dict(given.attrs), True
         for key in keys:
             spec = given.arrays[key].spec
-            with naming(given, key):
+            with key_context(given, key):
                 op = self.for_array(given, key)
                 results[key] = make(op, given.arrays[key])
             labels = tuple(given.label(key, axis) for axis in range(spec.rank))
@@ -102,19 +109,19 @@ class ArrayOp(Keyed, BundleOp):
             if key in attrs:
                 attrs[key] = _attributes_after(effects[key], key, attrs[key], spec, results[key].spec)
         same_values = all(effect <= Effect.CONVERTS for effect in effects.values())
-        changed = given.with_results(results, same_rows=same_rows, same_values=same_values).but(attrs=attrs)
-        changed = changed.but(places={}).with_labels(axes).but(places=given.places)
+        changed = given.with_results(results, same_rows=same_rows, same_values=same_values).replace(attrs=attrs)
+        changed = changed.replace(places={}).with_labels(axes).replace(places=given.places)
         names = {label: key for label, key in changed.names.items() if changed.label(key) == label}
-        result = self.stored(bundle, changed.but(names=names), keys)
-        return result.but(computed=bundle.computed | {self.as_ or key for key in keys})
+        result = self.store_results(bundle, changed.replace(names=names), keys)
+        return result.replace(computed=bundle.computed | {self.as_ or key for key in keys})
 
 
 def _attributes_after(effect: Effect, key: str, attrs: Attributes, before: Spec, after: Spec) -> Attributes:
     """Return the attributes that are still true."""
     outdated = {Effect.CHANGES: RANGES, Effect.RESCALES: (*RANGES, *UNITS)}.get(effect, ())
     if dropped := [name for name in outdated if name in attrs]:
-        runtime().note(f"the {listed(dropped)} of '{key}' would no longer hold, and so the result has none.")
-    attrs = without(attrs, outdated)
+        note(f"the {format_list(dropped)} of '{key}' would no longer hold, and so the result has none.")
+    attrs = without_keys(attrs, outdated)
     return attrs if before.dtype == after.dtype else retype_attributes(attrs, after.dtype)
 
 
@@ -131,39 +138,41 @@ class AxisOp(ArrayOp):
 
     def for_array(self, bundle: Bundle, key: str) -> Self:
         require_axis(bundle, self.axis, key)
-        return self.but(axis=labelled_axis(bundle, key, self.axis)) if isinstance(self.axis, str) else self
+        return self.replace(axis=axis_of_label(bundle, key, self.axis)) if isinstance(self.axis, str) else self
 
 
-def naming(bundle: Bundle, key: str) -> AbstractContextManager[None]:
+def key_context(bundle: Bundle, key: str) -> AbstractContextManager[None]:
     """Errors name the array, where there is more than one."""
-    return about(f"'{key}'") if len(bundle.arrays) > 1 else nullcontext()
+    return error_context(f"'{key}'") if len(bundle.arrays) > 1 else nullcontext()
 
 
-def labelled_axis(bundle: Bundle, key: str, label: str) -> int:
+def axis_of_label(bundle: Bundle, key: str, label: str) -> int:
     labels = bundle.axes.get(key, ())
     if label not in labels:
-        known = f"Its axes are {listed(filter(None, labels))}." if any(labels) else "Give the axis as a number."
-        raise UsageError(f"there is no axis called '{label}'. {known}")
+        known = f"Its axes are {format_list(filter(None, labels))}." if any(labels) else "Give the axis as a number."
+        raise UsageError(f"there is no axis called '{label}'.", hint=known)
     return labels.index(label)
 
 
 def require_axis(bundle: Bundle, axis: int | str | None, key: str | None) -> None:
     labels = bundle.axes.get(key or "", ())
     if axis is None and bundle.axis_required and len(labels) > 1:
-        raise UsageError(f"the rows of this file are {labels[0]}. Say --axis {labels[1]} or --axis {labels[0]}.")
+        raise UsageError(
+            f"the rows of this file are {labels[0]}.", hint=f"Say --axis {labels[1]} or --axis {labels[0]}."
+        )
 
 
 def require_free(bundle: Bundle, name: str, replacing: str | None = None) -> None:
     if name != replacing and (name in bundle.arrays or name in bundle.opaque):
-        raise UsageError(f"there is already an array '{name}'. Choose another name, or drop it first.")
+        raise UsageError(f"there is already an array '{name}'.", hint="Choose another name, or drop it first.")
 
 
 def note_dtype(before: Spec, after: Spec) -> None:
     if before.dtype != after.dtype:
-        runtime().note(f"{before.dtype} values give a {after.dtype} result.")
+        note(f"{before.dtype} values give a {after.dtype} result.")
 
 
 def note_summed_axis(axis: int | str | None, done: str) -> None:
     """`--axis cells` picks cells elsewhere, and here gives a result for each gene."""
     if axis == "cells":
-        runtime().note(f"--axis cells runs over cells, so each gene is {done}. For each cell, say --axis genes.")
+        note(f"--axis cells runs over cells, so each gene is {done}. For each cell, say --axis genes.")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from tensorprep.engine.runtime import runtime
+from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.spec import Spec, may_match
-from tensorprep.model.wording import listed
+from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import Keyed
 
 EDGE_KEYS = ("edges", "edge_index")
@@ -19,11 +19,11 @@ EDGE_ATTRIBUTES = r"(?i)(.*/)?edges?[_.-]?(attrs?|feats?|features?|weights?|type
 class GraphOp(Keyed):
     group = "Graphs"
 
-    def chosen(self, bundle: Bundle) -> list[str]:
-        return (not self.key and lone_graph(bundle)) or super().chosen(bundle)
+    def select_keys(self, bundle: Bundle) -> list[str]:
+        return (not self.key and find_only_graph(bundle)) or super().select_keys(bundle)
 
 
-def lone_graph(bundle: Bundle) -> list[str]:
+def find_only_graph(bundle: Bundle) -> list[str]:
     """The key of a file's one square matrix, preferring a sparse one, or nothing."""
     square = [key for key, source in bundle.arrays.items() if is_square(source.spec)]
     graphs = [key for key in square if bundle.arrays[key].spec.sparse] or square
@@ -37,14 +37,14 @@ def is_square(spec: Spec) -> bool:
 def require_square(spec: Spec) -> None:
     spec.require_numbers()
     if spec.rank != 2 or not may_match(spec.shape, spec.shape[::-1]):
-        raise UsageError(f"a graph is a square matrix, not {spec}. from-edges makes one from an edge list.")
+        raise UsageError(f"a graph is a square matrix, not {spec}.", hint="from-edges makes one from an edge list.")
 
 
 def with_map_as_node_array(bundle: Bundle, label: str | None) -> Bundle:
     """Return the bundle with a graph's id map aligned by its length, as the graph and its other node arrays are."""
     if label is None or bundle.names.get(label) not in bundle.arrays or label in bundle.place_labels:
         return bundle
-    return bundle.but(
+    return bundle.replace(
         axes={key: labels for key, labels in bundle.axes.items() if labels != (label,)},
         names={each: key for each, key in bundle.names.items() if each != label},
         id_axes={key: each for key, each in bundle.id_axes.items() if each != label},
@@ -56,7 +56,7 @@ def note_detached_entries(before: Bundle, after: Bundle) -> None:
     for key, label in before.entry_axes.items():
         attributes = [name for name in after.arrays if label in after.axes.get(name, ())]
         if attributes and key in after.arrays and label not in after.entry_axes.values():
-            runtime().note(
-                f"the entries of '{key}' no longer line up with {listed(attributes)}. "
+            note(
+                f"the entries of '{key}' no longer line up with {format_list(attributes)}. "
                 "To keep values with their edges, give them to from-edges as --weights."
             )

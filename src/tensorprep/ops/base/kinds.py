@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorprep.model import scalars
-from tensorprep.model.errors import UsageError, suggestion
-from tensorprep.model.index_text import parse_index
-from tensorprep.model.spec import DType, PartialShape, Shape
+from tensorprep.model.dtypes import DType
+from tensorprep.model.errors import UsageError, suggest
+from tensorprep.model.indexing import parse_index
+from tensorprep.model.spec import PartialShape, Shape
 
 
 class Kind(NamedTuple):
@@ -32,7 +33,7 @@ class Operand(NamedTuple):
 def choice(*choices: str) -> Kind:
     def parse(text: str) -> str:
         if text not in choices:
-            raise UsageError(f"'{text}' is not one of {', '.join(choices)}.{suggestion(text, choices)}")
+            raise UsageError(f"'{text}' is not one of {', '.join(choices)}.", hint=suggest(text, choices))
         return text
 
     return Kind("|".join(choices), parse, choices=choices)
@@ -67,7 +68,7 @@ def _parse_axis(text: str) -> int | str:
 def _parse_dtype(text: str) -> DType:
     names = sorted({np.dtype(code).name for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]})
     if text not in [*names, "int", "float", "complex", "half", "double", "longdouble"]:
-        raise UsageError(f"'{text}' is not a number type.{suggestion(text, names)} Types: {', '.join(names)}.")
+        raise UsageError(f"'{text}' is not a number type.", hint=f"{suggest(text, names)} Types: {', '.join(names)}.")
     return np.dtype(text)
 
 
@@ -78,7 +79,7 @@ def _parse_name(text: str) -> str:
     return name
 
 
-TEXT = Kind("TEXT", str)
+STRING = Kind("TEXT", str)
 NAME = Kind("NAME", _parse_name)
 KEY = Kind("KEY", str)
 WORDS = Kind("A,B,...", lambda text: tuple(scalars.split_list(text)), "Sequence[str]")

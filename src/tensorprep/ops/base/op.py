@@ -8,11 +8,11 @@ from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from tensorprep.engine.names import order_by_name
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.select import select
+from tensorprep.engine.axis_names import order_by_name
+from tensorprep.engine.executors.select import select
+from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle, Part
-from tensorprep.model.errors import UsageError, about, suggestion
+from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.source import Source
 from tensorprep.ops.base.kinds import OPERAND_KINDS, Kind, Operand
 
@@ -111,9 +111,9 @@ class Op(ABC):
         for name, text in given.items():
             if name not in params:
                 raise UsageError(
-                    f"there is no option '{name}'.{suggestion(name, params)} Options: {', '.join(params)}."
+                    f"there is no option '{name}'.", hint=f"{suggest(name, params)} Options: {', '.join(params)}."
                 )
-            with about(name if params[name].positional else f"--{name}"):
+            with error_context(name if params[name].positional else f"--{name}"):
                 values[name] = params[name].parse(text)
         cls.require(values)
         return values
@@ -122,13 +122,13 @@ class Op(ABC):
     def require(cls, given: Collection[str]) -> None:
         for name, declared in cls.params().items():
             if declared.default is REQUIRED and name not in given:
-                raise UsageError(f"'{name}' is missing. {declared.help}")
+                raise UsageError(f"'{name}' is missing.", hint=declared.help)
 
     @classmethod
     def help(cls) -> str:
         return inspect.cleandoc(cls.__doc__ or "")
 
-    def but(self, **changes: object) -> Self:
+    def replace(self, **changes: object) -> Self:
         changed = copy(self)
         vars(changed).update(changes)
         return changed
@@ -157,7 +157,7 @@ class Op(ABC):
         order = order_by_name(bundle, origin.bundle, label) if theirs == label and origin.bundle is not bundle else None
         if order is None:
             return operand
-        runtime().note(f"the {label} of {origin.bundle.origin} are in another order, and are matched by name.")
+        note(f"the {label} of {origin.bundle.origin} are in another order, and are matched by name.")
         matched = select(operand, order, axis)
         self.origins = {**self.origins, matched: origin}
         return matched
@@ -167,11 +167,11 @@ class Op(ABC):
         return self
 
     @abstractmethod
-    def plan(self, bundle: Bundle) -> list[Part]:
+    def plan_parts(self, bundle: Bundle) -> list[Part]:
         """The result with `Planned` arrays. Where there are very many parts, the first and last stand for all."""
 
     @abstractmethod
-    def run(self, bundle: Bundle) -> list[Part]: ...
+    def run_parts(self, bundle: Bundle) -> list[Part]: ...
 
     def held_bytes(self, bundle: Bundle) -> int:
         """The memory that it needs beyond blocks, as far as specs tell."""
@@ -189,18 +189,18 @@ class BundleOp(Op):
     """An op that makes one bundle out of another."""
 
     @abstractmethod
-    def infer(self, bundle: Bundle) -> Bundle: ...
+    def plan(self, bundle: Bundle) -> Bundle: ...
 
-    def apply(self, bundle: Bundle) -> Bundle:
+    def run(self, bundle: Bundle) -> Bundle:
         """The same as `infer`, for an op that touches no values."""
-        return self.infer(bundle)
+        return self.plan(bundle)
 
-    def plan(self, bundle: Bundle) -> list[Part]:
-        return [Part(self.infer(bundle))]
+    def plan_parts(self, bundle: Bundle) -> list[Part]:
+        return [Part(self.plan(bundle))]
 
-    def run(self, bundle: Bundle) -> list[Part]:
-        self.infer(bundle)
-        return [Part(self.apply(bundle))]
+    def run_parts(self, bundle: Bundle) -> list[Part]:
+        self.plan(bundle)
+        return [Part(self.run(bundle))]
 
 
 def _attribute(name: str) -> str:

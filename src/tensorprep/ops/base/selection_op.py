@@ -9,16 +9,16 @@ from typing import NamedTuple
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Positions, Source
-from tensorprep.ops.base.alignment import Alignment, align
 from tensorprep.ops.base.array_op import Keyed
 from tensorprep.ops.base.kinds import AXIS
 from tensorprep.ops.base.op import param
+from tensorprep.ops.shared.alignment import Alignment, align
 
 Labels = Mapping[str, str | int]
-_MOST_PARTS = 1_000_000
+_MAX_PARTS = 1_000_000
 
 
-class Size(NamedTuple):
+class PartSize(NamedTuple):
     size: int | None
     labels: Labels = {}
 
@@ -32,23 +32,23 @@ class SelectionOp(Keyed):
     axis: int | str | None = param(AXIS, "The axis: a number, or a label such as cells. [default: 0]", None)
 
     @abstractmethod
-    def sizes(self, rows: Alignment) -> list[Size]:
+    def plan(self, rows: Alignment) -> list[PartSize]:
         """The length of each part, from specs alone."""
 
     @abstractmethod
-    def selections(self, rows: Alignment, length: int) -> list[Selection]: ...
+    def run(self, rows: Alignment, length: int) -> list[Selection]: ...
 
     def alignment(self, bundle: Bundle) -> Alignment:
         return align(bundle, self.key, self.axis, spread=self.as_ is None)
 
-    def plan(self, bundle: Bundle) -> list[Part]:
+    def plan_parts(self, bundle: Bundle) -> list[Part]:
         rows = self.alignment(bundle)
-        return [Part(self._stored(rows, rows.with_planned(size)), labels) for size, labels in self.sizes(rows)]
+        return [Part(self._stored(rows, rows.with_planned(size)), labels) for size, labels in self.plan(rows)]
 
-    def run(self, bundle: Bundle) -> list[Part]:
-        self.plan(bundle)
+    def run_parts(self, bundle: Bundle) -> list[Part]:
+        self.plan_parts(bundle)
         rows = self.alignment(bundle)
-        selections = self.selections(rows, rows.length or 0)
+        selections = self.run(rows, rows.length or 0)
         select = rows.selector(len(selections))
         return [
             Part(self._stored(rows, self._selected(rows, select(positions), positions)), labels)
@@ -59,10 +59,10 @@ class SelectionOp(Keyed):
         return rows.bundle.with_arrays(results) if self.as_ else rows.with_selected(results, positions)
 
     def _stored(self, rows: Alignment, changed: Bundle) -> Bundle:
-        return self.stored(rows.bundle, rows.detached(changed) if self.as_ else changed, rows.axes)
+        return self.store_results(rows.bundle, rows.detached(changed) if self.as_ else changed, rows.axes)
 
 
 def require_few_parts(count: int) -> int:
-    if count > _MOST_PARTS:
-        raise UsageError(f"that makes {count:,} parts, and the most is {_MOST_PARTS:,}. Make each larger.")
+    if count > _MAX_PARTS:
+        raise UsageError(f"that makes {count:,} parts, and the most is {_MAX_PARTS:,}.", hint="Make each larger.")
     return count

@@ -9,21 +9,21 @@ from typing import Any
 import numpy as np
 
 from tensorprep.backend.devices import parse_device
-from tensorprep.io.format import COMPRESSION_LEVELS, WriteOptions, output_format
-from tensorprep.model.errors import UsageError, about, suggestion
-from tensorprep.ops.base import registry
-from tensorprep.ops.base.kinds import NAME, TEXT, Kind, choice
+from tensorprep.io.registry import COMPRESSION_LEVELS, WriteOptions, output_format
+from tensorprep.model.errors import UsageError, error_context, suggest
+from tensorprep.ops import registry
+from tensorprep.ops.base.kinds import NAME, STRING, Kind, choice
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline.language.nodes import Node
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
 
 OUTPUT_KEYS: Mapping[str, Kind] = {
-    "path": TEXT,
+    "path": STRING,
     "format": Kind("NAME", lambda name: output_format("", name).name),
     "compress": choice(*COMPRESSION_LEVELS),
     "index-dtype": choice("int32", "int64"),
 }
-MOST_OPS = 500
+MAX_OPS = 500
 """Each op adds to the depth of the stack, which is finite."""
 _NO_OPTIONS = (None, "null", "~")
 
@@ -37,8 +37,8 @@ def chain(body: Node, folder: str) -> Pipeline:
         listing.fail("steps", f"expected a list, found {listing.form}. Begin each step with '- '.")
     for number, node in enumerate(listing.items(), 1):
         steps += _steps(node, number)
-    if (ops := sum(isinstance(step, Apply) for step in steps)) > MOST_OPS:
-        listing.fail("steps", f"a chain of {ops:,} ops is too long; the limit is {MOST_OPS}. Divide it into jobs.")
+    if (ops := sum(isinstance(step, Apply) for step in steps)) > MAX_OPS:
+        listing.fail("steps", f"a chain of {ops:,} ops is too long; the limit is {MAX_OPS}. Divide it into jobs.")
     steps += _saves(entries["output"], "output") if "output" in entries else []
     if not steps or isinstance(steps[0], Save) or (isinstance(steps[0], Apply) and steps[0].op.takes_input):
         body.fail("", "there is nothing to work on. Add 'input: FILE'.")
@@ -48,7 +48,7 @@ def chain(body: Node, folder: str) -> Pipeline:
 
 
 def _device(node: Node) -> str:
-    with node.blamed("device"):
+    with node.error_context("device"):
         return parse_device(node.text("device"))
 
 
@@ -61,7 +61,7 @@ def _steps(node: Node, number: int) -> list[Step]:
     subject = f"step {number} ({name[:60]})"
     if name in ("load", "save"):
         return [*(_loads if name == "load" else _saves)(given, subject)]
-    with given.blamed(f"step {number}"):
+    with given.error_context(f"step {number}"):
         op = _find_op(name)
     return [Apply(op, _params(op, given, subject), given.label(subject))]
 
@@ -74,7 +74,7 @@ def _find_op(name: str) -> type[Op]:
         names = [*registry.op_names(), "load", "save"]
         if name in names:
             raise
-        remedy = suggestion(name, names) or " 'tensorprep --help' lists the ops."
+        remedy = suggest(name, names) or " 'tensorprep --help' lists the ops."
         spacing = " Put a space after the colon." if ":" in name else ""
         raise UsageError(f"there is no op '{name[:60]}'.{spacing or remedy}") from None
 
@@ -92,9 +92,9 @@ def _params(op: type[Op], given: Node, subject: str) -> dict[str, Any]:
     values = {}
     for name, node in options.items():
         texts = node.texts(f"{subject}: {name}")
-        with node.blamed(subject), about(name):
+        with node.error_context(subject), error_context(name):
             values[name] = declared[name].parse(texts)
-    with given.blamed(subject):
+    with given.error_context(subject):
         op.require(values)
     return values
 
@@ -105,7 +105,7 @@ def _loads(given: Node, subject: str) -> Iterator[Load]:
             yield Load(item.text(subject), None, item.label(subject))
             continue
         for name, node in item.value.items():
-            with node.blamed(subject):
+            with node.error_context(subject):
                 yield Load(node.text(subject), NAME.parse(name), node.label(subject))
 
 
@@ -114,7 +114,7 @@ def _saves(given: Node, subject: str) -> Iterator[Save]:
         values = {}
         entries = item.entries(subject, OUTPUT_KEYS) if isinstance(item.value, dict) else {"path": item}
         for name, node in entries.items():
-            with node.blamed(subject):
+            with node.error_context(subject):
                 values[name] = OUTPUT_KEYS[name].parse(node.text(subject))
         if "path" not in values:
             item.fail(subject, "'path' is missing.")

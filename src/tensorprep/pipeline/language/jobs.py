@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from tensorprep.io.address import is_file, refuse_url
-from tensorprep.model.errors import UsageError, suggestion
+from tensorprep.model.errors import UsageError, suggest
 from tensorprep.model.scalars import split_list
 from tensorprep.pipeline.language.chain import chain
 from tensorprep.pipeline.language.nodes import Node, from_python
@@ -69,7 +69,8 @@ def jobs_of(root: Node, folder: str, variables: Mapping[str, object]) -> list[Jo
     known = list(dict.fromkeys(name for job in jobs for name in job.declared))
     for name in sorted(variables.keys() - known):
         raise UsageError(
-            f"there is no variable '{name}' to set.{suggestion(name, known)} Under vars: {', '.join(known) or 'none'}."
+            f"there is no variable '{name}' to set.",
+            hint=f"{suggest(name, known)} Under vars: {', '.join(known) or 'none'}.",
         )
     return jobs
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from tensorprep.model.errors import TensorprepError, UsageError, suggestion
+from tensorprep.model.errors import UsageError, error_context, suggest
 
-MOST_DEPTH = 48
-MOST_NODES = 1_000_000
+MAX_DEPTH = 48
+MAX_NODES = 1_000_000
 
 
 class Node(NamedTuple):
@@ -24,16 +24,11 @@ class Node(NamedTuple):
         return ", ".join(filter(None, (self.place, subject)))
 
     def fail(self, subject: str, problem: str) -> NoReturn:
-        with self.blamed(subject):
+        with self.error_context(subject):
             raise UsageError(problem)
 
-    @contextmanager
-    def blamed(self, subject: str) -> Iterator[None]:
-        try:
-            yield
-        except TensorprepError as error:
-            error.step = error.step or self.label(subject)
-            raise
+    def error_context(self, subject: str) -> AbstractContextManager[None]:
+        return error_context(self.label(subject), is_step=True)
 
     def text(self, subject: str) -> str:
         if not isinstance(self.value, str):
@@ -52,7 +47,7 @@ class Node(NamedTuple):
         for key, node in self.value.items():
             if allowed is not None and key not in allowed:
                 choices = f"{noun.capitalize()}s: {', '.join(allowed) or 'none'}."
-                node.fail(subject, f"there is no {noun} '{key}'.{suggestion(key, allowed)} {choices}")
+                node.fail(subject, f"there is no {noun} '{key}'.{suggest(key, allowed)} {choices}")
         return self.value
 
     def texts(self, subject: str) -> str | list[Any]:
@@ -72,8 +67,8 @@ class Node(NamedTuple):
 
 def from_python(value: object, depth: int = 0) -> Node:
     """The tree that YAML would give for these dicts, lists and scalars."""
-    if depth > MOST_DEPTH:
-        raise UsageError(f"the pipeline is nested more than {MOST_DEPTH} deep.")
+    if depth > MAX_DEPTH:
+        raise UsageError(f"the pipeline is nested more than {MAX_DEPTH} deep.")
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):

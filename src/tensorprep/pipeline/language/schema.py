@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tensorprep.io.format import writable
+from tensorprep.io.registry import writable_formats
 from tensorprep.ops.base.kinds import FLAG, OPERAND_KINDS, Kind
 from tensorprep.ops.base.op import REQUIRED, Op, Param
-from tensorprep.ops.base.registry import find_op, op_names
+from tensorprep.ops.registry import find_op, op_names
 from tensorprep.pipeline.language.chain import OUTPUT_KEYS
 from tensorprep.pipeline.language.jobs import JOB_KEYS, SHARED_KEYS
 
@@ -17,7 +17,7 @@ _SCALAR = {"type": ["string", "number", "boolean"]}
 _TEXT = {"type": "string"}
 
 
-def schema() -> Schema:
+def build_schema() -> Schema:
     job = {
         "vars": {"description": "Values for ${name}, which --set overrides.", "type": ["object", "null"]},
         "device": {"description": "Where ops run.", "type": "string", "pattern": r"^(cpu|auto|cuda(:[0-9]+)?)$|\$\{"},
@@ -48,7 +48,7 @@ def _load() -> Schema:
 
 def _save() -> Schema:
     keys = {name: _value(kind) for name, kind in OUTPUT_KEYS.items()}
-    keys |= {"path": _TEXT, "format": {"anyOf": [{"enum": writable()}, _VARIABLE]}}
+    keys |= {"path": _TEXT, "format": {"anyOf": [{"enum": writable_formats()}, _VARIABLE]}}
     return {"description": "FILE or FILE:KEY.", **_one_or_list({"anyOf": [_TEXT, _closed(keys, required=["path"])]})}
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from tensorprep.model.errors import suggestion
-from tensorprep.pipeline.language.nodes import MOST_DEPTH, MOST_NODES, Node
+from tensorprep.model.errors import suggest
+from tensorprep.pipeline.language.nodes import MAX_DEPTH, MAX_NODES, Node
 
 NAME = r"[A-Za-z_][\w-]*"
 _REFERENCE = re.compile(rf"\$\$\{{|\$\{{(?:(?P<name>{NAME})(?::(?P<width>0[0-9]{{1,2}})d?)?\}})?")
@@ -58,7 +58,7 @@ class Scope:
             return self._literal[name]
         if name not in self._declared:
             known = [*self._declared, *self._literal]
-            remedy = suggestion(name, known) or " Declare it under vars."
+            remedy = suggest(name, known) or " Declare it under vars."
             at.fail("", f"there is no variable '{name}'.{remedy} Variables: {', '.join(known) or 'none'}.")
         if name in self._open:
             at.fail("", f"the variable '{name}' refers to itself: {' -> '.join([*self._open, name])}.")
@@ -72,5 +72,5 @@ class Scope:
 
     def _spend(self, steps: int, at: Node, depth: int) -> None:
         self._steps += steps
-        if self._steps > 2 * MOST_NODES or depth > 2 * MOST_DEPTH:
+        if self._steps > 2 * MAX_NODES or depth > 2 * MAX_DEPTH:
             at.fail("", "this is too large, or nested too deeply, with its variables written out.")

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import yaml
 
-from tensorprep.model.errors import FileError, UsageError, about
-from tensorprep.pipeline.language.nodes import MOST_DEPTH, MOST_NODES, Node
+from tensorprep.model.errors import FileError, UsageError, error_context
+from tensorprep.pipeline.language.nodes import MAX_DEPTH, MAX_NODES, Node
 
-_MOST_BYTES = 16 << 20
+_MAX_BYTES = 16 << 20
 _QUOTING = (
     "Use plain spaces, not tabs or no-break spaces, and put quotes around a value that has *, :, # or ${...} in it."
 )
@@ -19,16 +19,16 @@ _QUOTING = (
 def read_yaml(path: str) -> Node:
     """The document in the file, or on standard input for `-`."""
     name = "standard input" if path == "-" else path
-    with about(name):
+    with error_context(name):
         try:
             with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-                content = file.read(_MOST_BYTES + 1)
+                content = file.read(_MAX_BYTES + 1)
         except FileNotFoundError:
             raise FileError("there is no such file.") from None
         except OSError as error:
             raise FileError(f"cannot be opened: {error.strerror}.") from None
-        if len(content) > _MOST_BYTES:
-            raise UsageError("this is too large for a pipeline. Keep long lists in files of their own.")
+        if len(content) > _MAX_BYTES:
+            raise UsageError("this is too large for a pipeline.", hint="Keep long lists in files of their own.")
     return parse_yaml(content, name)
 
 
@@ -39,10 +39,10 @@ def parse_yaml(content: bytes, name: str) -> Node:
         mark, opened = error.problem_mark, error.context_mark
         since = f" ({error.context} from line {opened.line + 1})" if mark and opened and opened.line < mark.line else ""
         place = f"{name}, line {mark.line + 1}" if mark else name
-        raise UsageError(f"{place}: this is not YAML: {error.problem}{since}. {_QUOTING}") from None
+        raise UsageError(f"{place}: this is not YAML: {error.problem}{since}.", hint=_QUOTING) from None
     except yaml.reader.ReaderError as error:
         line = content.count(b"\n", 0, error.position) + 1
-        raise UsageError(f"{name}, line {line}: this is not text ({error.reason}). Save it as UTF-8.") from None
+        raise UsageError(f"{name}, line {line}: this is not text ({error.reason}).", hint="Save it as UTF-8.") from None
     except (ValueError, OverflowError) as error:  # PyYAML does not check the numbers in escapes and directives
         raise UsageError(f"{name}: this is not YAML: {error}.") from None
 
@@ -102,10 +102,10 @@ class _Builder:
     def _count_expansion(self, node: Node, at: Node, depth: int) -> None:
         """An alias counts as all that it stands for, or a few lines could stand for billions of values."""
         self._count += 1 + (len(node.value) // 100 if isinstance(node.value, str) else 0)
-        if depth > MOST_DEPTH:
-            at.fail("", f"this is nested more than {MOST_DEPTH} deep.")
-        if self._count > MOST_NODES:
-            at.fail("", f"the file comes to more than {MOST_NODES:,} values, with its aliases written out.")
+        if depth > MAX_DEPTH:
+            at.fail("", f"this is nested more than {MAX_DEPTH} deep.")
+        if self._count > MAX_NODES:
+            at.fail("", f"the file comes to more than {MAX_NODES:,} values, with its aliases written out.")
         if isinstance(node.value, list | dict):
             for child in node.value.values() if isinstance(node.value, dict) else node.value:
                 self._count_expansion(child, at, depth + 1)

@@ -1,1 +1,1 @@
-"""One module a dialect of HDF5, each defining `DIALECT`."""
+"""The kinds of HDF5 file. `conventions.py` lists them."""

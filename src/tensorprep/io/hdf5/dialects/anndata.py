@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from tensorprep.io.hdf5.anndata.placement import check_anndata
-from tensorprep.io.hdf5.anndata.places import ENCODING, NAME, TABLE_ATTRIBUTES, has_place
-from tensorprep.io.hdf5.anndata.reading import read_anndata, recognises
-from tensorprep.io.hdf5.anndata.storing import store_anndata
-from tensorprep.io.hdf5.axes import CELLS, GENES
-from tensorprep.io.hdf5.dialect import Dialect
+from tensorprep.io.anndata.placement import check_anndata
+from tensorprep.io.anndata.places import ENCODING, NAME, TABLE_ATTRIBUTES, has_place
+from tensorprep.io.anndata.reader import read_anndata, recognises
+from tensorprep.io.anndata.writer import store_anndata
+from tensorprep.io.hdf5.conventions import CELLS, GENES, Dialect
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 

@@ -8,23 +8,24 @@ from functools import partial
 
 import numpy as np
 
-from tensorprep.engine.cache import rereadable
-from tensorprep.engine.cast import cast
-from tensorprep.engine.entries import Merger, as_coo, canonical
-from tensorprep.engine.layouts import restored
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import host_blocks, load_values
-from tensorprep.engine.stored import StoredSparse
-from tensorprep.io.format import Output
-from tensorprep.io.hdf5.axes import labelled, labels_at, require_aligned, require_keys
-from tensorprep.io.hdf5.dialect import Dialect, is_whole
+from tensorprep.engine.executors.elementwise import cast
+from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical, to_coo
+from tensorprep.engine.executors.layouts import restore_layout
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import host_blocks, load_values
+from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.stored import StoredSparse
+from tensorprep.io.hdf5.conventions import Dialect, is_whole, label_by_place, labels_at, require_aligned, require_keys
 from tensorprep.io.hdf5.sparse_groups import PartFinder, address, compressed, join_parts, shape_from, split_parts
-from tensorprep.io.hdf5.views import decoded, dense_parts
-from tensorprep.model.attributes import attribute
+from tensorprep.io.hdf5.views import dense_parts
+from tensorprep.io.registry import Output
+from tensorprep.model.attributes import read_attribute
 from tensorprep.model.bundle import Bundle, Places
+from tensorprep.model.dtypes import is_str
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Layout
+from tensorprep.model.text import decode_if_bytes
 
 _NAME = "BIOM"
 _BY_ROW, _BY_COLUMN = "observation/matrix", "sample/matrix"
@@ -45,11 +46,13 @@ def _recognises(bundle: Bundle) -> bool:
 
 def _read(bundle: Bundle) -> Bundle:
     def build(key: str, part: PartFinder) -> Source:
-        return compressed(address(bundle, key), shape_from(attribute(bundle.attrs[""], "shape")), part, _LAYOUTS[key])
+        return compressed(
+            address(bundle, key), shape_from(read_attribute(bundle.attrs[""], "shape")), part, _LAYOUTS[key]
+        )
 
     for key in _LAYOUTS:
         bundle = join_parts(bundle, key, partial(build, key))
-    return labelled(bundle, _PLACES, _NAMES, _BY_ROW)
+    return label_by_place(bundle, _PLACES, _NAMES, _BY_ROW)
 
 
 def _check(bundle: Bundle) -> None:
@@ -68,28 +71,28 @@ def _check(bundle: Bundle) -> None:
 def _store(bundle: Bundle, output: Output) -> Bundle:
     for key in _NAMES.values():
         _require_ids(key, bundle.arrays[key], output)
-    bundle = bundle.but(attrs={group: {} for group in _GROUPS} | dict(bundle.attrs))
+    bundle = bundle.replace(attrs={group: {} for group in _GROUPS} | dict(bundle.attrs))
     tables = {key: bundle.arrays[key] for key in _LAYOUTS if key in bundle.arrays}
     changed = [key for key in tables if not _untouched(bundle, key)]
     if changed or len(tables) < 2:
         lead = _leading_copy(bundle, changed or [_BY_ROW], output)
-        runtime().note(f"BIOM stores its table twice. Both copies are written from '{lead}', as float64.")
-        table = rereadable(cast(tables[lead], np.dtype(np.float64), remedy="BIOM has no wider type."))
-        tables = {key: restored(table, layout) for key, layout in _LAYOUTS.items()}
+        note(f"BIOM stores its table twice. Both copies are written from '{lead}', as float64.")
+        table = cache_unless_rereadable(cast(tables[lead], np.dtype(np.float64), remedy="BIOM has no wider type."))
+        tables = {key: restore_layout(table, layout) for key, layout in _LAYOUTS.items()}
     for key, table in tables.items():
         bundle = split_parts(bundle, key, dense_parts(table, output.options.index_dtype))
     facts = {"shape": np.array(table.shape, np.int64), "nnz": np.int64(bundle.arrays[f"{_BY_ROW}/data"].shape[0])}
-    return bundle.but(attrs={**bundle.attrs, "": {**bundle.attrs[""], **facts}}) if changed else bundle
+    return bundle.replace(attrs={**bundle.attrs, "": {**bundle.attrs[""], **facts}}) if changed else bundle
 
 
 def _require_ids(key: str, source: Source, output: Output) -> None:
-    ids, counts = np.unique(decoded(load_values(source)), return_counts=True)
-    if ids.size and ids.dtype.kind != "U":
+    ids, counts = np.unique(decode_if_bytes(load_values(source)), return_counts=True)
+    if ids.size and not is_str(ids.dtype):
         raise UsageError(f"{output.name} would be invalid as BIOM: '{key}' must be text, and is {source.spec}.")
     if (counts > 1).any():
         raise UsageError(
-            f"{output.name} would be invalid as BIOM: '{key}' has '{ids[counts.argmax()]}' more than once. "
-            "Write .h5ad or .npz, in which names may repeat."
+            f"{output.name} would be invalid as BIOM: '{key}' has '{ids[counts.argmax()]}' more than once.",
+            hint="Write .h5ad or .npz, in which names may repeat.",
         )
 
 
@@ -98,8 +101,8 @@ def _leading_copy(bundle: Bundle, changed: list[str], output: Output) -> str:
     computed = [key for key in changed if key in bundle.computed]
     if len(computed) == 2 and _digest(bundle.arrays[_BY_ROW]) != _digest(bundle.arrays[_BY_COLUMN]):
         raise UsageError(
-            f"{output.name} holds one table, but steps have made '{_BY_ROW}' and '{_BY_COLUMN}' differ. "
-            "Apply every step to the same one."
+            f"{output.name} holds one table, but steps have made '{_BY_ROW}' and '{_BY_COLUMN}' differ.",
+            hint="Apply every step to the same one.",
         )
     return (computed or changed)[0]
 
@@ -107,7 +110,7 @@ def _leading_copy(bundle: Bundle, changed: list[str], output: Output) -> str:
 def _digest(table: Source) -> list[bytes]:
     """Hashes of the positions and values other than zero, whatever the layout and dtype."""
     hashes = [hashlib.sha256() for _ in range(3)]
-    for block in host_blocks(canonical(as_coo(table), Merger())):
+    for block in host_blocks(to_canonical(to_coo(table), DuplicateMerger())):
         entries = block.entries(block.data != 0)
         for each, column in zip(hashes, (*entries.coords, entries.data), strict=True):
             each.update(column.astype(np.complex128).tobytes())

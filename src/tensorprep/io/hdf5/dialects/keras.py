@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tensorprep.io.hdf5.dialect import Dialect
-from tensorprep.model.attributes import text_attributes
+from tensorprep.io.hdf5.conventions import Dialect
+from tensorprep.model.attributes import read_text_list_attribute
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 
@@ -16,7 +16,7 @@ def _recognises(bundle: Bundle) -> bool:
 
 def _check(bundle: Bundle) -> None:
     for path, attrs in bundle.attrs.items():
-        for key in (f"{path}/{name}".lstrip("/") for each in _LISTS for name in text_attributes(attrs, each)):
+        for key in (f"{path}/{name}".lstrip("/") for each in _LISTS for name in read_text_list_attribute(attrs, each)):
             if key in bundle.arrays and bundle.arrays[key].spec.sparse:
                 raise UsageError(f"'{key}' must be dense.")
             if key not in bundle.arrays and key not in bundle.attrs and key not in bundle.opaque:

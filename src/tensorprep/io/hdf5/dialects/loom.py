@@ -8,22 +8,32 @@ from functools import partial
 
 import numpy as np
 
-from tensorprep.engine.cast import cast
-from tensorprep.engine.entries import as_coo
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import load_values
-from tensorprep.engine.stored import StoredCoo
-from tensorprep.io.format import Output
-from tensorprep.io.hdf5.axes import CELLS, GENES, labelled, labels_at, require_aligned, require_keys
-from tensorprep.io.hdf5.dialect import Dialect, is_whole, with_details
+from tensorprep.engine.executors.elementwise import cast
+from tensorprep.engine.executors.entries import to_coo
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.sources.stored import StoredCoo
+from tensorprep.io.hdf5.conventions import (
+    CELLS,
+    GENES,
+    Dialect,
+    is_whole,
+    label_by_place,
+    labels_at,
+    require_aligned,
+    require_keys,
+    with_details,
+)
 from tensorprep.io.hdf5.sparse_groups import PartFinder, address, join_parts, split_parts
-from tensorprep.io.hdf5.views import View, as_bytes, as_text, converted, decoded, dense_parts, stored_form
-from tensorprep.model.attributes import text_attribute
+from tensorprep.io.hdf5.views import View, decode_text, dense_parts, map_on_host, stored_form, to_fixed_bytes
+from tensorprep.io.registry import Output
+from tensorprep.model.attributes import read_text_attribute
 from tensorprep.model.bundle import Bundle, Places
+from tensorprep.model.dtypes import TEXT, is_bool, is_float, is_str, is_str_or_bytes
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.spec import TEXT
 from tensorprep.model.tensors import Array
+from tensorprep.model.text import decode_if_bytes
 
 _NAME = "loom"
 _GRAPHS = {"row_graphs": 0, "col_graphs": 1, "row_edges": 0, "col_edges": 1}
@@ -56,19 +66,21 @@ def _read(bundle: Bundle) -> Bundle:
     for key in [key for key in bundle.attrs if posixpath.dirname(key) in _GRAPHS and key not in bundle.arrays]:
         bundle = join_parts(bundle, key, partial(graph, key))
     texts = {key: source for key, source in bundle.arrays.items() if _is_text_column(key, source)}
-    shown = {key: View(converted(source, TEXT, _unescape), {"": source}, _NAME) for key, source in texts.items()}
+    shown = {key: View(map_on_host(source, TEXT, _unescape), {"": source}, _NAME) for key, source in texts.items()}
     bundle = with_details(bundle.with_arrays(shown), texts=texts)
     names = {label: next((key for key in keys if key in bundle.arrays), "") for label, keys in _USUAL_NAMES.items()}
-    return labelled(bundle, _PLACES, names, "matrix").but(axis_required=True)
+    return label_by_place(bundle, _PLACES, names, "matrix").replace(axis_required=True)
 
 
 def _is_text_column(key: str, source: Source) -> bool:
-    return len(labels_at(key, _PLACES)) == 1 and source.spec.dtype.kind in "SU"
+    return len(labels_at(key, _PLACES)) == 1 and is_str_or_bytes(source.spec.dtype)
 
 
 def _unescape(values: Array) -> Array:
     """Text with its XML character references decoded, as loompy shows it."""
-    return np.array([html.unescape(text) for text in decoded(values).ravel().tolist()], str).reshape(values.shape)
+    return np.array([html.unescape(text) for text in decode_if_bytes(values).ravel().tolist()], TEXT).reshape(
+        values.shape
+    )
 
 
 def _escape(encoding: str, values: Array) -> Array:
@@ -79,7 +91,7 @@ def _escape(encoding: str, values: Array) -> Array:
             text = text.replace("&", "&amp;")
         return text.encode(encoding, "xmlcharrefreplace").decode()
 
-    return np.array([escape(text) for text in values.ravel().tolist()], str).reshape(values.shape)
+    return np.array([escape(text) for text in values.ravel().tolist()], TEXT).reshape(values.shape)
 
 
 def _check(bundle: Bundle) -> None:
@@ -91,7 +103,9 @@ def _check(bundle: Bundle) -> None:
         if not labels_at(key, _PLACES):
             continue
         if key != "matrix" and posixpath.dirname(key) not in _PLACES.keys() - {"matrix"}:
-            raise UsageError(f"'{key}' must be one level within a group such as col_attrs or layers. Rename it.")
+            raise UsageError(
+                f"'{key}' must be one level within a group such as col_attrs or layers.", hint="Rename it."
+            )
         if source.spec.sparse and posixpath.dirname(key) not in _GRAPHS:
             raise UsageError(f"'{key}' must be dense.")
         if source.spec.dtype.char not in _NUMBERS and not _is_text_column(key, source):
@@ -104,22 +118,22 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
             bundle = split_parts(bundle, key, _graph_parts(key, source, output))
         elif _is_text_column(key, source):
             bundle = bundle.with_arrays({key: _stored_text(bundle, key)})
-        elif labels_at(key, _PLACES) and source.spec.dtype.kind == "b":
-            runtime().note(f"loom has no booleans, so '{key}' is written as uint8.")
+        elif labels_at(key, _PLACES) and is_bool(source.spec.dtype):
+            note(f"loom has no booleans, so '{key}' is written as uint8.")
             bundle = bundle.with_arrays({key: cast(source, np.dtype(np.uint8))})
     required: dict[str, dict[str, object]] = {"row_attrs": {}, "col_attrs": {}}
-    return bundle.but(attrs={**required, **bundle.attrs})
+    return bundle.replace(attrs={**required, **bundle.attrs})
 
 
 def _graph_parts(key: str, graph: Source, output: Output) -> dict[str, Source]:
     if graph.spec.layout != "coo":
-        runtime().note(f"a loom graph is coo, so '{key}' is written as that.")
-    if graph.spec.dtype.kind != "f":
-        runtime().note(f"a loom graph's weights are floats, so '{key}' is written as float64.")
+        note(f"a loom graph is coo, so '{key}' is written as that.")
+    if not is_float(graph.spec.dtype):
+        note(f"a loom graph's weights are floats, so '{key}' is written as float64.")
         graph = cast(graph, np.dtype(np.float64), remedy="Loom has no wider type for weights.")
-    parts = dense_parts(as_coo(graph), output.options.index_dtype)
-    if parts["coords_0"].spec.dtype.kind == "f":  # as early versions of loompy wrote them, and later ones refuse
-        parts = dense_parts(as_coo(graph), np.dtype(np.int64))
+    parts = dense_parts(to_coo(graph), output.options.index_dtype)
+    if is_float(parts["coords_0"].spec.dtype):  # as early versions of loompy wrote them, and later ones refuse
+        parts = dense_parts(to_coo(graph), np.dtype(np.int64))
     return {"a": parts["coords_0"], "b": parts["coords_1"], "w": parts["data"]}
 
 
@@ -127,20 +141,20 @@ def _stored_text(bundle: Bundle, key: str) -> Source:
     """Text of variable length in version 3, and bytes of one width before it. loompy refuses the other form."""
     source, variable = bundle.arrays[key], _version(bundle) == "3.0.0"
     stored = stored_form(source, _NAME).get("")
-    if stored is not None and (stored.spec.dtype.kind == "U") == variable:
+    if stored is not None and (is_str(stored.spec.dtype)) == variable:
         return stored
     # loompy skips bytes beyond ASCII. Other programs read UTF-8, so a column that was stored in it stays so.
     original = bundle.conventions.details["texts"].get(key)
     was_ascii = original is None or all(text.isascii() for text in load_values(original).ravel().tolist())
-    escaped = converted(as_text(source), TEXT, partial(_escape, "ascii" if was_ascii else "utf-8"))
-    return escaped if variable else as_bytes(escaped)
+    escaped = map_on_host(decode_text(source), TEXT, partial(_escape, "ascii" if was_ascii else "utf-8"))
+    return escaped if variable else to_fixed_bytes(escaped)
 
 
 def _version(bundle: Bundle) -> str | None:
     stored = bundle.arrays.get(f"attrs/{_VERSION}")
     if _VERSION in bundle.attrs[""] or stored is None:
-        return text_attribute(bundle.attrs[""], _VERSION)
-    return "".join(map(str, decoded(load_values(stored)).ravel()))
+        return read_text_attribute(bundle.attrs[""], _VERSION)
+    return "".join(map(str, decode_if_bytes(load_values(stored)).ravel()))
 
 
 DIALECT = Dialect(_NAME, _recognises, _read, _store, _check, (".loom",), (_VERSION,))

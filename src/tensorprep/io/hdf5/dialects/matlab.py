@@ -9,22 +9,23 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tensorprep.engine.cast import cast
-from tensorprep.engine.layouts import to_layout
-from tensorprep.engine.reshape import reshape
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import Streamed, held, load_values
-from tensorprep.engine.stored import StoredCompressed
-from tensorprep.engine.transpose import transpose
-from tensorprep.io.format import Output
-from tensorprep.io.hdf5.dialect import Dialect, hide, with_details
+from tensorprep.engine.executors.elementwise import cast
+from tensorprep.engine.executors.layouts import to_layout
+from tensorprep.engine.executors.reshape import reshape
+from tensorprep.engine.executors.transpose import transpose
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import Streamed, from_array, load_values
+from tensorprep.engine.sources.stored import StoredCompressed
+from tensorprep.io.hdf5.conventions import Dialect, hide, with_details
 from tensorprep.io.hdf5.sparse_groups import PartFinder, address, join_parts, shape_from, split_parts
-from tensorprep.io.hdf5.views import View, as_text, converted, dense_parts, stored_form
-from tensorprep.model.attributes import Attributes, attribute, text_attribute, without
+from tensorprep.io.hdf5.views import View, decode_text, dense_parts, map_on_host, stored_form
+from tensorprep.io.registry import Output
+from tensorprep.model.attributes import Attributes, read_attribute, read_text_attribute, without_keys
 from tensorprep.model.bundle import Bundle, Opaque
+from tensorprep.model.dtypes import TEXT, DType, is_complex, is_str, is_str_or_bytes, kind_of
 from tensorprep.model.errors import FileError, TensorprepError, UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.spec import TEXT, DType, Spec
+from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Dense
 
 _NAME = "MATLAB"
@@ -35,7 +36,7 @@ _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64
 _DTYPES = {"double": "float64", "single": "float32", "logical": "bool"} | {name: name for name in _INTEGERS}
 _CLASSES = {dtype: name for name, dtype in _DTYPES.items()} | {"complex128": "double", "complex64": "single"}
 _MARKERS = ("MATLAB_class", "MATLAB_empty", "MATLAB_sparse", "MATLAB_int_decode", "MATLAB_fields")
-_MOST_FIELDS = 4000
+_MAX_FIELDS = 4000
 """A longer list does not fit an attribute."""
 
 
@@ -51,24 +52,24 @@ def _read(bundle: Bundle) -> Bundle:
             try:
                 arrays[key] = View(_dense(source, bundle.attrs[key]), {"": source}, _NAME)
             except TensorprepError as error:
-                opaque[key] = Opaque(error.args[0].rstrip("."), getattr(arrays.pop(key), "dataset", None))
-    bundle = bundle.but(arrays=arrays, opaque=opaque)
+                opaque[key] = Opaque(error.detail.rstrip("."), getattr(arrays.pop(key), "dataset", None))
+    bundle = bundle.replace(arrays=arrays, opaque=opaque)
     for key in [key for key, attrs in bundle.attrs.items() if "MATLAB_sparse" in attrs]:
         bundle = _with_sparse(bundle, key)
     return with_details(bundle, fields=_fields(bundle))
 
 
 def _dense(stored: Source, attrs: Attributes) -> Source:
-    kind = text_attribute(attrs, "MATLAB_class") or ""
-    if kind == "char" and np.any(attribute(attrs, "MATLAB_empty")):
-        return held(np.array(""))
+    kind = read_text_attribute(attrs, "MATLAB_class") or ""
+    if kind == "char" and np.any(read_attribute(attrs, "MATLAB_empty")):
+        return from_array(np.array(""))
     if kind not in _DTYPES and (kind != "char" or stored.spec.rank > 2 or stored.spec.dtype != np.uint16):
         raise FileError(f"a MATLAB {kind}")
-    if np.any(attribute(attrs, "MATLAB_empty")):
+    if np.any(read_attribute(attrs, "MATLAB_empty")):
         shape = shape_from(load_values(stored))
         if 0 not in shape or max(shape) >= 2**31:
             raise FileError(f"marked as empty, but of shape {shape}")
-        return held(np.zeros(shape, _DTYPES[kind]))
+        return from_array(np.zeros(shape, _DTYPES[kind]))
     matrix = transpose(_values(stored, kind), range(stored.spec.rank)[::-1])
     return _text(matrix) if kind == "char" else matrix
 
@@ -78,8 +79,8 @@ def _values(stored: Source, kind: str | None) -> Source:
         dtype = np.result_type(stored.spec.dtype["real"], np.complex64)
         if stored.spec.dtype["real"].name in ("int64", "uint64"):
             raise FileError("of complex 64-bit integers, which NumPy does not have")
-        return converted(stored, dtype, lambda pairs: _complex(pairs, dtype))
-    return converted(stored, np.dtype(bool), lambda values: values != 0) if kind == "logical" else stored
+        return map_on_host(stored, dtype, lambda pairs: _complex(pairs, dtype))
+    return map_on_host(stored, np.dtype(bool), lambda values: values != 0) if kind == "logical" else stored
 
 
 def _complex(pairs: Array, dtype: DType) -> Array:
@@ -94,7 +95,7 @@ def _text(characters: Source) -> Source:
 
     def produce() -> list[Dense]:
         rows = np.atleast_2d(load_values(characters)).astype("<u2")
-        return [Dense(np.array([row.tobytes().decode("utf-16-le", "replace") for row in rows], str).reshape(shape))]
+        return [Dense(np.array([row.tobytes().decode("utf-16-le", "replace") for row in rows], TEXT).reshape(shape))]
 
     return Streamed(Spec("dense", shape, TEXT), produce)
 
@@ -103,11 +104,11 @@ def _with_sparse(bundle: Bundle, key: str) -> Bundle:
     attrs = bundle.attrs[key]
 
     def build(part: PartFinder) -> Source:
-        (rows,) = shape_from(np.ravel(attribute(attrs, "MATLAB_sparse"))[:1]) or (-1,)
+        (rows,) = shape_from(np.ravel(read_attribute(attrs, "MATLAB_sparse"))[:1]) or (-1,)
         stored = {name: part(name) for name in ("data", "ir", "jc") if name == "jc" or f"{key}/{name}" in bundle.arrays}
-        data = _values(stored.get("data") or held(np.zeros(0)), text_attribute(attrs, "MATLAB_class"))
+        data = _values(stored.get("data") or from_array(np.zeros(0)), read_text_attribute(attrs, "MATLAB_class"))
         shape = (rows, (stored["jc"].spec.cells or 0) - 1)
-        indices = stored.get("ir") or held(np.zeros(0, np.int64))
+        indices = stored.get("ir") or from_array(np.zeros(0, np.int64))
         return View(StoredCompressed(address(bundle, key), shape, data, indices, stored["jc"], 1), stored, _NAME)
 
     return join_parts(bundle, key, build)
@@ -127,8 +128,8 @@ def _check(bundle: Bundle) -> None:
     for key, source in bundle.arrays.items():
         spec = source.spec
         if not all(step.isascii() and step.isidentifier() and step[0] != "_" for step in key.split("/")):
-            raise UsageError(f"'{key}' is not a name that MATLAB allows. Rename it.")
-        fits = spec.rank < 2 if spec.dtype.kind in "SU" else spec.dtype.name in _CLASSES
+            raise UsageError(f"'{key}' is not a name that MATLAB allows.", hint="Rename it.")
+        fits = spec.rank < 2 if is_str_or_bytes(spec.dtype) else spec.dtype.name in _CLASSES
         if not stored_form(source, _NAME) and (not fits or (spec.sparse and spec.rank != 2)):
             raise UsageError(f"MATLAB has no type for '{key}', which is {spec}.")
 
@@ -138,25 +139,27 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
     attrs = {path: dict(values) for path, values in bundle.attrs.items()}
     for path, names in _fields(bundle).items():
         if names != details.get("fields", {}).get(path):
-            attrs[path] = without(attrs.get(path, {}), ["MATLAB_fields"]) | _struct_markers(names)
+            attrs[path] = without_keys(attrs.get(path, {}), ["MATLAB_fields"]) | _struct_markers(names)
     for key, source in bundle.arrays.items():
         parts = dict(stored_form(source, _NAME) if "MATLAB_class" in attrs.get(key, {}) else {})
         if not parts:
-            parts, markers = _sparse_parts(key, source) if source.spec.sparse else _dense_parts(key, as_text(source))
-            attrs[key] = without(attrs.get(key, {}), _MARKERS) | markers
+            parts, markers = (
+                _sparse_parts(key, source) if source.spec.sparse else _dense_parts(key, decode_text(source))
+            )
+            attrs[key] = without_keys(attrs.get(key, {}), _MARKERS) | markers
         bundle = bundle.with_arrays({key: parts[""]}) if "" in parts else split_parts(bundle, key, parts)
-    return with_details(bundle.but(attrs=attrs), user_block=details.get("user_block") or _USER_BLOCK)
+    return with_details(bundle.replace(attrs=attrs), user_block=details.get("user_block") or _USER_BLOCK)
 
 
 def _dense_parts(key: str, source: Source) -> tuple[dict[str, Source], dict[str, Any]]:
     markers = _markers(source.spec.dtype)
-    if source.spec.dtype.kind == "U":
+    if is_str(source.spec.dtype):
         source = _characters(source)
     elif source.spec.rank < 2:
         source = reshape(source, (*source.shape, 1, 1)[:2])
-        runtime().note(f"MATLAB arrays have two axes or more, so '{key}' becomes {source.shape[0]} x 1.")
+        note(f"MATLAB arrays have two axes or more, so '{key}' becomes {source.shape[0]} x 1.")
     if 0 in source.shape:
-        return {"": held(np.array(source.shape, np.uint64))}, markers | {"MATLAB_empty": np.uint8(1)}
+        return {"": from_array(np.array(source.shape, np.uint64))}, markers | {"MATLAB_empty": np.uint8(1)}
     return {"": _stored_values(transpose(source, range(source.spec.rank)[::-1]))}, markers
 
 
@@ -166,13 +169,13 @@ def _characters(text: Source) -> Source:
     units = np.full((len(rows), max(map(len, rows), default=0)), ord(" "), np.uint16)
     for target, row in zip(units, rows, strict=True):
         target[: len(row)] = row
-    return held(units)
+    return from_array(units)
 
 
 def _sparse_parts(key: str, source: Source) -> tuple[dict[str, Source], dict[str, Any]]:
-    dtype = np.dtype({"b": bool, "c": np.complex128}.get(source.spec.dtype.kind, np.float64))
+    dtype = np.dtype({"b": bool, "c": np.complex128}.get(kind_of(source.spec.dtype), np.float64))
     if (source.spec.layout, source.spec.dtype) != ("csc", dtype):
-        runtime().note(f"'{key}' is written as csc {dtype}, as MATLAB has its sparse matrices.")
+        note(f"'{key}' is written as csc {dtype}, as MATLAB has its sparse matrices.")
     matrix = to_layout(cast(source, dtype, remedy="MATLAB's sparse matrices have no wider type."), "csc")
     parts = dense_parts(matrix, np.dtype(np.uint64))
     entries = {"data": _stored_values(parts["data"]), "ir": parts["indices"]} if parts["data"].shape[0] else {}
@@ -180,14 +183,14 @@ def _sparse_parts(key: str, source: Source) -> tuple[dict[str, Source], dict[str
 
 
 def _markers(dtype: DType) -> dict[str, Any]:
-    kind = "char" if dtype.kind == "U" else _CLASSES[dtype.name]
+    kind = "char" if is_str(dtype) else _CLASSES[dtype.name]
     decoding = {"logical": 1, "char": 2}.get(kind)
     return _class_marker(kind) | ({"MATLAB_int_decode": np.int32(decoding)} if decoding else {})
 
 
 def _struct_markers(names: set[str]) -> dict[str, Any]:
     """Without the list of fields, libmatio finds only some of them."""
-    if len(names) > _MOST_FIELDS:
+    if len(names) > _MAX_FIELDS:
         return _class_marker("struct")
     letters = (np.frombuffer(name.encode(), "S1") for name in sorted(names))
     return _class_marker("struct") | {"MATLAB_fields": np.fromiter(letters, h5py.vlen_dtype(np.dtype("S1")))}
@@ -207,11 +210,11 @@ def _write_class(kind: str, target: h5py.HLObject, name: str) -> None:
 
 def _stored_values(source: Source) -> Source:
     dtype = source.spec.dtype
-    if dtype.kind not in "bc":
+    if kind_of(dtype) not in "bc":
         return source
     pair = [(name, f"f{dtype.itemsize // 2}") for name in ("real", "imag")]
-    stored = np.dtype(pair) if dtype.kind == "c" else np.dtype(np.uint8)
-    return converted(source, stored, lambda values: np.ascontiguousarray(values).view(stored))
+    stored = np.dtype(pair) if is_complex(dtype) else np.dtype(np.uint8)
+    return map_on_host(source, stored, lambda values: np.ascontiguousarray(values).view(stored))
 
 
 DIALECT = Dialect(_NAME, _recognises, _read, _store, _check, (".mat",), _MARKERS)

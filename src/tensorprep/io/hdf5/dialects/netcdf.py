@@ -9,20 +9,20 @@ from typing import Any
 import h5py
 import numpy as np
 
-from tensorprep.engine.concat import concat
-from tensorprep.engine.runtime import runtime
-from tensorprep.engine.sources import held
-from tensorprep.io.format import Output
+from tensorprep.engine.executors.concat import concat
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import from_array
 from tensorprep.io.hdf5.attributes import StoredAttribute
-from tensorprep.io.hdf5.axes import require_aligned
+from tensorprep.io.hdf5.conventions import Dialect, is_whole, require_aligned, with_details
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
-from tensorprep.io.hdf5.dialect import Dialect, is_whole, with_details
 from tensorprep.io.hdf5.scan import address_of
-from tensorprep.model.attributes import Attributes, attribute, text_attribute, without
+from tensorprep.io.registry import Output
+from tensorprep.model.attributes import Attributes, read_attribute, read_text_attribute, without_keys
 from tensorprep.model.bundle import Bundle, Opaque
+from tensorprep.model.dtypes import TEXT, DType, is_integer_or_float, to_native_order
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.spec import DType, native
+from tensorprep.model.text import to_text
 
 _NAME = "netCDF"
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
@@ -49,7 +49,7 @@ def _read(bundle: Bundle) -> Bundle:
     axes = {key: dimensions[key] for key in arrays if dimensions[key]}
     names = {key: key for key, labels in axes.items() if labels == (key,)}
     dtypes = {key: source.spec.dtype for key, source in arrays.items()}
-    bundle = bundle.but(
+    bundle = bundle.replace(
         arrays=_with_all_records(arrays, axes), opaque={**bundle.opaque, **bare}, axes=axes, names=names
     )
     return with_details(bundle, dimensions=dimensions, dtypes=dtypes, attrs=bundle.attrs)
@@ -74,15 +74,16 @@ def _with_all_records(arrays: dict[str, Source], axes: dict[str, _Dimensions]) -
 
 def _pad_axis(source: Source, axis: int, length: int, fill: Any) -> Source:
     shape = (*source.shape[:axis], length - source.shape[axis], *source.shape[axis + 1 :])
-    return concat([source, held(np.broadcast_to(np.array(fill, source.spec.dtype), shape))], axis)
+    value = to_text(np.array(fill)) if source.spec.dtype == TEXT else np.array(fill, source.spec.dtype)
+    return concat([source, from_array(np.broadcast_to(value, shape))], axis)
 
 
 def _is_scale(attrs: Attributes) -> bool:
-    return text_attribute(attrs, "CLASS") == "DIMENSION_SCALE"
+    return read_text_attribute(attrs, "CLASS") == "DIMENSION_SCALE"
 
 
 def _is_bare(attrs: Attributes) -> bool:
-    return (text_attribute(attrs, "NAME") or "").startswith(_BARE_DIMENSION)
+    return (read_text_attribute(attrs, "NAME") or "").startswith(_BARE_DIMENSION)
 
 
 def _stored_dimensions(bundle: Bundle, key: str) -> _Dimensions:
@@ -90,13 +91,13 @@ def _stored_dimensions(bundle: Bundle, key: str) -> _Dimensions:
     try:
         if not _is_scale(attrs):
             file = attrs["DIMENSION_LIST"].owner.file
-            return tuple(paths[address_of(file[each[0]])] for each in attribute(attrs, "DIMENSION_LIST"))
+            return tuple(paths[address_of(file[each[0]])] for each in read_attribute(attrs, "DIMENSION_LIST"))
         if _DIMENSION_IDS not in attrs or attrs["CLASS"].owner.ndim == 1:
             return (key,)
         # HDF5 attaches nothing to a scale, so a coordinate with several dimensions lists their numbers.
         scales = {path: each for path, each in bundle.attrs.items() if _is_scale(each) and _DIMENSION_ID in each}
-        numbered = {np.ravel(attribute(each, _DIMENSION_ID))[0]: path for path, each in scales.items()}
-        return tuple(numbered[number] for number in attribute(attrs, _DIMENSION_IDS))
+        numbered = {np.ravel(read_attribute(each, _DIMENSION_ID))[0]: path for path, each in scales.items()}
+        return tuple(numbered[number] for number in read_attribute(attrs, _DIMENSION_IDS))
     except (*HDF5_ERRORS, IndexError):
         return ()
 
@@ -107,7 +108,7 @@ def _restore_coordinates(bundle: Bundle) -> Bundle:
     for key, old in bundle.conventions.details["attrs"].items():
         if key in bundle.arrays and _is_scale(old) and not _is_bare(old) and not _is_scale(attrs.get(key, {})):
             attrs[key] = {**attrs.get(key, {}), **{name: old[name] for name in _MARKERS if name in old}}
-    return bundle.but(attrs=attrs)
+    return bundle.replace(attrs=attrs)
 
 
 def _labels(bundle: Bundle, key: str) -> _Dimensions:
@@ -148,7 +149,7 @@ def _variables(bundle: Bundle) -> dict[str, _Dimensions]:
 
 def _lengths(bundle: Bundle) -> dict[str, int]:
     """The length of each dimension, by the variables that run over it."""
-    return require_aligned(bundle.but(axes={}), _variables(bundle))
+    return require_aligned(bundle.replace(axes={}), _variables(bundle))
 
 
 def _check(bundle: Bundle) -> None:
@@ -160,15 +161,15 @@ def _check(bundle: Bundle) -> None:
         if source.spec.sparse:
             raise UsageError(f"'{key}' must be dense.")
         if dtype.char not in _TYPES and dtype not in defined:
-            raise UsageError(f"netCDF has no type for '{key}', which holds {dtype}. Cast it first.")
+            raise UsageError(f"netCDF has no type for '{key}', which holds {dtype}.", hint="Cast it first.")
         _fill_value(key, bundle.attrs.get(key, {}), dtype)
     _lengths(_restore_coordinates(bundle))
 
 
 def _fill_value(key: str, attrs: Attributes, dtype: DType) -> dict[str, Any]:
     """The attribute `_FillValue` in the variable's type, if it has another."""
-    old = np.ravel(attribute(attrs, "_FillValue"))
-    if old.dtype.kind not in "iuf" or dtype.kind not in "iuf" or native(old.dtype) == dtype:
+    old = np.ravel(read_attribute(attrs, "_FillValue"))
+    if not is_integer_or_float(old.dtype) or not is_integer_or_float(dtype) or to_native_order(old.dtype) == dtype:
         return {}
     with np.errstate(all="ignore"):
         new = old.astype(dtype)
@@ -188,10 +189,10 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
     for key, length in lengths.items():
         if key in opaque and _is_bare(attrs[key]) and not _has_length(opaque[key].handle, length):
             del opaque[key]
-            arrays[key] = held(np.broadcast_to(np.float32(0), length))
+            arrays[key] = from_array(np.broadcast_to(np.float32(0), length))
             attrs[key] = {**attrs[key], "NAME": np.bytes_(f"{_BARE_DIMENSION}{length:10}")}
     scales_first = sorted(attrs, key=lambda key: not _is_scale(attrs[key]))  # attaching needs their CLASS
-    return bundle.but(arrays=arrays, opaque=opaque, attrs={key: attrs[key] for key in scales_first})
+    return bundle.replace(arrays=arrays, opaque=opaque, attrs={key: attrs[key] for key in scales_first})
 
 
 def _has_length(dimension: Any, length: int) -> bool:
@@ -203,10 +204,10 @@ def _linked_attributes(bundle: Bundle) -> dict[str, dict[str, Any]]:
     """The attributes of each variable, with those that tie it to its dimensions made anew."""
     scales, result = set(_scales(bundle).values()), {}
     for key, dimensions in _variables(bundle).items():
-        attrs = without(bundle.attrs.get(key, {}), _LINKS)
+        attrs = without_keys(bundle.attrs.get(key, {}), _LINKS)
         if key not in scales:
             unchanged = dimensions == bundle.conventions.details["dimensions"].get(key)
-            attrs = without(attrs, _MARKERS if _is_scale(attrs) else () if unchanged else _OWN)
+            attrs = without_keys(attrs, _MARKERS if _is_scale(attrs) else () if unchanged else _OWN)
             if dimensions:
                 attrs["DIMENSION_LIST"] = partial(_attach_dimensions, dimensions)
         if key in bundle.arrays or key in bundle.attrs:
@@ -226,7 +227,7 @@ def _note_changes(bundle: Bundle) -> None:
         if not isinstance(marker, StoredAttribute) or isinstance(source, Hdf5Array):
             continue
         if None in marker.owner.maxshape:
-            runtime().note(f"'{key}' is written anew, and may no longer grow along an unlimited dimension.")
+            note(f"'{key}' is written anew, and may no longer grow along an unlimited dimension.")
 
 
 DIALECT = Dialect(_NAME, _recognises, _read, _store, _check, (".nc", ".nc4"), _MARKERS)

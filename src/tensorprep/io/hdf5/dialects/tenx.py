@@ -6,18 +6,27 @@ import posixpath
 
 import numpy as np
 
-from tensorprep.engine.sources import Streamed, held, load_values
-from tensorprep.engine.validation import ids
-from tensorprep.io.format import Output
-from tensorprep.io.hdf5.axes import CELLS, GENES, labelled, require_aligned, require_keys
-from tensorprep.io.hdf5.dialect import Dialect, hide, with_details
+from tensorprep.engine.sources.basic import Streamed, from_array, load_values
+from tensorprep.engine.sources.validation import validate_indices
+from tensorprep.io.hdf5.conventions import (
+    CELLS,
+    GENES,
+    Dialect,
+    hide,
+    label_by_place,
+    require_aligned,
+    require_keys,
+    with_details,
+)
 from tensorprep.io.hdf5.dialects.pytables import without_stale_attributes
 from tensorprep.io.hdf5.sparse_groups import PartFinder, address, compressed, join_parts, shape_from, split_parts
-from tensorprep.io.hdf5.views import View, as_bytes, dense_parts, stored_form
+from tensorprep.io.hdf5.views import View, dense_parts, stored_form, to_fixed_bytes
+from tensorprep.io.registry import Output
 from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.dtypes import index_dtype, is_bool
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.spec import Spec, index_dtype
+from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Dense
 
 _NAME = "10x"
@@ -50,7 +59,7 @@ def _read(bundle: Bundle) -> Bundle:
             places |= _places(bundle, group, genes, cells)
         feature_ids = f"{group}/genes" if f"{group}/genes" in bundle.arrays else f"{group}/features/id"
         names |= {cells: f"{group}/barcodes", genes: feature_ids}
-    bundle = labelled(bundle, places, names, groups[0] if len(groups) == 1 else None).but(axis_required=True)
+    bundle = label_by_place(bundle, places, names, groups[0] if len(groups) == 1 else None).replace(axis_required=True)
     return with_details(bundle, places=places)
 
 
@@ -85,7 +94,9 @@ def _target_masks(bundle: Bundle, group: str) -> dict[str, Source]:
 
     def as_mask(key: str, positions: Source) -> Source:
         def produce() -> list[Dense]:
-            return [Dense(np.isin(np.arange(count), ids(load_values(positions), count, address(bundle, key))))]
+            return [
+                Dense(np.isin(np.arange(count), validate_indices(load_values(positions), count, address(bundle, key))))
+            ]
 
         return View(Streamed(Spec("dense", (count,), np.dtype(bool)), produce), {"": positions}, _NAME)
 
@@ -107,7 +118,7 @@ def _check(bundle: Bundle) -> None:
         if bundle.arrays[key].spec.layout != "csc":
             raise UsageError(f"'{key}' must be csc, and is {bundle.arrays[key].spec.layout}.")
         if bundle.arrays[key].spec.dtype == "float16":
-            raise UsageError(f"'{key}' is float16, which scanpy cannot read. Cast it to float32.")
+            raise UsageError(f"'{key}' is float16, which scanpy cannot read.", hint="Cast it to float32.")
         inside = bundle.only(lambda name, key=key: name.partition("/")[0] == key)  # type: ignore[misc]
         places = {name: details["places"].get(name, bundle.axes.get(name, ())) for name in [key, *inside.arrays]}
         require_aligned(inside, places)
@@ -118,7 +129,7 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
     for key in _matrices(bundle):
         matrix = bundle.arrays[key]
         parts = dense_parts(matrix, output.options.index_dtype, np.dtype(np.int64))
-        shape = held(np.array(matrix.shape, index_dtype(*matrix.shape)))
+        shape = from_array(np.array(matrix.shape, index_dtype(*matrix.shape)))
         untouched = parts["data"] is bundle.members[f"{key}/data"].source
         bundle = split_parts(
             bundle, key, {**parts, "shape": bundle.members[f"{key}/shape"].source if untouched else shape}
@@ -127,9 +138,9 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
 
 
 def _stored_column(key: str, source: Source) -> Source:
-    if not _is_target_set(key) or source.spec.dtype.kind != "b":
-        return as_bytes(source)
-    return stored_form(source, _NAME).get("") or held(np.flatnonzero(load_values(source)).astype(np.uint32))
+    if not _is_target_set(key) or not is_bool(source.spec.dtype):
+        return to_fixed_bytes(source)
+    return stored_form(source, _NAME).get("") or from_array(np.flatnonzero(load_values(source)).astype(np.uint32))
 
 
 DIALECT = Dialect(_NAME, lambda bundle: bool(_groups(bundle)), _read, _store, _check)

@@ -1,0 +1,79 @@
+"""The class of every command: it takes arguments that begin with a minus, and shows an example."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+from tensorprep.model.errors import UsageError
+from tensorprep.ops.base.kinds import Kind
+
+_MARK = "\0"
+"""No real argument holds a NUL, so this safely hides a leading minus from Click."""
+
+
+class SharedOption(click.Option):
+    """Listed apart from a command's own options."""
+
+
+class Command(click.Command):
+    def __init__(self, *args: Any, group: str, example: str, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.group, self.example = group, example
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [_MARK + arg if re.match(r"-[0-9.:]", arg) else arg for arg in args])
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, shared in (("Options", False), ("Shared options", True)):
+            params = [param for param in self.get_params(ctx) if isinstance(param, SharedOption) == shared]
+            records = [
+                record for param in params if isinstance(param, click.Option) and (record := param.get_help_record(ctx))
+            ]
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Example"):
+            formatter.write(f"  tensorprep {self.name} {self.example}".rstrip() + "\n")
+
+
+class Text(click.ParamType):  # type: ignore[type-arg]
+    """The argument as it was typed."""
+
+    name = "text"
+
+    def __init__(self, choices: Sequence[str] = ()) -> None:
+        self._choices = choices
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
+        from click.shell_completion import CompletionItem
+
+        from tensorprep.cli.commands.completion import addresses
+
+        offered = [CompletionItem(choice) for choice in self._choices if choice.startswith(incomplete)]
+        return offered if self._choices else addresses(incomplete)
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value.removeprefix(_MARK) if isinstance(value, str) else value
+
+
+class Parsed(Text):
+    """The argument as one of our kinds reads it."""
+
+    def __init__(self, kind: Kind) -> None:
+        super().__init__(kind.choices)
+        self.name, self._kind = kind.metavar, kind
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        try:
+            return self._kind.parse(super().convert(value, param, ctx)) if isinstance(value, str) else value
+        except UsageError as error:
+            self.fail(str(error), param, ctx)
+
+    def get_metavar(self, param: click.Parameter, ctx: click.Context) -> str:
+        return self._kind.metavar

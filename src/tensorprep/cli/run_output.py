@@ -1,0 +1,171 @@
+"""What `run` tells its caller: the lines that it prints, the depfile and the report."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+
+import click
+
+from tensorprep import __version__
+from tensorprep.cli.console import escape_controls
+from tensorprep.cli.process import describe_error
+from tensorprep.engine.runtime.context import Runtime, Settings
+from tensorprep.io.storage.atomic import AtomicWrite
+from tensorprep.model.dtypes import format_dtype
+from tensorprep.model.errors import TensorprepError, UsageError, error_context
+from tensorprep.model.wording import format_count, format_list, format_shape, format_size
+from tensorprep.pipeline.tasks.files import tidy_path
+from tensorprep.pipeline.tasks.freshness import FIRST_RUN, NO_RECORD
+from tensorprep.pipeline.tasks.results import RunResult, StepPlan, TaskResult
+
+_STATUS_WORDS = {"ran": "ran", "fresh": "up to date", "stale": "stale", "failed": "failed", "blocked": "not started"}
+_REPORT_VERSION = 1
+_UNESCAPABLE = re.compile(
+    r"""
+    [\x00-\x1f\x7f=%;|*?\[\\]   # assignments, patterns, recipes and globs: Make and Ninja share no escape for them
+    | ^~                        # a home folder
+    | [)&:\ ]\Z                 # an archive's member, grouped targets, or part of the separator
+    | ^\.[A-Z_]+\Z              # a special target
+    """,
+    re.VERBOSE,
+)
+_MAKE_DIRECTIVE = re.compile(
+    r"(-?include|sinclude|-?load|(un)?define|endef|(un)?export|override|private|vpath|ifn?(def|eq)|else|endif)( |\Z)"
+)
+
+
+class RunConsole:
+    def __init__(self, pipeline: str, *, quiet: bool, debug: bool) -> None:
+        self._pipeline, self._quiet, self._debug = pipeline, quiet, debug
+
+    def starting(self, name: str, reason: str) -> None:
+        if name or reason not in (FIRST_RUN, NO_RECORD):
+            self._status(f"{name or self._pipeline}: running, as {reason}")
+
+    def stale(self, result: RunResult) -> None:
+        for task in result.having("stale"):
+            click.echo(escape_controls(f"{task.name or self._pipeline}: stale, as {task.reason}"))
+
+    def plans(self, result: RunResult) -> None:
+        for task in result.having("stale", "fresh"):
+            verdict = f"would run, as {task.reason}" if task.status == "stale" else "up to date"
+            unknown = ["  its arrays are not known until its inputs are written"] if task.reason else []
+            lines = [line for step in task.steps for line in _step_lines(step)] or unknown
+            click.echo(escape_controls("\n".join([f"{task.name or self._pipeline}: {verdict}", *lines])))
+
+    def ending(self, result: RunResult) -> int:
+        """Prints each failure and the totals. Returns the exit code."""
+        codes = [self._failure(task) for task in result.having("failed")]
+        counts = Counter[str](task.status for task in result.tasks)
+        if len(result.tasks) > 1:
+            totals = ", ".join(f"{counts[status]:,} {word}" for status, word in _STATUS_WORDS.items() if counts[status])
+            self._status(f"{format_count(len(result.tasks), 'task')}: {totals}")
+        elif counts["fresh"] and not result.tasks[0].steps:
+            self._status(f"{result.tasks[0].name or self._pipeline}: up to date")
+        return max(codes, default=0)
+
+    def _failure(self, task: TaskResult) -> int:
+        assert task.error
+        if self._debug:
+            import traceback
+
+            traceback.print_exception(task.error)
+        message, code = describe_error(task.error)
+        placed = isinstance(task.error, TensorprepError) and task.error.step
+        subject = task.name or ("" if placed else self._pipeline)
+        click.echo(escape_controls(("error: " if code != 1 else "") + (subject and f"{subject}: ") + message), err=True)
+        return code
+
+    def _status(self, text: str) -> None:
+        if not self._quiet:
+            click.echo(escape_controls(text), err=True)
+
+
+def _step_lines(step: StepPlan) -> Iterator[str]:
+    outputs = f", writes {format_list(step.outputs, 4)}" if step.outputs else ""
+    subject = step.label.rpartition(", ")[2]
+    yield f"  {subject}: on {step.device}, about {format_size(step.memory)} of memory{outputs}"
+    rows = [(key, spec.layout, format_shape(spec.shape), format_dtype(spec.dtype)) for key, spec in step.arrays.items()]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "    " + "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True)).rstrip()
+
+
+def write_depfile(path: str, target: str | None, pipeline: str, result: RunResult) -> None:
+    """One rule, and an empty one for each prerequisite so that Make survives its removal."""
+    outputs = [tidy_path(output) for output in result.outputs]
+    made = {*outputs, *(os.path.dirname(output) or "." for output in outputs)}
+    # A folder's time changes when a file is added, which is how Make learns of a new match.
+    read = [pipeline, *result.searched, *(name for task in result.tasks for name in task.inputs)]
+    needed = [name for name in dict.fromkeys(map(tidy_path, read)) if name not in made and os.path.exists(name)]
+    targets = [target] if target else outputs
+    if not targets:
+        raise UsageError("the pipeline writes no file, so the depfile has no target.", hint="Add --depfile-target.")
+    rule = " \\\n  ".join([f"{' '.join(map(_escaped, targets))}:", *map(_escaped, needed)])
+    _write(path, "\n".join([rule, *(f"{_escaped(name)}:" for name in needed)]))
+    if not target:
+        _bring_forward(outputs, needed)
+
+
+def write_report(path: str, pipeline: str, started: datetime, result: RunResult, error: Exception | None) -> None:
+    """`error` is what stopped the run as a whole."""
+    report = {
+        "version": _REPORT_VERSION,
+        "tensorprep": __version__,
+        "pipeline": pipeline,
+        "started": started.isoformat(timespec="seconds"),
+        "seconds": round((datetime.now(UTC) - started).total_seconds(), 6),
+        "ok": result.ok and error is None,
+        "error": error and describe_error(error)[0],
+        "tasks": [_task_report(task) for task in result.tasks],
+    }
+    _write(path, json.dumps(report, indent=2))
+
+
+def _task_report(task: TaskResult) -> dict[str, object]:
+    return {
+        "name": task.name,
+        "status": task.status,
+        "reason": task.reason or None,
+        "inputs": [{"path": path, "sha256": digest} for path, digest in task.inputs.items()],
+        "outputs": [{"path": path, "sha256": digest} for path, digest in task.outputs.items()],
+        "seconds": round(task.seconds, 6),
+        "error": task.error and describe_error(task.error)[0],
+    }
+
+
+def _escaped(path: str) -> str:
+    """The path as one word of a rule. Refuses one that Make would read as anything but a name."""
+    if found := _UNESCAPABLE.search(path.removeprefix("./")):
+        raise UsageError(
+            f"a depfile cannot name {path!r}, as Make would interpret its {found[0]!r}.",
+            hint="Rename the file, or leave out --depfile.",
+        )
+    if _MAKE_DIRECTIVE.match(path):
+        path = f"./{path}"
+    return re.sub(r"[ #:]", r"\\\g<0>", path).replace("$", "$$")
+
+
+def _bring_forward(outputs: list[str], needed: list[str]) -> None:
+    """Make goes by times, and would ask again and again for a skipped output that is older than its input."""
+    newest = max((os.stat(path).st_mtime_ns for path in needed), default=0)
+    for path in outputs:
+        with suppress(OSError):
+            if os.stat(path).st_mtime_ns < newest:
+                os.utime(path)
+
+
+def _write(path: str, text: str) -> None:
+    with (
+        Runtime(Settings()).active(),
+        error_context(path),
+        AtomicWrite() as publication,
+        open(publication.temporary_file(path), "wb") as file,
+    ):
+        file.write(os.fsencode(text + "\n"))

@@ -1,0 +1,51 @@
+"""Joining arrays along an axis."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+from tensorprep.backend.arrays import concatenate_on_device
+from tensorprep.engine.executors.entries import to_coo
+from tensorprep.engine.executors.layouts import restore_layout
+from tensorprep.engine.sources.basic import Streamed
+from tensorprep.engine.sources.stored import read_spans
+from tensorprep.engine.sources.streams import block_spans, rows_per_block
+from tensorprep.model.dtypes import index_dtype
+from tensorprep.model.source import Block, Source
+from tensorprep.model.spec import Shape
+from tensorprep.model.tensors import Coo, Dense, RowSparse
+
+
+def concat(sources: Sequence[Source], axis: int) -> Source:
+    """The sources must agree in layout, in dtype and on the other axes."""
+    if len(sources) == 1:
+        return sources[0]
+    head, specs = sources[0].spec, [source.spec for source in sources]
+    starts = [0, *accumulate(source.shape[axis] for source in sources)]
+    shape = (*sources[0].shape[:axis], starts[-1], *sources[0].shape[axis + 1 :])
+    counts = [spec.nnz for spec in specs if spec.nnz is not None]
+    spec = head.replace(shape=shape, nnz=sum(counts) if len(counts) == len(specs) else None, canonical=False)
+    if axis == head.major:
+        spec = spec.replace(canonical=all(each.canonical for each in specs))
+        return Streamed(spec, lambda: (block for source in sources for block in source.blocks()))
+    if not head.sparse:
+        return Streamed(spec, lambda: _side_by_side(sources, axis, shape))
+    if head.layout == "coo" or (head.layout == "row_sparse" and axis == 0):
+        placed = list(zip(sources, starts, strict=False))
+        return Streamed(spec, lambda: (_shifted(b, axis, start, shape) for s, start in placed for b in s.blocks()))
+    return restore_layout(concat([to_coo(source) for source in sources], axis), head.layout)
+
+
+def _side_by_side(sources: Sequence[Source], axis: int, shape: Shape) -> Iterator[Block]:
+    most = rows_per_block(shape[1:], sources[0].spec.dtype)
+    for pieces in zip(*(read_spans(source, block_spans(shape[0], most)) for source in sources), strict=True):
+        yield Dense(concatenate_on_device(pieces, axis))
+
+
+def _shifted(block: Coo | RowSparse, axis: int, start: int, shape: Shape) -> Block:
+    dtype = index_dtype(*shape)
+    if isinstance(block, RowSparse):
+        return RowSparse(block.data, block.indices.astype(dtype) + start, shape)
+    coords = (*block.coords[:axis], block.coords[axis].astype(dtype) + start, *block.coords[axis + 1 :])
+    return Coo(block.data, coords, shape)

@@ -1,0 +1,161 @@
+"""The elementwise executor: new values, or a new dtype, at an array's stored positions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NoReturn
+
+import numpy as np
+
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import (
+    array_module,
+    has_subnormals,
+    positions_on_device_of,
+    to_device_of,
+    to_host,
+    view_as_bytes,
+)
+from tensorprep.backend.casting import convert, lossy_mask
+from tensorprep.backend.coordinates import first_true
+from tensorprep.backend.segments import repeat_segments
+from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
+from tensorprep.engine.runtime.context import runtime
+from tensorprep.engine.sources.basic import Mapped, host_blocks
+from tensorprep.engine.sources.streams import with_offsets
+from tensorprep.model.dtypes import DType, is_bool, is_inexact, is_integer, is_lossless
+from tensorprep.model.errors import DataError
+from tensorprep.model.source import Block, Positions, Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Array, Compressed, Dense, RowSparse
+from tensorprep.model.wording import format_count
+
+ALLOW_LOSS = "Choose a wider type, or allow it with --lossy."
+
+
+def map_values(source: Source, dtype: DType, values: Callable[[Block, Positions], Array]) -> Source:
+    """`values` of each block, rounded to `dtype`. A finite value that would become infinite is refused."""
+
+    def change(block: Block, rows: Positions) -> Block:
+        xp = array_module(block.data)
+        with np.errstate(all="ignore"):
+            result = xp.asarray(values(block, rows)).astype(dtype, copy=False)
+        if (
+            is_inexact(dtype)
+            and bool(xp.isinf(result).any())
+            and bool((xp.isinf(result) & xp.isfinite(block.data)).any())
+        ):
+            raise DataError(f"a result is too large for {dtype}.", hint="Cast to a wider type first.")
+        return block.with_data(result)
+
+    return Mapped(source, source.spec.replace(dtype=dtype), change)
+
+
+def broadcast_block_totals(totals: Array, block: Block, axis: int) -> Array:
+    """The totals along `axis` of this block alone, in a shape that broadcasts against its values."""
+    return (
+        repeat_segments(totals, block.indptr)
+        if isinstance(block, Compressed)
+        else array_module(totals).expand_dims(totals, axis)
+    )
+
+
+def broadcast_totals(totals: Array, block: Block, rows: Positions, axis: int) -> Array:
+    """The same, for the totals of the whole array. `rows` are the block's positions in it."""
+    if isinstance(block, Dense | RowSparse):
+        if axis:
+            totals = totals[block.indices if isinstance(block, RowSparse) else positions_on_device_of(rows, totals)]
+        return array_module(totals).expand_dims(totals, axis)
+    coords = blocks.coordinates(block, rows)
+    return totals[coords[:axis] + coords[axis + 1 :]] if len(coords) > 1 else totals
+
+
+def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALLOW_LOSS) -> Source:
+    if dtype == source.spec.dtype:
+        return source
+    if _repeats_matter(source.spec, dtype) and not _can_keep_entries(source, dtype):
+        source = to_canonical(source)
+    return _cast_entries(source, dtype, lossy, remedy)
+
+
+def _cast_entries(source: Source, dtype: DType, lossy: bool = False, remedy: str = ALLOW_LOSS) -> Source:
+    def change(block: Block, _: Positions) -> Block:
+        block = block if runtime().device.supports_dtype(dtype) else block.map_arrays(to_host)
+        given = _where_exact(block.data)
+        values = convert(given, dtype)
+        wrong = None if lossy else lossy_mask(given, values)
+        if wrong is not None and bool(wrong.any()):
+            _refuse(source, dtype, remedy)
+        return block.with_data(to_device_of(values, block.data))
+
+    return Mapped(source, source.spec.replace(dtype=dtype), change)
+
+
+def _repeats_matter(spec: Spec, dtype: DType) -> bool:
+    """Whether repeated entries could add up to another value once cast, as 200 and 100 do in uint8."""
+    # Sums easily overflow integers and float16. Widening is the way out, so it must come before the sum.
+    overflows = is_integer(spec.dtype) or spec.dtype == np.float16
+    widens = overflows and is_lossless(spec.dtype, dtype)
+    return spec.layout in ("coo", "csr", "csc") and not spec.canonical and not widens
+
+
+def _can_keep_entries(source: Source, dtype: DType) -> bool:
+    """Whether COO entries can keep their order and their repeats, and still add up to the cast of their sum."""
+    if source.spec.layout != "coo":
+        return False
+    if not _has_repeats(source):
+        return True
+    if not is_inexact(dtype) or is_bool(source.spec.dtype):
+        return False
+    try:
+        summed_first = _cast_entries(to_canonical(source, DuplicateMerger(announce=False)), dtype)
+        cast_first = to_canonical(_cast_entries(source, dtype), DuplicateMerger(announce=False))
+        return _digest_values(summed_first) == _digest_values(cast_first)
+    except DataError:
+        return False
+
+
+def _digest_values(source: Source) -> bytes:
+    import hashlib
+
+    digest = hashlib.sha256()
+    for block in host_blocks(source):
+        digest.update(view_as_bytes(block.data).data)
+    return digest.digest()
+
+
+def _has_repeats(source: Source) -> bool:
+    merger = DuplicateMerger("first", announce=False)
+    distinct, stored = (
+        sum(len(block.data) for block in each.blocks()) for each in (to_canonical(source, merger), source)
+    )
+    return distinct < stored
+
+
+def _where_exact(values: Array) -> Array:
+    return to_host(values) if has_subnormals(values) else values
+
+
+def _refuse(source: Source, dtype: DType, remedy: str) -> NoReturn:
+    """A pass of its own, so that the count and the first position do not depend on blocks or threads."""
+    count, example = 0, ""
+    for start, block in with_offsets(host_blocks(source)):
+        wrong = lossy_mask(block.data, convert(block.data, dtype))
+        assert wrong is not None
+        if not count and first_true(wrong) is not None:
+            value = block.data.flat[first_true(wrong)]
+            example = f"{value} at {_first_position(block.with_data(wrong), start, source)}"
+        count += int(wrong.sum())
+    raise DataError(f"{format_count(count, 'value')} would change in {dtype}; the first is {example}.", hint=remedy)
+
+
+def _first_position(mask: Block, start: int, source: Source) -> tuple[int, ...]:
+    if not source.shape:
+        return ()
+    entries = blocks.to_coo(mask, start, source.shape)
+    return tuple(int(coord[np.argmax(entries.data)]) for coord in entries.coords)
+
+
+def map_elements(source: Source, dtype: DType, function: Callable[[Array], Array]) -> Source:
+    """As `map_values`, for a function of the values alone. It may be given part of a row, so any shape fits."""
+    return map_values(source, dtype, lambda block, _: function(block.data))

@@ -1,0 +1,188 @@
+"""An array of any layout as a stream of entries: as stored, filtered, or sorted with duplicates merged."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from tensorprep.backend import blocks, sorting
+from tensorprep.backend.arrays import DeviceCache, array_module, nonzero_row_mask
+from tensorprep.backend.buckets import Buckets, SortedEntries
+from tensorprep.backend.coordinates import isin_sorted
+from tensorprep.backend.duplicates import merge_duplicates
+from tensorprep.backend.segments import segment_ids
+from tensorprep.engine.executors.sort import Keys, Pairs, map_buckets
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import Mapped, Streamed, load
+from tensorprep.engine.sources.streams import with_offsets
+from tensorprep.model.dtypes import index_dtype
+from tensorprep.model.source import Block, Positions, Source
+from tensorprep.model.spec import Shape, Spec
+from tensorprep.model.tensors import Array, Compressed, Coo, RowSparse
+from tensorprep.model.wording import format_count
+
+KEEP = "keep"
+"""The duplicates policy that sorts repeated entries without merging them."""
+
+
+class DuplicateMerger:
+    """Merges repeated entries by a policy, and says how many there were."""
+
+    def __init__(self, policy: str = "sum", *, announce: bool = True) -> None:
+        self.policy, self._announce = policy, announce
+        self._merged = 0
+        self._lock = threading.Lock()
+
+    @property
+    def distinct(self) -> bool:
+        return self.policy != KEEP
+
+    def merge(self, entries: SortedEntries, position: Callable[[int], Sequence[int]]) -> None:
+        """In place. `position` gives the coordinates of the entry at a place, for a message."""
+        if len(entries.duplicate_places):
+            merge_duplicates(entries, self.policy, lambda place: f"({', '.join(map(str, position(place)))})")
+            with self._lock:
+                self._merged += len(entries.duplicate_places)
+
+    def report(self) -> None:
+        count, self._merged = self._merged, 0
+        if count and self._announce:
+            note(f"merged {format_count(count, 'repeated entry', 'repeated entries')} by {self.policy}.")
+
+
+def coo_spec(spec: Spec) -> Spec:
+    if spec.layout == "coo":
+        return spec
+    in_order = spec.layout in ("dense", "row_sparse") or (spec.layout == "csr" and spec.canonical)
+    return spec.replace(layout="coo", nnz=spec.nnz if spec.layout in ("csr", "csc") else None, canonical=in_order)
+
+
+def to_coo(source: Source) -> Source:
+    """The entries in their stored order."""
+    if source.spec.layout == "coo":
+        return source
+    return Mapped(source, coo_spec(source.spec), lambda block, rows: blocks.to_coo(block, _first(rows), source.shape))
+
+
+def sorted_entries(source: Source, order: Sequence[int], whole: int, merger: DuplicateMerger) -> Iterator[Coo]:
+    """Entries sorted by the axes in `order`. Those that agree on the first `whole` of them share a block."""
+    spec, shape = source.spec, source.shape
+    stored_order = [1, 0] if spec.layout == "csc" else list(range(spec.rank))
+    if list(order) == stored_order and (spec.layout != "coo" or (spec.canonical and whole == spec.rank)):
+        yield from to_coo(to_canonical(source, merger)).blocks()
+        return
+    bits = [sorting.bits_for(shape[axis]) for axis in order]
+    if sum(bits) > sorting.KEY_BITS:
+        yield _sort_whole(load(to_coo(source), "an array of more than 2^62 cells"), order, merger)
+    elif 0 not in shape:
+        yield from _sort_by_key(source, order, bits, whole, merger)
+    else:
+        yield from to_coo(source).blocks()
+    merger.report()
+
+
+def to_canonical(source: Source, merger: DuplicateMerger | None = None) -> Source:
+    """The same layout with sorted indices and no repeats."""
+    spec, merger = source.spec, merger or DuplicateMerger()
+    if spec.canonical or spec.layout in ("dense", "row_sparse"):
+        return source
+    result = spec.replace(nnz=None, canonical=True) if merger.distinct else spec
+    if spec.layout == "coo":
+        return Streamed(result, lambda: sorted_entries(source, range(spec.rank), spec.rank, merger))
+    return Mapped(source, result, partial(sort_indices, merger=merger), after=merger.report)
+
+
+def sort_indices(block: Compressed, rows: Positions, merger: DuplicateMerger) -> Compressed:
+    """The block with the indices of each row in order."""
+    xp, indices = array_module(block.data), block.indices
+    rising = xp.ones(len(indices) + 1, bool)
+    rising[1:-1] = indices[1:] > indices[:-1]
+    rising[block.indptr] = True
+    if bool(rising.all()):
+        return block
+    coords = [segment_ids(block.indptr), indices]
+    bits = [sorting.bits_for(len(rows)), sorting.bits_for(block.shape[1 - block.major])]
+    if sum(bits) > sorting.KEY_BITS:
+        entries = sorting.sort_wide_entries(coords, block.data, distinct=merger.distinct)
+    else:
+        pairs = sorting.one_bucket(sorting.pack(coords, bits), block.data)
+        entries = sorting.sort_entries([pairs], bits, index_dtype(*block.shape), distinct=merger.distinct)
+    lines, indices = entries.coords
+    flip = -1 if block.major else 1
+    merger.merge(entries, lambda place: (int(rows[int(lines[place])]), int(indices[place]))[::flip])
+    return block.with_lines(entries.values, indices, sorting.indptr_from_sorted(lines, 0, len(rows)))
+
+
+def _sort_by_key(
+    source: Source, order: Sequence[int], bits: list[int], whole: int, merger: DuplicateMerger
+) -> Iterator[Coo]:
+    spec, shape = source.spec, source.shape
+    # Between CSR and CSC, the entries arrive in the order of the axis that is sorted last.
+    sorted_bits = bits[-1] if spec.rank == 2 and spec.major == order[-1] else 0
+
+    def pairs(start: int, block: Block) -> Pairs:
+        entries = blocks.to_coo(block, start, shape)
+        return sorting.pack([entries.coords[axis] for axis in order], bits), entries.data
+
+    def sort(pieces: list[Buckets]) -> Coo:
+        dtype = index_dtype(*shape)
+        entries = sorting.sort_entries(pieces, bits, dtype, distinct=merger.distinct, sorted_bits=sorted_bits)
+        return _merge_duplicates(entries, order, shape, merger)
+
+    keys = Keys(0, shape[order[0]] << sum(bits[1:]), sum(bits[whole:]))
+    suppliers = (partial(pairs, start, block) for start, block in with_offsets(source.blocks()))
+    return map_buckets(sort, suppliers, keys, spec.stored_count)
+
+
+def _sort_whole(entries: Coo, order: Sequence[int], merger: DuplicateMerger) -> Coo:
+    """For shapes whose positions do not fit one key."""
+    if not len(entries.data):
+        return entries
+    coords = [entries.coords[axis] for axis in order]
+    ordered = sorting.sort_wide_entries(coords, entries.data, distinct=merger.distinct)
+    return _merge_duplicates(ordered, order, entries.shape, merger)
+
+
+def _merge_duplicates(entries: SortedEntries, order: Sequence[int], shape: Shape, merger: DuplicateMerger) -> Coo:
+    """With the axes, which were sorted in `order`, back in their own."""
+    coords = tuple(entries.coords[order.index(axis)] for axis in range(len(shape)))
+    merger.merge(entries, lambda place: [int(coord[place]) for coord in coords])
+    return Coo(entries.values, coords, shape)
+
+
+def _first(rows: Positions) -> int:
+    return int(rows[0]) if len(rows) else 0
+
+
+def filter_entries(source: Source, wanted: Callable[[Block, Positions], Array]) -> Source:
+    """The entries of a sparse array that a mask keeps. For row-sparse, the mask is over stored rows."""
+
+    def keep(block: Block, rows: Positions) -> Block:
+        places = array_module(block.data).flatnonzero(wanted(block, rows))
+        return blocks.take(block, places) if isinstance(block, RowSparse) else blocks.take_entries(block, places)
+
+    return Mapped(source, source.spec.replace(nnz=None), keep)
+
+
+def eliminate_zeros(source: Source) -> Source:
+    """A sparse array without its stored zeros, or for row-sparse, its rows of them."""
+    return filter_entries(source, lambda block, _: nonzero_row_mask(block.data))
+
+
+def filter_entries_by_index(source: Source, ascending: Array, axis: int, *, invert: bool = False) -> Source:
+    """The entries whose coordinate on `axis` is, or with `invert` is not, among the host ids `ascending`."""
+    table = DeviceCache(ascending)
+
+    def wanted(block: Block, rows: Positions) -> Array:
+        ids = block.indices if isinstance(block, RowSparse) else blocks.coordinates(block, rows)[axis]
+        return isin_sorted(ids, table.on_device_of(ids)) != invert
+
+    return filter_entries(source, wanted)
+
+
+def concat_entries(sources: Sequence[Source]) -> Source:
+    """The entries of arrays of one shape and dtype, as one COO array."""
+    entries = [to_coo(source) for source in sources]
+    spec = entries[0].spec.replace(nnz=None, canonical=False)
+    return Streamed(spec, lambda: (block for source in entries for block in source.blocks()))

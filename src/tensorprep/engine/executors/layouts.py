@@ -1,0 +1,151 @@
+"""Changes of layout. None goes through a dense array unless that is the goal."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import array_module, nonzero_mask, nonzero_row_mask, on_host
+from tensorprep.backend.sorting import group_starts
+from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, coo_spec, sorted_entries, to_canonical, to_coo
+from tensorprep.engine.runtime.context import budget, device_map, runtime
+from tensorprep.engine.sources.basic import Mapped, Streamed
+from tensorprep.engine.sources.streams import block_spans, rows_per_block
+from tensorprep.model.dtypes import index_dtype
+from tensorprep.model.errors import ResourceError, UsageError
+from tensorprep.model.source import Block, Positions, Source
+from tensorprep.model.spec import Layout, Spec
+from tensorprep.model.tensors import Array, Coo, Dense, RowSparse
+from tensorprep.model.wording import format_count, format_shape, format_size
+
+_MANY_LINES = 1 << 29
+_LINES_PER_ENTRY = 100
+
+
+def layout_spec(spec: Spec, layout: Layout) -> Spec:
+    """What `to_layout` gives, with repeats merged."""
+    if layout != "dense":
+        spec.require_numbers()
+        if not spec.rank or (layout in ("csr", "csc") and spec.rank != 2):
+            wanted = "two axes. Use reshape, or to-coo" if layout in ("csr", "csc") else "at least one axis"
+            raise UsageError(f"the shape is {format_shape(spec.shape)}, but {layout} needs {wanted}.")
+    if layout == "coo":
+        return coo_spec(spec)
+    if layout == spec.layout and layout in ("dense", "row_sparse"):
+        return spec
+    result = Spec(layout, spec.shape, spec.dtype, canonical=layout in ("csr", "csc"))
+    if result.canonical and layout != spec.layout:
+        _refuse_empty_pointers(result, spec.stored_count)
+    return result
+
+
+def to_layout(source: Source, layout: Layout, merger: DuplicateMerger | None = None) -> Source:
+    """COO keeps the stored order and its repeats. Other layouts are sorted, and `merger` deals with repeats."""
+    spec, merger = layout_spec(source.spec, layout), merger or DuplicateMerger()
+    if layout == "coo":
+        return to_coo(source)
+    if layout == source.spec.layout:
+        return to_canonical(source, merger)
+    if layout == "dense":
+        return Streamed(spec, lambda: _dense_blocks(source, merger))
+    if layout == "row_sparse" and not source.spec.sparse:
+        return Mapped(source, spec, lambda block, rows: _as_row_sparse(block, rows, source))
+    if layout == "row_sparse":
+        return Streamed(spec, lambda: _row_sparse_blocks(source, merger))
+    if layout == "csr" and not source.spec.sparse:
+        return Mapped(source, spec, lambda block, _: blocks.dense_to_csr(block))
+    if merger.policy == KEEP:
+        spec = spec.replace(canonical=source.spec.canonical)
+    result = Streamed(spec, lambda: _compressed_blocks(source, spec, merger))
+    result.max_nnz = None if source.spec.layout == "row_sparse" else source.spec.nnz
+    return result
+
+
+def restore_layout(source: Source, layout: Layout) -> Source:
+    """Back in `layout` after work in another, keeping repeats where it can hold them."""
+    if source.spec.layout == layout:
+        return source
+    return to_layout(source, layout, DuplicateMerger(KEEP if layout in ("csr", "csc") else "sum"))
+
+
+def _refuse_empty_pointers(spec: Spec, entries: int | None) -> None:
+    lines = spec.shape[spec.major or 0]
+    if lines is not None and entries is not None and lines > max(_MANY_LINES, _LINES_PER_ENTRY * entries):
+        size = format_size((lines + 1) * index_dtype(*(size or 0 for size in spec.shape)).itemsize)
+        raise ResourceError(
+            f"{spec.layout} of shape {format_shape(spec.shape)} needs an indptr of {size} for "
+            f"{format_count(entries, 'entry', 'entries')}.",
+            hint=f"Use to-coo or to-{'csr' if spec.major else 'csc'}.",
+        )
+
+
+def _compressed_blocks(source: Source, spec: Spec, merger: DuplicateMerger) -> Iterator[Block]:
+    major = spec.major or 0
+    if source.spec.stored_count is None and source.shape[major] > _MANY_LINES:
+        _refuse_empty_pointers(spec, sum(block.data.size for block in source.blocks()))
+    entries = sorted_entries(source, (major, 1 - major), 1, merger)
+    bands = _split_into_row_ranges(entries, source, major, budget().block_items)
+    return (blocks.to_compressed(band, start, stop, major) for start, stop, band in bands)
+
+
+def _dense_blocks(source: Source, merger: DuplicateMerger) -> Iterator[Block]:
+    def fill(item: tuple[int, int, Block]) -> Dense:
+        start, stop, band = item
+        if isinstance(band, Coo):
+            return Dense(blocks.scatter_to_dense(band, band.coords[0] - start, stop - start))
+        values = array_module(band.data).zeros((stop - start, *source.shape[1:]), source.spec.dtype)
+        values[band.indices - start] = band.data
+        return Dense(values)
+
+    by_rows = source.spec.layout == "row_sparse"
+    stream = source.blocks() if by_rows else sorted_entries(source, range(source.spec.rank), 1, merger)
+    return device_map(
+        fill, _split_into_row_ranges(stream, source, 0, rows_per_block(source.shape[1:], source.spec.dtype))
+    )
+
+
+def _as_row_sparse(block: Dense, rows: Positions, source: Source) -> RowSparse:
+    kept = array_module(block.data).flatnonzero(nonzero_row_mask(block.data))
+    return RowSparse(block.data[kept], kept + rows.start, source.shape)
+
+
+def _row_sparse_blocks(source: Source, merger: DuplicateMerger) -> Iterator[Block]:
+    most = rows_per_block(source.shape[1:], source.spec.dtype)
+    for block in sorted_entries(source, range(source.spec.rank), 1, merger):
+        xp, block = array_module(block.data), block.entries(nonzero_mask(block.data))
+        first = group_starts(block.coords[:1])
+        rows, places = block.coords[0][first], xp.cumsum(first) - 1
+        for start, stop in block_spans(len(rows), most):
+            inside = slice(_count_below(places, start), _count_below(places, stop))
+            values = blocks.scatter_to_dense(block.entries(inside), places[inside] - start, stop - start)
+            yield RowSparse(values, rows[start:stop], source.shape)
+
+
+def _split_into_row_ranges(
+    stream: Iterable[Block], source: Source, axis: int, most: int
+) -> Iterator[tuple[int, int, Block]]:
+    """Sorted blocks of whole rows, cut so that they cover all of `axis` in stretches of at most `most` rows."""
+    done, uploaded = 0, runtime().device.supports_dtype(source.spec.dtype)
+    for block in stream:
+        ids = block.coords[axis] if isinstance(block, Coo) else block.indices
+        uploaded = not on_host(ids)  # a reader or writer may change a layout on the host
+        end = int(ids[-1]) + 1 if len(ids) else done
+        for start, stop in block_spans(end - done, most):
+            piece = blocks.cut(block, _count_below(ids, done + start), _count_below(ids, done + stop))
+            yield done + start, done + stop, piece
+        done = end
+    nothing = blocks.empty("coo", source.shape, source.spec.dtype)
+    if uploaded:
+        nothing = nothing.map_arrays(runtime().device.put)
+    for start, stop in block_spans(source.shape[axis] - done, most):
+        yield done + start, done + stop, nothing
+
+
+def _count_below(ascending: Array, bound: int) -> int:
+    """The bound goes in the array's own dtype, or the whole array would be converted to meet it."""
+    if bound > np.iinfo(ascending.dtype).max:
+        return len(ascending)
+    xp = array_module(ascending)
+    return int(xp.searchsorted(ascending, xp.full(1, bound, ascending.dtype))[0])

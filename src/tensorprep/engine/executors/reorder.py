@@ -1,0 +1,102 @@
+"""Rows in any order, with repeats, from one ascending pass over the source.
+
+The wanted rows are read in runs that fit in memory. Each run is put in the order of its rows' destinations
+and kept, and each stretch of the result is then put together from a slice of every run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import to_host
+from tensorprep.backend.segments import offsets_from_counts, segment_lengths
+from tensorprep.engine.runtime.context import budget, device_map, runtime
+from tensorprep.engine.runtime.spool import Spool
+from tensorprep.engine.sources.basic import InMemory, Streamed, load, read_rows
+from tensorprep.engine.sources.streams import (
+    balanced_cuts,
+    block_spans,
+    merge_small_blocks,
+    rows_per_block,
+    unique_positions,
+    with_offsets,
+)
+from tensorprep.model.source import Block, Positions, Source, positions_to_array
+from tensorprep.model.tensors import Array, Compressed
+
+BYTES_PER_POSITION = 16
+"""The positions themselves, and the masks and counts that go with them."""
+
+
+class _Run(NamedTuple):
+    rows: Block
+    destinations: Array
+
+
+def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:
+    budget().require(BYTES_PER_POSITION * len(positions), f"reordering {len(positions):,} rows")
+    if isinstance(source, InMemory):
+        return _take_in_blocks(source.tensor, positions_to_array(positions))
+    axis = source.spec.major or 0
+    wanted, positions = unique_positions(positions, source.shape[axis]), positions_to_array(positions)
+    subset = source.spec.with_size(axis, len(wanted)).replace(nnz=source.spec.nnz)
+    if subset.nbytes is not None and subset.nbytes * (1 + subset.sparse) <= budget().total // 4:
+        return _take_in_blocks(load(Streamed(subset, lambda: read_rows(source, wanted))), _ranks_in(wanted, positions))
+    return _through_runs(source, wanted, positions)
+
+
+def _through_runs(source: Source, wanted: Positions, positions: Array) -> Iterator[Block]:
+    spool, runs = Spool(), []
+    counts = np.zeros(len(positions) if source.spec.sparse else 0, np.int64)
+    for start, block in with_offsets(merge_small_blocks(read_rows(source, wanted), budget().run_items)):
+        ids = wanted[start : start + blocks.length(block)]
+        if not len(ids):
+            continue
+        destinations = np.flatnonzero((positions >= ids[0]) & (positions <= ids[-1]))
+        places = _ranks_in(ids, positions[destinations])
+        if isinstance(block, Compressed):
+            counts[destinations] = to_host(segment_lengths(block.indptr))[places]
+        for first, last in _block_spans(block, places, budget().run_items):
+            rows = blocks.take(block, places[first:last])
+            runs.append(_Run(rows.map_arrays(spool.store), spool.store(destinations[first:last])))
+    if source.spec.sparse:
+        edges = balanced_cuts(offsets_from_counts(counts), budget().run_items)
+    else:
+        most = rows_per_block(source.shape[1:], source.spec.dtype, budget().run_items)
+        edges = [*range(0, len(positions), most), len(positions)]
+    cuts = [run.destinations[:].searchsorted(edges) for run in runs]
+    with runtime().reporter.progress("reordering", source.spec.nbytes) as advance:
+        for number, (start, stop) in enumerate(pairwise(edges)):
+            slices = [(run, int(cut[number]), int(cut[number + 1])) for run, cut in zip(runs, cuts, strict=True)]
+            yield from _assemble_from_runs([item for item in slices if item[1] < item[2]], start, stop)
+            advance((source.spec.nbytes or 0) * (stop - start) // len(positions))
+
+
+def _assemble_from_runs(slices: list[tuple[_Run, int, int]], start: int, stop: int) -> Iterator[Block]:
+    order = np.empty(stop - start, np.int64)
+    order[np.concatenate([run.destinations[first:last] for run, first, last in slices]) - start] = np.arange(len(order))
+    return _take_in_blocks(blocks.join([blocks.cut(run.rows, first, last) for run, first, last in slices]), order)
+
+
+def _take_in_blocks(block: Block, places: Array) -> Iterator[Block]:
+    stretches = _block_spans(block, places, budget().block_items)
+    return device_map(lambda span: blocks.take(block, places[span[0] : span[1]]), stretches)
+
+
+def _block_spans(block: Block, places: Array, items: int) -> Iterator[tuple[int, int]]:
+    """Spans of `places` whose rows hold about `items` values."""
+    if isinstance(block, Compressed):
+        return pairwise(balanced_cuts(offsets_from_counts(to_host(segment_lengths(block.indptr))[places]), items))
+    return block_spans(len(places), rows_per_block(block.shape[1:], block.data.dtype, items))
+
+
+def _ranks_in(wanted: Positions, positions: Array) -> Array:
+    """Where each position stands among the ascending `wanted`."""
+    if not isinstance(wanted, range):
+        return wanted.searchsorted(positions)
+    return positions if wanted.start == 0 and wanted.step == 1 else (positions - wanted.start) // wanted.step

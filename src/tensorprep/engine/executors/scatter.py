@@ -1,0 +1,120 @@
+"""Putting given rows in the place of an array's own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import DeviceCache, to_device_of
+from tensorprep.backend.coordinates import isin_sorted
+from tensorprep.backend.sorting import group_starts, stable_order
+from tensorprep.engine.executors.concat import concat
+from tensorprep.engine.executors.entries import DuplicateMerger, concat_entries, filter_entries_by_index, to_coo
+from tensorprep.engine.executors.layouts import restore_layout, to_layout
+from tensorprep.engine.executors.select import row_sparse_from_rows, select, split_row_sparse
+from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.sources.basic import Mapped, Streamed, load
+from tensorprep.engine.sources.cache import Cached
+from tensorprep.engine.sources.stored import read_spans
+from tensorprep.engine.sources.streams import block_spans, rows_per_block
+from tensorprep.model.dtypes import index_dtype
+from tensorprep.model.errors import DataError
+from tensorprep.model.source import Block, Positions, Source, positions_to_array
+from tensorprep.model.spec import Shape
+from tensorprep.model.tensors import Array, Coo, Dense
+
+
+def sort_updates(ids: Array, lines: Source, axis: int, policy: str) -> tuple[Array, Source]:
+    """Host `ids` made strictly ascending, and their lines along `axis` to match. `policy` deals with repeats."""
+    order = stable_order(ids)
+    ascending = ids[order]
+    first = group_starts([ascending])
+    if first.all():
+        return ascending, select(lines, order, axis)
+    if policy == "error":
+        place = int(order[~first].min())
+        raise DataError(
+            f"the index {ids[place]} is repeated at position {place}.", hint="Choose --duplicates first, last or sum."
+        )
+    if policy in ("first", "last"):
+        chosen = first if policy == "first" else np.append(first[1:], True)
+        return ascending[first], select(lines, order[chosen], axis)
+    lines.spec.require_numbers()
+    shape = (*lines.shape[:axis], int(first.sum()), *lines.shape[axis + 1 :])
+    piled = remap_coordinates(lines, ascending[first].searchsorted(ids), axis, shape)
+    return ascending[first], to_layout(piled, lines.spec.layout, DuplicateMerger(policy, announce=False))
+
+
+def remap_coordinates(source: Source, ids: Array, axis: int, shape: Shape) -> Source:
+    """The entries as COO of `shape`, with coordinate `i` on `axis` changed to `ids[i]`."""
+    entries, table = to_coo(source), DeviceCache(ids.astype(index_dtype(*shape)))
+
+    def move(block: Coo, _: Positions) -> Coo:
+        moved = table.on_device_of(block.data)[block.coords[axis]]
+        return Coo(block.data, (*block.coords[:axis], moved, *block.coords[axis + 1 :]), shape)
+
+    return Mapped(entries, entries.spec.replace(shape=shape, canonical=False), move)
+
+
+def scatter(target: Source, ascending: Array, lines: Source, axis: int) -> Source:
+    """`target` with line `ascending[i]` on `axis` replaced by line `i` of `lines`, which has its dtype."""
+    spec = target.spec.replace(nnz=None, canonical=False)
+    if not len(ascending):
+        return target
+    if axis == spec.major:
+        return _scatter_major(target, ascending, restore_layout(lines, spec.layout), axis)
+    if not spec.sparse:
+        return Streamed(spec, lambda: _scatter_minor(target, ascending, restore_layout(lines, "dense"), axis))
+    if spec.layout == "row_sparse" and axis == 0:
+        return Streamed(spec, lambda: _scatter_row_sparse(target, ascending, restore_layout(lines, "dense")))
+    kept = filter_entries_by_index(to_coo(target), ascending, axis, invert=True)
+    return restore_layout(concat_entries([kept, remap_coordinates(lines, ascending, axis, target.shape)]), spec.layout)
+
+
+def _scatter_major(target: Source, ascending: Array, lines: Source, axis: int) -> Source:
+    """Blocks are patched on their way through."""
+    updates = Cached(lines)
+    updates.fill()
+
+    def patch(block: Block, rows: Positions) -> Block:
+        first, last = ascending.searchsorted([rows[0], rows[-1] + 1]) if len(rows) else (0, 0)
+        wanted: Positions
+        if isinstance(rows, range) and rows.step == 1:
+            wanted, places = range(first, last), ascending[first:last] - rows.start
+        else:
+            wanted = first + np.flatnonzero(isin_sorted(ascending[first:last], positions_to_array(rows)))
+            places = positions_to_array(rows).searchsorted(ascending[wanted])
+        if not len(places):
+            return block
+        new = load(select(updates, wanted, axis))
+        if isinstance(block, Dense):
+            return _assign(block, places, new.data, 0)
+        order = np.arange(len(rows))
+        order[places] = len(rows) + np.arange(len(places))
+        return blocks.take(blocks.join([block, new]), order)
+
+    return Mapped(target, target.spec.replace(nnz=None, canonical=False), patch)
+
+
+def _assign(block: Dense, places: Array, new: Array, axis: int) -> Dense:
+    values = block.data.astype(np.result_type(block.data.dtype, new.dtype))  # free text may grow wider
+    values[(slice(None),) * axis + (to_device_of(places, values),)] = to_device_of(new, values)
+    return Dense(values)
+
+
+def _scatter_minor(target: Source, ascending: Array, lines: Source, axis: int) -> Iterator[Block]:
+    size, most = target.shape[0], rows_per_block(target.shape[1:], target.spec.dtype)
+    places = DeviceCache(ascending)
+    for old, new in zip(
+        read_spans(target, block_spans(size, most)), read_spans(lines, block_spans(size, most)), strict=True
+    ):
+        yield _assign(Dense(old), places.on_device_of(old), new, axis)
+
+
+def _scatter_row_sparse(target: Source, ascending: Array, lines: Source) -> Iterator[Block]:
+    ids, rows = split_row_sparse(target)
+    budget().require(24 * (len(ids) + len(ascending)), "the ids of the stored rows")
+    merged, rows = sort_updates(np.concatenate([ids, ascending]), concat([rows, lines], 0), 0, "last")
+    return row_sparse_from_rows(target.shape, merged, rows).blocks()

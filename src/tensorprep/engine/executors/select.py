@@ -1,0 +1,140 @@
+"""The selection executor: positions along any axis of any layout, pushed down to the reader where it can be."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import DeviceCache, array_module, on_host, to_device_of, to_host
+from tensorprep.backend.coordinates import Locator
+from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, to_canonical
+from tensorprep.engine.executors.layouts import restore_layout
+from tensorprep.engine.executors.reorder import reorder_rows
+from tensorprep.engine.executors.reshape import reshape
+from tensorprep.engine.sources.basic import Mapped, Streamed, read_rows
+from tensorprep.engine.sources.cache import Cached, cache_unless_random_access
+from tensorprep.engine.sources.streams import compose, is_increasing
+from tensorprep.model.dtypes import INT64_MAX, index_dtype
+from tensorprep.model.source import Access, Block, Positions, Source
+from tensorprep.model.spec import Shape, Spec
+from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
+
+_FEW_PARTS = 8
+
+
+class _SelectedRows(Source):
+    """A view: only these rows are read."""
+
+    def __init__(self, source: Source, spec: Spec, positions: Positions) -> None:
+        self.spec, self.access = spec, source.access
+        self._source, self._positions = source, positions
+
+    def blocks(self) -> Iterator[Block]:
+        return read_rows(self._source, self._positions)
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        return read_rows(self._source, compose(self._positions, positions))
+
+
+def select(source: Source, positions: Positions, axis: int = 0) -> Source:
+    """`np.take`, for positions that are known to be in range. The layout stays."""
+    if isinstance(positions, range) and len(positions) < 2:
+        positions = range(positions.start, positions.start + len(positions))
+    in_order = is_increasing(positions)
+    if in_order and len(positions) == source.shape[axis]:
+        return source
+    spec = source.spec.with_size(axis, len(positions))
+    if axis == spec.major:
+        return (
+            _SelectedRows(source, spec, positions)
+            if in_order
+            else Streamed(spec, lambda: reorder_rows(source, positions))
+        )
+    if spec.layout == "row_sparse" and axis == 0 and not in_order:
+        return _reorder_stored_rows(source, spec, positions)
+    growth = len(positions) / max(source.shape[axis], 1)
+    make_selector = _Selector(positions, axis, source.shape[axis])
+    result = Mapped(source, spec.replace(canonical=spec.canonical and in_order), make_selector.apply, growth=growth)
+    return to_canonical(result, DuplicateMerger(KEEP)) if spec.layout in ("csr", "csc") and not in_order else result
+
+
+def make_selector(source: Source, axis: int, uses: int) -> Callable[[Positions], Source]:
+    """`select` for a source that will be selected from `uses` times, without computing it each time."""
+    spec = source.spec
+    if uses > _FEW_PARTS and spec.sparse and axis != spec.major and (spec.cells or 0) <= INT64_MAX:
+        if axis == 0:
+            flat = (source.shape[0], (spec.cells or 0) // max(source.shape[0], 1))
+            rows = Cached(restore_layout(reshape(source, flat), "csr"))
+            return lambda at: restore_layout(reshape(select(rows, at), (len(at), *source.shape[1:])), spec.layout)
+        if spec.layout == "csr":
+            columns = Cached(restore_layout(source, "csc"))
+            return lambda at: restore_layout(select(columns, at, 1), "csr")
+    if uses > (1 if source.access is Access.STREAM else _FEW_PARTS):
+        source = cache_unless_random_access(source)
+    return lambda at: select(source, at, axis)
+
+
+def row_sparse_from_rows(shape: Shape, indices: Array, rows: Source) -> Source:
+    """Dense `rows` at the strictly ascending host `indices`."""
+
+    def place(block: Dense, at: Positions) -> RowSparse:
+        return RowSparse(block.data, to_device_of(indices[at.start : at.stop], block.data), shape)
+
+    return Mapped(rows, Spec("row_sparse", shape, rows.spec.dtype, rows.spec.cells), place)
+
+
+def split_row_sparse(source: Source) -> tuple[Array, Source]:
+    """A row-sparse array as its row ids, on the host, and its dense rows."""
+    source = Cached(source)
+    ids = np.concatenate([np.zeros(0, np.int64), *(to_host(block.indices) for block in source.blocks())])
+    spec = Spec("dense", (len(ids), *source.shape[1:]), source.spec.dtype)
+    return ids, Streamed(spec, lambda: (Dense(block.data) for block in source.blocks()))
+
+
+def _reorder_stored_rows(source: Source, spec: Spec, positions: Positions) -> Source:
+    def produce() -> Iterator[Block]:
+        ids, rows = split_row_sparse(source)
+        places, destinations = Locator(positions, source.shape[0]).locate(ids)
+        order = np.argsort(destinations)
+        return row_sparse_from_rows(
+            (len(positions), *source.shape[1:]), destinations[order], select(rows, places[order])
+        ).blocks()
+
+    return Streamed(spec, produce)
+
+
+class _Selector:
+    """Selects within each block, on an axis that blocks do not divide."""
+
+    def __init__(self, positions: Positions, axis: int, size: int) -> None:
+        self._axis, self._count, self._size = axis, len(positions), size
+        self._positions = positions if isinstance(positions, range) else DeviceCache(positions)
+        self._locators: dict[bool, Locator] = {}
+
+    def _beside(self, block: Block) -> Positions:
+        return self._positions if isinstance(self._positions, range) else self._positions.on_device_of(block.data)
+
+    def _locator(self, block: Block) -> Locator:
+        here = on_host(block.data)
+        if here not in self._locators:
+            self._locators[here] = Locator(self._beside(block), self._size)
+        return self._locators[here]
+
+    def apply(self, block: Block, _: Positions) -> Block:
+        axis = self._axis
+        shape = (*block.shape[:axis], self._count, *block.shape[axis + 1 :])
+        if isinstance(block, Dense):
+            return Dense(blocks.take_along(block.data, self._beside(block), axis))
+        if isinstance(block, RowSparse) and axis:
+            return RowSparse(blocks.take_along(block.data, self._beside(block), axis), block.indices, shape)
+        places, moved = self._locator(block).locate(block.coords[axis] if isinstance(block, Coo) else block.indices)
+        moved = moved.astype(index_dtype(*shape))
+        if isinstance(block, RowSparse):
+            return RowSparse(block.data[places], moved, shape)
+        if isinstance(block, Compressed):
+            indptr = array_module(places).searchsorted(places, block.indptr)
+            return Compressed(block.data[places], moved, indptr, shape, block.major)
+        coords = tuple(moved if other == axis else coord[places] for other, coord in enumerate(block.coords))
+        return Coo(block.data[places], coords, shape)

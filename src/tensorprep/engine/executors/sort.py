@@ -1,0 +1,93 @@
+"""The regroup executor: a stable sort of (key, value) pairs of any number.
+
+Each block is split by the high bits of its keys and kept, in memory or on disk. Each bucket is then
+gathered from all blocks and sorted in cache. A bucket that is too large goes through the same again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from tensorprep.backend import sorting
+from tensorprep.backend.buckets import Buckets
+from tensorprep.engine.runtime.context import budget, device_map, runtime
+from tensorprep.engine.runtime.spool import Spool
+from tensorprep.engine.sources.streams import balanced_cuts, require_row
+from tensorprep.model.tensors import Array
+
+T = TypeVar("T")
+Pairs = tuple[Array, Array]
+Supplier = Callable[[], Pairs]
+"""Makes a block of keys and values, on whichever thread will use it."""
+
+_MAX_BUCKET_BITS = 11
+_LEAST_PIECE = 256
+"""Pieces of a block that are smaller than this cost more to track than to move."""
+
+
+class Keys(NamedTuple):
+    low: int
+    high: int
+    """All keys lie in `range(low, high)`."""
+    group_bits: int = 0
+    """Keys that differ only in this many low bits come out in the same block."""
+
+
+def map_buckets(
+    sort: Callable[[list[Buckets]], T], suppliers: Iterable[Supplier], keys: Keys, count: int | None
+) -> Iterator[T]:
+    """`sort` of the pairs in each range of keys, in ascending order. `count` is the number of pairs, if known."""
+    return device_map(lambda gather: sort(gather()), _tasks(iter(suppliers), keys, count))
+
+
+def _tasks(suppliers: Iterator[Supplier], keys: Keys, count: int | None) -> Iterator[Callable[[], list[Buckets]]]:
+    """The same pairs in ascending ranges of keys, each few enough to sort."""
+    if count is not None and count <= budget().cache_items:
+        few = [sorting.one_bucket(*supplier()) for supplier in suppliers]
+        yield from [lambda: few] if few else []
+        return
+    shift = _shift(keys, count)
+    spool, buckets = Spool(), ((keys.high - keys.low - 1) >> shift) + 1
+
+    def distribute(supplier: Supplier) -> Buckets:
+        run = sorting.partition(*supplier(), keys.low, shift, buckets)
+        return run._replace(keys=spool.store(run.keys), values=spool.store(run.values))
+
+    runs = list(device_map(distribute, suppliers))
+    offsets = sum((run.offsets for run in runs), np.zeros(buckets + 1, np.int64))
+    pair_bytes = 8 + runs[0].values.dtype.itemsize if runs else 0
+    with runtime().reporter.progress("sorting", int(offsets[-1]) * pair_bytes) as advance:
+        for first, last in pairwise(balanced_cuts(offsets, budget().block_items // 4)):
+            size = int(offsets[last] - offsets[first])
+            if size > budget().block_items and shift > keys.group_bits:
+                narrower = keys._replace(low=keys.low + (first << shift), high=keys.low + (last << shift))
+                yield from _tasks(_in_blocks(runs, first, last), narrower, size)
+            elif size:
+                require_row(size * pair_bytes, f"a row or position with {size:,} entries")
+                yield partial(_gather, runs, first, last)
+            advance(size * pair_bytes)
+
+
+def _shift(keys: Keys, count: int | None) -> int:
+    bucket_bits = min(_MAX_BUCKET_BITS, max(2, sorting.bits_for(budget().block_items // _LEAST_PIECE)))
+    if count is not None:
+        bucket_bits = min(bucket_bits, max(2, sorting.bits_for(count // budget().cache_items + 1)))
+    return max(keys.group_bits, sorting.bits_for(keys.high - keys.low) - bucket_bits)
+
+
+def _in_blocks(runs: list[Buckets], first: int, last: int) -> Iterator[Supplier]:
+    def block(start: int, stop: int) -> Pairs:
+        return sorting.concat_buckets(_gather(runs[start:stop], first, last))
+
+    sizes = [0, *(int(run.offsets[last] - run.offsets[first]) for run in runs)]
+    return (partial(block, *span) for span in pairwise(balanced_cuts(np.cumsum(sizes), budget().block_items)))
+
+
+def _gather(runs: list[Buckets], first: int, last: int) -> list[Buckets]:
+    holding = [run for run in runs if run.offsets[last] > run.offsets[first]]
+    return [run.slice(first, last) for run in holding or runs[:1]]

@@ -1,0 +1,86 @@
+"""The settings and shared resources of one run: device, threads, memory budget."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple, TypeVar
+
+from tensorprep.backend.devices import Device, device_for, open_device
+from tensorprep.engine.runtime.budget import MemoryBudget
+from tensorprep.engine.runtime.machine import usable_cores, usable_memory
+from tensorprep.engine.runtime.reporting import Notes, Reporter
+from tensorprep.engine.runtime.threads import ThreadPool
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Settings(NamedTuple):
+    """What the user chose. None of it changes a result."""
+
+    device: str | None = None
+    """None is the pipeline's own choice, or else the CPU."""
+    threads: int | None = None
+    memory: int | None = None
+    temp_dir: str | None = None
+    sync: bool = False
+    clean: bool = False
+    follow_external: bool = False
+
+
+class Runtime:
+    """What the code of one run shares. Within `active`, `runtime()` returns it on every thread."""
+
+    def __init__(self, settings: Settings, reporter: Reporter | None = None) -> None:
+        self.settings = settings
+        self.reporter = reporter or Reporter()
+        self.device: Device = open_device(settings.device or "cpu")
+        memory, threads = settings.memory or usable_memory() // 2, settings.threads or usable_cores()
+        self.budget = MemoryBudget(memory, threads, self.device)
+        self.pool = ThreadPool(self.budget.threads)
+        self.notes = Notes(self.reporter)
+        self.resources = ExitStack()
+        """Open files and the like, closed when the run ends."""
+
+    def choose_device(self, nbytes: int, held: int) -> None:
+        """Resolve `auto`, before any data is read, for a job that works on `nbytes` and holds `held` at once."""
+        self.device, reason = device_for(nbytes, held)
+        self.budget.device = self.device
+        self.resources.enter_context(self.device.in_use())
+        self.reporter.detail(f"auto chose {self.device.name}: {reason}")
+
+    @contextmanager
+    def active(self) -> Iterator[Runtime]:
+        token = _runtime.set(self)
+        with self.device.in_use(), self.resources:
+            try:
+                yield self
+            finally:
+                self.pool.shutdown()
+                _runtime.reset(token)
+
+
+_runtime: ContextVar[Runtime] = ContextVar("runtime")
+runtime = _runtime.get
+
+
+def budget() -> MemoryBudget:
+    """Return the memory budget of the current run."""
+    return runtime().budget
+
+
+def note(text: str) -> None:
+    """Tell the user of something that they did not ask for by name, and should know."""
+    runtime().notes.add(text)
+
+
+def ordered_map(function: Callable[[T], R], items: Iterable[T], *, serial: bool = False) -> Iterator[R]:
+    """Map `function` over `items` on the threads of the current run. See `ThreadPool.map`."""
+    return runtime().pool.map(function, items, serial=serial)
+
+
+def device_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+    """As `ordered_map`, for work on the run's device. A GPU is driven from one thread."""
+    return map(function, items) if runtime().device.gpu else ordered_map(function, items)

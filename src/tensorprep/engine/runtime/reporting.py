@@ -1,0 +1,85 @@
+"""What the work tells its caller while it runs, and which step is speaking."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import TypeVar
+
+from tensorprep.model.errors import error_context
+
+T = TypeVar("T")
+
+
+class Reporter:
+    """Says nothing. The command line and the Python API each supply their own."""
+
+    def note(self, text: str) -> None:
+        """Something that the user did not ask for by name, and should know."""
+
+    def detail(self, text: str) -> None:
+        """For --verbose."""
+
+    def result(self, text: str) -> None:
+        """What the user asked to be printed."""
+
+    @contextmanager
+    def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
+        """A stretch of work over `total` bytes. Yields the function to call with each amount done."""
+        yield lambda amount: None
+
+
+class Notes:
+    """Passes each note on once, with its step. A lazy array may be computed, and so speak, more than once."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+        self._seen: set[str] = set()
+
+    def add(self, text: str) -> None:
+        if label := current_stage().label:
+            text = f"{label}: {text}"
+        if text not in self._seen:
+            self._seen.add(text)
+            self._reporter.note(text)
+
+
+class Stage:
+    """A step of a pipeline. Its lazy results work long after it returns, so they carry it with them."""
+
+    def __init__(self, label: str = "") -> None:
+        self.label = label
+        self.seconds = 0.0
+        """Time at work, summed over threads, without that of the stages it drew on."""
+
+    @contextmanager
+    def active(self, *, nested: bool = True) -> Iterator[None]:
+        """Time spent here is taken off the stage that was active, unless that is on another thread."""
+        outer, token, start = _stage.get(), _stage.set(self), time.perf_counter()
+        try:
+            with error_context(self.label, is_step=True):
+                yield
+        finally:
+            elapsed = time.perf_counter() - start
+            self.seconds += elapsed
+            outer.seconds -= elapsed if nested else 0
+            _stage.reset(token)
+
+    def covering(self, items: Iterable[T]) -> Iterator[T]:
+        """`items`, each produced with this stage active."""
+        remaining = iter(items)
+        while True:
+            with self.active():
+                try:
+                    item = next(remaining)
+                except StopIteration:
+                    return
+            yield item
+
+
+IDLE = Stage()
+"""Takes the time spent waiting for other threads."""
+_stage: ContextVar[Stage] = ContextVar("stage", default=IDLE)
+current_stage = _stage.get

@@ -1,0 +1,131 @@
+"""Keeps arrays for later: in memory while the budget allows, then in a nameless temporary file."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+import weakref
+from itertools import pairwise
+from typing import IO, Any
+
+import numpy as np
+
+from tensorprep.backend.arrays import on_host, to_host, view_as_bytes
+from tensorprep.engine.runtime.context import Runtime, runtime
+from tensorprep.model.dtypes import TEXT
+from tensorprep.model.errors import ResourceError
+from tensorprep.model.tensors import Array
+from tensorprep.model.text import MISSING, memory_of, text_array
+
+_OVERHEAD_BYTES = 128
+_MISSING_BYTES = b"\xff"
+"""No text encodes to this."""
+
+
+class Spool:
+    """Everything is let go when the spool is. The file has no name, so not even a kill leaves it behind."""
+
+    def __init__(self) -> None:
+        self._runtime = runtime()
+        self._held = [0]
+        self._file: _SpillFile | None = None
+        self._lock = threading.Lock()
+        weakref.finalize(self, _release, self._runtime, self._held)
+
+    def store(self, array: Array) -> Array:
+        """Store `array`, on disk if the budget is used up, and return a handle that gives its rows when sliced."""
+        nbytes = memory_of(array) + _OVERHEAD_BYTES
+        with self._lock:
+            if self._runtime.budget.try_hold(nbytes):
+                self._held[0] += nbytes
+                return array if array.flags.c_contiguous else array.copy()
+            self._file = self._file or _SpillFile(self._runtime.settings.temp_dir)
+            return (_SpilledText if array.dtype == TEXT else _Spilled)(self._file, array)
+
+
+def _release(owner: Runtime, held: list[int]) -> None:
+    owner.budget.release(held[0])
+
+
+class _SpillFile:
+    def __init__(self, folder: str | None) -> None:
+        import tempfile
+
+        self._folder = folder or tempfile.gettempdir()
+        try:
+            self._file: IO[bytes] = tempfile.TemporaryFile(dir=self._folder, buffering=0)  # noqa: SIM115
+        except OSError as error:
+            raise self._failure(error) from None
+        weakref.finalize(self, self._file.close)
+
+    def append(self, array: np.ndarray[Any, Any]) -> int:
+        offset, rest = self._file.tell(), view_as_bytes(array)
+        try:
+            while len(rest):
+                rest = rest[self._file.write(rest.data) :]
+        except OSError as error:
+            raise self._failure(error) from None
+        return offset
+
+    def read_into(self, array: np.ndarray[Any, Any], offset: int) -> None:
+        if not read_exactly(self._file.fileno(), array, offset):
+            raise ResourceError(f"a temporary file in {self._folder} was cut short.")
+
+    def _failure(self, error: OSError) -> ResourceError:
+        return ResourceError(
+            f"cannot spill to {self._folder}: {error.strerror}.", hint="Choose another --temp-dir, or raise --memory."
+        )
+
+
+class _Spilled:
+    __slots__ = ("_file", "_offset", "_on_host", "_row_bytes", "dtype", "shape")
+
+    def __init__(self, file: _SpillFile, array: Array) -> None:
+        self.shape, self.dtype = array.shape, array.dtype
+        self._file, self._on_host, self._row_bytes = file, on_host(array), array.nbytes // max(len(array), 1)
+        self._offset = file.append(to_host(array))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Array:
+        start, stop, _ = rows.indices(len(self))
+        array = np.empty((stop - start, *self.shape[1:]), self.dtype)
+        self._file.read_into(array, self._offset + start * self._row_bytes)
+        return array if self._on_host else runtime().device.put(array)
+
+
+class _SpilledText:
+    """The strings end to end, and where each starts."""
+
+    dtype = TEXT
+
+    def __init__(self, file: _SpillFile, array: Array) -> None:
+        self.shape = array.shape
+        items = [_MISSING_BYTES if item is MISSING else item.encode(errors="surrogatepass") for item in array.flat]
+        self._offsets = _Spilled(file, np.cumsum([0, *map(len, items)]))
+        self._bytes = _Spilled(file, np.frombuffer(b"".join(items), np.uint8))
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: slice) -> Array:
+        start, stop, _ = rows.indices(len(self))
+        width = math.prod(self.shape[1:])
+        offsets = self._offsets[start * width : stop * width + 1]
+        data = self._bytes[offsets[0] : offsets[-1]].tobytes()
+        items = (data[first:last] for first, last in pairwise((offsets - offsets[0]).tolist()))
+        texts = [MISSING if item == _MISSING_BYTES else item.decode(errors="surrogatepass") for item in items]
+        return text_array(texts).reshape(stop - start, *self.shape[1:])
+
+
+def read_exactly(descriptor: int, array: np.ndarray[Any, Any], offset: int) -> bool:
+    """Fill a contiguous array from a file. False if the file ends first."""
+    rest = view_as_bytes(array).data
+    while len(rest):
+        count = os.preadv(descriptor, [rest], offset)
+        if not count:
+            return False
+        rest, offset = rest[count:], offset + count
+    return True

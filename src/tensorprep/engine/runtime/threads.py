@@ -1,0 +1,93 @@
+"""Runs a function over a stream on the run's threads, keeping the order and a bounded lead."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextvars import ContextVar, copy_context
+from itertools import islice
+from typing import TYPE_CHECKING, TypeVar
+
+from tensorprep.engine.runtime.reporting import IDLE, Stage, current_stage
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+T = TypeVar("T")
+R = TypeVar("R")
+_SHORT_RUN_SECONDS = 0.002
+"""A run that has no more work than this is better off without the cost of starting threads."""
+_on_worker: ContextVar[bool] = ContextVar("on_worker", default=False)
+
+
+class ThreadPool:
+    """Threads that are started only once a run has proved long enough to need them."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self._executor: ThreadPoolExecutor | None = None
+        self._seconds_alone = 0.0
+
+    def map(self, function: Callable[[T], R], items: Iterable[T], *, serial: bool = False) -> Iterator[R]:
+        """Yield `function` of each item, in order. With `serial`, calls never overlap, but still run one ahead.
+
+        Only the consumer's thread walks `items`, and a worker never waits for the pool, so chains cannot deadlock.
+        """
+        remaining = iter(items)
+        while self._seconds_alone < _SHORT_RUN_SECONDS:
+            first = list(islice(remaining, 1))
+            if not first:
+                return
+            start = time.perf_counter()
+            done = [function(first.pop())]
+            self._seconds_alone += time.perf_counter() - start
+            yield done.pop()
+        alone = self.size == 1 or _on_worker.get()
+        head = deque(islice(remaining, 0 if alone else 2))
+        if len(head) < 2:
+            yield from map(function, _draining(head, remaining))
+        else:
+            yield from self._map_ahead(function, _draining(head, remaining), lead=1 if serial else self.size + 1)
+
+    def _map_ahead(self, function: Callable[[T], R], items: Iterator[T], lead: int) -> Iterator[R]:
+        """At most `lead` results wait for the consumer, which is what bounds the blocks in flight."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        self._executor = executor = self._executor or ThreadPoolExecutor(self.size)
+        stage = current_stage()
+        pending: deque[Future[R]] = deque()
+        try:
+            for item in items:
+                ready = [_wait(pending.popleft())] if len(pending) == lead else []
+                pending.append(executor.submit(copy_context().run, _work, stage, function, item))
+                del item
+                while ready:
+                    yield ready.pop()
+            while pending:
+                yield _wait(pending.popleft())
+        finally:
+            for future in pending:
+                future.cancel()
+
+    def shutdown(self) -> None:
+        if self._executor is not None:
+            self._executor.shutdown(cancel_futures=True)
+
+
+def _draining(head: deque[T], rest: Iterator[T]) -> Iterator[T]:
+    """As `chain`, but letting go of the items that have passed."""
+    while head:
+        yield head.popleft()
+    yield from rest
+
+
+def _work(stage: Stage, function: Callable[[T], R], item: T) -> R:
+    _on_worker.set(True)
+    with stage.active(nested=False):
+        return function(item)
+
+
+def _wait(future: Future[R]) -> R:
+    with IDLE.active():
+        return future.result()

@@ -1,0 +1,1 @@
+"""Lazy arrays, and the streams of blocks that they yield."""

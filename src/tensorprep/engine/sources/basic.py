@@ -1,0 +1,243 @@
+"""The general kinds of source: in memory, computed as a stream, mapped block by block, or uploaded to a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import array_module, on_host, to_host
+from tensorprep.engine.runtime.context import budget, device_map, note, ordered_map, runtime
+from tensorprep.engine.runtime.reporting import Stage, current_stage
+from tensorprep.engine.sources.streams import positions_in_range, split_block, with_offsets
+from tensorprep.model.dtypes import TEXT
+from tensorprep.model.source import Access, Block, Positions, Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Array, Dense, Tensor, spec_of
+from tensorprep.model.text import memory_of
+
+BlockFunction = Callable[[Block, Positions], Block]
+"""Takes a block and its rows' positions in the source (for COO, its entries' places)."""
+_Copies = list[tuple[Array, Array]]
+
+
+class InMemory(Source):
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor, self.spec = tensor, spec_of(tensor)
+        self.access = Access.STREAM if self.spec.major is None else Access.RANDOM
+
+    def blocks(self) -> Iterator[Block]:
+        return split_block(self.tensor, budget().block_items)
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        return split_block(blocks.take(self.tensor, positions), budget().block_items)
+
+
+def from_array(values: Array) -> InMemory:
+    return InMemory(Dense(values))
+
+
+class Streamed(Source):
+    """Blocks that `produce` computes anew on each pass."""
+
+    def __init__(self, spec: Spec, produce: Callable[[], Iterable[Block]]) -> None:
+        self.spec, self._produce, self._stage = spec, produce, current_stage()
+
+    def blocks(self) -> Iterator[Block]:
+        return self._stage.covering(self._stream())
+
+    def _stream(self) -> Iterator[Block]:
+        yield from self._produce()
+
+
+class Deferred(Source):
+    """A source that is built only if it is read, as most hidden members never are."""
+
+    def __init__(self, spec: Spec, build: Callable[[], Source]) -> None:
+        self.spec, self._build = spec, build
+
+    def blocks(self) -> Iterator[Block]:
+        return self._build().blocks()
+
+
+class _Link(NamedTuple):
+    stage: Stage
+    function: BlockFunction
+    after: Callable[[], None] | None
+
+
+class Mapped(Source):
+    """A function of each block, on all threads. A chain of maps runs as one task a block, and picks pass through."""
+
+    def __init__(
+        self,
+        source: Source,
+        spec: Spec,
+        function: BlockFunction,
+        *,
+        growth: float = 1,
+        after: Callable[[], None] | None = None,
+    ) -> None:
+        """`growth` is how much larger a block gets, and `after` is called at the end of each pass."""
+        self.spec = spec
+        self._root: Source = source
+        self._links: tuple[_Link, ...] = (_Link(current_stage(), function, after),)
+        self._growth: float = max(growth, 1)
+        # Positions mean the same all along a chain only while blocks keep their rows.
+        if isinstance(source, Mapped) and source.spec.major is not None:
+            self._root, self._links = source._root, source._links + self._links
+            self._growth *= source._growth
+        self.access = Access.STREAM if spec.major is None else source.access
+
+    def blocks(self) -> Iterator[Block]:
+        return self._run(self._root.blocks(), None)
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        return self._run(self._root.blocks_at(positions), positions)
+
+    def _run(self, stream: Iterator[Block], positions: Positions | None) -> Iterator[Block]:
+        def transform(item: tuple[int, Block]) -> Block:
+            start, block = item
+            stop = start + blocks.length(block)
+            rows = range(start, stop) if positions is None else positions[start:stop]
+            for link in self._links:
+                with link.stage.active():
+                    block = link.function(block, rows)
+            return block
+
+        items = max(1, int(budget().block_items / self._growth))
+        yield from device_map(transform, with_offsets(piece for block in stream for piece in split_block(block, items)))
+        for link in self._links:
+            if link.after:
+                with link.stage.active():
+                    link.after()
+
+
+def on_device(source: Source) -> Source:
+    """The one place where data moves to a GPU. Blocks that are there already stay, and text never goes."""
+    device = runtime().device
+    if device.gpu and device.supports_dtype(source.spec.dtype):
+        return Uploaded(source)
+    if device.gpu and source.spec.numeric:
+        note(f"a GPU has no {source.spec.dtype}, so that array is worked on by the CPU.")
+    return source
+
+
+def host_blocks(source: Source) -> Iterator[Block]:
+    return (block.map_arrays(to_host) for block in source.blocks())
+
+
+def read_rows(source: Source, positions: Positions) -> Iterator[Block]:
+    """Blocks of the ascending, distinct `positions` on the major axis, from a source of any access."""
+    if not len(positions):
+        return
+    if source.access > Access.STREAM:
+        yield from source.blocks_at(positions)
+        return
+    size = source.shape[source.spec.major or 0]
+    for start, block in with_offsets(source.blocks()):
+        stop = start + blocks.length(block)
+        wanted = positions_in_range(positions, start, stop)
+        if len(wanted):
+            yield blocks.take(block, wanted)
+        # A stream that is nearly done runs to its end, where it makes its checks and notes.
+        if positions[-1] < stop < size:
+            return
+
+
+def load(source: Source, what: str = "the array") -> Block:
+    """The whole array as one block."""
+    if isinstance(source, InMemory):
+        return source.tensor
+    spec = source.spec
+    budget().require((spec.nbytes or 0) * (2 if spec.sparse else 1), f"holding {what}")
+    if spec.major is not None and not spec.sparse and spec.dtype != TEXT:
+        return _load_rows(source)
+    pieces, total = [], 0
+    for block in source.blocks():
+        pieces.append(block)
+        total += memory_of(block.data) + 8 * blocks.weight(block) * spec.sparse
+        budget().require(total if spec.dtype == TEXT else 2 * total, f"holding {what}")  # joining copies no strings
+    return blocks.join(pieces) if pieces else blocks.empty(spec.layout, source.shape, spec.dtype)
+
+
+def _load_rows(source: Source) -> Block:
+    """Joining would hold everything twice. Blocks that are views of one array are not copied at all."""
+    view = values = None
+    for start, block in with_offsets(block for block in source.blocks() if len(block.data)):
+        if values is None:
+            longer = block.data if view is None else blocks.join_adjacent_views(view, block.data)
+            if longer is not None:
+                view = longer
+                continue
+            values = array_module(view).empty(source.shape, source.spec.dtype)
+            values[:start] = view
+        values[start : start + len(block.data)] = block.data
+    if view is None:
+        return Dense(np.zeros(source.shape, source.spec.dtype))
+    return Dense(view if values is None else values)
+
+
+def load_values(source: Source, what: str = "the array") -> Array:
+    """A dense source's values, on the host and aligned."""
+    values = load(source, what).data
+    return np.require(values, requirements="A") if on_host(values) else to_host(values)
+
+
+def drain(source: Source) -> None:
+    """Read it all, for the checks that reading makes."""
+    for _ in source.blocks():
+        pass
+
+
+class Uploaded(Source):
+    def __init__(self, source: Source) -> None:
+        self.spec, self.access, self.source = source.spec, source.access, source
+
+    def blocks(self) -> Iterator[Block]:
+        return _upload_blocks(self.source.blocks())
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        return _upload_blocks(self.source.blocks_at(positions))
+
+
+def unwrap_upload(result: Source) -> Source:
+    """An op's result without the upload, if that is all there is to it. A writer can then copy it as it is."""
+    return result.source if isinstance(result, Uploaded) else result
+
+
+def _upload_blocks(stream: Iterator[Block]) -> Iterator[Block]:
+    """Another thread fills pinned buffers one block ahead, which for a mapped file is the reading."""
+    stream, from_host = _peek(stream)
+    if from_host:
+        stream = ordered_map(_fill_buffers, map(_with_buffers, stream), serial=True)
+    for block in stream:
+        yield block.map_arrays(runtime().device.put)
+
+
+def _peek(stream: Iterator[Block]) -> tuple[Iterator[Block], bool]:
+    head = list(islice(stream, 1))
+    return chain(iter(head), stream), bool(head) and on_host(head[0].data)
+
+
+def _with_buffers(block: Block) -> tuple[Block, _Copies]:
+    """Pinning is a call to CUDA, so it stays on the thread that drives the GPU."""
+    copies: _Copies = []
+
+    def buffer_for(array: Array) -> Array:
+        buffer = runtime().device.staging(array)
+        if buffer is not array:
+            copies.append((array, buffer))
+        return buffer
+
+    return block.map_arrays(buffer_for), copies
+
+
+def _fill_buffers(item: tuple[Block, _Copies]) -> Block:
+    block, copies = item
+    for array, buffer in copies:
+        buffer[...] = array
+    return block

@@ -1,0 +1,74 @@
+"""A sparse array as the dense parts that files store, for writers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from tensorprep.engine.runtime.spool import Spool
+from tensorprep.engine.sources.basic import host_blocks
+from tensorprep.model.dtypes import DType, index_dtype
+from tensorprep.model.errors import DataError
+from tensorprep.model.source import Source
+from tensorprep.model.tensors import Array, Compressed, Coo
+
+Columns = tuple[Array, ...]
+
+
+class SparseParts:
+    """The parts with a row for each entry stream side by side. `indptr` is kept until its dtype is known."""
+
+    def __init__(self, source: Source, forced_index_dtype: DType | None = None) -> None:
+        self._source, self._forced = source, forced_index_dtype
+        self._spool = Spool()
+        self._pointers: list[Array] = [np.zeros(1, np.int64)]
+        self.entries = 0
+        spec = source.spec
+        self.compressed = spec.layout in ("csr", "csc")
+        self.row_shape = source.shape[1:] if spec.layout == "row_sparse" else ()
+        """The shape of one row of `data`."""
+        self.index_dtype = self._dtype_for(*source.shape)
+        indices = [f"coords_{axis}" for axis in range(spec.rank)] if spec.layout == "coo" else ["indices"]
+        self.dtypes = {"data": spec.dtype} | dict.fromkeys(indices, self.index_dtype)
+
+    def columns(self) -> Iterator[Columns]:
+        """Pieces of the parts that `dtypes` names."""
+        for block in host_blocks(self._source):
+            if isinstance(block, Compressed):
+                self._pointers.append(self._spool.store(block.indptr[1:].astype(np.int64) + self.entries))
+            self.entries += len(block.data)
+            indices = block.coords if isinstance(block, Coo) else (block.indices,)
+            yield block.data, *(ids.astype(self.index_dtype, copy=False) for ids in indices)
+
+    def pointers(self) -> tuple[DType, Iterator[Array]]:
+        """The dtype and pieces of `indptr`, once `columns` has run to its end."""
+        dtype = self._dtype_for(*self._source.shape, self.entries)
+        return dtype, (piece[:].astype(dtype) for piece in self._pointers)
+
+    def _dtype_for(self, *bounds: int) -> DType:
+        needed = index_dtype(*bounds)
+        if self._forced is not None and self._forced.itemsize < needed.itemsize:
+            raise DataError(f"{self._forced} indices cannot count to {max(bounds):,}.", hint="Use --index-dtype int64.")
+        return needed if self._forced is None else self._forced
+
+
+def rechunk(stream: Iterable[Columns], rows: int) -> Iterator[Columns]:
+    """Pieces of exactly `rows` rows but for the last, so that encoded bytes do not depend on the block size."""
+    waiting: list[Columns] = []
+    count = 0
+    for columns in stream:
+        start, total = 0, len(columns[0])
+        while start < total:
+            stop = min(start + rows - count, total)
+            waiting.append(tuple(column[start:stop] for column in columns))
+            count, start = count + stop - start, stop
+            if count == rows:
+                yield _concatenate_columns(waiting)
+                waiting, count = [], 0
+    if waiting:
+        yield _concatenate_columns(waiting)
+
+
+def _concatenate_columns(pieces: list[Columns]) -> Columns:
+    return pieces[0] if len(pieces) == 1 else tuple(map(np.concatenate, zip(*pieces, strict=True)))

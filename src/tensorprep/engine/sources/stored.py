@@ -1,0 +1,189 @@
+"""Arrays that lie in files. A format supplies dense arrays; sparse ones are put together from them here.
+
+Every block of a sparse array is validated as it is read, so nothing further on meets a bad index.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise, tee
+from typing import Any
+
+import numpy as np
+
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import to_host
+from tensorprep.engine.runtime.context import budget, ordered_map, runtime
+from tensorprep.engine.sources import validation
+from tensorprep.engine.sources.basic import InMemory, load_values
+from tensorprep.engine.sources.streams import (
+    Span,
+    Window,
+    balanced_cuts,
+    block_spans,
+    cut_spans,
+    merge_small_blocks,
+    plan_windows,
+    positions_in_range,
+    require_row,
+    rows_per_block,
+    with_offsets,
+)
+from tensorprep.model.errors import error_context
+from tensorprep.model.source import SPARSE_PARTS, Access, Block, Positions, Source, StoredAs
+from tensorprep.model.spec import Shape, Spec
+from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
+
+_GAP_ITEMS = 1 << 14
+"""Reading through a gap of this many values costs about as much as starting another read."""
+
+
+class StoredDense(Source):
+    access = Access.RANDOM
+    name: str
+    """The address, for messages."""
+
+    @abstractmethod
+    def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
+        """The rows of each span. Spans ascend and may overlap. A scalar counts as one row, and comes as a scalar."""
+
+    def row(self, number: int) -> Source | None:
+        """One row of a matrix as a stream of its own, if the format can read it piecemeal."""
+        return None
+
+    def blocks(self) -> Iterator[Block]:
+        return self.blocks_at(range(self.shape[0])) if self.shape else map(Dense, self.read([(0, 1)]))
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        with error_context(self.name):
+            most = rows_per_block(self.shape[1:], self.spec.dtype)
+        gap = rows_per_block(self.shape[1:], self.spec.dtype, _GAP_ITEMS)
+        planned, asked = tee(plan_windows(positions, self.shape[0], most, gap))
+        values = self.read((window.start, window.stop) for window in asked)
+        stream = (_wanted_rows(Dense(rows), window) for rows, window in zip(values, planned, strict=True))
+        share = len(positions) / max(self.shape[0], 1)
+        return _with_progress(self, merge_small_blocks(stream, budget().cache_items), share)
+
+
+def read_spans(source: Source, wanted: Iterable[Span]) -> Iterator[Array]:
+    """`StoredDense.read` for any dense source."""
+    if isinstance(source, StoredDense):
+        return source.read(wanted)
+    if isinstance(source, InMemory):
+        return (source.tensor.data[start:stop] for start, stop in wanted)
+    pieces = ((start, block.data) for start, block in with_offsets(source.blocks()))
+    return cut_spans(pieces, wanted, np.zeros((0, *source.shape[1:]), source.spec.dtype))
+
+
+class StoredSparse(Source):
+    def __init__(self, name: str, spec: Spec, parts: dict[str, Source]) -> None:
+        self.name, self.spec = name, spec
+        self.stored_as = StoredAs(SPARSE_PARTS, parts=parts)
+        self.parts = parts
+        """The dense arrays that hold it, under the names that `SparseParts` gives them."""
+
+    def _read(self, names: Sequence[str], wanted: Iterable[Span]) -> Iterator[tuple[Any, ...]]:
+        """Each span, with those rows of each named part on the host."""
+        own, *copies = tee(wanted, len(names) + 1)
+        readers = [map(to_host, read_spans(self.parts[name], copy)) for name, copy in zip(names, copies, strict=True)]
+        return zip(own, *readers, strict=True)
+
+
+class StoredCoo(StoredSparse):
+    def __init__(self, name: str, shape: Shape, data: Source, coords: Sequence[Source]) -> None:
+        with error_context(name):
+            validation.check_coo_parts(shape, data.spec, [coord.spec for coord in coords])
+        parts = {"data": data} | {f"coords_{axis}": coord for axis, coord in enumerate(coords)}
+        super().__init__(name, Spec("coo", shape, data.spec.dtype, data.shape[0]), parts)
+
+    def blocks(self) -> Iterator[Block]:
+        def assemble(item: tuple[Any, ...]) -> Coo:
+            (start, _), data, *coords = item
+            with error_context(self.name):
+                axes = enumerate(zip(coords, self.shape, strict=True))
+                checked = [validation.validate_indices(ids, size, f"axis {axis}", start) for axis, (ids, size) in axes]
+            return Coo(data, tuple(checked), self.shape)
+
+        wanted = block_spans(self.spec.nnz or 0, budget().block_items)
+        return _with_progress(self, ordered_map(assemble, self._read(list(self.parts), wanted)))
+
+
+class StoredRowSparse(StoredSparse):
+    def __init__(self, name: str, shape: Shape, data: Source, indices: Source) -> None:
+        with error_context(name):
+            validation.check_row_sparse_parts(shape, data.spec, indices.spec)
+        spec = Spec("row_sparse", shape, data.spec.dtype, data.spec.cells)
+        super().__init__(name, spec, {"data": data, "indices": indices})
+
+    def blocks(self) -> Iterator[Block]:
+        return _with_progress(self, self._validated())
+
+    def _validated(self) -> Iterator[Block]:
+        wanted = block_spans(self.parts["data"].shape[0], rows_per_block(self.shape[1:], self.spec.dtype))
+        previous = -1
+        for (start, _), data, indices in self._read(["data", "indices"], wanted):
+            with error_context(self.name):
+                indices = validation.validate_indices(indices, self.shape[0], "indices", start)
+                validation.check_ascending(indices, previous, start)
+            previous = int(indices[-1])
+            yield RowSparse(data, indices, self.shape)
+
+
+class StoredCompressed(StoredSparse):
+    def __init__(self, name: str, shape: Shape, data: Source, indices: Source, indptr: Source, major: int = 0) -> None:
+        with error_context(name):
+            validation.check_compressed_parts(shape, major, data.spec, indices.spec, indptr.spec)
+        spec = Spec("csc" if major else "csr", shape, data.spec.dtype, data.shape[0])
+        super().__init__(name, spec, {"data": data, "indices": indices, "indptr": indptr})
+        self.access = max(Access.SKIP, min(part.access for part in self.parts.values()))
+        self._major, self._entries = major, data.shape[0]
+
+    def blocks(self) -> Iterator[Block]:
+        if not self.shape[self._major]:
+            with error_context(self.name):
+                validation.validate_indptr(load_values(self.parts["indptr"]), 0, 0, self._entries)
+        return self.blocks_at(range(self.shape[self._major]))
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        def assemble(item: tuple[tuple[Window, Array], tuple[Any, ...]]) -> Block:
+            (window, indptr), ((start, _), data, indices) = item
+            with error_context(self.name):
+                indices = validation.validate_indices(indices, self.shape[1 - self._major], "indices", start)
+            whole = Compressed(data, indices, indptr, self.shape, self._major)
+            return _wanted_rows(whole.with_lines(data, indices, indptr - start), window)
+
+        planned, asked = tee(self._pointer_windows(positions))
+        entries = self._read(["data", "indices"], ((int(indptr[0]), int(indptr[-1])) for _, indptr in asked))
+        stream = ordered_map(assemble, zip(planned, entries, strict=True))
+        share = len(positions) / max(self.shape[self._major], 1)
+        return _with_progress(self, merge_small_blocks(stream, budget().cache_items), share)
+
+    def _pointer_windows(self, positions: Positions) -> Iterator[tuple[Window, Array]]:
+        """Windows of a block's worth of entries, each with its stretch of `indptr`."""
+        lines, most = self.shape[self._major], budget().block_items
+        gap = max(1, 4 * _GAP_ITEMS * lines // (self._entries + lines + 1))
+        wanted = ((window.start, window.stop + 1) for window in plan_windows(positions, lines, most, gap))
+        reached = 0
+        for (start, _), indptr in self._read(["indptr"], wanted):
+            with error_context(self.name):
+                indptr = validation.validate_indptr(indptr, start, lines, self._entries, reached)
+                reached = int(indptr[-1])
+                require_row(int(np.diff(indptr).max()) * (self.spec.itemsize + 8), "the longest row")
+            for first, last in pairwise(balanced_cuts(indptr, most)):
+                window = Window(start + first, start + last, positions_in_range(positions, start + first, start + last))
+                yield window, indptr[first : last + 1]
+
+
+def _wanted_rows(block: Block, window: Window) -> Block:
+    whole = len(window.wanted) == window.stop - window.start
+    return block if whole else blocks.take(block, window.wanted)
+
+
+def _with_progress(source: StoredDense | StoredSparse, stream: Iterable[Block], share: float = 1) -> Iterator[Block]:
+    """Progress is counted where data is read, which every kind of work does."""
+    total, stored = source.spec.nbytes or 0, max(source.spec.stored_count or 0, 1)
+    with runtime().reporter.progress(source.name, int(total * share)) as advance:
+        for block in stream:
+            advance(block.data.size * total // stored)
+            yield block

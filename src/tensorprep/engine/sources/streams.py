@@ -1,0 +1,190 @@
+"""Cutting streams of blocks, and arithmetic on the positions of their rows."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import concatenate_on_device, to_host
+from tensorprep.backend.segments import offsets_from_counts
+from tensorprep.engine.runtime.context import budget
+from tensorprep.model.dtypes import INT64_MAX, TEXT, DType
+from tensorprep.model.source import Block, Positions, positions_to_array
+from tensorprep.model.spec import Shape, Spec, product
+from tensorprep.model.tensors import Array, Compressed
+from tensorprep.model.text import text_lengths
+from tensorprep.model.wording import format_shape
+
+Span = tuple[int, int]
+_ROW_COPIES = 4
+
+
+def rows_per_block(row_shape: Shape, dtype: DType, items: int | None = None) -> int:
+    """How many dense rows make a block. A row that cannot be held is refused."""
+    cells = math.prod(row_shape)
+    require_row(cells * dtype.itemsize, f"a row of {format_shape(row_shape)} values")
+    if not cells:
+        return INT64_MAX // 2  # empty rows cost nothing, however many there are
+    return max(1, (items or budget().block_items) // (cells * blocks.item_weight(dtype)))
+
+
+def require_row(nbytes: int, what: str) -> None:
+    """Rows are never cut, and a few are in flight at once."""
+    budget().require(_ROW_COPIES * nbytes, what)
+
+
+def row_memory(spec: Spec) -> int:
+    """What `require_row` will ask for, as far as the spec tells."""
+    dense_rows = spec.layout in ("dense", "row_sparse")
+    return _ROW_COPIES * (product(spec.shape[1:]) or 0) * spec.dtype.itemsize if dense_rows else 0
+
+
+def block_spans(size: int, most: int) -> Iterator[Span]:
+    return ((start, min(start + most, size)) for start in range(0, size, most))
+
+
+def split_block(block: Block, items: int) -> Iterator[Block]:
+    """The block as views of at most `items` values, or one row."""
+    if blocks.weight(block) <= items or blocks.length(block) < 2:
+        yield block
+    elif isinstance(block, Compressed):
+        yield from (blocks.cut(block, *span) for span in pairwise(balanced_cuts(to_host(block.indptr), items)))
+    elif block.data.dtype == TEXT:
+        weights = (text_lengths(block.data) // 8 + blocks.item_weight(TEXT)).reshape(len(block.data), -1).sum(axis=1)
+        yield from (blocks.cut(block, *span) for span in pairwise(balanced_cuts(offsets_from_counts(weights), items)))
+    else:
+        most = rows_per_block(block.data.shape[1:], block.data.dtype, items)
+        yield from (blocks.cut(block, *span) for span in block_spans(blocks.length(block), most))
+
+
+def merge_small_blocks(stream: Iterable[Block], items: int) -> Iterator[Block]:
+    """Neighbouring blocks joined, up to `items` values."""
+    waiting: list[Block] = []
+    total = 0
+    for block in stream:
+        if waiting and total + blocks.weight(block) > items:
+            yield _flush(waiting)
+            total = 0
+        waiting.append(block)
+        total += blocks.weight(block)
+    if waiting:
+        yield _flush(waiting)
+
+
+def _flush(waiting: list[Block]) -> Block:
+    joined = blocks.join(waiting)
+    waiting.clear()
+    return joined
+
+
+def with_offsets(stream: Iterable[Block]) -> Iterator[tuple[int, Block]]:
+    """Each block with the number of rows before it."""
+    start = 0
+    for block in stream:
+        yield start, block
+        start += blocks.length(block)
+
+
+def cut_spans(pieces: Iterator[tuple[int, Array]], wanted: Iterable[Span], nothing: Array) -> Iterator[Array]:
+    """The rows of each span, out of pieces that come with their first row's number.
+
+    Spans ascend and may overlap. `nothing` answers an empty one.
+    """
+    held: deque[tuple[int, Array]] = deque()
+    for start, stop in wanted:
+        if start == stop:
+            yield nothing
+            continue
+        while True:
+            while held and held[0][0] + len(held[0][1]) <= start:
+                held.popleft()
+            if held and held[-1][0] + len(held[-1][1]) >= stop:
+                break
+            held.append(next(pieces))
+        parts = [piece[max(start - first, 0) : stop - first] for first, piece in held if first < stop]
+        yield parts[0] if len(parts) == 1 else concatenate_on_device(parts)
+    # A reader may have checks to make at its end.
+    for _ in pieces:
+        break
+
+
+class Window(NamedTuple):
+    start: int
+    stop: int
+    wanted: Positions
+    """Counted from `start`."""
+
+
+def is_increasing(positions: Positions) -> bool:
+    if isinstance(positions, range):
+        return positions.step > 0 or len(positions) < 2
+    return bool((positions[1:] > positions[:-1]).all())
+
+
+def count_below(positions: Positions, bound: int) -> int:
+    return bisect_left(positions, bound) if isinstance(positions, range) else int(positions.searchsorted(bound))
+
+
+def positions_in_range(positions: Positions, start: int, stop: int) -> Positions:
+    """The positions from `start` to `stop`, counted from `start`."""
+    inside = positions[count_below(positions, start) : count_below(positions, stop)]
+    if not len(inside):
+        return range(0)
+    first, last = int(inside[0]) - start, int(inside[-1]) - start
+    if last - first + 1 == len(inside):
+        return range(first, last + 1)
+    return range(first, last + 1, inside.step) if isinstance(inside, range) else inside - start
+
+
+def compose(outer: Positions, inner: Positions) -> Positions:
+    """`outer[inner]`, for an ascending `inner`."""
+    if isinstance(inner, range):
+        return outer[inner.start : inner.stop : inner.step] if len(inner) > 1 else outer[inner.start :][: len(inner)]
+    return inner * outer.step + outer.start if isinstance(outer, range) else outer[inner]
+
+
+def unique_positions(positions: Positions, size: int) -> Positions:
+    """The positions in ascending order, once each."""
+    if isinstance(positions, range):
+        return positions if positions.step > 0 else positions[::-1]
+    if size > 8 * len(positions):
+        return np.unique(positions)
+    present = np.zeros(size, bool)
+    present[positions] = True
+    return range(size) if present.all() else np.flatnonzero(present)
+
+
+def plan_windows(positions: Positions, size: int, most: int, gap: int) -> Iterator[Window]:
+    """Stretches of at most `most` rows that cover the positions, reading through gaps of up to `gap` rows."""
+    for first, last in _dense_ranges(positions, gap):
+        # Reading through to the ends lets a checksum be verified.
+        first, last = 0 if first < gap else first, size if size - last < gap else last
+        for start in range(first, last, most):
+            stop = min(start + most, last)
+            yield Window(start, stop, positions_in_range(positions, start, stop))
+
+
+def _dense_ranges(positions: Positions, gap: int) -> Iterator[tuple[int, int]]:
+    if not len(positions):
+        return
+    if isinstance(positions, range) and positions.step <= gap:
+        breaks = []
+    else:
+        breaks = (np.flatnonzero(np.diff(positions_to_array(positions)) > gap) + 1).tolist()
+    for first, end in pairwise([0, *breaks, len(positions)]):
+        yield int(positions[first]), int(positions[end - 1]) + 1
+
+
+def balanced_cuts(offsets: np.ndarray[tuple[int], np.dtype[np.int64]], most: int) -> list[int]:
+    """Where to cut rows that start at `offsets`, so that a piece is one row or at most `most` values and rows."""
+    costs, cuts = offsets + np.arange(len(offsets)), [0]
+    while cuts[-1] < len(offsets) - 1:
+        cuts.append(max(cuts[-1] + 1, int(costs.searchsorted(costs[cuts[-1]] + most, side="right")) - 1))
+    return cuts

@@ -1,0 +1,112 @@
+"""What makes a sparse array valid, and what makes it canonical. Each message names the first bad position."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import to_host
+from tensorprep.backend.casting import to_index_array
+from tensorprep.backend.coordinates import first_out_of_bounds, first_true
+from tensorprep.engine.sources.basic import Streamed
+from tensorprep.engine.sources.streams import with_offsets
+from tensorprep.model.dtypes import INT64_MAX, format_dtype, kind_of
+from tensorprep.model.errors import DataError
+from tensorprep.model.source import Block, Source
+from tensorprep.model.spec import MAX_RANK, PartialShape, Spec, may_match
+from tensorprep.model.tensors import Array
+from tensorprep.model.wording import format_shape
+
+
+def check_coo_parts(shape: PartialShape, data: Spec, coords: Sequence[Spec]) -> None:
+    _check_shape(shape, len(coords))
+    _check_part("data", data, (None,))
+    for coord in coords:
+        _check_part("the coordinates", coord, data.shape, index=True)
+
+
+def check_row_sparse_parts(shape: PartialShape, data: Spec, indices: Spec) -> None:
+    _check_shape(shape, len(shape))
+    _check_part("indices", indices, (None,), index=True)
+    _check_part("data", data, indices.shape + shape[1:])
+
+
+def check_compressed_parts(shape: PartialShape, major: int, data: Spec, indices: Spec, indptr: Spec) -> None:
+    _check_shape(shape, 2)
+    lines = shape[major]
+    _check_part("data", data, (None,))
+    _check_part("indices", indices, data.shape, index=True)
+    _check_part("indptr", indptr, (None if lines is None else lines + 1,), index=True)
+
+
+def validate_indices(values: Array, size: int, what: str, offset: int = 0) -> Array:
+    """`values` as int32 or int64, all in `range(size)`. `offset` is the place of the first."""
+    values = to_index_array(values, what, offset)
+    place = first_out_of_bounds(values, size)
+    if place is not None:
+        allowed = f"outside 0 to {size - 1}" if size else "but the axis is empty"
+        raise DataError(f"{what} holds {int(values.ravel()[place])} at position {offset + place}, {allowed}.")
+    return values
+
+
+def validate_indptr(indptr: Array, start: int, lines: int, entries: int, reached: int = 0) -> Array:
+    """A stretch of `indptr` from position `start`, as int64. An earlier stretch ended at the value `reached`."""
+    indptr = to_index_array(indptr, "indptr", start).astype(np.int64)
+    if start == 0 and indptr[0] != 0:
+        raise DataError(f"indptr starts at {indptr[0]}, not at 0.")
+    place = first_true(indptr < np.append(reached, indptr[:-1]))
+    if place is not None:
+        raise DataError(f"indptr falls to {indptr[place]} at position {start + place}; it must never decrease.")
+    end = start + len(indptr) - 1
+    if indptr[-1] > entries or (end == lines and indptr[-1] != entries):
+        raise DataError(f"indptr holds {indptr[-1]} at position {end}, but data has {entries} values.")
+    return indptr
+
+
+def check_ascending(indices: Array, previous: int, offset: int) -> None:
+    place = first_true(indices <= np.append(previous, indices[:-1]))
+    if place is not None:
+        raise DataError(
+            f"indices holds {indices[place]} at position {offset + place}, but row ids must strictly ascend.",
+            hint="from-parts sorts them, unless --strict is given.",
+        )
+
+
+def _check_shape(shape: PartialShape, rank: int) -> None:
+    if len(shape) != rank:
+        raise DataError(f"the shape {format_shape(shape)} has {len(shape)} axes, but the parts are for {rank}.")
+    if not 0 < rank <= MAX_RANK or any(size is not None and not 0 <= size <= INT64_MAX for size in shape):
+        raise DataError(f"a sparse array cannot have the shape {format_shape(shape)}.")
+
+
+def _check_part(name: str, part: Spec, shape: PartialShape, *, index: bool = False) -> None:
+    if part.sparse or kind_of(part.dtype) not in ("iuf" if index else "biufc"):
+        raise DataError(f"{name} must be a dense array of numbers, not {part.layout} {format_dtype(part.dtype)}.")
+    if not may_match(part.shape, shape):
+        raise DataError(f"{name} has shape {format_shape(part.shape)}, where {format_shape(shape)} is needed.")
+
+
+def require_canonical(source: Source) -> Source:
+    """The same COO, CSR or CSC array, checked as it streams."""
+    return Streamed(source.spec.replace(canonical=True), lambda: _checked(source))
+
+
+def _checked(source: Source) -> Iterator[Block]:
+    flip = -1 if source.spec.layout == "csc" else 1
+    previous, seen = (-1,) * source.spec.rank, 0
+    for start, block in with_offsets(source.blocks()):
+        coords = [to_host(coord) for coord in blocks.to_coo(block, start, source.shape).coords[::flip]]
+        rising = np.zeros(len(block.data), bool)
+        for coord, last in zip(coords[::-1], previous[::-1], strict=True):
+            steps = np.diff(coord, prepend=last)
+            rising = (steps > 0) | ((steps == 0) & rising)
+        if (place := first_true(~rising)) is not None:
+            position = tuple(int(coord[place]) for coord in coords[::flip])
+            raise DataError(
+                f"entry {seen + place}, at {position}, is out of order or repeated.", hint="coalesce would mend that."
+            )
+        if len(rising):
+            previous, seen = tuple(int(coord[-1]) for coord in coords), seen + len(rising)
+        yield block

@@ -1,0 +1,125 @@
+"""AnnData of any version, as one array for each matrix and column."""
+
+from __future__ import annotations
+
+import posixpath
+
+from tensorprep.engine.executors.reshape import reshape
+from tensorprep.io.anndata import columns
+from tensorprep.io.anndata.places import ENCODING, PLACES, TABLES, table_of
+from tensorprep.io.hdf5.conventions import CELLS, label_by_place, with_details
+from tensorprep.io.hdf5.sparse_groups import address, join_parts
+from tensorprep.io.hdf5.views import decode_text
+from tensorprep.model.attributes import read_attribute, read_text_attribute, without_keys
+from tensorprep.model.bundle import UNALIGNED, Bundle, Member, Opaque, Relation
+from tensorprep.model.dtypes import is_bytes, is_integer
+from tensorprep.model.errors import TensorprepError
+from tensorprep.model.source import Field, Source
+
+_PLAIN_GROUPS = (None, "anndata", "dict", "raw", "dataframe", "nullable-integer", "nullable-boolean")
+_OLD_TABLES = ("obs", "var", "raw.var")
+_OLD_GRAPHS = ("uns/neighbors/connectivities", "uns/neighbors/distances")
+_OLD_PLACES = {place.replace("/", "."): labels for place, labels in PLACES.items()}
+
+
+def recognises(bundle: Bundle) -> bool:
+    encodings = [read_text_attribute(bundle.attrs.get(path, {}), "encoding-type") for path in ("", "obs", "var")]
+    return encodings[0] == "anndata" or encodings[1:] == ["dataframe"] * 2 or _has_record_tables(bundle)
+
+
+def read_anndata(bundle: Bundle) -> Bundle:
+    if _has_record_tables(bundle):
+        bundle = _from_records(bundle)
+    for key in list(bundle.attrs):
+        if key in bundle.attrs and key not in bundle.opaque:
+            bundle = _element(bundle, key)
+    tables = {label: path if path in bundle.attrs else path.replace("/", ".") for label, path in TABLES.items()}
+    names = {
+        label: f"{path}/{read_text_attribute(bundle.attrs.get(path, {}), '_index')}" for label, path in tables.items()
+    }
+    cells = bundle.arrays[names[CELLS]].shape if names[CELLS] in bundle.arrays else None
+    graphs = [key for key in _OLD_GRAPHS if cells and key in bundle.arrays and bundle.arrays[key].shape == cells * 2]
+    bundle = label_by_place(
+        bundle, {**PLACES, "uns": UNALIGNED, **_OLD_PLACES, **dict.fromkeys(graphs, (CELLS, CELLS))}, names, "X"
+    )
+    old = read_text_attribute(bundle.attrs[""], "encoding-type") is None
+    return with_details(bundle.replace(conventions=bundle.conventions._replace(format="h5ad")), old=old)
+
+
+def _element(bundle: Bundle, key: str) -> Bundle:
+    attrs = bundle.attrs[key]
+    if key in bundle.arrays:
+        table = table_of(key, bundle.attrs) or posixpath.dirname(key)
+        beside = f"{table}/__categories{key.removeprefix(table)}"  # as version 0.7 and SeuratDisk have it
+        if beside in bundle.arrays and ("categories" in attrs or is_integer(bundle.arrays[key].spec.dtype)):
+            bundle = _categorical(bundle, key, key, beside, read_attribute(bundle.attrs[beside], "ordered"))
+        return bundle
+    encoding = read_text_attribute(attrs, "encoding-type")
+    if encoding == "categorical":
+        return _categorical(bundle, key, f"{key}/codes", _categories_key(bundle, key), read_attribute(attrs, "ordered"))
+    if encoding == "nullable-string-array":
+        return join_parts(bundle, key, lambda part: columns.nullable_text(part("values"), part("mask")))
+    if encoding in _PLAIN_GROUPS:
+        return bundle
+    member = Opaque(f"an AnnData {encoding}", attrs["encoding-type"].owner, (read_attribute(attrs, "length"),))
+    bundle = bundle.without(key)
+    return bundle.replace(opaque={**bundle.opaque, key: member})
+
+
+def _categories_key(bundle: Bundle, key: str) -> str:
+    """The categories are an element of their own, and so may be nullable text."""
+    return f"{key}/categories" if f"{key}/categories" in bundle.arrays else f"{key}/categories/values"
+
+
+def _categorical(bundle: Bundle, key: str, codes_key: str, categories_key: str, ordered: object) -> Bundle:
+    """One array of values; or for numbers of which some are missing, `values` and `mask` as in a nullable column."""
+    attrs = without_keys(bundle.attrs.get(key, {}), (*ENCODING, "ordered", "categories"))
+    rest = bundle.without(key).without(categories_key)
+    try:
+        codes, categories = bundle.find(codes_key), columns.read_categories(bundle.find(categories_key), ordered)
+        values = columns.categorical_values(address(bundle, key), codes, categories)
+        mask = columns.missing_codes(codes) if values.spec.numeric else None
+    except TensorprepError as error:
+        return rest.replace(opaque={**rest.opaque, key: Opaque(error.detail.rstrip("."), damaged=True)})
+    arrays = {key: values} if mask is None else {f"{key}/values": values, f"{key}/mask": mask}
+    members = {
+        f"{key}/codes": Member(codes, next(iter(arrays)), Relation.VIEW),
+        f"{key}/categories": Member(bundle.find(categories_key)),
+    }
+    groups = {path: each for path, each in rest.attrs.items() if not _is_spent(path, rest)}
+    return rest.replace(
+        arrays=dict(sorted({**rest.arrays, **arrays}.items())),
+        members={**rest.members, **members},
+        attrs={**groups, key: attrs},
+    )
+
+
+def _is_spent(path: str, bundle: Bundle) -> bool:
+    """Whether it is a group that only held categories, and is no part of the table."""
+    return "__categories" in path.split("/") and path not in bundle.arrays
+
+
+def _has_record_tables(bundle: Bundle) -> bool:
+    """Up to version 0.6, a table is one array of records, whose first field is the index."""
+    fields = [bundle.arrays[key].spec.dtype.names if key in bundle.arrays else None for key in ("obs", "var")]
+    return all(fields) and ("X" in bundle.arrays or all(names and names[0] == "index" for names in fields))
+
+
+def _from_records(bundle: Bundle) -> Bundle:
+    arrays: dict[str, Source] = {}
+    attrs, members = dict(bundle.attrs), dict(bundle.members)
+    for key, source in bundle.arrays.items():
+        fields = source.spec.dtype.names
+        if fields and key in _OLD_PLACES:
+            arrays |= {f"{key}/{field.replace('/', '_')}": decode_text(Field(source, field)) for field in fields}
+            attrs[key] = {"_index": fields[0], "column-order": list(fields[1:])} if key in _OLD_TABLES else {}
+            members[key] = Member(source, f"{key}/{fields[0]}", Relation.VIEW)
+        else:
+            lone_text = is_bytes(source.spec.dtype) and source.shape == (1,) and not key.endswith("_categories")
+            arrays[key] = reshape(source, ()) if lone_text else source
+    bundle = bundle.replace(arrays=arrays, attrs=attrs, members=members)
+    for key in [key for key in arrays if posixpath.dirname(key) in _OLD_TABLES]:
+        categories = f"uns/{posixpath.basename(key)}_categories"
+        if categories in arrays and is_integer(arrays[key].spec.dtype):
+            bundle = _categorical(bundle.with_arrays({categories: arrays[categories]}), key, key, categories, False)
+    return bundle

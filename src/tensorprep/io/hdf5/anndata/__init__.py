@@ -1,1 +1,0 @@
-"""AnnData files: reading every version, and writing the current one."""

@@ -1,0 +1,237 @@
+"""The `.npy` format: its header, and its values as a lazy array. An npz is a zip of such streams."""
+
+from __future__ import annotations
+
+import ast
+import math
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy
+
+from tensorprep.backend.arrays import view_as_bytes
+from tensorprep.engine.executors.transpose import transpose
+from tensorprep.engine.runtime.context import ordered_map
+from tensorprep.engine.sources.basic import host_blocks
+from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.stored import StoredDense
+from tensorprep.engine.sources.streams import Span, block_spans, rows_per_block
+from tensorprep.io.compression import BEST_COMPRESSION
+from tensorprep.io.npz.member import DEFLATED, STORED, Member
+from tensorprep.io.registry import Output
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.storage.output_file import OutputFile
+from tensorprep.io.storage.tracking import record_unread
+from tensorprep.io.writing import note_dropped
+from tensorprep.model.bundle import UNNAMED, Bundle, Opaque
+from tensorprep.model.dtypes import INT64_MAX, TEXT, DType, to_native_order
+from tensorprep.model.errors import FileError, UsageError, error_context
+from tensorprep.model.source import Access, Source
+from tensorprep.model.spec import MAX_RANK, Shape, Spec
+from tensorprep.model.tensors import Array
+from tensorprep.model.text import spell_missing, text_lengths
+from tensorprep.model.wording import format_shape
+
+MAGIC = b"\x93NUMPY"
+_LARGEST_HEADER = 1 << 20
+_ALIGNMENT = 64
+_ALWAYS_VERIFIED = 1 << 20
+"""Of a member up to this size, the checksum is verified even when only some rows are read."""
+
+
+class Header(NamedTuple):
+    dtype: DType
+    shape: Shape
+    fortran_order: bool
+    length: int
+    """Where the values start."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def parse_header(first_bytes: Callable[[int], bytes]) -> Header:
+    """`first_bytes(n)` gives the start of the stream, or all of it if that is less."""
+    start = first_bytes(12)
+    if len(start) < 12 or not start.startswith(MAGIC) or start[6] not in (1, 2, 3):
+        raise FileError("it does not start as a .npy array does")
+    text_start = 10 if start[6] == 1 else 12
+    length = text_start + int.from_bytes(start[8:text_start], "little")
+    if length > _LARGEST_HEADER:
+        raise FileError(f"its header claims to be {length:,} bytes long")
+    raw = first_bytes(length)
+    try:
+        fields = _literal(raw[text_start:].decode("utf-8" if start[6] == 3 else "latin-1"))
+        header = Header(_dtype(fields["descr"]), fields["shape"], fields["fortran_order"], length)
+    except (ValueError, SyntaxError, TypeError, LookupError, MemoryError, RecursionError, OverflowError):
+        raise FileError("its header is damaged") from None
+    if len(raw) < length or not _plausible(header):
+        raise FileError("its header is damaged")
+    return header
+
+
+def encode_header(dtype: DType, shape: Shape) -> bytes:
+    """The length does not depend on the sizes, so a header can be rewritten once they are known."""
+    text = f"{{'descr': {npy.dtype_to_descr(dtype)!r}, 'fortran_order': False, 'shape': {shape!r}, }}"
+    body = text.encode()
+    length = 13 + len(body) + sum(19 - len(str(size)) for size in shape)
+    length += -length % _ALIGNMENT
+    if text.isascii() and length < 1 << 16:
+        start = MAGIC + b"\x01\x00" + (length - 10).to_bytes(2, "little")
+    else:
+        start = MAGIC + b"\x03\x00" + (length - 12).to_bytes(4, "little")
+    return (start + body).ljust(length - 1) + b"\n"
+
+
+def _literal(text: str) -> Any:
+    with warnings.catch_warnings(action="ignore"):
+        try:
+            return ast.literal_eval(text)
+        except SyntaxError:
+            return ast.literal_eval(re.sub(r"(?<=\d)L\b", "", text))  # Python 2's long integers
+
+
+def _dtype(descr: object) -> DType:
+    with warnings.catch_warnings(action="ignore"):
+        return np.dtype(object) if descr in ("|O4", "|O8") else npy.descr_to_dtype(descr)  # type: ignore[arg-type]
+
+
+def _plausible(header: Header) -> bool:
+    shape = header.shape
+    if (
+        not isinstance(shape, tuple)
+        or len(shape) > MAX_RANK
+        or not all(type(size) is int and size >= 0 for size in shape)
+    ):
+        return False
+    extent = math.prod(size or 1 for size in shape) * max(header.dtype.itemsize, 1)
+    return isinstance(header.fortran_order, bool) and not header.dtype.shape and extent <= INT64_MAX
+
+
+class NpyArray(StoredDense):
+    """Values in C order, from byte `start` of a member."""
+
+    def __init__(self, member: Member, header: Header, name: str, shape: Shape, start: int) -> None:
+        self.member, self.name = member, name
+        self.spec = Spec("dense", shape, to_native_order(header.dtype))
+        self.access = Access.RANDOM if member.method == STORED else Access.SKIP
+        self._header, self._start = header, start
+        self._row_bytes = math.prod(shape[1:]) * header.dtype.itemsize
+
+    @property
+    def whole(self) -> bool:
+        """Whether the member, copied as it is, holds exactly this array."""
+        return self.shape == self._header.shape and _is_in_c_order(self._header)
+
+    def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
+        read_bytes = self.member.reader()
+
+        def read_rows(span: Span) -> Array:
+            start, stop = (self._start + row * self._row_bytes for row in span)
+            shape = (span[1] - span[0], *self.shape[1:]) if self.shape else ()
+            with error_context(self.name):
+                if start == self._header.length:
+                    self.member.account_for_header(start)
+                data = read_bytes(start, stop)
+                if self.member.size <= _ALWAYS_VERIFIED:
+                    self.member.verify()
+            if not len(data):
+                return np.zeros(shape, self.spec.dtype)
+            return data.view(self._header.dtype).reshape(shape).astype(self.spec.dtype, copy=False)
+
+        return ordered_map(read_rows, wanted, serial=True)
+
+    def row(self, number: int) -> Source:
+        start = self._start + number * self._row_bytes
+        return NpyArray(self.member, self._header, self.name, self.shape[1:], start)
+
+
+def open_array(member: Member, name: str) -> Source | Opaque:
+    if member.method not in (STORED, DEFLATED):
+        return Opaque(f"compressed by zip method {member.method}, where only deflate is read", member)
+    try:
+        header = parse_header(member.first_bytes)
+        if header.dtype.hasobject:
+            return Opaque("a pickle, which is never loaded", member, header.shape)
+        if not header.dtype.itemsize:
+            return Opaque("an array whose values have no size", member, header.shape)
+        _check_size(member, header)
+        _check_surplus(member, header)
+    except FileError as error:
+        return Opaque(error.detail.rstrip("."), member, damaged=True)
+    if _is_in_c_order(header):
+        return NpyArray(member, header, name, header.shape, header.length)
+    stored = NpyArray(member, header, name, header.shape[::-1], header.length)
+    return transpose(stored, range(len(header.shape))[::-1])
+
+
+def _is_in_c_order(header: Header) -> bool:
+    return not header.fortran_order or sum(size > 1 for size in header.shape) < 2
+
+
+def _check_size(member: Member, header: Header) -> None:
+    if member.method == STORED and member.stored_size > member.size:
+        raise FileError(f"it claims {member.size:,} bytes, but takes {member.stored_size:,} without compression")
+    most = member.stored_size * (BEST_COMPRESSION if member.method == DEFLATED else 1)
+    held = min(member.size, most) - header.length
+    if header.nbytes > held or member.size > most:
+        raise FileError(
+            f"its header claims {format_shape(header.shape)} values in {header.nbytes:,} bytes, but it holds {held:,}"
+        )
+
+
+def _check_surplus(member: Member, header: Header) -> None:
+    """NumPy ignores bytes beyond the values, but they are how a damaged shape shows."""
+    surplus = member.size - header.length - header.nbytes
+    if surplus:
+        member.verify()
+        description = f"{surplus:,} bytes beyond its {format_shape(header.shape)} values"
+        record_unread(member.file, description, "" if member.crc is None else member.name)
+
+
+def read_npy(file: InputFile) -> Bundle:
+    array = open_array(Member(file, UNNAMED, 0, (file.size, file.size)), file.name)
+    if isinstance(array, Opaque):
+        raise FileError(f"the array cannot be read: {array.reason}.")
+    return Bundle({UNNAMED: array})
+
+
+def check_npy(bundle: Bundle) -> None:
+    (source,) = bundle.arrays.values()
+    if source.spec.sparse:
+        raise UsageError(f"a .npy file cannot hold a {source.spec.layout} array.", hint="Write .npz, or use to-dense.")
+
+
+def write_npy(bundle: Bundle, output: Output) -> None:
+    if output.compress != "none":
+        raise UsageError("a .npy file cannot be compressed.", hint="Write .npz instead.")
+    note_dropped(bundle)
+    (source,) = bundle.arrays.values()
+    dtype, values = fixed_width_values(source)
+    with OutputFile(output.path) as file:
+        file.write(encode_header(dtype, source.shape))
+        for data in values:
+            file.write(data)
+
+
+def fixed_width_values(source: Source) -> tuple[DType, Iterator[Array]]:
+    """Return a dense source's dtype in a `.npy`, and its values as bytes. `TEXT` takes the width of its longest."""
+    if source.spec.dtype == TEXT:
+        return _padded_text(cache_unless_rereadable(source))
+    dtype = np.lib.format.drop_metadata(source.spec.dtype)
+    return dtype, (view_as_bytes(block.data.astype(dtype, copy=False)) for block in host_blocks(source))
+
+
+def _padded_text(source: Source) -> tuple[DType, Iterator[Array]]:
+    def texts() -> Iterator[Array]:
+        return (spell_missing(block.data, source.spec).ravel() for block in source.blocks())
+
+    width = max((int(text_lengths(values).max(initial=1)) for values in texts()), default=1)
+    dtype = np.dtype((np.str_, width))
+    most = rows_per_block((), dtype)
+    pieces = (values[start:stop] for values in texts() for start, stop in block_spans(len(values), most))
+    return dtype, (view_as_bytes(piece.astype(dtype)) for piece in pieces)

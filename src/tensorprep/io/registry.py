@@ -1,0 +1,166 @@
+"""The file formats, and how one is chosen for a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import DType
+from tensorprep.model.errors import FileError, UsageError, suggest
+from tensorprep.model.lazy import lazy
+
+COMPRESSION_LEVELS = ("none", "fast", "small")
+
+
+class WriteOptions(NamedTuple):
+    format: str | None = None
+    compress: str | None = None
+    """None follows the input, and lets untouched arrays be copied as they are."""
+    index_dtype: DType | None = None
+
+
+class Output(NamedTuple):
+    """A file to fill. It is renamed to `name` once whole."""
+
+    path: str
+    name: str
+    options: WriteOptions
+    compress: str
+    """One of `COMPRESSION_LEVELS`."""
+    same_format: bool
+    """Whether the bundle's conventions are this format's."""
+
+
+class Format(NamedTuple):
+    """A kind of file, and the functions that read and write it.
+
+    An input's format is told from its content: the first in `FORMATS` that recognises it reads it. An output's is told
+    from its name. A reader returns a bundle of lazy arrays after reading only metadata, and a writer pulls the blocks
+    of a bundle into a temporary file. The functions are `lazy`, so a run imports only the formats that it meets.
+    """
+
+    name: str
+    extensions: tuple[str, ...] = ()
+    """Outputs with these endings get this format."""
+    recognises: Callable[[InputFile], bool] | None = None
+    read: Callable[[InputFile], Bundle] | None = None
+    write: Callable[[Bundle, Output], None] | None = None
+    check: Callable[[Bundle], None] | None = None
+    """Refuses, from specs alone, a bundle that the format cannot hold."""
+    named: bool = True
+    """Whether a file holds several named arrays, so that `-o FILE:KEY` makes sense."""
+
+
+def _starts_with(*signatures: bytes) -> Callable[[InputFile], bool]:
+    return lambda file: file.head.startswith(signatures)
+
+
+def _is_hdf5(file: InputFile) -> bool:
+    """The signature is at the start, or after a user block of 512 bytes or a doubling of that."""
+    offsets = [0, *(512 << doublings for doublings in range(32))]
+    return any(file.bytes_at(offset, 8) == b"\x89HDF\r\n\x1a\n" for offset in offsets if offset + 8 <= file.size)
+
+
+_FORMATS = (
+    Format(
+        "npz",
+        (".npz",),
+        _starts_with(b"PK\3\4", b"PK\5\6"),
+        read=lazy("io.npz.reader:read_npz"),
+        write=lazy("io.npz.writer:write_npz"),
+    ),
+    Format(
+        "npy",
+        (".npy",),
+        _starts_with(b"\x93NUMPY"),
+        read=lazy("io.npz.npy:read_npy"),
+        write=lazy("io.npz.npy:write_npy"),
+        check=lazy("io.npz.npy:check_npy"),
+        named=False,
+    ),
+    Format(
+        "h5",
+        (".h5", ".hdf5", ".hdf", ".mat", ".loom", ".biom", ".nc", ".nc4"),  # the writer tells the dialects apart
+        _is_hdf5,
+        read=lazy("io.hdf5.reader:read_hdf5"),
+        write=lazy("io.hdf5.writer:write_hdf5"),
+    ),
+    Format(
+        "h5ad",
+        (".h5ad",),
+        write=lazy("io.hdf5.writer:write_h5ad"),
+        check=lazy("io.anndata.placement:check_anndata"),
+    ),
+    Format(
+        "binsparse",
+        (".bsp.h5",),
+        write=lazy("io.hdf5.writer:write_binsparse"),
+        check=lazy("io.hdf5.dialects.binsparse:check_binsparse"),
+        named=False,
+    ),
+    Format("unsupported", (), lazy("io.unsupported:is_unsupported"), read=lazy("io.unsupported:refuse_unsupported")),
+    Format(
+        "mtx",
+        (".mtx", ".mtx.gz", ".mtx.bz2"),
+        lazy("io.text.mtx:is_mtx"),
+        read=lazy("io.text.mtx:read_mtx"),
+        write=lazy("io.text.mtx:write_mtx"),
+        check=lazy("io.text.mtx:check_mtx"),
+        named=False,
+    ),
+    Format(
+        "tns",
+        (".tns", ".tns.gz", ".tns.bz2"),
+        lazy("io.text.tns:is_tns"),
+        read=lazy("io.text.tns:read_tns"),
+        write=lazy("io.text.tns:write_tns"),
+        check=lazy("io.text.tns:check_tns"),
+        named=False,
+    ),
+    Format("text", (), lazy("io.text.list_reader:is_list"), read=lazy("io.text.list_reader:read_list"), named=False),
+)
+FORMATS = {format.name: format for format in _FORMATS}
+
+
+def writable_formats() -> list[str]:
+    return sorted(format.name for format in _FORMATS if format.write)
+
+
+@cache
+def extensions() -> dict[str, Format]:
+    """The longest first, so that `.bsp.h5` wins over `.h5`."""
+    pairs = [(extension, format) for format in _FORMATS for extension in format.extensions]
+    return dict(sorted(pairs, key=lambda pair: -len(pair[0])))
+
+
+def read_file(file: InputFile) -> Bundle:
+    if not file.size:
+        raise FileError("the file is empty.")
+    for format in _FORMATS:
+        if format.read and format.recognises and format.recognises(file):
+            bundle = format.read(file)
+            conventions = bundle.conventions
+            return bundle.replace(conventions=conventions._replace(format=conventions.format or format.name))
+    raise FileError("this is not a kind of file that can be read.", hint=f"It begins with {file.head[:8]!r}.")
+
+
+def output_format(path: str, name: str | None) -> Format:
+    """The format called `name`, or else the one for the path's ending."""
+    if name is None and path == "-":
+        name = "npz"
+    if name is None:
+        found = [format for ending, format in extensions().items() if path.lower().endswith(ending) and format.write]
+        if not found:
+            raise UsageError(
+                f"cannot tell a format from the name '{path}'.", hint=f"Add --format: {', '.join(writable_formats())}."
+            )
+        return found[0]
+    if name not in writable_formats():
+        raise UsageError(
+            f"cannot write '{name}'.",
+            hint=f"{suggest(name, writable_formats())} Formats: {', '.join(writable_formats())}.",
+        )
+    return FORMATS[name]

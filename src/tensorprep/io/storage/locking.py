@@ -1,0 +1,74 @@
+"""Sharing a folder with other processes: locks on targets, and drafts whose names tell who owns them."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import count
+
+from tensorprep.engine.runtime.context import note
+
+_serial = count()
+_LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+
+
+def temporary_name() -> str:
+    return f".tensorprep-{_machine()}-{os.getpid()}-{next(_serial)}.tmp"
+
+
+def remove_if_present(path: str) -> None:
+    with suppress(OSError):
+        os.unlink(path)
+
+
+@contextmanager
+def lock_file(folder: str, name: str) -> Iterator[None]:
+    """The lock is a file of its own, because the target is replaced and may not yet exist."""
+    path = os.path.join(folder, f".tensorprep-{zlib.crc32(os.fsencode(name)):x}.lock")
+    while True:
+        with open(path, "ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError as error:
+                if error.errno not in _LOCKS_UNSUPPORTED:
+                    raise
+                note("this file system has no locks, so two jobs must not update one file at once.")
+            # The last holder removes the lock file, and a lock on a removed file keeps nobody out.
+            if os.fstat(file.fileno()).st_nlink:
+                try:
+                    yield
+                finally:
+                    remove_if_present(path)
+                return
+
+
+@cache
+def _machine() -> str:
+    """Names the place where a process id means something: this host, and this container on it."""
+    namespace = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
+    return f"{zlib.crc32(f'{os.uname().nodename} {namespace}'.encode()):x}"
+
+
+def remove_orphaned_files(folder: str) -> None:
+    """Remove the drafts of processes that were killed outright."""
+    with suppress(OSError):
+        for name in os.listdir(folder):
+            owner = name.startswith(".tensorprep-") and re.fullmatch(rf"\.tensorprep-{_machine()}-(\d+)-\d+\.tmp", name)
+            if owner and not _alive(int(owner[1])):
+                remove_if_present(os.path.join(folder, name))
+
+
+def _alive(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:
+        pass
+    return True

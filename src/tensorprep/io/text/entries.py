@@ -1,0 +1,123 @@
+"""What Matrix Market and FROSTT share: parsing, spooling and writing entries, and our comment on their dtype."""
+
+from __future__ import annotations
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorprep.backend.casting import convert, lossy_mask
+from tensorprep.engine.executors.entries import to_coo
+from tensorprep.engine.runtime.context import budget, note
+from tensorprep.engine.runtime.spool import Spool
+from tensorprep.engine.sources.basic import Streamed, host_blocks
+from tensorprep.engine.sources.streams import block_spans, merge_small_blocks, split_block
+from tensorprep.io.text.stream import bad_line
+from tensorprep.model.dtypes import INT64_MAX, DType, format_dtype, index_dtype, is_complex, kind_of
+from tensorprep.model.errors import FileError, UsageError
+from tensorprep.model.source import Block, Source
+from tensorprep.model.spec import MAX_RANK, Shape, Spec
+from tensorprep.model.tensors import Array, Coo
+
+_DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bBhHiIqQefdFD"}
+_WIDEST = {"b": np.int64, "i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}
+EXACT_IN_FLOAT = 2**53
+
+
+class TypeComment(NamedTuple):
+    dtype: DType
+    shape: Shape | None = None
+
+    def __str__(self) -> str:
+        return f"tensorprep dtype={self.dtype.name}" + (
+            f" shape={','.join(map(str, self.shape))}" if self.shape else ""
+        )
+
+
+def read_type_comment(number: int, comment: str) -> TypeComment | None:
+    match = re.fullmatch(r"\s*[#%] tensorprep dtype=(\w+)(?: shape=([0-9]{1,19}(?:,[0-9]{1,19})*))?\s*", comment)
+    if not match:
+        return None
+    shape = tuple(map(int, match[2].split(","))) if match[2] else ()
+    if match[1] not in _DTYPES or len(shape) > MAX_RANK or max(shape, default=0) > INT64_MAX:
+        raise bad_line(number, comment, "names an impossible dtype or shape. Correct it, or remove it.")
+    return TypeComment(_DTYPES[match[1]], shape or None)
+
+
+def require_writable(spec: Spec, ending: str, kinds: str) -> None:
+    if kind_of(spec.dtype) not in kinds or spec.dtype.name not in _DTYPES:
+        raise UsageError(f"a {ending} file cannot hold {format_dtype(spec.dtype)}.", hint="Write .npz or .h5 instead.")
+
+
+def widest_dtype(dtype: DType) -> DType:
+    """The type in which values are printed and parsed, so that any reader gets them exactly."""
+    return np.dtype(_WIDEST[kind_of(dtype)])
+
+
+def narrow_values(values: Array, stamp: TypeComment | None) -> Array:
+    if stamp is None or values.dtype == stamp.dtype:
+        return values
+    if is_complex(values.dtype) and not is_complex(stamp.dtype):
+        raise FileError(f"the values are complex, but a comment says '{stamp}'.", hint="Correct it, or remove it.")
+    result = convert(values, stamp.dtype)
+    lost = lossy_mask(values, result)
+    if lost is not None and lost.any():
+        raise FileError(
+            f"the value {values[lost][0]} does not fit the comment '{stamp}'.", hint="Correct it, or remove it."
+        )
+    return result
+
+
+def number_columns(text: str, dtypes: Sequence[Any], separator: str | None = None) -> list[Array]:
+    """One array for each column, or a ValueError. A separator of None is any run of spaces and tabs."""
+    record = np.dtype([("", dtype) for dtype in dtypes])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DeprecationWarning)  # before 2.3, NumPy only warns as it reads 1.5 as 1
+        warnings.simplefilter("ignore", UserWarning)  # for a text without data
+        rows = np.loadtxt(text.split("\n"), record, comments=None, delimiter=separator, ndmin=1)
+    return [np.ascontiguousarray(rows[name]) for name in record.names or ()]
+
+
+class SpooledEntries:
+    def __init__(self) -> None:
+        self._spool = Spool()
+        self._pieces: list[list[Array]] = []
+        self._others: list[SpooledEntries] = []
+
+    def add(self, data: Array, coords: Sequence[Array]) -> None:
+        self._pieces.append([self._spool.store(array) for array in (data, *coords)])
+
+    def extend(self, other: SpooledEntries) -> None:
+        self._pieces += other._pieces
+        self._others.append(other)  # its spool must live as long as its pieces
+
+    def source(self, shape: Shape, dtype: DType, bases: Sequence[int] = ()) -> Source:
+        """`bases` are the numbers from which each axis was counted, if not 0."""
+
+        def blocks() -> Iterator[Coo]:
+            for data, *coords in self._pieces:
+                for start, stop in block_spans(len(data), budget().block_items):
+                    ids = (
+                        each[start:stop] - base for each, base in zip(coords, bases or [0] * len(shape), strict=True)
+                    )
+                    yield Coo(
+                        data[start:stop], tuple(each.astype(index_dtype(*shape), copy=False) for each in ids), shape
+                    )
+
+        spec = Spec("coo", shape, dtype, sum(len(piece[0]) for piece in self._pieces))
+        return Streamed(spec, lambda: merge_small_blocks(blocks(), budget().block_items))
+
+
+def entries_to_write(source: Source) -> Source:
+    if source.spec.layout != "coo":
+        note(f"this format lists entries, so the {source.spec.layout} array will be read back as coo.")
+    return to_coo(source)
+
+
+def widened_blocks(source: Source) -> Iterator[Block]:
+    """Small blocks, since text takes many times the room of its values."""
+    pieces = (piece for block in host_blocks(source) for piece in split_block(block, budget().cache_items))
+    return (piece.with_data(piece.data.astype(widest_dtype(source.spec.dtype))) for piece in pieces if piece.data.size)

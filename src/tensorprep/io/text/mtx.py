@@ -1,0 +1,269 @@
+"""Matrix Market, parsed by SciPy a chunk at a time.
+
+SciPy allocates whatever a header claims, reads `2,5` as 2, and can crash on stray bytes. So it is handed only lines
+of the right form, under a header that counts them.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorprep.engine.executors.transpose import transpose
+from tensorprep.engine.runtime.context import budget, note
+from tensorprep.engine.sources.basic import from_array
+from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.io.registry import Output
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.text.entries import (
+    SpooledEntries,
+    TypeComment,
+    entries_to_write,
+    narrow_values,
+    read_type_comment,
+    require_writable,
+    widened_blocks,
+    widest_dtype,
+)
+from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunk, read_chunks, text_head, write_text
+from tensorprep.io.writing import note_dropped
+from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
+from tensorprep.model.dtypes import INT64_MAX, DType, is_signed, kind_of
+from tensorprep.model.errors import FileError, UsageError
+from tensorprep.model.source import Block, Source
+from tensorprep.model.tensors import Array, Coo
+from tensorprep.model.wording import format_count, format_shape
+
+_FIELD_NAMES = {"b": "integer", "i": "integer", "u": "integer", "f": "real", "c": "complex"}
+_ZEROED = bytes.maketrans(b"123456789", b"0" * 9)
+_REAL = rb"-?(?:(?:0++\.?0*+|\.0++)(?:e[-+]?0++)?|inf|infinity|nan)"
+_FIELDS = {
+    "real": ([_REAL], np.float64, "a number"),
+    "complex": ([_REAL, _REAL], np.complex128, "two numbers"),
+    "integer": ([rb"-?0++"], np.int64, "a 64-bit integer"),
+    "unsigned-integer": ([rb"0++"], np.uint64, "an unsigned 64-bit integer"),
+    "pattern": ([], np.float64, "nothing else"),
+}
+_BANNER = (
+    r"%%?matrixmarket matrix (coordinate|array) (real|double|float|complex|integer|unsigned-integer|pattern) "
+    r"(general|symmetric|skew-symmetric|hermitian)"
+)
+
+
+def read_mtx(file: InputFile) -> Bundle:
+    stream = read_chunks(file)
+    header, rest = read_header(stream)
+    if not compression(file) and header.entries > file.size // 2:
+        raise FileError(f"the header claims {header.entries:,} entries, but the file has only {file.size:,} bytes.")
+    pieces = _pieces(header, chain([rest], stream))
+    source = _sparse(header, pieces) if header.storage == "coordinate" else _dense(header, pieces)
+    return Bundle({UNNAMED: source}, conventions=Conventions("mtx", bool(compression(file))))
+
+
+def _pieces(header: Header, body: Iterable[Chunk]) -> Iterator[Any]:
+    """What SciPy makes of each chunk: a COO matrix, or a column of values."""
+    position = f"a row and column within {format_shape(header.shape)}, counted from 1, and "
+    problem = f"should hold {position * (header.storage == 'coordinate')}{_FIELDS[header.field][2]}."
+    total = 0
+    for chunk in body:
+        count, piece = parse_chunk(chunk, partial(_parse, header), problem)
+        total += count
+        if total > header.entries:
+            raise FileError(
+                f"the header claims {format_count(header.entries, 'entry', 'entries')}, but the file has more."
+            )
+        if count:
+            yield piece
+    if total < header.entries:
+        raise FileError(f"the file is cut short: the header claims {header.entries:,} entries, and it has {total:,}.")
+
+
+def _parse(header: Header, text: str) -> tuple[int, Any]:
+    from scipy.io import mmread
+
+    data = text.encode("utf-8", "replace")
+    try:
+        count = _count_entries(header, data)
+    except ValueError:
+        data = _respelt(data)
+        count = _count_entries(header, data)
+    if not count:
+        return 0, None
+    shape = header.shape if header.storage == "coordinate" else (count, 1)
+    own = Header(header.storage, header.field, "general", shape, count)
+    try:
+        return count, mmread(io.BytesIO(str(own).encode() + data), spmatrix=False)
+    except OverflowError as error:
+        raise ValueError from error
+
+
+def _count_entries(header: Header, data: bytes) -> int:
+    """With every digit made 0, a chunk has few distinct lines, so a pattern can afford to look at each."""
+    words = [rb"0++"] * 2 * (header.storage == "coordinate") + _FIELDS[header.field][0]
+    entry = re.compile(rb"[ \t]*+" + rb"[ \t]++".join(words) + rb"[ \t]*+", re.IGNORECASE)
+    forms = data.translate(_ZEROED).split(b"\n")
+    distinct = set(forms) - {b""}
+    if not all(map(entry.fullmatch, distinct)):
+        raise ValueError
+    return len(forms) - forms.count(b"")
+
+
+def _respelt(data: bytes) -> bytes:
+    """Without comments, lines of spaces, plus signs and Fortran's `D` exponents."""
+    data = re.sub(rb"(?m)^[ \t]*+(%.*)?$", b"", data)
+    data = re.sub(rb"(?<!\S)\+(?=[0-9.])", b"", data)
+    return re.sub(rb"(?<=[0-9.])[dD](?=[-+0-9])", b"e", data)
+
+
+def _sparse(header: Header, pieces: Iterable[Any]) -> Source:
+    entries = SpooledEntries()
+    mirrors = SpooledEntries()
+    above = below = False
+    for piece in pieces:
+        rows, columns = piece.coords
+        entries.add(narrow_values(piece.data, header.stamp), (rows, columns))
+        if header.symmetry != "general":
+            off = rows != columns
+            mirrors.add(narrow_values(_mirrored(header, piece.data[off]), header.stamp), (columns[off], rows[off]))
+            above, below = above or (rows < columns).any(), below or (rows > columns).any()
+    if above and below:
+        note(f"this {header.symmetry} matrix lists entries on both sides of the diagonal. Each is mirrored.")
+    entries.extend(mirrors)
+    return entries.source(header.shape, _dtype(header))
+
+
+def _dense(header: Header, pieces: Iterable[Array]) -> Source:
+    columns: list[Array] = [np.zeros(0, _FIELDS[header.field][1])]
+    nbytes = 0
+    for piece in pieces:
+        columns.append(piece.ravel())
+        nbytes += piece.nbytes
+        budget().require(nbytes * (3 if header.symmetry == "general" else 6), "a dense Matrix Market file")
+    values = np.concatenate(columns)
+    if header.symmetry == "general":
+        try:
+            matrix = values.reshape(header.shape, order="F")
+        except ValueError:
+            raise FileError(f"a dense matrix cannot have the shape {format_shape(header.shape)}.") from None
+    else:
+        matrix = np.zeros(header.shape, values.dtype)
+        upper = ~np.tri(*header.shape, 0 if header.symmetry == "skew-symmetric" else -1, bool)
+        matrix[upper] = _mirrored(header, values)
+        matrix.T[upper] = values
+    return from_array(narrow_values(np.ascontiguousarray(matrix), header.stamp))
+
+
+def _mirrored(header: Header, values: Array) -> Array:
+    if header.symmetry != "skew-symmetric":
+        return values.conj() if header.symmetry == "hermitian" else values
+    if is_signed(values.dtype) and (values == np.iinfo(np.int64).min).any():
+        raise FileError(f"the matrix is skew-symmetric, but the negative of {values.min()} does not fit 64 bits.")
+    return -values
+
+
+def _dtype(header: Header) -> DType:
+    return header.stamp.dtype if header.stamp else np.dtype(_FIELDS[header.field][1])
+
+
+class Header(NamedTuple):
+    storage: str
+    """`coordinate` or `array`."""
+    field: str
+    symmetry: str
+    shape: tuple[int, int]
+    entries: int
+    """The lines of data that must follow."""
+    stamp: TypeComment | None = None
+
+    def __str__(self) -> str:
+        sizes = (*self.shape, self.entries) if self.storage == "coordinate" else self.shape
+        comment = f"% {self.stamp}\n" if self.stamp else ""
+        banner = f"%%MatrixMarket matrix {self.storage} {self.field} {self.symmetry}\n"
+        return banner + comment + " ".join(map(str, sizes)) + "\n"
+
+
+def read_header(chunks: Iterator[Chunk]) -> tuple[Header, Chunk]:
+    """The header, and what is left of the chunk in which it ends."""
+    banner, stamp = None, None
+    for chunk in chunks:
+        for number, line in chunk.lines():
+            if not line.strip():
+                continue
+            if banner is None:
+                banner = _banner(number, line)
+            elif line.lstrip().startswith("%"):
+                stamp = stamp or read_type_comment(number, line)
+            else:
+                return _sized(number, line, *banner)._replace(stamp=stamp), chunk.after(number)
+    raise FileError("the file ends before the line that gives the matrix's size.")
+
+
+def _banner(number: int, line: str) -> tuple[str, str, str]:
+    match = re.fullmatch(_BANNER, " ".join(line.lower().split()))
+    if not match or match.group(1, 2) == ("array", "pattern"):
+        raise bad_line(number, line, "is not a banner such as '%%MatrixMarket matrix coordinate real general'.")
+    if match.group(2, 3) == ("unsigned-integer", "skew-symmetric"):
+        raise bad_line(number, line, "cannot be right: a skew-symmetric matrix has negative values.")
+    return match[1], re.sub("double|float", "real", match[2]), match[3]
+
+
+def _sized(number: int, line: str, storage: str, field: str, symmetry: str) -> Header:
+    sizes = [int(word) if re.fullmatch("[0-9]{1,19}", word) else -1 for word in line.split()]
+    wanted = ["rows", "columns", "entries"][: 3 if storage == "coordinate" else 2]
+    if len(sizes) != len(wanted) or not all(0 <= size <= INT64_MAX for size in sizes):
+        raise bad_line(number, line, f"should give the size: {', '.join(wanted)}.")
+    rows, columns = sizes[:2]
+    if symmetry != "general" and rows != columns:
+        raise bad_line(number, line, f"is not the size of a square matrix, but the banner says {symmetry}.")
+    triangle = rows * (rows - 1 if symmetry == "skew-symmetric" else rows + 1) // 2
+    count = sizes[2] if storage == "coordinate" else rows * columns if symmetry == "general" else triangle
+    return Header(storage, field, symmetry, (rows, columns), count)
+
+
+def is_mtx(file: InputFile) -> bool:
+    return (text_head(file) or "").lower().startswith(("%%matrixmarket", "%matrixmarket"))
+
+
+def check_mtx(bundle: Bundle) -> None:
+    (source,) = bundle.arrays.values()
+    require_writable(source.spec, ".mtx", "biufc")
+    if source.spec.rank != 2:
+        raise UsageError(
+            f"a .mtx file holds a matrix, not shape {format_shape(source.spec.shape)}.", hint="Reshape, or write .tns."
+        )
+
+
+def write_mtx(bundle: Bundle, output: Output) -> None:
+    note_dropped(bundle)
+    (source,) = bundle.arrays.values()
+    (rows, columns), dtype, sparse = source.shape, source.spec.dtype, source.spec.sparse
+    source = entries_to_write(source) if sparse else transpose(source, (1, 0))
+    count = source.spec.stored_count
+    if count is None:
+        source = cache_unless_rereadable(source)
+        count = sum(len(block.data) for block in source.blocks())
+    # Few readers know SciPy's field for unsigned integers, so only the type that needs it gets it.
+    field = "unsigned-integer" if dtype == np.uint64 else _FIELD_NAMES[kind_of(dtype)]
+    stamp = None if dtype == widest_dtype(dtype) else TypeComment(dtype)
+    header = Header("coordinate" if sparse else "array", field, "general", (rows, columns), count, stamp)
+    write_text(output, ".mtx", str(header), map(_mtx_lines, widened_blocks(source)))
+
+
+def _mtx_lines(block: Block) -> bytes:
+    """What SciPy writes for the block, without its header."""
+    from scipy.io import mmwrite
+    from scipy.sparse import coo_array
+
+    matrix = coo_array((block.data, block.coords), block.shape) if isinstance(block, Coo) else block.data.reshape(-1, 1)
+    text = io.BytesIO()
+    mmwrite(text, matrix, symmetry="general")
+    text.seek(0)
+    while text.readline().startswith(b"%"):
+        pass
+    return text.read()

@@ -1,0 +1,123 @@
+"""FROSTT: on each line, an entry's indices and then its value."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from tensorprep.engine.runtime.context import note
+from tensorprep.io.registry import FORMATS, Output
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.text.entries import (
+    EXACT_IN_FLOAT,
+    SpooledEntries,
+    TypeComment,
+    entries_to_write,
+    narrow_values,
+    number_columns,
+    read_type_comment,
+    require_writable,
+    widened_blocks,
+    widest_dtype,
+)
+from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunk, read_chunks, text_head, write_text
+from tensorprep.io.writing import note_dropped
+from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
+from tensorprep.model.dtypes import INT64_MAX, DType
+from tensorprep.model.errors import FileError, UsageError
+from tensorprep.model.spec import MAX_RANK, Shape
+from tensorprep.model.tensors import Array, Coo
+from tensorprep.model.wording import format_count, format_list, format_shape
+
+
+def read_tns(file: InputFile) -> Bundle:
+    stamp, rank, body = _opening(read_chunks(file))
+    dtype, shape = stamp or (np.dtype(np.float64), None)
+    allowed = f"from 1, within the shape {format_shape(shape)} that the comment gives" if shape else "of 0 or more"
+    problem = f"should hold {format_count(rank, 'index', 'indices')} {allowed}, and then one {dtype} value."
+    entries, lowest, highest = SpooledEntries(), [1] * rank, [0] * rank
+    for chunk in body:
+        *coords, values = parse_chunk(chunk, partial(_parse, rank, widest_dtype(dtype), shape), problem)
+        if len(values):
+            entries.add(narrow_values(values, stamp), coords)
+            lowest = [min(low, int(ids.min())) for low, ids in zip(lowest, coords, strict=True)]
+            highest = [max(high, int(ids.max())) for high, ids in zip(highest, coords, strict=True)]
+        if not stamp and _rounds_integers(chunk, values):
+            note(f"{file.name} has integer values beyond 2^53, which are rounded to float64.")
+    if from_zero := [axis for axis, low in enumerate(lowest) if not low]:
+        note(f"{file.name} has the index 0 on axis {format_list(from_zero)}, so there it is taken to count from 0.")
+    shape = shape or tuple(high - low + 1 for low, high in zip(lowest, highest, strict=True))
+    if max(shape) > INT64_MAX:
+        raise FileError(f"the shape {format_shape(shape)} does not fit in 64 bits.")
+    return Bundle(
+        {UNNAMED: entries.source(shape, dtype, lowest)}, conventions=Conventions("tns", bool(compression(file)))
+    )
+
+
+def _opening(stream: Iterator[Chunk]) -> tuple[TypeComment | None, int, Iterator[Chunk]]:
+    """Our own comment if it is there, the rank, and the chunks from the first entry on."""
+    stamp = None
+    for chunk in stream:
+        for number, line in chunk.lines():
+            stamp = stamp or read_type_comment(number, line)
+            if words := line.partition("#")[0].split():
+                rank = len(stamp.shape) if stamp and stamp.shape else len(words) - 1
+                if not 0 < rank <= MAX_RANK:
+                    raise bad_line(number, line, f"should hold 1 to {MAX_RANK} indices and a value, parted by spaces.")
+                return stamp, rank, chain([chunk.after(number - 1)], stream)
+    if stamp is None or stamp.shape is None:
+        raise FileError("there are no entries, so the shape is unknown.")
+    return stamp, len(stamp.shape), stream
+
+
+def _parse(rank: int, dtype: DType, shape: Shape | None, text: str) -> list[Array]:
+    text = re.sub("#.*", "", text) if "#" in text else text
+    try:
+        *coords, values = number_columns(text, [np.int64] * rank + [dtype])
+    except ValueError:  # numpy.savetxt writes indices as 1.000e+00
+        *coords, values = number_columns(text, [np.float64] * rank + [dtype])
+        if not all(((ids == np.floor(ids)) & (np.abs(ids) < EXACT_IN_FLOAT)).all() for ids in coords):
+            raise
+        coords = [ids.astype(np.int64) for ids in coords]
+    for ids, size in zip(coords, shape or (INT64_MAX,) * rank, strict=True):
+        if len(ids) and (ids.min() < (1 if shape else 0) or ids.max() > size):
+            raise ValueError
+    return [*coords, values]
+
+
+def _rounds_integers(chunk: Chunk, values: Array) -> bool:
+    if not (np.abs(values) >= EXACT_IN_FLOAT).any():
+        return False
+    return any(int(word) != float(word) for word in re.findall(r"(?m)[ \t]-?([0-9]{16,30})[ \t]*$", chunk.text))
+
+
+def is_tns(file: InputFile) -> bool:
+    """It looks like an edge list, so only its name tells, or the comment that we write."""
+    head = text_head(file)
+    return head is not None and (
+        file.name.lower().endswith(FORMATS["tns"].extensions) or head.startswith("# tensorprep dtype=")
+    )
+
+
+def check_tns(bundle: Bundle) -> None:
+    (source,) = bundle.arrays.values()
+    require_writable(source.spec, ".tns", "biuf")
+    if not source.spec.rank:
+        raise UsageError("a .tns file cannot hold a scalar.", hint="Write .npy instead.")
+
+
+def write_tns(bundle: Bundle, output: Output) -> None:
+    note_dropped(bundle)
+    (source,) = bundle.arrays.values()
+    stamp = TypeComment(source.spec.dtype, source.shape)
+    write_text(output, ".tns", f"# {stamp}\n", map(_tns_lines, widened_blocks(entries_to_write(source))))
+
+
+def _tns_lines(block: Coo) -> bytes:
+    line = "%d " * len(block.coords) + "%r\n"
+    columns = [(coord.astype(np.int64) + 1).tolist() for coord in block.coords]
+    return "".join(line % entry for entry in zip(*columns, block.data.tolist(), strict=True)).encode()

@@ -1,0 +1,113 @@
+"""Every question about a dtype is answered here, so that a new type is added in one place."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+TEXT: DType = np.dtype(object)
+"""Text of variable width: each item is a `str`. NumPy's own `StringDType` cannot keep bytes that are not UTF-8."""
+_TYPICAL_TEXT_BYTES = 96
+
+
+def kind_of(dtype: DType) -> str:
+    """Return NumPy's letter for the kind of value, such as `f` for floats. Text of any width is `U`."""
+    return "U" if dtype.kind == "O" else dtype.kind
+
+
+def is_bool(dtype: DType) -> bool:
+    return kind_of(dtype) == "b"
+
+
+def is_signed(dtype: DType) -> bool:
+    return kind_of(dtype) == "i"
+
+
+def is_unsigned(dtype: DType) -> bool:
+    return kind_of(dtype) == "u"
+
+
+def is_integer(dtype: DType) -> bool:
+    return kind_of(dtype) in "iu"
+
+
+def is_float(dtype: DType) -> bool:
+    return kind_of(dtype) == "f"
+
+
+def is_complex(dtype: DType) -> bool:
+    return kind_of(dtype) == "c"
+
+
+def is_exact(dtype: DType) -> bool:
+    """Whether it holds booleans or integers."""
+    return kind_of(dtype) in "biu"
+
+
+def is_inexact(dtype: DType) -> bool:
+    """Whether it holds floats or complex numbers, and so can hold NaN."""
+    return kind_of(dtype) in "fc"
+
+
+def is_integer_or_float(dtype: DType) -> bool:
+    return kind_of(dtype) in "iuf"
+
+
+def is_real(dtype: DType) -> bool:
+    """Whether it holds booleans, integers or floats."""
+    return kind_of(dtype) in "biuf"
+
+
+def is_numeric(dtype: DType) -> bool:
+    return kind_of(dtype) in "biufc"
+
+
+def is_str(dtype: DType) -> bool:
+    """Whether it holds text, of fixed or variable width."""
+    return kind_of(dtype) == "U"
+
+
+def is_bytes(dtype: DType) -> bool:
+    return kind_of(dtype) == "S"
+
+
+def is_str_or_bytes(dtype: DType) -> bool:
+    return kind_of(dtype) in "SU"
+
+
+def is_lossless(source: DType, target: DType) -> bool:
+    """Whether `target` holds every value of `source`."""
+    wide_integer_to_float = is_integer(source) and source.itemsize == 8 and is_inexact(target)
+    return bool(np.can_cast(source, target)) and not wide_integer_to_float
+
+
+def item_bytes(dtype: DType) -> int:
+    """Return the memory that one value takes. For `TEXT` it is an estimate."""
+    return _TYPICAL_TEXT_BYTES if dtype == TEXT else dtype.itemsize
+
+
+def float_dtype(dtype: DType) -> DType:
+    """Return the dtype of fractional results: floats stay, and integers become float32 up to 32 bits, else float64."""
+    if is_inexact(dtype):
+        return dtype
+    return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+
+
+def index_dtype(*bounds: int) -> DType:
+    """Return int32 if it can count to every bound, and otherwise int64."""
+    return np.dtype(np.int32 if max(bounds, default=0) <= INT32_MAX else np.int64)
+
+
+def to_native_order(dtype: DType) -> DType:
+    return dtype if dtype.isnative and not dtype.names else dtype.newbyteorder("=")
+
+
+def format_dtype(dtype: DType) -> str:
+    if dtype == TEXT:
+        return "str"
+    return str(dtype) if dtype.kind in "SUV" else dtype.name

@@ -1,0 +1,146 @@
+"""The ops that change or tidy a layout."""
+
+from __future__ import annotations
+
+from typing import ClassVar, Self
+
+from tensorprep.backend.duplicates import POLICIES
+from tensorprep.engine.executors.entries import DuplicateMerger, eliminate_zeros, to_canonical, to_coo
+from tensorprep.engine.executors.layouts import layout_spec, to_layout
+from tensorprep.engine.runtime.context import note
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import is_complex
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Source
+from tensorprep.model.spec import Layout, Spec
+from tensorprep.ops.base.array_op import ArrayOp, Effect
+from tensorprep.ops.base.graph_op import EDGE_KEYS
+from tensorprep.ops.base.kinds import FLAG, choice
+from tensorprep.ops.base.op import Op, param
+
+
+class Merging(Op):
+    duplicates: str = param(choice(*POLICIES), "What to do with entries at one position.", "sum")
+
+    def merger(self, spec: Spec) -> DuplicateMerger:
+        if self.duplicates in ("min", "max") and is_complex(spec.dtype):
+            raise UsageError(f"complex numbers have no {self.duplicates}.", hint="Choose another --duplicates.")
+        return DuplicateMerger(self.duplicates)
+
+
+class DroppingZeros(Op):
+    drop_zeros: bool = param(FLAG, "Leave out stored zeros.", False)
+
+    def dropped(self, source: Source) -> Source:
+        return eliminate_zeros(source) if self.drop_zeros and source.spec.sparse else source
+
+
+class LayoutOp(Merging, ArrayOp):
+    group = "Layouts"
+    layout: ClassVar[Layout]
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CONVERTS
+
+    def plan(self, spec: Spec) -> Spec:
+        self.merger(spec)
+        return layout_spec(spec, self.layout)
+
+    def run(self, source: Source) -> Source:
+        return to_layout(source, self.layout, self.merger(source.spec))
+
+
+class SparseLayoutOp(DroppingZeros, LayoutOp):
+    def for_array(self, bundle: Bundle, key: str) -> Self:
+        spec = bundle.arrays[key].spec
+        if key in EDGE_KEYS and not spec.sparse and 2 in spec.shape:
+            note("this stores the edge list itself as a matrix. For the graph, use from-edges first.")
+        return self
+
+    def run(self, source: Source) -> Source:
+        return self.dropped(super().run(source))
+
+
+class ToCoo(DroppingZeros, ArrayOp):
+    """Store an array of any rank as coordinates and values.
+
+    Entries keep their order and their repeats; coalesce sorts and merges them.
+    """
+
+    name = "to-coo"
+    group = "Layouts"
+    example = "graph.npz --key features -o out/graph.npz"
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CONVERTS
+
+    def plan(self, spec: Spec) -> Spec:
+        return layout_spec(spec, "coo").replace(nnz=None) if self.drop_zeros else layout_spec(spec, "coo")
+
+    def run(self, source: Source) -> Source:
+        return self.dropped(to_coo(source))
+
+
+class ToCsr(SparseLayoutOp):
+    """Store a matrix as compressed rows, with sorted indices.
+
+    Zeros in dense or row-sparse input are not entries.
+    """
+
+    name = "to-csr"
+    example = "ratings.npz -o out/ratings.npz"
+    layout = "csr"
+
+
+class ToCsc(SparseLayoutOp):
+    """Store a matrix as compressed columns, with sorted indices.
+
+    Zeros in dense or row-sparse input are not entries.
+    """
+
+    name = "to-csc"
+    example = "ratings.npz --duplicates last -o out/ratings.npz"
+    layout = "csc"
+
+
+class ToDense(LayoutOp):
+    """Store every value, zeros included.
+
+    Works at any rank, a block of rows at a time.
+    """
+
+    name = "to-dense"
+    example = "ratings.npz -o out/ratings.npy"
+    layout = "dense"
+
+
+class ToRowSparse(SparseLayoutOp):
+    """Store only the rows that hold a value other than zero.
+
+    Works at any rank. Each stored row is dense.
+    """
+
+    name = "to-row-sparse"
+    example = "ratings.npz -o out/ratings.npz"
+    layout = "row_sparse"
+
+
+class Coalesce(Merging, DroppingZeros, ArrayOp):
+    """Sort a sparse array's entries and merge those at one position.
+
+    The layout stays.
+    """
+
+    name = "coalesce"
+    group = "Layouts"
+    example = "ratings.npz --duplicates max -o out/ratings.npz"
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CONVERTS
+
+    def plan(self, spec: Spec) -> Spec:
+        self.merger(spec)
+        return spec.replace(nnz=None)
+
+    def run(self, source: Source) -> Source:
+        return self.dropped(to_canonical(source, self.merger(source.spec)))

@@ -1,0 +1,107 @@
+"""The plain selections of rows: `take`, `shuffle` and `shard`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
+from tensorprep.engine.runtime.context import budget
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.tensors import Array
+from tensorprep.ops.base.kinds import COUNT, SEED
+from tensorprep.ops.base.op import param
+from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, require_few_parts
+from tensorprep.ops.shared.alignment import Alignment, align
+from tensorprep.ops.shared.row_filter import RowFilter
+
+
+class Take(RowFilter, SelectionOp):
+    """Keep the rows given by an index, a mask, names or a condition.
+
+    Every array follows, so data and labels stay aligned.
+    """
+
+    name = "take"
+    group = "Rows"
+    example = "images.npz --where 'labels == 3' -o out/threes.npz"
+
+    def alignment(self, bundle: Bundle) -> Alignment:
+        """A condition or a mask of genes selects genes."""
+        tested = self.tested_labels(bundle)
+        axis = next(iter(tested)) if self.axis is None and len(tested) == 1 else self.axis
+        return align(bundle, self.key, axis, spread=self.as_ is None)
+
+    def held_bytes(self, bundle: Bundle) -> int:
+        return BYTES_PER_POSITION * (self.filtered_count(self.alignment(bundle)) or 0)
+
+    def plan(self, rows: Alignment) -> list[PartSize]:
+        return [PartSize(self.filtered_count(rows))]
+
+    def run(self, rows: Alignment, length: int) -> list[Selection]:
+        return [Selection(self.filtered_positions(rows))]
+
+
+class Shuffle(SelectionOp):
+    """Put the rows of every array in one random order.
+
+    The order is numpy.random.RandomState(SEED).permutation(rows), in every release.
+    """
+
+    name = "shuffle"
+    group = "Rows"
+    example = "images.npz --seed 7 -o out/images.npz"
+
+    seed: int = param(SEED, "The seed of the order.", main=True)
+
+    def held_bytes(self, bundle: Bundle) -> int:
+        return BYTES_PER_POSITION * (self.alignment(bundle).length or 0)
+
+    def plan(self, rows: Alignment) -> list[PartSize]:
+        return [PartSize(rows.length)]
+
+    def run(self, rows: Alignment, length: int) -> list[Selection]:
+        return [Selection(permutation(length, self.seed))]
+
+
+class Shard(SelectionOp):
+    """Cut the rows of every array into consecutive pieces.
+
+    Outputs name them by {i} or {shard}, from 0.
+    """
+
+    name = "shard"
+    group = "Rows"
+    example = "images.npz --count 4 -o 'out/shard-{i:02d}.npz'"
+    labels = ("i", "shard")
+
+    count: int | None = param(COUNT, "How many shards. Their lengths differ by at most one.", None, main=True)
+    size: int | None = param(COUNT, "Rows in each shard. The last may have fewer.", None)
+
+    def validate(self) -> None:
+        self.exactly_one("count", "size")
+
+    def plan(self, rows: Alignment) -> list[PartSize]:
+        if rows.length is None:
+            return [PartSize(None, {"i": i, "shard": i}) for i in sorted({0, (self.count or 2) - 1})]
+        count = self._count(rows.length)
+        return [
+            PartSize(len(self._rows(i, rows.length)), {"i": i, "shard": i}) for i in sorted({0, count - 1}) if count
+        ]
+
+    def run(self, rows: Alignment, length: int) -> list[Selection]:
+        return [Selection(self._rows(i, length), {"i": i, "shard": i}) for i in range(self._count(length))]
+
+    def _count(self, length: int) -> int:
+        return require_few_parts(self.count or -(-length // (self.size or 1)))
+
+    def _rows(self, i: int, length: int) -> range:
+        if self.size:
+            return range(length)[i * self.size : (i + 1) * self.size]
+        each, longer = divmod(length, self._count(length))
+        return range(i * each + min(i, longer), (i + 1) * each + min(i + 1, longer))
+
+
+def permutation(length: int, seed: int) -> Array:
+    """NumPy has frozen `RandomState`, so a seed gives the same order in every release. `Generator` may change."""
+    budget().reserve(8 * length, f"a permutation of {length:,} positions")
+    return np.random.RandomState(seed).permutation(length).astype(np.int64, copy=False)

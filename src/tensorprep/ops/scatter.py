@@ -1,0 +1,130 @@
+"""The ops that overwrite rows: `index-copy` and `retain`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorprep.backend.arrays import to_device_of
+from tensorprep.backend.coordinates import isin_sorted
+from tensorprep.engine.executors.elementwise import cast
+from tensorprep.engine.executors.entries import filter_entries_by_index
+from tensorprep.engine.executors.scatter import scatter, sort_updates
+from tensorprep.engine.executors.select import split_row_sparse
+from tensorprep.engine.packing import require_same_units
+from tensorprep.engine.sources.basic import Mapped, on_device
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import format_dtype, is_str_or_bytes, kind_of
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Positions, Source, positions_to_array
+from tensorprep.model.spec import Spec, may_match
+from tensorprep.model.tensors import Dense
+from tensorprep.model.wording import format_shape
+from tensorprep.ops.base.array_op import ArrayOp, AxisOp, Effect
+from tensorprep.ops.base.kinds import ARRAY, FLAG, choice
+from tensorprep.ops.base.op import param
+from tensorprep.ops.shared.joining import convert_dtype
+from tensorprep.ops.shared.operands import Inline, read_index, require_index
+
+
+class IndexCopy(AxisOp):
+    """Replace rows: out[index[i]] = new[i].
+
+    Both arrays may be dense or sparse, and nothing is broadcast. Without --index, the new array is row-sparse and
+    of the target's shape, and its stored rows are copied.
+    """
+
+    name = "index-copy"
+    group = "Rows"
+    example = "graph.npz --key features --index updates.npz:index --new updates.npz:rows -o out/graph.npz"
+
+    index: Source | None = param(ARRAY, "The rows to replace.", None)
+    new: Source = param(ARRAY, "Their new values.", main=True)
+    duplicates: str = param(choice("error", "first", "last", "sum"), "What to do with a repeated index.", "error")
+    cast: bool = param(FLAG, "Convert the new values to the target's dtype, if none changes.", False)
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CHANGES
+
+    def plan(self, spec: Spec) -> Spec:
+        new, axis = self.new.spec, self.along(spec)
+        if self.index:
+            require_index(self.index.spec, "--index")
+        elif new.layout != "row_sparse" or axis:
+            raise UsageError(
+                "--index is missing.", hint="Only a row-sparse --new says by itself which rows it replaces."
+            )
+        needed = spec.with_size(axis, self.index.spec.shape[0]).shape if self.index else spec.shape
+        if not may_match(new.shape, needed):
+            raise UsageError(f"--new has shape {format_shape(new.shape)}, where {format_shape(needed)} is needed.")
+        convertible = new.numeric and spec.numeric
+        if kind_of(new.dtype) == kind_of(spec.dtype) and is_str_or_bytes(spec.dtype):
+            return spec.replace(dtype=np.result_type(spec.dtype, new.dtype))
+        if new.dtype != spec.dtype and not (convertible and (self.cast or isinstance(self.new, Inline))):
+            remedy = " Add --cast to convert it." if convertible else ""
+            raise UsageError(
+                f"--new holds {format_dtype(new.dtype)} and the target {format_dtype(spec.dtype)}.{remedy}"
+            )
+        return spec.replace(nnz=None, canonical=False)
+
+    def run_bundle(self, bundle: Bundle) -> Bundle:
+        """The axes other than the one that is indexed, such as genes, are matched by name."""
+        new = self.new
+        for key in self.select_keys(bundle):
+            if origin := self.origins.get(self.new):
+                require_same_units(key, [bundle.attrs.get(key, {}), origin.bundle.attrs.get(origin.key, {})])
+        indexed = self.for_array(bundle, key).along(bundle.arrays[key].spec)
+        for axis in range(new.spec.rank):
+            if axis != indexed:
+                new = self.align_operand(new, bundle, bundle.label(key, axis), axis)
+        return AxisOp.run_bundle(self.replace(new=new), bundle)
+
+    def held_bytes(self, bundle: Bundle) -> int:
+        return 32 * ((self.index.spec.cells or 0) if self.index else 0)
+
+    def run(self, source: Source) -> Source:
+        axis = self.along(source.spec)
+        dtype = self.plan(source.spec).dtype
+        if source.spec.numeric:
+            new = cast(on_device(self.new), dtype, remedy="Cast the target to a wider type first.")
+            new = on_device(new)  # a type that had to stay on the host may have become one that need not
+        else:
+            source, new = convert_dtype(source, dtype), convert_dtype(self.new, dtype)
+        if self.index:
+            ids, lines = sort_updates(read_index(self.index, source.shape[axis], "--index"), new, axis, self.duplicates)
+        else:
+            ids, lines = split_row_sparse(new)
+        return scatter(source, ids, lines, axis)
+
+
+class Retain(ArrayOp):
+    """Keep the shape, and set all but the given rows to zero.
+
+    A sparse array stores nothing for the other rows, nor for a given row that it lacked.
+    """
+
+    name = "retain"
+    group = "Construction"
+    example = "ratings.npz --rows 0,2,5 -o out/ratings.npz"
+
+    rows: Source = param(ARRAY, "The rows to keep, in any order.", main=True)
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CHANGES
+
+    def plan(self, spec: Spec) -> Spec:
+        spec.require_numbers()
+        spec.axis(0)
+        require_index(self.rows.spec, "--rows")
+        return spec.replace(nnz=None)
+
+    def run(self, source: Source) -> Source:
+        kept = np.unique(read_index(self.rows, source.shape[0], "--rows"))
+        if source.spec.sparse:
+            return filter_entries_by_index(source, kept, 0)
+
+        def clear(block: Dense, rows: Positions) -> Dense:
+            values = block.data.copy()
+            values[to_device_of(np.flatnonzero(~isin_sorted(positions_to_array(rows), kept)), values)] = 0
+            return Dense(values)
+
+        return Mapped(source, source.spec, clear)

@@ -1,0 +1,59 @@
+"""What `from-parts` and `from-edges` share: reading coordinates out of dense arrays."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from tensorprep.backend.casting import to_index_array
+from tensorprep.engine.executors.indexing import index, split_coordinate_matrix
+from tensorprep.engine.sources.basic import from_array, host_blocks
+from tensorprep.engine.sources.streams import with_offsets
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.wording import format_shape
+from tensorprep.ops.base.kinds import choice
+from tensorprep.ops.base.op import Op, param
+
+
+class FromCoordinates(Op):
+    entries: str | None = param(
+        choice("rows", "columns"), "Whether each entry is a row or a column of a square index.", None
+    )
+
+    def entry_axis(self, spec: Spec, ranks: tuple[int, ...], count: int | None) -> int:
+        """The axis of a matrix of coordinates that runs over entries. `ranks` and `count` are what is known of them."""
+        if spec.sparse or spec.rank != 2:
+            raise UsageError(f"the coordinates must be a dense matrix, not {spec}.")
+        axes = [0, 1] if self.entries is None else [("rows", "columns").index(self.entries)]
+        fitting = [
+            axis
+            for axis in axes
+            if spec.shape[1 - axis] in ranks and (count is None or spec.shape[axis] in (count, None))
+        ]
+        if not fitting:
+            each = f"{ranks[0]} coordinates" if len(ranks) < 3 else "the coordinates"
+            raise UsageError(
+                f"the shape {format_shape(spec.shape)} does not give {each} for each of {count or 'the'} entries."
+            )
+        if len(fitting) > 1:
+            raise UsageError(
+                f"an index of shape {format_shape(spec.shape)} reads both ways.", hint="Add --entries rows or columns."
+            )
+        return fitting[0]
+
+
+def coordinate_streams(matrix: Source, entry_axis: int) -> list[Source]:
+    if entry_axis:
+        return split_coordinate_matrix(matrix, "the index")
+    return [index(matrix, (slice(None), column)) for column in range(matrix.shape[1])]
+
+
+def infer_size(ids: Source, what: str) -> int:
+    """One more than the largest id."""
+    checked = (to_index_array(block.data, what, start) for start, block in with_offsets(host_blocks(ids)))
+    return max((max(int(values.max()), 0) + 1 for values in checked if values.size), default=0)
+
+
+def ones(count: int) -> Source:
+    return from_array(np.broadcast_to(np.float32(1), count))

@@ -1,0 +1,148 @@
+"""The elementwise ops: `cast` and `map`."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from tensorprep.backend.arrays import array_module, to_host
+from tensorprep.backend.casting import exact_scalar
+from tensorprep.backend.coordinates import first_true
+from tensorprep.engine.executors.elementwise import cast, map_elements
+from tensorprep.engine.executors.entries import to_canonical
+from tensorprep.engine.packing import has_missing_values
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import DType, float_dtype, is_bool, is_complex, is_inexact, is_integer
+from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.source import Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Array
+from tensorprep.ops.base.array_op import ArrayOp, Effect, note_dtype
+from tensorprep.ops.base.kinds import DTYPE, FLAG, NUMBER, choice
+from tensorprep.ops.base.op import param
+from tensorprep.ops.shared.operands import as_bound
+
+_OPTIONS = {
+    "log1p": (),
+    "scale": ("factor",),
+    "clip": ("min", "max"),
+    "binarize": ("threshold",),
+    "replace-nan": ("value",),
+}
+
+
+class Cast(ArrayOp):
+    """Change the dtype, refusing to change a value.
+
+    A float may round to a narrower float. Overflow, wrap-around, a lost fraction and a changed integer are refused.
+    Repeated entries are summed first where the new type would change their sum.
+    """
+
+    name = "cast"
+    group = "Shape and type"
+    example = "images.npz --key labels --dtype uint8 -o out/images.npz"
+
+    dtype: DType = param(DTYPE, "The new type, such as float32.", main=True)
+    lossy: bool = param(
+        FLAG, "Allow values to change: integers wrap; floats truncate and saturate; NaN gives 0.", False
+    )
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        dtype = bundle.arrays[key].spec.dtype
+        widens = is_integer(dtype) and is_integer(self.dtype) and np.can_cast(dtype, self.dtype)
+        if widens and "_Unsigned" not in bundle.attrs.get(key, {}):
+            return Effect.MOVES
+        return Effect.CHANGES if self.lossy else Effect.CONVERTS
+
+    def plan(self, spec: Spec) -> Spec:
+        spec.require_numbers()
+        return spec.replace(dtype=self.dtype, nnz=None)
+
+    def run(self, source: Source) -> Source:
+        return cast(source, self.dtype, lossy=self.lossy)
+
+
+class Map(ArrayOp):
+    """Apply a function to every value.
+
+    log1p and scale turn integers into float32, or float64 from 64 bits; the others keep the dtype. A function that
+    would fill a sparse array's zeros is refused.
+    """
+
+    name = "map"
+    group = "Values"
+    example = "images.npz scale --factor 1/255 --key images -o out/images.npz"
+
+    function: str = param(choice(*_OPTIONS), "The function.", main=True, positional=True)
+    factor: float | None = param(NUMBER, "For scale: what to multiply by.", None)
+    min: float | None = param(NUMBER, "For clip: the least value.", None)
+    max: float | None = param(NUMBER, "For clip: the greatest value.", None)
+    threshold: float | None = param(NUMBER, "For binarize: values above it give 1, the rest 0. [default: 0]", None)
+    value: float | None = param(NUMBER, "For replace-nan: what NaN becomes. [default: 0]", None)
+
+    has_gaps = False
+
+    def for_array(self, bundle: Bundle, key: str) -> Map:
+        return self.replace(has_gaps=has_missing_values(bundle, key))
+
+    def validate(self) -> None:
+        given = [name for names in _OPTIONS.values() for name in names if getattr(self, name) is not None]
+        own = _OPTIONS[self.function]
+        for name in given:
+            if name not in own:
+                raise UsageError(f"--{name} does not go with {self.function}.")
+            if math.isnan(getattr(self, name)):
+                raise UsageError(f"--{name} cannot be NaN.")
+        if not given and self.function in ("scale", "clip"):
+            raise UsageError(f"{self.function} needs {' or '.join(f'--{name}' for name in own)}.")
+        if self.min is not None and self.max is not None and self.min > self.max:
+            raise UsageError(f"--min {self.min} is above --max {self.max}.")
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CHANGES if self.function in ("clip", "replace-nan") else Effect.RESCALES
+
+    def plan(self, spec: Spec) -> Spec:
+        spec.require_numbers()
+        if is_complex(spec.dtype) and self.function in ("clip", "binarize"):
+            raise UsageError(f"{self.function} needs real numbers.")
+        dtype = float_dtype(spec.dtype) if self.function in ("log1p", "scale") else spec.dtype
+        with np.errstate(all="ignore"):
+            of_zero = self._values(np.zeros(1, spec.dtype), dtype)[0]
+        if spec.sparse and of_zero != 0:
+            raise UsageError(
+                f"{self.function} would turn every zero into {of_zero}.", hint="Use to-dense first, if that is meant."
+            )
+        return spec.replace(dtype=dtype, nnz=None)
+
+    def run(self, source: Source) -> Source:
+        result = self.plan(source.spec)
+        note_dtype(source.spec, result)
+        return map_elements(to_canonical(source), result.dtype, lambda values: self._values(values, result.dtype))
+
+    def _values(self, values: Array, dtype: DType) -> Array:
+        xp = array_module(values)
+        if self.function == "log1p":
+            place = None if is_complex(dtype) else first_true(values <= -1)
+            if place is not None:
+                raise DataError(f"log1p of {to_host(values).flat[place]} is not finite.", hint="Clip the values first.")
+            return xp.log1p(values.astype(dtype, copy=False))
+        if self.function == "scale":
+            return values.astype(np.promote_types(dtype, np.float64), copy=False) * float(self.factor or 0)
+        if self.function == "binarize":
+            above = values > as_bound(self.threshold or 0, values.dtype)
+            return xp.where(xp.isnan(values), values, above) if self.has_gaps else above
+        if self.function == "replace-nan":
+            return (
+                xp.where(xp.isnan(values), exact_scalar(self.value or 0, dtype), values)
+                if is_inexact(dtype)
+                else values
+            )
+        low, high = (0, 1) if is_bool(dtype) else _range_of(dtype)
+        if self.min is not None and self.min > low:
+            values = xp.maximum(values, exact_scalar(self.min, dtype))
+        return xp.minimum(values, exact_scalar(self.max, dtype)) if self.max is not None and self.max < high else values
+
+
+def _range_of(dtype: DType) -> tuple[float, float]:
+    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_integer(dtype) else (-math.inf, math.inf)
