@@ -59,7 +59,7 @@ def test_buckets_of_several_blocks_sort_together(rng, sorted_bits, bits):
     stretches = np.split(np.arange(5000), [0, 100, 3000])
     pieces = [sorting.partition(keys[places], places, 0, bits + sorted_bits - 3, 8) for places in stretches]
     how = {"bits": [bits, sorted_bits], "dtype": np.dtype(np.int64), "distinct": False, "sorted_bits": sorted_bits}
-    halves = [sorting.sort_entries([piece.stretch(*span) for piece in pieces], **how) for span in ((0, 3), (3, 8))]
+    halves = [sorting.sort_entries([piece.slice(*span) for piece in pieces], **how) for span in ((0, 3), (3, 8))]
     assert_array_equal(np.concatenate([half.values for half in halves]), np.argsort(keys, kind="stable"))
     assert_array_equal(np.concatenate([half.coords[0] for half in halves]), np.sort(keys) >> sorted_bits)
 

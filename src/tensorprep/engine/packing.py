@@ -87,7 +87,11 @@ def has_missing_values(bundle: Bundle, key: str) -> bool:
 def read_unpacked(bundle: Bundle, key: str) -> Source:
     """Return the values of an array, a hidden member or a record field."""
     source, packing = bundle.find(key), packing_of(bundle, key.strip("/"))
-    return source if packing is None else Mapped(source, source.spec.replace(dtype=packing.dtype), packing.unpack)
+    return (
+        source
+        if packing is None
+        else Mapped(source, source.spec.replace(dtype=packing.dtype), packing.unpack, elementwise=True)
+    )
 
 
 def unpack_arrays(bundle: Bundle, keys: Iterable[str]) -> Bundle:

@@ -90,6 +90,7 @@ class ToCsr(SparseLayoutOp):
     name = "to-csr"
     example = "ratings.npz -o out/ratings.npz"
     layout = "csr"
+    needs_whole_rows = True
 
 
 class ToCsc(SparseLayoutOp):

@@ -32,6 +32,7 @@ class Normalize(AxisOp):
     """
 
     name = "normalize"
+    needs_whole_rows = True
     group = "Values"
     example = "cells.h5ad sum --target 1e4 -o out/cells.h5ad"
 

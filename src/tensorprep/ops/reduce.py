@@ -10,7 +10,7 @@ import numpy as np
 from tensorprep.backend.arrays import array_module, nonzero_mask
 from tensorprep.backend.casting import convert, lossy_mask
 from tensorprep.backend.duplicates import overflow_mask
-from tensorprep.engine.executors.elementwise import map_values
+from tensorprep.engine.executors.elementwise import map_elements
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.executors.reduce import Accumulator, reduce, reduced_spec
 from tensorprep.engine.packing import has_missing_values
@@ -89,17 +89,17 @@ class Reduce(AxisOp):
             )
         present = Accumulator(lambda values: (values == values).astype(np.int64))
         if self.method == "mean":
-            channel = Accumulator("value or zero")
+            accumulator = Accumulator("value or zero")
         else:
             fill = np.inf if self.method == "min" else -np.inf
-            channel = Accumulator(partial(_filled, fill), "minimum" if self.method == "min" else "maximum", fill)
+            accumulator = Accumulator(partial(_filled, fill), "minimum" if self.method == "min" else "maximum", fill)
 
         def finish(totals: Array, counts: Array) -> Array:
             xp = array_module(totals)
             totals = totals / xp.maximum(counts, 1) if self.method == "mean" else totals
             return xp.where(counts == 0, np.nan, totals).astype(dtype)
 
-        return reduce(source, axis, [channel, present], finish, dtype)
+        return reduce(source, axis, [accumulator, present], finish, dtype)
 
     def _dtype(self, dtype: DType) -> DType:
         if self.method == "count":
@@ -114,7 +114,7 @@ def _filled(fill: float, values: Array) -> Array:
 
 
 def _with_gaps_filled(source: Source, fill: float) -> Source:
-    return map_values(to_canonical(source), source.spec.dtype, lambda block, _: _filled(fill, block.data))
+    return map_elements(to_canonical(source), source.spec.dtype, partial(_filled, fill))
 
 
 def _float_sum(dtype: DType, divisor: int) -> Recipe:

@@ -15,6 +15,7 @@ from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import Mapped, from_array, load_values, on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.model.attributes import MEANING, without_keys
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_float, is_integer_or_float, is_signed, is_unsigned, kind_of
@@ -119,7 +120,7 @@ def _distinct(sources: Sequence[Source]) -> Array:
     """Blocks are merged in only when they outnumber what is merged, which keeps the work near linear."""
     dtype = _common_dtype([source.spec for source in sources])
     pieces = [np.zeros(0, dtype)]
-    for block in (block for source in sources for block in source.blocks()):
+    for block in (block for source in sources for block in flatten(source).blocks()):
         pieces.append(to_host(_sorted_distinct(block.data.ravel())))
         if sum(map(len, pieces)) > 2 * len(pieces[0]):
             budget().require(3 * sum(piece.nbytes for piece in pieces), "the map of ids")
@@ -162,4 +163,4 @@ def _numbered(source: Source, known: Array) -> Source:
             raise DataError(f"the id '{to_host(ids).flat[missing]}' is not in the map.")
         return Dense(numbers.on_device_of(ids)[places].reshape(ids.shape))
 
-    return Mapped(source, source.spec.replace(dtype=_INT64), number)
+    return Mapped(source, source.spec.replace(dtype=_INT64), number, elementwise=True)

@@ -103,6 +103,7 @@ class Retain(ArrayOp):
     """
 
     name = "retain"
+    needs_whole_rows = True
     group = "Construction"
     example = "ratings.npz --rows 0,2,5 -o out/ratings.npz"
 

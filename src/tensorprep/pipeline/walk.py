@@ -16,6 +16,7 @@ from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.writing import check_output
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError
+from tensorprep.model.spec import product
 from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.graph_op import note_detached_entries
 from tensorprep.ops.base.op import Op
@@ -184,12 +185,17 @@ def _computed_once(bundle: Bundle) -> Bundle:
 
 
 def _memory_needed(op: Op, before: Bundle, made: Sequence[Part]) -> int:
+    """Return what the op must hold beyond blocks, or refuse it if that is more than the budget."""
     held = op.held_bytes(before)
     budget().require(held, "its index")
-    results = [
-        new.spec for part in made for key, new in part.bundle.arrays.items() if new is not before.arrays.get(key)
-    ]
-    rows = {row_memory(spec): spec for spec in results}
+    changed = {
+        key: new for part in made for key, new in part.bundle.arrays.items() if new is not before.arrays.get(key)
+    }
+    whole = [source.spec for source in changed.values() if source.spec.layout == "row_sparse"]
+    if op.needs_whole_rows:
+        specs = [source.spec for source in (*changed.values(), *map(before.arrays.get, changed)) if source]
+        whole += [spec for spec in specs if not spec.sparse]
+    rows = {row_memory(product(spec.shape[1:]) or 0, spec.dtype): spec for spec in whole}
     widest = max(rows, default=0)
     if widest:
         budget().require(held + widest, f"a row of {format_shape(rows[widest].shape[1:])} values")

@@ -8,12 +8,13 @@ from itertools import accumulate
 from tensorprep.backend.arrays import concatenate_on_device
 from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.executors.layouts import restore_layout
+from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.sources.basic import Streamed
-from tensorprep.engine.sources.stored import read_spans
-from tensorprep.engine.sources.streams import block_spans, rows_per_block
+from tensorprep.engine.sources.long_rows import flatten, split_rows, stack_rows, unflatten
+from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.source import Block, Source
-from tensorprep.model.spec import Shape
+from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Coo, Dense, RowSparse
 
 
@@ -26,21 +27,29 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
     shape = (*sources[0].shape[:axis], starts[-1], *sources[0].shape[axis + 1 :])
     counts = [spec.nnz for spec in specs if spec.nnz is not None]
     spec = head.replace(shape=shape, nnz=sum(counts) if len(counts) == len(specs) else None, canonical=False)
+    if has_long_rows(spec):
+        return _concat_long_rows(sources, axis, spec)
     if axis == head.major:
         spec = spec.replace(canonical=all(each.canonical for each in specs))
         return Streamed(spec, lambda: (block for source in sources for block in source.blocks()))
     if not head.sparse:
-        return Streamed(spec, lambda: _side_by_side(sources, axis, shape))
+        return Streamed(spec, lambda: _side_by_side(sources, axis))
     if head.layout == "coo" or (head.layout == "row_sparse" and axis == 0):
         placed = list(zip(sources, starts, strict=False))
         return Streamed(spec, lambda: (_shifted(b, axis, start, shape) for s, start in placed for b in s.blocks()))
     return restore_layout(concat([to_coo(source) for source in sources], axis), head.layout)
 
 
-def _side_by_side(sources: Sequence[Source], axis: int, shape: Shape) -> Iterator[Block]:
-    most = rows_per_block(shape[1:], sources[0].spec.dtype)
-    for pieces in zip(*(read_spans(source, block_spans(shape[0], most)) for source in sources), strict=True):
-        yield Dense(concatenate_on_device(pieces, axis))
+def _side_by_side(sources: Sequence[Source], axis: int) -> Iterator[Block]:
+    for pieces in zip_blocks(sources):
+        yield Dense(concatenate_on_device([piece.data for piece in pieces], axis))
+
+
+def _concat_long_rows(sources: Sequence[Source], axis: int, spec: Spec) -> Source:
+    if axis == 0:
+        return unflatten(concat([flatten(source) for source in sources], 0), spec.sizes)
+    rows = [split_rows(source) for source in sources]
+    return stack_rows(spec, lambda number: concat([row(number) for row in rows], axis - 1))
 
 
 def _shifted(block: Coo | RowSparse, axis: int, start: int, shape: Shape) -> Block:

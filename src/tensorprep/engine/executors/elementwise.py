@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -22,6 +23,7 @@ from tensorprep.backend.segments import repeat_segments
 from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
 from tensorprep.engine.runtime.context import runtime
 from tensorprep.engine.sources.basic import Mapped, host_blocks
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.dtypes import DType, is_bool, is_inexact, is_integer, is_lossless
 from tensorprep.model.errors import DataError
@@ -33,22 +35,29 @@ from tensorprep.model.wording import format_count
 ALLOW_LOSS = "Choose a wider type, or allow it with --lossy."
 
 
-def map_values(source: Source, dtype: DType, values: Callable[[Block, Positions], Array]) -> Source:
-    """`values` of each block, rounded to `dtype`. A finite value that would become infinite is refused."""
+def map_values(source: Source, dtype: DType, function: Callable[[Block, Positions], Array]) -> Source:
+    """Return the array with `function(block, rows)` as each block's values. The blocks hold whole rows.
 
-    def change(block: Block, rows: Positions) -> Block:
-        xp = array_module(block.data)
-        with np.errstate(all="ignore"):
-            result = xp.asarray(values(block, rows)).astype(dtype, copy=False)
-        if (
-            is_inexact(dtype)
-            and bool(xp.isinf(result).any())
-            and bool((xp.isinf(result) & xp.isfinite(block.data)).any())
-        ):
-            raise DataError(f"a result is too large for {dtype}.", hint="Cast to a wider type first.")
-        return block.with_data(result)
+    The values are rounded to `dtype`, and a finite one that would become infinite is refused.
+    """
+    return Mapped(source, source.spec.replace(dtype=dtype), partial(_with_new_values, function, dtype))
 
-    return Mapped(source, source.spec.replace(dtype=dtype), change)
+
+def map_elements(source: Source, dtype: DType, function: Callable[[Array], Array]) -> Source:
+    """As `map_values`, for a function of the values alone. It may be given part of a row, so any shape fits."""
+    change = partial(_with_new_values, lambda block, _: function(block.data), dtype)
+    return Mapped(source, source.spec.replace(dtype=dtype), change, elementwise=True)
+
+
+def _with_new_values(
+    function: Callable[[Block, Positions], Array], dtype: DType, block: Block, rows: Positions
+) -> Block:
+    xp = array_module(block.data)
+    with np.errstate(all="ignore"):
+        result = xp.asarray(function(block, rows)).astype(dtype, copy=False)
+    if is_inexact(dtype) and bool(xp.isinf(result).any()) and bool((xp.isinf(result) & xp.isfinite(block.data)).any()):
+        raise DataError(f"a result is too large for {dtype}.", hint="Cast to a wider type first.")
+    return block.with_data(result)
 
 
 def broadcast_block_totals(totals: Array, block: Block, axis: int) -> Array:
@@ -88,7 +97,7 @@ def _cast_entries(source: Source, dtype: DType, lossy: bool = False, remedy: str
             _refuse(source, dtype, remedy)
         return block.with_data(to_device_of(values, block.data))
 
-    return Mapped(source, source.spec.replace(dtype=dtype), change)
+    return Mapped(source, source.spec.replace(dtype=dtype), change, elementwise=True)
 
 
 def _repeats_matter(spec: Spec, dtype: DType) -> bool:
@@ -139,7 +148,7 @@ def _where_exact(values: Array) -> Array:
 def _refuse(source: Source, dtype: DType, remedy: str) -> NoReturn:
     """A pass of its own, so that the count and the first position do not depend on blocks or threads."""
     count, example = 0, ""
-    for start, block in with_offsets(host_blocks(source)):
+    for start, block in with_offsets(host_blocks(source if source.spec.sparse else flatten(source))):
         wrong = lossy_mask(block.data, convert(block.data, dtype))
         assert wrong is not None
         if not count and first_true(wrong) is not None:
@@ -150,12 +159,7 @@ def _refuse(source: Source, dtype: DType, remedy: str) -> NoReturn:
 
 
 def _first_position(mask: Block, start: int, source: Source) -> tuple[int, ...]:
-    if not source.shape:
-        return ()
+    if not source.spec.sparse:
+        return tuple(map(int, np.unravel_index(start + np.argmax(mask.data), source.shape)))
     entries = blocks.to_coo(mask, start, source.shape)
     return tuple(int(coord[np.argmax(entries.data)]) for coord in entries.coords)
-
-
-def map_elements(source: Source, dtype: DType, function: Callable[[Array], Array]) -> Source:
-    """As `map_values`, for a function of the values alone. It may be given part of a row, so any shape fits."""
-    return map_values(source, dtype, lambda block, _: function(block.data))

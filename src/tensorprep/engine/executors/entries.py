@@ -7,15 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from tensorprep.backend import blocks, sorting
-from tensorprep.backend.arrays import DeviceCache, array_module, nonzero_row_mask
+from tensorprep.backend.arrays import DeviceCache, array_module, nonzero_mask, nonzero_row_mask
 from tensorprep.backend.buckets import Buckets, SortedEntries
-from tensorprep.backend.coordinates import isin_sorted
+from tensorprep.backend.coordinates import isin_sorted, unravel
 from tensorprep.backend.duplicates import merge_duplicates
 from tensorprep.backend.segments import segment_ids
 from tensorprep.engine.executors.sort import Keys, Pairs, map_buckets
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import Mapped, Streamed, load
-from tensorprep.engine.sources.streams import with_offsets
+from tensorprep.engine.sources.long_rows import flatten
+from tensorprep.engine.sources.streams import has_long_rows, with_offsets
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.source import Block, Positions, Source
 from tensorprep.model.spec import Shape, Spec
@@ -62,11 +63,20 @@ def to_coo(source: Source) -> Source:
     """The entries in their stored order."""
     if source.spec.layout == "coo":
         return source
+    if has_long_rows(source.spec):
+
+        def find_entries(block: Block, places: Positions) -> Coo:
+            found = array_module(block.data).flatnonzero(nonzero_mask(block.data))
+            return Coo(block.data[found], unravel(found + _first(places), source.shape), source.shape)
+
+        return Mapped(flatten(source), coo_spec(source.spec), find_entries)
     return Mapped(source, coo_spec(source.spec), lambda block, rows: blocks.to_coo(block, _first(rows), source.shape))
 
 
 def sorted_entries(source: Source, order: Sequence[int], whole: int, merger: DuplicateMerger) -> Iterator[Coo]:
     """Entries sorted by the axes in `order`. Those that agree on the first `whole` of them share a block."""
+    if has_long_rows(source.spec):
+        source = to_coo(source)
     spec, shape = source.spec, source.shape
     stored_order = [1, 0] if spec.layout == "csc" else list(range(spec.rank))
     if list(order) == stored_order and (spec.layout != "coo" or (spec.canonical and whole == spec.rank)):

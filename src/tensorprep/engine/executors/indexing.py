@@ -10,7 +10,7 @@ from tensorprep.engine.executors.layouts import restore_layout, to_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.sources.stored import StoredDense
+from tensorprep.engine.sources.long_rows import split_rows
 from tensorprep.model.dtypes import INT64_MAX
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.indexing import Indexing, IndexItem, resolve_index
@@ -77,7 +77,7 @@ def _result_layout(layout: Layout, items: tuple[IndexItem, ...], indexing: Index
 
 
 def split_coordinate_matrix(matrix: Source, what: str) -> list[Source]:
+    """Return the rows of a short, wide matrix, such as COO coordinates or 2 x E edges, as a source each."""
     if matrix.spec.sparse or matrix.spec.rank != 2 or matrix.shape[0] > MAX_RANK:
         raise DataError(f"{what} is {matrix.spec}, not a dense matrix with a row for each axis.")
-    rows = range(matrix.shape[0])
-    return [(matrix.row(row) if isinstance(matrix, StoredDense) else None) or index(matrix, (row,)) for row in rows]
+    return list(map(split_rows(matrix), range(matrix.shape[0])))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -10,9 +11,11 @@ from tensorprep.backend import blocks
 from tensorprep.backend.arrays import array_module, nonzero_mask, nonzero_row_mask, on_host
 from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, coo_spec, sorted_entries, to_canonical, to_coo
+from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.sources.basic import Mapped, Streamed
-from tensorprep.engine.sources.streams import block_spans, rows_per_block
+from tensorprep.engine.sources.long_rows import unflatten
+from tensorprep.engine.sources.streams import block_spans, has_long_rows, rows_per_block
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.errors import ResourceError, UsageError
 from tensorprep.model.source import Block, Positions, Source
@@ -48,6 +51,9 @@ def to_layout(source: Source, layout: Layout, merger: DuplicateMerger | None = N
         return to_coo(source)
     if layout == source.spec.layout:
         return to_canonical(source, merger)
+    if has_long_rows(spec) and source.spec.layout != "row_sparse":
+        entries = reshape(to_canonical(to_coo(source), merger), (math.prod(source.shape),))
+        return unflatten(to_layout(entries, "dense"), source.shape)
     if layout == "dense":
         return Streamed(spec, lambda: _dense_blocks(source, merger))
     if layout == "row_sparse" and not source.spec.sparse:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
-
 from tensorprep.backend.arrays import array_module
 from tensorprep.backend.coordinates import reshape_coords
 from tensorprep.engine.executors.entries import to_coo
-from tensorprep.engine.sources.basic import Mapped, Streamed, load
-from tensorprep.engine.sources.streams import block_spans, cut_spans, rows_per_block, with_offsets
-from tensorprep.model.source import Block, Positions, Source
+from tensorprep.engine.sources.basic import Mapped
+from tensorprep.engine.sources.long_rows import flatten, unflatten
+from tensorprep.engine.sources.streams import has_long_rows
+from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Coo, Dense, RowSparse
 
@@ -21,12 +19,12 @@ def reshape(source: Source, shape: Shape) -> Source:
     if shape == source.shape:
         return source
     rows_stay = bool(shape) and shape[:1] == source.shape[:1]
-    if not spec.sparse and rows_stay:
+    if not spec.sparse and rows_stay and not has_long_rows(spec):
         return Mapped(
             source, spec.replace(shape=shape), lambda block, at: Dense(block.data.reshape(len(at), *shape[1:]))
         )
     if not spec.sparse:
-        return Streamed(spec.replace(shape=shape), lambda: _reshape_stream(source, shape))
+        return unflatten(flatten(source), shape)
     if spec.layout == "row_sparse" and rows_stay:
 
         def reshape_rows(block: RowSparse, _: Positions) -> RowSparse:
@@ -44,15 +42,3 @@ def _reshape_coo(block: Coo, shape: Shape) -> Coo:
     # Only axes of size 1 come and go, which needs no flat position and so works at any size.
     coords, zeros = iter(long_axes), array_module(block.data).zeros_like(block.coords[0])
     return Coo(block.data, tuple(zeros if size == 1 else block.coords[next(coords)] for size in shape), shape)
-
-
-def _reshape_stream(source: Source, shape: Shape) -> Iterator[Block]:
-    if not shape or 0 in shape:
-        yield Dense(load(source).data.reshape(shape))
-        return
-    width, most = math.prod(shape[1:]), rows_per_block(shape[1:], source.spec.dtype)
-    pieces = (
-        (start, block.data) for start, block in with_offsets(Dense(block.data.ravel()) for block in source.blocks())
-    )
-    for values in cut_spans(pieces, block_spans(shape[0] * width, most * width), None):
-        yield Dense(values.reshape(-1, *shape[1:]))

@@ -14,11 +14,12 @@ from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.entries import DuplicateMerger, concat_entries, filter_entries_by_index, to_coo
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
 from tensorprep.engine.executors.select import row_sparse_from_rows, select, split_row_sparse
+from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import Mapped, Streamed, load
 from tensorprep.engine.sources.cache import Cached
-from tensorprep.engine.sources.stored import read_spans
-from tensorprep.engine.sources.streams import block_spans, rows_per_block
+from tensorprep.engine.sources.long_rows import split_rows, stack_rows
+from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Block, Positions, Source, positions_to_array
@@ -63,6 +64,8 @@ def scatter(target: Source, ascending: Array, lines: Source, axis: int) -> Sourc
     spec = target.spec.replace(nnz=None, canonical=False)
     if not len(ascending):
         return target
+    if has_long_rows(spec):
+        return _scatter_long_rows(target, ascending, restore_layout(lines, "dense"), axis)
     if axis == spec.major:
         return _scatter_major(target, ascending, restore_layout(lines, spec.layout), axis)
     if not spec.sparse:
@@ -99,18 +102,23 @@ def _scatter_major(target: Source, ascending: Array, lines: Source, axis: int) -
 
 
 def _assign(block: Dense, places: Array, new: Array, axis: int) -> Dense:
-    values = block.data.astype(np.result_type(block.data.dtype, new.dtype))  # free text may grow wider
+    values = block.data.copy()
     values[(slice(None),) * axis + (to_device_of(places, values),)] = to_device_of(new, values)
     return Dense(values)
 
 
 def _scatter_minor(target: Source, ascending: Array, lines: Source, axis: int) -> Iterator[Block]:
-    size, most = target.shape[0], rows_per_block(target.shape[1:], target.spec.dtype)
     places = DeviceCache(ascending)
-    for old, new in zip(
-        read_spans(target, block_spans(size, most)), read_spans(lines, block_spans(size, most)), strict=True
-    ):
-        yield _assign(Dense(old), places.on_device_of(old), new, axis)
+    for old, new in zip_blocks([target, lines]):
+        yield _assign(old, places.on_device_of(old.data), new.data, axis)
+
+
+def _scatter_long_rows(target: Source, ascending: Array, lines: Source, axis: int) -> Source:
+    old, new = split_rows(target), split_rows(lines)
+    if axis:
+        return stack_rows(target.spec, lambda row: scatter(old(row), ascending, new(row), axis - 1))
+    update_of = {row: number for number, row in enumerate(ascending.tolist())}
+    return stack_rows(target.spec, lambda row: new(update_of[row]) if row in update_of else old(row))
 
 
 def _scatter_row_sparse(target: Source, ascending: Array, lines: Source) -> Iterator[Block]:

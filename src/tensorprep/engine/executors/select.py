@@ -13,29 +13,16 @@ from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, to_canoni
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.reorder import reorder_rows
 from tensorprep.engine.executors.reshape import reshape
-from tensorprep.engine.sources.basic import Mapped, Streamed, read_rows
+from tensorprep.engine.sources.basic import Mapped, SelectedRows, Streamed
 from tensorprep.engine.sources.cache import Cached, cache_unless_random_access
-from tensorprep.engine.sources.streams import compose, is_increasing
+from tensorprep.engine.sources.long_rows import select_long_rows, split_rows, stack_rows
+from tensorprep.engine.sources.streams import has_long_rows, is_increasing
 from tensorprep.model.dtypes import INT64_MAX, index_dtype
 from tensorprep.model.source import Access, Block, Positions, Source
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
 
 _FEW_PARTS = 8
-
-
-class _SelectedRows(Source):
-    """A view: only these rows are read."""
-
-    def __init__(self, source: Source, spec: Spec, positions: Positions) -> None:
-        self.spec, self.access = spec, source.access
-        self._source, self._positions = source, positions
-
-    def blocks(self) -> Iterator[Block]:
-        return read_rows(self._source, self._positions)
-
-    def blocks_at(self, positions: Positions) -> Iterator[Block]:
-        return read_rows(self._source, compose(self._positions, positions))
 
 
 def select(source: Source, positions: Positions, axis: int = 0) -> Source:
@@ -46,12 +33,10 @@ def select(source: Source, positions: Positions, axis: int = 0) -> Source:
     if in_order and len(positions) == source.shape[axis]:
         return source
     spec = source.spec.with_size(axis, len(positions))
+    if has_long_rows(source.spec) or has_long_rows(spec):
+        return _select_from_long_rows(source, spec, positions, axis)
     if axis == spec.major:
-        return (
-            _SelectedRows(source, spec, positions)
-            if in_order
-            else Streamed(spec, lambda: reorder_rows(source, positions))
-        )
+        return SelectedRows(source, positions) if in_order else Streamed(spec, lambda: reorder_rows(source, positions))
     if spec.layout == "row_sparse" and axis == 0 and not in_order:
         return _reorder_stored_rows(source, spec, positions)
     growth = len(positions) / max(source.shape[axis], 1)
@@ -91,6 +76,13 @@ def split_row_sparse(source: Source) -> tuple[Array, Source]:
     ids = np.concatenate([np.zeros(0, np.int64), *(to_host(block.indices) for block in source.blocks())])
     spec = Spec("dense", (len(ids), *source.shape[1:]), source.spec.dtype)
     return ids, Streamed(spec, lambda: (Dense(block.data) for block in source.blocks()))
+
+
+def _select_from_long_rows(source: Source, spec: Spec, positions: Positions, axis: int) -> Source:
+    if axis == 0:
+        return select_long_rows(source, positions)
+    row = split_rows(source)
+    return stack_rows(spec, lambda number: select(row(number), positions, axis - 1))
 
 
 def _reorder_stored_rows(source: Source, spec: Spec, positions: Positions) -> Source:

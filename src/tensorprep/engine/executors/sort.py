@@ -17,7 +17,7 @@ from tensorprep.backend import sorting
 from tensorprep.backend.buckets import Buckets
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.streams import balanced_cuts, require_row
+from tensorprep.engine.sources.streams import balanced_cuts, row_memory
 from tensorprep.model.tensors import Array
 
 T = TypeVar("T")
@@ -68,7 +68,7 @@ def _tasks(suppliers: Iterator[Supplier], keys: Keys, count: int | None) -> Iter
                 narrower = keys._replace(low=keys.low + (first << shift), high=keys.low + (last << shift))
                 yield from _tasks(_in_blocks(runs, first, last), narrower, size)
             elif size:
-                require_row(size * pair_bytes, f"a row or position with {size:,} entries")
+                budget().require(row_memory(size, runs[0].values.dtype), f"a row or position with {size:,} entries")
                 yield partial(_gather, runs, first, last)
             advance(size * pair_bytes)
 

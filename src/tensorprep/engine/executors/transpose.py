@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import concatenate_on_device
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.executors.reshape import reshape
+from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.basic import Mapped, Streamed
-from tensorprep.engine.sources.stored import StoredDense
-from tensorprep.engine.sources.streams import block_spans, merge_small_blocks, rows_per_block, split_block
+from tensorprep.engine.sources.basic import Mapped, SelectedRows, Streamed, load
+from tensorprep.engine.sources.cache import cache_unless_random_access
+from tensorprep.engine.sources.long_rows import FEW_ROWS, flatten, split_rows, stack_rows, unflatten
+from tensorprep.engine.sources.streams import (
+    Span,
+    block_spans,
+    has_long_rows,
+    merge_small_blocks,
+    rows_per_block,
+    split_block,
+)
 from tensorprep.model.source import Block, Source
-from tensorprep.model.spec import Shape
+from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
 
-_FEW_ROWS = 16
+_Tile = Callable[[int, int], Array]
+"""Gives rows `start:stop` of some columns of the result, seen as a matrix."""
 
 
 def transpose(source: Source, axes: Sequence[int]) -> Source:
@@ -30,10 +44,8 @@ def transpose(source: Source, axes: Sequence[int]) -> Source:
     spec = source.spec.replace(shape=shape)
     if spec.layout in ("csr", "csc"):
         return Mapped(source, spec.replace(layout="csr" if spec.major else "csc"), lambda block, _: _flipped(block))
-    if spec.layout == "dense" and axes[0]:
-        return Streamed(spec, lambda: _rows_to_columns(source, axes, shape))
     if spec.layout == "dense":
-        return Mapped(source, spec, lambda block, _: Dense(blocks.transpose_copy(block.data, axes)))
+        return _move_first_axis(source, axes, shape) if axes[0] else _transpose_within_rows(source, axes, spec)
     if spec.layout == "row_sparse" and not axes[0]:
         return Mapped(
             source, spec, lambda block, _: RowSparse(blocks.transpose_copy(block.data, axes), block.indices, shape)
@@ -47,39 +59,71 @@ def _flipped(block: Compressed) -> Compressed:
     return Compressed(block.data, block.indices, block.indptr, block.shape[::-1], 1 - block.major)
 
 
-def _long_rows(source: Source) -> list[Source]:
-    """A few rows that are each longer than a block, such as 2 x E edges, are best read side by side."""
-    if not isinstance(source, StoredDense) or source.spec.rank != 2:
-        return []
-    if source.shape[0] > _FEW_ROWS or source.shape[1] <= budget().block_items:
-        return []
-    return [row for row in map(source.row, range(source.shape[0])) if row]
+def _transpose_within_rows(source: Source, axes: Shape, spec: Spec) -> Source:
+    if not has_long_rows(spec):
+        return Mapped(source, spec, lambda block, _: Dense(blocks.transpose_copy(block.data, axes)))
+    row = split_rows(source)
+    return stack_rows(spec, lambda number: transpose(row(number), [axis - 1 for axis in axes[1:]]))
 
 
-def _rows_to_columns(source: Source, axes: tuple[int, ...], shape: Shape) -> Iterator[Block]:
-    """Each block is transposed and kept. Each block of the result then takes a slice of every one."""
-    dtype, spool = source.spec.dtype, Spool()
+def _move_first_axis(source: Source, axes: Shape, shape: Shape) -> Source:
+    """See the result as a matrix with a row for each position before the moved axis. Each input row gives columns."""
+    spec, place = source.spec.replace(shape=shape), axes.index(0)
     if 0 in shape:
-        yield blocks.empty("dense", shape, dtype)
-        return
-    long_rows = _long_rows(source)
-    if long_rows:
-        yield from concat([reshape(row, (shape[0], 1)) for row in long_rows], 1).blocks()
-        return
-    # On disk, fewer and larger pieces save seeks. In memory, small ones stay in cache.
-    spills = (source.spec.nbytes or 0) > budget().total // 4
-    items = budget().run_items // budget().threads if spills else budget().block_items
-    most = rows_per_block(shape[1:], dtype, max(items, 1))
+        return Streamed(spec, lambda: [blocks.empty("dense", shape, spec.dtype)])
+    count, height, width = source.shape[0], math.prod(shape[:place]), math.prod(shape[place + 1 :])
+    few_and_long = count <= FEW_ROWS and height * width > budget().block_items and source.flat() is not None
+    if not (few_and_long or has_long_rows(source.spec)):
+        return _from_tiles(spec, height, partial(_spool_blocks, source, axes, height))
+    source = transpose(source, [0, *(axis for axis in axes if axis)])
+    rows = reshape(source, (count * height, width))
+    if has_long_rows(rows.spec):
+        return reshape(select(rows, np.arange(count * height).reshape(count, height).T.ravel()), shape)
+    if count <= FEW_ROWS:
+        return reshape(concat(list(map(split_rows(reshape(source, (count, height, width))), range(count))), 1), shape)
+    flat = cache_unless_random_access(flatten(source))
 
-    def keep(block: Dense) -> Array:
-        return spool.store(blocks.transpose_copy(block.data, axes))
+    def read_tile(row: int, start: int, stop: int) -> Array:
+        positions = range((row * height + start) * width, (row * height + stop) * width)
+        return load(SelectedRows(flat, positions)).data.reshape(-1, width)
 
-    def assemble(span: tuple[int, int]) -> Dense:
-        pieces = [slab[span[0] : span[1]] for slab in slabs]
-        return Dense(concatenate_on_device(pieces, axes.index(0)))
+    return _from_tiles(spec, height, lambda _: [partial(read_tile, row) for row in range(count)], threads=False)
 
-    slabs = list(device_map(keep, merge_small_blocks(source.blocks(), items)))
-    with runtime().reporter.progress("transposing", source.spec.nbytes) as advance:
-        for block in device_map(assemble, block_spans(shape[0], most)):
-            advance(block.data.nbytes)
-            yield from split_block(block, budget().block_items)
+
+def _spool_blocks(source: Source, axes: Shape, height: int, spool: Spool) -> list[_Tile]:
+    def store(block: Dense) -> _Tile:
+        stored = spool.store(blocks.transpose_copy(block.data, axes).reshape(height, -1))
+        return lambda start, stop: stored[start:stop]
+
+    return list(device_map(store, merge_small_blocks(source.blocks(), _tile_items(source.spec))))
+
+
+def _from_tiles(spec: Spec, height: int, make_tiles: Callable[[Spool], list[_Tile]], *, threads: bool = True) -> Source:
+    """Return the array whose rows, as a matrix, are put together from a slice of each tile."""
+    matrix = spec.replace(shape=(height, math.prod(spec.sizes) // height))
+
+    def assemble(tiles: list[_Tile], span: Span) -> Array:
+        return concatenate_on_device([tile(*span) for tile in tiles], 1)
+
+    def pieces(tiles: list[_Tile]) -> Iterator[Array]:
+        if has_long_rows(matrix):
+            return (tile(row, row + 1) for row in range(height) for tile in tiles)
+        spans = block_spans(height, rows_per_block(matrix.sizes[1:], spec.dtype, _tile_items(spec)))
+        return (device_map if threads else map)(partial(assemble, tiles), spans)
+
+    def produce() -> Iterator[Block]:
+        spool = Spool()
+        tiles = make_tiles(spool)
+        with runtime().reporter.progress("transposing", spec.nbytes) as advance:
+            for values in pieces(tiles):
+                advance(values.nbytes)
+                yield from split_block(Dense(values.ravel()), budget().block_items)
+
+    return unflatten(Streamed(spec.replace(shape=(spec.cells,)), produce), spec.sizes)
+
+
+def _tile_items(spec: Spec) -> int:
+    """On disk, fewer and larger pieces save seeks. In memory, small ones stay in cache."""
+    if (spec.nbytes or 0) > budget().total // 4:
+        return max(budget().run_items // budget().threads, 1)
+    return budget().block_items

@@ -1,110 +1,87 @@
-"""The values of two arrays of one shape, side by side."""
+"""The zip executor: the blocks of several arrays, cut so that they cover the same positions."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import to_host
+from tensorprep.backend.coordinates import ravel
+from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.executors.entries import DuplicateMerger, sorted_entries
-from tensorprep.engine.executors.layouts import to_layout
-from tensorprep.engine.inspection.cells import Cells, stored_cells
-from tensorprep.engine.sources.basic import drain
-from tensorprep.model.dtypes import INT64_MAX
-from tensorprep.model.source import Source
-from tensorprep.model.spec import Shape
-from tensorprep.model.tensors import Array, Dense
+from tensorprep.engine.sources.stored import read_spans
+from tensorprep.engine.sources.streams import block_spans, rows_per_block
+from tensorprep.model.dtypes import INT64_MAX, index_dtype
+from tensorprep.model.source import Block, Source
+from tensorprep.model.tensors import Array, Coo, Dense
 
 
-class Paired(NamedTuple):
-    left: Array
-    right: Array
-    position: Callable[[int], Shape]
+def zip_blocks(sources: Sequence[Source]) -> Iterator[tuple[Block, ...]]:
+    """Yield a block of each source at a time.
+
+    Dense sources need equally many rows, and give the same rows. Sparse ones need one shape, and give host COO blocks
+    with the same sorted coordinates: every position that any of them stores, with zeros where another does not.
+    """
+    return _zip_entries(sources) if sources[0].spec.sparse else _zip_rows(sources)
 
 
-def paired(left: Source, right: Source) -> Iterator[Paired]:
-    """Of two sparse arrays, only the positions that either stores."""
-    if 0 in left.shape:
-        drain(left)
-        drain(right)
-        return iter(())
-    if left.spec.sparse and right.spec.sparse:
-        return _paired_entries(left, right)
-    return _paired_rows(*(to_layout(source, "dense", DuplicateMerger(announce=False)) for source in (left, right)))
+def _zip_rows(sources: Sequence[Source]) -> Iterator[tuple[Dense, ...]]:
+    width = sum(math.prod(source.shape[1:]) for source in sources)
+    count, most = sources[0].shape[0], rows_per_block((width,), sources[0].spec.dtype)
+    return zip(*(map(Dense, read_spans(source, block_spans(count, most))) for source in sources), strict=True)
 
 
-def _paired_rows(left: Source, right: Source) -> Iterator[Paired]:
-    streams = [(each.values for each in stored_cells(source) if each.values.size) for source in (left, right)]
-    first, second = (next(stream, None) for stream in streams)
-    start, row_shape = 0, left.shape[1:]
-    while first is not None and second is not None:
-        count = min(len(first), len(second))
-        rows = first[:count].reshape((-1, *row_shape) if left.shape else ())
-        yield Paired(first[:count], second[:count], Cells(Dense(rows), start).position)
-        start += count // math.prod(row_shape)
-        first = first[count:] if len(first) > count else next(streams[0], None)
-        second = second[count:] if len(second) > count else next(streams[1], None)
+def _zip_entries(sources: Sequence[Source]) -> Iterator[tuple[Coo, ...]]:
+    by_columns = all(source.spec.layout == "csc" for source in sources)
+    order = [1, 0] if by_columns else list(range(sources[0].spec.rank))
+    cursors = [_Cursor(source, order) for source in sources]
+    while last_keys := [cursor.keys[-1] for cursor in cursors if cursor.refill()]:
+        keys, entries = zip(*(cursor.take_through(min(last_keys)) for cursor in cursors), strict=True)
+        yield entries if all(np.array_equal(each, keys[0]) for each in keys[1:]) else _on_union(keys, entries)
 
 
-class _Keys:
-    """One sortable key for each position: its flat index, or where that would overflow, its coordinates' bytes."""
+class _Cursor:
+    """The sorted entries of one array that have been read and not yet zipped."""
 
-    def __init__(self, shape: Shape, order: Sequence[int]) -> None:
-        self.order, self._sizes = order, [shape[axis] for axis in order]
-        self._flat = math.prod(shape) <= INT64_MAX
+    def __init__(self, source: Source, order: Sequence[int]) -> None:
+        self._order = order
+        self._stream = sorted_entries(source, order, source.spec.rank, DuplicateMerger(announce=False))
+        self._load(blocks.empty("coo", source.shape, source.spec.dtype))
 
-    def of(self, coords: Sequence[Array]) -> Array:
-        ordered = [coords[axis] for axis in self.order]
-        if self._flat:
-            return np.ravel_multi_index(ordered, self._sizes)
-        return np.stack(ordered, axis=1).astype(">i8").view(f"S{8 * len(ordered)}").ravel()
-
-    def locator(self, keys: Array) -> Callable[[int], Shape]:
-        def position(place: int) -> Shape:
-            key = keys[place : place + 1]
-            ordered = np.unravel_index(key[0], self._sizes) if self._flat else key.view(">i8")
-            return tuple(int(ordered[self.order.index(axis)]) for axis in range(len(self.order)))
-
-        return position
-
-
-class _Side:
-    """The sorted entries of one array that have been read and not yet paired."""
-
-    def __init__(self, source: Source, keys: _Keys) -> None:
-        entries = sorted_entries(source, keys.order, source.spec.rank, DuplicateMerger(announce=False))
-        self._stream = ((keys.of(block.coords), block.data) for block in entries if len(block.data))
-        self.keys = keys.of([np.zeros(0, np.int64)] * source.spec.rank)
-        self._values = np.zeros(0, source.spec.dtype)
+    def _load(self, entries: Block) -> None:
+        self._entries = entries.map_arrays(to_host)
+        self.keys = _sort_keys(self._entries, self._order)
 
     def refill(self) -> bool:
-        if not len(self.keys):
-            self.keys, self._values = next(self._stream, (self.keys, self._values))
+        """Read on if no entries are waiting. Return whether any are."""
+        while not len(self.keys) and (entries := next(self._stream, None)):
+            self._load(entries)
         return bool(len(self.keys))
 
-    def take_through(self, last: Array) -> tuple[Array, Array]:
+    def take_through(self, last: Array) -> tuple[Array, Coo]:
         count = int(self.keys.searchsorted(last, side="right"))
-        taken = self.keys[:count], self._values[:count]
-        self.keys, self._values = self.keys[count:], self._values[count:]
+        taken = self.keys[:count], self._entries.entries(slice(count))
+        self.keys, self._entries = self.keys[count:], self._entries.entries(slice(count, None))
         return taken
 
 
-def _paired_entries(left: Source, right: Source) -> Iterator[Paired]:
-    by_columns = left.spec.layout == right.spec.layout == "csc"
-    keys = _Keys(left.shape, [1, 0] if by_columns else list(range(left.spec.rank)))
-    sides = _Side(left, keys), _Side(right, keys)
-    while ends := [side.keys[-1] for side in sides if side.refill()]:
-        (ours, first), (theirs, second) = (side.take_through(min(ends)) for side in sides)
-        if not np.array_equal(ours, theirs):
-            both = np.sort(np.concatenate([ours, theirs]), kind="stable")
-            both = both[np.append(True, both[1:] != both[:-1])]
-            ours, first, second = both, _spread(first, ours, both), _spread(second, theirs, both)
-        yield Paired(first, second, keys.locator(ours))
+def _sort_keys(entries: Coo, order: Sequence[int]) -> Array:
+    """Return each entry's flat position, or where that would overflow, the bytes of its coordinates."""
+    coords = [entries.coords[axis] for axis in order]
+    if math.prod(entries.shape) <= INT64_MAX:
+        return ravel(coords, tuple(entries.shape[axis] for axis in order))
+    return np.stack(coords, axis=1).astype(">i8").view(f"S{8 * len(coords)}").ravel()
 
 
-def _spread(values: Array, keys: Array, among: Array) -> Array:
-    result = np.zeros(len(among), values.dtype)
-    result[among.searchsorted(keys)] = values
-    return result
+def _on_union(keys: Sequence[Array], entries: Sequence[Coo]) -> tuple[Coo, ...]:
+    union = np.sort(np.concatenate(keys), kind="stable")
+    union, shape = union[group_starts([union])], entries[0].shape
+    coords = np.empty((len(shape), len(union)), index_dtype(*shape))
+    values = [np.zeros(len(union), each.data.dtype) for each in entries]
+    for own_keys, each, spread in zip(keys, entries, values, strict=True):
+        places = union.searchsorted(own_keys)
+        coords[:, places], spread[places] = each.coords, each.data
+    return tuple(Coo(data, tuple(coords), shape) for data in values)

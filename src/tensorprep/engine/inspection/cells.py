@@ -7,22 +7,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorprep.backend import blocks
-from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
+from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical, to_coo
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.sources.basic import host_blocks, load_values
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.source import Block, Source
 from tensorprep.model.spec import Shape
-from tensorprep.model.tensors import Array, Compressed, Coo, RowSparse
+from tensorprep.model.tensors import Array, Compressed, Coo, Dense
 from tensorprep.model.text import ERRORS, MISSING
 
 
 class Cells(NamedTuple):
     block: Block
     start: int
-    """The rows before the block."""
+    """The rows before the block. A dense block is flat, so for that, the values."""
+    shape: Shape
+    """Of the whole array."""
 
     @property
     def values(self) -> Array:
@@ -36,24 +38,16 @@ class Cells(NamedTuple):
         if isinstance(block, Compressed):
             line = self.start + int(np.searchsorted(block.indptr, place, side="right")) - 1
             return (line, int(block.indices[place]))[:: -1 if block.major else 1]
-        if not block.data.shape:
-            return ()
+        if isinstance(block, Dense):
+            return tuple(map(int, np.unravel_index(self.start + place, self.shape)))
         row, *others = map(int, np.unravel_index(place, block.data.shape))
-        return (int(block.indices[row]) if isinstance(block, RowSparse) else self.start + row, *others)
+        return (int(block.indices[row]), *others)
 
 
-def stored_cells(source: Source) -> Iterator[Cells]:
-    """As they lie: in any order, and perhaps with repeats."""
-    return (Cells(block, start) for start, block in with_offsets(host_blocks(source)))
-
-
-def cells(source: Source) -> Iterator[Cells]:
-    """Each position at most once, with repeats added up. Positions that a sparse array leaves out are zero."""
-    return stored_cells(to_canonical(source, DuplicateMerger(announce=False)))
-
-
-def stored_entries(source: Source) -> Iterator[Coo]:
-    return (blocks.to_coo(each.block, each.start, source.shape) for each in stored_cells(source))
+def read_cells(source: Source) -> Iterator[Cells]:
+    """Yield each position at most once, with duplicates summed. Positions that a sparse array leaves out are zero."""
+    distinct = to_canonical(source, DuplicateMerger(announce=False)) if source.spec.sparse else flatten(source)
+    return (Cells(block, start, source.shape) for start, block in with_offsets(host_blocks(distinct)))
 
 
 def format_position(position: Shape) -> str:
@@ -81,6 +75,6 @@ def read_corner(source: Source, rows: int, columns: int) -> Array:
 
 def leading_entries(source: Source) -> Iterator[tuple[Shape, Array]]:
     """Positions and values in the order stored. In a dense array, zeros are not entries."""
-    for block in stored_entries(source):
+    for block in host_blocks(to_coo(source)):
         for place, value in enumerate(block.data):
             yield tuple(int(coord[place]) for coord in block.coords), value

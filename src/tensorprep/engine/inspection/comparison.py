@@ -9,10 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend.casting import convert, lossy_mask
-from tensorprep.engine.executors.zip import paired
-from tensorprep.engine.inspection.cells import format_position, format_value
+from tensorprep.engine.executors.entries import DuplicateMerger
+from tensorprep.engine.executors.layouts import to_layout
+from tensorprep.engine.executors.zip import zip_blocks
+from tensorprep.engine.inspection.cells import Cells, format_position, format_value
+from tensorprep.engine.sources.basic import drain
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.model.dtypes import DType, format_dtype, is_integer, kind_of
-from tensorprep.model.source import Field, Source
+from tensorprep.model.source import Block, Field, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import decode_if_bytes, spell_missing
@@ -73,7 +77,9 @@ def _family(dtype: DType) -> str:
 def _compare_values(key: str, left: Source, right: Source, rules: CompareOptions) -> Iterator[Difference]:
     count, largest = 0, 0.0
     examples: list[str] = []
-    for first, second, position in paired(left, right):
+    for start, ours, theirs in _zip_cells(left, right):
+        cells = Cells(ours, start, left.shape)
+        first, second = ours.data, theirs.data
         places = np.flatnonzero(_unequal(_comparable(first, left.spec), _comparable(second, right.spec)))
         if len(places) and left.spec.numeric:
             gaps, allowed = _gaps(first[places], second[places], rules)
@@ -82,10 +88,25 @@ def _compare_values(key: str, left: Source, right: Source, rules: CompareOptions
         count += len(places)
         for place in places[: rules.examples - len(examples)]:
             values = f"{format_value(first[place])} against {format_value(second[place])}"
-            examples.append(f"{format_position(position(int(place)))}: {values}")
+            examples.append(f"{format_position(cells.position(int(place)))}: {values}")
     if count:
         share = f"{count:,} of {format_count(math.prod(left.shape), 'value')} differ{'s' * (count == 1)}"
         yield Difference(key, share + (f", by up to {largest:.6g}" if largest else ""), tuple(examples))
+
+
+def _zip_cells(left: Source, right: Source) -> Iterator[tuple[int, Block, Block]]:
+    """Yield flat blocks side by side, with their offset. Of two sparse arrays, only what either stores."""
+    sources = [left, right]
+    if 0 in left.shape:
+        drain(left)
+        drain(right)
+        return
+    if not (left.spec.sparse and right.spec.sparse):
+        sources = [flatten(to_layout(source, "dense", DuplicateMerger(announce=False))) for source in sources]
+    start = 0
+    for ours, theirs in zip_blocks(sources):
+        yield start, ours, theirs
+        start += len(ours.data)
 
 
 def _comparable(values: Array, spec: Spec) -> Array:

@@ -9,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend.coordinates import first_true
-from tensorprep.engine.inspection.cells import cells, format_position, format_value, stored_entries
+from tensorprep.engine.executors.entries import to_coo
+from tensorprep.engine.inspection.cells import format_position, format_value, read_cells
+from tensorprep.engine.sources.validation import OrderCheck
 from tensorprep.model.dtypes import is_bool, is_float, is_integer
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
@@ -47,7 +49,7 @@ def _whole(bound: float, rounded: Callable[[float], int]) -> float:
 def find_violations(source: Source, rules: Sequence[ValueRule]) -> Iterator[str]:
     """One sentence for each rule that some value breaks. The zeros that a sparse array leaves out are values."""
     counts, firsts, seen = [0] * len(rules), [""] * len(rules), 0
-    for each in cells(source):
+    for each in read_cells(source):
         values = each.values
         seen += len(values)
         for number, rule in enumerate(rules):
@@ -65,16 +67,10 @@ def find_violations(source: Source, rules: Sequence[ValueRule]) -> Iterator[str]
 
 
 def find_unsorted_entry(source: Source) -> str | None:
-    """Words for the first entry of a sparse array that does not come strictly after the one before it."""
-    order = slice(None, None, -1 if source.spec.layout == "csc" else 1)
-    last = np.full((source.spec.rank, 1), -1, np.int64)
-    for block in stored_entries(source):
-        coords = np.hstack([last, np.stack(block.coords[order])])
-        rising = np.zeros(len(block.data), bool)
-        for ids in coords[::-1]:
-            rising = (ids[1:] > ids[:-1]) | (rising & (ids[1:] == ids[:-1]))
-        if (place := first_true(~rising)) is not None:
-            before, entry = (format_position(tuple(coords[order, at].tolist())) for at in (place, place + 1))
+    """Return a sentence on the first entry of a sparse array that does not come strictly after the one before it."""
+    order = OrderCheck(source.spec)
+    for entries in to_coo(source).blocks():
+        if found := order.first_unsorted(entries):
+            entry, before = format_position(found.position), format_position(found.previous)
             return f"{entry} is stored twice." if entry == before else f"{entry} is stored after {before}."
-        last = coords[:, -1:]
     return None

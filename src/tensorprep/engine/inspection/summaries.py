@@ -8,7 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.engine.inspection.cells import cells, stored_cells
+from tensorprep.engine.executors.entries import to_coo
+from tensorprep.engine.inspection.cells import read_cells
+from tensorprep.engine.sources.basic import host_blocks
+from tensorprep.engine.sources.streams import has_long_rows, with_offsets
 from tensorprep.model.dtypes import is_complex, is_float, is_inexact
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
@@ -49,7 +52,7 @@ def compute_statistics(source: Source) -> Statistics:
     """For an array of numbers."""
     moments, extremes = _Moments(), []
     seen = nonzero = nan = inf = 0
-    for each in cells(source):
+    for each in read_cells(source):
         values = each.values
         seen += len(values)
         nonzero += int(np.count_nonzero(values))
@@ -110,7 +113,7 @@ def pool_into_grid(source: Source, most: tuple[int, int], *, pattern: bool) -> G
     shape = plane_shape(source.shape)
     rows, columns = (_edges(size, min(size, limit)) for size, limit in zip(shape, most, strict=True))
     totals = _Totals(rows, columns, pattern)
-    for block, start in stored_cells(source):
+    for start, block in with_offsets(host_blocks(to_coo(source) if has_long_rows(source.spec) else source)):
         if not block.data.size:
             continue
         if isinstance(block, Dense) and source.spec.rank > 1:

@@ -81,6 +81,6 @@ def ordered_map(function: Callable[[T], R], items: Iterable[T], *, serial: bool 
     return runtime().pool.map(function, items, serial=serial)
 
 
-def device_map(function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
+def device_map(function: Callable[[T], R], items: Iterable[T], *, serial: bool = False) -> Iterator[R]:
     """As `ordered_map`, for work on the run's device. A GPU is driven from one thread."""
-    return map(function, items) if runtime().device.gpu else ordered_map(function, items)
+    return map(function, items) if runtime().device.gpu else ordered_map(function, items, serial=serial)

@@ -12,7 +12,7 @@ from tensorprep.backend import blocks
 from tensorprep.backend.arrays import array_module, on_host, to_host
 from tensorprep.engine.runtime.context import budget, device_map, note, ordered_map, runtime
 from tensorprep.engine.runtime.reporting import Stage, current_stage
-from tensorprep.engine.sources.streams import positions_in_range, split_block, with_offsets
+from tensorprep.engine.sources.streams import compose, has_long_rows, positions_in_range, split_block, with_offsets
 from tensorprep.model.dtypes import TEXT
 from tensorprep.model.source import Access, Block, Positions, Source
 from tensorprep.model.spec import Spec
@@ -34,6 +34,9 @@ class InMemory(Source):
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return split_block(blocks.take(self.tensor, positions), budget().block_items)
+
+    def flat(self) -> Source | None:
+        return None if self.spec.sparse else from_array(self.tensor.data.reshape(-1))
 
 
 def from_array(values: Array) -> InMemory:
@@ -63,6 +66,20 @@ class Deferred(Source):
         return self._build().blocks()
 
 
+class SelectedRows(Source):
+    """A view of ascending, distinct positions on the major axis. Only they are read."""
+
+    def __init__(self, source: Source, positions: Positions) -> None:
+        self.spec, self.access = source.spec.with_size(source.spec.major or 0, len(positions)), source.access
+        self.source, self.positions = source, positions
+
+    def blocks(self) -> Iterator[Block]:
+        return read_rows(self.source, self.positions)
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        return read_rows(self.source, compose(self.positions, positions))
+
+
 class _Link(NamedTuple):
     stage: Stage
     function: BlockFunction
@@ -80,9 +97,13 @@ class Mapped(Source):
         *,
         growth: float = 1,
         after: Callable[[], None] | None = None,
+        elementwise: bool = False,
     ) -> None:
-        """`growth` is how much larger a block gets, and `after` is called at the end of each pass."""
-        self.spec = spec
+        """`growth` is how much larger a block gets, and `after` is called at the end of each pass.
+
+        An `elementwise` function looks at neither the shape nor the positions, so it can be given part of a row.
+        """
+        self.spec, self._source, self._elementwise = spec, source, elementwise
         self._root: Source = source
         self._links: tuple[_Link, ...] = (_Link(current_stage(), function, after),)
         self._growth: float = max(growth, 1)
@@ -98,6 +119,14 @@ class Mapped(Source):
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return self._run(self._root.blocks_at(positions), positions)
 
+    def flat(self) -> Source | None:
+        flat = self._source.flat() if self._elementwise else None
+        if flat is None:
+            return None
+        stage, function, _ = self._links[-1]
+        with stage.active():
+            return Mapped(flat, self.spec.replace(shape=flat.shape), function, elementwise=True)
+
     def _run(self, stream: Iterator[Block], positions: Positions | None) -> Iterator[Block]:
         def transform(item: tuple[int, Block]) -> Block:
             start, block = item
@@ -109,7 +138,8 @@ class Mapped(Source):
             return block
 
         items = max(1, int(budget().block_items / self._growth))
-        yield from device_map(transform, with_offsets(piece for block in stream for piece in split_block(block, items)))
+        pieces = with_offsets(piece for block in stream for piece in split_block(block, items))
+        yield from device_map(transform, pieces, serial=has_long_rows(self._root.spec))
         for link in self._links:
             if link.after:
                 with link.stage.active():
@@ -154,6 +184,8 @@ def load(source: Source, what: str = "the array") -> Block:
         return source.tensor
     spec = source.spec
     budget().require((spec.nbytes or 0) * (2 if spec.sparse else 1), f"holding {what}")
+    if has_long_rows(spec) and (flat := source.flat()):
+        return Dense(load(flat, what).data.reshape(source.shape))
     if spec.major is not None and not spec.sparse and spec.dtype != TEXT:
         return _load_rows(source)
     pieces, total = [], 0
@@ -189,7 +221,7 @@ def load_values(source: Source, what: str = "the array") -> Array:
 
 def drain(source: Source) -> None:
     """Read it all, for the checks that reading makes."""
-    for _ in source.blocks():
+    for _ in (source.flat() or source).blocks():
         pass
 
 
@@ -202,6 +234,10 @@ class Uploaded(Source):
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return _upload_blocks(self.source.blocks_at(positions))
+
+    def flat(self) -> Source | None:
+        flat = self.source.flat()
+        return flat and Uploaded(flat)
 
 
 def unwrap_upload(result: Source) -> Source:

@@ -11,7 +11,7 @@ from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import InMemory, Mapped, Uploaded
 from tensorprep.engine.sources.stored import StoredSparse
-from tensorprep.engine.sources.streams import positions_in_range
+from tensorprep.engine.sources.streams import has_long_rows, positions_in_range
 from tensorprep.model.source import Access, Block, Positions, Source
 
 
@@ -25,6 +25,8 @@ class Cached(Source):
         self._kept: list[Block] = []
         self._starts: list[int] = []
         self._lock = threading.Lock()
+        flat = source.flat() if has_long_rows(source.spec) else None
+        self._flat = flat and Cached(flat)
 
     def fill(self) -> None:
         with self._lock:
@@ -51,6 +53,9 @@ class Cached(Source):
             first, last = int(wanted[0]), int(wanted[-1]) + 1
             yield blocks.take(blocks.cut(self._kept[number], first, last), positions_in_range(wanted, first, last))
             done += len(wanted)
+
+    def flat(self) -> Source | None:
+        return self._flat
 
 
 def cache_unless_rereadable(source: Source) -> Source:

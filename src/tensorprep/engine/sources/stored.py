@@ -16,7 +16,7 @@ from tensorprep.backend import blocks
 from tensorprep.backend.arrays import to_host
 from tensorprep.engine.runtime.context import budget, ordered_map, runtime
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import InMemory, load_values
+from tensorprep.engine.sources.basic import InMemory, SelectedRows, load_values
 from tensorprep.engine.sources.streams import (
     Span,
     Window,
@@ -26,7 +26,7 @@ from tensorprep.engine.sources.streams import (
     merge_small_blocks,
     plan_windows,
     positions_in_range,
-    require_row,
+    row_memory,
     rows_per_block,
     with_offsets,
 )
@@ -48,10 +48,6 @@ class StoredDense(Source):
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         """The rows of each span. Spans ascend and may overlap. A scalar counts as one row, and comes as a scalar."""
 
-    def row(self, number: int) -> Source | None:
-        """One row of a matrix as a stream of its own, if the format can read it piecemeal."""
-        return None
-
     def blocks(self) -> Iterator[Block]:
         return self.blocks_at(range(self.shape[0])) if self.shape else map(Dense, self.read([(0, 1)]))
 
@@ -70,6 +66,10 @@ def read_spans(source: Source, wanted: Iterable[Span]) -> Iterator[Array]:
     """`StoredDense.read` for any dense source."""
     if isinstance(source, StoredDense):
         return source.read(wanted)
+    if isinstance(source, SelectedRows) and isinstance(source.source, StoredDense):
+        rows = source.positions
+        if isinstance(rows, range) and rows.step == 1:
+            return source.source.read((rows.start + start, rows.start + stop) for start, stop in wanted)
     if isinstance(source, InMemory):
         return (source.tensor.data[start:stop] for start, stop in wanted)
     pieces = ((start, block.data) for start, block in with_offsets(source.blocks()))
@@ -169,7 +169,7 @@ class StoredCompressed(StoredSparse):
             with error_context(self.name):
                 indptr = validation.validate_indptr(indptr, start, lines, self._entries, reached)
                 reached = int(indptr[-1])
-                require_row(int(np.diff(indptr).max()) * (self.spec.itemsize + 8), "the longest row")
+                budget().require(row_memory(int(np.diff(indptr).max()), self.spec.dtype), "the longest row")
             for first, last in pairwise(balanced_cuts(indptr, most)):
                 window = Window(start + first, start + last, positions_in_range(positions, start + first, start + last))
                 yield window, indptr[first : last + 1]

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import concatenate_on_device, to_host
+from tensorprep.backend.arrays import to_host
 from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.runtime.context import budget
-from tensorprep.model.dtypes import INT64_MAX, TEXT, DType
+from tensorprep.model.dtypes import INT64_MAX, TEXT, DType, item_bytes
 from tensorprep.model.source import Block, Positions, positions_to_array
 from tensorprep.model.spec import Shape, Spec, product
 from tensorprep.model.tensors import Array, Compressed
@@ -23,27 +23,30 @@ from tensorprep.model.text import text_lengths
 from tensorprep.model.wording import format_shape
 
 Span = tuple[int, int]
-_ROW_COPIES = 4
+_ROWS_IN_FLIGHT = 4
+_TEMPORARY_BYTES = 12
+"""For each value: its coordinates, or its copy in double precision."""
+
+
+def has_long_rows(spec: Spec) -> bool:
+    """Whether the array is dense, with rows too long for the budget to hold in blocks. See `long_rows`."""
+    if spec.sparse or spec.rank < 2 or 0 in spec.shape:
+        return False
+    return (product(spec.shape[1:]) or 0) * blocks.item_weight(spec.dtype) > budget().row_items
 
 
 def rows_per_block(row_shape: Shape, dtype: DType, items: int | None = None) -> int:
-    """How many dense rows make a block. A row that cannot be held is refused."""
+    """Return how many whole dense rows make a block. A row that cannot be held is refused."""
     cells = math.prod(row_shape)
-    require_row(cells * dtype.itemsize, f"a row of {format_shape(row_shape)} values")
+    budget().require(row_memory(cells, dtype), f"a row of {format_shape(row_shape)} values")
     if not cells:
         return INT64_MAX // 2  # empty rows cost nothing, however many there are
     return max(1, (items or budget().block_items) // (cells * blocks.item_weight(dtype)))
 
 
-def require_row(nbytes: int, what: str) -> None:
-    """Rows are never cut, and a few are in flight at once."""
-    budget().require(_ROW_COPIES * nbytes, what)
-
-
-def row_memory(spec: Spec) -> int:
-    """What `require_row` will ask for, as far as the spec tells."""
-    dense_rows = spec.layout in ("dense", "row_sparse")
-    return _ROW_COPIES * (product(spec.shape[1:]) or 0) * spec.dtype.itemsize if dense_rows else 0
+def row_memory(values: int, dtype: DType) -> int:
+    """Return the bytes needed to work on rows of this many values, each in one piece."""
+    return _ROWS_IN_FLIGHT * values * (item_bytes(dtype) + _TEMPORARY_BYTES)
 
 
 def block_spans(size: int, most: int) -> Iterator[Span]:
@@ -109,7 +112,7 @@ def cut_spans(pieces: Iterator[tuple[int, Array]], wanted: Iterable[Span], nothi
                 break
             held.append(next(pieces))
         parts = [piece[max(start - first, 0) : stop - first] for first, piece in held if first < stop]
-        yield parts[0] if len(parts) == 1 else concatenate_on_device(parts)
+        yield blocks.concatenate(parts)
     # A reader may have checks to make at its end.
     for _ in pieces:
         break

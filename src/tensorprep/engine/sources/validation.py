@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,8 +16,8 @@ from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.dtypes import INT64_MAX, format_dtype, kind_of
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Block, Source
-from tensorprep.model.spec import MAX_RANK, PartialShape, Spec, may_match
-from tensorprep.model.tensors import Array
+from tensorprep.model.spec import MAX_RANK, PartialShape, Shape, Spec, may_match
+from tensorprep.model.tensors import Array, Coo
 from tensorprep.model.wording import format_shape
 
 
@@ -88,25 +89,44 @@ def _check_part(name: str, part: Spec, shape: PartialShape, *, index: bool = Fal
         raise DataError(f"{name} has shape {format_shape(part.shape)}, where {format_shape(shape)} is needed.")
 
 
-def require_canonical(source: Source) -> Source:
-    """The same COO, CSR or CSC array, checked as it streams."""
-    return Streamed(source.spec.replace(canonical=True), lambda: _checked(source))
+class Unsorted(NamedTuple):
+    number: int
+    """How many entries come before it."""
+    position: Shape
+    previous: Shape
 
 
-def _checked(source: Source) -> Iterator[Block]:
-    flip = -1 if source.spec.layout == "csc" else 1
-    previous, seen = (-1,) * source.spec.rank, 0
-    for start, block in with_offsets(source.blocks()):
-        coords = [to_host(coord) for coord in blocks.to_coo(block, start, source.shape).coords[::flip]]
-        rising = np.zeros(len(block.data), bool)
-        for coord, last in zip(coords[::-1], previous[::-1], strict=True):
-            steps = np.diff(coord, prepend=last)
-            rising = (steps > 0) | ((steps == 0) & rising)
+class OrderCheck:
+    """Looks through a sparse array's entries, block by block, for one that is out of order or a duplicate."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._axes = slice(None, None, -1 if spec.layout == "csc" else 1)
+        self._last = np.full((spec.rank, 1), -1, np.int64)
+        self._seen = 0
+
+    def first_unsorted(self, entries: Coo) -> Unsorted | None:
+        coords = np.hstack([self._last, np.stack([to_host(coord) for coord in entries.coords[self._axes]])])
+        rising = np.zeros(len(entries.data), bool)
+        for ids in coords[::-1]:
+            rising = (ids[1:] > ids[:-1]) | (rising & (ids[1:] == ids[:-1]))
         if (place := first_true(~rising)) is not None:
-            position = tuple(int(coord[place]) for coord in coords[::flip])
-            raise DataError(
-                f"entry {seen + place}, at {position}, is out of order or repeated.", hint="coalesce would mend that."
-            )
-        if len(rising):
-            previous, seen = tuple(int(coord[-1]) for coord in coords), seen + len(rising)
-        yield block
+            previous, position = (tuple(coords[self._axes, at].tolist()) for at in (place, place + 1))
+            return Unsorted(self._seen + place, position, previous)
+        self._last, self._seen = coords[:, -1:], self._seen + len(rising)
+        return None
+
+
+def require_canonical(source: Source) -> Source:
+    """Return the same COO, CSR or CSC array, which is refused as it streams if it is not sorted and distinct."""
+
+    def checked_blocks() -> Iterator[Block]:
+        order = OrderCheck(source.spec)
+        for start, block in with_offsets(source.blocks()):
+            if found := order.first_unsorted(blocks.to_coo(block, start, source.shape)):
+                raise DataError(
+                    f"entry {found.number}, at {found.position}, is out of order or repeated.",
+                    hint="coalesce would fix that.",
+                )
+            yield block
+
+    return Streamed(source.spec.replace(canonical=True), checked_blocks)

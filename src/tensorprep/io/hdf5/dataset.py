@@ -12,16 +12,15 @@ import h5py
 import numpy as np
 
 from tensorprep.engine.runtime.context import budget, ordered_map
-from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.stored import StoredDense
 from tensorprep.engine.sources.streams import Span, block_spans, cut_spans
 from tensorprep.io.hdf5.chunks import ChunkReader, filters_of, open_chunks
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.model.dtypes import TEXT, DType, is_numeric, to_native_order
 from tensorprep.model.errors import FileError, error_context
-from tensorprep.model.source import Access, Source
+from tensorprep.model.source import Access
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.tensors import Array
 from tensorprep.model.text import ERRORS
 
 HDF5_ERRORS = (OSError, RuntimeError, ValueError, KeyError, TypeError, OverflowError)
@@ -58,16 +57,6 @@ class Hdf5Array(StoredDense):
         asked, ahead = tee(wanted)
         bands = ordered_map(self._band, _bands(ahead, band_rows))
         return cut_spans(bands, asked, np.zeros((0, *self.shape[1:]), self.spec.dtype))
-
-    def row(self, number: int) -> Source | None:
-        def produce() -> Iterator[Dense]:
-            for start, stop in block_spans(self.shape[1], budget().block_items):
-                with reading(self.name):
-                    values = self.dataset[number, start:stop]
-                yield Dense(values.astype(self.spec.dtype, copy=False))
-
-        plain = self.spec.numeric and not self.dataset.dtype.shape
-        return Streamed(self.spec.replace(shape=self.shape[1:]), produce) if plain else None
 
     @cached_property
     def _as_in_memory(self) -> bool:

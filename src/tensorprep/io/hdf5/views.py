@@ -31,6 +31,9 @@ class View(Source):
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return self._shown.blocks_at(positions)
 
+    def flat(self) -> Source | None:
+        return self._shown.flat()
+
 
 def stored_form(source: Source, dialect: str) -> Mapping[str, Source]:
     """What an untouched array of this dialect was read from. Otherwise nothing."""
@@ -41,7 +44,7 @@ def map_on_host(source: Source, dtype: DType, function: Callable[[Array], Array]
     """`function` of each block's values, on the host."""
     spec = source.spec.replace(dtype=dtype)
     growth = spec.itemsize / source.spec.itemsize
-    return Mapped(source, spec, lambda block, _: _applied(function, block), growth=growth)
+    return Mapped(source, spec, lambda block, _: _applied(function, block), growth=growth, elementwise=True)
 
 
 def _applied(function: Callable[[Array], Array], block: Block) -> Block:

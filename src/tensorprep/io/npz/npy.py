@@ -17,6 +17,7 @@ from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.stored import StoredDense
 from tensorprep.engine.sources.streams import Span, block_spans, rows_per_block
 from tensorprep.io.compression import BEST_COMPRESSION
@@ -145,9 +146,9 @@ class NpyArray(StoredDense):
 
         return ordered_map(read_rows, wanted, serial=True)
 
-    def row(self, number: int) -> Source:
-        start = self._start + number * self._row_bytes
-        return NpyArray(self.member, self._header, self.name, self.shape[1:], start)
+    def flat(self) -> Source:
+        flat = NpyArray(self.member, self._header, self.name, (math.prod(self.shape),), self._start)
+        return flat.with_spec(categories=self.spec.categories)
 
 
 def open_array(member: Member, name: str) -> Source | Opaque:
@@ -220,6 +221,7 @@ def write_npy(bundle: Bundle, output: Output) -> None:
 
 def fixed_width_values(source: Source) -> tuple[DType, Iterator[Array]]:
     """Return a dense source's dtype in a `.npy`, and its values as bytes. `TEXT` takes the width of its longest."""
+    source = flatten(source)
     if source.spec.dtype == TEXT:
         return _padded_text(cache_unless_rereadable(source))
     dtype = np.lib.format.drop_metadata(source.spec.dtype)

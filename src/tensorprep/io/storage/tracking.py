@@ -6,12 +6,15 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from tensorprep.engine.runtime.context import Runtime, note, runtime
-from tensorprep.io.storage.input_file import InputFile
 from tensorprep.model.errors import FileError
 from tensorprep.model.wording import format_list
+
+if TYPE_CHECKING:
+    from tensorprep.io.storage.input_file import InputFile
 
 _Version = tuple[int, int, int]
 _versions_by_run: WeakKeyDictionary[Runtime, dict[str, _Version]] = WeakKeyDictionary()

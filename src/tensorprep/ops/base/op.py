@@ -83,6 +83,8 @@ class Op(ABC):
     """The arguments of a command that works on the sample data."""
     takes_input: ClassVar[bool] = True
     needs_output: ClassVar[bool] = True
+    needs_whole_rows: ClassVar[bool] = False
+    """Whether each row of a dense input must fit the budget in one piece. The plan then refuses one that does not."""
     labels: ClassVar[tuple[str, ...]] = ()
     """The fields by which outputs name this op's parts, if it makes several."""
 

@@ -265,4 +265,4 @@ def renumber_ids(source: Source, numbers: Array, key: str) -> Source:
     def renumber(block: Block, _: Positions) -> Block:
         return Dense(table.on_device_of(block.data)[validation.validate_indices(block.data, len(numbers), f"'{key}'")])
 
-    return Mapped(source, source.spec.replace(dtype=dtype), renumber)
+    return Mapped(source, source.spec.replace(dtype=dtype), renumber, elementwise=True)

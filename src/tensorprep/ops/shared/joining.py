@@ -104,7 +104,7 @@ def _zeros(like: Source, axis: int, size: int) -> Source:
     zeros = from_array(
         np.broadcast_to(np.full((), "", TEXT) if spec.dtype == TEXT else np.zeros((), spec.dtype), spec.sizes)
     )
-    return on_device(Mapped(zeros, spec, lambda block, _: Dense(block.data.copy())))
+    return on_device(Mapped(zeros, spec, lambda block, _: Dense(block.data.copy()), elementwise=True))
 
 
 def _common_dtype(dtypes: Sequence[DType]) -> DType:
@@ -126,7 +126,7 @@ def convert_dtype(source: Source, dtype: DType) -> Source:
     if source.spec.numeric or source.spec.dtype == dtype:
         return cast(source, dtype)
     widen = to_text if dtype == TEXT else lambda values: values.astype(dtype)
-    return Mapped(source, source.spec.replace(dtype=dtype), lambda block, _: Dense(widen(block.data)))
+    return Mapped(source, source.spec.replace(dtype=dtype), lambda block, _: Dense(widen(block.data)), elementwise=True)
 
 
 class NameMatcher:
