@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS
-from tensorprep.io.hdf5.scan import require_sound_type
+from tensorprep.io.hdf5.guards import require_sound_type
 from tensorprep.model.tensors import Array
 
 Redirect = Callable[[h5py.File, h5py.Reference], h5py.Reference]

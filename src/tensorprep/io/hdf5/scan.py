@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
-import struct
 from typing import Any, NamedTuple
 
 import h5py
 
 from tensorprep.engine.runtime.context import runtime
-from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.hdf5.attributes import attributes_of, name_text
 from tensorprep.io.hdf5.chunks import filters_of
 from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array, TextRecords, has_only_text_objects
+from tensorprep.io.hdf5.guards import count_surplus_bytes, require_sound_heaps, require_sound_type
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.storage.tracking import record_unread
 from tensorprep.model.bundle import Bundle, Conventions, Opaque
-from tensorprep.model.errors import FileError
 from tensorprep.model.source import Access, Source
 from tensorprep.model.spec import MAX_RANK
 
@@ -28,10 +25,6 @@ _MAX_RELISTED = 2_000
 _ALIGNED_GROUPS = ({"obs", "var"}, {"row_attrs", "col_attrs"})
 """AnnData and loom, whose readers take a link for an array in its own right."""
 _NEEDS_FLAG = "which needs --follow-external"
-_ENTRY = struct.Struct("<H6xQ")
-"""An entry's number and size."""
-_SEARCHED_BYTES = 2 << 20
-_MAX_ENTRIES = 10_000
 
 
 class GroupAlias(NamedTuple):
@@ -203,44 +196,3 @@ def _missing_source(dataset: h5py.Dataset) -> str | None:
         if name != "." and "%" not in name and not any(map(os.path.exists, places)):
             return f"stored in {name}, which is missing"
     return None
-
-
-def require_sound_type(kind: h5py.h5t.TypeID) -> None:
-    """HDF5 crashes on a type of variable length that claims to be neither a list (0) nor a string."""
-    if isinstance(kind, h5py.h5t.TypeVlenID) and kind.encode()[3] & 0xF:
-        raise ValueError("its type is invalid")
-    if isinstance(kind, h5py.h5t.TypeVlenID | h5py.h5t.TypeArrayID):
-        require_sound_type(kind.get_super())
-    elif isinstance(kind, h5py.h5t.TypeCompoundID):
-        for number in range(kind.get_nmembers()):
-            require_sound_type(kind.get_member_type(number))
-
-
-def require_sound_heaps(root: h5py.File, file: InputFile) -> None:
-    """HDF5 loops for ever, deaf to Ctrl-C, on a heap of strings in which an entry has no length.
-
-    Heaps can only be found by searching, so only those at the front of a large file are checked.
-    """
-    if root.id.get_create_plist().get_sizes()[1] != 8:
-        return
-    front, budget = file.bytes_at(0, min(file.size, _SEARCHED_BYTES)), _MAX_ENTRIES
-    for heap in re.finditer(rb"GCOL\x01\0\0\0(.{8})", front, re.DOTALL):
-        place, end = heap.end(), min(heap.start() + int.from_bytes(heap[1], "little"), len(front))
-        while place + _ENTRY.size <= end and budget:
-            number, size = _ENTRY.unpack_from(front, place)
-            step = (_ENTRY.size + (size + 7) // 8 * 8 if number else size) % 2**64
-            if not step:
-                raise FileError(f"the heap of strings at byte {heap.start():,} is damaged.")
-            place, budget = place + step, budget - 1
-
-
-def count_surplus_bytes(root: h5py.File, file: InputFile) -> int:
-    """How many bytes follow the end that the superblock states. Zeros that merely pad the file do not count."""
-    start, width = root.userblock_size, root.id.get_create_plist().get_sizes()[0]
-    version = file.bytes_at(start + 8, 1)[0]
-    addresses = file.bytes_at(start + {0: 24, 1: 28}.get(version, 12), 3 * width)
-    base, end = (int.from_bytes(addresses[place : place + width], "little") for place in (0, 2 * width))
-    end += start - base  # a user block may have been put in front afterwards
-    surplus = max(0, file.size - end)
-    pieces = (file.array_at(end + first, last - first) for first, last in block_spans(surplus, _SEARCHED_BYTES))
-    return surplus if any(piece.any() for piece in pieces) else 0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from tensorprep.engine.runtime.context import note
-from tensorprep.engine.sources.basic import load_values
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_str_or_bytes, kind_of
 from tensorprep.model.errors import UsageError
@@ -62,7 +61,7 @@ class RowFilter(Op):
             return self.where.positions(rows.bundle)
         assert self.names
         all_names = self.align_operand(self._all_names(rows), rows.bundle, rows.label)
-        wanted, known = load_text(self.names)(load_values(all_names))
+        wanted, known = load_text(self.names), load_text(all_names)
         if not self.among and not isin_text(wanted, known).any():
             known = _other_names(rows, wanted, known)
         return find_names(

@@ -1,0 +1,58 @@
+"""Damage that the HDF5 library does not report, but hangs on, crashes on or passes over."""
+
+from __future__ import annotations
+
+import re
+import struct
+
+import h5py
+
+from tensorprep.engine.sources.streams import block_spans
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.model.errors import FileError
+
+_ENTRY = struct.Struct("<H6xQ")
+"""An entry's number and size."""
+_SEARCHED_BYTES = 2 << 20
+_MAX_ENTRIES = 10_000
+
+
+def require_sound_type(kind: h5py.h5t.TypeID) -> None:
+    """HDF5 crashes on a type of variable length that claims to be neither a list (0) nor a string."""
+    if isinstance(kind, h5py.h5t.TypeVlenID) and kind.encode()[3] & 0xF:
+        raise ValueError("its type is invalid")
+    if isinstance(kind, h5py.h5t.TypeVlenID | h5py.h5t.TypeArrayID):
+        require_sound_type(kind.get_super())
+    elif isinstance(kind, h5py.h5t.TypeCompoundID):
+        for number in range(kind.get_nmembers()):
+            require_sound_type(kind.get_member_type(number))
+
+
+def require_sound_heaps(root: h5py.File, file: InputFile) -> None:
+    """HDF5 loops for ever, deaf to Ctrl-C, on a heap of strings in which an entry has no length.
+
+    Heaps can only be found by searching, so only those at the front of a large file are checked.
+    """
+    if root.id.get_create_plist().get_sizes()[1] != 8:
+        return
+    front, budget = file.bytes_at(0, min(file.size, _SEARCHED_BYTES)), _MAX_ENTRIES
+    for heap in re.finditer(rb"GCOL\x01\0\0\0(.{8})", front, re.DOTALL):
+        place, end = heap.end(), min(heap.start() + int.from_bytes(heap[1], "little"), len(front))
+        while place + _ENTRY.size <= end and budget:
+            number, size = _ENTRY.unpack_from(front, place)
+            step = (_ENTRY.size + (size + 7) // 8 * 8 if number else size) % 2**64
+            if not step:
+                raise FileError(f"the heap of strings at byte {heap.start():,} is damaged.")
+            place, budget = place + step, budget - 1
+
+
+def count_surplus_bytes(root: h5py.File, file: InputFile) -> int:
+    """How many bytes follow the end that the superblock states. Zeros that merely pad the file do not count."""
+    start, width = root.userblock_size, root.id.get_create_plist().get_sizes()[0]
+    version = file.bytes_at(start + 8, 1)[0]
+    addresses = file.bytes_at(start + {0: 24, 1: 28}.get(version, 12), 3 * width)
+    base, end = (int.from_bytes(addresses[place : place + width], "little") for place in (0, 2 * width))
+    end += start - base  # a user block may have been put in front afterwards
+    surplus = max(0, file.size - end)
+    pieces = (file.array_at(end + first, last - first) for first, last in block_spans(surplus, _SEARCHED_BYTES))
+    return surplus if any(piece.any() for piece in pieces) else 0
