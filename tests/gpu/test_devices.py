@@ -92,7 +92,7 @@ def test_a_failure_half_way_keeps_the_old_output(cli, card, monkeypatch, worth_a
 def test_a_row_too_large_for_the_card_is_refused_before_any_work(cli, card):
     save("in.npz", x={"format": np.array(b"coo"), "shape": (2, 1 << 25), "coords": [[0], [0]], "data": [1.0]})
     card.capacity = 64 << 20
-    assert "cuda:0 has no more to give" in cli.refuses("to-dense in.npz -o out.npz --device cuda --memory 8G")
+    assert "cuda:0 has no more to give" in cli.refuses("to-row-sparse in.npz -o out.npz --device cuda --memory 8G")
     assert not card.uploads
 
 

@@ -18,9 +18,9 @@ def test_a_result_larger_than_the_disk_is_refused(cli, output):
     assert os.listdir() == ["in.npz"]
 
 
-def test_a_row_larger_than_the_memory_budget_is_refused(cli):
+def test_a_row_that_is_needed_whole_is_refused_beyond_the_memory_budget(cli):
     save_coo((3, 10**8))
-    assert "--memory" in cli.refuses("to-dense in.npz -o out.npz --memory 64M")
+    assert "--memory" in cli.refuses("to-row-sparse in.npz -o out.npz --memory 64M")
 
 
 def test_a_huge_indptr_is_refused_with_a_way_out(cli):
