@@ -28,12 +28,12 @@ def to_host(array: Array) -> Any:
 
 
 def to_device_of(array: Array, reference: Array) -> Array:
-    """`array` on the device that holds `reference`."""
+    """Return `array` on the device that holds `reference`."""
     return to_host(array) if on_host(reference) else array_module(reference).asarray(array)
 
 
 def positions_on_device_of(positions: Positions, reference: Array) -> Array:
-    """The same for positions. A range is counted out on the GPU, and not uploaded."""
+    """Return the positions as an array on the device of `reference`. A range is made there, not uploaded."""
     if on_host(reference) or not isinstance(positions, range):
         return to_device_of(positions_to_array(positions), reference)
     return array_module(reference).arange(len(positions), dtype=np.int64) * positions.step + positions.start
@@ -54,7 +54,7 @@ class DeviceCache:
 
 
 def concatenate_on_device(arrays: Sequence[Array], axis: int = 0) -> Array:
-    """On the GPU if any of them is there. Pieces with nothing in them are often made on the host."""
+    """Concatenate on the GPU if any of the arrays is there. Empty ones are often made on the host."""
     uploaded = next((array for array in arrays if not on_host(array)), None)
     if uploaded is None:
         return np.concatenate(arrays, axis=axis)
@@ -62,7 +62,7 @@ def concatenate_on_device(arrays: Sequence[Array], axis: int = 0) -> Array:
 
 
 def nonzero_mask(values: Array) -> Array:
-    """`values != 0`. CuPy's kernels take a float32 below 2^-126 for zero, so on a GPU the bits are tested."""
+    """Return `values != 0`. CuPy's kernels take a float32 below 2^-126 for zero, so on a GPU the bits are tested."""
     if on_host(values) or values.dtype.char not in "fF":
         return values != 0
     if is_complex(values.dtype):
@@ -71,13 +71,13 @@ def nonzero_mask(values: Array) -> Array:
 
 
 def nonzero_row_mask(values: Array) -> Array:
-    """A mask of the rows that hold a value other than zero."""
+    """Return a mask of the rows that hold a value other than zero."""
     mask, inner = nonzero_mask(values), tuple(range(1, values.ndim))
     return mask.any(axis=inner) if inner else mask
 
 
 def has_subnormals(values: Array) -> bool:
-    """Whether the array is on a GPU, and holds values that its kernels take for zero."""
+    """Return whether the array is on a GPU, and holds values that its kernels take for zero."""
     if on_host(values) or values.dtype.char not in "fF":
         return False
     if is_complex(values.dtype):

@@ -1,4 +1,4 @@
-"""Cutting, joining and re-laying single blocks."""
+"""Slicing and joining single blocks, and changing their layout."""
 
 from __future__ import annotations
 
@@ -13,27 +13,31 @@ from tensorprep.backend.coordinates import unravel
 from tensorprep.backend.segments import gather_segments, offsets_from_counts, repeat_segments, segment_lengths
 from tensorprep.backend.sorting import indptr_from_sorted
 from tensorprep.model.dtypes import TEXT, DType, index_dtype, item_bytes
-from tensorprep.model.source import Block, Positions
+from tensorprep.model.source import Block, Positions, all_as
 from tensorprep.model.spec import Layout, Shape
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse, Tensor
 from tensorprep.model.text import memory_of
 
 
 def empty(layout: Layout, shape: Shape, dtype: DType) -> Tensor:
-    """A host tensor with nothing stored."""
+    """Return a host tensor with nothing stored."""
     nothing, ids = np.zeros(0, dtype), np.zeros(0, index_dtype(*shape))
     if layout == "dense":
         return Dense(np.zeros(shape, dtype))
     if layout == "coo":
-        return Coo(nothing, (ids,) * len(shape), shape)
+        return no_entries(shape, dtype)
     if layout == "row_sparse":
         return RowSparse(nothing.reshape(0, *shape[1:]), ids, shape)
     major = int(layout == "csc")
     return Compressed(nothing, ids, np.zeros(shape[major] + 1, np.int64), shape, major)
 
 
+def no_entries(shape: Shape, dtype: DType) -> Coo:
+    return Coo(np.zeros(0, dtype), (np.zeros(0, index_dtype(*shape)),) * len(shape), shape)
+
+
 def length(block: Tensor) -> int:
-    """How many rows (for CSC, columns; for COO, entries; for row-sparse, stored rows) the block has."""
+    """Return how many rows (for CSC, columns; for COO, entries; for row-sparse, stored rows) the block has."""
     if isinstance(block, Compressed):
         return len(block.indptr) - 1
     return len(block.data) if block.data.shape else 1
@@ -48,12 +52,12 @@ def weight(block: Tensor) -> int:
 
 
 def item_weight(dtype: DType) -> int:
-    """Wide items, such as text and records, count as several values."""
+    """Return how many values an item counts as. Text and records are wide, and count as several."""
     return max(1, item_bytes(dtype) // 8)
 
 
 def cut(block: Block, start: int, stop: int) -> Block:
-    """Rows `start:stop` in the sense of `length`, as views."""
+    """Return rows `start:stop` in the sense of `length`, as views."""
     if not isinstance(block, Compressed):
         return block.map_arrays(lambda array: array[start:stop])
     indptr = block.indptr[start : stop + 1]
@@ -62,7 +66,7 @@ def cut(block: Block, start: int, stop: int) -> Block:
 
 
 def take(block: Block, positions: Positions) -> Block:
-    """The rows at `positions`, in the sense of `length`."""
+    """Return the rows at `positions`, in the sense of `length`."""
     if isinstance(positions, range) and positions.step == 1:
         return cut(block, positions.start, positions.start + len(positions))
     index = positions_on_device_of(positions, block.data)
@@ -84,7 +88,7 @@ def take_along(array: Array, positions: Positions, axis: int) -> Array:
 
 
 def join_adjacent_views(first: Array, second: Array) -> Array | None:
-    """One view of both, if they are neighbouring rows of one array."""
+    """Return one view of both, if they are neighbouring rows of one array."""
     base = first.base if on_host(first) else None
     if (
         not isinstance(base, np.ndarray)
@@ -101,7 +105,7 @@ def join_adjacent_views(first: Array, second: Array) -> Array | None:
 
 
 def concatenate(arrays: Sequence[Array]) -> Array:
-    """Without a copy, where the arrays were cut from one."""
+    """Concatenate the arrays, without a copy if they were sliced from one."""
     whole = arrays[0]
     for array in arrays[1:]:
         whole = join_adjacent_views(whole, array)
@@ -111,25 +115,27 @@ def concatenate(arrays: Sequence[Array]) -> Array:
 
 
 def join(blocks: Sequence[Block]) -> Block:
-    """Consecutive blocks as one."""
+    """Return consecutive blocks of one layout as one block."""
     head = blocks[0]
     if len(blocks) == 1:
         return head
-    data = concatenate([block.data for block in blocks])
+
+    def join_part(name: str) -> Array:
+        return concatenate([getattr(block, name) for block in blocks])
+
     if isinstance(head, Dense):
-        return Dense(data)
-    if isinstance(head, Coo):
-        return Coo(data, tuple(map(concatenate, zip(*(block.coords for block in blocks), strict=True))), head.shape)
-    indices = concatenate([block.indices for block in blocks])
+        return Dense(join_part("data"))
     if isinstance(head, RowSparse):
-        return RowSparse(data, indices, head.shape)
-    return head.with_lines(
-        data, indices, offsets_from_counts(concatenate([segment_lengths(block.indptr) for block in blocks]))
-    )
+        return RowSparse(join_part("data"), join_part("indices"), head.shape)
+    if isinstance(head, Coo):
+        axes = zip(*(block.coords for block in all_as(Coo, blocks)), strict=True)
+        return Coo(join_part("data"), tuple(map(concatenate, axes)), head.shape)
+    counts = concatenate([segment_lengths(block.indptr) for block in all_as(Compressed, blocks)])
+    return head.with_lines(join_part("data"), join_part("indices"), offsets_from_counts(counts))
 
 
 def to_coo(block: Tensor, start: int, shape: Shape) -> Coo:
-    """The block as entries of the whole array of `shape`. Zeros in dense rows are not entries."""
+    """Return the block as entries of the whole array of `shape`. Zeros in dense rows are not entries."""
     if isinstance(block, Coo):
         return block
     xp, dtype = array_module(block.data), index_dtype(*shape)
@@ -143,24 +149,25 @@ def to_coo(block: Tensor, start: int, shape: Shape) -> Coo:
     return Coo(values[flat], (rows, *others), shape)
 
 
-def coordinates(block: Coo | Compressed, rows: Positions) -> tuple[Array, ...]:
-    """Where each stored value stands in the whole array, given the positions of a compressed block's rows."""
+def coordinates(block: Block, rows: Positions) -> tuple[Array, ...]:
+    """Return the coordinates in the whole array of a COO, CSR or CSC block whose rows are at `rows`."""
     if isinstance(block, Coo):
         return block.coords
-    lines = repeat_segments(positions_on_device_of(rows, block.data), block.indptr)
-    return (block.indices, lines) if block.major else (lines, block.indices)
+    assert isinstance(block, Compressed)
+    major = repeat_segments(positions_on_device_of(rows, block.data), block.indptr)
+    return (block.indices, major) if block.major else (major, block.indices)
 
 
-def to_compressed(band: Coo, start: int, stop: int, major: int) -> Compressed:
-    """Rows (or columns) `start:stop` from entries that are sorted on that axis."""
-    shape = (band.shape[0], stop - start) if major else (stop - start, band.shape[1])
+def to_compressed(entries: Coo, start: int, stop: int, major: int) -> Compressed:
+    """Return rows (or columns) `start:stop` from entries that are sorted on that axis."""
+    shape = (entries.shape[0], stop - start) if major else (stop - start, entries.shape[1])
     return Compressed(
-        band.data, band.coords[1 - major], indptr_from_sorted(band.coords[major], start, stop), shape, major
+        entries.data, entries.coords[1 - major], indptr_from_sorted(entries.coords[major], start, stop), shape, major
     )
 
 
-def dense_to_csr(block: Dense) -> Compressed:
-    """The values other than zero, as CSR."""
+def dense_to_csr(block: Block) -> Compressed:
+    """Return the values other than zero, as CSR."""
     xp, (rows, width), values = array_module(block.data), block.shape, block.data.ravel()
     flat = xp.flatnonzero(nonzero_mask(values))
     row_starts = xp.arange(rows + 1, dtype=np.int64) * width
@@ -169,15 +176,15 @@ def dense_to_csr(block: Dense) -> Compressed:
     return Compressed(values[flat], indices, indptr, block.shape)
 
 
-def scatter_to_dense(band: Coo, rows: Array, count: int) -> Array:
-    """`count` dense rows holding the entries, which must not repeat, each in its row of `rows`."""
-    values = array_module(band.data).zeros((count, *band.shape[1:]), band.data.dtype)
-    values[(rows, *band.coords[1:])] = band.data
+def scatter_to_dense(entries: Coo, rows: Array, count: int) -> Array:
+    """Return `count` dense rows holding the entries, which have no duplicates, each in its row of `rows`."""
+    values = array_module(entries.data).zeros((count, *entries.shape[1:]), entries.data.dtype)
+    values[(rows, *entries.coords[1:])] = entries.data
     return values
 
 
 def take_entries(block: Coo | Compressed, places: Array) -> Block:
-    """The entries at ascending `places`."""
+    """Return the entries at ascending `places`."""
     if isinstance(block, Coo):
         return block.entries(places)
     indptr = array_module(places).searchsorted(places, block.indptr)
@@ -185,7 +192,7 @@ def take_entries(block: Coo | Compressed, places: Array) -> Block:
 
 
 def transpose_copy(array: Array, axes: Sequence[int]) -> Array:
-    """A contiguous copy with its axes in that order."""
+    """Return a contiguous copy with its axes in that order."""
     if tuple(axes) == (1, 0) and native.supports(array):
         return native.transpose(array)
     return array_module(array).ascontiguousarray(array.transpose(tuple(axes)))

@@ -34,7 +34,7 @@ class Buckets(NamedTuple):
 
 
 class SortedEntries(NamedTuple):
-    """Entries in order. Their repeats may have been set aside, each with the place of the entry that it repeats."""
+    """Sorted entries. Duplicates may have been split off, each with the index of the entry whose position it has."""
 
     coords: tuple[Array, ...]
     values: Array

@@ -1,4 +1,4 @@
-"""Changing a dtype, and telling which values that would damage."""
+"""Changing a dtype, and telling which values that would change."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def convert(values: Array, dtype: DType) -> Array:
 
 
 def lossy_mask(values: Array, result: Array) -> Array | None:
-    """A mask of the values that `result` misrepresents, or None where its dtype holds them all.
+    """Return a mask of the values that `result` misrepresents, or None where its dtype holds them all.
 
     A float may round to a narrower float. An integer must stay exact.
     """
@@ -60,7 +60,7 @@ def lossy_mask(values: Array, result: Array) -> Array | None:
 
 
 def to_index_array(values: Array, what: str, offset: int = 0) -> Array:
-    """Indices of any number type as int32 or int64. `offset` is the place of the first, for the message."""
+    """Return indices of any number type as int32 or int64. `offset` is the position of the first, for messages."""
     if is_signed(values.dtype) and values.itemsize >= 4:
         return values
     result = convert(values, np.dtype(np.int64))
@@ -73,7 +73,7 @@ def to_index_array(values: Array, what: str, offset: int = 0) -> Array:
 
 
 def exact_scalar(number: float, dtype: DType) -> np.generic:
-    """A number that the user typed, in `dtype`, which must hold it. A float may round."""
+    """Return a number that the user typed, in `dtype`, which must hold it. A float may round."""
     given = np.array([number if -(2**63) <= number < 2**64 and not is_inexact(dtype) else float(number)])
     result = convert(given, dtype)
     wrong = lossy_mask(given, result)
@@ -83,6 +83,6 @@ def exact_scalar(number: float, dtype: DType) -> np.generic:
 
 
 def _out_of_range_masks(floats: Array, dtype: DType) -> tuple[Array, Array]:
-    """Masks of the floats below and above an integer type. Both bounds are powers of two, so exact."""
+    """Return masks of the floats below and above an integer type. Both bounds are powers of two, so exact."""
     wide = floats.astype(np.promote_types(floats.dtype, np.float64), copy=False)
     return wide < float(np.iinfo(dtype).min), wide >= float(np.iinfo(dtype).max + 1)

@@ -37,7 +37,7 @@ def unravel(flat: Array, shape: Shape) -> tuple[Array, ...]:
 
 
 def reshape_coords(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Array, ...]:
-    """The coordinates in `new` that have the same row-major positions."""
+    """Return the coordinates in `new` that have the same row-major positions."""
     if native.supports_indices(*coords):
         return native.reshape(coords, old, new)
     return unravel(ravel(coords, old), new)
@@ -48,7 +48,7 @@ def first_true(mask: Array) -> int | None:
 
 
 def first_out_of_bounds(ids: Array, size: int) -> int | None:
-    """The place of the first id that is not in `range(size)`."""
+    """Return the place of the first id that is not in `range(size)`."""
     if not ids.size:
         return None
     # Seen as unsigned, a negative id is huge, so one pass checks both ends.
@@ -58,7 +58,7 @@ def first_out_of_bounds(ids: Array, size: int) -> int | None:
 
 
 def isin_sorted(ids: Array, ascending: Array) -> Array:
-    """A mask of the ids that `ascending` holds."""
+    """Return a mask of the ids that `ascending` holds."""
     xp = array_module(ids)
     if not len(ascending):
         return xp.zeros(len(ids), bool)
@@ -80,10 +80,10 @@ class Locator:
         )
 
     def locate(self, coords: Array) -> tuple[Array, Array]:
-        """The places of the selected coordinates, once for each time selected, and their new values."""
+        """Return the places of the selected coordinates, once for each time selected, and their new values."""
         xp = array_module(coords)
         if isinstance(self._positions, range):
-            return self._locate_in_range(coords.astype(np.int64))
+            return _locate_in_range(self._positions, coords.astype(np.int64))
         if self._table is None:
             starts, stops = (xp.searchsorted(self._sorted, coords, side=side) for side in ("left", "right"))
         else:
@@ -94,10 +94,12 @@ class Locator:
         offsets = offsets_from_counts(stops - starts)
         return segment_ids(offsets), gather_segments(self._order, starts, offsets)
 
-    def _locate_in_range(self, coords: Array) -> tuple[Array, Array]:
-        start, step = self._positions.start, self._positions.step
-        distance = coords - start
-        places = distance if step == 1 else distance // step
-        inside = (places >= 0) & (places < len(self._positions))
-        found = array_module(coords).flatnonzero(inside if step == 1 else inside & (places * step == distance))
-        return found, places[found]
+
+def _locate_in_range(positions: range, coords: Array) -> tuple[Array, Array]:
+    distance, step = coords - positions.start, positions.step
+    places = distance if step == 1 else distance // step
+    inside = (places >= 0) & (places < len(positions))
+    if step != 1:
+        inside &= places * step == distance
+    found = array_module(coords).flatnonzero(inside)
+    return found, places[found]

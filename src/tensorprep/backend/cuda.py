@@ -40,7 +40,7 @@ class Cuda(Device):
                 cupy.arange(1).get()  # CuPy compiles its kernels, so a driver alone proves little
         except Exception as error:  # a missing library, the compiler and the driver each have their own class
             raise ResourceError(
-                f"{self.name} cannot run a kernel ({_gist(error)}).",
+                f"{self.name} cannot run a kernel ({_first_line(error)}).",
                 hint="Check that it is not full, and that the CUDA toolkit matches CuPy, or use --device cpu.",
             ) from error
         # A power of two, so that blocks are cut alike, and sums round alike, while the free memory wavers.
@@ -55,7 +55,7 @@ class Cuda(Device):
         return cupyx.empty_pinned(array.shape, array.dtype) if on_host(array) and array.size else array
 
     def put(self, array: Array) -> Array:
-        """Does not wait for the copy. CuPy keeps a pinned array alive meanwhile, and stages any other in one."""
+        """Start an upload. CuPy keeps a pinned array alive until it is done, and copies any other into one."""
         return self._cupy.asarray(array, order="C") if on_host(array) else array
 
     @contextmanager
@@ -66,18 +66,18 @@ class Cuda(Device):
                 yield
         except cupy.cuda.memory.OutOfMemoryError as error:
             raise ResourceError(
-                f"{self.name} is out of memory ({_gist(error)}); "
+                f"{self.name} is out of memory ({_first_line(error)}); "
                 f"{format_size(self.free_memory)} was free at the start.",
                 hint="Lower --memory, so that less is kept on it, or use --device cpu.",
             ) from error
         except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
             raise ResourceError(
-                f"{self.name} failed ({_gist(error)}).", hint="Try again, or use --device cpu."
+                f"{self.name} failed ({_first_line(error)}).", hint="Try again, or use --device cpu."
             ) from error
 
 
 def count_gpus() -> int:
-    """At least 1. Otherwise the error says why there is none."""
+    """Return the number of GPUs, or raise an error that says why there is none."""
     cupy = _import_cupy()
     try:
         return cupy.cuda.runtime.getDeviceCount()
@@ -87,7 +87,7 @@ def count_gpus() -> int:
                 "the driver sees no GPU.", hint="Check CUDA_VISIBLE_DEVICES, or use --device cpu."
             ) from error
         raise ResourceError(
-            f"NVIDIA's driver is missing or too old ({_gist(error)}).", hint="Install it, or use --device cpu."
+            f"NVIDIA's driver is missing or too old ({_first_line(error)}).", hint="Install it, or use --device cpu."
         ) from error
 
 
@@ -96,7 +96,7 @@ def _import_cupy() -> Any:
         import cupy
     except ImportError as error:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
-        problem = "is not installed" if missing else f"does not load ({_gist(error.__cause__ or error)})"
+        problem = "is not installed" if missing else f"does not load ({_first_line(error.__cause__ or error)})"
         raise ResourceError(
             f"a GPU needs CuPy, which {problem}.",
             hint="Install tensorprep with the extra cuda12 or cuda13, or use --device cpu.",
@@ -104,5 +104,5 @@ def _import_cupy() -> Any:
     return cupy
 
 
-def _gist(error: BaseException) -> str:
+def _first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__

@@ -30,14 +30,14 @@ class Device:
         return True
 
     def staging(self, array: Array) -> Array:
-        """A buffer to copy `array` into, on any thread, so that `put` is quick. Or `array`, if it needs none."""
+        """Return a buffer to copy `array` into, on any thread, so that `put` is quick. Or `array`, if it needs none."""
         return array
 
     def put(self, array: Array) -> Array:
         return to_host(array)
 
     def in_use(self) -> AbstractContextManager[None]:
-        """Makes this the calling thread's device, and turns its failures into our errors."""
+        """Make this the calling thread's device, and turn its failures into our errors."""
         return nullcontext()
 
 
@@ -48,7 +48,7 @@ def parse_device(text: str) -> str:
 
 
 def open_device(name: str) -> Device:
-    """`auto` is the CPU until `device_for` knows the job."""
+    """Return the named device. `auto` is the CPU until `choose_device` knows the job."""
     if not name.startswith("cuda"):
         return Device()
     from tensorprep.backend.cuda import Cuda
@@ -56,8 +56,8 @@ def open_device(name: str) -> Device:
     return Cuda(int(name.partition(":")[2] or 0))
 
 
-def device_for(nbytes: int, held: int) -> tuple[Device, str]:
-    """What `auto` means for a job that works on `nbytes` of data and holds `held` in one piece, and why."""
+def choose_device(nbytes: int, held: int) -> tuple[Device, str]:
+    """Return what `auto` means for a job that works on `nbytes` of data and holds `held` in one piece, and why."""
     if nbytes < WORTH_A_GPU:
         return (
             Device(),

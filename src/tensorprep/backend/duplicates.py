@@ -20,7 +20,7 @@ POLICIES = ("sum", "error", "first", "last", "min", "max", "mean")
 
 
 def merge_duplicates(entries: SortedEntries, policy: str, position: Callable[[int], str]) -> None:
-    """Fold the repeats into the entries' values, in place. `position` words an entry's place for a message."""
+    """Fold the duplicates into the entries' values, in place. `position` formats an entry's coordinates."""
     if policy == "error":
         raise DataError(
             f"position {position(int(entries.duplicate_places[0]))} is stored more than once.",
@@ -41,12 +41,12 @@ def merge_duplicates(entries: SortedEntries, policy: str, position: Callable[[in
 
 
 def overflow_mask(totals: Array, estimates: Array) -> Array:
-    """A mask of the 64-bit integer sums that wrapped around, given the same sums in floating point."""
+    """Return a mask of the 64-bit integer sums that wrapped around, given the same sums in floating point."""
     return array_module(totals).abs(totals.astype(np.float64) - estimates) > 2.0**62
 
 
 def _fold(heads: Array, ids: Array, rest: Array, policy: str) -> tuple[Array, Array | None]:
-    """Each head folded with its repeats, and a mask of the results that the dtype cannot hold."""
+    """Return each first value folded with its duplicates, and a mask of the results that the dtype cannot hold."""
     xp, dtype = array_module(heads), heads.dtype
     if policy == "last":
         return rest[xp.searchsorted(ids, xp.arange(len(heads)), side="right") - 1], None

@@ -35,12 +35,12 @@ kernels = _import_kernels()
 
 
 def supports(*arrays: Array) -> bool:
-    """Whether the kernels can move these arrays' items as plain bytes."""
+    """Return whether the kernels can move these arrays' items as plain bytes."""
     return kernels is not None and all(on_host(array) and _is_plain(array.dtype) for array in arrays)
 
 
 def supports_indices(*arrays: Array) -> bool:
-    """Whether the kernels can compute with these arrays, which they take for int32 or int64 by their width."""
+    """Return whether the kernels can compute with these arrays, which they take for int32 or int64 by their width."""
     return supports(*arrays) and all(array.dtype in (np.int32, np.int64) for array in arrays)
 
 
@@ -70,18 +70,18 @@ def sort_pairs(keys: Array, values: Array) -> tuple[Array, Array]:
 
 
 def sort_entries(
-    pieces: Sequence[Buckets], sorted_bits: int, minor_bits: int, dtype: DType, distinct: bool
+    runs: Sequence[Buckets], sorted_bits: int, minor_bits: int, dtype: DType, distinct: bool
 ) -> SortedEntries:
-    head, count = pieces[0], sum(len(piece.keys) for piece in pieces)
+    head, count = runs[0], sum(len(run.keys) for run in runs)
     major, minor, values = np.empty(count, dtype), np.empty(count, dtype), np.empty(count, head.values.dtype)
-    places, repeats = np.empty(count * distinct, np.int64), np.empty(count * distinct, values.dtype)
-    given = [(view_as_bytes(piece.keys), view_as_bytes(piece.values), piece.offsets) for piece in pieces]
+    places, duplicates = np.empty(count * distinct, np.int64), np.empty(count * distinct, values.dtype)
+    given = [(view_as_bytes(run.keys), view_as_bytes(run.values), run.offsets) for run in runs]
     layout = head.keys.itemsize, values.itemsize, head.low, head.shift, sorted_bits, minor_bits, dtype.itemsize
     found = kernels.sort_entries(
-        given, *layout, *map(view_as_bytes, (major, minor, values)), places, view_as_bytes(repeats)
+        given, *layout, *map(view_as_bytes, (major, minor, values)), places, view_as_bytes(duplicates)
     )
     kept = count - found
-    return SortedEntries((major[:kept], minor[:kept]), values[:kept], places[:found], repeats[:found])
+    return SortedEntries((major[:kept], minor[:kept]), values[:kept], places[:found], duplicates[:found])
 
 
 def reshape(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Array, ...]:
@@ -118,7 +118,7 @@ def transpose(matrix: Array) -> Array:
 
 
 def _empty_in_huge_pages(count: int, dtype: DType) -> Array:
-    """Memory that is kept for long is touched once, so page faults are much of its cost."""
+    """Allocate memory that is touched only once, and whose cost is therefore mostly page faults."""
     nbytes = count * dtype.itemsize
     if nbytes < 2 * _HUGE_PAGE:
         return np.empty(count, dtype)

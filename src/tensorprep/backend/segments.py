@@ -1,4 +1,4 @@
-"""Primitives over segments: consecutive stretches of an array, delimited as by an `indptr`."""
+"""Primitives over segments: consecutive slices of an array, delimited as by an `indptr`."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def segment_lengths(offsets: Array) -> Array:
 
 
 def repeat_segments(values: Array, offsets: Array) -> Array:
-    """Each segment's value, once for every item in it."""
+    """Return each segment's value, once for every item in it."""
     if on_host(values):
         return np.repeat(values, segment_lengths(offsets), axis=0)
     xp = array_module(values)
@@ -41,7 +41,7 @@ def segment_ids(offsets: Array) -> Array:
 
 
 def gather_segments(values: Array, starts: Array, offsets: Array) -> Array:
-    """The stretches of `values` that begin at `starts`, laid end to end as `offsets` says."""
+    """Return the segments of `values` that begin at `starts`, laid end to end as `offsets` says."""
     if values.ndim == 1 and native.supports(values, starts):
         return native.gather_segments(values, starts, offsets)
     places = array_module(values).arange(int(offsets[-1]), dtype=np.int64)
@@ -58,7 +58,7 @@ def fold_at(fold: Fold, totals: Array, ids: Array, values: Array) -> None:
 
 
 def _fold_without_atomics(fold: Fold, totals: Array, ids: Array, values: Array) -> None:
-    """CuPy's `ufunc.at` adds in no fixed order and lacks small integers, so neighbours are folded as a tree."""
+    """Fold neighbours as a tree, since CuPy's `ufunc.at` adds in no fixed order and lacks small integers."""
     xp = array_module(totals)
     combine = getattr(xp, fold)
     if bool((ids[1:] < ids[:-1]).any()):
@@ -79,7 +79,7 @@ def _fold_without_atomics(fold: Fold, totals: Array, ids: Array, values: Array) 
 
 
 def sum_terms(values: Array, term: Term) -> Array:
-    """What a sum adds up for each value, in double precision at least."""
+    """Return what a sum adds up for each value, in double precision at least."""
     wide = values.astype(np.promote_types(values.dtype, np.float64))
     if term == "value":
         return wide
@@ -90,7 +90,7 @@ def sum_terms(values: Array, term: Term) -> Array:
 
 
 def segment_sums(values: Array, offsets: Array, term: Term = "value") -> Array:
-    """Each segment's terms added from left to right, so that zeros between them change nothing."""
+    """Return each segment's terms added from left to right, so that zeros between them change nothing."""
     if term in _TERMS and values.dtype.char in "fd" and native.supports(values, offsets):
         return native.segment_sums(values, offsets, _TERMS.index(term))
     addends = sum_terms(values, term)

@@ -20,7 +20,7 @@ def bits_for(size: int) -> int:
 
 
 def pack(coords: Sequence[Array], bits: Sequence[int]) -> Array:
-    """Keys that order as the coordinates do. `bits` must add up to at most `KEY_BITS`."""
+    """Return keys that order as the coordinates do. `bits` must add up to at most `KEY_BITS`."""
     if len(coords) == 2 and native.supports_indices(*coords):
         return native.pack(coords[0], coords[1], bits[1])
     keys = coords[0].astype(np.int64)
@@ -37,7 +37,7 @@ def unpack(keys: Array, bits: Sequence[int], dtype: DType) -> tuple[Array, ...]:
 
 
 def stable_order(keys: Array) -> Array:
-    """The stable argsort of non-negative integers."""
+    """Return the stable argsort of non-negative integers."""
     if native.supports(keys):
         return native.sort_pairs(np.require(keys, np.int64, ["C", "A"]), np.arange(len(keys)))[1]
     place_bits = bits_for(len(keys))
@@ -56,7 +56,7 @@ def one_bucket(keys: Array, values: Array) -> Buckets:
 
 
 def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) -> Buckets:
-    """Both arrays in the stable order of `(keys - low) >> shift`."""
+    """Return both arrays in the stable order of `(keys - low) >> shift`."""
     if native.supports(keys, values):
         return Buckets(*native.partition(keys, values, low, shift, buckets), low, shift)
     bucket = (keys - low) >> shift
@@ -65,12 +65,12 @@ def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) ->
 
 
 def sort_entries(
-    pieces: Sequence[Buckets], bits: Sequence[int], dtype: DType, *, distinct: bool, sorted_bits: int = 0
+    runs: Sequence[Buckets], bits: Sequence[int], dtype: DType, *, distinct: bool, sorted_bits: int = 0
 ) -> SortedEntries:
-    """The same buckets of several blocks, stably sorted and unpacked. The lowest `sorted_bits` ascend already."""
-    if len(bits) == 2 and native.supports(pieces[0].keys, pieces[0].values):
-        return native.sort_entries(pieces, sorted_bits, bits[1], dtype, distinct)
-    keys, values = concat_buckets(pieces)
+    """Return the same buckets of several runs, stably sorted and unpacked. The low `sorted_bits` are in order."""
+    if len(bits) == 2 and native.supports(runs[0].keys, runs[0].values):
+        return native.sort_entries(runs, sorted_bits, bits[1], dtype, distinct)
+    keys, values = concat_buckets(runs)
     leading = keys >> sorted_bits
     order = stable_order(leading - leading.min() if len(keys) else leading)
     entries = split_duplicates((keys[order],), values[order], distinct)
@@ -78,7 +78,7 @@ def sort_entries(
 
 
 def sort_wide_entries(coords: Sequence[Array], values: Array, *, distinct: bool) -> SortedEntries:
-    """For coordinates that do not fit one key."""
+    """Sort entries whose coordinates do not fit one key."""
     xp = array_module(values)
     order = xp.lexsort(xp.stack([coord.astype(np.int64) for coord in reversed(coords)]))
     return split_duplicates(tuple(coord[order] for coord in coords), values[order], distinct)
@@ -88,20 +88,20 @@ def split_duplicates(coords: tuple[Array, ...], values: Array, distinct: bool) -
     xp, first = array_module(values), group_starts(coords) if distinct else None
     if first is None or bool(first.all()):
         return SortedEntries(coords, values, xp.zeros(0, np.int64), values[:0])
-    repeats = xp.flatnonzero(~first)
-    places = repeats - xp.arange(1, len(repeats) + 1)
-    return SortedEntries(tuple(coord[first] for coord in coords), values[first], places, values[repeats])
+    duplicates = xp.flatnonzero(~first)
+    places = duplicates - xp.arange(1, len(duplicates) + 1)
+    return SortedEntries(tuple(coord[first] for coord in coords), values[first], places, values[duplicates])
 
 
-def concat_buckets(pieces: Sequence[Buckets]) -> tuple[Array, Array]:
-    if len(pieces) == 1:
-        return pieces[0].whole_keys(), pieces[0].values
-    concatenate = array_module(pieces[0].keys).concatenate
-    return concatenate([piece.whole_keys() for piece in pieces]), concatenate([piece.values for piece in pieces])
+def concat_buckets(runs: Sequence[Buckets]) -> tuple[Array, Array]:
+    if len(runs) == 1:
+        return runs[0].whole_keys(), runs[0].values
+    concatenate = array_module(runs[0].keys).concatenate
+    return concatenate([run.whole_keys() for run in runs]), concatenate([run.values for run in runs])
 
 
 def indptr_from_sorted(ids: Array, start: int, stop: int) -> Array:
-    """The int64 `indptr` of sorted `ids`, all of which lie in `range(start, stop)`."""
+    """Return the int64 `indptr` of sorted `ids`, all of which lie in `range(start, stop)`."""
     if native.supports_indices(ids):
         return native.indptr_from_sorted(ids, start, stop)
     xp = array_module(ids)
@@ -109,7 +109,7 @@ def indptr_from_sorted(ids: Array, start: int, stop: int) -> Array:
 
 
 def group_starts(columns: Sequence[Array]) -> Array:
-    """A mask of the rows that differ from the row before in some column."""
+    """Return a mask of the rows that differ from the row before in some column."""
     first = array_module(columns[0]).ones(len(columns[0]), bool)
     first[1:] = columns[0][1:] != columns[0][:-1]
     for column in columns[1:]:

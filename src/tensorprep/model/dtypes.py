@@ -45,12 +45,12 @@ def is_complex(dtype: DType) -> bool:
 
 
 def is_exact(dtype: DType) -> bool:
-    """Whether it holds booleans or integers."""
+    """Return whether it holds booleans or integers."""
     return kind_of(dtype) in "biu"
 
 
 def is_inexact(dtype: DType) -> bool:
-    """Whether it holds floats or complex numbers, and so can hold NaN."""
+    """Return whether it holds floats or complex numbers, and so can hold NaN."""
     return kind_of(dtype) in "fc"
 
 
@@ -59,7 +59,7 @@ def is_integer_or_float(dtype: DType) -> bool:
 
 
 def is_real(dtype: DType) -> bool:
-    """Whether it holds booleans, integers or floats."""
+    """Return whether it holds booleans, integers or floats."""
     return kind_of(dtype) in "biuf"
 
 
@@ -68,7 +68,7 @@ def is_numeric(dtype: DType) -> bool:
 
 
 def is_str(dtype: DType) -> bool:
-    """Whether it holds text, of fixed or variable width."""
+    """Return whether it holds text, of fixed or variable width."""
     return kind_of(dtype) == "U"
 
 
@@ -81,7 +81,7 @@ def is_str_or_bytes(dtype: DType) -> bool:
 
 
 def is_lossless(source: DType, target: DType) -> bool:
-    """Whether `target` holds every value of `source`."""
+    """Return whether `target` holds every value of `source`."""
     wide_integer_to_float = is_integer(source) and source.itemsize == 8 and is_inexact(target)
     return bool(np.can_cast(source, target)) and not wide_integer_to_float
 

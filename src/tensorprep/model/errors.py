@@ -67,7 +67,7 @@ def error_context(subject: str, *, is_step: bool = False) -> Iterator[None]:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence naming the choice that `word` resembles, with a leading space, or nothing."""
+    """Return a sentence naming the choice that `word` resembles, with a leading space, or nothing."""
     from difflib import get_close_matches
 
     close = get_close_matches(word, list(choices), n=1)

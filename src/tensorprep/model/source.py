@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Dense
+from tensorprep.model.tensors import Dense, Tensor
 
-Positions: TypeAlias = Any
-"""Places along one axis: a `range`, or a 1-D int64 NumPy array."""
-Block: TypeAlias = Any
-"""A `Tensor` in the layout that its source's spec names."""
+Positions: TypeAlias = range | np.ndarray[Any, np.dtype[Any]]
+"""Positions along one axis: a `range`, or a 1-D int64 array."""
+Block: TypeAlias = Tensor
+"""Part of an array, in the layout that its source's spec names."""
+B = TypeVar("B", bound=Block)
 
 
 class Access(IntEnum):
@@ -25,9 +26,9 @@ class Access(IntEnum):
     STREAM = 0
     """Everything before them is computed too."""
     SKIP = 1
-    """`pick` works, but decodes more than it returns."""
+    """`blocks_at` works, but decodes more than it returns."""
     RANDOM = 2
-    """`pick` costs in proportion to what it returns."""
+    """`blocks_at` costs in proportion to what it returns."""
 
 
 class StoredAs(NamedTuple):
@@ -46,6 +47,15 @@ SPARSE_PARTS = "sparse parts"
 
 
 class Source(ABC):
+    """A lazy array: its `spec` is known at once, and its values come block by block when they are asked for.
+
+    Making a source reads nothing. `blocks` may be called any number of times, and gives the same values each time,
+    though it may cut them differently. Blocks follow one another along `spec.major`: dense and CSR blocks hold whole
+    rows, CSC blocks whole columns, and COO and row-sparse blocks some of the entries, under the whole array's shape.
+    Their indices are in range. A block may be a view of a mapped file, so nobody writes to one, and whoever keeps one
+    beyond the next does so through a `Spool`. A dense array whose rows are too long for a block also offers `flat`.
+    """
+
     spec: Spec
     access = Access.STREAM
     max_nnz: int | None = None
@@ -59,7 +69,7 @@ class Source(ABC):
 
     @abstractmethod
     def blocks(self) -> Iterator[Block]:
-        """The array in storage order, cut along `spec.major`. Callers must not write to a block."""
+        """Yield the array in storage order, cut along `spec.major`. Callers must not write to a block."""
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         """Blocks of only these ascending, distinct positions on the major axis. Not for `Access.STREAM`."""
@@ -101,7 +111,7 @@ class Field(Source):
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return map(self._extract, self._records.blocks_at(positions))
 
-    def _extract(self, block: Dense) -> Dense:
+    def _extract(self, block: Block) -> Dense:
         return Dense(np.array(block.data[self._name]))
 
 
@@ -109,3 +119,15 @@ def positions_to_array(positions: Positions) -> Any:
     if isinstance(positions, range):
         return np.arange(len(positions), dtype=np.int64) * positions.step + positions.start
     return positions
+
+
+def first_position(positions: Positions) -> int:
+    """Return where a block of consecutive rows starts. For an empty one, that does not matter."""
+    return int(positions[0]) if len(positions) else 0
+
+
+def all_as(layout: type[B], blocks: Iterable[Block]) -> Iterator[B]:
+    """Yield the blocks, which the caller knows from their spec to be of this class."""
+    for block in blocks:
+        assert isinstance(block, layout)
+        yield block

@@ -97,7 +97,7 @@ class Spec:
         return self.replace(shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]), nnz=None)
 
     def axis(self, axis: int) -> int:
-        """`axis` counted from the front."""
+        """Return `axis` counted from the front."""
         if not -self.rank <= axis < self.rank:
             raise UsageError(f"there is no axis {axis} in an array of shape {format_shape(self.shape)}.")
         return axis % self.rank
@@ -116,7 +116,7 @@ def product(shape: PartialShape) -> int | None:
 
 
 def may_match(first: PartialShape, second: PartialShape) -> bool:
-    """Whether two shapes are equal as far as they are known."""
+    """Return whether two shapes are equal as far as they are known."""
     return len(first) == len(second) and all(
         None in pair or pair[0] == pair[1] for pair in zip(first, second, strict=True)
     )

@@ -66,7 +66,7 @@ class Compressed(_Values):
         return Compressed(function(self.data), function(self.indices), function(self.indptr), self.shape, self.major)
 
     def with_lines(self, data: Array, indices: Array, indptr: Array) -> Compressed:
-        """Other rows (columns, for CSC) of the same width."""
+        """Return other rows (columns, for CSC) of the same width."""
         shape = (self.shape[0], len(indptr) - 1) if self.major else (len(indptr) - 1, self.shape[1])
         return Compressed(data, indices, indptr, shape, self.major)
 

@@ -27,7 +27,7 @@ from tensorprep.engine.sources.streams import block_spans
 from tensorprep.model.bundle import UNALIGNED, Bundle
 from tensorprep.model.dtypes import index_dtype, is_complex
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Block, Planned, Positions, Source, positions_to_array
+from tensorprep.model.source import Block, Planned, Positions, Source, all_as, positions_to_array
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Coo
 from tensorprep.model.wording import format_list
@@ -204,7 +204,10 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
 
 def _with_edges_among(bundle: Bundle, graph: Source, nodes: Array, label: str) -> Bundle:
     """Return the bundle with the attributes of only those edges of a COO graph that join the ascending `nodes`."""
-    inside = [isin_sorted(block.coords[0], nodes) & isin_sorted(block.coords[1], nodes) for block in host_blocks(graph)]
+    inside = [
+        isin_sorted(block.coords[0], nodes) & isin_sorted(block.coords[1], nodes)
+        for block in all_as(Coo, host_blocks(graph))
+    ]
     kept = np.flatnonzero(np.concatenate([np.zeros(0, bool), *inside]))
     edges = align(bundle, (), label)
     lists = [key for key in edges.axes if key in EDGE_KEYS]

@@ -9,6 +9,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
+from tensorprep.backend import blocks
 from tensorprep.backend.arrays import to_device_of
 from tensorprep.backend.coordinates import first_true
 from tensorprep.engine.executors.entries import DuplicateMerger, filter_entries, to_canonical, to_coo
@@ -138,7 +139,7 @@ class Split(SelectionOp):
         def belongs(number: int, block: Coo, places: Positions) -> Array:
             if assigned is None:
                 return self._by_threshold(block.coords[axis]) == number
-            return to_device_of(assigned[places.start : places.stop] == number, block.data)
+            return to_device_of(blocks.take_along(assigned, places, 0) == number, block.data)
 
         return self._entry_parts(
             bundle,

@@ -19,7 +19,7 @@ from tensorprep.model.tensors import Coo, Dense, RowSparse
 
 
 def concat(sources: Sequence[Source], axis: int) -> Source:
-    """The sources must agree in layout, in dtype and on the other axes."""
+    """Return the arrays joined along `axis`. They must agree in layout, in dtype and on the other axes."""
     if len(sources) == 1:
         return sources[0]
     head, specs = sources[0].spec, [source.spec for source in sources]
@@ -33,16 +33,15 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
         spec = spec.replace(canonical=all(each.canonical for each in specs))
         return Streamed(spec, lambda: (block for source in sources for block in source.blocks()))
     if not head.sparse:
-        return Streamed(spec, lambda: _side_by_side(sources, axis))
+        return Streamed(spec, lambda: _concat_within_rows(sources, axis))
     if head.layout == "coo" or (head.layout == "row_sparse" and axis == 0):
-        placed = list(zip(sources, starts, strict=False))
-        return Streamed(spec, lambda: (_shifted(b, axis, start, shape) for s, start in placed for b in s.blocks()))
+        return Streamed(spec, lambda: _concat_entries(sources, starts, axis, shape))
     return restore_layout(concat([to_coo(source) for source in sources], axis), head.layout)
 
 
-def _side_by_side(sources: Sequence[Source], axis: int) -> Iterator[Block]:
-    for pieces in zip_blocks(sources):
-        yield Dense(concatenate_on_device([piece.data for piece in pieces], axis))
+def _concat_within_rows(sources: Sequence[Source], axis: int) -> Iterator[Block]:
+    for zipped in zip_blocks(sources):
+        yield Dense(concatenate_on_device([block.data for block in zipped], axis))
 
 
 def _concat_long_rows(sources: Sequence[Source], axis: int, spec: Spec) -> Source:
@@ -52,9 +51,16 @@ def _concat_long_rows(sources: Sequence[Source], axis: int, spec: Spec) -> Sourc
     return stack_rows(spec, lambda number: concat([row(number) for row in rows], axis - 1))
 
 
-def _shifted(block: Coo | RowSparse, axis: int, start: int, shape: Shape) -> Block:
+def _concat_entries(sources: Sequence[Source], starts: Sequence[int], axis: int, shape: Shape) -> Iterator[Block]:
+    for source, start in zip(sources, starts, strict=False):
+        for block in source.blocks():
+            yield _shift_block(block, axis, start, shape)
+
+
+def _shift_block(block: Block, axis: int, start: int, shape: Shape) -> Block:
     dtype = index_dtype(*shape)
     if isinstance(block, RowSparse):
         return RowSparse(block.data, block.indices.astype(dtype) + start, shape)
+    assert isinstance(block, Coo)
     coords = (*block.coords[:axis], block.coords[axis].astype(dtype) + start, *block.coords[axis + 1 :])
     return Coo(block.data, coords, shape)

@@ -61,7 +61,7 @@ def _with_new_values(
 
 
 def broadcast_block_totals(totals: Array, block: Block, axis: int) -> Array:
-    """The totals along `axis` of this block alone, in a shape that broadcasts against its values."""
+    """Return the totals along `axis` of this block alone, in a shape that broadcasts against its values."""
     return (
         repeat_segments(totals, block.indptr)
         if isinstance(block, Compressed)
@@ -70,7 +70,7 @@ def broadcast_block_totals(totals: Array, block: Block, axis: int) -> Array:
 
 
 def broadcast_totals(totals: Array, block: Block, rows: Positions, axis: int) -> Array:
-    """The same, for the totals of the whole array. `rows` are the block's positions in it."""
+    """As `broadcast_block_totals`, for the whole array's totals. `rows` are the block's positions in it."""
     if isinstance(block, Dense | RowSparse):
         if axis:
             totals = totals[block.indices if isinstance(block, RowSparse) else positions_on_device_of(rows, totals)]
@@ -82,7 +82,7 @@ def broadcast_totals(totals: Array, block: Block, rows: Positions, axis: int) ->
 def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALLOW_LOSS) -> Source:
     if dtype == source.spec.dtype:
         return source
-    if _repeats_matter(source.spec, dtype) and not _can_keep_entries(source, dtype):
+    if _duplicates_matter(source.spec, dtype) and not _can_keep_entries(source, dtype):
         source = to_canonical(source)
     return _cast_entries(source, dtype, lossy, remedy)
 
@@ -90,7 +90,7 @@ def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALL
 def _cast_entries(source: Source, dtype: DType, lossy: bool = False, remedy: str = ALLOW_LOSS) -> Source:
     def change(block: Block, _: Positions) -> Block:
         block = block if runtime().device.supports_dtype(dtype) else block.map_arrays(to_host)
-        given = _where_exact(block.data)
+        given = _to_host_if_subnormal(block.data)
         values = convert(given, dtype)
         wrong = None if lossy else lossy_mask(given, values)
         if wrong is not None and bool(wrong.any()):
@@ -100,8 +100,8 @@ def _cast_entries(source: Source, dtype: DType, lossy: bool = False, remedy: str
     return Mapped(source, source.spec.replace(dtype=dtype), change, elementwise=True)
 
 
-def _repeats_matter(spec: Spec, dtype: DType) -> bool:
-    """Whether repeated entries could add up to another value once cast, as 200 and 100 do in uint8."""
+def _duplicates_matter(spec: Spec, dtype: DType) -> bool:
+    """Return whether duplicate entries could add up to another value once cast, as 200 and 100 do in uint8."""
     # Sums easily overflow integers and float16. Widening is the way out, so it must come before the sum.
     overflows = is_integer(spec.dtype) or spec.dtype == np.float16
     widens = overflows and is_lossless(spec.dtype, dtype)
@@ -109,10 +109,10 @@ def _repeats_matter(spec: Spec, dtype: DType) -> bool:
 
 
 def _can_keep_entries(source: Source, dtype: DType) -> bool:
-    """Whether COO entries can keep their order and their repeats, and still add up to the cast of their sum."""
+    """Return whether COO entries can keep their order and duplicates, and still add up to the cast of their sum."""
     if source.spec.layout != "coo":
         return False
-    if not _has_repeats(source):
+    if not _has_duplicates(source):
         return True
     if not is_inexact(dtype) or is_bool(source.spec.dtype):
         return False
@@ -133,7 +133,7 @@ def _digest_values(source: Source) -> bytes:
     return digest.digest()
 
 
-def _has_repeats(source: Source) -> bool:
+def _has_duplicates(source: Source) -> bool:
     merger = DuplicateMerger("first", announce=False)
     distinct, stored = (
         sum(len(block.data) for block in each.blocks()) for each in (to_canonical(source, merger), source)
@@ -141,12 +141,12 @@ def _has_repeats(source: Source) -> bool:
     return distinct < stored
 
 
-def _where_exact(values: Array) -> Array:
+def _to_host_if_subnormal(values: Array) -> Array:
     return to_host(values) if has_subnormals(values) else values
 
 
 def _refuse(source: Source, dtype: DType, remedy: str) -> NoReturn:
-    """A pass of its own, so that the count and the first position do not depend on blocks or threads."""
+    """Raise the error for a lossy cast. It reads the array again, so that no block size changes the message."""
     count, example = 0, ""
     for start, block in with_offsets(host_blocks(source if source.spec.sparse else flatten(source))):
         wrong = lossy_mask(block.data, convert(block.data, dtype))

@@ -18,17 +18,17 @@ from tensorprep.engine.sources.basic import Mapped, Streamed, load
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import has_long_rows, with_offsets
 from tensorprep.model.dtypes import index_dtype
-from tensorprep.model.source import Block, Positions, Source
+from tensorprep.model.source import Block, Positions, Source, all_as, first_position
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Compressed, Coo, RowSparse
 from tensorprep.model.wording import format_count
 
 KEEP = "keep"
-"""The duplicates policy that sorts repeated entries without merging them."""
+"""The duplicates policy that sorts duplicates without merging them."""
 
 
 class DuplicateMerger:
-    """Merges repeated entries by a policy, and says how many there were."""
+    """Merges duplicate entries by a policy, and says how many there were."""
 
     def __init__(self, policy: str = "sum", *, announce: bool = True) -> None:
         self.policy, self._announce = policy, announce
@@ -40,7 +40,7 @@ class DuplicateMerger:
         return self.policy != KEEP
 
     def merge(self, entries: SortedEntries, position: Callable[[int], Sequence[int]]) -> None:
-        """In place. `position` gives the coordinates of the entry at a place, for a message."""
+        """Merge in place. `position` gives the coordinates of the entry at a place, for a message."""
         if len(entries.duplicate_places):
             merge_duplicates(entries, self.policy, lambda place: f"({', '.join(map(str, position(place)))})")
             with self._lock:
@@ -60,40 +60,48 @@ def coo_spec(spec: Spec) -> Spec:
 
 
 def to_coo(source: Source) -> Source:
-    """The entries in their stored order."""
+    """Return the entries in their stored order."""
     if source.spec.layout == "coo":
         return source
     if has_long_rows(source.spec):
 
         def find_entries(block: Block, places: Positions) -> Coo:
             found = array_module(block.data).flatnonzero(nonzero_mask(block.data))
-            return Coo(block.data[found], unravel(found + _first(places), source.shape), source.shape)
+            return Coo(block.data[found], unravel(found + first_position(places), source.shape), source.shape)
 
         return Mapped(flatten(source), coo_spec(source.spec), find_entries)
-    return Mapped(source, coo_spec(source.spec), lambda block, rows: blocks.to_coo(block, _first(rows), source.shape))
+    return Mapped(
+        source, coo_spec(source.spec), lambda block, rows: blocks.to_coo(block, first_position(rows), source.shape)
+    )
+
+
+def coo_blocks(source: Source) -> Iterator[Coo]:
+    """Yield the entries of an array of any layout, in their stored order."""
+    return all_as(Coo, to_coo(source).blocks())
 
 
 def sorted_entries(source: Source, order: Sequence[int], whole: int, merger: DuplicateMerger) -> Iterator[Coo]:
-    """Entries sorted by the axes in `order`. Those that agree on the first `whole` of them share a block."""
+    """Yield the entries sorted by the axes in `order`. Those that agree on the first `whole` of them share a block."""
     if has_long_rows(source.spec):
         source = to_coo(source)
     spec, shape = source.spec, source.shape
     stored_order = [1, 0] if spec.layout == "csc" else list(range(spec.rank))
     if list(order) == stored_order and (spec.layout != "coo" or (spec.canonical and whole == spec.rank)):
-        yield from to_coo(to_canonical(source, merger)).blocks()
+        yield from coo_blocks(to_canonical(source, merger))
         return
     bits = [sorting.bits_for(shape[axis]) for axis in order]
     if sum(bits) > sorting.KEY_BITS:
-        yield _sort_whole(load(to_coo(source), "an array of more than 2^62 cells"), order, merger)
+        entries = load(to_coo(source), "an array of more than 2^62 cells")
+        yield _sort_whole(blocks.to_coo(entries, 0, shape), order, merger)
     elif 0 not in shape:
         yield from _sort_by_key(source, order, bits, whole, merger)
     else:
-        yield from to_coo(source).blocks()
+        yield from coo_blocks(source)
     merger.report()
 
 
 def to_canonical(source: Source, merger: DuplicateMerger | None = None) -> Source:
-    """The same layout with sorted indices and no repeats."""
+    """Return the same layout with sorted indices and no duplicates."""
     spec, merger = source.spec, merger or DuplicateMerger()
     if spec.canonical or spec.layout in ("dense", "row_sparse"):
         return source
@@ -104,7 +112,7 @@ def to_canonical(source: Source, merger: DuplicateMerger | None = None) -> Sourc
 
 
 def sort_indices(block: Compressed, rows: Positions, merger: DuplicateMerger) -> Compressed:
-    """The block with the indices of each row in order."""
+    """Return the block with the indices of each row in order."""
     xp, indices = array_module(block.data), block.indices
     rising = xp.ones(len(indices) + 1, bool)
     rising[1:-1] = indices[1:] > indices[:-1]
@@ -135,9 +143,9 @@ def _sort_by_key(
         entries = blocks.to_coo(block, start, shape)
         return sorting.pack([entries.coords[axis] for axis in order], bits), entries.data
 
-    def sort(pieces: list[Buckets]) -> Coo:
+    def sort(runs: list[Buckets]) -> Coo:
         dtype = index_dtype(*shape)
-        entries = sorting.sort_entries(pieces, bits, dtype, distinct=merger.distinct, sorted_bits=sorted_bits)
+        entries = sorting.sort_entries(runs, bits, dtype, distinct=merger.distinct, sorted_bits=sorted_bits)
         return _merge_duplicates(entries, order, shape, merger)
 
     keys = Keys(0, shape[order[0]] << sum(bits[1:]), sum(bits[whole:]))
@@ -146,7 +154,7 @@ def _sort_by_key(
 
 
 def _sort_whole(entries: Coo, order: Sequence[int], merger: DuplicateMerger) -> Coo:
-    """For shapes whose positions do not fit one key."""
+    """Sort entries whose positions do not fit one 64-bit key."""
     if not len(entries.data):
         return entries
     coords = [entries.coords[axis] for axis in order]
@@ -155,20 +163,16 @@ def _sort_whole(entries: Coo, order: Sequence[int], merger: DuplicateMerger) -> 
 
 
 def _merge_duplicates(entries: SortedEntries, order: Sequence[int], shape: Shape, merger: DuplicateMerger) -> Coo:
-    """With the axes, which were sorted in `order`, back in their own."""
+    """Return the merged entries, with the axes that were sorted in `order` back in their own order."""
     coords = tuple(entries.coords[order.index(axis)] for axis in range(len(shape)))
     merger.merge(entries, lambda place: [int(coord[place]) for coord in coords])
     return Coo(entries.values, coords, shape)
 
 
-def _first(rows: Positions) -> int:
-    return int(rows[0]) if len(rows) else 0
-
-
 def filter_entries(source: Source, wanted: Callable[[Block, Positions], Array]) -> Source:
-    """The entries of a sparse array that a mask keeps. For row-sparse, the mask is over stored rows."""
+    """Return the entries of a sparse array that a mask keeps. For row-sparse, the mask is over stored rows."""
 
-    def keep(block: Block, rows: Positions) -> Block:
+    def keep(block: Coo | Compressed | RowSparse, rows: Positions) -> Block:
         places = array_module(block.data).flatnonzero(wanted(block, rows))
         return blocks.take(block, places) if isinstance(block, RowSparse) else blocks.take_entries(block, places)
 
@@ -176,12 +180,12 @@ def filter_entries(source: Source, wanted: Callable[[Block, Positions], Array]) 
 
 
 def eliminate_zeros(source: Source) -> Source:
-    """A sparse array without its stored zeros, or for row-sparse, its rows of them."""
+    """Return a sparse array without its stored zeros, or for row-sparse, its rows of them."""
     return filter_entries(source, lambda block, _: nonzero_row_mask(block.data))
 
 
 def filter_entries_by_index(source: Source, ascending: Array, axis: int, *, invert: bool = False) -> Source:
-    """The entries whose coordinate on `axis` is, or with `invert` is not, among the host ids `ascending`."""
+    """Return the entries whose coordinate on `axis` is, or with `invert` is not, among the host ids `ascending`."""
     table = DeviceCache(ascending)
 
     def wanted(block: Block, rows: Positions) -> Array:
@@ -192,7 +196,7 @@ def filter_entries_by_index(source: Source, ascending: Array, axis: int, *, inve
 
 
 def concat_entries(sources: Sequence[Source]) -> Source:
-    """The entries of arrays of one shape and dtype, as one COO array."""
+    """Return the entries of arrays of one shape and dtype, as one COO array."""
     entries = [to_coo(source) for source in sources]
     spec = entries[0].spec.replace(nnz=None, canonical=False)
     return Streamed(spec, lambda: (block for source in entries for block in source.blocks()))

@@ -30,18 +30,18 @@ def index(source: Source, items: tuple[IndexItem, ...]) -> Source:
     major = source.spec.major or 0
     if major in indexing.ranges:
         source = select(source, indexing.ranges[major], major)
-    source, lists = _narrowed(source, indexing)
+    source, lists = _select_listed_positions(source, indexing)
     for axis, positions in indexing.ranges.items():
         source = source if axis == major else select(source, positions, axis)
     if lists:
-        source = _points(source, lists, indexing.points_first)
+        source = _select_points(source, lists, indexing.points_first)
     if not result.rank and source.spec.sparse:
         source = to_layout(source, "dense")
     return restore_layout(reshape(source, result.sizes), result.layout)
 
 
-def _narrowed(source: Source, indexing: Indexing) -> tuple[Source, dict[int, np.ndarray]]:
-    """With several lists, each axis is first cut down to the positions that its list names."""
+def _select_listed_positions(source: Source, indexing: Indexing) -> tuple[Source, dict[int, np.ndarray]]:
+    """Return the array cut down to the positions that several index lists name, and the lists renumbered."""
     lists = dict(indexing.lists)
     if len(lists) > 1:
         for axis, positions in indexing.lists.items():
@@ -50,8 +50,8 @@ def _narrowed(source: Source, indexing: Indexing) -> tuple[Source, dict[int, np.
     return source, lists
 
 
-def _points(source: Source, lists: dict[int, np.ndarray], first: bool) -> Source:
-    """The listed axes merged into one that runs over the points."""
+def _select_points(source: Source, lists: dict[int, np.ndarray], first: bool) -> Source:
+    """Return the listed axes merged into one that runs over the points."""
     axes = list(lists)
     others = [axis for axis in range(source.spec.rank) if axis not in lists]
     place = 0 if first else axes[0]

@@ -18,7 +18,7 @@ from tensorprep.engine.sources.long_rows import unflatten
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, rows_per_block
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.errors import ResourceError, UsageError
-from tensorprep.model.source import Block, Positions, Source
+from tensorprep.model.source import Block, Positions, Source, all_as, first_position
 from tensorprep.model.spec import Layout, Spec
 from tensorprep.model.tensors import Array, Coo, Dense, RowSparse
 from tensorprep.model.wording import format_count, format_shape, format_size
@@ -28,7 +28,7 @@ _LINES_PER_ENTRY = 100
 
 
 def layout_spec(spec: Spec, layout: Layout) -> Spec:
-    """What `to_layout` gives, with repeats merged."""
+    """Return the spec that `to_layout` gives, with duplicates merged."""
     if layout != "dense":
         spec.require_numbers()
         if not spec.rank or (layout in ("csr", "csc") and spec.rank != 2):
@@ -40,12 +40,12 @@ def layout_spec(spec: Spec, layout: Layout) -> Spec:
         return spec
     result = Spec(layout, spec.shape, spec.dtype, canonical=layout in ("csr", "csc"))
     if result.canonical and layout != spec.layout:
-        _refuse_empty_pointers(result, spec.stored_count)
+        _refuse_huge_indptr(result, spec.stored_count)
     return result
 
 
 def to_layout(source: Source, layout: Layout, merger: DuplicateMerger | None = None) -> Source:
-    """COO keeps the stored order and its repeats. Other layouts are sorted, and `merger` deals with repeats."""
+    """Return the array in `layout`. COO keeps its order and duplicates; other layouts are sorted and merged."""
     spec, merger = layout_spec(source.spec, layout), merger or DuplicateMerger()
     if layout == "coo":
         return to_coo(source)
@@ -70,13 +70,13 @@ def to_layout(source: Source, layout: Layout, merger: DuplicateMerger | None = N
 
 
 def restore_layout(source: Source, layout: Layout) -> Source:
-    """Back in `layout` after work in another, keeping repeats where it can hold them."""
+    """Return the array in `layout` again after work in another, keeping duplicates where it can hold them."""
     if source.spec.layout == layout:
         return source
     return to_layout(source, layout, DuplicateMerger(KEEP if layout in ("csr", "csc") else "sum"))
 
 
-def _refuse_empty_pointers(spec: Spec, entries: int | None) -> None:
+def _refuse_huge_indptr(spec: Spec, entries: int | None) -> None:
     lines = spec.shape[spec.major or 0]
     if lines is not None and entries is not None and lines > max(_MANY_LINES, _LINES_PER_ENTRY * entries):
         size = format_size((lines + 1) * index_dtype(*(size or 0 for size in spec.shape)).itemsize)
@@ -90,31 +90,35 @@ def _refuse_empty_pointers(spec: Spec, entries: int | None) -> None:
 def _compressed_blocks(source: Source, spec: Spec, merger: DuplicateMerger) -> Iterator[Block]:
     major = spec.major or 0
     if source.spec.stored_count is None and source.shape[major] > _MANY_LINES:
-        _refuse_empty_pointers(spec, sum(block.data.size for block in source.blocks()))
+        _refuse_huge_indptr(spec, sum(block.data.size for block in source.blocks()))
     entries = sorted_entries(source, (major, 1 - major), 1, merger)
-    bands = _split_into_row_ranges(entries, source, major, budget().block_items)
-    return (blocks.to_compressed(band, start, stop, major) for start, stop, band in bands)
+    for start, stop, block in _split_into_row_ranges(entries, source, major, budget().block_items):
+        assert isinstance(block, Coo)
+        yield blocks.to_compressed(block, start, stop, major)
 
 
 def _dense_blocks(source: Source, merger: DuplicateMerger) -> Iterator[Block]:
     def fill(item: tuple[int, int, Block]) -> Dense:
-        start, stop, band = item
-        if isinstance(band, Coo):
-            return Dense(blocks.scatter_to_dense(band, band.coords[0] - start, stop - start))
-        values = array_module(band.data).zeros((stop - start, *source.shape[1:]), source.spec.dtype)
-        values[band.indices - start] = band.data
+        start, stop, block = item
+        if isinstance(block, Coo):
+            return Dense(blocks.scatter_to_dense(block, block.coords[0] - start, stop - start))
+        assert isinstance(block, RowSparse)
+        values = array_module(block.data).zeros((stop - start, *source.shape[1:]), source.spec.dtype)
+        values[block.indices - start] = block.data
         return Dense(values)
 
-    by_rows = source.spec.layout == "row_sparse"
-    stream = source.blocks() if by_rows else sorted_entries(source, range(source.spec.rank), 1, merger)
-    return device_map(
-        fill, _split_into_row_ranges(stream, source, 0, rows_per_block(source.shape[1:], source.spec.dtype))
-    )
+    stream: Iterator[Coo | RowSparse]
+    if source.spec.layout == "row_sparse":
+        stream = all_as(RowSparse, source.blocks())
+    else:
+        stream = sorted_entries(source, range(source.spec.rank), 1, merger)
+    most = rows_per_block(source.shape[1:], source.spec.dtype)
+    return device_map(fill, _split_into_row_ranges(stream, source, 0, most))
 
 
-def _as_row_sparse(block: Dense, rows: Positions, source: Source) -> RowSparse:
+def _as_row_sparse(block: Block, rows: Positions, source: Source) -> RowSparse:
     kept = array_module(block.data).flatnonzero(nonzero_row_mask(block.data))
-    return RowSparse(block.data[kept], kept + rows.start, source.shape)
+    return RowSparse(block.data[kept], kept + first_position(rows), source.shape)
 
 
 def _row_sparse_blocks(source: Source, merger: DuplicateMerger) -> Iterator[Block]:
@@ -130,19 +134,19 @@ def _row_sparse_blocks(source: Source, merger: DuplicateMerger) -> Iterator[Bloc
 
 
 def _split_into_row_ranges(
-    stream: Iterable[Block], source: Source, axis: int, most: int
+    stream: Iterable[Coo | RowSparse], source: Source, axis: int, most: int
 ) -> Iterator[tuple[int, int, Block]]:
-    """Sorted blocks of whole rows, cut so that they cover all of `axis` in stretches of at most `most` rows."""
+    """Yield `(start, stop, block)` for ranges of at most `most` rows that cover `axis`, from sorted whole rows."""
     done, uploaded = 0, runtime().device.supports_dtype(source.spec.dtype)
     for block in stream:
         ids = block.coords[axis] if isinstance(block, Coo) else block.indices
         uploaded = not on_host(ids)  # a reader or writer may change a layout on the host
         end = int(ids[-1]) + 1 if len(ids) else done
         for start, stop in block_spans(end - done, most):
-            piece = blocks.cut(block, _count_below(ids, done + start), _count_below(ids, done + stop))
-            yield done + start, done + stop, piece
+            part = blocks.cut(block, _count_below(ids, done + start), _count_below(ids, done + stop))
+            yield done + start, done + stop, part
         done = end
-    nothing = blocks.empty("coo", source.shape, source.spec.dtype)
+    nothing = blocks.no_entries(source.shape, source.spec.dtype)
     if uploaded:
         nothing = nothing.map_arrays(runtime().device.put)
     for start, stop in block_spans(source.shape[axis] - done, most):
@@ -150,7 +154,7 @@ def _split_into_row_ranges(
 
 
 def _count_below(ascending: Array, bound: int) -> int:
-    """The bound goes in the array's own dtype, or the whole array would be converted to meet it."""
+    """Count the values below `bound`, given in their own dtype so that they are not all converted to meet it."""
     if bound > np.iinfo(ascending.dtype).max:
         return len(ascending)
     xp = array_module(ascending)

@@ -48,20 +48,20 @@ class Accumulator(NamedTuple):
 
 
 def reduced_spec(spec: Spec, axis: int, dtype: DType) -> Spec:
-    """A sparse array of more than two axes gives COO. Anything else gives a dense array."""
+    """Return the spec of a reduction: COO for a sparse array of more than two axes, and otherwise dense."""
     layout: Layout = "coo" if spec.sparse and spec.rank > 2 else "dense"
     return Spec(layout, spec.shape[:axis] + spec.shape[axis + 1 :], dtype, canonical=layout == "coo")
 
 
 def reduces_within_blocks(spec: Spec, axis: int) -> bool:
-    """Whether each block holds whole lines along `axis`."""
+    """Return whether each block holds whole lines along `axis`."""
     return axis != (0 if spec.layout == "row_sparse" else spec.major) and spec.layout != "coo"
 
 
 def reduce(
     source: Source, axis: int, accumulators: Sequence[Accumulator], finish: Callable[..., Array], dtype: DType
 ) -> Source:
-    """`finish` of the accumulators' totals along `axis`. Only stored values are folded."""
+    """Return `finish` of the accumulators' totals along `axis`. Only stored values are folded."""
     spec = reduced_spec(source.spec, axis, dtype)
     if spec.sparse:
         return Streamed(spec, lambda: _by_group(source, axis, accumulators, finish))
@@ -81,7 +81,7 @@ def reduce(
 
 
 def fold_block(block: Block, axis: int, accumulator: Accumulator) -> Array:
-    """The totals of a block that holds whole lines along `axis`, without repeats."""
+    """Return the totals of a block that holds whole lines along `axis`, without duplicates."""
     if not isinstance(block, Compressed):
         return _fold_dense(block.data, axis, accumulator)
     if isinstance(accumulator.term, str):
@@ -92,7 +92,7 @@ def fold_block(block: Block, axis: int, accumulator: Accumulator) -> Array:
 
 
 def accumulate_totals(source: Source, axis: int, accumulators: Sequence[Accumulator]) -> list[Array]:
-    """Each accumulator's totals along `axis` as one dense array, from one pass."""
+    """Return each accumulator's totals along `axis` as one dense array, from one pass."""
     shape = source.shape[:axis] + source.shape[axis + 1 :]
     budget().require(16 * len(accumulators) * math.prod(shape), f"a total for each of {format_shape(shape)} lines")
     nothing = np.zeros(0, source.spec.dtype)

@@ -1,7 +1,7 @@
 """Rows in any order, with repeats, from one ascending pass over the source.
 
 The wanted rows are read in runs that fit in memory. Each run is put in the order of its rows' destinations
-and kept, and each stretch of the result is then put together from a slice of every run.
+and kept, and each block of the result is then put together from a slice of every run.
 """
 
 from __future__ import annotations
@@ -84,19 +84,19 @@ def _assemble_from_runs(slices: list[tuple[_Run, int, int]], start: int, stop: i
 
 
 def _take_in_blocks(block: Block, places: Array) -> Iterator[Block]:
-    stretches = _block_spans(block, places, budget().block_items)
-    return device_map(lambda span: blocks.take(block, places[span[0] : span[1]]), stretches)
+    spans = _block_spans(block, places, budget().block_items)
+    return device_map(lambda span: blocks.take(block, places[span[0] : span[1]]), spans)
 
 
 def _block_spans(block: Block, places: Array, items: int) -> Iterator[tuple[int, int]]:
-    """Spans of `places` whose rows hold about `items` values."""
+    """Return spans of `places` whose rows hold about `items` values."""
     if isinstance(block, Compressed):
         return pairwise(balanced_cuts(offsets_from_counts(to_host(segment_lengths(block.indptr))[places]), items))
     return block_spans(len(places), rows_per_block(block.shape[1:], block.data.dtype, items))
 
 
 def _ranks_in(wanted: Positions, positions: Array) -> Array:
-    """Where each position stands among the ascending `wanted`."""
+    """Return where each position stands among the ascending `wanted`."""
     if not isinstance(wanted, range):
         return wanted.searchsorted(positions)
     return positions if wanted.start == 0 and wanted.step == 1 else (positions - wanted.start) // wanted.step

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from tensorprep.backend.arrays import array_module
 from tensorprep.backend.coordinates import reshape_coords
 from tensorprep.engine.executors.entries import to_coo
@@ -14,7 +16,7 @@ from tensorprep.model.tensors import Coo, Dense, RowSparse
 
 
 def reshape(source: Source, shape: Shape) -> Source:
-    """Dense stays dense, and row-sparse stays while its rows do. Anything else that changes becomes COO."""
+    """Return the array in another shape. Sparse ones become COO, except row-sparse ones that keep their rows."""
     spec = source.spec
     if shape == source.shape:
         return source
@@ -32,10 +34,10 @@ def reshape(source: Source, shape: Shape) -> Source:
 
         return Mapped(source, spec.replace(shape=shape), reshape_rows)
     entries = to_coo(source)
-    return Mapped(entries, entries.spec.replace(shape=shape), lambda block, _: _reshape_coo(block, shape))
+    return Mapped(entries, entries.spec.replace(shape=shape), partial(_reshape_coo, shape))
 
 
-def _reshape_coo(block: Coo, shape: Shape) -> Coo:
+def _reshape_coo(shape: Shape, block: Coo, _: Positions) -> Coo:
     long_axes = [axis for axis, size in enumerate(block.shape) if size != 1]
     if [block.shape[axis] for axis in long_axes] != [size for size in shape if size != 1]:
         return Coo(block.data, reshape_coords(block.coords, block.shape, shape), shape)

@@ -27,13 +27,13 @@ from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Coo, Dense
 
 
-def sort_updates(ids: Array, lines: Source, axis: int, policy: str) -> tuple[Array, Source]:
-    """Host `ids` made strictly ascending, and their lines along `axis` to match. `policy` deals with repeats."""
+def sort_updates(ids: Array, updates: Source, axis: int, policy: str) -> tuple[Array, Source]:
+    """Return host `ids` made strictly ascending, and their updates to match. `policy` merges duplicates."""
     order = stable_order(ids)
     ascending = ids[order]
     first = group_starts([ascending])
     if first.all():
-        return ascending, select(lines, order, axis)
+        return ascending, select(updates, order, axis)
     if policy == "error":
         place = int(order[~first].min())
         raise DataError(
@@ -41,15 +41,15 @@ def sort_updates(ids: Array, lines: Source, axis: int, policy: str) -> tuple[Arr
         )
     if policy in ("first", "last"):
         chosen = first if policy == "first" else np.append(first[1:], True)
-        return ascending[first], select(lines, order[chosen], axis)
-    lines.spec.require_numbers()
-    shape = (*lines.shape[:axis], int(first.sum()), *lines.shape[axis + 1 :])
-    piled = remap_coordinates(lines, ascending[first].searchsorted(ids), axis, shape)
-    return ascending[first], to_layout(piled, lines.spec.layout, DuplicateMerger(policy, announce=False))
+        return ascending[first], select(updates, order[chosen], axis)
+    updates.spec.require_numbers()
+    shape = (*updates.shape[:axis], int(first.sum()), *updates.shape[axis + 1 :])
+    summed = remap_coordinates(updates, ascending[first].searchsorted(ids), axis, shape)
+    return ascending[first], to_layout(summed, updates.spec.layout, DuplicateMerger(policy, announce=False))
 
 
 def remap_coordinates(source: Source, ids: Array, axis: int, shape: Shape) -> Source:
-    """The entries as COO of `shape`, with coordinate `i` on `axis` changed to `ids[i]`."""
+    """Return the entries as COO of `shape`, with coordinate `i` on `axis` changed to `ids[i]`."""
     entries, table = to_coo(source), DeviceCache(ids.astype(index_dtype(*shape)))
 
     def move(block: Coo, _: Positions) -> Coo:
@@ -59,27 +59,29 @@ def remap_coordinates(source: Source, ids: Array, axis: int, shape: Shape) -> So
     return Mapped(entries, entries.spec.replace(shape=shape, canonical=False), move)
 
 
-def scatter(target: Source, ascending: Array, lines: Source, axis: int) -> Source:
-    """`target` with line `ascending[i]` on `axis` replaced by line `i` of `lines`, which has its dtype."""
+def scatter(target: Source, ascending: Array, updates: Source, axis: int) -> Source:
+    """Return `target` with position `ascending[i]` of `axis` taken from position `i` of `updates`, of its dtype."""
     spec = target.spec.replace(nnz=None, canonical=False)
     if not len(ascending):
         return target
     if has_long_rows(spec):
-        return _scatter_long_rows(target, ascending, restore_layout(lines, "dense"), axis)
+        return _scatter_long_rows(target, ascending, restore_layout(updates, "dense"), axis)
     if axis == spec.major:
-        return _scatter_major(target, ascending, restore_layout(lines, spec.layout), axis)
+        return _scatter_major(target, ascending, restore_layout(updates, spec.layout), axis)
     if not spec.sparse:
-        return Streamed(spec, lambda: _scatter_minor(target, ascending, restore_layout(lines, "dense"), axis))
+        return Streamed(spec, lambda: _scatter_minor(target, ascending, restore_layout(updates, "dense"), axis))
     if spec.layout == "row_sparse" and axis == 0:
-        return Streamed(spec, lambda: _scatter_row_sparse(target, ascending, restore_layout(lines, "dense")))
+        return Streamed(spec, lambda: _scatter_row_sparse(target, ascending, restore_layout(updates, "dense")))
     kept = filter_entries_by_index(to_coo(target), ascending, axis, invert=True)
-    return restore_layout(concat_entries([kept, remap_coordinates(lines, ascending, axis, target.shape)]), spec.layout)
+    return restore_layout(
+        concat_entries([kept, remap_coordinates(updates, ascending, axis, target.shape)]), spec.layout
+    )
 
 
-def _scatter_major(target: Source, ascending: Array, lines: Source, axis: int) -> Source:
-    """Blocks are patched on their way through."""
-    updates = Cached(lines)
-    updates.fill()
+def _scatter_major(target: Source, ascending: Array, updates: Source, axis: int) -> Source:
+    """Patch the blocks on their way through."""
+    cached = Cached(updates)
+    cached.fill()
 
     def patch(block: Block, rows: Positions) -> Block:
         first, last = ascending.searchsorted([rows[0], rows[-1] + 1]) if len(rows) else (0, 0)
@@ -91,7 +93,7 @@ def _scatter_major(target: Source, ascending: Array, lines: Source, axis: int) -
             places = positions_to_array(rows).searchsorted(ascending[wanted])
         if not len(places):
             return block
-        new = load(select(updates, wanted, axis))
+        new = load(select(cached, wanted, axis))
         if isinstance(block, Dense):
             return _assign(block, places, new.data, 0)
         order = np.arange(len(rows))
@@ -101,28 +103,28 @@ def _scatter_major(target: Source, ascending: Array, lines: Source, axis: int) -
     return Mapped(target, target.spec.replace(nnz=None, canonical=False), patch)
 
 
-def _assign(block: Dense, places: Array, new: Array, axis: int) -> Dense:
+def _assign(block: Block, places: Array, new: Array, axis: int) -> Dense:
     values = block.data.copy()
     values[(slice(None),) * axis + (to_device_of(places, values),)] = to_device_of(new, values)
     return Dense(values)
 
 
-def _scatter_minor(target: Source, ascending: Array, lines: Source, axis: int) -> Iterator[Block]:
+def _scatter_minor(target: Source, ascending: Array, updates: Source, axis: int) -> Iterator[Block]:
     places = DeviceCache(ascending)
-    for old, new in zip_blocks([target, lines]):
+    for old, new in zip_blocks([target, updates]):
         yield _assign(old, places.on_device_of(old.data), new.data, axis)
 
 
-def _scatter_long_rows(target: Source, ascending: Array, lines: Source, axis: int) -> Source:
-    old, new = split_rows(target), split_rows(lines)
+def _scatter_long_rows(target: Source, ascending: Array, updates: Source, axis: int) -> Source:
+    old, new = split_rows(target), split_rows(updates)
     if axis:
         return stack_rows(target.spec, lambda row: scatter(old(row), ascending, new(row), axis - 1))
     update_of = {row: number for number, row in enumerate(ascending.tolist())}
     return stack_rows(target.spec, lambda row: new(update_of[row]) if row in update_of else old(row))
 
 
-def _scatter_row_sparse(target: Source, ascending: Array, lines: Source) -> Iterator[Block]:
+def _scatter_row_sparse(target: Source, ascending: Array, updates: Source) -> Iterator[Block]:
     ids, rows = split_row_sparse(target)
     budget().require(24 * (len(ids) + len(ascending)), "the ids of the stored rows")
-    merged, rows = sort_updates(np.concatenate([ids, ascending]), concat([rows, lines], 0), 0, "last")
+    merged, rows = sort_updates(np.concatenate([ids, ascending]), concat([rows, updates], 0), 0, "last")
     return row_sparse_from_rows(target.shape, merged, rows).blocks()

@@ -18,7 +18,7 @@ from tensorprep.engine.sources.cache import Cached, cache_unless_random_access
 from tensorprep.engine.sources.long_rows import select_long_rows, split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows, is_increasing
 from tensorprep.model.dtypes import INT64_MAX, index_dtype
-from tensorprep.model.source import Access, Block, Positions, Source
+from tensorprep.model.source import Access, Block, Positions, Source, all_as, first_position
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
 
@@ -26,7 +26,7 @@ _FEW_PARTS = 8
 
 
 def select(source: Source, positions: Positions, axis: int = 0) -> Source:
-    """`np.take`, for positions that are known to be in range. The layout stays."""
+    """Return `np.take(source, positions, axis)` in the same layout. The positions must be in range."""
     if isinstance(positions, range) and len(positions) < 2:
         positions = range(positions.start, positions.start + len(positions))
     in_order = is_increasing(positions)
@@ -40,13 +40,13 @@ def select(source: Source, positions: Positions, axis: int = 0) -> Source:
     if spec.layout == "row_sparse" and axis == 0 and not in_order:
         return _reorder_stored_rows(source, spec, positions)
     growth = len(positions) / max(source.shape[axis], 1)
-    make_selector = _Selector(positions, axis, source.shape[axis])
-    result = Mapped(source, spec.replace(canonical=spec.canonical and in_order), make_selector.apply, growth=growth)
+    selector = _Selector(positions, axis, source.shape[axis])
+    result = Mapped(source, spec.replace(canonical=spec.canonical and in_order), selector.apply, growth=growth)
     return to_canonical(result, DuplicateMerger(KEEP)) if spec.layout in ("csr", "csc") and not in_order else result
 
 
 def make_selector(source: Source, axis: int, uses: int) -> Callable[[Positions], Source]:
-    """`select` for a source that will be selected from `uses` times, without computing it each time."""
+    """Return `select` for a source that will be selected from `uses` times, without computing it each time."""
     spec = source.spec
     if uses > _FEW_PARTS and spec.sparse and axis != spec.major and (spec.cells or 0) <= INT64_MAX:
         if axis == 0:
@@ -62,18 +62,21 @@ def make_selector(source: Source, axis: int, uses: int) -> Callable[[Positions],
 
 
 def row_sparse_from_rows(shape: Shape, indices: Array, rows: Source) -> Source:
-    """Dense `rows` at the strictly ascending host `indices`."""
+    """Return the row-sparse array that has dense `rows` at the strictly ascending host `indices`."""
 
     def place(block: Dense, at: Positions) -> RowSparse:
-        return RowSparse(block.data, to_device_of(indices[at.start : at.stop], block.data), shape)
+        start = first_position(at)
+        return RowSparse(block.data, to_device_of(indices[start : start + len(at)], block.data), shape)
 
     return Mapped(rows, Spec("row_sparse", shape, rows.spec.dtype, rows.spec.cells), place)
 
 
 def split_row_sparse(source: Source) -> tuple[Array, Source]:
-    """A row-sparse array as its row ids, on the host, and its dense rows."""
+    """Return a row-sparse array as its row ids, on the host, and its dense rows."""
     source = Cached(source)
-    ids = np.concatenate([np.zeros(0, np.int64), *(to_host(block.indices) for block in source.blocks())])
+    ids = np.concatenate(
+        [np.zeros(0, np.int64), *(to_host(block.indices) for block in all_as(RowSparse, source.blocks()))]
+    )
     spec = Spec("dense", (len(ids), *source.shape[1:]), source.spec.dtype)
     return ids, Streamed(spec, lambda: (Dense(block.data) for block in source.blocks()))
 
@@ -105,22 +108,22 @@ class _Selector:
         self._positions = positions if isinstance(positions, range) else DeviceCache(positions)
         self._locators: dict[bool, Locator] = {}
 
-    def _beside(self, block: Block) -> Positions:
+    def _positions_for(self, block: Block) -> Positions:
         return self._positions if isinstance(self._positions, range) else self._positions.on_device_of(block.data)
 
     def _locator(self, block: Block) -> Locator:
         here = on_host(block.data)
         if here not in self._locators:
-            self._locators[here] = Locator(self._beside(block), self._size)
+            self._locators[here] = Locator(self._positions_for(block), self._size)
         return self._locators[here]
 
     def apply(self, block: Block, _: Positions) -> Block:
         axis = self._axis
         shape = (*block.shape[:axis], self._count, *block.shape[axis + 1 :])
         if isinstance(block, Dense):
-            return Dense(blocks.take_along(block.data, self._beside(block), axis))
+            return Dense(blocks.take_along(block.data, self._positions_for(block), axis))
         if isinstance(block, RowSparse) and axis:
-            return RowSparse(blocks.take_along(block.data, self._beside(block), axis), block.indices, shape)
+            return RowSparse(blocks.take_along(block.data, self._positions_for(block), axis), block.indices, shape)
         places, moved = self._locator(block).locate(block.coords[axis] if isinstance(block, Coo) else block.indices)
         moved = moved.astype(index_dtype(*shape))
         if isinstance(block, RowSparse):

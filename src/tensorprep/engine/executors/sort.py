@@ -1,4 +1,4 @@
-"""The regroup executor: a stable sort of (key, value) pairs of any number.
+"""The sort executor: a stable sort of (key, value) pairs of any number.
 
 Each block is split by the high bits of its keys and kept, in memory or on disk. Each bucket is then
 gathered from all blocks and sorted in cache. A bucket that is too large goes through the same again.
@@ -26,8 +26,8 @@ Supplier = Callable[[], Pairs]
 """Makes a block of keys and values, on whichever thread will use it."""
 
 _MAX_BUCKET_BITS = 11
-_LEAST_PIECE = 256
-"""Pieces of a block that are smaller than this cost more to track than to move."""
+_MIN_BUCKET_ITEMS = 256
+"""In one block, buckets smaller than this cost more to track than to move."""
 
 
 class Keys(NamedTuple):
@@ -41,17 +41,19 @@ class Keys(NamedTuple):
 def map_buckets(
     sort: Callable[[list[Buckets]], T], suppliers: Iterable[Supplier], keys: Keys, count: int | None
 ) -> Iterator[T]:
-    """`sort` of the pairs in each range of keys, in ascending order. `count` is the number of pairs, if known."""
-    return device_map(lambda gather: sort(gather()), _tasks(iter(suppliers), keys, count))
+    """Yield `sort` of the pairs in each ascending range of keys. `count` is the number of pairs, if known."""
+    return device_map(lambda gather: sort(gather()), _bucket_readers(iter(suppliers), keys, count))
 
 
-def _tasks(suppliers: Iterator[Supplier], keys: Keys, count: int | None) -> Iterator[Callable[[], list[Buckets]]]:
-    """The same pairs in ascending ranges of keys, each few enough to sort."""
+def _bucket_readers(
+    suppliers: Iterator[Supplier], keys: Keys, count: int | None
+) -> Iterator[Callable[[], list[Buckets]]]:
+    """Yield a function for each ascending range of keys that gathers its pairs, which are few enough to sort."""
     if count is not None and count <= budget().cache_items:
         few = [sorting.one_bucket(*supplier()) for supplier in suppliers]
         yield from [lambda: few] if few else []
         return
-    shift = _shift(keys, count)
+    shift = _bucket_shift(keys, count)
     spool, buckets = Spool(), ((keys.high - keys.low - 1) >> shift) + 1
 
     def distribute(supplier: Supplier) -> Buckets:
@@ -66,21 +68,21 @@ def _tasks(suppliers: Iterator[Supplier], keys: Keys, count: int | None) -> Iter
             size = int(offsets[last] - offsets[first])
             if size > budget().block_items and shift > keys.group_bits:
                 narrower = keys._replace(low=keys.low + (first << shift), high=keys.low + (last << shift))
-                yield from _tasks(_in_blocks(runs, first, last), narrower, size)
+                yield from _bucket_readers(_resupply_buckets(runs, first, last), narrower, size)
             elif size:
                 budget().require(row_memory(size, runs[0].values.dtype), f"a row or position with {size:,} entries")
                 yield partial(_gather, runs, first, last)
             advance(size * pair_bytes)
 
 
-def _shift(keys: Keys, count: int | None) -> int:
-    bucket_bits = min(_MAX_BUCKET_BITS, max(2, sorting.bits_for(budget().block_items // _LEAST_PIECE)))
+def _bucket_shift(keys: Keys, count: int | None) -> int:
+    bucket_bits = min(_MAX_BUCKET_BITS, max(2, sorting.bits_for(budget().block_items // _MIN_BUCKET_ITEMS)))
     if count is not None:
         bucket_bits = min(bucket_bits, max(2, sorting.bits_for(count // budget().cache_items + 1)))
     return max(keys.group_bits, sorting.bits_for(keys.high - keys.low) - bucket_bits)
 
 
-def _in_blocks(runs: list[Buckets], first: int, last: int) -> Iterator[Supplier]:
+def _resupply_buckets(runs: list[Buckets], first: int, last: int) -> Iterator[Supplier]:
     def block(start: int, stop: int) -> Pairs:
         return sorting.concat_buckets(_gather(runs[start:stop], first, last))
 

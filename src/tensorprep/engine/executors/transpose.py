@@ -27,7 +27,7 @@ from tensorprep.engine.sources.streams import (
     rows_per_block,
     split_block,
 )
-from tensorprep.model.source import Block, Source
+from tensorprep.model.source import Block, Positions, Source
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
 
@@ -36,27 +36,33 @@ _Tile = Callable[[int, int], Array]
 
 
 def transpose(source: Source, axes: Sequence[int]) -> Source:
-    """In the layout that costs least: CSR becomes CSC and back, and row-sparse whose rows move becomes COO."""
+    """Return the array with its axes permuted. CSR and CSC swap, and row-sparse becomes COO if its rows move."""
     axes = tuple(axes)
     if axes == tuple(range(len(axes))):
         return source
     shape = tuple(source.shape[axis] for axis in axes)
     spec = source.spec.replace(shape=shape)
     if spec.layout in ("csr", "csc"):
-        return Mapped(source, spec.replace(layout="csr" if spec.major else "csc"), lambda block, _: _flipped(block))
+        return Mapped(source, spec.replace(layout="csr" if spec.major else "csc"), _transpose_compressed)
     if spec.layout == "dense":
         return _move_first_axis(source, axes, shape) if axes[0] else _transpose_within_rows(source, axes, spec)
     if spec.layout == "row_sparse" and not axes[0]:
-        return Mapped(
-            source, spec, lambda block, _: RowSparse(blocks.transpose_copy(block.data, axes), block.indices, shape)
-        )
+        return Mapped(source, spec, partial(_transpose_row_sparse, axes, shape))
     entries = to_coo(source)
     spec = entries.spec.replace(shape=shape, canonical=False)
-    return Mapped(entries, spec, lambda block, _: Coo(block.data, tuple(block.coords[axis] for axis in axes), shape))
+    return Mapped(entries, spec, partial(_transpose_coo, axes, shape))
 
 
-def _flipped(block: Compressed) -> Compressed:
+def _transpose_compressed(block: Compressed, _: Positions) -> Compressed:
     return Compressed(block.data, block.indices, block.indptr, block.shape[::-1], 1 - block.major)
+
+
+def _transpose_row_sparse(axes: Shape, shape: Shape, block: RowSparse, _: Positions) -> RowSparse:
+    return RowSparse(blocks.transpose_copy(block.data, axes), block.indices, shape)
+
+
+def _transpose_coo(axes: Shape, shape: Shape, block: Coo, _: Positions) -> Coo:
+    return Coo(block.data, tuple(block.coords[axis] for axis in axes), shape)
 
 
 def _transpose_within_rows(source: Source, axes: Shape, spec: Spec) -> Source:
@@ -91,7 +97,7 @@ def _move_first_axis(source: Source, axes: Shape, shape: Shape) -> Source:
 
 
 def _spool_blocks(source: Source, axes: Shape, height: int, spool: Spool) -> list[_Tile]:
-    def store(block: Dense) -> _Tile:
+    def store(block: Block) -> _Tile:
         stored = spool.store(blocks.transpose_copy(block.data, axes).reshape(height, -1))
         return lambda start, stop: stored[start:stop]
 
@@ -123,7 +129,7 @@ def _from_tiles(spec: Spec, height: int, make_tiles: Callable[[Spool], list[_Til
 
 
 def _tile_items(spec: Spec) -> int:
-    """On disk, fewer and larger pieces save seeks. In memory, small ones stay in cache."""
+    """Return the values in a tile. On disk, large tiles save seeks. In memory, small ones stay in cache."""
     if (spec.nbytes or 0) > budget().total // 4:
         return max(budget().run_items // budget().threads, 1)
     return budget().block_items

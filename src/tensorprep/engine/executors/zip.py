@@ -49,9 +49,9 @@ class _Cursor:
     def __init__(self, source: Source, order: Sequence[int]) -> None:
         self._order = order
         self._stream = sorted_entries(source, order, source.spec.rank, DuplicateMerger(announce=False))
-        self._load(blocks.empty("coo", source.shape, source.spec.dtype))
+        self._load(blocks.no_entries(source.shape, source.spec.dtype))
 
-    def _load(self, entries: Block) -> None:
+    def _load(self, entries: Coo) -> None:
         self._entries = entries.map_arrays(to_host)
         self.keys = _sort_keys(self._entries, self._order)
 

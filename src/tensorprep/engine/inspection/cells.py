@@ -13,7 +13,7 @@ from tensorprep.engine.executors.select import select
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
-from tensorprep.model.source import Block, Source
+from tensorprep.model.source import Block, Source, all_as
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense
 from tensorprep.model.text import ERRORS, MISSING
@@ -31,7 +31,7 @@ class Cells(NamedTuple):
         return self.block.data.ravel()
 
     def position(self, place: int) -> Shape:
-        """Where `values[place]` stands in the whole array."""
+        """Return where `values[place]` stands in the whole array."""
         block = self.block
         if isinstance(block, Coo):
             return tuple(int(coord[place]) for coord in block.coords)
@@ -64,7 +64,7 @@ def format_value(value: np.generic | str) -> str:
 
 
 def read_corner(source: Source, rows: int, columns: int) -> Array:
-    """Dense values from the start of the last two axes, at position 0 of the others."""
+    """Return dense values from the start of the last two axes, at position 0 of the others."""
     rank = source.spec.rank
     limits = [*[1] * (rank - 2), rows, columns][:rank]
     # The major axis goes first, so that its selection reaches the reader.
@@ -74,7 +74,7 @@ def read_corner(source: Source, rows: int, columns: int) -> Array:
 
 
 def leading_entries(source: Source) -> Iterator[tuple[Shape, Array]]:
-    """Positions and values in the order stored. In a dense array, zeros are not entries."""
-    for block in host_blocks(to_coo(source)):
+    """Yield positions and values in the order stored. In a dense array, zeros are not entries."""
+    for block in all_as(Coo, host_blocks(to_coo(source))):
         for place, value in enumerate(block.data):
             yield tuple(int(coord[place]) for coord in block.coords), value

@@ -41,7 +41,7 @@ class Difference(NamedTuple):
 def compare_all(
     left: Mapping[str, Source], right: Mapping[str, Source], names: tuple[str, str], rules: CompareOptions
 ) -> Iterator[Difference]:
-    """Arrays of the same key are compared. `names` are what to call the two sides."""
+    """Yield the differences between arrays of the same key. `names` are what to call the two sides."""
     for key in {**left, **right}:
         if key in left and key in right:
             yield from compare(key, left[key], right[key], rules)
@@ -70,7 +70,7 @@ def compare(key: str, left: Source, right: Source, rules: CompareOptions) -> Ite
 
 
 def _family(dtype: DType) -> str:
-    """Values can be compared within a family."""
+    """Return the name of the family of dtypes within which values can be compared."""
     return next((name for name, kinds in _FAMILIES.items() if kind_of(dtype) in kinds), str(dtype))
 
 
@@ -114,7 +114,7 @@ def _comparable(values: Array, spec: Spec) -> Array:
 
 
 def _unequal(first: Array, second: Array) -> Array:
-    """Exactly, where NumPy would round a 64-bit integer to meet a float. NaN equals NaN."""
+    """Return `first != second`, without rounding a 64-bit integer to meet a float. NaN equals NaN."""
     kinds = kind_of(first.dtype) + kind_of(second.dtype)
     if "c" in kinds:
         return _unequal(first.real, second.real) | _unequal(first.imag, second.imag)
@@ -128,7 +128,7 @@ def _unequal(first: Array, second: Array) -> Array:
 
 
 def _gaps(first: Array, second: Array, rules: CompareOptions) -> tuple[Array, Array]:
-    """For unequal numbers: how far apart they are, and whether the tolerance allows it."""
+    """Return how far apart unequal numbers are, and whether the tolerance allows it."""
     wide = np.clongdouble if "c" in kind_of(first.dtype) + kind_of(second.dtype) else np.longdouble
     with np.errstate(all="ignore"):
         if kind_of(first.dtype) == kind_of(second.dtype) and is_integer(first.dtype):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend.coordinates import first_true
-from tensorprep.engine.executors.entries import to_coo
+from tensorprep.engine.executors.entries import coo_blocks
 from tensorprep.engine.inspection.cells import format_position, format_value, read_cells
 from tensorprep.engine.sources.validation import OrderCheck
 from tensorprep.model.dtypes import is_bool, is_float, is_integer
@@ -47,7 +47,7 @@ def _whole(bound: float, rounded: Callable[[float], int]) -> float:
 
 
 def find_violations(source: Source, rules: Sequence[ValueRule]) -> Iterator[str]:
-    """One sentence for each rule that some value breaks. The zeros that a sparse array leaves out are values."""
+    """Yield a sentence for each rule that some value breaks. The zeros that a sparse array leaves out are values."""
     counts, firsts, seen = [0] * len(rules), [""] * len(rules), 0
     for each in read_cells(source):
         values = each.values
@@ -69,7 +69,7 @@ def find_violations(source: Source, rules: Sequence[ValueRule]) -> Iterator[str]
 def find_unsorted_entry(source: Source) -> str | None:
     """Return a sentence on the first entry of a sparse array that does not come strictly after the one before it."""
     order = OrderCheck(source.spec)
-    for entries in to_coo(source).blocks():
+    for entries in coo_blocks(source):
         if found := order.first_unsorted(entries):
             entry, before = format_position(found.position), format_position(found.previous)
             return f"{entry} is stored twice." if entry == before else f"{entry} is stored after {before}."

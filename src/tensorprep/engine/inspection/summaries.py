@@ -38,7 +38,7 @@ class _Moments(NamedTuple):
     std: float = 0.0
 
     def joined(self, other: _Moments) -> _Moments:
-        """Without a sum of squares, which would cancel or overflow."""
+        """Return the moments of both samples, without a sum of squares, which would cancel or overflow."""
         size = self.size + other.size
         if not self.size or not other.size:
             return self if self.size else other
@@ -49,7 +49,7 @@ class _Moments(NamedTuple):
 
 
 def compute_statistics(source: Source) -> Statistics:
-    """For an array of numbers."""
+    """Return the statistics of an array of numbers."""
     moments, extremes = _Moments(), []
     seen = nonzero = nan = inf = 0
     for each in read_cells(source):
@@ -101,14 +101,14 @@ class Grid(NamedTuple):
 
 
 def plane_shape(shape: Shape) -> tuple[int, int]:
-    """A vector is drawn as one row. Axes after the second are pooled."""
+    """Return the rows and columns to draw. A vector is one row. Axes after the second are pooled."""
     if not shape or 0 in shape:
         raise UsageError(f"there is nothing to draw in an array of shape {format_shape(shape)}.")
     return (1, shape[0]) if len(shape) == 1 else (shape[0], shape[1])
 
 
 def pool_into_grid(source: Source, most: tuple[int, int], *, pattern: bool) -> Grid:
-    """At most that many rows and columns of tiles. Complex values count by their magnitude."""
+    """Return at most that many rows and columns of tiles. Complex values count by their magnitude."""
     source.spec.require_numbers()
     shape = plane_shape(source.shape)
     rows, columns = (_edges(size, min(size, limit)) for size, limit in zip(shape, most, strict=True))
@@ -125,7 +125,7 @@ def pool_into_grid(source: Source, most: tuple[int, int], *, pattern: bool) -> G
     sizes = np.outer(np.diff(rows).astype(float), np.diff(columns)) * float(math.prod(source.shape[2:]))
     with np.errstate(all="ignore"):
         means = totals.sums / (sizes - totals.skipped)
-    # Repeated entries are counted as they come, which spares a sort.
+    # Duplicate entries are counted as they come, which spares a sort.
     return Grid(np.minimum(means, 1) if pattern else np.where(np.isfinite(means), means, np.nan), shape, pattern)
 
 
@@ -155,7 +155,7 @@ class _Totals:
             np.add.at(total.reshape(-1), tiles, terms.astype(np.float64))
 
     def _terms(self, values: Array) -> list[tuple[Array, Array]]:
-        """What to add to which total."""
+        """Return what to add to which total."""
         if self._pattern:
             return [(self.sums, values != 0)]
         values = np.abs(values) if is_complex(values.dtype) else values

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple, TypeVar
 
-from tensorprep.backend.devices import Device, device_for, open_device
+from tensorprep.backend.devices import Device, choose_device, open_device
 from tensorprep.engine.runtime.budget import MemoryBudget
 from tensorprep.engine.runtime.machine import usable_cores, usable_memory
 from tensorprep.engine.runtime.reporting import Notes, Reporter
@@ -46,7 +46,7 @@ class Runtime:
 
     def choose_device(self, nbytes: int, held: int) -> None:
         """Resolve `auto`, before any data is read, for a job that works on `nbytes` and holds `held` at once."""
-        self.device, reason = device_for(nbytes, held)
+        self.device, reason = choose_device(nbytes, held)
         self.budget.device = self.device
         self.resources.enter_context(self.device.in_use())
         self.reporter.detail(f"auto chose {self.device.name}: {reason}")

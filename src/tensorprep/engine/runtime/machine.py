@@ -21,7 +21,7 @@ def usable_cores() -> int:
 
 
 def usable_memory() -> int:
-    """The least of the limits. Beyond `memory.high` a process is not killed, but slowed to a crawl."""
+    """Return the least of the limits. Beyond `memory.high` a process is not killed, but slowed to a crawl."""
     limits = [str(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))]
     for folder in _cgroup_folders():
         limits += _read_settings(folder, "memory.max", "memory.high")
@@ -31,9 +31,9 @@ def usable_memory() -> int:
 
 
 def _cgroup_folders(controller: str = "") -> list[str]:
-    """The folders of this process's cgroup and of each above it. Version 2 has no controller names."""
+    """Return the folders of this process's cgroup and of each above it. Version 2 has no controller names."""
     folders = []
-    for line in _words("/proc/self/cgroup"):
+    for line in _read_words("/proc/self/cgroup"):
         _, _, rest = line.partition(":")
         controllers, _, path = rest.partition(":")
         if controller in controllers.split(","):
@@ -46,10 +46,10 @@ def _cgroup_folders(controller: str = "") -> list[str]:
 
 
 def _read_settings(folder: str, *names: str) -> list[str]:
-    return [word for name in names for word in _words(f"{folder}/{name}")]
+    return [word for name in names for word in _read_words(f"{folder}/{name}")]
 
 
-def _words(path: str) -> list[str]:
+def _read_words(path: str) -> list[str]:
     with suppress(OSError), open(path) as file:
         return file.read().split()
     return []

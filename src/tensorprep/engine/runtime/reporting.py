@@ -17,17 +17,17 @@ class Reporter:
     """Says nothing. The command line and the Python API each supply their own."""
 
     def note(self, text: str) -> None:
-        """Something that the user did not ask for by name, and should know."""
+        """Tell the user of something that they did not ask for by name, and should know."""
 
     def detail(self, text: str) -> None:
-        """For --verbose."""
+        """Say what only --verbose shows."""
 
     def result(self, text: str) -> None:
-        """What the user asked to be printed."""
+        """Print what the user asked for."""
 
     @contextmanager
     def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-        """A stretch of work over `total` bytes. Yields the function to call with each amount done."""
+        """Show progress through `total` bytes. Yield the function to call with each amount done."""
         yield lambda amount: None
 
 
@@ -56,7 +56,7 @@ class Stage:
 
     @contextmanager
     def active(self, *, nested: bool = True) -> Iterator[None]:
-        """Time spent here is taken off the stage that was active, unless that is on another thread."""
+        """Make this the current stage. Its time is taken off the outer stage, unless that is on another thread."""
         outer, token, start = _stage.get(), _stage.set(self), time.perf_counter()
         try:
             with error_context(self.label, is_step=True):
@@ -67,8 +67,8 @@ class Stage:
             outer.seconds -= elapsed if nested else 0
             _stage.reset(token)
 
-    def covering(self, items: Iterable[T]) -> Iterator[T]:
-        """`items`, each produced with this stage active."""
+    def wrap_iterator(self, items: Iterable[T]) -> Iterator[T]:
+        """Yield `items`, each produced with this stage active."""
         remaining = iter(items)
         while True:
             with self.active():

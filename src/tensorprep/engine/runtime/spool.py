@@ -24,7 +24,13 @@ _MISSING_BYTES = b"\xff"
 
 
 class Spool:
-    """Everything is let go when the spool is. The file has no name, so not even a kill leaves it behind."""
+    """The one way to keep data across blocks, so that work in memory and work on disk are the same code.
+
+    `store` takes an array and returns a handle, which has its `shape` and `dtype` and gives rows when sliced with
+    `[start:stop]`. While half of the budget lasts, the handle is the array itself. After that the bytes go to a
+    temporary file, which has no name, so that not even a kill leaves it behind. Any thread may store or slice. The
+    memory counts against the budget until the spool is garbage-collected, so keep it for as long as its handles.
+    """
 
     def __init__(self) -> None:
         self._runtime = runtime()
@@ -74,7 +80,8 @@ class _SpillFile:
 
     def _failure(self, error: OSError) -> ResourceError:
         return ResourceError(
-            f"cannot spill to {self._folder}: {error.strerror}.", hint="Choose another --temp-dir, or raise --memory."
+            f"cannot write a temporary file in {self._folder}: {error.strerror}.",
+            hint="Choose another --temp-dir, or raise --memory.",
         )
 
 

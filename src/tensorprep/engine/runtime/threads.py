@@ -46,9 +46,11 @@ class ThreadPool:
         alone = self.size == 1 or _on_worker.get()
         head = deque(islice(remaining, 0 if alone else 2))
         if len(head) < 2:
-            yield from map(function, _draining(head, remaining))
+            yield from map(function, _chain_and_release(head, remaining))
         else:
-            yield from self._map_ahead(function, _draining(head, remaining), lead=1 if serial else self.size + 1)
+            yield from self._map_ahead(
+                function, _chain_and_release(head, remaining), lead=1 if serial else self.size + 1
+            )
 
     def _map_ahead(self, function: Callable[[T], R], items: Iterator[T], lead: int) -> Iterator[R]:
         """At most `lead` results wait for the consumer, which is what bounds the blocks in flight."""
@@ -60,7 +62,7 @@ class ThreadPool:
         try:
             for item in items:
                 ready = [_wait(pending.popleft())] if len(pending) == lead else []
-                pending.append(executor.submit(copy_context().run, _work, stage, function, item))
+                pending.append(executor.submit(copy_context().run, _run_on_worker, stage, function, item))
                 del item
                 while ready:
                     yield ready.pop()
@@ -75,14 +77,14 @@ class ThreadPool:
             self._executor.shutdown(cancel_futures=True)
 
 
-def _draining(head: deque[T], rest: Iterator[T]) -> Iterator[T]:
+def _chain_and_release(head: deque[T], rest: Iterator[T]) -> Iterator[T]:
     """As `chain`, but letting go of the items that have passed."""
     while head:
         yield head.popleft()
     yield from rest
 
 
-def _work(stage: Stage, function: Callable[[T], R], item: T) -> R:
+def _run_on_worker(stage: Stage, function: Callable[[T], R], item: T) -> R:
     _on_worker.set(True)
     with stage.active(nested=False):
         return function(item)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,12 @@ from tensorprep.engine.runtime.context import budget, device_map, note, ordered_
 from tensorprep.engine.runtime.reporting import Stage, current_stage
 from tensorprep.engine.sources.streams import compose, has_long_rows, positions_in_range, split_block, with_offsets
 from tensorprep.model.dtypes import TEXT
-from tensorprep.model.source import Access, Block, Positions, Source
+from tensorprep.model.source import Access, B, Block, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Dense, Tensor, spec_of
 from tensorprep.model.text import memory_of
 
-BlockFunction = Callable[[Block, Positions], Block]
+BlockFunction = Callable[[B, Positions], Block]
 """Takes a block and its rows' positions in the source (for COO, its entries' places)."""
 _Copies = list[tuple[Array, Array]]
 
@@ -50,7 +50,7 @@ class Streamed(Source):
         self.spec, self._produce, self._stage = spec, produce, current_stage()
 
     def blocks(self) -> Iterator[Block]:
-        return self._stage.covering(self._stream())
+        return self._stage.wrap_iterator(self._stream())
 
     def _stream(self) -> Iterator[Block]:
         yield from self._produce()
@@ -82,24 +82,24 @@ class SelectedRows(Source):
 
 class _Link(NamedTuple):
     stage: Stage
-    function: BlockFunction
+    function: BlockFunction[Any]
     after: Callable[[], None] | None
 
 
 class Mapped(Source):
-    """A function of each block, on all threads. A chain of maps runs as one task a block, and picks pass through."""
+    """A function of each block, on all threads. A chain of maps is one task a block, and selections pass through."""
 
     def __init__(
         self,
         source: Source,
         spec: Spec,
-        function: BlockFunction,
+        function: BlockFunction[B],
         *,
         growth: float = 1,
         after: Callable[[], None] | None = None,
         elementwise: bool = False,
     ) -> None:
-        """`growth` is how much larger a block gets, and `after` is called at the end of each pass.
+        """Return `growth` is how much larger a block gets, and `after` is called at the end of each pass.
 
         An `elementwise` function looks at neither the shape nor the positions, so it can be given part of a row.
         """
@@ -147,7 +147,7 @@ class Mapped(Source):
 
 
 def on_device(source: Source) -> Source:
-    """The one place where data moves to a GPU. Blocks that are there already stay, and text never goes."""
+    """Return the source with its blocks on the run's device. Nothing else uploads data, and text is never uploaded."""
     device = runtime().device
     if device.gpu and device.supports_dtype(source.spec.dtype):
         return Uploaded(source)
@@ -161,7 +161,7 @@ def host_blocks(source: Source) -> Iterator[Block]:
 
 
 def read_rows(source: Source, positions: Positions) -> Iterator[Block]:
-    """Blocks of the ascending, distinct `positions` on the major axis, from a source of any access."""
+    """Yield blocks of the ascending, distinct `positions` on the major axis, from a source of any access."""
     if not len(positions):
         return
     if source.access > Access.STREAM:
@@ -179,7 +179,7 @@ def read_rows(source: Source, positions: Positions) -> Iterator[Block]:
 
 
 def load(source: Source, what: str = "the array") -> Block:
-    """The whole array as one block."""
+    """Return the whole array as one block."""
     if isinstance(source, InMemory):
         return source.tensor
     spec = source.spec
@@ -197,7 +197,7 @@ def load(source: Source, what: str = "the array") -> Block:
 
 
 def _load_rows(source: Source) -> Block:
-    """Joining would hold everything twice. Blocks that are views of one array are not copied at all."""
+    """Load a dense array without holding it twice. Blocks that are views of one array are not copied at all."""
     view = values = None
     for start, block in with_offsets(block for block in source.blocks() if len(block.data)):
         if values is None:
@@ -214,7 +214,7 @@ def _load_rows(source: Source) -> Block:
 
 
 def load_values(source: Source, what: str = "the array") -> Array:
-    """A dense source's values, on the host and aligned."""
+    """Return a dense source's values, on the host and aligned."""
     values = load(source, what).data
     return np.require(values, requirements="A") if on_host(values) else to_host(values)
 
@@ -241,12 +241,12 @@ class Uploaded(Source):
 
 
 def unwrap_upload(result: Source) -> Source:
-    """An op's result without the upload, if that is all there is to it. A writer can then copy it as it is."""
+    """Return an op's result without the upload, if that is all there is to it. A writer can then copy it as it is."""
     return result.source if isinstance(result, Uploaded) else result
 
 
 def _upload_blocks(stream: Iterator[Block]) -> Iterator[Block]:
-    """Another thread fills pinned buffers one block ahead, which for a mapped file is the reading."""
+    """Upload each block. Another thread fills pinned buffers one block ahead, which reads a mapped file."""
     stream, from_host = _peek(stream)
     if from_host:
         stream = ordered_map(_fill_buffers, map(_with_buffers, stream), serial=True)
@@ -260,7 +260,7 @@ def _peek(stream: Iterator[Block]) -> tuple[Iterator[Block], bool]:
 
 
 def _with_buffers(block: Block) -> tuple[Block, _Copies]:
-    """Pinning is a call to CUDA, so it stays on the thread that drives the GPU."""
+    """Return the block in empty pinned buffers, and the copies to make. Only the GPU's thread may pin."""
     copies: _Copies = []
 
     def buffer_for(array: Array) -> Array:

@@ -59,7 +59,7 @@ class Cached(Source):
 
 
 def cache_unless_rereadable(source: Source) -> Source:
-    """`source` if a second pass over it sorts nothing again, else a cache of it."""
+    """Return `source` if a second pass over it sorts nothing again, else a cache of it."""
     fits = (source.spec.nbytes or 0) <= budget().total // 2
     if runtime().device.gpu and source.spec.rank and isinstance(source, Uploaded | Mapped) and fits:
         return Cached(source)  # or each pass would upload it
@@ -67,5 +67,5 @@ def cache_unless_rereadable(source: Source) -> Source:
 
 
 def cache_unless_random_access(source: Source) -> Source:
-    """`source` if any part of it is cheap to read again, else a cache of it."""
+    """Return `source` if any part of it is cheap to read again, else a cache of it."""
     return source if source.access is Access.RANDOM or not source.spec.rank else Cached(source)

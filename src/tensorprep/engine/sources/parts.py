@@ -11,7 +11,7 @@ from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.model.dtypes import DType, index_dtype
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Source
-from tensorprep.model.tensors import Array, Compressed, Coo
+from tensorprep.model.tensors import Array, Compressed, Coo, Dense
 
 Columns = tuple[Array, ...]
 
@@ -33,16 +33,17 @@ class SparseParts:
         self.dtypes = {"data": spec.dtype} | dict.fromkeys(indices, self.index_dtype)
 
     def columns(self) -> Iterator[Columns]:
-        """Pieces of the parts that `dtypes` names."""
+        """Yield blocks of the parts that `dtypes` names."""
         for block in host_blocks(self._source):
             if isinstance(block, Compressed):
                 self._pointers.append(self._spool.store(block.indptr[1:].astype(np.int64) + self.entries))
+            assert not isinstance(block, Dense)
             self.entries += len(block.data)
             indices = block.coords if isinstance(block, Coo) else (block.indices,)
             yield block.data, *(ids.astype(self.index_dtype, copy=False) for ids in indices)
 
     def pointers(self) -> tuple[DType, Iterator[Array]]:
-        """The dtype and pieces of `indptr`, once `columns` has run to its end."""
+        """Return the dtype and blocks of `indptr`, once `columns` has run to its end."""
         dtype = self._dtype_for(*self._source.shape, self.entries)
         return dtype, (piece[:].astype(dtype) for piece in self._pointers)
 
@@ -54,7 +55,7 @@ class SparseParts:
 
 
 def rechunk(stream: Iterable[Columns], rows: int) -> Iterator[Columns]:
-    """Pieces of exactly `rows` rows but for the last, so that encoded bytes do not depend on the block size."""
+    """Yield chunks of exactly `rows` rows but for the last, so that encoded bytes do not depend on the block size."""
     waiting: list[Columns] = []
     count = 0
     for columns in stream:

@@ -46,7 +46,7 @@ class StoredDense(Source):
 
     @abstractmethod
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
-        """The rows of each span. Spans ascend and may overlap. A scalar counts as one row, and comes as a scalar."""
+        """Yield the rows of each span. Spans ascend and may overlap. A scalar counts as one row, and stays one."""
 
     def blocks(self) -> Iterator[Block]:
         return self.blocks_at(range(self.shape[0])) if self.shape else map(Dense, self.read([(0, 1)]))
@@ -63,7 +63,7 @@ class StoredDense(Source):
 
 
 def read_spans(source: Source, wanted: Iterable[Span]) -> Iterator[Array]:
-    """`StoredDense.read` for any dense source."""
+    """Yield the rows of each span, as `StoredDense.read` does, from any dense source."""
     if isinstance(source, StoredDense):
         return source.read(wanted)
     if isinstance(source, SelectedRows) and isinstance(source.source, StoredDense):
@@ -84,7 +84,7 @@ class StoredSparse(Source):
         """The dense arrays that hold it, under the names that `SparseParts` gives them."""
 
     def _read(self, names: Sequence[str], wanted: Iterable[Span]) -> Iterator[tuple[Any, ...]]:
-        """Each span, with those rows of each named part on the host."""
+        """Yield each span, with those rows of each named part on the host."""
         own, *copies = tee(wanted, len(names) + 1)
         readers = [map(to_host, read_spans(self.parts[name], copy)) for name, copy in zip(names, copies, strict=True)]
         return zip(own, *readers, strict=True)
@@ -160,7 +160,7 @@ class StoredCompressed(StoredSparse):
         return _with_progress(self, merge_small_blocks(stream, budget().cache_items), share)
 
     def _pointer_windows(self, positions: Positions) -> Iterator[tuple[Window, Array]]:
-        """Windows of a block's worth of entries, each with its stretch of `indptr`."""
+        """Yield windows of a block's worth of entries, each with its slice of `indptr`."""
         lines, most = self.shape[self._major], budget().block_items
         gap = max(1, 4 * _GAP_ITEMS * lines // (self._entries + lines + 1))
         wanted = ((window.start, window.stop + 1) for window in plan_windows(positions, lines, most, gap))
@@ -181,7 +181,7 @@ def _wanted_rows(block: Block, window: Window) -> Block:
 
 
 def _with_progress(source: StoredDense | StoredSparse, stream: Iterable[Block], share: float = 1) -> Iterator[Block]:
-    """Progress is counted where data is read, which every kind of work does."""
+    """Yield the blocks, reporting progress. It is counted here, since every kind of work reads data."""
     total, stored = source.spec.nbytes or 0, max(source.spec.stored_count or 0, 1)
     with runtime().reporter.progress(source.name, int(total * share)) as advance:
         for block in stream:

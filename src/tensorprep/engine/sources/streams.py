@@ -29,7 +29,7 @@ _TEMPORARY_BYTES = 12
 
 
 def has_long_rows(spec: Spec) -> bool:
-    """Whether the array is dense, with rows too long for the budget to hold in blocks. See `long_rows`."""
+    """Return whether the array is dense, with rows too long for the budget to hold in blocks. See `long_rows`."""
     if spec.sparse or spec.rank < 2 or 0 in spec.shape:
         return False
     return (product(spec.shape[1:]) or 0) * blocks.item_weight(spec.dtype) > budget().row_items
@@ -54,7 +54,7 @@ def block_spans(size: int, most: int) -> Iterator[Span]:
 
 
 def split_block(block: Block, items: int) -> Iterator[Block]:
-    """The block as views of at most `items` values, or one row."""
+    """Yield the block as views of at most `items` values, or one row."""
     if blocks.weight(block) <= items or blocks.length(block) < 2:
         yield block
     elif isinstance(block, Compressed):
@@ -68,7 +68,7 @@ def split_block(block: Block, items: int) -> Iterator[Block]:
 
 
 def merge_small_blocks(stream: Iterable[Block], items: int) -> Iterator[Block]:
-    """Neighbouring blocks joined, up to `items` values."""
+    """Yield neighbouring blocks joined, up to `items` values."""
     waiting: list[Block] = []
     total = 0
     for block in stream:
@@ -88,7 +88,7 @@ def _flush(waiting: list[Block]) -> Block:
 
 
 def with_offsets(stream: Iterable[Block]) -> Iterator[tuple[int, Block]]:
-    """Each block with the number of rows before it."""
+    """Yield each block with the number of rows before it."""
     start = 0
     for block in stream:
         yield start, block
@@ -96,7 +96,7 @@ def with_offsets(stream: Iterable[Block]) -> Iterator[tuple[int, Block]]:
 
 
 def cut_spans(pieces: Iterator[tuple[int, Array]], wanted: Iterable[Span], nothing: Array) -> Iterator[Array]:
-    """The rows of each span, out of pieces that come with their first row's number.
+    """Yield the rows of each span, out of pieces that come with their first row's number.
 
     Spans ascend and may overlap. `nothing` answers an empty one.
     """
@@ -136,7 +136,7 @@ def count_below(positions: Positions, bound: int) -> int:
 
 
 def positions_in_range(positions: Positions, start: int, stop: int) -> Positions:
-    """The positions from `start` to `stop`, counted from `start`."""
+    """Return the positions from `start` to `stop`, counted from `start`."""
     inside = positions[count_below(positions, start) : count_below(positions, stop)]
     if not len(inside):
         return range(0)
@@ -147,14 +147,14 @@ def positions_in_range(positions: Positions, start: int, stop: int) -> Positions
 
 
 def compose(outer: Positions, inner: Positions) -> Positions:
-    """`outer[inner]`, for an ascending `inner`."""
+    """Return `outer[inner]`, for an ascending `inner`."""
     if isinstance(inner, range):
         return outer[inner.start : inner.stop : inner.step] if len(inner) > 1 else outer[inner.start :][: len(inner)]
     return inner * outer.step + outer.start if isinstance(outer, range) else outer[inner]
 
 
 def unique_positions(positions: Positions, size: int) -> Positions:
-    """The positions in ascending order, once each."""
+    """Return the positions in ascending order, once each."""
     if isinstance(positions, range):
         return positions if positions.step > 0 else positions[::-1]
     if size > 8 * len(positions):
@@ -165,7 +165,7 @@ def unique_positions(positions: Positions, size: int) -> Positions:
 
 
 def plan_windows(positions: Positions, size: int, most: int, gap: int) -> Iterator[Window]:
-    """Stretches of at most `most` rows that cover the positions, reading through gaps of up to `gap` rows."""
+    """Yield windows of at most `most` rows that cover the positions, reading through gaps of up to `gap` rows."""
     for first, last in _dense_ranges(positions, gap):
         # Reading through to the ends lets a checksum be verified.
         first, last = 0 if first < gap else first, size if size - last < gap else last
@@ -186,7 +186,7 @@ def _dense_ranges(positions: Positions, gap: int) -> Iterator[tuple[int, int]]:
 
 
 def balanced_cuts(offsets: np.ndarray[tuple[int], np.dtype[np.int64]], most: int) -> list[int]:
-    """Where to cut rows that start at `offsets`, so that a piece is one row or at most `most` values and rows."""
+    """Return where to cut rows that start at `offsets`, into blocks of one row or at most `most` values and rows."""
     costs, cuts = offsets + np.arange(len(offsets)), [0]
     while cuts[-1] < len(offsets) - 1:
         cuts.append(max(cuts[-1] + 1, int(costs.searchsorted(costs[cuts[-1]] + most, side="right")) - 1))

@@ -43,7 +43,7 @@ def check_compressed_parts(shape: PartialShape, major: int, data: Spec, indices:
 
 
 def validate_indices(values: Array, size: int, what: str, offset: int = 0) -> Array:
-    """`values` as int32 or int64, all in `range(size)`. `offset` is the place of the first."""
+    """Return `values` as int32 or int64, all in `range(size)`. `offset` is the place of the first."""
     values = to_index_array(values, what, offset)
     place = first_out_of_bounds(values, size)
     if place is not None:
@@ -53,7 +53,7 @@ def validate_indices(values: Array, size: int, what: str, offset: int = 0) -> Ar
 
 
 def validate_indptr(indptr: Array, start: int, lines: int, entries: int, reached: int = 0) -> Array:
-    """A stretch of `indptr` from position `start`, as int64. An earlier stretch ended at the value `reached`."""
+    """Return a slice of `indptr` from position `start` as int64. An earlier slice ended at the value `reached`."""
     indptr = to_index_array(indptr, "indptr", start).astype(np.int64)
     if start == 0 and indptr[0] != 0:
         raise DataError(f"indptr starts at {indptr[0]}, not at 0.")
@@ -124,7 +124,7 @@ def require_canonical(source: Source) -> Source:
         for start, block in with_offsets(source.blocks()):
             if found := order.first_unsorted(blocks.to_coo(block, start, source.shape)):
                 raise DataError(
-                    f"entry {found.number}, at {found.position}, is out of order or repeated.",
+                    f"entry {found.number}, at {found.position}, is out of order or a duplicate.",
                     hint="coalesce would fix that.",
                 )
             yield block

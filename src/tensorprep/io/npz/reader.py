@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorprep.backend import blocks
 from tensorprep.backend.casting import to_index_array
-from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.executors.indexing import split_coordinate_matrix
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.reshape import reshape
@@ -197,7 +197,7 @@ def _bsr(name: str, shape: Shape, parts: Members) -> Source:
     grid = StoredCompressed(name, (shape[0] // height, shape[1] // width), numbers, parts["indices"], parts["indptr"])
 
     def produce() -> Iterator[Block]:
-        values, (rows, columns) = load_values(data, name), load(to_coo(grid), name).coords
+        values, (rows, columns) = load_values(data, name), blocks.to_coo(load(grid, name), 0, grid.shape).coords
         block, down, across = np.indices(data.shape).reshape(3, -1)
         coords = (rows.astype(np.int64)[block] * height + down, columns.astype(np.int64)[block] * width + across)
         return InMemory(Coo(values.ravel(), coords, shape)).blocks()

@@ -206,7 +206,7 @@ class Rows(NamedTuple):
         return self._table(len(columns), dtype, pieces)
 
     def _table(self, width: int, dtype: DType, pieces: Callable[[], Iterable[Array]]) -> Source:
-        def blocks() -> Iterator[Dense]:
+        def blocks() -> Iterator[Block]:
             whole = (Dense(values if width > 1 else values[:, 0]) for values in pieces())
             stream = (block for each in whole for block in split_block(each, budget().block_items))
             return stream if dtype == TEXT else merge_small_blocks(stream, budget().block_items)

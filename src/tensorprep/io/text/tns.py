@@ -29,6 +29,7 @@ from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
 from tensorprep.model.dtypes import INT64_MAX, DType
 from tensorprep.model.errors import FileError, UsageError
+from tensorprep.model.source import all_as
 from tensorprep.model.spec import MAX_RANK, Shape
 from tensorprep.model.tensors import Array, Coo
 from tensorprep.model.wording import format_count, format_list, format_shape
@@ -114,7 +115,7 @@ def write_tns(bundle: Bundle, output: Output) -> None:
     note_dropped(bundle)
     (source,) = bundle.arrays.values()
     stamp = TypeComment(source.spec.dtype, source.shape)
-    write_text(output, ".tns", f"# {stamp}\n", map(_tns_lines, widened_blocks(entries_to_write(source))))
+    write_text(output, ".tns", f"# {stamp}\n", map(_tns_lines, all_as(Coo, widened_blocks(entries_to_write(source)))))
 
 
 def _tns_lines(block: Coo) -> bytes:

@@ -28,7 +28,7 @@ from tensorprep.model.attributes import read_text_attribute
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import DType, is_bool, is_complex, kind_of
 from tensorprep.model.errors import FileError, UsageError, error_context
-from tensorprep.model.source import Source
+from tensorprep.model.source import Source, all_as
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Coo, Dense
 
@@ -244,7 +244,7 @@ def _mirrored(triangle: Source, structure: str) -> Source:
         raise FileError(f"it is {structure}, but {triangle.spec.dtype} has no negative values")
 
     def produce() -> Iterator[Coo]:
-        for block in host_blocks(to_coo(triangle)):
+        for block in all_as(Coo, host_blocks(to_coo(triangle))):
             yield block
             other = block.entries(block.coords[0] != block.coords[1])
             yield Coo(mirror(other.data).astype(other.data.dtype), other.coords[::-1], shape)

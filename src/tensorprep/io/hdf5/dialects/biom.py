@@ -23,8 +23,9 @@ from tensorprep.model.attributes import read_attribute
 from tensorprep.model.bundle import Bundle, Places
 from tensorprep.model.dtypes import is_str
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Source
+from tensorprep.model.source import Source, all_as
 from tensorprep.model.spec import Layout
+from tensorprep.model.tensors import Coo
 from tensorprep.model.text import decode_if_bytes
 
 _NAME = "BIOM"
@@ -110,7 +111,7 @@ def _leading_copy(bundle: Bundle, changed: list[str], output: Output) -> str:
 def _digest(table: Source) -> list[bytes]:
     """Hashes of the positions and values other than zero, whatever the layout and dtype."""
     hashes = [hashlib.sha256() for _ in range(3)]
-    for block in host_blocks(to_canonical(to_coo(table), DuplicateMerger())):
+    for block in all_as(Coo, host_blocks(to_canonical(to_coo(table), DuplicateMerger()))):
         entries = block.entries(block.data != 0)
         for each, column in zip(hashes, (*entries.coords, entries.data), strict=True):
             each.update(column.astype(np.complex128).tobytes())
