@@ -49,3 +49,11 @@ COMMANDS = {
 def test_the_peak_stays_within_the_budget(folder, executor):
     line = f"{COMMANDS[executor]} --memory {BUDGET_MIB}M --threads 2"
     assert peak_mib(line, folder) < BUDGET_MIB + ALLOWANCE_MIB
+
+
+def test_the_pages_of_mapped_inputs_are_given_back(folder):
+    """Only blocks of a megabyte or more are read through a map, which takes a larger budget."""
+    for name in ("second.npy", "third.npy"):
+        (folder / name).hardlink_to(folder / "matrix.npy")
+    line = "concat matrix.npy second.npy third.npy -o out.npy --memory 128M --threads 1"
+    assert peak_mib(line, folder) < 128 + ALLOWANCE_MIB
