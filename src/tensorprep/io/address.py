@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from itertools import chain
 from typing import NamedTuple
 
 from tensorprep.io.registry import extensions
@@ -28,7 +29,7 @@ def is_file(path: str) -> bool:
 
 
 def parse_address(text: str, folder: str = "", exists: Callable[[str], bool] = is_file) -> Address:
-    """Split after the longest prefix that is a file, or else after the first known extension.
+    """Split after the longest prefix that is a file, or else the first known extension, or else the longest folder.
 
     A relative path is taken from `folder`.
     """
@@ -41,7 +42,8 @@ def parse_address(text: str, folder: str = "", exists: Callable[[str], bool] = i
     paths = {end: os.path.join(folder, os.path.expanduser(text[:end])) for end in ends}
     existing = (end for end in reversed(ends) if exists(paths[end]))
     by_extension = (end for end in ends if text[:end].lower().endswith(tuple(extensions())))
-    end = next(existing, None) or next(by_extension, len(text))
+    folders = (end for end in reversed(ends) if os.path.isdir(paths[end]))
+    end = next(chain(existing, by_extension, folders), len(text))
     refuse_url(text, path=text[:end])
     return Address(paths[end], text[end + 1 :].strip("/") or None)
 

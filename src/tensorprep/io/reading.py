@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from tensorprep.io.address import Address, is_file
-from tensorprep.io.registry import read_file
+from tensorprep.io.registry import covers_key, read_input
 from tensorprep.io.storage.input_file import open_input
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import error_context
@@ -23,10 +23,12 @@ class Reader:
         with error_context("standard input" if address.path == "-" else address.path):
             path = real_path(address.path)
             if path not in self.known:
-                self.known[path] = read_file(open_input(address.path)).replace(origin=address.path)
+                self.known[path] = read_input(open_input(address.path), address.key).replace(origin=address.path)
+            elif not covers_key(self.known[path], address.key):
+                self.known[path] = read_input(open_input(address.path)).replace(origin=address.path)
             return self.known[path] if address.key is None else self.known[path].at(address.key)
 
 
 def real_path(path: str) -> str:
-    """The same text for every spelling of a path."""
+    """Return the same text for every spelling of a path."""
     return path if path == "-" else os.path.realpath(path)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
-from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import FileError, UsageError, suggest
@@ -23,7 +23,7 @@ class WriteOptions(NamedTuple):
 
 
 class Output(NamedTuple):
-    """A file to fill. It is renamed to `name` once whole."""
+    """A temporary file or folder to fill. It is renamed to `name` once whole."""
 
     path: str
     name: str
@@ -52,6 +52,13 @@ class Format(NamedTuple):
     """Refuses, from specs alone, a bundle that the format cannot hold."""
     named: bool = True
     """Whether a file holds several named arrays, so that `-o FILE:KEY` makes sense."""
+    read_key: Callable[[InputFile, str], Bundle | None] | None = None
+    """Reads only what one key needs of a file with very many members, or returns None if all must be read."""
+    recognises_folder: Callable[[InputFolder], bool] | None = None
+    """Also decides which existing folders an output may replace, so it must not accept one that holds other work."""
+    read_folder: Callable[[InputFolder], Bundle] | None = None
+    writes_folder: bool = False
+    """Whether `write` is given a temporary folder to fill."""
 
 
 def _starts_with(*signatures: bytes) -> Callable[[InputFile], bool]:
@@ -59,7 +66,7 @@ def _starts_with(*signatures: bytes) -> Callable[[InputFile], bool]:
 
 
 def _is_hdf5(file: InputFile) -> bool:
-    """The signature is at the start, or after a user block of 512 bytes or a doubling of that."""
+    """Look for the signature at the start, and after a user block of 512 bytes or a doubling of that."""
     offsets = [0, *(512 << doublings for doublings in range(32))]
     return any(file.bytes_at(offset, 8) == b"\x89HDF\r\n\x1a\n" for offset in offsets if offset + 8 <= file.size)
 
@@ -131,28 +138,52 @@ def writable_formats() -> list[str]:
 
 @cache
 def extensions() -> dict[str, Format]:
-    """The longest first, so that `.bsp.h5` wins over `.h5`."""
+    """Return the format of each file ending, the longest first, so that `.bsp.h5` wins over `.h5`."""
     pairs = [(extension, format) for format in _FORMATS for extension in format.extensions]
     return dict(sorted(pairs, key=lambda pair: -len(pair[0])))
 
 
-def read_file(file: InputFile) -> Bundle:
+def read_input(file: InputFile | InputFolder, key: str | None = None) -> Bundle:
+    """Return the bundle of a file or folder. Given a `key`, it may hold only what that needs: see `covers_key`."""
+    if isinstance(file, InputFolder):
+        return _read_folder(file)
     if not file.size:
         raise FileError("the file is empty.")
     for format in _FORMATS:
         if format.read and format.recognises and format.recognises(file):
-            bundle = format.read(file)
-            conventions = bundle.conventions
-            return bundle.replace(conventions=conventions._replace(format=conventions.format or format.name))
+            # A pipe cannot be read again for another key.
+            if key and file.path and format.read_key and (bundle := format.read_key(file, key)):
+                return _with_format(bundle, format, only_key=key)
+            return _with_format(format.read(file), format)
     raise FileError("this is not a kind of file that can be read.", hint=f"It begins with {file.head[:8]!r}.")
 
 
+def covers_key(bundle: Bundle, key: str | None) -> bool:
+    """Return whether a result of `read_input` has all that `key` needs. None stands for the whole file."""
+    return bundle.conventions.details.get("only_key", key) == key
+
+
+def _read_folder(folder: InputFolder) -> Bundle:
+    for format in _FORMATS:
+        if format.read_folder and format.recognises_folder and format.recognises_folder(folder):
+            return _with_format(format.read_folder(folder), format)
+    raise FileError("this is a directory, and not of a kind that can be read.", hint="Name a file in it.")
+
+
+def _with_format(bundle: Bundle, format: Format, **details: str) -> Bundle:
+    known = bundle.conventions
+    return bundle.replace(
+        conventions=known._replace(format=known.format or format.name, details={**known.details, **details})
+    )
+
+
 def output_format(path: str, name: str | None) -> Format:
-    """The format called `name`, or else the one for the path's ending."""
+    """Return the format called `name`, or else the one for the path's ending."""
     if name is None and path == "-":
         name = "npz"
     if name is None:
-        found = [format for ending, format in extensions().items() if path.lower().endswith(ending) and format.write]
+        lowered = path.lower().rstrip("/")
+        found = [format for ending, format in extensions().items() if lowered.endswith(ending) and format.write]
         if not found:
             raise UsageError(
                 f"cannot tell a format from the name '{path}'.", hint=f"Add --format: {', '.join(writable_formats())}."

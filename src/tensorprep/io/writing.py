@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import os
+import posixpath
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate
 
 from tensorprep.engine.axis_names import reconcile_labels
 from tensorprep.engine.runtime.context import note, runtime
-from tensorprep.io.address import Address, is_file
+from tensorprep.io.address import Address
 from tensorprep.io.compression import BEST_COMPRESSION
 from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.registry import Format, Output, WriteOptions, output_format
 from tensorprep.io.storage import tracking
 from tensorprep.io.storage.atomic import AtomicWrite
-from tensorprep.io.storage.tracking import keeping_unread, record_left_out
+from tensorprep.io.storage.tracking import record_left_out, require_nothing_lost
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError, ResourceError, UsageError, error_context
 from tensorprep.model.spec import may_match
 from tensorprep.model.wording import format_list, format_size
+
+_existing_bundles: Callable[[], dict[str, tuple[tracking.FileStamp, Bundle]]] = tracking.per_run(dict)
 
 
 def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> None:
@@ -29,7 +34,7 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
     with error_context(address.path):
         if address.path == "-" and (sys.stdout is None or sys.stdout.isatty()):
             raise UsageError("standard output is a terminal, or closed.", hint="Redirect it, or name a file.")
-        if address.path.endswith("/"):
+        if address.path.endswith("/") and not format.writes_folder:
             raise UsageError("this names a folder.", hint="Name a file in it.")
         if address.key is not None and not format.named:
             raise UsageError(f"a {format.name} file holds one array and no keys.", hint=f"Leave out ':{address.key}'.")
@@ -44,7 +49,7 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
 
 
 def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) -> None:
-    """Publish none of the files until all are written."""
+    """Write the bundles, and publish none of the files until all are written."""
     by_file: dict[str, list[tuple[Address, Bundle]]] = {}
     for address, bundle in outputs:
         by_file.setdefault(real_path(address.path), []).append((address, bundle))
@@ -52,38 +57,75 @@ def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) 
     rewritten = {
         path for path, [(address, _), *_] in by_file.items() if address.key is not None or tracking.was_read(path)
     } - {"-"}
-    with _translated(format_list({address.path: None for address, _ in outputs}, 3)), AtomicWrite() as publication:
+    with _write_errors(format_list({address.path: None for address, _ in outputs}, 3)), AtomicWrite() as atomic:
         # Everyone locks in one order, so nobody waits in a circle.
         for path in sorted(rewritten):
-            publication.lock(path)
+            atomic.lock(path)
         for path, items in by_file.items():
             address, bundle = items[0]
-            format = _format_for(address, options)
             if address.key is not None:
-                existing = Reader().bundle(Address(address.path)) if _has_content(address.path) else None
-                bundle = update_keys(existing, [(at, reconcile_labels(existing or Bundle(), new)) for at, new in items])
+                bundle = _update_file(address.path, items)
             elif path in rewritten:
                 tracking.require_unchanged(address.path)
-            with _translated(address.path):
-                with error_context(address.path):
-                    draft = publication.temporary_file(address.path, sync=path in rewritten or runtime().settings.sync)
-                _write(bundle, format, draft, address.path, options)
+            with _write_errors(address.path):
+                _write(bundle, address, options, atomic, sync=path in rewritten or runtime().settings.sync)
     for path in rewritten:
         tracking.record_written(path)
 
 
-def update_keys(existing: Bundle | None, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
-    """`existing` with each bundle put at its address's key, in place of whatever was there."""
-    result = existing or Bundle()
-    for address, bundle in items:
-        key = address.key or ""
-        replaces_array = key in result.arrays and len(bundle.arrays) == 1
-        result = result.only(lambda name, key=key: name != key) if replaces_array else result.without(key)  # type: ignore[misc]
-        result = result.merged(bundle.under(key))
+def _update_file(path: str, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
+    """Return what the file at `path` is to hold once the bundles are put at their keys."""
+    existing = _read_existing(path)
     if existing is None:
-        return result
+        return update_keys(None, items)
+    # One array for each label says all that there is to match, however many keys the file has.
+    examples = {label: key for key in existing.arrays for label in existing.axes.get(key, ())}
+    axes = existing.only({*examples.values(), *existing.names.values()}.__contains__)
+    updated = update_keys(existing, [(address, reconcile_labels(axes, new)) for address, new in items])
+    _note_replaced_id_maps(existing, updated)
+    return updated
+
+
+def _note_replaced_id_maps(old: Bundle, new: Bundle) -> None:
+    def is_kept(key: str) -> bool:
+        return new.arrays.get(key) is old.arrays.get(key)
+
+    for label, key in old.names.items():
+        if is_kept(key):
+            continue
+        if ids := [name for name, axis in old.id_axes.items() if axis == label and is_kept(name)]:
+            note(f"'{key}' is replaced, but the ids in {format_list(ids, 6)} still refer to positions in the old one.")
+
+
+def update_keys(existing: Bundle | None, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
+    """Return `existing` with each bundle put at its address's key, in place of whatever was there."""
+    old = existing or Bundle()
+    last_write = {address.key or "": number for number, (address, _) in enumerate(items)}
+    # One array in place of another leaves what lies under its key, such as the barcodes of a 10x matrix.
+    groups = {key for key, number in last_write.items() if key not in old.arrays or len(items[number][1].arrays) != 1}
+
+    def survives(written: int, name: str) -> bool:
+        prefixes = accumulate(name.split("/"), posixpath.join)
+        return all(last_write.get(key, -1) <= written for key in prefixes if key == name or key in groups)
+
+    layers = [old, *(bundle.under(address.key or "") for address, bundle in items)]
+    layers = [layer.only(partial(survives, number)) for number, layer in enumerate(layers, -1)]
+    first, *others = [layer for layer in layers if layer.arrays or layer.opaque or layer.attrs] or layers[-1:]
+    result = first.merged(_merge_all([layer.replace(places={}) for layer in others])) if others else first
+    return result if existing is None else _keep_conventions(existing, result)
+
+
+def _merge_all(bundles: Sequence[Bundle]) -> Bundle:
+    """Merge by halves. One at a time would take quadratic time."""
+    if len(bundles) == 1:
+        return bundles[0]
+    middle = len(bundles) // 2
+    return _merge_all(bundles[:middle]).merged(_merge_all(bundles[middle:]))
+
+
+def _keep_conventions(existing: Bundle, result: Bundle) -> Bundle:
+    """Give a replaced array the axes that the file gave its key, unless it has its own or they do not fit."""
     result.require_intact()
-    # A replaced array still runs over the axes that the file gave its key, unless it says otherwise or cannot.
     lengths = existing.axis_lengths()
     axes = {
         key: labels
@@ -98,29 +140,42 @@ def update_keys(existing: Bundle | None, items: Sequence[tuple[Address, Bundle]]
 
 
 def _format_for(address: Address, options: WriteOptions) -> Format:
-    """A file that gains a key keeps the format that it has."""
-    if address.key is not None and options.format is None and _has_content(address.path):
-        return output_format(address.path, Reader().bundle(Address(address.path)).conventions.format)
+    """Return the output's format. A file that gains a key keeps the one that it has."""
+    if address.key is not None and options.format is None and (existing := _read_existing(address.path)):
+        return output_format(address.path, existing.conventions.format)
     return output_format(address.path, options.format)
 
 
-def _has_content(path: str) -> bool:
-    return path != "-" and is_file(path) and os.path.getsize(path) > 0
+def _read_existing(path: str) -> Bundle | None:
+    """Return what an output holds now, or None if it is absent or empty. Each version of it is read once."""
+    stamp = tracking.read_stamp(path)
+    if path == "-" or stamp is None or not (os.listdir(path) if os.path.isdir(path) else stamp.size):
+        return None
+    known = _existing_bundles()
+    if path not in known or known[path][0] != stamp:
+        known[path] = stamp, Reader().bundle(Address(path))
+    return known[path][1]
 
 
-def _write(bundle: Bundle, format: Format, draft: str, name: str, options: WriteOptions) -> None:
+def _write(bundle: Bundle, address: Address, options: WriteOptions, atomic: AtomicWrite, *, sync: bool) -> None:
+    format, name = _format_for(address, options), address.path
     assert format.write
+    with error_context(name):
+        if format.writes_folder:
+            path = atomic.temporary_folder(name, format.recognises_folder or (lambda _: False), sync=sync)
+        else:
+            path = atomic.temporary_file(name, sync=sync)
     same_format = bundle.conventions.format == format.name
     compress = options.compress or ("fast" if same_format and bundle.conventions.compressed else "none")
-    _require_space(bundle, draft, name, compress)
-    with keeping_unread(name):
-        format.write(bundle, Output(draft, name, options, compress, same_format))
+    _require_space(bundle, path, name, compress)
+    with require_nothing_lost(name):
+        format.write(bundle, Output(path, name, options, compress, same_format))
 
 
-def _require_space(bundle: Bundle, draft: str, name: str, compress: str) -> None:
+def _require_space(bundle: Bundle, path: str, name: str, compress: str) -> None:
     size = sum(source.spec.nbytes or 0 for source in bundle.arrays.values())
     least = size if compress == "none" else size // BEST_COMPRESSION
-    disk = os.statvfs(draft)
+    disk = os.statvfs(path)
     free = disk.f_bavail * disk.f_frsize
     if disk.f_blocks and least > free:
         raise ResourceError(f"{name} needs at least {format_size(least)}, and its disk has {format_size(free)} free.")
@@ -138,7 +193,7 @@ def note_dropped(bundle: Bundle, copied: Collection[str] = (), *, attrs: bool = 
 
 
 @contextmanager
-def _translated(name: str) -> Iterator[None]:
+def _write_errors(name: str) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:

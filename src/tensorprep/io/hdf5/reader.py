@@ -42,7 +42,7 @@ def read_hdf5(file: InputFile) -> Bundle:
 
 def _open(file: InputFile) -> h5py.File:
     try:
-        opened = h5py.File(file.path or file.file, "r")
+        opened = h5py.File(file.path or file.open_stream(), "r")
     except OSError as error:
         if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
             raise

@@ -170,7 +170,7 @@ def write_ahead(
         archive.data_offset(f"{values.key}.npy", file.position) + header_sizes[0] + most * values.dtype.itemsize
     )
     start, written = archive.data_offset(name, values_end) + header_sizes[1], (0, 0)
-    file.expect(start + most * indices.dtype.itemsize)
+    file.preallocate(start + most * indices.dtype.itemsize)
 
     def entries() -> int:
         return written[1] // indices.dtype.itemsize

@@ -1,1 +1,1 @@
-"""Bytes on disk: opening inputs, and publishing outputs whole or not at all."""
+"""Files and folders on disk: opening inputs, and publishing outputs whole or not at all."""

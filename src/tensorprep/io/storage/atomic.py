@@ -1,4 +1,4 @@
-"""Outputs that are whole or absent: written beside their targets, then renamed."""
+"""Outputs that are whole or absent: written as temporary files or folders beside their targets, then renamed."""
 
 from __future__ import annotations
 
@@ -6,29 +6,31 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import NamedTuple, Self
 
 from tensorprep.engine.runtime.context import runtime
+from tensorprep.io.storage.input_file import InputFolder
 from tensorprep.io.storage.locking import lock_file, remove_if_present, remove_orphaned_files, temporary_name
 from tensorprep.model.errors import FileError
 
 _sweep_once = cache(remove_orphaned_files)
 
 
-class _TemporaryFile(NamedTuple):
+class _Temporary(NamedTuple):
     path: str
     target: str
     sync: bool
 
 
 class AtomicWrite:
-    """Files that appear together when the `with` block ends well. Otherwise nothing is left of them."""
+    """Files and folders that appear together when the `with` block ends well. Otherwise nothing is left of them."""
 
     def __init__(self) -> None:
-        self._drafts: list[_TemporaryFile] = []
+        self._to_rename: list[_Temporary] = []
+        self._to_stream: list[_Temporary] = []
         self._cleanup = ExitStack()
 
     def __enter__(self) -> Self:
@@ -40,30 +42,53 @@ class AtomicWrite:
                 self._publish()
 
     def temporary_file(self, target: str, *, sync: bool = False) -> str:
-        """An empty file that will become `target`. A symlink stays and its target is replaced."""
-        target = "-" if target == "/dev/stdout" else target  # which may lead to a file that the shell has open
-        streamed = target == "-" or _is_stream(target)
-        if streamed:
-            folder = _temporary_folder()
-        else:
-            target = os.path.realpath(target)
-            folder = os.path.dirname(target)
-            _require_replaceable(target)
-            self._make_folders(folder)
-        _sweep_once(folder)
-        path = os.path.join(folder, temporary_name())
-        self._cleanup.callback(remove_if_present, path)
-        private = streamed or os.path.exists(target)
-        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666))
-        self._drafts.append(_TemporaryFile(path, target, sync and not streamed))
+        """Return the path of an empty file that will become `target`. A symlink stays and its target is replaced."""
+        if target == "/dev/stdout":  # which may lead to a file that the shell has open
+            target = "-"
+        if target == "-" or _is_stream(target):
+            path = self._new_path(_system_temporary_folder())
+            _create_file(path, private=True)
+            self._to_stream.append(_Temporary(path, target, sync=False))
+            return path
+        target = os.path.realpath(target)
+        if os.path.isdir(target):
+            raise FileError("this is a folder.", hint="Name a file in it.")
+        _require_replaceable(target)
+        path = self._new_path(os.path.dirname(target))
+        _create_file(path, private=os.path.exists(target))
+        self._to_rename.append(_Temporary(path, target, sync))
+        return path
+
+    def temporary_folder(self, target: str, may_replace: Callable[[InputFolder], bool], *, sync: bool = False) -> str:
+        """Return the path of an empty folder that will become `target`.
+
+        An existing folder is replaced with all that it holds, so it must be empty or pass `may_replace`.
+        """
+        if target == "-" or (os.path.exists(target) and not os.path.isdir(target)):
+            raise FileError("this format is written as a folder, and this is a file or a pipe.", hint="Name a folder.")
+        target = os.path.realpath(target)
+        _require_replaceable(target)
+        exists = os.path.exists(target)
+        if exists and os.listdir(target) and not may_replace(InputFolder(target)):
+            raise FileError("this folder holds other files, which would be lost.", hint="Remove it, or name another.")
+        path = self._new_path(os.path.dirname(target))
+        os.mkdir(path, 0o700 if exists else 0o777)
+        self._to_rename.append(_Temporary(path, target, sync))
         return path
 
     def lock(self, target: str) -> None:
-        """Keep other updaters of `target` waiting until this publication ends."""
+        """Keep other updaters of `target` waiting until the `with` block ends."""
         if not _is_stream(target):
             folder, name = os.path.split(os.path.realpath(target))
             self._make_folders(folder)
             self._cleanup.enter_context(lock_file(folder, name))
+
+    def _new_path(self, folder: str) -> str:
+        self._make_folders(folder)
+        _sweep_once(folder)
+        path = os.path.join(folder, temporary_name())
+        self._cleanup.callback(remove_if_present, path)
+        return path
 
     def _make_folders(self, folder: str) -> None:
         if not os.path.lexists(folder):
@@ -73,28 +98,45 @@ class AtomicWrite:
                 self._cleanup.callback(_remove_if_empty, folder)
 
     def _publish(self) -> None:
-        streams = [draft for draft in self._drafts if draft.target == "-" or _is_stream(draft.target)]
-        files = [draft for draft in self._drafts if draft not in streams]
-        for draft in files:
-            if draft.sync:
-                _sync(draft.path)
-            _copy_ownership(draft.target, draft.path)
-        with _signals_deferred():
-            for draft in files:
-                os.replace(draft.path, draft.target)
-        for folder in {os.path.dirname(draft.target) for draft in files if draft.sync}:
-            with suppress(OSError):  # not every file system can sync a folder
-                _sync(folder)
-        for draft in streams:
-            _send(draft)
+        for temporary in self._to_rename:
+            if temporary.sync:
+                _sync_tree(temporary.path)
+            _copy_ownership(temporary.target, temporary.path)
+        with _defer_signals():
+            for temporary in self._to_rename:
+                _replace(temporary.path, temporary.target)
+        for folder in {os.path.dirname(temporary.target) for temporary in self._to_rename if temporary.sync}:
+            _sync_folder(folder)
+        for temporary in self._to_stream:
+            _copy_to_stream(temporary.path, temporary.target)
+
+
+def _create_file(path: str, *, private: bool) -> None:
+    os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666))
+
+
+def _replace(path: str, target: str) -> None:
+    """Rename `path` to `target`. A folder that was there is left at `path`."""
+    if not (os.path.isdir(path) and os.path.isdir(target)):
+        os.replace(path, target)
+        return
+    # No run removes a folder of this name, so a kill between the renames loses nothing.
+    old = f"{path}.old"
+    os.rename(target, old)
+    try:
+        os.rename(path, target)
+    except OSError:
+        os.rename(old, target)
+        raise
+    os.rename(old, path)
 
 
 def _is_stream(path: str) -> bool:
-    """A pipe or a device such as /dev/null is written to, never replaced."""
+    """Return whether it is a pipe or a device such as /dev/null, which is written to and never replaced."""
     return os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
 
 
-def _temporary_folder() -> str:
+def _system_temporary_folder() -> str:
     import tempfile
 
     folder = runtime().settings.temp_dir or tempfile.gettempdir()
@@ -104,20 +146,18 @@ def _temporary_folder() -> str:
 
 
 def _require_replaceable(target: str) -> None:
-    if os.path.isdir(target):
-        raise FileError("this is a folder.", hint="Name a file in it.")
     if os.path.islink(target):
         raise FileError("this symlink leads round in a circle.", hint="Remove it, or name another file.")
     if os.path.exists(target) and not os.access(target, os.W_OK):
         raise FileError("the file is read-only.", hint="Make it writable, or name another.")
 
 
-def _send(draft: _TemporaryFile) -> None:
+def _copy_to_stream(path: str, target: str) -> None:
     import shutil
 
     with ExitStack() as files:
-        stream = sys.stdout.buffer if draft.target == "-" else files.enter_context(open(draft.target, "wb"))
-        shutil.copyfileobj(files.enter_context(open(draft.path, "rb")), stream, 1 << 20)
+        stream = sys.stdout.buffer if target == "-" else files.enter_context(open(target, "wb"))
+        shutil.copyfileobj(files.enter_context(open(path, "rb")), stream, 1 << 20)
         stream.flush()
 
 
@@ -139,14 +179,29 @@ def _sync(path: str) -> None:
         os.close(descriptor)
 
 
+def _sync_folder(path: str) -> None:
+    with suppress(OSError):  # not every file system can
+        _sync(path)
+
+
+def _sync_tree(path: str) -> None:
+    """Flush a file, or all that a folder holds, to disk."""
+    if not os.path.isdir(path):
+        _sync(path)
+    for folder, _, names in os.walk(path):
+        for name in names:
+            _sync(os.path.join(folder, name))
+        _sync_folder(folder)
+
+
 def _remove_if_empty(folder: str) -> None:
     with suppress(OSError):
         os.rmdir(folder)
 
 
 @contextmanager
-def _signals_deferred() -> Iterator[None]:
-    """So that Ctrl-C cannot fall between two renames. Only the main thread is ever interrupted."""
+def _defer_signals() -> Iterator[None]:
+    """Keep Ctrl-C from falling between two renames. Only the main thread is ever interrupted."""
     caught: list[int] = []
     handlers = {}
     with suppress(ValueError):

@@ -1,12 +1,15 @@
-"""An open input, read through a memory map whose pages are given back as blocks are dropped."""
+"""Input files and folders. Large reads go through a memory map whose pages are released as blocks are dropped."""
 
 from __future__ import annotations
 
+import io
 import mmap
 import os
 import stat
 import sys
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import IO, Any
 
@@ -14,22 +17,36 @@ import numpy as np
 
 from tensorprep.engine.runtime.context import runtime
 from tensorprep.engine.runtime.spool import read_exactly
-from tensorprep.io.storage.tracking import record_read
-from tensorprep.model.errors import FileError, UsageError
+from tensorprep.io.storage.tracking import FileStamp, count_inputs, record_read
+from tensorprep.model.errors import FileError, UsageError, error_context
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
-_WORTH_MAPPING = 1 << 20
+_MAX_OPEN_INPUTS = 32
+_MIN_MAPPED_BYTES = 1 << 20
 """A fault maps the pages around it as well, so small reads from a map would hold far more than they use."""
-_FAULT_AROUND = 2 << 20
+_FAULT_AROUND_BYTES = 2 << 20
 
 
 class InputFile:
+    """A file that is read by position, from any thread.
+
+    The first inputs of a run stay open until it ends. Later ones are opened again for each read, so that thousands
+    fit any limit on open files, and a read fails if the file has changed in the meantime.
+    """
+
     def __init__(self, file: IO[bytes], name: str, path: str | None = None) -> None:
-        self.file, self.name = file, name
+        self.name = name
         self.path = path
         """None for a pipe, whose bytes are in a nameless temporary file."""
-        self.size = os.fstat(file.fileno()).st_size
+        self.stamp = FileStamp.from_status(os.fstat(file.fileno()))
+        self.size = self.stamp.size
+        self.stays_open = path is None or count_inputs() < _MAX_OPEN_INPUTS
+        self._file = file
+        if self.stays_open:
+            runtime().resources.enter_context(file)
+        else:
+            file.close()
 
     @cached_property
     def head(self) -> bytes:
@@ -39,66 +56,118 @@ class InputFile:
         return self.array_at(offset, count).tobytes()
 
     def array_at(self, offset: int, count: int) -> Bytes:
-        # The size is asked anew, because touching a mapped page beyond the end would kill the process.
-        size = self.size if count < _WORTH_MAPPING else min(self.size, os.fstat(self.file.fileno()).st_size)
-        if offset < 0 or count < 0 or offset + count > size:
-            raise FileError(f"the file is cut short: it has {size:,} bytes, and should reach to {offset + count:,}.")
-        if count >= _WORTH_MAPPING and self._map is not None:
-            window = np.frombuffer(self._map, np.uint8, count, offset)
-            weakref.finalize(window, _give_back, self._map, offset, count).atexit = False
-            return window
+        if count >= _MIN_MAPPED_BYTES and self._map is not None:
+            # The size is asked anew, because touching a mapped page beyond the end would kill the process.
+            _require_within(offset, count, min(self.size, self._map.size()))
+            view = np.frombuffer(self._map, np.uint8, count, offset)
+            weakref.finalize(view, _release_pages, self._map, offset, count).atexit = False
+            return view
+        _require_within(offset, count, self.size)
         array = np.empty(count, np.uint8)
-        if not read_exactly(self.file.fileno(), array, offset):
-            raise FileError("the file was cut short while it was being read.")
+        with self._descriptor() as descriptor:
+            if not read_exactly(descriptor, array, offset):
+                raise FileError("the file was cut short while it was being read.")
         return array
+
+    def open_stream(self) -> IO[bytes]:
+        """Return a seekable file object with a position of its own, for a library to read from."""
+        return io.BufferedReader(_Stream(self), 1 << 16)
+
+    def require_same_file(self, descriptor: int) -> None:
+        """Raise unless `descriptor`, which was opened later, has the bytes that were first seen."""
+        if FileStamp.from_status(os.fstat(descriptor)) != self.stamp:
+            raise FileError("the file changed while it was being read.", hint="Run this again.")
+
+    @contextmanager
+    def _descriptor(self) -> Iterator[int]:
+        if self.stays_open or self.path is None:
+            yield self._file.fileno()
+            return
+        with _open_file(self.path) as file:
+            self.require_same_file(file.fileno())
+            yield file.fileno()
 
     @cached_property
     def _map(self) -> mmap.mmap | None:
+        if not self.stays_open:  # a map has a descriptor of its own
+            return None
         try:
-            return mmap.mmap(self.file.fileno(), self.size, access=mmap.ACCESS_READ)
+            return mmap.mmap(self._file.fileno(), self.size, access=mmap.ACCESS_READ)
         except (OSError, ValueError):  # a limit on address space, or a file system without maps
             return None
 
 
-def _give_back(mapped: mmap.mmap, offset: int, count: int) -> None:
-    start = offset - offset % _FAULT_AROUND
-    mapped.madvise(mmap.MADV_DONTNEED, start, offset + count - start + -(offset + count) % _FAULT_AROUND)
+class InputFolder:
+    """A folder whose files make one input. Members are named by their paths within it, with slashes."""
+
+    def __init__(self, path: str) -> None:
+        self.name = self.path = path
+
+    def __contains__(self, member: str) -> bool:
+        return os.path.isfile(os.path.join(self.path, member))
+
+    def list_members(self) -> Iterator[str]:
+        """Yield the files at every depth, sorted, with a folder's own files before those of its subfolders.
+
+        Links to folders are not followed.
+        """
+        for parent, folders, names in os.walk(self.path, onerror=_refuse_unlistable):
+            folders.sort()
+            for name in sorted(names):
+                yield os.path.relpath(os.path.join(parent, name), self.path)
+
+    def open_member(self, member: str) -> InputFile:
+        with error_context(member):
+            if os.path.isabs(member) or ".." in member.split("/"):
+                raise FileError("this name leads out of the folder.")
+            return open_file(os.path.join(self.path, member))
 
 
-def open_input(path: str) -> InputFile:
-    """The file at `path`, or standard input for `-`, open until the run ends."""
+def open_input(path: str) -> InputFile | InputFolder:
+    """Open the file or folder at `path`, or standard input for `-`."""
     if path == "-":
         if sys.stdin is None or sys.stdin.isatty():
             raise UsageError("it is a terminal, or closed.", hint="Pipe a file in, or name one.")
-        return InputFile(_drained(sys.stdin.buffer), "standard input")
-    try:
-        file = runtime().resources.enter_context(open(path, "rb", buffering=0))  # noqa: SIM115
-    except FileNotFoundError:
-        hint = " To repeat a pipeline over many, use foreach." if "*" in path else ""
-        raise FileError(f"there is no such file.{hint}") from None
-    except OSError as error:
-        raise FileError(f"cannot be opened: {error.strerror}.") from None
-    status = os.fstat(file.fileno())
-    if stat.S_ISCHR(status.st_mode):
+        return InputFile(_copy_to_temporary_file(sys.stdin.buffer), "standard input")
+    if os.path.isdir(path):
+        record_read(path, FileStamp.from_status(os.stat(path)))
+        return InputFolder(path)
+    return open_file(path)
+
+
+def open_file(path: str) -> InputFile:
+    file = _open_file(path)
+    if stat.S_ISCHR(os.fstat(file.fileno()).st_mode):
+        file.close()
         raise FileError("this is a device, not a file.")
     if not file.seekable():
-        return InputFile(_drained(file), path)
-    record_read(path, status)
-    return InputFile(file, path, path)
+        with file:
+            return InputFile(_copy_to_temporary_file(file), path)
+    opened = InputFile(file, path, path)
+    record_read(path, opened.stamp)
+    return opened
 
 
-def scratch_file() -> IO[bytes]:
-    """A nameless file in the temporary folder, open until the run ends."""
+def _open_file(path: str) -> IO[bytes]:
+    try:
+        return open(path, "rb", buffering=0)
+    except FileNotFoundError:
+        hint = "To repeat a pipeline over many, use foreach." if "*" in path else ""
+        raise FileError("there is no such file.", hint=hint) from None
+    except OSError as error:
+        raise FileError(f"cannot be opened: {error.strerror}.") from None
+
+
+def _refuse_unlistable(error: OSError) -> None:
+    raise FileError(f"cannot list {error.filename}: {error.strerror}.")
+
+
+def _copy_to_temporary_file(pipe: IO[bytes]) -> IO[bytes]:
+    import shutil
     import tempfile
 
-    return runtime().resources.enter_context(tempfile.TemporaryFile(dir=runtime().settings.temp_dir))
-
-
-def _drained(pipe: IO[bytes]) -> IO[bytes]:
-    import shutil
-
     try:
-        file = scratch_file()
+        file = runtime().resources.enter_context(tempfile.TemporaryFile(dir=runtime().settings.temp_dir))  # noqa: SIM115
         shutil.copyfileobj(pipe, file, 1 << 20)
         file.flush()
     except OSError as error:
@@ -106,3 +175,36 @@ def _drained(pipe: IO[bytes]) -> IO[bytes]:
             f"cannot keep it in a temporary file: {error.strerror}.", hint="Choose another --temp-dir."
         ) from None
     return file
+
+
+def _require_within(offset: int, count: int, size: int) -> None:
+    if offset < 0 or count < 0 or offset + count > size:
+        raise FileError(f"the file is cut short: it has {size:,} bytes, and should reach to {offset + count:,}.")
+
+
+def _release_pages(mapped: mmap.mmap, offset: int, count: int) -> None:
+    start = offset - offset % _FAULT_AROUND_BYTES
+    mapped.madvise(mmap.MADV_DONTNEED, start, offset + count - start + -(offset + count) % _FAULT_AROUND_BYTES)
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: InputFile) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: self._file.size}[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        count = min(len(buffer), self._file.size - self._position)
+        if count <= 0:
+            return 0
+        buffer[:count] = self._file.array_at(self._position, count).data
+        self._position += count
+        return count

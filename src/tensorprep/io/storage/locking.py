@@ -1,4 +1,4 @@
-"""Sharing a folder with other processes: locks on targets, and drafts whose names tell who owns them."""
+"""Sharing a folder with other processes: locks, and temporary files whose names tell which process owns them."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import errno
 import fcntl
 import os
 import re
+import stat
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,17 +20,26 @@ _LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 def temporary_name() -> str:
-    return f".tensorprep-{_machine()}-{os.getpid()}-{next(_serial)}.tmp"
+    return f".tensorprep-{_machine_id()}-{os.getpid()}-{next(_serial)}.tmp"
 
 
 def remove_if_present(path: str) -> None:
+    """Remove a temporary file or folder."""
     with suppress(OSError):
-        os.unlink(path)
+        if stat.S_ISDIR(os.lstat(path).st_mode):
+            import shutil
+
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            os.unlink(path)
 
 
 @contextmanager
 def lock_file(folder: str, name: str) -> Iterator[None]:
-    """The lock is a file of its own, because the target is replaced and may not yet exist."""
+    """Hold the lock called `name` in `folder`, once no other process does.
+
+    The lock is a file of its own, because what it protects is replaced and may not yet exist.
+    """
     path = os.path.join(folder, f".tensorprep-{zlib.crc32(os.fsencode(name)):x}.lock")
     while True:
         with open(path, "ab") as file:
@@ -49,22 +59,25 @@ def lock_file(folder: str, name: str) -> Iterator[None]:
 
 
 @cache
-def _machine() -> str:
-    """Names the place where a process id means something: this host, and this container on it."""
+def _machine_id() -> str:
+    """Return a name for where a process id means something: this host, and this container on it."""
     namespace = os.stat("/proc/self/ns/pid").st_ino if os.path.exists("/proc/self/ns/pid") else 0
     return f"{zlib.crc32(f'{os.uname().nodename} {namespace}'.encode()):x}"
 
 
 def remove_orphaned_files(folder: str) -> None:
-    """Remove the drafts of processes that were killed outright."""
+    """Remove the temporary files and folders of processes that were killed outright."""
+    pattern = re.compile(rf"\.tensorprep-{_machine_id()}-(\d+)-\d+\.tmp")
     with suppress(OSError):
         for name in os.listdir(folder):
-            owner = name.startswith(".tensorprep-") and re.fullmatch(rf"\.tensorprep-{_machine()}-(\d+)-\d+\.tmp", name)
-            if owner and not _alive(int(owner[1])):
+            owner = name.startswith(".tensorprep-") and re.fullmatch(
+                rf"\.tensorprep-{_machine_id()}-(\d+)-\d+\.tmp", name
+            )
+            if owner and not _is_alive(int(owner[1])):
                 remove_if_present(os.path.join(folder, name))
 
 
-def _alive(process: int) -> bool:
+def _is_alive(process: int) -> bool:
     try:
         os.kill(process, 0)
     except ProcessLookupError:

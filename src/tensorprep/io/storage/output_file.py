@@ -12,7 +12,7 @@ _KEEP_SIZE = 1
 
 
 class OutputFile:
-    """Never mapped: a full disk under a map kills the process, where a write reports it."""
+    """A file open for writing. It is never mapped, as a full disk under a map kills the process."""
 
     def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_RDWR)
@@ -32,12 +32,12 @@ class OutputFile:
         self.patch(self.reserve(len(buffer)), buffer)
 
     def reserve(self, count: int) -> int:
-        """Pass over bytes that are to be patched later. Returns where they start."""
+        """Skip bytes that are to be patched later, and return where they start."""
         start, self.position = self.position, self.position + count
-        self.expect(self.position)
+        self.preallocate(self.position)
         return start
 
-    def expect(self, size: int) -> None:
+    def preallocate(self, size: int) -> None:
         if size > self._allocated:
             _allocate(self._descriptor, self._allocated, size + _ALLOCATE_AHEAD - self._allocated)
             self._allocated = size + _ALLOCATE_AHEAD
@@ -53,6 +53,6 @@ class OutputFile:
 
 
 def _allocate(descriptor: int, offset: int, count: int) -> None:
-    """A hint that makes writing a third faster on ext4. `posix_fallocate` would emulate it slowly on NFS."""
+    """Allocate blocks ahead, which makes writing a third faster on ext4. `posix_fallocate` is slow on NFS."""
     if sys.platform == "linux":
         ctypes.CDLL(None).fallocate(descriptor, _KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(count))

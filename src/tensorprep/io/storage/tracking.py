@@ -1,12 +1,13 @@
-"""What a run has read of each file, so that it never replaces one that has changed, or loses what it could not read."""
+"""What a run has read of each input, so that replacing one loses neither a later change nor unreadable bytes."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from tensorprep.engine.runtime.context import Runtime, note, runtime
@@ -16,38 +17,42 @@ from tensorprep.model.wording import format_list
 if TYPE_CHECKING:
     from tensorprep.io.storage.input_file import InputFile
 
-_Version = tuple[int, int, int]
-_versions_by_run: WeakKeyDictionary[Runtime, dict[str, _Version]] = WeakKeyDictionary()
+T = TypeVar("T")
 
 
-def record_read(path: str, status: os.stat_result) -> None:
-    """A run may open a file several times. The first counts."""
-    _seen().setdefault(os.path.realpath(path), _version(status))
+class FileStamp(NamedTuple):
+    """What the file system says of a file or folder. Writing or replacing it gives another stamp."""
+
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    inode: int
+
+    @classmethod
+    def from_status(cls, status: os.stat_result) -> FileStamp:
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
 
 
-def record_written(path: str) -> None:
-    """The run's own change is no surprise to it."""
-    _seen()[os.path.realpath(path)] = _version(os.stat(path))
+def read_stamp(path: str) -> FileStamp | None:
+    """Return the stamp of a file or folder, or None if there is none at `path`."""
+    try:
+        return FileStamp.from_status(os.stat(path))
+    except (OSError, ValueError):
+        return None
 
 
-def was_read(path: str) -> bool:
-    return os.path.realpath(path) in _seen()
+def per_run(create: Callable[[], T]) -> Callable[[], T]:
+    """Return a function that gives the current run's own result of `create`, which is dropped when the run ends."""
+    values: WeakKeyDictionary[Runtime, T] = WeakKeyDictionary()
 
+    def get() -> T:
+        run = runtime()
+        if run not in values:
+            values[run] = create()
+            run.resources.callback(values.pop, run, None)
+        return values[run]
 
-def require_unchanged(path: str) -> None:
-    if os.path.exists(path) and _version(os.stat(path)) != _seen()[os.path.realpath(path)]:
-        raise FileError(
-            f"another job changed {path} after this one had read it, and that change would be lost.",
-            hint=f"Run this again, or write only its own array, to {path}:KEY.",
-        )
-
-
-def _seen() -> dict[str, _Version]:
-    return _versions_by_run.setdefault(runtime(), {})
-
-
-def _version(status: os.stat_result) -> _Version:
-    return status.st_ino, status.st_size, status.st_mtime_ns
+    return get
 
 
 @dataclass
@@ -59,11 +64,47 @@ class _Unread:
     """Those that the file's replacement lacks so far."""
 
 
-_by_run: WeakKeyDictionary[Runtime, dict[str, _Unread]] = WeakKeyDictionary()
+_stamps: Callable[[], dict[str, FileStamp | None]] = per_run(dict)
+_unread: Callable[[], dict[str, _Unread]] = per_run(lambda: defaultdict(_Unread))
+
+
+def record_read(path: str, stamp: FileStamp) -> None:
+    """Remember the version of an input. If a run opens it several times, the first counts."""
+    _stamps().setdefault(os.path.realpath(path), stamp)
+
+
+def record_written(path: str) -> None:
+    """Accept the run's own change to an input."""
+    for each in _paths_read_within(path):
+        _stamps()[each] = read_stamp(each)
+
+
+def was_read(path: str) -> bool:
+    return os.path.realpath(path) in _stamps()
+
+
+def count_inputs() -> int:
+    return len(_stamps())
+
+
+def require_unchanged(path: str) -> None:
+    """Raise if an input, or any member that was read of a folder, has changed since."""
+    if os.path.exists(path) and any(read_stamp(each) != _stamps().get(each) for each in _paths_read_within(path)):
+        raise FileError(
+            f"another job changed {path} after this one had read it, and that change would be lost.",
+            hint=f"Run this again, or write only its own array, to {path}:KEY.",
+        )
+
+
+def _paths_read_within(path: str) -> list[str]:
+    path = os.path.realpath(path)
+    if os.path.isdir(path):
+        return [path, *(each for each in _stamps() if each.startswith(path + os.sep))]
+    return [path]
 
 
 def record_unread(file: InputFile, description: str, member: str = "") -> None:
-    """Note bytes of an input, or of one of its members, that are passed over."""
+    """Note bytes of an input, or of one of its members, that are skipped."""
     place = f"{file.name}:{member}" if member else file.name
     note(f"{place} has {description}. They are not read.")
     if file.path:
@@ -71,19 +112,19 @@ def record_unread(file: InputFile, description: str, member: str = "") -> None:
 
 
 def record_copied(file: InputFile, member: str) -> None:
-    """The output being written holds every byte of this member."""
+    """Record that the output being written holds every byte of this member."""
     if file.path:
         _unread_of(file.path).missing.pop(member, None)
 
 
 def record_left_out(path: str, description: str) -> None:
-    """The output being written goes without an unreadable member of the input at `path`."""
+    """Record that the output being written lacks an unreadable member of the input at `path`."""
     _unread_of(path).missing[description] = description
 
 
 @contextmanager
-def keeping_unread(path: str) -> Iterator[None]:
-    """Around writing a draft of `path`. Refuses the draft if it lacks what could not be read of the old file."""
+def require_nothing_lost(path: str) -> Iterator[None]:
+    """Refuse the replacement of `path` that is written within, if it lacks what could not be read of the old file."""
     unread = _unread_of(path)
     unread.missing = dict(unread.found)
     yield
@@ -95,4 +136,4 @@ def keeping_unread(path: str) -> Iterator[None]:
 
 
 def _unread_of(path: str) -> _Unread:
-    return _by_run.setdefault(runtime(), {}).setdefault(os.path.realpath(path), _Unread())
+    return _unread()[os.path.realpath(path)]
