@@ -42,7 +42,7 @@ INPUTS = {
 
 
 def test_cached_text_is_evicted_each_time(folder):
-    file = output_file.create_file("a.h5", 0, track_order=False, large_attributes=False)
+    file = output_file.create_file("a.h5", 0, track_order=False, newer_layout=False)
     for name in "abc":
         file[name] = TEXT
         output_file.trim_cache(file)

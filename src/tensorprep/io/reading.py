@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import os
+from functools import lru_cache
 
 from tensorprep.io.address import Address, is_file
 from tensorprep.io.registry import covers_key, read_input
 from tensorprep.io.storage.input_file import open_input
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import error_context
+from tensorprep.model.spec import Shape, Spec
+
+_shared_spec = lru_cache(256)(Spec)
 
 
 class Reader:
@@ -32,3 +37,10 @@ class Reader:
 def real_path(path: str) -> str:
     """Return the same text for every spelling of a path."""
     return path if path == "-" else os.path.realpath(path)
+
+
+def dense_spec(shape: Shape, dtype: DType) -> Spec:
+    """Return the spec of a stored dense array. Those that are alike share one, since a file may have very many."""
+    if dtype.metadata or dtype.names:  # dtypes that differ only in metadata are equal
+        return Spec("dense", shape, dtype)
+    return _shared_spec("dense", shape, dtype)

@@ -13,6 +13,8 @@ from tensorprep.model.errors import FileError, UsageError, suggest
 from tensorprep.model.lazy import lazy
 
 COMPRESSION_LEVELS = ("none", "fast", "small")
+MANY_MEMBERS = 2_000
+"""Of a file with more, an address with a key reads only what the key needs."""
 
 
 class WriteOptions(NamedTuple):
@@ -77,6 +79,7 @@ _FORMATS = (
         (".npz",),
         _starts_with(b"PK\3\4", b"PK\5\6"),
         read=lazy("io.npz.reader:read_npz"),
+        read_key=lazy("io.npz.reader:read_npz_key"),
         write=lazy("io.npz.writer:write_npz"),
     ),
     Format(
@@ -93,6 +96,7 @@ _FORMATS = (
         (".h5", ".hdf5", ".hdf", ".mat", ".loom", ".biom", ".nc", ".nc4"),  # the writer tells the dialects apart
         _is_hdf5,
         read=lazy("io.hdf5.reader:read_hdf5"),
+        read_key=lazy("io.hdf5.reader:read_hdf5_key"),
         write=lazy("io.hdf5.writer:write_hdf5"),
     ),
     Format(

@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 import posixpath
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 from tensorprep.engine.axis_names import reconcile_labels
+from tensorprep.engine.packing import packing_of
 from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.io.address import Address
 from tensorprep.io.compression import BEST_COMPRESSION
@@ -19,8 +21,10 @@ from tensorprep.io.registry import Format, Output, WriteOptions, output_format
 from tensorprep.io.storage import tracking
 from tensorprep.io.storage.atomic import AtomicWrite
 from tensorprep.io.storage.tracking import record_left_out, require_nothing_lost
+from tensorprep.model.attributes import PACKING
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError, ResourceError, UsageError, error_context
+from tensorprep.model.source import Source
 from tensorprep.model.spec import may_match
 from tensorprep.model.wording import format_list, format_size
 
@@ -187,9 +191,27 @@ def note_dropped(bundle: Bundle, copied: Collection[str] = (), *, attrs: bool = 
     if dropped:
         note(f"left out of this format: {format_list(dropped, 6)}.")
         record_left_out(bundle.origin, format_list(dropped, 6))
+    if not attrs:
+        return
     owners = [path or "/" for path, values in bundle.attrs.items() if any("encoding-" not in name for name in values)]
-    if attrs and owners:
+    if owners:
         note(f"this format has no attributes, so those of {format_list(owners, 6)} are left out.")
+    if packed := find_packed_keys(bundle):
+        names = [name for name in PACKING if any(name in bundle.attrs[key] for key in packed)]
+        note(
+            f"the stored numbers of {format_list(packed, 6)} are written without their {format_list(names)}, "
+            "so they are not the values. To unpack them first, use cast --dtype float64."
+        )
+
+
+def find_packed_keys(bundle: Bundle) -> list[str]:
+    """Return the keys of the arrays whose stored numbers are not their values."""
+    packed = []
+    for key in bundle.attrs:
+        with suppress(FileError):  # attributes that are not numbers pack nothing
+            if key in bundle.arrays and packing_of(bundle, key):
+                packed.append(key)
+    return packed
 
 
 @contextmanager
@@ -201,3 +223,17 @@ def _write_errors(name: str) -> Iterator[None]:
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else str(error)
         raise FileError(f"cannot write {name}: {reason}.") from error
+
+
+def stored_handle(source: Source, format: str) -> Any:
+    """Return the format's own object for an array that is untouched since it was read in that format, or None."""
+    if source.stored_as is None or source.stored_as.format != format:
+        return None
+    return source.stored_as.handle
+
+
+def stored_parts(source: Source, format: str) -> Mapping[str, Source]:
+    """Return the arrays that an untouched array of this format or dialect was read from, or else nothing."""
+    if source.stored_as is None or source.stored_as.format != format:
+        return {}
+    return source.stored_as.parts

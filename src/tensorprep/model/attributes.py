@@ -7,6 +7,8 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
+from tensorprep.model.text import ERRORS
+
 Attributes: TypeAlias = Mapping[str, Any]
 
 FILL_VALUES = ("_FillValue", "missing_value")
@@ -33,7 +35,7 @@ def read_attribute(attrs: Attributes, name: str) -> Any:
 def read_text_list_attribute(attrs: Attributes, name: str) -> list[str]:
     """Return the texts in an attribute. Writers store them as str, as bytes, or as an array of either."""
     items = np.ravel(np.array(read_attribute(attrs, name), object)).tolist()
-    texts = (item.decode(errors="replace") if isinstance(item, bytes) else item for item in items)
+    texts = (item.decode(errors=ERRORS) if isinstance(item, bytes) else item for item in items)
     return [text for text in texts if isinstance(text, str)]
 
 

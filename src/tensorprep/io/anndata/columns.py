@@ -11,7 +11,8 @@ from tensorprep.backend.coordinates import first_true
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array, load_values
 from tensorprep.io.anndata.places import NAME
-from tensorprep.io.hdf5.views import View, map_on_host, stored_form
+from tensorprep.io.tree.views import map_on_host, mark_stored
+from tensorprep.io.writing import stored_parts
 from tensorprep.model.dtypes import TEXT, is_integer, is_str, kind_of
 from tensorprep.model.errors import DataError, FileError
 from tensorprep.model.source import Source
@@ -42,7 +43,7 @@ def categorical_values(name: str, codes: Source, categories: Categories) -> Sour
         return table[numbers]
 
     shown = map_on_host(codes, values.dtype, look_up).with_spec(categories=categories, nullable=is_text)
-    return View(shown, {"codes": codes}, NAME)
+    return mark_stored(shown, {"codes": codes}, NAME)
 
 
 def missing_codes(codes: Source) -> Source | None:
@@ -52,7 +53,7 @@ def missing_codes(codes: Source) -> Source | None:
 
 def encode_categorical(key: str, source: Source, mask: Source | None) -> tuple[Source, Categories]:
     """Return the codes, and the categories with any new values after them."""
-    stored, categories = stored_form(source, NAME), source.spec.categories
+    stored, categories = stored_parts(source, NAME), source.spec.categories
     assert categories
     if "codes" in stored and mask is None:
         return stored["codes"], categories
@@ -86,11 +87,11 @@ def nullable_text(values: Source, mask: Source) -> Source:
         texts = to_text(load_values(values)).copy()
         texts[missing] = MISSING
         shown = from_array(texts)
-    return View(shown.with_spec(nullable=True), {"values": values, "mask": mask}, NAME)
+    return mark_stored(shown.with_spec(nullable=True), {"values": values, "mask": mask}, NAME)
 
 
 def encode_nullable_text(source: Source) -> dict[str, Source]:
-    return dict(stored_form(source, NAME)) or {
+    return dict(stored_parts(source, NAME)) or {
         "values": map_on_host(source, TEXT, lambda text: np.where(missing_mask(text), "", text)),
         "mask": map_on_host(source, np.dtype(bool), missing_mask),
     }

@@ -6,7 +6,7 @@ import posixpath
 from typing import NamedTuple
 
 from tensorprep.io.anndata.places import NAME, PLACES, TABLES, has_place, scanpy_keys, table_of
-from tensorprep.io.hdf5.conventions import CELLS, GENES, is_whole, labels_at, require_aligned
+from tensorprep.io.tree.conventions import CELLS, GENES, is_whole, labels_at, require_aligned
 from tensorprep.model.attributes import Attributes, read_text_attribute
 from tensorprep.model.bundle import AxisLabels, Bundle
 from tensorprep.model.dtypes import is_bool, is_exact, kind_of
@@ -42,15 +42,18 @@ def place(bundle: Bundle) -> Placement:
     shape = bundle.arrays[matrix].spec.shape[:: -1 if flip else 1] if matrix else ()
 
     keys = {key: key for key in bundle.arrays if has_place(key) and key != matrix} | ({matrix: "X"} if matrix else {})
-    suggested = {key: f"{TABLES[meaning[label]]}/_index" for label, key in bundle.names.items() if label in meaning}
-    suggested = {} if from_anndata else scanpy_keys(bundle) or suggested
-    suggested = {key: new for key, new in suggested.items() if any(axes.get(key, ()))}
+    suggested = {}
+    if not from_anndata:
+        indexes = {key: f"{TABLES[meaning[label]]}/_index" for label, key in bundle.names.items() if label in meaning}
+        suggested = {key: new for key, new in (scanpy_keys(bundle) or indexes).items() if any(axes.get(key, ()))}
+    taken = set(keys.values())
     for key, source in bundle.arrays.items():
         if key not in keys:
             group = _group_for(source.spec, axes.get(key), shape)
             names = [posixpath.basename(key), key.replace("/", "_")] if group != "uns" else []
             choices = [suggested.get(key, key.replace("raw.", "raw/", 1)), *(f"{group}/{name}" for name in names)]
-            keys[key] = _first_free([*filter(has_place, choices), f"uns/{key}"], set(keys.values()))
+            keys[key] = _first_free([*filter(has_place, choices), f"uns/{key}"], taken)
+            taken.add(keys[key])
     keys = _without_nested_columns(bundle, keys)
     return Placement(keys, flipped, {keys[key]: labels for key, labels in axes.items() if key in keys})
 
@@ -110,7 +113,9 @@ def _group_for(spec: Spec, labels: AxisLabels | None, matrix: tuple[int | None, 
     if labels == (CELLS, GENES):
         return "layers"
     table = TABLES[labels[0]]
-    return table if spec.rank == 1 else f"{table}p" if labels == (labels[0],) * 2 else f"{table}m"
+    if spec.rank == 1:
+        return table
+    return f"{table}p" if labels == (labels[0],) * 2 else f"{table}m"
 
 
 def _first_free(choices: list[str], taken: set[str]) -> str:
@@ -123,7 +128,7 @@ def _first_free(choices: list[str], taken: set[str]) -> str:
 def _without_nested_columns(bundle: Bundle, keys: dict[str, str]) -> dict[str, str]:
     """AnnData's aligned groups are flat, but for the data frames in obsm and varm and for nullable columns."""
     specs = {new: bundle.arrays[old].spec for old, new in keys.items()}
-    flat = dict(keys)
+    flat, taken = dict(keys), set(keys.values())
     for old, key in keys.items():
         steps = key.split("/")
         slot = 2 if steps[0] == "raw" else 1
@@ -132,7 +137,8 @@ def _without_nested_columns(bundle: Bundle, keys: dict[str, str]) -> dict[str, s
         masked = steps[-1] in ("values", "mask") and is_masked(parent, specs, bundle.attrs.get(parent, {}))
         declared = table_of(parent if masked else key, bundle.attrs)
         if steps[0] != "uns" and len(steps) > depth + 1 + masked and not declared:
-            flat[old] = _first_free(["/".join([*steps[:depth], "_".join(steps[depth:])])], set(flat.values()))
+            flat[old] = _first_free(["/".join([*steps[:depth], "_".join(steps[depth:])])], taken)
+            taken.add(flat[old])
     return flat
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from tensorprep.io.hdf5.conventions import CELLS, GENES
+from tensorprep.io.tree.conventions import CELLS, GENES
 from tensorprep.model.attributes import Attributes, read_text_list_attribute
 from tensorprep.model.bundle import Bundle, Places
 

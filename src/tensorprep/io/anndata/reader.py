@@ -7,9 +7,9 @@ import posixpath
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.io.anndata import columns
 from tensorprep.io.anndata.places import ENCODING, PLACES, TABLES, table_of
-from tensorprep.io.hdf5.conventions import CELLS, label_by_place, with_details
-from tensorprep.io.hdf5.sparse_groups import address, join_parts
-from tensorprep.io.hdf5.views import decode_text
+from tensorprep.io.tree.conventions import CELLS, label_by_place, with_details
+from tensorprep.io.tree.sparse_groups import address, join_parts
+from tensorprep.io.tree.views import decode_text
 from tensorprep.model.attributes import read_attribute, read_text_attribute, without_keys
 from tensorprep.model.bundle import UNALIGNED, Bundle, Member, Opaque, Relation
 from tensorprep.model.dtypes import is_bytes, is_integer
@@ -58,10 +58,11 @@ def _element(bundle: Bundle, key: str) -> Bundle:
     if encoding == "categorical":
         return _categorical(bundle, key, f"{key}/codes", _categories_key(bundle, key), read_attribute(attrs, "ordered"))
     if encoding == "nullable-string-array":
-        return join_parts(bundle, key, lambda part: columns.nullable_text(part("values"), part("mask")))
+        return join_parts(bundle, {key: lambda part: columns.nullable_text(part("values"), part("mask"))})
     if encoding in _PLAIN_GROUPS:
         return bundle
-    member = Opaque(f"an AnnData {encoding}", attrs["encoding-type"].owner, (read_attribute(attrs, "length"),))
+    group = bundle.conventions.details["groups"].get(key)
+    member = Opaque(f"an AnnData {encoding}", group, (read_attribute(attrs, "length"),))
     bundle = bundle.without(key)
     return bundle.replace(opaque={**bundle.opaque, key: member})
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Collection
 from typing import Any
 
-import h5py
 import numpy as np
 
 from tensorprep.engine.executors.layouts import restore_layout
@@ -15,11 +15,9 @@ from tensorprep.engine.sources.basic import from_array
 from tensorprep.io.anndata import columns
 from tensorprep.io.anndata.placement import check_anndata, is_masked, place
 from tensorprep.io.anndata.places import ENCODING, NAME, PLACES, TABLE_ATTRIBUTES, TABLES, has_place, table_of
-from tensorprep.io.hdf5.conventions import CELLS, GENES, is_whole, labels_at
-from tensorprep.io.hdf5.dataset import Hdf5Array
-from tensorprep.io.hdf5.scan import link_target
-from tensorprep.io.hdf5.views import View, decode_text
 from tensorprep.io.registry import Output
+from tensorprep.io.tree.conventions import CELLS, GENES, SoftLink, is_whole, labels_at, link_target
+from tensorprep.io.tree.views import decode_text
 from tensorprep.model.attributes import read_text_attribute, read_text_list_attribute, without_keys
 from tensorprep.model.bundle import Bundle, Opaque
 from tensorprep.model.dtypes import is_bool, is_str
@@ -108,11 +106,11 @@ def _carried(bundle: Bundle, key: str, member: Opaque) -> Opaque:
     """Without its handle, so that it is left out with a note, if anndata would not open it or it is out of step."""
     if not is_whole(bundle, NAME) or not has_place(key):
         return member._replace(handle=None)
-    if isinstance(member.handle, h5py.SoftLink):
+    if isinstance(member.handle, SoftLink):
         target = link_target(key, member.handle.path)
         return member if target in bundle.arrays or target in bundle.attrs else member._replace(handle=None)
     indexes = (bundle.arrays.get(bundle.names.get(label or "", "")) for label in labels_at(key, PLACES))
-    return member if all(isinstance(index, Hdf5Array | View) for index in indexes) else member._replace(handle=None)
+    return member if all(index and index.stored_as for index in indexes) else member._replace(handle=None)
 
 
 class Elements:
@@ -150,7 +148,7 @@ class Elements:
 
     def _group(self, path: str) -> None:
         attrs, arrays = self._bundle.attrs.get(path, {}), self._bundle.arrays
-        names = list(self._children.get(path, ()))
+        names = self._children.get(path, {})
         if len(names) == 2 and is_masked(path, self._specs, attrs):
             values, mask = arrays[f"{path}/values"], arrays[f"{path}/mask"]
             if values.spec.categories:
@@ -158,8 +156,8 @@ class Elements:
                 return
             self._tag(path, "nullable-boolean" if is_bool(values.spec.dtype) else "nullable-integer")
         elif index := self._index_name(path, names):
-            order = [name for name in read_text_list_attribute(attrs, "column-order") if name in names]
-            order += [name for name in names if name not in order and name != index]
+            declared = [name for name in read_text_list_attribute(attrs, "column-order") if name in names]
+            order = list(dict.fromkeys([*declared, *(name for name in names if name != index)]))
             self._tag(path, "dataframe", {"_index": index, "column-order": order})
         else:
             self._tag(path, {"": "anndata", "raw": "raw"}.get(path, "dict"))
@@ -171,7 +169,7 @@ class Elements:
             elif key not in self._bundle.opaque:
                 self._group(key)
 
-    def _index_name(self, path: str, names: list[str]) -> str | None:
+    def _index_name(self, path: str, names: Collection[str]) -> str | None:
         """Of a group that is a data frame. One in uns stays a frame while its columns are of one length."""
         if path in self._indexes:
             return self._indexes[path].removeprefix(f"{path}/")
@@ -199,5 +197,7 @@ class Elements:
         self._arrays[key], spec = source, source.spec
         if is_str(spec.dtype):
             self._tag(key, "string-array" if spec.rank else "string")
+        elif spec.dtype.names:
+            self._tag(key, "rec-array")
         else:  # the writer tags a sparse array anew
-            self._tag(key, "rec-array" if spec.dtype.names else "array" if spec.rank else "numeric-scalar")
+            self._tag(key, "array" if spec.rank else "numeric-scalar")

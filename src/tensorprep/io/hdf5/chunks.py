@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from itertools import product
 from typing import Any
 
 import deflate
@@ -14,7 +12,8 @@ import numpy as np
 from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.backend.blocks import transpose_copy
 from tensorprep.io.compression import fast_deflate
-from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.hdf5.nodes import Node
+from tensorprep.io.hdf5.regions import Region, origin_of, relative_to, shape_of, split_region
 from tensorprep.model.errors import FileError
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
@@ -22,11 +21,14 @@ from tensorprep.model.tensors import Array
 SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _SMALL_LEVEL = 7
 """libdeflate's level 7 matches zlib's 6 in size."""
-_MAX_CHUNKS = 1 << 21
-_LARGEST_CHUNK = 1 << 31
+_MAX_CHUNKS = 1 << 20
+_LARGEST_CHUNK = 32 << 20
+"""For larger ones, the comparison with HDF5 would cost more memory than it saves time."""
 
 
 def filters_of(dataset: h5py.Dataset) -> list[int]:
+    if dataset.chunks is None:
+        return []
     properties = dataset.id.get_create_plist()
     return [properties.get_filter(number)[0] for number in range(properties.get_nfilters())]
 
@@ -37,12 +39,12 @@ def lists_chunks_correctly(dataset: h5py.Dataset) -> bool:
     return hasattr(dataset.id, "chunk_iter") and (len(unlimited) != 1 or unlimited == [0])
 
 
-def open_chunks(dataset: h5py.Dataset, file: InputFile) -> ChunkReader | None:
-    """A reader of the dataset's chunks, or None where HDF5 must read them. Its type must be stored as in memory."""
-    if not _is_decodable(dataset):
+def open_chunks(node: Node) -> ChunkDecoder | None:
+    """Return a decoder of a dataset's chunks, or None if HDF5 must read them. Its type must be stored as in memory."""
+    if not _is_decodable(node.open()):
         return None
-    reader = ChunkReader(dataset, file)
-    return reader if reader.agrees_with_hdf5() else None
+    decoder = ChunkDecoder(node)
+    return decoder if decoder.agrees_with_hdf5() else None
 
 
 def _is_decodable(dataset: h5py.Dataset) -> bool:
@@ -56,19 +58,21 @@ def _is_decodable(dataset: h5py.Dataset) -> bool:
     )
 
 
-class ChunkReader:
-    def __init__(self, dataset: h5py.Dataset, file: InputFile) -> None:
-        self._dataset, self._file, self._filters = dataset, file, filters_of(dataset)
+class ChunkDecoder:
+    def __init__(self, node: Node) -> None:
+        dataset = node.open()
+        self._node, self._filters = node, filters_of(dataset)
         self._shape, self._chunks, self._dtype = dataset.shape, dataset.chunks, dataset.dtype
         self._chunk_bytes = math.prod(self._chunks) * self._dtype.itemsize
         self._table = np.zeros((*_grid(self._shape, self._chunks), 3), np.int64)
-        dataset.id.chunk_iter(self._enter)
+        """For each chunk: its offset in the file, its stored size, and a mask of the filters that it skipped."""
+        dataset.id.chunk_iter(self._add_chunk)
 
-    def _enter(self, info: Any) -> None:
+    def _add_chunk(self, info: Any) -> None:
         if all(start < size for start, size in zip(info.chunk_offset, self._shape, strict=True)):
-            self._table[self._cell(info.chunk_offset)] = info.byte_offset, info.size, info.filter_mask
+            self._table[self._grid_index(info.chunk_offset)] = info.byte_offset, info.size, info.filter_mask
 
-    def _cell(self, origin: Shape) -> Shape:
+    def _grid_index(self, origin: Shape) -> Shape:
         return tuple(start // size for start, size in zip(origin, self._chunks, strict=True))
 
     def agrees_with_hdf5(self) -> bool:
@@ -86,16 +90,15 @@ class ChunkReader:
                 return False
         return True
 
-    def rows(self, start: int, stop: int) -> Array:
-        """Rows from `start`, which is the first of a chunk."""
-        band = np.empty((min(stop, self._shape[0]) - start, *self._shape[1:]), self._dtype)
-        for origin, region in tiles(band.shape, self._chunks):
-            target = band[region]
-            target[...] = self._read_chunk((origin[0] + start, *origin[1:]))[tuple(map(slice, target.shape))]
-        return band
+    def read(self, region: Region) -> Array:
+        """Return the values of a region of whole chunks."""
+        values = np.empty(shape_of(region), self._dtype)
+        for chunk in split_region(region, self._chunks):
+            values[relative_to(chunk, region)] = self._read_chunk(origin_of(chunk))[relative_to(chunk, chunk)]
+        return values
 
     def _read_chunk(self, origin: Shape) -> Array:
-        offset, size, skipped = self._table[self._cell(origin)].tolist()
+        offset, size, skipped = self._table[self._grid_index(origin)].tolist()
         # HDF5 alone knows what stands for a chunk that was never written.
         if not size or self._may_be_unfiltered(origin, size):
             return self._read_through_hdf5(origin)
@@ -108,13 +111,15 @@ class ChunkReader:
         return any(start + step > end for start, step, end in zip(origin, self._chunks, self._shape, strict=True))
 
     def _read_through_hdf5(self, origin: Shape) -> Array:
-        return self._dataset[_region(origin, self._chunks)]
+        sides = (slice(start, start + size) for start, size in zip(origin, self._chunks, strict=True))
+        return self._node.open()[tuple(sides)]
 
     def _decode(self, offset: int, size: int, skipped: int) -> Array:
-        data, nbytes = self._file.array_at(offset, size), self._chunk_bytes
+        data, nbytes = self._node.file.input.array_at(offset, size), self._chunk_bytes
         applied = [code for number, code in enumerate(self._filters) if not skipped >> number & 1]
         try:
-            data = np.frombuffer(deflate.zlib_decompress(data, nbytes), np.uint8) if DEFLATE in applied else data
+            if DEFLATE in applied:
+                data = np.frombuffer(deflate.zlib_decompress(data, nbytes), np.uint8)
         except deflate.DeflateError:
             raise FileError(f"the compressed chunk at byte {offset:,} is damaged.") from None
         if len(data) != nbytes:
@@ -146,16 +151,6 @@ def shuffle_pays(sample: Array, compress: str) -> bool:
         return False
     plain, shuffled = (len(encode_chunk(sample, sample.shape, compress, shuffle)) for shuffle in (False, True))
     return shuffled < plain
-
-
-def tiles(shape: Shape, chunks: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
-    """The origin and region of each chunk of an array."""
-    for origin in product(*(range(0, size, step) for size, step in zip(shape, chunks, strict=True))):
-        yield origin, _region(origin, chunks)
-
-
-def _region(origin: Shape, chunks: Shape) -> tuple[slice, ...]:
-    return tuple(slice(start, start + step) for start, step in zip(origin, chunks, strict=True))
 
 
 def _grid(shape: Shape, chunks: Shape) -> Shape:

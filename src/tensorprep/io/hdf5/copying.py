@@ -3,28 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import h5py
 import numpy as np
 
-from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.hdf5.attributes import Redirect, redirect_all
-from tensorprep.io.hdf5.chunks import lists_chunks_correctly, tiles
-from tensorprep.io.hdf5.dataset import HDF5_ERRORS
+from tensorprep.io.hdf5.chunks import filters_of, lists_chunks_correctly
+from tensorprep.io.hdf5.dataset_reader import read_text_blocks
+from tensorprep.io.hdf5.dataset_writer import write_span
+from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
 from tensorprep.io.hdf5.output_file import system_error, trim_cache
+from tensorprep.io.hdf5.regions import (
+    Region,
+    block_shape,
+    origin_of,
+    shape_of,
+    span_regions,
+    split_region,
+    whole_region,
+)
 from tensorprep.model.spec import Shape
+from tensorprep.model.tensors import Array
 
-_SLAB_BYTES = 1 << 22
-_SLAB_OBJECTS = 1 << 14
+_BLOCK_BYTES = 1 << 22
+_BLOCK_OBJECTS = 1 << 9
 
 
 def copy_dataset(group: h5py.Group, name: str, dataset: h5py.Dataset) -> None:
-    """Its attributes stay behind."""
+    """Copy a dataset without its attributes."""
     if _copies_badly(dataset) and not dataset.is_virtual and not dataset.external:
         try:
-            if _rebuilt(group, name, dataset):
+            if _rebuild(group, name, dataset):
                 return
         except HDF5_ERRORS as error:
             if system_error(error):
@@ -33,12 +44,13 @@ def copy_dataset(group: h5py.Group, name: str, dataset: h5py.Dataset) -> None:
     group.copy(dataset, name, without_attrs=True)
 
 
-def copy_references(original: h5py.Dataset, copy: h5py.Dataset, redirect: Redirect) -> None:
-    """HDF5 empties the references of a dataset that it copies to another file."""
-    for rows in _slabs(original):
-        values = original[rows]
-        redirect_all(values, original.file, redirect)
-        copy[rows] = values
+def copy_references(node: Node, copy: h5py.Dataset, redirect: Redirect) -> None:
+    """Fill in the references of a copied dataset, which HDF5 leaves empty."""
+    original = node.open()
+    for region in _block_regions(original):
+        values = original[*region, ...]
+        redirect_all(values, node, redirect)
+        copy[*region, ...] = values
         trim_cache(copy.file)
 
 
@@ -54,6 +66,11 @@ def _has_objects(dataset: h5py.Dataset) -> bool:
         return True
 
 
+def _is_text(dataset: h5py.Dataset) -> bool:
+    kind = dataset.id.get_type()
+    return isinstance(kind, h5py.h5t.TypeStringID) and kind.is_variable_str()
+
+
 def _copies_badly(dataset: h5py.Dataset) -> bool:
     """Whether HDF5's own copy is unfit.
 
@@ -62,32 +79,41 @@ def _copies_badly(dataset: h5py.Dataset) -> bool:
     """
     if dataset.chunks and not (_has_objects(dataset) and lists_chunks_correctly(dataset)):
         return True
-    kind = dataset.id.get_type()
-    is_text = isinstance(kind, h5py.h5t.TypeStringID) and kind.is_variable_str()
     has_fill = dataset.id.get_create_plist().fill_value_defined() == h5py.h5d.FILL_VALUE_USER_DEFINED
-    if is_text and (has_fill or (dataset.size or 0) > _SLAB_OBJECTS):
+    if _is_text(dataset) and (has_fill or (dataset.size or 0) > 1):
         return True
     return bool(h5py.h5g.get_objinfo(dataset.id).mtime)
 
 
-def _rebuilt(group: h5py.Group, name: str, dataset: h5py.Dataset) -> bool:
+def _rebuild(group: h5py.Group, name: str, dataset: h5py.Dataset) -> bool:
+    """Create a dataset like the original and fill it. Return whether that gave an exact copy."""
     properties = dataset.id.get_create_plist()
     properties.set_obj_track_times(False)
     kind, space = dataset.id.get_type().copy(), dataset.id.get_space()
     copy = h5py.Dataset(h5py.h5d.create(group.id, name.encode(), kind, space, dcpl=properties))
-    if _filters(copy) != _filters(dataset):  # some plugins rewrite their settings
+    if _filter_settings(copy) != _filter_settings(dataset):  # some plugins rewrite their settings
         return False
     if holds_references(dataset) or not dataset.id.get_storage_size():
         return True
-    if _has_objects(dataset):
-        for rows in _slabs(dataset):
-            copy[rows] = dataset[rows]
+    if _is_text(dataset):
+        _copy_text(dataset, copy)
+    elif _has_objects(dataset):
+        for region in _block_regions(dataset):
+            copy[*region, ...] = dataset[*region, ...]
             trim_cache(copy.file)
-    elif dataset.chunks:
+    elif filters_of(dataset) or (dataset.chunks and math.prod(dataset.chunks) * kind.get_size() <= _BLOCK_BYTES):
         return _copy_chunks(dataset, copy) == dataset.id.get_num_chunks()
     else:
         _copy_unconverted(dataset, copy)
     return True
+
+
+def _copy_text(dataset: h5py.Dataset, copy: h5py.Dataset) -> None:
+    def read(start: int, stop: int) -> Array:
+        return np.concatenate([dataset[*region, ...].ravel() for region in span_regions(start, stop, dataset.shape)])
+
+    for start, values in read_text_blocks(read, [(0, dataset.size)], _BLOCK_OBJECTS):
+        write_span(copy, start, values.view(dataset.dtype))
 
 
 def _copy_chunks(dataset: h5py.Dataset, copy: h5py.Dataset) -> int:
@@ -106,35 +132,32 @@ def _copy_chunks(dataset: h5py.Dataset, copy: h5py.Dataset) -> int:
 
 def _possible_origins(dataset: h5py.Dataset) -> Iterable[Shape]:
     if not lists_chunks_correctly(dataset):
-        return (origin for origin, _ in tiles(dataset.shape, dataset.chunks))
+        return map(origin_of, split_region(whole_region(dataset.shape), dataset.chunks))
     origins: list[Shape] = []
     dataset.id.chunk_iter(lambda chunk: origins.append(chunk.chunk_offset))
     return origins
 
 
 def _copy_unconverted(dataset: h5py.Dataset, copy: h5py.Dataset) -> None:
-    """A trip through NumPy's types may change values: text that fills a null-terminated type loses a character."""
+    """Copy the stored bytes. Through NumPy's types, text that fills a null-terminated type would lose a character."""
     kind, space = dataset.id.get_type(), dataset.id.get_space()
-    for rows in _slabs(dataset):
-        shape, in_memory = dataset.shape, space
-        if shape:
-            shape = (rows.stop - rows.start, *shape[1:])
-            space.select_hyperslab((rows.start, *(0 for _ in shape[1:])), shape)
-            in_memory = h5py.h5s.create_simple(shape)
-        values = np.empty(shape, f"V{kind.get_size()}")
+    for region in _block_regions(dataset):
+        in_memory = space
+        if region:
+            space.select_hyperslab(origin_of(region), shape_of(region))
+            in_memory = h5py.h5s.create_simple(shape_of(region))
+        values = np.empty(shape_of(region), f"V{kind.get_size()}")
         dataset.id.read(in_memory, space, values, kind)
         copy.id.write(in_memory, space, values, kind)
 
 
-def _filters(dataset: h5py.Dataset) -> list[Any]:
+def _filter_settings(dataset: h5py.Dataset) -> list[Any]:
     properties = dataset.id.get_create_plist()
     return [properties.get_filter(number)[:3] for number in range(properties.get_nfilters())]
 
 
-def _slabs(dataset: h5py.Dataset) -> Iterator[Any]:
-    if dataset.shape == ():
-        yield ...
-    elif dataset.size:
-        items = _SLAB_OBJECTS if _has_objects(dataset) else _SLAB_BYTES // dataset.dtype.itemsize
-        rows = max(1, items // math.prod(dataset.shape[1:]))
-        yield from (slice(*span) for span in block_spans(dataset.shape[0], rows))
+def _block_regions(dataset: h5py.Dataset) -> Iterable[Region]:
+    if not dataset.size:
+        return ()
+    most = _BLOCK_OBJECTS if _has_objects(dataset) else _BLOCK_BYTES // dataset.dtype.itemsize
+    return split_region(whole_region(dataset.shape), block_shape(dataset.shape, most))

@@ -4,163 +4,147 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import cached_property
 from itertools import tee
+from typing import Any
 
 import h5py
 import numpy as np
 
-from tensorprep.engine.runtime.context import budget, ordered_map
+from tensorprep.backend import blocks
+from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.stored import StoredDense
-from tensorprep.engine.sources.streams import Span, block_spans, cut_spans
-from tensorprep.io.hdf5.chunks import ChunkReader, filters_of, open_chunks
-from tensorprep.io.storage.input_file import InputFile
-from tensorprep.model.dtypes import TEXT, DType, is_numeric, to_native_order
-from tensorprep.model.errors import FileError, error_context
-from tensorprep.model.source import Access
-from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array
+from tensorprep.engine.sources.streams import (
+    Span,
+    block_spans,
+    merge_small_blocks,
+    plan_windows,
+    positions_in_range,
+    rows_per_block,
+)
+from tensorprep.io.hdf5.chunks import filters_of
+from tensorprep.io.hdf5.dataset_reader import TASK_BYTES, open_reader, read_text_blocks
+from tensorprep.io.hdf5.nodes import Node
+from tensorprep.io.hdf5.regions import chunk_row_shape
+from tensorprep.io.reading import dense_spec
+from tensorprep.io.writing import stored_handle
+from tensorprep.model.dtypes import TEXT, DType, to_native_order
+from tensorprep.model.source import Access, Block, Positions, Source, StoredAs
+from tensorprep.model.spec import Shape, Spec
+from tensorprep.model.tensors import Array, Dense
 from tensorprep.model.text import ERRORS
 
-HDF5_ERRORS = (OSError, RuntimeError, ValueError, KeyError, TypeError, OverflowError)
-"""What h5py raises for a damaged or unusual file."""
-_TASK_BYTES = 1 << 20
-_MEASURED_ROWS = 1 << 14
+_LONG_STRING_BYTES = 1 << 17
+"""A block of text fits the budget even if all its strings suddenly turn out to be this long."""
+_TEXT_GAP_ROWS = 64
+_MEASURED_RECORDS = 1 << 10
 
 
-@contextmanager
-def reading(name: str) -> Iterator[None]:
-    with error_context(name):
-        try:
-            yield
-        except HDF5_ERRORS as error:
-            raise FileError(f"HDF5 cannot read it: {error}.", hint="The file may be damaged.") from error
+def open_dataset(node: Node, dataset: h5py.Dataset, name: str) -> Source:
+    """Return a dataset, of a type that NumPy has, as a source."""
+    dtype, shape = dataset.dtype, dataset.shape + dataset.dtype.shape
+    access = Access.RANDOM if _has_random_access(dataset) else Access.SKIP
+    if dtype == TEXT:
+        return Hdf5Text(node, name, dense_spec(shape, TEXT), access)
+    if dtype.hasobject:
+        return TextRecords(node, name, Spec("dense", shape, _measure_text_fields(node, name, shape)), access)
+    return Hdf5Array(node, name, dense_spec(shape, to_native_order(dtype.base)), access)
 
 
-class Hdf5Array(StoredDense):
-    def __init__(self, dataset: h5py.Dataset, name: str, file: InputFile | None) -> None:
-        """`file` has the dataset's bytes, where they can be read without HDF5."""
-        self.dataset, self.name = dataset, name
-        self._text = dataset.dtype == TEXT
-        dtype = TEXT if self._text else to_native_order(dataset.dtype.base)
-        self.spec = Spec("dense", dataset.shape + dataset.dtype.shape, dtype)
-        self.access = Access.SKIP if filters_of(dataset) else Access.RANDOM
-        self._file = file
-        self._row_bytes = math.prod(self.shape[1:]) * dtype.itemsize
-
-    def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
-        with reading(self.name):
-            mappable, band_rows = self._offset is not None, self._band_rows()
-        if not band_rows:
-            return map(self._mapped if mappable else self._through_hdf5, wanted)
-        asked, ahead = tee(wanted)
-        bands = ordered_map(self._band, _bands(ahead, band_rows))
-        return cut_spans(bands, asked, np.zeros((0, *self.shape[1:]), self.spec.dtype))
-
-    @cached_property
-    def _as_in_memory(self) -> bool:
-        """Whether the file's bytes are those of the NumPy dtype."""
-        dtype = self.dataset.dtype
-        plain = self._file is not None and is_numeric(dtype) and dtype.char not in "gG" and 0 not in self.shape
-        return plain and bool(self.shape) and self.dataset.id.get_type() == h5py.h5t.py_create(dtype, logical=True)
-
-    def _is_mappable(self) -> bool:
-        """Whether all of its values have been written, in one stretch of this file."""
-        return (
-            self._as_in_memory
-            and self.dataset.id.get_create_plist().get_layout() == h5py.h5d.CONTIGUOUS
-            and not self.dataset.external
-            and self.dataset.id.get_storage_size() == self.spec.nbytes
-        )
-
-    @cached_property
-    def _offset(self) -> int | None:
-        return self.dataset.id.get_offset() if self._is_mappable() else None
-
-    @cached_property
-    def _chunks(self) -> ChunkReader | None:
-        return open_chunks(self.dataset, self._file) if self._file and self._as_in_memory else None
-
-    def _band_rows(self) -> int:
-        """The rows of a task that decodes whole chunks, or 0 if there are none or they would not fit the budget."""
-        if not self.dataset.chunks or self._text:
-            return 0
-        rows = self.dataset.chunks[0]
-        if rows * self._row_bytes > max(_TASK_BYTES, budget().total // (8 * (budget().threads + 2))):
-            return 0
-        _ = self._chunks  # built here, before the threads need it
-        return rows * max(1, _TASK_BYTES // 4 // max(rows * self._row_bytes, 1))
-
-    def _band(self, span: Span) -> tuple[int, Array]:
-        if self._chunks is None:
-            return span[0], self._through_hdf5(span)
-        with reading(self.name):
-            return span[0], self._chunks.rows(*span).astype(self.spec.dtype, copy=False)
-
-    def _mapped(self, span: Span) -> Array:
-        assert self._file and self._offset is not None
-        with error_context(self.name):
-            data = self._file.array_at(self._offset + span[0] * self._row_bytes, (span[1] - span[0]) * self._row_bytes)
-        return data.view(self.dataset.dtype).reshape(-1, *self.shape[1:]).astype(self.spec.dtype, copy=False)
-
-    def _through_hdf5(self, span: Span) -> Array:
-        rows = slice(*span)
-        with reading(self.name):
-            if self._text:
-                strings = self.dataset.asstr("utf-8", ERRORS)
-                return np.asarray(strings[rows] if self.shape else strings[()], TEXT)
-            if self.dataset.shape:
-                return self.dataset[rows].astype(self.spec.dtype, copy=False)
-            values = np.asarray(self.dataset[()], self.spec.dtype)
-            return values[rows] if self.shape else values
-
-
-def _bands(wanted: Iterable[Span], rows: int) -> Iterator[Span]:
-    """The stretches of `rows` rows that the spans touch, once each."""
-    done = 0
-    for start, stop in wanted:
-        if start < stop:
-            for first in range(max(done, start - start % rows), stop, rows):
-                done = first + rows
-                yield first, done
+def stored_node(source: Source) -> Node | None:
+    """Return the HDF5 dataset that an array was read from, if it is untouched."""
+    return stored_handle(source, "h5")
 
 
 def has_only_text_objects(dtype: DType) -> bool:
-    """Whether it is free of references and ragged lists."""
+    """Return whether it is free of references and ragged lists."""
     if dtype.base.names:
         return all(has_only_text_objects(dtype.base[field]) for field in dtype.base.names)
     return not dtype.hasobject or h5py.check_string_dtype(dtype.base) is not None
 
 
-class TextRecords(Hdf5Array):
-    """The widths are measured when it is opened, because a dtype must have them."""
+class Hdf5Array(StoredDense):
+    """A dataset's values in row-major order, under its own shape or flattened."""
 
-    def __init__(self, dataset: h5py.Dataset, name: str) -> None:
-        super().__init__(dataset, name, None)
-        dtype = _with_text(np.zeros(0, dataset.dtype)).dtype
-        for span in block_spans(dataset.shape[0] if dataset.shape else 1, _MEASURED_ROWS):
-            dtype = np.promote_types(dtype, self._rows(span).dtype)
-        self.spec = Spec("dense", self.spec.shape, dtype)
+    def __init__(self, node: Node, name: str, spec: Spec, access: Access) -> None:
+        self._node, self.name, self.spec, self.access = node, name, spec, access
+        self.stored_as = StoredAs("h5", node)
 
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
-        for span in wanted:
-            with reading(self.name):
-                rows = self._rows(span)
-            yield rows.astype(self.spec.dtype)
+        row_shape = self.shape[1:]
+        width = math.prod(row_shape)
+        spans, ahead = tee(wanted)
+        values = open_reader(self._node, self.name).read((start * width, stop * width) for start, stop in ahead)
+        for flat, (start, stop) in zip(values, spans, strict=True):
+            yield flat.reshape((stop - start, *row_shape) if self.shape else ())
 
-    def _rows(self, span: Span) -> Array:
-        return _with_text(self.dataset[slice(*span) if self.dataset.shape else ...])
+    def flat(self) -> Source | None:
+        if self.spec.rank < 2:
+            return None
+        flat = self.with_spec(shape=(self.spec.cells,))
+        flat.stored_as = None
+        return flat
 
 
-def _with_text(values: Array) -> Array:
-    if values.dtype.kind == "O":
-        texts = [text.decode(errors=ERRORS) for text in values.ravel().tolist()]
-        return np.array(texts, str).reshape(values.shape)
+class Hdf5Text(Hdf5Array):
+    """Strings of variable length."""
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        row_shape = self.shape[1:]
+        if 0 in row_shape:
+            return super().blocks_at(positions)
+        window_rows = rows_per_block(row_shape, TEXT)
+        spans = (window[:2] for window in plan_windows(positions, self.shape[0], window_rows, _TEXT_GAP_ROWS))
+        most = budget().total // _LONG_STRING_BYTES // math.prod(row_shape)
+        wanted = (
+            blocks.take(Dense(values), positions_in_range(positions, start, start + len(values)))
+            for start, values in read_text_blocks(lambda *span: next(self.read([span])), spans, most)
+        )
+        return merge_small_blocks(wanted, budget().cache_items)
+
+
+class TextRecords(Hdf5Array):
+    """Records with strings of variable length, which a field can hold only at one fixed width."""
+
+    def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
+        return (_decode_fields(records, self.spec.dtype) for records in super().read(wanted))
+
+
+def _has_random_access(dataset: h5py.Dataset) -> bool:
+    if dataset.chunks is None or not dataset.size:
+        return True
+    chunk_row_bytes = math.prod(chunk_row_shape(dataset.shape, dataset.chunks)) * dataset.dtype.itemsize
+    return not filters_of(dataset) and chunk_row_bytes <= TASK_BYTES
+
+
+def _measure_text_fields(node: Node, name: str, shape: Shape) -> DType:
+    """Return the dtype of a dataset's records, with each string as wide as its field's longest."""
+    dtype = _fixed_width_dtype(np.zeros(0, node.open().dtype))
+    for records in open_reader(node, name).read(block_spans(math.prod(shape), _MEASURED_RECORDS)):
+        dtype = np.promote_types(dtype, _fixed_width_dtype(records))
+    return dtype
+
+
+def _fixed_width_dtype(values: Array) -> DType:
+    if values.dtype == TEXT:
+        return np.dtype((np.str_, max([1, *map(len, _decode_all(values))])))
     if not values.dtype.names:
-        return values.astype(to_native_order(values.dtype))
-    fields = {name: _with_text(values[name]) for name in values.dtype.names}
-    records = np.zeros(values.shape, [(name, each.dtype, each.shape[values.ndim :]) for name, each in fields.items()])
-    for name, field in fields.items():
-        records[name] = field
+        return to_native_order(values.dtype)
+    fields: list[Any] = [
+        (name, _fixed_width_dtype(values[name]), values.dtype[name].shape) for name in values.dtype.names
+    ]
+    return np.dtype(fields)
+
+
+def _decode_fields(values: Array, dtype: DType) -> Array:
+    if values.dtype == TEXT:
+        return np.array(_decode_all(values), dtype).reshape(values.shape)
+    if not dtype.names:
+        return values
+    records = np.zeros(values.shape, dtype)
+    for name in dtype.names:
+        records[name] = _decode_fields(values[name], dtype[name].base)
     return records
+
+
+def _decode_all(values: Array) -> list[str]:
+    return [text.decode(errors=ERRORS) for text in values.ravel().tolist()]

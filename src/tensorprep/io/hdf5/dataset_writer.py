@@ -1,31 +1,43 @@
-"""Writes streams of rows as HDF5 datasets. The bytes depend on the values alone, not on blocks or threads."""
+"""Writes arrays as HDF5 datasets. The bytes depend on the values alone, not on the memory budget or threads."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
-from itertools import chain, islice
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice, tee
 from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
 
 from tensorprep.engine.runtime.context import ordered_map
-from tensorprep.engine.sources.basic import host_blocks, load_values
+from tensorprep.engine.sources.basic import drain, host_blocks
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.parts import Columns, rechunk
-from tensorprep.io.hdf5.chunks import encode_chunk, shuffle_pays, tiles
+from tensorprep.engine.sources.streams import cut_spans, with_offsets
+from tensorprep.io.hdf5.chunks import encode_chunk, shuffle_pays
 from tensorprep.io.hdf5.output_file import trim_cache
+from tensorprep.io.hdf5.regions import (
+    Region,
+    block_shape,
+    origin_of,
+    relative_to,
+    shape_of,
+    span_of,
+    span_regions,
+    split_region,
+    whole_region,
+)
 from tensorprep.model.dtypes import DType, is_str
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.spec import Shape
+from tensorprep.model.spec import PartialShape, Shape
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import encode_text, spell_missing
 
 _CHUNK_BYTES = 1 << 19
-_TEXT_ROWS = 1 << 14
-_Chunks = list[tuple[Shape, Any]]
-"""Stored bytes, by their origin within a band of rows."""
+_TEXT_BYTES_PER_WRITE = 1 << 20
+_BYTES_PER_STRING = 64
 
 
 class Column(NamedTuple):
@@ -38,81 +50,132 @@ class Column(NamedTuple):
 
 
 def write_dense(group: h5py.Group, name: str, source: Source, compress: str) -> None:
-    dtype, shape = source.spec.dtype, source.shape
-    stored = _stored_dtype(name, dtype)
-    if not shape:
-        group.create_dataset(name, data=_stored_values(load_values(source), stored), dtype=stored)
-        return
-    stream = ((spell_missing(block.data, source.spec),) for block in host_blocks(source))
-    if compress != "none" and not stored.hasobject and 0 not in shape:
-        write_columns(group, {name: Column(dtype, shape[1:])}, stream, compress)
-        return
-    dataset, start = group.create_dataset(name, shape, stored), 0
-    for (values,) in rechunk(stream, _TEXT_ROWS) if stored.hasobject else stream:
-        if values.size:
-            dataset[start : start + len(values)] = _stored_values(values, stored)
-        if stored.hasobject:
-            trim_cache(group.file)
-        start += len(values)
+    dtype, shape = _stored_dtype(name, source.spec.dtype), source.shape
+    if 0 in shape:
+        drain(source)
+        group.create_dataset(name, shape, dtype)
+    elif compress != "none" and shape and not dtype.hasobject:
+        _write_compressed(group, name, source, compress)
+    else:
+        dataset, start = group.create_dataset(name, shape, dtype), 0
+        for values in _stored_blocks(flatten(source), dtype):
+            write_span(dataset, start, values)
+            start += len(values)
+
+
+def write_span(dataset: h5py.Dataset, start: int, values: Array) -> None:
+    """Write flat values from a row-major position on."""
+    for region in span_regions(start, start + len(values), dataset.shape):
+        first, last = span_of(region, dataset.shape)
+        dataset[region] = values[first - start : last - start].reshape(shape_of(region))
+    if values.dtype.hasobject:
+        trim_cache(dataset.file)
+
+
+def _stored_blocks(flat: Source, dtype: DType) -> Iterator[Array]:
+    """Yield the values to write. Text is cut by its content alone, as the cuts decide where HDF5 puts it."""
+    blocks = (spell_missing(block.data, flat.spec) for block in host_blocks(flat))
+    if not dtype.hasobject:
+        return blocks
+    if not dtype.names:
+        return (np.array(strings, dtype) for strings in _regroup_strings(blocks))
+    count = max(1, _TEXT_BYTES_PER_WRITE // (flat.spec.itemsize + _BYTES_PER_STRING))
+    return (records.astype(dtype) for (records,) in rechunk(zip(blocks), count))
+
+
+def _regroup_strings(blocks: Iterable[Array]) -> Iterator[list[bytes]]:
+    strings, size = [], 0
+    for string in chain.from_iterable(map(encode_text, blocks)):
+        strings.append(string)
+        size += len(string) + _BYTES_PER_STRING
+        if size >= _TEXT_BYTES_PER_WRITE:
+            yield strings
+            strings, size = [], 0
+    if strings:
+        yield strings
+
+
+def _write_compressed(group: h5py.Group, name: str, source: Source, compress: str) -> None:
+    shape, dtype = source.shape, source.spec.dtype
+    chunks = block_shape(shape, _CHUNK_BYTES // dtype.itemsize)
+    regions, ahead = tee(split_region(whole_region(shape), chunks))
+    blocks = ((start, block.data) for start, block in with_offsets(host_blocks(flatten(source))))
+    flat_chunks = cut_spans(blocks, (span_of(region, shape) for region in ahead), np.zeros(0, dtype))
+    first = next(flat_chunks)
+    dataset = _ChunkedDataset(group, name, shape, first.reshape(chunks), compress)
+
+    def encode(item: tuple[Array, Region]) -> list[_Chunk]:
+        values, region = item
+        return dataset.encode(values.reshape(shape_of(region)), region)
+
+    for encoded in ordered_map(encode, zip(chain([first], flat_chunks), regions, strict=True)):
+        dataset.write(encoded)
 
 
 def write_columns(group: h5py.Group, columns: Mapping[str, Column], stream: Iterable[Columns], compress: str) -> None:
-    """Datasets of one length, which is not known beforehand, filled side by side."""
-    rows = max(1, _CHUNK_BYTES // max(1, *(column.row_bytes for column in columns.values())))
-    pieces = rechunk(stream, rows)
-    head = list(islice(pieces, 2))
-    if not head or (len(head) == 1 and compress == "none") or not all(c.row_bytes for c in columns.values()):
-        whole = [*head, *pieces]
+    """Write datasets side by side, whose common length is not known beforehand."""
+    row_bytes = [column.row_bytes for column in columns.values()]
+    blocks = rechunk(stream, max(1, _CHUNK_BYTES // max(1, *row_bytes)))
+    head = list(islice(blocks, 2))
+    if not head or (len(head) == 1 and compress == "none") or 0 in row_bytes:
+        whole = [*head, *blocks]
         for number, (name, column) in enumerate(columns.items()):
             nothing = np.zeros((0, *column.row_shape), column.dtype)
-            group.create_dataset(name, data=np.concatenate([nothing, *(piece[number] for piece in whole)]))
+            group.create_dataset(name, data=np.concatenate([nothing, *(block[number] for block in whole)]))
         return
-    datasets = [_Chunked(group, name, first, compress) for name, first in zip(columns, head[0], strict=True)]
+    datasets = []
+    for name, values in zip(columns, head[0], strict=True):
+        first_chunk = values[whole_region(block_shape(values.shape, _CHUNK_BYTES // values.itemsize))]
+        datasets.append(_ChunkedDataset(group, name, (None, *values.shape[1:]), first_chunk, compress))
 
-    def encode(piece: Columns) -> tuple[int, list[_Chunks]]:
-        return len(piece[0]), [dataset.encode(values) for dataset, values in zip(datasets, piece, strict=True)]
+    def encode(item: tuple[int, Columns]) -> tuple[int, list[list[_Chunk]]]:
+        number, block = item
+        start = number * len(head[0][0])
+        rows = slice(start, start + len(block[0]))
+        pairs = zip(datasets, block, strict=True)
+        return rows.stop, [each.encode(values, (rows, *whole_region(values.shape[1:]))) for each, values in pairs]
 
-    for count, encoded in ordered_map(encode, chain(head, pieces)):
+    for length, encoded in ordered_map(encode, enumerate(chain(head, blocks))):
         for dataset, chunks in zip(datasets, encoded, strict=True):
-            dataset.append(count, chunks)
+            dataset.grow(length)
+            dataset.write(chunks)
 
 
-class _Chunked:
-    """A dataset that grows by a chunk's worth of rows at a time. `first` sets the dtype and the chunks."""
+class _Chunk(NamedTuple):
+    origin: Shape
+    data: Any
 
-    def __init__(self, group: h5py.Group, name: str, first: Array, compress: str) -> None:
-        self._rows, self._row_shape = 0, first.shape[1:]
-        self._chunks, self._compress = _chunk_shape(first), compress
-        self._shuffle = shuffle_pays(first[tuple(map(slice, self._chunks))], compress)
+
+class _ChunkedDataset:
+    """A dataset whose chunks are encoded on any thread. A first axis of size None starts empty, and can grow."""
+
+    def __init__(self, group: h5py.Group, name: str, shape: PartialShape, first_chunk: Array, compress: str) -> None:
+        self._row_shape, self._chunks, self._compress = shape[1:], first_chunk.shape, compress
+        self._shuffle = shuffle_pays(first_chunk, compress)
         self._dataset = group.create_dataset(
             name,
-            (0, *self._row_shape),
-            first.dtype,
-            maxshape=(None, *self._row_shape),
+            (shape[0] or 0, *shape[1:]),
+            first_chunk.dtype,
+            maxshape=shape,
             chunks=self._chunks,
             shuffle=self._shuffle,
             compression=None if compress == "none" else "gzip",
         )
 
-    def encode(self, values: Array) -> _Chunks:
-        return [
-            (origin, encode_chunk(values[region], self._chunks, self._compress, self._shuffle))
-            for origin, region in tiles(values.shape, self._chunks)
-        ]
+    def encode(self, values: Array, region: Region) -> list[_Chunk]:
+        """Return the chunks that hold the values of a region."""
+        encoded = []
+        for chunk in split_region(region, self._chunks):
+            data = encode_chunk(values[relative_to(chunk, region)], self._chunks, self._compress, self._shuffle)
+            encoded.append(_Chunk(origin_of(chunk), data))
+        return encoded
 
-    def append(self, rows: int, chunks: _Chunks) -> None:
-        self._dataset.id.set_extent((self._rows + rows, *self._row_shape))
+    def grow(self, length: int) -> None:
+        self._dataset.id.set_extent((length, *self._row_shape))
+
+    def write(self, chunks: Iterable[_Chunk]) -> None:
         for origin, data in chunks:
-            self._dataset.id.write_direct_chunk((self._rows, *origin[1:]), data)
-        self._rows += rows
-
-
-def _chunk_shape(rows: Array) -> Shape:
-    """All of these rows, and all of each unless a single row is larger than a chunk should be."""
-    shape = list(rows.shape)
-    for axis in range(1, len(shape)):
-        shape[axis] = max(1, min(shape[axis], _CHUNK_BYTES // (math.prod(shape[axis + 1 :]) * rows.itemsize)))
-    return tuple(shape)
+            self._dataset.id.write_direct_chunk(origin, data)
 
 
 def _stored_dtype(name: str, dtype: DType) -> DType:
@@ -127,9 +190,3 @@ def _stored_dtype(name: str, dtype: DType) -> DType:
             f"HDF5 has no type for '{name}', which holds {dtype}.", hint="Write .npz, or drop it."
         ) from None
     return dtype
-
-
-def _stored_values(values: Array, stored: DType) -> Array:
-    if is_str(values.dtype):
-        return np.array(encode_text(values), stored).reshape(values.shape)
-    return values.astype(stored) if stored.hasobject else values

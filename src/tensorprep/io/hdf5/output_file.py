@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import h5py
 
-from tensorprep.io.hdf5.dataset import HDF5_ERRORS
+from tensorprep.io.hdf5.nodes import HDF5_ERRORS
 
 _CACHE_BYTES = 2 << 20
 """As HDF5 counts them, which is several times less than they take in memory."""
@@ -30,13 +30,13 @@ def group_properties(kind: h5py.h5p.PropClassID, track_order: bool) -> h5py.h5p.
     return properties
 
 
-def create_file(path: str, user_block_size: int, track_order: bool, large_attributes: bool) -> h5py.File:
+def create_file(path: str, user_block_size: int, track_order: bool, newer_layout: bool) -> h5py.File:
     """An empty file, which must be closed by `finish_file` or `abandon_file`."""
     creation = group_properties(h5py.h5p.FILE_CREATE, track_order)
     creation.set_userblock(user_block_size)
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     access.set_fapl_sec2()
-    oldest = h5py.h5f.LIBVER_V18 if large_attributes else h5py.h5f.LIBVER_EARLIEST
+    oldest = h5py.h5f.LIBVER_V18 if newer_layout else h5py.h5f.LIBVER_EARLIEST
     access.set_libver_bounds(oldest, h5py.h5f.LIBVER_LATEST)
     access.set_file_locking(False, False)
     access.set_alignment(1 << 16, 64)

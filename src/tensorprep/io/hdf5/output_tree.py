@@ -9,18 +9,21 @@ from typing import Self
 import h5py
 
 from tensorprep.engine.runtime.context import note
-from tensorprep.engine.sources.stored import StoredSparse
 from tensorprep.io.hdf5.attributes import StoredAttribute
-from tensorprep.io.hdf5.dataset import Hdf5Array
+from tensorprep.io.hdf5.dataset import stored_node
+from tensorprep.io.hdf5.nodes import Node, ObjectId
 from tensorprep.io.hdf5.output_file import abandon_file, create_file, finish_file, group_properties, trim_cache
-from tensorprep.io.hdf5.scan import address_of, link_target
+from tensorprep.io.tree.conventions import SoftLink, link_target
+from tensorprep.io.writing import stored_parts
 from tensorprep.model.bundle import Bundle, Opaque
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Source
+from tensorprep.model.source import SPARSE_PARTS, Source
 from tensorprep.model.wording import format_list
 
 _LARGE_ATTRIBUTE = 60_000
 """The oldest file layout, which every reader opens, has no room for an attribute of 64 KiB."""
+_MANY_MEMBERS = 10_000
+"""That layout also keeps a group's names in one block, which would be written anew each time the cache is trimmed."""
 
 
 class OutputTree:
@@ -28,12 +31,13 @@ class OutputTree:
         details = bundle.conventions.details
         self._path, self._user_block = path, details.get("user_block", b"")
         self._track_order = details.get("track_order", False)
-        self._input_keys = details.get("paths", {})
-        self._copies: dict[object, str] = {}
+        self._input_keys = details.get("keys", {})
+        self._copies: dict[ObjectId, str] = {}
         self.written = {""}
         """The keys of groups and datasets, without those of links."""
-        large_attributes = max(_attribute_sizes(bundle), default=0) > _LARGE_ATTRIBUTE
-        self.file = create_file(path, len(self._user_block), self._track_order, large_attributes)
+        has_large_attribute = max(_attribute_sizes(bundle), default=0) > _LARGE_ATTRIBUTE
+        newer_layout = has_large_attribute or len(bundle.arrays) > _MANY_MEMBERS
+        self.file = create_file(path, len(self._user_block), self._track_order, newer_layout)
 
     def __enter__(self) -> Self:
         return self
@@ -53,7 +57,7 @@ class OutputTree:
             parent, name = self.place(path)
             h5py.h5g.create(parent.id, name.encode(), gcpl=properties)
             self.written.add(path)
-        return self.file[path or "/"]
+        return h5py.Group(h5py.h5g.open(self.file.id, f"/{path}".encode()))
 
     def place(self, key: str) -> tuple[h5py.Group, str]:
         """The group that holds `key`, and its name there."""
@@ -61,26 +65,27 @@ class OutputTree:
         parent, name = posixpath.split(key)
         return self.group(parent), name
 
-    def enter(self, key: str, original: h5py.HLObject | None) -> None:
+    def record_written(self, key: str, original: Node | None) -> None:
         self.written.add(key)
         if original is not None:
-            self._copies.setdefault(address_of(original), key)
+            self._copies.setdefault(original.id, key)
 
     def link(self, key: str, target: object) -> None:
         group, name = self.place(key)
         group[name] = target
 
-    def linked(self, key: str, original: h5py.HLObject) -> bool:
-        """Make `key` a hard link, if `original` had several names and is written under another."""
-        first = self._copies.get(address_of(original))
-        if first is None or h5py.h5g.get_objinfo(original.id).nlink < 2:
+    def link_to_copy(self, key: str, original: Node) -> bool:
+        """Make `key` a hard link if `original` had several names and is written under another. Return whether so."""
+        first = self._copies.get(original.id)
+        if first is None or h5py.h5g.get_objinfo(original.open().id).nlink < 2:
             return False
         self.link(key, self.file[first])
         return True
 
-    def redirect(self, file: h5py.File, reference: h5py.Reference) -> h5py.Reference:
+    def redirect(self, owner: Node, reference: h5py.Reference) -> h5py.Reference:
         """A reference to the copy of what was referred to, or else to what has taken its key."""
-        address = address_of(file[reference])
+        file = owner.open().file
+        address = owner.file.identify(file[reference])
         key = self._copies.get(address) or self._input_keys[address]
         if key not in self.written:
             raise KeyError(key)
@@ -119,7 +124,7 @@ def _attribute_sizes(bundle: Bundle) -> Iterator[int]:
 def restore_links(bundle: Bundle) -> Bundle:
     """The bundle with a link again in the place of each second name, if both names are untouched."""
     restored = bundle
-    for key, link in bundle.conventions.details.get("relisted", {}).items():
+    for key, link in bundle.conventions.details.get("aliases", {}).items():
         is_present = key in restored.arrays or key in restored.attrs
         if is_present and _contents(bundle, key) == _contents(bundle, link_target(key, link.path)):
             rest = restored.without(key)
@@ -129,8 +134,8 @@ def restore_links(bundle: Bundle) -> Bundle:
 
 def note_links(bundle: Bundle, written: Collection[str]) -> None:
     """Say which soft links have lost their targets, and which lead to other values than they did."""
-    known = set(bundle.conventions.details.get("paths", {}).values())
-    links = {key: each.handle for key, each in bundle.opaque.items() if isinstance(each.handle, h5py.SoftLink)}
+    known = set(bundle.conventions.details.get("keys", {}).values())
+    links = {key: each.handle for key, each in bundle.opaque.items() if isinstance(each.handle, SoftLink)}
     targets = {key: link_target(key, link.path) for key, link in links.items()}
     if broken := [key for key, target in targets.items() if target in known and target not in written]:
         note(f"these links now lead nowhere: {format_list(broken, 6)}.")
@@ -154,10 +159,8 @@ def _contents(bundle: Bundle, key: str) -> dict[tuple[str, str], object]:
 
 
 def _stored_at(source: Source) -> object:
-    """Where an untouched array lies in its file. None for any other."""
-    if isinstance(source, Hdf5Array):
-        return address_of(source.dataset)
-    if isinstance(source, StoredSparse):
-        parts = [_stored_at(part) for part in source.parts.values()]
-        return (source.spec.layout, source.shape, parts) if all(parts) else None
-    return None
+    """Return where an untouched array lies in its file, or None for any other."""
+    if node := stored_node(source):
+        return node.id
+    parts = [_stored_at(part) for part in stored_parts(source, SPARSE_PARTS).values()]
+    return (source.spec.layout, source.shape, parts) if parts and all(parts) else None

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
 
 import h5py
 
-from tensorprep.engine.runtime.context import runtime
-from tensorprep.io.hdf5.conventions import dialects, with_details
-from tensorprep.io.hdf5.dataset import HDF5_ERRORS
-from tensorprep.io.hdf5.scan import GroupAlias, link_target, scan
-from tensorprep.io.hdf5.sparse_groups import join_sparse_groups
+from tensorprep.io.hdf5.dialects.registry import dialect_of, dialects
+from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Hdf5File
+from tensorprep.io.hdf5.scan import GroupAlias, scan
 from tensorprep.io.labels import NAME as LABELS
 from tensorprep.io.labels import apply_labels
-from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.registry import MANY_MEMBERS
+from tensorprep.io.storage.input_file import InputFile, open_file
+from tensorprep.io.tree.conventions import SoftLink, link_target, with_details
+from tensorprep.io.tree.sparse_groups import join_sparse_groups
 from tensorprep.model.attributes import read_text_attribute, without_keys
 from tensorprep.model.bundle import Bundle, Member, Relation
 from tensorprep.model.errors import FileError
@@ -23,10 +26,43 @@ _MAX_HOPS = 16
 
 
 def read_hdf5(file: InputFile) -> Bundle:
+    with _open_errors():
+        return _interpret(scan(_open(file)))
+
+
+def read_hdf5_key(file: InputFile, key: str) -> Bundle | None:
+    """Return only what lies at `key`, if the file has very many members and none gives another its meaning."""
+    with _open_errors():
+        opened = _open(file)
+        if not _has_many_members(opened.open()):
+            return None
+        stored = scan(opened, key)
+        if stored.opaque or key not in stored.attrs or _may_have_dialect(stored):
+            return None
+        bundle = _interpret(stored)
+    return None if bundle.opaque or dialect_of(bundle) else bundle
+
+
+def _has_many_members(root: h5py.File) -> bool:
+    visited = count(1)
     try:
-        bundle = join_sparse_groups(scan(_open(file), file))
-    except HDF5_ERRORS as error:
-        raise FileError(f"HDF5 cannot open it: {error}.") from error
+        return bool(root.id.links.visit(lambda _: next(visited) > MANY_MEMBERS or None))
+    except HDF5_ERRORS:  # a full scan says what is damaged
+        return False
+
+
+def _may_have_dialect(part: Bundle) -> bool:
+    """Return whether the groups and attributes of a part of a file suggest that the rest matters to it."""
+    if any(LABELS in attrs or "DIMENSION_LIST" in attrs for attrs in part.attrs.values()):
+        return True
+    names = [name.encode() for dialect in dialects().values() for name in dialect.typical_members]
+    groups = part.conventions.details["groups"].values()
+    return any(group.open().id.links.exists(name) for group in groups for name in names)
+
+
+def _interpret(stored: Bundle) -> Bundle:
+    """Return the arrays that the stored datasets stand for."""
+    bundle = join_sparse_groups(stored)
     labels = read_text_attribute(bundle.attrs.get("", {}), LABELS)
     bundle = bundle.replace(attrs={**bundle.attrs, "": without_keys(bundle.attrs.get("", {}), [LABELS])})
     dialect = next((dialect for dialect in dialects().values() if dialect.recognises(bundle)), None)
@@ -40,14 +76,19 @@ def read_hdf5(file: InputFile) -> Bundle:
     )
 
 
-def _open(file: InputFile) -> h5py.File:
+@contextmanager
+def _open_errors() -> Iterator[None]:
     try:
-        opened = h5py.File(file.path or file.open_stream(), "r")
-    except OSError as error:
-        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
-            raise
-        opened = h5py.File(file.path, "r", locking=False)
-    return runtime().resources.enter_context(opened)
+        yield
+    except HDF5_ERRORS as error:
+        raise FileError(f"HDF5 cannot open it: {error}.") from error
+
+
+def _open(file: InputFile) -> Hdf5File:
+    try:
+        return Hdf5File(file)
+    except FileError:  # another job has just replaced it
+        return Hdf5File(open_file(file.name))
 
 
 def _linked_arrays(bundle: Bundle) -> dict[str, Member]:
@@ -55,9 +96,9 @@ def _linked_arrays(bundle: Bundle) -> dict[str, Member]:
     links = {
         key: link_target(key, member.handle.path)
         for key, member in bundle.opaque.items()
-        if isinstance(member.handle, h5py.SoftLink | GroupAlias)
+        if isinstance(member.handle, SoftLink | GroupAlias)
     }
-    targets = {link: _resolved(link, links) for link in links}
+    targets = {link: _resolve_links(link, links) for link in links}
     direct = {link: target for link, target in targets.items() if target in bundle.arrays}
     reachable, found = {**{key: key for key in bundle.arrays}, **direct}, dict(direct)
     for link, target in targets.items():
@@ -68,7 +109,7 @@ def _linked_arrays(bundle: Bundle) -> dict[str, Member]:
     return {link: Member(bundle.arrays[key], key, Relation.VIEW) for link, key in found.items()}
 
 
-def _resolved(path: str, links: dict[str, str]) -> str:
+def _resolve_links(path: str, links: dict[str, str]) -> str:
     for _ in range(_MAX_HOPS):
         steps = path.split("/")
         starts = ("/".join(steps[:depth]) for depth in range(1, len(steps) + 1))

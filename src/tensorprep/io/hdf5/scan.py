@@ -4,23 +4,27 @@ from __future__ import annotations
 
 import os
 import posixpath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import h5py
 
 from tensorprep.engine.runtime.context import runtime
-from tensorprep.io.hdf5.attributes import attributes_of, name_text
+from tensorprep.io.hdf5.attributes import decode_name, list_attributes
 from tensorprep.io.hdf5.chunks import filters_of
-from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array, TextRecords, has_only_text_objects
+from tensorprep.io.hdf5.dataset import has_only_text_objects, open_dataset
 from tensorprep.io.hdf5.guards import count_surplus_bytes, require_sound_heaps, require_sound_type
-from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Hdf5File, Node, ObjectId, open_member
 from tensorprep.io.storage.tracking import record_unread
+from tensorprep.io.tree.conventions import SoftLink, link_target
+from tensorprep.model.attributes import Attributes
 from tensorprep.model.bundle import Bundle, Conventions, Opaque
-from tensorprep.model.source import Access, Source
+from tensorprep.model.errors import FileError
+from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK
+from tensorprep.model.text import ERRORS
 
-_DEEPEST = 64
-_MAX_RELISTED = 2_000
+_MAX_DEPTH = 64
+_MAX_ALIASES = 2_000
 """Groups that each link twice to the next have more names than could ever be listed."""
 _ALIGNED_GROUPS = ({"obs", "var"}, {"row_attrs", "col_attrs"})
 """AnnData and loom, whose readers take a link for an array in its own right."""
@@ -33,140 +37,133 @@ class GroupAlias(NamedTuple):
     path: str
 
 
-def link_target(key: str, path: str) -> str:
-    """The key that the link at `key` names. Its path may be relative."""
-    return posixpath.normpath(posixpath.join("/", posixpath.dirname(key), path)).strip("/")
-
-
-def address_of(item: h5py.HLObject) -> object:
-    """The same for every name of one object."""
-    status = h5py.h5g.get_objinfo(item.id)
-    return status.fileno, status.objno
-
-
-def scan(root: h5py.File, file: InputFile) -> Bundle:
-    require_sound_heaps(root, file)
-    if surplus := count_surplus_bytes(root, file):
-        record_unread(file, f"{surplus:,} bytes after the end of its HDF5 data")
-    found = _Scan(root, file)
+def scan(file: Hdf5File, key: str = "") -> Bundle:
+    """Return the file as it is stored. Given a `key`, list only what lies at or under it, and the groups above."""
+    root = file.open()
+    require_sound_heaps(root, file.input)
+    if surplus := count_surplus_bytes(root, file.input):
+        record_unread(file.input, f"{surplus:,} bytes after the end of its HDF5 data")
+    found = _Scan(file, key)
     if any(groups <= found.attrs.keys() for groups in _ALIGNED_GROUPS):
         found.follow_soft_links()
     details = {
-        "paths": found.paths,
-        "relisted": found.relisted,
-        "user_block": file.bytes_at(0, root.userblock_size),
+        "groups": found.groups,
+        "keys": found.keys,
+        "aliases": found.aliases,
+        "user_block": file.input.bytes_at(0, root.userblock_size),
         "track_order": bool(root["/"].id.get_create_plist().get_link_creation_order()),
     }
-    compressed = any(source.access is Access.SKIP for source in found.arrays.values())
-    return Bundle(
-        found.arrays,
-        found.opaque,
-        attrs=found.attrs,
-        conventions=Conventions("h5", compressed, details),
-        origin=file.name,
-    )
+    conventions = Conventions("h5", found.is_compressed, details)
+    return Bundle(found.arrays, found.opaque, attrs=found.attrs, conventions=conventions, origin=file.input.name)
 
 
 class _Scan:
-    def __init__(self, root: h5py.File, file: InputFile) -> None:
+    def __init__(self, file: Hdf5File, wanted_key: str) -> None:
         self.arrays: dict[str, Source] = {}
         self.opaque: dict[str, Opaque] = {}
-        self.attrs: dict[str, dict[str, Any]] = {}
-        self.paths: dict[object, str] = {}
-        """The first key of each object, by its address."""
-        self.relisted: dict[str, GroupAlias | h5py.SoftLink] = {}
+        self.attrs: dict[str, Attributes] = {}
+        self.groups: dict[str, Node] = {}
+        self.keys: dict[ObjectId, str] = {}
+        """The first key of each object."""
+        self.aliases: dict[str, GroupAlias | SoftLink] = {}
         """The links that are listed as what they lead to, so that an op can change one name and not the other."""
-        self._open_groups: list[object] = []
-        self._repeats = 0
-        self._root, self._file = root, file
-        # The path may have been replaced since it was first opened, so bytes come from HDF5's own descriptor.
-        if file.path:
-            own = runtime().resources.enter_context(open(os.dup(root.id.get_vfd_handle()), "rb", buffering=0))  # noqa: SIM115
-            self._file = InputFile(own, file.name)
-        self._item(root["/"], "")
+        self.is_compressed = False
+        self._file, self._wanted_key = file, wanted_key
+        self._open_groups: list[ObjectId] = []
+        self._alias_count = 0
+        self._add_item(open_member(file.open(), b"/"), b"/", "")
 
     def follow_soft_links(self) -> None:
         """List what they lead to. Only keys are followed, so no link leaves the file."""
         while links := self._followable_links():
             for key, link in links.items():
                 del self.opaque[key]
-                self._item(self._root[link_target(key, link.path)], key)
-                self.relisted[key] = link
+                path = f"/{link_target(key, link.path)}".encode()
+                self._add_item(open_member(self._file.open(), path), path, key)
+                self.aliases[key] = link
 
-    def _followable_links(self) -> dict[str, h5py.SoftLink]:
-        links = {key: each.handle for key, each in self.opaque.items() if isinstance(each.handle, h5py.SoftLink)}
+    def _followable_links(self) -> dict[str, SoftLink]:
+        links = {key: each.handle for key, each in self.opaque.items() if isinstance(each.handle, SoftLink)}
         return {key: link for key, link in links.items() if self._can_follow(key, link)}
 
-    def _can_follow(self, key: str, link: h5py.SoftLink) -> bool:
-        if self._repeats > _MAX_RELISTED:
+    def _can_follow(self, key: str, link: SoftLink) -> bool:
+        if self._alias_count > _MAX_ALIASES:
             return False
         target = link_target(key, link.path)
         is_circle = not target or key.startswith(f"{target}/")
         return target in self.attrs and target not in self.opaque and not is_circle
 
-    def _member(self, group: h5py.Group, name: bytes, key: str) -> None:
-        links = group.id.links
-        kind = links.get_info(name).type
-        if kind == h5py.h5l.TYPE_SOFT:
-            link = h5py.SoftLink(name_text(links.get_val(name)))
-            self.opaque[key] = Opaque(f"a link to {link.path}", link)
-        elif kind == h5py.h5l.TYPE_EXTERNAL:
-            link = h5py.ExternalLink(*map(name_text, links.get_val(name)))
-            self._external(group, name, key, link)
-        else:
-            self._item(group[name], key)
-
-    def _external(self, group: h5py.Group, name: bytes, key: str, link: h5py.ExternalLink) -> None:
-        follow = runtime().settings.follow_external
-        item = group.get(name) if follow else None
-        if item is None:
-            problem = "which cannot be opened" if follow else _NEEDS_FLAG
-            self.opaque[key] = Opaque(f"a link to {link.filename}:{link.path}, {problem}", link)
-        else:
-            self._item(item, key)
-
-    def _item(self, item: h5py.HLObject, key: str) -> None:
-        address = address_of(item)
-        first = self.paths.setdefault(address, key)
-        self._repeats += first != key
+    def _add_item(self, item: h5py.HLObject, path: bytes, key: str) -> None:
+        node = Node(self._file, path, self._file.identify(item))
+        first = self.keys.setdefault(node.id, key)
+        self._alias_count += first != key
         if isinstance(item, h5py.Group) and first != key:
-            if address in self._open_groups or self._repeats > _MAX_RELISTED:
+            if node.id in self._open_groups or self._alias_count > _MAX_ALIASES:
                 self.opaque[key] = Opaque(f"a link to /{first}", GroupAlias(f"/{first}"))
                 return
-            self.relisted[key] = GroupAlias(f"/{first}")
-        self.attrs[key] = attributes_of(item)
+            self.aliases[key] = GroupAlias(f"/{first}")
+        self.attrs[key] = list_attributes(node, item)
         if isinstance(item, h5py.Dataset):
-            self._dataset(item, key)
+            self._add_dataset(item, node, key)
         elif not isinstance(item, h5py.Group):
-            self.opaque[key] = Opaque("a named type", item)
-        elif key.count("/") >= _DEEPEST:
-            self.opaque[key] = Opaque(f"a group more than {_DEEPEST} levels deep")
+            self.opaque[key] = Opaque("a named type", node)
+        elif key.count("/") >= _MAX_DEPTH:
+            self.opaque[key] = Opaque(f"a group more than {_MAX_DEPTH} levels deep")
         else:
-            self._group(item, key)
+            self._add_group(item, node, key)
 
-    def _group(self, group: h5py.Group, path: str) -> None:
-        self._open_groups.append(address_of(group))
-        for name in group.id:
-            key = f"{path}/{name_text(name)}".lstrip("/")
+    def _add_group(self, group: h5py.Group, node: Node, group_key: str) -> None:
+        self.groups[group_key] = node
+        self._open_groups.append(node.id)
+        for name in self._list_names(group, group_key):
+            key = f"{group_key}/{decode_name(name)}".lstrip("/")
             try:
-                self._member(group, name, key)
-            except HDF5_ERRORS as error:
+                self._add_link(group, name, posixpath.join(node.path, name), key)
+            except (*HDF5_ERRORS, FileError) as error:
                 self.attrs.pop(key, None)
                 self.opaque[key] = Opaque(f"damaged ({error})", damaged=True)
         self._open_groups.pop()
 
-    def _dataset(self, dataset: h5py.Dataset, key: str) -> None:
+    def _list_names(self, group: h5py.Group, group_key: str) -> list[bytes]:
+        prefix = f"{group_key}/".lstrip("/")
+        if self._wanted_key and self._wanted_key.startswith(prefix):
+            return [self._wanted_key.removeprefix(prefix).partition("/")[0].encode(errors=ERRORS)]
+        # Iterating over a group asks for each name by its number, which in some layouts takes quadratic time.
+        names: list[bytes] = []
+        is_ordered = group.id.get_create_plist().get_link_creation_order()
+        group.id.links.iterate(names.append, idx_type=h5py.h5.INDEX_CRT_ORDER if is_ordered else h5py.h5.INDEX_NAME)
+        return names
+
+    def _add_link(self, group: h5py.Group, name: bytes, path: bytes, key: str) -> None:
+        links = group.id.links
+        kind = links.get_info(name).type
+        if kind == h5py.h5l.TYPE_SOFT:
+            link = SoftLink(decode_name(links.get_val(name)))
+            self.opaque[key] = Opaque(f"a link to {link.path}", link)
+            return
+        if kind == h5py.h5l.TYPE_EXTERNAL:
+            follow = runtime().settings.follow_external
+            if not follow or group.get(name) is None:
+                external = h5py.ExternalLink(*map(decode_name, links.get_val(name)))
+                problem = "which cannot be opened" if follow else _NEEDS_FLAG
+                self.opaque[key] = Opaque(f"a link to {external.filename}:{external.path}, {problem}", external)
+                return
+        self._add_item(open_member(group, name), path, key)
+
+    def _add_dataset(self, dataset: h5py.Dataset, node: Node, key: str) -> None:
         require_sound_type(dataset.id.get_type())
         # Even the shape of a virtual dataset may come from other files.
-        if (dataset.is_virtual or dataset.external) and not runtime().settings.follow_external:
-            self.opaque[key] = Opaque(f"stored in other files, {_NEEDS_FLAG}", dataset)
+        if is_stored_elsewhere(dataset) and not runtime().settings.follow_external:
+            self.opaque[key] = Opaque(f"stored in other files, {_NEEDS_FLAG}", node)
         elif reason := _why_unreadable(dataset):
-            self.opaque[key] = Opaque(reason, dataset, dataset.shape)
-        elif dataset.dtype.hasobject and dataset.dtype.kind != "O":
-            self.arrays[key] = TextRecords(dataset, f"{self._file.name}:{key}")
+            self.opaque[key] = Opaque(reason, node, dataset.shape)
         else:
-            own_bytes = dataset.id.fileno == self._root.id.fileno
-            self.arrays[key] = Hdf5Array(dataset, f"{self._file.name}:{key}", self._file if own_bytes else None)
+            self.arrays[key] = open_dataset(node, dataset, f"{self._file.input.name}:{key}")
+            self.is_compressed = self.is_compressed or bool(filters_of(dataset))
+
+
+def is_stored_elsewhere(dataset: h5py.Dataset) -> bool:
+    return bool(dataset.is_virtual or dataset.external)
 
 
 def _why_unreadable(dataset: h5py.Dataset) -> str | None:

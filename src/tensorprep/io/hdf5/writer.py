@@ -11,23 +11,24 @@ import numpy as np
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import drain
 from tensorprep.engine.sources.parts import SparseParts
-from tensorprep.engine.sources.stored import StoredSparse
-from tensorprep.io.hdf5.attributes import StoredAttribute, attributes_of
-from tensorprep.io.hdf5.conventions import Dialect, as_stored, dialect_of, dialects, output_dialect
+from tensorprep.io.hdf5.attributes import StoredAttribute, list_attributes
 from tensorprep.io.hdf5.copying import copy_dataset, copy_references, holds_references
-from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
+from tensorprep.io.hdf5.dataset import stored_node
 from tensorprep.io.hdf5.dataset_writer import Column, write_columns, write_dense
+from tensorprep.io.hdf5.dialects.registry import Dialect, as_stored, dialect_of, dialects, output_dialect
+from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
 from tensorprep.io.hdf5.output_file import system_error, trim_cache
 from tensorprep.io.hdf5.output_tree import OutputTree, note_links, require_tree, restore_links
-from tensorprep.io.hdf5.scan import GroupAlias
-from tensorprep.io.hdf5.sparse_groups import sparse_attributes
+from tensorprep.io.hdf5.scan import GroupAlias, is_stored_elsewhere
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.tracking import record_left_out
-from tensorprep.io.writing import note_dropped
-from tensorprep.model.attributes import Attributes, read_text_attribute
+from tensorprep.io.tree.conventions import SoftLink
+from tensorprep.io.tree.sparse_groups import sparse_attributes
+from tensorprep.io.writing import note_dropped, stored_parts
+from tensorprep.model.attributes import Attributes
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError
-from tensorprep.model.source import Source
+from tensorprep.model.source import SPARSE_PARTS, Source
 from tensorprep.model.wording import format_list
 
 
@@ -60,49 +61,41 @@ class _Writer:
 
     def write(self) -> None:
         bundle, tree = self._bundle, self._tree
+        handles = {key: member.handle for key, member in bundle.opaque.items()}
         # netCDF knows a named type only if it was made before the variables that have it.
-        types = [key for key, member in bundle.opaque.items() if isinstance(member.handle, h5py.Datatype)]
-        for key in types:
-            self._opaque(key, bundle.opaque[key].handle)
+        types = [key for key, handle in handles.items() if _is_named_type(handle)]
+        copied = {key: None for key in types if self._copy_opaque(key, handles[key])}
         for key, source in bundle.arrays.items():
             if source.spec.sparse:
-                self._sparse(key, source)
+                self._write_sparse(key, source)
             else:
-                self._dense(key, source)
+                self._write_dense(key, source)
         for path in bundle.attrs:
             if path not in bundle.arrays and path not in bundle.opaque:
                 tree.group(path)
-        copied = [key for key, member in bundle.opaque.items() if key in types or self._opaque(key, member.handle)]
+        copied |= {key: None for key, handle in handles.items() if key not in copied and self._copy_opaque(key, handle)}
         note_dropped(bundle, copied, attrs=False)
         note_links(bundle, tree.written)
         # References are written last, when all that they may point to is there.
         for key in copied:
-            self._references(key, bundle.opaque[key].handle)
-        self._attributes({path: attrs for path, attrs in self._attrs.items() if path in tree.written})
+            self._write_references(key, handles[key])
+        self._write_attributes({path: attrs for path, attrs in self._attrs.items() if attrs and path in tree.written})
 
-    def _dense(self, key: str, source: Source) -> None:
-        original = source.dataset if isinstance(source, Hdf5Array) else None
-        if original is not None and self._tree.linked(key, original):
+    def _write_dense(self, key: str, source: Source) -> None:
+        original = stored_node(source)
+        if original and self._tree.link_to_copy(key, original):
             return
-        if self._copyable(source):
+        if original and self._can_copy(original):
             drain(source)
-            self._copy(key, original)
+            self._copy_dataset(key, original)
         else:
-            # A compressed dataset is written so that it can grow, which in a scale means an unlimited dimension.
-            is_scale = read_text_attribute(self._attrs.get(key, {}), "CLASS") == "DIMENSION_SCALE"
-            write_dense(*self._tree.place(key), source, "none" if is_scale else self._output.compress)
-        self._tree.enter(key, original)
+            write_dense(*self._tree.place(key), source, self._output.compress)
+        self._tree.record_written(key, original)
 
-    def _sparse(self, key: str, source: Source) -> None:
+    def _write_sparse(self, key: str, source: Source) -> None:
         group, options = self._tree.group(key), self._output.options
         self._attrs[key] = {**self._attrs.get(key, {}), **sparse_attributes(source)}
-        stored = source.parts if isinstance(source, StoredSparse) and not options.index_dtype else {}
-        if stored and all(map(self._copyable, stored.values())):
-            drain(source)
-            for name, part in stored.items():
-                assert isinstance(part, Hdf5Array)
-                self._copy(f"{key}/{name}", part.dataset)
-                self._tree.enter(f"{key}/{name}", part.dataset)
+        if not options.index_dtype and self._copy_sparse_parts(key, source):
             return
         parts = SparseParts(source, options.index_dtype)
         columns = {name: Column(kind, parts.row_shape if name == "data" else ()) for name, kind in parts.dtypes.items()}
@@ -111,48 +104,63 @@ class _Writer:
             dtype, pointers = parts.pointers()
             write_columns(group, {"indptr": Column(dtype)}, ((piece,) for piece in pointers), self._output.compress)
 
-    def _copyable(self, source: Source) -> bool:
-        if not (self._may_copy and isinstance(source, Hdf5Array)):
+    def _copy_sparse_parts(self, key: str, source: Source) -> bool:
+        """Copy the datasets of an untouched sparse array, and return whether that was possible."""
+        parts = stored_parts(source, SPARSE_PARTS)
+        nodes = {name: node for name, part in parts.items() if (node := stored_node(part)) and self._can_copy(node)}
+        if not parts or len(nodes) < len(parts):
             return False
-        return not (source.dataset.is_virtual or source.dataset.external)
+        drain(source)
+        for name, node in nodes.items():
+            self._copy_dataset(f"{key}/{name}", node)
+            self._tree.record_written(f"{key}/{name}", node)
+        return True
 
-    def _copy(self, key: str, dataset: h5py.Dataset) -> None:
-        copy_dataset(*self._tree.place(key), dataset)
-        self._attrs.setdefault(key, attributes_of(dataset))
+    def _can_copy(self, node: Node) -> bool:
+        return self._may_copy and not is_stored_elsewhere(node.open())
 
-    def _opaque(self, key: str, handle: object) -> bool:
-        """Whether it could be copied."""
+    def _copy_dataset(self, key: str, node: Node) -> None:
+        copy_dataset(*self._tree.place(key), node.open())
+        if key not in self._attrs and (attrs := list_attributes(node, node.open())):
+            self._attrs[key] = attrs
+
+    def _copy_opaque(self, key: str, handle: object) -> bool:
+        """Copy a member that is not an array, and return whether that was possible."""
         tree = self._tree
         if isinstance(handle, GroupAlias) and handle.path.strip("/") in tree.written:
             tree.link(key, tree.file[handle.path])
-        elif isinstance(handle, h5py.SoftLink | h5py.ExternalLink):
+        elif isinstance(handle, SoftLink):
+            tree.link(key, h5py.SoftLink(handle.path))
+        elif isinstance(handle, h5py.ExternalLink):
             tree.link(key, handle)
-        elif not isinstance(handle, h5py.HLObject):
+        elif not isinstance(handle, Node):
             return False
-        elif not tree.linked(key, handle):
-            if isinstance(handle, h5py.Dataset):
-                self._copy(key, handle)
-            elif isinstance(handle, h5py.Datatype):  # HDF5's own copy crashes on a damaged dataset that looks like one
-                group, name = tree.place(key)
-                handle.id.copy().commit(group.id, name.encode())
-            else:
-                group, name = tree.place(key)
-                group.copy(handle, name)
-            tree.enter(key, handle)
+        elif not tree.link_to_copy(key, handle):
+            self._copy_node(key, handle)
         return True
 
-    def _references(self, key: str, original: Any) -> None:
+    def _copy_node(self, key: str, node: Node) -> None:
+        item, (group, name) = node.open(), self._tree.place(key)
+        if isinstance(item, h5py.Dataset):
+            self._copy_dataset(key, node)
+        elif isinstance(item, h5py.Datatype):  # HDF5's own copy crashes on a damaged dataset that looks like one
+            item.id.copy().commit(group.id, name.encode())
+        else:
+            group.copy(item, name)
+        self._tree.record_written(key, node)
+
+    def _write_references(self, key: str, original: object) -> None:
         try:
-            if holds_references(original):
+            if isinstance(original, Node) and holds_references(original.open()):
                 copy_references(original, self._tree.file[key], self._tree.redirect)
         except KeyError:
             note(f"'{key}' refers to members that are gone, so its references are empty.")
 
-    def _attributes(self, attrs: Mapping[str, Attributes]) -> None:
+    def _write_attributes(self, attrs: Mapping[str, Attributes]) -> None:
         lost = []
         for path, values in attrs.items():
             trim_cache(self._tree.file)
-            target = self._tree.file[path or "/"] if values else None
+            target = self._tree.file[path or "/"]
             for name, value in values.items():
                 try:
                     _write_attribute(target, name, value, self._tree)
@@ -163,6 +171,10 @@ class _Writer:
                     record_left_out(self._bundle.origin, f"the unreadable attribute {lost[-1]}")
         if lost:
             note(f"left out attributes that are unreadable or refer to what is gone: {format_list(lost, 6)}.")
+
+
+def _is_named_type(handle: object) -> bool:
+    return isinstance(handle, Node) and isinstance(handle.open(), h5py.Datatype)
 
 
 def _write_attribute(target: h5py.HLObject, name: str, value: Any, tree: OutputTree) -> None:

@@ -40,10 +40,18 @@ def read_comment(file: InputFile) -> bytes:
     return tail[end + _END.size :][: _END.unpack_from(tail, end)[-1]]
 
 
-def read_members(file: InputFile) -> list[Member]:
+def read_members(file: InputFile, prefix: str = "") -> list[Member]:
+    """Return the members whose names start with `prefix`."""
     try:
-        return list(_members(file))
+        return list(_list_members(file, prefix))
     except (struct.error, UnicodeDecodeError, StopIteration, RuntimeError):
+        raise _damaged() from None
+
+
+def count_members(file: InputFile) -> int:
+    try:
+        return _find_directory(file)[0]
+    except struct.error:
         raise _damaged() from None
 
 
@@ -51,7 +59,7 @@ def _damaged() -> FileError:
     return FileError("the zip directory is missing or damaged.", hint="The file may have been cut short.")
 
 
-def _members(file: InputFile) -> Iterator[Member]:
+def _list_members(file: InputFile, prefix: str) -> Iterator[Member]:
     count, size, offset = _find_directory(file)
     directory, place = file.bytes_at(offset, size), 0
     surplus = offset + _count_trailing_bytes(file, offset + size)
@@ -61,6 +69,10 @@ def _members(file: InputFile) -> Iterator[Member]:
         )
         name_end = place + _CENTRAL.size + name_size
         raw_name = directory[place + _CENTRAL.size : name_end]
+        name = raw_name.decode("utf-8" if flags & _UTF8_NAME else "cp437")
+        place, count = name_end + extra_size + comment_size, count - 1
+        if not name.startswith(prefix):
+            continue
         wide = _zip64_values(directory[name_end : name_end + extra_size])
         full, stored, at = (next(wide) if value == _SEE_ZIP64 else value for value in (sizes[1], sizes[0], at))
         start = _data_start(file, at, raw_name, method)
@@ -68,13 +80,11 @@ def _members(file: InputFile) -> Iterator[Member]:
             raise _damaged()
         if flags & _ENCRYPTED:
             raise FileError("the archive is encrypted.")
-        name = raw_name.decode("utf-8" if flags & _UTF8_NAME else "cp437")
         yield Member(file, name, start, (stored, full), method, crc)
         surplus -= start + stored - at + _descriptor_size(file, start + stored, flags)
-        place, count = name_end + extra_size + comment_size, count - 1
     if count % (1 << 16):  # some writers let the count wrap
         raise _damaged()
-    if surplus > 0:
+    if surplus > 0 and not prefix:
         record_unread(file, f"{surplus:,} bytes that belong to no member")
 
 
@@ -196,7 +206,9 @@ class ArchiveWriter:
         self.file.patch(entry.offset, self._entries[name].local_header())
 
     def close(self, comment: bytes = b"") -> None:
-        directory = b"".join(entry.central_header() for entry in self._entries.values())
+        directory = bytearray()
+        for entry in self._entries.values():
+            directory += entry.central_header()
         offset, size, count = self.file.position, len(directory), len(self._entries)
         self.file.write(directory)
         if count >= 0xFFFF or offset + size >= _SEE_ZIP64:

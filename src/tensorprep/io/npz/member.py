@@ -1,4 +1,4 @@
-"""A stretch of a file, stored or deflated: one member of a zip, or all of a `.npy`."""
+"""A range of a file's bytes, stored or deflated: one member of a zip, or all of a `.npy`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _COPY_BYTES = 4 << 20
 
 
 class Member:
+    __slots__ = ("_checksum", "crc", "file", "method", "name", "offset", "size", "stored_size")
+
     def __init__(
         self,
         file: InputFile,
@@ -74,7 +76,9 @@ class Member:
 
 
 class _Checksum:
-    """Takes stretches in any order, and raises as soon as they add up to the whole with the wrong CRC."""
+    """Takes blocks in any order, and raises as soon as they add up to the whole with the wrong CRC."""
+
+    __slots__ = ("_ahead", "_crc", "_expected", "_lock", "_size", "position")
 
     def __init__(self, size: int, expected: int | None) -> None:
         self._size, self._expected = size, expected
@@ -111,8 +115,8 @@ class _Inflater:
         overlap = self._last[len(self._last) - (self._position - start) :][: len(data)]
         data[: len(overlap)] = overlap
         while self._position < stop:
-            piece = self._inflate(stop - self._position)
-            data[self._position - start - len(piece) : self._position - start] = piece
+            block = self._inflate(stop - self._position)
+            data[self._position - start - len(block) : self._position - start] = block
         if self._position == stop:
             self._last = data
         return data
@@ -124,11 +128,11 @@ class _Inflater:
             feed = member.file.array_at(member.offset + self._fed, count).data  # type: ignore[assignment]
             self._fed += count
         try:
-            piece = np.frombuffer(self._stream.decompress(feed, min(most, _FEED_BYTES)), np.uint8)
+            block = np.frombuffer(self._stream.decompress(feed, min(most, _FEED_BYTES)), np.uint8)
         except (igzip_lib.IsalError, EOFError):  # type: ignore[misc]  # its stub has the class wrong
             raise FileError("the compressed data is damaged.") from None
-        if not len(piece) and not len(feed) and self._fed == member.stored_size:
+        if not len(block) and not len(feed) and self._fed == member.stored_size:
             raise FileError("the compressed data ends too soon, so the file is damaged.")
-        self._on_bytes(self._position, piece)
-        self._position += len(piece)
-        return piece
+        self._on_bytes(self._position, block)
+        self._position += len(block)
+        return block

@@ -7,6 +7,7 @@ import math
 import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from tensorprep.engine.sources.stored import StoredDense
 from tensorprep.engine.sources.streams import Span, block_spans, rows_per_block
 from tensorprep.io.compression import BEST_COMPRESSION
 from tensorprep.io.npz.member import DEFLATED, STORED, Member
+from tensorprep.io.reading import dense_spec
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.storage.output_file import OutputFile
@@ -29,18 +31,20 @@ from tensorprep.io.storage.tracking import record_unread
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Opaque
 from tensorprep.model.dtypes import INT64_MAX, TEXT, DType, to_native_order
-from tensorprep.model.errors import FileError, UsageError, error_context
-from tensorprep.model.source import Access, Source
-from tensorprep.model.spec import MAX_RANK, Shape, Spec
+from tensorprep.model.errors import FileError, ResourceError, UsageError, error_context
+from tensorprep.model.source import Access, Source, StoredAs
+from tensorprep.model.spec import MAX_RANK, Shape
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import spell_missing, text_lengths
-from tensorprep.model.wording import format_shape
+from tensorprep.model.wording import format_shape, format_size
 
 MAGIC = b"\x93NUMPY"
 _LARGEST_HEADER = 1 << 20
 _ALIGNMENT = 64
 _ALWAYS_VERIFIED = 1 << 20
 """Of a member up to this size, the checksum is verified even when only some rows are read."""
+_MAX_PADDED_BYTES, _MAX_PADDING_RATIO = 1 << 30, 100
+"""Text is refused if padding it to one width would exceed both."""
 
 
 class Header(NamedTuple):
@@ -65,12 +69,19 @@ def parse_header(first_bytes: Callable[[int], bytes]) -> Header:
     if length > _LARGEST_HEADER:
         raise FileError(f"its header claims to be {length:,} bytes long")
     raw = first_bytes(length)
+    if len(raw) < length:
+        raise FileError("its header is damaged")
+    return _parse_fields(raw[text_start:], start[6], length)
+
+
+@lru_cache(16)  # the members of a large archive tend to be alike
+def _parse_fields(text: bytes, version: int, length: int) -> Header:
     try:
-        fields = _literal(raw[text_start:].decode("utf-8" if start[6] == 3 else "latin-1"))
-        header = Header(_dtype(fields["descr"]), fields["shape"], fields["fortran_order"], length)
+        fields = _parse_literal(text.decode("utf-8" if version == 3 else "latin-1"))
+        header = Header(_parse_dtype(fields["descr"]), fields["shape"], fields["fortran_order"], length)
     except (ValueError, SyntaxError, TypeError, LookupError, MemoryError, RecursionError, OverflowError):
         raise FileError("its header is damaged") from None
-    if len(raw) < length or not _plausible(header):
+    if not _is_plausible(header):
         raise FileError("its header is damaged")
     return header
 
@@ -88,7 +99,7 @@ def encode_header(dtype: DType, shape: Shape) -> bytes:
     return (start + body).ljust(length - 1) + b"\n"
 
 
-def _literal(text: str) -> Any:
+def _parse_literal(text: str) -> Any:
     with warnings.catch_warnings(action="ignore"):
         try:
             return ast.literal_eval(text)
@@ -96,12 +107,12 @@ def _literal(text: str) -> Any:
             return ast.literal_eval(re.sub(r"(?<=\d)L\b", "", text))  # Python 2's long integers
 
 
-def _dtype(descr: object) -> DType:
+def _parse_dtype(descr: object) -> DType:
     with warnings.catch_warnings(action="ignore"):
         return np.dtype(object) if descr in ("|O4", "|O8") else npy.descr_to_dtype(descr)  # type: ignore[arg-type]
 
 
-def _plausible(header: Header) -> bool:
+def _is_plausible(header: Header) -> bool:
     shape = header.shape
     if (
         not isinstance(shape, tuple)
@@ -114,32 +125,26 @@ def _plausible(header: Header) -> bool:
 
 
 class NpyArray(StoredDense):
-    """Values in C order, from byte `start` of a member."""
+    """The values of a member in C order, under any shape of their number."""
 
-    def __init__(self, member: Member, header: Header, name: str, shape: Shape, start: int) -> None:
-        self.member, self.name = member, name
-        self.spec = Spec("dense", shape, to_native_order(header.dtype))
+    def __init__(self, member: Member, header: Header, name: str, shape: Shape) -> None:
+        self._member, self._header, self.name = member, header, name
+        self.spec = dense_spec(shape, to_native_order(header.dtype))
         self.access = Access.RANDOM if member.method == STORED else Access.SKIP
-        self._header, self._start = header, start
-        self._row_bytes = math.prod(shape[1:]) * header.dtype.itemsize
-
-    @property
-    def whole(self) -> bool:
-        """Whether the member, copied as it is, holds exactly this array."""
-        return self.shape == self._header.shape and _is_in_c_order(self._header)
 
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
-        read_bytes = self.member.reader()
+        read_bytes = self._member.reader()
+        row_bytes = math.prod(self.shape[1:]) * self._header.dtype.itemsize
 
         def read_rows(span: Span) -> Array:
-            start, stop = (self._start + row * self._row_bytes for row in span)
+            start, stop = (self._header.length + row * row_bytes for row in span)
             shape = (span[1] - span[0], *self.shape[1:]) if self.shape else ()
             with error_context(self.name):
                 if start == self._header.length:
-                    self.member.account_for_header(start)
+                    self._member.account_for_header(start)
                 data = read_bytes(start, stop)
-                if self.member.size <= _ALWAYS_VERIFIED:
-                    self.member.verify()
+                if self._member.size <= _ALWAYS_VERIFIED:
+                    self._member.verify()
             if not len(data):
                 return np.zeros(shape, self.spec.dtype)
             return data.view(self._header.dtype).reshape(shape).astype(self.spec.dtype, copy=False)
@@ -147,7 +152,7 @@ class NpyArray(StoredDense):
         return ordered_map(read_rows, wanted, serial=True)
 
     def flat(self) -> Source:
-        flat = NpyArray(self.member, self._header, self.name, (math.prod(self.shape),), self._start)
+        flat = NpyArray(self._member, self._header, self.name, (math.prod(self.shape),))
         return flat.with_spec(categories=self.spec.categories)
 
 
@@ -165,8 +170,10 @@ def open_array(member: Member, name: str) -> Source | Opaque:
     except FileError as error:
         return Opaque(error.detail.rstrip("."), member, damaged=True)
     if _is_in_c_order(header):
-        return NpyArray(member, header, name, header.shape, header.length)
-    stored = NpyArray(member, header, name, header.shape[::-1], header.length)
+        array = NpyArray(member, header, name, header.shape)
+        array.stored_as = StoredAs("npy", member)
+        return array
+    stored = NpyArray(member, header, name, header.shape[::-1])
     return transpose(stored, range(len(header.shape))[::-1])
 
 
@@ -178,10 +185,11 @@ def _check_size(member: Member, header: Header) -> None:
     if member.method == STORED and member.stored_size > member.size:
         raise FileError(f"it claims {member.size:,} bytes, but takes {member.stored_size:,} without compression")
     most = member.stored_size * (BEST_COMPRESSION if member.method == DEFLATED else 1)
-    held = min(member.size, most) - header.length
-    if header.nbytes > held or member.size > most:
+    available = min(member.size, most) - header.length
+    if header.nbytes > available or member.size > most:
         raise FileError(
-            f"its header claims {format_shape(header.shape)} values in {header.nbytes:,} bytes, but it holds {held:,}"
+            f"its header claims {format_shape(header.shape)} values in {header.nbytes:,} bytes, "
+            f"but it holds {available:,}"
         )
 
 
@@ -211,29 +219,38 @@ def write_npy(bundle: Bundle, output: Output) -> None:
     if output.compress != "none":
         raise UsageError("a .npy file cannot be compressed.", hint="Write .npz instead.")
     note_dropped(bundle)
-    (source,) = bundle.arrays.values()
-    dtype, values = fixed_width_values(source)
+    ((key, source),) = bundle.arrays.items()
+    dtype, values = fixed_width_values(key, source)
     with OutputFile(output.path) as file:
         file.write(encode_header(dtype, source.shape))
         for data in values:
             file.write(data)
 
 
-def fixed_width_values(source: Source) -> tuple[DType, Iterator[Array]]:
+def fixed_width_values(key: str, source: Source) -> tuple[DType, Iterator[Array]]:
     """Return a dense source's dtype in a `.npy`, and its values as bytes. `TEXT` takes the width of its longest."""
     source = flatten(source)
     if source.spec.dtype == TEXT:
-        return _padded_text(cache_unless_rereadable(source))
+        return _pad_text(key, cache_unless_rereadable(source))
     dtype = np.lib.format.drop_metadata(source.spec.dtype)
     return dtype, (view_as_bytes(block.data.astype(dtype, copy=False)) for block in host_blocks(source))
 
 
-def _padded_text(source: Source) -> tuple[DType, Iterator[Array]]:
+def _pad_text(key: str, source: Source) -> tuple[DType, Iterator[Array]]:
     def texts() -> Iterator[Array]:
-        return (spell_missing(block.data, source.spec).ravel() for block in source.blocks())
+        return (spell_missing(block.data, source.spec) for block in source.blocks())
 
-    width = max((int(text_lengths(values).max(initial=1)) for values in texts()), default=1)
+    width, characters = 1, 0
+    for lengths in map(text_lengths, texts()):
+        width, characters = max(width, int(lengths.max(initial=0))), characters + int(lengths.sum())
+    count = source.shape[0]
+    if 4 * width * count > _MAX_PADDED_BYTES and width * count > _MAX_PADDING_RATIO * (characters + count):
+        raise ResourceError(
+            f"NumPy gives every string of '{key}' the width of its longest, {width:,} characters, "
+            f"so {format_size(characters)} of text would take {format_size(4 * width * count)}.",
+            hint="Write .h5 (in a pipe, --format h5), or drop that array.",
+        )
     dtype = np.dtype((np.str_, width))
     most = rows_per_block((), dtype)
-    pieces = (values[start:stop] for values in texts() for start, stop in block_spans(len(values), most))
-    return dtype, (view_as_bytes(piece.astype(dtype)) for piece in pieces)
+    blocks = (values[start:stop] for values in texts() for start, stop in block_spans(len(values), most))
+    return dtype, (view_as_bytes(block.astype(dtype)) for block in blocks)

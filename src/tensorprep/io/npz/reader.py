@@ -17,9 +17,10 @@ from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.sources.basic import InMemory, Streamed, from_array, load, load_values
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
 from tensorprep.io.labels import apply_labels, is_label_document
-from tensorprep.io.npz.archive import read_comment, read_members
+from tensorprep.io.npz.archive import count_members, read_comment, read_members
 from tensorprep.io.npz.member import DEFLATED
 from tensorprep.io.npz.npy import open_array
+from tensorprep.io.registry import MANY_MEMBERS
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.storage.tracking import record_unread
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Member, Opaque
@@ -52,8 +53,16 @@ class _Sparse(NamedTuple):
     members: list[str]
 
 
-def read_npz(file: InputFile) -> Bundle:
-    members = [member for member in read_members(file) if not member.name.endswith("/")]
+def read_npz_key(file: InputFile, key: str) -> Bundle | None:
+    """Return only the members whose names start with `key`, if there are very many and they have no labels."""
+    if count_members(file) <= MANY_MEMBERS or read_comment(file):
+        return None
+    bundle = read_npz(file, key)
+    return bundle if any(name == key or name.startswith(f"{key}/") for name in bundle.arrays) else None
+
+
+def read_npz(file: InputFile, name_prefix: str = "") -> Bundle:
+    members = [member for member in read_members(file, name_prefix) if not member.name.endswith("/")]
     found: Found = {}
     for member in members:
         key = member.name.removesuffix(".npy").strip("/")

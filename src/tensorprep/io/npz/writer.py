@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from tensorprep.backend.arrays import view_as_bytes
+from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import drain, from_array
 from tensorprep.engine.sources.parts import SparseParts
-from tensorprep.engine.sources.stored import StoredSparse
-from tensorprep.io.labels import encode_labels
+from tensorprep.io.labels import encode_labels_and_attributes
 from tensorprep.io.npz.archive import MAX_COMMENT_BYTES, ArchiveWriter
 from tensorprep.io.npz.encoding import (
     PartMember,
@@ -24,16 +24,17 @@ from tensorprep.io.npz.encoding import (
     write_side_by_side,
 )
 from tensorprep.io.npz.member import STORED, Member
-from tensorprep.io.npz.npy import NpyArray, fixed_width_values
+from tensorprep.io.npz.npy import fixed_width_values
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.output_file import OutputFile
-from tensorprep.io.writing import note_dropped
+from tensorprep.io.writing import find_packed_keys, note_dropped, stored_handle, stored_parts
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import DType, is_signed
 from tensorprep.model.errors import error_context
-from tensorprep.model.source import Source
+from tensorprep.model.source import SPARSE_PARTS, Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
+from tensorprep.model.wording import format_list
 
 _MANY_ENTRIES = 1 << 16
 """Fewer are not worth writing ahead, which makes the padding depend on how many were merged."""
@@ -41,7 +42,10 @@ _MANY_ENTRIES = 1 << 16
 
 def write_npz(bundle: Bundle, output: Output) -> None:
     copies = {key: item.handle for key, item in bundle.opaque.items() if isinstance(item.handle, Member)}
-    note_dropped(bundle, copies)
+    comment, rest = encode_labels_and_attributes(bundle, MAX_COMMENT_BYTES)
+    note_dropped(rest, copies)
+    if output.name != "-" and (packed := sorted({*find_packed_keys(bundle)} - {*find_packed_keys(rest)})):
+        note(f"NumPy will show the stored numbers of {format_list(packed, 6)}, which only tensorprep unpacks.")
     with OutputFile(output.path) as file:
         writer = _Writer(ArchiveWriter(file), output, bundle.conventions.details if output.same_format else {})
         for key, source in bundle.arrays.items():
@@ -51,7 +55,7 @@ def write_npz(bundle: Bundle, output: Output) -> None:
                 writer.dense(key, source)
         for key, member in copies.items():
             writer.copy(key + (".npy" if member.name.endswith(".npy") else ""), member)
-        writer.archive.close(encode_labels(bundle, MAX_COMMENT_BYTES).encode())
+        writer.archive.close(comment.encode())
 
 
 class _Writer:
@@ -60,11 +64,11 @@ class _Writer:
         self._compress, self._options = output.compress, output.options
 
     def dense(self, key: str, source: Source) -> None:
-        member = self._untouched(source)
+        member = self._copyable_member(source)
         if member:
             self.copy(f"{key}.npy", member)
         else:
-            dtype, values = fixed_width_values(source)
+            dtype, values = fixed_width_values(key, source)
             self._array(key, dtype, source.shape, self._pieces(values))
 
     def sparse(self, key: str, source: Source, *, alone: bool) -> None:
@@ -98,22 +102,24 @@ class _Writer:
         separators = self._details.get("separators", {})
         return separators.get(key, next(iter(separators.values()), "/"))
 
-    def _untouched(self, source: Source) -> Member | None:
-        """The zip member that holds `source`, if it may be copied without decoding."""
-        if not isinstance(source, NpyArray) or not source.whole or source.member.crc is None:
+    def _copyable_member(self, source: Source) -> Member | None:
+        """Return the zip member that holds `source`, if it may be copied without decoding."""
+        member = stored_handle(source, "npy")
+        if member is None or member.crc is None:
             return None
-        as_asked = self._compress == "none" and source.member.method == STORED
-        return source.member if as_asked or self._options.compress is None else None
+        as_asked = self._compress == "none" and member.method == STORED
+        return member if as_asked or self._options.compress is None else None
 
     def _copy_parts(
         self, prefix: str, source: Source, parts: SparseParts, names: Mapping[str, str], alone: bool
     ) -> bool:
-        if not isinstance(source, StoredSparse) or (source.spec.layout == "coo" and not names):
+        stored = stored_parts(source, SPARSE_PARTS)
+        if not stored or (source.spec.layout == "coo" and not names):
             return False
-        members = {name: member for name, part in source.parts.items() if (member := self._untouched(part))}
-        index_dtypes = {part.spec.dtype for name, part in source.parts.items() if name != "data"}
+        members = {name: member for name, part in stored.items() if (member := self._copyable_member(part))}
+        index_dtypes = {part.spec.dtype for name, part in stored.items() if name != "data"}
         carried = not alone and self._options.index_dtype is None and all(is_signed(dtype) for dtype in index_dtypes)
-        if len(members) < len(source.parts) or not (carried or index_dtypes == {parts.index_dtype}):
+        if len(members) < len(stored) or not (carried or index_dtypes == {parts.index_dtype}):
             return False
         drain(source)
         for name, member in members.items():

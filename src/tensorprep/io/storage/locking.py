@@ -70,9 +70,7 @@ def remove_orphaned_files(folder: str) -> None:
     pattern = re.compile(rf"\.tensorprep-{_machine_id()}-(\d+)-\d+\.tmp")
     with suppress(OSError):
         for name in os.listdir(folder):
-            owner = name.startswith(".tensorprep-") and re.fullmatch(
-                rf"\.tensorprep-{_machine_id()}-(\d+)-\d+\.tmp", name
-            )
+            owner = pattern.fullmatch(name)
             if owner and not _is_alive(int(owner[1])):
                 remove_if_present(os.path.join(folder, name))
 

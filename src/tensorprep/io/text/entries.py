@@ -84,31 +84,23 @@ def number_columns(text: str, dtypes: Sequence[Any], separator: str | None = Non
 class SpooledEntries:
     def __init__(self) -> None:
         self._spool = Spool()
-        self._pieces: list[list[Array]] = []
-        self._others: list[SpooledEntries] = []
+        self._blocks: list[list[Array]] = []
 
     def add(self, data: Array, coords: Sequence[Array]) -> None:
-        self._pieces.append([self._spool.store(array) for array in (data, *coords)])
-
-    def extend(self, other: SpooledEntries) -> None:
-        self._pieces += other._pieces
-        self._others.append(other)  # its spool must live as long as its pieces
+        self._blocks.append([self._spool.store(array) for array in (data, *coords)])
 
     def source(self, shape: Shape, dtype: DType, bases: Sequence[int] = ()) -> Source:
-        """`bases` are the numbers from which each axis was counted, if not 0."""
+        """Return the entries as a COO array. `bases` are the numbers from which each axis was counted, if not 0."""
+        bases, id_dtype = bases or [0] * len(shape), index_dtype(*shape)
 
-        def blocks() -> Iterator[Coo]:
-            for data, *coords in self._pieces:
+        def read_blocks() -> Iterator[Coo]:
+            for data, *coords in self._blocks:
                 for start, stop in block_spans(len(data), budget().block_items):
-                    ids = (
-                        each[start:stop] - base for each, base in zip(coords, bases or [0] * len(shape), strict=True)
-                    )
-                    yield Coo(
-                        data[start:stop], tuple(each.astype(index_dtype(*shape), copy=False) for each in ids), shape
-                    )
+                    ids = (each[start:stop] - base for each, base in zip(coords, bases, strict=True))
+                    yield Coo(data[start:stop], tuple(each.astype(id_dtype, copy=False) for each in ids), shape)
 
-        spec = Spec("coo", shape, dtype, sum(len(piece[0]) for piece in self._pieces))
-        return Streamed(spec, lambda: merge_small_blocks(blocks(), budget().block_items))
+        spec = Spec("coo", shape, dtype, sum(len(block[0]) for block in self._blocks))
+        return Streamed(spec, lambda: merge_small_blocks(read_blocks(), budget().block_items))
 
 
 def entries_to_write(source: Source) -> Source:

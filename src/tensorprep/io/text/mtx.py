@@ -19,6 +19,7 @@ from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import from_array
 from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.text.entries import (
@@ -32,9 +33,10 @@ from tensorprep.io.text.entries import (
     widest_dtype,
 )
 from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunk, read_chunks, text_head, write_text
+from tensorprep.io.triangles import mirror_triangle, mirror_values
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
-from tensorprep.model.dtypes import INT64_MAX, DType, is_signed, kind_of
+from tensorprep.model.dtypes import INT64_MAX, DType, kind_of
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.source import Block, Source
 from tensorprep.model.tensors import Array, Coo
@@ -62,7 +64,7 @@ def read_mtx(file: InputFile) -> Bundle:
     if not compression(file) and header.entries > file.size // 2:
         raise FileError(f"the header claims {header.entries:,} entries, but the file has only {file.size:,} bytes.")
     pieces = _pieces(header, chain([rest], stream))
-    source = _sparse(header, pieces) if header.storage == "coordinate" else _dense(header, pieces)
+    source = _read_sparse(header, pieces) if header.storage == "coordinate" else _read_dense(header, pieces)
     return Bundle({UNNAMED: source}, conventions=Conventions("mtx", bool(compression(file))))
 
 
@@ -121,24 +123,22 @@ def _respelt(data: bytes) -> bytes:
     return re.sub(rb"(?<=[0-9.])[dD](?=[-+0-9])", b"e", data)
 
 
-def _sparse(header: Header, pieces: Iterable[Any]) -> Source:
-    entries = SpooledEntries()
-    mirrors = SpooledEntries()
-    above = below = False
-    for piece in pieces:
-        rows, columns = piece.coords
-        entries.add(narrow_values(piece.data, header.stamp), (rows, columns))
+def _read_sparse(header: Header, blocks: Iterable[Any]) -> Source:
+    entries, above, below = SpooledEntries(), 0, 0
+    for block in blocks:
+        rows, columns = block.coords
+        entries.add(narrow_values(block.data, header.stamp), (rows, columns))
         if header.symmetry != "general":
-            off = rows != columns
-            mirrors.add(narrow_values(_mirrored(header, piece.data[off]), header.stamp), (columns[off], rows[off]))
-            above, below = above or (rows < columns).any(), below or (rows > columns).any()
+            above, below = above + int((rows < columns).sum()), below + int((rows > columns).sum())
+    stored = entries.source(header.shape, _dtype(header))
+    if header.symmetry == "general":
+        return stored
     if above and below:
         note(f"this {header.symmetry} matrix lists entries on both sides of the diagonal. Each is mirrored.")
-    entries.extend(mirrors)
-    return entries.source(header.shape, _dtype(header))
+    return mirror_triangle(stored, header.symmetry, header.entries + above + below)
 
 
-def _dense(header: Header, pieces: Iterable[Array]) -> Source:
+def _read_dense(header: Header, pieces: Iterable[Array]) -> Source:
     columns: list[Array] = [np.zeros(0, _FIELDS[header.field][1])]
     nbytes = 0
     for piece in pieces:
@@ -154,17 +154,9 @@ def _dense(header: Header, pieces: Iterable[Array]) -> Source:
     else:
         matrix = np.zeros(header.shape, values.dtype)
         upper = ~np.tri(*header.shape, 0 if header.symmetry == "skew-symmetric" else -1, bool)
-        matrix[upper] = _mirrored(header, values)
+        matrix[upper] = mirror_values(values, header.symmetry)
         matrix.T[upper] = values
     return from_array(narrow_values(np.ascontiguousarray(matrix), header.stamp))
-
-
-def _mirrored(header: Header, values: Array) -> Array:
-    if header.symmetry != "skew-symmetric":
-        return values.conj() if header.symmetry == "hermitian" else values
-    if is_signed(values.dtype) and (values == np.iinfo(np.int64).min).any():
-        raise FileError(f"the matrix is skew-symmetric, but the negative of {values.min()} does not fit 64 bits.")
-    return -values
 
 
 def _dtype(header: Header) -> DType:
@@ -243,7 +235,7 @@ def write_mtx(bundle: Bundle, output: Output) -> None:
     note_dropped(bundle)
     (source,) = bundle.arrays.values()
     (rows, columns), dtype, sparse = source.shape, source.spec.dtype, source.spec.sparse
-    source = entries_to_write(source) if sparse else transpose(source, (1, 0))
+    source = entries_to_write(source) if sparse else flatten(transpose(source, (1, 0)))
     count = source.spec.stored_count
     if count is None:
         source = cache_unless_rereadable(source)

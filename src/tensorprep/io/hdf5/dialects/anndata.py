@@ -6,7 +6,8 @@ from tensorprep.io.anndata.placement import check_anndata
 from tensorprep.io.anndata.places import ENCODING, NAME, TABLE_ATTRIBUTES, has_place
 from tensorprep.io.anndata.reader import read_anndata, recognises
 from tensorprep.io.anndata.writer import store_anndata
-from tensorprep.io.hdf5.conventions import CELLS, GENES, Dialect
+from tensorprep.io.hdf5.dialects.registry import Dialect
+from tensorprep.io.tree.conventions import CELLS, GENES
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 
@@ -23,4 +24,12 @@ def _check(bundle: Bundle) -> None:
     check_anndata(bundle)
 
 
-DIALECT = Dialect(NAME, recognises, read_anndata, store_anndata, _check, markers=(*ENCODING, *TABLE_ATTRIBUTES))
+DIALECT = Dialect(
+    NAME,
+    recognises,
+    read_anndata,
+    store_anndata,
+    _check,
+    markers=(*ENCODING, *TABLE_ATTRIBUTES),
+    typical_members=("obs",),
+)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical, to_coo
+from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import budget, note
@@ -19,18 +19,20 @@ from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import Mapped, Streamed, host_blocks, load_values
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo
 from tensorprep.engine.sources.streams import block_spans
-from tensorprep.io.hdf5.conventions import Dialect, is_whole
-from tensorprep.io.hdf5.sparse_groups import PartFinder, address, join_parts, shape_from
-from tensorprep.io.hdf5.views import View, dense_parts, map_on_host, stored_form
+from tensorprep.io.hdf5.dialects.registry import Dialect
 from tensorprep.io.registry import Output
-from tensorprep.io.writing import note_dropped
+from tensorprep.io.tree.conventions import is_whole
+from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, parse_shape
+from tensorprep.io.tree.views import dense_parts, map_on_host, mark_stored
+from tensorprep.io.triangles import mirror_triangle
+from tensorprep.io.writing import note_dropped, stored_parts
 from tensorprep.model.attributes import read_text_attribute
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import DType, is_bool, is_complex, kind_of
 from tensorprep.model.errors import FileError, UsageError, error_context
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Coo, Dense
+from tensorprep.model.tensors import Dense
 
 _VERSION = "0.1.0"
 """The binsparse package refuses the short form, 0.1."""
@@ -51,11 +53,7 @@ _LEVELS: dict[str, _Levels] = {
     **dict.fromkeys(("DCSR", "DCSC"), _DOUBLY_COMPRESSED),
 }
 _BY_COLUMN = ("DMATC", "COOC", "CSC", "DCSC")
-_MIRRORS: dict[str, Any] = {
-    "symmetric": lambda values: values,
-    "skew_symmetric": np.negative,
-    "hermitian": np.conjugate,
-}
+_SYMMETRIES = {"symmetric": "symmetric", "skew_symmetric": "skew-symmetric", "hermitian": "hermitian"}
 
 
 def _groups(bundle: Bundle) -> list[str]:
@@ -63,9 +61,8 @@ def _groups(bundle: Bundle) -> list[str]:
 
 
 def _read(bundle: Bundle) -> Bundle:
-    for group in _groups(bundle):
-        text = read_text_attribute(bundle.attrs[group], "binsparse") or ""
-        bundle = join_parts(bundle, group, partial(read_array, address(bundle, group), text))
+    texts = {group: read_text_attribute(bundle.attrs[group], "binsparse") or "" for group in _groups(bundle)}
+    bundle = join_parts(bundle, {key: partial(_read_array, address(bundle, key), text) for key, text in texts.items()})
     if "binsparse" not in bundle.attrs[""]:
         return bundle
     return bundle.replace(conventions=bundle.conventions._replace(format="binsparse"), main=UNNAMED)
@@ -86,7 +83,7 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
     (source,) = bundle.arrays.values()
     root = dict(bundle.attrs[""]) if is_whole(bundle, NAME) else {}
     note_dropped(bundle.replace(attrs={path: attrs for path, attrs in bundle.attrs.items() if path or not root}))
-    stored = stored_form(source, NAME) if "binsparse" in root and not output.options.index_dtype else {}
+    stored = stored_parts(source, NAME) if "binsparse" in root and not output.options.index_dtype else {}
     if not stored:
         document = json.loads(read_text_attribute(root, "binsparse") or "{}")
         stored, descriptor = _encoded(source, output.options.index_dtype)
@@ -97,10 +94,10 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
 
 def _encoded(source: Source, index_dtype: DType | None) -> tuple[dict[str, Source], dict[str, Any]]:
     spec = source.spec
-    parts = {"data": reshape(source, (spec.cells or 0,))} if not spec.sparse else {}
-    parts = parts or dense_parts(
-        to_canonical(source, DuplicateMerger()), index_dtype
-    )  # the format demands sorted entries
+    if spec.sparse:  # the format demands sorted entries
+        parts = dense_parts(to_canonical(source, DuplicateMerger()), index_dtype)
+    else:
+        parts = {"data": reshape(source, (spec.cells or 0,))}
     values = parts.pop("data")
     indices = {_PARTS[name]: part for name, part in parts.items()}
     descriptor = {
@@ -137,12 +134,7 @@ def _note_changes(old: dict[str, Any], new: dict[str, Any]) -> None:
         note(f"the input's Binsparse format is {before}, and the output's {new['format']}.")
 
 
-DIALECT = Dialect(
-    NAME, lambda bundle: bool(_groups(bundle)), _read, _store, check_binsparse, (".bsp.h5",), ("binsparse",)
-)
-
-
-def read_array(name: str, text: str, find: PartFinder) -> Source:
+def _read_array(name: str, text: str, find: PartFinder) -> Source:
     stored: dict[str, Source] = {}
 
     def part(key: str) -> Source:
@@ -153,13 +145,15 @@ def read_array(name: str, text: str, find: PartFinder) -> Source:
     try:
         descriptor = json.loads(text)["binsparse"]
         array = _array(name, descriptor, part)
-        return View(_mirrored(array, descriptor["structure"]) if "structure" in descriptor else array, stored, NAME)
+        if "structure" in descriptor:
+            array = mirror_triangle(array, _SYMMETRIES[re.sub("_(lower|upper)$", "", descriptor["structure"])])
+        return mark_stored(array, stored, NAME)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise FileError(f"its Binsparse descriptor is not understood ({type(error).__name__}: {error})") from error
 
 
 def _array(name: str, descriptor: dict[str, Any], part: PartFinder) -> Source:
-    shape = shape_from(descriptor["shape"] or np.zeros(0, int))
+    shape = parse_shape(descriptor["shape"] or np.zeros(0, int))
     levels, order = _storage(descriptor, len(shape))
     fill = load_values(part("fill_value")) if descriptor.get("fill") else np.zeros(1)
     value_type = descriptor["data_types"]["values"]
@@ -235,18 +229,6 @@ def _all_pointers(name: str, listed: Source, pointers: Source, lines: int) -> So
     return Streamed(Spec("dense", (lines + 1,), pointers.spec.dtype), produce)
 
 
-def _mirrored(triangle: Source, structure: str) -> Source:
-    mirror = _MIRRORS[re.sub("_(lower|upper)$", "", structure)]
-    shape = triangle.shape
-    if not triangle.spec.sparse or shape != (shape[0], shape[0]):
-        raise FileError(f"it is {structure}, but {triangle.spec}")
-    if mirror is np.negative and kind_of(triangle.spec.dtype) in "bu":
-        raise FileError(f"it is {structure}, but {triangle.spec.dtype} has no negative values")
-
-    def produce() -> Iterator[Coo]:
-        for block in host_blocks(to_coo(triangle)):
-            yield block
-            other = block.entries(block.coords[0] != block.coords[1])
-            yield Coo(mirror(other.data).astype(other.data.dtype), other.coords[::-1], shape)
-
-    return Streamed(Spec("coo", shape, triangle.spec.dtype), produce)
+DIALECT = Dialect(
+    NAME, lambda bundle: bool(_groups(bundle)), _read, _store, check_binsparse, (".bsp.h5",), ("binsparse",)
+)

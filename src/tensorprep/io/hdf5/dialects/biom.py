@@ -14,16 +14,17 @@ from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.cache import cache_unless_rereadable
-from tensorprep.engine.sources.stored import StoredSparse
-from tensorprep.io.hdf5.conventions import Dialect, is_whole, label_by_place, labels_at, require_aligned, require_keys
-from tensorprep.io.hdf5.sparse_groups import PartFinder, address, compressed, join_parts, shape_from, split_parts
-from tensorprep.io.hdf5.views import dense_parts
+from tensorprep.io.hdf5.dialects.registry import Dialect
 from tensorprep.io.registry import Output
+from tensorprep.io.tree.conventions import is_whole, label_by_place, labels_at, require_aligned, require_keys
+from tensorprep.io.tree.sparse_groups import PartFinder, address, build_compressed, join_parts, parse_shape, split_parts
+from tensorprep.io.tree.views import dense_parts
+from tensorprep.io.writing import stored_parts
 from tensorprep.model.attributes import read_attribute
 from tensorprep.model.bundle import Bundle, Places
 from tensorprep.model.dtypes import is_str
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Source
+from tensorprep.model.source import SPARSE_PARTS, Source
 from tensorprep.model.spec import Layout
 from tensorprep.model.text import decode_if_bytes
 
@@ -46,12 +47,11 @@ def _recognises(bundle: Bundle) -> bool:
 
 def _read(bundle: Bundle) -> Bundle:
     def build(key: str, part: PartFinder) -> Source:
-        return compressed(
-            address(bundle, key), shape_from(read_attribute(bundle.attrs[""], "shape")), part, _LAYOUTS[key]
+        return build_compressed(
+            address(bundle, key), parse_shape(read_attribute(bundle.attrs[""], "shape")), part, _LAYOUTS[key]
         )
 
-    for key in _LAYOUTS:
-        bundle = join_parts(bundle, key, partial(build, key))
+    bundle = join_parts(bundle, {key: partial(build, key) for key in _LAYOUTS})
     return label_by_place(bundle, _PLACES, _NAMES, _BY_ROW)
 
 
@@ -73,15 +73,15 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
         _require_ids(key, bundle.arrays[key], output)
     bundle = bundle.replace(attrs={group: {} for group in _GROUPS} | dict(bundle.attrs))
     tables = {key: bundle.arrays[key] for key in _LAYOUTS if key in bundle.arrays}
-    changed = [key for key in tables if not _untouched(bundle, key)]
+    changed = [key for key in tables if not _is_untouched(bundle, key)]
     if changed or len(tables) < 2:
         lead = _leading_copy(bundle, changed or [_BY_ROW], output)
         note(f"BIOM stores its table twice. Both copies are written from '{lead}', as float64.")
         table = cache_unless_rereadable(cast(tables[lead], np.dtype(np.float64), remedy="BIOM has no wider type."))
         tables = {key: restore_layout(table, layout) for key, layout in _LAYOUTS.items()}
-    for key, table in tables.items():
-        bundle = split_parts(bundle, key, dense_parts(table, output.options.index_dtype))
-    facts = {"shape": np.array(table.shape, np.int64), "nnz": np.int64(bundle.arrays[f"{_BY_ROW}/data"].shape[0])}
+    parts = {key: dense_parts(table, output.options.index_dtype) for key, table in tables.items()}
+    bundle = split_parts(bundle.with_arrays(tables), parts)
+    facts = {"shape": np.array(tables[_BY_ROW].shape, np.int64), "nnz": np.int64(parts[_BY_ROW]["data"].shape[0])}
     return bundle.replace(attrs={**bundle.attrs, "": {**bundle.attrs[""], **facts}}) if changed else bundle
 
 
@@ -117,11 +117,18 @@ def _digest(table: Source) -> list[bytes]:
     return [each.digest() for each in hashes]
 
 
-def _untouched(bundle: Bundle, key: str) -> bool:
-    source = bundle.arrays[key]
-    return isinstance(source, StoredSparse) and source.parts["data"] is bundle.members[f"{key}/data"].source
+def _is_untouched(bundle: Bundle, key: str) -> bool:
+    """Return whether it is the table that was read at this key, and not one from elsewhere."""
+    return stored_parts(bundle.arrays[key], SPARSE_PARTS).get("data") is bundle.members[f"{key}/data"].source
 
 
 DIALECT = Dialect(
-    _NAME, _recognises, _read, _store, _check, (".biom",), ("format-url", "format-version", "nnz", "shape")
+    _NAME,
+    _recognises,
+    _read,
+    _store,
+    _check,
+    (".biom",),
+    ("format-url", "format-version", "nnz", "shape"),
+    typical_members=("observation",),
 )

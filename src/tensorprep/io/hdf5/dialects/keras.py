@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorprep.io.hdf5.conventions import Dialect
+from tensorprep.io.hdf5.dialects.registry import Dialect
 from tensorprep.model.attributes import read_text_list_attribute
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
@@ -23,4 +23,6 @@ def _check(bundle: Bundle) -> None:
                 raise UsageError(f"the model lists '{key}', which is gone.")
 
 
-DIALECT = Dialect("Keras", _recognises, check=_check, markers=_LISTS, fallback=True)
+DIALECT = Dialect(
+    "Keras", _recognises, check=_check, markers=_LISTS, typical_members=("model_weights",), stores_labels=True
+)

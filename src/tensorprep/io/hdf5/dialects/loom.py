@@ -13,10 +13,11 @@ from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import load_values
 from tensorprep.engine.sources.stored import StoredCoo
-from tensorprep.io.hdf5.conventions import (
+from tensorprep.io.hdf5.dialects.registry import Dialect
+from tensorprep.io.registry import Output
+from tensorprep.io.tree.conventions import (
     CELLS,
     GENES,
-    Dialect,
     is_whole,
     label_by_place,
     labels_at,
@@ -24,9 +25,9 @@ from tensorprep.io.hdf5.conventions import (
     require_keys,
     with_details,
 )
-from tensorprep.io.hdf5.sparse_groups import PartFinder, address, join_parts, split_parts
-from tensorprep.io.hdf5.views import View, decode_text, dense_parts, map_on_host, stored_form, to_fixed_bytes
-from tensorprep.io.registry import Output
+from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, split_parts
+from tensorprep.io.tree.views import decode_text, dense_parts, map_on_host, mark_stored, to_fixed_bytes
+from tensorprep.io.writing import stored_parts
 from tensorprep.model.attributes import read_text_attribute
 from tensorprep.model.bundle import Bundle, Places
 from tensorprep.model.dtypes import TEXT, is_bool, is_float, is_str, is_str_or_bytes
@@ -59,14 +60,16 @@ def _recognises(bundle: Bundle) -> bool:
 
 
 def _read(bundle: Bundle) -> Bundle:
-    def graph(key: str, part: PartFinder) -> Source:
+    def build_graph(key: str, part: PartFinder) -> Source:
         nodes = bundle.arrays["matrix"].shape[_GRAPHS[posixpath.dirname(key)]]
         return StoredCoo(address(bundle, key), (nodes, nodes), part("w"), [part("a"), part("b")])
 
-    for key in [key for key in bundle.attrs if posixpath.dirname(key) in _GRAPHS and key not in bundle.arrays]:
-        bundle = join_parts(bundle, key, partial(graph, key))
+    graphs = [key for key in bundle.attrs if posixpath.dirname(key) in _GRAPHS and key not in bundle.arrays]
+    bundle = join_parts(bundle, {key: partial(build_graph, key) for key in graphs})
     texts = {key: source for key, source in bundle.arrays.items() if _is_text_column(key, source)}
-    shown = {key: View(map_on_host(source, TEXT, _unescape), {"": source}, _NAME) for key, source in texts.items()}
+    shown = {
+        key: mark_stored(map_on_host(source, TEXT, _unescape), {"": source}, _NAME) for key, source in texts.items()
+    }
     bundle = with_details(bundle.with_arrays(shown), texts=texts)
     names = {label: next((key for key in keys if key in bundle.arrays), "") for label, keys in _USUAL_NAMES.items()}
     return label_by_place(bundle, _PLACES, names, "matrix").replace(axis_required=True)
@@ -113,16 +116,16 @@ def _check(bundle: Bundle) -> None:
 
 
 def _store(bundle: Bundle, output: Output) -> Bundle:
+    parts = {}
     for key, source in bundle.arrays.items():
         if posixpath.dirname(key) in _GRAPHS:
-            bundle = split_parts(bundle, key, _graph_parts(key, source, output))
+            parts[key] = _graph_parts(key, source, output)
         elif _is_text_column(key, source):
-            bundle = bundle.with_arrays({key: _stored_text(bundle, key)})
+            parts[key] = {"": _stored_text(bundle, key)}
         elif labels_at(key, _PLACES) and is_bool(source.spec.dtype):
             note(f"loom has no booleans, so '{key}' is written as uint8.")
-            bundle = bundle.with_arrays({key: cast(source, np.dtype(np.uint8))})
-    required: dict[str, dict[str, object]] = {"row_attrs": {}, "col_attrs": {}}
-    return bundle.replace(attrs={**required, **bundle.attrs})
+            parts[key] = {"": cast(source, np.dtype(np.uint8))}
+    return split_parts(bundle, parts).replace(attrs={"row_attrs": {}, "col_attrs": {}, **bundle.attrs})
 
 
 def _graph_parts(key: str, graph: Source, output: Output) -> dict[str, Source]:
@@ -140,7 +143,7 @@ def _graph_parts(key: str, graph: Source, output: Output) -> dict[str, Source]:
 def _stored_text(bundle: Bundle, key: str) -> Source:
     """Text of variable length in version 3, and bytes of one width before it. loompy refuses the other form."""
     source, variable = bundle.arrays[key], _version(bundle) == "3.0.0"
-    stored = stored_form(source, _NAME).get("")
+    stored = stored_parts(source, _NAME).get("")
     if stored is not None and (is_str(stored.spec.dtype)) == variable:
         return stored
     # loompy skips bytes beyond ASCII. Other programs read UTF-8, so a column that was stored in it stays so.
@@ -157,4 +160,4 @@ def _version(bundle: Bundle) -> str | None:
     return "".join(map(str, decode_if_bytes(load_values(stored)).ravel()))
 
 
-DIALECT = Dialect(_NAME, _recognises, _read, _store, _check, (".loom",), (_VERSION,))
+DIALECT = Dialect(_NAME, _recognises, _read, _store, _check, (".loom",), (_VERSION,), typical_members=("row_attrs",))

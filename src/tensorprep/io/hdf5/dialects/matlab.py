@@ -16,10 +16,13 @@ from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import Streamed, from_array, load_values
 from tensorprep.engine.sources.stored import StoredCompressed
-from tensorprep.io.hdf5.conventions import Dialect, hide, with_details
-from tensorprep.io.hdf5.sparse_groups import PartFinder, address, join_parts, shape_from, split_parts
-from tensorprep.io.hdf5.views import View, decode_text, dense_parts, map_on_host, stored_form
+from tensorprep.io.hdf5.dataset import stored_node
+from tensorprep.io.hdf5.dialects.registry import Dialect
 from tensorprep.io.registry import Output
+from tensorprep.io.tree.conventions import hide, with_details
+from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, parse_shape, split_parts
+from tensorprep.io.tree.views import decode_text, dense_parts, map_on_host, mark_stored
+from tensorprep.io.writing import stored_parts
 from tensorprep.model.attributes import Attributes, read_attribute, read_text_attribute, without_keys
 from tensorprep.model.bundle import Bundle, Opaque
 from tensorprep.model.dtypes import TEXT, DType, is_complex, is_str, is_str_or_bytes, kind_of
@@ -50,12 +53,12 @@ def _read(bundle: Bundle) -> Bundle:
     for key, source in bundle.arrays.items():
         if "MATLAB_class" in bundle.attrs[key]:
             try:
-                arrays[key] = View(_dense(source, bundle.attrs[key]), {"": source}, _NAME)
+                arrays[key] = mark_stored(_dense(source, bundle.attrs[key]), {"": source}, _NAME)
             except TensorprepError as error:
-                opaque[key] = Opaque(error.detail.rstrip("."), getattr(arrays.pop(key), "dataset", None))
+                opaque[key] = Opaque(error.detail.rstrip("."), stored_node(arrays.pop(key)))
     bundle = bundle.replace(arrays=arrays, opaque=opaque)
-    for key in [key for key, attrs in bundle.attrs.items() if "MATLAB_sparse" in attrs]:
-        bundle = _with_sparse(bundle, key)
+    sparse = [key for key, attrs in bundle.attrs.items() if "MATLAB_sparse" in attrs]
+    bundle = join_parts(bundle, {key: partial(_read_sparse, bundle, key) for key in sparse})
     return with_details(bundle, fields=_fields(bundle))
 
 
@@ -66,7 +69,7 @@ def _dense(stored: Source, attrs: Attributes) -> Source:
     if kind not in _DTYPES and (kind != "char" or stored.spec.rank > 2 or stored.spec.dtype != np.uint16):
         raise FileError(f"a MATLAB {kind}")
     if np.any(read_attribute(attrs, "MATLAB_empty")):
-        shape = shape_from(load_values(stored))
+        shape = parse_shape(load_values(stored))
         if 0 not in shape or max(shape) >= 2**31:
             raise FileError(f"marked as empty, but of shape {shape}")
         return from_array(np.zeros(shape, _DTYPES[kind]))
@@ -100,18 +103,14 @@ def _text(characters: Source) -> Source:
     return Streamed(Spec("dense", shape, TEXT), produce)
 
 
-def _with_sparse(bundle: Bundle, key: str) -> Bundle:
+def _read_sparse(bundle: Bundle, key: str, part: PartFinder) -> Source:
     attrs = bundle.attrs[key]
-
-    def build(part: PartFinder) -> Source:
-        (rows,) = shape_from(np.ravel(read_attribute(attrs, "MATLAB_sparse"))[:1]) or (-1,)
-        stored = {name: part(name) for name in ("data", "ir", "jc") if name == "jc" or f"{key}/{name}" in bundle.arrays}
-        data = _values(stored.get("data") or from_array(np.zeros(0)), read_text_attribute(attrs, "MATLAB_class"))
-        shape = (rows, (stored["jc"].spec.cells or 0) - 1)
-        indices = stored.get("ir") or from_array(np.zeros(0, np.int64))
-        return View(StoredCompressed(address(bundle, key), shape, data, indices, stored["jc"], 1), stored, _NAME)
-
-    return join_parts(bundle, key, build)
+    (rows,) = parse_shape(np.ravel(read_attribute(attrs, "MATLAB_sparse"))[:1]) or (-1,)
+    stored = {name: part(name) for name in ("data", "ir", "jc") if name == "jc" or f"{key}/{name}" in bundle.arrays}
+    data = _values(stored.get("data") or from_array(np.zeros(0)), read_text_attribute(attrs, "MATLAB_class"))
+    shape = (rows, (stored["jc"].spec.cells or 0) - 1)
+    indices = stored.get("ir") or from_array(np.zeros(0, np.int64))
+    return mark_stored(StoredCompressed(address(bundle, key), shape, data, indices, stored["jc"], 1), stored, _NAME)
 
 
 def _fields(bundle: Bundle) -> dict[str, set[str]]:
@@ -130,7 +129,7 @@ def _check(bundle: Bundle) -> None:
         if not all(step.isascii() and step.isidentifier() and step[0] != "_" for step in key.split("/")):
             raise UsageError(f"'{key}' is not a name that MATLAB allows.", hint="Rename it.")
         fits = spec.rank < 2 if is_str_or_bytes(spec.dtype) else spec.dtype.name in _CLASSES
-        if not stored_form(source, _NAME) and (not fits or (spec.sparse and spec.rank != 2)):
+        if not stored_parts(source, _NAME) and (not fits or (spec.sparse and spec.rank != 2)):
             raise UsageError(f"MATLAB has no type for '{key}', which is {spec}.")
 
 
@@ -140,18 +139,18 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
     for path, names in _fields(bundle).items():
         if names != details.get("fields", {}).get(path):
             attrs[path] = without_keys(attrs.get(path, {}), ["MATLAB_fields"]) | _struct_markers(names)
+    parts = {}
     for key, source in bundle.arrays.items():
-        parts = dict(stored_form(source, _NAME) if "MATLAB_class" in attrs.get(key, {}) else {})
-        if not parts:
-            parts, markers = (
-                _sparse_parts(key, source) if source.spec.sparse else _dense_parts(key, decode_text(source))
-            )
+        parts[key] = stored_parts(source, _NAME)
+        if not parts[key] or "MATLAB_class" not in attrs.get(key, {}):
+            encode = _encode_sparse if source.spec.sparse else _encode_dense
+            parts[key], markers = encode(key, decode_text(source))
             attrs[key] = without_keys(attrs.get(key, {}), _MARKERS) | markers
-        bundle = bundle.with_arrays({key: parts[""]}) if "" in parts else split_parts(bundle, key, parts)
-    return with_details(bundle.replace(attrs=attrs), user_block=details.get("user_block") or _USER_BLOCK)
+    stored = split_parts(bundle, parts).replace(attrs=attrs)
+    return with_details(stored, user_block=details.get("user_block") or _USER_BLOCK)
 
 
-def _dense_parts(key: str, source: Source) -> tuple[dict[str, Source], dict[str, Any]]:
+def _encode_dense(key: str, source: Source) -> tuple[dict[str, Source], dict[str, Any]]:
     markers = _markers(source.spec.dtype)
     if is_str(source.spec.dtype):
         source = _characters(source)
@@ -172,7 +171,7 @@ def _characters(text: Source) -> Source:
     return from_array(units)
 
 
-def _sparse_parts(key: str, source: Source) -> tuple[dict[str, Source], dict[str, Any]]:
+def _encode_sparse(key: str, source: Source) -> tuple[dict[str, Source], dict[str, Any]]:
     dtype = np.dtype({"b": bool, "c": np.complex128}.get(kind_of(source.spec.dtype), np.float64))
     if (source.spec.layout, source.spec.dtype) != ("csc", dtype):
         note(f"'{key}' is written as csc {dtype}, as MATLAB has its sparse matrices.")

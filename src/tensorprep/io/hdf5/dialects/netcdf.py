@@ -13,16 +13,18 @@ from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array
 from tensorprep.io.hdf5.attributes import StoredAttribute
-from tensorprep.io.hdf5.conventions import Dialect, is_whole, require_aligned, with_details
-from tensorprep.io.hdf5.dataset import HDF5_ERRORS, Hdf5Array
-from tensorprep.io.hdf5.scan import address_of
+from tensorprep.io.hdf5.dataset import stored_node
+from tensorprep.io.hdf5.dialects.registry import Dialect
+from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
 from tensorprep.io.registry import Output
+from tensorprep.io.tree.conventions import is_whole, require_aligned, with_details
 from tensorprep.model.attributes import Attributes, read_attribute, read_text_attribute, without_keys
 from tensorprep.model.bundle import Bundle, Opaque
 from tensorprep.model.dtypes import TEXT, DType, is_integer_or_float, to_native_order
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.text import to_text
+from tensorprep.model.wording import format_list
 
 _NAME = "netCDF"
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
@@ -40,9 +42,9 @@ def _recognises(bundle: Bundle) -> bool:
 
 def _read(bundle: Bundle) -> Bundle:
     bare = {
-        key: Opaque("a netCDF dimension without values", source.dataset)
+        key: Opaque("a netCDF dimension without values", stored_node(source))
         for key, source in bundle.arrays.items()
-        if isinstance(source, Hdf5Array) and _is_bare(bundle.attrs[key])
+        if stored_node(source) and _is_bare(bundle.attrs[key])
     }
     arrays = {key: source for key, source in bundle.arrays.items() if key not in bare}
     dimensions = {key: _stored_dimensions(bundle, key) for key in [*bundle.arrays, *bundle.opaque]}
@@ -63,12 +65,11 @@ def _with_all_records(arrays: dict[str, Source], axes: dict[str, _Dimensions]) -
             lengths[label] = max(length, lengths.get(label, 0))
     result = dict(arrays)
     for key, labels in axes.items():
-        stored = arrays[key]
-        if not isinstance(stored, Hdf5Array):
+        if not (node := stored_node(arrays[key])):
             continue
-        for axis, (label, most) in enumerate(zip(labels, stored.dataset.maxshape, strict=False)):
-            if most is None and stored.shape[axis] < lengths[label]:
-                result[key] = _pad_axis(result[key], axis, lengths[label], stored.dataset.fillvalue)
+        for axis, (label, most) in enumerate(zip(labels, node.open().maxshape, strict=False)):
+            if most is None and arrays[key].shape[axis] < lengths[label]:
+                result[key] = _pad_axis(result[key], axis, lengths[label], node.open().fillvalue)
     return result
 
 
@@ -87,12 +88,13 @@ def _is_bare(attrs: Attributes) -> bool:
 
 
 def _stored_dimensions(bundle: Bundle, key: str) -> _Dimensions:
-    attrs, paths = bundle.attrs.get(key, {}), bundle.conventions.details["paths"]
+    attrs, keys = bundle.attrs.get(key, {}), bundle.conventions.details["keys"]
     try:
         if not _is_scale(attrs):
-            file = attrs["DIMENSION_LIST"].owner.file
-            return tuple(paths[address_of(file[each[0]])] for each in read_attribute(attrs, "DIMENSION_LIST"))
-        if _DIMENSION_IDS not in attrs or attrs["CLASS"].owner.ndim == 1:
+            node = attrs["DIMENSION_LIST"].owner
+            targets = (node.open().file[each[0]] for each in read_attribute(attrs, "DIMENSION_LIST"))
+            return tuple(keys[node.file.identify(target)] for target in targets)
+        if _DIMENSION_IDS not in attrs or attrs["CLASS"].owner.open().ndim == 1:
             return (key,)
         # HDF5 attaches nothing to a scale, so a coordinate with several dimensions lists their numbers.
         scales = {path: each for path, each in bundle.attrs.items() if _is_scale(each) and _DIMENSION_ID in each}
@@ -180,7 +182,7 @@ def _fill_value(key: str, attrs: Attributes, dtype: DType) -> dict[str, Any]:
 
 def _store(bundle: Bundle, _: Output) -> Bundle:
     bundle = _restore_coordinates(bundle)
-    _note_changes(bundle)
+    _note_fixed_lengths(bundle)
     lengths = _lengths(bundle)
     attrs = {**bundle.attrs, **_linked_attributes(bundle)}
     arrays, opaque = dict(bundle.arrays), dict(bundle.opaque)
@@ -195,9 +197,12 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
     return bundle.replace(arrays=arrays, opaque=opaque, attrs={key: attrs[key] for key in scales_first})
 
 
-def _has_length(dimension: Any, length: int) -> bool:
-    """An unlimited dimension grows to the length of its variables."""
-    return dimension is None or len(dimension) == length or (dimension.maxshape == (None,) and len(dimension) < length)
+def _has_length(dimension: object, length: int) -> bool:
+    """Return whether a stored dimension fits variables of this length. An unlimited one grows to theirs."""
+    if not isinstance(dimension, Node):
+        return True
+    dataset = dimension.open()
+    return len(dataset) == length or (dataset.maxshape == (None,) and len(dataset) < length)
 
 
 def _linked_attributes(bundle: Bundle) -> dict[str, dict[str, Any]]:
@@ -207,7 +212,10 @@ def _linked_attributes(bundle: Bundle) -> dict[str, dict[str, Any]]:
         attrs = without_keys(bundle.attrs.get(key, {}), _LINKS)
         if key not in scales:
             unchanged = dimensions == bundle.conventions.details["dimensions"].get(key)
-            attrs = without_keys(attrs, _MARKERS if _is_scale(attrs) else () if unchanged else _OWN)
+            if _is_scale(attrs):
+                attrs = without_keys(attrs, _MARKERS)
+            elif not unchanged:
+                attrs = without_keys(attrs, _OWN)
             if dimensions:
                 attrs["DIMENSION_LIST"] = partial(_attach_dimensions, dimensions)
         if key in bundle.arrays or key in bundle.attrs:
@@ -220,14 +228,15 @@ def _attach_dimensions(dimensions: _Dimensions, variable: h5py.Dataset, _: str) 
         variable.dims[axis].attach_scale(variable.file[key])
 
 
-def _note_changes(bundle: Bundle) -> None:
+def _note_fixed_lengths(bundle: Bundle) -> None:
+    rewritten = []
     for key, source in bundle.arrays.items():
         attrs = bundle.attrs.get(key, {})
         marker = attrs.get("DIMENSION_LIST") or attrs.get("CLASS")
-        if not isinstance(marker, StoredAttribute) or isinstance(source, Hdf5Array):
-            continue
-        if None in marker.owner.maxshape:
-            note(f"'{key}' is written anew, and may no longer grow along an unlimited dimension.")
+        if isinstance(marker, StoredAttribute) and not stored_node(source) and None in marker.owner.open().maxshape:
+            rewritten.append(key)
+    if rewritten:
+        note(f"written anew, and no longer able to grow along an unlimited dimension: {format_list(rewritten, 6)}.")
 
 
 DIALECT = Dialect(_NAME, _recognises, _read, _store, _check, (".nc", ".nc4"), _MARKERS)

@@ -6,9 +6,10 @@ import posixpath
 import re
 
 from tensorprep.engine.runtime.context import note
-from tensorprep.io.hdf5.conventions import Dialect, require_aligned, with_details
-from tensorprep.io.hdf5.dataset import Hdf5Array
+from tensorprep.io.hdf5.dataset import stored_node
+from tensorprep.io.hdf5.dialects.registry import Dialect
 from tensorprep.io.registry import Output
+from tensorprep.io.tree.conventions import require_aligned, with_details
 from tensorprep.model.attributes import read_text_attribute, without_keys
 from tensorprep.model.bundle import UNALIGNED, AxisLabels, Bundle
 from tensorprep.model.errors import UsageError
@@ -21,7 +22,7 @@ def without_stale_attributes(bundle: Bundle) -> Bundle:
     """PyTables works these out from a dataset that has none, and trusts them where it has."""
     attrs = dict(bundle.attrs)
     for key, source in bundle.arrays.items():
-        if "CLASS" in attrs.get(key, {}) and not isinstance(source, Hdf5Array):
+        if "CLASS" in attrs.get(key, {}) and not stored_node(source):
             attrs[key] = {name: value for name, value in attrs[key].items() if not _ABOUT_STORAGE.fullmatch(name)}
     return bundle.replace(attrs=attrs)
 
@@ -34,7 +35,7 @@ def _store(bundle: Bundle, _: object) -> Bundle:
 
 
 PYTABLES = Dialect(
-    "PyTables", lambda bundle: "PYTABLES_FORMAT_VERSION" in bundle.attrs[""], store=_store, fallback=True
+    "PyTables", lambda bundle: "PYTABLES_FORMAT_VERSION" in bundle.attrs[""], store=_store, stores_labels=True
 )
 
 
@@ -84,7 +85,7 @@ def _check_frames(bundle: Bundle) -> None:
 
 def _store_frames(bundle: Bundle, output: Output) -> Bundle:
     """An index of dates states their frequency, which a selection may have broken."""
-    changed = [key for key, source in bundle.arrays.items() if not isinstance(source, Hdf5Array)]
+    changed = [key for key, source in bundle.arrays.items() if not stored_node(source)]
     attrs = {key: without_keys(bundle.attrs[key], ["freq"]) for key in changed if key in bundle.attrs}
     return without_stale_attributes(bundle.replace(attrs={**bundle.attrs, **attrs}))
 

@@ -8,20 +8,21 @@ import numpy as np
 
 from tensorprep.engine.sources.basic import Streamed, from_array, load_values
 from tensorprep.engine.sources.validation import validate_indices
-from tensorprep.io.hdf5.conventions import (
+from tensorprep.io.hdf5.dialects.pytables import without_stale_attributes
+from tensorprep.io.hdf5.dialects.registry import Dialect
+from tensorprep.io.registry import Output
+from tensorprep.io.tree.conventions import (
     CELLS,
     GENES,
-    Dialect,
     hide,
     label_by_place,
     require_aligned,
     require_keys,
     with_details,
 )
-from tensorprep.io.hdf5.dialects.pytables import without_stale_attributes
-from tensorprep.io.hdf5.sparse_groups import PartFinder, address, compressed, join_parts, shape_from, split_parts
-from tensorprep.io.hdf5.views import View, dense_parts, stored_form, to_fixed_bytes
-from tensorprep.io.registry import Output
+from tensorprep.io.tree.sparse_groups import PartFinder, address, build_compressed, join_parts, parse_shape, split_parts
+from tensorprep.io.tree.views import dense_parts, mark_stored, to_fixed_bytes
+from tensorprep.io.writing import stored_parts
 from tensorprep.model.bundle import AxisLabels, Bundle
 from tensorprep.model.dtypes import index_dtype, is_bool
 from tensorprep.model.errors import UsageError
@@ -65,9 +66,9 @@ def _read(bundle: Bundle) -> Bundle:
 
 def _with_matrix(bundle: Bundle, group: str) -> Bundle:
     def build(part: PartFinder) -> Source:
-        return compressed(address(bundle, group), shape_from(load_values(part("shape"))), part, "csc")
+        return build_compressed(address(bundle, group), parse_shape(load_values(part("shape"))), part, "csc")
 
-    return join_parts(bundle, group, build)
+    return join_parts(bundle, {group: build})
 
 
 def _places(bundle: Bundle, group: str, genes: str, cells: str) -> dict[str, AxisLabels]:
@@ -79,8 +80,10 @@ def _places(bundle: Bundle, group: str, genes: str, cells: str) -> dict[str, Axi
         if name in ("genes", "gene_names", "features/id", "features/name", "barcodes"):
             places[key] = (cells,) if name == "barcodes" else (genes,)
         elif name != key or (cells == CELLS and "/" not in key and key != group):
-            of_cells = source.shape[:1] == (cell_count,) and not name.startswith("features/")
-            places[key] = (cells,) if of_cells else (genes,) if source.shape[:1] == (gene_count,) else ()
+            if source.shape[:1] == (cell_count,) and not name.startswith("features/"):
+                places[key] = (cells,)
+            else:
+                places[key] = (genes,) if source.shape[:1] == (gene_count,) else ()
     return places
 
 
@@ -94,11 +97,10 @@ def _target_masks(bundle: Bundle, group: str) -> dict[str, Source]:
 
     def as_mask(key: str, positions: Source) -> Source:
         def produce() -> list[Dense]:
-            return [
-                Dense(np.isin(np.arange(count), validate_indices(load_values(positions), count, address(bundle, key))))
-            ]
+            chosen = validate_indices(load_values(positions), count, address(bundle, key))
+            return [Dense(np.isin(np.arange(count), chosen))]
 
-        return View(Streamed(Spec("dense", (count,), np.dtype(bool)), produce), {"": positions}, _NAME)
+        return mark_stored(Streamed(Spec("dense", (count,), np.dtype(bool)), produce), {"": positions}, _NAME)
 
     inside = {key: source for key, source in bundle.arrays.items() if key.startswith(f"{group}/")}
     return {key: as_mask(key, each) for key, each in inside.items() if _is_target_set(key) and each.spec.numeric}
@@ -129,18 +131,19 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
     for key in _matrices(bundle):
         matrix = bundle.arrays[key]
         parts = dense_parts(matrix, output.options.index_dtype, np.dtype(np.int64))
-        shape = from_array(np.array(matrix.shape, index_dtype(*matrix.shape)))
-        untouched = parts["data"] is bundle.members[f"{key}/data"].source
-        bundle = split_parts(
-            bundle, key, {**parts, "shape": bundle.members[f"{key}/shape"].source if untouched else shape}
-        )
+        shape: Source = from_array(np.array(matrix.shape, index_dtype(*matrix.shape)))
+        if parts["data"] is bundle.members[f"{key}/data"].source:  # untouched
+            shape = bundle.members[f"{key}/shape"].source
+        bundle = split_parts(bundle, {key: {**parts, "shape": shape}})
     return without_stale_attributes(bundle)
 
 
 def _stored_column(key: str, source: Source) -> Source:
     if not _is_target_set(key) or not is_bool(source.spec.dtype):
         return to_fixed_bytes(source)
-    return stored_form(source, _NAME).get("") or from_array(np.flatnonzero(load_values(source)).astype(np.uint32))
+    return stored_parts(source, _NAME).get("") or from_array(np.flatnonzero(load_values(source)).astype(np.uint32))
 
 
-DIALECT = Dialect(_NAME, lambda bundle: bool(_groups(bundle)), _read, _store, _check)
+DIALECT = Dialect(
+    _NAME, lambda bundle: bool(_groups(bundle)), _read, _store, _check, typical_members=("matrix", "barcodes")
+)

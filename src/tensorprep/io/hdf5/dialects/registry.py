@@ -1,10 +1,10 @@
-"""What a dialect of HDF5 declares, how its places label axes, and which dialect an output gets."""
+"""What a dialect of HDF5 declares, the list of them, and which one an output gets."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.labels import NAME as LABELS
@@ -12,8 +12,9 @@ from tensorprep.io.labels import encode_labels
 from tensorprep.io.reading import real_path
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.tracking import record_left_out
+from tensorprep.io.tree.conventions import is_whole, with_details
 from tensorprep.model.attributes import without_keys
-from tensorprep.model.bundle import UNALIGNED, AxisLabels, Bundle, Member, Places, labels_of_place
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.lazy import import_name
 from tensorprep.model.wording import format_list
@@ -30,10 +31,11 @@ _DIALECTS = (
     "keras:DIALECT",
     "pytables:PYTABLES",
 )
-CELLS, GENES = "cells", "genes"
 
 
 class Dialect(NamedTuple):
+    """The rules of one program or standard for what the datasets of an HDF5 file mean."""
+
     name: str
     recognises: Callable[[Bundle], bool]
     read: Callable[[Bundle], Bundle] = lambda bundle: bundle
@@ -46,8 +48,10 @@ class Dialect(NamedTuple):
     """An output with such an ending is in this dialect or is refused."""
     markers: tuple[str, ...] = ()
     """The attributes that would be false outside the dialect."""
-    fallback: bool = False
-    """Whether other dialects are built on it, and so are tried first."""
+    typical_members: tuple[str, ...] = ()
+    """The datasets or groups that it is recognised by. A file with any is never read in part."""
+    stores_labels: bool = False
+    """Whether it has no axes of its own, so that labels are stored in an attribute as in a plain file."""
 
 
 @cache
@@ -60,23 +64,6 @@ def dialects() -> dict[str, Dialect]:
 def dialect_of(bundle: Bundle) -> Dialect | None:
     """The dialect of the file that it was read from."""
     return dialects().get(bundle.conventions.details.get("dialect", ""))
-
-
-def is_whole(bundle: Bundle, dialect: str) -> bool:
-    """Whether it was read from all of a file in this dialect, and not from a key within one."""
-    return "" in bundle.attrs and bundle.conventions.details.get("dialect") == dialect
-
-
-def with_details(bundle: Bundle, **details: Any) -> Bundle:
-    return bundle.replace(conventions=bundle.conventions._replace(details={**bundle.conventions.details, **details}))
-
-
-def hide(bundle: Bundle, internal: Callable[[str], bool]) -> Bundle:
-    """Set aside a dialect's bookkeeping. No op touches it, and a rewrite in the dialect puts it back."""
-    hidden = bundle.only(internal)
-    members = {key: Member(source) for key, source in hidden.arrays.items()}
-    shown = bundle.only(lambda key: not internal(key)).replace(members={**bundle.members, **members})
-    return with_details(shown, hidden=hidden)
 
 
 def output_dialect(bundle: Bundle, output: Output) -> Dialect | None:
@@ -109,7 +96,7 @@ def as_stored(bundle: Bundle, dialect: Dialect | None, output: Output) -> Bundle
             record_left_out(bundle.origin, "its user block")
         bundle = with_details(bundle.replace(attrs=attrs), user_block=b"", hidden=None)
     stored = dialect.store(bundle, output) if dialect else bundle
-    if (dialect is None or dialect.fallback) and (labels := encode_labels(bundle)):
+    if (dialect is None or dialect.stores_labels) and (labels := encode_labels(bundle)):
         stored = stored.replace(attrs={**stored.attrs, "": {**stored.attrs.get("", {}), LABELS: labels}})
     elif categorical := [key for key, source in stored.arrays.items() if source.spec.categories]:
         note(f"categorical columns are written as plain values: {format_list(categorical, 6)}.")
@@ -121,49 +108,3 @@ def as_stored(bundle: Bundle, dialect: Dialect | None, output: Output) -> Bundle
         opaque={**hidden.opaque, **stored.opaque},
         attrs={**hidden.attrs, **stored.attrs},
     )
-
-
-def labels_at(key: str, places: Places) -> AxisLabels:
-    return labels_of_place(key, places) or ()
-
-
-def label_by_place(bundle: Bundle, places: Places, names: Mapping[str, str], main: str | None) -> Bundle:
-    """Return the bundle with each array labelled by its place. One in a group of no known meaning is not aligned."""
-    axes = {}
-    for key, source in bundle.arrays.items():
-        labels = labels_at(key, places)
-        if 0 < len(labels) <= source.spec.rank:
-            axes[key] = labels
-        elif "/" in key:
-            axes[key] = UNALIGNED
-    return bundle.replace(
-        axes=axes,
-        places=places,
-        names={label: key for label, key in names.items() if key in bundle.arrays},
-        main=main if main in bundle.arrays else None,
-    )
-
-
-def require_keys(bundle: Bundle, keys: Iterable[str]) -> None:
-    for key in keys:
-        if key not in bundle.arrays:
-            raise UsageError(f"there is no '{key}'.")
-
-
-def require_aligned(bundle: Bundle, places: Places) -> dict[str, int]:
-    """Refuse arrays that do not fit their places. Returns the length of each axis, where it is known."""
-    first: dict[str, tuple[str, int]] = {}
-    main_labels = set(next(iter(places.values()), ()))
-    for key, source in bundle.arrays.items():
-        labels, spec = labels_at(key, places), source.spec
-        wanted = " x ".join(label or "any" for label in labels)
-        if spec.rank < len(labels) or (len(labels) > 1 and spec.rank > len(labels)):
-            raise UsageError(f"'{key}' must be {wanted}, and is {spec}.")
-        for label, actual in zip(labels, bundle.axes.get(key, ()), strict=False):
-            if label != actual and {label, actual} == main_labels:
-                raise UsageError(f"'{key}' must be {wanted}, but has {actual} in the place of {label}.")
-        for label, size in zip(labels, spec.shape, strict=False):
-            if label and size is not None and first.setdefault(label, (key, size))[1] != size:
-                both = bundle.describe(dict.fromkeys([first[label][0], key]))
-                raise UsageError(f"the arrays disagree on the number of {label}: {both}.")
-    return {label: size for label, (_, size) in first.items()}

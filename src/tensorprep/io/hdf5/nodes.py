@@ -1,0 +1,90 @@
+"""HDF5 files and their members, opened on demand. An open one takes a descriptor or many kilobytes of memory."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import NamedTuple
+
+import h5py
+
+from tensorprep.engine.runtime.context import runtime
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.storage.tracking import per_run
+from tensorprep.model.errors import FileError, error_context
+
+HDF5_ERRORS = (OSError, RuntimeError, ValueError, KeyError, TypeError, OverflowError)
+"""What h5py raises for a damaged or unusual file."""
+_CHUNK_CACHE_BYTES = 1 << 20
+_METADATA_CACHE_BYTES = 1 << 20
+"""As HDF5 counts them, which is many times less than they take in memory."""
+
+ObjectId = tuple[object, int]
+"""A file, and an address within it. It is the same for every name of one object."""
+
+
+@contextmanager
+def read_errors(name: str) -> Iterator[None]:
+    """Turn an error of h5py into one of ours, about the array called `name`."""
+    with error_context(name):
+        try:
+            yield
+        except HDF5_ERRORS as error:
+            raise FileError(f"HDF5 cannot read it: {error}.", hint="The file may be damaged.") from error
+
+
+class Hdf5File:
+    """An input that stays open in HDF5 if its `InputFile` does, and otherwise only while it is among the last used."""
+
+    def __init__(self, input: InputFile) -> None:
+        self.input = input
+        self._root = runtime().resources.enter_context(_open_file(input)) if input.stays_open else None
+
+    def open(self) -> h5py.File:
+        return _recent_files()(self.input) if self._root is None else self._root
+
+    def identify(self, item: h5py.HLObject) -> ObjectId:
+        """Return the id of an object of this file, or of one that an external link leads to."""
+        status = h5py.h5g.get_objinfo(item.id)
+        if status.fileno == self.open().id.fileno:
+            return self.input.stamp, status.objno[0]
+        return item.file.filename, status.objno[0]
+
+
+class Node(NamedTuple):
+    """A dataset, group or named type of an input."""
+
+    file: Hdf5File
+    path: bytes
+    id: ObjectId
+
+    def open(self) -> h5py.HLObject:
+        return _recent_nodes()(self.file, self.path)
+
+
+def open_member(group: h5py.Group, path: bytes) -> h5py.HLObject:
+    """Return `group[path]` for reading, at a third of the cost."""
+    item = h5py.h5o.open(group.id, path)
+    if isinstance(item, h5py.h5d.DatasetID):
+        return h5py.Dataset(item, readonly=True)
+    return h5py.Group(item) if isinstance(item, h5py.h5g.GroupID) else h5py.Datatype(item)
+
+
+def _open_file(file: InputFile) -> h5py.File:
+    if file.path is None:
+        return h5py.File(file.open_stream(), "r", rdcc_nbytes=_CHUNK_CACHE_BYTES)
+    try:
+        root = h5py.File(file.path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES)
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
+        root = h5py.File(file.path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES, locking=False)
+    file.require_same_file(root.id.get_vfd_handle())
+    return root
+
+
+# HDF5 closes a file once nothing refers to it or its members, so dropping one never disturbs a thread that uses it.
+_recent_files = per_run(lambda: lru_cache(8)(_open_file))
+_recent_nodes = per_run(lambda: lru_cache(16)(lambda file, path: open_member(file.open(), path)))
