@@ -6,6 +6,7 @@
 
 #include "coordinates.hpp"
 #include "entries.hpp"
+#include "ids.hpp"
 #include "segments.hpp"
 
 namespace nb = nanobind;
@@ -123,6 +124,35 @@ static void transpose(Bytes matrix, size_t width, size_t rows, size_t columns, O
     tp::with_item(width, [&](auto item) { tp::transpose<decltype(item)>(matrix.data(), rows, columns, flipped.data()); });
 }
 
+// The two builds are loaded side by side, and each needs a type of its own to bind.
+namespace MODULE_NAME {
+struct IdTable : tp::IdTable {};
+}
+using MODULE_NAME::IdTable;
+
+static void encode_fixed(IdTable& table, Bytes data, size_t width, Vector<int32_t> codes) {
+    table.encode(data.data(), data.size(), [=](size_t i) { return i * width; }, codes.size(), codes.data());
+}
+
+static void encode_ragged(IdTable& table, Bytes data, Bytes offsets, size_t width, Vector<int32_t> codes) {
+    require(offsets.size() == (codes.size() + 1) * width, "sizes differ");
+    tp::with_index(width, [&](auto index) {
+        const auto start = [base = offsets.data()](size_t i) { return size_t(tp::load<decltype(index)>(base, i)); };
+        table.encode(data.data(), data.size(), start, codes.size(), codes.data());
+    });
+}
+
+static void copy_keys(const IdTable& table, OutBytes data, OutInts offsets) {
+    require(data.size() == table.bytes.size() && offsets.size() == table.offsets.size(), "sizes differ");
+    std::copy(table.bytes.begin(), table.bytes.end(), data.data());
+    std::copy(table.offsets.begin(), table.offsets.end(), offsets.data());
+}
+
+static void argsort_keys(const IdTable& table, OutInts order) {
+    require(order.size() == table.size(), "sizes differ");
+    table.argsort(order.data());
+}
+
 static bool has_avx2() {
 #ifdef __x86_64__
     return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
@@ -149,4 +179,13 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
     module.def("segment_sums", segment_sums, in, in, in, in, out, Unlocked());
     module.def("transpose", transpose, in, in, in, in, out, Unlocked());
+    nb::class_<IdTable>(module, "IdTable")
+        .def(nb::init<>())
+        .def("__len__", [](const IdTable& table) { return table.size(); })
+        .def("key_bytes", [](const IdTable& table) { return table.bytes.size(); })
+        .def("memory", [](const IdTable& table) { return table.memory(); })
+        .def("encode_fixed", encode_fixed, in, in, out, Unlocked())
+        .def("encode_ragged", encode_ragged, in, in, in, out, Unlocked())
+        .def("copy_keys", copy_keys, out, out, Unlocked())
+        .def("argsort", argsort_keys, out, Unlocked());
 }

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from functools import lru_cache
 
 from tensorprep.io.address import Address, is_file
-from tensorprep.io.registry import covers_key, read_input
+from tensorprep.io.registry import covers_key, read_input, read_table
 from tensorprep.io.storage.input_file import open_input
+from tensorprep.io.storage.tracking import per_run
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import error_context
 from tensorprep.model.spec import Shape, Spec
+from tensorprep.model.table import TableOptions
 
 _shared_spec = lru_cache(256)(Spec)
+_tables: Callable[[], dict[tuple[str, TableOptions], Bundle]] = per_run(dict)
 
 
 class Reader:
@@ -32,6 +36,17 @@ class Reader:
             elif not covers_key(self.known[path], address.key):
                 self.known[path] = read_input(open_input(address.path)).replace(origin=address.path)
             return self.known[path] if address.key is None else self.known[path].at(address.key)
+
+    def table(self, address: Address, options: TableOptions) -> Bundle:
+        """Return a table's columns. The address's key, if it has one, picks one of them."""
+        if address.key is not None:
+            options = options._replace(columns=(address.key,))
+        tables = _tables()
+        key = real_path(address.path), options
+        if key not in tables:
+            with error_context("standard input" if address.path == "-" else address.path):
+                tables[key] = read_table(open_input(address.path), options).replace(origin=address.path)
+        return tables[key]
 
 
 def real_path(path: str) -> str:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import FileError, UsageError, suggest
 from tensorprep.model.lazy import lazy
+from tensorprep.model.table import TableOptions
 
 COMPRESSION_LEVELS = ("none", "fast", "small")
 MANY_MEMBERS = 2_000
@@ -49,6 +50,8 @@ class Format(NamedTuple):
     """Outputs with these endings get this format."""
     recognises: Callable[[InputFile], bool] | None = None
     read: Callable[[InputFile], Bundle] | None = None
+    read_table: Callable[[Any, TableOptions], Bundle] | None = None
+    """For a format that holds tables: reads a file or folder as an array for each column, as `from-table` asks."""
     write: Callable[[Bundle, Output], None] | None = None
     check: Callable[[Bundle], None] | None = None
     """Refuses, from specs alone, a bundle that the format cannot hold."""
@@ -131,7 +134,14 @@ _FORMATS = (
         check=lazy("io.text.tns:check_tns"),
         named=False,
     ),
-    Format("text", (), lazy("io.text.list_reader:is_list"), read=lazy("io.text.list_reader:read_list"), named=False),
+    Format(
+        "text",
+        (),
+        lazy("io.table.text_reader:is_text_table"),
+        read=lazy("io.table.text_reader:read_matrix"),
+        read_table=lazy("io.table.text_reader:read_columns"),
+        named=False,
+    ),
 )
 FORMATS = {format.name: format for format in _FORMATS}
 
@@ -149,29 +159,44 @@ def extensions() -> dict[str, Format]:
 
 def read_input(file: InputFile | InputFolder, key: str | None = None) -> Bundle:
     """Return the bundle of a file or folder. Given a `key`, it may hold only what that needs: see `covers_key`."""
+    format = _input_format(file)
     if isinstance(file, InputFolder):
-        return _read_folder(file)
+        assert format.read_folder
+        return _with_format(format.read_folder(file), format)
+    # A pipe cannot be read again for another key.
+    if key and file.path and format.read_key and (bundle := format.read_key(file, key)):
+        return _with_format(bundle, format, only_key=key)
+    assert format.read
+    return _with_format(format.read(file), format)
+
+
+def read_table(file: InputFile | InputFolder, options: TableOptions) -> Bundle:
+    """Return an array for each column of a table."""
+    format = _input_format(file)
+    if format.read_table:
+        return _with_format(format.read_table(file, options), format)
+    if format.name == "unsupported":
+        read_input(file)
+    raise FileError(f"this is a {format.name} file, not a table.", hint="Every command reads it as it is.")
+
+
+def _input_format(file: InputFile | InputFolder) -> Format:
+    if isinstance(file, InputFolder):
+        for format in _FORMATS:
+            if format.recognises_folder and format.recognises_folder(file):
+                return format
+        raise FileError("this is a directory, and not of a kind that can be read.", hint="Name a file in it.")
     if not file.size:
         raise FileError("the file is empty.")
     for format in _FORMATS:
-        if format.read and format.recognises and format.recognises(file):
-            # A pipe cannot be read again for another key.
-            if key and file.path and format.read_key and (bundle := format.read_key(file, key)):
-                return _with_format(bundle, format, only_key=key)
-            return _with_format(format.read(file), format)
+        if format.recognises and format.recognises(file):
+            return format
     raise FileError("this is not a kind of file that can be read.", hint=f"It begins with {file.head[:8]!r}.")
 
 
 def covers_key(bundle: Bundle, key: str | None) -> bool:
     """Return whether a result of `read_input` has all that `key` needs. None stands for the whole file."""
     return bundle.conventions.details.get("only_key", key) == key
-
-
-def _read_folder(folder: InputFolder) -> Bundle:
-    for format in _FORMATS:
-        if format.read_folder and format.recognises_folder and format.recognises_folder(folder):
-            return _with_format(format.read_folder(folder), format)
-    raise FileError("this is a directory, and not of a kind that can be read.", hint="Name a file in it.")
 
 
 def _with_format(bundle: Bundle, format: Format, **details: str) -> Bundle:

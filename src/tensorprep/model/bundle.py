@@ -189,7 +189,7 @@ class Bundle:
                     f"'{key}' was read with '{member.owner}', which an earlier step has changed or dropped.",
                     hint="Use it before that step, or save the result and load it.",
                 )
-            return member.source
+            return member.source.resolve()
         parent, _, name = key.rpartition("/")
         records = self._lookup(parent) if parent else self.arrays.get(UNNAMED)
         return Field(records, name) if records and name in (records.spec.dtype.names or ()) else None

@@ -10,6 +10,8 @@ DType: TypeAlias = np.dtype[Any]
 
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
+EXACT_IN_FLOAT = 2**53
+"""float64 holds every integer up to this."""
 TEXT: DType = np.dtype(object)
 """Text of variable width: each item is a `str`. NumPy's own `StringDType` cannot keep bytes that are not UTF-8."""
 _TYPICAL_TEXT_BYTES = 96
@@ -65,6 +67,10 @@ def is_real(dtype: DType) -> bool:
 
 def is_numeric(dtype: DType) -> bool:
     return kind_of(dtype) in "biufc"
+
+
+def is_datetime(dtype: DType) -> bool:
+    return kind_of(dtype) == "M"
 
 
 def is_str(dtype: DType) -> bool:

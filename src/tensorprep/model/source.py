@@ -79,6 +79,10 @@ class Source(ABC):
         """Return a dense array's values as a source of one axis, if they can be had without holding a whole row."""
         return None
 
+    def resolve(self) -> Source:
+        """Return the source that this one stands for, building it if that was put off."""
+        return self
+
     def with_spec(self, **changes: Any) -> Source:
         """Return the same values under a spec that says more of them, such as their categories."""
         described = copy(self)

@@ -16,6 +16,7 @@ _BUILT_IN = {
     "drop": "ops.keys:Drop",
     "from-edges": "ops.from_edges:FromEdges",
     "from-parts": "ops.from_parts:FromParts",
+    "from-table": "ops.from_table:FromTable",
     "index-copy": "ops.scatter:IndexCopy",
     "keep": "ops.keys:Keep",
     "map": "ops.values:Map",

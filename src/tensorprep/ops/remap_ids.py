@@ -2,40 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tensorprep.backend.arrays import DeviceCache, array_module, to_host
 from tensorprep.backend.casting import to_index_array
 from tensorprep.backend.coordinates import first_true
-from tensorprep.backend.sorting import group_starts
+from tensorprep.backend.ids import IdTable, to_ids
+from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import cast
+from tensorprep.engine.executors.factorize import Factorized, factorize, look_up
+from tensorprep.engine.executors.reshape import reshape
+from tensorprep.engine.executors.select import select
 from tensorprep.engine.packing import read_unpacked
-from tensorprep.engine.runtime.context import budget
-from tensorprep.engine.sources.basic import Mapped, from_array, load_values, on_device
-from tensorprep.engine.sources.cache import cache_unless_rereadable
-from tensorprep.engine.sources.long_rows import flatten
+from tensorprep.engine.runtime.context import device_map, note
+from tensorprep.engine.sources.basic import load_values
 from tensorprep.model.attributes import MEANING, without_keys
-from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_float, is_integer_or_float, is_signed, is_unsigned, kind_of
+from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.dtypes import (
+    TEXT,
+    DType,
+    format_dtype,
+    is_float,
+    is_integer,
+    is_numeric,
+    is_signed,
+    is_unsigned,
+    kind_of,
+)
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Planned, Positions, Source
+from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Dense
-from tensorprep.model.text import to_text
-from tensorprep.ops.base.array_op import Keyed, require_free
+from tensorprep.model.table import EdgeColumns, find_edge_columns
+from tensorprep.model.tensors import Array
+from tensorprep.model.text import MISSING, spell_missing, to_text
+from tensorprep.model.wording import format_list
+from tensorprep.ops.base.array_op import require_free
 from tensorprep.ops.base.kinds import FLAG, NAME, NAMES
 from tensorprep.ops.base.op import BundleOp, param
+from tensorprep.ops.shared.edge_lists import ReadsEdgeLists, note_third_column, with_columns_shown, without_matrix
+from tensorprep.ops.shared.joining import convert_dtype
 from tensorprep.ops.shared.operands import require_vector
 
 _INT64 = np.dtype(np.int64)
+_Numbering = Callable[[Sequence[Source]], Factorized]
 
 
-class RemapIds(Keyed, BundleOp):
+class RemapIds(ReadsEdgeLists, BundleOp):
     """Number raw ids or names from 0, in sorted order, and store the map.
 
-    The map holds the raw id of each new number. Each array gets a map of its own, unless --shared.
+    The map holds the raw id of each new number. Each array gets a map of its own, unless --shared. Without --key, the
+    source and target columns of an edge list share a map, and its weights stay as they are.
     """
 
     name = "remap-ids"
@@ -47,40 +64,84 @@ class RemapIds(Keyed, BundleOp):
     using: Source | None = param(NAMES, "An existing map to apply. No new one is stored.", None)
 
     def plan(self, bundle: Bundle) -> Bundle:
-        results: dict[str, Source] = {}
-        maps: dict[str, Source] = {}
-        for name, keys in self._groups(bundle).items():
-            specs = [read_unpacked(bundle, key).spec for key in keys]
-            if any(spec.sparse or kind_of(spec.dtype) not in "iufSU" for spec in specs):
-                raise UsageError(f"ids are dense whole numbers or text, not {bundle.describe(keys)}.")
-            if self.using:
-                require_vector(self.using.spec, "--using")
-            else:
-                require_free(bundle, name)
-                if name == self.as_:
-                    raise UsageError(
-                        f"the result and its map would both be called '{name}'.", hint="Choose another --map."
-                    )
-                maps[name] = Planned(Spec("dense", (None,), _common_dtype(specs)))
-            results |= {key: Planned(spec.replace(dtype=_INT64)) for key, spec in zip(keys, specs, strict=True)}
-        return self._stored(bundle, results, maps)
+        return self._remap(bundle, self._plan_group)
 
     def run(self, bundle: Bundle) -> Bundle:
-        results: dict[str, Source] = {}
-        maps: dict[str, Source] = {}
-        for name, keys in self._groups(bundle).items():
-            sources = [cache_unless_rereadable(on_device(read_unpacked(bundle, key))) for key in keys]
-            known = load_values(self.using, "--using") if self.using else _distinct(sources)
-            maps |= {} if self.using else {name: from_array(known)}
-            results |= {key: _numbered(source, known) for key, source in zip(keys, sources, strict=True)}
-        return self._stored(bundle, results, maps)
+        return self._remap(bundle, self._run_group)
 
-    def _stored(self, bundle: Bundle, results: dict[str, Source], maps: dict[str, Source]) -> Bundle:
+    def _plan_group(self, sources: Sequence[Source]) -> Factorized:
+        specs = [source.spec for source in sources]
+        if any(spec.sparse or kind_of(spec.dtype) not in "iufSU" for spec in specs):
+            raise UsageError(f"ids are dense whole numbers or text, not {format_list(specs)}.")
+        if self.using:
+            require_vector(self.using.spec, "--using")
+        distinct = self.using or Planned(Spec("dense", (None,), _common_dtype(specs)))
+        return Factorized([Planned(spec.replace(dtype=_INT64)) for spec in specs], distinct)
+
+    def _run_group(self, sources: Sequence[Source]) -> Factorized:
+        if self.using:
+            known = load_values(self.using, "--using")
+            return Factorized([_number_by_map(source, known) for source in sources], self.using)
+        dtype = _common_dtype([source.spec for source in sources])
+        numbered = factorize([convert_dtype(source, dtype) for source in sources], _INT64)
+        _check_for_missing(numbered.distinct)
+        return numbered
+
+    def _remap(self, bundle: Bundle, number: _Numbering) -> Bundle:
+        bundle = with_columns_shown(bundle, self.key)
+        columns = self.text_file_columns(bundle) if not self.shared or self.adjacency_list else None
+        if columns:
+            return self._remap_edge_list(bundle, columns, number)
+        groups = self._groups(bundle)
+        sources = ([read_unpacked(bundle, key) for key in keys] for keys in groups.values())
+        numbered = dict(zip(groups, device_map(number, sources), strict=True))
+        results = {
+            key: ids for name, keys in groups.items() for key, ids in zip(keys, numbered[name].codes, strict=True)
+        }
+        return self._store(bundle, groups, results, {name: each.distinct for name, each in numbered.items()})
+
+    def _remap_edge_list(self, bundle: Bundle, columns: EdgeColumns, number: _Numbering) -> Bundle:
+        """Return the edge list as E x 2, or with weights as E x 3, which is how `from-edges` reads a matrix."""
+        (sources, targets, *_), distinct = number([bundle.find(key) for key in columns.ids])
+        parts = [sources, targets]
+        if columns.weight is not None:
+            note_third_column(columns)
+            parts.append(bundle.find(columns.weight))
+            parts[-1].spec.require_numbers()
+        dtype = np.result_type(*(part.spec.dtype for part in parts))
+        edges: Source = Planned(Spec("dense", (sources.spec.shape[0], len(parts)), dtype))
+        if not isinstance(sources, Planned):
+            edges = concat([reshape(cast(part, dtype), (*part.shape, 1)) for part in parts], 1)
+        name = self.map or f"{UNNAMED}_ids"
+        stored = self._store(without_matrix(bundle), {name: [UNNAMED]}, {UNNAMED: edges}, {name: distinct})
+        return stored if columns.weight is None else stored.replace(id_axes=bundle.id_axes)
+
+    def _groups(self, bundle: Bundle) -> dict[str, list[str]]:
+        """Return the keys that each map numbers, by the map's name."""
+        if not self.key and (edges := find_edge_columns(bundle.data_keys())):
+            return {self.map or "node_ids": edges.ids}
+        keys = self.select_keys(bundle)
+        if self.shared or self.using or len(keys) == 1:
+            return {self.map or f"{keys[0]}_ids": keys}
+        if self.map:
+            raise UsageError(
+                "--map names one map, and each array gets its own.", hint="Add --shared, or leave --map out."
+            )
+        return {f"{key}_ids": [key] for key in keys}
+
+    def _store(
+        self, bundle: Bundle, groups: Mapping[str, list[str]], results: dict[str, Source], maps: dict[str, Source]
+    ) -> Bundle:
         """Each map runs over an axis of its own, which has the map's name, and the ids refer to that."""
+        maps = {} if self.using else maps
+        for name in maps:
+            require_free(bundle, name)
+            if name == self.as_:
+                raise UsageError(f"the result and its map would both be called '{name}'.", hint="Choose another --map.")
         id_axes: dict[str, str] = {}
-        for name, keys in self._groups(bundle).items():
-            label = self._label_of_given_map(bundle) if self.using else name
-            id_axes |= dict.fromkeys(keys, label) if label else {}
+        for name, keys in groups.items():
+            if label := self._label_of_given_map(bundle) if self.using else name:
+                id_axes |= dict.fromkeys(keys, label)
         changed = bundle.with_results(results, same_rows=True)
         attrs = {key: without_keys(bundle.attrs[key], MEANING) for key in results if key in bundle.attrs}
         changed = changed.replace(attrs={**changed.attrs, **attrs}, id_axes={**changed.id_axes, **id_axes})
@@ -94,73 +155,53 @@ class RemapIds(Keyed, BundleOp):
         origin = self.origins.get(self.using) if self.using else None
         return bundle.label(origin.key) if origin and origin.bundle is bundle else None
 
-    def _groups(self, bundle: Bundle) -> dict[str, list[str]]:
-        """The keys that each map numbers, by the map's name."""
-        keys = self.select_keys(bundle)
-        if self.shared or self.using or len(keys) == 1:
-            return {self.map or f"{keys[0]}_ids": keys}
-        if self.map:
-            raise UsageError(
-                "--map names one map, and each array gets its own.", hint="Add --shared, or leave --map out."
-            )
-        return {f"{key}_ids": [key] for key in keys}
 
-
-def _common_dtype(specs: Sequence[Spec]) -> np.dtype[np.generic]:
+def _common_dtype(specs: Sequence[Spec]) -> DType:
+    """Return the dtype of a shared map. Integers beside text are text, as when only one column holds `007`."""
     dtypes = [spec.dtype for spec in specs]
+    if TEXT in dtypes and not any(map(is_float, dtypes)):
+        return TEXT
     common = np.result_type(*dtypes)
     if any(kind_of(dtype) != kind_of(common) and not (is_unsigned(dtype) and is_signed(common)) for dtype in dtypes):
         raise UsageError(
-            f"ids of types {' and '.join(map(str, dtypes))} cannot share a map.", hint="Cast them to one type."
+            f"ids of types {' and '.join(map(format_dtype, dtypes))} cannot share a map.", hint="Cast them to one type."
         )
     return common
 
 
-def _distinct(sources: Sequence[Source]) -> Array:
-    """Blocks are merged in only when they outnumber what is merged, which keeps the work near linear."""
-    dtype = _common_dtype([source.spec for source in sources])
-    pieces = [np.zeros(0, dtype)]
-    for block in (block for source in sources for block in flatten(source).blocks()):
-        pieces.append(to_host(_sorted_distinct(block.data.ravel())))
-        if sum(map(len, pieces)) > 2 * len(pieces[0]):
-            budget().require(3 * sum(piece.nbytes for piece in pieces), "the map of ids")
-            pieces = [_sorted_distinct(np.concatenate(pieces))]
-    known = _sorted_distinct(np.concatenate(pieces))
-    if is_float(dtype) and np.isnan(known).any():
-        raise DataError("NaN is not an id.", hint="Replace it first, with map replace-nan.")
-    return known
+def _check_for_missing(distinct: Source) -> None:
+    """NaN and missing text sort last."""
+    if distinct.shape[0] and (is_float(distinct.spec.dtype) or distinct.spec.nullable):
+        (last,) = load_values(select(distinct, range(distinct.shape[0] - 1, distinct.shape[0])))
+        if last is MISSING:
+            note("some ids are missing. They get the last number, as if they were one id.")
+        elif last != last:
+            raise DataError("NaN is not an id.", hint="Replace it first, with map replace-nan or from-table --missing.")
 
 
-def _sorted_distinct(values: Array) -> Array:
-    ordered = array_module(values).sort(values)
-    return ordered[group_starts([ordered])]
+def _number_by_map(source: Source, known: Array) -> Source:
+    """Return each id's position in `known`. Only the distinct ids are looked up."""
+    (codes,), distinct = factorize([source])
+    ids, known = _to_comparable(spell_missing(load_values(distinct), distinct.spec), known)
+    table = IdTable(known.dtype)
+    positions = table.encode(to_ids(known))
+    if (duplicate := first_true(positions != np.arange(len(known)))) is not None:
+        raise DataError(f"--using holds '{known[duplicate]}' more than once.")
+    positions = table.encode(to_ids(ids))
+    if (unknown := first_true(positions >= len(known))) is not None:
+        raise DataError(f"the id '{ids[unknown]}' is not in the map.")
+    return look_up(codes, positions.astype(_INT64))
 
 
-def _numbered(source: Source, known: Array) -> Source:
-    """Text and numbers are compared as text, as are integers that no one type holds."""
-    if {kind_of(known.dtype), kind_of(source.spec.dtype)} in ({"f", "i"}, {"f", "u"}):
-        known = to_index_array(known, "--using") if is_float(known.dtype) else known
-        source = cast(source, _INT64, remedy="Ids are whole numbers.") if is_float(source.spec.dtype) else source
-    kinds = {kind_of(known.dtype), kind_of(source.spec.dtype)}
-    textual = len(kinds) > 1 and not is_signed(np.result_type(known.dtype, source.spec.dtype))
-    known = to_text(known) if textual else known
-    order = np.argsort(known, kind="stable")
-    ordered = known[order]
-    if not group_starts([ordered]).all():
-        raise DataError(f"--using holds '{ordered[~group_starts([ordered])][0]}' more than once.")
-
-    # CuPy would compare signed with unsigned as C does.
-    common = np.result_type(known.dtype, source.spec.dtype)
-    sorted_ids, numbers = DeviceCache(ordered if textual else ordered.astype(common)), DeviceCache(order)
-
-    def number(block: Dense, _: Positions) -> Dense:
-        ids = to_text(to_host(block.data)) if textual else block.data
-        ids = ids.astype(common, copy=False) if is_integer_or_float(common) and not textual else ids
-        xp, table = array_module(ids), sorted_ids.on_device_of(ids)
-        places = xp.minimum(xp.searchsorted(table, ids.ravel()), len(table) - 1)
-        missing = first_true(table[places] != ids.ravel()) if len(table) else 0 if ids.size else None
-        if missing is not None:
-            raise DataError(f"the id '{to_host(ids).flat[missing]}' is not in the map.")
-        return Dense(numbers.on_device_of(ids)[places].reshape(ids.shape))
-
-    return Mapped(source, source.spec.replace(dtype=_INT64), number, elementwise=True)
+def _to_comparable(ids: Array, known: Array) -> tuple[Array, Array]:
+    """Return both in one dtype. Text and numbers are compared as text, as are integers that no one type holds."""
+    kinds = {kind_of(ids.dtype), kind_of(known.dtype)}
+    if kinds in ({"f", "i"}, {"f", "u"}):
+        ids, known = (
+            to_index_array(each, "the list of ids") if is_float(each.dtype) else each for each in (ids, known)
+        )
+    both_numbers = is_numeric(ids.dtype) and is_numeric(known.dtype)
+    if both_numbers and (kinds == {"f"} or is_integer(np.result_type(ids.dtype, known.dtype))):
+        common = np.result_type(ids.dtype, known.dtype)
+        return ids.astype(common), known.astype(common)
+    return to_text(ids), to_text(known)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,15 +18,14 @@ from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.scalars import parse_number, split_list
 from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK
+from tensorprep.model.table import AS_NUMBERS, AS_TYPED
 from tensorprep.model.tensors import Dense
-from tensorprep.ops.base.kinds import FILE, NAMES, Kind, Operand
+from tensorprep.ops.base.kinds import FILE, NAMES, TABLE, Kind, Operand
 from tensorprep.ops.base.op import Op, Origin
 from tensorprep.ops.shared.operands import Inline, exact_array
 from tensorprep.pipeline.steps import Apply
 
-_LOOKS_LIKE_A_FILE = r"[^,]*\.(np[yz]|h5\w*|hdf5?|txt|csv|tsv|mtx|tns|gz|mat|loom)(:.*)?"
-_AS_TYPED = "text"
-"""The hidden member in which a text file offers its items unparsed, so that the name 007 is not 7."""
+_LOOKS_LIKE_A_FILE = r"[^,]*\.(np[yz]|h5\w*|hdf5?|txt|csv|tsv|parquet|mtx|tns|gz|mat|loom)(:.*)?"
 
 
 def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
@@ -65,30 +65,33 @@ def operand_addresses(step: Apply, folder: str, exists: Callable[[str], bool]) -
 def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], bool]) -> Address | None:
     """The file that an operand names, or None if it is an inline list or an array in hand."""
     text = operand.text
-    if operand.items is not None or not text or (text.startswith(":") and kind is not FILE):
+    if operand.items is not None or not text or (text.startswith(":") and kind not in (FILE, TABLE)):
         return None
-    if kind is not FILE and re.fullmatch(r"[-+0-9.,eE\s\[\]]*[0-9][-+0-9.,eE\s\[\]]*", text):
+    if kind not in (FILE, TABLE) and re.fullmatch(r"[-+0-9.,eE\s\[\]]*[0-9][-+0-9.,eE\s\[\]]*", text):
         return None
     if kind is NAMES and "://" in text and not re.fullmatch(_LOOKS_LIKE_A_FILE, text):
         return None  # names may be URIs
     address = parse_address(text, folder, exists)
-    named = kind is FILE or address.path == "-" or exists(address.path) or re.fullmatch(_LOOKS_LIKE_A_FILE, text)
+    named = (
+        kind in (FILE, TABLE) or address.path == "-" or exists(address.path) or re.fullmatch(_LOOKS_LIKE_A_FILE, text)
+    )
     return address if named else None
 
 
-def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: str) -> Source | Bundle | Origin:
+def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: str) -> object:
     address = _address(kind, operand, folder, reader.exists)
+    if address is not None and kind is TABLE:
+        return partial(reader.table, address)
     if address is not None:
         found = reader.bundle(address)
         if kind is FILE:
             return found
-        as_typed = _AS_TYPED if address.key is None else f"{_AS_TYPED}/{address.key}"
-        if kind is NAMES and found.conventions.format == "text" and as_typed in found.members:
-            return found.members[as_typed].source
+        if text_member := _find_text_member(kind, found, address.key):
+            return text_member
         found.require_intact()
         with error_context(address.path):
             return _as_list(found) or Origin(found, found.default_key("Name one, as FILE:KEY"))
-    if kind is FILE:
+    if kind in (FILE, TABLE):
         raise UsageError(f"'{operand.text}' is not the address of a file.")
     if operand.items is None and operand.text.startswith(":"):
         return Origin(bundle, operand.text[1:].strip("/"))
@@ -97,6 +100,14 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
     if operand.text in bundle.arrays and not operand.text.isdigit():
         raise UsageError(f"for the array in hand, write :{operand.text}.")
     return Inline(Dense(_inline_numbers(operand.text)))
+
+
+def _find_text_member(kind: Kind, found: Bundle, key: str | None) -> Source | None:
+    """Return a text file's items as the operand needs them: the name 007 is not 7, and the index 007 is."""
+    name = "/".join(filter(None, (AS_TYPED if kind is NAMES else AS_NUMBERS, key)))
+    if found.conventions.format == "text" and name in found.members:
+        return found.members[name].source.resolve()
+    return None
 
 
 def _as_list(found: Bundle) -> Source | None:

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from npz_files import load, save
 
 from tensorprep.cli.process import run_command
-from tensorprep.io.text import stream
+from tensorprep.io.table import records
 
 
 def write(content):
@@ -38,7 +38,7 @@ def read(cli, content, key=""):
 def test_integers_are_exact_however_saved(
     cli, monkeypatch, rows, separator, line_end, opening, quote, encoding, pack, chunk
 ):
-    monkeypatch.setattr(stream, "_CHUNK", chunk)
+    monkeypatch.setattr(records, "_CHUNK_BYTES", chunk)
     opening = separator.join(["u", "v", "w"][: len(rows[0])]) + "\n" if opening == "header" else opening
     text = opening + line_end.join(separator.join(f"{quote}{item}{quote}" for item in row) for row in rows)
     expected = np.array(rows, np.int64)

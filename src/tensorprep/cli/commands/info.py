@@ -58,6 +58,7 @@ def _facts(bundle: Bundle) -> dict[str, Any]:
         "arrays": arrays,
         "unreadable": unreadable,
         **({"columns": conventions.details.get("columns", [])} if conventions.format == "text" else {}),
+        **({"column_dtypes": conventions.details["dtypes"]} if "dtypes" in conventions.details else {}),
     }
 
 
@@ -70,8 +71,8 @@ def _print(address: str, facts: dict[str, Any]) -> None:
     if measured := {array["key"]: array["stats"] for array in facts["arrays"] if array.get("stats")}:
         rows = {key: [_number(value) for value in stats.values()] for key, stats in measured.items()}
         console.print(_table(rows, [], list(next(iter(measured.values())))))
-    if facts.get("columns"):
-        console.print(one_line(f"columns: {format_list(facts['columns'], 40)}"))
+    if columns := [f"{key} ({dtype})" for key, dtype in facts.get("column_dtypes", {}).items()]:
+        console.print(one_line(f"columns: {format_list(columns, 40)}"))
     for member in facts["unreadable"]:
         console.print(one_line(f"not read: {member['key']} ({member['reason']})"))
 

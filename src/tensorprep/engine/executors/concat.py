@@ -12,6 +12,7 @@ from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.long_rows import flatten, split_rows, stack_rows, unflatten
 from tensorprep.engine.sources.streams import has_long_rows
+from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.source import Block, Source
 from tensorprep.model.spec import Shape, Spec
@@ -27,6 +28,8 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
     shape = (*sources[0].shape[:axis], starts[-1], *sources[0].shape[axis + 1 :])
     counts = [spec.nnz for spec in specs if spec.nnz is not None]
     spec = head.replace(shape=shape, nnz=sum(counts) if len(counts) == len(specs) else None, canonical=False)
+    if len(columns := [each for each in sources if isinstance(each, Utf8Column)]) == len(sources):
+        return columns[0].with_byte_rows(concat([column.byte_rows for column in columns], 0))
     if has_long_rows(spec):
         return _concat_long_rows(sources, axis, spec)
     if axis == head.major:

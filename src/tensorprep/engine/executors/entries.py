@@ -13,10 +13,10 @@ from tensorprep.backend.coordinates import isin_sorted, unravel
 from tensorprep.backend.duplicates import merge_duplicates
 from tensorprep.backend.segments import segment_ids
 from tensorprep.engine.executors.sort import Keys, Pairs, map_buckets
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Mapped, Streamed, load
 from tensorprep.engine.sources.long_rows import flatten
-from tensorprep.engine.sources.streams import has_long_rows, with_offsets
+from tensorprep.engine.sources.streams import has_long_rows, row_memory, with_offsets
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.source import Block, Positions, Source, all_as, first_position
 from tensorprep.model.spec import Shape, Spec
@@ -86,8 +86,9 @@ def sorted_entries(source: Source, order: Sequence[int], whole: int, merger: Dup
         source = to_coo(source)
     spec, shape = source.spec, source.shape
     stored_order = [1, 0] if spec.layout == "csc" else list(range(spec.rank))
-    if list(order) == stored_order and (spec.layout != "coo" or (spec.canonical and whole == spec.rank)):
-        yield from coo_blocks(to_canonical(source, merger))
+    if list(order) == stored_order and (spec.layout != "coo" or (spec.canonical and whole in (1, spec.rank))):
+        stream = coo_blocks(to_canonical(source, merger))
+        yield from _whole_rows(stream) if spec.layout == "coo" and whole < spec.rank else stream
         return
     bits = [sorting.bits_for(shape[axis]) for axis in order]
     if sum(bits) > sorting.KEY_BITS:
@@ -98,6 +99,28 @@ def sorted_entries(source: Source, order: Sequence[int], whole: int, merger: Dup
     else:
         yield from coo_blocks(source)
     merger.report()
+
+
+def _whole_rows(stream: Iterator[Coo]) -> Iterator[Coo]:
+    """Yield sorted entries cut only between rows. Just the rows that span blocks are copied."""
+    open_row: list[Coo] = []
+    for block in (block for block in stream if len(block.data)):
+        rows = block.coords[0]
+        xp = array_module(rows)
+        first_end = int(xp.searchsorted(rows, open_row[0].coords[0][:1], side="right")[0]) if open_row else 0
+        last_start = max(first_end, int(xp.searchsorted(rows, rows[-1:])[0]))
+        open_row += [block.entries(slice(first_end))] if first_end else []
+        count = sum(len(part.data) for part in open_row)
+        budget().require(row_memory(count, block.data.dtype), f"a row of over {count:,} entries")
+        if first_end == len(rows):
+            continue
+        if open_row:
+            yield from all_as(Coo, [blocks.join(open_row)])
+        if last_start > first_end:
+            yield block.entries(slice(first_end, last_start))
+        open_row = [block.entries(slice(last_start, None))]
+    if open_row:
+        yield from all_as(Coo, [blocks.join(open_row)])
 
 
 def to_canonical(source: Source, merger: DuplicateMerger | None = None) -> Source:

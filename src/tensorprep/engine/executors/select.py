@@ -17,6 +17,7 @@ from tensorprep.engine.sources.basic import Mapped, SelectedRows, Streamed
 from tensorprep.engine.sources.cache import Cached, cache_unless_random_access
 from tensorprep.engine.sources.long_rows import select_long_rows, split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows, is_increasing
+from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import INT64_MAX, index_dtype
 from tensorprep.model.source import Access, Block, Positions, Source, all_as, first_position
 from tensorprep.model.spec import Shape, Spec
@@ -32,6 +33,8 @@ def select(source: Source, positions: Positions, axis: int = 0) -> Source:
     in_order = is_increasing(positions)
     if in_order and len(positions) == source.shape[axis]:
         return source
+    if isinstance(source, Utf8Column):
+        return source.with_byte_rows(select(source.byte_rows, positions))
     spec = source.spec.with_size(axis, len(positions))
     if has_long_rows(source.spec) or has_long_rows(spec):
         return _select_from_long_rows(source, spec, positions, axis)

@@ -6,21 +6,19 @@ import math
 import os
 import threading
 import weakref
-from itertools import pairwise
 from typing import IO, Any
 
 import numpy as np
 
 from tensorprep.backend.arrays import on_host, to_host, view_as_bytes
+from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.runtime.context import Runtime, runtime
 from tensorprep.model.dtypes import TEXT
 from tensorprep.model.errors import ResourceError
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import MISSING, memory_of, text_array
+from tensorprep.model.text import memory_of
 
 _OVERHEAD_BYTES = 128
-_MISSING_BYTES = b"\xff"
-"""No text encodes to this."""
 
 
 class Spool:
@@ -104,15 +102,11 @@ class _Spilled:
 
 
 class _SpilledText:
-    """The strings end to end, and where each starts."""
-
     dtype = TEXT
 
     def __init__(self, file: _SpillFile, array: Array) -> None:
-        self.shape = array.shape
-        items = [_MISSING_BYTES if item is MISSING else item.encode(errors="surrogatepass") for item in array.flat]
-        self._offsets = _Spilled(file, np.cumsum([0, *map(len, items)]))
-        self._bytes = _Spilled(file, np.frombuffer(b"".join(items), np.uint8))
+        self.shape, text = array.shape, Utf8.from_text(array)
+        self._offsets, self._data = _Spilled(file, text.offsets), _Spilled(file, text.data)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -121,10 +115,8 @@ class _SpilledText:
         start, stop, _ = rows.indices(len(self))
         width = math.prod(self.shape[1:])
         offsets = self._offsets[start * width : stop * width + 1]
-        data = self._bytes[offsets[0] : offsets[-1]].tobytes()
-        items = (data[first:last] for first, last in pairwise((offsets - offsets[0]).tolist()))
-        texts = [MISSING if item == _MISSING_BYTES else item.decode(errors="surrogatepass") for item in items]
-        return text_array(texts).reshape(stop - start, *self.shape[1:])
+        text = Utf8(offsets - offsets[0], self._data[offsets[0] : offsets[-1]])
+        return text.to_text().reshape(stop - start, *self.shape[1:])
 
 
 def read_exactly(descriptor: int, array: np.ndarray[Any, Any], offset: int) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -57,10 +58,13 @@ class Streamed(Source):
 
 
 class Deferred(Source):
-    """A source that is built only if it is read, as most hidden members never are."""
+    """A source that is built only if it is addressed or read, as most hidden members never are."""
 
     def __init__(self, spec: Spec, build: Callable[[], Source]) -> None:
-        self.spec, self._build = spec, build
+        self.spec, self._build = spec, cache(build)
+
+    def resolve(self) -> Source:
+        return self._build()
 
     def blocks(self) -> Iterator[Block]:
         return self._build().blocks()

@@ -4,55 +4,68 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import InMemory, Mapped, Uploaded
 from tensorprep.engine.sources.stored import StoredSparse
-from tensorprep.engine.sources.streams import has_long_rows, positions_in_range
+from tensorprep.engine.sources.streams import has_long_rows, positions_in_range, split_block
 from tensorprep.model.source import Access, Block, Positions, Source
+from tensorprep.model.spec import Spec
 
 
-class Cached(Source):
-    """Fills on first use, in memory or on disk as the budget allows."""
+class Spooled(Source):
+    """An array whose blocks are all in a spool, and so can be read again in any part."""
 
-    def __init__(self, source: Source) -> None:
-        self.spec, self._source = source.spec, source
-        self.access = Access.STREAM if source.spec.major is None else Access.RANDOM
-        self._spool = Spool()
-        self._kept: list[Block] = []
-        self._starts: list[int] = []
-        self._lock = threading.Lock()
-        flat = source.flat() if has_long_rows(source.spec) else None
-        self._flat = flat and Cached(flat)
-
-    def fill(self) -> None:
-        with self._lock:
-            if self._starts:
-                return
-            kept, starts = [], [0]
-            for block in self._source.blocks():
-                if blocks.length(block):
-                    kept.append(block.map_arrays(self._spool.store))
-                    starts.append(starts[-1] + blocks.length(block))
-            self._kept, self._starts = kept, starts
+    def __init__(self, spec: Spec, spool: Spool, stored: Iterable[Block]) -> None:
+        """The arrays of the `stored` blocks are handles from `spool`."""
+        self.spec, self._spool = spec, spool
+        self.access = Access.STREAM if spec.major is None else Access.RANDOM
+        self._stored = [block for block in stored if blocks.length(block)]
+        self._starts = list(accumulate(map(blocks.length, self._stored), initial=0))
 
     def blocks(self) -> Iterator[Block]:
-        self.fill()
-        return (blocks.cut(kept, 0, blocks.length(kept)) for kept in self._kept)
+        for stored in self._stored:
+            yield from split_block(blocks.cut(stored, 0, blocks.length(stored)), budget().block_items)
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
-        self.fill()
         done = 0
         while done < len(positions):
             number = bisect_right(self._starts, positions[done]) - 1
             start, stop = self._starts[number : number + 2]
             wanted = positions_in_range(positions, start, stop)
             first, last = int(wanted[0]), int(wanted[-1]) + 1
-            yield blocks.take(blocks.cut(self._kept[number], first, last), positions_in_range(wanted, first, last))
+            yield blocks.take(blocks.cut(self._stored[number], first, last), positions_in_range(wanted, first, last))
             done += len(wanted)
+
+
+class Cached(Source):
+    """Computes a source on first use, and keeps it in memory or on disk as the budget allows."""
+
+    def __init__(self, source: Source) -> None:
+        self.spec, self._source = source.spec, source
+        self.access = Access.STREAM if source.spec.major is None else Access.RANDOM
+        self._spooled: Spooled | None = None
+        self._lock = threading.Lock()
+        flat = source.flat() if has_long_rows(source.spec) else None
+        self._flat = flat and Cached(flat)
+
+    def fill(self) -> Spooled:
+        with self._lock:
+            if self._spooled is None:
+                spool = Spool()
+                stored = (block.map_arrays(spool.store) for block in self._source.blocks())
+                self._spooled = Spooled(self.spec, spool, stored)
+            return self._spooled
+
+    def blocks(self) -> Iterator[Block]:
+        return self.fill().blocks()
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        yield from self.fill().blocks_at(positions)
 
     def flat(self) -> Source | None:
         return self._flat

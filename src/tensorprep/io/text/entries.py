@@ -24,7 +24,6 @@ from tensorprep.model.tensors import Array, Coo
 
 _DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bBhHiIqQefdFD"}
 _WIDEST = {"b": np.int64, "i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}
-EXACT_IN_FLOAT = 2**53
 
 
 class TypeComment(NamedTuple):

@@ -13,6 +13,7 @@ from tensorprep.engine.runtime.context import runtime
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.model.errors import FileError, UsageError
+from tensorprep.model.text import ERRORS
 
 T = TypeVar("T")
 
@@ -89,10 +90,32 @@ def parse_chunk(chunk: Chunk, parse: Callable[[str], T], problem: str) -> T:
 
 
 @contextmanager
+def open_utf8(file: InputFile, encoding: str | None = None) -> Iterator[Any]:
+    """Open the file's text as a stream of UTF-8 bytes, without a byte-order mark."""
+    with _open_bytes(file) as stream:
+        encoding = encoding or _encoding(stream.peek(4))
+        if encoding != "utf-8-sig":
+            import pyarrow
+
+            stream = io.BufferedReader(
+                pyarrow.transcoding_input_stream(pyarrow.input_stream(stream), encoding, "utf-8")
+            )
+        if stream.peek(3).startswith(codecs.BOM_UTF8):
+            stream.read(3)
+        yield stream
+
+
+@contextmanager
 def _opened(file: InputFile) -> Iterator[IO[str]]:
+    with _open_bytes(file) as stream, io.TextIOWrapper(stream, _encoding(stream.peek(4)), ERRORS) as text:
+        yield text
+
+
+@contextmanager
+def _open_bytes(file: InputFile) -> Iterator[Any]:
     kind = compression(file)
     damage: tuple[Any, ...] = (EOFError, OSError, UnicodeError)
-    stream: Any = io.BufferedReader(_Cursor(file), 1 << 16)
+    stream: Any = file.open_stream()
     if kind == "gzip":
         from isal import igzip, isal_zlib
 
@@ -102,30 +125,13 @@ def _opened(file: InputFile) -> Iterator[IO[str]]:
 
         stream = bz2.open(stream)  # noqa: SIM115
     try:
-        with io.TextIOWrapper(stream, _encoding(stream.peek(4)), "surrogateescape") as text:
-            yield text
+        yield stream
     except damage as error:
         raise FileError(f"its {kind or 'text'} is damaged or cut short: {error}.") from None
 
 
 def _encoding(head: bytes) -> str:
     return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
-
-
-class _Cursor(io.RawIOBase):
-    """Has a position of its own, so that several passes can share one open file."""
-
-    def __init__(self, file: InputFile) -> None:
-        self._file, self._position = file, 0
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = min(len(buffer), self._file.size - self._position)
-        buffer[:count] = self._file.bytes_at(self._position, count)
-        self._position += count
-        return count
 
 
 def write_text(output: Output, plain_ending: str, header: str, pieces: Iterable[bytes]) -> None:

@@ -13,7 +13,6 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.io.registry import FORMATS, Output
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.text.entries import (
-    EXACT_IN_FLOAT,
     SpooledEntries,
     TypeComment,
     entries_to_write,
@@ -27,7 +26,7 @@ from tensorprep.io.text.entries import (
 from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunk, read_chunks, text_head, write_text
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
-from tensorprep.model.dtypes import INT64_MAX, DType
+from tensorprep.model.dtypes import EXACT_IN_FLOAT, INT64_MAX, DType
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.source import all_as
 from tensorprep.model.spec import MAX_RANK, Shape

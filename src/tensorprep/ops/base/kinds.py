@@ -100,4 +100,6 @@ NAMES = Kind("NAMES", Operand, "Value")
 FILE = Kind("ADDRESS", Operand, "Value")
 """Reaches the op as a `Bundle`."""
 
-OPERAND_KINDS = (ARRAY, NAMES, FILE)
+TABLE = Kind("FILE", Operand, "PathLike[str]")
+"""Reaches the op as a function from `TableOptions` to the table's columns."""
+OPERAND_KINDS = (ARRAY, NAMES, FILE, TABLE)

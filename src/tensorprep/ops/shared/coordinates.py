@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from tensorprep.backend.casting import to_index_array
 from tensorprep.engine.executors.indexing import index, split_coordinate_matrix
 from tensorprep.engine.sources.basic import from_array, host_blocks
 from tensorprep.engine.sources.streams import with_offsets
+from tensorprep.model.bundle import AxisLabels, Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.spec import Spec
+from tensorprep.model.spec import PartialShape, Spec, may_match
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.base.kinds import choice
 from tensorprep.ops.base.op import Op, param
@@ -57,3 +60,10 @@ def infer_size(ids: Source, what: str) -> int:
 
 def ones(count: int) -> Source:
     return from_array(np.broadcast_to(np.float32(1), count))
+
+
+def labels_that_fit(bundle: Bundle, labels: Iterable[str | None], shape: PartialShape) -> AxisLabels:
+    """Return the labels for the axes of `shape`, with None for each whose axis in the bundle has another length."""
+    lengths = bundle.axis_lengths()
+    pairs = zip(labels, shape, strict=False)
+    return tuple(label if label in lengths and may_match((lengths[label],), (size,)) else None for label, size in pairs)

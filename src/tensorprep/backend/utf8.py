@@ -1,0 +1,52 @@
+"""Text as Arrow keeps it: the UTF-8 bytes end to end, and where each item starts. No item is a Python object."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from tensorprep.backend.segments import gather_segments, offsets_from_counts
+from tensorprep.model.tensors import Array
+from tensorprep.model.text import MISSING, text_array
+
+MISSING_BYTES = b"\xff"
+"""Stands for `MISSING`. No text encodes to it, and it sorts last."""
+
+
+@dataclass(frozen=True, eq=False)
+class Utf8:
+    offsets: Array
+    """int32 or int64, starting at 0."""
+    data: Array
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @classmethod
+    def from_items(cls, items: Sequence[bytes]) -> Utf8:
+        lengths = np.fromiter(map(len, items), np.int64, len(items))
+        return cls(offsets_from_counts(lengths), np.frombuffer(b"".join(items), np.uint8))
+
+    @classmethod
+    def from_text(cls, values: Array) -> Utf8:
+        """Encode an array of `str`, flattened."""
+        items = values.ravel().tolist()
+        return cls.from_items(
+            [MISSING_BYTES if item is MISSING else item.encode(errors="surrogatepass") for item in items]
+        )
+
+    def to_items(self) -> list[bytes]:
+        data = self.data.tobytes()
+        return [data[start:stop] for start, stop in pairwise(self.offsets.tolist())]
+
+    def to_text(self) -> Array:
+        items = self.to_items()
+        return text_array([MISSING if item == MISSING_BYTES else item.decode(errors="surrogatepass") for item in items])
+
+    def take(self, positions: Array) -> Utf8:
+        starts = self.offsets[positions]
+        offsets = offsets_from_counts(self.offsets[positions + 1] - starts)
+        return Utf8(offsets, gather_segments(self.data, starts, offsets))

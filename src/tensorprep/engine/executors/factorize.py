@@ -1,0 +1,74 @@
+"""The factorize executor: each value's number among the sorted distinct values. Only those are sorted, and held."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorprep.backend.arrays import DeviceCache, to_host
+from tensorprep.backend.ids import Ids, IdTable, to_ids
+from tensorprep.backend.utf8 import Utf8
+from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.runtime.spool import Spool
+from tensorprep.engine.sources.basic import Mapped, from_array
+from tensorprep.engine.sources.cache import Spooled
+from tensorprep.engine.sources.long_rows import flatten, unflatten
+from tensorprep.engine.sources.text import Utf8Column, utf8_blocks
+from tensorprep.model.dtypes import TEXT, DType
+from tensorprep.model.source import Block, Positions, Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Array, Dense
+
+_CODE = np.dtype(np.int32)
+
+
+class Factorized(NamedTuple):
+    codes: list[Source]
+    """For each source, in its shape, the position of each value among `distinct`."""
+    distinct: Source
+    """In ascending order, with NaN and missing values last."""
+
+
+def factorize(sources: Sequence[Source], dtype: DType = _CODE) -> Factorized:
+    """Number the values of dense arrays of one dtype together, reading each once. The codes are of `dtype`."""
+    table = IdTable(sources[0].spec.dtype)
+    first_seen = [encode(source, table) for source in sources]
+    order = table.argsort()
+    ranks = np.empty(len(order), dtype)
+    ranks[order] = np.arange(len(order))
+    nullable = any(source.spec.nullable for source in sources)
+    return Factorized([look_up(codes, ranks) for codes in first_seen], take_ids(table, order, nullable=nullable))
+
+
+def encode(source: Source, table: IdTable) -> Source:
+    """Add a dense array's values to the table, and return their codes, which are kept in a spool."""
+    spool, stored = Spool(), []
+    for ids in _id_blocks(source):
+        stored.append(Dense(spool.store(table.encode(ids))))
+        budget().require(2 * table.nbytes, f"the table of {len(table):,} distinct values")  # it doubles as it grows
+    return unflatten(Spooled(Spec("dense", (source.spec.cells,), _CODE), spool, stored), source.shape)
+
+
+def _id_blocks(source: Source) -> Iterator[Ids]:
+    if source.spec.dtype == TEXT:
+        return utf8_blocks(source)
+    return (to_ids(to_host(block.data)) for block in flatten(source).blocks())
+
+
+def take_ids(table: IdTable, codes: Array, *, nullable: bool = False) -> Source:
+    ids = table.ids()
+    if isinstance(ids, Utf8):
+        return Utf8Column.from_utf8(ids.take(codes), nullable=nullable)
+    return from_array(ids[codes])
+
+
+def look_up(codes: Source, values: Array) -> Source:
+    """Return `values[codes]`, for codes that are known to be in range."""
+    table = DeviceCache(values)
+
+    def gather(block: Block, _: Positions) -> Block:
+        return Dense(table.on_device_of(block.data).take(block.data))
+
+    return Mapped(codes, codes.spec.replace(dtype=values.dtype), gather, elementwise=True)

@@ -1,0 +1,77 @@
+"""Arrow's arrays as NumPy's, and back. Arrow's own conversions would import pandas, which takes 0.3 s."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from tensorprep.backend.segments import offsets_from_counts
+from tensorprep.backend.utf8 import MISSING_BYTES, Utf8
+from tensorprep.model.dtypes import DType, is_bool
+from tensorprep.model.tensors import Array
+
+Cells = Any
+"""A `pyarrow.Array`."""
+
+
+def to_numpy(cells: Cells, dtype: DType) -> Array:
+    """Return a view of the values, which are of `dtype`. Those that are null are undefined."""
+    if not len(cells):
+        return np.zeros(0, dtype)
+    if is_bool(dtype):
+        return _unpack_bits(cells.buffers()[1], cells)
+    return np.frombuffer(cells.buffers()[1], dtype, len(cells), cells.offset * dtype.itemsize)
+
+
+def null_mask(cells: Cells) -> Array:
+    if not cells.null_count:
+        return np.zeros(len(cells), bool)
+    return ~_unpack_bits(cells.buffers()[0], cells)
+
+
+def true_mask(flags: Cells) -> Array:
+    """Return where Arrow's booleans are true, and not null."""
+    return to_numpy(flags, np.dtype(bool)) & ~null_mask(flags)
+
+
+def to_utf8(cells: Cells, fill: bytes = MISSING_BYTES) -> Utf8:
+    """Return the items of a string or binary array, with `fill` for those that are null."""
+    if cells.null_count:
+        filler = from_utf8(Utf8.from_items([fill])).cast(pa.large_binary())[0]
+        cells = cells.cast(pa.large_binary()).fill_null(filler)
+    if not len(cells):
+        return Utf8.from_items([])
+    _, offsets_buffer, data = cells.buffers()
+    wide = pa.types.is_large_string(cells.type) or pa.types.is_large_binary(cells.type)
+    offsets = np.frombuffer(offsets_buffer, np.int64 if wide else np.int32)[cells.offset :][: len(cells) + 1]
+    start, stop = int(offsets[0]), int(offsets[-1])
+    return Utf8(offsets - start if start else offsets, np.frombuffer(data or b"", np.uint8)[start:stop])
+
+
+def from_utf8(text: Utf8, *, nullable: bool = False) -> Cells:
+    """Return the items as an array of strings. With `nullable`, the missing ones are null."""
+    offsets, valid = text.offsets.astype(np.int64), None
+    if nullable and len(text.data):
+        first_bytes = text.data[np.minimum(offsets[:-1], len(text.data) - 1)]
+        present = (np.diff(offsets) != 1) | (first_bytes != MISSING_BYTES[0])
+        offsets = offsets_from_counts(np.diff(offsets) * present)
+        text, valid = text.take(np.flatnonzero(present)), _pack_bits(present)
+    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(text.data))]
+    return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+
+
+def with_nulls(cells: Cells, mask: Array) -> Cells:
+    """Return the array, which starts at its buffers' start, with nulls also wherever `mask` is true."""
+    buffers = [_pack_bits(~(mask | null_mask(cells))), *cells.buffers()[1:]]
+    return pa.Array.from_buffers(cells.type, len(cells), buffers)
+
+
+def _unpack_bits(buffer: Any, cells: Cells) -> Array:
+    bits = np.unpackbits(np.frombuffer(buffer, np.uint8), count=cells.offset + len(cells), bitorder="little")
+    return bits[cells.offset :].view(bool)
+
+
+def _pack_bits(mask: Array) -> Any:
+    return pa.py_buffer(np.packbits(mask, bitorder="little"))

@@ -1,0 +1,265 @@
+"""Cuts a text table into chunks of whole records, and has Arrow split those into cells.
+
+Arrow takes a chunk as it is where every line is a regular record. Otherwise the chunk is tidied first, which costs a
+regular expression over all of it and Python only for the lines that are irregular.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import csv
+
+from tensorprep.engine.runtime.context import budget, runtime
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.table.arrow import Cells, null_mask
+from tensorprep.io.table.dialect import SPACES, WHOLE_LINE, Bytes, Dialect, Line, strip_trailing_comment
+from tensorprep.io.text.stream import LONGEST_LINE, bad_line, open_utf8
+from tensorprep.model.errors import FileError
+from tensorprep.model.text import ERRORS
+from tensorprep.model.wording import format_count
+
+_CHUNK_BYTES = 2 << 20
+_MIN_CHUNK_BYTES = 1 << 17
+_SAMPLE_RECORDS = 100
+_QUOTE, _NEWLINE = b'"\n'
+
+
+class Chunk(NamedTuple):
+    first_line: int
+    data: Bytes
+    """Whole lines, each of which ends with a line feed."""
+    lines: int
+    skipped: tuple[Line, ...] | None = None
+    """For a tidied chunk, the lines that are now blank: comments and empty rows."""
+
+
+def read_lines(file: InputFile, encoding: str | None, first_line: int = 1) -> Iterator[Chunk]:
+    """Yield the file from this line on, in UTF-8 and with line feeds."""
+    size = min(_CHUNK_BYTES, max(_MIN_CHUNK_BYTES, 4 * budget().block_items))
+    number, rest = 1, bytearray()
+    with open_utf8(file, encoding) as stream, runtime().reporter.progress(file.name, None) as advance:
+        while True:
+            data = bytearray(len(rest) + size)
+            data[: len(rest)] = rest
+            count = stream.readinto(memoryview(data)[len(rest) :])
+            del data[len(rest) + count :]
+            if not data:
+                return
+            advance(count)
+            data, rest = _split_off_last_line(data) if count else (data + b"\n", bytearray())
+            if b"\r" in data:
+                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            lines = count_lines(data)
+            if len(rest) > LONGEST_LINE:
+                raise FileError(f"line {number + lines:,} has more than {LONGEST_LINE:,} bytes.", hint="Break it up.")
+            skip = min(max(first_line - number, 0), lines)
+            if lines > skip:
+                yield Chunk(number + skip, data.split(b"\n", skip)[-1] if skip else data, lines - skip)
+            number += lines
+
+
+def _split_off_last_line(data: bytearray) -> tuple[bytearray, bytearray]:
+    """A carriage return at the very end may be half of a line end."""
+    end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+    rest = data[end:]
+    del data[end:]
+    return data, rest
+
+
+def count_lines(data: Bytes) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == _NEWLINE))
+
+
+def read_sample(chunks: Iterator[Chunk]) -> list[Line]:
+    """Return the first records. One may span lines, within quotes that stand between any usual delimiters."""
+    record = re.compile(rb'((?:(?<![^,;\t|\n])"(?:[^"]|"")*+"(?![^,;\t|\n])|[^\n"]++|")*+)\n')
+    sample: list[Line] = []
+    rows = 0
+    for chunk in chunks:
+        number = chunk.first_line
+        for match in record.finditer(chunk.data):
+            sample.append(Line(number, match[1].decode(errors=ERRORS)))
+            number += match[0].count(b"\n")
+            rows += match[0][:1] not in b"#%\n"
+            if rows == _SAMPLE_RECORDS:
+                return sample
+    return sample
+
+
+class RecordParser:
+    """Splits the chunks of one dialect into cells."""
+
+    def __init__(self, dialect: Dialect, padding: int = 0) -> None:
+        """The last `padding` columns have no name, and may be left off."""
+        self._dialect, self._least_width = dialect, dialect.width - padding
+        self._separator = dialect.separator.encode()
+        # Where the last cell is a number, or cannot hold a space, a comment may follow it.
+        self._trailing_comments = dialect.holds_values[-1:] == (True,) or dialect.delimiter in (SPACES, WHOLE_LINE)
+
+    def whole_records(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        """Yield the chunks with their delimiters unified, and cut so that none ends within quotes."""
+        waiting = None
+        for chunk in chunks:
+            chunk = chunk._replace(data=self._dialect.unify_delimiters(chunk.data))
+            if waiting:
+                chunk = Chunk(waiting.first_line, waiting.data + chunk.data, waiting.lines + chunk.lines)
+            if b'"' in chunk.data and not self._has_regular_quotes(chunk.data):
+                chunk, waiting = self._tidy(chunk, more_follows=True)
+            else:
+                waiting = None
+            yield chunk
+        if waiting:
+            yield self._tidy(waiting)[0]
+
+    def parse(self, chunk: Chunk, positions: Sequence[int]) -> tuple[Chunk, list[Cells]]:
+        """Return the chunk as it was parsed, and these columns as strings, in which empty cells are null."""
+        if chunk.skipped is None:
+            if not self._may_need_tidying(chunk.data):
+                with suppress(pa.ArrowInvalid):
+                    columns = self._split(chunk, positions)
+                    if len(columns[0]) == chunk.lines and not _has_empty_row(columns):
+                        return chunk._replace(skipped=()), columns
+            chunk, _ = self._tidy(chunk)
+        return chunk, self._split(chunk, positions)
+
+    def line_of_row(self, chunk: Chunk, row: int) -> int:
+        """Return the number of the line on which a row of a parsed chunk starts."""
+        start = next(islice(re.finditer(rb"(?!\n)%s\n" % self._cells_pattern, chunk.data), row, None)).start()
+        return chunk.first_line + chunk.data.count(b"\n", 0, start)
+
+    def _split(self, chunk: Chunk, positions: Sequence[int]) -> list[Cells]:
+        wanted = list(map(str, positions))
+        table = csv.read_csv(
+            pa.BufferReader(pa.py_buffer(chunk.data or b"\n")),
+            csv.ReadOptions(use_threads=False, block_size=len(chunk.data) + 1, column_names=self._column_names),
+            csv.ParseOptions(delimiter=self._dialect.separator, quote_char='"' if b'"' in chunk.data else False),
+            csv.ConvertOptions(
+                check_utf8=False,
+                column_types=dict.fromkeys(wanted, pa.string()),
+                include_columns=wanted,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+            memory_pool=pa.system_memory_pool(),
+        )
+        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+
+    @cached_property
+    def _column_names(self) -> list[str]:
+        return list(map(str, range(self._dialect.width)))
+
+    def _may_need_tidying(self, data: Bytes) -> bool:
+        """Whether it may hold what Arrow would accept and we would not: a comment, or a line that is only padding."""
+        if self._dialect.delimiter == WHOLE_LINE and (b" " in data or b"\t" in data):
+            return True
+        return (b"#" in data or b"%" in data) and bool(re.search(rb"(?m)^[ \t]*[#%]|[ \t\x1f]#\s", data))
+
+    def _has_regular_quotes(self, data: Bytes) -> bool:
+        """Whether the quotes pair up, each pair around a whole cell."""
+        codes = np.frombuffer(data, np.uint8)
+        quotes = np.flatnonzero(codes == _QUOTE)
+        may_adjoin = np.zeros(256, bool)
+        may_adjoin[[_QUOTE, _NEWLINE, *self._separator]] = True
+        if len(quotes) % 2 or self._dialect.delimiter == WHOLE_LINE:
+            return False
+        return bool(may_adjoin[codes[quotes[::2] - 1]].all() and may_adjoin[codes[quotes[1::2] + 1]].all())
+
+    @property
+    def _cell_pattern(self) -> bytes:
+        if self._dialect.delimiter == WHOLE_LINE:
+            return rb'[^\s"\x1f](?:[^\n\x1f]*[^\s\x1f])?(?=\n)'
+        return rb'(?:"(?:[^"]++|"")*+"|(?! *")[^%s\n]*+)' % re.escape(self._separator)
+
+    @property
+    def _cells_pattern(self) -> bytes:
+        if self._dialect.delimiter == WHOLE_LINE:
+            return rb"[^\n]*+"
+        return rb"%s(?:%s%s)*+" % (self._cell_pattern, re.escape(self._separator), self._cell_pattern)
+
+    @cached_property
+    def _regular_records(self) -> re.Pattern[bytes]:
+        separator, cell = re.escape(self._separator), self._cell_pattern
+        irregular = rb'[ \t]*[#%%]|(?:[ \t%s]|"")*+\n' % separator
+        if self._trailing_comments:
+            irregular += rb"|[^\n#]*+#"
+        return re.compile(
+            rb"(?:(?!%s)%s(?:%s%s){%d}\n)*+" % (irregular, cell, separator, cell, self._dialect.width - 1)
+        )
+
+    @cached_property
+    def _any_record(self) -> re.Pattern[bytes]:
+        """Allows spaces around quotes. Its group is set if the data ends within them."""
+        separator = re.escape(self._separator)
+        cell = rb'(?: *"(?:[^"]++|"")*+(?:" *(?=[%s\n])|(\Z))|[^%s\n]*+)' % (separator, separator)
+        if self._dialect.delimiter == WHOLE_LINE:
+            return re.compile(rb"[^\n]*+\n")
+        return re.compile(rb"[ \t]*[#%%][^\n]*+\n|(?:%s%s?)*?(?:\n|\Z)" % (cell, separator))
+
+    def _tidy(self, chunk: Chunk, *, more_follows: bool = False) -> tuple[Chunk, Chunk | None]:
+        """Return the chunk with only regular records and blank lines, and any last record that is still open."""
+        data, parts, skipped = chunk.data, list[Bytes](), list[Line]()
+        start, number, rest = 0, chunk.first_line, None
+        while (end := _match_end(self._regular_records, data, start)) < len(data):
+            parts.append(data[start:end])
+            number += parts[-1].count(b"\n")
+            record = self._any_record.match(data, end)
+            assert record
+            start = record.end()
+            if record.lastindex:
+                if more_follows and len(data) - end <= LONGEST_LINE:
+                    rest = Chunk(number, data[end:], count_lines(data[end:]))
+                    break
+                start = data.index(b"\n", end) + 1
+            line = Line(number, data[end : start - 1].decode(errors=ERRORS))
+            cells = self._read_irregular(line)
+            if cells is None:
+                skipped.append(line)
+            parts.append(self._format_record(cells or []))
+            number += line.text.count("\n") + 1
+        else:
+            parts.append(data[start:])
+        return Chunk(chunk.first_line, b"".join(parts), chunk.lines, tuple(skipped)), rest
+
+    def _read_irregular(self, line: Line) -> list[str] | None:
+        """Return the cells of a record, or None for a comment or an empty row."""
+        dialect, text = self._dialect, line.text
+        if dialect.is_comment(text):
+            return None
+        shown = text.replace(dialect.separator, dialect.delimiter)
+        try:
+            cells = dialect.split(strip_trailing_comment(text) if self._trailing_comments else text)
+        except ValueError:
+            raise bad_line(line.number, shown, "has a quote that does not close around one cell.") from None
+        if not any(cells) or (dialect.holds_values == (True,) and not cells[0].strip(",;")):
+            return None
+        if len(cells) < self._least_width or any(cells[dialect.width :]):
+            raise bad_line(
+                line.number,
+                shown,
+                f"has {format_count(len(cells), 'cell')}, where the others have {dialect.width}. "
+                "If it is not data, put # in front of it.",
+            )
+        return (cells + [""] * dialect.width)[: dialect.width]
+
+    def _format_record(self, cells: Sequence[str]) -> bytes:
+        quoted = ('"' + cell.replace('"', '""') + '"' for cell in cells)
+        return self._dialect.separator.join(quoted).encode(errors=ERRORS) + b"\n"
+
+
+def _match_end(pattern: re.Pattern[bytes], data: Bytes, start: int) -> int:
+    match = pattern.match(data, start)
+    return match.end() if match else start
+
+
+def _has_empty_row(columns: Sequence[Cells]) -> bool:
+    if not all(column.null_count for column in columns):
+        return False
+    return bool(np.logical_and.reduce([null_mask(column) for column in columns]).any())

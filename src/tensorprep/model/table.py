@@ -1,0 +1,77 @@
+"""What the layers share about tables: the options for reading one, and the names of its hidden members."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tensorprep.model.dtypes import DType
+from tensorprep.model.errors import UsageError, suggest
+from tensorprep.model.wording import format_list
+
+ROWS = "rows"
+"""The label of the axis that a table's columns run over."""
+
+AS_TYPED = "text"
+"""The member of a text file that holds its items as text. `text/NAME` holds one column's."""
+AS_NUMBERS = "numbers"
+"""The same for items that are kept as text because of their leading zeros, but could be read as numbers."""
+ADJACENCY_LIST = "adjacency-list"
+"""The group of `source`, `target` and `nodes`, for a file whose lines each hold a node and its neighbours."""
+
+
+class TableOptions(NamedTuple):
+    """What the user says of a table. Whatever is None is found from the file."""
+
+    columns: tuple[str, ...] | None = None
+    """Names or positions."""
+    types: tuple[tuple[str, DType], ...] = ()
+    names: tuple[str, ...] | None = None
+    header: bool | None = None
+    delimiter: str | None = None
+    missing: str | None = None
+    """The value that fills empty cells."""
+    encoding: str | None = None
+
+
+def find_column(name: str, keys: Sequence[str]) -> int:
+    """Return the position of the column with this name or number. Letter case counts only where it must."""
+    alike = [position for position, key in enumerate(keys) if key.casefold() == name.casefold()]
+    if name in keys:
+        return keys.index(name)
+    if len(alike) == 1:
+        return alike[0]
+    if name.isdecimal() and int(name) < len(keys):
+        return int(name)
+    raise UsageError(
+        f"there is no column '{name}'.", hint=f"{suggest(name, keys)} The columns are {format_list(keys, 30)}."
+    )
+
+
+_ID = r"(?:[ ._-]?node)?(?:[ ._-]?(?:n?id|idx|index|name))?"
+_ROLES = (f"(?:source|src|from){_ID}", f"(?:target|tgt|dst|dest|destination|to){_ID}", "(?:edge[ ._-]?)?weights?")
+
+
+class EdgeColumns(NamedTuple):
+    """The keys of an edge list's columns, which are arrays or hidden members."""
+
+    source: str
+    target: str
+    weight: str | None = None
+    nodes: str | None = None
+    """A list of nodes that exist whether or not they have edges."""
+
+    @property
+    def ids(self) -> list[str]:
+        return [key for key in (self.source, self.target, self.nodes) if key is not None]
+
+
+def find_edge_columns(keys: Sequence[str]) -> EdgeColumns | None:
+    """Return the columns that are called source, target and weight, or the like, if just one of each is."""
+    sources, targets, weights = ([key for key in keys if re.fullmatch(role, key, re.IGNORECASE)] for role in _ROLES)
+    return EdgeColumns(*sources, *targets, *weights[:1]) if len(sources) == len(targets) == 1 else None
+
+
+def is_weight_name(key: str) -> bool:
+    return bool(re.fullmatch(_ROLES[2], key, re.IGNORECASE))

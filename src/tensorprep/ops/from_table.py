@@ -1,0 +1,83 @@
+"""`from-table`."""
+
+from __future__ import annotations
+
+import codecs
+from collections.abc import Callable
+
+import numpy as np
+
+from tensorprep.engine.axis_names import reconcile_labels
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import TEXT, DType
+from tensorprep.model.errors import UsageError
+from tensorprep.model.scalars import parse_flag, split_list
+from tensorprep.model.table import TableOptions
+from tensorprep.ops.base.kinds import DTYPE, STRING, TABLE, WORDS, Kind
+from tensorprep.ops.base.op import BundleOp, param
+
+_OTHER_TYPES = {"str": TEXT, "string": TEXT, "text": TEXT, "date": np.dtype("M8"), "datetime64": np.dtype("M8")}
+_NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "none": "\n"}
+
+
+def _parse_types(text: str) -> tuple[tuple[str, DType], ...]:
+    types = []
+    for item in split_list(text):
+        name, equals, type_name = item.rpartition("=")
+        if not equals:
+            raise UsageError(f"'{item}' is not of the form NAME=DTYPE.", hint="An example is item=str.")
+        types.append((name, _OTHER_TYPES[type_name] if type_name in _OTHER_TYPES else DTYPE.parse(type_name)))
+    return tuple(types)
+
+
+def _parse_delimiter(text: str) -> str:
+    if not text or set(text) & set('"\r\n'):
+        raise UsageError(f"{text!r} cannot be a delimiter.")
+    return _NAMED_DELIMITERS.get(text, text)
+
+
+def _parse_encoding(text: str) -> str:
+    try:
+        "".encode(text) + "a".encode(text)
+    except (LookupError, ValueError):
+        raise UsageError(f"'{text}' is not an encoding.", hint="Usual ones are latin-1, cp1252 and utf-16.") from None
+    return codecs.lookup(text).name
+
+
+class FromTable(BundleOp):
+    """Read a CSV, TSV or Parquet table as one array for each column.
+
+    A column is keyed by its name in the header, or else by its position. Its type is the one that fits all its rows,
+    and ids such as 007 stay text. The delimiter and the header are found from the first lines.
+    """
+
+    name = "from-table"
+    group = "Construction"
+    example = "ratings.csv --columns user,item,rating -o out/ratings.npz"
+    takes_input = False
+
+    path: Callable[[TableOptions], Bundle] = param(
+        TABLE, "The table, or a folder of Parquet parts.", main=True, positional=True
+    )
+    columns: tuple[str, ...] | None = param(WORDS, "The columns to read, by name or position. [default: all]", None)
+    types: tuple[tuple[str, DType], ...] = param(
+        Kind("NAME=DTYPE,...", _parse_types), "Types for columns: a number type, str or date.", ()
+    )
+    names: tuple[str, ...] | None = param(WORDS, "Names for all the columns.", None)
+    header: bool | None = param(Kind("yes|no", parse_flag, "bool"), "Whether the first row names the columns.", None)
+    delimiter: str | None = param(
+        Kind("TEXT", _parse_delimiter), "What separates cells: any text, tab, space (any run of them) or none.", None
+    )
+    missing: str | None = param(STRING, "The value for empty cells. [default: NaN, or a missing value]", None)
+    encoding: str | None = param(Kind("NAME", _parse_encoding), "The text's encoding. [default: UTF-8]", None)
+
+    def validate(self) -> None:
+        for flag, names in (("--columns", self.columns), ("--names", self.names)):
+            if names is not None and (not names or len(set(names)) < len(names)):
+                raise UsageError(f"{flag} must give different names, and at least one.")
+
+    def plan(self, bundle: Bundle) -> Bundle:
+        options = TableOptions(
+            self.columns, self.types, self.names, self.header, self.delimiter, self.missing, self.encoding
+        )
+        return bundle.merged(reconcile_labels(bundle, self.path(options), compare_names=False))

@@ -1,0 +1,68 @@
+"""Which columns of a table are an edge list's sources, targets and weights."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tensorprep.engine.runtime.context import note
+from tensorprep.model.attributes import without_keys
+from tensorprep.model.bundle import UNNAMED, Bundle, Relation
+from tensorprep.model.errors import UsageError
+from tensorprep.model.table import ADJACENCY_LIST, ROWS, EdgeColumns, find_edge_columns, is_weight_name
+from tensorprep.model.wording import format_list
+from tensorprep.ops.base.array_op import Keyed
+from tensorprep.ops.base.kinds import FLAG
+from tensorprep.ops.base.op import param
+
+PICK_COLUMNS = "Pick the columns with --key, once for each."
+
+
+class ReadsEdgeLists(Keyed):
+    adjacency_list: bool = param(FLAG, "Each line of the text file holds a node and then its neighbours.", False)
+
+    def text_file_columns(self, bundle: Bundle) -> EdgeColumns | None:
+        """Return the columns of an edge list that is the bare matrix of a text file, or None if it is not."""
+        if self.adjacency_list:
+            keys = [f"{ADJACENCY_LIST}/{name}" for name in ("source", "target", "nodes")]
+            if not has_member(bundle, keys[0]):
+                raise UsageError("--adjacency-list reads a text file, which no earlier step has changed.")
+            return EdgeColumns(keys[0], keys[1], nodes=keys[2])
+        keys = list(bundle.conventions.details.get("dtypes", ()))
+        if self.key not in ((), (UNNAMED,)) or len(keys) < 2 or not all(has_member(bundle, key) for key in keys):
+            return None
+        named = find_edge_columns(keys)
+        if named and (named.weight or len(keys) != 3 or list(named[:2]) != keys[:2]):
+            if others := [key for key in keys if key not in named]:
+                note(f"the edges run from '{named.source}' to '{named.target}', without {format_list(others)}.")
+            return named
+        has_header = bool(bundle.conventions.details["columns"])
+        if not has_header and bundle.find(keys[0]).spec.shape == (2,) and len(keys) > 2:
+            return None  # two long lines are the sources and the targets
+        if len(keys) > 3 and has_header:
+            raise UsageError(f"nothing says which of {format_list(keys)} are source and target.", hint=PICK_COLUMNS)
+        if len(keys) == 3 and bundle.find(keys[2]).spec.numeric:
+            return EdgeColumns(*keys)
+        return named or (EdgeColumns(*keys) if len(keys) == 2 else None)
+
+
+def note_third_column(columns: EdgeColumns) -> None:
+    if columns.weight is not None and not is_weight_name(columns.weight):
+        note("the third column is taken as the weights. If it is not, pick the columns with --key, once for each.")
+
+
+def has_member(bundle: Bundle, key: str) -> bool:
+    return key in bundle.members and bundle.members[key].relation is not Relation.STALE
+
+
+def without_matrix(bundle: Bundle) -> Bundle:
+    """Return a text file's bundle ready for a new `x`, though the old one may have been unreadable."""
+    return bundle.replace(opaque=without_keys(bundle.opaque, [UNNAMED]))
+
+
+def with_columns_shown(bundle: Bundle, keys: Sequence[str]) -> Bundle:
+    """Return a text file's bundle as `from-table` would give it, if `keys` name its columns."""
+    columns = list(bundle.conventions.details.get("dtypes", ()))
+    if not keys or UNNAMED in keys or not all(has_member(bundle, key) for key in [*keys, *columns]) or not columns:
+        return bundle
+    arrays = {key: bundle.find(key) for key in dict.fromkeys([*keys, *columns])}
+    return without_matrix(bundle).without(UNNAMED).merged(Bundle(arrays, axes=dict.fromkeys(arrays, (ROWS,))))
