@@ -2,18 +2,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS ?= test,lint
+SOURCES := pyproject.toml $(wildcard native/*)
 
 .PHONY: install demo test lint generate bench bench-large gpu-check
 
 install: .venv/installed
 	@$(BIN)/python -m compileall -q src
 
-.venv/installed: pyproject.toml $(wildcard native/*)
-	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+# The product with the test and lint tools. It also serves for the product alone.
+.venv/installed: $(SOURCES) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$(EXTRAS)]'
+	touch $@ .venv/product-installed
+
+.venv/product-installed: $(SOURCES) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-demo: install
+demo: .venv/product-installed
 	$(BIN)/tensorprep run sample_data/demo.yaml --force
 	$(BIN)/tensorprep info sample_data/out/demo.npz
 

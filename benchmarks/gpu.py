@@ -5,16 +5,16 @@ import json
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gpu_peers import PEERS
-from measure import HERE, cost, python, tensorprep
+from measure import HERE, Cost, cost, python, tensorprep
 
 from tensorprep.backend.cuda import Cuda
 from tensorprep.engine.runtime.context import Runtime, Settings, runtime
@@ -23,8 +23,8 @@ from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader
 from tensorprep.model.errors import ResourceError
 from tensorprep.ops.registry import find_op
+from tensorprep.pipeline.builder import StepBuilder
 from tensorprep.pipeline.steps import Apply, Pipeline
-from tensorprep.pipeline.walk import Walk
 
 WIDTH = 128
 
@@ -100,60 +100,64 @@ def our_kernel_time(job: Job, folder: Path, device: str, runs: int) -> float:
         )
 
         def work() -> None:
-            (part,) = Walk(pipeline, Reader(), planning=False).visits(bundle)[-1].parts
+            (part,) = StepBuilder(pipeline, Reader(), planning=False).build(bundle)[-1].parts
             drain(part.bundle.arrays["x"])
 
         return timed(work, runs)
 
 
-def peer_kernel_time(peer: str, name: str, job: Job, folder: Path, runs: int) -> float:
-    library = PEERS[peer]()
+def peer_kernel_time(library: Any, name: str, job: Job, folder: Path, runs: int) -> float:
     with np.load(folder / job.input) as file:
         uploaded = library.upload(file)
     return timed(partial(getattr(library, name), uploaded), runs)
 
 
-def process_time(command: list[str], folder: Path, output: str, runs: int) -> float:
-    return statistics.median(cost(command, folder, output).seconds for _ in range(runs))
+class Benchmark(NamedTuple):
+    folder: Path
+    runs: int
+    peers: Mapping[str, Any]
+    """By name, an object from `gpu_peers`."""
+    run_process: Callable[..., Cost] = cost
+
+    def process_time(self, command: list[str], output: str) -> float:
+        return statistics.median(self.run_process(command, self.folder, output).seconds for _ in range(self.runs))
+
+    def measure(self, name: str, job: Job) -> dict[str, tuple[float, float]]:
+        """Return the kernel time and the whole-process time of each contender."""
+        steps = [{op: given} for op, given in job.steps]
+        times = {}
+        for device in ("cuda", "cpu"):
+            kernel = our_kernel_time(job, self.folder, device, self.runs)
+            release_memory()
+            output = f"{name}-{device}.npz"
+            (self.folder / "job.yaml").write_text(json.dumps({"input": job.input, "steps": steps, "output": output}))
+            times[device] = kernel, self.process_time(tensorprep(f"run job.yaml --device {device}"), output)
+        self.run_process(tensorprep(f"diff {name}-cuda.npz {name}-cpu.npz --rtol 1e-3"), self.folder)
+        for peer, library in self.peers.items():
+            kernel = peer_kernel_time(library, name, job, self.folder, self.runs)
+            release_memory()
+            times[peer] = kernel, self.process_time(python(HERE / "gpu_peers.py", peer, name, job.input), "peer.npz")
+        return times
+
+    def report(self, entries: int) -> Iterator[str]:
+        """Yield a heading, and then the lines of a Markdown table as each job is measured."""
+        bandwidth = copy_bandwidth(4 * entries, self.runs)
+        yield f"{Cuda(0).model}, {entries:,} entries, copy bandwidth {bandwidth / 1e9:,.0f} GB/s."
+        yield "Each cell is the kernel time, then the whole process.\n"
+        titles = ["tensorprep, GPU", "tensorprep, CPU", *self.peers, "Kernel speed-up on the faster peer", "Of copy"]
+        yield f"| Job | {' | '.join(titles)} |\n|---|{'--:|' * len(titles)}"
+        write_inputs(self.folder, entries)
+        for name, job in jobs(entries).items():
+            times = self.measure(name, job)
+            ours, theirs = times["cuda"][0], min(times[peer][0] for peer in self.peers)
+            cells = [f"{1000 * kernel:,.1f} ms, {process:.2f} s" for kernel, process in times.values()]
+            share = f"{job.traffic / ours / bandwidth:.0%}" if job.traffic else "-"
+            yield f"| {name.replace('_', '-')} | {' | '.join(cells)} | {theirs / ours:.2f}x | {share} |"
 
 
-def measure(name: str, job: Job, folder: Path, peers: list[str], runs: int) -> dict[str, tuple[float, float]]:
-    """The kernel time and the whole-process time of each contender."""
-    steps = [{op: given} for op, given in job.steps]
-    times = {}
-    for device in ("cuda", "cpu"):
-        kernel = our_kernel_time(job, folder, device, runs)
-        release_memory()
-        output = f"{name}-{device}.npz"
-        (folder / "job.yaml").write_text(json.dumps({"input": job.input, "steps": steps, "output": output}))
-        times[device] = kernel, process_time(tensorprep(f"run job.yaml --device {device}"), folder, output, runs)
-    cost(tensorprep(f"diff {name}-cuda.npz {name}-cpu.npz --rtol 1e-3"), folder)
-    for peer in peers:
-        kernel = peer_kernel_time(peer, name, job, folder, runs)
-        release_memory()
-        script = python(HERE / "gpu_peers.py", peer, name, job.input)
-        times[peer] = kernel, process_time(script, folder, "peer.npz", runs)
-    return times
-
-
-def installed_peers() -> list[str]:
-    return ["cupyx", "torch"] if find_spec("torch") and import_module("torch").cuda.is_available() else ["cupyx"]
-
-
-def report(folder: Path, entries: int, runs: int) -> None:
-    card, peers = Cuda(0), installed_peers()
-    bandwidth = copy_bandwidth(4 * entries, runs)
-    print(f"{card.model}, {entries:,} entries, copy bandwidth {bandwidth / 1e9:,.0f} GB/s.")
-    print("Each cell is the kernel time, then the whole process.\n")
-    titles = ["Job", "tensorprep, GPU", "tensorprep, CPU", *peers, "Kernel speed-up on the faster peer", "Of copy"]
-    print(f"| {' | '.join(titles)} |\n|---|{'--:|' * (len(titles) - 1)}")
-    write_inputs(folder, entries)
-    for name, job in jobs(entries).items():
-        times = measure(name, job, folder, peers, runs)
-        ours, theirs = times["cuda"][0], min(times[peer][0] for peer in peers)
-        cells = [f"{1000 * kernel:,.1f} ms, {process:.2f} s" for kernel, process in times.values()]
-        share = f"{job.traffic / ours / bandwidth:.0%}" if job.traffic else "-"
-        print(f"| {name.replace('_', '-')} | {' | '.join(cells)} | {theirs / ours:.2f}x | {share} |", flush=True)
+def installed_peers() -> dict[str, Any]:
+    has_torch = find_spec("torch") and import_module("torch").cuda.is_available()
+    return {name: make() for name, make in PEERS.items() if name != "torch" or has_torch}
 
 
 def main() -> None:
@@ -164,7 +168,9 @@ def main() -> None:
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         try:
-            report(Path(folder), int(options.entries), options.runs)
+            Cuda(0)  # says why, if no GPU is usable
+            for line in Benchmark(Path(folder), options.runs, installed_peers()).report(int(options.entries)):
+                print(line, flush=True)
         except ResourceError as error:
             parser.exit(2, f"error: {error}\n")
 

@@ -88,12 +88,11 @@ class Torch:
 PEERS = {"cupyx": Cupyx, "torch": Torch}
 
 
-def file_to_file(peer: str, job: str, path: str) -> None:
-    library = PEERS[peer]()
+def file_to_file(library: Any, job: str, path: str) -> None:
     with np.load(path) as file:
         result = getattr(library, job)(library.upload(file))
     np.savez("peer.npz", **{name: library.to_host(array) for name, array in result.items()})
 
 
 if __name__ == "__main__":
-    file_to_file(*sys.argv[1:])
+    file_to_file(PEERS[sys.argv[1]](), *sys.argv[2:])

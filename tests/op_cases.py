@@ -9,7 +9,7 @@ import numpy as np
 from npz_files import load_all, save
 
 from tensorprep.model.spec import may_match
-from tensorprep.pipeline.walk import Walk
+from tensorprep.pipeline.builder import StepBuilder
 
 SETTINGS = ("", "--memory 1K --threads 1", "--memory 4K --threads 2", "--memory 16K --threads 3")
 
@@ -19,10 +19,10 @@ def run_case(cli, name, case, settings, *, compressed=False):
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for stem, arrays in case.files.items():
             save(f"{stem}.npz", compressed=compressed, **arrays)
-        walks, visits = [], Walk.visits
+        passes, build = [], StepBuilder.build
         with (
             mock.patch("tensorprep.engine.runtime.threads._SHORT_RUN_SECONDS", 0),
-            mock.patch.object(Walk, "visits", lambda *given: walks.append(visits(*given)) or walks[-1]),
+            mock.patch.object(StepBuilder, "build", lambda *given: passes.append(build(*given)) or passes[-1]),
         ):
             line = f"{name} {case.arguments} -o 'results/{case.output}.npz' {settings}"
             cli(line, code=2 if case.expected is None else 0)
@@ -31,7 +31,7 @@ def run_case(cli, name, case, settings, *, compressed=False):
         for stem, path in outputs.items():
             _compare(load_all(path), case.expected[stem], case)
         if case.expected is not None:
-            _compare_plan(walks[0][-1].outputs, walks[-1][-1].outputs)
+            _compare_plan(passes[0][-1].outputs, passes[-1][-1].outputs)
         return {stem: path.read_bytes() for stem, path in outputs.items()}
 
 

@@ -7,7 +7,7 @@ from typing import get_args
 
 import click
 
-from tensorprep.api.names import EXPORTS
+from tensorprep.api.exports import EXPORTS
 from tensorprep.api.op_function import python_params
 from tensorprep.cli.app import app
 from tensorprep.cli.base import Command, SharedOption
@@ -90,7 +90,9 @@ def function_stub(op: type[Op]) -> str:
     main = [parameter(*item) for item in params.items() if item[1].main]
     others = [parameter(*item) for item in params.items() if not item[1].main]
     listed = [*["x: Value", "/"] * op.takes_input, *main, *["*"] * bool(others), *others, "**options: Unpack[Options]"]
-    result = "dict[str, Value]" if "split" in op.labels else "list[Value]" if op.labels else "Value"
+    result = "Value"
+    if op.labels:
+        result = "dict[str, Value]" if op.parts_are_named else "list[Value]"
     return f'def {op.name.replace("-", "_")}({", ".join(listed)}) -> {result}:\n    """{op.help().splitlines()[0]}"""\n'
 
 

@@ -10,11 +10,11 @@ __version__ = "0.1.0"
 
 def __getattr__(name: str) -> object:
     if name == "__all__":
-        return import_module("tensorprep.api.names").public_names()
+        return import_module("tensorprep.api.exports").public_names()
     if name.startswith("_") or name in ("api", "backend", "cli", "engine", "io", "model", "ops", "pipeline"):
         raise AttributeError(f"module 'tensorprep' has no attribute '{name}'")
-    return globals().setdefault(name, import_module("tensorprep.api.names").resolve(name))
+    return globals().setdefault(name, import_module("tensorprep.api.exports").resolve(name))
 
 
 def __dir__() -> list[str]:
-    return ["__version__", *import_module("tensorprep.api.names").public_names()]
+    return ["__version__", *import_module("tensorprep.api.exports").public_names()]

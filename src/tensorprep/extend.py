@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from operator import attrgetter
 from typing import Any
 
 from tensorprep.backend.arrays import array_module
@@ -61,19 +60,27 @@ revalued = map_values
 
 
 def _keep_old_names(owner: type[Any], **new_names: str) -> None:
-    """Let the attributes of `owner` be used, and overridden in subclasses, under their old names."""
+    """Let the attributes of `owner` be used, overridden and reached through `super()` under their old names."""
 
-    def adopt_overrides(subclass: type[Any]) -> None:
+    def link_names(cls: type[Any]) -> None:
         for old, new in new_names.items():
-            if callable(vars(subclass).get(old)):
-                setattr(subclass, new, vars(subclass)[old])
+            if callable(vars(cls).get(old)):
+                setattr(cls, new, vars(cls)[old])
+            elif new in vars(cls):
+                setattr(cls, old, vars(cls)[new])
+        for subclass in cls.__subclasses__():
+            link_names(subclass)
 
-    owner.__init_subclass__ = classmethod(adopt_overrides)  # type: ignore[assignment]
     for old, new in new_names.items():
-        setattr(owner, old, property(attrgetter(new)))
+        setattr(owner, old, getattr(owner, new))
+    link_names(owner)
+    owner.__init_subclass__ = classmethod(link_names)  # type: ignore[assignment]
 
 
 _keep_old_names(Spec, but="replace", resized="with_size", stored="stored_count")
 _keep_old_names(Source, pick="blocks_at")
-_keep_old_names(ArrayOp, result="plan", compute="run", but="replace", chosen="select_keys")
+_keep_old_names(
+    ArrayOp, result="plan", compute="run", infer="plan_bundle", apply="run_bundle", but="replace", chosen="select_keys"
+)
+_keep_old_names(BundleOp, infer="plan", apply="run", but="replace")
 _keep_old_names(SelectionOp, sizes="plan", selections="run", but="replace", chosen="select_keys")

@@ -134,6 +134,28 @@ def test_errors_are_of_one_family(call, error, words):
     assert type(raised.value) is error
 
 
+def test_values_are_not_read_as_text():
+    assert list(tp.split(np.arange(4), (2 / 4, 0.5), parts=["a,b", " c"])) == ["a,b", " c"]
+    assert list(tp.rename({"a=b": DENSE}, {"a=b": "c"})) == ["c"]
+    assert_array_equal(tp.check(DENSE - 9, range=(None, 0), shape=np.array([3, -1])), DENSE - 9)
+    assert tp.reshape(DENSE, (None, np.int8(2))).shape == (6, 2)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: tp.take(DENSE, [9]), "`index`"),
+        (lambda: tp.shard(DENSE), "one of `count`, `size`"),
+        (lambda: tp.shuffle(DENSE, True), "`seed`: True is not a whole number"),
+        (lambda: tp.cast({"a": DENSE, "b": DENSE}, "int8", key=["a", "b"], as_="c"), "`as_` names one result"),
+    ],
+)
+def test_messages_name_parameters_as_python_spells_them(call, words):
+    with pytest.raises(tp.TensorprepError, match=words) as raised:
+        call()
+    assert "--" not in str(raised.value)
+
+
 def test_notes_are_logged(caplog):
     with caplog.at_level(logging.WARNING, "tensorprep"):
         tp.to_csr(sp.coo_array(([4, 5], ([0, 0], [1, 1])), shape=(1, 2)))

@@ -10,9 +10,9 @@ import yaml
 from npz_files import load
 
 from tensorprep.model.errors import TensorprepError, UsageError
-from tensorprep.pipeline.language.jobs import jobs_of
+from tensorprep.pipeline.language.jobs import parse_jobs
 from tensorprep.pipeline.language.yaml_file import parse_yaml
-from tensorprep.pipeline.tasks.run import Options, run
+from tensorprep.pipeline.tasks.driver import RunOptions, run
 
 ROOT = Path(__file__).parents[2]
 CHAIN = """\
@@ -46,6 +46,10 @@ def test_a_chain_equals_numpy_however_the_file_was_saved(cli, project, encoding,
 def test_scalars_stay_as_typed():
     root = parse_yaml(b"[10:20, 1e4, 010, no, ~, '', 1.10]", "p")
     assert root.texts("") == ["10:20", "1e4", "010", "no", "~", "", "1.10"]
+
+
+def test_an_anchor_can_be_used_again():
+    assert parse_yaml(b"[&a 1, *a, &a 2, *a]", "p").texts("") == ["1", "1", "2", "2"]
 
 
 def test_paths_start_at_the_file_and_aliases_and_merges_work(cli, project):
@@ -169,7 +173,7 @@ def test_a_file_saved_earlier_is_loaded_with_its_new_content(project, saved, key
 )
 def test_small_files_that_stand_for_huge_ones_are_refused(text):
     with pytest.raises(UsageError, match=r"more than|too large|no earlier"):
-        jobs_of(parse_yaml(text.encode(), "p"), "", {})[0].pipeline({})
+        parse_jobs(parse_yaml(text.encode(), "p"), "", {})[0].pipeline({})
 
 
 def test_a_mangled_file_is_planned_or_refused_and_never_crashes(project):
@@ -183,7 +187,7 @@ def test_a_mangled_file_is_planned_or_refused_and_never_crashes(project):
             text[place : place + rng.choice([0, 0, 1, 6])] = rng.choice([b"", *pieces])
         Path("p.yaml").write_bytes(text)
         try:
-            outcomes.add(bool(run("p.yaml", options=Options("dry-run")).tasks))
+            outcomes.add(bool(run("p.yaml", options=RunOptions("dry-run")).tasks))
         except TensorprepError:
             outcomes.add(False)
     assert outcomes == {True, False}

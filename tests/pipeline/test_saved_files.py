@@ -11,8 +11,8 @@ from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.registry import WriteOptions, extensions
 from tensorprep.io.writing import check_output, write_all
 from tensorprep.model.errors import TensorprepError
-from tensorprep.pipeline.forecast import Forecast
 from tensorprep.pipeline.language.chain import MAX_OPS
+from tensorprep.pipeline.pending_files import PendingFiles
 
 REWRITTEN_ONLY = (".loom", ".biom", ".nc", ".nc4")
 ENDINGS = [ending for ending, format in extensions().items() if format.write and ending not in REWRITTEN_ONLY]
@@ -58,7 +58,7 @@ def test_load_after_save_equals_a_later_command(cli, ending):
 
 @pytest.mark.parametrize("target", ["o.npy", "o.npz", "o.h5", "o.npz:k", "o.h5:g/k", "o.mat", "o.nc", "o.bsp.h5"])
 @pytest.mark.parametrize("origin", ["in.h5", "in.mat"])
-def test_a_forecast_is_right_or_absent(cli, origin, target):
+def test_a_prediction_is_right_or_absent(cli, origin, target):
     for name, value in VALUES.items():
         address = parse_address(f"{name}/{target}")
         with Runtime(Settings()).active():
@@ -66,9 +66,9 @@ def test_a_forecast_is_right_or_absent(cli, origin, target):
                 tensorprep.save(value, origin)
                 bundle = Reader().bundle(parse_address(origin))
                 check_output(address, bundle, WriteOptions())
-                forecast = Forecast()
-                forecast.add(address, bundle, WriteOptions())
-                expected = forecast.lookup(real_path(address.path), None)
+                pending = PendingFiles()
+                pending.add(address, bundle, WriteOptions())
+                expected = pending.predict(real_path(address.path), None)
                 write_all([(address, bundle)], WriteOptions())
             except TensorprepError:
                 continue

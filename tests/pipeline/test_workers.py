@@ -13,7 +13,7 @@ from distributed import Client
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.pipeline.language.jobs import read_jobs
 from tensorprep.pipeline.tasks import execution, workers
-from tensorprep.pipeline.tasks.record import stamp_of
+from tensorprep.pipeline.tasks.record import read_stamp
 
 PIPELINE = """
 jobs:
@@ -114,13 +114,13 @@ def test_a_worker_killed_while_writing_changes_nothing(project, client, schedule
     assert not fuse.exists()
 
 
-def test_a_repeated_order_does_not_work_on_its_own_result(project):
+def test_a_repeated_request_does_not_work_on_its_own_result(project):
     project.write('input: raw/a.npy\nsteps: [slice: "1:"]\noutput: raw/a.npy')
-    order = execution.Request(
-        read_jobs("p.yaml", {})[0].pipeline({}), Settings(), {}, {"raw/a.npy": stamp_of("raw/a.npy")}
+    request = execution.Request(
+        read_jobs("p.yaml", {})[0].pipeline({}), Settings(), {}, {"raw/a.npy": read_stamp("raw/a.npy")}
     )
-    assert execution.execute(order).error is None
-    assert "changed after this task was handed out" in str(execution.execute(order).error)
+    assert execution.execute(request).error is None
+    assert "changed after this task was handed out" in str(execution.execute(request).error)
     assert len(np.load("raw/a.npy")) == 5
 
 

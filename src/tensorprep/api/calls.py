@@ -4,21 +4,27 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypedDict
-
-import numpy as np
 
 from tensorprep.backend.devices import parse_device
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.reporting import Reporter
-from tensorprep.model.errors import FileError, ResourceError, UsageError, error_context, suggest
+from tensorprep.model.errors import FileError, ResourceError, TensorprepError, UsageError, error_context, suggest
 from tensorprep.model.scalars import parse_size
-from tensorprep.ops.base.kinds import COUNT
+from tensorprep.ops.base.kinds import COUNT, FLAG, STRING, Kind
+from tensorprep.ops.base.op import attribute_name
 
 _LOG = logging.getLogger("tensorprep")
-_PARSERS = {"device": parse_device, "threads": COUNT.parse, "memory": parse_size, "temp_dir": str}
+_SETTING_KINDS = {
+    "device": Kind("DEVICE", parse_device),
+    "threads": COUNT,
+    "memory": Kind("SIZE", parse_size),
+    "temp_dir": STRING,
+}
+_FLAG_IN_MESSAGE = re.compile(r"(?<![^\s(])--(?!set\b)([a-z]+(?:-[a-z]+)*)")
 
 
 class Options(TypedDict, total=False):
@@ -35,40 +41,45 @@ class Options(TypedDict, total=False):
 
 class LoggingReporter(Reporter):
     def note(self, text: str) -> None:
-        _LOG.warning("%s", text)
+        _LOG.warning("%s", _spell_as_python(text))
 
     def detail(self, text: str) -> None:
         _LOG.debug("%s", text)
 
 
-def settings_from(options: Mapping[str, Any]) -> Settings:
+def make_settings(options: Mapping[str, Any]) -> Settings:
     values = {}
     for name, value in options.items():
         if name not in Settings._fields:
             raise UsageError(f"there is no option '{name}'.", hint=suggest(name, Settings._fields))
         with error_context(name):
-            values[name] = _PARSERS[name](str(value)) if name in _PARSERS and value is not None else value
+            if value is not None:
+                values[name] = _SETTING_KINDS.get(name, FLAG).read(value)
     return Settings(**values)
 
 
 @contextmanager
-def our_errors() -> Iterator[None]:
+def translate_errors() -> Iterator[None]:
+    """Raise every error as one of ours, naming parameters as Python spells them."""
     try:
         yield
+    except TensorprepError as error:
+        error.message, error.hint = _spell_as_python(error.message), _spell_as_python(error.hint)
+        error.context = [_spell_as_python(place) for place in error.context]
+        error.args = (error.message,)
+        raise
     except MemoryError as error:
         raise ResourceError(f"out of memory ({error}).") from error
     except OSError as error:
         raise FileError(f"{error.filename or 'a file'}: {error.strerror or error}.") from error
 
 
-def dtype_name(dtype: Any) -> str:
-    """Text for the parsers, which word the refusal of anything odd."""
-    with suppress(TypeError):
-        return np.dtype(dtype).name if isinstance(dtype, type | np.dtype) else str(dtype)
-    return str(dtype.__name__)
+def _spell_as_python(text: str) -> str:
+    """Return a message with `index_dtype` in the place of --index-dtype. Ops word theirs for the command line."""
+    return _FLAG_IN_MESSAGE.sub(lambda match: f"`{attribute_name(match[1])}`", text)
 
 
-def path_text(path: object) -> str:
+def to_path(path: object) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise UsageError(f"a path is needed here, not a {type(path).__name__}.")
     return os.fsdecode(path)

@@ -9,27 +9,27 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorprep.api.calls import LoggingReporter, Options, dtype_name, our_errors, path_text, settings_from
-from tensorprep.api.values import Value, as_bundle, as_value
+from tensorprep.api.calls import LoggingReporter, Options, make_settings, to_path, translate_errors
+from tensorprep.api.values import Value, to_bundle, to_value
 from tensorprep.engine.runtime.context import Runtime
 from tensorprep.io.address import parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.io.registry import COMPRESSION_LEVELS, WriteOptions
 from tensorprep.io.writing import check_output, note_dropped, write_all
-from tensorprep.ops.base.kinds import choice
-from tensorprep.pipeline.tasks import run as tasks
+from tensorprep.ops.base.kinds import DTYPE, choice
+from tensorprep.pipeline.tasks import driver
 from tensorprep.pipeline.tasks.results import RunResult
 
 Path = str | os.PathLike[str]
 
 
 def load(address: Path, **options: Unpack[Options]) -> Value:
-    """The array at `FILE:KEY` or alone in `FILE`, or else a dict of the arrays there. On a GPU with `device`."""
-    with our_errors(), Runtime(settings_from(options), LoggingReporter()).active() as run:
-        bundle = Reader().bundle(parse_address(path_text(address)))
+    """Return the array at `FILE:KEY` or alone in `FILE`, or else a dict of the arrays there. On a GPU with `device`."""
+    with translate_errors(), Runtime(make_settings(options), LoggingReporter()).active() as run:
+        bundle = Reader().bundle(parse_address(to_path(address)))
         bundle.require_intact()
         note_dropped(bundle, attrs=False)
-        values = {key: as_value(source, gpu=run.device.gpu) for key, source in bundle.arrays.items()}
+        values = {key: to_value(source, gpu=run.device.gpu) for key, source in bundle.arrays.items()}
     return next(iter(values.values())) if len(values) == 1 else values
 
 
@@ -43,11 +43,13 @@ def save(
     **options: Unpack[Options],
 ) -> None:
     """Write an array, or a mapping of names to arrays, to `FILE` or `FILE:KEY`. The file is whole or untouched."""
-    level = None if compress is None else choice(*COMPRESSION_LEVELS).parse(str(compress))
-    indices = None if index_dtype is None else np.dtype(choice("int32", "int64").parse(dtype_name(index_dtype)))
-    how = WriteOptions(format, level, indices)
-    with our_errors(), Runtime(settings_from(options), LoggingReporter()).active():
-        target, bundle = parse_address(path_text(address)), as_bundle(value)
+    how = WriteOptions(format)
+    if compress is not None:
+        how = how._replace(compress=choice(*COMPRESSION_LEVELS).read(compress))
+    if index_dtype is not None:
+        how = how._replace(index_dtype=np.dtype(choice("int32", "int64").read(DTYPE.read(index_dtype))))
+    with translate_errors(), Runtime(make_settings(options), LoggingReporter()).active():
+        target, bundle = parse_address(to_path(address)), to_bundle(value)
         check_output(target, bundle, how)
         write_all([(target, bundle)], how)
 
@@ -66,12 +68,12 @@ def run(
 
     A task's error is raised, unless `keep_going` leaves it in the result.
     """
-    how = tasks.Options(force=force, keep_going=keep_going, jobs=jobs, scheduler=scheduler)
-    with our_errors():
-        return tasks.run(
-            pipeline if isinstance(pipeline, Mapping) else path_text(pipeline),
+    how = driver.RunOptions(force=force, keep_going=keep_going, jobs=jobs, scheduler=scheduler)
+    with translate_errors():
+        return driver.run(
+            pipeline if isinstance(pipeline, Mapping) else to_path(pipeline),
             vars,
             how,
-            settings_from(options),
+            make_settings(options),
             LoggingReporter(),
         )

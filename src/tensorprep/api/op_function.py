@@ -5,25 +5,25 @@ from __future__ import annotations
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
-from keyword import iskeyword
 from types import EllipsisType
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorprep.api.calls import LoggingReporter, dtype_name, our_errors, settings_from
-from tensorprep.api.values import Value, as_bundle, as_source, as_value, is_named, on_gpu
+from tensorprep.api.calls import LoggingReporter, make_settings, translate_errors
+from tensorprep.api.values import Value, is_named, on_gpu, to_bundle, to_source, to_value
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.reading import Reader
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.indexing import IndexItem, index_array
 from tensorprep.model.tensors import Dense
-from tensorprep.ops.base.kinds import FILE, INDEX, OPERAND_KINDS
-from tensorprep.ops.base.op import REQUIRED, Op, Param
+from tensorprep.ops.base.kinds import FILE, INDEX, OPERAND_KINDS, Kind, to_list
+from tensorprep.ops.base.op import REQUIRED, Op, Param, attribute_name
 from tensorprep.ops.shared.operands import Inline, exact_array
+from tensorprep.pipeline.builder import StepBuilder
+from tensorprep.pipeline.runner import verify_step
 from tensorprep.pipeline.steps import Apply, Pipeline
-from tensorprep.pipeline.walk import Walk
 
 _IndexPart: TypeAlias = int | slice | EllipsisType | Sequence[Any] | np.ndarray[Any, Any] | None
 Index: TypeAlias = _IndexPart | tuple[_IndexPart, ...]
@@ -32,24 +32,20 @@ _COMMAND_LINE_ONLY = ("json",)
 
 
 def python_params(op: type[Op]) -> dict[str, tuple[str, Param]]:
-    """By Python name, the main one first: each parameter with the name that users spell elsewhere."""
+    """Return the parameters by Python name, the main one first, each with the name that it has elsewhere."""
     ordered = sorted(op.params().items(), key=lambda item: not item[1].main)
-    return {
-        f"{name}_" if iskeyword(name) else name.replace("-", "_"): (name, declared)
-        for name, declared in ordered
-        if name not in _COMMAND_LINE_ONLY
-    }
+    return {attribute_name(name): (name, declared) for name, declared in ordered if name not in _COMMAND_LINE_ONLY}
 
 
 def op_function(op: type[Op]) -> Callable[..., Value]:
-    signature = _signature(op)
+    signature = _make_signature(op)
 
     def function(*args: Any, **kwargs: Any) -> Value:
         try:
             given = dict(signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
             raise UsageError(f"{function.__name__}(): {error}.") from None
-        with our_errors():
+        with translate_errors():
             return _call(op, given.pop("x", None), given, given.pop("options", {}))
 
     function.__name__ = function.__qualname__ = op.name.replace("-", "_")
@@ -58,7 +54,7 @@ def op_function(op: type[Op]) -> Callable[..., Value]:
     return function
 
 
-def _signature(op: type[Op]) -> inspect.Signature:
+def _make_signature(op: type[Op]) -> inspect.Signature:
     make = inspect.Parameter
     params = [make("x", make.POSITIONAL_ONLY)] if op.takes_input else []
     for name, (_, declared) in python_params(op).items():
@@ -74,66 +70,73 @@ def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping
     for name in options.keys() - Settings._fields:
         raise UsageError(f"{op.name} has no option '{name}'.", hint=suggest(name, [*params, *Settings._fields]))
     gpu = any(map(on_gpu, [value, *given.values()]))
-    settings = settings_from({"device": "cuda" if gpu else None, **options})
+    settings = make_settings({"device": "cuda" if gpu else None, **options})
     with Runtime(settings, LoggingReporter()).active() as run:
-        values = {}
-        for python_name, argument in given.items():
-            name, declared = params[python_name]
-            if argument is not None or declared.kind is INDEX:
-                with error_context(python_name):
-                    values[name] = _parsed(declared, argument)
-        op.require(values)
-        start = as_bundle(value) if op.takes_input else Bundle()
-        pipeline, reader = Pipeline((Apply(op, values),)), Reader()
-        Walk(pipeline, reader, planning=True).visits(start)
-        (visit,) = Walk(pipeline, reader, planning=False).visits(start)
-        for bound, parts in visit.ops:
-            for part in parts:
-                bound.verify(part.bundle)
-        stays = run.device.gpu and (gpu or not op.takes_input)
-        results = [_result(part, named=is_named(value), gpu=stays) for part in visit.parts]
-    if "split" in op.labels:
-        return {part.labels["split"]: result for part, result in zip(visit.parts, results, strict=True)}
+        step = Apply(op, _read_arguments(op, given))
+        parts = _apply(step, to_bundle(value) if op.takes_input else Bundle())
+        stays_on_gpu = run.device.gpu and (gpu or not op.takes_input)
+        results = [_part_to_value(part, named=is_named(value), gpu=stays_on_gpu) for part in parts]
+    if op.parts_are_named:
+        return {part.labels[op.labels[0]]: result for part, result in zip(parts, results, strict=True)}
     return results if op.labels else results[0]
 
 
-def _result(part: Part, *, named: bool, gpu: bool) -> Value:
-    values = {key: as_value(source, gpu=gpu) for key, source in part.bundle.arrays.items()}
+def _apply(step: Apply, bundle: Bundle) -> list[Part]:
+    pipeline, reader = Pipeline((step,)), Reader()
+    StepBuilder(pipeline, reader, planning=True).build(bundle)
+    (result,) = StepBuilder(pipeline, reader, planning=False).build(bundle)
+    verify_step(result)
+    return result.parts
+
+
+def _read_arguments(op: type[Op], given: Mapping[str, Any]) -> dict[str, Any]:
+    params, values = python_params(op), {}
+    for python_name, argument in given.items():
+        name, declared = params[python_name]
+        if argument is not None or declared.kind is INDEX:
+            with error_context(f"`{python_name}`"):
+                values[name] = _read_argument(declared, argument)
+    op.require(values)
+    return values
+
+
+def _part_to_value(part: Part, *, named: bool, gpu: bool) -> Value:
+    values = {key: to_value(source, gpu=gpu) for key, source in part.bundle.arrays.items()}
     return values if named or len(values) != 1 else next(iter(values.values()))
 
 
-def _parsed(declared: Param, argument: Any) -> Any:
-    """Arrays and indices are taken as they are. Anything else goes through the same parser as text."""
-    if declared.kind is INDEX and not isinstance(argument, str):
-        return tuple(map(_index_item, argument if isinstance(argument, tuple) else (argument,)))
-    if declared.kind not in OPERAND_KINDS:
-        pairs = isinstance(argument, Mapping)
-        return declared.parse([f"{old}={new}" for old, new in argument.items()] if pairs else _as_text(argument))
-    several = isinstance(argument, list | tuple) and not all(isinstance(item, int | float | list) for item in argument)
-    several = several or (declared.kind is FILE and isinstance(argument, list | tuple))
-    if declared.repeated:
-        return tuple(_operand(declared, item) for item in (argument if several else [argument]))
-    return _operand(declared, argument)
+def _read_argument(declared: Param, argument: Any) -> Any:
+    kind = declared.kind
+    if kind is INDEX and not isinstance(argument, str):
+        return tuple(map(_read_index_item, argument if isinstance(argument, tuple) else (argument,)))
+    if kind in OPERAND_KINDS:
+        if not declared.repeated:
+            return _read_operand(kind, argument)
+        operands = argument if _is_several_operands(kind, argument) else [argument]
+        return tuple(_read_operand(kind, operand) for operand in operands)
+    if not declared.repeated:
+        return kind.read(argument)
+    return tuple(map(kind.read, argument.items() if isinstance(argument, Mapping) else to_list(argument)))
 
 
-def _operand(declared: Param, argument: Any) -> Any:
+def _is_several_operands(kind: Kind, argument: Any) -> bool:
+    """Return whether the argument lists operands, and not the numbers of one."""
+    if not isinstance(argument, list | tuple):
+        return False
+    return kind is FILE or not all(isinstance(item, int | float | list) for item in argument)
+
+
+def _read_operand(kind: Kind, argument: Any) -> Any:
     if isinstance(argument, str | os.PathLike):
-        return declared.kind.parse(os.fspath(argument))
-    if declared.kind is FILE:
-        return as_bundle(argument)
+        return kind.parse(os.fspath(argument))
+    if kind is FILE:
+        return to_bundle(argument)
     if not isinstance(argument, list | tuple | range | int | float):
-        return as_source(argument)
+        return to_source(argument)
     return Inline(Dense(exact_array([argument] if isinstance(argument, int | float) else argument)))
 
 
-def _as_text(argument: Any) -> Any:
-    argument = argument.tolist() if isinstance(argument, np.ndarray) else argument
-    if isinstance(argument, list | tuple | range):
-        return [_as_text(item) for item in argument]
-    return "-1" if argument is None else dtype_name(argument)
-
-
-def _index_item(item: Any) -> IndexItem:
+def _read_index_item(item: Any) -> IndexItem:
     if item is None or item is ...:
         return item
     if isinstance(item, slice):

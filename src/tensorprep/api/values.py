@@ -35,48 +35,48 @@ def is_named(value: Value) -> bool:
     return isinstance(value, Mapping) and not _is_sparse(value)
 
 
-def as_bundle(value: Value) -> Bundle:
-    named = value if is_named(value) else {UNNAMED: value}
+def to_bundle(value: Value) -> Bundle:
+    if not is_named(value):
+        return Bundle({UNNAMED: to_source(value)})
     return Bundle(
-        {
-            str(key): as_source(np.array(item) if is_named(value) and isinstance(item, str) else item)
-            for key, item in named.items()
-        }
+        {str(key): to_source(np.array(item) if isinstance(item, str) else item) for key, item in value.items()}
     )
 
 
-def as_source(value: Value) -> Source:
-    """Sparse arrays are read as a file's are, and so are validated on their way in."""
+def to_source(value: Value) -> Source:
+    """Return an array as a source. A sparse one is validated on its way in, as a file's is."""
     if not _is_sparse(value):
-        return _dense(value)
+        return _to_dense_source(value)
     if isinstance(value, RowSparse):
-        return StoredRowSparse(_SUBJECT, tuple(value.shape), _dense(value.data), _dense(value.indices))
+        return StoredRowSparse(
+            _SUBJECT, tuple(value.shape), _to_dense_source(value.data), _to_dense_source(value.indices)
+        )
     layout, shape = getattr(value, "layout", None) or value.format, tuple(map(int, value.shape))
     if layout in ("csr", "csc") and len(shape) == 2:
-        data, indices, indptr = map(_dense, (value.data, value.indices, value.indptr))
+        data, indices, indptr = map(_to_dense_source, (value.data, value.indices, value.indptr))
         return StoredCompressed(_SUBJECT, shape, data, indices, indptr, major=int(layout == "csc"))
     if layout == "bsr":
-        return as_source(value.tocsr())
+        return to_source(value.tocsr())
     entries = value if layout == "coo" else value.tocoo()
     coords = entries.coords if hasattr(entries, "coords") else (entries.row, entries.col)
-    return StoredCoo(_SUBJECT, shape, _dense(entries.data), [_dense(coord) for coord in coords])
+    return StoredCoo(_SUBJECT, shape, _to_dense_source(entries.data), [_to_dense_source(coord) for coord in coords])
 
 
-def as_value(source: Source, *, gpu: bool) -> Value:
-    """SciPy's or CuPy's sparse type where it can hold the array, and otherwise our own."""
+def to_value(source: Source, *, gpu: bool) -> Value:
+    """Return the whole array: in SciPy's or CuPy's sparse type where that can hold it, and otherwise in our own."""
     device = runtime().device
     tensor = load(source, "the result").map_arrays(
-        device.put if gpu and device.supports_dtype(source.spec.dtype) else _owned
+        device.put if gpu and device.supports_dtype(source.spec.dtype) else _detach_from_file
     )
     if isinstance(tensor, Dense):
         return spell_missing(tensor.data, source.spec).astype(str) if source.spec.dtype == TEXT else tensor.data
     if on_host(tensor.data):
-        suitable = tensor.data.dtype != np.float16
+        is_supported = tensor.data.dtype != np.float16
         library, suffix = "scipy.sparse", "array"
     else:
-        suitable = tensor.data.dtype.char in "?fdFD" and len(tensor.shape) == 2
+        is_supported = tensor.data.dtype.char in "?fdFD" and len(tensor.shape) == 2
         library, suffix = "cupyx.scipy.sparse", "matrix"
-    if isinstance(tensor, RowSparse) or not suitable:
+    if isinstance(tensor, RowSparse) or not is_supported:
         return tensor
     return getattr(import_module(library), f"{tensor.layout}_{suffix}")(_constructor_parts(tensor), shape=tensor.shape)
 
@@ -93,7 +93,7 @@ def _is_sparse(value: Value) -> bool:
     return isinstance(value, Coo | Compressed | RowSparse) or (hasattr(value, "format") and hasattr(value, "tocoo"))
 
 
-def _dense(value: Value) -> Source:
+def _to_dense_source(value: Value) -> Source:
     if hasattr(value, "__cuda_array_interface__"):
         return from_array(value if runtime().device.gpu else to_host(value))
     if isinstance(value, str | bytes | os.PathLike):
@@ -111,8 +111,8 @@ def _dense(value: Value) -> Source:
     return from_array(array.astype(to_native_order(array.dtype), copy=False))
 
 
-def _owned(array: Array) -> Array:
-    """On the host, and not a window on a file that may change."""
+def _detach_from_file(array: Array) -> Array:
+    """Return the array on the host, copied if it is a view of a mapped file, which may change."""
     array = base = to_host(array)
     while isinstance(base, np.ndarray) and base.base is not None:
         base = base.base

@@ -53,10 +53,10 @@ class Text(click.ParamType):  # type: ignore[type-arg]
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[Any]:
         from click.shell_completion import CompletionItem
 
-        from tensorprep.cli.commands.completion import addresses
+        from tensorprep.cli.commands.completion import complete_address
 
         offered = [CompletionItem(choice) for choice in self._choices if choice.startswith(incomplete)]
-        return offered if self._choices else addresses(incomplete)
+        return offered if self._choices else complete_address(incomplete)
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return value.removeprefix(_MARK) if isinstance(value, str) else value

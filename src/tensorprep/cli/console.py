@@ -17,16 +17,16 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import Progress, TaskID
 
-_PATIENCE_SECONDS = 0.5
+_SECONDS_BEFORE_BAR = 0.5
 
 
 def escape_controls(text: str) -> str:
-    """Names from files may hold anything, so control characters are spelt out."""
+    """Spell out control characters, as names from files may hold anything."""
     return re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
 
 
 def rich_console(*, stderr: bool = False) -> Console:
-    """Reads no markup, and off a terminal never wraps."""
+    """Return a console that reads no markup, and never wraps off a terminal."""
     from rich.console import Console
 
     terminal = (sys.stderr if stderr else sys.stdout).isatty()
@@ -40,28 +40,28 @@ class ConsoleReporter(Reporter):
 
     def note(self, text: str) -> None:
         if not self._quiet:
-            self._say(f"note: {text}")
+            self._print(f"note: {text}")
 
     def detail(self, text: str) -> None:
         if self._verbose:
-            self._say(text)
+            self._print(text)
 
     def result(self, text: str) -> None:
         click.echo(text)
 
     @contextmanager
     def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
-        """A bar appears only on a terminal, and only once the work has proved long."""
-        deadline, done = time.monotonic() + _PATIENCE_SECONDS, 0
+        """Show a bar, but only on a terminal, and only once the work has proved long."""
+        deadline, done = time.monotonic() + _SECONDS_BEFORE_BAR, 0
         task: TaskID | None = None
 
         def advance(amount: int) -> None:
             nonlocal done, task
             done += amount
             if task is not None:
-                self._started().update(task, completed=done)
+                self._start_bars().update(task, completed=done)
             elif time.monotonic() > deadline and not self._quiet and sys.stderr.isatty():
-                task = self._started().add_task(escape_controls(label), total=total or None, completed=done)
+                task = self._start_bars().add_task(escape_controls(label), total=total or None, completed=done)
 
         try:
             yield advance
@@ -76,13 +76,13 @@ class ConsoleReporter(Reporter):
             self._bars.stop()
             self._bars = None
 
-    def _say(self, text: str) -> None:
+    def _print(self, text: str) -> None:
         if self._bars is None:
             click.echo(escape_controls(text), err=True)
         else:
             self._bars.console.print(escape_controls(text))
 
-    def _started(self) -> Progress:
+    def _start_bars(self) -> Progress:
         if self._bars is None:
             from rich import progress
 

@@ -39,19 +39,19 @@ def op_command(op: type[Op]) -> Command:
 def _click_param(name: str, declared: Param) -> click.Parameter:
     required, kind = declared.default is REQUIRED, declared.kind
     if declared.positional:
-        metavar = f"{kind.metavar}..." if declared.repeated else f"{{{kind.metavar}}}" if kind.choices else kind.metavar
-        count = -1 if declared.repeated else 1
+        metavar, count = kind.metavar, 1
+        if declared.repeated:
+            metavar, count = f"{metavar}...", -1
+        elif kind.choices:
+            metavar = f"{{{metavar}}}"
         return click.Argument(
             [_identifier(name)], type=Text(kind.choices), metavar=metavar, required=required, nargs=count
         )
-    names = [f"--{name}", _identifier(name)]
+    names, help = [f"--{name}", _identifier(name)], declared.help
     if kind is FLAG:
-        return click.Option(names, is_flag=True, help=declared.help)
-    help = (
-        declared.help
-        if required or declared.default in (None, ())
-        else f"{declared.help} [default: {declared.default}]"
-    )
+        return click.Option(names, is_flag=True, help=help)
+    if not required and declared.default not in (None, ()):
+        help += f" [default: {declared.default}]"
     return click.Option(
         names, type=Text(kind.choices), metavar=kind.metavar, help=help, required=required, multiple=declared.repeated
     )
@@ -62,5 +62,7 @@ def _identifier(name: str) -> str:
 
 
 def _as_text(value: str | bool | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
-    """None for what was not given."""
-    return "true" if value is True else value if value or value == "" else None
+    """Return what was typed for a parameter, or None if it was not given."""
+    if isinstance(value, bool):
+        return "true" if value else None
+    return None if value == () else value

@@ -28,7 +28,7 @@ def _setting(flag: str, help: str, kind: Kind | None = None, *aliases: str) -> c
 
 
 def setting_options(*, writes: bool = True) -> list[click.Parameter]:
-    """Each is also a TENSORPREP_* variable."""
+    """Return the options of `Settings`, each of which is also a TENSORPREP_* variable."""
     writing = [
         _setting("sync", "Flush each output to disk before it takes its name."),
         _setting("clean", "Remove older files that fit an output's pattern."),
@@ -37,7 +37,7 @@ def setting_options(*, writes: bool = True) -> list[click.Parameter]:
         _setting("device", "cpu, cuda, cuda:N or auto. [default: cpu]", Kind("DEVICE", parse_device)),
         _setting("threads", "Threads to work on. [default: the usable cores]", integer(1, 4096)),
         _setting("memory", "The memory budget, such as 512M. [default: half of it all]", Kind("SIZE", parse_size)),
-        _setting("temp-dir", "Where to keep what does not fit the budget.", Kind("DIR", str)),
+        _setting("temp-dir", "Where to put temporary files, for what does not fit the budget.", Kind("DIR", str)),
         *(writing if writes else []),
         _setting("follow-external", "Follow HDF5 links into other files."),
         _setting("quiet", "Print no notes or progress.", None, "-q"),
@@ -68,7 +68,7 @@ def take_write_options(values: dict[str, Any]) -> WriteOptions:
 
 @contextmanager
 def take_settings(values: dict[str, Any]) -> Iterator[tuple[Settings, ConsoleReporter]]:
-    """Removes the shared settings from a command's values."""
+    """Remove the shared settings from a command's values, and yield them with a reporter."""
     values.pop("debug")
     reporter = ConsoleReporter(quiet=values.pop("quiet"), verbose=values.pop("verbose"))
     try:
@@ -79,12 +79,12 @@ def take_settings(values: dict[str, Any]) -> Iterator[tuple[Settings, ConsoleRep
 
 @contextmanager
 def open_inputs(values: dict[str, Any]) -> Iterator[Callable[[str], Bundle]]:
-    """Yields the function that opens an address. The work is done on the host, so no GPU is started."""
+    """Yield the function that opens an address. The work is done on the host, so no GPU is started."""
     with take_settings(values) as (settings, reporter), Runtime(settings._replace(device="cpu"), reporter).active():
         reader = Reader()
         yield lambda address: reader.bundle(parse_address(address))
 
 
 def one_line(text: str) -> str:
-    """For a name in a table or a report, where a line break would pass for another row."""
+    """Escape a name for a table or a report, where a line break would pass for another row."""
     return escape_controls(text).replace("\n", "\\n")

@@ -16,7 +16,7 @@ import click
 from tensorprep.cli.app import app
 from tensorprep.cli.console import escape_controls
 from tensorprep.engine.runtime.machine import keep_freed_memory
-from tensorprep.model.errors import TensorprepError
+from tensorprep.model.errors import CheckError, TensorprepError
 
 _BAD_INPUT, _BUG = 2, 70
 
@@ -28,7 +28,7 @@ class _Stopped(BaseException):
 def run_process() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
-            signal.signal(number, _stop)
+            signal.signal(number, _raise_stopped)
     with suppress(OSError, ValueError):  # concat keeps every input open
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     keep_freed_memory()
@@ -39,15 +39,15 @@ def run_process() -> NoReturn:
         if sys.stdout:  # None when it was closed
             sys.stdout.flush()
     except _Stopped as stopped:
-        _die_of(stopped.args[0])
+        _exit_by_signal(stopped.args[0])
     except BrokenPipeError:
-        _die_of(signal.SIGPIPE)
+        _exit_by_signal(signal.SIGPIPE)
     gc.freeze()  # spares the collector a walk over everything at exit
     sys.exit(code)
 
 
 def run_command(arguments: Sequence[str]) -> int:
-    """The exit code of one command."""
+    """Run one command, and return its exit code."""
     try:
         if os.environ.get("_TENSORPREP_COMPLETE"):
             from tensorprep.cli.commands.completion import complete
@@ -68,28 +68,38 @@ def run_command(arguments: Sequence[str]) -> int:
 
             traceback.print_exc()
         message, code = describe_error(error)
-        click.echo(f"error: {escape_controls(message)}" if code != 1 else escape_controls(message), err=True)
+        print_error(message, code)
         return code
     return 0
 
 
 def describe_error(error: Exception) -> tuple[str, int]:
+    """Return an error's message and exit code."""
     if isinstance(error, TensorprepError):
         return str(error), error.exit_code
     if isinstance(error, MemoryError):
-        return f"out of memory ({error or 'no detail'}). Lower --memory, so that more is kept on disk.", _BAD_INPUT
+        return (
+            f"out of memory ({error or 'no detail'}). Lower --memory, so that more goes to temporary files.",
+            _BAD_INPUT,
+        )
     if isinstance(error, OSError):
         return f"{error.filename or 'a file'}: {error.strerror or error}.", _BAD_INPUT
     return f"a bug in tensorprep: {error!r}. Please report it, with the traceback that --debug prints.", _BUG
 
 
-def _stop(number: int, _: object) -> None:
+def print_error(message: str, code: int) -> None:
+    """Print the message, marked as an error unless it is what a check found."""
+    prefix = "" if code == CheckError.exit_code else "error: "
+    click.echo(escape_controls(prefix + message), err=True)
+
+
+def _raise_stopped(number: int, _: object) -> None:
     signal.signal(number, signal.SIG_IGN)  # a second one must not interrupt the cleaning up
     raise _Stopped(number)
 
 
-def _die_of(number: int) -> NoReturn:
-    """Shells and make treat death by a signal differently from an exit code."""
+def _exit_by_signal(number: int) -> NoReturn:
+    """End the process by the signal, which shells and make treat differently from an exit code."""
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)
     os._exit(128 + number)

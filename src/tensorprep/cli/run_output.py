@@ -14,13 +14,13 @@ import click
 
 from tensorprep import __version__
 from tensorprep.cli.console import escape_controls
-from tensorprep.cli.process import describe_error
+from tensorprep.cli.process import describe_error, print_error
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.storage.atomic import AtomicWrite
 from tensorprep.model.dtypes import format_dtype
 from tensorprep.model.errors import TensorprepError, UsageError, error_context
 from tensorprep.model.wording import format_count, format_list, format_shape, format_size
-from tensorprep.pipeline.tasks.files import tidy_path
+from tensorprep.pipeline.tasks.file_sets import normalize_path
 from tensorprep.pipeline.tasks.freshness import FIRST_RUN, NO_RECORD
 from tensorprep.pipeline.tasks.results import RunResult, StepPlan, TaskResult
 
@@ -44,45 +44,46 @@ class RunConsole:
     def __init__(self, pipeline: str, *, quiet: bool, debug: bool) -> None:
         self._pipeline, self._quiet, self._debug = pipeline, quiet, debug
 
-    def starting(self, name: str, reason: str) -> None:
+    def print_start(self, name: str, reason: str) -> None:
         if name or reason not in (FIRST_RUN, NO_RECORD):
-            self._status(f"{name or self._pipeline}: running, as {reason}")
+            self._print_status(f"{name or self._pipeline}: running, as {reason}")
 
-    def stale(self, result: RunResult) -> None:
+    def print_stale(self, result: RunResult) -> None:
         for task in result.having("stale"):
             click.echo(escape_controls(f"{task.name or self._pipeline}: stale, as {task.reason}"))
 
-    def plans(self, result: RunResult) -> None:
+    def print_dry_run(self, result: RunResult) -> None:
         for task in result.having("stale", "fresh"):
             verdict = f"would run, as {task.reason}" if task.status == "stale" else "up to date"
             unknown = ["  its arrays are not known until its inputs are written"] if task.reason else []
             lines = [line for step in task.steps for line in _step_lines(step)] or unknown
             click.echo(escape_controls("\n".join([f"{task.name or self._pipeline}: {verdict}", *lines])))
 
-    def ending(self, result: RunResult) -> int:
-        """Prints each failure and the totals. Returns the exit code."""
-        codes = [self._failure(task) for task in result.having("failed")]
+    def print_summary(self, result: RunResult) -> int:
+        """Print each failure and the totals, and return the exit code."""
+        codes = [self._print_failure(task) for task in result.having("failed")]
         counts = Counter[str](task.status for task in result.tasks)
         if len(result.tasks) > 1:
             totals = ", ".join(f"{counts[status]:,} {word}" for status, word in _STATUS_WORDS.items() if counts[status])
-            self._status(f"{format_count(len(result.tasks), 'task')}: {totals}")
+            self._print_status(f"{format_count(len(result.tasks), 'task')}: {totals}")
         elif counts["fresh"] and not result.tasks[0].steps:
-            self._status(f"{result.tasks[0].name or self._pipeline}: up to date")
+            self._print_status(f"{result.tasks[0].name or self._pipeline}: up to date")
         return max(codes, default=0)
 
-    def _failure(self, task: TaskResult) -> int:
+    def _print_failure(self, task: TaskResult) -> int:
         assert task.error
         if self._debug:
             import traceback
 
             traceback.print_exception(task.error)
         message, code = describe_error(task.error)
-        placed = isinstance(task.error, TensorprepError) and task.error.step
-        subject = task.name or ("" if placed else self._pipeline)
-        click.echo(escape_controls(("error: " if code != 1 else "") + (subject and f"{subject}: ") + message), err=True)
+        names_its_step = isinstance(task.error, TensorprepError) and task.error.step
+        if task.name or not names_its_step:
+            message = f"{task.name or self._pipeline}: {message}"
+        print_error(message, code)
         return code
 
-    def _status(self, text: str) -> None:
+    def _print_status(self, text: str) -> None:
         if not self._quiet:
             click.echo(escape_controls(text), err=True)
 
@@ -98,23 +99,23 @@ def _step_lines(step: StepPlan) -> Iterator[str]:
 
 
 def write_depfile(path: str, target: str | None, pipeline: str, result: RunResult) -> None:
-    """One rule, and an empty one for each prerequisite so that Make survives its removal."""
-    outputs = [tidy_path(output) for output in result.outputs]
+    """Write one rule, and an empty one for each prerequisite so that Make survives its removal."""
+    outputs = [normalize_path(output) for output in result.outputs]
     made = {*outputs, *(os.path.dirname(output) or "." for output in outputs)}
     # A folder's time changes when a file is added, which is how Make learns of a new match.
     read = [pipeline, *result.searched, *(name for task in result.tasks for name in task.inputs)]
-    needed = [name for name in dict.fromkeys(map(tidy_path, read)) if name not in made and os.path.exists(name)]
+    needed = [name for name in dict.fromkeys(map(normalize_path, read)) if name not in made and os.path.exists(name)]
     targets = [target] if target else outputs
     if not targets:
         raise UsageError("the pipeline writes no file, so the depfile has no target.", hint="Add --depfile-target.")
-    rule = " \\\n  ".join([f"{' '.join(map(_escaped, targets))}:", *map(_escaped, needed)])
-    _write(path, "\n".join([rule, *(f"{_escaped(name)}:" for name in needed)]))
+    rule = " \\\n  ".join([f"{' '.join(map(_escape_for_make, targets))}:", *map(_escape_for_make, needed)])
+    _write_text(path, "\n".join([rule, *(f"{_escape_for_make(name)}:" for name in needed)]))
     if not target:
-        _bring_forward(outputs, needed)
+        _touch_older_outputs(outputs, needed)
 
 
 def write_report(path: str, pipeline: str, started: datetime, result: RunResult, error: Exception | None) -> None:
-    """`error` is what stopped the run as a whole."""
+    """Write the run as JSON. `error` is what stopped it as a whole."""
     report = {
         "version": _REPORT_VERSION,
         "tensorprep": __version__,
@@ -125,7 +126,7 @@ def write_report(path: str, pipeline: str, started: datetime, result: RunResult,
         "error": error and describe_error(error)[0],
         "tasks": [_task_report(task) for task in result.tasks],
     }
-    _write(path, json.dumps(report, indent=2))
+    _write_text(path, json.dumps(report, indent=2))
 
 
 def _task_report(task: TaskResult) -> dict[str, object]:
@@ -140,8 +141,8 @@ def _task_report(task: TaskResult) -> dict[str, object]:
     }
 
 
-def _escaped(path: str) -> str:
-    """The path as one word of a rule. Refuses one that Make would read as anything but a name."""
+def _escape_for_make(path: str) -> str:
+    """Return the path as one word of a rule. Refuse one that Make would read as anything but a name."""
     if found := _UNESCAPABLE.search(path.removeprefix("./")):
         raise UsageError(
             f"a depfile cannot name {path!r}, as Make would interpret its {found[0]!r}.",
@@ -152,8 +153,8 @@ def _escaped(path: str) -> str:
     return re.sub(r"[ #:]", r"\\\g<0>", path).replace("$", "$$")
 
 
-def _bring_forward(outputs: list[str], needed: list[str]) -> None:
-    """Make goes by times, and would ask again and again for a skipped output that is older than its input."""
+def _touch_older_outputs(outputs: list[str], needed: list[str]) -> None:
+    """Give a new time to skipped outputs that are older than an input, or Make would keep asking for them."""
     newest = max((os.stat(path).st_mtime_ns for path in needed), default=0)
     for path in outputs:
         with suppress(OSError):
@@ -161,11 +162,11 @@ def _bring_forward(outputs: list[str], needed: list[str]) -> None:
                 os.utime(path)
 
 
-def _write(path: str, text: str) -> None:
+def _write_text(path: str, text: str) -> None:
     with (
         Runtime(Settings()).active(),
         error_context(path),
-        AtomicWrite() as publication,
-        open(publication.temporary_file(path), "wb") as file,
+        AtomicWrite() as atomic,
+        open(atomic.temporary_file(path), "wb") as file,
     ):
         file.write(os.fsencode(text + "\n"))

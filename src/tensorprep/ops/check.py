@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tensorprep.engine.inspection.findings import FINITE, ValueRule, find_unsorted_entry, find_violations, range_rule
 from tensorprep.engine.runtime.context import note
@@ -10,33 +10,36 @@ from tensorprep.engine.sources.basic import drain
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType, format_dtype, is_inexact, is_real, kind_of
 from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
-from tensorprep.model.scalars import parse_number, split_list
 from tensorprep.model.source import Field, Source
 from tensorprep.model.spec import PartialShape, may_match
 from tensorprep.model.wording import format_list, format_shape
-from tensorprep.ops.base.kinds import DTYPE, FLAG, KEY, Kind, choice, integer
+from tensorprep.ops.base.kinds import DTYPE, FLAG, KEY, Kind, choice, integer, list_of, read_number, to_list
 from tensorprep.ops.base.op import BundleOp, param
 
 _FAMILIES = {"integer": "iu", "floating": "f", "number": "biufc", "str": "SU"}
 
 
-def _parse_shape(text: str) -> PartialShape:
-    return tuple(None if item in ("*", "?", "_", "-1") else integer(0).parse(item) for item in split_list(text))
+def _read_size(value: object) -> int | None:
+    return None if value in ("*", "?", "_", "-1", -1, None) else integer(0).read(value)
 
 
-def _parse_range(text: str) -> tuple[float, float]:
-    ends = [end.strip() for end in text.strip("[] ").replace(":", ",").split(",")]
-    if len(ends) != 2 or not any(ends):
-        raise UsageError(f"'{text}' is not a range.", hint="Write it as 0,1, or leave one end out, as in '0,'.")
-    low, high = parse_number(ends[0] or "-inf"), parse_number(ends[1] or "inf")
+def _read_range(given: object) -> tuple[float, float]:
+    if isinstance(given, str):
+        ends = [end.strip() or None for end in given.strip("[] ").replace(":", ",").split(",")]
+    else:
+        ends = to_list(given)
+    if len(ends) != 2 or ends == [None, None]:
+        raise UsageError(f"{given!r} is not a range.", hint="Write it as 0,1, or leave one end out, as in '0,'.")
+    low = read_number("-inf" if ends[0] is None else ends[0])
+    high = read_number("inf" if ends[1] is None else ends[1])
     if not low <= high:
-        raise UsageError(f"no value lies in the range '{text}'.")
+        raise UsageError(f"no value lies in the range {given!r}.")
     return low, high
 
 
-SHAPE = Kind("N,*,...", _parse_shape, "Sequence[int] | int")
-RANGE = Kind("LOW,HIGH", _parse_range, "Sequence[float]")
-TYPE = Kind("DTYPE", lambda text: text if text in _FAMILIES else DTYPE.parse(text), "DTypeLike")
+SHAPE = list_of(_read_size, "N,*,...", "Sequence[int] | int")
+RANGE = Kind("LOW,HIGH", _read_range, "Sequence[float]", convert=_read_range)
+TYPE = DTYPE._replace(parse=lambda text: text if text in _FAMILIES else DTYPE.parse(text))
 LAYOUT = choice("dense", "sparse", "coo", "csr", "csc", "row-sparse")
 
 
@@ -69,6 +72,9 @@ class Check(BundleOp):
     def plan(self, bundle: Bundle) -> Bundle:
         self._chosen(bundle)
         return bundle
+
+    def extra_reads(self, bundle: Bundle) -> Collection[str]:
+        return bundle.arrays
 
     def verify(self, bundle: Bundle) -> None:
         findings = list(_damaged_members(bundle))

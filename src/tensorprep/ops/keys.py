@@ -59,6 +59,15 @@ def _parse_pair(text: str) -> tuple[str, str]:
     return NAME.parse(old), NAME.parse(new)
 
 
+def _convert_pair(pair: object) -> tuple[str, str]:
+    if not (isinstance(pair, tuple) and len(pair) == 2):
+        raise UsageError(f"{pair!r} is not a pair of names.", hint="Pass a mapping of old names to new ones.")
+    return NAME.read(pair[0]), NAME.read(pair[1])
+
+
+PAIR = Kind("OLD=NEW", _parse_pair, convert=_convert_pair)
+
+
 class Rename(BundleOp):
     """Give arrays or groups other names, all at once."""
 
@@ -66,9 +75,7 @@ class Rename(BundleOp):
     group = "Files"
     example = "graph.npz features=x labels=y -o out/graph.npz"
 
-    pairs: tuple[tuple[str, str], ...] = param(
-        Kind("OLD=NEW", _parse_pair), "Old and new names.", main=True, positional=True, repeated=True
-    )
+    pairs: tuple[tuple[str, str], ...] = param(PAIR, "Old and new names.", main=True, positional=True, repeated=True)
 
     def plan(self, bundle: Bundle) -> Bundle:
         moves: dict[str, str] = {}

@@ -50,6 +50,7 @@ class Shuffle(SelectionOp):
     name = "shuffle"
     group = "Rows"
     example = "images.npz --seed 7 -o out/images.npz"
+    reorders = True
 
     seed: int = param(SEED, "The seed of the order.", main=True)
 
@@ -73,6 +74,7 @@ class Shard(SelectionOp):
     group = "Rows"
     example = "images.npz --count 4 -o 'out/shard-{i:02d}.npz'"
     labels = ("i", "shard")
+    parts_are_ranges = True
 
     count: int | None = param(COUNT, "How many shards. Their lengths differ by at most one.", None, main=True)
     size: int | None = param(COUNT, "Rows in each shard. The last may have fewer.", None)

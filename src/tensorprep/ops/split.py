@@ -44,6 +44,7 @@ class Split(SelectionOp):
     group = "Rows"
     example = "images.npz --fractions 0.8,0.2 --stratify :labels --seed 0 -o 'out/{split}.npz'"
     labels = ("split",)
+    parts_are_named = True
 
     fractions: tuple[float, ...] | None = param(NUMBERS, "Each part's share. They add up to 1.", None, main=True)
     counts: Shape | None = param(INTEGERS, "Each part's size. One may be -1, for the rest.", None)

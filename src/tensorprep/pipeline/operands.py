@@ -29,7 +29,7 @@ _AS_TYPED = "text"
 
 
 def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
-    """The step's op, with a source or a bundle in the place of each operand."""
+    """Return the step's op, with a source or a bundle in the place of each operand."""
 
     origins: dict[Source, Origin] = {}
 
@@ -46,15 +46,16 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
     values = {}
     for name, value in step.params.items():
         declared = step.op.params()[name]
-        with error_context(f"--{name}" if not declared.positional else name):
-            values[name] = (
-                tuple(find(declared.kind, item) for item in value) if declared.repeated else find(declared.kind, value)
-            )
+        with error_context(name if declared.positional else f"--{name}"):
+            if declared.repeated:
+                values[name] = tuple(find(declared.kind, item) for item in value)
+            else:
+                values[name] = find(declared.kind, value)
     return step.op(values).replace(origins=origins)
 
 
 def operand_addresses(step: Apply, folder: str, exists: Callable[[str], bool]) -> Iterator[Address]:
-    """The files that a step's operands name."""
+    """Yield the files that a step's operands name."""
     for name, value in step.params.items():
         declared = step.op.params()[name]
         for item in value if declared.repeated else [value]:
@@ -63,7 +64,7 @@ def operand_addresses(step: Apply, folder: str, exists: Callable[[str], bool]) -
 
 
 def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], bool]) -> Address | None:
-    """The file that an operand names, or None if it is an inline list or an array in hand."""
+    """Return the file that an operand names, or None if it is an inline list or an array of the input."""
     text = operand.text
     if operand.items is not None or not text or (text.startswith(":") and kind is not FILE):
         return None
@@ -107,7 +108,7 @@ def _as_list(found: Bundle) -> Source | None:
 
 
 def _inline_numbers(text: str) -> np.ndarray[Any, Any]:
-    """`0,4,2`, or rows such as `[[1,2],[3,4]]`."""
+    """Parse `0,4,2`, or rows such as `[[1,2],[3,4]]`."""
     levels: list[list[Any]] = [[]]
     if re.search(r"(^|[,\[])\s*,", text):
         raise UsageError(f"'{text[:80]}' has an empty item.")

@@ -23,13 +23,13 @@ def fields(pattern: str) -> set[str]:
 
 
 def split_pattern(pattern: str) -> tuple[list[str], list[str]]:
-    """The literal texts, and the names of the fields between them."""
+    """Return the literal texts, and the names of the fields between them."""
     parts = re.split(_FIELD, pattern)
     return parts[::3], parts[1::3]
 
 
 def fill_field(pattern: str, field: str, name: str) -> str:
-    """With one field filled, and the others left."""
+    """Return the pattern with one field filled, and the others left."""
     return re.sub(_FIELD, lambda match: name if match[1] == field else match[0], pattern)
 
 
@@ -47,14 +47,14 @@ def fill_pattern(pattern: str, labels: Labels) -> str:
 
 
 def field_regex(field: str) -> str:
-    """A regular expression for all that may fill the field."""
+    """Return a regular expression for all that may fill the field."""
     if field in COUNTERS:
         return " *[0-9]+"
     return "[^/]+"
 
 
 def locate_output(pattern: str, labels: Labels, folder: str, exists: Callable[[str], bool]) -> Address:
-    """The address of the part with these labels. Refuses a part's name that would lead somewhere else."""
+    """Return the address of the part with these labels. Refuse a part's name that would lead somewhere else."""
     text = fill_pattern(pattern, labels)
     address = parse_address(text, folder, exists)
     for field in fields(pattern):
@@ -89,11 +89,11 @@ def _is_same_address(text: str, masked: str, folder: str, exists: Callable[[str]
     return found.path == literal.path.translate(_UNMASK) and (found.path == "-") == is_pipe
 
 
-def find_matching_files(pattern: str, folder: str, all_labels: Sequence[Labels], ours: Collection[str]) -> list[str]:
-    """Files that fit the pattern but are not among the real paths `ours`.
+def find_matching_files(pattern: str, folder: str, all_labels: Sequence[Labels], in_use: Collection[str]) -> list[str]:
+    """Return the files that fit the pattern, except the real paths `in_use`.
 
-    A number fits any digits. A name fits only those of this run and the usual ones, or `{split}.npz` would
-    claim every npz in its folder.
+    A number fits any digits. A name fits only those of this run and the usual ones, or `{split}.npz` would match
+    every npz in its folder.
     """
     import glob
 
@@ -107,4 +107,4 @@ def find_matching_files(pattern: str, folder: str, all_labels: Sequence[Labels],
     )
     found = glob.glob("*".join(map(glob.escape, literals)), root_dir=folder or None)
     paths = [os.path.join(folder, path) for path in sorted(found) if re.fullmatch(fitting, path)]
-    return [path for path in paths if os.path.isfile(path) and os.path.realpath(path) not in ours]
+    return [path for path in paths if os.path.isfile(path) and os.path.realpath(path) not in in_use]

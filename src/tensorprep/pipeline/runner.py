@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
@@ -17,14 +17,14 @@ from tensorprep.model.bundle import Part
 from tensorprep.model.spec import Spec
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.pipeline import patterns
+from tensorprep.pipeline.builder import StepBuilder, StepResult
 from tensorprep.pipeline.steps import Apply, Pipeline, Save
-from tensorprep.pipeline.walk import PlannedStep, Walk
 
 _USUAL_FRAMES, _FRAMES_PER_OP = 1000, 30
 
 
-def runtime_for(pipeline: Pipeline, settings: Settings, reporter: Reporter | None) -> Runtime:
-    """A runtime for the pipeline. Each op draws its blocks from the one before, so the stack must hold them all."""
+def make_runtime(pipeline: Pipeline, settings: Settings, reporter: Reporter | None) -> Runtime:
+    """Return a runtime for the pipeline. Each op draws blocks from the one before, so the stack must hold them all."""
     ops = sum(isinstance(step, Apply) for step in pipeline.steps)
     if ops > 1:
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _USUAL_FRAMES + ops * _FRAMES_PER_OP))
@@ -32,42 +32,59 @@ def runtime_for(pipeline: Pipeline, settings: Settings, reporter: Reporter | Non
 
 
 def run_pipeline(
-    pipeline: Pipeline, settings: Settings, reporter: Reporter | None = None, *, seek_leftovers: bool = True
+    pipeline: Pipeline, settings: Settings, reporter: Reporter | None = None, *, check_old_parts: bool = True
 ) -> list[Address]:
-    """Run the steps, and return the addresses written. One task of many must not judge what is left over."""
-    with runtime_for(pipeline, settings, reporter).active():
+    """Run the steps, and return the addresses written.
+
+    A task among others passes `check_old_parts=False`, as it cannot tell an old part from another task's output.
+    """
+    with make_runtime(pipeline, settings, reporter).active():
         reader = Reader()
-        choose_device(Walk(pipeline, reader, planning=True).visits())
-        visits: list[PlannedStep] = []
-        for segment in Walk(pipeline, reader, planning=False).segments():
-            for visit in segment:
-                with visit.stage.active():
-                    _execute_step(visit)
-            visits += segment
-        written = [address for visit in visits for address, _ in visit.outputs]
-        if seek_leftovers:
-            ours = {*reader.known, *(real_path(address.path) for address in written)}
-            for visit in visits:
-                if isinstance(visit.step, Save) and patterns.fields(visit.step.pattern):
-                    labels = [part.labels for part in visit.parts]
-                    paths = patterns.find_matching_files(visit.step.pattern, pipeline.folder, labels, ours)
-                    deal_with_leftovers(paths, note, clean=settings.clean)
-        _report(visits)
+        choose_device(StepBuilder(pipeline, reader, planning=True).build())
+        results: list[StepResult] = []
+        for segment in StepBuilder(pipeline, reader, planning=False).build_segments():
+            for result in segment:
+                with result.stage.active():
+                    verify_step(result)
+                    _write_outputs(result, pipeline.redirects)
+            results += segment
+        written = [address for result in results for address, _ in result.outputs]
+        if check_old_parts:
+            in_use = {*reader.known, *(real_path(address.path) for address in written)}
+            for paths in _find_old_parts(results, pipeline.folder, in_use):
+                handle_old_parts(paths, note, clean=settings.clean)
+        _report_steps(results)
     return written
 
 
-def _execute_step(visit: PlannedStep) -> None:
-    for op, parts in visit.ops:
+def verify_step(result: StepResult) -> None:
+    """Let the step's op look at the values of its result, as `check` does."""
+    for op, parts in result.ops:
         for part in parts:
             op.verify(part.bundle)
-    if isinstance(visit.step, Save):
-        if visit.outputs:
-            write_all(visit.outputs, visit.step.options)
-        else:
-            note("there are no parts, so nothing is written.")
 
 
-def deal_with_leftovers(paths: Sequence[str], note: Callable[[str], None], *, clean: bool) -> None:
+def _write_outputs(result: StepResult, redirects: Mapping[str, str]) -> None:
+    if not isinstance(result.step, Save):
+        return
+    if not result.outputs:
+        note("there are no parts, so nothing is written.")
+        return
+    outputs = result.outputs
+    if redirects:
+        outputs = [(Address(redirects.get(real_path(path), path), key), bundle) for (path, key), bundle in outputs]
+    write_all(outputs, result.step.options)
+
+
+def _find_old_parts(results: Sequence[StepResult], folder: str, in_use: Collection[str]) -> Iterator[list[str]]:
+    for result in results:
+        if isinstance(result.step, Save) and patterns.fields(result.step.pattern):
+            labels = [part.labels for part in result.parts]
+            yield patterns.find_matching_files(result.step.pattern, folder, labels, in_use)
+
+
+def handle_old_parts(paths: Sequence[str], note: Callable[[str], None], *, clean: bool) -> None:
+    """Report, or with `clean` remove, files of an earlier run that fit an output's pattern."""
     if paths and clean:
         for path in paths:
             with suppress(FileNotFoundError):
@@ -77,32 +94,33 @@ def deal_with_leftovers(paths: Sequence[str], note: Callable[[str], None], *, cl
         note(f"not from this run, but named like its outputs: {format_list(paths, 4)}. --clean removes such files.")
 
 
-def _report(visits: Sequence[PlannedStep]) -> None:
+def _report_steps(results: Sequence[StepResult]) -> None:
     reporter = runtime().reporter
-    for visit in visits:
-        step = visit.step
-        name = step.op.name if isinstance(step, Apply) else type(step).__name__.lower()
-        device = runtime().device.name if isinstance(step, Apply) else "cpu"
-        reporter.detail(f"{step.label or name}: {max(visit.stage.seconds, 0):.3f} s on {device}")
-        summary = visit.ops[0][0].summary(visit.parts) if visit.ops else None
-        if summary is not None:
+    for result in results:
+        step = result.step
+        name, device = type(step).__name__.lower(), "cpu"
+        if isinstance(step, Apply):
+            name, device = step.op.name, runtime().device.name
+        reporter.detail(f"{step.label or name}: {max(result.stage.seconds, 0):.3f} s on {device}")
+        if result.ops and (summary := result.ops[0][0].summary(result.parts)) is not None:
             reporter.result(summary)
 
 
-def choose_device(planned: Sequence[PlannedStep]) -> None:
+def choose_device(planned: Sequence[StepResult]) -> None:
+    """Resolve `--device auto` from the sizes in the plan."""
     if runtime().settings.device == "auto":
-        steps = (_bytes_through(before.parts, after.parts) for before, after in pairwise(planned))
-        runtime().choose_device(max(steps, default=0), max(visit.memory for visit in planned))
+        steps = (_bytes_processed(before.parts, after.parts) for before, after in pairwise(planned))
+        runtime().choose_device(max(steps, default=0), max(result.held_bytes for result in planned))
 
 
-def _bytes_through(before: Sequence[Part], after: Sequence[Part]) -> int:
-    """What a step takes in, or gives if that is known to be less: a small slice reads little of its input."""
-    taken = sum(spec.nbytes or 0 for spec in _only_in(before, after))
-    given = [spec.nbytes for spec in _only_in(after, before)]
+def _bytes_processed(before: Sequence[Part], after: Sequence[Part]) -> int:
+    """Return the size of a step's input, or of its result if that is less: a small slice reads little."""
+    taken = sum(spec.nbytes or 0 for spec in _specs_only_in(before, after))
+    given = [spec.nbytes for spec in _specs_only_in(after, before)]
     return taken if None in given else min(taken, sum(size or 0 for size in given))
 
 
-def _only_in(parts: Sequence[Part], others: Sequence[Part]) -> list[Spec]:
+def _specs_only_in(parts: Sequence[Part], others: Sequence[Part]) -> list[Spec]:
     carried = {source for part in others for source in part.bundle.arrays.values()}
     sources = {source for part in parts for source in part.bundle.arrays.values()}
     return [source.spec for source in sources - carried if source.spec.numeric]

@@ -40,4 +40,6 @@ class Pipeline(NamedTuple):
     """Where relative paths start."""
     device: str | None = None
     only_parts: range | None = None
-    """Where the work is shared out: the parts, of the step that makes several, that this run is to write."""
+    """The parts that this run is to write, where workers divide them."""
+    redirects: Mapping[str, str] = {}
+    """For the real path of an output, the temporary file to write in its place."""

@@ -1,4 +1,4 @@
-from tensorprep.extend import NUMBER, ArrayOp, Source, Spec, param, revalued
+from tensorprep.extend import NUMBER, ArrayOp, Source, Spec, map_elements, param
 
 
 class Negate(ArrayOp):
@@ -10,9 +10,9 @@ class Negate(ArrayOp):
 
     times: float = param(NUMBER, "A further factor.", 1, main=True)
 
-    def result(self, spec: Spec) -> Spec:
+    def plan(self, spec: Spec) -> Spec:
         spec.require_numbers()
         return spec
 
-    def compute(self, source: Source) -> Source:
-        return revalued(source, source.spec.dtype, lambda block, _: -self.times * block.data)
+    def run(self, source: Source) -> Source:
+        return map_elements(source, source.spec.dtype, lambda values: -self.times * values)

@@ -30,7 +30,7 @@ def _check_each(inputs: tuple[str, ...], **values: Any) -> None:
 
 
 def _passes(address: str, values: dict[str, Any]) -> bool:
-    """A file that is there but too damaged to open is a finding as well."""
+    """Check one input, and return whether it passed. A file that is too damaged to open is a finding as well."""
     path = parse_address(address).path
     try:
         _run_op(input=address, **values)

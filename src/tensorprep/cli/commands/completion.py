@@ -28,7 +28,7 @@ def completion(context: click.Context, shell: str) -> None:
     Put this in your shell's start-up file: eval "$(tensorprep completion bash)"
     """
 
-    click.echo(script(context.find_root().command, shell))
+    click.echo(_make_script(context.find_root().command, shell))
 
 
 @shell_completion.add_completion_class
@@ -53,7 +53,7 @@ class _Bash(shell_completion.BashComplete):
         return f"{item.type},{item.value.removeprefix(self._replaced)}"
 
 
-def script(app: click.Command, shell: str) -> str:
+def _make_script(app: click.Command, shell: str) -> str:
     kind = shell_completion.get_completion_class(shell)
     assert kind
     return kind(app, {}, "tensorprep", VARIABLE).source()
@@ -63,8 +63,8 @@ def complete(app: click.Command) -> int:
     return shell_completion.shell_complete(app, {}, "tensorprep", VARIABLE, os.environ[VARIABLE])
 
 
-def addresses(typed: str) -> list[CompletionItem]:
-    """A file's keys once `FILE:` is typed. Until then the shell completes file names."""
+def complete_address(typed: str) -> list[CompletionItem]:
+    """Return a file's keys once `FILE:` is typed. Until then the shell completes file names."""
     for colon in reversed([match.start() for match in re.finditer(":", typed)]):
         if is_file(path := os.path.expanduser(typed[:colon])):
             with suppress(TensorprepError), Runtime(Settings()).active():

@@ -1,4 +1,4 @@
-"""`diff`."""
+"""`diff`: compares two files by content."""
 
 from __future__ import annotations
 
@@ -49,9 +49,12 @@ def diff(first: str, second: str, keys: tuple[str, ...], **values: Any) -> None:
     """
     rules = CompareOptions(**{name: values.pop(name) for name in CompareOptions._fields})
     names, differ = (first, second), False
-    with open_inputs(values) as opened:
-        left, right = _comparable([opened(name) for name in names], names, keys)
-        for differences in (compare_all(left.arrays, right.arrays, names, rules), _unreadable(left, right, names)):
+    with open_inputs(values) as open_address:
+        left, right = _match_keys([open_address(name) for name in names], names, keys)
+        for differences in (
+            compare_all(left.arrays, right.arrays, names, rules),
+            _compare_unreadable(left, right, names),
+        ):
             for key, summary, examples in differences:
                 differ = True
                 click.echo("\n  ".join(map(one_line, [f"{key}: {summary}", *examples])))
@@ -59,11 +62,11 @@ def diff(first: str, second: str, keys: tuple[str, ...], **values: Any) -> None:
         raise click.exceptions.Exit(CheckError.exit_code)
 
 
-def _comparable(bundles: Sequence[Bundle], names: Sequence[str], patterns: Sequence[str]) -> list[Bundle]:
-    """The two sides, under the keys by which they are matched."""
-    bundles = [_inside(bundle, parse_address(name).key) for bundle, name in zip(bundles, names, strict=True)]
+def _match_keys(bundles: Sequence[Bundle], names: Sequence[str], patterns: Sequence[str]) -> list[Bundle]:
+    """Return the two sides, under the keys by which they are compared."""
+    bundles = [_strip_group(bundle, parse_address(name).key) for bundle, name in zip(bundles, names, strict=True)]
     if patterns:
-        wanted = {key for pattern in patterns for key in _matching_either(bundles, pattern)}
+        wanted = {key for pattern in patterns for key in _keys_matching_either(bundles, pattern)}
         bundles = [bundle.only(wanted.__contains__) for bundle in bundles]
     for bundle in bundles:
         bundle.require_intact()
@@ -74,11 +77,11 @@ def _comparable(bundles: Sequence[Bundle], names: Sequence[str], patterns: Seque
     return list(bundles)
 
 
-def _inside(bundle: Bundle, group: str | None) -> Bundle:
+def _strip_group(bundle: Bundle, group: str | None) -> Bundle:
     return bundle.renamed(lambda key: key.removeprefix(f"{group}/")) if group else bundle
 
 
-def _matching_either(bundles: Sequence[Bundle], pattern: str) -> list[str]:
+def _keys_matching_either(bundles: Sequence[Bundle], pattern: str) -> list[str]:
     found: list[str] = []
     for bundle in bundles:
         with suppress(UsageError):
@@ -86,8 +89,8 @@ def _matching_either(bundles: Sequence[Bundle], pattern: str) -> list[str]:
     return found or bundles[0].members_matching([pattern])
 
 
-def _unreadable(left: Bundle, right: Bundle, names: Sequence[str]) -> list[Difference]:
-    """Members that cannot be read differ only by being absent."""
+def _compare_unreadable(left: Bundle, right: Bundle, names: Sequence[str]) -> list[Difference]:
+    """Return the differences among members that cannot be read, which differ only by being absent."""
     if both := [key for key in left.opaque if key in right.opaque]:
         note(f"not compared, because they cannot be read as arrays: {format_list(both, 6)}.")
     return [

@@ -1,4 +1,4 @@
-"""`info`."""
+"""`info`: lists a file's arrays."""
 
 from __future__ import annotations
 
@@ -20,9 +20,9 @@ from tensorprep.model.wording import format_list, format_shape, format_size
 @click.option("--stats", is_flag=True, help="Read the values too, for their range, mean, spread and counts.")
 def info(address: str, as_json: bool, stats: bool, **values: Any) -> None:
     """List a file's arrays, reading only its metadata."""
-    with open_inputs(values) as opened:
-        bundle = opened(address)
-        facts = _facts(bundle)
+    with open_inputs(values) as open_address:
+        bundle = open_address(address)
+        facts = _describe_file(bundle)
         if stats:
             from tensorprep.engine.inspection.summaries import compute_statistics
 
@@ -33,10 +33,10 @@ def info(address: str, as_json: bool, stats: bool, **values: Any) -> None:
 
         click.echo(json.dumps(facts, indent=2))
     else:
-        _print(address, facts)
+        _print_tables(address, facts)
 
 
-def _facts(bundle: Bundle) -> dict[str, Any]:
+def _describe_file(bundle: Bundle) -> dict[str, Any]:
     arrays = [
         {
             "key": key,
@@ -61,33 +61,35 @@ def _facts(bundle: Bundle) -> dict[str, Any]:
     }
 
 
-def _print(address: str, facts: dict[str, Any]) -> None:
+def _print_tables(address: str, facts: dict[str, Any]) -> None:
     console = rich_console()
     traits = [facts["format"], facts["dialect"], "compressed" if facts["compressed"] else None]
     console.print(one_line(f"{address}: {', '.join(filter(None, traits))}"))
-    rows = {array["key"]: _row(array) for array in facts["arrays"]}
-    console.print(_table(rows, ["layout", "shape", "dtype"], ["stored", "size"]))
+    rows = {array["key"]: _format_row(array) for array in facts["arrays"]}
+    console.print(_make_table(rows, ["layout", "shape", "dtype"], ["stored", "size"]))
     if measured := {array["key"]: array["stats"] for array in facts["arrays"] if array.get("stats")}:
-        rows = {key: [_number(value) for value in stats.values()] for key, stats in measured.items()}
-        console.print(_table(rows, [], list(next(iter(measured.values())))))
+        rows = {key: [_format_number(value) for value in stats.values()] for key, stats in measured.items()}
+        console.print(_make_table(rows, [], list(next(iter(measured.values())))))
     if facts.get("columns"):
         console.print(one_line(f"columns: {format_list(facts['columns'], 40)}"))
     for member in facts["unreadable"]:
         console.print(one_line(f"not read: {member['key']} ({member['reason']})"))
 
 
-def _row(array: dict[str, Any]) -> list[str]:
+def _format_row(array: dict[str, Any]) -> list[str]:
     axes = f" ({' x '.join(label or '-' for label in array['axes'])})" if array["axes"] else ""
     stored = "?" if array["nnz"] is None else f"{array['nnz']:,}"
     size = "?" if array["bytes"] is None else format_size(array["bytes"])
     return [array["layout"], format_shape(array["shape"]) + axes, array["dtype"], stored, size]
 
 
-def _number(value: float | None) -> str:
-    return "-" if value is None else f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
+def _format_number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
 
 
-def _table(rows: dict[str, list[str]], words: list[str], numbers: list[str]) -> Any:
+def _make_table(rows: dict[str, list[str]], words: list[str], numbers: list[str]) -> Any:
     from rich import box
     from rich.table import Table
 

@@ -1,4 +1,4 @@
-"""`run`."""
+"""`run`: runs a pipeline file."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Kind, integer
 
 if TYPE_CHECKING:
-    from tensorprep.pipeline.tasks.run import Options
+    from tensorprep.pipeline.tasks.driver import RunOptions
 
 
 def _parse_assignment(text: str) -> tuple[str, str]:
@@ -31,7 +31,7 @@ _ASSIGNMENT = Parsed(Kind("NAME=VALUE", _parse_assignment))
 @click.command("run", cls=Command, group="Pipelines", example="demo.yaml", params=setting_options())
 @click.argument("path", metavar="FILE.yaml", type=Text())
 @click.option("--set", "assignments", type=_ASSIGNMENT, multiple=True, help="Give one of the vars another value.")
-@click.option("-n", "--dry-run", is_flag=True, help="Print each step's arrays, device and memory, and write nothing.")
+@click.option("-n", "--dry-run", is_flag=True, help="Dry run: print each step's arrays, device and memory.")
 @click.option("--check", is_flag=True, help="Run nothing, and exit 1 if a task is stale.")
 @click.option("--force", is_flag=True, help="Also run the tasks that are up to date.")
 @click.option("--no-record", is_flag=True, help="Run every task, hash no file and keep no record.")
@@ -46,22 +46,24 @@ def run(path: str, assignments: tuple[tuple[str, str], ...], **values: Any) -> N
     from datetime import UTC, datetime
 
     from tensorprep.cli.run_output import RunConsole, write_depfile, write_report
+    from tensorprep.pipeline.tasks.driver import run_tasks
     from tensorprep.pipeline.tasks.results import RunResult
-    from tensorprep.pipeline.tasks.run import run_tasks
 
-    options, started = _options(path, values), datetime.now(UTC)
+    options, started = _read_options(path, values), datetime.now(UTC)
     console = RunConsole(path, quiet=values["quiet"], debug=values["debug"])
     report = None if options.mode == "dry-run" else values["report"]
     with take_settings(values) as (settings, reporter):
         try:
-            result = run_tasks(path, dict(assignments), options, settings, reporter, console.starting)
+            result = run_tasks(path, dict(assignments), options, settings, reporter, console.print_start)
         except Exception as error:
             if report:  # or an earlier run's report would pass for this one's
                 write_report(report, path, started, RunResult(()), error)
             raise
-    if options.mode != "run":
-        (console.stale if options.mode == "check" else console.plans)(result)
-    code = console.ending(result) or int(options.mode == "check" and not result.ok)
+    if options.mode == "check":
+        console.print_stale(result)
+    elif options.mode == "dry-run":
+        console.print_dry_run(result)
+    code = console.print_summary(result) or int(options.mode == "check" and not result.ok)
     if report:
         write_report(report, path, started, result, None)
     if values["depfile"] and options.mode == "run" and not code:
@@ -69,14 +71,14 @@ def run(path: str, assignments: tuple[tuple[str, str], ...], **values: Any) -> N
     raise click.exceptions.Exit(code)
 
 
-def _options(path: str, values: dict[str, Any]) -> Options:
-    from tensorprep.pipeline.tasks.run import Options
+def _read_options(path: str, values: dict[str, Any]) -> RunOptions:
+    from tensorprep.pipeline.tasks.driver import RunOptions
 
     if values["check"] and (values["dry_run"] or values["force"] or values["no_record"]):
         raise UsageError("--check goes with none of --dry-run, --force and --no-record.")
     if values["depfile_target"] and not values["depfile"]:
         raise UsageError("--depfile-target goes with --depfile.")
-    if values["jobs"] and Options(scheduler=values["scheduler"]).remote:
+    if values["jobs"] and RunOptions(scheduler=values["scheduler"]).remote:
         raise UsageError("a cluster's size decides how many tasks run at a time.", hint="Leave out --jobs.")
     for flag in ("report", "depfile"):
         with error_context(f"--{flag}"):
@@ -85,11 +87,15 @@ def _options(path: str, values: dict[str, Any]) -> Options:
             raise UsageError(f"--{flag} would replace {path}.", hint="Name another file.")
         if values[flag] and values[flag].lower().endswith(tuple(extensions())):
             raise UsageError(f"--{flag} writes text, and {values[flag]} names a file of arrays.", hint="Name another.")
-    return Options(
-        "check" if values["check"] else "dry-run" if values["dry_run"] else "run",
+    options = RunOptions(
         force=values["force"],
         keep_going=values["keep_going"],
         jobs=values["jobs"],
         scheduler=values["scheduler"] or None,
         record=not values["no_record"],
     )
+    if values["check"]:
+        return options._replace(mode="check")
+    if values["dry_run"]:
+        return options._replace(mode="dry-run")
+    return options

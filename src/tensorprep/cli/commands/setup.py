@@ -26,26 +26,24 @@ def devices(as_json: bool) -> None:
         "memory": usable_memory(),
         "native": native.kernels is not None,
     }
-    devices = [cpu, *_gpus()]
+    devices = [cpu, *_list_gpus()]
     if as_json:
-        import json
-
         click.echo(json.dumps({"devices": devices}, indent=2))
         return
     for device in devices:
-        click.echo(f"{device['name']:8}{escape_controls(_described(device))}")
+        click.echo(f"{device['name']:8}{escape_controls(_format_device(device))}")
 
 
-def _gpus() -> list[dict[str, Any]]:
+def _list_gpus() -> list[dict[str, Any]]:
     from tensorprep.backend.cuda import count_gpus
 
     try:
-        return [_gpu(number) for number in range(count_gpus())]
+        return [_probe_gpu(number) for number in range(count_gpus())]
     except ResourceError as error:
         return [{"name": "cuda", "usable": False, "reason": str(error)}]
 
 
-def _gpu(number: int) -> dict[str, Any]:
+def _probe_gpu(number: int) -> dict[str, Any]:
     from tensorprep.backend.cuda import Cuda
 
     try:
@@ -55,7 +53,7 @@ def _gpu(number: int) -> dict[str, Any]:
     return {"name": gpu.name, "usable": True, "model": gpu.model, "memory": gpu.total_memory, "free": gpu.free_memory}
 
 
-def _described(device: dict[str, Any]) -> str:
+def _format_device(device: dict[str, Any]) -> str:
     if not device["usable"]:
         return f"not usable: {device['reason']}"
     if device["name"] != "cpu":

@@ -1,4 +1,4 @@
-"""`show`."""
+"""`show`: prints a corner of each array."""
 
 from __future__ import annotations
 
@@ -29,44 +29,49 @@ _LONGEST_VALUE = 200
 @click.option("--entries", is_flag=True, help="Of a sparse array, list the first stored entries instead.")
 def show(address: str, keys: tuple[str, ...], rows: int, columns: int, entries: bool, **values: Any) -> None:
     """Print the top left corner of each array."""
-    with open_inputs(values) as opened:
-        bundle = opened(address)
+    with open_inputs(values) as open_address:
+        bundle = open_address(address)
         for number, key in enumerate(bundle.matching(keys) if keys else bundle.arrays or [bundle.default_key()]):
             source, heading = bundle.arrays[key], f"{key}: {bundle.arrays[key].spec}"
             if entries and source.spec.sparse:
-                table = _entries(source, rows)
+                table = _entries_table(source, rows)
             else:
-                table = _corner(source, rows, columns)
-                heading += f", at [{'0, ' * (source.spec.rank - 2)}:, :]" if source.spec.rank > 2 and table else ""
-            click.echo("\n" * bool(number) + "\n".join([one_line(heading), *_aligned(table)]))
-        for key, member in () if keys else bundle.opaque.items():
-            click.echo(one_line(f"not read: {key} ({member.reason})"))
+                table = _corner_table(source, rows, columns)
+                if source.spec.rank > 2 and table:
+                    heading += f", at [{'0, ' * (source.spec.rank - 2)}:, :]"
+            click.echo("\n" * bool(number) + "\n".join([one_line(heading), *_align_columns(table)]))
+        if not keys:
+            for key, member in bundle.opaque.items():
+                click.echo(one_line(f"not read: {key} ({member.reason})"))
 
 
-def _corner(source: Source, rows: int, columns: int) -> list[list[str]]:
+def _corner_table(source: Source, rows: int, columns: int) -> list[list[str]]:
     if 0 in source.shape:
         return []
     values, shape = read_corner(source, rows, columns), source.shape[-2:]
     if not shape:
-        return [[_text(values[()])]]
+        return [[_format_cell(values[()])]]
     values = values.reshape(values.shape[-2:] if len(shape) == 2 else (-1, 1))
     wider = [_MORE] if len(shape) == 2 and shape[1] > columns else []
     table = [["", *map(str, range(values.shape[1]))]] if len(shape) == 2 else []
-    table += [[str(number), *map(_text, row), *wider] for number, row in enumerate(values)]
+    table += [[str(number), *map(_format_cell, row), *wider] for number, row in enumerate(values)]
     return [*table, [_MORE]] if shape[0] > rows else table
 
 
-def _entries(source: Source, rows: int) -> list[list[str]]:
-    table = [[format_position(position), _text(value)] for position, value in islice(leading_entries(source), rows + 1)]
+def _entries_table(source: Source, rows: int) -> list[list[str]]:
+    table = [
+        [format_position(position), _format_cell(value)]
+        for position, value in islice(leading_entries(source), rows + 1)
+    ]
     return [*table[:rows], [_MORE]] if len(table) > rows else table
 
 
-def _text(value: np.generic | str) -> str:
+def _format_cell(value: np.generic | str) -> str:
     text = one_line(format_value(value))
     return text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + _MORE
 
 
-def _aligned(table: list[list[str]]) -> list[str]:
-    """Not a Rich table, which would cut digits off to fit a narrow terminal."""
+def _align_columns(table: list[list[str]]) -> list[str]:
+    """Return the table's lines. A Rich table would cut digits off to fit a narrow terminal."""
     widths = [max(map(len, column)) for column in zip_longest(*table, fillvalue="")]
     return ["".join(text.rjust(width + 2) for text, width in zip(row, widths, strict=False)) for row in table]

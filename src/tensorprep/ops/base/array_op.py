@@ -30,6 +30,11 @@ class Keyed(Op):
     def select_keys(self, bundle: Bundle) -> list[str]:
         return bundle.matching(self.key) if self.key else [bundle.default_key()]
 
+    def extra_reads(self, bundle: Bundle) -> Collection[str]:
+        if self.as_ is None:
+            return super().extra_reads(bundle)
+        return [*super().extra_reads(bundle), *(bundle.matching(self.key) or bundle.arrays)]
+
     def store_results(self, bundle: Bundle, changed: Bundle, keys: Collection[str]) -> Bundle:
         """Return `changed`, in which `keys` hold the results. With --as, return `bundle` with the one result added."""
         if self.as_ is None:

@@ -1,17 +1,18 @@
-"""The closed set of parameter types. Each has one text parser, which the shell and YAML share."""
+"""The types of parameters. Each parses text from the shell or YAML, and converts values from Python."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
+from numbers import Integral, Number
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensorprep.model import scalars
-from tensorprep.model.dtypes import DType
+from tensorprep.model.dtypes import INT64_MAX, DType, is_numeric
 from tensorprep.model.errors import UsageError, suggest
 from tensorprep.model.indexing import parse_index
-from tensorprep.model.spec import PartialShape, Shape
 
 
 class Kind(NamedTuple):
@@ -20,6 +21,16 @@ class Kind(NamedTuple):
     annotation: str = "str"
     """The Python type that a caller of the API may give in place of text."""
     choices: tuple[str, ...] = ()
+    convert: Callable[[Any], Any] | None = None
+    """Checks a value of that type, and returns what `parse` would. A kind of word needs none."""
+
+    def read(self, value: Any) -> Any:
+        """Return the parameter's value, given as text or as a Python value."""
+        if isinstance(value, np.ndarray):
+            value = value.tolist()
+        if isinstance(value, str) or self.convert is None:
+            return self.parse(str(value))
+        return self.convert(value)
 
 
 class Operand(NamedTuple):
@@ -40,25 +51,68 @@ def choice(*choices: str) -> Kind:
 
 
 def integer(least: int, most: int | None = None) -> Kind:
-    def parse(text: str) -> int:
-        value = scalars.parse_integer(text)
+    def read(given: Any) -> int:
+        value = read_integer(given)
         if value < least or (most is not None and value > most):
-            raise UsageError(f"{value} is not {f'at least {least}' if most is None else f'from {least} to {most}'}.")
+            wanted = f"at least {least}" if most is None else f"from {least} to {most}"
+            raise UsageError(f"{value} is not {wanted}.")
         return value
 
-    return Kind("N", parse, "int")
+    return Kind("N", read, "int", convert=read)
 
 
-def _parse_integers(text: str) -> Shape:
-    return tuple(map(scalars.parse_integer, scalars.split_list(text)))
+def list_of(read_item: Callable[[Any], Any], metavar: str, annotation: str) -> Kind:
+    """Return the kind of `a,b,c`, or of a Python sequence. `read_item` takes an item as text or as a value."""
+
+    def read(given: Any) -> tuple[Any, ...]:
+        return tuple(map(read_item, scalars.split_list(given) if isinstance(given, str) else to_list(given)))
+
+    return Kind(metavar, read, annotation, convert=read)
 
 
-def _parse_new_shape(text: str) -> PartialShape:
-    return tuple(None if item == "keep" else scalars.parse_integer(item) for item in scalars.split_list(text))
+def to_list(value: Any) -> list[Any]:
+    """Return the items of a Python sequence or array. A lone value stands for a list of one."""
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return list(value) if isinstance(value, list | tuple | range) else [value]
 
 
-def _parse_numbers(text: str) -> tuple[int | float, ...]:
-    return tuple(map(scalars.parse_number, scalars.split_list(text)))
+def read_integer(value: Any) -> int:
+    if isinstance(value, str):
+        return scalars.parse_integer(value)
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise UsageError(f"{value!r} is not a whole number.")
+    if abs(int(value)) > INT64_MAX:
+        raise UsageError(f"{value} does not fit in 64 bits.")
+    return int(value)
+
+
+def read_number(value: Any) -> int | float:
+    if isinstance(value, str):
+        return scalars.parse_number(value)
+    if isinstance(value, bool) or not isinstance(value, Number) or isinstance(value, complex | np.complexfloating):
+        raise UsageError(f"{value!r} is not a number.")
+    if isinstance(value, Integral) and abs(int(value)) < 10**20:  # as far as `parse_number` keeps digits exact
+        return int(value)
+    try:
+        return float(value)  # type: ignore[arg-type]
+    except OverflowError:
+        raise UsageError("the number is too large for a float.") from None
+
+
+def _read_size(value: Any) -> int:
+    """Return a size or a count. None is -1, for whatever is left."""
+    return -1 if value is None else read_integer(value)
+
+
+def _read_new_size(value: Any) -> int | None:
+    return None if value == "keep" else _read_size(value)
+
+
+def _convert_flag(value: Any) -> bool:
+    if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
+        raise UsageError(f"{value!r} is neither True nor False.")
+    return bool(value)
 
 
 def _parse_axis(text: str) -> int | str:
@@ -72,6 +126,13 @@ def _parse_dtype(text: str) -> DType:
     return np.dtype(text)
 
 
+def _convert_dtype(value: Any) -> DType:
+    with suppress(TypeError):
+        if isinstance(value, type | np.dtype) and is_numeric(dtype := np.dtype(value)):
+            return dtype.newbyteorder("=")
+    raise UsageError(f"{value!r} is not a number type.")
+
+
 def _parse_name(text: str) -> str:
     name = text.strip("/")
     if "\0" in name or any(step in ("", ".", "..") for step in name.split("/")):
@@ -82,16 +143,16 @@ def _parse_name(text: str) -> str:
 STRING = Kind("TEXT", str)
 NAME = Kind("NAME", _parse_name)
 KEY = Kind("KEY", str)
-WORDS = Kind("A,B,...", lambda text: tuple(scalars.split_list(text)), "Sequence[str]")
-FLAG = Kind("", scalars.parse_flag, "bool")
+WORDS = list_of(str, "A,B,...", "Sequence[str]")
+FLAG = Kind("", scalars.parse_flag, "bool", convert=_convert_flag)
 COUNT = integer(1)
 SEED = integer(0, 2**32 - 1)
-NUMBER = Kind("X", scalars.parse_number, "float")
-NUMBERS = Kind("X,Y,...", _parse_numbers, "Sequence[float] | float")
-INTEGERS = Kind("N,M,...", _parse_integers, "Sequence[int] | int")
-NEW_SHAPE = Kind("N,M,...", _parse_new_shape, "Sequence[int | str] | int")
-AXIS = Kind("AXIS", _parse_axis, "int")
-DTYPE = Kind("DTYPE", _parse_dtype, "DTypeLike")
+NUMBER = Kind("X", scalars.parse_number, "float", convert=read_number)
+NUMBERS = list_of(read_number, "X,Y,...", "Sequence[float] | float")
+INTEGERS = list_of(_read_size, "N,M,...", "Sequence[int] | int")
+NEW_SHAPE = list_of(_read_new_size, "N,M,...", "Sequence[int | str] | int")
+AXIS = Kind("AXIS", _parse_axis, "int", convert=read_integer)
+DTYPE = Kind("DTYPE", _parse_dtype, "DTypeLike", convert=_convert_dtype)
 INDEX = Kind("EXPR", parse_index, "Index")
 ARRAY = Kind("ARRAY", Operand, "Value")
 """Reaches the op as a `Source`. An inline list holds numbers or booleans."""

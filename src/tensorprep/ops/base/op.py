@@ -6,6 +6,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
+from keyword import iskeyword
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from tensorprep.engine.axis_names import order_by_name
@@ -42,29 +43,33 @@ class Param(NamedTuple):
     repeated: bool = False
 
     def parse(self, given: str | Sequence[Any]) -> Any:
-        """From text, or from a list of texts: a repeated flag, or a YAML sequence, which may nest."""
-        if self.repeated and not (self.kind in OPERAND_KINDS and _is_inline(given)):
-            return tuple(self._parse_one(item) for item in ([given] if isinstance(given, str) else given))
-        return (self._parse_one(given),) if self.repeated else self._parse_one(given)
+        """Parse a text, or a list of texts: a repeated flag, or a YAML sequence, which may nest."""
+        if not self.repeated:
+            return self._parse_one(given)
+        if isinstance(given, str) or (self.kind in OPERAND_KINDS and _is_inline(given)):
+            return (self._parse_one(given),)
+        return tuple(map(self._parse_one, given))
 
     def _parse_one(self, given: str | Sequence[Any]) -> Any:
         if isinstance(given, str):
             return self.kind.parse(given)
         if self.kind in OPERAND_KINDS and all(isinstance(item, str) for item in given):
-            return Operand(_joined(given), tuple(given))
-        return self.kind.parse(_joined(given))
+            return Operand(_format_list(given), tuple(given))
+        return self.kind.parse(_format_list(given))
 
 
-def _joined(items: Sequence[Any]) -> str:
-    return "[" + ",".join(item if isinstance(item, str) else _joined(item) for item in items) + "]"
+def _format_list(items: Sequence[Any]) -> str:
+    return "[" + ",".join(item if isinstance(item, str) else _format_list(item) for item in items) + "]"
 
 
 def _is_inline(given: str | Sequence[Any]) -> bool:
-    """Whether a YAML list for a repeated operand is one array of numbers. A repeated flag comes as a tuple."""
+    """Return whether a YAML list for a repeated operand is one array of numbers. A repeated flag comes as a tuple."""
     return isinstance(given, list) and all(not isinstance(item, str) or item.lstrip("-").isdigit() for item in given)
 
 
 class Origin(NamedTuple):
+    """Where an operand was found."""
+
     bundle: Bundle
     key: str
 
@@ -75,7 +80,15 @@ def param(kind: Kind, help: str, default: Any = REQUIRED, **traits: bool) -> Any
 
 
 class Op(ABC):
-    """`plan` sees only specs and reads nothing. `run` may read operands, and returns lazy arrays."""
+    """An operation, from which a command, a YAML step and a Python function are all derived.
+
+    A subclass gives its `name`, `group` and `example`, declares its parameters with `param`, and has its help as its
+    docstring. Its author writes two methods. `plan` sees only specs, reads no values, and either refuses the input or
+    says what the result will be; sizes that depend on values are None. `run` returns lazy arrays that fit the plan.
+    It may read operands, and never writes to a block or a file. `ArrayOp`, `SelectionOp` and `BundleOp` say what the
+    two take, and build from them the `plan_parts` and `run_parts` that a pipeline calls. A pipeline plans its steps
+    before it runs them, and otherwise knows an op only by the traits declared here.
+    """
 
     name: ClassVar[str]
     group: ClassVar[Group]
@@ -87,19 +100,25 @@ class Op(ABC):
     """Whether each row of a dense input must fit the budget in one piece. The plan then refuses one that does not."""
     labels: ClassVar[tuple[str, ...]] = ()
     """The fields by which outputs name this op's parts, if it makes several."""
+    parts_are_named: ClassVar[bool] = False
+    """Whether its first label takes the `part_names`, and not numbers."""
+    parts_are_ranges: ClassVar[bool] = False
+    """Whether its parts are ranges of rows, so that each worker can make some without computing the others."""
+    reorders: ClassVar[bool] = False
+    """Whether it keeps a whole array, in memory or a temporary file, before it gives the first block. For dry runs."""
 
     origins: Mapping[Source, Origin] = {}
     """Where each operand was found, for its labels, names and units."""
 
     def __init__(self, values: Mapping[str, Any]) -> None:
-        """`values` are parsed, with operands already found, and keyed as the user spells them."""
+        """Take parsed values, with operands already found, keyed as the user spells them."""
         for name, declared in self.params().items():
-            setattr(self, _attribute(name), values.get(name, declared.default))
+            setattr(self, attribute_name(name), values.get(name, declared.default))
         self.validate()
 
     @classmethod
     def params(cls) -> dict[str, Param]:
-        """By the name that the user spells, the op's own first."""
+        """Return the parameters by the names that the user spells, the op's own first."""
         found: dict[str, Param] = {}
         for owner in cls.__mro__:
             for attribute, value in vars(owner).items():
@@ -122,6 +141,7 @@ class Op(ABC):
 
     @classmethod
     def require(cls, given: Collection[str]) -> None:
+        """Refuse a call that lacks a required parameter."""
         for name, declared in cls.params().items():
             if declared.default is REQUIRED and name not in given:
                 raise UsageError(f"'{name}' is missing.", hint=declared.help)
@@ -139,7 +159,8 @@ class Op(ABC):
         """Refuse parameters that do not go together."""
 
     def exactly_one(self, *names: str) -> str:
-        given = [name for name in names if getattr(self, _attribute(name)) is not None]
+        """Return which of these parameters is given, and refuse none or several."""
+        given = [name for name in names if getattr(self, attribute_name(name)) is not None]
         if len(given) != 1:
             raise UsageError(f"give {'only ' if given else ''}one of {', '.join(f'--{name}' for name in names)}.")
         return given[0]
@@ -165,25 +186,35 @@ class Op(ABC):
         return matched
 
     def for_outputs(self, fields: Collection[str]) -> Self:
-        """The op as it should act when the outputs after it have these fields in their names."""
+        """Return the op as it should act when the outputs after it have these fields in their names."""
         return self
 
     @abstractmethod
     def plan_parts(self, bundle: Bundle) -> list[Part]:
-        """The result with `Planned` arrays. Where there are very many parts, the first and last stand for all."""
+        """Return the result with `Planned` arrays. Of very many parts, the first and last stand for all."""
 
     @abstractmethod
-    def run_parts(self, bundle: Bundle) -> list[Part]: ...
+    def run_parts(self, bundle: Bundle) -> list[Part]:
+        """Return the result with lazy arrays: one part, or several if the op has `labels`."""
+
+    def extra_reads(self, bundle: Bundle) -> Collection[str]:
+        """Return the keys that the op reads other than to replace them. A pipeline sees that they are computed once."""
+        return [origin.key for origin in self.origins.values() if origin.bundle is bundle]
+
+    @property
+    def part_names(self) -> tuple[str, ...]:
+        """For an op whose `parts_are_named`. They follow from the parameters, without the operands."""
+        return ()
 
     def held_bytes(self, bundle: Bundle) -> int:
-        """The memory that it needs beyond blocks, as far as specs tell."""
+        """Return the memory that the op needs beyond blocks, as far as specs tell."""
         return 0
 
     def verify(self, bundle: Bundle) -> None:  # noqa: B027
         """Look at the result's values, after earlier outputs are written and before later ones."""
 
     def summary(self, parts: Sequence[Part]) -> str | None:
-        """Text for standard output, once everything is written."""
+        """Return text for standard output, to be printed once everything is written."""
         return None
 
 
@@ -194,7 +225,7 @@ class BundleOp(Op):
     def plan(self, bundle: Bundle) -> Bundle: ...
 
     def run(self, bundle: Bundle) -> Bundle:
-        """The same as `infer`, for an op that touches no values."""
+        """Return the result with lazy arrays. By default it is the plan, which suits an op that touches no values."""
         return self.plan(bundle)
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
@@ -205,5 +236,6 @@ class BundleOp(Op):
         return [Part(self.run(bundle))]
 
 
-def _attribute(name: str) -> str:
-    return f"{name}_" if name in ("as", "with") else name.replace("-", "_")
+def attribute_name(name: str) -> str:
+    """Return a parameter's name as Python spells it."""
+    return f"{name}_" if iskeyword(name) else name.replace("-", "_")

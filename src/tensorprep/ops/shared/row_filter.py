@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_str_or_bytes, kind_of
@@ -28,6 +30,10 @@ class RowFilter(Op):
     def validate(self) -> None:
         if self.exactly_one("index", "mask", "names", "where") != "names" and self.among:
             raise UsageError("--among goes with --names.")
+
+    def extra_reads(self, bundle: Bundle) -> Collection[str]:
+        tested = [each.key for each in self.where.comparisons] if self.where else []
+        return [*super().extra_reads(bundle), *tested]
 
     def tested_labels(self, bundle: Bundle) -> set[str]:
         """Return the bundle's axes that the condition or the mask runs over."""

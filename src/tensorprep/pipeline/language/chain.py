@@ -28,42 +28,52 @@ MAX_OPS = 500
 _NO_OPTIONS = (None, "null", "~")
 
 
-def chain(body: Node, folder: str) -> Pipeline:
-    """`body` has its variables filled in."""
+def parse_pipeline(body: Node, folder: str) -> Pipeline:
+    """Return the pipeline of a job's `body`, whose variables are filled in."""
     entries, nothing = body.entries(""), Node(None, body.place)
-    steps: list[Step] = list(_loads(entries["input"], "input")) if "input" in entries else []
+    steps: list[Step] = list(_parse_loads(entries["input"], "input")) if "input" in entries else []
     listing = entries.get("steps", nothing)
     if not isinstance(listing.value, list | None):
-        listing.fail("steps", f"expected a list, found {listing.form}. Begin each step with '- '.")
+        listing.fail("steps", f"expected a list, found {listing.description}. Begin each step with '- '.")
     for number, node in enumerate(listing.items(), 1):
-        steps += _steps(node, number)
+        steps += _parse_step(node, number)
     if (ops := sum(isinstance(step, Apply) for step in steps)) > MAX_OPS:
         listing.fail("steps", f"a chain of {ops:,} ops is too long; the limit is {MAX_OPS}. Divide it into jobs.")
-    steps += _saves(entries["output"], "output") if "output" in entries else []
+    if "output" in entries:
+        steps += _parse_saves(entries["output"], "output")
     if not steps or isinstance(steps[0], Save) or (isinstance(steps[0], Apply) and steps[0].op.takes_input):
         body.fail("", "there is nothing to work on. Add 'input: FILE'.")
     if isinstance(steps[-1], Load) or (isinstance(steps[-1], Apply) and steps[-1].op.needs_output):
         body.fail("", "the result of the last step goes nowhere. Add 'output: FILE'.")
-    return Pipeline(tuple(steps), folder, _device(entries["device"]) if "device" in entries else None)
+    return Pipeline(tuple(steps), folder, _parse_device(entries["device"]) if "device" in entries else None)
 
 
-def _device(node: Node) -> str:
+def _parse_device(node: Node) -> str:
     with node.error_context("device"):
         return parse_device(node.text("device"))
 
 
-def _steps(node: Node, number: int) -> list[Step]:
-    entries = {node.value: Node(None, node.place)} if isinstance(node.value, str) else node.entries(f"step {number}")
+def split_step(node: Node, number: int) -> tuple[str, Node]:
+    """Return the name of a step's op, and what follows it."""
+    if isinstance(node.value, str):
+        return node.value, Node(None, node.place)
+    entries = node.entries(f"step {number}")
     if len(entries) != 1:
-        remedy = "Indent an op's options further than its name, and begin each step with '- '."
-        node.fail(f"step {number}", f"a step names one op, not {', '.join(entries) or 'none'}. {remedy}")
-    ((name, given),) = entries.items()
+        hint = "Indent an op's options further than its name, and begin each step with '- '."
+        node.fail(f"step {number}", f"a step names one op, not {', '.join(entries) or 'none'}.", hint)
+    return next(iter(entries.items()))
+
+
+def _parse_step(node: Node, number: int) -> list[Step]:
+    name, given = split_step(node, number)
     subject = f"step {number} ({name[:60]})"
-    if name in ("load", "save"):
-        return [*(_loads if name == "load" else _saves)(given, subject)]
+    if name == "load":
+        return list(_parse_loads(given, subject))
+    if name == "save":
+        return list(_parse_saves(given, subject))
     with given.error_context(f"step {number}"):
         op = _find_op(name)
-    return [Apply(op, _params(op, given, subject), given.label(subject))]
+    return [Apply(op, _parse_params(op, given, subject), given.label(subject))]
 
 
 @cache
@@ -74,12 +84,11 @@ def _find_op(name: str) -> type[Op]:
         names = [*registry.op_names(), "load", "save"]
         if name in names:
             raise
-        remedy = suggest(name, names) or " 'tensorprep --help' lists the ops."
-        spacing = " Put a space after the colon." if ":" in name else ""
-        raise UsageError(f"there is no op '{name[:60]}'.{spacing or remedy}") from None
+        hint = "Put a space after the colon." if ":" in name else suggest(name, names)
+        raise UsageError(f"there is no op '{name[:60]}'.", hint or "'tensorprep --help' lists the ops.") from None
 
 
-def _params(op: type[Op], given: Node, subject: str) -> dict[str, Any]:
+def _parse_params(op: type[Op], given: Node, subject: str) -> dict[str, Any]:
     declared = op.params()
     if isinstance(given.value, dict):
         options = given.entries(subject, declared, "option")
@@ -88,7 +97,9 @@ def _params(op: type[Op], given: Node, subject: str) -> dict[str, Any]:
     else:
         options = {name: given for name, param in declared.items() if param.main}
         if not options:
-            given.fail(subject, f"say which option {given.form} is for, as {{NAME: VALUE}}: {', '.join(declared)}.")
+            given.fail(
+                subject, f"say which option {given.description} is for, as {{NAME: VALUE}}: {', '.join(declared)}."
+            )
     values = {}
     for name, node in options.items():
         texts = node.texts(f"{subject}: {name}")
@@ -99,7 +110,7 @@ def _params(op: type[Op], given: Node, subject: str) -> dict[str, Any]:
     return values
 
 
-def _loads(given: Node, subject: str) -> Iterator[Load]:
+def _parse_loads(given: Node, subject: str) -> Iterator[Load]:
     for item in given.items() or [given]:
         if not (isinstance(item.value, dict) and item.value):
             yield Load(item.text(subject), None, item.label(subject))
@@ -109,7 +120,7 @@ def _loads(given: Node, subject: str) -> Iterator[Load]:
                 yield Load(node.text(subject), NAME.parse(name), node.label(subject))
 
 
-def _saves(given: Node, subject: str) -> Iterator[Save]:
+def _parse_saves(given: Node, subject: str) -> Iterator[Save]:
     for item in given.items() or [given]:
         values = {}
         entries = item.entries(subject, OUTPUT_KEYS) if isinstance(item.value, dict) else {"path": item}

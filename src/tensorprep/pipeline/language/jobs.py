@@ -10,15 +10,15 @@ from typing import Any, NamedTuple
 from tensorprep.io.address import is_file, refuse_url
 from tensorprep.model.errors import UsageError, suggest
 from tensorprep.model.scalars import split_list
-from tensorprep.pipeline.language.chain import chain
+from tensorprep.pipeline.language.chain import parse_pipeline
 from tensorprep.pipeline.language.nodes import Node, from_python
 from tensorprep.pipeline.language.variables import NAME, Scope
 from tensorprep.pipeline.steps import Pipeline
 
 JOB_KEYS = ("vars", "device", "foreach", "input", "steps", "output")
 SHARED_KEYS = ("vars", "device", "jobs")
-Item = Mapping[str, Node]
-"""The variables of one round of a `foreach`."""
+Variables = Mapping[str, Node]
+"""The variables of one item of a `foreach`."""
 
 
 class Job(NamedTuple):
@@ -30,32 +30,33 @@ class Job(NamedTuple):
     given: Mapping[str, Node]
     folder: str
 
-    def pipeline(self, item: Item) -> Pipeline:
-        return chain(self.filled(item), self.folder)
+    def pipeline(self, item: Variables) -> Pipeline:
+        return parse_pipeline(self.expand(item), self.folder)
 
-    def filled(self, item: Item) -> Node:
+    def expand(self, item: Variables) -> Node:
+        """Return the body with its variables filled in."""
         for name in item:
             if name in self.declared:
                 self.declared[name].fail("vars", f"foreach sets '{name}' too. Give this variable another name.")
-        return Scope(self.declared, {**self.given, **item}).expanded(self.body)
+        return Scope(self.declared, {**self.given, **item}).expand(self.body)
 
 
 def read_jobs(source: str | Mapping[str, Any], variables: Mapping[str, object]) -> list[Job]:
-    """From a YAML file, whose folder is where paths start, or from the mapping that such a file would hold."""
+    """Return the jobs of a YAML file, whose folder is where paths start, or of the mapping that one would hold."""
     if isinstance(source, str):
         from tensorprep.pipeline.language.yaml_file import read_yaml
 
         refuse_url(source)
-        return jobs_of(read_yaml(source), "" if is_pipe(source) else os.path.dirname(source), variables)
-    return jobs_of(from_python(source), "", variables)
+        return parse_jobs(read_yaml(source), "" if is_pipe(source) else os.path.dirname(source), variables)
+    return parse_jobs(from_python(source), "", variables)
 
 
 def is_pipe(path: str) -> bool:
-    """Or anything else that means nothing to another process, or to a later run."""
+    """Return whether the path is a pipe, or anything else that means nothing to another process or a later run."""
     return path == "-" or path.startswith(("/dev/std", "/dev/fd/")) or (is_file(path) and not os.path.isfile(path))
 
 
-def jobs_of(root: Node, folder: str, variables: Mapping[str, object]) -> list[Job]:
+def parse_jobs(root: Node, folder: str, variables: Mapping[str, object]) -> list[Job]:
     top = root.entries("", (*JOB_KEYS, "jobs"))
     if "jobs" in top:
         for key in top.keys() - SHARED_KEYS:
@@ -63,9 +64,9 @@ def jobs_of(root: Node, folder: str, variables: Mapping[str, object]) -> list[Jo
         bodies = top["jobs"].entries("jobs")
         if not bodies:
             top["jobs"].fail("jobs", "there are none. Give each a name, and its input, steps and output below that.")
-        jobs = [_job(name, body, top, folder, variables) for name, body in bodies.items()]
+        jobs = [_parse_job(name, body, top, folder, variables) for name, body in bodies.items()]
     else:
-        jobs = [_job("", root, {}, folder, variables)]
+        jobs = [_parse_job("", root, {}, folder, variables)]
     known = list(dict.fromkeys(name for job in jobs for name in job.declared))
     for name in sorted(variables.keys() - known):
         raise UsageError(
@@ -75,17 +76,17 @@ def jobs_of(root: Node, folder: str, variables: Mapping[str, object]) -> list[Jo
     return jobs
 
 
-def _job(name: str, body: Node, top: Mapping[str, Node], folder: str, variables: Mapping[str, object]) -> Job:
+def _parse_job(name: str, body: Node, top: Mapping[str, Node], folder: str, variables: Mapping[str, object]) -> Job:
     entries = dict(body.entries(name and f"job {name}", JOB_KEYS))
-    declared = {**_declared(top.get("vars")), **_declared(entries.pop("vars", None))}
-    given = {key: _given(value, declared[key]) for key, value in variables.items() if key in declared}
+    declared = {**_parse_vars(top.get("vars")), **_parse_vars(entries.pop("vars", None))}
+    given = {key: _parse_override(value, declared[key]) for key, value in variables.items() if key in declared}
     if "device" in top:
         entries.setdefault("device", top["device"])
-    foreach = Scope(declared, given).expanded(entries.pop("foreach")) if "foreach" in entries else None
+    foreach = Scope(declared, given).expand(entries.pop("foreach")) if "foreach" in entries else None
     return Job(name, Node(entries, body.place), foreach, declared, given, folder)
 
 
-def _declared(listing: Node | None) -> dict[str, Node]:
+def _parse_vars(listing: Node | None) -> dict[str, Node]:
     entries = listing.entries("vars") if listing else {}
     for name, node in entries.items():
         if not re.fullmatch(NAME, name):
@@ -93,7 +94,7 @@ def _declared(listing: Node | None) -> dict[str, Node]:
     return entries
 
 
-def _given(value: object, default: Node) -> Node:
-    """`--set seeds=1,2` gives a list where the default is a flat one."""
+def _parse_override(value: object, default: Node) -> Node:
+    """Return a variable's given value. `--set seeds=1,2` gives a list where the default is a flat one."""
     flat_list = isinstance(default.value, list) and all(isinstance(item.value, str) for item in default.value)
     return from_python(split_list(value) if flat_list and isinstance(value, str) else value)

@@ -23,27 +23,30 @@ class Node(NamedTuple):
     def label(self, subject: str) -> str:
         return ", ".join(filter(None, (self.place, subject)))
 
-    def fail(self, subject: str, problem: str) -> NoReturn:
+    def fail(self, subject: str, problem: str, hint: str = "") -> NoReturn:
         with self.error_context(subject):
-            raise UsageError(problem)
+            raise UsageError(problem, hint)
 
     def error_context(self, subject: str) -> AbstractContextManager[None]:
         return error_context(self.label(subject), is_step=True)
 
     def text(self, subject: str) -> str:
         if not isinstance(self.value, str):
-            self.fail(subject, f"expected one value, found {self.form}.")
+            self.fail(subject, f"expected one value, found {self.description}.")
         return self.value
 
     def items(self) -> list[Node]:
-        """A lone value stands for a list of one."""
-        return self.value if isinstance(self.value, list) else [] if self.value is None else [self]
+        """Return the items of a list. A lone value stands for a list of one."""
+        if self.value is None:
+            return []
+        return self.value if isinstance(self.value, list) else [self]
 
     def entries(self, subject: str, allowed: Collection[str] | None = None, noun: str = "key") -> dict[str, Node]:
+        """Return the entries of a mapping, refusing keys that are not `allowed`."""
         if self.value is None:
             return {}
         if not isinstance(self.value, dict):
-            self.fail(subject, f"expected 'name: value' pairs, found {self.form}.")
+            self.fail(subject, f"expected 'name: value' pairs, found {self.description}.")
         for key, node in self.value.items():
             if allowed is not None and key not in allowed:
                 choices = f"{noun.capitalize()}s: {', '.join(allowed) or 'none'}."
@@ -51,7 +54,7 @@ class Node(NamedTuple):
         return self.value
 
     def texts(self, subject: str) -> str | list[Any]:
-        """A text, or lists of them, as an op's parsers take it."""
+        """Return a text, or lists of them, as an op's parsers take it."""
         if isinstance(self.value, list):
             return [item.texts(subject) for item in self.value]
         if isinstance(self.value, dict):
@@ -59,14 +62,16 @@ class Node(NamedTuple):
         return self.text(subject)
 
     @property
-    def form(self) -> str:
+    def description(self) -> str:
         if isinstance(self.value, str):
             return f"'{self.value[:60]}'"
-        return "nothing" if self.value is None else "a list" if isinstance(self.value, list) else "a mapping"
+        if self.value is None:
+            return "nothing"
+        return "a list" if isinstance(self.value, list) else "a mapping"
 
 
 def from_python(value: object, depth: int = 0) -> Node:
-    """The tree that YAML would give for these dicts, lists and scalars."""
+    """Return the tree that YAML would give for these dicts, lists and scalars."""
     if depth > MAX_DEPTH:
         raise UsageError(f"the pipeline is nested more than {MAX_DEPTH} deep.")
     if isinstance(value, np.ndarray | np.generic):

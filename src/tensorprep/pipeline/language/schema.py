@@ -30,48 +30,58 @@ def build_schema() -> Schema:
         "description": "Pipelines by name, ordered by the files that they read and write.",
         "type": "object",
         "minProperties": 1,
-        "additionalProperties": _closed(job),
+        "additionalProperties": _closed_object(job),
     }
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "tensorprep pipeline",
-        **_closed({**job, "jobs": jobs}),
+        **_closed_object({**job, "jobs": jobs}),
         "dependencies": {"jobs": {"properties": {key: False for key in JOB_KEYS if key not in SHARED_KEYS}}},
-        "definitions": {"load": _load(), "save": _save(), "step": _step([find_op(name) for name in op_names()])},
+        "definitions": {
+            "load": _load_schema(),
+            "save": _save_schema(),
+            "step": _step_schema([find_op(name) for name in op_names()]),
+        },
     }
 
 
-def _load() -> Schema:
+def _load_schema() -> Schema:
     named = {"type": "object", "additionalProperties": _TEXT}
     return {"description": "FILE, FILE:KEY, or a mapping of names to those.", **_one_or_list({"anyOf": [_TEXT, named]})}
 
 
-def _save() -> Schema:
-    keys = {name: _value(kind) for name, kind in OUTPUT_KEYS.items()}
+def _save_schema() -> Schema:
+    keys = {name: _value_schema(kind) for name, kind in OUTPUT_KEYS.items()}
     keys |= {"path": _TEXT, "format": {"anyOf": [{"enum": writable_formats()}, _VARIABLE]}}
-    return {"description": "FILE or FILE:KEY.", **_one_or_list({"anyOf": [_TEXT, _closed(keys, required=["path"])]})}
+    return {
+        "description": "FILE or FILE:KEY.",
+        **_one_or_list({"anyOf": [_TEXT, _closed_object(keys, required=["path"])]}),
+    }
 
 
-def _step(ops: list[type[Op]]) -> Schema:
-    steps = {"load": _reference("load"), "save": _reference("save"), **{op.name: _op(op) for op in ops}}
-    bare = [op.name for op in ops if not _required(op)]
-    return {"anyOf": [{"enum": bare}, {**_closed(steps), "minProperties": 1, "maxProperties": 1}, _VARIABLE]}
+def _step_schema(ops: list[type[Op]]) -> Schema:
+    steps = {"load": _reference("load"), "save": _reference("save"), **{op.name: _op_schema(op) for op in ops}}
+    bare = [op.name for op in ops if not _required_names(op)]
+    return {"anyOf": [{"enum": bare}, {**_closed_object(steps), "minProperties": 1, "maxProperties": 1}, _VARIABLE]}
 
 
-def _op(op: type[Op]) -> Schema:
-    params, required = op.params(), _required(op)
-    forms = [_closed({name: _param(param) for name, param in params.items()}, required=required), _VARIABLE]
-    forms += [_param(param) for name, param in params.items() if param.main and set(required) <= {name}]
+def _op_schema(op: type[Op]) -> Schema:
+    params, required = op.params(), _required_names(op)
+    forms = [
+        _closed_object({name: _param_schema(param) for name, param in params.items()}, required=required),
+        _VARIABLE,
+    ]
+    forms += [_param_schema(param) for name, param in params.items() if param.main and set(required) <= {name}]
     return {"description": op.help(), "anyOf": forms if required else [*forms, {"type": "null"}]}
 
 
-def _param(param: Param) -> Schema:
-    value = _value(param.kind)
+def _param_schema(param: Param) -> Schema:
+    value = _value_schema(param.kind)
     return {"description": param.help, **(_one_or_list(value) if param.repeated else value)}
 
 
-def _value(kind: Kind) -> Schema:
-    """Text is always allowed, since an editor's YAML and the op's parser may read `1e4` or `10:20` differently."""
+def _value_schema(kind: Kind) -> Schema:
+    """Return a value's schema. Text is always allowed: an editor may read `1e4` or `10:20` otherwise than the op."""
     if kind.choices:
         return {"anyOf": [{"enum": list(kind.choices)}, _VARIABLE]}
     if kind is FLAG:
@@ -80,11 +90,11 @@ def _value(kind: Kind) -> Schema:
     return {"anyOf": [_SCALAR, {"type": "array"}]} if takes_list else _SCALAR
 
 
-def _required(op: type[Op]) -> list[str]:
+def _required_names(op: type[Op]) -> list[str]:
     return [name for name, param in op.params().items() if param.default is REQUIRED]
 
 
-def _closed(properties: Schema, required: list[str] | None = None) -> Schema:
+def _closed_object(properties: Schema, required: list[str] | None = None) -> Schema:
     needed = {"required": required} if required else {}
     return {"type": "object", "properties": properties, "additionalProperties": False, **needed}
 

@@ -1,9 +1,9 @@
-"""One task from the moment it is found stale: its orders, and what is made of their outcomes."""
+"""One run of a stale task: the requests that it sends, and the result that their responses add up to."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -12,15 +12,17 @@ from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.model.wording import format_list
 from tensorprep.pipeline.tasks.execution import Request, Response, execute
-from tensorprep.pipeline.tasks.freshness import Freshness, Update
+from tensorprep.pipeline.tasks.freshness import FileUpdate, Freshness
 from tensorprep.pipeline.tasks.graph import TaskGraph
-from tensorprep.pipeline.tasks.record import Entry, FileState, stamp_of
+from tensorprep.pipeline.tasks.record import Entry, FileState, read_stamp
 from tensorprep.pipeline.tasks.results import TaskResult
 from tensorprep.pipeline.tasks.task import Task
 
 
-class Context(NamedTuple):
-    plan: TaskGraph
+class RunContext(NamedTuple):
+    """What all the tasks of a run share."""
+
+    graph: TaskGraph
     freshness: Freshness
     settings: Settings
     """For a task that has this machine to itself."""
@@ -28,88 +30,104 @@ class Context(NamedTuple):
     on_start: Callable[[str, str], None]
 
     def skip(self, task: Task) -> TaskResult:
-        """What the task printed is printed again, since a caller may depend on it."""
+        """Return a fresh task's result. What it printed is printed again, since a caller may depend on it."""
         entry = self.freshness.record.entries[task.key]
         for text in entry.printed:
             self.reporter.result(text)
         return fresh_result(task, entry)
 
+    def begin_updates(self, task: Task) -> dict[str, FileUpdate]:
+        """Return, by name, the present state of each file in which the task is to replace keys."""
+        record = self.freshness.record
+        if not record.enabled:
+            return {}
+        files = task.updated_files
+        return {name: FileUpdate(path, self.graph.tasks, record, self.settings) for path, name in files.items()}
+
 
 class Attempt:
-    def __init__(self, task: Task, reason: str, context: Context) -> None:
+    def __init__(self, task: Task, reason: str, context: RunContext) -> None:
         self.task, self._reason, self._context = task, reason, context
-        self.awaited = 0
-        self.shared = False
-        self._outcomes: list[Response] = []
-        self._reporter = NamedReporter(task.name, context.reporter)
+        self.pipeline = task.pipeline
+        self.pending_requests = 0
+        self.is_divided = False
+        self.updates: dict[str, FileUpdate] = {}
+        self._responses: list[Response] = []
+        self._reporter = TaskReporter(task.name, context.reporter)
         self._entry = context.freshness.record.entries.get(task.key)
         # Dask repeats a lost worker's task, which must not then work on its own result.
-        self._unchanged = {name: stamp_of(task.path(name)) for name in task.rewrites if name != "-"}
-        updated = {files.head: name for name, files in task.writes if files.key is not None and not files.middle}
-        self._updates = {
-            name: Update(path, task, context.plan.tasks, context.freshness.record, context.settings)
-            for path, name in updated.items()
-            if context.freshness.record.kept
-        }
+        self._unchanged = {name: read_stamp(task.path(name)) for name in task.rewrites if name != "-"}
         context.on_start(task.name, reason)
         if task.rewrites and self._entry:
             self._reporter.note(
                 f"{format_list(task.rewrites)} was rewritten by an earlier run, and the steps apply again."
             )
 
-    def order(self, settings: Settings, *, elsewhere: bool) -> Request:
-        record = self._context.freshness.record
-        pipeline, lock_path = self.task.pipeline, record.lock_path
-        if elsewhere:
-            pipeline = pipeline._replace(folder=os.path.join(os.getcwd(), pipeline.folder))
-            lock_path = os.path.join(os.getcwd(), lock_path)
-        known = {name: self._entry.inputs.get(name) if self._entry else None for name in self.task.inputs}
-        lock = (lock_path, self.task.key) if record.kept else None
-        return Request(pipeline, settings, known, self._unchanged, lock, hashing=record.kept)
-
     def run_here(self) -> Response:
-        return execute(self.order(self._context.settings, elsewhere=False), self._reporter)
+        return execute(self._make_request(self._context.settings, ""), self._reporter)
 
-    def shared_out(self, settings: Settings, ranges: Sequence[range]) -> list[Request]:
-        """An order for each range of shards, and one to hash the inputs meanwhile."""
-        self.shared = True
+    def worker_request(self, settings: Settings) -> Request:
+        """Return the request with absolute paths, as a worker may have another current folder."""
+        return self._make_request(settings, os.getcwd())
+
+    def _make_request(self, settings: Settings, root: str) -> Request:
+        record = self._context.freshness.record
+        pipeline = self.pipeline._replace(folder=os.path.join(root, self.pipeline.folder))
+        recorded = self._entry.inputs if self._entry else {}
+        inputs = {name: recorded.get(name) for name in self.task.inputs}
+        lock = None
+        if record.enabled and not self._only_redirects:
+            lock = os.path.join(root, record.lock_path), self.task.lock_name
+        return Request(pipeline, settings, inputs, self._unchanged, lock, hashing=record.enabled)
+
+    @property
+    def _only_redirects(self) -> bool:
+        return bool(self.pipeline.redirects) and all(files.key is not None for _, files in self.task.writes)
+
+    def divide(self, settings: Settings, ranges: Sequence[range]) -> Iterator[Request]:
+        """Yield a request for each range of shards, and one to hash the inputs meanwhile."""
+        self.is_divided = True
         self._reporter.detail(f"{ranges[-1].stop:,} shards in {len(ranges):,} ranges")
-        unchanged = {name: stamp_of(self.task.path(name)) for name in self.task.inputs}
-        whole = self.order(settings, elsewhere=True)._replace(lock=None, unchanged=unchanged)
-        pipelines = [whole.pipeline._replace(only_parts=share) for share in ranges]
-        return [whole._replace(goal="hash"), *(whole._replace(pipeline=each, inputs={}) for each in pipelines)]
+        unchanged = {name: read_stamp(self.task.path(name)) for name in self.task.inputs}
+        whole = self.worker_request(settings)._replace(lock=None, unchanged=unchanged)
+        yield whole._replace(goal="hash")
+        for shards in ranges:
+            yield whole._replace(pipeline=whole.pipeline._replace(only_parts=shards), inputs={})
 
-    def add_result(self, outcome: Response) -> None:
-        heard = {message for earlier in self._outcomes for message in earlier.said}
-        for channel, text in outcome.said:
-            if (channel, text) not in heard:
+    def add_response(self, response: Response) -> None:
+        """Keep a worker's response, and pass on the messages that no other worker has sent."""
+        seen = {message for earlier in self._responses for message in earlier.messages}
+        for channel, text in response.messages:
+            if (channel, text) not in seen:
                 getattr(self._reporter, channel)(text)
-        self._outcomes.append(outcome)
+        self._responses.append(response)
 
-    def merged(self) -> Response:
-        each = self._outcomes
-        outputs = {name: state for outcome in each for name, state in outcome.outputs.items()}
+    def merge_responses(self) -> Response:
+        responses = self._responses
+        if not self.is_divided:
+            return responses[0]
         return Response(
-            {name: state for outcome in each for name, state in outcome.inputs.items()},
-            dict(sorted(outputs.items())) if self.shared else outputs,
-            tuple(dict.fromkeys(message for outcome in each for message in outcome.said)),
-            sum(outcome.seconds for outcome in each),
-            next((outcome.error for outcome in each if outcome.error), None),
+            {name: state for response in responses for name, state in response.inputs.items()},
+            dict(sorted(item for response in responses for item in response.outputs.items())),
+            tuple(dict.fromkeys(message for response in responses for message in response.messages)),
+            sum(response.seconds for response in responses),
+            next((response.error for response in responses if response.error), None),
         )
 
-    def concluded(self, outcome: Response) -> TaskResult:
-        task, context = self.task, self._context
-        if outcome.error:
+    def finish(self, response: Response) -> TaskResult:
+        """Return the task's result, and enter it in the record unless it failed."""
+        task = self.task
+        if response.error:
             unhashed = dict.fromkeys(map(task.path, task.inputs))
-            return TaskResult(task.name, "failed", self._reason, unhashed, {}, outcome.seconds, outcome.error)
-        printed = [text for channel, text in outcome.said if channel == "result"]
-        inputs = {name: state for name, state in outcome.inputs.items() if name not in outcome.outputs}
-        entry = Entry(__version__, task.fingerprint(), inputs, outcome.outputs, printed)
-        context.freshness.remember(task, entry)
-        for name, update in self._updates.items():
-            if name in outcome.outputs:
-                update.carry_over(outcome.outputs[name])
-        return fresh_result(task, entry)._replace(status="ran", reason=self._reason, seconds=outcome.seconds)
+            return TaskResult(task.name, "failed", self._reason, unhashed, {}, response.seconds, response.error)
+        printed = [text for channel, text in response.messages if channel == "result"]
+        inputs = {name: state for name, state in response.inputs.items() if name not in response.outputs}
+        entry = Entry(__version__, task.fingerprint(), inputs, response.outputs, printed)
+        self._context.freshness.remember(task, entry)
+        for name, update in self.updates.items():
+            if name in response.outputs:
+                update.finish(response.outputs[name])
+        return fresh_result(task, entry)._replace(status="ran", reason=self._reason, seconds=response.seconds)
 
 
 def fresh_result(task: Task, entry: Entry) -> TaskResult:
@@ -119,11 +137,11 @@ def fresh_result(task: Task, entry: Entry) -> TaskResult:
     return TaskResult(task.name, "fresh", "", hashes(entry.inputs), hashes(entry.outputs))
 
 
-class NamedReporter(Reporter):
-    """Says which task is speaking."""
+class TaskReporter(Reporter):
+    """Puts a task's name before its messages."""
 
     def __init__(self, name: str, reporter: Reporter) -> None:
-        self._prefix, self._reporter = name and f"{name}: ", reporter
+        self._prefix, self._reporter = f"{name}: " if name else "", reporter
 
     def note(self, text: str) -> None:
         self._reporter.note(self._prefix + text)

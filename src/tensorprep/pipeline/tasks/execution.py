@@ -1,4 +1,4 @@
-"""What a worker does with an order. It gets paths and ranges, and sends back hashes and messages."""
+"""Executes one request, here or on a worker. Paths and ranges go in, and hashes and messages come back."""
 
 from __future__ import annotations
 
@@ -7,22 +7,22 @@ import os
 import time
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 from tensorprep import __version__
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.reporting import Reporter
-from tensorprep.io.reading import Reader
+from tensorprep.io.address import Address
+from tensorprep.io.reading import Reader, real_path
 from tensorprep.model.errors import FileError, ResourceError
 from tensorprep.model.source import Access, Source
-from tensorprep.ops.rows import Shard
-from tensorprep.pipeline.runner import run_pipeline, runtime_for
-from tensorprep.pipeline.steps import Apply, Pipeline, Save
-from tensorprep.pipeline.tasks.record import FileState, Stamp, stamp_of, state_of
-from tensorprep.pipeline.tasks.task import Task, name_of, path_of
-from tensorprep.pipeline.walk import Walk
+from tensorprep.pipeline.builder import StepBuilder
+from tensorprep.pipeline.runner import make_runtime, run_pipeline
+from tensorprep.pipeline.steps import Apply, Pipeline, Save, Step
+from tensorprep.pipeline.tasks.record import FileState, Stamp, read_stamp, read_state
+from tensorprep.pipeline.tasks.task import Task, relative_name, resolve_name
 
 Channel = Literal["note", "detail", "result"]
 _RANGES_PER_WORKER = 2
@@ -35,137 +35,156 @@ class Request(NamedTuple):
     inputs: Mapping[str, FileState | None] = {}
     """The files to hash, each with what is already known of it."""
     unchanged: Mapping[str, Stamp | None] = {}
-    """Files that must still be as they were when the order was given."""
+    """Files that must still be as they were when the request was made."""
     lock: tuple[str, str] | None = None
-    """A lock file, and the task's key."""
+    """The arguments of `lock_outputs`."""
     goal: Literal["run", "run or count shards", "hash"] = "run"
     hashing: bool = True
-    tool: str = __version__
+    version: str = __version__
 
 
 class Response(NamedTuple):
     inputs: Mapping[str, FileState] = {}
     outputs: Mapping[str, FileState] = {}
-    said: tuple[tuple[Channel, str], ...] = ()
+    messages: tuple[tuple[Channel, str], ...] = ()
     seconds: float = 0.0
     error: Exception | None = None
     shards: int = 0
-    """If not 0, nothing was written: these shards are to be shared out."""
+    """If not 0, nothing was written, and this many shards are to be divided among the workers."""
+    redirected: tuple[Address, ...] = ()
+    """The outputs, by real path, that went to the pipeline's temporary files."""
 
 
-class Transcript(Reporter):
-    """Keeps messages for whoever gave the order. Where that is this process, it also passes them on at once."""
+class RecordingReporter(Reporter):
+    """Keeps messages for the response, and passes them on at once to a `live` reporter."""
 
     def __init__(self, live: Reporter | None) -> None:
-        self.said: list[tuple[Channel, str]] = []
+        self.messages: list[tuple[Channel, str]] = []
         self._live = live or Reporter()
 
     def note(self, text: str) -> None:
-        self.said.append(("note", text))
+        self.messages.append(("note", text))
         self._live.note(text)
 
     def detail(self, text: str) -> None:
-        self.said.append(("detail", text))
+        self.messages.append(("detail", text))
         self._live.detail(text)
 
     def result(self, text: str) -> None:
-        self.said.append(("result", text))
+        self.messages.append(("result", text))
         self._live.result(text)
 
     def progress(self, label: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:  # type: ignore[override]
         return self._live.progress(label, total)
 
 
-def execute(order: Request, live: Reporter | None = None) -> Response:
-    start, transcript = time.perf_counter(), Transcript(live)
+def execute(request: Request, live: Reporter | None = None) -> Response:
+    """Execute the request. An error is returned in the response, not raised."""
+    start, reporter = time.perf_counter(), RecordingReporter(live)
     try:
-        with _turn(order.lock):
-            outcome = _execute(order, transcript)
+        with lock_outputs(*request.lock) if request.lock else nullcontext():
+            response = _execute(request, reporter)
     except BrokenPipeError:
         raise
     except Exception as error:
-        outcome = Response(error=error)
-    return outcome._replace(said=tuple(transcript.said), seconds=time.perf_counter() - start)
+        response = Response(error=error)
+    return response._replace(messages=tuple(reporter.messages), seconds=time.perf_counter() - start)
 
 
-def _execute(order: Request, reporter: Reporter) -> Response:
-    if order.tool != __version__:
+def _execute(request: Request, reporter: Reporter) -> Response:
+    _require_up_to_date(request)
+    pipeline, folder = request.pipeline, request.pipeline.folder
+    if request.goal == "run or count shards" and (shards := count_shards(pipeline, request.settings)) > 1:
+        return Response(shards=shards)
+    before = {name: read_stamp(resolve_name(name, folder)) for name in request.inputs}
+    written = []
+    if request.goal != "hash":
+        written = run_pipeline(pipeline, request.settings, reporter, check_old_parts=False)
+    # Hashing comes last, so that a mistake in the pipeline is reported before any data is read.
+    inputs = _read_states(request.inputs, request)
+    for name in [name for name, state in inputs.items() if state.stamp != before[name]]:
+        inputs[name] = inputs[name]._replace(sha256="", stamp_is_reliable=False)
+    outputs: dict[str, None] = {}
+    redirected = []
+    for path, key in written:
+        if pipeline.redirects and real_path(path) in pipeline.redirects:
+            redirected.append(Address(real_path(path), key))
+        else:
+            outputs[relative_name(path, folder)] = None
+    return Response(inputs, _read_states(outputs, request), redirected=tuple(redirected))
+
+
+def _require_up_to_date(request: Request) -> None:
+    """Refuse a request from another version, or one whose files have changed since it was made."""
+    if request.version != __version__:
         raise ResourceError(
-            f"a worker has tensorprep {__version__}, and this is {order.tool}.", hint="Install one version."
+            f"a worker has tensorprep {__version__}, and this is {request.version}.", hint="Install one version."
         )
-    folder = order.pipeline.folder
-    for name, stamp in order.unchanged.items():
-        if stamp_of(path_of(name, folder)) != stamp:
+    for name, stamp in request.unchanged.items():
+        path = resolve_name(name, request.pipeline.folder)
+        if read_stamp(path) != stamp:
             raise FileError(
-                f"{path_of(name, folder)} changed after this task was handed out, by another run or by a worker "
-                "that was then lost.",
+                f"{path} changed after this task was handed out, by another run or by a worker that was then lost.",
                 hint="See that it holds what you expect, and run again.",
             )
-    if order.goal == "run or count shards" and (shards := count_shards(order.pipeline, order.settings)) > 1:
-        return Response(shards=shards)
-    before = {name: stamp_of(path_of(name, folder)) for name in order.inputs}
-    written = []
-    if order.goal != "hash":
-        written = run_pipeline(order.pipeline, order.settings, reporter, seek_leftovers=False)
-    # Hashing comes last, so that a mistake in the pipeline is reported before any data is read.
-    inputs = _states(order.inputs, order)
-    for name in [name for name, state in inputs.items() if state.stamp != before[name]]:
-        inputs[name] = inputs[name]._replace(sha256="", settled=False)
-    return Response(inputs, _states({name_of(address.path, folder): None for address in written}, order))
 
 
-def _states(known: Mapping[str, FileState | None], order: Request) -> dict[str, FileState]:
-    """Of the names that are files, not pipes."""
-    paths = {name: path_of(name, order.pipeline.folder) for name in known if name != "-"}
-    states = {name: state_of(path, known[name], hashing=order.hashing) for name, path in paths.items()}
+def _read_states(known: Mapping[str, FileState | None], request: Request) -> dict[str, FileState]:
+    """Return the state of each name that is a file, not a pipe."""
+    paths = {name: resolve_name(name, request.pipeline.folder) for name in known if name != "-"}
+    states = {name: read_state(path, known[name], hashing=request.hashing) for name, path in paths.items()}
     return {name: state for name, state in states.items() if state}
 
 
 @contextmanager
-def _turn(lock: tuple[str, str] | None) -> Iterator[None]:
-    """Two runs take turns at one output, or one might record the other's file as its own work.
+def lock_outputs(lock_path: str, outputs: str) -> Iterator[None]:
+    """Make two runs take turns at the same outputs, or one might record the other's file as its own work.
 
-    Each task locks one byte of the lock file. Where there can be no lock, the task goes ahead without.
+    The outputs' names choose one byte of the lock file. Where there can be no lock, the work goes ahead without.
     """
     with ExitStack() as files:
-        if lock is not None:
-            path, key = lock
-            with suppress(OSError):
-                if not os.path.exists(path):
-                    os.makedirs(os.path.dirname(path), exist_ok=True)
-                file = files.enter_context(open(path, "ab", buffering=0))
-                fcntl.lockf(file, fcntl.LOCK_EX, 1, zlib.crc32(os.fsencode(key)))
+        with suppress(OSError):
+            if not os.path.exists(lock_path):
+                os.makedirs(os.path.dirname(lock_path), exist_ok=True)
+            file = files.enter_context(open(lock_path, "ab", buffering=0))
+            fcntl.lockf(file, fcntl.LOCK_EX, 1, zlib.crc32(os.fsencode(outputs)))
         yield
 
 
-def may_share(task: Task) -> bool:
-    """Whether `shard` alone makes its parts, and all that it writes are whole files, one for each part."""
+def can_divide(task: Task) -> bool:
+    """Return whether workers can divide the task: one step cuts it into shards, and each goes to a file of its own."""
     steps = task.pipeline.steps
-    makers = [number for number, step in enumerate(steps) if isinstance(step, Apply) and step.op.labels]
-    if len(makers) != 1 or getattr(steps[makers[0]], "op", None) is not Shard:
+    making_parts = [number for number, step in enumerate(steps) if isinstance(step, Apply) and step.op.labels]
+    if len(making_parts) != 1 or not _makes_shards(steps[making_parts[0]]):
         return False
     return (
-        not any(isinstance(step, Save) for step in steps[: makers[0]])
+        not any(isinstance(step, Save) for step in steps[: making_parts[0]])
         and all(files.middle and files.key is None for _, files in task.writes)
         and not task.rewrites
     )
 
 
+def _makes_shards(step: Step) -> bool:
+    return isinstance(step, Apply) and step.op.parts_are_ranges
+
+
 def count_shards(pipeline: Pipeline, settings: Settings) -> int:
-    """0 if a range of rows cannot be had without computing those before it, as every worker would then do."""
-    with runtime_for(pipeline, settings, None).active():
+    """Return the number of shards, or 0 if each worker would have to compute all the rows before its own."""
+    with make_runtime(pipeline, settings, None).active():
         reader = Reader()
-        Walk(pipeline, reader, planning=True).visits()
-        visits = Walk(pipeline, reader, planning=False).visits()
-    before, sharding = next(pair for pair in pairwise(visits) if getattr(pair[1].step, "op", None) is Shard)
+        StepBuilder(pipeline, reader, planning=True).build()
+        results = StepBuilder(pipeline, reader, planning=False).build()
+    before, sharding = next(pair for pair in pairwise(results) if _makes_shards(pair[1].step))
     whole = before.parts[0].bundle.arrays
     cut = [whole[key] for part in sharding.parts[:1] for key in whole if part.bundle.arrays.get(key) is not whole[key]]
-    largest = max(cut, key=_size, default=None)
-    return len(sharding.parts) if largest and largest.access > Access.STREAM and largest.spec.major == 0 else 0
+    largest = max(cut, key=_estimate_size, default=None)
+    if largest and largest.access > Access.STREAM and largest.spec.major == 0:
+        return len(sharding.parts)
+    return 0
 
 
-def _size(source: Source) -> int:
-    """As if dense, where the number of entries is not known."""
+def _estimate_size(source: Source) -> int:
+    """Return the array's bytes, as if it were dense where the number of entries is not known."""
     return source.spec.nbytes or (source.spec.cells or 0) * source.spec.dtype.itemsize
 
 

@@ -10,74 +10,91 @@ from typing import NamedTuple
 
 from tensorprep.io.address import is_file, refuse_url
 from tensorprep.io.reading import real_path
-from tensorprep.model.errors import UsageError
+from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Operand
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.language.jobs import Job
 from tensorprep.pipeline.language.nodes import Node
 from tensorprep.pipeline.operands import operand_addresses
 from tensorprep.pipeline.steps import Apply, Load, Save
-from tensorprep.pipeline.tasks.files import Files, Index, fixed_start, is_glob, of_glob, of_pattern, tidy_path
+from tensorprep.pipeline.tasks.file_sets import (
+    FileIndex,
+    FileSet,
+    from_glob,
+    from_pattern,
+    is_glob,
+    literal_prefix,
+    normalize_path,
+)
 from tensorprep.pipeline.tasks.task import Task
 
 _ANY_NUMBER = "0" * 12
-"""`${i}` in a stand-in: ops read it as a number, and in a file's name it is known for a wildcard."""
-_WRAPPERS = (".gz", ".bz2", ".xz", ".zst")
+"""`${i}` in a placeholder: ops read it as a number, and in a file's name it is known for a wildcard."""
+_COMPRESSION_ENDINGS = (".gz", ".bz2", ".xz", ".zst")
 
 
-class Round(NamedTuple):
-    item: Node
-    source: str | None = None
+class ForeachItem(NamedTuple):
+    node: Node
+    glob: str | None = None
     """The glob that found it, if one did."""
 
 
-def globs(job: Job) -> list[Node]:
-    """A lone text is a glob even without a wildcard. In a list, such a text is just a value."""
+def find_globs(job: Job) -> list[Node]:
+    """Return the globs of a `foreach`. A lone text is one even without a wildcard; in a list it is just a value."""
     items = job.foreach.items() if job.foreach else []
     return [item for item in items if isinstance(item.value, str) and (item is job.foreach or is_glob(item.value))]
 
 
-def rounds(job: Job, outputs: Index[Task], outdated: Index[Task]) -> list[Round]:
-    """A glob also finds the `outputs` that other jobs are to write, but no `outdated` part of an earlier run."""
+def find_items(job: Job, outputs: FileIndex[Task], written_parts: FileIndex[Task]) -> list[ForeachItem]:
+    """Return the items of a `foreach`.
+
+    A glob also finds the `outputs` that other jobs are to write. Of `written_parts` it finds only this run's.
+    """
     assert job.foreach
-    found, searched = [], globs(job)
+    found, searched = [], find_globs(job)
     for item in job.foreach.items():
         if searched and item in searched:
             text = item.text("foreach")
             with item.error_context("foreach"):
-                found += [Round(Node(name, item.place), text) for name in _matches(job, text, outputs, outdated)]
+                found += [
+                    ForeachItem(Node(name, item.place), text)
+                    for name in _expand_glob(job, text, outputs, written_parts)
+                ]
         else:
-            found.append(Round(item))
+            found.append(ForeachItem(item))
     return found
 
 
-def tasks_of(job: Job, all_rounds: Sequence[Round]) -> list[Task]:
-    """Leaves out the matches that another round writes, or `*.npz` would find more on each run."""
-    all_rounds = _without_numbered_outputs(job, all_rounds)
-    tasks = [_task(job, each.item, str(number)) for number, each in enumerate(all_rounds)]
-    outputs: Index[Task] = Index()
-    for each, task in zip(all_rounds, tasks, strict=True):
-        if isinstance(path := each.item.value, str) and (each.source or is_file(task.path(path))):
+def make_tasks(job: Job, items: Sequence[ForeachItem]) -> list[Task]:
+    """Return a task for each item.
+
+    Matches that another item writes are left out, or `*.npz` would find more on each run.
+    """
+    items = _without_numbered_outputs(job, items)
+    tasks = [_make_task(job, each.node, str(number)) for number, each in enumerate(items)]
+    outputs: FileIndex[Task] = FileIndex()
+    for each, task in zip(items, tasks, strict=True):
+        if isinstance(path := each.node.value, str) and (each.glob or is_file(task.path(path))):
             _require_literal_names(task, path)
         for _, files in task.writes:
             outputs.add(files, task)
-    fitting = [of_glob(job.folder, node.text("")) for node in globs(job)]
-    if not any(next(outputs.meeting(files), None) for files in fitting):
+    searched = [from_glob(job.folder, node.text("")) for node in find_globs(job)]
+    if not any(next(outputs.overlapping(files), None) for files in searched):
         return tasks
     kept = [
         each
-        for each, task in zip(all_rounds, tasks, strict=True)
-        if each.source is None
-        or all(writer is task for _, writer in outputs.meeting(Files(real_path(task.path(each.item.text(""))))))
+        for each, task in zip(items, tasks, strict=True)
+        if each.glob is None
+        or all(writer is task for _, writer in outputs.overlapping(FileSet(real_path(task.path(each.node.text(""))))))
     ]
-    return [_task(job, each.item, str(number)) for number, each in enumerate(kept)]
+    return [_make_task(job, each.node, str(number)) for number, each in enumerate(kept)]
 
 
 def _require_literal_names(task: Task, path: str) -> None:
     """Refuse a file whose name, put into the task's addresses, would be read as more than a name."""
     folder = task.job.folder
     for step in task.pipeline.steps:
-        with Node(None, step.label).error_context(""):
+        with error_context(step.label, is_step=True):
             if isinstance(step, Load):
                 texts = [step.address]
             elif isinstance(step, Save):
@@ -99,79 +116,79 @@ def _operand_texts(step: Apply) -> list[str]:
     return [value.text for value in values if isinstance(value, Operand) and value.items is None]
 
 
-def _without_numbered_outputs(job: Job, all_rounds: Sequence[Round]) -> list[Round]:
-    """A match shifts every later `${i}`, so such outputs are known by their pattern."""
-    names = [name for each in all_rounds[:1] for name, _ in _task(job, each.item, _ANY_NUMBER).writes]
+def _without_numbered_outputs(job: Job, items: Sequence[ForeachItem]) -> list[ForeachItem]:
+    """Drop the matches that fit an output with `${i}`. Each would shift the later numbers, so the pattern decides."""
+    names = [name for each in items[:1] for name, _ in _make_task(job, each.node, _ANY_NUMBER).writes]
     numbered = [name.replace(_ANY_NUMBER, "{i}") for name in names if _ANY_NUMBER in name]
-    families = [of_pattern(job.folder, name, None, fields=True) for name in numbered]
+    families = [from_pattern(job.folder, name, None, fields=True) for name in numbered]
 
-    def is_output(each: Round) -> bool:
-        return any(files.includes(real_path(os.path.join(job.folder, each.item.text("")))) for files in families)
+    def is_output(each: ForeachItem) -> bool:
+        return any(files.includes(real_path(os.path.join(job.folder, each.node.text("")))) for files in families)
 
-    return [each for each in all_rounds if each.source is None or not is_output(each)]
+    return [each for each in items if each.glob is None or not is_output(each)]
 
 
 def searched_folders(job: Job) -> list[str]:
-    """Those in which a new file could be a new match."""
+    """Return the folders in which a new file could be a new match."""
     found: list[str] = []
-    for node in globs(job):
+    for node in find_globs(job):
         folder = os.path.dirname(os.path.expanduser(node.text("")))
         while is_glob(folder):
             found += glob.glob(os.path.join(folder, ""), root_dir=job.folder or None, recursive=True)
             folder = os.path.dirname(folder)
         found.append(folder)
-    return sorted(tidy_path(os.path.join(job.folder, name)) for name in found)
+    return sorted(normalize_path(os.path.join(job.folder, name)) for name in found)
 
 
-def stand_in(job: Job) -> Task:
-    """Has the files of all the job's future tasks, with wildcards where their names will differ."""
+def make_placeholder(job: Job) -> Task:
+    """Return one task with the files of all the job's future tasks, and wildcards where their names will differ."""
     assert job.foreach
-    samples = [_task(job, item, _ANY_NUMBER) for item in job.foreach.items()]
+    samples = [_make_task(job, item, _ANY_NUMBER) for item in job.foreach.items()]
     for sample in samples:
         sample.find_reads(is_file)
-    reads = [*(name for sample in samples for name, _ in sample.reads), *(node.text("") for node in globs(job))]
+    reads = [*(name for sample in samples for name, _ in sample.reads), *(node.text("") for node in find_globs(job))]
     writes = ["*".join(patterns.split_pattern(name)[0]) for sample in samples for name, _ in sample.writes]
     task = samples[0]
-    task.name, task.stands_in = job.name, True
-    task.reads = [(name, of_glob(job.folder, name.replace(_ANY_NUMBER, "*"))) for name in reads]
-    task.writes = [(name, of_glob(job.folder, name.replace(_ANY_NUMBER, "*"))) for name in writes]
+    task.name, task.is_placeholder = job.name, True
+    task.reads = [(name, from_glob(job.folder, name.replace(_ANY_NUMBER, "*"))) for name in reads]
+    task.writes = [(name, from_glob(job.folder, name.replace(_ANY_NUMBER, "*"))) for name in writes]
     return task
 
 
-def _matches(job: Job, pattern: str, outputs: Index[Task], outdated: Index[Task]) -> list[str]:
+def _expand_glob(job: Job, pattern: str, outputs: FileIndex[Task], written_parts: FileIndex[Task]) -> list[str]:
     refuse_url(pattern)
-    fitting = of_glob(job.folder, pattern)
+    searched = from_glob(job.folder, pattern)
     names = glob.glob(os.path.expanduser(pattern), root_dir=job.folder or None, recursive=True)
     if is_glob(pattern) and pattern not in names and is_file(os.path.join(job.folder, pattern)):
         raise UsageError(
             f"'{pattern}' is both a file and a glob.", hint=f"For the file, write '{glob.escape(pattern)}'."
         )
     names = [name for name in names if is_file(os.path.join(job.folder, name))]
-    future = {files.head for files, _ in outputs.meeting(fitting)}
-    families = [files for files, _ in outdated.meeting(fitting)]
+    future = {files.head for files, _ in outputs.overlapping(searched)}
+    families = [files for files, _ in written_parts.overlapping(searched)]
     if future or families:
         real = {name: real_path(os.path.join(job.folder, name)) for name in names}
         names = [name for name in names if real[name] in future or not any(f.includes(real[name]) for f in families)]
-        start = fixed_start(pattern)
-        names += [start + path.removeprefix(fitting.head) for path in future.difference(real.values())]
+        start = literal_prefix(pattern)
+        names += [start + path.removeprefix(searched.head) for path in future.difference(real.values())]
     return sorted(names, key=_natural_order)
 
 
 def _natural_order(name: str) -> tuple[list[str | int], str]:
-    """So that part-10 follows part-9, on every machine."""
+    """Return a sort key by which part-10 follows part-9, on every machine."""
     return [int(text) if place % 2 else text for place, text in enumerate(re.split("([0-9]+)", name))], name
 
 
-def _task(job: Job, item: Node, number: str) -> Task:
+def _make_task(job: Job, item: Node, number: str) -> Task:
     if isinstance(item.value, dict):
         label = ",".join(f"{name}={node.value}" for name, node in item.value.items() if isinstance(node.value, str))
-        return Task.of(job, {"i": Node(number), **item.value}, label or number)
+        return Task.from_job(job, {"i": Node(number), **item.value}, label or number)
     text = item.text("foreach")
-    return Task.of(job, {"path": item, "item": item, "stem": Node(_stem(text)), "i": Node(number)}, text)
+    return Task.from_job(job, {"path": item, "item": item, "stem": Node(_stem(text)), "i": Node(number)}, text)
 
 
 def _stem(path: str) -> str:
     stem, ending = os.path.splitext(os.path.basename(path))
-    if ending in _WRAPPERS:
+    if ending in _COMPRESSION_ENDINGS:
         return os.path.splitext(stem)[0]
     return stem

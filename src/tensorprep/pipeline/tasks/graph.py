@@ -11,29 +11,29 @@ from tensorprep.io.reading import real_path
 from tensorprep.model.errors import UsageError
 from tensorprep.pipeline.language.jobs import Job
 from tensorprep.pipeline.tasks import foreach
-from tensorprep.pipeline.tasks.files import Files, Index, of_glob
+from tensorprep.pipeline.tasks.file_sets import FileIndex, FileSet, from_glob
 from tensorprep.pipeline.tasks.task import Task
 
 
 class TaskGraph:
     def __init__(self, jobs: Sequence[Job]) -> None:
         self.jobs = jobs
-        self._by_job = {job.name: [] if job.foreach else [Task.of(job, {}, "")] for job in jobs}
+        self._by_job = {job.name: [] if job.foreach else [Task.from_job(job, {}, "")] for job in jobs}
         self._written: Mapping[Task, Sequence[str]] = {}
         self._expand([job for job in jobs if job.foreach])
 
     def expand_placeholders(self, written: Mapping[Task, Sequence[str]]) -> bool:
-        """Replace the stand-ins, now that these tasks have written these paths. False if none was ready."""
-        stand_ins = [task for task in self.tasks if task.stands_in]
-        if not any(all(need in written for need in task.needs) for task in stand_ins):
+        """Replace the placeholders, now that these tasks have written these paths. Return False if none was ready."""
+        placeholders = [task for task in self.tasks if task.is_placeholder]
+        if not any(all(need in written for need in task.needs) for task in placeholders):
             return False
         self._written = written
-        self._expand([task.job for task in stand_ins])
+        self._expand([task.job for task in placeholders])
         return True
 
     def _expand(self, jobs: Sequence[Job]) -> None:
-        """One job's glob may find another's outputs, so this goes round until nothing more is found."""
-        seen: dict[str, list[foreach.Round] | None] = {}
+        """Make the tasks of each `foreach`. One job's glob may find another's outputs, so repeat until none changes."""
+        seen: dict[str, list[foreach.ForeachItem] | None] = {}
         for _ in range(len(jobs) + 1):
             changed = [job for job in jobs if self._expand_job(job, seen)]
             if not changed or len(jobs) == 1:
@@ -44,54 +44,61 @@ class TaskGraph:
             )
         for job in jobs:
             _require_matches(job, seen[job.name], self._by_job[job.name])
-        self.tasks = _ordered([task for tasks in self._by_job.values() for task in tasks])
+        self.tasks = _sort_tasks([task for tasks in self._by_job.values() for task in tasks])
 
-    def _expand_job(self, job: Job, seen: dict[str, list[foreach.Round] | None]) -> bool:
-        outputs, unknown, outdated = Index[Task](), Index[Task](), Index[Task]()
+    def _expand_job(self, job: Job, seen: dict[str, list[foreach.ForeachItem] | None]) -> bool:
+        """Make the job's tasks, or a placeholder if its items are not yet known. Return whether they changed."""
+        outputs, unwritten_parts, written_parts = FileIndex[Task](), FileIndex[Task](), FileIndex[Task]()
         for task in (task for name, tasks in self._by_job.items() if name != job.name for task in tasks):
             for path in self._written.get(task, ()):
-                outputs.add(Files(real_path(path)), task)
+                outputs.add(FileSet(real_path(path)), task)
             for _, files in task.writes:
-                (outputs if not files.middle else outdated if task in self._written else unknown).add(files, task)
-        waits = any(next(unknown.meeting(of_glob(job.folder, node.text(""))), None) for node in foreach.globs(job))
-        rounds = None if waits else foreach.rounds(job, outputs, outdated)
-        if job.name in seen and seen[job.name] == rounds:
+                if not files.middle:
+                    outputs.add(files, task)
+                elif task in self._written:
+                    written_parts.add(files, task)
+                else:
+                    unwritten_parts.add(files, task)
+        searched = [from_glob(job.folder, node.text("")) for node in foreach.find_globs(job)]
+        must_wait = any(next(unwritten_parts.overlapping(files), None) for files in searched)
+        items = None if must_wait else foreach.find_items(job, outputs, written_parts)
+        if job.name in seen and seen[job.name] == items:
             return False
-        seen[job.name] = rounds
-        self._by_job[job.name] = [foreach.stand_in(job)] if rounds is None else foreach.tasks_of(job, rounds)
+        seen[job.name] = items
+        self._by_job[job.name] = [foreach.make_placeholder(job)] if items is None else foreach.make_tasks(job, items)
         return True
 
 
-def _require_matches(job: Job, rounds: Sequence[foreach.Round] | None, tasks: Sequence[Task]) -> None:
+def _require_matches(job: Job, items: Sequence[foreach.ForeachItem] | None, tasks: Sequence[Task]) -> None:
     assert job.foreach
-    if rounds is None:
+    if items is None:
         return
-    productive = {each.source for each in rounds}
-    for node in foreach.globs(job):
-        if node.value not in productive:
+    matched = {each.glob for each in items}
+    for node in foreach.find_globs(job):
+        if node.value not in matched:
             node.fail("foreach", f"no file matches '{node.value}' in {job.folder or 'this folder'}.")
     if not tasks:
-        problem = "each match is the output of another. Write to another folder." if rounds else "the list is empty."
+        problem = "each match is the output of another. Write to another folder." if items else "the list is empty."
         job.foreach.fail("foreach", problem)
 
 
-def _ordered(tasks: Sequence[Task]) -> list[Task]:
-    writers = _writers(tasks)
+def _sort_tasks(tasks: Sequence[Task]) -> list[Task]:
+    """Return the tasks in an order that their files allow, with their `reads`, `needs` and `follows` filled in."""
+    _require_distinct_outputs([task for task in tasks if not task.is_placeholder])
+    writers: FileIndex[Task] = FileIndex()
+    for task in tasks:
+        for _, files in task.writes:
+            writers.add(files, task)
 
     def exists(path: str) -> bool:
-        return is_file(path) or any(not files.middle for files, _ in writers.meeting(Files(real_path(path))))
+        return is_file(path) or any(not files.middle for files, _ in writers.overlapping(FileSet(real_path(path))))
 
     for task in tasks:
-        if not task.stands_in:
+        if not task.is_placeholder:
             task.find_reads(exists)
-        task.needs = list(dict.fromkeys(_suppliers(task, writers)))
-    _wait_for_indirect_suppliers(tasks, writers)
-    try:
-        order = list(TopologicalSorter({task: task.needs for task in tasks}).static_order())
-    except CycleError as error:
-        circle = error.args[1]
-        names = " -> ".join(task.name for task in circle)
-        circle[0].body.fail("", f"each of these needs a file from the one before, so none can start: {names}.")
+        task.needs = list(dict.fromkeys(_find_dependencies(task, writers)))
+    _add_indirect_dependencies(tasks, writers)
+    order = _topological_order(tasks)
     last_updater: dict[str, Task] = {}
     for task in order:
         updated = {files.head for _, files in task.writes if files.key is not None}
@@ -100,24 +107,41 @@ def _ordered(tasks: Sequence[Task]) -> list[Task]:
     return order
 
 
-def _suppliers(task: Task, writers: Index[Task]) -> Iterable[Task]:
-    """A mere reader waits for every key of a file. One that updates the file waits for the keys that it reads."""
+def _topological_order(tasks: Sequence[Task]) -> list[Task]:
+    """Return the tasks level by level, and within a level in their given order, which keeps a job's tasks together."""
+    sorter = TopologicalSorter({task: task.needs for task in tasks})
+    try:
+        sorter.prepare()
+    except CycleError as error:
+        cycle = error.args[1]
+        names = " -> ".join(task.name for task in cycle)
+        cycle[0].body.fail("", f"each of these needs a file from the one before, so none can start: {names}.")
+    position = {task: number for number, task in enumerate(tasks)}
+    order: list[Task] = []
+    while level := sorter.get_ready():
+        order += sorted(level, key=position.__getitem__)
+        sorter.done(*level)
+    return order
+
+
+def _find_dependencies(task: Task, writers: FileIndex[Task]) -> Iterable[Task]:
+    """Yield the tasks to wait for: all that write a file which it reads, or, if it updates that too, the same keys."""
     for _, read in task.reads:
-        found = list(writers.meeting(read)) if read.head != "-" else []
+        found = list(writers.overlapping(read)) if read.head != "-" else []
         updates = any(writer is task for _, writer in found)
-        yield from (other for files, other in found if other is not task and (not updates or files.shares_keys(read)))
+        yield from (other for files, other in found if other is not task and (not updates or files.keys_overlap(read)))
 
 
-def _wait_for_indirect_suppliers(tasks: Sequence[Task], writers: Index[Task]) -> None:
+def _add_indirect_dependencies(tasks: Sequence[Task], writers: FileIndex[Task]) -> None:
     """A key that no task writes may be a link to one that is written, or a field of it.
 
-    Its reader then waits for the tasks that only write the file, unless that would close a circle.
+    Its reader then waits for the tasks that only write the file, unless that would make a cycle.
     """
     needs = {task: list(task.needs) for task in tasks}
     for task in tasks:
         for _, read in task.reads:
-            found = list(writers.meeting(read)) if read.key is not None else []
-            if not any(files.shares_keys(read) for files, _ in found):
+            found = list(writers.overlapping(read)) if read.key is not None else []
+            if not any(files.keys_overlap(read) for files, _ in found):
                 needs[task] += [other for _, other in found if all(own.head != read.head for _, own in other.reads)]
     with suppress(CycleError):
         TopologicalSorter(needs).prepare()
@@ -125,20 +149,23 @@ def _wait_for_indirect_suppliers(tasks: Sequence[Task], writers: Index[Task]) ->
             task.needs = list(dict.fromkeys(needs[task]))
 
 
-def _writers(tasks: Sequence[Task]) -> Index[Task]:
-    """Refuses two tasks with one output. A stand-in's tasks are checked once they are known."""
-    writers: Index[Task] = Index()
-    families: dict[tuple[str, ...], list[tuple[Files, Task]]] = {}
+def _require_distinct_outputs(tasks: Sequence[Task]) -> None:
+    """Refuse two tasks with one output. Keys are looked up by their groups, as one file may have thousands."""
+    by_group: dict[tuple[object, ...], list[tuple[FileSet, Task]]] = {}
+    families: FileIndex[Task] = FileIndex()
     for task in tasks:
         for _, files in task.writes:
+            by_group.setdefault((files[:3], *files.literal_key), []).append((files, task))
             if files.middle:
-                families.setdefault(files[:3], []).append((files, task))
-            writers.add(files, task)
-    for task in (task for task in tasks if not task.stands_in):
+                families.add(files, task)
+    for task in tasks:
         for name, files in task.writes:
-            for theirs, other in families[files[:3]] if files.middle else writers.meeting(files):
-                if other is not task and not other.stands_in and theirs.shares_keys(files):
-                    remedy = "Put ${stem} or ${i} in its name." if other.job is task.job else "Give each its own."
+            groups = [files.literal_key[:depth] for depth in range(len(files.literal_key) + 1)]
+            candidates = [entry for group in groups for entry in by_group.get((files[:3], *group), ())]
+            if not files.middle:
+                candidates += families.overlapping(files)
+            for theirs, other in candidates:
+                if other is not task and theirs.keys_overlap(files):
+                    hint = "Put ${stem} or ${i} in its name." if other.job is task.job else "Give each its own."
                     output = Address(task.path(name), files.key)
-                    task.body.fail("", f"'{task.name}' and '{other.name}' would both write {output}. {remedy}")
-    return writers
+                    task.body.fail("", f"'{task.name}' and '{other.name}' would both write {output}.", hint)

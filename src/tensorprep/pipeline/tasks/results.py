@@ -1,4 +1,4 @@
-"""What came of a run."""
+"""The results of a run, of its tasks, and of a dry run's steps."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ class StepPlan(NamedTuple):
     label: str
     device: str
     memory: int
-    """An estimate, in bytes."""
+    """An estimate of the whole process's memory while the step is at work, in bytes."""
     arrays: Mapping[str, Spec]
     """Those that the step makes, changes or writes. Where there are parts, those of the first."""
     outputs: tuple[str, ...] = ()

@@ -1,17 +1,18 @@
-"""Hands each stale task to a worker once those before it are done, and records what comes back."""
+"""Starts each stale task once those before it are done, here or on a worker, and collects the results."""
 
 from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from graphlib import TopologicalSorter
 
 from tensorprep.io.reading import real_path
 from tensorprep.model.errors import FileError, ResourceError, UsageError
-from tensorprep.pipeline.tasks.attempt import Attempt, Context
-from tensorprep.pipeline.tasks.execution import Request, Response, may_share, shard_ranges
+from tensorprep.pipeline.tasks.attempt import Attempt, RunContext
+from tensorprep.pipeline.tasks.execution import Request, Response, can_divide, shard_ranges
+from tensorprep.pipeline.tasks.key_batch import KeyBatch, find_batches, restore_output_names
 from tensorprep.pipeline.tasks.results import TaskResult
 from tensorprep.pipeline.tasks.task import Task
 from tensorprep.pipeline.tasks.workers import Workers
@@ -22,122 +23,181 @@ _LARGE_INPUT = 64 << 20
 class Scheduler:
     def __init__(
         self,
-        context: Context,
+        context: RunContext,
         results: dict[Task, TaskResult],
         start_workers: Callable[[], Workers] | None,
         *,
         keep_going: bool,
-        share_shards: bool,
+        divide_shards: bool,
     ) -> None:
-        """`start_workers` is called once there is work to hand out. Without it, all is done in this process."""
+        """`start_workers` is called once there is work for them. Without it, all is done in this process."""
         self._context, self._results, self._start_workers = context, results, start_workers
-        self._keep_going, self._share_shards = keep_going, share_shards
+        self._keep_going, self._divide_shards = keep_going, divide_shards
         self._running: dict[Future[Response], Attempt] = {}
-        self._alone: deque[Attempt] = deque()
+        self._local_queue: deque[Attempt] = deque()
         """To be run here, with the whole budget, once the workers are idle."""
         self._files_of: dict[Task, set[str]] = {}
-        self._authors: dict[str, Task] = {}
+        self._writer_of: dict[str, Task] = {}
+        self._batch_of: dict[Task, KeyBatch] = {}
+        self._order, self._task_count = TopologicalSorter[Task | KeyBatch](), 0
         self.stopped = False
-        self._order, self._task_count = TopologicalSorter[Task](), 0
 
     def run(self, tasks: Sequence[Task]) -> None:
-        self._order, self._task_count = TopologicalSorter(), len(tasks)
+        """Run the tasks, which come in a valid order."""
+        batches = list(find_batches(tasks, self._context))
+        self._batch_of = {task: batch for batch in batches for task in batch.tasks}
+        self._order, self._task_count = self._sort(tasks, batches), len(tasks)
+        try:
+            self._run_until_done()
+            for batch in batches:  # after a failure, what had succeeded is still written
+                self._merge(batch)
+        finally:
+            for batch in batches:
+                batch.remove_temporary_files()
+
+    def _sort(self, tasks: Sequence[Task], batches: Iterable[KeyBatch]) -> TopologicalSorter[Task | KeyBatch]:
+        """Return the order of work, in which a batch follows its tasks and comes before all that waits for them."""
+        order = TopologicalSorter[Task | KeyBatch]()
         for task in tasks:
-            self._order.add(task, *(other for other in [*task.needs, *task.follows] if other not in self._results))
-        self._order.prepare()
-        ready: deque[Task] = deque()
+            first = self._batch_of[task].tasks[0] if task in self._batch_of else task
+            earlier = [other for other in [*task.needs, *first.follows] if other not in self._results]
+            order.add(task, *{self._batch_of.get(other, other): None for other in earlier})
+        for batch in batches:
+            order.add(batch, *batch.tasks)
+        order.prepare()
+        return order
+
+    def _run_until_done(self) -> None:
+        ready: deque[Task | KeyBatch] = deque()
         while self._running or (self._order.is_active() and not self.stopped):
             ready += self._order.get_ready()
-            if self._alone and not self._running:
-                attempt = self._alone.popleft()
+            if self._local_queue and not self._running:
+                attempt = self._local_queue.popleft()
                 self._finish(attempt, attempt.run_here())
-            elif ready and not self.stopped and not self._alone and self._has_room():
+            elif ready and not self.stopped and not self._local_queue and self._has_room_for(ready[0]):
                 self._start(ready.popleft())
             else:
                 for future in wait(self._running, return_when=FIRST_COMPLETED).done:
                     self._receive(self._running.pop(future), future)
 
-    def _has_room(self) -> bool:
-        return not (self._running and self._start_workers) or len(self._running) < self._start_workers().most_orders
+    def _has_room_for(self, work: Task | KeyBatch) -> bool:
+        if not (self._running and self._start_workers):
+            return True
+        # A batch is merged here, with the whole budget.
+        return isinstance(work, Task) and len(self._running) < self._start_workers().max_requests
 
-    def _start(self, task: Task) -> None:
-        broken = next((need for need in task.needs if self._results[need].status not in ("ran", "fresh")), None)
-        if broken:
-            self._close(task, TaskResult(task.name, "blocked", f"it needs {broken.name}"))
-        elif stale := [name for name, read in task.reads if self._is_left_over(read.head, task)]:
-            self.stopped |= not self._keep_going
-            error = FileError(f"{stale[0]} is left from an earlier run; the job that made it no longer does.")
-            self._close(task, TaskResult(task.name, "failed", error=error))
-        elif (reason := self._context.freshness.reason_to_run(task)) is None:
-            self._close(task, self._context.skip(task))
-        elif self._start_workers is None or task.uses_pipes:
-            self._alone.append(Attempt(task, reason, self._context))
+    def _start(self, work: Task | KeyBatch) -> None:
+        if isinstance(work, KeyBatch):
+            self._merge(work)
+        elif result := self._find_obstacle(work):
+            self._record(work, result)
+        elif reason := self._context.freshness.reason_to_run(work):
+            self._launch(Attempt(work, reason, self._context))
+            return
         else:
-            workers = self._start_workers()
-            self._hand_out(Attempt(task, reason, self._context), workers)
+            self._record(work, self._context.skip(work))
+        self._order.done(work)
 
-    def _is_left_over(self, path: str, task: Task) -> bool:
-        """Whether the real path is numbered like the parts of a task that this one needs, and none of them has it."""
-        makers = [need for need in task.needs if any(files.includes(path) for _, files in need.writes)]
-        for maker in makers:
-            if maker not in self._files_of:
-                result = self._results[maker]
-                self._files_of[maker] = set(map(real_path, [*result.inputs, *result.outputs]))
-        return bool(makers) and os.path.isfile(path) and not any(path in self._files_of[maker] for maker in makers)
+    def _find_obstacle(self, task: Task) -> TaskResult | None:
+        """Return the result of a task that cannot start."""
+        for need in task.needs:
+            if self._results[need].status not in ("ran", "fresh"):
+                return TaskResult(task.name, "blocked", f"it needs {need.name}")
+        for name, files in task.reads:
+            if self._is_old_part(files.head, task):
+                error = FileError(f"{name} is left from an earlier run; the job that made it no longer does.")
+                return TaskResult(task.name, "failed", error=error)
+        return None
 
-    def _hand_out(self, attempt: Attempt, workers: Workers) -> None:
+    def _is_old_part(self, path: str, task: Task) -> bool:
+        """Return whether the real path fits the output pattern of a task that this one needs, but is not its output."""
+        writers = [need for need in task.needs if any(files.includes(path) for _, files in need.writes)]
+        for writer in writers:
+            if writer not in self._files_of:
+                result = self._results[writer]
+                self._files_of[writer] = set(map(real_path, [*result.inputs, *result.outputs]))
+        return bool(writers) and os.path.isfile(path) and not any(path in self._files_of[each] for each in writers)
+
+    def _launch(self, attempt: Attempt) -> None:
         task = attempt.task
-        order = attempt.order(workers.settings, elsewhere=True)
-        shared = self._share_shards and workers.slots > 1 and may_share(task) and self._stands_out(task, workers)
-        self._submit(attempt, order._replace(goal="run or count shards") if shared else order)
+        if task in self._batch_of:
+            self._batch_of[task].redirect(attempt)
+        else:
+            attempt.updates = self._context.begin_updates(task)
+        if self._start_workers is None or task.uses_pipes:
+            self._local_queue.append(attempt)
+            return
+        workers = self._start_workers()
+        request = attempt.worker_request(workers.settings)
+        if self._divide_shards and workers.slots > 1 and can_divide(task) and self._is_worth_dividing(task, workers):
+            request = request._replace(goal="run or count shards")
+        self._submit(attempt, request)
 
-    def _stands_out(self, task: Task, workers: Workers) -> bool:
-        """Whether sharing it out is worth the extra orders."""
+    def _is_worth_dividing(self, task: Task, workers: Workers) -> bool:
         paths = [task.path(name) for name in task.inputs]
         size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
         return size >= _LARGE_INPUT or self._task_count < workers.slots
 
-    def _submit(self, attempt: Attempt, order: Request) -> None:
+    def _submit(self, attempt: Attempt, request: Request) -> None:
         assert self._start_workers
         try:
-            future = self._start_workers().submit(order)
+            future = self._start_workers().submit(request)
         except Exception as error:  # the workers are gone, which `_receive` reports
             future = Future()
             future.set_exception(error)
         self._running[future] = attempt
-        attempt.awaited += 1
+        attempt.pending_requests += 1
 
     def _receive(self, attempt: Attempt, future: Future[Response]) -> None:
         assert self._start_workers
         workers = self._start_workers()
-        attempt.awaited -= 1
+        attempt.pending_requests -= 1
         try:
-            outcome = future.result()
+            response = future.result()
         except Exception as error:
-            lost = f"the worker was lost ({type(error).__name__}). If it ran out of memory, lower --memory or --jobs."
-            outcome = Response(error=ResourceError(lost))
+            lost = f"the worker was lost ({type(error).__name__})."
+            response = Response(error=ResourceError(lost, hint="If it ran out of memory, lower --memory or --jobs."))
         else:
-            if isinstance(outcome.error, ResourceError) and workers.shares_budget and not attempt.shared:
-                self._alone.append(attempt)
+            if isinstance(response.error, ResourceError) and workers.shares_budget and not attempt.is_divided:
+                self._local_queue.append(attempt)
                 return
-        if outcome.shards:
-            for order in attempt.shared_out(workers.settings, shard_ranges(outcome.shards, workers.slots)):
-                self._submit(attempt, order)
+        if response.shards:
+            for request in attempt.divide(workers.settings, shard_ranges(response.shards, workers.slots)):
+                self._submit(attempt, request)
             return
-        attempt.add_result(outcome)
-        if not attempt.awaited:
-            self._finish(attempt, attempt.merged())
+        attempt.add_response(response)
+        if not attempt.pending_requests:
+            self._finish(attempt, attempt.merge_responses())
 
-    def _finish(self, attempt: Attempt, outcome: Response) -> None:
-        self.stopped |= outcome.error is not None and not self._keep_going
-        self._close(attempt.task, attempt.concluded(outcome))
+    def _finish(self, attempt: Attempt, response: Response) -> None:
+        if response.error:
+            restore_output_names(response.error, attempt)
+        if response.redirected:
+            self._batch_of[attempt.task].add(attempt, response)
+        else:
+            self._record(attempt.task, attempt.finish(response))
+        self._order.done(attempt.task)
 
-    def _close(self, task: Task, result: TaskResult) -> None:
-        # Two different patterns may meet, as s{i} and s1{i} do, which shows only once the parts are known.
-        for path in result.outputs if all(files.key is None for _, files in task.writes) else ():
-            if (other := self._authors.setdefault(real_path(path), task)) is not task and path != "-":
-                self.stopped |= not self._keep_going
-                error = UsageError(f"{path} is written by {other.name} too.", hint="Give each output its own name.")
-                result = result._replace(status="failed", error=error)
+    def _merge(self, batch: KeyBatch) -> None:
+        """Write the outputs of a batch, which only then completes its tasks."""
+        finished = batch.take_finished()
+        states = batch.merge(finished) if finished else {}
+        for attempt, response in finished:
+            if states is not None:
+                response = response._replace(outputs={**response.outputs, **states})
+            elif self.stopped:
+                continue
+            else:
+                attempt.pipeline, attempt.updates = attempt.task.pipeline, self._context.begin_updates(attempt.task)
+                response = attempt.run_here()
+            self._record(attempt.task, attempt.finish(response))
+
+    def _record(self, task: Task, result: TaskResult) -> None:
+        # Two different patterns may overlap, as s{i} and s1{i} do, which shows only once the parts are known.
+        if all(files.key is None for _, files in task.writes):
+            for path in result.outputs:
+                if (other := self._writer_of.setdefault(real_path(path), task)) is not task and path != "-":
+                    error = UsageError(f"{path} is written by {other.name} too.", hint="Give each output its own name.")
+                    result = result._replace(status="failed", error=error)
+        self.stopped |= result.status == "failed" and not self._keep_going
         self._results[task] = result
-        self._order.done(task)

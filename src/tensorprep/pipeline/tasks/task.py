@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from tensorprep.io.address import Address, parse_address
-from tensorprep.ops.split import Split
+from tensorprep.model.errors import error_context
 from tensorprep.pipeline import patterns
-from tensorprep.pipeline.language.chain import chain
-from tensorprep.pipeline.language.jobs import Item, Job, is_pipe
+from tensorprep.pipeline.builder import step_inputs
+from tensorprep.pipeline.language.chain import parse_pipeline, split_step
+from tensorprep.pipeline.language.jobs import Job, Variables, is_pipe
 from tensorprep.pipeline.language.nodes import Node
 from tensorprep.pipeline.steps import Apply, Pipeline, Save
-from tensorprep.pipeline.tasks.files import Files, of_pattern
-from tensorprep.pipeline.walk import step_inputs
+from tensorprep.pipeline.tasks.file_sets import FileSet, from_pattern
 
 
 @dataclass(eq=False)
@@ -27,33 +27,33 @@ class Task:
     job: Job
     body: Node
     pipeline: Pipeline
-    reads: list[tuple[str, Files]] = field(default_factory=list)
-    writes: list[tuple[str, Files]] = field(default_factory=list)
+    reads: list[tuple[str, FileSet]] = field(default_factory=list)
+    writes: list[tuple[str, FileSet]] = field(default_factory=list)
     needs: list[Task] = field(default_factory=list)
     """Those that write what it reads."""
     follows: list[Task] = field(default_factory=list)
     """Those that update other keys of its outputs, and go first so that the keys' order is fixed."""
-    stands_in: bool = False
-    """For a whole `foreach` over files whose names are not known until others have run."""
+    is_placeholder: bool = False
+    """Whether it stands for a whole `foreach` over files whose names are not known until others have run."""
 
     @classmethod
-    def of(cls, job: Job, item: Item, label: str) -> Task:
-        body = job.filled(item)
-        task = cls(
-            f"{job.name}[{label}]" if job.name and label else job.name or label, job, body, chain(body, job.folder)
-        )
-        task.writes = [task._located(address) for address in task._outputs()]
+    def from_job(cls, job: Job, variables: Variables, label: str) -> Task:
+        """Return the task of a job, or of the `foreach` item with these variables and this label."""
+        body = job.expand(variables)
+        name = f"{job.name}[{label}]" if job.name and label else job.name or label
+        task = cls(name, job, body, parse_pipeline(body, job.folder))
+        task.writes = [task._locate(address) for address in task._output_addresses()]
         return task
 
     def find_reads(self, exists: Callable[[str], bool]) -> None:
-        self.reads = [self._located(address, fields=False) for address in dict.fromkeys(self._inputs(exists))]
+        self.reads = [self._locate(address, fields=False) for address in dict.fromkeys(self._input_addresses(exists))]
 
     def path(self, name: str) -> str:
-        return path_of(name, self.job.folder)
+        return resolve_name(name, self.job.folder)
 
     @property
     def inputs(self) -> list[str]:
-        """A file that it also writes counts as an output: it is up to date if it is as the task left it."""
+        """The files that it only reads. One that it also writes is an output, up to date while as the task left it."""
         written = {files.head for _, files in self.writes if not files.middle}
         return [name for name, read in self.reads if read.head not in written]
 
@@ -63,7 +63,7 @@ class Task:
         return [
             name
             for name, read in self.reads
-            if any(files.includes(read.head) and files.shares_keys(read) for _, files in self.writes)
+            if any(files.includes(read.head) and files.keys_overlap(read) for _, files in self.writes)
         ]
 
     @property
@@ -71,63 +71,78 @@ class Task:
         return any(is_pipe(self.path(name)) for name, _ in [*self.reads, *self.writes])
 
     @property
+    def updated_files(self) -> dict[str, str]:
+        """The names, by real path, of the files in which it replaces only some keys."""
+        return {files.head: name for name, files in self.writes if files.key is not None and not files.middle}
+
+    @property
     def key(self) -> str:
-        """What tells it from every other task of its file, whatever the variables: its outputs."""
-        return " ".join(str(Address(name, files.key)) for name, files in self.writes) or " ".join(
-            [self.name, *self.inputs]
-        )
+        """Its key in the record: its outputs, which tell it from every other task whatever the variables."""
+        outputs = [str(Address(name, files.key)) for name, files in self.writes]
+        return " ".join(outputs or [self.name, *self.inputs])
+
+    @property
+    def lock_name(self) -> str:
+        """The same for all tasks that write the same files, under whatever keys."""
+        return " ".join(dict.fromkeys(name for name, _ in self.writes)) or self.key
 
     def fingerprint(self) -> dict[str, str]:
-        """A digest for each step. Layout, comments, the order of options and the device make no difference."""
+        """Return a digest of each step. Layout, comments, the order of options and the device make no difference."""
         entries = self.body.entries("")
-        described: dict[str, object] = {name: _plain(entries[name]) for name in ("input", "output") if name in entries}
-        for number, step in enumerate(entries["steps"].items() if "steps" in entries else (), 1):
-            ((op, given),) = [(step.value, Node(None))] if isinstance(step.value, str) else step.entries("").items()
-            described[f"step {number} ({op})"] = _plain(given, ordered=op == "load")
-        return {name: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16] for name, value in described.items()}
+        steps: dict[str, object] = {name: _to_json(entries[name]) for name in ("input", "output") if name in entries}
+        for number, step in enumerate(entries.get("steps", Node(None)).items(), 1):
+            op, given = split_step(step, number)
+            steps[f"step {number} ({op})"] = _to_json(given, ordered=op == "load")
+        return {name: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16] for name, value in steps.items()}
 
-    def _located(self, address: Address, *, fields: bool = True) -> tuple[str, Files]:
-        name = name_of(address.path, self.job.folder)
+    def _locate(self, address: Address, *, fields: bool = True) -> tuple[str, FileSet]:
+        name = relative_name(address.path, self.job.folder)
         if name == "-":
-            return name, Files("-")
-        return name, of_pattern(self.job.folder, name, address.key, fields=fields)
+            return name, FileSet("-")
+        return name, from_pattern(self.job.folder, name, address.key, fields=fields)
 
-    def saves(self) -> Iterator[tuple[Save, tuple[str, ...]]]:
-        """Each step that writes, with the names that `{split}` takes there."""
-        split_names: tuple[str, ...] = ()
+    def saves(self) -> Iterator[tuple[Save, dict[str, tuple[str, ...]]]]:
+        """Yield each step that writes, with the names that fields such as `{split}` take there."""
+        part_names: dict[str, tuple[str, ...]] = {}
         for step in self.pipeline.steps:
-            if isinstance(step, Apply) and step.op is Split:
-                with Node(None, step.label).error_context(""):
-                    split_names = Split(step.params).part_names
+            if isinstance(step, Apply) and step.op.parts_are_named:
+                with error_context(step.label, is_step=True):
+                    part_names = {**part_names, step.op.labels[0]: step.op(step.params).part_names}
             elif isinstance(step, Save):
-                yield step, split_names
+                yield step, part_names
 
-    def _outputs(self) -> Iterator[Address]:
-        for step, split_names in self.saves():
-            with Node(None, step.label).error_context(""):
-                if "split" not in patterns.fields(step.pattern) or not split_names:
-                    yield parse_address(step.pattern, self.job.folder)
-                    continue
-                for name in split_names:
-                    text = patterns.fill_field(step.pattern, "split", name)
-                    patterns.require_literal(name, text, self.job.folder, is_output=True)
-                    yield parse_address(text, self.job.folder)
+    def _output_addresses(self) -> Iterator[Address]:
+        for step, part_names in self.saves():
+            with error_context(step.label, is_step=True):
+                texts = [step.pattern]
+                for named in sorted(patterns.fields(step.pattern) & part_names.keys()):
+                    texts = [self._fill_name(text, named, name) for text in texts for name in part_names[named]]
+                yield from (parse_address(text, self.job.folder) for text in texts)
 
-    def _inputs(self, exists: Callable[[str], bool]) -> Iterator[Address]:
+    def _fill_name(self, pattern: str, field: str, name: str) -> str:
+        text = patterns.fill_field(pattern, field, name)
+        patterns.require_literal(name, text, self.job.folder, is_output=True)
+        return text
+
+    def _input_addresses(self, exists: Callable[[str], bool]) -> Iterator[Address]:
         for step in self.pipeline.steps:
-            with Node(None, step.label).error_context(""):
+            with error_context(step.label, is_step=True):
                 yield from step_inputs(step, self.job.folder, exists)
 
 
-def name_of(path: str, folder: str) -> str:
+def relative_name(path: str, folder: str) -> str:
+    """Return the name in the YAML of a path that starts at `folder`."""
     return path.removeprefix(os.path.join(folder, ""))
 
 
-def path_of(name: str, folder: str) -> str:
+def resolve_name(name: str, folder: str) -> str:
     return name if name == "-" else os.path.join(folder, name)
 
 
-def _plain(node: Node, *, ordered: bool = True) -> object:
+def _to_json(node: Node, *, ordered: bool = True) -> object:
     if isinstance(node.value, dict):
-        return {key: _plain(node.value[key]) for key in (node.value if ordered else sorted(node.value))}
-    return [_plain(item) for item in node.value] if isinstance(node.value, list) else node.value
+        keys = node.value if ordered else sorted(node.value)
+        return {key: _to_json(node.value[key]) for key in keys}
+    if isinstance(node.value, list):
+        return [_to_json(item) for item in node.value]
+    return node.value

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Future
 CONNECT_SECONDS = 4.0
 WORKER_SECONDS = 20.0
-_ORDERS_PER_SLOT = 16
+_REQUESTS_PER_SLOT = 16
 _LOOPBACK = "127.0.0.1"
 
 
@@ -29,8 +29,8 @@ class Workers(NamedTuple):
     submit: Callable[[Request], Future[Response]]
     slots: int
     """The tasks that they run at once."""
-    most_orders: int
-    """Enough to keep them busy. These are all still carried out after a failure."""
+    max_requests: int
+    """Enough to keep them busy. These are all still executed after a failure."""
     settings: Settings
     """For one task."""
     shares_budget: bool
@@ -42,7 +42,7 @@ class _Terminated(BaseException):
 
 
 def with_machine_defaults(settings: Settings) -> Settings:
-    """With the machine's defaults looked up once, and not by each task."""
+    """Return the settings with threads and memory looked up once, and not by each task."""
     return settings._replace(threads=settings.threads or usable_cores(), memory=settings.memory or usable_memory() // 2)
 
 
@@ -59,10 +59,14 @@ def start_processes(count: int, settings: Settings) -> Iterator[Workers]:
 
     others = set(multiprocessing.active_children())
     # Neither CUDA nor a caller's threads would survive a fork.
-    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _prepare) as pool:
+    with ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _init_worker) as pool:
         try:
             yield Workers(
-                lambda order: pool.submit(_work, order), count, 2 * count, divide_settings(settings, count), True
+                lambda request: pool.submit(_execute_on_worker, request),
+                count,
+                2 * count,
+                divide_settings(settings, count),
+                True,
             )
         except BaseException:
             for child in set(multiprocessing.active_children()) - others:
@@ -70,38 +74,38 @@ def start_processes(count: int, settings: Settings) -> Iterator[Workers]:
             raise
 
 
-def _prepare() -> None:
-    """A worker leaves Ctrl-C to its parent, and does not outlive it."""
+def _init_worker() -> None:
+    """Make a worker leave Ctrl-C to its parent, and not outlive it."""
     import multiprocessing
     import threading
 
-    def follow_parent() -> None:
+    def exit_with_parent() -> None:
         parent = multiprocessing.parent_process()
         assert parent
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=follow_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
 
 
-def _work(order: Request) -> Response:
+def _execute_on_worker(request: Request) -> Response:
     def unwind(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_IGN)
         raise _Terminated
 
     try:
         signal.signal(signal.SIGTERM, unwind)
-        outcome = execute(order)
+        response = execute(request)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
     except _Terminated:
         os._exit(128 + signal.SIGTERM)
-    return outcome
+    return response
 
 
 @contextmanager
 def connect_cluster(address: str, count: int | None, settings: Settings) -> Iterator[Workers]:
-    """`local` starts `count` workers, and stops them afterwards."""
+    """Yield the workers of a Dask cluster. The address `local` starts `count` of them, and stops them afterwards."""
     try:
         import distributed
     except ImportError:
@@ -125,9 +129,9 @@ def connect_cluster(address: str, count: int | None, settings: Settings) -> Iter
         if local:
             client.run(_ignore_ctrl_c)
         slots = sum(worker["nthreads"] for worker in found)
-        each = divide_settings(settings, slots) if local else _share_of_worker(settings, found)
+        each = divide_settings(settings, slots) if local else _settings_for_cluster(settings, found)
         executor = client.get_executor(pure=False)
-        yield Workers(lambda order: executor.submit(execute, order), slots, _ORDERS_PER_SLOT * slots, each, local)
+        yield Workers(lambda request: executor.submit(execute, request), slots, _REQUESTS_PER_SLOT * slots, each, local)
 
 
 def local_cluster(count: int) -> Any:
@@ -145,7 +149,7 @@ def local_cluster(count: int) -> Any:
 
 
 def _ignore_ctrl_c() -> None:
-    """It reaches the whole process group, and each worker would print a traceback."""
+    """Ignore Ctrl-C, which reaches the whole process group. Each worker would print a traceback."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
@@ -170,8 +174,8 @@ def _require_workers(client: Any, address: str) -> list[dict[str, Any]]:
     return list(client.scheduler_info(n_workers=-1)["workers"].values())
 
 
-def _share_of_worker(settings: Settings, workers: list[dict[str, Any]]) -> Settings:
-    """--memory is then a worker's budget. It is split among the tasks that a worker runs at once."""
+def _settings_for_cluster(settings: Settings, workers: list[dict[str, Any]]) -> Settings:
+    """Return one task's settings: --memory is a worker's budget, split among the tasks that it runs at once."""
     budgets = [(settings.memory or (worker["memory_limit"] or 0) // 2) // worker["nthreads"] for worker in workers]
     crowded = any(worker["nthreads"] > 1 for worker in workers)
     return settings._replace(

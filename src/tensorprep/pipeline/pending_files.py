@@ -1,6 +1,6 @@
-"""What files will hold once they are written, so that their readers can be checked early.
+"""Predicts the specs of files that are yet to be written, so that the steps that read them can be checked early.
 
-A forecast serves planning alone: values always come from the written file. It is made only for plain numbers in
+A prediction serves planning alone: values always come from the written file. It is made only for plain numbers in
 formats that give them back as they were. Any other reader is checked once its file exists.
 """
 
@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from itertools import groupby
 from typing import NamedTuple
 
 from tensorprep.io.address import Address
@@ -17,7 +18,7 @@ from tensorprep.io.writing import update_keys
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
 from tensorprep.model.source import Planned
 
-_FAITHFUL_FORMATS = {".npy": "npy", ".npz": "npz", ".h5": "h5", ".hdf5": "h5"}
+PLAIN_FORMATS = {".npy": "npy", ".npz": "npz", ".h5": "h5", ".hdf5": "h5"}
 """By ending, since `.mat`, `.nc` and others are HDF5 with rules of their own."""
 _SPARSE_PARTS = {"indptr", "indices", "coords", "row", "col", "offsets", "format", "shape"}
 """Arrays with these names may be read back as the parts of a sparse one."""
@@ -29,29 +30,29 @@ class _Write(NamedTuple):
     options: WriteOptions
 
 
-class Forecast:
+class PendingFiles:
     def __init__(self) -> None:
-        self.files: dict[str, list[_Write]] = {}
+        self.writes: dict[str, list[_Write]] = {}
         """By real path, what is yet to be written there."""
 
     def add(self, address: Address, bundle: Bundle, options: WriteOptions) -> None:
         if address.path != "-":
             specs_only = bundle.with_arrays({key: Planned(source.spec) for key, source in bundle.arrays.items()})
-            self.files.setdefault(real_path(address.path), []).append(_Write(address, specs_only, options))
+            self.writes.setdefault(real_path(address.path), []).append(_Write(address, specs_only, options))
 
-    def copy(self, paths: Iterable[str]) -> Forecast:
-        """A separate forecast of only these real paths."""
-        result = Forecast()
-        result.files = {path: list(self.files[path]) for path in paths if path in self.files}
+    def copy(self, paths: Iterable[str]) -> PendingFiles:
+        """Return a copy with only these real paths."""
+        result = PendingFiles()
+        result.writes = {path: list(self.writes[path]) for path in paths if path in self.writes}
         return result
 
-    def lookup(self, path: str, key: str | None) -> Bundle | None:
-        """The specs of the whole file at the real `path`. None if they, or those at `key`, are not certain."""
+    def predict(self, path: str, key: str | None) -> Bundle | None:
+        """Return the specs of the whole file at the real `path`, or None if they, or those at `key`, are uncertain."""
         whole = None
-        if self.files[path][0].address.key is not None and os.path.isfile(path) and os.path.getsize(path):
+        if self.writes[path][0].address.key is not None and os.path.isfile(path) and os.path.getsize(path):
             whole = Reader().bundle(Address(path))
-        for write in self.files[path]:
-            whole = _apply_write(whole, write)
+        for _, writes in groupby(self.writes[path], lambda write: (write.address.key is None, write.options)):
+            whole = _apply_writes(whole, list(writes))
             if whole is None:
                 return None
         assert whole
@@ -60,14 +61,15 @@ class Forecast:
         return whole
 
 
-def _apply_write(existing: Bundle | None, write: _Write) -> Bundle | None:
-    address, bundle, options = write
-    format = _FAITHFUL_FORMATS.get(os.path.splitext(address.path)[1])
+def _apply_writes(existing: Bundle | None, writes: list[_Write]) -> Bundle | None:
+    """Return the specs of a file after writes with the same options, all to keys or all to the whole file."""
+    address, bundle, options = writes[-1]
+    format = PLAIN_FORMATS.get(os.path.splitext(address.path)[1])
     chosen = options.format
     if address.key is not None:
         if existing:
             chosen = chosen or existing.conventions.format
-        bundle = update_keys(existing, [(address, bundle)])
+        bundle = update_keys(existing, [(write.address, write.bundle) for write in writes])
     if format is None or output_format(address.path, chosen).name != format or not _is_plain(bundle):
         return None
     arrays = {key: Planned(source.spec) for key, source in bundle.arrays.items()}
@@ -86,7 +88,7 @@ def _apply_write(existing: Bundle | None, write: _Write) -> Bundle | None:
 
 
 def _is_plain(bundle: Bundle) -> bool:
-    """Whether it holds numbers and nothing that a reader might interpret."""
+    """Return whether the bundle holds numbers, and nothing that a reader might interpret."""
     if bundle.opaque or bundle.names or bundle.main or any(bundle.attrs.values()):
         return False
     if bundle.conventions.details.get("dialect"):

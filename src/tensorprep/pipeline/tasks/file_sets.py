@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from pathlib import PurePath
 from typing import Generic, NamedTuple, TypeVar
 
@@ -16,8 +17,8 @@ _WILDCARD = re.compile(r"(\*\*/|\*+|\?|\[[^/\]]+\])")
 _WILDCARD_MEANINGS = {"**/": "(?:.*/)?", "**": ".*", "?": "[^/]"}
 
 
-class Files(NamedTuple):
-    """A real path is `head` alone. A family's paths begin with `head`, match `middle` and end with `tail`."""
+class FileSet(NamedTuple):
+    """One real path, `head`, or a family of paths that begin with `head`, match `middle` and end with `tail`."""
 
     head: str
     middle: str = ""
@@ -31,8 +32,8 @@ class Files(NamedTuple):
         ends_fit = path.startswith(self.head) and path[len(self.head) :].endswith(self.tail)
         return ends_fit and bool(re.fullmatch(self.middle, path[len(self.head) : len(path) - len(self.tail)]))
 
-    def may_meet(self, other: Files) -> bool:
-        """Two families are judged by their ends and their depth."""
+    def may_overlap(self, other: FileSet) -> bool:
+        """Return whether a path may be in both. Two families are compared only by their ends and their depth."""
         if not (self.middle and other.middle):
             return self.includes(other.head) if self.middle else other.includes(self.head)
         depths = {files._depth for files in (self, other)}
@@ -42,20 +43,29 @@ class Files(NamedTuple):
             and (len(depths) == 1 or None in depths)
         )
 
-    def shares_keys(self, other: Files) -> bool:
-        """Whether one key may be the other, or lie within it."""
+    def keys_overlap(self, other: FileSet) -> bool:
+        """Return whether one key may be the other, or lie within it."""
         if self.key is None or other.key is None:
             return True
         pairs = zip(self.key.split("/"), other.key.split("/"), strict=False)
         return all(_may_fill(ours, theirs) or _may_fill(theirs, ours) for ours, theirs in pairs)
 
     @property
+    def literal_key(self) -> list[str]:
+        """The steps of the key, up to the first that has a field."""
+        if self.key is None:
+            return []
+        return list(takewhile(lambda step: "{" not in step, self.key.split("/")))
+
+    @property
     def _depth(self) -> int | None:
-        return None if ".*" in self.middle else (self.head + self.middle.replace("^/", "") + self.tail).count("/")
+        if ".*" in self.middle:
+            return None
+        return (self.head + self.middle.replace("^/", "") + self.tail).count("/")
 
 
 def _may_fill(pattern: str, name: str) -> bool:
-    """Whether the fields of `pattern` can be filled to give `name`, whose own fields count as 0."""
+    """Return whether the fields of `pattern` can be filled to give `name`, whose own fields count as 0."""
     if "{" not in pattern:
         return pattern == name
     literals, fields = patterns.split_pattern(pattern)
@@ -64,8 +74,8 @@ def _may_fill(pattern: str, name: str) -> bool:
     return bool(re.fullmatch(regex, "0".join(patterns.split_pattern(name)[0])))
 
 
-def tidy_path(path: str) -> str:
-    """The shortest spelling of `path`. A `..` stays where it follows a symlink, as it then leads elsewhere."""
+def normalize_path(path: str) -> str:
+    """Return the shortest spelling of `path`. A `..` stays where it follows a symlink, as it then leads elsewhere."""
     short = os.path.normpath(path)
     if ".." in path and os.path.realpath(short) != os.path.realpath(path):
         return str(PurePath(path))
@@ -76,18 +86,18 @@ def is_glob(text: str) -> bool:
     return bool(_WILDCARD.search(text))
 
 
-def fixed_start(glob: str) -> str:
+def literal_prefix(glob: str) -> str:
     return _WILDCARD.split(os.path.expanduser(glob))[0]
 
 
-def of_pattern(folder: str, name: str, key: str | None, *, fields: bool) -> Files:
+def from_pattern(folder: str, name: str, key: str | None, *, fields: bool) -> FileSet:
     literals, names = patterns.split_pattern(name) if fields else ([name], [])
-    return _family(folder, literals, [patterns.field_regex(field) for field in names], key)
+    return _make_file_set(folder, literals, [patterns.field_regex(field) for field in names], key)
 
 
-def of_glob(folder: str, glob: str) -> Files:
+def from_glob(folder: str, glob: str) -> FileSet:
     pieces = _WILDCARD.split(os.path.expanduser(glob))
-    return _family(folder, pieces[::2], [_wildcard_regex(wildcard) for wildcard in pieces[1::2]], None)
+    return _make_file_set(folder, pieces[::2], [_wildcard_regex(wildcard) for wildcard in pieces[1::2]], None)
 
 
 def _wildcard_regex(wildcard: str) -> str:
@@ -98,31 +108,31 @@ def _wildcard_regex(wildcard: str) -> str:
     return _WILDCARD_MEANINGS.get(wildcard, "[^/]*")
 
 
-def _family(folder: str, literals: list[str], regexes: list[str], key: str | None) -> Files:
+def _make_file_set(folder: str, literals: list[str], regexes: list[str], key: str | None) -> FileSet:
     first, *rest = literals
     if not rest:
-        return Files(real_path(os.path.join(folder, first)), key=key)
+        return FileSet(real_path(os.path.join(folder, first)), key=key)
     rest = [re.sub(r"/(\.?/)+", "/", literal) for literal in rest]
     parent, start = os.path.split(os.path.join(folder, first))
     middle = "".join(regex + re.escape(literal) for regex, literal in zip(regexes, [*rest[:-1], ""], strict=True))
-    return Files(os.path.join(os.path.realpath(parent), start), middle, rest[-1], key)
+    return FileSet(os.path.join(os.path.realpath(parent), start), middle, rest[-1], key)
 
 
-class Index(Generic[T]):
-    """Finds the entries that may meet some files, without comparing thousands of them in pairs."""
+class FileIndex(Generic[T]):
+    """Finds the entries that may overlap a set of files, without comparing thousands of them in pairs."""
 
     def __init__(self) -> None:
-        self._by_head: dict[str, list[tuple[Files, T]]] = {}
+        self._by_head: dict[str, list[tuple[FileSet, T]]] = {}
         self._family_head_lengths: set[int] = set()
 
-    def add(self, files: Files, owner: T) -> None:
+    def add(self, files: FileSet, owner: T) -> None:
         self._by_head.setdefault(files.head, []).append((files, owner))
         if files.middle:
             self._family_head_lengths.add(len(files.head))
 
-    def meeting(self, files: Files) -> Iterator[tuple[Files, T]]:
+    def overlapping(self, files: FileSet) -> Iterator[tuple[FileSet, T]]:
         if files.middle:
             heads = list(self._by_head)
         else:
             heads = list({files.head[:length]: None for length in [len(files.head), *self._family_head_lengths]})
-        return (entry for head in heads for entry in self._by_head.get(head, ()) if entry[0].may_meet(files))
+        return (entry for head in heads for entry in self._by_head.get(head, ()) if entry[0].may_overlap(files))

@@ -1,0 +1,227 @@
+"""Applies a pipeline's steps to bundles: first to specs alone, which checks them, and then to lazy arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import deepcopy
+from typing import NamedTuple
+
+from tensorprep.engine.axis_names import reconcile_labels
+from tensorprep.engine.runtime.reporting import Stage
+from tensorprep.engine.sources.cache import Cached, cache_unless_rereadable
+from tensorprep.io.address import Address, parse_address
+from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.writing import check_output
+from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.errors import UsageError
+from tensorprep.model.wording import format_list
+from tensorprep.ops.base.graph_op import note_detached_entries
+from tensorprep.ops.base.op import Op
+from tensorprep.pipeline import patterns
+from tensorprep.pipeline.memory import require_memory
+from tensorprep.pipeline.operands import bind, operand_addresses
+from tensorprep.pipeline.pending_files import PendingFiles
+from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
+
+
+class StepResult(NamedTuple):
+    """The arrays after one step, and what is left to do for it: values to verify, or outputs to write."""
+
+    step: Step
+    stage: Stage
+    parts: list[Part]
+    ops: Sequence[tuple[Op, list[Part]]] = ()
+    """For `Apply`: the op as bound to each part before it, and what it made of that part."""
+    outputs: Sequence[tuple[Address, Bundle]] = ()
+    """For `Save`."""
+    held_bytes: int = 0
+    """While planning, the memory that the step needs in one piece, beyond blocks that fit any budget."""
+
+
+class StepBuilder:
+    """Builds the result of each step, and writes nothing.
+
+    With `planning`, no values are read either, and sizes that depend on them are None.
+    """
+
+    def __init__(
+        self, pipeline: Pipeline, reader: Reader, *, planning: bool, pending: PendingFiles | None = None
+    ) -> None:
+        self._pipeline, self._planning = pipeline, planning
+        self._shared_reader = reader
+        self._reader = Reader(reader.known)
+        """While planning, it also holds the predicted specs of files that are yet to be written."""
+        self._pending = pending or PendingFiles()
+        self._keys_read: dict[str, set[str | None]] = {}
+        """By real path. None stands for the whole file."""
+        self._outputs: set[Address] = set()
+        self._has_applied_op = False
+
+    def build(self, start: Bundle | None = None) -> list[StepResult]:
+        """Return the steps' results, up to the first step that must wait for an earlier one's file."""
+        return self._build(self._pipeline.steps, [Part(start or Bundle())])
+
+    def build_segments(self) -> Iterator[list[StepResult]]:
+        """Yield the results of all steps, in segments. The caller writes each one's outputs, for the next to read."""
+        steps, parts = self._pipeline.steps, [Part(Bundle())]
+        while True:
+            results = self._build(steps, parts)
+            yield results
+            steps, parts = steps[len(results) :], results[-1].parts
+            if not steps:
+                return
+            for path in self._pending.writes:
+                self._reader.known.pop(path, None)
+            self._pending = PendingFiles()
+            planner = StepBuilder(self._pipeline, self._reader, planning=True)
+            planner._keys_read, planner._outputs = deepcopy(self._keys_read), set(self._outputs)
+            planner._build(steps, parts)
+
+    def _build(self, steps: Sequence[Step], parts: list[Part]) -> list[StepResult]:
+        results: list[StepResult] = []
+        for number, step in enumerate(steps):
+            with (stage := Stage(step.label)).active():
+                if not self._prepare_inputs(step):
+                    break
+                if isinstance(step, Load):
+                    results.append(StepResult(step, stage, self._load(step, parts)))
+                elif isinstance(step, Apply):
+                    results.append(self._apply(step, stage, parts, steps[number + 1 :]))
+                else:
+                    results.append(self._save(step, stage, parts, is_last=number == len(steps) - 1))
+            parts = results[-1].parts
+        for path, bundle in self._reader.known.items():
+            if path not in self._pending.writes:
+                self._shared_reader.known[path] = bundle
+        return results
+
+    def _prepare_inputs(self, step: Step) -> bool:
+        """Return whether the step's files can be read. A pending one can only be predicted, for planning."""
+        if not self._pending.writes:
+            return True
+        for address in step_inputs(step, self._pipeline.folder, self._exists):
+            path = real_path(address.path)
+            if path in self._pending.writes:
+                bundle = self._pending.predict(path, address.key) if self._planning else None
+                if bundle is None:
+                    return False
+                self._reader.known[path] = bundle.replace(origin=address.path)
+        return True
+
+    def _exists(self, path: str) -> bool:
+        return self._reader.exists(path) or real_path(path) in self._pending.writes
+
+    def _record_read(self, address: Address) -> None:
+        self._keys_read.setdefault(real_path(address.path), set()).add(address.key)
+
+    def _load(self, step: Load, parts: list[Part]) -> list[Part]:
+        address = parse_address(step.address, self._pipeline.folder, self._reader.exists)
+        loaded = self._reader.bundle(address)
+        self._record_read(address)
+        if step.name is not None:
+            loaded = loaded.under(step.name)
+
+        def add_to(bundle: Bundle) -> Bundle:
+            if not loaded.axes:
+                return bundle.merged(loaded)
+            return bundle.merged(reconcile_labels(bundle, loaded, compare_names=not self._planning))
+
+        return [part._replace(bundle=add_to(part.bundle)) for part in parts]
+
+    def _apply(self, step: Apply, stage: Stage, parts: list[Part], later: Sequence[Step]) -> StepResult:
+        for address in operand_addresses(step, self._pipeline.folder, self._reader.exists):
+            self._record_read(address)
+        saves = [each for each in later if isinstance(each, Save)]
+        fields = {name for save in saves for name in patterns.fields(save.pattern)} if saves else step.op.labels
+        ops, held_bytes = [], 0
+        for part in parts:
+            op, bundle = self._bind(step, part.bundle)
+            op = op.for_outputs(fields)
+            if self._planning:
+                made = op.plan_parts(bundle)
+                held_bytes = max(held_bytes, require_memory(op, bundle, made))
+            else:
+                made = self._run_op(op, bundle)
+            ops.append((op, [each._replace(labels={**part.labels, **each.labels}) for each in made]))
+        self._has_applied_op = True
+        return StepResult(step, stage, [each for _, made in ops for each in made], ops, held_bytes=held_bytes)
+
+    def _bind(self, step: Apply, bundle: Bundle) -> tuple[Op, Bundle]:
+        """Return the step's op and its input, in which earlier results that will be read again are cached."""
+        op = bind(step, bundle, self._reader, self._pipeline.folder)
+        if self._planning or not self._has_applied_op:
+            return op, bundle
+        cached = _cache_arrays(bundle, op.extra_reads(bundle))
+        if cached is not bundle:
+            op = bind(step, cached, self._reader, self._pipeline.folder)
+        return op, cached
+
+    def _run_op(self, op: Op, bundle: Bundle) -> list[Part]:
+        made, only_parts = op.run_parts(bundle), self._pipeline.only_parts
+        if op.labels and only_parts is not None:
+            made = made[only_parts.start : only_parts.stop]
+        if made:
+            note_detached_entries(bundle, made[0].bundle)
+        return made
+
+    def _save(self, step: Save, stage: Stage, parts: list[Part], *, is_last: bool) -> StepResult:
+        if not is_last and not self._planning:
+            parts = [part._replace(bundle=_cache_arrays(part.bundle, part.bundle.arrays)) for part in parts]
+        outputs = []
+        for part in parts:
+            address = patterns.locate_output(step.pattern, part.labels, self._pipeline.folder, self._exists)
+            self._require_unique(address, step, parts)
+            self._require_nothing_lost(address)
+            check_output(address, part.bundle, step.options)
+            outputs.append((address, part.bundle))
+            if not is_last:
+                self._pending.add(address, part.bundle, step.options)
+        return StepResult(step, stage, parts, outputs=outputs)
+
+    def _require_unique(self, address: Address, step: Save, parts: list[Part]) -> None:
+        output = Address(real_path(address.path), address.key)
+        if output in self._outputs:
+            varying = [name for name in parts[0].labels if len({part.labels[name] for part in parts}) > 1]
+            unnamed = [name for name in varying if name not in patterns.fields(step.pattern)]
+            hint = f"Put {{{unnamed[0]}}} in its name." if unnamed else "Give each output its own name."
+            raise UsageError(f"{address} would be written more than once.", hint=hint)
+        self._outputs.add(output)
+
+    def _require_nothing_lost(self, address: Address) -> None:
+        """Refuse to replace a whole file of which only some keys were read."""
+        if address.key is not None or address.path == "-":
+            return
+        keys = self._keys_read.get(real_path(address.path), {None})
+        if None in keys:
+            return
+        whole = self._reader.bundle(Address(address.path))
+        read = {name for key in keys for name in whole.at(key or "").arrays}
+        if lost := [name for name in [*whole.arrays, *whole.opaque] if name not in read]:
+            key = min(key or "" for key in keys)
+            raise UsageError(
+                f"replacing {address.path} would lose {format_list(lost, 6)}.",
+                hint=f"Read the whole file with --key {key}, or write to {address.path}:{key}.",
+            )
+
+
+def step_inputs(step: Step, folder: str, exists: Callable[[str], bool]) -> Iterator[Address]:
+    """Yield the addresses that a step reads."""
+    if isinstance(step, Load):
+        yield parse_address(step.address, folder, exists)
+    elif isinstance(step, Apply):
+        yield from operand_addresses(step, folder, exists)
+
+
+def _cache_arrays(bundle: Bundle, keys: Iterable[str]) -> Bundle:
+    """Return the bundle with these arrays computed at most once, or the same bundle if none needs a cache.
+
+    A plain chain reads each result once, as the input of the step that replaces it. Any other read comes here first.
+    """
+    caches = {}
+    for key in keys:
+        source = bundle.arrays.get(key)
+        if source and source.spec.rank and not isinstance(source, Cached):
+            cache = cache_unless_rereadable(source)
+            if cache is not source:
+                caches[key] = cache
+    return bundle.with_arrays(caches) if caches else bundle
