@@ -111,6 +111,9 @@ class Symmetrize(GraphOp, ArrayOp):
             else to_layout(both_ways, source.spec.layout, merger)
         )
 
+    def reorders(self) -> bool:
+        return True
+
 
 class Subgraph(RowFilter, GraphOp, BundleOp):
     """Keep some nodes, the edges among them, and their rows of every node array.

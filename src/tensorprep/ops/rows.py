@@ -50,12 +50,14 @@ class Shuffle(SelectionOp):
     name = "shuffle"
     group = "Rows"
     example = "images.npz --seed 7 -o out/images.npz"
-    reorders = True
 
     seed: int = param(SEED, "The seed of the order.", main=True)
 
     def held_bytes(self, bundle: Bundle) -> int:
         return BYTES_PER_POSITION * (self.alignment(bundle).length or 0)
+
+    def reorders(self) -> bool:
+        return True
 
     def plan(self, rows: Alignment) -> list[PartSize]:
         return [PartSize(rows.length)]

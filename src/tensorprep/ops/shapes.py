@@ -106,6 +106,9 @@ class Transpose(ArrayOp):
     def run(self, source: Source) -> Source:
         return restore_layout(transpose(source, self._axes(source.spec)), self.plan(source.spec).layout)
 
+    def reorders(self) -> bool:
+        return True
+
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
         return tuple(labels[axis] for axis in self._axes(spec))
 

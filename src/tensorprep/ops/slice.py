@@ -42,6 +42,10 @@ class Slice(ArrayOp):
     def run(self, source: Source) -> Source:
         return index(source, self._index_for(source.spec))
 
+    def reorders(self) -> bool:
+        first = self.expr[0] if self.expr else None
+        return (first.step or 1) < 0 if isinstance(first, slice) else isinstance(first, np.ndarray)
+
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
         return labels_after_index(labels, self._index_for(spec), spec.shape)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from tensorprep.engine.runtime.context import budget
-from tensorprep.engine.sources.streams import has_long_rows, row_memory
+from tensorprep.engine.sources.streams import row_memory
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec, product
@@ -18,6 +18,27 @@ _PROCESS_BYTES = 45 << 20
 _BLOCK_COPIES = 2
 """A block in flight is held as a step's input and as its result."""
 _KEY_BYTES = 8
+"""A sort packs an entry's coordinates into one key."""
+_COORDINATE_BYTES = 16
+
+
+class _Array(NamedTuple):
+    spec: Spec
+    size: int
+    """Its stored values, or a guess at them."""
+
+    @property
+    def spooled_bytes(self) -> int:
+        return self.size * (self.spec.itemsize + (_KEY_BYTES if self._has_entries else 0))
+
+    @property
+    def bytes_in_flight(self) -> int:
+        values = min(self.size, (budget().threads + 1) * budget().block_items)
+        return _BLOCK_COPIES * values * (self.spec.itemsize + (_COORDINATE_BYTES if self._has_entries else 0))
+
+    @property
+    def _has_entries(self) -> bool:
+        return self.spec.layout in ("coo", "csr", "csc")
 
 
 class MemoryEstimate:
@@ -29,30 +50,51 @@ class MemoryEstimate:
 
     def __init__(self) -> None:
         self._blocks = self._held = self._spooled = self._last_spool = 0
+        self._guessed_counts: dict[Source, int] = {}
 
     @property
     def total(self) -> int:
         return _PROCESS_BYTES + self._blocks + self._held + min(self._spooled, budget().total // 2)
 
-    def add_files(self, sources: Iterable[Source]) -> None:
-        """Count arrays that are read or written, one at a time."""
-        self._blocks = max([self._blocks, *(_bytes_in_flight(source.spec) for source in sources)])
+    def add_save(self, bundle: Bundle) -> None:
+        for source in bundle.arrays.values():
+            self._add_blocks(self._describe(source))
 
     def add_op(self, op: Op, before: Bundle, after: Bundle, held_bytes: int) -> None:
-        results = changed_arrays(before, after)
-        self.add_files(results.values())
         self._held += held_bytes
         # A result under a new name came from an array that the op read or dropped.
-        others = [before.arrays[key] for key in op.extra_reads(before) if key in before.arrays]
-        others += [source for key, source in before.arrays.items() if key not in after.arrays]
-        largest = max(others, key=lambda source: _stored_bytes(source.spec), default=None)
+        keys = {*op.extra_reads(before), *(before.arrays.keys() - after.arrays.keys())}
+        others = [source for key, source in before.arrays.items() if key in keys]
+        largest = max(others, key=lambda source: self._describe(source).spooled_bytes, default=None)
         spool = 0
-        for key, result in results.items():
-            source = before.arrays.get(key, largest)
-            if source and (op.reorders or _needs_sort(source.spec, result.spec)):
-                spool = max(spool, min(_stored_bytes(source.spec), _stored_bytes(result.spec)))
+        for key, result in changed_arrays(before, after).items():
+            if source := before.arrays.get(key, largest):
+                spool = max(spool, self._add_result(op, self._describe(source), result))
         if spool:  # one spool drains while the next fills
             self._spooled, self._last_spool = max(self._spooled, self._last_spool + spool), spool
+
+    def _add_result(self, op: Op, source: _Array, result: Source) -> int:
+        """Count the blocks of one result, and return the bytes that are spooled for it."""
+        share = 1.0
+        if source.spec.cells and result.spec.cells is not None:
+            share = result.spec.cells / source.spec.cells
+        self._guessed_counts[result] = round(source.size * share)
+        made = self._describe(result)
+        self._add_blocks(made)
+        reads_only_its_rows = source.spec.major is not None and source.spec.shape[1:] == result.spec.shape[1:]
+        if not reads_only_its_rows:
+            self._add_blocks(source)
+        if op.reorders() or _needs_sort(source.spec, result.spec):
+            return min(source.spooled_bytes, made.spooled_bytes)
+        return 0
+
+    def _add_blocks(self, array: _Array) -> None:
+        self._blocks = max(self._blocks, array.bytes_in_flight)
+
+    def _describe(self, source: Source) -> _Array:
+        spec = source.spec
+        counts = (spec.stored_count, self._guessed_counts.get(source), source.max_nnz, spec.cells, budget().total)
+        return _Array(spec, next(count for count in counts if count is not None))
 
 
 def _needs_sort(source: Spec, result: Spec) -> bool:
@@ -62,26 +104,6 @@ def _needs_sort(source: Spec, result: Spec) -> bool:
     if source.layout == "coo":
         return not source.canonical or result.layout == "csc"
     return (source.layout == "csc") != (result.layout == "csc")
-
-
-def _stored_bytes(spec: Spec) -> int:
-    """Return the array's size in a spool. An unknown count is taken to be as large as it can be."""
-    count = spec.stored_count if spec.stored_count is not None else spec.cells
-    if count is None:
-        return budget().total
-    return count * _value_bytes(spec)
-
-
-def _value_bytes(spec: Spec) -> int:
-    return spec.itemsize + (_KEY_BYTES if spec.layout in ("coo", "csr", "csc") else 0)
-
-
-def _bytes_in_flight(spec: Spec) -> int:
-    values = budget().block_items
-    if not spec.sparse and not has_long_rows(spec):
-        values = max(values, math.prod(size or 1 for size in spec.shape[1:]))
-    in_flight = (budget().threads + 1) * values * _value_bytes(spec)
-    return _BLOCK_COPIES * min(in_flight, _stored_bytes(spec))
 
 
 def changed_arrays(before: Bundle, after: Bundle) -> dict[str, Source]:

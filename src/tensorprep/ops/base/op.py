@@ -104,8 +104,6 @@ class Op(ABC):
     """Whether its first label takes the `part_names`, and not numbers."""
     parts_are_ranges: ClassVar[bool] = False
     """Whether its parts are ranges of rows, so that each worker can make some without computing the others."""
-    reorders: ClassVar[bool] = False
-    """Whether it keeps a whole array, in memory or a temporary file, before it gives the first block. For dry runs."""
 
     origins: Mapping[Source, Origin] = {}
     """Where each operand was found, for its labels, names and units."""
@@ -209,6 +207,13 @@ class Op(ABC):
     def held_bytes(self, bundle: Bundle) -> int:
         """Return the memory that the op needs beyond blocks, as far as specs tell."""
         return 0
+
+    def reorders(self) -> bool:
+        """Return whether the op moves values so far that it keeps them all, in memory or a temporary file.
+
+        This serves the dry run's estimate, which sees for itself the sort that a change of layout needs.
+        """
+        return False
 
     def verify(self, bundle: Bundle) -> None:  # noqa: B027
         """Look at the result's values, after earlier outputs are written and before later ones."""

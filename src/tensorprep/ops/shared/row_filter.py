@@ -35,6 +35,9 @@ class RowFilter(Op):
         tested = [each.key for each in self.where.comparisons] if self.where else []
         return [*super().extra_reads(bundle), *tested]
 
+    def reorders(self) -> bool:
+        return self.index is not None or self.names is not None
+
     def tested_labels(self, bundle: Bundle) -> set[str]:
         """Return the bundle's axes that the condition or the mask runs over."""
         labels = [bundle.label(each.key) for each in self.where.comparisons] if self.where else []

@@ -89,8 +89,8 @@ def _describe_steps(results: Sequence[StepResult], device: str) -> Iterator[Step
         shown = after.arrays if isinstance(step, Save) else changed_arrays(before, after)
         if result.ops:
             memory.add_op(result.ops[0][0], before, after, result.held_bytes)
-        else:
-            memory.add_files(shown.values())
+        elif isinstance(step, Save):
+            memory.add_save(after)
         yield StepPlan(
             step.label,
             device if isinstance(step, Apply) else "cpu",

@@ -28,7 +28,7 @@ from tensorprep.pipeline.tasks.execution import Response, lock_outputs
 from tensorprep.pipeline.tasks.record import FileState, read_state
 from tensorprep.pipeline.tasks.task import Task
 
-_FILES_PER_MERGE = 100
+_FILES_PER_MERGE = 50
 """An open file costs memory and a descriptor, so more than these are merged in rounds."""
 
 
