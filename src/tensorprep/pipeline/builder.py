@@ -30,6 +30,9 @@ class StepResult(NamedTuple):
     step: Step
     stage: Stage
     parts: list[Part]
+    """Left empty for a `Load` that another follows. Thousands of inputs would each keep all those before."""
+    loaded: Bundle = Bundle()
+    """For `Load`."""
     ops: Sequence[tuple[Op, list[Part]]] = ()
     """For `Apply`: the op as bound to each part before it, and what it made of that part."""
     outputs: Sequence[tuple[Address, Bundle]] = ()
@@ -84,7 +87,9 @@ class StepBuilder:
                 if not self._prepare_inputs(step):
                     break
                 if isinstance(step, Load):
-                    results.append(StepResult(step, stage, self._load(step, parts)))
+                    if results and isinstance(results[-1].step, Load):
+                        results[-1] = results[-1]._replace(parts=[])
+                    results.append(self._load(step, stage, parts))
                 elif isinstance(step, Apply):
                     results.append(self._apply(step, stage, parts, steps[number + 1 :]))
                 else:
@@ -114,7 +119,7 @@ class StepBuilder:
     def _record_read(self, address: Address) -> None:
         self._keys_read.setdefault(real_path(address.path), set()).add(address.key)
 
-    def _load(self, step: Load, parts: list[Part]) -> list[Part]:
+    def _load(self, step: Load, stage: Stage, parts: list[Part]) -> StepResult:
         address = parse_address(step.address, self._pipeline.folder, self._reader.exists)
         loaded = self._reader.bundle(address)
         self._record_read(address)
@@ -126,7 +131,7 @@ class StepBuilder:
                 return bundle.merged(loaded)
             return bundle.merged(reconcile_labels(bundle, loaded, compare_names=not self._planning))
 
-        return [part._replace(bundle=add_to(part.bundle)) for part in parts]
+        return StepResult(step, stage, [part._replace(bundle=add_to(part.bundle)) for part in parts], loaded)
 
     def _apply(self, step: Apply, stage: Stage, parts: list[Part], later: Sequence[Step]) -> StepResult:
         for address in operand_addresses(step, self._pipeline.folder, self._reader.exists):
@@ -144,7 +149,7 @@ class StepBuilder:
                 made = self._run_op(op, bundle)
             ops.append((op, [each._replace(labels={**part.labels, **each.labels}) for each in made]))
         self._has_applied_op = True
-        return StepResult(step, stage, [each for _, made in ops for each in made], ops, held_bytes=held_bytes)
+        return StepResult(step, stage, [each for _, made in ops for each in made], ops=ops, held_bytes=held_bytes)
 
     def _bind(self, step: Apply, bundle: Bundle) -> tuple[Op, Bundle]:
         """Return the step's op and its input, in which earlier results that will be read again are cached."""

@@ -26,7 +26,7 @@ from tensorprep.pipeline.tasks.record import Record
 from tensorprep.pipeline.tasks.results import RunResult, TaskResult
 from tensorprep.pipeline.tasks.scheduler import Scheduler
 from tensorprep.pipeline.tasks.task import Task
-from tensorprep.pipeline.tasks.workers import Workers, start_processes, with_machine_defaults
+from tensorprep.pipeline.tasks.workers import Workers, connect_cluster, start_processes, with_machine_defaults
 
 Description = str | os.PathLike[str] | Mapping[str, Any]
 Results = dict[Task, TaskResult]
@@ -39,7 +39,7 @@ class RunOptions(NamedTuple):
     jobs: int | None = None
     scheduler: str | None = None
     record: bool = True
-    """Without it every task runs, no file is hashed, and nothing is enabled in `.tensorprep/`."""
+    """Without it every task runs, no file is hashed, and nothing is kept in `.tensorprep/`."""
 
     @property
     def remote(self) -> bool:
@@ -142,8 +142,6 @@ def _execute_tasks(context: RunContext, options: RunOptions, settings: Settings)
             stack.callback(_remove_temporary_files, graph)
             if options.scheduler is None:
                 return stack.enter_context(start_processes(options.jobs or 1, settings))
-            from tensorprep.pipeline.tasks.workers import connect_cluster
-
             return stack.enter_context(connect_cluster(options.scheduler, options.jobs, settings))
 
         if options.remote:

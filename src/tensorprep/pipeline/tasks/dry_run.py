@@ -86,10 +86,12 @@ def _describe_steps(results: Sequence[StepResult], device: str) -> Iterator[Step
     before, memory = Bundle(), MemoryEstimate()
     for result in results:
         step, after = result.step, result.parts[0].bundle if result.parts else Bundle()
-        shown = after.arrays if isinstance(step, Save) else changed_arrays(before, after)
+        shown = result.loaded.arrays
         if result.ops:
+            shown = changed_arrays(before, after)
             memory.add_op(result.ops[0][0], before, after, result.held_bytes)
         elif isinstance(step, Save):
+            shown = after.arrays
             memory.add_save(after)
         yield StepPlan(
             step.label,

@@ -56,10 +56,8 @@ def find_items(job: Job, outputs: FileIndex[Task], written_parts: FileIndex[Task
         if searched and item in searched:
             text = item.text("foreach")
             with item.error_context("foreach"):
-                found += [
-                    ForeachItem(Node(name, item.place), text)
-                    for name in _expand_glob(job, text, outputs, written_parts)
-                ]
+                names = _expand_glob(job, text, outputs, written_parts)
+            found += [ForeachItem(Node(name, item.place), text) for name in names]
         else:
             found.append(ForeachItem(item))
     return found

@@ -166,7 +166,7 @@ def _mergeable_outputs(task: Task) -> dict[str, WriteOptions]:
             is_plain = _plain_format(path) and step.options.format is None
             if not is_plain or step not in last_saves or outputs.setdefault(path, step.options) != step.options:
                 return {}
-    return outputs
+    return outputs if outputs.keys() == updated.keys() else {}
 
 
 def _output_path(step: Save, folder: str) -> str:
