@@ -93,7 +93,19 @@ def table(file, name, index, columns):
     return group
 
 
+def ratings_table(folder, rng):
+    """Half stars with the day of each, as a site would export them. Items have text ids."""
+    users = rng.choice(np.arange(100_000, 999_999), USERS, replace=False)
+    items = [f"{number:05d}" for number in rng.choice(30_000, ITEMS, replace=False)]
+    popularity = np.outer(rng.uniform(0.1, 1, USERS), rng.uniform(0.05, 1, ITEMS)).ravel()
+    pairs = rng.choice(USERS * ITEMS, 600, replace=False, p=popularity / popularity.sum())
+    days = np.datetime64("2024-01-01") + np.sort(rng.integers(0, 120, len(pairs)))
+    rows = zip(*np.divmod(pairs, ITEMS), rng.integers(1, 11, len(pairs)) / 2, days, strict=True)
+    lines = [f"{users[user]},B{items[item]},{stars},{day}" for user, item, stars, day in rows]
+    (folder / "ratings.csv").write_text("\n".join(["user,item,rating,time", *lines, ""]))
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
-    for seed, make in enumerate([ratings, graph, updates, images, events, cells]):
+    for seed, make in enumerate([ratings, graph, updates, images, events, cells, ratings_table]):
         make(target, np.random.default_rng(seed))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import codecs
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -11,23 +12,27 @@ from tensorprep.engine.axis_names import reconcile_labels
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.errors import UsageError
-from tensorprep.model.scalars import parse_flag, split_list
+from tensorprep.model.scalars import split_list
 from tensorprep.model.table import TableOptions
-from tensorprep.ops.base.kinds import DTYPE, STRING, TABLE, WORDS, Kind
+from tensorprep.ops.base.kinds import DTYPE, FLAG, STRING, TABLE, WORDS, Kind
 from tensorprep.ops.base.op import BundleOp, param
 
-_OTHER_TYPES = {"str": TEXT, "string": TEXT, "text": TEXT, "date": np.dtype("M8"), "datetime64": np.dtype("M8")}
+_OTHER_TYPES = dict.fromkeys((str, "str", "string"), TEXT) | dict.fromkeys(("date", "datetime64"), np.dtype("M8"))
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "none": "\n"}
 
 
-def _parse_types(text: str) -> tuple[tuple[str, DType], ...]:
-    types = []
-    for item in split_list(text):
-        name, equals, type_name = item.rpartition("=")
-        if not equals:
-            raise UsageError(f"'{item}' is not of the form NAME=DTYPE.", hint="An example is item=str.")
-        types.append((name, _OTHER_TYPES[type_name] if type_name in _OTHER_TYPES else DTYPE.parse(type_name)))
-    return tuple(types)
+def _read_type(item: Any) -> tuple[str, DType]:
+    """Return a column's name and dtype, from `NAME=DTYPE` or from a pair."""
+    if isinstance(item, str) and "=" not in item:
+        raise UsageError(f"'{item}' is not of the form NAME=DTYPE.", hint="An example is item=str.")
+    name, given = item.rsplit("=", 1) if isinstance(item, str) else item
+    return str(name), _OTHER_TYPES[given] if given in _OTHER_TYPES else DTYPE.read(given)
+
+
+def _read_types(given: Any) -> tuple[tuple[str, DType], ...]:
+    if isinstance(given, Mapping):
+        given = list(given.items())
+    return tuple(map(_read_type, split_list(given) if isinstance(given, str) else given))
 
 
 def _parse_delimiter(text: str) -> str:
@@ -61,10 +66,12 @@ class FromTable(BundleOp):
     )
     columns: tuple[str, ...] | None = param(WORDS, "The columns to read, by name or position. [default: all]", None)
     types: tuple[tuple[str, DType], ...] = param(
-        Kind("NAME=DTYPE,...", _parse_types), "Types for columns: a number type, str or date.", ()
+        Kind("NAME=DTYPE,...", _read_types, "Mapping[str, DTypeLike]", convert=_read_types),
+        "Types for columns: a number type, str or date.",
+        (),
     )
     names: tuple[str, ...] | None = param(WORDS, "Names for all the columns.", None)
-    header: bool | None = param(Kind("yes|no", parse_flag, "bool"), "Whether the first row names the columns.", None)
+    header: bool | None = param(FLAG._replace(metavar="yes|no"), "Whether the first row names the columns.", None)
     delimiter: str | None = param(
         Kind("TEXT", _parse_delimiter), "What separates cells: any text, tab, space (any run of them) or none.", None
     )
