@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 from tensorprep.backend import blocks, coordinates, native, segments, sorting
 from tensorprep.backend.buckets import Buckets
+from tensorprep.backend.ids import IdTable, to_ids
 
 DTYPES = st.sampled_from(["bool", "float16", "float32", "int64", "complex128", "clongdouble"])
 RNGS = st.integers(0, 2**32).map(np.random.default_rng)
@@ -116,3 +117,16 @@ def test_kernels_refuse_what_would_take_them_out_of_bounds():
     ):
         with pytest.raises(ValueError, match=r"outside|differ"):
             call()
+
+
+@given(RNGS, st.sampled_from([0, 1, 33, 5000]), st.sampled_from(["int8", "int64", "float32", "S11", "U3", "O"]))
+def test_ids_are_numbered_by_first_appearance_and_sorted_by_value(rng, count, dtype):
+    numbers = rng.integers(-100, 100, count) * 10 ** rng.integers(0, 12, count) // 7
+    values = (numbers.astype(str) if dtype in "OU3S11" else numbers).astype(dtype)
+    table = IdTable(values.dtype)
+    codes = np.concatenate([table.encode(to_ids(half)) for half in np.array_split(values, 2)])
+    first_seen = list(dict.fromkeys(values.tolist()))
+    assert codes.tolist() == list(map({value: code for code, value in enumerate(first_seen)}.get, values.tolist()))
+    assert [first_seen[code] for code in table.argsort()] == sorted(first_seen)
+    ids = table.ids()
+    assert (ids.to_text() if dtype == "O" else ids).tolist() == first_seen

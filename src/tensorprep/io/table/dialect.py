@@ -52,6 +52,11 @@ class Dialect(NamedTuple):
         single = len(self.delimiter.encode()) == 1 and self.delimiter not in (SPACES, WHOLE_LINE)
         return self.delimiter if single else UNIT_SEPARATOR
 
+    @property
+    def allows_trailing_comments(self) -> bool:
+        """Whether a comment may follow the last cell, which is so where that is a number or the file is a plain list."""
+        return self.holds_values[-1:] == (True,) or self.delimiter in (SPACES, WHOLE_LINE)
+
     def unify_delimiters(self, data: Bytes) -> Bytes:
         """Return whole lines with each delimiter that is outside quotes as `separator`."""
         separator = self.separator.encode()
@@ -70,6 +75,8 @@ class Dialect(NamedTuple):
 
     def split(self, text: str) -> list[str]:
         """Return the cells of one record, whose delimiters are unified. A quote that does not close is a ValueError."""
+        if self.allows_trailing_comments:
+            text = _strip_trailing_comment(text)
         if self.delimiter == WHOLE_LINE:
             cell = text.strip(" \t")
             return [cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")++"', cell) else cell]
@@ -145,7 +152,7 @@ def find_layout(lines: Sequence[Line], options: TableOptions, *, header_by_defau
             notes.append(f"{describe_line(top)} is taken as a header.")
     if not (headed or (headed is None and header_by_default)):
         return Layout(dialect, top.number, [first, *below], commented, tuple(notes), possible_header=headed is None)
-    names = [""] * (len(first) == dialect.width - 1 and _has_row_names(below)) + first
+    names = [""] * _lacks_first_name(first, below, dialect) + first
     if any(names[dialect.width :]):
         dialect = dialect._replace(width=len(names))  # the rows are then refused, as too short
     names = (names + [""] * dialect.width)[: dialect.width]
@@ -160,8 +167,8 @@ def _find_dialect(lines: Sequence[Line], delimiter: str | None) -> Dialect:
     """Return the dialect in which the most lines have one number of cells, if that is more than one."""
     plain = [line.text for line in lines if not line.text.lstrip().startswith(("#", "%"))]
     texts = plain or [line.text for line in lines if not re.match(r"\s*[#%]+\s", line.text)]
-    texts = [strip_trailing_comment(text) for text in texts]
-    best, best_rows, most_agreeing = Dialect(delimiter or WHOLE_LINE), [[text.strip()] for text in texts], 0
+    texts = [_strip_trailing_comment(text) for text in texts]
+    best, best_rows, most_agreeing = Dialect(delimiter or WHOLE_LINE), list(map(Dialect(WHOLE_LINE).split, texts)), 0
     for candidate in map(Dialect, [delimiter] if delimiter else _DELIMITERS):
         rows = [_split_leniently(candidate, _unify(candidate, text)) for text in texts]
         widths = Counter(map(len, reversed(rows[1:] or rows))).most_common(1)
@@ -171,6 +178,9 @@ def _find_dialect(lines: Sequence[Line], delimiter: str | None) -> Dialect:
             best, best_rows, most_agreeing = candidate._replace(width=width), rows, len(rows)
             if len(rows) >= 0.9 * len(texts):
                 break
+    words = [text.split() for text in texts]
+    if not delimiter and not most_agreeing and _is_ragged_numbers(words):
+        return Dialect(SPACES, max(map(len, words)), (True,))  # ragged lines of numbers, which will be refused
     columns = zip(*(best_rows[1:] or best_rows), strict=True)
     return best._replace(holds_values=tuple(map(_mostly_values, columns)))
 
@@ -182,6 +192,11 @@ def _is_plausible(dialect: Dialect, rows: Sequence[Sequence[str]], lines: int) -
     if dialect.delimiter == SPACES and not any(map(_mostly_values, zip(*rows, strict=True))):
         return len(rows) == lines
     return 2 * len(rows) >= lines - (lines > 2) or (lines <= 8 and len(rows) >= 2)
+
+
+def _is_ragged_numbers(rows: Sequence[Sequence[str]]) -> bool:
+    numeric = [row for row in rows if all(map(is_value, row))]
+    return 2 * len(numeric) > len(rows) and any(len(row) > 1 for row in numeric)
 
 
 def _mostly_values(cells: Sequence[str]) -> bool:
@@ -206,8 +221,8 @@ def _count_titles(rows: Sequence[tuple[Line, list[str]]], dialect: Dialect, opti
 
 def _is_header(first: Sequence[str], below: Sequence[Sequence[str]], dialect: Dialect) -> bool | None:
     """Return whether a first row is a header, or None if nothing tells."""
-    if len(first) == dialect.width - 1 and _has_row_names(below) and not any(map(is_value, first)):
-        return True  # R leaves out the name of the row names
+    if _lacks_first_name(first, below, dialect) and not any(map(is_value, first)):
+        return True
     if len(first) < dialect.width and any(any(row[len(first) :]) for row in below):
         return False
     if len(first) > 1 and not first[0] and all(first[1:]) and _has_row_names(below):
@@ -217,12 +232,12 @@ def _is_header(first: Sequence[str], below: Sequence[Sequence[str]], dialect: Di
     above_values = [cell for cell, holds in zip(first, dialect.holds_values, strict=False) if holds]
     if below and any(not is_value(cell) and not re.match(r"[-+.]?[0-9]|[0-9a-f]{8,}$", cell) for cell in above_values):
         return True
-    if any(cell and is_value(cell) for cell in first) or not set(first).isdisjoint(
-        cell for row in below for cell in row
-    ):
+    if not set(first).isdisjoint(cell for row in below for cell in row if not is_value(cell)):
         return False
     if any(map(_COLUMN_NAME.fullmatch, first)):
         return True
+    if any(cell and is_value(cell) for cell in first):
+        return False
     if dialect.width > 1 and below:
         with_digits = [all(re.search("[0-9]", cell) for cell in column) for column in zip(*below, strict=False)]
         if numbered := [cell for cell, has_digits in zip(first, with_digits, strict=False) if has_digits]:
@@ -235,6 +250,11 @@ def _is_plain_header(first: Sequence[str], dialect: Dialect) -> bool:
     if dialect.width == 1:
         return dialect.holds_values == (True,) and bool(_COLUMN_NAME.fullmatch(first[0]))
     return any(dialect.holds_values) and not any(cell and is_value(cell) for cell in first)
+
+
+def _lacks_first_name(first: Sequence[str], below: Sequence[Sequence[str]], dialect: Dialect) -> bool:
+    """Whether the header is one short, as R leaves out the name of the row names."""
+    return len(first) == dialect.width - 1 and _has_row_names(below) and any(row[-1] for row in below)
 
 
 def _has_row_names(rows: Sequence[Sequence[str]]) -> bool:
@@ -257,7 +277,7 @@ def _names_in_comment(dialect: Dialect, lines: Sequence[Line]) -> list[str] | No
     return names if fits and (dialect.width > 1 or " " not in names[0]) else None
 
 
-def strip_trailing_comment(text: str) -> str:
+def _strip_trailing_comment(text: str) -> str:
     return re.sub(r'(?<=\S)[ \t\x1f]+#(?:[ \t\x1f][^"]*)?$', "", text) if "#" in text else text
 
 

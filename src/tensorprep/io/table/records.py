@@ -20,7 +20,7 @@ from pyarrow import csv
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.arrow import Cells, null_mask
-from tensorprep.io.table.dialect import SPACES, WHOLE_LINE, Bytes, Dialect, Line, strip_trailing_comment
+from tensorprep.io.table.dialect import SPACES, WHOLE_LINE, Bytes, Dialect, Line
 from tensorprep.io.text.stream import LONGEST_LINE, bad_line, open_utf8
 from tensorprep.model.errors import FileError
 from tensorprep.model.text import ERRORS
@@ -101,8 +101,6 @@ class RecordParser:
         """The last `padding` columns have no name, and may be left off."""
         self._dialect, self._least_width = dialect, dialect.width - padding
         self._separator = dialect.separator.encode()
-        # Where the last cell is a number, or cannot hold a space, a comment may follow it.
-        self._trailing_comments = dialect.holds_values[-1:] == (True,) or dialect.delimiter in (SPACES, WHOLE_LINE)
 
     def whole_records(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         """Yield the chunks with their delimiters unified, and cut so that none ends within quotes."""
@@ -188,7 +186,7 @@ class RecordParser:
     def _regular_records(self) -> re.Pattern[bytes]:
         separator, cell = re.escape(self._separator), self._cell_pattern
         irregular = rb'[ \t]*[#%%]|(?:[ \t%s]|"")*+\n' % separator
-        if self._trailing_comments:
+        if self._dialect.allows_trailing_comments:
             irregular += rb"|[^\n#]*+#"
         return re.compile(
             rb"(?:(?!%s)%s(?:%s%s){%d}\n)*+" % (irregular, cell, separator, cell, self._dialect.width - 1)
@@ -235,18 +233,17 @@ class RecordParser:
             return None
         shown = text.replace(dialect.separator, dialect.delimiter)
         try:
-            cells = dialect.split(strip_trailing_comment(text) if self._trailing_comments else text)
+            cells = dialect.split(text)
         except ValueError:
             raise bad_line(line.number, shown, "has a quote that does not close around one cell.") from None
         if not any(cells) or (dialect.holds_values == (True,) and not cells[0].strip(",;")):
             return None
         if len(cells) < self._least_width or any(cells[dialect.width :]):
-            raise bad_line(
-                line.number,
-                shown,
-                f"has {format_count(len(cells), 'cell')}, where the others have {dialect.width}. "
-                "If it is not data, put # in front of it.",
-            )
+            problem = f"has {format_count(len(cells), 'cell')}, where the others have {dialect.width}."
+            remedy = "If it is not data, put # in front of it."
+            if dialect.delimiter == SPACES:
+                remedy += " For a node and its neighbours on each line, from-edges has --adjacency-list."
+            raise bad_line(line.number, shown, f"{problem} {remedy}")
         return (cells + [""] * dialect.width)[: dialect.width]
 
     def _format_record(self, cells: Sequence[str]) -> bytes:

@@ -59,6 +59,8 @@ def read_columns(file: InputFile, options: TableOptions) -> Bundle:
             continue
         arrays[column.key] = source
         table.notes += column.notes
+    if options.header is None and not any(table.names) and table.width > 1:
+        table.notes.append("it seems to have no header, so columns are keyed by position. If it has, add --header yes.")
     _report(file, table.notes)
     return Bundle(arrays, axes=dict.fromkeys(arrays, (ROWS,)), conventions=_conventions(table))
 

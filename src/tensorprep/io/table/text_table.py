@@ -165,6 +165,8 @@ def _unique_keys(names: Sequence[str], notes: list[str]) -> list[str]:
     for position, name in enumerate(names):
         usable = name and "\0" not in name and not {"", ".", ".."} & set(name.split("/"))
         key = name if usable else str(position)
+        if position == 0 and not name and any(names):
+            key = "index"  # of pandas, or R's row names
         while key in keys or (key != name and key in names):
             key = f"{key}_{position}"
         if name and key != name:

@@ -1,3 +1,5 @@
+"""A text file given by itself: the one matrix `x`, its columns as FILE:NAME, and lists of names."""
+
 import gzip
 import json
 from pathlib import Path
@@ -63,6 +65,13 @@ def test_integers_are_exact_however_saved(
         ('"Smith, J"\n"say ""hi"""\n', ["Smith, J", 'say "hi"']),
         ("source,target\nann,bob\n", [["ann", "bob"]]),
         ("ann bob 1\nbob cy 2\n", [["ann", "bob", "1"], ["bob", "cy", "2"]]),
+        ("My edges\nu,v\n0,1\n2,3\n", [[0, 1], [2, 3]]),
+        ("0;1;0,5\n1;2;1,25\n", [[0, 1, 0.5], [1, 2, 1.25]]),
+        (f"1\n{2**63}\n", np.array([1, 2**63], np.uint64)),
+        ("a\n#b\n# a comment\nc\n", ["a", "#b", "c"]),
+        ("1\n#skipped\n%also\n2\n", [1, 2]),
+        ("<s>\n</s>\nthe\n", ["<s>", "</s>", "the"]),
+        ("david\nann\n", ["david", "ann"]),
         ("# nothing\n", np.zeros(0, np.int64)),
         ("id\n", np.zeros(0, np.int64)),
     ],
@@ -76,14 +85,10 @@ def test_lists_as_people_save_them(cli, content, expected):
     ("content", "words"),
     [
         ("0,1\n2,3\n4\n5,6\n", "line 3"),
-        ("My edges\nu,v\n0,1\n2,3\n", "line 1"),
         ("0,1\n" * 200 + "2;3\n", "line 201"),
-        ("0,1,2\n3,,5\n", "line 2"),
-        ("1\n2\nNA\n4\n", "line 3 holds 'NA'"),
         ("1O\n2\n3\n", "line 1 holds '1O'"),
-        ("0;1;0,5\n1;2;1,25\n", "line 1 holds '0,5'"),
+        ("0;1;1,500\n1;2;1,250\n", "line 1 holds '1,500'"),
         ('5\n"1,234"\n', "line 2 holds '1,234'"),
-        (f"1\n{2**63}\n", "does not fit int64"),
         (f"{2**53 + 1},0.5\n", "would be rounded"),
         ('a,b\n"c,d\ne,f\ng,h\n', "line 2"),
         ("ann\nJos\xe9\n".encode("latin-1"), "line 2"),
@@ -102,7 +107,10 @@ def test_what_is_ambiguous_is_refused_with_its_line(cli, content, words):
         ("picks\n1\n2\n", "taken as a header"),
         ("gene\nCD4\n", "taken as a header"),
         ("left,right\nann,bob\n", "taken as data"),
-        ("a\n#b\nc\n", "line 2 ('#b') is taken as a comment"),
+        ("a\n# b\nc\n", "skipped 1 comment line, from line 2 ('# b')"),
+        ("1\n\n2\n", "skipped 1 empty row, from line 2"),
+        ("1\n2\nNA\n4\n", "1 cell without a value"),
+        ("u,v\n1,0.5\n", "from-table"),
         (",id\n0,5\n", "left out"),
         ("x,y\n1,2\n", "list.txt:0"),
         ("dst,src\n1,2\n", "point backwards"),
@@ -128,7 +136,7 @@ def test_text_under_a_binary_name_is_not_a_list(cli):
 def test_columns_have_their_own_types(cli):
     table = f"user\titem id\trating\nann\t{2**53 + 1}\t0.5\nbob\t007\t4\n"
     assert read(cli, table, ":user").tolist() == ["ann", "bob"]
-    assert read(cli, table, ":item id").tolist() == [2**53 + 1, 7]
+    assert read(cli, table, ":item id").tolist() == [str(2**53 + 1), "007"]
     assert read(cli, table, ":2").tolist() == [0.5, 4]
     assert read(cli, table, ":text/item id").tolist() == [str(2**53 + 1), "007"]
     facts = json.loads(cli("info list.txt --json").out)
@@ -175,11 +183,38 @@ def test_lists_serve_as_index_and_edges(cli):
     assert load("out.npz").dense.tolist() == [[1, 1], [1, 1]]
 
 
+def test_an_index_may_have_leading_zeros(cli):
+    save("data.npz", a=np.arange(12) * 10)
+    write("007\n011\n")
+    cli("take data.npz --index list.txt -o out.npz")
+    assert load("out.npz").dense.tolist() == [70, 110]
+
+
+def test_a_vocabulary_keeps_every_token_on_its_line(cli):
+    tokens = [
+        "[PAD]",
+        *(f"[unused{n}]" for n in range(120)),
+        *"!\"#%',;|",
+        "##ing",
+        "##,",
+        '##"',
+        "NA",
+        "007",
+        "1",
+        "é",
+    ]
+    write("\n".join(tokens))
+    assert read(cli, Path("list.txt").read_bytes(), ":text").tolist() == tokens
+
+
 WORDS = [*'012 ,,;\t\n\n\n\r"#%|.-xe', "id", "true", "9" * 20, "\0", "\xe9", "\u2028", "\x0c", "\xa0", "sep=;\n"]
 
 
 @settings(max_examples=200)
-@given(st.lists(st.sampled_from(WORDS), max_size=25).map("".join), st.sampled_from(["", ":text", ":0", ":id"]))
+@given(
+    st.lists(st.sampled_from(WORDS), max_size=25).map("".join),
+    st.sampled_from(["", ":text", ":0", ":id", ":adjacency-list/target"]),
+)
 def test_any_text_gives_a_result_or_a_clean_error(tmp_path, text, key):
     path, output = tmp_path / "list.txt", tmp_path / "out.npz"
     path.write_bytes(text.encode())

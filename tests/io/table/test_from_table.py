@@ -1,0 +1,274 @@
+"""`from-table` on text, against the values that the csv module wrote."""
+
+import bz2
+import csv
+import gzip
+import io
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import tensorprep
+from tensorprep.cli.process import run_command
+from tensorprep.io.table import records
+
+
+def read(cli, content, options=""):
+    Path("in.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    read.notes = cli(f"from-table in.csv {options} -o out.npz").err
+    return dict(np.load("out.npz"))
+
+
+def refusal(cli, content, options=""):
+    Path("in.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return cli.refuses(f"from-table in.csv {options} -o out.npz")
+
+
+@pytest.fixture(params=[16, 1 << 20], ids=["a chunk a line", "one chunk"])
+def chunks(request, monkeypatch):
+    monkeypatch.setattr(records, "_CHUNK_BYTES", request.param)
+
+
+TEXTS = ["ann", "Smith, J", 'say "hi"', "two\nlines", "#tag", "%", "a;b", "Zoë 😀", "NA", "x|y", '5" disk', "a\tb"]
+
+
+@settings(max_examples=120)
+@given(
+    rows=st.lists(
+        st.tuples(st.sampled_from(TEXTS), st.integers(-(2**63), 2**63 - 1), st.floats(allow_nan=False), st.booleans()),
+        min_size=2,
+        max_size=12,
+    ),
+    delimiter=st.sampled_from(",;\t|"),
+    line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
+    above=st.sampled_from(["", "Export of 2024\n\n", "# a comment\n", "Ratings\n"]),
+    between=st.sampled_from(["", "\n", "{0}{0}{0}\n", "# a comment\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
+    pack=st.sampled_from([bytes, gzip.compress, bz2.compress]),
+    chunk=st.sampled_from([5, 64, 1 << 20]),
+)
+def test_a_table_gives_the_same_arrays_however_saved(
+    cli, monkeypatch, rows, delimiter, line_end, quoting, above, between, encoding, pack, chunk
+):
+    monkeypatch.setattr(records, "_CHUNK_BYTES", chunk)
+    rows[0] = ("first", *rows[0][1:])
+    text = io.StringIO(newline="")
+    writer = csv.writer(text, delimiter=delimiter, lineterminator="\n", quoting=quoting)
+    text.write(above)
+    for number, row in enumerate([("who", "count", "share", "kept"), *rows]):
+        text.write(between.format(delimiter) * (number == 2))
+        writer.writerow(row)
+    got = read(cli, pack(text.getvalue().replace("\n", line_end).encode(encoding)))
+    assert list(got) == ["who", "count", "share", "kept"]
+    for array, values in zip(got.values(), zip(*rows, strict=True), strict=True):
+        assert_array_equal(array, np.array(values), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["1", "2", "2.5"], np.array([1, 2, 2.5])),
+        (["1", " 2 ", "+3"], np.array([1, 2, 3])),
+        (["0", "-0.5", "1e3", "1E-3", "inf"], np.array([0, -0.5, 1e3, 1e-3, np.inf])),
+        (["1", "", "NA", "null"], np.array([1, np.nan, np.nan, np.nan])),
+        (["TRUE", "false"], np.array([True, False])),
+        (["1", str(2**63)], np.array([1, 2**63], np.uint64)),
+        *(
+            (cells, np.array(cells))
+            for cells in (
+                ["7", "8", "007"],
+                ["1.50", "2.0", "x"],
+                ["1", "0x1F"],
+                ["12345678", "12e45678"],
+                ["12345678", "1234e001"],
+                ["1", "1e999"],
+                ["1", str(2**64)],
+                ["-1", str(2**63)],
+                ["0.5", str(2**53 + 1)],
+                ["1", "true"],
+                ["01/02/2024", "03/04/2024"],
+                ["2024-01-31", "2024-02-30"],
+            )
+        ),
+        (["2024-01-31", "", "2024-02-01"], np.array(["2024-01-31", "NaT", "2024-02-01"], "M8[D]")),
+        (["2024-01-31", "2024-01-31 10:30"], np.array(["2024-01-31", "2024-01-31T10:30"], "M8[s]")),
+        (["2024-01-31T10:30:00.25+01:00"], np.array(["2024-01-31T09:30:00.25"], "M8[us]")),
+        (["1/2/2024", "13/2/2024 9:05"], np.array(["2024-02-01", "2024-02-13T09:05"], "M8[s]")),
+        (["1/2/2024", "2/13/2024"], np.array(["2024-01-02", "2024-02-13"], "M8[D]")),
+        (["01.02.2024"], np.array(["2024-02-01"], "M8[D]")),
+        (["Jan-1-1995", "December 24, 2001"], np.array(["1995-01-01", "2001-12-24"], "M8[D]")),
+        (["2024/1/5"], np.array(["2024-01-05"], "M8[D]")),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("sample", [1, 100], ids=["met late", "in the sample"])
+def test_a_type_fits_all_the_rows(cli, monkeypatch, chunks, sample, cells, expected):
+    monkeypatch.setattr(records, "_SAMPLE_RECORDS", sample + 1)
+    got = read(cli, "n\tvalue\n" + "".join(f"{number}\t{cell}\n" for number, cell in enumerate(cells)))
+    assert_array_equal(got["value"], expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("1::a b::5\n2::c, d::3\n", {"0": [1, 2], "1": ["a b", "c, d"], "2": [5, 3]}),
+        ('1::"Cats" (1998)\n2::12" x\n', {"0": [1, 2], "1": ['"Cats" (1998)', '12" x']}),
+        ('id\ttitle\n1\t"Giliap\n2\tb"c\n', {"id": [1, 2], "title": ['"Giliap', 'b"c']}),
+        ("  u   v\n  1  20\n 10   2 \n", {"u": [1, 10], "v": [20, 2]}),
+        ('"a" "b"\n"1" 5 "x y"\n"2" 6 "z"\n', {"a": [5, 6], "b": ["x y", "z"]}),
+        ("a,b\nGAPDH,1,2\nCD4,3,4\n", {"index": ["GAPDH", "CD4"], "a": [1, 3], "b": [2, 4]}),
+        (",a\n0,5\n1,6\n", {"a": [5, 6]}),
+        (",a\n40,5\n7,6\n", {"index": [40, 7], "a": [5, 6]}),
+        ("a,b,\n1,2,\n3,4\n", {"a": [1, 3], "b": [2, 4]}),
+        ("a,b\n1,2,\n3,4,\n", {"a": [1, 3], "b": [2, 4]}),
+        ('a, b\n1, "x, y"\n2, z\n', {"a": [1, 2], "b": ["x, y", "z"]}),
+        ("id,tags\n1,a;b\n2,c;d\n", {"id": [1, 2], "tags": ["a;b", "c;d"]}),
+        ("tag,n\n#a,1\n# b,2\n# a comment\n", {"tag": ["#a", "# b"], "n": [1, 2]}),
+        ("#a,1\n#b,2\nc,3\n", {"0": ["#a", "#b", "c"], "1": [1, 2, 3]}),
+        ("# Nodes: 3\n# FromNodeId\tToNodeId\n1\t2\n", {"FromNodeId": [1], "ToNodeId": [2]}),
+        ("#CHROM\tPOS\nchr1\t5\nchr2\t7\n", {"CHROM": ["chr1", "chr2"], "POS": [5, 7]}),
+        ("reviewer,asin\nU1,B2\nU3,B4\n", {"reviewer": ["U1", "U3"], "asin": ["B2", "B4"]}),
+        ("U1,B2\nU3,B4\n", {"0": ["U1", "U3"], "1": ["B2", "B4"]}),
+        ("ann,bob\nbob,cy\n", {"0": ["ann", "bob"], "1": ["bob", "cy"]}),
+        ("title,genre\nHeat,Crime\n", {"title": ["Heat"], "genre": ["Crime"]}),
+        ("gene,2019\nChad,5\nPeru,7\n", {"gene": ["Chad", "Peru"], "2019": [5, 7]}),
+        ("Report,,\nMade,today,\n,,\na,b,c\n1,2,3\n", {"a": [1], "b": [2], "c": [3]}),
+        ("a,a\n1,2\n", {"a": [1], "a_1": [2]}),
+        ("a;b\n1;0,5\n2;1,250\n", {"a": [1, 2], "b": [0.5, 1.25]}),
+        ("a,b\n", {"a": [], "b": []}),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_layouts(cli, chunks, content, expected):
+    assert {key: array.tolist() for key, array in read(cli, content).items()} == expected
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "expected"),
+    [
+        ("a,b,c\n1,2,3\n", "--columns C,0", {"c": [3], "a": [1]}),
+        ("a,b\n1,2\n", "--names u,v", {"u": [1], "v": [2]}),
+        ("1,2\n", "--names u,v --types u=str", {"u": ["1"], "v": [2]}),
+        ("1,2\n3,4\n", "--header yes", {"1": [3], "2": [4]}),
+        ("a,b\nc,d\n", "--header no", {"0": ["a", "c"], "1": ["b", "d"]}),
+        ("a<>b\n1<>x,y\n", "--delimiter '<>'", {"a": [1], "b": ["x,y"]}),
+        ("a,b\n007,4.0\n", "--types a=int8,b=int", {"a": [7], "b": [4]}),
+        ("a,b,c\n1,,\n,0.5,x\n", "--missing 0", {"a": [1, 0], "b": [0, 0.5], "c": ["0", "x"]}),
+        (b"a,b\n1,Jos\xe9\n", "--encoding latin-1", {"a": [1], "b": ["José"]}),
+        (b"a,b\n1,Jos\xe9\n", "--columns a", {"a": [1]}),
+    ],
+)
+def test_options(cli, content, options, expected):
+    got = read(cli, content, options)
+    assert {key: (array.dtype.kind, array.tolist()) for key, array in got.items()} == {
+        key: (np.array(values).dtype.kind, values) for key, values in expected.items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "words"),
+    [
+        ('a,b\n1,"x\ny"\n\n2,z\n3\n4,w\n', "", "line 6 ('3') has 1 cell"),
+        ('a,b\n1,x\n2,"y\n3,z\n', "", "line 3"),
+        ("a,b\n1,2\n3,4,5\n6,7\n", "", "line 3"),
+        ('a,b\n1,"x\ny"\n# note\n300,z\n', "--types a=uint8", "line 5 holds 300"),
+        ("a,b\n1,2\n,3\n", "--types a=int32", "--missing"),
+        ("a,b\n1,2\nx,3\n", "--types a=float32", "line 3 holds 'x'"),
+        ("a,b\n1,2\n,3\n", "--types a=uint8 --missing -1", "cannot hold -1"),
+        ("a,b\n1,01/02/2024\n", "--types b=date", "day first or month first"),
+        (b"a,b\n1,x\n2,Jos\xe9\n", "", "line 3 is not UTF-8"),
+        ("user,item\n1,2\n", "--columns usr", "Did you mean 'user'"),
+        ("1,2,3\n", "--names a,b", "3 columns"),
+    ],
+)
+def test_refusals_name_the_cause(cli, chunks, content, options, words):
+    assert words in refusal(cli, content, options)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("a,b\n1,2\n1O,3\n4,5\n", "line 3 holds '1O' among numbers"),
+        ("Title\na,b\n1,2\n", "line 1 ('Title') stands above the table"),
+        ("a,b\n1,2\n,\n3,4\n", "skipped 1 empty row, from line 3"),
+        ("a,b\n1,x\n2,\n", "1 empty cell"),
+        ("title,genre\nHeat,Crime\n", "taken as a header"),
+    ],
+)
+def test_what_is_assumed_is_noted(cli, chunks, content, words):
+    read(cli, content)
+    assert words in read.notes
+
+
+def test_a_clean_table_needs_no_note(cli, chunks):
+    read(cli, "user,item,rating\n1,B07,4.5\n2,B08,3\n\n\n")
+    assert read.notes == ""
+
+
+def test_columns_follow_a_selection_under_any_budget(cli):
+    rng = np.random.default_rng(0)
+    ids = rng.integers(0, 5000, 60_000)
+    Path("in.csv").write_text("id,name\n" + "".join(f"{each},n{each}\n" for each in ids))
+    Path("p.yaml").write_text(
+        "steps:\n- from-table: in.csv\n- shuffle: {seed: 1}\n- take: {where: id < 4000}\n"
+        "- remap-ids: {key: name, as: code}\noutput: out.npz"
+    )
+    outputs = set()
+    for settings_ in ("--memory 1M", "--threads 1", ""):
+        cli(f"run p.yaml --force {settings_}")
+        outputs.add(Path("out.npz").read_bytes())
+    got, kept = np.load("out.npz"), ids[np.random.RandomState(1).permutation(len(ids))]
+    assert_array_equal(got["id"], kept[kept < 4000])
+    assert_array_equal(got["name"], [f"n{each}" for each in got["id"]])
+    assert_array_equal(got["name_ids"][got["code"]], got["name"])
+    assert len(outputs) == 1
+
+
+def test_a_run_parses_a_file_once(cli, monkeypatch):
+    parsed, parse = [], records.RecordParser.parse
+    monkeypatch.setattr(records.RecordParser, "parse", lambda *given: parsed.append(1) or parse(*given))
+    Path("in.csv").write_text("u,i,r\n0,1,5\n1,0,3\n")
+    Path("p.yaml").write_text("steps:\n- from-table: in.csv\n- remap-ids: {key: [u, i]}\noutput: [a.npz, b.npz]")
+    cli("run p.yaml")
+    cli("from-parts --layout coo --indices in.csv:u --indices in.csv:i --data in.csv:r -o out.npz")
+    assert len(parsed) == 2
+
+
+def test_python_gets_a_dict_of_columns(tmp_path):
+    (tmp_path / "in.csv").write_text("a,b\n1,2\n")
+    got = tensorprep.from_table(tmp_path / "in.csv", types={"a": str, "b": np.float32})
+    assert (got["a"].tolist(), got["b"].dtype) == (["1"], np.float32)
+
+
+def test_arrow_is_imported_only_for_tables_and_pandas_never(cli):
+    Path("in.csv").write_text("a,b,c\n1,x,2024-01-01\n,,\n007,,1/1/2024\n")
+    np.save("in.npy", ["a", "b"])
+    script = (
+        "import sys; from tensorprep.cli.process import run_command as run\n"
+        "assert run('remap-ids in.npy -o a.npz'.split()) == 0 and 'pyarrow' not in sys.modules\n"
+        "assert run('from-table in.csv -o b.npz'.split()) == 0 and 'pandas' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+WORDS = [*'012 ,,;\t\n\n\n\r""#%|.-xe:', "id", "true", "9" * 20, "\0", "\x1f", "\xe9", "NA", "2024-01-31", " {}", "::"]
+
+
+@settings(max_examples=400)
+@given(
+    st.lists(st.sampled_from(WORDS), max_size=30).map("".join),
+    st.sampled_from(["", "--header=yes", "--missing=0", "--types=0=int8", "--types=0=date", "--delimiter=space"]),
+)
+def test_any_text_gives_columns_of_one_length_or_a_clean_error(tmp_path, text, option):
+    path, output = tmp_path / "in.csv", tmp_path / "out.npz"
+    path.write_bytes(text.encode())
+    code = run_command(["from-table", str(path), *option.split(), "-o", str(output)])
+    assert code in (0, 2)
+    assert code or len({array.shape for array in np.load(output).values()}) <= 1

@@ -1,0 +1,93 @@
+"""Edge lists as they are shipped, through `remap-ids` and `from-edges`."""
+
+import gzip
+from pathlib import Path
+
+import networkx
+import numpy as np
+import pytest
+from npz_files import load
+from numpy.testing import assert_array_equal
+
+WEIGHTED = [[0, 5, 0], [0, 0, 7], [1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "source,target,weight\n0,1,5\n1,2,7\n2,0,1\n",
+        "Weight;Dst;id;Src\n5;1;0;0\n7;2;1;1\n1;0;2;2\n",
+        "# FromNodeId\tToNodeId\tRating\n0\t1\t5\n1\t2\t7\n2\t0\t1\n",
+        "00 01 5\n01 02 7\n02 00 1\n",
+        "0 1 {'colour': 'red', 'weight': 5}\n1 2 {'weight': np.float64(7.0)}\n2 0 {}\n",
+    ],
+)
+def test_columns_are_found_by_the_header(cli, content):
+    Path("in.txt").write_text(content)
+    cli("from-edges in.txt -o out.npz")
+    assert load("out.npz").dense.tolist() == WEIGHTED
+    cli("remap-ids in.txt -o ids.npz")
+    cli("from-edges ids.npz --key x -o out.npz")
+    assert load("out.npz", "x").dense.tolist() == WEIGHTED
+
+
+def test_text_ids_share_a_map_and_keep_their_weights(cli):
+    Path("in.csv").write_text("weight,to,from,day\n5,bob,ann,1\n7,cy,bob,2\n1,ann,cy,3\n")
+    Path("p.yaml").write_text("steps: [from-table: in.csv, remap-ids, from-edges, to-dense]\noutput: out.npz")
+    cli("run p.yaml")
+    got = np.load("out.npz")
+    assert (got["x"].tolist(), got["node_ids"].tolist()) == (WEIGHTED, ["ann", "bob", "cy"])
+    assert got["day"].tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("op", ["from-edges", "remap-ids"])
+def test_a_header_that_settles_nothing_asks_for_the_columns(cli, op):
+    Path("in.csv").write_text("w,a,b,t\n5,0,1,9\n7,1,2,9\n1,2,0,9\n")
+    assert "--key" in cli.refuses(f"{op} in.csv -o out.npz")
+    cli("from-edges in.csv --key a --key b --key w -o out.npz")
+    assert load("out.npz", "x").dense.tolist() == WEIGHTED
+
+
+def test_columns_with_different_maps_make_a_bipartite_graph(cli):
+    Path("in.csv").write_text("user,item\nu1,b\nu2,a\nu2,c\n")
+    cli("remap-ids in.csv --key user --key item -o ids.npz")
+    assert "--bipartite" in cli.refuses("from-edges ids.npz --key user --key item -o out.npz")
+    cli("from-edges ids.npz --key user --key item --bipartite -o out.npz")
+    assert load("out.npz", "x").dense.tolist() == [[0, 1, 0], [1, 0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("write", "options"),
+    [
+        (networkx.write_edgelist, ""),
+        (networkx.write_weighted_edgelist, ""),
+        (networkx.write_adjlist, "--adjacency-list"),
+    ],
+)
+def test_what_networkx_writes(cli, write, options):
+    graph = networkx.gnp_random_graph(30, 0.2, seed=0, directed=True)
+    networkx.set_edge_attributes(graph, {edge: 1.0 if options else sum(edge) / 4 for edge in graph.edges}, "weight")
+    write(graph, "in.txt")
+    cli(f"from-edges in.txt {options} -o out.npz")
+    assert_array_equal(load("out.npz").dense, networkx.to_numpy_array(graph))
+
+
+def test_an_adjacency_list_of_users_and_items(cli):
+    Path("train.txt").write_text("0 3 1 4 \n1 0\n2\n")
+    assert "line" in cli.refuses("from-edges train.txt -o out.npz")
+    cli("from-edges train.txt --adjacency-list --bipartite -o out.npz")
+    assert load("out.npz").dense.tolist() == [[0, 1, 0, 1, 1], [1, 0, 0, 0, 0], [0, 0, 0, 0, 0]]
+
+
+def test_an_adjacency_list_of_names_keeps_nodes_without_edges(cli):
+    Path("in.txt").write_text("b a c\nlone\n")
+    cli("remap-ids in.txt --adjacency-list -o out.npz")
+    got = np.load("out.npz")
+    assert (got["x"].tolist(), got["x_ids"].tolist()) == ([[1, 0], [1, 2]], ["a", "b", "c", "lone"])
+
+
+def test_ogb_gives_the_node_count_as_a_list_of_one(cli):
+    Path("edge.csv.gz").write_bytes(gzip.compress(b"0,1\n1,2\n2,0\n"))
+    Path("num-node-list.csv.gz").write_bytes(gzip.compress(b"5\n"))
+    cli("from-edges edge.csv.gz --nodes num-node-list.csv.gz -o out.npz")
+    assert load("out.npz").dense.shape == (5, 5)
