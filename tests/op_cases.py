@@ -15,7 +15,7 @@ SETTINGS = ("", "--memory 1K --threads 1", "--memory 4K --threads 2", "--memory 
 
 
 def run_case(cli, name, case, settings, *, compressed=False):
-    """The bytes of each output, after checking its values."""
+    """Check the outputs against the case and the plan, and return the bytes of each."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for stem, arrays in case.files.items():
             save(f"{stem}.npz", compressed=compressed, **arrays)

@@ -77,7 +77,7 @@ def coalesce(
     as_: str | None = ...,
     **options: Unpack[Options],
 ) -> Value:
-    """Sort a sparse array's entries and merge those at one position."""
+    """Sort a sparse array's entries and merge duplicates."""
 
 def concat(
     x: Value,
@@ -89,6 +89,7 @@ def concat(
     join: Literal["inner", "outer"] | None = ...,
     label: str | None = ...,
     samples: Sequence[str] | str | None = ...,
+    block_diagonal: bool = ...,
     **options: Unpack[Options],
 ) -> Value:
     """Join files along an axis, array by array."""
@@ -255,7 +256,7 @@ def shard(
     as_: str | None = ...,
     **options: Unpack[Options],
 ) -> list[Value]:
-    """Cut the rows of every array into consecutive pieces."""
+    """Cut the rows of every array into consecutive shards."""
 
 def shuffle(
     x: Value,
@@ -291,7 +292,7 @@ def split(
     as_: str | None = ...,
     **options: Unpack[Options],
 ) -> dict[str, Value]:
-    """Deal rows, or a sparse array's entries, out to train and test sets."""
+    """Divide rows, or a sparse array's entries, into train and test sets."""
 
 def subgraph(
     x: Value,

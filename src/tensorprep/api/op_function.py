@@ -17,10 +17,11 @@ from tensorprep.io.reading import Reader
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.indexing import IndexItem, index_array
+from tensorprep.model.number_lists import exact_array
 from tensorprep.model.tensors import Dense
 from tensorprep.ops.base.kinds import FILE, INDEX, OPERAND_KINDS, Kind, to_list
 from tensorprep.ops.base.op import REQUIRED, Op, Param, attribute_name
-from tensorprep.ops.shared.operands import Inline, exact_array
+from tensorprep.ops.shared.operands import Inline
 from tensorprep.pipeline.builder import StepBuilder
 from tensorprep.pipeline.runner import verify_step
 from tensorprep.pipeline.steps import Apply, Pipeline

@@ -71,8 +71,8 @@ def packing_of(bundle: Bundle, key: str) -> Packing | None:
     stored = spec.dtype
     if is_integer(stored) and (unsigned := read_text_attribute(attrs, "_Unsigned")) in ("true", "false"):
         stored = np.dtype(f"{'u' if unsigned == 'true' else 'i'}{stored.itemsize}")
-    scale, offset = (next(iter(_numbers(attrs, name, key)), None) for name in ("scale_factor", "add_offset"))
-    fills = [fill for name in FILL_VALUES for fill in _numbers(attrs, name, key) if fill == fill]
+    scale, offset = (next(iter(_read_numbers(attrs, name, key)), None) for name in ("scale_factor", "add_offset"))
+    fills = [fill for name in FILL_VALUES for fill in _read_numbers(attrs, name, key) if fill == fill]
     if stored != spec.dtype or is_float(stored):
         fills = [fill.astype(stored) for fill in fills]
     packing = Packing(stored, scale, offset, tuple(dict.fromkeys(fills)))
@@ -80,23 +80,23 @@ def packing_of(bundle: Bundle, key: str) -> Packing | None:
 
 
 def has_missing_values(bundle: Bundle, key: str) -> bool:
-    """Whether the attributes say that NaN, once the array is unpacked, is a gap and not a number."""
+    """Return whether the attributes say that NaN, once the array is unpacked, marks a missing value."""
     return any(name in bundle.attrs.get(key, {}) for name in FILL_VALUES)
 
 
 def read_unpacked(bundle: Bundle, key: str) -> Source:
     """Return the values of an array, a hidden member or a record field."""
     source, packing = bundle.find(key), packing_of(bundle, key.strip("/"))
-    return (
-        source
-        if packing is None
-        else Mapped(source, source.spec.replace(dtype=packing.dtype), packing.unpack, elementwise=True)
-    )
+    if packing is None:
+        return source
+    return Mapped(source, source.spec.replace(dtype=packing.dtype), packing.unpack, elementwise=True)
 
 
 def unpack_arrays(bundle: Bundle, keys: Iterable[str]) -> Bundle:
     """Return the bundle with these arrays holding their values, and attributes that say so."""
     arrays = {key: read_unpacked(bundle, key) for key in keys if packing_of(bundle, key)}
+    if not arrays:
+        return bundle
     attrs = dict(bundle.attrs)
     for key, source in arrays.items():
         applied = [name for name in PACKING if name in attrs[key]]
@@ -104,7 +104,7 @@ def unpack_arrays(bundle: Bundle, keys: Iterable[str]) -> Bundle:
         attrs[key] = without_keys(attrs[key], (*PACKING, *RANGES))
         if has_missing_values(bundle, key) and is_float(source.spec.dtype):
             attrs[key] = {**attrs[key], "_FillValue": np.full(1, np.nan, source.spec.dtype)}
-    return bundle.with_results(arrays, same_rows=True).replace(attrs=attrs) if arrays else bundle
+    return bundle.with_results(arrays, same_rows=True).replace(attrs=attrs)
 
 
 def retype_attributes(attrs: Attributes, dtype: DType) -> dict[str, Any]:
@@ -133,7 +133,7 @@ def require_same_units(key: str, all_attrs: Iterable[Attributes]) -> None:
             )
 
 
-def _numbers(attrs: Attributes, name: str, key: str) -> list[Any]:
+def _read_numbers(attrs: Attributes, name: str, key: str) -> list[Any]:
     if name not in attrs:
         return []
     numbers = np.ravel(read_attribute(attrs, name))

@@ -55,7 +55,7 @@ def encode_labels_and_attributes(bundle: Bundle, most_bytes: int) -> tuple[str, 
             note(f"the {name} are too many for this format, and are left out. Write .h5 to keep them.")
     stored = document.get("attributes", {})
     others = {path: without_keys(own, stored.get(path, ())) for path, own in bundle.attrs.items()}
-    return _to_json(document) if stored or document["axes"] else "", bundle.replace(attrs=others)
+    return _to_json(document) if stored or document["axes"] or document["ids"] else "", bundle.replace(attrs=others)
 
 
 def _to_json(document: dict[str, Any]) -> str:
@@ -63,7 +63,7 @@ def _to_json(document: dict[str, Any]) -> str:
 
 
 def _has_labels(bundle: Bundle) -> bool:
-    return any(any(labels) for key, labels in bundle.axes.items() if key in bundle.arrays)
+    return bool(bundle.id_axes) or any(any(labels) for key, labels in bundle.axes.items() if key in bundle.arrays)
 
 
 def _describe_labels(bundle: Bundle) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tensorprep.model.attributes import without_keys
@@ -71,6 +72,15 @@ class Conventions(NamedTuple):
 
 @dataclass(frozen=True)
 class Bundle:
+    """The named lazy arrays of one file, or of one step's result, with all else that must survive a rewrite.
+
+    Keys are paths such as `obs/kind`. `arrays` are listed and written; `members` can only be addressed, and `opaque`
+    ones only copied. The other mappings say what is known of those keys, and must stay true: replace arrays through
+    `with_results`, drop them through `only` and move them through `renamed`, which update or forget what no longer
+    holds. A bundle is immutable and reads no values. Most methods take time in proportion to the number of keys, so
+    call them once with all the keys and not once for each; `find` and `label` take constant time.
+    """
+
     arrays: Mapping[str, Source] = field(default_factory=dict)
     opaque: Mapping[str, Opaque] = field(default_factory=dict)
     members: Mapping[str, Member] = field(default_factory=dict)
@@ -81,7 +91,7 @@ class Bundle:
     names: Mapping[str, str] = field(default_factory=dict)
     """For an axis label, the key of the array that names its positions."""
     id_axes: Mapping[str, str] = field(default_factory=dict)
-    """For an array of ids, the label of the axis whose positions they are."""
+    """For an array of ids, the label of the axis whose positions they are. For a graph's nodes, their map's key."""
     entry_axes: Mapping[str, str] = field(default_factory=dict)
     """For a COO array, the label of the axis that runs over its entries, as edge attributes do."""
     places: Places = field(default_factory=dict)
@@ -122,12 +132,12 @@ class Bundle:
             },
         )
 
-    def with_labels(self, axes: Mapping[str, AxisLabels]) -> Bundle:
-        """Return the bundle with these arrays labelled anew. Where a key has a place, that fills in the labels."""
-        labelled = dict(self.axes)
+    def with_labels(self, axes: Mapping[str, AxisLabels], *, use_places: bool = True) -> Bundle:
+        """Return the bundle with new labels for these arrays. Where a key has a place, that fills in the labels."""
+        labelled, place_labels = dict(self.axes), self.place_labels
         for key, labels in axes.items():
-            placed = labels_of_place(key, self.places)
-            own = set(labels) & self.place_labels
+            placed = labels_of_place(key, self.places) if use_places else None
+            own = place_labels.intersection(labels)
             if placed is not None and len(placed) <= self.arrays[key].spec.rank and own <= set(placed):
                 labelled[key] = labels if placed and own == set(placed) else placed
             elif any(labels):
@@ -144,12 +154,18 @@ class Bundle:
     def label(self, key: str, axis: int = 0) -> str | None:
         """Return what an axis of an array, a hidden member or a record field runs over."""
         key = key.strip("/")
-        if key not in self.axes and key not in self.arrays:
-            member = self.members.get(key)
-            owner = posixpath.dirname(key) if member is None else member.has_owners_rows and member.owner
-            return self.label(owner) if owner and axis == 0 else None
-        labels = self.axes.get(key, ())
-        return labels[axis] if axis < len(labels) else None
+        if key in self.axes or key in self.arrays:
+            labels = self.axes.get(key, ())
+            return labels[axis] if axis < len(labels) else None
+        owner: str | None = posixpath.dirname(key)
+        if member := self.members.get(key):
+            owner = member.owner if member.has_owners_rows else None
+        return self.label(owner) if owner and axis == 0 else None
+
+    def find_id_map(self, label: str | None) -> str | None:
+        """Return the key of the map for ids that have this value in `id_axes`, if the bundle holds it."""
+        key = self.names.get(label or "", label)
+        return key if key in self.arrays or key in self.members else None
 
     def axis_lengths(self) -> dict[str, int | None]:
         """Return the length of each labelled axis."""
@@ -166,11 +182,12 @@ class Bundle:
         return [key for key in self.arrays if key not in naming] or list(self.arrays)
 
     def describe(self, keys: Iterable[str] | None = None) -> str:
+        """Return these keys, or all, with their shapes, for a message."""
         chosen = self.arrays if keys is None else keys
         return format_list(f"{key} ({format_shape(self.arrays[key].spec.shape)})" for key in chosen) or "no arrays"
 
     def find(self, key: str) -> Source:
-        """The array, record field or hidden member called `key`."""
+        """Return the array, record field or hidden member called `key`."""
         key = key.strip("/")
         found = self._lookup(key)
         if found is not None:
@@ -195,25 +212,38 @@ class Bundle:
         return Field(records, name) if records and name in (records.spec.dtype.names or ()) else None
 
     def matching(self, patterns: Iterable[str]) -> list[str]:
-        """The keys that these names, groups or globs pick. Each must pick something."""
-        return self._matching(patterns, self.arrays, globs=True)
+        """Return the keys of the arrays that these names, groups or globs match. Each must match something."""
+        return self._match(patterns, self._array_tree, globs=True)
 
     def members_matching(self, patterns: Iterable[str], *, globs: bool = True) -> list[str]:
-        """As `matching`, with unreadable members and the paths of groups too."""
-        return self._matching(patterns, {**self.arrays, **self.opaque, **self.attrs}, globs=globs)
+        """Return what `matching` does, with unreadable members and the paths of groups too."""
+        return self._match(patterns, self._member_tree, globs=globs)
 
-    def _matching(self, patterns: Iterable[str], known: Mapping[str, object], *, globs: bool) -> list[str]:
-        chosen: list[str] = []
+    @cached_property
+    def _array_tree(self) -> dict[str, list[str]]:
+        return _index_by_group(self.arrays)
+
+    @cached_property
+    def _member_tree(self) -> dict[str, list[str]]:
+        return _index_by_group({**self.arrays, **self.opaque, **self.attrs})
+
+    def _match(self, patterns: Iterable[str], tree: Mapping[str, list[str]], *, globs: bool) -> list[str]:
+        matched: list[str] = []
         for pattern in (pattern.strip("/") for pattern in patterns):
-            keys = [key for key in known if key and (_within(key, pattern) or (globs and fnmatchcase(key, pattern)))]
-            keys = [pattern] if pattern in self.arrays else keys
+            if pattern in self.arrays:
+                keys = [pattern]
+            elif globs and any(wildcard in pattern for wildcard in "*?["):
+                keys = [key for key in tree[""] if _within(key, pattern) or fnmatchcase(key, pattern)]
+            else:
+                keys = tree.get(pattern, [])
             if not keys:
                 self.find(pattern)
                 raise UsageError(f"'{pattern}' is part of an array.", hint=f"Read it on its own, as FILE:{pattern}.")
-            chosen += keys
-        return list(dict.fromkeys(chosen))
+            matched += keys
+        return list(dict.fromkeys(matched))
 
     def default_key(self, remedy: str = "Pick with --key") -> str:
+        """Return the key that an op means when none is given: the main array's, or the only one."""
         if self.main is not None and self.main in self.arrays:
             return self.main
         self.require_intact()
@@ -225,13 +255,14 @@ class Bundle:
         raise UsageError(f"there is no array to work on{': ' if reasons else ''}{reasons}.")
 
     def require_intact(self) -> None:
+        """Refuse a bundle with a damaged member."""
         for key, member in self.opaque.items():
             if member.damaged:
                 where = f"{self.origin}: " if self.origin else ""
                 raise FileError(f"{where}'{key}' cannot be read: {member.reason}.")
 
     def at(self, key: str) -> Bundle:
-        """What the address `FILE:KEY` means: one array, or those under a group."""
+        """Return what the address `FILE:KEY` means: one array, or those under a group."""
         key = key.strip("/")
         linked = {name: member.source for name, member in self.members.items() if name.startswith(f"{key}/")}
         if linked and key in self.opaque and not self.opaque[key].damaged:  # a link to a group
@@ -260,7 +291,7 @@ class Bundle:
         return shown.with_labels({key: (self.label(key),)})
 
     def _with_hidden_names(self, whole: Bundle, key: str) -> Bundle:
-        """Keep within reach what names or describes the positions of the axes, so that they can still be matched."""
+        """Return the bundle with the names and annotations of its axes as hidden members, for matching."""
         labels = self.axis_lengths().keys()
         names = {label: name for label, name in whole.names.items() if label in labels and name in whole.arrays}
         inside = [name for name in whole.arrays if _within(name, key) and whole.label(name) in labels]
@@ -284,18 +315,18 @@ class Bundle:
         )
 
     def detached(self) -> Bundle:
-        """These arrays as no longer the whole of their file, whose own attributes stay behind."""
+        """Return the bundle without the root's attributes, which describe a whole file."""
         return self.replace(attrs={path: attrs for path, attrs in self.attrs.items() if path})
 
     def only(self, wanted: Callable[[str], bool]) -> Bundle:
-        """The wanted members, with the attributes of the groups above them."""
+        """Return the bundle with only the wanted keys, and the attributes of the groups above them."""
         arrays = {key: source for key, source in self.arrays.items() if wanted(key)}
         opaque = {key: member for key, member in self.opaque.items() if wanted(key)}
         above = {group for key in [*arrays, *opaque] for group in _ancestors(key)}
         attrs = {path: attrs for path, attrs in self.attrs.items() if not path or path in above or wanted(path)}
         dropped = (self.arrays.keys() - arrays.keys()) | (self.opaque.keys() - opaque.keys())
 
-        def kept(mapping: Mapping[str, T]) -> dict[str, T]:
+        def remaining(mapping: Mapping[str, T]) -> dict[str, T]:
             return {key: value for key, value in mapping.items() if key not in dropped}
 
         # Without their owner, these could not follow a selection.
@@ -307,18 +338,25 @@ class Bundle:
         return self.replace(
             arrays=arrays,
             opaque=opaque,
-            members=kept({**self.members, **stale}),
+            members=remaining({**self.members, **stale}),
             attrs=attrs,
-            axes=kept(self.axes),
+            axes=remaining(self.axes),
             names={label: key for label, key in self.names.items() if key not in dropped},
-            id_axes=kept(self.id_axes),
-            entry_axes=kept(self.entry_axes),
+            id_axes=remaining(self.id_axes),
+            entry_axes=remaining(self.entry_axes),
         )
 
     def renamed(self, new_name: Callable[[str], str]) -> Bundle:
+        """Return the bundle with each key and group path replaced by `new_name` of it."""
+
         def moved(mapping: Mapping[str, T]) -> dict[str, T]:
             return {new_name(key): value for key, value in mapping.items()}
 
+        node_ids = {
+            key: new_name(label)
+            for key, label in self.id_axes.items()
+            if label in self.arrays and label not in self.names
+        }
         members = {}
         for key, member in self.members.items():
             if member.owner is None:
@@ -334,7 +372,7 @@ class Bundle:
             attrs=moved(self.attrs),
             axes=moved(self.axes),
             names={label: new_name(key) for label, key in self.names.items()},
-            id_axes=moved(self.id_axes),
+            id_axes=moved({**self.id_axes, **node_ids}),
             entry_axes=moved(self.entry_axes),
             main=self.main and new_name(self.main),
         )
@@ -353,17 +391,18 @@ class Bundle:
         )
 
     def under(self, name: str) -> Bundle:
-        """A lone array called `name`, or several in a group of that name."""
+        """Return the bundle with its lone array called `name`, or with several in a group of that name."""
         keys = [*self.arrays, *self.opaque]
         root = keys[0] if len(keys) == 1 else posixpath.commonpath([posixpath.dirname(key) for key in keys] or [""])
         inside = self.replace(attrs={path: attrs for path, attrs in self.attrs.items() if _within(path, root)})
         return inside.renamed(lambda key: f"{name}/{key.removeprefix(root).lstrip('/')}".rstrip("/"))
 
     def without(self, key: str) -> Bundle:
+        """Return the bundle without an array or a group."""
         return self.only(lambda name: not _within(name, key))
 
     def merged(self, other: Bundle) -> Bundle:
-        """Both sets of members. The first bundle's conventions stand."""
+        """Return the members of both bundles, with the conventions of this one. No key may be in both."""
         if not (self.arrays or self.opaque or self.attrs):
             return other
         clashes = [key for key in [*other.arrays, *other.opaque] if key in self.arrays or key in self.opaque]
@@ -400,7 +439,7 @@ def labels_of_place(key: str, places: Places) -> AxisLabels | None:
 
 
 def _same_entries(old: Source, new: Source) -> bool:
-    """Whatever sorts, merges or filters entries no longer knows their number."""
+    """Return whether a COO array's entries are in their old order. A step that sorts or filters them drops `nnz`."""
     return new.spec.layout == "coo" and new.spec.nnz is not None and new.spec.nnz == old.spec.nnz
 
 
@@ -411,3 +450,12 @@ def _within(key: str, group: str) -> bool:
 def _ancestors(key: str) -> list[str]:
     steps = key.split("/")
     return ["/".join(steps[:depth]) for depth in range(1, len(steps))]
+
+
+def _index_by_group(keys: Iterable[str]) -> dict[str, list[str]]:
+    """Return the keys at or under each path. The root is the empty path."""
+    tree: dict[str, list[str]] = {"": []}
+    for key in filter(None, keys):
+        for path in {"", *_ancestors(key), key}:
+            tree.setdefault(path, []).append(key)
+    return tree

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from itertools import islice, takewhile
 from types import EllipsisType
-from typing import Any, NamedTuple, NoReturn, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from tensorprep.model.dtypes import INT64_MAX, is_integer
 from tensorprep.model.errors import UsageError
 from tensorprep.model.scalars import parse_integer
 from tensorprep.model.spec import MAX_RANK, PartialShape, Shape, product
+from tensorprep.model.tokens import END, TokenStream
 from tensorprep.model.wording import format_shape
 
 IndexItem: TypeAlias = int | slice | EllipsisType | np.ndarray[Any, Any] | None
@@ -24,12 +25,20 @@ _BOOLEANS = {"True": True, "true": True, "False": False, "false": False}
 
 
 def parse_index(text: str) -> tuple[IndexItem, ...]:
-    wrapped = re.fullmatch(r"\s*[A-Za-z_]\w*\[(.*)\]\s*", text, re.DOTALL)
-    return _Parser(wrapped[1] if wrapped else text).items()
+    """Return the items of an index in NumPy's notation, such as `0:10, None` or `x[0:10, None]`."""
+    if subscript := re.fullmatch(r"\s*[A-Za-z_]\w*\[(.*)\]\s*", text, re.DOTALL):
+        text = subscript[1]
+    tokens = TokenStream(text, _TOKEN, "the index", hint="Write it as in NumPy, such as '0:100, ..., None'.")
+    items = [_parse_item(tokens)]
+    while tokens.accept(",") and tokens.peek() != END:
+        items.append(_parse_item(tokens))
+    if tokens.peek() != END:
+        tokens.fail("a comma")
+    return tuple(items)
 
 
 def index_array(values: object) -> np.ndarray[Any, Any]:
-    """A nested list as an int64 index or a mask."""
+    """Return a nested list as an int64 index or a mask."""
     try:
         array = np.asarray(values)
     except ValueError:
@@ -41,67 +50,53 @@ def index_array(values: object) -> np.ndarray[Any, Any]:
     return array.astype(np.int64)
 
 
-class _Parser:
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._tokens: list[str] = ["", *reversed(re.findall(_TOKEN, text))]
+def _parse_item(tokens: TokenStream) -> IndexItem:
+    if tokens.accept("...", "Ellipsis"):
+        return ...
+    if tokens.accept("["):
+        return index_array(_parse_list(tokens, depth=1))
+    if tokens.peek() in (END, ","):
+        tokens.fail("a number, a range, a list, None or ...")
+    bounds = [_parse_bound(tokens)]
+    while len(bounds) < 3 and tokens.accept(":"):
+        bounds.append(_parse_bound(tokens))
+    return slice(*bounds) if len(bounds) > 1 else bounds[0]
 
-    def items(self) -> tuple[IndexItem, ...]:
-        items = [self._item()]
-        while self._accept(",") and self._tokens[-1]:
-            items.append(self._item())
-        if self._tokens[-1]:
-            self._fail("a comma")
-        return tuple(items)
 
-    def _item(self) -> IndexItem:
-        if self._accept("...", "Ellipsis"):
-            return ...
-        if self._accept("["):
-            return index_array(self._list(depth=1))
-        if self._tokens[-1] in ("", ","):
-            self._fail("a number, a range, a list, None or ...")
-        bounds = [self._bound()]
-        while len(bounds) < 3 and self._accept(":"):
-            bounds.append(self._bound())
-        return slice(*bounds) if len(bounds) > 1 else bounds[0]
+def _parse_bound(tokens: TokenStream) -> int | None:
+    if tokens.peek() in (END, ",", ":") or tokens.accept(*_NEW_AXIS):
+        return None
+    return _parse_integer(tokens)
 
-    def _bound(self) -> int | None:
-        return None if self._tokens[-1] in ("", ",", ":") or self._accept(*_NEW_AXIS) else self._integer()
 
-    def _list(self, depth: int) -> list[object]:
-        if depth > MAX_RANK:
-            self._fail(f"at most {MAX_RANK} levels of lists")
-        values: list[object] = []
-        while not self._accept("]"):
-            if self._accept("["):
-                values.append(self._list(depth + 1))
-            else:
-                values.append(_BOOLEANS[self._tokens.pop()] if self._tokens[-1] in _BOOLEANS else self._integer())
-            if not self._accept(",") and self._tokens[-1] != "]":
-                self._fail("a comma or ]")
-        return values
+def _parse_list(tokens: TokenStream, depth: int) -> list[object]:
+    if depth > MAX_RANK:
+        tokens.fail(f"at most {MAX_RANK} levels of lists")
+    values: list[object] = []
+    while not tokens.accept("]"):
+        if tokens.accept("["):
+            values.append(_parse_list(tokens, depth + 1))
+        elif tokens.peek() in _BOOLEANS:
+            values.append(_BOOLEANS[tokens.take()])
+        else:
+            values.append(_parse_integer(tokens))
+        if not tokens.accept(",") and tokens.peek() != "]":
+            tokens.fail("a comma or ]")
+    return values
 
-    def _integer(self) -> int:
-        try:
-            value = parse_integer(self._tokens[-1])
-        except UsageError:
-            self._fail("a whole number")
-        self._tokens.pop()
-        return value
 
-    def _accept(self, *tokens: str) -> bool:
-        return self._tokens[-1] in tokens and bool(self._tokens.pop())
-
-    def _fail(self, expected: str) -> NoReturn:
-        found = f"'{self._tokens[-1][:40]}'" if self._tokens[-1] else "the end"
-        raise UsageError(
-            f"cannot read the index '{self._text[:80]}': expected {expected}, found {found}.",
-            hint="Write it as in NumPy, such as '0:100, ..., None'.",
-        )
+def _parse_integer(tokens: TokenStream) -> int:
+    try:
+        value = parse_integer(tokens.peek())
+    except UsageError:
+        tokens.fail("a whole number")
+    tokens.take()
+    return value
 
 
 class Indexing(NamedTuple):
+    """What an index selects from an array of a given shape."""
+
     ranges: dict[int, range]
     """Per source axis. An integer is a range of one, whose axis `shape` lacks."""
     lists: dict[int, np.ndarray[Any, Any]]
@@ -112,7 +107,7 @@ class Indexing(NamedTuple):
 
 
 def resolve_index(items: tuple[IndexItem, ...], shape: PartialShape) -> Indexing:
-    """An axis of unknown size yields no range or list, only its part of the result's shape."""
+    """Return what `items` select from `shape`. An axis of unknown size gets no range, only its place in the shape."""
     ranges: dict[int, range] = {}
     lists: dict[int, Any] = {}
     sizes: list[int | None] = []
@@ -124,7 +119,7 @@ def resolve_index(items: tuple[IndexItem, ...], shape: PartialShape) -> Indexing
         if item is None:
             sizes.append(1)
         elif item is ...:
-            skipped = len(shape) - sum(map(_axes_used, items))
+            skipped = len(shape) - sum(map(_count_axes, items))
             sizes += shape[axis : axis + skipped]
             axis += skipped
         elif isinstance(item, slice):
@@ -132,18 +127,20 @@ def resolve_index(items: tuple[IndexItem, ...], shape: PartialShape) -> Indexing
             axis += 1
         else:
             if has_lists:
-                points_at = points_at if point_items else len(sizes)
+                if not point_items:
+                    points_at = len(sizes)
                 point_items.append(number)
-            for positions in _as_lists(item, axis, shape):
-                checked = _within_bounds(positions, axis, shape[axis])
+            for positions in _to_position_lists(item, axis, shape):
+                checked = _check_bounds(positions, axis, shape[axis])
                 if isinstance(item, int):
                     ranges[axis] = range(int(checked), int(checked) + 1)
                 else:
                     lists[axis] = checked
                 axis += 1
     points_first = bool(point_items) and point_items[-1] - point_items[0] >= len(point_items)
-    points = _broadcast(list(lists.values()))
-    points_at = 0 if points_first else points_at
+    points = _broadcast_shape(list(lists.values()))
+    if points_first:
+        points_at = 0
     sizes[points_at:points_at] = points
     _check_rank(len(sizes))
     flat = {axis: np.broadcast_to(positions, points).ravel() for axis, positions in lists.items()}
@@ -151,7 +148,7 @@ def resolve_index(items: tuple[IndexItem, ...], shape: PartialShape) -> Indexing
 
 
 def resolve_reshape(shape: PartialShape, wanted: PartialShape) -> PartialShape:
-    """`wanted` with its -1 filled in, if it holds as many cells as `shape`. None keeps that axis's size."""
+    """Return `wanted` with its -1 filled in, if it holds as many cells as `shape`. None keeps that axis's size."""
     asked, cells = ",".join("keep" if size is None else str(size) for size in wanted), product(shape)
     _check_rank(len(wanted))
     if wanted.count(-1) > 1 or any((size or 0) < -1 for size in wanted):
@@ -166,7 +163,8 @@ def resolve_reshape(shape: PartialShape, wanted: PartialShape) -> PartialShape:
         return tuple(None if size == -1 else size for size in wanted)
     if cells > INT64_MAX:
         raise UsageError(f"{format_shape(shape)} has {cells:,} cells; positions above 2^63 - 1 cannot be reshaped.")
-    if cells % given if -1 in wanted else cells != given:
+    left_over = cells % given if -1 in wanted else cells - given
+    if left_over:
         raise UsageError(f"{format_shape(shape)} has {cells:,} cells, which do not fill the shape {asked}.")
     return tuple(cells // given if size == -1 else size for size in wanted)
 
@@ -188,7 +186,7 @@ def labels_after_index(labels: AxisLabels, items: tuple[IndexItem, ...], shape: 
     remaining, result = iter(labels), list[str | None]()
     for item in _with_ellipsis(items, shape):
         if item is ...:
-            result += islice(remaining, len(shape) - sum(map(_axes_used, items)))
+            result += islice(remaining, len(shape) - sum(map(_count_axes, items)))
         elif item is None:
             result.append(None)
         elif isinstance(item, slice):
@@ -204,14 +202,14 @@ def _check_rank(rank: int) -> None:
         raise UsageError(f"the result would have {rank} axes; the most is {MAX_RANK}.")
 
 
-def _axes_used(item: IndexItem) -> int:
+def _count_axes(item: IndexItem) -> int:
     if isinstance(item, np.ndarray) and item.dtype == bool:
         return item.ndim
     return 0 if item is None or item is ... else 1
 
 
 def _with_ellipsis(items: tuple[IndexItem, ...], shape: PartialShape) -> tuple[IndexItem, ...]:
-    ellipses, used = sum(item is ... for item in items), sum(map(_axes_used, items))
+    ellipses, used = sum(item is ... for item in items), sum(map(_count_axes, items))
     if ellipses > 1:
         raise UsageError("an index may hold only one '...'.")
     if used > len(shape):
@@ -220,6 +218,7 @@ def _with_ellipsis(items: tuple[IndexItem, ...], shape: PartialShape) -> tuple[I
 
 
 def _apply_range(item: slice, axis: int, size: int | None, ranges: dict[int, range]) -> int | None:
+    """Add a slice to `ranges`, unless it takes the whole axis, and return its length."""
     if item.step == 0:
         raise UsageError("the step of a range cannot be 0.")
     if size is None:
@@ -230,7 +229,7 @@ def _apply_range(item: slice, axis: int, size: int | None, ranges: dict[int, ran
     return len(chosen)
 
 
-def _as_lists(item: int | np.ndarray[Any, Any], axis: int, shape: PartialShape) -> tuple[Any, ...]:
+def _to_position_lists(item: int | np.ndarray[Any, Any], axis: int, shape: PartialShape) -> tuple[Any, ...]:
     if isinstance(item, int) or item.dtype != bool:
         return (np.asarray(item, np.int64),)
     covered = shape[axis : axis + item.ndim]
@@ -239,7 +238,8 @@ def _as_lists(item: int | np.ndarray[Any, Any], axis: int, shape: PartialShape) 
     return item.nonzero()
 
 
-def _within_bounds(positions: Any, axis: int, size: int | None) -> Any:
+def _check_bounds(positions: Any, axis: int, size: int | None) -> Any:
+    """Return the positions counted from the front, or refuse one that is out of bounds."""
     if size is None:
         return positions
     outside = (positions < -size) | (positions >= size)
@@ -248,7 +248,7 @@ def _within_bounds(positions: Any, axis: int, size: int | None) -> Any:
     return positions % max(size, 1)
 
 
-def _broadcast(lists: list[Any]) -> Shape:
+def _broadcast_shape(lists: list[Any]) -> Shape:
     try:
         return np.broadcast_shapes(*(positions.shape for positions in lists))
     except ValueError:

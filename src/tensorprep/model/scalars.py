@@ -11,7 +11,7 @@ _FLAGS = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false
 
 
 def parse_integer(text: str) -> int:
-    """Decimal only, so 010 is ten. 1_000 and 1e3 are a thousand."""
+    """Parse a decimal integer: 010 is ten, and 1_000 and 1e3 are a thousand."""
     match = re.fullmatch(r"([-+]?[0-9](?:_?[0-9]){0,30})(?:[eE]\+?([0-9]{1,2}))?", text.strip())
     if not match:
         raise UsageError(f"'{text}' is not a whole number.")
@@ -22,7 +22,7 @@ def parse_integer(text: str) -> int:
 
 
 def parse_number(text: str) -> int | float:
-    """An int where the text is all digits, so that large ids stay exact. A ratio such as 1/255 is a float."""
+    """Return an int if the text is all digits, so that large ids stay exact, and else a float. 1/255 is allowed."""
     top, slash, bottom = text.partition("/")
     try:
         if slash:
@@ -39,6 +39,7 @@ def parse_flag(text: str) -> bool:
 
 
 def parse_size(text: str) -> int:
+    """Return the bytes in a size such as 512M or 1.5GiB."""
     match = re.fullmatch(r"([0-9]{1,18}(?:\.[0-9]+)?)\s*(?:([KMGT])I?)?B?", text.strip().upper())
     size = int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " ")) if match else 0
     if size < 1:
@@ -47,7 +48,7 @@ def parse_size(text: str) -> int:
 
 
 def split_list(text: str) -> list[str]:
-    """The items of `a,b,c`, with or without brackets around them."""
+    """Return the items of `a,b,c`, with or without brackets around them."""
     inner = text.strip()
     if inner[:1] + inner[-1:] in ("[]", "()"):
         inner = inner[1:-1].strip()

@@ -16,12 +16,12 @@ from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.ops.base.kinds import COUNT, FLAG, choice
 from tensorprep.ops.base.op import param
-from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, require_few_parts
+from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
 from tensorprep.ops.shared.alignment import Alignment
 
 
 class _Epoch(NamedTuple):
-    """A stretch of the rows repeated without end."""
+    """The rows of one pass. Those before 0 or past the last row wrap around."""
 
     start: int
     """Negative when it opens with rows carried over from the epoch before."""
@@ -56,17 +56,17 @@ class Batch(SelectionOp):
         return self.replace(stacked="i" not in fields and "batch" not in fields)
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
-        return self._finished(bundle, super().plan_parts(bundle))
+        return self._finish_parts(bundle, super().plan_parts(bundle))
 
     def run_parts(self, bundle: Bundle) -> list[Part]:
-        return self._finished(bundle, super().run_parts(bundle))
+        return self._finish_parts(bundle, super().run_parts(bundle))
 
     def plan(self, rows: Alignment) -> list[PartSize]:
-        epochs = sorted({0, self.epochs - 1})
+        epochs = first_and_last(self.epochs)
         if rows.length is None:
             size = None if self.stacked or self.last == "keep" else self.size
-            return [PartSize(size, self._labels(epoch, i)) for epoch in epochs for i in range(1 if self.stacked else 2)]
-        require_few_parts(self.epochs * (1 if self.stacked else max(1, rows.length // self.size)))
+            return [PartSize(size, self._labels(epoch, i)) for epoch in epochs for i in range(self._part_count(2))]
+        require_few_parts(self.epochs * self._part_count(max(1, rows.length // self.size)))
         if self.stacked and self.last == "keep" and rows.length % self.size:
             raise UsageError(
                 f"{rows.length} rows leave a short batch, which cannot be stacked.",
@@ -75,16 +75,16 @@ class Batch(SelectionOp):
         sizes = []
         for number in epochs:
             epoch = self._epoch(number, rows.length)
-            ends = [0] if self.stacked else sorted({0, epoch.batches - 1} if epoch.batches else ())
-            sizes += [PartSize(len(self._rows(epoch, i)), self._labels(number, i)) for i in ends]
+            for i in first_and_last(self._part_count(epoch.batches)):
+                sizes.append(PartSize(len(self._rows(epoch, i)), self._labels(number, i)))
         return sizes
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
         selections = []
         for number in range(self.epochs):
             epoch = self._epoch(number, length)
-            for i in range(1 if self.stacked else epoch.batches):
-                selections.append(Selection(_wrapped(self._rows(epoch, i), length), self._labels(number, i)))
+            for i in range(self._part_count(epoch.batches)):
+                selections.append(Selection(_wrap_around(self._rows(epoch, i), length), self._labels(number, i)))
         return selections
 
     def summary(self, parts: Sequence[Part]) -> str | None:
@@ -94,10 +94,16 @@ class Batch(SelectionOp):
 
         return json.dumps({"batches": [{**part.labels, **part.report} for part in parts]}, indent=2)
 
+    def _part_count(self, batches: int) -> int:
+        return 1 if self.stacked else batches
+
     def _epoch(self, number: int, length: int) -> _Epoch:
-        start = -(number * length % self.size) if self.last == "roll-over" else 0
-        batches = -(-length // self.size) if self.last in ("keep", "pad") else (length - start) // self.size
-        return _Epoch(start, length if self.last == "keep" else start + batches * self.size, batches)
+        if self.last in ("keep", "pad"):
+            batches = -(-length // self.size)
+            return _Epoch(0, length if self.last == "keep" else batches * self.size, batches)
+        carried = number * length % self.size if self.last == "roll-over" else 0
+        batches = (length + carried) // self.size
+        return _Epoch(-carried, batches * self.size - carried, batches)
 
     def _rows(self, epoch: _Epoch, i: int) -> range:
         whole = range(epoch.start, epoch.stop)
@@ -106,18 +112,19 @@ class Batch(SelectionOp):
     def _labels(self, epoch: int, i: int) -> dict[str, str | int]:
         return {"epoch": epoch} if self.stacked else {"epoch": epoch, "i": i, "batch": i}
 
-    def _finished(self, bundle: Bundle, parts: list[Part]) -> list[Part]:
+    def _finish_parts(self, bundle: Bundle, parts: list[Part]) -> list[Part]:
+        """Return the parts stacked, and with their reports, where that is asked for."""
         rows = self.alignment(bundle)
         keys = [self.as_] if self.as_ else list(rows.axes)
         if self.stacked:
             if any(axes not in ((0,), ()) for axes in rows.axes.values()):
                 raise UsageError("only batches of the first axis can be stacked.", hint="Put {i} in the output's name.")
-            parts = [part._replace(bundle=self._with_stacks(part.bundle, keys, rows.label)) for part in parts]
+            parts = [part._replace(bundle=self._stack_batches(part.bundle, keys, rows.label)) for part in parts]
         if not self.json or rows.length is None:
             return parts
         return [part._replace(report=self._report(part, keys, rows.length)) for part in parts]
 
-    def _with_stacks(self, bundle: Bundle, keys: list[str], label: str | None) -> Bundle:
+    def _stack_batches(self, bundle: Bundle, keys: list[str], label: str | None) -> Bundle:
         stacks = bundle.with_results({key: self._stack(bundle.arrays[key]) for key in keys}, same_values=True)
         if self.as_ is None:  # the names of the rows are stacked too, or left behind
             stacks = stacks.replace(names={each: key for each, key in bundle.names.items() if each != label})
@@ -128,11 +135,9 @@ class Batch(SelectionOp):
         spec = source.spec
         shape = (None if spec.shape[0] is None else spec.shape[0] // self.size, self.size, *spec.shape[1:])
         result = Spec("coo" if spec.sparse else "dense", shape, spec.dtype)
-        return (
-            Planned(result)
-            if isinstance(source, Planned)
-            else restore_layout(reshape(source, result.sizes), result.layout)
-        )
+        if isinstance(source, Planned):
+            return Planned(result)
+        return restore_layout(reshape(source, result.sizes), result.layout)
 
     def _report(self, part: Part, keys: list[str], length: int) -> dict[str, object]:
         rows = self._rows(self._epoch(int(part.labels["epoch"]), length), int(part.labels.get("i", 0)))
@@ -147,5 +152,7 @@ class Batch(SelectionOp):
         }
 
 
-def _wrapped(rows: range, length: int) -> Positions:
-    return rows if rows.start >= 0 and rows.stop <= length else np.arange(rows.start, rows.stop) % length
+def _wrap_around(rows: range, length: int) -> Positions:
+    if rows.start >= 0 and rows.stop <= length:
+        return rows
+    return np.arange(rows.start, rows.stop) % length

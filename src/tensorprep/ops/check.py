@@ -62,7 +62,7 @@ class Check(BundleOp):
     finite: bool = param(FLAG, "No value is NaN or infinite.", False)
     range: tuple[float, float] | None = param(RANGE, "Every value lies in this range, ends included.", None)
     skip_zeros: bool = param(FLAG, "Zeros need not lie in --range.", False)
-    sorted: bool = param(FLAG, "Sparse indices ascend, without repeats.", False)
+    sorted: bool = param(FLAG, "Sparse indices ascend, without duplicates.", False)
     same_rows: bool = param(FLAG, "The arrays have equal numbers of rows.", False)
 
     def validate(self) -> None:
@@ -70,40 +70,41 @@ class Check(BundleOp):
             raise UsageError("--skip-zeros goes with --range.")
 
     def plan(self, bundle: Bundle) -> Bundle:
-        self._chosen(bundle)
+        self._select_keys(bundle)
         return bundle
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
         return bundle.arrays
 
     def verify(self, bundle: Bundle) -> None:
-        findings = list(_damaged_members(bundle))
+        findings = list(_check_unreadable_members(bundle))
         if unread := [key for key, member in bundle.opaque.items() if not member.damaged]:
             note(f"values not checked, because they cannot be read as arrays: {format_list(unread, 6)}.")
-        described, covered = self._chosen(bundle)
+        described, covered = map(dict.fromkeys, self._select_keys(bundle))
         for key, source in bundle.arrays.items():
-            found = [*self._about_spec(source)] if key in described else []
+            found = [*self._check_spec(source)] if key in described else []
             try:
-                found.extend(self._about_values(source, key in described, key in covered))
+                found.extend(self._check_values(source, key in described, key in covered))
             except (FileError, DataError) as error:
                 found.append(error.detail.removeprefix(f"{bundle.origin}:{key}: "))
             findings += [f"'{key}': {finding}" for finding in found]
         if self.same_rows:
-            findings += _unequal_rows(bundle, covered)
+            findings += _check_row_counts(bundle, list(covered))
         if findings:
             raise CheckError("\n".join(f"{bundle.origin}: {each}" if bundle.origin else each for each in findings))
 
-    def _chosen(self, bundle: Bundle) -> tuple[list[str], list[str]]:
-        """The keys for the options that describe one array, and those for the other options."""
+    def _select_keys(self, bundle: Bundle) -> tuple[list[str], list[str]]:
+        """Return the keys that --shape, --dtype, --layout and --range are for, and those for the other options."""
+        damaged = {key for key, member in bundle.opaque.items() if member.damaged}
         if self.key:
-            damaged = {key for key, member in bundle.opaque.items() if member.damaged}
-            patterns = [each for each in self.key if not damaged.issuperset(bundle.members_matching([each]))]
-            return (keys := bundle.matching(patterns)), keys
-        describes = any(option is not None for option in (self.shape, self.dtype, self.layout, self.range))
-        intact = bundle.main in bundle.arrays or not any(member.damaged for member in bundle.opaque.values())
-        return [bundle.default_key()] if describes and intact else [], list(bundle.arrays)
+            keys = bundle.matching(each for each in self.key if not damaged.issuperset(bundle.members_matching([each])))
+            return keys, keys
+        describes_one = any(option is not None for option in (self.shape, self.dtype, self.layout, self.range))
+        if describes_one and (bundle.main in bundle.arrays or not damaged):
+            return [bundle.default_key()], list(bundle.arrays)
+        return [], list(bundle.arrays)
 
-    def _about_spec(self, source: Source) -> Iterator[str]:
+    def _check_spec(self, source: Source) -> Iterator[str]:
         spec, layout = source.spec, source.spec.layout.replace("_", "-")
         if self.shape is not None and not may_match(spec.shape, self.shape):
             yield f"the shape is {format_shape(spec.shape)}, not {format_shape(self.shape).replace('?', '*')}."
@@ -115,13 +116,15 @@ class Check(BundleOp):
         if self.range and not is_real(spec.dtype):
             yield f"values of dtype {format_dtype(spec.dtype)} lie in no range."
 
-    def _about_values(self, source: Source, described: bool, covered: bool) -> Iterator[str]:
+    def _check_values(self, source: Source, described: bool, covered: bool) -> Iterator[str]:
         spec = source.spec
         rules: list[ValueRule] = [FINITE] if self.finite and covered and is_inexact(spec.dtype) else []
         if self.range and described and is_real(spec.dtype):
             rules.append(range_rule(*self.range, skip_zeros=self.skip_zeros))
-        for name in (spec.dtype.names or ()) if self.finite and covered else ():
-            yield from (f"field '{name}': {each}" for each in self._about_values(Field(source, name), False, True))
+        if self.finite and covered:
+            for name in spec.dtype.names or ():
+                for finding in self._check_values(Field(source, name), described=False, covered=True):
+                    yield f"field '{name}': {finding}"
         read = False
         if self.sorted and covered and spec.sparse:
             if disorder := find_unsorted_entry(source):
@@ -133,7 +136,7 @@ class Check(BundleOp):
             drain(source)
 
 
-def _damaged_members(bundle: Bundle) -> Iterator[str]:
+def _check_unreadable_members(bundle: Bundle) -> Iterator[str]:
     for key, member in bundle.opaque.items():
         if member.damaged:
             yield f"'{key}' cannot be read: {member.reason}."
@@ -144,14 +147,14 @@ def _damaged_members(bundle: Bundle) -> Iterator[str]:
                 yield f"'{key}': {error.detail}"
 
 
-def _unequal_rows(bundle: Bundle, keys: list[str]) -> Iterator[str]:
-    """Where the format says what axes run over, arrays are compared with those of their kind."""
-    kinds: dict[str | None, list[str]] = {}
+def _check_row_counts(bundle: Bundle, keys: list[str]) -> Iterator[str]:
+    """Yield a finding for each axis label, or for the unlabelled arrays, whose arrays differ in their rows."""
+    keys_by_label: dict[str | None, list[str]] = {}
     labelled = any(bundle.label(key) for key in keys if key not in bundle.names.values() or bundle.places)
     for key in keys:
         label = bundle.label(key)
         if bundle.arrays[key].shape and (label or not labelled):
-            kinds.setdefault(label, []).append(key)
-    for members in kinds.values():
+            keys_by_label.setdefault(label, []).append(key)
+    for members in keys_by_label.values():
         if len({bundle.arrays[key].shape[0] for key in members}) > 1:
             yield f"the numbers of rows differ: {bundle.describe(members)}."

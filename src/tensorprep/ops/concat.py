@@ -1,22 +1,17 @@
-"""`concat`."""
+"""`concat`: find what the inputs have in common, join that, and say what became of the rest."""
 
 from __future__ import annotations
 
 import os
 import posixpath
 from collections.abc import Mapping
-from functools import reduce
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorprep.engine.packing import (
-    has_missing_values,
-    packing_of,
-    require_same_units,
-    retype_attributes,
-    unpack_arrays,
-)
+from tensorprep.engine.executors.elementwise import cast, map_elements
+from tensorprep.engine.packing import retype_attributes
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array, load_values
 from tensorprep.model.attributes import without_keys
@@ -28,25 +23,46 @@ from tensorprep.model.spec import Categories, Spec
 from tensorprep.model.text import text_array
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import key_context, require_free
-from tensorprep.ops.base.kinds import AXIS, FILE, KEY, NAME, WORDS, choice
+from tensorprep.ops.base.graph_op import find_graphs, is_square
+from tensorprep.ops.base.kinds import AXIS, FILE, FLAG, KEY, NAME, WORDS, choice
 from tensorprep.ops.base.op import BundleOp, param
-from tensorprep.ops.shared.alignment import Alignment, align
-from tensorprep.ops.shared.joining import NameMatcher, join, joined_spec, sum_sizes
+from tensorprep.ops.shared.alignment import Alignment, align, find_labelled_axes
+from tensorprep.ops.shared.compatibility import (
+    check_unmatched_axes,
+    check_unmatched_ids,
+    make_compatible,
+    require_same_meaning,
+)
+from tensorprep.ops.shared.graph_arrays import align_nodes, find_edge_axes, is_edge_list
+from tensorprep.ops.shared.joining import join, joined_spec, sum_sizes
+from tensorprep.ops.shared.name_matching import NameMatcher
+
+_INT64 = np.dtype(np.int64)
+_Axes = dict[str, tuple[int, ...]]
 
 
 class _Inputs(NamedTuple):
+    """The inputs, and what is to be done with each of their arrays."""
+
     bundles: list[Bundle]
     rows: list[Alignment]
-    joined: dict[str, tuple[int, ...]]
-    """The keys that every input has, with the axes to join them on."""
-    matching: NameMatcher
+    joined: _Axes
+    """The keys that every input has, with the axes to join them on: none, while planning cannot tell."""
+    dropped: set[str]
+    """The keys of the first input that would be joined, had every input got them."""
+    shifted: set[str]
+    """The joined keys that hold positions on the joined axis, such as edge lists."""
+    entry_axes: dict[str, str]
+    """The joined COO arrays whose entries still line up with their edge attributes."""
+    matcher: NameMatcher
 
 
 class Concat(BundleOp):
     """Join files along an axis, array by array.
 
-    Genes, netCDF coordinates and id maps are matched by name, and graphs become block-diagonal. Scalars and other
-    arrays that do not run along the axis come from the first input.
+    Genes, netCDF coordinates and id maps are matched by name. A square matrix is stacked like any other, unless
+    --block-diagonal is given or both its axes have the joined label, as in AnnData's obsp. Scalars and other arrays
+    that do not run along the axis come from the first input.
     """
 
     name = "concat"
@@ -61,177 +77,220 @@ class Concat(BundleOp):
     )
     label: str | None = param(NAME, "Add an array of this name that says which input each row came from.", None)
     samples: tuple[str, ...] | None = param(WORDS, "What --label calls the inputs. [default: their file names]", None)
+    block_diagonal: bool = param(
+        FLAG, "Join graphs as a disjoint union, with their node and edge arrays. --key names the matrix.", False
+    )
 
     def validate(self) -> None:
         if self.samples is not None and self.label is None:
             raise UsageError("--samples goes with --label.")
+        if self.samples is not None and len(self.samples) != len(self.with_) + 1:
+            raise UsageError(f"--samples names {len(self.samples)} inputs, and there are {len(self.with_) + 1}.")
+        if self.block_diagonal and self.axis is not None:
+            raise UsageError("--block-diagonal joins on both axes, and takes no --axis.")
 
     def plan(self, bundle: Bundle) -> Bundle:
-        inputs, results = self._inputs(bundle), {}
-        bundle = inputs.bundles[0]
-        for key, source in bundle.arrays.items():
-            loose = inputs.matching.axes(key)
-            if key in inputs.joined:
-                with key_context(bundle, key):
-                    spec = joined_spec([each.arrays[key].spec for each in inputs.bundles], inputs.joined[key], loose)
-                results[key] = Planned(spec)
-            elif loose:
-                shape = tuple(None if axis in loose else size for axis, size in enumerate(source.spec.shape))
-                results[key] = Planned(source.spec.replace(shape=shape, nnz=None))
-        length = sum_sizes([rows.length for rows in inputs.rows])
-        result = _result(inputs, results)
-        hidden = {key: Member(Planned(result.find(key).spec.with_size(0, None))) for key in _hidden_names(result)}
-        return self._labelled(
-            result.replace(members={**result.members, **hidden}), inputs, Planned(Spec("dense", (length,), TEXT))
-        )
-
-    def run(self, bundle: Bundle) -> Bundle:
-        self.plan(bundle)
-        inputs, results = self._inputs(bundle), {}
+        inputs = self._match_inputs(bundle)
+        results: dict[str, Source] = {}
         for key in inputs.bundles[0].arrays:
-            if key in inputs.joined:
-                sources = [inputs.matching.matched(key, number) for number in range(len(inputs.bundles))]
+            if key in inputs.joined or inputs.matcher.matched_axes(key):
                 with key_context(bundle, key):
-                    results[key] = join(sources, inputs.joined[key], key)
-            elif inputs.matching.axes(key) and key not in inputs.rows[0].axes:
-                results[key] = inputs.matching.merged(key)
-        result = _result(inputs, results)
-        result = _with_hidden_names(result, inputs)
-        _note_losses(result, inputs)
+                    results[key] = Planned(_plan_array(inputs, key))
+        result = _build_result(inputs, results)
+        hidden = {key: Member(Planned(result.find(key).spec.with_size(0, None))) for key in _hidden_names(result)}
+        result = result.replace(members={**result.members, **hidden})
         if self.label is None:
             return result
-        samples = zip(self._samples(inputs), inputs.rows, strict=True)
-        origins = [from_array(np.broadcast_to(np.str_(name), rows.length or 0)) for name, rows in samples]
-        return self._labelled(result, inputs, join(origins, [0], self.label))
+        length = sum_sizes([rows.length for rows in inputs.rows])
+        return self._add_sample_column(result, inputs, Planned(Spec("dense", (length,), TEXT)))
 
-    def _inputs(self, bundle: Bundle) -> _Inputs:
-        bundles, rows = [bundle, *(_keyed_like(bundle, other) for other in self.with_)], []
-        if self.samples is not None and len(self.samples) != len(bundles):
-            raise UsageError(f"--samples names {len(self.samples)} inputs, and there are {len(bundles)}.")
-        bundles = _with_same_packing(_with_same_masks(bundles), fills_with_zeros=self.join == "outer")
-        for number, given in enumerate(bundles, 1):
-            with error_context(f"input {number}"):
-                given.require_intact()
-                rows.append(align(given, self.key, self.axis))
-        label = rows[0].label
-        optional = label and (bundle.places or bundle.conventions.details.get("dialect"))
-        joined = {key: axes for key, axes in rows[0].axes.items() if all(each.axes.get(key) == axes for each in rows)}
-        for number, each in enumerate(rows, 1):
-            # Where the format says what is aligned, only the main matrix must be in every input.
-            unmatched = [key for key in each.axes if key not in joined and (not optional or key == each.bundle.main)]
-            if unmatched or not joined or (optional and each.label not in (label, None)):
-                raise UsageError(
-                    f"'{(unmatched or list(each.axes))[0]}' of input {number} has no match in every other input.",
-                    hint="Pick what to join with --key, or convert the inputs to one format.",
-                )
-        for key in rows[0].axes:
-            _require_same_meaning(key, bundles)
-        return _Inputs(bundles, rows, joined, NameMatcher(bundles, label, self.join))
+    def run(self, bundle: Bundle) -> Bundle:
+        inputs = self._match_inputs(bundle)
+        _check_unmatched(inputs)
+        results = {}
+        for key in inputs.bundles[0].arrays:
+            if key in inputs.joined:
+                with key_context(bundle, key):
+                    results[key] = _join_array(inputs, key)
+            elif inputs.matcher.matched_axes(key) and key not in inputs.dropped:
+                results[key] = inputs.matcher.merge_annotation(key)
+        result = _join_hidden_names(_build_result(inputs, results), inputs)
+        _note_pitfalls(result, inputs)
+        if self.label is None:
+            return result
+        samples = zip(self._sample_names(inputs), inputs.rows, strict=True)
+        columns = [from_array(np.broadcast_to(np.str_(name), rows.length or 0)) for name, rows in samples]
+        return self._add_sample_column(result, inputs, join(columns, [0], self.label))
 
-    def _samples(self, inputs: _Inputs) -> list[str]:
-        """The names given, or the first that tell the inputs apart: their files', their folders' or numbers."""
+    def _match_inputs(self, bundle: Bundle) -> _Inputs:
+        bundles = make_compatible([bundle, *self.with_], fills_with_zeros=self.join == "outer")
+        rows = [self._align_input(each, number) for number, each in enumerate(bundles, 1)]
+        joined = _common_axes([each.axes for each in rows])
+        _require_counterparts(rows, joined)
+        matcher = NameMatcher(bundles, rows[0].label, self.join)
+        entry_axes = {
+            key: label
+            for key, label in bundles[0].entry_axes.items()
+            if key in joined
+            and not matcher.matched_axes(key)
+            and all(each.entry_axes.get(key) == label for each in bundles)
+        }
+        if self.block_diagonal:
+            edge_axes = [find_edge_axes(nodes) for nodes in rows]
+        else:
+            edge_axes = [find_labelled_axes(each, set(entry_axes.values())) for each in bundles]
+        joined = _common_axes(edge_axes) | joined
+        candidates = [*rows[0].axes, *edge_axes[0]]
+        for key in candidates:
+            require_same_meaning(key, bundles)
+        shifted = {key for each in rows for key in each.id_keys() if key in joined}
+        if self.block_diagonal:
+            shifted.update(key for key in edge_axes[0] if key in joined and is_edge_list(bundles[0], key))
+        return _Inputs(bundles, rows, joined, set(candidates) - joined.keys(), shifted, entry_axes, matcher)
+
+    def _align_input(self, bundle: Bundle, number: int) -> Alignment:
+        with error_context(f"input {number}"):
+            bundle.require_intact()
+            if self.block_diagonal:
+                return align_nodes(bundle, find_graphs(bundle, self.key))
+            return align(bundle, self.key, self.axis)
+
+    def _sample_names(self, inputs: _Inputs) -> list[str]:
+        """Return --samples, or else what tells the inputs apart: their file names, their folders or their numbers."""
+        if self.samples:
+            return list(self.samples)
         paths = [os.path.abspath(each.origin) for each in inputs.bundles]
         stems = [os.path.basename(path).partition(".")[0] for path in paths]
         folders = [os.path.basename(os.path.dirname(path)) for path in paths]
-        distinct = (names for names in (stems, folders) if len(set(names)) == len(paths))
-        return list(self.samples or next(distinct, map(str, range(len(paths)))))
+        for names in (stems, folders):
+            if len(set(names)) == len(paths):
+                return names
+        return [str(number) for number in range(len(paths))]
 
-    def _labelled(self, result: Bundle, inputs: _Inputs, origins: Source) -> Bundle:
-        """With --label, a column beside the names of the rows."""
-        if self.label is None:
-            return result
-        axis = inputs.rows[0].label
-        table = "" if "/" in self.label else posixpath.dirname(result.names.get(axis or "", ""))
-        key = posixpath.join(table, self.label)
+    def _add_sample_column(self, result: Bundle, inputs: _Inputs, column: Source) -> Bundle:
+        """Return the result with the array of --label, in the group that holds the names of the rows."""
+        assert self.label
+        key, axis_label = self.label, inputs.rows[0].label
+        if axis_label and axis_label in result.names and "/" not in key:
+            key = posixpath.join(posixpath.dirname(result.names[axis_label]), key)
         require_free(result, key)
-        if axis is None:
-            return result.with_arrays({key: origins})
-        categories = Categories(text_array(list(dict.fromkeys(self._samples(inputs)))))
-        return result.with_arrays({key: origins.with_spec(categories=categories)}).replace(
-            axes={**result.axes, key: (axis,)}
-        )
+        if axis_label is None:
+            return result.with_arrays({key: column})
+        categories = Categories(text_array(list(dict.fromkeys(self._sample_names(inputs)))))
+        result = result.with_arrays({key: column.with_spec(categories=categories)})
+        return result.replace(axes={**result.axes, key: (axis_label,)})
 
 
-def _keyed_like(first: Bundle, other: Bundle) -> Bundle:
-    """Lone arrays, main matrices and the names of an axis are joined whatever each file calls them."""
-    pairs = [(other.main, first.main), *((key, first.names.get(label)) for label, key in other.names.items())]
-    if len(first.arrays) == len(other.arrays) == 1:
-        pairs = [(*other.arrays, *first.arrays)]  # type: ignore[list-item]
-    moves = {old: new for old, new in pairs if old in other.arrays and new in first.arrays and new not in other.arrays}
-    return other.renamed(lambda key: moves.get(key) or key)
+def _common_axes(all_axes: list[_Axes]) -> _Axes:
+    """Return the keys that have the same axes in every input, and with no axes, those that are undecided in any."""
+    common = {}
+    for key, axes in all_axes[0].items():
+        found = {each.get(key) for each in all_axes}
+        if found == {axes}:
+            common[key] = axes
+        elif () in found and None not in found:
+            common[key] = ()
+    return common
 
 
-def _with_same_masks(bundles: list[Bundle]) -> list[Bundle]:
-    """Return the inputs with a column that is nullable in one of them, as `values` and `mask`, made so in all."""
-    masks = (key for bundle in bundles for key in bundle.arrays if key.endswith("/mask"))
-    columns = {key.removesuffix("/mask") for key in masks}
-
-    def with_mask(bundle: Bundle, key: str) -> Bundle:
-        spec = bundle.arrays[key].spec.replace(dtype=np.dtype(bool))
-        mask = Planned(spec) if None in spec.shape else from_array(np.broadcast_to(np.False_, spec.sizes))
-        masked = bundle.renamed(lambda name: f"{key}/values" if name == key else name)
-        masked = masked.with_arrays({f"{key}/mask": mask}).with_labels({f"{key}/mask": (bundle.label(key),)})
-        return masked.replace(attrs={**without_keys(masked.attrs, [f"{key}/values"]), key: {}})
-
-    return [reduce(with_mask, sorted(columns & bundle.arrays.keys()), bundle) for bundle in bundles]
-
-
-def _with_same_packing(bundles: list[Bundle], *, fills_with_zeros: bool) -> list[Bundle]:
-    """Return the inputs with each array unpacked whose stored numbers do not mean the same in all."""
-    keys = [key for key in bundles[0].arrays if all(key in bundle.arrays for bundle in bundles)]
-    keys = [key for key in keys if fills_with_zeros or len({packing_of(bundle, key) for bundle in bundles}) > 1]
-    first, *others = [unpack_arrays(bundle, keys) for bundle in bundles]
-    # Gaps in a later input are gaps in the result.
-    gaps = {key: {"_FillValue": np.full(1, np.nan)} for key in keys if any(has_missing_values(b, key) for b in others)}
-    return [
-        first.replace(attrs={**first.attrs, **{key: {**gaps[key], **first.attrs.get(key, {})} for key in gaps}}),
-        *others,
-    ]
-
-
-def _require_same_meaning(key: str, bundles: list[Bundle]) -> None:
-    require_same_units(key, (bundle.attrs.get(key, {}) for bundle in bundles))
-    labels = bundles[0].axes.get(key, ())
-    for number, bundle in enumerate(bundles, 1):
-        theirs = bundle.axes.get(key, ())
-        if any(label and label in theirs and bundle.label(key, axis) != label for axis, label in enumerate(labels)):
+def _require_counterparts(rows: list[Alignment], joined: _Axes) -> None:
+    """Refuse an array that some input lacks. Where the format says what is aligned, only the main one is needed."""
+    label, first = rows[0].label, rows[0].bundle
+    only_main = label and (first.places or first.conventions.details.get("dialect"))
+    for number, each in enumerate(rows, 1):
+        unmatched = [key for key, axes in each.axes.items() if axes and key not in joined]
+        if only_main:
+            unmatched = [key for key in unmatched if key == each.bundle.main]
+        if unmatched or not joined or (only_main and each.label not in (label, None)):
             raise UsageError(
-                f"'{key}' is {' x '.join(map(str, labels))} in input 1, and {' x '.join(map(str, theirs))} "
-                f"in input {number}.",
-                hint="Transpose it first.",
+                f"'{(unmatched or list(each.axes))[0]}' of input {number} has no match in every other input.",
+                hint="Pick what to join with --key, or convert the inputs to one format.",
             )
 
 
-def _hidden_names(bundle: Bundle) -> list[str]:
-    return [key for key, member in bundle.members.items() if member.owner is None and bundle.label(key)]
+def _check_unmatched(inputs: _Inputs) -> None:
+    """Check the ids and the labelled axes that are joined without being matched by name."""
+    unmatched: set[str] = set()
+    for key, axes in inputs.joined.items():
+        if key not in inputs.shifted:
+            check_unmatched_ids(key, inputs.bundles, inputs.matcher.labels)
+        handled = {*axes, *inputs.matcher.matched_axes(key)}
+        for bundle in inputs.bundles:
+            labels = enumerate(bundle.axes.get(key, ()))
+            unmatched.update(label for axis, label in labels if label and axis not in handled)
+    check_unmatched_axes(sorted(unmatched), inputs.bundles)
 
 
-def _with_hidden_names(result: Bundle, inputs: _Inputs) -> Bundle:
-    """Return the result with the names of arrays that were read alone joined too."""
+def _plan_array(inputs: _Inputs, key: str) -> Spec:
+    spec, matched_axes = inputs.bundles[0].arrays[key].spec, inputs.matcher.matched_axes(key)
+    if inputs.joined.get(key):
+        specs = [bundle.arrays[key].spec for bundle in inputs.bundles]
+        if key in inputs.shifted:
+            specs = [each.replace(dtype=_INT64) for each in specs]
+        return joined_spec(specs, inputs.joined[key], matched_axes)
+    for axis in range(spec.rank) if key in inputs.joined else matched_axes:
+        spec = spec.with_size(axis, None)
+    return spec
+
+
+def _join_array(inputs: _Inputs, key: str) -> Source:
+    sources = [inputs.matcher.reindex(key, number) for number in range(len(inputs.bundles))]
+    if key in inputs.shifted:
+        offsets = accumulate((rows.length or 0 for rows in inputs.rows), initial=0)
+        sources = list(map(_shift_ids, sources, offsets))
+    return join(sources, inputs.joined[key], key)
+
+
+def _shift_ids(ids: Source, offset: int) -> Source:
+    ids.spec.require_numbers()
+    return map_elements(cast(ids, _INT64, remedy="Ids are whole numbers."), _INT64, lambda values: values + offset)
+
+
+def _build_result(inputs: _Inputs, results: Mapping[str, Source]) -> Bundle:
+    """Return the first input with the results in place."""
+    first = inputs.bundles[0]
+    attrs = dict(first.attrs)
+    for key in inputs.joined.keys() & attrs.keys():
+        attrs[key] = retype_attributes(without_keys(attrs[key], ["actual_range"]), results[key].spec.dtype)
+    result = first.with_results(results, same_values=True).only(lambda key: key not in inputs.dropped)
+    result = result.replace(
+        attrs={path: attrs[path] for path in result.attrs}, entry_axes={**result.entry_axes, **inputs.entry_axes}
+    )
+    return _adopt_id_maps(result, inputs)
+
+
+def _adopt_id_maps(result: Bundle, inputs: _Inputs) -> Bundle:
+    """Return the result with the maps of joined ids that only a later input has."""
+    arrays, axes, names, id_axes = dict(result.arrays), dict(result.axes), dict(result.names), dict(result.id_axes)
+    for bundle in inputs.bundles[1:]:
+        for key, label in bundle.id_axes.items():
+            map_key = bundle.names.get(label, "")
+            if key in inputs.joined and map_key in bundle.arrays and map_key not in result.arrays:
+                arrays[map_key], axes[map_key], names[label] = bundle.arrays[map_key], (label,), map_key
+                id_axes[key] = label
+    return result.replace(arrays=arrays, axes=axes, names=names, id_axes=id_axes)
+
+
+def _hidden_names(bundle: Bundle) -> set[str]:
+    """Return the keys of the names that came with an array that was read alone, as `FILE:X`."""
+    return {key for key, member in bundle.members.items() if member.owner is None and bundle.label(key)}
+
+
+def _join_hidden_names(result: Bundle, inputs: _Inputs) -> Bundle:
     members = without_keys(result.members, _hidden_names(result))
     for label, key in result.names.items():
-        if key not in result.arrays and all(label in bundle.names for bundle in inputs.bundles):
-            names = [bundle.find(bundle.names[label]) for bundle in inputs.bundles]
-            joined = label == inputs.rows[0].label
-            members[key] = Member(join(names, [0], key) if joined else inputs.matching.merged_names(names, label))
-    names_left = {label: key for label, key in result.names.items() if key in result.arrays or key in members}
-    return result.replace(members=members, names=names_left)
+        if key in result.arrays or not all(label in bundle.names for bundle in inputs.bundles):
+            continue
+        sources = [bundle.find(bundle.names[label]) for bundle in inputs.bundles]
+        if label == inputs.rows[0].label:
+            members[key] = Member(join(sources, [0], key))
+        else:
+            members[key] = Member(inputs.matcher.merge_sources(sources, label))
+    names = {label: key for label, key in result.names.items() if key in result.arrays or key in members}
+    return result.replace(members=members, names=names)
 
 
-def _result(inputs: _Inputs, results: Mapping[str, Source]) -> Bundle:
-    def stays(key: str) -> bool:
-        return key in inputs.joined or key not in inputs.rows[0].axes
-
-    first = inputs.bundles[0]
-    attrs = {
-        key: retype_attributes(without_keys(first.attrs[key], ["actual_range"]), results[key].spec.dtype)
-        for key in inputs.joined
-        if key in first.attrs
-    }
-    return first.with_results(results, same_values=True).replace(attrs={**first.attrs, **attrs}).only(stays)
-
-
-def _note_losses(result: Bundle, inputs: _Inputs) -> None:
+def _note_pitfalls(result: Bundle, inputs: _Inputs) -> None:
     given = dict.fromkeys(key for each in inputs.bundles for key in [*each.arrays, *each.opaque])
     if lost := [key for key in given if key not in result.arrays and key not in result.opaque]:
         note(f"left out, for not being in every input: {format_list(lost)}.")
@@ -239,11 +298,17 @@ def _note_losses(result: Bundle, inputs: _Inputs) -> None:
     accounted_for = {*inputs.joined, *result.names.values(), *lost}
     if shadowed := [key for key in given if key in later and key not in accounted_for]:
         note(f"taken from the first input that has them: {format_list(shadowed)}.")
-    label = inputs.rows[0].label or ""
-    across = {each for key in inputs.joined for each in result.axes.get(key, ()) if each and each != label}
-    if unnamed := sorted(across.difference(*(inputs.matching.axes(key).values() for key in inputs.joined))):
-        note(f"not every input names its {format_list(unnamed)}, so they are joined by position.")
-    if label in result.names:
+    if stacked := [key for key in inputs.joined if _is_stacked_graph(inputs, key)]:
+        note(f"square, but stacked like any matrix: {format_list(stacked)}. To join graphs, add --block-diagonal.")
+    label = inputs.rows[0].label
+    if label and label in result.names:
         names = load_values(result.find(result.names[label]))
         if len(set(names.ravel().tolist())) < len(names):
-            note(f"some {label} share a name. --label tells those of different inputs apart.")
+            note(f"some {label} share a name. --label tells the duplicates of different inputs apart.")
+
+
+def _is_stacked_graph(inputs: _Inputs, key: str) -> bool:
+    if len(inputs.bundles) == 1 or len(inputs.joined[key]) != 1 or key in inputs.bundles[0].axes:
+        return False
+    specs = [bundle.arrays[key].spec for bundle in inputs.bundles]
+    return all(map(is_square, specs)) and any(spec.sparse for spec in specs)

@@ -34,7 +34,7 @@ _SUBJECT = "the parts"
 class FromParts(FromCoordinates, Merging, BundleOp):
     """Build a sparse array from its values and indices, validating all of them.
 
-    The parts may come from different files. Unsorted parts are sorted and repeats are merged, unless --strict.
+    The parts may come from different files. Unsorted parts are sorted and duplicates are merged, unless --strict.
     """
 
     name = "from-parts"
@@ -51,7 +51,7 @@ class FromParts(FromCoordinates, Merging, BundleOp):
     shape: Shape | None = param(INTEGERS, "The shape. A size of -1 is just large enough. [default: all -1]", None)
     dtype: DType | None = param(DTYPE, "Cast the values to this type.", None)
     lossy: bool = param(FLAG, "Allow --dtype to change values.", False)
-    strict: bool = param(FLAG, "Refuse unsorted or repeated indices.", False)
+    strict: bool = param(FLAG, "Refuse unsorted or duplicate indices.", False)
     as_: str = param(NAME, "The name of the result.", UNNAMED)
 
     def validate(self) -> None:
@@ -114,7 +114,7 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         else:
             ids, rows = sort_updates(read_index(coords[0], shape[0], "--indices"), on_device(data), 0, merger.policy)
             if len(ids) < data.shape[0]:
-                note(f"merged {format_count(data.shape[0] - len(ids), 'repeated row')} by {merger.policy}.")
+                note(f"merged {format_count(data.shape[0] - len(ids), 'duplicate row')} by {merger.policy}.")
             return row_sparse_from_rows(shape, ids, rows)
         return require_canonical(stored) if self.strict else to_canonical(stored, merger)
 

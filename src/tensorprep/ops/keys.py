@@ -34,7 +34,7 @@ class Keep(BundleOp):
     keys: tuple[str, ...] = param(KEY, "Keys, groups or globs.", main=True, positional=True, repeated=True)
 
     def plan(self, bundle: Bundle) -> Bundle:
-        named = bundle.members_matching(self.keys)
+        named = set(bundle.members_matching(self.keys))
         return bundle.only(lambda key: key in named)
 
 
@@ -48,7 +48,7 @@ class Drop(BundleOp):
     keys: tuple[str, ...] = param(KEY, "Keys, groups or globs.", main=True, positional=True, repeated=True)
 
     def plan(self, bundle: Bundle) -> Bundle:
-        named = bundle.members_matching(self.keys)
+        named = set(bundle.members_matching(self.keys))
         return bundle.only(lambda key: key not in named)
 
 

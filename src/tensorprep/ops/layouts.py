@@ -20,7 +20,9 @@ from tensorprep.ops.base.op import Op, param
 
 
 class Merging(Op):
-    duplicates: str = param(choice(*POLICIES), "What to do with entries at one position.", "sum")
+    """The option of the ops that merge duplicate entries."""
+
+    duplicates: str = param(choice(*POLICIES), "What to do with duplicates: entries at one position.", "sum")
 
     def merger(self, spec: Spec) -> DuplicateMerger:
         if self.duplicates in ("min", "max") and is_complex(spec.dtype):
@@ -28,14 +30,18 @@ class Merging(Op):
         return DuplicateMerger(self.duplicates)
 
 
-class DroppingZeros(Op):
+class ZeroDropping(Op):
+    """The option of the ops that can leave out stored zeros."""
+
     drop_zeros: bool = param(FLAG, "Leave out stored zeros.", False)
 
-    def dropped(self, source: Source) -> Source:
+    def _drop_zeros_if_asked(self, source: Source) -> Source:
         return eliminate_zeros(source) if self.drop_zeros and source.spec.sparse else source
 
 
 class LayoutOp(Merging, ArrayOp):
+    """An op that converts to `layout`."""
+
     group = "Layouts"
     layout: ClassVar[Layout]
 
@@ -50,7 +56,7 @@ class LayoutOp(Merging, ArrayOp):
         return to_layout(source, self.layout, self.merger(source.spec))
 
 
-class SparseLayoutOp(DroppingZeros, LayoutOp):
+class SparseLayoutOp(ZeroDropping, LayoutOp):
     def for_array(self, bundle: Bundle, key: str) -> Self:
         spec = bundle.arrays[key].spec
         if key in EDGE_KEYS and not spec.sparse and 2 in spec.shape:
@@ -58,13 +64,13 @@ class SparseLayoutOp(DroppingZeros, LayoutOp):
         return self
 
     def run(self, source: Source) -> Source:
-        return self.dropped(super().run(source))
+        return self._drop_zeros_if_asked(super().run(source))
 
 
-class ToCoo(DroppingZeros, ArrayOp):
+class ToCoo(ZeroDropping, ArrayOp):
     """Store an array of any rank as coordinates and values.
 
-    Entries keep their order and their repeats; coalesce sorts and merges them.
+    Entries keep their order and their duplicates; coalesce sorts and merges them.
     """
 
     name = "to-coo"
@@ -75,10 +81,11 @@ class ToCoo(DroppingZeros, ArrayOp):
         return Effect.CONVERTS
 
     def plan(self, spec: Spec) -> Spec:
-        return layout_spec(spec, "coo").replace(nnz=None) if self.drop_zeros else layout_spec(spec, "coo")
+        result = layout_spec(spec, "coo")
+        return result.replace(nnz=None) if self.drop_zeros else result
 
     def run(self, source: Source) -> Source:
-        return self.dropped(to_coo(source))
+        return self._drop_zeros_if_asked(to_coo(source))
 
 
 class ToCsr(SparseLayoutOp):
@@ -126,8 +133,8 @@ class ToRowSparse(SparseLayoutOp):
     layout = "row_sparse"
 
 
-class Coalesce(Merging, DroppingZeros, ArrayOp):
-    """Sort a sparse array's entries and merge those at one position.
+class Coalesce(Merging, ZeroDropping, ArrayOp):
+    """Sort a sparse array's entries and merge duplicates.
 
     The layout stays.
     """
@@ -144,4 +151,4 @@ class Coalesce(Merging, DroppingZeros, ArrayOp):
         return spec.replace(nnz=None)
 
     def run(self, source: Source) -> Source:
-        return self.dropped(to_canonical(source, self.merger(source.spec)))
+        return self._drop_zeros_if_asked(to_canonical(source, self.merger(source.spec)))

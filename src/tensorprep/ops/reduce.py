@@ -15,7 +15,7 @@ from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.executors.reduce import Accumulator, reduce, reduced_spec
 from tensorprep.engine.packing import has_missing_values
 from tensorprep.model.bundle import AxisLabels, Bundle
-from tensorprep.model.dtypes import DType, is_bool, is_complex, is_float, is_inexact, is_integer, is_unsigned
+from tensorprep.model.dtypes import DType, is_complex, is_float, is_inexact, is_integer, is_unsigned
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
@@ -23,8 +23,10 @@ from tensorprep.model.tensors import Array
 from tensorprep.ops.base.array_op import AxisOp, Effect, note_summed_axis
 from tensorprep.ops.base.kinds import AXIS, choice
 from tensorprep.ops.base.op import param
+from tensorprep.ops.shared.operands import value_range
 
-Recipe = tuple[list[Accumulator], Callable[..., Array]]
+Reduction = tuple[list[Accumulator], Callable[..., Array]]
+"""The totals to accumulate, and the function that makes the result out of them."""
 
 
 class Reduce(AxisOp):
@@ -41,13 +43,13 @@ class Reduce(AxisOp):
     method: str = param(choice("sum", "mean", "min", "max", "count"), "What to compute.", main=True, positional=True)
     axis: int | str | None = param(AXIS, "The axis that goes, as in NumPy: 1 or genes leaves a value for each row.")
 
-    has_gaps = False
+    skips_missing = False
 
     def for_array(self, bundle: Bundle, key: str) -> Reduce:
         if not (self.as_ or "").startswith("var/"):
             note_summed_axis(self.axis, "reduced")
-        has_gaps = has_missing_values(bundle, key) and is_float(bundle.arrays[key].spec.dtype)
-        return super().for_array(bundle, key).replace(has_gaps=has_gaps)
+        skips_missing = has_missing_values(bundle, key) and is_float(bundle.arrays[key].spec.dtype)
+        return super().for_array(bundle, key).replace(skips_missing=skips_missing)
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         return Effect.RESCALES if self.method == "count" else Effect.CHANGES
@@ -59,30 +61,33 @@ class Reduce(AxisOp):
             raise UsageError(f"complex numbers have no {self.method}.")
         if self.method in ("min", "max", "mean") and spec.shape[axis] == 0:
             raise UsageError(f"axis {axis} is empty, so it has no {self.method}.")
-        return reduced_spec(spec, axis, self._dtype(spec.dtype))
+        return reduced_spec(spec, axis, self._result_dtype(spec.dtype))
 
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
         return labels[: self.along(spec)] + labels[self.along(spec) + 1 :]
 
     def run(self, source: Source) -> Source:
-        axis, dtype = self.along(source.spec), self._dtype(source.spec.dtype)
-        if self.has_gaps:
-            return self._skipping_gaps(source, axis, dtype)
+        axis, dtype = self.along(source.spec), self._result_dtype(source.spec.dtype)
+        if self.skips_missing:
+            return self._reduce_skipping_missing(source, axis, dtype)
         if self.method == "count":
-            recipe: Recipe = [Accumulator(lambda values: nonzero_mask(values).astype(np.int64))], lambda counts: counts
+            reduction: Reduction = (
+                [Accumulator(lambda values: nonzero_mask(values).astype(np.int64))],
+                lambda counts: counts,
+            )
         elif self.method in ("min", "max"):
-            recipe = _extreme(self.method == "min", source.spec, source.shape[axis])
+            reduction = _min_or_max(self.method == "min", source.spec, source.shape[axis])
         elif is_integer(dtype):
-            recipe = _integer_sum(source.spec.dtype, dtype)
+            reduction = _integer_sum(source.spec.dtype, dtype)
         else:
-            recipe = _float_sum(dtype, source.shape[axis] if self.method == "mean" else 1)
-        return reduce(source, axis, *recipe, dtype)
+            reduction = _float_sum(dtype, source.shape[axis] if self.method == "mean" else 1)
+        return reduce(source, axis, *reduction, dtype)
 
-    def _skipping_gaps(self, source: Source, axis: int, dtype: DType) -> Source:
-        """As in xarray, a line of nothing but gaps sums to 0, and has no mean, min or max."""
-        others = self.replace(has_gaps=False)
+    def _reduce_skipping_missing(self, source: Source, axis: int, dtype: DType) -> Source:
+        """Reduce as xarray does: where all values are missing, the sum is 0, and the mean, min and max are NaN."""
         if self.method in ("sum", "count"):
-            return others.run(_with_gaps_filled(source, 0))
+            filled = map_elements(to_canonical(source), source.spec.dtype, partial(_fill_nan, 0))
+            return self.replace(skips_missing=False).run(filled)
         if source.spec.sparse:
             raise UsageError(
                 "missing values are skipped only in dense arrays.", hint="Use to-dense or map replace-nan first."
@@ -92,32 +97,31 @@ class Reduce(AxisOp):
             accumulator = Accumulator("value or zero")
         else:
             fill = np.inf if self.method == "min" else -np.inf
-            accumulator = Accumulator(partial(_filled, fill), "minimum" if self.method == "min" else "maximum", fill)
+            accumulator = Accumulator(partial(_fill_nan, fill), "minimum" if self.method == "min" else "maximum", fill)
 
         def finish(totals: Array, counts: Array) -> Array:
             xp = array_module(totals)
-            totals = totals / xp.maximum(counts, 1) if self.method == "mean" else totals
+            if self.method == "mean":
+                totals = totals / xp.maximum(counts, 1)
             return xp.where(counts == 0, np.nan, totals).astype(dtype)
 
         return reduce(source, axis, [accumulator, present], finish, dtype)
 
-    def _dtype(self, dtype: DType) -> DType:
+    def _result_dtype(self, dtype: DType) -> DType:
         if self.method == "count":
             return np.dtype(np.int64)
         if self.method in ("min", "max") or is_inexact(dtype):
             return dtype
-        return np.dtype(np.float64 if self.method == "mean" else np.uint64 if is_unsigned(dtype) else np.int64)
+        if self.method == "mean":
+            return np.dtype(np.float64)
+        return np.dtype(np.uint64 if is_unsigned(dtype) else np.int64)
 
 
-def _filled(fill: float, values: Array) -> Array:
+def _fill_nan(fill: float, values: Array) -> Array:
     return array_module(values).where(values == values, values, values.dtype.type(fill))
 
 
-def _with_gaps_filled(source: Source, fill: float) -> Source:
-    return map_elements(to_canonical(source), source.spec.dtype, partial(_filled, fill))
-
-
-def _float_sum(dtype: DType, divisor: int) -> Recipe:
+def _float_sum(dtype: DType, divisor: int) -> Reduction:
     def finish(sums: Array) -> Array:
         with np.errstate(all="ignore"):
             exact = sums / divisor if divisor != 1 else sums
@@ -128,7 +132,7 @@ def _float_sum(dtype: DType, divisor: int) -> Recipe:
     return [Accumulator("value")], finish
 
 
-def _integer_sum(given: DType, dtype: DType) -> Recipe:
+def _integer_sum(given: DType, dtype: DType) -> Reduction:
     exact = Accumulator(lambda values: values.astype(dtype))
     if given.itemsize < 8:
         return [exact], lambda sums: sums
@@ -140,20 +144,18 @@ def _integer_sum(given: DType, dtype: DType) -> Recipe:
     return [exact, Accumulator("value")], finish
 
 
-def _extreme(least: bool, spec: Spec, length: int) -> Recipe:
+def _min_or_max(least: bool, spec: Spec, length: int) -> Reduction:
     dtype = spec.dtype
-    low, high = (False, True) if is_bool(dtype) else (-np.inf, np.inf)
-    if is_integer(dtype):
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    low, high = value_range(dtype)
     extreme = Accumulator(lambda values: values, "minimum" if least else "maximum", high if least else low)
     if not spec.sparse:
         return [extreme], lambda extremes: extremes
 
-    def with_zeros(extremes: Array, stored: Array) -> Array:
+    def include_zeros(extremes: Array, stored: Array) -> Array:
         xp = array_module(extremes)
         return xp.where(stored < length, getattr(xp, extreme.fold)(extremes, dtype.type(0)), extremes)
 
-    return [extreme, Accumulator(lambda values: array_module(values).ones(values.shape, np.int64))], with_zeros
+    return [extreme, Accumulator(lambda values: array_module(values).ones(values.shape, np.int64))], include_zeros
 
 
 def _refuse_overflow(wrong: Array | None, dtype: DType) -> None:

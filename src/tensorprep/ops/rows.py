@@ -10,7 +10,7 @@ from tensorprep.model.bundle import Bundle
 from tensorprep.model.tensors import Array
 from tensorprep.ops.base.kinds import COUNT, SEED
 from tensorprep.ops.base.op import param
-from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, require_few_parts
+from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
 from tensorprep.ops.shared.alignment import Alignment, align
 from tensorprep.ops.shared.row_filter import RowFilter
 
@@ -26,19 +26,20 @@ class Take(RowFilter, SelectionOp):
     example = "images.npz --where 'labels == 3' -o out/threes.npz"
 
     def alignment(self, bundle: Bundle) -> Alignment:
-        """A condition or a mask of genes selects genes."""
-        tested = self.tested_labels(bundle)
-        axis = next(iter(tested)) if self.axis is None and len(tested) == 1 else self.axis
+        """Return the alignment on --axis, or else on the axis that is tested: a mask of genes selects genes."""
+        axis, tested = self.axis, self.tested_labels(bundle)
+        if axis is None and len(tested) == 1:
+            (axis,) = tested
         return align(bundle, self.key, axis, spread=self.as_ is None)
 
     def held_bytes(self, bundle: Bundle) -> int:
-        return BYTES_PER_POSITION * (self.filtered_count(self.alignment(bundle)) or 0)
+        return BYTES_PER_POSITION * (self.count_rows(self.alignment(bundle)) or 0)
 
     def plan(self, rows: Alignment) -> list[PartSize]:
-        return [PartSize(self.filtered_count(rows))]
+        return [PartSize(self.count_rows(rows))]
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
-        return [Selection(self.filtered_positions(rows))]
+        return [Selection(self.find_rows(rows))]
 
 
 class Shuffle(SelectionOp):
@@ -67,7 +68,7 @@ class Shuffle(SelectionOp):
 
 
 class Shard(SelectionOp):
-    """Cut the rows of every array into consecutive pieces.
+    """Cut the rows of every array into consecutive shards.
 
     Outputs name them by {i} or {shard}, from 0.
     """
@@ -86,11 +87,9 @@ class Shard(SelectionOp):
 
     def plan(self, rows: Alignment) -> list[PartSize]:
         if rows.length is None:
-            return [PartSize(None, {"i": i, "shard": i}) for i in sorted({0, (self.count or 2) - 1})]
-        count = self._count(rows.length)
-        return [
-            PartSize(len(self._rows(i, rows.length)), {"i": i, "shard": i}) for i in sorted({0, count - 1}) if count
-        ]
+            return [PartSize(None, {"i": i, "shard": i}) for i in first_and_last(self.count or 2)]
+        shards = first_and_last(self._count(rows.length))
+        return [PartSize(len(self._rows(i, rows.length)), {"i": i, "shard": i}) for i in shards]
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
         return [Selection(self._rows(i, length), {"i": i, "shard": i}) for i in range(self._count(length))]
@@ -106,6 +105,6 @@ class Shard(SelectionOp):
 
 
 def permutation(length: int, seed: int) -> Array:
-    """NumPy has frozen `RandomState`, so a seed gives the same order in every release. `Generator` may change."""
+    """Return a random order. NumPy has frozen `RandomState`, so a seed gives the same one in every release."""
     budget().reserve(8 * length, f"a permutation of {length:,} positions")
     return np.random.RandomState(seed).permutation(length).astype(np.int64, copy=False)

@@ -12,6 +12,8 @@ from tensorprep.engine.executors.scatter import scatter, sort_updates
 from tensorprep.engine.executors.select import split_row_sparse
 from tensorprep.engine.packing import require_same_units
 from tensorprep.engine.sources.basic import Mapped, on_device
+from tensorprep.engine.sources.long_rows import split_rows, stack_rows
+from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import format_dtype, is_str_or_bytes, kind_of
 from tensorprep.model.errors import UsageError
@@ -22,7 +24,7 @@ from tensorprep.model.wording import format_shape
 from tensorprep.ops.base.array_op import ArrayOp, AxisOp, Effect
 from tensorprep.ops.base.kinds import ARRAY, FLAG, choice
 from tensorprep.ops.base.op import param
-from tensorprep.ops.shared.joining import convert_dtype
+from tensorprep.ops.shared.joining import convert_dtype, make_zeros
 from tensorprep.ops.shared.operands import Inline, read_index, require_index
 
 
@@ -39,7 +41,7 @@ class IndexCopy(AxisOp):
 
     index: Source | None = param(ARRAY, "The rows to replace.", None)
     new: Source = param(ARRAY, "Their new values.", main=True)
-    duplicates: str = param(choice("error", "first", "last", "sum"), "What to do with a repeated index.", "error")
+    duplicates: str = param(choice("error", "first", "last", "sum"), "What to do with a duplicate index.", "error")
     cast: bool = param(FLAG, "Convert the new values to the target's dtype, if none changes.", False)
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
@@ -60,14 +62,14 @@ class IndexCopy(AxisOp):
         if kind_of(new.dtype) == kind_of(spec.dtype) and is_str_or_bytes(spec.dtype):
             return spec.replace(dtype=np.result_type(spec.dtype, new.dtype))
         if new.dtype != spec.dtype and not (convertible and (self.cast or isinstance(self.new, Inline))):
-            remedy = " Add --cast to convert it." if convertible else ""
             raise UsageError(
-                f"--new holds {format_dtype(new.dtype)} and the target {format_dtype(spec.dtype)}.{remedy}"
+                f"--new holds {format_dtype(new.dtype)} and the target {format_dtype(spec.dtype)}.",
+                hint="Add --cast to convert it." if convertible else "",
             )
         return spec.replace(nnz=None, canonical=False)
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
-        """The axes other than the one that is indexed, such as genes, are matched by name."""
+        """Run with the other axes of --new, such as its genes, matched to the target's by name."""
         new = self.new
         for key in self.select_keys(bundle):
             if origin := self.origins.get(self.new):
@@ -90,10 +92,12 @@ class IndexCopy(AxisOp):
         else:
             source, new = convert_dtype(source, dtype), convert_dtype(self.new, dtype)
         if self.index:
-            ids, lines = sort_updates(read_index(self.index, source.shape[axis], "--index"), new, axis, self.duplicates)
+            ids, updates = sort_updates(
+                read_index(self.index, source.shape[axis], "--index"), new, axis, self.duplicates
+            )
         else:
-            ids, lines = split_row_sparse(new)
-        return scatter(source, ids, lines, axis)
+            ids, updates = split_row_sparse(new)
+        return scatter(source, ids, updates, axis)
 
 
 class Retain(ArrayOp):
@@ -103,7 +107,6 @@ class Retain(ArrayOp):
     """
 
     name = "retain"
-    needs_whole_rows = True
     group = "Construction"
     example = "ratings.npz --rows 0,2,5 -o out/ratings.npz"
 
@@ -122,6 +125,10 @@ class Retain(ArrayOp):
         kept = np.unique(read_index(self.rows, source.shape[0], "--rows"))
         if source.spec.sparse:
             return filter_entries_by_index(source, kept, 0)
+        if has_long_rows(source.spec):
+            row, zeros = split_rows(source), make_zeros(source.spec.replace(shape=source.shape[1:]))
+            numbers = set(kept.tolist())
+            return stack_rows(source.spec, lambda number: row(number) if number in numbers else zeros)
 
         def clear(block: Dense, rows: Positions) -> Dense:
             values = block.data.copy()

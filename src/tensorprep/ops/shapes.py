@@ -44,9 +44,9 @@ class Reshape(ArrayOp):
 
     def run(self, source: Source) -> Source:
         result = self.plan(source.spec)
-        return restore_layout(
-            reshape(source if self.shape else to_layout(source, "dense"), result.sizes), result.layout
-        )
+        if not result.rank:
+            source = to_layout(source, "dense")
+        return restore_layout(reshape(source, result.sizes), result.layout)
 
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
         return labels_after_reshape(labels, spec.shape, result.shape)
@@ -55,7 +55,7 @@ class Reshape(ArrayOp):
 class ReshapeSparse(ArrayOp):
     """Give an array another shape, as COO, exact in 64 bits.
 
-    Each entry keeps its row-major position. Entry order, repeats and values are untouched.
+    Each entry keeps its row-major position. Entry order, duplicates and values are untouched.
     """
 
     name = "reshape-sparse"
@@ -97,23 +97,25 @@ class Transpose(ArrayOp):
         return Effect.MOVES
 
     def plan(self, spec: Spec) -> Spec:
-        axes = self._axes(spec)
+        axes = self._resolve_axes(spec)
         shape = tuple(spec.shape[axis] for axis in axes)
         if spec.layout in ("csr", "csc"):
             return layout_spec(Spec("coo", shape, spec.dtype, spec.nnz), spec.layout).replace(canonical=False)
         return Spec("coo" if spec.layout == "row_sparse" and axes[0] else spec.layout, shape, spec.dtype)
 
     def run(self, source: Source) -> Source:
-        return restore_layout(transpose(source, self._axes(source.spec)), self.plan(source.spec).layout)
+        return restore_layout(transpose(source, self._resolve_axes(source.spec)), self.plan(source.spec).layout)
 
     def reorders(self) -> bool:
         return True
 
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
-        return tuple(labels[axis] for axis in self._axes(spec))
+        return tuple(labels[axis] for axis in self._resolve_axes(spec))
 
-    def _axes(self, spec: Spec) -> list[int]:
-        axes = list(reversed(range(spec.rank))) if self.axes is None else [spec.axis(axis) for axis in self.axes]
+    def _resolve_axes(self, spec: Spec) -> list[int]:
+        if self.axes is None:
+            return list(reversed(range(spec.rank)))
+        axes = [spec.axis(axis) for axis in self.axes]
         if sorted(axes) != list(range(spec.rank)):
             raise UsageError(f"--axes must name each of the {spec.rank} axes once, not {','.join(map(str, axes))}.")
         return axes

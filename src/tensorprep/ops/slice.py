@@ -31,7 +31,7 @@ class Slice(ArrayOp):
 
     expr: tuple[IndexItem, ...] = param(INDEX, "The index, such as '0:1000, ::2'.", main=True, positional=True)
 
-    _most_axes = 0
+    _max_rank = 0
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         return Effect.MOVES
@@ -50,33 +50,35 @@ class Slice(ArrayOp):
         return labels_after_index(labels, self._index_for(spec), spec.shape)
 
     def select_keys(self, bundle: Bundle) -> list[str]:
-        return list(align(bundle, (), 0).axes) if self._is_for_every_array(bundle) else super().select_keys(bundle)
+        if self._is_for_every_array(bundle):
+            return list(align(bundle, (), 0).axes)
+        return super().select_keys(bundle)
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
         if not self._is_selection:
             self._require_detachable(bundle)
-        if self.as_ or not self._is_selection:
+        if self._works_array_by_array(bundle):
             return ArrayOp.plan_bundle(self._for_bundle(bundle), bundle)
-        for patterns, shape in self._targets(bundle):
+        for patterns, shape in self._group_keys(bundle):
             indexing = resolve_index(self.expr, shape)
             unknown = [axis for axis, size in enumerate(shape) if size is None]
-            for axis in self._axes(bundle, patterns, {*indexing.ranges, *indexing.lists, *unknown}):
+            for axis in self._order_axes(bundle, patterns, {*indexing.ranges, *indexing.lists, *unknown}):
                 bundle = align(bundle, patterns, axis).with_planned(indexing.shape[axis])
         return bundle
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
-        if self.as_ or not self._is_selection:
+        if self._works_array_by_array(bundle):
             return ArrayOp.run_bundle(self._for_bundle(bundle), bundle)
-        for patterns, shape in self._targets(bundle):
+        for patterns, shape in self._group_keys(bundle):
             indexing = resolve_index(self.expr, shape)
             positions: dict[int, Positions] = {**indexing.ranges, **indexing.lists}
-            for axis in self._axes(bundle, patterns, positions):
-                rows = align(bundle, patterns, axis)
-                bundle = rows.with_selected(rows.selector()(positions[axis]), positions[axis])
+            for axis in self._order_axes(bundle, patterns, positions):
+                bundle = align(bundle, patterns, axis).select(positions[axis])
         return bundle
 
     @property
     def _first_axis_only(self) -> bool:
+        """Whether the index leaves every axis but the first whole."""
         first, *rest = self.expr or (...,)
         wide_mask = isinstance(first, np.ndarray) and first.dtype == bool and first.ndim > 1
         return not (first is None or first is ... or wide_mask) and all(map(_is_everything, rest))
@@ -92,30 +94,43 @@ class Slice(ArrayOp):
         return self._first_axis_only and not (self.key or self.as_)
 
     def _index_for(self, spec: Spec) -> tuple[IndexItem, ...]:
-        """Trailing colons say nothing, so `0, :` suits the labels beside a matrix as well."""
-        return self.expr[:1] if self._first_axis_only and spec.rank < self._most_axes else self.expr
+        """Return the index for this array. Trailing colons go, so that `0, :` suits a matrix's labels too."""
+        return self.expr[:1] if self._first_axis_only and spec.rank < self._max_rank else self.expr
 
-    def _targets(self, bundle: Bundle) -> list[tuple[list[str], PartialShape]]:
+    def _works_array_by_array(self, bundle: Bundle) -> bool:
+        """Return whether each array is indexed by itself, and not as a selection that others follow."""
+        if self.as_ or not self._is_selection:
+            return True
+        keys = set(bundle.matching(self.key))
+        followed = {
+            *bundle.id_axes.values(),
+            *(member.owner for member in bundle.members.values() if member.has_owners_rows),
+        }
+        return len(keys) > 1 and keys.isdisjoint(followed) and not any(any(bundle.axes.get(key, ())) for key in keys)
+
+    def _group_keys(self, bundle: Bundle) -> list[tuple[list[str], PartialShape]]:
         """Return the keys of each set of arrays that is selected from together, and the shape that the index is for."""
         if self._is_for_every_array(bundle):
             rows = align(bundle, (), 0)
-            most_axes = max(bundle.arrays[key].spec.rank for key in rows.axes)
-            return [([], (rows.length, *[1] * (most_axes - 1)))]
+            max_rank = max(bundle.arrays[key].spec.rank for key in rows.axes)
+            return [([], (rows.length, *[1] * (max_rank - 1)))]
         if not self.key and bundle.places and bundle.main not in bundle.arrays and len(bundle.arrays) > 1:
             lengths = bundle.axis_lengths()  # a file without its main matrix
             return [([], tuple(lengths.get(label or "") for label in next(iter(bundle.places.values()))))]
         keys = self.select_keys(bundle)
-        labelled = [key for key in keys if any(bundle.axes.get(key, ()))]
-        if labelled:
+        if labelled := [key for key in keys if any(bundle.axes.get(key, ()))]:
             return [(keys, bundle.arrays[labelled[0]].spec.shape)]
-        return [([key], bundle.arrays[key].spec.shape) for key in keys]
+        keys_by_shape: dict[PartialShape, list[str]] = {}
+        for key in keys:
+            keys_by_shape.setdefault(bundle.arrays[key].spec.shape, []).append(key)
+        return [(group, shape) for shape, group in keys_by_shape.items()]
 
-    def _axes(self, bundle: Bundle, patterns: list[str], axes: Collection[int]) -> list[int]:
+    def _order_axes(self, bundle: Bundle, patterns: list[str], axes: Collection[int]) -> list[int]:
         """Return the axes in the order of selection: a matrix's major axis first, so that it reaches the reader."""
         labels = [align(bundle, patterns, axis).label for axis in axes] if len(axes) > 1 else []
-        if repeated := [label for label in labels if label and labels.count(label) > 1]:
+        if shared := [label for label in labels if label and labels.count(label) > 1]:
             if sum(not _is_everything(item) for item in self.expr) > 1:
-                raise UsageError(f"both axes run over {repeated[0]}.", hint="Index the first, and the second follows.")
+                raise UsageError(f"both axes run over {shared[0]}.", hint="Index the first, and the second follows.")
             return [min(axes)]
         by_columns = bool(patterns) and bundle.arrays[patterns[0]].spec.layout == "csc"
         return sorted(axes, reverse=by_columns)
@@ -126,17 +141,19 @@ class Slice(ArrayOp):
             return
         keys = set(self.select_keys(bundle))
         labels = {label for key in keys for label in bundle.axes.get(key, ()) if label}
-        others = [key for key in bundle.data_keys() if key not in keys and labels & set(bundle.axes.get(key, ()))]
+        others = [
+            key for key in bundle.data_keys() if key not in keys and labels.intersection(bundle.axes.get(key, ()))
+        ]
         if others or (labels and (bundle.main in keys or bundle.conventions.details.get("dialect"))):
             raise UsageError(
-                "this index would part the array from those aligned with it.",
+                "this index would separate the array from those aligned with it.",
                 hint="Use ranges and at most one list, or read the array alone as FILE:KEY.",
             )
 
     def _for_bundle(self, bundle: Bundle) -> Slice:
         if not self._is_for_every_array(bundle):
             return self
-        return self.replace(_most_axes=max((source.spec.rank for source in bundle.arrays.values()), default=0))
+        return self.replace(_max_rank=max((source.spec.rank for source in bundle.arrays.values()), default=0))
 
 
 def _is_everything(item: IndexItem) -> bool:

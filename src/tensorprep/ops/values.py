@@ -13,7 +13,7 @@ from tensorprep.engine.executors.elementwise import cast, map_elements
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.packing import has_missing_values
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import DType, float_dtype, is_bool, is_complex, is_inexact, is_integer
+from tensorprep.model.dtypes import DType, float_dtype, is_complex, is_inexact, is_integer
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
@@ -21,7 +21,7 @@ from tensorprep.model.tensors import Array
 from tensorprep.ops.base.array_op import ArrayOp, Effect, note_dtype
 from tensorprep.ops.base.kinds import DTYPE, FLAG, NUMBER, choice
 from tensorprep.ops.base.op import param
-from tensorprep.ops.shared.operands import as_bound
+from tensorprep.ops.shared.operands import to_comparable, value_range
 
 _OPTIONS = {
     "log1p": (),
@@ -36,7 +36,7 @@ class Cast(ArrayOp):
     """Change the dtype, refusing to change a value.
 
     A float may round to a narrower float. Overflow, wrap-around, a lost fraction and a changed integer are refused.
-    Repeated entries are summed first where the new type would change their sum.
+    Duplicate entries are summed first where the new type would change their sum.
     """
 
     name = "cast"
@@ -81,10 +81,10 @@ class Map(ArrayOp):
     threshold: float | None = param(NUMBER, "For binarize: values above it give 1, the rest 0. [default: 0]", None)
     value: float | None = param(NUMBER, "For replace-nan: what NaN becomes. [default: 0]", None)
 
-    has_gaps = False
+    keeps_missing = False
 
     def for_array(self, bundle: Bundle, key: str) -> Map:
-        return self.replace(has_gaps=has_missing_values(bundle, key))
+        return self.replace(keeps_missing=has_missing_values(bundle, key))
 
     def validate(self) -> None:
         given = [name for names in _OPTIONS.values() for name in names if getattr(self, name) is not None]
@@ -108,7 +108,7 @@ class Map(ArrayOp):
             raise UsageError(f"{self.function} needs real numbers.")
         dtype = float_dtype(spec.dtype) if self.function in ("log1p", "scale") else spec.dtype
         with np.errstate(all="ignore"):
-            of_zero = self._values(np.zeros(1, spec.dtype), dtype)[0]
+            of_zero = self._apply(np.zeros(1, spec.dtype), dtype)[0]
         if spec.sparse and of_zero != 0:
             raise UsageError(
                 f"{self.function} would turn every zero into {of_zero}.", hint="Use to-dense first, if that is meant."
@@ -118,31 +118,35 @@ class Map(ArrayOp):
     def run(self, source: Source) -> Source:
         result = self.plan(source.spec)
         note_dtype(source.spec, result)
-        return map_elements(to_canonical(source), result.dtype, lambda values: self._values(values, result.dtype))
+        return map_elements(to_canonical(source), result.dtype, lambda values: self._apply(values, result.dtype))
 
-    def _values(self, values: Array, dtype: DType) -> Array:
+    def _apply(self, values: Array, dtype: DType) -> Array:
         xp = array_module(values)
         if self.function == "log1p":
-            place = None if is_complex(dtype) else first_true(values <= -1)
-            if place is not None:
-                raise DataError(f"log1p of {to_host(values).flat[place]} is not finite.", hint="Clip the values first.")
-            return xp.log1p(values.astype(dtype, copy=False))
+            return _log1p(values, dtype)
         if self.function == "scale":
             return values.astype(np.promote_types(dtype, np.float64), copy=False) * float(self.factor or 0)
+        if self.function == "clip":
+            return _clip(values, self.min, self.max)
         if self.function == "binarize":
-            above = values > as_bound(self.threshold or 0, values.dtype)
-            return xp.where(xp.isnan(values), values, above) if self.has_gaps else above
-        if self.function == "replace-nan":
-            return (
-                xp.where(xp.isnan(values), exact_scalar(self.value or 0, dtype), values)
-                if is_inexact(dtype)
-                else values
-            )
-        low, high = (0, 1) if is_bool(dtype) else _range_of(dtype)
-        if self.min is not None and self.min > low:
-            values = xp.maximum(values, exact_scalar(self.min, dtype))
-        return xp.minimum(values, exact_scalar(self.max, dtype)) if self.max is not None and self.max < high else values
+            above = values > to_comparable(self.threshold or 0, values.dtype)
+            return xp.where(xp.isnan(values), values, above) if self.keeps_missing else above
+        if not is_inexact(dtype):  # replace-nan has nothing to replace
+            return values
+        return xp.where(xp.isnan(values), exact_scalar(self.value or 0, dtype), values)
 
 
-def _range_of(dtype: DType) -> tuple[float, float]:
-    return (np.iinfo(dtype).min, np.iinfo(dtype).max) if is_integer(dtype) else (-math.inf, math.inf)
+def _log1p(values: Array, dtype: DType) -> Array:
+    if not is_complex(dtype) and (position := first_true(values <= -1)) is not None:
+        raise DataError(f"log1p of {to_host(values).flat[position]} is not finite.", hint="Clip the values first.")
+    return array_module(values).log1p(values.astype(dtype, copy=False))
+
+
+def _clip(values: Array, low: float | None, high: float | None) -> Array:
+    """Clip the values. A bound beyond the range of their dtype changes nothing."""
+    xp, (least, greatest) = array_module(values), value_range(values.dtype)
+    if low is not None and low > least:
+        values = xp.maximum(values, exact_scalar(low, values.dtype))
+    if high is not None and high < greatest:
+        values = xp.minimum(values, exact_scalar(high, values.dtype))
+    return values

@@ -14,13 +14,13 @@ from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.errors import UsageError, error_context
-from tensorprep.model.scalars import parse_number, split_list
+from tensorprep.model.number_lists import parse_number_list
+from tensorprep.model.scalars import split_list
 from tensorprep.model.source import Source
-from tensorprep.model.spec import MAX_RANK
 from tensorprep.model.tensors import Dense
 from tensorprep.ops.base.kinds import FILE, NAMES, Kind, Operand
 from tensorprep.ops.base.op import Op, Origin
-from tensorprep.ops.shared.operands import Inline, exact_array
+from tensorprep.ops.shared.operands import Inline
 from tensorprep.pipeline.steps import Apply
 
 _LOOKS_LIKE_A_FILE = r"[^,]*\.(np[yz]|h5\w*|hdf5?|txt|csv|tsv|mtx|tns|gz|mat|loom)(:.*)?"
@@ -97,7 +97,7 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
         return Inline(Dense(np.array(split_list(operand.text) if operand.items is None else operand.items, str)))
     if operand.text in bundle.arrays and not operand.text.isdigit():
         raise UsageError(f"for the array in hand, write :{operand.text}.")
-    return Inline(Dense(_inline_numbers(operand.text)))
+    return Inline(Dense(parse_number_list(operand.text)))
 
 
 def _as_list(found: Bundle) -> Source | None:
@@ -105,33 +105,3 @@ def _as_list(found: Bundle) -> Source | None:
     table = found.arrays.get(UNNAMED)
     one_line = found.conventions.format == "text" and table and table.spec.rank == 2 and table.shape[0] == 1
     return reshape(table, table.shape[1:]) if table and one_line else None
-
-
-def _inline_numbers(text: str) -> np.ndarray[Any, Any]:
-    """Parse `0,4,2`, or rows such as `[[1,2],[3,4]]`."""
-    levels: list[list[Any]] = [[]]
-    if re.search(r"(^|[,\[])\s*,", text):
-        raise UsageError(f"'{text[:80]}' has an empty item.")
-    for token in re.findall(r"[\[\]]|[^\[\],\s]+", text):
-        if token == "[" and len(levels) <= MAX_RANK:
-            levels.append([])
-        elif token == "]" and len(levels) > 1:
-            closed = levels.pop()
-            levels[-1].append(closed)
-        else:
-            levels[-1].append(_inline_number(token, text))
-    items = levels[0][0] if len(levels[0]) == 1 and isinstance(levels[0][0], list) else levels[0]
-    if len(levels) > 1:
-        raise UsageError(f"'{text[:80]}' lacks a closing bracket.")
-    return exact_array(items)
-
-
-def _inline_number(token: str, text: str) -> bool | int | float:
-    if token.lower() in ("true", "false"):
-        return token.lower() == "true"
-    try:
-        return parse_number(token)
-    except UsageError:
-        ranged = re.fullmatch(r"[-0-9]+(:[-0-9]*)+", text)
-        remedy = "For a range of rows, use slice." if ranged else "For an array in hand, write :KEY."
-        raise UsageError(f"'{text[:80]}' is neither a file nor a list of numbers.", hint=remedy) from None

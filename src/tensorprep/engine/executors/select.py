@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,19 +10,15 @@ from tensorprep.backend import blocks
 from tensorprep.backend.arrays import DeviceCache, array_module, on_host, to_device_of, to_host
 from tensorprep.backend.coordinates import Locator
 from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, to_canonical
-from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.reorder import reorder_rows
-from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.sources.basic import Mapped, SelectedRows, Streamed
-from tensorprep.engine.sources.cache import Cached, cache_unless_random_access
+from tensorprep.engine.sources.cache import Cached
 from tensorprep.engine.sources.long_rows import select_long_rows, split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows, is_increasing
-from tensorprep.model.dtypes import INT64_MAX, index_dtype
-from tensorprep.model.source import Access, Block, Positions, Source, all_as, first_position
+from tensorprep.model.dtypes import index_dtype
+from tensorprep.model.source import Block, Positions, Source, all_as, first_position
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
-
-_FEW_PARTS = 8
 
 
 def select(source: Source, positions: Positions, axis: int = 0) -> Source:
@@ -43,22 +39,6 @@ def select(source: Source, positions: Positions, axis: int = 0) -> Source:
     selector = _Selector(positions, axis, source.shape[axis])
     result = Mapped(source, spec.replace(canonical=spec.canonical and in_order), selector.apply, growth=growth)
     return to_canonical(result, DuplicateMerger(KEEP)) if spec.layout in ("csr", "csc") and not in_order else result
-
-
-def make_selector(source: Source, axis: int, uses: int) -> Callable[[Positions], Source]:
-    """Return `select` for a source that will be selected from `uses` times, without computing it each time."""
-    spec = source.spec
-    if uses > _FEW_PARTS and spec.sparse and axis != spec.major and (spec.cells or 0) <= INT64_MAX:
-        if axis == 0:
-            flat = (source.shape[0], (spec.cells or 0) // max(source.shape[0], 1))
-            rows = Cached(restore_layout(reshape(source, flat), "csr"))
-            return lambda at: restore_layout(reshape(select(rows, at), (len(at), *source.shape[1:])), spec.layout)
-        if spec.layout == "csr":
-            columns = Cached(restore_layout(source, "csc"))
-            return lambda at: restore_layout(select(columns, at, 1), "csr")
-    if uses > (1 if source.access is Access.STREAM else _FEW_PARTS):
-        source = cache_unless_random_access(source)
-    return lambda at: select(source, at, axis)
 
 
 def row_sparse_from_rows(shape: Shape, indices: Array, rows: Source) -> Source:

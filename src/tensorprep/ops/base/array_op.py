@@ -28,6 +28,7 @@ class Keyed(Op):
     as_: str | None = param(NAME, "Keep the original, and store the result under this name.", None)
 
     def select_keys(self, bundle: Bundle) -> list[str]:
+        """Return the keys of the arrays to work on."""
         return bundle.matching(self.key) if self.key else [bundle.default_key()]
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
@@ -45,14 +46,15 @@ class Keyed(Op):
             )
         (key,) = keys
         require_free(bundle, self.as_, key)
-        result = bundle.with_results({self.as_: changed.arrays[key]})
-        meaning = {name: value for name, value in changed.attrs.get(key, {}).items() if name in MEANING}
-        if self.as_ == key:
-            meaning = dict(changed.attrs.get(key, {}))
-        return result.with_labels({self.as_: changed.axes.get(key, ())}).replace(
-            attrs={**result.attrs, self.as_: meaning} if meaning else result.attrs,
-            id_axes={**result.id_axes, self.as_: changed.id_axes[key]} if key in changed.id_axes else result.id_axes,
-        )
+        result = bundle.with_results({self.as_: changed.arrays[key]}).with_labels({self.as_: changed.axes.get(key, ())})
+        attrs = changed.attrs.get(key, {})
+        if self.as_ != key:
+            attrs = {name: value for name, value in attrs.items() if name in MEANING}
+        if attrs:
+            result = result.replace(attrs={**result.attrs, self.as_: attrs})
+        if key in changed.id_axes:
+            result = result.replace(id_axes={**result.id_axes, self.as_: changed.id_axes[key]})
+        return result
 
 
 class Effect(IntEnum):
@@ -65,24 +67,30 @@ class Effect(IntEnum):
     CHANGES = 2
     """Other values, in the same units."""
     RESCALES = 3
+    """Other values, in other units."""
 
 
 class ArrayOp(Keyed):
+    """An op that turns each chosen array into another. Labels, attributes and --as are handled for it."""
+
     def effect(self, bundle: Bundle, key: str) -> Effect:
+        """Return what the op does to the values of this array."""
         return Effect.RESCALES
 
     @abstractmethod
     def plan(self, spec: Spec) -> Spec:
-        """What `compute` will give, or a refusal. Sizes may be unknown."""
+        """Return the spec of what `run` will give, or refuse the array. Sizes may be unknown."""
 
     @abstractmethod
-    def run(self, source: Source) -> Source: ...
+    def run(self, source: Source) -> Source:
+        """Return the result as a lazy array."""
 
     def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
         """Return what the result's axes run over, given a label or None for each axis of the input."""
         return labels if result.shape == spec.shape else ()
 
     def for_array(self, bundle: Bundle, key: str) -> Self:
+        """Return the op as it should act on this array, given what the bundle knows of it."""
         return self
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
@@ -93,12 +101,12 @@ class ArrayOp(Keyed):
         return [Part(self.run_bundle(bundle))]
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
-        return self._each(bundle, lambda op, source: Planned(op.plan(source.spec)))
+        return self._map_arrays(bundle, lambda op, source: Planned(op.plan(source.spec)))
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
-        return self._each(bundle, lambda op, source: unwrap_upload(op.run(on_device(source))))
+        return self._map_arrays(bundle, lambda op, source: unwrap_upload(op.run(on_device(source))))
 
-    def _each(self, bundle: Bundle, make: Callable[[Self, Source], Source]) -> Bundle:
+    def _map_arrays(self, bundle: Bundle, make: Callable[[Self, Source], Source]) -> Bundle:
         keys = self.select_keys(bundle)
         effects = {key: self.effect(bundle, key) for key in keys}
         given = unpack_arrays(bundle, [key for key in keys if effects[key] > Effect.MOVES])
@@ -112,22 +120,24 @@ class ArrayOp(Keyed):
             axes[key] = op.result_labels(labels, spec, results[key].spec)
             same_rows &= op.result_labels(("rows", *labels[1:]), spec, results[key].spec)[:1] == ("rows",)
             if key in attrs:
-                attrs[key] = _attributes_after(effects[key], key, attrs[key], spec, results[key].spec)
+                attrs[key] = _update_attributes(effects[key], key, attrs[key], spec, results[key].spec)
         same_values = all(effect <= Effect.CONVERTS for effect in effects.values())
         changed = given.with_results(results, same_rows=same_rows, same_values=same_values).replace(attrs=attrs)
-        changed = changed.replace(places={}).with_labels(axes).replace(places=given.places)
+        changed = changed.with_labels(axes, use_places=False)
         names = {label: key for label, key in changed.names.items() if changed.label(key) == label}
         result = self.store_results(bundle, changed.replace(names=names), keys)
         return result.replace(computed=bundle.computed | {self.as_ or key for key in keys})
 
 
-def _attributes_after(effect: Effect, key: str, attrs: Attributes, before: Spec, after: Spec) -> Attributes:
+def _update_attributes(effect: Effect, key: str, attrs: Attributes, before: Spec, after: Spec) -> Attributes:
     """Return the attributes that are still true."""
     outdated = {Effect.CHANGES: RANGES, Effect.RESCALES: (*RANGES, *UNITS)}.get(effect, ())
     if dropped := [name for name in outdated if name in attrs]:
         note(f"the {format_list(dropped)} of '{key}' would no longer hold, and so the result has none.")
     attrs = without_keys(attrs, outdated)
-    return attrs if before.dtype == after.dtype else retype_attributes(attrs, after.dtype)
+    if before.dtype != after.dtype:
+        return retype_attributes(attrs, after.dtype)
+    return attrs
 
 
 class AxisOp(ArrayOp):
@@ -139,15 +149,18 @@ class AxisOp(ArrayOp):
         return 0
 
     def along(self, spec: Spec) -> int:
+        """Return the number of the axis to work along, counted from the front."""
         return spec.axis(self.axis if isinstance(self.axis, int) else self.default_axis())
 
     def for_array(self, bundle: Bundle, key: str) -> Self:
         require_axis(bundle, self.axis, key)
-        return self.replace(axis=axis_of_label(bundle, key, self.axis)) if isinstance(self.axis, str) else self
+        if isinstance(self.axis, str):
+            return self.replace(axis=axis_of_label(bundle, key, self.axis))
+        return self
 
 
 def key_context(bundle: Bundle, key: str) -> AbstractContextManager[None]:
-    """Errors name the array, where there is more than one."""
+    """Return a context in which errors name the array, if there is more than one."""
     return error_context(f"'{key}'") if len(bundle.arrays) > 1 else nullcontext()
 
 
@@ -160,6 +173,7 @@ def axis_of_label(bundle: Bundle, key: str, label: str) -> int:
 
 
 def require_axis(bundle: Bundle, axis: int | str | None, key: str | None) -> None:
+    """Refuse to guess the axis in a format whose rows are not what people expect, such as 10x."""
     labels = bundle.axes.get(key or "", ())
     if axis is None and bundle.axis_required and len(labels) > 1:
         raise UsageError(
@@ -168,6 +182,7 @@ def require_axis(bundle: Bundle, axis: int | str | None, key: str | None) -> Non
 
 
 def require_free(bundle: Bundle, name: str, replacing: str | None = None) -> None:
+    """Refuse a name that another array has."""
     if name != replacing and (name in bundle.arrays or name in bundle.opaque):
         raise UsageError(f"there is already an array '{name}'.", hint="Choose another name, or drop it first.")
 
@@ -178,6 +193,6 @@ def note_dtype(before: Spec, after: Spec) -> None:
 
 
 def note_summed_axis(axis: int | str | None, done: str) -> None:
-    """`--axis cells` picks cells elsewhere, and here gives a result for each gene."""
+    """Warn that `--axis cells`, which elsewhere picks cells, here gives a result for each gene."""
     if axis == "cells":
         note(f"--axis cells runs over cells, so each gene is {done}. For each cell, say --axis genes.")

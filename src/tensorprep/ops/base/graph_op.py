@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
@@ -11,23 +13,26 @@ from tensorprep.ops.base.array_op import Keyed
 
 EDGE_KEYS = ("edges", "edge_index")
 """What edge lists are usually called."""
-
-
-EDGE_ATTRIBUTES = r"(?i)(.*/)?edges?[_.-]?(attrs?|feats?|features?|weights?|types?|labels?|times?|ids?|masks?)"
+EDGE_ATTRIBUTES = (
+    r"(?i)(.*/)?(?!edges_ids$)edges?[_.-]?(attrs?|feats?|features?|weights?|types?|labels?|times?|ids?|masks?)"
+)
+"""What edge attributes are usually called. `edges_ids` is none: it is the map that `remap-ids` makes of the nodes."""
 
 
 class GraphOp(Keyed):
     group = "Graphs"
 
     def select_keys(self, bundle: Bundle) -> list[str]:
-        return (not self.key and find_only_graph(bundle)) or super().select_keys(bundle)
+        return find_graphs(bundle, self.key)
 
 
-def find_only_graph(bundle: Bundle) -> list[str]:
-    """The key of a file's one square matrix, preferring a sparse one, or nothing."""
+def find_graphs(bundle: Bundle, patterns: Sequence[str]) -> list[str]:
+    """Return the keys that `patterns` match, or else that of the one square matrix, preferring a sparse one."""
+    if patterns:
+        return bundle.matching(patterns)
     square = [key for key, source in bundle.arrays.items() if is_square(source.spec)]
     graphs = [key for key in square if bundle.arrays[key].spec.sparse] or square
-    return graphs if len(graphs) == 1 else []
+    return graphs if len(graphs) == 1 else [bundle.default_key()]
 
 
 def is_square(spec: Spec) -> bool:
@@ -47,15 +52,16 @@ def with_map_as_node_array(bundle: Bundle, label: str | None) -> Bundle:
     return bundle.replace(
         axes={key: labels for key, labels in bundle.axes.items() if labels != (label,)},
         names={each: key for each, key in bundle.names.items() if each != label},
-        id_axes={key: each for key, each in bundle.id_axes.items() if each != label},
+        id_axes={key: bundle.names[label] if each == label else each for key, each in bundle.id_axes.items()},
     )
 
 
 def note_detached_entries(before: Bundle, after: Bundle) -> None:
-    """Say which edge attributes a step has parted from the entries of their graph."""
-    for key, label in before.entry_axes.items():
-        attributes = [name for name in after.arrays if label in after.axes.get(name, ())]
-        if attributes and key in after.arrays and label not in after.entry_axes.values():
+    """Say which edge attributes no longer line up with the entries of their graph after a step."""
+    attached = set(after.entry_axes.values())
+    detached = {label: key for key, label in before.entry_axes.items() if key in after.arrays and label not in attached}
+    for label, key in detached.items():
+        if attributes := [name for name in after.arrays if label in after.axes.get(name, ())]:
             note(
                 f"the entries of '{key}' no longer line up with {format_list(attributes)}. "
                 "To keep values with their edges, give them to from-edges as --weights."

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Positions, Source
+from tensorprep.model.source import Positions
 from tensorprep.ops.base.array_op import Keyed
 from tensorprep.ops.base.kinds import AXIS
 from tensorprep.ops.base.op import param
@@ -29,36 +29,33 @@ class Selection(NamedTuple):
 
 
 class SelectionOp(Keyed):
+    """An op that says which positions make each part. The aligned arrays are selected from for it."""
+
     axis: int | str | None = param(AXIS, "The axis: a number, or a label such as cells. [default: 0]", None)
 
     @abstractmethod
     def plan(self, rows: Alignment) -> list[PartSize]:
-        """The length of each part, from specs alone."""
+        """Return the length of each part, from specs alone. Of very many parts, the first and last are enough."""
 
     @abstractmethod
-    def run(self, rows: Alignment, length: int) -> list[Selection]: ...
+    def run(self, rows: Alignment, length: int) -> list[Selection]:
+        """Return the positions of each part, on an axis of this length."""
 
     def alignment(self, bundle: Bundle) -> Alignment:
         return align(bundle, self.key, self.axis, spread=self.as_ is None)
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
         rows = self.alignment(bundle)
-        return [Part(self._stored(rows, rows.with_planned(size)), labels) for size, labels in self.plan(rows)]
+        return [Part(self._store(rows, rows.with_planned(size)), labels) for size, labels in self.plan(rows)]
 
     def run_parts(self, bundle: Bundle) -> list[Part]:
         self.plan_parts(bundle)
         rows = self.alignment(bundle)
         selections = self.run(rows, rows.length or 0)
-        select = rows.selector(len(selections))
-        return [
-            Part(self._stored(rows, self._selected(rows, select(positions), positions)), labels)
-            for positions, labels in selections
-        ]
+        results = rows.select_parts([selection.positions for selection in selections], alone=self.as_ is not None)
+        return [Part(self._store(rows, result), each.labels) for result, each in zip(results, selections, strict=True)]
 
-    def _selected(self, rows: Alignment, results: dict[str, Source], positions: Positions) -> Bundle:
-        return rows.bundle.with_arrays(results) if self.as_ else rows.with_selected(results, positions)
-
-    def _stored(self, rows: Alignment, changed: Bundle) -> Bundle:
+    def _store(self, rows: Alignment, changed: Bundle) -> Bundle:
         return self.store_results(rows.bundle, rows.detached(changed) if self.as_ else changed, rows.axes)
 
 
@@ -66,3 +63,8 @@ def require_few_parts(count: int) -> int:
     if count > _MAX_PARTS:
         raise UsageError(f"that makes {count:,} parts, and the most is {_MAX_PARTS:,}.", hint="Make each larger.")
     return count
+
+
+def first_and_last(count: int) -> list[int]:
+    """Return the numbers of the parts that stand for all `count` in a plan."""
+    return sorted({0, count - 1}) if count else []

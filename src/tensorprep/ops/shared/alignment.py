@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorprep.backend.arrays import DeviceCache
-from tensorprep.engine.executors.select import make_selector, select
+from tensorprep.engine.executors.partition import make_selector
+from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import Deferred, Mapped, on_device, unwrap_upload
+from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import UNALIGNED, Bundle, Member
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Block, Planned, Positions, Source, positions_to_array
@@ -29,7 +31,7 @@ class Alignment(NamedTuple):
 
     bundle: Bundle
     axes: dict[str, tuple[int, ...]]
-    """The places of that axis in each array. An array has none while planning cannot tell whether it follows."""
+    """Which axes of each array those are. An array has none while planning cannot tell whether it follows."""
     length: int | None
     label: str | None = None
 
@@ -38,109 +40,135 @@ class Alignment(NamedTuple):
         results: dict[str, Source] = {}
         for key, axes in self.axes.items():
             spec = self.bundle.arrays[key].spec
-            for axis in axes:
-                spec = spec.with_size(axis, size)
-            results[key] = Planned(spec if axes else spec.replace(shape=(None,) * spec.rank, nnz=None))
+            for axis in axes or range(spec.rank):
+                spec = spec.with_size(axis, size if axes else None)
+            results[key] = Planned(spec)
         return results
 
     def selector(self, uses: int = 1) -> Callable[[Positions], dict[str, Source]]:
         """Return a function from positions to the selected arrays, to be called `uses` times."""
         self._note_pitfalls()
-        firsts = {
+        selectors = {
             key: make_selector(on_device(self.bundle.arrays[key]), axes[0], uses) for key, axes in self.axes.items()
         }
 
-        def selected(positions: Positions) -> dict[str, Source]:
-            results = {key: first(positions) for key, first in firsts.items()}
-            for key, axes in self.axes.items():
-                for axis in axes[1:]:
-                    results[key] = select(results[key], positions, axis)
-            return {key: unwrap_upload(result) for key, result in results.items()}
+        def select_arrays(positions: Positions) -> dict[str, Source]:
+            results = {}
+            for key, select_first_axis in selectors.items():
+                result = select_first_axis(positions)
+                for axis in self.axes[key][1:]:
+                    result = select(result, positions, axis)
+                results[key] = unwrap_upload(result)
+            return results
 
-        return selected
+        return select_arrays
 
     def with_planned(self, size: int | None) -> Bundle:
         """Return the bundle as a selection of `size` positions will leave it."""
-        return self._with_results(self.planned(size), lambda source: Planned(source.spec.with_size(0, size)))
+        members = {key: Planned(source.spec.with_size(0, size)) for key, source in self._aligned_members().items()}
+        return self._with_results(self.planned(size), members)
 
-    def with_selected(self, results: Mapping[str, Source], positions: Positions) -> Bundle:
-        """Return the bundle with the selected arrays in place, and with all else that runs over the axis in step."""
+    def select(self, positions: Positions, *, alone: bool = False) -> Bundle:
+        """Return the bundle after a selection. Unless it is `alone`, hidden members and ids are kept in step."""
+        return self.select_parts([positions], alone=alone)[0]
 
-        def follow(source: Source) -> Source:
-            return Deferred(source.spec.with_size(0, len(positions)), partial(select, source, positions))
-
-        return self._with_ids_in_step(self._with_results(results, follow), positions)
+    def select_parts(self, selections: Sequence[Positions], *, alone: bool = False) -> list[Bundle]:
+        """Return what `select` does for each of the selections, computing no array more than once."""
+        select_arrays = self.selector(len(selections))
+        if alone:
+            return [self.bundle.with_arrays(select_arrays(positions)) for positions in selections]
+        hidden, id_keys = self._aligned_members(), self.id_keys()
+        selectors = {key: make_selector(source, 0, len(selections)) for key, source in hidden.items()}
+        bundles = []
+        for positions in selections:
+            members = {
+                key: Deferred(source.spec.with_size(0, len(positions)), partial(selectors[key], positions))
+                for key, source in hidden.items()
+            }
+            bundle = self._with_results(select_arrays(positions), members)
+            bundles.append(self._update_ids(bundle, id_keys, positions) if id_keys else bundle)
+        return bundles
 
     def detached(self, bundle: Bundle) -> Bundle:
         """Return the bundle without the axis's label, for a selection that other arrays do not follow."""
         axes = {
-            key: tuple(None if axis in places else label for axis, label in enumerate(bundle.axes.get(key, ())))
-            for key, places in self.axes.items()
+            key: tuple(None if axis in selected else label for axis, label in enumerate(bundle.axes.get(key, ())))
+            for key, selected in self.axes.items()
         }
         return bundle.replace(axes={**bundle.axes, **axes})
 
-    @property
+    def id_keys(self) -> list[str]:
+        """Return the keys of the arrays whose values are positions on this axis."""
+        bundle, labels = self.bundle, self._labels()
+        return [
+            key
+            for key, label in bundle.id_axes.items()
+            if label in labels or self.axes.get(bundle.find_id_map(label) or "") == (0,)
+        ]
+
     def _labels(self) -> set[str]:
         found = (self.bundle.label(key, axis) for key, axes in self.axes.items() for axis in axes)
         return {label for label in found if label}
 
-    def _with_results(self, results: Mapping[str, Source], follow: Callable[[Source], Source]) -> Bundle:
-        before, labels = self.bundle, self._labels
+    def _aligned_members(self) -> dict[str, Source]:
+        """Return the hidden members that run over the axis."""
+        labels = self._labels()
 
-        def follows(key: str, member: Member) -> bool:
+        def is_aligned(key: str, member: Member) -> bool:
             if member.owner is None:
-                return before.label(key) in labels
+                return self.bundle.label(key) in labels
             return member.has_owners_rows and self.axes.get(member.owner) == (0,)
 
-        members = {
-            key: member._replace(source=follow(member.source))
-            for key, member in before.members.items()
-            if follows(key, member)
-        }
+        return {key: member.source for key, member in self.bundle.members.items() if is_aligned(key, member)}
+
+    def _with_results(self, results: Mapping[str, Source], hidden: Mapping[str, Source]) -> Bundle:
+        before, labels = self.bundle, self._labels()
         after = before.with_results(results, same_values=True)
+        members = {key: before.members[key]._replace(source=source) for key, source in hidden.items()}
         # What followed by its length is now known to run over the axis, whatever lengths meet later.
-        newcomers = [key for key, axes in self.axes.items() if self.label and axes == (0,) and not before.label(key)]
+        to_label = [key for key, axes in self.axes.items() if self.label and axes == (0,) and not before.label(key)]
         return after.replace(
             members={**after.members, **members},
-            axes={**after.axes, **{key: (self.label, *after.axes.get(key, ())[1:]) for key in newcomers}},
+            axes={**after.axes, **{key: (self.label, *after.axes.get(key, ())[1:]) for key in to_label}},
             entry_axes={key: label for key, label in after.entry_axes.items() if label not in labels},
         )
 
-    def _with_ids_in_step(self, bundle: Bundle, positions: Positions) -> Bundle:
-        """Ids that count along the axis are renumbered where it was only put in another order."""
-        keys = [key for key, label in bundle.id_axes.items() if label in self._labels]
-        if not keys:
-            return bundle
-        numbers = np.full(self.length or 0, -1)
-        numbers[positions_to_array(positions)] = np.arange(len(positions))
-        if (numbers < 0).any():
-            note(f"the ids in {format_list(keys)} still count the {self.label} as they were before this step.")
-            return bundle.replace(id_axes={key: label for key, label in bundle.id_axes.items() if key not in keys})
-        note(f"the ids in {format_list(keys)} are renumbered, to follow the {self.label}.")
+    def _update_ids(self, bundle: Bundle, keys: list[str], positions: Positions) -> Bundle:
+        """Renumber the ids in `keys` if the axis has kept all its positions, or else say that they are outdated."""
+        counted = self.label or bundle.id_axes[keys[0]]
+        numbers = _invert_selection(positions, self.length or 0)
+        if numbers is None or any(bundle.arrays[key].spec.sparse for key in keys):
+            note(f"the ids in {format_list(keys)} still count the {counted} as they were before this step.")
+            return bundle.replace(id_axes=without_keys(bundle.id_axes, set(keys)))
+        note(f"the ids in {format_list(keys)} are renumbered, to follow the {counted}.")
         renumbered = {key: renumber_ids(bundle.arrays[key], numbers, key) for key in keys}
         return bundle.with_results(renumbered, same_rows=True).replace(id_axes=bundle.id_axes)
 
     def _note_pitfalls(self) -> None:
+        bundle = self.bundle
         for key, axes in self.axes.items():
-            spec = self.bundle.arrays[key].spec
+            spec = bundle.arrays[key].spec
             square = spec.sparse and spec.shape == (self.length, self.length)
-            if square and len(axes) == 1 and key not in self.bundle.axes:
+            if square and len(axes) == 1 and key not in bundle.axes:
                 note(f"only one axis of the square '{key}' is selected. For a graph's nodes, use subgraph.")
-        left = [key for key in _unlabelled(self.bundle) if key not in self.axes]
-        left = [key for key in left if self.bundle.arrays[key].spec.shape[0] == self.length]
-        if left and self.label not in (None, EDGES):
-            note(f"nothing ties {format_list(left)} to the {self.label}. To follow, add it with --key.")
-        stranded = [key for key, member in self.bundle.opaque.items() if self.length in (member.shape or ())[:1]]
-        if stranded:
-            note(f"{format_list(stranded)} cannot be read, and so cannot follow the selection.")
+        if self.label not in (None, EDGES):
+            handled = {*self.axes, *bundle.id_axes}
+            others = [key for key in _unlabelled_keys(bundle) if key not in handled]
+            if as_long := [key for key in others if bundle.arrays[key].spec.shape[0] == self.length]:
+                note(f"nothing ties {format_list(as_long)} to the {self.label}. To follow, add it with --key.")
+        if unreadable := [key for key, member in bundle.opaque.items() if self.length in (member.shape or ())[:1]]:
+            note(f"{format_list(unreadable)} cannot be read, and so cannot follow the selection.")
 
 
 def align(bundle: Bundle, patterns: Sequence[str], axis: int | str | None, *, spread: bool = True) -> Alignment:
-    """Return the chosen arrays, or else all that run over the axis. With `spread`, a label brings all that carry it."""
+    """Return the arrays that `patterns` match, or else all that run over the axis.
+
+    With `spread`, a label on that axis brings in every other array that has it.
+    """
     keys = bundle.matching(patterns)
     if not spread:
         keys = keys or [bundle.default_key()]
-        axes = {key: _own_axes(bundle, key, axis) for key in keys}
+        axes = {key: _resolve_axis(bundle, key, axis) for key in keys}
         return make_alignment(bundle, axes, bundle.label(keys[0], axes[keys[0]][0]))
     if keys:
         return _align_with_keys(bundle, keys, axis)
@@ -148,18 +176,20 @@ def align(bundle: Bundle, patterns: Sequence[str], axis: int | str | None, *, sp
     if label is None:
         assert not isinstance(axis, str)
         bundle.require_intact()
-        keys = _unlabelled(bundle, axis or 0) or [bundle.default_key()]
-        return make_alignment(bundle, {key: _own_axes(bundle, key, axis) for key in keys})
-    axes = _carrying(bundle, label)
+        keys = _unlabelled_keys(bundle, axis or 0) or [bundle.default_key()]
+        return make_alignment(bundle, {key: _resolve_axis(bundle, key, axis) for key in keys})
+    axes = find_labelled_axes(bundle, {label})
     if not axes:
-        known = (
-            f"The axes are {format_list(bundle.axis_lengths())}." if bundle.axis_lengths() else "Give it as a number."
-        )
-        raise UsageError(f"there is no axis called '{label}'.", hint=known)
-    return make_alignment(bundle, axes | _following_by_length(bundle, label, axis), label)
+        known = format_list(bundle.axis_lengths())
+        hint = f"The axes are {known}." if known else "Give it as a number."
+        raise UsageError(f"there is no axis called '{label}'.", hint=hint)
+    by_length = _align_by_length(bundle, label, axis)
+    _require_distinct_from_id_rows(bundle, label, by_length)
+    return make_alignment(bundle, axes | by_length, label)
 
 
 def make_alignment(bundle: Bundle, axes: dict[str, tuple[int, ...]], label: str | None = None) -> Alignment:
+    """Return the alignment of these axes, which must have one length."""
     sizes = {bundle.arrays[key].spec.shape[axis] for key, places in axes.items() for axis in places} - {None}
     if len(sizes) > 1:
         remedy = "Pick those that belong together with --key."
@@ -169,44 +199,51 @@ def make_alignment(bundle: Bundle, axes: dict[str, tuple[int, ...]], label: str 
     return Alignment(bundle, axes, next(iter(sizes), None), label)
 
 
+def find_labelled_axes(bundle: Bundle, labels: Set[str]) -> dict[str, tuple[int, ...]]:
+    """Return the axes of each array that have one of these labels. An unreadable member that has one is refused."""
+    for key, member in bundle.opaque.items():
+        for label in bundle.axes.get(key, ()):
+            if label in labels:
+                raise UsageError(f"'{key}' runs over the {label} and cannot follow them, as it is {member.reason}.")
+    return {key: axes for key in bundle.arrays if (axes := _axes_with_labels(bundle, key, labels))}
+
+
 def _align_with_keys(bundle: Bundle, keys: Sequence[str], axis: int | str | None) -> Alignment:
-    own = {key: _own_axes(bundle, key, axis) for key in keys if key in bundle.axes or not isinstance(axis, str)}
-    own = own or {keys[0]: _own_axes(bundle, keys[0], axis)}
-    firsts = {bundle.label(key, own[key][0]): key for key in reversed(own)}
-    labels = [label for label in reversed(firsts) if label]
-    for each in bundle.axes.values():
-        if len(both := [label for label in labels if label in each]) > 1:
+    deciding = keys
+    if isinstance(axis, str):  # an array without labels then follows by its first axis
+        deciding = [key for key in keys if key in bundle.axes] or keys[:1]
+    resolved = {key: _resolve_axis(bundle, key, axis) for key in deciding}
+    first_key_of: dict[str, str] = {}
+    for key, axes in resolved.items():
+        if label := bundle.label(key, axes[0]):
+            first_key_of.setdefault(label, key)
+    for labels in bundle.axes.values():
+        if len(rivals := first_key_of.keys() & labels) > 1:
+            first, second, *_ = (label for label in first_key_of if label in rivals)
             raise UsageError(
-                f"'{firsts[both[1]]}' does not run over {both[0]}, as '{firsts[both[0]]}' does.",
+                f"'{first_key_of[second]}' does not run over {first}, as '{first_key_of[first]}' does.",
                 hint="Select from one at a time.",
             )
-    axes = {key: own.get(key) or (bundle.arrays[key].spec.axis(0),) for key in keys}
-    for label in labels:
-        axes |= _carrying(bundle, label)
-    return make_alignment(bundle, axes, next(iter(labels), None))
+    chosen = {key: resolved.get(key) or (bundle.arrays[key].spec.axis(0),) for key in keys}
+    return make_alignment(
+        bundle, chosen | find_labelled_axes(bundle, first_key_of.keys()), next(iter(first_key_of), None)
+    )
 
 
-def _own_axes(bundle: Bundle, key: str, axis: int | str | None) -> tuple[int, ...]:
-    """Return where an array has the axis: twice, for a graph over a labelled one."""
+def _resolve_axis(bundle: Bundle, key: str, axis: int | str | None) -> tuple[int, ...]:
+    """Return the axes of an array that --axis means: two, for a graph whose axes have one label."""
     require_axis(bundle, axis, key)
     with key_context(bundle, key):
         number = axis_of_label(bundle, key, axis) if isinstance(axis, str) else bundle.arrays[key].spec.axis(axis or 0)
     label = bundle.label(key, number)
-    return _places(bundle, key, label) if label else (number,)
+    return _axes_with_labels(bundle, key, {label}) if label else (number,)
 
 
-def _places(bundle: Bundle, key: str, label: str) -> tuple[int, ...]:
-    return tuple(place for place, each in enumerate(bundle.axes.get(key, ())) if each == label)
+def _axes_with_labels(bundle: Bundle, key: str, labels: Set[str]) -> tuple[int, ...]:
+    return tuple(axis for axis, label in enumerate(bundle.axes.get(key, ())) if label in labels)
 
 
-def _carrying(bundle: Bundle, label: str) -> dict[str, tuple[int, ...]]:
-    for key, member in bundle.opaque.items():
-        if label in bundle.axes.get(key, ()):
-            raise UsageError(f"'{key}' runs over the {label} and cannot follow them, as it is {member.reason}.")
-    return {key: places for key in bundle.arrays if (places := _places(bundle, key, label))}
-
-
-def _unlabelled(bundle: Bundle, axis: int = 0) -> list[str]:
+def _unlabelled_keys(bundle: Bundle, axis: int = 0) -> list[str]:
     """Return the keys of the arrays that only their length can align on this axis."""
     return [
         key
@@ -218,14 +255,16 @@ def _unlabelled(bundle: Bundle, axis: int = 0) -> list[str]:
 def _default_label(bundle: Bundle, axis: int | None) -> str | None:
     """Return the label that an axis number means when no array is named, or None for the unlabelled arrays."""
     if bundle.main and bundle.main in bundle.arrays and bundle.main in bundle.axes:
-        return bundle.label(bundle.main, _own_axes(bundle, bundle.main, axis)[0])
-    keys = [key for key in bundle.data_keys() if bundle.arrays[key].spec.rank > max(axis or 0, -1 - (axis or 0))]
-    labels = dict.fromkeys(filter(None, (bundle.label(key, _own_axes(bundle, key, axis)[0]) for key in keys)))
-    if EDGES in labels and (len(labels) > 1 or _unlabelled(bundle)):
+        return bundle.label(bundle.main, _resolve_axis(bundle, bundle.main, axis)[0])
+    number = axis or 0
+    least_rank = number + 1 if number >= 0 else -number
+    keys = [key for key in bundle.data_keys() if bundle.arrays[key].spec.rank >= least_rank]
+    labels = dict.fromkeys(filter(None, (bundle.label(key, _resolve_axis(bundle, key, axis)[0]) for key in keys)))
+    if EDGES in labels and (len(labels) > 1 or _unlabelled_keys(bundle)):
         del labels[EDGES]
-    usual = dict(enumerate(next(iter(bundle.places.values()), ()))).get(axis or 0)
-    if len(labels) != 1 and usual in bundle.axis_lengths():  # a file without its main matrix
-        return usual
+    main_labels = next(iter(bundle.places.values()), ())
+    if len(labels) != 1 and 0 <= number < len(main_labels) and main_labels[number] in bundle.axis_lengths():
+        return main_labels[number]  # a file without its main matrix
     if len(labels) > 1:
         raise UsageError(
             f"the arrays run over different axes: {format_list(labels)}.", hint="Say which with --axis or --key."
@@ -233,22 +272,26 @@ def _default_label(bundle: Bundle, axis: int | None) -> str | None:
     return next(iter(labels), None)
 
 
-def _following_by_length(bundle: Bundle, label: str, axis: int | str | None) -> dict[str, tuple[int, ...]]:
-    """Return the unlabelled arrays that go with a labelled axis."""
+def _align_by_length(bundle: Bundle, label: str, axis: int | str | None) -> dict[str, tuple[int, ...]]:
+    """Return the axes of the unlabelled arrays that go with a labelled axis."""
     if label == EDGES:
         return {}
+
+    def candidates(number: int) -> list[str]:
+        keys = _unlabelled_keys(bundle, number)
+        return [key for key in keys if label not in (*bundle.axes.get(key, ()), bundle.id_axes.get(key))]
+
     if not isinstance(axis, str) and not bundle.places:  # as in a file without labels, all must be as long
-        keys = [key for key in _unlabelled(bundle, axis or 0) if not _places(bundle, key, label)]
-        return {key: _own_axes(bundle, key, axis) for key in keys if bundle.id_axes.get(key) != label}
-    lengths, axes = bundle.axis_lengths(), dict[str, tuple[int, ...]]()
-    for key in _unlabelled(bundle):
+        return {key: _resolve_axis(bundle, key, axis) for key in candidates(axis or 0)}
+    lengths = bundle.axis_lengths()
+    rivals = [other for other, length in lengths.items() if other != label and length == lengths[label]]
+    axes: dict[str, tuple[int, ...]] = {}
+    for key in candidates(0):
         size = bundle.arrays[key].spec.shape[0]
-        if _places(bundle, key, label) or bundle.id_axes.get(key) == label:
-            continue
         if size is None or lengths[label] is None:
             axes[key] = ()
         elif size == lengths[label]:
-            if rivals := [other for other in lengths if other != label and lengths[other] == size]:
+            if rivals:
                 raise UsageError(
                     f"'{key}' has {size:,} rows, which fits both {label} and {rivals[0]}.",
                     hint="Give it a key that says which, such as obs/NAME, or name the arrays that follow with --key.",
@@ -257,9 +300,32 @@ def _following_by_length(bundle: Bundle, label: str, axis: int | str | None) -> 
     return axes
 
 
+def _require_distinct_from_id_rows(bundle: Bundle, label: str, by_length: Mapping[str, tuple[int, ...]]) -> None:
+    """Refuse to align an array with a map by length if it could as well be a column beside the map's ids."""
+    key = next((key for key, axes in by_length.items() if axes == (0,)), None)
+    length = bundle.axis_lengths()[label]
+    if key is None or length is None or bundle.arrays[key].spec.shape[0] != length:
+        return
+    for ids, counted in bundle.id_axes.items():
+        if counted == label and not bundle.label(ids) and bundle.arrays[ids].spec.shape[:1] == (length,):
+            raise UsageError(
+                f"'{key}' has {length:,} rows, which fits both {label} and the rows of '{ids}'.",
+                hint="Name the arrays that follow with --key.",
+            )
+
+
+def _invert_selection(positions: Positions, length: int) -> Array | None:
+    """Return the new position of each old one, or None if the selection leaves any out."""
+    if len(positions) < length:
+        return None
+    numbers = np.full(length, -1)
+    numbers[positions_to_array(positions)] = np.arange(len(positions))
+    return None if (numbers < 0).any() else numbers
+
+
 def renumber_ids(source: Source, numbers: Array, key: str) -> Source:
     """Return the ids with each `i` replaced by `numbers[i]`, in their own dtype where that holds them all."""
-    dtype = np.promote_types(source.spec.dtype, np.min_scalar_type(-len(numbers) - 1))
+    dtype = np.promote_types(source.spec.dtype, np.min_scalar_type(-int(numbers.max(initial=0)) - 1))
     table = DeviceCache(numbers.astype(dtype))
 
     def renumber(block: Block, _: Positions) -> Block:

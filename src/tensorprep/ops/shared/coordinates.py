@@ -22,7 +22,7 @@ class FromCoordinates(Op):
     )
 
     def entry_axis(self, spec: Spec, ranks: tuple[int, ...], count: int | None) -> int:
-        """The axis of a matrix of coordinates that runs over entries. `ranks` and `count` are what is known of them."""
+        """Return the axis of a coordinate matrix that runs over `count` entries of an array of one of `ranks`."""
         if spec.sparse or spec.rank != 2:
             raise UsageError(f"the coordinates must be a dense matrix, not {spec}.")
         axes = [0, 1] if self.entries is None else [("rows", "columns").index(self.entries)]
@@ -44,16 +44,18 @@ class FromCoordinates(Op):
 
 
 def coordinate_streams(matrix: Source, entry_axis: int) -> list[Source]:
+    """Return the coordinates on each axis as a source of their own."""
     if entry_axis:
         return split_coordinate_matrix(matrix, "the index")
     return [index(matrix, (slice(None), column)) for column in range(matrix.shape[1])]
 
 
 def infer_size(ids: Source, what: str) -> int:
-    """One more than the largest id."""
+    """Return one more than the largest id."""
     checked = (to_index_array(block.data, what, start) for start, block in with_offsets(host_blocks(ids)))
     return max((max(int(values.max()), 0) + 1 for values in checked if values.size), default=0)
 
 
 def ones(count: int) -> Source:
+    """Return float32 ones, the default values, which take no memory."""
     return from_array(np.broadcast_to(np.float32(1), count))

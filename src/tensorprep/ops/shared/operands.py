@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -13,34 +11,18 @@ from tensorprep.backend.coordinates import first_true
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import InMemory, load_values
-from tensorprep.model.dtypes import DType, is_float, is_integer_or_float, is_unsigned, kind_of
+from tensorprep.model.dtypes import DType, is_bool, is_float, is_integer, is_integer_or_float, is_unsigned, kind_of
 from tensorprep.model.errors import DataError, UsageError, error_context
+from tensorprep.model.scalars import parse_number
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import spell_missing, to_text
-from tensorprep.model.wording import format_shape
+from tensorprep.model.text import spell_missing, text_array, to_text
+from tensorprep.model.wording import format_list, format_shape
 
 
 class Inline(InMemory):
     """A list that was typed out, and so has no dtype of its own."""
-
-
-def exact_array(items: Sequence[Any]) -> Array:
-    """Typed numbers as an array. NumPy alone would pass large integers through float64."""
-    try:
-        values = np.array(items)
-    except ValueError:
-        raise UsageError("the rows of a list must have equal lengths.") from None
-    if values.dtype.kind not in "fO":
-        return values
-    typed = np.array(items, object).ravel().tolist()
-    if all(isinstance(item, int) and 0 <= item < 2**64 for item in typed):
-        return np.array(items, np.uint64 if typed else np.int64)
-    for item, value in zip(typed, values.ravel().tolist(), strict=True):
-        if values.dtype.hasobject or (isinstance(item, int) and item != value):
-            raise UsageError(f"no one number type holds all of the list exactly, starting from {item}.")
-    return values
 
 
 def require_vector(spec: Spec, flag: str, length: int | None = None) -> None:
@@ -53,14 +35,12 @@ def require_vector(spec: Spec, flag: str, length: int | None = None) -> None:
 def require_index(spec: Spec, flag: str) -> None:
     require_vector(spec, flag)
     if not is_integer_or_float(spec.dtype):
-        instead = {"b": " For a mask, take has --mask.", "U": " For names, take has --names."}.get(
-            kind_of(spec.dtype), ""
-        )
-        raise UsageError(f"{flag} must hold whole numbers, not {spec}.{instead}")
+        hints = {"b": "For a mask, take has --mask.", "U": "For names, take has --names."}
+        raise UsageError(f"{flag} must hold whole numbers, not {spec}.", hint=hints.get(kind_of(spec.dtype), ""))
 
 
 def read_index(source: Source, size: int, flag: str, *, negative: bool = False) -> Array:
-    """Host int64 positions in `range(size)`. With `negative`, those below 0 count from the end."""
+    """Return int64 positions in `range(size)`, on the host. With `negative`, those below 0 count from the end."""
     budget().reserve(8 * source.shape[0], flag)
     values = to_index_array(load_values(source, flag), flag).astype(np.int64, copy=False)
     if negative and len(values) and values.min() < 0:
@@ -69,26 +49,29 @@ def read_index(source: Source, size: int, flag: str, *, negative: bool = False) 
 
 
 def read_mask(source: Source, flag: str) -> Array:
-    """The positions at which a list of booleans, or of 0 and 1, is true."""
+    """Return the positions at which a list of booleans, or of 0 and 1, is true."""
     with error_context(flag):
         source.spec.require_numbers()
     values = load_values(source, flag)
-    place = first_true((values != 0) & (values != 1))
-    if place is not None:
+    position = first_true((values != 0) & (values != 1))
+    if position is not None:
         raise DataError(
-            f"{flag} holds {values[place]} at position {place}; a mask holds only 0 and 1.",
+            f"{flag} holds {values[position]} at position {position}; a mask holds only 0 and 1.",
             hint="For ids, use --index.",
         )
     return np.flatnonzero(values)
 
 
-def as_bound(number: float, dtype: DType) -> float:
-    """A typed number that compares with values of `dtype` as it should. CuPy takes no integer beyond 64 bits."""
+def to_comparable(number: float, dtype: DType) -> float:
+    """Return a number that the user typed in a form that compares correctly with values of `dtype`."""
     if isinstance(number, float):
         return number  # it rounds as the values did, so that 0.1 equals a float32 0.1
     if is_float(dtype):
         return np.float64(number)  # a plain int would round too
-    return number if -(2**63) <= number < (2**64 if is_unsigned(dtype) else 2**63) else math.copysign(math.inf, number)
+    limit = 2**64 if is_unsigned(dtype) else 2**63
+    if -(2**63) <= number < limit:
+        return number
+    return math.copysign(math.inf, number)  # CuPy takes no integer beyond 64 bits
 
 
 def find_names(wanted: Array, known: Array, what: str) -> Array:
@@ -100,10 +83,42 @@ def find_names(wanted: Array, known: Array, what: str) -> Array:
     positions = np.array([position_of.get(name, absent) for name in wanted.tolist()], np.int64)
     for code, problem in ((absent, "not in"), (duplicated, "more than once in")):
         if (wrong := positions == code).any():
-            raise DataError(f"'{wanted[wrong][0]}' is {problem} {what} ({np.count_nonzero(wrong):,} such in all).")
+            raise DataError(
+                f"'{wanted[wrong][0]}' is {problem} {what} ({np.count_nonzero(wrong):,} such in all).",
+                hint=f"The names are {format_list(known, 4)}." if code == absent and len(known) else "",
+            )
     return positions
+
+
+def respell_numbers(names: Array, dtype: DType) -> Array:
+    """Return the names with each number spelt as a value of `dtype` is, so that 20 finds the coordinate 20.0."""
+    return text_array([_respell_number(name, dtype) for name in names.tolist()])
+
+
+def _respell_number(name: str, dtype: DType) -> str:
+    try:
+        number = parse_number(name)
+    except UsageError:
+        return name
+    if not is_float(dtype):
+        is_whole_float = isinstance(number, float) and number.is_integer() and abs(number) < 2**53
+        return str(int(number)) if is_whole_float else name
+    with np.errstate(over="ignore"):
+        rounded = np.array([number], dtype)
+    if (isinstance(number, int) or np.isinf(rounded[0])) and float(rounded[0]) != number:
+        return name  # a fraction rounds as the values did, but a whole number must be exact
+    return to_text(rounded)[0]
 
 
 def load_text(source: Source, what: str = "the array") -> Array:
     """Return all the values as text, with missing ones spelt out."""
     return spell_missing(to_text(load_values(source, what)), source.spec)
+
+
+def value_range(dtype: DType) -> tuple[float, float]:
+    """Return the least and the greatest value of a real dtype."""
+    if is_bool(dtype):
+        return False, True
+    if is_integer(dtype):
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return -math.inf, math.inf

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_str_or_bytes, kind_of
+from tensorprep.model.dtypes import is_integer_or_float, is_str_or_bytes, kind_of
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.tensors import Array
@@ -15,10 +16,20 @@ from tensorprep.ops.base.kinds import ARRAY, NAMES
 from tensorprep.ops.base.op import Op, param
 from tensorprep.ops.shared.alignment import Alignment
 from tensorprep.ops.shared.condition import CONDITION, Condition
-from tensorprep.ops.shared.operands import find_names, load_text, read_index, read_mask, require_index, require_vector
+from tensorprep.ops.shared.operands import (
+    find_names,
+    load_text,
+    read_index,
+    read_mask,
+    require_index,
+    require_vector,
+    respell_numbers,
+)
 
 
 class RowFilter(Op):
+    """The options with which `take` and `subgraph` choose rows."""
+
     index: Source | None = param(
         ARRAY, "Positions, in the order wanted. Negative ones count from the end.", None, main=True
     )
@@ -39,18 +50,21 @@ class RowFilter(Op):
         return self.index is not None or self.names is not None
 
     def tested_labels(self, bundle: Bundle) -> set[str]:
-        """Return the bundle's axes that the condition or the mask runs over."""
-        labels = [bundle.label(each.key) for each in self.where.comparisons] if self.where else []
-        return {label for label in [*labels, self.operand_label(self.mask)] if label and label in bundle.axis_lengths()}
+        """Return the labels of the bundle's axes that the condition or the mask runs over."""
+        labels = {self.operand_label(self.mask)}
+        if self.where:
+            labels.update(bundle.label(comparison.key) for comparison in self.where.comparisons)
+        return {label for label in bundle.axis_lengths() if label in labels}
 
-    def filtered_count(self, rows: Alignment) -> int | None:
+    def count_rows(self, rows: Alignment) -> int | None:
+        """Check the options against the specs. Return how many rows are kept, or None if that depends on values."""
         if self.index:
             require_index(self.index.spec, "--index")
             return self.index.spec.shape[0]
         if self.names:
             require_vector(self.names.spec, "--names")
-            require_vector(self._all_names(rows).spec, "--among", rows.length)
-            if "V" in (kind_of(self.names.spec.dtype), kind_of(self._all_names(rows).spec.dtype)):
+            require_vector(self._row_names(rows).spec, "--among", rows.length)
+            if "V" in (kind_of(self.names.spec.dtype), kind_of(self._row_names(rows).spec.dtype)):
                 raise UsageError("records are not names.", hint="Pick one field, as KEY/FIELD.")
             return self.names.spec.shape[0]
         if self.mask:
@@ -61,38 +75,44 @@ class RowFilter(Op):
                 raise UsageError(f"--where tests {' and '.join(sorted(others))}, but the axis runs over {rows.label}.")
         return None
 
-    def filtered_positions(self, rows: Alignment) -> Positions:
+    def find_rows(self, rows: Alignment) -> Positions:
+        """Return the positions of the rows to keep."""
         if self.index:
             return read_index(self.index, rows.length or 0, "--index", negative=True)
         if self.mask:
             return read_mask(self.align_operand(self.mask, rows.bundle, rows.label), "--mask")
         if self.where:
-            return self.where.positions(rows.bundle)
+            return self.where.find_positions(rows.bundle)
         assert self.names
-        all_names = self.align_operand(self._all_names(rows), rows.bundle, rows.label)
-        wanted, known = load_text(self.names), load_text(all_names)
-        if not self.among and not isin_text(wanted, known).any():
-            known = _other_names(rows, wanted, known)
-        return find_names(
-            wanted, known, f"the names of the {rows.label}" if rows.label and not self.among else "--among"
-        )
+        return self._find_named_rows(rows, load_text(self.names))
 
-    def _all_names(self, rows: Alignment) -> Source:
+    def _find_named_rows(self, rows: Alignment, wanted: Array) -> Array:
+        row_names = self.align_operand(self._row_names(rows), rows.bundle, rows.label)
+        known = load_text(row_names)
+        if not self.among and not isin_text(wanted, known).any():
+            positions = _find_in_text_columns(rows, wanted)
+            if positions is not None:
+                return positions
+        if is_integer_or_float(row_names.spec.dtype):
+            wanted = respell_numbers(wanted, row_names.spec.dtype)
+        return find_names(wanted, known, "--among" if self.among else f"the names of the {rows.label}")
+
+    def _row_names(self, rows: Alignment) -> Source:
         if self.among:
             return self.among
         if rows.label not in rows.bundle.names:
             raise UsageError(
                 "this file does not say what its rows are called.", hint="Add --among, such as --among :node_names."
             )
-        return rows.bundle.find(rows.bundle.names[rows.label or ""])
+        return read_unpacked(rows.bundle, rows.bundle.names[rows.label or ""])
 
 
-def _other_names(rows: Alignment, wanted: Array, usual: Array) -> Array:
-    """A text column that has all the wanted names, such as the symbols of genes that are named by id."""
+def _find_in_text_columns(rows: Alignment, wanted: Array) -> Array | None:
+    """Return the names' positions in a text column that has them all, such as the symbols of genes named by id."""
     for key, source in rows.bundle.arrays.items():
         if rows.bundle.label(key) == rows.label and source.spec.rank == 1 and is_str_or_bytes(source.spec.dtype):
-            values = load_text(source)
-            if isin_text(wanted, values).all():
+            column = load_text(source)
+            if isin_text(wanted, column).all():
                 note(f"the names were found in '{key}'.")
-                return values
-    return usual
+                return find_names(wanted, column, f"the names of the {rows.label}")
+    return None
