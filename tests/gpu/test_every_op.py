@@ -8,7 +8,7 @@ from gpu.stand_in.card import card
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from op_cases import SETTINGS, run_case
-from op_oracles import ORACLES, Draw
+from oracles import ORACLES, Draw
 
 from tensorprep.ops.registry import builtin_names
 

@@ -1,0 +1,7 @@
+from oracles.base import SAME, oracle, single
+
+
+@oracle("check")
+def check(draw):
+    values = draw.values(draw.shape())
+    return single(draw, values, "", values, layout=SAME)
