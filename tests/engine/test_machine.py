@@ -11,7 +11,7 @@ from tensorprep.engine.runtime import machine
 def tree(monkeypatch):
     def install(membership, settings):
         files = {"/proc/self/cgroup": membership} | {f"/sys/fs/cgroup/{path}": text for path, text in settings.items()}
-        monkeypatch.setattr(machine, "_words", lambda path: files.get(path, "").split())
+        monkeypatch.setattr(machine, "_read_words", lambda path: files.get(path, "").split())
         monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(64), raising=False)
 
     return install

@@ -54,7 +54,7 @@ class Dialect(NamedTuple):
 
     @property
     def allows_trailing_comments(self) -> bool:
-        """Whether a comment may follow the last cell, which is so where that is a number or the file is a plain list."""
+        """Whether a comment may follow the last cell: where that is a number, or the file is a plain list."""
         return self.holds_values[-1:] == (True,) or self.delimiter in (SPACES, WHOLE_LINE)
 
     def unify_delimiters(self, data: Bytes) -> Bytes:
