@@ -179,3 +179,11 @@ def test_a_pattern_must_tell_the_parts_apart(cli, output, problem):
     np.save("in.npy", [1, 2])
     assert problem in cli.refuses(f"shard in.npy --count 2 -o '{output}'")
     assert os.listdir() == ["in.npy"]
+
+
+def test_replacing_an_id_map_that_ids_refer_to_is_noted(cli):
+    np.savez("events.npz", item=[30, 10, 20, 10])
+    np.save("other.npy", [7, 8, 9])
+    cli("remap-ids events.npz --key item -o ids.npz")
+    assert "still refer" not in cli("convert other.npy -o ids.npz:extra").err
+    assert "the ids in item still refer" in cli("convert other.npy -o ids.npz:item_ids").err

@@ -56,3 +56,10 @@ def test_arrays_of_one_length_are_placed_by_their_labels(matrix, labels, key):
         name: Planned(Spec("dense", (3,) * rank, np.dtype(float))) for name, rank in [("m", 2), ("a", len(labels))]
     }
     assert place(Bundle(arrays, axes={"m": matrix, "a": labels}, main="m")).keys == {"m": "X", "a": key}
+
+
+def test_the_order_of_columns_survives_an_npz(cli):
+    anndata.AnnData(np.ones((2, 2)), {"z": [1, 2], "a": [3, 4], "m": [5, 6]}).write_h5ad("a.h5ad")
+    cli("convert a.h5ad -o b.npz")
+    cli("convert b.npz -o c.h5ad")
+    assert list(anndata.read_h5ad("c.h5ad").obs) == ["z", "a", "m"]

@@ -116,3 +116,26 @@ def test_records_that_were_never_written_are_missing(cli):
     with netCDF4.Dataset("b.nc") as file:
         assert (file["early"][:].tolist(), file["never"][:].tolist()) == ([None, 5], [None, None])
         assert file["remark"][:].tolist() == ["", "dry"]
+
+
+def test_one_note_names_all_variables_that_can_no_longer_grow(cli, weather):
+    assert cli("slice a.nc --key t2m :1 -o b.nc").err.count("unlimited") == 1
+
+
+@pytest.fixture
+def packed(cli):
+    data = xr.Dataset({"t": ("time", [270.5, np.nan, 290.0], {"units": "K"})})
+    data.to_netcdf("a.nc", encoding={"t": {"dtype": "i2", "scale_factor": 0.5, "add_offset": 273.0, "_FillValue": -9}})
+    return data["t"].values
+
+
+def test_packing_survives_an_npz(cli, packed):
+    assert "stored numbers of t" in cli("convert a.nc -o b.npz").err
+    assert np.load("b.npz")["t"].tolist() == [-5, -9, 34]
+    cli("slice b.npz 0:3 -o c.npz")
+    cli("cast c.npz --dtype float64 -o d.npy")
+    np.testing.assert_array_equal(np.load("d.npy"), packed)
+
+
+def test_a_format_that_loses_the_packing_says_so(cli, packed):
+    assert "without their scale_factor, add_offset, _FillValue" in cli("convert a.nc:t -o b.npy").err

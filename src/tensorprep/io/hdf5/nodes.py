@@ -18,8 +18,9 @@ from tensorprep.model.errors import FileError, error_context
 HDF5_ERRORS = (OSError, RuntimeError, ValueError, KeyError, TypeError, OverflowError)
 """What h5py raises for a damaged or unusual file."""
 _CHUNK_CACHE_BYTES = 1 << 20
-_METADATA_CACHE_BYTES = 1 << 20
-"""As HDF5 counts them, which is many times less than they take in memory."""
+_EMPTIED_CACHE_BYTES = 1 << 12
+_MAX_CACHED_ENTRIES = 1_000
+"""HDF5 limits its metadata cache by size on disk, where a dataset takes a twentieth of what it does in memory."""
 
 ObjectId = tuple[object, int]
 """A file, and an address within it. It is the same for every name of one object."""
@@ -45,6 +46,15 @@ class Hdf5File:
     def open(self) -> h5py.File:
         return _recent_files()(self.input) if self._root is None else self._root
 
+    def open_member(self, path: bytes, group: h5py.Group | None = None) -> h5py.HLObject:
+        """Return the object at `path`, from the root or from `group`. This costs less than indexing does."""
+        root = self.open()
+        _limit_cache(root.id)
+        item = h5py.h5o.open((root if group is None else group).id, path)
+        if isinstance(item, h5py.h5d.DatasetID):
+            return h5py.Dataset(item, readonly=True)
+        return h5py.Group(item) if isinstance(item, h5py.h5g.GroupID) else h5py.Datatype(item)
+
     def identify(self, item: h5py.HLObject) -> ObjectId:
         """Return the id of an object of this file, or of one that an external link leads to."""
         status = h5py.h5g.get_objinfo(item.id)
@@ -64,12 +74,16 @@ class Node(NamedTuple):
         return _recent_nodes()(self.file, self.path)
 
 
-def open_member(group: h5py.Group, path: bytes) -> h5py.HLObject:
-    """Return `group[path]` for reading, at a third of the cost."""
-    item = h5py.h5o.open(group.id, path)
-    if isinstance(item, h5py.h5d.DatasetID):
-        return h5py.Dataset(item, readonly=True)
-    return h5py.Group(item) if isinstance(item, h5py.h5g.GroupID) else h5py.Datatype(item)
+def _limit_cache(file: h5py.h5f.FileID) -> None:
+    size, _, _, entries = file.get_mdc_size()
+    if entries > _MAX_CACHED_ENTRIES:
+        # The cache evicts when it is first used after being made smaller.
+        settings = file.get_mdc_config()
+        settings.set_initial_size, settings.min_size = True, _EMPTIED_CACHE_BYTES
+        for limit in (_EMPTIED_CACHE_BYTES, size):
+            settings.initial_size = limit
+            file.set_mdc_config(settings)
+            h5py.h5g.get_objinfo(file)
 
 
 def _open_file(file: InputFile) -> h5py.File:
@@ -87,4 +101,4 @@ def _open_file(file: InputFile) -> h5py.File:
 
 # HDF5 closes a file once nothing refers to it or its members, so dropping one never disturbs a thread that uses it.
 _recent_files = per_run(lambda: lru_cache(8)(_open_file))
-_recent_nodes = per_run(lambda: lru_cache(16)(lambda file, path: open_member(file.open(), path)))
+_recent_nodes = per_run(lambda: lru_cache(16)(Hdf5File.open_member))

@@ -13,7 +13,7 @@ from tensorprep.io.hdf5.attributes import decode_name, list_attributes
 from tensorprep.io.hdf5.chunks import filters_of
 from tensorprep.io.hdf5.dataset import has_only_text_objects, open_dataset
 from tensorprep.io.hdf5.guards import count_surplus_bytes, require_sound_heaps, require_sound_type
-from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Hdf5File, Node, ObjectId, open_member
+from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Hdf5File, Node, ObjectId
 from tensorprep.io.storage.tracking import record_unread
 from tensorprep.io.tree.conventions import SoftLink, link_target
 from tensorprep.model.attributes import Attributes
@@ -71,7 +71,7 @@ class _Scan:
         self._file, self._wanted_key = file, wanted_key
         self._open_groups: list[ObjectId] = []
         self._alias_count = 0
-        self._add_item(open_member(file.open(), b"/"), b"/", "")
+        self._add_item(file.open_member(b"/"), b"/", "")
 
     def follow_soft_links(self) -> None:
         """List what they lead to. Only keys are followed, so no link leaves the file."""
@@ -79,7 +79,7 @@ class _Scan:
             for key, link in links.items():
                 del self.opaque[key]
                 path = f"/{link_target(key, link.path)}".encode()
-                self._add_item(open_member(self._file.open(), path), path, key)
+                self._add_item(self._file.open_member(path), path, key)
                 self.aliases[key] = link
 
     def _followable_links(self) -> dict[str, SoftLink]:
@@ -148,7 +148,7 @@ class _Scan:
                 problem = "which cannot be opened" if follow else _NEEDS_FLAG
                 self.opaque[key] = Opaque(f"a link to {external.filename}:{external.path}, {problem}", external)
                 return
-        self._add_item(open_member(group, name), path, key)
+        self._add_item(self._file.open_member(name, group), path, key)
 
     def _add_dataset(self, dataset: h5py.Dataset, node: Node, key: str) -> None:
         require_sound_type(dataset.id.get_type())

@@ -187,30 +187,31 @@ class ArchiveWriter:
 
     def __init__(self, file: OutputFile) -> None:
         self.file = file
-        self._entries: dict[str, _Entry] = {}
+        self._names: set[str] = set()
+        self._unfinished: dict[str, _Entry] = {}
+        self._directory = bytearray()
 
     def data_offset(self, name: str, offset: int) -> int:
         """Where the bytes of a stored member that began at `offset` would start."""
         return offset + len(_Entry(_encoded_name(name), STORED, offset).local_header())
 
     def begin(self, name: str, method: int, slack: int = 0) -> None:
-        if name in self._entries:
+        if name in self._names:
             raise UsageError(f"two arrays would both be stored as '{name}'.", hint="Rename one.")
-        self._entries[name] = _Entry(_encoded_name(name), method, self.file.position, slack=slack)
-        self.file.write(self._entries[name].local_header())
+        self._names.add(name)
+        self._unfinished[name] = _Entry(_encoded_name(name), method, self.file.position, slack=slack)
+        self.file.write(self._unfinished[name].local_header())
 
     def end(self, name: str, crc: int, size: int) -> None:
-        entry = self._entries[name]
+        entry = self._unfinished.pop(name)
         stored_size = size if entry.method == STORED else self.file.position - entry.offset - len(entry.local_header())
-        self._entries[name] = entry._replace(crc=crc, stored_size=stored_size, size=size)
-        self.file.patch(entry.offset, self._entries[name].local_header())
+        entry = entry._replace(crc=crc, stored_size=stored_size, size=size)
+        self.file.patch(entry.offset, entry.local_header())
+        self._directory += entry.central_header()
 
     def close(self, comment: bytes = b"") -> None:
-        directory = bytearray()
-        for entry in self._entries.values():
-            directory += entry.central_header()
-        offset, size, count = self.file.position, len(directory), len(self._entries)
-        self.file.write(directory)
+        offset, size, count = self.file.position, len(self._directory), len(self._names)
+        self.file.write(self._directory)
         if count >= 0xFFFF or offset + size >= _SEE_ZIP64:
             self.file.write(
                 _END64.pack(_END64_MAGIC, _END64.size - 12, _VERSION, _VERSION, 0, 0, count, count, size, offset)

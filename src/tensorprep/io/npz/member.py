@@ -16,10 +16,11 @@ from tensorprep.model.errors import FileError
 STORED, DEFLATED = 0, 8
 _FEED_BYTES = 1 << 18
 _COPY_BYTES = 4 << 20
+_checksum_lock = threading.Lock()
 
 
 class Member:
-    __slots__ = ("_checksum", "crc", "file", "method", "name", "offset", "size", "stored_size")
+    __slots__ = ("_checksum", "_is_verified", "crc", "file", "method", "name", "offset", "size", "stored_size")
 
     def __init__(
         self,
@@ -32,7 +33,9 @@ class Member:
     ) -> None:
         self.file, self.name, self.offset, self.method, self.crc = file, name, offset, method, crc
         self.stored_size, self.size = sizes
-        self._checksum = _Checksum(self.size, crc)
+        self._checksum: _Checksum | None = None
+        """Exists only from the first read until it is verified, since an archive may have very many members."""
+        self._is_verified = crc is None
 
     def first_bytes(self, count: int) -> bytes:
         return self._decoder()(0, min(count, self.size)).tobytes()
@@ -40,11 +43,11 @@ class Member:
     def reader(self) -> Callable[[int, int], Bytes]:
         """A function from a span to its bytes. Each span starts no earlier than the one before."""
         if self.method == DEFLATED:
-            return _Inflater(self, self._checksum.add).read
+            return _Inflater(self, self._add_to_checksum).read
 
         def read(start: int, stop: int) -> Bytes:
             data = self.file.array_at(self.offset + start, stop - start)
-            self._checksum.add(start, data)
+            self._add_to_checksum(start, data)
             return data
 
         return read
@@ -56,8 +59,8 @@ class Member:
 
     def verify(self) -> None:
         """Read whatever the checksum has not yet covered."""
-        if self.method in (STORED, DEFLATED):
-            read, done = self.reader(), self._checksum.position
+        if self.method in (STORED, DEFLATED) and not self._is_verified:
+            read, done = self.reader(), self._checksum.position if self._checksum else 0
             for start, stop in block_spans(self.size - done, _COPY_BYTES):
                 read(done + start, done + stop)
 
@@ -65,9 +68,20 @@ class Member:
         for start, stop in block_spans(self.stored_size, _COPY_BYTES):
             data = self.file.array_at(self.offset + start, stop - start)
             if self.method == STORED:
-                self._checksum.add(start, data)
+                self._add_to_checksum(start, data)
             yield data
         record_copied(self.file, self.name)
+
+    def _add_to_checksum(self, start: int, data: Bytes) -> None:
+        with _checksum_lock:
+            if self._is_verified:
+                return
+            checksum = self._checksum = self._checksum or _Checksum()
+        checksum.add(start, data)
+        if checksum.position == self.size:
+            if checksum.crc != self.crc:
+                raise FileError("the checksum does not match, so the file is damaged.")
+            self._is_verified, self._checksum = True, None
 
     def _decoder(self) -> Callable[[int, int], Bytes]:
         if self.method == DEFLATED:
@@ -76,14 +90,10 @@ class Member:
 
 
 class _Checksum:
-    """Takes blocks in any order, and raises as soon as they add up to the whole with the wrong CRC."""
+    """The CRC of the bytes before `position`, from blocks that may come in any order and on any thread."""
 
-    __slots__ = ("_ahead", "_crc", "_expected", "_lock", "_size", "position")
-
-    def __init__(self, size: int, expected: int | None) -> None:
-        self._size, self._expected = size, expected
-        self.position = size if expected is None else 0
-        self._crc = 0
+    def __init__(self) -> None:
+        self.position = self.crc = 0
         self._ahead: dict[int, tuple[int, int]] = {}
         self._lock = threading.Lock()
 
@@ -91,14 +101,12 @@ class _Checksum:
         stop = start + len(data)
         with self._lock:
             if start <= self.position < stop:
-                self._crc, self.position = isal_zlib.crc32(data[self.position - start :].data, self._crc), stop
+                self.crc, self.position = isal_zlib.crc32(data[self.position - start :].data, self.crc), stop
             elif self.position < start < stop:
                 self._ahead[start] = (stop, isal_zlib.crc32(data.data))
             while self.position in self._ahead:
                 stop, crc = self._ahead.pop(self.position)
-                self._crc, self.position = isal_zlib.crc32_combine(self._crc, crc, stop - self.position), stop
-            if self._expected is not None and self.position == self._size and self._crc != self._expected:
-                raise FileError("the checksum does not match, so the file is damaged.")
+                self.crc, self.position = isal_zlib.crc32_combine(self.crc, crc, stop - self.position), stop
 
 
 class _Inflater:
