@@ -10,7 +10,7 @@ from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.sources.basic import Streamed, host_blocks
 from tensorprep.model.dtypes import is_bool, is_signed, is_unsigned
 from tensorprep.model.errors import FileError
-from tensorprep.model.source import Source
+from tensorprep.model.source import Source, all_as
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Coo
 
@@ -26,8 +26,8 @@ def mirror_triangle(triangle: Source, symmetry: str, nnz: int | None = None) -> 
     mirror_values(np.zeros(0, dtype), symmetry)  # refuses a dtype early
 
     def produce() -> Iterator[Coo]:
-        yield from host_blocks(to_coo(triangle))
-        for block in host_blocks(to_coo(triangle)):
+        yield from all_as(Coo, host_blocks(to_coo(triangle)))
+        for block in all_as(Coo, host_blocks(to_coo(triangle))):
             entries = block.entries(block.coords[0] != block.coords[1])
             yield Coo(mirror_values(entries.data, symmetry), entries.coords[::-1], shape)
 
