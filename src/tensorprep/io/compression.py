@@ -11,7 +11,7 @@ _PRIMER_BYTES = 16
 
 
 def fast_deflate(data: memoryview, *, whole_stream: bool) -> bytes:
-    """A zlib stream, or else raw blocks that end on a byte and are not the last, so that more can follow."""
+    """Return a zlib stream, or else raw blocks that end on a byte and are not the last, so that more can follow."""
     compressor = isal_zlib.compressobj(1, wbits=_ZLIB_STREAM if whole_stream else RAW_DEFLATE)
     # Without a short first block, the output now and then depends on the compressor's address.
     primer = compressor.compress(data[:_PRIMER_BYTES]) + compressor.flush(isal_zlib.Z_SYNC_FLUSH)

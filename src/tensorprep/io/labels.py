@@ -55,7 +55,8 @@ def encode_labels_and_attributes(bundle: Bundle, most_bytes: int) -> tuple[str, 
             note(f"the {name} are too many for this format, and are left out. Write .h5 to keep them.")
     stored = document.get("attributes", {})
     others = {path: without_keys(own, stored.get(path, ())) for path, own in bundle.attrs.items()}
-    return _to_json(document) if stored or document["axes"] else "", bundle.replace(attrs=others)
+    text = _to_json(document) if stored or document["axes"] else ""
+    return text, bundle.replace(attrs=others)
 
 
 def _to_json(document: dict[str, Any]) -> str:

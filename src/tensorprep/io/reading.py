@@ -17,6 +17,8 @@ _shared_spec = lru_cache(256)(Spec)
 
 
 class Reader:
+    """Reads addresses, and keeps each file's bundle for the next address in it."""
+
     def __init__(self, known: dict[str, Bundle] | None = None) -> None:
         self.known = dict(known or {})
         """By real path. A pipeline also enters here what it will have saved by the time it is read."""

@@ -8,7 +8,7 @@ from tensorprep.io.storage.input_file import InputFile
 from tensorprep.model.errors import FileError
 
 
-def _refusal(file: InputFile) -> str | None:
+def _describe_refusal(file: InputFile) -> str | None:
     head = file.head
     if head.startswith((b"CDF\1", b"CDF\2", b"CDF\5")):
         return "this is classic netCDF, and only netCDF-4 can be read. Convert it with: nccopy -k nc4 IN OUT."
@@ -20,14 +20,14 @@ def _refusal(file: InputFile) -> str | None:
 
 
 def _mentions_biom(file: InputFile) -> bool:
-    """The keys of a JSON object come in any order, so the name is asked too."""
+    """Look for BIOM's keys, and since those of a JSON object come in any order, at the file's name too."""
     signs = (b"Biological Observation Matrix", b"biom-format.org", b'"matrix_type"')
     return any(sign in file.head for sign in signs) or file.name.lower().endswith(".biom")
 
 
 def is_unsupported(file: InputFile) -> bool:
-    return _refusal(file) is not None
+    return _describe_refusal(file) is not None
 
 
 def refuse_unsupported(file: InputFile) -> NoReturn:
-    raise FileError(_refusal(file) or "")
+    raise FileError(_describe_refusal(file) or "")

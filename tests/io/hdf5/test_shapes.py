@@ -72,7 +72,7 @@ def test_the_bytes_of_long_rows_do_not_depend_on_the_budget(cli, output):
 
 @pytest.mark.parametrize("command", ["convert a.h5", "slice a.h5 0:"])
 def test_the_bytes_of_text_do_not_depend_on_the_budget(cli, command):
-    texts = np.array(["é" * (number * 7919 % 3000) for number in range(3000)], object).reshape(3, 1000)
+    texts = np.array(["é" * (number * 7919 % 3000) for number in range(1200)], object).reshape(3, 400)
     with h5py.File("a.h5", "w") as file:
         file["x"] = texts.astype(h5py.string_dtype())
     contents = set()

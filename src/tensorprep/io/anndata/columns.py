@@ -29,7 +29,7 @@ def read_categories(source: Source, ordered: Any) -> Categories:
 
 
 def categorical_values(name: str, codes: Source, categories: Categories) -> Source:
-    """A missing value is `MISSING` among text, and zero among numbers."""
+    """Return the values that the codes stand for. A missing one is `MISSING` among text, and zero among numbers."""
     if not is_integer(codes.spec.dtype) or codes.spec.sparse:
         raise FileError(f"its codes are {codes.spec}, not whole numbers")
     values = categories.values
@@ -73,7 +73,7 @@ def encode_categorical(key: str, source: Source, mask: Source | None) -> tuple[S
 
 
 def is_categorical(spec: Spec) -> bool:
-    """Whether it has categories, and is still a column of their kind."""
+    """Return whether it has categories, and is still a column of their kind."""
     if spec.categories is None or spec.rank != 1 or spec.sparse:
         return False
     return kind_of(spec.dtype) == kind_of(spec.categories.values.dtype)

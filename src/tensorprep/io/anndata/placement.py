@@ -28,12 +28,12 @@ class Placement(NamedTuple):
 
 
 def place(bundle: Bundle) -> Placement:
-    matrix = _main_matrix(bundle)
+    matrix = _find_main_matrix(bundle)
     labels = (*bundle.axes.get(matrix or "", ()), None, None)[:2]
     from_anndata = bundle.conventions.details.get("dialect") == NAME
     rows, columns = ((label or "").rpartition("_")[2] for label in labels)
     flip = not from_anndata and columns in _OBSERVED and rows not in _OBSERVED
-    meaning = _meaning(() if is_whole(bundle, NAME) else labels[:: -1 if flip else 1])
+    meaning = _map_labels(() if is_whole(bundle, NAME) else labels[:: -1 if flip else 1])
     axes = {key: tuple(meaning.get(label or "") for label in each) for key, each in bundle.axes.items() if any(each)}
     flipped = [key for key in bundle.arrays if flip and (key == matrix or axes.get(key) == (GENES, CELLS))]
     axes |= dict.fromkeys(flipped, (CELLS, GENES))
@@ -49,17 +49,17 @@ def place(bundle: Bundle) -> Placement:
     taken = set(keys.values())
     for key, source in bundle.arrays.items():
         if key not in keys:
-            group = _group_for(source.spec, axes.get(key), shape)
+            group = _choose_group(source.spec, axes.get(key), shape)
             names = [posixpath.basename(key), key.replace("/", "_")] if group != "uns" else []
             choices = [suggested.get(key, key.replace("raw.", "raw/", 1)), *(f"{group}/{name}" for name in names)]
             keys[key] = _first_free([*filter(has_place, choices), f"uns/{key}"], taken)
             taken.add(keys[key])
-    keys = _without_nested_columns(bundle, keys)
+    keys = _flatten_nested_keys(bundle, keys)
     return Placement(keys, flipped, {keys[key]: labels for key, labels in axes.items() if key in keys})
 
 
-def _meaning(labels: AxisLabels) -> dict[str, str]:
-    """The axis of AnnData that each label stands for, given the labels of X."""
+def _map_labels(labels: AxisLabels) -> dict[str, str]:
+    """Return the axis of AnnData that each label stands for, given the labels of X."""
     found: dict[str, str] = {}
     for label, axis in zip(labels, (CELLS, GENES), strict=False):
         if label:
@@ -68,7 +68,7 @@ def _meaning(labels: AxisLabels) -> dict[str, str]:
 
 
 def check_anndata(bundle: Bundle) -> dict[str, int]:
-    """Refuse what anndata could not open. Returns the length of each axis."""
+    """Refuse what anndata could not open, and return the length of each axis."""
     placement, arrays = place(bundle), {}
     for old, key in placement.keys.items():
         spec = bundle.arrays[old].spec
@@ -78,7 +78,7 @@ def check_anndata(bundle: Bundle) -> dict[str, int]:
 
 
 def is_masked(group: str, specs: dict[str, Spec], attrs: Attributes) -> bool:
-    """Whether the group is one column: its values, and a mask of those that are missing."""
+    """Return whether the group is one column: its values, and a mask of those that are missing."""
     values, mask = specs.get(f"{group}/values"), specs.get(f"{group}/mask")
     if not values or not mask or not is_bool(mask.dtype) or values.rank != 1 or values.shape != mask.shape:
         return False
@@ -88,7 +88,7 @@ def is_masked(group: str, specs: dict[str, Spec], attrs: Attributes) -> bool:
     return is_exact(values.dtype) and not plain_group
 
 
-def _main_matrix(bundle: Bundle) -> str | None:
+def _find_main_matrix(bundle: Bundle) -> str | None:
     if "X" in bundle.arrays or is_whole(bundle, NAME):
         return "X" if "X" in bundle.arrays else None
     if bundle.main in bundle.arrays:
@@ -104,8 +104,8 @@ def _main_matrix(bundle: Bundle) -> str | None:
     )
 
 
-def _group_for(spec: Spec, labels: AxisLabels | None, matrix: tuple[int | None, ...]) -> str:
-    """By what its axes run over, or else by its length, as row ops would take it."""
+def _choose_group(spec: Spec, labels: AxisLabels | None, matrix: tuple[int | None, ...]) -> str:
+    """Return an array's group: by what its axes run over, or else by its length, as row ops would take it."""
     if labels is None and spec.rank and spec.shape[0] is not None and spec.shape[0] in matrix[:2]:
         labels = (CELLS if spec.shape[0] == matrix[0] else GENES,)
     if spec.dtype.names or not labels or labels[0] not in (CELLS, GENES):
@@ -125,8 +125,8 @@ def _first_free(choices: list[str], taken: set[str]) -> str:
     return free[0]
 
 
-def _without_nested_columns(bundle: Bundle, keys: dict[str, str]) -> dict[str, str]:
-    """AnnData's aligned groups are flat, but for the data frames in obsm and varm and for nullable columns."""
+def _flatten_nested_keys(bundle: Bundle, keys: dict[str, str]) -> dict[str, str]:
+    """Return the keys, flattened in aligned groups but for the data frames in obsm and varm and nullable columns."""
     specs = {new: bundle.arrays[old].spec for old, new in keys.items()}
     flat, taken = dict(keys), set(keys.values())
     for old, key in keys.items():

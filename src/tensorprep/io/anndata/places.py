@@ -40,7 +40,7 @@ _SCANPY_PROBE_KEYS = {**_SCANPY_KEYS, "features/gene_id": "var/gene_ids", "featu
 
 
 def scanpy_keys(bundle: Bundle) -> dict[str, str]:
-    """The keys that scanpy gives to the columns of a 10x matrix. Nothing for other bundles."""
+    """Return the keys that scanpy gives to the columns of a 10x matrix, or nothing for other bundles."""
     if not any(key.partition("/")[2] in _SCANPY_KEYS for key in bundle.names.values()):
         return {}
     columns = {key: key.partition("/")[2] for key in bundle.arrays}
@@ -49,12 +49,12 @@ def scanpy_keys(bundle: Bundle) -> dict[str, str]:
 
 
 def declared_columns(attrs: Attributes) -> list[str]:
-    """The index and the columns that a data frame lists. A name may have slashes in it."""
+    """Return the index and the columns that a data frame lists. A name may have slashes in it."""
     return [name for each in TABLE_ATTRIBUTES for name in read_text_list_attribute(attrs, each)]
 
 
 def table_of(key: str, attrs: Mapping[str, Attributes]) -> str | None:
-    """The path of the data frame that lists `key` as a column whose name has a slash."""
+    """Return the path of the data frame that lists `key` as a column whose name has a slash."""
     steps = key.split("/")
     for depth in range(1, len(steps) - 1):
         table = "/".join(steps[:depth])

@@ -29,10 +29,10 @@ def recognises(bundle: Bundle) -> bool:
 
 def read_anndata(bundle: Bundle) -> Bundle:
     if _has_record_tables(bundle):
-        bundle = _from_records(bundle)
+        bundle = _split_record_tables(bundle)
     for key in list(bundle.attrs):
         if key in bundle.attrs and key not in bundle.opaque:
-            bundle = _element(bundle, key)
+            bundle = _read_element(bundle, key)
     tables = {label: path if path in bundle.attrs else path.replace("/", ".") for label, path in TABLES.items()}
     names = {
         label: f"{path}/{read_text_attribute(bundle.attrs.get(path, {}), '_index')}" for label, path in tables.items()
@@ -46,17 +46,19 @@ def read_anndata(bundle: Bundle) -> Bundle:
     return with_details(bundle.replace(conventions=bundle.conventions._replace(format="h5ad")), old=old)
 
 
-def _element(bundle: Bundle, key: str) -> Bundle:
+def _read_element(bundle: Bundle, key: str) -> Bundle:
     attrs = bundle.attrs[key]
     if key in bundle.arrays:
         table = table_of(key, bundle.attrs) or posixpath.dirname(key)
         beside = f"{table}/__categories{key.removeprefix(table)}"  # as version 0.7 and SeuratDisk have it
         if beside in bundle.arrays and ("categories" in attrs or is_integer(bundle.arrays[key].spec.dtype)):
-            bundle = _categorical(bundle, key, key, beside, read_attribute(bundle.attrs[beside], "ordered"))
+            bundle = _read_categorical(bundle, key, key, beside, read_attribute(bundle.attrs[beside], "ordered"))
         return bundle
     encoding = read_text_attribute(attrs, "encoding-type")
     if encoding == "categorical":
-        return _categorical(bundle, key, f"{key}/codes", _categories_key(bundle, key), read_attribute(attrs, "ordered"))
+        return _read_categorical(
+            bundle, key, f"{key}/codes", _categories_key(bundle, key), read_attribute(attrs, "ordered")
+        )
     if encoding == "nullable-string-array":
         return join_parts(bundle, {key: lambda part: columns.nullable_text(part("values"), part("mask"))})
     if encoding in _PLAIN_GROUPS:
@@ -68,12 +70,12 @@ def _element(bundle: Bundle, key: str) -> Bundle:
 
 
 def _categories_key(bundle: Bundle, key: str) -> str:
-    """The categories are an element of their own, and so may be nullable text."""
+    """Return the key of a column's categories. They are an element of their own, and so may be nullable text."""
     return f"{key}/categories" if f"{key}/categories" in bundle.arrays else f"{key}/categories/values"
 
 
-def _categorical(bundle: Bundle, key: str, codes_key: str, categories_key: str, ordered: object) -> Bundle:
-    """One array of values; or for numbers of which some are missing, `values` and `mask` as in a nullable column."""
+def _read_categorical(bundle: Bundle, key: str, codes_key: str, categories_key: str, ordered: object) -> Bundle:
+    """Decode a column as one array, or as `values` and `mask` if it has numbers of which some are missing."""
     attrs = without_keys(bundle.attrs.get(key, {}), (*ENCODING, "ordered", "categories"))
     rest = bundle.without(key).without(categories_key)
     try:
@@ -87,7 +89,7 @@ def _categorical(bundle: Bundle, key: str, codes_key: str, categories_key: str, 
         f"{key}/codes": Member(codes, next(iter(arrays)), Relation.VIEW),
         f"{key}/categories": Member(bundle.find(categories_key)),
     }
-    groups = {path: each for path, each in rest.attrs.items() if not _is_spent(path, rest)}
+    groups = {path: each for path, each in rest.attrs.items() if not _is_category_group(path, rest)}
     return rest.replace(
         arrays=dict(sorted({**rest.arrays, **arrays}.items())),
         members={**rest.members, **members},
@@ -95,18 +97,18 @@ def _categorical(bundle: Bundle, key: str, codes_key: str, categories_key: str, 
     )
 
 
-def _is_spent(path: str, bundle: Bundle) -> bool:
-    """Whether it is a group that only held categories, and is no part of the table."""
+def _is_category_group(path: str, bundle: Bundle) -> bool:
+    """Return whether it is a group that only held categories, and is no part of the table."""
     return "__categories" in path.split("/") and path not in bundle.arrays
 
 
 def _has_record_tables(bundle: Bundle) -> bool:
-    """Up to version 0.6, a table is one array of records, whose first field is the index."""
+    """Return whether each table is one array of records, with the index first, as up to version 0.6."""
     fields = [bundle.arrays[key].spec.dtype.names if key in bundle.arrays else None for key in ("obs", "var")]
     return all(fields) and ("X" in bundle.arrays or all(names and names[0] == "index" for names in fields))
 
 
-def _from_records(bundle: Bundle) -> Bundle:
+def _split_record_tables(bundle: Bundle) -> Bundle:
     arrays: dict[str, Source] = {}
     attrs, members = dict(bundle.attrs), dict(bundle.members)
     for key, source in bundle.arrays.items():
@@ -122,5 +124,7 @@ def _from_records(bundle: Bundle) -> Bundle:
     for key in [key for key in arrays if posixpath.dirname(key) in _OLD_TABLES]:
         categories = f"uns/{posixpath.basename(key)}_categories"
         if categories in arrays and is_integer(arrays[key].spec.dtype):
-            bundle = _categorical(bundle.with_arrays({categories: arrays[categories]}), key, key, categories, False)
+            bundle = _read_categorical(
+                bundle.with_arrays({categories: arrays[categories]}), key, key, categories, False
+            )
     return bundle

@@ -33,13 +33,13 @@ def store_anndata(bundle: Bundle, _: Output) -> Bundle:
     lengths = check_anndata(bundle)
     if is_whole(bundle, NAME) and bundle.conventions.details["old"]:
         note("the input is in an encoding of AnnData before 0.8, and the output in the current one.")
-    placed = _without_orphans(_placed(bundle))
-    placed, indexes = _with_indexes(placed, lengths)
-    opaque = {key: _carried(bundle, key, member) for key, member in bundle.opaque.items()}
-    return Elements(placed.replace(opaque=opaque), indexes).encoded()
+    placed = _drop_orphaned_raw(_move_to_places(bundle))
+    placed, indexes = _add_indexes(placed, lengths)
+    opaque = {key: _keep_if_valid(bundle, key, member) for key, member in bundle.opaque.items()}
+    return Elements(placed.replace(opaque=opaque), indexes).encode()
 
 
-def _placed(bundle: Bundle) -> Bundle:
+def _move_to_places(bundle: Bundle) -> Bundle:
     keys, flipped, axes = place(bundle)
     arrays = {}
     for old, source in bundle.arrays.items():
@@ -60,7 +60,7 @@ def _placed(bundle: Bundle) -> Bundle:
     return bundle.replace(arrays=arrays, attrs=kept, axes=axes, names=names)
 
 
-def _without_orphans(bundle: Bundle) -> Bundle:
+def _drop_orphaned_raw(bundle: Bundle) -> Bundle:
     if "raw/X" in bundle.arrays:
         return bundle
     if orphans := [key for key in bundle.arrays if key.startswith("raw/")]:
@@ -68,8 +68,8 @@ def _without_orphans(bundle: Bundle) -> Bundle:
     return bundle.without("raw")
 
 
-def _with_indexes(bundle: Bundle, lengths: dict[str, int]) -> tuple[Bundle, dict[str, str]]:
-    """The bundle with an index in every aligned data frame, and the key of each by its frame."""
+def _add_indexes(bundle: Bundle, lengths: dict[str, int]) -> tuple[Bundle, dict[str, str]]:
+    """Return the bundle with an index in every aligned data frame, and the key of each by its frame."""
     indexes = {}
     for label, table in TABLES.items():
         if table != "raw/var" or "raw/X" in bundle.arrays:
@@ -102,8 +102,8 @@ def _default_index(bundle: Bundle, label: str, length: int, indexes: dict[str, s
     return from_array(np.arange(length).astype(f"U{len(str(length))}"))
 
 
-def _carried(bundle: Bundle, key: str, member: Opaque) -> Opaque:
-    """Without its handle, so that it is left out with a note, if anndata would not open it or it is out of step."""
+def _keep_if_valid(bundle: Bundle, key: str, member: Opaque) -> Opaque:
+    """Return the member, without its handle if anndata would not open it or a selection has passed it by."""
     if not is_whole(bundle, NAME) or not has_place(key):
         return member._replace(handle=None)
     if isinstance(member.handle, SoftLink):
@@ -114,8 +114,10 @@ def _carried(bundle: Bundle, key: str, member: Opaque) -> Opaque:
 
 
 class Elements:
+    """Gives each array and group the encoding that AnnData expects of it."""
+
     def __init__(self, bundle: Bundle, indexes: dict[str, str]) -> None:
-        """`indexes` has the key of the index of each aligned data frame."""
+        """Take the placed arrays, and the key of the index of each aligned data frame."""
         self._bundle, self._indexes = bundle, indexes
         self._specs = {key: source.spec for key, source in bundle.arrays.items()}
         self._arrays: dict[str, Source] = {}
@@ -130,8 +132,8 @@ class Elements:
                 self._children.setdefault(parent, {})[key.removeprefix(parent).lstrip("/")] = None
                 key = parent
 
-    def encoded(self) -> Bundle:
-        self._group("")
+    def encode(self) -> Bundle:
+        self._add_group("")
         opaque = {key: dict(self._bundle.attrs[key]) for key in self._bundle.opaque if key in self._bundle.attrs}
         return self._bundle.replace(arrays=self._arrays, attrs=self._attrs | opaque)
 
@@ -141,63 +143,63 @@ class Elements:
     def _encoding(self, path: str) -> str | None:
         return read_text_attribute(self._bundle.attrs.get(path, {}), "encoding-type")
 
-    def _tag(self, key: str, encoding: str, extra: dict[str, Any] | None = None) -> None:
+    def _set_encoding(self, key: str, encoding: str, extra: dict[str, Any] | None = None) -> None:
         own = without_keys(self._bundle.attrs.get(key, {}), (*ENCODING, *TABLE_ATTRIBUTES))
         version = "0.1.0" if encoding in _FIRST_VERSION else "0.2.0"
         self._attrs[key] = own | {"encoding-type": encoding, "encoding-version": version} | (extra or {})
 
-    def _group(self, path: str) -> None:
+    def _add_group(self, path: str) -> None:
         attrs, arrays = self._bundle.attrs.get(path, {}), self._bundle.arrays
         names = self._children.get(path, {})
         if len(names) == 2 and is_masked(path, self._specs, attrs):
             values, mask = arrays[f"{path}/values"], arrays[f"{path}/mask"]
             if values.spec.categories:
-                self._categorical(path, values, mask)
+                self._add_categorical(path, values, mask)
                 return
-            self._tag(path, "nullable-boolean" if is_bool(values.spec.dtype) else "nullable-integer")
+            self._set_encoding(path, "nullable-boolean" if is_bool(values.spec.dtype) else "nullable-integer")
         elif index := self._index_name(path, names):
             declared = [name for name in read_text_list_attribute(attrs, "column-order") if name in names]
             order = list(dict.fromkeys([*declared, *(name for name in names if name != index)]))
-            self._tag(path, "dataframe", {"_index": index, "column-order": order})
+            self._set_encoding(path, "dataframe", {"_index": index, "column-order": order})
         else:
-            self._tag(path, {"": "anndata", "raw": "raw"}.get(path, "dict"))
+            self._set_encoding(path, {"": "anndata", "raw": "raw"}.get(path, "dict"))
         if path == "raw":
             self._attrs[path].pop("shape", None)  # version 0.7 wrote it, and a selection makes it false
         for key in (posixpath.join(path, name) for name in names):
             if key in arrays:
-                self._column(key, decode_text(arrays[key]))
+                self._add_column(key, decode_text(arrays[key]))
             elif key not in self._bundle.opaque:
-                self._group(key)
+                self._add_group(key)
 
     def _index_name(self, path: str, names: Collection[str]) -> str | None:
-        """Of a group that is a data frame. One in uns stays a frame while its columns are of one length."""
+        """Return the index of a data frame, or None. One in uns stays a frame while its columns are of one length."""
         if path in self._indexes:
             return self._indexes[path].removeprefix(f"{path}/")
         index = read_text_attribute(self._bundle.attrs.get(path, {}), "_index")
         specs = (self._specs.get(f"{path}/{name}") or self._specs.get(f"{path}/{name}/values") for name in names)
         return index if index in names and len({spec and spec.shape for spec in specs}) == 1 else None
 
-    def _column(self, key: str, source: Source) -> None:
+    def _add_column(self, key: str, source: Source) -> None:
         if columns.is_categorical(source.spec):
-            self._categorical(key, source, None)
+            self._add_categorical(key, source, None)
         elif source.spec.nullable and source.spec.rank == 1:
-            self._tag(key, "nullable-string-array")
+            self._set_encoding(key, "nullable-string-array")
             for name, part in columns.encode_nullable_text(source).items():
-                self._array(f"{key}/{name}", part)
+                self._add_array(f"{key}/{name}", part)
         else:
-            self._array(key, source)
+            self._add_array(key, source)
 
-    def _categorical(self, key: str, values: Source, mask: Source | None) -> None:
+    def _add_categorical(self, key: str, values: Source, mask: Source | None) -> None:
         codes, categories = columns.encode_categorical(key, values, mask)
-        self._tag(key, "categorical", {"ordered": np.bool_(categories.ordered)})
-        self._array(f"{key}/codes", codes)
-        self._array(f"{key}/categories", from_array(categories.values))
+        self._set_encoding(key, "categorical", {"ordered": np.bool_(categories.ordered)})
+        self._add_array(f"{key}/codes", codes)
+        self._add_array(f"{key}/categories", from_array(categories.values))
 
-    def _array(self, key: str, source: Source) -> None:
+    def _add_array(self, key: str, source: Source) -> None:
         self._arrays[key], spec = source, source.spec
         if is_str(spec.dtype):
-            self._tag(key, "string-array" if spec.rank else "string")
+            self._set_encoding(key, "string-array" if spec.rank else "string")
         elif spec.dtype.names:
-            self._tag(key, "rec-array")
+            self._set_encoding(key, "rec-array")
         else:  # the writer tags a sparse array anew
-            self._tag(key, "array" if spec.rank else "numeric-scalar")
+            self._set_encoding(key, "array" if spec.rank else "numeric-scalar")

@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 
 from tensorprep.io.hdf5.guards import require_sound_type
-from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
+from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node, decode_name
 from tensorprep.model.attributes import Attributes
 from tensorprep.model.tensors import Array
 
@@ -61,11 +61,6 @@ def list_attributes(node: Node, item: h5py.HLObject) -> Attributes:
         require_sound_type(attrs.get_id(name).get_type())
         found[decode_name(name)] = StoredAttribute(node, name)
     return found
-
-
-def decode_name(name: str | bytes) -> str:
-    """Return a name as a key. Unlike a value, it must be typed and printed, so stray bytes are spelt as `\\xe9`."""
-    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
 
 def redirect_all(values: Array, owner: Node, redirect: Redirect) -> None:

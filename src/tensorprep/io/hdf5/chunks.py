@@ -34,7 +34,7 @@ def filters_of(dataset: h5py.Dataset) -> list[int]:
 
 
 def lists_chunks_correctly(dataset: h5py.Dataset) -> bool:
-    """Whether HDF5's walk over the chunks can be trusted. It misplaces them if only a later axis is unlimited."""
+    """Return whether HDF5's walk over the chunks is right. It misplaces them if only a later axis is unlimited."""
     unlimited = [axis for axis, most in enumerate(dataset.maxshape) if most is None]
     return hasattr(dataset.id, "chunk_iter") and (len(unlimited) != 1 or unlimited == [0])
 
@@ -76,7 +76,7 @@ class ChunkDecoder:
         return tuple(start // size for start, size in zip(origin, self._chunks, strict=True))
 
     def agrees_with_hdf5(self) -> bool:
-        """Whether both read the same bytes from the last stored chunk, and from the last one of the first row."""
+        """Return whether HDF5 reads the same from the last stored chunk, and from the last of the first row."""
         stored = self._table[..., 1]
         places = {int(place) for cells in (stored, stored[:1]) for place in np.flatnonzero(cells)[-1:]}
         for place in places:
@@ -105,7 +105,7 @@ class ChunkDecoder:
         return self._decode(offset, size, skipped)
 
     def _may_be_unfiltered(self, origin: Shape, size: int) -> bool:
-        """A dataset can exempt the chunks that overhang its edge from its filters, and h5py does not show that."""
+        """Return whether it may be an edge chunk that is exempt from the filters, which h5py does not show."""
         if not self._filters or size != self._chunk_bytes:
             return False
         return any(start + step > end for start, step, end in zip(origin, self._chunks, self._shape, strict=True))
@@ -130,7 +130,7 @@ class ChunkDecoder:
 
 
 def encode_chunk(values: Array, chunks: Shape, compress: str, shuffle: bool) -> Any:
-    """The stored bytes of a chunk. One at the edge is padded to full size."""
+    """Return the stored bytes of a chunk. One at the edge is padded to full size."""
     if values.shape != chunks:
         padded = np.zeros(chunks, values.dtype)
         padded[tuple(map(slice, values.shape))] = values
@@ -146,7 +146,7 @@ def encode_chunk(values: Array, chunks: Shape, compress: str, shuffle: bool) -> 
 
 
 def shuffle_pays(sample: Array, compress: str) -> bool:
-    """Grouping bytes by significance helps indices and counts a great deal, and hurts repeated floats."""
+    """Return whether shuffling shrinks the sample. It helps indices and counts, and hurts repeated floats."""
     if compress == "none" or sample.itemsize == 1:
         return False
     plain, shuffled = (len(encode_chunk(sample, sample.shape, compress, shuffle)) for shuffle in (False, True))

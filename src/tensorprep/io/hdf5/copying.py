@@ -59,7 +59,7 @@ def holds_references(item: object) -> bool:
 
 
 def _has_objects(dataset: h5py.Dataset) -> bool:
-    """Whether its stored bytes may point to other places in its file."""
+    """Return whether its stored bytes may point to other places in its file."""
     try:
         return bool(dataset.dtype.hasobject)
     except HDF5_ERRORS:  # a type that NumPy does not have
@@ -72,7 +72,7 @@ def _is_text(dataset: h5py.Dataset) -> bool:
 
 
 def _copies_badly(dataset: h5py.Dataset) -> bool:
-    """Whether HDF5's own copy is unfit.
+    """Return whether HDF5's own copy is unfit.
 
     It misplaces some chunks and crashes on others, leaves a fill value of text behind, holds all text in the cache,
     and records a time of change that would make two runs differ.
@@ -117,7 +117,7 @@ def _copy_text(dataset: h5py.Dataset, copy: h5py.Dataset) -> None:
 
 
 def _copy_chunks(dataset: h5py.Dataset, copy: h5py.Dataset) -> int:
-    """Returns how many chunks were copied."""
+    """Copy the stored chunks, and return how many there were."""
     count, file = 0, copy.file
     for origin in _possible_origins(dataset):
         try:

@@ -35,19 +35,20 @@ from tensorprep.model.text import ERRORS
 
 _LONG_STRING_BYTES = 1 << 17
 """A block of text fits the budget even if all its strings suddenly turn out to be this long."""
+_MIN_STRINGS = 128
 _TEXT_GAP_ROWS = 64
 _MEASURED_RECORDS = 1 << 10
 
 
-def open_dataset(node: Node, dataset: h5py.Dataset, name: str) -> Source:
+def open_dataset(node: Node, dataset: h5py.Dataset) -> Source:
     """Return a dataset, of a type that NumPy has, as a source."""
     dtype, shape = dataset.dtype, dataset.shape + dataset.dtype.shape
     access = Access.RANDOM if _has_random_access(dataset) else Access.SKIP
     if dtype == TEXT:
-        return Hdf5Text(node, name, dense_spec(shape, TEXT), access)
+        return Hdf5Text(node, dense_spec(shape, TEXT), access)
     if dtype.hasobject:
-        return TextRecords(node, name, Spec("dense", shape, _measure_text_fields(node, name, shape)), access)
-    return Hdf5Array(node, name, dense_spec(shape, to_native_order(dtype.base)), access)
+        return TextRecords(node, Spec("dense", shape, _measure_text_fields(node, shape)), access)
+    return Hdf5Array(node, dense_spec(shape, to_native_order(dtype.base)), access)
 
 
 def stored_node(source: Source) -> Node | None:
@@ -65,15 +66,19 @@ def has_only_text_objects(dtype: DType) -> bool:
 class Hdf5Array(StoredDense):
     """A dataset's values in row-major order, under its own shape or flattened."""
 
-    def __init__(self, node: Node, name: str, spec: Spec, access: Access) -> None:
-        self._node, self.name, self.spec, self.access = node, name, spec, access
+    def __init__(self, node: Node, spec: Spec, access: Access) -> None:
+        self._node, self.spec, self.access = node, spec, access
         self.stored_as = StoredAs("h5", node)
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return self._node.name
 
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         row_shape = self.shape[1:]
         width = math.prod(row_shape)
         spans, ahead = tee(wanted)
-        values = open_reader(self._node, self.name).read((start * width, stop * width) for start, stop in ahead)
+        values = open_reader(self._node).read((start * width, stop * width) for start, stop in ahead)
         for flat, (start, stop) in zip(values, spans, strict=True):
             yield flat.reshape((stop - start, *row_shape) if self.shape else ())
 
@@ -94,7 +99,7 @@ class Hdf5Text(Hdf5Array):
             return super().blocks_at(positions)
         window_rows = rows_per_block(row_shape, TEXT)
         spans = (window[:2] for window in plan_windows(positions, self.shape[0], window_rows, _TEXT_GAP_ROWS))
-        most = budget().total // _LONG_STRING_BYTES // math.prod(row_shape)
+        most = max(_MIN_STRINGS, budget().total // _LONG_STRING_BYTES) // math.prod(row_shape)
         wanted = (
             blocks.take(Dense(values), positions_in_range(positions, start, start + len(values)))
             for start, values in read_text_blocks(lambda *span: next(self.read([span])), spans, most)
@@ -116,10 +121,10 @@ def _has_random_access(dataset: h5py.Dataset) -> bool:
     return not filters_of(dataset) and chunk_row_bytes <= TASK_BYTES
 
 
-def _measure_text_fields(node: Node, name: str, shape: Shape) -> DType:
+def _measure_text_fields(node: Node, shape: Shape) -> DType:
     """Return the dtype of a dataset's records, with each string as wide as its field's longest."""
     dtype = _fixed_width_dtype(np.zeros(0, node.open().dtype))
-    for records in open_reader(node, name).read(block_spans(math.prod(shape), _MEASURED_RECORDS)):
+    for records in open_reader(node).read(block_spans(math.prod(shape), _MEASURED_RECORDS)):
         dtype = np.promote_types(dtype, _fixed_width_dtype(records))
     return dtype
 

@@ -37,8 +37,8 @@ class DatasetReader:
     A row of chunks that is too large for that, as when each chunk is a column, goes through a `Spool`.
     """
 
-    def __init__(self, node: Node, name: str) -> None:
-        self._node, self._name = node, name
+    def __init__(self, node: Node) -> None:
+        self._node, self._name = node, node.name
         dataset = node.open()
         self._stored_dtype, self._dtype = dataset.dtype, to_native_order(dataset.dtype.base)
         self._shape: Shape = dataset.shape + dataset.dtype.shape
@@ -141,10 +141,10 @@ _recent_readers = per_run(lambda: lru_cache(64)(DatasetReader))
 _recent_chunk_rows = per_run(lambda: lru_cache(2)(DatasetReader._spool_chunk_row))
 
 
-def open_reader(node: Node, name: str) -> DatasetReader:
+def open_reader(node: Node) -> DatasetReader:
     """Return a dataset's reader. The last few are kept, as listing a dataset's chunks takes time."""
-    with read_errors(name):
-        return _recent_readers()(node, name)
+    with read_errors(node.name):
+        return _recent_readers()(node)
 
 
 def read_text_blocks(

@@ -18,7 +18,7 @@ _MAX_ENTRIES = 10_000
 
 
 def require_sound_type(kind: h5py.h5t.TypeID) -> None:
-    """HDF5 crashes on a type of variable length that claims to be neither a list (0) nor a string."""
+    """Refuse a type of variable length that is neither a list (0) nor a string, on which HDF5 would crash."""
     if isinstance(kind, h5py.h5t.TypeVlenID) and kind.encode()[3] & 0xF:
         raise ValueError("its type is invalid")
     if isinstance(kind, h5py.h5t.TypeVlenID | h5py.h5t.TypeArrayID):
@@ -29,7 +29,7 @@ def require_sound_type(kind: h5py.h5t.TypeID) -> None:
 
 
 def require_sound_heaps(root: h5py.File, file: InputFile) -> None:
-    """HDF5 loops for ever, deaf to Ctrl-C, on a heap of strings in which an entry has no length.
+    """Refuse a heap of strings in which an entry has no length. HDF5 would loop for ever, deaf to Ctrl-C.
 
     Heaps can only be found by searching, so only those at the front of a large file are checked.
     """
@@ -47,12 +47,12 @@ def require_sound_heaps(root: h5py.File, file: InputFile) -> None:
 
 
 def count_surplus_bytes(root: h5py.File, file: InputFile) -> int:
-    """How many bytes follow the end that the superblock states. Zeros that merely pad the file do not count."""
+    """Return how many bytes follow the end that the superblock states, unless they are only zeros."""
     start, width = root.userblock_size, root.id.get_create_plist().get_sizes()[0]
     version = file.bytes_at(start + 8, 1)[0]
     addresses = file.bytes_at(start + {0: 24, 1: 28}.get(version, 12), 3 * width)
     base, end = (int.from_bytes(addresses[place : place + width], "little") for place in (0, 2 * width))
     end += start - base  # a user block may have been put in front afterwards
     surplus = max(0, file.size - end)
-    pieces = (file.array_at(end + first, last - first) for first, last in block_spans(surplus, _SEARCHED_BYTES))
-    return surplus if any(piece.any() for piece in pieces) else 0
+    blocks = (file.array_at(end + first, last - first) for first, last in block_spans(surplus, _SEARCHED_BYTES))
+    return surplus if any(block.any() for block in blocks) else 0

@@ -19,7 +19,7 @@ HDF5_ERRORS = (OSError, RuntimeError, ValueError, KeyError, TypeError, OverflowE
 """What h5py raises for a damaged or unusual file."""
 _CHUNK_CACHE_BYTES = 1 << 20
 _EMPTIED_CACHE_BYTES = 1 << 12
-_MAX_CACHED_ENTRIES = 1_000
+MAX_CACHED_ENTRIES = 1_000
 """HDF5 limits its metadata cache by size on disk, where a dataset takes a twentieth of what it does in memory."""
 
 ObjectId = tuple[object, int]
@@ -41,7 +41,9 @@ class Hdf5File:
 
     def __init__(self, input: InputFile) -> None:
         self.input = input
-        self._root = runtime().resources.enter_context(_open_file(input)) if input.stays_open else None
+        self._root: h5py.File | None = None
+        if input.stays_open:
+            self._root = runtime().resources.enter_context(_open_file(input))
 
     def open(self) -> h5py.File:
         return _recent_files()(self.input) if self._root is None else self._root
@@ -70,13 +72,23 @@ class Node(NamedTuple):
     path: bytes
     id: ObjectId
 
+    @property
+    def name(self) -> str:
+        """The address, for messages."""
+        return f"{self.file.input.name}:{decode_name(self.path[1:])}"
+
     def open(self) -> h5py.HLObject:
         return _recent_nodes()(self.file, self.path)
 
 
+def decode_name(name: str | bytes) -> str:
+    """Return a name as a key. Unlike a value, it must be typed and printed, so stray bytes are spelt as `\\xe9`."""
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
+
+
 def _limit_cache(file: h5py.h5f.FileID) -> None:
     size, _, _, entries = file.get_mdc_size()
-    if entries > _MAX_CACHED_ENTRIES:
+    if entries > MAX_CACHED_ENTRIES:
         # The cache evicts when it is first used after being made smaller.
         settings = file.get_mdc_config()
         settings.set_initial_size, settings.min_size = True, _EMPTIED_CACHE_BYTES

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import h5py
 
-from tensorprep.io.hdf5.nodes import HDF5_ERRORS
+from tensorprep.io.hdf5.nodes import HDF5_ERRORS, MAX_CACHED_ENTRIES
 
 _CACHE_BYTES = 2 << 20
 """As HDF5 counts them, which is several times less than they take in memory."""
@@ -20,7 +20,7 @@ _OFF = 0
 
 
 def group_properties(kind: h5py.h5p.PropClassID, track_order: bool) -> h5py.h5p.PropCreateID:
-    """The creation properties of a group, or of a file for its root group."""
+    """Return the creation properties of a group, or of a file for its root group."""
     properties = h5py.h5p.create(kind)
     properties.set_obj_track_times(False)
     if track_order:
@@ -31,7 +31,7 @@ def group_properties(kind: h5py.h5p.PropClassID, track_order: bool) -> h5py.h5p.
 
 
 def create_file(path: str, user_block_size: int, track_order: bool, newer_layout: bool) -> h5py.File:
-    """An empty file, which must be closed by `finish_file` or `abandon_file`."""
+    """Return an empty file, which must be closed by `finish_file` or `abandon_file`."""
     creation = group_properties(h5py.h5p.FILE_CREATE, track_order)
     creation.set_userblock(user_block_size)
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
@@ -48,11 +48,11 @@ def create_file(path: str, user_block_size: int, track_order: bool, newer_layout
 
 def trim_cache(file: h5py.File) -> None:
     """Write out and evict the cached metadata, which includes text of variable length, if there is much of it."""
-    _, _, size, _ = file.id.get_mdc_size()
-    if size > _CACHE_BYTES:
+    _, _, size, entries = file.id.get_mdc_size()
+    if size > _CACHE_BYTES or entries > MAX_CACHED_ENTRIES:
         file.flush()
         # The cache evicts when it is first used after being made smaller.
-        file.id.set_mdc_config(_cache_settings(file.id.get_mdc_config(), _CACHE_BYTES // 8, evictions=True))
+        file.id.set_mdc_config(_cache_settings(file.id.get_mdc_config(), _CACHE_BYTES // 32, evictions=True))
         h5py.h5o.get_info(file.id)
         file.id.set_mdc_config(_cache_settings(file.id.get_mdc_config(), _CACHE_BYTES, evictions=False))
 
@@ -82,7 +82,7 @@ def abandon_file(file: h5py.File) -> None:
 
 
 def system_error(error: Exception) -> OSError | None:
-    """The failure of the operating system behind an error of h5py, which may give it only in words."""
+    """Return the failure of the operating system behind an error of h5py, which may give it only in words."""
     if number := re.search(r"errno = (\d+)", str(error)):
         return OSError(int(number[1]), str(error))
     return error if isinstance(error, OSError) and error.errno else None

@@ -60,7 +60,7 @@ class OutputTree:
         return h5py.Group(h5py.h5g.open(self.file.id, f"/{path}".encode()))
 
     def place(self, key: str) -> tuple[h5py.Group, str]:
-        """The group that holds `key`, and its name there."""
+        """Return the group that holds `key`, and its name there."""
         trim_cache(self.file)
         parent, name = posixpath.split(key)
         return self.group(parent), name
@@ -83,7 +83,7 @@ class OutputTree:
         return True
 
     def redirect(self, owner: Node, reference: h5py.Reference) -> h5py.Reference:
-        """A reference to the copy of what was referred to, or else to what has taken its key."""
+        """Return a reference to the copy of what was referred to, or else to what has taken its key."""
         file = owner.open().file
         address = owner.file.identify(file[reference])
         key = self._copies.get(address) or self._input_keys[address]
@@ -122,11 +122,11 @@ def _attribute_sizes(bundle: Bundle) -> Iterator[int]:
 
 
 def restore_links(bundle: Bundle) -> Bundle:
-    """The bundle with a link again in the place of each second name, if both names are untouched."""
+    """Return the bundle with a link again in the place of each second name, if both names are untouched."""
     restored = bundle
     for key, link in bundle.conventions.details.get("aliases", {}).items():
         is_present = key in restored.arrays or key in restored.attrs
-        if is_present and _contents(bundle, key) == _contents(bundle, link_target(key, link.path)):
+        if is_present and _describe_contents(bundle, key) == _describe_contents(bundle, link_target(key, link.path)):
             rest = restored.without(key)
             restored = rest.replace(opaque={**rest.opaque, key: Opaque(f"a link to {link.path}", link)})
     return restored
@@ -144,8 +144,8 @@ def note_links(bundle: Bundle, written: Collection[str]) -> None:
         note(f"these links now lead to the new values: {format_list(changed, 6)}.")
 
 
-def _contents(bundle: Bundle, key: str) -> dict[tuple[str, str], object]:
-    """What lies at and under `key`, in a form that is equal for two names of one untouched object."""
+def _describe_contents(bundle: Bundle, key: str) -> dict[tuple[str, str], object]:
+    """Return what lies at and under `key`, in a form that is equal for two names of one untouched object."""
     inside = bundle.only(lambda name: name == key or name.startswith(f"{key}/"))
     contents: dict[tuple[str, str], object] = {}
     for name, source in inside.arrays.items():

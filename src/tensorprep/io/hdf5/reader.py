@@ -92,7 +92,7 @@ def _open(file: InputFile) -> Hdf5File:
 
 
 def _linked_arrays(bundle: Bundle) -> dict[str, Member]:
-    """The arrays that links lead to, under the links' names. Only keys are followed, so no link leaves the file."""
+    """Return the arrays that links lead to, under the links' names. No link is followed out of the file."""
     links = {
         key: link_target(key, member.handle.path)
         for key, member in bundle.opaque.items()

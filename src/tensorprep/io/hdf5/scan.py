@@ -9,11 +9,11 @@ from typing import NamedTuple
 import h5py
 
 from tensorprep.engine.runtime.context import runtime
-from tensorprep.io.hdf5.attributes import decode_name, list_attributes
+from tensorprep.io.hdf5.attributes import list_attributes
 from tensorprep.io.hdf5.chunks import filters_of
 from tensorprep.io.hdf5.dataset import has_only_text_objects, open_dataset
 from tensorprep.io.hdf5.guards import count_surplus_bytes, require_sound_heaps, require_sound_type
-from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Hdf5File, Node, ObjectId
+from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Hdf5File, Node, ObjectId, decode_name
 from tensorprep.io.storage.tracking import record_unread
 from tensorprep.io.tree.conventions import SoftLink, link_target
 from tensorprep.model.attributes import Attributes
@@ -158,7 +158,7 @@ class _Scan:
         elif reason := _why_unreadable(dataset):
             self.opaque[key] = Opaque(reason, node, dataset.shape)
         else:
-            self.arrays[key] = open_dataset(node, dataset, f"{self._file.input.name}:{key}")
+            self.arrays[key] = open_dataset(node, dataset)
             self.is_compressed = self.is_compressed or bool(filters_of(dataset))
 
 
@@ -182,11 +182,11 @@ def _why_unreadable(dataset: h5py.Dataset) -> str | None:
     missing = [code for code in filters_of(dataset) if not h5py.h5z.filter_avail(code)]
     if missing:
         return f"compressed by HDF5 filter {missing[0]}, for which there is no plugin"
-    return _missing_source(dataset) if dataset.is_virtual else None
+    return _find_missing_source(dataset) if dataset.is_virtual else None
 
 
-def _missing_source(dataset: h5py.Dataset) -> str | None:
-    """HDF5 would read the part of a virtual dataset whose file is gone as fill values."""
+def _find_missing_source(dataset: h5py.Dataset) -> str | None:
+    """Say which file of a virtual dataset is gone, if any. HDF5 would read its part as fill values."""
     folder = os.path.dirname(dataset.file.filename)
     for name in (source.file_name for source in dataset.virtual_sources()):
         places = (name, os.path.join(folder, name), os.path.join(folder, os.path.basename(name)))

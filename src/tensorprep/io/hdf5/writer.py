@@ -102,7 +102,7 @@ class _Writer:
         write_columns(group, columns, parts.columns(), self._output.compress)
         if parts.compressed:
             dtype, pointers = parts.pointers()
-            write_columns(group, {"indptr": Column(dtype)}, ((piece,) for piece in pointers), self._output.compress)
+            write_columns(group, {"indptr": Column(dtype)}, ((block,) for block in pointers), self._output.compress)
 
     def _copy_sparse_parts(self, key: str, source: Source) -> bool:
         """Copy the datasets of an untouched sparse array, and return whether that was possible."""

@@ -45,17 +45,17 @@ def read_members(file: InputFile, prefix: str = "") -> list[Member]:
     try:
         return list(_list_members(file, prefix))
     except (struct.error, UnicodeDecodeError, StopIteration, RuntimeError):
-        raise _damaged() from None
+        raise _damage_error() from None
 
 
 def count_members(file: InputFile) -> int:
     try:
         return _find_directory(file)[0]
     except struct.error:
-        raise _damaged() from None
+        raise _damage_error() from None
 
 
-def _damaged() -> FileError:
+def _damage_error() -> FileError:
     return FileError("the zip directory is missing or damaged.", hint="The file may have been cut short.")
 
 
@@ -75,21 +75,21 @@ def _list_members(file: InputFile, prefix: str) -> Iterator[Member]:
             continue
         wide = _zip64_values(directory[name_end : name_end + extra_size])
         full, stored, at = (next(wide) if value == _SEE_ZIP64 else value for value in (sizes[1], sizes[0], at))
-        start = _data_start(file, at, raw_name, method)
+        start = _find_data(file, at, raw_name, method)
         if magic != _CENTRAL_MAGIC or start + stored > offset:
-            raise _damaged()
+            raise _damage_error()
         if flags & _ENCRYPTED:
             raise FileError("the archive is encrypted.")
         yield Member(file, name, start, (stored, full), method, crc)
         surplus -= start + stored - at + _descriptor_size(file, start + stored, flags)
     if count % (1 << 16):  # some writers let the count wrap
-        raise _damaged()
+        raise _damage_error()
     if surplus > 0 and not prefix:
         record_unread(file, f"{surplus:,} bytes that belong to no member")
 
 
 def _descriptor_size(file: InputFile, offset: int, flags: int) -> int:
-    """The bytes from `offset` in which a writer that could not seek repeats a member's checksum and sizes."""
+    """Return the bytes from `offset` in which a writer that could not seek repeats a member's checksum and sizes."""
     if not flags & _HAS_DESCRIPTOR:
         return 0
     following = file.bytes_at(offset, 28)
@@ -97,19 +97,19 @@ def _descriptor_size(file: InputFile, offset: int, flags: int) -> int:
 
 
 def _count_trailing_bytes(file: InputFile, offset: int) -> int:
-    """How many bytes follow the closing records, which start at `offset`, and the comment."""
+    """Return how many bytes follow the closing records, which start at `offset`, and the comment."""
     if file.bytes_at(offset, 4) == _END64_MAGIC:
         offset += 12 + _END64.unpack(file.bytes_at(offset, _END64.size))[1] + _LOCATOR64.size
     magic, *_, comment_size = _END.unpack(file.bytes_at(offset, _END.size))
     return file.size - offset - (_END.size + comment_size if magic == END_MAGIC else 0)
 
 
-def _data_start(file: InputFile, offset: int, name: bytes, method: int) -> int:
-    """No checksum covers a member's name and method, so the two copies of them must agree."""
+def _find_data(file: InputFile, offset: int, name: bytes, method: int) -> int:
+    """Return where a member's data starts. No checksum covers its name and method, so both copies must agree."""
     local = file.bytes_at(offset, _LOCAL.size + len(name))
     magic, _, _, local_method, *_, name_size, extra_size = _LOCAL.unpack_from(local)
     if (magic, local_method, name_size, local[_LOCAL.size :]) != (LOCAL_MAGIC, method, len(name), name):
-        raise _damaged()
+        raise _damage_error()
     return offset + len(local) + extra_size
 
 
@@ -119,12 +119,12 @@ def _find_end(file: InputFile) -> tuple[bytes, int]:
     tail = file.bytes_at(file.size - tail_size, tail_size)
     end = tail.rfind(END_MAGIC, 0, max(0, tail_size - _END.size + len(END_MAGIC)))
     if end < 0:
-        raise _damaged()
+        raise _damage_error()
     return tail, end
 
 
 def _find_directory(file: InputFile) -> tuple[int, int, int]:
-    """Its number of members, size and offset."""
+    """Return the central directory's number of members, size and offset."""
     tail, end = _find_end(file)
     locator = tail[max(0, end - _LOCATOR64.size) : end]
     if locator.startswith(_LOCATOR64_MAGIC):
@@ -157,7 +157,7 @@ class _Entry(NamedTuple):
         return _VERSION, flags, self.method, 0, _FIRST_DAY_OF_1980, self.crc, _SEE_ZIP64, _SEE_ZIP64, len(self.name)
 
     def local_header(self) -> bytes:
-        """Padded so that stored values are aligned in a map of the file."""
+        """Return the header, padded so that stored values are aligned in a map of the file."""
         extra = struct.pack("<2H2Q", _ZIP64_FIELD, 16, self.size, self.stored_size)
         if self.method == STORED:
             padding = -(self.offset + _LOCAL.size + len(self.name) + len(extra) + 6) % _ALIGNMENT + self.slack
@@ -170,7 +170,7 @@ class _Entry(NamedTuple):
         return _CENTRAL.pack(_CENTRAL_MAGIC, _MADE_ON_UNIX | _VERSION, *self.common_fields(), *rest) + self.name + extra
 
 
-def _encoded_name(name: str) -> bytes:
+def _encode_name(name: str) -> bytes:
     try:
         encoded = name.encode()
     except UnicodeEncodeError:
@@ -183,7 +183,7 @@ def _encoded_name(name: str) -> bytes:
 
 
 class ArchiveWriter:
-    """Between `begin` and `end`, the caller writes the member's stored bytes to `file`."""
+    """Writes a zip. Between `begin` and `end`, the caller writes the member's stored bytes to `file`."""
 
     def __init__(self, file: OutputFile) -> None:
         self.file = file
@@ -192,14 +192,14 @@ class ArchiveWriter:
         self._directory = bytearray()
 
     def data_offset(self, name: str, offset: int) -> int:
-        """Where the bytes of a stored member that began at `offset` would start."""
-        return offset + len(_Entry(_encoded_name(name), STORED, offset).local_header())
+        """Return where the bytes of a stored member that began at `offset` would start."""
+        return offset + len(_Entry(_encode_name(name), STORED, offset).local_header())
 
     def begin(self, name: str, method: int, slack: int = 0) -> None:
         if name in self._names:
             raise UsageError(f"two arrays would both be stored as '{name}'.", hint="Rename one.")
         self._names.add(name)
-        self._unfinished[name] = _Entry(_encoded_name(name), method, self.file.position, slack=slack)
+        self._unfinished[name] = _Entry(_encode_name(name), method, self.file.position, slack=slack)
         self.file.write(self._unfinished[name].local_header())
 
     def end(self, name: str, crc: int, size: int) -> None:

@@ -26,53 +26,53 @@ from tensorprep.model.dtypes import DType
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 
-_PIECE_BYTES = 1 << 20
+_BLOCK_BYTES = 1 << 20
 _SAMPLE_BYTES = 1 << 15
-LAST_BLOCK = b"\x03\x00"
+_END_OF_DEFLATE = b"\x03\x00"
 _MOVE_BYTES = 4 << 20
 Checksum = tuple[int, int]
 """The CRC and the size of some bytes."""
 
 
-class Piece(NamedTuple):
+class EncodedBlock(NamedTuple):
     stored: Array
     crc: int
     size: int
 
 
-def encode_pieces(stream: Iterable[Columns], row_bytes: int, compress: str) -> Iterator[list[Piece]]:
-    """A piece for each column. `row_bytes` is the size of one row of the widest."""
+def encode_columns(stream: Iterable[Columns], row_bytes: int, compress: str) -> Iterator[list[EncodedBlock]]:
+    """Yield an encoded block for each column. `row_bytes` is the size of one row of the widest."""
     if compress != "none":
-        stream = rechunk(stream, max(1, _PIECE_BYTES // max(row_bytes, 1)))
+        stream = rechunk(stream, max(1, _BLOCK_BYTES // max(row_bytes, 1)))
     return ordered_map(lambda columns: [_encode(column, compress) for column in columns], stream)
 
 
-def stored_block(data: bytes | memoryview) -> bytes:
-    """Deflate blocks that hold `data` verbatim, and so can be patched."""
+def deflate_verbatim(data: bytes | memoryview) -> bytes:
+    """Return deflate blocks that hold `data` verbatim, and so can be patched."""
     parts: list[bytes | memoryview] = []
     for start, stop in block_spans(len(data), 0xFFFF):
         parts += [struct.pack("<BHH", 0, stop - start, (stop - start) ^ 0xFFFF), data[start:stop]]
     return b"".join(parts)
 
 
-def _encode(values: Array, compress: str) -> Piece:
+def _encode(values: Array, compress: str) -> EncodedBlock:
     raw = view_as_bytes(values)
     stored = raw if compress == "none" else np.frombuffer(_deflate(raw.data, compress), np.uint8)
-    return Piece(stored, isal_zlib.crc32(raw.data), len(raw))
+    return EncodedBlock(stored, isal_zlib.crc32(raw.data), len(raw))
 
 
 def _deflate(raw: memoryview, compress: str) -> bytes:
-    """Blocks that end on a byte and are not the last, so that pieces join into one stream. libdeflate's cannot."""
+    """Return deflate blocks that end on a byte and are not the last, so that they join. libdeflate's cannot."""
     if compress == "small":
         careful = zlib.compressobj(6, wbits=RAW_DEFLATE)
         return careful.compress(raw) + careful.flush(zlib.Z_SYNC_FLUSH)
-    return stored_block(raw) if _is_noise(raw) else fast_deflate(raw, whole_stream=False)
+    return deflate_verbatim(raw) if _is_noise(raw) else fast_deflate(raw, whole_stream=False)
 
 
 def _is_noise(raw: memoryview) -> bool:
-    """Whether a large piece would shrink by less than an eighth. Such bytes are the slowest to deflate and inflate."""
+    """Return whether a large block would shrink by less than an eighth. Such bytes are the slowest to deflate."""
     sample = raw[len(raw) // 2 :][:_SAMPLE_BYTES]
-    return len(raw) >= _PIECE_BYTES // 2 and len(fast_deflate(sample, whole_stream=False)) > len(sample) * 7 // 8
+    return len(raw) >= _BLOCK_BYTES // 2 and len(fast_deflate(sample, whole_stream=False)) > len(sample) * 7 // 8
 
 
 class PartMember(NamedTuple):
@@ -95,51 +95,51 @@ def write_array(
     key: str,
     dtype: DType,
     shape: Callable[[], Shape],
-    pieces: Iterable[Piece],
+    blocks: Iterable[EncodedBlock],
     *,
     deflated: bool,
 ) -> None:
-    """`shape` is asked before the pieces for its rank, and after them for its sizes."""
-    file, wrap = archive.file, stored_block if deflated else bytes
+    """Write one member. `shape` is asked before the blocks for its rank, and after them for its sizes."""
+    file, wrap = archive.file, deflate_verbatim if deflated else bytes
     archive.begin(f"{key}.npy", DEFLATED if deflated else STORED)
     header_offset, checksum = file.reserve(len(wrap(encode_header(dtype, shape())))), (0, 0)
-    for piece in pieces:
-        file.write(piece.stored[:])
-        checksum = _followed_by(checksum, (piece.crc, piece.size))
-    file.write(LAST_BLOCK if deflated else b"")
+    for block in blocks:
+        file.write(block.stored[:])
+        checksum = _join_checksums(checksum, (block.crc, block.size))
+    file.write(_END_OF_DEFLATE if deflated else b"")
     header = encode_header(dtype, shape())
     file.patch(header_offset, wrap(header))
-    archive.end(f"{key}.npy", *_followed_by(_of(header), checksum))
+    archive.end(f"{key}.npy", *_join_checksums(_checksum_of(header), checksum))
 
 
 def write_in_turn(
     archive: ArchiveWriter,
     members: Sequence[PartMember],
     entries: Callable[[], int],
-    stream: Iterable[list[Piece]],
+    stream: Iterable[list[EncodedBlock]],
     *,
     deflated: bool,
 ) -> None:
-    """Where sizes are not known beforehand: the first member goes straight out, and the others wait in a spool."""
+    """Write members of unknown size. The first goes straight out, and the others wait in a spool."""
     spool = Spool()
-    waiting: list[list[Piece]] = [[] for member in members[1:] for _ in range(member.columns)]
+    waiting: list[list[EncodedBlock]] = [[] for member in members[1:] for _ in range(member.columns)]
 
-    def first_column() -> Iterator[Piece]:
+    def first_column() -> Iterator[EncodedBlock]:
         for first, *others in stream:
-            for pieces, piece in zip(waiting, others, strict=True):
-                pieces.append(piece._replace(stored=spool.store(piece.stored)))
+            for blocks, block in zip(waiting, others, strict=True):
+                blocks.append(block._replace(stored=spool.store(block.stored)))
             yield first
 
     columns = iter([first_column(), *waiting])
     for member in members:
-        pieces = chain.from_iterable(islice(columns, member.columns))
-        write_array(archive, member.key, member.dtype, partial(member.shape, entries), pieces, deflated=deflated)
+        blocks = chain.from_iterable(islice(columns, member.columns))
+        write_array(archive, member.key, member.dtype, partial(member.shape, entries), blocks, deflated=deflated)
 
 
 def write_side_by_side(
-    archive: ArchiveWriter, members: Sequence[PartMember], entries: int, stream: Iterable[list[Piece]]
+    archive: ArchiveWriter, members: Sequence[PartMember], entries: int, stream: Iterable[list[EncodedBlock]]
 ) -> None:
-    """The same bytes for stored members of known size, with nothing held back: each column has its place at once."""
+    """Write stored members of known size all at once, each column in its final place."""
     headers = [encode_header(member.dtype, member.shape(lambda: entries)) for member in members]
     starts = []
     for member, header in zip(members, headers, strict=True):
@@ -147,20 +147,22 @@ def write_side_by_side(
         archive.file.write(header)
         starts += [archive.file.reserve(entries * member.dtype.itemsize) for _ in range(member.columns)]
     written = [(0, 0)] * len(starts)
-    for pieces in stream:
-        for column, piece in enumerate(pieces):
-            archive.file.patch(starts[column] + written[column][1], piece.stored)
-            written[column] = _followed_by(written[column], (piece.crc, piece.size))
+    for blocks in stream:
+        for column, block in enumerate(blocks):
+            archive.file.patch(starts[column] + written[column][1], block.stored)
+            written[column] = _join_checksums(written[column], (block.crc, block.size))
     assert written[0][1] == entries * members[0].dtype.itemsize, "the spec miscounted the entries"
     columns = iter(written)
     for member, header in zip(members, headers, strict=True):
-        archive.end(f"{member.key}.npy", *reduce(_followed_by, islice(columns, member.columns), _of(header)))
+        archive.end(
+            f"{member.key}.npy", *reduce(_join_checksums, islice(columns, member.columns), _checksum_of(header))
+        )
 
 
 def write_ahead(
-    archive: ArchiveWriter, values: PartMember, indices: PartMember, most: int, stream: Iterable[list[Piece]]
+    archive: ArchiveWriter, values: PartMember, indices: PartMember, most: int, stream: Iterable[list[EncodedBlock]]
 ) -> None:
-    """For two stored members with a close bound on their length: the second is written where the bound puts it.
+    """Write two stored members with a close bound on their length, the second where the bound puts it.
 
     A small gap that is left between them becomes padding in its header. A larger one is closed by moving it.
     """
@@ -175,11 +177,11 @@ def write_ahead(
     def entries() -> int:
         return written[1] // indices.dtype.itemsize
 
-    def first_column() -> Iterator[Piece]:
+    def first_column() -> Iterator[EncodedBlock]:
         nonlocal written
         for first, second in stream:
             file.patch(start + written[1], second.stored)
-            written = _followed_by(written, (second.crc, second.size))
+            written = _join_checksums(written, (second.crc, second.size))
             assert entries() <= most, "the source exceeded its bound"
             yield first
 
@@ -193,12 +195,12 @@ def write_ahead(
     else:
         for first, last in block_spans(written[1], _MOVE_BYTES):
             file.write(file.read(start + first, last - first))
-    archive.end(name, *_followed_by(_of(header), written))
+    archive.end(name, *_join_checksums(_checksum_of(header), written))
 
 
-def _of(data: bytes) -> Checksum:
+def _checksum_of(data: bytes) -> Checksum:
     return isal_zlib.crc32(data), len(data)
 
 
-def _followed_by(first: Checksum, second: Checksum) -> Checksum:
+def _join_checksums(first: Checksum, second: Checksum) -> Checksum:
     return isal_zlib.crc32_combine(first[0], *second), first[1] + second[1]

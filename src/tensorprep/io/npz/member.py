@@ -40,8 +40,8 @@ class Member:
     def first_bytes(self, count: int) -> bytes:
         return self._decoder()(0, min(count, self.size)).tobytes()
 
-    def reader(self) -> Callable[[int, int], Bytes]:
-        """A function from a span to its bytes. Each span starts no earlier than the one before."""
+    def open_reader(self) -> Callable[[int, int], Bytes]:
+        """Return a function from a span to its bytes. Each span starts no earlier than the one before."""
         if self.method == DEFLATED:
             return _Inflater(self, self._add_to_checksum).read
 
@@ -52,15 +52,15 @@ class Member:
 
         return read
 
-    def account_for_header(self, length: int) -> None:
-        """Let the checksum cover the header. An inflater passes through it anyway."""
+    def add_header_to_checksum(self, length: int) -> None:
+        """Let the checksum cover the header. A deflated member's is covered anyway."""
         if self.method == STORED:
-            self.reader()(0, length)
+            self.open_reader()(0, length)
 
     def verify(self) -> None:
         """Read whatever the checksum has not yet covered."""
         if self.method in (STORED, DEFLATED) and not self._is_verified:
-            read, done = self.reader(), self._checksum.position if self._checksum else 0
+            read, done = self.open_reader(), self._checksum.position if self._checksum else 0
             for start, stop in block_spans(self.size - done, _COPY_BYTES):
                 read(done + start, done + stop)
 

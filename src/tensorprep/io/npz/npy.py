@@ -60,7 +60,7 @@ class Header(NamedTuple):
 
 
 def parse_header(first_bytes: Callable[[int], bytes]) -> Header:
-    """`first_bytes(n)` gives the start of the stream, or all of it if that is less."""
+    """Return the header of a stream, of which `first_bytes(n)` gives the start, or all if that is less."""
     start = first_bytes(12)
     if len(start) < 12 or not start.startswith(MAGIC) or start[6] not in (1, 2, 3):
         raise FileError("it does not start as a .npy array does")
@@ -87,7 +87,7 @@ def _parse_fields(text: bytes, version: int, length: int) -> Header:
 
 
 def encode_header(dtype: DType, shape: Shape) -> bytes:
-    """The length does not depend on the sizes, so a header can be rewritten once they are known."""
+    """Return a header whose length does not depend on the sizes, so that it can be rewritten once they are known."""
     text = f"{{'descr': {npy.dtype_to_descr(dtype)!r}, 'fortran_order': False, 'shape': {shape!r}, }}"
     body = text.encode()
     length = 13 + len(body) + sum(19 - len(str(size)) for size in shape)
@@ -133,7 +133,7 @@ class NpyArray(StoredDense):
         self.access = Access.RANDOM if member.method == STORED else Access.SKIP
 
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
-        read_bytes = self._member.reader()
+        read_bytes = self._member.open_reader()
         row_bytes = math.prod(self.shape[1:]) * self._header.dtype.itemsize
 
         def read_rows(span: Span) -> Array:
@@ -141,7 +141,7 @@ class NpyArray(StoredDense):
             shape = (span[1] - span[0], *self.shape[1:]) if self.shape else ()
             with error_context(self.name):
                 if start == self._header.length:
-                    self._member.account_for_header(start)
+                    self._member.add_header_to_checksum(start)
                 data = read_bytes(start, stop)
                 if self._member.size <= _ALWAYS_VERIFIED:
                     self._member.verify()
@@ -194,7 +194,7 @@ def _check_size(member: Member, header: Header) -> None:
 
 
 def _check_surplus(member: Member, header: Header) -> None:
-    """NumPy ignores bytes beyond the values, but they are how a damaged shape shows."""
+    """Report bytes beyond the values. NumPy ignores them, but they are how a damaged shape shows."""
     surplus = member.size - header.length - header.nbytes
     if surplus:
         member.verify()

@@ -70,17 +70,17 @@ def read_npz(file: InputFile, name_prefix: str = "") -> Bundle:
             raise FileError(f"two members are called '{key}'.")
         is_array = member.name.endswith(".npy")
         found[key] = open_array(member, f"{file.name}:{key}") if is_array else Opaque("not an array", member)
-    stored = _arrays(found)
+    stored = _only_arrays(found)
     sparse: dict[str, _Sparse] = {}
-    for prefix in _prefixes(found):
-        if each := _sparse_array(file, prefix, found, stored):
+    for prefix in _find_sparse_prefixes(found):
+        if each := _find_sparse_array(file, prefix, found, stored):
             sparse.setdefault(each.key, each)  # of two with one name, the second stays a set of ordinary arrays
     separators = {key: each.prefix[-1] for key, each in sparse.items() if each.prefix}
     details = {"is_array": "_is_array" in found, "separators": separators}
     # A sparse array takes the place of its members.
     owners = {member: (each.key, each.array) for each in sparse.values() for member in each.members}
     found = dict(owners.get(key, (key, item)) for key, item in found.items())
-    arrays = _arrays(found)
+    arrays = _only_arrays(found)
     bundle = Bundle(
         arrays=arrays,
         opaque={key: item for key, item in found.items() if isinstance(item, Opaque)},
@@ -93,47 +93,49 @@ def read_npz(file: InputFile, name_prefix: str = "") -> Bundle:
     return apply_labels(bundle, comment)
 
 
-def _arrays(found: Found) -> dict[str, Source]:
+def _only_arrays(found: Found) -> dict[str, Source]:
     return {key: item for key, item in found.items() if isinstance(item, Source)}
 
 
-def _readable(parts: Found) -> dict[str, Source]:
+def _require_readable(parts: Found) -> dict[str, Source]:
     for name, part in parts.items():
         # For a 1-D array, pydata/sparse pickles None as its compressed_axes.
         if isinstance(part, Opaque) and (part.damaged or name != "compressed_axes"):
             raise FileError(f"its {name} is unreadable: {part.reason}")
-    return _arrays(parts)
+    return _only_arrays(parts)
 
 
-def _prefixes(found: Found) -> list[str]:
-    """What stands before each `shape`: nothing, or a key and a separator."""
+def _find_sparse_prefixes(found: Found) -> list[str]:
+    """Return what stands before each `shape`: nothing, or a key and a separator."""
     candidates = [key.removesuffix("shape") for key in found if key.endswith("shape")]
     return [prefix for prefix in candidates if not prefix or (prefix[:-1] and prefix[-1] in SEPARATORS)]
 
 
-def _sparse_array(file: InputFile, prefix: str, found: Found, arrays: dict[str, Source]) -> _Sparse | None:
-    recognised = recognise_sparse(prefix, found, arrays)
+def _find_sparse_array(file: InputFile, prefix: str, found: Found, arrays: dict[str, Source]) -> _Sparse | None:
+    recognised = _recognise_sparse(prefix, found, arrays)
     if recognised is None:
         return None
     layout, names = recognised
-    given_name = None if prefix else short_text(arrays.get("_key"))
+    given_name = None if prefix else _load_short_text(arrays.get("_key"))
     key = prefix[:-1] or given_name or UNNAMED
     members = [prefix + name for name in names] + (["_key"] if given_name else [])
     if key in found and key not in members:
         return None
     try:
-        array = assemble_sparse(f"{file.name}:{key}", layout, _readable({name: found[prefix + name] for name in names}))
+        array = _assemble_sparse(
+            f"{file.name}:{key}", layout, _require_readable({name: found[prefix + name] for name in names})
+        )
     except TensorprepError as error:
         return _Sparse(key, prefix, Opaque(error.detail.rstrip("."), damaged=True), members)
     return _Sparse(key, prefix, array, members)
 
 
-def recognise_sparse(prefix: str, names: Mapping[str, object], arrays: Members) -> tuple[str, list[str]] | None:
-    """The layout and part names of the sparse array under `prefix`, if there is one. `names` has every member."""
+def _recognise_sparse(prefix: str, names: Mapping[str, object], arrays: Members) -> tuple[str, list[str]] | None:
+    """Return the layout and parts of the sparse array under `prefix`, if there is one. `names` has every member."""
     if f"{prefix}data" not in names:
         return None
     if f"{prefix}format" in names:
-        layouts = [short_text(arrays.get(f"{prefix}format")) or ""]
+        layouts = [_load_short_text(arrays.get(f"{prefix}format")) or ""]
     elif f"{prefix}fill_value" in names:
         layouts = ["coo", "gcxs"]  # pydata/sparse
     else:
@@ -145,15 +147,15 @@ def recognise_sparse(prefix: str, names: Mapping[str, object], arrays: Members) 
     return None
 
 
-def short_text(source: Source | None) -> str | None:
+def _load_short_text(source: Source | None) -> str | None:
     if source is None or source.spec.rank or not is_str_or_bytes(source.spec.dtype) or source.spec.itemsize > 1 << 16:
         return None
     value = load_values(source).item()
     return value.decode("latin-1") if isinstance(value, bytes) else str(value)
 
 
-def assemble_sparse(name: str, layout: str, parts: Members) -> Source:
-    shape = _integers(parts["shape"], "shape")
+def _assemble_sparse(name: str, layout: str, parts: Members) -> Source:
+    shape = _load_integers(parts["shape"], "shape")
     if "fill_value" in parts and (parts["fill_value"].spec.rank or load_values(parts["fill_value"]) != 0):
         fill = load_values(parts["fill_value"])
         raise DataError(
@@ -163,39 +165,39 @@ def assemble_sparse(name: str, layout: str, parts: Members) -> Source:
     return _BUILDERS[layout](name, shape, parts)
 
 
-def _integers(source: Source, what: str) -> Shape:
+def _load_integers(source: Source, what: str) -> Shape:
     if source.spec.rank != 1 or source.shape[0] > MAX_RANK or not is_integer_or_float(source.spec.dtype):
         raise DataError(f"its {what} is {source.spec}, not a short list of whole numbers")
     return tuple(to_index_array(load_values(source), what).tolist())
 
 
-def _coo(name: str, shape: Shape, parts: Members) -> Source:
+def _read_coo(name: str, shape: Shape, parts: Members) -> Source:
     coords = split_coordinate_matrix(parts["coords"], "coords") if "coords" in parts else [parts["row"], parts["col"]]
     return StoredCoo(name, shape, parts["data"], coords)
 
 
-def _csr(name: str, shape: Shape, parts: Members, major: int = 0) -> Source:
+def _read_csr(name: str, shape: Shape, parts: Members, major: int = 0) -> Source:
     if len(shape) == 1:
-        return reshape(_csr(name, (1, *shape), parts), shape)
+        return reshape(_read_csr(name, (1, *shape), parts), shape)
     return StoredCompressed(name, shape, parts["data"], parts["indices"], parts["indptr"], major)
 
 
-def _gcxs(name: str, shape: Shape, parts: Members) -> Source:
-    """CSR of the matrix whose rows are the compressed axes."""
+def _read_gcxs(name: str, shape: Shape, parts: Members) -> Source:
+    """Read GCXS, which is the CSR of the matrix whose rows are the compressed axes."""
     if len(shape) == 1:
         return StoredCoo(name, shape, parts["data"], [parts["indices"]])
     if "compressed_axes" not in parts:
         raise DataError("its compressed_axes is not a list of numbers")
-    first = _integers(parts["compressed_axes"], "compressed_axes")
+    first = _load_integers(parts["compressed_axes"], "compressed_axes")
     order = [*first, *(axis for axis in range(len(shape)) if axis not in first)]
     if sorted(order) != list(range(len(shape))):
         raise DataError(f"its compressed_axes {first} are not axes of the shape {shape}")
     sizes = tuple(shape[axis] for axis in order)
-    matrix = _csr(name, (math.prod(sizes[: len(first)]), math.prod(sizes[len(first) :])), parts)
+    matrix = _read_csr(name, (math.prod(sizes[: len(first)]), math.prod(sizes[len(first) :])), parts)
     return transpose(reshape(matrix, sizes), [order.index(axis) for axis in range(len(shape))])
 
 
-def _bsr(name: str, shape: Shape, parts: Members) -> Source:
+def _read_bsr(name: str, shape: Shape, parts: Members) -> Source:
     data = parts["data"]
     if len(shape) != 2 or data.spec.rank != 3 or not data.spec.numeric or 0 in data.shape[1:]:
         raise DataError(f"BSR needs two axes and 3-D data, not the shape {shape} and {data.spec}")
@@ -214,7 +216,7 @@ def _bsr(name: str, shape: Shape, parts: Members) -> Source:
     return restore_layout(Streamed(Spec("coo", shape, data.spec.dtype, data.spec.cells), produce), "csr")
 
 
-def _dia(name: str, shape: Shape, parts: Members) -> Source:
+def _read_dia(name: str, shape: Shape, parts: Members) -> Source:
     data, offsets = parts["data"], parts["offsets"]
     if len(shape) != 2 or min(shape) < 0 or data.spec.rank != 2 or offsets.shape != data.shape[:1]:
         raise DataError(f"DIA needs two axes, and an offset for each row of data, not {offsets.spec} for {data.spec}")
@@ -232,11 +234,11 @@ def _dia(name: str, shape: Shape, parts: Members) -> Source:
 
 
 _BUILDERS: dict[str, Callable[[str, Shape, Members], Source]] = {
-    "coo": _coo,
-    "csr": _csr,
-    "csc": lambda name, shape, parts: _csr(name, shape, parts, major=1),
+    "coo": _read_coo,
+    "csr": _read_csr,
+    "csc": lambda name, shape, parts: _read_csr(name, shape, parts, major=1),
     "row_sparse": lambda name, shape, parts: StoredRowSparse(name, shape, parts["data"], parts["indices"]),
-    "gcxs": _gcxs,
-    "bsr": _bsr,
-    "dia": _dia,
+    "gcxs": _read_gcxs,
+    "bsr": _read_bsr,
+    "dia": _read_dia,
 }

@@ -15,9 +15,9 @@ from tensorprep.engine.sources.parts import SparseParts
 from tensorprep.io.labels import encode_labels_and_attributes
 from tensorprep.io.npz.archive import MAX_COMMENT_BYTES, ArchiveWriter
 from tensorprep.io.npz.encoding import (
+    EncodedBlock,
     PartMember,
-    Piece,
-    encode_pieces,
+    encode_columns,
     write_ahead,
     write_array,
     write_in_turn,
@@ -50,11 +50,11 @@ def write_npz(bundle: Bundle, output: Output) -> None:
         writer = _Writer(ArchiveWriter(file), output, bundle.conventions.details if output.same_format else {})
         for key, source in bundle.arrays.items():
             if source.spec.sparse:
-                writer.sparse(key, source, alone=len(bundle.arrays) + len(copies) == 1)
+                writer.write_sparse(key, source, alone=len(bundle.arrays) + len(copies) == 1)
             else:
-                writer.dense(key, source)
+                writer.write_dense(key, source)
         for key, member in copies.items():
-            writer.copy(key + (".npy" if member.name.endswith(".npy") else ""), member)
+            writer.copy_member(key + (".npy" if member.name.endswith(".npy") else ""), member)
         writer.archive.close(comment.encode())
 
 
@@ -63,18 +63,18 @@ class _Writer:
         self.archive, self._details = archive, details
         self._compress, self._options = output.compress, output.options
 
-    def dense(self, key: str, source: Source) -> None:
+    def write_dense(self, key: str, source: Source) -> None:
         member = self._copyable_member(source)
         if member:
-            self.copy(f"{key}.npy", member)
+            self.copy_member(f"{key}.npy", member)
         else:
             dtype, values = fixed_width_values(key, source)
-            self._array(key, dtype, source.shape, self._pieces(values))
+            self._write_array(key, dtype, source.shape, self._encode_blocks(values))
 
-    def sparse(self, key: str, source: Source, *, alone: bool) -> None:
+    def write_sparse(self, key: str, source: Source, *, alone: bool) -> None:
         layout, rank = source.spec.layout, source.spec.rank
         # Loaders of `adj_data` and the like take every matrix for CSR, so no other layout may be spelt that way.
-        separator = self._separator(key) if layout == "csr" and not alone else "/"
+        separator = self._choose_separator(key) if layout == "csr" and not alone else "/"
         prefix = "" if alone else f"{key}{separator}"
         small: dict[str, object] = {"format": layout.encode()} if separator == "/" else {}
         small["shape"] = np.array(source.shape, np.int64)
@@ -83,13 +83,13 @@ class _Writer:
         if alone and key != UNNAMED:
             small["_key"] = key
         for name, value in small.items():
-            self.dense(prefix + name, from_array(np.asarray(value)))
+            self.write_dense(prefix + name, from_array(np.asarray(value)))
         parts = SparseParts(source, self._options.index_dtype)
         names = {"coords_0": "row", "coords_1": "col"} if rank == 2 else {}
         if not self._copy_parts(prefix, source, parts, names, alone):
             self._encode_parts(prefix, source, parts, names)
 
-    def copy(self, name: str, member: Member) -> None:
+    def copy_member(self, name: str, member: Member) -> None:
         self.archive.begin(name, member.method)
         with error_context(f"{member.file.name}:{member.name}"):
             for data in member.stored_bytes():
@@ -97,8 +97,8 @@ class _Writer:
             member.verify()
         self.archive.end(name, member.crc or 0, member.size)
 
-    def _separator(self, key: str) -> str:
-        """What stood between this key and its parts in the input. A new array follows the input's first."""
+    def _choose_separator(self, key: str) -> str:
+        """Return what stood between this key and its parts in the input. A new array follows the input's first."""
         separators = self._details.get("separators", {})
         return separators.get(key, next(iter(separators.values()), "/"))
 
@@ -123,12 +123,12 @@ class _Writer:
             return False
         drain(source)
         for name, member in members.items():
-            self.copy(f"{prefix}{names.get(name, name)}.npy", member)
+            self.copy_member(f"{prefix}{names.get(name, name)}.npy", member)
         return True
 
     def _encode_parts(self, prefix: str, source: Source, parts: SparseParts, names: Mapping[str, str]) -> None:
         row_bytes = max(math.prod(parts.row_shape) * source.spec.itemsize, parts.index_dtype.itemsize)
-        pieces = encode_pieces(parts.columns(), row_bytes, self._compress)
+        blocks = encode_columns(parts.columns(), row_bytes, self._compress)
         members = [PartMember(f"{prefix}data", source.spec.dtype, trailing=parts.row_shape)]
         if source.spec.layout == "coo" and not names:
             members.append(PartMember(f"{prefix}coords", parts.index_dtype, leading=(source.spec.rank,)))
@@ -137,18 +137,18 @@ class _Writer:
                 PartMember(prefix + names.get(name, name), parts.index_dtype) for name in list(parts.dtypes)[1:]
             ]
         if self._compress == "none" and source.spec.nnz is not None and not parts.row_shape:
-            write_side_by_side(self.archive, members, source.spec.nnz, pieces)
+            write_side_by_side(self.archive, members, source.spec.nnz, blocks)
         elif self._compress == "none" and parts.compressed and (source.max_nnz or 0) > _MANY_ENTRIES:
-            write_ahead(self.archive, members[0], members[1], source.max_nnz or 0, pieces)
+            write_ahead(self.archive, members[0], members[1], source.max_nnz or 0, blocks)
         else:
-            write_in_turn(self.archive, members, lambda: parts.entries, pieces, deflated=self._compress != "none")
+            write_in_turn(self.archive, members, lambda: parts.entries, blocks, deflated=self._compress != "none")
         if parts.compressed:
             dtype, pointers = parts.pointers()
             lines = source.shape[source.spec.major or 0]
-            self._array(f"{prefix}indptr", dtype, (lines + 1,), self._pieces(map(view_as_bytes, pointers)))
+            self._write_array(f"{prefix}indptr", dtype, (lines + 1,), self._encode_blocks(map(view_as_bytes, pointers)))
 
-    def _pieces(self, stream: Iterable[Array]) -> Iterator[Piece]:
-        return (pieces[0] for pieces in encode_pieces(((data,) for data in stream), 1, self._compress))
+    def _encode_blocks(self, stream: Iterable[Array]) -> Iterator[EncodedBlock]:
+        return (blocks[0] for blocks in encode_columns(((data,) for data in stream), 1, self._compress))
 
-    def _array(self, key: str, dtype: DType, shape: Shape, pieces: Iterable[Piece]) -> None:
-        write_array(self.archive, key, dtype, lambda: shape, pieces, deflated=self._compress != "none")
+    def _write_array(self, key: str, dtype: DType, shape: Shape, blocks: Iterable[EncodedBlock]) -> None:
+        write_array(self.archive, key, dtype, lambda: shape, blocks, deflated=self._compress != "none")

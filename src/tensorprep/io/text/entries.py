@@ -32,9 +32,8 @@ class TypeComment(NamedTuple):
     shape: Shape | None = None
 
     def __str__(self) -> str:
-        return f"tensorprep dtype={self.dtype.name}" + (
-            f" shape={','.join(map(str, self.shape))}" if self.shape else ""
-        )
+        shape = f" shape={','.join(map(str, self.shape))}" if self.shape else ""
+        return f"tensorprep dtype={self.dtype.name}{shape}"
 
 
 def read_type_comment(number: int, comment: str) -> TypeComment | None:
@@ -53,31 +52,33 @@ def require_writable(spec: Spec, ending: str, kinds: str) -> None:
 
 
 def widest_dtype(dtype: DType) -> DType:
-    """The type in which values are printed and parsed, so that any reader gets them exactly."""
+    """Return the type in which values are printed and parsed, so that any reader gets them exactly."""
     return np.dtype(_WIDEST[kind_of(dtype)])
 
 
-def narrow_values(values: Array, stamp: TypeComment | None) -> Array:
-    if stamp is None or values.dtype == stamp.dtype:
+def narrow_values(values: Array, type_comment: TypeComment | None) -> Array:
+    if type_comment is None or values.dtype == type_comment.dtype:
         return values
-    if is_complex(values.dtype) and not is_complex(stamp.dtype):
-        raise FileError(f"the values are complex, but a comment says '{stamp}'.", hint="Correct it, or remove it.")
-    result = convert(values, stamp.dtype)
+    if is_complex(values.dtype) and not is_complex(type_comment.dtype):
+        raise FileError(
+            f"the values are complex, but a comment says '{type_comment}'.", hint="Correct it, or remove it."
+        )
+    result = convert(values, type_comment.dtype)
     lost = lossy_mask(values, result)
     if lost is not None and lost.any():
         raise FileError(
-            f"the value {values[lost][0]} does not fit the comment '{stamp}'.", hint="Correct it, or remove it."
+            f"the value {values[lost][0]} does not fit the comment '{type_comment}'.", hint="Correct it, or remove it."
         )
     return result
 
 
-def number_columns(text: str, dtypes: Sequence[Any], separator: str | None = None) -> list[Array]:
-    """One array for each column, or a ValueError. A separator of None is any run of spaces and tabs."""
+def number_columns(text: str, dtypes: Sequence[Any], delimiter: str | None = None) -> list[Array]:
+    """Return an array for each column, or raise a ValueError. A delimiter of None is any run of spaces and tabs."""
     record = np.dtype([("", dtype) for dtype in dtypes])
     with warnings.catch_warnings():
         warnings.simplefilter("error", DeprecationWarning)  # before 2.3, NumPy only warns as it reads 1.5 as 1
         warnings.simplefilter("ignore", UserWarning)  # for a text without data
-        rows = np.loadtxt(text.split("\n"), record, comments=None, delimiter=separator, ndmin=1)
+        rows = np.loadtxt(text.split("\n"), record, comments=None, delimiter=delimiter, ndmin=1)
     return [np.ascontiguousarray(rows[name]) for name in record.names or ()]
 
 
@@ -110,6 +111,9 @@ def entries_to_write(source: Source) -> Source:
 
 
 def widened_blocks(source: Source) -> Iterator[Block]:
-    """Small blocks, since text takes many times the room of its values."""
-    pieces = (piece for block in host_blocks(source) for piece in split_block(block, budget().cache_items))
-    return (piece.with_data(piece.data.astype(widest_dtype(source.spec.dtype))) for piece in pieces if piece.data.size)
+    """Yield small blocks in the widest dtype, since text takes many times the room of its values."""
+    dtype = widest_dtype(source.spec.dtype)
+    for whole in host_blocks(source):
+        for block in split_block(whole, budget().cache_items):
+            if block.data.size:
+                yield block.with_data(block.data.astype(dtype))

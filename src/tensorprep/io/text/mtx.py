@@ -63,25 +63,25 @@ def read_mtx(file: InputFile) -> Bundle:
     header, rest = read_header(stream)
     if not compression(file) and header.entries > file.size // 2:
         raise FileError(f"the header claims {header.entries:,} entries, but the file has only {file.size:,} bytes.")
-    pieces = _pieces(header, chain([rest], stream))
-    source = _read_sparse(header, pieces) if header.storage == "coordinate" else _read_dense(header, pieces)
+    blocks = _parse_blocks(header, chain([rest], stream))
+    source = _read_sparse(header, blocks) if header.storage == "coordinate" else _read_dense(header, blocks)
     return Bundle({UNNAMED: source}, conventions=Conventions("mtx", bool(compression(file))))
 
 
-def _pieces(header: Header, body: Iterable[Chunk]) -> Iterator[Any]:
-    """What SciPy makes of each chunk: a COO matrix, or a column of values."""
+def _parse_blocks(header: Header, body: Iterable[Chunk]) -> Iterator[Any]:
+    """Yield what SciPy makes of each chunk: a COO matrix, or a column of values."""
     position = f"a row and column within {format_shape(header.shape)}, counted from 1, and "
     problem = f"should hold {position * (header.storage == 'coordinate')}{_FIELDS[header.field][2]}."
     total = 0
     for chunk in body:
-        count, piece = parse_chunk(chunk, partial(_parse, header), problem)
+        count, block = parse_chunk(chunk, partial(_parse, header), problem)
         total += count
         if total > header.entries:
             raise FileError(
                 f"the header claims {format_count(header.entries, 'entry', 'entries')}, but the file has more."
             )
         if count:
-            yield piece
+            yield block
     if total < header.entries:
         raise FileError(f"the file is cut short: the header claims {header.entries:,} entries, and it has {total:,}.")
 
@@ -93,7 +93,7 @@ def _parse(header: Header, text: str) -> tuple[int, Any]:
     try:
         count = _count_entries(header, data)
     except ValueError:
-        data = _respelt(data)
+        data = _normalise_spelling(data)
         count = _count_entries(header, data)
     if not count:
         return 0, None
@@ -106,7 +106,7 @@ def _parse(header: Header, text: str) -> tuple[int, Any]:
 
 
 def _count_entries(header: Header, data: bytes) -> int:
-    """With every digit made 0, a chunk has few distinct lines, so a pattern can afford to look at each."""
+    """Count the lines of data. With every digit made 0 few are distinct, so a pattern can afford to check each."""
     words = [rb"0++"] * 2 * (header.storage == "coordinate") + _FIELDS[header.field][0]
     entry = re.compile(rb"[ \t]*+" + rb"[ \t]++".join(words) + rb"[ \t]*+", re.IGNORECASE)
     forms = data.translate(_ZEROED).split(b"\n")
@@ -116,8 +116,8 @@ def _count_entries(header: Header, data: bytes) -> int:
     return len(forms) - forms.count(b"")
 
 
-def _respelt(data: bytes) -> bytes:
-    """Without comments, lines of spaces, plus signs and Fortran's `D` exponents."""
+def _normalise_spelling(data: bytes) -> bytes:
+    """Return the text without comments, lines of spaces, plus signs and Fortran's `D` exponents."""
     data = re.sub(rb"(?m)^[ \t]*+(%.*)?$", b"", data)
     data = re.sub(rb"(?<!\S)\+(?=[0-9.])", b"", data)
     return re.sub(rb"(?<=[0-9.])[dD](?=[-+0-9])", b"e", data)
@@ -127,7 +127,7 @@ def _read_sparse(header: Header, blocks: Iterable[Any]) -> Source:
     entries, above, below = SpooledEntries(), 0, 0
     for block in blocks:
         rows, columns = block.coords
-        entries.add(narrow_values(block.data, header.stamp), (rows, columns))
+        entries.add(narrow_values(block.data, header.type_comment), (rows, columns))
         if header.symmetry != "general":
             above, below = above + int((rows < columns).sum()), below + int((rows > columns).sum())
     stored = entries.source(header.shape, _dtype(header))
@@ -138,12 +138,12 @@ def _read_sparse(header: Header, blocks: Iterable[Any]) -> Source:
     return mirror_triangle(stored, header.symmetry, header.entries + above + below)
 
 
-def _read_dense(header: Header, pieces: Iterable[Array]) -> Source:
+def _read_dense(header: Header, blocks: Iterable[Array]) -> Source:
     columns: list[Array] = [np.zeros(0, _FIELDS[header.field][1])]
     nbytes = 0
-    for piece in pieces:
-        columns.append(piece.ravel())
-        nbytes += piece.nbytes
+    for block in blocks:
+        columns.append(block.ravel())
+        nbytes += block.nbytes
         budget().require(nbytes * (3 if header.symmetry == "general" else 6), "a dense Matrix Market file")
     values = np.concatenate(columns)
     if header.symmetry == "general":
@@ -156,11 +156,11 @@ def _read_dense(header: Header, pieces: Iterable[Array]) -> Source:
         upper = ~np.tri(*header.shape, 0 if header.symmetry == "skew-symmetric" else -1, bool)
         matrix[upper] = mirror_values(values, header.symmetry)
         matrix.T[upper] = values
-    return from_array(narrow_values(np.ascontiguousarray(matrix), header.stamp))
+    return from_array(narrow_values(np.ascontiguousarray(matrix), header.type_comment))
 
 
 def _dtype(header: Header) -> DType:
-    return header.stamp.dtype if header.stamp else np.dtype(_FIELDS[header.field][1])
+    return header.type_comment.dtype if header.type_comment else np.dtype(_FIELDS[header.field][1])
 
 
 class Header(NamedTuple):
@@ -171,32 +171,32 @@ class Header(NamedTuple):
     shape: tuple[int, int]
     entries: int
     """The lines of data that must follow."""
-    stamp: TypeComment | None = None
+    type_comment: TypeComment | None = None
 
     def __str__(self) -> str:
         sizes = (*self.shape, self.entries) if self.storage == "coordinate" else self.shape
-        comment = f"% {self.stamp}\n" if self.stamp else ""
+        comment_line = f"% {self.type_comment}\n" if self.type_comment else ""
         banner = f"%%MatrixMarket matrix {self.storage} {self.field} {self.symmetry}\n"
-        return banner + comment + " ".join(map(str, sizes)) + "\n"
+        return banner + comment_line + " ".join(map(str, sizes)) + "\n"
 
 
 def read_header(chunks: Iterator[Chunk]) -> tuple[Header, Chunk]:
-    """The header, and what is left of the chunk in which it ends."""
-    banner, stamp = None, None
+    """Return the header, and what is left of the chunk in which it ends."""
+    banner, type_comment = None, None
     for chunk in chunks:
         for number, line in chunk.lines():
             if not line.strip():
                 continue
             if banner is None:
-                banner = _banner(number, line)
+                banner = _parse_banner(number, line)
             elif line.lstrip().startswith("%"):
-                stamp = stamp or read_type_comment(number, line)
+                type_comment = type_comment or read_type_comment(number, line)
             else:
-                return _sized(number, line, *banner)._replace(stamp=stamp), chunk.after(number)
+                return _parse_size(number, line, *banner)._replace(type_comment=type_comment), chunk.after(number)
     raise FileError("the file ends before the line that gives the matrix's size.")
 
 
-def _banner(number: int, line: str) -> tuple[str, str, str]:
+def _parse_banner(number: int, line: str) -> tuple[str, str, str]:
     match = re.fullmatch(_BANNER, " ".join(line.lower().split()))
     if not match or match.group(1, 2) == ("array", "pattern"):
         raise bad_line(number, line, "is not a banner such as '%%MatrixMarket matrix coordinate real general'.")
@@ -205,7 +205,7 @@ def _banner(number: int, line: str) -> tuple[str, str, str]:
     return match[1], re.sub("double|float", "real", match[2]), match[3]
 
 
-def _sized(number: int, line: str, storage: str, field: str, symmetry: str) -> Header:
+def _parse_size(number: int, line: str, storage: str, field: str, symmetry: str) -> Header:
     sizes = [int(word) if re.fullmatch("[0-9]{1,19}", word) else -1 for word in line.split()]
     wanted = ["rows", "columns", "entries"][: 3 if storage == "coordinate" else 2]
     if len(sizes) != len(wanted) or not all(0 <= size <= INT64_MAX for size in sizes):
@@ -213,8 +213,12 @@ def _sized(number: int, line: str, storage: str, field: str, symmetry: str) -> H
     rows, columns = sizes[:2]
     if symmetry != "general" and rows != columns:
         raise bad_line(number, line, f"is not the size of a square matrix, but the banner says {symmetry}.")
-    triangle = rows * (rows - 1 if symmetry == "skew-symmetric" else rows + 1) // 2
-    count = sizes[2] if storage == "coordinate" else rows * columns if symmetry == "general" else triangle
+    if storage == "coordinate":
+        count = sizes[2]
+    elif symmetry == "general":
+        count = rows * columns
+    else:
+        count = rows * (rows - 1 if symmetry == "skew-symmetric" else rows + 1) // 2
     return Header(storage, field, symmetry, (rows, columns), count)
 
 
@@ -242,13 +246,13 @@ def write_mtx(bundle: Bundle, output: Output) -> None:
         count = sum(len(block.data) for block in source.blocks())
     # Few readers know SciPy's field for unsigned integers, so only the type that needs it gets it.
     field = "unsigned-integer" if dtype == np.uint64 else _FIELD_NAMES[kind_of(dtype)]
-    stamp = None if dtype == widest_dtype(dtype) else TypeComment(dtype)
-    header = Header("coordinate" if sparse else "array", field, "general", (rows, columns), count, stamp)
-    write_text(output, ".mtx", str(header), map(_mtx_lines, widened_blocks(source)))
+    type_comment = None if dtype == widest_dtype(dtype) else TypeComment(dtype)
+    header = Header("coordinate" if sparse else "array", field, "general", (rows, columns), count, type_comment)
+    write_text(output, ".mtx", str(header), map(_format_lines, widened_blocks(source)))
 
 
-def _mtx_lines(block: Block) -> bytes:
-    """What SciPy writes for the block, without its header."""
+def _format_lines(block: Block) -> bytes:
+    """Return what SciPy writes for the block, without its header."""
     from scipy.io import mmwrite
     from scipy.sparse import coo_array
 

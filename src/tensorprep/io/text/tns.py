@@ -36,18 +36,18 @@ from tensorprep.model.wording import format_count, format_list, format_shape
 
 
 def read_tns(file: InputFile) -> Bundle:
-    stamp, rank, body = _opening(read_chunks(file))
-    dtype, shape = stamp or (np.dtype(np.float64), None)
+    type_comment, rank, body = _read_header(read_chunks(file))
+    dtype, shape = type_comment or (np.dtype(np.float64), None)
     allowed = f"from 1, within the shape {format_shape(shape)} that the comment gives" if shape else "of 0 or more"
     problem = f"should hold {format_count(rank, 'index', 'indices')} {allowed}, and then one {dtype} value."
     entries, lowest, highest = SpooledEntries(), [1] * rank, [0] * rank
     for chunk in body:
         *coords, values = parse_chunk(chunk, partial(_parse, rank, widest_dtype(dtype), shape), problem)
         if len(values):
-            entries.add(narrow_values(values, stamp), coords)
+            entries.add(narrow_values(values, type_comment), coords)
             lowest = [min(low, int(ids.min())) for low, ids in zip(lowest, coords, strict=True)]
             highest = [max(high, int(ids.max())) for high, ids in zip(highest, coords, strict=True)]
-        if not stamp and _rounds_integers(chunk, values):
+        if not type_comment and _rounds_integers(chunk, values):
             note(f"{file.name} has integer values beyond 2^53, which are rounded to float64.")
     if from_zero := [axis for axis, low in enumerate(lowest) if not low]:
         note(f"{file.name} has the index 0 on axis {format_list(from_zero)}, so there it is taken to count from 0.")
@@ -59,20 +59,20 @@ def read_tns(file: InputFile) -> Bundle:
     )
 
 
-def _opening(stream: Iterator[Chunk]) -> tuple[TypeComment | None, int, Iterator[Chunk]]:
-    """Our own comment if it is there, the rank, and the chunks from the first entry on."""
-    stamp = None
+def _read_header(stream: Iterator[Chunk]) -> tuple[TypeComment | None, int, Iterator[Chunk]]:
+    """Return our own comment if it is there, the rank, and the chunks from the first entry on."""
+    type_comment = None
     for chunk in stream:
         for number, line in chunk.lines():
-            stamp = stamp or read_type_comment(number, line)
+            type_comment = type_comment or read_type_comment(number, line)
             if words := line.partition("#")[0].split():
-                rank = len(stamp.shape) if stamp and stamp.shape else len(words) - 1
+                rank = len(type_comment.shape) if type_comment and type_comment.shape else len(words) - 1
                 if not 0 < rank <= MAX_RANK:
                     raise bad_line(number, line, f"should hold 1 to {MAX_RANK} indices and a value, parted by spaces.")
-                return stamp, rank, chain([chunk.after(number - 1)], stream)
-    if stamp is None or stamp.shape is None:
+                return type_comment, rank, chain([chunk.after(number - 1)], stream)
+    if type_comment is None or type_comment.shape is None:
         raise FileError("there are no entries, so the shape is unknown.")
-    return stamp, len(stamp.shape), stream
+    return type_comment, len(type_comment.shape), stream
 
 
 def _parse(rank: int, dtype: DType, shape: Shape | None, text: str) -> list[Array]:
@@ -97,7 +97,7 @@ def _rounds_integers(chunk: Chunk, values: Array) -> bool:
 
 
 def is_tns(file: InputFile) -> bool:
-    """It looks like an edge list, so only its name tells, or the comment that we write."""
+    """Recognise it by its name, or by the comment that we write. Its content looks like an edge list."""
     head = text_head(file)
     return head is not None and (
         file.name.lower().endswith(FORMATS["tns"].extensions) or head.startswith("# tensorprep dtype=")
@@ -114,11 +114,13 @@ def check_tns(bundle: Bundle) -> None:
 def write_tns(bundle: Bundle, output: Output) -> None:
     note_dropped(bundle)
     (source,) = bundle.arrays.values()
-    stamp = TypeComment(source.spec.dtype, source.shape)
-    write_text(output, ".tns", f"# {stamp}\n", map(_tns_lines, all_as(Coo, widened_blocks(entries_to_write(source)))))
+    type_comment = TypeComment(source.spec.dtype, source.shape)
+    write_text(
+        output, ".tns", f"# {type_comment}\n", map(_format_lines, all_as(Coo, widened_blocks(entries_to_write(source))))
+    )
 
 
-def _tns_lines(block: Coo) -> bytes:
+def _format_lines(block: Coo) -> bytes:
     line = "%d " * len(block.coords) + "%r\n"
     columns = [(coord.astype(np.int64) + 1).tolist() for coord in block.coords]
     return "".join(line % entry for entry in zip(*columns, block.data.tolist(), strict=True)).encode()

@@ -22,7 +22,7 @@ def link_target(key: str, path: str) -> str:
 
 
 def is_whole(bundle: Bundle, dialect: str) -> bool:
-    """Whether it was read from all of a file in this dialect, and not from a key within one."""
+    """Return whether it was read from all of a file in this dialect, and not from a key within one."""
     return "" in bundle.attrs and bundle.conventions.details.get("dialect") == dialect
 
 
@@ -66,7 +66,7 @@ def require_keys(bundle: Bundle, keys: Iterable[str]) -> None:
 
 
 def require_aligned(bundle: Bundle, places: Places) -> dict[str, int]:
-    """Refuse arrays that do not fit their places. Returns the length of each axis, where it is known."""
+    """Refuse arrays that do not fit their places. Return the length of each axis, where it is known."""
     first: dict[str, tuple[str, int]] = {}
     main_labels = set(next(iter(places.values()), ()))
     for key, source in bundle.arrays.items():

@@ -40,7 +40,7 @@ def map_on_host(source: Source, dtype: DType, function: Callable[[Array], Array]
 
 
 def decode_text(source: Source) -> Source:
-    """Bytes become text. Other arrays stay as they are."""
+    """Return bytes as text, and any other array as it is."""
     return map_on_host(source, TEXT, decode_if_bytes) if is_bytes(source.spec.dtype) else source
 
 
@@ -55,7 +55,7 @@ def to_fixed_bytes(source: Source) -> Source:
 
 
 def dense_parts(source: Source, forced: DType | None, usual: DType | None = None) -> dict[str, Source]:
-    """A sparse array's parts, as `engine.parts` names them. Indices that are made anew get the `usual` dtype."""
+    """Return a sparse array's parts, as `SparseParts` names them. Indices made anew get the `usual` dtype."""
     if forced is None and (stored := stored_parts(source, SPARSE_PARTS)):
         drain(source)
         return dict(stored)

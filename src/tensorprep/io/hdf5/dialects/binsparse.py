@@ -56,12 +56,12 @@ _BY_COLUMN = ("DMATC", "COOC", "CSC", "DCSC")
 _SYMMETRIES = {"symmetric": "symmetric", "skew_symmetric": "skew-symmetric", "hermitian": "hermitian"}
 
 
-def _groups(bundle: Bundle) -> list[str]:
+def _find_groups(bundle: Bundle) -> list[str]:
     return [path for path, attrs in bundle.attrs.items() if "binsparse" in attrs and path not in bundle.arrays]
 
 
 def _read(bundle: Bundle) -> Bundle:
-    texts = {group: read_text_attribute(bundle.attrs[group], "binsparse") or "" for group in _groups(bundle)}
+    texts = {group: read_text_attribute(bundle.attrs[group], "binsparse") or "" for group in _find_groups(bundle)}
     bundle = join_parts(bundle, {key: partial(_read_array, address(bundle, key), text) for key, text in texts.items()})
     if "binsparse" not in bundle.attrs[""]:
         return bundle
@@ -86,13 +86,13 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
     stored = stored_parts(source, NAME) if "binsparse" in root and not output.options.index_dtype else {}
     if not stored:
         document = json.loads(read_text_attribute(root, "binsparse") or "{}")
-        stored, descriptor = _encoded(source, output.options.index_dtype)
+        stored, descriptor = _encode(source, output.options.index_dtype)
         _note_changes(document.get("binsparse", descriptor), descriptor)
         root["binsparse"] = np.bytes_(json.dumps({**document, "binsparse": descriptor}, indent=2))
     return bundle.replace(arrays=stored, opaque={}, attrs={"": root})
 
 
-def _encoded(source: Source, index_dtype: DType | None) -> tuple[dict[str, Source], dict[str, Any]]:
+def _encode(source: Source, index_dtype: DType | None) -> tuple[dict[str, Source], dict[str, Any]]:
     spec = source.spec
     if spec.sparse:  # the format demands sorted entries
         parts = dense_parts(to_canonical(source, DuplicateMerger()), index_dtype)
@@ -105,16 +105,17 @@ def _encoded(source: Source, index_dtype: DType | None) -> tuple[dict[str, Sourc
         "format": _FORMATS[spec.layout, spec.rank],
         "shape": source.shape,
         "number_of_stored_values": values.shape[0],
-        "data_types": {name: part.spec.dtype.name for name, part in indices.items()} | {"values": _type(spec.dtype)},
+        "data_types": {name: part.spec.dtype.name for name, part in indices.items()}
+        | {"values": _type_name(spec.dtype)},
     }
-    return indices | {"values": _flat_values(values)}, descriptor
+    return indices | {"values": _encode_values(values)}, descriptor
 
 
-def _type(dtype: DType) -> str:
+def _type_name(dtype: DType) -> str:
     return {"b": "bint8", "c": f"complex[float{4 * dtype.itemsize}]"}.get(kind_of(dtype), dtype.name)
 
 
-def _flat_values(values: Source) -> Source:
+def _encode_values(values: Source) -> Source:
     dtype = values.spec.dtype
     if is_bool(dtype):
         return map_on_host(values, np.dtype(np.uint8), lambda block: block.astype(np.uint8))
@@ -144,7 +145,7 @@ def _read_array(name: str, text: str, find: PartFinder) -> Source:
 
     try:
         descriptor = json.loads(text)["binsparse"]
-        array = _array(name, descriptor, part)
+        array = _build_array(name, descriptor, part)
         if "structure" in descriptor:
             array = mirror_triangle(array, _SYMMETRIES[re.sub("_(lower|upper)$", "", descriptor["structure"])])
         return mark_stored(array, stored, NAME)
@@ -152,30 +153,30 @@ def _read_array(name: str, text: str, find: PartFinder) -> Source:
         raise FileError(f"its Binsparse descriptor is not understood ({type(error).__name__}: {error})") from error
 
 
-def _array(name: str, descriptor: dict[str, Any], part: PartFinder) -> Source:
+def _build_array(name: str, descriptor: dict[str, Any], part: PartFinder) -> Source:
     shape = parse_shape(descriptor["shape"] or np.zeros(0, int))
-    levels, order = _storage(descriptor, len(shape))
+    levels, order = _parse_levels(descriptor, len(shape))
     fill = load_values(part("fill_value")) if descriptor.get("fill") else np.zeros(1)
     value_type = descriptor["data_types"]["values"]
     if all(kind == "dense" for kind, _ in levels):
-        values = _values(part("values"), value_type, math.prod(shape))
+        values = _decode_values(part("values"), value_type, math.prod(shape))
         return transpose(reshape(values, tuple(shape[axis] for axis in order)), order)
     if fill.any():
         raise FileError(f"its fill value is {fill[0]}, and only 0 is supported")
     if len(levels) == 1:
         coords = [part(f"indices_{level}") for level in order]
-        return StoredCoo(name, shape, _values(part("values"), value_type, coords[0].shape[0]), coords)
+        return StoredCoo(name, shape, _decode_values(part("values"), value_type, coords[0].shape[0]), coords)
     if levels not in (_COMPRESSED, _DOUBLY_COMPRESSED):
         raise FileError(f"its Binsparse levels are {', '.join(kind for kind, _ in levels)}, which is not supported")
     major, pointers, indices = order[0], part("pointers_to_1"), part("indices_1")
     if levels == _DOUBLY_COMPRESSED:
-        pointers = _all_pointers(name, part("indices_0"), pointers, shape[major])
-    values = _values(part("values"), value_type, indices.shape[0])
+        pointers = _expand_pointers(name, part("indices_0"), pointers, shape[major])
+    values = _decode_values(part("values"), value_type, indices.shape[0])
     return StoredCompressed(name, shape, values, indices, pointers, major)
 
 
-def _storage(descriptor: dict[str, Any], rank: int) -> tuple[_Levels, list[int]]:
-    """The levels, and the array's axes in the order in which they are stored."""
+def _parse_levels(descriptor: dict[str, Any], rank: int) -> tuple[_Levels, list[int]]:
+    """Return the levels, and the array's axes in the order in which they are stored."""
     format, axes = descriptor["format"], list(range(rank))
     levels, order = list(_LEVELS.get(format, [])), axes[::-1] if format in _BY_COLUMN else axes
     if format == "custom":
@@ -190,7 +191,7 @@ def _storage(descriptor: dict[str, Any], rank: int) -> tuple[_Levels, list[int]]
     return levels, order
 
 
-def _values(stored: Source, value_type: str, count: int) -> Source:
+def _decode_values(stored: Source, value_type: str, count: int) -> Source:
     if "complex[" in value_type:
         if stored.shape[0] % 2 or stored.spec.dtype.char not in "fd":
             raise FileError(f"its complex values are {stored.spec}, not pairs of floats")
@@ -200,21 +201,21 @@ def _values(stored: Source, value_type: str, count: int) -> Source:
     elif "bint8" in value_type:
         stored = map_on_host(stored, np.dtype(bool), lambda values: values != 0)
     if value_type.startswith("iso[") and stored.shape == (1,):
-        return _repeated(load_values(stored), count)
+        return _repeat_value(load_values(stored), count)
     if stored.shape != (count,):
         raise FileError(f"it has {stored.shape[0]:,} values, where {count:,} are needed")
     return stored
 
 
-def _repeated(value: Any, count: int) -> Source:
+def _repeat_value(value: Any, count: int) -> Source:
     def produce() -> Iterator[Dense]:
         return (Dense(np.repeat(value, stop - start)) for start, stop in block_spans(count, budget().block_items))
 
     return Streamed(Spec("dense", (count,), value.dtype), produce)
 
 
-def _all_pointers(name: str, listed: Source, pointers: Source, lines: int) -> Source:
-    """From those of the listed rows alone."""
+def _expand_pointers(name: str, listed: Source, pointers: Source, lines: int) -> Source:
+    """Return a pointer for every row, from those of the listed rows alone."""
     if pointers.shape[0] != listed.shape[0] + 1:
         raise FileError(f"it has {pointers.shape[0]:,} pointers for {listed.shape[0]:,} rows")
 
@@ -230,5 +231,5 @@ def _all_pointers(name: str, listed: Source, pointers: Source, lines: int) -> So
 
 
 DIALECT = Dialect(
-    NAME, lambda bundle: bool(_groups(bundle)), _read, _store, check_binsparse, (".bsp.h5",), ("binsparse",)
+    NAME, lambda bundle: bool(_find_groups(bundle)), _read, _store, check_binsparse, (".bsp.h5",), ("binsparse",)
 )

@@ -76,7 +76,7 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
     tables = {key: bundle.arrays[key] for key in _LAYOUTS if key in bundle.arrays}
     changed = [key for key in tables if not _is_untouched(bundle, key)]
     if changed or len(tables) < 2:
-        lead = _leading_copy(bundle, changed or [_BY_ROW], output)
+        lead = _choose_copy(bundle, changed or [_BY_ROW], output)
         note(f"BIOM stores its table twice. Both copies are written from '{lead}', as float64.")
         table = cache_unless_rereadable(cast(tables[lead], np.dtype(np.float64), remedy="BIOM has no wider type."))
         tables = {key: restore_layout(table, layout) for key, layout in _LAYOUTS.items()}
@@ -97,8 +97,8 @@ def _require_ids(key: str, source: Source, output: Output) -> None:
         )
 
 
-def _leading_copy(bundle: Bundle, changed: list[str], output: Output) -> str:
-    """The key of the copy that has been through every step. A selection reaches both, and other ops only one."""
+def _choose_copy(bundle: Bundle, changed: list[str], output: Output) -> str:
+    """Return the key of the copy that has been through every step. Only a selection reaches both."""
     computed = [key for key in changed if key in bundle.computed]
     if len(computed) == 2 and _digest(bundle.arrays[_BY_ROW]) != _digest(bundle.arrays[_BY_COLUMN]):
         raise UsageError(
@@ -109,7 +109,7 @@ def _leading_copy(bundle: Bundle, changed: list[str], output: Output) -> str:
 
 
 def _digest(table: Source) -> list[bytes]:
-    """Hashes of the positions and values other than zero, whatever the layout and dtype."""
+    """Return hashes of the positions and values other than zero, whatever the layout and dtype."""
     hashes = [hashlib.sha256() for _ in range(3)]
     for block in all_as(Coo, host_blocks(to_canonical(to_coo(table), DuplicateMerger()))):
         entries = block.entries(block.data != 0)

@@ -80,14 +80,14 @@ def _is_text_column(key: str, source: Source) -> bool:
 
 
 def _unescape(values: Array) -> Array:
-    """Text with its XML character references decoded, as loompy shows it."""
+    """Return the text with its XML character references decoded, as loompy shows it."""
     return np.array([html.unescape(text) for text in decode_if_bytes(values).ravel().tolist()], TEXT).reshape(
         values.shape
     )
 
 
 def _escape(encoding: str, values: Array) -> Array:
-    """The reverse of `_unescape`, with references for the characters that `encoding` lacks."""
+    """Reverse `_unescape`, writing references for the characters that `encoding` lacks."""
 
     def escape(text: str) -> str:
         if html.unescape(text) != text:
@@ -121,7 +121,7 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
         if posixpath.dirname(key) in _GRAPHS:
             parts[key] = _graph_parts(key, source, output)
         elif _is_text_column(key, source):
-            parts[key] = {"": _stored_text(bundle, key)}
+            parts[key] = {"": _encode_text(bundle, key)}
         elif labels_at(key, _PLACES) and is_bool(source.spec.dtype):
             note(f"loom has no booleans, so '{key}' is written as uint8.")
             parts[key] = {"": cast(source, np.dtype(np.uint8))}
@@ -140,8 +140,8 @@ def _graph_parts(key: str, graph: Source, output: Output) -> dict[str, Source]:
     return {"a": parts["coords_0"], "b": parts["coords_1"], "w": parts["data"]}
 
 
-def _stored_text(bundle: Bundle, key: str) -> Source:
-    """Text of variable length in version 3, and bytes of one width before it. loompy refuses the other form."""
+def _encode_text(bundle: Bundle, key: str) -> Source:
+    """Return text of variable length for version 3, and bytes of one width before it, as loompy demands."""
     source, variable = bundle.arrays[key], _version(bundle) == "3.0.0"
     stored = stored_parts(source, _NAME).get("")
     if stored is not None and (is_str(stored.spec.dtype)) == variable:

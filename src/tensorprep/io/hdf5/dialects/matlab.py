@@ -53,16 +53,16 @@ def _read(bundle: Bundle) -> Bundle:
     for key, source in bundle.arrays.items():
         if "MATLAB_class" in bundle.attrs[key]:
             try:
-                arrays[key] = mark_stored(_dense(source, bundle.attrs[key]), {"": source}, _NAME)
+                arrays[key] = mark_stored(_read_dense(source, bundle.attrs[key]), {"": source}, _NAME)
             except TensorprepError as error:
                 opaque[key] = Opaque(error.detail.rstrip("."), stored_node(arrays.pop(key)))
     bundle = bundle.replace(arrays=arrays, opaque=opaque)
     sparse = [key for key, attrs in bundle.attrs.items() if "MATLAB_sparse" in attrs]
     bundle = join_parts(bundle, {key: partial(_read_sparse, bundle, key) for key in sparse})
-    return with_details(bundle, fields=_fields(bundle))
+    return with_details(bundle, fields=_list_fields(bundle))
 
 
-def _dense(stored: Source, attrs: Attributes) -> Source:
+def _read_dense(stored: Source, attrs: Attributes) -> Source:
     kind = read_text_attribute(attrs, "MATLAB_class") or ""
     if kind == "char" and np.any(read_attribute(attrs, "MATLAB_empty")):
         return from_array(np.array(""))
@@ -73,27 +73,27 @@ def _dense(stored: Source, attrs: Attributes) -> Source:
         if 0 not in shape or max(shape) >= 2**31:
             raise FileError(f"marked as empty, but of shape {shape}")
         return from_array(np.zeros(shape, _DTYPES[kind]))
-    matrix = transpose(_values(stored, kind), range(stored.spec.rank)[::-1])
-    return _text(matrix) if kind == "char" else matrix
+    matrix = transpose(_decode_values(stored, kind), range(stored.spec.rank)[::-1])
+    return _decode_characters(matrix) if kind == "char" else matrix
 
 
-def _values(stored: Source, kind: str | None) -> Source:
+def _decode_values(stored: Source, kind: str | None) -> Source:
     if stored.spec.dtype.names == ("real", "imag"):
         dtype = np.result_type(stored.spec.dtype["real"], np.complex64)
         if stored.spec.dtype["real"].name in ("int64", "uint64"):
             raise FileError("of complex 64-bit integers, which NumPy does not have")
-        return map_on_host(stored, dtype, lambda pairs: _complex(pairs, dtype))
+        return map_on_host(stored, dtype, lambda pairs: _join_complex(pairs, dtype))
     return map_on_host(stored, np.dtype(bool), lambda values: values != 0) if kind == "logical" else stored
 
 
-def _complex(pairs: Array, dtype: DType) -> Array:
+def _join_complex(pairs: Array, dtype: DType) -> Array:
     values = np.empty(pairs.shape, dtype)
     values.real, values.imag = pairs["real"], pairs["imag"]
     return values
 
 
-def _text(characters: Source) -> Source:
-    """A string for each row of UTF-16 units. A single row is a scalar."""
+def _decode_characters(characters: Source) -> Source:
+    """Return a string for each row of UTF-16 units. A single row is a scalar."""
     shape = characters.shape[:-1] if characters.shape[:-1] != (1,) else ()
 
     def produce() -> list[Dense]:
@@ -107,14 +107,14 @@ def _read_sparse(bundle: Bundle, key: str, part: PartFinder) -> Source:
     attrs = bundle.attrs[key]
     (rows,) = parse_shape(np.ravel(read_attribute(attrs, "MATLAB_sparse"))[:1]) or (-1,)
     stored = {name: part(name) for name in ("data", "ir", "jc") if name == "jc" or f"{key}/{name}" in bundle.arrays}
-    data = _values(stored.get("data") or from_array(np.zeros(0)), read_text_attribute(attrs, "MATLAB_class"))
+    data = _decode_values(stored.get("data") or from_array(np.zeros(0)), read_text_attribute(attrs, "MATLAB_class"))
     shape = (rows, (stored["jc"].spec.cells or 0) - 1)
     indices = stored.get("ir") or from_array(np.zeros(0, np.int64))
     return mark_stored(StoredCompressed(address(bundle, key), shape, data, indices, stored["jc"], 1), stored, _NAME)
 
 
-def _fields(bundle: Bundle) -> dict[str, set[str]]:
-    """The members of each struct."""
+def _list_fields(bundle: Bundle) -> dict[str, set[str]]:
+    """Return the members of each struct."""
     fields: dict[str, set[str]] = {}
     for key in [*bundle.arrays, *bundle.opaque, *bundle.attrs]:
         while "/" in key:
@@ -136,7 +136,7 @@ def _check(bundle: Bundle) -> None:
 def _store(bundle: Bundle, _: Output) -> Bundle:
     details = bundle.conventions.details
     attrs = {path: dict(values) for path, values in bundle.attrs.items()}
-    for path, names in _fields(bundle).items():
+    for path, names in _list_fields(bundle).items():
         if names != details.get("fields", {}).get(path):
             attrs[path] = without_keys(attrs.get(path, {}), ["MATLAB_fields"]) | _struct_markers(names)
     parts = {}
@@ -153,17 +153,17 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
 def _encode_dense(key: str, source: Source) -> tuple[dict[str, Source], dict[str, Any]]:
     markers = _markers(source.spec.dtype)
     if is_str(source.spec.dtype):
-        source = _characters(source)
+        source = _encode_characters(source)
     elif source.spec.rank < 2:
         source = reshape(source, (*source.shape, 1, 1)[:2])
         note(f"MATLAB arrays have two axes or more, so '{key}' becomes {source.shape[0]} x 1.")
     if 0 in source.shape:
         return {"": from_array(np.array(source.shape, np.uint64))}, markers | {"MATLAB_empty": np.uint8(1)}
-    return {"": _stored_values(transpose(source, range(source.spec.rank)[::-1]))}, markers
+    return {"": _encode_values(transpose(source, range(source.spec.rank)[::-1]))}, markers
 
 
-def _characters(text: Source) -> Source:
-    """Rows are padded with spaces, as MATLAB pads them."""
+def _encode_characters(text: Source) -> Source:
+    """Return text as rows of UTF-16 units, padded with spaces as MATLAB pads them."""
     rows = [np.frombuffer(row.encode("utf-16-le", "replace"), "<u2") for row in np.ravel(load_values(text)).tolist()]
     units = np.full((len(rows), max(map(len, rows), default=0)), ord(" "), np.uint16)
     for target, row in zip(units, rows, strict=True):
@@ -177,7 +177,7 @@ def _encode_sparse(key: str, source: Source) -> tuple[dict[str, Source], dict[st
         note(f"'{key}' is written as csc {dtype}, as MATLAB has its sparse matrices.")
     matrix = to_layout(cast(source, dtype, remedy="MATLAB's sparse matrices have no wider type."), "csc")
     parts = dense_parts(matrix, np.dtype(np.uint64))
-    entries = {"data": _stored_values(parts["data"]), "ir": parts["indices"]} if parts["data"].shape[0] else {}
+    entries = {"data": _encode_values(parts["data"]), "ir": parts["indices"]} if parts["data"].shape[0] else {}
     return entries | {"jc": parts["indptr"]}, _markers(dtype) | {"MATLAB_sparse": np.uint64(source.shape[0])}
 
 
@@ -188,7 +188,7 @@ def _markers(dtype: DType) -> dict[str, Any]:
 
 
 def _struct_markers(names: set[str]) -> dict[str, Any]:
-    """Without the list of fields, libmatio finds only some of them."""
+    """Return the attributes of a struct. Without the list of fields, libmatio finds only some of them."""
     if len(names) > _MAX_FIELDS:
         return _class_marker("struct")
     letters = (np.frombuffer(name.encode(), "S1") for name in sorted(names))
@@ -207,7 +207,7 @@ def _write_class(kind: str, target: h5py.HLObject, name: str) -> None:
     marker.write(np.array(kind, "S"), mtype=text)
 
 
-def _stored_values(source: Source) -> Source:
+def _encode_values(source: Source) -> Source:
     dtype = source.spec.dtype
     if kind_of(dtype) not in "bc":
         return source

@@ -51,14 +51,12 @@ def _read(bundle: Bundle) -> Bundle:
     axes = {key: dimensions[key] for key in arrays if dimensions[key]}
     names = {key: key for key, labels in axes.items() if labels == (key,)}
     dtypes = {key: source.spec.dtype for key, source in arrays.items()}
-    bundle = bundle.replace(
-        arrays=_with_all_records(arrays, axes), opaque={**bundle.opaque, **bare}, axes=axes, names=names
-    )
+    bundle = bundle.replace(arrays=_pad_records(arrays, axes), opaque={**bundle.opaque, **bare}, axes=axes, names=names)
     return with_details(bundle, dimensions=dimensions, dtypes=dtypes, attrs=bundle.attrs)
 
 
-def _with_all_records(arrays: dict[str, Source], axes: dict[str, _Dimensions]) -> dict[str, Source]:
-    """The variables at the full length of each unlimited dimension. What was never written is the fill value."""
+def _pad_records(arrays: dict[str, Source], axes: dict[str, _Dimensions]) -> dict[str, Source]:
+    """Return the variables at the full length of each unlimited dimension, padded with their fill values."""
     lengths: dict[str, int] = {}
     for key, labels in axes.items():
         for label, length in zip(labels, arrays[key].shape, strict=False):
@@ -105,7 +103,7 @@ def _stored_dimensions(bundle: Bundle, key: str) -> _Dimensions:
 
 
 def _restore_coordinates(bundle: Bundle) -> Bundle:
-    """The bundle with the marks of a dimension on each array that has replaced a coordinate."""
+    """Return the bundle with the marks of a dimension on each array that has replaced a coordinate."""
     attrs = dict(bundle.attrs)
     for key, old in bundle.conventions.details["attrs"].items():
         if key in bundle.arrays and _is_scale(old) and not _is_bare(old) and not _is_scale(attrs.get(key, {})):
@@ -113,8 +111,8 @@ def _restore_coordinates(bundle: Bundle) -> Bundle:
     return bundle.replace(attrs=attrs)
 
 
-def _labels(bundle: Bundle, key: str) -> _Dimensions:
-    """The labels of all of a variable's axes. One that replaced another without saying has the other's."""
+def _find_labels(bundle: Bundle, key: str) -> _Dimensions:
+    """Return the labels of all of a variable's axes. One that replaced another without saying has the other's."""
     stored = bundle.conventions.details["dimensions"]
     if key not in bundle.arrays:
         return tuple(stored.get(key, ()))
@@ -125,21 +123,21 @@ def _labels(bundle: Bundle, key: str) -> _Dimensions:
     return labels
 
 
-def _scales(bundle: Bundle) -> dict[str, str]:
-    """The key of the dataset that stands for each dimension. Renaming a coordinate renames its dimension."""
+def _find_scales(bundle: Bundle) -> dict[str, str]:
+    """Return the key of the dataset that stands for each dimension. Renaming a coordinate renames its dimension."""
     scales: dict[str, str] = {}
     for key in [key for key, attrs in bundle.attrs.items() if _is_scale(attrs)]:
-        labels = _labels(bundle, key)
+        labels = _find_labels(bundle, key)
         if labels and (labels[0] not in scales or labels[0] == key):
             scales[labels[0]] = key
     return scales
 
 
-def _variables(bundle: Bundle) -> dict[str, _Dimensions]:
-    """The keys of the dimensions of each variable."""
-    scales, found = _scales(bundle), {}
+def _find_dimensions(bundle: Bundle) -> dict[str, _Dimensions]:
+    """Return the keys of the dimensions of each variable."""
+    scales, found = _find_scales(bundle), {}
     for key in [*bundle.arrays, *bundle.opaque]:
-        labels = _labels(bundle, key)
+        labels = _find_labels(bundle, key)
         for label in labels:
             if label not in scales:
                 raise UsageError(f"'{key}' needs its dimension '{label}'.")
@@ -149,9 +147,9 @@ def _variables(bundle: Bundle) -> dict[str, _Dimensions]:
     return found
 
 
-def _lengths(bundle: Bundle) -> dict[str, int]:
-    """The length of each dimension, by the variables that run over it."""
-    return require_aligned(bundle.replace(axes={}), _variables(bundle))
+def _dimension_lengths(bundle: Bundle) -> dict[str, int]:
+    """Return the length of each dimension, by the variables that run over it."""
+    return require_aligned(bundle.replace(axes={}), _find_dimensions(bundle))
 
 
 def _check(bundle: Bundle) -> None:
@@ -164,12 +162,12 @@ def _check(bundle: Bundle) -> None:
             raise UsageError(f"'{key}' must be dense.")
         if dtype.char not in _TYPES and dtype not in defined:
             raise UsageError(f"netCDF has no type for '{key}', which holds {dtype}.", hint="Cast it first.")
-        _fill_value(key, bundle.attrs.get(key, {}), dtype)
-    _lengths(_restore_coordinates(bundle))
+        _retype_fill_value(key, bundle.attrs.get(key, {}), dtype)
+    _dimension_lengths(_restore_coordinates(bundle))
 
 
-def _fill_value(key: str, attrs: Attributes, dtype: DType) -> dict[str, Any]:
-    """The attribute `_FillValue` in the variable's type, if it has another."""
+def _retype_fill_value(key: str, attrs: Attributes, dtype: DType) -> dict[str, Any]:
+    """Return the attribute `_FillValue` in the variable's type, if it has another."""
     old = np.ravel(read_attribute(attrs, "_FillValue"))
     if not is_integer_or_float(old.dtype) or not is_integer_or_float(dtype) or to_native_order(old.dtype) == dtype:
         return {}
@@ -183,11 +181,11 @@ def _fill_value(key: str, attrs: Attributes, dtype: DType) -> dict[str, Any]:
 def _store(bundle: Bundle, _: Output) -> Bundle:
     bundle = _restore_coordinates(bundle)
     _note_fixed_lengths(bundle)
-    lengths = _lengths(bundle)
+    lengths = _dimension_lengths(bundle)
     attrs = {**bundle.attrs, **_linked_attributes(bundle)}
     arrays, opaque = dict(bundle.arrays), dict(bundle.opaque)
     for key, source in bundle.arrays.items():
-        attrs[key] = {**attrs[key], **_fill_value(key, attrs[key], source.spec.dtype)}
+        attrs[key] = {**attrs[key], **_retype_fill_value(key, attrs[key], source.spec.dtype)}
     for key, length in lengths.items():
         if key in opaque and _is_bare(attrs[key]) and not _has_length(opaque[key].handle, length):
             del opaque[key]
@@ -206,9 +204,9 @@ def _has_length(dimension: object, length: int) -> bool:
 
 
 def _linked_attributes(bundle: Bundle) -> dict[str, dict[str, Any]]:
-    """The attributes of each variable, with those that tie it to its dimensions made anew."""
-    scales, result = set(_scales(bundle).values()), {}
-    for key, dimensions in _variables(bundle).items():
+    """Return the attributes of each variable, with those that tie it to its dimensions made anew."""
+    scales, result = set(_find_scales(bundle).values()), {}
+    for key, dimensions in _find_dimensions(bundle).items():
         attrs = without_keys(bundle.attrs.get(key, {}), _LINKS)
         if key not in scales:
             unchanged = dimensions == bundle.conventions.details["dimensions"].get(key)

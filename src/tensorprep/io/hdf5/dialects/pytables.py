@@ -19,7 +19,7 @@ _ABOUT_STORAGE = re.compile(r"CLASS|VERSION|NROWS|EXTDIM|FIELD_\d+_(NAME|FILL)")
 
 
 def without_stale_attributes(bundle: Bundle) -> Bundle:
-    """PyTables works these out from a dataset that has none, and trusts them where it has."""
+    """Drop what PyTables says of each changed dataset. It works that out if absent, and trusts it otherwise."""
     attrs = dict(bundle.attrs)
     for key, source in bundle.arrays.items():
         if "CLASS" in attrs.get(key, {}) and not stored_node(source):
@@ -39,7 +39,7 @@ PYTABLES = Dialect(
 )
 
 
-def _frames(bundle: Bundle) -> list[str]:
+def _find_frames(bundle: Bundle) -> list[str]:
     """Return the groups that hold a frame or a series."""
     return [
         path for path, attrs in bundle.attrs.items() if read_text_attribute(attrs, "pandas_type") in ("frame", "series")
@@ -55,7 +55,7 @@ def _labels(name: str, prefix: str) -> AxisLabels:
 
 
 def _read_frames(bundle: Bundle) -> Bundle:
-    frames = _frames(bundle)
+    frames = _find_frames(bundle)
     axes, names = {}, {}
     for key in [*bundle.arrays, *bundle.opaque]:
         group, name = posixpath.split(key)
@@ -84,12 +84,17 @@ def _check_frames(bundle: Bundle) -> None:
 
 
 def _store_frames(bundle: Bundle, output: Output) -> Bundle:
-    """An index of dates states their frequency, which a selection may have broken."""
+    """Drop the frequency that an index of dates states, which a selection may have broken."""
     changed = [key for key, source in bundle.arrays.items() if not stored_node(source)]
     attrs = {key: without_keys(bundle.attrs[key], ["freq"]) for key in changed if key in bundle.attrs}
     return without_stale_attributes(bundle.replace(attrs={**bundle.attrs, **attrs}))
 
 
 PANDAS = Dialect(
-    "pandas", lambda bundle: bool(_frames(bundle)), _read_frames, _store_frames, _check_frames, markers=("pandas_type",)
+    "pandas",
+    lambda bundle: bool(_find_frames(bundle)),
+    _read_frames,
+    _store_frames,
+    _check_frames,
+    markers=("pandas_type",),
 )

@@ -62,12 +62,12 @@ def dialects() -> dict[str, Dialect]:
 
 
 def dialect_of(bundle: Bundle) -> Dialect | None:
-    """The dialect of the file that it was read from."""
+    """Return the dialect of the file that it was read from."""
     return dialects().get(bundle.conventions.details.get("dialect", ""))
 
 
 def output_dialect(bundle: Bundle, output: Output) -> Dialect | None:
-    """The one that the output's name asks for, or else the input's own while the arrays still fit it."""
+    """Return the dialect that the output's name asks for, or else the input's while the arrays still fit it."""
     named = next((each for each in dialects().values() if output.name.lower().endswith(each.extensions)), None)
     own = dialect_of(bundle)
     if own and (not is_whole(bundle, own.name) or bundle.origin.lower().endswith(own.extensions)):
@@ -86,7 +86,7 @@ def output_dialect(bundle: Bundle, output: Output) -> Dialect | None:
 
 
 def as_stored(bundle: Bundle, dialect: Dialect | None, output: Output) -> Bundle:
-    """The datasets, groups and attributes that the output is to have."""
+    """Return the datasets, groups and attributes that the output is to have."""
     own = dialect_of(bundle)
     if own is not dialect or "" not in bundle.attrs:
         markers = own.markers if own and own is not dialect else ()

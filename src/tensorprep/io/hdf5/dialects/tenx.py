@@ -35,7 +35,7 @@ _REQUIRED = ("barcodes", "genes", "gene_names", "features/id", "features/name", 
 """Readers need these, as far as the file's version has them."""
 
 
-def _groups(bundle: Bundle) -> list[str]:
+def _find_groups(bundle: Bundle) -> list[str]:
     members = {*bundle.arrays, *bundle.opaque}
     return [
         path
@@ -47,32 +47,32 @@ def _groups(bundle: Bundle) -> list[str]:
 
 
 def _read(bundle: Bundle) -> Bundle:
-    groups = _groups(bundle)
+    groups = _find_groups(bundle)
     places: dict[str, AxisLabels] = {}
     names: dict[str, str] = {}
     bundle = hide(bundle, lambda key: key.endswith("/features/_all_tag_keys"))
     for group in groups:
         # Each genome of a file with several has cells of its own.
         genes, cells = (label if len(groups) == 1 else f"{group}_{label}" for label in (GENES, CELLS))
-        bundle = _with_matrix(bundle, group)
+        bundle = _read_matrix(bundle, group)
         if group in bundle.arrays:
             bundle = bundle.with_arrays(_target_masks(bundle, group))
-            places |= _places(bundle, group, genes, cells)
+            places |= _find_places(bundle, group, genes, cells)
         feature_ids = f"{group}/genes" if f"{group}/genes" in bundle.arrays else f"{group}/features/id"
         names |= {cells: f"{group}/barcodes", genes: feature_ids}
     bundle = label_by_place(bundle, places, names, groups[0] if len(groups) == 1 else None).replace(axis_required=True)
     return with_details(bundle, places=places)
 
 
-def _with_matrix(bundle: Bundle, group: str) -> Bundle:
+def _read_matrix(bundle: Bundle, group: str) -> Bundle:
     def build(part: PartFinder) -> Source:
         return build_compressed(address(bundle, group), parse_shape(load_values(part("shape"))), part, "csc")
 
     return join_parts(bundle, {group: build})
 
 
-def _places(bundle: Bundle, group: str, genes: str, cells: str) -> dict[str, AxisLabels]:
-    """Extra datasets are known only by their place and length."""
+def _find_places(bundle: Bundle, group: str, genes: str, cells: str) -> dict[str, AxisLabels]:
+    """Return the labels of a matrix and its columns. Extra datasets are known only by their place and length."""
     places: dict[str, AxisLabels] = {group: (genes, cells)}
     gene_count, cell_count = bundle.arrays[group].shape
     for key, source in bundle.arrays.items():
@@ -92,7 +92,7 @@ def _is_target_set(key: str) -> bool:
 
 
 def _target_masks(bundle: Bundle, group: str) -> dict[str, Source]:
-    """A target set lists positions of genes. As a mask, it follows a selection of them."""
+    """Return each target set, which lists positions of genes, as a mask, so that it follows a selection of them."""
     count = bundle.arrays[group].shape[0]
 
     def as_mask(key: str, positions: Source) -> Source:
@@ -106,14 +106,14 @@ def _target_masks(bundle: Bundle, group: str) -> dict[str, Source]:
     return {key: as_mask(key, each) for key, each in inside.items() if _is_target_set(key) and each.spec.numeric}
 
 
-def _matrices(bundle: Bundle) -> list[str]:
-    """Those that are left. A file with several genomes may lose some."""
+def _remaining_matrices(bundle: Bundle) -> list[str]:
+    """Return the keys of the matrices that are left. A file with several genomes may lose some."""
     groups = [key for key, labels in bundle.conventions.details["places"].items() if len(labels) == 2]
     return [group for group in groups if any(key.partition("/")[0] == group for key in bundle.arrays)] or groups
 
 
 def _check(bundle: Bundle) -> None:
-    details, matrices = bundle.conventions.details, _matrices(bundle)
+    details, matrices = bundle.conventions.details, _remaining_matrices(bundle)
     columns = [f"{group}/{name}" for group in matrices for name in _REQUIRED]
     require_keys(bundle, [*matrices, *(key for key in columns if key in details["places"])])
     for key in matrices:
@@ -128,7 +128,7 @@ def _check(bundle: Bundle) -> None:
 
 def _store(bundle: Bundle, output: Output) -> Bundle:
     bundle = bundle.with_arrays({key: _stored_column(key, source) for key, source in bundle.arrays.items()})
-    for key in _matrices(bundle):
+    for key in _remaining_matrices(bundle):
         matrix = bundle.arrays[key]
         parts = dense_parts(matrix, output.options.index_dtype, np.dtype(np.int64))
         shape: Source = from_array(np.array(matrix.shape, index_dtype(*matrix.shape)))
@@ -145,5 +145,5 @@ def _stored_column(key: str, source: Source) -> Source:
 
 
 DIALECT = Dialect(
-    _NAME, lambda bundle: bool(_groups(bundle)), _read, _store, _check, typical_members=("matrix", "barcodes")
+    _NAME, lambda bundle: bool(_find_groups(bundle)), _read, _store, _check, typical_members=("matrix", "barcodes")
 )
