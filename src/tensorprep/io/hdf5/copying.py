@@ -12,7 +12,7 @@ import numpy as np
 from tensorprep.io.hdf5.attributes import Redirect, redirect_all
 from tensorprep.io.hdf5.chunks import filters_of, lists_chunks_correctly
 from tensorprep.io.hdf5.dataset_reader import read_text_blocks
-from tensorprep.io.hdf5.dataset_writer import write_span
+from tensorprep.io.hdf5.dataset_writer import fill_dataset, regroup_strings
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
 from tensorprep.io.hdf5.output_file import system_error, trim_cache
 from tensorprep.io.hdf5.regions import (
@@ -28,7 +28,7 @@ from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 
 _BLOCK_BYTES = 1 << 22
-_BLOCK_OBJECTS = 1 << 9
+_BLOCK_OBJECTS = 1 << 12
 
 
 def copy_dataset(group: h5py.Group, name: str, dataset: h5py.Dataset) -> None:
@@ -112,8 +112,8 @@ def _copy_text(dataset: h5py.Dataset, copy: h5py.Dataset) -> None:
     def read(start: int, stop: int) -> Array:
         return np.concatenate([dataset[*region, ...].ravel() for region in span_regions(start, stop, dataset.shape)])
 
-    for start, values in read_text_blocks(read, [(0, dataset.size)], _BLOCK_OBJECTS):
-        write_span(copy, start, values.view(dataset.dtype))
+    blocks = (values.tolist() for _, values in read_text_blocks(read, [(0, dataset.size)]))
+    fill_dataset(copy, regroup_strings(blocks, dataset.dtype))
 
 
 def _copy_chunks(dataset: h5py.Dataset, copy: h5py.Dataset) -> int:

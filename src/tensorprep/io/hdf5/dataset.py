@@ -33,9 +33,6 @@ from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Dense
 from tensorprep.model.text import ERRORS
 
-_LONG_STRING_BYTES = 1 << 17
-"""A block of text fits the budget even if all its strings suddenly turn out to be this long."""
-_MIN_STRINGS = 128
 _TEXT_GAP_ROWS = 64
 _MEASURED_RECORDS = 1 << 10
 
@@ -99,10 +96,9 @@ class Hdf5Text(Hdf5Array):
             return super().blocks_at(positions)
         window_rows = rows_per_block(row_shape, TEXT)
         spans = (window[:2] for window in plan_windows(positions, self.shape[0], window_rows, _TEXT_GAP_ROWS))
-        most = max(_MIN_STRINGS, budget().total // _LONG_STRING_BYTES) // math.prod(row_shape)
         wanted = (
             blocks.take(Dense(values), positions_in_range(positions, start, start + len(values)))
-            for start, values in read_text_blocks(lambda *span: next(self.read([span])), spans, most)
+            for start, values in read_text_blocks(lambda *span: next(self.read([span])), spans, math.prod(row_shape))
         )
         return merge_small_blocks(wanted, budget().cache_items)
 

@@ -26,6 +26,9 @@ from tensorprep.model.wording import format_shape, format_size
 
 TASK_BYTES = 1 << 20
 """What a thread may decode at once, however small the budget."""
+_LONG_STRING_BYTES = 1 << 17
+"""A block of text fits the budget even if all its strings suddenly turn out to be this long."""
+_MIN_STRINGS = 128
 _CHUNK_COPIES = 4
 """A chunk as stored, inflated, unshuffled, and in its place."""
 
@@ -148,13 +151,13 @@ def open_reader(node: Node) -> DatasetReader:
 
 
 def read_text_blocks(
-    read: Callable[[int, int], Array], spans: Iterable[Span], most: int
+    read: Callable[[int, int], Array], spans: Iterable[Span], width: int = 1
 ) -> Iterator[tuple[int, Array]]:
     """Yield the strings of the spans, as `read` gives them, in blocks of about a megabyte, each with its start.
 
-    HDF5 tells a string's length only by reading it, so each block is sized by the last, up to `most` rows.
+    HDF5 tells a string's length only by reading it, so each block is sized by the last. A row has `width` strings.
     """
-    count = 1
+    count, most = 1, max(_MIN_STRINGS, budget().total // _LONG_STRING_BYTES) // width
     for start, stop in spans:
         while start < stop:
             values = read(start, min(start + count, stop))

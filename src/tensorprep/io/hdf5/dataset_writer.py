@@ -57,42 +57,43 @@ def write_dense(group: h5py.Group, name: str, source: Source, compress: str) -> 
     elif compress != "none" and shape and not dtype.hasobject:
         _write_compressed(group, name, source, compress)
     else:
-        dataset, start = group.create_dataset(name, shape, dtype), 0
-        for values in _stored_blocks(flatten(source), dtype):
-            write_span(dataset, start, values)
-            start += len(values)
+        fill_dataset(group.create_dataset(name, shape, dtype), _stored_blocks(flatten(source), dtype))
 
 
-def write_span(dataset: h5py.Dataset, start: int, values: Array) -> None:
-    """Write flat values from a row-major position on."""
-    for region in span_regions(start, start + len(values), dataset.shape):
-        first, last = span_of(region, dataset.shape)
-        dataset[region] = values[first - start : last - start].reshape(shape_of(region))
-    if values.dtype.hasobject:
-        trim_cache(dataset.file)
+def fill_dataset(dataset: h5py.Dataset, blocks: Iterable[Array]) -> None:
+    """Write all of a dataset's values, which come as flat blocks in row-major order."""
+    start, shape = 0, dataset.shape
+    for values in blocks:
+        for region in span_regions(start, start + len(values), shape):
+            first, last = span_of(region, shape)
+            dataset[region] = values[first - start : last - start].reshape(shape_of(region))
+        start += len(values)
+        if values.dtype.hasobject:
+            trim_cache(dataset.file)
 
 
 def _stored_blocks(flat: Source, dtype: DType) -> Iterator[Array]:
-    """Yield the values to write. Text is cut by its content alone, as the cuts decide where HDF5 puts it."""
+    """Return the blocks of values to write, in the stored dtype."""
     blocks = (spell_missing(block.data, flat.spec) for block in host_blocks(flat))
     if not dtype.hasobject:
         return blocks
     if not dtype.names:
-        return (np.array(strings, dtype) for strings in _regroup_strings(blocks))
+        return regroup_strings(map(encode_text, blocks), dtype)
     count = max(1, _TEXT_BYTES_PER_WRITE // (flat.spec.itemsize + _BYTES_PER_STRING))
     return (records.astype(dtype) for (records,) in rechunk(zip(blocks), count))
 
 
-def _regroup_strings(blocks: Iterable[Array]) -> Iterator[list[bytes]]:
+def regroup_strings(blocks: Iterable[list[bytes]], dtype: DType) -> Iterator[Array]:
+    """Yield the strings cut by their lengths alone, since the cuts decide where HDF5 puts them."""
     strings, size = [], 0
-    for string in chain.from_iterable(map(encode_text, blocks)):
+    for string in chain.from_iterable(blocks):
         strings.append(string)
         size += len(string) + _BYTES_PER_STRING
         if size >= _TEXT_BYTES_PER_WRITE:
-            yield strings
+            yield np.array(strings, dtype)
             strings, size = [], 0
     if strings:
-        yield strings
+        yield np.array(strings, dtype)
 
 
 def _write_compressed(group: h5py.Group, name: str, source: Source, compress: str) -> None:
