@@ -56,6 +56,9 @@ class Shuffle(SelectionOp):
     def held_bytes(self, bundle: Bundle) -> int:
         return BYTES_PER_POSITION * (self.alignment(bundle).length or 0)
 
+    def reorders(self) -> bool:
+        return True
+
     def plan(self, rows: Alignment) -> list[PartSize]:
         return [PartSize(rows.length)]
 
@@ -73,6 +76,7 @@ class Shard(SelectionOp):
     group = "Rows"
     example = "images.npz --count 4 -o 'out/shard-{i:02d}.npz'"
     labels = ("i", "shard")
+    parts_are_ranges = True
 
     count: int | None = param(COUNT, "How many shards. Their lengths differ by at most one.", None, main=True)
     size: int | None = param(COUNT, "Rows in each shard. The last may have fewer.", None)
