@@ -21,6 +21,8 @@ _tables: Callable[[], dict[tuple[str, TableOptions], Bundle]] = per_run(dict)
 
 
 class Reader:
+    """Reads addresses, and keeps each file's bundle for the next address in it."""
+
     def __init__(self, known: dict[str, Bundle] | None = None) -> None:
         self.known = dict(known or {})
         """By real path. A pipeline also enters here what it will have saved by the time it is read."""
