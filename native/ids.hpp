@@ -1,7 +1,10 @@
 // A hash table that numbers byte strings in order of first appearance.
 #pragma once
 
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <cstdlib>
 #include <limits>
 #include <string_view>
 #include <vector>
@@ -9,6 +12,26 @@
 #include "items.hpp"
 
 namespace tensorprep {
+
+// Lookups land anywhere in a table, so with small pages nearly each would also miss the TLB.
+template <class T>
+struct HugePageAllocator {
+    using value_type = T;
+    static constexpr size_t HUGE_PAGE = 2 << 20;
+
+    T* allocate(size_t count) {
+        const size_t size = count * sizeof(T);
+        void* memory;
+        if (posix_memalign(&memory, size < HUGE_PAGE ? 64 : HUGE_PAGE, size)) throw std::bad_alloc();
+#ifdef MADV_HUGEPAGE
+        if (size >= HUGE_PAGE) madvise(memory, size, MADV_HUGEPAGE);
+#endif
+        return static_cast<T*>(memory);
+    }
+    void deallocate(T* memory, size_t) { std::free(memory); }
+    bool operator==(const HugePageAllocator&) const { return true; }
+    bool operator!=(const HugePageAllocator&) const { return false; }
+};
 
 class IdTable {
 public:
@@ -62,7 +85,8 @@ private:
         std::int32_t code = 0;
     };
 
-    std::vector<Slot> slots;
+    using Slots = std::vector<Slot, HugePageAllocator<Slot>>;
+    Slots slots;
 
     static uint64_t mix(uint64_t word) {
         const auto product = static_cast<unsigned __int128>(word ^ 0x2d358dccaa6c78a5) * 0x9e3779b97f4a7c15;
@@ -104,7 +128,7 @@ private:
     }
 
     void grow() {
-        std::vector<Slot> old(std::max(4 * BATCH, 2 * slots.size()));
+        Slots old(std::max(4 * BATCH, 2 * slots.size()));
         slots.swap(old);
         for (const Slot& slot : old) {
             if (slot.length == EMPTY) continue;

@@ -7,6 +7,7 @@
 #include "coordinates.hpp"
 #include "entries.hpp"
 #include "ids.hpp"
+#include "numbers.hpp"
 #include "segments.hpp"
 
 namespace nb = nanobind;
@@ -124,6 +125,12 @@ static void transpose(Bytes matrix, size_t width, size_t rows, size_t columns, O
     tp::with_item(width, [&](auto item) { tp::transpose<decltype(item)>(matrix.data(), rows, columns, flipped.data()); });
 }
 
+template <class Number>
+static bool parse_plain_numbers(Bytes data, Vector<const int32_t> offsets, Vector<Number> values) {
+    require(offsets.size() == values.size() + 1, "sizes differ");
+    return tp::parse_plain_numbers(data.data(), data.size(), offsets.data(), values.size(), values.data());
+}
+
 // The two builds are loaded side by side, and each needs a type of its own to bind.
 namespace MODULE_NAME {
 struct IdTable : tp::IdTable {};
@@ -179,6 +186,8 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
     module.def("segment_sums", segment_sums, in, in, in, in, out, Unlocked());
     module.def("transpose", transpose, in, in, in, in, out, Unlocked());
+    module.def("parse_plain_integers", parse_plain_numbers<int64_t>, in, in, out, Unlocked());
+    module.def("parse_plain_floats", parse_plain_numbers<double>, in, in, out, Unlocked());
     nb::class_<IdTable>(module, "IdTable")
         .def(nb::init<>())
         .def("__len__", [](const IdTable& table) { return table.size(); })

@@ -18,7 +18,10 @@ def run_case(cli, name, case, settings, *, compressed=False):
     """Check the outputs against the case and the plan, and return the bytes of each."""
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for stem, arrays in case.files.items():
-            save(f"{stem}.npz", compressed=compressed, **arrays)
+            if isinstance(arrays, str):
+                Path(stem).write_text(arrays)
+            else:
+                save(f"{stem}.npz", compressed=compressed, **arrays)
         passes, build = [], StepBuilder.build
         with (
             mock.patch("tensorprep.engine.runtime.threads._SHORT_RUN_SECONDS", 0),

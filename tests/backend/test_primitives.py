@@ -1,16 +1,18 @@
 """Each primitive, in C++ and in NumPy, against a direct NumPy statement of what it means."""
 
 import math
+import re
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from tensorprep.backend import blocks, coordinates, native, segments, sorting
 from tensorprep.backend.buckets import Buckets
 from tensorprep.backend.ids import IdTable, to_ids
+from tensorprep.backend.utf8 import Utf8
 
 DTYPES = st.sampled_from(["bool", "float16", "float32", "int64", "complex128", "clongdouble"])
 RNGS = st.integers(0, 2**32).map(np.random.default_rng)
@@ -130,3 +132,17 @@ def test_ids_are_numbered_by_first_appearance_and_sorted_by_value(rng, count, dt
     assert [first_seen[code] for code in table.argsort()] == sorted(first_seen)
     ids = table.ids()
     assert (ids.to_text() if dtype == "O" else ids).tolist() == first_seen
+
+
+@needs_native
+@given(st.lists(st.from_regex(r"[-+]?[0-9]{0,20}(\.[0-9]{0,12})?[e :/x]?", fullmatch=True), max_size=4))
+@settings(max_examples=300)
+def test_plain_numbers_are_parsed_as_python_does_and_no_others(items):
+    for dtype, plain in ((np.int64, r"(0|[1-9][0-9]{0,17})"), (np.float64, r"(?=.{1,15}$)(0|[1-9][0-9]*)(\.[0-9]+)?")):
+        for item in items:
+            text = Utf8.from_items([item.encode(), b"12345678", item.encode()])
+            got = native.parse_plain_numbers(text.data, text.offsets.astype(np.int32), np.dtype(dtype))
+            if native.kernels is None or not re.fullmatch(f"-?{plain}", item):
+                assert got is None
+            else:
+                assert got.tolist() == [dtype(item), 12345678, dtype(item)]

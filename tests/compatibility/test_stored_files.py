@@ -1,6 +1,7 @@
 """The files in files/ were written when their format was new, from the values here. Never write them again."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -48,3 +49,13 @@ def test_stored_axis_labels_keep_an_id_map_apart(cli, name):
     found = np.load("out.npz")
     assert found["item_ids"].tolist() == [10, 20, 30]
     assert found["item_ids"][found["item"]].tolist() == [20, 10, 30]
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_record_still_tells_what_is_fresh(cli, monkeypatch, version):
+    monkeypatch.setattr("tensorprep.pipeline.tasks.freshness.__version__", "0.1.0")
+    shutil.copytree(Path(__file__).with_name("files") / f"record-{version}", ".", dirs_exist_ok=True)
+    Path("journal").rename(".tensorprep")
+    cli("run p.yaml --check")
+    np.save("in.npy", np.load("in.npy") + 1)
+    cli("run p.yaml --check", code=1)

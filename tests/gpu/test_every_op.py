@@ -12,7 +12,7 @@ from oracles import ORACLES, Draw
 
 from tensorprep.ops.registry import builtin_names
 
-COMPUTE_NOTHING = ("check", "convert", "drop", "from-edges", "keep", "rename")
+STAY_ON_THE_HOST = ("check", "convert", "drop", "from-edges", "from-table", "keep", "remap-ids", "rename")
 
 
 def assert_close(on_gpu, on_cpu):
@@ -44,5 +44,5 @@ def test_op_gives_what_the_cpu_gives(cli, gpu, name):
 
     compare()
     if gpu != "cuda":
-        assert bool(card().uploads) == (name not in COMPUTE_NOTHING)
+        assert bool(card().uploads) == (name not in STAY_ON_THE_HOST)
         assert card().devices_used == {1}

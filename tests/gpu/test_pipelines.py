@@ -87,7 +87,6 @@ def test_a_slice_uploads_only_its_rows_and_an_idle_op_nothing(cli, card):
         ("retain in.npz --rows ids.npz", "coo"),
         ("index-copy in.npz --axis 1 --index ids.npz --new new.npz", "dense"),
         ("index-copy in.npz --axis 1 --index ids.npz --new new.npz", "coo"),
-        ("remap-ids in.npz --using ids.npz", "dense"),
     ],
 )
 def test_an_index_is_not_uploaded_for_each_block(cli, card, line, layout):

@@ -47,7 +47,7 @@ COMMANDS = [
     "transpose in.npy",
 ]
 NEED_WHOLE_ROWS = ["to-csr", "to-row-sparse"]
-ONLY_FOR_SQUARE_MATRICES = ["self-loops", "symmetrize"]
+NEVER_MEET_LONG_ROWS = ["from-table", "self-loops", "symmetrize"]
 
 
 @pytest.fixture(autouse=True)
@@ -76,5 +76,5 @@ def test_an_op_that_needs_whole_rows_is_refused_by_the_plan(cli, name):
 
 def test_every_op_is_covered():
     cut = {command.split()[0] for command in COMMANDS}
-    assert sorted([*cut, *NEED_WHOLE_ROWS, *ONLY_FOR_SQUARE_MATRICES]) == sorted(builtin_names())
+    assert sorted([*cut, *NEED_WHOLE_ROWS, *NEVER_MEET_LONG_ROWS]) == sorted(builtin_names())
     assert not any(find_op(name).needs_whole_rows for name in cut)

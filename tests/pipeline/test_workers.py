@@ -63,7 +63,7 @@ def test_workers_of_our_own_give_the_same_bytes_and_are_stopped(project, options
 
 def test_a_task_too_large_for_its_share_gets_the_whole_budget(project):
     np.save("raw/wide.npy", np.zeros((1, 4 << 20), np.uint8))
-    project.write("foreach: [raw/a.npy, raw/wide.npy]\ninput: ${path}\nsteps: [normalize: l1]\noutput: out/${stem}.npy")
+    project.write("foreach: [raw/a.npy, raw/wide.npy]\ninput: ${path}\nsteps: [to-row-sparse]\noutput: out/${stem}.npz")
     assert "Raise --memory" in project.run("--memory 200M", code=2)["raw/wide.npy"]["error"]
     assert len(project.ran("--jobs 2 --memory 400M --force")) == 2
 

@@ -117,6 +117,15 @@ def transpose(matrix: Array) -> Array:
     return flipped
 
 
+def parse_plain_numbers(data: Array, offsets: Array, dtype: DType) -> Array | None:
+    """Return UTF-8 items as int64 or float64 if all are spelt like -12 or 0.5, without leading zeros, or else None."""
+    if kernels is None or offsets.dtype != np.int32 or dtype not in (np.int64, np.float64):
+        return None
+    values = np.empty(len(offsets) - 1, dtype)
+    parse = kernels.parse_plain_integers if dtype == np.int64 else kernels.parse_plain_floats
+    return values if parse(data, offsets, values) else None
+
+
 def _empty_in_huge_pages(count: int, dtype: DType) -> Array:
     """Allocate memory that is touched only once, and whose cost is therefore mostly page faults."""
     nbytes = count * dtype.itemsize

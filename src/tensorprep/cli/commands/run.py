@@ -93,6 +93,7 @@ def _read_options(path: str, values: dict[str, Any]) -> RunOptions:
         jobs=values["jobs"],
         scheduler=values["scheduler"] or None,
         record=not values["no_record"],
+        sha256=bool(values["report"]),
     )
     if values["check"]:
         return options._replace(mode="check")

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tensorprep.backend import native
 from tensorprep.io.table.arrow import Cells, null_mask, to_numpy, to_utf8, true_mask, with_nulls
 from tensorprep.io.table.dialect import BOOLEAN, NO_VALUE, NUMBER
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, is_bool, is_float
@@ -35,6 +36,10 @@ def parse_numbers(cells: Cells, expected: DType, *, keep_ids: bool = True) -> Nu
 
     With `keep_ids`, what only looks like a number is none: `007`, or the hexadecimal `12e45678`.
     """
+    if not cells.null_count:
+        text = to_utf8(cells)
+        if (values := native.parse_plain_numbers(text.data, text.offsets, expected)) is not None:
+            return Numbers(values, None)
     if (numbers := _cast(cells, expected, keep_ids)) is not None:
         return numbers
     cells = pc.replace_substring_regex(trim(cells), r"^\+([0-9.])", r"\1")

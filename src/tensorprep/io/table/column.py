@@ -26,6 +26,7 @@ from tensorprep.io.table.dates import looks_like_date, parse_dates, spellings_of
 from tensorprep.io.table.dialect import NO_VALUE, NUMBER
 from tensorprep.model.dtypes import (
     EXACT_IN_FLOAT,
+    INT32_MAX,
     INT64_MAX,
     DType,
     is_datetime,
@@ -148,7 +149,9 @@ class Column:
                 error = f"line {line:,} has no value, and {self._asked} has no NaN. Give one with --missing"
         lowest, highest = (int(values.min()), int(values.max())) if is_integer(values.dtype) and len(values) else (0, 0)
         mask = None if missing is None else self._spool.store(missing)
-        stored = _StoredNumbers(self._spool.store(values), mask, lowest, highest, values.dtype)
+        stored = _StoredNumbers(
+            self._spool.store(_narrowed(values, lowest, highest)), mask, lowest, highest, values.dtype
+        )
         return ParsedCells(stored, 0 if missing is None else int(missing.sum()), error=error)
 
     def add(self, parsed: ParsedCells) -> None:
@@ -267,3 +270,14 @@ def _first_invalid_text(cells: Cells) -> int | None:
 
 def _holds_floats(parsed: ParsedCells) -> bool:
     return isinstance(parsed.stored, _StoredNumbers) and is_float(parsed.stored.dtype)
+
+
+def _narrowed(values: Array, lowest: int, highest: int) -> Array:
+    """Return the values in 32 bits if those hold them exactly. Touching new memory is much of a parse's time."""
+    if values.dtype == _INT64 and max(highest, -lowest) <= INT32_MAX:
+        return values.astype(np.int32)
+    if values.dtype == _FLOAT64:
+        with np.errstate(over="ignore"):
+            single = values.astype(np.float32)
+        return single if np.array_equal(single, values) else values
+    return values

@@ -78,7 +78,7 @@ class Attempt:
         lock = None
         if record.enabled and not self._only_redirects:
             lock = os.path.join(root, record.lock_path), self.task.lock_name
-        return Request(pipeline, settings, inputs, self._unchanged, lock, hashing=record.enabled)
+        return Request(pipeline, settings, inputs, self._unchanged, lock, hashes=record.hashes)
 
     @property
     def _only_redirects(self) -> bool:

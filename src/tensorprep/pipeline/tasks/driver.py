@@ -40,6 +40,8 @@ class RunOptions(NamedTuple):
     scheduler: str | None = None
     record: bool = True
     """Without it every task runs, no file is hashed, and nothing is kept in `.tensorprep/`."""
+    sha256: bool = False
+    """Whether the results should give each file's SHA-256."""
 
     @property
     def remote(self) -> bool:
@@ -77,7 +79,7 @@ def run_tasks(
     source = description if isinstance(description, Mapping) else os.fspath(description)
     graph = TaskGraph(read_jobs(source, variables))
     name = os.path.basename(source) if isinstance(source, str) and not is_pipe(source) else "unnamed"
-    record = Record(graph.jobs[0].folder, name, reporter.note, enabled=options.record)
+    record = Record(graph.jobs[0].folder, name, reporter.note, enabled=options.record, sha256=options.sha256)
     freshness = Freshness(record, settings, force=options.force, hashing=options.mode != "dry-run")
     context = RunContext(graph, freshness, with_machine_defaults(settings), reporter, on_start)
     if options.mode == "run":

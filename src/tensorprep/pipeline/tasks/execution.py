@@ -21,7 +21,7 @@ from tensorprep.model.source import Access, Source
 from tensorprep.pipeline.builder import StepBuilder
 from tensorprep.pipeline.runner import make_runtime, run_pipeline
 from tensorprep.pipeline.steps import Apply, Pipeline, Save, Step
-from tensorprep.pipeline.tasks.record import FileState, Stamp, read_stamp, read_state
+from tensorprep.pipeline.tasks.record import FOR_FRESHNESS, FileState, Hashes, Stamp, read_stamp, read_state
 from tensorprep.pipeline.tasks.task import Task, relative_name, resolve_name
 
 Channel = Literal["note", "detail", "result"]
@@ -39,7 +39,7 @@ class Request(NamedTuple):
     lock: tuple[str, str] | None = None
     """The arguments of `lock_outputs`."""
     goal: Literal["run", "run or count shards", "hash"] = "run"
-    hashing: bool = True
+    hashes: Hashes = FOR_FRESHNESS
     version: str = __version__
 
 
@@ -103,7 +103,7 @@ def _execute(request: Request, reporter: Reporter) -> Response:
     # Hashing comes last, so that a mistake in the pipeline is reported before any data is read.
     inputs = _read_states(request.inputs, request)
     for name in [name for name, state in inputs.items() if state.stamp != before[name]]:
-        inputs[name] = inputs[name]._replace(sha256="", stamp_is_reliable=False)
+        inputs[name] = inputs[name]._replace(sha256="", xxh3="", stamp_is_reliable=False)
     outputs: dict[str, None] = {}
     redirected = []
     for path, key in written:
@@ -132,7 +132,7 @@ def _require_up_to_date(request: Request) -> None:
 def _read_states(known: Mapping[str, FileState | None], request: Request) -> dict[str, FileState]:
     """Return the state of each name that is a file, not a pipe."""
     paths = {name: resolve_name(name, request.pipeline.folder) for name in known if name != "-"}
-    states = {name: read_state(path, known[name], hashing=request.hashing) for name, path in paths.items()}
+    states = {name: read_state(path, known[name], request.hashes) for name, path in paths.items()}
     return {name: state for name, state in states.items() if state}
 
 

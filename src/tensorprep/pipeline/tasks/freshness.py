@@ -63,12 +63,12 @@ class Freshness:
         stamp = read_stamp(path)
         if stamp is None:
             return "is missing"
-        if stamp[0] != old.stamp[0] or not old.sha256:
+        if stamp[0] != old.stamp[0] or not old.hashes:
             return "changed"
         if not self._hashing:
             return old if stamp == old.stamp else "has a new time, so its content will be compared"
-        state = read_state(path, old)
-        return state if state and state.sha256 == old.sha256 else "changed"
+        state = read_state(path, old, tuple({*self.record.hashes, old.hashes[0]}))
+        return state if state and state.has_same_content(old) else "changed"
 
 
 def _find_changed_step(task: Task, entry: Entry) -> str | None:
@@ -102,9 +102,9 @@ class FileUpdate:
         """The tasks that know the file as it is now, each with its name for it."""
         for task in tasks:
             names = {name for name, files in task.writes if files.head == path}
-            if names and before and before.sha256 and (entry := record.entries.get(task.key)):
+            if names and before and (entry := record.entries.get(task.key)):
                 known = names.intersection(entry.outputs)
-                self._fresh += [(task, name) for name in known if entry.outputs[name].sha256 == before.sha256]
+                self._fresh += [(task, name) for name in known if entry.outputs[name].has_same_content(before)]
         self._digests = self._digest_keys({key for task, _ in self._fresh for key in self._keys_read(task) if key})
 
     def finish(self, after: FileState) -> None:

@@ -73,7 +73,7 @@ class KeyBatch:
                 updates = self._context.begin_updates(task)
                 for path, name in task.updated_files.items():
                     self._merge_in_rounds(list(_temporary_files(finished, path)), task.path(name))
-                    if state := read_state(path, hashing=record.enabled):
+                    if state := read_state(path, hashes=record.hashes):
                         states[name] = state
                         if name in updates:
                             updates[name].finish(state)

@@ -16,13 +16,21 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
+import xxhash
+
 _FOLDER = ".tensorprep"
-_VERSION = 1
+_VERSION = 2
+"""Version 1 differs only in that its files have no `xxh3`."""
 Stamp: TypeAlias = tuple[int, int, int, int]
 """Size, the times of modification and of change in nanoseconds, and the inode.
 
 Only the system can set the time of change. The inode tells apart two files of one moment that a symlink may lead to.
 """
+
+Hashes: TypeAlias = tuple[str, ...]
+"""The fields of a `FileState` to compute. SHA-256 would take longer than most jobs, so only a report asks for it."""
+FOR_FRESHNESS: Hashes = ("xxh3",)
+_FOR_REPORTS: Hashes = ("xxh3", "sha256")
 
 _SECOND = 10**9
 _TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
@@ -41,12 +49,15 @@ class Entry(NamedTuple):
 
 
 class Record:
-    def __init__(self, folder: str, name: str, note: Callable[[str], None], *, enabled: bool = True) -> None:
+    def __init__(
+        self, folder: str, name: str, note: Callable[[str], None], *, enabled: bool = True, sha256: bool = False
+    ) -> None:
         self._folder = os.path.join(folder, _FOLDER)
         self._path = os.path.join(self._folder, f"{name}.record")
         self.lock_path = os.path.join(self._folder, "lock")
         self._note = note
         self.enabled = self._writable = enabled
+        self.hashes: Hashes = () if not enabled else _FOR_REPORTS if sha256 else FOR_FRESHNESS
         self._unsaved: set[str] = set()
         self.entries, self._lines = _read_journal(self._path) if enabled else ({}, 0)
 
@@ -114,22 +125,32 @@ def _encode_line(key: str, entry: Entry) -> bytes:
 def _decode_line(line: bytes) -> tuple[str, Entry] | None:
     checksum, _, text = line.partition(b" ")
     with suppress(ValueError, LookupError, TypeError, AttributeError):
-        if checksum == b"%08x" % zlib.crc32(text) and (found := json.loads(text))["version"] == _VERSION:
+        if checksum == b"%08x" % zlib.crc32(text) and (found := json.loads(text))["version"] in (1, _VERSION):
             inputs, outputs = _decode_states(found["inputs"]), _decode_states(found["outputs"])
             return found["task"], Entry(found["tool"], dict(found["steps"]), inputs, outputs, found["printed"])
     return None
 
 
 def _decode_states(found: Mapping[str, Any]) -> dict[str, FileState]:
-    return {name: FileState(digest, tuple(stamp), reliable) for name, (digest, stamp, reliable) in found.items()}
+    return {name: FileState(sha256, tuple(stamp), *rest) for name, (sha256, stamp, *rest) in found.items()}
 
 
 class FileState(NamedTuple):
+    """A hash is empty if it was not asked for, or the file changed while it was in use."""
+
     sha256: str
-    """Empty if it was not asked for, or the file changed while it was in use."""
     stamp: Stamp
     stamp_is_reliable: bool
     """Whether the file system's clock had moved on, so that any later write must give another stamp."""
+    xxh3: str = ""
+
+    @property
+    def hashes(self) -> Hashes:
+        return tuple(name for name in _FOR_REPORTS if getattr(self, name))
+
+    def has_same_content(self, other: FileState) -> bool:
+        shared = set(self.hashes) & set(other.hashes)
+        return bool(shared) and all(getattr(self, name) == getattr(other, name) for name in shared)
 
 
 _large_files: dict[str, FileState] = {}
@@ -147,26 +168,31 @@ def read_stamp(path: str) -> Stamp | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
-def read_state(path: str, known: FileState | None = None, *, hashing: bool = True) -> FileState | None:
+def read_state(path: str, known: FileState | None = None, hashes: Hashes = FOR_FRESHNESS) -> FileState | None:
     """Return the file's hash and stamp. It is read only if no `known` state has that stamp."""
     stamp = read_stamp(path)
     if stamp is None:
         return None
-    if not hashing:
+    if not hashes:
         return FileState("", stamp, False)
     for state in (known, _large_files.get(path)):
-        if state and state.stamp_is_reliable and state.stamp == stamp:
+        if state and state.stamp_is_reliable and state.stamp == stamp and set(hashes) <= set(state.hashes):
             return state
     try:
-        with open(path, "rb", buffering=0) as file:
-            digest = hashlib.file_digest(file, "sha256")
+        digests = {name: _hash_file(path, name) for name in hashes}
     except OSError:
         return None
     if read_stamp(path) != stamp:
         return FileState("", stamp, False)
     changed = stamp[2]
     tick = _TICK if changed % _SECOND else _COARSE_TICK
-    state = FileState(digest.hexdigest(), stamp, stamp_is_reliable=time.time_ns() - changed > tick)
+    state = FileState(digests.get("sha256", ""), stamp, time.time_ns() - changed > tick, digests.get("xxh3", ""))
     if stamp[0] >= _LARGE_FILE:
         _large_files[path] = state
     return state
+
+
+def _hash_file(path: str, name: str) -> str:
+    algorithm: Any = xxhash.xxh3_128 if name == "xxh3" else name
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.file_digest(file, algorithm).hexdigest()

@@ -1,0 +1,3 @@
+input: in.npy
+steps: [slice: "1:"]
+output: result.npy
