@@ -109,6 +109,17 @@ static void gather_segments(Bytes values, size_t width, Ints starts, Ints offset
                         gathered.data(), gathered.size() / width);
 }
 
+static void gather(Bytes values, size_t width, Bytes indices, size_t index_width, OutBytes gathered) {
+    tp::with_item(width, [&](auto item) {
+        tp::with_index(index_width, [&](auto index) {
+            const size_t count = indices.size() / index_width;
+            require(gathered.size() == count * width, "sizes differ");
+            tp::gather<decltype(item), decltype(index)>(values.data(), values.size() / width, indices.data(), count,
+                                                        gathered.data());
+        });
+    });
+}
+
 static void segment_sums(Bytes values, size_t width, Ints offsets, int term, Vector<double> sums) {
     require((width == 4 || width == 8) && offsets.size() == sums.size() + 1, "sizes differ");
     const auto add_up = [&](auto of) {
@@ -138,6 +149,8 @@ struct IdTable : tp::IdTable {};
 using MODULE_NAME::IdTable;
 
 static void encode_fixed(IdTable& table, Bytes data, size_t width, Vector<int32_t> codes) {
+    require(data.size() == codes.size() * width, "sizes differ");
+    if (width == 8) return table.encode_words(data.data(), codes.size(), codes.data());
     table.encode(data.data(), data.size(), [=](size_t i) { return i * width; }, codes.size(), codes.data());
 }
 
@@ -184,6 +197,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("reshape", reshape, in, in, in, in, out, Unlocked());
     module.def("compress", compress, in, in, in, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
+    module.def("gather", gather, in, in, in, in, out, Unlocked());
     module.def("segment_sums", segment_sums, in, in, in, in, out, Unlocked());
     module.def("transpose", transpose, in, in, in, in, out, Unlocked());
     module.def("parse_plain_integers", parse_plain_numbers<int64_t>, in, in, out, Unlocked());

@@ -64,4 +64,13 @@ void transpose(const uint8_t* matrix, size_t rows, size_t columns, uint8_t* flip
                     store(flipped, column * rows + row, load<Value>(matrix, row * columns + column));
 }
 
+template <class Value, class Index>
+void gather(const uint8_t* values, size_t size, const uint8_t* indices, size_t count, uint8_t* gathered) {
+    for (size_t i = 0; i < count; ++i) {
+        const size_t index = load<Index>(indices, i);
+        require(index < size, "an index is out of range");
+        store(gathered, i, load<Value>(values, index));
+    }
+}
+
 }  // namespace tensorprep

@@ -124,6 +124,7 @@ def test_kernels_refuse_what_would_take_them_out_of_bounds():
 @given(RNGS, st.sampled_from([0, 1, 33, 5000]), st.sampled_from(["int8", "int64", "float32", "S11", "U3", "O"]))
 def test_ids_are_numbered_by_first_appearance_and_sorted_by_value(rng, count, dtype):
     numbers = rng.integers(-100, 100, count) * 10 ** rng.integers(0, 12, count) // 7
+    numbers[: count // 2 + 1] %= 1000  # small integers have a way of their own
     values = (numbers.astype(str) if dtype in "OU3S11" else numbers).astype(dtype)
     table = IdTable(values.dtype)
     codes = np.concatenate([table.encode(to_ids(half)) for half in np.array_split(values, 2)])
@@ -146,3 +147,9 @@ def test_plain_numbers_are_parsed_as_python_does_and_no_others(items):
                 assert got is None
             else:
                 assert got.tolist() == [dtype(item), 12345678, dtype(item)]
+
+
+@given(RNGS, DTYPES, st.sampled_from(["int32", "int64"]))
+def test_gather(rng, dtype, index_dtype):
+    values, indices = rng.integers(0, 99, 50).astype(dtype), rng.integers(0, 50, (7, 3)).astype(index_dtype)
+    assert_array_equal(blocks.gather(unaligned(values), indices.T), values[indices.T], strict=True)

@@ -87,6 +87,13 @@ def take_along(array: Array, positions: Positions, axis: int) -> Array:
     return array.take(positions, axis=axis)
 
 
+def gather(values: Array, indices: Array) -> Array:
+    """Return `values[indices]` of a vector, for indices that are not negative."""
+    if native.supports(values) and native.supports_indices(indices):
+        return native.gather(values, indices)
+    return values[indices]
+
+
 def join_adjacent_views(first: Array, second: Array) -> Array | None:
     """Return one view of both, if they are neighbouring rows of one array."""
     base = first.base if on_host(first) else None

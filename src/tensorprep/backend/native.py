@@ -105,6 +105,13 @@ def gather_segments(values: Array, starts: Array, offsets: Array) -> Array:
     return gathered
 
 
+def gather(values: Array, indices: Array) -> Array:
+    gathered = np.empty(indices.shape, values.dtype)
+    given = view_as_bytes(values), values.itemsize, view_as_bytes(indices), indices.itemsize
+    kernels.gather(*given, view_as_bytes(gathered))
+    return gathered
+
+
 def segment_sums(values: Array, offsets: Array, term: int) -> Array:
     sums = np.empty(len(offsets) - 1, np.float64)
     kernels.segment_sums(view_as_bytes(values), values.itemsize, offsets.astype(np.int64), term, sums)

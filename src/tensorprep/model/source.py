@@ -60,6 +60,8 @@ class Source(ABC):
     access = Access.STREAM
     max_nnz: int | None = None
     """A bound on the stored values that is usually close, where `spec.nnz` is not known."""
+    id_count: int | None = None
+    """For ids that are known to be all of `range(id_count)`, which spares a pass for the largest."""
     stored_as: StoredAs | None = None
     """Set by the reader. No op's result has it, so it also means that the array is untouched and may be copied."""
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorprep.backend import blocks
 from tensorprep.backend.arrays import DeviceCache, to_host
 from tensorprep.backend.ids import Ids, IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
@@ -39,7 +40,10 @@ def factorize(sources: Sequence[Source], dtype: DType = _CODE) -> Factorized:
     ranks = np.empty(len(order), dtype)
     ranks[order] = np.arange(len(order))
     nullable = any(source.spec.nullable for source in sources)
-    return Factorized([look_up(codes, ranks) for codes in first_seen], take_ids(table, order, nullable=nullable))
+    numbered = [look_up(codes, ranks) for codes in first_seen]
+    if len(numbered) == 1:
+        numbered[0].id_count = len(order)
+    return Factorized(numbered, take_ids(table, order, nullable=nullable))
 
 
 def encode(source: Source, table: IdTable) -> Source:
@@ -69,6 +73,6 @@ def look_up(codes: Source, values: Array) -> Source:
     table = DeviceCache(values)
 
     def gather(block: Block, _: Positions) -> Block:
-        return Dense(table.on_device_of(block.data).take(block.data))
+        return Dense(blocks.gather(table.on_device_of(block.data), block.data))
 
     return Mapped(codes, codes.spec.replace(dtype=values.dtype), gather, elementwise=True)

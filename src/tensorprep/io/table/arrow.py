@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,11 @@ from tensorprep.model.tensors import Array
 
 Cells = Any
 """A `pyarrow.Array`."""
+
+
+def compute() -> Any:
+    """Return `pyarrow.compute`, which takes as long to import as a million rows take to parse."""
+    return import_module("pyarrow.compute")
 
 
 def to_numpy(cells: Cells, dtype: DType) -> Array:

@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tensorprep.backend import native
-from tensorprep.io.table.arrow import Cells, null_mask, to_numpy, to_utf8, true_mask, with_nulls
+from tensorprep.io.table.arrow import Cells, compute, null_mask, to_numpy, to_utf8, true_mask, with_nulls
 from tensorprep.io.table.dialect import BOOLEAN, NO_VALUE, NUMBER
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, is_bool, is_float
 from tensorprep.model.tensors import Array
@@ -42,7 +41,7 @@ def parse_numbers(cells: Cells, expected: DType, *, keep_ids: bool = True) -> Nu
             return Numbers(values, None)
     if (numbers := _cast(cells, expected, keep_ids)) is not None:
         return numbers
-    cells = pc.replace_substring_regex(trim(cells), r"^\+([0-9.])", r"\1")
+    cells = compute().replace_substring_regex(trim(cells), r"^\+([0-9.])", r"\1")
     cells = with_nulls(cells, matches(cells, NO_VALUE))
     for dtype in NUMBER_DTYPES[NUMBER_DTYPES.index(expected) :]:
         if (numbers := _cast(cells, dtype, keep_ids)) is not None:
@@ -130,10 +129,10 @@ def find_misfit(cells: Cells) -> Misfit:
 
 
 def matches(cells: Cells, pattern: str) -> Array:
-    return true_mask(pc.match_substring_regex(cells, f"^(?:{pattern})$"))
+    return true_mask(compute().match_substring_regex(cells, f"^(?:{pattern})$"))
 
 
 def trim(cells: Cells) -> Cells:
     """Return the cells without spaces around them. One that held only spaces is then null."""
-    trimmed = pc.ascii_trim(cells, " \t")
-    return with_nulls(trimmed, to_numpy(pc.binary_length(trimmed), np.dtype(np.int32)) == 0)
+    trimmed = compute().ascii_trim(cells, " \t")
+    return with_nulls(trimmed, to_numpy(compute().binary_length(trimmed), np.dtype(np.int32)) == 0)

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
 from tensorprep.backend.coordinates import first_true
@@ -20,7 +19,7 @@ from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.cache import Spooled
 from tensorprep.engine.sources.text import Utf8Column, store_utf8, utf8_blocks
-from tensorprep.io.table.arrow import Cells, from_utf8, to_utf8, with_nulls
+from tensorprep.io.table.arrow import Cells, compute, from_utf8, to_utf8, with_nulls
 from tensorprep.io.table.cells import Numbers, find_misfit, guess_dtype, matches, mostly_numbers, parse_numbers, trim
 from tensorprep.io.table.dates import looks_like_date, parse_dates, spellings_of
 from tensorprep.io.table.dialect import NO_VALUE, NUMBER
@@ -119,7 +118,11 @@ class Column:
         expected = self._expected
         if expected is None:
             return self.parse_text(cells, line_of_row, has_spaces=has_spaces)
-        digits = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".") if self.decimal_comma else cells
+        digits = (
+            compute().replace_substring(compute().replace_substring(cells, ".", "?"), ",", ".")
+            if self.decimal_comma
+            else cells
+        )
         numbers = parse_numbers(digits, expected, keep_ids=self._asked is None)
         if numbers is not None:
             return self._store_numbers(numbers, line_of_row)

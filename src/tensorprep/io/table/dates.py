@@ -7,9 +7,8 @@ from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from tensorprep.io.table.arrow import Cells, null_mask, to_numpy
+from tensorprep.io.table.arrow import Cells, compute, null_mask, to_numpy
 from tensorprep.model.tensors import Array
 
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -46,7 +45,7 @@ def parse_dates(cells: Cells, spelling: str) -> Array:
 
 
 def _parse_iso(cells: Cells) -> Array:
-    longest = pc.max(pc.binary_length(cells)).as_py() or 0
+    longest = compute().max(compute().binary_length(cells)).as_py() or 0
     if longest <= len("2024-01-31"):
         days = to_numpy(cells.cast(pa.date32()), np.dtype(np.int32))
         return np.where(null_mask(cells), np.datetime64("NaT"), days.astype("datetime64[D]"))
@@ -59,13 +58,13 @@ def _parse_iso(cells: Cells) -> Array:
 
 
 def _to_iso(cells: Cells, pattern: str) -> Cells:
-    if pc.match_substring_regex(cells, pattern).false_count:
+    if compute().match_substring_regex(cells, pattern).false_count:
         raise ValueError
     order = "\\{year}-\\{month}-\\{day}\\{time}".format_map(re.compile(pattern).groupindex)
-    cells = pc.replace_substring_regex(cells, pattern, order)
+    cells = compute().replace_substring_regex(cells, pattern, order)
     if _MONTH_NAME in pattern:
         for number, name in enumerate(_MONTHS, 1):
-            cells = pc.replace_substring_regex(cells, f"(?i)-{name}-", f"-{number}-")
+            cells = compute().replace_substring_regex(cells, f"(?i)-{name}-", f"-{number}-")
     for short, padded in (
         ("^([0-9]{4})-([0-9])-", r"\1-0\2-"),
         ("^([0-9-]{8})([0-9])($|[T ])", r"\10\2\3"),
@@ -73,5 +72,5 @@ def _to_iso(cells: Cells, pattern: str) -> Cells:
         (" ?UTC$", "Z"),
         (" ([-+Z][0-9:]*)$", r"\1"),
     ):
-        cells = pc.replace_substring_regex(cells, short, padded)
+        cells = compute().replace_substring_regex(cells, short, padded)
     return cells

@@ -26,7 +26,7 @@ from tensorprep.model.errors import FileError
 from tensorprep.model.text import ERRORS
 from tensorprep.model.wording import format_count
 
-_CHUNK_BYTES = 2 << 20
+_CHUNK_BYTES = 4 << 20
 _MIN_CHUNK_BYTES = 1 << 17
 _SAMPLE_RECORDS = 100
 _QUOTE, _NEWLINE = b'"\n'

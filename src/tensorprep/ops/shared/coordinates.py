@@ -55,6 +55,8 @@ def coordinate_streams(matrix: Source, entry_axis: int) -> list[Source]:
 
 def infer_size(ids: Source, what: str) -> int:
     """Return one more than the largest id."""
+    if ids.id_count is not None:
+        return ids.id_count
     checked = (to_index_array(block.data, what, start) for start, block in with_offsets(host_blocks(ids)))
     return max((max(int(values.max()), 0) + 1 for values in checked if values.size), default=0)
 
