@@ -159,7 +159,7 @@ def test_messages_name_parameters_as_python_spells_them(call, words):
 def test_notes_are_logged(caplog):
     with caplog.at_level(logging.WARNING, "tensorprep"):
         tp.to_csr(sp.coo_array(([4, 5], ([0, 0], [1, 1])), shape=(1, 2)))
-    assert caplog.messages == ["merged 1 repeated entry by sum."]
+    assert caplog.messages == ["merged 1 duplicate entry by sum."]
 
 
 def test_functions_describe_themselves():

@@ -70,7 +70,7 @@ def test_a_merge_that_the_dtype_cannot_hold_is_refused(cli, data, policy):
 def test_two_ratings_of_one_pair_merge_with_a_note(cli, layout, policy, value):
     parts = {"coords": [[0, 0, 0], [1, 0, 1]]} if layout == "coo" else {"indices": [1, 0, 1], "indptr": [0, 3]}
     np.savez("in.npz", format=layout.encode(), shape=(1, 2), data=[4.0, 0, 5], **parts)
-    assert "merged 1 repeated entry" in cli(f"to-csr in.npz --duplicates {policy} -o out.npz").err
+    assert "merged 1 duplicate entry" in cli(f"to-csr in.npz --duplicates {policy} -o out.npz").err
     assert sp.load_npz("out.npz").data.tolist() == [0, value]
     cli(f"to-csr in.npz --duplicates {policy} --drop-zeros -o out.npz")
     assert sp.load_npz("out.npz").data.tolist() == [value]

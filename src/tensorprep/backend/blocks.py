@@ -13,13 +13,13 @@ from tensorprep.backend.coordinates import unravel
 from tensorprep.backend.segments import gather_segments, offsets_from_counts, repeat_segments, segment_lengths
 from tensorprep.backend.sorting import indptr_from_sorted
 from tensorprep.model.dtypes import TEXT, DType, index_dtype, item_bytes
-from tensorprep.model.source import Block, Positions, all_as
+from tensorprep.model.source import Positions, all_as
 from tensorprep.model.spec import Layout, Shape
-from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse, Tensor
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, RowSparse
 from tensorprep.model.text import memory_of
 
 
-def empty(layout: Layout, shape: Shape, dtype: DType) -> Tensor:
+def empty(layout: Layout, shape: Shape, dtype: DType) -> Block:
     """Return a host tensor with nothing stored."""
     nothing, ids = np.zeros(0, dtype), np.zeros(0, index_dtype(*shape))
     if layout == "dense":
@@ -36,14 +36,14 @@ def no_entries(shape: Shape, dtype: DType) -> Coo:
     return Coo(np.zeros(0, dtype), (np.zeros(0, index_dtype(*shape)),) * len(shape), shape)
 
 
-def length(block: Tensor) -> int:
+def length(block: Block) -> int:
     """Return how many rows (for CSC, columns; for COO, entries; for row-sparse, stored rows) the block has."""
     if isinstance(block, Compressed):
         return len(block.indptr) - 1
     return len(block.data) if block.data.shape else 1
 
 
-def weight(block: Tensor) -> int:
+def weight(block: Block) -> int:
     """Return the block's size in values, the unit of the block limit."""
     if block.data.dtype == TEXT:
         return memory_of(block.data) // 8
@@ -141,7 +141,7 @@ def join(blocks: Sequence[Block]) -> Block:
     return head.with_lines(join_part("data"), join_part("indices"), offsets_from_counts(counts))
 
 
-def to_coo(block: Tensor, start: int, shape: Shape) -> Coo:
+def to_coo(block: Block, start: int, shape: Shape) -> Coo:
     """Return the block as entries of the whole array of `shape`. Zeros in dense rows are not entries."""
     if isinstance(block, Coo):
         return block

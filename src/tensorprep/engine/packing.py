@@ -23,8 +23,8 @@ from tensorprep.model.attributes import (
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType, is_float, is_integer, is_integer_or_float
 from tensorprep.model.errors import DataError, FileError
-from tensorprep.model.source import Block, Positions, Source
-from tensorprep.model.tensors import Dense
+from tensorprep.model.source import Positions, Source
+from tensorprep.model.tensors import Block, Dense
 from tensorprep.model.wording import format_list
 
 

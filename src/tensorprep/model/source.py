@@ -6,18 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from enum import IntEnum
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Dense, Tensor
+from tensorprep.model.tensors import B, Block, Dense
 
 Positions: TypeAlias = range | np.ndarray[Any, np.dtype[Any]]
 """Positions along one axis: a `range`, or a 1-D int64 array."""
-Block: TypeAlias = Tensor
-"""Part of an array, in the layout that its source's spec names."""
-B = TypeVar("B", bound=Block)
 
 
 class Access(IntEnum):

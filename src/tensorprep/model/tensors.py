@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeAlias
+from typing import Any, Self, TypeAlias, TypeVar
 
 from tensorprep.model.spec import Layout, Shape, Spec
 
@@ -86,9 +86,11 @@ class RowSparse(_Values):
         return RowSparse(function(self.data), function(self.indices), self.shape)
 
 
-Tensor: TypeAlias = Dense | Coo | Compressed | RowSparse
+Block: TypeAlias = Dense | Coo | Compressed | RowSparse
+"""Part of an array, or all of it, in memory."""
+B = TypeVar("B", bound=Block)
 
 
-def spec_of(tensor: Tensor) -> Spec:
+def spec_of(tensor: Block) -> Spec:
     nnz = None if isinstance(tensor, Dense) else int(tensor.data.size)
     return Spec(tensor.layout, tensor.shape, tensor.data.dtype, nnz)

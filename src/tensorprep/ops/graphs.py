@@ -27,9 +27,9 @@ from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import index_dtype, is_complex
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Block, Planned, Positions, Source, all_as, positions_to_array
+from tensorprep.model.source import Planned, Positions, Source, all_as, positions_to_array
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Coo
+from tensorprep.model.tensors import Array, Block, Coo
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.graph_op import EDGE_KEYS, GraphOp, require_square

@@ -15,9 +15,9 @@ from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType, float_dtype, is_complex
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Block, Positions, Source
+from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.ops.base.array_op import AxisOp, note_dtype, note_summed_axis
 from tensorprep.ops.base.graph_op import find_graphs, require_square
 from tensorprep.ops.base.kinds import AXIS, FLAG, NUMBER, choice

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import click
@@ -31,7 +32,8 @@ def info(address: str, as_json: bool, stats: bool, **values: Any) -> None:
     if as_json:
         import json
 
-        click.echo(json.dumps(facts, indent=2))
+        json.dump(facts, sys.stdout, indent=2)  # as one text, 100,000 arrays would take more than their budget
+        click.echo()
     else:
         _print_tables(address, facts)
 

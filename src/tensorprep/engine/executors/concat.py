@@ -14,9 +14,9 @@ from tensorprep.engine.sources.long_rows import flatten, split_rows, stack_rows,
 from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import index_dtype
-from tensorprep.model.source import Block, Source
+from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Coo, Dense, RowSparse
+from tensorprep.model.tensors import Block, Coo, Dense, RowSparse
 
 
 def concat(sources: Sequence[Source], axis: int) -> Source:

@@ -27,9 +27,9 @@ from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.dtypes import DType, is_bool, is_inexact, is_integer, is_lossless
 from tensorprep.model.errors import DataError
-from tensorprep.model.source import Block, Positions, Source
+from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Compressed, Dense, RowSparse
+from tensorprep.model.tensors import Array, Block, Compressed, Dense, RowSparse
 from tensorprep.model.wording import format_count
 
 ALLOW_LOSS = "Choose a wider type, or allow it with --lossy."

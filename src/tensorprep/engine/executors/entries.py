@@ -18,9 +18,9 @@ from tensorprep.engine.sources.basic import Mapped, Streamed, load
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import has_long_rows, row_memory, with_offsets
 from tensorprep.model.dtypes import index_dtype
-from tensorprep.model.source import Block, Positions, Source, all_as, first_position
+from tensorprep.model.source import Positions, Source, all_as, first_position
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Array, Compressed, Coo, RowSparse
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, RowSparse
 from tensorprep.model.wording import format_count
 
 KEEP = "keep"
@@ -49,7 +49,7 @@ class DuplicateMerger:
     def report(self) -> None:
         count, self._merged = self._merged, 0
         if count and self._announce:
-            note(f"merged {format_count(count, 'repeated entry', 'repeated entries')} by {self.policy}.")
+            note(f"merged {format_count(count, 'duplicate entry', 'duplicate entries')} by {self.policy}.")
 
 
 def coo_spec(spec: Spec) -> Spec:

@@ -18,9 +18,9 @@ from tensorprep.engine.sources.cache import Spooled
 from tensorprep.engine.sources.long_rows import flatten, unflatten
 from tensorprep.engine.sources.text import Utf8Column, utf8_blocks
 from tensorprep.model.dtypes import TEXT, DType
-from tensorprep.model.source import Block, Positions, Source
+from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.tensors import Array, Block, Dense
 
 _CODE = np.dtype(np.int32)
 

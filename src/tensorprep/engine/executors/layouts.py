@@ -18,9 +18,9 @@ from tensorprep.engine.sources.long_rows import unflatten
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, rows_per_block
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.errors import ResourceError, UsageError
-from tensorprep.model.source import Block, Positions, Source, all_as, first_position
+from tensorprep.model.source import Positions, Source, all_as, first_position
 from tensorprep.model.spec import Layout, Spec
-from tensorprep.model.tensors import Array, Coo, Dense, RowSparse
+from tensorprep.model.tensors import Array, Block, Coo, Dense, RowSparse
 from tensorprep.model.wording import format_count, format_shape, format_size
 
 _MANY_LINES = 1 << 29

@@ -24,9 +24,9 @@ from tensorprep.engine.sources.basic import InMemory, Mapped, Streamed
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows, with_offsets
 from tensorprep.model.dtypes import DType
-from tensorprep.model.source import Block, Positions, Source
+from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Layout, Shape, Spec
-from tensorprep.model.tensors import Array, Compressed, Coo, Dense
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense
 from tensorprep.model.wording import format_shape
 
 _WHOLE_REDUCTIONS = {"add": "sum", "minimum": "min", "maximum": "max"}

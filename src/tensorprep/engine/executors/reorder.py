@@ -26,8 +26,8 @@ from tensorprep.engine.sources.streams import (
     unique_positions,
     with_offsets,
 )
-from tensorprep.model.source import Block, Positions, Source, positions_to_array
-from tensorprep.model.tensors import Array, Compressed
+from tensorprep.model.source import Positions, Source, positions_to_array
+from tensorprep.model.tensors import Array, Block, Compressed
 
 BYTES_PER_POSITION = 16
 """The positions themselves, and the masks and counts that go with them."""

@@ -22,9 +22,9 @@ from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.errors import DataError
-from tensorprep.model.source import Block, Positions, Source, positions_to_array
+from tensorprep.model.source import Positions, Source, positions_to_array
 from tensorprep.model.spec import Shape
-from tensorprep.model.tensors import Array, Coo, Dense
+from tensorprep.model.tensors import Array, Block, Coo, Dense
 
 
 def sort_updates(ids: Array, updates: Source, axis: int, policy: str) -> tuple[Array, Source]:
@@ -37,7 +37,8 @@ def sort_updates(ids: Array, updates: Source, axis: int, policy: str) -> tuple[A
     if policy == "error":
         place = int(order[~first].min())
         raise DataError(
-            f"the index {ids[place]} is repeated at position {place}.", hint="Choose --duplicates first, last or sum."
+            f"the index {ids[place]} has a duplicate at position {place}.",
+            hint="Choose --duplicates first, last or sum.",
         )
     if policy in ("first", "last"):
         chosen = first if policy == "first" else np.append(first[1:], True)

@@ -17,9 +17,9 @@ from tensorprep.engine.sources.long_rows import select_long_rows, split_rows, st
 from tensorprep.engine.sources.streams import has_long_rows, is_increasing
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import index_dtype
-from tensorprep.model.source import Block, Positions, Source, all_as, first_position
+from tensorprep.model.source import Positions, Source, all_as, first_position
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, RowSparse
 
 
 def select(source: Source, positions: Positions, axis: int = 0) -> Source:

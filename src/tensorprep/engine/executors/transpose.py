@@ -27,9 +27,9 @@ from tensorprep.engine.sources.streams import (
     rows_per_block,
     split_block,
 )
-from tensorprep.model.source import Block, Positions, Source
+from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, RowSparse
 
 _Tile = Callable[[int, int], Array]
 """Gives rows `start:stop` of some columns of the result, seen as a matrix."""

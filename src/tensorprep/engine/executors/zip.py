@@ -15,8 +15,8 @@ from tensorprep.engine.executors.entries import DuplicateMerger, sorted_entries
 from tensorprep.engine.sources.stored import read_spans
 from tensorprep.engine.sources.streams import block_spans, rows_per_block
 from tensorprep.model.dtypes import INT64_MAX, index_dtype
-from tensorprep.model.source import Block, Source
-from tensorprep.model.tensors import Array, Coo, Dense
+from tensorprep.model.source import Source
+from tensorprep.model.tensors import Array, Block, Coo, Dense
 
 
 def zip_blocks(sources: Sequence[Source]) -> Iterator[tuple[Block, ...]]:

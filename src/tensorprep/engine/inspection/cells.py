@@ -13,9 +13,9 @@ from tensorprep.engine.executors.select import select
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
-from tensorprep.model.source import Block, Source, all_as
+from tensorprep.model.source import Source, all_as
 from tensorprep.model.spec import Shape
-from tensorprep.model.tensors import Array, Compressed, Coo, Dense
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense
 from tensorprep.model.text import ERRORS, MISSING
 
 

@@ -16,9 +16,9 @@ from tensorprep.engine.inspection.cells import Cells, format_position, format_va
 from tensorprep.engine.sources.basic import drain
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.model.dtypes import DType, format_dtype, is_integer, kind_of
-from tensorprep.model.source import Block, Field, Source
+from tensorprep.model.source import Field, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array
+from tensorprep.model.tensors import Array, Block
 from tensorprep.model.text import decode_if_bytes, spell_missing
 from tensorprep.model.wording import format_count, format_list, format_shape
 

@@ -15,9 +15,9 @@ from tensorprep.engine.runtime.context import budget, device_map, note, ordered_
 from tensorprep.engine.runtime.reporting import Stage, current_stage
 from tensorprep.engine.sources.streams import compose, has_long_rows, positions_in_range, split_block, with_offsets
 from tensorprep.model.dtypes import TEXT
-from tensorprep.model.source import Access, B, Block, Positions, Source
+from tensorprep.model.source import Access, Positions, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Dense, Tensor, spec_of
+from tensorprep.model.tensors import Array, B, Block, Dense, spec_of
 from tensorprep.model.text import memory_of
 
 BlockFunction = Callable[[B, Positions], Block]
@@ -26,7 +26,7 @@ _Copies = list[tuple[Array, Array]]
 
 
 class InMemory(Source):
-    def __init__(self, tensor: Tensor) -> None:
+    def __init__(self, tensor: Block) -> None:
         self.tensor, self.spec = tensor, spec_of(tensor)
         self.access = Access.STREAM if self.spec.major is None else Access.RANDOM
 

@@ -13,8 +13,9 @@ from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import InMemory, Mapped, Uploaded
 from tensorprep.engine.sources.stored import StoredSparse
 from tensorprep.engine.sources.streams import has_long_rows, positions_in_range, split_block
-from tensorprep.model.source import Access, Block, Positions, Source
+from tensorprep.model.source import Access, Positions, Source
 from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Block
 
 
 class Spooled(Source):

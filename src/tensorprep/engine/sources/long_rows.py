@@ -17,9 +17,9 @@ from tensorprep.engine.sources.basic import SelectedRows, Streamed, load
 from tensorprep.engine.sources.cache import Cached, cache_unless_random_access
 from tensorprep.engine.sources.stored import read_spans
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, is_increasing, rows_per_block, split_block
-from tensorprep.model.source import Access, Block, Positions, Source, positions_to_array
+from tensorprep.model.source import Access, Positions, Source, positions_to_array
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Dense
+from tensorprep.model.tensors import Block, Dense
 
 FEW_ROWS = 8
 """So many rows can be read side by side, even where each must be decoded from the start of the array."""

@@ -31,9 +31,9 @@ from tensorprep.engine.sources.streams import (
     with_offsets,
 )
 from tensorprep.model.errors import error_context
-from tensorprep.model.source import SPARSE_PARTS, Access, Block, Positions, Source, StoredAs
+from tensorprep.model.source import SPARSE_PARTS, Access, Positions, Source, StoredAs
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, RowSparse
 
 _GAP_ITEMS = 1 << 14
 """Reading through a gap of this many values costs about as much as starting another read."""

@@ -16,9 +16,9 @@ from tensorprep.backend.arrays import to_host
 from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.runtime.context import budget
 from tensorprep.model.dtypes import INT64_MAX, TEXT, DType, item_bytes
-from tensorprep.model.source import Block, Positions, positions_to_array
+from tensorprep.model.source import Positions, positions_to_array
 from tensorprep.model.spec import Shape, Spec, product
-from tensorprep.model.tensors import Array, Compressed
+from tensorprep.model.tensors import Array, Block, Compressed
 from tensorprep.model.text import text_lengths
 from tensorprep.model.wording import format_shape
 

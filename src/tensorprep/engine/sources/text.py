@@ -13,9 +13,9 @@ from tensorprep.engine.sources.basic import InMemory
 from tensorprep.engine.sources.cache import Spooled
 from tensorprep.engine.sources.streams import split_block
 from tensorprep.model.dtypes import TEXT
-from tensorprep.model.source import Block, Positions, Source, all_as
+from tensorprep.model.source import Positions, Source, all_as
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Compressed, Dense
+from tensorprep.model.tensors import Block, Compressed, Dense
 
 
 class Utf8Column(Source):

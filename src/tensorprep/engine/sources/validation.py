@@ -15,9 +15,9 @@ from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.dtypes import INT64_MAX, format_dtype, kind_of
 from tensorprep.model.errors import DataError
-from tensorprep.model.source import Block, Source
+from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK, PartialShape, Shape, Spec, may_match
-from tensorprep.model.tensors import Array, Coo
+from tensorprep.model.tensors import Array, Block, Coo
 from tensorprep.model.wording import format_shape
 
 

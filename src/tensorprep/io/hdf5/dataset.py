@@ -28,9 +28,9 @@ from tensorprep.io.hdf5.regions import chunk_row_shape
 from tensorprep.io.reading import dense_spec
 from tensorprep.io.writing import stored_handle
 from tensorprep.model.dtypes import TEXT, DType, to_native_order
-from tensorprep.model.source import Access, Block, Positions, Source, StoredAs
+from tensorprep.model.source import Access, Positions, Source, StoredAs
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import ERRORS
 
 _TEXT_GAP_ROWS = 64

@@ -26,9 +26,9 @@ from tensorprep.io.storage.tracking import record_unread
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Member, Opaque
 from tensorprep.model.dtypes import is_integer_or_float, is_str_or_bytes
 from tensorprep.model.errors import DataError, FileError, TensorprepError
-from tensorprep.model.source import Block, Source
+from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK, Shape, Spec
-from tensorprep.model.tensors import Coo
+from tensorprep.model.tensors import Block, Coo
 
 Found = dict[str, Source | Opaque]
 Members = Mapping[str, Source]

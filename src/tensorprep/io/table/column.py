@@ -37,9 +37,9 @@ from tensorprep.model.dtypes import (
 )
 from tensorprep.model.errors import error_context
 from tensorprep.model.scalars import parse_number
-from tensorprep.model.source import Block, Source
+from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.wording import format_count
 
 LineOfRow = Callable[[int], int]

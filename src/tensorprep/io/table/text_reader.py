@@ -21,7 +21,7 @@ from tensorprep.io.text.stream import compression, text_head
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Member, Opaque, Relation
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, TEXT, DType, format_dtype, is_float, is_numeric, is_signed
 from tensorprep.model.errors import FileError
-from tensorprep.model.source import Block, Source
+from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import (
     ADJACENCY_LIST,
@@ -32,7 +32,7 @@ from tensorprep.model.table import (
     find_column,
     find_edge_columns,
 )
-from tensorprep.model.tensors import Dense
+from tensorprep.model.tensors import Block, Dense
 
 _UNKNOWN = Spec("dense", (None,), TEXT)
 _ROW_NUMBERS = "the first column has no name, so it is taken for row numbers and left out."

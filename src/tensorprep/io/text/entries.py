@@ -18,9 +18,9 @@ from tensorprep.engine.sources.streams import block_spans, merge_small_blocks, s
 from tensorprep.io.text.stream import bad_line
 from tensorprep.model.dtypes import INT64_MAX, DType, format_dtype, index_dtype, is_complex, kind_of
 from tensorprep.model.errors import FileError, UsageError
-from tensorprep.model.source import Block, Source
+from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK, Shape, Spec
-from tensorprep.model.tensors import Array, Coo
+from tensorprep.model.tensors import Array, Block, Coo
 
 _DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bBhHiIqQefdFD"}
 _WIDEST = {"b": np.int64, "i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}

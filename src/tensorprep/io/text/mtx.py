@@ -38,8 +38,8 @@ from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
 from tensorprep.model.dtypes import INT64_MAX, DType, kind_of
 from tensorprep.model.errors import FileError, UsageError
-from tensorprep.model.source import Block, Source
-from tensorprep.model.tensors import Array, Coo
+from tensorprep.model.source import Source
+from tensorprep.model.tensors import Array, Block, Coo
 from tensorprep.model.wording import format_count, format_shape
 
 _FIELD_NAMES = {"b": "integer", "i": "integer", "u": "integer", "f": "real", "c": "complex"}

@@ -15,9 +15,9 @@ from tensorprep.engine.sources.long_rows import flatten, unflatten
 from tensorprep.engine.sources.parts import SparseParts
 from tensorprep.io.writing import stored_parts
 from tensorprep.model.dtypes import TEXT, DType, is_bytes, is_str
-from tensorprep.model.source import SPARSE_PARTS, Block, Positions, Source, StoredAs
+from tensorprep.model.source import SPARSE_PARTS, Positions, Source, StoredAs
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import decode_if_bytes, encode_text
 
 

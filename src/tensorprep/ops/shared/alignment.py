@@ -17,8 +17,8 @@ from tensorprep.engine.sources.basic import Deferred, Mapped, on_device, unwrap_
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import UNALIGNED, Bundle, Member
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Block, Planned, Positions, Source, positions_to_array
-from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.source import Planned, Positions, Source, positions_to_array
+from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import axis_of_label, key_context, require_axis
 
