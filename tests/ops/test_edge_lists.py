@@ -31,6 +31,13 @@ def test_columns_are_found_by_the_header(cli, content):
     assert load("out.npz", "x").dense.tolist() == WEIGHTED
 
 
+def test_two_weighted_edges_are_not_taken_for_sources_and_targets(cli):
+    Path("in.csv").write_text("source,target,weight\n10,20,2\n20,10,1\n")
+    cli("remap-ids in.csv -o ids.npz")
+    cli("from-edges ids.npz -o out.npz")
+    assert load("out.npz", "x").dense.tolist() == [[0, 2], [1, 0]]
+
+
 def test_text_ids_share_a_map_and_keep_their_weights(cli):
     Path("in.csv").write_text("weight,to,from,day\n5,bob,ann,1\n7,cy,bob,2\n1,ann,cy,3\n")
     Path("p.yaml").write_text("steps: [from-table: in.csv, remap-ids, from-edges, to-dense]\noutput: out.npz")

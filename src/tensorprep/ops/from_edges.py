@@ -97,7 +97,7 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         if columns is None:
             key = self._matrix_key(bundle)
             matrix = read_unpacked(bundle, key).spec
-            axis = self._entry_axis(matrix)
+            axis = self._entry_axis(bundle, key)
             ids = [matrix.replace(shape=(matrix.shape[axis],))]
             edges = _EdgeList(key, None, ids[0], ids[0] if matrix.shape[1 - axis] == 3 else None)
         else:
@@ -137,7 +137,10 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
             )
         return key
 
-    def _entry_axis(self, edges: Spec) -> int:
+    def _entry_axis(self, bundle: Bundle, key: str) -> int:
+        edges = bundle.arrays[key].spec
+        if self.entries is None and edges.shape[1:] in ((2,), (3,)) and bundle.label(key) == EDGES:
+            return 0
         weighted = edges.shape[1:] == (3,) and not self.weights and (edges.shape[0] != 2 or self.entries == "rows")
         return 0 if weighted and self.entries != "columns" else self.entry_axis(edges, (2,), None)
 
@@ -150,7 +153,7 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         matrix = read_unpacked(bundle, edges.key)
         if edges.weights:
             note("the third column is taken as the weights.")
-        return coordinate_streams(matrix, self._entry_axis(matrix.spec))
+        return coordinate_streams(matrix, self._entry_axis(bundle, edges.key))
 
     def _node_count(self, bundle: Bundle, edges: _EdgeList) -> tuple[int | None, str | None]:
         """Return the count, if specs tell it, and the key of the features that it was taken from."""
@@ -205,7 +208,7 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
 
     def _store_for_matrix(self, bundle: Bundle, key: str, graph: Source) -> Bundle:
         """Edge attributes get the label of the edge list's axis, which the graph's entries run over."""
-        axis = self._entry_axis(bundle.arrays[key].spec)
+        axis = self._entry_axis(bundle, key)
         label = bundle.label(key, axis) or EDGES
         axes: dict[str, AxisLabels] = dict.fromkeys(self._edge_attributes(bundle, key, graph.spec), (label,))
         if axes and self.as_ not in (None, key):

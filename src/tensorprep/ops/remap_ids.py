@@ -40,6 +40,7 @@ from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import require_free
 from tensorprep.ops.base.kinds import FLAG, NAME, NAMES
 from tensorprep.ops.base.op import BundleOp, param
+from tensorprep.ops.shared.alignment import EDGES
 from tensorprep.ops.shared.edge_lists import ReadsEdgeLists, note_third_column, with_columns_shown, without_matrix
 from tensorprep.ops.shared.joining import convert_dtype
 from tensorprep.ops.shared.operands import require_vector
@@ -114,6 +115,7 @@ class RemapIds(ReadsEdgeLists, BundleOp):
             edges = concat([reshape(cast(part, dtype), (*part.shape, 1)) for part in parts], 1)
         name = self.map or f"{UNNAMED}_ids"
         stored = self._store(without_matrix(bundle), {name: [UNNAMED]}, {UNNAMED: edges}, {name: distinct})
+        stored = stored.with_labels({self.as_ or UNNAMED: (EDGES,)})  # or two edges would read as 2 x E
         return stored if columns.weight is None else stored.replace(id_axes=bundle.id_axes)
 
     def _groups(self, bundle: Bundle) -> dict[str, list[str]]:

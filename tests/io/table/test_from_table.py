@@ -142,6 +142,7 @@ def test_a_type_fits_all_the_rows(cli, monkeypatch, chunks, sample, cells, expec
         ("Report,,\nMade,today,\n,,\na,b,c\n1,2,3\n", {"a": [1], "b": [2], "c": [3]}),
         ("a,a\n1,2\n", {"a": [1], "a_1": [2]}),
         ("a;b\n1;0,5\n2;1,250\n", {"a": [1, 2], "b": [0.5, 1.25]}),
+        ("a;b\n1.250;0,5\n", {"a": ["1.250"], "b": [0.5]}),
         ("a,b\n", {"a": [], "b": []}),
     ],
     ids=lambda value: repr(value)[:30],

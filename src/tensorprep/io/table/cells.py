@@ -110,7 +110,7 @@ class Misfit(NamedTuple):
     is_id: bool
 
 
-def find_misfit(cells: Cells) -> Misfit:
+def find_misfit(cells: Cells, as_typed: Cells) -> Misfit:
     cells = trim(cells)
     present = ~null_mask(cells) & ~matches(cells, NO_VALUE)
     for is_id, mask, reason in (
@@ -121,7 +121,7 @@ def find_misfit(cells: Cells) -> Misfit:
     ):
         if mask.any():
             row = int(mask.argmax())
-            cell = cells.cast(pa.binary())[row].as_py().decode(errors="replace")
+            cell = as_typed.cast(pa.binary())[row].as_py().decode(errors="replace")
             if not is_id and re.fullmatch(_LOCAL_NUMBER, cell):
                 reason = " (numbers are written as in 1234.5)"
             return Misfit(row, f"holds {cell[:40]!r}{reason}", is_id)

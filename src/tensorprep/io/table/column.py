@@ -126,7 +126,7 @@ class Column:
         numbers = parse_numbers(digits, expected, keep_ids=self._asked is None)
         if numbers is not None:
             return self._store_numbers(numbers, line_of_row)
-        row, reason, is_id = find_misfit(digits)
+        row, reason, is_id = find_misfit(digits, cells)
         misfit = f"line {line_of_row(row):,} {reason}"
         text = self.parse_text(cells, line_of_row, has_spaces=has_spaces)._replace(misfit=(misfit, is_id))
         return text if self._asked is None else text._replace(error=f"{misfit}, so it is not {self._asked}")
@@ -224,7 +224,7 @@ class Column:
         assert dtype is not None
         if self.missing and fill is None:
             self.notes.append(f"'{self.key}' has {format_count(self.missing, 'cell')} without a value, read as NaN.")
-        if self.decimal_comma:
+        if self.decimal_comma and is_float(dtype):
             self.notes.append(f"'{self.key}' is read with a decimal comma.")
         with error_context(f"--missing, in '{self.key}'"):
             filler = exact_scalar(fill, dtype) if self.missing and fill is not None else np.nan

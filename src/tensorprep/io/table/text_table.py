@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 
 from tensorprep.engine.runtime.context import ordered_map
@@ -103,14 +103,16 @@ class TextTable:
     def _new_column(self, position: int, dtype: DType | None, spool: Spool) -> Column:
         sample = [row[position] for row in self.layout.sample if position < len(row)]
         column = Column(self.keys[position], sample, spool, dtype, self.options.missing)
-        # Where semicolons part the cells, commas are usually decimal. Only 1,234 could as well be a thousand.
-        if self.layout.dialect.delimiter == ";" and all(
-            re.fullmatch(r"(-?[0-9]+(,[0-9]+)?)?", cell) for cell in sample
-        ):
-            column.decimal_comma = any(
-                re.fullmatch(r"-?(0,.*|.*,(.{1,2}|.{4,})|[0-9]{4,},.*)", cell) for cell in sample
-            )
+        if self._has_decimal_commas:  # then 1.234 may be a thousand, and is no number of ours
+            column.decimal_comma = all(re.fullmatch(r"(-?[0-9]+(,[0-9]+|\.[0-9]{3})?)?", cell) for cell in sample)
         return column
+
+    @cached_property
+    def _has_decimal_commas(self) -> bool:
+        """Where semicolons part the cells, commas are usually decimal. Only 1,234 could as well be a thousand."""
+        decimal = re.compile(r"-?(0,[0-9]+|[0-9]{4,},[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))")
+        cells = (cell for row in self.layout.sample for cell in row)
+        return self.layout.dialect.delimiter == ";" and any(map(decimal.fullmatch, cells))
 
     def _reread_as_text(self, parser: RecordParser, columns: Mapping[int, Column]) -> None:
         """Parse again the chunks in which a column was taken for numbers before a later cell showed it to be text."""
