@@ -8,7 +8,9 @@
 #include "entries.hpp"
 #include "ids.hpp"
 #include "numbers.hpp"
+#include "products.hpp"
 #include "segments.hpp"
+#include "totals.hpp"
 
 namespace nb = nanobind;
 namespace tp = tensorprep;
@@ -19,6 +21,8 @@ using Vector = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using Bytes = Vector<const uint8_t>;
 using Ints = Vector<const int64_t>;
 using OutBytes = Vector<uint8_t>;
+using Doubles = Vector<const double>;
+using Codes = Vector<const int32_t>;
 using OutInts = Vector<int64_t>;
 
 static void pack(Bytes major, size_t major_width, Bytes minor, size_t minor_width, int minor_bits, OutInts keys) {
@@ -120,15 +124,82 @@ static void gather(Bytes values, size_t width, Bytes indices, size_t index_width
     });
 }
 
-static void segment_sums(Bytes values, size_t width, Ints offsets, int term, Vector<double> sums) {
-    require((width == 4 || width == 8) && offsets.size() == sums.size() + 1, "sizes differ");
-    const auto add_up = [&](auto of) {
-        const auto kernel = width == 4 ? tp::segment_sums<float, decltype(of)> : tp::segment_sums<double, decltype(of)>;
-        kernel(values.data(), values.size() / width, offsets.data(), sums.size(), of, sums.data());
-    };
-    if (term == 0) add_up([](double value) { return value; });
-    else if (term == 1) add_up([](double value) { return std::fabs(value); });
-    else add_up([](double value) { return value * value; });
+// An empty array stands for no centers, or no groups.
+template <class Array>
+static auto data_or_null(const Array& array, size_t size) {
+    require(array.size() == 0 || array.size() == size, "sizes differ");
+    return array.size() ? array.data() : nullptr;
+}
+
+template <class Kernel>
+static void with_number_and_term(char type, int term, Doubles centers, size_t totals, Kernel kernel) {
+    if (!totals) return;
+    tp::with_number(type, [&](auto number) {
+        tp::with_term(term, data_or_null(centers, totals), [&](auto of) { kernel(number, of); });
+    });
+}
+
+static void segment_sums(Bytes values, char type, Ints offsets, int term, Doubles centers, Vector<double> sums) {
+    require(offsets.size() == sums.size() + 1, "sizes differ");
+    with_number_and_term(type, term, centers, sums.size(), [&](auto number, auto of) {
+        const size_t count = values.size() / sizeof number;
+        tp::segment_sums<decltype(number)>(values.data(), count, offsets.data(), sums.size(), of, sums.data());
+    });
+}
+
+static void add_rows(Bytes values, char type, size_t width, Codes groups, int term, Doubles centers,
+                     Vector<double> totals) {
+    with_number_and_term(type, term, centers, totals.size(), [&](auto number, auto of) {
+        require(width > 0 && width <= totals.size(), "sizes differ");
+        const size_t rows = values.size() / sizeof number / width;
+        const tp::Groups of_rows{data_or_null(groups, rows), totals.size() / width};
+        tp::add_rows<decltype(number)>(values.data(), rows, width, of_rows, of, totals.data());
+    });
+}
+
+static void add_compressed(Bytes values, char type, Bytes indices, size_t index_width, Ints indptr, size_t width,
+                           Codes groups, int term, Doubles centers, Vector<double> totals) {
+    with_number_and_term(type, term, centers, totals.size(), [&](auto number, auto of) {
+        const size_t count = values.size() / sizeof number, rows = indptr.size() - 1;
+        require(indices.size() == count * index_width && indptr.size() > 0 && width > 0, "sizes differ");
+        const tp::Groups of_rows{data_or_null(groups, rows), totals.size() / width};
+        tp::with_index(index_width, [&](auto index) {
+            tp::add_compressed<decltype(number), decltype(index)>(values.data(), indices.data(), count, indptr.data(),
+                                                                  rows, width, of_rows, of, totals.data());
+        });
+    });
+}
+
+template <class Float>
+static void shift_and_divide(Bytes values, char type, Doubles shifts, Doubles divisors, Vector<Float> results) {
+    tp::with_number(type, [&](auto number) {
+        require(values.size() == results.size() * sizeof number && shifts.size() == divisors.size() && shifts.size(),
+                "sizes differ");
+        tp::shift_and_divide<decltype(number)>(values.data(), results.size(), shifts.data(), divisors.data(),
+                                               shifts.size(), results.data());
+    });
+}
+
+template <class Number>
+using Matrix = nb::ndarray<Number, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+
+template <class Number>
+static void multiply_compressed(Bytes values, Bytes indices, size_t index_width, Ints indptr, Matrix<const Number> right,
+                                Matrix<Number> product) {
+    const size_t count = values.size() / sizeof(Number), rows = product.shape(0);
+    require(indices.size() == count * index_width && indptr.size() == rows + 1 && right.shape(1) == product.shape(1),
+            "sizes differ");
+    tp::with_index(index_width, [&](auto index) {
+        tp::multiply_compressed<Number, decltype(index)>(values.data(), indices.data(), count, indptr.data(), rows,
+                                                         right.data(), right.shape(0), right.shape(1), product.data());
+    });
+}
+
+template <class Number>
+static void multiply_dense(Bytes left, Matrix<const Number> right, Matrix<Number> product) {
+    require(left.size() == product.shape(0) * right.shape(0) * sizeof(Number) && right.shape(1) == product.shape(1),
+            "sizes differ");
+    tp::multiply_dense(left.data(), product.shape(0), right.data(), right.shape(0), right.shape(1), product.data());
 }
 
 static void transpose(Bytes matrix, size_t width, size_t rows, size_t columns, OutBytes flipped) {
@@ -198,7 +269,17 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("compress", compress, in, in, in, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
     module.def("gather", gather, in, in, in, in, out, Unlocked());
-    module.def("segment_sums", segment_sums, in, in, in, in, out, Unlocked());
+    module.def("segment_sums", segment_sums, in, in, in, in, in, out, Unlocked());
+    module.def("add_rows", add_rows, in, in, in, in, in, in, out, Unlocked());
+    module.def("add_compressed", add_compressed, in, in, in, in, in, in, in, in, in, out, Unlocked());
+    const auto define_for = [&](auto number) {
+        using Float = decltype(number);
+        module.def("shift_and_divide", shift_and_divide<Float>, in, in, in, in, out, Unlocked());
+        module.def("multiply_compressed", multiply_compressed<Float>, in, in, in, in, out, out, Unlocked());
+        module.def("multiply_dense", multiply_dense<Float>, in, out, out, Unlocked());
+    };
+    define_for(float{});
+    define_for(double{});
     module.def("transpose", transpose, in, in, in, in, out, Unlocked());
     module.def("parse_plain_integers", parse_plain_numbers<int64_t>, in, in, out, Unlocked());
     module.def("parse_plain_floats", parse_plain_numbers<double>, in, in, out, Unlocked());

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 
 #include "items.hpp"
 
@@ -19,17 +18,6 @@ inline void gather_segments(const uint8_t* values, size_t count, size_t width, c
         require_span(starts[i], length, count);
         require_span(offsets[i], length, capacity);
         std::copy_n(values + starts[i] * width, length * width, gathered + offsets[i] * width);
-    }
-}
-
-template <class Float, class Term>
-void segment_sums(const uint8_t* values, size_t count, const int64_t* offsets, size_t segments, Term term,
-                  double* sums) {
-    for (size_t i = 0; i < segments; ++i) {
-        require_span(offsets[i], offsets[i + 1] - offsets[i], count);
-        double sum = 0;
-        for (int64_t place = offsets[i]; place < offsets[i + 1]; ++place) sum += term(load<Float>(values, place));
-        sums[i] = sum;
     }
 }
 

@@ -181,31 +181,49 @@ def map(
 ) -> Value:
     """Apply a function to every value."""
 
-def normalize(
+def matmul(
     x: Value,
     /,
-    method: Literal["l1", "l2", "sum", "symmetric", "standardize"],
+    left: Value = ...,
     *,
-    axis: int | str | None = ...,
-    target: float | str = ...,
-    keep_mean: bool = ...,
+    right: Value = ...,
+    repeat: int | str = ...,
     key: str | Sequence[str] = ...,
     as_: str | None = ...,
     **options: Unpack[Options],
 ) -> Value:
-    """Scale rows to a norm or a sum, scale a graph by its degrees, or standardize columns."""
+    """Multiply by a matrix, on the left or on the right."""
+
+def normalize(
+    x: Value,
+    /,
+    method: Literal["l1", "l2", "sum", "symmetric", "standardize", "idf"],
+    *,
+    axis: Sequence[int | str] | int | str | None = ...,
+    target: float | str = ...,
+    keep_mean: bool = ...,
+    ddof: int | str = ...,
+    fit: Value = ...,
+    key: str | Sequence[str] = ...,
+    as_: str | None = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Scale rows to a norm or a sum, scale a graph by its degrees, or standardize or weight columns."""
 
 def reduce(
     x: Value,
     /,
-    method: Literal["sum", "mean", "min", "max", "count"],
+    method: Literal["sum", "mean", "min", "max", "count", "std", "var"],
     *,
-    axis: int | str,
+    axis: Sequence[int | str] | int | str | None = ...,
+    ddof: int | str = ...,
+    where: str | None = ...,
+    groups: Value = ...,
     key: str | Sequence[str] = ...,
     as_: str | None = ...,
     **options: Unpack[Options],
 ) -> Value:
-    """Sum, average, count or find the extremes along an axis."""
+    """Sum, average, count, or find the spread or the extremes along axes."""
 
 def remap_ids(
     x: Value,

@@ -9,10 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from tensorprep.backend import blocks, coordinates, native, segments, sorting
+from tensorprep.backend import blocks, coordinates, native, products, segments, sorting, totals
 from tensorprep.backend.buckets import Buckets
 from tensorprep.backend.ids import IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
+from tensorprep.model.tensors import Dense
 
 DTYPES = st.sampled_from(["bool", "float16", "float32", "int64", "complex128", "clongdouble"])
 RNGS = st.integers(0, 2**32).map(np.random.default_rng)
@@ -153,3 +154,37 @@ def test_plain_numbers_are_parsed_as_python_does_and_no_others(items):
 def test_gather(rng, dtype, index_dtype):
     values, indices = rng.integers(0, 99, 50).astype(dtype), rng.integers(0, 50, (7, 3)).astype(index_dtype)
     assert_array_equal(blocks.gather(unaligned(values), indices.T), values[indices.T], strict=True)
+
+
+@given(
+    RNGS,
+    st.sampled_from(["bool", "int8", "uint16", "int64", "float16", "float32", "float64"]),
+    st.sampled_from([1, 3, 9]),
+)
+def test_totals_are_added_in_order(rng, dtype, width):
+    values = (rng.normal(0, 30, (21, width)) * (rng.random((21, width)) < 0.6)).astype(
+        np.int64 if "int" in dtype else float
+    )
+    values, groups = values.astype(dtype), rng.integers(0, 2, 21, np.int32)
+    wide, centers, matrix = values.astype(float), rng.random((2, width)), blocks.dense_to_csr(Dense(values))
+    for codes in (groups, None):
+        slots = groups * (codes is not None)
+        deviations = np.where(wide != 0, wide - centers[slots], 0)
+        terms = [wide, abs(wide), wide**2, wide != 0, deviations, deviations**2]
+        for term, addends in zip(native.TERMS, terms, strict=True):
+            expected = np.ones((1 + (codes is not None), width))
+            np.add.at(expected, slots, addends)
+            for block in (Dense(unaligned(values).reshape(values.shape)), matrix):
+                sums = np.ones(expected.size)
+                totals.add_rows(sums, block, codes, totals.Accumulator(term, centers=centers[: len(expected)]))
+                assert_array_equal(sums, expected.ravel())
+
+
+@given(RNGS, st.sampled_from(["float32", "float64"]), st.sampled_from([1, 7, 8, 21, 64, 75]))
+def test_products_are_added_in_order_in_either_layout(rng, dtype, width):
+    left = (rng.normal(size=(6, 30)) * (rng.random((6, 30)) < 0.5)).astype(dtype)
+    right = rng.normal(size=(30, width)).astype(dtype)
+    expected = np.cumsum(left[:, :, None] * right, axis=1)[:, -1]
+    dense, sparse = (products.multiply(block, right) for block in (Dense(left), blocks.dense_to_csr(Dense(left))))
+    assert_array_equal(dense, sparse)
+    np.testing.assert_allclose(dense, expected, atol=0 if native.kernels else 1e-5, rtol=0)

@@ -1,11 +1,11 @@
 import numpy as np
 
-from oracles.base import NUMBERS, REALS, SAME, fractional, oracle, single, wide
+from oracles.base import NUMBERS, REALS, SAME, commas, fractional, oracle, single, wide
 
 
 @oracle("normalize")
 def normalize(draw):
-    return draw.one_of(to_norm, to_norm, by_degrees, standardize, standardize)(draw)
+    return draw.one_of(to_norm, to_norm, by_degrees, standardize, standardize, to_median, idf)(draw)
 
 
 def to_norm(draw):
@@ -25,9 +25,26 @@ def by_degrees(draw):
 
 
 def standardize(draw):
-    values, keep_mean = draw.values(draw.shape(least=1), REALS), draw.one_of(False, True)
-    x, axis = wide(values), draw.axis(values)
-    mean, std = 0 if keep_mean else x.mean(axis, keepdims=True), x.std(axis, keepdims=True)
-    expected = ((x - mean) / np.where(std == 0, 1, std)).astype(fractional(values.dtype))
-    arguments = f"standardize --axis {axis} {'--keep-mean' if keep_mean else ''}"
-    return single(draw, values, arguments, expected, layout=SAME, exact=False, dense_only=not keep_mean)
+    values, keep_mean = draw.values(draw.shape((1, 2, 2, 3, 4), least=1), REALS), draw.one_of(False, True)
+    axes = tuple(draw.rng.permutation(values.ndim)[: draw.one_of(1, 1, 2, 3)])
+    other = draw.values(tuple(size + (axis in axes) for axis, size in enumerate(values.shape)), REALS)
+    fit, option, ddof = draw.one_of((values, "", 0), (other, "--fit fit.npz", 0), (other, "--fit fit.npz", 1))
+    mean, std = wide(fit).mean(axes, keepdims=True) * (not keep_mean), wide(fit).std(axes, ddof=ddof, keepdims=True)
+    expected = ((wide(values) - mean) / np.where(std == 0, 1, std)).astype(fractional(values.dtype))
+    arguments = f"standardize --axis {commas(axes)} {'--keep-mean' * keep_mean} {option} --ddof {ddof}"
+    operand = {"fit": draw.members(fit)}
+    return single(draw, values, arguments, expected, layout=SAME, exact=False, dense_only=not keep_mean, **operand)
+
+
+def to_median(draw):
+    values = draw.values(draw.shape((2,), least=1), REALS, signed=False)
+    sums = wide(values).sum(axis=1, keepdims=True)
+    expected = wide(values) / np.where(sums == 0, 1, sums) * (np.median(sums[sums > 0]) if sums.any() else 1)
+    return single(draw, values, "sum --target median", expected.astype(fractional(values.dtype)), exact=False)
+
+
+def idf(draw):
+    values = draw.values(draw.shape((2,), least=1), REALS)
+    fit = draw.values((4, values.shape[1]), REALS)
+    expected = (wide(values) * (np.log(5 / (1 + np.count_nonzero(fit, 0))) + 1)).astype(fractional(values.dtype))
+    return single(draw, values, "idf --fit fit.npz", expected, layout=SAME, exact=False, fit=draw.members(fit))

@@ -19,7 +19,7 @@ from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.indexing import IndexItem, index_array
 from tensorprep.model.number_lists import exact_array
 from tensorprep.model.tensors import Dense
-from tensorprep.ops.base.kinds import FILE, INDEX, OPERAND_KINDS, TABLE, Kind, to_list
+from tensorprep.ops.base.kinds import FILE, INDEX, OPERAND_KINDS, REFERENCE, TABLE, Kind, to_list
 from tensorprep.ops.base.op import REQUIRED, Op, Param, attribute_name
 from tensorprep.ops.shared.operands import Inline
 from tensorprep.pipeline.builder import StepBuilder
@@ -132,7 +132,7 @@ def _read_operand(kind: Kind, argument: Any) -> Any:
         return kind.parse(os.fspath(argument))
     if kind is TABLE:
         raise UsageError(f"a {type(argument).__name__} is not the path of a table.")
-    if kind is FILE:
+    if kind in (FILE, REFERENCE):
         return to_bundle(argument)
     if not isinstance(argument, list | tuple | range | int | float):
         return to_source(argument)

@@ -17,7 +17,7 @@ from tensorprep.backend.arrays import on_host, view_as_bytes
 from tensorprep.backend.buckets import Buckets, SortedEntries
 from tensorprep.model.dtypes import DType, index_dtype
 from tensorprep.model.spec import Shape
-from tensorprep.model.tensors import Array
+from tensorprep.model.tensors import Array, Compressed, Dense
 
 _HUGE_PAGE = 2 << 20
 
@@ -112,10 +112,60 @@ def gather(values: Array, indices: Array) -> Array:
     return gathered
 
 
-def segment_sums(values: Array, offsets: Array, term: int) -> Array:
+TERMS = ("value", "magnitude", "square", "nonzero", "deviation", "squared deviation")
+_NO_CENTERS, _NO_GROUPS = np.zeros(0), np.zeros(0, np.int32)
+
+
+def supports_numbers(values: Array) -> bool:
+    """Return whether the kernels can compute with these values, in double precision."""
+    return supports(values) and values.dtype.char in "?bBhHiIlqefd"
+
+
+def _to_kernel_numbers(values: Array) -> tuple[Array, str]:
+    """Return the bytes of the values and NumPy's code for their type, widened to one for which kernels are built."""
+    code = {"?": "B", "b": "i", "h": "i", "I": "l", "q": "l", "e": "f"}.get(values.dtype.char, values.dtype.char)
+    return view_as_bytes(values.astype(code, copy=False)), code
+
+
+def _term_arguments(term: str, centers: Array | None) -> tuple[int, Array]:
+    return TERMS.index(term), _NO_CENTERS if centers is None else centers.ravel()
+
+
+def segment_sums(values: Array, offsets: Array, term: str, centers: Array | None) -> Array:
     sums = np.empty(len(offsets) - 1, np.float64)
-    kernels.segment_sums(view_as_bytes(values), values.itemsize, offsets.astype(np.int64), term, sums)
+    kernels.segment_sums(*_to_kernel_numbers(values), offsets.astype(np.int64), *_term_arguments(term, centers), sums)
     return sums
+
+
+def add_rows(totals: Array, rows: Array, groups: Array | None, term: str, centers: Array | None) -> None:
+    codes = _NO_GROUPS if groups is None else groups
+    kernels.add_rows(*_to_kernel_numbers(rows), rows.shape[1], codes, *_term_arguments(term, centers), totals)
+
+
+def add_compressed(totals: Array, block: Compressed, groups: Array | None, term: str, centers: Array | None) -> None:
+    structure = view_as_bytes(block.indices), block.indices.itemsize, block.indptr.astype(np.int64, copy=False)
+    width, codes = block.shape[1 - block.major], _NO_GROUPS if groups is None else groups
+    kernels.add_compressed(
+        *_to_kernel_numbers(block.data), *structure, width, codes, *_term_arguments(term, centers), totals
+    )
+
+
+def shift_and_divide(values: Array, shifts: Array, divisors: Array, dtype: DType) -> Array:
+    results = np.empty(values.shape, dtype)
+    repeats = max(1, 256 // shifts.size)  # a short period would keep the loop from vectorising
+    tiled = (np.tile(each.ravel(), repeats) for each in (shifts, divisors))
+    kernels.shift_and_divide(*_to_kernel_numbers(values), *tiled, results.reshape(-1))
+    return results
+
+
+def multiply(left: Dense | Compressed, right: Array) -> Array:
+    product = np.empty((left.shape[0], right.shape[1]), right.dtype)
+    if isinstance(left, Dense):
+        kernels.multiply_dense(view_as_bytes(left.data), right, product)
+    else:
+        structure = view_as_bytes(left.indices), left.indices.itemsize, left.indptr.astype(np.int64, copy=False)
+        kernels.multiply_compressed(view_as_bytes(left.data), *structure, right, product)
+    return product
 
 
 def transpose(matrix: Array) -> Array:

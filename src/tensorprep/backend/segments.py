@@ -7,14 +7,14 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from tensorprep.backend import native
-from tensorprep.backend.arrays import array_module, on_host
+from tensorprep.backend.arrays import array_module, nonzero_mask, on_host
 from tensorprep.backend.sorting import group_starts, stable_order
 from tensorprep.model.tensors import Array
 
 Fold: TypeAlias = Literal["add", "minimum", "maximum"]
-Term: TypeAlias = Literal["value", "magnitude", "square", "value or zero"]
-"""What a sum adds for each value. The last counts NaN as zero."""
-_TERMS: tuple[Term, ...] = ("value", "magnitude", "square")
+Term: TypeAlias = Literal["value", "magnitude", "square", "nonzero", "deviation", "squared deviation", "value or zero"]
+"""What a sum adds for each value. A zero has no deviation from the center, so that it need not be stored. The last
+counts NaN as zero."""
 
 
 def offsets_from_counts(counts: Array) -> Array:
@@ -78,22 +78,27 @@ def _fold_without_atomics(fold: Fold, totals: Array, ids: Array, values: Array) 
     totals[ids] = combine(totals[ids], values)
 
 
-def sum_terms(values: Array, term: Term) -> Array:
-    """Return what a sum adds up for each value, in double precision at least."""
+def sum_terms(values: Array, term: Term, centers: Array | None = None) -> Array:
+    """Return what a sum adds up for each value, in double precision at least. `centers` broadcast against them."""
+    xp = array_module(values)
+    if term == "nonzero":
+        return nonzero_mask(values).astype(np.float64)
     wide = values.astype(np.promote_types(values.dtype, np.float64))
-    if term == "value":
-        return wide
+    if term in ("deviation", "squared deviation"):
+        wide = xp.where(nonzero_mask(values), wide - centers, 0)
     if term == "value or zero":
-        return array_module(values).where(wide == wide, wide, 0)
-    magnitudes = array_module(values).abs(wide)
+        return xp.where(wide == wide, wide, 0)
+    if term in ("value", "deviation"):
+        return wide
+    magnitudes = xp.abs(wide)
     return magnitudes if term == "magnitude" else magnitudes * magnitudes
 
 
-def segment_sums(values: Array, offsets: Array, term: Term = "value") -> Array:
+def segment_sums(values: Array, offsets: Array, term: Term = "value", centers: Array | None = None) -> Array:
     """Return each segment's terms added from left to right, so that zeros between them change nothing."""
-    if term in _TERMS and values.dtype.char in "fd" and native.supports(values, offsets):
-        return native.segment_sums(values, offsets, _TERMS.index(term))
-    addends = sum_terms(values, term)
+    if term in native.TERMS and native.supports_numbers(values):
+        return native.segment_sums(values, offsets, term, centers)
+    addends = sum_terms(values, term, None if centers is None else repeat_segments(centers.ravel(), offsets))
     sums = array_module(values).zeros(len(offsets) - 1, addends.dtype)
     fold_at("add", sums, segment_ids(offsets), addends)
     return sums

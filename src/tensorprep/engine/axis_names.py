@@ -12,6 +12,7 @@ from tensorprep.engine.sources.basic import load_values
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_integer_or_float
 from tensorprep.model.errors import DataError
+from tensorprep.model.source import Planned
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import spell_missing, to_text
 
@@ -33,6 +34,8 @@ def load_comparable(arrays: list[tuple[Bundle, str]]) -> list[Array]:
 def order_by_name(base: Bundle, other: Bundle, label: str) -> Array | None:
     """Return where `other` has each of the names of `base`, or None if they are in one order or either has none."""
     if label not in base.names or label not in other.names:
+        return None
+    if any(isinstance(each.find(each.names[label]), Planned) for each in (base, other)):
         return None
     ours, theirs = load_names([base, other], label)
     if np.array_equal(ours, theirs):

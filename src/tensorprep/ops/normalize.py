@@ -2,39 +2,59 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
-from tensorprep.backend.arrays import array_module
+from tensorprep.backend.arrays import array_module, to_device_of, to_host
+from tensorprep.backend.totals import Accumulator, shift_and_divide
+from tensorprep.engine.axis_names import order_by_name
 from tensorprep.engine.executors.elementwise import broadcast_block_totals, broadcast_totals, map_values
 from tensorprep.engine.executors.entries import to_canonical
-from tensorprep.engine.executors.reduce import Accumulator, accumulate_totals, fold_block, reduces_within_blocks
+from tensorprep.engine.executors.reduce import AllLines, BlockLines, Lines, MergedAxes, reduce, reduces_within_blocks
+from tensorprep.engine.executors.select import select
 from tensorprep.engine.executors.transpose import transpose
+from tensorprep.engine.packing import read_unpacked
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import load, on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType, float_dtype, is_complex
-from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Positions, Source
-from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Block, Dense
-from tensorprep.ops.base.array_op import AxisOp, note_dtype, note_summed_axis
+from tensorprep.model.errors import DataError, UsageError, error_context
+from tensorprep.model.source import Planned, Positions, Source
+from tensorprep.model.spec import Spec, may_match
+from tensorprep.model.tensors import Array, Block
+from tensorprep.model.wording import format_count, format_shape
+from tensorprep.ops.base.array_op import AxesOp, note_dtype, note_summed_axis
 from tensorprep.ops.base.graph_op import find_graphs, require_square
-from tensorprep.ops.base.kinds import AXIS, FLAG, NUMBER, choice
+from tensorprep.ops.base.kinds import AXES, FLAG, REFERENCE, Kind, choice, integer, read_number
 from tensorprep.ops.base.op import param
+from tensorprep.ops.shared.statistics import NONZERO, SQUARES, SUM, moments
 
-_SUM = Accumulator("value")
-_SQUARES = Accumulator("square")
-_NONZERO_COUNT = Accumulator(lambda values: (values != 0).astype(np.int64))
-_NORMS = {"l1": Accumulator("magnitude"), "l2": _SQUARES, "sum": _SUM}
-_ROUNDING_SHARE = 1e-6
-"""A variance below this share of the mean squared deviation comes only from the rounding of the mean."""
+_NORMS = {"l1": Accumulator("magnitude"), "l2": SQUARES, "sum": SUM}
+_MEDIAN = "median"
+
+_Scaling = tuple[Array | None, Array]
+"""What is subtracted from each line, if anything, and what it is then divided by."""
+
+_fitted: WeakKeyDictionary[Source, dict[object, Any]] = WeakKeyDictionary()
+"""So that the statistics of a training set are computed once, for all the parts that use them."""
 
 
-class Normalize(AxisOp):
-    """Scale rows to a norm or a sum, scale a graph by its degrees, or standardize columns.
+def _read_target(value: Any) -> float | str:
+    return _MEDIAN if value == _MEDIAN else read_number(value)
 
-    symmetric is D^-1/2 A D^-1/2, with the row sums as degrees. Empty rows stay zero. Floats keep their dtype;
+
+class Normalize(AxesOp):
+    """Scale rows to a norm or a sum, scale a graph by its degrees, or standardize or weight columns.
+
+    symmetric is D^-1/2 A D^-1/2, with the row sums as degrees. idf multiplies each column by ln((1 + rows) / (1 + rows
+    that have it)) + 1, which with l2 after it is scikit-learn's TF-IDF. Empty rows stay zero. Floats keep their dtype;
     integers give float32, or float64 from 64 bits.
     """
 
@@ -42,18 +62,35 @@ class Normalize(AxisOp):
     group = "Values"
     example = "cells.h5ad sum --target 1e4 -o out/cells.h5ad"
 
-    method: str = param(choice(*_NORMS, "symmetric", "standardize"), "How to scale.", main=True, positional=True)
-    axis: int | str | None = param(
-        AXIS, "The axis summed over: 1 or genes scales each row or cell. [default: the last; 0 for standardize]", None
+    method: str = param(choice(*_NORMS, "symmetric", "standardize", "idf"), "How to scale.", main=True, positional=True)
+    axis: tuple[int | str, ...] | None = param(
+        AXES,
+        "The axes summed over: 1 or genes scales each row or cell, and 0,1,2 each channel of NHWC images. "
+        "[default: the last; 0 for standardize and idf]",
+        None,
     )
-    target: float = param(NUMBER, "The norm or sum that each row gets.", 1)
+    target: float | str = param(
+        Kind("X|median", _read_target, "float", convert=_read_target),
+        "The norm or sum that each row gets. median is that of the rows that are not empty.",
+        1,
+    )
     keep_mean: bool = param(FLAG, "Standardize without subtracting the mean, so that zeros stay zero.", False)
+    ddof: int = param(integer(0), "For standardize: divide the variance by the count less this.", 0)
+    fit: Bundle | None = param(
+        REFERENCE, "Take the statistics from this array, or after split from this part, such as train.", None
+    )
+
+    reference: Source | None = None
+    """The array of --fit that goes with the one at hand."""
 
     def validate(self) -> None:
-        if not 0 < self.target < np.inf or (self.target != 1 and self.method not in _NORMS):
-            raise UsageError("--target is a positive number, and goes with l1, l2 or sum.")
-        if (self.keep_mean and self.method != "standardize") or (self.axis is not None and self.method == "symmetric"):
-            raise UsageError("--keep-mean goes with standardize, and symmetric takes no --axis.")
+        positive = isinstance(self.target, str) or 0 < self.target < np.inf
+        if not positive or (self.target != 1 and self.method not in _NORMS):
+            raise UsageError("--target is a positive number or median, and goes with l1, l2 or sum.")
+        if (self.keep_mean or self.ddof) and self.method != "standardize":
+            raise UsageError("--keep-mean and --ddof go with standardize.")
+        if self.method == "symmetric" and (self.axis is not None or self.fit):
+            raise UsageError("symmetric takes no --axis and no --fit.")
 
     def select_keys(self, bundle: Bundle) -> list[str]:
         if self.method == "symmetric":
@@ -61,12 +98,46 @@ class Normalize(AxisOp):
         return super().select_keys(bundle)
 
     def default_axis(self) -> int:
-        return 0 if self.method == "standardize" else -1
+        return -1 if self.method in _NORMS else 0
 
     def for_array(self, bundle: Bundle, key: str) -> Normalize:
+        if self.method == "symmetric":
+            return self
         if self.method in _NORMS:
             note_summed_axis(self.axis, "scaled")
-        return self if self.method == "symmetric" else super().for_array(bundle, key)
+        op = super().for_array(bundle, key)
+        learns = self.target == _MEDIAN or 0 in op.along(bundle.arrays[key].spec)
+        if self.fit is None:
+            if learns and self.part_count > 1:
+                note("each part is scaled by its own statistics. To use one part's for all, add fit: train.")
+            return op
+        if not learns and self.method in _NORMS:
+            raise UsageError("each row is scaled by its own norm, so there is nothing to --fit.")
+        return op.replace(reference=op._find_reference(self.fit, bundle, key))
+
+    def _find_reference(self, fit: Bundle, bundle: Bundle, key: str) -> Source:
+        """Return the array to fit on, with its columns in the order of those at hand where both name them."""
+        with error_context("--fit"):
+            fit_key = key if key in fit.arrays else fit.default_key("Name one, as FILE:KEY")
+            reference, source = read_unpacked(fit, fit_key), bundle.arrays[key]
+            reference.spec.require_numbers()
+            axes = self.along(source.spec)
+            matched = [axis for axis in range(source.spec.rank) if (axis not in axes) == (self.target != _MEDIAN)]
+            shapes = [tuple(each.spec.shape[axis : axis + 1] for axis in matched) for each in (source, reference)]
+            if reference.spec.rank != source.spec.rank or not all(map(may_match, *shapes)):
+                raise UsageError(
+                    f"its shape is {format_shape(reference.spec.shape)}, which does not fit {source.spec}."
+                )
+            for axis in matched if not isinstance(source, Planned) and not isinstance(reference, Planned) else ():
+                label = bundle.label(key, axis)
+                if (
+                    label
+                    and label == fit.label(fit_key, axis)
+                    and (order := order_by_name(bundle, fit, label)) is not None
+                ):
+                    note(f"the {label} of {fit.origin} are in another order, and are matched by name.")
+                    reference = select(reference, order, axis)
+            return reference
 
     def plan(self, spec: Spec) -> Spec:
         spec.require_numbers()
@@ -84,30 +155,53 @@ class Normalize(AxisOp):
     def run(self, source: Source) -> Source:
         result = self.plan(source.spec)
         note_dtype(source.spec, result)
-        source = to_canonical(source)
+        source, axes = to_canonical(source), self.along(source.spec)
         if self.method == "symmetric":
             return _scale_by_degrees(cache_unless_rereadable(source), result.dtype)
-        return self._normalize(source, self.along(source.spec), result.dtype)
+        if self.target == _MEDIAN:
+            source = cache_unless_rereadable(source)
+            median = self._fit_once(self.reference or source, axes, self._find_median)
+            return self.replace(target=median, reference=None).run(source)
+        merged = MergedAxes(source, axes)
+        if self.reference is None:
+            return merged.restore(self._normalize(merged.source, merged.axis, result.dtype))
+        scaling = self._fit_once(self.reference, axes, lambda *along: self._find_scaling(AllLines(*along)))
+        return merged.restore(self._scale_lines(merged.source, merged.axis, scaling, result.dtype))
+
+    def _fit_once(self, reference: Source, axes: list[int], fit: Callable[[Source, int], Any]) -> Any:
+        known, question = (
+            _fitted.setdefault(reference, {}),
+            (self.method, self.target, self.keep_mean, self.ddof, *axes),
+        )
+        if question not in known:
+            if 0 in (reference.shape[axis] for axis in axes):
+                raise DataError("there are no values to fit on.")
+            merged = MergedAxes(cache_unless_rereadable(to_canonical(on_device(reference))), axes)
+            known[question] = fit(merged.source, merged.axis)
+        return known[question]
+
+    def _find_median(self, source: Source, axis: int) -> float:
+        norms = load(reduce(source, axis, self._find_norms, np.dtype(np.float64)), "the norms").data
+        norms = to_host(norms)[to_host(norms) != 0]
+        median = float(np.median(norms)) if norms.size else 1
+        if median <= 0:
+            raise DataError(f"the median {self.method} is {median:g}, which is no target.", hint="Try l1.")
+        note(f"the median {self.method} is {median:g}.")
+        return median
 
     def _normalize(self, source: Source, axis: int, dtype: DType) -> Source:
+        """Scale each line along `axis` by its own statistics."""
         if has_long_rows(source.spec):
             return self._normalize_long_rows(source, axis, dtype)
-        if self.method == "standardize":
-            return _standardize(source, axis, dtype, self.keep_mean)
-        if reduces_within_blocks(source.spec, axis):
+        if not reduces_within_blocks(source.spec, axis):
+            source = cache_unless_rereadable(source)
+            return self._scale_lines(source, axis, self._find_scaling(AllLines(source, axis)), dtype)
 
-            def scale_block(block: Block, _: Positions) -> Array:
-                divisors = self._divisors(fold_block(block, axis, _NORMS[self.method]))
-                return self._divide(block.data, broadcast_block_totals(divisors, block, axis), dtype)
+        def scale_block(block: Block, _: Positions) -> Array:
+            shifts, divisors = self._find_scaling(BlockLines(block, axis))
+            return self._scale(block, shifts, divisors, partial(broadcast_block_totals, block=block, axis=axis), dtype)
 
-            return map_values(source, dtype, scale_block)
-        source = cache_unless_rereadable(source)
-        divisors = self._divisors(accumulate_totals(source, axis, [_NORMS[self.method]])[0])
-
-        def scale(block: Block, rows: Positions) -> Array:
-            return self._divide(block.data, broadcast_totals(divisors, block, rows, axis), dtype)
-
-        return map_values(source, dtype, scale)
+        return map_values(source, dtype, scale_block)
 
     def _normalize_long_rows(self, source: Source, axis: int, dtype: DType) -> Source:
         """Normalize each row as an array of its own. To sum over the rows, that axis is first moved to the end."""
@@ -120,81 +214,53 @@ class Normalize(AxisOp):
             source.spec.replace(dtype=dtype), lambda number: self._normalize(row(number), axis - 1, dtype)
         )
 
-    def _divisors(self, sums: Array) -> Array:
-        _require_finite(sums)
-        norms = array_module(sums).sqrt(sums) if self.method == "l2" else sums
-        return norms / self.target
+    def _find_norms(self, lines: Lines) -> Array:
+        sums = _require_finite(lines.totals(_NORMS[self.method])[0])
+        return array_module(sums).sqrt(sums) if self.method == "l2" else sums
 
-    def _divide(self, values: Array, divisors: Array, dtype: DType) -> Array:
-        xp = array_module(values)
-        if bool((zero := divisors == 0).any()):
-            if bool((zero & (values != 0)).any()):
+    def _find_scaling(self, lines: Lines) -> _Scaling:
+        if self.method in _NORMS:
+            return None, self._find_norms(lines) / self.target
+        if self.method == "idf":
+            (counts,) = lines.totals(NONZERO)
+            return None, to_device_of(1 / (np.log((1 + lines.length) / (1 + to_host(counts))) + 1), counts)
+        if self.ddof and lines.length <= self.ddof:
+            raise DataError(f"with --ddof {self.ddof}, there must be more than {format_count(lines.length, 'value')}.")
+        means, variances = moments(lines, self.ddof)
+        xp = array_module(_require_finite(variances))
+        return None if self.keep_mean else means, xp.sqrt(xp.where(variances == 0, 1, variances))
+
+    def _scale_lines(self, source: Source, axis: int, scaling: _Scaling, dtype: DType) -> Source:
+        """Apply the scaling that has been found for each line of the whole array."""
+        shifts, divisors = scaling
+
+        def scale(block: Block, rows: Positions) -> Array:
+            if shifts is not None and axis == 0:
+                return shift_and_divide(block.data, shifts, divisors, dtype)
+            spread = partial(broadcast_totals, block=block, rows=rows, axis=axis)
+            return self._scale(block, shifts, divisors, spread, dtype)
+
+        return map_values(source, dtype, scale)
+
+    def _scale(
+        self, block: Block, shifts: Array | None, divisors: Array, spread: Callable[[Array], Array], dtype: DType
+    ) -> Array:
+        """`spread` broadcasts a value for each line against the block's values."""
+        xp, values = array_module(block.data), block.data
+        if shifts is not None:
+            values = values - spread(shifts)
+        if bool((empty := divisors == 0).any()):
+            if bool((spread(empty) & (values != 0)).any()):
                 raise DataError(
                     f"a row's {self.method} is 0 though its values are not, so it cannot be scaled.", hint="Try l1."
                 )
-            divisors = xp.where(zero, 1, divisors)
-        return xp.divide(values, divisors, out=xp.empty(values.shape, dtype), casting="same_kind")
-
-
-def _standardize(source: Source, axis: int, dtype: DType, keep_mean: bool) -> Source:
-    """Divide by the standard deviations along `axis`, after subtracting the means unless `keep_mean`."""
-    length = source.shape[axis]
-    if axis and not source.spec.sparse:  # each block can be done alone, so no totals of the whole array are held
-        return map_values(source, dtype, lambda block, _: _standardize_block(block, axis, keep_mean))
-    source = cache_unless_rereadable(source)
-    sums, *counts = accumulate_totals(source, axis, [_SUM, _NONZERO_COUNT] if keep_mean else [_SUM])
-    first_means = _require_finite(sums) / max(length, 1)
-
-    def deviate(block: Block, rows: Positions) -> Array:
-        return _deviations(block.data, broadcast_totals(first_means, block, rows, axis), keep_mean)
-
-    totals = accumulate_totals(map_values(source, first_means.dtype, deviate), axis, [_SUM, _SQUARES])
-    means, stds = _mean_and_std(first_means, totals, length - counts[0] if keep_mean else 0, length)
-
-    def standardize(block: Block, rows: Positions) -> Array:
-        values = block.data if keep_mean else block.data - broadcast_totals(means, block, rows, axis)
-        return values / broadcast_totals(stds, block, rows, axis)
-
-    return map_values(source, dtype, standardize)
-
-
-def _standardize_block(block: Block, axis: int, keep_mean: bool) -> Array:
-    """Return the standardized values of a dense block that holds all of `axis`."""
-    length = block.shape[axis]
-
-    def total(values: Array, accumulator: Accumulator) -> Array:
-        return broadcast_block_totals(fold_block(Dense(values), axis, accumulator), block, axis)
-
-    first_means = _require_finite(total(block.data, _SUM)) / max(length, 1)
-    deviations = _deviations(block.data, first_means, keep_mean).astype(first_means.dtype, copy=False)
-    zeros = length - total(block.data, _NONZERO_COUNT) if keep_mean else 0
-    means, stds = _mean_and_std(first_means, [total(deviations, _SUM), total(deviations, _SQUARES)], zeros, length)
-    return (block.data if keep_mean else block.data - means) / stds
-
-
-def _deviations(values: Array, means: Array, skip_zeros: bool) -> Array:
-    """Return the values less their means. Zeros can be skipped, so that dense and sparse input give the same sums."""
-    if skip_zeros:
-        return array_module(values).where(values != 0, values - means, 0)
-    return values - means
-
-
-def _mean_and_std(first_means: Array, totals: list[Array], zeros: Array, length: int) -> tuple[Array, Array]:
-    """Return the means and standard deviations, by the corrected two-pass algorithm. A constant's deviation is 1.
-
-    `totals` are the sums of the deviations from `first_means`, and of their squares, without the skipped `zeros`.
-    """
-    xp, (sums, squares), length = array_module(first_means), totals, max(length, 1)
-    mean_error = (sums - zeros * first_means) / length
-    mean_square = (_require_finite(squares) + zeros * first_means * first_means) / length
-    variances = mean_square - mean_error * mean_error
-    is_constant = variances <= mean_square * _ROUNDING_SHARE
-    return first_means + mean_error, xp.sqrt(xp.where(is_constant, 1, variances))
+            divisors = xp.where(empty, 1, divisors)
+        return xp.divide(values, spread(divisors), out=xp.empty(values.shape, dtype), casting="same_kind")
 
 
 def _scale_by_degrees(source: Source, dtype: DType) -> Source:
     """Return D^-1/2 A D^-1/2."""
-    degrees = _require_finite(accumulate_totals(source, 1, [_SUM])[0])
+    degrees = _require_finite(AllLines(source, 1).totals(SUM)[0])
     xp = array_module(degrees)
     if bool((degrees < 0).any()):
         raise DataError(f"node {int((degrees < 0).argmax())} has a negative degree, which has no square root.")

@@ -20,6 +20,7 @@ _BUILT_IN = {
     "index-copy": "ops.scatter:IndexCopy",
     "keep": "ops.keys:Keep",
     "map": "ops.values:Map",
+    "matmul": "ops.matmul:Matmul",
     "normalize": "ops.normalize:Normalize",
     "reduce": "ops.reduce:Reduce",
     "remap-ids": "ops.remap_ids:RemapIds",

@@ -140,7 +140,7 @@ class StepBuilder:
         fields = {name for save in saves for name in patterns.fields(save.pattern)} if saves else step.op.labels
         ops, held_bytes = [], 0
         for part in parts:
-            op, bundle = self._bind(step, part.bundle)
+            op, bundle = self._bind(step, part.bundle, parts)
             op = op.for_outputs(fields)
             if self._planning:
                 made = op.plan_parts(bundle)
@@ -151,14 +151,14 @@ class StepBuilder:
         self._has_applied_op = True
         return StepResult(step, stage, [each for _, made in ops for each in made], ops=ops, held_bytes=held_bytes)
 
-    def _bind(self, step: Apply, bundle: Bundle) -> tuple[Op, Bundle]:
+    def _bind(self, step: Apply, bundle: Bundle, parts: Sequence[Part]) -> tuple[Op, Bundle]:
         """Return the step's op and its input, in which earlier results that will be read again are cached."""
-        op = bind(step, bundle, self._reader, self._pipeline.folder)
+        op = bind(step, bundle, self._reader, self._pipeline.folder, parts)
         if self._planning or not self._has_applied_op:
             return op, bundle
         cached = _cache_arrays(bundle, op.extra_reads(bundle))
         if cached is not bundle:
-            op = bind(step, cached, self._reader, self._pipeline.folder)
+            op = bind(step, cached, self._reader, self._pipeline.folder, parts)
         return op, cached
 
     def _run_op(self, op: Op, bundle: Bundle) -> list[Part]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,14 +13,15 @@ from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.packing import read_unpacked
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
-from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.bundle import UNNAMED, Bundle, Part
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.number_lists import parse_number_list
 from tensorprep.model.scalars import split_list
 from tensorprep.model.source import Source
 from tensorprep.model.table import AS_NUMBERS, AS_TYPED
 from tensorprep.model.tensors import Dense
-from tensorprep.ops.base.kinds import FILE, NAMES, TABLE, Kind, Operand
+from tensorprep.model.wording import format_list
+from tensorprep.ops.base.kinds import FILE, NAMES, REFERENCE, TABLE, Kind, Operand
 from tensorprep.ops.base.op import Op, Origin
 from tensorprep.ops.shared.operands import Inline
 from tensorprep.pipeline.steps import Apply
@@ -28,14 +29,16 @@ from tensorprep.pipeline.steps import Apply
 _LOOKS_LIKE_A_FILE = r"[^,]*\.(np[yz]|h5\w*|hdf5?|txt|csv|tsv|parquet|mtx|tns|gz|mat|loom)(:.*)?"
 
 
-def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
-    """Return the step's op, with a source or a bundle in the place of each operand."""
+def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequence[Part] = ()) -> Op:
+    """Return the step's op, with a source or a bundle in the place of each operand. `parts` are all those in hand."""
 
     origins: dict[Source, Origin] = {}
 
     def find(kind: Kind, value: Any) -> Any:
         if not isinstance(value, Operand):
             return value
+        if kind is REFERENCE:
+            return _find_reference(value, bundle, parts, reader, folder)
         found = _find(kind, value, bundle, reader, folder)
         if not isinstance(found, Origin):
             return found
@@ -51,7 +54,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
                 values[name] = tuple(find(declared.kind, item) for item in value)
             else:
                 values[name] = find(declared.kind, value)
-    return step.op(values).replace(origins=origins)
+    return step.op(values).replace(origins=origins, part_count=len(parts))
 
 
 def operand_addresses(step: Apply, folder: str, exists: Callable[[str], bool]) -> Iterator[Address]:
@@ -101,6 +104,23 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
     if operand.text in bundle.arrays and not operand.text.isdigit():
         raise UsageError(f"for the array in hand, write :{operand.text}.")
     return Inline(Dense(parse_number_list(operand.text)))
+
+
+def _find_reference(operand: Operand, bundle: Bundle, parts: Sequence[Part], reader: Reader, folder: str) -> Bundle:
+    named = [part.bundle for part in parts if operand.text in part.labels.values()]
+    if len(named) > 1:
+        raise UsageError(
+            f"{len(named):,} parts are called {operand.text}.", hint="Do this before cutting them further."
+        )
+    if named:
+        return named[0]
+    if operand.text.startswith(":"):
+        return bundle.at(operand.text[1:])
+    if address := _address(REFERENCE, operand, folder, reader.exists):
+        return reader.bundle(address)
+    names = dict.fromkeys(name for part in parts for name in part.labels.values() if isinstance(name, str))
+    hint = f"The parts are {format_list(names)}." if names else "Parts have names only after split, in a pipeline."
+    raise UsageError(f"'{operand.text}' is neither a file nor a part.", hint=hint)
 
 
 def _find_text_member(kind: Kind, found: Bundle, key: str | None) -> Source | None:

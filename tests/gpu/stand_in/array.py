@@ -168,6 +168,9 @@ class ndarray:
     def take(self, indices, axis=None):
         return kernel(unwrap(self).take, *_index(indices), axis=axis)
 
+    def __matmul__(self, other):
+        return kernel(np.matmul, self, other)
+
     def __neg__(self):
         return ufunc(np.negative)(self)
 

@@ -103,7 +103,7 @@ class Mapped(Source):
         after: Callable[[], None] | None = None,
         elementwise: bool = False,
     ) -> None:
-        """Return `growth` is how much larger a block gets, and `after` is called at the end of each pass.
+        """Map `function` over the blocks. `growth` is how much larger one gets, and `after` ends each pass.
 
         An `elementwise` function looks at neither the shape nor the positions, so it can be given part of a row.
         """

@@ -159,6 +159,27 @@ class AxisOp(ArrayOp):
         return self
 
 
+class AxesOp(ArrayOp):
+    """An array op along one axis or several, which may be given by their labels."""
+
+    axis: tuple[int | str, ...] | None
+
+    def default_axis(self) -> int:
+        return 0
+
+    def along(self, spec: Spec) -> list[int]:
+        """Return the numbers of the axes to work along, counted from the front."""
+        axes = [spec.axis(axis) for axis in self.axis or [self.default_axis()] if isinstance(axis, int)]
+        if len(set(axes)) < len(axes):
+            raise UsageError("--axis names an axis twice.")
+        return axes
+
+    def for_array(self, bundle: Bundle, key: str) -> Self:
+        require_axis(bundle, self.axis[0] if self.axis else None, key)
+        axes = (axis_of_label(bundle, key, axis) if isinstance(axis, str) else axis for axis in self.axis or ())
+        return self.replace(axis=tuple(axes))
+
+
 def key_context(bundle: Bundle, key: str) -> AbstractContextManager[None]:
     """Return a context in which errors name the array, if there is more than one."""
     return error_context(f"'{key}'") if len(bundle.arrays) > 1 else nullcontext()
@@ -192,7 +213,7 @@ def note_dtype(before: Spec, after: Spec) -> None:
         note(f"{before.dtype} values give a {after.dtype} result.")
 
 
-def note_summed_axis(axis: int | str | None, done: str) -> None:
+def note_summed_axis(axis: tuple[int | str, ...] | None, done: str) -> None:
     """Warn that `--axis cells`, which elsewhere picks cells, here gives a result for each gene."""
-    if axis == "cells":
+    if axis == ("cells",):
         note(f"--axis cells runs over cells, so each gene is {done}. For each cell, say --axis genes.")

@@ -119,6 +119,10 @@ def _parse_axis(text: str) -> int | str:
     return text if text[:1].isidentifier() else scalars.parse_integer(text)
 
 
+def _read_axis(value: Any) -> int | str:
+    return _parse_axis(value) if isinstance(value, str) else read_integer(value)
+
+
 def _parse_dtype(text: str) -> DType:
     names = sorted({np.dtype(code).name for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]})
     if text not in [*names, "int", "float", "complex", "half", "double", "longdouble"]:
@@ -152,6 +156,7 @@ NUMBERS = list_of(read_number, "X,Y,...", "Sequence[float] | float")
 INTEGERS = list_of(_read_size, "N,M,...", "Sequence[int] | int")
 NEW_SHAPE = list_of(_read_new_size, "N,M,...", "Sequence[int | str] | int")
 AXIS = Kind("AXIS", _parse_axis, "int", convert=read_integer)
+AXES = list_of(_read_axis, "AXIS,...", "Sequence[int | str] | int")
 DTYPE = Kind("DTYPE", _parse_dtype, "DTypeLike", convert=_convert_dtype)
 INDEX = Kind("EXPR", parse_index, "Index")
 ARRAY = Kind("ARRAY", Operand, "Value")
@@ -163,4 +168,6 @@ FILE = Kind("ADDRESS", Operand, "Value")
 
 TABLE = Kind("FILE", Operand, "PathLike[str]")
 """Reaches the op as a function from `TableOptions` to the table's columns."""
-OPERAND_KINDS = (ARRAY, NAMES, FILE, TABLE)
+REFERENCE = Kind("ADDRESS|PART", Operand, "Value")
+"""As `FILE`, but may also be `:KEY`, or the name of one of the parts that an earlier step has made."""
+OPERAND_KINDS = (ARRAY, NAMES, FILE, TABLE, REFERENCE)

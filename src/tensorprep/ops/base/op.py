@@ -105,6 +105,8 @@ class Op(ABC):
     parts_are_ranges: ClassVar[bool] = False
     """Whether its parts are ranges of rows, so that each worker can make some without computing the others."""
 
+    part_count: int = 1
+    """How many parts an earlier step has made, to each of which the op is applied by itself."""
     origins: Mapping[Source, Origin] = {}
     """Where each operand was found, for its labels, names and units."""
 

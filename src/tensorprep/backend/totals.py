@@ -1,0 +1,118 @@
+"""Folding a block's values into totals: its own, or running ones.
+
+Floats are added in double precision and in ascending order of position. Zeros then change nothing, so a sum is the
+same in every layout and wherever the blocks are cut.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tensorprep.backend import native
+from tensorprep.backend.arrays import array_module, on_host
+from tensorprep.backend.segments import Fold, Term, fold_at, repeat_segments, segment_ids, segment_sums, sum_terms
+from tensorprep.model.dtypes import DType
+from tensorprep.model.tensors import Array, Block, Compressed, Dense
+
+_REDUCTION_NAMES = {"add": "sum", "minimum": "min", "maximum": "max"}
+
+
+class Accumulator(NamedTuple):
+    """One kind of total. A result may need several, such as a sum and a count."""
+
+    term: Term | Callable[[Array], Array]
+    """What is folded for each value. A function must not give floats to add."""
+    fold: Fold = "add"
+    initial: Any = 0
+    centers: Array | None = None
+    """For deviations: one for each total, in the totals' shape."""
+
+    def terms(self, values: Array, centers: Array | None = None) -> Array:
+        return sum_terms(values, self.term, centers) if isinstance(self.term, str) else self.term(values)
+
+    def start(self, count: int, values: Array) -> Array:
+        """Return totals to which nothing has been added, on the device of `values`."""
+        return array_module(values).full(count, self.initial, self.terms(values.ravel()[:0], 0).dtype)
+
+    def native_term(self, values: Array) -> str | None:
+        if isinstance(self.term, str) and self.term in native.TERMS and native.supports_numbers(values):
+            return self.term
+        return None
+
+
+def fold_block(block: Block, axis: int, accumulator: Accumulator) -> Array:
+    """Return the totals of a block that holds all of `axis`, and no duplicates."""
+    if not isinstance(block, Compressed):
+        return _fold_dense(block.data, axis, accumulator)
+    if isinstance(accumulator.term, str):
+        return segment_sums(block.data, block.indptr, accumulator.term, accumulator.centers)
+    totals = accumulator.start(len(block.indptr) - 1, block.data)
+    add_entries(totals, segment_ids(block.indptr), block.data, accumulator)
+    return totals
+
+
+def _fold_dense(values: Array, axis: int, accumulator: Accumulator) -> Array:
+    xp, shape = array_module(values), values.shape[:axis] + values.shape[axis + 1 :]
+    if not values.size:
+        return accumulator.start(math.prod(shape), values).reshape(shape)
+    if on_host(values) and isinstance(accumulator.term, str) and math.prod(values.shape[axis + 1 :]) == 1:
+        # Along the last axis NumPy would add pairwise. Along any other it adds in order.
+        offsets = xp.arange(math.prod(shape) + 1, dtype=np.int64) * values.shape[axis]
+        return segment_sums(values.ravel(), offsets, accumulator.term, accumulator.centers).reshape(shape)
+    centers = None if accumulator.centers is None else xp.expand_dims(accumulator.centers, axis)
+    with np.errstate(all="ignore"):
+        terms = xp.ascontiguousarray(accumulator.terms(values, centers))
+        return getattr(terms, _REDUCTION_NAMES[accumulator.fold])(axis=axis)
+
+
+def add_entries(totals: Array, slots: Array, values: Array, accumulator: Accumulator) -> None:
+    """Fold each value into `totals[slot]`, in place."""
+    centers = None if accumulator.centers is None else accumulator.centers.ravel()[slots]
+    with np.errstate(all="ignore"):
+        fold_at(accumulator.fold, totals, slots, accumulator.terms(values, centers))
+
+
+def add_rows(totals: Array, block: Dense | Compressed, groups: Array | None, accumulator: Accumulator) -> None:
+    """Fold the rows of a block (or CSC's columns) into flat totals of groups x the other axes, in place."""
+    term = accumulator.native_term(block.data)
+    if not block.data.size:
+        return
+    if isinstance(block, Dense):
+        rows = block.data.reshape(len(block.data), -1)
+        if term:
+            native.add_rows(totals, rows, groups, term, accumulator.centers)
+        else:
+            _add_dense_rows(totals, rows, groups, accumulator)
+    elif term and native.supports_indices(block.indices):
+        native.add_compressed(totals, block, groups, term, accumulator.centers)
+    else:
+        width = block.shape[1 - block.major]
+        starts = 0 if groups is None else repeat_segments(groups.astype(np.int64) * width, block.indptr)
+        add_entries(totals, block.indices + starts, block.data, accumulator)
+
+
+def _add_dense_rows(totals: Array, rows: Array, groups: Array | None, accumulator: Accumulator) -> None:
+    xp = array_module(rows)
+    if groups is not None:
+        slots = groups.astype(np.int64)[:, None] * rows.shape[1] + xp.arange(rows.shape[1])
+        add_entries(totals, slots.ravel(), rows.ravel(), accumulator)
+        return
+    with np.errstate(all="ignore"):
+        terms = accumulator.terms(rows, None if accumulator.centers is None else accumulator.centers.ravel())
+        if isinstance(accumulator.term, str):
+            terms[0] += totals
+            totals[:] = _fold_dense(terms, 0, Accumulator("value"))
+        else:
+            folded = getattr(terms, _REDUCTION_NAMES[accumulator.fold])(axis=0)
+            totals[:] = getattr(xp, accumulator.fold)(totals, folded)
+
+
+def shift_and_divide(values: Array, shifts: Array, divisors: Array, dtype: DType) -> Array:
+    """Return `(values - shifts) / divisors`, computed in double precision, where both have the shape of a row."""
+    if values.size and dtype in (np.float32, np.float64) and native.supports_numbers(values):
+        return native.shift_and_divide(values, shifts, divisors, dtype)
+    return (values - shifts) / divisors

@@ -1,0 +1,109 @@
+"""The product executor: the left factor streams by rows, and the right one is held, if need be in panels."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import array_module
+from tensorprep.backend.casting import convert, lossy_mask
+from tensorprep.backend.products import multiply
+from tensorprep.backend.totals import Accumulator, fold_block
+from tensorprep.engine.executors.concat import concat
+from tensorprep.engine.executors.layouts import to_layout
+from tensorprep.engine.executors.partition import make_selector
+from tensorprep.engine.executors.transpose import transpose
+from tensorprep.engine.runtime.context import budget, runtime
+from tensorprep.engine.sources.basic import Mapped, Streamed
+from tensorprep.engine.sources.cache import Cached, cache_unless_rereadable
+from tensorprep.engine.sources.streams import block_spans, with_offsets
+from tensorprep.model.dtypes import INT64_MAX, DType, is_exact, is_inexact, is_integer
+from tensorprep.model.errors import DataError
+from tensorprep.model.source import Positions, Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Array, Block, Compressed, Dense
+
+
+def product_dtype(left: DType, right: DType) -> DType:
+    """Return NumPy's type of result, except that integers and booleans give int64."""
+    return np.dtype(np.int64) if is_exact(left) and is_exact(right) else np.result_type(left, right)
+
+
+def matmul(left: Source, right: Source) -> Source:
+    """Return the dense product of two matrices, of which at most one is sparse."""
+    if right.spec.sparse:
+        return transpose(matmul(transpose(right, (1, 0)), transpose(left, (1, 0))), (1, 0))
+    dtype = product_dtype(left.spec.dtype, right.spec.dtype)
+    left = to_layout(left, "csr") if left.spec.sparse else left
+    height, width = right.shape
+    column_bytes = max(height, 1) * max(dtype.itemsize, 4)
+    most = min(max(1, budget().total // 4 // column_bytes), max(1, budget().row_items // blocks.item_weight(dtype)))
+    if width <= most:
+        return _multiply_rows(left, right, dtype)
+    budget().require(2 * column_bytes, f"a column of {height:,} values")
+    left, select_columns = cache_unless_rereadable(left), make_selector(right, 1, -(-width // most))
+    panels = [Cached(_multiply_rows(left, select_columns(range(*span)), dtype)) for span in block_spans(width, most)]
+    return concat(panels, 1)
+
+
+def _multiply_rows(left: Source, right: Source, dtype: DType) -> Source:
+    spec = Spec("dense", (left.shape[0], right.shape[1]), dtype)
+    working = np.promote_types(dtype, np.float32) if is_inexact(dtype) else dtype
+
+    def produce() -> Iterator[Block]:
+        factor = _load_factor(right, working)
+        largest = _largest_magnitude(factor) if is_integer(dtype) else 0
+
+        def multiply_block(block: Dense | Compressed, _: Positions) -> Dense:
+            if largest and _largest_row_sum(block) * largest >= 2.0**63:
+                raise DataError("a sum of products might not fit int64.", hint="Cast a factor to float64 first.")
+            product = multiply(block.with_data(_require_finite(block.data).astype(working, copy=False)), factor)
+            return Dense(product if working == dtype else _round_to(dtype, product))
+
+        growth = right.shape[1] / (1 if left.spec.sparse else max(left.shape[1], 1))
+        return Mapped(left, spec, multiply_block, growth=growth).blocks()
+
+    return Streamed(spec, produce)
+
+
+def _load_factor(source: Source, dtype: DType) -> Array:
+    """Return the matrix in memory of its own, whose large pages make random rows quicker to reach than a file's."""
+    budget().require(math.prod(source.shape) * dtype.itemsize, "holding the right factor")
+    factor = None
+    for start, block in with_offsets(source.blocks()):
+        xp = array_module(_require_finite(block.data))
+        if (
+            block.data.dtype == np.uint64
+            and is_integer(dtype)
+            and block.data.size
+            and int(block.data.max()) > INT64_MAX
+        ):
+            raise DataError("a factor does not fit int64.", hint="Cast it to float64 first.")
+        factor = xp.empty(source.shape, dtype) if factor is None else factor
+        factor[start : start + len(block.data)] = block.data
+    return runtime().device.put(np.zeros(source.shape, dtype)) if factor is None else factor
+
+
+def _require_finite(values: Array) -> Array:
+    """Refuse NaN and infinity, which the zeros of a dense factor would spread, and those of a sparse one would not."""
+    if is_inexact(values.dtype) and not bool(array_module(values).isfinite(values).all()):
+        raise DataError("a factor holds NaN or infinity.", hint="Fix that first, with map replace-nan or map clip.")
+    return values
+
+
+def _largest_magnitude(values: Array) -> float:
+    return max(float(values.max()), -float(values.min())) if values.size else 0
+
+
+def _largest_row_sum(block: Block) -> float:
+    return _largest_magnitude(fold_block(block, 1, Accumulator("magnitude")))
+
+
+def _round_to(dtype: DType, product: Array) -> Array:
+    result = convert(product, dtype)
+    if (lossy := lossy_mask(product, result)) is not None and bool(lossy.any()):
+        raise DataError(f"a result is too large for {dtype}.", hint="Cast to a wider type first.")
+    return result

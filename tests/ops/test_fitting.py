@@ -1,0 +1,98 @@
+"""Groups, products and fitted statistics on labelled files, against pandas, scanpy and scikit-learn."""
+
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose
+from sklearn.feature_extraction.text import TfidfTransformer
+
+import tensorprep
+
+
+@pytest.fixture
+def cells(cli):
+    rng = np.random.default_rng(0)
+    sample = pd.Categorical(rng.choice(["late", "early", "mid"], 40), ["unused", "mid", "late", "early"])
+    obs = pd.DataFrame({"sample": sample, "depth": rng.random(40)}, [f"c{n}" for n in range(40)])
+    var = pd.DataFrame({"mito": np.arange(6) < 2}, list("abcdef"))
+    cells = anndata.AnnData(sp.csr_array(rng.poisson(1, (40, 6)).astype(np.float32)), obs, var)
+    cells.obsm["pca"] = rng.random((40, 2))
+    cells.write_h5ad("cells.h5ad")
+    return cells
+
+
+def test_pseudobulk_is_an_anndata_of_groups(cli, cells):
+    said = cli("reduce cells.h5ad sum --groups :obs/sample -o out.h5ad").err
+    got, expected = anndata.read_h5ad("out.h5ad"), cells.to_df().groupby(cells.obs["sample"], observed=True).sum()
+    assert list(got.obs_names) == list(got.obs["sample"]) == ["mid", "late", "early"]
+    assert_allclose(got.X.toarray(), expected)
+    assert got.var.equals(cells.var)
+    assert "obs/depth, obsm/pca" in said
+
+
+def test_a_condition_picks_the_positions_that_are_reduced(cli, cells):
+    cli("reduce cells.h5ad sum --axis genes --where 'var/mito == true' --as obs/mito -o out.h5ad")
+    assert_allclose(anndata.read_h5ad("out.h5ad").obs["mito"], cells.X[:, :2].sum(axis=1))
+    assert "not the axis reduced" in cli.refuses(
+        "reduce cells.h5ad sum --axis cells --where 'var/mito == true' -o o.h5ad"
+    )
+
+
+@pytest.mark.parametrize("memory", ["1G", "4K"])
+def test_groups_of_a_table(cli, memory):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"user": [f"u{n}" for n in rng.integers(0, 60, 400)], "rating": rng.random(400)})
+    frame.to_csv("in.csv", index=False)
+    cli("from-table in.csv -o in.npz")
+    cli(f"reduce in.npz std --ddof 1 --groups :user -o out.npz --memory {memory}")
+    got, expected = np.load("out.npz"), frame.groupby("user")["rating"].std()
+    assert got["user"].tolist() == list(expected.index)
+    assert_allclose(got["rating"], expected)
+
+
+def test_tf_idf_is_fitted_on_the_training_part(cli):
+    counts = sp.random_array((30, 20), density=0.3, rng=0, format="csr").ceil()
+    sp.save_npz("in.npz", counts)
+    Path("p.yaml").write_text(
+        "input: in.npz\nsteps:\n- split: {counts: [20, 10]}\n- normalize: {method: idf, fit: train}\n"
+        "- normalize: l2\noutput: '{split}.npz'"
+    )
+    assert "own statistics" not in cli("run p.yaml").err
+    expected = TfidfTransformer().fit(counts[:20]).transform(counts[20:])
+    assert_allclose(sp.load_npz("test.npz").toarray(), expected.toarray())
+
+
+def test_standardizing_parts_by_themselves_is_noted(cli):
+    np.save("in.npy", np.arange(20.0).reshape(10, 2))
+    text = "input: in.npy\nsteps:\n- split: {counts: [7, 3]}\n- normalize: %s\noutput: '{split}.npy'"
+    Path("p.yaml").write_text(text % "standardize")
+    assert "fit: train" in cli("run p.yaml").err
+    Path("p.yaml").write_text(text % "{method: standardize, fit: trian}")
+    assert "The parts are train, test" in cli.refuses("run p.yaml")
+
+
+def test_fitted_genes_are_matched_by_name(cli, cells):
+    cells[:30, ::-1].write_h5ad("train.h5ad")
+    cli("normalize cells.h5ad standardize --keep-mean --fit train.h5ad -o out.h5ad")
+    values = cells.X.toarray()
+    assert_allclose(anndata.read_h5ad("out.h5ad").X.toarray(), values / values[:30].std(axis=0), rtol=1e-6)
+
+
+def test_a_graph_of_the_input_smooths_its_features(cli, cells):
+    cells.obsp["near"] = sp.random_array((40, 40), density=0.1, rng=0, format="csr")
+    cells.write_h5ad("cells.h5ad")
+    cli("matmul cells.h5ad --key obsm/pca --left :obsp/near --repeat 3 --as obsm/smooth -o out.h5ad")
+    near = cells.obsp["near"].toarray()
+    assert_allclose(anndata.read_h5ad("out.h5ad").obsm["smooth"], near @ near @ near @ cells.obsm["pca"])
+
+
+@pytest.mark.parametrize(
+    ("left", "words"), [([[2**62, 2**62]], "might not fit int64"), ([[np.nan, 0]], "NaN"), ([[1, 2, 3]], "cannot be")]
+)
+def test_products_that_would_be_wrong_are_refused(left, words):
+    with pytest.raises(tensorprep.TensorprepError, match=words):
+        tensorprep.matmul(np.ones((2, 2), np.int64), left=np.array(left))
