@@ -76,6 +76,11 @@ def _is_hdf5(file: InputFile) -> bool:
     return any(file.bytes_at(offset, 8) == b"\x89HDF\r\n\x1a\n" for offset in offsets if offset + 8 <= file.size)
 
 
+def is_parquet(file: InputFile) -> bool:
+    """A list of genes may begin with PAR1 too, but has no zero bytes."""
+    return file.head.startswith((b"PAR1", b"PARE")) and b"\0" in file.head
+
+
 _FORMATS = (
     Format(
         "npz",
@@ -114,6 +119,29 @@ _FORMATS = (
         write=lazy("io.hdf5.writer:write_binsparse"),
         check=lazy("io.hdf5.dialects.binsparse:check_binsparse"),
         named=False,
+    ),
+    Format(
+        "parquet",
+        (".parquet",),
+        is_parquet,
+        read=lazy("io.table.parquet_reader:read_parquet"),
+        read_table=lazy("io.table.parquet_reader:read_parquet"),
+        recognises_folder=lazy("io.table.parquet_parts:is_parquet_folder"),
+        read_folder=lazy("io.table.parquet_reader:read_parquet"),
+        write=lazy("io.table.parquet_writer:write_parquet"),
+        check=lazy("io.table.writer:check_table"),
+    ),
+    Format(
+        "csv",
+        (".csv", ".csv.gz", ".csv.bz2"),
+        write=lazy("io.table.text_writer:write_csv"),
+        check=lazy("io.table.writer:check_table"),
+    ),
+    Format(
+        "tsv",
+        (".tsv", ".tsv.gz", ".tsv.bz2"),
+        write=lazy("io.table.text_writer:write_tsv"),
+        check=lazy("io.table.writer:check_table"),
     ),
     Format("unsupported", (), lazy("io.unsupported:is_unsupported"), read=lazy("io.unsupported:refuse_unsupported")),
     Format(

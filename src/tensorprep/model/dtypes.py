@@ -73,6 +73,10 @@ def is_datetime(dtype: DType) -> bool:
     return kind_of(dtype) == "M"
 
 
+def is_timedelta(dtype: DType) -> bool:
+    return kind_of(dtype) == "m"
+
+
 def is_str(dtype: DType) -> bool:
     """Return whether it holds text, of fixed or variable width."""
     return kind_of(dtype) == "U"

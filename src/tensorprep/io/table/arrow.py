@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,13 @@ import pyarrow as pa
 
 from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.backend.utf8 import MISSING_BYTES, Utf8
-from tensorprep.model.dtypes import DType, is_bool
+from tensorprep.model.dtypes import DType, is_bool, to_native_order
 from tensorprep.model.tensors import Array
 
 Cells = Any
 """A `pyarrow.Array`."""
+ArrowType = Any
+"""A `pyarrow.DataType`."""
 
 
 def to_numpy(cells: Cells, dtype: DType) -> Array:
@@ -60,6 +63,23 @@ def from_utf8(text: Utf8, *, nullable: bool = False) -> Cells:
         text, valid = text.take(np.flatnonzero(present)), _pack_bits(present)
     buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(text.data))]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
+
+
+def from_strings(texts: Sequence[str | None]) -> Cells:
+    return from_utf8(
+        Utf8.from_items([MISSING_BYTES if text is None else text.encode() for text in texts]), nullable=True
+    )
+
+
+def from_numpy(values: Array) -> Cells:
+    """Return a vector of numbers, booleans or times as Arrow's, without nulls."""
+    values = np.require(values, to_native_order(values.dtype), ["C_CONTIGUOUS", "ALIGNED"])
+    data = _pack_bits(values) if is_bool(values.dtype) else pa.py_buffer(values.view(np.uint8))
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
+
+
+def is_list(type: ArrowType) -> bool:
+    return hasattr(type, "value_field")
 
 
 def with_nulls(cells: Cells, mask: Array) -> Cells:

@@ -1,0 +1,219 @@
+"""The files of a Parquet table: which they are, what their footers say, and their cells batch by batch."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tensorprep.engine.runtime.context import note
+from tensorprep.io.registry import FORMATS, is_parquet
+from tensorprep.io.storage.input_file import InputFile, InputFolder
+from tensorprep.io.table.arrow import ArrowType, Cells, from_strings, is_list
+from tensorprep.model.errors import FileError, error_context
+
+_NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+_PARTITION_TYPES = {
+    r"0|-?[1-9][0-9]{0,17}": pa.int64(),
+    r"-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?": pa.float64(),
+    r"(?i:true|false)": pa.bool_(),
+    r"[0-9]{4}-[0-9]{2}-[0-9]{2}": pa.date32(),
+}
+_TRANSACTION_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+_BUFFER_BYTES = 1 << 16
+
+
+class Leaf(NamedTuple):
+    """One of the columns that Parquet stores: a column of the table, or one field of a struct."""
+
+    number: int
+    type: ArrowType
+    """Of the values, within any lists."""
+    sizes: tuple[int | None, ...] = ()
+    """The length of each level of lists, where the type fixes it."""
+    tensor_shape: tuple[int, ...] | None = None
+
+
+class Part:
+    """One Parquet file. Only its footer is read until cells are asked for."""
+
+    def __init__(self, file: InputFile) -> None:
+        self.file = file
+        if file.head.startswith(b"PARE"):
+            raise FileError("this Parquet file is encrypted.", hint="Decrypt it with the tool that wrote it.")
+        with _damage_errors():
+            opened = self._open(None, "us")
+            self.metadata = opened.metadata
+            self.leaves = _find_leaves(opened.schema_arrow)
+            self.groups = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
+        if self.metadata.num_rows != sum(group.num_rows for group in self.groups):
+            raise FileError("this Parquet file is damaged: its row groups do not add up to its number of rows.")
+        self.partition: dict[str, Cells] = {}
+        """The one value of each column that the file's path gives."""
+
+    @property
+    def column_keys(self) -> list[str]:
+        return list({**self.leaves, **self.partition})
+
+    def read_batches(self, leaf: Leaf, group: int, rows: int, int96_unit: str) -> Iterator[Cells]:
+        """Yield a leaf's cells in one row group, still within their lists and structs."""
+        remaining = self.groups[group].num_rows
+        with error_context(self.file.name), _damage_errors():
+            reader = self._open(self.metadata, int96_unit).reader
+            for batch in reader.iter_batches(rows, [group], column_indices=[leaf.number], use_threads=False):
+                batch.validate(full=True)
+                remaining -= len(batch)
+                if remaining < 0:
+                    break
+                yield batch.column(0)
+            if remaining:
+                raise pa.ArrowInvalid("a column does not have the rows that the footer gives")
+
+    def _open(self, metadata: Any, int96_unit: str) -> Any:
+        """With a buffer and no reading ahead, Arrow holds a page at a time and not a whole row group."""
+        return pq.ParquetFile(
+            self.file.open_stream(),
+            metadata=metadata,
+            buffer_size=_BUFFER_BYTES,
+            pre_buffer=False,
+            coerce_int96_timestamp_unit=int96_unit,
+            page_checksum_verification=True,
+        )
+
+
+@contextmanager
+def _damage_errors() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        raise FileError(
+            f"this Parquet file is damaged or cut short ({reason}).", hint="Copy or write it again."
+        ) from None
+
+
+def _find_leaves(schema: Any) -> dict[str, Leaf]:
+    """Return the leaves by key. A column without a name gets its position, and a repeated name gets a number."""
+    numbers = count()
+    leaves: dict[str, Leaf] = {}
+    for position, field in enumerate(schema):
+        for name, leaf in _walk_type(field.name.strip("/") or str(position), field.type, (), numbers):
+            key, repeats = name, count(1)
+            while key in leaves:
+                key = f"{name}.{next(repeats)}"
+            leaves[key] = leaf
+    return leaves
+
+
+def _walk_type(
+    key: str, type: ArrowType, sizes: tuple[int | None, ...], numbers: Iterator[int]
+) -> Iterator[tuple[str, Leaf]]:
+    if isinstance(type, pa.FixedShapeTensorType) and not sizes and _is_row_major(type):
+        yield key, Leaf(next(numbers), type.value_type, (type.storage_type.list_size,), tuple(type.shape))
+    elif isinstance(type, pa.BaseExtensionType) and type != pa.uuid():
+        yield from _walk_type(key, type.storage_type, sizes, numbers)
+    elif pa.types.is_map(type):
+        (_, first), *_ = _walk_type(key, pa.struct([type.key_field, type.item_field]), sizes, numbers)
+        yield key, Leaf(first.number, type)
+    elif pa.types.is_struct(type):
+        for field in type:
+            yield from _walk_type(f"{key}/{field.name}", field.type, sizes, numbers)
+    elif is_list(type):
+        yield from _walk_type(key, type.value_type, (*sizes, getattr(type, "list_size", None)), numbers)
+    else:
+        yield key, Leaf(next(numbers), type, sizes)
+
+
+def _is_row_major(type: ArrowType) -> bool:
+    return not type.permutation or type.permutation == sorted(type.permutation)
+
+
+def is_parquet_folder(folder: InputFolder) -> bool:
+    """Whether it has parts. Hive's have no ending, so the first file's content counts too."""
+    members = _list_parts(folder)
+    if any(member.lower().endswith(FORMATS["parquet"].extensions) for member in members):
+        return True
+    first = os.path.join(folder.path, members[0]) if members else ""
+    return os.path.isfile(first) and is_parquet(folder.open_member(members[0]))
+
+
+def open_parts(table: InputFile | InputFolder) -> list[Part]:
+    """Return the parts that have rows, in the natural order of their names. If none has, return the first."""
+    if isinstance(table, InputFile):
+        return [Part(table)]
+    _require_plain_folder(table)
+    parts = {}
+    for member in _list_parts(table):
+        file = table.open_member(member)
+        with error_context(member):
+            if not file.size:
+                note(f"{file.name} is an empty file, so it adds no rows.")
+            elif is_parquet(file):
+                parts[member] = Part(file)
+            else:
+                raise FileError("this is not a Parquet file.", hint="Move it out of the folder, or name one part.")
+    if not parts:
+        raise FileError("all of its parts are empty files.")
+    _add_partitions(parts)
+    return [part for part in parts.values() if part.metadata.num_rows] or list(parts.values())[:1]
+
+
+def _require_plain_folder(folder: InputFolder) -> None:
+    """Refuse a folder whose listed files are not exactly the table's rows."""
+    for parent, folders, _ in os.walk(folder.path):
+        for name in folders:
+            if name in _TRANSACTION_LOGS:
+                raise FileError(
+                    f"this is a {_TRANSACTION_LOGS[name]} table, whose parts may hold deleted rows.",
+                    hint="Export it as plain Parquet first.",
+                )
+            if os.path.islink(path := os.path.join(parent, name)) and not _is_hidden(name):
+                raise FileError(f"{path} is a link to a folder, which is not followed.", hint="Link to its files.")
+
+
+def _list_parts(folder: InputFolder) -> list[str]:
+    members = (member for member in folder.list_members() if not any(map(_is_hidden, member.split("/"))))
+    return sorted(members, key=_natural_order)
+
+
+def _is_hidden(name: str) -> bool:
+    """Whether it is a writer's own file or folder, such as `_SUCCESS`, `_temporary` or a checksum."""
+    return name.startswith(".") or name.endswith((".crc", "_$folder$")) or (name.startswith("_") and "=" not in name)
+
+
+def _natural_order(member: str) -> list[list[Any]]:
+    """Return a sort key under which `part-2` comes before `part-10`."""
+    names = (re.split("([0-9]+)", name) for name in member.split("/"))
+    return [[int(word) if place % 2 else word for place, word in enumerate(words)] for words in names]
+
+
+def _add_partitions(parts: dict[str, Part]) -> None:
+    """Give each part the values that its folders, such as `year=2024`, stand for."""
+    partitions = list(map(_read_partition, parts))
+    for key in dict.fromkeys(key for partition in partitions for key in partition):
+        values = _parse_partition_values([partition.get(key) for partition in partitions])
+        for position, (part, partition) in enumerate(zip(parts.values(), partitions, strict=True)):
+            if key in partition:
+                part.partition[key] = values.slice(position, 1)
+
+
+def _read_partition(member: str) -> dict[str, str | None]:
+    pairs = re.findall("([^/=]+)=([^/]*)/", os.fsencode(member).decode(errors="replace"))
+    return {unquote(key): None if value == _NO_PARTITION else unquote(value) for key, value in pairs}
+
+
+def _parse_partition_values(texts: list[str | None]) -> Cells:
+    """Return the values in the one type that fits them all. Ids such as 007 stay text."""
+    cells = from_strings(texts)
+    for pattern, type in _PARTITION_TYPES.items():
+        if all(text is None or re.fullmatch(pattern, text) for text in texts):
+            with suppress(pa.ArrowInvalid):
+                return cells.cast(type)
+    return cells
