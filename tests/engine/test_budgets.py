@@ -119,7 +119,7 @@ def test_limits_come_from_the_cgroup_and_those_above_it(monkeypatch):
         "/sys/fs/cgroup/batch/job/memory.max": "max",
         "/sys/fs/cgroup/batch/job/cpu.max": "100000 100000",
     }
-    monkeypatch.setattr(machine, "_words", lambda path: files.get(os.path.normpath(path), "").split())
+    monkeypatch.setattr(machine, "_read_words", lambda path: files.get(os.path.normpath(path), "").split())
     assert (machine.usable_memory(), machine.usable_cores()) == (1 << 20, 1)
 
 
