@@ -12,7 +12,7 @@ import numpy as np
 from tensorprep.io.hdf5.attributes import Redirect, redirect_all
 from tensorprep.io.hdf5.chunks import filters_of, lists_chunks_correctly
 from tensorprep.io.hdf5.dataset_reader import read_text_blocks
-from tensorprep.io.hdf5.dataset_writer import write_span
+from tensorprep.io.hdf5.dataset_writer import fill_dataset, regroup_strings
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
 from tensorprep.io.hdf5.output_file import system_error, trim_cache
 from tensorprep.io.hdf5.regions import (
@@ -28,7 +28,7 @@ from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 
 _BLOCK_BYTES = 1 << 22
-_BLOCK_OBJECTS = 1 << 9
+_BLOCK_OBJECTS = 1 << 12
 
 
 def copy_dataset(group: h5py.Group, name: str, dataset: h5py.Dataset) -> None:
@@ -59,7 +59,7 @@ def holds_references(item: object) -> bool:
 
 
 def _has_objects(dataset: h5py.Dataset) -> bool:
-    """Whether its stored bytes may point to other places in its file."""
+    """Return whether its stored bytes may point to other places in its file."""
     try:
         return bool(dataset.dtype.hasobject)
     except HDF5_ERRORS:  # a type that NumPy does not have
@@ -72,7 +72,7 @@ def _is_text(dataset: h5py.Dataset) -> bool:
 
 
 def _copies_badly(dataset: h5py.Dataset) -> bool:
-    """Whether HDF5's own copy is unfit.
+    """Return whether HDF5's own copy is unfit.
 
     It misplaces some chunks and crashes on others, leaves a fill value of text behind, holds all text in the cache,
     and records a time of change that would make two runs differ.
@@ -112,12 +112,12 @@ def _copy_text(dataset: h5py.Dataset, copy: h5py.Dataset) -> None:
     def read(start: int, stop: int) -> Array:
         return np.concatenate([dataset[*region, ...].ravel() for region in span_regions(start, stop, dataset.shape)])
 
-    for start, values in read_text_blocks(read, [(0, dataset.size)], _BLOCK_OBJECTS):
-        write_span(copy, start, values.view(dataset.dtype))
+    blocks = (values.tolist() for _, values in read_text_blocks(read, [(0, dataset.size)]))
+    fill_dataset(copy, regroup_strings(blocks, dataset.dtype))
 
 
 def _copy_chunks(dataset: h5py.Dataset, copy: h5py.Dataset) -> int:
-    """Returns how many chunks were copied."""
+    """Copy the stored chunks, and return how many there were."""
     count, file = 0, copy.file
     for origin in _possible_origins(dataset):
         try:
