@@ -22,10 +22,12 @@ from tensorprep.model.errors import TensorprepError, UsageError, error_context
 from tensorprep.model.wording import format_count, format_list, format_shape, format_size
 from tensorprep.pipeline.tasks.file_sets import normalize_path
 from tensorprep.pipeline.tasks.freshness import FIRST_RUN, NO_RECORD
+from tensorprep.pipeline.tasks.record import list_tree
 from tensorprep.pipeline.tasks.results import RunResult, StepPlan, TaskResult
 
 _STATUS_WORDS = {"ran": "ran", "fresh": "up to date", "stale": "stale", "failed": "failed", "blocked": "not started"}
 _REPORT_VERSION = 1
+_ALWAYS = ".tensorprep/always"
 _UNESCAPABLE = re.compile(
     r"""
     [\x00-\x1f\x7f=%;|*?\[\\]   # assignments, patterns, recipes and globs: Make and Ninja share no escape for them
@@ -102,14 +104,18 @@ def write_depfile(path: str, target: str | None, pipeline: str, result: RunResul
     """Write one rule, and an empty one for each prerequisite so that Make survives its removal."""
     outputs = [normalize_path(output) for output in result.outputs]
     made = {*outputs, *(os.path.dirname(output) or "." for output in outputs)}
+    inputs = [name for task in result.tasks for name in task.inputs]
+    members = [name for folder in dict.fromkeys(inputs) for name in list_tree(folder)]
     # A folder's time changes when a file is added, which is how Make learns of a new match.
-    read = [pipeline, *result.searched, *(name for task in result.tasks for name in task.inputs)]
+    read = [pipeline, *result.searched, *inputs, *(name for name in members if not _UNESCAPABLE.search(name))]
     needed = [name for name in dict.fromkeys(map(normalize_path, read)) if name not in made and os.path.exists(name)]
+    # Make cannot name a partition such as year=2024. A file that never exists makes it leave the decision to us.
+    prerequisites = [*needed, _ALWAYS] if any(map(_UNESCAPABLE.search, members)) else needed
     targets = [target] if target else outputs
     if not targets:
         raise UsageError("the pipeline writes no file, so the depfile has no target.", hint="Add --depfile-target.")
-    rule = " \\\n  ".join([f"{' '.join(map(_escape_for_make, targets))}:", *map(_escape_for_make, needed)])
-    _write_text(path, "\n".join([rule, *(f"{_escape_for_make(name)}:" for name in needed)]))
+    rule = " \\\n  ".join([f"{' '.join(map(_escape_for_make, targets))}:", *map(_escape_for_make, prerequisites)])
+    _write_text(path, "\n".join([rule, *(f"{_escape_for_make(name)}:" for name in prerequisites)]))
     if not target:
         _touch_older_outputs(outputs, needed)
 

@@ -77,6 +77,11 @@ def is_timedelta(dtype: DType) -> bool:
     return kind_of(dtype) == "m"
 
 
+def is_temporal(dtype: DType) -> bool:
+    """Return whether it holds dates or durations."""
+    return kind_of(dtype) in "Mm"
+
+
 def is_str(dtype: DType) -> bool:
     """Return whether it holds text, of fixed or variable width."""
     return kind_of(dtype) == "U"

@@ -9,11 +9,11 @@ import numpy as np
 from tensorprep.backend.arrays import array_module, to_host
 from tensorprep.backend.casting import exact_scalar
 from tensorprep.backend.coordinates import first_true
-from tensorprep.engine.executors.elementwise import cast, map_elements
+from tensorprep.engine.executors.elementwise import cast, count_time_units, map_elements
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.packing import has_missing_values
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import DType, float_dtype, is_complex, is_inexact, is_integer
+from tensorprep.model.dtypes import DType, float_dtype, is_complex, is_inexact, is_integer, is_temporal
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
@@ -36,7 +36,8 @@ class Cast(ArrayOp):
     """Change the dtype, refusing to change a value.
 
     A float may round to a narrower float. Overflow, wrap-around, a lost fraction and a changed integer are refused.
-    Duplicate entries are summed first where the new type would change their sum.
+    Duplicate entries are summed first where the new type would change their sum. Dates and durations become counts of
+    their unit.
     """
 
     name = "cast"
@@ -56,10 +57,13 @@ class Cast(ArrayOp):
         return Effect.CHANGES if self.lossy else Effect.CONVERTS
 
     def plan(self, spec: Spec) -> Spec:
-        spec.require_numbers()
+        if not is_temporal(spec.dtype):
+            spec.require_numbers()
         return spec.replace(dtype=self.dtype, nnz=None)
 
     def run(self, source: Source) -> Source:
+        if is_temporal(source.spec.dtype):
+            return count_time_units(source, self.dtype, lossy=self.lossy)
         return cast(source, self.dtype, lossy=self.lossy)
 
 

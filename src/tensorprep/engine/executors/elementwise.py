@@ -21,11 +21,11 @@ from tensorprep.backend.casting import convert, lossy_mask
 from tensorprep.backend.coordinates import first_true
 from tensorprep.backend.segments import repeat_segments
 from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
-from tensorprep.engine.runtime.context import runtime
+from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.engine.sources.basic import Mapped, host_blocks
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
-from tensorprep.model.dtypes import DType, is_bool, is_inexact, is_integer, is_lossless
+from tensorprep.model.dtypes import DType, is_bool, is_datetime, is_inexact, is_integer, is_lossless
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Block, Positions, Source
 from tensorprep.model.spec import Spec
@@ -33,6 +33,7 @@ from tensorprep.model.tensors import Array, Compressed, Dense, RowSparse
 from tensorprep.model.wording import format_count
 
 ALLOW_LOSS = "Choose a wider type, or allow it with --lossy."
+_TIME_UNITS = {"Y": "years", "M": "months", "W": "weeks", "D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 
 
 def map_values(source: Source, dtype: DType, function: Callable[[Block, Positions], Array]) -> Source:
@@ -85,6 +86,29 @@ def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALL
     if _duplicates_matter(source.spec, dtype) and not _can_keep_entries(source, dtype):
         source = to_canonical(source)
     return _cast_entries(source, dtype, lossy, remedy)
+
+
+def count_time_units(source: Source, dtype: DType, *, lossy: bool = False) -> Source:
+    """Return dates or durations as counts of their unit. NaT becomes NaN."""
+
+    def count(times: Array) -> Array:
+        missing = np.isnat(times)
+        counts = np.where(missing, 0, times.astype(np.int64))
+        result = convert(counts, dtype)
+        changed = lossy_mask(counts, result)
+        if not lossy and changed is not None and changed.any():
+            time, number = times[changed][0], counts[changed][0]
+            raise DataError(f"{time} counts as {number}, which {dtype} cannot hold.", hint=ALLOW_LOSS)
+        if is_inexact(dtype):
+            result[missing] = np.nan
+        elif missing.any() and not lossy:
+            raise DataError(f"there is a NaT, which {dtype} cannot hold.", hint="Cast to float64, where it is NaN.")
+        return result
+
+    unit, step = np.datetime_data(source.spec.dtype)
+    units = f"{step} " * (step > 1) + _TIME_UNITS.get(unit, unit)
+    note(f"{source.spec.dtype} values become counts of {units}{' since 1970' * is_datetime(source.spec.dtype)}.")
+    return map_elements(source, dtype, count)
 
 
 def _cast_entries(source: Source, dtype: DType, lossy: bool = False, remedy: str = ALLOW_LOSS) -> Source:

@@ -27,7 +27,7 @@ from tensorprep.io.hdf5.nodes import Node
 from tensorprep.io.hdf5.regions import chunk_row_shape
 from tensorprep.io.reading import dense_spec
 from tensorprep.io.writing import stored_handle
-from tensorprep.model.dtypes import TEXT, DType, to_native_order
+from tensorprep.model.dtypes import TEXT, DType, is_temporal, to_native_order
 from tensorprep.model.source import Access, Block, Positions, Source, StoredAs
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Dense
@@ -45,6 +45,8 @@ def open_dataset(node: Node, dataset: h5py.Dataset) -> Source:
         return Hdf5Text(node, dense_spec(shape, TEXT), access)
     if dtype.hasobject:
         return TextRecords(node, Spec("dense", shape, _measure_text_fields(node, shape)), access)
+    if is_temporal(dtype):
+        dtype = np.dtype(dtype.str)  # without h5py's mark, which NumPy would warn of
     return Hdf5Array(node, dense_spec(shape, to_native_order(dtype.base)), access)
 
 

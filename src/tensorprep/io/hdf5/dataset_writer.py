@@ -28,7 +28,7 @@ from tensorprep.io.hdf5.regions import (
     split_region,
     whole_region,
 )
-from tensorprep.model.dtypes import DType, is_str
+from tensorprep.model.dtypes import DType, is_str, is_temporal
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Shape
@@ -75,6 +75,8 @@ def fill_dataset(dataset: h5py.Dataset, blocks: Iterable[Array]) -> None:
 def _stored_blocks(flat: Source, dtype: DType) -> Iterator[Array]:
     """Return the blocks of values to write, in the stored dtype."""
     blocks = (spell_missing(block.data, flat.spec) for block in host_blocks(flat))
+    if is_temporal(dtype):
+        return (values.view(dtype) for values in blocks)
     if not dtype.hasobject:
         return blocks
     if not dtype.names:
@@ -156,7 +158,7 @@ class _ChunkedDataset:
         self._dataset = group.create_dataset(
             name,
             (shape[0] or 0, *shape[1:]),
-            first_chunk.dtype,
+            _stored_dtype(name, first_chunk.dtype),
             maxshape=shape,
             chunks=self._chunks,
             shuffle=self._shuffle,
@@ -182,6 +184,8 @@ class _ChunkedDataset:
 def _stored_dtype(name: str, dtype: DType) -> DType:
     if is_str(dtype):
         return h5py.string_dtype()
+    if is_temporal(dtype):
+        return h5py.opaque_dtype(dtype)
     if dtype.names and any(is_str(dtype[field].base) for field in dtype.names):
         return np.dtype([(field, _stored_dtype(name, dtype[field].base), dtype[field].shape) for field in dtype.names])
     try:

@@ -15,7 +15,7 @@ from tensorprep.io.hdf5.attributes import StoredAttribute, list_attributes
 from tensorprep.io.hdf5.copying import copy_dataset, copy_references, holds_references
 from tensorprep.io.hdf5.dataset import stored_node
 from tensorprep.io.hdf5.dataset_writer import Column, write_columns, write_dense
-from tensorprep.io.hdf5.dialects.registry import Dialect, as_stored, dialect_of, dialects, output_dialect
+from tensorprep.io.hdf5.dialects.registry import Dialect, as_stored, dialect_of, dialects, output_dialect, refuse_times
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
 from tensorprep.io.hdf5.output_file import system_error, trim_cache
 from tensorprep.io.hdf5.output_tree import OutputTree, note_links, require_tree, restore_links
@@ -47,10 +47,12 @@ def write_hdf5(bundle: Bundle, output: Output, dialect: Dialect | None = None) -
 
 
 def write_h5ad(bundle: Bundle, output: Output) -> None:
+    refuse_times(bundle, dialects()["AnnData"])
     write_hdf5(bundle, output, dialects()["AnnData"])
 
 
 def write_binsparse(bundle: Bundle, output: Output) -> None:
+    refuse_times(bundle, dialects()["Binsparse"])
     write_hdf5(bundle, output, dialects()["Binsparse"])
 
 

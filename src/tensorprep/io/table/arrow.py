@@ -29,8 +29,8 @@ def to_numpy(cells: Cells, dtype: DType) -> Array:
 
 
 def null_mask(cells: Cells) -> Array:
-    if not cells.null_count:
-        return np.zeros(len(cells), bool)
+    if cells.null_count in (0, len(cells)):
+        return np.full(len(cells), bool(cells.null_count))
     return ~_unpack_bits(cells.buffers()[0], cells)
 
 

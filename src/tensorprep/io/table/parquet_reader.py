@@ -20,9 +20,8 @@ from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.io.table.arrow import ArrowType, Cells, null_mask, to_numpy, to_utf8
 from tensorprep.io.table.dates import parse_dates
 from tensorprep.io.table.dialect import NUMBER
-from tensorprep.io.table.parquet_cells import ParquetCells, Unreadable
+from tensorprep.io.table.parquet_cells import Chunk, ParquetCells, Unreadable
 from tensorprep.io.table.parquet_parts import Part, open_parts
-from tensorprep.io.table.parquet_cells import Chunk
 from tensorprep.model.bundle import Bundle, Conventions, Opaque
 from tensorprep.model.dtypes import (
     EXACT_IN_FLOAT,

@@ -107,7 +107,7 @@ def _format_floats(cells: Cells) -> Cells:
 
 def _format_text(subject: str, cells: Cells, delimiter: str) -> Cells:
     """Return the text with formulas escaped, and quoted where needed. Quotes tell empty text from a missing value."""
-    needs_quotes = f'^$|["\r\n{delimiter}]'
+    needs_quotes = f'^$|["\r\n{delimiter}]|(^| )#'  # the last would begin a comment
     if not pc.match_substring_regex(cells, f"{_FORMULA}|{needs_quotes}").true_count:
         return cells
     is_formula = pc.match_substring_regex(cells, _FORMULA)

@@ -31,10 +31,10 @@ from tensorprep.model.dtypes import (
     DType,
     format_dtype,
     is_bool,
-    is_datetime,
     is_integer,
     is_real,
     is_str_or_bytes,
+    is_temporal,
     is_timedelta,
 )
 from tensorprep.model.errors import DataError, UsageError, error_context
@@ -203,7 +203,7 @@ def _split_records(column: Column) -> Iterator[Column]:
 
 
 def _require_writable(name: str, dtype: DType) -> None:
-    if is_datetime(dtype) or is_timedelta(dtype):
+    if is_temporal(dtype):
         unit = np.datetime_data(dtype)[0]
         writable = unit in _ARROW_UNITS and not (is_timedelta(dtype) and unit in "YM")
     else:
@@ -272,7 +272,7 @@ def to_cells(values: Array) -> Cells:
     values = values.ravel()
     if is_str_or_bytes(values.dtype):
         return _to_strings(Utf8.from_text(to_text(values)))
-    if not is_datetime(values.dtype) and not is_timedelta(values.dtype):
+    if not is_temporal(values.dtype):
         return from_numpy(values)
     unit = _ARROW_UNITS[np.datetime_data(values.dtype)[0]]
     if unit != "D" or is_timedelta(values.dtype):

@@ -12,7 +12,7 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeAlias
 
@@ -137,7 +137,11 @@ _large_files: dict[str, FileState] = {}
 
 
 def read_stamp(path: str) -> Stamp | None:
-    """Return the file's stamp, or None for anything but a file."""
+    """Return the stamp of a file or folder, or None for anything else."""
+    return _read_folder_stamp(path) if os.path.isdir(path) else _read_file_stamp(path)
+
+
+def _read_file_stamp(path: str) -> Stamp | None:
     try:
         status = os.stat(path)
     except (OSError, ValueError):
@@ -147,8 +151,38 @@ def read_stamp(path: str) -> Stamp | None:
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
+def _read_folder_stamp(path: str) -> Stamp:
+    """Return its files' total size and latest times, and in place of an inode a digest of their names and stamps."""
+    stamps = _read_member_stamps(path)
+    sizes, modified, changed, _ = zip((0, 0, 0, 0), *stamps.values(), strict=True)
+    digest = hashlib.sha256(json.dumps(stamps).encode()).digest()
+    return sum(sizes), max(modified), max(changed), int.from_bytes(digest[:8])
+
+
+def _read_member_stamps(folder: str) -> dict[str, Stamp]:
+    stamps = {os.path.relpath(path, folder): _read_file_stamp(path) for path in list_tree(folder)}
+    return {name: stamp for name, stamp in stamps.items() if stamp}
+
+
+def list_tree(folder: str) -> Iterator[str]:
+    """Yield the paths of the folder and of all that is within it, but for any record."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(set(folders) - {_FOLDER})
+        yield parent
+        yield from (os.path.join(parent, name) for name in sorted(names))
+
+
+def _hash_content(path: str) -> str:
+    """Return the SHA-256 of a file, or of the names and hashes of a folder's files."""
+    if os.path.isdir(path):
+        hashes = {name: _hash_content(os.path.join(path, name)) for name in _read_member_stamps(path)}
+        return hashlib.sha256(json.dumps(hashes).encode()).hexdigest()
+    with open(path, "rb", buffering=0) as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def read_state(path: str, known: FileState | None = None, *, hashing: bool = True) -> FileState | None:
-    """Return the file's hash and stamp. It is read only if no `known` state has that stamp."""
+    """Return the hash and stamp of a file or folder. It is read only if no `known` state has that stamp."""
     stamp = read_stamp(path)
     if stamp is None:
         return None
@@ -158,15 +192,14 @@ def read_state(path: str, known: FileState | None = None, *, hashing: bool = Tru
         if state and state.stamp_is_reliable and state.stamp == stamp:
             return state
     try:
-        with open(path, "rb", buffering=0) as file:
-            digest = hashlib.file_digest(file, "sha256")
+        digest = _hash_content(path)
     except OSError:
         return None
     if read_stamp(path) != stamp:
         return FileState("", stamp, False)
     changed = stamp[2]
     tick = _TICK if changed % _SECOND else _COARSE_TICK
-    state = FileState(digest.hexdigest(), stamp, stamp_is_reliable=time.time_ns() - changed > tick)
+    state = FileState(digest, stamp, stamp_is_reliable=time.time_ns() - changed > tick)
     if stamp[0] >= _LARGE_FILE:
         _large_files[path] = state
     return state

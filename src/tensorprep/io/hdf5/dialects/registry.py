@@ -15,6 +15,7 @@ from tensorprep.io.storage.tracking import record_left_out
 from tensorprep.io.tree.conventions import is_whole, with_details
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import is_temporal
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.lazy import import_name
 from tensorprep.model.wording import format_list
@@ -76,6 +77,7 @@ def output_dialect(bundle: Bundle, output: Output) -> Dialect | None:
     try:
         if dialect:
             with error_context(f"invalid as {dialect.name}"):
+                refuse_times(bundle, dialect)
                 dialect.check(bundle)
     except UsageError as error:
         if named or real_path(output.name) == real_path(bundle.origin):
@@ -83,6 +85,16 @@ def output_dialect(bundle: Bundle, output: Output) -> Dialect | None:
         note(f"{output.name} is written as plain HDF5, as it would be {error.detail}")
         return None
     return dialect
+
+
+def refuse_times(bundle: Bundle, dialect: Dialect) -> None:
+    """Refuse dates and durations, which only h5py can read back, unless such a file already held them."""
+    for key, source in bundle.arrays.items():
+        if is_temporal(source.spec.dtype) and not (source.stored_as and dialect is dialect_of(bundle)):
+            raise UsageError(
+                f"{dialect.name} has no type for '{key}', which holds {source.spec.dtype}.",
+                hint=f"Turn it into counts of its unit, with cast --dtype int64 --key {key}.",
+            )
 
 
 def as_stored(bundle: Bundle, dialect: Dialect | None, output: Output) -> Bundle:
