@@ -146,6 +146,8 @@ def _keep_conventions(existing: Bundle, result: Bundle) -> Bundle:
 def _format_for(address: Address, options: WriteOptions) -> Format:
     """Return the output's format. A file that gains a key keeps the one that it has."""
     if address.key is not None and options.format is None and (existing := _read_existing(address.path)):
+        if existing.conventions.format == "text":
+            raise UsageError(f"{address.path} is a text table, which cannot gain a key.", hint="Write all of it anew.")
         return output_format(address.path, existing.conventions.format)
     return output_format(address.path, options.format)
 

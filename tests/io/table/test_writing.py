@@ -111,6 +111,7 @@ def test_a_data_frame_of_an_h5ad(cli):
     cli("convert cells.h5ad:obs -o obs.parquet")
     back = pq.read_table("obs.parquet").to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
     pd.testing.assert_frame_equal(back, obs.reset_index(names="obs_names"))
+    assert "cannot gain a key" in cli.refuses("convert cells.h5ad:obs/type -o obs.csv:more")
     assert "FILE:KEY" in cli.refuses("convert cells.h5ad -o all.csv")
 
 

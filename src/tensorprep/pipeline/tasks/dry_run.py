@@ -53,6 +53,8 @@ class DryRun:
 
     def _can_plan(self, task: Task, waits_for: Sequence[Task]) -> bool:
         for _, read in task.reads:
+            if any(files.may_overlap(read.contents()) for need in waits_for for _, files in need.writes):
+                return False
             writers = [need for need in waits_for if any(files.may_overlap(read) for _, files in need.writes)]
             if writers and not (self._planned.issuperset(writers) and read.head in self._pending.writes):
                 return False

@@ -43,6 +43,10 @@ class FileSet(NamedTuple):
             and (len(depths) == 1 or None in depths)
         )
 
+    def contents(self) -> FileSet:
+        """Return the family of all that is within this one path, should it be a folder."""
+        return FileSet(os.path.join(self.head, ""), ".*")
+
     def keys_overlap(self, other: FileSet) -> bool:
         """Return whether one key may be the other, or lie within it."""
         if self.key is None or other.key is None:

@@ -130,8 +130,7 @@ def _find_dependencies(task: Task, writers: FileIndex[Task]) -> Iterable[Task]:
     for _, read in task.reads:
         found = list(writers.overlapping(read)) if read.head != "-" else []
         if not found and read.head != "-" and not is_file(read.head):  # a folder, whose parts others may write
-            within = writers.overlapping(FileSet(os.path.join(read.head, ""), ".*"))
-            yield from (other for _, other in within if other is not task)
+            yield from (other for _, other in writers.overlapping(read.contents()) if other is not task)
         updates = any(writer is task for _, writer in found)
         yield from (other for files, other in found if other is not task and (not updates or files.keys_overlap(read)))
 
