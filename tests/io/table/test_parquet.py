@@ -191,6 +191,15 @@ def test_damage_is_one_message_and_spares_the_other_row_groups(cli):
     assert len(message.splitlines()) == 1
 
 
+def test_a_footer_that_would_make_arrow_abort_is_refused(cli):
+    save("t.parquet", {"a": [1, None]})
+    optional, required = b"\x25\x02\x18\x01a", b"\x25\x00\x18\x01a"
+    Path("t.parquet").write_bytes(Path("t.parquet").read_bytes().replace(optional, required))
+    done = subprocess.run([sys.executable, "-m", "tensorprep", "info", "t.parquet"], capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "damaged" in done.stderr
+
+
 def test_a_selection_under_a_small_budget(cli):
     rng = np.random.default_rng(0)
     rows, ids, index = rng.random((3000, 3)), rng.integers(0, 99, 3000).astype(str), rng.integers(0, 3000, 200)

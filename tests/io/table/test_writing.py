@@ -75,6 +75,14 @@ def test_bytes_depend_on_neither_budget_nor_threads(cli, ending, copies):
     assert read_frame(f"b.{ending}")[f"word{copies - 1}"].tolist() == columns["word"].tolist()
 
 
+def test_long_text_makes_short_row_groups(cli):
+    texts = [f"{row:20000}" for row in range(1500)]
+    pq.write_table(pa.table({"text": texts}), "in.parquet")
+    cli("convert in.parquet -o t.parquet")
+    assert pq.read_metadata("t.parquet").num_row_groups == 2
+    assert pq.read_table("t.parquet")["text"].to_pylist() == texts
+
+
 def test_spelling(cli):
     times = np.array(["2024-01-31T12:30", "NaT", "1999-01-01"], "M8[m]")
     np.savez("in.npz", a=np.float32([4, 0.1, np.nan]), b=["plain text", 'a,"b"', ""], c=times, d=np.int16([-1, 0, 1]))

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -49,10 +49,11 @@ class Part:
         if file.head.startswith(b"PARE"):
             raise FileError("this Parquet file is encrypted.", hint="Decrypt it with the tool that wrote it.")
         with _damage_errors():
-            opened = self._open(None, "us")
+            opened = _open_parquet(file.open_stream())
             self.metadata = opened.metadata
             self.leaves = _find_leaves(opened.schema_arrow)
             self.groups = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
+            self._check_footer()
         if self.metadata.num_rows != sum(group.num_rows for group in self.groups):
             raise FileError("this Parquet file is damaged: its row groups do not add up to its number of rows.")
         self.partition: dict[str, Cells] = {}
@@ -66,7 +67,7 @@ class Part:
         """Yield a leaf's cells in one row group, still within their lists and structs."""
         remaining = self.groups[group].num_rows
         with error_context(self.file.name), _damage_errors():
-            reader = self._open(self.metadata, int96_unit).reader
+            reader = _open_parquet(self.file.open_stream(), self.metadata, int96_unit).reader
             for batch in reader.iter_batches(rows, [group], column_indices=[leaf.number], use_threads=False):
                 batch.validate(full=True)
                 remaining -= len(batch)
@@ -76,16 +77,31 @@ class Part:
             if remaining:
                 raise pa.ArrowInvalid("a column does not have the rows that the footer gives")
 
-    def _open(self, metadata: Any, int96_unit: str) -> Any:
-        """With a buffer and no reading ahead, Arrow holds a page at a time and not a whole row group."""
-        return pq.ParquetFile(
-            self.file.open_stream(),
-            metadata=metadata,
-            buffer_size=_BUFFER_BYTES,
-            pre_buffer=False,
-            coerce_int96_timestamp_unit=int96_unit,
-            page_checksum_verification=True,
-        )
+    def _check_footer(self) -> None:
+        """Raise for a column's damaged metadata, which would abort the process if it were asked for from Python.
+
+        Arrow checks it as it starts on a row group. The stream is closed, so that it stops before any data is read.
+        """
+        with self.file.open_stream() as stream:
+            reader = _open_parquet(stream, self.metadata).reader
+        for group in range(len(self.groups)):
+            try:
+                next(reader.iter_batches(1, [group], use_threads=False), None)
+            except ValueError as error:
+                if isinstance(error, pa.ArrowException):
+                    raise
+
+
+def _open_parquet(stream: IO[bytes], metadata: Any = None, int96_unit: str = "us") -> Any:
+    """With a buffer and no reading ahead, Arrow holds a page at a time and not a whole row group."""
+    return pq.ParquetFile(
+        stream,
+        metadata=metadata,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit=int96_unit,
+        page_checksum_verification=True,
+    )
 
 
 @contextmanager

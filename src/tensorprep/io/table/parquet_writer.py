@@ -42,10 +42,10 @@ def write_parquet(bundle: Bundle, output: Output) -> None:
 def _group_batches(table: OutputTable, encoders: Sequence[_Encoder], schema: Any) -> Iterator[list[Any]]:
     """Yield the record batches of each row group."""
     batches, size = [], 0
-    for rows, columns in table.read_batches():
-        arrays = [encoder.encode(cells, rows) for encoder, cells in zip(encoders, columns, strict=True)]
+    for batch in table.read_batches():
+        arrays = [encoder.encode(cells, batch.rows) for encoder, cells in zip(encoders, batch.columns, strict=True)]
         batches.append(pa.RecordBatch.from_arrays(arrays, schema=schema))
-        size += max(sum(cells.nbytes for cells in columns), rows * table.row_bytes)
+        size += table.count_bytes(batch)
         if size >= _ROW_GROUP_BYTES:
             yield batches
             batches, size = [], 0

@@ -20,7 +20,6 @@ from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.sources.cache import cache_unless_random_access
-from tensorprep.engine.sources.streams import block_spans
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.io.anndata.places import TABLE_ATTRIBUTES, declared_columns
 from tensorprep.io.table.arrow import Cells, from_numpy, from_utf8, with_nulls
@@ -46,8 +45,7 @@ from tensorprep.model.text import to_text
 from tensorprep.model.wording import format_list, format_shape
 
 _BATCH_BYTES = 2 << 20
-_TEXT_BYTES = 256
-"""What an item of text counts as in sizing a batch."""
+_FIRST_BATCH_ROWS = 64
 _MAX_STREAMS = 16
 """Each column that is streamed holds a block and its reader's buffers, so more than these go through the spool."""
 _PICK = "Pick the arrays of one table with keep, or as FILE:KEY."
@@ -69,6 +67,16 @@ class Batch(NamedTuple):
     """The cells of each column, flattened."""
 
 
+class _BatchSize:
+    """The rows that every column gives for the next batch. Only the last batch can tell how long text is."""
+
+    def __init__(self, row_bytes: int) -> None:
+        self.rows = max(1, min(_FIRST_BATCH_ROWS, _BATCH_BYTES // row_bytes))
+
+    def adapt(self, rows: int, nbytes: int) -> None:
+        self.rows = max(1, min(4 * rows, rows * _BATCH_BYTES // nbytes))
+
+
 class OutputTable:
     """The columns that a bundle makes. Making one reads nothing, and refuses a bundle that is not a table."""
 
@@ -83,7 +91,7 @@ class OutputTable:
         """Of each column, by name. Only the shape of a row counts."""
         for name, spec in self.specs.items():
             _require_writable(name, spec.dtype)
-        self.row_bytes = max(1, sum(map(_estimate_row_bytes, self.specs.values())))
+        self._row_bytes = max(1, sum(map(_estimate_row_bytes, self.specs.values())))
 
     def _require_one_row_axis(self) -> None:
         bundle = self._bundle
@@ -128,14 +136,20 @@ class OutputTable:
             note(f"each entry is a row of {names}, counted from 0. The shape, {format_shape(spec.shape)}, is not kept.")
 
     def read_batches(self) -> Iterator[Batch]:
-        """Yield the rows in batches whose size depends only on the specs, so that the file's bytes do too."""
-        rows = max(1, _BATCH_BYTES // self.row_bytes)
+        """Yield the rows in batches whose sizes depend only on the values, so that the file's bytes do too."""
+        size = _BatchSize(self._row_bytes)
         spooled = len(self._columns) > _MAX_STREAMS
-        streams = [_read_column(column, rows, spooled) for column in self._columns]
+        streams = [_read_column(column, size, spooled) for column in self._columns]
         if self._edges is not None:
-            streams.insert(0, _read_edges(self._bundle.arrays[self._edges], rows))
-        for batches in zip(*streams, strict=True):
-            yield Batch(batches[0].rows, [cells for batch in batches for cells in batch.columns])
+            streams.insert(0, _read_edges(self._bundle.arrays[self._edges], size))
+        for parts in zip(*streams, strict=True):
+            batch = Batch(parts[0].rows, [cells for part in parts for cells in part.columns])
+            size.adapt(batch.rows, self.count_bytes(batch))
+            yield batch
+
+    def count_bytes(self, batch: Batch) -> int:
+        """Return about the memory that writing a batch takes. Narrow values count as 8 bytes."""
+        return max(sum(cells.nbytes for cells in batch.columns), batch.rows * self._row_bytes)
 
 
 def check_table(bundle: Bundle) -> None:
@@ -213,24 +227,24 @@ def _require_writable(name: str, dtype: DType) -> None:
 
 
 def _estimate_row_bytes(spec: Spec) -> int:
-    value_bytes = max(_TEXT_BYTES, spec.itemsize) if is_str_or_bytes(spec.dtype) else 8
+    value_bytes = max(8, spec.itemsize)
     return math.prod(size or 0 for size in spec.shape[1:]) * value_bytes
 
 
-def _read_edges(source: Source, rows: int) -> Iterator[Batch]:
+def _read_edges(source: Source, size: _BatchSize) -> Iterator[Batch]:
     if source.spec.sparse:
-        for block in all_as(Coo, _cut_batches(host_blocks(to_coo(source)), rows)):
+        for block in all_as(Coo, _cut_batches(host_blocks(to_coo(source)), size)):
             coords = (from_numpy(coord.astype(np.int64)) for coord in block.coords)
             yield Batch(len(block.data), [*coords, to_cells(block.data)])
     elif source.shape[1]:
         ends = (reshape(select(source, range(end, end + 1)), source.shape[1:]) for end in range(2))
-        for pair in zip(*(_cut_batches(host_blocks(each), rows) for each in ends), strict=True):
+        for pair in zip(*(_cut_batches(host_blocks(each), size) for each in ends), strict=True):
             yield Batch(len(pair[0].data), [to_cells(block.data) for block in pair])
 
 
-def _read_column(column: Column, rows: int, spooled: bool) -> Iterator[Batch]:
-    masks = _read_blocks(column.mask, rows, spooled) if column.mask else None
-    for block in _read_blocks(column.source, rows, spooled):
+def _read_column(column: Column, size: _BatchSize, spooled: bool) -> Iterator[Batch]:
+    masks = _read_blocks(column.mask, size, spooled) if column.mask else None
+    for block in _read_blocks(column.source, size, spooled):
         with error_context(f"'{column.name}'"):
             if isinstance(block, Compressed):
                 cells = _to_strings(Utf8(block.indptr, block.data))
@@ -239,21 +253,23 @@ def _read_column(column: Column, rows: int, spooled: bool) -> Iterator[Batch]:
         yield Batch(blocks.length(block), [with_nulls(cells, next(masks).data) if masks else cells])
 
 
-def _read_blocks(source: Source, rows: int, spooled: bool) -> Iterator[Block]:
-    """Yield host blocks of this many rows. Those of a `Utf8Column` are its rows of bytes."""
+def _read_blocks(source: Source, size: _BatchSize, spooled: bool) -> Iterator[Block]:
+    """Yield host blocks of the current size. Those of a `Utf8Column` are its rows of bytes."""
     if isinstance(source, Utf8Column):
         source = source.byte_rows
     if not spooled:
-        return _cut_batches(host_blocks(source), rows)
-    source = cache_unless_random_access(source)
-    spans = block_spans(source.shape[0], rows)
-    return (blocks.join(list(source.blocks_at(range(*span)))).map_arrays(to_host) for span in spans)
+        yield from _cut_batches(host_blocks(source), size)
+        return
+    source, remaining = cache_unless_random_access(source), range(source.shape[0])
+    while remaining:
+        positions, remaining = remaining[: size.rows], remaining[size.rows :]
+        yield blocks.join(list(source.blocks_at(positions))).map_arrays(to_host)
 
 
-def _cut_batches(stream: Iterable[Block], rows: int) -> Iterator[Block]:
-    """Yield the same rows in blocks of exactly `rows`, but for the last."""
+def _cut_batches(stream: Iterable[Block], size: _BatchSize) -> Iterator[Block]:
+    """Yield the same rows in blocks of exactly the current size, but for the last."""
     waiting: list[Block] = []
-    room = rows
+    room = size.rows
     for block in stream:
         start, length = 0, blocks.length(block)
         while start < length:
@@ -262,7 +278,7 @@ def _cut_batches(stream: Iterable[Block], rows: int) -> Iterator[Block]:
             room, start = room - (stop - start), stop
             if not room:
                 yield blocks.join(waiting)
-                waiting, room = [], rows
+                waiting, room = [], size.rows
     if waiting:
         yield blocks.join(waiting)
 
