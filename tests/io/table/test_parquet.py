@@ -66,6 +66,8 @@ COLUMNS = {
     "text lists": ([["a", "b"]], np.array([["a", "b"]]), ""),
     "fixed": (pa.array([[1, 2]], pa.list_(pa.float32(), 2)), np.float32([[1, 2]]), ""),
     "tensor": (pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((2, 3, 4))), np.ones((2, 3, 4)), ""),
+    "no text": (pa.array([], pa.string()), np.array([], str), ""),
+    "empty lists": ([[], None], np.zeros((2, 0)), ""),
     "no rows": (pa.array([], pa.int16()), np.int16([]), ""),
 }
 

@@ -123,6 +123,12 @@ def test_a_data_frame_of_an_h5ad(cli):
     assert "FILE:KEY" in cli.refuses("convert cells.h5ad -o all.csv")
 
 
+def test_a_table_without_a_header_gains_none(cli):
+    Path("in.csv").write_text("1,2.5\n3,4.0\n")
+    cli("from-table in.csv -o t.csv")
+    assert Path("t.csv").read_text() == "1,2.5\n3,4.0\n"
+
+
 def test_matrices(cli):
     matrix, cube = np.arange(6.0).reshape(3, 2), np.arange(12, dtype=">i2").reshape(3, 2, 2)
     np.save("m.npy", matrix)

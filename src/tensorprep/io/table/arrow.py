@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,11 @@ Cells = Any
 """A `pyarrow.Array`."""
 ArrowType = Any
 """A `pyarrow.DataType`."""
+
+
+def compute() -> Any:
+    """Return `pyarrow.compute`, which takes as long to import as a million rows take to parse."""
+    return import_module("pyarrow.compute")
 
 
 def to_numpy(cells: Cells, dtype: DType) -> Array:

@@ -36,10 +36,10 @@ from tensorprep.model.dtypes import (
 )
 from tensorprep.model.errors import DataError, FileError, UsageError, error_context
 from tensorprep.model.scalars import parse_number
-from tensorprep.model.source import Access, Block, Positions, Source
+from tensorprep.model.source import Access, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import ROWS, TableOptions, find_column
-from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.wording import format_count, format_list
 
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
@@ -257,7 +257,7 @@ class _RowGroups(Source):
         return self.blocks_at(range(self.shape[0]))
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
-        if 0 in self.shape:
+        if 0 in self.shape[1:]:
             yield Dense(np.zeros((len(positions), *self.shape[1:]), self.spec.dtype))
             return
         for text in self._column.notes:

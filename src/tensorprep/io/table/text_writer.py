@@ -42,7 +42,7 @@ def _write_delimited(bundle: Bundle, output: Output, delimiter: str, ending: str
     table.note_losses()
     _note_changes(table.specs)
     header = ""
-    if list(table.specs) != [UNNAMED]:
+    if list(table.specs) != [UNNAMED] and names != list(map(str, range(len(names)))):  # such keys are no names
         header = delimiter.join(_format_text("the header", to_cells(text_array(names)), delimiter).to_pylist()) + "\n"
 
     def format_batch(batch: Batch) -> bytes:

@@ -37,10 +37,10 @@ from tensorprep.model.dtypes import (
     is_timedelta,
 )
 from tensorprep.model.errors import DataError, UsageError, error_context
-from tensorprep.model.source import Block, Field, Source, all_as
+from tensorprep.model.source import Field, Source, all_as
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import ROWS
-from tensorprep.model.tensors import Array, Compressed, Coo
+from tensorprep.model.tensors import Array, Block, Compressed, Coo
 from tensorprep.model.text import to_text
 from tensorprep.model.wording import format_list, format_shape
 
