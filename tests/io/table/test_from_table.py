@@ -143,6 +143,8 @@ def test_a_type_fits_all_the_rows(cli, monkeypatch, chunks, sample, cells, expec
         ("a,a\n1,2\n", {"a": [1], "a_1": [2]}),
         ("a;b\n1;0,5\n2;1,250\n", {"a": [1, 2], "b": [0.5, 1.25]}),
         ("a;b\n1.250;0,5\n", {"a": ["1.250"], "b": [0.5]}),
+        ("a,b,c\n1,w # z,2\n3,y,4 # a note\n", {"a": [1, 3], "b": ["w # z", "y"], "c": [2, 4]}),
+        ('name\nx\n""\ny\n', {"name": ["x", "<NA>", "y"]}),
         ("a,b\n", {"a": [], "b": []}),
     ],
     ids=lambda value: repr(value)[:30],

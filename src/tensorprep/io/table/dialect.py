@@ -75,11 +75,11 @@ class Dialect(NamedTuple):
 
     def split(self, text: str) -> list[str]:
         """Return the cells of one record, whose delimiters are unified. A quote that does not close is a ValueError."""
-        if self.allows_trailing_comments:
-            text = _strip_trailing_comment(text)
+        if self.allows_trailing_comments and (shorter := _strip_trailing_comment(text)) != text:
+            text = shorter if shorter.count(self.separator) >= self.width - 1 else text
         if self.delimiter == WHOLE_LINE:
             cell = text.strip(" \t")
-            return [cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")++"', cell) else cell]
+            return [cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else cell]
         padded_quote = rf'" +(?={re.escape(self.separator)}|$)'
         try:
             (cells,) = csv.reader(
@@ -167,7 +167,7 @@ def _find_dialect(lines: Sequence[Line], delimiter: str | None) -> Dialect:
     """Return the dialect in which the most lines have one number of cells, if that is more than one."""
     plain = [line.text for line in lines if not line.text.lstrip().startswith(("#", "%"))]
     texts = plain or [line.text for line in lines if not re.match(r"\s*[#%]+\s", line.text)]
-    texts = [_strip_trailing_comment(text) for text in texts]
+    texts = [_strip_trailing_comment(text) if re.search(r'[0-9"]\s+#', text) else text for text in texts]
     best, best_rows, most_agreeing = Dialect(delimiter or WHOLE_LINE), list(map(Dialect(WHOLE_LINE).split, texts)), 0
     for candidate in map(Dialect, [delimiter] if delimiter else _DELIMITERS):
         rows = [_split_leniently(candidate, _unify(candidate, text)) for text in texts]

@@ -236,6 +236,8 @@ class RecordParser:
             cells = dialect.split(text)
         except ValueError:
             raise bad_line(line.number, shown, "has a quote that does not close around one cell.") from None
+        if text == '""' and dialect.width == 1:  # how a lone column's missing value is written
+            return cells
         if not any(cells) or (dialect.holds_values == (True,) and not cells[0].strip(",;")):
             return None
         if len(cells) < self._least_width or any(cells[dialect.width :]):
