@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "compressed.hpp"
 #include "coordinates.hpp"
 #include "entries.hpp"
 #include "ids.hpp"
@@ -180,6 +181,75 @@ static void shift_and_divide(Bytes values, char type, Doubles shifts, Doubles di
     });
 }
 
+// A compressed block: its values and their width, its indices and their width, and its indptr.
+using Compressed = std::tuple<Bytes, size_t, Bytes, size_t, Ints>;
+
+static tp::Rows rows_of(const Compressed& block) {
+    const auto& [values, width, indices, index_width, indptr] = block;
+    require(indptr.size() > 0 && indptr(0) == 0 && std::is_sorted(indptr.data(), indptr.data() + indptr.size()),
+            "indptr must ascend from 0");
+    const size_t entries = indptr(indptr.size() - 1);
+    require(values.size() == entries * width && indices.size() == entries * index_width, "sizes differ");
+    return {values.data(), indices.data(), indptr.data(), indptr.size() - 1};
+}
+
+static bool indices_ascend(const Compressed& block) {
+    bool ascend = false;
+    tp::with_index(std::get<3>(block), [&](auto index) { ascend = tp::indices_ascend<decltype(index)>(rows_of(block)); });
+    return ascend;
+}
+
+static void select_columns(const Compressed& block, Codes table, OutBytes values, OutBytes indices, OutInts indptr) {
+    const tp::Rows rows = rows_of(block);
+    require(values.size() == std::get<0>(block).size() && indices.size() == 4 * size_t(rows.indptr[rows.count]) &&
+                indptr.size() == rows.count + 1,
+            "sizes differ");
+    tp::with_item(std::get<1>(block), [&](auto item) {
+        tp::with_index(std::get<3>(block), [&](auto index) {
+            const tp::NewRows out{values.data(), indices.data(), indptr.data()};
+            tp::select_columns<decltype(item), decltype(index)>(rows, table.data(), table.size(), out);
+        });
+    });
+}
+
+// Without factors for the columns, the values are divided by those for the rows.
+template <class Float>
+static void scale_entries(const Compressed& block, char type, Doubles of_rows, Doubles of_columns, Vector<Float> results) {
+    const tp::Rows rows = rows_of(block);
+    tp::with_number(type, [&](auto number) {
+        using Number = decltype(number);
+        require(of_rows.size() == rows.count && std::get<0>(block).size() == results.size() * sizeof number &&
+                    std::get<1>(block) == sizeof number,
+                "sizes differ");
+        if (!of_columns.size()) {
+            return tp::divide_rows<Number>(rows.values, rows.indptr, rows.count, of_rows.data(), results.data());
+        }
+        tp::with_index(std::get<3>(block), [&](auto index) {
+            tp::scale_entries<Number, decltype(index)>(rows, of_rows.data(), of_columns.data(), of_columns.size(),
+                                                       results.data());
+        });
+    });
+}
+
+// The policies are in the order of `MERGE_POLICIES` in native.py.
+template <class Float>
+static void merge_rows(const Compressed& left, const Compressed& right, int policy, Vector<Float> values,
+                       OutBytes indices, OutInts indptr) {
+    const tp::Rows a = rows_of(left), b = rows_of(right);
+    const size_t entries = a.indptr[a.count] + b.indptr[b.count], index_width = std::get<3>(left);
+    require(a.count == b.count && indptr.size() == a.count + 1 && std::get<3>(right) == index_width &&
+                std::get<1>(left) == sizeof(Float) && std::get<1>(right) == sizeof(Float) &&
+                values.size() == entries && indices.size() == entries * index_width,
+            "sizes differ");
+    tp::with_index(index_width, [&](auto index) {
+        const tp::NewRows out{reinterpret_cast<uint8_t*>(values.data()), indices.data(), indptr.data()};
+        const auto merge = [&](auto combine) { tp::merge_rows<Float, decltype(index)>(a, b, combine, out); };
+        if (policy == 0) merge([](Float x, Float y) { return x + y; });
+        else if (policy == 1) merge([](Float x, Float y) { return x >= y || x != x ? x : y; });
+        else merge([](Float, Float y) { return y; });
+    });
+}
+
 template <class Number>
 using Matrix = nb::ndarray<Number, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
@@ -202,9 +272,14 @@ static void multiply_dense(Bytes left, Matrix<const Number> right, Matrix<Number
     tp::multiply_dense(left.data(), product.shape(0), right.data(), right.shape(0), right.shape(1), product.data());
 }
 
-static void transpose(Bytes matrix, size_t width, size_t rows, size_t columns, OutBytes flipped) {
-    require(matrix.size() == rows * columns * width && flipped.size() == matrix.size(), "sizes differ");
-    tp::with_item(width, [&](auto item) { tp::transpose<decltype(item)>(matrix.data(), rows, columns, flipped.data()); });
+static void transpose(Bytes matrices, size_t width, size_t rows, size_t columns, OutBytes flipped) {
+    const size_t step = rows * columns * width;
+    require(flipped.size() == matrices.size() && (step ? matrices.size() % step : matrices.size()) == 0, "sizes differ");
+    tp::with_item(width, [&](auto item) {
+        for (size_t start = 0; start < matrices.size(); start += step) {
+            tp::transpose<decltype(item)>(matrices.data() + start, rows, columns, flipped.data() + start);
+        }
+    });
 }
 
 template <class Number>
@@ -272,10 +347,14 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("segment_sums", segment_sums, in, in, in, in, in, out, Unlocked());
     module.def("add_rows", add_rows, in, in, in, in, in, in, out, Unlocked());
     module.def("add_compressed", add_compressed, in, in, in, in, in, in, in, in, in, out, Unlocked());
+    module.def("indices_ascend", indices_ascend, in, Unlocked());
+    module.def("select_columns", select_columns, in, in, out, out, out, Unlocked());
     const auto define_for = [&](auto number) {
         using Float = decltype(number);
         module.def("shift_and_divide", shift_and_divide<Float>, in, in, in, in, out, Unlocked());
         module.def("multiply_compressed", multiply_compressed<Float>, in, in, in, in, out, out, Unlocked());
+        module.def("scale_entries", scale_entries<Float>, in, in, in, in, out, Unlocked());
+        module.def("merge_rows", merge_rows<Float>, in, in, in, out, out, out, Unlocked());
         module.def("multiply_dense", multiply_dense<Float>, in, out, out, Unlocked());
     };
     define_for(float{});

@@ -44,6 +44,9 @@ void transpose(const uint8_t* matrix, size_t rows, size_t columns, uint8_t* flip
             case 8: return transpose_narrow<uint8_t, 8>(matrix, many, rows > columns, flipped);
         }
     }
+    // Colour channels, between NHWC and NCHW.
+    if (columns == 3) return transpose_narrow<Value, 3>(matrix, rows, true, flipped);
+    if (rows == 3) return transpose_narrow<Value, 3>(matrix, columns, false, flipped);
     constexpr size_t tile = 32;
     for (size_t top = 0; top < rows; top += tile)
         for (size_t left = 0; left < columns; left += tile)

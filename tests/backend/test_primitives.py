@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from tensorprep.backend import blocks, coordinates, native, products, segments, sorting, totals
+from tensorprep.backend import blocks, compressed, coordinates, native, products, segments, sorting, totals
 from tensorprep.backend.buckets import Buckets
 from tensorprep.backend.ids import IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
@@ -115,7 +115,7 @@ def test_kernels_refuse_what_would_take_them_out_of_bounds():
         lambda: native.partition(values, values, 0, 0, 2),
         lambda: native.indptr_from_sorted(values, 1, 3),
         lambda: native.gather_segments(values, np.array([2]), np.array([0, 2])),
-        lambda: native.segment_sums(values.astype(float), np.array([0, 4]), 0),
+        lambda: native.segment_sums(values.astype(float), np.array([0, 4]), "value", None),
         lambda: native.sort_entries([Buckets(values, values, np.array([0, 4]))], 0, 1, values.dtype, True),
     ):
         with pytest.raises(ValueError, match=r"outside|differ"):
@@ -162,10 +162,10 @@ def test_gather(rng, dtype, index_dtype):
     st.sampled_from([1, 3, 9]),
 )
 def test_totals_are_added_in_order(rng, dtype, width):
-    values = (rng.normal(0, 30, (21, width)) * (rng.random((21, width)) < 0.6)).astype(
+    values = (rng.normal(0, 30, (70, width)) * (rng.random((70, width)) < 0.6)).astype(
         np.int64 if "int" in dtype else float
     )
-    values, groups = values.astype(dtype), rng.integers(0, 2, 21, np.int32)
+    values, groups = values.astype(dtype), rng.integers(0, 2, 70, np.int32)
     wide, centers, matrix = values.astype(float), rng.random((2, width)), blocks.dense_to_csr(Dense(values))
     for codes in (groups, None):
         slots = groups * (codes is not None)
@@ -188,3 +188,60 @@ def test_products_are_added_in_order_in_either_layout(rng, dtype, width):
     dense, sparse = (products.multiply(block, right) for block in (Dense(left), blocks.dense_to_csr(Dense(left))))
     assert_array_equal(dense, sparse)
     np.testing.assert_allclose(dense, expected, atol=0 if native.kernels else 1e-5, rtol=0)
+
+
+def random_csr(rng, dtype="float32", index_dtype="int32"):
+    dense = (rng.integers(1, 9, (9, 12)) * (rng.random((9, 12)) < rng.random((9, 1)) ** 2)).astype(dtype)
+    block = blocks.dense_to_csr(Dense(dense))
+    return dense, block.with_lines(unaligned(block.data), block.indices.astype(index_dtype), block.indptr)
+
+
+def to_dense(data, indices, indptr, width):
+    dense = np.zeros((len(indptr) - 1, width), data.dtype)
+    dense[np.repeat(np.arange(len(dense)), np.diff(indptr)), indices] = data
+    return dense
+
+
+@given(RNGS, st.sampled_from(["int32", "int64"]))
+def test_any_index_out_of_order_is_seen(rng, index_dtype):
+    _, block = random_csr(rng, index_dtype=index_dtype)
+    assert compressed.indices_ascend(block)
+    for position in range(len(block.indices)):
+        indices = block.indices.copy()
+        indices[position] = rng.integers(12)
+        expected = all((np.diff(row) > 0).all() for row in np.split(indices, block.indptr[1:-1]))
+        assert compressed.indices_ascend(block.with_lines(block.data, indices, block.indptr)) == expected
+
+
+@given(RNGS, DTYPES, st.sampled_from(["int32", "int64"]))
+def test_select_columns(rng, dtype, index_dtype):
+    (dense, block), columns = random_csr(rng, dtype, index_dtype), rng.permutation(12)[: rng.integers(13)]
+    table = np.full(12, -1, np.int32)
+    table[columns] = np.arange(len(columns))
+    assert_array_equal(to_dense(*compressed.select_columns(block, table), len(columns)), dense[:, columns], strict=True)
+
+
+@given(RNGS, st.sampled_from(["bool", "int16", "int64", "float32", "float64"]), st.sampled_from(["float32", "float64"]))
+def test_scaling_rounds_once(rng, dtype, result):
+    (dense, block), rows, columns = random_csr(rng, dtype), rng.random(9) + 0.1, rng.random(12)
+    divided = compressed.divide_rows(block, rows, np.dtype(result))
+    assert_array_equal(divided, (dense / rows[:, None]).astype(result)[dense != 0], strict=True)
+    scaled = compressed.scale_entries(block, rows, columns, np.dtype(result)).astype(result)
+    assert_array_equal(scaled, (rows[:, None] * dense * columns).astype(result)[dense != 0])
+
+
+@given(RNGS, st.sampled_from(["float32", "float64", "int16"]), st.sampled_from(native.MERGE_POLICIES))
+def test_merge_rows(rng, dtype, policy):
+    (left, first), (right, second) = random_csr(rng, dtype), random_csr(rng, dtype)
+    merged = compressed.try_merge_rows(first, second, policy)
+    assert (merged is None) == (native.kernels is None or dtype == "int16")
+    if merged:
+        expected = {"sum": left + right, "max": np.maximum(left, right), "last": np.where(right, right, left)}[policy]
+        assert_array_equal(to_dense(merged.data, merged.indices, merged.indptr, 12), expected)
+        assert compressed.indices_ascend(merged)
+
+
+@given(RNGS, DTYPES, st.permutations(range(4)))
+def test_any_permutation_of_axes(rng, dtype, axes):
+    values = rng.integers(0, 99, rng.choice([0, 1, 2, 3, 3, 5, 40], 4)).astype(dtype)
+    assert_array_equal(blocks.transpose_copy(values, axes), values.transpose(axes), strict=True)

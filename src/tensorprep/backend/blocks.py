@@ -200,6 +200,11 @@ def take_entries(block: Coo | Compressed, places: Array) -> Block:
 
 def transpose_copy(array: Array, axes: Sequence[int]) -> Array:
     """Return a contiguous copy with its axes in that order."""
-    if tuple(axes) == (1, 0) and native.supports(array):
-        return native.transpose(array)
+    axes, shape = list(axes), array.shape
+    fixed = next((axis for axis, source in enumerate(axes) if axis != source), 0)
+    middle = axes[fixed] if axes else 0
+    swaps_two_groups = middle > fixed and axes[fixed:] == [*range(middle, len(axes)), *range(fixed, middle)]
+    if swaps_two_groups and native.supports(array):
+        stack = array.reshape([math.prod(sizes) for sizes in (shape[:fixed], shape[fixed:middle], shape[middle:])])
+        return native.transpose(stack).reshape([shape[axis] for axis in axes])
     return array_module(array).ascontiguousarray(array.transpose(tuple(axes)))

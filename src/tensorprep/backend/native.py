@@ -56,7 +56,7 @@ def pack(major: Array, minor: Array, minor_bits: int) -> Array:
 
 def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) -> tuple[Array, Array, Array]:
     key_dtype = np.dtype(np.uint32 if shift <= 32 else np.int64)
-    new_keys, new_values = (_empty_in_huge_pages(len(keys), dtype) for dtype in (key_dtype, values.dtype))
+    new_keys, new_values = (empty_in_huge_pages(len(keys), dtype) for dtype in (key_dtype, values.dtype))
     offsets = np.empty(buckets + 1, np.int64)
     results = view_as_bytes(new_keys), key_dtype.itemsize, view_as_bytes(new_values), offsets
     kernels.partition(keys, view_as_bytes(values), values.itemsize, low, shift, *results)
@@ -158,6 +158,51 @@ def shift_and_divide(values: Array, shifts: Array, divisors: Array, dtype: DType
     return results
 
 
+MERGE_POLICIES = ("sum", "max", "last")
+
+
+def supports_compressed(block: Compressed) -> bool:
+    return supports(block.data) and supports_indices(block.indices)
+
+
+def _to_kernel_block(block: Compressed, values: Array | None = None) -> tuple[Array, int, Array, int, Array]:
+    values, indices = block.data if values is None else values, block.indices
+    indptr = np.require(block.indptr, np.int64, ["C", "A"])
+    return view_as_bytes(values), values.itemsize, view_as_bytes(indices), indices.itemsize, indptr
+
+
+def indices_ascend(block: Compressed) -> bool:
+    return kernels.indices_ascend(_to_kernel_block(block))
+
+
+def select_columns(block: Compressed, table: Array) -> tuple[Array, Array, Array]:
+    values, indices = np.empty(len(block.data), block.data.dtype), np.empty(len(block.data), np.int32)
+    indptr = np.empty(len(block.indptr), np.int64)
+    kernels.select_columns(_to_kernel_block(block), table, view_as_bytes(values), view_as_bytes(indices), indptr)
+    return _shrink(values, indptr[-1]), _shrink(indices, indptr[-1]), indptr
+
+
+def scale_entries(block: Compressed, of_rows: Array, of_columns: Array | None, dtype: DType) -> Array:
+    results, (numbers, code) = np.empty(len(block.data), dtype), _to_kernel_numbers(block.data)
+    factors = np.ascontiguousarray(of_rows), _NO_CENTERS if of_columns is None else of_columns
+    kernels.scale_entries(_to_kernel_block(block, numbers.view(code)), code, *factors, results)
+    return results
+
+
+def merge_rows(left: Compressed, right: Compressed, policy: str) -> Compressed:
+    count, indptr = len(left.data) + len(right.data), np.empty(len(left.indptr), np.int64)
+    values, indices = np.empty(count, left.data.dtype), np.empty(count, left.indices.dtype)
+    given = _to_kernel_block(left), _to_kernel_block(right), MERGE_POLICIES.index(policy)
+    kernels.merge_rows(*given, values, view_as_bytes(indices), indptr)
+    return left.with_lines(_shrink(values, indptr[-1]), _shrink(indices, indptr[-1]), indptr)
+
+
+def _shrink(buffer: Array, count: int) -> Array:
+    """Return the used part of a buffer that nothing else refers to. A view would keep all of it, beyond the budget."""
+    buffer.resize(count, refcheck=False)
+    return buffer
+
+
 def multiply(left: Dense | Compressed, right: Array) -> Array:
     product = np.empty((left.shape[0], right.shape[1]), right.dtype)
     if isinstance(left, Dense):
@@ -168,9 +213,11 @@ def multiply(left: Dense | Compressed, right: Array) -> Array:
     return product
 
 
-def transpose(matrix: Array) -> Array:
-    flipped = np.empty(matrix.shape[::-1], matrix.dtype)
-    kernels.transpose(view_as_bytes(matrix), matrix.itemsize, *matrix.shape, view_as_bytes(flipped))
+def transpose(matrices: Array) -> Array:
+    """Return a stack of matrices with each transposed."""
+    count, rows, columns = matrices.shape
+    flipped = np.empty((count, columns, rows), matrices.dtype)
+    kernels.transpose(view_as_bytes(matrices), matrices.itemsize, rows, columns, view_as_bytes(flipped))
     return flipped
 
 
@@ -183,8 +230,8 @@ def parse_plain_numbers(data: Array, offsets: Array, dtype: DType) -> Array | No
     return values if parse(data, offsets, values) else None
 
 
-def _empty_in_huge_pages(count: int, dtype: DType) -> Array:
-    """Allocate memory that is touched only once, and whose cost is therefore mostly page faults."""
+def empty_in_huge_pages(count: int, dtype: DType) -> Array:
+    """Return memory that starts at a huge page, which spares page faults, and TLB misses where access is random."""
     nbytes = count * dtype.itemsize
     if nbytes < 2 * _HUGE_PAGE:
         return np.empty(count, dtype)

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from tensorprep.backend import native
 from tensorprep.backend.arrays import array_module, on_host, to_device_of
 from tensorprep.backend.segments import fold_at, segment_ids
+from tensorprep.model.dtypes import DType
+from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Compressed, Dense
 
 
@@ -26,3 +30,10 @@ def multiply(left: Dense | Compressed, right: Array) -> Array:
     product = xp.zeros((left.shape[0], right.shape[1]), right.dtype)
     fold_at("add", product, segment_ids(left.indptr), left.data[:, None] * right[left.indices])
     return product
+
+
+def empty_for_lookups(shape: Shape, dtype: DType, reference: Array) -> Array:
+    """Return an array on the device of `reference` whose rows are quick to reach at random."""
+    if on_host(reference):
+        return native.empty_in_huge_pages(math.prod(shape), dtype).reshape(shape)
+    return array_module(reference).empty(shape, dtype)

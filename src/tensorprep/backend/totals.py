@@ -18,6 +18,7 @@ from tensorprep.backend.segments import Fold, Term, fold_at, repeat_segments, se
 from tensorprep.model.dtypes import DType
 from tensorprep.model.tensors import Array, Block, Compressed, Dense
 
+_LANES = 32
 _REDUCTION_NAMES = {"add": "sum", "minimum": "min", "maximum": "max"}
 
 
@@ -83,7 +84,9 @@ def add_rows(totals: Array, block: Dense | Compressed, groups: Array | None, acc
         return
     if isinstance(block, Dense):
         rows = block.data.reshape(len(block.data), -1)
-        if term:
+        if term and groups is None and accumulator.centers is None and rows.itemsize == 1 and rows.shape[1] < _LANES:
+            _add_narrow_bytes(totals, rows, term)
+        elif term:
             native.add_rows(totals, rows, groups, term, accumulator.centers)
         else:
             _add_dense_rows(totals, rows, groups, accumulator)
@@ -93,6 +96,14 @@ def add_rows(totals: Array, block: Dense | Compressed, groups: Array | None, acc
         width = block.shape[1 - block.major]
         starts = 0 if groups is None else repeat_segments(groups.astype(np.int64) * width, block.indptr)
         add_entries(totals, block.indices + starts, block.data, accumulator)
+
+
+def _add_narrow_bytes(totals: Array, rows: Array, term: str) -> None:
+    """Sums of bytes are exact in any order, so short rows are laid side by side, which vectorises."""
+    whole, lanes = len(rows) // _LANES * _LANES, np.zeros((_LANES, rows.shape[1]))
+    native.add_rows(lanes.reshape(-1), rows[:whole].reshape(-1, lanes.size), None, term, None)
+    native.add_rows(totals, rows[whole:], None, term, None)
+    totals += lanes.sum(axis=0)
 
 
 def _add_dense_rows(totals: Array, rows: Array, groups: Array | None, accumulator: Accumulator) -> None:

@@ -18,6 +18,7 @@ from tensorprep.engine.executors.entries import (
     to_coo,
 )
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
+from tensorprep.engine.executors.merge import merge
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Streamed, from_array, host_blocks, on_device
@@ -62,16 +63,20 @@ class SelfLoops(GraphOp, ArrayOp):
 
     def run(self, source: Source) -> Source:
         layout = source.spec.layout
+        if self.action == "add" and layout in ("csr", "csc") and source.spec.canonical:
+            return merge(source, to_layout(on_device(self._loops(source)), layout), "last")
         edges = filter_entries(source if layout in ("csr", "csc") else to_coo(source), _off_diagonal_mask)
         if self.action == "add":
-            loops = Streamed(Spec("coo", source.shape, source.spec.dtype), lambda: self._loop_blocks(source))
-            edges = concat_entries([edges, on_device(loops)])
+            edges = concat_entries([edges, on_device(self._loops(source))])
         return restore_layout(edges, layout)
 
-    def _loop_blocks(self, source: Source) -> Iterator[Block]:
-        for start, stop in block_spans(source.shape[0], budget().block_items):
-            nodes = np.arange(start, stop, dtype=index_dtype(*source.shape))
-            yield Coo(np.full(len(nodes), exact_scalar(self.weight, source.spec.dtype)), (nodes, nodes), source.shape)
+    def _loops(self, graph: Source) -> Source:
+        def produce() -> Iterator[Block]:
+            for start, stop in block_spans(graph.shape[0], budget().block_items):
+                nodes = np.arange(start, stop, dtype=index_dtype(*graph.shape))
+                yield Coo(np.full(len(nodes), exact_scalar(self.weight, graph.spec.dtype)), (nodes, nodes), graph.shape)
+
+        return Streamed(Spec("coo", graph.shape, graph.spec.dtype, graph.shape[0], canonical=True), produce)
 
 
 def _off_diagonal_mask(block: Block, rows: Positions) -> Array:
@@ -101,6 +106,9 @@ class Symmetrize(GraphOp, ArrayOp):
         return spec.replace(nnz=None)
 
     def run(self, source: Source) -> Source:
+        if source.spec.layout in ("csr", "csc"):
+            matrix = cache_unless_rereadable(eliminate_zeros(to_canonical(source)))
+            return merge(matrix, to_layout(transpose(matrix, (1, 0)), source.spec.layout), self.combine)
         edges = eliminate_zeros(to_coo(cache_unless_rereadable(to_canonical(source))))
         both_ways = concat_entries([edges, transpose(edges, (1, 0))])
         merger = DuplicateMerger(self.combine, announce=False)

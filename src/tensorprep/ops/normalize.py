@@ -9,7 +9,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from tensorprep.backend.arrays import array_module, to_device_of, to_host
+from tensorprep.backend.arrays import array_module, positions_on_device_of, to_device_of, to_host
+from tensorprep.backend.compressed import divide_rows, scale_entries
 from tensorprep.backend.totals import Accumulator, shift_and_divide
 from tensorprep.engine.axis_names import order_by_name
 from tensorprep.engine.executors.elementwise import broadcast_block_totals, broadcast_totals, map_values
@@ -28,7 +29,7 @@ from tensorprep.model.dtypes import DType, float_dtype, is_complex
 from tensorprep.model.errors import DataError, UsageError, error_context
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec, may_match
-from tensorprep.model.tensors import Array, Block
+from tensorprep.model.tensors import Array, Block, Compressed
 from tensorprep.model.wording import format_count, format_shape
 from tensorprep.ops.base.array_op import AxesOp, note_dtype, note_summed_axis
 from tensorprep.ops.base.graph_op import find_graphs, require_square
@@ -199,7 +200,11 @@ class Normalize(AxesOp):
 
         def scale_block(block: Block, _: Positions) -> Array:
             shifts, divisors = self._find_scaling(BlockLines(block, axis))
-            return self._scale(block, shifts, divisors, partial(broadcast_block_totals, block=block, axis=axis), dtype)
+            spread = partial(broadcast_block_totals, block=block, axis=axis)
+            divisors = self._without_zeros(divisors, block, spread)
+            if isinstance(block, Compressed):
+                return divide_rows(block, divisors, dtype)
+            return _divide(block.data if shifts is None else block.data - spread(shifts), spread(divisors), dtype)
 
         return map_values(source, dtype, scale_block)
 
@@ -233,29 +238,33 @@ class Normalize(AxesOp):
     def _scale_lines(self, source: Source, axis: int, scaling: _Scaling, dtype: DType) -> Source:
         """Apply the scaling that has been found for each line of the whole array."""
         shifts, divisors = scaling
+        has_zeros = bool((divisors == 0).any())
 
         def scale(block: Block, rows: Positions) -> Array:
             if shifts is not None and axis == 0:
                 return shift_and_divide(block.data, shifts, divisors, dtype)
             spread = partial(broadcast_totals, block=block, rows=rows, axis=axis)
-            return self._scale(block, shifts, divisors, spread, dtype)
+            values = block.data if shifts is None else block.data - spread(shifts)
+            return _divide(
+                values, spread(self._without_zeros(divisors, block, spread) if has_zeros else divisors), dtype
+            )
 
         return map_values(source, dtype, scale)
 
-    def _scale(
-        self, block: Block, shifts: Array | None, divisors: Array, spread: Callable[[Array], Array], dtype: DType
-    ) -> Array:
-        """`spread` broadcasts a value for each line against the block's values."""
-        xp, values = array_module(block.data), block.data
-        if shifts is not None:
-            values = values - spread(shifts)
-        if bool((empty := divisors == 0).any()):
-            if bool((spread(empty) & (values != 0)).any()):
-                raise DataError(
-                    f"a row's {self.method} is 0 though its values are not, so it cannot be scaled.", hint="Try l1."
-                )
-            divisors = xp.where(empty, 1, divisors)
-        return xp.divide(values, spread(divisors), out=xp.empty(values.shape, dtype), casting="same_kind")
+    def _without_zeros(self, divisors: Array, block: Block, spread: Callable[[Array], Array]) -> Array:
+        """Return the divisors with 1 for those of empty lines. `spread` broadcasts them against the block's values."""
+        if not bool((zero := divisors == 0).any()):
+            return divisors
+        if bool((spread(zero) & (block.data != 0)).any()):
+            raise DataError(
+                f"a row's {self.method} is 0 though its values are not, so it cannot be scaled.", hint="Try l1."
+            )
+        return array_module(divisors).where(zero, 1, divisors)
+
+
+def _divide(values: Array, divisors: Array, dtype: DType) -> Array:
+    xp = array_module(values)
+    return xp.divide(values, divisors, out=xp.empty(values.shape, dtype), casting="same_kind")
 
 
 def _scale_by_degrees(source: Source, dtype: DType) -> Source:
@@ -267,6 +276,8 @@ def _scale_by_degrees(source: Source, dtype: DType) -> Source:
     factors = xp.where(degrees == 0, 0, 1 / xp.sqrt(xp.where(degrees == 0, 1, degrees)))
 
     def scale(block: Block, rows: Positions) -> Array:
+        if isinstance(block, Compressed) and block.major == 0:
+            return scale_entries(block, factors[positions_on_device_of(rows, factors)], factors, dtype)
         return broadcast_totals(factors, block, rows, 1) * block.data * broadcast_totals(factors, block, rows, 0)
 
     return map_values(source, dtype, scale)

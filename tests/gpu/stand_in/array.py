@@ -169,7 +169,7 @@ class ndarray:
         return kernel(unwrap(self).take, *_index(indices), axis=axis)
 
     def __matmul__(self, other):
-        return kernel(np.matmul, self, other)
+        return kernel(np.matmul, unwrap(self), unwrap(other))
 
     def __neg__(self):
         return ufunc(np.negative)(self)

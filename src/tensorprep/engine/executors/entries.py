@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from tensorprep.backend import blocks, sorting
-from tensorprep.backend.arrays import DeviceCache, array_module, nonzero_mask, nonzero_row_mask
+from tensorprep.backend.arrays import DeviceCache, array_module, nonzero_mask, nonzero_row_mask, on_host
 from tensorprep.backend.buckets import Buckets, SortedEntries
+from tensorprep.backend.compressed import indices_ascend
 from tensorprep.backend.coordinates import isin_sorted, unravel
 from tensorprep.backend.duplicates import merge_duplicates
 from tensorprep.backend.segments import segment_ids
@@ -86,7 +87,8 @@ def sorted_entries(source: Source, order: Sequence[int], whole: int, merger: Dup
         source = to_coo(source)
     spec, shape = source.spec, source.shape
     stored_order = [1, 0] if spec.layout == "csc" else list(range(spec.rank))
-    if list(order) == stored_order and (spec.layout != "coo" or (spec.canonical and whole in (1, spec.rank))):
+    already_sorted = spec.layout != "coo" or (spec.canonical and whole in (1, spec.rank))
+    if list(order) == stored_order and already_sorted:
         stream = coo_blocks(to_canonical(source, merger))
         yield from _whole_rows(stream) if spec.layout == "coo" and whole < spec.rank else stream
         return
@@ -136,13 +138,9 @@ def to_canonical(source: Source, merger: DuplicateMerger | None = None) -> Sourc
 
 def sort_indices(block: Compressed, rows: Positions, merger: DuplicateMerger) -> Compressed:
     """Return the block with the indices of each row in order."""
-    xp, indices = array_module(block.data), block.indices
-    rising = xp.ones(len(indices) + 1, bool)
-    rising[1:-1] = indices[1:] > indices[:-1]
-    rising[block.indptr] = True
-    if bool(rising.all()):
+    if indices_ascend(block):
         return block
-    coords = [segment_ids(block.indptr), indices]
+    coords = [segment_ids(block.indptr), block.indices]
     bits = [sorting.bits_for(len(rows)), sorting.bits_for(block.shape[1 - block.major])]
     if sum(bits) > sorting.KEY_BITS:
         entries = sorting.sort_wide_entries(coords, block.data, distinct=merger.distinct)
@@ -196,7 +194,10 @@ def filter_entries(source: Source, wanted: Callable[[Block, Positions], Array]) 
     """Return the entries of a sparse array that a mask keeps. For row-sparse, the mask is over stored rows."""
 
     def keep(block: Coo | Compressed | RowSparse, rows: Positions) -> Block:
-        places = array_module(block.data).flatnonzero(wanted(block, rows))
+        mask = wanted(block, rows)
+        if on_host(mask) and mask.all():
+            return block
+        places = array_module(block.data).flatnonzero(mask)
         return blocks.take(block, places) if isinstance(block, RowSparse) else blocks.take_entries(block, places)
 
     return Mapped(source, source.spec.replace(nnz=None), keep)

@@ -10,19 +10,19 @@ import numpy as np
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import array_module
 from tensorprep.backend.casting import convert, lossy_mask
-from tensorprep.backend.products import multiply
+from tensorprep.backend.products import empty_for_lookups, multiply
 from tensorprep.backend.totals import Accumulator, fold_block
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.partition import make_selector
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.runtime.context import budget, runtime
-from tensorprep.engine.sources.basic import Mapped, Streamed
+from tensorprep.engine.runtime.context import budget, device_map, runtime
+from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.cache import Cached, cache_unless_rereadable
-from tensorprep.engine.sources.streams import block_spans, with_offsets
+from tensorprep.engine.sources.streams import block_spans, split_block, with_offsets
 from tensorprep.model.dtypes import INT64_MAX, DType, is_exact, is_inexact, is_integer
 from tensorprep.model.errors import DataError
-from tensorprep.model.source import Positions, Source
+from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Dense
 
@@ -57,16 +57,25 @@ def _multiply_rows(left: Source, right: Source, dtype: DType) -> Source:
         factor = _load_factor(right, working)
         largest = _largest_magnitude(factor) if is_integer(dtype) else 0
 
-        def multiply_block(block: Dense | Compressed, _: Positions) -> Dense:
+        def multiply_block(block: Block) -> Dense:
+            assert isinstance(block, Dense | Compressed)
             if largest and _largest_row_sum(block) * largest >= 2.0**63:
                 raise DataError("a sum of products might not fit int64.", hint="Cast a factor to float64 first.")
             product = multiply(block.with_data(_require_finite(block.data).astype(working, copy=False)), factor)
             return Dense(product if working == dtype else _round_to(dtype, product))
 
-        growth = right.shape[1] / (1 if left.spec.sparse else max(left.shape[1], 1))
-        return Mapped(left, spec, multiply_block, growth=growth).blocks()
+        parts = (part for block in left.blocks() for part in _split_for_product(block, right.shape[1]))
+        return device_map(multiply_block, parts)
 
     return Streamed(spec, produce)
+
+
+def _split_for_product(block: Block, width: int) -> Iterator[Block]:
+    """Yield the rows in parts whose product with `width` columns is no larger than a block."""
+    most = budget().block_items
+    if runtime().device.gpu and isinstance(block, Compressed):  # there, each entry takes a row of temporaries
+        return split_block(block, max(1, most // max(width, 1)))
+    return (blocks.cut(block, *span) for span in block_spans(blocks.length(block), max(1, most // max(width, 1))))
 
 
 def _load_factor(source: Source, dtype: DType) -> Array:
@@ -74,7 +83,7 @@ def _load_factor(source: Source, dtype: DType) -> Array:
     budget().require(math.prod(source.shape) * dtype.itemsize, "holding the right factor")
     factor = None
     for start, block in with_offsets(source.blocks()):
-        xp = array_module(_require_finite(block.data))
+        _require_finite(block.data)
         if (
             block.data.dtype == np.uint64
             and is_integer(dtype)
@@ -82,7 +91,8 @@ def _load_factor(source: Source, dtype: DType) -> Array:
             and int(block.data.max()) > INT64_MAX
         ):
             raise DataError("a factor does not fit int64.", hint="Cast it to float64 first.")
-        factor = xp.empty(source.shape, dtype) if factor is None else factor
+        if factor is None:
+            factor = empty_for_lookups(source.shape, dtype, block.data)
         factor[start : start + len(block.data)] = block.data
     return runtime().device.put(np.zeros(source.shape, dtype)) if factor is None else factor
 

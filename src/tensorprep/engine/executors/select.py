@@ -3,21 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import DeviceCache, array_module, on_host, to_device_of, to_host
+from tensorprep.backend.compressed import select_columns
 from tensorprep.backend.coordinates import Locator
 from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, to_canonical
 from tensorprep.engine.executors.reorder import reorder_rows
+from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import Mapped, SelectedRows, Streamed
 from tensorprep.engine.sources.cache import Cached
 from tensorprep.engine.sources.long_rows import select_long_rows, split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows, is_increasing
 from tensorprep.engine.sources.text import Utf8Column
-from tensorprep.model.dtypes import index_dtype
-from tensorprep.model.source import Positions, Source, all_as, first_position
+from tensorprep.model.dtypes import INT32_MAX, index_dtype
+from tensorprep.model.source import Positions, Source, all_as, first_position, positions_to_array
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, RowSparse
 
@@ -90,6 +93,7 @@ class _Selector:
         self._axis, self._count, self._size = axis, len(positions), size
         self._positions = positions if isinstance(positions, range) else DeviceCache(positions)
         self._locators: dict[bool, Locator] = {}
+        self._given = positions
 
     def _positions_for(self, block: Block) -> Positions:
         return self._positions if isinstance(self._positions, range) else self._positions.on_device_of(block.data)
@@ -100,6 +104,15 @@ class _Selector:
             self._locators[here] = Locator(self._positions_for(block), self._size)
         return self._locators[here]
 
+    @cached_property
+    def _table(self) -> DeviceCache | None:
+        """The new number of each position, or -1. None if the axis is long, or a position is selected twice."""
+        if self._size > min(budget().block_items * 4, INT32_MAX):
+            return None
+        table = np.full(self._size, -1, np.int32)
+        table[positions_to_array(self._given)] = np.arange(self._count)
+        return DeviceCache(table) if np.count_nonzero(table >= 0) == self._count else None
+
     def apply(self, block: Block, _: Positions) -> Block:
         axis = self._axis
         shape = (*block.shape[:axis], self._count, *block.shape[axis + 1 :])
@@ -107,6 +120,8 @@ class _Selector:
             return Dense(blocks.take_along(block.data, self._positions_for(block), axis))
         if isinstance(block, RowSparse) and axis:
             return RowSparse(blocks.take_along(block.data, self._positions_for(block), axis), block.indices, shape)
+        if isinstance(block, Compressed) and self._table is not None:
+            return Compressed(*select_columns(block, self._table.on_device_of(block.data)), shape, block.major)
         places, moved = self._locator(block).locate(block.coords[axis] if isinstance(block, Coo) else block.indices)
         moved = moved.astype(index_dtype(*shape))
         if isinstance(block, RowSparse):

@@ -28,6 +28,9 @@ class Spooled(Source):
         self._stored = [block for block in stored if blocks.length(block)]
         self._starts = list(accumulate(map(blocks.length, self._stored), initial=0))
 
+    def count_entries(self) -> int:
+        return sum(len(block.data) for block in self._stored)
+
     def blocks(self) -> Iterator[Block]:
         for stored in self._stored:
             yield from split_block(blocks.cut(stored, 0, blocks.length(stored)), budget().block_items)
@@ -60,6 +63,8 @@ class Cached(Source):
                 spool = Spool()
                 stored = (block.map_arrays(spool.store) for block in self._source.blocks())
                 self._spooled = Spooled(self.spec, spool, stored)
+                if self.spec.layout in ("coo", "csr", "csc"):  # with a count, a writer need not spool its indices
+                    self.spec = self.spec.replace(nnz=self._spooled.count_entries())
             return self._spooled
 
     def blocks(self) -> Iterator[Block]:

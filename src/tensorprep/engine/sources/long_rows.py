@@ -12,14 +12,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import SelectedRows, Streamed, load
 from tensorprep.engine.sources.cache import Cached, cache_unless_random_access
-from tensorprep.engine.sources.stored import read_spans
+from tensorprep.engine.sources.stored import StoredDense, read_spans
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, is_increasing, rows_per_block, split_block
 from tensorprep.model.source import Access, Positions, Source, positions_to_array
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Block, Dense
+from tensorprep.model.tensors import Array, Block, Dense
 
 FEW_ROWS = 8
 """So many rows can be read side by side, even where each must be decoded from the start of the array."""
@@ -46,7 +47,11 @@ class Reshaped(Source):
     def _whole_rows(self, flat: Source, count: int) -> Iterator[Block]:
         row_shape = self.shape[1:]
         width, most = math.prod(row_shape), rows_per_block(row_shape, self.spec.dtype)
-        for values in read_spans(flat, block_spans(count * width, most * width)):
+        if isinstance(flat, StoredDense):
+            stream = flat.read(block_spans(count * width, most * width))
+        else:
+            stream = _cut_at_multiples((block.data for block in flat.blocks()), width)
+        for values in stream:
             yield Dense(values.reshape(-1, *row_shape))
 
 
@@ -108,3 +113,21 @@ def select_long_rows(source: Source, positions: Positions) -> Source:
 
 def _flat_spec(spec: Spec) -> Spec:
     return spec.replace(shape=(spec.cells,))
+
+
+def _cut_at_multiples(stream: Iterator[Array], width: int) -> Iterator[Array]:
+    """Yield the values in whole rows of `width`. Only a row that spans blocks is copied."""
+    open_row: list[Array] = []
+    filled = 0
+    for values in stream:
+        head = min(-filled % width, len(values))
+        end = head + (len(values) - head) // width * width
+        if head:
+            open_row, filled = [*open_row, values[:head]], filled + head
+        if filled == width:
+            yield blocks.concatenate(open_row)
+            open_row, filled = [], 0
+        if end > head:
+            yield values[head:end]
+        if end < len(values):
+            open_row, filled = [values[end:]], len(values) - end

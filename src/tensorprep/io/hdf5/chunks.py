@@ -97,6 +97,17 @@ class ChunkDecoder:
             values[relative_to(chunk, region)] = self._read_chunk(origin_of(chunk))[relative_to(chunk, chunk)]
         return values
 
+    def find_extents(self) -> tuple[Array, Array] | None:
+        """Return where each run of adjacent chunks starts among the values' bytes, and in the file.
+
+        That is for unfiltered chunks of whole rows, all of which have been written. Otherwise, return None.
+        """
+        offsets, sizes, _ = self._table.reshape(-1, 3).T
+        if self._filters or self._chunks[1:] != self._shape[1:] or (sizes != self._chunk_bytes).any():
+            return None
+        firsts = np.flatnonzero(np.diff(offsets, prepend=offsets[0]) != self._chunk_bytes)
+        return firsts * self._chunk_bytes, offsets[firsts]
+
     def _read_chunk(self, origin: Shape) -> Array:
         offset, size, skipped = self._table[self._grid_index(origin)].tolist()
         # HDF5 alone knows what stands for a chunk that was never written.

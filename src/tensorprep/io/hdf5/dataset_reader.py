@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import tee
+from itertools import pairwise, tee
 
 import h5py
 import numpy as np
@@ -36,7 +36,7 @@ _CHUNK_COPIES = 4
 class DatasetReader:
     """Takes the cheapest way to a dataset's values.
 
-    Contiguous numbers are read from the file itself. Chunks are decoded a row of chunks at a time, on all threads.
+    Unfiltered numbers in row order are read in place. Other chunks are decoded a row of chunks at a time, on threads.
     A row of chunks that is too large for that, as when each chunk is a column, goes through a `Spool`.
     """
 
@@ -46,7 +46,9 @@ class DatasetReader:
         self._stored_dtype, self._dtype = dataset.dtype, to_native_order(dataset.dtype.base)
         self._shape: Shape = dataset.shape + dataset.dtype.shape
         self._chunks: Shape | None = None
-        self._offset = self._decoder = None
+        self._decoder = None
+        self._extents: tuple[Array, Array] | None = None
+        """Where each range of the values' bytes starts, and where it lies in the file."""
         is_plain = _is_stored_as_in_memory(node, dataset)
         if _reads_whole_chunks(dataset):
             self._chunks = dataset.chunks + dataset.dtype.shape
@@ -55,13 +57,16 @@ class DatasetReader:
                 what = f"decoding a chunk of {format_shape(dataset.chunks)} values ({format_size(nbytes)})"
                 budget().require(_CHUNK_COPIES * nbytes, what)
             self._decoder = open_chunks(node) if is_plain else None
+            self._extents = self._decoder.find_extents() if self._decoder else None
         elif is_plain and _is_contiguous(dataset):
-            self._offset = dataset.id.get_offset()
+            self._extents = np.zeros(1, np.int64), np.array([dataset.id.get_offset()])
 
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         """Yield the values of each span, flattened. Spans ascend and may overlap."""
         if self._chunks is None:
             return map(self._read_span, wanted)
+        if self._extents is not None:
+            return ordered_map(self._read_span, wanted, serial=True)
         asked, ahead = tee(wanted)
         most = max(TASK_BYTES, budget().total // (8 * (budget().threads + 2))) // self._dtype.itemsize
         chunk_row = regions.chunk_row_shape(self._shape, self._chunks)
@@ -73,11 +78,19 @@ class DatasetReader:
         return cut_spans(blocks, asked, np.zeros(0, self._dtype))
 
     def _read_span(self, span: Span) -> Array:
-        if self._offset is None:
+        if self._extents is None:
             return self._read_by_regions(*span, self._read_region)
+        (starts, offsets), file = self._extents, self._node.file.input
         start, stop = (position * self._dtype.itemsize for position in span)
+        first = int(starts.searchsorted(start, side="right")) - 1
+        cuts = [start, *starts[first + 1 : starts.searchsorted(stop)].tolist(), stop]
         with read_errors(self._name):
-            data = self._node.file.input.array_at(self._offset + start, stop - start)
+            if len(cuts) == 2:
+                data = file.array_at(int(offsets[first] + start - starts[first]), stop - start)
+            else:
+                data = np.empty(stop - start, np.uint8)
+                for number, (begin, end) in enumerate(pairwise(cuts), first):
+                    file.read_into(data[begin - start : end - start], int(offsets[number] + begin - starts[number]))
         return data.view(self._stored_dtype).astype(self._dtype, copy=False)
 
     def _read_by_regions(self, start: int, stop: int, read: Callable[[Region], Array]) -> Array:

@@ -64,10 +64,14 @@ class InputFile:
             return view
         _require_within(offset, count, self.size)
         array = np.empty(count, np.uint8)
+        self.read_into(array, offset)
+        return array
+
+    def read_into(self, array: Bytes, offset: int) -> None:
+        _require_within(offset, len(array), self.size)
         with self._descriptor() as descriptor:
             if not read_exactly(descriptor, array, offset):
                 raise FileError("the file was cut short while it was being read.")
-        return array
 
     def open_stream(self) -> IO[bytes]:
         """Return a seekable file object with a position of its own, for a library to read from."""
@@ -205,6 +209,6 @@ class _Stream(io.RawIOBase):
         count = min(len(buffer), self._file.size - self._position)
         if count <= 0:
             return 0
-        buffer[:count] = self._file.array_at(self._position, count).data
+        self._file.read_into(np.frombuffer(buffer, np.uint8)[:count], self._position)
         self._position += count
         return count
