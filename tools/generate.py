@@ -11,7 +11,7 @@ from tensorprep.api.exports import EXPORTS
 from tensorprep.api.op_function import python_params
 from tensorprep.cli.app import app
 from tensorprep.cli.base import Command, SharedOption
-from tensorprep.ops.base.kinds import FLAG
+from tensorprep.ops.base.kinds import FLAG, NAMED_ARRAY
 from tensorprep.ops.base.op import REQUIRED, Group, Op, Param
 from tensorprep.ops.registry import builtin_names, find_op
 
@@ -75,6 +75,8 @@ def reference() -> str:
 
 def annotation(declared: Param) -> str:
     kind = declared.kind
+    if kind is NAMED_ARRAY:
+        return "Mapping[str, Value] | Sequence[str] | str"
     text = f"Literal[{', '.join(map(repr, kind.choices))}]" if kind.choices else kind.annotation
     if kind.annotation not in ("str", "Value") and kind is not FLAG:
         text += " | str"

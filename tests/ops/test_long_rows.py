@@ -13,6 +13,8 @@ COMMANDS = [
     "cast in.npy --dtype int32",
     "check in.npy --range 0,9 --finite",
     "coalesce in.npy",
+    "compute in.npy 'x = x * x - 1'",
+    "compute in.npy 'x = (x - y) / n[:, None]' --with y=in.npy --with n=2,3",
     "concat in.npy in.npy --label from",
     "concat in.npy in.npy --axis 1",
     "convert in.npy",

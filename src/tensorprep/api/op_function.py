@@ -19,7 +19,7 @@ from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.indexing import IndexItem, index_array
 from tensorprep.model.number_lists import exact_array
 from tensorprep.model.tensors import Dense
-from tensorprep.ops.base.kinds import FILE, INDEX, OPERAND_KINDS, TABLE, Kind, to_list
+from tensorprep.ops.base.kinds import FILE, INDEX, NAME, NAMED_ARRAY, OPERAND_KINDS, TABLE, Kind, to_list
 from tensorprep.ops.base.op import REQUIRED, Op, Param, attribute_name
 from tensorprep.ops.shared.operands import Inline
 from tensorprep.pipeline.builder import StepBuilder
@@ -66,7 +66,8 @@ def _make_signature(op: type[Op]) -> inspect.Signature:
 
 def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping[str, Any]) -> Value:
     params = python_params(op)
-    if "with_" in params and "with_" not in given and isinstance(value, list | tuple) and value:
+    joins_files = "with_" in params and params["with_"][1].kind is not NAMED_ARRAY
+    if joins_files and "with_" not in given and isinstance(value, list | tuple) and value:
         value, given = value[0], {**given, "with_": list(value[1:])}  # as np.concatenate takes them
     for name in options.keys() - Settings._fields:
         raise UsageError(f"{op.name} has no option '{name}'.", hint=suggest(name, [*params, *Settings._fields]))
@@ -110,6 +111,8 @@ def _read_argument(declared: Param, argument: Any) -> Any:
     kind = declared.kind
     if kind is INDEX and not isinstance(argument, str):
         return tuple(map(_read_index_item, argument if isinstance(argument, tuple) else (argument,)))
+    if kind is NAMED_ARRAY and isinstance(argument, Mapping):
+        return tuple(_read_named_array(name, array) for name, array in argument.items())
     if kind in OPERAND_KINDS:
         if not declared.repeated:
             return _read_operand(kind, argument)
@@ -137,6 +140,12 @@ def _read_operand(kind: Kind, argument: Any) -> Any:
     if not isinstance(argument, list | tuple | range | int | float):
         return to_source(argument)
     return Inline(Dense(exact_array([argument] if isinstance(argument, int | float) else argument)))
+
+
+def _read_named_array(name: str, argument: Any) -> Any:
+    if isinstance(argument, str | os.PathLike):
+        return NAMED_ARRAY.parse(f"{name}={os.fspath(argument)}")
+    return NAME.read(name), _read_operand(NAMED_ARRAY, argument)
 
 
 def _read_index_item(item: Any) -> IndexItem:

@@ -195,7 +195,26 @@ class Bundle:
         for name, member in self.opaque.items():
             if _within(key, name):
                 raise FileError(f"'{name}' cannot be read: {member.reason}.")
-        raise UsageError(f"there is no array '{key}'.", hint=f"{suggest(key, self.arrays)} Found: {self.describe()}.")
+        raise UsageError(f"there is no array '{key}'.", hint=self.suggest_key(key))
+
+    def has(self, key: str) -> bool:
+        """Return whether `key` names an array, a record field, or a hidden or unreadable member."""
+        key = key.strip("/")
+        return key in self.opaque or key in self.members or self._lookup(key) is not None
+
+    def suggest_key(self, key: str) -> str:
+        """Return the hint for a key that names nothing: the nearest one, and the columns or arrays that there are."""
+        group = posixpath.dirname(key)
+        records = self.arrays.get(group or UNNAMED)
+        columns = [name for name in self.conventions.details.get("dtypes", ()) if name in self.members]
+        if records and records.spec.dtype.names:
+            columns = [posixpath.join(group, name) for name in records.spec.dtype.names]
+        nearest = suggest(key, [*self.arrays, *columns])
+        if columns:
+            return f"{nearest} The columns are {format_list(columns, 30)}. Found: {self.describe()}.".strip()
+        if siblings := [name for name in self.arrays if group and _within(name, group)]:
+            return f"{nearest} Found in '{group}': {format_list(siblings, 30)}.".strip()
+        return f"{nearest} Found: {self.describe()}.".strip()
 
     def _lookup(self, key: str) -> Source | None:
         if key in self.arrays or not key:

@@ -67,8 +67,15 @@ def error_context(subject: str, *, is_step: bool = False) -> Iterator[None]:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """Return a sentence naming the choice that `word` resembles, with a leading space, or nothing."""
+    """Return a sentence naming the choice that `word` resembles, with a leading space, or nothing.
+
+    A path resembles its last step, so `n` suggests `obs/n`.
+    """
     from difflib import get_close_matches
 
-    close = get_close_matches(word, list(choices), n=1)
+    choices, last_step = list(choices), word.rpartition("/")[2].casefold()
+    by_last_step = {choice.rpartition("/")[2].casefold(): choice for choice in reversed(choices)}
+    close = get_close_matches(word, choices, n=1)
+    if not close or (last_step in by_last_step and not close[0].casefold().endswith(f"/{last_step}")):
+        close = [by_last_step[step] for step in get_close_matches(last_step, list(by_last_step), n=1)]
     return f" Did you mean '{close[0]}'?" if close else ""

@@ -1,4 +1,4 @@
-"""The token stream on which the parsers of indices, conditions and lists of numbers are built."""
+"""The token stream on which the parsers of indices, expressions and lists of numbers are built."""
 
 from __future__ import annotations
 
@@ -20,15 +20,29 @@ class TokenStream:
 
     def __init__(self, text: str, pattern: str, subject: str, hint: str = "") -> None:
         self._text, self._subject, self._hint = text, subject, hint
-        self._remaining = [match[0] for match in re.finditer(pattern, text)][::-1]
+        self._pattern = re.compile(pattern)
+        self._move_to(0)
+
+    def _move_to(self, position: int) -> None:
+        self._position, self._next = position, self._pattern.search(self._text, position)
 
     def peek(self) -> str:
         """Return the next token without consuming it."""
-        return self._remaining[-1] if self._remaining else END
+        return self._next[0] if self._next else END
 
     def take(self) -> str:
         """Consume and return the next token."""
-        return self._remaining.pop() if self._remaining else END
+        token = self.peek()
+        if self._next:
+            self._move_to(self._next.end())
+        return token
+
+    def accept_pattern(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Consume the text that comes next if it matches `pattern`, whatever its tokens, and return the match."""
+        match = pattern.match(self._text, self._position)
+        if match:
+            self._move_to(match.end())
+        return match
 
     def accept(self, *choices: str) -> bool:
         """Consume the next token if it is one of `choices`, and return whether it was."""

@@ -40,7 +40,9 @@ class Reduce(AxisOp):
     group = "Shape and type"
     example = "cells.h5ad sum --axis genes --as obs/total -o out/cells.h5ad"
 
-    method: str = param(choice("sum", "mean", "min", "max", "count"), "What to compute.", main=True, positional=True)
+    method: str = param(
+        choice("sum", "mean", "min", "max", "count"), "What to compute.", main=True, positional=True, alias="function"
+    )
     axis: int | str | None = param(AXIS, "The axis that goes, as in NumPy: 1 or genes leaves a value for each row.")
 
     skips_missing = False

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tensorprep.backend.arrays import array_module, to_host
+from tensorprep.backend.arrays import to_host
 from tensorprep.backend.casting import exact_scalar
 from tensorprep.backend.coordinates import first_true
 from tensorprep.engine.executors.elementwise import cast, map_elements
@@ -21,6 +21,7 @@ from tensorprep.model.tensors import Array
 from tensorprep.ops.base.array_op import ArrayOp, Effect, note_dtype
 from tensorprep.ops.base.kinds import DTYPE, FLAG, NUMBER, choice
 from tensorprep.ops.base.op import param
+from tensorprep.ops.expressions.functions import apply_function
 from tensorprep.ops.shared.operands import to_comparable, value_range
 
 _OPTIONS = {
@@ -74,7 +75,7 @@ class Map(ArrayOp):
     group = "Values"
     example = "images.npz scale --factor 1/255 --key images -o out/images.npz"
 
-    function: str = param(choice(*_OPTIONS), "The function.", main=True, positional=True)
+    function: str = param(choice(*_OPTIONS), "The function.", main=True, positional=True, alias="method")
     factor: float | None = param(NUMBER, "For scale: what to multiply by.", None)
     min: float | None = param(NUMBER, "For clip: the least value.", None)
     max: float | None = param(NUMBER, "For clip: the greatest value.", None)
@@ -121,32 +122,36 @@ class Map(ArrayOp):
         return map_elements(to_canonical(source), result.dtype, lambda values: self._apply(values, result.dtype))
 
     def _apply(self, values: Array, dtype: DType) -> Array:
-        xp = array_module(values)
         if self.function == "log1p":
             return _log1p(values, dtype)
         if self.function == "scale":
-            return values.astype(np.promote_types(dtype, np.float64), copy=False) * float(self.factor or 0)
+            wide = values.astype(np.promote_types(dtype, np.float64), copy=False)
+            return apply_function("multiply", wide, float(self.factor or 0))
         if self.function == "clip":
             return _clip(values, self.min, self.max)
         if self.function == "binarize":
-            above = values > to_comparable(self.threshold or 0, values.dtype)
-            return xp.where(xp.isnan(values), values, above) if self.keeps_missing else above
+            above = apply_function("greater", values, to_comparable(self.threshold or 0, values.dtype))
+            return _replace_nan(values, values, above) if self.keeps_missing else above
         if not is_inexact(dtype):  # replace-nan has nothing to replace
             return values
-        return xp.where(xp.isnan(values), exact_scalar(self.value or 0, dtype), values)
+        return _replace_nan(values, exact_scalar(self.value or 0, dtype), values)
+
+
+def _replace_nan(values: Array, at_nan: Array, elsewhere: Array) -> Array:
+    return apply_function("where", apply_function("isnan", values), at_nan, elsewhere)
 
 
 def _log1p(values: Array, dtype: DType) -> Array:
     if not is_complex(dtype) and (position := first_true(values <= -1)) is not None:
         raise DataError(f"log1p of {to_host(values).flat[position]} is not finite.", hint="Clip the values first.")
-    return array_module(values).log1p(values.astype(dtype, copy=False))
+    return apply_function("log1p", values.astype(dtype, copy=False))
 
 
 def _clip(values: Array, low: float | None, high: float | None) -> Array:
     """Clip the values. A bound beyond the range of their dtype changes nothing."""
-    xp, (least, greatest) = array_module(values), value_range(values.dtype)
+    least, greatest = value_range(values.dtype)
     if low is not None and low > least:
-        values = xp.maximum(values, exact_scalar(low, values.dtype))
+        values = apply_function("maximum", values, exact_scalar(low, values.dtype))
     if high is not None and high < greatest:
-        values = xp.minimum(values, exact_scalar(high, values.dtype))
+        values = apply_function("minimum", values, exact_scalar(high, values.dtype))
     return values

@@ -36,6 +36,8 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
     def find(kind: Kind, value: Any) -> Any:
         if not isinstance(value, Operand):
             return value
+        if value.name is not None:
+            return value.name, find(kind, value._replace(name=None))
         found = _find(kind, value, bundle, reader, folder)
         if not isinstance(found, Origin):
             return found

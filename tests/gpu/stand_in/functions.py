@@ -10,6 +10,13 @@ abs, add, divide = ufunc(np.abs), ufunc(np.add), ufunc(np.divide)
 minimum, maximum = ufunc(np.minimum), ufunc(np.maximum)
 isfinite, isinf, isnan = ufunc(np.isfinite), ufunc(np.isinf), ufunc(np.isnan)
 log1p, sqrt, trunc = ufunc(np.log1p), ufunc(np.sqrt), ufunc(np.trunc)
+subtract, multiply, negative, power = map(ufunc, (np.subtract, np.multiply, np.negative, np.power))
+floor_divide, remainder, sign = map(ufunc, (np.floor_divide, np.remainder, np.sign))
+equal, not_equal, less, less_equal = map(ufunc, (np.equal, np.not_equal, np.less, np.less_equal))
+greater, greater_equal = map(ufunc, (np.greater, np.greater_equal))
+logical_and, logical_or, logical_not = map(ufunc, (np.logical_and, np.logical_or, np.logical_not))
+log, log2, log10, exp, expm1 = map(ufunc, (np.log, np.log2, np.log10, np.exp, np.expm1))
+floor, ceil, rint, sin, cos, tanh = map(ufunc, (np.floor, np.ceil, np.rint, np.sin, np.cos, np.tanh))
 
 
 def asarray(a, *, order=None):

@@ -120,7 +120,7 @@ class ArrayOp(Keyed):
             axes[key] = op.result_labels(labels, spec, results[key].spec)
             same_rows &= op.result_labels(("rows", *labels[1:]), spec, results[key].spec)[:1] == ("rows",)
             if key in attrs:
-                attrs[key] = _update_attributes(effects[key], key, attrs[key], spec, results[key].spec)
+                attrs[key] = update_attributes(effects[key], key, attrs[key], spec, results[key].spec)
         same_values = all(effect <= Effect.CONVERTS for effect in effects.values())
         changed = given.with_results(results, same_rows=same_rows, same_values=same_values).replace(attrs=attrs)
         changed = changed.with_labels(axes, use_places=False)
@@ -129,7 +129,7 @@ class ArrayOp(Keyed):
         return result.replace(computed=bundle.computed | {self.as_ or key for key in keys})
 
 
-def _update_attributes(effect: Effect, key: str, attrs: Attributes, before: Spec, after: Spec) -> Attributes:
+def update_attributes(effect: Effect, key: str, attrs: Attributes, before: Spec, after: Spec) -> Attributes:
     """Return the attributes that are still true."""
     outdated = {Effect.CHANGES: RANGES, Effect.RESCALES: (*RANGES, *UNITS)}.get(effect, ())
     if dropped := [name for name in outdated if name in attrs]:

@@ -39,6 +39,8 @@ class Operand(NamedTuple):
     text: str
     items: tuple[str, ...] | None = None
     """The items of a YAML list, which is never an address."""
+    name: str | None = None
+    """What the op is to call it, if it was given as `NAME=ARRAY`."""
 
 
 def choice(*choices: str) -> Kind:
@@ -140,6 +142,13 @@ def _parse_name(text: str) -> str:
     return name
 
 
+def _parse_named_array(text: str) -> Operand:
+    name, equals, address = (part.strip() for part in text.partition("="))
+    if not equals or not address:
+        raise UsageError(f"'{text}' is not of the form NAME=ARRAY.", hint="An example is mean=stats.npz:mean.")
+    return Operand(address, name=_parse_name(name))
+
+
 STRING = Kind("TEXT", str)
 NAME = Kind("NAME", _parse_name)
 KEY = Kind("KEY", str)
@@ -158,6 +167,8 @@ ARRAY = Kind("ARRAY", Operand, "Value")
 """Reaches the op as a `Source`. An inline list holds numbers or booleans."""
 NAMES = Kind("NAMES", Operand, "Value")
 """As `ARRAY`, but an inline list holds text."""
+NAMED_ARRAY = Kind("NAME=ARRAY", _parse_named_array)
+"""Reaches the op as a name and a `Source`. YAML and Python also take a mapping of names to arrays."""
 FILE = Kind("ADDRESS", Operand, "Value")
 """Reaches the op as a `Bundle`."""
 

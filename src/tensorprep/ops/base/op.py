@@ -41,6 +41,8 @@ class Param(NamedTuple):
     positional: bool = False
     """Whether the command takes it as an argument after its input."""
     repeated: bool = False
+    alias: str | None = None
+    """Another key for it in YAML."""
 
     def parse(self, given: str | Sequence[Any]) -> Any:
         """Parse a text, or a list of texts: a repeated flag, or a YAML sequence, which may nest."""
@@ -49,6 +51,11 @@ class Param(NamedTuple):
         if isinstance(given, str) or (self.kind in OPERAND_KINDS and _is_inline(given)):
             return (self._parse_one(given),)
         return tuple(map(self._parse_one, given))
+
+    def parse_mapping(self, given: Mapping[str, str | Sequence[Any]]) -> Any:
+        """Parse a YAML mapping as a `NAME=VALUE` for each entry."""
+        texts = {name: value if isinstance(value, str) else _format_list(value) for name, value in given.items()}
+        return tuple(self.kind.parse(f"{name}={text}") for name, text in texts.items())
 
     def _parse_one(self, given: str | Sequence[Any]) -> Any:
         if isinstance(given, str):
@@ -74,9 +81,9 @@ class Origin(NamedTuple):
     key: str
 
 
-def param(kind: Kind, help: str, default: Any = REQUIRED, **traits: bool) -> Any:
+def param(kind: Kind, help: str, default: Any = REQUIRED, *, alias: str | None = None, **traits: bool) -> Any:
     """Declare a parameter. The attribute holds its parsed value once the op is made."""
-    return Param(kind, help, default, **traits)
+    return Param(kind, help, default, alias=alias, **traits)
 
 
 class Op(ABC):

@@ -36,14 +36,14 @@ class RowFilter(Op):
     mask: Source | None = param(ARRAY, "True or 1 at each position to keep.", None)
     names: Source | None = param(NAMES, "Names, in the order wanted.", None)
     among: Source | None = param(NAMES, "The name of each position, where the format has none.", None)
-    where: Condition | None = param(CONDITION, "Comparisons joined by and/or, such as 'labels == 3'.", None)
+    where: Condition | None = param(CONDITION, "An expression, such as 'labels == 3 and a / b < 0.1'.", None)
 
     def validate(self) -> None:
         if self.exactly_one("index", "mask", "names", "where") != "names" and self.among:
             raise UsageError("--among goes with --names.")
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
-        tested = [each.key for each in self.where.comparisons] if self.where else []
+        tested = self.where.find_keys(bundle) if self.where else []
         return [*super().extra_reads(bundle), *tested]
 
     def reorders(self) -> bool:
@@ -53,7 +53,7 @@ class RowFilter(Op):
         """Return the labels of the bundle's axes that the condition or the mask runs over."""
         labels = {self.operand_label(self.mask)}
         if self.where:
-            labels.update(bundle.label(comparison.key) for comparison in self.where.comparisons)
+            labels.update(map(bundle.label, self.where.find_keys(bundle)))
         return {label for label in bundle.axis_lengths() if label in labels}
 
     def count_rows(self, rows: Alignment) -> int | None:

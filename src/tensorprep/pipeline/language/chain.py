@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -12,7 +12,7 @@ from tensorprep.backend.devices import parse_device
 from tensorprep.io.registry import COMPRESSION_LEVELS, WriteOptions, output_format
 from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.ops import registry
-from tensorprep.ops.base.kinds import NAME, STRING, Kind, choice
+from tensorprep.ops.base.kinds import NAME, NAMED_ARRAY, STRING, Kind, choice
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline.language.nodes import Node
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
@@ -91,7 +91,7 @@ def _find_op(name: str) -> type[Op]:
 def _parse_params(op: type[Op], given: Node, subject: str) -> dict[str, Any]:
     declared = op.params()
     if isinstance(given.value, dict):
-        options = given.entries(subject, declared, "option")
+        options = _resolve_aliases(op, given, subject)
     elif given.value in _NO_OPTIONS:
         options = {}
     else:
@@ -102,12 +102,28 @@ def _parse_params(op: type[Op], given: Node, subject: str) -> dict[str, Any]:
             )
     values = {}
     for name, node in options.items():
-        texts = node.texts(f"{subject}: {name}")
+        parse: Callable[[Any], Any] = declared[name].parse
+        if declared[name].kind is NAMED_ARRAY and isinstance(node.value, dict):
+            parse = declared[name].parse_mapping
+            texts: Any = {key: item.texts(f"{subject}: {name}") for key, item in node.value.items()}
+        else:
+            texts = node.texts(f"{subject}: {name}")
         with node.error_context(subject), error_context(name):
-            values[name] = declared[name].parse(texts)
+            values[name] = parse(texts)
     with given.error_context(subject):
         op.require(values)
     return values
+
+
+def _resolve_aliases(op: type[Op], given: Node, subject: str) -> dict[str, Node]:
+    """Return a step's options, each under its parameter's own name."""
+    declared, options = op.params(), given.entries(subject)
+    for name, param in declared.items():
+        if param.alias in options:
+            if name in options:
+                given.fail(subject, f"'{param.alias}' is another name for '{name}'. Give only one of them.")
+            options = {name if key == param.alias else key: node for key, node in options.items()}
+    return Node(options, given.place).entries(subject, declared, "option")
 
 
 def _parse_loads(given: Node, subject: str) -> Iterator[Load]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorprep.io.registry import writable_formats
-from tensorprep.ops.base.kinds import FLAG, OPERAND_KINDS, Kind
+from tensorprep.ops.base.kinds import FLAG, NAMED_ARRAY, OPERAND_KINDS, Kind
 from tensorprep.ops.base.op import REQUIRED, Op, Param
 from tensorprep.ops.registry import find_op, op_names
 from tensorprep.pipeline.language.chain import OUTPUT_KEYS
@@ -67,10 +67,16 @@ def _step_schema(ops: list[type[Op]]) -> Schema:
 
 def _op_schema(op: type[Op]) -> Schema:
     params, required = op.params(), _required_names(op)
+    spellings = [{name: name for name in params}]
+    spellings += [{**spellings[0], name: param.alias} for name, param in params.items() if param.alias]
     forms = [
-        _closed_object({name: _param_schema(param) for name, param in params.items()}, required=required),
-        _VARIABLE,
+        _closed_object(
+            {keys[name]: _param_schema(param) for name, param in params.items()},
+            required=[keys[name] for name in required],
+        )
+        for keys in spellings
     ]
+    forms.append(_VARIABLE)
     forms += [_param_schema(param) for name, param in params.items() if param.main and set(required) <= {name}]
     return {"description": op.help(), "anyOf": forms if required else [*forms, {"type": "null"}]}
 
@@ -84,6 +90,8 @@ def _value_schema(kind: Kind) -> Schema:
     """Return a value's schema. Text is always allowed: an editor may read `1e4` or `10:20` otherwise than the op."""
     if kind.choices:
         return {"anyOf": [{"enum": list(kind.choices)}, _VARIABLE]}
+    if kind is NAMED_ARRAY:
+        return {"type": ["string", "object"]}
     if kind is FLAG:
         return {"anyOf": [{"type": "boolean"}, {"enum": [0, 1, "true", "false", "yes", "no", "on", "off"]}, _VARIABLE]}
     takes_list = kind in OPERAND_KINDS or kind.annotation.startswith(("Sequence", "Index"))
