@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import anndata
 import h5py
 import numpy as np
 import pytest
@@ -8,8 +9,6 @@ import scipy.sparse as sp
 
 import tensorprep
 from tensorprep.ops.expressions.functions import CASTS, FUNCTIONS
-
-anndata = pytest.importorskip("anndata")
 
 COUNTS = np.array([[1, 0, 3], [0, 0, 0], [4, 5, 0]], np.float32)
 
