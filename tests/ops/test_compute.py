@@ -49,10 +49,9 @@ def test_a_labelled_vector_goes_along_its_axis_and_empty_rows_stay_empty(cli, la
 
 def test_columns_are_copied_and_tested(cli):
     write_cells()
-    cli(
-        """compute in.h5ad 'obs/copy = obs/kind' "var/mito = var/_index like 'MT-*'" 'obs/b = obs/kind == B' -o o.h5ad"""
-    )
-    result = anndata.read_h5ad("o.h5ad")
+    mito = "var/mito = var/_index like 'MT-*'"
+    cli(f"""compute in.h5ad 'obs/copy = obs/kind' "{mito}" 'obs/b = obs/kind == B' -o out.h5ad""")
+    result = anndata.read_h5ad("out.h5ad")
     assert result.obs["copy"].equals(result.obs["kind"])
     assert result.var["mito"].tolist() == result.obs["b"].tolist() == [True, False, True]
 
@@ -162,10 +161,10 @@ def test_a_pipeline_reruns_when_an_operand_changes(cli, given):
 
 def test_map_and_reduce_take_each_others_key(cli):
     np.save("in.npy", np.ones((2, 3)))
-    steps = [{"map": {"method": "scale", "factor": 2}}, {"reduce": {"function": "sum", "axis": 1}}]
+    steps = [{"map": {"method": "scale", "factor": 2}}, {"reduce": {"function": "max", "axis": 1}}]
     Path("p.yaml").write_text(json.dumps({"input": "in.npy", "steps": steps, "output": "out.npy"}))
     cli("run p.yaml")
-    assert np.load("out.npy").tolist() == [6, 6]
+    assert np.load("out.npy").tolist() == [2, 2]
     steps[0]["map"]["function"] = "log1p"
     Path("p.yaml").write_text(json.dumps({"input": "in.npy", "steps": steps, "output": "out.npy"}))
     assert "only one" in cli.refuses("run p.yaml")

@@ -68,7 +68,7 @@ def test_a_condition_picks_its_rows(cli, condition, rows):
     ("condition", "message"),
     [
         ("n", "true or false"),
-        ("1 == 1", "for each position"),
+        ("true", "for each position"),
         ("n > gens", "Did you mean 'genes'"),
         ("n > 1/0", "not finite"),
         ("n == 2024-01-31", "not a number"),
