@@ -80,6 +80,16 @@ def coalesce(
 ) -> Value:
     """Sort a sparse array's entries and merge duplicates."""
 
+def compute(
+    x: Value,
+    /,
+    assignments: str | Sequence[str],
+    *,
+    with_: Mapping[str, Value] | Sequence[str] | str = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Compute arrays from others, with NumPy's arithmetic and broadcasting."""
+
 def concat(
     x: Value,
     /,

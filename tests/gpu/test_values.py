@@ -166,3 +166,12 @@ def test_float_sums_repeat_and_are_within_the_stated_tolerance(cli, gpu, layout,
     cli(f"reduce in.npz sum --axis {axis} -o cpu.npz")
     bound = values.shape[axis] * 2.0**-52 * np.abs(values).sum(axis)
     assert (np.abs(load("first.npz").dense - load("cpu.npz").dense) <= bound).all()
+
+
+def test_an_expression_mixes_text_dates_scalars_and_guards(cli, gpu):
+    days = np.array(["2024-01-01", "2024-03-01", "2024-03-02"], "M8[D]")
+    np.savez("in.npz", x=np.uint8([0, 3, 200]), kind=np.array(["B", "T", "B"]), day=days, half=np.array(0.5))
+    steps = "'a = where(kind == B and x > 128, x - 128, 0)' 'b = (day > 2024-02-01) * a * half' 'c = int16(x) - 9'"
+    cli(f"compute in.npz {steps} -o out.npz --device {gpu}")
+    assert [np.load("out.npz")[key].tolist() for key in "abc"] == [[0, 0, 72], [0, 0, 36], [-9, -6, 191]]
+    assert "0 - 9 does not fit uint8" in cli.refuses(f"compute in.npz 'x = x - 9' -o out.npz --device {gpu}")

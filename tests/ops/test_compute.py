@@ -114,6 +114,11 @@ def test_integers_never_wrap(values, text, message):
         tensorprep.compute(values, f"x = {text}")
 
 
+def test_where_changes_only_the_values_other_than_zero():
+    result = tensorprep.compute(sp.csc_array(COUNTS), "x = where(x != 0, x - m, 0) / m", with_={"m": [1, 2, 4]})
+    np.testing.assert_array_equal(result.toarray(), np.where(COUNTS, COUNTS - [1, 2, 4], 0) / [1, 2, 4])
+
+
 def test_a_branch_that_is_not_taken_is_not_refused():
     x = np.uint8([0, 3, 200])
     assert tensorprep.compute(x, "x = where(x > 128, x - 128, 0)").tolist() == [0, 0, 72]

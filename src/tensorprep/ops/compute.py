@@ -117,7 +117,7 @@ def _make_source(term: Term, target: str, planning: bool) -> Source:
         raise UsageError(
             "text and dates can only be copied or compared.", hint="Put a key in backticks, not in quotes."
         )
-    return Planned(plan_term(term)) if planning else evaluate_term(term, target)
+    return Planned(plan_term(term)) if planning else evaluate_term(term, f"'{target}'")
 
 
 def _require_assignable(bundle: Bundle, target: str) -> None:

@@ -100,7 +100,7 @@ class Binder:
 
     def _bind_word_test(self, node: WordTest) -> Term:
         key = node.key if self._has(node.key) else unquote(node.key, "`")
-        if not self._has(key) and node.arithmetic and not _starts_with_text(node.arithmetic):
+        if not self._has(key) and node.arithmetic and not _has_only_literals(node.arithmetic):
             return self.bind(node.arithmetic)
         term, word = self._find(key), node.words[0]
         if node.sign in COMPARISONS and word.startswith("`") and self._has(unquote(word, "`")):
@@ -220,8 +220,8 @@ def _require_numbers(term: Term, function: str) -> None:
         )
 
 
-def _starts_with_text(node: Node) -> bool:
-    """Return whether a comparison has quoted text on its left and no name on its right, so that the text is a key."""
+def _has_only_literals(node: Node) -> bool:
+    """Return whether a comparison such as `'my key' > 3` would name no array, so that its left side must be a key."""
     if isinstance(node, Test):
         return isinstance(node.operand, Literal)
     return isinstance(node, Operation) and all(isinstance(argument, Literal) for argument in node.arguments)

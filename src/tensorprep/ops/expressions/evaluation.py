@@ -53,28 +53,39 @@ def plan_term(term: Term) -> Spec:
 
 
 def evaluate_term(term: Term, name: str, *, use_device: bool = True) -> Source:
-    """Return a term's values as a lazy array. Notes call it `name`."""
+    """Return a term's values as a lazy array. Notes and errors call it `name`."""
     spec = plan_term(term)
     if spec.sparse:
         _require_zeros_stay(term)
     counter = _NonFiniteCounter(name)
-    result = _map_term(term, spec, counter, use_device=use_device)
+
+    def compute(values: _Values) -> Array:
+        with error_context(name):
+            result = evaluate_block(term, values)
+        if is_inexact(spec.dtype):
+            counter.add(result, values.values())
+        return result
+
+    result = _map_inputs(term, spec, compute, after=counter.report, use_device=use_device)
     return eliminate_zeros(result) if spec.sparse and is_bool(spec.dtype) else result
 
 
-def _map_term(term: Term, spec: Spec, counter: _NonFiniteCounter | None, *, use_device: bool) -> Source:
+def _map_inputs(
+    term: Term,
+    spec: Spec,
+    compute: Callable[[_Values], Array],
+    *,
+    after: Callable[[], None] | None = None,
+    use_device: bool = False,
+) -> Source:
+    """Return the array of `spec` that `compute` gives from each block of the term's distinct inputs."""
     inputs = list(dict.fromkeys((each.source, each.shape) for each in list_inputs(term)))
-
-    def compute(arrays: Sequence[Array]) -> Array:
-        result = evaluate_block(term, dict(zip(inputs, arrays, strict=True)))
-        if counter and is_inexact(spec.dtype):
-            counter.add(result, arrays)
-        return result
-
-    device = runtime().device
-    uploads = use_device and device.gpu and all(device.supports_dtype(source.spec.dtype) for source, _ in inputs)
     operands = [Broadcast(source.resolve(), spec.replace(shape=shape).sizes) for source, shape in inputs]
-    return map_broadcast(operands, spec, compute, after=counter.report if counter else None, upload=uploads)
+    device = runtime().device
+    upload = use_device and device.gpu and all(device.supports_dtype(source.spec.dtype) for source, _ in inputs)
+    return map_broadcast(
+        operands, spec, lambda arrays: compute(dict(zip(inputs, arrays, strict=True))), after=after, upload=upload
+    )
 
 
 def evaluate_block(term: Term, values: _Values) -> Array:
@@ -156,7 +167,7 @@ class _NonFiniteCounter:
         self._name, self._count = name, 0
         self._lock = threading.Lock()
 
-    def add(self, result: Array, inputs: Sequence[Array]) -> None:
+    def add(self, result: Array, inputs: Iterable[Array]) -> None:
         finite = apply_function("isfinite", result)
         if bool(finite.all()):
             return
@@ -170,7 +181,7 @@ class _NonFiniteCounter:
     def report(self) -> None:
         count, self._count = self._count, 0
         if count:
-            note(f"{format_count(count, 'value')} of '{self._name}' became NaN or infinite, from finite values.")
+            note(f"{format_count(count, 'value')} of {self._name} became NaN or infinite, from finite values.")
 
 
 def _require_zeros_stay(term: Term) -> None:
@@ -193,6 +204,8 @@ def _substitute_zeros(term: Term) -> Term:
     if not isinstance(term, Call) or not any(each.source.spec.sparse for each in list_inputs(term)):
         return term
     call = replace(term, arguments=tuple(map(_substitute_zeros, term.arguments)))
+    if call.function == "where" and not any(list_inputs(call.arguments[0])):
+        return call.arguments[1 if evaluate_block(call.arguments[0], {}) else 2]
     if call.function not in ("multiply", "divide"):
         return call
     try:
@@ -207,7 +220,7 @@ def _find_nonzero(term: Term) -> object:
     if not inputs:
         return np.asarray(evaluate_block(term, {})).item() or None
     shape = tuple(0 if 0 in sizes else max(sizes) for sizes in zip(*(each.shape for each in inputs), strict=True))
-    values = _map_term(term, Spec("dense", shape, term.dtype), None, use_device=False)
+    values = _map_inputs(term, Spec("dense", shape, term.dtype), partial(evaluate_block, term))
     for block in host_blocks(flatten(values)):
         if block.data.any():
             return block.data[block.data != 0][0]

@@ -45,8 +45,8 @@ class Condition(NamedTuple):
             )
 
     def find_positions(self, bundle: Bundle) -> Array:
-        with error_context("--where"):
-            return np.flatnonzero(load_values(evaluate_term(self._bind(bundle), "--where", use_device=False), "a mask"))
+        mask = evaluate_term(self._bind(bundle), "--where", use_device=False)
+        return np.flatnonzero(load_values(mask, "the mask of --where"))
 
     def _bind(self, bundle: Bundle) -> Term:
         with error_context("--where"):
