@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import operator
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
@@ -19,7 +19,7 @@ from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.model.dtypes import is_bool, is_inexact, is_integer, is_str_or_bytes
-from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.errors import DataError, UsageError, error_context
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Spec, may_match
 from tensorprep.model.tensors import Array
