@@ -54,7 +54,11 @@ class Reduce(AxesOp):
     example = "cells.h5ad sum --axis genes --as obs/total -o out/cells.h5ad"
 
     method: str = param(
-        choice("sum", "mean", "min", "max", "count", "std", "var"), "What to compute.", main=True, positional=True
+        choice("sum", "mean", "min", "max", "count", "std", "var"),
+        "What to compute.",
+        main=True,
+        positional=True,
+        alias="function",
     )
     axis: tuple[int | str, ...] | None = param(
         AXES, "The axes that go, as in NumPy: 1 or genes leaves a value for each row. Needed unless --groups.", None
@@ -78,7 +82,7 @@ class Reduce(AxesOp):
             raise UsageError("--ddof goes with std and var.")
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
-        return [*super().extra_reads(bundle), *(each.key for each in (self.where.comparisons if self.where else ()))]
+        return [*super().extra_reads(bundle), *(self.where.keys if self.where else ())]
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         return Effect.RESCALES if self.method in ("count", "var") else Effect.CHANGES
@@ -100,7 +104,7 @@ class Reduce(AxesOp):
 
     def _with_axes(self, bundle: Bundle, key: str) -> Reduce:
         """Return the op with its axes as numbers, and with the one among them that is tested or grouped."""
-        tested = {bundle.label(each.key) for each in self.where.comparisons} if self.where else set()
+        tested = set(map(bundle.label, self.where.find_keys(bundle))) if self.where else set()
         labels = sorted(filter(None, (tested | {self.operand_label(self.groups)}) & set(bundle.axes.get(key, ()))))
         op = AxesOp.for_array(self if self.axis else self.replace(axis=tuple(labels[:1])), bundle, key)
         axes = op.along(bundle.arrays[key].spec)

@@ -37,6 +37,8 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
     def find(kind: Kind, value: Any) -> Any:
         if not isinstance(value, Operand):
             return value
+        if value.name is not None:
+            return value.name, find(kind, value._replace(name=None))
         if kind is REFERENCE:
             return _find_reference(value, bundle, parts, reader, folder)
         found = _find(kind, value, bundle, reader, folder)
