@@ -110,6 +110,18 @@ def test_several_files_are_all_checked(cli):
     assert [line.partition(":")[0] for line in output.err.splitlines()] == ["cut.npz", "empty.npz"]
 
 
+def test_a_folder_that_is_too_damaged_to_open_is_a_finding(cli):
+    save("a.npz", x=MATRIX)
+    cli("convert a.npz -o table/part-0.parquet")
+    assert cli("check table").out == "table: ok\n"
+    Path("table/part-1.parquet").write_bytes(Path("table/part-0.parquet").read_bytes()[:-20])
+    output = cli("check table a.npz", code=1)
+    assert "part-1.parquet" in output.err
+    assert output.out == "a.npz: ok\n"
+    Path("other").mkdir()
+    assert "directory" in cli.refuses("check other")
+
+
 @pytest.mark.parametrize(
     "line",
     [

@@ -13,7 +13,7 @@ from distributed import Client
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.pipeline.language.jobs import read_jobs
 from tensorprep.pipeline.tasks import execution, workers
-from tensorprep.pipeline.tasks.record import read_stamp
+from tensorprep.pipeline.tasks.record import read_content_stamp
 
 PIPELINE = """
 jobs:
@@ -117,7 +117,7 @@ def test_a_worker_killed_while_writing_changes_nothing(project, client, schedule
 def test_a_repeated_request_does_not_work_on_its_own_result(project):
     project.write('input: raw/a.npy\nsteps: [slice: "1:"]\noutput: raw/a.npy')
     request = execution.Request(
-        read_jobs("p.yaml", {})[0].pipeline({}), Settings(), {}, {"raw/a.npy": read_stamp("raw/a.npy")}
+        read_jobs("p.yaml", {})[0].pipeline({}), Settings(), {}, {"raw/a.npy": read_content_stamp("raw/a.npy")}
     )
     assert execution.execute(request).error is None
     assert "changed after this task was handed out" in str(execution.execute(request).error)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -35,17 +35,22 @@ class Output(NamedTuple):
     """One of `COMPRESSION_LEVELS`."""
     same_format: bool
     """Whether the bundle's conventions are this format's."""
+    lone_keys: Collection[str] = ()
+    """The keys at which `-o FILE:KEY` puts one array. Each is stored as it would be in a file of its own."""
 
 
 class Format(NamedTuple):
     """A kind of file, and the functions that read and write it.
 
     An input's format is told from its content: the first in `FORMATS` that recognises it reads it. An output's is told
-    from its name. A reader returns a bundle of lazy arrays after reading only metadata, and a writer pulls the blocks
-    of a bundle into a temporary file. The functions are `lazy`, so a run imports only the formats that it meets.
+    from its name. A reader returns a bundle of lazy arrays. For a binary format it reads only metadata, but text is
+    parsed when it is opened, since only that tells its shapes and dtypes. A writer pulls the blocks of a bundle into a
+    temporary file. The functions are `lazy`, so a run imports only the formats that it meets.
     """
 
     name: str
+    holds_many_arrays: bool
+    """Whether a file holds any number of named arrays. If not, `write` is given exactly one, and no `-o FILE:KEY`."""
     extensions: tuple[str, ...] = ()
     """Outputs with these endings get this format."""
     recognises: Callable[[InputFile], bool] | None = None
@@ -55,8 +60,6 @@ class Format(NamedTuple):
     write: Callable[[Bundle, Output], None] | None = None
     check: Callable[[Bundle], None] | None = None
     """Refuses, from specs alone, a bundle that the format cannot hold."""
-    named: bool = True
-    """Whether a file holds several named arrays, so that `-o FILE:KEY` makes sense."""
     read_key: Callable[[InputFile, str], Bundle | None] | None = None
     """Reads only what one key needs of a file with very many members, or returns None if all must be read."""
     recognises_folder: Callable[[InputFolder], bool] | None = None
@@ -84,46 +87,59 @@ def is_parquet(file: InputFile) -> bool:
 _FORMATS = (
     Format(
         "npz",
-        (".npz",),
-        _starts_with(b"PK\3\4", b"PK\5\6"),
+        holds_many_arrays=True,
+        extensions=(".npz",),
+        recognises=_starts_with(b"PK\3\4", b"PK\5\6"),
         read=lazy("io.npz.reader:read_npz"),
         read_key=lazy("io.npz.reader:read_npz_key"),
         write=lazy("io.npz.writer:write_npz"),
     ),
     Format(
         "npy",
-        (".npy",),
-        _starts_with(b"\x93NUMPY"),
+        holds_many_arrays=False,
+        extensions=(".npy",),
+        recognises=_starts_with(b"\x93NUMPY"),
         read=lazy("io.npz.npy:read_npy"),
         write=lazy("io.npz.npy:write_npy"),
         check=lazy("io.npz.npy:check_npy"),
-        named=False,
     ),
     Format(
         "h5",
-        (".h5", ".hdf5", ".hdf", ".mat", ".loom", ".biom", ".nc", ".nc4"),  # the writer tells the dialects apart
-        _is_hdf5,
+        holds_many_arrays=True,
+        extensions=(
+            ".h5",
+            ".hdf5",
+            ".hdf",
+            ".mat",
+            ".loom",
+            ".biom",
+            ".nc",
+            ".nc4",
+        ),  # the writer tells the dialects apart
+        recognises=_is_hdf5,
         read=lazy("io.hdf5.reader:read_hdf5"),
         read_key=lazy("io.hdf5.reader:read_hdf5_key"),
         write=lazy("io.hdf5.writer:write_hdf5"),
     ),
     Format(
         "h5ad",
-        (".h5ad",),
+        holds_many_arrays=True,
+        extensions=(".h5ad",),
         write=lazy("io.hdf5.writer:write_h5ad"),
         check=lazy("io.anndata.placement:check_anndata"),
     ),
     Format(
         "binsparse",
-        (".bsp.h5",),
+        holds_many_arrays=False,
+        extensions=(".bsp.h5",),
         write=lazy("io.hdf5.writer:write_binsparse"),
         check=lazy("io.hdf5.dialects.binsparse:check_binsparse"),
-        named=False,
     ),
     Format(
         "parquet",
-        (".parquet",),
-        is_parquet,
+        holds_many_arrays=True,
+        extensions=(".parquet",),
+        recognises=is_parquet,
         read=lazy("io.table.parquet_reader:read_parquet"),
         read_table=lazy("io.table.parquet_reader:read_parquet"),
         recognises_folder=lazy("io.table.parquet_parts:is_parquet_folder"),
@@ -133,42 +149,48 @@ _FORMATS = (
     ),
     Format(
         "csv",
-        (".csv", ".csv.gz", ".csv.bz2"),
+        holds_many_arrays=True,
+        extensions=(".csv", ".csv.gz", ".csv.bz2"),
         write=lazy("io.table.text_writer:write_csv"),
         check=lazy("io.table.writer:check_table"),
     ),
     Format(
         "tsv",
-        (".tsv", ".tsv.gz", ".tsv.bz2"),
+        holds_many_arrays=True,
+        extensions=(".tsv", ".tsv.gz", ".tsv.bz2"),
         write=lazy("io.table.text_writer:write_tsv"),
         check=lazy("io.table.writer:check_table"),
     ),
-    Format("unsupported", (), lazy("io.unsupported:is_unsupported"), read=lazy("io.unsupported:refuse_unsupported")),
+    Format(
+        "unsupported",
+        holds_many_arrays=False,
+        recognises=lazy("io.unsupported:is_unsupported"),
+        read=lazy("io.unsupported:refuse_unsupported"),
+    ),
     Format(
         "mtx",
-        (".mtx", ".mtx.gz", ".mtx.bz2"),
-        lazy("io.text.mtx:is_mtx"),
+        holds_many_arrays=False,
+        extensions=(".mtx", ".mtx.gz", ".mtx.bz2"),
+        recognises=lazy("io.text.mtx:is_mtx"),
         read=lazy("io.text.mtx:read_mtx"),
         write=lazy("io.text.mtx:write_mtx"),
         check=lazy("io.text.mtx:check_mtx"),
-        named=False,
     ),
     Format(
         "tns",
-        (".tns", ".tns.gz", ".tns.bz2"),
-        lazy("io.text.tns:is_tns"),
+        holds_many_arrays=False,
+        extensions=(".tns", ".tns.gz", ".tns.bz2"),
+        recognises=lazy("io.text.tns:is_tns"),
         read=lazy("io.text.tns:read_tns"),
         write=lazy("io.text.tns:write_tns"),
         check=lazy("io.text.tns:check_tns"),
-        named=False,
     ),
     Format(
         "text",
-        (),
-        lazy("io.table.text_reader:is_text_table"),
+        holds_many_arrays=False,
+        recognises=lazy("io.table.text_reader:is_text_table"),
         read=lazy("io.table.text_reader:read_matrix"),
         read_table=lazy("io.table.text_reader:read_columns"),
-        named=False,
     ),
 )
 FORMATS = {format.name: format for format in _FORMATS}
@@ -208,11 +230,15 @@ def read_table(file: InputFile | InputFolder, options: TableOptions) -> Bundle:
     raise FileError(f"this is a {format.name} file, not a table.", hint="Every command reads it as it is.")
 
 
+def folder_format(folder: InputFolder) -> Format | None:
+    """Return the format that recognises a folder, if any does."""
+    return next((format for format in _FORMATS if format.recognises_folder and format.recognises_folder(folder)), None)
+
+
 def _input_format(file: InputFile | InputFolder) -> Format:
     if isinstance(file, InputFolder):
-        for format in _FORMATS:
-            if format.recognises_folder and format.recognises_folder(file):
-                return format
+        if format := folder_format(file):
+            return format
         raise FileError("this is a directory, and not of a kind that can be read.", hint="Name a file in it.")
     if not file.size:
         raise FileError("the file is empty.")

@@ -40,9 +40,9 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             raise UsageError("standard output is a terminal, or closed.", hint="Redirect it, or name a file.")
         if address.path.endswith("/") and not format.writes_folder:
             raise UsageError("this names a folder.", hint="Name a file in it.")
-        if address.key is not None and not format.named:
+        if address.key is not None and not format.holds_many_arrays:
             raise UsageError(f"a {format.name} file holds one array and no keys.", hint=f"Leave out ':{address.key}'.")
-        if not format.named and len(bundle.arrays) != 1:
+        if not format.holds_many_arrays and len(bundle.arrays) != 1:
             raise UsageError(
                 f"a {format.name} file holds one array, not {bundle.describe()}.", hint="Read just one, as FILE:KEY."
             )
@@ -71,8 +71,9 @@ def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) 
                 bundle = _update_file(address.path, items)
             elif path in rewritten:
                 tracking.require_unchanged(address.path)
+            lone_keys = {target.key for target, new in items if target.key and len(new.arrays) == 1}
             with _write_errors(address.path):
-                _write(bundle, address, options, atomic, sync=path in rewritten or runtime().settings.sync)
+                _write(bundle, address, options, atomic, lone_keys, sync=path in rewritten or runtime().settings.sync)
     for path in rewritten:
         tracking.record_written(path)
 
@@ -163,7 +164,15 @@ def _read_existing(path: str) -> Bundle | None:
     return known[path][1]
 
 
-def _write(bundle: Bundle, address: Address, options: WriteOptions, atomic: AtomicWrite, *, sync: bool) -> None:
+def _write(
+    bundle: Bundle,
+    address: Address,
+    options: WriteOptions,
+    atomic: AtomicWrite,
+    lone_keys: Collection[str],
+    *,
+    sync: bool,
+) -> None:
     format, name = _format_for(address, options), address.path
     assert format.write
     with error_context(name):
@@ -175,7 +184,7 @@ def _write(bundle: Bundle, address: Address, options: WriteOptions, atomic: Atom
     compress = options.compress or ("fast" if same_format and bundle.conventions.compressed else "none")
     _require_space(bundle, path, name, compress)
     with require_nothing_lost(name):
-        format.write(bundle, Output(path, name, options, compress, same_format))
+        format.write(bundle, Output(path, name, options, compress, same_format, lone_keys))
 
 
 def _require_space(bundle: Bundle, path: str, name: str, compress: str) -> None:

@@ -95,6 +95,7 @@ class Bundle:
     entry_axes: Mapping[str, str] = field(default_factory=dict)
     """For a COO array, the label of the axis that runs over its entries, as edge attributes do."""
     places: Places = field(default_factory=dict)
+    """The labels that the format gives to any array stored at or under a path: `{"obs": ("cells",)}`."""
     main: str | None = None
     """The array that an op means when no key is given."""
     axis_required: bool = False

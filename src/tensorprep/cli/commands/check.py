@@ -11,6 +11,8 @@ from tensorprep.cli.base import Text
 from tensorprep.cli.op_command import op_command
 from tensorprep.cli.options import one_line
 from tensorprep.io.address import is_file, parse_address
+from tensorprep.io.registry import folder_format
+from tensorprep.io.storage.input_file import InputFolder
 from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
 from tensorprep.ops.check import Check
 
@@ -30,12 +32,12 @@ def _check_each(inputs: tuple[str, ...], **values: Any) -> None:
 
 
 def _passes(address: str, values: dict[str, Any]) -> bool:
-    """Check one input, and return whether it passed. A file that is too damaged to open is a finding as well."""
+    """Check one input, and return whether it passed. One that is too damaged to open is a finding as well."""
     path = parse_address(address).path
     try:
         _run_op(input=address, **values)
     except (CheckError, FileError, DataError) as error:
-        if path != "-" and not (is_file(path) and os.access(path, os.R_OK)):
+        if not _is_checkable(path):
             raise
         for line in str(error).split("\n"):
             click.echo(one_line(line), err=True)
@@ -43,6 +45,13 @@ def _passes(address: str, values: dict[str, Any]) -> bool:
     if not values["quiet"]:
         click.echo(f"{one_line(address)}: ok")
     return True
+
+
+def _is_checkable(path: str) -> bool:
+    """Return whether there is an input at `path` that may be read: a pipe, a file, or the folder of a format."""
+    if path == "-":
+        return True
+    return os.access(path, os.R_OK) and (is_file(path) or folder_format(InputFolder(path)) is not None)
 
 
 check.params[0] = click.Argument(["inputs"], type=Text(), metavar="IN...", nargs=-1, required=True)

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tensorprep.io.npz.member import STORED, Member
+from tensorprep.io.npz.member import STORED, ZipMember
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.storage.tracking import record_unread
@@ -40,7 +40,7 @@ def read_comment(file: InputFile) -> bytes:
     return tail[end + _END.size :][: _END.unpack_from(tail, end)[-1]]
 
 
-def read_members(file: InputFile, prefix: str = "") -> list[Member]:
+def read_members(file: InputFile, prefix: str = "") -> list[ZipMember]:
     """Return the members whose names start with `prefix`."""
     try:
         return list(_list_members(file, prefix))
@@ -59,7 +59,7 @@ def _damage_error() -> FileError:
     return FileError("the zip directory is missing or damaged.", hint="The file may have been cut short.")
 
 
-def _list_members(file: InputFile, prefix: str) -> Iterator[Member]:
+def _list_members(file: InputFile, prefix: str) -> Iterator[ZipMember]:
     count, size, offset = _find_directory(file)
     directory, place = file.bytes_at(offset, size), 0
     surplus = offset + _count_trailing_bytes(file, offset + size)
@@ -80,7 +80,7 @@ def _list_members(file: InputFile, prefix: str) -> Iterator[Member]:
             raise _damage_error()
         if flags & _ENCRYPTED:
             raise FileError("the archive is encrypted.")
-        yield Member(file, name, start, (stored, full), method, crc)
+        yield ZipMember(file, name, start, (stored, full), method, crc)
         surplus -= start + stored - at + _descriptor_size(file, start + stored, flags)
     if count % (1 << 16):  # some writers let the count wrap
         raise _damage_error()

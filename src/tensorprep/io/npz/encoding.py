@@ -112,7 +112,7 @@ def write_array(
     archive.end(f"{key}.npy", *_join_checksums(_checksum_of(header), checksum))
 
 
-def write_in_turn(
+def write_unknown_size(
     archive: ArchiveWriter,
     members: Sequence[PartMember],
     entries: Callable[[], int],
@@ -136,7 +136,7 @@ def write_in_turn(
         write_array(archive, member.key, member.dtype, partial(member.shape, entries), blocks, deflated=deflated)
 
 
-def write_side_by_side(
+def write_known_size(
     archive: ArchiveWriter, members: Sequence[PartMember], entries: int, stream: Iterable[list[EncodedBlock]]
 ) -> None:
     """Write stored members of known size all at once, each column in its final place."""
@@ -159,7 +159,7 @@ def write_side_by_side(
         )
 
 
-def write_ahead(
+def write_bounded_size(
     archive: ArchiveWriter, values: PartMember, indices: PartMember, most: int, stream: Iterable[list[EncodedBlock]]
 ) -> None:
     """Write two stored members with a close bound on their length, the second where the bound puts it.

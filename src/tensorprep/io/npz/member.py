@@ -19,7 +19,7 @@ _COPY_BYTES = 4 << 20
 _checksum_lock = threading.Lock()
 
 
-class Member:
+class ZipMember:
     __slots__ = ("_checksum", "_is_verified", "crc", "file", "method", "name", "offset", "size", "stored_size")
 
     def __init__(
@@ -110,7 +110,7 @@ class _Checksum:
 
 
 class _Inflater:
-    def __init__(self, member: Member, on_bytes: Callable[[int, Bytes], None]) -> None:
+    def __init__(self, member: ZipMember, on_bytes: Callable[[int, Bytes], None]) -> None:
         self._member, self._on_bytes = member, on_bytes
         self._stream = igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_DEFLATE)
         self._fed = self._position = 0

@@ -6,7 +6,7 @@ import ast
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -15,25 +15,22 @@ from numpy.lib import format as npy
 
 from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.runtime.context import ordered_map
-from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import flatten
-from tensorprep.engine.sources.stored import StoredDense
-from tensorprep.engine.sources.streams import Span, block_spans, rows_per_block
+from tensorprep.engine.sources.streams import block_spans, rows_per_block
 from tensorprep.io.compression import BEST_COMPRESSION
-from tensorprep.io.npz.member import DEFLATED, STORED, Member
-from tensorprep.io.reading import dense_spec
+from tensorprep.io.npz.member import DEFLATED, STORED, ZipMember
+from tensorprep.io.raw import RawArray, encode_raw, is_possible_shape
 from tensorprep.io.registry import Output
-from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.storage.input_file import Bytes, InputFile
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.storage.tracking import record_unread
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Opaque
-from tensorprep.model.dtypes import INT64_MAX, TEXT, DType, to_native_order
-from tensorprep.model.errors import FileError, ResourceError, UsageError, error_context
+from tensorprep.model.dtypes import TEXT, DType
+from tensorprep.model.errors import FileError, ResourceError, UsageError
 from tensorprep.model.source import Access, Source, StoredAs
-from tensorprep.model.spec import MAX_RANK, Shape
+from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import spell_missing, text_lengths
 from tensorprep.model.wording import format_shape, format_size
@@ -113,50 +110,34 @@ def _parse_dtype(descr: object) -> DType:
 
 
 def _is_plausible(header: Header) -> bool:
-    shape = header.shape
-    if (
-        not isinstance(shape, tuple)
-        or len(shape) > MAX_RANK
-        or not all(type(size) is int and size >= 0 for size in shape)
-    ):
-        return False
-    extent = math.prod(size or 1 for size in shape) * max(header.dtype.itemsize, 1)
-    return isinstance(header.fortran_order, bool) and not header.dtype.shape and extent <= INT64_MAX
+    dtype = header.dtype
+    return isinstance(header.fortran_order, bool) and not dtype.shape and is_possible_shape(header.shape, dtype)
 
 
-class NpyArray(StoredDense):
+class NpyArray(RawArray):
     """The values of a member in C order, under any shape of their number."""
 
-    def __init__(self, member: Member, header: Header, name: str, shape: Shape) -> None:
-        self._member, self._header, self.name = member, header, name
-        self.spec = dense_spec(shape, to_native_order(header.dtype))
+    def __init__(self, member: ZipMember, header: Header, name: str, shape: Shape) -> None:
+        super().__init__(name, shape, header.dtype)
+        self._member, self._header = member, header
         self.access = Access.RANDOM if member.method == STORED else Access.SKIP
 
-    def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
-        read_bytes = self._member.open_reader()
-        row_bytes = math.prod(self.shape[1:]) * self._header.dtype.itemsize
+    def open_reader(self) -> Callable[[int, int], Bytes]:
+        member, offset = self._member, self._header.length
+        read_member = member.open_reader()
 
-        def read_rows(span: Span) -> Array:
-            start, stop = (self._header.length + row * row_bytes for row in span)
-            shape = (span[1] - span[0], *self.shape[1:]) if self.shape else ()
-            with error_context(self.name):
-                if start == self._header.length:
-                    self._member.add_header_to_checksum(start)
-                data = read_bytes(start, stop)
-                if self._member.size <= _ALWAYS_VERIFIED:
-                    self._member.verify()
-            if not len(data):
-                return np.zeros(shape, self.spec.dtype)
-            return data.view(self._header.dtype).reshape(shape).astype(self.spec.dtype, copy=False)
+        def read_values(start: int, stop: int) -> Bytes:
+            if not start:
+                member.add_header_to_checksum(offset)
+            data = read_member(offset + start, offset + stop)
+            if member.size <= _ALWAYS_VERIFIED:
+                member.verify()
+            return data
 
-        return ordered_map(read_rows, wanted, serial=True)
-
-    def flat(self) -> Source:
-        flat = NpyArray(self._member, self._header, self.name, (math.prod(self.shape),))
-        return flat.with_spec(categories=self.spec.categories)
+        return read_values
 
 
-def open_array(member: Member, name: str) -> Source | Opaque:
+def open_array(member: ZipMember, name: str) -> Source | Opaque:
     if member.method not in (STORED, DEFLATED):
         return Opaque(f"compressed by zip method {member.method}, where only deflate is read", member)
     try:
@@ -181,7 +162,7 @@ def _is_in_c_order(header: Header) -> bool:
     return not header.fortran_order or sum(size > 1 for size in header.shape) < 2
 
 
-def _check_size(member: Member, header: Header) -> None:
+def _check_size(member: ZipMember, header: Header) -> None:
     if member.method == STORED and member.stored_size > member.size:
         raise FileError(f"it claims {member.size:,} bytes, but takes {member.stored_size:,} without compression")
     most = member.stored_size * (BEST_COMPRESSION if member.method == DEFLATED else 1)
@@ -193,7 +174,7 @@ def _check_size(member: Member, header: Header) -> None:
         )
 
 
-def _check_surplus(member: Member, header: Header) -> None:
+def _check_surplus(member: ZipMember, header: Header) -> None:
     """Report bytes beyond the values. NumPy ignores them, but they are how a damaged shape shows."""
     surplus = member.size - header.length - header.nbytes
     if surplus:
@@ -203,7 +184,7 @@ def _check_surplus(member: Member, header: Header) -> None:
 
 
 def read_npy(file: InputFile) -> Bundle:
-    array = open_array(Member(file, UNNAMED, 0, (file.size, file.size)), file.name)
+    array = open_array(ZipMember(file, UNNAMED, 0, (file.size, file.size)), file.name)
     if isinstance(array, Opaque):
         raise FileError(f"the array cannot be read: {array.reason}.")
     return Bundle({UNNAMED: array})
@@ -229,11 +210,10 @@ def write_npy(bundle: Bundle, output: Output) -> None:
 
 def fixed_width_values(key: str, source: Source) -> tuple[DType, Iterator[Array]]:
     """Return a dense source's dtype in a `.npy`, and its values as bytes. `TEXT` takes the width of its longest."""
-    source = flatten(source)
     if source.spec.dtype == TEXT:
-        return _pad_text(key, cache_unless_rereadable(source))
+        return _pad_text(key, cache_unless_rereadable(flatten(source)))
     dtype = np.lib.format.drop_metadata(source.spec.dtype)
-    return dtype, (view_as_bytes(block.data.astype(dtype, copy=False)) for block in host_blocks(source))
+    return dtype, encode_raw(source, dtype)
 
 
 def _pad_text(key: str, source: Source) -> tuple[DType, Iterator[Array]]:

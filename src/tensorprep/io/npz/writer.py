@@ -18,12 +18,12 @@ from tensorprep.io.npz.encoding import (
     EncodedBlock,
     PartMember,
     encode_columns,
-    write_ahead,
     write_array,
-    write_in_turn,
-    write_side_by_side,
+    write_bounded_size,
+    write_known_size,
+    write_unknown_size,
 )
-from tensorprep.io.npz.member import STORED, Member
+from tensorprep.io.npz.member import STORED, ZipMember
 from tensorprep.io.npz.npy import fixed_width_values
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.output_file import OutputFile
@@ -37,11 +37,11 @@ from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_list
 
 _MANY_ENTRIES = 1 << 16
-"""Fewer are not worth writing ahead, which makes the padding depend on how many were merged."""
+"""Fewer are not worth placing by a bound, which makes the padding depend on how many were merged."""
 
 
 def write_npz(bundle: Bundle, output: Output) -> None:
-    copies = {key: item.handle for key, item in bundle.opaque.items() if isinstance(item.handle, Member)}
+    copies = {key: item.handle for key, item in bundle.opaque.items() if isinstance(item.handle, ZipMember)}
     comment, rest = encode_labels_and_attributes(bundle, MAX_COMMENT_BYTES)
     note_dropped(rest, copies)
     if output.name != "-" and (packed := sorted({*find_packed_keys(bundle)} - {*find_packed_keys(rest)})):
@@ -61,7 +61,7 @@ def write_npz(bundle: Bundle, output: Output) -> None:
 class _Writer:
     def __init__(self, archive: ArchiveWriter, output: Output, details: Mapping[str, Any]) -> None:
         self.archive, self._details = archive, details
-        self._compress, self._options = output.compress, output.options
+        self._compress, self._options, self._lone_keys = output.compress, output.options, output.lone_keys
 
     def write_dense(self, key: str, source: Source) -> None:
         member = self._copyable_member(source)
@@ -86,10 +86,11 @@ class _Writer:
             self.write_dense(prefix + name, from_array(np.asarray(value)))
         parts = SparseParts(source, self._options.index_dtype)
         names = {"coords_0": "row", "coords_1": "col"} if rank == 2 else {}
-        if not self._copy_parts(prefix, source, parts, names, alone):
+        carried = not alone and key not in self._lone_keys
+        if not self._copy_parts(prefix, source, parts, names, carried=carried):
             self._encode_parts(prefix, source, parts, names)
 
-    def copy_member(self, name: str, member: Member) -> None:
+    def copy_member(self, name: str, member: ZipMember) -> None:
         self.archive.begin(name, member.method)
         with error_context(f"{member.file.name}:{member.name}"):
             for data in member.stored_bytes():
@@ -102,7 +103,7 @@ class _Writer:
         separators = self._details.get("separators", {})
         return separators.get(key, next(iter(separators.values()), "/"))
 
-    def _copyable_member(self, source: Source) -> Member | None:
+    def _copyable_member(self, source: Source) -> ZipMember | None:
         """Return the zip member that holds `source`, if it may be copied without decoding."""
         member = stored_handle(source, "npy")
         if member is None or member.crc is None:
@@ -111,15 +112,16 @@ class _Writer:
         return member if as_asked or self._options.compress is None else None
 
     def _copy_parts(
-        self, prefix: str, source: Source, parts: SparseParts, names: Mapping[str, str], alone: bool
+        self, prefix: str, source: Source, parts: SparseParts, names: Mapping[str, str], *, carried: bool
     ) -> bool:
+        """Copy an untouched array's members if they will do. One that is only `carried` keeps its index dtype."""
         stored = stored_parts(source, SPARSE_PARTS)
         if not stored or (source.spec.layout == "coo" and not names):
             return False
         members = {name: member for name, part in stored.items() if (member := self._copyable_member(part))}
         index_dtypes = {part.spec.dtype for name, part in stored.items() if name != "data"}
-        carried = not alone and self._options.index_dtype is None and all(is_signed(dtype) for dtype in index_dtypes)
-        if len(members) < len(stored) or not (carried or index_dtypes == {parts.index_dtype}):
+        keeps_dtype = carried and self._options.index_dtype is None and all(map(is_signed, index_dtypes))
+        if len(members) < len(stored) or not (keeps_dtype or index_dtypes == {parts.index_dtype}):
             return False
         drain(source)
         for name, member in members.items():
@@ -136,12 +138,14 @@ class _Writer:
             members += [
                 PartMember(prefix + names.get(name, name), parts.index_dtype) for name in list(parts.dtypes)[1:]
             ]
+        # The parts arrive side by side, and a zip holds them one after another. If their stored size is known or
+        # bounded, each can go straight to its place. Otherwise all but the first must wait in a spool.
         if self._compress == "none" and source.spec.nnz is not None and not parts.row_shape:
-            write_side_by_side(self.archive, members, source.spec.nnz, blocks)
+            write_known_size(self.archive, members, source.spec.nnz, blocks)
         elif self._compress == "none" and parts.compressed and (source.max_nnz or 0) > _MANY_ENTRIES:
-            write_ahead(self.archive, members[0], members[1], source.max_nnz or 0, blocks)
+            write_bounded_size(self.archive, members[0], members[1], source.max_nnz or 0, blocks)
         else:
-            write_in_turn(self.archive, members, lambda: parts.entries, blocks, deflated=self._compress != "none")
+            write_unknown_size(self.archive, members, lambda: parts.entries, blocks, deflated=self._compress != "none")
         if parts.compressed:
             dtype, pointers = parts.pointers()
             lines = source.shape[source.spec.major or 0]

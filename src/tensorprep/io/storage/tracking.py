@@ -21,7 +21,10 @@ T = TypeVar("T")
 
 
 class FileStamp(NamedTuple):
-    """What the file system says of a file or folder. Writing or replacing it gives another stamp."""
+    """What the file system says of a file or folder. Writing or replacing it gives another stamp.
+
+    Only the system can set `ctime_ns`. The inode tells apart two files of one moment that a symlink may lead to.
+    """
 
     size: int
     mtime_ns: int

@@ -71,7 +71,12 @@ class Effect(IntEnum):
 
 
 class ArrayOp(Keyed):
-    """An op that turns each chosen array into another. Labels, attributes and --as are handled for it."""
+    """An op that turns each chosen array into another. Labels, attributes and --as are handled for it.
+
+    No other array follows it, and a result of the same shape is taken to have every position where it was. So an op
+    that moves positions along an axis, as a flip or a roll does, must be a `SelectionOp`: as an `ArrayOp`, it would
+    part a matrix's rows from their names. The `run` of a flip is `[Selection(range(length)[::-1])]`.
+    """
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         """Return what the op does to the values of this array."""
@@ -118,7 +123,7 @@ class ArrayOp(Keyed):
                 results[key] = make(op, given.arrays[key])
             labels = tuple(given.label(key, axis) for axis in range(spec.rank))
             axes[key] = op.result_labels(labels, spec, results[key].spec)
-            same_rows &= op.result_labels(("rows", *labels[1:]), spec, results[key].spec)[:1] == ("rows",)
+            same_rows &= op._keeps_rows(labels, spec, results[key].spec)
             if key in attrs:
                 attrs[key] = _update_attributes(effects[key], key, attrs[key], spec, results[key].spec)
         same_values = all(effect <= Effect.CONVERTS for effect in effects.values())
@@ -127,6 +132,12 @@ class ArrayOp(Keyed):
         names = {label: key for label, key in changed.names.items() if changed.label(key) == label}
         result = self.store_results(bundle, changed.replace(names=names), keys)
         return result.replace(computed=bundle.computed | {self.as_ or key for key in keys})
+
+    def _keeps_rows(self, labels: AxisLabels, spec: Spec, result: Spec) -> bool:
+        """Return whether the result's first axis is the input's, so that hidden members with those rows still fit."""
+        # `result_labels` knows where each axis goes. The first may have no label, so it is lent one to be traced by.
+        marker = "<first axis>"
+        return self.result_labels((marker, *labels[1:]), spec, result)[:1] == (marker,)
 
 
 def _update_attributes(effect: Effect, key: str, attrs: Attributes, before: Spec, after: Spec) -> Attributes:
@@ -141,7 +152,7 @@ def _update_attributes(effect: Effect, key: str, attrs: Attributes, before: Spec
 
 
 class AxisOp(ArrayOp):
-    """An array op along an axis, which may be given by its label."""
+    """An array op along an axis, which may be given by its label. To move positions, write a `SelectionOp`."""
 
     axis: int | str | None = param(AXIS, "The axis: a number, or a label such as cells. [default: 0]", None)
 

@@ -14,7 +14,7 @@ from tensorprep.model.wording import format_list
 from tensorprep.pipeline.tasks.execution import Request, Response, execute
 from tensorprep.pipeline.tasks.freshness import FileUpdate, Freshness
 from tensorprep.pipeline.tasks.graph import TaskGraph
-from tensorprep.pipeline.tasks.record import Entry, FileState, read_stamp
+from tensorprep.pipeline.tasks.record import Entry, FileState, read_content_stamp
 from tensorprep.pipeline.tasks.results import TaskResult
 from tensorprep.pipeline.tasks.task import Task
 
@@ -56,7 +56,7 @@ class Attempt:
         self._reporter = TaskReporter(task.name, context.reporter)
         self._entry = context.freshness.record.entries.get(task.key)
         # Dask repeats a lost worker's task, which must not then work on its own result.
-        self._unchanged = {name: read_stamp(task.path(name)) for name in task.rewrites if name != "-"}
+        self._unchanged = {name: read_content_stamp(task.path(name)) for name in task.rewrites if name != "-"}
         context.on_start(task.name, reason)
         if task.rewrites and self._entry:
             self._reporter.note(
@@ -88,7 +88,7 @@ class Attempt:
         """Yield a request for each range of shards, and one to hash the inputs meanwhile."""
         self.is_divided = True
         self._reporter.detail(f"{ranges[-1].stop:,} shards in {len(ranges):,} ranges")
-        unchanged = {name: read_stamp(self.task.path(name)) for name in self.task.inputs}
+        unchanged = {name: read_content_stamp(self.task.path(name)) for name in self.task.inputs}
         whole = self.worker_request(settings)._replace(lock=None, unchanged=unchanged)
         yield whole._replace(goal="hash")
         for shards in ranges:

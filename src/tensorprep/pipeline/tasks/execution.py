@@ -16,12 +16,13 @@ from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.storage.tracking import FileStamp
 from tensorprep.model.errors import FileError, ResourceError
 from tensorprep.model.source import Access, Source
 from tensorprep.pipeline.builder import StepBuilder
 from tensorprep.pipeline.runner import make_runtime, run_pipeline
 from tensorprep.pipeline.steps import Apply, Pipeline, Save, Step
-from tensorprep.pipeline.tasks.record import FOR_FRESHNESS, FileState, Hashes, Stamp, read_stamp, read_state
+from tensorprep.pipeline.tasks.record import FOR_FRESHNESS, FileState, Hashes, read_content_stamp, read_state
 from tensorprep.pipeline.tasks.task import Task, relative_name, resolve_name
 
 Channel = Literal["note", "detail", "result"]
@@ -34,7 +35,7 @@ class Request(NamedTuple):
     settings: Settings
     inputs: Mapping[str, FileState | None] = {}
     """The files to hash, each with what is already known of it."""
-    unchanged: Mapping[str, Stamp | None] = {}
+    unchanged: Mapping[str, FileStamp | None] = {}
     """Files that must still be as they were when the request was made."""
     lock: tuple[str, str] | None = None
     """The arguments of `lock_outputs`."""
@@ -96,7 +97,7 @@ def _execute(request: Request, reporter: Reporter) -> Response:
     pipeline, folder = request.pipeline, request.pipeline.folder
     if request.goal == "run or count shards" and (shards := count_shards(pipeline, request.settings)) > 1:
         return Response(shards=shards)
-    before = {name: read_stamp(resolve_name(name, folder)) for name in request.inputs}
+    before = {name: read_content_stamp(resolve_name(name, folder)) for name in request.inputs}
     written = []
     if request.goal != "hash":
         written = run_pipeline(pipeline, request.settings, reporter, check_old_parts=False)
@@ -122,7 +123,7 @@ def _require_up_to_date(request: Request) -> None:
         )
     for name, stamp in request.unchanged.items():
         path = resolve_name(name, request.pipeline.folder)
-        if read_stamp(path) != stamp:
+        if read_content_stamp(path) != stamp:
             raise FileError(
                 f"{path} changed after this task was handed out, by another run or by a worker that was then lost.",
                 hint="See that it holds what you expect, and run again.",

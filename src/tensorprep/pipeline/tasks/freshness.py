@@ -13,7 +13,7 @@ from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError
-from tensorprep.pipeline.tasks.record import Entry, FileState, Record, read_stamp, read_state
+from tensorprep.pipeline.tasks.record import Entry, FileState, Record, read_content_stamp, read_state
 from tensorprep.pipeline.tasks.task import Task
 
 FIRST_RUN = "it has not run before"
@@ -31,7 +31,7 @@ class Freshness:
             return NO_RECORD
         entry = self.record.entries.get(task.key)
         if entry is None:
-            has_outputs = any(read_stamp(task.path(name)) for name, _ in task.writes)
+            has_outputs = any(read_content_stamp(task.path(name)) for name, _ in task.writes)
             return "there is no record of how its output was made" if has_outputs else FIRST_RUN
         return self._reason_from_options() or _find_changed_step(task, entry) or self._find_changed_file(task, entry)
 
@@ -60,10 +60,10 @@ class Freshness:
 
     def _compare_file(self, path: str, old: FileState) -> FileState | str:
         """Return the file's state if its content is as recorded, and otherwise what has happened to it."""
-        stamp = read_stamp(path)
+        stamp = read_content_stamp(path)
         if stamp is None:
             return "is missing"
-        if stamp[0] != old.stamp[0] or not old.hashes:
+        if stamp.size != old.stamp.size or not old.hashes:
             return "changed"
         if not self._hashing:
             return old if stamp == old.stamp else "has a new time, so its content will be compared"

@@ -9,7 +9,6 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import stat
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -18,14 +17,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import xxhash
 
+from tensorprep.io.storage.tracking import FileStamp, read_stamp
+
 _FOLDER = ".tensorprep"
 _VERSION = 2
-"""Version 1 differs only in that its files have no `xxh3`."""
-Stamp: TypeAlias = tuple[int, int, int, int]
-"""Size, the times of modification and of change in nanoseconds, and the inode.
-
-Only the system can set the time of change. The inode tells apart two files of one moment that a symlink may lead to.
-"""
+"""Version 1 differs only in that its files have no `xxh3`, and their stamps no inode."""
 
 Hashes: TypeAlias = tuple[str, ...]
 """The fields of a `FileState` to compute. SHA-256 would take longer than most jobs, so only a report asks for it."""
@@ -132,14 +128,19 @@ def _decode_line(line: bytes) -> tuple[str, Entry] | None:
 
 
 def _decode_states(found: Mapping[str, Any]) -> dict[str, FileState]:
-    return {name: FileState(sha256, tuple(stamp), *rest) for name, (sha256, stamp, *rest) in found.items()}
+    return {name: FileState(sha256, _decode_stamp(*stamp), *rest) for name, (sha256, stamp, *rest) in found.items()}
+
+
+def _decode_stamp(size: int, mtime_ns: int, ctime_ns: int, inode: int = -1) -> FileStamp:
+    """A stamp that was recorded without an inode matches no file, so the content is compared."""
+    return FileStamp(size, mtime_ns, ctime_ns, inode)
 
 
 class FileState(NamedTuple):
     """A hash is empty if it was not asked for, or the file changed while it was in use."""
 
     sha256: str
-    stamp: Stamp
+    stamp: FileStamp
     stamp_is_reliable: bool
     """Whether the file system's clock had moved on, so that any later write must give another stamp."""
     xxh3: str = ""
@@ -157,30 +158,24 @@ _large_files: dict[str, FileState] = {}
 """So that an operand of a thousand tasks is hashed once in each process."""
 
 
-def read_stamp(path: str) -> Stamp | None:
-    """Return the stamp of a file or folder, or None for anything else."""
+def read_content_stamp(path: str) -> FileStamp | None:
+    """Return a stamp of a file, or of all the files in a folder. Anything else, such as a pipe, has none."""
     return _read_folder_stamp(path) if os.path.isdir(path) else _read_file_stamp(path)
 
 
-def _read_file_stamp(path: str) -> Stamp | None:
-    try:
-        status = os.stat(path)
-    except (OSError, ValueError):
-        return None
-    if not stat.S_ISREG(status.st_mode):
-        return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+def _read_file_stamp(path: str) -> FileStamp | None:
+    return read_stamp(path) if os.path.isfile(path) else None
 
 
-def _read_folder_stamp(path: str) -> Stamp:
+def _read_folder_stamp(path: str) -> FileStamp:
     """Return its files' total size and latest times, and in place of an inode a digest of their names and stamps."""
     stamps = _read_member_stamps(path)
     sizes, modified, changed, _ = zip((0, 0, 0, 0), *stamps.values(), strict=True)
     digest = hashlib.sha256(json.dumps(stamps).encode()).digest()
-    return sum(sizes), max(modified), max(changed), int.from_bytes(digest[:8])
+    return FileStamp(sum(sizes), max(modified), max(changed), int.from_bytes(digest[:8]))
 
 
-def _read_member_stamps(folder: str) -> dict[str, Stamp]:
+def _read_member_stamps(folder: str) -> dict[str, FileStamp]:
     stamps = {os.path.relpath(path, folder): _read_file_stamp(path) for path in list_tree(folder)}
     return {name: stamp for name, stamp in stamps.items() if stamp}
 
@@ -203,7 +198,7 @@ def _hash_content(path: str, name: str) -> str:
 
 def read_state(path: str, known: FileState | None = None, hashes: Hashes = FOR_FRESHNESS) -> FileState | None:
     """Return the hash and stamp of a file or folder. It is read only if no `known` state has that stamp."""
-    stamp = read_stamp(path)
+    stamp = read_content_stamp(path)
     if stamp is None:
         return None
     if not hashes:
@@ -215,12 +210,12 @@ def read_state(path: str, known: FileState | None = None, hashes: Hashes = FOR_F
         digests = {name: _hash_content(path, name) for name in hashes}
     except OSError:
         return None
-    if read_stamp(path) != stamp:
+    if read_content_stamp(path) != stamp:
         return FileState("", stamp, False)
-    changed = stamp[2]
+    changed = stamp.ctime_ns
     tick = _TICK if changed % _SECOND else _COARSE_TICK
     state = FileState(digests.get("sha256", ""), stamp, time.time_ns() - changed > tick, digests.get("xxh3", ""))
-    if stamp[0] >= _LARGE_FILE:
+    if stamp.size >= _LARGE_FILE:
         _large_files[path] = state
     return state
 
