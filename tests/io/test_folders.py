@@ -35,7 +35,12 @@ def contents(folder):
 @pytest.fixture(autouse=True)
 def arrays_format(cli, monkeypatch):
     format = registry.Format(
-        "arrays", holds_many_arrays=True, write=write_arrays, recognises_folder=is_arrays, read_folder=read_arrays, writes_folder=True
+        "arrays",
+        holds_many_arrays=True,
+        write=write_arrays,
+        recognises_folder=is_arrays,
+        read_folder=read_arrays,
+        writes_folder=True,
     )
     monkeypatch.setattr(registry, "_FORMATS", (format, *registry._FORMATS))
     monkeypatch.setitem(registry.FORMATS, "arrays", format)

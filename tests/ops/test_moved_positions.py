@@ -13,8 +13,7 @@ from oracles import ORACLES, Draw
 from oracles.base import Case
 
 from tensorprep.engine.executors.select import select
-from tensorprep.extend import ArrayOp, AxisOp, Selection, SelectionOp
-from tensorprep.extend import PartSize
+from tensorprep.extend import ArrayOp, AxisOp, PartSize, Selection, SelectionOp
 from tensorprep.ops import registry
 
 ARRAY_OPS = [name for name in registry.builtin_names() if issubclass(registry.find_op(name), ArrayOp)]

@@ -113,8 +113,8 @@ def test_damaged_compression_is_refused(cli, pack):
         assert "in.mtx.gz" in cli.refuses("convert in.mtx.gz -o out.npz")
 
 
-def test_a_dense_file_beyond_the_budget_is_refused(cli):
-    Path("in.mtx").write_text("%%MatrixMarket matrix array integer general\n2000 1000\n" + "1\n" * 2_000_000)
+def test_a_dense_triangle_beyond_the_budget_is_refused(cli):
+    Path("in.mtx").write_text("%%MatrixMarket matrix array real symmetric\n1500 1500\n" + "1\n" * (1500 * 1501 // 2))
     assert "--memory" in cli.refuses("convert in.mtx -o out.npz --memory 1M")
 
 

@@ -17,9 +17,11 @@ import numpy as np
 
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import budget, note
-from tensorprep.engine.sources.basic import from_array
-from tensorprep.engine.sources.cache import cache_unless_rereadable
-from tensorprep.engine.sources.long_rows import flatten
+from tensorprep.engine.sources.basic import Streamed, from_array
+from tensorprep.engine.sources.cache import Cached, cache_unless_rereadable
+from tensorprep.engine.sources.long_rows import flatten, unflatten
+from tensorprep.engine.sources.streams import split_block
+from tensorprep.io.raw import is_possible_shape
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.text.entries import (
@@ -39,7 +41,8 @@ from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
 from tensorprep.model.dtypes import INT64_MAX, DType, kind_of
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.tensors import Array, Block, Coo
+from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Array, Block, Coo, Dense
 from tensorprep.model.wording import format_count, format_shape
 
 _FIELD_NAMES = {"b": "integer", "i": "integer", "u": "integer", "f": "real", "c": "complex"}
@@ -139,24 +142,34 @@ def _read_sparse(header: Header, blocks: Iterable[Any]) -> Source:
 
 
 def _read_dense(header: Header, blocks: Iterable[Array]) -> Source:
+    if header.symmetry != "general":
+        return _read_dense_triangle(header, blocks)
+    if not is_possible_shape(header.shape, _dtype(header)):
+        raise FileError(f"a dense matrix cannot have the shape {format_shape(header.shape)}.")
+
+    def produce() -> Iterator[Block]:
+        for block in blocks:
+            yield from split_block(Dense(narrow_values(block.ravel(), header.type_comment)), budget().block_items)
+
+    values = Cached(Streamed(Spec("dense", (header.entries,), _dtype(header)), produce)).fill()
+    if not header.entries:
+        return from_array(np.zeros(header.shape, _dtype(header)))
+    return transpose(unflatten(values, header.shape[::-1]), (1, 0))  # the file lists one column after another
+
+
+def _read_dense_triangle(header: Header, blocks: Iterable[Array]) -> Source:
     columns: list[Array] = [np.zeros(0, _FIELDS[header.field][1])]
     nbytes = 0
     for block in blocks:
         columns.append(block.ravel())
         nbytes += block.nbytes
-        budget().require(nbytes * (3 if header.symmetry == "general" else 6), "a dense Matrix Market file")
+        budget().require(6 * nbytes, f"a dense {header.symmetry} Matrix Market file")
     values = np.concatenate(columns)
-    if header.symmetry == "general":
-        try:
-            matrix = values.reshape(header.shape, order="F")
-        except ValueError:
-            raise FileError(f"a dense matrix cannot have the shape {format_shape(header.shape)}.") from None
-    else:
-        matrix = np.zeros(header.shape, values.dtype)
-        upper = ~np.tri(*header.shape, 0 if header.symmetry == "skew-symmetric" else -1, bool)
-        matrix[upper] = mirror_values(values, header.symmetry)
-        matrix.T[upper] = values
-    return from_array(narrow_values(np.ascontiguousarray(matrix), header.type_comment))
+    matrix = np.zeros(header.shape, values.dtype)
+    upper = ~np.tri(*header.shape, 0 if header.symmetry == "skew-symmetric" else -1, bool)
+    matrix[upper] = mirror_values(values, header.symmetry)
+    matrix.T[upper] = values
+    return from_array(narrow_values(matrix, header.type_comment))
 
 
 def _dtype(header: Header) -> DType:
