@@ -52,13 +52,17 @@ def _compare(written, expected, case):
 
 
 def _compare_plan(planned, applied):
-    """What was inferred without data must be what was written."""
+    """What was inferred without data must be what was written. One part named `*` stands for every group."""
     for address, bundle in planned:
         if address in dict(applied):
-            written = load_all(address.path)
-            assert bundle.arrays.keys() == written.keys()
-            for key, source in bundle.arrays.items():
-                spec, got = source.spec, written[key]
-                assert (spec.layout, spec.dtype) == (got.layout, got.dense.dtype)
-                assert may_match(spec.shape, got.dense.shape)
-                assert not spec.sparse or spec.nnz in (None, got.parts["data"].size)
+            for path in Path().glob(address.path) if "*" in address.path else [address.path]:
+                _compare_specs(bundle, load_all(path))
+
+
+def _compare_specs(bundle, written):
+    assert bundle.arrays.keys() == written.keys()
+    for key, source in bundle.arrays.items():
+        spec, got = source.spec, written[key]
+        assert (spec.layout, spec.dtype) == (got.layout, got.dense.dtype)
+        assert may_match(spec.shape, got.dense.shape)
+        assert not spec.sparse or spec.nnz in (None, got.parts["data"].size)

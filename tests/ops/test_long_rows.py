@@ -21,6 +21,7 @@ COMMANDS = [
     "from-parts --layout coo --indices in.npy",
     "index-copy in.npy --index 1,0 --new in.npy",
     "index-copy in.npy --index 7 --new [[1],[2]] --axis 1",
+    "k-core table.npz --key id --min 2",
     "keep graph.npz edges",
     "map in.npy log1p",
     "normalize in.npy l2",
@@ -37,6 +38,7 @@ COMMANDS = [
     "shard in.npy --count 1",
     "shuffle in.npy --seed 0",
     "slice in.npy '::-1, 1::2'",
+    "sort in.npy --on 1,0",
     "split in.npy --counts 1,1",
     "split in.npy --by entries --at 9 --axis 1",
     "subgraph graph.npz --index 1,0",
@@ -55,6 +57,7 @@ def inputs(cli, monkeypatch):
     """Write the inputs, and take away the allowance with which a small row fits any budget."""
     np.save("in.npy", np.random.default_rng(0).integers(0, 10, (2, WIDTH)))
     np.savez("graph.npz", edges=np.load("in.npy"), edge_attr=np.arange(WIDTH), x=np.arange(10))
+    np.savez("table.npz", x=np.load("in.npy")[[0, 1, 0]], id=[4, 5, 4])
     cli("from-edges graph.npz --as adj -o graph.npz")
     monkeypatch.setattr("tensorprep.engine.runtime.budget._ALLOWANCE", 0)
 

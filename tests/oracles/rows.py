@@ -1,11 +1,11 @@
 import numpy as np
 
-from oracles.base import SAME, Table, oracle, single
+from oracles.base import REALS, SAME, Table, oracle, single
 
 
 @oracle("take")
 def take(draw):
-    return draw.one_of(take_by_index, take_by_label)(draw)
+    return draw.one_of(take_by_index, take_by_label, take_top)(draw)
 
 
 def take_by_index(draw):
@@ -20,6 +20,15 @@ def take_by_label(draw):
     wanted = table.labels > 2**40
     arguments = draw.one_of("--mask mask.npz", f"--where 'labels > {2**40}'", "--names names.npz --among :text")
     return table.case(arguments, {"out": wanted}, mask=wanted.astype(np.uint8), names=table.text[wanted])
+
+
+def take_top(draw):
+    values, count = draw.values(draw.shape()), draw.one_of(1, 2, 5)
+    axis = draw.axis(values)
+    score = draw.values((values.shape[axis],), REALS)
+    top = np.sort(np.argsort(-score.astype(float), kind="stable")[:count])
+    arguments = f"--top {count} --on score.npz --axis {axis}"
+    return single(draw, values, arguments, values.take(top, axis), layout=SAME, score=score)
 
 
 @oracle("shuffle")

@@ -78,7 +78,8 @@ def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping
         stays_on_gpu = run.device.gpu and (gpu or not op.takes_input)
         results = [_part_to_value(part, named=is_named(value), gpu=stays_on_gpu) for part in parts]
     if op.parts_are_named:
-        return {part.labels[op.labels[0]]: result for part, result in zip(parts, results, strict=True)}
+        names = [str(name) for part in parts for name in part.labels.values()]
+        return dict(zip(names, results, strict=True))
     return results if op.labels else results[0]
 
 

@@ -25,7 +25,21 @@ class Command(click.Command):
         self.group, self.example = group, example
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        return super().parse_args(ctx, [_MARK + arg if re.match(r"-[0-9.:]", arg) else arg for arg in args])
+        args = [_MARK + arg if re.match(r"-[0-9.:]", arg) else arg for arg in args]
+        return super().parse_args(ctx, self._repeat_flags(args))
+
+    def _repeat_flags(self, args: list[str]) -> list[str]:
+        """Return `IN --on a b` as `IN --on a --on b`, for a repeatable option where `b` can be no argument."""
+        arguments = [param.nargs for param in self.params if isinstance(param, click.Argument)]
+        if arguments != [1] or not args or _is_flag(args[0]):
+            return args
+        repeatable = {flag for param in self.params if param.multiple for flag in param.opts}
+        result: list[str] = []
+        for arg in args:
+            if len(result) > 2 and result[-2] in repeatable and not _is_flag(arg):
+                result.append(result[-2])
+            result.append(arg)
+        return result
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, shared in (("Options", False), ("Shared options", True)):
@@ -40,6 +54,10 @@ class Command(click.Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Example"):
             formatter.write(f"  tensorprep {self.name} {self.example}".rstrip() + "\n")
+
+
+def _is_flag(arg: str) -> bool:
+    return arg.startswith("-") and arg != "-"
 
 
 class Text(click.ParamType):  # type: ignore[type-arg]

@@ -422,6 +422,10 @@ class Bundle:
         return both.with_labels({key: other.axes.get(key, ()) for key in other.arrays})
 
 
+class ValueName(str):
+    """A part's name that comes from the data. It may hold anything, so it is escaped in an address."""
+
+
 class Part(NamedTuple):
     """One of the bundles that an op such as `split` makes. Outputs name it by its labels."""
 

@@ -53,7 +53,7 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
 
     The list is 2 x E, E x 2 or, with weights, E x 3; or it is columns called source, target and weight, or those that
     --key names in that order. The node count comes from --nodes, or from the rows of a feature array such as x or
-    node_features, or else from the largest id.
+    node_features, or from the map of a table's ids, or else from the largest id.
     """
 
     name = "from-edges"
@@ -169,6 +169,11 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         return bundle.arrays[features[0]].spec.shape[0], features[0]
 
     def _infer_shape(self, bundle: Bundle, edges: _EdgeList, sources: Source, targets: Source) -> Shape:
+        maps = _find_maps(bundle, edges)
+        if maps and (self.bipartite or maps[0] == maps[1]):
+            shape = tuple(bundle.find(key).shape[0] for key in maps)
+            note(f"the shape {format_shape(shape)} is that of the ids in {format_list(dict.fromkeys(maps))}.")
+            return shape
         listed = edges.columns and edges.columns.nodes
         rows = infer_size(_read_numbers(bundle, listed) if listed else sources, "the edge list")
         columns = infer_size(targets, "the edge list")
@@ -231,6 +236,14 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         if graph.shape[0] not in (graph.nnz, None):
             return keys
         return [key for key in keys if re.fullmatch(EDGE_ATTRIBUTES, key) or bundle.arrays[key] is self.weights]
+
+
+def _find_maps(bundle: Bundle, edges: _EdgeList) -> list[str]:
+    """Return the keys of the maps that the source and target columns refer to, if the bundle holds both."""
+    if edges.columns is None:
+        return []
+    maps = [key for name in edges.columns[:2] if (key := bundle.find_id_map(bundle.id_axes.get(name or "")))]
+    return maps if len(maps) == 2 else []
 
 
 def _free_key(bundle: Bundle) -> str:

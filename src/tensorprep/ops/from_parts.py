@@ -17,15 +17,15 @@ from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
-from tensorprep.model.spec import MAX_RANK, Layout, PartialShape, Shape, Spec, may_match
+from tensorprep.model.spec import MAX_RANK, Layout, PartialShape, Shape, Spec
 from tensorprep.model.wording import format_count, format_shape
 from tensorprep.ops.base.array_op import require_free
 from tensorprep.ops.base.graph_op import with_map_as_node_array
-from tensorprep.ops.base.kinds import ARRAY, DTYPE, FLAG, INTEGERS, NAME, choice
+from tensorprep.ops.base.kinds import ARRAY, DTYPE, FLAG, NAME, SIZES, choice
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.layouts import Merging
-from tensorprep.ops.shared.coordinates import FromCoordinates, coordinate_streams, infer_size, ones
-from tensorprep.ops.shared.operands import read_index
+from tensorprep.ops.shared.coordinates import FromCoordinates, coordinate_streams, infer_size, labels_that_fit, ones
+from tensorprep.ops.shared.operands import Inline, read_index
 
 _LAYOUTS: dict[str, Layout] = {"csr": "csr", "csc": "csc", "coo": "coo", "row-sparse": "row_sparse"}
 _SUBJECT = "the parts"
@@ -48,7 +48,12 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         ARRAY, "The indices. For COO: a matrix, or repeat it for each axis.", repeated=True
     )
     indptr: Source | None = param(ARRAY, "Where each row of CSR, or column of CSC, starts.", None)
-    shape: Shape | None = param(INTEGERS, "The shape. A size of -1 is just large enough. [default: all -1]", None)
+    shape: tuple[int | Source, ...] | None = param(
+        SIZES,
+        "The shape. A size of -1 is just large enough, and an array such as :user_ids gives its length. "
+        "[default: all -1]",
+        None,
+    )
     dtype: DType | None = param(DTYPE, "Cast the values to this type.", None)
     lossy: bool = param(FLAG, "Allow --dtype to change values.", False)
     strict: bool = param(FLAG, "Refuse unsorted or duplicate indices.", False)
@@ -59,6 +64,9 @@ class FromParts(FromCoordinates, Merging, BundleOp):
             raise UsageError("--indptr is needed for csr and csc, and only for them.")
         if len(self.indices) != 1 and (self.layout != "coo" or not self.indices):
             raise UsageError(f"{self.layout} takes --indices once.")
+        for size in self.shape or ():
+            if isinstance(size, Source) and (isinstance(size, Inline) or not size.spec.rank):
+                raise UsageError("a size in --shape is a whole number, or the address of an array of that length.")
 
     def plan(self, bundle: Bundle) -> Bundle:
         require_free(bundle, self.as_)
@@ -82,23 +90,59 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         coords = coordinate_streams(matrix, self._entry_axis()) if self._one_matrix else list(self.indices)
         data = self.data or ones(coords[0].shape[0])
         data = data if self.dtype is None else cast(data, self.dtype, lossy=self.lossy)
+        given = self._partial_shape(data.spec, len(coords))
         shape = tuple(
             infer_size(coords[axis if self.layout == "coo" else 0], "--indices") if size is None else size
-            for axis, size in enumerate(self._partial_shape(data.spec, len(coords)))
+            for axis, size in enumerate(given)
         )
         if self.shape is None:
             note(f"the shape {format_shape(shape)} is inferred from the indices. Set it with --shape.")
+        self._note_longer_maps(bundle, given, shape)
         return self._stored(bundle, self._build(shape, data, coords))
 
-    def _stored(self, bundle: Bundle, result: Source) -> Bundle:
-        """An axis whose coordinates are ids runs over the axis that they refer to, if it is as long."""
-        lengths, labels = bundle.axis_lengths(), list[str | None]()
-        for ids, size in zip(self.indices if self.layout == "coo" else (), result.spec.shape, strict=False):
+    def _id_labels(self, bundle: Bundle, rank: int) -> list[str | None]:
+        """Return, for each axis, the label that its coordinates refer to if they are ids."""
+        labels: list[str | None] = [None] * rank
+        axes = [1 - self._major] if self.indptr else range(rank)
+        for axis, ids in zip(axes, self.indices, strict=False):
             origin = self.origins.get(ids)
-            label = bundle.id_axes.get(origin.key) if origin and origin.bundle is bundle else None
-            labels.append(label if label in lengths and may_match((lengths[label],), (size,)) else None)
+            if origin and origin.bundle is bundle:
+                labels[axis] = bundle.id_axes.get(origin.key)
+        return labels
+
+    def _note_longer_maps(self, bundle: Bundle, given: PartialShape, shape: Shape) -> None:
+        maps = [bundle.find_id_map(label) for label in self._id_labels(bundle, len(shape))]
+        sizes = [f":{key}" if key else str(size) for key, size in zip(maps, shape, strict=True)]
+        for axis, key in enumerate(maps):
+            if key and given[axis] is None and (length := bundle.find(key).shape[0]) > shape[axis]:
+                note(
+                    f"axis {axis} is shorter than the {length:,} ids of '{key}'. "
+                    f"To give all parts of a split one shape, add --shape {','.join(sizes)}."
+                )
+
+    def _result_labels(self, bundle: Bundle, shape: PartialShape) -> list[str | None]:
+        """An axis runs over that of the array which gives its size, or else the one that its ids refer to."""
+        referred = self._id_labels(bundle, len(shape))
+        labels = list(labels_that_fit(bundle, referred, shape))
+        for axis, size in enumerate(self.shape or ()):
+            if not isinstance(size, Source) or not (label := self.operand_label(size)):
+                continue
+            if self.origins[size].bundle is not bundle and label in bundle.axis_lengths():
+                continue  # another file's axis of the same name
+            if referred[axis] not in (None, label) and label in bundle.id_axes.values():
+                raise UsageError(
+                    f"the indices on axis {axis} refer to {referred[axis]}, but --shape has {label} there.",
+                    hint="List the sizes in the order of --indices.",
+                )
+            labels[axis] = labels[axis] or label
+        return labels
+
+    def _stored(self, bundle: Bundle, result: Source) -> Bundle:
+        labels = self._result_labels(bundle, result.spec.shape)
         stored = bundle.with_results({self.as_: result})
-        shared = [label for label in labels if label and (labels.count(label) > 1 or self._one_matrix)]
+        shared = [label for label in labels if label and labels.count(label) > 1]
+        if self._one_matrix and labels[0] and labels[0] == self._id_labels(bundle, len(labels))[0]:
+            shared.append(labels[0])
         for label in shared:
             stored = with_map_as_node_array(stored, label)
         return stored.with_labels({self.as_: tuple(None if label in shared else label for label in labels)})
@@ -143,6 +187,7 @@ class FromParts(FromCoordinates, Merging, BundleOp):
             pointers = self.indptr.spec.cells
             lines = None if pointers is None else pointers - 1
             inferred = (None, lines) if self._major else (lines, None)
-        if self.shape is None or len(self.shape) != len(inferred):
-            return self.shape or inferred
-        return tuple(guess if size == -1 else size for size, guess in zip(self.shape, inferred, strict=True))
+        sizes = tuple(size.spec.shape[0] if isinstance(size, Source) else size for size in self.shape or ())
+        if len(sizes) != len(inferred):
+            return sizes or inferred
+        return tuple(guess if size == -1 else size for size, guess in zip(sizes, inferred, strict=True))

@@ -12,22 +12,19 @@ from tensorprep.backend.ids import IdTable, to_ids
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import cast
 from tensorprep.engine.executors.factorize import Factorized, factorize, look_up
+from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.packing import read_unpacked
-from tensorprep.engine.runtime.context import device_map, note
-from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.runtime.context import budget, device_map, note
+from tensorprep.engine.sources.basic import host_blocks, load_values
+from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.attributes import MEANING, without_keys
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import (
-    TEXT,
-    DType,
-    format_dtype,
     is_float,
     is_integer,
     is_numeric,
-    is_signed,
-    is_unsigned,
     kind_of,
 )
 from tensorprep.model.errors import DataError, UsageError
@@ -36,17 +33,31 @@ from tensorprep.model.spec import Spec
 from tensorprep.model.table import EdgeColumns, find_edge_columns
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import MISSING, spell_missing, to_text
-from tensorprep.model.wording import format_list
+from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
-from tensorprep.ops.base.kinds import FLAG, NAME, NAMES
+from tensorprep.ops.base.kinds import FLAG, NAME, NAMES, Kind, read_integer
 from tensorprep.ops.base.op import BundleOp, param
-from tensorprep.ops.shared.alignment import EDGES
+from tensorprep.ops.shared.alignment import EDGES, Alignment, align, find_unlabelled_rows
 from tensorprep.ops.shared.edge_lists import ReadsEdgeLists, note_third_column, with_columns_shown, without_matrix
-from tensorprep.ops.shared.joining import convert_dtype
-from tensorprep.ops.shared.operands import require_vector
+from tensorprep.ops.shared.joining import common_id_dtype, convert_dtype
+from tensorprep.ops.shared.operands import Inline, require_vector
 
 _INT64 = np.dtype(np.int64)
 _Numbering = Callable[[Sequence[Source]], Factorized]
+_DROPPED = -1
+"""The number of an unknown id, until its row is dropped."""
+
+
+def _read_unknown(value: object) -> str | int:
+    if value in ("error", "drop"):
+        return str(value)
+    try:
+        return read_integer(value)
+    except UsageError:
+        raise UsageError(f"'{value}' is not error, drop or a whole number.") from None
+
+
+_UNKNOWN = Kind("error|drop|ID", _read_unknown, "int", convert=_read_unknown)
 
 
 class RemapIds(ReadsEdgeLists, BundleOp):
@@ -63,8 +74,19 @@ class RemapIds(ReadsEdgeLists, BundleOp):
     map: str | None = param(NAME, "The name of the map. [default: KEY_ids]", None)
     shared: bool = param(FLAG, "Number all the chosen arrays with one map.", False)
     using: Source | None = param(NAMES, "An existing map to apply. No new one is stored.", None)
+    unknown: str | int = param(
+        _UNKNOWN, "For ids that --using lacks: refuse them, drop their rows, or give them this number.", "error"
+    )
+
+    def validate(self) -> None:
+        if self.unknown != "error" and self.using is None:
+            raise UsageError("--unknown goes with --using, as a new map has every id.")
 
     def plan(self, bundle: Bundle) -> Bundle:
+        if isinstance(self.using, Inline) and self.using.spec.shape == (1,):
+            (name,) = load_values(self.using).tolist()
+            if name in bundle.arrays:
+                raise UsageError(f"--using {name} is a list of one id.", hint=f"For the array, write :{name}.")
         return self._remap(bundle, self._plan_group)
 
     def run(self, bundle: Bundle) -> Bundle:
@@ -76,14 +98,14 @@ class RemapIds(ReadsEdgeLists, BundleOp):
             raise UsageError(f"ids are dense whole numbers or text, not {format_list(specs)}.")
         if self.using:
             require_vector(self.using.spec, "--using")
-        distinct = self.using or Planned(Spec("dense", (None,), _common_dtype(specs)))
+        distinct = self.using or Planned(Spec("dense", (None,), common_id_dtype(specs)))
         return Factorized([Planned(spec.replace(dtype=_INT64)) for spec in specs], distinct)
 
     def _run_group(self, sources: Sequence[Source]) -> Factorized:
         if self.using:
             known = load_values(self.using, "--using")
-            return Factorized([_number_by_map(source, known) for source in sources], self.using)
-        dtype = _common_dtype([source.spec for source in sources])
+            return Factorized([_number_by_map(source, known, self.unknown) for source in sources], self.using)
+        dtype = common_id_dtype([source.spec for source in sources])
         numbered = factorize([convert_dtype(source, dtype) for source in sources], _INT64)
         _check_for_missing(numbered.distinct)
         return numbered
@@ -99,7 +121,8 @@ class RemapIds(ReadsEdgeLists, BundleOp):
         results = {
             key: ids for name, keys in groups.items() for key, ids in zip(keys, numbered[name].codes, strict=True)
         }
-        return self._store(bundle, groups, results, {name: each.distinct for name, each in numbered.items()})
+        stored = self._store(bundle, groups, results, {name: each.distinct for name, each in numbered.items()})
+        return self._drop_unknown(stored, [self.as_ or key for key in results], list(results.values()))
 
     def _remap_edge_list(self, bundle: Bundle, columns: EdgeColumns, number: _Numbering) -> Bundle:
         """Return the edge list as E x 2, or with weights as E x 3, which is how `from-edges` reads a matrix."""
@@ -116,7 +139,28 @@ class RemapIds(ReadsEdgeLists, BundleOp):
         name = self.map or f"{UNNAMED}_ids"
         stored = self._store(without_matrix(bundle), {name: [UNNAMED]}, {UNNAMED: edges}, {name: distinct})
         stored = stored.with_labels({self.as_ or UNNAMED: (EDGES,)})  # or two edges would read as 2 x E
-        return stored if columns.weight is None else stored.replace(id_axes=bundle.id_axes)
+        if columns.weight is not None:
+            stored = stored.replace(id_axes=bundle.id_axes)
+        return self._drop_unknown(stored, [self.as_ or UNNAMED], [sources, targets])
+
+    def _drop_unknown(self, bundle: Bundle, keys: Sequence[str], numbered: Sequence[Source]) -> Bundle:
+        """With --unknown drop, return the bundle without the rows in which any of `numbered` has an unknown id."""
+        if self.unknown != "drop":
+            return bundle
+        rows = _align_rows_of_ids(bundle, keys)
+        if isinstance(numbered[0], Planned):
+            return rows.with_planned(None)
+        length = rows.length or 0
+        budget().require(BYTES_PER_POSITION * length, f"selecting from {length:,} rows")
+        known = np.ones(length, bool)
+        for ids in numbered:
+            for start, block in with_offsets(host_blocks(ids)):
+                is_known = (block.data != _DROPPED).all(axis=tuple(range(1, ids.spec.rank)))
+                known[start : start + len(is_known)] &= is_known
+        if known.all():
+            return bundle
+        note(f"dropped {length - np.count_nonzero(known):,} of {length:,} rows, whose ids are not in the map.")
+        return rows.select(np.flatnonzero(known))
 
     def _groups(self, bundle: Bundle) -> dict[str, list[str]]:
         """Return the keys that each map numbers, by the map's name."""
@@ -154,21 +198,28 @@ class RemapIds(ReadsEdgeLists, BundleOp):
         )
 
     def _label_of_given_map(self, bundle: Bundle) -> str | None:
+        """Return what the ids refer to: the map's axis, or its key if that has no label. The bundle must hold it."""
         origin = self.origins.get(self.using) if self.using else None
-        return bundle.label(origin.key) if origin and origin.bundle is bundle else None
+        if origin is None or origin.bundle is not bundle:
+            return None
+        length = bundle.find(origin.key).spec.shape[0]
+        if isinstance(self.unknown, int) and self.unknown not in range(length or 0):
+            return None  # that number is no position in the map
+        return bundle.label(origin.key) or (origin.key if origin.key in bundle.arrays else None)
 
 
-def _common_dtype(specs: Sequence[Spec]) -> DType:
-    """Return the dtype of a shared map. Integers beside text are text, as when only one column holds `007`."""
-    dtypes = [spec.dtype for spec in specs]
-    if TEXT in dtypes and not any(map(is_float, dtypes)):
-        return TEXT
-    common = np.result_type(*dtypes)
-    if any(kind_of(dtype) != kind_of(common) and not (is_unsigned(dtype) and is_signed(common)) for dtype in dtypes):
-        raise UsageError(
-            f"ids of types {' and '.join(map(format_dtype, dtypes))} cannot share a map.", hint="Cast them to one type."
-        )
-    return common
+def _align_rows_of_ids(bundle: Bundle, keys: Sequence[str]) -> Alignment:
+    """Return the arrays that have a row for each row of these ids."""
+    for key in keys:
+        shape = bundle.arrays[key].spec.shape
+        may_be_two_long_rows = len(shape) == 2 and shape[0] == 2 and shape[1] != 2 and not bundle.label(key)
+        if not shape or may_be_two_long_rows:
+            raise UsageError(
+                f"--unknown drop drops rows, and '{key}' has shape {format_shape(shape)}.",
+                hint="Transpose a 2 x E edge list first, or give unknown ids a number.",
+            )
+    followers = find_unlabelled_rows(bundle, bundle.arrays[keys[0]].spec.shape[0])
+    return align(bundle, [*keys, *followers], 0)
 
 
 def _check_for_missing(distinct: Source) -> None:
@@ -181,7 +232,7 @@ def _check_for_missing(distinct: Source) -> None:
             raise DataError("NaN is not an id.", hint="Replace it first, with map replace-nan or from-table --missing.")
 
 
-def _number_by_map(source: Source, known: Array) -> Source:
+def _number_by_map(source: Source, known: Array, unknown: str | int) -> Source:
     """Return each id's position in `known`. Only the distinct ids are looked up."""
     (codes,), distinct = factorize([source])
     ids, known = _to_comparable(spell_missing(load_values(distinct), distinct.spec), known)
@@ -189,10 +240,17 @@ def _number_by_map(source: Source, known: Array) -> Source:
     positions = table.encode(to_ids(known))
     if (duplicate := first_true(positions != np.arange(len(known)))) is not None:
         raise DataError(f"--using holds '{known[duplicate]}' more than once.")
-    positions = table.encode(to_ids(ids))
-    if (unknown := first_true(positions >= len(known))) is not None:
-        raise DataError(f"the id '{ids[unknown]}' is not in the map.")
-    return look_up(codes, positions.astype(_INT64))
+    positions = table.encode(to_ids(ids)).astype(_INT64)
+    absent = np.flatnonzero(positions >= len(known))
+    if len(absent) and unknown == "error":
+        raise DataError(
+            f"the id '{ids[absent[0]]}' is not in the map ({len(absent):,} such in all).",
+            hint="Add --unknown drop, or --unknown with a number for them.",
+        )
+    if len(absent) and unknown != "drop":
+        note(f"the number {unknown} stands for {format_count(len(absent), 'id')} that the map lacks.")
+    positions[absent] = unknown if isinstance(unknown, int) else _DROPPED
+    return look_up(codes, positions)
 
 
 def _to_comparable(ids: Array, known: Array) -> tuple[Array, Array]:

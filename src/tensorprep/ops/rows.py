@@ -5,41 +5,76 @@ from __future__ import annotations
 import numpy as np
 
 from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
-from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.runtime.context import budget, note
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
-from tensorprep.ops.base.kinds import COUNT, SEED
+from tensorprep.ops.base.kinds import ARRAY, COUNT, SEED
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
 from tensorprep.ops.shared.alignment import Alignment, align
+from tensorprep.ops.shared.operands import require_sortable
 from tensorprep.ops.shared.row_filter import RowFilter
+
+_BYTES_PER_CANDIDATE = 32
+"""A value, its sort key, and their temporary copies."""
 
 
 class Take(RowFilter, SelectionOp):
-    """Keep the rows given by an index, a mask, names or a condition.
+    """Keep the rows given by an index, a mask, names, a condition or the largest values.
 
-    Every array follows, so data and labels stay aligned.
+    Every array follows, so data and labels stay aligned. The rows of --top keep their original order; of equal values
+    the earlier row is taken, and NaN counts as the smallest.
     """
 
     name = "take"
     group = "Rows"
     example = "images.npz --where 'labels == 3' -o out/threes.npz"
 
+    top: int | None = param(COUNT, "Keep this many rows: those with the largest values of --on.", None)
+    on: Source | None = param(ARRAY, "Each row's value for --top.", None)
+
+    def validate(self) -> None:
+        if (self.top is None) != (self.on is None):
+            raise UsageError("--top and --on go together.", hint="An example is --top 100 --on :score.")
+        if self.exactly_one("index", "mask", "names", "where", "top") != "top":
+            super().validate()
+        elif self.among:
+            raise UsageError("--among goes with --names.")
+
     def alignment(self, bundle: Bundle) -> Alignment:
         """Return the alignment on --axis, or else on the axis that is tested: a mask of genes selects genes."""
+        if self.on:
+            return self.align_with(bundle, [self.on])
         axis, tested = self.axis, self.tested_labels(bundle)
         if axis is None and len(tested) == 1:
             (axis,) = tested
         return align(bundle, self.key, axis, spread=self.as_ is None)
 
     def held_bytes(self, bundle: Bundle) -> int:
-        return BYTES_PER_POSITION * (self.count_rows(self.alignment(bundle)) or 0)
+        rows = self.alignment(bundle)
+        if self.on:
+            return _BYTES_PER_CANDIDATE * (rows.length or 0)
+        return BYTES_PER_POSITION * (self.count_rows(rows) or 0)
 
     def plan(self, rows: Alignment) -> list[PartSize]:
-        return [PartSize(self.count_rows(rows))]
+        if not (self.top and self.on):
+            return [PartSize(self.count_rows(rows))]
+        require_sortable(self.on.spec, "--on", rows.length)
+        return [PartSize(None if rows.length is None else min(self.top, rows.length))]
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
-        return [Selection(self.find_rows(rows))]
+        if not (self.top and self.on):
+            return [Selection(self.find_rows(rows))]
+        if length < self.top:
+            note(f"--top asks for {self.top:,}, and there are only {length:,}. All are kept.")
+            return [Selection(range(length))]
+        budget().require(_BYTES_PER_CANDIDATE * length, f"ranking {length:,} rows")
+        codes, missing = self.sort_key(rows, self.on, "--on", descending=True)
+        if (shortfall := self.top - (length - len(missing))) > 0:
+            note(f"--on is NaN or missing in {shortfall:,} of the {self.top:,} that are kept.")
+        return [Selection(_find_smallest(codes, self.top))]
 
 
 class Shuffle(SelectionOp):
@@ -108,3 +143,11 @@ def permutation(length: int, seed: int) -> Array:
     """Return a random order. NumPy has frozen `RandomState`, so a seed gives the same one in every release."""
     budget().reserve(8 * length, f"a permutation of {length:,} positions")
     return np.random.RandomState(seed).permutation(length).astype(np.int64, copy=False)
+
+
+def _find_smallest(codes: Array, count: int) -> Array:
+    """Return the ascending positions of the `count` smallest codes. Ties go to the earlier position."""
+    bound = np.partition(codes, count - 1)[count - 1]
+    chosen = codes < bound
+    chosen[np.flatnonzero(codes == bound)[: count - np.count_nonzero(chosen)]] = True
+    return np.flatnonzero(chosen)

@@ -3,79 +3,144 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import DeviceCache, array_module, to_device_of
+from tensorprep.backend.arrays import to_device_of
 from tensorprep.backend.coordinates import first_true
 from tensorprep.engine.executors.entries import DuplicateMerger, filter_entries, to_canonical, to_coo
+from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, Groups, find_groups, order_by_codes
 from tensorprep.engine.executors.layouts import layout_spec, restore_layout
 from tensorprep.engine.executors.partition import FEW_PARTS, make_selector
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.packing import unpack_arrays
-from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Mapped, load_values, on_device
 from tensorprep.engine.sources.cache import Cached
-from tensorprep.model.bundle import Bundle, Part
-from tensorprep.model.dtypes import DType, index_dtype, is_bool, is_float, is_real
+from tensorprep.model.bundle import Bundle, Part, ValueName
+from tensorprep.model.dtypes import index_dtype, is_datetime, is_real
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Coo
-from tensorprep.ops.base.kinds import ARRAY, INTEGERS, NUMBERS, SEED, WORDS, choice
+from tensorprep.ops.base.graph_op import require_square
+from tensorprep.ops.base.kinds import ARRAY, FLAG, INTEGERS, NUMBERS, SEED, WORDS, choice, list_of
 from tensorprep.ops.base.op import param
-from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp
+from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, require_few_parts
 from tensorprep.ops.rows import permutation
 from tensorprep.ops.shared.alignment import Alignment, align
-from tensorprep.ops.shared.operands import require_vector, value_range
+from tensorprep.ops.shared.assignment import (
+    Threshold,
+    assign_splits,
+    assign_within_groups,
+    complete_counts,
+    counts_from_fractions,
+    make_digitizer,
+    positions_by_part,
+    read_threshold,
+    require_ascending,
+    to_numbers,
+)
+from tensorprep.ops.shared.operands import load_text, require_sortable, require_vector
+from tensorprep.ops.shared.undirected import (
+    align_edges,
+    find_edge_ends,
+    has_symmetric_pattern,
+    number_entries,
+    number_listed_edges,
+)
 
 _USUAL_NAMES = {2: ("train", "test"), 3: ("train", "val", "test")}
+_THRESHOLDS = list_of(read_threshold, "X,Y,...", "Sequence[Threshold | date] | Threshold | date")
+_CONFLICTS = {
+    "at": ("stratify", "seed", "order", "per", "groups", "undirected"),
+    "groups": ("stratify", "order", "per", "undirected"),
+    "undirected": ("stratify", "order", "per"),
+    "order": ("seed",),
+    "per": ("stratify",),
+}
+"""For an option, those that it leaves nothing to decide."""
+_ROW_VALUES = ("on", "stratify", "order", "per", "groups")
+"""The options that have a value for each row."""
 _Assigner = Callable[[Coo, Positions], Array]
 """Gives the number of the part of each entry in a block."""
 
 
 class Split(SelectionOp):
-    """Divide rows, or a sparse array's entries, into train and test sets.
+    """Divide rows, or a sparse array's entries, into train and test sets, or into groups.
 
-    Outputs name them by {split}. Rows keep their order within a part, and are assigned in order unless --seed is
-    given. With --by entries, duplicates are merged first and every part keeps the full shape.
+    Outputs name the parts by {split}. Rows keep their order within a part, and are assigned in order unless --seed or
+    --order is given. --groups alone makes a part for each value, named by {group}. With --by entries, duplicates are
+    merged first and every part keeps the full shape.
     """
 
     name = "split"
     group = "Rows"
     example = "images.npz --fractions 0.8,0.2 --stratify :labels --seed 0 -o 'out/{split}.npz'"
-    labels = ("split",)
+    labels = ("split", "group")
     parts_are_named = True
 
     fractions: tuple[float, ...] | None = param(NUMBERS, "Each part's share. They add up to 1.", None, main=True)
     counts: Shape | None = param(INTEGERS, "Each part's size. One may be -1, for the rest.", None)
-    at: tuple[float, ...] | None = param(NUMBERS, "Thresholds. A value equal to one goes to the later part.", None)
+    at: tuple[Threshold, ...] | None = param(
+        _THRESHOLDS, "Thresholds, as numbers or dates. A value equal to one goes to the later part.", None
+    )
     on: Source | None = param(ARRAY, "Each row's value for --at. [default: the position on --axis]", None)
     parts: tuple[str, ...] | None = param(WORDS, "The parts' names. [default: train,test or train,val,test]", None)
     by: str = param(choice("rows", "entries"), "What is divided.", "rows")
     stratify: Source | None = param(ARRAY, "Each row's class. Every part gets its share of each class.", None)
     seed: int | None = param(SEED, "Assign at random, from this seed.", None)
+    order: Source | None = param(ARRAY, "Each row's value, such as a time. Assign from the smallest.", None)
+    per: Source | None = param(
+        ARRAY, "Each row's group. Divide each group by itself; one too small stays in the first part.", None
+    )
+    groups: Source | None = param(
+        ARRAY, "Each row's group, which stays whole. --fractions and --counts then count groups.", None
+    )
+    undirected: bool = param(FLAG, "Keep both directions of an edge together, and count them as one.", False)
 
     def validate(self) -> None:
-        how = self.exactly_one("fractions", "counts", "at")
+        if self._has_part_for_each_group:
+            if self.parts or self.seed is not None:
+                raise UsageError(
+                    "--groups alone takes neither --parts nor --seed.", hint="Add --fractions or --counts."
+                )
+        else:
+            self._validate_sizes()
+        for name, others in _CONFLICTS.items():
+            for other in others:
+                if self._is_given(name) and self._is_given(other):
+                    raise UsageError(f"--{name} leaves no choice for --{other}, so they do not go together.")
+        if self.on and self.at is None:
+            raise UsageError("--on goes with --at.", hint="To assign rows in the order of some values, use --order.")
+        for name in _ROW_VALUES:
+            if self.by == "entries" and self._is_given(name):
+                raise UsageError(f"--{name} has a value for each row, so it does not go with --by entries.")
+
+    def _validate_sizes(self) -> None:
+        self.exactly_one("fractions", "counts", "at")
         if self.fractions is not None and not (math.isclose(sum(self.fractions), 1) and min(self.fractions) >= 0):
             raise UsageError(
                 f"--fractions adds up to {sum(self.fractions):g}.", hint="They must add up to 1, none below 0."
             )
         if self.counts is not None and (not self.counts or min(self.counts) < -1 or self.counts.count(-1) > 1):
             raise UsageError("--counts are sizes, and at most one is -1.")
-        if self.at is not None and not all(low < high for low, high in pairwise([-math.inf, *self.at])):
-            raise UsageError("the thresholds of --at must ascend.")
-        if how == "at" and (self.stratify or self.seed is not None):
-            raise UsageError("--at leaves no choice, so --stratify and --seed do not go with it.")
-        if (self.on and how != "at") or (self.by == "entries" and (self.on or self.stratify)):
-            raise UsageError("--on goes with --at, and neither --on nor --stratify goes with --by entries.")
+        if self.at is not None:
+            require_ascending(self.at)
         if len(set(self.part_names)) != self._part_count or not all(self.part_names):
             raise UsageError(f"--parts must give {self._part_count} different names.")
+
+    def _is_given(self, name: str) -> bool:
+        value = getattr(self, name)
+        return value is not None and value is not False
+
+    @property
+    def _has_part_for_each_group(self) -> bool:
+        return self.groups is not None and (self.fractions, self.counts, self.at) == (None, None, None)
 
     @property
     def _part_count(self) -> int:
@@ -92,24 +157,46 @@ class Split(SelectionOp):
             return complete_counts(self.counts, total)
         return counts_from_fractions(self.fractions or (), total)
 
+    def alignment(self, bundle: Bundle) -> Alignment:
+        if self.undirected:
+            return align_edges(bundle, find_edge_ends(bundle, self.key, self.axis), self.key)
+        return self.align_with(bundle, [self.order, self.per, self.groups])
+
+    def extra_reads(self, bundle: Bundle) -> Collection[str]:
+        if self.undirected and self.by == "rows":
+            return [*super().extra_reads(bundle), *find_edge_ends(bundle, self.key, self.axis).keys]
+        return super().extra_reads(bundle)
+
     def plan(self, rows: Alignment) -> list[PartSize]:
-        for flag, operand in (("--on", self.on), ("--stratify", self.stratify)):
-            if operand:
-                require_vector(operand.spec, flag, rows.length)
-        if self.on and not is_real(self.on.spec.dtype):
-            raise UsageError(f"--on must hold real numbers, not {self.on.spec}.", hint="For dates, use take --where.")
-        if rows.length is None or self.at is not None:
+        self._check_row_values(rows.length)
+        if self._has_part_for_each_group:
+            return [PartSize(None, {"group": "*"})]
+        if rows.length is None or self.at is not None or self.per or self.groups or self.undirected:
             return [PartSize(None, {"split": name}) for name in self.part_names]
         sizes = self._part_sizes(rows.length)
         return [PartSize(size, {"split": name}) for size, name in zip(sizes, self.part_names, strict=True)]
 
+    def _check_row_values(self, length: int | None) -> None:
+        for flag, operand in (("--on", self.on), ("--stratify", self.stratify)):
+            if operand:
+                require_vector(operand.spec, flag, length)
+        for flag, operand in (("--order", self.order), ("--per", self.per), ("--groups", self.groups)):
+            if operand:
+                require_sortable(operand.spec, flag, length)
+        if self.on and not (is_real(self.on.spec.dtype) or is_datetime(self.on.spec.dtype)):
+            raise UsageError(f"--on must hold real numbers or dates, not {self.on.spec}.")
+        if self.at is not None:
+            make_digitizer(self.at, self.on.spec.dtype if self.on else np.dtype(np.int64))
+
     def run(self, rows: Alignment, length: int) -> list[Selection]:
+        if self.groups and self._has_part_for_each_group:
+            return _select_groups(self._find_groups(rows, self.groups, "--groups"))
         positions: list[Positions]
         if self.at is not None and not self.on:
-            ends = [0, *(math.ceil(min(max(threshold, 0), length)) for threshold in self.at), length]
+            ends = [0, *(math.ceil(min(max(threshold, 0), length)) for threshold in to_numbers(self.at)), length]
             positions = [range(start, stop) for start, stop in pairwise(ends)]
         else:
-            positions = _group_positions(self._assign_rows(rows, length), self._part_count)
+            positions = positions_by_part(self._assign_rows(rows, length), self._part_count)
         return [Selection(each, {"split": name}) for each, name in zip(positions, self.part_names, strict=True)]
 
     def _assign_rows(self, rows: Alignment, length: int) -> Array:
@@ -117,12 +204,71 @@ class Split(SelectionOp):
         if self.on:
             values = load_values(self.align_operand(self.on, rows.bundle, rows.label), "--on")
             if (position := first_true(values != values)) is not None:
-                raise DataError(f"--on is NaN at position {position}, which belongs to no part.")
-            return _make_digitizer(self.at or (), values.dtype)(values)
-        classes = None
+                raise DataError(f"--on is NaN or missing at position {position}, which belongs to no part.")
+            return make_digitizer(self.at or (), values.dtype)(values)
+        if self.undirected:
+            codes, count = number_listed_edges(rows.bundle, find_edge_ends(rows.bundle, self.key, self.axis))
+            return self._assign(count)[codes]
+        if self.groups:
+            groups = self._find_groups(rows, self.groups, "--groups")
+            return self._assign(groups.size)[groups.codes]
+        if self.per:
+            return self._assign_within_groups(rows, self._find_groups(rows, self.per, "--per"))
+        classes = order = None
         if self.stratify:
             classes = load_values(self.align_operand(self.stratify, rows.bundle, rows.label))
-        return assign_splits(self._part_sizes(length), self.seed, classes)
+        if self.order:
+            order = order_by_codes([self._read_order(rows, self.order)])
+        return self._assign(length, order, classes)
+
+    def _assign(self, total: int, order: Array | None = None, classes: Array | None = None) -> Array:
+        """Return the part of each of `total` rows, groups or edges."""
+        counts = self._part_sizes(total)
+        budget().require(total * (10 if classes is None else 56), f"splitting {total:,} positions")
+        if order is None:
+            order = np.arange(total) if self.seed is None else permutation(total, self.seed)
+        return assign_splits(counts, order, classes)
+
+    def _find_groups(self, rows: Alignment, operand: Source, flag: str) -> Groups:
+        budget().require(BYTES_PER_SORTED_POSITION * operand.shape[0], f"grouping {operand.shape[0]:,} rows")
+        groups = find_groups(self.align_operand(operand, rows.bundle, rows.label), flag)
+        if groups.has_missing():
+            note(f"the rows in which {flag} is NaN or missing are one group.")
+        return groups
+
+    def _read_order(self, rows: Alignment, operand: Source) -> Array:
+        budget().require(BYTES_PER_SORTED_POSITION * operand.shape[0], f"sorting {operand.shape[0]:,} rows")
+        codes, missing = self.sort_key(rows, operand, "--order")
+        if len(missing):
+            raise DataError(
+                f"--order is NaN or missing at position {missing[0]}, so that row has no place in the order.",
+                hint="Drop such rows first, with take --where.",
+            )
+        return codes
+
+    def _assign_within_groups(self, rows: Alignment, groups: Groups) -> Array:
+        if self.order:
+            order = order_by_codes([groups.codes, self._read_order(rows, self.order)])
+        elif self.seed is not None:
+            shuffled = permutation(len(groups.codes), self.seed)
+            order = shuffled[order_by_codes([groups.codes[shuffled]])]
+        else:
+            order = order_by_codes([groups.codes])
+        sizes, size_numbers = np.unique(groups.counts(), return_inverse=True)
+        counts = np.array([self._divide_group(size) for size in sizes.tolist()], np.int64)
+        counts = counts.reshape(len(sizes), self._part_count)[size_numbers]
+        if whole := np.count_nonzero(~counts[:, 1:].any(axis=1)):
+            note(f"{whole:,} of the {groups.size:,} groups are too small to divide, and stay in {self.part_names[0]}.")
+        return assign_within_groups(counts, order)
+
+    def _divide_group(self, size: int) -> list[int]:
+        """Return the size of each part of a group. The others get nothing unless the first gets some."""
+        undivided = [size] + [0] * (self._part_count - 1)
+        if self.counts and size < sum(count for count in self.counts if count != -1):
+            return undivided
+        counts = self._part_sizes(size)
+        first_share, *_ = self.counts or self.fractions or ()
+        return undivided if first_share and not counts[0] else counts
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
         if self.by == "rows":
@@ -144,10 +290,19 @@ class Split(SelectionOp):
 
     def _make_entry_assigner(self, entries: Source, axis: int) -> _Assigner:
         if self.at is not None:
-            digitize = _make_digitizer(self.at, np.dtype(np.int64))
+            digitize = make_digitizer(self.at, np.dtype(np.int64))
             return lambda block, _: digitize(block.coords[axis])
         total = sum(len(block.data) for block in entries.blocks())
-        assigned = assign_splits(self._part_sizes(total), self.seed, None)
+        if self.undirected:
+            codes, count = number_entries(entries, total)
+            assigned = self._assign(count)[codes]
+        else:
+            assigned = self._assign(total)
+            if has_symmetric_pattern(entries):
+                note(
+                    "the matrix is symmetric, so edges of one part leak into another, reversed. "
+                    "--undirected keeps both directions together."
+                )
         return lambda block, positions: to_device_of(blocks.take_along(assigned, positions, 0), block.data)
 
     def _key_and_axis(self, bundle: Bundle) -> tuple[str, int]:
@@ -157,6 +312,10 @@ class Split(SelectionOp):
             raise UsageError(f"--by entries splits one array, not {bundle.describe([key, *others])}.")
         if self.at is not None and self.axis is None:
             raise UsageError("with --by entries, --at needs the --axis whose coordinate it cuts.")
+        if self.at is not None:
+            to_numbers(self.at)
+        if self.undirected:
+            require_square(bundle.arrays[key].spec)
         layout_spec(bundle.arrays[key].spec, "coo")
         if self.axis is None:
             return key, 0
@@ -169,70 +328,16 @@ class Split(SelectionOp):
         ]
 
 
-def counts_from_fractions(fractions: Sequence[float], total: int) -> list[int]:
-    """Return the size of each part. It is the boundaries that are rounded, so that the sizes add up."""
-    ends = [min(total, int(share * total + 0.5)) for share in accumulate(fractions[:-1])]
-    return [stop - start for start, stop in pairwise([0, *ends, total])]
-
-
-def complete_counts(counts: Sequence[int], total: int) -> list[int]:
-    """Return the sizes with -1 replaced by what the others leave of `total`."""
-    rest = total - sum(count for count in counts if count != -1)
-    if rest < 0 or (rest and -1 not in counts):
-        raise UsageError(
-            f"--counts adds up to {total - rest:,}, and there are {total:,}.", hint="A count of -1 takes the rest."
-        )
-    return [rest if count == -1 else count for count in counts]
-
-
-def assign_splits(counts: Sequence[int], seed: int | None, classes: Array | None) -> Array:
-    """Return the part of each position: in order, at random with a seed, and with `classes` the same share of each."""
-    total = sum(counts)
-    budget().require(total * (10 if classes is None else 56), f"splitting {total:,} positions")
-    order = np.arange(total) if seed is None else permutation(total, seed)
-    if classes is not None:
-        order = order[_stratified_order(classes[order])]
-    parts = np.empty(total, np.min_scalar_type(len(counts)))
-    for number, (start, stop) in enumerate(pairwise([0, *accumulate(counts)])):
-        parts[order[start:stop]] = number
-    return parts
-
-
-def _stratified_order(classes: Array) -> Array:
-    """Return an order in which every range holds each class in proportion, so that any cut is stratified."""
-    _, ids, sizes = np.unique(classes, return_inverse=True, return_counts=True)
-    by_class = np.argsort(ids, kind="stable")
-    rank = np.empty(len(ids))
-    rank[by_class] = np.arange(len(ids)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return np.argsort((rank + 0.5) / sizes[ids], kind="stable")
-
-
-def _make_digitizer(thresholds: Sequence[float], dtype: DType) -> Callable[[Array], Array]:
-    """Return the function that gives, for each value of `dtype`, how many of the thresholds it reaches."""
-    if is_float(dtype):
-        with np.errstate(over="ignore"):  # a fraction rounds as the values did, so that a float32 0.1 reaches 0.1
-            rounded = [dtype.type(each) if isinstance(each, float) else float(each) for each in thresholds]
-        bounds = np.sort(np.array(rounded, np.promote_types(dtype, np.float64)))
-    else:
-        if is_bool(dtype):
-            dtype = np.dtype(np.uint8)
-        least, greatest = value_range(dtype)
-        bounds = np.array([math.ceil(max(each, least)) for each in thresholds if each <= greatest], dtype)
-    table = DeviceCache(bounds)
-
-    def digitize(values: Array) -> Array:
-        values = values.astype(bounds.dtype, copy=False)
-        return array_module(values).searchsorted(table.on_device_of(values), values, side="right")
-
-    return digitize
-
-
-def _group_positions(assigned: Array, count: int) -> list[Positions]:
-    """Return the ascending positions that are assigned to each of `count` parts."""
-    if count <= FEW_PARTS:
-        return [np.flatnonzero(assigned == number) for number in range(count)]
-    ends = np.cumsum(np.bincount(assigned, minlength=count))
-    return list(np.split(np.argsort(assigned, kind="stable"), ends[:-1]))
+def _select_groups(groups: Groups) -> list[Selection]:
+    """Return a part for each group, named by its value as text."""
+    require_few_parts(groups.size)
+    names = load_text(groups.names).tolist()
+    if groups.has_missing():
+        names[-1] = "NA"
+        while names[-1] in names[:-1]:
+            names[-1] += "_"
+    positions = positions_by_part(groups.codes, groups.size)
+    return [Selection(each, {"group": ValueName(name)}) for each, name in zip(positions, names, strict=True)]
 
 
 def _partition_entries(entries: Source, assign: _Assigner, count: int) -> list[Source]:

@@ -172,11 +172,14 @@ class StepBuilder:
     def _save(self, step: Save, stage: Stage, parts: list[Part], *, is_last: bool) -> StepResult:
         if not is_last and not self._planning:
             parts = [part._replace(bundle=_cache_arrays(part.bundle, part.bundle.arrays)) for part in parts]
+        patterns.check_value_names(step.pattern, [part.labels for part in parts])
         outputs = []
         for part in parts:
             address = patterns.locate_output(step.pattern, part.labels, self._pipeline.folder, self._exists)
             self._require_unique(address, step, parts)
             self._require_nothing_lost(address)
+            if patterns.has_value_names(step.pattern, part.labels):
+                self._require_not_read(address)
             check_output(address, part.bundle, step.options)
             outputs.append((address, part.bundle))
             if not is_last:
@@ -191,6 +194,16 @@ class StepBuilder:
             hint = f"Put {{{unnamed[0]}}} in its name." if unnamed else "Give each output its own name."
             raise UsageError(f"{address} would be written more than once.", hint=hint)
         self._outputs.add(output)
+
+    def _require_not_read(self, address: Address) -> None:
+        """Refuse an output that a value in the data has named after an input."""
+        keys = self._keys_read.get(real_path(address.path), set())
+        if None in keys and address.key is not None:
+            keys = {*keys, *self._reader.bundle(Address(address.path)).arrays}
+        if keys and address.key in {None, *keys}:
+            raise UsageError(
+                f"a group's part would replace the input {address}.", hint="Give the parts a folder or a prefix."
+            )
 
     def _require_nothing_lost(self, address: Address) -> None:
         """Refuse to replace a whole file of which only some keys were read."""

@@ -11,10 +11,11 @@ import numpy as np
 
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.packing import read_unpacked
+from tensorprep.engine.runtime.context import note
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.errors import UsageError, error_context
+from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.number_lists import parse_number_list
 from tensorprep.model.scalars import split_list
 from tensorprep.model.source import Source
@@ -35,7 +36,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
 
     def find(kind: Kind, value: Any) -> Any:
         if not isinstance(value, Operand):
-            return value
+            return tuple(find(kind, item) for item in value) if _list_operands(value) else value
         found = _find(kind, value, bundle, reader, folder)
         if not isinstance(found, Origin):
             return found
@@ -47,10 +48,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str) -> Op:
     for name, value in step.params.items():
         declared = step.op.params()[name]
         with error_context(name if declared.positional else f"--{name}"):
-            if declared.repeated:
-                values[name] = tuple(find(declared.kind, item) for item in value)
-            else:
-                values[name] = find(declared.kind, value)
+            values[name] = find(declared.kind, value)
     return step.op(values).replace(origins=origins)
 
 
@@ -58,9 +56,16 @@ def operand_addresses(step: Apply, folder: str, exists: Callable[[str], bool]) -
     """Yield the files that a step's operands name."""
     for name, value in step.params.items():
         declared = step.op.params()[name]
-        for item in value if declared.repeated else [value]:
-            if isinstance(item, Operand) and (found := _address(declared.kind, item, folder, exists)):
+        for operand in _list_operands(value):
+            if found := _address(declared.kind, operand, folder, exists):
                 yield found
+
+
+def _list_operands(value: Any) -> list[Operand]:
+    """Return the operands in a parameter's value, which may be one, or a tuple with some."""
+    if isinstance(value, Operand):
+        return [value]
+    return [item for item in value if isinstance(item, Operand)] if type(value) is tuple else []
 
 
 def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], bool]) -> Address | None:
@@ -85,6 +90,8 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
         return partial(reader.table, address)
     if address is not None:
         found = reader.bundle(address)
+        if kind is not FILE and operand.text in bundle.arrays:
+            note(f"'{operand.text}' is read as a file. For the array of that name, write :{operand.text}.")
         if kind is FILE:
             return found
         if text_member := _find_text_member(kind, found, address.key):
@@ -98,9 +105,18 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
         return Origin(bundle, operand.text[1:].strip("/"))
     if kind is NAMES:
         return Inline(Dense(np.array(split_list(operand.text) if operand.items is None else operand.items, str)))
-    if operand.text in bundle.arrays and not operand.text.isdigit():
-        raise UsageError(f"for the array in hand, write :{operand.text}.")
-    return Inline(Dense(parse_number_list(operand.text)))
+    return _find_key_or_list(operand.text, bundle)
+
+
+def _find_key_or_list(text: str, bundle: Bundle) -> Origin | Inline:
+    """Return the list that the text spells. What is no list may be a key without its colon."""
+    try:
+        return Inline(Dense(parse_number_list(text)))
+    except UsageError as error:
+        if text in bundle.arrays or text in bundle.members:
+            return Origin(bundle, text)
+        error.hint = suggest(text, bundle.arrays).strip() or error.hint
+        raise
 
 
 def _find_text_member(kind: Kind, found: Bundle, key: str | None) -> Source | None:

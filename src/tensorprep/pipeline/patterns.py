@@ -4,10 +4,15 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+from tensorprep.engine.runtime.context import note
 from tensorprep.io.address import Address, is_file, parse_address
-from tensorprep.model.errors import UsageError
+from tensorprep.model.bundle import ValueName
+from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.text import ERRORS
+from tensorprep.model.wording import format_list
 
 _FIELD = r"\{([a-z]+)(?::(0?[0-9]{0,2})d?)?\}"
 COUNTERS = ("i", "shard", "batch", "epoch")
@@ -15,6 +20,7 @@ _SYNTAX, _INERT = ":{}~-", "\U000f0000\U000f0001\U000f0002\U000f0003\U000f0004"
 """The characters that mean something in an address, and private-use characters that do not."""
 _MASK, _UNMASK = str.maketrans(_SYNTAX, _INERT), str.maketrans(_INERT, _SYNTAX)
 _USUAL_SPLITS = ("train", "val", "test")
+_UNSAFE_IN_NAME = r"""[%/\\:{}\[\]*?"<>|$]|^[-.~ ]|[. ]\Z"""
 Labels = Mapping[str, str | int]
 
 
@@ -39,11 +45,44 @@ def fill_pattern(pattern: str, labels: Labels) -> str:
             known = f"This run has {', '.join(f'{{{name}}}' for name in labels)}." if labels else "No step makes parts."
             raise UsageError(f"nothing fills {match[0]} in '{pattern}'.", hint=known)
         label = labels[match[1]]
+        if isinstance(label, ValueName):
+            return escape_name(label)
         return format(label, f"{match[2] or ''}d") if isinstance(label, int) else label
 
-    if odd := re.search(r"\{(i|shard|batch|epoch|split)[:!][^}]*\}", re.sub(_FIELD, "", pattern)):
+    if odd := re.search(r"\{(i|shard|batch|epoch|split|group)[:!][^}]*\}", re.sub(_FIELD, "", pattern)):
         raise UsageError(f"{odd[0]} is not a field.", hint=f"Write {{{odd[1]}}}, or pad a number as in {{i:04d}}.")
     return re.sub(_FIELD, value, pattern)
+
+
+def escape_name(name: str) -> str:
+    """Return a value as one step of a path or a key, with %XX for unsafe characters. Different values stay so."""
+
+    def escape(text: str) -> str:
+        return "".join(f"%{byte:02X}" for byte in text.encode(errors=ERRORS))
+
+    name = re.sub(_UNSAFE_IN_NAME, lambda match: escape(match[0]), name)
+    return "".join(each if each.isprintable() else escape(each) for each in name) or "%empty"
+
+
+def check_value_names(pattern: str, all_labels: Sequence[Labels]) -> None:
+    """Say which values are escaped in the pattern, and refuse two that some file systems take for one name."""
+    for field in sorted(fields(pattern)):
+        names = dict.fromkeys(name for labels in all_labels if isinstance(name := labels.get(field), ValueName))
+        escaped = {name: escape_name(name) for name in names}
+        by_spelling: dict[str, str] = {}
+        for name, text in escaped.items():
+            other = by_spelling.setdefault(unicodedata.normalize("NFD", text).casefold(), name)
+            if other != name:
+                raise DataError(
+                    f"the values {other!r} and {name!r} would have one name where letter case is ignored.",
+                    hint="Number the values first, with remap-ids.",
+                )
+        if changed := [f"{name!r} as {text}" for name, text in escaped.items() if text != name]:
+            note(f"some values are escaped in {{{field}}}: {format_list(changed, 4)}.")
+
+
+def has_value_names(pattern: str, labels: Labels) -> bool:
+    return any(isinstance(labels.get(field), ValueName) for field in fields(pattern))
 
 
 def field_regex(field: str) -> str:
@@ -59,7 +98,7 @@ def locate_output(pattern: str, labels: Labels, folder: str, exists: Callable[[s
     address = parse_address(text, folder, exists)
     for field in fields(pattern):
         name = labels[field]
-        if isinstance(name, str):
+        if isinstance(name, str) and not isinstance(name, ValueName):
             masked = fill_pattern(pattern, {**labels, field: name.translate(_MASK)})
             changes_folder = ("/" in name or name in (".", "..")) and name not in (address.key or "")
             if changes_folder or not _is_same_address(text, masked, folder, exists):
@@ -89,16 +128,23 @@ def _is_same_address(text: str, masked: str, folder: str, exists: Callable[[str]
     return found.path == literal.path.translate(_UNMASK) and (found.path == "-") == is_pipe
 
 
+def has_open_names(pattern: str, known: Collection[str] = ()) -> bool:
+    """Return whether a field is neither a number nor `known`, so that only the data can say what fills it."""
+    return not fields(pattern) <= {*COUNTERS, *known}
+
+
 def find_matching_files(pattern: str, folder: str, all_labels: Sequence[Labels], in_use: Collection[str]) -> list[str]:
     """Return the files that fit the pattern, except the real paths `in_use`.
 
     A number fits any digits. A name fits only those of this run and the usual ones, or `{split}.npz` would match
-    every npz in its folder.
+    every npz in its folder. A `ValueName` fits any name, so the files found for one may be anybody's.
     """
     import glob
 
     def alternatives(name: str) -> str:
         texts = {value for labels in all_labels if isinstance(value := labels.get(name), str)}
+        if any(isinstance(text, ValueName) for text in texts):
+            return field_regex(name)
         return f"(?:{'|'.join(map(re.escape, [*texts, *_USUAL_SPLITS]))})" if texts else " *[0-9]+"
 
     literals, names = split_pattern(os.path.expanduser(pattern))

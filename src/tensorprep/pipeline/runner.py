@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
@@ -51,8 +51,8 @@ def run_pipeline(
         written = [address for result in results for address, _ in result.outputs]
         if check_old_parts:
             in_use = {*reader.known, *(real_path(address.path) for address in written)}
-            for paths in _find_old_parts(results, pipeline.folder, in_use):
-                handle_old_parts(paths, note, clean=settings.clean)
+            for result in results:
+                _check_for_old_parts(result, pipeline.folder, in_use, clean=settings.clean)
         _report_steps(results)
     return written
 
@@ -76,11 +76,20 @@ def _write_outputs(result: StepResult, redirects: Mapping[str, str]) -> None:
     write_all(outputs, result.step.options)
 
 
-def _find_old_parts(results: Sequence[StepResult], folder: str, in_use: Collection[str]) -> Iterator[list[str]]:
-    for result in results:
-        if isinstance(result.step, Save) and patterns.fields(result.step.pattern):
-            labels = [part.labels for part in result.parts]
-            yield patterns.find_matching_files(result.step.pattern, folder, labels, in_use)
+def _check_for_old_parts(result: StepResult, folder: str, in_use: Collection[str], *, clean: bool) -> None:
+    if not isinstance(result.step, Save) or not patterns.fields(pattern := result.step.pattern):
+        return
+    labels = [part.labels for part in result.parts]
+    if not labels and patterns.has_open_names(pattern):
+        return
+    paths = patterns.find_matching_files(pattern, folder, labels, in_use)
+    if not any(patterns.has_value_names(pattern, each) for each in labels):
+        handle_old_parts(paths, note, clean=clean)
+    elif paths:
+        note(
+            f"not from this run, but named like its outputs: {format_list(paths, 4)}. As a group may have any name, "
+            "only run --clean removes old ones, which it knows from its record."
+        )
 
 
 def handle_old_parts(paths: Sequence[str], note: Callable[[str], None], *, clean: bool) -> None:

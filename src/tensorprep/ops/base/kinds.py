@@ -105,6 +105,12 @@ def _read_size(value: Any) -> int:
     return -1 if value is None else read_integer(value)
 
 
+def _read_size_or_operand(value: Any) -> int | Operand:
+    if isinstance(value, str) and value.strip("-+_.eE0123456789"):
+        return Operand(value)
+    return _read_size(value)
+
+
 def _read_new_size(value: Any) -> int | None:
     return None if value == "keep" else _read_size(value)
 
@@ -150,6 +156,8 @@ SEED = integer(0, 2**32 - 1)
 NUMBER = Kind("X", scalars.parse_number, "float", convert=read_number)
 NUMBERS = list_of(read_number, "X,Y,...", "Sequence[float] | float")
 INTEGERS = list_of(_read_size, "N,M,...", "Sequence[int] | int")
+SIZES = list_of(_read_size_or_operand, "N,M,...", "Sequence[int | str] | int")
+"""Each is a number, or an address that reaches the op as a `Source`."""
 NEW_SHAPE = list_of(_read_new_size, "N,M,...", "Sequence[int | str] | int")
 AXIS = Kind("AXIS", _parse_axis, "int", convert=read_integer)
 DTYPE = Kind("DTYPE", _parse_dtype, "DTypeLike", convert=_convert_dtype)

@@ -201,7 +201,7 @@ class Op(ABC):
 
     @property
     def part_names(self) -> tuple[str, ...]:
-        """For an op whose `parts_are_named`. They follow from the parameters, without the operands."""
+        """For an op whose `parts_are_named`. They follow from the parameters, or are empty if values give them."""
         return ()
 
     def held_bytes(self, bundle: Bundle) -> int:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from tensorprep.engine.executors.groups import SortKey, make_sort_key
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Positions
+from tensorprep.model.source import Positions, Source
 from tensorprep.ops.base.array_op import Keyed
 from tensorprep.ops.base.kinds import AXIS
 from tensorprep.ops.base.op import param
@@ -43,6 +44,17 @@ class SelectionOp(Keyed):
 
     def alignment(self, bundle: Bundle) -> Alignment:
         return align(bundle, self.key, self.axis, spread=self.as_ is None)
+
+    def align_with(self, bundle: Bundle, operands: Iterable[Source | None]) -> Alignment:
+        """Return the alignment on --axis, or else on the axis of these operands: values of genes select genes."""
+        labels = bundle.axis_lengths().keys() & map(self.operand_label, operands)
+        axis = self.axis
+        if axis is None and len(labels) == 1:
+            (axis,) = labels
+        return align(bundle, self.key, axis, spread=self.as_ is None)
+
+    def sort_key(self, rows: Alignment, operand: Source, flag: str, *, descending: bool = False) -> SortKey:
+        return make_sort_key(self.align_operand(operand, rows.bundle, rows.label), flag, descending=descending)
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
         rows = self.alignment(bundle)

@@ -208,6 +208,12 @@ def find_labelled_axes(bundle: Bundle, labels: Set[str]) -> dict[str, tuple[int,
     return {key: axes for key in bundle.arrays if (axes := _axes_with_labels(bundle, key, labels))}
 
 
+def find_unlabelled_rows(bundle: Bundle, length: int | None) -> list[str]:
+    """Return the keys of the arrays with this many rows and no label for them, other than the maps of ids."""
+    maps = {bundle.find_id_map(label) for label in bundle.id_axes.values()}
+    return [key for key in _unlabelled_keys(bundle) if bundle.arrays[key].spec.shape[0] == length and key not in maps]
+
+
 def _align_with_keys(bundle: Bundle, keys: Sequence[str], axis: int | str | None) -> Alignment:
     deciding = keys
     if isinstance(axis, str):  # an array without labels then follows by its first axis

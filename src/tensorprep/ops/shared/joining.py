@@ -18,8 +18,11 @@ from tensorprep.model.dtypes import (
     DType,
     format_dtype,
     index_dtype,
+    is_float,
     is_inexact,
     is_integer,
+    is_signed,
+    is_unsigned,
     kind_of,
 )
 from tensorprep.model.errors import UsageError
@@ -125,3 +128,16 @@ def convert_dtype(source: Source, dtype: DType) -> Source:
         return cast(source, dtype)
     widen = to_text if dtype == TEXT else lambda values: values.astype(dtype)
     return Mapped(source, source.spec.replace(dtype=dtype), lambda block, _: Dense(widen(block.data)), elementwise=True)
+
+
+def common_id_dtype(specs: Sequence[Spec]) -> DType:
+    """Return the dtype of a shared map. Integers beside text are text, as when only one column holds `007`."""
+    dtypes = [spec.dtype for spec in specs]
+    if TEXT in dtypes and not any(map(is_float, dtypes)):
+        return TEXT
+    common = np.result_type(*dtypes)
+    if any(kind_of(dtype) != kind_of(common) and not (is_unsigned(dtype) and is_signed(common)) for dtype in dtypes):
+        raise UsageError(
+            f"ids of types {' and '.join(map(format_dtype, dtypes))} cannot share a map.", hint="Cast them to one type."
+        )
+    return common

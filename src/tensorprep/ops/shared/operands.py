@@ -32,6 +32,12 @@ def require_vector(spec: Spec, flag: str, length: int | None = None) -> None:
         raise UsageError(f"{flag} has {format_shape(spec.shape)} values, but the axis has {length}.")
 
 
+def require_sortable(spec: Spec, flag: str, length: int | None = None) -> None:
+    require_vector(spec, flag, length)
+    if kind_of(spec.dtype) not in "biufmMSU":
+        raise UsageError(f"{flag} must hold real numbers, dates or text, not {spec}.")
+
+
 def require_index(spec: Spec, flag: str) -> None:
     require_vector(spec, flag)
     if not is_integer_or_float(spec.dtype):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from functools import cache
 from typing import Any, Literal, NamedTuple
@@ -106,7 +106,7 @@ def _dry_run(context: RunContext, options: RunOptions) -> Results:
             break
     results = {task: dry_run.results.get(task) or dry_run.add(task) for task in context.graph.tasks}
     if context.settings.clean:
-        for task in find_old_parts(context.graph.tasks, results):
+        for task in find_old_parts(context, results):
             results[task] = results[task]._replace(status="stale", reason="--clean has older files to remove")
     return results
 
@@ -115,7 +115,7 @@ def _handle_old_parts(context: RunContext, results: Results) -> None:
     """Report or remove older parts. This comes last, when the files of every task are known."""
     clean = context.settings.clean
     if clean or any(result.status == "ran" for result in results.values()):
-        for task, paths in find_old_parts(context.graph.tasks, results).items():
+        for task, paths in find_old_parts(context, results).items():
             if clean or results[task].status == "ran":
                 handle_old_parts(paths, TaskReporter(task.name, context.reporter).note, clean=clean)
 
@@ -181,14 +181,15 @@ def _remove_temporary_files(graph: TaskGraph) -> None:
         remove_orphaned_files(folder)
 
 
-def find_old_parts(tasks: Sequence[Task], results: Mapping[Task, TaskResult]) -> dict[Task, list[str]]:
+def find_old_parts(context: RunContext, results: Mapping[Task, TaskResult]) -> dict[Task, list[str]]:
     """Return the parts that earlier runs of each finished task have left. An unfinished task keeps all it might use."""
     finished = {task: result for task, result in results.items() if result.status in ("ran", "fresh")}
     candidates = {path: task for task in finished for path in _files_like_outputs(task)}
+    candidates |= {path: task for task in finished for path in context.freshness.recorded_old_parts(task)}
     if not candidates:
         return {}
     in_use: FileIndex[Task] = FileIndex()
-    for task in tasks:
+    for task in context.graph.tasks:
         written = [files for _, files in task.writes]
         if task in finished:
             written = [FileSet(real_path(path)) for path in finished[task].outputs]
@@ -203,7 +204,6 @@ def find_old_parts(tasks: Sequence[Task], results: Mapping[Task, TaskResult]) ->
 
 def _files_like_outputs(task: Task) -> Iterator[str]:
     for step, part_names in task.saves():
-        fields = patterns.fields(step.pattern)
-        if fields and fields <= {*patterns.COUNTERS, *part_names}:
+        if patterns.fields(step.pattern) and not patterns.has_open_names(step.pattern, part_names):
             labels = [{field: name} for field, names in part_names.items() for name in names]
             yield from patterns.find_matching_files(step.pattern, task.job.folder, labels, ())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,8 +11,10 @@ from tensorprep import __version__
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader
+from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError
+from tensorprep.pipeline import patterns
 from tensorprep.pipeline.tasks.record import Entry, FileState, Record, read_stamp, read_state
 from tensorprep.pipeline.tasks.task import Task
 
@@ -36,8 +38,18 @@ class Freshness:
         return self._reason_from_options() or _find_changed_step(task, entry) or self._find_changed_file(task, entry)
 
     def remember(self, task: Task, entry: Entry) -> None:
-        if not task.uses_pipes:
-            self.record.add(task.key, entry)
+        if task.uses_pipes:
+            return
+        last = self.record.entries.get(task.key)
+        if last and any(patterns.has_open_names(name) for name, _ in task.writes):
+            earlier = without_keys({**last.old_parts, **last.outputs}, entry.outputs)
+            entry = entry._replace(old_parts=_still_unchanged(task, earlier))
+        self.record.add(task.key, entry)
+
+    def recorded_old_parts(self, task: Task) -> list[str]:
+        """Return the paths of the parts that were named by values which no longer occur."""
+        entry = self.record.entries.get(task.key)
+        return [task.path(name) for name in _still_unchanged(task, entry.old_parts if entry else {})]
 
     def _reason_from_options(self) -> str | None:
         if self._force:
@@ -69,6 +81,10 @@ class Freshness:
             return old if stamp == old.stamp else "has a new time, so its content will be compared"
         state = read_state(path, old, tuple({*self.record.hashes, old.hashes[0]}))
         return state if state and state.has_same_content(old) else "changed"
+
+
+def _still_unchanged(task: Task, states: Mapping[str, FileState]) -> dict[str, FileState]:
+    return {name: state for name, state in states.items() if read_stamp(task.path(name)) == state.stamp}
 
 
 def _find_changed_step(task: Task, entry: Entry) -> str | None:

@@ -46,6 +46,8 @@ class Entry(NamedTuple):
     inputs: Mapping[str, FileState]
     outputs: Mapping[str, FileState]
     printed: Sequence[str] = ()
+    old_parts: Mapping[str, FileState] = {}
+    """The files that earlier runs named by values in the data, and the last one did not write."""
 
 
 class Record:
@@ -127,7 +129,8 @@ def _decode_line(line: bytes) -> tuple[str, Entry] | None:
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         if checksum == b"%08x" % zlib.crc32(text) and (found := json.loads(text))["version"] in (1, _VERSION):
             inputs, outputs = _decode_states(found["inputs"]), _decode_states(found["outputs"])
-            return found["task"], Entry(found["tool"], dict(found["steps"]), inputs, outputs, found["printed"])
+            entry = Entry(found["tool"], dict(found["steps"]), inputs, outputs, found["printed"])
+            return found["task"], entry._replace(old_parts=_decode_states(found.get("old_parts", {})))
     return None
 
 

@@ -60,10 +60,12 @@ class Task:
     @property
     def rewrites(self) -> list[str]:
         """The files whose arrays it replaces with what it made of them."""
+        # A part that is named by a value is never allowed to replace an input.
+        written = [files for name, files in self.writes if not patterns.has_open_names(name)]
         return [
             name
             for name, read in self.reads
-            if any(files.includes(read.head) and files.keys_overlap(read) for _, files in self.writes)
+            if any(files.includes(read.head) and files.keys_overlap(read) for files in written)
         ]
 
     @property
@@ -107,7 +109,8 @@ class Task:
         for step in self.pipeline.steps:
             if isinstance(step, Apply) and step.op.parts_are_named:
                 with error_context(step.label, is_step=True):
-                    part_names = {**part_names, step.op.labels[0]: step.op(step.params).part_names}
+                    if names := step.op(step.params).part_names:
+                        part_names = {**part_names, step.op.labels[0]: names}
             elif isinstance(step, Save):
                 yield step, part_names
 

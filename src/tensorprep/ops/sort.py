@@ -1,0 +1,52 @@
+"""`sort`."""
+
+from __future__ import annotations
+
+from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, order_by_codes
+from tensorprep.engine.runtime.context import budget
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Source
+from tensorprep.ops.base.kinds import ARRAY, FLAG
+from tensorprep.ops.base.op import param
+from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp
+from tensorprep.ops.shared.alignment import Alignment
+from tensorprep.ops.shared.operands import require_sortable
+
+
+class Sort(SelectionOp):
+    """Put the rows of every array in the order of some values.
+
+    Rows with equal values keep their order, and NaN and missing values come last, with --descending too. Text sorts
+    by code point, and a categorical in its own order. The axis is the one that --on runs over.
+    """
+
+    name = "sort"
+    group = "Rows"
+    example = "events.npz --on :user :time -o out/sorted.npz"
+
+    on: tuple[Source, ...] = param(ARRAY, "Each row's value. Further arrays break ties.", main=True, repeated=True)
+    descending: bool = param(FLAG, "Put the largest values first.", False)
+
+    def validate(self) -> None:
+        if not self.on:
+            raise UsageError("--on names no array.")
+
+    def alignment(self, bundle: Bundle) -> Alignment:
+        return self.align_with(bundle, self.on)
+
+    def held_bytes(self, bundle: Bundle) -> int:
+        return BYTES_PER_SORTED_POSITION * (self.alignment(bundle).length or 0)
+
+    def reorders(self) -> bool:
+        return True
+
+    def plan(self, rows: Alignment) -> list[PartSize]:
+        for operand in self.on:
+            require_sortable(operand.spec, "--on", rows.length)
+        return [PartSize(rows.length)]
+
+    def run(self, rows: Alignment, length: int) -> list[Selection]:
+        budget().require((BYTES_PER_SORTED_POSITION + 16 * (len(self.on) - 1)) * length, f"sorting {length:,} rows")
+        keys = [self.sort_key(rows, operand, "--on", descending=self.descending).codes for operand in self.on]
+        return [Selection(order_by_codes(keys))]
