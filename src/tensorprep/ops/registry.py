@@ -21,6 +21,7 @@ _BUILT_IN = {
     "k-core": "ops.k_core:KCore",
     "keep": "ops.keys:Keep",
     "map": "ops.values:Map",
+    "matmul": "ops.matmul:Matmul",
     "normalize": "ops.normalize:Normalize",
     "reduce": "ops.reduce:Reduce",
     "remap-ids": "ops.remap_ids:RemapIds",
