@@ -30,6 +30,7 @@ def batch(
     /,
     size: int | str,
     *,
+    stride: int | str | None = ...,
     last: Literal["keep", "pad", "discard", "roll-over"] = ...,
     epochs: int | str = ...,
     axis: int | str | None = ...,
@@ -45,6 +46,7 @@ def cast(
     dtype: DTypeLike | str,
     *,
     lossy: bool = ...,
+    only: Literal["floating", "integer"] | None = ...,
     key: str | Sequence[str] = ...,
     as_: str | None = ...,
     **options: Unpack[Options],
@@ -91,6 +93,7 @@ def concat(
     label: str | None = ...,
     samples: Sequence[str] | str | None = ...,
     block_diagonal: bool = ...,
+    stack: bool = ...,
     **options: Unpack[Options],
 ) -> Value:
     """Join files along an axis, array by array."""
@@ -194,6 +197,33 @@ def normalize(
     **options: Unpack[Options],
 ) -> Value:
     """Scale rows to a norm or a sum, scale a graph by its degrees, or standardize columns."""
+
+def one_hot(
+    x: Value,
+    /,
+    classes: int | str | None = ...,
+    *,
+    dtype: DTypeLike | str = ...,
+    sparse: bool = ...,
+    key: str | Sequence[str] = ...,
+    as_: str | None = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Turn each class into a row of zeros with a single one, along a new last axis."""
+
+def pad(
+    x: Value,
+    /,
+    to: Sequence[int | str] | int | str,
+    *,
+    axis: Sequence[int | str] | int | str | None = ...,
+    value: float | str = ...,
+    center: bool = ...,
+    key: str | Sequence[str] = ...,
+    as_: str | None = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Make axes longer, filling the new positions with one value."""
 
 def reduce(
     x: Value,
@@ -318,6 +348,8 @@ def subgraph(
     index: Value = ...,
     *,
     map: str = ...,
+    largest_component: bool = ...,
+    ids: str | Sequence[str] = ...,
     mask: Value = ...,
     names: Value = ...,
     among: Value = ...,
@@ -333,6 +365,7 @@ def symmetrize(
     /,
     combine: Literal["max", "sum"] = ...,
     *,
+    bipartite: bool = ...,
     key: str | Sequence[str] = ...,
     as_: str | None = ...,
     **options: Unpack[Options],
@@ -400,6 +433,17 @@ def to_dense(
     **options: Unpack[Options],
 ) -> Value:
     """Store every value, zeros included."""
+
+def to_edges(
+    x: Value,
+    /,
+    *,
+    weights: str | None = ...,
+    key: str | Sequence[str] = ...,
+    as_: str | None = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Turn an adjacency matrix into a 2 x E list of int64, as PyG and DGL take it."""
 
 def to_row_sparse(
     x: Value,

@@ -63,3 +63,22 @@ def test_statistics_at_the_edges(cli):
     assert found["words"] is found["empty"]["min"] is found["waves"]["mean"] is None
     assert [found["repeats"][name] for name in ("min", "max", "nonzero")] == [0, 7, 1]
     assert "18,446,744,073,709,551,615" in cli("info a.npz --stats").out
+
+
+def test_a_long_key_is_not_broken_in_a_narrow_terminal(cli, monkeypatch):
+    key = "model.layers.0." + "attention." * 7 + "weight"
+    save("a.npz", **{key: np.ones((30, 20))})
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    lines = cli("info a.npz --stats").out.splitlines()
+    assert sum(key in line for line in lines) == 2
+    assert max(map(len, lines)) <= 100
+
+
+def test_categories_are_counted(cli):
+    save("a.npz", words=[["b", "a"], ["c", "b"]], raw=[b"x"], none=np.zeros(0, "U1"))
+    words, raw, none = (each["categories"] for each in json.loads(cli("info a.npz --stats --json").out)["arrays"])
+    assert (words["distinct"], words["missing"], none["distinct"]) == (3, 0, 0)
+    assert [(each["value"], each["count"]) for each in words["commonest"]] == [("b", 2), ("a", 1), ("c", 1)]
+    assert raw["commonest"] == [{"value": "x", "count": 1}]
+    assert "b (2), a (1), c (1)" in cli("info a.npz --stats").out

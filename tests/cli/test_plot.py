@@ -68,3 +68,45 @@ def test_refusals(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     assert "tensorprep[plot]" in cli.refuses("plot a.npz:m -o a.png")
     assert not Path("a.png").exists()
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_histogram_counts_as_numpy_does(cli, layout):
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(30, 9)) * (rng.random((30, 9)) < 0.5)
+    save("a.npz", m=members(values, layout))
+    lines = cli("plot a.npz --histogram --size 7 --memory 4K").out.splitlines()[1:]
+    assert [int(line.split()[3]) for line in lines] == np.histogram(values, 7)[0].tolist()
+
+
+def test_small_integers_get_a_bin_each(cli):
+    save("a.npz", v=np.uint8([255, 253, 255]))
+    lines = cli("plot a.npz --histogram").out.splitlines()[1:]
+    assert [line.split()[:2] for line in lines] == [["253", "1"], ["254", "0"], ["255", "2"]]
+
+
+@pytest.mark.parametrize("axes", ["HWC", "CHW", "NHWC", "NCHW"])
+def test_images_keep_their_colours(cli, monkeypatch, axes):
+    image = np.zeros((8, 10, 3), np.uint8)
+    image[0, :, 0], image[1:, :, 2] = 255, 255
+    if axes.endswith("CHW"):
+        image = image.transpose(2, 0, 1)
+    save("a.npz", x=np.stack([image] * 5) if "N" in axes else image)
+    for name, value in {"FORCE_COLOR": "1", "COLORTERM": "truecolor", "TERM": "xterm-256color"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.delenv("NO_COLOR", raising=False)
+    output = cli("plot a.npz").out
+    assert "38;2;255;0;0;48;2;0;0;255m▀" in output.splitlines()[1]
+    assert f"as {axes}" in output
+
+
+def test_a_png_shows_an_image_upright(cli):
+    imread = pytest.importorskip("matplotlib.image").imread
+    image = np.zeros((3, 8, 8), np.float32)
+    image[0, :4] = 1
+    save("a.npz", x=image)
+    cli("plot a.npz -o a.png")
+    pixels = imread("a.png")
+    rows, _ = np.nonzero((pixels[..., :3] == [1, 0, 0]).all(axis=2))
+    assert len(rows) > 0.3 * pixels[..., 0].size
+    assert rows.max() < 0.6 * len(pixels)

@@ -10,11 +10,13 @@ from tensorprep.ops.registry import builtin_names, find_op
 WIDTH = 3000
 COMMANDS = [
     "batch in.npy --size 3 --last pad",
+    "batch in.npy --size 2 --stride 1",
     "cast in.npy --dtype int32",
     "check in.npy --range 0,9 --finite",
     "coalesce in.npy",
     "concat in.npy in.npy --label from",
     "concat in.npy in.npy --axis 1",
+    "concat in.npy in.npy --stack",
     "convert in.npy",
     "drop graph.npz x",
     "from-edges in.npy",
@@ -27,6 +29,8 @@ COMMANDS = [
     "normalize in.npy l1 --axis 0",
     "normalize in.npy standardize",
     "normalize in.npy standardize --axis 1 --keep-mean",
+    "one-hot in.npy",
+    "pad in.npy --to 3,3010 --center --value 1",
     "reduce in.npy sum --axis 0",
     "reduce in.npy max --axis 1",
     "remap-ids in.npy",
@@ -44,6 +48,7 @@ COMMANDS = [
     "to-coo in.npy",
     "to-csc in.npy",
     "to-dense in.npy",
+    "to-edges in.npy --weights w",
     "transpose in.npy",
 ]
 NEED_WHOLE_ROWS = ["to-csr", "to-row-sparse"]

@@ -1,8 +1,39 @@
-from oracles.base import Table, oracle
+import numpy as np
+
+from oracles.base import Table, oracle, single
 
 
 @oracle("batch")
 def batch(draw):
+    return draw.one_of(batches, batches, windows, stacked_windows)(draw)
+
+
+def window_rows(draw, length, lasts):
+    """Return the options of some windows, their size, and the rows of each."""
+    size, stride, last = draw.one_of(1, 2, 3, 5), draw.one_of(1, 2, 4), draw.one_of(*lasts)
+    found = []
+    for start in range(0, length, stride):
+        rows = np.arange(start, start + size)
+        if rows[-1] < length or last != "discard":
+            found.append(rows % length if last == "pad" else rows[rows < length])
+        if rows[-1] >= length - 1:
+            break
+    return f"--size {size} --stride {stride} --last {last}", size, found
+
+
+def windows(draw):
+    table = Table(draw)
+    arguments, _, rows = window_rows(draw, table.length, ("keep", "pad", "discard"))
+    return table.case(arguments, {f"out{i}": each for i, each in enumerate(rows)}, "out{i}")
+
+
+def stacked_windows(draw):
+    values = draw.values(draw.shape())
+    arguments, size, rows = window_rows(draw, len(values), ("pad", "discard"))
+    return single(draw, values, arguments, values[np.array(rows, int).reshape(-1, size)])
+
+
+def batches(draw):
     table = Table(draw)
     size, epochs, last = draw.one_of(1, 2, 5), draw.one_of(1, 3), draw.one_of("keep", "pad", "discard", "roll-over")
     expected, carried = {}, []

@@ -6,7 +6,7 @@ from oracles.base import oracle, single
 
 @oracle("concat")
 def concat(draw):
-    return draw.one_of(concat_along_axis, concat_along_axis, concat_graphs)(draw)
+    return draw.one_of(concat_along_axis, concat_along_axis, concat_graphs, stack)(draw)
 
 
 def concat_along_axis(draw):
@@ -23,3 +23,9 @@ def concat_graphs(draw):
     first = draw.values(draw.square_shape(least=1))
     second = draw.values(draw.square_shape(least=1), [first.dtype])
     return single(draw, first, "b.npz --block-diagonal", block_diag(first, second), b=draw.members(second))
+
+
+def stack(draw):
+    first = draw.values(draw.shape((0, 1, 2, 2, 3)))
+    second = draw.values(first.shape, [first.dtype])
+    return single(draw, first, "b.npz --stack", np.stack([first, second]), b=draw.members(second))

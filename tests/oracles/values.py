@@ -7,7 +7,10 @@ from oracles.base import NUMBERS, REALS, SAME, fractional, oracle, single, wide
 def cast(draw):
     values, dtype = draw.values(draw.shape()), np.dtype(draw.one_of(*NUMBERS))
     result = (values if dtype.kind == "c" else values.real).astype(int if dtype.kind == "u" else dtype).astype(dtype)
-    return single(draw, values, f"--dtype {dtype}", result if (result == values).all() else None, layout=SAME)
+    only, kinds = draw.one_of(("", "biufc"), ("", "biufc"), ("--only floating", "f"), ("--only integer", "iu"))
+    if values.dtype.kind not in kinds:
+        result = values
+    return single(draw, values, f"--dtype {dtype} {only}", result if (result == values).all() else None, layout=SAME)
 
 
 @oracle("map")

@@ -23,6 +23,7 @@ from tensorprep.ops.base.kinds import FILE, INDEX, OPERAND_KINDS, TABLE, Kind, t
 from tensorprep.ops.base.op import REQUIRED, Op, Param, attribute_name
 from tensorprep.ops.shared.operands import Inline
 from tensorprep.pipeline.builder import StepBuilder
+from tensorprep.pipeline.globs import expand_globs_on_disk
 from tensorprep.pipeline.runner import verify_step
 from tensorprep.pipeline.steps import Apply, Pipeline
 
@@ -83,7 +84,7 @@ def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping
 
 
 def _apply(step: Apply, bundle: Bundle) -> list[Part]:
-    pipeline, reader = Pipeline((step,)), Reader()
+    pipeline, reader = expand_globs_on_disk(Pipeline((step,))), Reader()
     StepBuilder(pipeline, reader, planning=True).build(bundle)
     (result,) = StepBuilder(pipeline, reader, planning=False).build(bundle)
     verify_step(result)

@@ -11,6 +11,7 @@ from tensorprep.cli.options import output_options, setting_options, take_setting
 from tensorprep.model.errors import UsageError
 from tensorprep.ops.base.kinds import FLAG
 from tensorprep.ops.base.op import REQUIRED, Op, Param
+from tensorprep.pipeline.globs import expand_globs_on_disk
 from tensorprep.pipeline.runner import run_pipeline
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
 
@@ -28,7 +29,7 @@ def op_command(op: type[Op]) -> Command:
         if values["output"] is not None:
             steps.append(Save(values["output"], take_write_options(values)))
         with take_settings(values) as (settings, reporter):
-            run_pipeline(Pipeline(tuple(steps)), settings, reporter)
+            run_pipeline(expand_globs_on_disk(Pipeline(tuple(steps))), settings, reporter)
 
     params: list[click.Parameter] = [click.Argument(["input"], type=Text(), metavar="IN")] if op.takes_input else []
     params += [_click_param(name, declared) for name, declared in op.params().items()]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.engine.executors.layouts import restore_layout
-from tensorprep.engine.executors.reshape import reshape
+from tensorprep.engine.executors.windows import count_windows, stack_windows
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.dtypes import format_dtype
 from tensorprep.model.errors import UsageError
@@ -33,7 +33,7 @@ class Batch(SelectionOp):
     """Cut every array into batches of rows, keeping each dtype.
 
     Outputs name them by {i} or {batch}, from 0, and by {epoch}. Without {i} or {batch} in the output, the batches
-    are stacked along a new first axis.
+    are stacked along a new first axis. With a --stride below --size, they are overlapping windows.
     """
 
     name = "batch"
@@ -42,6 +42,7 @@ class Batch(SelectionOp):
     labels = ("i", "batch", "epoch")
 
     size: int = param(COUNT, "Rows in each batch.", main=True)
+    stride: int | None = param(COUNT, "Rows from the start of one batch to the next. [default: the size]", None)
     last: str = param(
         choice("keep", "pad", "discard", "roll-over"),
         "A short last batch: keep it, fill it from the first rows, drop it, or open the next epoch with it.",
@@ -51,6 +52,14 @@ class Batch(SelectionOp):
     json: bool = param(FLAG, "Print each batch's arrays, filler rows and carried rows.", False)
 
     stacked = False
+
+    @property
+    def step(self) -> int:
+        return self.stride or self.size
+
+    def validate(self) -> None:
+        if self.last == "roll-over" and self.step != self.size:
+            raise UsageError("--last roll-over does not go with --stride.", hint="Choose keep, pad or discard.")
 
     def for_outputs(self, fields: Collection[str]) -> Batch:
         return self.replace(stacked="i" not in fields and "batch" not in fields)
@@ -66,8 +75,8 @@ class Batch(SelectionOp):
         if rows.length is None:
             size = None if self.stacked or self.last == "keep" else self.size
             return [PartSize(size, self._labels(epoch, i)) for epoch in epochs for i in range(self._part_count(2))]
-        require_few_parts(self.epochs * self._part_count(max(1, rows.length // self.size)))
-        if self.stacked and self.last == "keep" and rows.length % self.size:
+        require_few_parts(self.epochs * self._part_count(max(1, count_windows(rows.length, self.size, self.step))))
+        if self.stacked and self.last == "keep" and self._has_short_batch(rows.length):
             raise UsageError(
                 f"{rows.length} rows leave a short batch, which cannot be stacked.",
                 hint="Choose --last pad or discard, or put {i} in the output's name.",
@@ -97,17 +106,26 @@ class Batch(SelectionOp):
     def _part_count(self, batches: int) -> int:
         return 1 if self.stacked else batches
 
+    def _has_short_batch(self, length: int) -> bool:
+        """Return whether another batch would start after the whole ones, and hold rows that none of them has."""
+        whole = count_windows(length, self.size, self.step)
+        return length > max(whole * self.step, self._span(whole))
+
+    def _span(self, batches: int) -> int:
+        """Return the rows from the start of the first of so many whole batches to the end of the last."""
+        return (batches - 1) * self.step + self.size if batches else 0
+
     def _epoch(self, number: int, length: int) -> _Epoch:
-        if self.last in ("keep", "pad"):
-            batches = -(-length // self.size)
-            return _Epoch(0, length if self.last == "keep" else batches * self.size, batches)
         carried = number * length % self.size if self.last == "roll-over" else 0
-        batches = (length + carried) // self.size
-        return _Epoch(-carried, batches * self.size - carried, batches)
+        batches = count_windows(length + carried, self.size, self.step)
+        if self.last in ("keep", "pad") and self._has_short_batch(length):
+            batches += 1
+        stop = self._span(batches) - carried
+        return _Epoch(-carried, min(stop, length) if self.last == "keep" else stop, batches)
 
     def _rows(self, epoch: _Epoch, i: int) -> range:
         whole = range(epoch.start, epoch.stop)
-        return whole if self.stacked else whole[i * self.size : (i + 1) * self.size]
+        return whole if self.stacked else whole[i * self.step : i * self.step + self.size]
 
     def _labels(self, epoch: int, i: int) -> dict[str, str | int]:
         return {"epoch": epoch} if self.stacked else {"epoch": epoch, "i": i, "batch": i}
@@ -133,11 +151,12 @@ class Batch(SelectionOp):
 
     def _stack(self, source: Source) -> Source:
         spec = source.spec
-        shape = (None if spec.shape[0] is None else spec.shape[0] // self.size, self.size, *spec.shape[1:])
+        count = None if spec.shape[0] is None else count_windows(spec.shape[0], self.size, self.step)
+        shape = (count, self.size, *spec.shape[1:])
         result = Spec("coo" if spec.sparse else "dense", shape, spec.dtype)
         if isinstance(source, Planned):
             return Planned(result)
-        return restore_layout(reshape(source, result.sizes), result.layout)
+        return restore_layout(stack_windows(source, self.size, self.step), result.layout)
 
     def _report(self, part: Part, keys: list[str], length: int) -> dict[str, object]:
         rows = self._rows(self._epoch(int(part.labels["epoch"]), length), int(part.labels.get("i", 0)))

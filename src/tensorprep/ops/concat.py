@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.engine.executors.elementwise import cast, map_elements
+from tensorprep.engine.executors.layouts import restore_layout
+from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.packing import retype_attributes
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array, load_values
@@ -19,9 +21,9 @@ from tensorprep.model.bundle import Bundle, Member
 from tensorprep.model.dtypes import TEXT
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
-from tensorprep.model.spec import Categories, Spec
+from tensorprep.model.spec import Categories, Spec, may_match
 from tensorprep.model.text import text_array
-from tensorprep.model.wording import format_list
+from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.array_op import key_context, require_free
 from tensorprep.ops.base.graph_op import find_graphs, is_square
 from tensorprep.ops.base.kinds import AXIS, FILE, FLAG, KEY, NAME, WORDS, choice
@@ -63,11 +65,15 @@ class Concat(BundleOp):
     Genes, netCDF coordinates and id maps are matched by name. A square matrix is stacked like any other, unless
     --block-diagonal is given or both its axes have the joined label, as in AnnData's obsp. Scalars and other arrays
     that do not run along the axis come from the first input.
+
+    An input may be a quoted glob, such as 'parts/*.npy' or 'parts/*.npz:KEY'. Its matches are taken in natural
+    order, with 2.npy before 10.npy, and never include the output.
     """
 
     name = "concat"
     group = "Rows"
     example = "images.npz images.npz -o out/twice.npz"
+    more_inputs = "with"
 
     with_: tuple[Bundle, ...] = param(FILE, "The files to append.", (), main=True, positional=True, repeated=True)
     axis: int | str | None = param(AXIS, "The axis: a number, or a label such as cells. [default: 0]", None)
@@ -80,8 +86,11 @@ class Concat(BundleOp):
     block_diagonal: bool = param(
         FLAG, "Join graphs as a disjoint union, with their node and edge arrays. --key names the matrix.", False
     )
+    stack: bool = param(FLAG, "Join arrays of one shape along a new first axis. Sparse ones become COO.", False)
 
     def validate(self) -> None:
+        if self.stack and (self.block_diagonal or self.axis not in (None, 0)):
+            raise UsageError("--stack joins on a new first axis, and takes neither --axis nor --block-diagonal.")
         if self.samples is not None and self.label is None:
             raise UsageError("--samples goes with --label.")
         if self.samples is not None and len(self.samples) != len(self.with_) + 1:
@@ -95,6 +104,8 @@ class Concat(BundleOp):
         for key in inputs.bundles[0].arrays:
             if key in inputs.joined or inputs.matcher.matched_axes(key):
                 with key_context(bundle, key):
+                    if self.stack and key in inputs.joined and not inputs.matcher.matched_axes(key):
+                        _require_one_shape(inputs.bundles, key)
                     results[key] = Planned(_plan_array(inputs, key))
         result = _build_result(inputs, results)
         hidden = {key: Member(Planned(result.find(key).spec.with_size(0, None))) for key in _hidden_names(result)}
@@ -125,6 +136,7 @@ class Concat(BundleOp):
     def _match_inputs(self, bundle: Bundle) -> _Inputs:
         bundles = make_compatible([bundle, *self.with_], fills_with_zeros=self.join == "outer")
         rows = [self._align_input(each, number) for number, each in enumerate(bundles, 1)]
+        bundles = [each.bundle for each in rows]
         joined = _common_axes([each.axes for each in rows])
         _require_counterparts(rows, joined)
         matcher = NameMatcher(bundles, rows[0].label, self.join)
@@ -151,6 +163,8 @@ class Concat(BundleOp):
     def _align_input(self, bundle: Bundle, number: int) -> Alignment:
         with error_context(f"input {number}"):
             bundle.require_intact()
+            if self.stack:
+                return _add_first_axis(bundle, bundle.matching(self.key) or bundle.data_keys())
             if self.block_diagonal:
                 return align_nodes(bundle, find_graphs(bundle, self.key))
             return align(bundle, self.key, self.axis)
@@ -179,6 +193,32 @@ class Concat(BundleOp):
         categories = Categories(text_array(list(dict.fromkeys(self._sample_names(inputs)))))
         result = result.with_arrays({key: column.with_spec(categories=categories)})
         return result.replace(axes={**result.axes, key: (axis_label,)})
+
+
+def _add_first_axis(bundle: Bundle, keys: list[str]) -> Alignment:
+    """Return the alignment of these arrays on a new first axis of length 1."""
+    results: dict[str, Source] = {}
+    for key in keys:
+        source = bundle.arrays[key]
+        spec = source.spec.replace(layout="coo" if source.spec.sparse else "dense", shape=(1, *source.spec.shape))
+        if None in spec.shape:
+            results[key] = Planned(spec)
+        else:
+            results[key] = restore_layout(reshape(source, spec.sizes), spec.layout)
+    stacks = bundle.with_results(results, same_values=True).replace(places={}, entry_axes={}, axis_required=False)
+    stacks = stacks.with_labels({key: (None, *bundle.axes.get(key, ())) for key in keys})
+    return Alignment(stacks, dict.fromkeys(keys, (0,)), 1)
+
+
+def _require_one_shape(bundles: list[Bundle], key: str) -> None:
+    first, *others = (bundle.arrays[key].spec.shape[1:] for bundle in bundles)
+    for bundle, shape in zip(bundles[1:], others, strict=True):
+        if not may_match(first, shape):
+            raise UsageError(
+                f"--stack needs one shape, but the first input is {format_shape(first)} and "
+                f"{bundle.origin or 'another'} is {format_shape(shape)}.",
+                hint="Make them equal with pad, or leave out --stack.",
+            )
 
 
 def _common_axes(all_axes: list[_Axes]) -> _Axes:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
 from tensorprep.backend.blocks import coordinates
 from tensorprep.backend.casting import exact_scalar
 from tensorprep.backend.coordinates import isin_sorted
+from tensorprep.engine.executors import components
+from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.entries import (
     DuplicateMerger,
     concat_entries,
@@ -19,6 +21,7 @@ from tensorprep.engine.executors.entries import (
 )
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
 from tensorprep.engine.executors.transpose import transpose
+from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Streamed, from_array, host_blocks, on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
@@ -32,11 +35,13 @@ from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Coo
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import ArrayOp, Effect
-from tensorprep.ops.base.graph_op import EDGE_KEYS, GraphOp, require_square
-from tensorprep.ops.base.kinds import NAME, NUMBER, choice
+from tensorprep.ops.base.graph_op import EDGE_KEYS, GraphOp, find_matrices, require_matrix, require_square
+from tensorprep.ops.base.kinds import FLAG, KEY, NAME, NUMBER, choice
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import Alignment, align, find_labelled_axes
 from tensorprep.ops.shared.graph_arrays import align_nodes
+from tensorprep.ops.shared.id_lists import looks_like_id_list, plan_id_lists, renumber_id_lists
+from tensorprep.ops.shared.joining import pad_with_zeros, sum_sizes
 from tensorprep.ops.shared.row_filter import RowFilter
 
 
@@ -83,18 +88,26 @@ class Symmetrize(GraphOp, ArrayOp):
     """Give every edge its reverse.
 
     With max, an edge that runs both ways keeps the larger weight. With sum, the result is A + A.T.
-    A stored zero is no edge.
+    A stored zero is no edge. --bipartite takes a matrix of any shape, such as users by items, and gives
+    [[0, A], [A.T, 0]]: the rows are the first nodes, and the columns follow.
     """
 
     name = "symmetrize"
     example = "adjacency.npz -o out/adjacency.npz"
 
     combine: str = param(choice("max", "sum"), "How the two directions' weights combine.", "max", main=True)
+    bipartite: bool = param(FLAG, "Take rows and columns as different nodes.", False)
+
+    def select_keys(self, bundle: Bundle) -> list[str]:
+        return find_matrices(bundle, self.key) if self.bipartite else super().select_keys(bundle)
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         return Effect.CHANGES
 
     def plan(self, spec: Spec) -> Spec:
+        if self.bipartite:
+            require_matrix(spec)
+            return Spec(spec.layout, (sum_sizes(spec.shape),) * 2, spec.dtype)
         require_square(spec)
         if self.combine == "max" and is_complex(spec.dtype):
             raise UsageError("complex numbers have no max.", hint="Use --combine sum.")
@@ -102,6 +115,8 @@ class Symmetrize(GraphOp, ArrayOp):
 
     def run(self, source: Source) -> Source:
         edges = eliminate_zeros(to_coo(cache_unless_rereadable(to_canonical(source))))
+        if self.bipartite:
+            return to_layout(_link_rows_and_columns(edges), source.spec.layout)
         both_ways = concat_entries([edges, transpose(edges, (1, 0))])
         merger = DuplicateMerger(self.combine, announce=False)
         if source.spec.layout == "coo":
@@ -112,18 +127,51 @@ class Symmetrize(GraphOp, ArrayOp):
         return True
 
 
+def _link_rows_and_columns(edges: Source) -> Source:
+    """Return `[[0, A], [A.T, 0]]` of a COO matrix. Only the lower half needs a sort."""
+    rows, columns = edges.shape
+    upper = pad_with_zeros(to_canonical(edges), 1, rows, rows + columns)
+    lower = pad_with_zeros(to_canonical(transpose(edges, (1, 0))), 1, 0, rows + columns)
+    return concat([upper, lower], 0).with_spec(canonical=True)
+
+
 class Subgraph(RowFilter, GraphOp, BundleOp):
     """Keep some nodes, the edges among them, and their rows of every node array.
 
     A node array has a row for each node, or failing that a column. After from-edges, edge attributes follow too.
     The old id of each new node is stored as a map.
     If the map exists already, it follows like any node array, and so still leads back to the first ids.
+    Lists of node ids, such as train_idx, are filtered and renumbered if --ids names them.
     """
 
     name = "subgraph"
     example = "adjacency.npz --index 0,1,2,7 -o out/small.npz"
 
     map: str = param(NAME, "The name of the map.", "node_ids")
+    largest_component: bool = param(
+        FLAG, "Keep the largest weakly connected component. Of equal ones, that with the smallest node.", False
+    )
+    ids: tuple[str, ...] = param(
+        KEY, "A list of node ids, or of pairs, to filter and renumber. Repeatable; globs work.", (), repeated=True
+    )
+
+    def validate(self) -> None:
+        if self.ids and self.as_:
+            raise UsageError("--ids does not go with --as, which leaves the other arrays as they are.")
+        has_filter = any(each is not None for each in (self.index, self.mask, self.names, self.among, self.where))
+        if has_filter == self.largest_component:
+            only = "only " if has_filter else ""
+            raise UsageError(f"give {only}one of --index, --mask, --names, --where, --largest-component.")
+        if has_filter:
+            super().validate()
+
+    def extra_reads(self, bundle: Bundle) -> Collection[str]:
+        return [*super().extra_reads(bundle), *(self.select_keys(bundle) if self.largest_component else ())]
+
+    def held_bytes(self, bundle: Bundle) -> int:
+        if not self.largest_component:
+            return super().held_bytes(bundle)
+        return components.BYTES_PER_NODE * (self._align_nodes(bundle).length or 0)
 
     def plan(self, bundle: Bundle) -> Bundle:
         nodes = self._align_nodes(bundle)
@@ -131,11 +179,12 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
         changed = nodes.with_planned(count)
         for label in self._edge_labels(bundle).values():
             changed = align(changed, (), label).with_planned(None)
+        changed = plan_id_lists(changed, bundle.matching(self.ids))
         return self._store(nodes, changed, Planned(Spec("dense", (count,), np.dtype(np.int64))))
 
     def run(self, bundle: Bundle) -> Bundle:
         nodes = self._align_nodes(bundle)
-        kept = positions_to_array(self.find_rows(nodes))
+        kept = self._find_nodes(nodes)
         ids, counts = np.unique(kept, return_counts=True)
         if len(ids) < len(kept):
             raise DataError(f"node {ids[counts > 1][0]} is asked for more than once.")
@@ -144,8 +193,27 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
         for key, label in self._edge_labels(bundle).items():
             changed = _select_edges_among(changed, bundle.arrays[key], ids, label)
             changed = changed.replace(entry_axes={**changed.entry_axes, key: label})
-        _note_old_ids(nodes, changed)
+        if id_lists := bundle.matching(self.ids):
+            changed = renumber_id_lists(changed, id_lists, kept, nodes.length or 0)
+            id_axes = {key: label for key, label in bundle.id_axes.items() if key in id_lists}
+            changed = changed.replace(id_axes={**changed.id_axes, **id_axes})
+        _note_old_ids(nodes, changed, id_lists)
+        if not self.as_:
+            _note_possible_id_lists(nodes, changed)
         return self._store(nodes, changed, from_array(kept))
+
+    def _find_nodes(self, nodes: Alignment) -> Array:
+        if not self.largest_component:
+            return positions_to_array(self.find_rows(nodes))
+        key, *others = self.select_keys(nodes.bundle)
+        if others:
+            raise UsageError(
+                f"--largest-component takes one graph, not {format_list([key, *others])}.",
+                hint="Pick it with --key. Other sparse square matrices follow.",
+            )
+        kept = components.find_largest_component(read_unpacked(nodes.bundle, key))
+        note(f"the largest component has {len(kept):,} of the {nodes.length:,} nodes.")
+        return kept
 
     def _edge_labels(self, bundle: Bundle) -> dict[str, str]:
         """Return the label of the edge attributes of each graph whose entries still line up with them."""
@@ -156,7 +224,14 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
         return {key: label for label, key in graph_of.items()}
 
     def _align_nodes(self, bundle: Bundle) -> Alignment:
-        return align_nodes(bundle, self.select_keys(bundle), spread=self.as_ is None)
+        """Return the graphs and the node arrays. A list of --ids is none, even if it is as long."""
+        id_lists, graphs = bundle.matching(self.ids), self.select_keys(bundle)
+        nodes = align_nodes(bundle, graphs, spread=self.as_ is None)
+        for key in id_lists:
+            if key in graphs or (key in nodes.axes and bundle.label(key)):
+                raise UsageError(f"'{key}' has a row for each node, so --ids cannot filter it.")
+        bundle = bundle.replace(id_axes=without_keys(bundle.id_axes, id_lists))
+        return nodes._replace(bundle=bundle, axes=without_keys(nodes.axes, id_lists))
 
     def _note_assumptions(self, nodes: Alignment) -> None:
         """Say what was decided by length alone."""
@@ -164,7 +239,9 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
             return
         bundle, graphs = nodes.bundle, self.select_keys(nodes.bundle)
         edge_labels = set(self._edge_labels(bundle).values())
-        handled = {*nodes.axes, *nodes.id_keys(), *find_labelled_axes(bundle, edge_labels)}
+        id_lists = bundle.matching(self.ids)
+        list_labels = {label for key in id_lists for label in bundle.axes.get(key, ()) if label}
+        handled = {*nodes.axes, *nodes.id_keys(), *id_lists, *find_labelled_axes(bundle, edge_labels | list_labels)}
         if others := [key for key, source in bundle.arrays.items() if source.spec.rank and key not in handled]:
             note(f"not node arrays, so carried unchanged: {format_list(others)}.")
         node_arrays = without_keys(nodes.axes, {*graphs, self.map})
@@ -193,10 +270,22 @@ def _select_edges_among(bundle: Bundle, graph: Source, nodes: Array, label: str)
     return align(bundle, (), label).select(np.concatenate(found))
 
 
-def _note_old_ids(nodes: Alignment, changed: Bundle) -> None:
+def _note_old_ids(nodes: Alignment, changed: Bundle, renumbered: Collection[str]) -> None:
     """Say which edge lists have lost edges and kept their numbering. Known ids have had a note of their own."""
     before = nodes.bundle
     for key in EDGE_KEYS:
         was_selected = changed.arrays.get(key) is not before.arrays.get(key)
-        if was_selected and key not in nodes.axes and key not in nodes.id_keys():
-            note(f"{key} keeps the edges of the subgraph, with the nodes' old ids.")
+        if was_selected and key not in {*nodes.axes, *nodes.id_keys(), *renumbered}:
+            note(f"{key} keeps the edges of the subgraph, with the nodes' old ids. To renumber it, add --ids {key}.")
+
+
+def _note_possible_id_lists(nodes: Alignment, changed: Bundle) -> None:
+    before = nodes.bundle
+    described = {*nodes.axes, *before.names.values(), *find_labelled_axes(before, before.place_labels)}
+    keys = [
+        key
+        for key, source in before.arrays.items()
+        if key not in described and changed.arrays[key] is source and looks_like_id_list(source, nodes.length or 0)
+    ]
+    if keys:
+        note(f"if these hold node ids, they are now outdated: {format_list(keys)}. To renumber, add --ids {keys[0]}.")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
+from itertools import chain
+from pathlib import PurePosixPath
 
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
@@ -69,7 +72,10 @@ PAIR = Kind("OLD=NEW", _parse_pair, convert=_convert_pair)
 
 
 class Rename(BundleOp):
-    """Give arrays or groups other names, all at once."""
+    """Give arrays or groups other names, all at once.
+
+    In a pattern such as 'a.*=b.*', each * of the new name is what that of the old one matched.
+    """
 
     name = "rename"
     group = "Files"
@@ -80,12 +86,42 @@ class Rename(BundleOp):
     def plan(self, bundle: Bundle) -> Bundle:
         moves: dict[str, str] = {}
         for old, new in self.pairs:
-            if old in moves:
-                raise UsageError(f"'{old}' is renamed twice.", hint="To keep a copy, use an op's --as.")
-            moves |= {key: new + key.removeprefix(old) for key in bundle.members_matching([old], globs=False)}
+            if _is_pattern(bundle, old):
+                found = _expand_pattern(bundle, old, new)
+                twice = [key for key in found if key in moves]
+            else:
+                found = {key: new + key.removeprefix(old) for key in bundle.members_matching([old], globs=False)}
+                twice = [old] if old in moves else []
+            if twice:
+                raise UsageError(f"'{twice[0]}' is renamed twice.", hint="To keep a copy, use an op's --as.")
+            moves |= found
         names = Counter(moves.get(key, key) for key in [*bundle.arrays, *bundle.opaque])
         for name in moves.values():
             if names[name] > 1:
                 raise UsageError(f"two arrays would be called '{name}'.", hint="Drop or rename the other too.")
         result = bundle.renamed(lambda key: moves.get(key, key))
         return result.with_labels({key: result.axes.get(key, ()) for key in moves.values() if key in result.arrays})
+
+
+def _is_pattern(bundle: Bundle, old: str) -> bool:
+    """Return whether `old` has a `*` and is not the very name of an array or a group."""
+    return "*" in old and not any(f"{key}/".startswith(f"{old}/") for key in [*bundle.arrays, *bundle.opaque])
+
+
+def _expand_pattern(bundle: Bundle, old: str, new: str) -> dict[str, str]:
+    """Return the new name of each key that `old` matches, and of each group that moves with its members."""
+    if new.count("*") not in (0, old.count("*")):
+        raise UsageError(f"'{old}' and '{new}' differ in their number of *.")
+    pattern = re.compile("(.*)".join(map(re.escape, old.split("*"))) + "(/.*|)", re.DOTALL)
+
+    def fill_in(match: re.Match[str]) -> str:
+        *texts, inside = match.groups()
+        return "".join(chain.from_iterable(zip(new.split("*"), [*texts[: new.count("*")], inside], strict=True)))
+
+    keys = {**bundle.arrays, **bundle.opaque}
+    moves = {key: NAME.parse(fill_in(match)) for key in keys if (match := pattern.fullmatch(key))}
+    if not moves:
+        raise UsageError(f"no array matches '{old}'.", hint=f"Found: {bundle.describe()}.")
+    new_groups = {str(group) for name in moves.values() for group in PurePosixPath(name).parents}
+    groups = {path: fill_in(match) for path in bundle.attrs if path and (match := pattern.fullmatch(path))}
+    return {path: name for path, name in groups.items() if name in new_groups} | moves

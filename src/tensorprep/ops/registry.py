@@ -21,6 +21,8 @@ _BUILT_IN = {
     "keep": "ops.keys:Keep",
     "map": "ops.values:Map",
     "normalize": "ops.normalize:Normalize",
+    "one-hot": "ops.one_hot:OneHot",
+    "pad": "ops.pad:Pad",
     "reduce": "ops.reduce:Reduce",
     "remap-ids": "ops.remap_ids:RemapIds",
     "rename": "ops.keys:Rename",
@@ -39,6 +41,7 @@ _BUILT_IN = {
     "to-csc": "ops.layouts:ToCsc",
     "to-csr": "ops.layouts:ToCsr",
     "to-dense": "ops.layouts:ToDense",
+    "to-edges": "ops.to_edges:ToEdges",
     "to-row-sparse": "ops.layouts:ToRowSparse",
     "transpose": "ops.shapes:Transpose",
 }

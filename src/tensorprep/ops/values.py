@@ -12,8 +12,9 @@ from tensorprep.backend.coordinates import first_true
 from tensorprep.engine.executors.elementwise import cast, map_elements
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.packing import has_missing_values
+from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import DType, float_dtype, is_complex, is_inexact, is_integer
+from tensorprep.model.dtypes import DType, float_dtype, is_complex, is_float, is_inexact, is_integer
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
@@ -47,6 +48,23 @@ class Cast(ArrayOp):
     lossy: bool = param(
         FLAG, "Allow values to change: integers wrap; floats truncate and saturate; NaN gives 0.", False
     )
+    only: str | None = param(
+        choice("floating", "integer"), "Cast only arrays of this kind: of all, or of those of --key.", None
+    )
+
+    def select_keys(self, bundle: Bundle) -> list[str]:
+        if self.only is None:
+            return super().select_keys(bundle)
+        is_wanted = is_float if self.only == "floating" else is_integer
+        keys = [key for key in bundle.matching(self.key) or bundle.arrays if is_wanted(bundle.arrays[key].spec.dtype)]
+        if not keys and self.as_:
+            raise UsageError(f"there is no {self.only} array to store as '{self.as_}'.")
+        return keys
+
+    def run_bundle(self, bundle: Bundle) -> Bundle:
+        if not self.select_keys(bundle):
+            note(f"there is no {self.only} array, so nothing is cast.")
+        return super().run_bundle(bundle)
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         dtype = bundle.arrays[key].spec.dtype

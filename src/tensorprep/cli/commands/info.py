@@ -8,27 +8,30 @@ from typing import Any
 import click
 
 from tensorprep.cli.base import Command, Text
-from tensorprep.cli.console import rich_console
 from tensorprep.cli.options import one_line, open_inputs, setting_options
+from tensorprep.cli.tables import print_table
+from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import TEXT, format_dtype
+from tensorprep.model.dtypes import TEXT, format_dtype, is_str_or_bytes
+from tensorprep.model.errors import ResourceError
+from tensorprep.model.source import Source
 from tensorprep.model.wording import format_list, format_shape, format_size
+
+_LONGEST_VALUE = 24
 
 
 @click.command("info", cls=Command, group="Inspecting", example="graph.npz", params=setting_options(writes=False))
 @click.argument("address", metavar="IN", type=Text())
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
-@click.option("--stats", is_flag=True, help="Read the values too, for their range, mean, spread and counts.")
+@click.option("--stats", is_flag=True, help="Read the values too, for their range, mean, spread and categories.")
 def info(address: str, as_json: bool, stats: bool, **values: Any) -> None:
     """List a file's arrays, reading only its metadata."""
     with open_inputs(values) as open_address:
         bundle = open_address(address)
         facts = _describe_file(bundle)
         if stats:
-            from tensorprep.engine.inspection.summaries import compute_statistics
-
             for array, source in zip(facts["arrays"], bundle.arrays.values(), strict=True):
-                array["stats"] = compute_statistics(source)._asdict() if source.spec.numeric else None
+                array |= _summarize_values(source, array["key"])
     if as_json:
         import json
 
@@ -64,41 +67,57 @@ def _describe_file(bundle: Bundle) -> dict[str, Any]:
     }
 
 
+def _summarize_values(source: Source, key: str) -> dict[str, Any]:
+    from tensorprep.engine.inspection.summaries import compute_statistics, count_categories
+
+    summary: dict[str, Any] = {"stats": compute_statistics(source)._asdict() if source.spec.numeric else None}
+    if source.spec.categories or is_str_or_bytes(source.spec.dtype):
+        try:
+            summary["categories"] = count_categories(source)._asdict()
+        except ResourceError as error:
+            note(f"the categories of '{key}' are not counted: {error}")
+    return summary
+
+
 def _print_tables(address: str, facts: dict[str, Any]) -> None:
-    console = rich_console()
     traits = [facts["format"], facts["dialect"], "compressed" if facts["compressed"] else None]
-    console.print(one_line(f"{address}: {', '.join(filter(None, traits))}"))
-    rows = {array["key"]: _format_row(array) for array in facts["arrays"]}
-    console.print(_make_table(rows, ["layout", "shape", "dtype"], ["stored", "size"]))
-    if measured := {array["key"]: array["stats"] for array in facts["arrays"] if array.get("stats")}:
-        rows = {key: [_format_number(value) for value in stats.values()] for key, stats in measured.items()}
-        console.print(_make_table(rows, [], list(next(iter(measured.values())))))
+    click.echo(one_line(f"{address}: {', '.join(filter(None, traits))}"))
+    arrays = facts["arrays"]
+    print_table(["key", "layout", "shape", "dtype", "stored", "size"], arrays, _format_row, right={"stored", "size"})
+    if measured := [array for array in arrays if array.get("stats")]:
+        titles = list(measured[0]["stats"])
+        print_table(["key", *titles], measured, _format_statistics, right=titles)
+    if counted := [array for array in arrays if "categories" in array]:
+        titles = ["distinct", "missing"]
+        print_table(["key", *titles, "commonest"], counted, _format_categories, right=titles)
     if columns := [f"{key} ({dtype})" for key, dtype in facts.get("column_dtypes", {}).items()]:
-        console.print(one_line(f"columns: {format_list(columns, 40)}"))
+        click.echo(one_line(f"columns: {format_list(columns, 40)}"))
     for member in facts["unreadable"]:
-        console.print(one_line(f"not read: {member['key']} ({member['reason']})"))
+        click.echo(one_line(f"not read: {member['key']} ({member['reason']})"))
 
 
 def _format_row(array: dict[str, Any]) -> list[str]:
     axes = f" ({' x '.join(label or '-' for label in array['axes'])})" if array["axes"] else ""
     stored = "?" if array["nnz"] is None else f"{array['nnz']:,}"
     size = "?" if array["bytes"] is None else format_size(array["bytes"])
-    return [array["layout"], format_shape(array["shape"]) + axes, array["dtype"], stored, size]
+    return [array["key"], array["layout"], format_shape(array["shape"]) + axes, array["dtype"], stored, size]
+
+
+def _format_statistics(array: dict[str, Any]) -> list[str]:
+    return [array["key"], *map(_format_number, array["stats"].values())]
+
+
+def _format_categories(array: dict[str, Any]) -> list[str]:
+    counts = array["categories"]
+    commonest = [f"{_shorten(each['value'])} ({each['count']:,})" for each in counts["commonest"][:3]]
+    return [array["key"], f"{counts['distinct']:,}", f"{counts['missing']:,}", ", ".join(commonest)]
+
+
+def _shorten(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."
 
 
 def _format_number(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"
-
-
-def _make_table(rows: dict[str, list[str]], words: list[str], numbers: list[str]) -> Any:
-    from rich import box
-    from rich.table import Table
-
-    table = Table(box=box.SIMPLE_HEAD)
-    for title in ("key", *words, *numbers):
-        table.add_column(title, justify="right" if title in numbers else "left", overflow="fold")
-    for key, row in rows.items():
-        table.add_row(*map(one_line, [key, *row]))
-    return table

@@ -1,4 +1,4 @@
-"""Summaries of an array of any size: its statistics, and a grid of pooled values that can be drawn."""
+"""Summaries of an array of any size: its statistics, its categories, a histogram, and a grid of pooled values."""
 
 from __future__ import annotations
 
@@ -9,14 +9,18 @@ import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.engine.executors.entries import to_coo
+from tensorprep.engine.executors.groups import find_groups
+from tensorprep.engine.executors.select import select
 from tensorprep.engine.inspection.cells import read_cells
-from tensorprep.engine.sources.basic import host_blocks
+from tensorprep.engine.sources.basic import host_blocks, load_values
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import has_long_rows, with_offsets
-from tensorprep.model.dtypes import is_complex, is_float, is_inexact
+from tensorprep.model.dtypes import is_complex, is_float, is_inexact, is_real
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.text import MISSING, to_text
 from tensorprep.model.wording import format_shape
 
 
@@ -82,6 +86,68 @@ def _moments(values: Array, largest: float) -> _Moments:
     mean = scaled.mean()
     scaled -= mean
     return _Moments(len(values), float(mean) * scale, math.sqrt(np.square(scaled, out=scaled).mean()) * scale)
+
+
+class CategoryCounts(NamedTuple):
+    distinct: int
+    """The values that occur, not counting a missing one."""
+    missing: int
+    commonest: list[dict[str, str | int]]
+    """Each has a `value` and its `count`. Equally common ones are in sorted order, or a categorical's own."""
+
+
+def count_categories(source: Source, most: int = 10) -> CategoryCounts:
+    groups = find_groups(flatten(source), "the codes of its values")
+    counts, missing = groups.counts(), 0
+    last = load_values(select(groups.names, range(groups.size)[-1:])).tolist()
+    if last and (last[0] is MISSING or last[0] != last[0]):
+        counts, missing = counts[:-1], int(counts[-1])
+    order = np.argsort(-counts, kind="stable")[:most]
+    names = to_text(load_values(select(groups.names, order)))
+    commonest = [{"value": name, "count": int(count)} for name, count in zip(names, counts[order], strict=True)]
+    return CategoryCounts(len(counts), missing, commonest)
+
+
+class Histogram(NamedTuple):
+    counts: list[int]
+    edges: list[float]
+    """One more than the bins, each of which includes its lower edge. Of floats, the last includes both."""
+    not_finite: int
+
+    @property
+    def of_integers(self) -> bool:
+        return isinstance(self.edges[0], int)
+
+
+def compute_histogram(source: Source, most_bins: int) -> Histogram:
+    """Count the finite values in equal bins over their range, zeros that are not stored included.
+
+    Each bin of integers holds equally many whole numbers.
+    """
+    if not is_real(source.spec.dtype):
+        raise UsageError(f"a histogram needs real numbers, not {source.spec}.", hint="info --stats counts text.")
+    summary = compute_statistics(source)
+    if summary.min is None or summary.max is None:
+        raise UsageError("there is no finite value to count.")
+    edges = _bin_edges(summary.min, summary.max, most_bins)
+    inner = np.array(edges[1:-1], np.float64 if is_float(source.spec.dtype) else source.spec.dtype)
+    counts, zeros = np.zeros(len(edges) - 1, np.int64), math.prod(source.shape)
+    for each in read_cells(source):
+        finite = each.values[np.isfinite(each.values)]
+        counts += np.bincount(inner.searchsorted(finite, side="right"), minlength=len(counts))
+        zeros -= len(each.values)
+    totals = counts.tolist()  # a sparse array may leave out more zeros than int64 can count
+    totals[np.count_nonzero(inner <= 0)] += zeros
+    return Histogram(totals, edges, summary.nan + summary.inf)
+
+
+def _bin_edges(low: float, high: float, most_bins: int) -> list[float]:
+    if isinstance(low, int) and isinstance(high, int):
+        width = (high - low) // most_bins + 1
+        return list(range(low, high + width + 1, width))
+    if low == high:
+        return [low, high]
+    return (np.linspace(low / 2, high / 2, most_bins + 1) * 2).tolist()  # halved, so that the range cannot overflow
 
 
 class Grid(NamedTuple):

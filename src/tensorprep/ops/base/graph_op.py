@@ -35,6 +35,20 @@ def find_graphs(bundle: Bundle, patterns: Sequence[str]) -> list[str]:
     return graphs if len(graphs) == 1 else [bundle.default_key()]
 
 
+def find_matrices(bundle: Bundle, patterns: Sequence[str]) -> list[str]:
+    """As `find_graphs`, where a graph may be bipartite: the one sparse matrix counts, whatever its shape."""
+    sparse = [key for key, source in bundle.arrays.items() if source.spec.sparse and source.spec.rank == 2]
+    if len(sparse) == 1 and not patterns:
+        return sparse
+    return find_graphs(bundle, patterns)
+
+
+def require_matrix(spec: Spec) -> None:
+    spec.require_numbers()
+    if spec.rank != 2:
+        raise UsageError(f"a graph is a matrix, not {spec}.")
+
+
 def is_square(spec: Spec) -> bool:
     return spec.rank == 2 and spec.numeric and spec.shape[0] == spec.shape[1]
 
@@ -59,6 +73,7 @@ def with_map_as_node_array(bundle: Bundle, label: str | None) -> Bundle:
 def note_detached_entries(before: Bundle, after: Bundle) -> None:
     """Say which edge attributes no longer line up with the entries of their graph after a step."""
     attached = set(after.entry_axes.values())
+    attached.update(label for key, label in before.entry_axes.items() if label in after.axes.get(key, ()))
     detached = {label: key for key, label in before.entry_axes.items() if key in after.arrays and label not in attached}
     for label, key in detached.items():
         if attributes := [name for name in after.arrays if label in after.axes.get(name, ())]:

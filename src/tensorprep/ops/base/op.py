@@ -95,6 +95,8 @@ class Op(ABC):
     example: ClassVar[str]
     """The arguments of a command that works on the sample data."""
     takes_input: ClassVar[bool] = True
+    more_inputs: ClassVar[str | None] = None
+    """The parameter that lists further inputs like the first. These, and the input just before, may be globs."""
     needs_output: ClassVar[bool] = True
     needs_whole_rows: ClassVar[bool] = False
     """Whether each row of a dense input must fit the budget in one piece. The plan then refuses one that does not."""

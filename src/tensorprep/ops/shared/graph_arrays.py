@@ -56,7 +56,7 @@ def find_edge_axes(nodes: Alignment) -> dict[str, tuple[int, ...]]:
             axes[key] = (0,)
     for key in EDGE_KEYS:
         if key in bundle.arrays and key not in nodes.axes and is_edge_list(bundle, key):
-            axes[key] = (_edge_list_axis(bundle, key),)
+            axes[key] = (edge_list_axis(bundle, key),)
     edge_counts = {bundle.arrays[key].spec.shape[numbers[0]] for key, numbers in axes.items()}
     return {key: (0,) for key, spec in others.items() if spec.shape[0] in edge_counts} | axes
 
@@ -65,7 +65,7 @@ def is_edge_list(bundle: Bundle, key: str) -> bool:
     return key in EDGE_KEYS and not bundle.arrays[key].spec.sparse
 
 
-def _edge_list_axis(bundle: Bundle, key: str) -> int:
+def edge_list_axis(bundle: Bundle, key: str) -> int:
     """Return the axis that runs over the edges of a 2 x E or E x 2 list. A list with weights is refused."""
     spec = bundle.arrays[key].spec
     axes = [axis for axis in (0, 1) if spec.rank == 2 and spec.shape[1 - axis] == 2]

@@ -41,11 +41,22 @@ def parse_pipeline(body: Node, folder: str) -> Pipeline:
         listing.fail("steps", f"a chain of {ops:,} ops is too long; the limit is {MAX_OPS}. Divide it into jobs.")
     if "output" in entries:
         steps += _parse_saves(entries["output"], "output")
+    if steps and isinstance(steps[0], Apply):
+        steps[:1] = _load_first_operand(steps[0])
     if not steps or isinstance(steps[0], Save) or (isinstance(steps[0], Apply) and steps[0].op.takes_input):
         body.fail("", "there is nothing to work on. Add 'input: FILE'.")
     if isinstance(steps[-1], Load) or (isinstance(steps[-1], Apply) and steps[-1].op.needs_output):
         body.fail("", "the result of the last step goes nowhere. Add 'output: FILE'.")
     return Pipeline(tuple(steps), folder, _parse_device(entries["device"]) if "device" in entries else None)
+
+
+def _load_first_operand(step: Apply) -> list[Step]:
+    """Return the steps for an op that has no input before it. If it lists inputs, the first of them is loaded."""
+    name = step.op.more_inputs
+    if name is None or not step.params.get(name):
+        return [step]
+    first, *others = step.params[name]
+    return [Load(first.text, None, step.label), step._replace(params={**step.params, name: tuple(others)})]
 
 
 def _parse_device(node: Node) -> str:

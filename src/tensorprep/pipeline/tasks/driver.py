@@ -91,7 +91,7 @@ def run_tasks(
     else:
         results = _dry_run(context, options)
     unstarted = "the run stopped at a failure"
-    searched = (folder for job in graph.jobs for folder in foreach.searched_folders(job))
+    searched = (folder for job in graph.jobs for folder in foreach.searched_folders(job, graph.input_globs(job)))
     tasks = (results.get(task) or TaskResult(task.name, "blocked", unstarted) for task in graph.tasks)
     return RunResult(tuple(tasks), tuple(dict.fromkeys(searched)))
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import glob
 import os
-import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tensorprep.io.address import is_file, refuse_url
+from tensorprep.io.address import is_file
 from tensorprep.io.reading import real_path
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Operand
 from tensorprep.pipeline import patterns
+from tensorprep.pipeline.globs import find_matches
 from tensorprep.pipeline.language.jobs import Job
 from tensorprep.pipeline.language.nodes import Node
 from tensorprep.pipeline.operands import operand_addresses
@@ -23,7 +23,6 @@ from tensorprep.pipeline.tasks.file_sets import (
     from_glob,
     from_pattern,
     is_glob,
-    literal_prefix,
     normalize_path,
 )
 from tensorprep.pipeline.tasks.task import Task
@@ -56,7 +55,7 @@ def find_items(job: Job, outputs: FileIndex[Task], written_parts: FileIndex[Task
         if searched and item in searched:
             text = item.text("foreach")
             with item.error_context("foreach"):
-                names = _expand_glob(job, text, outputs, written_parts)
+                names = find_matches(text, job.folder, outputs, written_parts)
             found += [ForeachItem(Node(name, item.place), text) for name in names]
         else:
             found.append(ForeachItem(item))
@@ -126,11 +125,11 @@ def _without_numbered_outputs(job: Job, items: Sequence[ForeachItem]) -> list[Fo
     return [each for each in items if each.glob is None or not is_output(each)]
 
 
-def searched_folders(job: Job) -> list[str]:
-    """Return the folders in which a new file could be a new match."""
+def searched_folders(job: Job, input_globs: Iterable[str]) -> list[str]:
+    """Return the folders in which a new file could be a new match, of the job's `foreach` or of its inputs."""
     found: list[str] = []
-    for node in find_globs(job):
-        folder = os.path.dirname(os.path.expanduser(node.text("")))
+    for pattern in {*input_globs, *(node.text("") for node in find_globs(job))}:
+        folder = os.path.dirname(os.path.expanduser(pattern))
         while is_glob(folder):
             found += glob.glob(os.path.join(folder, ""), root_dir=job.folder or None, recursive=True)
             folder = os.path.dirname(folder)
@@ -151,30 +150,6 @@ def make_placeholder(job: Job) -> Task:
     task.reads = [(name, from_glob(job.folder, name.replace(_ANY_NUMBER, "*"))) for name in reads]
     task.writes = [(name, from_glob(job.folder, name.replace(_ANY_NUMBER, "*"))) for name in writes]
     return task
-
-
-def _expand_glob(job: Job, pattern: str, outputs: FileIndex[Task], written_parts: FileIndex[Task]) -> list[str]:
-    refuse_url(pattern)
-    searched = from_glob(job.folder, pattern)
-    names = glob.glob(os.path.expanduser(pattern), root_dir=job.folder or None, recursive=True)
-    if is_glob(pattern) and pattern not in names and is_file(os.path.join(job.folder, pattern)):
-        raise UsageError(
-            f"'{pattern}' is both a file and a glob.", hint=f"For the file, write '{glob.escape(pattern)}'."
-        )
-    names = [name for name in names if is_file(os.path.join(job.folder, name))]
-    future = {files.head for files, _ in outputs.overlapping(searched)}
-    families = [files for files, _ in written_parts.overlapping(searched)]
-    if future or families:
-        real = {name: real_path(os.path.join(job.folder, name)) for name in names}
-        names = [name for name in names if real[name] in future or not any(f.includes(real[name]) for f in families)]
-        start = literal_prefix(pattern)
-        names += [start + path.removeprefix(searched.head) for path in future.difference(real.values())]
-    return sorted(names, key=_natural_order)
-
-
-def _natural_order(name: str) -> tuple[list[str | int], str]:
-    """Return a sort key by which part-10 follows part-9, on every machine."""
-    return [int(text) if place % 2 else text for place, text in enumerate(re.split("([0-9]+)", name))], name
 
 
 def _make_task(job: Job, item: Node, number: str) -> Task:

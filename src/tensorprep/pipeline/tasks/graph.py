@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
 from tensorprep.io.address import Address, is_file
 from tensorprep.io.reading import real_path
 from tensorprep.model.errors import UsageError
+from tensorprep.pipeline.globs import expand_globs, find_matches
 from tensorprep.pipeline.language.jobs import Job
+from tensorprep.pipeline.steps import Apply
 from tensorprep.pipeline.tasks import foreach
 from tensorprep.pipeline.tasks.file_sets import FileIndex, FileSet, from_glob
 from tensorprep.pipeline.tasks.task import Task
@@ -28,8 +32,11 @@ class TaskGraph:
         if not any(all(need in written for need in task.needs) for task in placeholders):
             return False
         self._written = written
-        self._expand([task.job for task in placeholders])
+        self._expand([task.job for task in placeholders if not task.awaits_matches])
         return True
+
+    def input_globs(self, job: Job) -> list[str]:
+        return [pattern for task in self._by_job[job.name] for pattern in task.globs]
 
     def _expand(self, jobs: Sequence[Job]) -> None:
         """Make the tasks of each `foreach`. One job's glob may find another's outputs, so repeat until none changes."""
@@ -44,10 +51,24 @@ class TaskGraph:
             )
         for job in jobs:
             _require_matches(job, seen[job.name], self._by_job[job.name])
+        for job in self.jobs:
+            self._expand_input_globs(job)
         self.tasks = _sort_tasks([task for tasks in self._by_job.values() for task in tasks])
 
     def _expand_job(self, job: Job, seen: dict[str, list[foreach.ForeachItem] | None]) -> bool:
         """Make the job's tasks, or a placeholder if its items are not yet known. Return whether they changed."""
+        outputs, unwritten_parts, written_parts = self._index_other_outputs(job)
+        searched = [from_glob(job.folder, node.text("")) for node in foreach.find_globs(job)]
+        must_wait = any(next(unwritten_parts.overlapping(files), None) for files in searched)
+        items = None if must_wait else foreach.find_items(job, outputs, written_parts)
+        if job.name in seen and seen[job.name] == items:
+            return False
+        seen[job.name] = items
+        self._by_job[job.name] = [foreach.make_placeholder(job)] if items is None else foreach.make_tasks(job, items)
+        return True
+
+    def _index_other_outputs(self, job: Job) -> tuple[FileIndex[Task], FileIndex[Task], FileIndex[Task]]:
+        """Return what other jobs write: single files, numbered parts that are still to come, and written parts."""
         outputs, unwritten_parts, written_parts = FileIndex[Task](), FileIndex[Task](), FileIndex[Task]()
         for task in (task for name, tasks in self._by_job.items() if name != job.name for task in tasks):
             for path in self._written.get(task, ()):
@@ -59,14 +80,49 @@ class TaskGraph:
                     written_parts.add(files, task)
                 else:
                     unwritten_parts.add(files, task)
-        searched = [from_glob(job.folder, node.text("")) for node in foreach.find_globs(job)]
-        must_wait = any(next(unwritten_parts.overlapping(files), None) for files in searched)
-        items = None if must_wait else foreach.find_items(job, outputs, written_parts)
-        if job.name in seen and seen[job.name] == items:
-            return False
-        seen[job.name] = items
-        self._by_job[job.name] = [foreach.make_placeholder(job)] if items is None else foreach.make_tasks(job, items)
-        return True
+        return outputs, unwritten_parts, written_parts
+
+    def _expand_input_globs(self, job: Job) -> None:
+        """Put matches in the place of the globs among the job's inputs, or make a task wait until they are known."""
+        tasks = [task for task in self._by_job[job.name] if _has_unexpanded_inputs(task)]
+        if not tasks:
+            return
+        outputs, unwritten_parts, written_parts = self._index_other_outputs(job)
+        own_outputs = FileIndex[Task]()
+        for task in self._by_job[job.name]:
+            for _, files in task.writes:
+                own_outputs.add(files, task)
+
+        def exists(path: str) -> bool:
+            return os.path.exists(path) or _includes(outputs, path) or _includes(own_outputs, path)
+
+        def find(task: Task, pattern: str) -> list[str]:
+            task.globs.append(pattern)
+            if any(unwritten_parts.overlapping(from_glob(job.folder, pattern))):
+                task.awaits_matches = True
+                return [pattern]
+            names = find_matches(pattern, job.folder, outputs, written_parts)
+            return [name for name in names if not _includes(own_outputs, task.path(name))]
+
+        for task in tasks:
+            task.globs, task.awaits_matches = [], False
+            expanded = expand_globs(task.pipeline, partial(find, task), exists)
+            task.is_placeholder = task.awaits_matches
+            if task.awaits_matches:
+                task.find_reads(exists)
+                task.reads += [(pattern, from_glob(job.folder, pattern)) for pattern in task.globs]
+            else:
+                task.pipeline = expanded
+
+
+def _has_unexpanded_inputs(task: Task) -> bool:
+    if task.is_placeholder or task.globs:
+        return task.awaits_matches
+    return any(isinstance(step, Apply) and step.op.more_inputs for step in task.pipeline.steps)
+
+
+def _includes(index: FileIndex[Task], path: str) -> bool:
+    return any(index.overlapping(FileSet(real_path(path))))
 
 
 def _require_matches(job: Job, items: Sequence[foreach.ForeachItem] | None, tasks: Sequence[Task]) -> None:

@@ -35,6 +35,10 @@ class Task:
     """Those that update other keys of its outputs, and go first so that the keys' order is fixed."""
     is_placeholder: bool = False
     """Whether it stands for a whole `foreach` over files whose names are not known until others have run."""
+    globs: list[str] = field(default_factory=list)
+    """Those among its inputs. Once their matches are known, these take their place in `pipeline`."""
+    awaits_matches: bool = False
+    """Whether it is a placeholder only because its globs may match numbered parts that are yet to be written."""
 
     @classmethod
     def from_job(cls, job: Job, variables: Variables, label: str) -> Task:

@@ -1,0 +1,152 @@
+"""`pad`."""
+
+from __future__ import annotations
+
+from tensorprep.backend.arrays import array_module
+from tensorprep.backend.casting import exact_scalar
+from tensorprep.engine.executors.concat import concat
+from tensorprep.engine.executors.elementwise import map_elements
+from tensorprep.engine.runtime.context import note
+from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Source
+from tensorprep.model.spec import PartialShape, Spec
+from tensorprep.model.wording import format_count, format_list, format_shape
+from tensorprep.ops.base.array_op import ArrayOp, Effect, axis_of_label
+from tensorprep.ops.base.kinds import AXIS, FLAG, NEW_SHAPE, NUMBER, list_of
+from tensorprep.ops.base.op import param
+from tensorprep.ops.shared.joining import make_zeros, pad_with_zeros
+
+
+class Pad(ArrayOp):
+    """Make axes longer, filling the new positions with one value.
+
+    The sizes go to the first axes, or to those of --axis: --to 32,32 --axis 1,2 pads NHWC images. The other axes
+    stay. Values are added at the end, or with --center on both sides, where the end gets the odd one.
+    """
+
+    name = "pad"
+    group = "Shape and type"
+    example = "images.npz --key images --to 12,12 --axis 1,2 --center -o out/images.npz"
+
+    to: PartialShape = param(NEW_SHAPE, "The new sizes. keep or -1 is that axis's old size.", main=True)
+    axis: tuple[int | str, ...] | None = param(
+        list_of(AXIS.read, "AXIS,...", "Sequence[int | str] | int"),
+        "The axis of each size, or the first of consecutive ones: numbers or labels. [default: 0]",
+        None,
+    )
+    value: float = param(NUMBER, "What to fill with. A sparse array takes only 0.", 0)
+    center: bool = param(FLAG, "Pad both sides equally.", False)
+
+    def validate(self) -> None:
+        if self.axis is not None and len(self.axis) not in (1, len(self.to)):
+            raise UsageError(f"--axis names {len(self.axis)} axes, and --to has {format_count(len(self.to), 'size')}.")
+
+    def effect(self, bundle: Bundle, key: str) -> Effect:
+        return Effect.CHANGES
+
+    def for_array(self, bundle: Bundle, key: str) -> Pad:
+        if self.axis is None:
+            return self
+        axes = [axis_of_label(bundle, key, axis) if isinstance(axis, str) else axis for axis in self.axis]
+        return self.replace(axis=tuple(axes))
+
+    def plan(self, spec: Spec) -> Spec:
+        spec.require_numbers()
+        if spec.sparse and self.value != 0:
+            raise UsageError(
+                f"a sparse array is padded with zeros, not {self.value}.", hint="Use to-dense first, if that is meant."
+            )
+        exact_scalar(self.value, spec.dtype)
+        shape = list(spec.shape)
+        for axis, size in self._new_sizes(spec).items():
+            if size < (shape[axis] or 0):
+                raise UsageError(
+                    f"axis {axis} of {spec} is longer than {size}.",
+                    hint="Say which axes the sizes are for with --axis. To shorten one, use slice.",
+                )
+            shape[axis] = size
+        return Spec(spec.layout, tuple(shape), spec.dtype)
+
+    def run(self, source: Source) -> Source:
+        result = self.plan(source.spec)
+        if self.axis is None and len(self.to) < result.rank:
+            note(f"the sizes go to the first axes, which gives {format_shape(result.shape)}. --axis names others.")
+        for axis in reversed(range(result.rank)):
+            if added := result.sizes[axis] - source.shape[axis]:
+                source = self._pad_axis(source, axis, added // 2 if self.center else 0, result.sizes[axis])
+        return source
+
+    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+        return labels
+
+    def plan_bundle(self, bundle: Bundle) -> Bundle:
+        return self._without_broken_labels(super().plan_bundle(bundle), bundle)
+
+    def run_bundle(self, bundle: Bundle) -> Bundle:
+        padded = super().run_bundle(bundle)
+        for key in self.select_keys(bundle):
+            _note_unpadded_arrays(bundle, padded, key, self.as_ or key)
+        return self._without_broken_labels(padded, bundle)
+
+    def _new_sizes(self, spec: Spec) -> dict[int, int]:
+        """Return the size of each axis that is given one."""
+        axes = [spec.axis(int(axis)) for axis in self.axis or (0,)]
+        if len(axes) == 1:
+            axes = list(range(axes[0], axes[0] + len(self.to)))
+        if max(axes, default=0) >= spec.rank:
+            raise UsageError(f"--to has {len(self.to)} sizes, too many for {spec} from axis {axes[0]} on.")
+        if len(set(axes)) < len(axes):
+            raise UsageError("--axis names an axis twice.")
+        return {axis: size for axis, size in zip(axes, self.to, strict=True) if size is not None and size != -1}
+
+    def _pad_axis(self, source: Source, axis: int, start: int, size: int) -> Source:
+        spec = source.spec
+        if spec.sparse:
+            return pad_with_zeros(source, axis, start, size)
+        value = exact_scalar(self.value, spec.dtype)
+
+        def make_margin(width: int) -> Source:
+            zeros = make_zeros(spec.with_size(axis, width))
+            return map_elements(zeros, spec.dtype, lambda values: array_module(values).full(values.shape, value))
+
+        pieces = [make_margin(start), source, make_margin(size - start - source.shape[axis])]
+        return concat([piece for piece in pieces if piece.shape[axis]], axis).with_spec(categories=None)
+
+    def _without_broken_labels(self, padded: Bundle, before: Bundle) -> Bundle:
+        """Return the bundle without the label of each padded axis that others share and that they do not match."""
+        axes = dict(padded.axes)
+        for key in self.select_keys(before):
+            name = self.as_ or key
+            if broken := [axis for axis in _padded_axes(before, padded, key, name) if _left_behind(padded, name, axis)]:
+                axes[name] = tuple(None if axis in broken else label for axis, label in enumerate(axes[name]))
+        return padded.with_labels({key: axes[key] for key in axes if axes[key] != padded.axes[key]}, use_places=False)
+
+
+def _padded_axes(before: Bundle, after: Bundle, key: str, name: str) -> list[int]:
+    sizes = zip(before.arrays[key].spec.shape, after.arrays[name].spec.shape, strict=True)
+    return [axis for axis, (old, new) in enumerate(sizes) if old != new]
+
+
+def _left_behind(bundle: Bundle, name: str, axis: int) -> list[str]:
+    """Return the arrays and hidden names that have the label of this axis, and another length."""
+    label, size = bundle.label(name, axis), bundle.arrays[name].spec.shape[axis]
+    sources = {key: member.source for key, member in bundle.members.items() if member.owner is None}
+    return [
+        key
+        for key, source in {**sources, **bundle.arrays}.items()
+        for own, length in zip(bundle.axes.get(key, ()), source.spec.shape, strict=False)
+        if label and own == label and length != size
+    ]
+
+
+def _note_unpadded_arrays(before: Bundle, after: Bundle, key: str, name: str) -> None:
+    for axis in _padded_axes(before, after, key, name):
+        others = _left_behind(after, name, axis)
+        if axis == 0:  # arrays without labels are aligned by the length of their first axis
+            length = before.arrays[key].spec.shape[:1]
+            others += [
+                each for each in after.arrays if not after.label(each) and after.arrays[each].shape[:1] == length
+            ]
+        if others := [each for each in others if each != key]:
+            note(f"axis {axis} of '{name}' no longer lines up with {format_list(others)}. To pad more, repeat --key.")

@@ -1,0 +1,101 @@
+"""Globs over files: their matches, and the pipeline in which those stand for the globs among its inputs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from typing import Any
+
+from tensorprep.io.address import Address, is_file, parse_address, refuse_url
+from tensorprep.io.reading import real_path
+from tensorprep.model.errors import UsageError, error_context
+from tensorprep.ops.base.kinds import Operand
+from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save
+from tensorprep.pipeline.tasks.file_sets import FileIndex, from_glob, is_glob, literal_prefix
+
+Finder = Callable[[str], list[str]]
+"""Returns the names that a glob matches, in order."""
+
+
+def find_matches(pattern: str, folder: str, outputs: FileIndex[Any], written_parts: FileIndex[Any]) -> list[str]:
+    """Return the files that match, in natural order.
+
+    They include the `outputs` that other jobs are to write. Of `written_parts`, they include only this run's.
+    """
+    import glob
+
+    refuse_url(pattern)
+    searched = from_glob(folder, pattern)
+    names = glob.glob(os.path.expanduser(pattern), root_dir=folder or None, recursive=True)
+    if is_glob(pattern) and pattern not in names and is_file(os.path.join(folder, pattern)):
+        raise UsageError(
+            f"'{pattern}' is both a file and a glob.", hint=f"For the file, write '{glob.escape(pattern)}'."
+        )
+    names = [name for name in names if is_file(os.path.join(folder, name))]
+    future = {files.head for files, _ in outputs.overlapping(searched)}
+    families = [files for files, _ in written_parts.overlapping(searched)]
+    if future or families:
+        real = {name: real_path(os.path.join(folder, name)) for name in names}
+        names = [name for name in names if real[name] in future or not any(f.includes(real[name]) for f in families)]
+        start = literal_prefix(pattern)
+        names += [start + path.removeprefix(searched.head) for path in future.difference(real.values())]
+    return sorted(names, key=_natural_order)
+
+
+def _natural_order(name: str) -> tuple[list[str | int], str]:
+    """Return a sort key by which part-10 follows part-9, on every machine."""
+    return [int(text) if place % 2 else text for place, text in enumerate(re.split("([0-9]+)", name))], name
+
+
+def expand_globs_on_disk(pipeline: Pipeline) -> Pipeline:
+    """As `expand_globs`, for a pipeline that runs alone. Its outputs are no matches."""
+    folder = pipeline.folder
+
+    def find(pattern: str) -> list[str]:
+        saves = [step for step in pipeline.steps if isinstance(step, Save)]
+        outputs = {real_path(parse_address(step.pattern, folder).path) for step in saves}
+        names = find_matches(pattern, folder, FileIndex(), FileIndex())
+        return [name for name in names if real_path(os.path.join(folder, name)) not in outputs]
+
+    return expand_globs(pipeline, find, os.path.exists)
+
+
+def expand_globs(pipeline: Pipeline, find: Finder, exists: Callable[[str], bool]) -> Pipeline:
+    """Return the pipeline with matches in the place of globs, for the ops that take many inputs.
+
+    Where such an op follows the only input, that may be a glob too. A name that `exists` is no glob.
+    """
+    steps = list(pipeline.steps)
+    for number, step in enumerate(steps):
+        if not isinstance(step, Apply) or (name := step.op.more_inputs) is None:
+            continue
+        operands = []
+        if number == 1 and isinstance(load := steps[0], Load):
+            with error_context(load.label, is_step=True):
+                first, *others = _expand_address(load.address, pipeline.folder, find, exists)
+            steps[0], operands = load._replace(address=first), list(map(Operand, others))
+        with error_context(step.label, is_step=True):
+            for given in step.params.get(name, ()):
+                if isinstance(given, Operand) and given.items is None:
+                    operands += map(Operand, _expand_address(given.text, pipeline.folder, find, exists))
+                else:
+                    operands.append(given)
+        steps[number] = step._replace(params={**step.params, name: tuple(operands)})
+    return pipeline._replace(steps=tuple(steps))
+
+
+def _expand_address(text: str, folder: str, find: Finder, exists: Callable[[str], bool]) -> list[str]:
+    """Return the address of each match of `GLOB` or `GLOB:KEY`, or any other address as it is."""
+    if not is_glob(text):
+        return [text]
+    pattern, key = parse_address(text, "", lambda path: exists(os.path.join(folder, path)))
+    if not is_glob(pattern) or exists(os.path.join(folder, pattern)):
+        return [text]
+    if key is None and ":" in pattern:  # no extension says where the path ends
+        pattern, _, key = pattern.rpartition(":")
+    names = find(pattern)
+    if not names:
+        raise UsageError(f"no input matches '{pattern}' in {folder or 'this folder'}.")
+    # A name must not be read as a pipe or a home folder.
+    return [str(Address(f"./{name}" if name.startswith(("-", "~")) else name, key)) for name in names]

@@ -1,0 +1,85 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from npz_files import load_all, members, save
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+import tensorprep as tp
+
+
+def arrays(path="out.npz"):
+    return {key: each.dense.tolist() for key, each in load_all(path).items()}
+
+
+@pytest.mark.parametrize("memory", ["8K", "1G"])
+def test_largest_component_equals_scipys(cli, memory):
+    edges = np.random.default_rng(0).integers(0, 900, (2, 600))
+    graph = coo_array((np.ones(600), edges), shape=(900, 900))
+    components = connected_components(graph, connection="weak")[1]
+    save("a.npz", adj={"format": b"coo", "shape": [900, 900], "coords": edges, "data": np.ones(600)})
+    cli(f"subgraph a.npz --largest-component -o out.npz --memory {memory}")
+    assert arrays()["node_ids"] == np.flatnonzero(components == np.bincount(components).argmax()).tolist()
+
+
+def test_entries_that_cancel_join_nothing_and_ties_go_to_the_smallest_node(cli):
+    coords = [[4, 2, 2, 3, 0], [1, 3, 3, 0, 0]]
+    save("a.npz", adj={"format": b"coo", "shape": [5, 5], "coords": coords, "data": [1, 2, -2, 1, 0]})
+    cli("subgraph a.npz --largest-component -o out.npz")
+    assert arrays()["node_ids"] == [0, 3]
+
+
+def test_id_lists_from_other_files_are_filtered_apart(cli):
+    save("a.npz", adj=members(np.eye(4), "csr"), y=[10, 11, 12, 13], whole_idx=[3, 2, 1, 0])
+    np.save("train_idx.npy", [0, 3])
+    Path("val.txt").write_text("3\n2\n")
+    Path("test.txt").write_text("0\n1\n")
+    Path("p.yaml").write_text(
+        "input: [a.npz, {train_idx: train_idx.npy, val_idx: val.txt, test_idx: test.txt}]\n"
+        "steps: [{subgraph: {index: [3, 1], ids: '*_idx'}}]\noutput: out.npz\n"
+    )
+    cli("run p.yaml")
+    found = arrays()
+    assert [found[key] for key in ("y", "whole_idx", "train_idx", "val_idx", "test_idx")] == [
+        [13, 11],
+        [0, 1],
+        [0],
+        [0],
+        [1],
+    ]
+
+
+def test_id_lists_are_pointed_out_and_checked(cli):
+    save("a.npz", adj=members(np.eye(4), "csr"), train_idx=[0, 3], years=[1999, 2000])
+    assert "outdated: train_idx. To renumber, add --ids train_idx" in cli("subgraph a.npz --index 3 -o out.npz").err
+    assert "1999" in cli.refuses("subgraph a.npz --index 3 --ids years -o out.npz")
+    assert "only one of" in cli.refuses("subgraph a.npz --index 3 --largest-component -o out.npz")
+
+
+@pytest.mark.parametrize("options", ["", "--as edge_index", "--memory 1K"])
+def test_edge_attributes_are_sorted_with_their_edges(cli, options):
+    edges = np.random.default_rng(0).permutation(np.argwhere(np.triu(np.ones((6, 6))))).T
+    save("a.npz", edges=edges, edge_attr=10 * edges[0] + edges[1])
+    cli("from-edges a.npz -o b.npz")
+    assert "line up" not in cli(f"to-edges b.npz {options} -o out.npz").err
+    found = arrays()
+    sources, targets = np.array(found.get("edge_index", found["edges"]))
+    assert found["edge_attr"] == (10 * sources + targets).tolist() == sorted(found["edge_attr"])
+
+
+def test_merged_edges_leave_their_attributes_and_keep_their_weights(cli):
+    save("a.npz", edges=[[2, 0, 2, 1, 0], [1, 1, 1, 0, 2]], edge_attr=[1, 2, 3, 4, 5])
+    cli("from-edges a.npz -o b.npz")
+    notes = cli("to-edges b.npz -o out.npz").err
+    assert "does not line up with edge_attr" in notes
+    assert "add --weights" in notes
+    cli("to-edges b.npz --weights w -o c.npz")
+    cli("take c.npz --key w --index 3,0 -o out.npz")
+    assert arrays() == {"edges": [[2, 0], [1, 1]], "edge_attr": [1, 2, 3, 4, 5], "w": [2, 1]}
+
+
+def test_python_functions():
+    graph = tp.symmetrize(coo_array([[0, 2]]), bipartite=True)
+    assert tp.to_edges(graph).tolist() == [[0, 2], [2, 0]]
+    assert tp.subgraph(graph, largest_component=True)["node_ids"].tolist() == [0, 2]
