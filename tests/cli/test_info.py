@@ -82,3 +82,13 @@ def test_categories_are_counted(cli):
     assert [(each["value"], each["count"]) for each in words["commonest"]] == [("b", 2), ("a", 1), ("c", 1)]
     assert raw["commonest"] == [{"value": "x", "count": 1}]
     assert "b (2), a (1), c (1)" in cli("info a.npz --stats").out
+
+
+def test_missing_values_of_a_categorical_are_counted_apart(cli):
+    pandas = pytest.importorskip("pandas")
+    pandas.DataFrame({"kind": pandas.Categorical(["lo", None, "hi", None], ["lo", "mid", "hi"])}).to_parquet(
+        "a.parquet"
+    )
+    (array,) = json.loads(cli("info a.parquet --stats --json").out)["arrays"]
+    commonest = [{"value": "lo", "count": 1}, {"value": "hi", "count": 1}]
+    assert array["categories"] == {"distinct": 2, "missing": 2, "commonest": commonest}

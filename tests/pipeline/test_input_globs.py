@@ -79,3 +79,11 @@ jobs:
         assert np.load("all.npy").tolist() == [*range(6), 1, 2, 10]
     assert not Path("cut/2.npy").exists()
     cli("run p.yaml --set size=3 --check")
+
+
+def test_a_glob_finds_folders_of_parquet_parts(cli):
+    for number in (2, 10):
+        cli(f"convert parts/{number}.npz -o days/{number}.parquet/part.parquet")
+    for pattern in ("days/*.parquet", "days/*/"):
+        cli(f"concat '{pattern}' -o all.npz")
+        assert np.load("all.npz")["a"].tolist() == [-2, -10]

@@ -20,6 +20,7 @@ _BUILT_IN = {
     "index-copy": "ops.scatter:IndexCopy",
     "keep": "ops.keys:Keep",
     "map": "ops.values:Map",
+    "matmul": "ops.matmul:Matmul",
     "normalize": "ops.normalize:Normalize",
     "one-hot": "ops.one_hot:OneHot",
     "pad": "ops.pad:Pad",

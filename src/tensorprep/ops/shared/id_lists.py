@@ -10,6 +10,7 @@ from tensorprep.engine.executors.elementwise import cast
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import from_array, host_blocks, load_values
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_bool, is_integer
 from tensorprep.model.errors import UsageError
@@ -65,10 +66,15 @@ def renumber_id_lists(bundle: Bundle, keys: Sequence[str], kept: Array, node_cou
 
 
 def looks_like_id_list(source: Source, node_count: int) -> bool:
+    """Return whether the array is a list of integers, or of pairs of them, that could all be nodes."""
     spec = source.spec
-    if spec.sparse or not is_integer(spec.dtype) or not spec.cells or spec.shape[1:] not in ((), (1,)) or not spec.rank:
+    is_list = spec.rank == 1 or (spec.rank == 2 and min(source.shape) <= 2)
+    if spec.sparse or not (is_list and is_integer(spec.dtype) and spec.cells):
         return False
-    return all(((block.data >= 0) & (block.data < node_count)).all() for block in host_blocks(source))
+    return all(
+        block.data.min(initial=0) >= 0 and block.data.max(initial=0) < node_count
+        for block in host_blocks(flatten(source))
+    )
 
 
 def _look_up_ids(ids: Source, numbers: Array, key: str) -> Array:

@@ -101,7 +101,7 @@ class TaskGraph:
             if any(unwritten_parts.overlapping(from_glob(job.folder, pattern))):
                 task.awaits_matches = True
                 return [pattern]
-            names = find_matches(pattern, job.folder, outputs, written_parts)
+            names = find_matches(pattern, job.folder, outputs, written_parts, folders=True)
             return [name for name in names if not _includes(own_outputs, task.path(name))]
 
         for task in tasks:
@@ -184,6 +184,8 @@ def _find_dependencies(task: Task, writers: FileIndex[Task]) -> Iterable[Task]:
     """Yield the tasks to wait for: all that write a file which it reads, or, if it updates that too, the same keys."""
     for _, read in task.reads:
         found = list(writers.overlapping(read)) if read.head != "-" else []
+        if not found and read.head != "-" and not is_file(read.head):  # a folder, whose parts others may write
+            yield from (other for _, other in writers.overlapping(read.contents()) if other is not task)
         updates = any(writer is task for _, writer in found)
         yield from (other for files, other in found if other is not task and (not updates or files.keys_overlap(read)))
 
