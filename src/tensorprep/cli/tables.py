@@ -7,8 +7,6 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
-from rich.cells import cell_len
-
 from tensorprep.cli.options import one_line
 
 T = TypeVar("T")
@@ -55,4 +53,8 @@ def _escape(cells: list[str]) -> list[str]:
 
 def _measure(cells: list[str]) -> list[int]:
     """Return the columns that each text takes in a terminal."""
-    return [len(cell) if cell.isascii() else cell_len(cell) for cell in cells]
+    if all(map(str.isascii, cells)):
+        return list(map(len, cells))
+    from rich.cells import cell_len
+
+    return list(map(cell_len, cells))

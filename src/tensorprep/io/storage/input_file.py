@@ -152,7 +152,7 @@ def _open_file(path: str) -> IO[bytes]:
     try:
         return open(path, "rb", buffering=0)
     except FileNotFoundError:
-        hint = "To repeat a pipeline over many, use foreach." if "*" in path else ""
+        hint = "To join many files, use concat. To repeat a pipeline over them, use foreach." if "*" in path else ""
         raise FileError("there is no such file.", hint=hint) from None
     except OSError as error:
         raise FileError(f"cannot be opened: {error.strerror}.") from None
