@@ -10,6 +10,7 @@ from tensorprep.ops.registry import builtin_names, find_op
 WIDTH = 3000
 COMMANDS = [
     "batch in.npy --size 3 --last pad",
+    "batch in.npy --size 2 --stride 1",
     "cast in.npy --dtype int32",
     "check in.npy --range 0,9 --finite",
     "coalesce in.npy",
@@ -17,6 +18,7 @@ COMMANDS = [
     "compute in.npy 'x = (x - y) / n[:, None]' --with y=in.npy --with n=2,3",
     "concat in.npy in.npy --label from",
     "concat in.npy in.npy --axis 1",
+    "concat in.npy in.npy --stack",
     "convert in.npy",
     "drop graph.npz x",
     "from-edges in.npy",
@@ -31,6 +33,8 @@ COMMANDS = [
     "normalize in.npy l1 --axis 0",
     "normalize in.npy standardize",
     "normalize in.npy standardize --axis 1 --keep-mean",
+    "one-hot in.npy",
+    "pad in.npy --to 3,3010 --center --value 1",
     "reduce in.npy sum --axis 0",
     "reduce in.npy std --axis 0,1",
     "reduce in.npy mean --axis 0 --groups a,b",
@@ -51,6 +55,7 @@ COMMANDS = [
     "to-coo in.npy",
     "to-csc in.npy",
     "to-dense in.npy",
+    "to-edges in.npy --weights w",
     "transpose in.npy",
 ]
 NEED_WHOLE_ROWS = ["to-csr", "to-row-sparse"]
