@@ -1,17 +1,27 @@
-# From an edge list to the normalised adjacency matrix and the features of a subgraph.
-vars:
-  nodes: 0,1,2,3,4,7,9,12,15,21,29
-input: graph.npz
-steps:
-  - from-edges: {key: edges}        # a node for each row of the features
-  - rename: edges=adj
-  - to-csr: {key: adj}
-  - symmetrize
-  - self-loops: add
-  - normalize: {key: adj, method: symmetric}
-  - subgraph: ${nodes}              # features and labels follow; node_ids holds the old ids
-  - load: {updates: updates.npz}
-  - remap-ids: {key: updates/index, using: ":node_ids"}
-  - index-copy: {key: features, index: ":updates/index", new: ":updates/rows"}
-  - drop: updates
-output: out/graph.npz
+# From an edge list and node features to what a GCN, SGC or link predictor trains on.
+vars: {graph: graph.npz, splits: node_splits.npz}
+jobs:
+  connected:
+    input: ["${graph}", "${splits}"]
+    steps:
+      - from-edges: {key: edges}                      # a node for each row of the features
+      - rename: edges=adj
+      - symmetrize
+      - self-loops: remove
+      - subgraph: {largest-component: true, ids: "*_idx"}
+    output: out/graph/connected.npz
+  nodes:
+    input: out/graph/connected.npz
+    steps:
+      - self-loops: add
+      - normalize: {key: adj, method: symmetric}
+      - matmul: {key: features, left: adj, repeat: 3, as: propagated}
+      - to-edges: {as: edge_index, weights: edge_weight}
+      - drop: adj
+    output: out/graph/nodes.npz
+  links:
+    input: out/graph/connected.npz:adj
+    steps:
+      - split: {by: entries, undirected: true, fractions: [0.8, 0.1, 0.1], seed: 0}
+      - to-edges
+    output: out/graph/links-{split}.npy

@@ -1,10 +1,10 @@
-# From labelled images to shuffled batches, with each class in proportion in both splits.
-vars: {seed: 0}
-input: images.npz
+# From uint8 NHWC images to standardized NCHW floats, with one-hot labels.
+vars: {photos: photos.npz, side: 8, classes: 3}
+input: ${photos}
 steps:
-  - slice: "0:80"                                   # the first 80 rows of every array
-  - slice: {key: images, expr: ":, None, 1:7, 1:7"} # add a channel axis, crop the border
-  - shuffle: ${seed}
-  - split: {fractions: [0.75, 0.25], stratify: ":labels"}
-  - batch: 16
-output: out/images/{split}-{i:02d}.npz
+  - split: {fractions: [0.75, 0.25], seed: 0}
+  - pad: {key: images, axis: [1, 2], to: "${side},${side}", center: true}
+  - normalize: {key: images, method: standardize, axis: [0, 1, 2], fit: train}
+  - transpose: {key: images, axes: [0, 3, 1, 2]}
+  - one-hot: {key: labels, classes: "${classes}"}
+output: out/images/{split}.npz

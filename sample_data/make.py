@@ -88,7 +88,7 @@ def strings(group, name, values):
 
 def table(file, name, index, columns):
     group = encoded(file.create_group(name), "dataframe", "0.2.0", _index="_index")
-    group.attrs["column-order"] = columns
+    group.attrs["column-order"] = np.array(columns, h5py.string_dtype())
     strings(group, "_index", index)
     return group
 
@@ -105,7 +105,51 @@ def ratings_table(folder, rng):
     (folder / "ratings.csv").write_text("\n".join(["user,item,rating,time", *lines, ""]))
 
 
+def node_splits(folder, rng):
+    """Ids of the graph's nodes for training and testing. The node without edges is among them."""
+    order = rng.permutation(NODES)
+    np.savez(folder / "node_splits.npz", train_idx=order[:20], test_idx=order[20:])
+
+
+def documents(folder, rng):
+    """Word counts by document. A few words are common, and most are rare."""
+    counts = rng.poisson(3 / np.arange(1, 81), (60, 80)).astype(np.int32)
+    scipy.sparse.save_npz(folder / "documents.npz", scipy.sparse.csr_array(counts))
+
+
+def photos(folder, rng):
+    """Colour pictures, channels last, whose brightest channel is the label."""
+    labels = rng.integers(0, 3, 40)
+    pixels = rng.integers(0, (60, 90, 120), (40, 6, 6, 3), np.uint8)
+    pixels[np.arange(40), :, :, labels] += 130
+    np.savez(folder / "photos.npz", images=pixels, labels=labels)
+
+
+def sensors(folder, rng):
+    """A file for each sensor, with two readings an hour over two days."""
+    (folder / "sensors").mkdir(exist_ok=True)
+    for number in (1, 2, 3, 10):
+        np.save(folder / "sensors" / f"{number}.npy", rng.standard_normal((48, 2), np.float32).cumsum(axis=0))
+
+
+def raw_counts(folder, rng):
+    """Counts from three samples, with mitochondrial genes, some dying cells and some nearly empty ones."""
+    names = [f"MT-{number}" for number in range(4)] + [f"GENE{number}" for number in range(76)]
+    rates = rng.gamma(0.5, 2, len(names)) * rng.gamma(2, 0.5, (90, len(names)))
+    rates[::11, :4] = 15
+    rates[5::17] /= 20
+    matrix = scipy.sparse.csr_array(rng.poisson(rates).astype(np.float32))
+    with h5py.File(folder / "raw_counts.h5ad", "w") as file:
+        encoded(file, "anndata", "0.1.0")
+        x = encoded(file.create_group("X"), "csr_matrix", "0.1.0", shape=matrix.shape)
+        x.update(data=matrix.data, indices=matrix.indices, indptr=matrix.indptr)
+        obs = table(file, "obs", [f"cell{number:02d}" for number in range(len(rates))], ["sample"])
+        strings(obs, "sample", rng.choice(["donor1", "donor2", "donor3"], len(rates)).tolist())
+        table(file, "var", names, [])
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
-    for seed, make in enumerate([ratings, graph, updates, images, events, cells, ratings_table]):
+    makers = [ratings, graph, updates, images, events, cells, ratings_table]
+    for seed, make in enumerate([*makers, node_splits, documents, photos, sensors, raw_counts]):
         make(target, np.random.default_rng(seed))

@@ -1,17 +1,22 @@
-# From (user, item, time) events to CSR shards with a row for each user, split by time.
-vars: {days: 28, first_test_day: 21}
-input: events.npz
-steps:
-  - remap-ids: {key: [user, item]}
-  - save: out/recommender/events.npz    # user_ids and item_ids lead back to the raw ids
-  - from-parts:
-      layout: coo
-      indices: [":user", ":time", ":item"]
-      shape: -1,${days},-1
-      as: clicks
-  - keep: clicks
-  - split: {by: entries, axis: 1, at: "${first_test_day}"}
-  - reshape: keep,-1                    # the column is day * items + item
-  - to-csr
-  - shard: 3
-output: out/recommender/{split}-{i}.npz
+# From a table of ratings to train and test matrices of one shape, and the graph that LightGCN trains on.
+vars: {table: ratings.csv, core: 10}
+jobs:
+  split:
+    steps:
+      - from-table: ${table}
+      - k-core: {key: [user, item], min: "${core}"}
+      - remap-ids: {key: [user, item]}
+      - save: out/recommender/ids.npz                       # user_ids and item_ids lead back to the raw ids
+      - split: {per: user, order: time, counts: [-1, 1]}    # each user's last rating is the test
+      - from-edges: {key: [user, item, rating], bipartite: true, as: ratings}
+      - keep: ratings
+      - to-csr
+    output: out/recommender/{split}.npz
+  graph:
+    input: out/recommender/train.npz
+    steps:
+      - map: binarize
+      - cast: float32
+      - symmetrize: {bipartite: true}
+      - normalize: symmetric
+    output: out/recommender/adjacency.npz

@@ -4,10 +4,12 @@ import shutil
 from pathlib import Path
 
 import anndata
-import npz_files
+import networkx
 import numpy as np
+import pandas
 import pytest
 import scipy.sparse
+from sklearn.feature_extraction.text import TfidfTransformer
 
 SAMPLES = Path(__file__).parents[1] / "sample_data"
 
@@ -28,78 +30,132 @@ def test_demo(cli, option, rows):
     np.testing.assert_array_equal(result.toarray(), expected[:rows], strict=True)
 
 
-def test_graph(cli):
-    graph, updates = dict(np.load("graph.npz")), np.load("updates.npz")
-    adjacency = np.eye(30)
-    adjacency[tuple(graph["edges"].T)] = 1
-    adjacency = np.maximum(adjacency, adjacency.T)
+def assert_close(actual, expected, dtype):
+    assert actual.dtype == dtype
+    dense = [each.toarray() if scipy.sparse.issparse(each) else each for each in (actual, expected)]
+    np.testing.assert_allclose(*dense, rtol=1e-4, atol=1e-5)
+
+
+def normalized(adjacency):
     degrees = adjacency.sum(axis=1)
-    adjacency /= np.sqrt(np.outer(degrees, degrees))
-    graph["features"][updates["index"]] = updates["rows"]
-    nodes = [0, 1, 2, 3, 4, 7, 9, 12, 15, 21, 29]
-
-    cli("run graph.yaml")
-    result = npz_files.load_all("out/graph.npz")
-    assert set(result) == {"adj", "features", "labels", "node_ids"}
-    assert (result["adj"].layout, result["adj"].dense.dtype) == ("csr", np.float32)
-    np.testing.assert_allclose(result["adj"].dense, adjacency[np.ix_(nodes, nodes)], rtol=1e-6)
-    for key in ("features", "labels"):
-        np.testing.assert_array_equal(result[key].dense, graph[key][nodes], strict=True)
-    assert result["node_ids"].dense.tolist() == nodes
+    scale = np.divide(1, np.sqrt(degrees), out=np.zeros(len(degrees)), where=degrees > 0)
+    return scale[:, None] * adjacency * scale
 
 
-@pytest.mark.parametrize(("least", "kept"), [(10, 36), (0, 40)])
-def test_single_cell(cli, least, kept):
-    cells = anndata.read_h5ad("cells.h5ad")
-    counts = cells.X.toarray()
-    totals = counts.sum(axis=1)
-    wanted = totals >= least
-    expected = np.log1p(counts * 1e4 / np.maximum(totals, 1)[:, None])[wanted]
-
-    cli(f"run single_cell.yaml --set min_counts={least}")
-    result = anndata.read_h5ad("out/cells.h5ad")
-    assert (result.X.format, result.X.dtype, result.n_obs) == ("csr", np.float32, kept)
-    np.testing.assert_allclose(result.X.toarray(), expected, rtol=1e-6)
-    assert result.obs.equals(cells.obs.assign(total_counts=totals)[wanted])
-    assert result.var.equals(cells.var)
-
-
-def test_recommender(cli):
-    events = np.load("events.npz")
-    user_ids, users = np.unique(events["user"], return_inverse=True)
-    item_ids, items = np.unique(events["item"], return_inverse=True)
+@pytest.mark.parametrize("date", [None, "2024-04-01"])
+def test_recommender(cli, date):
+    table = pandas.read_csv("ratings.csv")
+    while (rare := np.minimum(*(table.groupby(key)[key].transform("size") for key in ("user", "item"))) < 10).any():
+        table = table[~rare]
+    user_ids, users = np.unique(table.user, return_inverse=True)
+    item_ids, items = np.unique(table["item"], return_inverse=True)
+    if date:
+        held_out = (table.time >= date).to_numpy()
+        job = Path("recommender.yaml")
+        job.write_text(
+            job.read_text().replace("{per: user, order: time, counts: [-1, 1]}", f"{{on: time, at: {date}}}")
+        )
+    else:
+        held_out = table.index.isin(table.sort_values("time", kind="stable").groupby("user").tail(1).index)
 
     cli("run recommender.yaml")
-    maps = np.load("out/recommender/events.npz")
+    for split, chosen in {"test": held_out, "train": ~held_out}.items():
+        expected = np.zeros((len(user_ids), len(item_ids)))
+        expected[users[chosen], items[chosen]] = table.rating[chosen]
+        matrix = scipy.sparse.load_npz(f"out/recommender/{split}.npz")
+        assert matrix.format == "csr" and matrix.nnz > 0
+        np.testing.assert_array_equal(matrix.toarray(), expected)
+    maps = np.load("out/recommender/ids.npz")
     assert (maps["user_ids"].tolist(), maps["item_ids"].tolist()) == (user_ids.tolist(), item_ids.tolist())
-    for split, chosen in {"train": events["time"] < 21, "test": events["time"] >= 21}.items():
-        clicks = np.zeros((30, 28 * 40), np.float32)
-        np.add.at(clicks, (users[chosen], (events["time"] * 40 + items)[chosen]), 1)
-        for i, expected in enumerate(np.split(clicks, 3)):
-            shard = scipy.sparse.load_npz(f"out/recommender/{split}-{i}.npz")
-            assert shard.format == "csr"
-            np.testing.assert_array_equal(shard.toarray(), expected, strict=True)
+    liked = scipy.sparse.csr_array(expected > 0)
+    both_ways = scipy.sparse.block_array([[None, liked], [liked.T, None]]).toarray()
+    assert_close(scipy.sparse.load_npz("out/recommender/adjacency.npz"), normalized(both_ways), np.float32)
+
+
+def test_graph(cli):
+    given = dict(np.load("graph.npz"))
+    graph = networkx.Graph(given["edges"].tolist())
+    graph.remove_edges_from(list(networkx.selfloop_edges(graph)))
+    nodes = sorted(max(networkx.connected_components(graph), key=len))
+    adjacency = networkx.to_numpy_array(graph, nodes)
+    smoothing = normalized(adjacency + np.eye(len(nodes)))
+
+    cli("run graph.yaml")
+    result = np.load("out/graph/nodes.npz")
+    assert result["node_ids"].tolist() == nodes
+    for key in ("features", "labels"):
+        np.testing.assert_array_equal(result[key], given[key][nodes], strict=True)
+    for key, ids in np.load("node_splits.npz").items():
+        assert result[key].tolist() == [nodes.index(node) for node in ids if node in nodes]
+    assert_close(result["propagated"], np.linalg.matrix_power(smoothing, 3) @ given["features"][nodes], np.float32)
+    np.testing.assert_array_equal(result["edge_index"], np.nonzero(smoothing), strict=True)
+    assert_close(result["edge_weight"], smoothing[smoothing > 0], np.float32)
+
+    links = {split: np.load(f"out/graph/links-{split}.npy") for split in ("train", "val", "test")}
+    for (sources, targets), share in zip(links.values(), (0.8, 0.1, 0.1), strict=True):
+        assert {*zip(sources, targets, strict=True)} == {*zip(targets, sources, strict=True)}
+        assert abs(len(sources) - share * adjacency.sum()) <= 2
+    assert sorted(np.hstack([*links.values()]).T.tolist()) == np.argwhere(adjacency).tolist()
+
+
+def test_tf_idf(cli):
+    counts = scipy.sparse.load_npz("documents.npz")
+    order = np.random.RandomState(0).permutation(counts.shape[0])
+    train, test = map(np.sort, np.split(order, [round(0.8 * len(order))]))
+    fitted = TfidfTransformer().fit(counts[train])
+
+    cli("run tf_idf.yaml")
+    for split, rows in {"train": train, "test": test}.items():
+        assert_close(scipy.sparse.load_npz(f"out/tf_idf/{split}.npz"), fitted.transform(counts[rows]), np.float32)
 
 
 def test_images(cli):
-    expected = {key: array[:80] for key, array in np.load("images.npz").items()}
-    expected["images"] = expected["images"][:, None, 1:7, 1:7]
-    row_of = {weight: row for row, weight in enumerate(expected["weights"])}
-    shuffled = np.random.RandomState(0).permutation(80).tolist()
+    given = np.load("photos.npz")
+    order = np.random.RandomState(0).permutation(len(given["labels"]))
+    train, test = map(np.sort, np.split(order, [round(0.75 * len(order))]))
+    padded = np.pad(given["images"], [(0, 0), (1, 1), (1, 1), (0, 0)])
+    scaled = (padded - padded[train].mean(axis=(0, 1, 2))) / padded[train].std(axis=(0, 1, 2))
 
     cli("run images.yaml")
-    rows = {}
-    for split, sizes in {"train": [16, 16, 16, 12], "test": [16, 4]}.items():
-        batches = [np.load(path) for path in sorted(Path("out/images").glob(f"{split}-*.npz"))]
-        assert [len(batch["labels"]) for batch in batches] == sizes
-        rows[split] = [row_of[weight] for batch in batches for weight in batch["weights"]]
-        assert rows[split] == sorted(rows[split], key=shuffled.index)
-        for key, array in expected.items():
-            joined = np.concatenate([batch[key] for batch in batches])
-            np.testing.assert_array_equal(joined, array[rows[split]], strict=True)
-    assert sorted(rows["train"] + rows["test"]) == list(range(80))
-    surplus = np.bincount(expected["labels"][rows["test"]]) - np.bincount(expected["labels"]) / 4
-    assert np.abs(surplus).max() < 1
+    for split, rows in {"train": train, "test": test}.items():
+        result = np.load(f"out/images/{split}.npz")
+        assert_close(result["images"], scaled[rows].transpose(0, 3, 1, 2), np.float32)
+        assert_close(result["labels"], np.eye(3)[given["labels"][rows]], np.float32)
+
+
+def test_windows(cli):
+    readings = np.stack([np.load(f"sensors/{number}.npy") for number in (1, 2, 3, 10)], axis=1)
+    expected = np.stack([readings[start : start + 12] for start in range(0, len(readings) - 11, 4)])
+
+    cli("run windows.yaml")
+    np.testing.assert_array_equal(np.load("out/windows.npy"), expected, strict=True)
+
+
+def test_single_cell(cli):
+    cells = anndata.read_h5ad("raw_counts.h5ad")
+    counts = cells.X.toarray().astype(np.float64)
+    mito = counts[:, cells.var_names.str.startswith("MT-")].sum(axis=1) / np.maximum(counts.sum(axis=1), 1)
+    cells = cells[((counts > 0).sum(axis=1) >= 15) & (mito < 0.2)]
+    cells = cells[:, (cells.X.toarray() > 0).sum(axis=0) >= 3]
+    counts = cells.X.toarray().astype(np.float64)
+    totals = counts.sum(axis=1, keepdims=True)
+    logs = np.log1p(counts / totals * np.median(totals))
+    top = np.sort(np.argsort(-logs.var(axis=0, ddof=1) / logs.mean(axis=0), kind="stable")[:30])
+    scaled = ((logs - logs.mean(axis=0)) / logs.std(axis=0, ddof=1))[:, top]
+
+    cli("run single_cell.yaml")
+    result = anndata.read_h5ad("out/single_cell/scaled.h5ad")
+    assert (list(result.obs_names), list(result.var_names)) == (list(cells.obs_names), list(cells.var_names[top]))
+    assert_close(result.X, scaled, np.float32)
+    assert_close(result.layers["counts"], counts[:, top], cells.X.dtype)
+    bulk = anndata.read_h5ad("out/single_cell/pseudobulk.h5ad")
+    assert list(bulk.obs_names) == sorted(set(cells.obs["sample"]))
+    for sample in bulk.obs_names:
+        chosen = (cells.obs["sample"] == sample).to_numpy()
+        np.testing.assert_array_equal(bulk[sample].X.toarray()[0], counts[chosen].sum(axis=0))
+        part = anndata.read_h5ad(f"out/single_cell/samples/{sample}.h5ad")
+        assert list(part.obs_names) == list(cells.obs_names[chosen])
+        assert_close(part.X, scaled[chosen], np.float32)
 
 
 def test_embedding(cli):

@@ -119,7 +119,7 @@ class Symmetrize(GraphOp, ArrayOp):
         return spec.replace(nnz=None)
 
     def run(self, source: Source) -> Source:
-        if source.spec.layout in ("csr", "csc"):
+        if source.spec.layout in ("csr", "csc") and not self.bipartite:
             matrix = cache_unless_rereadable(eliminate_zeros(to_canonical(source)))
             return merge(matrix, to_layout(transpose(matrix, (1, 0)), source.spec.layout), self.combine)
         edges = eliminate_zeros(to_coo(cache_unless_rereadable(to_canonical(source))))

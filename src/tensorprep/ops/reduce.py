@@ -30,7 +30,7 @@ from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec, product
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.array_op import ArrayOp, AxesOp, Effect, note_summed_axis, require_free
-from tensorprep.ops.base.kinds import AXES, NAMES, choice, integer
+from tensorprep.ops.base.kinds import ALL_NAMES, AXES, choice, integer
 from tensorprep.ops.base.op import param
 from tensorprep.ops.shared import statistics
 from tensorprep.ops.shared.condition import CONDITION, Condition
@@ -65,7 +65,7 @@ class Reduce(AxesOp):
     )
     ddof: int = param(integer(0), "For std and var: divide by the count less this.", 0)
     where: Condition | None = param(CONDITION, "Use only the positions on the axis that pass, such as var/mito.", None)
-    groups: Source | None = param(NAMES, "The group of each position on the axis.", None)
+    groups: Source | None = param(ALL_NAMES, "The group of each position on the axis.", None)
 
     skips_missing = False
     tested_axis = 0

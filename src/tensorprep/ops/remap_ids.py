@@ -35,7 +35,7 @@ from tensorprep.model.tensors import Array
 from tensorprep.model.text import MISSING, spell_missing, to_text
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
-from tensorprep.ops.base.kinds import FLAG, NAME, NAMES, Kind, read_integer
+from tensorprep.ops.base.kinds import ALL_NAMES, FLAG, NAME, Kind, read_integer
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import EDGES, Alignment, align, find_unlabelled_rows
 from tensorprep.ops.shared.edge_lists import ReadsEdgeLists, note_third_column, with_columns_shown, without_matrix
@@ -73,7 +73,7 @@ class RemapIds(ReadsEdgeLists, BundleOp):
 
     map: str | None = param(NAME, "The name of the map. [default: KEY_ids]", None)
     shared: bool = param(FLAG, "Number all the chosen arrays with one map.", False)
-    using: Source | None = param(NAMES, "An existing map to apply. No new one is stored.", None)
+    using: Source | None = param(ALL_NAMES, "An existing map to apply. No new one is stored.", None)
     unknown: str | int = param(
         _UNKNOWN, "For ids that --using lacks: refuse them, drop their rows, or give them this number.", "error"
     )

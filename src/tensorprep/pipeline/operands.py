@@ -22,7 +22,7 @@ from tensorprep.model.source import Source
 from tensorprep.model.table import AS_NUMBERS, AS_TYPED
 from tensorprep.model.tensors import Dense
 from tensorprep.model.wording import format_list
-from tensorprep.ops.base.kinds import FILE, NAMES, REFERENCE, TABLE, Kind, Operand
+from tensorprep.ops.base.kinds import ALL_NAMES, FILE, NAME_KINDS, REFERENCE, TABLE, Kind, Operand
 from tensorprep.ops.base.op import Op, Origin
 from tensorprep.ops.shared.operands import Inline
 from tensorprep.pipeline.steps import Apply
@@ -80,7 +80,7 @@ def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], 
         return None
     if kind not in (FILE, TABLE) and re.fullmatch(r"[-+0-9.,eE\s\[\]]*[0-9][-+0-9.,eE\s\[\]]*", text):
         return None
-    if kind is NAMES and "://" in text and not re.fullmatch(_LOOKS_LIKE_A_FILE, text):
+    if kind in NAME_KINDS and "://" in text and not re.fullmatch(_LOOKS_LIKE_A_FILE, text):
         return None  # names may be URIs
     address = parse_address(text, folder, exists)
     named = (
@@ -108,9 +108,15 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
         raise UsageError(f"'{operand.text}' is not the address of a file.")
     if operand.items is None and operand.text.startswith(":"):
         return Origin(bundle, operand.text[1:].strip("/"))
-    if kind is NAMES:
+    if kind is ALL_NAMES and operand.items is None and _looks_like_key(operand.text, bundle):
+        return Origin(bundle, operand.text)
+    if kind in NAME_KINDS:
         return Inline(Dense(np.array(split_list(operand.text) if operand.items is None else operand.items, str)))
     return _find_key_or_list(operand.text, bundle)
+
+
+def _looks_like_key(text: str, bundle: Bundle) -> bool:
+    return text in bundle.arrays or ("," not in text and bool(suggest(text, bundle.arrays)))
 
 
 def _find_key_or_list(text: str, bundle: Bundle) -> Origin | Inline:
@@ -143,7 +149,7 @@ def _find_reference(operand: Operand, bundle: Bundle, parts: Sequence[Part], rea
 
 def _find_text_member(kind: Kind, found: Bundle, key: str | None) -> Source | None:
     """Return a text file's items as the operand needs them: the name 007 is not 7, and the index 007 is."""
-    name = "/".join(filter(None, (AS_TYPED if kind is NAMES else AS_NUMBERS, key)))
+    name = "/".join(filter(None, (AS_TYPED if kind in NAME_KINDS else AS_NUMBERS, key)))
     if found.conventions.format == "text" and name in found.members:
         return found.members[name].source.resolve()
     return None

@@ -180,6 +180,9 @@ ARRAY = Kind("ARRAY", Operand, "Value")
 """Reaches the op as a `Source`. An inline list holds numbers or booleans."""
 NAMES = Kind("NAMES", Operand, "Value")
 """As `ARRAY`, but an inline list holds text."""
+ALL_NAMES = Kind("NAMES", Operand, "Value")
+"""As `NAMES`, with a name for every position of an axis. So one word that looks like a key is taken as one."""
+NAME_KINDS = (NAMES, ALL_NAMES)
 NAMED_ARRAY = Kind("NAME=ARRAY", _parse_named_array)
 """Reaches the op as a name and a `Source`. YAML and Python also take a mapping of names to arrays."""
 FILE = Kind("ADDRESS", Operand, "Value")
@@ -189,4 +192,4 @@ TABLE = Kind("FILE", Operand, "PathLike[str]")
 """Reaches the op as a function from `TableOptions` to the table's columns."""
 REFERENCE = Kind("ADDRESS|PART", Operand, "Value")
 """As `FILE`, but may also be `:KEY`, or the name of one of the parts that an earlier step has made."""
-OPERAND_KINDS = (ARRAY, NAMES, FILE, TABLE, REFERENCE)
+OPERAND_KINDS = (ARRAY, *NAME_KINDS, FILE, TABLE, REFERENCE)

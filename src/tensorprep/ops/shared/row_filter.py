@@ -12,7 +12,7 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import isin_text
-from tensorprep.ops.base.kinds import ARRAY, NAMES
+from tensorprep.ops.base.kinds import ALL_NAMES, ARRAY, NAMES
 from tensorprep.ops.base.op import Op, param
 from tensorprep.ops.shared.alignment import Alignment
 from tensorprep.ops.shared.condition import CONDITION, Condition
@@ -35,7 +35,7 @@ class RowFilter(Op):
     )
     mask: Source | None = param(ARRAY, "True or 1 at each position to keep.", None)
     names: Source | None = param(NAMES, "Names, in the order wanted.", None)
-    among: Source | None = param(NAMES, "The name of each position, where the format has none.", None)
+    among: Source | None = param(ALL_NAMES, "The name of each position, where the format has none.", None)
     where: Condition | None = param(CONDITION, "An expression, such as 'labels == 3 and a / b < 0.1'.", None)
 
     def validate(self) -> None:
