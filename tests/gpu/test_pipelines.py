@@ -98,7 +98,8 @@ def test_an_index_is_not_uploaded_for_each_block(cli, card, line, layout):
     cli(f"{line} -o cpu.npz")
     assert Path("out.npz").read_bytes() == Path("cpu.npz").read_bytes()
     assert len(card.uploads) > 10
-    assert 1 <= card.uploads.count(ids.nbytes) <= 2
+    column_table_bytes = 4 * 300
+    assert 1 <= card.uploads.count(ids.nbytes) + card.uploads.count(column_table_bytes) <= 2
 
 
 @pytest.mark.parametrize("op", ["to-csc", "transpose", "shuffle --seed 1", "normalize standardize --keep-mean"])

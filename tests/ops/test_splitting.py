@@ -256,7 +256,7 @@ def test_unknown_ids_are_dropped_from_every_column_but_not_from_the_map(cli):
     assert got == {"a": [1, 0], "b": [0, 1], "row": [0, 2], "known": list("yxvw")}
     cli("from-edges out.npz --key a --key b -o graph.npz")
     assert tp.load("graph.npz:x").shape == (4, 4)
-    assert "write :known" in cli.refuses("remap-ids in.npz --key a --using known --unknown drop -o out.npz")
+    assert "Did you mean 'known'" in cli.refuses("remap-ids in.npz --key a --using knwon --unknown drop -o out.npz")
 
 
 def test_unknown_ids_are_dropped_from_a_text_edge_list(cli):

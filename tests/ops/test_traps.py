@@ -333,7 +333,7 @@ def test_an_output_never_replaces_the_rest_of_an_operands_file(cli, line):
         ("remap-ids in.npz --key y --as z --map z", "both be called"),
         ("subgraph in.npz --index 0 --map adj", "another --map"),
         ("rename in.npz y=p y=q", "twice"),
-        ("take in.npz --index y", "write :y"),
+        ("take in.npz --index yy", "Did you mean 'y'"),
         ("take in.npz --index 0:1", "slice"),
         ("take in.npz --index 0,,1", "empty item"),
         ("slice in.npz 0:1,:,:", "3 axes"),

@@ -40,7 +40,7 @@ from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import EDGES, Alignment, align, find_unlabelled_rows
 from tensorprep.ops.shared.edge_lists import ReadsEdgeLists, note_third_column, with_columns_shown, without_matrix
 from tensorprep.ops.shared.joining import common_id_dtype, convert_dtype
-from tensorprep.ops.shared.operands import Inline, require_vector
+from tensorprep.ops.shared.operands import require_vector
 
 _INT64 = np.dtype(np.int64)
 _Numbering = Callable[[Sequence[Source]], Factorized]
@@ -83,10 +83,6 @@ class RemapIds(ReadsEdgeLists, BundleOp):
             raise UsageError("--unknown goes with --using, as a new map has every id.")
 
     def plan(self, bundle: Bundle) -> Bundle:
-        if isinstance(self.using, Inline) and self.using.spec.shape == (1,):
-            (name,) = load_values(self.using).tolist()
-            if name in bundle.arrays:
-                raise UsageError(f"--using {name} is a list of one id.", hint=f"For the array, write :{name}.")
         return self._remap(bundle, self._plan_group)
 
     def run(self, bundle: Bundle) -> Bundle:
