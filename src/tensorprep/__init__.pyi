@@ -439,6 +439,8 @@ def take(
     *,
     top: int | str | None = ...,
     on: Value = ...,
+    per: Value = ...,
+    fit: Value = ...,
     mask: Value = ...,
     names: Value = ...,
     among: Value = ...,

@@ -96,3 +96,47 @@ def test_a_graph_of_the_input_smooths_its_features(cli, cells):
 def test_products_that_would_be_wrong_are_refused(left, words):
     with pytest.raises(tensorprep.TensorprepError, match=words):
         tensorprep.matmul(np.ones((2, 2), np.int64), left=np.array(left))
+
+
+def test_groups_of_two_columns(cli, cells):
+    cells.obs["deep"] = cells.obs["depth"] > 0.5
+    cells.write_h5ad("cells.h5ad")
+    expected = cells.to_df().groupby(cells.obs["sample"].astype(str) + "_" + cells.obs["deep"].astype(str)).sum()
+    cli("reduce cells.h5ad sum --groups obs/sample,obs/deep -o out.h5ad")
+    pd.testing.assert_frame_equal(anndata.read_h5ad("out.h5ad").to_df(), expected, check_index_type=False)
+    cli("split cells.h5ad --groups :obs/sample,:obs/deep -o parts/{group}.h5ad")
+    assert sorted(path.stem for path in Path("parts").iterdir()) == list(expected.index)
+
+    np.savez("alike.npz", a=["x_y", "x"], b=["z", "y_z"], values=[1, 2])
+    assert "alike" in cli.refuses("reduce alike.npz sum --key values --groups a,b -o out.npz")
+
+
+def test_grouping_leaves_no_row_of_an_unlabelled_array_behind(cli):
+    np.savez("in.npz", x=[1, 2, 3, 4], g=[0, 1, 0, 1], y=[5, 6, 7, 8], other=[1, 2, 3])
+    assert "left out: y" in cli("reduce in.npz sum --key x --groups g -o out.npz").err
+    assert {key: each.tolist() for key, each in np.load("out.npz").items()} == {
+        "x": [4, 6],
+        "g": [0, 1],
+        "other": [1, 2, 3],
+    }
+
+
+def test_a_nullable_column_never_counts_its_placeholders(cli, cells):
+    cells.obs["age"] = pd.array([None if row % 3 else 20 + row for row in range(40)], "Int64")
+    cells.obs["cluster"] = pd.Categorical(np.arange(40) % 2)
+    cells.write_h5ad("cells.h5ad")
+    cli("shuffle cells.h5ad --seed 0 -o shuffled.h5ad")
+    cli("take shuffled.h5ad --where 'obs/age < 30' -o young.h5ad")
+    assert sorted(anndata.read_h5ad("young.h5ad").obs["age"]) == [20, 23, 26, 29]
+    assert "missing values" in cli.refuses("reduce cells.h5ad mean --key obs/age --groups obs/sample -o out.h5ad")
+    cli("cast cells.h5ad --only integer --dtype float32 -o out.h5ad")
+    pd.testing.assert_frame_equal(anndata.read_h5ad("out.h5ad").obs, cells.obs)
+
+
+def test_a_named_index_is_found_and_a_glob_without_matches_is_noted(cli, cells):
+    cells.var_names.name = "symbol"
+    cells.write_h5ad("cells.h5ad")
+    line = "reduce cells.h5ad sum --axis genes --as obs/part -o out.h5ad --where"
+    assert "nowhere" in cli(f"{line} \"var/_index like 'MT-*'\"").err
+    assert not cli(f"{line} \"var/_index like '[ab]'\"").err
+    assert_allclose(anndata.read_h5ad("out.h5ad").obs["part"], cells.X[:, :2].sum(axis=1))

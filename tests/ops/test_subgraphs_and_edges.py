@@ -83,3 +83,11 @@ def test_python_functions():
     graph = tp.symmetrize(coo_array([[0, 2]]), bipartite=True)
     assert tp.to_edges(graph).tolist() == [[0, 2], [2, 0]]
     assert tp.subgraph(graph, largest_component=True)["node_ids"].tolist() == [0, 2]
+
+
+def test_columns_of_node_ids_are_renumbered_or_reported(cli):
+    np.savez("in.npz", src=[2, 3, 0], dst=[3, 4, 1])
+    cli("from-edges in.npz --key src --key dst --as adj -o graph.npz")
+    assert "--ids src" in cli("subgraph graph.npz --largest-component -o out.npz").err
+    assert "line up" not in cli("subgraph graph.npz --largest-component --ids src --ids dst -o out.npz").err
+    assert (np.load("out.npz")["src"].tolist(), np.load("out.npz")["dst"].tolist()) == ([0, 1], [1, 2])

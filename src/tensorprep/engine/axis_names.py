@@ -78,6 +78,8 @@ def _has_same_names(base: Bundle, added: Bundle, label: str) -> bool:
 
 
 def _mismatch_error(base: Bundle, other: Bundle, label: str) -> DataError:
+    if base.origin == other.origin:
+        return DataError(f"the parts have different {label}.", hint="Choose them from one part, with fit: in take.")
     return DataError(
         f"the {label} of {other.origin} are not those of {base.origin}, in the same order.",
         hint="Put them in that order first, with take --names.",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from tensorprep.backend.arrays import to_host
 from tensorprep.engine.runtime.context import note
-from tensorprep.engine.sources.basic import Mapped
+from tensorprep.engine.sources.basic import Mapped, load_values
 from tensorprep.model.attributes import (
     FILL_VALUES,
     PACKING,
@@ -23,7 +24,7 @@ from tensorprep.model.attributes import (
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType, is_float, is_integer, is_integer_or_float
 from tensorprep.model.errors import DataError, FileError
-from tensorprep.model.source import Positions, Source
+from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.tensors import Block, Dense
 from tensorprep.model.wording import format_list
 
@@ -82,6 +83,24 @@ def packing_of(bundle: Bundle, key: str) -> Packing | None:
 def has_missing_values(bundle: Bundle, key: str) -> bool:
     """Return whether the attributes say that NaN, once the array is unpacked, marks a missing value."""
     return any(name in bundle.attrs.get(key, {}) for name in FILL_VALUES)
+
+
+def find_masked_column(bundle: Bundle, key: str) -> str | None:
+    """Return the column that `key` is the `values` or the `mask` of, as AnnData stores numbers with missing ones."""
+    column = posixpath.dirname(key)
+    member = bundle.members.get(column)
+    return column if member and member.owner == f"{column}/values" else None
+
+
+def require_unmasked(bundle: Bundle, key: str) -> None:
+    """Refuse statistics of an array in which placeholders stand for missing values."""
+    column = find_masked_column(bundle, key)
+    mask = bundle.arrays.get(f"{column}/mask") if column and key.endswith("/values") else None
+    if mask and not isinstance(mask, Planned) and load_values(mask).any():
+        raise DataError(
+            f"'{column}' has missing values, whose placeholders would count.",
+            hint=f"Leave those rows out first, with take --where 'not {column}/mask'.",
+        )
 
 
 def read_unpacked(bundle: Bundle, key: str) -> Source:

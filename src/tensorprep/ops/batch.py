@@ -9,6 +9,7 @@ import numpy as np
 
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.windows import count_windows, stack_windows
+from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.dtypes import format_dtype
 from tensorprep.model.errors import UsageError
@@ -33,7 +34,8 @@ class Batch(SelectionOp):
     """Cut every array into batches of rows, keeping each dtype.
 
     Outputs name them by {i} or {batch}, from 0, and by {epoch}. Without {i} or {batch} in the output, the batches
-    are stacked along a new first axis. With a --stride below --size, they are overlapping windows.
+    are stacked along a new first axis, which needs --axis 0. With a --stride below --size, they are overlapping
+    windows.
     """
 
     name = "batch"
@@ -89,6 +91,8 @@ class Batch(SelectionOp):
         return sizes
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
+        if self.precedes_split and self.step < self.size:
+            note("windows overlap, so train and test will share rows. To avoid that leak, split first.")
         selections = []
         for number in range(self.epochs):
             epoch = self._epoch(number, length)

@@ -33,6 +33,7 @@ from tensorprep.model.dtypes import index_dtype, is_complex
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Positions, Source, all_as, positions_to_array
 from tensorprep.model.spec import Spec
+from tensorprep.model.table import find_edge_columns
 from tensorprep.model.tensors import Array, Block, Coo
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import ArrayOp, Effect
@@ -202,9 +203,11 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
             changed = _select_edges_among(changed, bundle.arrays[key], ids, label)
             changed = changed.replace(entry_axes={**changed.entry_axes, key: label})
         if id_lists := bundle.matching(self.ids):
-            changed = renumber_id_lists(changed, id_lists, kept, nodes.length or 0)
+            edges, changed = changed, renumber_id_lists(changed, id_lists, kept, nodes.length or 0)
+            before, after = edges.axis_lengths(), changed.axis_lengths()
+            attached = {key: label for key, label in edges.entry_axes.items() if before.get(label) == after.get(label)}
             id_axes = {key: label for key, label in bundle.id_axes.items() if key in id_lists}
-            changed = changed.replace(id_axes={**changed.id_axes, **id_axes})
+            changed = changed.replace(id_axes={**changed.id_axes, **id_axes}, entry_axes=attached)
         _note_old_ids(nodes, changed, id_lists)
         if not self.as_:
             _note_possible_id_lists(nodes, changed)
@@ -281,9 +284,10 @@ def _select_edges_among(bundle: Bundle, graph: Source, nodes: Array, label: str)
 def _note_old_ids(nodes: Alignment, changed: Bundle, renumbered: Collection[str]) -> None:
     """Say which edge lists have lost edges and kept their numbering. Known ids have had a note of their own."""
     before = nodes.bundle
-    for key in EDGE_KEYS:
+    columns = find_edge_columns(list(before.arrays))
+    for key in [*EDGE_KEYS, *(columns.ids if columns else ())]:
         was_selected = changed.arrays.get(key) is not before.arrays.get(key)
-        if was_selected and key not in {*nodes.axes, *nodes.id_keys(), *renumbered}:
+        if was_selected and before.arrays[key].spec.numeric and key not in {*nodes.axes, *nodes.id_keys(), *renumbered}:
             note(f"{key} keeps the edges of the subgraph, with the nodes' old ids. To renumber it, add --ids {key}.")
 
 

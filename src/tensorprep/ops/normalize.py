@@ -18,7 +18,7 @@ from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.executors.reduce import AllLines, BlockLines, Lines, MergedAxes, reduce, reduces_within_blocks
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.packing import read_unpacked
+from tensorprep.engine.packing import read_unpacked, require_unmasked
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import load, on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
@@ -104,6 +104,7 @@ class Normalize(AxesOp):
     def for_array(self, bundle: Bundle, key: str) -> Normalize:
         if self.method == "symmetric":
             return self
+        require_unmasked(bundle, key)
         if self.method in _NORMS:
             note_summed_axis(self.axis, "scaled")
         op = super().for_array(bundle, key)
@@ -111,6 +112,8 @@ class Normalize(AxesOp):
         if self.fit is None:
             if learns and self.part_count > 1:
                 note("each part is scaled by its own statistics. To use one part's for all, add fit: train.")
+            elif learns and self.precedes_split:
+                note("the statistics include the test set's rows. To avoid that leak, split first, and add fit: train.")
             return op
         if not learns and self.method in _NORMS:
             raise UsageError("each row is scaled by its own norm, so there is nothing to --fit.")

@@ -94,6 +94,8 @@ class OneHot(ArrayOp):
 
     def _number_classes(self, source: Source, key: str) -> tuple[Source, Source]:
         """Return the number of each value's class, and the names of the classes."""
+        if self.part_count > 1 and not source.spec.categories:
+            note(f"each part has its own classes of '{key}', so the columns may differ. To share them, do this first.")
         (codes,), names = factorize([source])
         found = load_values(names, "the classes").tolist()
         if any(name is MISSING or name != name for name in found):

@@ -19,20 +19,22 @@ from tensorprep.engine.executors.reduce import (
     reduces_within_blocks,
 )
 from tensorprep.engine.executors.select import select
-from tensorprep.engine.packing import has_missing_values
+from tensorprep.engine.packing import has_missing_values, require_unmasked
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array
 from tensorprep.engine.sources.cache import cache_unless_rereadable
-from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.bundle import AxisLabels, Bundle, Part
 from tensorprep.model.dtypes import TEXT, DType, is_complex, is_float, is_inexact, is_integer, is_unsigned
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec, product
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.array_op import ArrayOp, AxesOp, Effect, note_summed_axis, require_free
+from tensorprep.ops.base.graph_op import is_square
 from tensorprep.ops.base.kinds import ALL_NAMES, AXES, choice, integer
 from tensorprep.ops.base.op import param
 from tensorprep.ops.shared import statistics
+from tensorprep.ops.shared.alignment import find_unlabelled_rows
 from tensorprep.ops.shared.condition import CONDITION, Condition
 from tensorprep.ops.shared.operands import load_text, require_vector
 
@@ -65,7 +67,7 @@ class Reduce(AxesOp):
     )
     ddof: int = param(integer(0), "For std and var: divide by the count less this.", 0)
     where: Condition | None = param(CONDITION, "Use only the positions on the axis that pass, such as var/mito.", None)
-    groups: Source | None = param(ALL_NAMES, "The group of each position on the axis.", None)
+    groups: Source | None = param(ALL_NAMES, "The group of each position on the axis. Keys A,B combine.", None)
 
     skips_missing = False
     tested_axis = 0
@@ -90,6 +92,7 @@ class Reduce(AxesOp):
     def for_array(self, bundle: Bundle, key: str) -> Reduce:
         if not (self.as_ or "").startswith("var/") and not self.groups:
             note_summed_axis(self.axis, "reduced")
+        require_unmasked(bundle, key)
         op = self._with_axes(bundle, key)
         spec = bundle.arrays[key].spec
         skips_missing = has_missing_values(bundle, key) and is_float(spec.dtype)
@@ -181,6 +184,22 @@ class Reduce(AxesOp):
             return np.dtype(np.float64)
         return np.dtype(np.uint64 if is_unsigned(dtype) else np.int64)
 
+    def plan_parts(self, bundle: Bundle) -> list[Part]:
+        return super().plan_parts(self._with_kept_axes_labelled(bundle))
+
+    def run_parts(self, bundle: Bundle) -> list[Part]:
+        return super().run_parts(self._with_kept_axes_labelled(bundle))
+
+    def _with_kept_axes_labelled(self, bundle: Bundle) -> Bundle:
+        """Label a matrix whose column totals are stored beside it. By their length, they could pass for rows."""
+        key, *others = self.select_keys(bundle)
+        spec = bundle.arrays[key].spec
+        is_graph = spec.sparse and is_square(spec)
+        stores_column_totals = self.as_ not in (None, key) and not self.groups and self.axis in ((0,), (-2,))
+        if others or not stores_column_totals or key in bundle.axes or spec.rank != 2 or is_graph:
+            return bundle
+        return bundle.with_labels({key: (f"{key}_rows", f"{key}_columns")})
+
     def plan_bundle(self, bundle: Bundle) -> Bundle:
         result = super().plan_bundle(bundle)
         if not self.groups:
@@ -222,7 +241,11 @@ class Reduce(AxesOp):
             index_key = before.names.get(label, names_key)
             if index_key in before.arrays and index_key != names_key:
                 stored[index_key] = _as_text(names)
-            result = _without_axis(result, label, keep=[*keys, *stored])
+            over_axis = {key for key, labels in result.axes.items() if label in labels}
+            result = _without_arrays(result, over_axis - {*keys, *stored}, label)
+        if not self.as_ and axes[keys[0]] == 0:
+            as_long = find_unlabelled_rows(before, before.arrays[keys[0]].spec.shape[0])
+            result = _without_arrays(result, set(as_long) - {*keys, *stored}, old_label or "rows")
         labels: dict[str, AxisLabels] = dict.fromkeys(stored, (label,))
         for key, axis in axes.items():
             old = (before.label(key, each) for each in range(before.arrays[key].spec.rank))
@@ -239,9 +262,8 @@ def _as_text(names: Source) -> Source:
     return from_array(load_text(names))
 
 
-def _without_axis(bundle: Bundle, label: str, keep: Collection[str]) -> Bundle:
-    """Return the bundle without the arrays that run over an axis which has been grouped."""
-    dropped = {key for key, labels in bundle.axes.items() if label in labels and key not in keep}
+def _without_arrays(bundle: Bundle, dropped: set[str], label: str) -> Bundle:
+    """Return the bundle without these arrays, which run over an axis that has been grouped."""
     if shown := sorted(dropped & bundle.arrays.keys()):
         note(f"the {label} are now groups, so these are left out: {format_list(shown)}. --as would keep them.")
     members = {key: member for key, member in bundle.members.items() if key not in dropped}

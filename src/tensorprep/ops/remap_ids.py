@@ -86,6 +86,8 @@ class RemapIds(ReadsEdgeLists, BundleOp):
         return self._remap(bundle, self._plan_group)
 
     def run(self, bundle: Bundle) -> Bundle:
+        if self.part_count > 1 and not self.using:
+            note("each part is numbered by itself, so a number means another id in each. For one map, do this first.")
         return self._remap(bundle, self._run_group)
 
     def _plan_group(self, sources: Sequence[Source]) -> Factorized:

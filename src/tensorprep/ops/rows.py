@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorprep.backend.sorting import group_starts
+from tensorprep.engine.axis_names import order_by_name
+from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, order_by_codes
 from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
+from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
-from tensorprep.ops.base.kinds import ARRAY, COUNT, SEED
-from tensorprep.ops.base.op import param
+from tensorprep.ops.base.kinds import ARRAY, COUNT, REFERENCE, SEED
+from tensorprep.ops.base.op import Origin, param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
 from tensorprep.ops.shared.alignment import Alignment, align
 from tensorprep.ops.shared.operands import require_sortable
@@ -25,7 +29,8 @@ class Take(RowFilter, SelectionOp):
     """Keep the rows given by an index, a mask, names, a condition or the largest values.
 
     Every array follows, so data and labels stay aligned. The rows of --top keep their original order; of equal values
-    the earlier row is taken, and NaN counts as the smallest.
+    the earlier row is taken, and NaN counts as the smallest. --top 1 --on time --per user item keeps the latest row of
+    each pair.
     """
 
     name = "take"
@@ -34,10 +39,14 @@ class Take(RowFilter, SelectionOp):
 
     top: int | None = param(COUNT, "Keep this many rows: those with the largest values of --on.", None)
     on: Source | None = param(ARRAY, "Each row's value for --top.", None)
+    per: tuple[Source, ...] = param(ARRAY, "Each row's group, for a --top of each. Repeatable.", (), repeated=True)
+    fit: Bundle | None = param(REFERENCE, "After split: choose by the values of this part, such as train.", None)
 
     def validate(self) -> None:
         if (self.top is None) != (self.on is None):
             raise UsageError("--top and --on go together.", hint="An example is --top 100 --on :score.")
+        if self.per and not self.top:
+            raise UsageError("--per goes with --top.")
         if self.exactly_one("index", "mask", "names", "where", "top") != "top":
             super().validate()
         elif self.among:
@@ -62,11 +71,19 @@ class Take(RowFilter, SelectionOp):
         if not (self.top and self.on):
             return [PartSize(self.count_rows(rows))]
         require_sortable(self.on.spec, "--on", rows.length)
-        return [PartSize(None if rows.length is None else min(self.top, rows.length))]
+        for operand in self.per:
+            require_sortable(operand.spec, "--per", rows.length)
+        return [PartSize(None if rows.length is None or self.per else min(self.top, rows.length))]
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
+        if self.fit:
+            return self._choose_by_part(self.fit, rows)
+        if self.part_count > 1 and self.extra_reads(rows.bundle) and _has_columns(rows):
+            note("each part chooses its own columns. To use one part's choice for all, add fit: train.")
         if not (self.top and self.on):
             return [Selection(self.find_rows(rows))]
+        if self.per:
+            return [Selection(self._find_top_of_groups(rows, self.on, self.top))]
         if length < self.top:
             note(f"--top asks for {self.top:,}, and there are only {length:,}. All are kept.")
             return [Selection(range(length))]
@@ -75,6 +92,44 @@ class Take(RowFilter, SelectionOp):
         if (shortfall := self.top - (length - len(missing))) > 0:
             note(f"--on is NaN or missing in {shortfall:,} of the {self.top:,} that are kept.")
         return [Selection(_find_smallest(codes, self.top))]
+
+    def _find_top_of_groups(self, rows: Alignment, on: Source, count: int) -> Array:
+        budget().require(BYTES_PER_SORTED_POSITION * (1 + len(self.per)) * on.shape[0], "ranking within groups")
+        groups = [self.sort_key(rows, each, "--per").codes for each in self.per]
+        order = order_by_codes([*groups, self.sort_key(rows, on, "--on", descending=True).codes])
+        places = np.arange(len(order))
+        group_start = np.maximum.accumulate(places * group_starts([codes[order] for codes in groups]))
+        return np.sort(order[places - group_start < count])
+
+    def _choose_by_part(self, part: Bundle, rows: Alignment) -> list[Selection]:
+        """Return the positions that this step keeps of another part, whose axis must be the one at hand."""
+        origins = {}
+
+        def from_part(operand: Source | None) -> Source | None:
+            origin = self.origins.get(operand) if operand else None
+            if origin is None or origin.bundle is not rows.bundle:
+                return operand
+            origins[found := read_unpacked(part, origin.key)] = Origin(part, origin.key)
+            return found
+
+        op = self.replace(
+            **{name: from_part(getattr(self, name)) for name in ("index", "mask", "on")},
+            per=tuple(map(from_part, self.per)),
+            origins={**self.origins, **origins},
+            fit=None,
+            part_count=1,
+        )
+        theirs = op.alignment(part)
+        if not _has_columns(rows) or theirs.length != rows.length:
+            raise UsageError("--fit is for the columns that all parts share.", hint="Say which with --axis.")
+        if rows.label and order_by_name(rows.bundle, part, rows.label) is not None:
+            raise UsageError(f"the {rows.label} of --fit are in another order.", hint="Reorder with take --names.")
+        return op.run(theirs, theirs.length or 0)
+
+
+def _has_columns(rows: Alignment) -> bool:
+    """Return whether the axis is, in some array, another than the first."""
+    return any(axes and axes[0] for axes in rows.axes.values())
 
 
 class Shuffle(SelectionOp):

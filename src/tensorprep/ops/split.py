@@ -28,7 +28,7 @@ from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Coo
 from tensorprep.ops.base.graph_op import require_square
-from tensorprep.ops.base.kinds import ARRAY, FLAG, INTEGERS, NUMBERS, SEED, WORDS, choice, list_of
+from tensorprep.ops.base.kinds import ALL_NAMES, ARRAY, FLAG, INTEGERS, NUMBERS, SEED, WORDS, choice, list_of
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, require_few_parts
 from tensorprep.ops.rows import permutation
@@ -50,6 +50,7 @@ from tensorprep.ops.shared.undirected import (
     align_edges,
     find_edge_ends,
     has_symmetric_pattern,
+    is_symmetric_list,
     number_entries,
     number_listed_edges,
 )
@@ -99,7 +100,7 @@ class Split(SelectionOp):
         ARRAY, "Each row's group. Divide each group by itself; one too small stays in the first part.", None
     )
     groups: Source | None = param(
-        ARRAY, "Each row's group, which stays whole. --fractions and --counts then count groups.", None
+        ALL_NAMES, "Each row's group, which stays whole. --fractions and --counts then count groups.", None
     )
     undirected: bool = param(FLAG, "Keep both directions of an edge together, and count them as one.", False)
 
@@ -214,6 +215,8 @@ class Split(SelectionOp):
             return self._assign(groups.size)[groups.codes]
         if self.per:
             return self._assign_within_groups(rows, self._find_groups(rows, self.per, "--per"))
+        if is_symmetric_list(rows):
+            _note_reversed_edges("edge list")
         classes = order = None
         if self.stratify:
             classes = load_values(self.align_operand(self.stratify, rows.bundle, rows.label))
@@ -299,10 +302,7 @@ class Split(SelectionOp):
         else:
             assigned = self._assign(total)
             if has_symmetric_pattern(entries):
-                note(
-                    "the matrix is symmetric, so edges of one part leak into another, reversed. "
-                    "--undirected keeps both directions together."
-                )
+                _note_reversed_edges("matrix")
         return lambda block, positions: to_device_of(blocks.take_along(assigned, positions, 0), block.data)
 
     def _key_and_axis(self, bundle: Bundle) -> tuple[str, int]:
@@ -326,6 +326,13 @@ class Split(SelectionOp):
             Part(self.store_results(bundle, bundle.with_results({key: result}), [key]), {"split": name})
             for result, name in zip(results, self.part_names, strict=True)
         ]
+
+
+def _note_reversed_edges(what: str) -> None:
+    note(
+        f"the {what} is symmetric, so edges of one part leak into another, reversed. "
+        "--undirected keeps both directions together."
+    )
 
 
 def _select_groups(groups: Groups) -> list[Selection]:

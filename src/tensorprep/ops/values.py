@@ -11,7 +11,7 @@ from tensorprep.backend.casting import exact_scalar
 from tensorprep.backend.coordinates import first_true
 from tensorprep.engine.executors.elementwise import cast, count_time_units, map_elements
 from tensorprep.engine.executors.entries import to_canonical
-from tensorprep.engine.packing import has_missing_values
+from tensorprep.engine.packing import find_masked_column, has_missing_values
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType, float_dtype, is_complex, is_float, is_inexact, is_integer, is_temporal
@@ -51,7 +51,7 @@ class Cast(ArrayOp):
         FLAG, "Allow values to change: integers wrap; floats truncate and saturate; NaN gives 0.", False
     )
     only: str | None = param(
-        choice("floating", "integer"), "Cast only arrays of this kind: of all, or of those of --key.", None
+        choice("floating", "integer"), "Cast only plain arrays of this kind, among all or those of --key.", None
     )
 
     def select_keys(self, bundle: Bundle) -> list[str]:
@@ -59,6 +59,7 @@ class Cast(ArrayOp):
             return super().select_keys(bundle)
         is_wanted = is_float if self.only == "floating" else is_integer
         keys = [key for key in bundle.matching(self.key) or bundle.arrays if is_wanted(bundle.arrays[key].spec.dtype)]
+        keys = [key for key in keys if not (bundle.arrays[key].spec.categories or find_masked_column(bundle, key))]
         if not keys and self.as_:
             raise UsageError(f"there is no {self.only} array to store as '{self.as_}'.")
         return keys

@@ -141,7 +141,7 @@ class StepBuilder:
         ops, held_bytes = [], 0
         for part in parts:
             op, bundle = self._bind(step, part.bundle, parts)
-            op = op.for_outputs(fields)
+            op = op.for_outputs(fields).replace(precedes_split="split" in fields and "split" not in part.labels)
             if self._planning:
                 made = op.plan_parts(bundle)
                 held_bytes = max(held_bytes, require_memory(op, bundle, made))

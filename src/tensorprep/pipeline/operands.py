@@ -24,7 +24,7 @@ from tensorprep.model.tensors import Dense
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import ALL_NAMES, FILE, NAME_KINDS, REFERENCE, TABLE, Kind, Operand
 from tensorprep.ops.base.op import Op, Origin
-from tensorprep.ops.shared.operands import Inline
+from tensorprep.ops.shared.operands import Inline, join_names
 from tensorprep.pipeline.steps import Apply
 
 _LOOKS_LIKE_A_FILE = r"[^,]*\.(np[yz]|h5\w*|hdf5?|txt|csv|tsv|parquet|mtx|tns|gz|mat|loom)(:.*)?"
@@ -106,17 +106,25 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
             return _as_list(found) or Origin(found, found.default_key("Name one, as FILE:KEY"))
     if kind in (FILE, TABLE):
         raise UsageError(f"'{operand.text}' is not the address of a file.")
-    if operand.items is None and operand.text.startswith(":"):
+    if operand.items is None and operand.text.startswith(":") and (kind is not ALL_NAMES or "," not in operand.text):
         return Origin(bundle, operand.text[1:].strip("/"))
-    if kind is ALL_NAMES and operand.items is None and _looks_like_key(operand.text, bundle):
-        return Origin(bundle, operand.text)
     if kind in NAME_KINDS:
-        return Inline(Dense(np.array(split_list(operand.text) if operand.items is None else operand.items, str)))
+        words = split_list(operand.text) if operand.items is None else operand.items
+        if kind is ALL_NAMES and (origin := _find_keys(words, bundle)):
+            return origin
+        return Inline(Dense(np.array(words, str)))
     return _find_key_or_list(operand.text, bundle)
 
 
-def _looks_like_key(text: str, bundle: Bundle) -> bool:
-    return text in bundle.arrays or ("," not in text and bool(suggest(text, bundle.arrays)))
+def _find_keys(words: Sequence[str], bundle: Bundle) -> Origin | None:
+    """Return the array that one word looks like, or that joins the values of several keys. None if they are names."""
+    keys = [word.removeprefix(":") for word in words]
+    if len(keys) == 1:
+        return Origin(bundle, keys[0]) if bundle.has(keys[0]) or suggest(keys[0], bundle.arrays) else None
+    if not keys or len(set(keys)) < len(keys) or not all(map(bundle.has, keys)):
+        return None
+    name, joined = ",".join(keys), join_names({key: read_unpacked(bundle, key) for key in keys})
+    return Origin(bundle.with_arrays({name: joined}).with_labels({name: (bundle.label(keys[0]),)}), name)
 
 
 def _find_key_or_list(text: str, bundle: Bundle) -> Origin | Inline:

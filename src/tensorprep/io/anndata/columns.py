@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorprep.backend.coordinates import first_true
 from tensorprep.engine.runtime.context import note
-from tensorprep.engine.sources.basic import from_array, load_values
+from tensorprep.engine.sources.basic import Deferred, from_array, load_values
 from tensorprep.io.anndata.places import NAME
 from tensorprep.io.tree.views import map_on_host, mark_stored
 from tensorprep.io.writing import stored_parts
@@ -77,6 +77,13 @@ def is_categorical(spec: Spec) -> bool:
     if spec.categories is None or spec.rank != 1 or spec.sparse:
         return False
     return kind_of(spec.dtype) == kind_of(spec.categories.values.dtype)
+
+
+def masked_as_nan(values: Source, mask: Source) -> Source:
+    def combine() -> Source:
+        return from_array(np.where(load_values(mask), np.nan, load_values(values).astype(np.float64)))
+
+    return Deferred(Spec("dense", values.spec.shape, np.dtype(np.float64)), combine)
 
 
 def nullable_text(values: Source, mask: Source) -> Source:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Mapping
 
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.io.anndata import columns
@@ -42,8 +43,28 @@ def read_anndata(bundle: Bundle) -> Bundle:
     bundle = label_by_place(
         bundle, {**PLACES, "uns": UNALIGNED, **_OLD_PLACES, **dict.fromkeys(graphs, (CELLS, CELLS))}, names, "X"
     )
+    bundle = bundle.replace(members={**_view_indexes(bundle, names), **_view_masked(bundle), **bundle.members})
     old = read_text_attribute(bundle.attrs[""], "encoding-type") is None
     return with_details(bundle.replace(conventions=bundle.conventions._replace(format="h5ad")), old=old)
+
+
+def _view_indexes(bundle: Bundle, names: Mapping[str, str]) -> dict[str, Member]:
+    """Return each index that has a name of its own under the usual one too, `_index`."""
+    usual = {f"{posixpath.dirname(key)}/_index": key for key in names.values() if key in bundle.arrays}
+    return {
+        alias: Member(bundle.arrays[key], key, Relation.VIEW) for alias, key in usual.items() if not bundle.has(alias)
+    }
+
+
+def _view_masked(bundle: Bundle) -> dict[str, Member]:
+    """Return each column of `values` and `mask` as one array of floats, with NaN for the missing."""
+    views = {}
+    for column in bundle.attrs:
+        values, mask = (bundle.arrays.get(f"{column}/{part}") for part in ("values", "mask"))
+        is_frame = "_index" in bundle.attrs[column] or column.startswith("uns")
+        if values and mask and not is_frame and values.spec.numeric and values.spec.rank == mask.spec.rank == 1:
+            views[column] = Member(columns.masked_as_nan(values, mask), f"{column}/values", Relation.VIEW)
+    return views
 
 
 def _read_element(bundle: Bundle, key: str) -> Bundle:

@@ -181,7 +181,7 @@ ARRAY = Kind("ARRAY", Operand, "Value")
 NAMES = Kind("NAMES", Operand, "Value")
 """As `ARRAY`, but an inline list holds text."""
 ALL_NAMES = Kind("NAMES", Operand, "Value")
-"""As `NAMES`, with a name for every position of an axis. So one word that looks like a key is taken as one."""
+"""As `NAMES`, with a name for every position of an axis. So a word may be a key, and keys `a,b` give `A_B`."""
 NAME_KINDS = (NAMES, ALL_NAMES)
 NAMED_ARRAY = Kind("NAME=ARRAY", _parse_named_array)
 """Reaches the op as a name and a `Source`. YAML and Python also take a mapping of names to arrays."""

@@ -116,6 +116,8 @@ class Op(ABC):
 
     part_count: int = 1
     """How many parts an earlier step has made, to each of which the op is applied by itself."""
+    precedes_split = False
+    """Whether a later step divides its result into train and test sets."""
     origins: Mapping[Source, Origin] = {}
     """Where each operand was found, for its labels, names and units."""
 

@@ -26,7 +26,7 @@ _BOOL = np.dtype(bool)
 
 
 def compare_text(source: Source, sign: str, words: Sequence[str], key: str | None) -> Source:
-    """Return a lazy mask of the items that pass. With a `key`, a word of `in` that no item equals gets a note."""
+    """Return a lazy mask of the items that pass. With a `key`, a word that finds no item gets a note."""
     compare = _compare_distinct if isinstance(source, Utf8Column) else _compare_blocks
     return Deferred(Spec("dense", source.spec.shape, _BOOL), lambda: compare(source, sign, words, key))
 
@@ -37,7 +37,9 @@ def _compare_blocks(source: Source, sign: str, words: Sequence[str], key: str | 
         for block in flatten(source).blocks():
             items = decode_if_bytes(block.data)
             if sign == "like":
-                yield Dense(_match_glob(items, words[0]))
+                mask = _match_glob(items, words[0])
+                found.update(words if mask.any() else ())
+                yield Dense(mask)
                 continue
             items = spell_missing(items, source.spec)
             if sign != "in":
@@ -47,7 +49,7 @@ def _compare_blocks(source: Source, sign: str, words: Sequence[str], key: str | 
             if len(found) < len(words):
                 found.update(items[mask].tolist())
             yield Dense(mask)
-        if sign == "in":
+        if sign in ("in", "like"):
             _note_absent([word for word in words if word not in found], key)
 
     return unflatten(Streamed(Spec("dense", (source.spec.cells,), _BOOL), produce), source.shape)

@@ -271,6 +271,9 @@ def _default_label(bundle: Bundle, axis: int | None) -> str | None:
     main_labels = next(iter(bundle.places.values()), ())
     if len(labels) != 1 and 0 <= number < len(main_labels) and main_labels[number] in bundle.axis_lengths():
         return main_labels[number]  # a file without its main matrix
+    for key in keys:
+        if len(labels) > 1 and labels.keys() <= set(bundle.axes.get(key, ())):
+            return bundle.label(key, _resolve_axis(bundle, key, axis)[0])  # the others describe this one's axes
     if len(labels) > 1:
         raise UsageError(
             f"the arrays run over different axes: {format_list(labels)}.", hint="Say which with --axis or --key."
@@ -288,7 +291,8 @@ def _align_by_length(bundle: Bundle, label: str, axis: int | str | None) -> dict
         return [key for key in keys if label not in (*bundle.axes.get(key, ()), bundle.id_axes.get(key))]
 
     if not isinstance(axis, str) and not bundle.places:  # as in a file without labels, all must be as long
-        return {key: _resolve_axis(bundle, key, axis) for key in candidates(axis or 0)}
+        keys = [key for key in candidates(axis or 0) if bundle.arrays[key].spec.rank > (axis or 0)]
+        return {key: _resolve_axis(bundle, key, axis) for key in keys}
     lengths = bundle.axis_lengths()
     rivals = [other for other, length in lengths.items() if other != label and length == lengths[label]]
     axes: dict[str, tuple[int, ...]] = {}

@@ -1,17 +1,28 @@
-"""Operands that pick positions: index lists and masks."""
+"""Operands that pick or name positions: index lists, masks and names."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
 from tensorprep.backend.casting import to_index_array
 from tensorprep.backend.coordinates import first_true
+from tensorprep.engine.executors.groups import find_groups, number_combinations
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import InMemory, load_values
-from tensorprep.model.dtypes import DType, is_bool, is_float, is_integer, is_integer_or_float, is_unsigned, kind_of
+from tensorprep.engine.sources.basic import Deferred, InMemory, from_array, load_values
+from tensorprep.model.dtypes import (
+    TEXT,
+    DType,
+    is_bool,
+    is_float,
+    is_integer,
+    is_integer_or_float,
+    is_unsigned,
+    kind_of,
+)
 from tensorprep.model.errors import DataError, UsageError, error_context
 from tensorprep.model.scalars import parse_number
 from tensorprep.model.source import Source
@@ -119,6 +130,26 @@ def _respell_number(name: str, dtype: DType) -> str:
 def load_text(source: Source, what: str = "the array") -> Array:
     """Return all the values as text, with missing ones spelt out."""
     return spell_missing(to_text(load_values(source, what)), source.spec)
+
+
+def join_names(columns: Mapping[str, Source]) -> Source:
+    """Return, for each position, the values of these vectors joined by `_`."""
+    length = next(iter(columns.values())).spec.shape[0]
+    for key, column in columns.items():
+        require_sortable(column.spec, f"'{key}'", length)
+
+    def join() -> Source:
+        groups = [find_groups(column, f"'{key}'") for key, column in columns.items()]
+        codes, count = number_combinations([each.codes for each in groups])
+        examples = np.empty(count, np.int64)
+        examples[codes] = np.arange(len(codes))
+        parts = (load_text(each.names)[each.codes[examples]].tolist() for each in groups)
+        names = ["_".join(values) for values in zip(*parts, strict=True)]
+        if len(set(names)) < count:
+            raise DataError(f"different values of {format_list(columns)} are alike once they are joined by _.")
+        return from_array(text_array(names)[codes])
+
+    return Deferred(Spec("dense", (length,), TEXT), join)
 
 
 def value_range(dtype: DType) -> tuple[float, float]:

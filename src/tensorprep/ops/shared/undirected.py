@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,13 +12,16 @@ from tensorprep.engine.executors.entries import coo_blocks
 from tensorprep.engine.executors.factorize import factorize
 from tensorprep.engine.executors.groups import number_combinations
 from tensorprep.engine.executors.select import select
+from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import index_dtype
+from tensorprep.model.dtypes import index_dtype, is_integer
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
+from tensorprep.model.spec import PartialShape
 from tensorprep.model.table import find_edge_columns
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_shape
@@ -90,7 +93,7 @@ def align_edges(bundle: Bundle, ends: EdgeEnds, patterns: Sequence[str]) -> Alig
     label = bundle.label(ends.keys[0], ends.axis)
     length = bundle.arrays[ends.keys[0]].spec.shape[ends.axis]
     followers = bundle.matching(patterns)
-    if not followers and label != EDGES:
+    if set(followers) <= set(ends.keys) and label != EDGES:
         followers = find_unlabelled_rows(bundle, length)
     axes: dict[str, tuple[int, ...]] = dict.fromkeys(followers, (0,))
     axes |= dict.fromkeys(ends.keys, (ends.axis,))
@@ -99,14 +102,20 @@ def align_edges(bundle: Bundle, ends: EdgeEnds, patterns: Sequence[str]) -> Alig
 
 def number_listed_edges(bundle: Bundle, ends: EdgeEnds) -> tuple[Array, int]:
     """Return the number of each edge's unordered pair of nodes, and how many pairs there are."""
-    columns = [read_unpacked(bundle, key) for key in ends.keys]
-    count = columns[0].shape[ends.axis]
+    columns = _read_ends(bundle, ends)
+    count = columns[0].shape[0]
     budget().require(_BYTES_PER_EDGE * count, f"pairing {count:,} edges")
-    if len(columns) == 1:
-        columns = [select(columns[0], range(end, end + 1), 1 - ends.axis) for end in (0, 1)]
     dtype = common_id_dtype([column.spec for column in columns])
     codes = factorize([convert_dtype(column, dtype) for column in columns]).codes
-    return _number_pairs(*(load_values(each).ravel() for each in codes))
+    return _number_pairs(*map(load_values, codes))
+
+
+def _read_ends(bundle: Bundle, ends: EdgeEnds) -> list[Source]:
+    """Return the sources and the targets, as vectors."""
+    columns = [read_unpacked(bundle, key) for key in ends.keys]
+    if len(columns) == 2:
+        return columns
+    return [flatten(select(columns[0], range(end, end + 1), 1 - ends.axis)) for end in (0, 1)]
 
 
 def number_entries(entries: Source, count: int) -> tuple[Array, int]:
@@ -125,21 +134,37 @@ def _number_pairs(sources: Array, targets: Array) -> tuple[Array, int]:
 
 
 def has_symmetric_pattern(entries: Source) -> bool:
-    """Return whether a matrix has edges between different nodes, and each in both directions.
+    """Return whether a matrix has edges between different nodes, and each in both directions."""
+    return is_square(entries.spec) and _has_both_directions(block.coords for block in coo_blocks(entries))
 
-    It compares checksums of the two directions, which takes one pass and no sort.
-    """
-    if not is_square(entries.spec):
+
+def is_symmetric_list(rows: Alignment) -> bool:
+    """As `has_symmetric_pattern`, for a numbered edge list that has a usual name and runs over this axis."""
+    if columns := find_edge_columns(list(rows.axes)):
+        ends = EdgeEnds([columns.source, columns.target])
+        shape: PartialShape = (rows.length,)
+    elif key := next((key for key in EDGE_KEYS if rows.axes.get(key)), None):
+        ends = EdgeEnds([key], rows.axes[key][0])
+        shape = (2, rows.length) if ends.axis else (rows.length, 2)
+    else:
         return False
+    specs = [rows.bundle.arrays[key].spec for key in ends.keys]
+    if any(spec.sparse or spec.shape != shape or not is_integer(spec.dtype) for spec in specs):
+        return False
+    return _has_both_directions([each.data for each in pair] for pair in zip_blocks(_read_ends(rows.bundle, ends)))
+
+
+def _has_both_directions(blocks_of_ends: Iterable[Sequence[Array]]) -> bool:
+    """Compare checksums of the two directions, which takes one pass and no sort."""
     difference, has_edges = 0, False
-    for block in coo_blocks(entries):
-        rows, columns = (to_host(coord).astype(np.uint64) for coord in block.coords)
-        difference += _checksum(rows, columns) - _checksum(columns, rows)
-        has_edges = has_edges or bool((rows != columns).any())
+    for ends in blocks_of_ends:
+        sources, targets = (to_host(end).astype(np.uint64) for end in ends)
+        difference += _checksum(sources, targets) - _checksum(targets, sources)
+        has_edges = has_edges or bool((sources != targets).any())
     return has_edges and difference % 2**64 == 0
 
 
-def _checksum(rows: Array, columns: Array) -> int:
-    mixed = (rows * _ODD_MULTIPLIER + columns) * _ODD_MULTIPLIER
+def _checksum(sources: Array, targets: Array) -> int:
+    mixed = (sources * _ODD_MULTIPLIER + targets) * _ODD_MULTIPLIER
     mixed ^= mixed >> np.uint64(32)
     return int(np.dot(mixed, mixed))

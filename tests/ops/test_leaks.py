@@ -1,0 +1,94 @@
+"""What differs between train and test, or leaks from one to the other, has a remedy and a note without it."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+
+def run(cli, steps, output="{split}.npz"):
+    Path("job.yaml").write_text(f"input: in.npz\nsteps: [{steps}]\noutput: '{output}'\n")
+    return cli("run job.yaml").err
+
+
+@pytest.fixture
+def counts(cli):
+    x = np.random.default_rng(0).poisson(1, (12, 12)).astype(float)
+    np.savez("in.npz", x=x, y=np.array(list("abcabcaabbcd")))
+    return x
+
+
+@pytest.mark.parametrize(
+    ("careless", "careful", "words"),
+    [
+        ("split: {counts: [8, 4]}, remap-ids: {key: y}", "remap-ids: {key: y}, split: {counts: [8, 4]}", "by itself"),
+        ("split: {counts: [8, 4]}, one-hot: {key: y}", "one-hot: {key: y}, split: {counts: [8, 4]}", "own classes"),
+        (
+            "normalize: {key: x, method: standardize}, split: {counts: [8, 4]}",
+            "split: {counts: [8, 4]}, normalize: {key: x, method: standardize, fit: train}",
+            "test set's rows",
+        ),
+        (
+            "batch: {size: 4, stride: 2}, split: {counts: [-1, 1]}",
+            "split: {counts: [8, 4]}, batch: {size: 4, stride: 2}",
+            "windows overlap",
+        ),
+    ],
+)
+def test_a_step_on_the_wrong_side_of_the_split_gets_a_note(cli, counts, careless, careful, words):
+    assert words in run(cli, careless)
+    assert words not in run(cli, careful)
+
+
+@pytest.mark.parametrize("choice", ["top: 4, on: total", "where: total >= 9"])
+def test_columns_are_chosen_on_the_training_set(cli, counts, choice):
+    steps = "split: {counts: [8, 4]}, reduce: {key: x, method: sum, axis: 0, as: total}, take: {%s}"
+    assert "fit: train" in run(cli, steps % choice)
+    assert "note" not in run(cli, steps % f"{choice}, fit: train")
+    totals = counts[:8].sum(axis=0)
+    chosen = np.sort(np.argsort(-totals, kind="stable")[:4]) if "top" in choice else totals >= 9
+    np.testing.assert_array_equal(np.load("train.npz")["x"], counts[:8, chosen])
+    np.testing.assert_array_equal(np.load("test.npz")["x"], counts[8:, chosen])
+
+
+def test_column_totals_of_a_square_matrix_follow_its_columns(cli, counts):
+    cli("reduce in.npz sum --key x --axis 0 --as total -o totals.npz")
+    cli("take totals.npz --index 3,1 -o rows.npz")
+    rows = np.load("rows.npz")
+    assert (rows["x"].tolist(), rows["y"].tolist()) == (counts[[3, 1]].tolist(), ["a", "b"])
+    np.testing.assert_array_equal(rows["total"], counts.sum(axis=0))
+    cli("take totals.npz --index 3,1 --axis 1 -o columns.npz")
+    np.testing.assert_array_equal(np.load("columns.npz")["total"], counts.sum(axis=0)[[3, 1]])
+
+
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("keys", [["user"], ["user", "item"]])
+def test_the_top_of_each_group(cli, keys, count):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({name: rng.integers(-3, 4, 200) for name in ("user", "item", "time")} | {"row": range(200)})
+    np.savez("in.npz", **table)
+    cli(f"take in.npz --top {count} --on time --per {' '.join(keys)} -o out.npz")
+    expected = table.sort_values("time", ascending=False, kind="stable").groupby(keys).head(count)
+    assert np.load("out.npz")["row"].tolist() == sorted(expected.row)
+
+
+@pytest.mark.parametrize("form", ["edge_index", "edges", "columns"])
+def test_a_symmetric_edge_list_gets_a_note(cli, form):
+    def split(ends, options=""):
+        forms = {"edge_index": {"edge_index": ends}, "edges": {"edges": ends.T}}
+        np.savez("in.npz", **forms.get(form, {"source": ends[0], "target": ends[1]}))
+        return cli(
+            f"split in.npz --axis {int(form == 'edge_index')} --fractions .75,.25 {options} -o {{split}}.npz"
+        ).err
+
+    ends = np.array([[0, 1, 2, 3, 1, 2, 3, 4], [1, 2, 3, 4, 0, 1, 2, 3]])
+    assert "--undirected" in split(ends)
+    assert not split(ends, "--undirected")
+    assert not split(ends[:, 1:])
+
+
+def test_attributes_follow_an_edge_list_that_is_named(cli):
+    np.savez("in.npz", links=[[0, 1, 2, 1, 3], [1, 0, 3, 2, 2]], weight=np.arange(5))
+    cli("split in.npz --key links --undirected --counts 2,1 -o {split}.npz")
+    assert np.load("test.npz")["weight"].tolist() == [2, 4]
