@@ -7,7 +7,9 @@
 #include "compressed.hpp"
 #include "coordinates.hpp"
 #include "entries.hpp"
+#include "floats.hpp"
 #include "ids.hpp"
+#include "lines.hpp"
 #include "numbers.hpp"
 #include "products.hpp"
 #include "segments.hpp"
@@ -288,6 +290,30 @@ static bool parse_plain_numbers(Bytes data, Vector<const int32_t> offsets, Vecto
     return tp::parse_plain_numbers(data.data(), data.size(), offsets.data(), values.size(), values.data());
 }
 
+// The values' type is NumPy's code, or 0 for lines without one.
+static bool parse_entry_lines(Bytes data, size_t count, const std::vector<uint64_t>& shape, int64_t base, OutBytes coords,
+                              size_t index_width, OutBytes values, char type) {
+    require(data.size() && data(data.size() - 1) == '\n', "the text must end with a line feed");
+    require(coords.size() == shape.size() * count * index_width && values.size() == (type == '0' ? 0 : 8 * count),
+            "sizes differ");
+    const char* start = reinterpret_cast<const char*>(data.data());
+    bool parsed = false;
+    tp::with_index(index_width, [&](auto index) {
+        const auto parse = [&](auto value) {
+            parsed = tp::parse_entry_lines<decltype(index), decltype(value)>({start, start + data.size()}, count, shape,
+                                                                             base, coords.data(), values.data());
+        };
+        type == 'd' ? parse(double{}) : type == '0' ? parse(tp::NoValue{}) : parse(int64_t{});
+    });
+    return parsed;
+}
+
+template <class From, class To, To (*Cast)(From)>
+static void cast_floats(Bytes values, OutBytes results) {
+    require(values.size() * sizeof(To) == results.size() * sizeof(From), "sizes differ");
+    tp::cast_all<From, To, Cast>(values.data(), values.size() / sizeof(From), results.data());
+}
+
 // The two builds are loaded side by side, and each needs a type of its own to bind.
 namespace MODULE_NAME {
 struct IdTable : tp::IdTable {};
@@ -362,6 +388,9 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("transpose", transpose, in, in, in, in, out, Unlocked());
     module.def("parse_plain_integers", parse_plain_numbers<int64_t>, in, in, out, Unlocked());
     module.def("parse_plain_floats", parse_plain_numbers<double>, in, in, out, Unlocked());
+    module.def("parse_entry_lines", parse_entry_lines, in, in, in, in, out, in, out, in, Unlocked());
+    module.def("float32_to_float16", cast_floats<uint32_t, uint16_t, tp::float_to_half>, in, out, Unlocked());
+    module.def("float16_to_float32", cast_floats<uint16_t, uint32_t, tp::half_to_float>, in, out, Unlocked());
     nb::class_<IdTable>(module, "IdTable")
         .def(nb::init<>())
         .def("__len__", [](const IdTable& table) { return table.size(); })

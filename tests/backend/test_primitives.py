@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from tensorprep.backend import blocks, compressed, coordinates, native, products, segments, sorting, totals
+from tensorprep.backend import blocks, casting, compressed, coordinates, native, products, segments, sorting, totals
 from tensorprep.backend.buckets import Buckets
 from tensorprep.backend.ids import IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
@@ -245,3 +245,34 @@ def test_merge_rows(rng, dtype, policy):
 def test_any_permutation_of_axes(rng, dtype, axes):
     values = rng.integers(0, 99, rng.choice([0, 1, 2, 3, 3, 5, 40], 4)).astype(dtype)
     assert_array_equal(blocks.transpose_copy(values, axes), values.transpose(axes), strict=True)
+
+
+def test_casts_of_half_floats_give_numpys_bits():
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    exact = halves.astype(np.float32).view(np.uint32)
+    ties = exact + np.uint32(1 << 12)
+    anything = np.random.default_rng(0).integers(0, 2**32, 100_000, np.uint32)
+    subnormal_ties = ((np.arange(1024) + 0.5) * 2.0**-24).astype(np.float32).view(np.uint32)
+    near = [each + np.uint32(step) - np.uint32(1) for each in (exact, ties, subnormal_ties) for step in range(3)]
+    for values, dtype in ((halves, np.float32), (np.concatenate([*near, anything]).view(np.float32), np.float16)):
+        with np.errstate(all="ignore"):
+            got, wanted = casting.convert(unaligned(values), np.dtype(dtype)), values.astype(dtype)
+        assert_array_equal(got, wanted, strict=True)
+        assert_array_equal(np.signbit(got), np.signbit(wanted))
+
+
+WORDS = st.sampled_from(
+    ["1", "9", "10", "0", "-3", "007", "2.5", "-0.0", "1e-3", "1e", "1e999", "nan", "+1", "2,5", ""]
+)
+
+
+@given(st.lists(st.tuples(WORDS, WORDS, WORDS), min_size=1, max_size=3), st.sampled_from([" ", "\t", "  "]))
+def test_entry_lines_are_parsed_as_python_does_and_no_others(lines, blank):
+    text = "".join(blank.join(words) + "\n" for words in lines)
+    for dtype, value in ((np.int64, r"-?\d+"), (np.float64, r"-?\d+(\.\d+)?(e-3)?")):
+        got = native.parse_entry_lines(text.encode(), (9, 9), 1, np.dtype(dtype))
+        if native.kernels is None or not re.fullmatch(rf"(0*[1-9][ \t]+0*[1-9][ \t]+{value}\n)+", text):
+            assert got is None
+        elif got is not None or dtype is np.int64:  # some C++ libraries have no parser of floats
+            assert got[0].T.tolist() == [[int(row) - 1, int(column) - 1] for row, column, _ in lines]
+            assert got[1].tolist() == [dtype(each) for _, _, each in lines]

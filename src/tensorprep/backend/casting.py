@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorprep.backend.arrays import array_module, to_host
+from tensorprep.backend import native
+from tensorprep.backend.arrays import array_module, on_host, to_host
 from tensorprep.backend.coordinates import first_true
 from tensorprep.model.dtypes import (
     DType,
@@ -26,6 +27,8 @@ def convert(values: Array, dtype: DType) -> Array:
     xp = array_module(values)
     if is_complex(values.dtype) and kind_of(dtype) not in "cb":
         values = values.real
+    if (quick := native.try_cast_floats(values, dtype)) is not None:
+        return quick
     with np.errstate(all="ignore"):
         if not is_float(values.dtype) or not is_integer(dtype):
             return values.astype(dtype, copy=False)
@@ -36,7 +39,7 @@ def convert(values: Array, dtype: DType) -> Array:
 
 
 def lossy_mask(values: Array, result: Array) -> Array | None:
-    """Return a mask of the values that `result` misrepresents, or None where its dtype holds them all.
+    """Return a mask of the values that `result` misrepresents, or None if there are plainly none.
 
     A float may round to a narrower float. An integer must stay exact.
     """
@@ -49,7 +52,7 @@ def lossy_mask(values: Array, result: Array) -> Array | None:
         real = lossy_mask(values.real, result)
         return values.imag != 0 if real is None else real | (values.imag != 0)
     if is_inexact(source) and is_inexact(target):
-        return xp.isfinite(values) & ~xp.isfinite(result)
+        return None if on_host(result) and _all_finite(result) else xp.isfinite(values) & ~xp.isfinite(result)
     if is_float(source):
         below, above = _out_of_range_masks(values, target)
         return below | above | (xp.trunc(values) != values)
@@ -57,6 +60,14 @@ def lossy_mask(values: Array, result: Array) -> Array | None:
         return (result.astype(source) != values) | ((result < 0) != (values < 0))
     below, above = _out_of_range_masks(result.real, source)
     return below | above | (convert(result, source) != values)
+
+
+def _all_finite(values: Array) -> bool:
+    if values.itemsize > 2:
+        return bool(np.isfinite(values).all())
+    # NumPy tests 16-bit floats one by one. Without their sign, their bits order as their magnitudes do.
+    infinity = np.array(np.inf, values.dtype).view(np.uint16)
+    return bool((values.view(np.uint16) & 0x7FFF).max(initial=0) < infinity)
 
 
 def to_index_array(values: Array, what: str, offset: int = 0) -> Array:

@@ -230,6 +230,32 @@ def parse_plain_numbers(data: Array, offsets: Array, dtype: DType) -> Array | No
     return values if parse(data, offsets, values) else None
 
 
+def parse_entry_lines(text: bytes, shape: Shape, base: int, dtype: DType | None) -> tuple[Array, Array] | None:
+    """Return the coordinates and values of lines of indices and one int64, one float64 or no value.
+
+    Indices count from `base`, and the result's from 0. None is for any line that is unusual or outside the shape.
+    """
+    if kernels is None or not text.endswith(b"\n") or (dtype is not None and dtype not in (np.int64, np.float64)):
+        return None
+    data = np.frombuffer(text, np.uint8)
+    count = np.count_nonzero(data == ord("\n"))
+    coords = np.empty((len(shape), count), index_dtype(*shape))
+    values, code = (np.empty(0), "0") if dtype is None else (np.empty(count, dtype), dtype.char)
+    results = view_as_bytes(coords), coords.itemsize, view_as_bytes(values), code
+    return (coords, values) if kernels.parse_entry_lines(data, count, shape, base, *results) else None
+
+
+def try_cast_floats(values: Array, dtype: DType) -> Array | None:
+    """Return `values.astype(dtype)`, or None if no kernel is quicker than that."""
+    is_narrow = 2 in (values.itemsize, dtype.itemsize) and dtype.isnative and supports(values)
+    kernel = getattr(kernels, f"{values.dtype.name}_to_{dtype.name}", None) if is_narrow else None
+    if kernel is None:
+        return None
+    results = np.empty(values.shape, dtype)
+    kernel(view_as_bytes(values), view_as_bytes(results))
+    return results
+
+
 def empty_in_huge_pages(count: int, dtype: DType) -> Array:
     """Return memory that starts at a huge page, which spares page faults, and TLB misses where access is random."""
     nbytes = count * dtype.itemsize

@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from npz_files import LAYOUTS, load, members, save
 
+from tensorprep.backend import native
 from tensorprep.cli.process import run_command
 from tensorprep.io.text import stream
 
@@ -181,3 +182,18 @@ def test_any_body_gives_a_result_or_a_clean_error(tmp_path, storage, field, symm
     path = tmp_path / "in.mtx"
     path.write_text("\n".join([f"%%MatrixMarket matrix {storage} {field} {symmetry}", size, *lines]))
     assert run_command(["show", str(path)]) in (0, 2)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_chunks_of_any_size_and_either_parser_give_what_scipy_reads(cli, monkeypatch, end):
+    rng = np.random.default_rng(0)
+    matrix = scipy.sparse.random_array((30, 20), density=0.3, rng=rng) * 10.0 ** rng.integers(-300, 300, 20)
+    scipy.io.mmwrite("plain.mtx", matrix)
+    Path("in.mtx").write_bytes(Path("plain.mtx").read_bytes().rstrip().replace(b"\n", end.encode()))
+    for size, kernels in ((1, native.kernels), (37, native.kernels), (1 << 20, None)):
+        monkeypatch.setattr(stream, "_CHUNK", size)
+        monkeypatch.setattr(native, "kernels", kernels)
+        cli("convert in.mtx -o out.npz")
+        np.testing.assert_array_equal(
+            scipy.sparse.load_npz("out.npz").toarray(), scipy.io.mmread("plain.mtx").toarray()
+        )

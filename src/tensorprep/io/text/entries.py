@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ from tensorprep.model.tensors import Array, Block, Coo
 
 _DTYPES = {np.dtype(code).name: np.dtype(code) for code in "?bBhHiIqQefdFD"}
 _WIDEST = {"b": np.int64, "i": np.int64, "u": np.uint64, "f": np.float64, "c": np.complex128}
+_warning_filters = threading.Lock()
+"""They are the whole process's, so threads take turns to change them."""
 
 
 class TypeComment(NamedTuple):
@@ -74,7 +77,7 @@ def narrow_values(values: Array, type_comment: TypeComment | None) -> Array:
 def number_columns(text: str, dtypes: Sequence[Any], delimiter: str | None = None) -> list[Array]:
     """Return an array for each column, or raise a ValueError. A delimiter of None is any run of spaces and tabs."""
     record = np.dtype([("", dtype) for dtype in dtypes])
-    with warnings.catch_warnings():
+    with _warning_filters, warnings.catch_warnings():
         warnings.simplefilter("error", DeprecationWarning)  # before 2.3, NumPy only warns as it reads 1.5 as 1
         warnings.simplefilter("ignore", UserWarning)  # for a text without data
         rows = np.loadtxt(text.split("\n"), record, comments=None, delimiter=delimiter, ndmin=1)
@@ -96,7 +99,8 @@ class SpooledEntries:
         def read_blocks() -> Iterator[Coo]:
             for data, *coords in self._blocks:
                 for start, stop in block_spans(len(data), budget().block_items):
-                    ids = (each[start:stop] - base for each, base in zip(coords, bases, strict=True))
+                    ids = [each[start:stop] for each in coords]
+                    ids = [each - base if base else each for each, base in zip(ids, bases, strict=True)]
                     yield Coo(data[start:stop], tuple(each.astype(id_dtype, copy=False) for each in ids), shape)
 
         spec = Spec("coo", shape, dtype, sum(len(block[0]) for block in self._blocks))

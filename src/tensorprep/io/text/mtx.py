@@ -1,4 +1,4 @@
-"""Matrix Market, parsed by SciPy a chunk at a time.
+"""Matrix Market, a chunk at a time. Plainly spelt lines are parsed by a kernel, and all others by SciPy.
 
 SciPy allocates whatever a header claims, reads `2,5` as 2, and can crash on stray bytes. So it is handed only lines
 of the right form, under a header that counts them.
@@ -11,10 +11,11 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from tensorprep.backend import native
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Streamed, from_array
@@ -34,7 +35,7 @@ from tensorprep.io.text.entries import (
     widened_blocks,
     widest_dtype,
 )
-from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunk, read_chunks, text_head, write_text
+from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunks, read_chunks, text_head, write_text
 from tensorprep.io.triangles import mirror_triangle, mirror_values
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
@@ -71,41 +72,49 @@ def read_mtx(file: InputFile) -> Bundle:
     return Bundle({UNNAMED: source}, conventions=Conventions("mtx", bool(compression(file))))
 
 
-def _parse_blocks(header: Header, body: Iterable[Chunk]) -> Iterator[Any]:
-    """Yield what SciPy makes of each chunk: a COO matrix, or a column of values."""
+def _parse_blocks(header: Header, body: Iterable[Chunk]) -> Iterator[Coo]:
+    """Yield the entries of each chunk. Those of a dense file have no coordinates."""
     position = f"a row and column within {format_shape(header.shape)}, counted from 1, and "
     problem = f"should hold {position * (header.storage == 'coordinate')}{_FIELDS[header.field][2]}."
     total = 0
-    for chunk in body:
-        count, block = parse_chunk(chunk, partial(_parse, header), problem)
-        total += count
+    for block in parse_chunks(body, partial(_parse, header), problem):
+        total += len(block.data)
         if total > header.entries:
             raise FileError(
                 f"the header claims {format_count(header.entries, 'entry', 'entries')}, but the file has more."
             )
-        if count:
+        if len(block.data):
             yield block
     if total < header.entries:
         raise FileError(f"the file is cut short: the header claims {header.entries:,} entries, and it has {total:,}.")
 
 
-def _parse(header: Header, text: str) -> tuple[int, Any]:
-    from scipy.io import mmread
+def _parse(header: Header, data: bytes) -> Coo:
+    shape = header.shape if header.storage == "coordinate" else ()
+    dtype = None if header.field == "pattern" else np.dtype(_FIELDS[header.field][1])
+    if parsed := native.parse_entry_lines(data, shape, 1, dtype):
+        coords, values = parsed
+        return Coo(np.ones(coords.shape[1]) if dtype is None else values, tuple(coords), shape)
+    return _parse_with_scipy(header, data)
 
-    data = text.encode("utf-8", "replace")
+
+def _parse_with_scipy(header: Header, data: bytes) -> Coo:
     try:
         count = _count_entries(header, data)
     except ValueError:
         data = _normalise_spelling(data)
         count = _count_entries(header, data)
     if not count:
-        return 0, None
+        return Coo(np.zeros(0), (), ())
+    from scipy.io import mmread
+
     shape = header.shape if header.storage == "coordinate" else (count, 1)
     own = Header(header.storage, header.field, "general", shape, count)
     try:
-        return count, mmread(io.BytesIO(str(own).encode() + data), spmatrix=False)
+        parsed = mmread(io.BytesIO(str(own).encode() + data), spmatrix=False)
     except OverflowError as error:
         raise ValueError from error
+    return Coo(parsed.data, parsed.coords, shape) if header.storage == "coordinate" else Coo(parsed.ravel(), (), ())
 
 
 def _count_entries(header: Header, data: bytes) -> int:
@@ -126,7 +135,7 @@ def _normalise_spelling(data: bytes) -> bytes:
     return re.sub(rb"(?<=[0-9.])[dD](?=[-+0-9])", b"e", data)
 
 
-def _read_sparse(header: Header, blocks: Iterable[Any]) -> Source:
+def _read_sparse(header: Header, blocks: Iterable[Coo]) -> Source:
     entries, above, below = SpooledEntries(), 0, 0
     for block in blocks:
         rows, columns = block.coords
@@ -141,7 +150,7 @@ def _read_sparse(header: Header, blocks: Iterable[Any]) -> Source:
     return mirror_triangle(stored, header.symmetry, header.entries + above + below)
 
 
-def _read_dense(header: Header, blocks: Iterable[Array]) -> Source:
+def _read_dense(header: Header, blocks: Iterable[Coo]) -> Source:
     if header.symmetry != "general":
         return _read_dense_triangle(header, blocks)
     if not is_possible_shape(header.shape, _dtype(header)):
@@ -149,7 +158,7 @@ def _read_dense(header: Header, blocks: Iterable[Array]) -> Source:
 
     def produce() -> Iterator[Block]:
         for block in blocks:
-            yield from split_block(Dense(narrow_values(block.ravel(), header.type_comment)), budget().block_items)
+            yield from split_block(Dense(narrow_values(block.data, header.type_comment)), budget().block_items)
 
     values = Cached(Streamed(Spec("dense", (header.entries,), _dtype(header)), produce)).fill()
     if not header.entries:
@@ -157,12 +166,12 @@ def _read_dense(header: Header, blocks: Iterable[Array]) -> Source:
     return transpose(unflatten(values, header.shape[::-1]), (1, 0))  # the file lists one column after another
 
 
-def _read_dense_triangle(header: Header, blocks: Iterable[Array]) -> Source:
+def _read_dense_triangle(header: Header, blocks: Iterable[Coo]) -> Source:
     columns: list[Array] = [np.zeros(0, _FIELDS[header.field][1])]
     nbytes = 0
     for block in blocks:
-        columns.append(block.ravel())
-        nbytes += block.nbytes
+        columns.append(block.data)
+        nbytes += block.data.nbytes
         budget().require(6 * nbytes, f"a dense {header.symmetry} Matrix Market file")
     values = np.concatenate(columns)
     matrix = np.zeros(header.shape, values.dtype)

@@ -7,9 +7,12 @@ import io
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import IO, Any, NamedTuple, TypeVar
 
-from tensorprep.engine.runtime.context import runtime
+import numpy as np
+
+from tensorprep.engine.runtime.context import ordered_map, runtime
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.model.errors import FileError, UsageError
@@ -26,15 +29,16 @@ _WRITE_BYTES = 1 << 20
 class Chunk(NamedTuple):
     first: int
     """The number of its first line, counted from 1."""
-    text: str
-    """Ends with a line feed."""
+    data: bytes
+    """UTF-8, in which every line ends with a line feed."""
 
     def lines(self) -> Iterator[tuple[int, str]]:
-        return enumerate(self.text.split("\n")[:-1], self.first)
+        """Bytes that are not UTF-8 come as lone surrogates, since they do no harm in a comment."""
+        return enumerate((line.decode("utf-8", ERRORS) for line in self.data.split(b"\n")[:-1]), self.first)
 
     def after(self, number: int) -> Chunk:
         """Its lines after that one, of which there may be none."""
-        return Chunk(number + 1, self.text.split("\n", number + 1 - self.first)[-1])
+        return Chunk(number + 1, self.data.split(b"\n", number + 1 - self.first)[-1])
 
 
 def compression(file: InputFile) -> str | None:
@@ -54,18 +58,25 @@ def text_head(file: InputFile) -> str | None:
 
 
 def read_chunks(file: InputFile) -> Iterator[Chunk]:
-    """Bytes that are not UTF-8 come as lone surrogates, since they do no harm in a comment."""
-    first = 1
-    with _opened(file) as text, runtime().reporter.progress(file.name, None) as advance:
-        while whole := text.read(_CHUNK):
-            rest = text.readline(LONGEST_LINE)
-            if len(rest) == LONGEST_LINE:
-                number = first + whole.count("\n")
-                raise FileError(f"line {number:,} has more than {LONGEST_LINE:,} characters.", hint="Break it up.")
-            whole = (whole + rest).removesuffix("\n") + "\n"
-            advance(len(whole))
-            yield Chunk(first, whole)
-            first += whole.count("\n")
+    first, rest = 1, b""
+    with open_utf8(file) as stream, runtime().reporter.progress(file.name, None) as advance:
+        while data := stream.read(_CHUNK) or (rest and b"\n"):
+            advance(len(data))
+            data, rest = _cut_at_last_line_end(rest + data)
+            if len(rest) > LONGEST_LINE:
+                raise FileError(f"line {first:,} has more than {LONGEST_LINE:,} characters.", hint="Break it up.")
+            if data:
+                yield Chunk(first, data)
+            first += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+
+
+def _cut_at_last_line_end(data: bytes) -> tuple[bytes, bytes]:
+    """Return the whole lines, with line feeds for their ends, and the rest. A last CR may be half of a CRLF."""
+    if b"\r" in data:
+        open_end = b"\r" * data.endswith(b"\r")
+        data = data.removesuffix(open_end).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + open_end
+    end = data.rfind(b"\n") + 1
+    return data[:end], data[end:]
 
 
 def bad_line(number: int, line: str, problem: str) -> FileError:
@@ -73,16 +84,20 @@ def bad_line(number: int, line: str, problem: str) -> FileError:
     return FileError(f"line {number:,} ({shown[:60]!r}{'...' * (len(shown) > 60)}) {problem}")
 
 
-def parse_chunk(chunk: Chunk, parse: Callable[[str], T], problem: str) -> T:
-    """`parse` of the chunk. If that raises a ValueError, the first line that does so alone is named."""
+def parse_chunks(chunks: Iterable[Chunk], parse: Callable[[bytes], T], problem: str) -> Iterator[T]:
+    """Yield `parse` of each chunk, on all threads. If it raises a ValueError, the line at fault is named."""
+    return ordered_map(partial(_parse_chunk, parse, problem), chunks)
+
+
+def _parse_chunk(parse: Callable[[bytes], T], problem: str, chunk: Chunk) -> T:
     try:
-        return parse(chunk.text)
+        return parse(chunk.data)
     except ValueError:
         lines = list(chunk.lines())
     while len(lines) > 1:
         half = lines[: len(lines) // 2]
         try:
-            parse("".join(f"{line}\n" for _, line in half))
+            parse("".join(f"{line}\n" for _, line in half).encode("utf-8", ERRORS))
             lines = lines[len(half) :]
         except ValueError:
             lines = half

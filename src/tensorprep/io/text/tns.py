@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
 
 import numpy as np
 
+from tensorprep.backend import native
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.registry import FORMATS, Output
 from tensorprep.io.storage.input_file import InputFile
@@ -23,7 +24,7 @@ from tensorprep.io.text.entries import (
     widened_blocks,
     widest_dtype,
 )
-from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunk, read_chunks, text_head, write_text
+from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunks, read_chunks, text_head, write_text
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, INT64_MAX, DType
@@ -40,13 +41,12 @@ def read_tns(file: InputFile) -> Bundle:
     allowed = f"from 1, within the shape {format_shape(shape)} that the comment gives" if shape else "of 0 or more"
     problem = f"should hold {format_count(rank, 'index', 'indices')} {allowed}, and then one {dtype} value."
     entries, lowest, highest = SpooledEntries(), [1] * rank, [0] * rank
-    for chunk in body:
-        *coords, values = parse_chunk(chunk, partial(_parse, rank, widest_dtype(dtype), shape), problem)
+    for coords, values, is_rounded in parse_chunks(body, partial(_parse, rank, widest_dtype(dtype), shape), problem):
         if len(values):
             entries.add(narrow_values(values, type_comment), coords)
             lowest = [min(low, int(ids.min())) for low, ids in zip(lowest, coords, strict=True)]
             highest = [max(high, int(ids.max())) for high, ids in zip(highest, coords, strict=True)]
-        if not type_comment and _rounds_integers(chunk, values):
+        if not type_comment and is_rounded:
             note(f"{file.name} has integer values beyond 2^53, which are rounded to float64.")
     if from_zero := [axis for axis, low in enumerate(lowest) if not low]:
         note(f"{file.name} has the index 0 on axis {format_list(from_zero)}, so there it is taken to count from 0.")
@@ -74,8 +74,17 @@ def _read_header(stream: Iterator[Chunk]) -> tuple[TypeComment | None, int, Iter
     return type_comment, len(type_comment.shape), stream
 
 
-def _parse(rank: int, dtype: DType, shape: Shape | None, text: str) -> list[Array]:
-    text = re.sub("#.*", "", text) if "#" in text else text
+def _parse(rank: int, dtype: DType, shape: Shape | None, data: bytes) -> tuple[Sequence[Array], Array, bool]:
+    """Return the indices as they are written, the values, and whether some of those are rounded integers."""
+    coords, values = native.parse_entry_lines(data, (INT64_MAX,) * rank, 0, dtype) or _parse_any(rank, dtype, data)
+    for ids, size in zip(coords, shape or (INT64_MAX,) * rank, strict=True):
+        if len(ids) and (ids.min() < (1 if shape else 0) or ids.max() > size):
+            raise ValueError
+    return coords, values, _rounds_integers(data, values)
+
+
+def _parse_any(rank: int, dtype: DType, data: bytes) -> tuple[Sequence[Array], Array]:
+    text = re.sub(b"#.*", b"", data).decode()
     try:
         *coords, values = number_columns(text, [np.int64] * rank + [dtype])
     except ValueError:  # numpy.savetxt writes indices as 1.000e+00
@@ -83,16 +92,13 @@ def _parse(rank: int, dtype: DType, shape: Shape | None, text: str) -> list[Arra
         if not all(((ids == np.floor(ids)) & (np.abs(ids) < EXACT_IN_FLOAT)).all() for ids in coords):
             raise
         coords = [ids.astype(np.int64) for ids in coords]
-    for ids, size in zip(coords, shape or (INT64_MAX,) * rank, strict=True):
-        if len(ids) and (ids.min() < (1 if shape else 0) or ids.max() > size):
-            raise ValueError
-    return [*coords, values]
+    return coords, values
 
 
-def _rounds_integers(chunk: Chunk, values: Array) -> bool:
+def _rounds_integers(data: bytes, values: Array) -> bool:
     if not (np.abs(values) >= EXACT_IN_FLOAT).any():
         return False
-    return any(int(word) != float(word) for word in re.findall(r"(?m)[ \t]-?([0-9]{16,30})[ \t]*$", chunk.text))
+    return any(int(word) != float(word) for word in re.findall(rb"(?m)[ \t]-?([0-9]{16,30})[ \t]*$", data))
 
 
 def is_tns(file: InputFile) -> bool:

@@ -1,0 +1,44 @@
+// Casts between float32 and the 16-bit floats, to nearest even. They have no branches, so that they vectorise.
+#pragma once
+
+#include <algorithm>
+
+#include "items.hpp"
+
+namespace tensorprep {
+
+template <class To, class From>
+To bit_cast(From from) {
+    return load<To>(reinterpret_cast<const uint8_t*>(&from), 0);
+}
+
+inline uint32_t choose(bool condition, uint32_t chosen, uint32_t other) {
+    return other ^ ((chosen ^ other) & -uint32_t(condition));
+}
+
+constexpr uint32_t float_infinity = 0x7f800000, half_infinity = 0x7c00;
+constexpr uint32_t exponent_gap = (127 - 15) << 23, least_normal_half = (127 - 14) << 23;
+
+inline std::uint16_t float_to_half(uint32_t bits) {
+    const uint32_t magnitude = bits & 0x7fffffff;
+    const uint32_t normal = (magnitude - exponent_gap + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    // Beside 0.5, a float's last place is that of a subnormal half, so the addition does the rounding.
+    const uint32_t subnormal = bit_cast<uint32_t>(bit_cast<float>(magnitude) + 0.5f) - bit_cast<uint32_t>(0.5f);
+    const uint32_t number = choose(magnitude < least_normal_half, subnormal, std::min(normal, half_infinity));
+    const uint32_t nan = half_infinity | std::max(magnitude >> 13 & 0x3ff, 1u);
+    return (bits >> 16 & 0x8000) | choose(magnitude > float_infinity, nan, number);
+}
+
+inline uint32_t half_to_float(std::uint16_t bits) {
+    const uint32_t magnitude = bits & 0x7fff;
+    const uint32_t subnormal = bit_cast<uint32_t>(float(std::int32_t(magnitude)) * 0x1p-24f);
+    const uint32_t normal = (magnitude << 13) + choose(magnitude >= half_infinity, 2 * exponent_gap, exponent_gap);
+    return uint32_t(bits & 0x8000) << 16 | choose(magnitude < 0x400, subnormal, normal);
+}
+
+template <class From, class To, To (*Cast)(From)>
+void cast_all(const uint8_t* __restrict values, size_t count, uint8_t* __restrict results) {
+    for (size_t i = 0; i < count; ++i) store(results, i, Cast(load<From>(values, i)));
+}
+
+}  // namespace tensorprep
