@@ -165,6 +165,22 @@ def test_hive_partitions(cli):
     }
 
 
+def test_partitions_stay_distinct_and_as_typed(cli):
+    for version in ("1.10", "2.0"):
+        save(f"t/ver={version}/0.parquet", {"a": [1]})
+    assert as_lists(read(cli, "t")[0])["ver"] == [1.1, 2]
+    assert as_lists(read(cli, "t --types ver=str")[0])["ver"] == ["1.10", "2.0"]
+    save("t/ver=1.1/0.parquet", {"a": [1]})
+    assert as_lists(read(cli, "t")[0])["ver"] == ["1.1", "1.10", "2.0"]
+
+
+def test_numbers_that_no_one_type_holds_can_be_text(cli):
+    save("t/0.parquet", {"a": [2**53 + 1]})
+    save("t/1.parquet", {"a": [0.5]})
+    assert "t/0.parquet has int64" in cli.refuses("from-table t -o out.npz")
+    assert as_lists(read(cli, "t --types a=str")[0]) == {"a": [str(2**53 + 1), "0.5"]}
+
+
 def test_parts_that_do_not_belong_together_are_refused_by_name(cli):
     save("t/0.parquet", {"a": [1], "b": [1]})
     save("t/1.parquet", {"a": ["x"], "b": [2]})

@@ -69,8 +69,9 @@ class Chunk(NamedTuple):
 class ParquetCells:
     """Making one settles the type and the shape of a row. Data is read only for what the footers cannot tell."""
 
-    def __init__(self, key: str, parts: Sequence[Part]) -> None:
-        self.key, self._parts = key, parts
+    def __init__(self, key: str, parts: Sequence[Part], *, as_text: bool = False) -> None:
+        """With `as_text`, partitions stay as they are spelt, and no part's numbers pass through another's type."""
+        self.key, self._parts, self._as_text = key, parts, as_text
         chunks = (Chunk(part, group, part.leaves.get(key)) for part in parts for group in range(len(part.groups)))
         self.chunks = [chunk for chunk in chunks if chunk.rows]
         self._stored = [chunk for chunk in self.chunks if chunk.leaf]
@@ -91,6 +92,9 @@ class ParquetCells:
             part.file.name for part in self._parts if self.key not in part.leaves and self.key not in part.partition
         ]
 
+    def _partition_value(self, part: Part) -> Cells:
+        return (part.partition_text if self._as_text else part.partition).get(self.key, pa.nulls(1))
+
     def _unify_types(self) -> tuple[ArrowType, int]:
         """Return the type that holds every part's values, and the levels of lists around them."""
         found: dict[tuple[ArrowType, int], str] = {}
@@ -98,11 +102,13 @@ class ParquetCells:
             if leaf := part.leaves.get(self.key):
                 found.setdefault((_plain_type(leaf.type), len(leaf.sizes)), part.file.name)
             elif self.key in part.partition:
-                found.setdefault((part.partition[self.key].type, 0), part.file.name)
+                found.setdefault((self._partition_value(part).type, 0), part.file.name)
         if any(pa.types.is_map(type) for type, _ in found):
             raise Unreadable("a map")
         depths = {depth for type, depth in found if depth or not pa.types.is_null(type)} or {0}
         if len(depths) == 1:
+            if self._as_text and len(found) > 1 and all(_is_number_or_text(type) for type, _ in found):
+                return pa.large_string(), depths.pop()
             with suppress(pa.ArrowException):
                 schemas = [pa.schema([("values", type)]) for type, _ in found]
                 return pa.unify_schemas(schemas, promote_options="permissive").types[0], depths.pop()
@@ -137,11 +143,7 @@ class ParquetCells:
     def has_nulls(self) -> bool:
         unsure = []
         for chunk in self.chunks:
-            if chunk.leaf is None:
-                value = chunk.part.partition.get(self.key)
-                nulls = 1 if value is None else value.null_count
-            else:
-                nulls = _count_nulls(chunk)
+            nulls = _count_nulls(chunk) if chunk.leaf else self._partition_value(chunk.part).null_count
             if nulls:
                 return 0 not in self._sizes
             if nulls is None:
@@ -182,9 +184,10 @@ class ParquetCells:
         """Yield the values of a few whole rows at a time, flattened."""
         items, width = budget().block_items, math.prod(self._sizes)
         if chunk.leaf and (chunk.leaf.sizes or not self._sizes):
-            yield from (self._to_common_type(self._flatten(cells)) for cells in self._read_stored(chunk, items))
+            for cells in self._read_stored(chunk, items):
+                yield self._to_common_type(self._flatten(cells), chunk.part)
             return
-        value = chunk.part.partition.get(self.key, pa.nulls(1)).cast(self.type)[0]
+        value = self._partition_value(chunk.part).cast(self.type)[0]
         for start, stop in block_spans(chunk.rows, max(1, items // max(1, width))):
             yield pa.repeat(value, (stop - start) * width)
 
@@ -208,12 +211,18 @@ class ParquetCells:
                 cells = cells.take(with_nulls(from_numpy(np.cumsum(~missing) - 1), missing))
         return _strip_structs(cells)
 
-    def _to_common_type(self, cells: Cells) -> Cells:
+    def _to_common_type(self, cells: Cells, part: Part) -> Cells:
         if cells.type == pa.uuid():
             return _spell_uuids(cells.storage)
         if isinstance(cells, pa.ExtensionArray):
             cells = cells.storage
-        return cells.cast(self.type)
+        try:
+            return cells.cast(self.type)
+        except pa.ArrowInvalid as error:
+            raise DataError(
+                f"{part.file.name} has {cells.type} values that do not fit the {self.type} of other parts ({error}).",
+                hint="Read the parts one at a time. Numbers can also be read as str, with from-table --types.",
+            ) from None
 
 
 def _plain_type(type: ArrowType) -> ArrowType:
@@ -223,6 +232,10 @@ def _plain_type(type: ArrowType) -> ArrowType:
     if pa.types.is_timestamp(type) and type.tz:
         return pa.timestamp(type.unit, "UTC")
     return pa.large_string() if type == pa.uuid() else _PLAIN_TYPES.get(type, type)
+
+
+def _is_number_or_text(type: ArrowType) -> bool:
+    return pa.types.is_integer(type) or pa.types.is_floating(type) or type in (pa.large_string(), pa.null())
 
 
 def _count_nulls(chunk: Chunk) -> int | None:

@@ -58,6 +58,8 @@ class Part:
             raise FileError("this Parquet file is damaged: its row groups do not add up to its number of rows.")
         self.partition: dict[str, Cells] = {}
         """The one value of each column that the file's path gives."""
+        self.partition_text: dict[str, Cells] = {}
+        """The same values, as they are spelt."""
 
     @property
     def column_keys(self) -> list[str]:
@@ -214,10 +216,12 @@ def _add_partitions(parts: dict[str, Part]) -> None:
     """Give each part the values that its folders, such as `year=2024`, stand for."""
     partitions = list(map(_read_partition, parts))
     for key in dict.fromkeys(key for partition in partitions for key in partition):
-        values = _parse_partition_values([partition.get(key) for partition in partitions])
+        texts = [partition.get(key) for partition in partitions]
+        values = _parse_partition_values(texts)
         for position, (part, partition) in enumerate(zip(parts.values(), partitions, strict=True)):
             if key in partition:
                 part.partition[key] = values.slice(position, 1)
+                part.partition_text[key] = from_strings([partition[key]])
 
 
 def _read_partition(member: str) -> dict[str, str | None]:
@@ -226,10 +230,12 @@ def _read_partition(member: str) -> dict[str, str | None]:
 
 
 def _parse_partition_values(texts: list[str | None]) -> Cells:
-    """Return the values in the one type that fits them all. Ids such as 007 stay text."""
+    """Return the values in the one type that fits them all. Ids such as 007 stay text, as does 1.10 beside 1.1."""
     cells = from_strings(texts)
     for pattern, type in _PARTITION_TYPES.items():
         if all(text is None or re.fullmatch(pattern, text) for text in texts):
             with suppress(pa.ArrowInvalid):
-                return cells.cast(type)
+                values = cells.cast(type)
+                if len(set(values.to_pylist())) == len(set(texts)):
+                    return values
     return cells

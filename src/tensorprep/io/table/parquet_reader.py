@@ -58,7 +58,7 @@ def read_parquet(table: InputFile | InputFolder, options: TableOptions | None = 
     arrays, opaque = {}, {}
     for key in chosen or keys:
         try:
-            cells = ParquetCells(stored_keys[key], parts)
+            cells = ParquetCells(stored_keys[key], parts, as_text=types.get(key) == TEXT)
             arrays[key] = _Column(f"{table.name}: '{key}'", cells, types.get(key), options.missing).to_source()
         except FileError as error:
             reason = error.detail.removesuffix(".")
