@@ -150,7 +150,11 @@ def _find_reference(operand: Operand, bundle: Bundle, parts: Sequence[Part], rea
 def _find_text_member(kind: Kind, found: Bundle, key: str | None) -> Source | None:
     """Return a text file's items as the operand needs them: the name 007 is not 7, and the index 007 is."""
     name = "/".join(filter(None, (AS_TYPED if kind in NAME_KINDS else AS_NUMBERS, key)))
-    if found.conventions.format == "text" and name in found.members:
+    if (
+        found.conventions.format == "text"
+        and name in found.members
+        and name not in found.conventions.details["columns"]
+    ):
         return found.members[name].source.resolve()
     return None
 

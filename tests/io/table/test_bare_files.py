@@ -145,6 +145,18 @@ def test_columns_have_their_own_types(cli):
     assert read(cli, "favourites\nann\nbob\n", ":favourites").tolist() == ["ann", "bob"]
 
 
+def test_a_column_called_text_is_that_column(cli):
+    assert read(cli, "id,text\n1,hello\n3,bye\n", ":text").tolist() == ["hello", "bye"]
+    save("data.npz", names=np.array(["hello", "bye"]))
+    cli.refuses("take data.npz --names list.txt --among :names -o out.npz")
+
+
+def test_only_a_column_of_text_keeps_a_trailing_comment(cli):
+    table = "name,unit\nann,5 # of items\nbob,7\n"
+    assert read(cli, table, ":text/unit").tolist() == ["5 # of items", "7"]
+    assert read(cli, table).tolist() == [["ann", "5"], ["bob", "7"]]
+
+
 NAMES = ["007", "7", "X", "B cell", "T cell", "1e3", "CD4"]
 
 

@@ -6,6 +6,7 @@ import gzip
 import io
 import subprocess
 import sys
+from datetime import date, datetime
 from pathlib import Path
 
 import numpy as np
@@ -104,6 +105,9 @@ def test_a_table_gives_the_same_arrays_however_saved(
         (["1/2/2024", "2/13/2024"], np.array(["2024-01-02", "2024-02-13"], "M8[D]")),
         (["01.02.2024"], np.array(["2024-02-01"], "M8[D]")),
         (["Jan-1-1995", "December 24, 2001"], np.array(["1995-01-01", "2001-12-24"], "M8[D]")),
+        (["1/31/2024 1:05 PM", "2/1/2024 12:05 am"], np.array(["2024-01-31T13:05", "2024-02-01T00:05"], "M8[s]")),
+        (["2024-01-31 12:05:09 PM"], np.array(["2024-01-31T12:05:09"], "M8[s]")),
+        (["20240131"], np.array([20240131])),
         (["2024/1/5"], np.array(["2024-01-05"], "M8[D]")),
     ],
     ids=str,
@@ -146,6 +150,19 @@ def test_a_type_fits_all_the_rows(cli, monkeypatch, chunks, sample, cells, expec
         ("a,b,c\n1,w # z,2\n3,y,4 # a note\n", {"a": [1, 3], "b": ["w # z", "y"], "c": [2, 4]}),
         ('name\nx\n""\ny\n', {"name": ["x", "<NA>", "y"]}),
         ("a,b\n", {"a": [], "b": []}),
+        (",age,score\n0,31,absent\n1,40,5\n2,22,6\n", {"age": [31, 40, 22], "score": ["absent", "5", "6"]}),
+        ('"","age","note"\n"1",31,"late"\n"2",22,NA\n', {"age": [31, 22], "note": ["late", "NA"]}),
+        ("age,note\n1,31,late\n2,22,5\n", {"age": [31, 22], "note": ["late", "5"]}),
+        ("r,v\n1.5,5\n#DIV/0!,6\n#VALUE!,7\n3.5,8\n", {"r": ["1.5", "#DIV/0!", "#VALUE!", "3.5"], "v": [5, 6, 7, 8]}),
+        ("rank,v\n1,5\n#2,6\n#a, comment\n3,7\n", {"rank": ["1", "#2", "3"], "v": [5, 6, 7]}),
+        ('1,5\n#2,6\n"#3",7\n4,8\n5,9\n', {"0": ["1", "#3", "4", "5"], "1": [5, 7, 8, 9]}),
+        ("n,unit\n1,5 # of items\n2,7\n3,N/A yet\n", {"n": [1, 2, 3], "unit": ["5 # of items", "7", "N/A yet"]}),
+        ("first name\nAnn Lee\nBob Ray\n", {"first name": ["Ann Lee", "Bob Ray"]}),
+        ("address\n12 Main\n14 High\n", {"address": ["12 Main", "14 High"]}),
+        ("ann bob\nbob cy\n", {"0": ["ann", "bob"], "1": ["bob", "cy"]}),
+        ("a\np;q\nr;s\n", {"a": ["p;q", "r;s"]}),
+        ("a,b\n" + "1,p;q\n" * 20, {"a": [1] * 20, "b": ["p;q"] * 20}),
+        ("at\n2024-01-01 10:00:00\n", {"at": [datetime(2024, 1, 1, 10)]}),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -162,6 +179,7 @@ def test_layouts(cli, chunks, content, expected):
         ("1,2\n3,4\n", "--header yes", {"1": [3], "2": [4]}),
         ("a,b\nc,d\n", "--header no", {"0": ["a", "c"], "1": ["b", "d"]}),
         ("a<>b\n1<>x,y\n", "--delimiter '<>'", {"a": [1], "b": ["x,y"]}),
+        ("a,b\n1,5 # of items\n2,7\n", "--types b=str", {"a": [1, 2], "b": ["5 # of items", "7"]}),
         ("a,b\n007,4.0\n", "--types a=int8,b=int", {"a": [7], "b": [4]}),
         ("a,b,c\n1,,\n,0.5,x\n", "--missing 0", {"a": [1, 0], "b": [0, 0.5], "c": ["0", "x"]}),
         (b"a,b\n1,Jos\xe9\n", "--encoding latin-1", {"a": [1], "b": ["José"]}),
@@ -202,12 +220,21 @@ def test_refusals_name_the_cause(cli, chunks, content, options, words):
         ("Title\na,b\n1,2\n", "line 1 ('Title') stands above the table"),
         ("a,b\n1,2\n,\n3,4\n", "skipped 1 empty row, from line 3"),
         ("a,b\n1,x\n2,\n", "1 empty cell"),
+        ("1,5\n#2,6\n", "put its first cell in quotes"),
+        ("a,b\n1,2 # two\n", "taken as a comment, from line 2"),
+        ("a b\n1 2\n", "are split at spaces"),
+        ("a b\nc d\n", "not split at spaces"),
+        ("a;b\n1;1.500\n2;800\n", "the point in 1.500"),
         ("title,genre\nHeat,Crime\n", "taken as a header"),
     ],
 )
 def test_what_is_assumed_is_noted(cli, chunks, content, words):
     read(cli, content)
     assert words in read.notes
+
+
+def test_digits_are_a_date_on_request(cli):
+    assert read(cli, "a\n20240131\n", "--types a=date")["a"].tolist() == [date(2024, 1, 31)]
 
 
 def test_a_clean_table_needs_no_note(cli, chunks):

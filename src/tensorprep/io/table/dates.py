@@ -15,18 +15,21 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _YEAR, _DAY, _MONTH = "(?P<year>[0-9]{4})", "(?P<day>[0-9]{1,2})", "(?P<month>[0-9]{1,2})"
 _MONTH_NAME = f"(?P<month>(?i:{'|'.join(_MONTHS)}))[a-z]*\\.?"
 _ZONE = " ?(?:Z|UTC|[-+][0-9]{2}:?(?:[0-9]{2})?)"
-_TIME = rf"(?P<time>(?:[T ][0-9]{{1,2}}:[0-9]{{2}}(?::[0-9]{{2}}(?:\.[0-9]{{1,9}})?)?(?:{_ZONE})?)?)"
+_TWELVE_HOURS = " (?:0?[1-9]|1[0-2]):[0-9]{2}(?::[0-9]{2})? ?(?i:[ap]m)"
+_TIME = rf"(?P<time>(?:{_TWELVE_HOURS}|[T ][0-9]{{1,2}}:[0-9]{{2}}(?::[0-9]{{2}}(?:\.[0-9]{{1,9}})?)?(?:{_ZONE})?)?)"
 SPELLINGS = {
     "year first": f"^{_YEAR}[-/]{_MONTH}[-/]{_DAY}{_TIME}$",
     "day first": f"^{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}{_TIME}$",
     "month first": f"^{_MONTH}[-/]{_DAY}[-/]{_YEAR}{_TIME}$",
     "day and month name": f"^{_DAY}[-/ ]{_MONTH_NAME}[-/ ]{_YEAR}{_TIME}$",
     "month name and day": f"^{_MONTH_NAME}[-/ ]{_DAY},?[-/ ]{_YEAR}{_TIME}$",
+    "digits only": f"^{_YEAR}(?P<month>[0-9]{{2}})(?P<day>[0-9]{{2}})(?P<time>)$",
 }
 
 
 def looks_like_date(cell: str) -> bool:
-    return 8 <= len(cell) <= 48 and any(re.match(pattern, cell) for pattern in SPELLINGS.values())
+    """Digits alone look like a number, and are a date only on request."""
+    return 8 <= len(cell) <= 48 and not cell.isdecimal() and bool(spellings_of(cell))
 
 
 def spellings_of(cell: str) -> list[str]:
@@ -73,4 +76,11 @@ def _to_iso(cells: Cells, pattern: str) -> Cells:
         (" ([-+Z][0-9:]*)$", r"\1"),
     ):
         cells = compute().replace_substring_regex(cells, short, padded)
+    return _to_24_hours(cells) if compute().ends_with(cells, "m", ignore_case=True).true_count else cells
+
+
+def _to_24_hours(cells: Cells) -> Cells:
+    for hour in range(24):
+        typed = f"(?i) {hour % 12 or 12:02}(:[0-9:]+) ?{'ap'[hour // 12]}m$"
+        cells = compute().replace_substring_regex(cells, typed, rf" {hour:02}\1")
     return cells

@@ -45,6 +45,8 @@ class Dialect(NamedTuple):
     width: int = 1
     holds_values: tuple[bool, ...] = ()
     """For each column, whether it mostly holds numbers, booleans or dates."""
+    has_header: bool = False
+    keeps_trailing_comments: bool = False
 
     @property
     def separator(self) -> str:
@@ -55,7 +57,13 @@ class Dialect(NamedTuple):
     @property
     def allows_trailing_comments(self) -> bool:
         """Whether a comment may follow the last cell: where that is a number, or the file is a plain list."""
-        return self.holds_values[-1:] == (True,) or self.delimiter in (SPACES, WHOLE_LINE)
+        may_follow = self.holds_values[-1:] == (True,) or self.delimiter in (SPACES, WHOLE_LINE)
+        return may_follow and not self.keeps_trailing_comments
+
+    def strip_comment(self, text: str) -> str:
+        """Return a record without the comment that follows its last cell, if it has one."""
+        shorter = _strip_trailing_comment(text) if self.allows_trailing_comments else text
+        return shorter if shorter.count(self.separator) >= self.width - 1 else text
 
     def unify_delimiters(self, data: Bytes) -> Bytes:
         """Return whole lines with each delimiter that is outside quotes as `separator`."""
@@ -75,8 +83,7 @@ class Dialect(NamedTuple):
 
     def split(self, text: str) -> list[str]:
         """Return the cells of one record, whose delimiters are unified. A quote that does not close is a ValueError."""
-        if self.allows_trailing_comments and (shorter := _strip_trailing_comment(text)) != text:
-            text = shorter if shorter.count(self.separator) >= self.width - 1 else text
+        text = self.strip_comment(text)
         if self.delimiter == WHOLE_LINE:
             cell = text.strip(" \t")
             return [cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else cell]
@@ -97,6 +104,8 @@ class Dialect(NamedTuple):
         if not text.startswith(("#", "%")):
             return False
         if self.holds_values[:1] == (True,):
+            if self.has_header and re.match(r"[#%]+[^#%\s]", text):  # such as #DIV/0! or #2, in place of a number
+                return not self._fits(["", *_split_leniently(self, text)[1:]])
             return not re.match(rf"(?i)#n/a(?:{re.escape(self.separator)}|$)", text)
         if self.delimiter in (SPACES, WHOLE_LINE) and re.match(r"[#%]+\s+\S", text):
             cells = text.split(self.separator)
@@ -126,14 +135,15 @@ def is_value(cell: str) -> bool:
     return bool(re.fullmatch(f"{NUMBER}|{BOOLEAN}|{NO_VALUE}", cell)) or looks_like_date(cell)
 
 
-def find_layout(lines: Sequence[Line], options: TableOptions, *, header_by_default: bool) -> Layout:
+def find_layout(lines: Sequence[Line], options: TableOptions, *, header_by_default: bool, is_csv: bool) -> Layout:
     """Return the layout that the first records of a file suggest, where the options do not settle it."""
     lines = [line for line in lines if not re.fullmatch(r'(?:[\s,;|]|"")*+', line.text) or len(line.text) == 1]
     lines = [line for line in lines if line.text.strip()]
     delimiter = options.delimiter
     if lines and (hint := re.fullmatch("sep=(.)", lines[0].text)):  # Excel's way to name the delimiter
         delimiter, lines = delimiter or hint[1], lines[1:]
-    dialect = _find_dialect(lines, delimiter)
+    dialect = _find_dialect(lines, delimiter, is_csv=is_csv)
+    notes = _note_csv_delimiter(dialect, lines) if is_csv and not delimiter else []
     unified = [(line, _unify(dialect, line.text)) for line in lines]
     rows = [(line, _split_leniently(dialect, text)) for line, text in unified if not dialect.is_comment(text)]
     end = lines[-1].number + 1 if lines else 1
@@ -141,7 +151,7 @@ def find_layout(lines: Sequence[Line], options: TableOptions, *, header_by_defau
         return Layout(dialect, end, [], _names_in_comment(dialect, lines))
     titles = _count_titles(rows, dialect, options)
     (top, first), below = rows[titles], [cells for _, cells in rows[titles + 1 :] if len(cells) >= dialect.width]
-    notes = [f"{describe_line(line)} stands above the table, and is left out." for line, _ in rows[:titles]]
+    notes += [f"{describe_line(line)} stands above the table, and is left out." for line, _ in rows[:titles]]
     commented = _names_in_comment(dialect, [line for line in lines if line.number < top.number])
     headed = options.header
     if headed is None:
@@ -151,7 +161,9 @@ def find_layout(lines: Sequence[Line], options: TableOptions, *, header_by_defau
         if (headed or (headed is None and header_by_default)) and not _is_plain_header(first, dialect):
             notes.append(f"{describe_line(top)} is taken as a header.")
     if not (headed or (headed is None and header_by_default)):
-        return Layout(dialect, top.number, [first, *below], commented, tuple(notes), possible_header=headed is None)
+        stands_out = options.header is None and not (commented or any(map(is_value, first)) or _recurs(first, below))
+        return Layout(dialect, top.number, [first, *below], commented, tuple(notes), headed is None or stands_out)
+    dialect = dialect._replace(has_header=True)
     names = [""] * _lacks_first_name(first, below, dialect) + first
     if any(names[dialect.width :]):
         dialect = dialect._replace(width=len(names))  # the rows are then refused, as too short
@@ -160,10 +172,20 @@ def find_layout(lines: Sequence[Line], options: TableOptions, *, header_by_defau
 
 
 def describe_line(line: Line) -> str:
-    return f"line {line.number:,} ({line.text[:60]!r})"
+    return f"line {line.number:,} ({line.text[:60].replace(UNIT_SEPARATOR, ' ')!r})"
 
 
-def _find_dialect(lines: Sequence[Line], delimiter: str | None) -> Dialect:
+def _note_csv_delimiter(dialect: Dialect, lines: Sequence[Line]) -> list[str]:
+    """Return a note if a .csv is split at something unexpected, or could have been."""
+    is_split = dialect.delimiter != WHOLE_LINE
+    delimiter = dialect.delimiter if is_split else _find_dialect(lines, None, is_csv=False).delimiter
+    if delimiter in (",", "\t", WHOLE_LINE):
+        return []
+    shown = "spaces" if delimiter == SPACES else repr(delimiter)
+    return [f"its lines are {'split' if is_split else 'not split'} at {shown}. from-table's --delimiter decides."]
+
+
+def _find_dialect(lines: Sequence[Line], delimiter: str | None, *, is_csv: bool) -> Dialect:
     """Return the dialect in which the most lines have one number of cells, if that is more than one."""
     plain = [line.text for line in lines if not line.text.lstrip().startswith(("#", "%"))]
     texts = plain or [line.text for line in lines if not re.match(r"\s*[#%]+\s", line.text)]
@@ -173,16 +195,33 @@ def _find_dialect(lines: Sequence[Line], delimiter: str | None) -> Dialect:
         rows = [_split_leniently(candidate, _unify(candidate, text)) for text in texts]
         widths = Counter(map(len, reversed(rows[1:] or rows))).most_common(1)
         width = widths[0][0] if widths else 1
+        if is_csv and not delimiter and not _may_split_csv(candidate, rows, width):
+            continue
         rows = [row for row in rows if len(row) == width]
         if (delimiter or _is_plausible(candidate, rows, len(texts))) and len(rows) > most_agreeing:
             best, best_rows, most_agreeing = candidate._replace(width=width), rows, len(rows)
             if len(rows) >= 0.9 * len(texts):
                 break
-    words = [text.split() for text in texts]
-    if not delimiter and not most_agreeing and _is_ragged_numbers(words):
-        return Dialect(SPACES, max(map(len, words)), (True,))  # ragged lines of numbers, which will be refused
+    if not delimiter and not most_agreeing:
+        words = [text.split() for text in texts]
+        if _is_ragged_numbers(words):
+            return Dialect(SPACES, max(map(len, words)), (True,))  # ragged lines of numbers, which will be refused
+        if is_csv and any("\n" in text for text in texts):
+            best = Dialect(",")  # a plain list has no cells that span lines
     columns = zip(*(best_rows[1:] or best_rows), strict=True)
     return best._replace(holds_values=tuple(map(_mostly_values, columns)))
+
+
+def _may_split_csv(dialect: Dialect, rows: Sequence[Sequence[str]], width: int) -> bool:
+    """Whether there is reason to split a .csv at this delimiter, which a lone column may as well hold as text."""
+    if dialect.delimiter in (",", "\t") or not rows:
+        return True
+    splits_first_line = len(rows[0]) > 1
+    columns = zip(*(row for row in rows if len(row) == width), strict=True)
+    has_numbers = any(re.fullmatch(NUMBER, column[-1]) for column in columns)
+    if dialect.delimiter == SPACES:
+        return splits_first_line and (has_numbers or _recurs(rows[0], rows[1:]))  # as the nodes of an edge list do
+    return splits_first_line or has_numbers
 
 
 def _is_plausible(dialect: Dialect, rows: Sequence[Sequence[str]], lines: int) -> bool:
@@ -206,7 +245,8 @@ def _mostly_values(cells: Sequence[str]) -> bool:
 
 def _count_titles(rows: Sequence[tuple[Line, list[str]]], dialect: Dialect, options: TableOptions) -> int:
     """Return how many rows stand above the table: short rows of text, with a header or a blank line after them."""
-    filled = [sum(map(bool, cells)) for _, cells in rows]
+    # pandas and R leave the first cell of a header empty
+    filled = [len(cells) if all(cells[1:]) else sum(map(bool, cells)) for _, cells in rows]
     full = max(filled)
     count = next(number for number, cells in enumerate(filled) if cells > max(full // 2, min(full - 1, 2)) - (full < 2))
     for number in range(count, 0, -1):
@@ -214,7 +254,8 @@ def _count_titles(rows: Sequence[tuple[Line, list[str]]], dialect: Dialect, opti
         below = [cells for _, cells in rows[number + 1 :] if len(cells) >= dialect.width]
         set_apart = line.number > previous.number + 1 and all(len(cells) < dialect.width for _, cells in rows[:number])
         is_text = not any(all(map(is_value, cells)) for _, cells in rows[:number])
-        if is_text and (set_apart or (options.header is not False and _is_header(cells, below, dialect))):
+        may_be_header = options.header is not False and not (below and counts_rows([cells, *below]))
+        if is_text and (set_apart or (may_be_header and _is_header(cells, below, dialect))):
             return number
     return 0
 
@@ -232,7 +273,7 @@ def _is_header(first: Sequence[str], below: Sequence[Sequence[str]], dialect: Di
     above_values = [cell for cell, holds in zip(first, dialect.holds_values, strict=False) if holds]
     if below and any(not is_value(cell) and not re.match(r"[-+.]?[0-9]|[0-9a-f]{8,}$", cell) for cell in above_values):
         return True
-    if not set(first).isdisjoint(cell for row in below for cell in row if not is_value(cell)):
+    if _recurs(first, below):
         return False
     if any(map(_COLUMN_NAME.fullmatch, first)):
         return True
@@ -243,6 +284,11 @@ def _is_header(first: Sequence[str], below: Sequence[Sequence[str]], dialect: Di
         if numbered := [cell for cell, has_digits in zip(first, with_digits, strict=False) if has_digits]:
             return not all(re.search("[0-9]", cell) for cell in numbered)
     return None
+
+
+def _recurs(first: Sequence[str], below: Sequence[Sequence[str]]) -> bool:
+    """Whether some text of the first row is also below it."""
+    return not set(first).isdisjoint(cell for row in below for cell in row if not is_value(cell))
 
 
 def _is_plain_header(first: Sequence[str], dialect: Dialect) -> bool:

@@ -39,6 +39,8 @@ class Chunk(NamedTuple):
     lines: int
     skipped: tuple[Line, ...] | None = None
     """For a tidied chunk, the lines that are now blank: comments and empty rows."""
+    shortened: tuple[Line, ...] = ()
+    """For a tidied chunk, the rows that have lost a trailing comment."""
 
 
 def read_lines(file: InputFile, encoding: str | None, first_line: int = 1) -> Iterator[Chunk]:
@@ -203,7 +205,7 @@ class RecordParser:
 
     def _tidy(self, chunk: Chunk, *, more_follows: bool = False) -> tuple[Chunk, Chunk | None]:
         """Return the chunk with only regular records and blank lines, and any last record that is still open."""
-        data, parts, skipped = chunk.data, list[Bytes](), list[Line]()
+        data, parts, skipped, shortened = chunk.data, list[Bytes](), list[Line](), list[Line]()
         start, number, rest = 0, chunk.first_line, None
         while (end := _match_end(self._regular_records, data, start)) < len(data):
             parts.append(data[start:end])
@@ -220,11 +222,13 @@ class RecordParser:
             cells = self._read_irregular(line)
             if cells is None:
                 skipped.append(line)
+            elif self._dialect.strip_comment(line.text) != line.text:
+                shortened.append(line)
             parts.append(self._format_record(cells or []))
             number += line.text.count("\n") + 1
         else:
             parts.append(data[start:])
-        return Chunk(chunk.first_line, b"".join(parts), chunk.lines, tuple(skipped)), rest
+        return Chunk(chunk.first_line, b"".join(parts), chunk.lines, tuple(skipped), tuple(shortened)), rest
 
     def _read_irregular(self, line: Line) -> list[str] | None:
         """Return the cells of a record, or None for a comment or an empty row."""

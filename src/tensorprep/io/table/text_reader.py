@@ -158,9 +158,8 @@ class _Matrix:
             return Member(Deferred(spec, partial(build, *arguments)), UNNAMED, Relation.VIEW)
 
         text = Spec("dense", (self._length,), TEXT)
-        members = {AS_TYPED: Member(Deferred(_UNKNOWN, self._as_names), UNNAMED)}
-        if padded := [position for position in self._positions if self._is_padded(position)]:
-            members[AS_NUMBERS] = Member(Deferred(_UNKNOWN, self._as_numbers), UNNAMED)
+        members: dict[str, Member] = {}
+        padded = [position for position in self._positions if self._is_padded(position)]
         for name, position in [
             *((str(each), each) for each in self._columns),
             *zip(table.keys, self._columns, strict=True),
@@ -170,6 +169,9 @@ class _Matrix:
             if position in padded:
                 numbers = partial(self._column_as, position, np.dtype(np.int64))
                 members.setdefault(f"{AS_NUMBERS}/{name}", Member(Deferred(_UNKNOWN, numbers), UNNAMED))
+        members.setdefault(AS_TYPED, Member(Deferred(_UNKNOWN, self._as_names), UNNAMED))
+        if padded:
+            members.setdefault(AS_NUMBERS, Member(Deferred(_UNKNOWN, self._as_numbers), UNNAMED))
         if table.layout.possible_header:  # to ask for a column by its first cell is to call that a header
             headed = cache(partial(read_columns, self._file, TableOptions(header=True)))
             for name in filter(None, table.layout.sample[0]):
@@ -195,7 +197,9 @@ class _Matrix:
     def _reread(self, positions: Sequence[int], dtype: DType) -> list[Source]:
         """Return these columns in this dtype. Those that have another are parsed again."""
         others = [position for position in positions if self._sources[position].spec.dtype != dtype]
-        columns = {**self._columns, **(self._table.read_columns(dict.fromkeys(others, dtype)) if others else {})}
+        columns = dict(self._columns)
+        if others:
+            columns |= self._table.read_columns(dict.fromkeys(others, dtype), as_matrix=len(positions) > 1)
         for position in positions:
             if error := columns[position].error:
                 _refuse(f"{self._file.name}: {error}.")
@@ -250,7 +254,8 @@ def _is_unnamed_first(table: TextTable, position: int) -> bool:
 
 
 def _conventions(table: TextTable, dtypes: Mapping[str, str] = {}) -> Conventions:
-    details = {"columns": table.names if any(table.names) else [], "dtypes": dtypes}
+    details: dict[str, object] = {"columns": table.names if any(table.names) else [], "dtypes": dtypes}
+    details["possible_header"] = table.layout.sample[0] if table.layout.possible_header else []
     return Conventions("text", bool(compression(table.file)), details)
 
 

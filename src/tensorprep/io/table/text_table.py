@@ -11,9 +11,9 @@ from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.column import Column, ParsedCells
-from tensorprep.io.table.dialect import Layout, Line, describe_line, find_layout
+from tensorprep.io.table.dialect import SPACES, Dialect, Layout, Line, describe_line, find_layout
 from tensorprep.io.table.records import Chunk, RecordParser, count_lines, read_lines, read_sample
-from tensorprep.model.dtypes import DType
+from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.table import TableOptions
 from tensorprep.model.wording import format_count, format_list
@@ -38,7 +38,8 @@ class TextTable:
         if rewrite is None and options.delimiter is None and _is_networkx(sample):
             self._adopt_networkx(sample)
             sample = read_sample(self._read_lines(1))
-        self.layout = find_layout(sample, self.options, header_by_default=header_by_default)
+        is_csv = bool(re.search(r"(?i)\.csv(\.gz|\.bz2)?$", file.name))
+        self.layout = find_layout(sample, self.options, header_by_default=header_by_default, is_csv=is_csv)
         self.notes += self.layout.notes
         self._skipped = [line for line in sample if line.number < self.layout.first_row and line.text[:1] in "#%"]
         self._skipped = [line for line in self._skipped if line.text]
@@ -80,9 +81,24 @@ class TextTable:
         unnamed = not self.names[position] and (any(self.names) or position >= self.width - self._padding)
         return unnamed and column.missing == column.length and position > 0
 
-    def read_columns(self, types: Mapping[int, DType | None]) -> dict[int, Column]:
-        """Parse the columns at these positions, each to the given dtype or else to the one that fits."""
-        spool, parser = Spool(), RecordParser(self.layout.dialect, self._padding)
+    def read_columns(self, types: Mapping[int, DType | None], *, as_matrix: bool = False) -> dict[int, Column]:
+        """Parse the columns at these positions, each to the given dtype or else to the one that fits.
+
+        A last column of text keeps what looked like comments, unless it is text only to be part of a matrix.
+        """
+        dialect, last = self.layout.dialect, self.width - 1
+        columns, commented = self._parse(dialect, types)
+        if commented and last in columns:
+            misfit = columns[last].misfit
+            is_text = (types[last] == TEXT and not as_matrix) or (misfit is not None and not misfit[1])
+            if is_text and dialect.delimiter != SPACES and (last or dialect.has_header):
+                return self._parse(dialect._replace(keeps_trailing_comments=True), types)[0]
+            columns[last].notes.append(f"what follows # is taken as a comment, from {describe_line(commented)} on.")
+        return columns
+
+    def _parse(self, dialect: Dialect, types: Mapping[int, DType | None]) -> tuple[dict[int, Column], Line | None]:
+        """Return the columns, and the first row that has lost a trailing comment."""
+        spool, parser = Spool(), RecordParser(dialect, self._padding)
         columns = {position: self._new_column(position, dtype, spool) for position, dtype in types.items()}
         skipped = _SkippedLines(self._skipped)
 
@@ -98,13 +114,15 @@ class TextTable:
                 column.add(each)
         self._reread_as_text(parser, columns)
         self.notes += [text for text in skipped.describe() if text not in self.notes]
-        return columns
+        return columns, skipped.first_shortened
 
     def _new_column(self, position: int, dtype: DType | None, spool: Spool) -> Column:
         sample = [row[position] for row in self.layout.sample if position < len(row)]
         column = Column(self.keys[position], sample, spool, dtype, self.options.missing)
         if self._has_decimal_commas:  # then 1.234 may be a thousand, and is no number of ours
             column.decimal_comma = all(re.fullmatch(r"(-?[0-9]+(,[0-9]+|\.[0-9]{3})?)?", cell) for cell in sample)
+        elif self.layout.dialect.delimiter == ";" and dtype is None and (cell := _find_dotted_thousands(sample)):
+            column.notes.append(f"in '{column.key}', the point in {cell} is read as decimal, not as marking thousands.")
         return column
 
     @cached_property
@@ -140,8 +158,11 @@ class _SkippedLines:
         self._counts = {"comment line": len(comments), "empty row": 0}
         self._firsts = {"comment line": comments[0]} if comments else {}
         self._at_end = 0
+        self._comments_above = len(comments)
+        self.first_shortened: Line | None = None
 
     def add(self, chunk: Chunk) -> None:
+        self.first_shortened = self.first_shortened or next(iter(chunk.shortened), None)
         for line in chunk.skipped or ():
             kind = "comment line" if line.text.lstrip()[:1] in ("#", "%") else "empty row"
             self._counts[kind] += 1
@@ -155,6 +176,15 @@ class _SkippedLines:
         for kind, line in self._firsts.items():
             if kind == "comment line" or self._counts[kind] > self._at_end:
                 yield f"skipped {format_count(self._counts[kind], kind)}, from {describe_line(line)} on."
+        if self._counts["comment line"] > self._comments_above:
+            yield "to keep a row that begins with # or %, put its first cell in quotes."
+
+
+def _find_dotted_thousands(sample: Sequence[str]) -> str | None:
+    """Return a cell such as 1.500, if all the cells could be integers that are written so."""
+    if all(re.fullmatch(r"(0|-?[1-9][0-9]{0,2}(\.[0-9]{3})?)?", cell) for cell in sample):
+        return next((cell for cell in sample if "." in cell), None)
+    return None
 
 
 def _has_spaces(chunk: Chunk, layout: Layout) -> bool:
