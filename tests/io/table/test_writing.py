@@ -83,6 +83,29 @@ def test_long_text_makes_short_row_groups(cli):
     assert pq.read_table("t.parquet")["text"].to_pylist() == texts
 
 
+@pytest.mark.parametrize("ending", ["csv", "tsv"])
+@pytest.mark.parametrize("gap", [" ", ";", ",", "\t", "|", "::", " # "])
+def test_a_lone_column_reads_back_whole(cli, ending, gap):
+    columns = {f"a{gap}b": [f"p{gap}1", f"q{gap}2"]}
+    np.savez("in.npz", **columns)
+    cli(f"convert in.npz -o t.{ending}")
+    cli(f"from-table t.{ending} -o back.npz")
+    assert {key: values.tolist() for key, values in np.load("back.npz").items()} == columns
+
+
+def test_a_lone_column_may_span_lines(cli):
+    np.savez("in.npz", a=["two\nlines", "one"])
+    cli("convert in.npz -o t.csv")
+    cli("from-table t.csv -o back.npz")
+    assert np.load("back.npz")["a"].tolist() == ["two\nlines", "one"]
+
+
+def test_spaces_around_text_are_quoted_and_noted(cli):
+    np.savez("in.npz", a=[" pad "], b=[1])
+    assert "spaces around it" in cli("convert in.npz -o t.csv").err
+    assert Path("t.csv").read_text() == 'a,b\n" pad ",1\n'
+
+
 def test_spelling(cli):
     times = np.array(["2024-01-31T12:30", "NaT", "1999-01-01"], "M8[m]")
     np.savez("in.npz", a=np.float32([4, 0.1, np.nan]), b=["plain text", 'a,"b"', ""], c=times, d=np.int16([-1, 0, 1]))

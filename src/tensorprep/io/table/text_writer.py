@@ -23,6 +23,8 @@ from tensorprep.model.text import text_array
 from tensorprep.model.wording import format_shape
 
 _FORMULA = "^[-=+@\t\r]"
+_PADDED = "^[ \t]|[ \t]$"
+_ANY_DELIMITER = "[\t;,| ]|::"
 
 
 def write_csv(bundle: Bundle, output: Output) -> None:
@@ -41,14 +43,17 @@ def _write_delimited(bundle: Bundle, output: Output, delimiter: str, ending: str
         raise UsageError(f"{bundle.describe()} makes no columns.", hint="Write .npz instead.")
     table.note_losses()
     _note_changes(table.specs)
+    splits_at = delimiter if len(names) > 1 else _ANY_DELIMITER  # a lone column does not show its delimiter
     header = ""
     if list(table.specs) != [UNNAMED] and names != list(map(str, range(len(names)))):  # such keys are no names
-        header = delimiter.join(_format_text("the header", to_cells(text_array(names)), delimiter).to_pylist()) + "\n"
+        header = delimiter.join(_format_text("the header", to_cells(text_array(names)), splits_at).to_pylist()) + "\n"
 
     def format_batch(batch: Batch) -> bytes:
         rows, columns = batch
         named = zip(table.specs, columns, strict=True)
-        fields = [_format_fields(name, cells, rows, delimiter) for name, cells in named if len(cells)]
+        fields = [
+            _join_row(_format_cells(name, cells, splits_at), rows, delimiter) for name, cells in named if len(cells)
+        ]
         lines = _join(fields, delimiter)
         if len(names) == 1:  # readers skip an empty line
             lines = pc.replace_substring_regex(lines, "^$", '""')
@@ -76,18 +81,18 @@ def _note_changes(specs: Mapping[str, Spec]) -> None:
             note(f"the durations in '{name}' are written as counts of {to_cells(np.zeros(0, spec.dtype)).type.unit}.")
 
 
-def _format_fields(name: str, cells: Cells, rows: int, delimiter: str) -> Cells:
+def _join_row(cells: Cells, rows: int, delimiter: str) -> Cells:
     """Return a column's text for each row, which for a matrix is several cells."""
-    text = _format_cells(name, cells, delimiter).fill_null(_scalar(""))
+    text = cells.fill_null(_scalar(""))
     if len(text) == rows:
         return text
     offsets = from_numpy(np.arange(rows + 1, dtype=np.int64) * (len(text) // rows))
     return pc.binary_join(pa.LargeListArray.from_arrays(offsets, text), _scalar(delimiter))
 
 
-def _format_cells(name: str, cells: Cells, delimiter: str) -> Cells:
+def _format_cells(name: str, cells: Cells, splits_at: str) -> Cells:
     if cells.type == pa.large_string():
-        return _format_text(f"'{name}'", cells, delimiter)
+        return _format_text(f"'{name}'", cells, splits_at)
     if pa.types.is_floating(cells.type):
         return _format_floats(cells)
     text = cells.cast(pa.large_string())
@@ -105,11 +110,13 @@ def _format_floats(cells: Cells) -> Cells:
     return pc.if_else(pc.is_nan(cells), _scalar("NaN"), text)
 
 
-def _format_text(subject: str, cells: Cells, delimiter: str) -> Cells:
+def _format_text(subject: str, cells: Cells, splits_at: str) -> Cells:
     """Return the text with formulas escaped, and quoted where needed. Quotes tell empty text from a missing value."""
-    needs_quotes = f'^$|["\r\n{delimiter}]|(^| )#'  # the last would begin a comment
+    needs_quotes = f'^$|["\r\n]|{splits_at}|{_PADDED}|(^| )#'  # the last would begin a comment
     if not pc.match_substring_regex(cells, f"{_FORMULA}|{needs_quotes}").true_count:
         return cells
+    if pc.match_substring_regex(cells, _PADDED).true_count:
+        note(f"text in {subject} has spaces around it, which from-table would drop. Parquet keeps them.")
     is_formula = pc.match_substring_regex(cells, _FORMULA)
     if is_formula.true_count:
         note(
