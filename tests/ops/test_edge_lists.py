@@ -38,6 +38,45 @@ def test_two_weighted_edges_are_not_taken_for_sources_and_targets(cli):
     assert load("out.npz", "x").dense.tolist() == [[0, 2], [1, 0]]
 
 
+def test_two_lines_of_three_cells(cli):
+    Path("in.txt").write_text("0 1 0.5\n1 0 1.5\n")
+    cli("from-edges in.txt -o out.npz")
+    assert load("out.npz").dense.tolist() == [[0, 0.5], [1.5, 0]]
+    Path("in.txt").write_text("a b 5\nc d 6\n")
+    cli("remap-ids in.txt -o out.npz")
+    assert np.load("out.npz")["x"].tolist() == [[0, 1, 5], [2, 3, 6]]
+    Path("in.txt").write_text("0 1 5\n1 0 6\n")
+    assert "the two lines" in cli("from-edges in.txt -o out.npz").err
+    assert "the two lines" not in cli("from-edges in.txt --entries rows -o out.npz").err
+    assert load("out.npz").dense.tolist() == [[0, 5], [6, 0]]
+
+
+@pytest.mark.parametrize(
+    ("content", "is_noted"),
+    [("node1,node2\nann,bob\nbob,cy\n", True), ("protein1 protein2\nP1 P2\nP2 P3\n", True), ("a,b\nb,c\n", False)],
+)
+def test_a_first_edge_that_may_be_a_header_is_noted(cli, content, is_noted):
+    Path("in.txt").write_text(content)
+    assert ("is taken as an edge" in cli("remap-ids in.txt -o out.npz").err) == is_noted
+
+
+@pytest.mark.parametrize("rows", [[["1", "2"], ["2", "x9"], ["3", "1"]], [["007", "7"], ["7", "10"], ["10", "8"]]])
+def test_integers_share_a_map_with_text(cli, rows):
+    Path("in.csv").write_text("source,target\n" + "".join(f"{source},{target}\n" for source, target in rows))
+    cli("remap-ids in.csv -o out.npz")
+    got = np.load("out.npz")
+    assert got["x_ids"][got["x"]].tolist() == rows
+    cli("from-table in.csv -o table.npz")
+    cli("remap-ids table.npz -o out.npz")
+    got = np.load("out.npz")
+    assert got["node_ids"][np.c_[got["source"], got["target"]]].tolist() == rows
+
+
+def test_floats_do_not_share_a_map_with_text(cli):
+    Path("in.csv").write_text("source,target\n1.5,a\n2,b\n")
+    assert "--types" in cli.refuses("remap-ids in.csv -o out.npz")
+
+
 def test_text_ids_share_a_map_and_keep_their_weights(cli):
     Path("in.csv").write_text("weight,to,from,day\n5,bob,ann,1\n7,cy,bob,2\n1,ann,cy,3\n")
     Path("p.yaml").write_text("steps: [from-table: in.csv, remap-ids, from-edges, to-dense]\noutput: out.npz")
@@ -84,6 +123,7 @@ def test_an_adjacency_list_of_users_and_items(cli):
     assert "line" in cli.refuses("from-edges train.txt -o out.npz")
     cli("from-edges train.txt --adjacency-list --bipartite -o out.npz")
     assert load("out.npz").dense.tolist() == [[0, 1, 0, 1, 1], [1, 0, 0, 0, 0], [0, 0, 0, 0, 0]]
+    assert "from-parts --shape" in cli("from-edges train.txt --adjacency-list --bipartite -o out.npz").err
 
 
 def test_an_adjacency_list_of_names_keeps_nodes_without_edges(cli):
@@ -91,6 +131,8 @@ def test_an_adjacency_list_of_names_keeps_nodes_without_edges(cli):
     cli("remap-ids in.txt --adjacency-list -o out.npz")
     got = np.load("out.npz")
     assert (got["x"].tolist(), got["x_ids"].tolist()) == ([[1, 0], [1, 2]], ["a", "b", "c", "lone"])
+    cli("from-edges out.npz -o graph.npz")
+    assert load("graph.npz", "x").dense.shape == (4, 4)
 
 
 def test_ogb_gives_the_node_count_as_a_list_of_one(cli):

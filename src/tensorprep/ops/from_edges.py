@@ -53,7 +53,7 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
 
     The list is 2 x E, E x 2 or, with weights, E x 3; or it is columns called source, target and weight, or those that
     --key names in that order. The node count comes from --nodes, or from the rows of a feature array such as x or
-    node_features, or from the map of a table's ids, or else from the largest id.
+    node_features, or from the map of the ids, or else from the largest id.
     """
 
     name = "from-edges"
@@ -93,7 +93,11 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         return self._store(bundle, edges, StoredCoo(f"'{edges.key}'", shape, values, [sources, targets]))
 
     def _find_edges(self, bundle: Bundle) -> _EdgeList:
-        columns = None if self.entries == "columns" else self.text_file_columns(bundle) or self._table_columns(bundle)
+        columns = None
+        if self.entries != "columns":
+            columns = self.text_file_columns(bundle, edge_per_line=self.entries == "rows") or self._table_columns(
+                bundle
+            )
         if columns is None:
             key = self._matrix_key(bundle)
             matrix = read_unpacked(bundle, key).spec
@@ -170,7 +174,7 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
 
     def _infer_shape(self, bundle: Bundle, edges: _EdgeList, sources: Source, targets: Source) -> Shape:
         maps = _find_maps(bundle, edges)
-        if maps and (self.bipartite or maps[0] == maps[1]):
+        if maps and (edges.columns if self.bipartite else maps[0] == maps[1]):
             shape = tuple(bundle.find(key).shape[0] for key in maps)
             note(f"the shape {format_shape(shape)} is that of the ids in {format_list(dict.fromkeys(maps))}.")
             return shape
@@ -178,7 +182,10 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         rows = infer_size(_read_numbers(bundle, listed) if listed else sources, "the edge list")
         columns = infer_size(targets, "the edge list")
         if self.bipartite:
-            note(f"the shape {format_shape((rows, columns))} is inferred from the largest ids.")
+            note(
+                f"the shape {format_shape((rows, columns))} is inferred from the largest ids, "
+                "so train and test sets may differ in shape. To set it, use from-parts --shape."
+            )
             return rows, columns
         nodes = max(rows, columns)
         note(f"{nodes:,} nodes, inferred from the largest id. If later ones have no edges, set --nodes.")
@@ -239,10 +246,9 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
 
 
 def _find_maps(bundle: Bundle, edges: _EdgeList) -> list[str]:
-    """Return the keys of the maps that the source and target columns refer to, if the bundle holds both."""
-    if edges.columns is None:
-        return []
-    maps = [key for name in edges.columns[:2] if (key := bundle.find_id_map(bundle.id_axes.get(name or "")))]
+    """Return the keys of the maps that the sources and the targets refer to, if the bundle holds both."""
+    names = edges.columns[:2] if edges.columns else (edges.key, edges.key)
+    maps = [key for name in names if (key := bundle.find_id_map(bundle.id_axes.get(name or "")))]
     return maps if len(maps) == 2 else []
 
 

@@ -20,7 +20,7 @@ PICK_COLUMNS = "Pick the columns with --key, once for each."
 class ReadsEdgeLists(Keyed):
     adjacency_list: bool = param(FLAG, "Each line of the text file holds a node and then its neighbours.", False)
 
-    def text_file_columns(self, bundle: Bundle) -> EdgeColumns | None:
+    def text_file_columns(self, bundle: Bundle, *, edge_per_line: bool = False) -> EdgeColumns | None:
         """Return the columns of an edge list that is the bare matrix of a text file, or None if it is not."""
         if self.adjacency_list:
             keys = [f"{ADJACENCY_LIST}/{name}" for name in ("source", "target", "nodes")]
@@ -36,11 +36,25 @@ class ReadsEdgeLists(Keyed):
                 note(f"the edges run from '{named.source}' to '{named.target}', without {format_list(others)}.")
             return named
         has_header = bool(bundle.conventions.details["columns"])
-        if not has_header and bundle.find(keys[0]).spec.shape == (2,) and len(keys) > 2:
-            return None  # two long lines are the sources and the targets
+        specs = [bundle.find(key).spec for key in keys]
+        is_weighted = len(keys) == 3 and specs[2].numeric
+        if not has_header and not edge_per_line and specs[0].shape == (2,) and len(keys) > 2:
+            if not is_weighted:
+                return None  # two long lines are the sources and the targets
+            if len({spec.dtype for spec in specs}) == 1:
+                note(
+                    "the two lines are taken as the sources and the targets. "
+                    "If each is an edge, put a header above them: source, target and weight."
+                )
+                return None
+        if first_row := bundle.conventions.details["possible_header"]:
+            note(
+                f"the first row ({', '.join(first_row[:3])}) is taken as an edge. "
+                "If it is a header, remove it, or use from-table --header yes."
+            )
         if len(keys) > 3 and has_header:
             raise UsageError(f"nothing says which of {format_list(keys)} are source and target.", hint=PICK_COLUMNS)
-        if len(keys) == 3 and bundle.find(keys[2]).spec.numeric:
+        if is_weighted:
             return EdgeColumns(*keys)
         return named or (EdgeColumns(*keys) if len(keys) == 2 else None)
 
