@@ -92,3 +92,9 @@ def test_attributes_follow_an_edge_list_that_is_named(cli):
     np.savez("in.npz", links=[[0, 1, 2, 1, 3], [1, 0, 3, 2, 2]], weight=np.arange(5))
     cli("split in.npz --key links --undirected --counts 2,1 -o {split}.npz")
     assert np.load("test.npz")["weight"].tolist() == [2, 4]
+
+
+def test_edges_between_numbers_and_text_are_paired(cli):
+    np.savez("in.npz", source=[1, 2, 3], target=["2", "1", "x"])
+    cli("split in.npz --undirected --counts 1,1 -o {split}.npz")
+    assert np.load("train.npz")["source"].tolist() == [1, 2]

@@ -17,14 +17,11 @@ from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import budget, device_map, note
-from tensorprep.engine.sources.basic import Mapped, host_blocks, load_values
+from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.attributes import MEANING, without_keys
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import (
-    TEXT,
-    DType,
-    format_dtype,
     is_float,
     is_integer,
     is_numeric,
@@ -34,7 +31,7 @@ from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import EdgeColumns, find_edge_columns
-from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.tensors import Array
 from tensorprep.model.text import MISSING, spell_missing, to_text
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
@@ -99,15 +96,15 @@ class RemapIds(ReadsEdgeLists, BundleOp):
             raise UsageError(f"ids are dense whole numbers or text, not {format_list(specs)}.")
         if self.using:
             require_vector(self.using.spec, "--using")
-        distinct = self.using or Planned(Spec("dense", (None,), _map_dtype(specs)))
+        distinct = self.using or Planned(Spec("dense", (None,), common_id_dtype(specs)))
         return Factorized([Planned(spec.replace(dtype=_INT64)) for spec in specs], distinct)
 
     def _run_group(self, sources: Sequence[Source]) -> Factorized:
         if self.using:
             known = load_values(self.using, "--using")
             return Factorized([_number_by_map(source, known, self.unknown) for source in sources], self.using)
-        dtype = _map_dtype([source.spec for source in sources])
-        numbered = factorize([_convert_ids(source, dtype) for source in sources], _INT64)
+        dtype = common_id_dtype([source.spec for source in sources])
+        numbered = factorize([convert_dtype(source, dtype) for source in sources], _INT64)
         _check_for_missing(numbered.distinct)
         return numbered
 
@@ -207,24 +204,6 @@ class RemapIds(ReadsEdgeLists, BundleOp):
         if isinstance(self.unknown, int) and self.unknown not in range(length or 0):
             return None  # that number is no position in the map
         return bundle.label(origin.key) or (origin.key if origin.key in bundle.arrays else None)
-
-
-def _map_dtype(specs: Sequence[Spec]) -> DType:
-    """Return the dtype of a map of all these ids. Integers beside text are numbered as their text."""
-    if len({spec.numeric for spec in specs}) == 1:
-        return common_id_dtype(specs)
-    if floats := [spec.dtype for spec in specs if is_float(spec.dtype)]:
-        raise UsageError(
-            f"ids of text and of {format_dtype(floats[0])} cannot share a map.",
-            hint="Read each as text, with from-table --types NAME=str.",
-        )
-    return TEXT
-
-
-def _convert_ids(ids: Source, dtype: DType) -> Source:
-    if ids.spec.numeric and dtype == TEXT:
-        return Mapped(ids, ids.spec.replace(dtype=TEXT), lambda block, _: Dense(to_text(block.data)), elementwise=True)
-    return convert_dtype(ids, dtype)
 
 
 def _align_rows_of_ids(bundle: Bundle, keys: Sequence[str]) -> Alignment:

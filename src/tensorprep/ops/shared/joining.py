@@ -21,7 +21,9 @@ from tensorprep.model.dtypes import (
     is_float,
     is_inexact,
     is_integer,
+    is_numeric,
     is_signed,
+    is_str_or_bytes,
     is_unsigned,
     kind_of,
 )
@@ -124,7 +126,7 @@ def _common_dtype(dtypes: Sequence[DType]) -> DType:
 
 def convert_dtype(source: Source, dtype: DType) -> Source:
     """Return numbers or text in a dtype that holds them all."""
-    if source.spec.numeric or source.spec.dtype == dtype:
+    if is_numeric(dtype) or source.spec.dtype == dtype:
         return cast(source, dtype)
     widen = to_text if dtype == TEXT else lambda values: values.astype(dtype)
     return Mapped(source, source.spec.replace(dtype=dtype), lambda block, _: Dense(widen(block.data)), elementwise=True)
@@ -133,11 +135,13 @@ def convert_dtype(source: Source, dtype: DType) -> Source:
 def common_id_dtype(specs: Sequence[Spec]) -> DType:
     """Return the dtype of a shared map. Integers beside text are text, as when only one column holds `007`."""
     dtypes = [spec.dtype for spec in specs]
-    if TEXT in dtypes and not any(map(is_float, dtypes)):
+    has_text = TEXT in dtypes or (any(map(is_str_or_bytes, dtypes)) and any(map(is_integer, dtypes)))
+    if has_text and not any(map(is_float, dtypes)):
         return TEXT
     common = np.result_type(*dtypes)
     if any(kind_of(dtype) != kind_of(common) and not (is_unsigned(dtype) and is_signed(common)) for dtype in dtypes):
         raise UsageError(
-            f"ids of types {' and '.join(map(format_dtype, dtypes))} cannot share a map.", hint="Cast them to one type."
+            f"ids of types {' and '.join(map(format_dtype, dtypes))} cannot share a map.",
+            hint="Cast them to one type, or read a table's as text with from-table --types NAME=str.",
         )
     return common
