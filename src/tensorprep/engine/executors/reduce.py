@@ -153,7 +153,8 @@ def reduce(source: Source, axis: int, reduction: Reduction, dtype: DType) -> Sou
         row = split_rows(source)
         return stack_rows(spec, lambda number: reduce(row(number), axis - 1, reduction, dtype))
     if source.spec.major is not None and reduces_within_blocks(source.spec, axis):
-        return Mapped(to_canonical(source), spec, lambda block, _: Dense(reduction(BlockLines(block, axis))))
+        share = 1 / max(source.shape[axis], 1)
+        return Mapped(to_canonical(source), spec, lambda block, _: Dense(reduction(BlockLines(block, axis))), growth=share)
     return _computed_once(spec, lambda: reduction(AllLines(source, axis)))
 
 

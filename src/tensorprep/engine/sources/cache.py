@@ -17,6 +17,8 @@ from tensorprep.model.source import Access, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block
 
+_SMALL_SHARE = 0.25
+
 
 class Spooled(Source):
     """An array whose blocks are all in a spool, and so can be read again in any part."""
@@ -78,7 +80,9 @@ class Cached(Source):
 
 
 def cache_unless_rereadable(source: Source) -> Source:
-    """Return `source` if a second pass over it sorts nothing again, else a cache of it."""
+    """Return `source` if a second pass over it neither sorts again nor reads far more than it gives, else a cache."""
+    if isinstance(source, Mapped) and source.share < _SMALL_SHARE:
+        return Cached(source)
     fits = (source.spec.nbytes or 0) <= budget().total // 2
     if runtime().device.gpu and source.spec.rank and isinstance(source, Uploaded | Mapped) and fits:
         return Cached(source)  # or each pass would upload it
