@@ -15,7 +15,7 @@ import numpy as np
 from tensorprep.backend import native
 from tensorprep.backend.arrays import array_module, on_host
 from tensorprep.backend.segments import Fold, Term, fold_at, repeat_segments, segment_ids, segment_sums, sum_terms
-from tensorprep.model.dtypes import DType
+from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, is_exact
 from tensorprep.model.tensors import Array, Block, Compressed, Dense
 
 _LANES = 32
@@ -38,6 +38,13 @@ class Accumulator(NamedTuple):
     def start(self, count: int, values: Array) -> Array:
         """Return totals to which nothing has been added, on the device of `values`."""
         return array_module(values).full(count, self.initial, self.terms(values.ravel()[:0], 0).dtype)
+
+    def is_exact(self, dtype: DType, length: int) -> bool:
+        """Return whether it is a sum that so many values of this type can never make round."""
+        if self.term not in ("nonzero", "value", "magnitude", "square"):
+            return False
+        largest_term = 256 ** (dtype.itemsize * (2 if self.term == "square" else 1))
+        return self.term == "nonzero" or (is_exact(dtype) and largest_term * length <= EXACT_IN_FLOAT)
 
     def native_term(self, values: Array) -> str | None:
         if isinstance(self.term, str) and self.term in native.TERMS and native.supports_numbers(values):

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import array_module
+from tensorprep.backend.arrays import array_module, to_device_of
 from tensorprep.backend.casting import convert, lossy_mask
 from tensorprep.backend.products import empty_for_lookups, multiply
 from tensorprep.backend.totals import Accumulator, fold_block
@@ -17,7 +18,7 @@ from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.partition import make_selector
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import budget, device_map, runtime
-from tensorprep.engine.sources.basic import Streamed
+from tensorprep.engine.sources.basic import Streamed, nothing_on_device
 from tensorprep.engine.sources.cache import Cached, cache_unless_rereadable
 from tensorprep.engine.sources.streams import block_spans, split_block, with_offsets
 from tensorprep.model.dtypes import INT64_MAX, DType, is_exact, is_inexact, is_integer
@@ -81,20 +82,16 @@ def _split_for_product(block: Block, width: int) -> Iterator[Block]:
 def _load_factor(source: Source, dtype: DType) -> Array:
     """Return the matrix in memory of its own, whose large pages make random rows quicker to reach than a file's."""
     budget().require(math.prod(source.shape) * dtype.itemsize, "holding the right factor")
-    factor = None
-    for start, block in with_offsets(source.blocks()):
-        _require_finite(block.data)
-        if (
-            block.data.dtype == np.uint64
-            and is_integer(dtype)
-            and block.data.size
-            and int(block.data.max()) > INT64_MAX
-        ):
+    factor = empty_for_lookups(source.shape, dtype, nothing_on_device(source.spec.dtype))
+
+    def copy_rows(item: tuple[int, Block]) -> None:
+        start, rows = item[0], _require_finite(item[1].data)
+        if rows.dtype == np.uint64 and is_integer(dtype) and rows.size and int(rows.max()) > INT64_MAX:
             raise DataError("a factor does not fit int64.", hint="Cast it to float64 first.")
-        if factor is None:
-            factor = empty_for_lookups(source.shape, dtype, block.data)
-        factor[start : start + len(block.data)] = block.data
-    return runtime().device.put(np.zeros(source.shape, dtype)) if factor is None else factor
+        factor[start : start + len(rows)] = to_device_of(rows, factor)
+
+    deque(device_map(copy_rows, with_offsets(source.blocks())), maxlen=0)
+    return factor
 
 
 def _require_finite(values: Array) -> Array:

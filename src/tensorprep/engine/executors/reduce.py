@@ -22,8 +22,8 @@ from tensorprep.engine.executors.groups import Groups
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.runtime.context import budget, device_map, runtime
-from tensorprep.engine.sources.basic import InMemory, Mapped, Streamed
+from tensorprep.engine.runtime.context import budget, device_map
+from tensorprep.engine.sources.basic import InMemory, Mapped, Streamed, nothing_on_device
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows, with_offsets
 from tensorprep.model.dtypes import INT64_MAX, DType, index_dtype
@@ -33,6 +33,7 @@ from tensorprep.model.spec import Layout, Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense
 
 _BYTES_PER_TOTAL = 16
+_MIN_VALUES_PER_TOTAL = 8
 
 
 class Lines(ABC):
@@ -85,8 +86,7 @@ class AllLines(Lines):
         self.dtype, self.length, self.sparse = source.spec.dtype, source.shape[axis], source.spec.sparse
         self._shape = self._line_shape = source.shape[:axis] + source.shape[axis + 1 :]
         self._codes = None if groups is None else DeviceCache(groups.codes)
-        nothing, device = np.zeros(0, self.dtype), runtime().device
-        self._nothing = device.put(nothing) if device.supports_dtype(self.dtype) else nothing
+        self._nothing = nothing_on_device(self.dtype)
         if groups is not None:
             self._shape = (groups.size, *self._line_shape)
             self.length = to_device_of(groups.counts().reshape(-1, *[1] * len(self._line_shape)), self._nothing)
@@ -97,6 +97,10 @@ class AllLines(Lines):
         totals = [accumulator.start(count, self._nothing) for accumulator in accumulators]
         if spec.major is not None and self._axis != spec.major and self._codes is None:
             self._fill_from_whole_lines(totals, accumulators)
+        elif _MIN_VALUES_PER_TOTAL * count <= budget().block_items and all(
+            each.is_exact(self.dtype, self._source.shape[self._axis]) for each in accumulators
+        ):
+            self._add_on_threads(totals, accumulators)
         else:
             for start, block in with_offsets(self._source.blocks()):
                 self._add_block(totals, accumulators, start, block)
@@ -112,6 +116,18 @@ class AllLines(Lines):
         for rows, folded in device_map(fold, with_offsets(self._source.blocks())):
             for total, values in zip(totals, folded, strict=True):
                 total.reshape(self._shape)[rows] = values
+
+    def _add_on_threads(self, totals: list[Array], accumulators: Sequence[Accumulator]) -> None:
+        """Give each block totals of its own. That changes the order of the additions, so they must be exact."""
+
+        def add(item: tuple[int, Block]) -> list[Array]:
+            own = [accumulator.start(len(totals[0]), self._nothing) for accumulator in accumulators]
+            self._add_block(own, accumulators, *item)
+            return own
+
+        for own in device_map(add, with_offsets(self._source.blocks())):
+            for total, part in zip(totals, own, strict=True):
+                total += part
 
     def _add_block(self, totals: list[Array], accumulators: Sequence[Accumulator], start: int, block: Block) -> None:
         codes = None if self._codes is None else self._codes.on_device_of(block.data)
@@ -154,7 +170,9 @@ def reduce(source: Source, axis: int, reduction: Reduction, dtype: DType) -> Sou
         return stack_rows(spec, lambda number: reduce(row(number), axis - 1, reduction, dtype))
     if source.spec.major is not None and reduces_within_blocks(source.spec, axis):
         share = 1 / max(source.shape[axis], 1)
-        return Mapped(to_canonical(source), spec, lambda block, _: Dense(reduction(BlockLines(block, axis))), growth=share)
+        return Mapped(
+            to_canonical(source), spec, lambda block, _: Dense(reduction(BlockLines(block, axis))), growth=share
+        )
     return _computed_once(spec, lambda: reduction(AllLines(source, axis)))
 
 

@@ -14,7 +14,7 @@ from tensorprep.backend.arrays import array_module, on_host, to_host
 from tensorprep.engine.runtime.context import budget, device_map, note, ordered_map, runtime
 from tensorprep.engine.runtime.reporting import Stage, current_stage
 from tensorprep.engine.sources.streams import compose, has_long_rows, positions_in_range, split_block, with_offsets
-from tensorprep.model.dtypes import TEXT
+from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.source import Access, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, B, Block, Dense, spec_of
@@ -161,6 +161,12 @@ def on_device(source: Source) -> Source:
     if device.gpu and source.spec.numeric:
         note(f"a GPU has no {source.spec.dtype}, so that array is worked on by the CPU.")
     return source
+
+
+def nothing_on_device(dtype: DType) -> Array:
+    """Return an empty array on the device where values of this type are worked on."""
+    nothing, device = np.zeros(0, dtype), runtime().device
+    return device.put(nothing) if device.supports_dtype(dtype) else nothing
 
 
 def host_blocks(source: Source) -> Iterator[Block]:
