@@ -62,7 +62,7 @@ void divide_rows(const uint8_t* values, const int64_t* indptr, size_t rows, cons
 }
 
 template <class Number, class Index, class Float>
-void scale_entries(const Rows& rows, const double* row_factors, const double* column_factors, size_t width,
+void scale_entries(const Rows rows, const double* row_factors, const double* column_factors, size_t width,
                    Float* __restrict results) {
     constexpr size_t AHEAD = 32;
     const size_t entries = rows.indptr[rows.count];
@@ -77,18 +77,25 @@ void scale_entries(const Rows& rows, const double* row_factors, const double* co
 }
 
 // Both have ascending indices, without duplicates. `combine` gives the value of a position that both store.
+// The pointers are taken by value, or each store of bytes would make the compiler load them again.
 template <class Float, class Index, class Combine>
-void merge_rows(const Rows& left, const Rows& right, Combine combine, const NewRows& out) {
+void merge_rows(const Rows left, const Rows right, Combine combine, const NewRows out) {
     size_t count = out.indptr[0] = 0;
-    const auto copy_rest = [&](const Rows& rows, size_t start, size_t stop) {
-        for (size_t k = start; k < stop; ++k, ++count) {
-            store(out.values, count, load<Float>(rows.values, k));
-            store(out.indices, count, load<Index>(rows.indices, k));
-        }
+    const auto copy = [&](const Rows& rows, size_t start, size_t stop) {
+        std::copy(rows.values + start * sizeof(Float), rows.values + stop * sizeof(Float), out.values + count * sizeof(Float));
+        std::copy(rows.indices + start * sizeof(Index), rows.indices + stop * sizeof(Index), out.indices + count * sizeof(Index));
+        count += stop - start;
     };
     for (size_t row = 0; row < left.count; ++row) {
         size_t i = left.indptr[row], j = right.indptr[row];
         const size_t left_stop = left.indptr[row + 1], right_stop = right.indptr[row + 1];
+        // A lone entry, as on a diagonal, only parts the other row in two.
+        if (right_stop - j == 1) {
+            size_t before = 0;
+            for (size_t k = i; k < left_stop; ++k) before += load<Index>(left.indices, k) < load<Index>(right.indices, j);
+            copy(left, i, i + before);
+            i += before;
+        }
         // Which side comes next is a coin toss, so it is chosen by arithmetic and not by a branch.
         for (; i < left_stop && j < right_stop; ++count) {
             const Index a = load<Index>(left.indices, i), b = load<Index>(right.indices, j);
@@ -98,8 +105,8 @@ void merge_rows(const Rows& left, const Rows& right, Combine combine, const NewR
             if (a == b) store(out.values, count, combine(values[0], values[1]));
             i += a <= b, j += b <= a;
         }
-        copy_rest(left, i, left_stop);
-        copy_rest(right, j, right_stop);
+        copy(left, i, left_stop);
+        copy(right, j, right_stop);
         out.indptr[row + 1] = count;
     }
 }

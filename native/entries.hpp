@@ -75,7 +75,7 @@ void unpack(const int64_t* __restrict keys, const uint8_t* values, size_t count,
 
 // Returns how many repeats were set aside, each with the place of the entry that it repeats.
 template <class Value, class Key, class Index>
-size_t sort_entries(const Buckets& buckets, int sorted_bits, int minor_bits, const Entries& out) {
+size_t sort_entries(const Buckets& buckets, int sorted_bits, int minor_bits, const Entries out) {
     Pairs<Value> given, sorted;
     size_t kept = 0, repeats = 0;
     for (size_t bucket = 0; bucket < buckets.count; ++bucket) {

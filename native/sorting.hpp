@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <memory>
 #include <numeric>
 #include <vector>
@@ -53,28 +54,53 @@ void insertion_sort(int64_t* keys, uint8_t* values, size_t count) {
 constexpr int digit_bits = 10;  // as many write streams as stay in the first-level cache
 constexpr int place_bits = 32 - digit_bits;
 constexpr size_t few_pairs = 48, cached_pairs = size_t{1} << 18;
+constexpr double many_ties = 0.5;  // for each key
 
-// Orders by the two digits at `shift`. Only 32-bit places move, until one gather at the end.
+using Histogram = std::array<uint32_t, 1 << digit_bits>;
+
+// The chance that two of the `count` keys have the same digit.
+inline double chance_of_tie(const Histogram& histogram, int width, size_t count) {
+    uint64_t pairs = 0;
+    for (int digit = 0; digit < 1 << width; ++digit) pairs += uint64_t(histogram[digit]) * histogram[digit];
+    return double(pairs) / count / count;
+}
+
+// Orders by the two digits at `shift`, and by the digit below too where they would leave many ties, as skewed ids do.
+// Only 32-bit places move, until one gather at the end. Returns the lowest bit that is now in order.
 template <class Value>
-void sort_by_two_digits(const int64_t* keys, const uint8_t* values, size_t count, int64_t low, int shift, int width,
-                        int64_t* new_keys, uint8_t* new_values) {
-    const uint32_t mask = (1u << width) - 1;
-    uint32_t lower[1 << digit_bits], upper[1 << digit_bits];
-    std::fill_n(lower, mask + 1, 0), std::fill_n(upper, mask + 1, 0);
-    std::unique_ptr<uint32_t[]> scratch(new uint32_t[2 * count]);
+int sort_by_digits(const int64_t* keys, const uint8_t* values, size_t count, int64_t low, int shift, int width,
+                   int sorted_bits, int64_t* new_keys, uint8_t* new_values) {
+    const uint32_t mask = (1u << width) - 1, place_mask = (1u << place_bits) - 1;
+    Histogram lower, upper;
+    std::fill_n(lower.begin(), mask + 1, 0), std::fill_n(upper.begin(), mask + 1, 0);
+    std::unique_ptr<uint32_t[]> scratch(new uint32_t[3 * count]);
     uint32_t *digits = scratch.get(), *halfway = digits + count, *order = digits;
     for (size_t i = 0; i < count; ++i) {
         const uint32_t both = digits[i] = (uint64_t(keys[i]) - low) >> shift;
         ++lower[both & mask], ++upper[both >> width];
     }
-    std::exclusive_scan(lower, lower + mask + 1, lower, 0u);
-    std::exclusive_scan(upper, upper + mask + 1, upper, 0u);
-    for (uint32_t i = 0; i < count; ++i) halfway[lower[digits[i] & mask]++] = digits[i] >> width << place_bits | i;
-    for (size_t i = 0; i < count; ++i) order[upper[halfway[i] >> place_bits]++] = halfway[i] & ((1u << place_bits) - 1);
+    const double ties = count * chance_of_tie(lower, width, count) * chance_of_tie(upper, width, count);
+    std::exclusive_scan(lower.begin(), lower.begin() + mask + 1, lower.begin(), 0u);
+    std::exclusive_scan(upper.begin(), upper.begin() + mask + 1, upper.begin(), 0u);
+    const auto move_halfway = [&](uint32_t i) { halfway[lower[digits[i] & mask]++] = digits[i] >> width << place_bits | i; };
+    if (ties > many_ties && shift > sorted_bits) {
+        shift = std::max(sorted_bits, shift - digit_bits);
+        const auto digit = [=](size_t i) { return keys[i] >> shift & ((1 << digit_bits) - 1); };
+        Histogram lowest{};
+        uint32_t* first_order = halfway + count;
+        for (size_t i = 0; i < count; ++i) ++lowest[digit(i)];
+        std::exclusive_scan(lowest.begin(), lowest.end(), lowest.begin(), 0u);
+        for (uint32_t i = 0; i < count; ++i) first_order[lowest[digit(i)]++] = i;
+        for (size_t i = 0; i < count; ++i) move_halfway(first_order[i]);
+    } else {
+        for (uint32_t i = 0; i < count; ++i) move_halfway(i);
+    }
+    for (size_t i = 0; i < count; ++i) order[upper[halfway[i] >> place_bits]++] = halfway[i] & place_mask;
     for (size_t i = 0; i < count; ++i) {
         new_keys[i] = keys[order[i]];
         store(new_values, i, load<Value>(values, order[i]));
     }
+    return shift;
 }
 
 // A stable sort. The leading bits put nearly every pair in its place, and the few ties are then sorted by the rest.
@@ -101,7 +127,7 @@ void sort_pairs(const int64_t* keys, const uint8_t* values, size_t count, int so
     } else {
         const int width = std::min({digit_bits, (bits + 1) / 2, bit_length(count) / 2 + 2});
         shift = std::max(sorted_bits, top - 2 * width);
-        sort_by_two_digits<Value>(keys, values, count, low, shift, width, new_keys, new_values);
+        shift = sort_by_digits<Value>(keys, values, count, low, shift, width, sorted_bits, new_keys, new_values);
     }
     if (shift == sorted_bits) return;
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import os
 import resource
@@ -26,6 +27,8 @@ class _Stopped(BaseException):
 
 
 def run_process() -> NoReturn:
+    final_code: list[int] = []
+    atexit.register(_exit_without_teardown, final_code)  # it runs after the handlers that libraries register later
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:
             signal.signal(number, _raise_stopped)
@@ -42,8 +45,16 @@ def run_process() -> NoReturn:
         _exit_by_signal(stopped.args[0])
     except BrokenPipeError:
         _exit_by_signal(signal.SIGPIPE)
-    gc.freeze()  # spares the collector a walk over everything at exit
+    final_code.append(code)
     sys.exit(code)
+
+
+def _exit_without_teardown(final_code: list[int]) -> None:
+    """Spare Python the taking apart of its modules and arrays, which is a tenth of a short command."""
+    if final_code:
+        with suppress(OSError, ValueError, AttributeError):  # it may be closed
+            sys.stderr.flush()
+        os._exit(final_code[0])
 
 
 def run_command(arguments: Sequence[str]) -> int:

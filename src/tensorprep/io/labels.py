@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import posixpath
 from typing import Any
 
@@ -60,6 +59,8 @@ def encode_labels_and_attributes(bundle: Bundle, most_bytes: int) -> tuple[str, 
 
 
 def _to_json(document: dict[str, Any]) -> str:
+    import json
+
     return json.dumps(document, separators=(",", ":"))
 
 
@@ -124,6 +125,8 @@ def apply_labels(bundle: Bundle, text: str) -> Bundle:
     """Return the bundle labelled as the document says. Any other text is somebody else's comment."""
     if not is_label_document(text):
         return bundle
+    import json
+
     try:
         document = json.loads(text)
         if document[NAME] != _VERSION:

@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterator
 from itertools import takewhile
-from pathlib import PurePath
 from typing import Generic, NamedTuple, TypeVar
 
 from tensorprep.io.reading import real_path
@@ -82,6 +81,8 @@ def normalize_path(path: str) -> str:
     """Return the shortest spelling of `path`. A `..` stays where it follows a symlink, as it then leads elsewhere."""
     short = os.path.normpath(path)
     if ".." in path and os.path.realpath(short) != os.path.realpath(path):
+        from pathlib import PurePath
+
         return str(PurePath(path))
     return short
 
