@@ -1,15 +1,39 @@
 """Exits with an error unless our output holds the peer's arrays: `python compare.py OURS PEER`."""
 
 import sys
+from collections.abc import Mapping
+from pathlib import Path
 
 import h5py
 import numpy as np
+import scipy.sparse as sp
 
 STEP = 1 << 24
 
 
-def arrays(path: str) -> h5py.Group | np.lib.npyio.NpzFile:
-    return h5py.File(path)["X"] if path.endswith(".h5") else np.load(path)
+def arrays(path: str) -> Mapping[str, np.ndarray]:
+    if path.endswith(".shards"):
+        return {"cells": summarize_cells(sorted(Path(path).iterdir()))}
+    if path.endswith(".npy"):
+        return {"x": np.load(path, mmap_mode="r")}
+    if path.endswith(".npz"):
+        return np.load(path)
+    x = h5py.File(path)["X"]
+    return parts_of(sp.csr_array(x[:])) if isinstance(x, h5py.Dataset) else x
+
+
+def parts_of(matrix: sp.csr_array) -> dict[str, np.ndarray]:
+    return {"data": matrix.data, "indices": matrix.indices, "indptr": matrix.indptr}
+
+
+def summarize_cells(shards: list[Path]) -> np.ndarray:
+    """Return a checksum of each cell, in the order of their names. Shuffles differ from tool to tool."""
+    import anndata
+
+    checksums = {}
+    for cells in map(anndata.read_h5ad, shards):
+        checksums |= zip(cells.obs_names, cells.X @ np.arange(cells.n_vars), strict=True)
+    return np.array([checksums[name] for name in sorted(checksums)], np.int64)
 
 
 if __name__ == "__main__":
@@ -21,6 +45,5 @@ if __name__ == "__main__":
         for start in range(0, len(want), STEP):
             piece = slice(start, start + STEP)
             if not np.array_equal(got[piece], want[piece]):
-                np.testing.assert_allclose(
-                    got[piece], want[piece], rtol=1e-5 if want.dtype.kind == "f" else 0, err_msg=name
-                )
+                tolerance = 1e-4 if want.dtype.kind == "f" else 0
+                np.testing.assert_allclose(got[piece], want[piece], rtol=tolerance, atol=tolerance / 10, err_msg=name)

@@ -1,10 +1,11 @@
-"""Makes one benchmark input with NumPy, SciPy and h5py: `python inputs.py NAME SCALE`, in the folder to fill."""
+"""Makes one benchmark input without tensorprep: `python inputs.py NAME SCALE`, in the folder to fill."""
 
 import sys
 from collections.abc import Callable
 
 import h5py
 import numpy as np
+import scipy.io
 import scipy.sparse as sp
 
 WIDTH = 128
@@ -73,11 +74,62 @@ def write_sparse_table(path: str, scale: float) -> None:
     np.savez(path, x=values)
 
 
+def popular_ids(count: int, among: int) -> np.ndarray:
+    """A few ids take most of the draws."""
+    return (among * rng.random(count) ** 5).astype(np.int64)
+
+
+def write_ratings(path: str, scale: float) -> None:
+    import polars as pl
+
+    with open(path, "wb") as file:
+        for part in range(int(10 * scale)):
+            rows = 1_000_000
+            columns = {"user": 3 * rng.integers(0, int(3e5 * scale), rows), "item": 7 * popular_ids(rows, 80_000)}
+            table = pl.DataFrame(
+                columns | {"rating": rng.integers(1, 11, rows) / 2, "time": rng.integers(1e9, 2e9, rows)}
+            )
+            if "text" in path:
+                table = table.with_columns(user=pl.format("user{}", "user"), item=pl.format("SKU{}", "item"))
+            table.write_csv(file, include_header=not part)
+
+
+def write_anndata(path: str, scale: float) -> None:
+    import anndata
+
+    cells = int(4e4 * scale)
+    samples = [f"donor{number:02d}" for number in rng.integers(0, 12, cells)]
+    anndata.AnnData(sp.csr_matrix(counts(cells)), {"sample": samples}).write_h5ad(path)
+
+
+def edge_list(scale: float) -> np.ndarray:
+    nodes, edges = int(1e6 * scale), int(1e7 * scale)
+    return np.stack([rng.integers(0, nodes, edges), popular_ids(edges, nodes)])
+
+
+def transition_matrix(scale: float) -> sp.csr_array:
+    ends, nodes = edge_list(2 * scale).astype(np.int32) // 2, int(1e6 * scale)
+    return sp.csr_array((np.full(ends.shape[1], 0.05, np.float32), tuple(ends)), (nodes, nodes))
+
+
+def photos(count: float) -> np.ndarray:
+    return rng.integers(0, 256, (int(count), 64, 64, 3), np.uint8) >> np.arange(3, dtype=np.uint8)
+
+
 def stored(make: Callable[[float], sp.sparray]) -> Callable[[str, float], None]:
     return lambda path, scale: sp.save_npz(path, make(scale), compressed=False)
 
 
 WRITERS: dict[str, Callable[[str, float], None]] = {
+    "ratings.csv": write_ratings,
+    "ratings-text.csv": write_ratings,
+    "cells.h5ad": write_anndata,
+    "edges.npy": lambda path, scale: np.save(path, edge_list(scale)),
+    "adjacency.npz": stored(transition_matrix),
+    "features.npy": lambda path, scale: np.save(path, rng.standard_normal((int(1e6 * scale), 64), np.float32)),
+    "train-images.npy": lambda path, scale: np.save(path, photos(2e4 * scale)),
+    "test-images.npy": lambda path, scale: np.save(path, photos(1e4 * scale)),
+    "counts.mtx": lambda path, scale: scipy.io.mmwrite(path, counts(int(2e4 * scale)).astype(np.int64)),
     "coo.npz": stored(random_graph),
     "coo-deflated.npz": lambda path, scale: sp.save_npz(path, random_graph(scale)),
     "coo-skewed.npz": stored(power_law_graph),

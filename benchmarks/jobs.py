@@ -1,4 +1,4 @@
-"""Each job as our command, and as what a user of each peer library would write. `{name}` scales with the input."""
+"""Each job as our command, and as what a user of each peer library would write. `$name` scales with the input."""
 
 from typing import NamedTuple
 
@@ -7,12 +7,21 @@ class Job(NamedTuple):
     command: str
     inputs: tuple[str, ...]
     peers: dict[str, str]
-    """Python source that writes `peer.npz` or `peer.h5`, by the module that it needs."""
+    """Python source that writes `peer.SUFFIX`, by the module that it needs."""
     suffix: str = "npz"
+    pipeline: str | None = None
+    """The text of `job.yaml`, if the command runs that."""
 
 
-SIZES = {"reshape_rows": 500_000, "slice_stop": 11_000, "half_the_cells": 20_000}
-PEER_NAMES = {"sparse": "pydata/sparse", "torch": "PyTorch", "scipy": "SciPy", "numpy": "NumPy", "dask": "Dask"}
+SIZES = {"reshape_rows": 500_000, "slice_stop": 11_000, "half_the_cells": 20_000, "min_cells": 1130, "nodes": 1_000_000}
+PEER_NAMES = {
+    "sparse": "pydata/sparse",
+    "torch": "PyTorch",
+    "scipy": "SciPy",
+    "numpy": "NumPy",
+    "dask": "Dask",
+    "polars": "Polars",
+}
 
 
 def scipy(source: str, expression: str, compressed: bool = False) -> str:
@@ -70,14 +79,14 @@ np.savez('peer.npz', x=x.index_copy_(0, torch.from_numpy(u['index']), torch.from
 H5PY_SLICE = """
 import h5py, scipy.sparse as sp
 g = h5py.File('cells.h5')['X']
-m = sp.csr_array((g['data'][:], g['indices'][:], g['indptr'][:]), shape=g.attrs['shape'])[:{half_the_cells}]
+m = sp.csr_array((g['data'][:], g['indices'][:], g['indptr'][:]), shape=g.attrs['shape'])[:$half_the_cells]
 with h5py.File('peer.h5', 'w') as f:
     for k in ('data', 'indices', 'indptr'):
         f.create_dataset('X/' + k, data=getattr(m, k), compression='gzip')"""
 
 ANNDATA_SLICE = """
 import anndata, h5py
-m = anndata.io.sparse_dataset(h5py.File('cells.h5')['X'])[:{half_the_cells}]
+m = anndata.io.sparse_dataset(h5py.File('cells.h5')['X'])[:$half_the_cells]
 with h5py.File('peer.h5', 'w') as f:
     anndata.io.write_elem(f, 'X', m, dataset_kwargs=dict(compression='gzip'))"""
 
@@ -98,13 +107,17 @@ SCIPY_DENSE_TO_CSR = """
 import numpy as np, scipy.sparse as sp
 sp.save_npz('peer.npz', sp.csr_array(np.load('mostly-zero.npz')['x']), compressed=False)"""
 
+SCIPY_MMREAD = """
+import scipy.io, scipy.sparse as sp
+sp.save_npz('peer.npz', scipy.io.mmread('counts.mtx'), compressed=False)"""
+
 HEADLINE = {
     "to-csr": to_csr("coo.npz", torch=TORCH_TO_CSR, sparse=PYDATA),
     "to-csr, compressed": to_csr("coo-deflated.npz", compressed=True),
     "reshape-sparse": Job(
-        "reshape-sparse coo.npz --shape {reshape_rows},-1",
+        "reshape-sparse coo.npz --shape $reshape_rows,-1",
         ("coo.npz",),
-        {"scipy": scipy("coo.npz", "m.reshape({reshape_rows}, -1)")},
+        {"scipy": scipy("coo.npz", "m.reshape($reshape_rows, -1)")},
     ),
     "index-copy": Job(
         "index-copy dense.npz --index updates.npz:index --new updates.npz:rows",
@@ -112,10 +125,10 @@ HEADLINE = {
         {"numpy": NUMPY_INDEX_COPY, "torch": TORCH_INDEX_COPY},
     ),
     "slice": Job(
-        "slice dense.npz 1000:{slice_stop}", ("dense.npz",), {"numpy": numpy("dense.npz", "x[1000:{slice_stop}]")}
+        "slice dense.npz 1000:$slice_stop", ("dense.npz",), {"numpy": numpy("dense.npz", "x[1000:$slice_stop]")}
     ),
     "slice, gzip CSR": Job(
-        "slice cells.h5 0:{half_the_cells}", ("cells.h5",), {"h5py": H5PY_SLICE, "anndata": ANNDATA_SLICE}, "h5"
+        "slice cells.h5 0:$half_the_cells", ("cells.h5",), {"h5py": H5PY_SLICE, "anndata": ANNDATA_SLICE}, "h5"
     ),
 }
 
@@ -144,5 +157,8 @@ OTHERS = {
     "take, chunked HDF5": Job(
         "take images.h5 --index picks.npy", ("images.h5", "picks.npy"), shuffled_images("np.load('picks.npy')")
     ),
+    "Matrix Market": Job("convert counts.mtx", ("counts.mtx",), {"scipy": SCIPY_MMREAD}),
+    "cast to float16": Job(
+        "cast dense.npz --dtype float16", ("dense.npz",), {"numpy": numpy("dense.npz", "x.astype('f2')")}
+    ),
 }
-JOBS = HEADLINE | OTHERS

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import shutil
 import statistics
 import subprocess
 import sys
@@ -25,9 +26,15 @@ def python(*arguments: object) -> list[str]:
     return [sys.executable, "-W", "ignore", *map(str, arguments)]
 
 
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+
+
 def cost(command: list[str], folder: Path, output: str | None = None) -> Cost:
     if output:
-        (folder / output).unlink(missing_ok=True)
+        remove(folder / output)
     os.sync()  # or the kernel would throttle this process for what the last one wrote
     start = time.perf_counter()
     process = subprocess.Popen(command, cwd=folder)

@@ -6,13 +6,16 @@ import shutil
 import tempfile
 from importlib.util import find_spec
 from pathlib import Path
+from string import Template
 from typing import NamedTuple
 
-from jobs import HEADLINE, JOBS, PEER_NAMES, SIZES, Job
-from measure import HERE, Cost, cost, median, python, tensorprep
+from jobs import HEADLINE, OTHERS, PEER_NAMES, SIZES, Job
+from measure import HERE, Cost, cost, median, python, remove, tensorprep
+from whole_jobs import WHOLE_JOBS
 
-HEADER = """| Job | Input | tensorprep | Fastest peer | Speed-up | File copy | Our peak | Peer's peak |
-|---|--:|--:|--:|--:|--:|--:|--:|"""
+JOBS = WHOLE_JOBS | HEADLINE | OTHERS
+HEADER = """| Job | Input | tensorprep | Fastest peer | Speed-up | File copy | Our peak | Peer's peak | Other peers |
+|---|--:|--:|--:|--:|--:|--:|--:|---|"""
 
 
 class Row(NamedTuple):
@@ -22,19 +25,25 @@ class Row(NamedTuple):
     peer: str
     theirs: Cost
     copy: Cost
+    others: dict[str, float]
 
     def __str__(self) -> str:
         cells = (
             self.job,
             f"{self.input_mb:,.0f} MB",
             f"{self.ours.seconds:.2f} s",
-            f"{PEER_NAMES.get(self.peer, self.peer)} {self.theirs.seconds:.2f} s",
+            format_peer(self.peer, self.theirs.seconds),
             f"{self.theirs.seconds / self.ours.seconds:.1f}x",
             f"{self.copy.seconds:.2f} s",
             f"{self.ours.peak_mib:,.0f} MiB",
             f"{self.theirs.peak_mib:,.0f} MiB",
+            ", ".join(format_peer(*other) for other in self.others.items()),
         )
         return f"| {' | '.join(cells)} |"
+
+
+def format_peer(module: str, seconds: float) -> str:
+    return f"{PEER_NAMES.get(module, module)} {seconds:.2f} s"
 
 
 def measure_job(name: str, job: Job, peers: list[str], folder: Path, scale: float, runs: int) -> Row:
@@ -44,20 +53,23 @@ def measure_job(name: str, job: Job, peers: list[str], folder: Path, scale: floa
             cost(python(HERE / "inputs.py", file, scale), folder)
     sizes = {size: int(value * scale) for size, value in SIZES.items()}
     ours, theirs = f"ours.{job.suffix}", f"peer.{job.suffix}"
-    scripts = {peer: python("-c", job.peers[peer].format(**sizes)) for peer in peers}
-    peer = min(peers, key=lambda peer: cost(scripts[peer], folder, theirs).seconds) if len(peers) > 1 else peers[0]
-    contenders = [
-        (scripts[peer], theirs),
-        (tensorprep(f"{job.command.format(**sizes)} -o {ours}"), ours),
-        (["cp", job.inputs[0], "copy"], "copy"),
-    ]
+    scripts = {peer: python("-c", Template(job.peers[peer]).substitute(sizes)) for peer in peers}
+    trials = {peer: cost(scripts[peer], folder, theirs).seconds for peer in peers if len(peers) > 1}
+    peer = min(peers, key=lambda peer: trials.get(peer, 0))
+    trials.pop(peer, None)
+    command = Template(job.command).substitute(sizes)
+    if job.pipeline:
+        (folder / "job.yaml").write_text(Template(job.pipeline).substitute(sizes))
+    else:
+        command += f" -o {ours}"
+    contenders = [(scripts[peer], theirs), (tensorprep(command), ours), (["cp", job.inputs[0], "copy"], "copy")]
     rounds = [[cost(command, folder, output) for command, output in contenders] for _ in range(runs)]
-    (folder / "copy").unlink()
+    remove(folder / "copy")
     cost(python(HERE / "compare.py", ours, theirs), folder)
     for output in (ours, theirs):
-        (folder / output).unlink()
+        remove(folder / output)
     peer_cost, our_cost, copy_cost = (median(list(costs)) for costs in zip(*rounds, strict=True))
-    return Row(name, (folder / job.inputs[0]).stat().st_size / 1e6, our_cost, peer, peer_cost, copy_cost)
+    return Row(name, (folder / job.inputs[0]).stat().st_size / 1e6, our_cost, peer, peer_cost, copy_cost, trials)
 
 
 def measure_start_up(folder: Path, runs: int = 15) -> str:
@@ -71,7 +83,7 @@ def measure_start_up(folder: Path, runs: int = 15) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("jobs", nargs="*", help=f"of: {'; '.join(JOBS)}")
-    parser.add_argument("--scales", type=float, nargs="+", default=[1, 10], help="above 1, only the headline jobs run")
+    parser.add_argument("--scales", type=float, nargs="+", default=[1, 10], help="above 1, only the main jobs run")
     parser.add_argument("--runs", type=int, default=5, help="at the usual size; larger ones run once")
     parser.add_argument("--folder", type=Path, default=Path(tempfile.gettempdir(), "tensorprep-bench"))
     parser.add_argument("--keep", action="store_true", help="leave the inputs for the next run")
@@ -82,7 +94,7 @@ def main() -> None:
         folder, rows = options.folder / f"x{scale:g}", []
         folder.mkdir(parents=True, exist_ok=True)
         print(f"\nAt {scale:g} times the usual size:\n\n{HEADER}")
-        for name in options.jobs or (HEADLINE if scale > 1 else JOBS):
+        for name in options.jobs or (WHOLE_JOBS | HEADLINE if scale > 1 else JOBS):
             rows.append(measure_job(name, JOBS[name], peers[name], folder, scale, 1 if scale > 1 else options.runs))
             peers[name] = [rows[-1].peer]
             print(rows[-1], flush=True)
