@@ -54,22 +54,22 @@ def measure_job(name: str, job: Job, peers: list[str], folder: Path, scale: floa
     sizes = {size: int(value * scale) for size, value in SIZES.items()}
     ours, theirs = f"ours.{job.suffix}", f"peer.{job.suffix}"
     scripts = {peer: python("-c", Template(job.peers[peer]).substitute(sizes)) for peer in peers}
-    trials = {peer: cost(scripts[peer], folder, theirs).seconds for peer in peers if len(peers) > 1}
-    peer = min(peers, key=lambda peer: trials.get(peer, 0))
-    trials.pop(peer, None)
     command = Template(job.command).substitute(sizes)
     if job.pipeline:
         (folder / "job.yaml").write_text(Template(job.pipeline).substitute(sizes))
     else:
         command += f" -o {ours}"
-    contenders = [(scripts[peer], theirs), (tensorprep(command), ours), (["cp", job.inputs[0], "copy"], "copy")]
+    contenders = [(tensorprep(command), ours), (["cp", job.inputs[0], "copy"], "copy")]
+    contenders += [(script, theirs) for script in scripts.values()]
     rounds = [[cost(command, folder, output) for command, output in contenders] for _ in range(runs)]
     remove(folder / "copy")
     cost(python(HERE / "compare.py", ours, theirs), folder)
     for output in (ours, theirs):
         remove(folder / output)
-    peer_cost, our_cost, copy_cost = (median(list(costs)) for costs in zip(*rounds, strict=True))
-    return Row(name, (folder / job.inputs[0]).stat().st_size / 1e6, our_cost, peer, peer_cost, copy_cost, trials)
+    our_cost, copy_cost, *peer_costs = (median(list(costs)) for costs in zip(*rounds, strict=True))
+    (peer_cost, peer), *slower = sorted(zip(peer_costs, peers, strict=True))
+    others = {other: each.seconds for each, other in slower}
+    return Row(name, (folder / job.inputs[0]).stat().st_size / 1e6, our_cost, peer, peer_cost, copy_cost, others)
 
 
 def measure_start_up(folder: Path, runs: int = 15) -> str:

@@ -5,7 +5,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "items.hpp"
+#include "numbers.hpp"
 
 namespace tensorprep {
 
@@ -22,6 +22,17 @@ struct Cursor {
     }
 
     bool read_digits(int64_t& value) {
+        // Ids differ in length from line to line, so a loop over their digits would often be mispredicted.
+        if (end - at >= 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__) {
+            const auto* bytes = reinterpret_cast<const uint8_t*>(at);
+            const uint64_t others = ~load<uint64_t>(bytes, 0) & 0x1010101010101010;  // blanks and signs lack this bit
+            const size_t length = others ? __builtin_ctzll(others) / 8 : 0;
+            if (length) {
+                at += length;
+                value = parse_eight_digits(bytes, length);
+                return value >= 0;
+            }
+        }
         const char* start = at;
         uint64_t sum = 0;
         for (; uint8_t(*at - '0') < 10; ++at) sum = 10 * sum + (*at - '0');

@@ -29,7 +29,7 @@ def read(cli, content, flags=""):
 @pytest.mark.parametrize("sparse", [True, False])
 @pytest.mark.parametrize("symmetry", ["general", "symmetric", "skew-symmetric", "hermitian"])
 def test_reads_what_scipy_writes(cli, monkeypatch, sparse, symmetry):
-    monkeypatch.setattr(stream, "_CHUNK", 40)
+    monkeypatch.setattr(stream, "_chunk_bytes", lambda: 40)
     rng = np.random.default_rng(0)
     base = rng.integers(-2, 3, (6, 6))
     mixed = base + 1j * base[::-1]
@@ -191,7 +191,7 @@ def test_chunks_of_any_size_and_either_parser_give_what_scipy_reads(cli, monkeyp
     scipy.io.mmwrite("plain.mtx", matrix)
     Path("in.mtx").write_bytes(Path("plain.mtx").read_bytes().rstrip().replace(b"\n", end.encode()))
     for size, kernels in ((1, native.kernels), (37, native.kernels), (1 << 20, None)):
-        monkeypatch.setattr(stream, "_CHUNK", size)
+        monkeypatch.setattr(stream, "_chunk_bytes", lambda size=size: size)
         monkeypatch.setattr(native, "kernels", kernels)
         cli("convert in.mtx -o out.npz")
         np.testing.assert_array_equal(

@@ -26,7 +26,7 @@ PLAIN = "1 1 2 1.5\n2 3 1 -4\n"
     ],
 )
 def test_spellings_give_one_tensor(cli, monkeypatch, content):
-    monkeypatch.setattr(stream, "_CHUNK", 4)
+    monkeypatch.setattr(stream, "_chunk_bytes", lambda: 4)
     Path("in.tns").write_bytes(content)
     assert cli("convert in.tns -o out.npz").err == ""
     expected = np.zeros((2, 3, 2))

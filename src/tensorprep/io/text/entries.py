@@ -104,7 +104,7 @@ class SpooledEntries:
                     yield Coo(data[start:stop], tuple(each.astype(id_dtype, copy=False) for each in ids), shape)
 
         spec = Spec("coo", shape, dtype, sum(len(block[0]) for block in self._blocks))
-        return Streamed(spec, lambda: merge_small_blocks(read_blocks(), budget().block_items))
+        return Streamed(spec, lambda: merge_small_blocks(read_blocks(), budget().cache_items))
 
 
 def entries_to_write(source: Source) -> Source:

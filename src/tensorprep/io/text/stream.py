@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from tensorprep.engine.runtime.context import ordered_map, runtime
+from tensorprep.engine.runtime.context import budget, ordered_map, runtime
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.model.errors import FileError, UsageError
@@ -21,7 +21,7 @@ from tensorprep.model.text import ERRORS
 T = TypeVar("T")
 
 LONGEST_LINE = 4 << 20
-_CHUNK = 1 << 19
+_MIN_CHUNK_BYTES = 1 << 18
 _BINARY = "[\x00-\x08\x0e-\x1f]"
 _WRITE_BYTES = 1 << 20
 
@@ -58,9 +58,9 @@ def text_head(file: InputFile) -> str | None:
 
 
 def read_chunks(file: InputFile) -> Iterator[Chunk]:
-    first, rest = 1, b""
+    first, rest, size = 1, b"", _chunk_bytes()
     with open_utf8(file) as stream, runtime().reporter.progress(file.name, None) as advance:
-        while data := stream.read(_CHUNK) or (rest and b"\n"):
+        while data := stream.read(size) or (rest and b"\n"):
             advance(len(data))
             data, rest = _cut_at_last_line_end(rest + data)
             if len(rest) > LONGEST_LINE:
@@ -68,6 +68,10 @@ def read_chunks(file: InputFile) -> Iterator[Chunk]:
             if data:
                 yield Chunk(first, data)
             first += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+
+
+def _chunk_bytes() -> int:
+    return max(_MIN_CHUNK_BYTES, 2 * budget().block_items)
 
 
 def _cut_at_last_line_end(data: bytes) -> tuple[bytes, bytes]:
