@@ -1,5 +1,6 @@
 import json
 import random
+import re
 from pathlib import Path
 
 import jsonschema
@@ -213,7 +214,8 @@ def test_the_schema_takes_the_samples_and_finds_mistakes(cli):
     jsonschema.Draft7Validator.check_schema(schema)
     validator = jsonschema.Draft7Validator(schema)
     for text in [CHAIN, *map(Path.read_text, [*ROOT.glob("sample_data/*.yaml"), *ROOT.glob("docs/examples/*.yaml")])]:
-        validator.validate(yaml.safe_load(text))
+        # Editors read YAML 1.2, where `on` is a word. PyYAML's YAML 1.1 makes it true.
+        validator.validate(yaml.safe_load(re.sub(r"\bon:", "'on':", text)))
     wrong_steps = ["to-crs", "shuffle", {"shuffle": {"sed": 1}}, {"to-csr": {"duplicates": "add"}}, {"save": {}}]
     for wrong in [{"ouput": "a"}, {"jobs": {"a": {}}, "input": "a"}, *({"steps": [step]} for step in wrong_steps)]:
         assert not validator.is_valid(wrong), wrong

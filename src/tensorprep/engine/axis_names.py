@@ -43,6 +43,8 @@ def order_by_name(base: Bundle, other: Bundle, label: str) -> Array | None:
     our_order, their_order = np.argsort(ours), np.argsort(theirs)
     ascending = ours[our_order]
     if not np.array_equal(ascending, theirs[their_order]) or (ascending[1:] == ascending[:-1]).any():
+        if base.origin == other.origin:
+            raise DataError(f"the parts have different {label}.", hint="Choose them from one part, with fit: in take.")
         raise _mismatch_error(base, other, label)
     order = np.empty(len(ours), np.int64)
     order[our_order] = their_order
@@ -78,9 +80,8 @@ def _has_same_names(base: Bundle, added: Bundle, label: str) -> bool:
 
 
 def _mismatch_error(base: Bundle, other: Bundle, label: str) -> DataError:
-    if base.origin == other.origin:
-        return DataError(f"the parts have different {label}.", hint="Choose them from one part, with fit: in take.")
+    holder = "the result" if other.origin == base.origin else other.origin
     return DataError(
-        f"the {label} of {other.origin} are not those of {base.origin}, in the same order.",
+        f"the {label} of {holder} are not those of {base.origin}, in the same order.",
         hint="Put them in that order first, with take --names.",
     )
