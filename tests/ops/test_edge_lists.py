@@ -77,6 +77,22 @@ def test_floats_do_not_share_a_map_with_text(cli):
     assert "--types" in cli.refuses("remap-ids in.csv -o out.npz")
 
 
+@pytest.mark.parametrize("options", ["", "--key item"])
+def test_one_column_of_a_table_is_no_edge_list(cli, options):
+    Path("in.csv").write_text("item,price\nc,30\na,10\nb,20\n")
+    cli(f"remap-ids in.csv:item {options} -o out.npz")
+    got = {key: array.tolist() for key, array in np.load("out.npz").items()}
+    assert got == {"item": [2, 0, 1], "item_ids": ["a", "b", "c"]}
+
+
+def test_a_column_may_have_the_name_of_the_matrix(cli):
+    Path("in.csv").write_text("x,y\n0,1\n1,2\n2,0\n")
+    cli("from-edges in.csv -o out.npz")
+    assert_array_equal(load("out.npz")["x"].toarray(), np.array(WEIGHTED) > 0)
+    cli("remap-ids in.csv --key y -o out.npz")
+    assert np.load("out.npz")["x"].tolist() == [0, 1, 2]
+
+
 def test_text_ids_share_a_map_and_keep_their_weights(cli):
     Path("in.csv").write_text("weight,to,from,day\n5,bob,ann,1\n7,cy,bob,2\n1,ann,cy,3\n")
     Path("p.yaml").write_text("steps: [from-table: in.csv, remap-ids, from-edges, to-dense]\noutput: out.npz")

@@ -207,7 +207,7 @@ class Bundle:
         """Return the hint for a key that names nothing: the nearest one, and the columns or arrays that there are."""
         group = posixpath.dirname(key)
         records = self.arrays.get(group or UNNAMED)
-        columns = [name for name in self.conventions.details.get("dtypes", ()) if name in self.members]
+        columns = [name for name in self.conventions.details.get("column_dtypes", ()) if name in self.members]
         if records and records.spec.dtype.names:
             columns = [posixpath.join(group, name) for name in records.spec.dtype.names]
         nearest = suggest(key, [*self.arrays, *columns])

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import h5py
@@ -55,6 +56,11 @@ def netcdf(cli):
         for axis, name in enumerate("yx"):
             file["height"].dims[axis].attach_scale(file[name])
         file["height"].attrs["scale_factor"] = np.float32([0.5])
+
+
+def test_netcdf_variables_are_not_listed_as_a_tables_columns(cli, netcdf):
+    facts = json.loads(cli("info a.nc --json").out)
+    assert (facts["dialect"], "column_dtypes" in facts) == ("netCDF", False)
 
 
 def test_netcdf_dimensions_follow_a_selection(cli, netcdf):

@@ -56,14 +56,17 @@ def _describe_file(bundle: Bundle) -> dict[str, Any]:
     ]
     unreadable = [{"key": key, "reason": member.reason} for key, member in bundle.opaque.items()]
     conventions = bundle.conventions
+    columns = {
+        "columns": conventions.details.get("columns", []),
+        "column_dtypes": conventions.details.get("column_dtypes", {}),
+    }
     return {
         "format": conventions.format,
         "dialect": conventions.details.get("dialect"),
         "compressed": conventions.compressed,
         "arrays": arrays,
         "unreadable": unreadable,
-        **({"columns": conventions.details.get("columns", [])} if conventions.format == "text" else {}),
-        **({"column_dtypes": conventions.details["dtypes"]} if "dtypes" in conventions.details else {}),
+        **(columns if conventions.format == "text" else {}),
     }
 
 

@@ -254,7 +254,7 @@ def _is_unnamed_first(table: TextTable, position: int) -> bool:
 
 
 def _conventions(table: TextTable, dtypes: Mapping[str, str] = {}) -> Conventions:
-    details: dict[str, object] = {"columns": table.names if any(table.names) else [], "dtypes": dtypes}
+    details: dict[str, object] = {"columns": table.names if any(table.names) else [], "column_dtypes": dtypes}
     details["possible_header"] = table.layout.sample[0] if table.layout.possible_header else []
     return Conventions("text", bool(compression(table.file)), details)
 

@@ -27,8 +27,9 @@ class ReadsEdgeLists(Keyed):
             if not has_member(bundle, keys[0]):
                 raise UsageError("--adjacency-list reads a text file, which no earlier step has changed.")
             return EdgeColumns(keys[0], keys[1], nodes=keys[2])
-        keys = list(bundle.conventions.details.get("dtypes", ()))
-        if self.key not in ((), (UNNAMED,)) or len(keys) < 2 or not all(has_member(bundle, key) for key in keys):
+        # A column that has the matrix's own name is reached by its position.
+        keys = [str(position) if key == UNNAMED else key for position, key in enumerate(_matrix_columns(bundle))]
+        if self.key not in ((), (UNNAMED,)) or len(keys) < 2:
             return None
         named = find_edge_columns(keys)
         if named and (named.weight or len(keys) != 3 or list(named[:2]) != keys[:2]):
@@ -68,6 +69,12 @@ def has_member(bundle: Bundle, key: str) -> bool:
     return key in bundle.members and bundle.members[key].relation is not Relation.STALE
 
 
+def _matrix_columns(bundle: Bundle) -> list[str]:
+    """Return the keys of a text file's columns, or none if the bundle is not its whole matrix."""
+    keys = list(bundle.conventions.details.get("column_dtypes", ()))
+    return keys if all(has_member(bundle, key) and bundle.members[key].owner == UNNAMED for key in keys) else []
+
+
 def without_matrix(bundle: Bundle) -> Bundle:
     """Return a text file's bundle ready for a new `x`, though the old one may have been unreadable."""
     return bundle.replace(opaque=without_keys(bundle.opaque, [UNNAMED]))
@@ -75,8 +82,8 @@ def without_matrix(bundle: Bundle) -> Bundle:
 
 def with_columns_shown(bundle: Bundle, keys: Sequence[str]) -> Bundle:
     """Return a text file's bundle as `from-table` would give it, if `keys` name its columns."""
-    columns = list(bundle.conventions.details.get("dtypes", ()))
-    if not keys or UNNAMED in keys or not all(has_member(bundle, key) for key in [*keys, *columns]) or not columns:
+    columns = _matrix_columns(bundle)
+    if not keys or UNNAMED in keys or not columns or not all(has_member(bundle, key) for key in keys):
         return bundle
-    arrays = {key: bundle.find(key) for key in dict.fromkeys([*keys, *columns])}
+    arrays = {key: bundle.members[key].source.resolve() for key in dict.fromkeys([*keys, *columns])}
     return without_matrix(bundle).without(UNNAMED).merged(Bundle(arrays, axes=dict.fromkeys(arrays, (ROWS,))))
