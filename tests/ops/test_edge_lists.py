@@ -88,7 +88,7 @@ def test_one_column_of_a_table_is_no_edge_list(cli, options):
 def test_a_column_may_have_the_name_of_the_matrix(cli):
     Path("in.csv").write_text("x,y\n0,1\n1,2\n2,0\n")
     cli("from-edges in.csv -o out.npz")
-    assert_array_equal(load("out.npz")["x"].toarray(), np.array(WEIGHTED) > 0)
+    assert_array_equal(load("out.npz").dense, np.array(WEIGHTED) > 0)
     cli("remap-ids in.csv --key y -o out.npz")
     assert np.load("out.npz")["x"].tolist() == [0, 1, 2]
 
