@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import pairwise, tee
+from itertools import chain, islice, pairwise, tee
 
 import h5py
 import numpy as np
@@ -26,6 +26,7 @@ from tensorprep.model.wording import format_shape, format_size
 
 TASK_BYTES = 1 << 20
 """What a thread may decode at once, however small the budget."""
+_LARGEST_TASK_BYTES = 4 << 20
 _LONG_STRING_BYTES = 1 << 17
 """A block of text fits the budget even if all its strings suddenly turn out to be this long."""
 _MIN_STRINGS = 128
@@ -73,8 +74,7 @@ class DatasetReader:
         if math.prod(chunk_row) > most:
             blocks = self._read_through_spool(ahead, chunk_row, most)
         else:
-            block = regions.block_shape(self._shape, TASK_BYTES // 4 // self._dtype.itemsize, chunk_row)
-            blocks = ordered_map(self._read_block, self._touched_blocks(ahead, block))
+            blocks = self._read_touched_blocks(ahead, chunk_row, most)
         return cut_spans(blocks, asked, np.zeros(0, self._dtype))
 
     def _read_span(self, span: Span) -> Array:
@@ -107,6 +107,15 @@ class DatasetReader:
             # HDF5 cannot select within an item that is itself an array.
             items: Array = np.asarray(dataset[region[:rank]], self._dtype)
             return items[..., *region[rank:]]
+
+    def _read_touched_blocks(self, wanted: Iterable[Span], chunk_row: Shape, most: int) -> Iterator[tuple[int, Array]]:
+        """Blocks are small, so that little is decoded in vain. A thread takes several, as each handover costs."""
+        itemsize = self._dtype.itemsize
+        block = regions.block_shape(self._shape, TASK_BYTES // 4 // itemsize, chunk_row)
+        count = max(1, min(most // 4, _LARGEST_TASK_BYTES // itemsize) // math.prod(block))
+        touched = self._touched_blocks(wanted, block)
+        batches = iter(lambda: list(islice(touched, count)), [])
+        return chain.from_iterable(ordered_map(lambda batch: list(map(self._read_block, batch)), batches))
 
     def _touched_blocks(self, wanted: Iterable[Span], block: Shape) -> Iterator[Region]:
         done = 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import posixpath
 from functools import partial
 
@@ -110,6 +109,8 @@ def _choose_copy(bundle: Bundle, changed: list[str], output: Output) -> str:
 
 def _digest(table: Source) -> list[bytes]:
     """Return hashes of the positions and values other than zero, whatever the layout and dtype."""
+    import hashlib  # every HDF5 command loads this module
+
     hashes = [hashlib.sha256() for _ in range(3)]
     for block in all_as(Coo, host_blocks(to_canonical(to_coo(table), DuplicateMerger()))):
         entries = block.entries(block.data != 0)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import posixpath
 from functools import partial
 
@@ -81,6 +80,8 @@ def _is_text_column(key: str, source: Source) -> bool:
 
 def _unescape(values: Array) -> Array:
     """Return the text with its XML character references decoded, as loompy shows it."""
+    import html  # every HDF5 command loads this module
+
     return np.array([html.unescape(text) for text in decode_if_bytes(values).ravel().tolist()], TEXT).reshape(
         values.shape
     )
@@ -88,6 +89,7 @@ def _unescape(values: Array) -> Array:
 
 def _escape(encoding: str, values: Array) -> Array:
     """Reverse `_unescape`, writing references for the characters that `encoding` lacks."""
+    import html
 
     def escape(text: str) -> str:
         if html.unescape(text) != text:
