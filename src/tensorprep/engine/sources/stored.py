@@ -16,7 +16,7 @@ from tensorprep.backend import blocks
 from tensorprep.backend.arrays import to_host
 from tensorprep.engine.runtime.context import budget, ordered_map, runtime
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import InMemory, SelectedRows, load_values
+from tensorprep.engine.sources.basic import InMemory, SelectedRows, host_blocks, load_values
 from tensorprep.engine.sources.streams import (
     Span,
     Window,
@@ -29,6 +29,7 @@ from tensorprep.engine.sources.streams import (
     row_memory,
     rows_per_block,
     with_offsets,
+    zip_without_copies,
 )
 from tensorprep.model.errors import error_context
 from tensorprep.model.source import SPARSE_PARTS, Access, Positions, Source, StoredAs
@@ -105,8 +106,11 @@ class StoredCoo(StoredSparse):
                 checked = [validation.validate_indices(ids, size, f"axis {axis}", start) for axis, (ids, size) in axes]
             return Coo(data, tuple(checked), self.shape)
 
-        wanted = block_spans(self.spec.nnz or 0, budget().block_items)
-        return _with_progress(self, ordered_map(assemble, self._read(list(self.parts), wanted)))
+        if any(isinstance(part, StoredDense) for part in self.parts.values()):
+            items = self._read(list(self.parts), block_spans(self.spec.nnz or 0, budget().block_items))
+        else:  # computed parts come in blocks of their own, which for the columns of a table end together
+            items = zip_without_copies([host_blocks(part) for part in self.parts.values()])
+        return _with_progress(self, ordered_map(assemble, items))
 
 
 class StoredRowSparse(StoredSparse):

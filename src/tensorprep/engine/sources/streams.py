@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -116,6 +116,18 @@ def cut_spans(pieces: Iterator[tuple[int, Array]], wanted: Iterable[Span], nothi
     # A reader may have checks to make at its end.
     for _ in pieces:
         break
+
+
+def zip_without_copies(streams: Sequence[Iterable[Block]]) -> Iterator[tuple[Span, *tuple[Array, ...]]]:
+    """Yield spans with those rows of each of some equally long dense streams, cut wherever any block ends."""
+    pieces = [(block.data for block in stream if len(block.data)) for stream in streams]
+    heads, start = [next(each, None) for each in pieces], 0
+    while waiting := [head for head in heads if head is not None]:
+        count = min(map(len, waiting))
+        yield (start, start + count), *(head[:count] for head in waiting)
+        pairs = zip(waiting, pieces, strict=True)
+        heads = [head[count:] if len(head) > count else next(each, None) for head, each in pairs]
+        start += count
 
 
 class Window(NamedTuple):
