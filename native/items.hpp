@@ -60,8 +60,8 @@ void with_index(size_t width, Kernel kernel) {
 
 template <class Kernel>
 void with_key(size_t width, Kernel kernel) {
-    require(width == 4 || width == 8, "keys are uint32 or int64");
-    width == 4 ? kernel(uint32_t{}) : kernel(int64_t{});
+    require(width == 4 || width == 8, "keys are uint32 or uint64");
+    width == 4 ? kernel(uint32_t{}) : kernel(uint64_t{});
 }
 
 }  // namespace tensorprep

@@ -28,68 +28,69 @@ using Doubles = Vector<const double>;
 using Codes = Vector<const int32_t>;
 using OutInts = Vector<int64_t>;
 
-static void pack(Bytes major, size_t major_width, Bytes minor, size_t minor_width, int minor_bits, OutInts keys) {
-    require(major.size() == keys.size() * major_width && minor.size() == keys.size() * minor_width, "sizes differ");
-    tp::with_index(major_width, [&](auto a) {
-        tp::with_index(minor_width, [&](auto b) {
-            tp::pack<decltype(a), decltype(b)>(major.data(), minor.data(), keys.size(), minor_bits, keys.data());
+template <class Kernel>
+static void with_pair(size_t key_width, size_t value_width, Kernel kernel) {
+    tp::with_key(key_width, [&](auto key) {
+        tp::with_item(value_width, [&](auto value) { kernel(tp::Pair<decltype(key), decltype(value)>{}); });
+    });
+}
+
+// A key is `major << minor_bits | minor`.
+static void partition(Bytes major, Bytes minor, size_t index_width, int minor_bits, Bytes values, size_t width,
+                      int64_t low, int shift, OutBytes pairs, size_t key_width, OutInts offsets) {
+    with_pair(key_width, width, [&](auto pair) {
+        const size_t count = values.size() / width;
+        require(major.size() == count * index_width && minor.size() == major.size() &&
+                    pairs.size() == count * sizeof pair && offsets.size() > 0,
+                "sizes differ");
+        tp::with_index(index_width, [&](auto index) {
+            const auto key_at = [=, major = major.data(), minor = minor.data()](size_t i) {
+                return uint64_t(tp::load<decltype(index)>(major, i)) << minor_bits | tp::load<decltype(index)>(minor, i);
+            };
+            tp::partition(key_at, values.data(), count, low, shift, offsets.size() - 1,
+                          reinterpret_cast<decltype(pair)*>(pairs.data()), offsets.data());
         });
     });
 }
 
-static void partition(Ints keys, Bytes values, size_t width, int64_t low, int shift, OutBytes new_keys,
-                      size_t key_width, OutBytes new_values, OutInts offsets) {
-    require(values.size() == keys.size() * width && new_keys.size() == keys.size() * key_width &&
-                new_values.size() == values.size() && offsets.size() > 0,
-            "sizes differ");
-    tp::with_item(width, [&](auto item) {
-        tp::with_key(key_width, [&](auto key) {
-            tp::partition<decltype(item)>(keys.data(), values.data(), keys.size(), low, shift, offsets.size() - 1,
-                                          reinterpret_cast<decltype(key)*>(new_keys.data()), new_values.data(),
-                                          offsets.data());
+static void stable_order(Ints keys, OutInts order) {
+    require(order.size() == keys.size(), "sizes differ");
+    const int64_t bits = std::accumulate(keys.data(), keys.data() + keys.size(), int64_t{0}, std::bit_or());
+    require(bits >= 0, "a key is negative");
+    tp::with_key(bits >> 32 ? 8 : 4, [&](auto key) {
+        tp::with_key(keys.size() >> 32 ? 8 : 4, [&](auto place) {
+            tp::stable_order<decltype(key), decltype(place)>(keys.data(), keys.size(), order.data());
         });
     });
 }
 
-static void sort_pairs(Ints keys, Bytes values, size_t width, OutInts new_keys, OutBytes new_values) {
-    require(values.size() == keys.size() * width && new_keys.size() == keys.size() &&
-                new_values.size() == values.size(),
-            "sizes differ");
-    tp::with_item(width, [&](auto item) {
-        tp::sort_pairs<decltype(item)>(keys.data(), values.data(), keys.size(), 0, new_keys.data(), new_values.data());
-    });
-}
-
-// Without room for repeats, they stay among the entries.
-static size_t sort_entries(const std::vector<std::tuple<Bytes, Bytes, Ints>>& given, size_t key_width, size_t width,
-                           int64_t low, int shift, int sorted_bits, int minor_bits, size_t index_width, OutBytes major,
-                           OutBytes minor, OutBytes new_values, OutInts repeat_places, OutBytes repeat_values) {
-    require(!given.empty() && std::get<2>(given[0]).size() > 0, "no pieces");
-    tp::Buckets buckets{{}, std::get<2>(given[0]).size() - 1, low, shift};
-    size_t total = 0, repeats = 0;
-    for (const auto& [keys, values, offsets] : given) {
+// Returns how many duplicates were split off. Without room for them, they stay among the entries.
+static size_t sort_entries(const std::vector<std::tuple<Bytes, Ints>>& runs, size_t key_width, size_t width, int64_t low,
+                           int shift, int sorted_bits, int minor_bits, size_t index_width, OutBytes major,
+                           OutBytes minor, OutBytes values, OutInts duplicate_places, OutBytes duplicate_values) {
+    require(!runs.empty() && std::get<1>(runs[0]).size() > 0, "no runs");
+    tp::Buckets buckets{{}, std::get<1>(runs[0]).size() - 1, low, shift};
+    size_t total = 0;
+    for (const auto& [pairs, offsets] : runs) {
         require(offsets.size() == buckets.count + 1 && std::is_sorted(offsets.data(), offsets.data() + offsets.size()),
                 "offsets differ");
         const size_t count = offsets(buckets.count) - offsets(0);
-        require(keys.size() == count * key_width && values.size() == count * width, "sizes differ");
-        buckets.pieces.push_back({keys.data(), values.data(), offsets.data()});
+        require(pairs.size() == count * (key_width + width), "sizes differ");
+        buckets.runs.push_back({pairs.data(), offsets.data()});
         total += count;
     }
-    const size_t room = repeat_places.size();
-    require(major.size() == total * index_width && minor.size() == major.size() && new_values.size() == total * width &&
-                (room == 0 || room == total) && repeat_values.size() == room * width,
+    const size_t room = duplicate_places.size();
+    require(major.size() == total * index_width && minor.size() == major.size() && values.size() == total * width &&
+                (room == 0 || room == total) && duplicate_values.size() == room * width,
             "sizes differ");
-    const tp::Entries out{major.data(), minor.data(), new_values.data(),
-                          room ? repeat_places.data() : nullptr, repeat_values.data()};
-    tp::with_item(width, [&](auto item) {
-        tp::with_key(key_width, [&](auto key) {
-            tp::with_index(index_width, [&](auto index) {
-                repeats = tp::sort_entries<decltype(item), decltype(key), decltype(index)>(buckets, sorted_bits,
-                                                                                           minor_bits, out);
-            });
+    tp::Entries out{major.data(), minor.data(), values.data(), room ? duplicate_places.data() : nullptr,
+                    duplicate_values.data()};
+    with_pair(key_width, width, [&](auto pair) {
+        tp::with_index(index_width, [&](auto index) {
+            tp::sort_entries<decltype(pair), decltype(index)>(buckets, sorted_bits, minor_bits, out);
         });
     });
-    return repeats;
+    return out.duplicates;
 }
 
 static void reshape(const std::vector<std::tuple<Bytes, size_t, uint64_t>>& given, const std::vector<uint64_t>& shape,
@@ -362,9 +363,8 @@ DEFINE_MODULE(MODULE_NAME, module) {
     const auto in = nb::arg();
     const auto out = nb::arg().noconvert();
     module.def("has_avx2", has_avx2);
-    module.def("pack", pack, in, in, in, in, in, out, Unlocked());
-    module.def("partition", partition, in, in, in, in, in, out, in, out, out, Unlocked());
-    module.def("sort_pairs", sort_pairs, in, in, in, out, out, Unlocked());
+    module.def("partition", partition, in, in, in, in, in, in, in, in, out, in, out, Unlocked());
+    module.def("stable_order", stable_order, in, out, Unlocked());
     module.def("sort_entries", sort_entries, in, in, in, in, in, in, in, in, out, out, out, out, out, Unlocked());
     module.def("reshape", reshape, in, in, in, in, out, Unlocked());
     module.def("compress", compress, in, in, in, out, Unlocked());

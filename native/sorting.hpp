@@ -11,141 +11,184 @@
 
 namespace tensorprep {
 
-// With a 32-bit `Key`, only what lies below a key's bucket is stored.
-template <class Value, class Key = int64_t>
-void partition(const int64_t* keys, const uint8_t* values, size_t count, int64_t low, int shift, size_t buckets,
-               Key* new_keys, uint8_t* new_values, int64_t* offsets) {
+// A key lies beside its value, so that moving a pair is one store to one cache line.
+template <class Key, class Value>
+struct __attribute__((packed)) Pair {
+    Key key;
+    Value value;
+};
+
+// Pairs that lie in several pieces, in their order.
+template <class Pair>
+struct Pieces {
+    std::vector<std::pair<const Pair*, const Pair*>> ranges;
+    size_t count = 0;
+
+    Pieces() = default;
+    Pieces(const Pair* start, size_t length) { add(start, length); }
+
+    void add(const Pair* start, size_t length) {
+        if (length) ranges.emplace_back(start, start + length), count += length;
+    }
+
+    template <class Visit>
+    void for_each(Visit visit) const {
+        for (auto [next, end] : ranges)
+            for (; next < end; ++next) visit(*next);
+    }
+
+    bool is_sorted() const {
+        uint64_t last = 0;
+        for (auto [next, end] : ranges)
+            for (; next < end; last = next++->key)
+                if (next->key < last) return false;
+        return true;
+    }
+};
+
+// Groups pairs by the bits of `key_at(i) - low` from `shift` up, and keeps only the bits below.
+template <class Key, class Value, class KeyAt>
+void partition(KeyAt key_at, const uint8_t* values, size_t count, int64_t low, int shift, size_t buckets,
+               Pair<Key, Value>* __restrict pairs, int64_t* offsets) {
     std::fill_n(offsets, buckets + 1, 0);
     for (size_t i = 0; i < count; ++i) {
-        const uint64_t bucket = (uint64_t(keys[i]) - low) >> shift;
+        const uint64_t bucket = (key_at(i) - low) >> shift;
         require(bucket < buckets, "key outside the buckets");
         ++offsets[bucket + 1];
     }
     std::partial_sum(offsets, offsets + buckets + 1, offsets);
-    std::vector<int64_t> next(offsets, offsets + buckets);
+    std::vector<int64_t> places(offsets, offsets + buckets);
+    int64_t* __restrict next = places.data();
     const uint64_t below_bucket = (uint64_t{1} << shift) - 1;
     for (size_t i = 0; i < count; ++i) {
-        const uint64_t key = keys[i];
-        const size_t place = next[(key - low) >> shift]++;
-        new_keys[place] = sizeof(Key) == 4 ? (key - low) & below_bucket : key;
-        store(new_values, place, load<Value>(values, i));
-        // There are more write streams than the hardware follows.
-        prefetch_next_line(new_keys + place), prefetch_next_line(new_values + place * sizeof(Value));
+        const uint64_t key = key_at(i) - low;
+        auto* pair = pairs + next[key >> shift]++;
+        *pair = {Key(key & below_bucket), load<Value>(values, i)};
+        prefetch_next_line(pair);  // there are more write streams than the hardware follows
     }
 }
 
 inline int bit_length(uint64_t value) { return value ? 64 - __builtin_clzll(value) : 0; }
 
-template <class Value>
-void insertion_sort(int64_t* keys, uint8_t* values, size_t count) {
+template <class Pair>
+void insertion_sort(Pair* pairs, size_t count) {
     for (size_t i = 1; i < count; ++i) {
-        const int64_t key = keys[i];
-        const Value value = load<Value>(values, i);
+        const Pair pair = pairs[i];
         size_t place = i;
-        for (; place && keys[place - 1] > key; --place) {
-            keys[place] = keys[place - 1];
-            store(values, place, load<Value>(values, place - 1));
-        }
-        keys[place] = key;
-        store(values, place, value);
+        for (; place && pairs[place - 1].key > pair.key; --place) pairs[place] = pairs[place - 1];
+        pairs[place] = pair;
     }
 }
 
 constexpr int digit_bits = 10;  // as many write streams as stay in the first-level cache
-constexpr int place_bits = 32 - digit_bits;
 constexpr size_t few_pairs = 48, cached_pairs = size_t{1} << 18;
 constexpr double many_ties = 0.5;  // for each key
 
-using Histogram = std::array<uint32_t, 1 << digit_bits>;
+// One pass of a radix sort: count every key, and then move every pair.
+class Digit {
+    int shift;
+    uint32_t mask;
+    std::array<size_t, 1 << digit_bits> counts;
 
-// The chance that two of the `count` keys have the same digit.
-inline double chance_of_tie(const Histogram& histogram, int width, size_t count) {
-    uint64_t pairs = 0;
-    for (int digit = 0; digit < 1 << width; ++digit) pairs += uint64_t(histogram[digit]) * histogram[digit];
-    return double(pairs) / count / count;
+   public:
+    Digit(int shift, int width) : shift(shift), mask((1u << width) - 1) { std::fill_n(counts.begin(), mask + 1, 0); }
+
+    void count(uint64_t key) { ++counts[key >> shift & mask]; }
+
+    // The chance that two of the `total` keys have the same digit.
+    double chance_of_tie(size_t total) const {
+        const auto end = counts.begin() + mask + 1;
+        return double(std::inner_product(counts.begin(), end, counts.begin(), size_t{0})) / total / total;
+    }
+
+    template <class Pair>
+    void move(const Pieces<Pair>& from, Pair* __restrict to) {
+        size_t* __restrict next = counts.data();
+        std::exclusive_scan(next, next + mask + 1, next, size_t{0});
+        from.for_each([=, shift = shift, mask = mask](const Pair pair) { to[next[pair.key >> shift & mask]++] = pair; });
+    }
+};
+
+template <class Pair>
+void sort_by_one_digit(const Pieces<Pair>& given, int shift, int width, Pair* sorted) {
+    Digit digit(shift, width);
+    given.for_each([&](const Pair& pair) { digit.count(pair.key); });
+    digit.move(given, sorted);
 }
 
 // Orders by the two digits at `shift`, and by the digit below too where they would leave many ties, as skewed ids do.
-// Only 32-bit places move, until one gather at the end. Returns the lowest bit that is now in order.
-template <class Value>
-int sort_by_digits(const int64_t* keys, const uint8_t* values, size_t count, int64_t low, int shift, int width,
-                   int sorted_bits, int64_t* new_keys, uint8_t* new_values) {
-    const uint32_t mask = (1u << width) - 1, place_mask = (1u << place_bits) - 1;
-    Histogram lower, upper;
-    std::fill_n(lower.begin(), mask + 1, 0), std::fill_n(upper.begin(), mask + 1, 0);
-    std::unique_ptr<uint32_t[]> scratch(new uint32_t[3 * count]);
-    uint32_t *digits = scratch.get(), *halfway = digits + count, *order = digits;
-    for (size_t i = 0; i < count; ++i) {
-        const uint32_t both = digits[i] = (uint64_t(keys[i]) - low) >> shift;
-        ++lower[both & mask], ++upper[both >> width];
-    }
-    const double ties = count * chance_of_tie(lower, width, count) * chance_of_tie(upper, width, count);
-    std::exclusive_scan(lower.begin(), lower.begin() + mask + 1, lower.begin(), 0u);
-    std::exclusive_scan(upper.begin(), upper.begin() + mask + 1, upper.begin(), 0u);
-    const auto move_halfway = [&](uint32_t i) { halfway[lower[digits[i] & mask]++] = digits[i] >> width << place_bits | i; };
-    if (ties > many_ties && shift > sorted_bits) {
+// Returns the lowest bit that is now in order.
+template <class Pair>
+int sort_by_digits(const Pieces<Pair>& given, int shift, int width, int sorted_bits, Pair* sorted, Pair* scratch) {
+    const size_t count = given.count;
+    Digit lower(shift, width), upper(shift + width, width);
+    given.for_each([&](const Pair& pair) { lower.count(pair.key), upper.count(pair.key); });
+    if (shift > sorted_bits && count * lower.chance_of_tie(count) * upper.chance_of_tie(count) > many_ties) {
         shift = std::max(sorted_bits, shift - digit_bits);
-        const auto digit = [=](size_t i) { return keys[i] >> shift & ((1 << digit_bits) - 1); };
-        Histogram lowest{};
-        uint32_t* first_order = halfway + count;
-        for (size_t i = 0; i < count; ++i) ++lowest[digit(i)];
-        std::exclusive_scan(lowest.begin(), lowest.end(), lowest.begin(), 0u);
-        for (uint32_t i = 0; i < count; ++i) first_order[lowest[digit(i)]++] = i;
-        for (size_t i = 0; i < count; ++i) move_halfway(first_order[i]);
+        sort_by_one_digit(given, shift, digit_bits, sorted);
+        lower.move(Pieces<Pair>(sorted, count), scratch);
     } else {
-        for (uint32_t i = 0; i < count; ++i) move_halfway(i);
+        lower.move(given, scratch);
     }
-    for (size_t i = 0; i < count; ++i) order[upper[halfway[i] >> place_bits]++] = halfway[i] & place_mask;
-    for (size_t i = 0; i < count; ++i) {
-        new_keys[i] = keys[order[i]];
-        store(new_values, i, load<Value>(values, order[i]));
-    }
+    upper.move(Pieces<Pair>(scratch, count), sorted);
     return shift;
 }
 
 // A stable sort. The leading bits put nearly every pair in its place, and the few ties are then sorted by the rest.
-// The lowest `sorted_bits` are known to be in order already.
-template <class Value>
-void sort_pairs(const int64_t* keys, const uint8_t* values, size_t count, int sorted_bits, int64_t* new_keys,
-                uint8_t* new_values) {
-    if (count <= few_pairs || std::is_sorted(keys, keys + count)) {
-        std::copy_n(keys, count, new_keys);
-        std::copy_n(values, count * sizeof(Value), new_values);
-        if (count <= few_pairs) insertion_sort<Value>(new_keys, new_values, count);
+// The lowest `sorted_bits` are known to be in order already. `scratch` has room for the pairs, or for `cached_pairs`.
+template <class Pair>
+void sort_pairs(const Pieces<Pair>& given, int sorted_bits, Pair* sorted, Pair* scratch) {
+    const size_t count = given.count;
+    if (count <= few_pairs || given.is_sorted()) {
+        Pair* next = sorted;
+        for (auto [start, end] : given.ranges) next = std::copy(start, end, next);
+        if (count <= few_pairs) insertion_sort(sorted, count);
         return;
     }
-    uint64_t varying = 0;
-    for (size_t i = 0; i < count; ++i) varying |= keys[i] ^ keys[0];
+    auto first = given.ranges[0].first->key, varying = decltype(first){0};
+    given.for_each([&](const Pair& pair) { varying |= pair.key ^ first; });
     const int top = bit_length(varying), bits = top - sorted_bits;
-    require(top < 64 && bits > 0, "the keys are negative, or their low bits are not in order");
-    const int64_t low = keys[0] >> top << top;
+    require(bits > 0, "the keys' low bits are not in order");
     int shift;
     if (bits <= digit_bits || count > cached_pairs) {
         shift = top - std::min(bits, digit_bits);
-        std::vector<int64_t> offsets((size_t{1} << (top - shift)) + 1);
-        partition<Value>(keys, values, count, low, shift, offsets.size() - 1, new_keys, new_values, offsets.data());
+        sort_by_one_digit(given, shift, top - shift, sorted);
     } else {
         const int width = std::min({digit_bits, (bits + 1) / 2, bit_length(count) / 2 + 2});
-        shift = std::max(sorted_bits, top - 2 * width);
-        shift = sort_by_digits<Value>(keys, values, count, low, shift, width, sorted_bits, new_keys, new_values);
+        shift = sort_by_digits(given, std::max(sorted_bits, top - 2 * width), width, sorted_bits, sorted, scratch);
     }
     if (shift == sorted_bits) return;
 
-    const auto tied = [&](size_t a, size_t b) { return !((new_keys[a] ^ new_keys[b]) >> shift); };
+    const auto tied = [&](size_t a, size_t b) { return !((sorted[a].key ^ sorted[b].key) >> shift); };
     for (size_t stop = 1; stop < count; ++stop) {
-        if (new_keys[stop - 1] <= new_keys[stop]) continue;
+        if (sorted[stop - 1].key <= sorted[stop].key) continue;
         size_t start = stop - 1;
         while (start && tied(start - 1, start)) --start;
         while (stop < count && tied(start, stop)) ++stop;
-        uint8_t* tie_values = new_values + start * sizeof(Value);
         if (stop - start <= few_pairs) {
-            insertion_sort<Value>(new_keys + start, tie_values, stop - start);
+            insertion_sort(sorted + start, stop - start);
         } else {
-            const std::vector<int64_t> key_copy(new_keys + start, new_keys + stop);
-            const std::vector<uint8_t> value_copy(tie_values, new_values + stop * sizeof(Value));
-            sort_pairs<Value>(key_copy.data(), value_copy.data(), stop - start, sorted_bits, new_keys + start, tie_values);
+            const std::vector<Pair> ties(sorted + start, sorted + stop);
+            sort_pairs(Pieces<Pair>(ties.data(), ties.size()), sorted_bits, sorted + start, scratch);
         }
     }
+}
+
+// Memory that is not cleared first.
+template <class T>
+std::unique_ptr<T[]> allocate(size_t count) {
+    return std::unique_ptr<T[]>(new T[count]);
+}
+
+// The stable argsort of keys that are not negative.
+template <class Key, class Place>
+void stable_order(const int64_t* keys, size_t count, int64_t* order) {
+    using Numbered = Pair<Key, Place>;
+    const auto given = allocate<Numbered>(count), sorted = allocate<Numbered>(count);
+    for (size_t i = 0; i < count; ++i) given[i] = {Key(keys[i]), Place(i)};
+    const auto scratch = allocate<Numbered>(std::min(count, cached_pairs));
+    sort_pairs(Pieces<Numbered>(given.get(), count), 0, sorted.get(), scratch.get());
+    for (size_t i = 0; i < count; ++i) order[i] = sorted[i].value;
 }
 
 }  // namespace tensorprep

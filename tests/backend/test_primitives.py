@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from tensorprep.backend import blocks, casting, compressed, coordinates, native, products, segments, sorting, totals
-from tensorprep.backend.buckets import Buckets
+from tensorprep.backend.buckets import Buckets, Pairs
 from tensorprep.backend.ids import IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.model.tensors import Dense
@@ -47,7 +47,7 @@ def test_sort_is_stable(rng, count, bits, pattern, dtype):
     keys, values = keys_of(rng, count, bits, pattern), rng.integers(0, 2000, count).astype(dtype)
     order = np.argsort(keys, kind="stable")
     assert_array_equal(sorting.stable_order(keys), order)
-    pairs = sorting.one_bucket(keys, unaligned(values))
+    pairs = sorting.one_bucket(Pairs([keys >> 31, keys & 2**31 - 1], [31, 31], unaligned(values)))
     for distinct in (False, True):
         entries = sorting.sort_entries([pairs], [31, 31], np.dtype(np.int64), distinct=distinct)
         stays = np.diff(keys[order], prepend=-1) > (0 if distinct else -1)
@@ -61,7 +61,7 @@ def test_sort_is_stable(rng, count, bits, pattern, dtype):
 def test_buckets_of_several_blocks_sort_together(rng, sorted_bits, bits):
     keys = rng.integers(0, 1 << bits, 5000) << sorted_bits | np.sort(rng.integers(0, 1 << sorted_bits, 5000))
     stretches = np.split(np.arange(5000), [0, 100, 3000])
-    pieces = [sorting.partition(keys[places], places, 0, bits + sorted_bits - 3, 8) for places in stretches]
+    pieces = [sorting.partition(Pairs([keys[at]], [62], at), 0, bits + sorted_bits - 3, 8) for at in stretches]
     how = {"bits": [bits, sorted_bits], "dtype": np.dtype(np.int64), "distinct": False, "sorted_bits": sorted_bits}
     halves = [sorting.sort_entries([piece.slice(*span) for piece in pieces], **how) for span in ((0, 3), (3, 8))]
     assert_array_equal(np.concatenate([half.values for half in halves]), np.argsort(keys, kind="stable"))
@@ -112,11 +112,11 @@ def test_kernels_refuse_what_would_take_them_out_of_bounds():
         pytest.skip("only the C++ kernels could")
     values = np.arange(3)
     for call in (
-        lambda: native.partition(values, values, 0, 0, 2),
+        lambda: native.partition(values, values, 0, values, 0, 0, 2),
         lambda: native.indptr_from_sorted(values, 1, 3),
         lambda: native.gather_segments(values, np.array([2]), np.array([0, 2])),
         lambda: native.segment_sums(values.astype(float), np.array([0, 4]), "value", None),
-        lambda: native.sort_entries([Buckets(values, values, np.array([0, 4]))], 0, 1, values.dtype, True),
+        lambda: native.sort_entries([Buckets((np.zeros(3, [("key", "u4"), ("value", "i8")]),), np.array([0, 4]))], 0, 1, values.dtype, True),
     ):
         with pytest.raises(ValueError, match=r"outside|differ"):
             call()

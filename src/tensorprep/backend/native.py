@@ -48,35 +48,32 @@ def _is_plain(dtype: DType) -> bool:
     return dtype.itemsize in (1, 2, 4, 8, 16) and dtype.isnative and not dtype.hasobject
 
 
-def pack(major: Array, minor: Array, minor_bits: int) -> Array:
-    keys = np.empty(len(major), np.int64)
-    kernels.pack(view_as_bytes(major), major.itemsize, view_as_bytes(minor), minor.itemsize, minor_bits, keys)
-    return keys
+def partition(major: Array, minor: Array, minor_bits: int, values: Array, low: int, shift: int, count: int) -> Buckets:
+    """Each key is `major << minor_bits | minor`, which are of one dtype."""
+    key = np.dtype(np.uint32 if shift <= 32 else np.int64)
+    pairs = empty_in_huge_pages(len(values), np.dtype([("key", key), ("value", values.dtype)]))
+    offsets = np.empty(count + 1, np.int64)
+    keys = view_as_bytes(major), view_as_bytes(minor), major.itemsize, minor_bits
+    results = view_as_bytes(pairs), key.itemsize, offsets
+    kernels.partition(*keys, view_as_bytes(values), values.itemsize, low, shift, *results)
+    return Buckets((pairs,), offsets, low, shift)
 
 
-def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) -> tuple[Array, Array, Array]:
-    key_dtype = np.dtype(np.uint32 if shift <= 32 else np.int64)
-    new_keys, new_values = (empty_in_huge_pages(len(keys), dtype) for dtype in (key_dtype, values.dtype))
-    offsets = np.empty(buckets + 1, np.int64)
-    results = view_as_bytes(new_keys), key_dtype.itemsize, view_as_bytes(new_values), offsets
-    kernels.partition(keys, view_as_bytes(values), values.itemsize, low, shift, *results)
-    return new_keys, new_values, offsets
-
-
-def sort_pairs(keys: Array, values: Array) -> tuple[Array, Array]:
-    new_keys, new_values = np.empty_like(keys), np.empty(values.shape, values.dtype)
-    kernels.sort_pairs(keys, view_as_bytes(values), values.itemsize, new_keys, view_as_bytes(new_values))
-    return new_keys, new_values
+def stable_order(keys: Array) -> Array:
+    order = np.empty(len(keys), np.int64)
+    kernels.stable_order(np.require(keys, np.int64, ["C", "A"]), order)
+    return order
 
 
 def sort_entries(
     runs: Sequence[Buckets], sorted_bits: int, minor_bits: int, dtype: DType, distinct: bool
 ) -> SortedEntries:
-    head, count = runs[0], sum(len(run.keys) for run in runs)
-    major, minor, values = np.empty(count, dtype), np.empty(count, dtype), np.empty(count, head.values.dtype)
+    head, count = runs[0], sum(len(run.arrays[0]) for run in runs)
+    major, minor, values = np.empty(count, dtype), np.empty(count, dtype), np.empty(count, head.dtype)
     places, duplicates = np.empty(count * distinct, np.int64), np.empty(count * distinct, values.dtype)
-    given = [(view_as_bytes(run.keys), view_as_bytes(run.values), run.offsets) for run in runs]
-    layout = head.keys.itemsize, values.itemsize, head.low, head.shift, sorted_bits, minor_bits, dtype.itemsize
+    given = [(view_as_bytes(run.arrays[0]), run.offsets) for run in runs]
+    widths = head.arrays[0].dtype["key"].itemsize, values.itemsize
+    layout = *widths, head.low, head.shift, sorted_bits, minor_bits, dtype.itemsize
     found = kernels.sort_entries(
         given, *layout, *map(view_as_bytes, (major, minor, values)), places, view_as_bytes(duplicates)
     )

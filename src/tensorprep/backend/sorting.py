@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorprep.backend import native
-from tensorprep.backend.arrays import array_module, on_host, to_host
-from tensorprep.backend.buckets import Buckets, SortedEntries
+from tensorprep.backend.arrays import array_module, concatenate_on_device, on_host, to_host
+from tensorprep.backend.buckets import Buckets, Pairs, SortedEntries
 from tensorprep.model.dtypes import DType
 from tensorprep.model.tensors import Array
 
@@ -21,9 +21,7 @@ def bits_for(size: int) -> int:
 
 def pack(coords: Sequence[Array], bits: Sequence[int]) -> Array:
     """Return keys that order as the coordinates do. `bits` must add up to at most `KEY_BITS`."""
-    if len(coords) == 2 and native.supports_indices(*coords):
-        return native.pack(coords[0], coords[1], bits[1])
-    keys = coords[0].astype(np.int64)
+    keys = coords[0].astype(np.int64, copy=len(coords) > 1)
     for coord, width in zip(coords[1:], bits[1:], strict=True):
         keys <<= width
         keys |= coord
@@ -39,7 +37,7 @@ def unpack(keys: Array, bits: Sequence[int], dtype: DType) -> tuple[Array, ...]:
 def stable_order(keys: Array) -> Array:
     """Return the stable argsort of non-negative integers."""
     if native.supports(keys):
-        return native.sort_pairs(np.require(keys, np.int64, ["C", "A"]), np.arange(len(keys)))[1]
+        return native.stable_order(keys)
     place_bits = bits_for(len(keys))
     if on_host(keys) and len(keys) and int(keys.max()).bit_length() + place_bits <= KEY_BITS:
         # NumPy vectorises only its unstable sort, which is stable on keys made distinct by their place.
@@ -51,24 +49,31 @@ def stable_order(keys: Array) -> Array:
     return array_module(keys).argsort(keys, kind="stable")
 
 
-def one_bucket(keys: Array, values: Array) -> Buckets:
-    return Buckets(keys, values, np.array([0, len(keys)], np.int64))
+def one_bucket(pairs: Pairs) -> Buckets:
+    return partition(pairs, 0, sum(pairs.bits), 1)
 
 
-def partition(keys: Array, values: Array, low: int, shift: int, buckets: int) -> Buckets:
-    """Return both arrays in the stable order of `(keys - low) >> shift`."""
-    if native.supports(keys, values):
-        return Buckets(*native.partition(keys, values, low, shift, buckets), low, shift)
+def partition(pairs: Pairs, low: int, shift: int, count: int) -> Buckets:
+    """Return the pairs in the stable order of `(key - low) >> shift`, which is below `count`."""
+    coords, bits, values = pairs
+    if native.supports(values, *coords):
+        if len(coords) == 2 and native.supports_indices(*coords) and coords[0].dtype == coords[1].dtype:
+            return native.partition(coords[0], coords[1], bits[1], values, low, shift, count)
+        keys = pack(coords, bits)
+        return native.partition(keys, keys, 0, values, low, shift, count)
+    keys = pack(coords, bits)
+    if count == 1:
+        return Buckets((keys, values), np.array([0, len(keys)], np.int64), low, shift)
     bucket = (keys - low) >> shift
     order = stable_order(bucket)
-    return Buckets(keys[order], values[order], to_host(indptr_from_sorted(bucket[order], 0, buckets)), low, shift)
+    return Buckets((keys[order], values[order]), to_host(indptr_from_sorted(bucket[order], 0, count)), low, shift)
 
 
 def sort_entries(
     runs: Sequence[Buckets], bits: Sequence[int], dtype: DType, *, distinct: bool, sorted_bits: int = 0
 ) -> SortedEntries:
     """Return the same buckets of several runs, stably sorted and unpacked. The low `sorted_bits` are in order."""
-    if len(bits) == 2 and native.supports(runs[0].keys, runs[0].values):
+    if len(bits) == 2 and runs[0].has_records:
         return native.sort_entries(runs, sorted_bits, bits[1], dtype, distinct)
     keys, values = concat_buckets(runs)
     leading = keys >> sorted_bits
@@ -93,11 +98,11 @@ def split_duplicates(coords: tuple[Array, ...], values: Array, distinct: bool) -
     return SortedEntries(tuple(coord[first] for coord in coords), values[first], places, values[duplicates])
 
 
-def concat_buckets(runs: Sequence[Buckets]) -> tuple[Array, Array]:
+def concat_buckets(runs: Sequence[Buckets]) -> tuple[Array, ...]:
+    """Return the keys and the values of all the runs."""
     if len(runs) == 1:
-        return runs[0].whole_keys(), runs[0].values
-    concatenate = array_module(runs[0].keys).concatenate
-    return concatenate([run.whole_keys() for run in runs]), concatenate([run.values for run in runs])
+        return runs[0].keys_and_values()
+    return tuple(map(concatenate_on_device, zip(*(run.keys_and_values() for run in runs), strict=True)))
 
 
 def indptr_from_sorted(ids: Array, start: int, stop: int) -> Array:

@@ -8,12 +8,12 @@ from functools import partial
 
 from tensorprep.backend import blocks, sorting
 from tensorprep.backend.arrays import DeviceCache, array_module, nonzero_mask, nonzero_row_mask, on_host
-from tensorprep.backend.buckets import Buckets, SortedEntries
+from tensorprep.backend.buckets import Buckets, Pairs, SortedEntries
 from tensorprep.backend.compressed import indices_ascend
 from tensorprep.backend.coordinates import isin_sorted, unravel
 from tensorprep.backend.duplicates import merge_duplicates
 from tensorprep.backend.segments import segment_ids
-from tensorprep.engine.executors.sort import Keys, Pairs, map_buckets
+from tensorprep.engine.executors.sort import Keys, map_buckets
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Mapped, Streamed, load
 from tensorprep.engine.sources.long_rows import flatten
@@ -145,7 +145,7 @@ def sort_indices(block: Compressed, rows: Positions, merger: DuplicateMerger) ->
     if sum(bits) > sorting.KEY_BITS:
         entries = sorting.sort_wide_entries(coords, block.data, distinct=merger.distinct)
     else:
-        pairs = sorting.one_bucket(sorting.pack(coords, bits), block.data)
+        pairs = sorting.one_bucket(Pairs(coords, bits, block.data))
         entries = sorting.sort_entries([pairs], bits, index_dtype(*block.shape), distinct=merger.distinct)
     lines, indices = entries.coords
     flip = -1 if block.major else 1
@@ -162,7 +162,7 @@ def _sort_by_key(
 
     def pairs(start: int, block: Block) -> Pairs:
         entries = blocks.to_coo(block, start, shape)
-        return sorting.pack([entries.coords[axis] for axis in order], bits), entries.data
+        return Pairs([entries.coords[axis] for axis in order], bits, entries.data)
 
     def sort(runs: list[Buckets]) -> Coo:
         dtype = index_dtype(*shape)

@@ -14,14 +14,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from tensorprep.backend import sorting
-from tensorprep.backend.buckets import Buckets
+from tensorprep.backend.buckets import Buckets, Pairs
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.streams import balanced_cuts, row_memory
-from tensorprep.model.tensors import Array
 
 T = TypeVar("T")
-Pairs = tuple[Array, Array]
 Supplier = Callable[[], Pairs]
 """Makes a block of keys and values, on whichever thread will use it."""
 
@@ -50,19 +48,19 @@ def _bucket_readers(
 ) -> Iterator[Callable[[], list[Buckets]]]:
     """Yield a function for each ascending range of keys that gathers its pairs, which are few enough to sort."""
     if count is not None and count <= budget().cache_items:
-        few = [sorting.one_bucket(*supplier()) for supplier in suppliers]
+        few = [sorting.one_bucket(supplier()) for supplier in suppliers]
         yield from [lambda: few] if few else []
         return
     shift = _bucket_shift(keys, count)
     spool, buckets = Spool(), ((keys.high - keys.low - 1) >> shift) + 1
 
     def distribute(supplier: Supplier) -> Buckets:
-        run = sorting.partition(*supplier(), keys.low, shift, buckets)
-        return run._replace(keys=spool.store(run.keys), values=spool.store(run.values))
+        run = sorting.partition(supplier(), keys.low, shift, buckets)
+        return run._replace(arrays=tuple(map(spool.store, run.arrays)))
 
     runs = list(device_map(distribute, suppliers))
     offsets = sum((run.offsets for run in runs), np.zeros(buckets + 1, np.int64))
-    pair_bytes = 8 + runs[0].values.dtype.itemsize if runs else 0
+    pair_bytes = 8 + runs[0].dtype.itemsize if runs else 0
     with runtime().reporter.progress("sorting", int(offsets[-1]) * pair_bytes) as advance:
         for first, last in pairwise(balanced_cuts(offsets, budget().block_items // 4)):
             size = int(offsets[last] - offsets[first])
@@ -70,7 +68,7 @@ def _bucket_readers(
                 narrower = keys._replace(low=keys.low + (first << shift), high=keys.low + (last << shift))
                 yield from _bucket_readers(_resupply_buckets(runs, first, last), narrower, size)
             elif size:
-                budget().require(row_memory(size, runs[0].values.dtype), f"a row or position with {size:,} entries")
+                budget().require(row_memory(size, runs[0].dtype), f"a row or position with {size:,} entries")
                 yield partial(_gather, runs, first, last)
             advance(size * pair_bytes)
 
@@ -84,7 +82,8 @@ def _bucket_shift(keys: Keys, count: int | None) -> int:
 
 def _resupply_buckets(runs: list[Buckets], first: int, last: int) -> Iterator[Supplier]:
     def block(start: int, stop: int) -> Pairs:
-        return sorting.concat_buckets(_gather(runs[start:stop], first, last))
+        keys, values = sorting.concat_buckets(_gather(runs[start:stop], first, last))
+        return Pairs([keys], [sorting.KEY_BITS], values)
 
     sizes = [0, *(int(run.offsets[last] - run.offsets[first]) for run in runs)]
     return (partial(block, *span) for span in pairwise(balanced_cuts(np.cumsum(sizes), budget().block_items)))
