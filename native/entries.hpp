@@ -41,6 +41,9 @@ struct Entries {
 template <class Pair>
 size_t split_duplicates(Pair* pairs, size_t count, Entries& out) {
     const auto same_key = [](const Pair& a, const Pair& b) { return a.key == b.key; };
+    int any = 0;  // a test without an early end vectorises
+    for (size_t i = 1; i < count; ++i) any |= same_key(pairs[i - 1], pairs[i]);
+    if (!any) return count;
     size_t last = std::adjacent_find(pairs, pairs + count, same_key) - pairs;
     for (size_t i = last + 1; i < count; ++i) {
         if (same_key(pairs[i], pairs[last])) {

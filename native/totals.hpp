@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <vector>
 
 #include "items.hpp"
 
@@ -48,7 +50,18 @@ struct Groups {
         require(group < count, "a group is out of range");
         return group;
     }
+
+    // The rows of one group after another, so that its totals stay in cache. Each total's values keep their order.
+    std::vector<size_t> order(size_t rows, bool worth_sorting) const {
+        std::vector<size_t> order(rows);
+        std::iota(order.begin(), order.end(), 0);
+        const auto by_group = [&](size_t a, size_t b) { return codes[a] < codes[b]; };
+        if (codes && worth_sorting) std::stable_sort(order.begin(), order.end(), by_group);
+        return order;
+    }
 };
+
+constexpr size_t long_row = 100;
 
 // A few totals, such as those of colour channels, stay in registers.
 template <class Number, size_t Width, class Term>
@@ -73,7 +86,7 @@ void add_rows(const uint8_t* values, size_t rows, size_t width, Groups groups, T
 template <class Number, class Index, class Term>
 void add_compressed(const uint8_t* values, const uint8_t* indices, size_t count, const int64_t* indptr, size_t rows,
                     size_t width, Groups groups, Term term, double* __restrict totals) {
-    for (size_t i = 0; i < rows; ++i) {
+    for (const size_t i : groups.order(rows, count > long_row * rows)) {
         const size_t first = groups.of(i) * width, start = indptr[i], stop = indptr[i + 1];
         require(start <= stop && stop <= count, "segment outside the values");
         for (size_t k = start; k < stop; ++k) {

@@ -14,6 +14,7 @@ from tensorprep.backend.buckets import Buckets, Pairs
 from tensorprep.backend.ids import IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.model.tensors import Dense
+from tensorprep.ops.expressions.functions import apply_function
 
 DTYPES = st.sampled_from(["bool", "float16", "float32", "int64", "complex128", "clongdouble"])
 RNGS = st.integers(0, 2**32).map(np.random.default_rng)
@@ -106,6 +107,16 @@ def test_transposed(rng, dtype, rows, columns):
     assert_array_equal(blocks.transpose_copy(matrix, (1, 0)), matrix.T, strict=True)
 
 
+@given(RNGS)
+def test_log1p_of_float32_is_the_rounded_float64_result(rng):
+    special = np.array([0, -0.0, -1, -2, np.inf, -np.inf, np.nan, 1e-45, np.finfo("f4").max], "f4")
+    values = np.concatenate([special, rng.integers(0, 2**32, 999, np.uint32).view("f4"), rng.random(999, "f4") * 3 - 1])
+    with np.errstate(all="ignore"):
+        got, expected = apply_function("log1p", unaligned(values)), np.log1p(values.astype(float)).astype("f4")
+    assert_array_equal(got, expected, strict=True)
+    assert np.signbit(got[:2]).tolist() == [False, True]
+
+
 @needs_native
 def test_kernels_refuse_what_would_take_them_out_of_bounds():
     if native.kernels is None:
@@ -116,7 +127,9 @@ def test_kernels_refuse_what_would_take_them_out_of_bounds():
         lambda: native.indptr_from_sorted(values, 1, 3),
         lambda: native.gather_segments(values, np.array([2]), np.array([0, 2])),
         lambda: native.segment_sums(values.astype(float), np.array([0, 4]), "value", None),
-        lambda: native.sort_entries([Buckets((np.zeros(3, [("key", "u4"), ("value", "i8")]),), np.array([0, 4]))], 0, 1, values.dtype, True),
+        lambda: native.sort_entries(
+            [Buckets((np.zeros(3, [("key", "u4"), ("value", "i8")]),), np.array([0, 4]))], 0, 1, values.dtype, True
+        ),
     ):
         with pytest.raises(ValueError, match=r"outside|differ"):
             call()
@@ -178,6 +191,15 @@ def test_totals_are_added_in_order(rng, dtype, width):
                 sums = np.ones(expected.size)
                 totals.add_rows(sums, block, codes, totals.Accumulator(term, centers=centers[: len(expected)]))
                 assert_array_equal(sums, expected.ravel())
+
+
+@given(RNGS)
+def test_long_rows_of_a_group_are_added_in_order(rng):
+    values, groups = rng.standard_normal((40, 150)) * 10.0 ** rng.integers(-9, 9, (40, 1)), rng.integers(0, 3, 40, "i4")
+    sums, expected = np.zeros(3 * 150), np.zeros((3, 150))
+    np.add.at(expected, groups, values)
+    totals.add_rows(sums, blocks.dense_to_csr(Dense(values)), groups, totals.Accumulator("value"))
+    assert_array_equal(sums, expected.ravel())
 
 
 @given(RNGS, st.sampled_from(["float32", "float64"]), st.sampled_from([1, 7, 8, 21, 64, 75]))

@@ -206,3 +206,16 @@ def test_a_key_that_a_pattern_also_writes_is_refused(project):
           two: {input: raw/b.npy, output: "o.npz:s1"}
         """
     assert "would both write" in project.refusal(text)
+
+
+def test_every_piece_of_a_large_file_counts_on_any_number_of_threads(tmp_path, monkeypatch):
+    monkeypatch.setattr(record, "_PIECE_BYTES", 64)
+    monkeypatch.setattr(record, "_READ_BYTES", 16)
+    monkeypatch.setattr("tensorprep.engine.runtime.threads._SHORT_RUN_SECONDS", 0)
+    path, data = tmp_path / "file", bytes(range(200))
+    changed = [data[:place] + b"\xff" + data[place + 1 :] for place in (0, 63, 64, 199, 200)]
+    digests = set()
+    for count, content in enumerate([data, data[64:128] + data[:64] + data[128:], b"", *changed], 1):
+        path.write_bytes(content)
+        digests |= {record.read_state(str(path), threads=threads).xxh3 for threads in (1, 3)}
+        assert len(digests) == count

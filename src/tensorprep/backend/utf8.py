@@ -35,7 +35,7 @@ class Utf8:
         """Encode an array of `str`, flattened."""
         items = values.ravel().tolist()
         return cls.from_items(
-            [MISSING_BYTES if item is MISSING else item.encode(errors="surrogatepass") for item in items]
+            [MISSING_BYTES if item is MISSING else item.encode("utf-8", "surrogatepass") for item in items]
         )
 
     def to_items(self) -> list[bytes]:
@@ -44,7 +44,9 @@ class Utf8:
 
     def to_text(self) -> Array:
         items = self.to_items()
-        return text_array([MISSING if item == MISSING_BYTES else item.decode(errors="surrogatepass") for item in items])
+        return text_array(
+            [MISSING if item == MISSING_BYTES else item.decode("utf-8", "surrogatepass") for item in items]
+        )
 
     def take(self, positions: Array) -> Utf8:
         starts = self.offsets[positions]

@@ -20,6 +20,8 @@ from tensorprep.engine.runtime.machine import keep_freed_memory
 from tensorprep.model.errors import CheckError, TensorprepError
 
 _BAD_INPUT, _BUG = 2, 70
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
+"""More than the imports that are still to come make."""
 
 
 class _Stopped(BaseException):
@@ -36,6 +38,7 @@ def run_process() -> NoReturn:
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     keep_freed_memory()
     gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()
     try:
         code = run_command(sys.argv[1:])

@@ -53,7 +53,7 @@ def decode_if_bytes(values: Array) -> Array:
 
 
 def encode_text(values: Array) -> list[bytes]:
-    return [item.encode(errors=ERRORS) for item in values.ravel().tolist()]
+    return [item.encode("utf-8", ERRORS) for item in values.ravel().tolist()]
 
 
 def missing_mask(values: Array) -> Array:

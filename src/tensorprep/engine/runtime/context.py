@@ -58,7 +58,7 @@ class Runtime:
             try:
                 yield self
             finally:
-                self.pool.shutdown()
+                self.pool.close()
                 _runtime.reset(token)
 
 

@@ -72,7 +72,7 @@ class ThreadPool:
             for future in pending:
                 future.cancel()
 
-    def shutdown(self) -> None:
+    def close(self) -> None:
         if self._executor is not None:
             self._executor.shutdown(cancel_futures=True)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from array import array
 from typing import Any
 
 import deflate
@@ -66,11 +67,11 @@ class ChunkDecoder:
         self._chunk_bytes = math.prod(self._chunks) * self._dtype.itemsize
         self._table = np.zeros((*_grid(self._shape, self._chunks), 3), np.int64)
         """For each chunk: its offset in the file, its stored size, and a mask of the filters that it skipped."""
-        dataset.id.chunk_iter(self._add_chunk)
-
-    def _add_chunk(self, info: Any) -> None:
-        if all(start < size for start, size in zip(info.chunk_offset, self._shape, strict=True)):
-            self._table[self._grid_index(info.chunk_offset)] = info.byte_offset, info.size, info.filter_mask
+        listed = array("Q")
+        dataset.id.chunk_iter(lambda info: listed.extend(_describe_chunk(info)))
+        origins, places = np.hsplit(np.frombuffer(listed, np.int64).reshape(-1, dataset.ndim + 3), [dataset.ndim])
+        inside = ((origins >= 0) & (origins < self._shape)).all(axis=1)
+        self._table[tuple((origins[inside] // self._chunks).T)] = places[inside]
 
     def _grid_index(self, origin: Shape) -> Shape:
         return tuple(start // size for start, size in zip(origin, self._chunks, strict=True))
@@ -162,6 +163,10 @@ def shuffle_pays(sample: Array, compress: str) -> bool:
         return False
     plain, shuffled = (len(encode_chunk(sample, sample.shape, compress, shuffle)) for shuffle in (False, True))
     return shuffled < plain
+
+
+def _describe_chunk(info: Any) -> tuple[int, ...]:
+    return *info.chunk_offset, info.byte_offset, info.size, info.filter_mask
 
 
 def _grid(shape: Shape, chunks: Shape) -> Shape:

@@ -87,15 +87,18 @@ def _stored_blocks(flat: Source, dtype: DType) -> Iterator[Array]:
 
 def regroup_strings(blocks: Iterable[list[bytes]], dtype: DType) -> Iterator[Array]:
     """Yield the strings cut by their lengths alone, since the cuts decide where HDF5 puts them."""
-    strings, size = [], 0
-    for string in chain.from_iterable(blocks):
-        strings.append(string)
-        size += len(string) + _BYTES_PER_STRING
-        if size >= _TEXT_BYTES_PER_WRITE:
-            yield np.array(strings, dtype)
-            strings, size = [], 0
-    if strings:
-        yield np.array(strings, dtype)
+    waiting: list[bytes] = []
+    size = 0
+    for strings in filter(None, blocks):
+        ends = size + np.cumsum(np.fromiter(map(len, strings), np.int64, len(strings)) + _BYTES_PER_STRING)
+        start = written = 0
+        while (last := int(ends.searchsorted(written + _TEXT_BYTES_PER_WRITE))) < len(strings):
+            yield np.array(waiting + strings[start : last + 1], dtype)
+            waiting, start, written = [], last + 1, int(ends[last])
+        waiting += strings[start:]
+        size = int(ends[-1]) - written
+    if waiting:
+        yield np.array(waiting, dtype)
 
 
 def _write_compressed(group: h5py.Group, name: str, source: Source, compress: str) -> None:

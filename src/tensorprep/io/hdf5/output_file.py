@@ -43,7 +43,10 @@ def create_file(path: str, user_block_size: int, track_order: bool, newer_layout
     access.set_sieve_buf_size(0)
     access.set_cache(0, 0, 0, 0)
     access.set_mdc_config(_cache_settings(access.get_mdc_config(), _CACHE_BYTES, evictions=False))
-    return h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, creation, access))
+    file = h5py.File(h5py.h5f.create(os.fsencode(path), h5py.h5f.ACC_TRUNC, creation, access))
+    # ext4 starts to write out a truncated file when it is first closed, so let that be while it is still empty.
+    os.close(os.open(path, os.O_RDONLY))
+    return file
 
 
 def trim_cache(file: h5py.File) -> None:

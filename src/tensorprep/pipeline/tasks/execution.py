@@ -133,7 +133,9 @@ def _require_up_to_date(request: Request) -> None:
 def _read_states(known: Mapping[str, FileState | None], request: Request) -> dict[str, FileState]:
     """Return the state of each name that is a file or a folder, not a pipe."""
     paths = {name: resolve_name(name, request.pipeline.folder) for name in known if name != "-"}
-    states = {name: read_state(path, known[name], request.hashes) for name, path in paths.items()}
+    states = {
+        name: read_state(path, known[name], request.hashes, request.settings.threads) for name, path in paths.items()
+    }
     return {name: state for name, state in states.items() if state}
 
 

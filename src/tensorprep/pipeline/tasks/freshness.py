@@ -79,7 +79,7 @@ class Freshness:
             return "changed"
         if not self._hashing:
             return old if stamp == old.stamp else "has a new time, so its content will be compared"
-        state = read_state(path, old, tuple({*self.record.hashes, old.hashes[0]}))
+        state = read_state(path, old, tuple({*self.record.hashes, old.hashes[0]}), self._settings.threads)
         return state if state and state.has_same_content(old) else "changed"
 
 
@@ -113,7 +113,7 @@ class FileUpdate:
     def __init__(self, path: str, tasks: Iterable[Task], record: Record, settings: Settings) -> None:
         """`path` is a real path."""
         self._path, self._record, self._settings = path, record, settings
-        before = read_state(path)
+        before = read_state(path, threads=settings.threads)
         self._fresh: list[tuple[Task, str]] = []
         """The tasks that know the file as it is now, each with its name for it."""
         for task in tasks:

@@ -12,11 +12,14 @@ import os
 import time
 import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import xxhash
 
+from tensorprep.engine.runtime.machine import usable_cores
+from tensorprep.engine.runtime.threads import ThreadPool
 from tensorprep.io.storage.tracking import FileStamp, read_stamp
 
 _FOLDER = ".tensorprep"
@@ -31,6 +34,7 @@ _FOR_REPORTS: Hashes = ("xxh3", "sha256")
 _SECOND = 10**9
 _TICK, _COARSE_TICK = _SECOND // 50, 2 * _SECOND
 _LARGE_FILE = 1 << 16
+_PIECE_BYTES, _READ_BYTES = 16 << 20, 1 << 18
 
 
 class Entry(NamedTuple):
@@ -191,15 +195,17 @@ def list_tree(folder: str) -> Iterator[str]:
         yield from (os.path.join(parent, name) for name in sorted(names))
 
 
-def _hash_content(path: str, name: str) -> str:
+def _hash_content(path: str, name: str, threads: int) -> str:
     """Return the hash of a file, or a digest of the names and hashes of a folder's files."""
     if not os.path.isdir(path):
-        return _hash_file(path, name)
-    members = {member: _hash_file(os.path.join(path, member), name) for member in _read_member_stamps(path)}
+        return _hash_file(path, name, threads)
+    members = {member: _hash_file(os.path.join(path, member), name, threads) for member in _read_member_stamps(path)}
     return hashlib.sha256(json.dumps(members).encode()).hexdigest()
 
 
-def read_state(path: str, known: FileState | None = None, hashes: Hashes = FOR_FRESHNESS) -> FileState | None:
+def read_state(
+    path: str, known: FileState | None = None, hashes: Hashes = FOR_FRESHNESS, threads: int | None = None
+) -> FileState | None:
     """Return the hash and stamp of a file or folder. It is read only if no `known` state has that stamp."""
     stamp = read_content_stamp(path)
     if stamp is None:
@@ -210,7 +216,7 @@ def read_state(path: str, known: FileState | None = None, hashes: Hashes = FOR_F
         if state and state.stamp_is_reliable and state.stamp == stamp and set(hashes) <= set(state.hashes):
             return state
     try:
-        digests = {name: _hash_content(path, name) for name in hashes}
+        digests = {name: _hash_content(path, name, threads or usable_cores()) for name in hashes}
     except OSError:
         return None
     if read_content_stamp(path) != stamp:
@@ -223,7 +229,21 @@ def read_state(path: str, known: FileState | None = None, hashes: Hashes = FOR_F
     return state
 
 
-def _hash_file(path: str, name: str) -> str:
-    algorithm: Any = xxhash.xxh3_128 if name == "xxh3" else name
+def _hash_file(path: str, name: str, threads: int) -> str:
+    """XXH3 is taken of each piece on all threads, and then of their digests if there are several."""
     with open(path, "rb", buffering=0) as file:
-        return hashlib.file_digest(file, algorithm).hexdigest()
+        if name != "xxh3":
+            return hashlib.file_digest(file, name).hexdigest()
+        starts = range(0, os.fstat(file.fileno()).st_size or 1, _PIECE_BYTES)
+        with closing(ThreadPool(threads)) as pool:
+            digests = list(pool.map(partial(_hash_piece, file.fileno()), starts))
+    return digests[0].hex() if len(digests) == 1 else xxhash.xxh3_128_hexdigest(b"".join(digests))
+
+
+def _hash_piece(descriptor: int, start: int) -> bytes:
+    digest = xxhash.xxh3_128()
+    for offset in range(start, start + _PIECE_BYTES, _READ_BYTES):
+        if not (data := os.pread(descriptor, _READ_BYTES, offset)):
+            break
+        digest.update(data)
+    return digest.digest()
