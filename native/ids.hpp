@@ -40,7 +40,6 @@ public:
 
     size_t size() const { return offsets.size() - 1; }
 
-    // Without `small_codes`, which is bounded.
     size_t memory() const { return bytes.capacity() + offsets.capacity() * 8 + slots.size() * sizeof(Slot); }
 
     // Key i is data[start(i):start(i + 1)]. Slots are prefetched a batch ahead, since nearly each is a cache miss.
@@ -57,24 +56,6 @@ public:
                 __builtin_prefetch(&slots[home(wanted[i])]);
             }
             for (size_t i = 0; i < batch; ++i) codes[first + i] = find_or_add(wanted[i], data + start(first + i));
-        }
-    }
-
-    // For keys of 8 bytes. Most integer ids are small, and a plain array remembers the codes of those.
-    void encode_words(const uint8_t* data, size_t count, std::int32_t* codes) {
-        uint64_t bits = 0;
-        for (size_t i = 0; i < count; ++i) bits |= load<uint64_t>(data, i);
-        if (bits >= SMALL_WORDS) return encode(data, 8 * count, [](size_t i) { return 8 * i; }, count, codes);
-        if (bits >= small_codes.size()) small_codes.resize(bits + 1, -1);
-        for (size_t i = 0; i < count; ++i) codes[i] = small_codes[load<uint64_t>(data, i)];
-        size_t places[BATCH], waiting = 0;
-        uint64_t words[BATCH];
-        std::int32_t found[BATCH];
-        for (size_t i = 0; i < count; ++i) {
-            if (codes[i] < 0) places[waiting] = i, words[waiting++] = load<uint64_t>(data, i);
-            if (waiting < BATCH && i + 1 < count) continue;
-            encode(reinterpret_cast<uint8_t*>(words), sizeof words, [](size_t k) { return 8 * k; }, waiting, found);
-            for (; waiting; --waiting) codes[places[waiting - 1]] = small_codes[words[waiting - 1]] = found[waiting - 1];
         }
     }
 
@@ -95,7 +76,6 @@ public:
 
 private:
     static constexpr size_t BATCH = 32;
-    static constexpr uint64_t SMALL_WORDS = 1 << 22;
     static constexpr uint32_t EMPTY = std::numeric_limits<uint32_t>::max();
 
     // A key of up to 8 bytes is its own tag, and is never looked up in `bytes`. A longer key's tag is a hash.
@@ -107,7 +87,6 @@ private:
 
     using Slots = std::vector<Slot, HugePageAllocator<Slot>>;
     Slots slots;
-    std::vector<std::int32_t, HugePageAllocator<std::int32_t>> small_codes;
 
     static uint64_t mix(uint64_t word) {
         const auto product = static_cast<unsigned __int128>(word ^ 0x2d358dccaa6c78a5) * 0x9e3779b97f4a7c15;

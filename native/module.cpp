@@ -4,6 +4,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "bitmaps.hpp"
 #include "compressed.hpp"
 #include "coordinates.hpp"
 #include "entries.hpp"
@@ -315,6 +316,23 @@ static void map_floats(Bytes values, OutBytes results) {
     tp::map_floats<From, To, Function>(values.data(), values.size() / sizeof(From), results.data());
 }
 
+static void set_bits(Bytes ids, size_t width, Vector<uint64_t> words) {
+    tp::with_index(width, [&](auto index) {
+        tp::set_bits<decltype(index)>(ids.data(), ids.size() / width, words.data(), words.size());
+    });
+}
+
+static void rank_bits(Bytes ids, size_t width, Vector<const uint64_t> words, Codes before, OutBytes ranks,
+                      size_t rank_width) {
+    require(before.size() == words.size() && ranks.size() * width == ids.size() * rank_width, "sizes differ");
+    tp::with_index(width, [&](auto index) {
+        tp::with_index(rank_width, [&](auto rank) {
+            tp::rank_bits<decltype(index), decltype(rank)>(ids.data(), ids.size() / width, words.data(), before.data(),
+                                                           words.size(), ranks.data());
+        });
+    });
+}
+
 // The two builds are loaded side by side, and each needs a type of its own to bind.
 namespace MODULE_NAME {
 struct IdTable : tp::IdTable {};
@@ -323,7 +341,6 @@ using MODULE_NAME::IdTable;
 
 static void encode_fixed(IdTable& table, Bytes data, size_t width, Vector<int32_t> codes) {
     require(data.size() == codes.size() * width, "sizes differ");
-    if (width == 8) return table.encode_words(data.data(), codes.size(), codes.data());
     table.encode(data.data(), data.size(), [=](size_t i) { return i * width; }, codes.size(), codes.data());
 }
 
@@ -392,6 +409,8 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("float32_to_float16", map_floats<uint32_t, uint16_t, tp::float_to_half>, in, out, Unlocked());
     module.def("float16_to_float32", map_floats<uint16_t, uint32_t, tp::half_to_float>, in, out, Unlocked());
     module.def("log1p_float32", map_floats<uint32_t, uint32_t, tp::log1p_float>, in, out, Unlocked());
+    module.def("set_bits", set_bits, in, in, out, Unlocked());
+    module.def("rank_bits", rank_bits, in, in, in, in, out, in, Unlocked());
     nb::class_<IdTable>(module, "IdTable")
         .def(nb::init<>())
         .def("__len__", [](const IdTable& table) { return table.size(); })

@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 from tensorprep.backend import blocks, casting, compressed, coordinates, native, products, segments, sorting, totals
 from tensorprep.backend.buckets import Buckets, Pairs
-from tensorprep.backend.ids import IdTable, to_ids
+from tensorprep.backend.ids import IdBitmap, IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.model.tensors import Dense
 from tensorprep.ops.expressions.functions import apply_function
@@ -107,6 +107,19 @@ def test_transposed(rng, dtype, rows, columns):
     assert_array_equal(blocks.transpose_copy(matrix, (1, 0)), matrix.T, strict=True)
 
 
+@given(RNGS, st.sampled_from(["int32", "int64"]), st.sampled_from([1, 64, 65, 5000]))
+def test_a_bitmap_ranks_small_ids_and_declines_all_others(rng, dtype, limit):
+    if not IdBitmap.supports(np.dtype(dtype)):
+        pytest.skip("it has no NumPy version")
+    bitmap, ids = IdBitmap(limit), np.append(rng.integers(0, limit, 300), limit - 1).astype(dtype)
+    assert not any(bitmap.try_add(np.array([0, wrong], dtype)) for wrong in (-1, limit, np.iinfo(dtype).min))
+    assert all(bitmap.try_add(unaligned(part)) for part in np.split(np.sort(ids), [0, 7, 150]))
+    distinct, ranks = np.unique(ids, return_inverse=True)
+    assert_array_equal(bitmap.ids(), distinct)
+    for wanted in map(np.dtype, ("int32", "int64")):
+        assert_array_equal(bitmap.rank(ids[::-1], wanted), ranks[::-1].astype(wanted), strict=True)
+
+
 @given(RNGS)
 def test_log1p_of_float32_is_the_rounded_float64_result(rng):
     special = np.array([0, -0.0, -1, -2, np.inf, -np.inf, np.nan, 1e-45, np.finfo("f4").max], "f4")
@@ -138,7 +151,7 @@ def test_kernels_refuse_what_would_take_them_out_of_bounds():
 @given(RNGS, st.sampled_from([0, 1, 33, 5000]), st.sampled_from(["int8", "int64", "float32", "S11", "U3", "O"]))
 def test_ids_are_numbered_by_first_appearance_and_sorted_by_value(rng, count, dtype):
     numbers = rng.integers(-100, 100, count) * 10 ** rng.integers(0, 12, count) // 7
-    numbers[: count // 2 + 1] %= 1000  # small integers have a way of their own
+    numbers[: count // 2 + 1] %= 1000
     values = (numbers.astype(str) if dtype in "OU3S11" else numbers).astype(dtype)
     table = IdTable(values.dtype)
     codes = np.concatenate([table.encode(to_ids(half)) for half in np.array_split(values, 2)])

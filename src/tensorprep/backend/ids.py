@@ -1,7 +1,9 @@
-"""Numbering ids by hashing."""
+"""Numbering ids: by hashing, or small integers by a bitmap."""
 
 from __future__ import annotations
 
+import sys
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -64,6 +66,45 @@ class IdTable:
         order = np.empty(len(self), np.int64)
         self._native.argsort(order)
         return order
+
+
+class IdBitmap:
+    """Ranks integers that are small and not negative. It takes a bit and a half for each up to the largest."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit, self._words = limit, np.zeros(0, np.uint64)
+
+    @staticmethod
+    def supports(dtype: DType) -> bool:
+        return native.kernels is not None and dtype in (np.int32, np.int64) and sys.byteorder == "little"
+
+    def try_add(self, ids: Array) -> bool:
+        """Add host ids, unless any is negative or reaches the limit."""
+        largest = int(ids.view(f"u{ids.itemsize}").max(initial=0))
+        if largest >= self._limit:
+            return False
+        if largest // 64 >= len(self._words):
+            self._words = np.pad(self._words, (0, (1 << (largest // 64).bit_length()) - len(self._words)))
+        native.kernels.set_bits(view_as_bytes(ids), ids.itemsize, self._words)
+        return True
+
+    def ids(self) -> Array:
+        """Return the distinct ids, ascending."""
+        used = np.flatnonzero(self._words)
+        bits = np.flatnonzero(np.unpackbits(self._words[used].view(np.uint8), bitorder="little").view(bool))
+        return used[bits >> 6] << 6 | bits & 63
+
+    @cached_property
+    def _ranks_of_words(self) -> Array:
+        counts = np.bitwise_count(self._words)
+        return np.cumsum(counts, dtype=np.int32) - counts
+
+    def rank(self, ids: Array, dtype: DType) -> Array:
+        """Return the position of each among the distinct ids, once all of those have been added."""
+        ranks = np.empty(ids.shape, dtype)
+        given = view_as_bytes(ids), ids.itemsize, self._words, self._ranks_of_words
+        native.kernels.rank_bits(*given, view_as_bytes(ranks), ranks.itemsize)
+        return ranks
 
 
 def to_ids(values: Array) -> Ids:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -31,12 +32,14 @@ from tensorprep.model.spec import Spec, product
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.array_op import ArrayOp, AxesOp, Effect, note_summed_axis, require_free
 from tensorprep.ops.base.graph_op import is_square
-from tensorprep.ops.base.kinds import ALL_NAMES, AXES, choice, integer
+from tensorprep.ops.base.kinds import ALL_NAMES, AXES, CONDITION, choice, integer
 from tensorprep.ops.base.op import param
 from tensorprep.ops.shared import statistics
 from tensorprep.ops.shared.alignment import find_unlabelled_rows
-from tensorprep.ops.shared.condition import CONDITION, Condition
 from tensorprep.ops.shared.operands import load_text, require_vector
+
+if TYPE_CHECKING:
+    from tensorprep.ops.shared.condition import Condition
 
 _GROUPS = "groups"
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import DeviceCache, to_host
-from tensorprep.backend.ids import Ids, IdTable, to_ids
+from tensorprep.backend.ids import IdBitmap, Ids, IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Mapped, from_array
-from tensorprep.engine.sources.cache import Spooled
+from tensorprep.engine.sources.cache import Spooled, cache_unless_random_access
 from tensorprep.engine.sources.long_rows import flatten, unflatten
 from tensorprep.engine.sources.text import Utf8Column, utf8_blocks
 from tensorprep.model.dtypes import TEXT, DType
@@ -23,6 +23,9 @@ from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Dense
 
 _CODE = np.dtype(np.int32)
+_MAX_BITMAP_BITS, _BITS_PER_ID = 1 << 28, 1024
+_BYTES_PER_BIT = 32
+"""While the distinct ids are listed, if every bit should be set."""
 
 
 class Factorized(NamedTuple):
@@ -33,17 +36,38 @@ class Factorized(NamedTuple):
 
 
 def factorize(sources: Sequence[Source], dtype: DType = _CODE) -> Factorized:
-    """Number the values of dense arrays of one dtype together, reading each once. The codes are of `dtype`."""
+    """Number the values of dense arrays of one dtype together, computing each once. The codes are int32 or int64."""
+    numbered = None
+    if IdBitmap.supports(sources[0].spec.dtype):
+        sources = list(map(cache_unless_random_access, sources))
+        numbered = _try_number_by_bitmap(sources, dtype)
+    codes, distinct = numbered = numbered or _number_by_hashing(sources, dtype)
+    if len(codes) == 1:
+        codes[0].id_count = distinct.shape[0]
+    return numbered
+
+
+def _try_number_by_bitmap(sources: Sequence[Source], dtype: DType) -> Factorized | None:
+    cells = sum(source.spec.cells or 0 for source in sources)
+    bitmap = IdBitmap(min(_MAX_BITMAP_BITS, _BITS_PER_ID * cells, budget().total // _BYTES_PER_BIT))
+    if not all(bitmap.try_add(ids) for source in sources for ids in _id_blocks(source)):
+        return None
+
+    def rank(block: Block, _: Positions) -> Block:
+        return Dense(bitmap.rank(to_host(block.data), dtype))
+
+    codes: list[Source] = [Mapped(each, Spec("dense", each.shape, dtype), rank, elementwise=True) for each in sources]
+    return Factorized(codes, from_array(bitmap.ids().astype(sources[0].spec.dtype)))
+
+
+def _number_by_hashing(sources: Sequence[Source], dtype: DType) -> Factorized:
     table = IdTable(sources[0].spec.dtype)
     first_seen = [encode(source, table) for source in sources]
     order = table.argsort()
     ranks = np.empty(len(order), dtype)
     ranks[order] = np.arange(len(order))
     nullable = any(source.spec.nullable for source in sources)
-    numbered = [look_up(codes, ranks) for codes in first_seen]
-    if len(numbered) == 1:
-        numbered[0].id_count = len(order)
-    return Factorized(numbered, take_ids(table, order, nullable=nullable))
+    return Factorized([look_up(codes, ranks) for codes in first_seen], take_ids(table, order, nullable=nullable))
 
 
 def encode(source: Source, table: IdTable) -> Source:

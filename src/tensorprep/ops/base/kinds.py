@@ -13,6 +13,7 @@ from tensorprep.model import scalars
 from tensorprep.model.dtypes import INT64_MAX, DType, is_numeric
 from tensorprep.model.errors import UsageError, suggest
 from tensorprep.model.indexing import parse_index
+from tensorprep.model.lazy import lazy
 
 
 class Kind(NamedTuple):
@@ -193,3 +194,4 @@ TABLE = Kind("FILE", Operand, "PathLike[str]")
 REFERENCE = Kind("ADDRESS|PART", Operand, "Value")
 """As `FILE`, but may also be `:KEY`, or the name of one of the parts that an earlier step has made."""
 OPERAND_KINDS = (ARRAY, *NAME_KINDS, FILE, TABLE, REFERENCE)
+CONDITION = Kind("CONDITION", lazy("ops.shared.condition:parse_condition"))

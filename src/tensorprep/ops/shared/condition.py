@@ -11,7 +11,6 @@ from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_shape
-from tensorprep.ops.base.kinds import Kind
 from tensorprep.ops.expressions.binding import Binder, require_boolean
 from tensorprep.ops.expressions.evaluation import evaluate_term
 from tensorprep.ops.expressions.syntax import Node, list_keys, parse_expression
@@ -55,6 +54,3 @@ class Condition(NamedTuple):
 
 def parse_condition(text: str) -> Condition:
     return Condition(parse_expression(text, "the condition", hint="An example is 'labels == 3'."))
-
-
-CONDITION = Kind("CONDITION", parse_condition)

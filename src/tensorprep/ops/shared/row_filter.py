@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import TYPE_CHECKING
 
 from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import note
@@ -12,10 +13,9 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import isin_text
-from tensorprep.ops.base.kinds import ALL_NAMES, ARRAY, NAMES
+from tensorprep.ops.base.kinds import ALL_NAMES, ARRAY, CONDITION, NAMES
 from tensorprep.ops.base.op import Op, param
 from tensorprep.ops.shared.alignment import Alignment
-from tensorprep.ops.shared.condition import CONDITION, Condition
 from tensorprep.ops.shared.operands import (
     find_names,
     load_text,
@@ -25,6 +25,9 @@ from tensorprep.ops.shared.operands import (
     require_vector,
     respell_numbers,
 )
+
+if TYPE_CHECKING:
+    from tensorprep.ops.shared.condition import Condition
 
 
 class RowFilter(Op):
