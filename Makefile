@@ -4,7 +4,7 @@ BIN := .venv/bin
 EXTRAS ?= test,lint
 SOURCES := pyproject.toml $(wildcard native/*)
 
-.PHONY: install demo test lint generate bench bench-large gpu-check
+.PHONY: install demo test lint generate bench bench-large gpu-install gpu-test gpu-bench gpu-check
 
 install: .venv/installed
 	@$(BIN)/python -m compileall -q src
@@ -47,8 +47,24 @@ bench: install
 bench-large: install
 	$(BIN)/python benchmarks/large.py
 
-# Installs nothing, so that it needs no network. It uses .venv if there is one, and else the Python at hand.
-GPU_PYTHON := $(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON))
-gpu-check:
-	TENSORPREP_TEST_GPU=1 $(GPU_PYTHON) -m pytest --quiet tests/gpu
-	$(GPU_PYTHON) benchmarks/gpu.py
+# The GPU targets need no network. They use $(PYTHON) with the packages that it has, and put this project, with the
+# wheels in the folder WHEELS, into build/gpu.
+GPU_SITE := build/gpu
+GPU_PYTHON := PYTHONPATH="$(CURDIR)/$(GPU_SITE)$${PYTHONPATH:+:$$PYTHONPATH}" TENSORPREP_TEST_GPU=1 $(PYTHON)
+OFFLINE_INSTALL := $(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target $(GPU_SITE)
+
+$(GPU_SITE)/installed: $(SOURCES) $(shell find src -name '*.py' -o -name '*.cu')
+	TENSORPREP_REQUIRE_NATIVE=1 $(OFFLINE_INSTALL) --no-build-isolation --config-settings build-dir=build/native .
+	touch $@
+
+gpu-install: $(GPU_SITE)/installed
+	$(if $(WHEELS),$(OFFLINE_INSTALL) "$(WHEELS)"/*.whl)
+	@$(GPU_PYTHON) tools/check_gpu_setup.py
+
+gpu-test: gpu-install
+	$(GPU_PYTHON) -m pytest --quiet --numprocesses auto --maxprocesses 8 tests/gpu
+
+gpu-bench: gpu-install
+	$(GPU_PYTHON) benchmarks/gpu.py --output build/gpu-benchmark.md
+
+gpu-check: gpu-test gpu-bench

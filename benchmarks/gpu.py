@@ -16,6 +16,7 @@ import numpy as np
 from gpu_peers import PEERS
 from measure import HERE, Cost, cost, python, tensorprep
 
+from tensorprep.backend import fused, native
 from tensorprep.backend.cuda import Cuda
 from tensorprep.engine.runtime.context import Runtime, Settings, runtime
 from tensorprep.engine.sources.basic import InMemory, drain, load
@@ -120,7 +121,8 @@ class Benchmark(NamedTuple):
     run_process: Callable[..., Cost] = cost
 
     def process_time(self, command: list[str], output: str) -> float:
-        return statistics.median(self.run_process(command, self.folder, output).seconds for _ in range(self.runs))
+        """One run, as each takes seconds. Timing the kernels has filled CuPy's cache of compiled ones."""
+        return self.run_process(command, self.folder, output).seconds
 
     def measure(self, name: str, job: Job) -> dict[str, tuple[float, float]]:
         """Return the kernel time and the whole-process time of each contender."""
@@ -131,12 +133,14 @@ class Benchmark(NamedTuple):
             release_memory()
             output = f"{name}-{device}.npz"
             (self.folder / "job.yaml").write_text(json.dumps({"input": job.input, "steps": steps, "output": output}))
-            times[device] = kernel, self.process_time(tensorprep(f"run job.yaml --device {device}"), output)
+            times[device] = kernel, self.process_time(tensorprep(f"run job.yaml --no-record --device {device}"), output)
         self.run_process(tensorprep(f"diff {name}-cuda.npz {name}-cpu.npz --rtol 1e-3"), self.folder)
         for peer, library in self.peers.items():
             kernel = peer_kernel_time(library, name, job, self.folder, self.runs)
             release_memory()
             times[peer] = kernel, self.process_time(python(HERE / "gpu_peers.py", peer, name, job.input), "peer.npz")
+        for device in ("cuda", "cpu"):
+            (self.folder / f"{name}-{device}.npz").unlink()
         return times
 
     def report(self, entries: int) -> Iterator[str]:
@@ -144,7 +148,9 @@ class Benchmark(NamedTuple):
         bandwidth = copy_bandwidth(4 * entries, self.runs)
         yield f"{Cuda(0).model}, {entries:,} entries, copy bandwidth {bandwidth / 1e9:,.0f} GB/s."
         yield "Each cell is the kernel time, then the whole process.\n"
-        titles = ["tensorprep, GPU", "tensorprep, CPU", *self.peers, "Kernel speed-up on the faster peer", "Of copy"]
+        on_gpu = "tensorprep, GPU" if fused.enabled else "tensorprep, GPU (plain CuPy)"
+        on_cpu = "tensorprep, CPU" if native.kernels else "tensorprep, CPU (NumPy fallback)"
+        titles = [on_gpu, on_cpu, *self.peers, "Kernel speed-up on the faster peer", "Of copy"]
         yield f"| Job | {' | '.join(titles)} |\n|---|{'--:|' * len(titles)}"
         write_inputs(self.folder, entries)
         for name, job in jobs(entries).items():
@@ -160,17 +166,25 @@ def installed_peers() -> dict[str, Any]:
     return {name: make() for name, make in PEERS.items() if name != "torch" or has_torch}
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entries", type=float, default=2e8)
     parser.add_argument("--runs", type=int, default=3)
-    parser.add_argument("--folder", help="where to put the files, which take about 120 bytes an entry")
-    options = parser.parse_args()
+    parser.add_argument("--folder", help="where to put the files, which take about 60 bytes an entry")
+    parser.add_argument("--output", type=Path, help="also write the table to this file, a row at a time")
+    parser.add_argument("--allow-numpy", action="store_true", help="go on without the C++ kernels, and say so")
+    options = parser.parse_args(arguments)
+    if not native.kernels and not options.allow_numpy:
+        parser.error("the C++ kernels are missing, so the CPU would look slow. Build them, or add --allow-numpy.")
+    table = ""
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         try:
             Cuda(0)  # says why, if no GPU is usable
             for line in Benchmark(Path(folder), options.runs, installed_peers()).report(int(options.entries)):
                 print(line, flush=True)
+                table += f"{line}\n"
+                if options.output:
+                    options.output.write_text(table)
         except ResourceError as error:
             parser.exit(2, f"error: {error}\n")
 

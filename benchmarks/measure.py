@@ -19,7 +19,7 @@ class Cost(NamedTuple):
 
 
 def tensorprep(arguments: str) -> list[str]:
-    return [str(Path(sys.executable).with_name("tensorprep")), *shlex.split(arguments), "--quiet"]
+    return [sys.executable, "-m", "tensorprep", *shlex.split(arguments), "--quiet"]
 
 
 def python(*arguments: object) -> list[str]:

@@ -5,6 +5,12 @@ import pytest
 from gpu import stand_in
 from gpu.stand_in.card import new_card
 
+from tensorprep.engine.sources.basic import on_device, unwrap_upload
+from tensorprep.ops.base.selection_op import SelectionOp
+from tensorprep.ops.graphs import Subgraph
+from tensorprep.ops.slice import Slice
+from tensorprep.pipeline.builder import StepBuilder
+
 
 @pytest.fixture
 def card(monkeypatch):
@@ -21,3 +27,20 @@ def gpu(request):
         return "cuda"
     request.getfixturevalue("card")
     return "cuda:1"
+
+
+@pytest.fixture
+def uploading(monkeypatch):
+    """Every op gets its arrays on the device, as after an earlier step. A selection would leave them on the host."""
+    run_op = StepBuilder._run_op
+
+    def map_arrays(bundle, function):
+        return bundle.replace(arrays={key: function(source) for key, source in bundle.arrays.items()})
+
+    def run_on_device(self, op, bundle):
+        if not isinstance(op, SelectionOp | Slice | Subgraph):
+            return run_op(self, op, bundle)
+        parts = run_op(self, op, map_arrays(bundle, on_device))
+        return [part._replace(bundle=map_arrays(part.bundle, unwrap_upload)) for part in parts]
+
+    monkeypatch.setattr(StepBuilder, "_run_op", run_on_device)

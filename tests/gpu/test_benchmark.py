@@ -2,6 +2,7 @@
 
 import runpy
 import shlex
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -34,8 +35,8 @@ def test_every_job_is_timed_and_the_peer_does_the_same_work(cli, card, peer):
     compared = []
 
     def run_here(command, folder, output=None):
-        if Path(command[0]).name == "tensorprep":
-            cli(shlex.join(command[1:]))
+        if command[1:3] == ["-m", "tensorprep"]:
+            cli(shlex.join(command[3:]))
         else:
             job, path = command[-2:]
             file_to_file(peer, job, path)
@@ -50,3 +51,14 @@ def test_every_job_is_timed_and_the_peer_does_the_same_work(cli, card, peer):
     assert compared == ["to_csr", "reshape_sparse", "slice", "index_copy", "five_steps"]
     assert lines[0].startswith("Stand-in 0, 4,000 entries")
     assert [line.count("ms, 2.50 s") for line in lines[3:]] == [3] * 5
+
+
+def test_the_numpy_fallback_is_refused_or_labelled(cli, card, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    monkeypatch.setattr("tensorprep.backend.native.kernels", None)
+    script = runpy.run_path(str(BENCHMARKS / "gpu.py"))
+    with pytest.raises(SystemExit, match="2"):
+        script["main"]([])
+    assert "--allow-numpy" in capsys.readouterr().err
+    lines = script["Benchmark"](Path(), runs=1, peers={}).report(entries=4000)
+    assert "| tensorprep, CPU (NumPy fallback) |" in list(islice(lines, 3))[-1]

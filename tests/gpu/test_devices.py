@@ -41,17 +41,17 @@ def test_devices_lists_the_cpu_and_the_gpu(cli, gpu):
 
 
 def test_a_bad_number(cli, gpu):
-    assert "there is no cuda:99: this machine has" in cli.refuses("to-csr in.npz -o out.npz --device cuda:99")
+    assert "there is no cuda:99: this machine has" in cli.refuses("to-csc in.npz -o out.npz --device cuda:99")
 
 
 @pytest.mark.parametrize(("fault", "error", "words"), FAULTS)
 def test_a_gpu_that_does_not_work(cli, card, worth_a_gpu, fault, error, words):
     setattr(card, fault, error)
-    message = cli.refuses("to-csr in.npz -o out.npz --device cuda")
+    message = cli.refuses("to-csc in.npz -o out.npz --device cuda")
     assert words in message
     assert "--device cpu" in message
     assert words in cli("devices").out
-    said = cli("to-csr in.npz -o out.npz --device auto --verbose").err
+    said = cli("to-csc in.npz -o out.npz --device auto --verbose").err
     assert "auto chose cpu" in said
     assert words in said
     np.testing.assert_array_equal(load("out.npz").dense, VALUES)
@@ -59,7 +59,7 @@ def test_a_gpu_that_does_not_work(cli, card, worth_a_gpu, fault, error, words):
 
 def test_without_cupy(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert "CuPy, which is not installed" in cli.refuses("to-csr in.npz -o out.npz --device cuda")
+    assert "CuPy, which is not installed" in cli.refuses("to-csc in.npz -o out.npz --device cuda")
     assert "extra cuda12 or cuda13" in cli("devices").out
 
 
@@ -67,7 +67,7 @@ def test_a_cupy_that_does_not_load(cli, monkeypatch, tmp_path):
     Path("cupy.py").write_text("raise ImportError('\\n====\\nFailed') from OSError('libcudart.so.12: not found')")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "cupy", raising=False)
-    assert "does not load (libcudart.so.12: not found)" in cli.refuses("to-csr in.npz -o out.npz --device cuda")
+    assert "does not load (libcudart.so.12: not found)" in cli.refuses("to-csc in.npz -o out.npz --device cuda")
 
 
 @pytest.mark.parametrize("device", ["cuda", "auto"])
@@ -75,6 +75,7 @@ def test_a_cupy_that_does_not_load(cli, monkeypatch, tmp_path):
     ("error", "words"),
     [
         (OutOfMemoryError("Out of memory allocating 512 bytes."), "cuda:0 is out of memory"),
+        (MemoryError("std::bad_alloc"), "cuda:0 is out of memory (std::bad_alloc)"),
         (CUDADriverError("CUDA_ERROR_LAUNCH_FAILED"), "cuda:0 failed (CUDA_ERROR_LAUNCH_FAILED)"),
     ],
 )
@@ -84,7 +85,7 @@ def test_a_failure_half_way_keeps_the_old_output(cli, card, monkeypatch, worth_a
 
     monkeypatch.setattr(sys.modules["cupy"], "flatnonzero", fail)
     Path("out.npz").write_text("old")
-    assert words in cli.refuses(f"to-csr in.npz -o out.npz --device {device}")
+    assert words in cli.refuses(f"to-csc in.npz -o out.npz --device {device}")
     assert Path("out.npz").read_text() == "old"
     assert sorted(path.name for path in Path().iterdir()) == ["in.npz", "out.npz"]
 
@@ -97,20 +98,38 @@ def test_a_row_too_large_for_the_card_is_refused_before_any_work(cli, card):
 
 
 def test_auto_takes_the_gpu_for_a_large_job(cli, gpu, worth_a_gpu):
-    said = cli("to-csr in.npz -o out.npz --device auto --verbose").err
-    assert "auto chose cuda:0: the job works on 4.7 KiB" in said
+    said = cli("to-csc in.npz -o out.npz --device auto --verbose").err
+    assert "auto chose cuda:0: the job sorts or multiplies 4.7 KiB" in said
     assert "s on cuda:0" in said
     np.testing.assert_array_equal(load("out.npz").dense, VALUES)
-    assert not cli("to-csr in.npz -o other.npz --device auto").err
+    assert not cli("to-csc in.npz -o other.npz --device auto").err
 
 
-@pytest.mark.parametrize("line", ["to-csr in.npz --key small", "slice in.npz 0:2 --key x", "convert in.npz"])
-def test_auto_does_not_import_cupy_for_a_small_job(cli, monkeypatch, worth_a_gpu, line):
+@pytest.mark.parametrize(
+    "line",
+    [
+        "to-csc in.npz --key small",
+        "slice in.npz 0:19 --key x",
+        "shuffle in.npz --key x --seed 0",
+        "to-csr in.npz --key x",
+        "map in.npz log1p --key x",
+    ],
+)
+def test_auto_does_not_import_cupy_for_small_or_light_work(cli, monkeypatch, worth_a_gpu, line):
     save("in.npz", x=VALUES, small=VALUES[:3])
-    monkeypatch.setattr("tensorprep.backend.cuda._import_cupy", lambda: pytest.fail("CuPy was imported"))
-    assert "auto chose cpu: the job works on" in cli(f"{line} -o out.npz --device auto --verbose").err
+    monkeypatch.setattr("tensorprep.backend.cuda.import_cupy", lambda: pytest.fail("CuPy was imported"))
+    assert "auto chose cpu" in cli(f"{line} -o out.npz --device auto --verbose").err
+
+
+@pytest.mark.parametrize(
+    "steps", ["matmul: {right: right.npz}", "to-csr, transpose", "to-coo, transpose, to-csr: {as: y}"]
+)
+def test_auto_counts_products_and_sorts_of_any_step(cli, card, worth_a_gpu, steps):
+    save("right.npz", x=VALUES.T)
+    Path("job.yaml").write_text(f"{{input: in.npz, steps: [{steps}], output: out.npz}}")
+    assert "auto chose cuda:0" in cli("run job.yaml --device auto --verbose").err
 
 
 def test_auto_leaves_a_full_gpu_alone(cli, card, worth_a_gpu):
     card.taken_by_others = card.capacity - 1000
-    assert "too little memory free" in cli("to-csr in.npz -o out.npz --device auto --verbose").err
+    assert "too little memory free" in cli("to-csc in.npz -o out.npz --device auto --verbose").err

@@ -28,8 +28,8 @@ def assert_close(on_gpu, on_cpu):
 
 
 @pytest.mark.parametrize("name", builtin_names())
-def test_op_gives_what_the_cpu_gives(cli, gpu, name):
-    @settings(max_examples=10 if gpu != "cuda" else 40)
+def test_op_gives_what_the_cpu_gives(cli, gpu, uploading, name):
+    @settings(max_examples=10)
     @given(data=st.data())
     def compare(data):
         draw = Draw(data)

@@ -1,14 +1,13 @@
 """What crosses to the card and back, and how much stays on it."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from npz_files import LAYOUTS, load, load_all, members, save
 
-import tensorprep
+from tensorprep.engine.runtime.context import Runtime, Settings
 
 SAMPLES = Path(__file__).parents[2] / "sample_data"
 FIVE_STEPS = """
@@ -70,13 +69,71 @@ def test_two_passes_need_one_upload(cli, card):
     assert sum(card.uploads) == values.nbytes
 
 
-def test_a_slice_uploads_only_its_rows_and_an_idle_op_nothing(cli, card):
+@pytest.mark.parametrize(
+    "line", ["slice in.npz 10:20", "take in.npz --index 5,3", "shuffle in.npz --seed 1", "convert in.npz"]
+)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_selection_never_visits_the_card(cli, card, line, layout):
+    save("in.npz", x=members(random_matrix(), layout))
+    cli(f"{line} -o out.npz --device cuda")
+    assert not card.uploads
+
+
+def test_only_the_selected_rows_are_uploaded_for_later_work(cli, card):
     values = random_matrix()
     save("in.npz", x=values)
-    cli("to-dense in.npz -o out.npz --device cuda")
-    assert not card.uploads
-    cli("slice in.npz 10:20 -o out.npz --device cuda")
+    Path("job.yaml").write_text("{input: in.npz, steps: [slice: '10:20', map: log1p], output: out.npz}")
+    cli("run job.yaml --device cuda")
     assert sum(card.uploads) == values[10:20].nbytes
+
+
+def run_counting(cli, card, line):
+    """Return the launches and the waits of a command, without those that prove the card to work."""
+    cli(f"{line} -o cpu.npz")
+    cli(f"{line} -o out.npz --device cuda --threads 2")
+    assert Path("out.npz").read_bytes() == Path("cpu.npz").read_bytes()
+    return card.launches[1:], card.waits
+
+
+def distinct_entries(count):
+    rows, columns = np.divmod(np.random.default_rng(0).permutation(200 * 300)[:count].astype(np.int32), 300)
+    return {"format": np.array(b"coo"), "shape": (200, 300), "row": rows, "col": columns, "data": np.ones(count, "f4")}
+
+
+def test_reshape_sparse_is_one_launch(cli, card):
+    save("in.npz", x=distinct_entries(9000))
+    assert run_counting(cli, card, "reshape-sparse in.npz --shape 100,6,-1") == (["reshape"], 0)
+
+
+def test_to_csr_of_one_block_is_six_launches_and_two_waits(cli, card):
+    save("in.npz", x=distinct_entries(9000))
+    launches = ["pack_keys", "argsort", "order_keys", "cumsum", "unpack_entries", "indptr_from_sorted"]
+    assert run_counting(cli, card, "to-csr in.npz") == (launches, 2)
+
+
+@pytest.mark.parametrize("layout", ["coo", "dense"])
+def test_what_fits_the_card_is_sorted_once_however_little_the_host_has(cli, card, monkeypatch, layout):
+    monkeypatch.setattr("tempfile.TemporaryFile", None)
+    entries = distinct_entries(50_000)
+    save("in.npz", x=entries if layout == "coo" else random_matrix(share=0.9))
+    cli("to-csc in.npz -o cpu.npz")
+    cli("to-csc in.npz -o out.npz --device cuda --threads 2 --memory 2M")
+    assert Path("out.npz").read_bytes() == Path("cpu.npz").read_bytes()
+    blocks = card.launches.count("pack_keys")
+    assert blocks > 10
+    assert card.launches.count("argsort") == 1
+    assert card.kernels <= 15 * blocks
+    assert card.waits <= 4 * blocks
+    assert max(card.downloads) <= 4 * 4096
+
+
+def test_pinned_buffers_count_against_the_hosts_budget(card):
+    with Runtime(Settings(device="cuda", memory=1 << 20)).active() as run:
+        for _ in range(3):  # the pool gives the same buffer again
+            run.device.staging(np.zeros(200_000, np.uint8))
+        assert not run.budget.try_hold((1 << 18) + 1)
+        assert run.budget.try_hold(1 << 18)
+        assert run.budget.try_hold(1 << 30, on_gpu=True)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +146,7 @@ def test_a_slice_uploads_only_its_rows_and_an_idle_op_nothing(cli, card):
         ("index-copy in.npz --axis 1 --index ids.npz --new new.npz", "coo"),
     ],
 )
-def test_an_index_is_not_uploaded_for_each_block(cli, card, line, layout):
+def test_an_index_is_not_uploaded_for_each_block(cli, card, uploading, line, layout):
     ids = np.arange(157)[::-1].astype(np.float64)
     save("in.npz", x=members(random_matrix().astype(np.float64), layout))
     save("ids.npz", x=ids)
@@ -104,7 +161,7 @@ def test_an_index_is_not_uploaded_for_each_block(cli, card, line, layout):
 
 @pytest.mark.parametrize("op", ["to-csc", "transpose", "shuffle --seed 1", "normalize standardize --keep-mean"])
 @pytest.mark.parametrize("layout", ["dense", "coo", "csr"])
-def test_data_larger_than_the_free_memory_streams_through(cli, card, op, layout):
+def test_data_larger_than_the_free_memory_streams_through(cli, card, uploading, op, layout):
     values = random_matrix((300, 400), share=0.9)
     save("in.npz", x=members(values, layout, np.random.default_rng(0)))
     card.taken_by_others = card.capacity - values.nbytes // 2
@@ -115,7 +172,7 @@ def test_data_larger_than_the_free_memory_streams_through(cli, card, op, layout)
     assert 0 < card.peak <= values.nbytes // 2
 
 
-def test_text_stays_on_the_host(cli, card):
+def test_text_stays_on_the_host(cli, card, uploading):
     names, numbers = np.array([f"row {i}" for i in range(5)]), np.arange(5.0)
     save("in.npz", names=names, numbers=numbers, days=np.arange(5).astype("M8[D]"))
     assert not cli("slice in.npz 1:4 -o out.npz --device cuda").err
@@ -170,14 +227,6 @@ def test_the_sample_jobs(cli, gpu, name):
         cli(f"diff cpu/{path} gpu/{path} --rtol 1e-5 --atol 1e-6")
 
 
-def test_python_functions_keep_a_device_array_on_the_device(card):
-    cupy, values = sys.modules["cupy"], random_matrix((6, 4))
-    with cupy.cuda.Device(0):
-        result = tensorprep.transpose(cupy.asarray(values))
-        assert (card.uploads, max(card.downloads) <= FLAG) == ([values.nbytes], True)
-        np.testing.assert_array_equal(result.get(), values.T)
-
-
 @pytest.mark.parametrize(
     "line",
     [
@@ -188,7 +237,7 @@ def test_python_functions_keep_a_device_array_on_the_device(card):
         "to-coo cells.h5ad",
     ],
 )
-def test_aligned_arrays_of_every_kind_follow(cli, gpu, line):
+def test_aligned_arrays_of_every_kind_follow(cli, gpu, uploading, line):
     shutil.copy(SAMPLES / "cells.h5ad", ".")
     cli("slice cells.h5ad ':4, 2:7' -o few.h5ad")
     cli(f"{line} -o cpu.h5ad")

@@ -9,5 +9,5 @@ from ops.test_recorded_cases import (  # noqa: F401
 
 
 @pytest.fixture(autouse=True)
-def on_the_gpu(gpu, monkeypatch):
+def on_the_gpu(gpu, uploading, monkeypatch):
     monkeypatch.setenv("TENSORPREP_DEVICE", gpu)

@@ -16,18 +16,18 @@ from gpu.stand_in.card import Hazard
 
 import tensorprep
 
-_USE = r"(?:xp|module_of\(.*\)|(?:self\._)?(cupyx?))\.([\w.]+)"
+_USE = r"(?:xp|array_module\(.*\)|(?:self\._)?(cupyx?))\.([\w.]+)"
 
 
 def uses(text):
     """Each dotted name that the code takes from the array module, with the module that must have it."""
     attributes = (ast.unparse(node) for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Attribute))
-    found = (re.fullmatch(_USE, code) for code in attributes if code.count("module_of(") <= 1)
+    found = (re.fullmatch(_USE, code) for code in attributes if code.count("array_module(") <= 1)
     return {(match[1] or "cupy", match[2]) for match in found if match and _balanced(match)}
 
 
 def _balanced(match):
-    """`module_of(x).sort(y).size` takes `size` from an array, and not from the module."""
+    """`array_module(x).sort(y).size` takes `size` from an array, and not from the module."""
     code = ast.parse(match[0][: match.start(2) - 1], mode="eval").body
     return not isinstance(code, ast.Call) or isinstance(code.func, ast.Name)
 
@@ -63,7 +63,7 @@ def test_the_source_uses_only_what_the_stand_in_has():
 
 
 def test_a_function_that_it_lacks_is_found():
-    names = uses("xp.delete(a); module_of(b.data).insert(c).size; xp.zeros(3).size; cupy.cuda.Graph")
+    names = uses("xp.delete(a); array_module(b.data).insert(c).size; xp.zeros(3).size; cupy.cuda.Graph")
     assert missing(names, stand_in.modules()) == ["cupy.cuda.Graph", "cupy.delete", "cupy.insert"]
 
 
@@ -96,8 +96,9 @@ def test_cupy_has_all_that_the_stand_in_offers():
         (lambda xp, a: xp.searchsorted(a, a.astype(np.uint64)), Hazard),
         (lambda xp, a: xp.argsort(a, kind="quicksort"), ValueError),
         (lambda xp, a: xp.asarray(np.array(["text"])), ValueError),
+        (lambda xp, a: a.any(), AttributeError),
         (lambda xp, a: range(a.max()), TypeError),
-        (lambda xp, a: ThreadPoolExecutor(1).submit(a.get).result(), Hazard),
+        (lambda xp, a: ThreadPoolExecutor(1).submit(a.copy).result(), Hazard),
     ],
 )
 def test_it_refuses(cupy, misuse, error):

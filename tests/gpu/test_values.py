@@ -15,7 +15,7 @@ def coo(shape, coords, data):
 
 
 @pytest.fixture
-def alike(cli, gpu):
+def alike(cli, gpu, uploading):
     def run(line, code=0):
         said = [cli(f"{line} -o {name}.npz --device {device}", code=code).err for name, device in devices.items()]
         if code:

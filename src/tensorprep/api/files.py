@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorprep.api.calls import LoggingReporter, Options, make_settings, to_path, translate_errors
-from tensorprep.api.values import Value, to_bundle, to_value
+from tensorprep.api.gpu_arrays import choose_holding_device
+from tensorprep.api.values import Value, find_gpus, to_bundle, to_value
 from tensorprep.engine.runtime.context import Runtime
 from tensorprep.io.address import parse_address
 from tensorprep.io.reading import Reader
@@ -48,10 +49,13 @@ def save(
         how = how._replace(compress=choice(*COMPRESSION_LEVELS).read(compress))
     if index_dtype is not None:
         how = how._replace(index_dtype=np.dtype(choice("int32", "int64").read(DTYPE.read(index_dtype))))
-    with translate_errors(), Runtime(make_settings(options), LoggingReporter()).active():
-        target, bundle = parse_address(to_path(address)), to_bundle(value)
-        check_output(target, bundle, how)
-        write_all([(target, bundle)], how)
+    with translate_errors():
+        settings = make_settings(options)
+        settings = settings._replace(device=choose_holding_device(find_gpus(value), settings.device))
+        with Runtime(settings, LoggingReporter()).active():
+            target, bundle = parse_address(to_path(address)), to_bundle(value)
+            check_output(target, bundle, how)
+            write_all([(target, bundle)], how)
 
 
 def run(

@@ -9,26 +9,32 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from tensorprep.api.gpu_arrays import find_gpu, to_cupy
 from tensorprep.backend.arrays import on_host, to_host
 from tensorprep.engine.runtime.context import runtime
-from tensorprep.engine.sources.basic import from_array, load
+from tensorprep.engine.sources.basic import InMemory, from_array, load
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
+from tensorprep.engine.sources.validation import validate_tensor
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT, index_dtype, to_native_order
-from tensorprep.model.errors import UsageError
+from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
 from tensorprep.model.text import spell_missing
 
 Value: TypeAlias = Any
-"""A NumPy or CuPy array, a SciPy or CuPy sparse array, one of our own tensors, or a mapping of names to those."""
+"""A dense array of any library, a SciPy or CuPy sparse array, one of our own tensors, or a mapping of those."""
 _SUBJECT = "the array"
 
 
-def on_gpu(value: Value) -> bool:
+def find_gpus(value: Value) -> set[int]:
+    """Return the numbers of the GPUs that hold a value, or any of the values in a mapping or list."""
     if is_named(value):
-        return any(map(on_gpu, value.values()))
-    return hasattr(getattr(value, "data", None) if _is_sparse(value) else value, "__cuda_array_interface__")
+        return {number for item in value.values() for number in find_gpus(item)}
+    if isinstance(value, list | tuple):
+        return {number for item in value if not np.isscalar(item) for number in find_gpus(item)}
+    number = find_gpu(getattr(value, "data", None) if _is_sparse(value) else value)
+    return set() if number is None else {number}
 
 
 def is_named(value: Value) -> bool:
@@ -47,27 +53,45 @@ def to_source(value: Value) -> Source:
     """Return an array as a source. A sparse one is validated on its way in, as a file's is."""
     if not _is_sparse(value):
         return _to_dense_source(value)
+    tensor = _to_tensor(value)
+    stored = _to_stored(tensor)
+    if find_gpu(tensor.data) is None or not runtime().device.gpu:
+        return stored
+    with error_context(_SUBJECT):
+        on_gpu = tensor.map_arrays(lambda part: runtime().device.put(_to_dense_source(part).tensor.data))
+        return InMemory(validate_tensor(on_gpu))
+
+
+def _to_tensor(value: Value) -> Coo | Compressed | RowSparse:
+    shape = tuple(map(int, value.shape))
     if isinstance(value, RowSparse):
-        return StoredRowSparse(
-            _SUBJECT, tuple(value.shape), _to_dense_source(value.data), _to_dense_source(value.indices)
-        )
-    layout, shape = getattr(value, "layout", None) or value.format, tuple(map(int, value.shape))
+        return RowSparse(value.data, value.indices, shape)
+    layout = getattr(value, "layout", None) or value.format
     if layout in ("csr", "csc") and len(shape) == 2:
-        data, indices, indptr = map(_to_dense_source, (value.data, value.indices, value.indptr))
-        return StoredCompressed(_SUBJECT, shape, data, indices, indptr, major=int(layout == "csc"))
+        return Compressed(value.data, value.indices, value.indptr, shape, int(layout == "csc"))
     if layout == "bsr":
-        return to_source(value.tocsr())
+        return _to_tensor(value.tocsr())
     entries = value if layout == "coo" else value.tocoo()
-    coords = entries.coords if hasattr(entries, "coords") else (entries.row, entries.col)
-    return StoredCoo(_SUBJECT, shape, _to_dense_source(entries.data), [_to_dense_source(coord) for coord in coords])
+    return Coo(entries.data, entries.coords if hasattr(entries, "coords") else (entries.row, entries.col), shape)
+
+
+def _to_stored(tensor: Coo | Compressed | RowSparse) -> Source:
+    """Return a source that validates on the host as it is read. The parts' shapes and dtypes are checked now."""
+    data = _to_dense_source(tensor.data)
+    if isinstance(tensor, Coo):
+        return StoredCoo(_SUBJECT, tensor.shape, data, list(map(_to_dense_source, tensor.coords)))
+    indices = _to_dense_source(tensor.indices)
+    if isinstance(tensor, RowSparse):
+        return StoredRowSparse(_SUBJECT, tensor.shape, data, indices)
+    return StoredCompressed(_SUBJECT, tensor.shape, data, indices, _to_dense_source(tensor.indptr), tensor.major)
 
 
 def to_value(source: Source, *, gpu: bool) -> Value:
     """Return the whole array: in SciPy's or CuPy's sparse type where that can hold it, and otherwise in our own."""
     device = runtime().device
-    tensor = load(source, "the result").map_arrays(
-        device.put if gpu and device.supports_dtype(source.spec.dtype) else _detach_from_file
-    )
+    stays = gpu and device.supports_dtype(source.spec.dtype)
+    tensor = load(source, "the result", on_device=stays)
+    tensor = tensor.map_arrays(device.put if stays else _detach_from_file)
     if isinstance(tensor, Dense):
         return spell_missing(tensor.data, source.spec).astype(str) if source.spec.dtype == TEXT else tensor.data
     if on_host(tensor.data):
@@ -93,9 +117,9 @@ def _is_sparse(value: Value) -> bool:
     return isinstance(value, Coo | Compressed | RowSparse) or (hasattr(value, "format") and hasattr(value, "tocoo"))
 
 
-def _to_dense_source(value: Value) -> Source:
-    if hasattr(value, "__cuda_array_interface__"):
-        return from_array(value if runtime().device.gpu else to_host(value))
+def _to_dense_source(value: Value) -> InMemory:
+    if find_gpu(value) is not None:
+        return from_array(to_cupy(value) if runtime().device.gpu else to_host(to_cupy(value)))
     if isinstance(value, str | bytes | os.PathLike):
         raise UsageError(f"{value!r} is not an array.", hint="To read a file, pass tensorprep.load(address).")
     if np.ma.isMaskedArray(value):

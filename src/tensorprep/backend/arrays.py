@@ -73,16 +73,9 @@ def nonzero_mask(values: Array) -> Array:
 def nonzero_row_mask(values: Array) -> Array:
     """Return a mask of the rows that hold a value other than zero."""
     mask, inner = nonzero_mask(values), tuple(range(1, values.ndim))
-    return mask.any(axis=inner) if inner else mask
-
-
-def has_subnormals(values: Array) -> bool:
-    """Return whether the array is on a GPU, and holds values that its kernels take for zero."""
-    if on_host(values) or values.dtype.char not in "fF":
-        return False
-    if is_complex(values.dtype):
-        return has_subnormals(values.real) or has_subnormals(values.imag)
-    return bool((nonzero_mask(values) & (values == 0)).any())
+    if not inner:
+        return mask
+    return mask.any(axis=inner) if on_host(mask) else mask.sum(axis=inner) > 0
 
 
 def view_as_bytes(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:

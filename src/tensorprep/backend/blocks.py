@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorprep.backend import native
+from tensorprep.backend import fused, native
 from tensorprep.backend.arrays import array_module, concatenate_on_device, nonzero_mask, on_host, positions_on_device_of
 from tensorprep.backend.coordinates import unravel
 from tensorprep.backend.segments import gather_segments, offsets_from_counts, repeat_segments, segment_lengths
@@ -84,13 +84,27 @@ def take_along(array: Array, positions: Positions, axis: int) -> Array:
         return array[(slice(None),) * axis + (slice(positions.start, stop, positions.step) if positions else slice(0),)]
     if on_host(array) and not (array.flags.aligned and array.flags.c_contiguous):
         return array[(slice(None),) * axis + (positions,)]  # `take` would first copy all of it
+    if axis == 0 and fused.supports(array) and fused.supports_indices(positions):
+        return fused.gather_rows(array, positions)
     return array.take(positions, axis=axis)
+
+
+def put_along(array: Array, positions: Array, new: Array, axis: int) -> Array:
+    """Return a copy with `new` at these distinct positions. It has the array's dtype, and a slice for each."""
+    result = array.copy()
+    if axis == 0 and fused.supports(result, new) and fused.supports_indices(positions):
+        fused.scatter_rows(result, positions, new)
+    else:
+        result[(slice(None),) * axis + (positions,)] = new
+    return result
 
 
 def gather(values: Array, indices: Array) -> Array:
     """Return `values[indices]` of a vector, for indices that are not negative."""
     if native.supports(values) and native.supports_indices(indices):
         return native.gather(values, indices)
+    if fused.supports(values) and fused.supports_indices(indices):
+        return fused.gather_rows(values, indices)
     return values[indices]
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from tensorprep.backend import native
-from tensorprep.backend.arrays import array_module, on_host, to_host
-from tensorprep.backend.coordinates import first_true
+from tensorprep.backend.arrays import array_module, nonzero_mask, on_host, to_host
+from tensorprep.backend.masks import any_true, first_true
 from tensorprep.model.dtypes import (
     DType,
     is_bool,
@@ -68,6 +68,15 @@ def _all_finite(values: Array) -> bool:
     # NumPy tests 16-bit floats one by one. Without their sign, their bits order as their magnitudes do.
     infinity = np.array(np.inf, values.dtype).view(np.uint16)
     return bool((values.view(np.uint16) & 0x7FFF).max(initial=0) < infinity)
+
+
+def has_subnormals(values: Array) -> bool:
+    """Return whether the array is on a GPU, and holds values that its kernels take for zero."""
+    if on_host(values) or values.dtype.char not in "fF":
+        return False
+    if is_complex(values.dtype):
+        return has_subnormals(values.real) or has_subnormals(values.imag)
+    return any_true(nonzero_mask(values) & (values == 0))
 
 
 def to_index_array(values: Array, what: str, offset: int = 0) -> Array:

@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorprep.backend import native
 from tensorprep.backend.arrays import array_module
+from tensorprep.backend.masks import all_true
 from tensorprep.backend.segments import repeat_segments
 from tensorprep.model.dtypes import DType
 from tensorprep.model.tensors import Array, Compressed
@@ -20,7 +21,7 @@ def indices_ascend(block: Compressed) -> bool:
     rising = array_module(block.data).ones(len(block.indices) + 1, bool)
     rising[1:-1] = block.indices[1:] > block.indices[:-1]
     rising[block.indptr] = True
-    return bool(rising.all())
+    return all_true(rising)
 
 
 def select_columns(block: Compressed, table: Array) -> tuple[Array, Array, Array]:

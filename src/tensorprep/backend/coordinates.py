@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorprep.backend import native
+from tensorprep.backend import fused, native
 from tensorprep.backend.arrays import array_module
+from tensorprep.backend.masks import any_true, first_true
 from tensorprep.backend.segments import gather_segments, offsets_from_counts, segment_ids
 from tensorprep.backend.sorting import indptr_from_sorted, stable_order
 from tensorprep.model.dtypes import index_dtype
@@ -40,17 +41,17 @@ def reshape_coords(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Arr
     """Return the coordinates in `new` that have the same row-major positions."""
     if native.supports_indices(*coords):
         return native.reshape(coords, old, new)
+    if fused.supports_reshape(coords, new):
+        return fused.reshape(coords, old, new)
     return unravel(ravel(coords, old), new)
-
-
-def first_true(mask: Array) -> int | None:
-    return int(mask.argmax()) if mask.size and bool(mask.any()) else None
 
 
 def first_out_of_bounds(ids: Array, size: int) -> int | None:
     """Return the place of the first id that is not in `range(size)`."""
     if not ids.size:
         return None
+    if fused.supports_indices(ids):
+        return fused.first_out_of_bounds(ids, size)
     # Seen as unsigned, a negative id is huge, so one pass checks both ends.
     if int(ids.view(f"u{ids.itemsize}").max()) < min(size, int(np.iinfo(ids.dtype).max)):
         return None
@@ -74,7 +75,7 @@ class Locator:
             return
         self._order = stable_order(positions)
         self._sorted = positions[self._order]
-        self._repeats = bool((self._sorted[1:] == self._sorted[:-1]).any())
+        self._repeats = any_true(self._sorted[1:] == self._sorted[:-1])
         self._table = (
             indptr_from_sorted(self._sorted, 0, size) if size <= max(_SMALL_AXIS, 2 * len(positions)) else None
         )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -15,6 +17,7 @@ from tensorprep.model.wording import format_count, format_size
 
 _USABLE_SHARE = 0.9
 """Of the free memory. The rest is for kernels and for gaps between allocations."""
+_SMALLEST_PINNED_BYTES = 512
 
 
 class Cuda(Device):
@@ -25,13 +28,15 @@ class Cuda(Device):
 
     def __init__(self, number: int) -> None:
         self.name, self._number = f"cuda:{number}", number
+        self._free_buffers: Counter[int] = Counter()
+        """How many pinned buffers of each size CuPy's pool has kept."""
         count = count_gpus()
         if number >= count:
             raise ResourceError(
                 f"there is no {self.name}: this machine has {format_count(count, 'GPU')}, counted from cuda:0.",
                 hint="tensorprep devices lists them.",
             )
-        self._cupy = cupy = _import_cupy()
+        self._cupy = cupy = import_cupy()
         try:
             with cupy.cuda.Device(number):
                 self.model: str = cupy.cuda.runtime.getDeviceProperties(number)["name"].decode()
@@ -52,7 +57,16 @@ class Cuda(Device):
     def staging(self, array: Array) -> Array:
         import cupyx
 
-        return cupyx.empty_pinned(array.shape, array.dtype) if on_host(array) and array.size else array
+        if not on_host(array) or not array.size:
+            return array
+        buffer = cupyx.empty_pinned(array.shape, array.dtype)
+        size = max(_SMALLEST_PINNED_BYTES, 1 << (array.nbytes - 1).bit_length())  # as CuPy's pool rounds it
+        if self._free_buffers[size]:
+            self._free_buffers[size] -= 1
+        else:
+            self.pinned_bytes += size
+        weakref.finalize(buffer, self._free_buffers.update, [size])
+        return buffer
 
     def put(self, array: Array) -> Array:
         """Start an upload. CuPy keeps a pinned array alive until it is done, and copies any other into one."""
@@ -64,21 +78,26 @@ class Cuda(Device):
         try:
             with cupy.cuda.Device(self._number):
                 yield
-        except cupy.cuda.memory.OutOfMemoryError as error:
+        except MemoryError as error:
+            # Thrust raises a plain MemoryError, and NumPy, for the host, a subclass of its own.
+            if type(error) not in (cupy.cuda.memory.OutOfMemoryError, MemoryError):
+                raise
             raise ResourceError(
                 f"{self.name} is out of memory ({_first_line(error)}); "
                 f"{format_size(self.free_memory)} was free at the start.",
-                hint="Lower --memory, so that less is kept on it, or use --device cpu.",
+                hint="See whether another process took memory meanwhile, or use --device cpu.",
             ) from error
         except (cupy.cuda.runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
             raise ResourceError(
                 f"{self.name} failed ({_first_line(error)}).", hint="Try again, or use --device cpu."
             ) from error
+        finally:
+            cupy.get_default_pinned_memory_pool().free_all_blocks()
 
 
 def count_gpus() -> int:
     """Return the number of GPUs, or raise an error that says why there is none."""
-    cupy = _import_cupy()
+    cupy = import_cupy()
     try:
         return cupy.cuda.runtime.getDeviceCount()
     except RuntimeError as error:
@@ -91,7 +110,7 @@ def count_gpus() -> int:
         ) from error
 
 
-def _import_cupy() -> Any:
+def import_cupy() -> Any:
     try:
         import cupy
     except ImportError as error:

@@ -24,7 +24,9 @@ class Device:
     block_items = 1 << 20
     """The most values in a block: enough to hide Python's overhead, few enough to stay in cache."""
     memory = sys.maxsize
-    """The most that the device allows the memory budget to be."""
+    """The device's own memory budget."""
+    pinned_bytes = 0
+    """The host memory that its transfers have taken so far."""
 
     def supports_dtype(self, dtype: DType) -> bool:
         return True
@@ -57,11 +59,13 @@ def open_device(name: str) -> Device:
 
 
 def choose_device(nbytes: int, held: int) -> tuple[Device, str]:
-    """Return what `auto` means for a job that works on `nbytes` of data and holds `held` in one piece, and why."""
+    """Return what `auto` means for a job that sorts or multiplies `nbytes` and holds `held` in one piece, and why."""
+    if not nbytes:
+        return Device(), "no step sorts or multiplies, and nothing else repays the transfer to a GPU."
     if nbytes < WORTH_A_GPU:
         return (
             Device(),
-            f"the job works on {format_size(nbytes)}, and a GPU is started from {format_size(WORTH_A_GPU)}.",
+            f"the job sorts or multiplies {format_size(nbytes)}, and a GPU is started from {format_size(WORTH_A_GPU)}.",
         )
     try:
         device = open_device("cuda")
@@ -69,4 +73,4 @@ def choose_device(nbytes: int, held: int) -> tuple[Device, str]:
         return Device(), str(error)
     if device.memory < max(WORTH_A_GPU, 2 * held):
         return Device(), f"{device.name} has too little memory free."
-    return device, f"the job works on {format_size(nbytes)}."
+    return device, f"the job sorts or multiplies {format_size(nbytes)}."

@@ -9,7 +9,7 @@ import numpy as np
 from tensorprep.backend.arrays import array_module
 from tensorprep.backend.buckets import SortedEntries
 from tensorprep.backend.casting import convert, lossy_mask
-from tensorprep.backend.coordinates import first_true
+from tensorprep.backend.masks import first_true
 from tensorprep.backend.segments import fold_at, sum_terms
 from tensorprep.backend.sorting import group_starts
 from tensorprep.model.dtypes import is_bool, is_exact, is_unsigned

@@ -1,4 +1,4 @@
-"""The product of a block and a dense matrix. On the CPU, each cell's terms are added in ascending order."""
+"""The product of a block and a dense matrix. All but CuPy's own add each cell's terms in ascending order."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from tensorprep.backend import native
+from tensorprep.backend import fused, native
 from tensorprep.backend.arrays import array_module, on_host, to_device_of
 from tensorprep.backend.segments import fold_at, segment_ids
 from tensorprep.model.dtypes import DType
@@ -27,6 +27,8 @@ def multiply(left: Dense | Compressed, right: Array) -> Array:
         return csr_array(parts, shape=left.shape) @ right
     if isinstance(left, Dense):
         return left.data @ right
+    if fused.supports_product(right.dtype):
+        return fused.multiply(left, right)
     product = xp.zeros((left.shape[0], right.shape[1]), right.dtype)
     fold_at("add", product, segment_ids(left.indptr), left.data[:, None] * right[left.indices])
     return product

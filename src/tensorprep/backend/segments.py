@@ -6,8 +6,9 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from tensorprep.backend import native
+from tensorprep.backend import fused, native
 from tensorprep.backend.arrays import array_module, nonzero_mask, on_host
+from tensorprep.backend.masks import any_true
 from tensorprep.backend.sorting import group_starts, stable_order
 from tensorprep.model.tensors import Array
 
@@ -32,6 +33,8 @@ def repeat_segments(values: Array, offsets: Array) -> Array:
     """Return each segment's value, once for every item in it."""
     if on_host(values):
         return np.repeat(values, segment_lengths(offsets), axis=0)
+    if values.ndim == 1 and fused.supports(values):
+        return fused.repeat_segments(values, offsets)
     xp = array_module(values)
     return values[xp.searchsorted(offsets, xp.arange(int(offsets[-1]), dtype=np.int64), side="right") - 1]
 
@@ -44,6 +47,8 @@ def gather_segments(values: Array, starts: Array, offsets: Array) -> Array:
     """Return the segments of `values` that begin at `starts`, laid end to end as `offsets` says."""
     if values.ndim == 1 and native.supports(values, starts):
         return native.gather_segments(values, starts, offsets)
+    if values.ndim == 1 and fused.supports(values, starts):
+        return fused.gather_segments(values, starts, offsets)
     places = array_module(values).arange(int(offsets[-1]), dtype=np.int64)
     return values[places + repeat_segments(starts - offsets[:-1], offsets)]
 
@@ -53,19 +58,21 @@ def fold_at(fold: Fold, totals: Array, ids: Array, values: Array) -> None:
     if on_host(totals):
         with np.errstate(all="ignore"):
             getattr(np, fold).at(totals, ids, values)
+        return
+    if any_true(ids[1:] < ids[:-1]):
+        order = stable_order(ids)
+        ids, values = ids[order], values[order]
+    adds_doubles = fold == "add" and totals.dtype == values.dtype == np.float64 and totals.flags.c_contiguous
+    if adds_doubles and fused.supports_sums(values, len(totals)) and fused.supports_indices(ids):
+        fused.add_at_sorted(totals, ids, values)
     elif len(ids):
-        _fold_without_atomics(fold, totals, ids, values)
+        _fold_without_atomics(fold, totals, ids, values.copy())
 
 
 def _fold_without_atomics(fold: Fold, totals: Array, ids: Array, values: Array) -> None:
-    """Fold neighbours as a tree, since CuPy's `ufunc.at` adds in no fixed order and lacks small integers."""
+    """Fold sorted ids as a tree, since CuPy's `ufunc.at` adds in no fixed order and lacks small integers."""
     xp = array_module(totals)
     combine = getattr(xp, fold)
-    if bool((ids[1:] < ids[:-1]).any()):
-        order = stable_order(ids)
-        ids, values = ids[order], values[order]
-    else:
-        values = values.copy()
     while True:
         first = group_starts([ids])
         starts = xp.flatnonzero(first)
@@ -98,6 +105,8 @@ def segment_sums(values: Array, offsets: Array, term: Term = "value", centers: A
     """Return each segment's terms added from left to right, so that zeros between them change nothing."""
     if term in native.TERMS and native.supports_numbers(values):
         return native.segment_sums(values, offsets, term, centers)
+    if term in native.TERMS and fused.supports_sums(values, len(offsets) - 1):
+        return fused.segment_sums(values, offsets, term, centers)
     addends = sum_terms(values, term, None if centers is None else repeat_segments(centers.ravel(), offsets))
     sums = array_module(values).zeros(len(offsets) - 1, addends.dtype)
     fold_at("add", sums, segment_ids(offsets), addends)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorprep.backend import native
+from tensorprep.backend import fused, native
 from tensorprep.backend.arrays import array_module, concatenate_on_device, on_host, to_host
 from tensorprep.backend.buckets import Buckets, Pairs, SortedEntries
+from tensorprep.backend.masks import all_true
 from tensorprep.model.dtypes import DType
 from tensorprep.model.tensors import Array
 
@@ -21,6 +22,8 @@ def bits_for(size: int) -> int:
 
 def pack(coords: Sequence[Array], bits: Sequence[int]) -> Array:
     """Return keys that order as the coordinates do. `bits` must add up to at most `KEY_BITS`."""
+    if len(coords) == 2 and fused.supports_indices(*coords):
+        return fused.pack(coords[0], coords[1], bits[1])
     keys = coords[0].astype(np.int64, copy=len(coords) > 1)
     for coord, width in zip(coords[1:], bits[1:], strict=True):
         keys <<= width
@@ -76,6 +79,8 @@ def sort_entries(
     if len(bits) == 2 and runs[0].has_records:
         return native.sort_entries(runs, sorted_bits, bits[1], dtype, distinct)
     keys, values = concat_buckets(runs)
+    if len(bits) == 2 and fused.supports(keys, values):
+        return fused.sort_entries(keys, values, bits[1], dtype, distinct)
     leading = keys >> sorted_bits
     order = stable_order(leading - leading.min() if len(keys) else leading)
     entries = split_duplicates((keys[order],), values[order], distinct)
@@ -91,7 +96,7 @@ def sort_wide_entries(coords: Sequence[Array], values: Array, *, distinct: bool)
 
 def split_duplicates(coords: tuple[Array, ...], values: Array, distinct: bool) -> SortedEntries:
     xp, first = array_module(values), group_starts(coords) if distinct else None
-    if first is None or bool(first.all()):
+    if first is None or all_true(first):
         return SortedEntries(coords, values, xp.zeros(0, np.int64), values[:0])
     duplicates = xp.flatnonzero(~first)
     places = duplicates - xp.arange(1, len(duplicates) + 1)
@@ -109,6 +114,8 @@ def indptr_from_sorted(ids: Array, start: int, stop: int) -> Array:
     """Return the int64 `indptr` of sorted `ids`, all of which lie in `range(start, stop)`."""
     if native.supports_indices(ids):
         return native.indptr_from_sorted(ids, start, stop)
+    if fused.supports_indices(ids):
+        return fused.indptr_from_sorted(ids, start, stop)
     xp = array_module(ids)
     return xp.searchsorted(ids, xp.arange(start, stop + 1, dtype=np.int64)).astype(np.int64, copy=False)
 

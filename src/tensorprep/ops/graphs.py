@@ -132,6 +132,9 @@ class Symmetrize(GraphOp, ArrayOp):
             return to_canonical(both_ways, merger)
         return to_layout(both_ways, source.spec.layout, merger)
 
+    def sorts_or_multiplies(self, spec: Spec) -> bool:
+        return spec.sparse
+
     def reorders(self) -> bool:
         return True
 

@@ -94,6 +94,9 @@ class Matmul(ArrayOp):
         same_rows = may_match(factor.shape, factor.shape[::-1]) and not self.labels_of_factor[0]
         return (labels[0] if same_rows else self.labels_of_factor[0], *labels[1:])
 
+    def sorts_or_multiplies(self, spec: Spec) -> bool:
+        return True
+
     def run(self, source: Source) -> Source:
         shape, factor = self.plan(source.spec).sizes, on_device(self._factor)
         left, right = (factor, source) if self.left else (source, factor)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorprep.backend.arrays import array_module, positions_on_device_of, to_device_of, to_host
 from tensorprep.backend.compressed import divide_rows, scale_entries
+from tensorprep.backend.masks import all_true, any_true, first_true
 from tensorprep.backend.totals import Accumulator, shift_and_divide
 from tensorprep.engine.axis_names import order_by_name
 from tensorprep.engine.executors.elementwise import broadcast_block_totals, broadcast_totals, map_values
@@ -241,7 +242,7 @@ class Normalize(AxesOp):
     def _scale_lines(self, source: Source, axis: int, scaling: _Scaling, dtype: DType) -> Source:
         """Apply the scaling that has been found for each line of the whole array."""
         shifts, divisors = scaling
-        has_zeros = bool((divisors == 0).any())
+        has_zeros = any_true(divisors == 0)
 
         def scale(block: Block, rows: Positions) -> Array:
             if shifts is not None and axis == 0:
@@ -256,9 +257,9 @@ class Normalize(AxesOp):
 
     def _without_zeros(self, divisors: Array, block: Block, spread: Callable[[Array], Array]) -> Array:
         """Return the divisors with 1 for those of empty lines. `spread` broadcasts them against the block's values."""
-        if not bool((zero := divisors == 0).any()):
+        if not any_true(zero := divisors == 0):
             return divisors
-        if bool((spread(zero) & (block.data != 0)).any()):
+        if any_true(spread(zero) & (block.data != 0)):
             raise DataError(
                 f"a row's {self.method} is 0 though its values are not, so it cannot be scaled.", hint="Try l1."
             )
@@ -274,8 +275,8 @@ def _scale_by_degrees(source: Source, dtype: DType) -> Source:
     """Return D^-1/2 A D^-1/2."""
     degrees = _require_finite(AllLines(source, 1).totals(SUM)[0])
     xp = array_module(degrees)
-    if bool((degrees < 0).any()):
-        raise DataError(f"node {int((degrees < 0).argmax())} has a negative degree, which has no square root.")
+    if (node := first_true(degrees < 0)) is not None:
+        raise DataError(f"node {node} has a negative degree, which has no square root.")
     factors = xp.where(degrees == 0, 0, 1 / xp.sqrt(xp.where(degrees == 0, 1, degrees)))
 
     def scale(block: Block, rows: Positions) -> Array:
@@ -288,6 +289,6 @@ def _scale_by_degrees(source: Source, dtype: DType) -> Source:
 
 def _require_finite(sums: Array) -> Array:
     """Return the sums if all are finite. A NaN would spread over the zeros of a dense row, and not of a sparse one."""
-    if not bool(array_module(sums).isfinite(sums).all()):
+    if not all_true(array_module(sums).isfinite(sums)):
         raise DataError("a sum is NaN or infinite.", hint="Fix the values first, with map replace-nan or map clip.")
     return sums

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from tensorprep.backend.casting import to_index_array
-from tensorprep.backend.coordinates import first_true
 from tensorprep.backend.ids import IdTable, to_ids
+from tensorprep.backend.masks import first_true
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import cast
 from tensorprep.engine.executors.factorize import Factorized, factorize, look_up

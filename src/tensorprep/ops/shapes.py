@@ -42,6 +42,9 @@ class Reshape(ArrayOp):
         rows_stay = spec.layout == "row_sparse" and shape[0] == spec.shape[0]
         return Spec("row_sparse" if rows_stay else "coo", shape, spec.dtype)
 
+    def sorts_or_multiplies(self, spec: Spec) -> bool:
+        return spec.layout in ("csr", "csc")
+
     def run(self, source: Source) -> Source:
         result = self.plan(source.spec)
         if not result.rank:
@@ -105,6 +108,9 @@ class Transpose(ArrayOp):
 
     def run(self, source: Source) -> Source:
         return restore_layout(transpose(source, self._resolve_axes(source.spec)), self.plan(source.spec).layout)
+
+    def sorts_or_multiplies(self, spec: Spec) -> bool:
+        return spec.layout in ("csr", "csc")
 
     def reorders(self) -> bool:
         return True

@@ -26,6 +26,7 @@ class Slice(ArrayOp):
     """
 
     name = "slice"
+    uses_device = False
     group = "Rows"
     example = "images.npz:images '0:10, ..., None' -o out/head.npz"
 

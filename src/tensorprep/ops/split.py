@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import to_device_of
-from tensorprep.backend.coordinates import first_true
+from tensorprep.backend.masks import first_true
 from tensorprep.engine.executors.entries import DuplicateMerger, filter_entries, to_canonical, to_coo
 from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, Groups, find_groups, order_by_codes
 from tensorprep.engine.executors.layouts import layout_spec, restore_layout

@@ -8,6 +8,7 @@ from collections.abc import Collection
 import numpy as np
 
 from tensorprep.backend.arrays import positions_on_device_of
+from tensorprep.backend.masks import any_true
 from tensorprep.engine.executors.entries import coo_blocks, eliminate_zeros, to_canonical, to_coo
 from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import budget, note
@@ -114,7 +115,7 @@ def _count_edges(entries: Source) -> tuple[int, bool]:
     count, is_weighted = 0, False
     for block in entries.blocks():
         count += len(block.data)
-        is_weighted = is_weighted or bool((block.data != 1).any())
+        is_weighted = is_weighted or any_true(block.data != 1)
     return count, is_weighted
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.casting import exact_scalar
-from tensorprep.backend.coordinates import first_true
+from tensorprep.backend.masks import first_true
 from tensorprep.engine.executors.elementwise import cast, count_time_units, map_elements
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.packing import find_masked_column, has_missing_values

@@ -84,7 +84,7 @@ class MemoryEstimate:
         reads_only_its_rows = source.spec.major is not None and source.spec.shape[1:] == result.spec.shape[1:]
         if not reads_only_its_rows:
             self._add_blocks(source)
-        if op.reorders() or _needs_sort(source.spec, result.spec):
+        if op.reorders() or needs_sort(source.spec, result.spec):
             return min(source.spooled_bytes, made.spooled_bytes)
         return 0
 
@@ -97,7 +97,7 @@ class MemoryEstimate:
         return _Array(spec, next(count for count in counts if count is not None))
 
 
-def _needs_sort(source: Spec, result: Spec) -> bool:
+def needs_sort(source: Spec, result: Spec) -> bool:
     """Return whether the entries of the result come in another order than the source's."""
     if result.layout == "coo":
         return result.canonical and source.layout in ("coo", "csc") and not source.canonical

@@ -13,11 +13,12 @@ from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.writing import write_all
-from tensorprep.model.bundle import Part
-from tensorprep.model.spec import Spec
+from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.wording import format_count, format_list
+from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.builder import StepBuilder, StepResult
+from tensorprep.pipeline.memory import changed_arrays, needs_sort
 from tensorprep.pipeline.steps import Apply, Pipeline, Save
 
 _USUAL_FRAMES, _FRAMES_PER_OP = 1000, 30
@@ -118,18 +119,26 @@ def _report_steps(results: Sequence[StepResult]) -> None:
 def choose_device(planned: Sequence[StepResult]) -> None:
     """Resolve `--device auto` from the sizes in the plan."""
     if runtime().settings.device == "auto":
-        steps = (_bytes_processed(before.parts, after.parts) for before, after in pairwise(planned))
-        runtime().choose_device(max(steps, default=0), max(result.held_bytes for result in planned))
+        work = largest = 0
+        for before, after in pairwise(planned):
+            for part, (op, made) in zip(before.parts, after.ops, strict=False):
+                largest = max([largest, *(source.spec.nbytes or 0 for source in part.bundle.arrays.values())])
+                work = max(work, _bytes_worth_uploading(op, part.bundle, made, largest))
+        runtime().choose_device(work, max(result.held_bytes for result in planned))
 
 
-def _bytes_processed(before: Sequence[Part], after: Sequence[Part]) -> int:
-    """Return the size of a step's input, or of its result if that is less: a small slice reads little."""
-    taken = sum(spec.nbytes or 0 for spec in _specs_only_in(before, after))
-    given = [spec.nbytes for spec in _specs_only_in(after, before)]
-    return taken if None in given else min(taken, sum(size or 0 for size in given))
+def _bytes_worth_uploading(op: Op, before: Bundle, made: Sequence[Part], largest_before: int) -> int:
+    """Return the size of what a step sorts or multiplies. Other work is done sooner than it is uploaded.
 
-
-def _specs_only_in(parts: Sequence[Part], others: Sequence[Part]) -> list[Spec]:
-    carried = {source for part in others for source in part.bundle.arrays.values()}
-    sources = {source for part in parts for source in part.bundle.arrays.values()}
-    return [source.spec for source in sources - carried if source.spec.numeric]
+    An array whose size depends on values is taken to be as large as the largest before it.
+    """
+    if not made:
+        return 0
+    total = 0
+    for key, result in changed_arrays(before, made[0].bundle).items():
+        # A result under a new name came from an array that the op reads besides.
+        keys = [key] if key in before.arrays else before.arrays.keys() & op.extra_reads(before)
+        specs = (before.arrays[each].spec for each in keys)
+        heavy = (spec for spec in specs if needs_sort(spec, result.spec) or op.sorts_or_multiplies(spec))
+        total += max((spec.nbytes or largest_before for spec in heavy), default=0)
+    return total

@@ -12,6 +12,7 @@ import numpy as np
 from . import functions
 from .array import ndarray
 from .card import CUDADriverError, CUDARuntimeError, OutOfMemoryError, card
+from .raw_kernel import RawKernel
 
 FUNCTIONS = {
     name: value
@@ -31,7 +32,8 @@ def modules():
         memGetInfo=lambda: (card().free, card().capacity),
     )
     cupy, cupyx = ModuleType("cupy"), ModuleType("cupyx")
-    vars(cupy).update(FUNCTIONS, ndarray=ndarray)
+    vars(cupy).update(FUNCTIONS, ndarray=ndarray, RawKernel=RawKernel)
+    cupy.get_default_pinned_memory_pool = lambda: SimpleNamespace(free_all_blocks=lambda: None)
     cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
     cupy.cuda = SimpleNamespace(
         Device=_device,

@@ -35,8 +35,8 @@ def operand(value):
 
 
 @contextmanager
-def _launched():
-    card().launch()
+def _launched(name):
+    card().launch(name)
     try:
         with np.errstate(all="ignore"):
             yield
@@ -45,7 +45,7 @@ def _launched():
 
 
 def kernel(function, *operands, **options):
-    with _launched():
+    with _launched(function.__name__):
         return wrap(function(*operands, **options))
 
 
@@ -103,8 +103,14 @@ class ndarray:
     real = property(lambda self: wrap(unwrap(self).real))
     imag = property(lambda self: wrap(unwrap(self).imag))
 
-    all, any, argmax = _reduction(np.all), _reduction(np.any), _reduction(np.argmax)
-    min, max, sum = _reduction(np.min), _reduction(np.max), _reduction(_sum)
+    data = property(lambda self: SimpleNamespace(ptr=self._values.ctypes.data))
+    device = property(lambda self: SimpleNamespace(id=self._device))
+
+    # There is no `any` or `all`, as CuPy takes seconds to compile each.
+    argmax, min, max, sum = _reduction(np.argmax), _reduction(np.min), _reduction(np.max), _reduction(_sum)
+
+    def __dlpack_device__(self):
+        return 2, self._device
 
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Please use `.get()`.")
@@ -114,7 +120,8 @@ class ndarray:
 
     def get(self):
         card().downloads.append(self.nbytes)
-        return unwrap(self).copy()
+        card().waits += not self.ndim
+        return self._values.copy()
 
     def __bool__(self):
         return bool(self.get())
@@ -135,13 +142,16 @@ class ndarray:
         raise Hazard("iterating over a device array makes an array of each value")
 
     def __getitem__(self, index):
-        return kernel(unwrap(self).__getitem__, _index(index))
+        index = _index(index)
+        arrays = [item for item in index if isinstance(item, np.ndarray)]
+        card().waits += any(array.dtype == bool for array in arrays)
+        return kernel(unwrap(self).__getitem__, index) if arrays else wrap(unwrap(self)[index])
 
     def __setitem__(self, index, new):
         index, new = _index(index), operand(new)
         if isinstance(new, np.ndarray):
             new = rules.converted(new, self.dtype)
-        with _launched():
+        with _launched("__setitem__"):
             rules.check_scatter(self.shape, index, new)
             unwrap(self)[index] = new
 

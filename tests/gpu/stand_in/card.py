@@ -38,7 +38,10 @@ class Card:
     downloads: list = field(default_factory=list)
     pinned_bytes: int = 0
     """How much was uploaded straight from pinned arrays."""
-    kernels: int = 0
+    launches: list = field(default_factory=list)
+    """The name of each kernel, ours or CuPy's."""
+    waits: int = 0
+    """How often the host waited for a number, as it does for the size of a result."""
     allocated: int = 0
     peak: int = 0
     devices_used: set = field(default_factory=set)
@@ -51,17 +54,21 @@ class Card:
     def free(self):
         return self.capacity - self.taken_by_others - self.allocated
 
+    @property
+    def kernels(self):
+        return len(self.launches)
+
     def device(self):
         if self.thread.device is None:
             raise Hazard("this thread has chosen no device, so CuPy would work on cuda:0")
         self.devices_used.add(self.thread.device)
         return self.thread.device
 
-    def launch(self):
+    def launch(self, name):
         self.device()
         if self.kernel_error:
             raise self.kernel_error
-        self.kernels += 1
+        self.launches.append(name)
 
     def allocate(self, values):
         """Counts the memory behind a NumPy array until its last view is gone."""

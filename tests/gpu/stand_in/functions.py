@@ -4,7 +4,7 @@ import numpy as np
 
 from . import rules
 from .array import kernel, ndarray, operand, ufunc, unwrap, wrap
-from .card import card
+from .card import Hazard, card
 
 abs, add, divide = ufunc(np.abs), ufunc(np.add), ufunc(np.divide)
 minimum, maximum = ufunc(np.minimum), ufunc(np.maximum)
@@ -28,6 +28,12 @@ def asarray(a, *, order=None):
     card().uploads.append(array.nbytes)
     card().pinned_bytes += array.nbytes * (card().pinned.get(id(a)) is a)
     return array
+
+
+def from_dlpack(array):
+    if array.__dlpack_device__() != (2, card().device()):
+        raise Hazard("the producer would be given a stream of another device")
+    return array.__dlpack__(stream=1)  # here, the capsule is the array itself
 
 
 def ascontiguousarray(a):
@@ -82,6 +88,7 @@ def where(condition, x, y):
 
 
 def flatnonzero(a):
+    card().waits += 1
     return kernel(np.flatnonzero, rules.flushed(unwrap(a)))
 
 

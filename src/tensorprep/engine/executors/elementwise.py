@@ -11,14 +11,13 @@ import numpy as np
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import (
     array_module,
-    has_subnormals,
     positions_on_device_of,
     to_device_of,
     to_host,
     view_as_bytes,
 )
-from tensorprep.backend.casting import convert, lossy_mask
-from tensorprep.backend.coordinates import first_true
+from tensorprep.backend.casting import convert, has_subnormals, lossy_mask
+from tensorprep.backend.masks import any_true, first_true
 from tensorprep.backend.segments import repeat_segments
 from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
 from tensorprep.engine.runtime.context import note, runtime
@@ -56,7 +55,7 @@ def _with_new_values(
     xp = array_module(block.data)
     with np.errstate(all="ignore"):
         result = xp.asarray(function(block, rows)).astype(dtype, copy=False)
-    if is_inexact(dtype) and bool(xp.isinf(result).any()) and bool((xp.isinf(result) & xp.isfinite(block.data)).any()):
+    if is_inexact(dtype) and any_true(xp.isinf(result)) and any_true(xp.isinf(result) & xp.isfinite(block.data)):
         raise DataError(f"a result is too large for {dtype}.", hint="Cast to a wider type first.")
     return block.with_data(result)
 
@@ -117,7 +116,7 @@ def _cast_entries(source: Source, dtype: DType, lossy: bool = False, remedy: str
         given = _to_host_if_subnormal(block.data)
         values = convert(given, dtype)
         wrong = None if lossy else lossy_mask(given, values)
-        if wrong is not None and bool(wrong.any()):
+        if wrong is not None and any_true(wrong):
             _refuse(source, dtype, remedy)
         return block.with_data(to_device_of(values, block.data))
 

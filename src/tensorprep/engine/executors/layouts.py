@@ -142,9 +142,11 @@ def _split_into_row_ranges(
         ids = block.coords[axis] if isinstance(block, Coo) else block.indices
         uploaded = not on_host(ids)  # a reader or writer may change a layout on the host
         end = int(ids[-1]) + 1 if len(ids) else done
+        first = 0
         for start, stop in block_spans(end - done, most):
-            part = blocks.cut(block, _count_below(ids, done + start), _count_below(ids, done + stop))
-            yield done + start, done + stop, part
+            last = len(ids) if done + stop == end else _count_below(ids, done + stop)
+            yield done + start, done + stop, blocks.cut(block, first, last)
+            first = last
         done = end
     nothing = blocks.no_entries(source.shape, source.spec.dtype)
     if uploaded:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tensorprep.backend import blocks
+from tensorprep.backend import blocks, fused
 from tensorprep.backend.arrays import array_module, to_device_of
 from tensorprep.backend.casting import convert, lossy_mask
+from tensorprep.backend.masks import all_true, any_true
 from tensorprep.backend.products import empty_for_lookups, multiply
 from tensorprep.backend.totals import Accumulator, fold_block
 from tensorprep.engine.executors.concat import concat
@@ -41,10 +42,12 @@ def matmul(left: Source, right: Source) -> Source:
     left = to_layout(left, "csr") if left.spec.sparse else left
     height, width = right.shape
     column_bytes = max(height, 1) * max(dtype.itemsize, 4)
-    most = min(max(1, budget().total // 4 // column_bytes), max(1, budget().row_items // blocks.item_weight(dtype)))
+    most = min(
+        max(1, budget().device_total // 4 // column_bytes), max(1, budget().row_items // blocks.item_weight(dtype))
+    )
     if width <= most:
         return _multiply_rows(left, right, dtype)
-    budget().require(2 * column_bytes, f"a column of {height:,} values")
+    budget().require(2 * column_bytes, f"a column of {height:,} values", on_device=True)
     left, select_columns = cache_unless_rereadable(left), make_selector(right, 1, -(-width // most))
     panels = [Cached(_multiply_rows(left, select_columns(range(*span)), dtype)) for span in block_spans(width, most)]
     return concat(panels, 1)
@@ -65,23 +68,24 @@ def _multiply_rows(left: Source, right: Source, dtype: DType) -> Source:
             product = multiply(block.with_data(_require_finite(block.data).astype(working, copy=False)), factor)
             return Dense(product if working == dtype else _round_to(dtype, product))
 
-        parts = (part for block in left.blocks() for part in _split_for_product(block, right.shape[1]))
+        parts = (part for block in left.blocks() for part in _split_for_product(block, right.shape[1], working))
         return device_map(multiply_block, parts)
 
     return Streamed(spec, produce)
 
 
-def _split_for_product(block: Block, width: int) -> Iterator[Block]:
+def _split_for_product(block: Block, width: int, dtype: DType) -> Iterator[Block]:
     """Yield the rows in parts whose product with `width` columns is no larger than a block."""
     most = budget().block_items
-    if runtime().device.gpu and isinstance(block, Compressed):  # there, each entry takes a row of temporaries
+    if runtime().device.gpu and isinstance(block, Compressed) and not fused.supports_product(dtype):
+        # Each entry then takes a row of temporaries.
         return split_block(block, max(1, most // max(width, 1)))
     return (blocks.cut(block, *span) for span in block_spans(blocks.length(block), max(1, most // max(width, 1))))
 
 
 def _load_factor(source: Source, dtype: DType) -> Array:
     """Return the matrix in memory of its own, whose large pages make random rows quicker to reach than a file's."""
-    budget().require(math.prod(source.shape) * dtype.itemsize, "holding the right factor")
+    budget().require(math.prod(source.shape) * dtype.itemsize, "holding the right factor", on_device=True)
     factor = empty_for_lookups(source.shape, dtype, nothing_on_device(source.spec.dtype))
 
     def copy_rows(item: tuple[int, Block]) -> None:
@@ -96,7 +100,7 @@ def _load_factor(source: Source, dtype: DType) -> Array:
 
 def _require_finite(values: Array) -> Array:
     """Refuse NaN and infinity, which the zeros of a dense factor would spread, and those of a sparse one would not."""
-    if is_inexact(values.dtype) and not bool(array_module(values).isfinite(values).all()):
+    if is_inexact(values.dtype) and not all_true(array_module(values).isfinite(values)):
         raise DataError("a factor holds NaN or infinity.", hint="Fix that first, with map replace-nan or map clip.")
     return values
 
@@ -111,6 +115,6 @@ def _largest_row_sum(block: Block) -> float:
 
 def _round_to(dtype: DType, product: Array) -> Array:
     result = convert(product, dtype)
-    if (lossy := lossy_mask(product, result)) is not None and bool(lossy.any()):
+    if (lossy := lossy_mask(product, result)) is not None and any_true(lossy):
         raise DataError(f"a result is too large for {dtype}.", hint="Cast to a wider type first.")
     return result

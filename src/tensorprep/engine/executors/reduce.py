@@ -13,7 +13,7 @@ from functools import cache
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import DeviceCache, array_module, to_device_of
+from tensorprep.backend.arrays import DeviceCache, array_module, on_host, to_device_of
 from tensorprep.backend.coordinates import ravel
 from tensorprep.backend.sorting import group_starts
 from tensorprep.backend.totals import Accumulator, add_entries, add_rows, fold_block
@@ -93,7 +93,8 @@ class AllLines(Lines):
 
     def totals(self, *accumulators: Accumulator) -> list[Array]:
         count, spec = math.prod(self._shape), self._source.spec
-        budget().require(_BYTES_PER_TOTAL * len(accumulators) * count, f"a total for each of {count:,} lines")
+        nbytes = _BYTES_PER_TOTAL * len(accumulators) * count
+        budget().require(nbytes, f"a total for each of {count:,} lines", on_device=not on_host(self._nothing))
         totals = [accumulator.start(count, self._nothing) for accumulator in accumulators]
         if spec.major is not None and self._axis != spec.major and self._codes is None:
             self._fill_from_whole_lines(totals, accumulators)

@@ -105,9 +105,7 @@ def _scatter_major(target: Source, ascending: Array, updates: Source, axis: int)
 
 
 def _assign(block: Block, places: Array, new: Array, axis: int) -> Dense:
-    values = block.data.copy()
-    values[(slice(None),) * axis + (to_device_of(places, values),)] = to_device_of(new, values)
-    return Dense(values)
+    return Dense(blocks.put_along(block.data, to_device_of(places, block.data), to_device_of(new, block.data), axis))
 
 
 def _scatter_minor(target: Source, ascending: Array, updates: Source, axis: int) -> Iterator[Block]:

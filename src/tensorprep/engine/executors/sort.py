@@ -1,14 +1,15 @@
 """The sort executor: a stable sort of (key, value) pairs of any number.
 
 Each block is split by the high bits of its keys and kept, in memory or on disk. Each bucket is then
-gathered from all blocks and sorted in cache. A bucket that is too large goes through the same again.
+gathered from all blocks and sorted in cache. A bucket that is too large goes through the same again. What fits
+the cache, or on a GPU the card, is sorted at once.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -47,7 +48,9 @@ def _bucket_readers(
     suppliers: Iterator[Supplier], keys: Keys, count: int | None
 ) -> Iterator[Callable[[], list[Buckets]]]:
     """Yield a function for each ascending range of keys that gathers its pairs, which are few enough to sort."""
-    if count is not None and count <= budget().cache_items:
+    if count is None and runtime().device.gpu:
+        suppliers, count = _count_if_few(suppliers)
+    if count is not None and count <= budget().sort_items:
         few = [sorting.one_bucket(supplier()) for supplier in suppliers]
         yield from [lambda: few] if few else []
         return
@@ -71,6 +74,19 @@ def _bucket_readers(
                 budget().require(row_memory(size, runs[0].dtype), f"a row or position with {size:,} entries")
                 yield partial(_gather, runs, first, last)
             advance(size * pair_bytes)
+
+
+def _count_if_few(suppliers: Iterator[Supplier]) -> tuple[Iterator[Supplier], int | None]:
+    """Return the same pairs, and their number if they are few enough to sort at once."""
+    seen: list[Supplier] = []
+    count = 0
+    for supplier in suppliers:
+        pairs = supplier()
+        seen.append(partial(Pairs, *pairs))
+        count += len(pairs.values)
+        if count > budget().sort_items:
+            return chain(iter(seen), suppliers), None
+    return iter(seen), count
 
 
 def _bucket_shift(keys: Keys, count: int | None) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorprep.backend.coordinates import first_true
+from tensorprep.backend.masks import first_true
 from tensorprep.engine.executors.entries import coo_blocks
 from tensorprep.engine.inspection.cells import format_position, format_value, read_cells
 from tensorprep.engine.sources.validation import OrderCheck

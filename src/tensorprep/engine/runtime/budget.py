@@ -14,22 +14,33 @@ _ALLOWANCE = 32 << 20
 """What may be held beyond the budget, out of the 150 MiB that the process is allowed for itself."""
 _BYTES_PER_THREAD = 16 << 20
 _CACHE_ITEMS = 1 << 15
+_BYTES_PER_SORTED_ITEM = 192
+"""On a GPU: the entries before and after, their keys and order, and Thrust's buffers, in half of the budget."""
 
 
 class MemoryBudget:
-    """Divides `--memory`: half for what is held across blocks, and the rest for the blocks in flight."""
+    """Divides `--memory`: half for what is held across blocks, and the rest for the blocks in flight.
+
+    A GPU has a budget of its own, divided alike. Blocks pass through the host, so they must fit both.
+    """
 
     def __init__(self, total: int, threads: int, device: Device) -> None:
         self._asked, self.device = total, device
         self.threads = min(threads, max(2, self.total // _BYTES_PER_THREAD))
         """As many of the threads asked for as the budget has room for."""
-        self._held = 0
+        self._held = {False: 0, True: 0}
+        """On the host, and on the GPU."""
         self._lock = threading.RLock()  # a finalizer may release memory in the middle of `try_hold`
 
     @property
     def total(self) -> int:
-        """In bytes. One budget covers the host and the GPU, so blocks and what is held fit both."""
+        """The bytes for what must fit both the host and the device."""
         return min(self._asked, self.device.memory)
+
+    @property
+    def device_total(self) -> int:
+        """The bytes for what stays on the device."""
+        return self.device.memory if self.device.gpu else self._asked
 
     @property
     def row_items(self) -> int:
@@ -47,17 +58,22 @@ class MemoryBudget:
         return self.block_items if self.device.gpu else min(self.block_items, _CACHE_ITEMS)
 
     @property
+    def sort_items(self) -> int:
+        """The most entries that are sorted in one piece."""
+        return max(self.cache_items, self.device_total // _BYTES_PER_SORTED_ITEM * self.device.gpu)
+
+    @property
     def run_items(self) -> int:
         """The most values in a run of an external sort, which are reordered in one piece."""
         return max(self.block_items, self.total // 128)
 
-    def require(self, nbytes: int, what: str) -> None:
+    def require(self, nbytes: int, what: str, *, on_device: bool = False) -> None:
         """Raise a ResourceError if `what` cannot be held in one piece, with room left for blocks."""
-        needed = nbytes + nbytes // 3
-        if needed > self.total + _ALLOWANCE:
-            device_is_full = self.total == self.device.memory
+        needed, total = nbytes + nbytes // 3, self.device_total if on_device else self.total
+        if needed > total + _ALLOWANCE:
+            device_is_full = total == self.device.memory
             raise ResourceError(
-                f"{what} needs about {format_size(needed)} of memory, and the budget is {format_size(self.total)}.",
+                f"{what} needs about {format_size(needed)} of memory, and the budget is {format_size(total)}.",
                 hint=f"{self.device.name} has no more to give. Use --device cpu."
                 if device_is_full
                 else "Raise --memory.",
@@ -68,14 +84,15 @@ class MemoryBudget:
         self.require(nbytes, what)
         self.release(-nbytes)
 
-    def try_hold(self, nbytes: int) -> bool:
+    def try_hold(self, nbytes: int, *, on_gpu: bool = False) -> bool:
         """Return whether this much more may stay in memory. If so, it counts until it is released."""
+        room = self.device.memory // 2 if on_gpu else self._asked // 2 - self.device.pinned_bytes
         with self._lock:
-            fits = self._held + nbytes <= self.total // 2
+            fits = self._held[on_gpu] + nbytes <= room
             if fits:
-                self._held += nbytes
+                self._held[on_gpu] += nbytes
         return fits
 
-    def release(self, nbytes: int) -> None:
+    def release(self, nbytes: int, *, on_gpu: bool = False) -> None:
         with self._lock:
-            self._held -= nbytes
+            self._held[on_gpu] -= nbytes

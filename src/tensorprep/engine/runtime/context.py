@@ -45,7 +45,7 @@ class Runtime:
         """Open files and the like, closed when the run ends."""
 
     def choose_device(self, nbytes: int, held: int) -> None:
-        """Resolve `auto`, before any data is read, for a job that works on `nbytes` and holds `held` at once."""
+        """Resolve `auto`, before any data is read, for a job that sorts or multiplies `nbytes` and holds `held`."""
         self.device, reason = choose_device(nbytes, held)
         self.budget.device = self.device
         self.resources.enter_context(self.device.in_use())

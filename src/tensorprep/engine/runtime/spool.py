@@ -32,24 +32,26 @@ class Spool:
 
     def __init__(self) -> None:
         self._runtime = runtime()
-        self._held = [0]
+        self._held = {False: 0, True: 0}
+        """On the host, and on the GPU."""
         self._file: _SpillFile | None = None
         self._lock = threading.Lock()
         weakref.finalize(self, _release, self._runtime, self._held)
 
     def store(self, array: Array) -> Array:
         """Store `array`, on disk if the budget is used up, and return a handle that gives its rows when sliced."""
-        nbytes = memory_of(array) + _OVERHEAD_BYTES
+        nbytes, on_gpu = memory_of(array) + _OVERHEAD_BYTES, not on_host(array)
         with self._lock:
-            if self._runtime.budget.try_hold(nbytes):
-                self._held[0] += nbytes
+            if self._runtime.budget.try_hold(nbytes, on_gpu=on_gpu):
+                self._held[on_gpu] += nbytes
                 return array if array.flags.c_contiguous else array.copy()
             self._file = self._file or _SpillFile(self._runtime.settings.temp_dir)
             return (_SpilledText if array.dtype == TEXT else _Spilled)(self._file, array)
 
 
-def _release(owner: Runtime, held: list[int]) -> None:
-    owner.budget.release(held[0])
+def _release(owner: Runtime, held: dict[bool, int]) -> None:
+    for on_gpu, nbytes in held.items():
+        owner.budget.release(nbytes, on_gpu=on_gpu)
 
 
 class _SpillFile:

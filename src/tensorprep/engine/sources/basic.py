@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -54,7 +54,9 @@ class Streamed(Source):
         return self._stage.wrap_iterator(self._stream())
 
     def _stream(self) -> Iterator[Block]:
-        yield from self._produce()
+        for block in self._produce():
+            # A card may have room for far more than the host, to which each block may go.
+            yield from [block] if on_host(block.data) else split_block(block, budget().block_items)
 
 
 class Deferred(Source):
@@ -191,21 +193,22 @@ def read_rows(source: Source, positions: Positions) -> Iterator[Block]:
             return
 
 
-def load(source: Source, what: str = "the array") -> Block:
-    """Return the whole array as one block."""
+def load(source: Source, what: str = "the array", *, on_device: bool = False) -> Block:
+    """Return the whole array as one block. With `on_device`, it need not fit the host."""
     if isinstance(source, InMemory):
         return source.tensor
     spec = source.spec
-    budget().require((spec.nbytes or 0) * (2 if spec.sparse else 1), f"holding {what}")
+    require = partial(budget().require, what=f"holding {what}", on_device=on_device)
+    require((spec.nbytes or 0) * (2 if spec.sparse else 1))
     if has_long_rows(spec) and (flat := source.flat()):
-        return Dense(load(flat, what).data.reshape(source.shape))
+        return Dense(load(flat, what, on_device=on_device).data.reshape(source.shape))
     if spec.major is not None and not spec.sparse and spec.dtype != TEXT:
         return _load_rows(source)
     pieces, total = [], 0
     for block in source.blocks():
         pieces.append(block)
         total += memory_of(block.data) + 8 * blocks.weight(block) * spec.sparse
-        budget().require(total if spec.dtype == TEXT else 2 * total, f"holding {what}")  # joining copies no strings
+        require(total if spec.dtype == TEXT else 2 * total)  # joining copies no strings
     return blocks.join(pieces) if pieces else blocks.empty(spec.layout, source.shape, spec.dtype)
 
 

@@ -83,7 +83,7 @@ def cache_unless_rereadable(source: Source) -> Source:
     """Return `source` if a second pass over it neither sorts again nor reads far more than it gives, else a cache."""
     if isinstance(source, Mapped) and source.share < _SMALL_SHARE:
         return Cached(source)
-    fits = (source.spec.nbytes or 0) <= budget().total // 2
+    fits = (source.spec.nbytes or 0) <= budget().device_total // 2
     if runtime().device.gpu and source.spec.rank and isinstance(source, Uploaded | Mapped) and fits:
         return Cached(source)  # or each pass would upload it
     return source if source.access > Access.STREAM or isinstance(source, StoredSparse | InMemory) else Cached(source)

@@ -8,16 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import to_host
+from tensorprep.backend.arrays import array_module, to_host
 from tensorprep.backend.casting import to_index_array
-from tensorprep.backend.coordinates import first_out_of_bounds, first_true
+from tensorprep.backend.coordinates import first_out_of_bounds
+from tensorprep.backend.masks import first_true
 from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.dtypes import INT64_MAX, format_dtype, kind_of
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK, PartialShape, Shape, Spec, may_match
-from tensorprep.model.tensors import Array, Block, Coo
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, RowSparse
 from tensorprep.model.wording import format_shape
 
 
@@ -55,24 +56,44 @@ def validate_indices(values: Array, size: int, what: str, offset: int = 0) -> Ar
 def validate_indptr(indptr: Array, start: int, lines: int, entries: int, reached: int = 0) -> Array:
     """Return a slice of `indptr` from position `start` as int64. An earlier slice ended at the value `reached`."""
     indptr = to_index_array(indptr, "indptr", start).astype(np.int64)
-    if start == 0 and indptr[0] != 0:
-        raise DataError(f"indptr starts at {indptr[0]}, not at 0.")
-    place = first_true(indptr < np.append(reached, indptr[:-1]))
+    if start == 0 and int(indptr[0]) != 0:
+        raise DataError(f"indptr starts at {int(indptr[0])}, not at 0.")
+    place = first_true(indptr < _shift_right(indptr, reached))
     if place is not None:
-        raise DataError(f"indptr falls to {indptr[place]} at position {start + place}; it must never decrease.")
-    end = start + len(indptr) - 1
-    if indptr[-1] > entries or (end == lines and indptr[-1] != entries):
-        raise DataError(f"indptr holds {indptr[-1]} at position {end}, but data has {entries} values.")
+        raise DataError(f"indptr falls to {int(indptr[place])} at position {start + place}; it must never decrease.")
+    end, last = start + len(indptr) - 1, int(indptr[-1])
+    if last > entries or (end == lines and last != entries):
+        raise DataError(f"indptr holds {last} at position {end}, but data has {entries} values.")
     return indptr
 
 
 def check_ascending(indices: Array, previous: int, offset: int) -> None:
-    place = first_true(indices <= np.append(previous, indices[:-1]))
+    place = first_true(indices <= _shift_right(indices, previous))
     if place is not None:
         raise DataError(
-            f"indices holds {indices[place]} at position {offset + place}, but row ids must strictly ascend.",
+            f"indices holds {int(indices[place])} at position {offset + place}, but row ids must strictly ascend.",
             hint="from-parts sorts them, unless --strict is given.",
         )
+
+
+def _shift_right(values: Array, first: int) -> Array:
+    xp = array_module(values)
+    return xp.concatenate([xp.full(1, first, np.int64), values.astype(np.int64, copy=False)])[:-1]
+
+
+def validate_tensor(tensor: Coo | Compressed | RowSparse) -> Block:
+    """Return a whole sparse array with int32 or int64 indices, validated on the device that holds it."""
+    if isinstance(tensor, Coo):
+        axes = enumerate(zip(tensor.coords, tensor.shape, strict=True))
+        coords = tuple(validate_indices(ids, size, f"axis {axis}") for axis, (ids, size) in axes)
+        return Coo(tensor.data, coords, tensor.shape)
+    if isinstance(tensor, RowSparse):
+        indices = validate_indices(tensor.indices, tensor.shape[0], "indices")
+        check_ascending(indices, -1, 0)
+        return RowSparse(tensor.data, indices, tensor.shape)
+    indptr = validate_indptr(tensor.indptr, 0, tensor.shape[tensor.major], len(tensor.data))
+    indices = validate_indices(tensor.indices, tensor.shape[1 - tensor.major], "indices")
+    return tensor.with_lines(tensor.data, indices, indptr)
 
 
 def _check_shape(shape: PartialShape, rank: int) -> None:

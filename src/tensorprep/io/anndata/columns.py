@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorprep.backend.coordinates import first_true
+from tensorprep.backend.masks import first_true
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import Deferred, from_array, load_values
 from tensorprep.io.anndata.places import NAME

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
-from tensorprep.backend.coordinates import first_true
+from tensorprep.backend.masks import first_true
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.runtime.spool import Spool

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection
 from contextlib import AbstractContextManager, nullcontext
 from enum import IntEnum
-from typing import Self
+from typing import ClassVar, Self
 
 from tensorprep.engine.packing import retype_attributes, unpack_arrays
 from tensorprep.engine.runtime.context import note
@@ -78,6 +78,9 @@ class ArrayOp(Keyed):
     part a matrix's rows from their names. The `run` of a flip is `[Selection(range(length)[::-1])]`.
     """
 
+    uses_device: ClassVar[bool] = True
+    """False for an op that only selects. Like a `SelectionOp`, it then works where the arrays are, and uploads none."""
+
     def effect(self, bundle: Bundle, key: str) -> Effect:
         """Return what the op does to the values of this array."""
         return Effect.RESCALES
@@ -109,6 +112,8 @@ class ArrayOp(Keyed):
         return self._map_arrays(bundle, lambda op, source: Planned(op.plan(source.spec)))
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
+        if not self.uses_device:
+            return self._map_arrays(bundle, lambda op, source: op.run(source))
         return self._map_arrays(bundle, lambda op, source: unwrap_upload(op.run(on_device(source))))
 
     def _map_arrays(self, bundle: Bundle, make: Callable[[Self, Source], Source]) -> Bundle:

@@ -15,6 +15,7 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.source import Source
+from tensorprep.model.spec import Spec
 from tensorprep.ops.base.kinds import OPERAND_KINDS, Kind, Operand
 
 Group = Literal[
@@ -226,6 +227,10 @@ class Op(ABC):
 
         This serves the dry run's estimate, which sees for itself the sort that a change of layout needs.
         """
+        return False
+
+    def sorts_or_multiplies(self, spec: Spec) -> bool:
+        """Return whether its work on this array can repay the transfer to a GPU, apart from a change of layout."""
         return False
 
     def verify(self, bundle: Bundle) -> None:  # noqa: B027

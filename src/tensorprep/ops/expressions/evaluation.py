@@ -13,6 +13,7 @@ import numpy as np
 
 from tensorprep.backend.arrays import array_module, to_host
 from tensorprep.backend.casting import convert, lossy_mask
+from tensorprep.backend.masks import all_true, any_true
 from tensorprep.engine.executors.broadcast import Broadcast, map_broadcast
 from tensorprep.engine.executors.entries import eliminate_zeros
 from tensorprep.engine.runtime.context import note, runtime
@@ -141,14 +142,14 @@ def _cast(values: Array, call: Call) -> tuple[Array, list[Fault]]:
 
 def _divide_keeping_zeros(values: Array, divisors: Array) -> Array:
     result = apply_function("divide", values, divisors)
-    if not bool((divisors == 0).any()) or not bool((undefined := (divisors == 0) & (values == 0)).any()):
+    if not any_true(divisors == 0) or not any_true(undefined := (divisors == 0) & (values == 0)):
         return result
     note("some rows or columns are divided by 0. Their zeros stay zero, where NumPy would give NaN.")
     return apply_function("where", undefined, result.dtype.type(0), result)
 
 
 def _refuse_if_used(fault: Fault, call: Call, arguments: Sequence[Array], guards: _Guards) -> None:
-    if not bool(fault.mask.any()):
+    if not any_true(fault.mask):
         return
     wrong = to_host(fault.mask)
     for mask, used in guards:
@@ -169,7 +170,7 @@ class _NonFiniteCounter:
 
     def add(self, result: Array, inputs: Iterable[Array]) -> None:
         finite = apply_function("isfinite", result)
-        if bool(finite.all()):
+        if all_true(finite):
             return
         new = ~finite
         for values in inputs:

@@ -13,7 +13,7 @@ from tensorprep.engine.executors.partition import make_selector
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import Deferred, Mapped, on_device, unwrap_upload
+from tensorprep.engine.sources.basic import Deferred, Mapped
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import UNALIGNED, Bundle, Member
 from tensorprep.model.errors import UsageError
@@ -48,9 +48,7 @@ class Alignment(NamedTuple):
     def selector(self, uses: int = 1) -> Callable[[Positions], dict[str, Source]]:
         """Return a function from positions to the selected arrays, to be called `uses` times."""
         self._note_pitfalls()
-        selectors = {
-            key: make_selector(on_device(self.bundle.arrays[key]), axes[0], uses) for key, axes in self.axes.items()
-        }
+        selectors = {key: make_selector(self.bundle.arrays[key], axes[0], uses) for key, axes in self.axes.items()}
 
         def select_arrays(positions: Positions) -> dict[str, Source]:
             results = {}
@@ -58,7 +56,7 @@ class Alignment(NamedTuple):
                 result = select_first_axis(positions)
                 for axis in self.axes[key][1:]:
                     result = select(result, positions, axis)
-                results[key] = unwrap_upload(result)
+                results[key] = result
             return results
 
         return select_arrays

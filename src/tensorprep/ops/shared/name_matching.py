@@ -11,7 +11,6 @@ import numpy as np
 from tensorprep.engine.axis_names import load_names
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
-from tensorprep.engine.sources.basic import on_device
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_integer_or_float
 from tensorprep.model.errors import DataError
@@ -63,7 +62,7 @@ class NameMatcher:
     def reindex(self, key: str, number: int) -> Source:
         """Return the array of input `number` in the result's order, with zeros for the names that it lacks."""
         bundle = self._bundles[number]
-        source = on_device(bundle.arrays[key])
+        source = bundle.arrays[key]
         for axis, label in self.matched_axes(key).items():
             indexer, size = self._join_axis(label).make_indexer([number]), source.shape[axis]
             if (indexer == _ABSENT).any():

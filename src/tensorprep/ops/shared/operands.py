@@ -8,7 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tensorprep.backend.casting import to_index_array
-from tensorprep.backend.coordinates import first_true
+from tensorprep.backend.masks import first_true
 from tensorprep.engine.executors.groups import find_groups, number_combinations
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources import validation

@@ -10,6 +10,7 @@ import numpy as np
 from tensorprep.backend.arrays import array_module, to_host
 from tensorprep.backend.casting import convert, lossy_mask
 from tensorprep.backend.duplicates import overflow_mask
+from tensorprep.backend.masks import any_true
 from tensorprep.backend.segments import Fold
 from tensorprep.backend.totals import Accumulator
 from tensorprep.engine.executors.reduce import Lines
@@ -124,5 +125,5 @@ def round_to(dtype: DType, exact: Array) -> Array:
 
 
 def _refuse_overflow(wrong: Array | None, dtype: DType) -> None:
-    if wrong is not None and bool(wrong.any()):
+    if wrong is not None and any_true(wrong):
         raise DataError(f"a sum does not fit {dtype}.", hint="Cast to float64 first.")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend.arrays import to_host
+from tensorprep.backend.masks import any_true
 from tensorprep.engine.executors.entries import coo_blocks
 from tensorprep.engine.executors.factorize import factorize
 from tensorprep.engine.executors.groups import number_combinations
@@ -160,7 +161,7 @@ def _has_both_directions(blocks_of_ends: Iterable[Sequence[Array]]) -> bool:
     for ends in blocks_of_ends:
         sources, targets = (to_host(end).astype(np.uint64) for end in ends)
         difference += _checksum(sources, targets) - _checksum(targets, sources)
-        has_edges = has_edges or bool((sources != targets).any())
+        has_edges = has_edges or any_true(sources != targets)
     return has_edges and difference % 2**64 == 0
 
 

@@ -1,0 +1,50 @@
+"""Arrays that are on a GPU already: CuPy's, and through DLPack those of PyTorch, JAX and others. None is copied."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import Any
+
+from tensorprep.backend.cuda import import_cupy
+from tensorprep.model.errors import UsageError
+from tensorprep.model.tensors import Array
+
+_DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
+
+
+def find_gpu(array: Any) -> int | None:
+    """Return the number of the GPU that holds a dense array, or None for anything else."""
+    if hasattr(array, "__dlpack_device__"):
+        try:
+            kind, number = array.__dlpack_device__()
+        except (BufferError, RuntimeError, ValueError) as error:  # such as a JAX array that is spread over devices
+            raise UsageError(f"this {type(array).__name__} is on no single CPU or GPU ({error}).") from error
+        return int(number or 0) if kind in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED) else None
+    return import_cupy().asarray(array).device.id if hasattr(array, "__cuda_array_interface__") else None
+
+
+def to_cupy(array: Any) -> Array:
+    """Return a view of an array on a GPU. DLPack makes our stream wait for the one that is filling it."""
+    cupy = import_cupy()
+    if isinstance(array, cupy.ndarray):
+        return array
+    try:
+        with cupy.cuda.Device(find_gpu(array)):
+            return cupy.from_dlpack(array) if hasattr(array, "__dlpack__") else cupy.asarray(array)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise UsageError(
+            f"CuPy cannot take this {type(array).__name__} ({str(error).rstrip('.')}).",
+            hint="Pass a dense, detached tensor, or a sparse one's parts to from_parts.",
+        ) from error
+
+
+def choose_holding_device(holders: Collection[int], asked: str | None) -> str | None:
+    """Return the device for a call whose arrays lie on these GPUs. They never move from one GPU to another."""
+    if not holders or asked == "cpu":
+        return asked
+    names = [f"cuda:{number}" for number in sorted(holders)]
+    if len(names) > 1:
+        raise UsageError(f"the arrays are on {' and '.join(names)}.", hint="Move them to one GPU.")
+    if asked not in (None, "auto", "cuda", names[0]):
+        raise UsageError(f"the arrays are on {names[0]}, not on {asked}.", hint="Move them, or leave out --device.")
+    return names[0]

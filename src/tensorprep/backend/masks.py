@@ -1,0 +1,27 @@
+"""Questions about a mask. CuPy takes seconds to compile its own `any` and `all`, so they are never used on a GPU."""
+
+from __future__ import annotations
+
+from tensorprep.backend import fused
+from tensorprep.backend.arrays import on_host
+from tensorprep.model.tensors import Array
+
+
+def first_true(mask: Array) -> int | None:
+    """Return the flat position of the first true value."""
+    if on_host(mask):
+        return int(mask.argmax()) if mask.any() else None
+    if not mask.size:
+        return None
+    if fused.supports(mask):
+        return fused.first_true(mask)
+    place = int(mask.argmax())
+    return place if mask.ravel()[place] else None
+
+
+def any_true(mask: Array) -> bool:
+    return first_true(mask) is not None
+
+
+def all_true(mask: Array) -> bool:
+    return bool(mask.all()) if on_host(mask) else not any_true(~mask)

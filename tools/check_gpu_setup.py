@@ -1,0 +1,31 @@
+"""Says in one message why the GPU tests and benchmark cannot run here, before either has started."""
+
+import sys
+from importlib.util import find_spec
+
+PACKAGES = {"cupy": "cupy-cuda13x", "xdist": "pytest-xdist", "yaml": "pyyaml"}
+"""By the module's name."""
+PACKAGES |= {
+    name: name for name in ("click", "deflate", "h5py", "hypothesis", "isal", "pyarrow", "rich", "scipy", "xxhash")
+}
+
+
+def main() -> None:
+    if missing := " ".join(package for name, package in PACKAGES.items() if not find_spec(name)):
+        version = f"{sys.version_info.major}.{sys.version_info.minor}"
+        sys.exit(
+            f"error: this Python lacks {missing}. On a machine with a network, run\n"
+            f"    pip download --only-binary :all: --no-deps --python-version {version} -d wheels {missing}\n"
+            "and then add WHEELS=wheels here."
+        )
+    from tensorprep.backend.cuda import Cuda
+    from tensorprep.model.errors import ResourceError
+
+    try:
+        print(f"Using {Cuda(0).model}.")
+    except ResourceError as error:
+        sys.exit(f"error: {error.message}")
+
+
+if __name__ == "__main__":
+    main()
