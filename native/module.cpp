@@ -292,6 +292,19 @@ static bool parse_plain_numbers(Bytes data, Vector<const int32_t> offsets, Vecto
     return tp::parse_plain_numbers(data.data(), data.size(), offsets.data(), values.size(), values.data());
 }
 
+// Each wanted column comes as its position, whether it holds floats, and room for its values.
+static bool parse_plain_rows(Bytes data, size_t rows, uint8_t separator, size_t width,
+                             const std::vector<std::tuple<size_t, bool, OutBytes>>& wanted) {
+    require(data.size() && data(data.size() - 1) == '\n', "the text must end with a line feed");
+    std::vector<tp::PlainColumn> columns(width);
+    for (const auto& [position, is_float, values] : wanted) {
+        require(position < width && values.size() == 8 * rows, "sizes differ");
+        if (is_float) columns[position].floats = reinterpret_cast<double*>(values.data());
+        else columns[position].integers = reinterpret_cast<int64_t*>(values.data());
+    }
+    return tp::parse_plain_rows(data.data(), data.data() + data.size(), rows, separator, columns);
+}
+
 // The values' type is NumPy's code, or 0 for lines without one.
 static bool parse_entry_lines(Bytes data, size_t count, const std::vector<uint64_t>& shape, int64_t base, OutBytes coords,
                               size_t index_width, OutBytes values, char type) {
@@ -405,6 +418,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("transpose", transpose, in, in, in, in, out, Unlocked());
     module.def("parse_plain_integers", parse_plain_numbers<int64_t>, in, in, out, Unlocked());
     module.def("parse_plain_floats", parse_plain_numbers<double>, in, in, out, Unlocked());
+    module.def("parse_plain_rows", parse_plain_rows, in, in, in, in, out, Unlocked());
     module.def("parse_entry_lines", parse_entry_lines, in, in, in, in, out, in, out, in, Unlocked());
     module.def("float32_to_float16", map_floats<uint32_t, uint16_t, tp::float_to_half>, in, out, Unlocked());
     module.def("float16_to_float32", map_floats<uint16_t, uint32_t, tp::half_to_float>, in, out, Unlocked());

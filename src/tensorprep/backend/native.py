@@ -6,7 +6,7 @@ The kernels take bytes and a width, so that they serve every dtype and read unal
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -225,6 +225,22 @@ def parse_plain_numbers(data: Array, offsets: Array, dtype: DType) -> Array | No
     values = np.empty(len(offsets) - 1, dtype)
     parse = kernels.parse_plain_integers if dtype == np.int64 else kernels.parse_plain_floats
     return values if parse(data, offsets, values) else None
+
+
+def parse_plain_rows(
+    text: bytes | bytearray, rows: int, separator: bytes, width: int, dtypes: Mapping[int, DType | None]
+) -> list[Array] | None:
+    """Return the columns at these positions, if `parse_plain_numbers` would take each, or else None.
+
+    None is also for any line that has not `width` cells, or has a quote, a blank, a comment sign or a control code.
+    """
+    are_plain = all(dtype is not None and dtype in (np.int64, np.float64) for dtype in dtypes.values())
+    if kernels is None or not (dtypes and are_plain and separator in (b",", b"\t", b"\x1f") and text.endswith(b"\n")):
+        return None
+    columns = {position: np.empty(rows, dtype) for position, dtype in dtypes.items()}
+    wanted = [(position, values.dtype == np.float64, view_as_bytes(values)) for position, values in columns.items()]
+    parsed = kernels.parse_plain_rows(np.frombuffer(text, np.uint8), rows, ord(separator), width, wanted)
+    return list(columns.values()) if parsed else None
 
 
 def parse_entry_lines(text: bytes, shape: Shape, base: int, dtype: DType | None) -> tuple[Array, Array] | None:

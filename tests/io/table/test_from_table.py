@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import tensorprep
+from tensorprep.backend import native
 from tensorprep.cli.process import run_command
 from tensorprep.io.table import records
 
@@ -302,3 +303,32 @@ def test_any_text_gives_columns_of_one_length_or_a_clean_error(tmp_path, text, o
     code = run_command(["from-table", str(path), *option.split(), "-o", str(output)])
     assert code in (0, 2)
     assert code or len({array.shape for array in np.load(output).values()}) <= 1
+
+
+PLAIN_CELLS = ["0", "7", "-12", "123456789012", "0.5", "-3.25"]
+OTHER_CELLS = ["", "007", "-0", "+1", "1e3", ".5", "1.", "-", "1 ", '"4"', "#5", "%", "x", "é", "1,2", "\n", "9" * 19]
+
+
+@pytest.mark.skipif(native.kernels is None, reason="built without a compiler")
+@pytest.mark.parametrize("delimiter", [",", "\t", "::", ";"])
+def test_plain_rows_read_as_they_do_through_arrow(cli, capsys, monkeypatch, delimiter):
+    rng, try_parse, taken = np.random.default_rng(0), records.RecordParser.try_parse_numbers, []
+
+    def spy(*arguments):
+        taken.append(try_parse(*arguments))
+        return taken[-1]
+
+    def outcome(parse, options):
+        monkeypatch.setattr(records.RecordParser, "try_parse_numbers", parse)
+        Path("out.npz").write_bytes(b"")
+        code = run_command(["from-table", "in.csv", "--delimiter", delimiter, *options, "-o", "out.npz"])
+        return code, capsys.readouterr().err, Path("out.npz").read_bytes()
+
+    for number, odd in enumerate([*OTHER_CELLS * 2, *PLAIN_CELLS]):
+        rows = rng.choice(np.array(PLAIN_CELLS[: rng.choice([4, 6])], object), (105, 3))
+        rows[-rng.integers(1, 3), number % 3] = odd
+        Path("in.csv").write_text("\n".join(map(delimiter.join, [["a", "b", "c"], *rows])), "utf-8")
+        options = [[], ["--columns", "c,a"], ["--columns", "b", "--types", "b=int32"]][rng.integers(3)]
+        assert outcome(spy, options) == outcome(lambda *_: None, options)
+    assert any(taken) == (delimiter != ";")
+    assert not all(taken)

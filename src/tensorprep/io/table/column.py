@@ -114,6 +114,11 @@ class Column:
     def largest_integer(self) -> float:
         return max((max(each.highest, -each.lowest) for each in self._numbers()), default=0)
 
+    @property
+    def expected_dtype(self) -> DType | None:
+        """What its next cells will be tried as, or None if they are text or have decimal commas."""
+        return None if self.decimal_comma else self._expected
+
     def parse(self, cells: Cells, line_of_row: LineOfRow, *, has_spaces: bool) -> ParsedCells:
         expected = self._expected
         if expected is None:
@@ -125,7 +130,7 @@ class Column:
         )
         numbers = parse_numbers(digits, expected, keep_ids=self._asked is None)
         if numbers is not None:
-            return self._store_numbers(numbers, line_of_row)
+            return self.store_numbers(numbers, line_of_row)
         row, reason, is_id = find_misfit(digits, cells)
         misfit = f"line {line_of_row(row):,} {reason}"
         text = self.parse_text(cells, line_of_row, has_spaces=has_spaces)._replace(misfit=(misfit, is_id))
@@ -140,7 +145,7 @@ class Column:
         text = to_utf8(cells, self._fill.encode()) if self._fill is not None and fills else to_utf8(cells)
         return ParsedCells(store_utf8(self._spool, text), 0 if fills else cells.null_count, error=error)
 
-    def _store_numbers(self, numbers: Numbers, line_of_row: LineOfRow) -> ParsedCells:
+    def store_numbers(self, numbers: Numbers, line_of_row: LineOfRow) -> ParsedCells:
         (values, missing), error = numbers, None
         if self._asked is not None:
             values = convert(numbers.values, self._asked)

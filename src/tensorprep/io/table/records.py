@@ -7,7 +7,7 @@ regular expression over all of it and Python only for the lines that are irregul
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
@@ -17,12 +17,15 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
+from tensorprep.backend import native
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.arrow import Cells, null_mask
 from tensorprep.io.table.dialect import SPACES, WHOLE_LINE, Bytes, Dialect, Line
 from tensorprep.io.text.stream import LONGEST_LINE, bad_line, open_utf8
+from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import FileError
+from tensorprep.model.tensors import Array
 from tensorprep.model.text import ERRORS
 from tensorprep.model.wording import format_count
 
@@ -129,6 +132,12 @@ class RecordParser:
                         return chunk._replace(skipped=()), columns
             chunk, _ = self._tidy(chunk)
         return chunk, self._split(chunk, positions)
+
+    def try_parse_numbers(self, chunk: Chunk, dtypes: Mapping[int, DType | None]) -> list[Array] | None:
+        """Return these columns if they hold only plainly spelt numbers, which then need not become strings first."""
+        if chunk.skipped is not None:
+            return None
+        return native.parse_plain_rows(chunk.data, chunk.lines, self._separator, self._dialect.width, dtypes)
 
     def line_of_row(self, chunk: Chunk, row: int) -> int:
         """Return the number of the line on which a row of a parsed chunk starts."""

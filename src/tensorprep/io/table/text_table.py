@@ -10,6 +10,7 @@ from itertools import islice
 from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.table.cells import Numbers
 from tensorprep.io.table.column import Column, ParsedCells
 from tensorprep.io.table.dialect import SPACES, Dialect, Layout, Line, describe_line, find_layout
 from tensorprep.io.table.records import Chunk, RecordParser, count_lines, read_lines, read_sample
@@ -103,6 +104,10 @@ class TextTable:
         skipped = _SkippedLines(self._skipped)
 
         def parse(chunk: Chunk) -> tuple[Chunk, list[ParsedCells]]:
+            expected = {position: column.expected_dtype for position, column in columns.items()}
+            if numbers := parser.try_parse_numbers(chunk, expected):
+                plain, line_of_row = zip(columns.values(), numbers, strict=True), partial(parser.line_of_row, chunk)
+                return chunk, [column.store_numbers(Numbers(values, None), line_of_row) for column, values in plain]
             chunk, cells = parser.parse(chunk, list(columns))
             line_of_row, has_spaces = partial(parser.line_of_row, chunk), _has_spaces(chunk, self.layout)
             pairs = zip(columns.values(), cells, strict=True)
