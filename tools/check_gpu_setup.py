@@ -3,19 +3,25 @@
 import sys
 from importlib.util import find_spec
 
-PACKAGES = {"cupy": "cupy-cuda13x", "xdist": "pytest-xdist", "yaml": "pyyaml"}
-"""By the module's name."""
-PACKAGES |= {
-    name: name for name in ("click", "deflate", "h5py", "hypothesis", "isal", "pyarrow", "rich", "scipy", "xxhash")
+PACKAGES = {
+    "cuda.bindings": "cuda-bindings",
+    "xdist": "pytest-xdist",
+    "yaml": "pyyaml",
+    **{name: name for name in ("click", "deflate", "h5py", "hypothesis", "isal", "pyarrow", "rich", "scipy", "xxhash")},
 }
+"""By the module's name. CuPy's absence has a message of its own."""
+
+
+def is_installed(module: str) -> bool:
+    return bool(find_spec(module.partition(".")[0]) and find_spec(module))
 
 
 def main() -> None:
-    if missing := " ".join(package for name, package in PACKAGES.items() if not find_spec(name)):
+    if missing := " ".join(package for name, package in PACKAGES.items() if not is_installed(name)):
         version = f"{sys.version_info.major}.{sys.version_info.minor}"
         sys.exit(
             f"error: this Python lacks {missing}. On a machine with a network, run\n"
-            f"    pip download --only-binary :all: --no-deps --python-version {version} -d wheels {missing}\n"
+            f"    pip download --only-binary :all: --python-version {version} -d wheels {missing}\n"
             "and then add WHEELS=wheels here."
         )
     from tensorprep.backend.cuda import Cuda

@@ -81,6 +81,24 @@ def test_dlpack_tensors_are_taken_as_input_operand_and_index(card, tmp_path):
     assert card.devices_used == {1}
 
 
+def test_a_result_is_never_a_strided_view(card):
+    result = tensorprep.slice(upload(VALUES), np.s_[:, ::-1])
+    assert result.flags.c_contiguous
+    assert_array_equal(result.get(), VALUES[:, ::-1])
+
+
+def test_a_file_larger_than_the_hosts_budget_loads_in_blocks(card, tmp_path):
+    values = np.arange(200_000.0)
+    np.save(tmp_path / "x.npy", values)
+    assert_array_equal(tensorprep.load(tmp_path / "x.npy", device="cuda", memory="1M", threads=1).get(), values)
+    assert max(card.uploads) <= 8 * 4096
+
+
+def test_the_parts_of_a_sparse_tensor_may_be_foreign(card):
+    matrix = SPARSE["csr"].map_arrays(lambda array: Foreign(upload(array)))
+    assert_array_equal(tensorprep.to_dense(matrix).get(), VALUES)
+
+
 def test_what_cannot_stay_on_one_card_is_refused(card):
     with pytest.raises(tensorprep.UsageError, match="on cuda:0 and cuda:1"):
         tensorprep.concat([upload(VALUES, 0), upload(VALUES, 1)])
@@ -96,6 +114,10 @@ def test_real_libraries(gpu, library, monkeypatch):
         pytest.skip("needs a card")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     module, values = pytest.importorskip(library), VALUES.astype(np.float32)
+    if library != "cupyx" and not (
+        module.cuda.is_available() if library == "torch" else module.default_backend() == "gpu"
+    ):
+        pytest.skip("it was built for the CPU")
     make = {
         "torch": lambda: module.tensor(values, device="cuda"),
         "jax": lambda: module.numpy.asarray(values),

@@ -130,6 +130,13 @@ def test_auto_counts_products_and_sorts_of_any_step(cli, card, worth_a_gpu, step
     assert "auto chose cuda:0" in cli("run job.yaml --device auto --verbose").err
 
 
+def test_auto_counts_a_large_factor_and_not_a_small_slice(cli, card, worth_a_gpu):
+    save("small.npz", x=VALUES[:1, :20])
+    assert "auto chose cuda:0" in cli("matmul small.npz --right in.npz -o out.npz --device auto --verbose").err
+    Path("job.yaml").write_text("{input: in.npz, steps: [to-csr, slice: '0:2', to-csc], output: out.npz}")
+    assert "auto chose cpu" in cli("run job.yaml --device auto --verbose").err
+
+
 def test_auto_leaves_a_full_gpu_alone(cli, card, worth_a_gpu):
     card.taken_by_others = card.capacity - 1000
     assert "too little memory free" in cli("to-csc in.npz -o out.npz --device auto --verbose").err

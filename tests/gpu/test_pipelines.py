@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from npz_files import LAYOUTS, load, load_all, members, save
 
+from tensorprep.backend import sorting
 from tensorprep.engine.runtime.context import Runtime, Settings
 
 SAMPLES = Path(__file__).parents[2] / "sample_data"
@@ -125,6 +126,26 @@ def test_what_fits_the_card_is_sorted_once_however_little_the_host_has(cli, card
     assert card.kernels <= 15 * blocks
     assert card.waits <= 4 * blocks
     assert max(card.downloads) <= 4 * 4096
+
+
+def test_entries_on_the_host_are_not_sorted_under_the_cards_budget(cli, card, monkeypatch):
+    sizes, sort = [], sorting.sort_entries
+
+    def measure(runs, *arguments, **options):
+        sizes.append(sum(int(run.offsets[-1] - run.offsets[0]) for run in runs))
+        return sort(runs, *arguments, **options)
+
+    monkeypatch.setattr(sorting, "sort_entries", measure)
+    save("in.npz", x=distinct_entries(50_000))
+    cli("convert in.npz -o out.h5ad --device cuda --threads 2 --memory 2M")
+    assert not sum(card.uploads)
+    assert max(sizes) <= 4096
+
+
+def test_two_sorted_operands_come_down_in_blocks(cli, card):
+    save("in.npz", a=distinct_entries(50_000), b=distinct_entries(40_000))
+    cli("compute in.npz 'a = a + b' -o out.npz --device cuda --threads 2 --memory 2M")
+    assert max(card.downloads) <= 2 * 8 * 4096
 
 
 def test_pinned_buffers_count_against_the_hosts_budget(card):

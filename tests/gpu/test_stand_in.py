@@ -75,7 +75,7 @@ def test_cupy_has_all_that_the_stand_in_offers():
     assert missing(names | {("cupy", f"ndarray.{name}") for name in members}, real) == []
     for name, function in stand_in.FUNCTIONS.items():
         theirs = getattr(real["cupy"], name)
-        if not isinstance(theirs, real["cupy"].ufunc):
+        if not isinstance(theirs, real["cupy"].ufunc) and name != "from_dlpack":  # those have no signature
             assert set(inspect.signature(function).parameters) <= set(inspect.signature(theirs).parameters), name
 
 

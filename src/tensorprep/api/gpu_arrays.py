@@ -17,8 +17,8 @@ def find_gpu(array: Any) -> int | None:
     if hasattr(array, "__dlpack_device__"):
         try:
             kind, number = array.__dlpack_device__()
-        except (BufferError, RuntimeError, ValueError) as error:  # such as a JAX array that is spread over devices
-            raise UsageError(f"this {type(array).__name__} is on no single CPU or GPU ({error}).") from error
+        except (BufferError, RuntimeError, ValueError):  # a JAX array that is spread over devices, which NumPy gathers
+            return None
         return int(number or 0) if kind in (_DLPACK_CUDA, _DLPACK_CUDA_MANAGED) else None
     return import_cupy().asarray(array).device.id if hasattr(array, "__cuda_array_interface__") else None
 
@@ -34,7 +34,7 @@ def to_cupy(array: Any) -> Array:
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         raise UsageError(
             f"CuPy cannot take this {type(array).__name__} ({str(error).rstrip('.')}).",
-            hint="Pass a dense, detached tensor, or a sparse one's parts to from_parts.",
+            hint="It must be dense, detached, and of a dtype that CuPy has.",
         ) from error
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from tensorprep.api.gpu_arrays import find_gpu, to_cupy
 from tensorprep.backend.arrays import on_host, to_host
 from tensorprep.engine.runtime.context import runtime
-from tensorprep.engine.sources.basic import InMemory, from_array, load
+from tensorprep.engine.sources.basic import InMemory, from_array, load, on_device
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
 from tensorprep.engine.sources.validation import validate_tensor
 from tensorprep.model.bundle import UNNAMED, Bundle
@@ -88,10 +88,10 @@ def _to_stored(tensor: Coo | Compressed | RowSparse) -> Source:
 
 def to_value(source: Source, *, gpu: bool) -> Value:
     """Return the whole array: in SciPy's or CuPy's sparse type where that can hold it, and otherwise in our own."""
-    device = runtime().device
-    stays = gpu and device.supports_dtype(source.spec.dtype)
-    tensor = load(source, "the result", on_device=stays)
-    tensor = tensor.map_arrays(device.put if stays else _detach_from_file)
+    stays = gpu and runtime().device.supports_dtype(source.spec.dtype)
+    if stays and not isinstance(source, InMemory):
+        source = on_device(source)
+    tensor = load(source, "the result", on_device=stays).map_arrays(_to_compact_on_gpu if stays else _detach_from_file)
     if isinstance(tensor, Dense):
         return spell_missing(tensor.data, source.spec).astype(str) if source.spec.dtype == TEXT else tensor.data
     if on_host(tensor.data):
@@ -133,6 +133,12 @@ def _to_dense_source(value: Value) -> InMemory:
     if array.dtype.hasobject:
         raise UsageError(f"a {type(value).__name__} of Python objects is not an array of numbers or text.")
     return from_array(array.astype(to_native_order(array.dtype), copy=False))
+
+
+def _to_compact_on_gpu(array: Array) -> Array:
+    """PyTorch and JAX cannot take every strided view."""
+    array = runtime().device.put(array)
+    return array if array.flags.c_contiguous else array.copy()
 
 
 def _detach_from_file(array: Array) -> Array:

@@ -78,6 +78,8 @@ class Cuda(Device):
         try:
             with cupy.cuda.Device(self._number):
                 yield
+                cupy.cuda.get_current_stream().synchronize()  # the caller may now free or reuse an input
+                cupy.get_default_memory_pool().free_all_blocks()  # or another library on the card would go short
         except MemoryError as error:
             # Thrust raises a plain MemoryError, and NumPy, for the host, a subclass of its own.
             if type(error) not in (cupy.cuda.memory.OutOfMemoryError, MemoryError):

@@ -109,6 +109,7 @@ def gather_rows(rows: Array, index: Array) -> Array:
 
 def scatter_rows(target: Array, index: Array, rows: Array) -> None:
     """Change a contiguous `target` in place. No index may occur twice."""
+    assert (rows.dtype, rows.shape) == (target.dtype, (len(index), *target.shape[1:]))
     _move_rows("scatter_rows", rows, index, target, math.prod(target.shape[1:]) * target.itemsize)
 
 

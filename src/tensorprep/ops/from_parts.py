@@ -68,6 +68,9 @@ class FromParts(FromCoordinates, Merging, BundleOp):
             if isinstance(size, Source) and (isinstance(size, Inline) or not size.spec.rank):
                 raise UsageError("a size in --shape is a whole number, or the address of an array of that length.")
 
+    def sorts_or_multiplies(self, spec: Spec) -> bool:
+        return not self.strict and self.layout != "row-sparse"
+
     def plan(self, bundle: Bundle) -> Bundle:
         require_free(bundle, self.as_)
         indices = self._index_specs()

@@ -150,5 +150,8 @@ class Coalesce(Merging, ZeroDropping, ArrayOp):
         self.merger(spec)
         return spec.replace(nnz=None)
 
+    def sorts_or_multiplies(self, spec: Spec) -> bool:
+        return spec.layout in ("coo", "csr", "csc") and not spec.canonical
+
     def run(self, source: Source) -> Source:
         return self._drop_zeros_if_asked(to_canonical(source, self.merger(source.spec)))

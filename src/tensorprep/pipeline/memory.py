@@ -56,6 +56,10 @@ class MemoryEstimate:
     def total(self) -> int:
         return _PROCESS_BYTES + self._blocks + self._held + min(self._spooled, budget().total // 2)
 
+    def guess_bytes(self, source: Source) -> int:
+        """Return an array's size. Where values decide it, entries are taken to be spread evenly over the cells."""
+        return self._describe(source).spooled_bytes
+
     def add_save(self, bundle: Bundle) -> None:
         for source in bundle.arrays.values():
             self._add_blocks(self._describe(source))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
@@ -13,12 +13,13 @@ from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.writing import write_all
-from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.source import Source
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.builder import StepBuilder, StepResult
-from tensorprep.pipeline.memory import changed_arrays, needs_sort
+from tensorprep.pipeline.memory import MemoryEstimate, changed_arrays, needs_sort
 from tensorprep.pipeline.steps import Apply, Pipeline, Save
 
 _USUAL_FRAMES, _FRAMES_PER_OP = 1000, 30
@@ -119,26 +120,21 @@ def _report_steps(results: Sequence[StepResult]) -> None:
 def choose_device(planned: Sequence[StepResult]) -> None:
     """Resolve `--device auto` from the sizes in the plan."""
     if runtime().settings.device == "auto":
-        work = largest = 0
+        work, estimate = 0, MemoryEstimate()
         for before, after in pairwise(planned):
             for part, (op, made) in zip(before.parts, after.ops, strict=False):
-                largest = max([largest, *(source.spec.nbytes or 0 for source in part.bundle.arrays.values())])
-                work = max(work, _bytes_worth_uploading(op, part.bundle, made, largest))
+                for result in made[:1]:
+                    work = max([work, *map(estimate.guess_bytes, _find_heavy_inputs(op, part.bundle, result.bundle))])
+                    estimate.add_op(op, part.bundle, result.bundle, 0)
         runtime().choose_device(work, max(result.held_bytes for result in planned))
 
 
-def _bytes_worth_uploading(op: Op, before: Bundle, made: Sequence[Part], largest_before: int) -> int:
-    """Return the size of what a step sorts or multiplies. Other work is done sooner than it is uploaded.
-
-    An array whose size depends on values is taken to be as large as the largest before it.
-    """
-    if not made:
-        return 0
-    total = 0
-    for key, result in changed_arrays(before, made[0].bundle).items():
+def _find_heavy_inputs(op: Op, before: Bundle, after: Bundle) -> Iterator[Source]:
+    """Yield what a step sorts or multiplies. Other work is done sooner than it is uploaded."""
+    yield from (operand for operand in op.origins if op.sorts_or_multiplies(operand.spec))
+    for key, result in changed_arrays(before, after).items():
         # A result under a new name came from an array that the op reads besides.
-        keys = [key] if key in before.arrays else before.arrays.keys() & op.extra_reads(before)
-        specs = (before.arrays[each].spec for each in keys)
-        heavy = (spec for spec in specs if needs_sort(spec, result.spec) or op.sorts_or_multiplies(spec))
-        total += max((spec.nbytes or largest_before for spec in heavy), default=0)
-    return total
+        for each in [key] if key in before.arrays else before.arrays.keys() & op.extra_reads(before):
+            source = before.arrays[each]
+            if needs_sort(source.spec, result.spec) or op.sorts_or_multiplies(source.spec):
+                yield source

@@ -37,6 +37,7 @@ def modules():
     cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
     cupy.cuda = SimpleNamespace(
         Device=_device,
+        get_current_stream=lambda: SimpleNamespace(synchronize=card().device),
         driver=SimpleNamespace(CUDADriverError=CUDADriverError),
         memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
         runtime=runtime,

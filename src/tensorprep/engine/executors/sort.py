@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from tensorprep.backend import sorting
+from tensorprep.backend.arrays import on_host
 from tensorprep.backend.buckets import Buckets, Pairs
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.runtime.spool import Spool
@@ -48,9 +49,11 @@ def _bucket_readers(
     suppliers: Iterator[Supplier], keys: Keys, count: int | None
 ) -> Iterator[Callable[[], list[Buckets]]]:
     """Yield a function for each ascending range of keys that gathers its pairs, which are few enough to sort."""
-    if count is None and runtime().device.gpu:
-        suppliers, count = _count_if_few(suppliers)
-    if count is not None and count <= budget().sort_items:
+    if runtime().device.gpu:
+        suppliers, are_few = _look_ahead(suppliers, count)
+    else:
+        are_few = count is not None and count <= budget().cache_items
+    if are_few:
         few = [sorting.one_bucket(supplier()) for supplier in suppliers]
         yield from [lambda: few] if few else []
         return
@@ -76,17 +79,17 @@ def _bucket_readers(
             advance(size * pair_bytes)
 
 
-def _count_if_few(suppliers: Iterator[Supplier]) -> tuple[Iterator[Supplier], int | None]:
-    """Return the same pairs, and their number if they are few enough to sort at once."""
+def _look_ahead(suppliers: Iterator[Supplier], count: int | None) -> tuple[Iterator[Supplier], bool]:
+    """Return the same pairs, and whether they are few enough to sort at once where they lie."""
     seen: list[Supplier] = []
-    count = 0
+    total = 0
     for supplier in suppliers:
         pairs = supplier()
         seen.append(partial(Pairs, *pairs))
-        count += len(pairs.values)
-        if count > budget().sort_items:
-            return chain(iter(seen), suppliers), None
-    return iter(seen), count
+        total += len(pairs.values)
+        if max(total, count or 0) > (budget().cache_items if on_host(pairs.values) else budget().card_sort_items):
+            return chain(iter(seen), suppliers), False
+    return iter(seen), True
 
 
 def _bucket_shift(keys: Keys, count: int | None) -> int:

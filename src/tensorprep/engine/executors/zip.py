@@ -12,10 +12,11 @@ from tensorprep.backend.arrays import to_host
 from tensorprep.backend.coordinates import ravel
 from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.executors.entries import DuplicateMerger, sorted_entries
+from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.stored import read_spans
-from tensorprep.engine.sources.streams import block_spans, rows_per_block
+from tensorprep.engine.sources.streams import block_spans, rows_per_block, split_block
 from tensorprep.model.dtypes import INT64_MAX, index_dtype
-from tensorprep.model.source import Source
+from tensorprep.model.source import Source, all_as
 from tensorprep.model.tensors import Array, Block, Coo, Dense
 
 
@@ -48,7 +49,8 @@ class _Cursor:
 
     def __init__(self, source: Source, order: Sequence[int]) -> None:
         self._order = order
-        self._stream = sorted_entries(source, order, source.spec.rank, DuplicateMerger(announce=False))
+        stream = sorted_entries(source, order, source.spec.rank, DuplicateMerger(announce=False))
+        self._stream = all_as(Coo, (part for block in stream for part in split_block(block, budget().block_items)))
         self._load(blocks.no_entries(source.shape, source.spec.dtype))
 
     def _load(self, entries: Coo) -> None:

@@ -58,9 +58,9 @@ class MemoryBudget:
         return self.block_items if self.device.gpu else min(self.block_items, _CACHE_ITEMS)
 
     @property
-    def sort_items(self) -> int:
-        """The most entries that are sorted in one piece."""
-        return max(self.cache_items, self.device_total // _BYTES_PER_SORTED_ITEM * self.device.gpu)
+    def card_sort_items(self) -> int:
+        """The most entries that a GPU sorts in one piece."""
+        return max(self.block_items, self.device_total // _BYTES_PER_SORTED_ITEM)
 
     @property
     def run_items(self) -> int:

@@ -230,7 +230,7 @@ class Op(ABC):
         return False
 
     def sorts_or_multiplies(self, spec: Spec) -> bool:
-        """Return whether its work on this array can repay the transfer to a GPU, apart from a change of layout."""
+        """Return whether its work on this array or operand repays an upload. A change of layout is seen without it."""
         return False
 
     def verify(self, bundle: Bundle) -> None:  # noqa: B027
