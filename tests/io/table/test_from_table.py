@@ -263,8 +263,8 @@ def test_columns_follow_a_selection_under_any_budget(cli):
 
 
 def test_a_run_parses_a_file_once(cli, monkeypatch):
-    parsed, parse = [], records.RecordParser.parse
-    monkeypatch.setattr(records.RecordParser, "parse", lambda *given: parsed.append(1) or parse(*given))
+    parsed, parse = [], records.RecordParser.try_parse_numbers  # every chunk is offered to it first
+    monkeypatch.setattr(records.RecordParser, "try_parse_numbers", lambda *given: parsed.append(1) or parse(*given))
     Path("in.csv").write_text("u,i,r\n0,1,5\n1,0,3\n")
     Path("p.yaml").write_text("steps:\n- from-table: in.csv\n- remap-ids: {key: [u, i]}\noutput: [a.npz, b.npz]")
     cli("run p.yaml")
