@@ -211,8 +211,8 @@ def map(
 def matmul(
     x: Value,
     /,
-    left: Value = ...,
     *,
+    left: Value = ...,
     right: Value = ...,
     repeat: int | str = ...,
     key: str | Sequence[str] = ...,

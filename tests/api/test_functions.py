@@ -182,3 +182,15 @@ def test_run_takes_a_mapping_and_skips_what_is_fresh(tmp_path, monkeypatch):
     assert_array_equal(sp.load_npz("out.npz").toarray(), DENSE[:2])
     with pytest.raises(tp.UsageError, match="to-csr"):
         tp.run(pipeline | {"steps": ["to-crs"]})
+
+
+def test_the_major_axis_is_a_number():
+    with pytest.raises(tp.UsageError, match="0 for CSR"):
+        tp.to_csr(tp.Compressed(np.ones(1), np.array([1]), np.array([0, 1, 1]), (2, 2), "row"))
+
+
+def test_matmul_must_be_told_the_side_of_its_factor():
+    a, b = np.array([[1, 2], [3, 4]]), np.array([[0, 1], [0, 0]])
+    assert_array_equal(tp.matmul(a, right=b), a @ b)
+    with pytest.raises(tp.UsageError, match="too many positional"):
+        tp.matmul(a, b)

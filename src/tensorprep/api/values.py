@@ -66,6 +66,8 @@ def _to_tensor(value: Value) -> Coo | Compressed | RowSparse:
     shape = tuple(map(int, value.shape))
     if isinstance(value, RowSparse):
         return RowSparse(value.data, value.indices, shape)
+    if isinstance(value, Compressed) and value.major not in (0, 1):
+        raise UsageError(f"major is 0 for CSR or 1 for CSC, not {value.major!r}.")
     layout = getattr(value, "layout", None) or value.format
     if layout in ("csr", "csc") and len(shape) == 2:
         return Compressed(value.data, value.indices, value.indptr, shape, int(layout == "csc"))
@@ -127,7 +129,10 @@ def _to_dense_source(value: Value) -> InMemory:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        raise UsageError(f"a {type(value).__name__} is not an array ({error}).") from error
+        hint = "Detach a tensor first. Give a sparse one as Coo or Compressed of its parts." * hasattr(value, "detach")
+        raise UsageError(
+            f"this {type(value).__name__} is not an array that NumPy takes ({error}).", hint=hint
+        ) from error
     if array.dtype.kind == "T" or (array.dtype == object and all(isinstance(item, str) for item in array.flat)):
         array = np.array(array.tolist(), str).reshape(array.shape)
     if array.dtype.hasobject:

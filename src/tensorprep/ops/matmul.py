@@ -28,7 +28,7 @@ class Matmul(ArrayOp):
     group = "Values"
     example = "graph.npz --key features --left adjacency.npz --repeat 2 -o out/graph.npz"
 
-    left: Source | None = param(ARRAY, "A, for A @ IN.", None, main=True)
+    left: Source | None = param(ARRAY, "A, for A @ IN.", None)
     right: Source | None = param(ARRAY, "A, for IN @ A.", None)
     repeat: int = param(integer(1, 100), "Multiply by the square A this many times.", 1)
 
