@@ -1,4 +1,4 @@
-// Functions of float32 and of the 16-bit floats, rounded to nearest even. They have no branches, so that they vectorise.
+// Casts between float32 and the 16-bit floats, to nearest even. They have no branches, so that they vectorise.
 #pragma once
 
 #include <algorithm>
@@ -36,24 +36,9 @@ inline uint32_t half_to_float(std::uint16_t bits) {
     return uint32_t(bits & 0x8000) << 16 | choose(magnitude < 0x400, subnormal, normal);
 }
 
-// In double precision: 1 + x = 2^k (1 + f), and ln(1 + f) = 2 atanh(s) with s = f / (2 + f), of at most 0.172.
-inline uint32_t log1p_float(uint32_t bits) {
-    const float value = bit_cast<float>(bits);
-    const std::int32_t k = std::int32_t(bit_cast<uint32_t>(1 + value) - bit_cast<uint32_t>(0.70710678f)) >> 23;
-    const double scale = bit_cast<double>(uint64_t(1023 - k) << 52);
-    const double f = value * scale + (scale - 1), s = f / (2 + f), z = s * s, z2 = z * z, z4 = z2 * z2;
-    const double series = (2. / 3 + 2. / 5 * z) + (2. / 7 + 2. / 9 * z) * z2 +
-                          ((2. / 11 + 2. / 13 * z) + (2. / 15 + 2. / 17 * z) * z2 + 2. / 19 * z4) * z4;
-    const uint32_t result = bit_cast<uint32_t>(float(k * 0.6931471805599453 + (2 * s + s * z * series)));
-    const uint32_t minus_one = bit_cast<uint32_t>(-1.f), sign = 0x80000000;
-    const uint32_t beyond = choose(bits == minus_one, sign | float_infinity, float_infinity | 0x400000);
-    const bool unchanged = (bits == sign) | (bits == float_infinity) | ((bits & ~sign) > float_infinity);
-    return choose(unchanged, bits, choose(bits >= minus_one, beyond, result));
-}
-
-template <class From, class To, To (*Function)(From)>
-void map_floats(const uint8_t* __restrict values, size_t count, uint8_t* __restrict results) {
-    for (size_t i = 0; i < count; ++i) store(results, i, Function(load<From>(values, i)));
+template <class From, class To, To (*Cast)(From)>
+void cast_all(const uint8_t* __restrict values, size_t count, uint8_t* __restrict results) {
+    for (size_t i = 0; i < count; ++i) store(results, i, Cast(load<From>(values, i)));
 }
 
 }  // namespace tensorprep

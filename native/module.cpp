@@ -323,10 +323,10 @@ static bool parse_entry_lines(Bytes data, size_t count, const std::vector<uint64
     return parsed;
 }
 
-template <class From, class To, To (*Function)(From)>
-static void map_floats(Bytes values, OutBytes results) {
+template <class From, class To, To (*Cast)(From)>
+static void cast_floats(Bytes values, OutBytes results) {
     require(values.size() * sizeof(To) == results.size() * sizeof(From), "sizes differ");
-    tp::map_floats<From, To, Function>(values.data(), values.size() / sizeof(From), results.data());
+    tp::cast_all<From, To, Cast>(values.data(), values.size() / sizeof(From), results.data());
 }
 
 static void set_bits(Bytes ids, size_t width, Vector<uint64_t> words) {
@@ -420,9 +420,8 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("parse_plain_floats", parse_plain_numbers<double>, in, in, out, Unlocked());
     module.def("parse_plain_rows", parse_plain_rows, in, in, in, in, out, Unlocked());
     module.def("parse_entry_lines", parse_entry_lines, in, in, in, in, out, in, out, in, Unlocked());
-    module.def("float32_to_float16", map_floats<uint32_t, uint16_t, tp::float_to_half>, in, out, Unlocked());
-    module.def("float16_to_float32", map_floats<uint16_t, uint32_t, tp::half_to_float>, in, out, Unlocked());
-    module.def("log1p_float32", map_floats<uint32_t, uint32_t, tp::log1p_float>, in, out, Unlocked());
+    module.def("float32_to_float16", cast_floats<uint32_t, uint16_t, tp::float_to_half>, in, out, Unlocked());
+    module.def("float16_to_float32", cast_floats<uint16_t, uint32_t, tp::half_to_float>, in, out, Unlocked());
     module.def("set_bits", set_bits, in, in, out, Unlocked());
     module.def("rank_bits", rank_bits, in, in, in, in, out, in, Unlocked());
     nb::class_<IdTable>(module, "IdTable")

@@ -14,7 +14,6 @@ from tensorprep.backend.buckets import Buckets, Pairs
 from tensorprep.backend.ids import IdBitmap, IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.model.tensors import Dense
-from tensorprep.ops.expressions.functions import apply_function
 
 DTYPES = st.sampled_from(["bool", "float16", "float32", "int64", "complex128", "clongdouble"])
 RNGS = st.integers(0, 2**32).map(np.random.default_rng)
@@ -118,16 +117,6 @@ def test_a_bitmap_ranks_small_ids_and_declines_all_others(rng, dtype, limit):
     assert_array_equal(bitmap.ids(), distinct)
     for wanted in map(np.dtype, ("int32", "int64")):
         assert_array_equal(bitmap.rank(ids[::-1], wanted), ranks[::-1].astype(wanted), strict=True)
-
-
-@given(RNGS)
-def test_log1p_of_float32_is_the_rounded_float64_result(rng):
-    special = np.array([0, -0.0, -1, -2, np.inf, -np.inf, np.nan, 1e-45, np.finfo("f4").max], "f4")
-    values = np.concatenate([special, rng.integers(0, 2**32, 999, np.uint32).view("f4"), rng.random(999, "f4") * 3 - 1])
-    with np.errstate(all="ignore"):
-        got, expected = apply_function("log1p", unaligned(values)), np.log1p(values.astype(float)).astype("f4")
-    assert_array_equal(got, expected, strict=True)
-    assert np.signbit(got[:2]).tolist() == [False, True]
 
 
 @needs_native

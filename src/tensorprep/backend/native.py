@@ -269,12 +269,6 @@ def try_cast_floats(values: Array, dtype: DType) -> Array | None:
     return results
 
 
-def log1p_float32(values: Array) -> Array:
-    results = np.empty(values.shape, np.float32)
-    kernels.log1p_float32(view_as_bytes(values), view_as_bytes(results))
-    return results
-
-
 def empty_in_huge_pages(count: int, dtype: DType) -> Array:
     """Return memory that starts at a huge page, which spares page faults, and TLB misses where access is random."""
     nbytes = count * dtype.itemsize

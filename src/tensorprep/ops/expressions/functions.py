@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorprep.backend import native
 from tensorprep.backend.arrays import array_module, on_host
 from tensorprep.model.dtypes import DType
 from tensorprep.model.tensors import Array
@@ -54,16 +53,7 @@ def apply_function(function: str, *arguments: Array) -> Array:
     xp = next((array_module(each) for each in arguments if not np.isscalar(each) and not on_host(each)), np)
     if function == "where":
         return xp.where(xp.asarray(arguments[0]), *arguments[1:])
-    if function == "log1p" and xp is np and np.result_type(*arguments) == np.float32:
-        return _log1p_float32(np.asarray(arguments[0]))
     return getattr(xp, function)(*arguments)
-
-
-def _log1p_float32(values: Array) -> Array:
-    """NumPy's is slow without AVX-512, and its last bit differs between machines. This rounds the float64 result."""
-    if native.supports(values):
-        return native.log1p_float32(values)
-    return np.log1p(values, dtype=np.float64).astype(np.float32)
 
 
 def spell_function(function: str) -> str:
