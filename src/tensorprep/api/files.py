@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorprep.api.calls import LoggingReporter, Options, make_settings, to_path, translate_errors
-from tensorprep.api.gpu_arrays import choose_holding_device
+from tensorprep.api.gpu_arrays import with_input_gpu
 from tensorprep.api.values import Value, find_gpus, to_bundle, to_value
 from tensorprep.engine.runtime.context import Runtime
 from tensorprep.io.address import parse_address
@@ -50,8 +50,7 @@ def save(
     if index_dtype is not None:
         how = how._replace(index_dtype=np.dtype(choice("int32", "int64").read(DTYPE.read(index_dtype))))
     with translate_errors():
-        settings = make_settings(options)
-        settings = settings._replace(device=choose_holding_device(find_gpus(value), settings.device))
+        settings = with_input_gpu(make_settings(options), find_gpus(value))
         with Runtime(settings, LoggingReporter()).active():
             target, bundle = parse_address(to_path(address)), to_bundle(value)
             check_output(target, bundle, how)

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import Any
 
 from tensorprep.backend.cuda import import_cupy
+from tensorprep.engine.runtime.context import Settings
 from tensorprep.model.errors import UsageError
 from tensorprep.model.tensors import Array
 
@@ -38,13 +39,14 @@ def to_cupy(array: Any) -> Array:
         ) from error
 
 
-def choose_holding_device(holders: Collection[int], asked: str | None) -> str | None:
-    """Return the device for a call whose arrays lie on these GPUs. They never move from one GPU to another."""
-    if not holders or asked == "cpu":
-        return asked
-    names = [f"cuda:{number}" for number in sorted(holders)]
+def with_input_gpu(settings: Settings, gpus: Collection[int]) -> Settings:
+    """Return the settings with the device set to the GPU that holds a call's arrays. Two GPUs are refused."""
+    asked = settings.device
+    if not gpus or asked == "cpu":
+        return settings
+    names = [f"cuda:{number}" for number in sorted(gpus)]
     if len(names) > 1:
         raise UsageError(f"the arrays are on {' and '.join(names)}.", hint="Move them to one GPU.")
     if asked not in (None, "auto", "cuda", names[0]):
         raise UsageError(f"the arrays are on {names[0]}, not on {asked}.", hint="Move them, or leave out --device.")
-    return names[0]
+    return settings._replace(device=names[0])

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorprep.api.calls import LoggingReporter, make_settings, translate_errors
-from tensorprep.api.gpu_arrays import choose_holding_device, find_gpu, to_cupy
+from tensorprep.api.gpu_arrays import find_gpu, to_cupy, with_input_gpu
 from tensorprep.api.values import Value, find_gpus, is_named, to_bundle, to_source, to_value
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.reading import Reader
@@ -73,12 +73,12 @@ def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping
         value, given = value[0], {**given, "with_": list(value[1:])}  # as np.concatenate takes them
     for name in options.keys() - Settings._fields:
         raise UsageError(f"{op.name} has no option '{name}'.", hint=suggest(name, [*params, *Settings._fields]))
-    holders, settings = find_gpus([value, *given.values()]), make_settings(options)
-    settings = settings._replace(device=choose_holding_device(holders, settings.device))
+    gpus = find_gpus([value, *given.values()])
+    settings = with_input_gpu(make_settings(options), gpus)
     with Runtime(settings, LoggingReporter()).active() as run:
         step = Apply(op, _read_arguments(op, given))
         parts = _apply(step, to_bundle(value) if op.takes_input else Bundle())
-        stays_on_gpu = run.device.gpu and (bool(holders) or not op.takes_input)
+        stays_on_gpu = run.device.gpu and (bool(gpus) or not op.takes_input)
         results = [_part_to_value(part, named=is_named(value), gpu=stays_on_gpu) for part in parts]
     if op.parts_are_named:
         names = [str(name) for part in parts for name in part.labels.values()]

@@ -93,7 +93,9 @@ def to_value(source: Source, *, gpu: bool) -> Value:
     stays = gpu and runtime().device.supports_dtype(source.spec.dtype)
     if stays and not isinstance(source, InMemory):
         source = on_device(source)
-    tensor = load(source, "the result", on_device=stays).map_arrays(_to_compact_on_gpu if stays else _detach_from_file)
+    tensor = load(source, "the result", on_device=stays).map_arrays(
+        _to_contiguous_on_gpu if stays else _detach_from_file
+    )
     if isinstance(tensor, Dense):
         return spell_missing(tensor.data, source.spec).astype(str) if source.spec.dtype == TEXT else tensor.data
     if on_host(tensor.data):
@@ -129,7 +131,9 @@ def _to_dense_source(value: Value) -> InMemory:
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
-        hint = "Detach a tensor first. Give a sparse one as Coo or Compressed of its parts." * hasattr(value, "detach")
+        hint = ""
+        if hasattr(value, "detach"):
+            hint = "Detach a tensor first. Give a sparse one as Coo or Compressed of its parts."
         raise UsageError(
             f"this {type(value).__name__} is not an array that NumPy takes ({error}).", hint=hint
         ) from error
@@ -140,8 +144,8 @@ def _to_dense_source(value: Value) -> InMemory:
     return from_array(array.astype(to_native_order(array.dtype), copy=False))
 
 
-def _to_compact_on_gpu(array: Array) -> Array:
-    """PyTorch and JAX cannot take every strided view."""
+def _to_contiguous_on_gpu(array: Array) -> Array:
+    """Return the array on the GPU and contiguous, as PyTorch and JAX cannot take every strided view."""
     array = runtime().device.put(array)
     return array if array.flags.c_contiguous else array.copy()
 

@@ -1,4 +1,4 @@
-// The GPU's fused kernels. `fused.py` gives each instance an entry point whose parameters are those of its launch, so
+// The GPU's fused kernels. `launch.py` gives each instance an entry point whose parameters are those of its launch, so
 // the compiler checks every argument. There are only grid-stride loops, so that a CPU can run this source in tests.
 
 typedef long long Int;  // every scalar
@@ -12,7 +12,7 @@ struct alignas(16) Word16 {
 #define FOR_EACH(i, count) \
     for (Int i = Int(blockIdx.x) * blockDim.x + threadIdx.x; i < (count); i += Int(gridDim.x) * blockDim.x)
 
-// A GPU has no instruction that divides integers. The numbers come from `_divisor`, and hold for dividends below 2^63.
+// A GPU has no instruction that divides integers. `fused.py` finds the fields, for dividends below 2^63.
 struct Divisor {
     Int value, multiplier, shift;
 

@@ -63,7 +63,7 @@ def partition(pairs: Pairs, low: int, shift: int, count: int) -> Buckets:
         if len(coords) == 2 and native.supports_indices(*coords) and coords[0].dtype == coords[1].dtype:
             return native.partition(coords[0], coords[1], bits[1], values, low, shift, count)
         keys = pack(coords, bits)
-        return native.partition(keys, keys, 0, values, low, shift, count)
+        return native.partition(keys, keys, 0, values, low, shift, count)  # `key << 0 | key` is the key
     keys = pack(coords, bits)
     if count == 1:
         return Buckets((keys, values), np.array([0, len(keys)], np.int64), low, shift)

@@ -21,7 +21,7 @@ from tensorprep.model.errors import CheckError, TensorprepError
 
 _BAD_INPUT, _BUG = 2, 70
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
-"""More than the imports that are still to come make."""
+"""High enough that importing an op and a format starts no garbage collection."""
 
 
 class _Stopped(BaseException):

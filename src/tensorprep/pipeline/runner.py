@@ -123,13 +123,15 @@ def choose_device(planned: Sequence[StepResult]) -> None:
         work, estimate = 0, MemoryEstimate()
         for before, after in pairwise(planned):
             for part, (op, made) in zip(before.parts, after.ops, strict=False):
-                for result in made[:1]:
-                    work = max([work, *map(estimate.guess_bytes, _find_heavy_inputs(op, part.bundle, result.bundle))])
-                    estimate.add_op(op, part.bundle, result.bundle, 0)
+                if not made:
+                    continue
+                inputs = _find_sorted_or_multiplied(op, part.bundle, made[0].bundle)
+                work = max([work, *map(estimate.guess_bytes, inputs)])
+                estimate.add_op(op, part.bundle, made[0].bundle, held_bytes=0)
         runtime().choose_device(work, max(result.held_bytes for result in planned))
 
 
-def _find_heavy_inputs(op: Op, before: Bundle, after: Bundle) -> Iterator[Source]:
+def _find_sorted_or_multiplied(op: Op, before: Bundle, after: Bundle) -> Iterator[Source]:
     """Yield what a step sorts or multiplies. Other work is done sooner than it is uploaded."""
     yield from (operand for operand in op.origins if op.sorts_or_multiplies(operand.spec))
     for key, result in changed_arrays(before, after).items():

@@ -23,9 +23,11 @@ from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Dense
 
 _CODE = np.dtype(np.int32)
-_MAX_BITMAP_BITS, _BITS_PER_ID = 1 << 28, 1024
+_MAX_BITMAP_BITS = 1 << 28
+_BITS_PER_ID = 1024
+"""Ids that are spread more thinly than this are hashed."""
 _BYTES_PER_BIT = 32
-"""While the distinct ids are listed, if every bit should be set."""
+"""The memory that listing the distinct ids takes, for each bit that is set."""
 
 
 class Factorized(NamedTuple):
@@ -41,9 +43,10 @@ def factorize(sources: Sequence[Source], dtype: DType = _CODE) -> Factorized:
     if IdBitmap.supports(sources[0].spec.dtype):
         sources = list(map(cache_unless_random_access, sources))
         numbered = _try_number_by_bitmap(sources, dtype)
-    codes, distinct = numbered = numbered or _number_by_hashing(sources, dtype)
-    if len(codes) == 1:
-        codes[0].id_count = distinct.shape[0]
+    if numbered is None:
+        numbered = _number_by_hashing(sources, dtype)
+    if len(sources) == 1:
+        numbered.codes[0].id_count = numbered.distinct.shape[0]
     return numbered
 
 

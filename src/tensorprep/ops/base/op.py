@@ -230,7 +230,10 @@ class Op(ABC):
         return False
 
     def sorts_or_multiplies(self, spec: Spec) -> bool:
-        """Return whether its work on this array or operand repays an upload. A change of layout is seen without it."""
+        """Return whether the op sorts or multiplies this array or operand, which `--device auto` may give to a GPU.
+
+        The sort that a change of layout needs is found from the specs, and need not be declared.
+        """
         return False
 
     def verify(self, bundle: Bundle) -> None:  # noqa: B027
