@@ -86,6 +86,7 @@ template <class Index>
 void compress(const uint8_t* ids, size_t count, int64_t start, size_t rows, int64_t* indptr) {
     // Each row's last entry is the one that stays, so this needs no branch on where rows end.
     std::fill_n(indptr, rows + 1, 0);
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; ++i) {
         const uint64_t row = uint64_t(load<Index>(ids, i)) - start;
         require(row < rows, "id outside the rows");

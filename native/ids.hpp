@@ -49,12 +49,15 @@ public:
         for (size_t first = 0; first < count; first += BATCH) {
             const size_t batch = std::min(BATCH, count - first);
             if (2 * (size() + batch) > slots.size()) grow();
+            size_t longest = 0;
             for (size_t i = 0; i < batch; ++i) {
                 const size_t begin = start(first + i), end = start(first + i + 1);
                 require(begin <= end && end <= data_size && end - begin < EMPTY, "offsets differ");
                 wanted[i] = {tag_of(data + begin, end - begin, data_size - begin), uint32_t(end - begin), 0};
                 __builtin_prefetch(&slots[home(wanted[i])]);
+                longest = std::max(longest, end - begin);
             }
+            if (longest > 8) prefetch_keys(wanted, batch);
             for (size_t i = 0; i < batch; ++i) codes[first + i] = find_or_add(wanted[i], data + start(first + i));
         }
     }
@@ -75,7 +78,7 @@ public:
     }
 
 private:
-    static constexpr size_t BATCH = 32;
+    static constexpr size_t BATCH = 64;
     static constexpr uint32_t EMPTY = std::numeric_limits<uint32_t>::max();
 
     // A key of up to 8 bytes is its own tag, and is never looked up in `bytes`. A longer key's tag is a hash.
@@ -111,6 +114,18 @@ private:
 
     std::string_view key(size_t code) const {
         return {reinterpret_cast<const char*>(bytes.data()) + offsets[code], size_t(offsets[code + 1] - offsets[code])};
+    }
+
+    // A long key is compared with its bytes, and finding those takes two more cache misses.
+    // Unless it is inlined first, GCC drops the call as having no effect.
+    [[gnu::always_inline]] void prefetch_keys(const Slot* wanted, size_t count) const {
+        const int64_t* starts[BATCH];
+        for (size_t i = 0; i < count; ++i) {
+            const size_t at = home(wanted[i]), next = (at + 1) & (slots.size() - 1);
+            starts[i] = &offsets[slots[slots[at].tag == wanted[i].tag ? at : next].code];
+            __builtin_prefetch(starts[i]);
+        }
+        for (size_t i = 0; i < count; ++i) __builtin_prefetch(bytes.data() + *starts[i]);
     }
 
     std::int32_t find_or_add(const Slot& wanted, const uint8_t* text) {

@@ -13,6 +13,7 @@
 #include "lines.hpp"
 #include "numbers.hpp"
 #include "products.hpp"
+#include "repeats.hpp"
 #include "segments.hpp"
 #include "totals.hpp"
 
@@ -127,6 +128,16 @@ static void gather(Bytes values, size_t width, Bytes indices, size_t index_width
                                                         gathered.data());
         });
     });
+}
+
+static size_t find_repeats(Bytes values, size_t width, OutBytes listed, Vector<int32_t> places) {
+    require(places.size() && values.size() == places.size() * width && listed.size() >= width, "sizes differ");
+    size_t length = 0;
+    tp::with_key(width, [&](auto bits) {
+        length = tp::find_repeats<decltype(bits)>(values.data(), places.size(), listed.data(), listed.size() / width,
+                                                  places.data());
+    });
+    return length;
 }
 
 // An empty array stands for no centers, or no groups.
@@ -400,6 +411,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("compress", compress, in, in, in, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
     module.def("gather", gather, in, in, in, in, out, Unlocked());
+    module.def("find_repeats", find_repeats, in, in, out, out, Unlocked());
     module.def("segment_sums", segment_sums, in, in, in, in, in, out, Unlocked());
     module.def("add_rows", add_rows, in, in, in, in, in, in, out, Unlocked());
     module.def("add_compressed", add_compressed, in, in, in, in, in, in, in, in, in, out, Unlocked());

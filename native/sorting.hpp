@@ -33,8 +33,10 @@ struct Pieces {
 
     template <class Visit>
     void for_each(Visit visit) const {
-        for (auto [next, end] : ranges)
-            for (; next < end; ++next) visit(*next);
+        for (auto [next, end] : ranges) {
+#pragma GCC unroll 4
+            for (const Pair* pair = next; pair < end; ++pair) visit(*pair);
+        }
     }
 
     bool is_sorted() const {
@@ -51,6 +53,7 @@ template <class Key, class Value, class KeyAt>
 void partition(KeyAt key_at, const uint8_t* values, size_t count, int64_t low, int shift, size_t buckets,
                Pair<Key, Value>* __restrict pairs, int64_t* offsets) {
     std::fill_n(offsets, buckets + 1, 0);
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; ++i) {
         const uint64_t bucket = (key_at(i) - low) >> shift;
         require(bucket < buckets, "key outside the buckets");

@@ -9,7 +9,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from tensorprep.backend import blocks, casting, compressed, coordinates, native, products, segments, sorting, totals
+from tensorprep.backend import (
+    blocks,
+    casting,
+    compressed,
+    coordinates,
+    native,
+    products,
+    repeats,
+    segments,
+    sorting,
+    totals,
+)
 from tensorprep.backend.buckets import Buckets, Pairs
 from tensorprep.backend.ids import IdBitmap, IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
@@ -300,3 +311,24 @@ def test_entry_lines_are_parsed_as_python_does_and_no_others(lines, blank):
         elif got is not None or dtype is np.int64:  # some C++ libraries have no parser of floats
             assert got[0].T.tolist() == [[int(row) - 1, int(column) - 1] for row, column, _ in lines]
             assert got[1].tolist() == [dtype(each) for _, _, each in lines]
+
+
+@given(RNGS, st.sampled_from(["log1p", "log10", "expm1"]), st.sampled_from("fd"), st.sampled_from([3, 30, 10**9]))
+def test_a_function_of_repeats_has_numpys_bits(rng, function, dtype, distinct):
+    values = (rng.integers(0, distinct, (30, 1000)) / rng.integers(1, 99, (30, 1))).astype(dtype)
+    values.flat[rng.integers(0, values.size, 40)] = [np.nan, -0.0, np.inf, -1]
+    with pytest.MonkeyPatch.context() as patch, np.errstate(all="ignore"):
+        patch.setattr(repeats, "_is_scalar_loop", lambda *_: True)
+        got = repeats.try_apply_to_repeats(function, unaligned(values).reshape(values.shape))
+        want = getattr(np, function)(values)
+    if native.kernels is None or distinct > values.size:
+        assert got is None
+    else:
+        assert got.shape == want.shape and got.tobytes() == want.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("function", "values"), [("sqrt", np.ones(50_000)), ("log1p", np.ones(50)), ("log1p", np.ones(50_000, complex))]
+)
+def test_repeats_are_not_sought_where_they_cannot_pay(function, values):
+    assert repeats.try_apply_to_repeats(function, values) is None

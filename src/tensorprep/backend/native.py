@@ -109,6 +109,13 @@ def gather(values: Array, indices: Array) -> Array:
     return gathered
 
 
+def find_repeats(values: Array) -> tuple[Array, Array] | None:
+    """Return a short list of the values, and the place of each in it, or None if too few repeat."""
+    listed, places = np.empty(values.size // 4, values.dtype), np.empty(values.shape, np.int32)
+    length = kernels.find_repeats(view_as_bytes(values), values.itemsize, view_as_bytes(listed), places.reshape(-1))
+    return (listed[:length], places) if length else None
+
+
 TERMS = ("value", "magnitude", "square", "nonzero", "deviation", "squared deviation")
 _NO_CENTERS, _NO_GROUPS = np.zeros(0), np.zeros(0, np.int32)
 

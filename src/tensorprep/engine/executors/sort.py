@@ -25,7 +25,7 @@ T = TypeVar("T")
 Supplier = Callable[[], Pairs]
 """Makes a block of keys and values, on whichever thread will use it."""
 
-_MAX_BUCKET_BITS = 11
+_MIN_BUCKETS, _MAX_BUCKETS = 4, 2048
 _MIN_BUCKET_ITEMS = 256
 """In one block, buckets smaller than this cost more to track than to move."""
 
@@ -93,10 +93,11 @@ def _look_ahead(suppliers: Iterator[Supplier], count: int | None) -> tuple[Itera
 
 
 def _bucket_shift(keys: Keys, count: int | None) -> int:
-    bucket_bits = min(_MAX_BUCKET_BITS, max(2, sorting.bits_for(budget().block_items // _MIN_BUCKET_ITEMS)))
+    """Return how many low bits vary within a bucket, so that one of average size fits the cache three times."""
+    most = min(_MAX_BUCKETS, max(_MIN_BUCKETS, budget().block_items // _MIN_BUCKET_ITEMS))
     if count is not None:
-        bucket_bits = min(bucket_bits, max(2, sorting.bits_for(count // budget().cache_items + 1)))
-    return max(keys.group_bits, sorting.bits_for(keys.high - keys.low) - bucket_bits)
+        most = min(most, max(_MIN_BUCKETS, 4 * count // budget().cache_items))
+    return max(keys.group_bits, sorting.bits_for(-((keys.low - keys.high) // most)))
 
 
 def _resupply_buckets(runs: list[Buckets], first: int, last: int) -> Iterator[Supplier]:

@@ -14,6 +14,7 @@ from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense
 
 Columns = tuple[Array, ...]
+_POINTERS_PER_BLOCK = 1 << 18
 
 
 class SparseParts:
@@ -45,7 +46,8 @@ class SparseParts:
     def pointers(self) -> tuple[DType, Iterator[Array]]:
         """Return the dtype and blocks of `indptr`, once `columns` has run to its end."""
         dtype = self._dtype_for(*self._source.shape, self.entries)
-        return dtype, (piece[:].astype(dtype) for piece in self._pointers)
+        pieces = ((piece[:].astype(dtype),) for piece in self._pointers)
+        return dtype, (pointers for (pointers,) in rechunk(pieces, _POINTERS_PER_BLOCK))
 
     def _dtype_for(self, *bounds: int) -> DType:
         needed = index_dtype(*bounds)
