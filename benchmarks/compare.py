@@ -16,6 +16,10 @@ def arrays(path: str) -> Mapping[str, np.ndarray]:
         return {"cells": summarize_cells(sorted(Path(path).iterdir()))}
     if path.endswith(".npy"):
         return {"x": np.load(path, mmap_mode="r")}
+    if path.endswith(".safetensors"):
+        from safetensors import deserialize
+
+        return {name: np.frombuffer(each["data"], np.uint16) for name, each in deserialize(Path(path).read_bytes())}
     if path.endswith(".npz"):
         return np.load(path)
     x = h5py.File(path)["X"]

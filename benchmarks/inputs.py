@@ -116,6 +116,27 @@ def photos(count: float) -> np.ndarray:
     return rng.integers(0, 256, (int(count), 64, 64, 3), np.uint8) >> np.arange(3, dtype=np.uint8)
 
 
+def write_checkpoint(path: str, scale: float) -> None:
+    from safetensors.numpy import save_file
+
+    save_file(
+        {f"layer.{n}.weight": rng.standard_normal((2048, 1024), np.float32) for n in range(int(64 * scale))}, path
+    )
+
+
+def write_svmlight(path: str, scale: float) -> None:
+    from sklearn.datasets import dump_svmlight_file
+
+    matrix = counts(int(1e4 * scale)) / 8
+    dump_svmlight_file(matrix, rng.integers(0, 9, matrix.shape[0]), path, zero_based=False)
+
+
+def write_zarr(path: str, scale: float) -> None:
+    import zarr
+
+    zarr.create_array(path, data=table(scale).round(1), chunks=(8192, WIDTH))
+
+
 def stored(make: Callable[[float], sp.sparray]) -> Callable[[str, float], None]:
     return lambda path, scale: sp.save_npz(path, make(scale), compressed=False)
 
@@ -129,6 +150,9 @@ WRITERS: dict[str, Callable[[str, float], None]] = {
     "features.npy": lambda path, scale: np.save(path, rng.standard_normal((int(1e6 * scale), 64), np.float32)),
     "train-images.npy": lambda path, scale: np.save(path, photos(2e4 * scale)),
     "test-images.npy": lambda path, scale: np.save(path, photos(1e4 * scale)),
+    "model.safetensors": write_checkpoint,
+    "counts.svm": write_svmlight,
+    "table.zarr": write_zarr,
     "counts.mtx": lambda path, scale: scipy.io.mmwrite(path, counts(int(2e4 * scale)).astype(np.int64)),
     "coo.npz": stored(random_graph),
     "coo-deflated.npz": lambda path, scale: sp.save_npz(path, random_graph(scale)),

@@ -21,6 +21,7 @@ PEER_NAMES = {
     "numpy": "NumPy",
     "dask": "Dask",
     "polars": "Polars",
+    "sklearn": "scikit-learn",
 }
 
 
@@ -107,6 +108,13 @@ SCIPY_DENSE_TO_CSR = """
 import numpy as np, scipy.sparse as sp
 sp.save_npz('peer.npz', sp.csr_array(np.load('mostly-zero.npz')['x']), compressed=False)"""
 
+SKLEARN_SVMLIGHT = """
+import scipy.sparse as sp
+from sklearn.datasets import load_svmlight_file
+sp.save_npz('peer.npz', load_svmlight_file('counts.svm')[0], compressed=False)"""
+ZARR_SLICE = """
+import numpy as np, zarr
+np.save('peer.npy', zarr.open_array('table.zarr')[100000:900000])"""
 SCIPY_MMREAD = """
 import scipy.io, scipy.sparse as sp
 sp.save_npz('peer.npz', scipy.io.mmread('counts.mtx'), compressed=False)"""
@@ -158,6 +166,8 @@ OTHERS = {
         "take images.h5 --index picks.npy", ("images.h5", "picks.npy"), shuffled_images("np.load('picks.npy')")
     ),
     "Matrix Market": Job("convert counts.mtx", ("counts.mtx",), {"scipy": SCIPY_MMREAD}),
+    "svmlight": Job("convert counts.svm:x", ("counts.svm",), {"sklearn": SKLEARN_SVMLIGHT}),
+    "slice, Zarr": Job("slice table.zarr 100000:900000", ("table.zarr",), {"zarr": ZARR_SLICE}, "npy"),
     "cast to float16": Job(
         "cast dense.npz --dtype float16", ("dense.npz",), {"numpy": numpy("dense.npz", "x.astype('f2')")}
     ),

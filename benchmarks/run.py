@@ -59,7 +59,7 @@ def measure_job(name: str, job: Job, peers: list[str], folder: Path, scale: floa
         (folder / "job.yaml").write_text(Template(job.pipeline).substitute(sizes))
     else:
         command += f" -o {ours}"
-    contenders = [(tensorprep(command), ours), (["cp", job.inputs[0], "copy"], "copy")]
+    contenders = [(tensorprep(command), ours), (["cp", "-r", job.inputs[0], "copy"], "copy")]
     contenders += [(script, theirs) for script in scripts.values()]
     rounds = [[cost(command, folder, output) for command, output in contenders] for _ in range(runs)]
     remove(folder / "copy")
@@ -69,7 +69,9 @@ def measure_job(name: str, job: Job, peers: list[str], folder: Path, scale: floa
     our_cost, copy_cost, *peer_costs = (median(list(costs)) for costs in zip(*rounds, strict=True))
     (peer_cost, peer), *slower = sorted(zip(peer_costs, peers, strict=True))
     others = {other: each.seconds for each, other in slower}
-    return Row(name, (folder / job.inputs[0]).stat().st_size / 1e6, our_cost, peer, peer_cost, copy_cost, others)
+    path = folder / job.inputs[0]
+    size = sum(file.stat().st_size for file in [path, *path.rglob("*")] if file.is_file())
+    return Row(name, size / 1e6, our_cost, peer, peer_cost, copy_cost, others)
 
 
 def measure_start_up(folder: Path, runs: int = 15) -> str:

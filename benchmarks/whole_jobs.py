@@ -166,6 +166,24 @@ std, mean = torch.tensor([torch.std_mean(train[..., c].float(), correction=0) fo
 np.save('peer.npy', images.permute(0, 3, 1, 2).contiguous().float().sub_(mean).div_(std))""",
 )
 
+CHECKPOINT = pipeline(
+    """
+input: model.safetensors
+steps:
+  - cast: {only: floating, dtype: bfloat16}
+output: ours.safetensors""",
+    ("model.safetensors",),
+    "safetensors",
+    ml_dtypes="""
+import ml_dtypes, safetensors.numpy as st
+weights = st.load_file('model.safetensors')
+st.save_file({name: each.astype(ml_dtypes.bfloat16) for name, each in weights.items()}, 'peer.safetensors')""",
+    torch="""
+import safetensors.torch as st
+weights = st.load_file('model.safetensors')
+st.save_file({name: each.bfloat16() for name, each in weights.items()}, 'peer.safetensors')""",
+)
+
 WHOLE_JOBS = {
     "ratings": ratings("ratings.csv"),
     "ratings, text ids": ratings("ratings-text.csv"),
@@ -176,4 +194,5 @@ WHOLE_JOBS = {
     "graph": GRAPH,
     "propagate": PROPAGATE,
     "images": IMAGES,
+    "checkpoint": CHECKPOINT,
 }

@@ -36,6 +36,13 @@ inline uint32_t half_to_float(std::uint16_t bits) {
     return uint32_t(bits & 0x8000) << 16 | choose(magnitude < 0x400, subnormal, normal);
 }
 
+inline std::uint16_t float_to_bfloat(uint32_t bits) {
+    const uint32_t number = (bits + 0x7fff + (bits >> 16 & 1)) >> 16, nan = (bits >> 16 & 0x8000) | 0x7fc0;
+    return choose((bits & 0x7fffffff) > float_infinity, nan, number);
+}
+
+inline uint32_t bfloat_to_float(std::uint16_t bits) { return uint32_t(bits) << 16; }
+
 template <class From, class To, To (*Cast)(From)>
 void cast_all(const uint8_t* __restrict values, size_t count, uint8_t* __restrict results) {
     for (size_t i = 0; i < count; ++i) store(results, i, Cast(load<From>(values, i)));

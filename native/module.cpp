@@ -434,6 +434,8 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("parse_entry_lines", parse_entry_lines, in, in, in, in, out, in, out, in, Unlocked());
     module.def("float32_to_float16", cast_floats<uint32_t, uint16_t, tp::float_to_half>, in, out, Unlocked());
     module.def("float16_to_float32", cast_floats<uint16_t, uint32_t, tp::half_to_float>, in, out, Unlocked());
+    module.def("float32_to_bfloat16", cast_floats<uint32_t, uint16_t, tp::float_to_bfloat>, in, out, Unlocked());
+    module.def("bfloat16_to_float32", cast_floats<uint16_t, uint32_t, tp::bfloat_to_float>, in, out, Unlocked());
     module.def("set_bits", set_bits, in, in, out, Unlocked());
     module.def("rank_bits", rank_bits, in, in, in, in, out, in, Unlocked());
     nb::class_<IdTable>(module, "IdTable")

@@ -63,6 +63,7 @@ def _compare_specs(bundle, written):
     assert bundle.arrays.keys() == written.keys()
     for key, source in bundle.arrays.items():
         spec, got = source.spec, written[key]
-        assert (spec.layout, spec.dtype) == (got.layout, got.dense.dtype)
+        assert spec.layout == got.layout
+        assert got.dense.dtype.kind == "U" if spec.dtype == object else spec.dtype == got.dense.dtype
         assert may_match(spec.shape, got.dense.shape)
         assert not spec.sparse or spec.nnz in (None, got.parts["data"].size)

@@ -192,6 +192,11 @@ def k_core(
 def keep(x: Value, /, keys: str | Sequence[str], **options: Unpack[Options]) -> Value:
     """Keep only the named arrays."""
 
+def make_unique(
+    x: Value, /, *, join: str = ..., key: str | Sequence[str] = ..., as_: str | None = ..., **options: Unpack[Options]
+) -> Value:
+    """Number the repeats of a name, as scanpy's var_names_make_unique does."""
+
 def map(
     x: Value,
     /,

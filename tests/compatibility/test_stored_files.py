@@ -23,6 +23,8 @@ CONTENTS = {
     "lone-csr.npz": {"csr": ("csr", MATRIX)},
     "lone-row-sparse.npz": {"row_sparse": ("row_sparse", MATRIX)},
     "lone-cube.npz": {"cube": ("coo", CUBE)},
+    "several-2.zarr.zip": EVERYTHING,
+    "several-3.zarr.zip": EVERYTHING,
     "matrix.mtx": {"x": ("coo", MATRIX)},
     "cube.tns": {"x": ("coo", CUBE)},
     "matrix.bsp.h5": {"x": ("csc", MATRIX)},
@@ -39,7 +41,7 @@ def test_a_stored_file_opens_whole(cli, name):
         assert_array_equal(found[key].dense, values, strict=True)
 
 
-@pytest.mark.parametrize("name", ["axes-1.npz", "axes-1.h5"])
+@pytest.mark.parametrize("name", ["axes-1.npz", "axes-1.h5", "axes-1.safetensors", "axes-1.zarr.zip"])
 def test_stored_axis_labels_keep_an_id_map_apart(cli, name):
     """Written by remap-ids from item = [30, 10, 20], so the map is as long as the rows."""
     path = Path(__file__).with_name("files") / name
@@ -49,6 +51,14 @@ def test_stored_axis_labels_keep_an_id_map_apart(cli, name):
     found = np.load("out.npz")
     assert found["item_ids"].tolist() == [10, 20, 30]
     assert found["item_ids"][found["item"]].tolist() == [20, 10, 30]
+
+
+def test_narrow_floats_that_were_piped_into_a_file_are_read(cli):
+    """Written by cast -o -, from MATRIX."""
+    path = Path(__file__).with_name("files") / "piped-bfloat16.npz"
+    assert "bfloat16" in cli(f"info '{path}'").out
+    cli(f"cast '{path}' --dtype int16 -o out.npy")
+    assert_array_equal(np.load("out.npy"), MATRIX, strict=True)
 
 
 @pytest.mark.parametrize("version", [1, 2])

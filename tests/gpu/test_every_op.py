@@ -12,7 +12,17 @@ from oracles import ORACLES, Draw
 
 from tensorprep.ops.registry import builtin_names
 
-STAY_ON_THE_HOST = ("check", "convert", "drop", "from-edges", "from-table", "keep", "remap-ids", "rename")
+STAY_ON_THE_HOST = (
+    "check",
+    "convert",
+    "drop",
+    "from-edges",
+    "from-table",
+    "keep",
+    "make-unique",
+    "remap-ids",
+    "rename",
+)
 
 
 def assert_close(on_gpu, on_cpu):

@@ -39,10 +39,13 @@ CASES = {
     "tsv": Case(is_table=True, is_text=True),
     "mtx": Case(is_text=True),
     "tns": Case(is_text=True),
+    "safetensors": Case(compresses=False),
     "raw": Case(compresses=False),
 }
-ONLY_READ = ["text", "unsupported"]
+ONLY_READ = ["text", "unsupported", "10x"]
 """The first reads what csv and tsv write, and the second refuses every file."""
+TESTED_APART = ["bin", "safetensors-index", "svmlight", "zarr", "zarr2", "zarr3", "zarr-sharded"]
+"""These keep no shape, add labels, or are more than one file."""
 
 
 def documented_format():
@@ -88,7 +91,7 @@ def read_back(cli, name, path, options=""):
 
 
 def test_every_format_is_covered():
-    assert sorted([*CASES, *ONLY_READ]) == sorted(FORMATS)
+    assert sorted([*CASES, *ONLY_READ, *TESTED_APART]) == sorted(FORMATS)
     assert not any(FORMATS[name].write for name in ONLY_READ)
 
 

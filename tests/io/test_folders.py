@@ -40,7 +40,7 @@ def arrays_format(cli, monkeypatch):
         write=write_arrays,
         recognises_folder=is_arrays,
         read_folder=read_arrays,
-        writes_folder=True,
+        owns_folder=is_arrays,
     )
     monkeypatch.setattr(registry, "_FORMATS", (format, *registry._FORMATS))
     monkeypatch.setitem(registry.FORMATS, "arrays", format)

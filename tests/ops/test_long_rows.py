@@ -59,7 +59,7 @@ COMMANDS = [
     "transpose in.npy",
 ]
 NEED_WHOLE_ROWS = ["to-csr", "to-row-sparse"]
-NEVER_MEET_LONG_ROWS = ["from-table", "self-loops", "symmetrize"]
+NEVER_MEET_LONG_ROWS = ["from-table", "make-unique", "self-loops", "symmetrize"]
 
 
 @pytest.fixture(autouse=True)

@@ -15,7 +15,9 @@ from tensorprep.pipeline.language.chain import MAX_OPS
 from tensorprep.pipeline.pending_files import PendingFiles
 
 REWRITTEN_ONLY = (".loom", ".biom", ".nc", ".nc4")
-ENDINGS = [ending for ending, format in extensions().items() if format.write and ending not in REWRITTEN_ONLY]
+ENDINGS = [
+    ending for ending, format in extensions().items() if format.write and ending not in (*REWRITTEN_ONLY, ".bin")
+]
 MATRIX = np.arange(12, dtype=np.float32).reshape(3, 4) % 5
 VALUES = {
     "vector": {"v": np.arange(4, dtype=np.int16)},

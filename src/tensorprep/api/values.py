@@ -11,12 +11,13 @@ import numpy as np
 
 from tensorprep.api.gpu_arrays import find_gpu, to_cupy
 from tensorprep.backend.arrays import on_host, to_host
+from tensorprep.backend.narrow_floats import as_ml_dtype
 from tensorprep.engine.runtime.context import runtime
 from tensorprep.engine.sources.basic import InMemory, from_array, load, on_device
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
 from tensorprep.engine.sources.validation import validate_tensor
 from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.dtypes import TEXT, index_dtype, to_native_order
+from tensorprep.model.dtypes import TEXT, from_ml_dtype, index_dtype, is_narrow_float, to_native_order
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
@@ -96,6 +97,8 @@ def to_value(source: Source, *, gpu: bool) -> Value:
     tensor = load(source, "the result", on_device=stays).map_arrays(
         _to_contiguous_on_gpu if stays else _detach_from_file
     )
+    if is_narrow_float(source.spec.dtype):
+        return as_ml_dtype(tensor.data)
     if isinstance(tensor, Dense):
         return spell_missing(tensor.data, source.spec).astype(str) if source.spec.dtype == TEXT else tensor.data
     if on_host(tensor.data):
@@ -141,6 +144,8 @@ def _to_dense_source(value: Value) -> InMemory:
         array = np.array(array.tolist(), str).reshape(array.shape)
     if array.dtype.hasobject:
         raise UsageError(f"a {type(value).__name__} of Python objects is not an array of numbers or text.")
+    if is_narrow_float(dtype := from_ml_dtype(array.dtype)):
+        return from_array(array.view(dtype))
     return from_array(array.astype(to_native_order(array.dtype), copy=False))
 
 

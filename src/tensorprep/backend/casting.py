@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from tensorprep.backend import native
+from tensorprep.backend import narrow_floats, native
 from tensorprep.backend.arrays import array_module, nonzero_mask, on_host, to_host
 from tensorprep.backend.masks import any_true, first_true
 from tensorprep.model.dtypes import (
     DType,
+    format_dtype,
     is_bool,
     is_complex,
+    is_exact,
     is_float,
     is_inexact,
     is_integer,
     is_lossless,
+    is_narrow_float,
     is_signed,
     kind_of,
 )
@@ -25,8 +28,13 @@ from tensorprep.model.tensors import Array
 def convert(values: Array, dtype: DType) -> Array:
     """As `astype`, except that floats outside an integer type saturate and NaN becomes 0, on every device."""
     xp = array_module(values)
+    if is_narrow_float(values.dtype) and values.dtype != dtype:
+        values = narrow_floats.widen(values)
     if is_complex(values.dtype) and kind_of(dtype) not in "cb":
         values = values.real
+    if is_narrow_float(dtype) and values.dtype != dtype:
+        with np.errstate(all="ignore"):
+            return narrow_floats.round_to_narrow(values, dtype)
     if (quick := native.try_cast_floats(values, dtype)) is not None:
         return quick
     with np.errstate(all="ignore"):
@@ -46,6 +54,12 @@ def lossy_mask(values: Array, result: Array) -> Array | None:
     xp, source, target = array_module(values), values.dtype, result.dtype
     if is_lossless(source, target):
         return None
+    if is_narrow_float(source):
+        return lossy_mask(narrow_floats.widen(values), result)
+    if is_narrow_float(target):
+        if is_float(source) and narrow_floats.all_finite(result):
+            return None
+        return _narrowing_mask(values, narrow_floats.widen(result))
     if is_bool(target):
         return (values != 0) & (values != 1)
     if is_complex(source) and not is_complex(target):
@@ -60,6 +74,13 @@ def lossy_mask(values: Array, result: Array) -> Array | None:
         return (result.astype(source) != values) | ((result < 0) != (values < 0))
     below, above = _out_of_range_masks(result.real, source)
     return below | above | (convert(result, source) != values)
+
+
+def _narrowing_mask(values: Array, widened: Array) -> Array:
+    """As `lossy_mask`, given a narrow result as float32. Where there is no infinity, that too is lost."""
+    if not is_inexact(values.dtype):
+        return widened.astype(np.longdouble) != values
+    return (values.imag != 0) | ~(np.isfinite(widened) | np.isnan(values) | (widened == values))
 
 
 def _all_finite(values: Array) -> bool:
@@ -94,11 +115,11 @@ def to_index_array(values: Array, what: str, offset: int = 0) -> Array:
 
 def exact_scalar(number: float, dtype: DType) -> np.generic:
     """Return a number that the user typed, in `dtype`, which must hold it. A float may round."""
-    given = np.array([number if -(2**63) <= number < 2**64 and not is_inexact(dtype) else float(number)])
+    given = np.array([number if -(2**63) <= number < 2**64 and is_exact(dtype) else float(number)])
     result = convert(given, dtype)
     wrong = lossy_mask(given, result)
     if wrong is not None and wrong[0]:
-        raise UsageError(f"{dtype} cannot hold {number}.", hint="Cast the array first.")
+        raise UsageError(f"{format_dtype(dtype)} cannot hold {number}.", hint="Cast the array first.")
     return result[0]
 
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from tensorprep.backend.arrays import on_host, view_as_bytes
 from tensorprep.backend.buckets import Buckets, SortedEntries
-from tensorprep.model.dtypes import DType, index_dtype
+from tensorprep.model.dtypes import DType, format_dtype, index_dtype
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Compressed, Dense
 
@@ -268,7 +268,7 @@ def parse_entry_lines(text: bytes, shape: Shape, base: int, dtype: DType | None)
 def try_cast_floats(values: Array, dtype: DType) -> Array | None:
     """Return `values.astype(dtype)`, or None if no kernel is quicker than that."""
     is_narrow = 2 in (values.itemsize, dtype.itemsize) and dtype.isnative and supports(values)
-    kernel = getattr(kernels, f"{values.dtype.name}_to_{dtype.name}", None) if is_narrow else None
+    kernel = getattr(kernels, f"{format_dtype(values.dtype)}_to_{format_dtype(dtype)}", None) if is_narrow else None
     if kernel is None:
         return None
     results = np.empty(values.shape, dtype)

@@ -22,7 +22,7 @@ from tensorprep.model.errors import TensorprepError, UsageError, error_context
 from tensorprep.model.wording import format_count, format_list, format_shape, format_size
 from tensorprep.pipeline.tasks.file_sets import normalize_path
 from tensorprep.pipeline.tasks.freshness import FIRST_RUN, NO_RECORD
-from tensorprep.pipeline.tasks.record import list_tree
+from tensorprep.pipeline.tasks.record import list_members
 from tensorprep.pipeline.tasks.results import RunResult, StepPlan, TaskResult
 
 _STATUS_WORDS = {"ran": "ran", "fresh": "up to date", "stale": "stale", "failed": "failed", "blocked": "not started"}
@@ -105,7 +105,7 @@ def write_depfile(path: str, target: str | None, pipeline: str, result: RunResul
     outputs = [normalize_path(output) for output in result.outputs]
     made = {*outputs, *(os.path.dirname(output) or "." for output in outputs)}
     inputs = [name for task in result.tasks for name in task.inputs]
-    members = [name for folder in dict.fromkeys(inputs) for name in list_tree(folder)]
+    members = [name for folder in dict.fromkeys(inputs) for name in list_members(folder)]
     # A folder's time changes when a file is added, which is how Make learns of a new match.
     read = [pipeline, *result.searched, *inputs, *(name for name in members if not _UNESCAPABLE.search(name))]
     needed = [name for name in dict.fromkeys(map(normalize_path, read)) if name not in made and os.path.exists(name)]

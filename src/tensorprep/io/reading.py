@@ -37,7 +37,7 @@ class Reader:
                 self.known[path] = read_input(open_input(address.path), address.key).replace(origin=address.path)
             elif not covers_key(self.known[path], address.key):
                 self.known[path] = read_input(open_input(address.path)).replace(origin=address.path)
-            return self.known[path] if address.key is None else self.known[path].at(address.key)
+            return self.known[path] if address.key is None else _read_at(self.known[path], address.key)
 
     def table(self, address: Address, options: TableOptions) -> Bundle:
         """Return a table's columns. The address's key, if it has one, picks one of them."""
@@ -49,6 +49,15 @@ class Reader:
             with error_context("standard input" if address.path == "-" else address.path):
                 tables[key] = read_table(open_input(address.path), options).replace(origin=address.path)
         return tables[key]
+
+
+def _read_at(whole: Bundle, key: str) -> Bundle:
+    """Return what `key` addresses in a file: one of its views, a key within that, or else one of its own."""
+    for name, read_view in whole.views.items():
+        if key == name or (key.startswith(f"{name}/") and not whole.has(key)):
+            view = read_view().replace(origin=whole.origin)
+            return view if key == name else view.at(key.removeprefix(name))
+    return whole.at(key)
 
 
 def real_path(path: str) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any, NamedTuple
@@ -37,6 +38,8 @@ class Output(NamedTuple):
     """Whether the bundle's conventions are this format's."""
     lone_keys: Collection[str] = ()
     """The keys at which `-o FILE:KEY` puts one array. Each is stored as it would be in a file of its own."""
+    add_companion: Callable[[str], str] | None = None
+    """Returns a temporary file that will appear beside the output, under this name and at the same time."""
 
 
 class Format(NamedTuple):
@@ -63,14 +66,37 @@ class Format(NamedTuple):
     read_key: Callable[[InputFile, str], Bundle | None] | None = None
     """Reads only what one key needs of a file with very many members, or returns None if all must be read."""
     recognises_folder: Callable[[InputFolder], bool] | None = None
-    """Also decides which existing folders an output may replace, so it must not accept one that holds other work."""
     read_folder: Callable[[InputFolder], Bundle] | None = None
-    writes_folder: bool = False
-    """Whether `write` is given a temporary folder to fill."""
+    owns_folder: Callable[[InputFolder], bool] | None = None
+    """For a format that writes folders: whether an output may replace this one, as it holds no other work."""
+    list_companions: Callable[[str], list[str]] | None = None
+    """Returns the paths of the other files that a file with one of the `extensions` stands for."""
+    holds_narrow_floats: bool = False
+
+    def writes_folder(self, name: str) -> bool:
+        """Return whether `write` is given a temporary folder to fill for this output. If not, it gets a file."""
+        return self.owns_folder is not None and not name.lower().endswith(".zip")
 
 
 def _starts_with(*signatures: bytes) -> Callable[[InputFile], bool]:
     return lambda file: file.head.startswith(signatures)
+
+
+def _is_zip_of_other_files(file: InputFile) -> bool:
+    """Return whether it is a zip whose first member is no `.npy`, which spares most a look at their directory."""
+    first_name = file.head[30:][: int.from_bytes(file.head[26:28], "little")]
+    return file.head.startswith(b"PK\3\4") and not first_name.endswith(b".npy")
+
+
+def _is_npz(file: InputFile) -> bool:
+    if _is_zip_of_other_files(file):
+        return not any(lazy(test)(file) for test in ("io.zarr.layout:is_zarr_zip", "io.unsupported:is_unsupported"))
+    return file.head.startswith((b"PK\3\4", b"PK\5\6"))
+
+
+def is_safetensors(file: InputFile) -> bool:
+    """Look for the start of JSON after its size, which has zeros that no text has."""
+    return file.head[4:9] == b"\0\0\0\0{" and file.head[9:].lstrip().startswith((b'"', b"}"))
 
 
 def _is_hdf5(file: InputFile) -> bool:
@@ -84,12 +110,22 @@ def is_parquet(file: InputFile) -> bool:
     return file.head.startswith((b"PAR1", b"PARE")) and b"\0" in file.head
 
 
+def _zarr_format(name: str) -> Format:
+    return Format(
+        name,
+        holds_many_arrays=True,
+        write=lazy("io.zarr:write_zarr"),
+        check=lazy("io.zarr:check_zarr"),
+        owns_folder=lazy("io.zarr.layout:holds_only_a_store"),
+    )
+
+
 _FORMATS = (
     Format(
         "npz",
         holds_many_arrays=True,
         extensions=(".npz",),
-        recognises=_starts_with(b"PK\3\4", b"PK\5\6"),
+        recognises=_is_npz,
         read=lazy("io.npz.reader:read_npz"),
         read_key=lazy("io.npz.reader:read_npz_key"),
         write=lazy("io.npz.writer:write_npz"),
@@ -134,6 +170,41 @@ _FORMATS = (
         extensions=(".bsp.h5",),
         write=lazy("io.hdf5.writer:write_binsparse"),
         check=lazy("io.hdf5.dialects.binsparse:check_binsparse"),
+    ),
+    Format(
+        "safetensors",
+        holds_many_arrays=True,
+        extensions=(".safetensors",),
+        recognises=is_safetensors,
+        read=lazy("io.safetensors.file:read_safetensors"),
+        write=lazy("io.safetensors.file:write_safetensors"),
+        check=lazy("io.safetensors.file:check_safetensors"),
+        holds_narrow_floats=True,
+    ),
+    Format(
+        "safetensors-index",
+        holds_many_arrays=True,
+        extensions=(".index.json",),
+        recognises=lambda file: file.name.lower().endswith(".index.json"),
+        read=lazy("io.safetensors.sharded:read_sharded"),
+        write=lazy("io.safetensors.sharded:write_sharded"),
+        check=lazy("io.safetensors.file:check_safetensors"),
+        list_companions=lazy("io.safetensors.sharded:list_shards"),
+        holds_narrow_floats=True,
+    ),
+    _zarr_format("zarr")._replace(
+        extensions=(".zarr", ".zarr.zip"),
+        recognises=lambda file: _is_zip_of_other_files(file) and lazy("io.zarr.layout:is_zarr_zip")(file),
+        read=lazy("io.zarr:read_zarr"),
+        recognises_folder=lazy("io.zarr.layout:is_zarr_folder"),
+        read_folder=lazy("io.zarr:read_zarr"),
+    ),
+    *map(_zarr_format, ("zarr2", "zarr3", "zarr-sharded")),
+    Format(
+        "10x",
+        holds_many_arrays=True,
+        recognises_folder=lazy("io.text.tenx_folder:is_tenx_folder"),
+        read_folder=lazy("io.text.tenx_folder:read_tenx_folder"),
     ),
     Format(
         "parquet",
@@ -184,6 +255,26 @@ _FORMATS = (
         read=lazy("io.text.tns:read_tns"),
         write=lazy("io.text.tns:write_tns"),
         check=lazy("io.text.tns:check_tns"),
+    ),
+    Format(
+        "bin",
+        holds_many_arrays=False,
+        extensions=(".bin",),
+        recognises=lambda file: file.name.lower().endswith(".bin"),
+        read=lazy("io.tokens:read_tokens"),
+        write=lazy("io.tokens:write_tokens"),
+        check=lazy("io.tokens:check_tokens"),
+        holds_narrow_floats=True,
+    ),
+    Format(
+        "svmlight",
+        holds_many_arrays=True,
+        extensions=tuple(f".{name}{end}" for name in ("svm", "svmlight", "libsvm") for end in ("", ".gz", ".bz2")),
+        recognises=lazy("io.text.svmlight_reader:is_svmlight"),
+        read=lazy("io.text.svmlight_reader:read_svmlight"),
+        read_table=lazy("io.table.text_reader:read_columns"),
+        write=lazy("io.text.svmlight_writer:write_svmlight"),
+        check=lazy("io.text.svmlight_writer:check_svmlight"),
     ),
     Format(
         "text",
@@ -245,7 +336,20 @@ def _input_format(file: InputFile | InputFolder) -> Format:
     for format in _FORMATS:
         if format.recognises and format.recognises(file):
             return format
-    raise FileError("this is not a kind of file that can be read.", hint=f"It begins with {file.head[:8]!r}.")
+    return lazy("io.unsupported:refuse_unknown")(file)
+
+
+def is_replaceable(path: str) -> bool:
+    """Return whether there is a file at `path`, or a folder that holds nothing but what a format writes."""
+    if not os.path.isdir(path):
+        return os.path.isfile(path)
+    return any(format.owns_folder and format.owns_folder(InputFolder(path)) for format in _FORMATS)
+
+
+def list_companions(path: str) -> list[str]:
+    """Return the other files that the one at `path` stands for, such as the shards of a checkpoint's index."""
+    formats = (each for each in _FORMATS if each.list_companions and path.lower().endswith(each.extensions))
+    return [companion for each in formats if each.list_companions for companion in each.list_companions(path)]
 
 
 def covers_key(bundle: Bundle, key: str | None) -> bool:

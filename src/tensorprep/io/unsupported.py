@@ -2,21 +2,73 @@
 
 from __future__ import annotations
 
+import re
 from typing import NoReturn
 
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.model.errors import FileError
 
+_PYTORCH = (
+    "a PyTorch pickle, which is never loaded, as that can run code",
+    "If you trust it, convert it in Python: safetensors.torch.save_file(torch.load(IN, weights_only=True), OUT).",
+)
+_DECODE = "Decode it first, as with numpy.save(OUT, numpy.asarray(PIL.Image.open(IN)))."
+_UNPACK = "Unpack it first, with {}."
+_ZIP_MEMBER = rb"PK\x03\x04.{26}"
+_KINDS = {
+    rb"CDF[\x01\x02\x05]": ("classic netCDF, and only netCDF-4 can be read", "Convert it with: nccopy -k nc4 IN OUT."),
+    rb"MATLAB 5\.0 MAT-file": ("a MATLAB file from before 7.3, which is not HDF5", "Save it again with -v7.3."),
+    _ZIP_MEMBER + rb"[^/]{1,255}/data\.pkl": _PYTORCH,
+    rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46": _PYTORCH,
+    rb"\x80(?:[\x04\x05]\x95.{5}\0\0\0|[\x02\x03](?:[}\]]q[\0\x01]|c[\w.]+\n))": (
+        "a Python pickle, which is never loaded, as that can run code",
+        "If you trust it, load it in Python and save its arrays with numpy.savez.",
+    ),
+    _ZIP_MEMBER + rb"(?:\[Content_Types\]\.xml|_rels/|docProps/|xl/)": ("an Office document", "Save its table as CSV."),
+    _ZIP_MEMBER + rb"metadata\.json.*keras_version": ("a Keras model", "Unzip it, and read its model.weights.h5."),
+    rb"version https://git-lfs": ("a Git LFS pointer, not the file itself", "Fetch that with: git lfs pull."),
+    rb"\x89PNG\r\n": ("a PNG image", _DECODE),
+    rb"\xff\xd8\xff[\xdb\xe0-\xef]": ("a JPEG image", _DECODE),
+    rb"GIF8[79]a": ("a GIF image", _DECODE),
+    rb"II[*+]\0|MM\0[*+]": ("a TIFF image", "Decode it first, as with numpy.save(OUT, tifffile.imread(IN))."),
+    rb"RIFF.{4}WAVE": ("WAV audio", "Decode it first, as with numpy.save(OUT, scipy.io.wavfile.read(IN)[1])."),
+    rb"%PDF-\d": ("a PDF document", "Export its table as CSV."),
+    rb"GGUF[\x01-\x09]\0\0\0": ("a GGUF model", "Use the safetensors checkpoint that it was made from."),
+    rb"ARROW1\0\0|FEA1\0": ("an Arrow or Feather file", "Convert it with pyarrow.parquet.write_table."),
+    rb"SQLite format 3\0": ("an SQLite database", "Export a table with: sqlite3 -header -csv IN 'select * from T'."),
+    rb"\xfd7zXZ\0": ("compressed with xz", _UNPACK.format("xz -d")),
+    rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK.format("zstd -d")),
+    rb".{257}ustar[\0 ]": ("a tar archive", _UNPACK.format("tar -xf")),
+}
+_BIOM = "BIOM 1.0, which is JSON, and only BIOM 2 can be read", "Convert it with: biom convert --to-hdf5."
+_COMPRESSED_KINDS = {
+    rb"X\n\0\0\0[\x02\x03]|RDX[23]\n": ("an R data file", "Export from R, with Matrix::writeMM or as .h5ad."),
+    rb"\x93NUMPY": ("a compressed .npy file", _UNPACK.format("gunzip")),
+    rb"\x89HDF\r\n": ("a compressed HDF5 file", _UNPACK.format("gunzip")),
+}
 
-def _describe_refusal(file: InputFile) -> str | None:
-    head = file.head
-    if head.startswith((b"CDF\1", b"CDF\2", b"CDF\5")):
-        return "this is classic netCDF, and only netCDF-4 can be read. Convert it with: nccopy -k nc4 IN OUT."
-    if head.startswith(b"MATLAB 5.0 MAT-file"):
-        return "this is a MATLAB file from before 7.3, which is not HDF5. Save it again with -v7.3."
-    if head.lstrip().startswith(b"{") and _mentions_biom(file):
-        return "this is BIOM 1.0, which is JSON, and only BIOM 2 can be read. Convert it with: biom convert --to-hdf5."
-    return None
+
+def _find_kind(file: InputFile) -> tuple[str, str] | None:
+    """Return what the file is, and the way out."""
+    head, kinds = file.head, _KINDS
+    if head.startswith(b"\x1f\x8b"):
+        head, kinds = _inflate_head(head), _KINDS | _COMPRESSED_KINDS
+    if head.lstrip().startswith(b"{"):
+        return _BIOM if _mentions_biom(file) else None
+    if b"\0" not in head and not head.startswith(
+        (b"%PDF", b"MATLAB", b"version ", b"\x80")
+    ):  # spares text the compiling of every pattern
+        return None
+    return next((kind for signature, kind in kinds.items() if re.match(signature, head, re.DOTALL)), None)
+
+
+def _inflate_head(head: bytes) -> bytes:
+    import zlib
+
+    try:
+        return zlib.decompressobj(wbits=31).decompress(head, len(head) + 512)
+    except zlib.error:  # the reader of text says that it is damaged
+        return b""
 
 
 def _mentions_biom(file: InputFile) -> bool:
@@ -26,8 +78,25 @@ def _mentions_biom(file: InputFile) -> bool:
 
 
 def is_unsupported(file: InputFile) -> bool:
-    return _describe_refusal(file) is not None
+    return _find_kind(file) is not None
 
 
-def refuse_unsupported(file: InputFile) -> NoReturn:
-    raise FileError(_describe_refusal(file) or "")
+def refuse_unknown(file: InputFile) -> NoReturn:
+    """Raise the error for a file that no format recognises."""
+    from tensorprep.io.text.stream import text_head
+
+    head = text_head(file)
+    if head is None:
+        hint = "If it holds bare numbers, call it NAME.bin and give their dtype, as in NAME.bin:uint16."
+    elif head.startswith("<"):
+        hint = "It is HTML or XML, as a failed download may be."
+    elif head.startswith(("{", "[")):
+        hint = "It is JSON. Export a table as CSV or Parquet."
+    else:
+        hint = f"Despite its name it is text, as a failed download may be: {head[:40]!r}."
+    raise FileError("this is not a kind of file that can be read.", hint=hint)
+
+
+def refuse_unsupported(file: InputFile, otherwise: str = "of an unknown kind") -> NoReturn:
+    kind, way_out = _find_kind(file) or (otherwise, "")
+    raise FileError(f"this is {kind}.", hint=way_out)

@@ -23,6 +23,7 @@ from tensorprep.io.storage.atomic import AtomicWrite
 from tensorprep.io.storage.tracking import record_left_out, require_nothing_lost
 from tensorprep.model.attributes import PACKING
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import format_dtype, is_narrow_float
 from tensorprep.model.errors import FileError, ResourceError, UsageError, error_context
 from tensorprep.model.source import Source
 from tensorprep.model.spec import may_match
@@ -38,7 +39,7 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
     with error_context(address.path):
         if address.path == "-" and (sys.stdout is None or sys.stdout.isatty()):
             raise UsageError("standard output is a terminal, or closed.", hint="Redirect it, or name a file.")
-        if address.path.endswith("/") and not format.writes_folder:
+        if address.path.endswith("/") and not format.writes_folder(address.path):
             raise UsageError("this names a folder.", hint="Name a file in it.")
         if address.key is not None and not format.holds_many_arrays:
             raise UsageError(f"a {format.name} file holds one array and no keys.", hint=f"Leave out ':{address.key}'.")
@@ -48,8 +49,19 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             )
         if not bundle.arrays and bundle.opaque and bundle.conventions.format != format.name:
             bundle.default_key()
+        if not format.holds_narrow_floats and (address.path, format.name) != ("-", "npz"):
+            _refuse_narrow_floats(bundle, format)
         if format.check and address.key is None:
             format.check(bundle)
+
+
+def _refuse_narrow_floats(bundle: Bundle, format: Format) -> None:
+    if keys := [key for key, source in bundle.arrays.items() if is_narrow_float(source.spec.dtype)]:
+        which = f"--key {keys[0]}" if len(keys) == 1 else "--only floating"
+        raise UsageError(
+            f"a {format.name} file cannot hold {format_dtype(bundle.arrays[keys[0]].spec.dtype)}, as in '{keys[0]}'.",
+            hint=f"Write .safetensors, or first use cast --dtype float32 {which}.",
+        )
 
 
 def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) -> None:
@@ -71,6 +83,11 @@ def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) 
                 bundle = _update_file(address.path, items)
             elif path in rewritten:
                 tracking.require_unchanged(address.path)
+            elif inside := tracking.list_read_within(path):
+                raise UsageError(
+                    f"replacing {address.path} would lose all of it, and only {inside[0]} was read.",
+                    hint=f"Write to {address.path}:KEY, or to another folder.",
+                )
             lone_keys = {target.key for target, new in items if target.key and len(new.arrays) == 1}
             with _write_errors(address.path):
                 _write(bundle, address, options, atomic, lone_keys, sync=path in rewritten or runtime().settings.sync)
@@ -176,15 +193,19 @@ def _write(
     format, name = _format_for(address, options), address.path
     assert format.write
     with error_context(name):
-        if format.writes_folder:
-            path = atomic.temporary_folder(name, format.recognises_folder or (lambda _: False), sync=sync)
+        if format.owns_folder and format.writes_folder(name):
+            path = atomic.temporary_folder(name, format.owns_folder, sync=sync)
         else:
             path = atomic.temporary_file(name, sync=sync)
     same_format = bundle.conventions.format == format.name
     compress = options.compress or ("fast" if same_format and bundle.conventions.compressed else "none")
     _require_space(bundle, path, name, compress)
+
+    def add_companion(companion: str) -> str:
+        return atomic.temporary_file(os.path.join(os.path.dirname(name), companion), sync=sync)
+
     with require_nothing_lost(name):
-        format.write(bundle, Output(path, name, options, compress, same_format, lone_keys))
+        format.write(bundle, Output(path, name, options, compress, same_format, lone_keys, add_companion))
 
 
 def _require_space(bundle: Bundle, path: str, name: str, compress: str) -> None:

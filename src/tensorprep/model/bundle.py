@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from tensorprep.model.attributes import without_keys
+from tensorprep.model.dtypes import field_names
 from tensorprep.model.errors import FileError, UsageError, suggest
 from tensorprep.model.source import Field, Source
 from tensorprep.model.spec import Shape
@@ -102,6 +103,8 @@ class Bundle:
     """Whether the format's rows are so unlike what people assume that no axis is a safe default."""
     computed: frozenset[str] = frozenset()
     """The keys that an op has stored a result under. Following a selection does not count."""
+    views: Mapping[str, Callable[[], Bundle]] = field(default_factory=dict)
+    """Other readings of the file as it is stored, each addressed as `FILE:KEY`, such as a modality of MuData."""
     conventions: Conventions = Conventions()
     origin: str = ""
     """The path that it was read from."""
@@ -208,11 +211,13 @@ class Bundle:
         group = posixpath.dirname(key)
         records = self.arrays.get(group or UNNAMED)
         columns = [name for name in self.conventions.details.get("column_dtypes", ()) if name in self.members]
-        if records and records.spec.dtype.names:
-            columns = [posixpath.join(group, name) for name in records.spec.dtype.names]
+        if records and field_names(records.spec.dtype):
+            columns = [posixpath.join(group, name) for name in field_names(records.spec.dtype)]
         nearest = suggest(key, [*self.arrays, *columns])
         if columns:
             return f"{nearest} The columns are {format_list(columns, 30)}. Found: {self.describe()}.".strip()
+        if self.views and not self.arrays:
+            return f"{suggest(key, self.views)} It can be read as {format_list(self.views, 30)}.".strip()
         if siblings := [name for name in self.arrays if group and _within(name, group)]:
             return f"{nearest} Found in '{group}': {format_list(siblings, 30)}.".strip()
         return f"{nearest} Found: {self.describe()}.".strip()
@@ -229,7 +234,7 @@ class Bundle:
             return member.source.resolve()
         parent, _, name = key.rpartition("/")
         records = self._lookup(parent) if parent else self.arrays.get(UNNAMED)
-        return Field(records, name) if records and name in (records.spec.dtype.names or ()) else None
+        return Field(records, name) if records and name in field_names(records.spec.dtype) else None
 
     def matching(self, patterns: Iterable[str]) -> list[str]:
         """Return the keys of the arrays that these names, groups or globs match. Each must match something."""

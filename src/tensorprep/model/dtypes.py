@@ -15,6 +15,16 @@ EXACT_IN_FLOAT = 2**53
 TEXT: DType = np.dtype(object)
 """Text of variable width: each item is a `str`. NumPy's own `StringDType` cannot keep bytes that are not UTF-8."""
 _TYPICAL_TEXT_BYTES = 96
+FLOAT32: DType = np.dtype(np.float32)
+NARROW_FLOATS: dict[str, DType] = {
+    name: np.dtype([(f"{name} bits", bits)])
+    for name, bits in (("bfloat16", np.uint16), ("float8_e4m3fn", np.uint8), ("float8_e5m2", np.uint8))
+}
+"""The floats that NumPy lacks, each as a record of its bits. It moves those as they are, and cannot compute on them.
+
+So they are not `is_numeric`: code that needs their values widens them to float32 first, and any other refuses them.
+"""
+_NARROW_NAMES = {dtype: name for name, dtype in NARROW_FLOATS.items()}
 
 
 def kind_of(dtype: DType) -> str:
@@ -42,6 +52,15 @@ def is_float(dtype: DType) -> bool:
     return kind_of(dtype) == "f"
 
 
+def is_narrow_float(dtype: DType) -> bool:
+    return dtype in _NARROW_NAMES
+
+
+def is_floating(dtype: DType) -> bool:
+    """Return whether it holds floats, NumPy's own or narrow ones."""
+    return is_float(dtype) or is_narrow_float(dtype)
+
+
 def is_complex(dtype: DType) -> bool:
     return kind_of(dtype) == "c"
 
@@ -67,6 +86,16 @@ def is_real(dtype: DType) -> bool:
 
 def is_numeric(dtype: DType) -> bool:
     return kind_of(dtype) in "biufc"
+
+
+def is_convertible(dtype: DType) -> bool:
+    """Return whether it holds numbers that `cast` takes and gives."""
+    return is_numeric(dtype) or is_narrow_float(dtype)
+
+
+def field_names(dtype: DType) -> tuple[str, ...]:
+    """Return the fields of records, and nothing for any other type."""
+    return () if is_narrow_float(dtype) else dtype.names or ()
 
 
 def is_datetime(dtype: DType) -> bool:
@@ -97,6 +126,8 @@ def is_str_or_bytes(dtype: DType) -> bool:
 
 def is_lossless(source: DType, target: DType) -> bool:
     """Return whether `target` holds every value of `source`."""
+    if is_narrow_float(source) or is_narrow_float(target):
+        return source == target or (is_narrow_float(source) and is_lossless(FLOAT32, target))
     wide_integer_to_float = is_integer(source) and source.itemsize == 8 and is_inexact(target)
     return bool(np.can_cast(source, target)) and not wide_integer_to_float
 
@@ -118,6 +149,11 @@ def index_dtype(*bounds: int) -> DType:
     return np.dtype(np.int32 if max(bounds, default=0) <= INT32_MAX else np.int64)
 
 
+def from_ml_dtype(dtype: DType) -> DType:
+    """Return our dtype for one of ml_dtypes' narrow floats, and any other as it is."""
+    return NARROW_FLOATS.get(dtype.name, dtype)
+
+
 def to_native_order(dtype: DType) -> DType:
     return dtype if dtype.isnative and not dtype.names else dtype.newbyteorder("=")
 
@@ -125,4 +161,4 @@ def to_native_order(dtype: DType) -> DType:
 def format_dtype(dtype: DType) -> str:
     if dtype == TEXT:
         return "str"
-    return str(dtype) if dtype.kind in "SUV" else dtype.name
+    return _NARROW_NAMES.get(dtype) or (str(dtype) if dtype.kind in "SUV" else dtype.name)

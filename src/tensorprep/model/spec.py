@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
-from tensorprep.model.dtypes import DType, format_dtype, index_dtype, is_numeric, item_bytes
+from tensorprep.model.dtypes import DType, format_dtype, index_dtype, is_narrow_float, is_numeric, item_bytes
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import format_shape
 
@@ -104,6 +104,8 @@ class Spec:
 
     def require_numbers(self) -> None:
         if not self.numeric:
+            if is_narrow_float(self.dtype):
+                raise UsageError(f"this cannot take {format_dtype(self.dtype)}.", hint="Cast it to float32 first.")
             raise UsageError(f"this needs numbers, but the array holds {format_dtype(self.dtype)}.")
 
     def __str__(self) -> str:

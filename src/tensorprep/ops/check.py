@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from tensorprep.engine.inspection.findings import FINITE, ValueRule, find_unsorted_entry, find_violations, range_rule
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import drain
+from tensorprep.engine.sources.widened import widen
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType, format_dtype, is_inexact, is_real, kind_of
 from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
@@ -108,15 +109,18 @@ class Check(BundleOp):
         spec, layout = source.spec, source.spec.layout.replace("_", "-")
         if self.shape is not None and not may_match(spec.shape, self.shape):
             yield f"the shape is {format_shape(spec.shape)}, not {format_shape(self.shape).replace('?', '*')}."
-        fits = kind_of(spec.dtype) in _FAMILIES[self.dtype] if isinstance(self.dtype, str) else spec.dtype == self.dtype
+        widened = widen(source).spec.dtype
+        fits = kind_of(widened) in _FAMILIES[self.dtype] if isinstance(self.dtype, str) else spec.dtype == self.dtype
         if self.dtype is not None and not fits:
-            yield f"the dtype is {format_dtype(spec.dtype)}, not {self.dtype}."
+            wanted = self.dtype if isinstance(self.dtype, str) else format_dtype(self.dtype)
+            yield f"the dtype is {format_dtype(spec.dtype)}, not {wanted}."
         if self.layout not in (None, layout, "sparse" if spec.sparse else "dense"):
             yield f"the layout is {layout}, not {self.layout}."
-        if self.range and not is_real(spec.dtype):
+        if self.range and not is_real(widened):
             yield f"values of dtype {format_dtype(spec.dtype)} lie in no range."
 
     def _check_values(self, source: Source, described: bool, covered: bool) -> Iterator[str]:
+        source = widen(source) if self.finite or self.range else source
         spec = source.spec
         rules: list[ValueRule] = [FINITE] if self.finite and covered and is_inexact(spec.dtype) else []
         if self.range and described and is_real(spec.dtype):

@@ -7,19 +7,23 @@ from collections.abc import Collection
 
 import numpy as np
 
+from tensorprep.engine.executors.elementwise import round_widened
 from tensorprep.engine.packing import has_missing_values, unpack_arrays
+from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.widened import Widened
 from tensorprep.model.attributes import FILL_VALUES, Attributes, without_keys
 from tensorprep.model.bundle import AxisLabels, Bundle
-from tensorprep.model.dtypes import is_float, is_integer_or_float, is_numeric
+from tensorprep.model.dtypes import FLOAT32, format_dtype, is_float, is_integer_or_float, is_narrow_float, is_numeric
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
+from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import Effect, require_free, update_attributes
 from tensorprep.ops.base.kinds import NAME, NAMED_ARRAY, Kind
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.expressions.binding import Binder, make_constant
 from tensorprep.ops.expressions.evaluation import evaluate_term, plan_term
-from tensorprep.ops.expressions.syntax import Assignment, Name, list_keys, parse_assignment
+from tensorprep.ops.expressions.syntax import Assignment, Name, Node, list_functions, list_keys, parse_assignment
 from tensorprep.ops.expressions.terms import Input, Term, list_inputs
 from tensorprep.ops.shared.operands import Inline
 
@@ -78,7 +82,7 @@ class Compute(BundleOp):
                 if isinstance(value, Name) and value.key not in operands:
                     result = _copy_array(bundle, value.key, target)
                 else:
-                    source = _make_source(term, target, planning)
+                    source = _narrow_again(_make_source(term, target, planning), term, value, target)
                     if not planning and source.spec.rank and self._is_read_again(number):
                         source = cache_unless_rereadable(source)
                     result = _store_result(bundle, target, term, source)
@@ -118,6 +122,19 @@ def _make_source(term: Term, target: str, planning: bool) -> Source:
             "text and dates can only be copied or compared.", hint="Put a key in backticks, not in quotes."
         )
     return Planned(plan_term(term)) if planning else evaluate_term(term, f"'{target}'")
+
+
+def _narrow_again(result: Source, term: Term, value: Node, target: str) -> Source:
+    """Return float32 in the narrow float that it was computed from, unless another array or a cast asks for more."""
+    floats = [each.source for each in list_inputs(term) if is_float(each.dtype) and not each.weak]
+    dtypes = {each.narrow_dtype if isinstance(each, Widened) else each.spec.dtype for each in floats}
+    if result.spec.dtype != FLOAT32 or not any(map(is_narrow_float, dtypes)) or "float32" in list_functions(value):
+        return result
+    if len(dtypes) > 1 or result.spec.sparse:
+        note(f"'{target}' is float32, as it is computed from {format_list(sorted(map(format_dtype, dtypes)))}.")
+        return result
+    (dtype,) = dtypes
+    return Planned(result.spec.replace(dtype=dtype)) if isinstance(result, Planned) else round_widened(result, dtype)
 
 
 def _require_assignable(bundle: Bundle, target: str) -> None:

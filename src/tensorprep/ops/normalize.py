@@ -25,6 +25,7 @@ from tensorprep.engine.sources.basic import load, on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows
+from tensorprep.engine.sources.widened import widen
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType, float_dtype, is_complex
 from tensorprep.model.errors import DataError, UsageError, error_context
@@ -124,7 +125,7 @@ class Normalize(AxesOp):
         """Return the array to fit on, with its columns in the order of those at hand where both name them."""
         with error_context("--fit"):
             fit_key = key if key in fit.arrays else fit.default_key("Name one, as FILE:KEY")
-            reference, source = read_unpacked(fit, fit_key), bundle.arrays[key]
+            reference, source = widen(read_unpacked(fit, fit_key)), bundle.arrays[key]
             reference.spec.require_numbers()
             axes = self.along(source.spec)
             matched = [axis for axis in range(source.spec.rank) if (axis not in axes) == (self.target != _MEDIAN)]

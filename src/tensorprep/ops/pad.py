@@ -8,6 +8,7 @@ from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import map_elements
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.dtypes import is_narrow_float
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Spec
@@ -28,6 +29,7 @@ class Pad(ArrayOp):
     name = "pad"
     group = "Shape and type"
     example = "images.npz --key images --to 12,12 --axis 1,2 --center -o out/images.npz"
+    takes_narrow_floats = True
 
     to: PartialShape = param(NEW_SHAPE, "The new sizes. keep or -1 is that axis's old size.", main=True)
     axis: tuple[int | str, ...] | None = param(
@@ -52,7 +54,8 @@ class Pad(ArrayOp):
         return self.replace(axis=tuple(axes))
 
     def plan(self, spec: Spec) -> Spec:
-        spec.require_numbers()
+        if not is_narrow_float(spec.dtype):
+            spec.require_numbers()
         if spec.sparse and self.value != 0:
             raise UsageError(
                 f"a sparse array is padded with zeros, not {self.value}.", hint="Use to-dense first, if that is meant."

@@ -57,6 +57,7 @@ class Reduce(AxesOp):
     name = "reduce"
     group = "Shape and type"
     example = "cells.h5ad sum --axis genes --as obs/total -o out/cells.h5ad"
+    keeps_narrow_floats = False
 
     method: str = param(
         choice("sum", "mean", "min", "max", "count", "std", "var"),

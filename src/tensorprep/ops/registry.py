@@ -21,6 +21,7 @@ _BUILT_IN = {
     "index-copy": "ops.scatter:IndexCopy",
     "k-core": "ops.k_core:KCore",
     "keep": "ops.keys:Keep",
+    "make-unique": "ops.make_unique:MakeUnique",
     "map": "ops.values:Map",
     "matmul": "ops.matmul:Matmul",
     "normalize": "ops.normalize:Normalize",

@@ -15,7 +15,7 @@ from tensorprep.engine.sources.basic import Mapped, on_device
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import format_dtype, is_str_or_bytes, kind_of
+from tensorprep.model.dtypes import format_dtype, is_convertible, is_narrow_float, is_str_or_bytes, kind_of
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Positions, Source, positions_to_array
 from tensorprep.model.spec import Spec, may_match
@@ -38,6 +38,7 @@ class IndexCopy(AxisOp):
     name = "index-copy"
     group = "Rows"
     example = "graph.npz --key features --index updates.npz:index --new updates.npz:rows -o out/graph.npz"
+    takes_narrow_floats = True
 
     index: Source | None = param(ARRAY, "The rows to replace.", None)
     new: Source = param(ARRAY, "Their new values.", main=True)
@@ -58,7 +59,7 @@ class IndexCopy(AxisOp):
         needed = spec.with_size(axis, self.index.spec.shape[0]).shape if self.index else spec.shape
         if not may_match(new.shape, needed):
             raise UsageError(f"--new has shape {format_shape(new.shape)}, where {format_shape(needed)} is needed.")
-        convertible = new.numeric and spec.numeric
+        convertible = is_convertible(new.dtype) and is_convertible(spec.dtype)
         if kind_of(new.dtype) == kind_of(spec.dtype) and is_str_or_bytes(spec.dtype):
             return spec.replace(dtype=np.result_type(spec.dtype, new.dtype))
         if new.dtype != spec.dtype and not (convertible and (self.cast or isinstance(self.new, Inline))):
@@ -86,7 +87,7 @@ class IndexCopy(AxisOp):
     def run(self, source: Source) -> Source:
         axis = self.along(source.spec)
         dtype = self.plan(source.spec).dtype
-        if source.spec.numeric:
+        if is_convertible(dtype):
             new = cast(on_device(self.new), dtype, remedy="Cast the target to a wider type first.")
             new = on_device(new)  # a type that had to stay on the host may have become one that need not
         else:
@@ -109,6 +110,7 @@ class Retain(ArrayOp):
     name = "retain"
     group = "Construction"
     example = "ratings.npz --rows 0,2,5 -o out/ratings.npz"
+    takes_narrow_floats = True
 
     rows: Source = param(ARRAY, "The rows to keep, in any order.", main=True)
 
@@ -116,7 +118,8 @@ class Retain(ArrayOp):
         return Effect.CHANGES
 
     def plan(self, spec: Spec) -> Spec:
-        spec.require_numbers()
+        if not is_narrow_float(spec.dtype):
+            spec.require_numbers()
         spec.axis(0)
         require_index(self.rows.spec, "--rows")
         return spec.replace(nnz=None)

@@ -14,7 +14,17 @@ from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.packing import find_masked_column, has_missing_values
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import DType, float_dtype, is_complex, is_float, is_inexact, is_integer, is_temporal
+from tensorprep.model.dtypes import (
+    DType,
+    float_dtype,
+    format_dtype,
+    is_complex,
+    is_floating,
+    is_inexact,
+    is_integer,
+    is_narrow_float,
+    is_temporal,
+)
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
@@ -45,8 +55,9 @@ class Cast(ArrayOp):
     name = "cast"
     group = "Shape and type"
     example = "images.npz --key labels --dtype uint8 -o out/images.npz"
+    takes_narrow_floats = True
 
-    dtype: DType = param(DTYPE, "The new type, such as float32.", main=True)
+    dtype: DType = param(DTYPE, "The new type, such as float32 or bfloat16.", main=True)
     lossy: bool = param(
         FLAG, "Allow values to change: integers wrap; floats truncate and saturate; NaN gives 0.", False
     )
@@ -57,7 +68,7 @@ class Cast(ArrayOp):
     def select_keys(self, bundle: Bundle) -> list[str]:
         if self.only is None:
             return super().select_keys(bundle)
-        is_wanted = is_float if self.only == "floating" else is_integer
+        is_wanted = is_floating if self.only == "floating" else is_integer
         keys = [key for key in bundle.matching(self.key) or bundle.arrays if is_wanted(bundle.arrays[key].spec.dtype)]
         keys = [key for key in keys if not (bundle.arrays[key].spec.categories or find_masked_column(bundle, key))]
         if not keys and self.as_:
@@ -77,8 +88,13 @@ class Cast(ArrayOp):
         return Effect.CHANGES if self.lossy else Effect.CONVERTS
 
     def plan(self, spec: Spec) -> Spec:
-        if not is_temporal(spec.dtype):
+        if not (is_temporal(spec.dtype) or is_narrow_float(spec.dtype)):
             spec.require_numbers()
+        if is_narrow_float(self.dtype) and (spec.sparse or is_temporal(spec.dtype)):
+            raise UsageError(
+                f"only dense numbers can be {format_dtype(self.dtype)}, and this is {spec}.",
+                hint="Use to-dense first, or cast to float16." if spec.sparse else "",
+            )
         return spec.replace(dtype=self.dtype, nnz=None)
 
     def run(self, source: Source) -> Source:

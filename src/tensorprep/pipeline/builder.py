@@ -213,7 +213,7 @@ class StepBuilder:
         if None in keys:
             return
         whole = self._reader.bundle(Address(address.path))
-        read = {name for key in keys for name in whole.at(key or "").arrays}
+        read = {name for key in keys for name in self._reader.bundle(Address(address.path, key)).arrays}
         if lost := [name for name in [*whole.arrays, *whole.opaque] if name not in read]:
             key = min(key or "" for key in keys)
             raise UsageError(

@@ -19,13 +19,11 @@ Finder = Callable[[str], list[str]]
 """Returns the names that a glob matches, in order."""
 
 
-def find_matches(
-    pattern: str, folder: str, outputs: FileIndex[Any], written_parts: FileIndex[Any], *, folders: bool = False
-) -> list[str]:
+def find_matches(pattern: str, folder: str, outputs: FileIndex[Any], written_parts: FileIndex[Any]) -> list[str]:
     """Return the files that match, in natural order.
 
     They include the `outputs` that other jobs are to write. Of `written_parts`, they include only this run's.
-    With `folders`, a folder matches too if its name ends in a slash or in a format's extension.
+    A folder matches too if its name ends in a slash or in a format's extension.
     """
     import glob
 
@@ -36,7 +34,7 @@ def find_matches(
         raise UsageError(
             f"'{pattern}' is both a file and a glob.", hint=f"For the file, write '{glob.escape(pattern)}'."
         )
-    endings = ("/", *extensions()) if folders else ()
+    endings = ("/", *extensions())
     names = [name for name in names if name.endswith(endings) or is_file(os.path.join(folder, name))]
     future = {files.head for files, _ in outputs.overlapping(searched)}
     families = [files for files, _ in written_parts.overlapping(searched)]
@@ -60,7 +58,7 @@ def expand_globs_on_disk(pipeline: Pipeline) -> Pipeline:
     def find(pattern: str) -> list[str]:
         saves = [step for step in pipeline.steps if isinstance(step, Save)]
         outputs = {real_path(parse_address(step.pattern, folder).path) for step in saves}
-        names = find_matches(pattern, folder, FileIndex(), FileIndex(), folders=True)
+        names = find_matches(pattern, folder, FileIndex(), FileIndex())
         return [name for name in names if real_path(os.path.join(folder, name)) not in outputs]
 
     return expand_globs(pipeline, find, os.path.exists)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -12,6 +13,7 @@ import numpy as np
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.widened import widen
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.model.bundle import UNNAMED, Bundle, Part
@@ -27,7 +29,7 @@ from tensorprep.ops.base.op import Op, Origin
 from tensorprep.ops.shared.operands import Inline, join_names
 from tensorprep.pipeline.steps import Apply
 
-_LOOKS_LIKE_A_FILE = r"[^,]*\.(np[yz]|h5\w*|hdf5?|txt|csv|tsv|parquet|mtx|tns|gz|mat|loom)(:.*)?"
+_LOOKS_LIKE_A_FILE = r"[^,]*\.(np[yz]|h5\w*|hdf5?|txt|csv|tsv|parquet|mtx|tns|gz|mat|loom|zarr/?|safetensors)(:.*)?"
 
 
 def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequence[Part] = ()) -> Op:
@@ -46,6 +48,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
         if not isinstance(found, Origin):
             return found
         source = read_unpacked(*found)
+        source = source if step.op.takes_narrow_floats else widen(source)
         origins[source] = found
         return source
 
@@ -83,10 +86,8 @@ def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], 
     if kind in NAME_KINDS and "://" in text and not re.fullmatch(_LOOKS_LIKE_A_FILE, text):
         return None  # names may be URIs
     address = parse_address(text, folder, exists)
-    named = (
-        kind in (FILE, TABLE) or address.path == "-" or exists(address.path) or re.fullmatch(_LOOKS_LIKE_A_FILE, text)
-    )
-    return address if named else None
+    is_there = address.path == "-" or exists(address.path) or (address.key and os.path.isdir(address.path))
+    return address if kind in (FILE, TABLE) or is_there or re.fullmatch(_LOOKS_LIKE_A_FILE, text) else None
 
 
 def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: str) -> object:

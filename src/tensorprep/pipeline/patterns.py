@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.address import Address, is_file, parse_address
+from tensorprep.io.registry import is_replaceable
 from tensorprep.model.bundle import ValueName
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.text import ERRORS
@@ -153,4 +154,4 @@ def find_matching_files(pattern: str, folder: str, all_labels: Sequence[Labels],
     )
     found = glob.glob("*".join(map(glob.escape, literals)), root_dir=folder or None)
     paths = [os.path.join(folder, path) for path in sorted(found) if re.fullmatch(fitting, path)]
-    return [path for path in paths if os.path.isfile(path) and os.path.realpath(path) not in in_use]
+    return [path for path in paths if is_replaceable(path) and os.path.realpath(path) not in in_use]

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from itertools import pairwise
 
 from tensorprep.engine.runtime.context import Runtime, Settings, note, runtime
 from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.storage.atomic import remove_output
 from tensorprep.io.writing import write_all
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.source import Source
@@ -98,8 +97,7 @@ def handle_old_parts(paths: Sequence[str], note: Callable[[str], None], *, clean
     """Report, or with `clean` remove, files of an earlier run that fit an output's pattern."""
     if paths and clean:
         for path in paths:
-            with suppress(FileNotFoundError):
-                os.unlink(path)
+            remove_output(path)
         note(f"removed {format_count(len(paths), 'older file')}: {format_list(paths, 4)}.")
     elif paths:
         note(f"not from this run, but named like its outputs: {format_list(paths, 4)}. --clean removes such files.")

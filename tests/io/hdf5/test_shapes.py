@@ -9,6 +9,7 @@ import scipy.io
 
 from tensorprep.io.hdf5 import dataset_reader
 from tensorprep.io.hdf5.chunks import ChunkDecoder
+from tensorprep.io.tree import chunked
 
 VALUES = np.random.default_rng(0).integers(0, 9, (5, 31, 40), np.int16)
 TINY = "--memory 64K"
@@ -17,6 +18,7 @@ TINY = "--memory 64K"
 @pytest.fixture(autouse=True)
 def small_tasks(monkeypatch):
     monkeypatch.setattr(dataset_reader, "TASK_BYTES", 512)
+    monkeypatch.setattr(chunked, "TASK_BYTES", 512)
 
 
 @pytest.mark.parametrize("compression", [None, "gzip", "lzf"])

@@ -11,6 +11,7 @@ from tensorprep.cli.base import Command, Text
 from tensorprep.cli.options import one_line, open_inputs, setting_options
 from tensorprep.cli.tables import print_table
 from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.widened import widen
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT, format_dtype, is_str_or_bytes
 from tensorprep.model.errors import ResourceError
@@ -31,7 +32,7 @@ def info(address: str, as_json: bool, stats: bool, **values: Any) -> None:
         facts = _describe_file(bundle)
         if stats:
             for array, source in zip(facts["arrays"], bundle.arrays.values(), strict=True):
-                array |= _summarize_values(source, array["key"])
+                array |= _summarize_values(widen(source), array["key"])
     if as_json:
         import json
 

@@ -19,6 +19,7 @@ from tensorprep.cli.console import rich_console
 from tensorprep.cli.options import one_line, open_inputs, setting_options
 from tensorprep.engine.inspection.images import Images, looks_like_images, read_images
 from tensorprep.engine.inspection.summaries import Grid, Histogram, compute_histogram, plane_shape, pool_into_grid
+from tensorprep.engine.sources.widened import widen
 from tensorprep.io.storage.atomic import AtomicWrite
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Source
@@ -69,7 +70,7 @@ def plot(
         with error_context(address):
             key = key or bundle.default_key()
             source = bundle.find(key)
-        title = one_line(f"{key}: {source.spec}")
+        title, source = one_line(f"{key}: {source.spec}"), widen(source)
         kind = "histogram" if histogram else kind or _default_kind(source.spec)
         if output is None:
             _print_plot(source, title, size, kind)

@@ -11,6 +11,7 @@ import numpy as np
 from tensorprep.cli.base import Command, Parsed, Text
 from tensorprep.cli.options import one_line, open_inputs, setting_options
 from tensorprep.engine.inspection.cells import format_position, format_value, leading_entries, read_corner
+from tensorprep.engine.sources.widened import widen
 from tensorprep.model.source import Source
 from tensorprep.ops.base.kinds import integer
 
@@ -32,7 +33,7 @@ def show(address: str, keys: tuple[str, ...], rows: int, columns: int, entries: 
     with open_inputs(values) as open_address:
         bundle = open_address(address)
         for number, key in enumerate(bundle.matching(keys) if keys else bundle.arrays or [bundle.default_key()]):
-            source, heading = bundle.arrays[key], f"{key}: {bundle.arrays[key].spec}"
+            source, heading = widen(bundle.arrays[key]), f"{key}: {bundle.arrays[key].spec}"
             if entries and source.spec.sparse:
                 table = _entries_table(source, rows)
             else:

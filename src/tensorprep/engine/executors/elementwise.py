@@ -18,13 +18,24 @@ from tensorprep.backend.arrays import (
 )
 from tensorprep.backend.casting import convert, has_subnormals, lossy_mask
 from tensorprep.backend.masks import any_true, first_true
+from tensorprep.backend.narrow_floats import saturate
 from tensorprep.backend.segments import repeat_segments
 from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
 from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.engine.sources.basic import Mapped, host_blocks
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
-from tensorprep.model.dtypes import DType, is_bool, is_datetime, is_inexact, is_integer, is_lossless
+from tensorprep.model.dtypes import (
+    FLOAT32,
+    DType,
+    format_dtype,
+    is_bool,
+    is_datetime,
+    is_inexact,
+    is_integer,
+    is_lossless,
+    is_narrow_float,
+)
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec
@@ -87,6 +98,11 @@ def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALL
     return _cast_entries(source, dtype, lossy, remedy)
 
 
+def round_widened(result: Source, dtype: DType) -> Source:
+    """Return float32 that was computed from a narrow float in that type again."""
+    return cast(result, dtype, remedy="Cast to float32 first.")
+
+
 def count_time_units(source: Source, dtype: DType, *, lossy: bool = False) -> Source:
     """Return dates or durations as counts of their unit. NaT becomes NaN."""
 
@@ -114,7 +130,7 @@ def _cast_entries(source: Source, dtype: DType, lossy: bool = False, remedy: str
     def change(block: Block, _: Positions) -> Block:
         block = block if runtime().device.supports_dtype(dtype) else block.map_arrays(to_host)
         given = _to_host_if_subnormal(block.data)
-        values = convert(given, dtype)
+        values = convert(saturate(given, dtype) if lossy else given, dtype)
         wrong = None if lossy else lossy_mask(given, values)
         if wrong is not None and any_true(wrong):
             _refuse(source, dtype, remedy)
@@ -173,12 +189,15 @@ def _refuse(source: Source, dtype: DType, remedy: str) -> NoReturn:
     count, example = 0, ""
     for start, block in with_offsets(host_blocks(source if source.spec.sparse else flatten(source))):
         wrong = lossy_mask(block.data, convert(block.data, dtype))
-        assert wrong is not None
+        if wrong is None:
+            continue
         if not count and first_true(wrong) is not None:
             value = block.data.flat[first_true(wrong)]
+            value = convert(np.asarray(value), FLOAT32) if is_narrow_float(value.dtype) else value
             example = f"{value} at {_first_position(block.with_data(wrong), start, source)}"
         count += int(wrong.sum())
-    raise DataError(f"{format_count(count, 'value')} would change in {dtype}; the first is {example}.", hint=remedy)
+    changed = format_count(count, "value")
+    raise DataError(f"{changed} would change in {format_dtype(dtype)}; the first is {example}.", hint=remedy)
 
 
 def _first_position(mask: Block, start: int, source: Source) -> tuple[int, ...]:

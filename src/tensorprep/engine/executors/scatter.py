@@ -11,6 +11,7 @@ from tensorprep.backend.arrays import DeviceCache, to_device_of
 from tensorprep.backend.coordinates import isin_sorted
 from tensorprep.backend.sorting import group_starts, stable_order
 from tensorprep.engine.executors.concat import concat
+from tensorprep.engine.executors.elementwise import round_widened
 from tensorprep.engine.executors.entries import DuplicateMerger, concat_entries, filter_entries_by_index, to_coo
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
 from tensorprep.engine.executors.select import row_sparse_from_rows, select, split_row_sparse
@@ -20,7 +21,8 @@ from tensorprep.engine.sources.basic import Mapped, Streamed, load
 from tensorprep.engine.sources.cache import Cached
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows
-from tensorprep.model.dtypes import index_dtype
+from tensorprep.engine.sources.widened import widen
+from tensorprep.model.dtypes import index_dtype, is_narrow_float
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Positions, Source, positions_to_array
 from tensorprep.model.spec import Shape
@@ -43,6 +45,9 @@ def sort_updates(ids: Array, updates: Source, axis: int, policy: str) -> tuple[A
     if policy in ("first", "last"):
         chosen = first if policy == "first" else np.append(first[1:], True)
         return ascending[first], select(updates, order[chosen], axis)
+    if is_narrow_float(updates.spec.dtype):
+        distinct, sums = sort_updates(ids, widen(updates), axis, policy)
+        return distinct, round_widened(sums, updates.spec.dtype)
     updates.spec.require_numbers()
     shape = (*updates.shape[:axis], int(first.sum()), *updates.shape[axis + 1 :])
     summed = remap_coordinates(updates, ascending[first].searchsorted(ids), axis, shape)

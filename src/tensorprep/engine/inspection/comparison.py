@@ -15,7 +15,8 @@ from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.inspection.cells import Cells, format_position, format_value
 from tensorprep.engine.sources.basic import drain
 from tensorprep.engine.sources.long_rows import flatten
-from tensorprep.model.dtypes import DType, format_dtype, is_integer, kind_of
+from tensorprep.engine.sources.widened import widen
+from tensorprep.model.dtypes import DType, field_names, format_dtype, is_integer, kind_of
 from tensorprep.model.source import Field, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block
@@ -53,14 +54,15 @@ def compare(key: str, left: Source, right: Source, rules: CompareOptions) -> Ite
     first, second = left.spec.dtype, right.spec.dtype
     if left.shape != right.shape:
         yield Difference(key, f"shape {format_shape(left.shape)} against {format_shape(right.shape)}")
-    if first.names and second.names:
-        if set(first.names) != set(second.names):
-            yield Difference(key, f"fields {format_list(first.names)} against {format_list(second.names)}")
-        for name in (name for name in first.names if name in second.names and left.shape == right.shape):
+    if (ours := field_names(first)) and (theirs := field_names(second)):
+        if set(ours) != set(theirs):
+            yield Difference(key, f"fields {format_list(ours)} against {format_list(theirs)}")
+        for name in (name for name in ours if name in theirs and left.shape == right.shape):
             yield from compare(f"{key}/{name}", Field(left, name), Field(right, name), rules)
         return
     types = f"dtype {format_dtype(first)} against {format_dtype(second)}"
-    if _family(first) != _family(second):
+    left, right = widen(left), widen(right)
+    if _family(left.spec.dtype) != _family(right.spec.dtype):
         yield Difference(key, types)
         return
     if first != second and _family(first) != "text" and not rules.ignore_dtype:

@@ -45,7 +45,7 @@ def read_anndata(bundle: Bundle) -> Bundle:
     )
     bundle = bundle.replace(members={**_view_indexes(bundle, names), **_view_masked(bundle), **bundle.members})
     old = read_text_attribute(bundle.attrs[""], "encoding-type") is None
-    return with_details(bundle.replace(conventions=bundle.conventions._replace(format="h5ad")), old=old)
+    return with_details(bundle, old=old)
 
 
 def _view_indexes(bundle: Bundle, names: Mapping[str, str]) -> dict[str, Member]:

@@ -14,7 +14,7 @@ from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.backend.blocks import transpose_copy
 from tensorprep.io.compression import fast_deflate
 from tensorprep.io.hdf5.nodes import Node
-from tensorprep.io.hdf5.regions import Region, origin_of, relative_to, shape_of, split_region
+from tensorprep.io.tree.regions import Region, origin_of, relative_to, shape_of, split_region
 from tensorprep.model.errors import FileError
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array

@@ -15,7 +15,7 @@ from tensorprep.io.hdf5.dataset_reader import read_text_blocks
 from tensorprep.io.hdf5.dataset_writer import fill_dataset, regroup_strings
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
 from tensorprep.io.hdf5.output_file import system_error, trim_cache
-from tensorprep.io.hdf5.regions import (
+from tensorprep.io.tree.regions import (
     Region,
     block_shape,
     origin_of,

@@ -22,10 +22,11 @@ from tensorprep.engine.sources.streams import (
     rows_per_block,
 )
 from tensorprep.io.hdf5.chunks import filters_of
-from tensorprep.io.hdf5.dataset_reader import TASK_BYTES, open_reader, read_text_blocks
+from tensorprep.io.hdf5.dataset_reader import open_reader, read_text_blocks
 from tensorprep.io.hdf5.nodes import Node
-from tensorprep.io.hdf5.regions import chunk_row_shape
 from tensorprep.io.reading import dense_spec
+from tensorprep.io.tree.chunked import TASK_BYTES
+from tensorprep.io.tree.regions import chunk_row_shape
 from tensorprep.io.writing import stored_handle
 from tensorprep.model.dtypes import TEXT, DType, is_temporal, to_native_order
 from tensorprep.model.source import Access, Positions, Source, StoredAs

@@ -4,41 +4,33 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
-from itertools import chain, islice, pairwise, tee
+from functools import cached_property, lru_cache
+from itertools import pairwise
 
 import h5py
 import numpy as np
 
 from tensorprep.engine.runtime.context import budget, ordered_map
-from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.streams import Span, cut_spans
-from tensorprep.io.hdf5 import regions
+from tensorprep.engine.sources.streams import Span
 from tensorprep.io.hdf5.chunks import filters_of, open_chunks
 from tensorprep.io.hdf5.nodes import Node, read_errors
-from tensorprep.io.hdf5.regions import Region
 from tensorprep.io.storage.tracking import per_run
+from tensorprep.io.tree.chunked import TASK_BYTES, ChunkedReader, read_by_regions, require_room_for_chunk
+from tensorprep.io.tree.regions import Region
 from tensorprep.model.dtypes import TEXT, is_numeric, to_native_order
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import ERRORS, memory_of
-from tensorprep.model.wording import format_shape, format_size
 
-TASK_BYTES = 1 << 20
-"""What a thread may decode at once, however small the budget."""
-_LARGEST_TASK_BYTES = 4 << 20
 _LONG_STRING_BYTES = 1 << 17
 """A block of text fits the budget even if all its strings suddenly turn out to be this long."""
 _MIN_STRINGS = 128
-_CHUNK_COPIES = 4
-"""A chunk as stored, inflated, unshuffled, and in its place."""
 
 
 class DatasetReader:
     """Takes the cheapest way to a dataset's values.
 
-    Unfiltered numbers in row order are read in place. Other chunks are decoded a row of chunks at a time, on threads.
-    A row of chunks that is too large for that, as when each chunk is a column, goes through a `Spool`.
+    Unfiltered numbers in row order are read in place, and other chunks through a `ChunkedReader`.
     """
 
     def __init__(self, node: Node) -> None:
@@ -54,9 +46,7 @@ class DatasetReader:
         if _reads_whole_chunks(dataset):
             self._chunks = dataset.chunks + dataset.dtype.shape
             if filters_of(dataset):
-                nbytes = math.prod(self._chunks) * self._dtype.itemsize
-                what = f"decoding a chunk of {format_shape(dataset.chunks)} values ({format_size(nbytes)})"
-                budget().require(_CHUNK_COPIES * nbytes, what)
+                require_room_for_chunk(self._chunks, self._dtype)
             self._decoder = open_chunks(node) if is_plain else None
             self._extents = self._decoder.find_extents() if self._decoder else None
         elif is_plain and _is_contiguous(dataset):
@@ -68,18 +58,16 @@ class DatasetReader:
             return map(self._read_span, wanted)
         if self._extents is not None:
             return ordered_map(self._read_span, wanted, serial=True)
-        asked, ahead = tee(wanted)
-        most = max(TASK_BYTES, budget().total // (8 * (budget().threads + 2))) // self._dtype.itemsize
-        chunk_row = regions.chunk_row_shape(self._shape, self._chunks)
-        if math.prod(chunk_row) > most:
-            blocks = self._read_through_spool(ahead, chunk_row, most)
-        else:
-            blocks = self._read_touched_blocks(ahead, chunk_row, most)
-        return cut_spans(blocks, asked, np.zeros(0, self._dtype))
+        return self._chunked.read(wanted)
+
+    @cached_property
+    def _chunked(self) -> ChunkedReader:
+        assert self._chunks
+        return ChunkedReader(self._shape, self._chunks, self._dtype, self._read_region)
 
     def _read_span(self, span: Span) -> Array:
         if self._extents is None:
-            return self._read_by_regions(*span, self._read_region)
+            return read_by_regions(span, self._shape, self._dtype, self._read_region)
         (starts, offsets), file = self._extents, self._node.file.input
         start, stop = (position * self._dtype.itemsize for position in span)
         first = int(starts.searchsorted(start, side="right")) - 1
@@ -93,10 +81,6 @@ class DatasetReader:
                     file.read_into(data[begin - start : end - start], int(offsets[number] + begin - starts[number]))
         return data.view(self._stored_dtype).astype(self._dtype, copy=False)
 
-    def _read_by_regions(self, start: int, stop: int, read: Callable[[Region], Array]) -> Array:
-        parts = [read(region).ravel() for region in regions.span_regions(start, stop, self._shape)]
-        return parts[0] if len(parts) == 1 else np.concatenate([np.zeros(0, self._dtype), *parts], dtype=self._dtype)
-
     def _read_region(self, region: Region) -> Array:
         with read_errors(self._name):
             if self._decoder is not None:
@@ -108,62 +92,8 @@ class DatasetReader:
             items: Array = np.asarray(dataset[region[:rank]], self._dtype)
             return items[..., *region[rank:]]
 
-    def _read_touched_blocks(self, wanted: Iterable[Span], chunk_row: Shape, most: int) -> Iterator[tuple[int, Array]]:
-        """Blocks are small, so that little is decoded in vain. A thread takes several, as each handover costs."""
-        itemsize = self._dtype.itemsize
-        block = regions.block_shape(self._shape, TASK_BYTES // 4 // itemsize, chunk_row)
-        count = max(1, min(most // 4, _LARGEST_TASK_BYTES // itemsize) // math.prod(block))
-        touched = self._touched_blocks(wanted, block)
-        batches = iter(lambda: list(islice(touched, count)), [])
-        return chain.from_iterable(ordered_map(lambda batch: list(map(self._read_block, batch)), batches))
-
-    def _touched_blocks(self, wanted: Iterable[Span], block: Shape) -> Iterator[Region]:
-        done = 0
-        for start, stop in wanted:
-            while (position := max(start, done)) < stop:
-                region = regions.block_at(position, self._shape, block)
-                _, done = regions.span_of(region, self._shape)
-                yield region
-
-    def _read_block(self, region: Region) -> tuple[int, Array]:
-        start, _ = regions.span_of(region, self._shape)
-        return start, self._read_region(region).ravel()
-
-    def _read_through_spool(self, wanted: Iterable[Span], chunk_row: Shape, most: int) -> Iterator[tuple[int, Array]]:
-        done = 0
-        for start, stop in wanted:
-            while (position := max(start, done)) < stop:
-                first, end = regions.span_of(regions.block_at(position, self._shape, chunk_row), self._shape)
-                spooled = _recent_chunk_rows()(self, first, chunk_row, most)
-                done = min(position + most, end)
-                yield position, self._read_by_regions(position, done, spooled.read)
-
-    def _spool_chunk_row(self, start: int, chunk_row: Shape, most: int) -> _SpooledRegion:
-        tile = regions.block_shape(chunk_row, most, self._chunks)
-        tiles = list(regions.split_region(regions.block_at(start, self._shape, chunk_row), tile))
-        decode_all = ordered_map if math.prod(tile) <= most else map  # a huge chunk is decoded on its own
-        return _SpooledRegion(tiles, decode_all(self._read_region, tiles))
-
-
-class _SpooledRegion:
-    """The values of a region, kept as the tiles in which they were decoded."""
-
-    def __init__(self, tiles: list[Region], values: Iterable[Array]) -> None:
-        self._spool, self._tiles = Spool(), tiles
-        self._stored = list(map(self._spool.store, map(np.ravel, values)))
-
-    def read(self, region: Region) -> Array:
-        """Return a region of consecutive values. Its share of each tile is then consecutive too."""
-        values = np.empty(regions.shape_of(region), self._stored[0].dtype)
-        for tile, stored in zip(self._tiles, self._stored, strict=True):
-            if common := regions.intersect(region, tile):
-                start, stop = regions.span_of(regions.relative_to(common, tile), regions.shape_of(tile))
-                values[regions.relative_to(common, region)] = stored[start:stop].reshape(regions.shape_of(common))
-        return values
-
 
 _recent_readers = per_run(lambda: lru_cache(64)(DatasetReader))
-_recent_chunk_rows = per_run(lambda: lru_cache(2)(DatasetReader._spool_chunk_row))
 
 
 def open_reader(node: Node) -> DatasetReader:

@@ -17,7 +17,7 @@ from tensorprep.engine.sources.parts import Columns, rechunk
 from tensorprep.engine.sources.streams import cut_spans, with_offsets
 from tensorprep.io.hdf5.chunks import encode_chunk, shuffle_pays
 from tensorprep.io.hdf5.output_file import trim_cache
-from tensorprep.io.hdf5.regions import (
+from tensorprep.io.tree.regions import (
     Region,
     block_shape,
     origin_of,

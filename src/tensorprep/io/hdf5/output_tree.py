@@ -16,7 +16,6 @@ from tensorprep.io.hdf5.output_file import abandon_file, create_file, finish_fil
 from tensorprep.io.tree.conventions import SoftLink, link_target
 from tensorprep.io.writing import stored_parts
 from tensorprep.model.bundle import Bundle, Opaque
-from tensorprep.model.errors import UsageError
 from tensorprep.model.source import SPARSE_PARTS, Source
 from tensorprep.model.wording import format_list
 
@@ -95,21 +94,6 @@ class OutputTree:
         if address not in self._copies:  # the region may mean other values now
             raise KeyError(key)
         return h5py.h5r.create(target.id, b".", h5py.h5r.DATASET_REGION, h5py.h5r.get_region(reference, file.id))
-
-
-def require_tree(bundle: Bundle) -> None:
-    """Refuse keys that HDF5 cannot have side by side."""
-    leaves = {key for key, source in bundle.arrays.items() if not source.spec.sparse} | set(bundle.opaque)
-    for key in [*bundle.arrays, *bundle.opaque]:
-        steps = key.split("/")
-        if {"", "."} & set(steps) or "\0" in key:
-            raise UsageError(f"HDF5 cannot have a member called {key!r}.", hint="Rename it.")
-        for parent in ("/".join(steps[:depth]) for depth in range(1, len(steps))):
-            if parent in leaves:
-                raise UsageError(
-                    f"in HDF5, '{parent}' cannot be both an array and the group of '{key}'.",
-                    hint=f"Name the result with --as, read it alone as FILE:{parent}, or write another format.",
-                )
 
 
 def _attribute_sizes(bundle: Bundle) -> Iterator[int]:

@@ -12,12 +12,10 @@ from tensorprep.io.hdf5.dialects.registry import dialect_of, dialects
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Hdf5File
 from tensorprep.io.hdf5.scan import GroupAlias, scan
 from tensorprep.io.labels import NAME as LABELS
-from tensorprep.io.labels import apply_labels
 from tensorprep.io.registry import MANY_MEMBERS
 from tensorprep.io.storage.input_file import InputFile, open_file
-from tensorprep.io.tree.conventions import SoftLink, link_target, with_details
-from tensorprep.io.tree.sparse_groups import join_sparse_groups
-from tensorprep.model.attributes import read_text_attribute, without_keys
+from tensorprep.io.tree.conventions import SoftLink, link_target
+from tensorprep.io.tree.dialects import interpret
 from tensorprep.model.bundle import Bundle, Member, Relation
 from tensorprep.model.errors import FileError
 
@@ -61,19 +59,8 @@ def _may_have_dialect(part: Bundle) -> bool:
 
 
 def _interpret(stored: Bundle) -> Bundle:
-    """Return the arrays that the stored datasets stand for."""
-    bundle = join_sparse_groups(stored)
-    labels = read_text_attribute(bundle.attrs.get("", {}), LABELS)
-    bundle = bundle.replace(attrs={**bundle.attrs, "": without_keys(bundle.attrs.get("", {}), [LABELS])})
-    dialect = next((dialect for dialect in dialects().values() if dialect.recognises(bundle)), None)
-    if dialect is not None:
-        bundle = with_details(dialect.read(bundle), dialect=dialect.name)
-    if labels and not bundle.axes:
-        bundle = apply_labels(bundle, labels)
-    return bundle.replace(
-        members={**bundle.members, **_linked_arrays(bundle)},
-        attrs={path: attrs for path, attrs in bundle.attrs.items() if attrs or path not in bundle.arrays},
-    )
+    bundle = interpret(stored, dialects())
+    return bundle.replace(members={**bundle.members, **_linked_arrays(bundle)})
 
 
 @contextmanager

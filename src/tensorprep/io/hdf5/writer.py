@@ -15,14 +15,15 @@ from tensorprep.io.hdf5.attributes import StoredAttribute, list_attributes
 from tensorprep.io.hdf5.copying import copy_dataset, copy_references, holds_references
 from tensorprep.io.hdf5.dataset import stored_node
 from tensorprep.io.hdf5.dataset_writer import Column, write_columns, write_dense
-from tensorprep.io.hdf5.dialects.registry import Dialect, as_stored, dialect_of, dialects, output_dialect, refuse_times
+from tensorprep.io.hdf5.dialects.registry import dialect_of, dialects, output_dialect
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
 from tensorprep.io.hdf5.output_file import system_error, trim_cache
-from tensorprep.io.hdf5.output_tree import OutputTree, note_links, require_tree, restore_links
+from tensorprep.io.hdf5.output_tree import OutputTree, note_links, restore_links
 from tensorprep.io.hdf5.scan import GroupAlias, is_stored_elsewhere
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.tracking import record_left_out
-from tensorprep.io.tree.conventions import SoftLink
+from tensorprep.io.tree.conventions import SoftLink, require_tree
+from tensorprep.io.tree.dialects import Dialect, as_stored, refuse_times
 from tensorprep.io.tree.sparse_groups import sparse_attributes
 from tensorprep.io.writing import note_dropped, stored_parts
 from tensorprep.model.attributes import Attributes
@@ -35,7 +36,7 @@ from tensorprep.model.wording import format_list
 def write_hdf5(bundle: Bundle, output: Output, dialect: Dialect | None = None) -> None:
     dialect = dialect or output_dialect(bundle, output)
     stored = restore_links(as_stored(bundle, dialect, output))
-    require_tree(stored)
+    require_tree(stored, "HDF5")
     may_copy = output.same_format and output.options.compress is None and dialect is dialect_of(bundle)
     try:
         with OutputTree(output.path, stored) as tree:
@@ -184,6 +185,8 @@ def _write_attribute(target: h5py.HLObject, name: str, value: Any, tree: OutputT
         value.copy(target, name, tree.redirect)
     elif callable(value):  # a dialect's own way to write it
         value(target, name)
+    elif isinstance(value, str):  # h5py takes no subclass
+        target.attrs[name] = str(value)
     elif isinstance(value, list):
         target.attrs.create(name, np.array(value, h5py.string_dtype()))
     else:

@@ -111,6 +111,15 @@ class AtomicWrite:
             _copy_to_stream(temporary.path, temporary.target)
 
 
+def remove_output(path: str) -> None:
+    """Remove a file or a folder, if it is there. A folder is renamed first, so that no part of it can stay behind."""
+    path = path.rstrip("/")
+    with suppress(FileNotFoundError):
+        hidden = os.path.join(os.path.dirname(path), temporary_name())
+        os.rename(path, hidden)
+        remove_if_present(hidden)
+
+
 def _create_file(path: str, *, private: bool) -> None:
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666))
 

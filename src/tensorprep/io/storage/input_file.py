@@ -110,15 +110,15 @@ class InputFolder:
     def __contains__(self, member: str) -> bool:
         return os.path.isfile(os.path.join(self.path, member))
 
-    def list_members(self) -> Iterator[str]:
-        """Yield the files at every depth, sorted, with a folder's own files before those of its subfolders.
+    def list_members(self, depth: int | None = None) -> Iterator[str]:
+        """Yield the files, sorted, with a folder's own before those of its subfolders, down to `depth` if given.
 
         Links to folders are not followed.
         """
         for parent, folders, names in os.walk(self.path, onerror=_refuse_unlistable):
-            folders.sort()
-            for name in sorted(names):
-                yield os.path.relpath(os.path.join(parent, name), self.path)
+            prefix = "" if parent == self.path else os.path.relpath(parent, self.path) + "/"
+            folders[:] = [] if prefix.count("/") == depth else sorted(folders)
+            yield from (prefix + name for name in sorted(names))
 
     def open_member(self, member: str) -> InputFile:
         with error_context(member):

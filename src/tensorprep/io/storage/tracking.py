@@ -101,9 +101,12 @@ def require_unchanged(path: str) -> None:
 
 def _paths_read_within(path: str) -> list[str]:
     path = os.path.realpath(path)
-    if os.path.isdir(path):
-        return [path, *(each for each in _stamps() if each.startswith(path + os.sep))]
-    return [path]
+    return [path, *list_read_within(path)]
+
+
+def list_read_within(path: str) -> list[str]:
+    """Return the inputs that lie within the folder at this real path."""
+    return [each for each in _stamps() if each.startswith(path + os.sep)] if os.path.isdir(path) else []
 
 
 def record_unread(file: InputFile, description: str, member: str = "") -> None:

@@ -72,6 +72,12 @@ def read_mtx(file: InputFile) -> Bundle:
     return Bundle({UNNAMED: source}, conventions=Conventions("mtx", bool(compression(file))))
 
 
+def read_mtx_spec(file: InputFile) -> Spec:
+    """Return the spec, from the header alone."""
+    header, _ = read_header(read_chunks(file))
+    return Spec("coo" if header.storage == "coordinate" else "dense", header.shape, _dtype(header))
+
+
 def _parse_blocks(header: Header, body: Iterable[Chunk]) -> Iterator[Coo]:
     """Yield the entries of each chunk. Those of a dense file have no coordinates."""
     position = f"a row and column within {format_shape(header.shape)}, counted from 1, and "

@@ -153,7 +153,7 @@ def _encoding(head: bytes) -> str:
     return "utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
-def write_text(output: Output, plain_ending: str, header: str, pieces: Iterable[bytes]) -> None:
+def write_text(output: Output, plain_ending: str | tuple[str, ...], header: str, pieces: Iterable[bytes]) -> None:
     """In writes of one size, since compressed bytes depend on them, and the pieces on the memory budget."""
     waiting = bytearray(header.encode())
     with _open_output(output, plain_ending) as file:
@@ -166,7 +166,7 @@ def write_text(output: Output, plain_ending: str, header: str, pieces: Iterable[
 
 
 @contextmanager
-def _open_output(output: Output, plain_ending: str) -> Iterator[Any]:
+def _open_output(output: Output, plain_ending: str | tuple[str, ...]) -> Iterator[Any]:
     """A name that tells nothing, such as that of a pipe, leaves the choice to --compress."""
     name, asked = output.name.lower(), output.options.compress
     if name.endswith(plain_ending) and asked not in (None, "none"):

@@ -59,6 +59,21 @@ def label_by_place(bundle: Bundle, places: Places, names: Mapping[str, str], mai
     )
 
 
+def require_tree(bundle: Bundle, container: str) -> None:
+    """Refuse keys that a tree cannot have side by side."""
+    leaves = {key for key, source in bundle.arrays.items() if not source.spec.sparse} | set(bundle.opaque)
+    for key in [*bundle.arrays, *bundle.opaque]:
+        steps = key.split("/")
+        if {"", "."} & set(steps) or "\0" in key:
+            raise UsageError(f"{container} cannot have a member called {key!r}.", hint="Rename it.")
+        for parent in ("/".join(steps[:depth]) for depth in range(1, len(steps))):
+            if parent in leaves:
+                raise UsageError(
+                    f"in {container}, '{parent}' cannot be both an array and the group of '{key}'.",
+                    hint=f"Name the result with --as, read it alone as FILE:{parent}, or write another format.",
+                )
+
+
 def require_keys(bundle: Bundle, keys: Iterable[str]) -> None:
     for key in keys:
         if key not in bundle.arrays:

@@ -8,11 +8,14 @@ from contextlib import AbstractContextManager, nullcontext
 from enum import IntEnum
 from typing import ClassVar, Self
 
+from tensorprep.engine.executors.elementwise import round_widened
 from tensorprep.engine.packing import retype_attributes, unpack_arrays
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import on_device, unwrap_upload
+from tensorprep.engine.sources.widened import widen
 from tensorprep.model.attributes import MEANING, RANGES, UNITS, Attributes, without_keys
 from tensorprep.model.bundle import AxisLabels, Bundle, Part
+from tensorprep.model.dtypes import FLOAT32, format_dtype, is_narrow_float
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
@@ -80,6 +83,8 @@ class ArrayOp(Keyed):
 
     uses_device: ClassVar[bool] = True
     """False for an op that only selects. Like a `SelectionOp`, it then works where the arrays are, and uploads none."""
+    keeps_narrow_floats: ClassVar[bool] = True
+    """Whether a dense result from bfloat16 or FP8 is rounded to that type. If not, it stays float32."""
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         """Return what the op does to the values of this array."""
@@ -125,7 +130,10 @@ class ArrayOp(Keyed):
             spec = given.arrays[key].spec
             with key_context(given, key):
                 op = self.for_array(given, key)
-                results[key] = make(op, given.arrays[key])
+                is_widened = is_narrow_float(spec.dtype) and effects[key] > Effect.MOVES and not op.takes_narrow_floats
+                results[key] = make(op, widen(given.arrays[key]) if is_widened else given.arrays[key])
+                if is_widened:
+                    results[key] = op._narrow_again(results[key], spec)
             labels = tuple(given.label(key, axis) for axis in range(spec.rank))
             axes[key] = op.result_labels(labels, spec, results[key].spec)
             same_rows &= op._keeps_rows(labels, spec, results[key].spec)
@@ -137,6 +145,16 @@ class ArrayOp(Keyed):
         names = {label: key for label, key in changed.names.items() if changed.label(key) == label}
         result = self.store_results(bundle, changed.replace(names=names), keys)
         return result.replace(computed=bundle.computed | {self.as_ or key for key in keys})
+
+    def _narrow_again(self, result: Source, before: Spec) -> Source:
+        """Return what was computed in float32 in the narrow float that it came from, where that suits it."""
+        if self.keeps_narrow_floats and result.spec.dtype == FLOAT32 and not result.spec.sparse:
+            if isinstance(result, Planned):
+                return Planned(result.spec.replace(dtype=before.dtype))
+            return round_widened(result, before.dtype)
+        if not isinstance(result, Planned):
+            note_dtype(before, result.spec)
+        return result
 
     def _keeps_rows(self, labels: AxisLabels, spec: Spec, result: Spec) -> bool:
         """Return whether the result's first axis is the input's, so that hidden members with those rows still fit."""
@@ -226,7 +244,7 @@ def require_free(bundle: Bundle, name: str, replacing: str | None = None) -> Non
 
 def note_dtype(before: Spec, after: Spec) -> None:
     if before.dtype != after.dtype:
-        note(f"{before.dtype} values give a {after.dtype} result.")
+        note(f"{format_dtype(before.dtype)} values give a {format_dtype(after.dtype)} result.")
 
 
 def note_summed_axis(axis: tuple[int | str, ...] | None, done: str) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorprep.model import scalars
-from tensorprep.model.dtypes import INT64_MAX, DType, is_numeric
+from tensorprep.model.dtypes import INT64_MAX, NARROW_FLOATS, DType, from_ml_dtype, is_convertible, to_native_order
 from tensorprep.model.errors import UsageError, suggest
 from tensorprep.model.indexing import parse_index
 from tensorprep.model.lazy import lazy
@@ -134,15 +134,16 @@ def _read_axis(value: Any) -> int | str:
 
 def _parse_dtype(text: str) -> DType:
     names = sorted({np.dtype(code).name for code in "?" + np.typecodes["AllInteger"] + np.typecodes["AllFloat"]})
+    names += NARROW_FLOATS
     if text not in [*names, "int", "float", "complex", "half", "double", "longdouble"]:
         raise UsageError(f"'{text}' is not a number type.", hint=f"{suggest(text, names)} Types: {', '.join(names)}.")
-    return np.dtype(text)
+    return NARROW_FLOATS[text] if text in NARROW_FLOATS else np.dtype(text)
 
 
 def _convert_dtype(value: Any) -> DType:
     with suppress(TypeError):
-        if isinstance(value, type | np.dtype) and is_numeric(dtype := np.dtype(value)):
-            return dtype.newbyteorder("=")
+        if isinstance(value, type | np.dtype) and is_convertible(dtype := from_ml_dtype(np.dtype(value))):
+            return to_native_order(dtype)
     raise UsageError(f"{value!r} is not a number type.")
 
 

@@ -108,6 +108,8 @@ class Op(ABC):
     needs_output: ClassVar[bool] = True
     needs_whole_rows: ClassVar[bool] = False
     """Whether each row of a dense input must fit the budget in one piece. The plan then refuses one that does not."""
+    takes_narrow_floats: ClassVar[bool] = False
+    """Whether the op handles bfloat16 and FP8 as they are stored. To any other that computes, they come as float32."""
     labels: ClassVar[tuple[str, ...]] = ()
     """The fields by which outputs name this op's parts, if it makes several."""
     parts_are_named: ClassVar[bool] = False

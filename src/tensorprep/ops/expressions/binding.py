@@ -12,6 +12,7 @@ import numpy as np
 
 from tensorprep.backend.casting import exact_scalar
 from tensorprep.engine.packing import read_unpacked
+from tensorprep.engine.sources.widened import widen
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import (
     TEXT,
@@ -80,7 +81,7 @@ class Binder:
     def _find(self, key: str) -> Term:
         if key not in self._found:
             self._require_array(key)
-            source = read_unpacked(self._bundle, key)
+            source = widen(read_unpacked(self._bundle, key))
             spec = source.spec
             labels = tuple(self._bundle.label(key, axis) if self._use_labels else None for axis in range(spec.rank))
             self._found[key] = Input(dtype=spec.dtype, shape=spec.shape, labels=labels, key=key, source=source)

@@ -111,6 +111,13 @@ def unquote(word: str, quotes: str = "'\"") -> str:
     return word
 
 
+def list_functions(node: Node) -> Iterator[str]:
+    if isinstance(node, Operation):
+        yield node.function
+    for child in _children(node):
+        yield from list_functions(child)
+
+
 def list_keys(node: Node) -> Iterator[str]:
     """Yield the keys that an expression names, without the words of a `WordTest`, which may be values."""
     if isinstance(node, Name | WordTest):

@@ -14,6 +14,7 @@ from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import InMemory, Mapped, from_array, on_device
 from tensorprep.model.dtypes import (
+    FLOAT32,
     TEXT,
     DType,
     format_dtype,
@@ -21,6 +22,7 @@ from tensorprep.model.dtypes import (
     is_float,
     is_inexact,
     is_integer,
+    is_narrow_float,
     is_numeric,
     is_signed,
     is_str_or_bytes,
@@ -110,9 +112,11 @@ def make_zeros(spec: Spec) -> Source:
 
 
 def _common_dtype(dtypes: Sequence[DType]) -> DType:
-    kinds = {kind_of(dtype) for dtype in dtypes}
     if len(set(dtypes)) == 1:
         return dtypes[0]
+    names = " and ".join(dict.fromkeys(map(format_dtype, dtypes)))
+    dtypes = [FLOAT32 if is_narrow_float(dtype) else dtype for dtype in dtypes]
+    kinds = {kind_of(dtype) for dtype in dtypes}
     if kinds <= set("SU"):
         return np.result_type(*dtypes) if kinds == {"S"} else TEXT
     if kinds <= set("biufc"):
@@ -120,7 +124,6 @@ def _common_dtype(dtypes: Sequence[DType]) -> DType:
         has_long_integers = any(is_integer(dtype) and dtype.itemsize == 8 for dtype in dtypes)
         if not is_inexact(common) or not has_long_integers:
             return common
-    names = " and ".join(dict.fromkeys(map(format_dtype, dtypes)))
     raise UsageError(f"no type holds both {names} exactly.", hint="Cast them first.")
 
 

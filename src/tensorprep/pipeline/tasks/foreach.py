@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from tensorprep.io.address import is_file
 from tensorprep.io.reading import real_path
+from tensorprep.io.registry import extensions
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Operand
 from tensorprep.pipeline import patterns
@@ -29,7 +30,7 @@ from tensorprep.pipeline.tasks.task import Task
 
 _ANY_NUMBER = "0" * 12
 """`${i}` in a placeholder: ops read it as a number, and in a file's name it is known for a wildcard."""
-_COMPRESSION_ENDINGS = (".gz", ".bz2", ".xz", ".zst")
+_COMPRESSION_ENDINGS = (".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
 class ForeachItem(NamedTuple):
@@ -161,7 +162,10 @@ def _make_task(job: Job, item: Node, number: str) -> Task:
 
 
 def _stem(path: str) -> str:
-    stem, ending = os.path.splitext(os.path.basename(path))
+    name = os.path.basename(path.rstrip("/"))
+    if path.endswith("/") and not name.lower().endswith(tuple(extensions())):
+        return name
+    stem, ending = os.path.splitext(name)
     if ending in _COMPRESSION_ENDINGS:
         return os.path.splitext(stem)[0]
     return stem

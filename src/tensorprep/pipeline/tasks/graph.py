@@ -101,7 +101,7 @@ class TaskGraph:
             if any(unwritten_parts.overlapping(from_glob(job.folder, pattern))):
                 task.awaits_matches = True
                 return [pattern]
-            names = find_matches(pattern, job.folder, outputs, written_parts, folders=True)
+            names = find_matches(pattern, job.folder, outputs, written_parts)
             return [name for name in names if not _includes(own_outputs, task.path(name))]
 
         for task in tasks:

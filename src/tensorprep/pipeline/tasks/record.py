@@ -20,6 +20,7 @@ import xxhash
 
 from tensorprep.engine.runtime.machine import usable_cores
 from tensorprep.engine.runtime.threads import ThreadPool
+from tensorprep.io.registry import list_companions
 from tensorprep.io.storage.tracking import FileStamp, read_stamp
 
 _FOLDER = ".tensorprep"
@@ -166,8 +167,12 @@ _large_files: dict[str, FileState] = {}
 
 
 def read_content_stamp(path: str) -> FileStamp | None:
-    """Return a stamp of a file, or of all the files in a folder. Anything else, such as a pipe, has none."""
-    return _read_folder_stamp(path) if os.path.isdir(path) else _read_file_stamp(path)
+    """Return a stamp of a file, or of all the files that it stands for. Anything else, such as a pipe, has none."""
+    return _read_folder_stamp(path) if _has_members(path) else _read_file_stamp(path)
+
+
+def _has_members(path: str) -> bool:
+    return os.path.isdir(path) or bool(list_companions(path))
 
 
 def _read_file_stamp(path: str) -> FileStamp | None:
@@ -182,14 +187,20 @@ def _read_folder_stamp(path: str) -> FileStamp:
     return FileStamp(sum(sizes), max(modified), max(changed), int.from_bytes(digest[:8]))
 
 
-def _read_member_stamps(folder: str) -> dict[str, FileStamp]:
-    stamps = {os.path.relpath(path, folder): _read_file_stamp(path) for path in list_tree(folder)}
+def _read_member_stamps(path: str) -> dict[str, FileStamp]:
+    stamps = {os.path.relpath(member, _folder_of(path)): _read_file_stamp(member) for member in list_members(path)}
     return {name: stamp for name, stamp in stamps.items() if stamp}
 
 
-def list_tree(folder: str) -> Iterator[str]:
-    """Yield the paths of the folder and of all that is within it, but for any record."""
-    for parent, folders, names in os.walk(folder):
+def _folder_of(path: str) -> str:
+    return path if os.path.isdir(path) else os.path.dirname(path) or "."
+
+
+def list_members(path: str) -> Iterator[str]:
+    """Yield the paths of a folder and of all within it but for any record, or of a file and its companions."""
+    if companions := list_companions(path):
+        yield from [path, *companions]
+    for parent, folders, names in os.walk(path):
         folders[:] = sorted(set(folders) - {_FOLDER})
         yield parent
         yield from (os.path.join(parent, name) for name in sorted(names))
@@ -197,9 +208,10 @@ def list_tree(folder: str) -> Iterator[str]:
 
 def _hash_content(path: str, name: str, threads: int) -> str:
     """Return the hash of a file, or a digest of the names and hashes of a folder's files."""
-    if not os.path.isdir(path):
+    if not _has_members(path):
         return _hash_file(path, name, threads)
-    members = {member: _hash_file(os.path.join(path, member), name, threads) for member in _read_member_stamps(path)}
+    folder = _folder_of(path)
+    members = {member: _hash_file(os.path.join(folder, member), name, threads) for member in _read_member_stamps(path)}
     return hashlib.sha256(json.dumps(members).encode()).hexdigest()
 
 

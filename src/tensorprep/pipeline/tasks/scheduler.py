@@ -9,6 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from graphlib import TopologicalSorter
 
 from tensorprep.io.reading import real_path
+from tensorprep.io.registry import is_replaceable
 from tensorprep.model.errors import FileError, ResourceError, UsageError
 from tensorprep.pipeline.tasks.attempt import Attempt, RunContext
 from tensorprep.pipeline.tasks.execution import Request, Response, can_divide, shard_ranges
@@ -116,7 +117,7 @@ class Scheduler:
             if writer not in self._files_of:
                 result = self._results[writer]
                 self._files_of[writer] = set(map(real_path, [*result.inputs, *result.outputs]))
-        return bool(writers) and os.path.isfile(path) and not any(path in self._files_of[each] for each in writers)
+        return bool(writers) and is_replaceable(path) and not any(path in self._files_of[each] for each in writers)
 
     def _launch(self, attempt: Attempt) -> None:
         task = attempt.task

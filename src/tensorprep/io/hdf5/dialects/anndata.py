@@ -1,35 +1,13 @@
-"""AnnData. The `h5ad` format asks for it; a `.h5` output keeps it while the arrays still have their names."""
+"""AnnData in HDF5. The `h5ad` format asks for it; a `.h5` output keeps it while the arrays still have their names."""
 
 from __future__ import annotations
 
-from tensorprep.io.anndata.placement import check_anndata
-from tensorprep.io.anndata.places import ENCODING, NAME, TABLE_ATTRIBUTES, has_place
-from tensorprep.io.anndata.reader import read_anndata, recognises
-from tensorprep.io.anndata.writer import store_anndata
-from tensorprep.io.hdf5.dialects.registry import Dialect
-from tensorprep.io.tree.conventions import CELLS, GENES
+from tensorprep.io.anndata.dialect import ANNDATA
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import UsageError
 
 
-def _check(bundle: Bundle) -> None:
-    for label in (CELLS, GENES):
-        if label not in bundle.names:
-            raise UsageError(f"the {label} have no names.")
-    for key, source in bundle.arrays.items():
-        if source.spec.layout in ("coo", "row_sparse"):
-            raise UsageError(f"'{key}' is {source.spec.layout}.")
-        if not has_place(key.replace("raw.", "raw/", 1)):
-            raise UsageError(f"'{key}' is outside its groups.")
-    check_anndata(bundle)
+def _read(bundle: Bundle) -> Bundle:
+    return ANNDATA.read(bundle.replace(conventions=bundle.conventions._replace(format="h5ad")))
 
 
-DIALECT = Dialect(
-    NAME,
-    recognises,
-    read_anndata,
-    store_anndata,
-    _check,
-    markers=(*ENCODING, *TABLE_ATTRIBUTES),
-    typical_members=("obs",),
-)
+DIALECT = ANNDATA._replace(read=_read)

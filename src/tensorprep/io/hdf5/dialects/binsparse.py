@@ -19,9 +19,9 @@ from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import Mapped, Streamed, host_blocks, load_values
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo
 from tensorprep.engine.sources.streams import block_spans
-from tensorprep.io.hdf5.dialects.registry import Dialect
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import is_whole
+from tensorprep.io.tree.dialects import Dialect
 from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, parse_shape
 from tensorprep.io.tree.views import dense_parts, map_on_host, mark_stored
 from tensorprep.io.triangles import mirror_triangle

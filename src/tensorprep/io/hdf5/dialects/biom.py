@@ -13,9 +13,9 @@ from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.cache import cache_unless_rereadable
-from tensorprep.io.hdf5.dialects.registry import Dialect
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import is_whole, label_by_place, labels_at, require_aligned, require_keys
+from tensorprep.io.tree.dialects import Dialect
 from tensorprep.io.tree.sparse_groups import PartFinder, address, build_compressed, join_parts, parse_shape, split_parts
 from tensorprep.io.tree.views import dense_parts
 from tensorprep.io.writing import stored_parts

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorprep.io.hdf5.dialects.registry import Dialect
+from tensorprep.io.tree.dialects import Dialect
 from tensorprep.model.attributes import read_text_list_attribute
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError

@@ -12,7 +12,6 @@ from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import load_values
 from tensorprep.engine.sources.stored import StoredCoo
-from tensorprep.io.hdf5.dialects.registry import Dialect
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import (
     CELLS,
@@ -24,6 +23,7 @@ from tensorprep.io.tree.conventions import (
     require_keys,
     with_details,
 )
+from tensorprep.io.tree.dialects import Dialect
 from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, split_parts
 from tensorprep.io.tree.views import decode_text, dense_parts, map_on_host, mark_stored, to_fixed_bytes
 from tensorprep.io.writing import stored_parts

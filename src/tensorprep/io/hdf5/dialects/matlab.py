@@ -17,9 +17,9 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import Streamed, from_array, load_values
 from tensorprep.engine.sources.stored import StoredCompressed
 from tensorprep.io.hdf5.dataset import stored_node
-from tensorprep.io.hdf5.dialects.registry import Dialect
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import hide, with_details
+from tensorprep.io.tree.dialects import Dialect
 from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, parse_shape, split_parts
 from tensorprep.io.tree.views import decode_text, dense_parts, map_on_host, mark_stored
 from tensorprep.io.writing import stored_parts

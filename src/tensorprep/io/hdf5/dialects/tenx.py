@@ -9,7 +9,6 @@ import numpy as np
 from tensorprep.engine.sources.basic import Streamed, from_array, load_values
 from tensorprep.engine.sources.validation import validate_indices
 from tensorprep.io.hdf5.dialects.pytables import without_stale_attributes
-from tensorprep.io.hdf5.dialects.registry import Dialect
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import (
     CELLS,
@@ -20,6 +19,7 @@ from tensorprep.io.tree.conventions import (
     require_keys,
     with_details,
 )
+from tensorprep.io.tree.dialects import Dialect
 from tensorprep.io.tree.sparse_groups import PartFinder, address, build_compressed, join_parts, parse_shape, split_parts
 from tensorprep.io.tree.views import dense_parts, mark_stored, to_fixed_bytes
 from tensorprep.io.writing import stored_parts
@@ -132,7 +132,7 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
         matrix = bundle.arrays[key]
         parts = dense_parts(matrix, output.options.index_dtype, np.dtype(np.int64))
         shape: Source = from_array(np.array(matrix.shape, index_dtype(*matrix.shape)))
-        if parts["data"] is bundle.members[f"{key}/data"].source:  # untouched
+        if (stored := bundle.members.get(f"{key}/data")) and parts["data"] is stored.source:  # untouched
             shape = bundle.members[f"{key}/shape"].source
         bundle = split_parts(bundle, {key: {**parts, "shape": shape}})
     return without_stale_attributes(bundle)

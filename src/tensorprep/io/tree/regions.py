@@ -1,4 +1,4 @@
-"""Arithmetic between the boxes that HDF5 reads and writes, and spans of an array's values in row-major order."""
+"""Arithmetic between the boxes that HDF5 and Zarr read and write, and spans of an array's values in row-major order."""
 
 from __future__ import annotations
 

@@ -1,0 +1,1 @@
+"""safetensors: single files, and checkpoints that are sharded over several."""

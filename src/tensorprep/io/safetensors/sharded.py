@@ -1,0 +1,104 @@
+"""A checkpoint of several safetensors files, and the `index.json` beside them that says which holds each tensor."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from tensorprep.engine.runtime.context import note
+from tensorprep.io.registry import FORMATS, Output, is_safetensors
+from tensorprep.io.safetensors.file import list_tensors, prepare_output, read_safetensors, write_tensors
+from tensorprep.io.safetensors.header import Tensor, read_json
+from tensorprep.io.storage.input_file import InputFile, InputFolder
+from tensorprep.io.unsupported import refuse_unsupported
+from tensorprep.model.bundle import Bundle, Conventions
+from tensorprep.model.errors import FileError, UsageError, error_context
+from tensorprep.model.wording import format_list
+
+SHARD_BYTES = 5 * 10**9
+"""A new shard is begun rather than let one grow beyond this."""
+
+
+def read_sharded(file: InputFile) -> Bundle:
+    index = read_json(file, 0, file.size)
+    shard_of, folder = _parse_weight_map(index), InputFolder(os.path.dirname(file.name))
+    bundle = Bundle()
+    for name in sorted(set(shard_of.values())):
+        shard_file = folder.open_member(name)
+        with error_context(name):
+            if not is_safetensors(shard_file):
+                refuse_unsupported(shard_file, "not safetensors")
+            shard = read_safetensors(shard_file)
+            _require_listed_tensors(shard, {key for key, each in shard_of.items() if each == name})
+        metadata = {**shard.attrs[""], **bundle.attrs.get("", {})}
+        if differing := [key for key, value in shard.attrs[""].items() if metadata[key] != value]:
+            note(f"the shards differ in their {format_list(differing, 6)}, and the first one's metadata is kept.")
+        bundle = bundle.merged(shard).replace(attrs={"": metadata})
+    details = {"shards": shard_of, "index_metadata": index.get("metadata")}
+    return bundle.replace(conventions=Conventions(details=details))
+
+
+def _parse_weight_map(index: Any) -> dict[str, str]:
+    match index:
+        case {"weight_map": dict(names)} if all(isinstance(name, str) and "\0" not in name for name in names.values()):
+            return names
+    raise FileError("it should have a weight_map from each tensor's name to that of its file.")
+
+
+def _require_listed_tensors(shard: Bundle, listed: set[str]) -> None:
+    held = {*shard.arrays, *shard.opaque}
+    if missing := sorted(listed - held):
+        raise FileError(f"it lacks {format_list(missing, 4)}, which the index lists.")
+    if unlisted := sorted(held - listed):
+        raise FileError(f"it holds {format_list(unlisted, 4)}, which the index does not list there.")
+
+
+def list_shards(path: str) -> list[str]:
+    """Return the paths of an index's shards, or nothing if it cannot be read."""
+    with suppress(OSError, ValueError, RecursionError, FileError), open(path, "rb") as file:
+        names = set(_parse_weight_map(json.load(file)).values())
+        return [os.path.join(os.path.dirname(path), name) for name in sorted(names)]
+    return []
+
+
+def write_sharded(bundle: Bundle, output: Output) -> None:
+    name, (ending,) = os.path.basename(output.name), FORMATS["safetensors-index"].extensions
+    if not name.lower().endswith(ending) or output.add_companion is None:
+        raise UsageError("a sharded checkpoint is named by its index, as in model.safetensors.index.json.")
+    metadata, tensors = prepare_output(bundle, output), list_tensors(bundle)
+    details = bundle.conventions.details if output.same_format else {}
+    shards = _assign_shards(tensors, details.get("shards", {}))
+    shard_of: dict[str, str] = {}
+    stem = name[: -len(ending)].removesuffix(".safetensors")
+    for number, shard in enumerate(shards, 1):
+        shard_name = f"{stem}-{number:05}-of-{len(shards):05}.safetensors"
+        write_tensors(output.add_companion(shard_name), bundle, shard, metadata)
+        shard_of |= dict.fromkeys(shard, shard_name)
+    index = {"metadata": _describe_sizes(bundle, tensors, details.get("index_metadata")), "weight_map": shard_of}
+    with open(output.path, "w") as file:
+        file.write(json.dumps(index, indent=2, sort_keys=True) + "\n")
+
+
+def _assign_shards(tensors: Mapping[str, Tensor], old_shards: Mapping[str, str]) -> list[dict[str, Tensor]]:
+    """Return the tensors of each shard. Those that were read from different shards stay apart."""
+    shards: list[dict[str, Tensor]] = []
+    size, current = 0, None
+    for key, tensor in tensors.items():
+        old = old_shards.get(key, current)
+        if not shards or old != current or size + tensor.nbytes > SHARD_BYTES:
+            shards.append({})
+            size, current = 0, old
+        shards[-1][key] = tensor
+        size += tensor.nbytes
+    return shards
+
+
+def _describe_sizes(bundle: Bundle, tensors: Mapping[str, Tensor], old: object) -> dict[str, Any]:
+    """Return the index's metadata, with the totals counted anew."""
+    metadata = dict(old) if isinstance(old, dict) else {}
+    if "total_parameters" in metadata:
+        metadata["total_parameters"] = sum(source.spec.cells or 0 for source in bundle.arrays.values())
+    return metadata | {"total_size": sum(tensor.nbytes for tensor in tensors.values())}

@@ -1,0 +1,171 @@
+"""An svmlight or LIBSVM file as the sparse `x`, with `y`, `qid` and `comment` where it has them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorprep.backend.utf8 import Utf8
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.spool import Spool
+from tensorprep.engine.sources.basic import Mapped
+from tensorprep.engine.sources.cache import Spooled
+from tensorprep.engine.sources.text import Utf8Column, store_utf8
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.text.stream import Chunk, compression, parse_chunks, read_chunks, text_head
+from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
+from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, index_dtype
+from tensorprep.model.errors import FileError
+from tensorprep.model.source import Positions, Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.table import ROWS
+from tensorprep.model.tensors import Array, Block, Compressed, Dense
+
+BASE_COMMENT = "# Column indices are {}-based"
+"""As scikit-learn writes it."""
+_BASES = {"zero": 0, "one": 1}
+_LABELS = r"(?:[-+0-9.][-+0-9.,eE]*+|nan)"
+_SIZES = r"[ \t]*([0-9]{1,18}) ([0-9]{1,18}) ([0-9]{1,18})[ \t]*"
+"""The first line in the Extreme Classification Repository: the numbers of rows, features and labels."""
+_PROBLEM = "should hold labels, perhaps a qid, and then pairs, as in '1 qid:7 3:0.5 12:1'."
+_FLOAT = np.dtype(np.float64)
+
+
+def is_svmlight(file: InputFile) -> bool:
+    """Look for a pair on the first line that has more than labels. A table of times such as `1 12:30` is ambiguous."""
+    name, head = file.name.lower().removesuffix(".gz").removesuffix(".bz2"), text_head(file)
+    if head is None or name.endswith((".svm", ".svmlight", ".libsvm")):
+        return head is not None
+    if ":" not in head or name.endswith((".csv", ".tsv")):
+        return False
+    no_pairs = rf"(?:{_SIZES}\r?\n)?(?:[ \t]*+{_LABELS}?+[ \t]*+(?:#.*+)?+\r?\n)*+"
+    return bool(re.match(rf"{no_pairs}[ \t]*+(?:{_LABELS}[ \t]++)?(?:qid|0|[1-9][0-9]*+):[^\s:,]++(?![:,])", head))
+
+
+def read_svmlight(file: InputFile) -> Bundle:
+    chunks = read_chunks(file)
+    preamble, first = _read_preamble(chunks)
+    rows = _SpooledRows(chain(first, chunks))
+    base = preamble.base
+    if base is None:
+        base = int(rows.features.least > 0)
+        if not base:
+            note(f"{file.name} has the index 0, so its indices are counted from 0.")
+    read = partial(_to_bundle, rows, preamble, bool(compression(file)))
+    return read(base).replace(views={f"{name}-based": partial(read, each) for name, each in _BASES.items()})
+
+
+class _Preamble(NamedTuple):
+    """What the first lines say of the rest."""
+
+    base: int | None = None
+    rows: int | None = None
+    features: int | None = None
+    labels: int | None = None
+
+
+def _read_preamble(chunks: Iterator[Chunk]) -> tuple[_Preamble, list[Chunk]]:
+    """Return also what is left of the chunk in which it ends."""
+    comments = {BASE_COMMENT.format(name): base for name, base in _BASES.items()}
+    base = None
+    for chunk in chunks:
+        for number, line in chunk.lines():
+            if sizes := re.fullmatch(_SIZES, line):
+                return _Preamble(0, *map(int, sizes.groups())), [chunk.after(number)]
+            if line.partition("#")[0].strip():
+                return _Preamble(base), [chunk]
+            base = comments.get(line.strip(), base)
+    return _Preamble(base), []
+
+
+class _SpooledMatrix:
+    """The rows of a CSR matrix whose width is not yet known."""
+
+    def __init__(self, spool: Spool, dtype: DType) -> None:
+        self._spool, self._dtype = spool, dtype
+        self._blocks: list[list[Array]] = []
+        self.least, self.greatest = 1, -1
+
+    def add(self, values: Array, indices: Array, indptr: Array) -> None:
+        self.least, self.greatest = int(indices.min(initial=self.least)), int(indices.max(initial=self.greatest))
+        indices = indices.astype(index_dtype(self.greatest))
+        self._blocks.append([self._spool.store(array) for array in (values, indices, indptr)])
+
+    def source(self, what: str, base: int, declared_width: int | None) -> Source:
+        width = max(self.greatest + 1 - base, 0) if declared_width is None else declared_width
+        if self.least < base or self.greatest - base >= width:
+            index, problem = (0, "they count from 1") if self.least < base else (self.greatest, f"there are {width:,}")
+            raise FileError(f"its {what} include the number {index:,}, but {problem}.")
+        blocks = [Compressed(data, ids, indptr, (len(indptr) - 1, width)) for data, ids, indptr in self._blocks]
+        shape = sum(block.shape[0] for block in blocks), width
+        spec = Spec("csr", shape, self._dtype, sum(len(block.data) for block in blocks))
+
+        def renumber(block: Compressed, _: Positions) -> Block:
+            return block.with_lines(block.data, (block.indices - base).astype(index_dtype(width)), block.indptr)
+
+        return Mapped(Spooled(spec, self._spool, blocks), spec, renumber)
+
+
+class _SpooledRows:
+    """All that a file's rows hold. Only the last shows whether the labels are numbers or sets, so both are kept."""
+
+    def __init__(self, chunks: Iterable[Chunk]) -> None:
+        from tensorprep.io.text.svmlight_lines import parse_rows
+
+        spool = self._spool = Spool()
+        self.features, self._label_sets = _SpooledMatrix(spool, _FLOAT), _SpooledMatrix(spool, np.dtype(bool))
+        self._labels: list[Block] = []
+        self._qids: list[Block] = []
+        self._comments: list[Block] = []
+        self._label_counts: set[int] = set()
+        self._fractional_label: float | None = None
+        self.count = 0
+        for rows in parse_chunks(chunks, parse_rows, _PROBLEM):
+            count = len(rows.has_qid)
+            self.count += count
+            self.features.add(rows.values, rows.indices, rows.indptr)
+            self._add_labels(rows.labels, rows.label_indptr)
+            self._qids.append(Dense(spool.store(rows.qids)))
+            no_comments = Utf8(np.zeros(count + 1, np.int32), np.zeros(0, np.uint8))
+            self._comments.append(store_utf8(spool, rows.comments or no_comments))
+
+    def _add_labels(self, labels: Array, indptr: Array) -> None:
+        self._label_counts.update(np.unique(np.diff(indptr)).tolist())
+        self._labels.append(Dense(self._spool.store(labels)))
+        is_number = (labels >= 0) & (labels < EXACT_IN_FLOAT) & (labels == np.floor(labels))
+        if is_number.all():
+            self._label_sets.add(np.ones(len(labels), bool), labels.astype(np.int64), indptr)
+        else:
+            self._fractional_label = labels[~is_number][0]
+
+    def other_arrays(self, label_count: int | None) -> dict[str, Source]:
+        arrays: dict[str, Source] = {}
+        if label_count is None and self._label_counts == {1}:
+            arrays["y"] = Spooled(Spec("dense", (self.count,), _FLOAT), self._spool, self._labels)
+        elif label_count is not None or any(self._label_counts):
+            if self._fractional_label is not None:
+                raise FileError(
+                    f"not every row has just one label, so they are sets of classes, and {self._fractional_label} "
+                    "cannot number a class."
+                )
+            arrays["y"] = self._label_sets.source("labels", 0, label_count)
+        if qids := sum(len(block.data) for block in self._qids):
+            if qids < self.count:
+                raise FileError(f"only {qids:,} of its {self.count:,} rows have a qid.")
+            arrays["qid"] = Spooled(Spec("dense", (qids,), np.dtype(np.int64)), self._spool, self._qids)
+        if any(len(block.data) for block in self._comments):
+            arrays["comment"] = Utf8Column.from_spool(self._spool, self._comments)
+        return arrays
+
+
+def _to_bundle(rows: _SpooledRows, preamble: _Preamble, compressed: bool, base: int) -> Bundle:
+    if preamble.rows not in (None, rows.count):
+        raise FileError(f"its first line claims {preamble.rows:,} rows, and it has {rows.count:,}.")
+    arrays = {UNNAMED: rows.features.source("features", base, preamble.features), **rows.other_arrays(preamble.labels)}
+    conventions = Conventions("svmlight", compressed, {"base": base})
+    return Bundle(arrays, axes=dict.fromkeys(arrays, (ROWS,)), main=UNNAMED, conventions=conventions)

@@ -1,0 +1,146 @@
+"""A matrix and its labels as an svmlight or LIBSVM file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import tee
+
+import numpy as np
+import pyarrow as pa
+
+from tensorprep.backend import blocks
+from tensorprep.backend.arrays import to_host
+from tensorprep.backend.segments import offsets_from_counts
+from tensorprep.engine.executors.entries import eliminate_zeros
+from tensorprep.engine.executors.layouts import to_layout
+from tensorprep.engine.runtime.context import budget, note, ordered_map
+from tensorprep.engine.sources.basic import Mapped, host_blocks
+from tensorprep.engine.sources.stored import read_spans
+from tensorprep.engine.sources.streams import split_block, with_offsets
+from tensorprep.io.registry import Output
+from tensorprep.io.table.arrow import Cells, compute, from_numpy, from_strings, to_utf8
+from tensorprep.io.text.entries import widest_dtype
+from tensorprep.io.text.stream import write_text
+from tensorprep.io.text.svmlight_reader import BASE_COMMENT
+from tensorprep.io.writing import note_dropped
+from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.dtypes import TEXT, is_integer, is_real, is_str
+from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.source import Positions, Source, all_as
+from tensorprep.model.spec import Spec, may_match
+from tensorprep.model.tensors import Array, Compressed, Dense
+from tensorprep.model.wording import format_list
+
+_ROLES = {
+    UNNAMED: ("a matrix of real numbers", (2,), is_real),
+    "y": ("a number for each row, or a matrix of 0 and 1", (1, 2), is_real),
+    "qid": ("an integer for each row", (1,), is_integer),
+    "comment": ("a text for each row", (1,), is_str),
+}
+
+
+def check_svmlight(bundle: Bundle) -> None:
+    _assign_roles(bundle)
+
+
+def _assign_roles(bundle: Bundle) -> dict[str, Source]:
+    """Return the arrays by the names of `_ROLES`. Of those with other names, a matrix is x, and one more is y."""
+    keys = {role: role for role in _ROLES if role in bundle.arrays}
+    others = sorted(bundle.arrays.keys() - keys, key=lambda key: -bundle.arrays[key].spec.rank)
+    free = [role for role in (UNNAMED, "y") if role not in keys]
+    ranks = {bundle.arrays[key].spec.rank for key in others}
+    keys |= zip(free, others, strict=False)
+    if len(others) > len(free) or len(ranks) < len(others) or UNNAMED not in keys:
+        raise UsageError(
+            f"svmlight holds {format_list(_ROLES)}, and there are {bundle.describe()}.",
+            hint="Choose among them with keep and rename.",
+        )
+    arrays = {role: bundle.arrays[key] for role, key in keys.items()}
+    for role, source in arrays.items():
+        (wanted, wanted_ranks, fits), spec = _ROLES[role], source.spec
+        has_rows = may_match(spec.shape[:1], arrays[UNNAMED].spec.shape[:1])
+        if spec.rank not in wanted_ranks or not fits(spec.dtype) or not has_rows:
+            raise UsageError(f"svmlight's {role} is {wanted}, and '{keys[role]}' is {spec}.")
+    return arrays
+
+
+def write_svmlight(bundle: Bundle, output: Output) -> None:
+    note_dropped(bundle)
+    columns = _assign_roles(bundle)
+    matrix = to_layout(columns.pop(UNNAMED), "csr")
+    if "y" not in columns:
+        note("there is no y, so every row gets the label 0.")
+    elif columns["y"].spec.rank == 2:
+        columns["y"] = _spell_label_sets(columns["y"])
+    columns = {role: to_layout(source, "dense") for role, source in columns.items()}
+    base = bundle.conventions.details["base"] if output.same_format else 1
+    header = "" if base else BASE_COMMENT.format("zero") + "\n"
+    lines = ordered_map(partial(_format_lines, base), _zip_rows(matrix, columns))
+    write_text(output, (".svm", ".svmlight", ".libsvm"), header, lines)
+
+
+def _spell_label_sets(indicators: Source) -> Source:
+    def spell(block: Compressed, _: Positions) -> Dense:
+        block = block.map_arrays(to_host)
+        if len(wrong := block.data[block.data != 1]):
+            raise DataError(f"a matrix of labels holds 0 and 1, not {wrong[0]}.", hint="Make y one number a row.")
+        return Dense(to_utf8(_join_rows(_spell(block.indices), block.indptr, ",")).to_text())
+
+    return Mapped(eliminate_zeros(to_layout(indicators, "csr")), Spec("dense", indicators.shape[:1], TEXT), spell)
+
+
+def _zip_rows(matrix: Source, columns: Mapping[str, Source]) -> Iterator[tuple[Compressed, dict[str, Array]]]:
+    """Yield small blocks of the matrix, since text takes many times their room, each with its rows of the columns."""
+    pieces = (piece for block in host_blocks(matrix) for piece in split_block(block, budget().cache_items))
+    own, *copies = tee(with_offsets(pieces), len(columns) + 1)
+    readers = [
+        read_spans(source, ((start, start + blocks.length(block)) for start, block in copy))
+        for source, copy in zip(columns.values(), copies, strict=True)
+    ]
+    width = 0
+    for block, *values in zip(all_as(Compressed, (block for _, block in own)), *readers, strict=True):
+        width = max(width, int(block.indices.max(initial=-1)) + 1)
+        yield block, dict(zip(columns, map(to_host, values), strict=True))
+    if width < matrix.shape[1]:
+        note(f"the last columns are empty, so the file shows only {width:,} of the {matrix.shape[1]:,}.")
+
+
+def _format_lines(base: int, rows: tuple[Compressed, dict[str, Array]]) -> bytes:
+    block, columns = rows
+    labels = columns.get("y", np.zeros(block.shape[0], np.int8))
+    if labels.dtype == TEXT:
+        block = _fill_blank_rows(block, labels == "")
+    pairs = _join([_spell(block.indices.astype(np.int64) + base), _spell(block.data)], ":")
+    parts = [from_strings(labels.tolist()) if labels.dtype == TEXT else _spell(labels)]
+    if "qid" in columns:
+        parts.append(_join([_literal("qid"), _spell(columns["qid"])], ":"))
+    line = _join([*parts, _join_rows(pairs, block.indptr, " ")], " ")
+    comments = [" ".join(text.splitlines()) for text in columns.get("comment", ())]
+    ends = from_strings([f" # {text}\n" if text else "\n" for text in comments]) if comments else _literal("\n")
+    return to_utf8(_join([line, ends], "")).data.tobytes()
+
+
+def _fill_blank_rows(block: Compressed, unlabelled: Array) -> Compressed:
+    """Return the block with a stored zero in each row that would be a blank line, since readers skip those."""
+    counts = np.diff(block.indptr)
+    blank = unlabelled & (counts == 0)
+    data, indices = (np.insert(part, block.indptr[:-1][blank], 0) for part in (block.data, block.indices))
+    return block.with_lines(data, indices, offsets_from_counts(counts + blank))
+
+
+def _spell(numbers: Array) -> Cells:
+    return from_numpy(numbers.astype(widest_dtype(numbers.dtype), copy=False)).cast(pa.large_string())
+
+
+def _literal(text: str) -> Cells:
+    return from_strings([text])[0]
+
+
+def _join(columns: list[Cells], separator: str) -> Cells:
+    return compute().binary_join_element_wise(*columns, _literal(separator))
+
+
+def _join_rows(items: Cells, indptr: Array, separator: str) -> Cells:
+    rows = pa.LargeListArray.from_arrays(from_numpy(indptr.astype(np.int64)), items)
+    return compute().binary_join(rows, _literal(separator))

@@ -1,0 +1,51 @@
+"""`.bin` files of bare little-endian numbers, as language models keep their tokens. The address gives the dtype."""
+
+from __future__ import annotations
+
+from functools import partial
+
+import numpy as np
+
+from tensorprep.engine.runtime.context import note
+from tensorprep.io.raw import ContiguousArray, encode_raw
+from tensorprep.io.registry import Output
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.storage.output_file import OutputFile
+from tensorprep.io.writing import note_dropped
+from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Opaque
+from tensorprep.model.dtypes import NARROW_FLOATS, DType, format_dtype
+from tensorprep.model.errors import FileError, UsageError
+
+_DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "BHIQbhiqefd")} | NARROW_FLOATS
+
+
+def read_tokens(file: InputFile) -> Bundle:
+    reason = f"the file does not say what type its numbers have. Add that to the address, as in {file.name}:uint16"
+    views = {name: partial(_read_as, file, dtype) for name, dtype in _DTYPES.items()}
+    return Bundle(opaque={UNNAMED: Opaque(reason, damaged=True)}, views=views)
+
+
+def _read_as(file: InputFile, dtype: DType) -> Bundle:
+    count, rest = divmod(file.size, dtype.itemsize)
+    if rest:
+        raise FileError(f"its {file.size:,} bytes are not a whole number of {format_dtype(dtype)} values.")
+    return Bundle(
+        {UNNAMED: ContiguousArray(file, 0, (count,), dtype.newbyteorder("<"))}, conventions=Conventions("bin")
+    )
+
+
+def check_tokens(bundle: Bundle) -> None:
+    (source,) = bundle.arrays.values()
+    if source.spec.sparse or source.spec.dtype not in _DTYPES.values():
+        raise UsageError(f"a .bin file holds dense integers or floats, not {source.spec}.", hint="Write .npz.")
+
+
+def write_tokens(bundle: Bundle, output: Output) -> None:
+    if output.compress != "none":
+        raise UsageError("a .bin file cannot be compressed.", hint="Write .npz.")
+    note_dropped(bundle)
+    (source,) = bundle.arrays.values()
+    note(f"a .bin file has no header, so it is read back as one axis, with FILE:{format_dtype(source.spec.dtype)}.")
+    with OutputFile(output.path) as file:
+        for data in encode_raw(source, source.spec.dtype.newbyteorder("<")):
+            file.write(data)

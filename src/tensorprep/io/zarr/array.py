@@ -1,0 +1,104 @@
+"""A Zarr array as a lazy one."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from importlib.resources.abc import Traversable
+from itertools import tee
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import zarr
+
+from tensorprep.engine.runtime.context import budget, runtime
+from tensorprep.engine.sources.stored import StoredDense
+from tensorprep.engine.sources.streams import Span
+from tensorprep.io.reading import dense_spec
+from tensorprep.io.storage.tracking import per_run
+from tensorprep.io.tree.chunked import TASK_BYTES, ChunkedReader, require_room_for_chunk
+from tensorprep.io.tree.regions import Region
+from tensorprep.model.dtypes import TEXT, to_native_order
+from tensorprep.model.errors import FileError, TensorprepError, error_context
+from tensorprep.model.source import Access, Source, StoredAs
+from tensorprep.model.tensors import Array
+from tensorprep.model.text import ERRORS, text_array
+
+Version = Literal[2, 3]
+
+
+class ZarrNode(NamedTuple):
+    """The files of an array or a group, which can be copied into a store of the same version."""
+
+    folder: Traversable
+    version: Version
+
+
+@per_run
+def configure_zarr() -> None:
+    """Give zarr-python the run's threads, and silence its warnings of types that other libraries may lack."""
+    resources = runtime().resources
+    resources.enter_context(zarr.config.set({"async.concurrency": budget().threads}))
+    resources.enter_context(warnings.catch_warnings())
+    warnings.filterwarnings("ignore", module="zarr|numcodecs|tensorprep.io.zarr")
+
+
+@contextmanager
+def zarr_errors(problem: str) -> Iterator[None]:
+    """Put down to the data whatever zarr-python raises. Its codecs and parsers share no class of error."""
+    try:
+        yield
+    except (TensorprepError, MemoryError):
+        raise
+    except Exception as error:
+        raise FileError(f"{problem} ({str(error).rstrip('.')[:200] or type(error).__name__}).") from error
+
+
+class ZarrArray(StoredDense):
+    """An array's values in row-major order, under its own shape or flattened."""
+
+    access = Access.SKIP
+
+    def __init__(self, name: str, node: ZarrNode, array: zarr.Array[Any], verify_store: Callable[[], None]) -> None:
+        """`verify_store` raises if the store was replaced, since its chunks would then read as fill values."""
+        dtype = TEXT if array.dtype.kind in "TO" else to_native_order(array.dtype)
+        self.name, self.spec = name, dense_spec(array.shape, dtype)
+        self.stored_as = StoredAs("zarr", node)
+        self._array, self._verify_store = array, verify_store
+        self._reader = ChunkedReader(array.shape, array.chunks, dtype, self._read_region, 2 * TASK_BYTES)
+
+    def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
+        if not self._array.shape:
+            yield from (self._read_region(()).reshape(self.shape) for _ in wanted)
+            return
+        with error_context(self.name):
+            require_room_for_chunk(self._array.chunks, self.spec.dtype)
+        width = math.prod(self.shape[1:])
+        spans, ahead = tee(wanted)
+        if not self._array.size:
+            yield from (np.zeros((stop - start, *self.shape[1:]), self.spec.dtype) for start, stop in spans)
+            return
+        values = self._reader.read((start * width, stop * width) for start, stop in ahead)
+        for flat, (start, stop) in zip(values, spans, strict=True):
+            yield flat.reshape(stop - start, *self.shape[1:])
+
+    def flat(self) -> Source | None:
+        if self.spec.rank < 2:
+            return None
+        flat = self.with_spec(shape=(self.spec.cells,))
+        flat.stored_as = None
+        return flat
+
+    def _read_region(self, region: Region) -> Array:
+        with error_context(self.name), zarr_errors("a chunk is damaged"):
+            values = np.asarray(self._array[region])
+            self._verify_store()
+            if self.spec.dtype != TEXT:
+                return np.asarray(values, self.spec.dtype, order="C")
+            return text_array(list(map(_to_str, values.ravel().tolist()))).reshape(values.shape)
+
+
+def _to_str(item: str | bytes) -> str:
+    return item.decode(errors=ERRORS) if isinstance(item, bytes) else item

@@ -1,0 +1,169 @@
+"""Writes Zarr arrays in chunks of consecutive values. The bytes depend on neither the budget nor the threads."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Iterable, Mapping
+from itertools import chain, islice, tee
+from typing import Any, NamedTuple
+
+import numcodecs
+import numpy as np
+import zarr
+from zarr.abc.buffer import Buffer
+from zarr.codecs import BloscCodec
+from zarr.storage import LocalStore
+
+from tensorprep.engine.runtime.context import budget, ordered_map
+from tensorprep.engine.sources.basic import drain, from_array, host_blocks
+from tensorprep.engine.sources.long_rows import flatten
+from tensorprep.engine.sources.parts import Columns, rechunk
+from tensorprep.engine.sources.streams import cut_spans, with_offsets
+from tensorprep.io.tree.regions import Region, block_shape, shape_of, span_of, split_region, whole_region
+from tensorprep.io.zarr.array import Version
+from tensorprep.io.zarr.xarray import DIMENSIONS, FILL_VALUE, encode_fill_value
+from tensorprep.model.dtypes import DType, format_dtype, is_str, item_bytes
+from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.source import Source
+from tensorprep.model.spec import Shape
+from tensorprep.model.tensors import Array
+from tensorprep.model.text import spell_missing
+
+_CHUNK_BYTES = 1 << 20
+_CHUNKS_PER_WRITE, _CHUNKS_PER_SHARD = 4, 32
+_CODECS: dict[str, tuple[Any, int]] = {"fast": ("lz4", 5), "small": ("zstd", 5)}
+
+
+class Style(NamedTuple):
+    version: Version
+    compress: str
+    is_sharded: bool
+
+
+class FolderStore(LocalStore):
+    """Writes nothing once it is closed. After an error, zarr-python's threads would otherwise make the folder anew."""
+
+    def __init__(self, root: Any, *, read_only: bool = False) -> None:
+        super().__init__(root, read_only=read_only)
+        self._lock, self._is_closed = threading.Lock(), False
+
+    async def set(self, key: str, value: Buffer) -> None:
+        with self._lock:
+            if not self._is_closed:
+                (self.root / key).parent.mkdir(parents=True, exist_ok=True)
+                (self.root / key).write_bytes(value.as_buffer_like())
+
+    async def set_if_not_exists(self, key: str, value: Buffer) -> None:
+        if not (self.root / key).exists():
+            await self.set(key, value)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+
+
+class ArrayWriter:
+    def __init__(self, store: FolderStore, style: Style) -> None:
+        self._store, self._style = store, style
+        self._chunks_per_write = _CHUNKS_PER_SHARD if style.is_sharded else _CHUNKS_PER_WRITE
+        if style.is_sharded:
+            budget().require(8 * _CHUNKS_PER_SHARD * _CHUNK_BYTES, "writing shards")
+
+    def write_dense(self, path: str, source: Source, attributes: Mapping[str, Any]) -> None:
+        shape, spec = source.shape, source.spec
+        array, block = self._create(path, shape, spec.dtype, attributes)
+        if 0 in shape:
+            drain(source)
+            return
+        regions, ahead = tee(split_region(whole_region(shape), block))
+        blocks = ((start, spell_missing(each.data, spec)) for start, each in with_offsets(host_blocks(flatten(source))))
+        spans = cut_spans(blocks, (span_of(region, shape) for region in ahead), np.zeros(0, spec.dtype))
+        writes = ((array, region, values) for region, values in zip(regions, spans, strict=True))
+        for _ in ordered_map(_write_region, writes, serial=True):
+            pass
+
+    def write_columns(self, columns: Mapping[str, tuple[Shape, DType]], stream: Iterable[Columns]) -> None:
+        """Write arrays side by side, whose common length is not known beforehand. Their shapes begin with 0."""
+        row_bytes = max(math.prod(shape[1:]) * dtype.itemsize for shape, dtype in columns.values())
+        rows = max(1, _CHUNK_BYTES // max(row_bytes, 1))
+        blocks = rechunk(stream, rows * self._chunks_per_write)
+        head = list(islice(blocks, 2))
+        if len(head) < 2:
+            for number, (path, (shape, dtype)) in enumerate(columns.items()):
+                self.write_dense(path, from_array(head[0][number] if head else np.zeros(shape, dtype)), {})
+            return
+        room, length = 2 * len(head[0][0]), 0
+        arrays = [
+            self._create(path, (room, *shape[1:]), dtype, {}, rows)[0] for path, (shape, dtype) in columns.items()
+        ]
+        for block in chain((head.pop(0) for _ in range(2)), blocks):
+            start, length = length, length + len(block[0])
+            for array, values in zip(arrays, block, strict=True):
+                if length > array.shape[0]:  # resizing takes time in proportion to the chunks, so it is done rarely
+                    array.resize((2 * start, *array.shape[1:]))
+                _write_region((array, (slice(start, length), *whole_region(values.shape[1:])), values))
+        for array in arrays:
+            array.resize((length, *array.shape[1:]))
+
+    def replace_attributes(self, path: str, attributes: Mapping[str, Any]) -> None:
+        array = zarr.open_array(self._store, path=path, zarr_format=self._style.version)
+        array.attrs.put(self._describe(array.dtype, attributes)["attributes"])
+
+    def _create(
+        self, path: str, shape: Shape, dtype: DType, attributes: Mapping[str, Any], rows: int | None = None
+    ) -> tuple[zarr.Array[Any], Shape]:
+        """Return a new array, and the shape of what is written at once. A chunk has so many `rows`, if given."""
+        sizes = tuple(max(size, 1) for size in shape)
+        chunks = (rows, *sizes[1:]) if rows else block_shape(sizes, _CHUNK_BYTES // max(item_bytes(dtype), 1))
+        block = list(chunks)
+        if cut := [axis for axis, size in enumerate(sizes) if chunks[axis] < size]:
+            block[cut[-1]] *= min(self._chunks_per_write, -(-sizes[cut[-1]] // chunks[cut[-1]]))
+        try:
+            array = zarr.create_array(
+                self._store,
+                name=path,
+                shape=shape,
+                dtype=str if is_str(dtype) else dtype,
+                chunks=chunks,
+                shards=tuple(block) if self._style.is_sharded and cut else None,
+                compressors=self._compressor(dtype),
+                zarr_format=self._style.version,
+                config={"write_empty_chunks": True},
+                **self._describe(dtype, attributes),
+            )
+        except (ValueError, TypeError) as error:
+            raise UsageError(
+                f"Zarr cannot hold '{path}', which is of {format_dtype(dtype)} ({str(error)[:120]}).",
+                hint="Write .npz, or drop it.",
+            ) from error
+        return array, tuple(block)
+
+    def _describe(self, dtype: DType, attributes: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the arguments that put the dimensions and the fill value where xarray looks for them."""
+        rest = dict(attributes)
+        if self._style.version == 2:
+            return (
+                {"fill_value": rest.pop(FILL_VALUE, None), "attributes": rest}
+                if DIMENSIONS in rest
+                else {"attributes": rest}
+            )
+        if FILL_VALUE in rest:
+            rest[FILL_VALUE] = encode_fill_value(rest[FILL_VALUE], dtype)
+        return {"dimension_names": rest.pop(DIMENSIONS, None), "attributes": rest}
+
+    def _compressor(self, dtype: DType) -> Any:
+        if self._style.compress == "none":
+            return None
+        name, level = _CODECS[self._style.compress]
+        return numcodecs.Blosc(name, level) if self._style.version == 2 else BloscCodec(cname=name, clevel=level)
+
+
+def _write_region(write: tuple[zarr.Array[Any], Region, Array]) -> None:
+    array, region, values = write
+    try:
+        array[region] = values.reshape(shape_of(region))
+    except UnicodeError:
+        raise DataError(
+            f"'{array.path}' holds bytes that are not UTF-8, as Zarr's text must be.", hint="Write .h5."
+        ) from None

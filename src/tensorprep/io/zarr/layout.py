@@ -1,0 +1,51 @@
+"""Which files make a Zarr store. This needs no zarr-python, so it also serves to recognise one."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+
+from tensorprep.io.storage.input_file import InputFile, InputFolder
+
+NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
+"""Each array and group is a folder with one of these."""
+METADATA_FILES = (*NODE_FILES, ".zattrs", ".zmetadata")
+_CHUNK = re.compile(r"c|(?:c\.)?[0-9]+(?:\.[0-9]+)*")
+_LITTER = (".DS_Store", "Thumbs.db")
+
+
+def is_zarr_folder(folder: InputFolder) -> bool:
+    """Some writers leave out the root's own metadata, and then only the name tells."""
+    if any(name in folder for name in NODE_FILES):
+        return True
+    is_named = folder.path.rstrip("/").lower().endswith(".zarr")
+    return is_named and any(os.path.basename(member) in NODE_FILES for member in folder.list_members())
+
+
+def holds_only_a_store(folder: InputFolder) -> bool:
+    return is_zarr_folder(folder) and all(map(is_store_file, folder.list_members()))
+
+
+def is_store_file(path: str) -> bool:
+    """Return whether it is named as metadata or a chunk is, or as what a desktop leaves behind."""
+    name = posixpath.basename(path)
+    return name in (*METADATA_FILES, *_LITTER) or bool(_CHUNK.fullmatch(name)) or path.startswith("__MACOSX/")
+
+
+def is_zarr_zip(file: InputFile) -> bool:
+    import zipfile
+
+    try:
+        return find_zip_root(zipfile.ZipFile(file.open_stream()).namelist()) is not None
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):  # the reader of npz says that it is damaged
+        return False
+
+
+def find_zip_root(names: list[str]) -> str | None:
+    """Return the store's folder within a zip: the top, or the only one there if the folder itself was zipped."""
+    folders = {posixpath.dirname(name) for name in names if posixpath.basename(name) in NODE_FILES}
+    tops = {folder.partition("/")[0] for folder in folders}
+    if "" in folders or len(tops) > 1:
+        return ""
+    return next(iter(tops), None)

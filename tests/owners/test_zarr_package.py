@@ -1,0 +1,240 @@
+"""Zarr stores, against zarr-python, anndata and xarray."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import anndata
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+import zarr
+from hdf5_files import assert_same_anndata, read_anndata, rich_anndata, subset, write_anndata
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from npz_files import LAYOUTS, load_all, members, save
+from numpy.testing import assert_array_equal
+from peak_memory import ALLOWANCE_MIB, peak_mib
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+both_versions = pytest.mark.parametrize("version", [2, 3])
+VALUES = np.arange(60).reshape(10, 6)
+
+
+def snapshot(folder="."):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def write_group(path="a.zarr", version=3, **attributes):
+    group = zarr.create_group(path, zarr_format=version, attributes=attributes, overwrite=True)
+    group.create_array("a", data=VALUES, chunks=(3, 4))
+    group.create_array("g/b", data=np.arange(10.0))
+    return group
+
+
+@pytest.fixture
+def small_chunks(monkeypatch):
+    monkeypatch.setattr("tensorprep.io.zarr.array_writer._CHUNK_BYTES", 32)
+
+
+@settings(max_examples=25)
+@given(st.data())
+def test_any_chunking_is_read_under_any_budget(cli, data):
+    shape = data.draw(st.lists(st.integers(1, 6), min_size=1, max_size=3))
+    chunks = [data.draw(st.integers(2, 7)) for _ in shape]
+    values = np.arange(np.prod(shape)).reshape(shape).astype(data.draw(st.sampled_from([">i2", "f8", "U3", "T"])))
+    layout = data.draw(st.sampled_from([{"zarr_format": 2, "order": "F"}, {}, {"shards": [2 * n for n in chunks]}]))
+    zarr.create_array("a.zarr", data=values, chunks=chunks, overwrite=True, **layout)
+    rows = data.draw(st.lists(st.integers(0, shape[0] - 1), min_size=1, max_size=5))
+    np.save("rows.npy", rows)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tensorprep.io.tree.chunked.TASK_BYTES", data.draw(st.sampled_from([96, 1 << 20])))
+        cli(f"take a.zarr --index rows.npy -o out.npy {data.draw(st.sampled_from(['', '--memory 1K']))}")
+    assert np.load("out.npy").tolist() == values[rows].tolist()
+
+
+@pytest.mark.parametrize("format", ["zarr2", "zarr3", "zarr-sharded"])
+@pytest.mark.parametrize("compress", ["none", "small"])
+def test_zarr_python_reads_what_is_written(cli, small_chunks, format, compress):
+    arrays = {
+        "cube": VALUES.reshape(2, 3, 10).astype("f2"),
+        "g/names": np.array(["a", "é", ""]),
+        "scalar": np.array(2.5),
+        "none": np.zeros((0, 3), bool),
+        "days": np.array(["2020-01-01"], "M8[D]"),
+        "bytes": np.array([b"ab"]),
+    }
+    np.savez("in.npz", **arrays)
+    cli(f"convert in.npz -o a.zarr --format {format} --compress {compress}")
+    group = zarr.open_group("a.zarr", mode="r")
+    assert {key: np.asarray(group[key][...]).tolist() for key in arrays} == {k: v.tolist() for k, v in arrays.items()}
+    cube = group["cube"]
+    assert (cube.dtype, cube.metadata.zarr_format) == (np.float16, 2 if format == "zarr2" else 3)
+    assert (bool(cube.shards), bool(cube.compressors)) == (format == "zarr-sharded", compress == "small")
+    cli("diff in.npz a.zarr")
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_the_bytes_of_any_layout_do_not_depend_on_the_budget(cli, small_chunks, layout):
+    save("in.npz", m=members(VALUES % 7, layout))
+    for name, options in (("a", ""), ("b", "--memory 1K --threads 1")):
+        cli(f"convert in.npz -o {name}.zarr.zip --compress fast {options}")
+    assert Path("a.zarr.zip").read_bytes() == Path("b.zarr.zip").read_bytes()
+    cli("convert a.zarr.zip -o out.npz")
+    found = load_all("out.npz")["m"]
+    assert (found.layout, found.dense.tolist()) == (layout, (VALUES % 7).tolist())
+    assert sorted(os.listdir()) == ["a.zarr.zip", "b.zarr.zip", "in.npz", "out.npz"]
+
+
+def test_a_lone_array_is_bare_and_a_zip_opens_either_way(cli):
+    np.save("in.npy", VALUES)
+    cli("convert in.npy -o a.zarr")
+    cli("convert in.npy -o a.zarr.zip")
+    assert_array_equal(zarr.open_array("a.zarr")[:], VALUES)
+    assert_array_equal(zarr.open_array(zarr.storage.ZipStore("a.zarr.zip", mode="r"), mode="r")[:], VALUES)
+    cli(f"diff in.npy {shutil.make_archive('folder', 'zip', base_dir='a.zarr')}")
+
+
+@both_versions
+def test_a_new_key_leaves_the_rest_as_it_was(cli, version):
+    attributes = {"axes": [{"name": "x"}], "none": None, "n": 2**70, "scale": [0.5, 2.0], "names": ["a"], "on": True}
+    write_group(version=version, **attributes)
+    before = snapshot("a.zarr/a")
+    cli("cast a.zarr:g/b --dtype int8 -o a.zarr:g/c")
+    group = zarr.open_group("a.zarr")
+    assert (group.metadata.zarr_format, dict(group.attrs)) == (version, attributes)
+    assert snapshot("a.zarr/a") == before
+    assert group["g/c"][:].tolist() == group["g/b"][:].tolist()
+    cli("convert a.zarr -o a.h5")
+
+
+@both_versions
+@pytest.mark.parametrize("name", ["b.zarr", "b.zarr.zip"])
+def test_anndata_goes_both_ways(cli, version, name):
+    data = rich_anndata()
+    del data.uns["ranks"]
+    with anndata.settings.override(allow_write_nullable_strings=True, zarr_write_format=version):
+        data.write_zarr("a.zarr", convert_strings_to_categoricals=False)
+    cli(f"take a.zarr --index 5,0,2 -o {name}")
+    found = anndata.read_zarr(zarr.storage.ZipStore(name, mode="r") if "zip" in name else name)
+    assert_same_anndata(found, subset(data, [5, 0, 2]))
+    assert (found.uns["title"], found.uns["deep"], found.uns["empty"]) == ("t", {"k": 3}, {})
+    cli("convert a.zarr -o a.h5ad")
+    assert_same_anndata(read_anndata("a.h5ad"), data)
+
+
+@both_versions
+def test_an_h5ad_becomes_a_store_that_gains_a_column(cli, small_chunks, version):
+    data = write_anndata(rich_anndata(), "a.h5ad")
+    cli(f"convert a.h5ad -o a.zarr --format zarr{version}")
+    cli("reduce a.zarr:X sum --axis genes -o a.zarr:obs/total")
+    data.obs["total"] = np.ravel(data.X.sum(axis=1))
+    found = anndata.read_zarr("a.zarr")
+    assert_same_anndata(found, data)
+    assert found.uns["ranks"]["name"].tolist() == ["a", "longer"]
+
+
+def test_the_name_can_ask_for_anndata(cli):
+    np.savez("in.npz", X=VALUES, label=np.arange(10))
+    cli("convert in.npz -o a.adata.zarr")
+    assert anndata.read_zarr("a.adata.zarr").obs["label"].tolist() == list(range(10))
+
+
+def weather():
+    heat = np.where(VALUES % 7, VALUES / 2, np.nan)
+    coordinates = {"time": pd.date_range("2020", periods=10), "site": list("abcdef")}
+    variables = {"heat": (("time", "site"), heat, {"units": "K"}), "rain": (("site", "time"), heat.T), "level": 3.0}
+    data = xr.Dataset(variables, coordinates, {"title": "t"})
+    data["heat"].encoding = {"dtype": "int16", "scale_factor": 0.5, "_FillValue": -1}
+    data["rain"].encoding = {"_FillValue": -9.5}
+    return data
+
+
+@both_versions
+@pytest.mark.parametrize("name", ["a.zarr", "a.nc"])
+def test_xarray_reads_a_selection_of_its_dimensions(cli, version, name):
+    data = weather()
+    data.to_zarr(name, zarr_format=5 - version) if name == "a.zarr" else data.to_netcdf(name)
+    cli(f"take {name} --axis time --index 7,0 -o b.zarr --format zarr{version}")
+    xr.testing.assert_identical(xr.open_zarr("b.zarr", chunks=None), data.isel(time=[7, 0]))
+    cli("take b.zarr --axis site --names c,a -o b.zarr")
+    cli("compute b.zarr 'warm = heat + 1' -o b.zarr")
+    want = data.isel(time=[7, 0], site=[2, 0])
+    xr.testing.assert_equal(xr.open_zarr("b.zarr", chunks=None), want.assign(warm=want["heat"] + 1))
+
+
+def test_levels_of_a_pyramid_share_names_and_not_axes(cli):
+    group = zarr.create_group("a.zarr")
+    for level in (0, 1):
+        group.create_array(str(level), data=VALUES[:: level + 1], dimension_names=["y", "x"])
+    cli("take a.zarr --axis x --index 1 -o b.zarr")
+    found = zarr.open_group("b.zarr")["1"]
+    assert (found.shape, found.metadata.dimension_names) == ((5, 1), ("y", "x"))
+
+
+@pytest.mark.parametrize("files", [{"thesis.tex": ""}, {"zarr.json": "{}", "notes/todo.txt": ""}, {"1": ""}])
+def test_a_folder_with_other_work_is_never_replaced(cli, files):
+    np.save("in.npy", VALUES)
+    for name, text in files.items():
+        Path("a.zarr", name).parent.mkdir(exist_ok=True, parents=True)
+        Path("a.zarr", name).write_text(text)
+    before = snapshot()
+    assert "other files" in cli.refuses("convert in.npy -o a.zarr")
+    assert snapshot() == before
+
+
+def test_a_failure_leaves_the_old_store_and_no_litter(cli, small_chunks):
+    write_group()
+    np.savez("in.npz", a=np.arange(200), **{"../up": [1]})
+    before = snapshot()
+    assert "would change" in cli.refuses("cast in.npz:a --dtype int8 -o a.zarr --memory 1K")
+    assert "cannot have a member" in cli.refuses("convert in.npz -o a.zarr")
+    assert "would lose" in cli.refuses("convert a.zarr/a -o a.zarr")
+    assert "would lose" in cli.refuses("convert a.zarr:a -o a.zarr")
+    assert (snapshot(), sorted(os.listdir())) == (before, ["a.zarr", "in.npz"])
+
+
+def test_a_rerun_notices_a_changed_chunk_and_cleans_old_parts(cli):
+    group = write_group()
+    Path("p.yaml").write_text("input: a.zarr\nsteps: [{shard: {count: 3}}]\noutput: out/{i}.zarr\n")
+    cli("run p.yaml")
+    cli("run p.yaml --check")
+    group["a"][9, 5] = -1
+    cli("run p.yaml --check", code=1)
+    cli("shard a.zarr --count 2 -o out/{i}.zarr --clean")
+    assert sorted(os.listdir("out")) == ["0.zarr", "1.zarr"]
+
+
+def test_damage_is_named_and_hides_no_other_array(cli):
+    write_group()
+    Path("a.zarr/a/c/1/0").write_bytes(b"junk")
+    assert "a.zarr:a: a chunk is damaged" in cli.refuses("convert a.zarr -o out.npz")
+    Path("a.zarr/a/zarr.json").write_text("{")
+    assert "'a' cannot be read" in cli.refuses("convert a.zarr -o out.npz")
+    cli("convert a.zarr:g/b -o out.npy")
+
+
+def test_a_pickle_is_copied_and_never_loaded(cli):
+    write_group(version=2)
+    path = Path("a.zarr/a/.zarray")
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"filters": [{"id": "pickle"}]}))
+    assert "never loaded" in cli.refuses("convert a.zarr:a -o out.npy")
+    cli("cast a.zarr --key g/b --dtype int8 -o b.zarr")
+    assert snapshot("b.zarr/a") == snapshot("a.zarr/a")
+    assert "would lose" in cli.refuses("convert a.zarr -o a.zarr --format zarr3")
+
+
+def test_without_the_extra_the_message_names_it(cli, monkeypatch):
+    write_group()
+    monkeypatch.delitem(sys.modules, "tensorprep.io.zarr.reader", raising=False)
+    monkeypatch.setitem(sys.modules, "zarr", None)
+    assert "tensorprep[zarr]" in cli.refuses("info a.zarr")
+
+
+def test_a_large_store_stays_within_the_budget(cli):
+    zarr.create_array("a.zarr", shape=(100_000, 600), chunks=(100_000, 10), dtype="f4", fill_value=1)
+    assert peak_mib("cast a.zarr --dtype int32 -o b.zarr --memory 32M --compress fast") < 32 + ALLOWANCE_MIB
+    assert zarr.open_array("b.zarr")[-1].sum() == 600
