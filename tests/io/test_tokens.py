@@ -22,3 +22,10 @@ def test_nothing_is_guessed(cli):
     assert "6 bytes" in cli.refuses("convert a.bin:uint32 -o out.npy")
     np.save("text.npy", ["a"])
     assert "integers or floats" in cli.refuses("convert text.npy -o b.bin")
+
+
+def test_tokens_may_begin_like_an_image(cli):
+    np.array([18761, 42, 7], "<u2").tofile("a.bin")
+    assert "TIFF" in cli.refuses("info a.bin")
+    cli("convert a.bin:uint16 -o out.npy")
+    assert np.load("out.npy").tolist() == [18761, 42, 7]

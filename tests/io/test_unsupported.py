@@ -42,6 +42,8 @@ KINDS = [
     ("PyTorch pickle", zipped("model/data.pkl", "model/data/0")),
     ("PyTorch pickle", pickle.dumps(0x1950A86A20F9469CFC6C, 2) + pickle.dumps(1001, 2)),
     *(("Python pickle", pickle.dumps(value, protocol)) for protocol in (2, 5) for value in ({"a": 1}, np.eye(2))),
+    ("PyTorch pickle", zipped("script/data/0", "script/data.pkl").replace(b"data/0\x80\x02", b"data/0FB")),
+    ("IDX", gzip.compress(b"\0\0\x08\x01\0\0\0\x01\x07", mtime=0)),
     ("Office", zipped("[Content_Types].xml")),
     *((name, image(name)) for name in ("PNG", "JPEG", "GIF", "TIFF", "PDF")),
     ("xz", lzma.compress(b"1 1:1")),

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 
 import tensorprep as tp
 from tensorprep.backend import native
-from tensorprep.model.errors import DataError
+from tensorprep.model.errors import DataError, UsageError
 
 NAMES = ["bfloat16", "float8_e4m3fn", "float8_e5m2"]
 every_type = pytest.mark.parametrize("dtype", [np.dtype(getattr(ml_dtypes, name)) for name in NAMES], ids=NAMES)
@@ -200,3 +200,25 @@ def test_inspection_shows_values(cli):
     assert "inf" in cli("check a.safetensors --finite", code=1).err
     assert "bfloat16 against float32" in cli("diff a.safetensors b.npy", code=1).out
     cli("diff a.safetensors b.npy --ignore-dtype")
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "one-hot ids.npy --dtype bfloat16",
+        "from-parts --layout csr --indices 0 --indptr 0,1 --dtype float8_e5m2",
+        "from-table t.csv --types a=bfloat16",
+    ],
+)
+def test_only_cast_makes_them(cli, command):
+    np.save("ids.npy", [0, 1])
+    Path("t.csv").write_text("a\n1\n")
+    assert "only cast gives" in cli.refuses(f"{command} -o out.safetensors")
+
+
+def test_an_operand_from_python_counts_by_its_values():
+    a, b = np.random.default_rng(2).integers(-4, 5, (2, 3, 3)).astype(BF16)
+    same_numbers(tp.matmul(a, right=b), (a.astype(np.float32) @ b.astype(np.float32)).astype(BF16))
+    same_numbers(tp.compute({"a": a}, "a = a + b", with_={"b": b})["a"], a + b)
+    with pytest.raises(UsageError, match="only cast"):
+        tp.one_hot(np.arange(2), dtype=BF16)

@@ -187,3 +187,22 @@ def test_a_vocabulary_is_pruned_by_its_tokens(cli):
     found = dict(safetensors.deserialize(Path("small.safetensors").read_bytes()))
     assert bytes(found["words"]["data"]) == weights[[0, 6, 2, 7, 1]].astype(ml_dtypes.bfloat16).tobytes()
     assert (found["positions"]["dtype"], found["positions"]["shape"]) == ("I64", [10])
+
+
+@pytest.mark.parametrize(
+    ("output", "problem"),
+    [
+        ("model-00001-of-00002.safetensors", "part of an input"),
+        (INDEX, "part of an input"),
+        ("model.index.json", "named by its index"),
+    ],
+)
+def test_no_other_output_replaces_the_shards_of_the_input(cli, output, problem):
+    save_shards("in")
+    cli(f"convert in/{INDEX} -o out/{INDEX}")
+    os.rename(f"out/{INDEX}", "out/old.safetensors.index.json")
+    assert problem in cli.refuses(f"cast out/old.safetensors.index.json --key '*' --dtype float64 -o out/{output}")
+    cli(f"diff in/{INDEX} out/old.safetensors.index.json")
+    os.rename("out/old.safetensors.index.json", f"out/{INDEX}")
+    cli(f"cast out/{INDEX} --key '*' --dtype float64 -o out/{INDEX}")
+    assert load_file("out/model-00002-of-00002.safetensors")["c"].dtype == np.float64

@@ -139,3 +139,20 @@ def test_any_text_gives_the_owners_result_or_a_clean_error(cli, pieces):
         return
     if code == 0 and expected.shape[1] < 10_000:
         assert_array_equal(load_all("out.npz")["x"].dense, expected.toarray())
+
+
+def test_a_column_of_labels_is_a_label_for_each_row(cli):
+    np.savez("in.npz", x=np.eye(2), y=[[1], [0]])
+    cli("convert in.npz -o out.svm")
+    assert load_svmlight_file("out.svm")[1].tolist() == [1, 0]
+
+
+def test_the_address_can_ask_for_sets_of_labels(cli):
+    assert read(cli, "2 1:1\n0 1:1\n", "data:multilabel")["y"] == [[0, 0, 1], [1, 0, 0]]
+
+
+def test_a_file_of_no_rows_is_read_back(cli):
+    Path("data").write_text(CLEAN)
+    cli("take data --where 'y > 5' -o none.svm")
+    cli("concat none.svm none.svm -o out.npz")
+    assert {key: len(each.dense) for key, each in load_all("out.npz").items()} == {"x": 0, "y": 0}

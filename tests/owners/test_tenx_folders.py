@@ -104,3 +104,22 @@ def test_any_barcodes_give_a_name_for_each_cell_or_a_clean_error(cli, pieces):
     Path("in/barcodes.tsv").write_bytes(b"x\ny\n" + b"".join(pieces))
     code = run_command(["convert", "in:matrix/barcodes", "-o", "out.npy"])
     assert code == 2 or (code, np.load("out.npy").shape) == (0, (3,))
+
+
+@pytest.mark.parametrize(
+    ("folder", "inputs"), [("runs/{}/outs/filtered", "'runs/*/outs/filtered/'"), ("runs/{}", "runs:a runs:b")]
+)
+def test_samples_are_labelled_by_what_tells_them_apart(cli, folder, inputs):
+    for name in "ab":
+        write_sample(folder.format(name))
+    assert "make-unique" in cli(f"concat {inputs} --axis cells --label sample -o out.h5ad").err
+    assert anndata.read_h5ad("out.h5ad").obs["sample"].tolist() == list("aaabbb")
+
+
+def test_a_whole_run_lists_its_matrices(cli):
+    for name in ("raw", "filtered"):
+        write_sample(f"run/outs/{name}", version=2)
+    assert "run:outs/filtered" in cli.refuses("convert run -o out.h5ad")
+    assert "end it in a slash" in cli.refuses("concat 'run/outs/*' --axis cells -o out.h5ad")
+    assert "plain HDF5" in cli("convert run:outs/raw -o out.h5").err
+    assert "part of an input" in cli.refuses("take run:outs/raw/matrix --axis 1 --index 0 -o run/outs/raw/matrix.mtx")

@@ -238,3 +238,48 @@ def test_a_large_store_stays_within_the_budget(cli):
     zarr.create_array("a.zarr", shape=(100_000, 600), chunks=(100_000, 10), dtype="f4", fill_value=1)
     assert peak_mib("cast a.zarr --dtype int32 -o b.zarr --memory 32M --compress fast") < 32 + ALLOWANCE_MIB
     assert zarr.open_array("b.zarr")[-1].sum() == 600
+
+
+@pytest.mark.parametrize("first", ["a.zarr", "a.h5ad"])
+@pytest.mark.parametrize("second", ["b.zarr", "b.h5ad", "b.zarr --format zarr2", "b.zarr --format zarr3"])
+def test_none_stays_none(cli, first, second):
+    data = anndata.AnnData(VALUES, uns={"log1p": {"base": None}, "on": False})
+    with anndata.settings.override(allow_write_nullable_strings=True):
+        data.write_zarr(first) if "zarr" in first else data.write_h5ad(first)
+    cli(f"take {first} --index 1 -o {second}")
+    found = anndata.read_zarr("b.zarr") if "zarr" in second else anndata.read_h5ad("b.h5ad")
+    assert found.uns == data.uns
+
+
+@pytest.mark.parametrize("output", ["b.zarr", "b.zarr:heat", "b.zarr:other"])
+def test_a_variable_read_alone_keeps_the_meaning_of_its_coordinates(cli, output):
+    weather().to_zarr("a.zarr")
+    cli(f"take a.zarr:heat --axis time --index 7,2 -o {output}")
+    (found,) = xr.open_zarr("b.zarr", chunks=None).data_vars.values()
+    xr.testing.assert_equal(found, weather()["heat"].isel(time=[7, 2]))
+
+
+@pytest.mark.parametrize("ending", ["zarr", "nc"])
+@pytest.mark.parametrize("axis", ["time", "site"])
+def test_times_from_other_epochs_are_never_taken_for_the_same(cli, ending, axis):
+    for name, year in (("a", "2020"), ("b", "2021")):
+        data = weather().assign_coords(time=pd.date_range(year, periods=10))
+        data.to_zarr(f"{name}.zarr") if ending == "zarr" else data.to_netcdf(f"{name}.nc")
+    assert "units of 'time' differ" in cli.refuses(f"concat a.{ending}:heat b.{ending}:heat --axis {axis} -o c.zarr")
+    cli(f"concat a.{ending}:heat a.{ending}:heat --axis {axis} -o c.zarr")
+    xr.testing.assert_equal(xr.open_zarr("c.zarr", chunks=None)["heat"], xr.concat([weather()["heat"]] * 2, axis))
+
+
+@both_versions
+def test_renaming_a_coordinate_renames_its_dimension(cli, version):
+    weather().to_zarr("a.zarr", zarr_format=version)
+    cli("rename a.zarr site=station -o b.zarr")
+    xr.testing.assert_identical(xr.open_zarr("b.zarr", chunks=None), weather().rename(site="station"))
+
+
+@pytest.mark.parametrize("output", ["a.zarr/g/c.npy", "a.zarr/a --format zarr", "a.zarr/new/b.zarr"])
+def test_nothing_is_written_into_a_store_by_its_path(cli, output):
+    write_group()
+    before = snapshot()
+    assert "a.zarr:KEY" in cli.refuses(f"convert a.zarr:g/b -o {output}")
+    assert snapshot() == before

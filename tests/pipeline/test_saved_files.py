@@ -16,7 +16,9 @@ from tensorprep.pipeline.pending_files import PendingFiles
 
 REWRITTEN_ONLY = (".loom", ".biom", ".nc", ".nc4")
 ENDINGS = [
-    ending for ending, format in extensions().items() if format.write and ending not in (*REWRITTEN_ONLY, ".bin")
+    ending.replace(".index", ".safetensors.index")
+    for ending, format in extensions().items()
+    if format.write and ending not in (*REWRITTEN_ONLY, ".bin")
 ]
 MATRIX = np.arange(12, dtype=np.float32).reshape(3, 4) % 5
 VALUES = {

@@ -29,8 +29,12 @@ def rich_console(*, stderr: bool = False) -> Console:
     """Return a console that reads no markup, and never wraps off a terminal."""
     from rich.console import Console
 
+    class PipedConsole(Console):
+        def on_broken_pipe(self) -> None:
+            raise BrokenPipeError  # Rich would exit with 1, which is the code of a failed check
+
     terminal = (sys.stderr if stderr else sys.stdout).isatty()
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if terminal else 10_000)
+    return PipedConsole(stderr=stderr, markup=False, emoji=False, highlight=False, width=None if terminal else 10_000)
 
 
 class ConsoleReporter(Reporter):

@@ -66,7 +66,7 @@ class Packing(NamedTuple):
 
 def packing_of(bundle: Bundle, key: str) -> Packing | None:
     """Return how an array is packed, or None if its stored numbers are its values."""
-    attrs, spec = bundle.attrs.get(key, {}), bundle.find(key).spec
+    attrs, spec = bundle.attrs_of(key), bundle.find(key).spec
     if spec.sparse or not is_integer_or_float(spec.dtype) or not any(name in attrs for name in PACKING):
         return None
     stored = spec.dtype

@@ -55,7 +55,9 @@ def _read_at(whole: Bundle, key: str) -> Bundle:
     """Return what `key` addresses in a file: one of its views, a key within that, or else one of its own."""
     for name, read_view in whole.views.items():
         if key == name or (key.startswith(f"{name}/") and not whole.has(key)):
-            view = read_view().replace(origin=whole.origin)
+            view = read_view()
+            conventions = view.conventions._replace(details={**view.conventions.details, "view": name})
+            view = view.replace(origin=whole.origin, conventions=conventions)
             return view if key == name else view.at(key.removeprefix(name))
     return whole.at(key)
 

@@ -304,6 +304,8 @@ def read_input(file: InputFile | InputFolder, key: str | None = None) -> Bundle:
     if isinstance(file, InputFolder):
         assert format.read_folder
         return _with_format(format.read_folder(file), format)
+    if format.name == "unsupported" and lazy("io.tokens:is_token_address")(file, key):
+        format = FORMATS["bin"]  # bare numbers may begin like anything
     # A pipe cannot be read again for another key.
     if key and file.path and format.read_key and (bundle := format.read_key(file, key)):
         return _with_format(bundle, format, only_key=key)

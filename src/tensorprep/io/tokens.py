@@ -19,6 +19,10 @@ from tensorprep.model.errors import FileError, UsageError
 _DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "BHIQbhiqefd")} | NARROW_FLOATS
 
 
+def is_token_address(file: InputFile, key: str | None) -> bool:
+    return file.name.lower().endswith(".bin") and key in _DTYPES
+
+
 def read_tokens(file: InputFile) -> Bundle:
     reason = f"the file does not say what type its numbers have. Add that to the address, as in {file.name}:uint16"
     views = {name: partial(_read_as, file, dtype) for name, dtype in _DTYPES.items()}

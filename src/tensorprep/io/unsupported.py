@@ -10,7 +10,7 @@ from tensorprep.model.errors import FileError
 
 _PYTORCH = (
     "a PyTorch pickle, which is never loaded, as that can run code",
-    "If you trust it, convert it in Python: safetensors.torch.save_file(torch.load(IN, weights_only=True), OUT).",
+    "If you trust it, load it with PyTorch, and save its state dict with safetensors.torch.save_file.",
 )
 _DECODE = "Decode it first, as with numpy.save(OUT, numpy.asarray(PIL.Image.open(IN)))."
 _UNPACK = "Unpack it first, with {}."
@@ -18,7 +18,7 @@ _ZIP_MEMBER = rb"PK\x03\x04.{26}"
 _KINDS = {
     rb"CDF[\x01\x02\x05]": ("classic netCDF, and only netCDF-4 can be read", "Convert it with: nccopy -k nc4 IN OUT."),
     rb"MATLAB 5\.0 MAT-file": ("a MATLAB file from before 7.3, which is not HDF5", "Save it again with -v7.3."),
-    _ZIP_MEMBER + rb"[^/]{1,255}/data\.pkl": _PYTORCH,
+    _ZIP_MEMBER + rb"[^/]{1,255}/(?:data\.pkl|data/0FB)": _PYTORCH,  # TorchScript begins with a padded tensor
     rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46": _PYTORCH,
     rb"\x80(?:[\x04\x05]\x95.{5}\0\0\0|[\x02\x03](?:[}\]]q[\0\x01]|c[\w.]+\n))": (
         "a Python pickle, which is never loaded, as that can run code",
@@ -35,6 +35,10 @@ _KINDS = {
     rb"%PDF-\d": ("a PDF document", "Export its table as CSV."),
     rb"GGUF[\x01-\x09]\0\0\0": ("a GGUF model", "Use the safetensors checkpoint that it was made from."),
     rb"ARROW1\0\0|FEA1\0": ("an Arrow or Feather file", "Convert it with pyarrow.parquet.write_table."),
+    rb"\0\0\x08[\x01\x03]\0": (
+        "in MNIST's IDX format",
+        "Unpack it, call it NAME.bin, and slice NAME.bin:uint8 from 8: for labels, or from 16: for images.",
+    ),
     rb"SQLite format 3\0": ("an SQLite database", "Export a table with: sqlite3 -header -csv IN 'select * from T'."),
     rb"\xfd7zXZ\0": ("compressed with xz", _UNPACK.format("xz -d")),
     rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK.format("zstd -d")),

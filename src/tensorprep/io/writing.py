@@ -25,6 +25,7 @@ from tensorprep.model.attributes import PACKING
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import format_dtype, is_narrow_float
 from tensorprep.model.errors import FileError, ResourceError, UsageError, error_context
+from tensorprep.model.lazy import lazy
 from tensorprep.model.source import Source
 from tensorprep.model.spec import may_match
 from tensorprep.model.wording import format_list, format_size
@@ -41,6 +42,8 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             raise UsageError("standard output is a terminal, or closed.", hint="Redirect it, or name a file.")
         if address.path.endswith("/") and not format.writes_folder(address.path):
             raise UsageError("this names a folder.", hint="Name a file in it.")
+        if format.owns_folder or ".zarr/" in address.path:
+            lazy("io.zarr.layout:refuse_path_in_store")(address.path)
         if address.key is not None and not format.holds_many_arrays:
             raise UsageError(f"a {format.name} file holds one array and no keys.", hint=f"Leave out ':{address.key}'.")
         if not format.holds_many_arrays and len(bundle.arrays) != 1:
@@ -82,6 +85,7 @@ def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) 
             if address.key is not None:
                 bundle = _update_file(address.path, items)
             elif path in rewritten:
+                tracking.refuse_member(address.path)
                 tracking.require_unchanged(address.path)
             elif inside := tracking.list_read_within(path):
                 raise UsageError(
@@ -202,7 +206,10 @@ def _write(
     _require_space(bundle, path, name, compress)
 
     def add_companion(companion: str) -> str:
-        return atomic.temporary_file(os.path.join(os.path.dirname(name), companion), sync=sync)
+        target = os.path.join(os.path.dirname(name), companion)
+        if not tracking.was_read(name):
+            tracking.refuse_member(target)
+        return atomic.temporary_file(target, sync=sync)
 
     with require_nothing_lost(name):
         format.write(bundle, Output(path, name, options, compress, same_format, lone_keys, add_companion))

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from tensorprep.model.attributes import without_keys
+from tensorprep.model.attributes import MEANING, Attributes, without_keys
 from tensorprep.model.dtypes import field_names
 from tensorprep.model.errors import FileError, UsageError, suggest
 from tensorprep.model.source import Field, Source
@@ -56,6 +56,8 @@ class Member(NamedTuple):
     source: Source
     owner: str | None = None
     relation: Relation = Relation.PART
+    attrs: Attributes = {}
+    """Those that give its numbers their meaning, such as a coordinate's units."""
 
     @property
     def has_owners_rows(self) -> bool:
@@ -165,6 +167,12 @@ class Bundle:
         if member := self.members.get(key):
             owner = member.owner if member.has_owners_rows else None
         return self.label(owner) if owner and axis == 0 else None
+
+    def attrs_of(self, key: str) -> Attributes:
+        """Return the attributes of an array, a group or a hidden member."""
+        if key in self.attrs or key in self.arrays or key not in self.members:
+            return self.attrs.get(key, {})
+        return self.members[key].attrs
 
     def find_id_map(self, label: str | None) -> str | None:
         """Return the key of the map for ids that have this value in `id_axes`, if the bundle holds it."""
@@ -322,22 +330,26 @@ class Bundle:
         inside = [name for name in whole.arrays if _within(name, key) and whole.label(name) in labels]
         hidden = [name for name in [*names.values(), *inside] if name not in self.arrays]
         return self.replace(
-            members={**self.members, **{name: Member(whole.arrays[name]) for name in hidden}},
+            members={**self.members, **{name: whole._as_member(name) for name in hidden}},
             axes={**self.axes, **{name: whole.axes[name] for name in hidden if name in whole.axes}},
             names=names,
             main=key if key in self.arrays and (hidden or key == whole.main) else self.main,
         )
 
+    def _as_member(self, key: str) -> Member:
+        attrs = self.attrs.get(key, {})
+        return Member(self.arrays[key], attrs={name: attrs[name] for name in MEANING if name in attrs})
+
     def with_names_shown(self) -> Bundle:
         """Return the bundle with the hidden names of its axes as arrays, for a format that has a place for them."""
         labels = self.axis_lengths().keys()
-        return self.with_arrays(
-            {
-                key: member.source
-                for key, member in self.members.items()
-                if member.owner is None and key not in self.arrays and self.label(key) in labels
-            }
-        )
+        shown = {
+            key: member
+            for key, member in self.members.items()
+            if member.owner is None and key not in self.arrays and self.label(key) in labels
+        }
+        attrs = {**self.attrs, **{key: member.attrs for key, member in shown.items() if member.attrs}}
+        return self.with_arrays({key: member.source for key, member in shown.items()}).replace(attrs=attrs)
 
     def detached(self) -> Bundle:
         """Return the bundle without the root's attributes, which describe a whole file."""

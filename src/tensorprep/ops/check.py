@@ -14,7 +14,7 @@ from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
 from tensorprep.model.source import Field, Source
 from tensorprep.model.spec import PartialShape, may_match
 from tensorprep.model.wording import format_list, format_shape
-from tensorprep.ops.base.kinds import DTYPE, FLAG, KEY, Kind, choice, integer, list_of, read_number, to_list
+from tensorprep.ops.base.kinds import ANY_DTYPE, FLAG, KEY, Kind, choice, integer, list_of, read_number, to_list
 from tensorprep.ops.base.op import BundleOp, param
 
 _FAMILIES = {"integer": "iu", "floating": "f", "number": "biufc", "str": "SU"}
@@ -40,7 +40,7 @@ def _read_range(given: object) -> tuple[float, float]:
 
 SHAPE = list_of(_read_size, "N,*,...", "Sequence[int] | int")
 RANGE = Kind("LOW,HIGH", _read_range, "Sequence[float]", convert=_read_range)
-TYPE = DTYPE._replace(parse=lambda text: text if text in _FAMILIES else DTYPE.parse(text))
+TYPE = ANY_DTYPE._replace(parse=lambda text: text if text in _FAMILIES else ANY_DTYPE.parse(text))
 LAYOUT = choice("dense", "sparse", "coo", "csr", "csc", "row-sparse")
 
 

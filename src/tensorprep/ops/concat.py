@@ -13,10 +13,10 @@ import numpy as np
 from tensorprep.engine.executors.elementwise import cast, map_elements
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.reshape import reshape
-from tensorprep.engine.packing import retype_attributes
+from tensorprep.engine.packing import read_unpacked, require_same_units, retype_attributes
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array, load_values
-from tensorprep.model.attributes import without_keys
+from tensorprep.model.attributes import PACKING, RANGES, without_keys
 from tensorprep.model.bundle import Bundle, Member
 from tensorprep.model.dtypes import TEXT
 from tensorprep.model.errors import UsageError, error_context
@@ -108,7 +108,10 @@ class Concat(BundleOp):
                         _require_one_shape(inputs.bundles, key)
                     results[key] = Planned(_plan_array(inputs, key))
         result = _build_result(inputs, results)
-        hidden = {key: Member(Planned(result.find(key).spec.with_size(0, None))) for key in _hidden_names(result)}
+        hidden = {
+            key: result.members[key]._replace(source=Planned(result.find(key).spec.with_size(0, None)))
+            for key in _hidden_names(result)
+        }
         result = result.replace(members={**result.members, **hidden})
         if self.label is None:
             return result
@@ -170,15 +173,17 @@ class Concat(BundleOp):
             return align(bundle, self.key, self.axis)
 
     def _sample_names(self, inputs: _Inputs) -> list[str]:
-        """Return --samples, or else what tells the inputs apart: their file names, their folders or their numbers."""
+        """Return --samples, or else what tells the inputs apart: their views, file names, folders or numbers."""
         if self.samples:
             return list(self.samples)
-        paths = [os.path.abspath(each.origin) for each in inputs.bundles]
-        stems = [os.path.basename(path).partition(".")[0] for path in paths]
-        folders = [os.path.basename(os.path.dirname(path)) for path in paths]
-        for names in (stems, folders):
-            if len(set(names)) == len(paths):
-                return names
+        paths = [os.path.abspath(each.origin).split(os.sep) for each in inputs.bundles]
+        views = [each.conventions.details.get("view", "") for each in inputs.bundles]
+        stems = [steps[-1].partition(".")[0] for steps in paths]
+        folders = list(zip(*(reversed(steps[:-1]) for steps in paths), strict=False))
+        is_folder = os.path.isdir(inputs.bundles[0].origin)  # Cell Ranger's lie two levels below their sample's
+        for names in (views, stems, *(folders if is_folder else folders[:1])):
+            if all(names) and len(set(names)) == len(paths):
+                return list(names)
         return [str(number) for number in range(len(paths))]
 
     def _add_sample_column(self, result: Bundle, inputs: _Inputs, column: Source) -> Bundle:
@@ -321,11 +326,11 @@ def _join_hidden_names(result: Bundle, inputs: _Inputs) -> Bundle:
     for label, key in result.names.items():
         if key in result.arrays or not all(label in bundle.names for bundle in inputs.bundles):
             continue
-        sources = [bundle.find(bundle.names[label]) for bundle in inputs.bundles]
-        if label == inputs.rows[0].label:
-            members[key] = Member(join(sources, [0], key))
-        else:
-            members[key] = Member(inputs.matcher.merge_sources(sources, label))
+        require_same_units(key, (bundle.attrs_of(bundle.names[label]) for bundle in inputs.bundles))
+        sources = [read_unpacked(bundle, bundle.names[label]) for bundle in inputs.bundles]
+        is_joined = label == inputs.rows[0].label
+        source = join(sources, [0], key) if is_joined else inputs.matcher.merge_sources(sources, label)
+        members[key] = Member(source, attrs=without_keys(result.attrs_of(key), (*PACKING, *RANGES)))
     names = {label: key for label, key in result.names.items() if key in result.arrays or key in members}
     return result.replace(members=members, names=names)
 
@@ -344,7 +349,7 @@ def _note_pitfalls(result: Bundle, inputs: _Inputs) -> None:
     if label and label in result.names:
         names = load_values(result.find(result.names[label]))
         if len(set(names.ravel().tolist())) < len(names):
-            note(f"some {label} share a name. --label tells the duplicates of different inputs apart.")
+            note(f"some {label} share a name. --label says which input each came from, and make-unique renames them.")
 
 
 def _is_stacked_graph(inputs: _Inputs, key: str) -> bool:

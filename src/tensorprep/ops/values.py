@@ -30,7 +30,7 @@ from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array
 from tensorprep.ops.base.array_op import ArrayOp, Effect, note_dtype
-from tensorprep.ops.base.kinds import DTYPE, FLAG, NUMBER, choice
+from tensorprep.ops.base.kinds import ANY_DTYPE, FLAG, NUMBER, choice
 from tensorprep.ops.base.op import param
 from tensorprep.ops.expressions.functions import apply_function
 from tensorprep.ops.shared.operands import to_comparable, value_range
@@ -57,7 +57,7 @@ class Cast(ArrayOp):
     example = "images.npz --key labels --dtype uint8 -o out/images.npz"
     takes_narrow_floats = True
 
-    dtype: DType = param(DTYPE, "The new type, such as float32 or bfloat16.", main=True)
+    dtype: DType = param(ANY_DTYPE, "The new type, such as float32 or bfloat16.", main=True)
     lossy: bool = param(
         FLAG, "Allow values to change: integers wrap; floats truncate and saturate; NaN gives 0.", False
     )

@@ -99,6 +99,7 @@ def _expand_address(text: str, folder: str, find: Finder, exists: Callable[[str]
         pattern, _, key = pattern.rpartition(":")
     names = find(pattern)
     if not names:
-        raise UsageError(f"no input matches '{pattern}' in {folder or 'this folder'}.")
+        hint = "To match folders, end it in a slash." if find(f"{pattern}/") else ""
+        raise UsageError(f"no input matches '{pattern}' in {folder or 'this folder'}.", hint=hint)
     # A name must not be read as a pipe or a home folder.
     return [str(Address(f"./{name}" if name.startswith(("-", "~")) else name, key)) for name in names]

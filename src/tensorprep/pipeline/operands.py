@@ -37,9 +37,14 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
 
     origins: dict[Source, Origin] = {}
 
+    def as_operand(source: Source) -> Source:
+        return source if step.op.takes_narrow_floats else widen(source)
+
     def find(kind: Kind, value: Any) -> Any:
+        if isinstance(value, Source):  # an array from Python
+            return as_operand(value)
         if not isinstance(value, Operand):
-            return tuple(find(kind, item) for item in value) if _list_operands(value) else value
+            return tuple(find(kind, item) for item in value) if type(value) is tuple else value
         if value.name is not None:
             return value.name, find(kind, value._replace(name=None))
         if kind is REFERENCE:
@@ -47,8 +52,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
         found = _find(kind, value, bundle, reader, folder)
         if not isinstance(found, Origin):
             return found
-        source = read_unpacked(*found)
-        source = source if step.op.takes_narrow_floats else widen(source)
+        source = as_operand(read_unpacked(*found))
         origins[source] = found
         return source
 

@@ -84,7 +84,7 @@ def _summarize_values(source: Source, key: str) -> dict[str, Any]:
 
 
 def _print_tables(address: str, facts: dict[str, Any]) -> None:
-    traits = [facts["format"], facts["dialect"], "compressed" if facts["compressed"] else None]
+    traits = dict.fromkeys([facts["format"], facts["dialect"], "compressed" if facts["compressed"] else None])
     click.echo(one_line(f"{address}: {', '.join(filter(None, traits))}"))
     arrays = facts["arrays"]
     print_table(["key", "layout", "shape", "dtype", "stored", "size"], arrays, _format_row, right={"stored", "size"})

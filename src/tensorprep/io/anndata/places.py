@@ -27,6 +27,8 @@ MATRICES = ("X", "raw/X")
 TABLES = {CELLS: "obs", GENES: "var", RAW_GENES: "raw/var"}
 """The data frame whose index names each axis."""
 ENCODING = ("encoding-type", "encoding-version")
+NULL = "null"
+"""The encoding of None."""
 TABLE_ATTRIBUTES = ("_index", "column-order")
 _SCANPY_KEYS = {
     "barcodes": "obs/_index",

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.io.anndata import columns
-from tensorprep.io.anndata.places import ENCODING, PLACES, TABLES, table_of
+from tensorprep.io.anndata.places import ENCODING, NULL, PLACES, TABLES, table_of
 from tensorprep.io.tree.conventions import CELLS, label_by_place, with_details
 from tensorprep.io.tree.sparse_groups import address, join_parts
 from tensorprep.io.tree.views import decode_text
@@ -17,7 +17,7 @@ from tensorprep.model.dtypes import is_bytes, is_integer
 from tensorprep.model.errors import TensorprepError
 from tensorprep.model.source import Field, Source
 
-_PLAIN_GROUPS = (None, "anndata", "dict", "raw", "dataframe", "nullable-integer", "nullable-boolean")
+_PLAIN_GROUPS = (None, "anndata", "MuData", "dict", "raw", "dataframe", "nullable-integer", "nullable-boolean")
 _OLD_TABLES = ("obs", "var", "raw.var")
 _OLD_GRAPHS = ("uns/neighbors/connectivities", "uns/neighbors/distances")
 _OLD_PLACES = {place.replace("/", "."): labels for place, labels in PLACES.items()}
@@ -69,25 +69,39 @@ def _view_masked(bundle: Bundle) -> dict[str, Member]:
 
 def _read_element(bundle: Bundle, key: str) -> Bundle:
     attrs = bundle.attrs[key]
+    encoding = read_text_attribute(attrs, "encoding-type")
+    if encoding == NULL and "/" not in key:  # an absent `raw` or `X`
+        return bundle.without(key)
+    if encoding == NULL:  # which Zarr stores as False
+        return _make_opaque(bundle, key, Opaque("an AnnData None")).replace(attrs=bundle.attrs)
     if key in bundle.arrays:
         table = table_of(key, bundle.attrs) or posixpath.dirname(key)
         beside = f"{table}/__categories{key.removeprefix(table)}"  # as version 0.7 and SeuratDisk have it
         if beside in bundle.arrays and ("categories" in attrs or is_integer(bundle.arrays[key].spec.dtype)):
             bundle = _read_categorical(bundle, key, key, beside, read_attribute(bundle.attrs[beside], "ordered"))
         return bundle
-    encoding = read_text_attribute(attrs, "encoding-type")
     if encoding == "categorical":
         return _read_categorical(
             bundle, key, f"{key}/codes", _categories_key(bundle, key), read_attribute(attrs, "ordered")
         )
     if encoding == "nullable-string-array":
         return join_parts(bundle, {key: lambda part: columns.nullable_text(part("values"), part("mask"))})
+    if encoding == "anndata" and _is_modality(bundle, key):
+        reason = f"a modality of MuData, which is read on its own, as {address(bundle, key)}"
+        return _make_opaque(bundle, key, Opaque(reason, damaged=True))
     if encoding in _PLAIN_GROUPS:
         return bundle
     group = bundle.conventions.details["groups"].get(key)
-    member = Opaque(f"an AnnData {encoding}", group, (read_attribute(attrs, "length"),))
-    bundle = bundle.without(key)
-    return bundle.replace(opaque={**bundle.opaque, key: member})
+    return _make_opaque(bundle, key, Opaque(f"an AnnData {encoding}", group, (read_attribute(attrs, "length"),)))
+
+
+def _make_opaque(bundle: Bundle, key: str, member: Opaque) -> Bundle:
+    rest = bundle.without(key)
+    return rest.replace(opaque={**rest.opaque, key: member})
+
+
+def _is_modality(bundle: Bundle, key: str) -> bool:
+    return posixpath.dirname(key) == "mod" and read_text_attribute(bundle.attrs[""], "encoding-type") == "MuData"
 
 
 def _categories_key(bundle: Bundle, key: str) -> str:

@@ -14,7 +14,7 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array
 from tensorprep.io.anndata import columns
 from tensorprep.io.anndata.placement import check_anndata, is_masked, place
-from tensorprep.io.anndata.places import ENCODING, NAME, PLACES, TABLE_ATTRIBUTES, TABLES, has_place, table_of
+from tensorprep.io.anndata.places import ENCODING, NAME, NULL, PLACES, TABLE_ATTRIBUTES, TABLES, has_place, table_of
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import CELLS, GENES, SoftLink, is_whole, labels_at, link_target
 from tensorprep.io.tree.views import decode_text
@@ -24,12 +24,12 @@ from tensorprep.model.dtypes import is_bool, is_str
 from tensorprep.model.source import Source
 from tensorprep.model.wording import format_list
 
-_FIRST_VERSION = ("anndata", "raw", "dict", "nullable-integer", "nullable-boolean", "nullable-string-array")
+_FIRST_VERSION = ("anndata", "raw", "dict", NULL, "nullable-integer", "nullable-boolean", "nullable-string-array")
 _ALWAYS_THERE = ("layers", "obsm", "obsp", "uns", "varm", "varp")
 
 
-def store_anndata(bundle: Bundle, _: Output) -> Bundle:
-    bundle = bundle.with_names_shown()
+def store_anndata(bundle: Bundle, output: Output) -> Bundle:
+    bundle = _store_nulls(bundle.with_names_shown(), output)
     lengths = check_anndata(bundle)
     if is_whole(bundle, NAME) and bundle.conventions.details["old"]:
         note("the input is in an encoding of AnnData before 0.8, and the output in the current one.")
@@ -37,6 +37,18 @@ def store_anndata(bundle: Bundle, _: Output) -> Bundle:
     placed, indexes = _add_indexes(placed, lengths)
     opaque = {key: _keep_if_valid(bundle, key, member) for key, member in bundle.opaque.items()}
     return Elements(placed.replace(opaque=opaque), indexes).encode()
+
+
+def _store_nulls(bundle: Bundle, output: Output) -> Bundle:
+    """Return the bundle with a placeholder for each None that cannot be copied. Only its encoding is ever read."""
+    keys = [
+        key
+        for key, member in bundle.opaque.items()
+        if read_text_attribute(bundle.attrs.get(key, {}), "encoding-type") == NULL
+        and not (member.handle and output.same_format)
+    ]
+    placeholders = {key: from_array(np.array(False)) for key in keys}
+    return bundle.with_arrays(placeholders).replace(opaque=without_keys(bundle.opaque, keys))
 
 
 def _move_to_places(bundle: Bundle) -> Bundle:
@@ -197,7 +209,9 @@ class Elements:
 
     def _add_array(self, key: str, source: Source) -> None:
         self._arrays[key], spec = source, source.spec
-        if is_str(spec.dtype):
+        if self._encoding(key) == NULL:
+            self._set_encoding(key, NULL)
+        elif is_str(spec.dtype):
             self._set_encoding(key, "string-array" if spec.rank else "string")
         elif spec.dtype.names:
             self._set_encoding(key, "rec-array")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from typing import Any
 
 from tensorprep.engine.runtime.context import note
-from tensorprep.io.registry import FORMATS, Output, is_safetensors
+from tensorprep.io.registry import Output, is_safetensors
 from tensorprep.io.safetensors.file import list_tensors, prepare_output, read_safetensors, write_tensors
 from tensorprep.io.safetensors.header import Tensor, read_json
 from tensorprep.io.storage.input_file import InputFile, InputFolder
@@ -20,6 +20,7 @@ from tensorprep.model.wording import format_list
 
 SHARD_BYTES = 5 * 10**9
 """A new shard is begun rather than let one grow beyond this."""
+_INDEX_ENDING = ".safetensors.index.json"
 
 
 def read_sharded(file: InputFile) -> Bundle:
@@ -65,14 +66,14 @@ def list_shards(path: str) -> list[str]:
 
 
 def write_sharded(bundle: Bundle, output: Output) -> None:
-    name, (ending,) = os.path.basename(output.name), FORMATS["safetensors-index"].extensions
-    if not name.lower().endswith(ending) or output.add_companion is None:
+    name = os.path.basename(output.name)
+    if not name.lower().endswith(_INDEX_ENDING) or output.add_companion is None:
         raise UsageError("a sharded checkpoint is named by its index, as in model.safetensors.index.json.")
     metadata, tensors = prepare_output(bundle, output), list_tensors(bundle)
     details = bundle.conventions.details if output.same_format else {}
     shards = _assign_shards(tensors, details.get("shards", {}))
     shard_of: dict[str, str] = {}
-    stem = name[: -len(ending)].removesuffix(".safetensors")
+    stem = name[: -len(_INDEX_ENDING)]
     for number, shard in enumerate(shards, 1):
         shard_name = f"{stem}-{number:05}-of-{len(shards):05}.safetensors"
         write_tensors(output.add_companion(shard_name), bundle, shard, metadata)

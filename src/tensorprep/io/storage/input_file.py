@@ -17,7 +17,7 @@ import numpy as np
 
 from tensorprep.engine.runtime.context import runtime
 from tensorprep.engine.runtime.spool import read_exactly
-from tensorprep.io.storage.tracking import FileStamp, count_inputs, record_read
+from tensorprep.io.storage.tracking import FileStamp, count_inputs, record_member, record_read
 from tensorprep.model.errors import FileError, UsageError, error_context
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
@@ -124,7 +124,9 @@ class InputFolder:
         with error_context(member):
             if os.path.isabs(member) or ".." in member.split("/"):
                 raise FileError("this name leads out of the folder.")
-            return open_file(os.path.join(self.path, member))
+            path = os.path.join(self.path, member)
+            record_member(path)
+            return open_file(path)
 
 
 def open_input(path: str) -> InputFile | InputFolder:

@@ -68,12 +68,24 @@ class _Unread:
 
 
 _stamps: Callable[[], dict[str, FileStamp | None]] = per_run(dict)
+_members: Callable[[], set[str]] = per_run(set)
 _unread: Callable[[], dict[str, _Unread]] = per_run(lambda: defaultdict(_Unread))
 
 
 def record_read(path: str, stamp: FileStamp) -> None:
     """Remember the version of an input. If a run opens it several times, the first counts."""
     _stamps().setdefault(os.path.realpath(path), stamp)
+
+
+def record_member(path: str) -> None:
+    """Remember that a file is one of several that make an input, as a shard is."""
+    _members().add(os.path.realpath(path))
+
+
+def refuse_member(path: str) -> None:
+    """Raise if replacing this file alone would break the input that it belongs to."""
+    if os.path.realpath(path) in _members():
+        raise FileError(f"{path} is part of an input, which replacing it would break.", hint="Write to another folder.")
 
 
 def record_written(path: str) -> None:

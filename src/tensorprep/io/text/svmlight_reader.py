@@ -57,7 +57,8 @@ def read_svmlight(file: InputFile) -> Bundle:
         if not base:
             note(f"{file.name} has the index 0, so its indices are counted from 0.")
     read = partial(_to_bundle, rows, preamble, bool(compression(file)))
-    return read(base).replace(views={f"{name}-based": partial(read, each) for name, each in _BASES.items()})
+    views = {f"{name}-based": partial(read, each) for name, each in _BASES.items()}
+    return read(base).replace(views={**views, "multilabel": partial(read, base, is_multilabel=True)})
 
 
 class _Preamble(NamedTuple):
@@ -143,16 +144,13 @@ class _SpooledRows:
         else:
             self._fractional_label = labels[~is_number][0]
 
-    def other_arrays(self, label_count: int | None) -> dict[str, Source]:
+    def other_arrays(self, label_count: int | None, *, is_multilabel: bool) -> dict[str, Source]:
         arrays: dict[str, Source] = {}
-        if label_count is None and self._label_counts == {1}:
+        if not is_multilabel and self._label_counts <= {1}:
             arrays["y"] = Spooled(Spec("dense", (self.count,), _FLOAT), self._spool, self._labels)
-        elif label_count is not None or any(self._label_counts):
+        elif is_multilabel or any(self._label_counts):
             if self._fractional_label is not None:
-                raise FileError(
-                    f"not every row has just one label, so they are sets of classes, and {self._fractional_label} "
-                    "cannot number a class."
-                )
+                raise FileError(f"its rows have sets of labels, and {self._fractional_label} cannot number a class.")
             arrays["y"] = self._label_sets.source("labels", 0, label_count)
         if qids := sum(len(block.data) for block in self._qids):
             if qids < self.count:
@@ -163,9 +161,12 @@ class _SpooledRows:
         return arrays
 
 
-def _to_bundle(rows: _SpooledRows, preamble: _Preamble, compressed: bool, base: int) -> Bundle:
+def _to_bundle(
+    rows: _SpooledRows, preamble: _Preamble, compressed: bool, base: int, *, is_multilabel: bool = False
+) -> Bundle:
     if preamble.rows not in (None, rows.count):
         raise FileError(f"its first line claims {preamble.rows:,} rows, and it has {rows.count:,}.")
-    arrays = {UNNAMED: rows.features.source("features", base, preamble.features), **rows.other_arrays(preamble.labels)}
+    others = rows.other_arrays(preamble.labels, is_multilabel=is_multilabel or preamble.labels is not None)
+    arrays = {UNNAMED: rows.features.source("features", base, preamble.features), **others}
     conventions = Conventions("svmlight", compressed, {"base": base})
     return Bundle(arrays, axes=dict.fromkeys(arrays, (ROWS,)), main=UNNAMED, conventions=conventions)

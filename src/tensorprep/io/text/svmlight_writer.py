@@ -14,6 +14,7 @@ from tensorprep.backend.arrays import to_host
 from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.executors.entries import eliminate_zeros
 from tensorprep.engine.executors.layouts import to_layout
+from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.runtime.context import budget, note, ordered_map
 from tensorprep.engine.sources.basic import Mapped, host_blocks
 from tensorprep.engine.sources.stored import read_spans
@@ -25,7 +26,7 @@ from tensorprep.io.text.stream import write_text
 from tensorprep.io.text.svmlight_reader import BASE_COMMENT
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.dtypes import TEXT, is_integer, is_real, is_str
+from tensorprep.model.dtypes import TEXT, is_bool, is_integer, is_real, is_str
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Positions, Source, all_as
 from tensorprep.model.spec import Spec, may_match
@@ -71,11 +72,14 @@ def write_svmlight(bundle: Bundle, output: Output) -> None:
     matrix = to_layout(columns.pop(UNNAMED), "csr")
     if "y" not in columns:
         note("there is no y, so every row gets the label 0.")
+    elif columns["y"].shape[1:] == (1,) and not (columns["y"].spec.sparse and is_bool(columns["y"].spec.dtype)):
+        columns["y"] = reshape(to_layout(columns["y"], "dense"), matrix.shape[:1])
     elif columns["y"].spec.rank == 2:
         columns["y"] = _spell_label_sets(columns["y"])
     columns = {role: to_layout(source, "dense") for role, source in columns.items()}
     base = bundle.conventions.details["base"] if output.same_format else 1
-    header = "" if base else BASE_COMMENT.format("zero") + "\n"
+    needs_header = not base or not matrix.shape[0]  # an empty file would be taken for a failed write
+    header = BASE_COMMENT.format("one" if base else "zero") + "\n" if needs_header else ""
     lines = ordered_map(partial(_format_lines, base), _zip_rows(matrix, columns))
     write_text(output, (".svm", ".svmlight", ".libsvm"), header, lines)
 

@@ -39,7 +39,7 @@ def is_tenx_folder(folder: InputFolder) -> bool:
 
 def _find_samples(folder: InputFolder) -> dict[str, _Sample]:
     """Return the samples by their prefixes. Those in subfolders count only if the folder has none of its own."""
-    for depth in (0, 1):
+    for depth in (0, 1, 2):
         found: dict[str, dict[str, list[str]]] = {}
         for name in folder.list_members(depth):
             if not os.path.basename(name).startswith(".") and (match := _MEMBER.fullmatch(name)):
@@ -80,13 +80,12 @@ def _read_sample(folder: InputFolder, sample: _Sample) -> Bundle:
     gene_columns = _name_columns("matrix/features", names, features if len(features) > 1 else features * 2)
     places: dict[str, AxisLabels] = {"matrix": (GENES, CELLS)}
     places |= dict.fromkeys(cell_columns, (CELLS,)) | dict.fromkeys(gene_columns, (GENES,))
-    # The readers of a 10x .h5 need feature types, so only a sample that has them is written as one.
-    details = {"dialect": "10x", "places": places} if len(features) > 2 else {}
+    places["matrix/features/feature_type"] = (GENES,)  # the readers of a 10x .h5 need it, and Cell Ranger 2 lacks it
     bundle = Bundle(
         {"matrix": matrix, **cell_columns, **gene_columns},
         attrs={"": {}},
         axis_required=True,
-        conventions=Conventions("10x", details=details),
+        conventions=Conventions("10x", details={"dialect": "10x", "places": places}),
     )
     return label_by_place(bundle, places, {CELLS: "matrix/barcodes", GENES: "matrix/features/id"}, "matrix")
 

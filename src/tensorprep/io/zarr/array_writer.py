@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import threading
 from collections.abc import Iterable, Mapping
@@ -107,8 +108,13 @@ class ArrayWriter:
             array.resize((length, *array.shape[1:]))
 
     def replace_attributes(self, path: str, attributes: Mapping[str, Any]) -> None:
+        """Give a copied array these attributes, among which may be new names for its dimensions."""
         array = zarr.open_array(self._store, path=path, zarr_format=self._style.version)
-        array.attrs.put(self._describe(array.dtype, attributes)["attributes"])
+        described = self._describe(array.dtype, attributes)
+        array.attrs.put(described["attributes"])
+        if names := described.get("dimension_names"):  # zarr-python has no way to change them
+            file = self._store.root / path / "zarr.json"
+            file.write_text(json.dumps(json.loads(file.read_bytes()) | {"dimension_names": names}, indent=2))
 
     def _create(
         self, path: str, shape: Shape, dtype: DType, attributes: Mapping[str, Any], rows: int | None = None

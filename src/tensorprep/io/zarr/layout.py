@@ -5,8 +5,10 @@ from __future__ import annotations
 import os
 import posixpath
 import re
+from pathlib import Path
 
 from tensorprep.io.storage.input_file import InputFile, InputFolder
+from tensorprep.model.errors import UsageError
 
 NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
 """Each array and group is a folder with one of these."""
@@ -25,6 +27,13 @@ def is_zarr_folder(folder: InputFolder) -> bool:
 
 def holds_only_a_store(folder: InputFolder) -> bool:
     return is_zarr_folder(folder) and all(map(is_store_file, folder.list_members()))
+
+
+def refuse_path_in_store(path: str) -> None:
+    """Raise for an output within a store, whose metadata would then no longer describe it."""
+    for folder in reversed(Path(path).parents):
+        if any((folder / name).is_file() for name in NODE_FILES):
+            raise UsageError(f"this is inside the Zarr store {folder}.", hint=f"Write to {folder}:KEY, or outside it.")
 
 
 def is_store_file(path: str) -> bool:

@@ -62,11 +62,19 @@ def _check(bundle: Bundle) -> None:
 
 def _store(bundle: Bundle, _: Output) -> Bundle:
     """Name every dimension, since xarray opens no store that lacks one."""
-    bundle, attrs = bundle.with_names_shown(), dict(bundle.attrs)
+    bundle = _show_coordinates(bundle)
+    attrs = dict(bundle.attrs)
     for key, source in bundle.arrays.items():
         labels = (bundle.label(key, axis) or f"{key}_dim_{axis}" for axis in range(source.spec.rank))
-        attrs[key] = {**_unwrap_lone_numbers(attrs.get(key, {})), DIMENSIONS: list(map(posixpath.basename, labels))}
+        names = [posixpath.basename(bundle.names.get(label, label)) for label in labels]
+        attrs[key] = {**_unwrap_lone_numbers(attrs.get(key, {})), DIMENSIONS: names}
     return bundle.replace(attrs=attrs)
+
+
+def _show_coordinates(bundle: Bundle) -> Bundle:
+    """Return the bundle with the coordinates that came with `FILE:KEY` as arrays, each at its dimension's key."""
+    homes = {key: label for label, key in bundle.names.items() if not {key, label} & bundle.arrays.keys()}
+    return bundle.renamed(lambda key: homes.get(key, key)).with_names_shown()
 
 
 def _unwrap_lone_numbers(attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorprep.model import scalars
-from tensorprep.model.dtypes import INT64_MAX, NARROW_FLOATS, DType, from_ml_dtype, is_convertible, to_native_order
+from tensorprep.model.dtypes import (
+    INT64_MAX,
+    NARROW_FLOATS,
+    DType,
+    format_dtype,
+    from_ml_dtype,
+    is_convertible,
+    is_narrow_float,
+    to_native_order,
+)
 from tensorprep.model.errors import UsageError, suggest
 from tensorprep.model.indexing import parse_index
 from tensorprep.model.lazy import lazy
@@ -147,6 +156,12 @@ def _convert_dtype(value: Any) -> DType:
     raise UsageError(f"{value!r} is not a number type.")
 
 
+def _require_numpy_dtype(dtype: DType) -> DType:
+    if is_narrow_float(dtype):
+        raise UsageError(f"only cast gives {format_dtype(dtype)}.", hint="Ask for float32 here, and then use cast.")
+    return dtype
+
+
 def _parse_name(text: str) -> str:
     name = text.strip("/")
     if "\0" in name or any(step in ("", ".", "..") for step in name.split("/")):
@@ -176,7 +191,12 @@ SIZES = list_of(_read_size_or_operand, "N,M,...", "Sequence[int | str] | int")
 NEW_SHAPE = list_of(_read_new_size, "N,M,...", "Sequence[int | str] | int")
 AXIS = Kind("AXIS", _parse_axis, "int", convert=read_integer)
 AXES = list_of(_read_axis, "AXIS,...", "Sequence[int | str] | int")
-DTYPE = Kind("DTYPE", _parse_dtype, "DTypeLike", convert=_convert_dtype)
+ANY_DTYPE = Kind("DTYPE", _parse_dtype, "DTypeLike", convert=_convert_dtype)
+"""One of NumPy's number types, or a narrow float such as bfloat16."""
+DTYPE = ANY_DTYPE._replace(
+    parse=lambda text: _require_numpy_dtype(_parse_dtype(text)),
+    convert=lambda value: _require_numpy_dtype(_convert_dtype(value)),
+)
 INDEX = Kind("EXPR", parse_index, "Index")
 ARRAY = Kind("ARRAY", Operand, "Value")
 """Reaches the op as a `Source`. An inline list holds numbers or booleans."""
