@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from npz_files import load_all
 from numpy.testing import assert_array_equal
-from sklearn.datasets import dump_svmlight_file, load_svmlight_file
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file, load_svmlight_files
 
 from tensorprep.cli.process import run_command
 
@@ -156,3 +156,16 @@ def test_a_file_of_no_rows_is_read_back(cli):
     cli("take data --where 'y > 5' -o none.svm")
     cli("concat none.svm none.svm -o out.npz")
     assert {key: len(each.dense) for key, each in load_all("out.npz").items()} == {"x": 0, "y": 0}
+
+
+def test_files_of_different_widths_are_joined_as_scikit_learn_joins_them(cli):
+    for name, text in {"a": "1 2:6\n", "b": "0 1:5 4:7\n", "c": "0,2 1:1\n"}.items():
+        Path(name).write_text(text)
+    cli("concat a b -o out.npz")
+    first, _, second, _ = load_svmlight_files(["a", "b"])
+    assert_array_equal(load_all("out.npz")["x"].dense, np.vstack([first.toarray(), second.toarray()]))
+    cli("concat a:x b:x --axis 1 -o out.npz")
+    assert load_all("out.npz")["x"].dense.tolist() == [[0, 6, 5, 0, 0, 7]]
+    assert "FILE:multilabel" in cli.refuses("concat a c -o out.npz")
+    cli("concat a:multilabel c -o out.npz")
+    assert load_all("out.npz")["y"].dense.tolist() == [[0, 1, 0], [1, 0, 1]]

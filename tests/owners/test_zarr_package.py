@@ -283,3 +283,35 @@ def test_nothing_is_written_into_a_store_by_its_path(cli, output):
     before = snapshot()
     assert "a.zarr:KEY" in cli.refuses(f"convert a.zarr:g/b -o {output}")
     assert snapshot() == before
+
+
+def test_times_in_other_units_are_neither_compared_nor_subtracted(cli):
+    times = {"start": ["2020-01-01", "2020-01-03"], "end": ["2020-01-02 00:00", "2020-01-03 06:00"]}
+    data = xr.Dataset({key: ("event", pd.to_datetime(each)) for key, each in times.items()})
+    data.to_zarr("a.zarr")
+    for command in ("take a.zarr --where 'end > start'", "compute a.zarr 'hours = end - start'"):
+        assert "units of 'end' and 'start' differ" in cli.refuses(f"{command} -o out.npz")
+    data.to_zarr("b.zarr", encoding={key: {"units": "hours since 2020-01-01"} for key in times})
+    zarr.open_array("b.zarr/end").attrs["units"] = "hours since 2020-01-01 00:00:00"
+    cli("compute b.zarr 'hours = end - start' -o out.npz")
+    assert np.load("out.npz")["hours"].tolist() == [24, 6]
+
+
+@pytest.mark.parametrize("name", ["a.zarr", "a.nc"])
+def test_a_renamed_coordinate_stays_one(cli, name):
+    data = weather().assign_coords(height=("site", np.arange(6)))
+    data.to_zarr(name) if name == "a.zarr" else data.to_netcdf(name)
+    cli(f"rename {name} height=z -o new{name}")
+    with xr.open_dataset(f"new{name}", engine="zarr" if name == "a.zarr" else None) as found:
+        xr.testing.assert_identical(found, data.rename(height="z"))
+
+
+def test_a_group_of_one_member_is_copied_as_a_group(cli):
+    write_group()
+    cli("convert a.zarr:g -o b.zarr:g")
+    assert zarr.open_group("b.zarr")["g/b"][:].tolist() == list(range(10))
+
+
+def test_a_result_with_fewer_times_than_its_store_says_so(cli):
+    weather().to_zarr("a.zarr")
+    assert "time_2, without names" in cli("take a.zarr:heat --axis time --index 1 -o a.zarr:some").err

@@ -24,7 +24,7 @@ def load_names(bundles: list[Bundle], label: str) -> list[Array]:
 
 def load_comparable(arrays: list[tuple[Bundle, str]]) -> list[Array]:
     """Return the array under each key of its bundle: as numbers if all are, and otherwise as text."""
-    require_same_units(arrays[0][1], (bundle.attrs_of(key) for bundle, key in arrays))
+    require_same_units(f"'{arrays[0][1]}'", (bundle.attrs_of(key) for bundle, key in arrays))
     sources = [read_unpacked(bundle, key) for bundle, key in arrays]
     if all(is_integer_or_float(source.spec.dtype) for source in sources):
         return [load_values(source) for source in sources]
@@ -65,6 +65,8 @@ def reconcile_labels(base: Bundle, added: Bundle, *, compare_names: bool = True)
         if not same:
             numbered = (f"{label}_{number}" for number in count(2))
             new_labels[label] = next(each for each in numbered if each not in ours and each not in theirs)
+            if label in added.names and added.names[label] not in added.arrays and label not in base.place_labels:
+                note(f"what is added has another length of {label}, so its axis is {new_labels[label]}, without names.")
     return added.relabelled(new_labels)
 
 

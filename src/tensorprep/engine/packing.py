@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -140,16 +141,23 @@ def retype_attributes(attrs: Attributes, dtype: DType) -> dict[str, Any]:
     return result
 
 
-def require_same_units(key: str, all_attrs: Iterable[Attributes]) -> None:
+def require_same_units(subject: str, all_attrs: Iterable[Attributes]) -> None:
     """Refuse to put values together whose attributes give them different units."""
     all_attrs = list(all_attrs)
     for name in UNITS:
-        found = dict.fromkeys(filter(None, (read_text_attribute(attrs, name) for attrs in all_attrs)))
+        texts = filter(None, (read_text_attribute(attrs, name) for attrs in all_attrs))
+        found = dict.fromkeys(re.sub("[ T]00:00:00$", "", text) for text in texts)
         if len(found) > 1:
+            how = f", as with xarray's encoding={{KEY: {{'{name}': ...}}}}" if all(map(is_time, all_attrs)) else ""
             raise DataError(
-                f"the {name} of '{key}' differ: {format_list(map(repr, found), 4)}.",
-                hint="Convert the inputs to one of them first.",
+                f"the {name} of {subject} differ: {format_list(map(repr, found), 4)}.",
+                hint=f"Convert them to one of these first{how}.",
             )
+
+
+def is_time(attrs: Attributes) -> bool:
+    """Return whether the numbers count from a date, as in `days since 2020-01-01`."""
+    return " since " in (read_text_attribute(attrs, "units") or "")
 
 
 def _read_numbers(attrs: Attributes, name: str, key: str) -> list[Any]:

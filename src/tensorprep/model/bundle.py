@@ -428,9 +428,14 @@ class Bundle:
         )
 
     def under(self, name: str) -> Bundle:
-        """Return the bundle with its lone array called `name`, or with several in a group of that name."""
+        """Return the bundle with its lone array called `name`, or with several in a group of that name.
+
+        A group that was read as `FILE:name` stays as it is, however few members it has.
+        """
         keys = [*self.arrays, *self.opaque]
         root = keys[0] if len(keys) == 1 else posixpath.commonpath([posixpath.dirname(key) for key in keys] or [""])
+        if name in self.attrs and "" not in self.attrs and _within(root, name):
+            root = name
         inside = self.replace(attrs={path: attrs for path, attrs in self.attrs.items() if _within(path, root)})
         return inside.renamed(lambda key: f"{name}/{key.removeprefix(root).lstrip('/')}".rstrip("/"))
 

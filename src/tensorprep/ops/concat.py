@@ -22,6 +22,7 @@ from tensorprep.model.dtypes import TEXT
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Categories, Spec, may_match
+from tensorprep.model.table import ROWS
 from tensorprep.model.text import text_array
 from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.array_op import key_context, require_free
@@ -137,7 +138,8 @@ class Concat(BundleOp):
         return self._add_sample_column(result, inputs, join(columns, [0], self.label))
 
     def _match_inputs(self, bundle: Bundle) -> _Inputs:
-        bundles = make_compatible([bundle, *self.with_], fills_with_zeros=self.join == "outer")
+        joins_rows = self.axis in (None, 0, ROWS) and not self.block_diagonal
+        bundles = make_compatible([bundle, *self.with_], fills_with_zeros=self.join == "outer", joins_rows=joins_rows)
         rows = [self._align_input(each, number) for number, each in enumerate(bundles, 1)]
         bundles = [each.bundle for each in rows]
         joined = _common_axes([each.axes for each in rows])
@@ -326,7 +328,7 @@ def _join_hidden_names(result: Bundle, inputs: _Inputs) -> Bundle:
     for label, key in result.names.items():
         if key in result.arrays or not all(label in bundle.names for bundle in inputs.bundles):
             continue
-        require_same_units(key, (bundle.attrs_of(bundle.names[label]) for bundle in inputs.bundles))
+        require_same_units(f"'{key}'", (bundle.attrs_of(bundle.names[label]) for bundle in inputs.bundles))
         sources = [read_unpacked(bundle, bundle.names[label]) for bundle in inputs.bundles]
         is_joined = label == inputs.rows[0].label
         source = join(sources, [0], key) if is_joined else inputs.matcher.merge_sources(sources, label)

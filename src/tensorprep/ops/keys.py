@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections import Counter
+from collections.abc import Mapping
 from itertools import chain
 from pathlib import PurePosixPath
 
+from tensorprep.model.attributes import read_text_attribute
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.ops.base.kinds import KEY, NAME, Kind
@@ -99,8 +102,20 @@ class Rename(BundleOp):
         for name in moves.values():
             if names[name] > 1:
                 raise UsageError(f"two arrays would be called '{name}'.", hint="Drop or rename the other too.")
-        result = bundle.renamed(lambda key: moves.get(key, key))
+        result = _rename_coordinates(bundle, moves).renamed(lambda key: moves.get(key, key))
         return result.with_labels({key: result.axes.get(key, ()) for key in moves.values() if key in result.arrays})
+
+
+def _rename_coordinates(bundle: Bundle, moves: Mapping[str, str]) -> Bundle:
+    """Return the bundle with new names in each attribute `coordinates`, by which netCDF and xarray list variables."""
+    attrs = dict(bundle.attrs)
+    for path, own in bundle.attrs.items():
+        group = posixpath.dirname(path) if path in bundle.arrays else path
+        old = (read_text_attribute(own, "coordinates") or "").split() if "coordinates" in own else []
+        new = [posixpath.basename(moves.get(posixpath.join(group, name), "")) or name for name in old]
+        if new != old:
+            attrs[path] = {**own, "coordinates": " ".join(new)}
+    return bundle.replace(attrs=attrs)
 
 
 def _is_pattern(bundle: Bundle, old: str) -> bool:

@@ -87,7 +87,7 @@ def _read_element(bundle: Bundle, key: str) -> Bundle:
     if encoding == "nullable-string-array":
         return join_parts(bundle, {key: lambda part: columns.nullable_text(part("values"), part("mask"))})
     if encoding == "anndata" and _is_modality(bundle, key):
-        reason = f"a modality of MuData, which is read on its own, as {address(bundle, key)}"
+        reason = f"a modality. MuData is not read or written whole: read {address(bundle, key)}, and write .h5ad"
         return _make_opaque(bundle, key, Opaque(reason, damaged=True))
     if encoding in _PLAIN_GROUPS:
         return bundle

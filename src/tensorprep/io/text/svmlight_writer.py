@@ -78,6 +78,8 @@ def write_svmlight(bundle: Bundle, output: Output) -> None:
         columns["y"] = _spell_label_sets(columns["y"])
     columns = {role: to_layout(source, "dense") for role, source in columns.items()}
     base = bundle.conventions.details["base"] if output.same_format else 1
+    if not base:
+        note("indices are counted from 0, as in the input. Tell scikit-learn so, with zero_based=True.")
     needs_header = not base or not matrix.shape[0]  # an empty file would be taken for a failed write
     header = BASE_COMMENT.format("one" if base else "zero") + "\n" if needs_header else ""
     lines = ordered_map(partial(_format_lines, base), _zip_rows(matrix, columns))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorprep.backend.casting import exact_scalar
-from tensorprep.engine.packing import read_unpacked
+from tensorprep.engine.packing import is_time, read_unpacked, require_same_units
 from tensorprep.engine.sources.widened import widen
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import (
@@ -181,11 +181,18 @@ class Binder:
         return term
 
     def _make_call(self, function: str, terms: Sequence[Term], dtype: DType, common: DType | None = None) -> Term:
+        self._require_same_epoch(terms)
         arguments, shape, labels = broadcast(terms, self._own_labels)
         call = Call(
             dtype=dtype, shape=shape, labels=labels, function=function, arguments=arguments, argument_dtype=common
         )
         return _fold_constants(call) if all(isinstance(term, Constant) for term in terms) else call
+
+    def _require_same_epoch(self, terms: Sequence[Term]) -> None:
+        """Refuse to put times together that count in different units, as xarray chooses them for each variable."""
+        attrs = {term.key: self._bundle.attrs_of(term.key) for term in terms if isinstance(term, Input)}
+        times = {key: each for key, each in attrs.items() if is_time(each)}
+        require_same_units(" and ".join(map(repr, times)), times.values())
 
 
 def make_constant(value: Any) -> Constant:

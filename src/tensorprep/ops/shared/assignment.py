@@ -121,7 +121,8 @@ def to_numbers(thresholds: Sequence[Threshold]) -> list[float]:
             seconds = each.astype("datetime64[s]").astype(np.int64)
             raise UsageError(
                 f"--at {each} is a date, but it is to cut numbers.",
-                hint=f"Give --on a column of dates, or --at a number: in seconds since 1970, that date is {seconds}.",
+                hint="Give --on a column of dates, or --at a number in the column's own units. "
+                f"If those are seconds since 1970, that date is {seconds}.",
             )
         numbers.append(each)
     return numbers

@@ -15,20 +15,23 @@ from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.wording import format_list
+from tensorprep.ops.shared.joining import pad_with_zeros
 
 
-def make_compatible(bundles: list[Bundle], *, fills_with_zeros: bool) -> list[Bundle]:
-    """Return the inputs with the keys of the first, the same nullable columns, and the same packing."""
+def make_compatible(bundles: list[Bundle], *, fills_with_zeros: bool, joins_rows: bool) -> list[Bundle]:
+    """Return the inputs with the keys of the first, and the same nullable columns, widths and packing."""
     first, *others = bundles
     bundles = [first, *(_rename_like(first, other) for other in others)]
     nullable = {key.removesuffix("/mask") for bundle in bundles for key in bundle.arrays if key.endswith("/mask")}
     bundles = [_add_masks(bundle, nullable) for bundle in bundles]
+    if joins_rows and all(bundle.conventions.details.get("open_ended") for bundle in bundles):
+        bundles = _unify_widths(bundles)
     return _unify_packing(bundles, fills_with_zeros)
 
 
 def require_same_meaning(key: str, bundles: list[Bundle]) -> None:
     """Refuse an array whose units, or order of labelled axes, differ between the inputs."""
-    require_same_units(key, (bundle.attrs.get(key, {}) for bundle in bundles))
+    require_same_units(f"'{key}'", (bundle.attrs.get(key, {}) for bundle in bundles))
     labels = bundles[0].axes.get(key, ())
     for number, bundle in enumerate(bundles, 1):
         theirs = bundle.axes.get(key, ())
@@ -116,6 +119,18 @@ def _make_empty_mask(column: Source) -> Source:
     if None in spec.shape:
         return Planned(spec)
     return from_array(np.broadcast_to(np.False_, spec.sizes))
+
+
+def _unify_widths(bundles: list[Bundle]) -> list[Bundle]:
+    """Return inputs whose matrices end at the last column that they use, as svmlight's do, as wide as the widest."""
+    for key in bundles[0].arrays:
+        specs = [bundle.arrays[key].spec for bundle in bundles if key in bundle.arrays]
+        if len({spec.rank for spec in specs}) > 1:
+            raise UsageError(f"'{key}' is a matrix in only some inputs.", hint="Read each as FILE:multilabel.")
+        if len(specs) == len(bundles) and all(spec.layout == "csr" and spec.shape[1] is not None for spec in specs):
+            width = max(spec.shape[1] or 0 for spec in specs)
+            bundles = [each.with_arrays({key: pad_with_zeros(each.arrays[key], 1, 0, width)}) for each in bundles]
+    return bundles
 
 
 def _unify_packing(bundles: list[Bundle], fills_with_zeros: bool) -> list[Bundle]:
