@@ -103,7 +103,18 @@ static void reshape(const std::vector<std::tuple<Bytes, size_t, uint64_t>>& give
         axes.push_back({coords.data(), coord_width, size});
     }
     require(!shape.empty() && new_coords.size() == shape.size() * count * width, "sizes differ");
-    tp::with_index(width, [&](auto index) { tp::reshape<decltype(index)>(axes, shape, count, new_coords.data()); });
+    const double cells = std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies());
+    if (width == 4 && cells <= tp::most_cells_in_doubles)
+        return tp::reshape<int32_t, double>(axes, shape, count, new_coords.data());
+    tp::with_index(width, [&](auto index) {
+        tp::reshape<decltype(index), uint64_t>(axes, shape, count, new_coords.data());
+    });
+}
+
+static uint64_t unsigned_max(Bytes ids, size_t width) {
+    uint64_t most = 0;
+    tp::with_index(width, [&](auto index) { most = tp::unsigned_max<decltype(index)>(ids.data(), ids.size() / width); });
+    return most;
 }
 
 static void compress(Bytes ids, size_t width, int64_t start, OutInts indptr) {
@@ -408,6 +419,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("stable_order", stable_order, in, out, Unlocked());
     module.def("sort_entries", sort_entries, in, in, in, in, in, in, in, in, out, out, out, out, out, Unlocked());
     module.def("reshape", reshape, in, in, in, in, out, Unlocked());
+    module.def("unsigned_max", unsigned_max, in, in, Unlocked());
     module.def("compress", compress, in, in, in, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
     module.def("gather", gather, in, in, in, in, out, Unlocked());

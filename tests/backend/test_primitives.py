@@ -96,6 +96,25 @@ def test_reshaped_keeps_flat_positions(rng, sizes):
     assert_array_equal(coordinates.reshape_coords(coords, old, (cells,)), [flat])
 
 
+@given(RNGS, st.sampled_from([20, 48, 49, 50, 53, 60]), st.integers(1, 2**31 - 1))
+def test_reshaping_is_exact_at_the_ends_of_rows(rng, bits, width):
+    rows = max(2**bits // width, 1)
+    new = (math.isqrt(rows), math.isqrt(rows), width)
+    starts = (math.prod(new[:2]) - 1 - rng.integers(0, min(math.prod(new[:2]), 1000), 500)) * width
+    flat = np.concatenate([starts, starts + width - 1])
+    assert_array_equal(coordinates.reshape_coords([flat], (math.prod(new),), new), np.unravel_index(flat, new))
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize("wrong", [-1, 99, -(2**31)])
+def test_the_first_id_out_of_bounds_is_found_at_any_alignment(dtype, wrong):
+    ids = np.arange(99, dtype=dtype)
+    assert coordinates.first_out_of_bounds(unaligned(ids), 99) is None
+    for place in (0, 37, 98):
+        spoilt = np.where(ids == place, wrong, ids).astype(dtype)
+        assert [coordinates.first_out_of_bounds(each, 99) for each in (spoilt, unaligned(spoilt))] == [place] * 2
+
+
 @given(RNGS, st.integers(0, 30))
 def test_compress_counts_each_row(rng, count):
     ids = np.sort(rng.integers(5, 25, count)).astype(np.int32)

@@ -53,7 +53,9 @@ def first_out_of_bounds(ids: Array, size: int) -> int | None:
     if fused.supports_indices(ids):
         return fused.first_out_of_bounds(ids, size)
     # Seen as unsigned, a negative id is huge, so one pass checks both ends.
-    if int(ids.view(f"u{ids.itemsize}").max()) < min(size, int(np.iinfo(ids.dtype).max)):
+    is_unaligned = native.supports_indices(ids) and not ids.flags.aligned  # as in an npz, which NumPy would copy
+    most = native.unsigned_max(ids) if is_unaligned else int(ids.view(f"u{ids.itemsize}").max())
+    if most < min(size, int(np.iinfo(ids.dtype).max)):
         return None
     return first_true((ids < 0) | (ids >= size))
 

@@ -88,6 +88,10 @@ def reshape(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Array, ...
     return tuple(moved)
 
 
+def unsigned_max(ids: Array) -> int:
+    return kernels.unsigned_max(view_as_bytes(ids), ids.itemsize)
+
+
 def indptr_from_sorted(ids: Array, start: int, stop: int) -> Array:
     indptr = np.empty(stop - start + 1, np.int64)
     kernels.compress(view_as_bytes(ids), ids.itemsize, start, indptr)

@@ -9,6 +9,8 @@ from typing import Any, Self
 
 _ALLOCATE_AHEAD = 16 << 20
 _KEEP_SIZE = 1
+_WRITE_BYTES = 1 << 20
+"""For a larger write Linux takes huge pages, which in a virtual machine can be several times slower to get."""
 
 
 class OutputFile:
@@ -48,7 +50,7 @@ class OutputFile:
     def patch(self, offset: int, buffer: Any) -> None:
         rest = memoryview(buffer)
         while len(rest):
-            count = os.pwrite(self._descriptor, rest, offset)
+            count = os.pwrite(self._descriptor, rest[:_WRITE_BYTES], offset)
             rest, offset = rest[count:], offset + count
 
 
