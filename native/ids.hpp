@@ -33,10 +33,13 @@ struct HugePageAllocator {
     bool operator!=(const HugePageAllocator&) const { return false; }
 };
 
+template <class T>
+using Table = std::vector<T, HugePageAllocator<T>>;
+
 class IdTable {
 public:
-    std::vector<uint8_t> bytes;       // the distinct keys, end to end
-    std::vector<int64_t> offsets{0};  // where each of them starts
+    Table<uint8_t> bytes;       // the distinct keys, end to end
+    Table<int64_t> offsets{0};  // where each of them starts
 
     size_t size() const { return offsets.size() - 1; }
 
@@ -65,9 +68,10 @@ public:
     // The codes in the order of their keys' bytes.
     void argsort(int64_t* order) const {
         std::vector<std::pair<uint64_t, uint32_t>> prefixes(size());
+        const size_t shared = count_shared_bytes();
         for (uint32_t code = 0; code < size(); ++code) {
             uint64_t prefix = 0;
-            const auto text = key(code);
+            const auto text = key(code).substr(shared);
             for (size_t i = 0; i < 8; ++i) prefix = prefix << 8 | (i < text.size() ? uint8_t(text[i]) : 0);
             prefixes[code] = {prefix, code};
         }
@@ -88,8 +92,7 @@ private:
         std::int32_t code = 0;
     };
 
-    using Slots = std::vector<Slot, HugePageAllocator<Slot>>;
-    Slots slots;
+    Table<Slot> slots;
 
     static uint64_t mix(uint64_t word) {
         const auto product = static_cast<unsigned __int128>(word ^ 0x2d358dccaa6c78a5) * 0x9e3779b97f4a7c15;
@@ -114,6 +117,17 @@ private:
 
     std::string_view key(size_t code) const {
         return {reinterpret_cast<const char*>(bytes.data()) + offsets[code], size_t(offsets[code + 1] - offsets[code])};
+    }
+
+    // How many bytes all keys begin with, such as "user".
+    size_t count_shared_bytes() const {
+        std::string_view shared = size() ? key(0) : "";
+        for (size_t code = 1; code < size(); ++code) {
+            const auto text = key(code);
+            const auto end = std::mismatch(shared.begin(), shared.end(), text.begin(), text.end()).first;
+            shared.remove_suffix(shared.end() - end);
+        }
+        return shared.size();
     }
 
     // A long key is compared with its bytes, and finding those takes two more cache misses.
@@ -143,7 +157,7 @@ private:
     }
 
     void grow() {
-        Slots old(std::max(4 * BATCH, 2 * slots.size()));
+        Table<Slot> old(std::max(4 * BATCH, 2 * slots.size()));
         slots.swap(old);
         for (const Slot& slot : old) {
             if (slot.length == EMPTY) continue;

@@ -13,11 +13,11 @@ from tensorprep.backend.compressed import indices_ascend
 from tensorprep.backend.coordinates import isin_sorted, unravel
 from tensorprep.backend.duplicates import merge_duplicates
 from tensorprep.backend.segments import segment_ids
-from tensorprep.engine.executors.sort import Keys, map_buckets
+from tensorprep.engine.executors.sort import Keys, Supplier, map_buckets
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Mapped, Streamed, load
 from tensorprep.engine.sources.long_rows import flatten
-from tensorprep.engine.sources.streams import has_long_rows, row_memory, with_offsets
+from tensorprep.engine.sources.streams import group_small_blocks, has_long_rows, join_group, row_memory
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.source import Positions, Source, all_as, first_position
 from tensorprep.model.spec import Shape, Spec
@@ -160,9 +160,16 @@ def _sort_by_key(
     # Between CSR and CSC, the entries arrive in the order of the axis that is sorted last.
     sorted_bits = bits[-1] if spec.rank == 2 and spec.major == order[-1] else 0
 
-    def pairs(start: int, block: Block) -> Pairs:
-        entries = blocks.to_coo(block, start, shape)
+    def pairs(start: int, group: list[Block]) -> Pairs:
+        entries = blocks.to_coo(join_group(group), start, shape)
         return Pairs([entries.coords[axis] for axis in order], bits, entries.data)
+
+    def suppliers() -> Iterator[Supplier]:
+        # Every bucket is gathered from every block, so many small blocks would take quadratic time.
+        start = 0
+        for group in group_small_blocks(source.blocks(), budget().block_items):
+            first, start = start, start + sum(map(blocks.length, group))
+            yield partial(pairs, first, group)
 
     def sort(runs: list[Buckets]) -> Coo:
         dtype = index_dtype(*shape)
@@ -170,8 +177,7 @@ def _sort_by_key(
         return _merge_duplicates(entries, order, shape, merger)
 
     keys = Keys(0, shape[order[0]] << sum(bits[1:]), sum(bits[whole:]))
-    suppliers = (partial(pairs, start, block) for start, block in with_offsets(source.blocks()))
-    return map_buckets(sort, suppliers, keys, spec.stored_count)
+    return map_buckets(sort, suppliers(), keys, spec.stored_count)
 
 
 def _sort_whole(entries: Coo, order: Sequence[int], merger: DuplicateMerger) -> Coo:

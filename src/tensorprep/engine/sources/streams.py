@@ -69,21 +69,27 @@ def split_block(block: Block, items: int) -> Iterator[Block]:
 
 def merge_small_blocks(stream: Iterable[Block], items: int) -> Iterator[Block]:
     """Yield neighbouring blocks joined, up to `items` values."""
+    return map(join_group, group_small_blocks(stream, items))
+
+
+def group_small_blocks(stream: Iterable[Block], items: int) -> Iterator[list[Block]]:
+    """Yield lists of neighbouring blocks, each of one block or of up to `items` values."""
     waiting: list[Block] = []
     total = 0
     for block in stream:
         if waiting and total + blocks.weight(block) > items:
-            yield _flush(waiting)
-            total = 0
+            yield waiting
+            waiting, total = [], 0
         waiting.append(block)
         total += blocks.weight(block)
     if waiting:
-        yield _flush(waiting)
+        yield waiting
 
 
-def _flush(waiting: list[Block]) -> Block:
-    joined = blocks.join(waiting)
-    waiting.clear()
+def join_group(group: list[Block]) -> Block:
+    """Return the blocks as one, and empty the list, so that their memory is freed."""
+    joined = blocks.join(group)
+    group.clear()
     return joined
 
 
