@@ -139,7 +139,17 @@ private:
             starts[i] = &offsets[slots[slots[at].tag == wanted[i].tag ? at : next].code];
             __builtin_prefetch(starts[i]);
         }
-        for (size_t i = 0; i < count; ++i) __builtin_prefetch(bytes.data() + *starts[i]);
+        for (size_t i = 0; i < count; ++i) {
+            const auto start = reinterpret_cast<std::uintptr_t>(bytes.data()) + *starts[i];
+            for (const auto byte : {start, start + wanted[i].length}) __builtin_prefetch(reinterpret_cast<void*>(byte));
+        }
+    }
+
+    // For more than 8 bytes. memcmp would read on into a cache line that was not prefetched.
+    static bool are_equal(const uint8_t* a, const uint8_t* b, size_t length) {
+        uint64_t difference = load<uint64_t>(a + length - 8, 0) ^ load<uint64_t>(b + length - 8, 0);
+        for (size_t i = 0; 8 * i + 8 < length; ++i) difference |= load<uint64_t>(a, i) ^ load<uint64_t>(b, i);
+        return !difference;
     }
 
     std::int32_t find_or_add(const Slot& wanted, const uint8_t* text) {
@@ -147,7 +157,7 @@ private:
         for (; slots[at].length != EMPTY; at = (at + 1) & (slots.size() - 1)) {
             const Slot& slot = slots[at];
             if (slot.tag != wanted.tag || slot.length != wanted.length) continue;
-            if (slot.length <= 8 || !std::memcmp(bytes.data() + offsets[slot.code], text, slot.length)) return slot.code;
+            if (slot.length <= 8 || are_equal(bytes.data() + offsets[slot.code], text, slot.length)) return slot.code;
         }
         require(size() < size_t(std::numeric_limits<std::int32_t>::max()), "too many ids");
         slots[at] = {wanted.tag, wanted.length, std::int32_t(size())};

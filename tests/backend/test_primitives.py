@@ -181,6 +181,15 @@ def test_ids_are_numbered_by_first_appearance_and_sorted_by_value(rng, count, dt
     assert (ids.to_text() if dtype == "O" else ids).tolist() == first_seen
 
 
+@given(st.text("ab", max_size=20), st.lists(st.text("a\0é", max_size=12), min_size=1))
+def test_ids_that_share_a_prefix_are_told_apart_and_sorted(prefix, endings):
+    items = [(prefix + ending).encode() for ending in endings * 2]
+    table = IdTable(np.dtype(object))
+    codes, distinct = table.encode(Utf8.from_items(items)), list(dict.fromkeys(items))
+    assert [distinct[code] for code in codes] == items
+    assert [distinct[code] for code in table.argsort()] == sorted(distinct)
+
+
 @needs_native
 @given(st.lists(st.from_regex(r"[-+]?[0-9]{0,20}(\.[0-9]{0,12})?[e :/x]?", fullmatch=True), max_size=4))
 @settings(max_examples=300)
