@@ -40,7 +40,7 @@ struct Divisor<uint64_t> {
     }
 };
 
-// Unlike 64-bit integers, doubles are multiplied several at a time. They are exact for so many cells.
+// Unlike 64-bit integers, doubles are multiplied several at a time. They are exact up to this many cells.
 constexpr double most_cells_in_doubles = 0x1p49;
 
 template <>
@@ -48,7 +48,7 @@ struct Divisor<double> {
     double size, reciprocal = 1 / size;
 
     double divide(double& flat) const {
-        constexpr double rounder = 0x1.8p52;  // adding it drops the fraction
+        constexpr double rounder = 0x1.8p52;  // adding it rounds to the nearest integer
         // Seen from the middle of its row, a position is nearer to that row's number than to any other.
         const double quotient = ((flat + (1 - size) / 2) * reciprocal + rounder) - rounder;
         const double rest = flat - quotient * size;

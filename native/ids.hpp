@@ -34,12 +34,12 @@ struct HugePageAllocator {
 };
 
 template <class T>
-using Table = std::vector<T, HugePageAllocator<T>>;
+using HugePageVector = std::vector<T, HugePageAllocator<T>>;
 
 class IdTable {
 public:
-    Table<uint8_t> bytes;       // the distinct keys, end to end
-    Table<int64_t> offsets{0};  // where each of them starts
+    HugePageVector<uint8_t> bytes;       // the distinct keys, end to end
+    HugePageVector<int64_t> offsets{0};  // where each of them starts
 
     size_t size() const { return offsets.size() - 1; }
 
@@ -92,7 +92,7 @@ private:
         std::int32_t code = 0;
     };
 
-    Table<Slot> slots;
+    HugePageVector<Slot> slots;
 
     static uint64_t mix(uint64_t word) {
         const auto product = static_cast<unsigned __int128>(word ^ 0x2d358dccaa6c78a5) * 0x9e3779b97f4a7c15;
@@ -167,7 +167,7 @@ private:
     }
 
     void grow() {
-        Table<Slot> old(std::max(4 * BATCH, 2 * slots.size()));
+        HugePageVector<Slot> old(std::max(4 * BATCH, 2 * slots.size()));
         slots.swap(old);
         for (const Slot& slot : old) {
             if (slot.length == EMPTY) continue;

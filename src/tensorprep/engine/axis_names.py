@@ -24,7 +24,7 @@ def load_names(bundles: list[Bundle], label: str) -> list[Array]:
 
 def load_comparable(arrays: list[tuple[Bundle, str]]) -> list[Array]:
     """Return the array under each key of its bundle: as numbers if all are, and otherwise as text."""
-    require_same_units(f"'{arrays[0][1]}'", (bundle.attrs_of(key) for bundle, key in arrays))
+    require_same_units([arrays[0][1]], (bundle.attrs_of(key) for bundle, key in arrays))
     sources = [read_unpacked(bundle, key) for bundle, key in arrays]
     if all(is_integer_or_float(source.spec.dtype) for source in sources):
         return [load_values(source) for source in sources]

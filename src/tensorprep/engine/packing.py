@@ -141,14 +141,15 @@ def retype_attributes(attrs: Attributes, dtype: DType) -> dict[str, Any]:
     return result
 
 
-def require_same_units(subject: str, all_attrs: Iterable[Attributes]) -> None:
-    """Refuse to put values together whose attributes give them different units."""
+def require_same_units(keys: Iterable[str], all_attrs: Iterable[Attributes]) -> None:
+    """Refuse to put values together whose attributes give them different units. `keys` name them in the message."""
     all_attrs = list(all_attrs)
     for name in UNITS:
         texts = filter(None, (read_text_attribute(attrs, name) for attrs in all_attrs))
         found = dict.fromkeys(re.sub("[ T]00:00:00$", "", text) for text in texts)
         if len(found) > 1:
             how = f", as with xarray's encoding={{KEY: {{'{name}': ...}}}}" if all(map(is_time, all_attrs)) else ""
+            subject = " and ".join(f"'{key}'" for key in keys)
             raise DataError(
                 f"the {name} of {subject} differ: {format_list(map(repr, found), 4)}.",
                 hint=f"Convert them to one of these first{how}.",

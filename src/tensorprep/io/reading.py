@@ -10,7 +10,7 @@ from tensorprep.io.address import Address, is_file
 from tensorprep.io.registry import covers_key, read_input, read_table
 from tensorprep.io.storage.input_file import open_input
 from tensorprep.io.storage.tracking import per_run
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import Bundle, with_details
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import error_context
 from tensorprep.model.spec import Shape, Spec
@@ -55,9 +55,7 @@ def _read_at(whole: Bundle, key: str) -> Bundle:
     """Return what `key` addresses in a file: one of its views, a key within that, or else one of its own."""
     for name, read_view in whole.views.items():
         if key == name or (key.startswith(f"{name}/") and not whole.has(key)):
-            view = read_view()
-            conventions = view.conventions._replace(details={**view.conventions.details, "view": name})
-            view = view.replace(origin=whole.origin, conventions=conventions)
+            view = with_details(read_view(), view=name).replace(origin=whole.origin)
             return view if key == name else view.at(key.removeprefix(name))
     return whole.at(key)
 

@@ -477,6 +477,11 @@ class Part(NamedTuple):
     """What the op has to say of this part."""
 
 
+def with_details(bundle: Bundle, **details: Any) -> Bundle:
+    """Return the bundle with these entries added to the `details` of its conventions."""
+    return bundle.replace(conventions=bundle.conventions._replace(details={**bundle.conventions.details, **details}))
+
+
 def labels_of_place(key: str, places: Places) -> AxisLabels | None:
     """Return the labels that the place of `key` gives it, or None if it has no place."""
     while key and key not in places:

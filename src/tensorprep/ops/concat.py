@@ -182,7 +182,7 @@ class Concat(BundleOp):
         views = [each.conventions.details.get("view", "") for each in inputs.bundles]
         stems = [steps[-1].partition(".")[0] for steps in paths]
         folders = list(zip(*(reversed(steps[:-1]) for steps in paths), strict=False))
-        is_folder = os.path.isdir(inputs.bundles[0].origin)  # Cell Ranger's lie two levels below their sample's
+        is_folder = os.path.isdir(inputs.bundles[0].origin)  # as in SAMPLE/outs/filtered_feature_bc_matrix
         for names in (views, stems, *(folders if is_folder else folders[:1])):
             if all(names) and len(set(names)) == len(paths):
                 return list(names)
@@ -328,7 +328,7 @@ def _join_hidden_names(result: Bundle, inputs: _Inputs) -> Bundle:
     for label, key in result.names.items():
         if key in result.arrays or not all(label in bundle.names for bundle in inputs.bundles):
             continue
-        require_same_units(f"'{key}'", (bundle.attrs_of(bundle.names[label]) for bundle in inputs.bundles))
+        require_same_units([key], (bundle.attrs_of(bundle.names[label]) for bundle in inputs.bundles))
         sources = [read_unpacked(bundle, bundle.names[label]) for bundle in inputs.bundles]
         is_joined = label == inputs.rows[0].label
         source = join(sources, [0], key) if is_joined else inputs.matcher.merge_sources(sources, label)

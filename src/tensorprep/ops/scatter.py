@@ -74,7 +74,7 @@ class IndexCopy(AxisOp):
         new = self.new
         for key in self.select_keys(bundle):
             if origin := self.origins.get(self.new):
-                require_same_units(f"'{key}'", [bundle.attrs.get(key, {}), origin.bundle.attrs.get(origin.key, {})])
+                require_same_units([key], [bundle.attrs.get(key, {}), origin.bundle.attrs.get(origin.key, {})])
         indexed = self.for_array(bundle, key).along(bundle.arrays[key].spec)
         for axis in range(new.spec.rank):
             if axis != indexed:

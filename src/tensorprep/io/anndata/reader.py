@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.io.anndata import columns
 from tensorprep.io.anndata.places import ENCODING, NULL, PLACES, TABLES, table_of
-from tensorprep.io.tree.conventions import CELLS, label_by_place, with_details
+from tensorprep.io.tree.conventions import CELLS, label_by_place
 from tensorprep.io.tree.sparse_groups import address, join_parts
 from tensorprep.io.tree.views import decode_text
 from tensorprep.model.attributes import read_attribute, read_text_attribute, without_keys
-from tensorprep.model.bundle import UNALIGNED, Bundle, Member, Opaque, Relation
+from tensorprep.model.bundle import UNALIGNED, Bundle, Member, Opaque, Relation, with_details
 from tensorprep.model.dtypes import is_bytes, is_integer
 from tensorprep.model.errors import TensorprepError
 from tensorprep.model.source import Field, Source
@@ -118,7 +118,7 @@ def _read_categorical(bundle: Bundle, key: str, codes_key: str, categories_key: 
         values = columns.categorical_values(address(bundle, key), codes, categories)
         mask = columns.missing_codes(codes) if values.spec.numeric else None
     except TensorprepError as error:
-        return rest.replace(opaque={**rest.opaque, key: Opaque(error.detail.rstrip("."), damaged=True)})
+        return _make_opaque(rest, key, Opaque(error.detail.rstrip("."), damaged=True))
     arrays = {key: values} if mask is None else {f"{key}/values": values, f"{key}/mask": mask}
     members = {
         f"{key}/codes": Member(codes, next(iter(arrays)), Relation.VIEW),

@@ -10,7 +10,7 @@ from typing import Any, Self
 _ALLOCATE_AHEAD = 16 << 20
 _KEEP_SIZE = 1
 _WRITE_BYTES = 1 << 20
-"""For a larger write Linux takes huge pages, which in a virtual machine can be several times slower to get."""
+"""Larger writes took up to three times the system time in a virtual machine, probably to get huge pages."""
 
 
 class OutputFile:

@@ -168,5 +168,5 @@ def _to_bundle(
         raise FileError(f"its first line claims {preamble.rows:,} rows, and it has {rows.count:,}.")
     others = rows.other_arrays(preamble.labels, is_multilabel=is_multilabel or preamble.labels is not None)
     arrays = {UNNAMED: rows.features.source("features", base, preamble.features), **others}
-    conventions = Conventions("svmlight", compressed, {"base": base, "open_ended": True})
+    conventions = Conventions("svmlight", compressed, {"base": base, "width_is_inferred": True})
     return Bundle(arrays, axes=dict.fromkeys(arrays, (ROWS,)), main=UNNAMED, conventions=conventions)

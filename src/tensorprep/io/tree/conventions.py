@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from tensorprep.model.bundle import UNALIGNED, AxisLabels, Bundle, Member, Places, labels_of_place
+from tensorprep.model.bundle import UNALIGNED, AxisLabels, Bundle, Member, Places, labels_of_place, with_details
 from tensorprep.model.errors import UsageError
 
 CELLS, GENES = "cells", "genes"
@@ -24,10 +24,6 @@ def link_target(key: str, path: str) -> str:
 def is_whole(bundle: Bundle, dialect: str) -> bool:
     """Return whether it was read from all of a file in this dialect, and not from a key within one."""
     return "" in bundle.attrs and bundle.conventions.details.get("dialect") == dialect
-
-
-def with_details(bundle: Bundle, **details: Any) -> Bundle:
-    return bundle.replace(conventions=bundle.conventions._replace(details={**bundle.conventions.details, **details}))
 
 
 def hide(bundle: Bundle, internal: Callable[[str], bool]) -> Bundle:

@@ -12,10 +12,9 @@ from tensorprep.io.labels import apply_labels, encode_labels
 from tensorprep.io.reading import real_path
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.tracking import record_left_out
-from tensorprep.io.tree.conventions import with_details
 from tensorprep.io.tree.sparse_groups import join_sparse_groups
 from tensorprep.model.attributes import read_text_attribute, without_keys
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import Bundle, with_details
 from tensorprep.model.dtypes import is_temporal
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.wording import format_list

@@ -73,8 +73,8 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
 
 def _show_coordinates(bundle: Bundle) -> Bundle:
     """Return the bundle with the coordinates that came with `FILE:KEY` as arrays, each at its dimension's key."""
-    homes = {key: label for label, key in bundle.names.items() if not {key, label} & bundle.arrays.keys()}
-    return bundle.renamed(lambda key: homes.get(key, key)).with_names_shown()
+    moves = {key: label for label, key in bundle.names.items() if not {key, label} & bundle.arrays.keys()}
+    return bundle.renamed(lambda key: moves.get(key, key)).with_names_shown()
 
 
 def _unwrap_lone_numbers(attrs: Mapping[str, Any]) -> dict[str, Any]:

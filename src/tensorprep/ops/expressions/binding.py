@@ -192,7 +192,7 @@ class Binder:
         """Refuse to put times together that count in different units, as xarray chooses them for each variable."""
         attrs = {term.key: self._bundle.attrs_of(term.key) for term in terms if isinstance(term, Input)}
         times = {key: each for key, each in attrs.items() if is_time(each)}
-        require_same_units(" and ".join(map(repr, times)), times.values())
+        require_same_units(times.keys(), times.values())
 
 
 def make_constant(value: Any) -> Constant:

@@ -24,14 +24,14 @@ def make_compatible(bundles: list[Bundle], *, fills_with_zeros: bool, joins_rows
     bundles = [first, *(_rename_like(first, other) for other in others)]
     nullable = {key.removesuffix("/mask") for bundle in bundles for key in bundle.arrays if key.endswith("/mask")}
     bundles = [_add_masks(bundle, nullable) for bundle in bundles]
-    if joins_rows and all(bundle.conventions.details.get("open_ended") for bundle in bundles):
+    if joins_rows and all(bundle.conventions.details.get("width_is_inferred") for bundle in bundles):
         bundles = _unify_widths(bundles)
     return _unify_packing(bundles, fills_with_zeros)
 
 
 def require_same_meaning(key: str, bundles: list[Bundle]) -> None:
     """Refuse an array whose units, or order of labelled axes, differ between the inputs."""
-    require_same_units(f"'{key}'", (bundle.attrs.get(key, {}) for bundle in bundles))
+    require_same_units([key], (bundle.attrs.get(key, {}) for bundle in bundles))
     labels = bundles[0].axes.get(key, ())
     for number, bundle in enumerate(bundles, 1):
         theirs = bundle.axes.get(key, ())
@@ -122,7 +122,7 @@ def _make_empty_mask(column: Source) -> Source:
 
 
 def _unify_widths(bundles: list[Bundle]) -> list[Bundle]:
-    """Return inputs whose matrices end at the last column that they use, as svmlight's do, as wide as the widest."""
+    """Pad each matrix to the widest of the inputs. An svmlight file's width is only its largest index."""
     for key in bundles[0].arrays:
         specs = [bundle.arrays[key].spec for bundle in bundles if key in bundle.arrays]
         if len({spec.rank for spec in specs}) > 1:

@@ -21,14 +21,13 @@ from tensorprep.io.tree.conventions import (
     labels_at,
     require_aligned,
     require_keys,
-    with_details,
 )
 from tensorprep.io.tree.dialects import Dialect
 from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, split_parts
 from tensorprep.io.tree.views import decode_text, dense_parts, map_on_host, mark_stored, to_fixed_bytes
 from tensorprep.io.writing import stored_parts
 from tensorprep.model.attributes import read_text_attribute
-from tensorprep.model.bundle import Bundle, Places
+from tensorprep.model.bundle import Bundle, Places, with_details
 from tensorprep.model.dtypes import TEXT, is_bool, is_float, is_str, is_str_or_bytes
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source

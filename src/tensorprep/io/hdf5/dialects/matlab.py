@@ -18,13 +18,13 @@ from tensorprep.engine.sources.basic import Streamed, from_array, load_values
 from tensorprep.engine.sources.stored import StoredCompressed
 from tensorprep.io.hdf5.dataset import stored_node
 from tensorprep.io.registry import Output
-from tensorprep.io.tree.conventions import hide, with_details
+from tensorprep.io.tree.conventions import hide
 from tensorprep.io.tree.dialects import Dialect
 from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, parse_shape, split_parts
 from tensorprep.io.tree.views import decode_text, dense_parts, map_on_host, mark_stored
 from tensorprep.io.writing import stored_parts
 from tensorprep.model.attributes import Attributes, read_attribute, read_text_attribute, without_keys
-from tensorprep.model.bundle import Bundle, Opaque
+from tensorprep.model.bundle import Bundle, Opaque, with_details
 from tensorprep.model.dtypes import TEXT, DType, is_complex, is_str, is_str_or_bytes, kind_of
 from tensorprep.model.errors import FileError, TensorprepError, UsageError
 from tensorprep.model.source import Source

@@ -16,10 +16,10 @@ from tensorprep.io.hdf5.attributes import StoredAttribute
 from tensorprep.io.hdf5.dataset import stored_node
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
 from tensorprep.io.registry import Output
-from tensorprep.io.tree.conventions import is_whole, require_aligned, with_details
+from tensorprep.io.tree.conventions import is_whole, require_aligned
 from tensorprep.io.tree.dialects import Dialect
 from tensorprep.model.attributes import Attributes, read_attribute, read_text_attribute, without_keys
-from tensorprep.model.bundle import Bundle, Opaque
+from tensorprep.model.bundle import Bundle, Opaque, with_details
 from tensorprep.model.dtypes import TEXT, DType, is_integer_or_float, to_native_order
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source

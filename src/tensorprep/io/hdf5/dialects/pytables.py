@@ -8,10 +8,10 @@ import re
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.hdf5.dataset import stored_node
 from tensorprep.io.registry import Output
-from tensorprep.io.tree.conventions import require_aligned, with_details
+from tensorprep.io.tree.conventions import require_aligned
 from tensorprep.io.tree.dialects import Dialect
 from tensorprep.model.attributes import read_text_attribute, without_keys
-from tensorprep.model.bundle import UNALIGNED, AxisLabels, Bundle
+from tensorprep.model.bundle import UNALIGNED, AxisLabels, Bundle, with_details
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import format_list
 

@@ -10,20 +10,12 @@ from tensorprep.engine.sources.basic import Streamed, from_array, load_values
 from tensorprep.engine.sources.validation import validate_indices
 from tensorprep.io.hdf5.dialects.pytables import without_stale_attributes
 from tensorprep.io.registry import Output
-from tensorprep.io.tree.conventions import (
-    CELLS,
-    GENES,
-    hide,
-    label_by_place,
-    require_aligned,
-    require_keys,
-    with_details,
-)
+from tensorprep.io.tree.conventions import CELLS, GENES, hide, label_by_place, require_aligned, require_keys
 from tensorprep.io.tree.dialects import Dialect
 from tensorprep.io.tree.sparse_groups import PartFinder, address, build_compressed, join_parts, parse_shape, split_parts
 from tensorprep.io.tree.views import dense_parts, mark_stored, to_fixed_bytes
 from tensorprep.io.writing import stored_parts
-from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.bundle import AxisLabels, Bundle, with_details
 from tensorprep.model.dtypes import index_dtype, is_bool
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
