@@ -7,14 +7,10 @@
 
 namespace tensorprep {
 
-// A stretch of a partitioned block. Bucket `b` is at `offsets[b] - offsets[0]`.
-struct Run {
-    const uint8_t* pairs;
-    const int64_t* offsets;
-};
-
+// The same buckets of several partitioned blocks. In run `r`, bucket `b` is at `offsets[b, r] - offsets[0, r]`.
 struct Buckets {
-    std::vector<Run> runs;
+    std::vector<const uint8_t*> runs;
+    const int64_t* offsets;
     size_t count;
     int64_t low;
     int shift;
@@ -22,10 +18,9 @@ struct Buckets {
     template <class Pair>
     Pieces<Pair> pieces(size_t bucket) const {
         Pieces<Pair> pieces;
-        for (const auto& [pairs, offsets] : runs) {
-            const auto* first = reinterpret_cast<const Pair*>(pairs) + (offsets[bucket] - offsets[0]);
-            pieces.add(first, offsets[bucket + 1] - offsets[bucket]);
-        }
+        const int64_t *starts = offsets + bucket * runs.size(), *stops = starts + runs.size();
+        for (size_t run = 0; run < runs.size(); ++run)
+            pieces.add(reinterpret_cast<const Pair*>(runs[run]) + (starts[run] - offsets[run]), stops[run] - starts[run]);
         return pieces;
     }
 };
@@ -71,15 +66,12 @@ void unpack(const Pair* __restrict pairs, size_t count, uint64_t base, int minor
 
 template <class Pair, class Index>
 void sort_entries(const Buckets& buckets, int sorted_bits, int minor_bits, Entries& out) {
-    size_t most = 0;
-    for (size_t bucket = 0; bucket < buckets.count; ++bucket) most = std::max(most, buckets.pieces<Pair>(bucket).count);
-    const auto sorted = allocate<Pair>(most), scratch = allocate<Pair>(std::min(most, cached_pairs));
-    for (size_t bucket = 0; bucket < buckets.count; ++bucket) {
-        const Pieces<Pair> given = buckets.pieces<Pair>(bucket);
-        sort_pairs(given, sorted_bits, sorted.get(), scratch.get());
-        const size_t count = out.duplicate_places ? split_duplicates(sorted.get(), given.count, out) : given.count;
-        unpack<Index>(sorted.get(), count, buckets.low + (uint64_t(bucket) << buckets.shift), minor_bits, out);
-    }
+    const auto emit = [&](auto* sorted, size_t count, uint64_t base) {
+        if (out.duplicate_places) count = split_duplicates(sorted, count, out);
+        unpack<Index>(sorted, count, base, minor_bits, out);
+    };
+    for (size_t bucket = 0; bucket < buckets.count; ++bucket)
+        sort_pairs(buckets.pieces<Pair>(bucket), buckets.low + (uint64_t(bucket) << buckets.shift), sorted_bits, emit);
 }
 
 template <class Index>

@@ -23,6 +23,8 @@ using tp::require;
 
 template <class T>
 using Vector = nb::ndarray<T, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+template <class T>
+using Matrix = nb::ndarray<T, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Bytes = Vector<const uint8_t>;
 using Ints = Vector<const int64_t>;
 using OutBytes = Vector<uint8_t>;
@@ -67,18 +69,19 @@ static void stable_order(Ints keys, OutInts order) {
 }
 
 // Returns how many duplicates were split off. Without room for them, they stay among the entries.
-static size_t sort_entries(const std::vector<std::tuple<Bytes, Ints>>& runs, size_t key_width, size_t width, int64_t low,
-                           int shift, int sorted_bits, int minor_bits, size_t index_width, OutBytes major,
-                           OutBytes minor, OutBytes values, OutInts duplicate_places, OutBytes duplicate_values) {
-    require(!runs.empty() && std::get<1>(runs[0]).size() > 0, "no runs");
-    tp::Buckets buckets{{}, std::get<1>(runs[0]).size() - 1, low, shift};
+static size_t sort_entries(const std::vector<Matrix<const uint8_t>>& runs, Matrix<const int64_t> offsets,
+                           size_t key_width, size_t width, int64_t low, int shift, int sorted_bits, int minor_bits,
+                           size_t index_width, OutBytes major, OutBytes minor, OutBytes values, OutInts duplicate_places,
+                           OutBytes duplicate_values) {
+    require(offsets.shape(0) > 0 && offsets.shape(1) == runs.size(), "sizes differ");
+    const int64_t *starts = offsets.data(), *stops = starts + runs.size();
+    require(std::equal(stops, starts + offsets.size(), starts, std::greater_equal()), "offsets fall");
+    tp::Buckets buckets{{}, starts, offsets.shape(0) - 1, low, shift};
     size_t total = 0;
-    for (const auto& [pairs, offsets] : runs) {
-        require(offsets.size() == buckets.count + 1 && std::is_sorted(offsets.data(), offsets.data() + offsets.size()),
-                "offsets differ");
-        const size_t count = offsets(buckets.count) - offsets(0);
-        require(pairs.size() == count * (key_width + width), "sizes differ");
-        buckets.runs.push_back({pairs.data(), offsets.data()});
+    for (size_t run = 0; run < runs.size(); ++run) {
+        const size_t count = offsets(buckets.count, run) - offsets(0, run);
+        require(runs[run].size() == count * (key_width + width), "sizes differ");
+        buckets.runs.push_back(runs[run].data());
         total += count;
     }
     const size_t room = duplicate_places.size();
@@ -277,9 +280,6 @@ static void merge_rows(const Compressed& left, const Compressed& right, int poli
 }
 
 template <class Number>
-using Matrix = nb::ndarray<Number, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
-
-template <class Number>
 static void multiply_compressed(Bytes values, Bytes indices, size_t index_width, Ints indptr, Matrix<const Number> right,
                                 Matrix<Number> product) {
     const size_t count = values.size() / sizeof(Number), rows = product.shape(0);
@@ -417,7 +417,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("has_avx2", has_avx2);
     module.def("partition", partition, in, in, in, in, in, in, in, in, out, in, out, Unlocked());
     module.def("stable_order", stable_order, in, out, Unlocked());
-    module.def("sort_entries", sort_entries, in, in, in, in, in, in, in, in, out, out, out, out, out, Unlocked());
+    module.def("sort_entries", sort_entries, in, in, in, in, in, in, in, in, in, out, out, out, out, out, Unlocked());
     module.def("reshape", reshape, in, in, in, in, out, Unlocked());
     module.def("unsigned_max", unsigned_max, in, in, Unlocked());
     module.def("compress", compress, in, in, in, out, Unlocked());

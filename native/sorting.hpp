@@ -39,6 +39,10 @@ struct Pieces {
         }
     }
 
+    void copy_to(Pair* to) const {
+        for (auto [start, end] : ranges) to = std::copy(start, end, to);
+    }
+
     bool is_sorted() const {
         uint64_t last = 0;
         for (auto [next, end] : ranges)
@@ -84,7 +88,7 @@ void insertion_sort(Pair* pairs, size_t count) {
 }
 
 constexpr int digit_bits = 10;  // as many write streams as stay in the first-level cache
-constexpr size_t few_pairs = 48, cached_pairs = size_t{1} << 18;
+constexpr size_t few_pairs = 48, cached_pairs = size_t{1} << 15, part_pairs = cached_pairs / 8;
 constexpr double many_ties = 0.5;  // for each key
 
 // One pass of a radix sort: count every key, and then move every pair.
@@ -104,12 +108,21 @@ class Digit {
         return double(std::inner_product(counts.begin(), end, counts.begin(), size_t{0})) / total / total;
     }
 
-    template <class Pair>
-    void move(const Pieces<Pair>& from, Pair* __restrict to) {
+    // A shorter key in `to` keeps the low bits. `Prefetch` pays where `to` is larger than the cache.
+    template <bool Prefetch = false, class From, class To>
+    void move(const Pieces<From>& from, To* __restrict to) {
         size_t* __restrict next = counts.data();
         std::exclusive_scan(next, next + mask + 1, next, size_t{0});
-        from.for_each([=, shift = shift, mask = mask](const Pair pair) { to[next[pair.key >> shift & mask]++] = pair; });
+        from.for_each([=, shift = shift, mask = mask](const From pair) {
+            To* place = to + next[pair.key >> shift & mask]++;
+            if constexpr (std::is_same_v<From, To>) *place = pair;  // one store instead of two
+            else *place = {decltype(To::key)(pair.key), pair.value};
+            if (Prefetch) prefetch_next_line(place);
+        });
     }
+
+    // Where the pairs with this digit end, once they have moved.
+    size_t end(size_t digit) const { return counts[digit]; }
 };
 
 template <class Pair>
@@ -137,29 +150,29 @@ int sort_by_digits(const Pieces<Pair>& given, int shift, int width, int sorted_b
     return shift;
 }
 
-// A stable sort. The leading bits put nearly every pair in its place, and the few ties are then sorted by the rest.
-// The lowest `sorted_bits` are known to be in order already. `scratch` has room for the pairs, or for `cached_pairs`.
+// How many low bits it takes to tell the keys apart.
 template <class Pair>
-void sort_pairs(const Pieces<Pair>& given, int sorted_bits, Pair* sorted, Pair* scratch) {
+int varying_bits(const Pieces<Pair>& given, int sorted_bits) {
+    auto first = given.ranges[0].first->key, varying = decltype(first){0};
+    given.for_each([&](const Pair& pair) { varying |= pair.key ^ first; });
+    require(bit_length(varying) > sorted_bits, "the keys' low bits are not in order");
+    return bit_length(varying);
+}
+
+// Sorts at most `cached_pairs`. The leading bits put nearly every pair in its place, and the few ties are then sorted
+// by the rest.
+template <class Pair>
+void sort_in_cache(const Pieces<Pair>& given, int sorted_bits, Pair* sorted, Pair* scratch) {
     const size_t count = given.count;
     if (count <= few_pairs || given.is_sorted()) {
-        Pair* next = sorted;
-        for (auto [start, end] : given.ranges) next = std::copy(start, end, next);
+        given.copy_to(sorted);
         if (count <= few_pairs) insertion_sort(sorted, count);
         return;
     }
-    auto first = given.ranges[0].first->key, varying = decltype(first){0};
-    given.for_each([&](const Pair& pair) { varying |= pair.key ^ first; });
-    const int top = bit_length(varying), bits = top - sorted_bits;
-    require(bits > 0, "the keys' low bits are not in order");
-    int shift;
-    if (bits <= digit_bits || count > cached_pairs) {
-        shift = top - std::min(bits, digit_bits);
-        sort_by_one_digit(given, shift, top - shift, sorted);
-    } else {
-        const int width = std::min({digit_bits, (bits + 1) / 2, bit_length(count) / 2 + 2});
-        shift = sort_by_digits(given, std::max(sorted_bits, top - 2 * width), width, sorted_bits, sorted, scratch);
-    }
+    const int top = varying_bits(given, sorted_bits), bits = top - sorted_bits;
+    if (bits <= digit_bits) return sort_by_one_digit(given, sorted_bits, bits, sorted);
+    const int width = std::min({digit_bits, (bits + 1) / 2, bit_length(count) / 2 + 3});
+    const int shift = sort_by_digits(given, std::max(sorted_bits, top - 2 * width), width, sorted_bits, sorted, scratch);
     if (shift == sorted_bits) return;
 
     const auto tied = [&](size_t a, size_t b) { return !((sorted[a].key ^ sorted[b].key) >> shift); };
@@ -172,7 +185,7 @@ void sort_pairs(const Pieces<Pair>& given, int sorted_bits, Pair* sorted, Pair* 
             insertion_sort(sorted + start, stop - start);
         } else {
             const std::vector<Pair> ties(sorted + start, sorted + stop);
-            sort_pairs(Pieces<Pair>(ties.data(), ties.size()), sorted_bits, sorted + start, scratch);
+            sort_in_cache(Pieces<Pair>(ties.data(), ties.size()), sorted_bits, sorted + start, scratch);
         }
     }
 }
@@ -183,15 +196,45 @@ std::unique_ptr<T[]> allocate(size_t count) {
     return std::unique_ptr<T[]>(new T[count]);
 }
 
+// A stable sort. It calls `emit(pairs, count, base)` for each part of the result in turn, while that is in cache.
+// The keys count from `base`, and their lowest `sorted_bits` are known to be in order. Equal keys share a part.
+template <class Key, class Value, class Emit>
+void sort_pairs(const Pieces<Pair<Key, Value>>& given, uint64_t base, int sorted_bits, const Emit& emit) {
+    using Given = Pair<Key, Value>;
+    const size_t count = given.count;
+    if (count <= cached_pairs || given.is_sorted()) {
+        const auto sorted = allocate<Given>(count), scratch = allocate<Given>(std::min(count, cached_pairs));
+        sort_in_cache(given, sorted_bits, sorted.get(), scratch.get());
+        return emit(sorted.get(), count, base);
+    }
+    // Split by the leading digit. If that can leave 32 bits or fewer, the parts get short keys.
+    const int top = varying_bits(given, sorted_bits), widest = std::min(digit_bits, top - sorted_bits);
+    const int width = std::min(widest, std::max(bit_length(count / part_pairs), top - 32 <= widest ? top - 32 : 0));
+    const int shift = top - width;
+    const uint64_t prefix = uint64_t(given.ranges[0].first->key) >> top << top;
+    const auto sort_parts = [&](auto part_key) {
+        using Part = Pair<decltype(part_key), Value>;
+        const auto parts = allocate<Part>(count);
+        Digit leading(shift, width);
+        given.for_each([&](const Given& pair) { leading.count(pair.key); });
+        leading.template move<true>(given, parts.get());
+        for (size_t digit = 0, start = 0; digit >> width == 0; start = leading.end(digit++)) {
+            const uint64_t lowest = prefix | digit << shift, cut_off = lowest - decltype(part_key)(lowest);
+            sort_pairs(Pieces<Part>(parts.get() + start, leading.end(digit) - start), base + cut_off, sorted_bits, emit);
+        }
+    };
+    shift <= 32 ? sort_parts(uint32_t{}) : sort_parts(Key{});
+}
+
 // The stable argsort of keys that are not negative.
 template <class Key, class Place>
 void stable_order(const int64_t* keys, size_t count, int64_t* order) {
     using Numbered = Pair<Key, Place>;
-    const auto given = allocate<Numbered>(count), sorted = allocate<Numbered>(count);
+    const auto given = allocate<Numbered>(count);
     for (size_t i = 0; i < count; ++i) given[i] = {Key(keys[i]), Place(i)};
-    const auto scratch = allocate<Numbered>(std::min(count, cached_pairs));
-    sort_pairs(Pieces<Numbered>(given.get(), count), 0, sorted.get(), scratch.get());
-    for (size_t i = 0; i < count; ++i) order[i] = sorted[i].value;
+    sort_pairs(Pieces<Numbered>(given.get(), count), 0, 0, [&](const auto* sorted, size_t length, uint64_t) {
+        order = std::transform(sorted, sorted + length, order, [](const auto& pair) { return pair.value; });
+    });
 }
 
 }  // namespace tensorprep

@@ -21,7 +21,7 @@ from tensorprep.backend import (
     sorting,
     totals,
 )
-from tensorprep.backend.buckets import Buckets, Pairs
+from tensorprep.backend.buckets import Buckets, Pairs, join_runs
 from tensorprep.backend.ids import IdBitmap, IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.model.tensors import Dense
@@ -49,7 +49,7 @@ def keys_of(rng, count, bits, pattern):
 
 @given(
     RNGS,
-    st.sampled_from([0, 1, 40, 49, 3000, 270_000]),
+    st.sampled_from([0, 1, 40, 49, 3000, 33_000, 270_000]),
     st.integers(0, 62),
     st.sampled_from(["random", "skewed", "sorted"]),
     DTYPES,
@@ -60,7 +60,7 @@ def test_sort_is_stable(rng, count, bits, pattern, dtype):
     assert_array_equal(sorting.stable_order(keys), order)
     pairs = sorting.one_bucket(Pairs([keys >> 31, keys & 2**31 - 1], [31, 31], unaligned(values)))
     for distinct in (False, True):
-        entries = sorting.sort_entries([pairs], [31, 31], np.dtype(np.int64), distinct=distinct)
+        entries = sorting.sort_entries(pairs, [31, 31], np.dtype(np.int64), distinct=distinct)
         stays = np.diff(keys[order], prepend=-1) > (0 if distinct else -1)
         assert_array_equal(entries.coords[0] << 31 | entries.coords[1], keys[order][stays])
         assert_array_equal(entries.values, values[order][stays], strict=True)
@@ -68,13 +68,13 @@ def test_sort_is_stable(rng, count, bits, pattern, dtype):
         assert_array_equal(entries.duplicate_places, (np.cumsum(stays) - 1)[~stays])
 
 
-@given(RNGS, st.integers(0, 12), st.integers(3, 45))
-def test_buckets_of_several_blocks_sort_together(rng, sorted_bits, bits):
-    keys = rng.integers(0, 1 << bits, 5000) << sorted_bits | np.sort(rng.integers(0, 1 << sorted_bits, 5000))
-    stretches = np.split(np.arange(5000), [0, 100, 3000])
+@given(RNGS, st.sampled_from([5000, 300_000]), st.integers(0, 12), st.integers(3, 45))
+def test_buckets_of_several_blocks_sort_together(rng, count, sorted_bits, bits):
+    keys = rng.integers(0, 1 << bits, count) << sorted_bits | np.sort(rng.integers(0, 1 << sorted_bits, count))
+    stretches = np.split(np.arange(count), [0, 100, 3000])
     pieces = [sorting.partition(Pairs([keys[at]], [62], at), 0, bits + sorted_bits - 3, 8) for at in stretches]
     how = {"bits": [bits, sorted_bits], "dtype": np.dtype(np.int64), "distinct": False, "sorted_bits": sorted_bits}
-    halves = [sorting.sort_entries([piece.slice(*span) for piece in pieces], **how) for span in ((0, 3), (3, 8))]
+    halves = [sorting.sort_entries(join_runs(pieces).slice(*span), **how) for span in ((0, 3), (3, 8))]
     assert_array_equal(np.concatenate([half.values for half in halves]), np.argsort(keys, kind="stable"))
     assert_array_equal(np.concatenate([half.coords[0] for half in halves]), np.sort(keys) >> sorted_bits)
 
@@ -160,7 +160,7 @@ def test_kernels_refuse_what_would_take_them_out_of_bounds():
         lambda: native.gather_segments(values, np.array([2]), np.array([0, 2])),
         lambda: native.segment_sums(values.astype(float), np.array([0, 4]), "value", None),
         lambda: native.sort_entries(
-            [Buckets((np.zeros(3, [("key", "u4"), ("value", "i8")]),), np.array([0, 4]))], 0, 1, values.dtype, True
+            Buckets(([np.zeros((3, 12), np.uint8)],), np.array([[0], [4]]), values.dtype), 0, 1, values.dtype, True
         ),
     ):
         with pytest.raises(ValueError, match=r"outside|differ"):

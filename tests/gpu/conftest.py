@@ -1,5 +1,6 @@
 import os
 import sys
+from contextlib import suppress
 
 import pytest
 from gpu import stand_in
@@ -15,6 +16,8 @@ from tensorprep.pipeline.builder import StepBuilder
 @pytest.fixture
 def card(monkeypatch):
     """The stand-in, always: for tests that count transfers or need a card to fail."""
+    with suppress(ImportError):
+        import anndata  # noqa: F401  # imported later, it would take the stand-in for all of CuPy
     for name, module in stand_in.modules().items():
         monkeypatch.setitem(sys.modules, name, module)
     return new_card()

@@ -86,7 +86,7 @@ def test_entries_sort_as_on_the_host(put, rng, major, minor, dtype, distinct):
     values, bits = random_values(rng, 1500, dtype), [25, 31]
     got, expected = (
         sorting.sort_entries(
-            [sorting.one_bucket(Pairs(list(map(move, coords)), bits, move(values)))],
+            sorting.one_bucket(Pairs(list(map(move, coords)), bits, move(values))),
             bits,
             np.dtype(minor),
             distinct=distinct,

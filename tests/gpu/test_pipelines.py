@@ -131,9 +131,9 @@ def test_what_fits_the_card_is_sorted_once_however_little_the_host_has(cli, card
 def test_entries_on_the_host_are_not_sorted_under_the_cards_budget(cli, card, monkeypatch):
     sizes, sort = [], sorting.sort_entries
 
-    def measure(runs, *arguments, **options):
-        sizes.append(sum(int(run.offsets[-1] - run.offsets[0]) for run in runs))
-        return sort(runs, *arguments, **options)
+    def measure(buckets, *arguments, **options):
+        sizes.append(buckets.run_sizes.sum())
+        return sort(buckets, *arguments, **options)
 
     monkeypatch.setattr(sorting, "sort_entries", measure)
     save("in.npz", x=distinct_entries(50_000))

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensorprep.backend.arrays import on_host, view_as_bytes
-from tensorprep.backend.buckets import Buckets, SortedEntries
+from tensorprep.backend.buckets import Buckets, SortedEntries, record_key_dtype
 from tensorprep.model.dtypes import DType, format_dtype, index_dtype
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Compressed, Dense
@@ -50,13 +50,13 @@ def _is_plain(dtype: DType) -> bool:
 
 def partition(major: Array, minor: Array, minor_bits: int, values: Array, low: int, shift: int, count: int) -> Buckets:
     """Each key is `major << minor_bits | minor`, which are of one dtype."""
-    key = np.dtype(np.uint32 if shift <= 32 else np.int64)
-    pairs = empty_in_huge_pages(len(values), np.dtype([("key", key), ("value", values.dtype)]))
+    key_width = record_key_dtype(shift).itemsize
+    width = key_width + values.itemsize
+    pairs = empty_in_huge_pages(len(values) * width, np.dtype(np.uint8))
     offsets = np.empty(count + 1, np.int64)
     keys = view_as_bytes(major), view_as_bytes(minor), major.itemsize, minor_bits
-    results = view_as_bytes(pairs), key.itemsize, offsets
-    kernels.partition(*keys, view_as_bytes(values), values.itemsize, low, shift, *results)
-    return Buckets((pairs,), offsets, low, shift)
+    kernels.partition(*keys, view_as_bytes(values), values.itemsize, low, shift, pairs, key_width, offsets)
+    return Buckets(([pairs.reshape(-1, width)],), offsets[:, None], values.dtype, low, shift)
 
 
 def stable_order(keys: Array) -> Array:
@@ -65,18 +65,14 @@ def stable_order(keys: Array) -> Array:
     return order
 
 
-def sort_entries(
-    runs: Sequence[Buckets], sorted_bits: int, minor_bits: int, dtype: DType, distinct: bool
-) -> SortedEntries:
-    head, count = runs[0], sum(len(run.arrays[0]) for run in runs)
-    major, minor, values = np.empty(count, dtype), np.empty(count, dtype), np.empty(count, head.dtype)
+def sort_entries(buckets: Buckets, sorted_bits: int, minor_bits: int, dtype: DType, distinct: bool) -> SortedEntries:
+    count = int(buckets.run_sizes.sum())
+    major, minor, values = np.empty(count, dtype), np.empty(count, dtype), np.empty(count, buckets.dtype)
     places, duplicates = np.empty(count * distinct, np.int64), np.empty(count * distinct, values.dtype)
-    given = [(view_as_bytes(run.arrays[0]), run.offsets) for run in runs]
-    widths = head.arrays[0].dtype["key"].itemsize, values.itemsize
-    layout = *widths, head.low, head.shift, sorted_bits, minor_bits, dtype.itemsize
-    found = kernels.sort_entries(
-        given, *layout, *map(view_as_bytes, (major, minor, values)), places, view_as_bytes(duplicates)
-    )
+    given = buckets.columns[0], buckets.offsets, record_key_dtype(buckets.shift).itemsize, values.itemsize
+    layout = buckets.low, buckets.shift, sorted_bits, minor_bits, dtype.itemsize
+    results = *map(view_as_bytes, (major, minor, values)), places, view_as_bytes(duplicates)
+    found = kernels.sort_entries(*given, *layout, *results)
     kept = count - found
     return SortedEntries((major[:kept], minor[:kept]), values[:kept], places[:found], duplicates[:found])
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorprep.backend import fused, native
-from tensorprep.backend.arrays import array_module, concatenate_on_device, on_host, to_host
+from tensorprep.backend.arrays import array_module, on_host, to_host
 from tensorprep.backend.buckets import Buckets, Pairs, SortedEntries
 from tensorprep.backend.masks import all_true
 from tensorprep.model.dtypes import DType
@@ -57,28 +57,28 @@ def one_bucket(pairs: Pairs) -> Buckets:
 
 
 def partition(pairs: Pairs, low: int, shift: int, count: int) -> Buckets:
-    """Return the pairs in the stable order of `(key - low) >> shift`, which is below `count`."""
+    """Return the pairs as one run, in the stable order of `(key - low) >> shift`, which is below `count`."""
     coords, bits, values = pairs
     if native.supports(values, *coords):
         if len(coords) == 2 and native.supports_indices(*coords) and coords[0].dtype == coords[1].dtype:
             return native.partition(coords[0], coords[1], bits[1], values, low, shift, count)
         keys = pack(coords, bits)
         return native.partition(keys, keys, 0, values, low, shift, count)  # `key << 0 | key` is the key
-    keys = pack(coords, bits)
-    if count == 1:
-        return Buckets((keys, values), np.array([0, len(keys)], np.int64), low, shift)
-    bucket = (keys - low) >> shift
-    order = stable_order(bucket)
-    return Buckets((keys[order], values[order]), to_host(indptr_from_sorted(bucket[order], 0, count)), low, shift)
+    keys, offsets = pack(coords, bits), np.array([0, len(values)], np.int64)
+    if count > 1:
+        bucket = (keys - low) >> shift
+        order = stable_order(bucket)
+        keys, values, offsets = keys[order], values[order], to_host(indptr_from_sorted(bucket[order], 0, count))
+    return Buckets(([keys], [values]), offsets[:, None], values.dtype, low, shift)
 
 
 def sort_entries(
-    runs: Sequence[Buckets], bits: Sequence[int], dtype: DType, *, distinct: bool, sorted_bits: int = 0
+    buckets: Buckets, bits: Sequence[int], dtype: DType, *, distinct: bool, sorted_bits: int = 0
 ) -> SortedEntries:
-    """Return the same buckets of several runs, stably sorted and unpacked. The low `sorted_bits` are in order."""
-    if len(bits) == 2 and runs[0].has_records:
-        return native.sort_entries(runs, sorted_bits, bits[1], dtype, distinct)
-    keys, values = concat_buckets(runs)
+    """Return the pairs of all runs, stably sorted and unpacked. The low `sorted_bits` are in order."""
+    if len(bits) == 2 and buckets.has_records:
+        return native.sort_entries(buckets, sorted_bits, bits[1], dtype, distinct)
+    keys, values = buckets.keys_and_values()
     if len(bits) == 2 and fused.supports(keys, values):
         return fused.sort_entries(keys, values, bits[1], dtype, distinct)
     leading = keys >> sorted_bits
@@ -101,13 +101,6 @@ def split_duplicates(coords: tuple[Array, ...], values: Array, distinct: bool) -
     duplicates = xp.flatnonzero(~first)
     places = duplicates - xp.arange(1, len(duplicates) + 1)
     return SortedEntries(tuple(coord[first] for coord in coords), values[first], places, values[duplicates])
-
-
-def concat_buckets(runs: Sequence[Buckets]) -> tuple[Array, ...]:
-    """Return the keys and the values of all the runs."""
-    if len(runs) == 1:
-        return runs[0].keys_and_values()
-    return tuple(map(concatenate_on_device, zip(*(run.keys_and_values() for run in runs), strict=True)))
 
 
 def indptr_from_sorted(ids: Array, start: int, stop: int) -> Array:

@@ -13,11 +13,11 @@ from tensorprep.backend.compressed import indices_ascend
 from tensorprep.backend.coordinates import isin_sorted, unravel
 from tensorprep.backend.duplicates import merge_duplicates
 from tensorprep.backend.segments import segment_ids
-from tensorprep.engine.executors.sort import Keys, Supplier, map_buckets
+from tensorprep.engine.executors.sort import Keys, map_buckets
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Mapped, Streamed, load
 from tensorprep.engine.sources.long_rows import flatten
-from tensorprep.engine.sources.streams import group_small_blocks, has_long_rows, join_group, row_memory
+from tensorprep.engine.sources.streams import groups_with_offsets, has_long_rows, join_group, row_memory
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.source import Positions, Source, all_as, first_position
 from tensorprep.model.spec import Shape, Spec
@@ -146,7 +146,7 @@ def sort_indices(block: Compressed, rows: Positions, merger: DuplicateMerger) ->
         entries = sorting.sort_wide_entries(coords, block.data, distinct=merger.distinct)
     else:
         pairs = sorting.one_bucket(Pairs(coords, bits, block.data))
-        entries = sorting.sort_entries([pairs], bits, index_dtype(*block.shape), distinct=merger.distinct)
+        entries = sorting.sort_entries(pairs, bits, index_dtype(*block.shape), distinct=merger.distinct)
     lines, indices = entries.coords
     flip = -1 if block.major else 1
     merger.merge(entries, lambda place: (int(rows[int(lines[place])]), int(indices[place]))[::flip])
@@ -164,20 +164,15 @@ def _sort_by_key(
         entries = blocks.to_coo(join_group(group), start, shape)
         return Pairs([entries.coords[axis] for axis in order], bits, entries.data)
 
-    def suppliers() -> Iterator[Supplier]:
-        # Every bucket is gathered from every block, so many small blocks would take quadratic time.
-        start = 0
-        for group in group_small_blocks(source.blocks(), budget().block_items):
-            first, start = start, start + sum(map(blocks.length, group))
-            yield partial(pairs, first, group)
-
-    def sort(runs: list[Buckets]) -> Coo:
+    def sort(buckets: Buckets) -> Coo:
         dtype = index_dtype(*shape)
-        entries = sorting.sort_entries(runs, bits, dtype, distinct=merger.distinct, sorted_bits=sorted_bits)
+        entries = sorting.sort_entries(buckets, bits, dtype, distinct=merger.distinct, sorted_bits=sorted_bits)
         return _merge_duplicates(entries, order, shape, merger)
 
     keys = Keys(0, shape[order[0]] << sum(bits[1:]), sum(bits[whole:]))
-    return map_buckets(sort, suppliers(), keys, spec.stored_count)
+    # Every bucket is gathered from every block, so many small blocks would take quadratic time.
+    suppliers = (partial(pairs, *item) for item in groups_with_offsets(source.blocks(), budget().block_items))
+    return map_buckets(sort, suppliers, keys, spec.stored_count)
 
 
 def _sort_whole(entries: Coo, order: Sequence[int], merger: DuplicateMerger) -> Coo:

@@ -12,11 +12,10 @@ from functools import partial
 from itertools import chain, pairwise
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from tensorprep.backend import sorting
 from tensorprep.backend.arrays import on_host
-from tensorprep.backend.buckets import Buckets, Pairs
+from tensorprep.backend.buckets import Buckets, Pairs, join_runs
+from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.streams import balanced_cuts, row_memory
@@ -39,7 +38,7 @@ class Keys(NamedTuple):
 
 
 def map_buckets(
-    sort: Callable[[list[Buckets]], T], suppliers: Iterable[Supplier], keys: Keys, count: int | None
+    sort: Callable[[Buckets], T], suppliers: Iterable[Supplier], keys: Keys, count: int | None
 ) -> Iterator[T]:
     """Yield `sort` of the pairs in each ascending range of keys. `count` is the number of pairs, if known."""
     return device_map(lambda gather: sort(gather()), _bucket_readers(iter(suppliers), keys, count))
@@ -47,7 +46,7 @@ def map_buckets(
 
 def _bucket_readers(
     suppliers: Iterator[Supplier], keys: Keys, count: int | None
-) -> Iterator[Callable[[], list[Buckets]]]:
+) -> Iterator[Callable[[], Buckets]]:
     """Yield a function for each ascending range of keys that gathers its pairs, which are few enough to sort."""
     if runtime().device.gpu:
         suppliers, are_few = _look_ahead(suppliers, count)
@@ -55,18 +54,21 @@ def _bucket_readers(
         are_few = count is not None and count <= budget().cache_items
     if are_few:
         few = [sorting.one_bucket(supplier()) for supplier in suppliers]
-        yield from [lambda: few] if few else []
+        yield from [partial(join_runs, few)] if few else []
         return
     shift = _bucket_shift(keys, count)
     spool, buckets = Spool(), ((keys.high - keys.low - 1) >> shift) + 1
 
     def distribute(supplier: Supplier) -> Buckets:
         run = sorting.partition(supplier(), keys.low, shift, buckets)
-        return run._replace(arrays=tuple(map(spool.store, run.arrays)))
+        return run._replace(columns=tuple([spool.store(array)] for (array,) in run.columns))
 
-    runs = list(device_map(distribute, suppliers))
-    offsets = sum((run.offsets for run in runs), np.zeros(buckets + 1, np.int64))
-    pair_bytes = 8 + runs[0].dtype.itemsize if runs else 0
+    parts = list(device_map(distribute, suppliers))
+    if not parts:
+        return
+    runs = join_runs(parts)
+    del parts
+    offsets, pair_bytes = runs.offsets.sum(axis=1), 8 + runs.dtype.itemsize
     with runtime().reporter.progress("sorting", int(offsets[-1]) * pair_bytes) as advance:
         for first, last in pairwise(balanced_cuts(offsets, budget().block_items // 4)):
             size = int(offsets[last] - offsets[first])
@@ -74,8 +76,8 @@ def _bucket_readers(
                 narrower = keys._replace(low=keys.low + (first << shift), high=keys.low + (last << shift))
                 yield from _bucket_readers(_resupply_buckets(runs, first, last), narrower, size)
             elif size:
-                budget().require(row_memory(size, runs[0].dtype), f"a row or position with {size:,} entries")
-                yield partial(_gather, runs, first, last)
+                budget().require(row_memory(size, runs.dtype), f"a row or position with {size:,} entries")
+                yield partial(runs.slice, first, last)
             advance(size * pair_bytes)
 
 
@@ -100,15 +102,13 @@ def _bucket_shift(keys: Keys, count: int | None) -> int:
     return max(keys.group_bits, sorting.bits_for(-((keys.low - keys.high) // most)))
 
 
-def _resupply_buckets(runs: list[Buckets], first: int, last: int) -> Iterator[Supplier]:
+def _resupply_buckets(runs: Buckets, first: int, last: int) -> Iterator[Supplier]:
+    sizes = runs.offsets[last] - runs.offsets[first]
+    holding = sizes.nonzero()[0]
+
     def block(start: int, stop: int) -> Pairs:
-        keys, values = sorting.concat_buckets(_gather(runs[start:stop], first, last))
+        keys, values = runs.slice(first, last, holding[start:stop]).keys_and_values()
         return Pairs([keys], [sorting.KEY_BITS], values)
 
-    sizes = [0, *(int(run.offsets[last] - run.offsets[first]) for run in runs)]
-    return (partial(block, *span) for span in pairwise(balanced_cuts(np.cumsum(sizes), budget().block_items)))
-
-
-def _gather(runs: list[Buckets], first: int, last: int) -> list[Buckets]:
-    holding = [run for run in runs if run.offsets[last] > run.offsets[first]]
-    return [run.slice(first, last) for run in holding or runs[:1]]
+    cuts = balanced_cuts(offsets_from_counts(sizes[holding]), budget().block_items)
+    return (partial(block, *span) for span in pairwise(cuts))

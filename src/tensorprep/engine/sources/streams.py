@@ -86,6 +86,14 @@ def group_small_blocks(stream: Iterable[Block], items: int) -> Iterator[list[Blo
         yield waiting
 
 
+def groups_with_offsets(stream: Iterable[Block], items: int) -> Iterator[tuple[int, list[Block]]]:
+    """Yield each list of `group_small_blocks` with the number of rows before it."""
+    start = 0
+    for group in group_small_blocks(stream, items):
+        first, start = start, start + sum(map(blocks.length, group))
+        yield first, group
+
+
 def join_group(group: list[Block]) -> Block:
     """Return the blocks as one, and empty the list, so that their memory is freed."""
     joined = blocks.join(group)
