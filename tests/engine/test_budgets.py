@@ -11,6 +11,7 @@ from npz_files import load
 from numpy.testing import assert_array_equal
 
 from tensorprep.backend import native
+from tensorprep.backend.devices import Device
 from tensorprep.engine.runtime import machine, spool
 
 SETTINGS = ["--memory 1M --threads 1", "--memory 2M --threads 2", "--memory 128M --threads 8", ""]
@@ -58,6 +59,30 @@ def test_reordering_spills(cli, spilled, layout, op):
     same_under_all_settings(cli, f"{op} in.npz -o out.npz", spilled)
     expected = values.T if op == "transpose" else values[np.random.RandomState(5).permutation(1500)]
     assert_array_equal(load("out.npz").dense, expected)
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_shuffled_shards_need_room_for_one_copy(cli, spilled, monkeypatch, threads):
+    monkeypatch.setattr(Device, "block_items", 1 << 11)
+    matrix = sp.random_array((2000, 4000), density=0.15, format="csr", dtype=np.float32, rng=0)
+    sp.save_npz("in.npz", matrix, compressed=False)
+    Path("p.yaml").write_text("input: in.npz\nsteps: [shuffle: 5, shard: 4]\noutput: out-{i}.npz\n")
+    cli(f"run p.yaml --memory 32M --threads {threads}")  # half of which holds the 10 MB once
+    shards = sp.vstack([sp.load_npz(f"out-{i}.npz") for i in range(4)])
+    assert (shards != matrix[np.random.RandomState(5).permutation(2000)]).nnz == 0
+    assert not spilled
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rows_with_gaps_and_repeats_come_from_many_runs(cli, monkeypatch, seed):
+    monkeypatch.setattr(Device, "block_items", 1 << 6)
+    rng = np.random.default_rng(seed)
+    values = rng.integers(1, 9, (300, 400)) * (rng.random((300, 400)) < rng.random((300, 1)) * 2 - 0.7)
+    rows = (300 * rng.random(500) ** (1 + seed)).astype(np.int64)
+    sp.save_npz("in.npz", sp.csr_array(values))
+    np.save("rows.npy", rows)
+    cli("take in.npz --index rows.npy -o out.npz")
+    assert_array_equal(load("out.npz").dense, values[rows])
 
 
 @pytest.mark.parametrize(

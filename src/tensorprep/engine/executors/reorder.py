@@ -6,8 +6,9 @@ and kept, and each block of the result is then put together from a slice of ever
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -21,21 +22,26 @@ from tensorprep.engine.sources.basic import InMemory, Streamed, load, read_rows
 from tensorprep.engine.sources.streams import (
     balanced_cuts,
     block_spans,
-    merge_small_blocks,
+    groups_with_offsets,
+    join_group,
     rows_per_block,
     unique_positions,
-    with_offsets,
 )
 from tensorprep.model.source import Positions, Source, positions_to_array
 from tensorprep.model.tensors import Array, Block, Compressed
 
 BYTES_PER_POSITION = 16
 """The positions themselves, and the masks and counts that go with them."""
+_PARTS_PER_RUN = 8
 
 
 class _Run(NamedTuple):
     rows: Block
     destinations: Array
+
+    def discard(self, spool: Spool) -> None:
+        self.rows.map_arrays(spool.discard)
+        spool.discard(self.destinations)
 
 
 def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:
@@ -45,35 +51,61 @@ def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:
     axis = source.spec.major or 0
     wanted, positions = unique_positions(positions, source.shape[axis]), positions_to_array(positions)
     subset = source.spec.with_size(axis, len(wanted)).replace(nnz=source.spec.nnz)
-    if subset.nbytes is not None and subset.nbytes * (1 + subset.sparse) <= budget().total // 4:
+    items = _run_items(subset.stored_count, len(positions))
+    # Loading holds a sparse array twice, but a dense one once, or not at all if it is mapped.
+    fits = subset.nbytes is not None and subset.nbytes * (1 + subset.sparse) <= budget().total // 4
+    if fits and (not subset.sparse or (subset.nnz or 0) <= items):
         return _take_in_blocks(load(Streamed(subset, lambda: read_rows(source, wanted))), _ranks_in(wanted, positions))
-    return _through_runs(source, wanted, positions)
+    return _through_runs(source, wanted, positions, items)
 
 
-def _through_runs(source: Source, wanted: Positions, positions: Array) -> Iterator[Block]:
-    spool, runs = Spool(), []
+def _run_items(values: int | None, rows: int) -> int:
+    """Return how many values make a run.
+
+    Small runs reuse memory, but each costs a pass over the positions, and a slice for every block of the result.
+    """
+    if values is None:
+        return budget().run_items
+    enough = max(_PARTS_PER_RUN * budget().block_items, 8 * rows, math.isqrt(values * budget().cache_items))
+    return min(enough, budget().run_items)
+
+
+def _through_runs(source: Source, wanted: Positions, positions: Array, items: int) -> Iterator[Block]:
+    spool = Spool()
     counts = np.zeros(len(positions) if source.spec.sparse else 0, np.int64)
-    for start, block in with_offsets(merge_small_blocks(read_rows(source, wanted), budget().run_items)):
+    are_small = items <= budget().row_items
+
+    def make_runs(item: tuple[int, list[Block]]) -> list[_Run]:
+        start, block = item[0], join_group(item[1])
         ids = wanted[start : start + blocks.length(block)]
         if not len(ids):
-            continue
+            return []
         destinations = np.flatnonzero((positions >= ids[0]) & (positions <= ids[-1]))
         places = _ranks_in(ids, positions[destinations])
         if isinstance(block, Compressed):
             counts[destinations] = to_host(segment_lengths(block.indptr))[places]
-        for first, last in _block_spans(block, places, budget().run_items):
-            rows = blocks.take(block, places[first:last])
-            runs.append(_Run(rows.map_arrays(spool.store), spool.store(destinations[first:last])))
+        # A run in parts is freed as it is read, which leaves room for a cache of the result.
+        spans = starmap(slice, _block_spans(block, places, max(1, items // _PARTS_PER_RUN) if are_small else items))
+        return [
+            _Run(blocks.take(block, places[span]).map_arrays(spool.store), spool.store(destinations[span]))
+            for span in spans
+        ]
+
+    groups = groups_with_offsets(read_rows(source, wanted), items)
+    runs = list(chain.from_iterable((device_map if are_small else map)(make_runs, groups)))
     if source.spec.sparse:
-        edges = balanced_cuts(offsets_from_counts(counts), budget().run_items)
+        edges = balanced_cuts(offsets_from_counts(counts), items)
     else:
-        most = rows_per_block(source.shape[1:], source.spec.dtype, budget().run_items)
-        edges = [*range(0, len(positions), most), len(positions)]
-    cuts = [run.destinations[:].searchsorted(edges) for run in runs]
+        edges = [*range(0, len(positions), rows_per_block(source.shape[1:], source.spec.dtype, items)), len(positions)]
+    waiting = [(run, run.destinations[:].searchsorted(edges)) for run in runs]
+    del runs
     with runtime().reporter.progress("reordering", source.spec.nbytes) as advance:
         for number, (start, stop) in enumerate(pairwise(edges)):
-            slices = [(run, int(cut[number]), int(cut[number + 1])) for run, cut in zip(runs, cuts, strict=True)]
-            yield from _assemble_from_runs([item for item in slices if item[1] < item[2]], start, stop)
+            slices = [(run, cuts[number], cuts[number + 1]) for run, cuts in waiting if cuts[number] < cuts[number + 1]]
+            yield from _assemble_from_runs(slices, start, stop)
+            for run in (run for run, cuts in waiting if cuts[number + 1] == cuts[-1]):
+                run.discard(spool)
+            waiting = [(run, cuts) for run, cuts in waiting if cuts[number + 1] < cuts[-1]]
             advance((source.spec.nbytes or 0) * (stop - start) // len(positions))
 
 

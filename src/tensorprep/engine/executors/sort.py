@@ -44,9 +44,7 @@ def map_buckets(
     return device_map(lambda gather: sort(gather()), _bucket_readers(iter(suppliers), keys, count))
 
 
-def _bucket_readers(
-    suppliers: Iterator[Supplier], keys: Keys, count: int | None
-) -> Iterator[Callable[[], Buckets]]:
+def _bucket_readers(suppliers: Iterator[Supplier], keys: Keys, count: int | None) -> Iterator[Callable[[], Buckets]]:
     """Yield a function for each ascending range of keys that gathers its pairs, which are few enough to sort."""
     if runtime().device.gpu:
         suppliers, are_few = _look_ahead(suppliers, count)

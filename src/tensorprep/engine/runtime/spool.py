@@ -40,13 +40,26 @@ class Spool:
 
     def store(self, array: Array) -> Array:
         """Store `array`, on disk if the budget is used up, and return a handle that gives its rows when sliced."""
-        nbytes, on_gpu = memory_of(array) + _OVERHEAD_BYTES, not on_host(array)
+        nbytes, on_gpu = _footprint(array)
         with self._lock:
             if self._runtime.budget.try_hold(nbytes, on_gpu=on_gpu):
                 self._held[on_gpu] += nbytes
                 return array if array.flags.c_contiguous else array.copy()
             self._file = self._file or _SpillFile(self._runtime.settings.temp_dir)
             return (_SpilledText if array.dtype == TEXT else _Spilled)(self._file, array)
+
+    def discard(self, handle: Array) -> None:
+        """Give a handle's memory back to the budget, ahead of the rest. The caller then drops the handle."""
+        if not isinstance(handle, _Spilled | _SpilledText):
+            nbytes, on_gpu = _footprint(handle)
+            with self._lock:
+                self._held[on_gpu] -= nbytes
+            self._runtime.budget.release(nbytes, on_gpu=on_gpu)
+
+
+def _footprint(array: Array) -> tuple[int, bool]:
+    """Return the bytes that holding `array` takes, and whether they are on the GPU."""
+    return memory_of(array) + _OVERHEAD_BYTES, not on_host(array)
 
 
 def _release(owner: Runtime, held: dict[bool, int]) -> None:
