@@ -32,6 +32,17 @@ def remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
 
+def files_of(path: Path) -> list[Path]:
+    return [file for file in [path, *path.rglob("*")] if file.is_file()]
+
+
+def read_into_cache(path: Path) -> None:
+    """Read a file or folder, so that no contender waits on the disk for it."""
+    for file in files_of(path):
+        with file.open("rb") as source, open(os.devnull, "wb") as sink:
+            shutil.copyfileobj(source, sink, 1 << 20)
+
+
 def cost(command: list[str], folder: Path, output: str | None = None) -> Cost:
     if output:
         remove(folder / output)
