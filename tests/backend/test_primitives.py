@@ -136,6 +136,13 @@ def test_transposed(rng, dtype, rows, columns):
     assert_array_equal(blocks.transpose_copy(matrix, (1, 0)), matrix.T, strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32", "int64"])
+@pytest.mark.parametrize("shape", [(31, 64), (32, 32), (33, 95), (128, 64), (70, 32)])
+def test_transposed_around_the_side_of_a_square(dtype, shape):
+    stack = np.random.default_rng(0).integers(0, np.iinfo(dtype).max, (2, *shape), dtype)
+    assert_array_equal(blocks.transpose_copy(stack, (0, 2, 1)), stack.transpose(0, 2, 1), strict=True)
+
+
 @given(RNGS, st.sampled_from(["int32", "int64"]), st.sampled_from([1, 64, 65, 5000]))
 def test_a_bitmap_ranks_small_ids_and_declines_all_others(rng, dtype, limit):
     if not IdBitmap.supports(np.dtype(dtype)):
@@ -188,6 +195,13 @@ def test_ids_that_share_a_prefix_are_told_apart_and_sorted(prefix, endings):
     codes, distinct = table.encode(Utf8.from_items(items)), list(dict.fromkeys(items))
     assert [distinct[code] for code in codes] == items
     assert [distinct[code] for code in table.argsort()] == sorted(distinct)
+
+
+@given(st.lists(st.text("a\0é\u4e2d\U0001f600\ud83d\ude00", max_size=5)), st.integers(5, 7))
+def test_utf8_is_padded_as_numpy_pads_text(items, width):
+    text = Utf8.from_text(np.array(items, object))
+    assert text.lengths().tolist() == list(map(len, items))
+    assert text.to_fixed_width(width).tobytes() == np.array(items, f"U{width}").tobytes()
 
 
 @needs_native

@@ -48,6 +48,21 @@ class Utf8:
             [MISSING if item == MISSING_BYTES else item.decode("utf-8", "surrogatepass") for item in items]
         )
 
+    def has_missing(self) -> bool:
+        return bool((self.data == MISSING_BYTES[0]).any())
+
+    def lengths(self) -> Array:
+        """Return the characters in each item."""
+        continuations = np.flatnonzero((self.data & 0xC0) == 0x80)
+        return np.diff(self.offsets - continuations.searchsorted(self.offsets))
+
+    def to_fixed_width(self, width: int) -> Array:
+        """Return the items as NumPy strings of `width` characters. None may be longer, or missing."""
+        utf32 = self.data.tobytes().decode("utf-8", "surrogatepass").encode("utf-32-le", "surrogatepass")
+        padded = np.zeros((len(self), width), np.uint32)
+        padded[np.arange(width) < self.lengths()[:, None]] = np.frombuffer(utf32, "<u4")
+        return padded.view((np.str_, width)).ravel()
+
     def take(self, positions: Array) -> Utf8:
         starts = self.offsets[positions]
         offsets = offsets_from_counts(self.offsets[positions + 1] - starts)

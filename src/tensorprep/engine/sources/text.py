@@ -16,6 +16,7 @@ from tensorprep.model.dtypes import TEXT
 from tensorprep.model.source import Positions, Source, all_as
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block, Compressed, Dense
+from tensorprep.model.text import spell_missing
 
 
 class Utf8Column(Source):
@@ -62,6 +63,16 @@ def utf8_blocks(source: Source) -> Iterator[Utf8]:
     if isinstance(source, Utf8Column):
         return _to_utf8(source.byte_rows.blocks())
     return (Utf8.from_text(block.data) for block in source.blocks())
+
+
+def spool_spelt_out(source: Source) -> Utf8Column:
+    """Return an array of `TEXT` as a column that is cheap to read again, with a placeholder for each missing item."""
+    spool = Spool()
+    texts = (
+        Utf8.from_text(spell_missing(text.to_text(), source.spec)) if text.has_missing() else text
+        for text in utf8_blocks(source)
+    )
+    return Utf8Column.from_spool(spool, [store_utf8(spool, text) for text in texts])
 
 
 def _to_utf8(byte_rows: Iterable[Block]) -> Iterator[Utf8]:

@@ -15,9 +15,9 @@ from numpy.lib import format as npy
 
 from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import block_spans, rows_per_block
+from tensorprep.engine.sources.text import spool_spelt_out, utf8_blocks
 from tensorprep.io.compression import BEST_COMPRESSION
 from tensorprep.io.npz.member import DEFLATED, STORED, ZipMember
 from tensorprep.io.raw import RawArray, encode_raw, is_possible_shape
@@ -32,7 +32,6 @@ from tensorprep.model.errors import FileError, ResourceError, UsageError
 from tensorprep.model.source import Access, Source, StoredAs
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import spell_missing, text_lengths
 from tensorprep.model.wording import format_shape, format_size
 
 MAGIC = b"\x93NUMPY"
@@ -211,17 +210,14 @@ def write_npy(bundle: Bundle, output: Output) -> None:
 def fixed_width_values(key: str, source: Source) -> tuple[DType, Iterator[Array]]:
     """Return a dense source's dtype in a `.npy`, and its values as bytes. `TEXT` takes the width of its longest."""
     if source.spec.dtype == TEXT:
-        return _pad_text(key, cache_unless_rereadable(flatten(source)))
+        return _pad_text(key, spool_spelt_out(flatten(source)))
     dtype = np.lib.format.drop_metadata(source.spec.dtype)
     return dtype, encode_raw(source, dtype)
 
 
 def _pad_text(key: str, source: Source) -> tuple[DType, Iterator[Array]]:
-    def texts() -> Iterator[Array]:
-        return (spell_missing(block.data, source.spec) for block in source.blocks())
-
     width, characters = 1, 0
-    for lengths in map(text_lengths, texts()):
+    for lengths in (text.lengths() for text in utf8_blocks(source)):
         width, characters = max(width, int(lengths.max(initial=0))), characters + int(lengths.sum())
     count = source.shape[0]
     if 4 * width * count > _MAX_PADDED_BYTES and width * count > _MAX_PADDING_RATIO * (characters + count):
@@ -232,5 +228,5 @@ def _pad_text(key: str, source: Source) -> tuple[DType, Iterator[Array]]:
         )
     dtype = np.dtype((np.str_, width))
     most = rows_per_block((), dtype)
-    blocks = (values[start:stop] for values in texts() for start, stop in block_spans(len(values), most))
-    return dtype, (view_as_bytes(block.astype(dtype)) for block in blocks)
+    parts = (text.take(np.arange(*span)) for text in utf8_blocks(source) for span in block_spans(len(text), most))
+    return dtype, (view_as_bytes(part.to_fixed_width(width)) for part in parts)
