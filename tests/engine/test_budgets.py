@@ -129,6 +129,14 @@ def test_a_plan_that_cannot_fit_is_refused_with_the_step_and_both_amounts(cli):
     assert not os.path.exists("first.npy")
 
 
+def test_ranking_within_groups_that_cannot_fit_is_refused_before_any_output(cli):
+    np.savez("in.npz", time=np.zeros(10**6, np.uint8), user=np.zeros(10**6, np.uint8))
+    steps = "  - save: first.npz\n  - take: {top: 1, on: time, per: user}\n"
+    Path("p.yaml").write_text(f"input: in.npz\nsteps:\n{steps}output: out.npz\n")
+    assert "take" in cli.refuses("run p.yaml --memory 64M")
+    assert not os.path.exists("first.npz")
+
+
 def test_verbose_gives_each_steps_time_and_device(cli):
     np.save("in.npy", np.eye(2))
     assert any(

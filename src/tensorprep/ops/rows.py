@@ -64,8 +64,11 @@ class Take(RowFilter, SelectionOp):
     def held_bytes(self, bundle: Bundle) -> int:
         rows = self.alignment(bundle)
         if self.on:
-            return _BYTES_PER_CANDIDATE * (rows.length or 0)
+            return self._ranking_bytes(rows.length or 0)
         return BYTES_PER_POSITION * (self.count_rows(rows) or 0)
+
+    def _ranking_bytes(self, length: int) -> int:
+        return length * (BYTES_PER_SORTED_POSITION * (1 + len(self.per)) if self.per else _BYTES_PER_CANDIDATE)
 
     def plan(self, rows: Alignment) -> list[PartSize]:
         if not (self.top and self.on):
@@ -87,14 +90,14 @@ class Take(RowFilter, SelectionOp):
         if length < self.top:
             note(f"--top asks for {self.top:,}, and there are only {length:,}. All are kept.")
             return [Selection(range(length))]
-        budget().require(_BYTES_PER_CANDIDATE * length, f"ranking {length:,} rows")
+        budget().require(self._ranking_bytes(length), f"ranking {length:,} rows")
         codes, missing = self.sort_key(rows, self.on, "--on", descending=True)
         if (shortfall := self.top - (length - len(missing))) > 0:
             note(f"--on is NaN or missing in {shortfall:,} of the {self.top:,} that are kept.")
         return [Selection(_find_smallest(codes, self.top))]
 
     def _find_top_of_groups(self, rows: Alignment, on: Source, count: int) -> Array:
-        budget().require(BYTES_PER_SORTED_POSITION * (1 + len(self.per)) * on.shape[0], "ranking within groups")
+        budget().require(self._ranking_bytes(on.shape[0]), "ranking within groups")
         groups = [self.sort_key(rows, each, "--per").codes for each in self.per]
         order = order_by_codes([*groups, self.sort_key(rows, on, "--on", descending=True).codes])
         places = np.arange(len(order))
