@@ -41,7 +41,7 @@ def run_pipeline(
     """
     with make_runtime(pipeline, settings, reporter).active():
         reader = Reader()
-        choose_device(StepBuilder(pipeline, reader, planning=True).build())
+        planning_seconds = _plan(pipeline, reader)
         results: list[StepResult] = []
         for segment in StepBuilder(pipeline, reader, planning=False).build_segments():
             for result in segment:
@@ -54,8 +54,17 @@ def run_pipeline(
             in_use = {*reader.known, *(real_path(address.path) for address in written)}
             for result in results:
                 _check_for_old_parts(result, pipeline.folder, in_use, clean=settings.clean)
+        for result, seconds in zip(results, planning_seconds, strict=False):
+            result.stage.seconds += seconds
         _report_steps(results)
     return written
+
+
+def _plan(pipeline: Pipeline, reader: Reader) -> list[float]:
+    """Check the steps and choose the device. Return the seconds that each took, which include parsing text."""
+    planned = StepBuilder(pipeline, reader, planning=True).build()
+    choose_device(planned)
+    return [result.stage.seconds for result in planned]
 
 
 def verify_step(result: StepResult) -> None:
