@@ -71,7 +71,7 @@ class Reduce(AxesOp):
     )
     ddof: int = param(integer(0), "For std and var: divide by the count less this.", 0)
     where: Condition | None = param(CONDITION, "Use only the positions on the axis that pass, such as var/mito.", None)
-    groups: Source | None = param(ALL_NAMES, "The group of each position on the axis. Keys A,B combine.", None)
+    groups: Source | None = param(ALL_NAMES, "The group of each position on the axis. Keys A,B join as text.", None)
 
     skips_missing = False
     tested_axis = 0

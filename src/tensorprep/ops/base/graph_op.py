@@ -79,5 +79,5 @@ def note_detached_entries(before: Bundle, after: Bundle) -> None:
         if attributes := [name for name in after.arrays if label in after.axes.get(name, ())]:
             note(
                 f"the entries of '{key}' no longer line up with {format_list(attributes)}. "
-                "To keep values with their edges, give them to from-edges as --weights."
+                "Only the matrix's own values, which from-edges takes from --weights, move with its entries."
             )
