@@ -82,19 +82,31 @@ template <class Float, class Index, class Combine>
 void merge_rows(const Rows left, const Rows right, Combine combine, const NewRows out) {
     size_t count = out.indptr[0] = 0;
     const auto copy = [&](const Rows& rows, size_t start, size_t stop) {
-        std::copy(rows.values + start * sizeof(Float), rows.values + stop * sizeof(Float), out.values + count * sizeof(Float));
-        std::copy(rows.indices + start * sizeof(Index), rows.indices + stop * sizeof(Index), out.indices + count * sizeof(Index));
-        count += stop - start;
+        for (size_t k = start; k < stop; ++k, ++count) {  // as a rule, too few to pay for calls of memmove
+            store(out.indices, count, load<Index>(rows.indices, k));
+            store(out.values, count, load<Float>(rows.values, k));
+        }
     };
     for (size_t row = 0; row < left.count; ++row) {
         size_t i = left.indptr[row], j = right.indptr[row];
         const size_t left_stop = left.indptr[row + 1], right_stop = right.indptr[row + 1];
-        // A lone entry, as on a diagonal, only parts the other row in two.
+        // A lone entry, as on a diagonal, only moves the larger indices of the other row up by one place.
         if (right_stop - j == 1) {
-            size_t before = 0;
-            for (size_t k = i; k < left_stop; ++k) before += load<Index>(left.indices, k) < load<Index>(right.indices, j);
-            copy(left, i, i + before);
-            i += before;
+            const Index lone = load<Index>(right.indices, j);
+            size_t smaller = 0, larger = 0;
+            for (size_t k = i; k < left_stop; ++k) {
+                const Index index = load<Index>(left.indices, k);
+                larger += index > lone;
+                store(out.indices, count + smaller + larger, index);
+                store(out.values, count + smaller + larger, load<Float>(left.values, k));
+                smaller += index < lone;
+            }
+            const bool is_shared = smaller + larger < left_stop - i;
+            const Float value = load<Float>(right.values, j);
+            store(out.indices, count + smaller, lone);
+            store(out.values, count + smaller, is_shared ? combine(load<Float>(left.values, i + smaller), value) : value);
+            out.indptr[row + 1] = count += smaller + 1 + larger;
+            continue;
         }
         // Which side comes next is a coin toss, so it is chosen by arithmetic and not by a branch.
         for (; i < left_stop && j < right_stop; ++count) {
