@@ -64,7 +64,7 @@ void divide_rows(const uint8_t* values, const int64_t* indptr, size_t rows, cons
 template <class Number, class Index, class Float>
 void scale_entries(const Rows rows, const double* row_factors, const double* column_factors, size_t width,
                    Float* __restrict results) {
-    constexpr size_t AHEAD = 32;
+    constexpr size_t AHEAD = 96;
     const size_t entries = rows.indptr[rows.count];
     for (size_t i = 0; i < rows.count; ++i) {
         for (size_t k = rows.indptr[i], stop = rows.indptr[i + 1]; k < stop; ++k) {
