@@ -25,7 +25,7 @@ from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Streamed, from_array, host_blocks, on_device
-from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.cache import cache_unless_rereadable, tee
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
@@ -121,8 +121,8 @@ class Symmetrize(GraphOp, ArrayOp):
 
     def run(self, source: Source) -> Source:
         if source.spec.layout in ("csr", "csc") and not self.bipartite:
-            matrix = cache_unless_rereadable(eliminate_zeros(to_canonical(source)))
-            return merge(matrix, to_layout(transpose(matrix, (1, 0)), source.spec.layout), self.combine)
+            matrix = eliminate_zeros(to_canonical(source))
+            return Streamed(matrix.spec, lambda: self._merge_with_transpose(matrix))
         edges = eliminate_zeros(to_coo(cache_unless_rereadable(to_canonical(source))))
         if self.bipartite:
             return to_layout(_link_rows_and_columns(edges), source.spec.layout)
@@ -131,6 +131,10 @@ class Symmetrize(GraphOp, ArrayOp):
         if source.spec.layout == "coo":
             return to_canonical(both_ways, merger)
         return to_layout(both_ways, source.spec.layout, merger)
+
+    def _merge_with_transpose(self, matrix: Source) -> Iterator[Block]:
+        forward, backward = tee(matrix)
+        return merge(forward, to_layout(transpose(backward, (1, 0)), matrix.spec.layout), self.combine).blocks()
 
     def sorts_or_multiplies(self, spec: Spec) -> bool:
         return spec.sparse

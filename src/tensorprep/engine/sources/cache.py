@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import threading
 from bisect import bisect_right
+from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import accumulate
 
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.basic import InMemory, Mapped, Uploaded
+from tensorprep.engine.sources.basic import InMemory, Mapped, Streamed, Uploaded
 from tensorprep.engine.sources.stored import StoredSparse
 from tensorprep.engine.sources.streams import has_long_rows, positions_in_range, split_block
 from tensorprep.model.source import Access, Positions, Source
@@ -35,7 +36,19 @@ class Spooled(Source):
 
     def blocks(self) -> Iterator[Block]:
         for stored in self._stored:
-            yield from split_block(blocks.cut(stored, 0, blocks.length(stored)), budget().block_items)
+            yield from _read_back(stored)
+
+    def for_one_pass(self) -> Source:
+        """Return the array as a stream that lets go of each block as it passes, and so can be read only once."""
+        unread = [(deque(self._stored), self._spool)]
+
+        def produce() -> Iterator[Block]:
+            assert unread, "a second pass"
+            waiting, _spool = unread.pop()  # the blocks count against the budget while their spool lives
+            while waiting:
+                yield from _read_back(waiting.popleft())
+
+        return Streamed(self.spec.replace(nnz=self.count_entries()), produce)
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         done = 0
@@ -46,6 +59,10 @@ class Spooled(Source):
             first, last = int(wanted[0]), int(wanted[-1]) + 1
             yield blocks.take(blocks.cut(self._stored[number], first, last), positions_in_range(wanted, first, last))
             done += len(wanted)
+
+
+def _read_back(stored: Block) -> Iterator[Block]:
+    return split_block(blocks.cut(stored, 0, blocks.length(stored)), budget().block_items)
 
 
 class Cached(Source):
@@ -87,6 +104,14 @@ def cache_unless_rereadable(source: Source) -> Source:
     if runtime().device.gpu and source.spec.rank and isinstance(source, Uploaded | Mapped) and fits:
         return Cached(source)  # or each pass would upload it
     return source if source.access > Access.STREAM or isinstance(source, StoredSparse | InMemory) else Cached(source)
+
+
+def tee(source: Source) -> tuple[Source, Source]:
+    """Return a COO, CSR or CSC array twice, for one pass each. If it takes a cache, that shrinks as they go."""
+    if cache_unless_rereadable(source) is source:
+        return source, source
+    spooled = Cached(source).fill()
+    return spooled.for_one_pass(), spooled.for_one_pass()
 
 
 def cache_unless_random_access(source: Source) -> Source:
