@@ -67,6 +67,7 @@ void partition(KeyAt key_at, const uint8_t* values, size_t count, int64_t low, i
     std::vector<int64_t> places(offsets, offsets + buckets);
     int64_t* __restrict next = places.data();
     const uint64_t below_bucket = (uint64_t{1} << shift) - 1;
+#pragma GCC unroll 4
     for (size_t i = 0; i < count; ++i) {
         const uint64_t key = key_at(i) - low;
         auto* pair = pairs + next[key >> shift]++;

@@ -68,7 +68,7 @@ def _bucket_readers(suppliers: Iterator[Supplier], keys: Keys, count: int | None
     del parts
     offsets, pair_bytes = runs.offsets.sum(axis=1), 8 + runs.dtype.itemsize
     with runtime().reporter.progress("sorting", int(offsets[-1]) * pair_bytes) as advance:
-        for first, last in pairwise(balanced_cuts(offsets, budget().block_items // 4)):
+        for first, last in pairwise(balanced_cuts(offsets, budget().block_items // 2)):
             size = int(offsets[last] - offsets[first])
             if size > budget().block_items and shift > keys.group_bits:
                 narrower = keys._replace(low=keys.low + (first << shift), high=keys.low + (last << shift))
