@@ -105,7 +105,8 @@ void merge_rows(const Rows left, const Rows right, Combine combine, const NewRow
             const Float value = load<Float>(right.values, j);
             store(out.indices, count + smaller, lone);
             store(out.values, count + smaller, is_shared ? combine(load<Float>(left.values, i + smaller), value) : value);
-            out.indptr[row + 1] = count += smaller + 1 + larger;
+            count += smaller + 1 + larger;
+            out.indptr[row + 1] = count;
             continue;
         }
         // Which side comes next is a coin toss, so it is chosen by arithmetic and not by a branch.

@@ -1,4 +1,4 @@
-"""`tee` computes an array once for two readers, and holds a block no longer than they need it."""
+"""An array is computed once for two passes, and each block is freed once both have read it."""
 
 import weakref
 
@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.engine.sources.basic import InMemory, Streamed
-from tensorprep.engine.sources.cache import tee
+from tensorprep.engine.sources.cache import cache_for_two_passes
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Compressed, Coo
 from tensorprep.ops.graphs import Symmetrize
@@ -38,7 +38,7 @@ def stream_of_rows(made):
 
 def test_a_block_is_freed_once_both_have_passed_it():
     made = []
-    first, second = tee(stream_of_rows(made))
+    first, second = cache_for_two_passes(stream_of_rows(made))
     assert [block.data.item() for block in first.blocks()] == [0, 1, 2, 3]
     rest = second.blocks()
     assert [next(rest).data.item() for _ in range(3)] == [0, 1, 2]
@@ -46,7 +46,7 @@ def test_a_block_is_freed_once_both_have_passed_it():
 
 
 def test_a_second_pass_fails_rather_than_giving_nothing():
-    first, _ = tee(stream_of_rows([]))
+    first, _ = cache_for_two_passes(stream_of_rows([]))
     list(first.blocks())
     with pytest.raises(AssertionError, match="second pass"):
         list(first.blocks())
@@ -54,7 +54,7 @@ def test_a_second_pass_fails_rather_than_giving_nothing():
 
 def test_what_is_cheap_to_read_again_is_not_cached():
     source = InMemory(row(1))
-    assert tee(source) == (source, source)
+    assert cache_for_two_passes(source) == (source, source)
 
 
 @pytest.mark.parametrize("memory", [1 << 16, 1 << 30])

@@ -25,7 +25,7 @@ from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Streamed, from_array, host_blocks, on_device
-from tensorprep.engine.sources.cache import cache_unless_rereadable, tee
+from tensorprep.engine.sources.cache import cache_for_two_passes, cache_unless_rereadable
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
@@ -133,7 +133,7 @@ class Symmetrize(GraphOp, ArrayOp):
         return to_layout(both_ways, source.spec.layout, merger)
 
     def _merge_with_transpose(self, matrix: Source) -> Iterator[Block]:
-        forward, backward = tee(matrix)
+        forward, backward = cache_for_two_passes(matrix)
         return merge(forward, to_layout(transpose(backward, (1, 0)), matrix.spec.layout), self.combine).blocks()
 
     def sorts_or_multiplies(self, spec: Spec) -> bool:

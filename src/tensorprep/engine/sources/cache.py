@@ -36,17 +36,17 @@ class Spooled(Source):
 
     def blocks(self) -> Iterator[Block]:
         for stored in self._stored:
-            yield from _read_back(stored)
+            yield from _read_stored_block(stored)
 
-    def for_one_pass(self) -> Source:
-        """Return the array as a stream that lets go of each block as it passes, and so can be read only once."""
+    def stream_once(self) -> Source:
+        """Return a source that drops each block after yielding it, and so can be read only once."""
         unread = [(deque(self._stored), self._spool)]
 
         def produce() -> Iterator[Block]:
             assert unread, "a second pass"
             waiting, _spool = unread.pop()  # the blocks count against the budget while their spool lives
             while waiting:
-                yield from _read_back(waiting.popleft())
+                yield from _read_stored_block(waiting.popleft())
 
         return Streamed(self.spec.replace(nnz=self.count_entries()), produce)
 
@@ -61,7 +61,7 @@ class Spooled(Source):
             done += len(wanted)
 
 
-def _read_back(stored: Block) -> Iterator[Block]:
+def _read_stored_block(stored: Block) -> Iterator[Block]:
     return split_block(blocks.cut(stored, 0, blocks.length(stored)), budget().block_items)
 
 
@@ -106,12 +106,16 @@ def cache_unless_rereadable(source: Source) -> Source:
     return source if source.access > Access.STREAM or isinstance(source, StoredSparse | InMemory) else Cached(source)
 
 
-def tee(source: Source) -> tuple[Source, Source]:
-    """Return a COO, CSR or CSC array twice, for one pass each. If it takes a cache, that shrinks as they go."""
-    if cache_unless_rereadable(source) is source:
+def cache_for_two_passes(source: Source) -> tuple[Source, Source]:
+    """Return two sources of a COO, CSR or CSC array, each to be read once.
+
+    An array that needs a cache is computed now, and each of its blocks is freed once both have yielded it.
+    """
+    cache = cache_unless_rereadable(source)
+    if not isinstance(cache, Cached):
         return source, source
-    spooled = Cached(source).fill()
-    return spooled.for_one_pass(), spooled.for_one_pass()
+    spooled = cache.fill()
+    return spooled.stream_once(), spooled.stream_once()
 
 
 def cache_unless_random_access(source: Source) -> Source:
