@@ -76,51 +76,74 @@ void scale_entries(const Rows rows, const double* row_factors, const double* col
     }
 }
 
-// Both have ascending indices, without duplicates. `combine` gives the value of a position that both store.
+// The entries of one row that are yet to be merged. Its indices ascend, without duplicates.
+template <class Float, class Index>
+struct Row {
+    const uint8_t *values, *indices;
+    size_t next, stop;
+
+    Row(const Rows& rows, size_t row)
+        : values(rows.values), indices(rows.indices), next(rows.indptr[row]), stop(rows.indptr[row + 1]) {}
+
+    size_t size() const { return stop - next; }
+    Index index() const { return load<Index>(indices, next); }
+    Float value() const { return load<Float>(values, next); }
+};
+
+// Writes the entries of two rows in order. `combine` gives the value of a position that both store.
+template <class Float, class Index>
+struct RowMerger {
+    using Given = Row<Float, Index>;
+    uint8_t *values, *indices;
+    size_t count = 0;
+
+    void put(size_t place, Index index, Float value) { store(indices, place, index), store(values, place, value); }
+
+    // As a rule, there are too few to pay for calls of memcpy.
+    void append(Given row) {
+        for (; row.size(); ++row.next) put(count++, row.index(), row.value());
+    }
+
+    // Which side comes next is a coin toss, so it is chosen by arithmetic and not by a branch.
+    template <class Combine>
+    void interleave(Given left, Given right, Combine combine) {
+        while (left.size() && right.size()) {
+            const Index a = left.index(), b = right.index();
+            const Float both[2] = {left.value(), right.value()};
+            put(count, std::min(a, b), both[b < a]);
+            if (a == b) store(values, count, combine(both[0], both[1]));
+            ++count, left.next += a <= b, right.next += b <= a;
+        }
+        append(left), append(right);
+    }
+
+    // Beside a diagonal, or in a hub's row, the longer side nearly always comes next, so a branch predicts well.
+    template <class Combine>
+    void insert_few(Given row, Given few, Combine combine) {
+        for (; few.size(); ++few.next) {
+            const Index index = few.index();
+            for (; row.size() && row.index() < index; ++row.next) put(count++, row.index(), row.value());
+            const bool is_shared = row.size() && row.index() == index;
+            put(count++, index, is_shared ? combine(row.value(), few.value()) : few.value());
+            row.next += is_shared;
+        }
+        append(row);
+    }
+};
+
 // The pointers are taken by value, or each store of bytes would make the compiler load them again.
 template <class Float, class Index, class Combine>
 void merge_rows(const Rows left, const Rows right, Combine combine, const NewRows out) {
-    size_t count = out.indptr[0] = 0;
-    const auto copy = [&](const Rows& rows, size_t start, size_t stop) {
-        for (size_t k = start; k < stop; ++k, ++count) {  // as a rule, too few to pay for calls of memmove
-            store(out.indices, count, load<Index>(rows.indices, k));
-            store(out.values, count, load<Float>(rows.values, k));
-        }
-    };
+    constexpr size_t lopsided = 4;
+    const auto swapped = [=](Float y, Float x) { return combine(x, y); };
+    RowMerger<Float, Index> merger{out.values, out.indices};
+    out.indptr[0] = 0;
     for (size_t row = 0; row < left.count; ++row) {
-        size_t i = left.indptr[row], j = right.indptr[row];
-        const size_t left_stop = left.indptr[row + 1], right_stop = right.indptr[row + 1];
-        // A lone entry, as on a diagonal, only moves the larger indices of the other row up by one place.
-        if (right_stop - j == 1) {
-            const Index lone = load<Index>(right.indices, j);
-            size_t smaller = 0, larger = 0;
-            for (size_t k = i; k < left_stop; ++k) {
-                const Index index = load<Index>(left.indices, k);
-                larger += index > lone;
-                store(out.indices, count + smaller + larger, index);
-                store(out.values, count + smaller + larger, load<Float>(left.values, k));
-                smaller += index < lone;
-            }
-            const bool is_shared = smaller + larger < left_stop - i;
-            const Float value = load<Float>(right.values, j);
-            store(out.indices, count + smaller, lone);
-            store(out.values, count + smaller, is_shared ? combine(load<Float>(left.values, i + smaller), value) : value);
-            count += smaller + 1 + larger;
-            out.indptr[row + 1] = count;
-            continue;
-        }
-        // Which side comes next is a coin toss, so it is chosen by arithmetic and not by a branch.
-        for (; i < left_stop && j < right_stop; ++count) {
-            const Index a = load<Index>(left.indices, i), b = load<Index>(right.indices, j);
-            const Float values[2] = {load<Float>(left.values, i), load<Float>(right.values, j)};
-            store(out.indices, count, std::min(a, b));
-            store(out.values, count, values[b < a]);
-            if (a == b) store(out.values, count, combine(values[0], values[1]));
-            i += a <= b, j += b <= a;
-        }
-        copy(left, i, left_stop);
-        copy(right, j, right_stop);
-        out.indptr[row + 1] = count;
+        const Row<Float, Index> a(left, row), b(right, row);
+        if (a.size() >= lopsided * b.size()) merger.insert_few(a, b, combine);
+        else if (b.size() >= lopsided * a.size()) merger.insert_few(b, a, swapped);
+        else merger.interleave(a, b, combine);
+        out.indptr[row + 1] = merger.count;
     }
 }
 
