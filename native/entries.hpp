@@ -70,8 +70,10 @@ void sort_entries(const Buckets& buckets, int sorted_bits, int minor_bits, Entri
         if (out.duplicate_places) count = split_duplicates(sorted, count, out);
         unpack<Index>(sorted, count, base, minor_bits, out);
     };
-    for (size_t bucket = 0; bucket < buckets.count; ++bucket)
-        sort_pairs(buckets.pieces<Pair>(bucket), buckets.low + (uint64_t(bucket) << buckets.shift), sorted_bits, emit);
+    for (size_t bucket = 0; bucket < buckets.count; ++bucket) {
+        const uint64_t base = buckets.low + (uint64_t(bucket) << buckets.shift);
+        sort_pairs(buckets.pieces<Pair>(bucket), base, {sorted_bits, buckets.shift}, emit);
+    }
 }
 
 template <class Index>

@@ -1,40 +1,15 @@
 // A hash table that numbers byte strings in order of first appearance.
 #pragma once
 
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 #include <string_view>
 #include <vector>
 
 #include "items.hpp"
+#include "memory.hpp"
 
 namespace tensorprep {
-
-// Lookups land anywhere in a table, so with small pages nearly each would also miss the TLB.
-template <class T>
-struct HugePageAllocator {
-    using value_type = T;
-    static constexpr size_t HUGE_PAGE = 2 << 20;
-
-    T* allocate(size_t count) {
-        const size_t size = count * sizeof(T);
-        void* memory;
-        if (posix_memalign(&memory, size < HUGE_PAGE ? 64 : HUGE_PAGE, size)) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-        if (size >= HUGE_PAGE) madvise(memory, size, MADV_HUGEPAGE);
-#endif
-        return static_cast<T*>(memory);
-    }
-    void deallocate(T* memory, size_t) { std::free(memory); }
-    bool operator==(const HugePageAllocator&) const { return true; }
-    bool operator!=(const HugePageAllocator&) const { return false; }
-};
-
-template <class T>
-using HugePageVector = std::vector<T, HugePageAllocator<T>>;
 
 class IdTable {
 public:

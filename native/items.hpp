@@ -32,9 +32,15 @@ void store(uint8_t* base, size_t place, T value) {
     std::memcpy(base + place * sizeof(T), &value, sizeof(T));
 }
 
-inline void prefetch_next_line(const void* address) {
-    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(address) + 64), 1);
+constexpr size_t cache_line = 64;
+
+// The byte at `offset` need not exist.
+template <bool ForWriting = false>
+void prefetch(const void* base, size_t offset) {
+    __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset), ForWriting);
 }
+
+inline void prefetch_next_line(const void* address) { prefetch<true>(address, cache_line); }
 
 inline void require(bool condition, const char* message) {
     if (!condition) throw std::invalid_argument(message);

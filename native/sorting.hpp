@@ -3,11 +3,11 @@
 
 #include <algorithm>
 #include <array>
-#include <memory>
 #include <numeric>
 #include <vector>
 
 #include "items.hpp"
+#include "memory.hpp"
 
 namespace tensorprep {
 
@@ -31,11 +31,18 @@ struct Pieces {
         if (length) ranges.emplace_back(start, start + length), count += length;
     }
 
+    // The next piece is prefetched meanwhile, as the hardware finds a piece only when much of it has been read.
     template <class Visit>
     void for_each(Visit visit) const {
-        for (auto [next, end] : ranges) {
-#pragma GCC unroll 4
-            for (const Pair* pair = next; pair < end; ++pair) visit(*pair);
+        constexpr size_t per_line = cache_line / sizeof(Pair);
+        for (size_t piece = 0; piece < ranges.size(); ++piece) {
+            auto [pair, end] = ranges[piece];
+            const Pair* ahead = ranges[std::min(piece + 1, ranges.size() - 1)].first;
+            for (size_t offset = 0; size_t(end - pair) >= per_line; pair += per_line, offset += cache_line) {
+                prefetch(ahead, offset);
+                for (size_t i = 0; i < per_line; ++i) visit(pair[i]);
+            }
+            for (; pair < end; ++pair) visit(*pair);
         }
     }
 
@@ -151,34 +158,57 @@ int sort_by_digits(const Pieces<Pair>& given, int shift, int width, int sorted_b
     return shift;
 }
 
-// How many low bits it takes to tell the keys apart.
+// What is known of some keys: the lowest `sorted` bits are in order, and only the lowest `varying` can differ.
+struct KeyBits {
+    int sorted, varying;
+};
+
+// How many low bits it takes to tell the keys apart. As a rule, the first piece shows that it takes all.
 template <class Pair>
-int varying_bits(const Pieces<Pair>& given, int sorted_bits) {
+int varying_bits(const Pieces<Pair>& given, KeyBits known) {
     auto first = given.ranges[0].first->key, varying = decltype(first){0};
-    given.for_each([&](const Pair& pair) { varying |= pair.key ^ first; });
-    require(bit_length(varying) > sorted_bits, "the keys' low bits are not in order");
+    for (auto [pair, end] : given.ranges) {
+        for (; pair < end; ++pair) varying |= pair->key ^ first;
+        if (bit_length(varying) == known.varying) break;
+    }
+    require(bit_length(varying) > known.sorted, "the keys' low bits are not in order");
     return bit_length(varying);
+}
+
+// The first place from `start` on whose key is less than the one before, or `count`.
+template <class Pair>
+size_t find_descent(const Pair* pairs, size_t start, size_t count) {
+    const auto descends = [&](size_t i) { return pairs[i].key < pairs[i - 1].key; };
+    constexpr size_t step = 32;
+    for (; start + step <= count; start += step) {
+        int any = 0;
+#pragma GCC unroll 1  // unrolled, it does not vectorise
+        for (size_t i = start; i < start + step; ++i) any |= descends(i);
+        if (any) break;
+    }
+    while (start < count && !descends(start)) ++start;
+    return start;
 }
 
 // Sorts at most `cached_pairs`. The leading bits put nearly every pair in its place, and the few ties are then sorted
 // by the rest.
 template <class Pair>
-void sort_in_cache(const Pieces<Pair>& given, int sorted_bits, Pair* sorted, Pair* scratch) {
+void sort_in_cache(const Pieces<Pair>& given, KeyBits known, Pair* sorted, Pair* scratch) {
     const size_t count = given.count;
     if (count <= few_pairs || given.is_sorted()) {
         given.copy_to(sorted);
         if (count <= few_pairs) insertion_sort(sorted, count);
         return;
     }
-    const int top = varying_bits(given, sorted_bits), bits = top - sorted_bits;
-    if (bits <= digit_bits) return sort_by_one_digit(given, sorted_bits, bits, sorted);
+    const int top = varying_bits(given, known), bits = top - known.sorted;
+    if (bits <= digit_bits) return sort_by_one_digit(given, known.sorted, bits, sorted);
     const int width = std::min({digit_bits, (bits + 1) / 2, bit_length(count) / 2 + 3});
-    const int shift = sort_by_digits(given, std::max(sorted_bits, top - 2 * width), width, sorted_bits, sorted, scratch);
-    if (shift == sorted_bits) return;
+    const int lowest = std::max(known.sorted, top - 2 * width);
+    const int shift = sort_by_digits(given, lowest, width, known.sorted, sorted, scratch);
+    if (shift == known.sorted) return;
 
     const auto tied = [&](size_t a, size_t b) { return !((sorted[a].key ^ sorted[b].key) >> shift); };
-    for (size_t stop = 1; stop < count; ++stop) {
-        if (sorted[stop - 1].key <= sorted[stop].key) continue;
+    for (size_t stop = find_descent(sorted, 1, count); stop < count; stop = find_descent(sorted, stop + 1, count)) {
         size_t start = stop - 1;
         while (start && tied(start - 1, start)) --start;
         while (stop < count && tied(start, stop)) ++stop;
@@ -186,31 +216,27 @@ void sort_in_cache(const Pieces<Pair>& given, int sorted_bits, Pair* sorted, Pai
             insertion_sort(sorted + start, stop - start);
         } else {
             const std::vector<Pair> ties(sorted + start, sorted + stop);
-            sort_in_cache(Pieces<Pair>(ties.data(), ties.size()), sorted_bits, sorted + start, scratch);
+            sort_in_cache(Pieces<Pair>(ties.data(), ties.size()), {known.sorted, shift}, sorted + start, scratch);
         }
     }
 }
 
-// Memory that is not cleared first.
-template <class T>
-std::unique_ptr<T[]> allocate(size_t count) {
-    return std::unique_ptr<T[]>(new T[count]);
-}
-
 // A stable sort. It calls `emit(pairs, count, base)` for each part of the result in turn, while that is in cache.
-// The keys count from `base`, and their lowest `sorted_bits` are known to be in order. Equal keys share a part.
+// The keys count from `base`. Equal keys share a part.
 template <class Key, class Value, class Emit>
-void sort_pairs(const Pieces<Pair<Key, Value>>& given, uint64_t base, int sorted_bits, const Emit& emit) {
+void sort_pairs(const Pieces<Pair<Key, Value>>& given, uint64_t base, KeyBits known, const Emit& emit) {
     using Given = Pair<Key, Value>;
     const size_t count = given.count;
     if (count <= cached_pairs || given.is_sorted()) {
         const auto sorted = allocate<Given>(count), scratch = allocate<Given>(std::min(count, cached_pairs));
-        sort_in_cache(given, sorted_bits, sorted.get(), scratch.get());
+        sort_in_cache(given, known, sorted.get(), scratch.get());
         return emit(sorted.get(), count, base);
     }
     // Split by the leading digit. If that can leave 32 bits or fewer, the parts get short keys.
-    const int top = varying_bits(given, sorted_bits), widest = std::min(digit_bits, top - sorted_bits);
-    const int width = std::min(widest, std::max(bit_length(count / part_pairs), top - 32 <= widest ? top - 32 : 0));
+    const int top = varying_bits(given, known), widest = std::min(digit_bits, top - known.sorted);
+    const bool is_last_digit = widest == top - known.sorted;
+    const int wanted = std::max(bit_length(count / part_pairs), top - 32 <= widest ? top - 32 : 0);
+    const int width = is_last_digit ? widest : std::min(widest, wanted);
     const int shift = top - width;
     const uint64_t prefix = uint64_t(given.ranges[0].first->key) >> top << top;
     const auto sort_parts = [&](auto part_key) {
@@ -221,7 +247,10 @@ void sort_pairs(const Pieces<Pair<Key, Value>>& given, uint64_t base, int sorted
         leading.template move<true>(given, parts.get());
         for (size_t digit = 0, start = 0; digit >> width == 0; start = leading.end(digit++)) {
             const uint64_t lowest = prefix | digit << shift, cut_off = lowest - decltype(part_key)(lowest);
-            sort_pairs(Pieces<Part>(parts.get() + start, leading.end(digit) - start), base + cut_off, sorted_bits, emit);
+            Part* const part = parts.get() + start;
+            const size_t length = leading.end(digit) - start;
+            if (is_last_digit) emit(part, length, base + cut_off);
+            else sort_pairs(Pieces<Part>(part, length), base + cut_off, {known.sorted, shift}, emit);
         }
     };
     shift <= 32 ? sort_parts(uint32_t{}) : sort_parts(Key{});
@@ -233,9 +262,10 @@ void stable_order(const int64_t* keys, size_t count, int64_t* order) {
     using Numbered = Pair<Key, Place>;
     const auto given = allocate<Numbered>(count);
     for (size_t i = 0; i < count; ++i) given[i] = {Key(keys[i]), Place(i)};
-    sort_pairs(Pieces<Numbered>(given.get(), count), 0, 0, [&](const auto* sorted, size_t length, uint64_t) {
+    const auto emit = [&](const auto* sorted, size_t length, uint64_t) {
         order = std::transform(sorted, sorted + length, order, [](const auto& pair) { return pair.value; });
-    });
+    };
+    sort_pairs(Pieces<Numbered>(given.get(), count), 0, {0, 8 * sizeof(Key)}, emit);
 }
 
 }  // namespace tensorprep

@@ -79,6 +79,23 @@ def test_buckets_of_several_blocks_sort_together(rng, count, sorted_bits, bits):
     assert_array_equal(np.concatenate([half.coords[0] for half in halves]), np.sort(keys) >> sorted_bits)
 
 
+@pytest.mark.parametrize(("bits", "sorted_bits"), [(4, 0), (10, 12), (11, 12), (3, 40), (31, 0)])
+@pytest.mark.parametrize("count", [5000, 100_000])
+def test_a_bucket_whose_first_run_has_few_of_its_bits(count, bits, sorted_bits):
+    rng = np.random.default_rng(0)
+    leading = np.concatenate([rng.integers(0, 2, 500), rng.integers(0, 1 << bits, count - 500)])
+    keys = leading << sorted_bits | np.sort(rng.integers(0, 1 << sorted_bits, count))
+    runs = [Pairs([keys[at]], [bits + sorted_bits], at) for at in np.split(np.arange(count), [500, 503, 2000])]
+    bucket = join_runs([sorting.one_bucket(run) for run in runs])
+    entries = sorting.sort_entries(
+        bucket, [bits, sorted_bits], np.dtype(np.int64), distinct=True, sorted_bits=sorted_bits
+    )
+    distinct, firsts = np.unique(keys, return_index=True)
+    assert_array_equal(entries.coords[0] << sorted_bits | entries.coords[1], distinct)
+    assert_array_equal(entries.values, firsts)
+    assert_array_equal(distinct[entries.duplicate_places], keys[entries.duplicate_values])
+
+
 @given(RNGS, st.sampled_from(["int32", "int64"]), st.integers(0, 31), st.integers(0, 31))
 def test_keys_order_as_coordinates_and_unpack_to_them(rng, dtype, row_bits, column_bits):
     coords = [rng.integers(0, 1 << bits, 200).astype(dtype) for bits in (row_bits, column_bits)]

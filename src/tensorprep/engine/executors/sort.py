@@ -70,7 +70,7 @@ def _bucket_readers(suppliers: Iterator[Supplier], keys: Keys, count: int | None
     with runtime().reporter.progress("sorting", int(offsets[-1]) * pair_bytes) as advance:
         for first, last in pairwise(balanced_cuts(offsets, budget().block_items // 2)):
             size = int(offsets[last] - offsets[first])
-            if size > budget().block_items and shift > keys.group_bits:
+            if size > budget().bucket_items and shift > keys.group_bits:
                 narrower = keys._replace(low=keys.low + (first << shift), high=keys.low + (last << shift))
                 yield from _bucket_readers(_resupply_buckets(runs, first, last), narrower, size)
             elif size:

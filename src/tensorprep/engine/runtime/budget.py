@@ -14,6 +14,7 @@ _ALLOWANCE = 32 << 20
 """What may be held beyond the budget, out of the 150 MiB that the process is allowed for itself."""
 _BYTES_PER_THREAD = 16 << 20
 _CACHE_ITEMS = 1 << 15
+_BLOCKS_PER_BUCKET = 4
 _BYTES_PER_SORTED_ITEM = 192
 """On a GPU: the entries before and after, their keys and order, and Thrust's buffers, in half of the budget."""
 
@@ -56,6 +57,11 @@ class MemoryBudget:
     def cache_items(self) -> int:
         """The values in a task that makes several passes over them, and so should stay in the CPU's cache."""
         return self.block_items if self.device.gpu else min(self.block_items, _CACHE_ITEMS)
+
+    @property
+    def bucket_items(self) -> int:
+        """The most entries in a bucket that one task sorts. Dividing a larger one among the threads is worth a pass."""
+        return min(_BLOCKS_PER_BUCKET * self.device.block_items, self.row_items)
 
     @property
     def card_sort_items(self) -> int:
