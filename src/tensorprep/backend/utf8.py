@@ -18,6 +18,8 @@ MISSING_BYTES = b"\xff"
 
 @dataclass(frozen=True, eq=False)
 class Utf8:
+    """Texts as their bytes laid end to end, as in Arrow."""
+
     offsets: Array
     """int32 or int64, starting at 0."""
     data: Array

@@ -11,7 +11,6 @@ from tensorprep.cli.options import output_options, setting_options, take_setting
 from tensorprep.model.errors import UsageError
 from tensorprep.ops.base.kinds import FLAG
 from tensorprep.ops.base.op import REQUIRED, Op, Param
-from tensorprep.pipeline.globs import expand_globs_on_disk
 from tensorprep.pipeline.runner import run_pipeline
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
 
@@ -29,12 +28,21 @@ def op_command(op: type[Op]) -> Command:
         if values["output"] is not None:
             steps.append(Save(values["output"], take_write_options(values)))
         with take_settings(values) as (settings, reporter):
-            run_pipeline(expand_globs_on_disk(Pipeline(tuple(steps))), settings, reporter)
+            run_pipeline(_make_pipeline(op, steps), settings, reporter)
 
     params: list[click.Parameter] = [click.Argument(["input"], type=Text(), metavar="IN")] if op.takes_input else []
     params += [_click_param(name, declared) for name, declared in op.params().items()]
     params += [*output_options(required=op.needs_output), *setting_options()]
     return Command(op.name, callback=run, params=params, help=op.help(), group=op.group, example=op.example)
+
+
+def _make_pipeline(op: type[Op], steps: list[Step]) -> Pipeline:
+    pipeline = Pipeline(tuple(steps))
+    if op.more_inputs is None:
+        return pipeline
+    from tensorprep.pipeline.globs import expand_globs_on_disk
+
+    return expand_globs_on_disk(pipeline)
 
 
 def _click_param(name: str, declared: Param) -> click.Parameter:

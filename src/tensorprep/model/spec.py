@@ -29,6 +29,8 @@ class Categories:
 
 @dataclass(frozen=True)
 class Spec:
+    """The layout, shape and dtype of an array, with what else is known of it."""
+
     layout: Layout
     shape: PartialShape
     """A size is None while planning if it depends on values, as after a mask."""

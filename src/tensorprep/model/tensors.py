@@ -14,6 +14,8 @@ Array: TypeAlias = Any
 
 @dataclass(eq=False)
 class _Values:
+    """What the blocks of every layout have."""
+
     data: Array
 
     def with_data(self, data: Array) -> Self:

@@ -278,7 +278,9 @@ def _scale_by_degrees(source: Source, dtype: DType) -> Source:
     xp = array_module(degrees)
     if (node := first_true(degrees < 0)) is not None:
         raise DataError(f"node {node} has a negative degree, which has no square root.")
-    factors = xp.where(degrees == 0, 0, 1 / xp.sqrt(xp.where(degrees == 0, 1, degrees)))
+    with np.errstate(divide="ignore"):
+        factors = 1 / xp.sqrt(degrees)
+    factors[degrees == 0] = 0
 
     def scale(block: Block, rows: Positions) -> Array:
         if isinstance(block, Compressed) and block.major == 0:

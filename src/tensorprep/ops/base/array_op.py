@@ -8,7 +8,6 @@ from contextlib import AbstractContextManager, nullcontext
 from enum import IntEnum
 from typing import ClassVar, Self
 
-from tensorprep.engine.executors.elementwise import round_widened
 from tensorprep.engine.packing import retype_attributes, unpack_arrays
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import on_device, unwrap_upload
@@ -151,6 +150,8 @@ class ArrayOp(Keyed):
         if self.keeps_narrow_floats and result.spec.dtype == FLOAT32 and not result.spec.sparse:
             if isinstance(result, Planned):
                 return Planned(result.spec.replace(dtype=before.dtype))
+            from tensorprep.engine.executors.elementwise import round_widened
+
             return round_widened(result, before.dtype)
         if not isinstance(result, Planned):
             note_dtype(before, result.spec)

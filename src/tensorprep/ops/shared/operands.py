@@ -9,7 +9,6 @@ import numpy as np
 
 from tensorprep.backend.casting import to_index_array
 from tensorprep.backend.masks import first_true
-from tensorprep.engine.executors.groups import find_groups, number_combinations
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import Deferred, InMemory, from_array, load_values
@@ -139,6 +138,8 @@ def join_names(columns: Mapping[str, Source]) -> Source:
         require_sortable(column.spec, f"'{key}'", length)
 
     def join() -> Source:
+        from tensorprep.engine.executors.groups import find_groups, number_combinations
+
         groups = [find_groups(column, f"'{key}'") for key, column in columns.items()]
         codes, count = number_combinations([each.codes for each in groups])
         examples = np.empty(count, np.int64)
