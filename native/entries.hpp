@@ -25,15 +25,15 @@ struct Buckets {
     }
 };
 
+// The arrays have room for all the pairs. Entries fill them from the front, and duplicates from the back.
 struct Entries {
     uint8_t *major, *minor, *values;
-    int64_t* duplicate_places;  // null to keep duplicates among the entries
-    uint8_t* duplicate_values;
-    size_t count = 0, duplicates = 0;
+    size_t duplicates_start, count = 0;
 };
 
-// Moves the duplicates among sorted pairs to `out`, each with the place of its first. Returns how many pairs remain.
-template <class Pair>
+// Moves the duplicates among sorted pairs to `out`, each with the place of its first as `major`. Returns how many
+// pairs remain.
+template <class Index, class Pair>
 size_t split_duplicates(Pair* pairs, size_t count, Entries& out) {
     const auto same_key = [](const Pair& a, const Pair& b) { return a.key == b.key; };
     int any = 0;  // a test without an early end vectorises
@@ -42,8 +42,8 @@ size_t split_duplicates(Pair* pairs, size_t count, Entries& out) {
     size_t last = std::adjacent_find(pairs, pairs + count, same_key) - pairs;
     for (size_t i = last + 1; i < count; ++i) {
         if (same_key(pairs[i], pairs[last])) {
-            out.duplicate_places[out.duplicates] = out.count + last;
-            store(out.duplicate_values, out.duplicates++, pairs[i].value);
+            store(out.major, --out.duplicates_start, Index(out.count + last));
+            store(out.values, out.duplicates_start, pairs[i].value);
         } else {
             pairs[++last] = pairs[i];
         }
@@ -65,9 +65,9 @@ void unpack(const Pair* __restrict pairs, size_t count, uint64_t base, int minor
 }
 
 template <class Pair, class Index>
-void sort_entries(const Buckets& buckets, int sorted_bits, int minor_bits, Entries& out) {
+void sort_entries(const Buckets& buckets, int sorted_bits, int minor_bits, bool distinct, Entries& out) {
     const auto emit = [&](auto* sorted, size_t count, uint64_t base) {
-        if (out.duplicate_places) count = split_duplicates(sorted, count, out);
+        if (distinct) count = split_duplicates<Index>(sorted, count, out);
         unpack<Index>(sorted, count, base, minor_bits, out);
     };
     for (size_t bucket = 0; bucket < buckets.count; ++bucket) {

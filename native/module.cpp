@@ -68,11 +68,10 @@ static void stable_order(Ints keys, OutInts order) {
     });
 }
 
-// Returns how many duplicates were split off. Without room for them, they stay among the entries.
+// Returns how many entries there are. With `distinct`, the duplicates follow them, last first.
 static size_t sort_entries(const std::vector<Matrix<const uint8_t>>& runs, Matrix<const int64_t> offsets,
                            size_t key_width, size_t width, int64_t low, int shift, int sorted_bits, int minor_bits,
-                           size_t index_width, OutBytes major, OutBytes minor, OutBytes values, OutInts duplicate_places,
-                           OutBytes duplicate_values) {
+                           size_t index_width, bool distinct, OutBytes major, OutBytes minor, OutBytes values) {
     require(offsets.shape(0) > 0 && offsets.shape(1) == runs.size(), "sizes differ");
     const int64_t *starts = offsets.data(), *stops = starts + runs.size();
     require(std::equal(stops, starts + offsets.size(), starts, std::greater_equal()), "offsets fall");
@@ -84,18 +83,15 @@ static size_t sort_entries(const std::vector<Matrix<const uint8_t>>& runs, Matri
         buckets.runs.push_back(runs[run].data());
         total += count;
     }
-    const size_t room = duplicate_places.size();
-    require(major.size() == total * index_width && minor.size() == major.size() && values.size() == total * width &&
-                (room == 0 || room == total) && duplicate_values.size() == room * width,
+    require(major.size() == total * index_width && minor.size() == major.size() && values.size() == total * width,
             "sizes differ");
-    tp::Entries out{major.data(), minor.data(), values.data(), room ? duplicate_places.data() : nullptr,
-                    duplicate_values.data()};
+    tp::Entries out{major.data(), minor.data(), values.data(), total};
     with_pair(key_width, width, [&](auto pair) {
         tp::with_index(index_width, [&](auto index) {
-            tp::sort_entries<decltype(pair), decltype(index)>(buckets, sorted_bits, minor_bits, out);
+            tp::sort_entries<decltype(pair), decltype(index)>(buckets, sorted_bits, minor_bits, distinct, out);
         });
     });
-    return out.duplicates;
+    return out.count;
 }
 
 static void reshape(const std::vector<std::tuple<Bytes, size_t, uint64_t>>& given, const std::vector<uint64_t>& shape,
@@ -417,7 +413,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("has_avx2", has_avx2);
     module.def("partition", partition, in, in, in, in, in, in, in, in, out, in, out, Unlocked());
     module.def("stable_order", stable_order, in, out, Unlocked());
-    module.def("sort_entries", sort_entries, in, in, in, in, in, in, in, in, in, out, out, out, out, out, Unlocked());
+    module.def("sort_entries", sort_entries, in, in, in, in, in, in, in, in, in, in, out, out, out, Unlocked());
     module.def("reshape", reshape, in, in, in, in, out, Unlocked());
     module.def("unsigned_max", unsigned_max, in, in, Unlocked());
     module.def("compress", compress, in, in, in, out, Unlocked());

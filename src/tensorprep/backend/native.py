@@ -67,14 +67,13 @@ def stable_order(keys: Array) -> Array:
 
 def sort_entries(buckets: Buckets, sorted_bits: int, minor_bits: int, dtype: DType, distinct: bool) -> SortedEntries:
     count = int(buckets.run_sizes.sum())
+    dtype = np.promote_types(dtype, index_dtype(count))  # `major` also takes the places of duplicates
     major, minor, values = np.empty(count, dtype), np.empty(count, dtype), np.empty(count, buckets.dtype)
-    places, duplicates = np.empty(count * distinct, np.int64), np.empty(count * distinct, values.dtype)
     given = buckets.columns[0], buckets.offsets, record_key_dtype(buckets.shift).itemsize, values.itemsize
     layout = buckets.low, buckets.shift, sorted_bits, minor_bits, dtype.itemsize
-    results = *map(view_as_bytes, (major, minor, values)), places, view_as_bytes(duplicates)
-    found = kernels.sort_entries(*given, *layout, *results)
-    kept = count - found
-    return SortedEntries((major[:kept], minor[:kept]), values[:kept], places[:found], duplicates[:found])
+    kept = kernels.sort_entries(*given, *layout, distinct, *map(view_as_bytes, (major, minor, values)))
+    places, duplicates = major[kept:][::-1].astype(np.int64), values[kept:][::-1].copy()
+    return SortedEntries((major[:kept], minor[:kept]), values[:kept], places, duplicates)
 
 
 def reshape(coords: Sequence[Array], old: Shape, new: Shape) -> tuple[Array, ...]:
