@@ -35,16 +35,15 @@ class ThreadPool:
         Only the consumer's thread walks `items`, and a worker never waits for the pool, so chains cannot deadlock.
         """
         remaining = iter(items)
-        while self._seconds_alone < _SHORT_RUN_SECONDS:
-            first = list(islice(remaining, 1))
-            if not first:
-                return
+        head = deque(islice(remaining, 1))  # first, since making an item may itself prove the run long
+        while head and self._seconds_alone < _SHORT_RUN_SECONDS:
             start = time.perf_counter()
-            done = [function(first.pop())]
+            done = [function(head.pop())]
             self._seconds_alone += time.perf_counter() - start
             yield done.pop()
-        alone = self.size == 1 or _on_worker.get()
-        head = deque(islice(remaining, 0 if alone else 2))
+            head += islice(remaining, 1)
+        if self.size > 1 and not _on_worker.get():
+            head += islice(remaining, 1)
         if len(head) < 2:
             yield from map(function, _chain_and_release(head, remaining))
         else:

@@ -23,7 +23,7 @@ class SparseParts:
     def __init__(self, source: Source, forced_index_dtype: DType | None = None) -> None:
         self._source, self._forced = source, forced_index_dtype
         self._spool = Spool()
-        self._pointers: list[Array] = [np.zeros(1, np.int64)]
+        self._pointers: list[Array] = [np.zeros(1, np.int32)]
         self.entries = 0
         spec = source.spec
         self.compressed = spec.layout in ("csr", "csc")
@@ -37,7 +37,9 @@ class SparseParts:
         """Yield blocks of the parts that `dtypes` names."""
         for block in host_blocks(self._source):
             if isinstance(block, Compressed):
-                self._pointers.append(self._spool.store(block.indptr[1:].astype(np.int64) + self.entries))
+                ends = block.indptr[1:].astype(index_dtype(self.entries + len(block.data)))
+                ends += self.entries
+                self._pointers.append(self._spool.store(ends))
             assert not isinstance(block, Dense)
             self.entries += len(block.data)
             indices = block.coords if isinstance(block, Coo) else (block.indices,)
@@ -46,7 +48,7 @@ class SparseParts:
     def pointers(self) -> tuple[DType, Iterator[Array]]:
         """Return the dtype and blocks of `indptr`, once `columns` has run to its end."""
         dtype = self._dtype_for(*self._source.shape, self.entries)
-        pieces = ((piece[:].astype(dtype),) for piece in self._pointers)
+        pieces = ((piece[:].astype(dtype, copy=False),) for piece in self._pointers)
         return dtype, (pointers for (pointers,) in rechunk(pieces, _POINTERS_PER_BLOCK))
 
     def _dtype_for(self, *bounds: int) -> DType:
