@@ -10,7 +10,8 @@ function(add_kernels name)
     target_compile_features(${name} PRIVATE cxx_std_17)
     target_compile_definitions(${name} PRIVATE MODULE_NAME=${name})
     # A fused multiply-add would round sums differently from the NumPy primitives.
-    target_compile_options(${name} PRIVATE -ffp-contract=off ${ARGN})
+    # Nothing reads the exception flags, and keeping them exact stops loops with a condition from vectorising.
+    target_compile_options(${name} PRIVATE -ffp-contract=off -fno-trapping-math ${ARGN})
     install(TARGETS ${name} LIBRARY DESTINATION tensorprep/backend)
 endfunction()
 

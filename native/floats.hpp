@@ -1,4 +1,4 @@
-// Casts between float32 and the 16-bit floats, to nearest even. They have no branches, so that they vectorise.
+// Casts to and from the 16-bit floats, to nearest even. They have no branches, so that they vectorise.
 #pragma once
 
 #include <algorithm>
@@ -27,6 +27,13 @@ inline std::uint16_t float_to_half(uint32_t bits) {
     const uint32_t number = choose(magnitude < least_normal_half, subnormal, std::min(normal, half_infinity));
     const uint32_t nan = half_infinity | std::max(magnitude >> 13 & 0x3ff, 1u);
     return (bits >> 16 & 0x8000) | choose(magnitude > float_infinity, nan, number);
+}
+
+// Rounding twice could err at ties. So the float is cut short, and its last bit says whether anything was lost.
+inline std::uint16_t double_to_half(uint64_t bits) {
+    constexpr uint64_t lost_bits = (uint64_t{1} << 29) - 1;
+    const uint64_t cut = (bits | ((bits & lost_bits) + lost_bits)) & ~lost_bits;
+    return float_to_half(bit_cast<uint32_t>(float(bit_cast<double>(cut))));
 }
 
 inline uint32_t half_to_float(std::uint16_t bits) {

@@ -11,11 +11,13 @@
 #include "floats.hpp"
 #include "ids.hpp"
 #include "lines.hpp"
+#include "merging.hpp"
 #include "numbers.hpp"
 #include "products.hpp"
 #include "repeats.hpp"
 #include "segments.hpp"
 #include "totals.hpp"
+#include "transpose.hpp"
 
 namespace nb = nanobind;
 namespace tp = tensorprep;
@@ -129,13 +131,25 @@ static void gather_segments(Bytes values, size_t width, Ints starts, Ints offset
                         gathered.data(), gathered.size() / width);
 }
 
-static void gather(Bytes values, size_t width, Bytes indices, size_t index_width, OutBytes gathered) {
+static void repeat_segments(Bytes values, size_t width, Ints offsets, OutBytes repeated) {
     tp::with_item(width, [&](auto item) {
-        tp::with_index(index_width, [&](auto index) {
-            const size_t count = indices.size() / index_width;
-            require(gathered.size() == count * width, "sizes differ");
-            tp::gather<decltype(item), decltype(index)>(values.data(), values.size() / width, indices.data(), count,
-                                                        gathered.data());
+        const size_t segments = values.size() / width;
+        require(offsets.size() == segments + 1 && offsets(0) == 0, "sizes differ");
+        tp::repeat_segments<decltype(item)>(values.data(), offsets.data(), segments, repeated.data(),
+                                            repeated.size() / width);
+    });
+}
+
+static void gather(Bytes values, size_t tables, size_t size, size_t width, Bytes indices, size_t index_width,
+                   OutBytes gathered) {
+    tp::with_index(index_width, [&](auto index) {
+        const tp::IndexStream<decltype(index)> stream{indices.data(), indices.size() / index_width};
+        require(values.size() == tables * size * width && gathered.size() == tables * stream.count * width,
+                "sizes differ");
+        tp::with_width(width, [&](auto known_width) {
+            tp::with_prefetching(size * width, [&](auto prefetching) {
+                tp::gather<prefetching>(values.data(), tables, size, known_width, stream, gathered.data());
+            });
         });
     });
 }
@@ -190,8 +204,11 @@ static void add_compressed(Bytes values, char type, Bytes indices, size_t index_
         require(indices.size() == count * index_width && indptr.size() > 0 && width > 0, "sizes differ");
         const tp::Groups of_rows{data_or_null(groups, rows), totals.size() / width};
         tp::with_index(index_width, [&](auto index) {
-            tp::add_compressed<decltype(number), decltype(index)>(values.data(), indices.data(), count, indptr.data(),
-                                                                  rows, width, of_rows, of, totals.data());
+            const tp::IndexStream<decltype(index)> columns{indices.data(), count};
+            tp::with_prefetching(width * sizeof(double), [&](auto prefetching) {
+                tp::add_compressed<decltype(number), prefetching>(values.data(), columns, indptr.data(), rows, width,
+                                                                  of_rows, of, totals.data());
+            });
         });
     });
 }
@@ -232,14 +249,30 @@ static void select_columns(const Compressed& block, Codes table, OutBytes values
     tp::with_item(std::get<1>(block), [&](auto item) {
         tp::with_index(std::get<3>(block), [&](auto index) {
             const tp::NewRows out{values.data(), indices.data(), indptr.data()};
-            tp::select_columns<decltype(item), decltype(index)>(rows, table.data(), table.size(), out);
+            tp::with_prefetching(table.nbytes(), [&](auto prefetching) {
+                tp::select_columns<decltype(item), decltype(index), prefetching>(rows, table.data(), table.size(), out);
+            });
+        });
+    });
+}
+
+static void filter_entries(const Compressed& block, Bytes mask, OutBytes values, OutBytes indices, OutInts indptr) {
+    const tp::Rows rows = rows_of(block);
+    require(mask.size() == size_t(rows.indptr[rows.count]) && values.size() == std::get<0>(block).size() &&
+                indices.size() == std::get<2>(block).size() && indptr.size() == rows.count + 1,
+            "sizes differ");
+    tp::with_item(std::get<1>(block), [&](auto item) {
+        tp::with_index(std::get<3>(block), [&](auto index) {
+            const tp::NewRows out{values.data(), indices.data(), indptr.data()};
+            tp::filter_entries<decltype(item), decltype(index)>(rows, mask.data(), out);
         });
     });
 }
 
 // Without factors for the columns, the values are divided by those for the rows.
 template <class Float>
-static void scale_entries(const Compressed& block, char type, Doubles of_rows, Doubles of_columns, Vector<Float> results) {
+static void scale_entries(const Compressed& block, char type, Doubles of_rows, Doubles of_columns, bool columns_first,
+                          Vector<Float> results) {
     const tp::Rows rows = rows_of(block);
     tp::with_number(type, [&](auto number) {
         using Number = decltype(number);
@@ -251,28 +284,31 @@ static void scale_entries(const Compressed& block, char type, Doubles of_rows, D
         }
         tp::with_index(std::get<3>(block), [&](auto index) {
             tp::scale_entries<Number, decltype(index)>(rows, of_rows.data(), of_columns.data(), of_columns.size(),
-                                                       results.data());
+                                                       columns_first, results.data());
         });
     });
 }
 
-// The policies are in the order of `MERGE_POLICIES` in native.py.
-template <class Float>
-static void merge_rows(const Compressed& left, const Compressed& right, int policy, Vector<Float> values,
+// The policies are in the order of `MERGE_POLICIES` in native.py. Returns whether every sum fits its type.
+static bool merge_rows(const Compressed& left, const Compressed& right, char type, int policy, OutBytes values,
                        OutBytes indices, OutInts indptr) {
     const tp::Rows a = rows_of(left), b = rows_of(right);
     const size_t entries = a.indptr[a.count] + b.indptr[b.count], index_width = std::get<3>(left);
-    require(a.count == b.count && indptr.size() == a.count + 1 && std::get<3>(right) == index_width &&
-                std::get<1>(left) == sizeof(Float) && std::get<1>(right) == sizeof(Float) &&
-                values.size() == entries && indices.size() == entries * index_width,
-            "sizes differ");
-    tp::with_index(index_width, [&](auto index) {
-        const tp::NewRows out{reinterpret_cast<uint8_t*>(values.data()), indices.data(), indptr.data()};
-        const auto merge = [&](auto combine) { tp::merge_rows<Float, decltype(index)>(a, b, combine, out); };
-        if (policy == 0) merge([](Float x, Float y) { return x + y; });
-        else if (policy == 1) merge([](Float x, Float y) { return x >= y || x != x ? x : y; });
-        else merge([](Float, Float y) { return y; });
+    bool fits = true;
+    tp::with_number(type, [&](auto number) {
+        using Number = decltype(number);
+        require(a.count == b.count && indptr.size() == a.count + 1 && std::get<3>(right) == index_width &&
+                    std::get<1>(left) == sizeof number && std::get<1>(right) == sizeof number &&
+                    values.size() == entries * sizeof number && indices.size() == entries * index_width,
+                "sizes differ");
+        const auto combine = [&fits, policy](Number x, Number y) {
+            return policy == 0 ? tp::checked_sum(x, y, fits) : policy == 1 && (x >= y || x != x) ? x : y;
+        };
+        tp::with_index(index_width, [&](auto index) {
+            tp::merge_rows<Number, decltype(index)>(a, b, combine, {values.data(), indices.data(), indptr.data()});
+        });
     });
+    return fits;
 }
 
 template <class Number>
@@ -418,19 +454,21 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("unsigned_max", unsigned_max, in, in, Unlocked());
     module.def("compress", compress, in, in, in, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
-    module.def("gather", gather, in, in, in, in, out, Unlocked());
+    module.def("repeat_segments", repeat_segments, in, in, in, out, Unlocked());
+    module.def("gather", gather, in, in, in, in, in, in, out, Unlocked());
     module.def("find_repeats", find_repeats, in, in, out, out, Unlocked());
     module.def("segment_sums", segment_sums, in, in, in, in, in, out, Unlocked());
     module.def("add_rows", add_rows, in, in, in, in, in, in, out, Unlocked());
     module.def("add_compressed", add_compressed, in, in, in, in, in, in, in, in, in, out, Unlocked());
     module.def("indices_ascend", indices_ascend, in, Unlocked());
     module.def("select_columns", select_columns, in, in, out, out, out, Unlocked());
+    module.def("filter_entries", filter_entries, in, in, out, out, out, Unlocked());
+    module.def("merge_rows", merge_rows, in, in, in, in, out, out, out, Unlocked());
     const auto define_for = [&](auto number) {
         using Float = decltype(number);
         module.def("shift_and_divide", shift_and_divide<Float>, in, in, in, in, out, Unlocked());
         module.def("multiply_compressed", multiply_compressed<Float>, in, in, in, in, out, out, Unlocked());
-        module.def("scale_entries", scale_entries<Float>, in, in, in, in, out, Unlocked());
-        module.def("merge_rows", merge_rows<Float>, in, in, in, out, out, out, Unlocked());
+        module.def("scale_entries", scale_entries<Float>, in, in, in, in, in, out, Unlocked());
         module.def("multiply_dense", multiply_dense<Float>, in, out, out, Unlocked());
     };
     define_for(float{});
@@ -441,6 +479,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("parse_plain_rows", parse_plain_rows, in, in, in, in, out, Unlocked());
     module.def("parse_entry_lines", parse_entry_lines, in, in, in, in, out, in, out, in, Unlocked());
     module.def("float32_to_float16", cast_floats<uint32_t, uint16_t, tp::float_to_half>, in, out, Unlocked());
+    module.def("float64_to_float16", cast_floats<uint64_t, uint16_t, tp::double_to_half>, in, out, Unlocked());
     module.def("float16_to_float32", cast_floats<uint16_t, uint32_t, tp::half_to_float>, in, out, Unlocked());
     module.def("float32_to_bfloat16", cast_floats<uint32_t, uint16_t, tp::float_to_bfloat>, in, out, Unlocked());
     module.def("bfloat16_to_float32", cast_floats<uint16_t, uint32_t, tp::bfloat_to_float>, in, out, Unlocked());

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "items.hpp"
+#include "lookups.hpp"
 
 namespace tensorprep {
 
@@ -83,15 +84,15 @@ void add_rows(const uint8_t* values, size_t rows, size_t width, Groups groups, T
     }
 }
 
-template <class Number, class Index, class Term>
-void add_compressed(const uint8_t* values, const uint8_t* indices, size_t count, const int64_t* indptr, size_t rows,
+template <class Number, bool Prefetch, class Index, class Term>
+void add_compressed(const uint8_t* values, const IndexStream<Index> columns, const int64_t* indptr, size_t rows,
                     size_t width, Groups groups, Term term, double* __restrict totals) {
-    for (const size_t i : groups.order(rows, count > long_row * rows)) {
+    for (const size_t i : groups.order(rows, columns.count > long_row * rows)) {
         const size_t first = groups.of(i) * width, start = indptr[i], stop = indptr[i + 1];
-        require(start <= stop && stop <= count, "segment outside the values");
+        require(start <= stop && stop <= columns.count, "segment outside the values");
         for (size_t k = start; k < stop; ++k) {
-            const size_t column = load<Index>(indices, k);
-            require(column < width, "an index is out of range");
+            if (Prefetch) prefetch<true>(totals + first, columns.ahead_of(k) * sizeof(double));
+            const size_t column = columns.below(width, k);
             totals[first + column] += term(load<Number>(values, k), first + column);
         }
     }

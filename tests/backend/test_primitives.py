@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -24,7 +25,7 @@ from tensorprep.backend import (
 from tensorprep.backend.buckets import Buckets, Pairs, join_runs
 from tensorprep.backend.ids import IdBitmap, IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
-from tensorprep.model.tensors import Dense
+from tensorprep.model.tensors import Compressed, Dense
 
 DTYPES = st.sampled_from(["bool", "float16", "float32", "int64", "complex128", "clongdouble"])
 RNGS = st.integers(0, 2**32).map(np.random.default_rng)
@@ -182,12 +183,15 @@ def test_kernels_refuse_what_would_take_them_out_of_bounds():
         lambda: native.partition(values, values, 0, values, 0, 0, 2),
         lambda: native.indptr_from_sorted(values, 1, 3),
         lambda: native.gather_segments(values, np.array([2]), np.array([0, 2])),
+        lambda: native.repeat_segments(values, np.array([0, 9, 1, 2])),
+        lambda: native.gather(values, np.array([3])),
+        lambda: native.gather(values, np.array([-1])),
         lambda: native.segment_sums(values.astype(float), np.array([0, 4]), "value", None),
         lambda: native.sort_entries(
             Buckets(([np.zeros((3, 12), np.uint8)],), np.array([[0], [4]]), values.dtype), 0, 1, values.dtype, True
         ),
     ):
-        with pytest.raises(ValueError, match=r"outside|differ"):
+        with pytest.raises(ValueError, match=r"outside|differ|out of range"):
             call()
 
 
@@ -238,7 +242,7 @@ def test_plain_numbers_are_parsed_as_python_does_and_no_others(items):
 @given(RNGS, DTYPES, st.sampled_from(["int32", "int64"]))
 def test_gather(rng, dtype, index_dtype):
     values, indices = rng.integers(0, 99, 50).astype(dtype), rng.integers(0, 50, (7, 3)).astype(index_dtype)
-    assert_array_equal(blocks.gather(unaligned(values), indices.T), values[indices.T], strict=True)
+    assert_array_equal(blocks.take_along(unaligned(values), indices.T), values[indices.T], strict=True)
 
 
 @given(
@@ -324,15 +328,96 @@ def test_scaling_rounds_once(rng, dtype, result):
     assert_array_equal(scaled, (rows[:, None] * dense * columns).astype(result)[dense != 0])
 
 
-@given(RNGS, st.sampled_from(["float32", "float64", "int16"]), st.sampled_from(native.MERGE_POLICIES))
-def test_merge_rows(rng, dtype, policy):
+@given(RNGS, st.sampled_from(["int32", "int64"]))
+def test_csr_and_csc_are_scaled_alike(rng, index_dtype):
+    (dense, block), columns, rows = random_csr(rng, "float64", index_dtype), rng.random(9), rng.random(12)
+    csc = Compressed(block.data, block.indices, block.indptr, (12, 9), 1)
+    scaled = compressed.scale_entries(csc, columns, rows, np.dtype(np.float64))
+    assert_array_equal(scaled, (rows[:, None] * dense.T * columns).T[dense != 0])
+
+
+@given(RNGS, DTYPES, st.sampled_from(["int32", "int64"]), st.floats(0, 1))
+def test_filter_entries(rng, dtype, index_dtype, share):
+    (dense, block), wanted = random_csr(rng, dtype, index_dtype), rng.random((9, 12)) < share
+    kept = blocks.filter_entries(block, wanted[dense != 0])
+    assert_array_equal(to_dense(kept.data, kept.indices, kept.indptr, 12), dense * wanted, strict=True)
+
+
+@pytest.mark.parametrize("width", [50, 400_000])
+def test_tables_of_columns_within_and_beyond_the_cache(width):
+    rng = np.random.default_rng(0)
+    matrix = sp.random_array((30, width), density=20 / width, format="csr", rng=rng)
+    block = Compressed(matrix.data, matrix.indices, matrix.indptr, matrix.shape)
+    sums = np.zeros(width)
+    totals.add_rows(sums, block, None, totals.Accumulator("value"))
+    assert_array_equal(sums, np.bincount(matrix.indices, matrix.data, width))
+    odd = np.where(np.arange(width) % 2, np.arange(width) // 2, -1).astype(np.int32)
+    assert (sp.csr_array(compressed.select_columns(block, odd), shape=(30, width // 2)) != matrix[:, 1::2]).nnz == 0
+    assert_array_equal(blocks.take_along(sums, matrix.indices), sums[matrix.indices])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "uint16", "int32", "int64", "float32", "float64"])
+@given(RNGS, st.sampled_from(native.MERGE_POLICIES))
+def test_merge_rows(dtype, rng, policy):
     (left, first), (right, second) = random_csr(rng, dtype), random_csr(rng, dtype)
     merged = compressed.try_merge_rows(first, second, policy)
     assert (merged is None) == (native.kernels is None or dtype == "int16")
     if merged:
         expected = {"sum": left + right, "max": np.maximum(left, right), "last": np.where(right, right, left)}[policy]
-        assert_array_equal(to_dense(merged.data, merged.indices, merged.indptr, 12), expected)
+        assert to_dense(merged.data, merged.indices, merged.indptr, 12).tobytes() == expected.tobytes()
         assert compressed.indices_ascend(merged)
+
+
+@pytest.mark.parametrize("value", [np.uint8(128), np.int32(-(2**30) - 1), np.int64(2**62), np.float32(2e38)])
+def test_a_sum_that_overflows_is_not_merged(value):
+    block = blocks.dense_to_csr(Dense(np.array([[1, value, 1]], value.dtype)))
+    assert compressed.try_merge_rows(block, block, "sum") is None
+
+
+@given(RNGS, DTYPES, st.sampled_from([1, 3, 40]), st.integers(0, 30))
+def test_repeat_segments(rng, dtype, longest, count):
+    values, lengths = rng.integers(0, 99, count).astype(dtype), rng.integers(0, longest + 1, count)
+    repeated = segments.repeat_segments(unaligned(values), segments.offsets_from_counts(lengths))
+    assert_array_equal(repeated, np.repeat(values, lengths), strict=True)
+
+
+@given(RNGS, DTYPES, st.lists(st.sampled_from([1, 2, 3, 4, 11]), min_size=1, max_size=4), st.data())
+def test_take_along_any_axis(rng, dtype, shape, data):
+    values = unaligned(rng.integers(0, 99, shape).astype(dtype)).reshape(shape)
+    axis = data.draw(st.integers(0, len(shape) - 1))
+    span = range(shape[axis])[data.draw(st.slices(shape[axis]))]
+    for positions in (span, rng.integers(0, shape[axis], data.draw(st.integers(0, 9)))):
+        expected = values.take(np.array(positions, int), axis)
+        assert_array_equal(blocks.take_along(values, positions, axis), expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("positions", "axis", "is_copied"),
+    [
+        (range(2, -1, -1), 3, True),
+        (range(19, -1, -1), 2, True),
+        (range(2), 3, True),
+        (range(1), 3, False),
+        (range(2, 18), 2, False),
+        (range(19, -1, -1), 1, False),
+    ],
+)
+def test_a_range_is_gathered_only_where_its_view_would_be_slow_to_copy(positions, axis, is_copied):
+    images = np.zeros((2, 20, 20, 3), np.uint8)
+    is_view = np.shares_memory(blocks.take_along(images, positions, axis), images)
+    assert is_view != (is_copied and native.kernels is not None)
+
+
+def test_doubles_are_rounded_to_halves_once():
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
+    ties = (halves + np.append(halves[1:], 65536)) / 2
+    near = [np.nextafter(ties, 0), ties, np.nextafter(ties, np.inf), halves, [1e-300, 1e-40, 1e300, np.inf, np.nan]]
+    anything = np.random.default_rng(0).integers(0, 2**64, 100_000, np.uint64).view(np.float64)
+    values = np.concatenate([*near, -np.concatenate(near), anything, np.uint64([0x7FF0000000000001]).view(np.float64)])
+    with np.errstate(all="ignore"):
+        got, expected = casting.convert(values, np.dtype(np.float16)), values.astype(np.float16)
+    assert_array_equal(got, expected, strict=True)
+    assert_array_equal(np.signbit(got), np.signbit(expected))
 
 
 @given(RNGS, DTYPES, st.permutations(range(4)))

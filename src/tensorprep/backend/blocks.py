@@ -13,10 +13,12 @@ from tensorprep.backend.coordinates import unravel
 from tensorprep.backend.segments import gather_segments, offsets_from_counts, repeat_segments, segment_lengths
 from tensorprep.backend.sorting import indptr_from_sorted
 from tensorprep.model.dtypes import TEXT, DType, index_dtype, item_bytes
-from tensorprep.model.source import Positions, all_as
+from tensorprep.model.source import Positions, all_as, positions_to_array
 from tensorprep.model.spec import Layout, Shape
 from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, RowSparse
 from tensorprep.model.text import memory_of
+
+_SHORT_RUN = 8
 
 
 def empty(layout: Layout, shape: Shape, dtype: DType) -> Block:
@@ -78,15 +80,28 @@ def take(block: Block, positions: Positions) -> Block:
     return block.with_lines(data, indices, indptr)
 
 
-def take_along(array: Array, positions: Positions, axis: int) -> Array:
+def take_along(array: Array, positions: Positions, axis: int = 0) -> Array:
+    """Return `array.take(positions, axis)`, for positions that are not negative. A range may give a view."""
+    is_native = native.supports(array) and array.flags.c_contiguous and array.size > 0
     if isinstance(positions, range):
+        if is_native and _gives_short_runs(array, positions, axis):
+            return native.gather(array, positions_to_array(positions), axis)
         stop = positions.stop if positions.stop >= 0 else None
         return array[(slice(None),) * axis + (slice(positions.start, stop, positions.step) if positions else slice(0),)]
+    if is_native and native.supports_indices(positions):
+        return native.gather(array, positions, axis)
     if on_host(array) and not (array.flags.aligned and array.flags.c_contiguous):
         return array[(slice(None),) * axis + (positions,)]  # `take` would first copy all of it
     if axis == 0 and fused.supports(array) and fused.supports_indices(positions):
         return fused.gather_rows(array, positions)
     return array.take(positions, axis=axis)
+
+
+def _gives_short_runs(array: Array, positions: range, axis: int) -> bool:
+    """Return whether NumPy would copy the view a few values at a time, as for a flipped image or some channels."""
+    inner = math.prod(array.shape[axis + 1 :])
+    run = inner * len(positions) if inner == 1 or positions.step == 1 else inner
+    return axis > 0 and 1 < run <= _SHORT_RUN
 
 
 def put_along(array: Array, positions: Array, new: Array, axis: int) -> Array:
@@ -97,15 +112,6 @@ def put_along(array: Array, positions: Array, new: Array, axis: int) -> Array:
     else:
         result[(slice(None),) * axis + (positions,)] = new
     return result
-
-
-def gather(values: Array, indices: Array) -> Array:
-    """Return `values[indices]` of a vector, for indices that are not negative."""
-    if native.supports(values) and native.supports_indices(indices):
-        return native.gather(values, indices)
-    if fused.supports(values) and fused.supports_indices(indices):
-        return fused.gather_rows(values, indices)
-    return values[indices]
 
 
 def join_adjacent_views(first: Array, second: Array) -> Array | None:
@@ -204,12 +210,15 @@ def scatter_to_dense(entries: Coo, rows: Array, count: int) -> Array:
     return values
 
 
-def take_entries(block: Coo | Compressed, places: Array) -> Block:
-    """Return the entries at ascending `places`."""
+def filter_entries(block: Coo | Compressed, mask: Array) -> Block:
+    """Return the entries at which the mask is true."""
+    if isinstance(block, Compressed) and native.supports_compressed(block):
+        return native.filter_entries(block, mask)
+    xp = array_module(mask)
+    places = xp.flatnonzero(mask)
     if isinstance(block, Coo):
-        return block.entries(places)
-    indptr = array_module(places).searchsorted(places, block.indptr)
-    return block.with_lines(block.data[places], block.indices[places], indptr)
+        return take(block, places)
+    return block.with_lines(block.data[places], block.indices[places], xp.searchsorted(places, block.indptr))
 
 
 def transpose_copy(array: Array, axes: Sequence[int]) -> Array:

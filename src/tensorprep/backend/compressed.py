@@ -8,7 +8,7 @@ from tensorprep.backend import native
 from tensorprep.backend.arrays import array_module
 from tensorprep.backend.masks import all_true
 from tensorprep.backend.segments import repeat_segments
-from tensorprep.model.dtypes import DType
+from tensorprep.model.dtypes import DType, is_bool
 from tensorprep.model.tensors import Array, Compressed
 
 _FLOATS = (np.float32, np.float64)
@@ -43,10 +43,14 @@ def divide_rows(block: Compressed, divisors: Array, dtype: DType) -> Array:
 
 
 def scale_entries(block: Compressed, row_factors: Array, column_factors: Array, dtype: DType) -> Array:
-    """Return each value times the factors of its row and its column, in that order and in double precision."""
+    """Return each value times the factors of its row and its column, in double precision.
+
+    The factor of the matrix's row comes first, in CSC too, so that products round alike.
+    """
     if _can_scale_natively(block, dtype):
         return native.scale_entries(block, row_factors, column_factors, dtype)
-    return repeat_segments(row_factors, block.indptr) * block.data * column_factors[block.indices]
+    factors = repeat_segments(row_factors, block.indptr), column_factors[block.indices]
+    return factors[block.major] * block.data * factors[1 - block.major]
 
 
 def _can_scale_natively(block: Compressed, dtype: DType) -> bool:
@@ -54,9 +58,9 @@ def _can_scale_natively(block: Compressed, dtype: DType) -> bool:
 
 
 def try_merge_rows(left: Compressed, right: Compressed, policy: str) -> Compressed | None:
-    """Return two canonical blocks as one, or None if that takes a sort: for other types, or to report an overflow."""
-    alike = left.indices.dtype == right.indices.dtype and left.data.dtype in _FLOATS
+    """Return two sorted blocks as one, or None if that takes a sort: for other types, or to report an overflow."""
+    dtype = left.data.dtype
+    alike = left.indices.dtype == right.indices.dtype and dtype.char in native.MERGED_TYPES
     if not (alike and policy in native.MERGE_POLICIES and all(map(native.supports_compressed, (left, right)))):
         return None
-    merged = native.merge_rows(left, right, policy)
-    return None if policy == "sum" and np.isinf(merged.data).any() else merged
+    return native.merge_rows(left, right, "max" if policy == "sum" and is_bool(dtype) else policy)

@@ -5,6 +5,7 @@ The kernels take bytes and a width, so that they serve every dtype and read unal
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -101,10 +102,18 @@ def gather_segments(values: Array, starts: Array, offsets: Array) -> Array:
     return gathered
 
 
-def gather(values: Array, indices: Array) -> Array:
-    gathered = np.empty(indices.shape, values.dtype)
-    given = view_as_bytes(values), values.itemsize, view_as_bytes(indices), indices.itemsize
-    kernels.gather(*given, view_as_bytes(gathered))
+def repeat_segments(values: Array, offsets: Array) -> Array:
+    repeated = np.empty(int(offsets[-1]), values.dtype)
+    offsets = np.require(offsets, np.int64, ["C", "A"])
+    kernels.repeat_segments(view_as_bytes(values), values.itemsize, offsets, view_as_bytes(repeated))
+    return repeated
+
+
+def gather(values: Array, indices: Array, axis: int = 0) -> Array:
+    outer, size, inner = values.shape[:axis], values.shape[axis], values.shape[axis + 1 :]
+    gathered = np.empty((*outer, *indices.shape, *inner), values.dtype)
+    tables = view_as_bytes(values), math.prod(outer), size, math.prod(inner) * values.itemsize
+    kernels.gather(*tables, view_as_bytes(indices), indices.itemsize, view_as_bytes(gathered))
     return gathered
 
 
@@ -162,6 +171,8 @@ def shift_and_divide(values: Array, shifts: Array, divisors: Array, dtype: DType
 
 
 MERGE_POLICIES = ("sum", "max", "last")
+MERGED_TYPES = {"?": "B", "B": "B", "H": "H", "i": "i", "l": "l", "q": "l", "f": "f", "d": "d"}
+"""NumPy's codes of the types whose rows can be merged, and of the kernel for each."""
 
 
 def supports_compressed(block: Compressed) -> bool:
@@ -185,18 +196,27 @@ def select_columns(block: Compressed, table: Array) -> tuple[Array, Array, Array
     return _shrink(values, indptr[-1]), _shrink(indices, indptr[-1]), indptr
 
 
+def filter_entries(block: Compressed, mask: Array) -> Compressed:
+    values, indices = np.empty(len(mask), block.data.dtype), np.empty(len(mask), block.indices.dtype)
+    indptr = np.empty(len(block.indptr), np.int64)
+    kernels.filter_entries(_to_kernel_block(block), *map(view_as_bytes, (mask, values, indices)), indptr)
+    return block.with_lines(_shrink(values, indptr[-1]), _shrink(indices, indptr[-1]), indptr)
+
+
 def scale_entries(block: Compressed, of_rows: Array, of_columns: Array | None, dtype: DType) -> Array:
     results, (numbers, code) = np.empty(len(block.data), dtype), _to_kernel_numbers(block.data)
     factors = np.ascontiguousarray(of_rows), _NO_CENTERS if of_columns is None else of_columns
-    kernels.scale_entries(_to_kernel_block(block, numbers.view(code)), code, *factors, results)
+    kernels.scale_entries(_to_kernel_block(block, numbers.view(code)), code, *factors, block.major == 1, results)
     return results
 
 
-def merge_rows(left: Compressed, right: Compressed, policy: str) -> Compressed:
+def merge_rows(left: Compressed, right: Compressed, policy: str) -> Compressed | None:
+    """Return None if a sum does not fit the dtype."""
     count, indptr = len(left.data) + len(right.data), np.empty(len(left.indptr), np.int64)
     values, indices = np.empty(count, left.data.dtype), np.empty(count, left.indices.dtype)
-    given = _to_kernel_block(left), _to_kernel_block(right), MERGE_POLICIES.index(policy)
-    kernels.merge_rows(*given, values, view_as_bytes(indices), indptr)
+    given = _to_kernel_block(left), _to_kernel_block(right), MERGED_TYPES[values.dtype.char]
+    if not kernels.merge_rows(*given, MERGE_POLICIES.index(policy), *map(view_as_bytes, (values, indices)), indptr):
+        return None
     return left.with_lines(_shrink(values, indptr[-1]), _shrink(indices, indptr[-1]), indptr)
 
 

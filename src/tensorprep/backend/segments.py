@@ -31,6 +31,8 @@ def segment_lengths(offsets: Array) -> Array:
 
 def repeat_segments(values: Array, offsets: Array) -> Array:
     """Return each segment's value, once for every item in it."""
+    if values.ndim == 1 and native.supports(values):
+        return native.repeat_segments(values, offsets)
     if on_host(values):
         return np.repeat(values, segment_lengths(offsets), axis=0)
     if values.ndim == 1 and fused.supports(values):

@@ -12,6 +12,7 @@ from tensorprep.backend.coordinates import isin_sorted
 from tensorprep.engine.executors import components
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.entries import (
+    KEEP,
     DuplicateMerger,
     concat_entries,
     eliminate_zeros,
@@ -69,12 +70,15 @@ class SelfLoops(GraphOp, ArrayOp):
 
     def run(self, source: Source) -> Source:
         layout = source.spec.layout
-        if self.action == "add" and layout in ("csr", "csc") and source.spec.canonical:
-            return merge(source, to_layout(on_device(self._loops(source)), layout), "last")
         edges = filter_entries(source if layout in ("csr", "csc") else to_coo(source), _off_diagonal_mask)
-        if self.action == "add":
-            edges = concat_entries([edges, on_device(self._loops(source))])
-        return restore_layout(edges, layout)
+        if self.action == "remove":
+            return restore_layout(edges, layout)
+        loops = on_device(self._loops(source))
+        if layout not in ("csr", "csc"):
+            return restore_layout(concat_entries([edges, loops]), layout)
+        if source.spec.canonical:
+            return merge(source, to_layout(loops, layout), "last")
+        return merge(to_canonical(edges, DuplicateMerger(KEEP)), to_layout(loops, layout), KEEP)
 
     def _loops(self, graph: Source) -> Source:
         def produce() -> Iterator[Block]:

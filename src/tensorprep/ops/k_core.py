@@ -135,7 +135,7 @@ def _find_rare_rows(columns: Sequence[_Column], kept: Array) -> Array:
     for codes, counts, least in columns:
         is_rare = (counts > 0) & (counts < least)
         if is_rare.any():
-            rare |= blocks.gather(is_rare, codes)
+            rare |= blocks.take_along(is_rare, codes)
     return np.flatnonzero(rare & kept)
 
 

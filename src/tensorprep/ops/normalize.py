@@ -283,7 +283,7 @@ def _scale_by_degrees(source: Source, dtype: DType) -> Source:
     factors[degrees == 0] = 0
 
     def scale(block: Block, rows: Positions) -> Array:
-        if isinstance(block, Compressed) and block.major == 0:
+        if isinstance(block, Compressed):
             return scale_entries(block, factors[positions_on_device_of(rows, factors)], factors, dtype)
         return broadcast_totals(factors, block, rows, 1) * block.data * broadcast_totals(factors, block, rows, 0)
 

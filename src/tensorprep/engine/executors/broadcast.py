@@ -133,5 +133,5 @@ def _gather(dense: DeviceCache, block: Block, rows: Positions) -> Array:
     coords = blocks.coordinates(block, rows)
     values = values.reshape([values.shape[axis] for axis in axes])
     if len(axes) == 1:
-        return blocks.gather(values, coords[axes[0]])
+        return blocks.take_along(values, coords[axes[0]])
     return values[tuple(coords[axis] for axis in axes)]

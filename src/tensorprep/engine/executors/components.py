@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorprep.backend.blocks import take_along
 from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical, to_coo
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import host_blocks
@@ -34,7 +35,7 @@ def label_components(graph: Source) -> Array:
     components = np.arange(count, dtype=index_dtype(count))
     waiting: list[Array] = []
     for block in all_as(Coo, host_blocks(to_coo(graph))):
-        ends = np.stack([components[nodes] for nodes in block.coords])
+        ends = np.stack([take_along(components, nodes) for nodes in block.coords])
         waiting.append(ends.compress((ends[0] != ends[1]) & (block.data != 0), axis=1))
         # A merge takes time in proportion to the nodes, so it waits for about as many edges.
         if sum(each.shape[1] for each in waiting) > count // 2 or len(waiting) > _MOST_WAITING_BLOCKS:

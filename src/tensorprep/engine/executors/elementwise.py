@@ -86,8 +86,10 @@ def broadcast_totals(totals: Array, block: Block, rows: Positions, axis: int) ->
         if axis:
             totals = totals[block.indices if isinstance(block, RowSparse) else positions_on_device_of(rows, totals)]
         return array_module(totals).expand_dims(totals, axis)
-    coords = blocks.coordinates(block, rows)
-    return totals[coords[:axis] + coords[axis + 1 :]] if len(coords) > 1 else totals
+    if isinstance(block, Compressed) and axis == block.major:
+        return blocks.take_along(totals, block.indices)
+    coords = [coord for other, coord in enumerate(blocks.coordinates(block, rows)) if other != axis]
+    return blocks.take_along(totals, coords[0]) if len(coords) == 1 else totals[tuple(coords)]
 
 
 def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALLOW_LOSS) -> Source:

@@ -198,8 +198,9 @@ def filter_entries(source: Source, wanted: Callable[[Block, Positions], Array]) 
         mask = wanted(block, rows)
         if on_host(mask) and mask.all():
             return block
-        places = array_module(block.data).flatnonzero(mask)
-        return blocks.take(block, places) if isinstance(block, RowSparse) else blocks.take_entries(block, places)
+        if isinstance(block, RowSparse):
+            return blocks.take(block, array_module(mask).flatnonzero(mask))
+        return blocks.filter_entries(block, mask)
 
     return Mapped(source, source.spec.replace(nnz=None), keep)
 

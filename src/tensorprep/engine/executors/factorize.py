@@ -100,6 +100,6 @@ def look_up(codes: Source, values: Array) -> Source:
     table = DeviceCache(values)
 
     def gather(block: Block, _: Positions) -> Block:
-        return Dense(blocks.gather(table.on_device_of(block.data), block.data))
+        return Dense(blocks.take_along(table.on_device_of(block.data), block.data))
 
     return Mapped(codes, codes.spec.replace(dtype=values.dtype), gather, elementwise=True)

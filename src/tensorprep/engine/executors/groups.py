@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorprep.backend.blocks import take_along
 from tensorprep.backend.sorting import KEY_BITS, group_starts, stable_order
 from tensorprep.engine.executors.factorize import factorize, look_up
 from tensorprep.engine.executors.select import select
@@ -57,7 +58,7 @@ def order_by_codes(keys: Sequence[Array]) -> Array:
     *others, last = _pack_codes(keys)
     order = stable_order(last)
     for codes in reversed(others):
-        order = order[stable_order(codes[order])]
+        order = take_along(order, stable_order(take_along(codes, order)))
     return order
 
 
@@ -83,7 +84,7 @@ def _pack_codes(keys: Sequence[Array]) -> list[Array]:
 def number_combinations(keys: Sequence[Array]) -> tuple[Array, int]:
     """Return the rank of each position's combination of codes, and how many combinations occur."""
     order = order_by_codes(keys)
-    starts = group_starts([codes[order] for codes in keys])
+    starts = group_starts([take_along(codes, order) for codes in keys])
     ranks = np.empty(len(order), np.int64)
     ranks[order] = np.cumsum(starts) - 1
     return ranks, int(np.count_nonzero(starts))

@@ -1,4 +1,4 @@
-"""The merge executor: the entries of two canonical CSR or CSC matrices together, row by row and without a sort."""
+"""The merge executor: the entries of two sorted CSR or CSC matrices together, row by row and without a sort."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.backend.compressed import try_merge_rows
-from tensorprep.engine.executors.entries import DuplicateMerger, sort_indices
+from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, sort_indices
 from tensorprep.engine.runtime.context import device_map
 from tensorprep.engine.sources.basic import Streamed
 from tensorprep.model.source import Source, all_as
@@ -16,11 +16,15 @@ from tensorprep.model.tensors import Compressed
 
 
 def merge(left: Source, right: Source, policy: str) -> Source:
-    """Return one matrix out of two of one spec. `policy` says what a position that both store gets."""
+    """Return one matrix out of two of one spec. `policy` says what a position that both store gets.
+
+    With `KEEP`, they must share no position, and may have duplicates. Otherwise both are canonical.
+    """
 
     def merge_blocks(item: tuple[range, Compressed, Compressed]) -> Compressed:
         rows, first, second = item
-        return try_merge_rows(first, second, policy) or _merge_by_sorting(first, second, rows, policy)
+        merged = try_merge_rows(first, second, "last" if policy == KEEP else policy)
+        return merged or _merge_by_sorting(first, second, rows, policy)
 
     return Streamed(left.spec.replace(nnz=None), lambda: device_map(merge_blocks, _zip_rows(left, right)))
 
