@@ -58,7 +58,7 @@ class StepBuilder:
         self._keys_read: dict[str, set[str | None]] = {}
         """By real path. None stands for the whole file."""
         self._outputs: set[Address] = set()
-        self._has_applied_op = False
+        self._is_chain = sum(isinstance(step, Apply) for step in pipeline.steps) > 1
 
     def build(self, start: Bundle | None = None) -> list[StepResult]:
         """Return the steps' results, up to the first step that must wait for an earlier one's file."""
@@ -148,13 +148,12 @@ class StepBuilder:
             else:
                 made = self._run_op(op, bundle)
             ops.append((op, [each._replace(labels={**part.labels, **each.labels}) for each in made]))
-        self._has_applied_op = True
         return StepResult(step, stage, [each for _, made in ops for each in made], ops=ops, held_bytes=held_bytes)
 
     def _bind(self, step: Apply, bundle: Bundle, parts: Sequence[Part]) -> tuple[Op, Bundle]:
-        """Return the step's op and its input, in which earlier results that will be read again are cached."""
+        """Return the step's op and its input, in which arrays that will be read again are cached."""
         op = bind(step, bundle, self._reader, self._pipeline.folder, parts)
-        if self._planning or not self._has_applied_op:
+        if self._planning or not self._is_chain:
             return op, bundle
         cached = _cache_arrays(bundle, op.extra_reads(bundle))
         if cached is not bundle:

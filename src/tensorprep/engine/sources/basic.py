@@ -109,7 +109,7 @@ class Mapped(Source):
 
         An `elementwise` function looks at neither the shape nor the positions, so it can be given part of a row.
         """
-        self.spec, self._source, self._elementwise = spec, source, elementwise
+        self.spec, self.source, self._elementwise = spec, source, elementwise
         self._root: Source = source
         self._links: tuple[_Link, ...] = (_Link(current_stage(), function, after),)
         self._growth: float = max(growth, 1)
@@ -129,7 +129,7 @@ class Mapped(Source):
         return self._run(self._root.blocks_at(positions), positions)
 
     def flat(self) -> Source | None:
-        flat = self._source.flat() if self._elementwise else None
+        flat = self.source.flat() if self._elementwise else None
         if flat is None:
             return None
         stage, function, _ = self._links[-1]
