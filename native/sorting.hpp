@@ -121,9 +121,10 @@ class Digit {
     void move(const Pieces<From>& from, To* __restrict to) {
         size_t* __restrict next = counts.data();
         std::exclusive_scan(next, next + mask + 1, next, size_t{0});
-        from.for_each([=, shift = shift, mask = mask](const From pair) {
+        from.for_each([=, shift = shift, mask = mask](const From& pair) {
             To* place = to + next[pair.key >> shift & mask]++;
-            if constexpr (std::is_same_v<From, To>) *place = pair;  // one store instead of two
+            // Copied field by field, a pair goes through the stack, and a load that spans two stores has to wait.
+            if constexpr (std::is_same_v<From, To>) std::memcpy(place, &pair, sizeof pair);
             else *place = {decltype(To::key)(pair.key), pair.value};
             if (Prefetch) prefetch_next_line(place);
         });

@@ -11,7 +11,7 @@ from itertools import accumulate
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.basic import InMemory, Mapped, SelectedRows, Streamed, Uploaded
+from tensorprep.engine.sources.basic import InMemory, Mapped, Streamed, Uploaded
 from tensorprep.engine.sources.stored import StoredSparse
 from tensorprep.engine.sources.streams import has_long_rows, positions_in_range, split_block
 from tensorprep.model.source import Access, Positions, Source
@@ -19,8 +19,6 @@ from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block
 
 _SMALL_SHARE = 0.25
-_DECODED_SHARE = 0.125
-"""The share of the budget that one compressed array may take, so as to be decoded once."""
 
 
 class Spooled(Source):
@@ -71,7 +69,7 @@ class Cached(Source):
     """Computes a source on first use, and keeps it in memory or on disk as the budget allows."""
 
     def __init__(self, source: Source) -> None:
-        self.spec, self.stored_as, self._source = source.spec, source.stored_as, source
+        self.spec, self._source = source.spec, source
         self.access = Access.STREAM if source.spec.major is None else Access.RANDOM
         self._spooled: Spooled | None = None
         self._lock = threading.Lock()
@@ -99,28 +97,13 @@ class Cached(Source):
 
 
 def cache_unless_rereadable(source: Source) -> Source:
-    """Return a cache, if a second pass over `source` would sort or decode again, or read far more than it gives."""
+    """Return `source` if a second pass over it neither sorts again nor reads far more than it gives, else a cache."""
     if isinstance(source, Mapped) and source.share < _SMALL_SHARE:
-        return Cached(source)
-    if _is_compressed(source) and _fits_decoded(source):
         return Cached(source)
     fits = (source.spec.nbytes or 0) <= budget().device_total // 2
     if runtime().device.gpu and source.spec.rank and isinstance(source, Uploaded | Mapped) and fits:
         return Cached(source)  # or each pass would upload it
     return source if source.access > Access.STREAM or isinstance(source, StoredSparse | InMemory) else Cached(source)
-
-
-def _is_compressed(source: Source) -> bool:
-    parts = source.parts.values() if isinstance(source, StoredSparse) else [source]
-    return any(part.access is Access.SKIP for part in parts)
-
-
-def _fits_decoded(source: Source) -> bool:
-    """Return whether it is numbers, and few enough to hold. Spilling more would be no faster than decoding again."""
-    nbytes = source.spec.nbytes
-    if nbytes is None:
-        return isinstance(source, Mapped | SelectedRows) and _fits_decoded(source.source)
-    return source.spec.numeric and nbytes <= _DECODED_SHARE * budget().total
 
 
 def cache_for_two_passes(source: Source) -> tuple[Source, Source]:
