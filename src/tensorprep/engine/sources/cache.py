@@ -11,7 +11,7 @@ from itertools import accumulate
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.basic import InMemory, Mapped, Streamed, Uploaded
+from tensorprep.engine.sources.basic import InMemory, Mapped, SelectedRows, Streamed, Uploaded
 from tensorprep.engine.sources.stored import StoredSparse
 from tensorprep.engine.sources.streams import has_long_rows, positions_in_range, split_block
 from tensorprep.model.source import Access, Positions, Source
@@ -19,6 +19,8 @@ from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block
 
 _SMALL_SHARE = 0.25
+_DECODED_SHARE = 0.125
+"""The share of the budget up to which a compressed array is held. Spilling one is no faster than decoding it again."""
 
 
 class Spooled(Source):
@@ -76,6 +78,10 @@ class Cached(Source):
         flat = source.flat() if has_long_rows(source.spec) else None
         self._flat = flat and Cached(flat)
 
+    @property
+    def is_filled(self) -> bool:
+        return self._spooled is not None
+
     def fill(self) -> Spooled:
         with self._lock:
             if self._spooled is None:
@@ -96,14 +102,50 @@ class Cached(Source):
         return self._flat
 
 
+class DecodedOnce(Source):
+    """Keeps a compressed array from its first whole pass on.
+
+    It tells of itself just what its source does, because no output may depend on whether the budget had room for it.
+    """
+
+    def __init__(self, source: Source) -> None:
+        self.spec, self.access, self.stored_as = source.spec, source.access, source.stored_as
+        self.max_nnz, self.id_count = source.max_nnz, source.id_count
+        self._source, self._cache = source, Cached(source)
+
+    def blocks(self) -> Iterator[Block]:
+        return self._cache.blocks()
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        return (self._cache if self._cache.is_filled else self._source).blocks_at(positions)
+
+    def flat(self) -> Source | None:
+        return self._cache.flat()
+
+
 def cache_unless_rereadable(source: Source) -> Source:
-    """Return `source` if a second pass over it neither sorts again nor reads far more than it gives, else a cache."""
+    """Return a cache if a second pass over `source` would sort or decode again, or read far more than it gives."""
     if isinstance(source, Mapped) and source.share < _SMALL_SHARE:
         return Cached(source)
     fits = (source.spec.nbytes or 0) <= budget().device_total // 2
     if runtime().device.gpu and source.spec.rank and isinstance(source, Uploaded | Mapped) and fits:
         return Cached(source)  # or each pass would upload it
-    return source if source.access > Access.STREAM or isinstance(source, StoredSparse | InMemory) else Cached(source)
+    if source.access is Access.STREAM and not isinstance(source, StoredSparse | InMemory | DecodedOnce):
+        return Cached(source)
+    return DecodedOnce(source) if _is_worth_decoding_once(source) else source
+
+
+def _is_worth_decoding_once(source: Source) -> bool:
+    """Return whether each pass decompresses numbers that are few enough to hold."""
+    if not source.spec.numeric:
+        return False
+    nbytes = source.spec.nbytes
+    while isinstance(source, Mapped | SelectedRows | Uploaded):
+        source = source.source
+        nbytes = source.spec.nbytes if nbytes is None else nbytes
+    parts = source.parts.values() if isinstance(source, StoredSparse) else [source]
+    is_compressed = any(part.access is Access.SKIP and not isinstance(part, DecodedOnce) for part in parts)
+    return is_compressed and nbytes is not None and nbytes <= _DECODED_SHARE * budget().total
 
 
 def cache_for_two_passes(source: Source) -> tuple[Source, Source]:
