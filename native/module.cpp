@@ -214,12 +214,14 @@ static void add_compressed(Bytes values, char type, Bytes indices, size_t index_
 }
 
 template <class Float>
-static void shift_and_divide(Bytes values, char type, Doubles shifts, Doubles divisors, Vector<Float> results) {
+static void shift_and_divide(Bytes values, char type, Doubles shifts, Doubles divisors, size_t run,
+                             Vector<Float> results) {
     tp::with_number(type, [&](auto number) {
         require(values.size() == results.size() * sizeof number && shifts.size() == divisors.size() && shifts.size(),
                 "sizes differ");
+        require(run > 0 && results.size() % run == 0, "a run is cut short");
         tp::shift_and_divide<decltype(number)>(values.data(), results.size(), shifts.data(), divisors.data(),
-                                               shifts.size(), results.data());
+                                               shifts.size(), run, results.data());
     });
 }
 
@@ -466,7 +468,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("merge_rows", merge_rows, in, in, in, in, out, out, out, Unlocked());
     const auto define_for = [&](auto number) {
         using Float = decltype(number);
-        module.def("shift_and_divide", shift_and_divide<Float>, in, in, in, in, out, Unlocked());
+        module.def("shift_and_divide", shift_and_divide<Float>, in, in, in, in, in, out, Unlocked());
         module.def("multiply_compressed", multiply_compressed<Float>, in, in, in, in, out, out, Unlocked());
         module.def("scale_entries", scale_entries<Float>, in, in, in, in, in, out, Unlocked());
         module.def("multiply_dense", multiply_dense<Float>, in, out, out, Unlocked());

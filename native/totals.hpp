@@ -121,13 +121,20 @@ void segment_sums(const uint8_t* values, size_t count, const int64_t* offsets, s
     }
 }
 
-// (values - shifts) / divisors, of which both repeat with the period `width`.
+// (values - shifts) / divisors. Each of the `width` pairs serves a run of values, and then they start again.
 template <class Number, class Float>
 void shift_and_divide(const uint8_t* values, size_t count, const double* shifts, const double* divisors, size_t width,
-                      Float* __restrict results) {
-    for (size_t first = 0; first < count; first += width) {
-        const size_t length = std::min(width, count - first);
-        for (size_t j = 0; j < length; ++j) results[first + j] = (load<Number>(values, first + j) - shifts[j]) / divisors[j];
+                      size_t run, Float* __restrict results) {
+    const auto scale = [=](size_t at, double shift, double divisor) {
+        results[at] = (load<Number>(values, at) - shift) / divisor;
+    };
+    for (size_t first = 0; first < count; first += width * run) {
+        const size_t runs = std::min(width, (count - first) / run);
+        if (run == 1)
+            for (size_t j = 0; j < runs; ++j) scale(first + j, shifts[j], divisors[j]);
+        else
+            for (size_t j = 0; j < runs; ++j)
+                for (size_t k = 0; k < run; ++k) scale(first + j * run + k, shifts[j], divisors[j]);
     }
 }
 

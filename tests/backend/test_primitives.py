@@ -476,3 +476,13 @@ def test_a_function_of_repeats_has_numpys_bits(rng, function, dtype, distinct):
 )
 def test_repeats_are_not_sought_where_they_cannot_pay(function, values):
     assert repeats.try_apply_to_repeats(function, values) is None
+
+
+@given(RNGS, st.sampled_from(["uint8", "int64", "float16", "float32"]), st.sampled_from(["float32", "float64"]))
+def test_shift_and_divide_broadcasts_along_any_axes(rng, dtype, result):
+    values = rng.integers(0, 99, rng.choice([1, 3, 20], rng.integers(1, 5))).astype(dtype)
+    shape = [size if rng.random() < 0.5 else 1 for size in values.shape][rng.integers(values.ndim) :]
+    shifts, divisors = rng.random(shape) if rng.random() < 0.7 else None, rng.random(shape) + 0.1
+    expected = (values.astype(np.float64) - (0 if shifts is None else shifts)) / divisors
+    scaled = totals.shift_and_divide(values, shifts, divisors, np.dtype(result))
+    assert_array_equal(scaled, expected.astype(result), strict=True)

@@ -7,6 +7,7 @@ import anndata
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from npz_files import load_all
 from scipy.linalg import block_diag
 
@@ -176,3 +177,13 @@ def test_names_find_numbers_however_they_are_spelt(cli, coordinates, names, rows
 def test_a_whole_number_is_not_rounded_to_a_name(cli):
     np.savez("a.npz", depth=np.float32([2**24]))
     assert "The names are" in cli.refuses(f"take a.npz --names {2**24 + 1} --among :depth -o out.npz")
+
+
+@pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array])
+def test_added_loops_replace_the_diagonal_and_leave_other_duplicates(cli, layout):
+    sp.save_npz("in.npz", layout(([1, 2, 3, 4, 5, 6], [2, 0, 2, 0, 1, 0], [0, 4, 4, 6]), shape=(3, 3)))
+    cli("self-loops in.npz add --weight 9 -o out.npz")
+    got = np.load("out.npz")
+    assert got["indptr"].tolist() == [0, 3, 4, 7]
+    assert got["indices"].tolist() == [0, 2, 2, 1, 0, 1, 2]
+    assert got["data"].tolist() == [9, 1, 3, 9, 6, 5, 9]

@@ -163,10 +163,15 @@ def add_compressed(totals: Array, block: Compressed, groups: Array | None, term:
 
 
 def shift_and_divide(values: Array, shifts: Array, divisors: Array, dtype: DType) -> Array:
-    results = np.empty(values.shape, dtype)
-    repeats = max(1, 256 // shifts.size)  # a short period would keep the loop from vectorising
-    tiled = (np.tile(each.ravel(), repeats) for each in (shifts, divisors))
-    kernels.shift_and_divide(*_to_kernel_numbers(values), *tiled, results.reshape(-1))
+    """The kernel takes a pair for each position on the axes from the first to the last along which they vary."""
+    shape = (1,) * (values.ndim - divisors.ndim) + divisors.shape
+    varying = [axis for axis, size in enumerate(shape) if size > 1]
+    first, stop = (varying[0], varying[-1] + 1) if varying else (0, 0)
+    pairs = np.stack([shifts, divisors]).reshape(2, *shape[first:stop])
+    pairs = np.broadcast_to(pairs, (2, *values.shape[first:stop])).reshape(2, -1)
+    pairs = np.tile(pairs, max(1, 256 // pairs.shape[1]))  # a short period would keep the loop from vectorising
+    results, run = np.empty(values.shape, dtype), math.prod(values.shape[stop:])
+    kernels.shift_and_divide(*_to_kernel_numbers(values), *pairs, run, results.reshape(-1))
     return results
 
 

@@ -18,6 +18,7 @@ from tensorprep.backend.segments import Fold, Term, fold_at, repeat_segments, se
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, is_exact
 from tensorprep.model.tensors import Array, Block, Compressed, Dense
 
+_FLOATS = (np.float32, np.float64)
 _LANES = 32
 _REDUCTION_NAMES = {"add": "sum", "minimum": "min", "maximum": "max"}
 
@@ -129,8 +130,12 @@ def _add_dense_rows(totals: Array, rows: Array, groups: Array | None, accumulato
             totals[:] = getattr(xp, accumulator.fold)(totals, folded)
 
 
-def shift_and_divide(values: Array, shifts: Array, divisors: Array, dtype: DType) -> Array:
-    """Return `(values - shifts) / divisors`, computed in double precision, where both have the shape of a row."""
-    if values.size and dtype in (np.float32, np.float64) and native.supports_numbers(values):
-        return native.shift_and_divide(values, shifts, divisors, dtype)
-    return (values - shifts) / divisors
+def shift_and_divide(values: Array, shifts: Array | None, divisors: Array, dtype: DType) -> Array:
+    """Return `(values - shifts) / divisors`, computed in double precision and rounded to `dtype`.
+
+    The shifts and divisors have one shape, which broadcasts to that of the values.
+    """
+    if values.size and dtype in _FLOATS and divisors.dtype == np.float64 and native.supports_numbers(values):
+        return native.shift_and_divide(values, np.zeros(divisors.shape) if shifts is None else shifts, divisors, dtype)
+    xp, centered = array_module(values), values if shifts is None else values - shifts
+    return xp.divide(centered, divisors, out=xp.empty(values.shape, dtype), casting="same_kind")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -45,6 +45,7 @@ _MEDIAN = "median"
 _Scaling = tuple[Array | None, Array]
 """What is subtracted from each line, if anything, and what it is then divided by."""
 
+_Fitted = TypeVar("_Fitted")
 _fitted: WeakKeyDictionary[Source, dict[object, Any]] = WeakKeyDictionary()
 """So that the statistics of a training set are computed once, for all the parts that use them."""
 
@@ -166,15 +167,31 @@ class Normalize(AxesOp):
             return _scale_by_degrees(cache_unless_rereadable(source), result.dtype)
         if self.target == _MEDIAN:
             source = cache_unless_rereadable(source)
-            median = self._fit_once(self.reference or source, axes, self._find_median)
+            median = self._fit_once(source, axes, self._find_median)
             return self.replace(target=median, reference=None).run(source)
+        if 0 in axes and source.spec.layout == "dense" and source.spec.cells and not has_long_rows(source.spec):
+            return self._normalize_across_rows(source, axes, result.dtype)
         merged = MergedAxes(source, axes)
         if self.reference is None:
             return merged.restore(self._normalize(merged.source, merged.axis, result.dtype))
-        scaling = self._fit_once(self.reference, axes, lambda *along: self._find_scaling(AllLines(*along)))
+        scaling = self._fit_scaling(source, axes)
         return merged.restore(self._scale_lines(merged.source, merged.axis, scaling, result.dtype))
 
-    def _fit_once(self, reference: Source, axes: list[int], fit: Callable[[Source, int], Any]) -> Any:
+    def _normalize_across_rows(self, source: Source, axes: list[int], dtype: DType) -> Source:
+        """Scale a dense array along the first axis and maybe others. Only the statistics need those merged."""
+        if self.reference is None:
+            source = cache_unless_rereadable(source)
+        shifts, divisors = self._fit_scaling(source, axes)
+        row_shape = [1 if axis in axes else size for axis, size in enumerate(source.shape)][1:]
+        scaling = None if shifts is None else shifts.reshape(row_shape), divisors.reshape(row_shape)
+        return self._scale_lines(source, 0, scaling, dtype)
+
+    def _fit_scaling(self, source: Source, axes: list[int]) -> _Scaling:
+        return self._fit_once(source, axes, lambda *along: self._find_scaling(AllLines(*along)))
+
+    def _fit_once(self, source: Source, axes: list[int], fit: Callable[[Source, int], _Fitted]) -> _Fitted:
+        """Fit on the array of --fit, or else on `source`, which is canonical and can be read again."""
+        reference = self.reference or source
         known, question = (
             _fitted.setdefault(reference, {}),
             (self.method, self.target, self.keep_mean, self.ddof, *axes),
@@ -182,9 +199,11 @@ class Normalize(AxesOp):
         if question not in known:
             if 0 in (reference.shape[axis] for axis in axes):
                 raise DataError("there are no values to fit on.")
-            merged = MergedAxes(cache_unless_rereadable(to_canonical(on_device(reference))), axes)
+            if self.reference:
+                source = cache_unless_rereadable(to_canonical(on_device(reference)))
+            merged = MergedAxes(source, axes)
             known[question] = fit(merged.source, merged.axis)
-        return known[question]
+        return cast(_Fitted, known[question])
 
     def _find_median(self, source: Source, axis: int) -> float:
         norms = load(reduce(source, axis, self._find_norms, np.dtype(np.float64)), "the norms").data
@@ -209,7 +228,7 @@ class Normalize(AxesOp):
             divisors = self._without_zeros(divisors, block, spread)
             if isinstance(block, Compressed):
                 return divide_rows(block, divisors, dtype)
-            return _divide(block.data if shifts is None else block.data - spread(shifts), spread(divisors), dtype)
+            return shift_and_divide(block.data, None if shifts is None else spread(shifts), spread(divisors), dtype)
 
         return map_values(source, dtype, scale_block)
 
@@ -246,13 +265,9 @@ class Normalize(AxesOp):
         has_zeros = any_true(divisors == 0)
 
         def scale(block: Block, rows: Positions) -> Array:
-            if shifts is not None and axis == 0:
-                return shift_and_divide(block.data, shifts, divisors, dtype)
             spread = partial(broadcast_totals, block=block, rows=rows, axis=axis)
-            values = block.data if shifts is None else block.data - spread(shifts)
-            return _divide(
-                values, spread(self._without_zeros(divisors, block, spread) if has_zeros else divisors), dtype
-            )
+            nonzero = self._without_zeros(divisors, block, spread) if has_zeros else divisors
+            return shift_and_divide(block.data, None if shifts is None else spread(shifts), spread(nonzero), dtype)
 
         return map_values(source, dtype, scale)
 
@@ -265,11 +280,6 @@ class Normalize(AxesOp):
                 f"a row's {self.method} is 0 though its values are not, so it cannot be scaled.", hint="Try l1."
             )
         return array_module(divisors).where(zero, 1, divisors)
-
-
-def _divide(values: Array, divisors: Array, dtype: DType) -> Array:
-    xp = array_module(values)
-    return xp.divide(values, divisors, out=xp.empty(values.shape, dtype), casting="same_kind")
 
 
 def _scale_by_degrees(source: Source, dtype: DType) -> Source:
