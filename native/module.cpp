@@ -217,11 +217,11 @@ template <class Float>
 static void shift_and_divide(Bytes values, char type, Doubles shifts, Doubles divisors, size_t run,
                              Vector<Float> results) {
     tp::with_number(type, [&](auto number) {
-        require(values.size() == results.size() * sizeof number && shifts.size() == divisors.size() && shifts.size(),
-                "sizes differ");
+        require(values.size() == results.size() * sizeof number && divisors.size(), "sizes differ");
+        require(!shifts.size() || shifts.size() == divisors.size(), "sizes differ");
         require(run > 0 && results.size() % run == 0, "a run is cut short");
-        tp::shift_and_divide<decltype(number)>(values.data(), results.size(), shifts.data(), divisors.data(),
-                                               shifts.size(), run, results.data());
+        tp::shift_and_divide<decltype(number)>(values.data(), results.size(), shifts.size() ? shifts.data() : nullptr,
+                                               divisors.data(), divisors.size(), run, results.data());
     });
 }
 

@@ -122,19 +122,20 @@ void segment_sums(const uint8_t* values, size_t count, const int64_t* offsets, s
 }
 
 // (values - shifts) / divisors. Each of the `width` pairs serves a run of values, and then they start again.
+// The shifts may be null.
 template <class Number, class Float>
 void shift_and_divide(const uint8_t* values, size_t count, const double* shifts, const double* divisors, size_t width,
                       size_t run, Float* __restrict results) {
-    const auto scale = [=](size_t at, double shift, double divisor) {
-        results[at] = (load<Number>(values, at) - shift) / divisor;
+    const auto scale = [=](size_t at, size_t pair) {
+        results[at] = (load<Number>(values, at) - (shifts ? shifts[pair] : 0.0)) / divisors[pair];
     };
     for (size_t first = 0; first < count; first += width * run) {
         const size_t runs = std::min(width, (count - first) / run);
         if (run == 1)
-            for (size_t j = 0; j < runs; ++j) scale(first + j, shifts[j], divisors[j]);
+            for (size_t j = 0; j < runs; ++j) scale(first + j, j);
         else
             for (size_t j = 0; j < runs; ++j)
-                for (size_t k = 0; k < run; ++k) scale(first + j * run + k, shifts[j], divisors[j]);
+                for (size_t k = 0; k < run; ++k) scale(first + j * run + k, j);
     }
 }
 

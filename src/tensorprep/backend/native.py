@@ -162,14 +162,18 @@ def add_compressed(totals: Array, block: Compressed, groups: Array | None, term:
     )
 
 
-def shift_and_divide(values: Array, shifts: Array, divisors: Array, dtype: DType) -> Array:
+def shift_and_divide(values: Array, shifts: Array | None, divisors: Array, dtype: DType) -> Array:
     """The kernel takes a pair for each position on the axes from the first to the last along which they vary."""
     shape = (1,) * (values.ndim - divisors.ndim) + divisors.shape
     varying = [axis for axis, size in enumerate(shape) if size > 1]
     first, stop = (varying[0], varying[-1] + 1) if varying else (0, 0)
-    pairs = np.stack([shifts, divisors]).reshape(2, *shape[first:stop])
-    pairs = np.broadcast_to(pairs, (2, *values.shape[first:stop])).reshape(2, -1)
-    pairs = np.tile(pairs, max(1, 256 // pairs.shape[1]))  # a short period would keep the loop from vectorising
+
+    def one_period(operand: Array) -> Array:
+        period = np.broadcast_to(operand.reshape(shape[first:stop]), values.shape[first:stop]).ravel()
+        repeats = 256 // len(period)  # a short period would keep the loop from vectorising
+        return np.tile(period, repeats) if repeats else period
+
+    pairs = _NO_CENTERS if shifts is None else one_period(shifts), one_period(divisors)
     results, run = np.empty(values.shape, dtype), math.prod(values.shape[stop:])
     kernels.shift_and_divide(*_to_kernel_numbers(values), *pairs, run, results.reshape(-1))
     return results

@@ -136,6 +136,6 @@ def shift_and_divide(values: Array, shifts: Array | None, divisors: Array, dtype
     The shifts and divisors have one shape, which broadcasts to that of the values.
     """
     if values.size and dtype in _FLOATS and divisors.dtype == np.float64 and native.supports_numbers(values):
-        return native.shift_and_divide(values, np.zeros(divisors.shape) if shifts is None else shifts, divisors, dtype)
+        return native.shift_and_divide(values, shifts, divisors, dtype)
     xp, centered = array_module(values), values if shifts is None else values - shifts
     return xp.divide(centered, divisors, out=xp.empty(values.shape, dtype), casting="same_kind")
