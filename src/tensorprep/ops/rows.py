@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from tensorprep.backend.blocks import take_along
 from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.axis_names import order_by_name
 from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, order_by_codes
@@ -101,8 +102,10 @@ class Take(RowFilter, SelectionOp):
         groups = [self.sort_key(rows, each, "--per").codes for each in self.per]
         order = order_by_codes([*groups, self.sort_key(rows, on, "--on", descending=True).codes])
         places = np.arange(len(order))
-        group_start = np.maximum.accumulate(places * group_starts([codes[order] for codes in groups]))
-        return np.sort(order[places - group_start < count])
+        group_start = np.maximum.accumulate(places * group_starts([take_along(codes, order) for codes in groups]))
+        kept = np.zeros(len(order), bool)
+        kept[order[places - group_start < count]] = True
+        return np.flatnonzero(kept)
 
     def _choose_by_part(self, part: Bundle, rows: Alignment) -> list[Selection]:
         """Return the positions that this step keeps of another part, whose axis must be the one at hand."""
