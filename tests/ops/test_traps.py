@@ -314,6 +314,14 @@ def test_a_norm_that_is_not_finite_is_refused(cli, row, method):
     assert "NaN or infinite" in cli.refuses(f"normalize in.npy {method} -o out.npy")
 
 
+@pytest.mark.parametrize("layout", ["dense", "csr", "coo"])
+def test_a_variance_that_overflows_is_not_taken_for_a_constant(cli, layout):
+    save("in.npz", x=members(np.array([[1, 1], [2, 3], [1e160, 2]]), layout))
+    cli("reduce in.npz var --axis 0 -o out.npy")
+    assert_allclose(np.load("out.npy"), [np.inf, 2 / 3])
+    assert "NaN or infinite" in cli.refuses("normalize in.npz standardize --keep-mean -o out.npz")
+
+
 def test_large_close_values_are_not_taken_for_a_constant(cli):
     np.save("in.npy", (1_700_000_000_000 + np.arange(10**6) % 1000)[:, None])
     cli("normalize in.npy standardize -o out.npy")

@@ -74,6 +74,7 @@ def moments(lines: Lines, ddof: int = 0) -> Moments:
         variances = mean_squares - offsets * offsets
         xp = array_module(variances)
         variances = xp.where(variances <= mean_squares * _ROUNDING_SHARE * (lines.dtype.itemsize > 1), 0, variances)
+        variances = xp.where(xp.isinf(mean_squares), np.inf, variances)  # the squares overflowed
         if ddof:
             remaining = xp.zeros_like(variances) + (length - ddof)
             variances = xp.where(remaining > 0, variances * (length / remaining), np.nan)
