@@ -187,3 +187,11 @@ def test_added_loops_replace_the_diagonal_and_leave_other_duplicates(cli, layout
     assert got["indptr"].tolist() == [0, 3, 4, 7]
     assert got["indices"].tolist() == [0, 2, 2, 1, 0, 1, 2]
     assert got["data"].tolist() == [9, 1, 3, 9, 6, 5, 9]
+
+
+@pytest.mark.parametrize("options", ["", "--memory 64K"])
+@pytest.mark.parametrize("layout", [sp.csr_array, sp.csc_array])
+def test_symmetrize_counts_each_duplicate_once(cli, layout, options):
+    twice = np.repeat(np.roll(np.arange(3000), 1), 2)
+    sp.save_npz("in.npz", layout((np.ones(6000), twice, np.arange(0, 6001, 2))), compressed=False)
+    assert cli(f"symmetrize in.npz -o out.npz {options}").err == "note: merged 3,000 duplicate entries by sum.\n"

@@ -32,7 +32,8 @@ def merge(left: Source, right: Source, policy: str) -> Source:
 def _zip_rows(left: Source, right: Source) -> Iterator[tuple[range, Compressed, Compressed]]:
     """Yield the same rows of both, cut wherever either's blocks end."""
     others, start = (block for block in all_as(Compressed, right.blocks()) if blocks.length(block)), 0
-    other, used = None, 0
+    # A side that must be sorted reads all its input now. Passes over one source that overlap would mix their notes.
+    other, used = next(others, None), 0
     for block in all_as(Compressed, left.blocks()):
         done = 0
         while done < blocks.length(block):
