@@ -33,7 +33,9 @@ inline std::uint16_t float_to_half(uint32_t bits) {
 inline std::uint16_t double_to_half(uint64_t bits) {
     constexpr uint64_t lost_bits = (uint64_t{1} << 29) - 1;
     const uint64_t cut = (bits | ((bits & lost_bits) + lost_bits)) & ~lost_bits;
-    return float_to_half(bit_cast<uint32_t>(float(bit_cast<double>(cut))));
+    const double number = bit_cast<double>(cut);
+    const uint32_t nan = (cut >> 32 & 0x80000000) | float_infinity | (cut >> 29 & 0x7fffff);  // a cast would change it
+    return float_to_half(choose(number != number, nan, bit_cast<uint32_t>(float(number))));
 }
 
 inline uint32_t half_to_float(std::uint16_t bits) {

@@ -9,6 +9,9 @@
 
 namespace tensorprep {
 
+// What a position that both store gets, in the order of `MERGE_POLICIES` in native.py.
+enum class Policy { sum, max, last };
+
 // Clears `fits` if the sum wraps around, or is infinite.
 template <class Number>
 Number checked_sum(Number x, Number y, bool& fits) {
@@ -18,7 +21,7 @@ Number checked_sum(Number x, Number y, bool& fits) {
     return sum;
 }
 
-// The entries of one row that are yet to be merged. Its indices ascend, without duplicates.
+// The entries of one row that are yet to be merged. Its indices ascend, and repeat only where the other row lacks them.
 template <class Number, class Index>
 struct Row {
     const uint8_t *values, *indices;

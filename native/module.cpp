@@ -304,7 +304,11 @@ static bool merge_rows(const Compressed& left, const Compressed& right, char typ
                     values.size() == entries * sizeof number && indices.size() == entries * index_width,
                 "sizes differ");
         const auto combine = [&fits, policy](Number x, Number y) {
-            return policy == 0 ? tp::checked_sum(x, y, fits) : policy == 1 && (x >= y || x != x) ? x : y;
+            switch (tp::Policy(policy)) {
+                case tp::Policy::sum: return tp::checked_sum(x, y, fits);
+                case tp::Policy::max: return x >= y || x != x ? x : y;
+                default: return y;
+            }
         };
         tp::with_index(index_width, [&](auto index) {
             tp::merge_rows<Number, decltype(index)>(a, b, combine, {values.data(), indices.data(), indptr.data()});

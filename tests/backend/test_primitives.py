@@ -25,6 +25,10 @@ from tensorprep.backend import (
 from tensorprep.backend.buckets import Buckets, Pairs, join_runs
 from tensorprep.backend.ids import IdBitmap, IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
+from tensorprep.engine.executors import merge
+from tensorprep.engine.executors.entries import KEEP
+from tensorprep.engine.runtime.context import Runtime, Settings
+from tensorprep.engine.sources.basic import InMemory
 from tensorprep.model.tensors import Compressed, Dense
 
 DTYPES = st.sampled_from(["bool", "float16", "float32", "int64", "complex128", "clongdouble"])
@@ -368,6 +372,23 @@ def test_merge_rows(dtype, rng, policy):
         assert compressed.indices_ascend(merged)
 
 
+@needs_native
+@given(RNGS, st.sampled_from([*native.MERGE_POLICIES, KEEP]))
+def test_merging_gives_the_bytes_that_sorting_gives(rng, policy):
+    def random_rows(columns):
+        rows = [np.sort(rng.choice(columns, rng.choice([0, 1, 2, 9]), replace=policy == KEEP)) for _ in range(8)]
+        indices, indptr = np.concatenate(rows), segments.offsets_from_counts(np.array(list(map(len, rows))))
+        return Compressed(rng.choice([np.nan, -0.0, -1, 2], len(indices)), indices, indptr, (8, 12), 0)
+
+    first, second = map(random_rows, np.split(rng.permutation(12), 2) if policy == KEEP else (12, 12))
+    with Runtime(Settings()).active():
+        expected = merge._merge_by_sorting(first, second, range(8), policy)
+        (merged,) = merge.merge(InMemory(first), InMemory(second), policy).blocks()
+    assert merged.data.tobytes() == expected.data.tobytes()
+    assert_array_equal(merged.indices, expected.indices)
+    assert_array_equal(merged.indptr, expected.indptr)
+
+
 @pytest.mark.parametrize("value", [np.uint8(128), np.int32(-(2**30) - 1), np.int64(2**62), np.float32(2e38)])
 def test_a_sum_that_overflows_is_not_merged(value):
     block = blocks.dense_to_csr(Dense(np.array([[1, value, 1]], value.dtype)))
@@ -416,8 +437,7 @@ def test_doubles_are_rounded_to_halves_once():
     values = np.concatenate([*near, -np.concatenate(near), anything, np.uint64([0x7FF0000000000001]).view(np.float64)])
     with np.errstate(all="ignore"):
         got, expected = casting.convert(values, np.dtype(np.float16)), values.astype(np.float16)
-    assert_array_equal(got, expected, strict=True)
-    assert_array_equal(np.signbit(got), np.signbit(expected))
+    assert_array_equal(got.view(np.uint16), expected.view(np.uint16))
 
 
 @given(RNGS, DTYPES, st.permutations(range(4)))

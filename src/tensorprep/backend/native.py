@@ -163,8 +163,8 @@ def add_compressed(totals: Array, block: Compressed, groups: Array | None, term:
 
 
 def shift_and_divide(values: Array, shifts: Array | None, divisors: Array, dtype: DType) -> Array:
-    """The kernel takes a pair for each position on the axes from the first to the last along which they vary."""
     shape = (1,) * (values.ndim - divisors.ndim) + divisors.shape
+    # The divisors repeat along the axes before `first`, and each serves a run of values along those from `stop` on.
     varying = [axis for axis, size in enumerate(shape) if size > 1]
     first, stop = (varying[0], varying[-1] + 1) if varying else (0, 0)
 
@@ -173,9 +173,9 @@ def shift_and_divide(values: Array, shifts: Array | None, divisors: Array, dtype
         repeats = 256 // len(period)  # a short period would keep the loop from vectorising
         return np.tile(period, repeats) if repeats else period
 
-    pairs = _NO_CENTERS if shifts is None else one_period(shifts), one_period(divisors)
+    periods = np.zeros(0) if shifts is None else one_period(shifts), one_period(divisors)
     results, run = np.empty(values.shape, dtype), math.prod(values.shape[stop:])
-    kernels.shift_and_divide(*_to_kernel_numbers(values), *pairs, run, results.reshape(-1))
+    kernels.shift_and_divide(*_to_kernel_numbers(values), *periods, run, results.reshape(-1))
     return results
 
 

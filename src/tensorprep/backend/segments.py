@@ -30,7 +30,7 @@ def segment_lengths(offsets: Array) -> Array:
 
 
 def repeat_segments(values: Array, offsets: Array) -> Array:
-    """Return each segment's value, once for every item in it."""
+    """Return each segment's value, once for every item in it. The offsets start at 0."""
     if values.ndim == 1 and native.supports(values):
         return native.repeat_segments(values, offsets)
     if on_host(values):
