@@ -63,6 +63,20 @@ def test_five_steps_upload_once_from_pinned_memory_and_download_once(cli, card, 
     assert once <= sum(size for size in card.downloads if size > FLAG) < 1.05 * once
 
 
+@pytest.mark.parametrize("memory", ["1G", "1M"])
+@pytest.mark.parametrize("layout", ["dense", "csr", "coo"])
+def test_a_compressed_input_that_is_read_several_times(cli, gpu, layout, memory):
+    values = random_matrix()
+    save("plain.npz", x=members(values, layout))
+    cli("convert plain.npz --compress fast -o in.npz")
+    steps = "- reduce: {method: sum, axis: 1, as: total}\n- normalize: {method: l2, axis: 0, key: x}"
+    Path("job.yaml").write_text(f"input: in.npz\nsteps:\n{steps}\noutput: out.npz")
+    cli(f"run job.yaml --device {gpu} --memory {memory} --threads 2")
+    got = load_all("out.npz")
+    np.testing.assert_array_equal(got["total"].dense, values.sum(axis=1))
+    np.testing.assert_allclose(got["x"].dense, values / np.linalg.norm(values, axis=0), rtol=1e-6)
+
+
 def test_two_passes_need_one_upload(cli, card):
     values = random_matrix()
     save("in.npz", x=values)

@@ -27,7 +27,8 @@ def decoded(monkeypatch):
 
 
 def run(cli, source, steps, options="", output="out.npz"):
-    Path("p.yaml").write_text(json.dumps({"input": source, "steps": steps, "output": output}))
+    saved = {"path": output, "compress": "none"}
+    Path("p.yaml").write_text(json.dumps({"input": source, "steps": steps, "output": saved}))
     cli(f"run p.yaml --no-record {options}")
     return Path(output).read_bytes()
 
@@ -67,3 +68,22 @@ def test_sparse_values_are_those_of_numpy(cli, layout):
     run(cli, "in.npz", [TOTALS, FILTER, SCALE])
     kept = COUNTS[COUNTS.sum(axis=1) >= 45]
     assert_allclose(load_all("out.npz")["x"].dense, kept / np.linalg.norm(kept, axis=0), rtol=1e-6)
+
+
+def test_narrow_selections_are_cached_alike_whether_it_fits_or_not(cli, monkeypatch):
+    """A cache counts the entries, and with a count the writer leaves the room of merged duplicates as padding."""
+    monkeypatch.setattr("tensorprep.io.npz.writer._MANY_ENTRIES", 0)
+    matrix = sp.csr_array(COUNTS)
+    matrix.indices[matrix.indptr[:100] + 1] = matrix.indices[matrix.indptr[:100]]
+    np.savez_compressed(
+        "in.npz", format=b"csr", shape=matrix.shape, data=matrix.data, indices=matrix.indices, indptr=matrix.indptr
+    )
+    steps = [
+        {"slice": ":,0:45"},
+        TOTALS,
+        {"take": {"index": list(range(20)), "axis": 1, "key": "x"}},
+        {"normalize": {"method": "l2", "axis": 0, "key": "x", "as": "y"}},
+        {"to-csc": {"key": "x"}},
+    ]
+    tight, roomy = (run(cli, "in.npz", steps, f"--memory {memory}") for memory in ("2M", "1G"))
+    assert tight == roomy

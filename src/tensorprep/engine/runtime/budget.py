@@ -50,7 +50,7 @@ class MemoryBudget:
 
     @property
     def block_items(self) -> int:
-        """The most values in a block, unless a single row has more."""
+        """The most values in a block, unless a single row or a sorted bucket has more."""
         return min(self.device.block_items, self.row_items)
 
     @property

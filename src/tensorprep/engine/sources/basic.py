@@ -113,13 +113,11 @@ class Mapped(Source):
         self._root: Source = source
         self._links: tuple[_Link, ...] = (_Link(current_stage(), function, after),)
         self._growth: float = max(growth, 1)
-        self.share: float = growth
-        """About how large the array is beside what a pass over it has to read."""
+        self.share = growth * source.share
         # Positions mean the same all along a chain only while blocks keep their rows.
         if isinstance(source, Mapped) and source.spec.major is not None:
             self._root, self._links = source._root, source._links + self._links
             self._growth *= source._growth
-            self.share *= source.share
         self.access = Access.STREAM if spec.major is None else source.access
 
     def blocks(self) -> Iterator[Block]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from bisect import bisect_right
 from collections import deque
@@ -105,12 +106,12 @@ class Cached(Source):
 class DecodedOnce(Source):
     """Keeps a compressed array from its first whole pass on.
 
-    It tells of itself just what its source does, because no output may depend on whether the budget had room for it.
+    Its spec and hints stay its source's, because no output may depend on whether the budget had room for it.
     """
 
     def __init__(self, source: Source) -> None:
         self.spec, self.access, self.stored_as = source.spec, source.access, source.stored_as
-        self.max_nnz, self.id_count = source.max_nnz, source.id_count
+        self.max_nnz, self.id_count, self.share = source.max_nnz, source.id_count, source.share
         self._source, self._cache = source, Cached(source)
 
     def blocks(self) -> Iterator[Block]:
@@ -139,13 +140,18 @@ def _is_worth_decoding_once(source: Source) -> bool:
     """Return whether each pass decompresses numbers that are few enough to hold."""
     if not source.spec.numeric:
         return False
-    nbytes = source.spec.nbytes
-    while isinstance(source, Mapped | SelectedRows | Uploaded):
-        source = source.source
-        nbytes = source.spec.nbytes if nbytes is None else nbytes
-    parts = source.parts.values() if isinstance(source, StoredSparse) else [source]
-    is_compressed = any(part.access is Access.SKIP and not isinstance(part, DecodedOnce) for part in parts)
-    return is_compressed and nbytes is not None and nbytes <= _DECODED_SHARE * budget().total
+    chain = [source]
+    while isinstance(last := chain[-1], Mapped | SelectedRows | Uploaded):
+        chain.append(last.source)
+    # Where the entries are not counted yet, the size of what they come from has to do.
+    nbytes = next((each.spec.nbytes for each in chain if each.spec.nbytes is not None), math.inf)
+    return _decodes_on_each_pass(last) and nbytes <= _DECODED_SHARE * budget().total
+
+
+def _decodes_on_each_pass(source: Source) -> bool:
+    if isinstance(source, StoredSparse):
+        return any(map(_decodes_on_each_pass, source.parts.values()))
+    return source.access is Access.SKIP and not isinstance(source, DecodedOnce)
 
 
 def cache_for_two_passes(source: Source) -> tuple[Source, Source]:
