@@ -35,7 +35,7 @@ def merge_duplicates(entries: SortedEntries, policy: str, position: Callable[[in
     if first_wrong is not None:
         raise DataError(
             f"the {policy} of the entries at {position(int(places[first_wrong]))} does not fit {folded.dtype}.",
-            hint="Widen the type with cast first, or choose another --duplicates.",
+            hint="First cast to a type that holds it.",
         )
     entries.values[places] = folded
 

@@ -97,9 +97,9 @@ def _off_diagonal_mask(block: Block, rows: Positions) -> Array:
 class Symmetrize(GraphOp, ArrayOp):
     """Give every edge its reverse.
 
-    With max, an edge that runs both ways keeps the larger weight. With sum, the result is A + A.T.
-    A stored zero is no edge. --bipartite takes a matrix of any shape, such as users by items, and gives
-    [[0, A], [A.T, 0]]: the rows are the first nodes, and the columns follow.
+    With max, an edge that runs both ways keeps the larger weight, and any other keeps its own, even a negative one.
+    With sum, the result is A + A.T. A stored zero is no edge. --bipartite takes a matrix of any shape, such as users by
+    items, and gives [[0, A], [A.T, 0]]: the rows are the first nodes, and the columns follow.
     """
 
     name = "symmetrize"

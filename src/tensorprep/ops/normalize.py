@@ -58,8 +58,12 @@ class Normalize(AxesOp):
     """Scale rows to a norm or a sum, scale a graph by its degrees, or standardize or weight columns.
 
     symmetric is D^-1/2 A D^-1/2, with the row sums as degrees. idf multiplies each column by ln((1 + rows) / (1 + rows
-    that have it)) + 1, which with l2 after it is scikit-learn's TF-IDF. Empty rows stay zero. Floats keep their dtype;
-    integers give float32, or float64 from 64 bits.
+    that have it)) + 1, which with l2 after it is scikit-learn's TF-IDF. Floats keep their dtype; integers give float32,
+    or float64 from 64 bits.
+
+    Empty rows stay zero, and symmetric also zeroes the edges into a node of degree 0. standardize divides a constant
+    column by 1. A sum that is NaN or infinite is refused, as is a row with values whose sum or norm is 0. Sums are in
+    float64, where the square of a value below 1e-162 is 0.
     """
 
     name = "normalize"
@@ -191,17 +195,13 @@ class Normalize(AxesOp):
 
     def _fit_once(self, source: Source, axes: list[int], fit: Callable[[Source, int], _Fitted]) -> _Fitted:
         """Fit on the array of --fit, or else on `source`, which is canonical and can be read again."""
-        reference = self.reference or source
-        known, question = (
-            _fitted.setdefault(reference, {}),
-            (self.method, self.target, self.keep_mean, self.ddof, *axes),
-        )
+        known = _fitted.setdefault(self.reference or source, {})
+        question = (self.method, self.target, self.keep_mean, self.ddof, *axes)
         if question not in known:
-            if 0 in (reference.shape[axis] for axis in axes):
+            training = cache_unless_rereadable(to_canonical(on_device(self.reference))) if self.reference else source
+            if 0 in (training.shape[axis] for axis in axes):
                 raise DataError("there are no values to fit on.")
-            if self.reference:
-                source = cache_unless_rereadable(to_canonical(on_device(reference)))
-            merged = MergedAxes(source, axes)
+            merged = MergedAxes(training, axes)
             known[question] = fit(merged.source, merged.axis)
         return cast(_Fitted, known[question])
 
@@ -303,5 +303,8 @@ def _scale_by_degrees(source: Source, dtype: DType) -> Source:
 def _require_finite(sums: Array) -> Array:
     """Return the sums if all are finite. A NaN would spread over the zeros of a dense row, and not of a sparse one."""
     if not all_true(array_module(sums).isfinite(sums)):
-        raise DataError("a sum is NaN or infinite.", hint="Fix the values first, with map replace-nan or map clip.")
+        raise DataError(
+            "a sum of the values, or of their squares, is NaN or infinite.",
+            hint="Fix the values first, with map replace-nan, map clip or map scale.",
+        )
     return sums
