@@ -506,3 +506,15 @@ def test_shift_and_divide_broadcasts_along_any_axes(rng, dtype, result):
     expected = (values.astype(np.float64) - (0 if shifts is None else shifts)) / divisors
     scaled = totals.shift_and_divide(values, shifts, divisors, np.dtype(result))
     assert_array_equal(scaled, expected.astype(result), strict=True)
+
+
+@given(RNGS, st.sampled_from(["bool", "int16", "float32", "float64"]), st.sampled_from(["value", "squared deviation"]))
+def test_a_dense_block_is_summed_in_order_along_any_axis(rng, dtype, term):
+    values = (rng.standard_normal(rng.choice([1, 3, 20], 3)) * 9).astype(dtype)
+    axis = rng.integers(3)
+    centers = rng.random(np.delete(values.shape, axis)) if term != "value" else None
+    terms = values.astype(np.float64)
+    if centers is not None:
+        terms = np.where(values, terms - np.expand_dims(centers, axis), 0) ** 2
+    sums = totals.fold_block(Dense(values), axis, totals.Accumulator(term, centers=centers))
+    assert_array_equal(sums, terms.cumsum(axis).take(-1, axis), strict=True)

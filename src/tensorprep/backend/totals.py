@@ -72,6 +72,12 @@ def _fold_dense(values: Array, axis: int, accumulator: Accumulator) -> Array:
         # Along the last axis NumPy would add pairwise. Along any other it adds in order.
         offsets = xp.arange(math.prod(shape) + 1, dtype=np.int64) * values.shape[axis]
         return segment_sums(values.ravel(), offsets, accumulator.term, accumulator.centers).reshape(shape)
+    if term := accumulator.native_term(values):
+        # Each position before the axis is a group of rows.
+        outer, totals = math.prod(shape[:axis]), accumulator.start(math.prod(shape), values)
+        groups = np.arange(outer, dtype=np.int32).repeat(values.shape[axis])
+        native.add_rows(totals, values.reshape(len(groups), -1), groups, term, accumulator.centers)
+        return totals.reshape(shape)
     centers = None if accumulator.centers is None else xp.expand_dims(accumulator.centers, axis)
     with np.errstate(all="ignore"):
         terms = xp.ascontiguousarray(accumulator.terms(values, centers))
