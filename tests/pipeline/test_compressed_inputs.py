@@ -87,3 +87,15 @@ def test_narrow_selections_are_cached_alike_whether_it_fits_or_not(cli, monkeypa
     ]
     tight, roomy = (run(cli, "in.npz", steps, f"--memory {memory}") for memory in ("2M", "1G"))
     assert tight == roomy
+
+
+def test_symmetrize_decodes_its_input_once(cli, decoded):
+    graph = sp.random_array((500, 500), density=0.4, format="csr", rng=0)
+    with h5py.File("in.h5", "w") as file:
+        group = file.create_group("x")
+        group.attrs.update({"encoding-type": "csr_matrix", "encoding-version": "0.1.0", "shape": graph.shape})
+        group.create_dataset("data", data=graph.data, chunks=(10_000,), compression="gzip")
+        group["indices"], group["indptr"] = graph.indices, graph.indptr
+    cli("symmetrize in.h5 -o out.npz")
+    assert_allclose(sp.load_npz("out.npz").toarray(), graph.maximum(graph.T).toarray())
+    assert len(decoded) == 10 + 2

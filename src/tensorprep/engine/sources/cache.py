@@ -104,9 +104,9 @@ class Cached(Source):
 
 
 class DecodedOnce(Source):
-    """Keeps a compressed array from its first whole pass on.
+    """Caches the decompressed values of an array the first time that all of it is read.
 
-    Its spec and hints stay its source's, because no output may depend on whether the budget had room for it.
+    Unlike `Cached`, it keeps the source's attributes, so that outputs do not depend on whether it fitted the budget.
     """
 
     def __init__(self, source: Source) -> None:
@@ -157,11 +157,11 @@ def _decodes_on_each_pass(source: Source) -> bool:
 def cache_for_two_passes(source: Source) -> tuple[Source, Source]:
     """Return two sources of a COO, CSR or CSC array, each to be read once.
 
-    An array that needs a cache is computed now, and each of its blocks is freed once both have yielded it.
+    An array that needs a `Cached` is computed now, and each of its blocks is freed once both have yielded it.
     """
     cache = cache_unless_rereadable(source)
     if not isinstance(cache, Cached):
-        return source, source
+        return cache, cache
     spooled = cache.fill()
     return spooled.stream_once(), spooled.stream_once()
 
