@@ -291,7 +291,7 @@ static void scale_entries(const Compressed& block, char type, Doubles of_rows, D
     });
 }
 
-// The policies are in the order of `MERGE_POLICIES` in native.py. Returns whether every sum fits its type.
+// Returns whether every sum fits its type.
 static bool merge_rows(const Compressed& left, const Compressed& right, char type, int policy, OutBytes values,
                        OutBytes indices, OutInts indptr) {
     const tp::Rows a = rows_of(left), b = rows_of(right);

@@ -210,13 +210,13 @@ def scatter_to_dense(entries: Coo, rows: Array, count: int) -> Array:
     return values
 
 
-def filter_entries(block: Coo | Compressed, mask: Array) -> Block:
-    """Return the entries at which the mask is true."""
+def filter_entries(block: Coo | Compressed | RowSparse, mask: Array) -> Block:
+    """Return the entries, or for row-sparse the stored rows, at which the mask is true."""
     if isinstance(block, Compressed) and native.supports_compressed(block):
         return native.filter_entries(block, mask)
     xp = array_module(mask)
     places = xp.flatnonzero(mask)
-    if isinstance(block, Coo):
+    if not isinstance(block, Compressed):
         return take(block, places)
     return block.with_lines(block.data[places], block.indices[places], xp.searchsorted(places, block.indptr))
 

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from tensorprep.backend import native
 from tensorprep.backend.arrays import array_module
 from tensorprep.backend.masks import all_true
 from tensorprep.backend.segments import repeat_segments
 from tensorprep.model.dtypes import DType, is_bool
 from tensorprep.model.tensors import Array, Compressed
-
-_FLOATS = (np.float32, np.float64)
 
 
 def indices_ascend(block: Compressed) -> bool:
@@ -54,7 +50,7 @@ def scale_entries(block: Compressed, row_factors: Array, column_factors: Array, 
 
 
 def _can_scale_natively(block: Compressed, dtype: DType) -> bool:
-    return dtype in _FLOATS and native.supports_compressed(block) and native.supports_numbers(block.data)
+    return dtype in native.FLOATS and native.supports_compressed(block) and native.supports_numbers(block.data)
 
 
 def try_merge_rows(left: Compressed, right: Compressed, policy: str) -> Compressed | None:

@@ -125,7 +125,10 @@ def find_repeats(values: Array) -> tuple[Array, Array] | None:
 
 
 TERMS = ("value", "magnitude", "square", "nonzero", "deviation", "squared deviation")
-_NO_CENTERS, _NO_GROUPS = np.zeros(0), np.zeros(0, np.int32)
+FLOATS = (np.float32, np.float64)
+"""The dtypes in which the kernels can give computed values."""
+_NO_DOUBLES, _NO_GROUPS = np.zeros(0), np.zeros(0, np.int32)
+"""A kernel takes an empty array for an argument that is left out."""
 
 
 def supports_numbers(values: Array) -> bool:
@@ -140,7 +143,7 @@ def _to_kernel_numbers(values: Array) -> tuple[Array, str]:
 
 
 def _term_arguments(term: str, centers: Array | None) -> tuple[int, Array]:
-    return TERMS.index(term), _NO_CENTERS if centers is None else centers.ravel()
+    return TERMS.index(term), _NO_DOUBLES if centers is None else centers.ravel()
 
 
 def segment_sums(values: Array, offsets: Array, term: str, centers: Array | None) -> Array:
@@ -173,7 +176,7 @@ def shift_and_divide(values: Array, shifts: Array | None, divisors: Array, dtype
         repeats = 256 // len(period)  # a short period would keep the loop from vectorising
         return np.tile(period, repeats) if repeats else period
 
-    periods = np.zeros(0) if shifts is None else one_period(shifts), one_period(divisors)
+    periods = _NO_DOUBLES if shifts is None else one_period(shifts), one_period(divisors)
     results, run = np.empty(values.shape, dtype), math.prod(values.shape[stop:])
     kernels.shift_and_divide(*_to_kernel_numbers(values), *periods, run, results.reshape(-1))
     return results
@@ -214,7 +217,7 @@ def filter_entries(block: Compressed, mask: Array) -> Compressed:
 
 def scale_entries(block: Compressed, of_rows: Array, of_columns: Array | None, dtype: DType) -> Array:
     results, (numbers, code) = np.empty(len(block.data), dtype), _to_kernel_numbers(block.data)
-    factors = np.ascontiguousarray(of_rows), _NO_CENTERS if of_columns is None else of_columns
+    factors = np.ascontiguousarray(of_rows), _NO_DOUBLES if of_columns is None else of_columns
     kernels.scale_entries(_to_kernel_block(block, numbers.view(code)), code, *factors, block.major == 1, results)
     return results
 

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from tensorprep.backend import fused, native
 from tensorprep.backend.arrays import array_module, on_host, to_device_of
 from tensorprep.backend.segments import fold_at, segment_ids
@@ -17,7 +15,7 @@ from tensorprep.model.tensors import Array, Compressed, Dense
 def multiply(left: Dense | Compressed, right: Array) -> Array:
     """Return `left @ right` for a dense or canonical CSR block of the same dtype as `right`."""
     left = left.map_arrays(lambda array: to_device_of(array, right))
-    if right.dtype in (np.float32, np.float64) and native.supports(left.data, right):
+    if right.dtype in native.FLOATS and native.supports(left.data, right):
         return native.multiply(left, right)
     xp = array_module(right)
     if on_host(right):

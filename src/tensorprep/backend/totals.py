@@ -18,7 +18,6 @@ from tensorprep.backend.segments import Fold, Term, fold_at, repeat_segments, se
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, is_exact
 from tensorprep.model.tensors import Array, Block, Compressed, Dense
 
-_FLOATS = (np.float32, np.float64)
 _LANES = 32
 _REDUCTION_NAMES = {"add": "sum", "minimum": "min", "maximum": "max"}
 
@@ -141,7 +140,7 @@ def shift_and_divide(values: Array, shifts: Array | None, divisors: Array, dtype
 
     The shifts and divisors have one shape, which broadcasts to that of the values.
     """
-    if values.size and dtype in _FLOATS and divisors.dtype == np.float64 and native.supports_numbers(values):
+    if values.size and dtype in native.FLOATS and divisors.dtype == np.float64 and native.supports_numbers(values):
         return native.shift_and_divide(values, shifts, divisors, dtype)
     xp, centered = array_module(values), values if shifts is None else values - shifts
     return xp.divide(centered, divisors, out=xp.empty(values.shape, dtype), casting="same_kind")

@@ -182,7 +182,7 @@ class Normalize(AxesOp):
         return merged.restore(self._scale_lines(merged.source, merged.axis, scaling, result.dtype))
 
     def _normalize_across_rows(self, source: Source, axes: list[int], dtype: DType) -> Source:
-        """Scale a dense array along the first axis and maybe others. Only the statistics need those merged."""
+        """Normalize a dense array over `axes`, which include 0, by broadcasting the statistics against each row."""
         if self.reference is None:
             source = cache_unless_rereadable(source)
         shifts, divisors = self._fit_scaling(source, axes)
@@ -266,8 +266,8 @@ class Normalize(AxesOp):
 
         def scale(block: Block, rows: Positions) -> Array:
             spread = partial(broadcast_totals, block=block, rows=rows, axis=axis)
-            nonzero = self._without_zeros(divisors, block, spread) if has_zeros else divisors
-            return shift_and_divide(block.data, None if shifts is None else spread(shifts), spread(nonzero), dtype)
+            safe_divisors = spread(self._without_zeros(divisors, block, spread) if has_zeros else divisors)
+            return shift_and_divide(block.data, None if shifts is None else spread(shifts), safe_divisors, dtype)
 
         return map_values(source, dtype, scale)
 

@@ -59,7 +59,7 @@ class StepBuilder:
         """By real path. None stands for the whole file."""
         self._outputs: set[Address] = set()
         self._is_chain = sum(isinstance(step, Apply) for step in pipeline.steps) > 1
-        """A lone op has no earlier result to keep, and no later step that reads its input again."""
+        """Whether there are several ops. Only then can one step read an array again that another has read."""
 
     def build(self, start: Bundle | None = None) -> list[StepResult]:
         """Return the steps' results, up to the first step that must wait for an earlier one's file."""

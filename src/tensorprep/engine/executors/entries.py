@@ -196,11 +196,7 @@ def filter_entries(source: Source, wanted: Callable[[Block, Positions], Array]) 
 
     def keep(block: Coo | Compressed | RowSparse, rows: Positions) -> Block:
         mask = wanted(block, rows)
-        if on_host(mask) and mask.all():
-            return block
-        if isinstance(block, RowSparse):
-            return blocks.take(block, array_module(mask).flatnonzero(mask))
-        return blocks.filter_entries(block, mask)
+        return block if on_host(mask) and mask.all() else blocks.filter_entries(block, mask)
 
     return Mapped(source, source.spec.replace(nnz=None), keep)
 
