@@ -96,7 +96,7 @@ def function_stub(op: type[Op]) -> str:
     others = [parameter(*item) for item in params.items() if not item[1].main]
     listed = [*["x: Value", "/"] * op.takes_input, *main, *["*"] * bool(others), *others, "**options: Unpack[Options]"]
     result = "Value"
-    if op.labels:
+    if op.output_fields:
         result = "dict[str, Value]" if op.parts_are_named else "list[Value]"
     return f'def {op.name.replace("-", "_")}({", ".join(listed)}) -> {result}:\n    """{op.help().splitlines()[0]}"""\n'
 

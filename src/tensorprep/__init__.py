@@ -5,7 +5,7 @@ Names are resolved on first use, so that the command line does not pay for them.
 
 from importlib import import_module
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> object:

@@ -83,7 +83,7 @@ def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping
     if op.parts_are_named:
         names = [str(name) for part in parts for name in part.labels.values()]
         return dict(zip(names, results, strict=True))
-    return results if op.labels else results[0]
+    return results if op.output_fields else results[0]
 
 
 def _apply(step: Apply, bundle: Bundle) -> list[Part]:

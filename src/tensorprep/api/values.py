@@ -19,9 +19,9 @@ from tensorprep.engine.sources.validation import validate_tensor
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT, from_ml_dtype, index_dtype, is_narrow_float, to_native_order
 from tensorprep.model.errors import UsageError, error_context
+from tensorprep.model.missing import spell_missing
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
-from tensorprep.model.text import spell_missing
 
 Value: TypeAlias = Any
 """A dense array of any library, a SciPy or CuPy sparse array, one of our own tensors, or a mapping of those."""

@@ -12,9 +12,10 @@ from tensorprep.engine.sources.basic import load_values
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_integer_or_float
 from tensorprep.model.errors import DataError
+from tensorprep.model.missing import spell_missing
 from tensorprep.model.source import Planned
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import spell_missing, to_text
+from tensorprep.model.text import to_text
 
 
 def load_names(bundles: list[Bundle], label: str) -> list[Array]:
@@ -57,7 +58,7 @@ def reconcile_labels(base: Bundle, added: Bundle, *, compare_names: bool = True)
     An axis whose label `base` uses for another length or other names gets a new label. If the format defines that
     label, other names are refused instead, as they would put one cell's values beside another's.
     """
-    ours, theirs, new_labels = base.axis_lengths(), added.axis_lengths(), {}
+    ours, theirs, new_labels = base.sizes, added.sizes, {}
     for label in [label for label in theirs if label in ours]:
         same = None in (ours[label], theirs[label]) or ours[label] == theirs[label]
         if same and compare_names and label in base.names:

@@ -127,20 +127,6 @@ def unpack_arrays(bundle: Bundle, keys: Iterable[str]) -> Bundle:
     return bundle.with_results(arrays, same_rows=True).replace(attrs=attrs)
 
 
-def retype_attributes(attrs: Attributes, dtype: DType) -> dict[str, Any]:
-    """Return the attributes with fill values and ranges in the array's new dtype, or without those it cannot hold."""
-    result = dict(attrs)
-    for name in [name for name in (*FILL_VALUES, *RANGES) if name in attrs]:
-        numbers = np.ravel(read_attribute(attrs, name))
-        if numbers.dtype == dtype:
-            continue
-        del result[name]
-        if is_integer_or_float(numbers.dtype) and (is_float(dtype) or np.can_cast(numbers.dtype, dtype)):
-            with np.errstate(over="ignore"):
-                result[name] = numbers.astype(dtype)
-    return result
-
-
 def require_same_units(keys: Iterable[str], all_attrs: Iterable[Attributes]) -> None:
     """Refuse to put values together whose attributes give them different units. `keys` name them in the message."""
     all_attrs = list(all_attrs)

@@ -356,13 +356,13 @@ def list_companions(path: str) -> list[str]:
 
 def covers_key(bundle: Bundle, key: str | None) -> bool:
     """Return whether a result of `read_input` has all that `key` needs. None stands for the whole file."""
-    return bundle.conventions.details.get("only_key", key) == key
+    return bundle.encoding.details.get("only_key", key) == key
 
 
 def _with_format(bundle: Bundle, format: Format, **details: str) -> Bundle:
-    known = bundle.conventions
+    known = bundle.encoding
     return bundle.replace(
-        conventions=known._replace(format=known.format or format.name, details={**known.details, **details})
+        encoding=known._replace(format=known.format or format.name, details={**known.details, **details})
     )
 
 

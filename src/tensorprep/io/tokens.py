@@ -12,9 +12,10 @@ from tensorprep.io.registry import Output
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.writing import note_dropped
-from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Opaque
+from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import NARROW_FLOATS, DType, format_dtype
 from tensorprep.model.errors import FileError, UsageError
+from tensorprep.model.variable import Opaque
 
 _DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "BHIQbhiqefd")} | NARROW_FLOATS
 
@@ -33,9 +34,7 @@ def _read_as(file: InputFile, dtype: DType) -> Bundle:
     count, rest = divmod(file.size, dtype.itemsize)
     if rest:
         raise FileError(f"its {file.size:,} bytes are not a whole number of {format_dtype(dtype)} values.")
-    return Bundle(
-        {UNNAMED: ContiguousArray(file, 0, (count,), dtype.newbyteorder("<"))}, conventions=Conventions("bin")
-    )
+    return Bundle({UNNAMED: ContiguousArray(file, 0, (count,), dtype.newbyteorder("<"))}, encoding=Encoding("bin"))
 
 
 def check_tokens(bundle: Bundle) -> None:

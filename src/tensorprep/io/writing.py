@@ -50,7 +50,7 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             raise UsageError(
                 f"a {format.name} file holds one array, not {bundle.describe()}.", hint="Read just one, as FILE:KEY."
             )
-        if not bundle.arrays and bundle.opaque and bundle.conventions.format != format.name:
+        if not bundle.arrays and bundle.opaque and bundle.encoding.format != format.name:
             bundle.default_key()
         if not format.holds_narrow_floats and (address.path, format.name) != ("-", "npz"):
             _refuse_narrow_floats(bundle, format)
@@ -152,7 +152,7 @@ def _merge_all(bundles: Sequence[Bundle]) -> Bundle:
 def _keep_conventions(existing: Bundle, result: Bundle) -> Bundle:
     """Give a replaced array the axes that the file gave its key, unless it has its own or they do not fit."""
     result.require_intact()
-    lengths = existing.axis_lengths()
+    lengths = existing.sizes
     axes = {
         key: labels
         for key, labels in existing.axes.items()
@@ -160,17 +160,15 @@ def _keep_conventions(existing: Bundle, result: Bundle) -> Bundle:
         if may_match(result.arrays[key].spec.shape[: len(labels)], tuple(lengths.get(each or "") for each in labels))
     }
     names = {label: key for label, key in existing.names.items() if key in result.arrays}
-    return result.replace(
-        conventions=existing.conventions, axes={**result.axes, **axes}, names={**result.names, **names}
-    )
+    return result.replace(encoding=existing.encoding, axes={**result.axes, **axes}, names={**result.names, **names})
 
 
 def _format_for(address: Address, options: WriteOptions) -> Format:
     """Return the output's format. A file that gains a key keeps the one that it has."""
     if address.key is not None and options.format is None and (existing := _read_existing(address.path)):
-        if existing.conventions.format == "text":
+        if existing.encoding.format == "text":
             raise UsageError(f"{address.path} is a text table, which cannot gain a key.", hint="Write all of it anew.")
-        return output_format(address.path, existing.conventions.format)
+        return output_format(address.path, existing.encoding.format)
     return output_format(address.path, options.format)
 
 
@@ -201,8 +199,8 @@ def _write(
             path = atomic.temporary_folder(name, format.owns_folder, sync=sync)
         else:
             path = atomic.temporary_file(name, sync=sync)
-    same_format = bundle.conventions.format == format.name
-    compress = options.compress or ("fast" if same_format and bundle.conventions.compressed else "none")
+    same_format = bundle.encoding.format == format.name
+    compress = options.compress or ("fast" if same_format and bundle.encoding.compressed else "none")
     _require_space(bundle, path, name, compress)
 
     def add_companion(companion: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
+from tensorprep.model.dtypes import DType, is_float, is_integer_or_float
 from tensorprep.model.text import ERRORS
 
 Attributes: TypeAlias = Mapping[str, Any]
@@ -45,3 +46,17 @@ def read_text_attribute(attrs: Attributes, name: str) -> str | None:
 
 def without_keys(attrs: Attributes, names: Collection[str]) -> dict[str, Any]:
     return {name: value for name, value in attrs.items() if name not in names}
+
+
+def retype_attributes(attrs: Attributes, dtype: DType) -> dict[str, Any]:
+    """Return the attributes with fill values and ranges in the array's new dtype, or without those it cannot hold."""
+    result = dict(attrs)
+    for name in [name for name in (*FILL_VALUES, *RANGES) if name in attrs]:
+        numbers = np.ravel(read_attribute(attrs, name))
+        if numbers.dtype == dtype:
+            continue
+        del result[name]
+        if is_integer_or_float(numbers.dtype) and (is_float(dtype) or np.can_cast(numbers.dtype, dtype)):
+            with np.errstate(over="ignore"):
+                result[name] = numbers.astype(dtype)
+    return result

@@ -1,226 +1,160 @@
-"""A file's worth of named lazy arrays, with everything else that must survive a rewrite."""
+"""A file's worth of variables by key, as xarray's `Dataset` is."""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from enum import Enum, auto
 from fnmatch import fnmatchcase
 from functools import cached_property
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Self, TypeAlias
 
-from tensorprep.model.attributes import MEANING, Attributes, without_keys
+from tensorprep.model.attributes import Attributes
 from tensorprep.model.dtypes import field_names
 from tensorprep.model.errors import FileError, UsageError, suggest
-from tensorprep.model.source import Field, Source
-from tensorprep.model.spec import Shape
+from tensorprep.model.members import find_member
+from tensorprep.model.source import Source
+from tensorprep.model.variable import Axis, Dims, Effect, Opaque, Variable
 from tensorprep.model.wording import format_list, format_shape
 
 UNNAMED = "x"
-AxisLabels: TypeAlias = tuple[str | None, ...]
-"""What the leading axes of an array run over. None is an axis without a label, which is aligned by its length."""
-UNALIGNED: AxisLabels = ()
-"""The labels of an array that follows no selection, whatever its length, such as one in AnnData's `uns`."""
-Places: TypeAlias = Mapping[str, AxisLabels]
-"""The labels of the arrays at or under each path. The longest path counts, and the first is the main matrix."""
-T = TypeVar("T")
 
-
-class Opaque(NamedTuple):
-    """A member that cannot be read as an array. A writer of the same container can still copy `handle`."""
-
-    reason: str
-    handle: object = None
-    shape: Shape | None = None
-    damaged: bool = False
-    """Whether it should have been an array. Passing such a member on, or over, is refused."""
-
-
-class Relation(Enum):
-    """How a hidden member depends on the array that owns it."""
-
-    PART = auto()
-    """Holds only while the owner is untouched, as the `indptr` of a matrix does."""
-    VIEW = auto()
-    """Shows the owner's rows another way, as the codes of a categorical do. Holds until the values change."""
-    COMPANION = auto()
-    """Has the owner's rows and values of its own, as another column of the same table does."""
-    STALE = auto()
-    """A step has changed the owner, so it can no longer be addressed."""
-
-
-class Member(NamedTuple):
-    """An array that can be addressed, but is neither listed nor written."""
-
-    source: Source
-    owner: str | None = None
-    relation: Relation = Relation.PART
-    attrs: Attributes = {}
-    """Those that give its numbers their meaning, such as a coordinate's units."""
-
-    @property
-    def has_owners_rows(self) -> bool:
-        return self.relation in (Relation.VIEW, Relation.COMPANION)
-
-
-class Conventions(NamedTuple):
-    """How the input was written, so that an output in its format can follow suit."""
-
-    format: str | None = None
-    compressed: bool = False
-    details: Mapping[str, Any] = {}
-    """Private to the format's reader and writer."""
+DefaultDims: TypeAlias = Mapping[str, Dims]
+"""The dims of any array at or under each path. The longest path counts, and the first is the main matrix's. Under a
+path with no dims, arrays are `standalone`."""
 
 
 @dataclass(frozen=True)
-class Bundle:
-    """The named lazy arrays of one file, or of one step's result, with all else that must survive a rewrite.
+class Encoding:
+    """How a file was written, so that an output in its format can follow suit. A format adds fields in a subclass."""
 
-    Keys are paths such as `obs/kind`. `arrays` are listed and written; `members` can only be addressed, and `opaque`
-    ones only copied. The other mappings say what is known of those keys, and must stay true: replace arrays through
-    `with_results`, drop them through `only` and move them through `renamed`, which update or forget what no longer
-    holds. A bundle is immutable and reads no values. Most methods take time in proportion to the number of keys, so
-    call them once with all the keys and not once for each; `find` and `label` take constant time.
-    """
+    format: str | None = None
+    compressed: bool = False
+    dialect: str | None = None
+    only_key: str | None = None
+    """Of a file with very many members, the one key that was read."""
 
-    arrays: Mapping[str, Source] = field(default_factory=dict)
-    opaque: Mapping[str, Opaque] = field(default_factory=dict)
-    members: Mapping[str, Member] = field(default_factory=dict)
-    attrs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
-    """Attributes by array key or group path. The root is the empty path."""
-    axes: Mapping[str, AxisLabels] = field(default_factory=dict)
-    """What the leading axes of each array run over, where that is known: `{"X": ("cells", "genes")}`."""
-    names: Mapping[str, str] = field(default_factory=dict)
-    """For an axis label, the key of the array that names its positions."""
-    id_axes: Mapping[str, str] = field(default_factory=dict)
-    """For an array of ids, the label of the axis whose positions they are. For a graph's nodes, their map's key."""
-    entry_axes: Mapping[str, str] = field(default_factory=dict)
-    """For a COO array, the label of the axis that runs over its entries, as edge attributes do."""
-    places: Places = field(default_factory=dict)
-    """The labels that the format gives to any array stored at or under a path: `{"obs": ("cells",)}`."""
-    main: str | None = None
-    """The array that an op means when no key is given."""
-    axis_required: bool = False
-    """Whether the format's rows are so unlike what people assume that no axis is a safe default."""
-    computed: frozenset[str] = frozenset()
-    """The keys that an op has stored a result under. Following a selection does not count."""
-    views: Mapping[str, Callable[[], Bundle]] = field(default_factory=dict)
-    """Other readings of the file as it is stored, each addressed as `FILE:KEY`, such as a modality of MuData."""
-    conventions: Conventions = Conventions()
-    origin: str = ""
-    """The path that it was read from."""
-
-    def replace(self, **changes: Any) -> Bundle:
+    def replace(self, **changes: Any) -> Self:
         return replace(self, **changes)
 
-    def with_arrays(self, arrays: Mapping[str, Source]) -> Bundle:
-        return self.replace(arrays={**self.arrays, **arrays})
 
-    def with_results(
-        self, results: Mapping[str, Source], *, same_rows: bool = False, same_values: bool = False
-    ) -> Bundle:
-        """Return the bundle with an op's results in place, and without what was true only of the arrays replaced."""
-        changed = {key for key, source in results.items() if source is not self.arrays.get(key)}
-        surviving = {Relation.COMPANION: same_rows, Relation.VIEW: same_rows and same_values}
-        stale = {
-            name: member._replace(relation=Relation.STALE)
-            for name, member in self.members.items()
-            if member.owner in changed and not surviving.get(member.relation)
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """The variables of one file, or of one step's result, by keys that are paths such as `obs/kind`.
+
+    What is known of an array is in its `Variable`, and the properties here are derived from those. A bundle is
+    immutable and reads no values. A change takes time in proportion to the number of keys, so make it once for all.
+    """
+
+    items: Mapping[str, Variable | Source | Opaque] = field(default_factory=dict)
+    """As given. Bare data stands for a variable of which nothing else is known. Read `variables`."""
+    groups: Mapping[str, Attributes] = field(default_factory=dict)
+    """The attributes of groups, by path. The root is the empty path."""
+    main: str | None = None
+    """The array that an op means when no key is given."""
+    default_dims: DefaultDims = field(default_factory=dict)
+    """The axes that the format gives to a path: `{"obs": ("cells",)}`."""
+    defines_axes: bool = False
+    """Whether the format declares its axes, as AnnData and netCDF do. A label then means the same in other files."""
+    axis_required: bool = False
+    """True if the format stores genes x cells, so `--axis` must be given."""
+    views: Mapping[str, Callable[[], Bundle]] = field(default_factory=dict)
+    """Other readings of the file as it is stored, each addressed as `FILE:KEY`. No step passes them on."""
+    encoding: Encoding = Encoding()
+    origin: str = ""
+    """The path that it was read from."""
+    view: str = ""
+    """Which of that file's `views` it is, if any."""
+
+    @cached_property
+    def variables(self) -> Mapping[str, Variable]:
+        return {key: item if isinstance(item, Variable) else Variable(item) for key, item in self.items.items()}
+
+    @cached_property
+    def arrays(self) -> Mapping[str, Source]:
+        """The data of the listed variables that can be read."""
+        return {key: each.data for key, each in self.variables.items() if each.listed and isinstance(each.data, Source)}
+
+    @cached_property
+    def opaque(self) -> Mapping[str, Opaque]:
+        """The listed members that cannot be read."""
+        return {key: each.data for key, each in self.variables.items() if each.listed and isinstance(each.data, Opaque)}
+
+    @cached_property
+    def attrs(self) -> Mapping[str, Attributes]:
+        """The attributes of each group, and of each listed variable that has any."""
+        return {
+            **self.groups,
+            **{key: each.attrs for key, each in self.variables.items() if each.listed and each.attrs},
         }
-        return self.with_arrays(results).replace(
-            members={**self.members, **stale},
-            id_axes={key: label for key, label in self.id_axes.items() if same_values or key not in changed},
-            entry_axes={
-                key: label
-                for key, label in self.entry_axes.items()
-                if key not in changed or _same_entries(self.arrays[key], results[key])
-            },
-        )
 
-    def with_labels(self, axes: Mapping[str, AxisLabels], *, use_places: bool = True) -> Bundle:
-        """Return the bundle with new labels for these arrays. Where a key has a place, that fills in the labels."""
-        labelled, place_labels = dict(self.axes), self.place_labels
-        for key, labels in axes.items():
-            placed = labels_of_place(key, self.places) if use_places else None
-            own = place_labels.intersection(labels)
-            if placed is not None and len(placed) <= self.arrays[key].spec.rank and own <= set(placed):
-                labelled[key] = labels if placed and own == set(placed) else placed
-            elif any(labels):
-                labelled[key] = labels
-            elif labelled.get(key) != UNALIGNED:
-                labelled.pop(key, None)
-        return self.replace(axes=labelled)
+    @cached_property
+    def indexes(self) -> Mapping[Axis, str]:
+        """For each axis whose positions have names, the key of those names."""
+        return {each.index_of: key for key, each in reversed(list(self.variables.items())) if each.index_of}
 
-    @property
-    def place_labels(self) -> set[str]:
-        """The labels that the format itself knows."""
-        return {label for labels in self.places.values() for label in labels if label}
-
-    def label(self, key: str, axis: int = 0) -> str | None:
-        """Return what an axis of an array, a hidden member or a record field runs over."""
-        key = key.strip("/")
-        if key in self.axes or key in self.arrays:
-            labels = self.axes.get(key, ())
-            return labels[axis] if axis < len(labels) else None
-        owner: str | None = posixpath.dirname(key)
-        if member := self.members.get(key):
-            owner = member.owner if member.has_owners_rows else None
-        return self.label(owner) if owner and axis == 0 else None
-
-    def attrs_of(self, key: str) -> Attributes:
-        """Return the attributes of an array, a group or a hidden member."""
-        if key in self.attrs or key in self.arrays or key not in self.members:
-            return self.attrs.get(key, {})
-        return self.members[key].attrs
-
-    def find_id_map(self, label: str | None) -> str | None:
-        """Return the key of the map for ids that have this value in `id_axes`, if the bundle holds it."""
-        key = self.names.get(label or "", label)
-        return key if key in self.arrays or key in self.members else None
-
-    def axis_lengths(self) -> dict[str, int | None]:
-        """Return the length of each labelled axis."""
+    @cached_property
+    def sizes(self) -> Mapping[Axis, int | None]:
+        """The length of each labelled axis of the listed arrays."""
         return {
             label: size
             for key, source in self.arrays.items()
-            for label, size in zip(self.axes.get(key, ()), source.spec.shape, strict=False)
+            for label, size in zip(self.variables[key].dims, source.spec.shape, strict=False)
             if label
         }
 
-    def data_keys(self) -> list[str]:
-        """Return the keys of the arrays, without those that only name the positions of an axis, unless all do."""
-        naming = set(self.names.values())
-        return [key for key in self.arrays if key not in naming] or list(self.arrays)
-
-    def describe(self, keys: Iterable[str] | None = None) -> str:
-        """Return these keys, or all, with their shapes, for a message."""
-        chosen = self.arrays if keys is None else keys
-        return format_list(f"{key} ({format_shape(self.arrays[key].spec.shape)})" for key in chosen) or "no arrays"
-
-    def find(self, key: str) -> Source:
-        """Return the array, record field or hidden member called `key`."""
+    def __getitem__(self, key: str) -> Variable:
+        """Return the variable, or the member of one, that `key` addresses."""
         key = key.strip("/")
         found = self._lookup(key)
         if found is not None:
             return found
-        for name, member in self.opaque.items():
-            if _within(key, name):
-                raise FileError(f"'{name}' cannot be read: {member.reason}.")
+        for name in _ancestors(key):
+            if name in self.opaque:
+                raise FileError(f"'{name}' cannot be read: {self.opaque[name].reason}.")
         raise UsageError(f"there is no array '{key}'.", hint=self.suggest_key(key))
 
+    def find(self, key: str) -> Source:
+        """Return the values that `key` addresses."""
+        variable = self[key]
+        data = variable.hidden.get("", variable.data)  # a link stands for its target
+        if isinstance(data, Opaque):
+            raise FileError(f"'{key.strip('/')}' cannot be read: {data.reason}.")
+        return data.resolve()
+
     def has(self, key: str) -> bool:
-        """Return whether `key` names an array, a record field, or a hidden or unreadable member."""
-        key = key.strip("/")
-        return key in self.opaque or key in self.members or self._lookup(key) is not None
+        return self._lookup(key.strip("/")) is not None
+
+    def label(self, key: str, axis: int = 0) -> Axis | None:
+        """Return what an axis of whatever `key` addresses runs over."""
+        found = self._lookup(key.strip("/"))
+        return found.dim(axis) if found else None
+
+    def _lookup(self, key: str) -> Variable | None:
+        if key in self.variables or not key:
+            return self.variables.get(key)
+        for path in reversed(_ancestors(key)):
+            if path in self.variables:
+                return _find_nested(self.variables[path], key.removeprefix(f"{path}/"))
+        lone = self.variables.get(next(iter(self.arrays)) if len(self.arrays) == 1 else UNNAMED)
+        return lone and _find_nested(lone, key)
+
+    def data_keys(self) -> list[str]:
+        """Return the keys of the arrays, without those that only name the positions of an axis, unless all do."""
+        return [key for key in self.arrays if not self.variables[key].index_of] or list(self.arrays)
+
+    def describe(self, keys: Iterable[str] | None = None) -> str:
+        """Return these keys, or all, with their shapes, for a message."""
+        chosen = self.arrays if keys is None else keys
+        return format_list(f"{key} ({format_shape(self[key].spec.shape)})" for key in chosen) or "no arrays"
 
     def suggest_key(self, key: str) -> str:
         """Return the hint for a key that names nothing: the nearest one, and the columns or arrays that there are."""
         group = posixpath.dirname(key)
-        records = self.arrays.get(group or UNNAMED)
-        columns = [name for name in self.conventions.details.get("column_dtypes", ()) if name in self.members]
-        if records and field_names(records.spec.dtype):
-            columns = [posixpath.join(group, name) for name in field_names(records.spec.dtype)]
+        columns: list[str] = []
+        if (group or UNNAMED) in self.arrays:
+            owner = self.variables[group or UNNAMED]
+            columns = [posixpath.join(group, name) for name in owner.columns or field_names(owner.spec.dtype)]
         nearest = suggest(key, [*self.arrays, *columns])
         if columns:
             return f"{nearest} The columns are {format_list(columns, 30)}. Found: {self.describe()}.".strip()
@@ -229,20 +163,6 @@ class Bundle:
         if siblings := [name for name in self.arrays if group and _within(name, group)]:
             return f"{nearest} Found in '{group}': {format_list(siblings, 30)}.".strip()
         return f"{nearest} Found: {self.describe()}.".strip()
-
-    def _lookup(self, key: str) -> Source | None:
-        if key in self.arrays or not key:
-            return self.arrays.get(key)
-        if member := self.members.get(key):
-            if member.relation is Relation.STALE:
-                raise UsageError(
-                    f"'{key}' was read with '{member.owner}', which an earlier step has changed or dropped.",
-                    hint="Use it before that step, or save the result and load it.",
-                )
-            return member.source.resolve()
-        parent, _, name = key.rpartition("/")
-        records = self._lookup(parent) if parent else self.arrays.get(UNNAMED)
-        return Field(records, name) if records and name in field_names(records.spec.dtype) else None
 
     def matching(self, patterns: Iterable[str]) -> list[str]:
         """Return the keys of the arrays that these names, groups or globs match. Each must match something."""
@@ -294,138 +214,109 @@ class Bundle:
                 where = f"{self.origin}: " if self.origin else ""
                 raise FileError(f"{where}'{key}' cannot be read: {member.reason}.")
 
-    def at(self, key: str) -> Bundle:
-        """Return what the address `FILE:KEY` means: one array, or those under a group."""
-        key = key.strip("/")
-        linked = {name: member.source for name, member in self.members.items() if name.startswith(f"{key}/")}
-        if linked and key in self.opaque and not self.opaque[key].damaged:  # a link to a group
-            return Bundle(linked, conventions=self.conventions, origin=self.origin)
-        if key not in self.arrays and any(name.startswith(f"{key}/") for name in [*self.arrays, *self.opaque]):
-            part = self.only(lambda name: _within(name, key))
-        else:
-            part = self._with_array_of(key).only(lambda name: name == key)
-            part = part.replace(attrs={key: self.attrs[key]} if key in self.attrs else {})
-        return part.detached()._with_hidden_names(self, key)
+    def replace(self, **changes: Any) -> Bundle:
+        return replace(self, **changes)
 
-    def _with_array_of(self, key: str) -> Bundle:
-        """Return the bundle with a hidden member or a field made an array, which the other columns then follow."""
-        if key in self.arrays:
-            return self
-        source, chosen = self.find(key), self.members.get(key)
-        companions = {
-            name: Member(member.source, key, Relation.COMPANION)
-            for name, member in self.members.items()
-            if chosen and chosen.has_owners_rows and member.has_owners_rows and member.owner == chosen.owner
-        }
-        opaque = without_keys(self.opaque, [key])  # a link, which now stands for its target
-        shown = self.with_arrays({key: source}).replace(
-            members={**self.members, **companions}, opaque=opaque, places={}
-        )
-        return shown.with_labels({key: (self.label(key),)})
+    def with_variables(self, variables: Mapping[str, Variable]) -> Bundle:
+        return self.replace(items={**self.variables, **variables})
 
-    def _with_hidden_names(self, whole: Bundle, key: str) -> Bundle:
-        """Return the bundle with the names and annotations of its axes as hidden members, for matching."""
-        labels = self.axis_lengths().keys()
-        names = {label: name for label, name in whole.names.items() if label in labels and name in whole.arrays}
-        inside = [name for name in whole.arrays if _within(name, key) and whole.label(name) in labels]
-        hidden = [name for name in [*names.values(), *inside] if name not in self.arrays]
-        return self.replace(
-            members={**self.members, **{name: whole._as_member(name) for name in hidden}},
-            axes={**self.axes, **{name: whole.axes[name] for name in hidden if name in whole.axes}},
-            names=names,
-            main=key if key in self.arrays and (hidden or key == whole.main) else self.main,
+    def with_arrays(self, arrays: Mapping[str, Source], effect: Effect = Effect.CONVERTS) -> Bundle:
+        """Return the bundle with this data under these keys, in new variables or in place of the old data."""
+        old = self.variables
+        return self.with_variables(
+            {key: old[key].with_data(data, effect) if key in old else Variable(data) for key, data in arrays.items()}
         )
 
-    def _as_member(self, key: str) -> Member:
-        attrs = self.attrs.get(key, {})
-        return Member(self.arrays[key], attrs={name: attrs[name] for name in MEANING if name in attrs})
+    def with_fields(self, **fields: Mapping[str, Any]) -> Bundle:
+        """Return the bundle with fields of some variables set: `with_fields(dims={"X": ("cells", "genes")})`."""
+        variables = dict(self.variables)
+        for name, values in fields.items():
+            variables |= {key: variables[key].replace(**{name: value}) for key, value in values.items()}
+        return self.replace(items=variables)
 
-    def with_names_shown(self) -> Bundle:
-        """Return the bundle with the hidden names of its axes as arrays, for a format that has a place for them."""
-        labels = self.axis_lengths().keys()
-        shown = {
-            key: member
-            for key, member in self.members.items()
-            if member.owner is None and key not in self.arrays and self.label(key) in labels
-        }
-        attrs = {**self.attrs, **{key: member.attrs for key, member in shown.items() if member.attrs}}
-        return self.with_arrays({key: member.source for key, member in shown.items()}).replace(attrs=attrs)
+    def with_attrs(self, attrs: Mapping[str, Attributes]) -> Bundle:
+        """Return the bundle with these attributes in place of the old ones at each path, a variable's or a group's."""
+        groups = {path: own for path, own in attrs.items() if path not in self.variables}
+        changed = self.with_fields(attrs={path: own for path, own in attrs.items() if path not in groups})
+        return changed.replace(groups={**self.groups, **groups})
 
-    def detached(self) -> Bundle:
-        """Return the bundle without the root's attributes, which describe a whole file."""
-        return self.replace(attrs={path: attrs for path, attrs in self.attrs.items() if path})
+    def with_default_dims(self, keys: Iterable[str]) -> Bundle:
+        """Return the bundle with these arrays on the axes that the format gives to their paths, where those fit."""
+        known, changed = {label for dims in self.default_dims.values() for label in dims}, {}
+        for key in keys if self.default_dims else ():
+            variable, dims = self.variables[key], find_default_dims(key, self.default_dims)
+            if dims is None or key not in self.arrays or len(dims) > variable.spec.rank:
+                continue
+            own = known.intersection(variable.dims) - {None}
+            if own < set(dims) or not (own or dims):
+                index_of = variable.index_of if dims[:1] == variable.dims[:1] else None
+                changed[key] = variable.replace(dims=dims, standalone=not dims, index_of=index_of)
+        return self.with_variables(changed) if changed else self
 
-    def only(self, wanted: Callable[[str], bool]) -> Bundle:
-        """Return the bundle with only the wanted keys, and the attributes of the groups above them."""
-        arrays = {key: source for key, source in self.arrays.items() if wanted(key)}
-        opaque = {key: member for key, member in self.opaque.items() if wanted(key)}
-        above = {group for key in [*arrays, *opaque] for group in _ancestors(key)}
-        attrs = {path: attrs for path, attrs in self.attrs.items() if not path or path in above or wanted(path)}
-        dropped = (self.arrays.keys() - arrays.keys()) | (self.opaque.keys() - opaque.keys())
+    def with_indexes_listed(self) -> Bundle:
+        """Return the bundle with the names of its axes listed, for a format that has a place for them."""
+        return self.with_fields(listed={key: True for label, key in self.indexes.items() if label in self.sizes})
 
-        def remaining(mapping: Mapping[str, T]) -> dict[str, T]:
-            return {key: value for key, value in mapping.items() if key not in dropped}
-
-        # Without their owner, these could not follow a selection.
-        stale = {
-            key: member._replace(relation=Relation.STALE)
-            for key, member in self.members.items()
-            if member.owner in dropped and member.has_owners_rows
-        }
-        return self.replace(
-            arrays=arrays,
-            opaque=opaque,
-            members=remaining({**self.members, **stale}),
-            attrs=attrs,
-            axes=remaining(self.axes),
-            names={label: key for label, key in self.names.items() if key not in dropped},
-            id_axes=remaining(self.id_axes),
-            entry_axes=remaining(self.entry_axes),
-        )
+    def relabelled(self, labels: Mapping[Axis, Axis]) -> Bundle:
+        """Return the bundle with other labels for some of its axes."""
+        return self.replace(items={key: each.relabelled(labels) for key, each in self.variables.items()})
 
     def renamed(self, new_name: Callable[[str], str]) -> Bundle:
         """Return the bundle with each key and group path replaced by `new_name` of it."""
-
-        def moved(mapping: Mapping[str, T]) -> dict[str, T]:
-            return {new_name(key): value for key, value in mapping.items()}
-
-        node_ids = {
-            key: new_name(label)
-            for key, label in self.id_axes.items()
-            if label in self.arrays and label not in self.names
-        }
-        members = {}
-        for key, member in self.members.items():
-            if member.owner is None:
-                members[new_name(key)] = member
-                continue
-            owner = new_name(member.owner)
-            name = owner + key.removeprefix(member.owner) if _within(key, member.owner) else key
-            members[name] = member._replace(owner=owner)
         return self.replace(
-            arrays=moved(self.arrays),
-            opaque=moved(self.opaque),
-            members=members,
-            attrs=moved(self.attrs),
-            axes=moved(self.axes),
-            names={label: new_name(key) for label, key in self.names.items()},
-            id_axes=moved({**self.id_axes, **node_ids}),
-            entry_axes=moved(self.entry_axes),
+            items={new_name(key): each for key, each in self.variables.items()},
+            groups={new_name(path): attrs for path, attrs in self.groups.items()},
             main=self.main and new_name(self.main),
         )
 
-    def relabelled(self, labels: Mapping[str, str]) -> Bundle:
-        """Return the bundle with other labels for some of its axes."""
-
-        def new(label: str) -> str:
-            return labels.get(label, label)
-
+    def only(self, wanted: Callable[[str], bool]) -> Bundle:
+        """Return the wanted variables and groups, the groups above them, and what accompanies their axes unlisted."""
+        kept = {key for key in self.variables if wanted(key)}
+        axes = {label for key in kept for label in self.variables[key].dims if label}
+        above = {"", *(group for key in kept for group in _ancestors(key))}
         return self.replace(
-            axes={key: tuple(label and new(label) for label in each) for key, each in self.axes.items()},
-            names={new(label): key for label, key in self.names.items()},
-            id_axes={key: new(label) for key, label in self.id_axes.items()},
-            entry_axes={key: new(label) for key, label in self.entry_axes.items()},
+            items={
+                key: each
+                for key, each in self.variables.items()
+                if key in kept or (not each.listed and each.dim() in axes)
+            },
+            groups={path: attrs for path, attrs in self.groups.items() if path in above or wanted(path)},
         )
+
+    def without(self, key: str) -> Bundle:
+        """Return the bundle without an array or a group."""
+        return self.only(lambda name: not _within(name, key))
+
+    def at(self, key: str) -> Bundle:
+        """Return what the address `FILE:KEY` means: one array, or those under a group."""
+        key = key.strip("/")
+        if key in self.opaque and (linked := self.variables[key].hidden) and "" not in linked:  # a link to a group
+            members = {f"{key}/{name}": source for name, source in linked.items()}
+            return Bundle(members, encoding=self.encoding, origin=self.origin)
+        if key not in self.arrays and any(name.startswith(f"{key}/") for name in [*self.arrays, *self.opaque]):
+            part = self.only(lambda name: _within(name, key))
+        else:
+            part = self._with_only_array(key)
+        companions = {
+            name: each.replace(listed=False)
+            for name, each in self.variables.items()
+            if name not in part.variables and each.dim() in part.sizes and (each.index_of or _within(name, key))
+        }
+        return part.with_variables(companions).replace(
+            groups={path: attrs for path, attrs in part.groups.items() if path},
+            main=key if key in part.arrays and (companions or key == self.main) else self.main,
+            views={},
+        )
+
+    def _with_only_array(self, key: str) -> Bundle:
+        """Return one array or member as a bundle. The other columns of a table accompany one of them."""
+        variable = self[key].replace(data=self.find(key), listed=True)
+        if key in self.arrays:
+            return self.replace(items={key: variable}, groups={})
+        table = self.variables.get(UNNAMED)
+        columns = table.columns if table and key in table.columns else {}
+        others = {name: each.replace(dims=variable.dims, listed=False) for name, each in columns.items()}
+        return self.replace(items={**others, key: variable.replace(hidden={})}, groups={}, default_dims={})
 
     def under(self, name: str) -> Bundle:
         """Return the bundle with its lone array called `name`, or with several in a group of that name.
@@ -433,35 +324,34 @@ class Bundle:
         A group that was read as `FILE:name` stays as it is, however few members it has.
         """
         keys = [*self.arrays, *self.opaque]
+        if UNNAMED in self.arrays and self.variables[UNNAMED].columns:
+            keys = [UNNAMED]  # the names of its rows only accompany it
         root = keys[0] if len(keys) == 1 else posixpath.commonpath([posixpath.dirname(key) for key in keys] or [""])
-        if name in self.attrs and "" not in self.attrs and _within(root, name):
+        if name in self.groups and "" not in self.groups and _within(root, name):
             root = name
-        inside = self.replace(attrs={path: attrs for path, attrs in self.attrs.items() if _within(path, root)})
-        return inside.renamed(lambda key: f"{name}/{key.removeprefix(root).lstrip('/')}".rstrip("/"))
-
-    def without(self, key: str) -> Bundle:
-        """Return the bundle without an array or a group."""
-        return self.only(lambda name: not _within(name, key))
+        outside = {key: False for key in self.variables if not _within(key, root)}
+        groups = {path: attrs for path, attrs in self.groups.items() if _within(path, root)}
+        inside = self.with_fields(listed=outside).replace(groups=groups)
+        return inside.renamed(
+            lambda key: f"{name}/{key if key in outside else key[len(root) :].lstrip('/')}".rstrip("/")
+        )
 
     def merged(self, other: Bundle) -> Bundle:
-        """Return the members of both bundles, with the conventions of this one. No key may be in both."""
-        if not (self.arrays or self.opaque or self.attrs):
+        """Return the variables of both bundles, with the format of this one. No key may be listed in both."""
+        if not (self.variables or self.groups):
             return other
-        clashes = [key for key in [*other.arrays, *other.opaque] if key in self.arrays or key in self.opaque]
-        if clashes:
+        listed = {key: each for key, each in other.variables.items() if each.listed}
+        if clashes := [key for key in listed if key in self.arrays or key in self.opaque]:
             raise UsageError(
                 f"already present: {format_list(clashes)}.", hint="Load under another name, as in {NAME: ADDRESS}."
             )
-        both = self.replace(
-            arrays={**self.arrays, **other.arrays},
-            opaque={**self.opaque, **other.opaque},
-            attrs={**other.attrs, **self.attrs},
-            axes={**self.axes, **{key: other.axes[key] for key in other.arrays if key in other.axes}},
-            names={**{label: key for label, key in other.names.items() if key in other.arrays}, **self.names},
-            id_axes={**other.id_axes, **self.id_axes},
-            entry_axes={**other.entry_axes, **self.entry_axes},
-        )
-        return both.with_labels({key: other.axes.get(key, ()) for key in other.arrays})
+        added = {
+            key: each.replace(index_of=None) if each.index_of in self.indexes else each
+            for key, each in other.variables.items()
+            if key in listed or (each.index_of and each.index_of not in self.indexes and key not in self.variables)
+        }
+        both = self.replace(items={**self.variables, **added}, groups={**other.groups, **self.groups})
+        return both.with_default_dims(listed)
 
 
 class ValueName(str):
@@ -477,21 +367,20 @@ class Part(NamedTuple):
     """What the op has to say of this part."""
 
 
-def with_details(bundle: Bundle, **details: Any) -> Bundle:
-    """Return the bundle with these entries added to the `details` of its conventions."""
-    return bundle.replace(conventions=bundle.conventions._replace(details={**bundle.conventions.details, **details}))
-
-
-def labels_of_place(key: str, places: Places) -> AxisLabels | None:
-    """Return the labels that the place of `key` gives it, or None if it has no place."""
-    while key and key not in places:
+def find_default_dims(key: str, default_dims: DefaultDims) -> Dims | None:
+    """Return the dims that the path of `key` gives it, or None if it gives none."""
+    while key and key not in default_dims:
         key = key.rpartition("/")[0]
-    return places.get(key)
+    return default_dims.get(key)
 
 
-def _same_entries(old: Source, new: Source) -> bool:
-    """Return whether a COO array's entries are in their old order. A step that sorts or filters them drops `nnz`."""
-    return new.spec.layout == "coo" and new.spec.nnz is not None and new.spec.nnz == old.spec.nnz
+def _find_nested(owner: Variable, path: str) -> Variable | None:
+    """Return a member, whose name may hold slashes, or a member of a member."""
+    if found := find_member(owner, path):
+        return found
+    name, _, rest = path.partition("/")
+    inner = find_member(owner, name) if rest else None
+    return inner and _find_nested(inner, rest)
 
 
 def _within(key: str, group: str) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,6 +26,8 @@ NARROW_FLOATS: dict[str, DType] = {
 So they are not `is_numeric`: code that needs their values widens them to float32 first, and any other refuses them.
 """
 _NARROW_NAMES = {dtype: name for name, dtype in NARROW_FLOATS.items()}
+VALUE, VALID = "masked value", "is valid"
+"""The fields of a `masked_dtype`."""
 
 
 def kind_of(dtype: DType) -> str:
@@ -95,7 +98,31 @@ def is_convertible(dtype: DType) -> bool:
 
 def field_names(dtype: DType) -> tuple[str, ...]:
     """Return the fields of records, and nothing for any other type."""
-    return () if is_narrow_float(dtype) else dtype.names or ()
+    return () if is_narrow_float(dtype) or is_masked(dtype) else dtype.names or ()
+
+
+def masked_dtype(dtype: DType) -> DType:
+    """Return the dtype of integers or booleans that may be missing: a record of the value and its validity.
+
+    All zeros is a gap. Like a narrow float it is not `is_numeric`, so code that does not know of gaps refuses it.
+    """
+    return np.dtype([(VALUE, dtype), (VALID, bool)])
+
+
+def is_masked(dtype: DType) -> bool:
+    return dtype.names == (VALUE, VALID)
+
+
+def value_dtype(dtype: DType) -> DType:
+    """Return the dtype of the values that are not missing."""
+    return dtype[VALUE] if is_masked(dtype) else dtype
+
+
+def nullable_dtype(dtype: DType) -> DType:
+    """Return the dtype that holds these values and gaps."""
+    if is_exact(dtype):
+        return masked_dtype(dtype)
+    return TEXT if is_str_or_bytes(dtype) else dtype
 
 
 def is_datetime(dtype: DType) -> bool:
@@ -132,6 +159,28 @@ def is_lossless(source: DType, target: DType) -> bool:
     return bool(np.can_cast(source, target)) and not wide_integer_to_float
 
 
+def common_dtype(dtypes: Iterable[DType]) -> DType | None:
+    """Return the dtype in which arrays of these are joined or compared, or None if they are of different kinds.
+
+    It may not hold every value, as float64 does not every int64, so convert with `convert_dtype`, which checks.
+    """
+    distinct = list(dict.fromkeys(dtypes))
+    if len(distinct) == 1:
+        return distinct[0]
+    plain = [FLOAT32 if is_narrow_float(dtype) else value_dtype(dtype) for dtype in distinct]
+    kinds = set(map(kind_of, plain))
+    if kinds <= set("SU"):
+        return np.result_type(*plain) if kinds == {"S"} else TEXT
+    if kinds == {"m"} and len({np.datetime_data(dtype)[0] in "YM" for dtype in plain}) > 1:
+        return None  # a month has no fixed length
+    if not (kinds <= set("biufc") or kinds in ({"M"}, {"m"})):
+        return None
+    common = np.result_type(*plain)
+    if kinds <= set("biu") and is_float(common):
+        return None  # int64 beside uint64
+    return nullable_dtype(common) if any(map(is_masked, distinct)) else common
+
+
 def item_bytes(dtype: DType) -> int:
     """Return the memory that one value takes. For `TEXT` it is an estimate."""
     return _TYPICAL_TEXT_BYTES if dtype == TEXT else dtype.itemsize
@@ -161,4 +210,5 @@ def to_native_order(dtype: DType) -> DType:
 def format_dtype(dtype: DType) -> str:
     if dtype == TEXT:
         return "str"
+    dtype = value_dtype(dtype)
     return _NARROW_NAMES.get(dtype) or (str(dtype) if dtype.kind in "SUV" else dtype.name)

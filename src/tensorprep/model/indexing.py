@@ -9,12 +9,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorprep.model.bundle import AxisLabels
 from tensorprep.model.dtypes import INT64_MAX, is_integer
 from tensorprep.model.errors import UsageError
 from tensorprep.model.scalars import parse_integer
 from tensorprep.model.spec import MAX_RANK, PartialShape, Shape, product
 from tensorprep.model.tokens import END, TokenStream
+from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_shape
 
 IndexItem: TypeAlias = int | slice | EllipsisType | np.ndarray[Any, Any] | None
@@ -169,7 +169,7 @@ def resolve_reshape(shape: PartialShape, wanted: PartialShape) -> PartialShape:
     return tuple(cells // given if size == -1 else size for size in wanted)
 
 
-def labels_after_reshape(labels: AxisLabels, old: PartialShape, new: PartialShape) -> AxisLabels:
+def labels_after_reshape(labels: Dims, old: PartialShape, new: PartialShape) -> Dims:
     """Return the labels of the axes that stay as they are, at the front and at the back."""
     result: list[str | None] = [None] * len(new)
     for axes in (range(min(len(old), len(new))), range(-1, -1 - min(len(old), len(new)), -1)):
@@ -179,7 +179,7 @@ def labels_after_reshape(labels: AxisLabels, old: PartialShape, new: PartialShap
     return tuple(result)
 
 
-def labels_after_index(labels: AxisLabels, items: tuple[IndexItem, ...], shape: PartialShape) -> AxisLabels:
+def labels_after_index(labels: Dims, items: tuple[IndexItem, ...], shape: PartialShape) -> Dims:
     """Return the labels of the axes that an index leaves whole."""
     if any(isinstance(item, np.ndarray) for item in items):
         return ()

@@ -59,8 +59,8 @@ class Source(ABC):
     """A bound on the stored values that is usually close, where `spec.nnz` is not known."""
     id_count: int | None = None
     """For ids that are known to be all of `range(id_count)`, which spares a pass for the largest."""
-    share: float = 1
-    """About how large the array is beside what a pass over it has to read."""
+    selectivity: float = 1
+    """Output bytes divided by input bytes read."""
     stored_as: StoredAs | None = None
     """Set by the reader. No op's result has it, so it also means that the array is untouched and may be copied."""
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
-from tensorprep.model.dtypes import DType, format_dtype, index_dtype, is_narrow_float, is_numeric, item_bytes
+from tensorprep.model.dtypes import DType, format_dtype, index_dtype, is_masked, is_narrow_float, is_numeric, item_bytes
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import format_shape
 
@@ -41,7 +41,11 @@ class Spec:
     """Whether a sparse array's entries are known to be sorted and without duplicates."""
     categories: Categories | None = None
     nullable: bool = False
-    """Whether text may hold `MISSING`, and should be stored with a mask where the format has one."""
+    """Whether it may have gaps: see `model/missing.py`. Among floats that are not nullable, NaN is a plain value."""
+
+    def __post_init__(self) -> None:
+        if is_masked(self.dtype):
+            object.__setattr__(self, "nullable", True)
 
     @property
     def rank(self) -> int:
@@ -108,6 +112,8 @@ class Spec:
         if not self.numeric:
             if is_narrow_float(self.dtype):
                 raise UsageError(f"this cannot take {format_dtype(self.dtype)}.", hint="Cast it to float32 first.")
+            if is_masked(self.dtype):
+                raise UsageError("this cannot take missing values.", hint="Drop or fill them first.")
             raise UsageError(f"this needs numbers, but the array holds {format_dtype(self.dtype)}.")
 
     def __str__(self) -> str:

@@ -13,6 +13,8 @@ from tensorprep.model.wording import format_list
 ROWS = "rows"
 """The label of the axis that a table's columns run over."""
 
+COLUMNS = "columns"
+"""The label of the second axis of a matrix that is derived from a table."""
 AS_TYPED = "text"
 """The member of a text file that holds its items as text. `text/NAME` holds one column's."""
 AS_NUMBERS = "numbers"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from tensorprep.model.dtypes import TEXT, is_bytes
-from tensorprep.model.spec import Categories, Spec
 from tensorprep.model.tensors import Array
 
 ERRORS = "surrogateescape"
@@ -56,11 +55,6 @@ def encode_text(values: Array) -> list[bytes]:
     return [item.encode("utf-8", ERRORS) for item in values.ravel().tolist()]
 
 
-def missing_mask(values: Array) -> Array:
-    """Return a mask of the values that are `MISSING`."""
-    return np.array([item is MISSING for item in values.ravel().tolist()], bool).reshape(values.shape)
-
-
 def text_lengths(values: Array) -> Array:
     """Return the characters in each item of `TEXT`, flattened."""
     return np.fromiter(map(len, values.ravel().tolist()), np.int64, values.size)
@@ -71,23 +65,6 @@ def memory_of(values: Array) -> int:
     if values.dtype != TEXT:
         return values.nbytes
     return values.size * _STR_OVERHEAD_BYTES + sum(map(len, values.ravel().tolist()))
-
-
-def missing_placeholder(categories: Categories | None) -> str:
-    """Return the text that stands for `MISSING` where there is no such thing: `<NA>`, unless that is a category."""
-    text, taken = "<NA>", set(categories.values.tolist() if categories else ())
-    while text in taken:
-        text = f"<{text}>"
-    return text
-
-
-def spell_missing(values: Array, spec: Spec) -> Array:
-    """Return a block's values with the placeholder wherever one is `MISSING`."""
-    if not spec.nullable or not (missing := missing_mask(values)).any():
-        return values
-    values = values.copy()
-    values[missing] = missing_placeholder(spec.categories)
-    return values
 
 
 def isin_text(values: Array, wanted: Array) -> Array:

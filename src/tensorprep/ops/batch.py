@@ -41,7 +41,7 @@ class Batch(SelectionOp):
     name = "batch"
     group = "Rows"
     example = "images.npz --size 32 --last pad -o 'out/batch-{i:04d}.npz' --json"
-    labels = ("i", "batch", "epoch")
+    output_fields = ("i", "batch", "epoch")
 
     size: int = param(COUNT, "Rows in each batch.", main=True)
     stride: int | None = param(COUNT, "Rows from the start of one batch to the next. [default: the size]", None)

@@ -13,10 +13,11 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.widened import Widened
 from tensorprep.model.attributes import FILL_VALUES, Attributes, without_keys
-from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import FLOAT32, format_dtype, is_float, is_integer_or_float, is_narrow_float, is_numeric
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
+from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import Effect, require_free, update_attributes
 from tensorprep.ops.base.kinds import NAME, NAMED_ARRAY, Kind
@@ -147,7 +148,7 @@ def _require_assignable(bundle: Bundle, target: str) -> None:
 
 def _require_aligned(before: Bundle, after: Bundle, target: str) -> None:
     """Refuse a result whose place, such as `obs/`, gives it an axis of another length."""
-    lengths = before.without(target).axis_lengths()
+    lengths = before.without(target).sizes
     for label, size in zip(after.axes.get(target, ()), after.arrays[target].spec.shape, strict=False):
         if label and None not in (size, lengths.get(label)) and size != lengths[label]:
             raise UsageError(f"it would have {size} {label}, where the other arrays have {lengths[label]}.")
@@ -179,12 +180,12 @@ def _store_result(bundle: Bundle, target: str, term: Term, source: Source) -> Bu
         attrs = without_keys(attrs, FILL_VALUES)
     if is_float(term.dtype) and any(has_missing_values(bundle, key) for key in keys):
         attrs = {**attrs, "_FillValue": np.full(1, np.nan, term.dtype)}
-    known = bundle.axis_lengths()
+    known = bundle.sizes
     labels = tuple(label if label in known else None for label in term.labels)
     return _replace_array(bundle, target, source, labels, attrs)
 
 
-def _replace_array(bundle: Bundle, key: str, source: Source, labels: AxisLabels, attrs: Attributes) -> Bundle:
+def _replace_array(bundle: Bundle, key: str, source: Source, labels: Dims, attrs: Attributes) -> Bundle:
     same_rows = key in bundle.arrays and bundle.arrays[key].spec.shape[:1] == source.spec.shape[:1]
     result = bundle.with_results({key: source}, same_rows=same_rows).with_labels({key: labels})
     all_attrs = without_keys(bundle.attrs, [key])

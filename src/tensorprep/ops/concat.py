@@ -13,11 +13,11 @@ import numpy as np
 from tensorprep.engine.executors.elementwise import cast, map_elements
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.reshape import reshape
-from tensorprep.engine.packing import read_unpacked, require_same_units, retype_attributes
+from tensorprep.engine.packing import read_unpacked, require_same_units
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array, load_values
-from tensorprep.model.attributes import PACKING, RANGES, without_keys
-from tensorprep.model.bundle import Bundle, Member
+from tensorprep.model.attributes import PACKING, RANGES, retype_attributes, without_keys
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
@@ -179,7 +179,7 @@ class Concat(BundleOp):
         if self.samples:
             return list(self.samples)
         paths = [os.path.abspath(each.origin).split(os.sep) for each in inputs.bundles]
-        views = [each.conventions.details.get("view", "") for each in inputs.bundles]
+        views = [each.encoding.details.get("view", "") for each in inputs.bundles]
         stems = [steps[-1].partition(".")[0] for steps in paths]
         folders = list(zip(*(reversed(steps[:-1]) for steps in paths), strict=False))
         is_folder = os.path.isdir(inputs.bundles[0].origin)  # as in SAMPLE/outs/filtered_feature_bc_matrix
@@ -243,7 +243,7 @@ def _common_axes(all_axes: list[_Axes]) -> _Axes:
 def _require_counterparts(rows: list[Alignment], joined: _Axes) -> None:
     """Refuse an array that some input lacks. Where the format says what is aligned, only the main one is needed."""
     label, first = rows[0].label, rows[0].bundle
-    only_main = label and (first.places or first.conventions.details.get("dialect"))
+    only_main = label and (first.places or first.encoding.details.get("dialect"))
     for number, each in enumerate(rows, 1):
         unmatched = [key for key, axes in each.axes.items() if axes and key not in joined]
         if only_main:

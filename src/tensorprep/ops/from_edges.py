@@ -11,12 +11,13 @@ from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import load_values
 from tensorprep.engine.sources.stored import StoredCoo
-from tensorprep.model.bundle import UNNAMED, AxisLabels, Bundle
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import is_integer_or_float
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.table import AS_NUMBERS, ROWS, EdgeColumns, find_edge_columns
+from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
 from tensorprep.ops.base.graph_op import EDGE_ATTRIBUTES, EDGE_KEYS, with_map_as_node_array
@@ -206,7 +207,7 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         rest = bundle if self.as_ else bundle.only(lambda name: name not in columns)
         require_free(rest, key)
         result = rest.with_results({key: graph}).replace(main=key)
-        if (label := bundle.label(columns.source)) in result.axis_lengths():
+        if (label := bundle.label(columns.source)) in result.sizes:
             result = result.relabelled({label: EDGES}).replace(entry_axes={**result.entry_axes, key: EDGES})
         maps = [bundle.id_axes.get(name) for name in columns[:2]]
         if self.bipartite:
@@ -222,14 +223,14 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         """Edge attributes get the label of the edge list's axis, which the graph's entries run over."""
         axis = self._entry_axis(bundle, key)
         label = bundle.label(key, axis) or EDGES
-        axes: dict[str, AxisLabels] = dict.fromkeys(self._edge_attributes(bundle, key, graph.spec), (label,))
+        axes: dict[str, Dims] = dict.fromkeys(self._edge_attributes(bundle, key, graph.spec), (label,))
         if axes and self.as_ not in (None, key):
             axes[key] = (None, label) if axis else (label,)
         changed = (
             bundle.with_results({key: graph}).replace(places={}).with_labels({key: ()}).replace(places=bundle.places)
         )
         result = self.store_results(bundle, changed, [key]).with_labels(axes)
-        if label in result.axis_lengths():
+        if label in result.sizes:
             result = result.replace(entry_axes={**result.entry_axes, self.as_ or key: label})
         return with_map_as_node_array(result, bundle.id_axes.get(key, f"{key}_ids"))
 

@@ -130,7 +130,7 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         for axis, size in enumerate(self.shape or ()):
             if not isinstance(size, Source) or not (label := self.operand_label(size)):
                 continue
-            if self.origins[size].bundle is not bundle and label in bundle.axis_lengths():
+            if self.origins[size].bundle is not bundle and label in bundle.sizes:
                 continue  # another file's axis of the same name
             if referred[axis] not in (None, label) and label in bundle.id_axes.values():
                 raise UsageError(

@@ -215,7 +215,7 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
             changed = changed.replace(entry_axes={**changed.entry_axes, key: label})
         if id_lists := bundle.matching(self.ids):
             edges, changed = changed, renumber_id_lists(changed, id_lists, kept, nodes.length or 0)
-            before, after = edges.axis_lengths(), changed.axis_lengths()
+            before, after = edges.sizes, changed.sizes
             attached = {key: label for key, label in edges.entry_axes.items() if before.get(label) == after.get(label)}
             id_axes = {key: label for key, label in bundle.id_axes.items() if key in id_lists}
             changed = changed.replace(id_axes={**changed.id_axes, **id_axes}, entry_axes=attached)
@@ -241,7 +241,7 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
         """Return the label of the edge attributes of each graph whose entries still line up with them."""
         if self.as_:
             return {}
-        graphs, labels = set(self.select_keys(bundle)), bundle.axis_lengths()
+        graphs, labels = set(self.select_keys(bundle)), bundle.sizes
         graph_of = {label: key for key, label in bundle.entry_axes.items() if key in graphs and label in labels}
         return {key: label for label, key in graph_of.items()}
 

@@ -7,10 +7,11 @@ from tensorprep.engine.executors.product import matmul, product_dtype
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.sources.basic import on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
-from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec, may_match
+from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.base.array_op import ArrayOp
 from tensorprep.ops.base.kinds import ARRAY, integer
@@ -32,7 +33,7 @@ class Matmul(ArrayOp):
     right: Source | None = param(ARRAY, "A, for IN @ A.", None)
     repeat: int = param(integer(1, 100), "Multiply by the square A this many times.", 1)
 
-    labels_of_factor: AxisLabels = (None, None)
+    labels_of_factor: Dims = (None, None)
 
     def validate(self) -> None:
         self.exactly_one("left", "right")
@@ -84,7 +85,7 @@ class Matmul(ArrayOp):
             raise UsageError(f"--repeat needs a square matrix, not {factor}.")
         return Spec("dense", left.shape[:-1] + right.shape[1:], product_dtype(left.dtype, right.dtype))
 
-    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+    def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         """A square factor on the left mixes the rows, which stay the same things. New columns are not the old ones."""
         factor = self._factor.spec
         if factor.rank == 1:

@@ -17,13 +17,14 @@ from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import Mapped, from_array, host_blocks, load_values
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
-from tensorprep.model.bundle import UNALIGNED, AxisLabels, Bundle, labels_of_place
+from tensorprep.model.bundle import Bundle, find_default_dims
 from tensorprep.model.dtypes import DType, format_dtype, is_real, is_str_or_bytes
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Positions, Source, first_position
 from tensorprep.model.spec import Layout, Spec
 from tensorprep.model.tensors import Block, Compressed
 from tensorprep.model.text import MISSING
+from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_count
 from tensorprep.ops.base.array_op import ArrayOp, require_free
 from tensorprep.ops.base.kinds import COUNT, DTYPE, FLAG
@@ -69,7 +70,7 @@ class OneHot(ArrayOp):
         result = reshape(matrix if self.sparse else to_layout(matrix, "dense"), (*source.shape, count))
         return restore_layout(result, self.plan(source.spec).layout)
 
-    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+    def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         return labels
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
@@ -129,7 +130,7 @@ def _count_classes(codes: Source) -> int:
 def _store_class_names(bundle: Bundle, key: str, names: Source) -> Bundle:
     """Return the bundle with the names of the classes, on an axis that is the last of `key`."""
     label = name = f"{key}_classes"
-    if labels_of_place(name, bundle.places):  # the format keeps only arrays over cells or genes there
+    if find_default_dims(name, bundle.places):  # the format keeps only arrays over cells or genes there
         label = posixpath.basename(name)
         name = posixpath.join(next((path for path, each in bundle.places.items() if each == UNALIGNED), ""), label)
     require_free(bundle, name)

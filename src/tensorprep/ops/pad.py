@@ -7,11 +7,12 @@ from tensorprep.backend.casting import exact_scalar
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import map_elements
 from tensorprep.engine.runtime.context import note
-from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_narrow_float
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Spec
+from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import ArrayOp, Effect, axis_of_label
 from tensorprep.ops.base.kinds import AXIS, FLAG, NEW_SHAPE, NUMBER, list_of
@@ -80,7 +81,7 @@ class Pad(ArrayOp):
                 source = self._pad_axis(source, axis, added // 2 if self.center else 0, result.sizes[axis])
         return source
 
-    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+    def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         return labels
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:

@@ -24,11 +24,12 @@ from tensorprep.engine.packing import has_missing_values, require_unmasked
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array
 from tensorprep.engine.sources.cache import cache_unless_rereadable
-from tensorprep.model.bundle import AxisLabels, Bundle, Part
+from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.dtypes import TEXT, DType, is_complex, is_float, is_inexact, is_integer, is_unsigned
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec, product
+from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.array_op import ArrayOp, AxesOp, Effect, note_summed_axis, require_free
 from tensorprep.ops.base.graph_op import is_square
@@ -137,7 +138,7 @@ class Reduce(AxesOp):
         if count is not None and count <= self.ddof:
             raise UsageError(f"with --ddof {self.ddof}, {self.method} needs more than {format_count(count, 'value')}.")
 
-    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+    def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         if self.groups:
             return tuple(None if axis == self.tested_axis else label for axis, label in enumerate(labels))
         return tuple(label for axis, label in enumerate(labels) if axis not in self.along(spec))
@@ -250,7 +251,7 @@ class Reduce(AxesOp):
         if not self.as_ and axes[keys[0]] == 0:
             as_long = find_unlabelled_rows(before, before.arrays[keys[0]].spec.shape[0])
             result = _without_arrays(result, set(as_long) - {*keys, *stored}, old_label or "rows")
-        labels: dict[str, AxisLabels] = dict.fromkeys(stored, (label,))
+        labels: dict[str, Dims] = dict.fromkeys(stored, (label,))
         for key, axis in axes.items():
             old = (before.label(key, each) for each in range(before.arrays[key].spec.rank))
             labels[self.as_ or key] = tuple(label if number == axis else each for number, each in enumerate(old))

@@ -28,11 +28,12 @@ from tensorprep.model.dtypes import (
     kind_of,
 )
 from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.missing import spell_missing
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import EdgeColumns, find_edge_columns
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import MISSING, spell_missing, to_text
+from tensorprep.model.text import MISSING, to_text
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
 from tensorprep.ops.base.kinds import ALL_NAMES, FLAG, NAME, Kind, read_integer

@@ -172,7 +172,7 @@ class Shard(SelectionOp):
     name = "shard"
     group = "Rows"
     example = "images.npz --count 4 -o 'out/shard-{i:02d}.npz'"
-    labels = ("i", "shard")
+    output_fields = ("i", "shard")
     parts_are_ranges = True
 
     count: int | None = param(COUNT, "How many shards. Their lengths differ by at most one.", None, main=True)

@@ -6,11 +6,12 @@ from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.executors.layouts import layout_spec, restore_layout, to_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.indexing import labels_after_reshape, resolve_reshape
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Shape, Spec
+from tensorprep.model.variable import Dims
 from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.kinds import INTEGERS, NEW_SHAPE
 from tensorprep.ops.base.op import param
@@ -51,7 +52,7 @@ class Reshape(ArrayOp):
             source = to_layout(source, "dense")
         return restore_layout(reshape(source, result.sizes), result.layout)
 
-    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+    def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         return labels_after_reshape(labels, spec.shape, result.shape)
 
 
@@ -80,7 +81,7 @@ class ReshapeSparse(ArrayOp):
     def run(self, source: Source) -> Source:
         return reshape(to_coo(source), self.plan(source.spec).sizes)
 
-    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+    def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         return labels_after_reshape(labels, spec.shape, result.shape)
 
 
@@ -115,7 +116,7 @@ class Transpose(ArrayOp):
     def reorders(self) -> bool:
         return True
 
-    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+    def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         return tuple(labels[axis] for axis in self._resolve_axes(spec))
 
     def _resolve_axes(self, spec: Spec) -> list[int]:

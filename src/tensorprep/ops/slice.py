@@ -7,11 +7,12 @@ from collections.abc import Collection
 import numpy as np
 
 from tensorprep.engine.executors.indexing import index, indexed_spec
-from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.indexing import IndexItem, labels_after_index, resolve_index
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import PartialShape, Spec
+from tensorprep.model.variable import Dims
 from tensorprep.ops.base.array_op import ArrayOp, Effect
 from tensorprep.ops.base.kinds import INDEX
 from tensorprep.ops.base.op import param
@@ -47,7 +48,7 @@ class Slice(ArrayOp):
         first = self.expr[0] if self.expr else None
         return (first.step or 1) < 0 if isinstance(first, slice) else isinstance(first, np.ndarray)
 
-    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+    def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         return labels_after_index(labels, self._index_for(spec), spec.shape)
 
     def select_keys(self, bundle: Bundle) -> list[str]:
@@ -116,7 +117,7 @@ class Slice(ArrayOp):
             max_rank = max(bundle.arrays[key].spec.rank for key in rows.axes)
             return [([], (rows.length, *[1] * (max_rank - 1)))]
         if not self.key and bundle.places and bundle.main not in bundle.arrays and len(bundle.arrays) > 1:
-            lengths = bundle.axis_lengths()  # a file without its main matrix
+            lengths = bundle.sizes  # a file without its main matrix
             return [([], tuple(lengths.get(label or "") for label in next(iter(bundle.places.values()))))]
         keys = self.select_keys(bundle)
         if labelled := [key for key in keys if any(bundle.axes.get(key, ()))]:
@@ -145,7 +146,7 @@ class Slice(ArrayOp):
         others = [
             key for key in bundle.data_keys() if key not in keys and labels.intersection(bundle.axes.get(key, ()))
         ]
-        if others or (labels and (bundle.main in keys or bundle.conventions.details.get("dialect"))):
+        if others or (labels and (bundle.main in keys or bundle.encoding.details.get("dialect"))):
             raise UsageError(
                 "this index would separate the array from those aligned with it.",
                 hint="Use ranges and at most one list, or read the array alone as FILE:KEY.",

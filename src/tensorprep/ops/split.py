@@ -82,7 +82,7 @@ class Split(SelectionOp):
     name = "split"
     group = "Rows"
     example = "images.npz --fractions 0.8,0.2 --stratify :labels --seed 0 -o 'out/{split}.npz'"
-    labels = ("split", "group")
+    output_fields = ("split", "group")
     parts_are_named = True
 
     fractions: tuple[float, ...] | None = param(NUMBERS, "Each part's share. They add up to 1.", None, main=True)

@@ -93,11 +93,11 @@ class ToEdges(GraphOp, BundleOp):
 def _attribute_label(bundle: Bundle, key: str) -> str | None:
     """Return the label of the edge attributes that line up with the graph's entries, if there are any."""
     label = bundle.entry_axes.get(key)
-    return label if label in bundle.axis_lengths() else None
+    return label if label in bundle.sizes else None
 
 
 def _free_label(bundle: Bundle) -> str:
-    label, taken = EDGES, bundle.axis_lengths()
+    label, taken = EDGES, bundle.sizes
     while label in taken:
         label = f"new_{label}"
     return label

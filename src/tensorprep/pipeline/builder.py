@@ -138,7 +138,7 @@ class StepBuilder:
         for address in operand_addresses(step, self._pipeline.folder, self._reader.exists):
             self._record_read(address)
         saves = [each for each in later if isinstance(each, Save)]
-        fields = {name for save in saves for name in patterns.fields(save.pattern)} if saves else step.op.labels
+        fields = {name for save in saves for name in patterns.fields(save.pattern)} if saves else step.op.output_fields
         ops, held_bytes = [], 0
         for part in parts:
             op, bundle = self._bind(step, part.bundle, parts)
@@ -163,7 +163,7 @@ class StepBuilder:
 
     def _run_op(self, op: Op, bundle: Bundle) -> list[Part]:
         made, only_parts = op.run_parts(bundle), self._pipeline.only_parts
-        if op.labels and only_parts is not None:
+        if op.output_fields and only_parts is not None:
             made = made[only_parts.start : only_parts.stop]
         if made:
             note_detached_entries(bundle, made[0].bundle)

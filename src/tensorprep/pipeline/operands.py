@@ -163,11 +163,7 @@ def _find_reference(operand: Operand, bundle: Bundle, parts: Sequence[Part], rea
 def _find_text_member(kind: Kind, found: Bundle, key: str | None) -> Source | None:
     """Return a text file's items as the operand needs them: the name 007 is not 7, and the index 007 is."""
     name = "/".join(filter(None, (AS_TYPED if kind in NAME_KINDS else AS_NUMBERS, key)))
-    if (
-        found.conventions.format == "text"
-        and name in found.members
-        and name not in found.conventions.details["columns"]
-    ):
+    if found.encoding.format == "text" and name in found.members and name not in found.encoding.details["columns"]:
         return found.members[name].source.resolve()
     return None
 
@@ -175,5 +171,5 @@ def _find_text_member(kind: Kind, found: Bundle, key: str | None) -> Source | No
 def _as_list(found: Bundle) -> Source | None:
     """A text file of one line, such as `2,0,1`, is the list that it would be inline."""
     table = found.arrays.get(UNNAMED)
-    one_line = found.conventions.format == "text" and table and table.spec.rank == 2 and table.shape[0] == 1
+    one_line = found.encoding.format == "text" and table and table.spec.rank == 2 and table.shape[0] == 1
     return reshape(table, table.shape[1:]) if table and one_line else None

@@ -15,7 +15,7 @@ from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.registry import WriteOptions, output_format
 from tensorprep.io.writing import update_keys
-from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
+from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.source import Planned
 
 PLAIN_FORMATS = {".npy": "npy", ".npz": "npz", ".h5": "h5", ".hdf5": "h5"}
@@ -68,13 +68,13 @@ def _apply_writes(existing: Bundle | None, writes: list[_Write]) -> Bundle | Non
     chosen = options.format
     if address.key is not None:
         if existing:
-            chosen = chosen or existing.conventions.format
+            chosen = chosen or existing.encoding.format
         bundle = update_keys(existing, [(write.address, write.bundle) for write in writes])
     if format is None or output_format(address.path, chosen).name != format or not _is_plain(bundle):
         return None
     arrays = {key: Planned(source.spec) for key, source in bundle.arrays.items()}
     if format == "npy":
-        return Bundle({UNNAMED: arrays[bundle.default_key()]}, conventions=Conventions(format))
+        return Bundle({UNNAMED: arrays[bundle.default_key()]}, encoding=Encoding(format))
     if format == "npz" and len(arrays) == 1 and UNNAMED not in arrays and arrays[bundle.default_key()].spec.sparse:
         return None  # SciPy's layout has no place for its key
     return Bundle(
@@ -83,7 +83,7 @@ def _apply_writes(existing: Bundle | None, writes: list[_Write]) -> Bundle | Non
         id_axes=bundle.id_axes,
         entry_axes=bundle.entry_axes,
         places=bundle.places,
-        conventions=Conventions(format),
+        encoding=Encoding(format),
     )
 
 
@@ -91,7 +91,7 @@ def _is_plain(bundle: Bundle) -> bool:
     """Return whether the bundle holds numbers, and nothing that a reader might interpret."""
     if bundle.opaque or bundle.names or bundle.main or any(bundle.attrs.values()):
         return False
-    if bundle.conventions.details.get("dialect"):
+    if bundle.encoding.details.get("dialect"):
         return False
     return all(
         source.spec.numeric and key.rpartition("/")[2] not in _SPARSE_PARTS for key, source in bundle.arrays.items()

@@ -56,7 +56,7 @@ def _describe_file(bundle: Bundle) -> dict[str, Any]:
         for key, source in bundle.arrays.items()
     ]
     unreadable = [{"key": key, "reason": member.reason} for key, member in bundle.opaque.items()]
-    conventions = bundle.conventions
+    conventions = bundle.encoding
     columns = {
         "columns": conventions.details.get("columns", []),
         "column_dtypes": conventions.details.get("column_dtypes", {}),

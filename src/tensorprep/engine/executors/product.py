@@ -19,7 +19,7 @@ from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.partition import make_selector
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import budget, device_map, runtime
-from tensorprep.engine.sources.basic import Streamed, nothing_on_device
+from tensorprep.engine.sources.basic import Streamed, empty_on_device
 from tensorprep.engine.sources.cache import Cached, cache_unless_rereadable
 from tensorprep.engine.sources.streams import block_spans, split_block, with_offsets
 from tensorprep.model.dtypes import INT64_MAX, DType, is_exact, is_inexact, is_integer
@@ -86,7 +86,7 @@ def _split_for_product(block: Block, width: int, dtype: DType) -> Iterator[Block
 def _load_factor(source: Source, dtype: DType) -> Array:
     """Return the matrix in memory of its own, whose large pages make random rows quicker to reach than a file's."""
     budget().require(math.prod(source.shape) * dtype.itemsize, "holding the right factor", on_device=True)
-    factor = empty_for_lookups(source.shape, dtype, nothing_on_device(source.spec.dtype))
+    factor = empty_for_lookups(source.shape, dtype, empty_on_device(source.spec.dtype))
 
     def copy_rows(item: tuple[int, Block]) -> None:
         start, rows = item[0], _require_finite(item[1].data)

@@ -23,7 +23,7 @@ from tensorprep.engine.executors.layouts import restore_layout, to_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import budget, device_map
-from tensorprep.engine.sources.basic import InMemory, Mapped, Streamed, nothing_on_device
+from tensorprep.engine.sources.basic import InMemory, Mapped, Streamed, empty_on_device
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows, with_offsets
 from tensorprep.model.dtypes import INT64_MAX, DType, index_dtype
@@ -86,7 +86,7 @@ class AllLines(Lines):
         self.dtype, self.length, self.sparse = source.spec.dtype, source.shape[axis], source.spec.sparse
         self._shape = self._line_shape = source.shape[:axis] + source.shape[axis + 1 :]
         self._codes = None if groups is None else DeviceCache(groups.codes)
-        self._nothing = nothing_on_device(self.dtype)
+        self._nothing = empty_on_device(self.dtype)
         if groups is not None:
             self._shape = (groups.size, *self._line_shape)
             self.length = to_device_of(groups.counts().reshape(-1, *[1] * len(self._line_shape)), self._nothing)

@@ -17,10 +17,11 @@ from tensorprep.engine.sources.basic import drain
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.widened import widen
 from tensorprep.model.dtypes import DType, field_names, format_dtype, is_integer, kind_of
+from tensorprep.model.missing import spell_missing
 from tensorprep.model.source import Field, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block
-from tensorprep.model.text import decode_if_bytes, spell_missing
+from tensorprep.model.text import decode_if_bytes
 from tensorprep.model.wording import format_count, format_list, format_shape
 
 _FAMILIES = {"number": "biufc", "text": "SU", "date": "M", "duration": "m"}

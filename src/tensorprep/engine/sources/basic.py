@@ -113,7 +113,7 @@ class Mapped(Source):
         self._root: Source = source
         self._links: tuple[_Link, ...] = (_Link(current_stage(), function, after),)
         self._growth: float = max(growth, 1)
-        self.share = growth * source.share
+        self.selectivity = growth * source.selectivity
         # Positions mean the same all along a chain only while blocks keep their rows.
         if isinstance(source, Mapped) and source.spec.major is not None:
             self._root, self._links = source._root, source._links + self._links
@@ -163,7 +163,7 @@ def on_device(source: Source) -> Source:
     return source
 
 
-def nothing_on_device(dtype: DType) -> Array:
+def empty_on_device(dtype: DType) -> Array:
     """Return an empty array on the device where values of this type are worked on."""
     nothing, device = np.zeros(0, dtype), runtime().device
     return device.put(nothing) if device.supports_dtype(dtype) else nothing

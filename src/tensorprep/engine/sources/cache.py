@@ -111,7 +111,7 @@ class DecodedOnce(Source):
 
     def __init__(self, source: Source) -> None:
         self.spec, self.access, self.stored_as = source.spec, source.access, source.stored_as
-        self.max_nnz, self.id_count, self.share = source.max_nnz, source.id_count, source.share
+        self.max_nnz, self.id_count, self.selectivity = source.max_nnz, source.id_count, source.selectivity
         self._source, self._cache = source, Cached(source)
 
     def blocks(self) -> Iterator[Block]:
@@ -126,7 +126,7 @@ class DecodedOnce(Source):
 
 def cache_unless_rereadable(source: Source) -> Source:
     """Return a cache if a second pass over `source` would sort or decode again, or read far more than it gives."""
-    if isinstance(source, Mapped) and source.share < _SMALL_SHARE:
+    if isinstance(source, Mapped) and source.selectivity < _SMALL_SHARE:
         return Cached(source)
     fits = (source.spec.nbytes or 0) <= budget().device_total // 2
     if runtime().device.gpu and source.spec.rank and isinstance(source, Uploaded | Mapped) and fits:

@@ -13,10 +13,10 @@ from tensorprep.engine.sources.basic import InMemory
 from tensorprep.engine.sources.cache import Spooled
 from tensorprep.engine.sources.streams import split_block
 from tensorprep.model.dtypes import TEXT
+from tensorprep.model.missing import spell_missing
 from tensorprep.model.source import Positions, Source, all_as
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block, Compressed, Dense
-from tensorprep.model.text import spell_missing
 
 
 class Utf8Column(Source):
@@ -65,7 +65,7 @@ def utf8_blocks(source: Source) -> Iterator[Utf8]:
     return (Utf8.from_text(block.data) for block in source.blocks())
 
 
-def spool_spelt_out(source: Source) -> Utf8Column:
+def spool_with_placeholders(source: Source) -> Utf8Column:
     """Return an array of `TEXT` as a column that is cheap to read again, with a placeholder for each missing item."""
     spool = Spool()
     texts = (

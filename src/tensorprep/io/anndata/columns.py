@@ -15,10 +15,11 @@ from tensorprep.io.tree.views import map_on_host, mark_stored
 from tensorprep.io.writing import stored_parts
 from tensorprep.model.dtypes import TEXT, is_integer, is_str, kind_of
 from tensorprep.model.errors import DataError, FileError
+from tensorprep.model.missing import missing_mask, missing_placeholder
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Categories, Spec
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import MISSING, missing_mask, missing_placeholder, text_array, to_text
+from tensorprep.model.text import MISSING, text_array, to_text
 
 
 def read_categories(source: Source, ordered: Any) -> Categories:

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from tensorprep.io.anndata.places import NAME, PLACES, TABLES, has_place, scanpy_keys, table_of
 from tensorprep.io.tree.conventions import CELLS, GENES, is_whole, labels_at, require_aligned
 from tensorprep.model.attributes import Attributes, read_text_attribute
-from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_bool, is_exact, kind_of
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned
 from tensorprep.model.spec import Spec
+from tensorprep.model.variable import Dims
 
 _OBSERVED = (CELLS, "samples")
 """The labels that AnnData wants on the rows."""
@@ -23,14 +24,14 @@ class Placement(NamedTuple):
     """The new key of each array."""
     flipped: list[str]
     """The old keys of the matrices to transpose."""
-    axes: dict[str, AxisLabels]
+    axes: dict[str, Dims]
     """By new key, after transposing."""
 
 
 def place(bundle: Bundle) -> Placement:
     matrix = _find_main_matrix(bundle)
     labels = (*bundle.axes.get(matrix or "", ()), None, None)[:2]
-    from_anndata = bundle.conventions.details.get("dialect") == NAME
+    from_anndata = bundle.encoding.details.get("dialect") == NAME
     rows, columns = ((label or "").rpartition("_")[2] for label in labels)
     flip = not from_anndata and columns in _OBSERVED and rows not in _OBSERVED
     meaning = _map_labels(() if is_whole(bundle, NAME) else labels[:: -1 if flip else 1])
@@ -58,7 +59,7 @@ def place(bundle: Bundle) -> Placement:
     return Placement(keys, flipped, {keys[key]: labels for key, labels in axes.items() if key in keys})
 
 
-def _map_labels(labels: AxisLabels) -> dict[str, str]:
+def _map_labels(labels: Dims) -> dict[str, str]:
     """Return the axis of AnnData that each label stands for, given the labels of X."""
     found: dict[str, str] = {}
     for label, axis in zip(labels, (CELLS, GENES), strict=False):
@@ -104,7 +105,7 @@ def _find_main_matrix(bundle: Bundle) -> str | None:
     )
 
 
-def _choose_group(spec: Spec, labels: AxisLabels | None, matrix: tuple[int | None, ...]) -> str:
+def _choose_group(spec: Spec, labels: Dims | None, matrix: tuple[int | None, ...]) -> str:
     """Return an array's group: by what its axes run over, or else by its length, as row ops would take it."""
     if labels is None and spec.rank and spec.shape[0] is not None and spec.shape[0] in matrix[:2]:
         labels = (CELLS if spec.shape[0] == matrix[0] else GENES,)

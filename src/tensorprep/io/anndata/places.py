@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 from tensorprep.io.tree.conventions import CELLS, GENES
 from tensorprep.model.attributes import Attributes, read_text_list_attribute
-from tensorprep.model.bundle import Bundle, Places
+from tensorprep.model.bundle import Bundle, DefaultDims
 
 NAME = "AnnData"
 RAW_GENES = "raw genes"
-PLACES: Places = {
+PLACES: DefaultDims = {
     "X": (CELLS, GENES),
     "layers": (CELLS, GENES),
     "obs": (CELLS,),

@@ -12,10 +12,11 @@ from tensorprep.io.tree.conventions import CELLS, label_by_place
 from tensorprep.io.tree.sparse_groups import address, join_parts
 from tensorprep.io.tree.views import decode_text
 from tensorprep.model.attributes import read_attribute, read_text_attribute, without_keys
-from tensorprep.model.bundle import UNALIGNED, Bundle, Member, Opaque, Relation, with_details
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_bytes, is_integer
 from tensorprep.model.errors import TensorprepError
 from tensorprep.model.source import Field, Source
+from tensorprep.model.variable import Opaque
 
 _PLAIN_GROUPS = (None, "anndata", "MuData", "dict", "raw", "dataframe", "nullable-integer", "nullable-boolean")
 _OLD_TABLES = ("obs", "var", "raw.var")
@@ -91,7 +92,7 @@ def _read_element(bundle: Bundle, key: str) -> Bundle:
         return _make_opaque(bundle, key, Opaque(reason, damaged=True))
     if encoding in _PLAIN_GROUPS:
         return bundle
-    group = bundle.conventions.details["groups"].get(key)
+    group = bundle.encoding.details["groups"].get(key)
     return _make_opaque(bundle, key, Opaque(f"an AnnData {encoding}", group, (read_attribute(attrs, "length"),)))
 
 

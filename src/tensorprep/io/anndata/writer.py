@@ -19,9 +19,10 @@ from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import CELLS, GENES, SoftLink, is_whole, labels_at, link_target
 from tensorprep.io.tree.views import decode_text
 from tensorprep.model.attributes import read_text_attribute, read_text_list_attribute, without_keys
-from tensorprep.model.bundle import Bundle, Opaque
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_bool, is_str
 from tensorprep.model.source import Source
+from tensorprep.model.variable import Opaque
 from tensorprep.model.wording import format_list
 
 _FIRST_VERSION = ("anndata", "raw", "dict", NULL, "nullable-integer", "nullable-boolean", "nullable-string-array")
@@ -29,9 +30,9 @@ _ALWAYS_THERE = ("layers", "obsm", "obsp", "uns", "varm", "varp")
 
 
 def store_anndata(bundle: Bundle, output: Output) -> Bundle:
-    bundle = _store_nulls(bundle.with_names_shown(), output)
+    bundle = _store_nulls(bundle.with_indexes_listed(), output)
     lengths = check_anndata(bundle)
-    if is_whole(bundle, NAME) and bundle.conventions.details["old"]:
+    if is_whole(bundle, NAME) and bundle.encoding.details["old"]:
         note("the input is in an encoding of AnnData before 0.8, and the output in the current one.")
     placed = _drop_orphaned_raw(_move_to_places(bundle))
     placed, indexes = _add_indexes(placed, lengths)

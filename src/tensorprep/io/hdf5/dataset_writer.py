@@ -30,10 +30,11 @@ from tensorprep.io.tree.regions import (
 )
 from tensorprep.model.dtypes import DType, is_str, is_temporal
 from tensorprep.model.errors import UsageError
+from tensorprep.model.missing import spell_missing
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Shape
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import encode_text, spell_missing
+from tensorprep.model.text import encode_text
 
 _CHUNK_BYTES = 1 << 19
 _TEXT_BYTES_PER_WRITE = 1 << 20

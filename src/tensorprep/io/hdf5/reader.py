@@ -16,7 +16,7 @@ from tensorprep.io.registry import MANY_MEMBERS
 from tensorprep.io.storage.input_file import InputFile, open_file
 from tensorprep.io.tree.conventions import SoftLink, link_target
 from tensorprep.io.tree.dialects import interpret
-from tensorprep.model.bundle import Bundle, Member, Relation
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError
 
 _MAX_HOPS = 16
@@ -54,7 +54,7 @@ def _may_have_dialect(part: Bundle) -> bool:
     if any(LABELS in attrs or "DIMENSION_LIST" in attrs for attrs in part.attrs.values()):
         return True
     names = [name.encode() for dialect in dialects().values() for name in dialect.typical_members]
-    groups = part.conventions.details["groups"].values()
+    groups = part.encoding.details["groups"].values()
     return any(group.open().id.links.exists(name) for group in groups for name in names)
 
 

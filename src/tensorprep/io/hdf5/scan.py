@@ -17,11 +17,12 @@ from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Hdf5File, Node, ObjectId, deco
 from tensorprep.io.storage.tracking import record_unread
 from tensorprep.io.tree.conventions import SoftLink, link_target
 from tensorprep.model.attributes import Attributes
-from tensorprep.model.bundle import Bundle, Conventions, Opaque
+from tensorprep.model.bundle import Bundle, Encoding
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK
 from tensorprep.model.text import ERRORS
+from tensorprep.model.variable import Opaque
 
 _MAX_DEPTH = 64
 _MAX_ALIASES = 2_000
@@ -53,8 +54,8 @@ def scan(file: Hdf5File, key: str = "") -> Bundle:
         "user_block": file.input.bytes_at(0, root.userblock_size),
         "track_order": bool(root["/"].id.get_create_plist().get_link_creation_order()),
     }
-    conventions = Conventions("h5", found.is_compressed, details)
-    return Bundle(found.arrays, found.opaque, attrs=found.attrs, conventions=conventions, origin=file.input.name)
+    conventions = Encoding("h5", found.is_compressed, details)
+    return Bundle(found.arrays, found.opaque, attrs=found.attrs, encoding=conventions, origin=file.input.name)
 
 
 class _Scan:

@@ -17,7 +17,7 @@ from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import block_spans, rows_per_block
-from tensorprep.engine.sources.text import spool_spelt_out, utf8_blocks
+from tensorprep.engine.sources.text import spool_with_placeholders, utf8_blocks
 from tensorprep.io.compression import BEST_COMPRESSION
 from tensorprep.io.npz.member import DEFLATED, STORED, ZipMember
 from tensorprep.io.raw import RawArray, encode_raw, is_possible_shape
@@ -26,12 +26,13 @@ from tensorprep.io.storage.input_file import Bytes, InputFile
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.storage.tracking import record_unread
 from tensorprep.io.writing import note_dropped
-from tensorprep.model.bundle import UNNAMED, Bundle, Opaque
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.errors import FileError, ResourceError, UsageError
 from tensorprep.model.source import Access, Source, StoredAs
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
+from tensorprep.model.variable import Opaque
 from tensorprep.model.wording import format_shape, format_size
 
 MAGIC = b"\x93NUMPY"
@@ -210,7 +211,7 @@ def write_npy(bundle: Bundle, output: Output) -> None:
 def fixed_width_values(key: str, source: Source) -> tuple[DType, Iterator[Array]]:
     """Return a dense source's dtype in a `.npy`, and its values as bytes. `TEXT` takes the width of its longest."""
     if source.spec.dtype == TEXT:
-        return _pad_text(key, spool_spelt_out(flatten(source)))
+        return _pad_text(key, spool_with_placeholders(flatten(source)))
     dtype = np.lib.format.drop_metadata(source.spec.dtype)
     return dtype, encode_raw(source, dtype)
 

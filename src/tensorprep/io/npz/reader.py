@@ -23,12 +23,13 @@ from tensorprep.io.npz.npy import open_array
 from tensorprep.io.registry import MANY_MEMBERS
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.storage.tracking import record_unread
-from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Member, Opaque
+from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import is_integer_or_float, is_str_or_bytes
 from tensorprep.model.errors import DataError, FileError, TensorprepError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK, Shape, Spec
 from tensorprep.model.tensors import Block, Coo
+from tensorprep.model.variable import Opaque
 
 Found = dict[str, Source | Opaque]
 Members = Mapping[str, Source]
@@ -85,7 +86,7 @@ def read_npz(file: InputFile, name_prefix: str = "") -> Bundle:
         arrays=arrays,
         opaque={key: item for key, item in found.items() if isinstance(item, Opaque)},
         members={key: Member(source, owners[key][0]) for key, source in stored.items() if key not in arrays},
-        conventions=Conventions("npz", any(member.method == DEFLATED for member in members), details),
+        encoding=Encoding("npz", any(member.method == DEFLATED for member in members), details),
     )
     comment = read_comment(file).decode("latin-1")
     if comment and not is_label_document(comment):

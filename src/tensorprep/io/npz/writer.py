@@ -47,7 +47,7 @@ def write_npz(bundle: Bundle, output: Output) -> None:
     if output.name != "-" and (packed := sorted({*find_packed_keys(bundle)} - {*find_packed_keys(rest)})):
         note(f"NumPy will show the stored numbers of {format_list(packed, 6)}, which only tensorprep unpacks.")
     with OutputFile(output.path) as file:
-        writer = _Writer(ArchiveWriter(file), output, bundle.conventions.details if output.same_format else {})
+        writer = _Writer(ArchiveWriter(file), output, bundle.encoding.details if output.same_format else {})
         for key, source in bundle.arrays.items():
             if source.spec.sparse:
                 writer.write_sparse(key, source, alone=len(bundle.arrays) + len(copies) == 1)

@@ -14,10 +14,11 @@ from tensorprep.io.storage.input_file import Bytes, InputFile
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.attributes import read_attribute, without_keys
-from tensorprep.model.bundle import Bundle, Opaque
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import format_dtype, is_numeric, is_temporal
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
+from tensorprep.model.variable import Opaque
 
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _COPY_BYTES = 4 << 20
@@ -76,7 +77,7 @@ def prepare_output(bundle: Bundle, output: Output) -> dict[str, str]:
         raise UsageError("a safetensors file cannot be compressed.", hint="Write .npz or .h5.")
     root = bundle.attrs.get("", {})
     values = {
-        name: read_attribute(root, name) for name in without_keys(root, bundle.conventions.details.get("markers", ()))
+        name: read_attribute(root, name) for name in without_keys(root, bundle.encoding.details.get("markers", ()))
     }
     metadata = {name: value for name, value in values.items() if isinstance(value, str)}
     note_dropped(bundle.replace(attrs={**bundle.attrs, "": without_keys(values, metadata)}), list_tensors(bundle))

@@ -14,7 +14,7 @@ from tensorprep.io.safetensors.file import list_tensors, prepare_output, read_sa
 from tensorprep.io.safetensors.header import Tensor, read_json
 from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.io.unsupported import refuse_unsupported
-from tensorprep.model.bundle import Bundle, Conventions
+from tensorprep.model.bundle import Bundle, Encoding
 from tensorprep.model.errors import FileError, UsageError, error_context
 from tensorprep.model.wording import format_list
 
@@ -39,7 +39,7 @@ def read_sharded(file: InputFile) -> Bundle:
             note(f"the shards differ in their {format_list(differing, 6)}, and the first one's metadata is kept.")
         bundle = bundle.merged(shard).replace(attrs={"": metadata})
     details = {"shards": shard_of, "index_metadata": index.get("metadata")}
-    return bundle.replace(conventions=Conventions(details=details))
+    return bundle.replace(encoding=Encoding(details=details))
 
 
 def _parse_weight_map(index: Any) -> dict[str, str]:
@@ -70,7 +70,7 @@ def write_sharded(bundle: Bundle, output: Output) -> None:
     if not name.lower().endswith(_INDEX_ENDING) or output.add_companion is None:
         raise UsageError("a sharded checkpoint is named by its index, as in model.safetensors.index.json.")
     metadata, tensors = prepare_output(bundle, output), list_tensors(bundle)
-    details = bundle.conventions.details if output.same_format else {}
+    details = bundle.encoding.details if output.same_format else {}
     shards = _assign_shards(tensors, details.get("shards", {}))
     shard_of: dict[str, str] = {}
     stem = name[: -len(_INDEX_ENDING)]

@@ -22,7 +22,7 @@ from tensorprep.io.table.dates import parse_dates
 from tensorprep.io.table.dialect import NUMBER
 from tensorprep.io.table.parquet_cells import Chunk, ParquetCells, Unreadable
 from tensorprep.io.table.parquet_parts import Part, open_parts
-from tensorprep.model.bundle import Bundle, Conventions, Opaque
+from tensorprep.model.bundle import Bundle, Encoding
 from tensorprep.model.dtypes import (
     EXACT_IN_FLOAT,
     TEXT,
@@ -40,6 +40,7 @@ from tensorprep.model.source import Access, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import ROWS, TableOptions, find_column
 from tensorprep.model.tensors import Array, Block, Dense
+from tensorprep.model.variable import Opaque
 from tensorprep.model.wording import format_count, format_list
 
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
@@ -65,8 +66,8 @@ def read_parquet(table: InputFile | InputFolder, options: TableOptions | None = 
             if key in (options.columns or ()) or chosen == [key]:
                 raise FileError(f"'{key}' cannot be read: {reason}.") from None
             opaque[key] = Opaque(reason, damaged=not isinstance(error, Unreadable))
-    conventions = Conventions("parquet", _is_compressed(parts[0]))
-    return Bundle(arrays, opaque, axes=dict.fromkeys(arrays, (ROWS,)), conventions=conventions)
+    conventions = Encoding("parquet", _is_compressed(parts[0]))
+    return Bundle(arrays, opaque, axes=dict.fromkeys(arrays, (ROWS,)), encoding=conventions)
 
 
 def _refuse_text_options(options: TableOptions) -> None:

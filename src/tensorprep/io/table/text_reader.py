@@ -18,7 +18,7 @@ from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.dialect import SPACES, WHOLE_LINE, counts_rows
 from tensorprep.io.table.text_table import TextTable
 from tensorprep.io.text.stream import compression, text_head
-from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Member, Opaque, Relation
+from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, TEXT, DType, format_dtype, is_float, is_numeric, is_signed
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Source
@@ -33,6 +33,7 @@ from tensorprep.model.table import (
     find_edge_columns,
 )
 from tensorprep.model.tensors import Block, Dense
+from tensorprep.model.variable import Opaque
 
 _UNKNOWN = Spec("dense", (None,), TEXT)
 _ROW_NUMBERS = "the first column has no name, so it is taken for row numbers and left out."
@@ -62,7 +63,7 @@ def read_columns(file: InputFile, options: TableOptions) -> Bundle:
     if options.header is None and not any(table.names) and table.width > 1:
         table.notes.append("it seems to have no header, so columns are keyed by position. If it has, add --header yes.")
     _report(file, table.notes)
-    return Bundle(arrays, axes=dict.fromkeys(arrays, (ROWS,)), conventions=_conventions(table))
+    return Bundle(arrays, axes=dict.fromkeys(arrays, (ROWS,)), encoding=_conventions(table))
 
 
 def read_matrix(file: InputFile) -> Bundle:
@@ -76,7 +77,7 @@ def read_matrix(file: InputFile) -> Bundle:
         bundle = Bundle(
             opaque={UNNAMED: Opaque(error.detail.removesuffix("."), damaged=True)},
             members=dict.fromkeys(names, refusal),
-            conventions=_conventions(table),
+            encoding=_conventions(table),
         )
     return bundle.replace(members={**bundle.members, **_adjacency_list_members(file)})
 
@@ -99,7 +100,7 @@ class _Matrix:
         dtypes = {
             table.keys[position]: format_dtype(self._sources[position].spec.dtype) for position in self._positions
         }
-        bundle = Bundle(members=self._members(), conventions=_conventions(table, dtypes))
+        bundle = Bundle(members=self._members(), encoding=_conventions(table, dtypes))
         if problem := self._find_problem():
             hint = f"To read each column in its own type, use from-table; for text, {self._file.name}:{AS_TYPED}"
             return bundle.replace(opaque={UNNAMED: Opaque(f"{problem}. {hint}", damaged=True)})
@@ -253,10 +254,10 @@ def _is_unnamed_first(table: TextTable, position: int) -> bool:
     return position == 0 and not table.names[0] and any(table.names)
 
 
-def _conventions(table: TextTable, dtypes: Mapping[str, str] = {}) -> Conventions:
+def _conventions(table: TextTable, dtypes: Mapping[str, str] = {}) -> Encoding:
     details: dict[str, object] = {"columns": table.names if any(table.names) else [], "column_dtypes": dtypes}
     details["possible_header"] = table.layout.sample[0] if table.layout.possible_header else []
-    return Conventions("text", bool(compression(table.file)), details)
+    return Encoding("text", bool(compression(table.file)), details)
 
 
 def _report(file: InputFile, notes: Iterable[str]) -> None:

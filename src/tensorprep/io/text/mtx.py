@@ -38,7 +38,7 @@ from tensorprep.io.text.entries import (
 from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunks, read_chunks, text_head, write_text
 from tensorprep.io.triangles import mirror_triangle, mirror_values
 from tensorprep.io.writing import note_dropped
-from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
+from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import INT64_MAX, DType, kind_of
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.source import Source
@@ -69,7 +69,7 @@ def read_mtx(file: InputFile) -> Bundle:
         raise FileError(f"the header claims {header.entries:,} entries, but the file has only {file.size:,} bytes.")
     blocks = _parse_blocks(header, chain([rest], stream))
     source = _read_sparse(header, blocks) if header.storage == "coordinate" else _read_dense(header, blocks)
-    return Bundle({UNNAMED: source}, conventions=Conventions("mtx", bool(compression(file))))
+    return Bundle({UNNAMED: source}, encoding=Encoding("mtx", bool(compression(file))))
 
 
 def read_mtx_spec(file: InputFile) -> Spec:

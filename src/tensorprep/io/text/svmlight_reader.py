@@ -18,7 +18,7 @@ from tensorprep.engine.sources.cache import Spooled
 from tensorprep.engine.sources.text import Utf8Column, store_utf8
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.text.stream import Chunk, compression, parse_chunks, read_chunks, text_head
-from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
+from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, index_dtype
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Positions, Source
@@ -168,5 +168,5 @@ def _to_bundle(
         raise FileError(f"its first line claims {preamble.rows:,} rows, and it has {rows.count:,}.")
     others = rows.other_arrays(preamble.labels, is_multilabel=is_multilabel or preamble.labels is not None)
     arrays = {UNNAMED: rows.features.source("features", base, preamble.features), **others}
-    conventions = Conventions("svmlight", compressed, {"base": base, "width_is_inferred": True})
-    return Bundle(arrays, axes=dict.fromkeys(arrays, (ROWS,)), main=UNNAMED, conventions=conventions)
+    conventions = Encoding("svmlight", compressed, {"base": base, "width_is_inferred": True})
+    return Bundle(arrays, axes=dict.fromkeys(arrays, (ROWS,)), main=UNNAMED, encoding=conventions)

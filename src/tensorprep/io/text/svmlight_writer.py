@@ -77,7 +77,7 @@ def write_svmlight(bundle: Bundle, output: Output) -> None:
     elif columns["y"].spec.rank == 2:
         columns["y"] = _spell_label_sets(columns["y"])
     columns = {role: to_layout(source, "dense") for role, source in columns.items()}
-    base = bundle.conventions.details["base"] if output.same_format else 1
+    base = bundle.encoding.details["base"] if output.same_format else 1
     if not base:
         note("indices are counted from 0, as in the input. Tell scikit-learn so, with zero_based=True.")
     needs_header = not base or not matrix.shape[0]  # an empty file would be taken for a failed write

@@ -20,11 +20,12 @@ from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.io.text.mtx import read_mtx, read_mtx_spec
 from tensorprep.io.text.stream import read_chunks
 from tensorprep.io.tree.conventions import CELLS, GENES, label_by_place
-from tensorprep.model.bundle import AxisLabels, Bundle, Conventions, Opaque
+from tensorprep.model.bundle import Bundle, Encoding
 from tensorprep.model.errors import FileError, error_context
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block
+from tensorprep.model.variable import Dims, Opaque
 from tensorprep.model.wording import format_list, format_shape
 
 _MEMBER = re.compile(r"(.*?)(?:(matrix)\.mtx|(barcodes|features|genes)\.tsv)(?:\.gz|\.bz2)?")
@@ -78,14 +79,14 @@ def _read_sample(folder: InputFolder, sample: _Sample) -> Bundle:
     names = _FEATURE_COLUMNS[: len(features) if len(features) in (2, 3, 6) else 3]
     cell_columns = _name_columns("matrix", ("barcodes",), barcodes)
     gene_columns = _name_columns("matrix/features", names, features if len(features) > 1 else features * 2)
-    places: dict[str, AxisLabels] = {"matrix": (GENES, CELLS)}
+    places: dict[str, Dims] = {"matrix": (GENES, CELLS)}
     places |= dict.fromkeys(cell_columns, (CELLS,)) | dict.fromkeys(gene_columns, (GENES,))
     places["matrix/features/feature_type"] = (GENES,)  # the readers of a 10x .h5 need it, and Cell Ranger 2 lacks it
     bundle = Bundle(
         {"matrix": matrix, **cell_columns, **gene_columns},
         attrs={"": {}},
         axis_required=True,
-        conventions=Conventions("10x", details={"dialect": "10x", "places": places}),
+        encoding=Encoding("10x", details={"dialect": "10x", "places": places}),
     )
     return label_by_place(bundle, places, {CELLS: "matrix/barcodes", GENES: "matrix/features/id"}, "matrix")
 

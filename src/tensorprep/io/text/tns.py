@@ -26,7 +26,7 @@ from tensorprep.io.text.entries import (
 )
 from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunks, read_chunks, text_head, write_text
 from tensorprep.io.writing import note_dropped
-from tensorprep.model.bundle import UNNAMED, Bundle, Conventions
+from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, INT64_MAX, DType
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.source import all_as
@@ -53,9 +53,7 @@ def read_tns(file: InputFile) -> Bundle:
     shape = shape or tuple(high - low + 1 for low, high in zip(lowest, highest, strict=True))
     if max(shape) > INT64_MAX:
         raise FileError(f"the shape {format_shape(shape)} does not fit in 64 bits.")
-    return Bundle(
-        {UNNAMED: entries.source(shape, dtype, lowest)}, conventions=Conventions("tns", bool(compression(file)))
-    )
+    return Bundle({UNNAMED: entries.source(shape, dtype, lowest)}, encoding=Encoding("tns", bool(compression(file))))
 
 
 def _read_header(stream: Iterator[Chunk]) -> tuple[TypeComment | None, int, Iterator[Chunk]]:

@@ -6,8 +6,9 @@ import posixpath
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
-from tensorprep.model.bundle import UNALIGNED, AxisLabels, Bundle, Member, Places, labels_of_place, with_details
+from tensorprep.model.bundle import Bundle, DefaultDims, find_default_dims
 from tensorprep.model.errors import UsageError
+from tensorprep.model.variable import Dims
 
 CELLS, GENES = "cells", "genes"
 
@@ -23,7 +24,7 @@ def link_target(key: str, path: str) -> str:
 
 def is_whole(bundle: Bundle, dialect: str) -> bool:
     """Return whether it was read from all of a file in this dialect, and not from a key within one."""
-    return "" in bundle.attrs and bundle.conventions.details.get("dialect") == dialect
+    return "" in bundle.attrs and bundle.encoding.details.get("dialect") == dialect
 
 
 def hide(bundle: Bundle, internal: Callable[[str], bool]) -> Bundle:
@@ -34,11 +35,11 @@ def hide(bundle: Bundle, internal: Callable[[str], bool]) -> Bundle:
     return with_details(shown, hidden=hidden)
 
 
-def labels_at(key: str, places: Places) -> AxisLabels:
-    return labels_of_place(key, places) or ()
+def labels_at(key: str, places: DefaultDims) -> Dims:
+    return find_default_dims(key, places) or ()
 
 
-def label_by_place(bundle: Bundle, places: Places, names: Mapping[str, str], main: str | None) -> Bundle:
+def label_by_place(bundle: Bundle, places: DefaultDims, names: Mapping[str, str], main: str | None) -> Bundle:
     """Return the bundle with each array labelled by its place. One in a group of no known meaning is not aligned."""
     axes = {}
     for key, source in bundle.arrays.items():
@@ -76,7 +77,7 @@ def require_keys(bundle: Bundle, keys: Iterable[str]) -> None:
             raise UsageError(f"there is no '{key}'.")
 
 
-def require_aligned(bundle: Bundle, places: Places) -> dict[str, int]:
+def require_aligned(bundle: Bundle, places: DefaultDims) -> dict[str, int]:
     """Refuse arrays that do not fit their places. Return the length of each axis, where it is known."""
     first: dict[str, tuple[str, int]] = {}
     main_labels = set(next(iter(places.values()), ()))

@@ -14,7 +14,7 @@ from tensorprep.io.registry import Output
 from tensorprep.io.storage.tracking import record_left_out
 from tensorprep.io.tree.sparse_groups import join_sparse_groups
 from tensorprep.model.attributes import read_text_attribute, without_keys
-from tensorprep.model.bundle import Bundle, with_details
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_temporal
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.wording import format_list
@@ -47,7 +47,7 @@ Dialects = Mapping[str, Dialect]
 
 def dialect_name(bundle: Bundle) -> str | None:
     """Return the dialect of the file that it was read from."""
-    return bundle.conventions.details.get("dialect")
+    return bundle.encoding.details.get("dialect")
 
 
 def with_dialect(bundle: Bundle, dialect: Dialect) -> Bundle:
@@ -70,7 +70,7 @@ def interpret(stored: Bundle, dialects: Dialects) -> Bundle:
 
 
 def _find_nested_anndata(stored: Bundle) -> list[str]:
-    groups = (path for path in stored.conventions.details["groups"] if path and f"{path}/obs" in stored.attrs)
+    groups = (path for path in stored.encoding.details["groups"] if path and f"{path}/obs" in stored.attrs)
     return [path for path in groups if read_text_attribute(stored.attrs[path], "encoding-type") == "anndata"]
 
 
@@ -83,7 +83,7 @@ def _interpret_group(stored: Bundle, path: str, dialects: Dialects) -> Bundle:
 
     inside = stored.only(is_inside)
     inside = inside.replace(attrs={key: attrs for key, attrs in inside.attrs.items() if is_inside(key)})
-    groups = {shorten(key): group for key, group in stored.conventions.details["groups"].items() if is_inside(key)}
+    groups = {shorten(key): group for key, group in stored.encoding.details["groups"].items() if is_inside(key)}
     return interpret(with_details(inside.renamed(shorten), groups=groups, aliases={}, user_block=b""), dialects)
 
 
@@ -113,7 +113,7 @@ def refuse_times(bundle: Bundle, dialect: Dialect) -> None:
 
 def as_stored(bundle: Bundle, dialect: Dialect | None, output: Output) -> Bundle:
     """Return the arrays, groups and attributes that the output is to have."""
-    details, stays = bundle.conventions.details, dialect_name(bundle) == (dialect and dialect.name)
+    details, stays = bundle.encoding.details, dialect_name(bundle) == (dialect and dialect.name)
     if not stays or "" not in bundle.attrs:
         markers = () if stays else details.get("markers", ())
         attrs = {path: without_keys(values, markers) for path, values in bundle.attrs.items()}
@@ -126,7 +126,7 @@ def as_stored(bundle: Bundle, dialect: Dialect | None, output: Output) -> Bundle
         stored = stored.replace(attrs={**stored.attrs, "": {**stored.attrs.get("", {}), LABELS: labels}})
     elif categorical := [key for key, source in stored.arrays.items() if source.spec.categories]:
         note(f"categorical columns are written as plain values: {format_list(categorical, 6)}.")
-    hidden = bundle.conventions.details.get("hidden")
+    hidden = bundle.encoding.details.get("hidden")
     if hidden is None:
         return stored
     return stored.replace(

@@ -10,11 +10,12 @@ import numpy as np
 
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
 from tensorprep.model.attributes import Attributes, read_attribute, read_text_attribute, without_keys
-from tensorprep.model.bundle import UNNAMED, Bundle, Member, Opaque
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import is_integer
 from tensorprep.model.errors import FileError, TensorprepError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Layout, Shape
+from tensorprep.model.variable import Opaque
 
 PartFinder = Callable[[str], Source]
 """Returns the array of a group that has this name."""

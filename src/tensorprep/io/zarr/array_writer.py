@@ -26,10 +26,10 @@ from tensorprep.io.zarr.array import Version
 from tensorprep.io.zarr.xarray import DIMENSIONS, FILL_VALUE, encode_fill_value
 from tensorprep.model.dtypes import DType, format_dtype, is_str, item_bytes
 from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.missing import spell_missing
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import spell_missing
 
 _CHUNK_BYTES = 1 << 20
 _CHUNKS_PER_WRITE, _CHUNKS_PER_SHARD = 4, 32

@@ -26,9 +26,10 @@ from tensorprep.io.zarr.attributes import from_json
 from tensorprep.io.zarr.layout import find_zip_root, is_store_file
 from tensorprep.io.zarr.xarray import DIMENSIONS, FILL_VALUE, XARRAY, decode_fill_value
 from tensorprep.model.attributes import Attributes
-from tensorprep.model.bundle import UNNAMED, Bundle, Conventions, Opaque
+from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.source import Source
+from tensorprep.model.variable import Opaque
 
 _DIALECTS = {dialect.name: dialect for dialect in (ANNDATA, XARRAY)}
 _MAX_DEPTH = 64
@@ -39,8 +40,8 @@ def read_store(store: InputFile | InputFolder) -> Bundle:
     with zarr_errors("the store cannot be opened"):
         found = _Scan(store)
     details = {"groups": found.groups, **found.traits}
-    conventions = Conventions("zarr", found.is_compressed, details)
-    stored = Bundle(found.arrays, found.opaque, attrs=found.attrs, conventions=conventions, origin=store.name)
+    conventions = Encoding("zarr", found.is_compressed, details)
+    stored = Bundle(found.arrays, found.opaque, attrs=found.attrs, encoding=conventions, origin=store.name)
     return interpret(stored, _DIALECTS)
 
 

@@ -52,13 +52,13 @@ def write_store(bundle: Bundle, output: Output) -> None:
 
 
 def _write_folder(bundle: Bundle, output: Output) -> None:
-    traits = bundle.conventions.details if bundle.conventions.format == "zarr" else {}
+    traits = bundle.encoding.details if bundle.encoding.format == "zarr" else {}
     dialect = _choose_dialect(bundle, output)
     stored = as_stored(bundle, dialect, output)
     _require_valid_keys(stored)
     version: Version = _VERSIONS.get(output.options.format) or traits.get("version", 3)
     is_sharded = version == 3 and (output.options.format == "zarr-sharded" or traits.get("sharded", False))
-    compress = output.options.compress or ("fast" if traits and bundle.conventions.compressed else "none")
+    compress = output.options.compress or ("fast" if traits and bundle.encoding.compressed else "none")
     may_copy = output.options.compress is None and output.options.format != "zarr-sharded"
     with FolderStore(output.path) as store:
         writer = _Writer(store, stored, output, Style(version, compress, is_sharded), may_copy)
@@ -73,7 +73,7 @@ def _write_folder(bundle: Bundle, output: Output) -> None:
 def _choose_dialect(bundle: Bundle, output: Output) -> Dialect | None:
     """Return AnnData for cells and genes, and xarray for what came with dimensions."""
     own = dialect_name(bundle)
-    is_single_cell = own != ANNDATA.name and bundle.conventions.format != "zarr" and _has_cells_and_genes(bundle)
+    is_single_cell = own != ANNDATA.name and bundle.encoding.format != "zarr" and _has_cells_and_genes(bundle)
     if is_single_cell or output.name.lower().rstrip("/").removesuffix(".zip").endswith(".adata.zarr"):
         return ANNDATA
     if own in (XARRAY.name, "netCDF"):
@@ -82,7 +82,7 @@ def _choose_dialect(bundle: Bundle, output: Output) -> Dialect | None:
 
 
 def _has_cells_and_genes(bundle: Bundle) -> bool:
-    return all(label in bundle.names and label in bundle.axis_lengths() for label in (CELLS, GENES))
+    return all(label in bundle.names and label in bundle.sizes for label in (CELLS, GENES))
 
 
 def _is_bare(bundle: Bundle, output: Output) -> bool:

@@ -16,9 +16,10 @@ import numpy as np
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.dialects import Dialect
 from tensorprep.model.attributes import MEANING, read_attribute, read_text_list_attribute, without_keys
-from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType, is_float, is_integer_or_float
 from tensorprep.model.errors import UsageError
+from tensorprep.model.variable import Dims
 
 DIMENSIONS = "_ARRAY_DIMENSIONS"
 FILL_VALUE = "_FillValue"
@@ -30,7 +31,7 @@ def _recognises(bundle: Bundle) -> bool:
 
 def _read(bundle: Bundle) -> Bundle:
     """Label the axes. Where one name has several lengths, as in an image pyramid, each array gets its own label."""
-    axes: dict[str, AxisLabels] = {}
+    axes: dict[str, Dims] = {}
     lengths: dict[str | None, set[int]] = {}
     for key, source in bundle.arrays.items():
         names = read_text_list_attribute(bundle.attrs.get(key, {}), DIMENSIONS)
@@ -74,7 +75,7 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
 def _show_coordinates(bundle: Bundle) -> Bundle:
     """Return the bundle with the coordinates that came with `FILE:KEY` as arrays, each at its dimension's key."""
     moves = {key: label for label, key in bundle.names.items() if not {key, label} & bundle.arrays.keys()}
-    return bundle.renamed(lambda key: moves.get(key, key)).with_names_shown()
+    return bundle.renamed(lambda key: moves.get(key, key)).with_indexes_listed()
 
 
 def _unwrap_lone_numbers(attrs: Mapping[str, Any]) -> dict[str, Any]:

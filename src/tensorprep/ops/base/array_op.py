@@ -8,16 +8,17 @@ from contextlib import AbstractContextManager, nullcontext
 from enum import IntEnum
 from typing import ClassVar, Self
 
-from tensorprep.engine.packing import retype_attributes, unpack_arrays
+from tensorprep.engine.packing import unpack_arrays
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import on_device, unwrap_upload
 from tensorprep.engine.sources.widened import widen
-from tensorprep.model.attributes import MEANING, RANGES, UNITS, Attributes, without_keys
-from tensorprep.model.bundle import AxisLabels, Bundle, Part
+from tensorprep.model.attributes import MEANING, RANGES, UNITS, Attributes, retype_attributes, without_keys
+from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.dtypes import FLOAT32, format_dtype, is_narrow_float
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
+from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import AXIS, KEY, NAME
 from tensorprep.ops.base.op import Op, param
@@ -97,7 +98,7 @@ class ArrayOp(Keyed):
     def run(self, source: Source) -> Source:
         """Return the result as a lazy array."""
 
-    def result_labels(self, labels: AxisLabels, spec: Spec, result: Spec) -> AxisLabels:
+    def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         """Return what the result's axes run over, given a label or None for each axis of the input."""
         return labels if result.shape == spec.shape else ()
 
@@ -157,7 +158,7 @@ class ArrayOp(Keyed):
             note_dtype(before, result.spec)
         return result
 
-    def _keeps_rows(self, labels: AxisLabels, spec: Spec, result: Spec) -> bool:
+    def _keeps_rows(self, labels: Dims, spec: Spec, result: Spec) -> bool:
         """Return whether the result's first axis is the input's, so that hidden members with those rows still fit."""
         # `result_labels` knows where each axis goes. The first may have no label, so it is lent one to be traced by.
         marker = "<first axis>"

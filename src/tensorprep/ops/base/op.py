@@ -110,7 +110,7 @@ class Op(ABC):
     """Whether each row of a dense input must fit the budget in one piece. The plan then refuses one that does not."""
     takes_narrow_floats: ClassVar[bool] = False
     """Whether the op handles bfloat16 and FP8 as they are stored. To any other that computes, they come as float32."""
-    labels: ClassVar[tuple[str, ...]] = ()
+    output_fields: ClassVar[tuple[str, ...]] = ()
     """The fields by which outputs name this op's parts, if it makes several."""
     parts_are_named: ClassVar[bool] = False
     """Whether its first label takes the `part_names`, and not numbers."""
@@ -189,7 +189,7 @@ class Op(ABC):
         if label is None or theirs is None:
             return operand
         origin = self.origins[operand]
-        if theirs != label and theirs in bundle.axis_lengths():
+        if theirs != label and theirs in bundle.sizes:
             raise UsageError(f"'{origin.key}' runs over {theirs}, where {label} are needed.")
         order = order_by_name(bundle, origin.bundle, label) if theirs == label and origin.bundle is not bundle else None
         if order is None:

@@ -47,7 +47,7 @@ class SelectionOp(Keyed):
 
     def align_with(self, bundle: Bundle, operands: Iterable[Source | None]) -> Alignment:
         """Return the alignment on --axis, or else on the axis of these operands: values of genes select genes."""
-        labels = bundle.axis_lengths().keys() & map(self.operand_label, operands)
+        labels = bundle.sizes.keys() & map(self.operand_label, operands)
         axis = self.axis
         if axis is None and len(labels) == 1:
             (axis,) = labels

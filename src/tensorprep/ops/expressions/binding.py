@@ -56,7 +56,7 @@ class Binder:
 
     def __init__(self, bundle: Bundle, operands: Mapping[str, Term] = {}, *, use_labels: bool = True) -> None:
         self._bundle, self._use_labels = bundle, use_labels
-        self._own_labels = bundle.axis_lengths().keys()
+        self._own_labels = bundle.sizes.keys()
         self._found = dict(operands)
 
     def bind(self, node: Node) -> Term:

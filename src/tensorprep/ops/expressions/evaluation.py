@@ -21,10 +21,11 @@ from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.model.dtypes import is_bool, is_inexact, is_integer, is_str_or_bytes
 from tensorprep.model.errors import DataError, UsageError, error_context
+from tensorprep.model.missing import spell_missing
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Spec, may_match
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import decode_if_bytes, spell_missing
+from tensorprep.model.text import decode_if_bytes
 from tensorprep.model.wording import format_count, format_shape
 from tensorprep.ops.expressions.functions import Fault, apply_function, apply_to_integers, format_call
 from tensorprep.ops.expressions.terms import Call, Constant, Input, Term, list_inputs

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-from tensorprep.model.bundle import AxisLabels
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape
+from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_list, format_shape
 
 
@@ -19,7 +19,7 @@ from tensorprep.model.wording import format_list, format_shape
 class Term:
     dtype: DType
     shape: PartialShape = ()
-    labels: AxisLabels = ()
+    labels: Dims = ()
     """One for each axis."""
     weak: bool = False
     """Whether it was typed out, and so takes the dtype of what it meets, as a Python number does in NumPy."""
@@ -78,7 +78,7 @@ def place_axes(term: Term, positions: Sequence[int], rank: int) -> Term:
     return replace(term, **changes)
 
 
-def broadcast(terms: Sequence[Term], own_labels: Collection[str]) -> tuple[tuple[Term, ...], PartialShape, AxisLabels]:
+def broadcast(terms: Sequence[Term], own_labels: Collection[str]) -> tuple[tuple[Term, ...], PartialShape, Dims]:
     """Return the terms with their axes in the result's places, and the result's shape and labels.
 
     An axis goes to the one that has its label, and otherwise counts from the end, as in NumPy. `own_labels` are the

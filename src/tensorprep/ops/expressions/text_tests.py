@@ -16,10 +16,11 @@ from tensorprep.engine.sources.basic import Deferred, Streamed, load_values
 from tensorprep.engine.sources.long_rows import flatten, unflatten
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import TEXT
+from tensorprep.model.missing import missing_placeholder, spell_missing
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Dense
-from tensorprep.model.text import MISSING, decode_if_bytes, isin_text, missing_placeholder, spell_missing, text_array
+from tensorprep.model.text import MISSING, decode_if_bytes, isin_text, text_array
 from tensorprep.ops.expressions.functions import COMPARISONS, apply_function
 
 _BOOL = np.dtype(bool)

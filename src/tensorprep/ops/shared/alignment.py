@@ -15,7 +15,7 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import Deferred, Mapped
 from tensorprep.model.attributes import without_keys
-from tensorprep.model.bundle import UNALIGNED, Bundle, Member
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Positions, Source, positions_to_array
 from tensorprep.model.tensors import Array, Block, Dense
@@ -178,7 +178,7 @@ def align(bundle: Bundle, patterns: Sequence[str], axis: int | str | None, *, sp
         return make_alignment(bundle, {key: _resolve_axis(bundle, key, axis) for key in keys})
     axes = find_labelled_axes(bundle, {label})
     if not axes:
-        known = format_list(bundle.axis_lengths())
+        known = format_list(bundle.sizes)
         hint = f"The axes are {known}." if known else "Give it as a number."
         raise UsageError(f"there is no axis called '{label}'.", hint=hint)
     by_length = _align_by_length(bundle, label, axis)
@@ -267,7 +267,7 @@ def _default_label(bundle: Bundle, axis: int | None) -> str | None:
     if EDGES in labels and (len(labels) > 1 or _unlabelled_keys(bundle)):
         del labels[EDGES]
     main_labels = next(iter(bundle.places.values()), ())
-    if len(labels) != 1 and 0 <= number < len(main_labels) and main_labels[number] in bundle.axis_lengths():
+    if len(labels) != 1 and 0 <= number < len(main_labels) and main_labels[number] in bundle.sizes:
         return main_labels[number]  # a file without its main matrix
     for key in keys:
         if len(labels) > 1 and labels.keys() <= set(bundle.axes.get(key, ())):
@@ -291,7 +291,7 @@ def _align_by_length(bundle: Bundle, label: str, axis: int | str | None) -> dict
     if not isinstance(axis, str) and not bundle.places:  # as in a file without labels, all must be as long
         keys = [key for key in candidates(axis or 0) if bundle.arrays[key].spec.rank > (axis or 0)]
         return {key: _resolve_axis(bundle, key, axis) for key in keys}
-    lengths = bundle.axis_lengths()
+    lengths = bundle.sizes
     rivals = [other for other, length in lengths.items() if other != label and length == lengths[label]]
     axes: dict[str, tuple[int, ...]] = {}
     for key in candidates(0):
@@ -311,7 +311,7 @@ def _align_by_length(bundle: Bundle, label: str, axis: int | str | None) -> dict
 def _require_distinct_from_id_rows(bundle: Bundle, label: str, by_length: Mapping[str, tuple[int, ...]]) -> None:
     """Refuse to align an array with a map by length if it could as well be a column beside the map's ids."""
     key = next((key for key, axes in by_length.items() if axes == (0,)), None)
-    length = bundle.axis_lengths()[label]
+    length = bundle.sizes[label]
     if key is None or length is None or bundle.arrays[key].spec.shape[0] != length:
         return
     for ids, counted in bundle.id_axes.items():

@@ -24,7 +24,7 @@ def make_compatible(bundles: list[Bundle], *, fills_with_zeros: bool, joins_rows
     bundles = [first, *(_rename_like(first, other) for other in others)]
     nullable = {key.removesuffix("/mask") for bundle in bundles for key in bundle.arrays if key.endswith("/mask")}
     bundles = [_add_masks(bundle, nullable) for bundle in bundles]
-    if joins_rows and all(bundle.conventions.details.get("width_is_inferred") for bundle in bundles):
+    if joins_rows and all(bundle.encoding.details.get("width_is_inferred") for bundle in bundles):
         bundles = _unify_widths(bundles)
     return _unify_packing(bundles, fills_with_zeros)
 

@@ -10,10 +10,11 @@ from tensorprep.backend.casting import to_index_array
 from tensorprep.engine.executors.indexing import index, split_coordinate_matrix
 from tensorprep.engine.sources.basic import from_array, host_blocks
 from tensorprep.engine.sources.streams import with_offsets
-from tensorprep.model.bundle import AxisLabels, Bundle
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Spec, may_match
+from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.base.kinds import choice
 from tensorprep.ops.base.op import Op, param
@@ -66,8 +67,8 @@ def ones(count: int) -> Source:
     return from_array(np.broadcast_to(np.float32(1), count))
 
 
-def labels_that_fit(bundle: Bundle, labels: Iterable[str | None], shape: PartialShape) -> AxisLabels:
+def labels_that_fit(bundle: Bundle, labels: Iterable[str | None], shape: PartialShape) -> Dims:
     """Return the labels for the axes of `shape`, with None for each whose axis in the bundle has another length."""
-    lengths = bundle.axis_lengths()
+    lengths = bundle.sizes
     pairs = zip(labels, shape, strict=False)
     return tuple(label if label in lengths and may_match((lengths[label],), (size,)) else None for label, size in pairs)

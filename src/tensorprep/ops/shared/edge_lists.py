@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.attributes import without_keys
-from tensorprep.model.bundle import UNNAMED, Bundle, Relation
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.table import ADJACENCY_LIST, ROWS, EdgeColumns, find_edge_columns, is_weight_name
 from tensorprep.model.wording import format_list
@@ -36,7 +36,7 @@ class ReadsEdgeLists(Keyed):
             if others := [key for key in keys if key not in named]:
                 note(f"the edges run from '{named.source}' to '{named.target}', without {format_list(others)}.")
             return named
-        has_header = bool(bundle.conventions.details["columns"])
+        has_header = bool(bundle.encoding.details["columns"])
         specs = [bundle.find(key).spec for key in keys]
         is_weighted = len(keys) == 3 and specs[2].numeric
         if not has_header and not edge_per_line and specs[0].shape == (2,) and len(keys) > 2:
@@ -48,7 +48,7 @@ class ReadsEdgeLists(Keyed):
                     "If each is an edge, put a header above them: source, target and weight."
                 )
                 return None
-        if first_row := bundle.conventions.details["possible_header"]:
+        if first_row := bundle.encoding.details["possible_header"]:
             note(
                 f"the first row ({', '.join(first_row[:3])}) is taken as an edge. "
                 "If it is a header, remove it, or use from-table --header yes."
@@ -71,7 +71,7 @@ def has_member(bundle: Bundle, key: str) -> bool:
 
 def _matrix_columns(bundle: Bundle) -> list[str]:
     """Return the keys of a text file's columns, or none if the bundle is not its whole matrix."""
-    keys = list(bundle.conventions.details.get("column_dtypes", ()))
+    keys = list(bundle.encoding.details.get("column_dtypes", ()))
     return keys if all(has_member(bundle, key) and bundle.members[key].owner == UNNAMED for key in keys) else []
 
 

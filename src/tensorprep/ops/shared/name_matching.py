@@ -102,7 +102,7 @@ class NameMatcher:
         if label not in self._joins:
             names = load_names(list(self._bundles), label)
             joined = _join_names([each.tolist() for each in names], self._how, label)
-            is_coordinate = is_integer_or_float(names[0].dtype) and self._bundles[0].conventions.details.get("dialect")
+            is_coordinate = is_integer_or_float(names[0].dtype) and self._bundles[0].encoding.details.get("dialect")
             if is_coordinate and not all(map(joined.is_complete, range(len(names)))):
                 raise DataError(
                     f"--join outer would fill with zeros where an input lacks some {label}.", hint="Use inner."

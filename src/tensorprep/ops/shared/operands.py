@@ -23,11 +23,12 @@ from tensorprep.model.dtypes import (
     kind_of,
 )
 from tensorprep.model.errors import DataError, UsageError, error_context
+from tensorprep.model.missing import spell_missing
 from tensorprep.model.scalars import parse_number
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import spell_missing, text_array, to_text
+from tensorprep.model.text import text_array, to_text
 from tensorprep.model.wording import format_list, format_shape
 
 

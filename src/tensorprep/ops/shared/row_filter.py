@@ -57,7 +57,7 @@ class RowFilter(Op):
         labels = {self.operand_label(self.mask)}
         if self.where:
             labels.update(map(bundle.label, self.where.find_keys(bundle)))
-        return {label for label in bundle.axis_lengths() if label in labels}
+        return {label for label in bundle.sizes if label in labels}
 
     def count_rows(self, rows: Alignment) -> int | None:
         """Check the options against the specs. Return how many rows are kept, or None if that depends on values."""

@@ -157,7 +157,7 @@ def lock_outputs(lock_path: str, outputs: str) -> Iterator[None]:
 def can_divide(task: Task) -> bool:
     """Return whether workers can divide the task: one step cuts it into shards, and each goes to a file of its own."""
     steps = task.pipeline.steps
-    making_parts = [number for number, step in enumerate(steps) if isinstance(step, Apply) and step.op.labels]
+    making_parts = [number for number, step in enumerate(steps) if isinstance(step, Apply) and step.op.output_fields]
     if len(making_parts) != 1 or not _makes_shards(steps[making_parts[0]]):
         return False
     return (

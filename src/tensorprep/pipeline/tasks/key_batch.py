@@ -95,7 +95,7 @@ class KeyBatch:
                     bundle = Reader().bundle(Address(path))
             except TensorprepError:
                 return False
-            conventions = bundle.conventions
+            conventions = bundle.encoding
             if conventions.format != _plain_format(path) or conventions.details.get("dialect") or bundle.names:
                 return False
         return True

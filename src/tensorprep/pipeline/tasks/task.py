@@ -114,7 +114,7 @@ class Task:
             if isinstance(step, Apply) and step.op.parts_are_named:
                 with error_context(step.label, is_step=True):
                     if names := step.op(step.params).part_names:
-                        part_names = {**part_names, step.op.labels[0]: names}
+                        part_names = {**part_names, step.op.output_fields[0]: names}
             elif isinstance(step, Save):
                 yield step, part_names
 

@@ -65,7 +65,7 @@ def _read(bundle: Bundle) -> Bundle:
     bundle = join_parts(bundle, {key: partial(_read_array, address(bundle, key), text) for key, text in texts.items()})
     if "binsparse" not in bundle.attrs[""]:
         return bundle
-    return bundle.replace(conventions=bundle.conventions._replace(format="binsparse"), main=UNNAMED)
+    return bundle.replace(encoding=bundle.encoding._replace(format="binsparse"), main=UNNAMED)
 
 
 def check_binsparse(bundle: Bundle) -> None:

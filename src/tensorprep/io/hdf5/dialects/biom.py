@@ -20,7 +20,7 @@ from tensorprep.io.tree.sparse_groups import PartFinder, address, build_compress
 from tensorprep.io.tree.views import dense_parts
 from tensorprep.io.writing import stored_parts
 from tensorprep.model.attributes import read_attribute
-from tensorprep.model.bundle import Bundle, Places
+from tensorprep.model.bundle import Bundle, DefaultDims
 from tensorprep.model.dtypes import is_str
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import SPARSE_PARTS, Source, all_as
@@ -32,7 +32,7 @@ _NAME = "BIOM"
 _BY_ROW, _BY_COLUMN = "observation/matrix", "sample/matrix"
 _LAYOUTS: dict[str, Layout] = {_BY_ROW: "csr", _BY_COLUMN: "csc"}
 _NAMES = {"observations": "observation/ids", "samples": "sample/ids"}
-_PLACES: Places = {
+_PLACES: DefaultDims = {
     **dict.fromkeys(_LAYOUTS, ("observations", "samples")),
     **dict.fromkeys(("observation/ids", "observation/metadata"), ("observations",)),
     **dict.fromkeys(("sample/ids", "sample/metadata"), ("samples",)),

@@ -27,7 +27,7 @@ from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, sp
 from tensorprep.io.tree.views import decode_text, dense_parts, map_on_host, mark_stored, to_fixed_bytes
 from tensorprep.io.writing import stored_parts
 from tensorprep.model.attributes import read_text_attribute
-from tensorprep.model.bundle import Bundle, Places, with_details
+from tensorprep.model.bundle import Bundle, DefaultDims
 from tensorprep.model.dtypes import TEXT, is_bool, is_float, is_str, is_str_or_bytes
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
@@ -37,7 +37,7 @@ from tensorprep.model.text import decode_if_bytes
 _NAME = "loom"
 _GRAPHS = {"row_graphs": 0, "col_graphs": 1, "row_edges": 0, "col_edges": 1}
 """The axis of the matrix that each group's graphs are over. The last two are from before version 2."""
-_PLACES: Places = {
+_PLACES: DefaultDims = {
     "matrix": (GENES, CELLS),
     "layers": (GENES, CELLS),
     "row_attrs": (GENES,),
@@ -148,7 +148,7 @@ def _encode_text(bundle: Bundle, key: str) -> Source:
     if stored is not None and (is_str(stored.spec.dtype)) == variable:
         return stored
     # loompy skips bytes beyond ASCII. Other programs read UTF-8, so a column that was stored in it stays so.
-    original = bundle.conventions.details["texts"].get(key)
+    original = bundle.encoding.details["texts"].get(key)
     was_ascii = original is None or all(text.isascii() for text in load_values(original).ravel().tolist())
     escaped = map_on_host(decode_text(source), TEXT, partial(_escape, "ascii" if was_ascii else "utf-8"))
     return escaped if variable else to_fixed_bytes(escaped)

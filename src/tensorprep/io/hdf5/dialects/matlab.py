@@ -24,12 +24,13 @@ from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, pa
 from tensorprep.io.tree.views import decode_text, dense_parts, map_on_host, mark_stored
 from tensorprep.io.writing import stored_parts
 from tensorprep.model.attributes import Attributes, read_attribute, read_text_attribute, without_keys
-from tensorprep.model.bundle import Bundle, Opaque, with_details
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT, DType, is_complex, is_str, is_str_or_bytes, kind_of
 from tensorprep.model.errors import FileError, TensorprepError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Dense
+from tensorprep.model.variable import Opaque
 
 _NAME = "MATLAB"
 _USER_BLOCK = (b"MATLAB 7.3 MAT-file, Created by: tensorprep HDF5 schema 1.00 .".ljust(116) + bytes(9) + b"\2IM").ljust(
@@ -44,7 +45,7 @@ _MAX_FIELDS = 4000
 
 
 def _recognises(bundle: Bundle) -> bool:
-    return bundle.conventions.details["user_block"].startswith(b"MATLAB")
+    return bundle.encoding.details["user_block"].startswith(b"MATLAB")
 
 
 def _read(bundle: Bundle) -> Bundle:
@@ -134,7 +135,7 @@ def _check(bundle: Bundle) -> None:
 
 
 def _store(bundle: Bundle, _: Output) -> Bundle:
-    details = bundle.conventions.details
+    details = bundle.encoding.details
     attrs = {path: dict(values) for path, values in bundle.attrs.items()}
     for path, names in _list_fields(bundle).items():
         if names != details.get("fields", {}).get(path):

@@ -19,11 +19,12 @@ from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import is_whole, require_aligned
 from tensorprep.io.tree.dialects import Dialect
 from tensorprep.model.attributes import Attributes, read_attribute, read_text_attribute, without_keys
-from tensorprep.model.bundle import Bundle, Opaque, with_details
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT, DType, is_integer_or_float, to_native_order
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.text import to_text
+from tensorprep.model.variable import Opaque
 from tensorprep.model.wording import format_list
 
 _NAME = "netCDF"
@@ -86,7 +87,7 @@ def _is_bare(attrs: Attributes) -> bool:
 
 
 def _stored_dimensions(bundle: Bundle, key: str) -> _Dimensions:
-    attrs, keys = bundle.attrs.get(key, {}), bundle.conventions.details["keys"]
+    attrs, keys = bundle.attrs.get(key, {}), bundle.encoding.details["keys"]
     try:
         if not _is_scale(attrs):
             node = attrs["DIMENSION_LIST"].owner
@@ -105,7 +106,7 @@ def _stored_dimensions(bundle: Bundle, key: str) -> _Dimensions:
 def _restore_coordinates(bundle: Bundle) -> Bundle:
     """Return the bundle with the marks of a dimension on each array that has replaced a coordinate."""
     attrs = dict(bundle.attrs)
-    for key, old in bundle.conventions.details["attrs"].items():
+    for key, old in bundle.encoding.details["attrs"].items():
         if key in bundle.arrays and _is_scale(old) and not _is_bare(old) and not _is_scale(attrs.get(key, {})):
             attrs[key] = {**attrs.get(key, {}), **{name: old[name] for name in _MARKERS if name in old}}
     return bundle.replace(attrs=attrs)
@@ -113,7 +114,7 @@ def _restore_coordinates(bundle: Bundle) -> Bundle:
 
 def _find_labels(bundle: Bundle, key: str) -> _Dimensions:
     """Return the labels of all of a variable's axes. One that replaced another without saying has the other's."""
-    stored = bundle.conventions.details["dimensions"]
+    stored = bundle.encoding.details["dimensions"]
     if key not in bundle.arrays:
         return tuple(stored.get(key, ()))
     spec = bundle.arrays[key].spec
@@ -155,7 +156,7 @@ def _dimension_lengths(bundle: Bundle) -> dict[str, int]:
 def _check(bundle: Bundle) -> None:
     if not is_whole(bundle, _NAME):
         raise UsageError("only a whole netCDF file can be written as one.")
-    defined = bundle.conventions.details["dtypes"].values()
+    defined = bundle.encoding.details["dtypes"].values()
     for key, source in bundle.arrays.items():
         dtype = source.spec.dtype
         if source.spec.sparse:
@@ -209,7 +210,7 @@ def _linked_attributes(bundle: Bundle) -> dict[str, dict[str, Any]]:
     for key, dimensions in _find_dimensions(bundle).items():
         attrs = without_keys(bundle.attrs.get(key, {}), _LINKS)
         if key not in scales:
-            unchanged = dimensions == bundle.conventions.details["dimensions"].get(key)
+            unchanged = dimensions == bundle.encoding.details["dimensions"].get(key)
             if _is_scale(attrs):
                 attrs = without_keys(attrs, _MARKERS)
             elif not unchanged:

@@ -11,8 +11,9 @@ from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import require_aligned
 from tensorprep.io.tree.dialects import Dialect
 from tensorprep.model.attributes import read_text_attribute, without_keys
-from tensorprep.model.bundle import UNALIGNED, AxisLabels, Bundle, with_details
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
+from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_list
 
 _ABOUT_STORAGE = re.compile(r"CLASS|VERSION|NROWS|EXTDIM|FIELD_\d+_(NAME|FILL)")
@@ -46,7 +47,7 @@ def _find_frames(bundle: Bundle) -> list[str]:
     ]
 
 
-def _labels(name: str, prefix: str) -> AxisLabels:
+def _labels(name: str, prefix: str) -> Dims:
     if block := re.fullmatch(r"(block\d+)_values", name):
         return f"{prefix}rows", f"{prefix}{block[1]}"
     if block := re.fullmatch(r"(block\d+)_items(_label\d+)?", name):
@@ -70,7 +71,7 @@ def _read_frames(bundle: Bundle) -> Bundle:
 
 
 def _check_frames(bundle: Bundle) -> None:
-    details = bundle.conventions.details
+    details = bundle.encoding.details
     for key, labels in details["frames"].items():
         if posixpath.dirname(key) not in bundle.attrs:
             continue

@@ -15,12 +15,13 @@ from tensorprep.io.tree.dialects import Dialect
 from tensorprep.io.tree.sparse_groups import PartFinder, address, build_compressed, join_parts, parse_shape, split_parts
 from tensorprep.io.tree.views import dense_parts, mark_stored, to_fixed_bytes
 from tensorprep.io.writing import stored_parts
-from tensorprep.model.bundle import AxisLabels, Bundle, with_details
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import index_dtype, is_bool
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Dense
+from tensorprep.model.variable import Dims
 
 _NAME = "10x"
 _REQUIRED = ("barcodes", "genes", "gene_names", "features/id", "features/name", "features/feature_type")
@@ -40,7 +41,7 @@ def _find_groups(bundle: Bundle) -> list[str]:
 
 def _read(bundle: Bundle) -> Bundle:
     groups = _find_groups(bundle)
-    places: dict[str, AxisLabels] = {}
+    places: dict[str, Dims] = {}
     names: dict[str, str] = {}
     bundle = hide(bundle, lambda key: key.endswith("/features/_all_tag_keys"))
     for group in groups:
@@ -63,9 +64,9 @@ def _read_matrix(bundle: Bundle, group: str) -> Bundle:
     return join_parts(bundle, {group: build})
 
 
-def _find_places(bundle: Bundle, group: str, genes: str, cells: str) -> dict[str, AxisLabels]:
+def _find_places(bundle: Bundle, group: str, genes: str, cells: str) -> dict[str, Dims]:
     """Return the labels of a matrix and its columns. Extra datasets are known only by their place and length."""
-    places: dict[str, AxisLabels] = {group: (genes, cells)}
+    places: dict[str, Dims] = {group: (genes, cells)}
     gene_count, cell_count = bundle.arrays[group].shape
     for key, source in bundle.arrays.items():
         name = key.removeprefix(f"{group}/")
@@ -100,12 +101,12 @@ def _target_masks(bundle: Bundle, group: str) -> dict[str, Source]:
 
 def _remaining_matrices(bundle: Bundle) -> list[str]:
     """Return the keys of the matrices that are left. A file with several genomes may lose some."""
-    groups = [key for key, labels in bundle.conventions.details["places"].items() if len(labels) == 2]
+    groups = [key for key, labels in bundle.encoding.details["places"].items() if len(labels) == 2]
     return [group for group in groups if any(key.partition("/")[0] == group for key in bundle.arrays)] or groups
 
 
 def _check(bundle: Bundle) -> None:
-    details, matrices = bundle.conventions.details, _remaining_matrices(bundle)
+    details, matrices = bundle.encoding.details, _remaining_matrices(bundle)
     columns = [f"{group}/{name}" for group in matrices for name in _REQUIRED]
     require_keys(bundle, [*matrices, *(key for key in columns if key in details["places"])])
     for key in matrices:

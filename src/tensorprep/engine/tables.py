@@ -1,0 +1,77 @@
+"""The two sides of a bare table: its named, typed columns, and the matrix `x` that is derived from them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from tensorprep.engine.executors.zip import zip_blocks
+from tensorprep.engine.sources.basic import Streamed, from_array
+from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.dtypes import DType, common_dtype, is_numeric, is_str_or_bytes, value_dtype
+from tensorprep.model.source import Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.table import COLUMNS
+from tensorprep.model.tensors import Block, Dense
+from tensorprep.model.text import text_array
+from tensorprep.model.variable import Variable
+from tensorprep.ops.shared.joining import convert_dtype
+
+HEADER_KEY = f"{UNNAMED}/{COLUMNS}"
+"""The unlisted variable that names the columns of `x`."""
+
+
+def has_header(names: Sequence[str]) -> bool:
+    """Return whether columns have names, and not only their positions."""
+    return not all(map(str.isdecimal, names))
+
+
+def to_matrix(table: Bundle, *, header: bool) -> Bundle:
+    """Return a table of numbers, or of text, as the matrix `x`, and any other as it is.
+
+    A first column of text beside numbers names the rows. A lone column gives a vector.
+    """
+    columns = {key: table.variables[key] for key in table.arrays}
+    if not columns or table.opaque:
+        return table
+    (first_key, first), *others = columns.items()
+    rows, variables = first.dim(), {}
+    numbers_follow = bool(others) and all(is_numeric(value_dtype(each.spec.dtype)) for _, each in others)
+    if is_str_or_bytes(first.spec.dtype) and numbers_follow and first_key != UNNAMED:
+        variables[first_key] = columns.pop(first_key).replace(index_of=rows)
+    dtype = common_dtype(each.spec.dtype for each in columns.values())
+    if dtype is None:
+        return table
+    if not others:
+        return table.replace(items={UNNAMED: first.replace(columns=columns)})
+    matrix = _side_by_side([each.source for each in columns.values()], dtype)
+    variables[UNNAMED] = Variable(matrix, (rows, COLUMNS) if header else (rows,), columns=columns)
+    if header:
+        variables[HEADER_KEY] = Variable(from_array(text_array(list(columns))), (COLUMNS,), {}, COLUMNS, listed=False)
+    return table.replace(items=variables)
+
+
+def to_table(bundle: Bundle) -> Bundle:
+    """Return the bundle with each derived matrix replaced by the columns that it came from."""
+    matrices = {key: each for key, each in bundle.variables.items() if each.columns}
+    if not matrices:
+        return bundle
+    headers = {bundle.indexes.get(each.dim(1) or "") for each in matrices.values()}
+    variables: dict[str, Variable] = {}
+    for key, each in bundle.variables.items():
+        if key in matrices:
+            prefix = "" if key == UNNAMED else f"{key}/"
+            variables |= {prefix + name: bundle[f"{key}/{name}"] for name in each.columns}
+        elif key not in headers:
+            variables[key] = each
+    return bundle.replace(items=variables, main=None if bundle.main in matrices else bundle.main)
+
+
+def _side_by_side(columns: Sequence[Source], dtype: DType) -> Source:
+    def blocks() -> Iterator[Block]:
+        for zipped in zip_blocks([convert_dtype(column.resolve(), dtype) for column in columns]):
+            yield Dense(np.stack([block.data for block in zipped], axis=1))
+
+    nullable = any(column.spec.nullable for column in columns)
+    return Streamed(Spec("dense", (columns[0].spec.shape[0], len(columns)), dtype, nullable=nullable), blocks)

@@ -1,0 +1,58 @@
+"""Arrays that are addressed within another, as `KEY/NAME`: stored parts, columns, record fields, codes and masks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tensorprep.model.dtypes import DType, field_names, value_dtype
+from tensorprep.model.missing import fill_missing, missing_mask
+from tensorprep.model.source import Field, Source
+from tensorprep.model.spec import Categories, Spec
+from tensorprep.model.tensors import Array, Block, Dense
+from tensorprep.model.variable import Variable
+
+
+def find_member(owner: Variable, name: str) -> Variable | None:
+    """Return the member of this name, or None. One that has the owner's rows runs over the same axis."""
+    if name in owner.hidden:
+        source = owner.hidden[name].resolve()
+        is_alike = isinstance(owner.data, Source) and not owner.spec.sparse and name != "categories"
+        return Variable(source, owner.dims if is_alike else ())
+    if name in owner.columns:
+        column = owner.columns[name]
+        return column.replace(data=column.source.resolve(), dims=owner.dims[:1])
+    if not isinstance(owner.data, Source) or owner.spec.layout != "dense":
+        return None
+    source, spec = owner.data, owner.spec
+    if name in field_names(spec.dtype):
+        return Variable(Field(source, name), owner.dims)
+    if name == "codes" and spec.categories:
+        return Variable(_Derived(source, np.dtype(np.int32), _make_encoder(spec.categories)), owner.dims)
+    if name == "mask" and spec.nullable:
+        return Variable(_Derived(source, np.dtype(bool), missing_mask), owner.dims)
+    if name == "values" and spec.nullable:
+        return Variable(_Derived(source, value_dtype(spec.dtype), fill_missing), owner.dims)
+    return None
+
+
+def _make_encoder(categories: Categories) -> Callable[[Array], Array]:
+    code_of = {value: code for code, value in enumerate(categories.values.tolist())}
+
+    def encode(values: Array) -> Array:
+        codes = np.array([code_of.get(value, -1) for value in fill_missing(values).ravel().tolist()], np.int32)
+        return np.where(missing_mask(values), np.int32(-1), codes.reshape(values.shape))
+
+    return encode
+
+
+class _Derived(Source):
+    """A function of each value of a dense array."""
+
+    def __init__(self, source: Source, dtype: DType, function: Callable[[Array], Array]) -> None:
+        self.spec = Spec("dense", source.spec.shape, dtype)
+        self._source, self._function = source, function
+
+    def blocks(self) -> Iterator[Block]:
+        return (Dense(self._function(block.data)) for block in self._source.blocks())

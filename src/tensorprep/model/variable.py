@@ -1,0 +1,140 @@
+"""One array and everything that is known of it, as xarray's `Variable` is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+from tensorprep.model.attributes import RANGES, UNITS, Attributes, retype_attributes, without_keys
+from tensorprep.model.source import Source
+from tensorprep.model.spec import Shape, Spec
+
+Axis: TypeAlias = str
+"""The label of some things, such as `cells`. Within a bundle, axes with one label run over the same things."""
+Dims: TypeAlias = tuple[Axis | None, ...]
+"""What the leading axes of an array run over. None is an axis without a label."""
+
+
+class Opaque(NamedTuple):
+    """A member that cannot be read as an array. A writer of the same container can still copy `handle`."""
+
+    reason: str
+    handle: object = None
+    shape: Shape | None = None
+    damaged: bool = False
+    """Whether it should have been an array. Passing such a member on, or over, is refused."""
+
+
+class Effect(IntEnum):
+    """What an op does to values, which decides what stays true of them."""
+
+    MOVES = 0
+    """The same values in the same dtype, at other positions."""
+    CONVERTS = 1
+    """The same values, in another dtype or layout."""
+    CHANGES = 2
+    """Other values, in the same units."""
+    RESCALES = 3
+    """Other values, in other units."""
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """An array with its meaning. A new fact about arrays is a field here, and a line of `with_data` says when it ends."""
+
+    data: Source | Opaque
+    """The values as ops see them: unpacked, with times as times and gaps as missing values."""
+    dims: Dims = ()
+    attrs: Attributes = field(default_factory=dict)
+    index_of: Axis | None = None
+    """The axis whose positions it names, as the barcodes of cells or a map of ids do."""
+    refers_to: Axis | None = None
+    """The axis on which its values are positions."""
+    entry_dim: Axis | None = None
+    """The axis that a sparse array's entries run over, in their stored order, as edge attributes do."""
+    listed: bool = True
+    """False for what only accompanies other arrays, as the names of `FILE:X` do. It follows its axes, and can be
+    addressed, but no op picks it by default."""
+    standalone: bool = False
+    """Whether an axis without a label belongs to this array alone, whatever its length, as in AnnData's `uns`."""
+    computed: bool = False
+    """Whether an op has stored it as its result. Following a selection does not count."""
+    inferred_width: bool = False
+    """Whether a sparse matrix's width is only its largest index, so that it may be widened to match another's."""
+    hidden: Mapping[str, Source] = field(default_factory=dict)
+    """The stored arrays that `data` was put together from, such as `indptr`, each addressed as `KEY/NAME`."""
+    columns: Mapping[str, Variable] = field(default_factory=dict)
+    """The typed columns of the table that this matrix is derived from. They move with its rows."""
+    packed: Variable | None = None
+    """The stored form that `data` is decoded from, such as counts and their `scale_factor`. It moves with `data`."""
+    encoding: object = None
+    """The format's own typed record of how it stored this array. Only that format reads it."""
+
+    @property
+    def source(self) -> Source:
+        assert isinstance(self.data, Source)
+        return self.data
+
+    @property
+    def spec(self) -> Spec:
+        return self.source.spec
+
+    def dim(self, axis: int = 0) -> Axis | None:
+        return self.dims[axis] if axis < len(self.dims) else None
+
+    @property
+    def all_dims(self) -> Dims:
+        """A label or None for every axis."""
+        return tuple(map(self.dim, range(self.spec.rank)))
+
+    @property
+    def related_axes(self) -> set[Axis]:
+        """The axes that it runs over or refers to."""
+        return {axis for axis in (*self.dims, self.refers_to, self.entry_dim) if axis}
+
+    def replace(self, **changes: Any) -> Variable:
+        return replace(self, **changes)
+
+    def with_data(self, data: Source | Opaque, effect: Effect, dims: Dims | None = None) -> Variable:
+        """Return the variable with other data, and with only what is still true after an op of this effect."""
+        dims = self.dims if dims is None else dims
+        spec = data.spec if isinstance(data, Source) else None
+        outdated = {Effect.CHANGES: RANGES, Effect.RESCALES: (*RANGES, *UNITS)}.get(effect, ())
+        attrs = without_keys(self.attrs, outdated)
+        if spec and effect > Effect.MOVES:
+            attrs = retype_attributes(attrs, spec.dtype)
+        return self.replace(
+            data=data,
+            dims=dims,
+            attrs=attrs,
+            index_of=self.index_of if dims[:1] == (self.index_of,) else None,
+            refers_to=self.refers_to if effect <= Effect.CONVERTS else None,
+            entry_dim=self.entry_dim if spec and spec.sparse else None,
+            inferred_width=self.inferred_width and dims == self.dims,
+            hidden={},
+            columns={},
+            packed=None,
+            encoding=self.encoding if effect is Effect.MOVES else None,
+        )
+
+    def moved(self, move: Callable[[Source], Source], dims: Dims | None = None) -> Variable:
+        """Return the variable after `move`, which only rearranges values, and so suits the packed form too."""
+        data = move(self.data) if isinstance(self.data, Source) else self.data
+        return self.with_data(data, Effect.MOVES, dims).replace(packed=self.packed and self.packed.moved(move))
+
+    def relabelled(self, new: Mapping[Axis, Axis]) -> Variable:
+        """Return the variable with other labels for some axes."""
+        if new.keys().isdisjoint(self.related_axes):
+            return self
+
+        def label(axis: Axis | None) -> Axis | None:
+            return axis and new.get(axis, axis)
+
+        return self.replace(
+            dims=tuple(map(label, self.dims)),
+            index_of=label(self.index_of),
+            refers_to=label(self.refers_to),
+            entry_dim=label(self.entry_dim),
+        )
