@@ -17,19 +17,27 @@ from tensorprep.model.dtypes import (
     is_inexact,
     is_integer,
     is_lossless,
+    is_masked,
     is_narrow_float,
     is_signed,
     kind_of,
+    value_dtype,
 )
 from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.missing import fill_missing, missing_mask, with_missing
 from tensorprep.model.tensors import Array
 
 
 def convert(values: Array, dtype: DType) -> Array:
-    """As `astype`, except that floats outside an integer type saturate and NaN becomes 0, on every device."""
+    """As `astype`, except that floats outside an integer type saturate and NaN becomes 0, on every device.
+
+    A gap, or NaN, stays a gap if `dtype` can hold one, and otherwise becomes 0.
+    """
     xp = array_module(values)
     if is_narrow_float(values.dtype) and values.dtype != dtype:
         values = narrow_floats.widen(values)
+    if is_masked(values.dtype) or is_masked(dtype):
+        return _convert_masked(values, dtype)
     if is_complex(values.dtype) and kind_of(dtype) not in "cb":
         values = values.real
     if is_narrow_float(dtype) and values.dtype != dtype:
@@ -46,6 +54,13 @@ def convert(values: Array, dtype: DType) -> Array:
     return result
 
 
+def _convert_masked(values: Array, dtype: DType) -> Array:
+    gaps, plain = missing_mask(values), convert(fill_missing(values), value_dtype(dtype))
+    if is_narrow_float(dtype):
+        return np.where(gaps, convert(np.array([np.nan]), dtype)[0], plain)
+    return plain if is_exact(dtype) else with_missing(plain, gaps)
+
+
 def lossy_mask(values: Array, result: Array) -> Array | None:
     """Return a mask of the values that `result` misrepresents, or None if there are plainly none.
 
@@ -56,6 +71,12 @@ def lossy_mask(values: Array, result: Array) -> Array | None:
         return None
     if is_narrow_float(source):
         return lossy_mask(narrow_floats.widen(values), result)
+    if is_masked(source) or is_masked(target):
+        gaps, plain = missing_mask(values), fill_missing(values)
+        changed = lossy_mask(plain, convert(plain, value_dtype(target)))
+        if is_exact(target):
+            return gaps if changed is None else changed | gaps
+        return changed
     if is_narrow_float(target):
         if is_float(source) and narrow_floats.all_finite(result):
             return None

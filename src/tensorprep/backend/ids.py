@@ -11,7 +11,8 @@ import numpy as np
 from tensorprep.backend import native
 from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.backend.utf8 import Utf8
-from tensorprep.model.dtypes import TEXT, DType, is_float
+from tensorprep.model.dtypes import TEXT, DType, is_float, is_masked
+from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.tensors import Array
 
 Ids: TypeAlias = Utf8 | np.ndarray[Any, Any]
@@ -58,7 +59,10 @@ class IdTable:
         return keys if self.dtype == TEXT else keys.data.view(self.dtype)
 
     def argsort(self) -> Array:
-        """Return the codes in the order of their ids."""
+        """Return the codes in the order of their ids, with a gap last."""
+        if is_masked(self.dtype):
+            ids = np.asarray(self.ids())
+            return np.lexsort((fill_missing(ids), missing_mask(ids)))
         if self.dtype != TEXT:
             return np.argsort(np.asarray(self.ids()))
         if self._native is None:

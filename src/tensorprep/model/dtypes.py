@@ -17,6 +17,7 @@ TEXT: DType = np.dtype(object)
 """Text of variable width: each item is a `str`. NumPy's own `StringDType` cannot keep bytes that are not UTF-8."""
 _TYPICAL_TEXT_BYTES = 96
 FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
 NARROW_FLOATS: dict[str, DType] = {
     name: np.dtype([(f"{name} bits", bits)])
     for name, bits in (("bfloat16", np.uint16), ("float8_e4m3fn", np.uint8), ("float8_e5m2", np.uint8))
@@ -93,7 +94,7 @@ def is_numeric(dtype: DType) -> bool:
 
 def is_convertible(dtype: DType) -> bool:
     """Return whether it holds numbers that `cast` takes and gives."""
-    return is_numeric(dtype) or is_narrow_float(dtype)
+    return is_numeric(value_dtype(dtype)) or is_narrow_float(dtype)
 
 
 def field_names(dtype: DType) -> tuple[str, ...]:
@@ -123,6 +124,10 @@ def nullable_dtype(dtype: DType) -> DType:
     if is_exact(dtype):
         return masked_dtype(dtype)
     return TEXT if is_str_or_bytes(dtype) else dtype
+
+
+def can_hold_gaps(dtype: DType) -> bool:
+    return nullable_dtype(dtype) == dtype and not is_narrow_float(dtype)
 
 
 def is_datetime(dtype: DType) -> bool:
@@ -155,6 +160,9 @@ def is_lossless(source: DType, target: DType) -> bool:
     """Return whether `target` holds every value of `source`."""
     if is_narrow_float(source) or is_narrow_float(target):
         return source == target or (is_narrow_float(source) and is_lossless(FLOAT32, target))
+    if is_masked(source) and is_exact(target):
+        return False
+    source, target = value_dtype(source), value_dtype(target)
     wide_integer_to_float = is_integer(source) and source.itemsize == 8 and is_inexact(target)
     return bool(np.can_cast(source, target)) and not wide_integer_to_float
 

@@ -27,19 +27,27 @@ from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.dtypes import (
     FLOAT32,
+    FLOAT64,
+    TEXT,
     DType,
+    can_hold_gaps,
     format_dtype,
     is_bool,
+    is_convertible,
     is_datetime,
     is_inexact,
     is_integer,
     is_lossless,
+    is_masked,
     is_narrow_float,
+    is_temporal,
 )
-from tensorprep.model.errors import DataError
+from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.missing import fill_missing, missing_mask, with_missing
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Dense, RowSparse
+from tensorprep.model.text import to_text
 from tensorprep.model.wording import format_count
 
 ALLOW_LOSS = "Choose a wider type, or allow it with --lossy."
@@ -93,11 +101,59 @@ def broadcast_totals(totals: Array, block: Block, rows: Positions, axis: int) ->
 
 
 def cast(source: Source, dtype: DType, *, lossy: bool = False, remedy: str = ALLOW_LOSS) -> Source:
+    """Return numbers in another dtype. A float may round. Any other change is refused, unless `lossy`."""
     if dtype == source.spec.dtype:
         return source
+    if source.spec.sparse and is_masked(dtype):
+        raise UsageError("a sparse array of integers cannot have missing values.", hint="Fill them first.")
+    if lossy and is_masked(source.spec.dtype) and is_narrow_float(dtype):
+        source = cast(source, FLOAT64, lossy=True)
     if _duplicates_matter(source.spec, dtype) and not _can_keep_entries(source, dtype):
         source = to_canonical(source)
     return _cast_entries(source, dtype, lossy, remedy)
+
+
+def convert_dtype(source: Source, dtype: DType) -> Source:
+    """Return numbers, text or times in a `common_dtype`, or integers as text. A value that would change is refused."""
+    if dtype == source.spec.dtype:
+        return source
+    if is_convertible(dtype):
+        return cast(source, dtype, remedy="Cast the arrays to one type first.")
+    change: Callable[[Array], Array]
+    if dtype == TEXT:
+        change = _to_text_with_gaps if source.spec.nullable else to_text
+    else:
+        change = partial(_convert_exactly, dtype=dtype)
+    spec = _converted_spec(source.spec, dtype)
+    return Mapped(source, spec, lambda block, _: block.with_data(change(to_host(block.data))), elementwise=True)
+
+
+def masked_to_float(source: Source) -> Source:
+    """Return masked integers or booleans as nullable float64, exactly, and any other array as it is."""
+    if not is_masked(source.spec.dtype):
+        return source
+    return cast(source, FLOAT64, remedy="Fill the gaps first, or allow rounding with cast float64 --lossy.")
+
+
+def _converted_spec(spec: Spec, dtype: DType) -> Spec:
+    return spec.replace(dtype=dtype, nullable=spec.nullable and can_hold_gaps(dtype))
+
+
+def _to_text_with_gaps(values: Array) -> Array:
+    return with_missing(to_text(fill_missing(values)), missing_mask(values))
+
+
+def _convert_exactly(values: Array, dtype: DType) -> Array:
+    """Return times in another unit, or text at a fixed width."""
+    hint = "Give the arrays one type first."
+    try:
+        result = values.astype(dtype)
+        changed = (result.astype(values.dtype) != values) & ~(is_temporal(dtype) & missing_mask(values))
+    except (OverflowError, UnicodeError):
+        raise DataError(f"{format_dtype(values.dtype)} values do not fit {dtype}.", hint=hint) from None
+    if changed.any():
+        raise DataError(f"{dtype} cannot hold {values[changed][0]}.", hint=hint)
+    return result
 
 
 def round_widened(result: Source, dtype: DType) -> Source:
@@ -138,7 +194,7 @@ def _cast_entries(source: Source, dtype: DType, lossy: bool = False, remedy: str
             _refuse(source, dtype, remedy)
         return block.with_data(to_device_of(values, block.data))
 
-    return Mapped(source, source.spec.replace(dtype=dtype), change, elementwise=True)
+    return Mapped(source, _converted_spec(source.spec, dtype), change, elementwise=True)
 
 
 def _duplicates_matter(spec: Spec, dtype: DType) -> bool:
@@ -194,12 +250,19 @@ def _refuse(source: Source, dtype: DType, remedy: str) -> NoReturn:
         if wrong is None:
             continue
         if not count and first_true(wrong) is not None:
-            value = block.data.flat[first_true(wrong)]
-            value = convert(np.asarray(value), FLOAT32) if is_narrow_float(value.dtype) else value
+            value = _format_number(np.asarray(block.data.flat[first_true(wrong)]))
             example = f"{value} at {_first_position(block.with_data(wrong), start, source)}"
         count += int(wrong.sum())
     changed = format_count(count, "value")
     raise DataError(f"{changed} would change in {format_dtype(dtype)}; the first is {example}.", hint=remedy)
+
+
+def _format_number(value: Array) -> str:
+    if is_narrow_float(value.dtype):
+        return f"{convert(value, FLOAT32)}"
+    if is_masked(value.dtype):
+        return "a missing value" if missing_mask(value) else f"{fill_missing(value)}"
+    return f"{value}"
 
 
 def _first_position(mask: Block, start: int, source: Source) -> tuple[int, ...]:

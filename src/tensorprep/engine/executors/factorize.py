@@ -17,7 +17,7 @@ from tensorprep.engine.sources.basic import Mapped, from_array
 from tensorprep.engine.sources.cache import Spooled, cache_unless_random_access
 from tensorprep.engine.sources.long_rows import flatten, unflatten
 from tensorprep.engine.sources.text import Utf8Column, utf8_blocks
-from tensorprep.model.dtypes import TEXT, DType
+from tensorprep.model.dtypes import TEXT, DType, can_hold_gaps
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Dense
@@ -92,7 +92,7 @@ def take_ids(table: IdTable, codes: Array, *, nullable: bool = False) -> Source:
     ids = table.ids()
     if isinstance(ids, Utf8):
         return Utf8Column.from_utf8(ids.take(codes), nullable=nullable)
-    return from_array(ids[codes])
+    return from_array(ids[codes]).with_spec(nullable=nullable and can_hold_gaps(table.dtype))
 
 
 def look_up(codes: Source, values: Array) -> Source:

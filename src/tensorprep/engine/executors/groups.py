@@ -12,10 +12,10 @@ from tensorprep.backend.sorting import KEY_BITS, group_starts, stable_order
 from tensorprep.engine.executors.factorize import factorize, look_up
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.sources.basic import load_values
-from tensorprep.model.dtypes import is_float, is_str_or_bytes, is_unsigned
+from tensorprep.model.dtypes import is_float, is_masked, is_str_or_bytes, is_unsigned
+from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import MISSING
 
 BYTES_PER_SORTED_POSITION = 48
 """A key, its packed copy, and the keys and positions before and after the sort."""
@@ -35,11 +35,10 @@ class Groups(NamedTuple):
         return np.bincount(self.codes, minlength=self.size)
 
     def has_missing(self) -> bool:
-        """Return whether the last group is that of NaN, NaT or missing text."""
+        """Return whether the last group is that of NaN and missing values."""
         if not self.size:
             return False
-        (last,) = load_values(select(self.names, range(self.size - 1, self.size)))
-        return last is MISSING or bool(last != last)
+        return bool(missing_mask(load_values(select(self.names, range(self.size - 1, self.size))))[0])
 
 
 def find_groups(source: Source, what: str) -> Groups:
@@ -47,7 +46,8 @@ def find_groups(source: Source, what: str) -> Groups:
     (codes,), names = factorize([source])
     if (categories := source.spec.categories) is not None:
         rank = {name: number for number, name in enumerate(categories.values.tolist())}
-        order = np.argsort([rank.get(name, len(rank)) for name in load_values(names).tolist()], kind="stable")
+        found = load_values(names)
+        order = np.lexsort(([rank.get(name, len(rank)) for name in fill_missing(found).tolist()], missing_mask(found)))
         codes = look_up(codes, np.argsort(order).astype(np.int32))
         names = select(names, order.astype(np.int64)).with_spec(categories=categories)
     return Groups(load_values(codes, what), names)
@@ -94,14 +94,14 @@ class SortKey(NamedTuple):
     codes: Array
     """Host uint64 that ascend in the order wanted, and are equal where the values are."""
     missing: Array
-    """The positions of NaN, NaT and missing text, which have the largest code in either direction."""
+    """The positions of NaN and missing values, which have the largest code in either direction."""
 
 
 def make_sort_key(source: Source, what: str, *, descending: bool = False) -> SortKey:
     """Return the key that sorts a dense vector. Numbers and dates, which may all differ, are not hashed."""
     if source.spec.categories is None and not is_str_or_bytes(source.spec.dtype):
         values = load_values(source, what)
-        codes, missing = _to_ordered_bits(values), np.flatnonzero(values != values)
+        codes, missing = _to_ordered_bits(values), np.flatnonzero(missing_mask(values))
     else:
         groups = find_groups(source, what)
         missing_code = groups.size - 1 if groups.has_missing() else groups.size
@@ -114,12 +114,16 @@ def make_sort_key(source: Source, what: str, *, descending: bool = False) -> Sor
     codes -= codes.min()
     codes[missing] = 0
     if len(missing):
+        if codes.max() == np.iinfo(np.uint64).max:  # no code is left for the gaps
+            codes = np.unique(codes, return_inverse=True)[1].astype(np.uint64)
         codes[missing] = codes.max() + np.uint64(1)
     return SortKey(codes, missing)
 
 
 def _to_ordered_bits(values: Array) -> Array:
     """Return a new uint64 array that orders as these real numbers or dates do."""
+    if is_masked(values.dtype):
+        values = fill_missing(values)
     if is_unsigned(values.dtype):
         return values.astype(np.uint64)
     if values.itemsize > 8:
