@@ -5,21 +5,17 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection
 
-import numpy as np
-
 from tensorprep.engine.executors.elementwise import round_widened
-from tensorprep.engine.packing import has_missing_values, unpack_arrays
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.widened import Widened
-from tensorprep.model.attributes import FILL_VALUES, Attributes, without_keys
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import FLOAT32, format_dtype, is_float, is_integer_or_float, is_narrow_float, is_numeric
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
-from tensorprep.model.variable import Dims
+from tensorprep.model.variable import Effect, Variable
 from tensorprep.model.wording import format_list
-from tensorprep.ops.base.array_op import Effect, require_free, update_attributes
+from tensorprep.ops.base.array_op import require_free
 from tensorprep.ops.base.kinds import NAME, NAMED_ARRAY, Kind
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.expressions.binding import Binder, make_constant
@@ -68,6 +64,9 @@ class Compute(BundleOp):
         reads.subtract({each.target for each in self.assignments})
         return [*super().extra_reads(bundle), *(key for key, count in reads.items() if count > 0)]
 
+    def named_keys(self) -> list[str]:
+        return [each.target for each in self.assignments]
+
     def plan(self, bundle: Bundle) -> Bundle:
         return self._assign_all(bundle, planning=True)
 
@@ -81,14 +80,15 @@ class Compute(BundleOp):
                 _require_assignable(bundle, target)
                 term = Binder(bundle, operands).bind(value)
                 if isinstance(value, Name) and value.key not in operands:
-                    result = _copy_array(bundle, value.key, target)
+                    variable = bundle[value.key].replace(data=bundle.find(value.key))
                 else:
                     source = _narrow_again(_make_source(term, target, planning), term, value, target)
                     if not planning and source.spec.rank and self._is_read_again(number):
                         source = cache_unless_rereadable(source)
-                    result = _store_result(bundle, target, term, source)
+                    variable = _make_variable(bundle, target, term, source)
+                result = _store(bundle, target, variable)
                 _require_aligned(bundle, result, target)
-            bundle = result.replace(computed=bundle.computed | {target})
+            bundle = result
             operands.pop(target, None)
         return bundle
 
@@ -149,47 +149,27 @@ def _require_assignable(bundle: Bundle, target: str) -> None:
 def _require_aligned(before: Bundle, after: Bundle, target: str) -> None:
     """Refuse a result whose place, such as `obs/`, gives it an axis of another length."""
     lengths = before.without(target).sizes
-    for label, size in zip(after.axes.get(target, ()), after.arrays[target].spec.shape, strict=False):
+    for label, size in zip(after[target].dims, after.arrays[target].spec.shape, strict=False):
         if label and None not in (size, lengths.get(label)) and size != lengths[label]:
             raise UsageError(f"it would have {size} {label}, where the other arrays have {lengths[label]}.")
 
 
-def _copy_array(bundle: Bundle, key: str, target: str) -> Bundle:
-    """Return the bundle with the same stored values under `target` too, and all that is known of them."""
-    if key == target and key in bundle.arrays:
-        return bundle
-    source = bundle.find(key)
-    labels = tuple(bundle.label(key, axis) for axis in range(source.spec.rank))
-    result = _replace_array(bundle, target, source, labels, bundle.attrs.get(key, {}))
-    id_axes, entry_axes = dict(result.id_axes), without_keys(result.entry_axes, [target])
-    if key in bundle.id_axes:
-        id_axes[target] = bundle.id_axes[key]
-    if key in bundle.entry_axes:
-        entry_axes[target] = bundle.entry_axes[key]
-    return result.replace(id_axes=id_axes, entry_axes=entry_axes)
+def _make_variable(bundle: Bundle, target: str, term: Term, source: Source) -> Variable:
+    """Return a computed array. One that is updated keeps what is still true of it."""
+    dims = [label if label in bundle.sizes else None for label in term.labels]
+    while dims and dims[-1] is None:
+        dims.pop()
+    if target not in bundle.arrays:
+        return Variable(source, tuple(dims))
+    require_unmapped(bundle, target)
+    if any(each.key == target for each in list_inputs(term)):
+        return bundle[target].with_data(source, Effect.RESCALES, tuple(dims))
+    return Variable(source, tuple(dims))
 
 
-def _store_result(bundle: Bundle, target: str, term: Term, source: Source) -> Bundle:
-    """Return the bundle with a computed array. One that is updated keeps the attributes that are still true."""
-    keys = {each.key for each in list_inputs(term)}
-    attrs: Attributes = {}
-    if target in keys and target in bundle.arrays and bundle.arrays[target].spec.numeric:
-        unpacked = unpack_arrays(bundle, [target])
-        before = unpacked.arrays[target].spec
-        attrs = update_attributes(Effect.RESCALES, target, unpacked.attrs.get(target, {}), before, source.spec)
-        attrs = without_keys(attrs, FILL_VALUES)
-    if is_float(term.dtype) and any(has_missing_values(bundle, key) for key in keys):
-        attrs = {**attrs, "_FillValue": np.full(1, np.nan, term.dtype)}
-    known = bundle.sizes
-    labels = tuple(label if label in known else None for label in term.labels)
-    return _replace_array(bundle, target, source, labels, attrs)
-
-
-def _replace_array(bundle: Bundle, key: str, source: Source, labels: Dims, attrs: Attributes) -> Bundle:
-    same_rows = key in bundle.arrays and bundle.arrays[key].spec.shape[:1] == source.spec.shape[:1]
-    result = bundle.with_results({key: source}, same_rows=same_rows).with_labels({key: labels})
-    all_attrs = without_keys(bundle.attrs, [key])
-    if attrs:
-        all_attrs[key] = attrs
-    names = {label: name for label, name in result.names.items() if name != key or result.label(key) == label}
-    return result.replace(attrs=all_attrs, names=names)
+def _store(bundle: Bundle, target: str, variable: Variable) -> Bundle:
+    """Return the bundle with the variable under `target`. It names an axis only if the one that it replaces did."""
+    replaced = bundle.variables.get(target)
+    index_of = replaced.index_of if replaced and replaced.index_of == variable.dim() else None
+    stored = variable.replace(listed=True, computed=True, index_of=index_of)
+    return bundle.with_variables({target: stored}).with_default_dims([target])

@@ -12,7 +12,6 @@ import click
 from tensorprep.cli.base import Command, Parsed, Text
 from tensorprep.cli.options import one_line, open_inputs, setting_options
 from tensorprep.engine.inspection.comparison import CompareOptions, Difference, compare_all
-from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.address import parse_address
 from tensorprep.model.bundle import Bundle
@@ -70,10 +69,9 @@ def _match_keys(bundles: Sequence[Bundle], names: Sequence[str], patterns: Seque
         bundles = [bundle.only(wanted.__contains__) for bundle in bundles]
     for bundle in bundles:
         bundle.require_intact()
-    bundles = [each.with_arrays({key: read_unpacked(each, key) for key in each.arrays}) for each in bundles]
     if not patterns and all(len(bundle.arrays) == 1 and not bundle.opaque for bundle in bundles):
         key = bundles[0].default_key()
-        return [bundle.renamed(lambda _: key) for bundle in bundles]
+        return [Bundle({key: bundle[bundle.default_key()]}) for bundle in bundles]
     return list(bundles)
 
 

@@ -12,10 +12,13 @@ from tensorprep.cli.options import one_line, open_inputs, setting_options
 from tensorprep.cli.tables import print_table
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.widened import widen
+from tensorprep.engine.tables import has_header, to_table
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import TEXT, format_dtype, is_str_or_bytes
+from tensorprep.model.dtypes import TEXT, format_dtype, is_str_or_bytes, value_dtype
 from tensorprep.model.errors import ResourceError
 from tensorprep.model.source import Source
+from tensorprep.model.table import ROWS
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list, format_shape, format_size
 
 _LONGEST_VALUE = 24
@@ -43,32 +46,38 @@ def info(address: str, as_json: bool, stats: bool, **values: Any) -> None:
 
 
 def _describe_file(bundle: Bundle) -> dict[str, Any]:
-    arrays = [
-        {
-            "key": key,
-            "layout": source.spec.layout,
-            "shape": source.spec.shape,
-            "dtype": format_dtype(source.spec.dtype),
-            "nnz": source.spec.stored_count,
-            "bytes": source.spec.nbytes if source.spec.dtype != TEXT else None,
-            "axes": bundle.axes.get(key, ()),
-        }
-        for key, source in bundle.arrays.items()
-    ]
-    unreadable = [{"key": key, "reason": member.reason} for key, member in bundle.opaque.items()]
-    conventions = bundle.encoding
-    columns = {
-        "columns": conventions.details.get("columns", []),
-        "column_dtypes": conventions.details.get("column_dtypes", {}),
-    }
+    encoding = bundle.encoding
     return {
-        "format": conventions.format,
-        "dialect": conventions.details.get("dialect"),
-        "compressed": conventions.compressed,
-        "arrays": arrays,
-        "unreadable": unreadable,
-        **(columns if conventions.format == "text" else {}),
+        "format": encoding.format,
+        "dialect": encoding.dialect,
+        "compressed": encoding.compressed,
+        "arrays": [_describe_array(key, bundle.variables[key]) for key in bundle.arrays],
+        "unreadable": [{"key": key, "reason": member.reason} for key, member in bundle.opaque.items()],
+        **(_describe_columns(bundle) if encoding.format == "text" else {}),
     }
+
+
+def _describe_array(key: str, variable: Variable) -> dict[str, Any]:
+    spec, stored = variable.spec, (variable.packed or variable).spec
+    return {
+        "key": key,
+        "layout": spec.layout,
+        "shape": spec.shape,
+        "dtype": format_dtype(stored.dtype),
+        "values_dtype": format_dtype(spec.dtype),
+        "nullable": spec.nullable,
+        "nnz": spec.stored_count,
+        "bytes": stored.replace(dtype=value_dtype(stored.dtype)).nbytes if stored.dtype != TEXT else None,
+        "axes": variable.dims,
+    }
+
+
+def _describe_columns(bundle: Bundle) -> dict[str, Any]:
+    """Return the header of a text file, which is empty if it has none, and the dtype of each column."""
+    dtypes = {key: format_dtype(source.spec.dtype) for key, source in to_table(bundle).arrays.items()}
+    if not any(each.columns or each.dims == (ROWS,) for each in bundle.variables.values()):
+        dtypes = {}
+    return {"columns": list(dtypes) if has_header(list(dtypes)) else [], "column_dtypes": dtypes}
 
 
 def _summarize_values(source: Source, key: str) -> dict[str, Any]:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from tensorprep.backend.casting import exact_scalar
-from tensorprep.engine.packing import is_time, read_unpacked, require_same_units
 from tensorprep.engine.sources.widened import widen
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import (
@@ -81,7 +80,7 @@ class Binder:
     def _find(self, key: str) -> Term:
         if key not in self._found:
             self._require_array(key)
-            source = widen(read_unpacked(self._bundle, key))
+            source = widen(self._bundle.find(key))
             spec = source.spec
             labels = tuple(self._bundle.label(key, axis) if self._use_labels else None for axis in range(spec.rank))
             self._found[key] = Input(dtype=spec.dtype, shape=spec.shape, labels=labels, key=key, source=source)
@@ -181,18 +180,11 @@ class Binder:
         return term
 
     def _make_call(self, function: str, terms: Sequence[Term], dtype: DType, common: DType | None = None) -> Term:
-        self._require_same_epoch(terms)
         arguments, shape, labels = broadcast(terms, self._own_labels)
         call = Call(
             dtype=dtype, shape=shape, labels=labels, function=function, arguments=arguments, argument_dtype=common
         )
         return _fold_constants(call) if all(isinstance(term, Constant) for term in terms) else call
-
-    def _require_same_epoch(self, terms: Sequence[Term]) -> None:
-        """Refuse to put times together that count in different units, as xarray chooses them for each variable."""
-        attrs = {term.key: self._bundle.attrs_of(term.key) for term in terms if isinstance(term, Input)}
-        times = {key: each for key, each in attrs.items() if is_time(each)}
-        require_same_units(times.keys(), times.values())
 
 
 def make_constant(value: Any) -> Constant:
