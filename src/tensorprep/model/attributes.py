@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 
 from tensorprep.model.dtypes import DType, is_float, is_integer_or_float
+from tensorprep.model.errors import DataError
 from tensorprep.model.text import ERRORS
+from tensorprep.model.wording import format_list
 
 Attributes: TypeAlias = Mapping[str, Any]
 
@@ -60,3 +63,22 @@ def retype_attributes(attrs: Attributes, dtype: DType) -> dict[str, Any]:
             with np.errstate(over="ignore"):
                 result[name] = numbers.astype(dtype)
     return result
+
+
+def is_time_count(attrs: Attributes) -> bool:
+    """Return whether the numbers count from a date. Once a file is read, only those of other calendars still do."""
+    return "units" in attrs and "since" in (read_text_attribute(attrs, "units") or "").lower().split()
+
+
+def require_same_units(keys: Iterable[str], all_attrs: Iterable[Attributes]) -> None:
+    """Refuse to put values together whose attributes give them different units. `keys` name them in the message."""
+    all_attrs = list(all_attrs)
+    for name in UNITS:
+        texts = filter(None, (read_text_attribute(attrs, name) for attrs in all_attrs))
+        found = dict.fromkeys(re.sub("[ T]00:00:00$", "", text) for text in texts)
+        if len(found) > 1:
+            subject = " and ".join(f"'{key}'" for key in keys)
+            raise DataError(
+                f"the {name} of {subject} differ: {format_list(map(repr, found), 4)}.",
+                hint="Convert them to one of these first.",
+            )
