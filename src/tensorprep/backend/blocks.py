@@ -8,15 +8,22 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensorprep.backend import fused, native
-from tensorprep.backend.arrays import array_module, concatenate_on_device, nonzero_mask, on_host, positions_on_device_of
+from tensorprep.backend.arrays import (
+    array_module,
+    concatenate_on_device,
+    nonzero_mask,
+    on_host,
+    positions_on_device_of,
+    to_host,
+)
 from tensorprep.backend.coordinates import unravel
 from tensorprep.backend.segments import gather_segments, offsets_from_counts, repeat_segments, segment_lengths
 from tensorprep.backend.sorting import indptr_from_sorted
 from tensorprep.model.dtypes import TEXT, DType, index_dtype, item_bytes
 from tensorprep.model.source import Positions, all_as, positions_to_array
 from tensorprep.model.spec import Layout, Shape
-from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, RowSparse
-from tensorprep.model.text import memory_of
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged, RowSparse, Segmented
+from tensorprep.model.text import memory_of, text_lengths
 
 _SHORT_RUN = 8
 
@@ -30,6 +37,8 @@ def empty(layout: Layout, shape: Shape, dtype: DType) -> Block:
         return no_entries(shape, dtype)
     if layout == "row_sparse":
         return RowSparse(nothing.reshape(0, *shape[1:]), ids, shape)
+    if layout == "list":
+        return Ragged(nothing, np.zeros(shape[0] + 1, np.int64))
     major = int(layout == "csc")
     return Compressed(nothing, ids, np.zeros(shape[major] + 1, np.int64), shape, major)
 
@@ -40,17 +49,27 @@ def no_entries(shape: Shape, dtype: DType) -> Coo:
 
 def length(block: Block) -> int:
     """Return how many rows (for CSC, columns; for COO, entries; for row-sparse, stored rows) the block has."""
-    if isinstance(block, Compressed):
+    if isinstance(block, Segmented):
         return len(block.indptr) - 1
     return len(block.data) if block.data.shape else 1
 
 
 def weight(block: Block) -> int:
     """Return the block's size in values, the unit of the block limit."""
+    pointers = length(block) if isinstance(block, Segmented) else 0
     if block.data.dtype == TEXT:
-        return memory_of(block.data) // 8
-    pointers = length(block) if isinstance(block, Compressed) else 0
+        return memory_of(block.data) // 8 + pointers
     return math.prod(block.data.shape) * item_weight(block.data.dtype) + pointers
+
+
+def weight_offsets(block: Block) -> Array:
+    """Return the weight before each row, and after the last, on the host. The rows are segments, or hold text."""
+    each = item_weight(block.data.dtype)
+    if block.data.dtype != TEXT:
+        assert isinstance(block, Segmented)
+        return to_host(block.indptr).astype(np.int64, copy=False) * each
+    offsets = offsets_from_counts(text_lengths(block.data) // 8 + each)
+    return offsets[block.indptr] if isinstance(block, Segmented) else offsets[:: math.prod(block.shape[1:])]
 
 
 def item_weight(dtype: DType) -> int:
@@ -60,11 +79,11 @@ def item_weight(dtype: DType) -> int:
 
 def cut(block: Block, start: int, stop: int) -> Block:
     """Return rows `start:stop` in the sense of `length`, as views."""
-    if not isinstance(block, Compressed):
+    if not isinstance(block, Segmented):
         return block.map_arrays(lambda array: array[start:stop])
     indptr = block.indptr[start : stop + 1]
     first, last = int(indptr[0]), int(indptr[-1])
-    return block.with_lines(block.data[first:last], block.indices[first:last], indptr - first)
+    return block.with_segments(indptr - first, lambda values: values[first:last], lambda rows: rows[start:stop])
 
 
 def take(block: Block, positions: Positions) -> Block:
@@ -72,12 +91,11 @@ def take(block: Block, positions: Positions) -> Block:
     if isinstance(positions, range) and positions.step == 1:
         return cut(block, positions.start, positions.start + len(positions))
     index = positions_on_device_of(positions, block.data)
-    if not isinstance(block, Compressed):
+    if not isinstance(block, Segmented):
         return block.map_arrays(lambda array: take_along(array, index, 0))
     starts = block.indptr[index]
     indptr = offsets_from_counts(block.indptr[index + 1] - starts)
-    data, indices = (gather_segments(part, starts, indptr) for part in (block.data, block.indices))
-    return block.with_lines(data, indices, indptr)
+    return block.with_segments(indptr, lambda values: gather_segments(values, starts, indptr), lambda rows: rows[index])
 
 
 def take_along(array: Array, positions: Positions, axis: int = 0) -> Array:
@@ -147,8 +165,11 @@ def join(blocks: Sequence[Block]) -> Block:
     if len(blocks) == 1:
         return head
 
+    def parts_named(name: str) -> list[Array]:
+        return [getattr(block, name) for block in blocks]
+
     def join_part(name: str) -> Array:
-        return concatenate([getattr(block, name) for block in blocks])
+        return concatenate(parts_named(name))
 
     if isinstance(head, Dense):
         return Dense(join_part("data"))
@@ -157,8 +178,12 @@ def join(blocks: Sequence[Block]) -> Block:
     if isinstance(head, Coo):
         axes = zip(*(block.coords for block in all_as(Coo, blocks)), strict=True)
         return Coo(join_part("data"), tuple(map(concatenate, axes)), head.shape)
-    counts = concatenate([segment_lengths(block.indptr) for block in all_as(Compressed, blocks)])
-    return head.with_lines(join_part("data"), join_part("indices"), offsets_from_counts(counts))
+    indptr = offsets_from_counts(concatenate([segment_lengths(each) for each in parts_named("indptr")]))
+    if isinstance(head, Compressed):
+        return head.with_lines(join_part("data"), join_part("indices"), indptr)
+    if all(valid is None for valid in parts_named("valid")):
+        return Ragged(join_part("data"), indptr)
+    return Ragged(join_part("data"), indptr, concatenate([block.valid_mask() for block in all_as(Ragged, blocks)]))
 
 
 def to_coo(block: Block, start: int, shape: Shape) -> Coo:

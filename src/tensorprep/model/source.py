@@ -47,10 +47,11 @@ class Source(ABC):
     """A lazy array: its `spec` is known at once, and its values come block by block when they are asked for.
 
     Making a source reads nothing. `blocks` may be called any number of times, and gives the same values each time,
-    though it may cut them differently. Blocks follow one another along `spec.major`: dense and CSR blocks hold whole
-    rows, CSC blocks whole columns, and COO and row-sparse blocks some of the entries, under the whole array's shape.
-    Their indices are in range. A block may be a view of a mapped file, so nobody writes to one, and whoever keeps one
-    beyond the next does so through a `Spool`. A dense array whose rows are too long for a block also offers `flat`.
+    though it may cut them differently. Blocks follow one another along `spec.major`: dense, CSR and list blocks hold
+    whole rows, CSC blocks whole columns, and COO and row-sparse blocks some of the entries, under the whole array's
+    shape. Their indices are in range. A block may be a view of a mapped file, so nobody writes to one, and whoever
+    keeps one beyond the next does so through a `Spool`. A dense array whose rows are too long for a block also offers
+    `flat`.
     """
 
     spec: Spec

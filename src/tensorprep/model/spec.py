@@ -12,7 +12,7 @@ from tensorprep.model.dtypes import DType, format_dtype, index_dtype, is_masked,
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import format_shape
 
-Layout: TypeAlias = Literal["dense", "coo", "csr", "csc", "row_sparse"]
+Layout: TypeAlias = Literal["dense", "coo", "csr", "csc", "row_sparse", "list"]
 Shape: TypeAlias = tuple[int, ...]
 PartialShape: TypeAlias = tuple[int | None, ...]
 
@@ -35,8 +35,9 @@ class Spec:
     shape: PartialShape
     """A size is None while planning if it depends on values, as after a mask."""
     dtype: DType
+    """For lists, which have one axis, that of the elements. So are `categories` and `nullable`."""
     nnz: int | None = None
-    """Stored values of a sparse array, where known without reading it."""
+    """Stored values of a sparse array, or elements of all the lists, where known without reading them."""
     canonical: bool = False
     """Whether a sparse array's entries are known to be sorted and without duplicates."""
     categories: Categories | None = None
@@ -58,17 +59,26 @@ class Spec:
         return cast(Shape, self.shape)
 
     @property
+    def dense(self) -> bool:
+        return self.layout == "dense"
+
+    @property
+    def ragged(self) -> bool:
+        """Whether each row is a list. Such an array is neither dense nor sparse."""
+        return self.layout == "list"
+
+    @property
     def sparse(self) -> bool:
-        return self.layout != "dense"
+        return not self.dense and not self.ragged
 
     @property
     def numeric(self) -> bool:
-        return is_numeric(self.dtype)
+        return is_numeric(self.dtype) and not self.ragged
 
     @property
     def major(self) -> int | None:
         """The axis that blocks divide. COO and row-sparse blocks have the whole shape and divide the entries."""
-        return {"dense": 0 if self.rank else None, "csr": 0, "csc": 1}.get(self.layout)
+        return {"dense": 0 if self.rank else None, "csr": 0, "csc": 1, "list": 0}.get(self.layout)
 
     @property
     def cells(self) -> int | None:
@@ -77,7 +87,7 @@ class Spec:
     @property
     def stored_count(self) -> int | None:
         """How many values are stored."""
-        return self.nnz if self.sparse else self.cells
+        return self.cells if self.dense else self.nnz
 
     @property
     def itemsize(self) -> int:
@@ -90,7 +100,7 @@ class Spec:
             return None
         width = index_dtype(*(size or 0 for size in self.shape)).itemsize
         indices = {"coo": self.rank, "csr": 1, "csc": 1}.get(self.layout, 0) * self.stored_count
-        pointers = self.shape[self.major] if self.sparse and self.major is not None else 0
+        pointers = self.shape[self.major] if not self.dense and self.major is not None else 0
         return self.stored_count * self.itemsize + (indices + (pointers or 0)) * width
 
     def replace(self, **changes: Any) -> Spec:
@@ -98,6 +108,10 @@ class Spec:
         if "dtype" in changes:
             changes = {"categories": None, "nullable": False, **changes}
         return replace(self, **changes)
+
+    def with_layout(self, layout: Layout, shape: PartialShape, nnz: int | None = None) -> Spec:
+        """Return the spec of the same kind of values, arranged anew."""
+        return self.replace(layout=layout, shape=shape, nnz=nnz, canonical=False)
 
     def with_size(self, axis: int, size: int | None) -> Spec:
         return self.replace(shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]), nnz=None)
@@ -108,12 +122,21 @@ class Spec:
             raise UsageError(f"there is no axis {axis} in an array of shape {format_shape(self.shape)}.")
         return axis % self.rank
 
+    def refuse_lists(self, action: str = "computed on") -> None:
+        """Raise a UsageError if the rows are lists, which cannot be `action`, such as "reshaped"."""
+        if self.ragged:
+            raise UsageError(
+                f"the array holds lists of {format_dtype(self.dtype)}, which cannot be {action}.",
+                hint="Their rows can be selected, reordered, split and joined. Otherwise leave the array out.",
+            )
+
     def require_numbers(self) -> None:
+        self.refuse_lists()
+        if is_narrow_float(self.dtype):
+            raise UsageError(f"this cannot take {format_dtype(self.dtype)}.", hint="Cast it to float32 first.")
+        if is_masked(self.dtype):
+            raise UsageError("this cannot take missing values.", hint="Drop or fill them first.")
         if not self.numeric:
-            if is_narrow_float(self.dtype):
-                raise UsageError(f"this cannot take {format_dtype(self.dtype)}.", hint="Cast it to float32 first.")
-            if is_masked(self.dtype):
-                raise UsageError("this cannot take missing values.", hint="Drop or fill them first.")
             raise UsageError(f"this needs numbers, but the array holds {format_dtype(self.dtype)}.")
 
     def __str__(self) -> str:

@@ -6,10 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self, TypeAlias, TypeVar
 
+import numpy as np
+
 from tensorprep.model.spec import Layout, Shape, Spec
 
 Array: TypeAlias = Any
 """A NumPy or CuPy array."""
+ArrayFunction: TypeAlias = Callable[[Array], Array]
 
 
 @dataclass(eq=False)
@@ -29,7 +32,7 @@ class Dense(_Values):
     def shape(self) -> Shape:
         return self.data.shape
 
-    def map_arrays(self, function: Callable[[Array], Array]) -> Dense:
+    def map_arrays(self, function: ArrayFunction) -> Dense:
         return Dense(function(self.data))
 
 
@@ -44,7 +47,7 @@ class Coo(_Values):
     def layout(self) -> Layout:
         return "coo"
 
-    def map_arrays(self, function: Callable[[Array], Array]) -> Coo:
+    def map_arrays(self, function: ArrayFunction) -> Coo:
         return Coo(function(self.data), tuple(map(function, self.coords)), self.shape)
 
     def entries(self, which: Array | slice) -> Coo:
@@ -64,13 +67,45 @@ class Compressed(_Values):
     def layout(self) -> Layout:
         return "csc" if self.major else "csr"
 
-    def map_arrays(self, function: Callable[[Array], Array]) -> Compressed:
+    def map_arrays(self, function: ArrayFunction) -> Compressed:
         return Compressed(function(self.data), function(self.indices), function(self.indptr), self.shape, self.major)
 
     def with_lines(self, data: Array, indices: Array, indptr: Array) -> Compressed:
         """Return other rows (columns, for CSC) of the same width."""
         shape = (self.shape[0], len(indptr) - 1) if self.major else (len(indptr) - 1, self.shape[1])
         return Compressed(data, indices, indptr, shape, self.major)
+
+    def with_segments(self, indptr: Array, pick_values: ArrayFunction, pick_rows: ArrayFunction) -> Compressed:
+        """As `Ragged.with_segments`."""
+        return self.with_lines(pick_values(self.data), pick_values(self.indices), indptr)
+
+
+@dataclass(eq=False)
+class Ragged(_Values):
+    """Lists of unequal length, on the host: row `i` is `data[indptr[i] : indptr[i + 1]]`, and `indptr` starts at 0."""
+
+    indptr: Array
+    valid: Array | None = None
+    """False for each list that is missing, which has no elements. A block in which none is may leave it out."""
+
+    @property
+    def layout(self) -> Layout:
+        return "list"
+
+    @property
+    def shape(self) -> Shape:
+        return (len(self.indptr) - 1,)
+
+    def valid_mask(self) -> Array:
+        """Return `valid`, also where it was left out."""
+        return np.ones(self.shape, bool) if self.valid is None else self.valid
+
+    def map_arrays(self, function: ArrayFunction) -> Ragged:
+        return self.with_segments(function(self.indptr), function, function)
+
+    def with_segments(self, indptr: Array, pick_values: ArrayFunction, pick_rows: ArrayFunction) -> Ragged:
+        """Return other rows. The functions pick them from an array with an item for each value, or for each row."""
+        return Ragged(pick_values(self.data), indptr, None if self.valid is None else pick_rows(self.valid))
 
 
 @dataclass(eq=False)
@@ -84,11 +119,13 @@ class RowSparse(_Values):
     def layout(self) -> Layout:
         return "row_sparse"
 
-    def map_arrays(self, function: Callable[[Array], Array]) -> RowSparse:
+    def map_arrays(self, function: ArrayFunction) -> RowSparse:
         return RowSparse(function(self.data), function(self.indices), self.shape)
 
 
-Block: TypeAlias = Dense | Coo | Compressed | RowSparse
+Segmented: TypeAlias = Compressed | Ragged
+"""The blocks whose rows are segments of `data`, delimited by `indptr`."""
+Block: TypeAlias = Dense | Coo | Compressed | RowSparse | Ragged
 """Part of an array, or all of it, in memory."""
 B = TypeVar("B", bound=Block)
 

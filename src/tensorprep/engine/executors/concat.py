@@ -28,14 +28,16 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
     shape = (*sources[0].shape[:axis], starts[-1], *sources[0].shape[axis + 1 :])
     counts = [spec.nnz for spec in specs if spec.nnz is not None]
     spec = head.replace(shape=shape, nnz=sum(counts) if len(counts) == len(specs) else None, canonical=False)
+    spec = spec.replace(nullable=any(each.nullable for each in specs))
     if len(columns := [each for each in sources if isinstance(each, Utf8Column)]) == len(sources):
-        return columns[0].with_byte_rows(concat([column.byte_rows for column in columns], 0))
+        joined = columns[0].with_byte_rows(concat([column.byte_rows for column in columns], 0))
+        return joined.with_spec(nullable=spec.nullable)
     if has_long_rows(spec):
         return _concat_long_rows(sources, axis, spec)
     if axis == head.major:
         spec = spec.replace(canonical=all(each.canonical for each in specs))
         return Streamed(spec, lambda: (block for source in sources for block in source.blocks()))
-    if not head.sparse:
+    if head.dense:
         return Streamed(spec, lambda: _concat_within_rows(sources, axis))
     if head.layout == "coo" or (head.layout == "row_sparse" and axis == 0):
         return Streamed(spec, lambda: _concat_entries(sources, starts, axis, shape))

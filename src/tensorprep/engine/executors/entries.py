@@ -56,6 +56,7 @@ class DuplicateMerger:
 def coo_spec(spec: Spec) -> Spec:
     if spec.layout == "coo":
         return spec
+    spec.refuse_lists("given another layout")
     in_order = spec.layout in ("dense", "row_sparse") or (spec.layout == "csr" and spec.canonical)
     return spec.replace(layout="coo", nnz=spec.nnz if spec.layout in ("csr", "csc") else None, canonical=in_order)
 
@@ -128,7 +129,7 @@ def _whole_rows(stream: Iterator[Coo]) -> Iterator[Coo]:
 def to_canonical(source: Source, merger: DuplicateMerger | None = None) -> Source:
     """Return the same layout with sorted indices and no duplicates."""
     spec, merger = source.spec, merger or DuplicateMerger()
-    if spec.canonical or spec.layout in ("dense", "row_sparse"):
+    if spec.canonical or spec.layout in ("dense", "row_sparse", "list"):
         return source
     result = spec.replace(nnz=None, canonical=True) if merger.distinct else spec
     if spec.layout == "coo":
@@ -220,5 +221,5 @@ def filter_entries_by_index(source: Source, ascending: Array, axis: int, *, inve
 def concat_entries(sources: Sequence[Source]) -> Source:
     """Return the entries of arrays of one shape and dtype, as one COO array."""
     entries = [to_coo(source) for source in sources]
-    spec = entries[0].spec.replace(nnz=None, canonical=False)
+    spec = entries[0].spec.replace(nnz=None, canonical=False, nullable=any(each.spec.nullable for each in entries))
     return Streamed(spec, lambda: (block for source in entries for block in source.blocks()))

@@ -19,13 +19,17 @@ from tensorprep.model.spec import MAX_RANK, Layout, Spec
 
 
 def indexed_spec(spec: Spec, items: tuple[IndexItem, ...]) -> Spec:
+    if sum(item is not None and item is not Ellipsis for item in items) > 1:
+        spec.refuse_lists("indexed within their rows")
     indexing = resolve_index(items, spec.shape)
-    return Spec(_result_layout(spec.layout, items, indexing), indexing.shape, spec.dtype)
+    if len(indexing.shape) != spec.rank:
+        spec.refuse_lists("given another number of axes")
+    return spec.with_layout(_result_layout(spec.layout, items, indexing), indexing.shape)
 
 
 def index(source: Source, items: tuple[IndexItem, ...]) -> Source:
-    indexing = resolve_index(items, source.shape)
     result = indexed_spec(source.spec, items)
+    indexing = resolve_index(items, source.shape)
     # The major axis goes first, so that its selection reaches the reader.
     major = source.spec.major or 0
     if major in indexing.ranges:
@@ -70,6 +74,8 @@ def _result_layout(layout: Layout, items: tuple[IndexItem, ...], indexing: Index
     rank = len(indexing.shape)
     if layout == "dense" or rank == 0:
         return "dense"
+    if layout == "list":
+        return layout
     if layout == "row_sparse":
         # Under a new first axis, all of the array would be one dense row.
         return "coo" if items[0] is None or (indexing.points_first and 0 not in indexing.lists) else layout
@@ -78,6 +84,6 @@ def _result_layout(layout: Layout, items: tuple[IndexItem, ...], indexing: Index
 
 def split_coordinate_matrix(matrix: Source, what: str) -> list[Source]:
     """Return the rows of a short, wide matrix, such as COO coordinates or 2 x E edges, as a source each."""
-    if matrix.spec.sparse or matrix.spec.rank != 2 or matrix.shape[0] > MAX_RANK:
+    if not matrix.spec.dense or matrix.spec.rank != 2 or matrix.shape[0] > MAX_RANK:
         raise DataError(f"{what} is {matrix.spec}, not a dense matrix with a row for each axis.")
     return list(map(split_rows(matrix), range(matrix.shape[0])))

@@ -29,6 +29,11 @@ _LINES_PER_ENTRY = 100
 
 def layout_spec(spec: Spec, layout: Layout) -> Spec:
     """Return the spec that `to_layout` gives, with duplicates merged."""
+    if layout == spec.layout == "list":
+        return spec
+    spec.refuse_lists("given another layout")
+    if layout == "list":
+        raise UsageError(f"the array is {spec}, which cannot be made into lists.")
     if layout != "dense":
         spec.require_numbers()
         if not spec.rank or (layout in ("csr", "csc") and spec.rank != 2):
@@ -38,7 +43,7 @@ def layout_spec(spec: Spec, layout: Layout) -> Spec:
         return coo_spec(spec)
     if layout == spec.layout and layout in ("dense", "row_sparse"):
         return spec
-    result = Spec(layout, spec.shape, spec.dtype, canonical=layout in ("csr", "csc"))
+    result = spec.with_layout(layout, spec.shape).replace(canonical=layout in ("csr", "csc"))
     if result.canonical and layout != spec.layout:
         _refuse_huge_indptr(result, spec.stored_count)
     return result
@@ -50,17 +55,17 @@ def to_layout(source: Source, layout: Layout, merger: DuplicateMerger | None = N
     if layout == "coo":
         return to_coo(source)
     if layout == source.spec.layout:
-        return to_canonical(source, merger)
+        return to_canonical(source, merger) if spec.sparse else source
     if has_long_rows(spec) and source.spec.layout != "row_sparse":
         entries = reshape(to_canonical(to_coo(source), merger), (math.prod(source.shape),))
         return unflatten(to_layout(entries, "dense"), source.shape)
     if layout == "dense":
         return Streamed(spec, lambda: _dense_blocks(source, merger))
-    if layout == "row_sparse" and not source.spec.sparse:
+    if layout == "row_sparse" and source.spec.dense:
         return Mapped(source, spec, lambda block, rows: _as_row_sparse(block, rows, source))
     if layout == "row_sparse":
         return Streamed(spec, lambda: _row_sparse_blocks(source, merger))
-    if layout == "csr" and not source.spec.sparse:
+    if layout == "csr" and source.spec.dense:
         return Mapped(source, spec, lambda block, _: blocks.dense_to_csr(block))
     if merger.policy == KEEP:
         spec = spec.replace(canonical=source.spec.canonical)

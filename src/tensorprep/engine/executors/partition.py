@@ -36,7 +36,7 @@ def make_selector(source: Source, axis: int, uses: int) -> Selector:
             return lambda positions: restore_layout(select(columns, positions, 1), "csr")
         if spec.sparse and _is_worth_indexing(source, axis, uses):
             return _select_through_csr(source, axis)
-        if not spec.sparse and uses > _FEW_DENSE_PARTS:
+        if spec.dense and uses > _FEW_DENSE_PARTS:
             forward, back = _orders_with_axis_first(axis, spec.rank)
             moved = Cached(transpose(source, forward))
             return lambda positions: transpose(select(moved, positions), back)

@@ -14,7 +14,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import to_host
 from tensorprep.backend.segments import offsets_from_counts, segment_lengths
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.runtime.spool import Spool
@@ -28,7 +27,7 @@ from tensorprep.engine.sources.streams import (
     unique_positions,
 )
 from tensorprep.model.source import Positions, Source, positions_to_array
-from tensorprep.model.tensors import Array, Block, Compressed
+from tensorprep.model.tensors import Array, Block, Segmented
 
 BYTES_PER_POSITION = 16
 """The positions themselves, and the masks and counts that go with them."""
@@ -53,8 +52,8 @@ def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:
     subset = source.spec.with_size(axis, len(wanted)).replace(nnz=source.spec.nnz)
     items = _run_items(subset.stored_count, len(positions))
     # Loading holds a sparse array twice, but a dense one once, or not at all if it is mapped.
-    fits = subset.nbytes is not None and subset.nbytes * (1 + subset.sparse) <= budget().total // 4
-    if fits and (not subset.sparse or (subset.nnz or 0) <= items):
+    fits = subset.nbytes is not None and subset.nbytes * (1 if subset.dense else 2) <= budget().total // 4
+    if fits and (subset.dense or (subset.nnz or 0) <= items):
         return _take_in_blocks(load(Streamed(subset, lambda: read_rows(source, wanted))), _ranks_in(wanted, positions))
     return _through_runs(source, wanted, positions, items)
 
@@ -72,7 +71,7 @@ def _run_items(values: int | None, rows: int) -> int:
 
 def _through_runs(source: Source, wanted: Positions, positions: Array, items: int) -> Iterator[Block]:
     spool = Spool()
-    counts = np.zeros(len(positions) if source.spec.sparse else 0, np.int64)
+    counts = np.zeros(0 if source.spec.dense else len(positions), np.int64)
     are_small = items <= budget().row_items
 
     def make_runs(item: tuple[int, list[Block]]) -> list[_Run]:
@@ -82,8 +81,8 @@ def _through_runs(source: Source, wanted: Positions, positions: Array, items: in
             return []
         destinations = np.flatnonzero((positions >= ids[0]) & (positions <= ids[-1]))
         places = _ranks_in(ids, positions[destinations])
-        if isinstance(block, Compressed):
-            counts[destinations] = to_host(segment_lengths(block.indptr))[places]
+        if isinstance(block, Segmented):
+            counts[destinations] = _row_weights(block)[places]
         # A run in parts is freed as it is read, which leaves room for a cache of the result.
         spans = starmap(slice, _block_spans(block, places, max(1, items // _PARTS_PER_RUN) if are_small else items))
         return [
@@ -93,10 +92,10 @@ def _through_runs(source: Source, wanted: Positions, positions: Array, items: in
 
     groups = groups_with_offsets(read_rows(source, wanted), items)
     runs = list(chain.from_iterable((device_map if are_small else map)(make_runs, groups)))
-    if source.spec.sparse:
-        edges = balanced_cuts(offsets_from_counts(counts), items)
-    else:
+    if source.spec.dense:
         edges = [*range(0, len(positions), rows_per_block(source.shape[1:], source.spec.dtype, items)), len(positions)]
+    else:
+        edges = balanced_cuts(offsets_from_counts(counts), items)
     waiting = [(run, run.destinations[:].searchsorted(edges)) for run in runs]
     del runs
     with runtime().reporter.progress("reordering", source.spec.nbytes) as advance:
@@ -122,9 +121,13 @@ def _take_in_blocks(block: Block, places: Array) -> Iterator[Block]:
 
 def _block_spans(block: Block, places: Array, items: int) -> Iterator[tuple[int, int]]:
     """Return spans of `places` whose rows hold about `items` values."""
-    if isinstance(block, Compressed):
-        return pairwise(balanced_cuts(offsets_from_counts(to_host(segment_lengths(block.indptr))[places]), items))
+    if isinstance(block, Segmented):
+        return pairwise(balanced_cuts(offsets_from_counts(_row_weights(block)[places]), items))
     return block_spans(len(places), rows_per_block(block.shape[1:], block.data.dtype, items))
+
+
+def _row_weights(block: Segmented) -> Array:
+    return segment_lengths(blocks.weight_offsets(block))
 
 
 def _ranks_in(wanted: Positions, positions: Array) -> Array:

@@ -20,12 +20,13 @@ def reshape(source: Source, shape: Shape) -> Source:
     spec = source.spec
     if shape == source.shape:
         return source
+    spec.refuse_lists("reshaped")
     rows_stay = bool(shape) and shape[:1] == source.shape[:1]
-    if not spec.sparse and rows_stay and not has_long_rows(spec):
+    if spec.dense and rows_stay and not has_long_rows(spec):
         return Mapped(
             source, spec.replace(shape=shape), lambda block, at: Dense(block.data.reshape(len(at), *shape[1:]))
         )
-    if not spec.sparse:
+    if spec.dense:
         return unflatten(flatten(source), shape)
     if spec.layout == "row_sparse" and rows_stay:
 

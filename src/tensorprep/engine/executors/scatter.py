@@ -67,6 +67,8 @@ def remap_coordinates(source: Source, ids: Array, axis: int, shape: Shape) -> So
 
 def scatter(target: Source, ascending: Array, updates: Source, axis: int) -> Source:
     """Return `target` with position `ascending[i]` of `axis` taken from position `i` of `updates`, of its dtype."""
+    if updates.spec.nullable:
+        target = target.with_spec(nullable=True)
     spec = target.spec.replace(nnz=None, canonical=False)
     if not len(ascending):
         return target
@@ -74,7 +76,7 @@ def scatter(target: Source, ascending: Array, updates: Source, axis: int) -> Sou
         return _scatter_long_rows(target, ascending, restore_layout(updates, "dense"), axis)
     if axis == spec.major:
         return _scatter_major(target, ascending, restore_layout(updates, spec.layout), axis)
-    if not spec.sparse:
+    if spec.dense:
         return Streamed(spec, lambda: _scatter_minor(target, ascending, restore_layout(updates, "dense"), axis))
     if spec.layout == "row_sparse" and axis == 0:
         return Streamed(spec, lambda: _scatter_row_sparse(target, ascending, restore_layout(updates, "dense")))

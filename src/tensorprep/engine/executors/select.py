@@ -22,7 +22,7 @@ from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import INT32_MAX, index_dtype
 from tensorprep.model.source import Positions, Source, all_as, first_position, positions_to_array
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, RowSparse
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged, RowSparse
 
 
 def select(source: Source, positions: Positions, axis: int = 0) -> Source:
@@ -54,7 +54,7 @@ def row_sparse_from_rows(shape: Shape, indices: Array, rows: Source) -> Source:
         start = first_position(at)
         return RowSparse(block.data, to_device_of(indices[start : start + len(at)], block.data), shape)
 
-    return Mapped(rows, Spec("row_sparse", shape, rows.spec.dtype, rows.spec.cells), place)
+    return Mapped(rows, rows.spec.with_layout("row_sparse", shape, rows.spec.cells), place)
 
 
 def split_row_sparse(source: Source) -> tuple[Array, Source]:
@@ -63,7 +63,7 @@ def split_row_sparse(source: Source) -> tuple[Array, Source]:
     ids = np.concatenate(
         [np.zeros(0, np.int64), *(to_host(block.indices) for block in all_as(RowSparse, source.blocks()))]
     )
-    spec = Spec("dense", (len(ids), *source.shape[1:]), source.spec.dtype)
+    spec = source.spec.with_layout("dense", (len(ids), *source.shape[1:]))
     return ids, Streamed(spec, lambda: (Dense(block.data) for block in source.blocks()))
 
 
@@ -114,6 +114,7 @@ class _Selector:
         return DeviceCache(table) if np.count_nonzero(table >= 0) == self._count else None
 
     def apply(self, block: Block, _: Positions) -> Block:
+        assert not isinstance(block, Ragged)
         axis = self._axis
         shape = (*block.shape[:axis], self._count, *block.shape[axis + 1 :])
         if isinstance(block, Dense):

@@ -18,7 +18,7 @@ from tensorprep.engine.sources.stored import read_spans
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, rows_per_block
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.source import Source
-from tensorprep.model.spec import Shape, Spec
+from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Block, Coo, Dense
 
 
@@ -29,12 +29,13 @@ def count_windows(length: int, size: int, stride: int) -> int:
 
 def stack_windows(source: Source, size: int, stride: int) -> Source:
     """Return the whole windows of `size` rows that start every `stride` rows. A sparse array becomes COO."""
+    source.spec.refuse_lists("stacked along a new axis")
     length, *row_shape = source.shape
     shape = (count_windows(length, size, stride), size, *row_shape)
     if stride == size and length % size == 0:
         return reshape(source, shape)
     if source.spec.sparse:
-        entries = Streamed(Spec("coo", shape, source.spec.dtype), lambda: _copy_entries(source, shape, stride))
+        entries = Streamed(source.spec.with_layout("coo", shape), lambda: _copy_entries(source, shape, stride))
         return to_canonical(entries, DuplicateMerger(KEEP))
     spec = source.spec.replace(shape=shape)
     if has_long_rows(spec) or has_long_rows(source.spec):

@@ -17,7 +17,7 @@ from tensorprep.engine.sources.streams import compose, has_long_rows, positions_
 from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.source import Access, Positions, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, B, Block, Dense, spec_of
+from tensorprep.model.tensors import Array, B, Block, Dense, Ragged, spec_of
 from tensorprep.model.text import memory_of
 
 BlockFunction = Callable[[B, Positions], Block]
@@ -37,7 +37,10 @@ class InMemory(Source):
         return split_block(blocks.take(self.tensor, positions), budget().block_items)
 
     def flat(self) -> Source | None:
-        return None if self.spec.sparse else from_array(self.tensor.data.reshape(-1))
+        if not self.spec.dense:
+            return None
+        flat = from_array(self.tensor.data.reshape(-1))
+        return flat.with_spec(categories=self.spec.categories, nullable=self.spec.nullable)
 
 
 def from_array(values: Array) -> InMemory:
@@ -154,11 +157,11 @@ class Mapped(Source):
 
 
 def on_device(source: Source) -> Source:
-    """Return the source with its blocks on the run's device. Nothing else uploads data, and text is never uploaded."""
+    """Return the source with its blocks on the run's device. Nothing else uploads data. Only numbers go to a GPU."""
     device = runtime().device
-    if device.gpu and device.supports_dtype(source.spec.dtype):
-        return Uploaded(source)
     if device.gpu and source.spec.numeric:
+        if device.supports_dtype(source.spec.dtype):
+            return Uploaded(source)
         note(f"a GPU has no {source.spec.dtype}, so that array is worked on by the CPU.")
     return source
 
@@ -197,17 +200,24 @@ def load(source: Source, what: str = "the array", *, on_device: bool = False) ->
         return source.tensor
     spec = source.spec
     require = partial(budget().require, what=f"holding {what}", on_device=on_device)
-    require((spec.nbytes or 0) * (2 if spec.sparse else 1))
+    require((spec.nbytes or 0) * (1 if spec.dense else 2))
     if has_long_rows(spec) and (flat := source.flat()):
         return Dense(load(flat, what, on_device=on_device).data.reshape(source.shape))
-    if spec.major is not None and not spec.sparse and spec.dtype != TEXT:
+    if spec.dense and spec.rank and spec.dtype != TEXT:
         return _load_rows(source)
     pieces, total = [], 0
     for block in source.blocks():
         pieces.append(block)
-        total += memory_of(block.data) + 8 * blocks.weight(block) * spec.sparse
+        total += memory_of(block.data) + _index_bytes(block)
         require(total if spec.dtype == TEXT else 2 * total)  # joining copies no strings
     return blocks.join(pieces) if pieces else blocks.empty(spec.layout, source.shape, spec.dtype)
+
+
+def _index_bytes(block: Block) -> int:
+    """Return about how much memory the block takes beside its `data`."""
+    if isinstance(block, Dense):
+        return 0
+    return 8 * (blocks.length(block) if isinstance(block, Ragged) else blocks.weight(block))
 
 
 def _load_rows(source: Source) -> Block:

@@ -89,7 +89,12 @@ class Cached(Source):
                 spool = Spool()
                 stored = (block.map_arrays(spool.store) for block in self._source.blocks())
                 self._spooled = Spooled(self.spec, spool, stored)
-                if self.spec.layout in ("coo", "csr", "csc"):  # with a count, a writer need not spool its indices
+                if self.spec.layout in (
+                    "coo",
+                    "csr",
+                    "csc",
+                    "list",
+                ):  # with a count, a writer need not spool its indices
                     self.spec = self.spec.replace(nnz=self._spooled.count_entries())
             return self._spooled
 

@@ -1,4 +1,4 @@
-"""A sparse array as the dense parts that files store, for writers."""
+"""A sparse or list array as the dense parts that files store, for writers."""
 
 from __future__ import annotations
 
@@ -6,12 +6,16 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
+from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.basic import host_blocks
+from tensorprep.engine.sources.basic import Streamed, host_blocks
+from tensorprep.engine.sources.cache import Spooled, cache_unless_rereadable
+from tensorprep.engine.sources.streams import split_block
 from tensorprep.model.dtypes import DType, index_dtype
 from tensorprep.model.errors import DataError
-from tensorprep.model.source import Source
-from tensorprep.model.tensors import Array, Compressed, Coo, Dense
+from tensorprep.model.source import Source, all_as
+from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged
 
 Columns = tuple[Array, ...]
 _POINTERS_PER_BLOCK = 1 << 18
@@ -40,7 +44,7 @@ class SparseParts:
                 ends = block.indptr[1:].astype(index_dtype(self.entries + len(block.data)))
                 ends += self.entries
                 self._pointers.append(self._spool.store(ends))
-            assert not isinstance(block, Dense)
+            assert not isinstance(block, Dense | Ragged)
             self.entries += len(block.data)
             indices = block.coords if isinstance(block, Coo) else (block.indices,)
             yield block.data, *(ids.astype(self.index_dtype, copy=False) for ids in indices)
@@ -56,6 +60,31 @@ class SparseParts:
         if self._forced is not None and self._forced.itemsize < needed.itemsize:
             raise DataError(f"{self._forced} indices cannot count to {max(bounds):,}.", hint="Use --index-dtype int64.")
         return needed if self._forced is None else self._forced
+
+
+def list_parts(source: Source) -> dict[str, Source]:
+    """Return lists as the dense arrays `data`, `indptr` and, if any list is missing, `valid`. This reads them once."""
+    source, spool = cache_unless_rereadable(source), Spool()
+    pointers, flags = [Dense(np.zeros(1, np.int64))], []
+    elements, any_missing = 0, False
+    for block in all_as(Ragged, source.blocks()):
+        valid = block.valid_mask()
+        pointers.append(Dense(spool.store(block.indptr[1:].astype(np.int64) + elements)))
+        flags.append(Dense(spool.store(valid)))
+        elements += len(block.data)
+        any_missing |= not valid.all()
+
+    def element_blocks() -> Iterator[Block]:
+        for block in source.blocks():
+            yield from split_block(Dense(block.data), budget().block_items)
+
+    parts = {
+        "data": Streamed(source.spec.with_layout("dense", (elements,)), element_blocks),
+        "indptr": Spooled(Spec("dense", (source.shape[0] + 1,), np.dtype(np.int64)), spool, pointers),
+    }
+    if any_missing:
+        parts["valid"] = Spooled(Spec("dense", source.shape, np.dtype(bool)), spool, flags)
+    return parts
 
 
 def rechunk(stream: Iterable[Columns], rows: int) -> Iterator[Columns]:

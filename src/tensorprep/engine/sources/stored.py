@@ -18,6 +18,7 @@ from tensorprep.engine.runtime.context import budget, ordered_map, runtime
 from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import InMemory, SelectedRows, host_blocks, load_values
 from tensorprep.engine.sources.streams import (
+    ROWS_IN_FLIGHT,
     Span,
     Window,
     balanced_cuts,
@@ -34,7 +35,7 @@ from tensorprep.engine.sources.streams import (
 from tensorprep.model.errors import error_context
 from tensorprep.model.source import SPARSE_PARTS, Access, Positions, Source, StoredAs
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, RowSparse
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged, RowSparse
 
 _GAP_ITEMS = 1 << 14
 """Reading through a gap of this many values costs about as much as starting another read."""
@@ -96,7 +97,7 @@ class StoredCoo(StoredSparse):
         with error_context(name):
             validation.check_coo_parts(shape, data.spec, [coord.spec for coord in coords])
         parts = {"data": data} | {f"coords_{axis}": coord for axis, coord in enumerate(coords)}
-        super().__init__(name, Spec("coo", shape, data.spec.dtype, data.shape[0]), parts)
+        super().__init__(name, data.spec.with_layout("coo", shape, data.shape[0]), parts)
 
     def blocks(self) -> Iterator[Block]:
         def assemble(item: tuple[Any, ...]) -> Coo:
@@ -117,7 +118,7 @@ class StoredRowSparse(StoredSparse):
     def __init__(self, name: str, shape: Shape, data: Source, indices: Source) -> None:
         with error_context(name):
             validation.check_row_sparse_parts(shape, data.spec, indices.spec)
-        spec = Spec("row_sparse", shape, data.spec.dtype, data.spec.cells)
+        spec = data.spec.with_layout("row_sparse", shape, data.spec.cells)
         super().__init__(name, spec, {"data": data, "indices": indices})
 
     def blocks(self) -> Iterator[Block]:
@@ -134,38 +135,35 @@ class StoredRowSparse(StoredSparse):
             yield RowSparse(data, indices, self.shape)
 
 
-class StoredCompressed(StoredSparse):
-    def __init__(self, name: str, shape: Shape, data: Source, indices: Source, indptr: Source, major: int = 0) -> None:
-        with error_context(name):
-            validation.check_compressed_parts(shape, major, data.spec, indices.spec, indptr.spec)
-        spec = Spec("csc" if major else "csr", shape, data.spec.dtype, data.shape[0])
-        super().__init__(name, spec, {"data": data, "indices": indices, "indptr": indptr})
-        self.access = max(Access.SKIP, min(part.access for part in self.parts.values()))
-        self._major, self._entries = major, data.shape[0]
+class _StoredSegments(StoredSparse):
+    """An array whose parts `data` and `indptr` give a segment of values for each position on the major axis."""
+
+    def __init__(self, name: str, spec: Spec, parts: dict[str, Source]) -> None:
+        super().__init__(name, spec, parts)
+        self.access = max(Access.SKIP, min(part.access for part in parts.values()))
+        self._lines, self._entries = self.shape[spec.major or 0], parts["data"].shape[0]
+
+    @abstractmethod
+    def _assemble(self, windows: Iterator[tuple[Window, Array]]) -> Iterator[Block]:
+        """Yield the wanted rows of each window, which comes with its slice of `indptr`."""
+
+    @abstractmethod
+    def _require_room(self, values: int) -> None:
+        """Raise a ResourceError if a segment of so many values cannot be held."""
 
     def blocks(self) -> Iterator[Block]:
-        if not self.shape[self._major]:
+        if not self._lines:
             with error_context(self.name):
                 validation.validate_indptr(load_values(self.parts["indptr"]), 0, 0, self._entries)
-        return self.blocks_at(range(self.shape[self._major]))
+        return self.blocks_at(range(self._lines))
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
-        def assemble(item: tuple[tuple[Window, Array], tuple[Any, ...]]) -> Block:
-            (window, indptr), ((start, _), data, indices) = item
-            with error_context(self.name):
-                indices = validation.validate_indices(indices, self.shape[1 - self._major], "indices", start)
-            whole = Compressed(data, indices, indptr, self.shape, self._major)
-            return _wanted_rows(whole.with_lines(data, indices, indptr - start), window)
-
-        planned, asked = tee(self._pointer_windows(positions))
-        entries = self._read(["data", "indices"], ((int(indptr[0]), int(indptr[-1])) for _, indptr in asked))
-        stream = ordered_map(assemble, zip(planned, entries, strict=True))
-        share = len(positions) / max(self.shape[self._major], 1)
-        return _with_progress(self, merge_small_blocks(stream, budget().cache_items), share)
+        stream = merge_small_blocks(self._assemble(self._pointer_windows(positions)), budget().cache_items)
+        return _with_progress(self, stream, len(positions) / max(self._lines, 1))
 
     def _pointer_windows(self, positions: Positions) -> Iterator[tuple[Window, Array]]:
         """Yield windows of a block's worth of entries, each with its slice of `indptr`."""
-        lines, most = self.shape[self._major], budget().block_items
+        lines, most = self._lines, max(1, budget().block_items // blocks.item_weight(self.spec.dtype))
         gap = max(1, 4 * _GAP_ITEMS * lines // (self._entries + lines + 1))
         wanted = ((window.start, window.stop + 1) for window in plan_windows(positions, lines, most, gap))
         reached = 0
@@ -173,10 +171,59 @@ class StoredCompressed(StoredSparse):
             with error_context(self.name):
                 indptr = validation.validate_indptr(indptr, start, lines, self._entries, reached)
                 reached = int(indptr[-1])
-                budget().require(row_memory(int(np.diff(indptr).max()), self.spec.dtype), "the longest row")
+                self._require_room(int(np.diff(indptr).max()))
             for first, last in pairwise(balanced_cuts(indptr, most)):
                 window = Window(start + first, start + last, positions_in_range(positions, start + first, start + last))
                 yield window, indptr[first : last + 1]
+
+
+class StoredCompressed(_StoredSegments):
+    def __init__(self, name: str, shape: Shape, data: Source, indices: Source, indptr: Source, major: int = 0) -> None:
+        with error_context(name):
+            validation.check_compressed_parts(shape, major, data.spec, indices.spec, indptr.spec)
+        spec = data.spec.with_layout("csc" if major else "csr", shape, data.shape[0])
+        super().__init__(name, spec, {"data": data, "indices": indices, "indptr": indptr})
+        self._major = major
+
+    def _assemble(self, windows: Iterator[tuple[Window, Array]]) -> Iterator[Block]:
+        def assemble(item: tuple[tuple[Window, Array], tuple[Any, ...]]) -> Block:
+            (window, indptr), ((start, _), data, indices) = item
+            with error_context(self.name):
+                indices = validation.validate_indices(indices, self.shape[1 - self._major], "indices", start)
+            whole = Compressed(data, indices, indptr, self.shape, self._major)
+            return _wanted_rows(whole.with_lines(data, indices, indptr - start), window)
+
+        planned, asked = tee(windows)
+        entries = self._read(["data", "indices"], ((int(indptr[0]), int(indptr[-1])) for _, indptr in asked))
+        return ordered_map(assemble, zip(planned, entries, strict=True))
+
+    def _require_room(self, values: int) -> None:
+        budget().require(row_memory(values, self.spec.dtype), "the longest row")
+
+
+class StoredList(_StoredSegments):
+    """Lists, from their elements end to end, where each starts, and which are not missing."""
+
+    def __init__(self, name: str, data: Source, indptr: Source, valid: Source | None = None) -> None:
+        with error_context(name):
+            validation.check_list_parts(data.spec, indptr.spec, valid.spec if valid else None)
+        parts = {"data": data, "indptr": indptr} | ({"valid": valid} if valid else {})
+        super().__init__(name, data.spec.with_layout("list", (indptr.shape[0] - 1,), data.shape[0]), parts)
+        self.stored_as = None
+
+    def _assemble(self, windows: Iterator[tuple[Window, Array]]) -> Iterator[Block]:
+        planned, for_elements, for_rows = tee(windows, 3)
+        elements = self._read(["data"], ((int(indptr[0]), int(indptr[-1])) for _, indptr in for_elements))
+        row_parts = ["valid"] if "valid" in self.parts else []
+        rows = self._read(row_parts, ((window.start, window.stop) for window, _ in for_rows))
+        for (window, indptr), (_, data), (_, *valid) in zip(planned, elements, rows, strict=True):
+            lists = Ragged(data, indptr - indptr[0], *valid)
+            with error_context(self.name):
+                validation.check_missing_lists_are_empty(lists, window.start)
+            yield _wanted_rows(lists, window)
+
+    def _require_room(self, values: int) -> None:
+        budget().require(ROWS_IN_FLIGHT * values * self.spec.itemsize, "the longest list")
 
 
 def _wanted_rows(block: Block, window: Window) -> Block:

@@ -12,25 +12,22 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.arrays import to_host
-from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.runtime.context import budget
 from tensorprep.model.dtypes import INT64_MAX, TEXT, DType, item_bytes
 from tensorprep.model.source import Positions, positions_to_array
 from tensorprep.model.spec import Shape, Spec, product
-from tensorprep.model.tensors import Array, Block, Compressed
-from tensorprep.model.text import text_lengths
+from tensorprep.model.tensors import Array, Block, Segmented
 from tensorprep.model.wording import format_shape
 
 Span = tuple[int, int]
-_ROWS_IN_FLIGHT = 4
+ROWS_IN_FLIGHT = 4
 _TEMPORARY_BYTES = 12
 """For each value: its coordinates, or its copy in double precision."""
 
 
 def has_long_rows(spec: Spec) -> bool:
     """Return whether the array is dense, with rows too long for the budget to hold in blocks. See `long_rows`."""
-    if spec.sparse or spec.rank < 2 or 0 in spec.shape:
+    if not spec.dense or spec.rank < 2 or 0 in spec.shape:
         return False
     return (product(spec.shape[1:]) or 0) * blocks.item_weight(spec.dtype) > budget().row_items
 
@@ -46,7 +43,7 @@ def rows_per_block(row_shape: Shape, dtype: DType, items: int | None = None) -> 
 
 def row_memory(values: int, dtype: DType) -> int:
     """Return the bytes needed to work on rows of this many values, each in one piece."""
-    return _ROWS_IN_FLIGHT * values * (item_bytes(dtype) + _TEMPORARY_BYTES)
+    return ROWS_IN_FLIGHT * values * (item_bytes(dtype) + _TEMPORARY_BYTES)
 
 
 def block_spans(size: int, most: int) -> Iterator[Span]:
@@ -57,11 +54,8 @@ def split_block(block: Block, items: int) -> Iterator[Block]:
     """Yield the block as views of at most `items` values, or one row."""
     if blocks.weight(block) <= items or blocks.length(block) < 2:
         yield block
-    elif isinstance(block, Compressed):
-        yield from (blocks.cut(block, *span) for span in pairwise(balanced_cuts(to_host(block.indptr), items)))
-    elif block.data.dtype == TEXT:
-        weights = (text_lengths(block.data) // 8 + blocks.item_weight(TEXT)).reshape(len(block.data), -1).sum(axis=1)
-        yield from (blocks.cut(block, *span) for span in pairwise(balanced_cuts(offsets_from_counts(weights), items)))
+    elif isinstance(block, Segmented) or block.data.dtype == TEXT:
+        yield from (blocks.cut(block, *span) for span in pairwise(balanced_cuts(blocks.weight_offsets(block), items)))
     else:
         most = rows_per_block(block.data.shape[1:], block.data.dtype, items)
         yield from (blocks.cut(block, *span) for span in block_spans(blocks.length(block), most))

@@ -16,14 +16,11 @@ from tensorprep.model.dtypes import TEXT
 from tensorprep.model.missing import spell_missing
 from tensorprep.model.source import Positions, Source, all_as
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Block, Compressed, Dense
+from tensorprep.model.tensors import Block, Dense, Ragged
 
 
 class Utf8Column(Source):
-    """A vector of `TEXT`, kept as a CSR array with a row of bytes for each item.
-
-    Selecting and joining rows never looks at CSR's indices, so those executors work on `byte_rows` as they are.
-    """
+    """A vector of `TEXT`, kept as `byte_rows`: a list of uint8 for each item. Rows are selected and joined as such."""
 
     def __init__(self, byte_rows: Source, *, nullable: bool = False) -> None:
         self.spec = Spec("dense", byte_rows.shape[:1], TEXT, nullable=nullable)
@@ -37,7 +34,7 @@ class Utf8Column(Source):
     def from_spool(cls, spool: Spool, stored: Sequence[Block], *, nullable: bool = False) -> Utf8Column:
         """Return the column of blocks that `store_utf8` has given."""
         rows, size = sum(block.shape[0] for block in stored), sum(len(block.data) for block in stored)
-        return cls(Spooled(Spec("csr", (rows, 1), np.dtype(np.uint8), size), spool, stored), nullable=nullable)
+        return cls(Spooled(Spec("list", (rows,), np.dtype(np.uint8), size), spool, stored), nullable=nullable)
 
     def with_byte_rows(self, byte_rows: Source) -> Source:
         return Utf8Column(byte_rows, nullable=self.spec.nullable).with_spec(categories=self.spec.categories)
@@ -49,13 +46,12 @@ class Utf8Column(Source):
         return _decode(self.byte_rows.blocks_at(positions))
 
 
-def to_byte_rows(text: Utf8) -> Compressed:
-    return Compressed(text.data, text.data, text.offsets, (len(text), 1))
+def to_byte_rows(text: Utf8) -> Ragged:
+    return Ragged(text.data, text.offsets)
 
 
 def store_utf8(spool: Spool, text: Utf8) -> Block:
-    data = spool.store(text.data)
-    return Compressed(data, data, spool.store(text.offsets), (len(text), 1))
+    return to_byte_rows(text).map_arrays(spool.store)
 
 
 def utf8_blocks(source: Source) -> Iterator[Utf8]:
@@ -76,7 +72,7 @@ def spool_with_placeholders(source: Source) -> Utf8Column:
 
 
 def _to_utf8(byte_rows: Iterable[Block]) -> Iterator[Utf8]:
-    return (Utf8(block.indptr, block.data) for block in all_as(Compressed, byte_rows))
+    return (Utf8(block.indptr, block.data) for block in all_as(Ragged, byte_rows))
 
 
 def _decode(byte_rows: Iterable[Block]) -> Iterator[Block]:

@@ -1,4 +1,4 @@
-"""What makes a sparse array valid, and what makes it canonical. Each message names the first bad position."""
+"""What makes a sparse or list array valid, and what makes it canonical. Each message names the first bad position."""
 
 from __future__ import annotations
 
@@ -14,11 +14,11 @@ from tensorprep.backend.coordinates import first_out_of_bounds
 from tensorprep.backend.masks import first_true
 from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.streams import with_offsets
-from tensorprep.model.dtypes import INT64_MAX, format_dtype, kind_of
+from tensorprep.model.dtypes import INT64_MAX, field_names, format_dtype, is_bool, kind_of
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK, PartialShape, Shape, Spec, may_match
-from tensorprep.model.tensors import Array, Block, Compressed, Coo, RowSparse
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Ragged, RowSparse
 from tensorprep.model.wording import format_shape
 
 
@@ -41,6 +41,22 @@ def check_compressed_parts(shape: PartialShape, major: int, data: Spec, indices:
     _check_part("data", data, (None,))
     _check_part("indices", indices, data.shape, index=True)
     _check_part("indptr", indptr, (None if lines is None else lines + 1,), index=True)
+
+
+def check_list_parts(data: Spec, indptr: Spec, valid: Spec | None) -> None:
+    if not data.dense or data.rank != 1 or field_names(data.dtype):
+        raise DataError(f"data must be a vector with the elements of the lists, not {data}.")
+    _check_part("indptr", indptr, (None,), index=True)
+    if not indptr.sizes[0]:
+        raise DataError("indptr is empty, but needs one value more than there are lists.")
+    rows = indptr.sizes[0] - 1
+    if valid is not None and (not valid.dense or not is_bool(valid.dtype) or valid.shape != (rows,)):
+        raise DataError(f"valid must be {rows} booleans, one for each list, not {valid}.")
+
+
+def check_missing_lists_are_empty(lists: Ragged, offset: int) -> None:
+    if lists.valid is not None and (place := first_true(~lists.valid & (np.diff(lists.indptr) > 0))) is not None:
+        raise DataError(f"valid says that list {offset + place} is missing, but indptr gives it elements.")
 
 
 def validate_indices(values: Array, size: int, what: str, offset: int = 0) -> Array:
@@ -104,7 +120,7 @@ def _check_shape(shape: PartialShape, rank: int) -> None:
 
 
 def _check_part(name: str, part: Spec, shape: PartialShape, *, index: bool = False) -> None:
-    if part.sparse or kind_of(part.dtype) not in ("iuf" if index else "biufc"):
+    if not part.dense or kind_of(part.dtype) not in ("iuf" if index else "biufc"):
         raise DataError(f"{name} must be a dense array of numbers, not {part.layout} {format_dtype(part.dtype)}.")
     if not may_match(part.shape, shape):
         raise DataError(f"{name} has shape {format_shape(part.shape)}, where {format_shape(shape)} is needed.")
