@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 
 from tensorprep.engine.runtime.context import note
+from tensorprep.io.missing import spell_out_missing
 from tensorprep.io.raw import ContiguousArray, encode_raw
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
-from tensorprep.model.dtypes import NARROW_FLOATS, DType, format_dtype
+from tensorprep.model.dtypes import NARROW_FLOATS, TEXT, DType, format_dtype, value_dtype
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.variable import Opaque
 
@@ -27,7 +28,7 @@ def is_token_address(file: InputFile, key: str | None) -> bool:
 def read_tokens(file: InputFile) -> Bundle:
     reason = f"the file does not say what type its numbers have. Add that to the address, as in {file.name}:uint16"
     views = {name: partial(_read_as, file, dtype) for name, dtype in _DTYPES.items()}
-    return Bundle(opaque={UNNAMED: Opaque(reason, damaged=True)}, views=views)
+    return Bundle({UNNAMED: Opaque(reason, damaged=True)}, views=views)
 
 
 def _read_as(file: InputFile, dtype: DType) -> Bundle:
@@ -39,7 +40,7 @@ def _read_as(file: InputFile, dtype: DType) -> Bundle:
 
 def check_tokens(bundle: Bundle) -> None:
     (source,) = bundle.arrays.values()
-    if source.spec.sparse or source.spec.dtype not in _DTYPES.values():
+    if not source.spec.dense or value_dtype(source.spec.dtype) not in _DTYPES.values():
         raise UsageError(f"a .bin file holds dense integers or floats, not {source.spec}.", hint="Write .npz.")
 
 
@@ -47,7 +48,13 @@ def write_tokens(bundle: Bundle, output: Output) -> None:
     if output.compress != "none":
         raise UsageError("a .bin file cannot be compressed.", hint="Write .npz.")
     note_dropped(bundle)
+    bundle = spell_out_missing(bundle)
     (source,) = bundle.arrays.values()
+    if source.spec.dtype == TEXT:
+        raise UsageError(
+            "a .bin file has only NaN for a missing value, and floats would round these integers.",
+            hint="Write .npz, or drop or fill the gaps first.",
+        )
     note(f"a .bin file has no header, so it is read back as one axis, with FILE:{format_dtype(source.spec.dtype)}.")
     with OutputFile(output.path) as file:
         for data in encode_raw(source, source.spec.dtype.newbyteorder("<")):

@@ -30,8 +30,6 @@ _VERSION, _MADE_ON_UNIX, _FIRST_DAY_OF_1980 = 45, 3 << 8, 0x21
 _ALIGNMENT = 64
 MAX_SLACK = 65_000
 """A header's extra fields must fit 64 KiB."""
-
-
 MAX_COMMENT_BYTES = 0xFFFF
 
 
@@ -40,10 +38,10 @@ def read_comment(file: InputFile) -> bytes:
     return tail[end + _END.size :][: _END.unpack_from(tail, end)[-1]]
 
 
-def read_members(file: InputFile, prefix: str = "") -> list[ZipMember]:
-    """Return the members whose names start with `prefix`."""
+def read_members(file: InputFile, prefix: str = "", known_bytes: int = 0) -> list[ZipMember]:
+    """Return the members whose names start with `prefix`. The caller has read `known_bytes` that are in no member."""
     try:
-        return list(_list_members(file, prefix))
+        return list(_list_members(file, prefix, known_bytes))
     except (struct.error, UnicodeDecodeError, StopIteration, RuntimeError):
         raise _damage_error() from None
 
@@ -59,10 +57,10 @@ def _damage_error() -> FileError:
     return FileError("the zip directory is missing or damaged.", hint="The file may have been cut short.")
 
 
-def _list_members(file: InputFile, prefix: str) -> Iterator[ZipMember]:
+def _list_members(file: InputFile, prefix: str, known_bytes: int) -> Iterator[ZipMember]:
     count, size, offset = _find_directory(file)
     directory, place = file.bytes_at(offset, size), 0
-    surplus = offset + _count_trailing_bytes(file, offset + size)
+    surplus = offset + _count_trailing_bytes(file, offset + size) - known_bytes
     while place < size:
         magic, _, _, flags, method, _, _, crc, *sizes, name_size, extra_size, comment_size, _, _, _, at = (
             _CENTRAL.unpack_from(directory, place)

@@ -15,9 +15,10 @@ from numpy.lib import format as npy
 
 from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.engine.executors.transpose import transpose
+from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import block_spans, rows_per_block
-from tensorprep.engine.sources.text import spool_with_placeholders, utf8_blocks
+from tensorprep.engine.sources.text import Utf8Column, store_utf8, utf8_blocks
 from tensorprep.io.compression import BEST_COMPRESSION
 from tensorprep.io.npz.member import DEFLATED, STORED, ZipMember
 from tensorprep.io.raw import RawArray, encode_raw, is_possible_shape
@@ -29,6 +30,7 @@ from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.errors import FileError, ResourceError, UsageError
+from tensorprep.model.lazy import lazy
 from tensorprep.model.source import Access, Source, StoredAs
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
@@ -192,6 +194,8 @@ def read_npy(file: InputFile) -> Bundle:
 
 def check_npy(bundle: Bundle) -> None:
     (source,) = bundle.arrays.values()
+    if source.spec.ragged:
+        raise UsageError("a .npy file cannot hold lists of unequal length.", hint="Write .npz, .h5 or .parquet.")
     if source.spec.sparse:
         raise UsageError(f"a .npy file cannot hold a {source.spec.layout} array.", hint="Write .npz, or use to-dense.")
 
@@ -201,6 +205,8 @@ def write_npy(bundle: Bundle, output: Output) -> None:
         raise UsageError("a .npy file cannot be compressed.", hint="Write .npz instead.")
     note_dropped(bundle)
     ((key, source),) = bundle.arrays.items()
+    if source.spec.nullable:
+        (source,) = lazy("io.missing:spell_out_missing")(bundle).arrays.values()
     dtype, values = fixed_width_values(key, source)
     with OutputFile(output.path) as file:
         file.write(encode_header(dtype, source.shape))
@@ -211,9 +217,17 @@ def write_npy(bundle: Bundle, output: Output) -> None:
 def fixed_width_values(key: str, source: Source) -> tuple[DType, Iterator[Array]]:
     """Return a dense source's dtype in a `.npy`, and its values as bytes. `TEXT` takes the width of its longest."""
     if source.spec.dtype == TEXT:
-        return _pad_text(key, spool_with_placeholders(flatten(source)))
+        return _pad_text(key, _spool_text(flatten(source)))
     dtype = np.lib.format.drop_metadata(source.spec.dtype)
     return dtype, encode_raw(source, dtype)
+
+
+def _spool_text(source: Source) -> Source:
+    """Return a vector of text that is cheap to read twice."""
+    if isinstance(source, Utf8Column) and source.access is Access.RANDOM:
+        return source
+    spool = Spool()
+    return Utf8Column.from_spool(spool, [store_utf8(spool, text) for text in utf8_blocks(source)])
 
 
 def _pad_text(key: str, source: Source) -> tuple[DType, Iterator[Array]]:

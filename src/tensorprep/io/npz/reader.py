@@ -1,9 +1,10 @@
-"""Reads an npz as a bundle, and finds the sparse arrays among its members: SciPy's layout and its relatives."""
+"""Reads an npz as a bundle, and finds the lists and the sparse arrays, in SciPy's layout or a relative."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,33 +16,35 @@ from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.sources.basic import InMemory, Streamed, from_array, load, load_values
-from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
-from tensorprep.io.labels import apply_labels, is_label_document
+from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredList, StoredRowSparse
+from tensorprep.io.labels import apply_labels
+from tensorprep.io.npz import NpzEncoding
 from tensorprep.io.npz.archive import count_members, read_comment, read_members
+from tensorprep.io.npz.comment import read_document
 from tensorprep.io.npz.member import DEFLATED
 from tensorprep.io.npz.npy import open_array
 from tensorprep.io.registry import MANY_MEMBERS
 from tensorprep.io.storage.input_file import InputFile
-from tensorprep.io.storage.tracking import record_unread
-from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import is_integer_or_float, is_str_or_bytes
 from tensorprep.model.errors import DataError, FileError, TensorprepError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK, Shape, Spec
 from tensorprep.model.tensors import Block, Coo
-from tensorprep.model.variable import Opaque
+from tensorprep.model.variable import Opaque, Variable
 
 Found = dict[str, Source | Opaque]
 Members = Mapping[str, Source]
 SEPARATORS = "/_."
-_COMPRESSED = ("indices", "indptr")
-_INDEX_MEMBERS: dict[str, list[tuple[str, ...]]] = {
+_COMPRESSED = ("shape", "indices", "indptr")
+_NEEDED_PARTS: dict[str, list[tuple[str, ...]]] = {
     "csr": [_COMPRESSED],
     "csc": [_COMPRESSED],
     "bsr": [_COMPRESSED],
-    "coo": [("coords",), ("row", "col")],
-    "dia": [("offsets",)],
-    "row_sparse": [("indices",)],
+    "coo": [("shape", "coords"), ("shape", "row", "col")],
+    "dia": [("shape", "offsets")],
+    "row_sparse": [("shape", "indices")],
+    "list": [("indptr",)],
     "gcxs": [(*_COMPRESSED, "compressed_axes")],
 }
 _OPTIONAL = ("format", "_is_array", "fill_value")
@@ -50,6 +53,7 @@ _OPTIONAL = ("format", "_is_array", "fill_value")
 class _Sparse(NamedTuple):
     key: str
     prefix: str
+    layout: str
     array: Source | Opaque
     members: list[str]
 
@@ -63,7 +67,8 @@ def read_npz_key(file: InputFile, key: str) -> Bundle | None:
 
 
 def read_npz(file: InputFile, name_prefix: str = "") -> Bundle:
-    members = [member for member in read_members(file, name_prefix) if not member.name.endswith("/")]
+    document = read_document(file)
+    members = [each for each in read_members(file, name_prefix, document.outside_bytes) if not each.name.endswith("/")]
     found: Found = {}
     for member in members:
         key = member.name.removesuffix(".npy").strip("/")
@@ -73,25 +78,31 @@ def read_npz(file: InputFile, name_prefix: str = "") -> Bundle:
         found[key] = open_array(member, f"{file.name}:{key}") if is_array else Opaque("not an array", member)
     stored = _only_arrays(found)
     sparse: dict[str, _Sparse] = {}
-    for prefix in _find_sparse_prefixes(found):
+    for prefix in _find_prefixes(found):
         if each := _find_sparse_array(file, prefix, found, stored):
             sparse.setdefault(each.key, each)  # of two with one name, the second stays a set of ordinary arrays
-    separators = {key: each.prefix[-1] for key, each in sparse.items() if each.prefix}
-    details = {"is_array": "_is_array" in found, "separators": separators}
-    # A sparse array takes the place of its members.
-    owners = {member: (each.key, each.array) for each in sparse.values() for member in each.members}
-    found = dict(owners.get(key, (key, item)) for key, item in found.items())
-    arrays = _only_arrays(found)
-    bundle = Bundle(
-        arrays=arrays,
-        opaque={key: item for key, item in found.items() if isinstance(item, Opaque)},
-        members={key: Member(source, owners[key][0]) for key, source in stored.items() if key not in arrays},
-        encoding=Encoding("npz", any(member.method == DEFLATED for member in members), details),
+    encoding = NpzEncoding(
+        "npz",
+        compressed=any(member.method == DEFLATED for member in members),
+        is_array="_is_array" in found,
+        separators={key: each.prefix[-1] for key, each in sparse.items() if each.prefix and each.layout != "list"},
     )
-    comment = read_comment(file).decode("latin-1")
-    if comment and not is_label_document(comment):
-        record_unread(file, f"{len(comment):,} bytes of a zip comment")
-    return apply_labels(bundle, comment)
+    # An array takes the place of its parts.
+    owners = {member: each for each in sparse.values() for member in each.members}
+    items: dict[str, Variable | Source | Opaque] = {}
+    for key, item in found.items():
+        if owner := owners.get(key):
+            parts = {name.removeprefix(owner.prefix): stored[name] for name in owner.members if name in stored}
+            items[owner.key] = Variable(owner.array, hidden=parts)
+        else:
+            items[key] = item
+    # A part such as `adj_data` has no slash, and so is not found through its owner.
+    views = {
+        name: partial(Bundle, {name: stored[name]}, encoding=encoding)
+        for name, owner in owners.items()
+        if name in stored and name not in items and not owner.prefix.endswith("/")
+    }
+    return apply_labels(Bundle(items, views=views, encoding=encoding), document.text)
 
 
 def _only_arrays(found: Found) -> dict[str, Source]:
@@ -106,9 +117,9 @@ def _require_readable(parts: Found) -> dict[str, Source]:
     return _only_arrays(parts)
 
 
-def _find_sparse_prefixes(found: Found) -> list[str]:
-    """Return what stands before each `shape`: nothing, or a key and a separator."""
-    candidates = [key.removesuffix("shape") for key in found if key.endswith("shape")]
+def _find_prefixes(found: Found) -> list[str]:
+    """Return what stands before each `data`: nothing, or a key and a separator."""
+    candidates = [key.removesuffix("data") for key in found if key.endswith("data")]
     return [prefix for prefix in candidates if not prefix or (prefix[:-1] and prefix[-1] in SEPARATORS)]
 
 
@@ -127,14 +138,12 @@ def _find_sparse_array(file: InputFile, prefix: str, found: Found, arrays: dict[
             f"{file.name}:{key}", layout, _require_readable({name: found[prefix + name] for name in names})
         )
     except TensorprepError as error:
-        return _Sparse(key, prefix, Opaque(error.detail.rstrip("."), damaged=True), members)
-    return _Sparse(key, prefix, array, members)
+        return _Sparse(key, prefix, layout, Opaque(error.detail.rstrip("."), damaged=True), members)
+    return _Sparse(key, prefix, layout, array, members)
 
 
 def _recognise_sparse(prefix: str, names: Mapping[str, object], arrays: Members) -> tuple[str, list[str]] | None:
     """Return the layout and parts of the sparse array under `prefix`, if there is one. `names` has every member."""
-    if f"{prefix}data" not in names:
-        return None
     if f"{prefix}format" in names:
         layouts = [_load_short_text(arrays.get(f"{prefix}format")) or ""]
     elif f"{prefix}fill_value" in names:
@@ -142,9 +151,10 @@ def _recognise_sparse(prefix: str, names: Mapping[str, object], arrays: Members)
     else:
         layouts = ["csr"] if prefix else []  # graph data sets
     for layout in layouts:
-        for needed in _INDEX_MEMBERS.get(layout, []):
+        optional = ("format", "valid") if layout == "list" else _OPTIONAL
+        for needed in _NEEDED_PARTS.get(layout, []):
             if all(prefix + part in names for part in needed):
-                return layout, ["data", "shape", *needed, *(part for part in _OPTIONAL if prefix + part in names)]
+                return layout, ["data", *needed, *(part for part in optional if prefix + part in names)]
     return None
 
 
@@ -156,6 +166,8 @@ def _load_short_text(source: Source | None) -> str | None:
 
 
 def _assemble_sparse(name: str, layout: str, parts: Members) -> Source:
+    if layout == "list":
+        return StoredList(name, parts["data"], parts["indptr"], parts.get("valid"))
     shape = _load_integers(parts["shape"], "shape")
     if "fill_value" in parts and (parts["fill_value"].spec.rank or load_values(parts["fill_value"]) != 0):
         fill = load_values(parts["fill_value"])

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 import numpy as np
 
 from tensorprep.backend.arrays import view_as_bytes
-from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import drain, from_array
-from tensorprep.engine.sources.parts import SparseParts
-from tensorprep.io.labels import encode_labels_and_attributes
-from tensorprep.io.npz.archive import MAX_COMMENT_BYTES, ArchiveWriter
+from tensorprep.engine.sources.parts import SparseParts, list_parts
+from tensorprep.io.labels import ESSENTIAL_ATTRIBUTES, Container, store_with_labels
+from tensorprep.io.npz import NpzEncoding
+from tensorprep.io.npz.archive import ArchiveWriter
+from tensorprep.io.npz.comment import write_document
 from tensorprep.io.npz.encoding import (
     EncodedBlock,
     PartMember,
@@ -27,40 +27,48 @@ from tensorprep.io.npz.member import STORED, ZipMember
 from tensorprep.io.npz.npy import fixed_width_values
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.output_file import OutputFile
-from tensorprep.io.writing import find_packed_keys, note_dropped, stored_handle, stored_parts
+from tensorprep.io.writing import note_dropped, stored_handle, stored_parts
+from tensorprep.model.attributes import PACKING, RANGES
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import DType, is_signed
 from tensorprep.model.errors import error_context
+from tensorprep.model.lazy import lazy
 from tensorprep.model.source import SPARSE_PARTS, Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
-from tensorprep.model.wording import format_list
 
 _MANY_ENTRIES = 1 << 16
 """Fewer are not worth placing by a bound, which makes the padding depend on how many were merged."""
+_FILE = Container((*ESSENTIAL_ATTRIBUTES, *RANGES))
+_PIPE = Container((*_FILE.attributes, *PACKING), unlisted_indexes=True)
 
 
 def write_npz(bundle: Bundle, output: Output) -> None:
     copies = {key: item.handle for key, item in bundle.opaque.items() if isinstance(item.handle, ZipMember)}
-    comment, rest = encode_labels_and_attributes(bundle, MAX_COMMENT_BYTES)
-    note_dropped(rest, copies)
-    if output.name != "-" and (packed := sorted({*find_packed_keys(bundle)} - {*find_packed_keys(rest)})):
-        note(f"NumPy will show the stored numbers of {format_list(packed, 6)}, which only tensorprep unpacks.")
+    alone = len(bundle.arrays) + len(copies) == 1
+    is_pipe = output.name == "-"
+    if is_pipe and any(each.packed for each in bundle.variables.values()):
+        bundle = lazy("io.packing:repack")(bundle)
+    stored, document = store_with_labels(bundle, _PIPE if is_pipe else _FILE)
+    note_dropped(stored, copies)
+    encoding = bundle.encoding if isinstance(bundle.encoding, NpzEncoding) else NpzEncoding()
     with OutputFile(output.path) as file:
-        writer = _Writer(ArchiveWriter(file), output, bundle.encoding.details if output.same_format else {})
-        for key, source in bundle.arrays.items():
+        writer = _Writer(ArchiveWriter(file), output, encoding)
+        for key, source in stored.arrays.items():
             if source.spec.sparse:
-                writer.write_sparse(key, source, alone=len(bundle.arrays) + len(copies) == 1)
+                writer.write_sparse(key, source, alone=alone and key in bundle.arrays)
+            elif source.spec.ragged:
+                writer.write_list(key, source)
             else:
                 writer.write_dense(key, source)
         for key, member in copies.items():
             writer.copy_member(key + (".npy" if member.name.endswith(".npy") else ""), member)
-        writer.archive.close(comment.encode())
+        writer.archive.close(write_document(file, document))
 
 
 class _Writer:
-    def __init__(self, archive: ArchiveWriter, output: Output, details: Mapping[str, Any]) -> None:
-        self.archive, self._details = archive, details
+    def __init__(self, archive: ArchiveWriter, output: Output, encoding: NpzEncoding) -> None:
+        self.archive, self._encoding = archive, encoding
         self._compress, self._options, self._lone_keys = output.compress, output.options, output.lone_keys
 
     def write_dense(self, key: str, source: Source) -> None:
@@ -71,6 +79,10 @@ class _Writer:
             dtype, values = fixed_width_values(key, source)
             self._write_array(key, dtype, source.shape, self._encode_blocks(values))
 
+    def write_list(self, key: str, source: Source) -> None:
+        for name, part in {"format": from_array(np.asarray(b"list")), **list_parts(source)}.items():
+            self.write_dense(f"{key}/{name}", part)
+
     def write_sparse(self, key: str, source: Source, *, alone: bool) -> None:
         layout, rank = source.spec.layout, source.spec.rank
         # Loaders of `adj_data` and the like take every matrix for CSR, so no other layout may be spelt that way.
@@ -78,7 +90,7 @@ class _Writer:
         prefix = "" if alone else f"{key}{separator}"
         small: dict[str, object] = {"format": layout.encode()} if separator == "/" else {}
         small["shape"] = np.array(source.shape, np.int64)
-        if (layout == "coo" and rank != 2) or (alone and self._details.get("is_array")):
+        if (layout == "coo" and rank != 2) or (alone and self._encoding.is_array):
             small["_is_array"] = True
         if alone and key != UNNAMED:
             small["_key"] = key
@@ -100,7 +112,7 @@ class _Writer:
 
     def _choose_separator(self, key: str) -> str:
         """Return what stood between this key and its parts in the input. A new array follows the input's first."""
-        separators = self._details.get("separators", {})
+        separators = self._encoding.separators
         return separators.get(key, next(iter(separators.values()), "/"))
 
     def _copyable_member(self, source: Source) -> ZipMember | None:

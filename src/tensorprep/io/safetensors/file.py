@@ -12,16 +12,18 @@ from tensorprep.io.registry import Output
 from tensorprep.io.safetensors.header import DTYPES, METADATA, Tensor, encode_header, read_header, storage_order
 from tensorprep.io.storage.input_file import Bytes, InputFile
 from tensorprep.io.storage.output_file import OutputFile
+from tensorprep.io.tree.encoding import TreeEncoding
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.attributes import read_attribute, without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import format_dtype, is_numeric, is_temporal
+from tensorprep.model.dtypes import format_dtype, is_numeric, is_temporal, value_dtype
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.variable import Opaque
 
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _COPY_BYTES = 4 << 20
+_CONTAINER = labels.Container(labels.ESSENTIAL_ATTRIBUTES, holds_text=False)
 
 
 class _UnknownTensor(NamedTuple):
@@ -32,17 +34,26 @@ class _UnknownTensor(NamedTuple):
 
 
 def read_safetensors(file: InputFile) -> Bundle:
+    return apply_stored_labels(read_tensors(file))
+
+
+def apply_stored_labels(stored: Bundle) -> Bundle:
+    metadata = stored.groups[""]
+    bundle = stored.replace(groups={"": without_keys(metadata, [labels.NAME])})
+    return labels.apply_labels(bundle, metadata.get(labels.NAME, ""))
+
+
+def read_tensors(file: InputFile) -> Bundle:
+    """Return the tensors and metadata as they are stored."""
     tensors, metadata = read_header(file)
-    arrays: dict[str, Source] = {}
-    opaque = {}
+    arrays: dict[str, Source | Opaque] = {}
     for key, tensor in tensors.items():
         if tensor.dtype in DTYPES:
             dtype = DTYPES[tensor.dtype].newbyteorder("<")
             arrays[key] = ContiguousArray(file, tensor.offset, tensor.shape, dtype, key=key)
         else:
-            opaque[key] = Opaque(f"of the type {tensor.dtype}", _UnknownTensor(file, tensor), tensor.shape)
-    bundle = Bundle(arrays, opaque, attrs={"": without_keys(metadata, [labels.NAME])})
-    return labels.apply_labels(bundle, metadata.get(labels.NAME, ""))
+            arrays[key] = Opaque(f"of the type {tensor.dtype}", _UnknownTensor(file, tensor), tensor.shape)
+    return Bundle(arrays, {"": metadata})
 
 
 def check_safetensors(bundle: Bundle) -> None:
@@ -50,12 +61,17 @@ def check_safetensors(bundle: Bundle) -> None:
         spec = source.spec
         if key == METADATA:
             raise UsageError(f"safetensors keeps the name {METADATA} for itself.", hint="Rename the array.")
+        if spec.ragged:
+            raise UsageError(
+                f"safetensors holds only dense arrays, and '{key}' is lists of unequal length.",
+                hint="Leave it out with drop, or write .npz, .h5 or .parquet.",
+            )
         if spec.sparse:
             raise UsageError(
                 f"safetensors holds only dense arrays, and '{key}' is {spec.layout}.",
                 hint=f"Use to-dense --key {key}, or to-edges for a graph, or write .npz.",
             )
-        if spec.dtype not in _DTYPE_NAMES:
+        if value_dtype(spec.dtype) not in _DTYPE_NAMES:
             is_castable = is_numeric(spec.dtype) or is_temporal(spec.dtype)
             raise UsageError(
                 f"safetensors has no type for '{key}', which holds {format_dtype(spec.dtype)}.",
@@ -64,24 +80,23 @@ def check_safetensors(bundle: Bundle) -> None:
 
 
 def write_safetensors(bundle: Bundle, output: Output) -> None:
-    metadata = prepare_output(bundle, output)
-    if document := labels.encode_labels(bundle):
-        metadata[labels.NAME] = document
+    bundle, metadata = prepare_output(bundle, output)
     write_tensors(output.path, bundle, list_tensors(bundle), metadata)
 
 
-def prepare_output(bundle: Bundle, output: Output) -> dict[str, str]:
-    """Refuse or report what the format cannot hold, and return the metadata."""
+def prepare_output(bundle: Bundle, output: Output) -> tuple[Bundle, dict[str, str]]:
+    """Refuse or report what the format cannot hold, and return the arrays to store and the metadata."""
     check_safetensors(bundle)
     if output.compress != "none":
         raise UsageError("a safetensors file cannot be compressed.", hint="Write .npz or .h5.")
-    root = bundle.attrs.get("", {})
-    values = {
-        name: read_attribute(root, name) for name in without_keys(root, bundle.encoding.details.get("markers", ()))
-    }
+    bundle, document = labels.store_with_labels(bundle, _CONTAINER)
+    root = without_keys(bundle.groups.get("", {}), TreeEncoding.of(bundle).markers)
+    values = {name: read_attribute(root, name) for name in root}
     metadata = {name: value for name, value in values.items() if isinstance(value, str)}
-    note_dropped(bundle.replace(attrs={**bundle.attrs, "": without_keys(values, metadata)}), list_tensors(bundle))
-    return metadata
+    note_dropped(bundle.with_attrs({"": without_keys(values, metadata)}), list_tensors(bundle))
+    if document:
+        metadata[labels.NAME] = document
+    return bundle, metadata
 
 
 def list_tensors(bundle: Bundle) -> dict[str, Tensor]:

@@ -6,16 +6,24 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.registry import Output, is_safetensors
-from tensorprep.io.safetensors.file import list_tensors, prepare_output, read_safetensors, write_tensors
+from tensorprep.io.safetensors.file import (
+    apply_stored_labels,
+    list_tensors,
+    prepare_output,
+    read_tensors,
+    write_tensors,
+)
 from tensorprep.io.safetensors.header import Tensor, read_json
 from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.io.unsupported import refuse_unsupported
 from tensorprep.model.bundle import Bundle, Encoding
 from tensorprep.model.errors import FileError, UsageError, error_context
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list
 
 SHARD_BYTES = 5 * 10**9
@@ -23,23 +31,31 @@ SHARD_BYTES = 5 * 10**9
 _INDEX_ENDING = ".safetensors.index.json"
 
 
+@dataclass(frozen=True)
+class ShardedEncoding(Encoding):
+    shard_of: Mapping[str, str] = field(default_factory=dict)
+    """The name of the file that held each tensor."""
+    index_metadata: object = None
+
+
 def read_sharded(file: InputFile) -> Bundle:
     index = read_json(file, 0, file.size)
     shard_of, folder = _parse_weight_map(index), InputFolder(os.path.dirname(file.name))
-    bundle = Bundle()
+    variables: dict[str, Variable] = {}
+    metadata: dict[str, str] = {}
     for name in sorted(set(shard_of.values())):
         shard_file = folder.open_member(name)
         with error_context(name):
             if not is_safetensors(shard_file):
                 refuse_unsupported(shard_file, "not safetensors")
-            shard = read_safetensors(shard_file)
+            shard = read_tensors(shard_file)
             _require_listed_tensors(shard, {key for key, each in shard_of.items() if each == name})
-        metadata = {**shard.attrs[""], **bundle.attrs.get("", {})}
-        if differing := [key for key, value in shard.attrs[""].items() if metadata[key] != value]:
+        metadata = {**shard.groups[""], **metadata}
+        if differing := [key for key, value in shard.groups[""].items() if metadata[key] != value]:
             note(f"the shards differ in their {format_list(differing, 6)}, and the first one's metadata is kept.")
-        bundle = bundle.merged(shard).replace(attrs={"": metadata})
-    details = {"shards": shard_of, "index_metadata": index.get("metadata")}
-    return bundle.replace(encoding=Encoding(details=details))
+        variables |= shard.variables
+    encoding = ShardedEncoding(shard_of=shard_of, index_metadata=index.get("metadata"))
+    return apply_stored_labels(Bundle(variables, {"": metadata}, encoding=encoding))
 
 
 def _parse_weight_map(index: Any) -> dict[str, str]:
@@ -69,16 +85,17 @@ def write_sharded(bundle: Bundle, output: Output) -> None:
     name = os.path.basename(output.name)
     if not name.lower().endswith(_INDEX_ENDING) or output.add_companion is None:
         raise UsageError("a sharded checkpoint is named by its index, as in model.safetensors.index.json.")
-    metadata, tensors = prepare_output(bundle, output), list_tensors(bundle)
-    details = bundle.encoding.details if output.same_format else {}
-    shards = _assign_shards(tensors, details.get("shards", {}))
+    bundle, metadata = prepare_output(bundle, output)
+    tensors = list_tensors(bundle)
+    encoding = bundle.encoding if isinstance(bundle.encoding, ShardedEncoding) else ShardedEncoding()
+    shards = _assign_shards(tensors, encoding.shard_of)
     shard_of: dict[str, str] = {}
     stem = name[: -len(_INDEX_ENDING)]
     for number, shard in enumerate(shards, 1):
         shard_name = f"{stem}-{number:05}-of-{len(shards):05}.safetensors"
         write_tensors(output.add_companion(shard_name), bundle, shard, metadata)
         shard_of |= dict.fromkeys(shard, shard_name)
-    index = {"metadata": _describe_sizes(bundle, tensors, details.get("index_metadata")), "weight_map": shard_of}
+    index = {"metadata": _describe_sizes(bundle, tensors, encoding.index_metadata), "weight_map": shard_of}
     with open(output.path, "w") as file:
         file.write(json.dumps(index, indent=2, sort_keys=True) + "\n")
 

@@ -149,13 +149,14 @@ class FileUpdate:
 
 def _digest_bundle(bundle: Bundle) -> str:
     """Return a SHA-256 of the arrays, the names along their axes, and their attributes."""
-    digest = hashlib.sha256(repr((bundle.attrs, bundle.axes, list(bundle.opaque))).encode())
+    dims = {key: each.dims for key, each in bundle.variables.items()}
+    digest = hashlib.sha256(repr((bundle.attrs, dims, list(bundle.opaque))).encode())
 
     def add(array: Any) -> Any:
         digest.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
         return array
 
-    for key in sorted({*bundle.arrays, *bundle.names.values()}):
+    for key in sorted({*bundle.arrays, *bundle.indexes.values()}):
         source = bundle.find(key)
         digest.update(repr((key, source.spec.layout, source.spec.shape, source.spec.dtype)).encode())
         for block in source.blocks():

@@ -95,8 +95,7 @@ class KeyBatch:
                     bundle = Reader().bundle(Address(path))
             except TensorprepError:
                 return False
-            conventions = bundle.encoding
-            if conventions.format != _plain_format(path) or conventions.details.get("dialect") or bundle.names:
+            if bundle.encoding.format != _plain_format(path) or bundle.encoding.dialect or bundle.indexes:
                 return False
         return True
 
@@ -119,7 +118,7 @@ class KeyBatch:
             for file in files:
                 for key in file.keys:
                     address, bundle = Address(output, key), reader.bundle(Address(file.path, key))
-                    if bundle.axes:  # two tasks may give one label to different axes
+                    if bundle.sizes:  # two tasks may give one label to different axes
                         bundle = reconcile_labels(labelled, bundle)
                         labelled = update_keys(labelled, [(address, bundle)])
                     items.append((address, bundle))
