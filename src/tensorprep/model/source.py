@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import copy
 from enum import IntEnum
 from typing import Any, NamedTuple, TypeAlias
@@ -11,10 +11,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import B, Block, Dense
+from tensorprep.model.tensors import Array, B, Block, Dense
 
 Positions: TypeAlias = range | np.ndarray[Any, np.dtype[Any]]
 """Positions along one axis: a `range`, or a 1-D int64 array."""
+Span: TypeAlias = tuple[int, int]
+"""The start and the stop of consecutive rows."""
+SpanReader: TypeAlias = Callable[[Iterable[Span]], Iterator[Array]]
+"""Yields the rows of each span. Spans ascend and may overlap."""
 
 
 class Access(IntEnum):
@@ -26,6 +30,32 @@ class Access(IntEnum):
     """`blocks_at` works, but decodes more than it returns."""
     RANDOM = 2
     """`blocks_at` costs in proportion to what it returns."""
+
+
+class ReadCost(NamedTuple):
+    """What a pass over a source takes. It decides what is cached and how it is read, and never changes a result."""
+
+    access: Access = Access.STREAM
+    computes: bool = True
+    """Whether each pass computes or uploads the blocks again, rather than only reading them."""
+    decodes: bool = False
+    """Whether each pass decompresses a file."""
+    selectivity: float = 1
+    """Output bytes divided by input bytes read."""
+    input_bytes: int | None = None
+    """The size of the array that it is derived from, as an estimate where its own is not known."""
+    max_nnz: int | None = None
+    """A bound on the stored values that is usually close, where `spec.nnz` is not known."""
+
+    @classmethod
+    def of_file(cls, *, compressed: bool) -> ReadCost:
+        """Return the cost of an array in a file, from which any rows can be read."""
+        return cls(Access.SKIP if compressed else Access.RANDOM, computes=False, decodes=compressed)
+
+    @classmethod
+    def of_held(cls, spec: Spec) -> ReadCost:
+        """Return the cost of an array in memory or in a spool."""
+        return cls(Access.STREAM if spec.major is None else Access.RANDOM, computes=False)
 
 
 class StoredAs(NamedTuple):
@@ -55,19 +85,24 @@ class Source(ABC):
     """
 
     spec: Spec
-    access = Access.STREAM
-    max_nnz: int | None = None
-    """A bound on the stored values that is usually close, where `spec.nnz` is not known."""
+    cost = ReadCost()
     id_count: int | None = None
     """For ids that are known to be all of `range(id_count)`, which spares a pass for the largest."""
-    selectivity: float = 1
-    """Output bytes divided by input bytes read."""
     stored_as: StoredAs | None = None
     """Set by the reader. No op's result has it, so it also means that the array is untouched and may be copied."""
 
     @property
     def shape(self) -> Shape:
         return self.spec.sizes
+
+    @property
+    def access(self) -> Access:
+        return self.cost.access
+
+    def derived_cost(self, **changes: Any) -> ReadCost:
+        """Return the cost of a source that draws its blocks from this one, with the fields in which it differs."""
+        nbytes = self.cost.input_bytes if self.spec.nbytes is None else self.spec.nbytes
+        return self.cost._replace(input_bytes=nbytes, max_nnz=None, **changes)
 
     @abstractmethod
     def blocks(self) -> Iterator[Block]:
@@ -79,6 +114,10 @@ class Source(ABC):
 
     def flat(self) -> Source | None:
         """Return a dense array's values as a source of one axis, if they can be had without holding a whole row."""
+        return None
+
+    def span_reader(self) -> SpanReader | None:
+        """Return a reader of a dense array's rows, if they can be cut anywhere without being copied."""
         return None
 
     def resolve(self) -> Source:
@@ -108,7 +147,7 @@ class Field(Source):
     def __init__(self, records: Source, name: str) -> None:
         dtype = records.spec.dtype[name]
         self.spec = Spec("dense", records.spec.shape + dtype.shape, dtype.base)
-        self.access = records.access
+        self.cost = records.derived_cost()
         self._records, self._name = records, name
 
     def blocks(self) -> Iterator[Block]:

@@ -18,7 +18,7 @@ from tensorprep.engine.sources.long_rows import unflatten
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, rows_per_block
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.errors import ResourceError, UsageError
-from tensorprep.model.source import Positions, Source, all_as, first_position
+from tensorprep.model.source import Positions, ReadCost, Source, all_as, first_position
 from tensorprep.model.spec import Layout, Spec
 from tensorprep.model.tensors import Array, Block, Coo, Dense, RowSparse
 from tensorprep.model.wording import format_count, format_shape, format_size
@@ -70,7 +70,7 @@ def to_layout(source: Source, layout: Layout, merger: DuplicateMerger | None = N
     if merger.policy == KEEP:
         spec = spec.replace(canonical=source.spec.canonical)
     result = Streamed(spec, lambda: _compressed_blocks(source, spec, merger))
-    result.max_nnz = None if source.spec.layout == "row_sparse" else source.spec.nnz
+    result.cost = ReadCost(max_nnz=None if source.spec.layout == "row_sparse" else source.spec.nnz)
     return result
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from tensorprep.backend import blocks
@@ -11,8 +9,9 @@ from tensorprep.backend.compressed import try_merge_rows
 from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, sort_indices
 from tensorprep.engine.runtime.context import device_map
 from tensorprep.engine.sources.basic import Streamed
-from tensorprep.model.source import Source, all_as
-from tensorprep.model.tensors import Compressed
+from tensorprep.engine.sources.cursor import zip_rows
+from tensorprep.model.source import Source, Span, all_as
+from tensorprep.model.tensors import Block, Compressed
 
 
 def merge(left: Source, right: Source, policy: str) -> Source:
@@ -21,29 +20,14 @@ def merge(left: Source, right: Source, policy: str) -> Source:
     With `KEEP`, they must share no position, and may have duplicates. Otherwise both are canonical.
     """
 
-    def merge_blocks(item: tuple[range, Compressed, Compressed]) -> Compressed:
-        rows, first, second = item
+    def merge_blocks(item: tuple[Span, list[Block]]) -> Compressed:
+        span, pair = item
+        second, first = all_as(Compressed, pair)
         merged = try_merge_rows(first, second, "last" if policy == KEEP else policy)
-        return merged or _merge_by_sorting(first, second, rows, policy)
+        return merged or _merge_by_sorting(first, second, range(*span), policy)
 
-    return Streamed(left.spec.replace(nnz=None), lambda: device_map(merge_blocks, _zip_rows(left, right)))
-
-
-def _zip_rows(left: Source, right: Source) -> Iterator[tuple[range, Compressed, Compressed]]:
-    """Yield the same rows of both, cut wherever either's blocks end."""
-    others, start = (block for block in all_as(Compressed, right.blocks()) if blocks.length(block)), 0
-    # A side that must be sorted reads all its input now. Passes over one source that overlap would mix their notes.
-    other, used = next(others, None), 0
-    for block in all_as(Compressed, left.blocks()):
-        done = 0
-        while done < blocks.length(block):
-            if other is None or used == blocks.length(other):
-                other, used = next(others), 0
-            count = min(blocks.length(block) - done, blocks.length(other) - used)
-            pair = all_as(Compressed, (blocks.cut(block, done, done + count), blocks.cut(other, used, used + count)))
-            yield range(start, start + count), next(pair), next(pair)
-            start, done, used = start + count, done + count, used + count
-    next(others, None)  # a stream makes its checks and notes at its end
+    # The right side may be a sort, which reads all its input at once. Passes that overlap would mix their notes.
+    return Streamed(left.spec.replace(nnz=None), lambda: device_map(merge_blocks, zip_rows([right, left])))
 
 
 def _merge_by_sorting(first: Compressed, second: Compressed, rows: range, policy: str) -> Compressed:

@@ -20,14 +20,13 @@ from tensorprep.engine.sources.basic import Mapped, SelectedRows, Streamed, load
 from tensorprep.engine.sources.cache import cache_unless_random_access
 from tensorprep.engine.sources.long_rows import FEW_ROWS, flatten, split_rows, stack_rows, unflatten
 from tensorprep.engine.sources.streams import (
-    Span,
     block_spans,
     has_long_rows,
     merge_small_blocks,
     rows_per_block,
     split_block,
 )
-from tensorprep.model.source import Positions, Source
+from tensorprep.model.source import Positions, Source, Span
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, RowSparse
 

@@ -13,8 +13,8 @@ from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.cache import cache_unless_random_access
+from tensorprep.engine.sources.cursor import read_spans
 from tensorprep.engine.sources.long_rows import stack_rows
-from tensorprep.engine.sources.stored import read_spans
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, rows_per_block
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.source import Source

@@ -13,38 +13,38 @@ from tensorprep.backend.coordinates import ravel
 from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.executors.entries import DuplicateMerger, sorted_entries
 from tensorprep.engine.runtime.context import budget
-from tensorprep.engine.sources.stored import read_spans
+from tensorprep.engine.sources.cursor import zip_rows
 from tensorprep.engine.sources.streams import block_spans, rows_per_block, split_block
 from tensorprep.model.dtypes import INT64_MAX, index_dtype
 from tensorprep.model.source import Source, all_as
-from tensorprep.model.tensors import Array, Block, Coo, Dense
+from tensorprep.model.tensors import Array, Block, Coo
 
 
 def zip_blocks(sources: Sequence[Source]) -> Iterator[tuple[Block, ...]]:
     """Yield a block of each source at a time.
 
-    Dense sources need equally many rows, and give the same rows. Sparse ones need one shape, and give host COO blocks
-    with the same sorted coordinates: every position that any of them stores, with zeros where another does not.
+    Dense sources and lists need equally many rows, and give the same rows. Sparse ones need one shape, and give host
+    COO blocks with the same sorted coordinates: every position that any of them stores, with zeros where one does not.
     """
-    return _zip_entries(sources) if sources[0].spec.sparse else _zip_rows(sources)
-
-
-def _zip_rows(sources: Sequence[Source]) -> Iterator[tuple[Dense, ...]]:
-    width = sum(math.prod(source.shape[1:]) for source in sources)
-    count, most = sources[0].shape[0], rows_per_block((width,), sources[0].spec.dtype)
-    return zip(*(map(Dense, read_spans(source, block_spans(count, most))) for source in sources), strict=True)
+    if sources[0].spec.sparse:
+        return _zip_entries(sources)
+    spans = None
+    if all(source.spec.dense for source in sources):
+        width = sum(math.prod(source.shape[1:]) for source in sources)
+        spans = block_spans(sources[0].shape[0], rows_per_block((width,), sources[0].spec.dtype))
+    return (tuple(rows) for _, rows in zip_rows(sources, spans))
 
 
 def _zip_entries(sources: Sequence[Source]) -> Iterator[tuple[Coo, ...]]:
     by_columns = all(source.spec.layout == "csc" for source in sources)
     order = [1, 0] if by_columns else list(range(sources[0].spec.rank))
-    cursors = [_Cursor(source, order) for source in sources]
-    while last_keys := [cursor.keys[-1] for cursor in cursors if cursor.refill()]:
-        keys, entries = zip(*(cursor.take_through(min(last_keys)) for cursor in cursors), strict=True)
+    queues = [_EntryQueue(source, order) for source in sources]
+    while last_keys := [queue.keys[-1] for queue in queues if queue.refill()]:
+        keys, entries = zip(*(queue.take_through(min(last_keys)) for queue in queues), strict=True)
         yield entries if all(np.array_equal(each, keys[0]) for each in keys[1:]) else _on_union(keys, entries)
 
 
-class _Cursor:
+class _EntryQueue:
     """The sorted entries of one array that have been read and not yet zipped."""
 
     def __init__(self, source: Source, order: Sequence[int]) -> None:

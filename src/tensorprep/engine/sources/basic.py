@@ -15,7 +15,7 @@ from tensorprep.engine.runtime.context import budget, device_map, note, ordered_
 from tensorprep.engine.runtime.reporting import Stage, current_stage
 from tensorprep.engine.sources.streams import compose, has_long_rows, positions_in_range, split_block, with_offsets
 from tensorprep.model.dtypes import TEXT, DType
-from tensorprep.model.source import Access, Positions, Source
+from tensorprep.model.source import Access, Positions, ReadCost, Source, SpanReader
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, B, Block, Dense, Ragged, spec_of
 from tensorprep.model.text import memory_of
@@ -28,7 +28,7 @@ _Copies = list[tuple[Array, Array]]
 class InMemory(Source):
     def __init__(self, tensor: Block) -> None:
         self.tensor, self.spec = tensor, spec_of(tensor)
-        self.access = Access.STREAM if self.spec.major is None else Access.RANDOM
+        self.cost = ReadCost.of_held(self.spec)
 
     def blocks(self) -> Iterator[Block]:
         return split_block(self.tensor, budget().block_items)
@@ -41,6 +41,11 @@ class InMemory(Source):
             return None
         flat = from_array(self.tensor.data.reshape(-1))
         return flat.with_spec(categories=self.spec.categories, nullable=self.spec.nullable)
+
+    def span_reader(self) -> SpanReader | None:
+        if not self.spec.dense:
+            return None
+        return lambda spans: (self.tensor.data[start:stop] for start, stop in spans)
 
 
 def from_array(values: Array) -> InMemory:
@@ -79,7 +84,7 @@ class SelectedRows(Source):
     """A view of ascending, distinct positions on the major axis. Only they are read."""
 
     def __init__(self, source: Source, positions: Positions) -> None:
-        self.spec, self.access = source.spec.with_size(source.spec.major or 0, len(positions)), source.access
+        self.spec, self.cost = source.spec.with_size(source.spec.major or 0, len(positions)), source.derived_cost()
         self.source, self.positions = source, positions
 
     def blocks(self) -> Iterator[Block]:
@@ -87,6 +92,12 @@ class SelectedRows(Source):
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return read_rows(self.source, compose(self.positions, positions))
+
+    def span_reader(self) -> SpanReader | None:
+        read, rows = self.source.span_reader(), self.positions
+        if read is None or not isinstance(rows, range) or rows.step != 1:
+            return None
+        return lambda spans: read((rows.start + start, rows.start + stop) for start, stop in spans)
 
 
 class _Link(NamedTuple):
@@ -116,12 +127,12 @@ class Mapped(Source):
         self._root: Source = source
         self._links: tuple[_Link, ...] = (_Link(current_stage(), function, after),)
         self._growth: float = max(growth, 1)
-        self.selectivity = growth * source.selectivity
         # Positions mean the same all along a chain only while blocks keep their rows.
         if isinstance(source, Mapped) and source.spec.major is not None:
             self._root, self._links = source._root, source._links + self._links
             self._growth *= source._growth
-        self.access = Access.STREAM if spec.major is None else source.access
+        access = Access.STREAM if spec.major is None else source.access
+        self.cost = source.derived_cost(access=access, computes=True, selectivity=growth * source.cost.selectivity)
 
     def blocks(self) -> Iterator[Block]:
         return self._run(self._root.blocks(), None)
@@ -251,7 +262,7 @@ def drain(source: Source) -> None:
 
 class Uploaded(Source):
     def __init__(self, source: Source) -> None:
-        self.spec, self.access, self.source = source.spec, source.access, source
+        self.spec, self.cost, self.source = source.spec, source.derived_cost(computes=True), source
 
     def blocks(self) -> Iterator[Block]:
         return _upload_blocks(self.source.blocks())

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import threading
 from bisect import bisect_right
 from collections import deque
@@ -12,14 +11,13 @@ from itertools import accumulate
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.basic import InMemory, Mapped, SelectedRows, Streamed, Uploaded
-from tensorprep.engine.sources.stored import StoredSparse
+from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.streams import has_long_rows, positions_in_range, split_block
-from tensorprep.model.source import Access, Positions, Source
+from tensorprep.model.source import Access, Positions, ReadCost, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block
 
-_SMALL_SHARE = 0.25
+_LOW_SELECTIVITY = 0.25
 _DECODED_SHARE = 0.125
 """The share of the budget up to which a compressed array is held. Spilling one is no faster than decoding it again."""
 
@@ -30,7 +28,7 @@ class Spooled(Source):
     def __init__(self, spec: Spec, spool: Spool, stored: Iterable[Block]) -> None:
         """The arrays of the `stored` blocks are handles from `spool`."""
         self.spec, self._spool = spec, spool
-        self.access = Access.STREAM if spec.major is None else Access.RANDOM
+        self.cost = ReadCost.of_held(spec)
         self._stored = [block for block in stored if blocks.length(block)]
         self._starts = list(accumulate(map(blocks.length, self._stored), initial=0))
 
@@ -73,7 +71,7 @@ class Cached(Source):
 
     def __init__(self, source: Source) -> None:
         self.spec, self._source = source.spec, source
-        self.access = Access.STREAM if source.spec.major is None else Access.RANDOM
+        self.cost = ReadCost.of_held(source.spec)
         self._spooled: Spooled | None = None
         self._lock = threading.Lock()
         flat = source.flat() if has_long_rows(source.spec) else None
@@ -89,12 +87,8 @@ class Cached(Source):
                 spool = Spool()
                 stored = (block.map_arrays(spool.store) for block in self._source.blocks())
                 self._spooled = Spooled(self.spec, spool, stored)
-                if self.spec.layout in (
-                    "coo",
-                    "csr",
-                    "csc",
-                    "list",
-                ):  # with a count, a writer need not spool its indices
+                # With a count, a writer need not spool its indices.
+                if self.spec.layout in ("coo", "csr", "csc", "list"):
                     self.spec = self.spec.replace(nnz=self._spooled.count_entries())
             return self._spooled
 
@@ -111,12 +105,12 @@ class Cached(Source):
 class DecodedOnce(Source):
     """Caches the decompressed values of an array the first time that all of it is read.
 
-    Unlike `Cached`, it keeps the source's attributes, so that outputs do not depend on whether it fitted the budget.
+    Unlike `Cached`, it keeps the source's `stored_as`, so that outputs do not depend on whether it fitted the budget.
     """
 
     def __init__(self, source: Source) -> None:
-        self.spec, self.access, self.stored_as = source.spec, source.access, source.stored_as
-        self.max_nnz, self.id_count, self.selectivity = source.max_nnz, source.id_count, source.selectivity
+        self.spec, self.stored_as, self.id_count = source.spec, source.stored_as, source.id_count
+        self.cost = source.derived_cost(computes=False, decodes=False)
         self._source, self._cache = source, Cached(source)
 
     def blocks(self) -> Iterator[Block]:
@@ -131,32 +125,24 @@ class DecodedOnce(Source):
 
 def cache_unless_rereadable(source: Source) -> Source:
     """Return a cache if a second pass over `source` would sort or decode again, or read far more than it gives."""
-    if isinstance(source, Mapped) and source.selectivity < _SMALL_SHARE:
+    if _is_worth_computing_once(source.spec, source.cost):
         return Cached(source)
-    fits = (source.spec.nbytes or 0) <= budget().device_total // 2
-    if runtime().device.gpu and source.spec.rank and isinstance(source, Uploaded | Mapped) and fits:
-        return Cached(source)  # or each pass would upload it
-    if source.access is Access.STREAM and not isinstance(source, StoredSparse | InMemory | DecodedOnce):
-        return Cached(source)
-    return DecodedOnce(source) if _is_worth_decoding_once(source) else source
+    return DecodedOnce(source) if _is_worth_decoding_once(source.spec, source.cost) else source
 
 
-def _is_worth_decoding_once(source: Source) -> bool:
-    """Return whether each pass decompresses numbers that are few enough to hold."""
-    if not source.spec.numeric:
+def _is_worth_computing_once(spec: Spec, cost: ReadCost) -> bool:
+    if not cost.computes:
         return False
-    chain = [source]
-    while isinstance(last := chain[-1], Mapped | SelectedRows | Uploaded):
-        chain.append(last.source)
-    # Where the entries are not counted yet, the size of what they come from has to do.
-    nbytes = next((each.spec.nbytes for each in chain if each.spec.nbytes is not None), math.inf)
-    return _decodes_on_each_pass(last) and nbytes <= _DECODED_SHARE * budget().total
+    if cost.access is Access.STREAM or cost.selectivity < _LOW_SELECTIVITY:
+        return True
+    # On a GPU, each pass would upload it.
+    return runtime().device.gpu and spec.rank > 0 and (spec.nbytes or 0) <= budget().device_total // 2
 
 
-def _decodes_on_each_pass(source: Source) -> bool:
-    if isinstance(source, StoredSparse):
-        return any(map(_decodes_on_each_pass, source.parts.values()))
-    return source.access is Access.SKIP and not isinstance(source, DecodedOnce)
+def _is_worth_decoding_once(spec: Spec, cost: ReadCost) -> bool:
+    """Return whether each pass decompresses numbers that are few enough to hold."""
+    nbytes = cost.input_bytes if spec.nbytes is None else spec.nbytes
+    return cost.decodes and spec.numeric and nbytes is not None and nbytes <= _DECODED_SHARE * budget().total
 
 
 def cache_for_two_passes(source: Source) -> tuple[Source, Source]:

@@ -12,13 +12,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import SelectedRows, Streamed, load
 from tensorprep.engine.sources.cache import Cached, cache_unless_random_access
-from tensorprep.engine.sources.stored import StoredDense, read_spans
+from tensorprep.engine.sources.cursor import Cursor, read_spans
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, is_increasing, rows_per_block, split_block
-from tensorprep.model.source import Access, Positions, Source, positions_to_array
+from tensorprep.model.source import Access, Positions, ReadCost, Source, positions_to_array
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Block, Dense
 
@@ -31,7 +30,7 @@ class Reshaped(Source):
 
     def __init__(self, flat: Source, shape: Shape) -> None:
         self.spec, self._flat = flat.spec.replace(shape=shape), flat
-        self.access = flat.access if has_long_rows(self.spec) else Access.STREAM
+        self.cost = flat.derived_cost() if has_long_rows(self.spec) else ReadCost()
 
     def flat(self) -> Source:
         return self._flat
@@ -47,10 +46,8 @@ class Reshaped(Source):
     def _whole_rows(self, flat: Source, count: int) -> Iterator[Block]:
         row_shape = self.shape[1:]
         width, most = math.prod(row_shape), rows_per_block(row_shape, self.spec.dtype)
-        if isinstance(flat, StoredDense):
-            stream = flat.read(block_spans(count * width, most * width))
-        else:
-            stream = _cut_at_multiples((block.data for block in flat.blocks()), width)
+        read = flat.span_reader()
+        stream = read(block_spans(count * width, most * width)) if read else _in_whole_rows(flat, width)
         for values in stream:
             yield Dense(values.reshape(-1, *row_shape))
 
@@ -115,19 +112,10 @@ def _flat_spec(spec: Spec) -> Spec:
     return spec.replace(shape=(spec.cells,))
 
 
-def _cut_at_multiples(stream: Iterator[Array], width: int) -> Iterator[Array]:
-    """Yield the values in whole rows of `width`. Only a row that spans blocks is copied."""
-    open_row: list[Array] = []
-    filled = 0
-    for values in stream:
-        head = min(-filled % width, len(values))
-        end = head + (len(values) - head) // width * width
-        if head:
-            open_row, filled = [*open_row, values[:head]], filled + head
-        if filled == width:
-            yield blocks.concatenate(open_row)
-            open_row, filled = [], 0
-        if end > head:
-            yield values[head:end]
-        if end < len(values):
-            open_row, filled = [values[end:]], len(values) - end
+def _in_whole_rows(flat: Source, width: int) -> Iterator[Array]:
+    """Yield the values in multiples of `width`. Only a row that spans blocks is copied."""
+    cursor, start = Cursor.over(block.data for block in flat.blocks()), 0
+    while (end := cursor.piece_end(start)) > start:
+        stop = start + max(1, (end - start) // width) * width
+        yield cursor.read(start, stop)
+        start = stop

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Streamed, host_blocks
 from tensorprep.engine.sources.cache import Spooled, cache_unless_rereadable
+from tensorprep.engine.sources.cursor import rechunk
 from tensorprep.engine.sources.streams import split_block
 from tensorprep.model.dtypes import DType, index_dtype
 from tensorprep.model.errors import DataError
@@ -52,8 +53,8 @@ class SparseParts:
     def pointers(self) -> tuple[DType, Iterator[Array]]:
         """Return the dtype and blocks of `indptr`, once `columns` has run to its end."""
         dtype = self._dtype_for(*self._source.shape, self.entries)
-        pieces = ((piece[:].astype(dtype, copy=False),) for piece in self._pointers)
-        return dtype, (pointers for (pointers,) in rechunk(pieces, _POINTERS_PER_BLOCK))
+        pieces = (piece[:].astype(dtype, copy=False) for piece in self._pointers)
+        return dtype, rechunk(pieces, _POINTERS_PER_BLOCK)
 
     def _dtype_for(self, *bounds: int) -> DType:
         needed = index_dtype(*bounds)
@@ -85,24 +86,3 @@ def list_parts(source: Source) -> dict[str, Source]:
     if any_missing:
         parts["valid"] = Spooled(Spec("dense", source.shape, np.dtype(bool)), spool, flags)
     return parts
-
-
-def rechunk(stream: Iterable[Columns], rows: int) -> Iterator[Columns]:
-    """Yield chunks of exactly `rows` rows but for the last, so that encoded bytes do not depend on the block size."""
-    waiting: list[Columns] = []
-    count = 0
-    for columns in stream:
-        start, total = 0, len(columns[0])
-        while start < total:
-            stop = min(start + rows - count, total)
-            waiting.append(tuple(column[start:stop] for column in columns))
-            count, start = count + stop - start, stop
-            if count == rows:
-                yield _concatenate_columns(waiting)
-                waiting, count = [], 0
-    if waiting:
-        yield _concatenate_columns(waiting)
-
-
-def _concatenate_columns(pieces: list[Columns]) -> Columns:
-    return pieces[0] if len(pieces) == 1 else tuple(map(np.concatenate, zip(*pieces, strict=True)))

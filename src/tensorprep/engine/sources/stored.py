@@ -1,4 +1,4 @@
-"""Arrays that lie in files. A format supplies dense arrays; sparse ones are put together from them here.
+"""Arrays that lie in files. A format supplies dense arrays; sparse ones and lists are put together from them here.
 
 Every block of a sparse array is validated as it is read, so nothing further on meets a bad index.
 """
@@ -8,7 +8,6 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise, tee
-from typing import Any
 
 import numpy as np
 
@@ -16,39 +15,40 @@ from tensorprep.backend import blocks
 from tensorprep.backend.arrays import to_host
 from tensorprep.engine.runtime.context import budget, ordered_map, runtime
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import InMemory, SelectedRows, host_blocks, load_values
+from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.sources.cursor import zip_rows
 from tensorprep.engine.sources.streams import (
     ROWS_IN_FLIGHT,
-    Span,
     Window,
     balanced_cuts,
     block_spans,
-    cut_spans,
     merge_small_blocks,
     plan_windows,
     positions_in_range,
     row_memory,
     rows_per_block,
-    with_offsets,
-    zip_without_copies,
 )
 from tensorprep.model.errors import error_context
-from tensorprep.model.source import SPARSE_PARTS, Access, Positions, Source, StoredAs
+from tensorprep.model.source import SPARSE_PARTS, Access, Positions, ReadCost, Source, Span, SpanReader, StoredAs
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged, RowSparse
 
+_PartRows = tuple[int, list[Array]]
 _GAP_ITEMS = 1 << 14
 """Reading through a gap of this many values costs about as much as starting another read."""
 
 
 class StoredDense(Source):
-    access = Access.RANDOM
+    cost = ReadCost.of_file(compressed=False)
     name: str
     """The address, for messages."""
 
     @abstractmethod
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         """Yield the rows of each span. Spans ascend and may overlap. A scalar counts as one row, and stays one."""
+
+    def span_reader(self) -> SpanReader:
+        return self.read
 
     def blocks(self) -> Iterator[Block]:
         return self.blocks_at(range(self.shape[0])) if self.shape else map(Dense, self.read([(0, 1)]))
@@ -64,32 +64,20 @@ class StoredDense(Source):
         return _with_progress(self, merge_small_blocks(stream, budget().cache_items), share)
 
 
-def read_spans(source: Source, wanted: Iterable[Span]) -> Iterator[Array]:
-    """Yield the rows of each span, as `StoredDense.read` does, from any dense source."""
-    if isinstance(source, StoredDense):
-        return source.read(wanted)
-    if isinstance(source, SelectedRows) and isinstance(source.source, StoredDense):
-        rows = source.positions
-        if isinstance(rows, range) and rows.step == 1:
-            return source.source.read((rows.start + start, rows.start + stop) for start, stop in wanted)
-    if isinstance(source, InMemory):
-        return (source.tensor.data[start:stop] for start, stop in wanted)
-    pieces = ((start, block.data) for start, block in with_offsets(source.blocks()))
-    return cut_spans(pieces, wanted, np.zeros((0, *source.shape[1:]), source.spec.dtype))
-
-
 class StoredSparse(Source):
+    """An array that is put together from dense parts."""
+
     def __init__(self, name: str, spec: Spec, parts: dict[str, Source]) -> None:
         self.name, self.spec = name, spec
         self.stored_as = StoredAs(SPARSE_PARTS, parts=parts)
         self.parts = parts
-        """The dense arrays that hold it, under the names that `SparseParts` gives them."""
+        """The dense arrays that hold it, under the names that `SparseParts` or `list_parts` gives them."""
+        self.cost = ReadCost(computes=False, decodes=any(part.cost.decodes for part in parts.values()))
 
-    def _read(self, names: Sequence[str], wanted: Iterable[Span]) -> Iterator[tuple[Any, ...]]:
-        """Yield each span, with those rows of each named part on the host."""
-        own, *copies = tee(wanted, len(names) + 1)
-        readers = [map(to_host, read_spans(self.parts[name], copy)) for name, copy in zip(names, copies, strict=True)]
-        return zip(own, *readers, strict=True)
+    def _read(self, names: Iterable[str], wanted: Iterable[Span] | None) -> Iterator[_PartRows]:
+        """Yield each span's start, with those rows of each named part on the host. See `zip_rows`."""
+        for (start, _), rows in zip_rows([self.parts[name] for name in names], wanted):
+            yield start, [to_host(block.data) for block in rows]
 
 
 class StoredCoo(StoredSparse):
@@ -100,18 +88,17 @@ class StoredCoo(StoredSparse):
         super().__init__(name, data.spec.with_layout("coo", shape, data.shape[0]), parts)
 
     def blocks(self) -> Iterator[Block]:
-        def assemble(item: tuple[Any, ...]) -> Coo:
-            (start, _), data, *coords = item
+        def assemble(item: _PartRows) -> Coo:
+            start, (data, *coords) = item
             with error_context(self.name):
                 axes = enumerate(zip(coords, self.shape, strict=True))
                 checked = [validation.validate_indices(ids, size, f"axis {axis}", start) for axis, (ids, size) in axes]
             return Coo(data, tuple(checked), self.shape)
 
-        if any(isinstance(part, StoredDense) for part in self.parts.values()):
-            items = self._read(list(self.parts), block_spans(self.spec.nnz or 0, budget().block_items))
-        else:  # computed parts come in blocks of their own, which for the columns of a table end together
-            items = zip_without_copies([host_blocks(part) for part in self.parts.values()])
-        return _with_progress(self, ordered_map(assemble, items))
+        # Computed parts come in blocks of their own, which for the columns of a table end together.
+        are_stored = all(part.span_reader() for part in self.parts.values())
+        spans = block_spans(self.spec.nnz or 0, budget().block_items) if are_stored else None
+        return _with_progress(self, ordered_map(assemble, self._read(self.parts, spans)))
 
 
 class StoredRowSparse(StoredSparse):
@@ -127,7 +114,7 @@ class StoredRowSparse(StoredSparse):
     def _validated(self) -> Iterator[Block]:
         wanted = block_spans(self.parts["data"].shape[0], rows_per_block(self.shape[1:], self.spec.dtype))
         previous = -1
-        for (start, _), data, indices in self._read(["data", "indices"], wanted):
+        for start, (data, indices) in self._read(["data", "indices"], wanted):
             with error_context(self.name):
                 indices = validation.validate_indices(indices, self.shape[0], "indices", start)
                 validation.check_ascending(indices, previous, start)
@@ -140,7 +127,7 @@ class _StoredSegments(StoredSparse):
 
     def __init__(self, name: str, spec: Spec, parts: dict[str, Source]) -> None:
         super().__init__(name, spec, parts)
-        self.access = max(Access.SKIP, min(part.access for part in parts.values()))
+        self.cost = self.cost._replace(access=max(Access.SKIP, min(part.access for part in parts.values())))
         self._lines, self._entries = self.shape[spec.major or 0], parts["data"].shape[0]
 
     @abstractmethod
@@ -167,9 +154,9 @@ class _StoredSegments(StoredSparse):
         gap = max(1, 4 * _GAP_ITEMS * lines // (self._entries + lines + 1))
         wanted = ((window.start, window.stop + 1) for window in plan_windows(positions, lines, most, gap))
         reached = 0
-        for (start, _), indptr in self._read(["indptr"], wanted):
+        for start, (pointers,) in self._read(["indptr"], wanted):
             with error_context(self.name):
-                indptr = validation.validate_indptr(indptr, start, lines, self._entries, reached)
+                indptr = validation.validate_indptr(pointers, start, lines, self._entries, reached)
                 reached = int(indptr[-1])
                 self._require_room(int(np.diff(indptr).max()))
             for first, last in pairwise(balanced_cuts(indptr, most)):
@@ -186,8 +173,8 @@ class StoredCompressed(_StoredSegments):
         self._major = major
 
     def _assemble(self, windows: Iterator[tuple[Window, Array]]) -> Iterator[Block]:
-        def assemble(item: tuple[tuple[Window, Array], tuple[Any, ...]]) -> Block:
-            (window, indptr), ((start, _), data, indices) = item
+        def assemble(item: tuple[tuple[Window, Array], _PartRows]) -> Block:
+            (window, indptr), (start, (data, indices)) = item
             with error_context(self.name):
                 indices = validation.validate_indices(indices, self.shape[1 - self._major], "indices", start)
             whole = Compressed(data, indices, indptr, self.shape, self._major)
@@ -216,7 +203,7 @@ class StoredList(_StoredSegments):
         elements = self._read(["data"], ((int(indptr[0]), int(indptr[-1])) for _, indptr in for_elements))
         row_parts = ["valid"] if "valid" in self.parts else []
         rows = self._read(row_parts, ((window.start, window.stop) for window, _ in for_rows))
-        for (window, indptr), (_, data), (_, *valid) in zip(planned, elements, rows, strict=True):
+        for (window, indptr), (_, (data,)), (_, valid) in zip(planned, elements, rows, strict=True):
             lists = Ragged(data, indptr - indptr[0], *valid)
             with error_context(self.name):
                 validation.check_missing_lists_are_empty(lists, window.start)

@@ -1,11 +1,10 @@
-"""Cutting streams of blocks, and arithmetic on the positions of their rows."""
+"""The sizes of blocks, and arithmetic on the positions of their rows."""
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -14,12 +13,11 @@ import numpy as np
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget
 from tensorprep.model.dtypes import INT64_MAX, TEXT, DType, item_bytes
-from tensorprep.model.source import Positions, positions_to_array
+from tensorprep.model.source import Positions, Span, positions_to_array
 from tensorprep.model.spec import Shape, Spec, product
-from tensorprep.model.tensors import Array, Block, Segmented
+from tensorprep.model.tensors import Block, Segmented
 from tensorprep.model.wording import format_shape
 
-Span = tuple[int, int]
 ROWS_IN_FLIGHT = 4
 _TEMPORARY_BYTES = 12
 """For each value: its coordinates, or its copy in double precision."""
@@ -101,41 +99,6 @@ def with_offsets(stream: Iterable[Block]) -> Iterator[tuple[int, Block]]:
     for block in stream:
         yield start, block
         start += blocks.length(block)
-
-
-def cut_spans(pieces: Iterator[tuple[int, Array]], wanted: Iterable[Span], nothing: Array) -> Iterator[Array]:
-    """Yield the rows of each span, out of pieces that come with their first row's number.
-
-    Spans ascend and may overlap. `nothing` answers an empty one.
-    """
-    held: deque[tuple[int, Array]] = deque()
-    for start, stop in wanted:
-        if start == stop:
-            yield nothing
-            continue
-        while True:
-            while held and held[0][0] + len(held[0][1]) <= start:
-                held.popleft()
-            if held and held[-1][0] + len(held[-1][1]) >= stop:
-                break
-            held.append(next(pieces))
-        parts = [piece[max(start - first, 0) : stop - first] for first, piece in held if first < stop]
-        yield blocks.concatenate(parts)
-    # A reader may have checks to make at its end.
-    for _ in pieces:
-        break
-
-
-def zip_without_copies(streams: Sequence[Iterable[Block]]) -> Iterator[tuple[Span, *tuple[Array, ...]]]:
-    """Yield spans with those rows of each of some equally long dense streams, cut wherever any block ends."""
-    pieces = [(block.data for block in stream if len(block.data)) for stream in streams]
-    heads, start = [next(each, None) for each in pieces], 0
-    while waiting := [head for head in heads if head is not None]:
-        count = min(map(len, waiting))
-        yield (start, start + count), *(head[:count] for head in waiting)
-        pairs = zip(waiting, pieces, strict=True)
-        heads = [head[count:] if len(head) > count else next(each, None) for head, each in pairs]
-        start += count
 
 
 class Window(NamedTuple):

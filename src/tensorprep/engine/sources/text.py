@@ -24,7 +24,7 @@ class Utf8Column(Source):
 
     def __init__(self, byte_rows: Source, *, nullable: bool = False) -> None:
         self.spec = Spec("dense", byte_rows.shape[:1], TEXT, nullable=nullable)
-        self.access, self.byte_rows = byte_rows.access, byte_rows
+        self.cost, self.byte_rows = byte_rows.derived_cost(), byte_rows
 
     @classmethod
     def from_utf8(cls, text: Utf8, *, nullable: bool = False) -> Utf8Column:
