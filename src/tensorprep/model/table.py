@@ -1,4 +1,4 @@
-"""What the layers share about tables: the options for reading one, and the names of its hidden members."""
+"""What the layers share about tables: the options for reading one, and the names of its other readings."""
 
 from __future__ import annotations
 
@@ -16,11 +16,11 @@ ROWS = "rows"
 COLUMNS = "columns"
 """The label of the second axis of a matrix that is derived from a table."""
 AS_TYPED = "text"
-"""The member of a text file that holds its items as text. `text/NAME` holds one column's."""
+"""The view of a text file that holds its items as text. `text/NAME` holds one column's."""
 AS_NUMBERS = "numbers"
 """The same for items that are kept as text because of their leading zeros, but could be read as numbers."""
 ADJACENCY_LIST = "adjacency-list"
-"""The group of `source`, `target` and `nodes`, for a file whose lines each hold a node and its neighbours."""
+"""The view with `source`, `target` and `nodes`, for a file whose lines each hold a node and its neighbours."""
 
 
 class TableOptions(NamedTuple):
@@ -35,6 +35,23 @@ class TableOptions(NamedTuple):
     missing: str | None = None
     """The value that fills empty cells."""
     encoding: str | None = None
+    date_formats: tuple[tuple[str | None, str], ...] = ()
+    """Pairs of a column, or None for every column of dates, and a format in strptime's codes."""
+
+
+class HeaderCell(NamedTuple):
+    """The encoding of a text column that has a header, which a key such as `2019` or `index` does not show."""
+
+    text: str
+    key: str
+    """The key that it was given. Under another, the text is out of date."""
+
+
+class AsTyped(NamedTuple):
+    """The encoding of a `Variable.packed` that holds the cells from which times were parsed, for a CSV output."""
+
+    formats: tuple[str, ...]
+    """The formats that fit all the cells."""
 
 
 def find_column(name: str, keys: Sequence[str]) -> int:
@@ -56,7 +73,7 @@ _ROLES = (f"(?:source|src|from){_ID}", f"(?:target|tgt|dst|dest|destination|to){
 
 
 class EdgeColumns(NamedTuple):
-    """The keys of an edge list's columns, which are arrays or hidden members."""
+    """The keys of an edge list's columns."""
 
     source: str
     target: str

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorprep.engine.axis_names import reconcile_labels
+from tensorprep.engine.axes import reconcile_axes
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.errors import UsageError
@@ -33,6 +33,11 @@ def _read_types(given: Any) -> tuple[tuple[str, DType], ...]:
     if isinstance(given, Mapping):
         given = list(given.items())
     return tuple(map(_read_type, split_list(given) if isinstance(given, str) else given))
+
+
+def _parse_date_format(text: str) -> tuple[str | None, str]:
+    name, has_name, codes = text.rpartition("=")
+    return name if has_name else None, codes
 
 
 def _parse_delimiter(text: str) -> str:
@@ -70,12 +75,18 @@ class FromTable(BundleOp):
         "Types for columns: a number type, str or date.",
         (),
     )
+    date_format: tuple[tuple[str | None, str], ...] = param(
+        Kind("[NAME=]FORMAT", _parse_date_format),
+        "How dates are written, in strptime's codes, such as %d/%m/%y: in every column of dates, or in one.",
+        (),
+        repeated=True,
+    )
     names: tuple[str, ...] | None = param(WORDS, "Names for all the columns.", None)
     header: bool | None = param(FLAG._replace(metavar="yes|no"), "Whether the first row names the columns.", None)
     delimiter: str | None = param(
         Kind("TEXT", _parse_delimiter), "What separates cells: any text, tab, space (any run of them) or none.", None
     )
-    missing: str | None = param(STRING, "The value for empty cells. [default: NaN, or a missing value]", None)
+    missing: str | None = param(STRING, "The value for empty cells. [default: they stay missing]", None)
     encoding: str | None = param(Kind("NAME", _parse_encoding), "The text's encoding. [default: UTF-8]", None)
 
     def validate(self) -> None:
@@ -85,6 +96,13 @@ class FromTable(BundleOp):
 
     def plan(self, bundle: Bundle) -> Bundle:
         options = TableOptions(
-            self.columns, self.types, self.names, self.header, self.delimiter, self.missing, self.encoding
+            self.columns,
+            self.types,
+            self.names,
+            self.header,
+            self.delimiter,
+            self.missing,
+            self.encoding,
+            self.date_format,
         )
-        return bundle.merged(reconcile_labels(bundle, self.path(options), compare_names=False))
+        return bundle.merged(reconcile_axes(bundle, self.path(options)))

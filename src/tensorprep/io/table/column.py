@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +13,24 @@ import pyarrow as pa
 
 from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
 from tensorprep.backend.masks import first_true
-from tensorprep.backend.utf8 import Utf8
-from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.cache import Spooled
-from tensorprep.engine.sources.text import Utf8Column, store_utf8, utf8_blocks
-from tensorprep.io.table.arrow import Cells, compute, from_utf8, to_utf8, with_nulls
-from tensorprep.io.table.cells import Numbers, find_misfit, guess_dtype, matches, mostly_numbers, parse_numbers, trim
-from tensorprep.io.table.dates import looks_like_date, parse_dates, spellings_of
-from tensorprep.io.table.dialect import NO_VALUE, NUMBER
+from tensorprep.engine.sources.text import Utf8Column, store_utf8
+from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.table.arrow import Cells, compute, to_utf8
+from tensorprep.io.table.cells import Numbers, find_misfit, guess_dtype, mostly_numbers, parse_numbers, trim
+from tensorprep.io.table.date_column import (
+    NO_TIME,
+    UnreadableDatesError,
+    choose_formats,
+    is_most,
+    read_dates,
+    spell_like,
+    valid_mask,
+)
+from tensorprep.io.table.date_formats import DURATION, DateFormat, looks_like_time
+from tensorprep.io.table.dialect import NUMBER
+from tensorprep.io.table.reporting import Refused, with_notes
 from tensorprep.model.dtypes import (
     EXACT_IN_FLOAT,
     INT32_MAX,
@@ -30,20 +38,24 @@ from tensorprep.model.dtypes import (
     DType,
     is_datetime,
     is_float,
-    is_inexact,
     is_integer,
     is_numeric,
     kind_of,
+    nullable_dtype,
 )
 from tensorprep.model.errors import error_context
+from tensorprep.model.missing import fill_missing, with_missing
 from tensorprep.model.scalars import parse_number
-from tensorprep.model.source import Source
+from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Shape, Spec
+from tensorprep.model.table import ROWS, AsTyped
 from tensorprep.model.tensors import Array, Block, Dense
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count
 
 LineOfRow = Callable[[int], int]
 
+_SAMPLE_CELLS = 100
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
 
 
@@ -57,7 +69,9 @@ class _StoredNumbers:
     highest: float
     """Of the integers. Floats count as 0."""
     dtype: DType
-    fill: Any = np.nan
+    fill: Any = None
+    """What goes where values are missing. With None they stay gaps."""
+    nullable: bool = False
 
     @property
     def shape(self) -> Shape:
@@ -68,39 +82,90 @@ class _StoredNumbers:
 
     def __getitem__(self, rows: slice) -> Array:
         values = self.values[rows].astype(self.dtype, copy=False)
+        if self.nullable:
+            return with_missing(values, np.zeros(len(values), bool) if self.missing is None else self.missing[rows])
         return values if self.missing is None else np.where(self.missing[rows], self.dtype.type(self.fill), values)
+
+
+class ColumnOptions(NamedTuple):
+    """What the user has said that bears on one column."""
+
+    dtype: DType | None = None
+    fill: str | None = None
+    """What goes in empty cells."""
+    date_format: DateFormat | None = None
+
+
+class ParseFailure(NamedTuple):
+    """Why a column that was taken for numbers is text."""
+
+    message: str
+    looks_like_id: bool
+    """True for what is a number but would not stay as typed, such as 007. False for a typo."""
+
+
+class TextColumn(NamedTuple):
+    """A column that has been parsed, with what there is to say of it."""
+
+    key: str
+    values: Source
+    gaps: int
+    notes: list[str]
+    largest_integer: float
+    failure: ParseFailure | None
+    error: str | None
+    """Why the values may not be read."""
+    as_typed: Variable | None
+    """The cells of a column of times."""
+
+    def to_variable(self, file: InputFile, table_notes: Sequence[str]) -> Variable:
+        """Return the column as a bare file has it: its notes, or its error, come only if it is read."""
+        values = with_notes(self.values, file, [*table_notes, *self.notes])
+        if self.error:
+            values = Refused(values.spec, file, f"in the column '{self.key}', {self.error}.")
+        packed = self.as_typed and self.as_typed.replace(data=with_notes(self.as_typed.source, file, table_notes))
+        return Variable(values, (ROWS,), packed=packed)
 
 
 class ParsedCells(NamedTuple):
     stored: _StoredNumbers | Block
     """Numbers, or the rows of bytes of text."""
     missing: int
-    misfit: tuple[str, bool] | None = None
-    """Why they are not numbers after all, and whether that is because they look like ids."""
+    failure: ParseFailure | None = None
     error: str | None = None
 
 
-class Column:
+class ColumnParser:
     """`parse` may run on any thread. `add` takes its results in order, and `finish` settles the type."""
 
-    def __init__(
-        self, key: str, sample: list[str], spool: Spool, dtype: DType | None = None, fill: str | None = None
-    ) -> None:
-        """`dtype` is the type that the user asked for, and `fill` what they want in empty cells."""
-        self.key, self._asked, self._fill, self._spool = key, dtype, fill, spool
-        self._sample = [cell for cell in sample if not re.fullmatch(NO_VALUE, cell)]
+    def __init__(self, key: str, sample: list[str], spool: Spool, wanted: ColumnOptions) -> None:
+        self.key, self._spool = key, spool
+        self._asked, self._fill, self._date_format = wanted
+        self._sample = [cell for cell in sample if not re.fullmatch(NO_TIME, cell)]
         self._chunks: list[ParsedCells] = []
         self.decimal_comma = False
-        self.misfit: tuple[str, bool] | None = None
+        self.failure: ParseFailure | None = None
         self.error: str | None = None
         """Why the column cannot be read at all."""
         self.notes: list[str] = []
         self._expected = guess_dtype(sample)
         """The dtype to try first, or None for text."""
-        if dtype is not None and not is_numeric(dtype):
+        self._as_typed: Variable | None = None
+        self._date_formats = self._choose_date_formats()
+        if self._date_formats or (self._asked is not None and not is_numeric(self._asked)):
             self._expected = None
-        elif self._expected is None and (dtype is not None or mostly_numbers(sample)):
+        elif self._expected is None and (self._asked is not None or mostly_numbers(sample)):
             self._expected = _INT64
+
+    def _choose_date_formats(self) -> list[DateFormat]:
+        """Return the formats that its dates may have, or none if it holds no dates."""
+        given = self._date_format
+        if self._asked is not None:
+            return choose_formats(self._sample, given, required=True) if is_datetime(self._asked) else []
+        if self._expected is None:
+            return choose_formats(self._sample, given, required=False)
+        # Numbers are dates only in a format that was given, such as %Y%m%d.
+        return [given] if given and self._sample and valid_mask(self._sample, given).all() else []
 
     @property
     def length(self) -> int:
@@ -133,7 +198,7 @@ class Column:
             return self.store_numbers(numbers, line_of_row)
         row, reason, is_id = find_misfit(digits, cells)
         misfit = f"line {line_of_row(row):,} {reason}"
-        text = self.parse_text(cells, line_of_row, has_spaces=has_spaces)._replace(misfit=(misfit, is_id))
+        text = self.parse_text(cells, line_of_row, has_spaces=has_spaces)._replace(failure=ParseFailure(misfit, is_id))
         return text if self._asked is None else text._replace(error=f"{misfit}, so it is not {self._asked}")
 
     def parse_text(self, cells: Cells, line_of_row: LineOfRow, *, has_spaces: bool) -> ParsedCells:
@@ -141,7 +206,7 @@ class Column:
         error = None
         if (row := _first_invalid_text(cells)) is not None:
             error = f"line {line_of_row(row):,} is not UTF-8. Save the file as UTF-8, or give from-table its --encoding"
-        fills = self._fill is not None and not self._holds_dates
+        fills = self._fill is not None and not self._date_formats
         text = to_utf8(cells, self._fill.encode()) if self._fill is not None and fills else to_utf8(cells)
         return ParsedCells(store_utf8(self._spool, text), 0 if fills else cells.null_count, error=error)
 
@@ -152,9 +217,6 @@ class Column:
             lossy = lossy_mask(numbers.values, values)
             if lossy is not None and (row := first_true(lossy)) is not None:
                 error = f"line {line_of_row(row):,} holds {numbers.values[row]}, which does not fit {self._asked}"
-            elif missing is not None and self._numeric_fill is None and not is_inexact(self._asked):
-                line = line_of_row(int(missing.argmax()))
-                error = f"line {line:,} has no value, and {self._asked} has no NaN. Give one with --missing"
         lowest, highest = (int(values.min()), int(values.max())) if is_integer(values.dtype) and len(values) else (0, 0)
         mask = None if missing is None else self._spool.store(missing)
         stored = _StoredNumbers(
@@ -165,8 +227,8 @@ class Column:
     def add(self, parsed: ParsedCells) -> None:
         self._chunks.append(parsed)
         self.error = self.error or parsed.error
-        self.misfit = self.misfit or parsed.misfit
-        if parsed.misfit:
+        self.failure = self.failure or parsed.failure
+        if parsed.failure:
             self._expected = None
         elif self._expected is not None and self._asked is None and _holds_floats(parsed):
             self._expected = _FLOAT64
@@ -176,25 +238,40 @@ class Column:
         if self._expected is not None and self._number_dtype() is not None:
             return []
         if self._expected is not None:
-            self._expected, self.misfit = None, ("no type of number holds all of its values exactly", True)
+            self._expected, self.failure = None, ParseFailure("no type of number holds all of its values exactly", True)
         return [number for number, chunk in enumerate(self._chunks) if isinstance(chunk.stored, _StoredNumbers)]
 
     def replace_chunk(self, number: int, parsed: ParsedCells) -> None:
         self._chunks[number] = parsed
 
-    def finish(self) -> Source:
-        """Return the column as an array, and set its `notes`."""
-        if self._expected is not None:
-            return self._finish_numbers()
+    def finish(self) -> TextColumn:
+        values = self._finish_text() if self._expected is None else self._finish_numbers()
+        return TextColumn(
+            self.key, values, self.missing, self.notes, self.largest_integer, self.failure, self.error, self._as_typed
+        )
+
+    def _finish_text(self) -> Source:
         stored = [chunk.stored for chunk in self._chunks if not isinstance(chunk.stored, _StoredNumbers)]
         text = Utf8Column.from_spool(self._spool, stored, nullable=self.missing > 0)
-        if self.misfit:
-            self.notes.append(f"'{self.key}' is read as text, as {self.misfit[0]}.")
-        elif self._holds_dates and not self.error and (dates := self._finish_dates(text)):
-            return dates
+        if self.failure and not self._sample:
+            self._sample_again(text)
+        if self.failure:
+            self.notes.append(f"'{self.key}' is read as text, as {self.failure.message}.")
+        elif self._date_formats and not self.error:
+            if dates := self._finish_dates(text):
+                return dates
+        elif self._asked is None and is_most([looks_like_time(cell) for cell in self._sample]):
+            self.notes.append(f"'{self.key}' is read as text, as its cells are not valid dates or times.")
         if self.missing:
             self.notes.append(f"'{self.key}' has {format_count(self.missing, 'empty cell')}, kept as missing values.")
         return text
+
+    def _sample_again(self, text: Source) -> None:
+        """Judge a column whose first rows were empty, and which was so tried as numbers, by its first values."""
+        cells = (cell for block in text.blocks() for cell in fill_missing(block.data).tolist() if cell)
+        self._sample = list(islice((cell for cell in cells if not re.fullmatch(NO_TIME, cell)), _SAMPLE_CELLS))
+        if self._asked is None and not mostly_numbers(self._sample):
+            self.failure, self._date_formats = None, self._choose_date_formats()
 
     def _numbers(self) -> list[_StoredNumbers]:
         """Return the chunks of numbers, without those that have no values and so say nothing of the type."""
@@ -213,10 +290,11 @@ class Column:
         fill = self._numeric_fill
         if "b" in kinds and len(kinds) > 1:
             return None
-        if self.missing and not (isinstance(fill, int) and abs(fill) <= INT64_MAX):
-            kinds.add("f")
-        elif self.missing and fill is not None and (fill not in (0, 1) or "b" not in kinds):
-            kinds = kinds - {"b"} | {"i"}
+        if self.missing and fill is not None:
+            if not isinstance(fill, int) or abs(fill) > INT64_MAX:
+                kinds.add("f")
+            elif fill not in (0, 1) or "b" not in kinds:
+                kinds = kinds - {"b"} | {"i"}
         if "f" in kinds:
             return _FLOAT64 if self.largest_integer <= EXACT_IN_FLOAT else None
         if "u" in kinds:
@@ -227,43 +305,36 @@ class Column:
     def _finish_numbers(self) -> Source:
         dtype, fill = self._number_dtype(), self._numeric_fill
         assert dtype is not None
-        if self.missing and fill is None:
-            self.notes.append(f"'{self.key}' has {format_count(self.missing, 'cell')} without a value, read as NaN.")
+        nullable = self.missing > 0 and fill is None
+        if nullable:
+            self.notes.append(f"'{self.key}' has {format_count(self.missing, 'cell')} without a value.")
         if self.decimal_comma and is_float(dtype):
             self.notes.append(f"'{self.key}' is read with a decimal comma.")
         with error_context(f"--missing, in '{self.key}'"):
-            filler = exact_scalar(fill, dtype) if self.missing and fill is not None else np.nan
+            filler = exact_scalar(fill, dtype) if self.missing and fill is not None else None
         handles = (chunk.stored for chunk in self._chunks if isinstance(chunk.stored, _StoredNumbers))
-        stored = (Dense(replace(handle, dtype=dtype, fill=filler)) for handle in handles)
-        return Spooled(Spec("dense", (self.length,), dtype), self._spool, stored)
-
-    @property
-    def _holds_dates(self) -> bool:
-        if self._asked is not None:
-            return is_datetime(self._asked)
-        return bool(self._sample) and looks_like_date(self._sample[0]) and all(map(looks_like_date, self._sample))
+        stored = (Dense(replace(handle, dtype=dtype, fill=filler, nullable=nullable)) for handle in handles)
+        spec = Spec("dense", (self.length,), nullable_dtype(dtype) if nullable else dtype, nullable=nullable)
+        return Spooled(spec, self._spool, stored)
 
     def _finish_dates(self, text: Source) -> Source | None:
-        """Return the column as datetimes, if just one spelling fits all of it."""
-        readings = {}
-        for spelling in spellings_of(self._sample[0]) if self._sample else ["year first"]:
-            with suppress(ValueError):
-                readings[spelling] = list(ordered_map(partial(self._store_dates, spelling), utf8_blocks(text)))
-        if len(readings) != 1:
-            problem = "can be read day first or month first" if readings else "are not all valid, and spelt alike"
-            if self._asked is None:
-                self.notes.append(f"'{self.key}' is read as text, as its dates {problem}. Write them as 2024-01-31.")
-            else:
-                self.error = f"its dates {problem}. Write them as 2024-01-31"
-            return None
-        (chunks,) = readings.values()
-        dtype = np.result_type(np.dtype("datetime64[D]"), *(each.dtype for each in chunks))
-        stored = (Dense(_StoredNumbers(each, None, 0, 0, dtype)) for each in chunks)
-        return Spooled(Spec("dense", (self.length,), dtype), self._spool, stored)
-
-    def _store_dates(self, spelling: str, text: Utf8) -> Array:
-        cells = from_utf8(text, nullable=True)
-        return self._spool.store(parse_dates(with_nulls(cells, matches(cells, NO_VALUE)), spelling))
+        """Return the column as times, or None if it stays text. With an `error`, the result is only its spec."""
+        formats, example = self._date_formats, next(iter(self._sample), "")
+        given = self._date_format in formats
+        try:
+            dates = read_dates(text, formats, self._spool, example, given=given)
+        except UnreadableDatesError as problem:
+            if problem.may_stay_text and self._asked is None:
+                self.notes.append(f"'{self.key}' is read as text, as {problem}.")
+                return None
+            option = f"--date-format '{self.key}={spell_like(formats[0], example)}'"
+            remedy = "Correct that" if given else f"Give from-table the right format, as in {option}"
+            self.error = f"{problem}. {remedy}, or keep the text with --types '{self.key}=str'"
+            dates = Planned(Spec("dense", text.shape, np.dtype("M8[D]"), nullable=text.spec.nullable))
+        if formats == [DURATION] and re.fullmatch("[0-9]+:[0-9]+", example):
+            self.notes.append(f"'{self.key}' is read as hours and minutes. from-table's --date-format can say %M:%S.")
+        self._as_typed = Variable(text, (ROWS,), encoding=AsTyped(tuple(each.codes for each in formats)))
+        return dates
 
 
 def _first_invalid_text(cells: Cells) -> int | None:

@@ -1,86 +1,147 @@
-"""Text as dates, where one spelling fits a whole column."""
+"""Parses text as dates or durations in one format.
+
+ISO 8601 is Arrow's cast. Any other format is cut into its fields by one regular expression, and each distinct day goes
+to Python's `strptime`. Arrow's `strptime` would read 31 February as 2 March, and has no fractions of a second.
+"""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from datetime import datetime
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tensorprep.io.table.arrow import Cells, compute, null_mask, to_numpy
+from tensorprep.io.table.arrow import Cells, compute, from_strings, null_mask, to_numpy
+from tensorprep.io.table.date_formats import DURATION, YEAR_FIRST, ZONE, DateFormat
+from tensorprep.model.dtypes import INT64_MAX
 from tensorprep.model.tensors import Array
 
-_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-_YEAR, _DAY, _MONTH = "(?P<year>[0-9]{4})", "(?P<day>[0-9]{1,2})", "(?P<month>[0-9]{1,2})"
-_MONTH_NAME = f"(?P<month>(?i:{'|'.join(_MONTHS)}))[a-z]*\\.?"
-_ZONE = " ?(?:Z|UTC|[-+][0-9]{2}:?(?:[0-9]{2})?)"
-_TWELVE_HOURS = " (?:0?[1-9]|1[0-2]):[0-9]{2}(?::[0-9]{2})? ?(?i:[ap]m)"
-_TIME = rf"(?P<time>(?:{_TWELVE_HOURS}|[T ][0-9]{{1,2}}:[0-9]{{2}}(?::[0-9]{{2}}(?:\.[0-9]{{1,9}})?)?(?:{_ZONE})?)?)"
-SPELLINGS = {
-    "year first": f"^{_YEAR}[-/]{_MONTH}[-/]{_DAY}{_TIME}$",
-    "day first": f"^{_DAY}[-/.]{_MONTH}[-/.]{_YEAR}{_TIME}$",
-    "month first": f"^{_MONTH}[-/]{_DAY}[-/]{_YEAR}{_TIME}$",
-    "day and month name": f"^{_DAY}[-/ ]{_MONTH_NAME}[-/ ]{_YEAR}{_TIME}$",
-    "month name and day": f"^{_MONTH_NAME}[-/ ]{_DAY},?[-/ ]{_YEAR}{_TIME}$",
-    "digits only": f"^{_YEAR}(?P<month>[0-9]{{2}})(?P<day>[0-9]{{2}})(?P<time>)$",
-}
+_CALENDAR_CODES = "Yymbdj"
+_NAT = np.iinfo(np.int64).min
+_DAY_SECONDS = 86_400
 
 
-def looks_like_date(cell: str) -> bool:
-    """Digits alone look like a number, and are a date only on request."""
-    return 8 <= len(cell) <= 48 and not cell.isdecimal() and bool(spellings_of(cell))
+class ParsedTimes(NamedTuple):
+    values: Array
+    """In the coarsest unit that holds them. NaT stands for a cell that is null, or not valid in the format."""
+    zoned: Array
+    """Where a cell gave its zone. Those values are in UTC."""
 
 
-def spellings_of(cell: str) -> list[str]:
-    return [name for name, pattern in SPELLINGS.items() if re.match(pattern, cell)]
-
-
-def parse_dates(cells: Cells, spelling: str) -> Array:
-    """Return the cells as datetimes in the coarsest unit that holds them, or raise a ValueError.
-
-    Null cells are NaT. Times with a zone are converted to UTC.
-    """
-    if spelling == "year first":
+def parse_times(cells: Cells, format: DateFormat) -> ParsedTimes:
+    if format == YEAR_FIRST:
         with suppress(ValueError):
-            return _parse_iso(cells)
-    return _parse_iso(_to_iso(cells, SPELLINGS[spelling]))
+            return _cast_iso(cells)
+    groups = compute().extract_regex(cells.cast(pa.string()), format.pattern)
+    fields = {field.name: groups.field(field.name) for field in groups.type}
+    seconds, valid = _read_clock(fields, len(cells), format)
+    valid &= ~null_mask(groups)
+    zoned = _lengths(fields, "z", len(cells)) > 0
+    if format.is_duration:
+        return ParsedTimes(_with_fractions(seconds, valid, fields, "m8"), zoned)
+    days = _read_days(fields)
+    valid &= days != _NAT
+    if (valid & (_lengths(fields, "H", len(cells)) > 0)).any():
+        seconds += np.where(valid, days, 0) * _DAY_SECONDS - _map_distinct(fields.get("z"), _zone_seconds)
+        return ParsedTimes(_with_fractions(seconds, valid, fields, "M8"), zoned)
+    return ParsedTimes(np.where(valid, days, _NAT).view("M8[D]").astype(f"M8[{_calendar_unit(fields)}]"), zoned)
 
 
-def _parse_iso(cells: Cells) -> Array:
-    longest = compute().max(compute().binary_length(cells)).as_py() or 0
+def parse_iso(cells: Cells) -> Array:
+    """Return dates whose year comes first, with NaT for nulls, or raise a ValueError."""
+    values = parse_times(cells, YEAR_FIRST).values
+    if np.isnat(values).sum() > cells.null_count:
+        raise ValueError
+    return values
+
+
+def _cast_iso(cells: Cells) -> ParsedTimes:
+    """Raise a ValueError unless every cell is in strict ISO 8601, and all or none have a zone."""
+    missing, longest = null_mask(cells), compute().max(compute().binary_length(cells)).as_py() or 0
     if longest <= len("2024-01-31"):
-        days = to_numpy(cells.cast(pa.date32()), np.dtype(np.int32))
-        return np.where(null_mask(cells), np.datetime64("NaT"), days.astype("datetime64[D]"))
-    zone = "UTC" if re.search(f":[0-9.]+{_ZONE}$", cells.drop_null()[0].as_py()) else None
+        days = to_numpy(cells.cast(pa.date32()), np.dtype(np.int32)).astype("M8[D]")
+        return ParsedTimes(np.where(missing, np.datetime64("NaT"), days), np.zeros(len(cells), bool))
+    zone = "UTC" if re.search(f":[0-9.]+(?:{ZONE})$", cells[int(missing.argmin())].as_py()) else None
     for unit in ("s", "us", "ns"):
+        if unit == "ns" and not all("1678" < end.as_py() < "2262" for end in compute().min_max(cells).values()):
+            break  # it would wrap
         with suppress(pa.ArrowInvalid):
-            values = to_numpy(cells.cast(pa.timestamp(unit, zone)), np.dtype(f"datetime64[{unit}]"))
-            return np.where(null_mask(cells), np.datetime64("NaT"), values)
+            values = to_numpy(cells.cast(pa.timestamp(unit, zone)), np.dtype(f"M8[{unit}]"))
+            return ParsedTimes(np.where(missing, np.datetime64("NaT"), values), ~missing & bool(zone))
     raise ValueError
 
 
-def _to_iso(cells: Cells, pattern: str) -> Cells:
-    if compute().match_substring_regex(cells, pattern).false_count:
-        raise ValueError
-    order = "\\{year}-\\{month}-\\{day}\\{time}".format_map(re.compile(pattern).groupindex)
-    cells = compute().replace_substring_regex(cells, pattern, order)
-    if _MONTH_NAME in pattern:
-        for number, name in enumerate(_MONTHS, 1):
-            cells = compute().replace_substring_regex(cells, f"(?i)-{name}-", f"-{number}-")
-    for short, padded in (
-        ("^([0-9]{4})-([0-9])-", r"\1-0\2-"),
-        ("^([0-9-]{8})([0-9])($|[T ])", r"\10\2\3"),
-        ("^([0-9-]{10}[T ])([0-9]):", r"\10\2:"),
-        (" ?UTC$", "Z"),
-        (" ([-+Z][0-9:]*)$", r"\1"),
-    ):
-        cells = compute().replace_substring_regex(cells, short, padded)
-    return _to_24_hours(cells) if compute().ends_with(cells, "m", ignore_case=True).true_count else cells
+def _calendar_unit(fields: Mapping[str, Cells]) -> str:
+    if fields.keys() & {"d", "j"}:
+        return "D"
+    return "M" if fields.keys() & {"m", "b"} else "Y"
 
 
-def _to_24_hours(cells: Cells) -> Cells:
-    for hour in range(24):
-        typed = f"(?i) {hour % 12 or 12:02}(:[0-9:]+) ?{'ap'[hour // 12]}m$"
-        cells = compute().replace_substring_regex(cells, typed, rf" {hour:02}\1")
-    return cells
+def _read_days(fields: Mapping[str, Cells]) -> Array:
+    codes = [code for code in _CALENDAR_CODES if code in fields]
+    space = from_strings([" "]).cast(pa.string())[0]
+    dates = compute().binary_join_element_wise(*(fields[code] for code in codes), space)
+    return _map_distinct(dates, partial(_day_number, " ".join(f"%{code}" for code in codes)))
+
+
+@lru_cache(1 << 15)
+def _day_number(codes: str, text: str) -> int:
+    try:
+        return (datetime.strptime(text, codes) - datetime(1970, 1, 1)).days
+    except ValueError:
+        return _NAT
+
+
+def _read_clock(fields: Mapping[str, Cells], count: int, format: DateFormat) -> tuple[Array, Array]:
+    """Return the seconds since midnight, or those of a duration, and where they are valid."""
+    hours, minutes, seconds = (np.broadcast_to(_map_distinct(fields.get(code), _to_int), count) for code in "HMS")
+    half_day = _map_distinct(fields.get("p"), lambda letter: {"a": 1, "p": 2}.get(letter.lower(), 0))
+    has_any_hours = format == DURATION and _lengths(fields, "S", count) > 0  # 45:30 is more likely minutes
+    valid = np.where(half_day, hours <= 12, (hours < 24) | has_any_hours) & (seconds < 60)
+    if "H" in fields:
+        valid &= minutes < 60
+    hours = np.where(half_day, hours % 12 + 12 * (half_day - 1), hours)
+    return 3600 * hours + 60 * minutes + seconds, valid
+
+
+def _with_fractions(seconds: Array, valid: Array, fields: Mapping[str, Cells], kind: str) -> Array:
+    """Return the times in seconds, microseconds or nanoseconds, as the longest fraction needs."""
+    longest = _lengths(fields, "f", len(seconds))[valid].max(initial=0)
+    unit, digits = next(each for each in (("s", 0), ("us", 6), ("ns", 9)) if each[1] >= longest)
+    whole_days = _map_distinct(fields.get("days"), _to_int) * _DAY_SECONDS
+    valid = valid & (np.abs(seconds) + np.abs(whole_days) < INT64_MAX // 10**digits)
+    counts = seconds * 10**digits
+    if digits:
+        counts += to_numpy(compute().ascii_rpad(fields["f"], digits, "0").cast(pa.int64()), np.dtype(np.int64))
+    counts = np.where(_lengths(fields, "minus", len(seconds)), -counts, counts) + whole_days * 10**digits
+    return np.where(valid, counts, _NAT).view(f"{kind}[{unit}]")
+
+
+def _to_int(text: str) -> int:
+    return int(text or 0)
+
+
+def _zone_seconds(zone: str) -> int:
+    digits = re.sub("[^0-9]", "", zone).ljust(4, "0")
+    seconds = 3600 * int(digits[:2]) + 60 * int(digits[2:])
+    return -seconds if zone.startswith("-") else seconds
+
+
+def _lengths(fields: Mapping[str, Cells], code: str, count: int) -> Array:
+    if code not in fields:
+        return np.zeros(count, np.int32)
+    return to_numpy(compute().binary_length(fields[code]), np.dtype(np.int32))
+
+
+def _map_distinct(field: Cells | None, function: Callable[[str], int]) -> Any:
+    """Return the function of each item, which is called once for each distinct one. A field that is absent is 0."""
+    if field is None:
+        return 0
+    encoded = compute().dictionary_encode(field, null_encoding="encode")
+    results = np.array([function(text or "") for text in encoded.dictionary.to_pylist()], np.int64)
+    return results[to_numpy(encoded.indices, np.dtype(np.int32))]

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
-from tensorprep.io.table.dates import looks_like_date
+from tensorprep.io.table.date_formats import looks_like_date, looks_like_time
 from tensorprep.model.table import TableOptions
 from tensorprep.model.text import ERRORS
 
@@ -279,6 +279,8 @@ def _is_header(first: Sequence[str], below: Sequence[Sequence[str]], dialect: Di
         return True
     if any(cell and is_value(cell) for cell in first):
         return False
+    if dialect.width == 1 and 2 * sum(looks_like_time(row[0]) for row in below) > len(below):
+        return not looks_like_time(first[0])
     if dialect.width > 1 and below:
         with_digits = [all(re.search("[0-9]", cell) for cell in column) for column in zip(*below, strict=False)]
         if numbered := [cell for cell, has_digits in zip(first, with_digits, strict=False) if has_digits]:

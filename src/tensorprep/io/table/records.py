@@ -18,13 +18,12 @@ import pyarrow as pa
 from pyarrow import csv
 
 from tensorprep.backend import native
-from tensorprep.engine.runtime.context import budget, runtime
+from tensorprep.engine.runtime.context import budget
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.arrow import Cells, null_mask
 from tensorprep.io.table.dialect import SPACES, WHOLE_LINE, Bytes, Dialect, Line
-from tensorprep.io.text.stream import LONGEST_LINE, bad_line, open_utf8
+from tensorprep.io.text.stream import LONGEST_LINE, bad_line, count_lines, read_lines
 from tensorprep.model.dtypes import DType
-from tensorprep.model.errors import FileError
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import ERRORS
 from tensorprep.model.wording import format_count
@@ -35,7 +34,9 @@ _SAMPLE_RECORDS = 100
 _QUOTE, _NEWLINE = b'"\n'
 
 
-class Chunk(NamedTuple):
+class RecordChunk(NamedTuple):
+    """Lines of a table, with what tidying them has found."""
+
     first_line: int
     data: Bytes
     """Whole lines, each of which ends with a line feed."""
@@ -46,44 +47,16 @@ class Chunk(NamedTuple):
     """For a tidied chunk, the rows that have lost a trailing comment."""
 
 
-def read_lines(file: InputFile, encoding: str | None, first_line: int = 1) -> Iterator[Chunk]:
-    """Yield the file from this line on, in UTF-8 and with line feeds."""
+def read_chunks(file: InputFile, encoding: str | None, first_line: int) -> Iterator[RecordChunk]:
+    """Yield the file from this line on."""
     size = min(_CHUNK_BYTES, max(_MIN_CHUNK_BYTES, 4 * budget().block_items))
-    number, rest = 1, bytearray()
-    with open_utf8(file, encoding) as stream, runtime().reporter.progress(file.name, None) as advance:
-        while True:
-            data = bytearray(len(rest) + size)
-            data[: len(rest)] = rest
-            count = stream.readinto(memoryview(data)[len(rest) :])
-            del data[len(rest) + count :]
-            if not data:
-                return
-            advance(count)
-            data, rest = _split_off_last_line(data) if count else (data + b"\n", bytearray())
-            if b"\r" in data:
-                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-            lines = count_lines(data)
-            if len(rest) > LONGEST_LINE:
-                raise FileError(f"line {number + lines:,} has more than {LONGEST_LINE:,} bytes.", hint="Break it up.")
-            skip = min(max(first_line - number, 0), lines)
-            if lines > skip:
-                yield Chunk(number + skip, data.split(b"\n", skip)[-1] if skip else data, lines - skip)
-            number += lines
+    for lines in read_lines(file, encoding, size):
+        wanted = lines.after(first_line - 1)
+        if wanted.length:
+            yield RecordChunk(*wanted)
 
 
-def _split_off_last_line(data: bytearray) -> tuple[bytearray, bytearray]:
-    """A carriage return at the very end may be half of a line end."""
-    end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
-    rest = data[end:]
-    del data[end:]
-    return data, rest
-
-
-def count_lines(data: Bytes) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == _NEWLINE))
-
-
-def read_sample(chunks: Iterator[Chunk]) -> list[Line]:
+def read_sample(chunks: Iterator[RecordChunk]) -> list[Line]:
     """Return the first records. One may span lines, within quotes that stand between any usual delimiters."""
     record = re.compile(rb'((?:(?<![^,;\t|\n])"(?:[^"]|"")*+"(?![^,;\t|\n])|[^\n"]++|")*+)\n')
     sample: list[Line] = []
@@ -107,13 +80,13 @@ class RecordParser:
         self._dialect, self._least_width = dialect, dialect.width - padding
         self._separator = dialect.separator.encode()
 
-    def whole_records(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    def whole_records(self, chunks: Iterator[RecordChunk]) -> Iterator[RecordChunk]:
         """Yield the chunks with their delimiters unified, and cut so that none ends within quotes."""
         waiting = None
         for chunk in chunks:
             chunk = chunk._replace(data=self._dialect.unify_delimiters(chunk.data))
             if waiting:
-                chunk = Chunk(waiting.first_line, waiting.data + chunk.data, waiting.lines + chunk.lines)
+                chunk = RecordChunk(waiting.first_line, waiting.data + chunk.data, waiting.lines + chunk.lines)
             if b'"' in chunk.data and not self._has_regular_quotes(chunk.data):
                 chunk, waiting = self._tidy(chunk, more_follows=True)
             else:
@@ -122,7 +95,7 @@ class RecordParser:
         if waiting:
             yield self._tidy(waiting)[0]
 
-    def parse(self, chunk: Chunk, positions: Sequence[int]) -> tuple[Chunk, list[Cells]]:
+    def parse(self, chunk: RecordChunk, positions: Sequence[int]) -> tuple[RecordChunk, list[Cells]]:
         """Return the chunk as it was parsed, and these columns as strings, in which empty cells are null."""
         if chunk.skipped is None:
             if not self._may_need_tidying(chunk.data):
@@ -133,18 +106,18 @@ class RecordParser:
             chunk, _ = self._tidy(chunk)
         return chunk, self._split(chunk, positions)
 
-    def try_parse_numbers(self, chunk: Chunk, dtypes: Mapping[int, DType | None]) -> list[Array] | None:
+    def try_parse_numbers(self, chunk: RecordChunk, dtypes: Mapping[int, DType | None]) -> list[Array] | None:
         """Return these columns if they hold only plainly spelt numbers, which then need not become strings first."""
         if chunk.skipped is not None:
             return None
         return native.parse_plain_rows(chunk.data, chunk.lines, self._separator, self._dialect.width, dtypes)
 
-    def line_of_row(self, chunk: Chunk, row: int) -> int:
+    def line_of_row(self, chunk: RecordChunk, row: int) -> int:
         """Return the number of the line on which a row of a parsed chunk starts."""
         start = next(islice(re.finditer(rb"(?!\n)%s\n" % self._cells_pattern, chunk.data), row, None)).start()
         return chunk.first_line + chunk.data.count(b"\n", 0, start)
 
-    def _split(self, chunk: Chunk, positions: Sequence[int]) -> list[Cells]:
+    def _split(self, chunk: RecordChunk, positions: Sequence[int]) -> list[Cells]:
         wanted = list(map(str, positions))
         table = csv.read_csv(
             pa.BufferReader(pa.py_buffer(chunk.data or b"\n")),
@@ -212,7 +185,7 @@ class RecordParser:
             return re.compile(rb"[^\n]*+\n")
         return re.compile(rb"[ \t]*[#%%][^\n]*+\n|(?:%s%s?)*?(?:\n|\Z)" % (cell, separator))
 
-    def _tidy(self, chunk: Chunk, *, more_follows: bool = False) -> tuple[Chunk, Chunk | None]:
+    def _tidy(self, chunk: RecordChunk, *, more_follows: bool = False) -> tuple[RecordChunk, RecordChunk | None]:
         """Return the chunk with only regular records and blank lines, and any last record that is still open."""
         data, parts, skipped, shortened = chunk.data, list[Bytes](), list[Line](), list[Line]()
         start, number, rest = 0, chunk.first_line, None
@@ -224,7 +197,7 @@ class RecordParser:
             start = record.end()
             if record.lastindex:
                 if more_follows and len(data) - end <= LONGEST_LINE:
-                    rest = Chunk(number, data[end:], count_lines(data[end:]))
+                    rest = RecordChunk(number, data[end:], count_lines(data[end:]))
                     break
                 start = data.index(b"\n", end) + 1
             line = Line(number, data[end : start - 1].decode(errors=ERRORS))
@@ -237,7 +210,7 @@ class RecordParser:
             number += line.text.count("\n") + 1
         else:
             parts.append(data[start:])
-        return Chunk(chunk.first_line, b"".join(parts), chunk.lines, tuple(skipped), tuple(shortened)), rest
+        return RecordChunk(chunk.first_line, b"".join(parts), chunk.lines, tuple(skipped), tuple(shortened)), rest
 
     def _read_irregular(self, line: Line) -> list[str] | None:
         """Return the cells of a record, or None for a comment or an empty row."""

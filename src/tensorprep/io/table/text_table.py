@@ -11,12 +11,15 @@ from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.cells import Numbers
-from tensorprep.io.table.column import Column, ParsedCells
+from tensorprep.io.table.column import ColumnOptions, ColumnParser, ParsedCells, TextColumn
+from tensorprep.io.table.date_formats import compile_format
 from tensorprep.io.table.dialect import SPACES, Dialect, Layout, Line, describe_line, find_layout
-from tensorprep.io.table.records import Chunk, RecordParser, count_lines, read_lines, read_sample
+from tensorprep.io.table.records import RecordChunk, RecordParser, read_chunks, read_sample
+from tensorprep.io.text.stream import count_lines
 from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.errors import FileError, UsageError
-from tensorprep.model.table import TableOptions
+from tensorprep.model.table import ROWS, HeaderCell, TableOptions, find_column
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count, format_list
 
 MAX_COLUMNS = 100_000
@@ -42,6 +45,9 @@ class TextTable:
         is_csv = bool(re.search(r"(?i)\.csv(\.gz|\.bz2)?$", file.name))
         self.layout = find_layout(sample, self.options, header_by_default=header_by_default, is_csv=is_csv)
         self.notes += self.layout.notes
+        if self.width == 1 and not self.layout.dialect.has_header:  # a lone column may begin with missing values
+            gaps = [line.number for line in sample if line.text == '""']
+            self.layout = self.layout._replace(first_row=min([self.layout.first_row, *gaps]))
         self._skipped = [line for line in sample if line.number < self.layout.first_row and line.text[:1] in "#%"]
         self._skipped = [line for line in self._skipped if line.text]
         if self.width > MAX_COLUMNS:
@@ -51,6 +57,10 @@ class TextTable:
         self.names = self._find_names()
         """The name of each column, or empty text where it has none."""
         self.keys = _unique_keys(self.names, self.notes)
+        self._date_formats = {
+            None if name is None else find_column(name, self.keys): compile_format(codes)
+            for name, codes in options.date_formats
+        }
 
     @property
     def width(self) -> int:
@@ -77,12 +87,21 @@ class TextTable:
         used = max((position + 1 for row in rows for position, cell in enumerate(row) if cell), default=1)
         return max(self.width - used, 0)
 
-    def is_padding(self, position: int, column: Column) -> bool:
+    def names_rows(self, position: int) -> bool:
+        """Whether it is the unnamed first column, in which pandas and R write the names of the rows."""
+        return position == 0 and not self.names[0] and any(self.names)
+
+    def describe(self, position: int, column: Variable) -> Variable:
+        """Return a column with what the header says of it."""
+        cell = HeaderCell(self.names[position], self.keys[position]) if any(self.names) else None
+        return column.replace(index_of=ROWS if self.names_rows(position) else None, encoding=cell)
+
+    def is_padding(self, position: int, column: TextColumn) -> bool:
         """Whether a column that has been read is only the empty cells that spreadsheets leave beside a table."""
         unnamed = not self.names[position] and (any(self.names) or position >= self.width - self._padding)
-        return unnamed and column.missing == column.length and position > 0
+        return unnamed and column.gaps == column.values.shape[0] and position > 0
 
-    def read_columns(self, types: Mapping[int, DType | None], *, as_matrix: bool = False) -> dict[int, Column]:
+    def read_columns(self, types: Mapping[int, DType | None], *, as_matrix: bool = False) -> dict[int, TextColumn]:
         """Parse the columns at these positions, each to the given dtype or else to the one that fits.
 
         A last column of text keeps what looked like comments, unless it is text only to be part of a matrix.
@@ -90,20 +109,20 @@ class TextTable:
         dialect, last = self.layout.dialect, self.width - 1
         columns, commented = self._parse(dialect, types)
         if commented and last in columns:
-            misfit = columns[last].misfit
-            is_text = (types[last] == TEXT and not as_matrix) or (misfit is not None and not misfit[1])
+            failure = columns[last].failure
+            is_text = (types[last] == TEXT and not as_matrix) or (failure is not None and not failure.looks_like_id)
             if is_text and dialect.delimiter != SPACES and (last or dialect.has_header):
                 return self._parse(dialect._replace(keeps_trailing_comments=True), types)[0]
             columns[last].notes.append(f"what follows # is taken as a comment, from {describe_line(commented)} on.")
         return columns
 
-    def _parse(self, dialect: Dialect, types: Mapping[int, DType | None]) -> tuple[dict[int, Column], Line | None]:
+    def _parse(self, dialect: Dialect, types: Mapping[int, DType | None]) -> tuple[dict[int, TextColumn], Line | None]:
         """Return the columns, and the first row that has lost a trailing comment."""
         spool, parser = Spool(), RecordParser(dialect, self._padding)
         columns = {position: self._new_column(position, dtype, spool) for position, dtype in types.items()}
         skipped = _SkippedLines(self._skipped)
 
-        def parse(chunk: Chunk) -> tuple[Chunk, list[ParsedCells]]:
+        def parse(chunk: RecordChunk) -> tuple[RecordChunk, list[ParsedCells]]:
             expected = {position: column.expected_dtype for position, column in columns.items()}
             if numbers := parser.try_parse_numbers(chunk, expected):
                 plain, line_of_row = zip(columns.values(), numbers, strict=True), partial(parser.line_of_row, chunk)
@@ -119,11 +138,13 @@ class TextTable:
                 column.add(each)
         self._reread_as_text(parser, columns)
         self.notes += [text for text in skipped.describe() if text not in self.notes]
-        return columns, skipped.first_shortened
+        return {position: column.finish() for position, column in columns.items()}, skipped.first_shortened
 
-    def _new_column(self, position: int, dtype: DType | None, spool: Spool) -> Column:
+    def _new_column(self, position: int, dtype: DType | None, spool: Spool) -> ColumnParser:
         sample = [row[position] for row in self.layout.sample if position < len(row)]
-        column = Column(self.keys[position], sample, spool, dtype, self.options.missing)
+        date_format = self._date_formats.get(position, self._date_formats.get(None))
+        wanted = ColumnOptions(dtype, self.options.missing, date_format)
+        column = ColumnParser(self.keys[position], sample, spool, wanted)
         if self._has_decimal_commas:  # then 1.234 may be a thousand, and is no number of ours
             column.decimal_comma = all(re.fullmatch(r"(-?[0-9]+(,[0-9]+|\.[0-9]{3})?)?", cell) for cell in sample)
         elif self.layout.dialect.delimiter == ";" and dtype is None and (cell := _find_dotted_thousands(sample)):
@@ -137,7 +158,7 @@ class TextTable:
         cells = (cell for row in self.layout.sample for cell in row)
         return self.layout.dialect.delimiter == ";" and any(map(decimal.fullmatch, cells))
 
-    def _reread_as_text(self, parser: RecordParser, columns: Mapping[int, Column]) -> None:
+    def _reread_as_text(self, parser: RecordParser, columns: Mapping[int, ColumnParser]) -> None:
         """Parse again the chunks in which a column was taken for numbers before a later cell showed it to be text."""
         wanted = {position: set(column.chunks_to_reread()) for position, column in columns.items()}
         count = max((max(numbers) + 1 for numbers in wanted.values() if numbers), default=0)
@@ -148,12 +169,12 @@ class TextTable:
                     parsed = columns[position].parse_text(each, partial(parser.line_of_row, chunk), has_spaces=True)
                     columns[position].replace_chunk(number, parsed)
 
-    def _read_lines(self, first_line: int) -> Iterator[Chunk]:
-        for chunk in read_lines(self.file, self.options.encoding, first_line):
+    def _read_lines(self, first_line: int) -> Iterator[RecordChunk]:
+        for chunk in read_chunks(self.file, self.options.encoding, first_line):
             if self._rewrite is None:
                 yield chunk
             elif data := self._rewrite(bytes(chunk.data)):
-                yield Chunk(chunk.first_line, data, count_lines(data))
+                yield RecordChunk(chunk.first_line, data, count_lines(data))
 
 
 class _SkippedLines:
@@ -166,7 +187,7 @@ class _SkippedLines:
         self._comments_above = len(comments)
         self.first_shortened: Line | None = None
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunk: RecordChunk) -> None:
         self.first_shortened = self.first_shortened or next(iter(chunk.shortened), None)
         for line in chunk.skipped or ():
             kind = "comment line" if line.text.lstrip()[:1] in ("#", "%") else "empty row"
@@ -192,7 +213,7 @@ def _find_dotted_thousands(sample: Sequence[str]) -> str | None:
     return None
 
 
-def _has_spaces(chunk: Chunk, layout: Layout) -> bool:
+def _has_spaces(chunk: RecordChunk, layout: Layout) -> bool:
     return b" " in chunk.data or (layout.dialect.delimiter != "\t" and b"\t" in chunk.data)
 
 

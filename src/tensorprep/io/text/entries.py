@@ -11,13 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorprep.backend.casting import convert, lossy_mask
+from tensorprep.engine.executors.elementwise import masked_to_float
 from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Streamed, host_blocks
 from tensorprep.engine.sources.streams import block_spans, merge_small_blocks, split_block
 from tensorprep.io.text.stream import bad_line
-from tensorprep.model.dtypes import INT64_MAX, DType, format_dtype, index_dtype, is_complex, kind_of
+from tensorprep.model.dtypes import INT64_MAX, DType, format_dtype, index_dtype, is_complex, kind_of, value_dtype
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK, Shape, Spec
@@ -49,8 +50,17 @@ def read_type_comment(number: int, comment: str) -> TypeComment | None:
 
 
 def require_writable(spec: Spec, ending: str, kinds: str) -> None:
-    if kind_of(spec.dtype) not in kinds or spec.dtype.name not in _DTYPES:
-        raise UsageError(f"a {ending} file cannot hold {format_dtype(spec.dtype)}.", hint="Write .npz or .h5 instead.")
+    dtype = value_dtype(spec.dtype)
+    if spec.layout == "list":
+        raise UsageError(f"a {ending} file cannot hold lists.", hint="Write .npz, .h5 or .parquet instead.")
+    if kind_of(dtype) not in kinds or dtype.name not in _DTYPES:
+        raise UsageError(f"a {ending} file cannot hold {format_dtype(dtype)}.", hint="Write .npz or .h5 instead.")
+
+
+def gaps_as_nan(source: Source) -> Source:
+    if source.spec.nullable:
+        note("this format has no missing values, so any that there are become NaN, in floats.")
+    return masked_to_float(source)
 
 
 def widest_dtype(dtype: DType) -> DType:

@@ -29,13 +29,14 @@ from tensorprep.io.text.entries import (
     SpooledEntries,
     TypeComment,
     entries_to_write,
+    gaps_as_nan,
     narrow_values,
     read_type_comment,
     require_writable,
     widened_blocks,
     widest_dtype,
 )
-from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunks, read_chunks, text_head, write_text
+from tensorprep.io.text.stream import Lines, bad_line, compression, parse_chunks, read_lines, text_head, write_text
 from tensorprep.io.triangles import mirror_triangle, mirror_values
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
@@ -63,7 +64,7 @@ _BANNER = (
 
 
 def read_mtx(file: InputFile) -> Bundle:
-    stream = read_chunks(file)
+    stream = read_lines(file)
     header, rest = read_header(stream)
     if not compression(file) and header.entries > file.size // 2:
         raise FileError(f"the header claims {header.entries:,} entries, but the file has only {file.size:,} bytes.")
@@ -74,11 +75,11 @@ def read_mtx(file: InputFile) -> Bundle:
 
 def read_mtx_spec(file: InputFile) -> Spec:
     """Return the spec, from the header alone."""
-    header, _ = read_header(read_chunks(file))
+    header, _ = read_header(read_lines(file))
     return Spec("coo" if header.storage == "coordinate" else "dense", header.shape, _dtype(header))
 
 
-def _parse_blocks(header: Header, body: Iterable[Chunk]) -> Iterator[Coo]:
+def _parse_blocks(header: Header, body: Iterable[Lines]) -> Iterator[Coo]:
     """Yield the entries of each chunk. Those of a dense file have no coordinates."""
     position = f"a row and column within {format_shape(header.shape)}, counted from 1, and "
     problem = f"should hold {position * (header.storage == 'coordinate')}{_FIELDS[header.field][2]}."
@@ -208,11 +209,11 @@ class Header(NamedTuple):
         return banner + comment_line + " ".join(map(str, sizes)) + "\n"
 
 
-def read_header(chunks: Iterator[Chunk]) -> tuple[Header, Chunk]:
+def read_header(chunks: Iterator[Lines]) -> tuple[Header, Lines]:
     """Return the header, and what is left of the chunk in which it ends."""
     banner, type_comment = None, None
     for chunk in chunks:
-        for number, line in chunk.lines():
+        for number, line in chunk.numbered():
             if not line.strip():
                 continue
             if banner is None:
@@ -265,7 +266,7 @@ def check_mtx(bundle: Bundle) -> None:
 
 def write_mtx(bundle: Bundle, output: Output) -> None:
     note_dropped(bundle)
-    (source,) = bundle.arrays.values()
+    (source,) = map(gaps_as_nan, bundle.arrays.values())
     (rows, columns), dtype, sparse = source.shape, source.spec.dtype, source.spec.sparse
     source = entries_to_write(source) if sparse else flatten(transpose(source, (1, 0)))
     count = source.spec.stored_count

@@ -26,19 +26,23 @@ _BINARY = "[\x00-\x08\x0e-\x1f]"
 _WRITE_BYTES = 1 << 20
 
 
-class Chunk(NamedTuple):
-    first: int
-    """The number of its first line, counted from 1."""
-    data: bytes
-    """UTF-8, in which every line ends with a line feed."""
+class Lines(NamedTuple):
+    """Some whole lines of a file."""
 
-    def lines(self) -> Iterator[tuple[int, str]]:
+    first: int
+    """The number of the first, counted from 1."""
+    data: bytes | bytearray
+    """UTF-8, in which every line ends with a line feed."""
+    length: int
+
+    def numbered(self) -> Iterator[tuple[int, str]]:
         """Bytes that are not UTF-8 come as lone surrogates, since they do no harm in a comment."""
         return enumerate((line.decode("utf-8", ERRORS) for line in self.data.split(b"\n")[:-1]), self.first)
 
-    def after(self, number: int) -> Chunk:
-        """Its lines after that one, of which there may be none."""
-        return Chunk(number + 1, self.data.split(b"\n", number + 1 - self.first)[-1])
+    def after(self, number: int) -> Lines:
+        """Return the lines after that one, of which there may be none."""
+        skip = min(number + 1 - self.first, self.length)
+        return Lines(self.first + skip, self.data.split(b"\n", skip)[-1], self.length - skip) if skip > 0 else self
 
 
 def compression(file: InputFile) -> str | None:
@@ -57,30 +61,43 @@ def text_head(file: InputFile) -> str | None:
     return None if re.search(_BINARY, head) else head.lstrip()
 
 
-def read_chunks(file: InputFile) -> Iterator[Chunk]:
-    first, rest, size = 1, b"", _chunk_bytes()
-    with open_utf8(file) as stream, runtime().reporter.progress(file.name, None) as advance:
-        while data := stream.read(size) or (rest and b"\n"):
-            advance(len(data))
-            data, rest = _cut_at_last_line_end(rest + data)
+def read_lines(file: InputFile, encoding: str | None = None, chunk_bytes: int | None = None) -> Iterator[Lines]:
+    """Yield the file in chunks of whole lines, in UTF-8 and with line feeds."""
+    first, rest, size = 1, bytearray(), chunk_bytes or _chunk_bytes()
+    with _open_utf8(file, encoding) as stream, runtime().reporter.progress(file.name, None) as advance:
+        while True:
+            data = bytearray(len(rest) + size)
+            data[: len(rest)] = rest
+            count = stream.readinto(memoryview(data)[len(rest) :])
+            del data[len(rest) + count :]
+            if not data:
+                return
+            advance(count)
+            data, rest = _split_off_last_line(data) if count else (data + b"\n", bytearray())
+            if b"\r" in data:
+                data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+            length = count_lines(data)
             if len(rest) > LONGEST_LINE:
-                raise FileError(f"line {first:,} has more than {LONGEST_LINE:,} characters.", hint="Break it up.")
-            if data:
-                yield Chunk(first, data)
-            first += int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+                raise FileError(f"line {first + length:,} has more than {LONGEST_LINE:,} bytes.", hint="Break it up.")
+            if length:
+                yield Lines(first, data, length)
+            first += length
 
 
 def _chunk_bytes() -> int:
     return max(_MIN_CHUNK_BYTES, 2 * budget().block_items)
 
 
-def _cut_at_last_line_end(data: bytes) -> tuple[bytes, bytes]:
-    """Return the whole lines, with line feeds for their ends, and the rest. A last CR may be half of a CRLF."""
-    if b"\r" in data:
-        open_end = b"\r" * data.endswith(b"\r")
-        data = data.removesuffix(open_end).replace(b"\r\n", b"\n").replace(b"\r", b"\n") + open_end
-    end = data.rfind(b"\n") + 1
-    return data[:end], data[end:]
+def _split_off_last_line(data: bytearray) -> tuple[bytearray, bytearray]:
+    """A carriage return at the very end may be half of a line end."""
+    end = data.rfind(b"\n") + 1 or data.rfind(b"\r", 0, -1) + 1
+    rest = data[end:]
+    del data[end:]
+    return data, rest
+
+
+def count_lines(data: bytes | bytearray) -> int:
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
 def bad_line(number: int, line: str, problem: str) -> FileError:
@@ -88,16 +105,16 @@ def bad_line(number: int, line: str, problem: str) -> FileError:
     return FileError(f"line {number:,} ({shown[:60]!r}{'...' * (len(shown) > 60)}) {problem}")
 
 
-def parse_chunks(chunks: Iterable[Chunk], parse: Callable[[bytes], T], problem: str) -> Iterator[T]:
+def parse_chunks(chunks: Iterable[Lines], parse: Callable[[bytes], T], problem: str) -> Iterator[T]:
     """Yield `parse` of each chunk, on all threads. If it raises a ValueError, the line at fault is named."""
     return ordered_map(partial(_parse_chunk, parse, problem), chunks)
 
 
-def _parse_chunk(parse: Callable[[bytes], T], problem: str, chunk: Chunk) -> T:
+def _parse_chunk(parse: Callable[[bytes], T], problem: str, chunk: Lines) -> T:
     try:
-        return parse(chunk.data)
+        return parse(bytes(chunk.data))
     except ValueError:
-        lines = list(chunk.lines())
+        lines = list(chunk.numbered())
     while len(lines) > 1:
         half = lines[: len(lines) // 2]
         try:
@@ -109,7 +126,7 @@ def _parse_chunk(parse: Callable[[bytes], T], problem: str, chunk: Chunk) -> T:
 
 
 @contextmanager
-def open_utf8(file: InputFile, encoding: str | None = None) -> Iterator[Any]:
+def _open_utf8(file: InputFile, encoding: str | None = None) -> Iterator[Any]:
     """Open the file's text as a stream of UTF-8 bytes, without a byte-order mark."""
     with _open_bytes(file) as stream:
         encoding = encoding or _encoding(stream.peek(4))

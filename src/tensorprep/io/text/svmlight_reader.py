@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -17,7 +18,7 @@ from tensorprep.engine.sources.basic import Mapped
 from tensorprep.engine.sources.cache import Spooled
 from tensorprep.engine.sources.text import Utf8Column, store_utf8
 from tensorprep.io.storage.input_file import InputFile
-from tensorprep.io.text.stream import Chunk, compression, parse_chunks, read_chunks, text_head
+from tensorprep.io.text.stream import Lines, compression, parse_chunks, read_lines, text_head
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, index_dtype
 from tensorprep.model.errors import FileError
@@ -25,6 +26,7 @@ from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import ROWS
 from tensorprep.model.tensors import Array, Block, Compressed, Dense
+from tensorprep.model.variable import Variable
 
 BASE_COMMENT = "# Column indices are {}-based"
 """As scikit-learn writes it."""
@@ -34,6 +36,12 @@ _SIZES = r"[ \t]*([0-9]{1,18}) ([0-9]{1,18}) ([0-9]{1,18})[ \t]*"
 """The first line in the Extreme Classification Repository: the numbers of rows, features and labels."""
 _PROBLEM = "should hold labels, perhaps a qid, and then pairs, as in '1 qid:7 3:0.5 12:1'."
 _FLOAT = np.dtype(np.float64)
+
+
+@dataclass(frozen=True)
+class SvmlightEncoding(Encoding):
+    base: int = 1
+    """The index of the first column."""
 
 
 def is_svmlight(file: InputFile) -> bool:
@@ -48,7 +56,7 @@ def is_svmlight(file: InputFile) -> bool:
 
 
 def read_svmlight(file: InputFile) -> Bundle:
-    chunks = read_chunks(file)
+    chunks = read_lines(file)
     preamble, first = _read_preamble(chunks)
     rows = _SpooledRows(chain(first, chunks))
     base = preamble.base
@@ -70,12 +78,12 @@ class _Preamble(NamedTuple):
     labels: int | None = None
 
 
-def _read_preamble(chunks: Iterator[Chunk]) -> tuple[_Preamble, list[Chunk]]:
+def _read_preamble(chunks: Iterator[Lines]) -> tuple[_Preamble, list[Lines]]:
     """Return also what is left of the chunk in which it ends."""
     comments = {BASE_COMMENT.format(name): base for name, base in _BASES.items()}
     base = None
     for chunk in chunks:
-        for number, line in chunk.lines():
+        for number, line in chunk.numbered():
             if sizes := re.fullmatch(_SIZES, line):
                 return _Preamble(0, *map(int, sizes.groups())), [chunk.after(number)]
             if line.partition("#")[0].strip():
@@ -115,7 +123,7 @@ class _SpooledMatrix:
 class _SpooledRows:
     """All that a file's rows hold. Only the last shows whether the labels are numbers or sets, so both are kept."""
 
-    def __init__(self, chunks: Iterable[Chunk]) -> None:
+    def __init__(self, chunks: Iterable[Lines]) -> None:
         from tensorprep.io.text.svmlight_lines import parse_rows
 
         spool = self._spool = Spool()
@@ -168,5 +176,5 @@ def _to_bundle(
         raise FileError(f"its first line claims {preamble.rows:,} rows, and it has {rows.count:,}.")
     others = rows.other_arrays(preamble.labels, is_multilabel=is_multilabel or preamble.labels is not None)
     arrays = {UNNAMED: rows.features.source("features", base, preamble.features), **others}
-    conventions = Encoding("svmlight", compressed, {"base": base, "width_is_inferred": True})
-    return Bundle(arrays, axes=dict.fromkeys(arrays, (ROWS,)), main=UNNAMED, encoding=conventions)
+    variables = {key: Variable(source, (ROWS,), inferred_width=source.spec.sparse) for key, source in arrays.items()}
+    return Bundle(variables, main=UNNAMED, encoding=SvmlightEncoding("svmlight", compressed, base=base))

@@ -17,20 +17,21 @@ from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.runtime.context import budget, note, ordered_map
 from tensorprep.engine.sources.basic import Mapped, host_blocks
-from tensorprep.engine.sources.stored import read_spans
+from tensorprep.engine.sources.cursor import read_spans
 from tensorprep.engine.sources.streams import split_block, with_offsets
 from tensorprep.io.registry import Output
 from tensorprep.io.table.arrow import Cells, compute, from_numpy, from_strings, to_utf8
-from tensorprep.io.text.entries import widest_dtype
+from tensorprep.io.text.entries import gaps_as_nan, widest_dtype
 from tensorprep.io.text.stream import write_text
-from tensorprep.io.text.svmlight_reader import BASE_COMMENT
+from tensorprep.io.text.svmlight_reader import BASE_COMMENT, SvmlightEncoding
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.dtypes import TEXT, is_bool, is_integer, is_real, is_str
+from tensorprep.model.dtypes import TEXT, is_bool, is_integer, is_masked, is_real, is_str, value_dtype
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Positions, Source, all_as
 from tensorprep.model.spec import Spec, may_match
 from tensorprep.model.tensors import Array, Compressed, Dense
+from tensorprep.model.text import MISSING
 from tensorprep.model.wording import format_list
 
 _ROLES = {
@@ -61,7 +62,10 @@ def _assign_roles(bundle: Bundle) -> dict[str, Source]:
     for role, source in arrays.items():
         (wanted, wanted_ranks, fits), spec = _ROLES[role], source.spec
         has_rows = may_match(spec.shape[:1], arrays[UNNAMED].spec.shape[:1])
-        if spec.rank not in wanted_ranks or not fits(spec.dtype) or not has_rows:
+        if spec.layout == "list" or (role == "qid" and is_masked(spec.dtype)):
+            problem = "lists" if spec.layout == "list" else "missing values"
+            raise UsageError(f"svmlight's {role} is {wanted}, and '{keys[role]}' holds {problem}.")
+        if spec.rank not in wanted_ranks or not fits(value_dtype(spec.dtype)) or not has_rows:
             raise UsageError(f"svmlight's {role} is {wanted}, and '{keys[role]}' is {spec}.")
     return arrays
 
@@ -69,6 +73,7 @@ def _assign_roles(bundle: Bundle) -> dict[str, Source]:
 def write_svmlight(bundle: Bundle, output: Output) -> None:
     note_dropped(bundle)
     columns = _assign_roles(bundle)
+    columns |= {role: gaps_as_nan(columns[role]) for role in (UNNAMED, "y") if role in columns}
     matrix = to_layout(columns.pop(UNNAMED), "csr")
     if "y" not in columns:
         note("there is no y, so every row gets the label 0.")
@@ -77,7 +82,7 @@ def write_svmlight(bundle: Bundle, output: Output) -> None:
     elif columns["y"].spec.rank == 2:
         columns["y"] = _spell_label_sets(columns["y"])
     columns = {role: to_layout(source, "dense") for role, source in columns.items()}
-    base = bundle.encoding.details["base"] if output.same_format else 1
+    base = bundle.encoding.base if isinstance(bundle.encoding, SvmlightEncoding) else 1
     if not base:
         note("indices are counted from 0, as in the input. Tell scikit-learn so, with zero_based=True.")
     needs_header = not base or not matrix.shape[0]  # an empty file would be taken for a failed write
@@ -122,7 +127,7 @@ def _format_lines(base: int, rows: tuple[Compressed, dict[str, Array]]) -> bytes
     if "qid" in columns:
         parts.append(_join([_literal("qid"), _spell(columns["qid"])], ":"))
     line = _join([*parts, _join_rows(pairs, block.indptr, " ")], " ")
-    comments = [" ".join(text.splitlines()) for text in columns.get("comment", ())]
+    comments = ["" if text is MISSING else " ".join(text.splitlines()) for text in columns.get("comment", ())]
     ends = from_strings([f" # {text}\n" if text else "\n" for text in comments]) if comments else _literal("\n")
     return to_utf8(_join([line, ends], "")).data.tobytes()
 

@@ -18,8 +18,8 @@ from tensorprep.engine.sources.basic import Deferred
 from tensorprep.engine.sources.text import Utf8Column, store_utf8
 from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.io.text.mtx import read_mtx, read_mtx_spec
-from tensorprep.io.text.stream import read_chunks
-from tensorprep.io.tree.conventions import CELLS, GENES, label_by_place
+from tensorprep.io.text.stream import read_lines
+from tensorprep.io.tree.conventions import CELLS, GENES, apply_default_dims
 from tensorprep.model.bundle import Bundle, Encoding
 from tensorprep.model.errors import FileError, error_context
 from tensorprep.model.source import Source
@@ -60,7 +60,7 @@ def read_tenx_folder(folder: InputFolder) -> Bundle:
         (read_sample,) = views.values()
         return read_sample().replace(views=views)
     reason = f"it is one of {len(views):,} samples. Read each by its name, as in {folder.name}:"
-    return Bundle(opaque={name: Opaque(reason + name, damaged=True) for name in views}, views=views)
+    return Bundle({name: Opaque(reason + name, damaged=True) for name in views}, views=views)
 
 
 def _read_sample(folder: InputFolder, sample: _Sample) -> Bundle:
@@ -79,16 +79,18 @@ def _read_sample(folder: InputFolder, sample: _Sample) -> Bundle:
     names = _FEATURE_COLUMNS[: len(features) if len(features) in (2, 3, 6) else 3]
     cell_columns = _name_columns("matrix", ("barcodes",), barcodes)
     gene_columns = _name_columns("matrix/features", names, features if len(features) > 1 else features * 2)
-    places: dict[str, Dims] = {"matrix": (GENES, CELLS)}
-    places |= dict.fromkeys(cell_columns, (CELLS,)) | dict.fromkeys(gene_columns, (GENES,))
-    places["matrix/features/feature_type"] = (GENES,)  # the readers of a 10x .h5 need it, and Cell Ranger 2 lacks it
+    default_dims: dict[str, Dims] = {"matrix": (GENES, CELLS)}
+    default_dims |= dict.fromkeys(cell_columns, (CELLS,)) | dict.fromkeys(gene_columns, (GENES,))
+    # The readers of a 10x .h5 need this column, and Cell Ranger 2 lacks it.
+    default_dims["matrix/features/feature_type"] = (GENES,)
     bundle = Bundle(
         {"matrix": matrix, **cell_columns, **gene_columns},
-        attrs={"": {}},
+        groups={"": {}},
+        defines_axes=True,
         axis_required=True,
-        encoding=Encoding("10x", details={"dialect": "10x", "places": places}),
+        encoding=Encoding("10x", dialect="10x"),
     )
-    return label_by_place(bundle, places, {CELLS: "matrix/barcodes", GENES: "matrix/features/id"}, "matrix")
+    return apply_default_dims(bundle, default_dims, {CELLS: "matrix/barcodes", GENES: "matrix/features/id"}, "matrix")
 
 
 def _choose_file(sample: _Sample, role: str) -> str:
@@ -121,7 +123,7 @@ def _read_columns(file: InputFile, name: str) -> list[Source]:
     spool = Spool()
     columns: list[list[Block]] = []
     with error_context(name):
-        for chunk in read_chunks(file):
+        for chunk in read_lines(file):
             try:
                 rows = list(filter(None, csv.reader(chunk.data.decode().split("\n"), delimiter="\t")))
             except (UnicodeDecodeError, csv.Error) as error:

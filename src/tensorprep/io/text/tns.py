@@ -17,6 +17,7 @@ from tensorprep.io.text.entries import (
     SpooledEntries,
     TypeComment,
     entries_to_write,
+    gaps_as_nan,
     narrow_values,
     number_columns,
     read_type_comment,
@@ -24,7 +25,7 @@ from tensorprep.io.text.entries import (
     widened_blocks,
     widest_dtype,
 )
-from tensorprep.io.text.stream import Chunk, bad_line, compression, parse_chunks, read_chunks, text_head, write_text
+from tensorprep.io.text.stream import Lines, bad_line, compression, parse_chunks, read_lines, text_head, write_text
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, INT64_MAX, DType
@@ -36,7 +37,7 @@ from tensorprep.model.wording import format_count, format_list, format_shape
 
 
 def read_tns(file: InputFile) -> Bundle:
-    type_comment, rank, body = _read_header(read_chunks(file))
+    type_comment, rank, body = _read_header(read_lines(file))
     dtype, shape = type_comment or (np.dtype(np.float64), None)
     allowed = f"from 1, within the shape {format_shape(shape)} that the comment gives" if shape else "of 0 or more"
     problem = f"should hold {format_count(rank, 'index', 'indices')} {allowed}, and then one {dtype} value."
@@ -56,11 +57,11 @@ def read_tns(file: InputFile) -> Bundle:
     return Bundle({UNNAMED: entries.source(shape, dtype, lowest)}, encoding=Encoding("tns", bool(compression(file))))
 
 
-def _read_header(stream: Iterator[Chunk]) -> tuple[TypeComment | None, int, Iterator[Chunk]]:
+def _read_header(stream: Iterator[Lines]) -> tuple[TypeComment | None, int, Iterator[Lines]]:
     """Return our own comment if it is there, the rank, and the chunks from the first entry on."""
     type_comment = None
     for chunk in stream:
-        for number, line in chunk.lines():
+        for number, line in chunk.numbered():
             type_comment = type_comment or read_type_comment(number, line)
             if words := line.partition("#")[0].split():
                 rank = len(type_comment.shape) if type_comment and type_comment.shape else len(words) - 1
@@ -116,7 +117,7 @@ def check_tns(bundle: Bundle) -> None:
 
 def write_tns(bundle: Bundle, output: Output) -> None:
     note_dropped(bundle)
-    (source,) = bundle.arrays.values()
+    (source,) = map(gaps_as_nan, bundle.arrays.values())
     type_comment = TypeComment(source.spec.dtype, source.shape)
     write_text(
         output, ".tns", f"# {type_comment}\n", map(_format_lines, all_as(Coo, widened_blocks(entries_to_write(source))))
