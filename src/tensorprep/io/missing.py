@@ -13,12 +13,10 @@ import numpy as np
 
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.utf8 import MISSING_BYTES, Utf8
-from tensorprep.engine.executors.elementwise import convert_dtype
-from tensorprep.engine.executors.zip import zip_blocks
+from tensorprep.engine.executors.elementwise import convert_dtype, fill_gaps
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.basic import Mapped, Streamed, host_blocks
+from tensorprep.engine.sources.basic import Mapped, host_blocks
 from tensorprep.engine.sources.cache import cache_unless_rereadable
-from tensorprep.engine.sources.long_rows import flatten, unflatten
 from tensorprep.engine.sources.text import Utf8Column, store_utf8, utf8_blocks
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import (
@@ -28,14 +26,12 @@ from tensorprep.model.dtypes import (
     is_masked,
     is_str_or_bytes,
     masked_dtype,
-    nullable_dtype,
-    value_dtype,
 )
 from tensorprep.model.errors import DataError
 from tensorprep.model.missing import fill_missing, missing_mask, missing_placeholder, with_missing
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Block, Dense
+from tensorprep.model.tensors import Array
 from tensorprep.model.text import ERRORS, to_text
 
 _PLACEHOLDER = missing_placeholder(None)
@@ -72,7 +68,7 @@ def spell_out(source: Source) -> Spelt:
     for block in host_blocks(source):
         has_gaps = has_gaps or bool(missing_mask(block.data).any())
         fits = fits and _fits_float(fill_missing(block.data))
-    values, mask = split_mask(source)
+    values, mask = fill_gaps(source), _map_values(source, np.dtype(bool), missing_mask)
     if not has_gaps:
         return Spelt(values)
     if fits:
@@ -167,23 +163,6 @@ def _edited_error(name: str, dtype: DType, detail: str) -> DataError:
         f"'{name}' was saved as {dtype}, but has been edited since: {detail}.",
         hint="To read it as it is now, delete the file's attribute or zip comment 'tensorprep-axes'.",
     )
-
-
-def split_mask(source: Source) -> tuple[Source, Source]:
-    """Return masked values as AnnData has them: the values, with zero in each gap, and where the gaps are."""
-    values = _map_values(source, value_dtype(source.spec.dtype), fill_missing)
-    return values, _map_values(source, np.dtype(bool), missing_mask)
-
-
-def join_mask(values: Source, mask: Source) -> Source:
-    """Return dense values with a gap wherever the mask is true."""
-
-    def blocks() -> Iterator[Block]:
-        for left, right in zip_blocks([flatten(values), flatten(mask)]):
-            yield Dense(with_missing(left.data, right.data))
-
-    dtype = nullable_dtype(values.spec.dtype)
-    return unflatten(Streamed(Spec("dense", (values.spec.cells,), dtype, nullable=True), blocks), values.shape)
 
 
 def _map_values(source: Source, dtype: DType, function: Callable[[Array], Array], *, nullable: bool = False) -> Source:

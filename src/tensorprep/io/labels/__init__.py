@@ -10,7 +10,7 @@ from typing import NamedTuple
 from tensorprep.model.attributes import UNITS
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.lazy import lazy
-from tensorprep.model.variable import Variable
+from tensorprep.model.variable import Opaque, Variable
 
 NAME = "tensorprep-axes"
 """The document's first key, and the name of the HDF5 attribute that holds it."""
@@ -23,8 +23,8 @@ class Container(NamedTuple):
     attributes: tuple[str, ...] = ()
     """The attributes that go into the document, in a format that has none."""
     holds_text: bool = True
-    unlisted_indexes: bool = False
-    """Whether the names of axes that only accompany the arrays are stored too."""
+    is_pipe: bool = False
+    """Whether it also carries what only a later step needs: unlisted names of axes, and how columns were stored."""
 
 
 ESSENTIAL_ATTRIBUTES = (*UNITS, "column-order")
@@ -43,11 +43,9 @@ def store_with_labels(bundle: Bundle, container: Container = _WITH_ATTRIBUTES) -
 
 
 def _is_plain(variable: Variable) -> bool:
-    spec = getattr(variable.data, "spec", None)
-    if spec is None:
-        return True
-    facts = (variable.related_axes, variable.standalone, variable.inferred_width, variable.columns)
-    return not (any(facts) or spec.nullable or spec.categories)
+    if variable.related_axes or variable.standalone or variable.inferred_width or variable.columns:
+        return False
+    return isinstance(variable.data, Opaque) or not (variable.spec.nullable or variable.spec.categories)
 
 
 def is_label_document(text: str) -> bool:

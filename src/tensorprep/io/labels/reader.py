@@ -56,6 +56,8 @@ def _apply_document(bundle: Bundle, document: Json) -> Bundle:
     if tables:
         split = lazy("io.labels.columns:split_columns")
         bundle = bundle.with_fields(columns={key: split(key, bundle[key], runs) for key, runs in tables.items()})
+    if "stored_forms" in document:
+        bundle = lazy("io.labels.stored_forms:attach_forms")(bundle, document["stored_forms"])
     return _with_attributes(bundle, document.get("attributes", {})).replace(
         main=document["main"] if document.get("main") in bundle.arrays else bundle.main,
         default_dims={path: parse_dims(dims) for path, dims in document.get("default_dims", {}).items()},
@@ -83,7 +85,9 @@ def _restore_arrays(bundle: Bundle, entries: Mapping[str, Entry]) -> Bundle:
     for key, variable in bundle.variables.items():
         group, _, name = key.rpartition("/")
         if group in masked and name in ("values", "mask"):
-            source = lazy("io.missing:join_mask")(bundle.arrays[f"{group}/values"], bundle.arrays[f"{group}/mask"])
+            source = lazy("engine.executors.elementwise:join_mask")(
+                bundle.arrays[f"{group}/values"], bundle.arrays[f"{group}/mask"]
+            )
             key, variable = group, Variable(source, attrs=bundle.groups.get(group, {}))
         variables[key] = _restore_array(key, variable, entries[key]) if key in entries else variable
     groups = {path: attrs for path, attrs in bundle.groups.items() if path not in masked}

@@ -20,6 +20,7 @@ from tensorprep.io.labels.entries import (
     name_dtype,
     stored_kind,
 )
+from tensorprep.io.labels.stored_forms import detach_forms
 from tensorprep.io.missing import needs_spelling, spell_out
 from tensorprep.model.attributes import Attributes, read_attribute, read_text_list_attribute, without_keys
 from tensorprep.model.bundle import Bundle, find_default_dims
@@ -31,6 +32,9 @@ from tensorprep.model.variable import Variable
 def store(bundle: Bundle, container: Container) -> tuple[Bundle, str]:
     attributes = _describe_attributes(bundle, container.attributes)
     bundle = bundle.with_attrs({path: without_keys(bundle.attrs[path], own) for path, own in attributes.items()})
+    forms: Json = {}
+    if container.is_pipe:
+        bundle, forms = detach_forms(bundle)
     stored: dict[str, Variable] = {}
     groups, headers = dict(bundle.groups), {}
     alike: dict[Entry, list[str]] = defaultdict(list)
@@ -38,7 +42,7 @@ def store(bundle: Bundle, container: Container) -> tuple[Bundle, str]:
         is_index = not variable.listed and variable.index_of in bundle.sizes
         if is_index and _is_header(variable):
             headers[key] = {"index_of": variable.index_of, **array_to_json(load_values(variable.source))}
-        elif key in bundle.arrays or (is_index and container.unlisted_indexes):
+        elif key in bundle.arrays or (is_index and container.is_pipe):
             entry, parts = _store_array(key, variable, bundle, container)
             stored |= parts
             if entry.mask:
@@ -52,6 +56,7 @@ def store(bundle: Bundle, container: Container) -> tuple[Bundle, str]:
         "headers": headers,
         "columns": {key: _describe_columns(each) for key in bundle.arrays if (each := bundle.variables[key]).columns},
         "attributes": attributes,
+        "stored_forms": forms,
     }
     return bundle.replace(items=stored, groups=groups), _to_json(bundle, sections)
 

@@ -16,7 +16,8 @@ from isal import isal_zlib
 from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.parts import Columns, rechunk
+from tensorprep.engine.sources.cursor import rechunk
+from tensorprep.engine.sources.parts import Columns
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.compression import RAW_DEFLATE, fast_deflate
 from tensorprep.io.npz.archive import MAX_SLACK, ArchiveWriter

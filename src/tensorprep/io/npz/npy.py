@@ -31,7 +31,7 @@ from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.errors import FileError, ResourceError, UsageError
 from tensorprep.model.lazy import lazy
-from tensorprep.model.source import Access, Source, StoredAs
+from tensorprep.model.source import Access, ReadCost, Source, StoredAs
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 from tensorprep.model.variable import Opaque
@@ -122,7 +122,7 @@ class NpyArray(RawArray):
     def __init__(self, member: ZipMember, header: Header, name: str, shape: Shape) -> None:
         super().__init__(name, shape, header.dtype)
         self._member, self._header = member, header
-        self.access = Access.RANDOM if member.method == STORED else Access.SKIP
+        self.cost = ReadCost.of_file(compressed=member.method != STORED)
 
     def open_reader(self) -> Callable[[int, int], Bytes]:
         member, offset = self._member, self._header.length

@@ -25,6 +25,7 @@ from tensorprep.io.npz.encoding import (
 )
 from tensorprep.io.npz.member import STORED, ZipMember
 from tensorprep.io.npz.npy import fixed_width_values
+from tensorprep.io.packing import repack
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.writing import note_dropped, stored_handle, stored_parts
@@ -32,7 +33,6 @@ from tensorprep.model.attributes import PACKING, RANGES
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import DType, is_signed
 from tensorprep.model.errors import error_context
-from tensorprep.model.lazy import lazy
 from tensorprep.model.source import SPARSE_PARTS, Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
@@ -40,16 +40,16 @@ from tensorprep.model.tensors import Array
 _MANY_ENTRIES = 1 << 16
 """Fewer are not worth placing by a bound, which makes the padding depend on how many were merged."""
 _FILE = Container((*ESSENTIAL_ATTRIBUTES, *RANGES))
-_PIPE = Container((*_FILE.attributes, *PACKING), unlisted_indexes=True)
+_PIPE = Container((*_FILE.attributes, *PACKING, "dtype", "bounds", "climatology"), is_pipe=True)
 
 
 def write_npz(bundle: Bundle, output: Output) -> None:
     copies = {key: item.handle for key, item in bundle.opaque.items() if isinstance(item.handle, ZipMember)}
     alone = len(bundle.arrays) + len(copies) == 1
-    is_pipe = output.name == "-"
-    if is_pipe and any(each.packed for each in bundle.variables.values()):
-        bundle = lazy("io.packing:repack")(bundle)
-    stored, document = store_with_labels(bundle, _PIPE if is_pipe else _FILE)
+    if output.name == "-":
+        stored, document = store_with_labels(repack(bundle), _PIPE)
+    else:
+        stored, document = store_with_labels(bundle, _FILE)
     note_dropped(stored, copies)
     encoding = bundle.encoding if isinstance(bundle.encoding, NpzEncoding) else NpzEncoding()
     with OutputFile(output.path) as file:
@@ -154,8 +154,8 @@ class _Writer:
         # bounded, each can go straight to its place. Otherwise all but the first must wait in a spool.
         if self._compress == "none" and source.spec.nnz is not None and not parts.row_shape:
             write_known_size(self.archive, members, source.spec.nnz, blocks)
-        elif self._compress == "none" and parts.compressed and (source.max_nnz or 0) > _MANY_ENTRIES:
-            write_bounded_size(self.archive, members[0], members[1], source.max_nnz or 0, blocks)
+        elif self._compress == "none" and parts.compressed and (source.cost.max_nnz or 0) > _MANY_ENTRIES:
+            write_bounded_size(self.archive, members[0], members[1], source.cost.max_nnz or 0, blocks)
         else:
             write_unknown_size(self.archive, members, lambda: parts.entries, blocks, deflated=self._compress != "none")
         if parts.compressed:

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import NamedTuple, Self
 
-from tensorprep.engine.runtime.context import runtime
+from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.io.storage.input_file import InputFolder
 from tensorprep.io.storage.locking import lock_file, remove_if_present, remove_orphaned_files, temporary_name
 from tensorprep.model.errors import FileError
@@ -81,7 +81,8 @@ class AtomicWrite:
         if not _is_stream(target):
             folder, name = os.path.split(os.path.realpath(target))
             self._make_folders(folder)
-            self._cleanup.enter_context(lock_file(folder, name))
+            if not self._cleanup.enter_context(lock_file(folder, name)):
+                note("this file system has no locks, so two jobs must not update one file at once.")
 
     def _new_path(self, folder: str) -> str:
         self._make_folders(folder)

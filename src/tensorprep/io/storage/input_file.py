@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import mmap
 import os
+import re
 import stat
 import sys
 import weakref
@@ -214,3 +215,9 @@ class _Stream(io.RawIOBase):
         self._file.read_into(np.frombuffer(buffer, np.uint8)[:count], self._position)
         self._position += count
         return count
+
+
+def natural_order(path: str) -> tuple[list[list[str | int]], str]:
+    """Return a sort key by which `part-10` follows `part-9`, folder by folder and on every machine."""
+    names = (re.split("([0-9]+)", name) for name in path.split("/"))
+    return [[int(word) if place % 2 else word for place, word in enumerate(words)] for words in names], path

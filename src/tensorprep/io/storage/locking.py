@@ -13,8 +13,6 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from itertools import count
 
-from tensorprep.engine.runtime.context import note
-
 _serial = count()
 _LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
@@ -35,12 +33,13 @@ def remove_if_present(path: str) -> None:
 
 
 @contextmanager
-def lock_file(folder: str, name: str) -> Iterator[None]:
-    """Hold the lock called `name` in `folder`, once no other process does.
+def lock_file(folder: str, name: str) -> Iterator[bool]:
+    """Hold the lock called `name` in `folder`, once no other process or thread does. Yield whether there are locks.
 
     The lock is a file of its own, because what it protects is replaced and may not yet exist.
     """
     path = os.path.join(folder, f".tensorprep-{zlib.crc32(os.fsencode(name)):x}.lock")
+    has_locks = True
     while True:
         with open(path, "ab") as file:
             try:
@@ -48,11 +47,11 @@ def lock_file(folder: str, name: str) -> Iterator[None]:
             except OSError as error:
                 if error.errno not in _LOCKS_UNSUPPORTED:
                     raise
-                note("this file system has no locks, so two jobs must not update one file at once.")
+                has_locks = False
             # The last holder removes the lock file, and a lock on a removed file keeps nobody out.
             if os.fstat(file.fileno()).st_nlink:
                 try:
-                    yield
+                    yield has_locks
                 finally:
                     remove_if_present(path)
                 return

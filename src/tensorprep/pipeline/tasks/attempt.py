@@ -77,7 +77,7 @@ class Attempt:
         inputs = {name: recorded.get(name) for name in self.task.inputs}
         lock = None
         if record.enabled and not self._only_redirects:
-            lock = os.path.join(root, record.lock_path), self.task.lock_name
+            lock = os.path.join(root, record.folder), self.task.lock_name
         return Request(pipeline, settings, inputs, self._unchanged, lock, hashes=record.hashes)
 
     @property

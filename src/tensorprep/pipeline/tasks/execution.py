@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import fcntl
 import os
 import time
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from itertools import pairwise
@@ -16,6 +14,7 @@ from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.storage.locking import lock_file
 from tensorprep.io.storage.tracking import FileStamp
 from tensorprep.model.errors import FileError, ResourceError
 from tensorprep.model.source import Access, Source
@@ -140,17 +139,15 @@ def _read_states(known: Mapping[str, FileState | None], request: Request) -> dic
 
 
 @contextmanager
-def lock_outputs(lock_path: str, outputs: str) -> Iterator[None]:
+def lock_outputs(folder: str, outputs: str) -> Iterator[None]:
     """Make two runs take turns at the same outputs, or one might record the other's file as its own work.
 
-    The outputs' names choose one byte of the lock file. Where there can be no lock, the work goes ahead without.
+    Where there can be no lock, the work goes ahead without.
     """
-    with ExitStack() as files:
+    with ExitStack() as locks:
         with suppress(OSError):
-            if not os.path.exists(lock_path):
-                os.makedirs(os.path.dirname(lock_path), exist_ok=True)
-            file = files.enter_context(open(lock_path, "ab", buffering=0))
-            fcntl.lockf(file, fcntl.LOCK_EX, 1, zlib.crc32(os.fsencode(outputs)))
+            os.makedirs(folder, exist_ok=True)
+            locks.enter_context(lock_file(folder, outputs))
         yield
 
 

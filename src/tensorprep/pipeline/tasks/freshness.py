@@ -10,10 +10,11 @@ from typing import Any
 from tensorprep import __version__
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import Address
-from tensorprep.io.reading import Reader
+from tensorprep.io.reading import Reader, real_path
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import TensorprepError
+from tensorprep.model.errors import TensorprepError, UsageError
+from tensorprep.model.wording import format_list
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.tasks.record import Entry, FileState, Record, read_content_stamp, read_state
 from tensorprep.pipeline.tasks.task import Task
@@ -35,7 +36,47 @@ class Freshness:
         if entry is None:
             has_outputs = any(read_content_stamp(task.path(name)) for name, _ in task.writes)
             return "there is no record of how its output was made" if has_outputs else FIRST_RUN
-        return self._reason_from_options() or _find_changed_step(task, entry) or self._find_changed_file(task, entry)
+        if reason := self._reason_from_options():
+            return reason
+        if task.rewrites:
+            return self._reason_to_rewrite(task, entry)
+        if entry.tool != __version__:
+            return f"it last ran with tensorprep {entry.tool}"
+        return _find_changed_step(task, entry) or self._find_changed_file(task, entry)
+
+    def _reason_to_rewrite(self, task: Task, entry: Entry) -> str | None:
+        """An upgrade is no reason to apply an in-place task again, nor are the operands that it had others remake."""
+        if reason := _find_changed_step(task, entry):
+            return reason
+        if entry.tool == __version__:
+            return self._find_changed_file(task, entry)
+        made = [files for need in task.needs for _, files in need.writes]
+        remade = {
+            name: read_state(task.path(name), hashes=self.record.hashes) or old
+            for name, old in entry.inputs.items()
+            if self._hashing and any(files.includes(real_path(task.path(name))) for files in made)
+        }
+        upgraded = entry._replace(tool=__version__, inputs={**entry.inputs, **remade})
+        reason = self._find_changed_file(task, upgraded)
+        if reason is None:
+            self.record.revise(task.key, upgraded)
+        return reason
+
+    def refuse_second_application(self, task: Task, reason: str) -> UsageError | None:
+        """Return the error for a stale in-place task whose file is as another version left it.
+
+        What makes it stale may be an edit that the upgrade called for.
+        """
+        entry = self.record.entries.get(task.key)
+        if entry is None or entry.tool == __version__ or self._reason_from_options():
+            return None
+        left = {name: entry.outputs[name] for name in task.rewrites if name in entry.outputs}
+        if not left or any(isinstance(self._compare_file(task.path(name), old), str) for name, old in left.items()):
+            return None
+        return UsageError(
+            f"{reason}, but tensorprep {entry.tool} has already applied this task to {format_list(left)}.",
+            hint="Restore the original file or remove the task. To apply it once more, use --force.",
+        )
 
     def remember(self, task: Task, entry: Entry) -> None:
         if task.uses_pipes:
@@ -88,8 +129,6 @@ def _still_unchanged(task: Task, states: Mapping[str, FileState]) -> dict[str, F
 
 
 def _find_changed_step(task: Task, entry: Entry) -> str | None:
-    if entry.tool != __version__:
-        return f"it last ran with tensorprep {entry.tool}"
     steps = task.fingerprint()
     for name in [*steps, *entry.steps]:
         if name not in entry.steps:
@@ -128,9 +167,12 @@ class FileUpdate:
         now = self._digest_keys(self._digests)
         unchanged = {key for key, digest in now.items() if digest == self._digests[key]}
         for task, name in self._fresh:
-            if self._keys_read(task) <= unchanged:
+            is_upgraded_in_place = task.rewrites and task.key in self._record.from_other_version
+            if is_upgraded_in_place or self._keys_read(task) <= unchanged:
                 entry = self._record.entries[task.key]
-                self._record.revise(task.key, entry._replace(outputs={**entry.outputs, name: after}))
+                # If this were lost, an in-place task would be applied again.
+                save = self._record.add if task.rewrites else self._record.revise
+                save(task.key, entry._replace(outputs={**entry.outputs, name: after}))
 
     def _keys_read(self, task: Task) -> set[str | None]:
         return {read.key for _, read in task.reads if read.head == self._path}

@@ -69,7 +69,7 @@ class KeyBatch:
         try:
             if not self.outputs_are_plain():
                 return None
-            with lock_outputs(record.lock_path, task.lock_name) if record.enabled else nullcontext():
+            with lock_outputs(record.folder, task.lock_name) if record.enabled else nullcontext():
                 updates = self._context.begin_updates(task)
                 for path, name in task.updated_files.items():
                     self._merge_in_rounds(list(_temporary_files(finished, path)), task.path(name))

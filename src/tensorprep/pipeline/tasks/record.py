@@ -18,10 +18,13 @@ from typing import Any, NamedTuple, TypeAlias
 
 import xxhash
 
+from tensorprep import __version__
 from tensorprep.engine.runtime.machine import usable_cores
 from tensorprep.engine.runtime.threads import ThreadPool
 from tensorprep.io.registry import list_companions
+from tensorprep.io.storage.atomic import AtomicWrite
 from tensorprep.io.storage.tracking import FileStamp, read_stamp
+from tensorprep.model.errors import FileError
 
 _FOLDER = ".tensorprep"
 _VERSION = 2
@@ -55,14 +58,15 @@ class Record:
     def __init__(
         self, folder: str, name: str, note: Callable[[str], None], *, enabled: bool = True, sha256: bool = False
     ) -> None:
-        self._folder = os.path.join(folder, _FOLDER)
-        self._path = os.path.join(self._folder, f"{name}.record")
-        self.lock_path = os.path.join(self._folder, "lock")
+        self.folder = os.path.join(folder, _FOLDER)
+        self._path = os.path.join(self.folder, f"{name}.record")
         self._note = note
         self.enabled = self._writable = enabled
         self.hashes: Hashes = () if not enabled else _FOR_REPORTS if sha256 else FOR_FRESHNESS
         self._unsaved: set[str] = set()
         self.entries, self._lines = _read_journal(self._path) if enabled else ({}, 0)
+        self.from_other_version = {key for key, entry in self.entries.items() if entry.tool != __version__}
+        """The tasks that, when this run began, had last run with another version of tensorprep."""
 
     def add(self, key: str, entry: Entry) -> None:
         self.entries[key] = entry
@@ -75,20 +79,19 @@ class Record:
 
     def close(self) -> None:
         self._save(self._unsaved)
-        with suppress(OSError):
+        with suppress(OSError, FileError):
             if self._lines > 2 * len(self.entries) + 20:
                 self._compact()
-            if os.listdir(self._folder) == ["lock"]:
-                os.unlink(self.lock_path)
-                os.rmdir(self._folder)
+            if not os.listdir(self.folder):  # it was made for a lock
+                os.rmdir(self.folder)
 
     def _save(self, keys: Collection[str]) -> None:
         if not keys or not self._writable:
             return
         try:
             if not self._lines:
-                os.makedirs(self._folder, exist_ok=True)
-                with open(os.path.join(self._folder, ".gitignore"), "w") as file:
+                os.makedirs(self.folder, exist_ok=True)
+                with open(os.path.join(self.folder, ".gitignore"), "w") as file:
                     file.write("*\n")
             with open(self._path, "ab", buffering=0) as journal:
                 journal.write(b"".join(_encode_line(key, self.entries[key]) for key in keys))
@@ -99,14 +102,8 @@ class Record:
 
     def _compact(self) -> None:
         entries, _ = _read_journal(self._path)  # with what other runs have added meanwhile
-        temporary = f"{self._path}.{os.urandom(4).hex()}.tmp"
-        try:
-            with open(temporary, "wb") as file:
-                file.writelines(_encode_line(key, entry) for key, entry in entries.items())
-            os.replace(temporary, self._path)
-        finally:
-            with suppress(FileNotFoundError):
-                os.unlink(temporary)
+        with AtomicWrite() as atomic, open(atomic.temporary_file(self._path), "wb") as file:
+            file.writelines(_encode_line(key, entry) for key, entry in entries.items())
 
 
 def _read_journal(path: str) -> tuple[dict[str, Entry], int]:

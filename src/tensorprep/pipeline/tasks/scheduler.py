@@ -92,11 +92,13 @@ class Scheduler:
             self._merge(work)
         elif result := self._find_obstacle(work):
             self._record(work, result)
-        elif reason := self._context.freshness.reason_to_run(work):
+        elif not (reason := self._context.freshness.reason_to_run(work)):
+            self._record(work, self._context.skip(work))
+        elif error := self._context.freshness.refuse_second_application(work, reason):
+            self._record(work, TaskResult(work.name, "failed", reason, error=error))
+        else:
             self._launch(Attempt(work, reason, self._context))
             return
-        else:
-            self._record(work, self._context.skip(work))
         self._order.done(work)
 
     def _find_obstacle(self, task: Task) -> TaskResult | None:
