@@ -34,7 +34,7 @@ class Job(NamedTuple):
     input: str
     steps: list[tuple[str, dict[str, str]]]
     traffic: int = 0
-    """The bytes that it must read and write on the card, where that is what bounds it."""
+    """The bytes that it must read and write on the GPU, where that is what bounds it."""
 
 
 def jobs(entries: int) -> dict[str, Job]:
@@ -85,7 +85,7 @@ def release_memory() -> None:
 
 
 def copy_bandwidth(nbytes: int, runs: int) -> float:
-    """Bytes read and written a second, by a copy within the card."""
+    """Bytes read and written a second, by a copy within the GPU."""
     with Cuda(0).in_use():
         return 2 * nbytes / timed(import_module("cupy").zeros(nbytes, np.uint8).copy, runs)
 

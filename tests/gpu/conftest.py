@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import pytest
 from gpu import stand_in
-from gpu.stand_in.card import new_card
+from gpu.stand_in.fake_gpu import new_fake_gpu
 
 from tensorprep.engine.sources.basic import on_device, unwrap_upload
 from tensorprep.ops.base.selection_op import SelectionOp
@@ -14,13 +14,13 @@ from tensorprep.pipeline.builder import StepBuilder
 
 
 @pytest.fixture
-def card(monkeypatch):
-    """The stand-in, always: for tests that count transfers or need a card to fail."""
+def fake_gpu(monkeypatch):
+    """The stand-in, always: for tests that count transfers or need a GPU to fail."""
     with suppress(ImportError):
         import anndata  # noqa: F401  # imported later, it would take the stand-in for all of CuPy
     for name, module in stand_in.modules().items():
         monkeypatch.setitem(sys.modules, name, module)
-    return new_card()
+    return new_fake_gpu()
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def gpu(request):
     """The device to test. With TENSORPREP_TEST_GPU=1 it is a real one, and its absence fails the test."""
     if os.environ.get("TENSORPREP_TEST_GPU") == "1":
         return "cuda"
-    request.getfixturevalue("card")
+    request.getfixturevalue("fake_gpu")
     return "cuda:1"
 
 

@@ -49,12 +49,12 @@ class Foreign:
 
 
 @pytest.mark.parametrize("layout", SPARSE)
-def test_sparse_input_makes_no_round_trip_and_uses_its_own_card(card, layout):
+def test_sparse_input_makes_no_round_trip_and_uses_its_own_gpu(fake_gpu, layout):
     matrix = SPARSE[layout].map_arrays(lambda array: upload(array, 1))
-    card.uploads.clear()
+    fake_gpu.uploads.clear()
     result = tensorprep.to_dense(matrix)
-    assert (sum(card.uploads), card.devices_used) == (0, {1})
-    assert max(card.downloads) <= 8  # counts, and the places of faults
+    assert (sum(fake_gpu.uploads), fake_gpu.devices_used) == (0, {1})
+    assert max(fake_gpu.downloads) <= 8  # counts, and the places of faults
     assert_array_equal(result.get(), VALUES)
 
 
@@ -68,38 +68,38 @@ def test_it_is_refused_in_the_words_of_the_cpu(gpu, matrix):
     assert len(messages) == 1
 
 
-def test_dlpack_tensors_are_taken_as_input_operand_and_index(card, tmp_path):
+def test_dlpack_tensors_are_taken_as_input_operand_and_index(fake_gpu, tmp_path):
     tensor, rows = Foreign(upload(VALUES, 1)), Foreign(upload(np.array([1, 0]), 1))
     assert_array_equal(tensorprep.transpose(tensor).get(), VALUES.T)
-    assert card.uploads == [VALUES.nbytes, 16]
+    assert fake_gpu.uploads == [VALUES.nbytes, 16]
     assert_array_equal(tensorprep.take(tensor, rows).get(), VALUES[::-1])
     assert_array_equal(tensorprep.slice(tensor, rows).get(), VALUES[::-1])
     assert_array_equal(tensorprep.concat([tensor, tensor]).get(), np.vstack([VALUES] * 2))
     assert_array_equal(tensorprep.transpose(tensor, device="cpu"), VALUES.T)
     tensorprep.save(tensor, tmp_path / "x.npy")
     assert_array_equal(np.load(tmp_path / "x.npy"), VALUES)
-    assert card.devices_used == {1}
+    assert fake_gpu.devices_used == {1}
 
 
-def test_a_result_is_never_a_strided_view(card):
+def test_a_result_is_never_a_strided_view(fake_gpu):
     result = tensorprep.slice(upload(VALUES), np.s_[:, ::-1])
     assert result.flags.c_contiguous
     assert_array_equal(result.get(), VALUES[:, ::-1])
 
 
-def test_a_file_larger_than_the_hosts_budget_loads_in_blocks(card, tmp_path):
+def test_a_file_larger_than_the_hosts_budget_loads_in_blocks(fake_gpu, tmp_path):
     values = np.arange(200_000.0)
     np.save(tmp_path / "x.npy", values)
     assert_array_equal(tensorprep.load(tmp_path / "x.npy", device="cuda", memory="1M", threads=1).get(), values)
-    assert max(card.uploads) <= 8 * 4096
+    assert max(fake_gpu.uploads) <= 8 * 4096
 
 
-def test_the_parts_of_a_sparse_tensor_may_be_foreign(card):
+def test_the_parts_of_a_sparse_tensor_may_be_foreign(fake_gpu):
     matrix = SPARSE["csr"].map_arrays(lambda array: Foreign(upload(array)))
     assert_array_equal(tensorprep.to_dense(matrix).get(), VALUES)
 
 
-def test_what_cannot_stay_on_one_card_is_refused(card):
+def test_what_cannot_stay_on_one_gpu_is_refused(fake_gpu):
     with pytest.raises(tensorprep.UsageError, match="on cuda:0 and cuda:1"):
         tensorprep.concat([upload(VALUES, 0), upload(VALUES, 1)])
     with pytest.raises(tensorprep.UsageError, match="on cuda:1, not on cuda:0"):
@@ -111,7 +111,7 @@ def test_what_cannot_stay_on_one_card_is_refused(card):
 @pytest.mark.parametrize("library", ["torch", "jax", "cupyx"])
 def test_real_libraries(gpu, library, monkeypatch):
     if gpu != "cuda":
-        pytest.skip("needs a card")
+        pytest.skip("needs a GPU")
     monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     module, values = pytest.importorskip(library), VALUES.astype(np.float32)
     if library != "cupyx" and not (

@@ -28,7 +28,7 @@ def peer(request, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
-def test_every_job_is_timed_and_the_peer_does_the_same_work(cli, card, peer):
+def test_every_job_is_timed_and_the_peer_does_the_same_work(cli, fake_gpu, peer):
     from gpu_peers import file_to_file
     from measure import Cost
 
@@ -53,7 +53,7 @@ def test_every_job_is_timed_and_the_peer_does_the_same_work(cli, card, peer):
     assert [line.count("ms, 2.50 s") for line in lines[3:]] == [3] * 5
 
 
-def test_the_numpy_fallback_is_refused_or_labelled(cli, card, monkeypatch, capsys):
+def test_the_numpy_fallback_is_refused_or_labelled(cli, fake_gpu, monkeypatch, capsys):
     monkeypatch.syspath_prepend(BENCHMARKS)
     monkeypatch.setattr("tensorprep.backend.native.kernels", None)
     script = runpy.run_path(str(BENCHMARKS / "gpu.py"))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from gpu.stand_in.card import CUDADriverError, CUDARuntimeError, OutOfMemoryError
+from gpu.stand_in.fake_gpu import CUDADriverError, CUDARuntimeError, OutOfMemoryError
 from npz_files import load, save
 
 NO_DRIVER = CUDARuntimeError(
@@ -45,8 +45,8 @@ def test_a_bad_number(cli, gpu):
 
 
 @pytest.mark.parametrize(("fault", "error", "words"), FAULTS)
-def test_a_gpu_that_does_not_work(cli, card, worth_a_gpu, fault, error, words):
-    setattr(card, fault, error)
+def test_a_gpu_that_does_not_work(cli, fake_gpu, worth_a_gpu, fault, error, words):
+    setattr(fake_gpu, fault, error)
     message = cli.refuses("to-csc in.npz -o out.npz --device cuda")
     assert words in message
     assert "--device cpu" in message
@@ -79,7 +79,7 @@ def test_a_cupy_that_does_not_load(cli, monkeypatch, tmp_path):
         (CUDADriverError("CUDA_ERROR_LAUNCH_FAILED"), "cuda:0 failed (CUDA_ERROR_LAUNCH_FAILED)"),
     ],
 )
-def test_a_failure_half_way_keeps_the_old_output(cli, card, monkeypatch, worth_a_gpu, device, error, words):
+def test_a_failure_half_way_keeps_the_old_output(cli, fake_gpu, monkeypatch, worth_a_gpu, device, error, words):
     def fail(*_):
         raise error
 
@@ -90,11 +90,11 @@ def test_a_failure_half_way_keeps_the_old_output(cli, card, monkeypatch, worth_a
     assert sorted(path.name for path in Path().iterdir()) == ["in.npz", "out.npz"]
 
 
-def test_a_row_too_large_for_the_card_is_refused_before_any_work(cli, card):
+def test_a_row_too_large_for_the_gpu_is_refused_before_any_work(cli, fake_gpu):
     save("in.npz", x={"format": np.array(b"coo"), "shape": (2, 1 << 25), "coords": [[0], [0]], "data": [1.0]})
-    card.capacity = 64 << 20
+    fake_gpu.capacity = 64 << 20
     assert "cuda:0 has no more to give" in cli.refuses("to-row-sparse in.npz -o out.npz --device cuda --memory 8G")
-    assert not card.uploads
+    assert not fake_gpu.uploads
 
 
 def test_auto_takes_the_gpu_for_a_large_job(cli, gpu, worth_a_gpu):
@@ -124,19 +124,19 @@ def test_auto_does_not_import_cupy_for_small_or_light_work(cli, monkeypatch, wor
 @pytest.mark.parametrize(
     "steps", ["matmul: {right: right.npz}", "to-csr, transpose", "to-coo, transpose, to-csr: {as: y}"]
 )
-def test_auto_counts_products_and_sorts_of_any_step(cli, card, worth_a_gpu, steps):
+def test_auto_counts_products_and_sorts_of_any_step(cli, fake_gpu, worth_a_gpu, steps):
     save("right.npz", x=VALUES.T)
     Path("job.yaml").write_text(f"{{input: in.npz, steps: [{steps}], output: out.npz}}")
     assert "auto chose cuda:0" in cli("run job.yaml --device auto --verbose").err
 
 
-def test_auto_counts_a_large_factor_and_not_a_small_slice(cli, card, worth_a_gpu):
+def test_auto_counts_a_large_factor_and_not_a_small_slice(cli, fake_gpu, worth_a_gpu):
     save("small.npz", x=VALUES[:1, :20])
     assert "auto chose cuda:0" in cli("matmul small.npz --right in.npz -o out.npz --device auto --verbose").err
     Path("job.yaml").write_text("{input: in.npz, steps: [to-csr, slice: '0:2', to-csc], output: out.npz}")
     assert "auto chose cpu" in cli("run job.yaml --device auto --verbose").err
 
 
-def test_auto_leaves_a_full_gpu_alone(cli, card, worth_a_gpu):
-    card.taken_by_others = card.capacity - 1000
+def test_auto_leaves_a_full_gpu_alone(cli, fake_gpu, worth_a_gpu):
+    fake_gpu.taken_by_others = fake_gpu.capacity - 1000
     assert "too little memory free" in cli("to-csc in.npz -o out.npz --device auto --verbose").err

@@ -4,7 +4,7 @@ import io
 
 import numpy as np
 import pytest
-from gpu.stand_in.card import card
+from gpu.stand_in.fake_gpu import current_gpu
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from op_cases import SETTINGS, run_case
@@ -54,5 +54,5 @@ def test_op_gives_what_the_cpu_gives(cli, gpu, uploading, name):
 
     compare()
     if gpu != "cuda":
-        assert bool(card().uploads) == (name not in STAY_ON_THE_HOST)
-        assert card().devices_used == {1}
+        assert bool(current_gpu().uploads) == (name not in STAY_ON_THE_HOST)
+        assert current_gpu().devices_used == {1}

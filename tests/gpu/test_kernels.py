@@ -6,7 +6,7 @@ from importlib import import_module
 
 import numpy as np
 import pytest
-from gpu.stand_in.card import card
+from gpu.stand_in.fake_gpu import current_gpu
 from gpu.stand_in.raw_kernel import INSTANCES
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -29,7 +29,7 @@ def put(gpu, request, monkeypatch):
     with device.in_use():
         yield device.put
     if gpu != "cuda":
-        assert bool(launch.KERNELS.keys() & card().launches) == (request.param == "fused")
+        assert bool(launch.KERNELS.keys() & current_gpu().launches) == (request.param == "fused")
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""What crosses to the card and back, and how much stays on it."""
+"""What crosses to the GPU and back, and how much stays on it."""
 
 import shutil
 from pathlib import Path
@@ -54,13 +54,13 @@ def test_five_steps(cli, gpu, axis, memory):
 
 @pytest.mark.parametrize("memory", ["1G", "2M"])
 @pytest.mark.parametrize("axis", [0, 1])
-def test_five_steps_upload_once_from_pinned_memory_and_download_once(cli, card, axis, memory):
+def test_five_steps_upload_once_from_pinned_memory_and_download_once(cli, fake_gpu, axis, memory):
     stored, _ = five_steps(axis)
     cli(f"run job.yaml --device cuda --memory {memory} --threads 2")
-    assert sum(card.uploads) == card.pinned_bytes == stored["data"].nbytes + stored["coords"].nbytes
+    assert sum(fake_gpu.uploads) == fake_gpu.pinned_bytes == stored["data"].nbytes + stored["coords"].nbytes
     parts = load("out.npz").parts
     once = parts["data"].nbytes + parts["indices"].nbytes + 8 * len(parts["indptr"])
-    assert once <= sum(size for size in card.downloads if size > FLAG) < 1.05 * once
+    assert once <= sum(size for size in fake_gpu.downloads if size > FLAG) < 1.05 * once
 
 
 @pytest.mark.parametrize("memory", ["1G", "1M"])
@@ -77,37 +77,37 @@ def test_a_compressed_input_that_is_read_several_times(cli, gpu, layout, memory)
     np.testing.assert_allclose(got["x"].dense, values / np.linalg.norm(values, axis=0), rtol=1e-6)
 
 
-def test_two_passes_need_one_upload(cli, card):
+def test_two_passes_need_one_upload(cli, fake_gpu):
     values = random_matrix()
     save("in.npz", x=values)
     cli("normalize in.npz standardize -o out.npz --device cuda")
-    assert sum(card.uploads) == values.nbytes
+    assert sum(fake_gpu.uploads) == values.nbytes
 
 
 @pytest.mark.parametrize(
     "line", ["slice in.npz 10:20", "take in.npz --index 5,3", "shuffle in.npz --seed 1", "convert in.npz"]
 )
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_a_selection_never_visits_the_card(cli, card, line, layout):
+def test_a_selection_never_visits_the_gpu(cli, fake_gpu, line, layout):
     save("in.npz", x=members(random_matrix(), layout))
     cli(f"{line} -o out.npz --device cuda")
-    assert not card.uploads
+    assert not fake_gpu.uploads
 
 
-def test_only_the_selected_rows_are_uploaded_for_later_work(cli, card):
+def test_only_the_selected_rows_are_uploaded_for_later_work(cli, fake_gpu):
     values = random_matrix()
     save("in.npz", x=values)
     Path("job.yaml").write_text("{input: in.npz, steps: [slice: '10:20', map: log1p], output: out.npz}")
     cli("run job.yaml --device cuda")
-    assert sum(card.uploads) == values[10:20].nbytes
+    assert sum(fake_gpu.uploads) == values[10:20].nbytes
 
 
-def run_counting(cli, card, line):
-    """Return the launches and the waits of a command, without those that prove the card to work."""
+def run_counting(cli, fake_gpu, line):
+    """Return the launches and the waits of a command, without those that prove the GPU to work."""
     cli(f"{line} -o cpu.npz")
     cli(f"{line} -o out.npz --device cuda --threads 2")
     assert Path("out.npz").read_bytes() == Path("cpu.npz").read_bytes()
-    return card.launches[1:], card.waits
+    return fake_gpu.launches[1:], fake_gpu.waits
 
 
 def distinct_entries(count):
@@ -115,34 +115,34 @@ def distinct_entries(count):
     return {"format": np.array(b"coo"), "shape": (200, 300), "row": rows, "col": columns, "data": np.ones(count, "f4")}
 
 
-def test_reshape_sparse_is_one_launch(cli, card):
+def test_reshape_sparse_is_one_launch(cli, fake_gpu):
     save("in.npz", x=distinct_entries(9000))
-    assert run_counting(cli, card, "reshape-sparse in.npz --shape 100,6,-1") == (["reshape"], 0)
+    assert run_counting(cli, fake_gpu, "reshape-sparse in.npz --shape 100,6,-1") == (["reshape"], 0)
 
 
-def test_to_csr_of_one_block_is_six_launches_and_two_waits(cli, card):
+def test_to_csr_of_one_block_is_six_launches_and_two_waits(cli, fake_gpu):
     save("in.npz", x=distinct_entries(9000))
     launches = ["pack_keys", "argsort", "order_keys", "cumsum", "unpack_entries", "indptr_from_sorted"]
-    assert run_counting(cli, card, "to-csr in.npz") == (launches, 2)
+    assert run_counting(cli, fake_gpu, "to-csr in.npz") == (launches, 2)
 
 
 @pytest.mark.parametrize("layout", ["coo", "dense"])
-def test_what_fits_the_card_is_sorted_once_however_little_the_host_has(cli, card, monkeypatch, layout):
+def test_what_fits_the_gpu_is_sorted_once_however_little_the_host_has(cli, fake_gpu, monkeypatch, layout):
     monkeypatch.setattr("tempfile.TemporaryFile", None)
     entries = distinct_entries(50_000)
     save("in.npz", x=entries if layout == "coo" else random_matrix(share=0.9))
     cli("to-csc in.npz -o cpu.npz")
     cli("to-csc in.npz -o out.npz --device cuda --threads 2 --memory 2M")
     assert Path("out.npz").read_bytes() == Path("cpu.npz").read_bytes()
-    blocks = card.launches.count("pack_keys")
+    blocks = fake_gpu.launches.count("pack_keys")
     assert blocks > 10
-    assert card.launches.count("argsort") == 1
-    assert card.kernels <= 15 * blocks
-    assert card.waits <= 4 * blocks
-    assert max(card.downloads) <= 4 * 4096
+    assert fake_gpu.launches.count("argsort") == 1
+    assert fake_gpu.kernels <= 15 * blocks
+    assert fake_gpu.waits <= 4 * blocks
+    assert max(fake_gpu.downloads) <= 4 * 4096
 
 
-def test_entries_on_the_host_are_not_sorted_under_the_cards_budget(cli, card, monkeypatch):
+def test_entries_on_the_host_are_not_sorted_under_the_gpus_budget(cli, fake_gpu, monkeypatch):
     sizes, sort = [], sorting.sort_entries
 
     def measure(buckets, *arguments, **options):
@@ -152,17 +152,17 @@ def test_entries_on_the_host_are_not_sorted_under_the_cards_budget(cli, card, mo
     monkeypatch.setattr(sorting, "sort_entries", measure)
     save("in.npz", x=distinct_entries(50_000))
     cli("convert in.npz -o out.h5ad --device cuda --threads 2 --memory 2M")
-    assert not sum(card.uploads)
+    assert not sum(fake_gpu.uploads)
     assert max(sizes) <= 4096
 
 
-def test_two_sorted_operands_come_down_in_blocks(cli, card):
+def test_two_sorted_operands_come_down_in_blocks(cli, fake_gpu):
     save("in.npz", a=distinct_entries(50_000), b=distinct_entries(40_000))
     cli("compute in.npz 'a = a + b' -o out.npz --device cuda --threads 2 --memory 2M")
-    assert max(card.downloads) <= 2 * 8 * 4096
+    assert max(fake_gpu.downloads) <= 2 * 8 * 4096
 
 
-def test_pinned_buffers_count_against_the_hosts_budget(card):
+def test_pinned_buffers_count_against_the_hosts_budget(fake_gpu):
     with Runtime(Settings(device="cuda", memory=1 << 20)).active() as run:
         for _ in range(3):  # the pool gives the same buffer again
             run.device.staging(np.zeros(200_000, np.uint8))
@@ -181,7 +181,7 @@ def test_pinned_buffers_count_against_the_hosts_budget(card):
         ("index-copy in.npz --axis 1 --index ids.npz --new new.npz", "coo"),
     ],
 )
-def test_an_index_is_not_uploaded_for_each_block(cli, card, uploading, line, layout):
+def test_an_index_is_not_uploaded_for_each_block(cli, fake_gpu, uploading, line, layout):
     ids = np.arange(157)[::-1].astype(np.float64)
     save("in.npz", x=members(random_matrix().astype(np.float64), layout))
     save("ids.npz", x=ids)
@@ -189,29 +189,29 @@ def test_an_index_is_not_uploaded_for_each_block(cli, card, uploading, line, lay
     cli(f"{line} -o out.npz --device cuda --memory 1M --threads 2")
     cli(f"{line} -o cpu.npz")
     assert Path("out.npz").read_bytes() == Path("cpu.npz").read_bytes()
-    assert len(card.uploads) > 10
+    assert len(fake_gpu.uploads) > 10
     column_table_bytes = 4 * 300
-    assert 1 <= card.uploads.count(ids.nbytes) + card.uploads.count(column_table_bytes) <= 2
+    assert 1 <= fake_gpu.uploads.count(ids.nbytes) + fake_gpu.uploads.count(column_table_bytes) <= 2
 
 
 @pytest.mark.parametrize("op", ["to-csc", "transpose", "shuffle --seed 1", "normalize standardize --keep-mean"])
 @pytest.mark.parametrize("layout", ["dense", "coo", "csr"])
-def test_data_larger_than_the_free_memory_streams_through(cli, card, uploading, op, layout):
+def test_data_larger_than_the_free_memory_streams_through(cli, fake_gpu, uploading, op, layout):
     values = random_matrix((300, 400), share=0.9)
     save("in.npz", x=members(values, layout, np.random.default_rng(0)))
-    card.taken_by_others = card.capacity - values.nbytes // 2
+    fake_gpu.taken_by_others = fake_gpu.capacity - values.nbytes // 2
     name, _, options = op.partition(" ")
     cli(f"{name} in.npz {options} -o out.npz --device cuda --threads 1")
     cli(f"{name} in.npz {options} -o cpu.npz")
     np.testing.assert_allclose(load("out.npz").dense, load("cpu.npz").dense, rtol=1e-6)
-    assert 0 < card.peak <= values.nbytes // 2
+    assert 0 < fake_gpu.peak <= values.nbytes // 2
 
 
-def test_text_stays_on_the_host(cli, card, uploading):
+def test_text_stays_on_the_host(cli, fake_gpu, uploading):
     names, numbers = np.array([f"row {i}" for i in range(5)]), np.arange(5.0)
     save("in.npz", names=names, numbers=numbers, days=np.arange(5).astype("M8[D]"))
     assert not cli("slice in.npz 1:4 -o out.npz --device cuda").err
-    assert card.uploads == [numbers[1:4].nbytes]
+    assert fake_gpu.uploads == [numbers[1:4].nbytes]
     assert load_all("out.npz")["names"].dense.tolist() == names[1:4].tolist()
 
 

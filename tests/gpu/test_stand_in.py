@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from gpu import stand_in
-from gpu.stand_in.card import Hazard
+from gpu.stand_in.fake_gpu import Hazard
 
 import tensorprep
 
@@ -51,7 +51,7 @@ def offered(namespace, prefix=""):
 
 
 @pytest.fixture
-def cupy(card):
+def cupy(fake_gpu):
     with sys.modules["cupy"].cuda.Device(0):
         yield sys.modules["cupy"]
 
@@ -106,8 +106,8 @@ def test_it_refuses(cupy, misuse, error):
         misuse(cupy, cupy.arange(3))
 
 
-def test_it_counts_transfers_and_keeps_reductions_on_the_device(cupy, card):
+def test_it_counts_transfers_and_keeps_reductions_on_the_device(cupy, fake_gpu):
     total = cupy.asarray(np.float32([1, 2, 1e-40])).sum()
-    assert (type(total), total.shape, card.uploads, card.downloads) == (cupy.ndarray, (), [12], [])
+    assert (type(total), total.shape, fake_gpu.uploads, fake_gpu.downloads) == (cupy.ndarray, (), [12], [])
     assert float(total) == 3
-    assert card.downloads == [4]
+    assert fake_gpu.downloads == [4]

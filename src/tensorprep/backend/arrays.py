@@ -40,7 +40,7 @@ def positions_on_device_of(positions: Positions, reference: Array) -> Array:
 
 
 class DeviceCache:
-    """A host array that every block consults. It goes to the GPU once, when a block that is there first asks."""
+    """A host array that every block needs, uploaded to the GPU at most once, on first use."""
 
     def __init__(self, array: Array) -> None:
         self._array, self._uploaded = array, None

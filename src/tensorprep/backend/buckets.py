@@ -1,4 +1,4 @@
-"""What goes into a sort of entries, and what comes out."""
+"""The inputs, intermediate buckets and results of a sort of entries."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A GPU, through CuPy: finding one that works, moving arrays to it, and wording its failures."""
+"""A GPU, through CuPy: detection, uploads and error messages."""
 
 from __future__ import annotations
 
@@ -79,7 +79,7 @@ class Cuda(Device):
             with cupy.cuda.Device(self._number):
                 yield
                 cupy.cuda.get_current_stream().synchronize()  # the caller may now free or reuse an input
-                cupy.get_default_memory_pool().free_all_blocks()  # or another library on the card would go short
+                cupy.get_default_memory_pool().free_all_blocks()  # or another library on the GPU would go short
         except MemoryError as error:
             # Thrust raises a plain MemoryError, and NumPy, for the host, a subclass of its own.
             if type(error) not in (cupy.cuda.memory.OutOfMemoryError, MemoryError):

@@ -20,11 +20,11 @@ from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Compressed
 
 enabled = not os.environ.get("TENSORPREP_NO_NATIVE")
-"""Without these kernels, the plain CuPy primitives do the work. Those are their oracle on a card."""
+"""Without these kernels, the plain CuPy primitives do the work. Those are their oracle on a GPU."""
 
 _MAX_RESHAPE_RANK = 4
 _LONGEST_MEAN_SUM = 4096
-"""One thread adds each sum, so a few long ones would leave the card idle."""
+"""One thread adds each sum, so a few long ones would leave the GPU idle."""
 
 
 def supports(*arrays: Array) -> bool:

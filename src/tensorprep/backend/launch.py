@@ -98,6 +98,6 @@ def launch(kernel: str, count: int, *arguments: Array | int) -> None:
 
 @cache
 def _compile(cupy: Any, instance: Instance) -> Any:
-    """Return the kernel. CuPy compiles it for each card at its first launch, and keeps the result on disk."""
+    """Return the kernel. CuPy compiles it for each GPU at its first launch, and keeps the result on disk."""
     assert instance in list_instances(instance.kernel), f"{instance} is not in the table, and so is untested"
     return cupy.RawKernel(read_source() + instance.entry_point, instance.name, options=OPTIONS)

@@ -1,4 +1,4 @@
-"""Questions about a mask. CuPy takes seconds to compile its own `any` and `all`, so they are never used on a GPU."""
+"""Reductions of a boolean mask. They avoid CuPy's `any` and `all`, which take seconds to compile."""
 
 from __future__ import annotations
 

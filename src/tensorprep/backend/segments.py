@@ -13,9 +13,8 @@ from tensorprep.backend.sorting import group_starts, stable_order
 from tensorprep.model.tensors import Array
 
 Fold: TypeAlias = Literal["add", "minimum", "maximum"]
-Term: TypeAlias = Literal["value", "magnitude", "square", "nonzero", "deviation", "squared deviation", "value or zero"]
-"""What a sum adds for each value. A zero has no deviation from the center, so that it need not be stored. The last
-counts NaN as zero."""
+Term: TypeAlias = Literal["value", "magnitude", "square", "nonzero", "deviation", "squared deviation"]
+"""What a sum adds for each value. A zero has no deviation from the center, so that it need not be stored."""
 
 
 def offsets_from_counts(counts: Array) -> Array:
@@ -95,8 +94,6 @@ def sum_terms(values: Array, term: Term, centers: Array | None = None) -> Array:
     wide = values.astype(np.promote_types(values.dtype, np.float64))
     if term in ("deviation", "squared deviation"):
         wide = xp.where(nonzero_mask(values), wide - centers, 0)
-    if term == "value or zero":
-        return xp.where(wide == wide, wide, 0)
     if term in ("value", "deviation"):
         return wide
     magnitudes = xp.abs(wide)

@@ -62,7 +62,7 @@ class StoredAs(NamedTuple):
     """How an array lies in the file that it was read from."""
 
     format: str
-    """Whose writer can use it: a format, a dialect, or `SPARSE_PARTS`."""
+    """The format or dialect whose writer can copy it, or `SPARSE_PARTS`."""
     handle: Any = None
     """That format's own object, such as a zip member or an HDF5 dataset."""
     parts: Mapping[str, Source] = {}
@@ -121,18 +121,18 @@ class Source(ABC):
         return None
 
     def resolve(self) -> Source:
-        """Return the source that this one stands for, building it if that was put off."""
+        """Return the source itself, or for a deferred one the source that it builds."""
         return self
 
     def with_spec(self, **changes: Any) -> Source:
-        """Return the same values under a spec that says more of them, such as their categories."""
+        """Return the same values with these fields of the spec changed, such as `categories`."""
         described = copy(self)
         described.spec = self.spec.replace(**changes)
         return described
 
 
 class Planned(Source):
-    """Stands for a result while a pipeline is checked."""
+    """A placeholder with only a spec, used while a pipeline is checked."""
 
     def __init__(self, spec: Spec) -> None:
         self.spec = spec

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import functions
 from .array import ndarray
-from .card import CUDADriverError, CUDARuntimeError, OutOfMemoryError, card
+from .fake_gpu import CUDADriverError, CUDARuntimeError, OutOfMemoryError, current_gpu
 from .raw_kernel import RawKernel
 
 FUNCTIONS = {
@@ -29,7 +29,7 @@ def modules():
         deviceSynchronize=lambda: None,
         getDeviceCount=_device_count,
         getDeviceProperties=lambda number: {"name": f"Stand-in {number}".encode()},
-        memGetInfo=lambda: (card().free, card().capacity),
+        memGetInfo=lambda: (current_gpu().free, current_gpu().capacity),
     )
     cupy, cupyx = ModuleType("cupy"), ModuleType("cupyx")
     vars(cupy).update(FUNCTIONS, ndarray=ndarray, RawKernel=RawKernel)
@@ -37,7 +37,7 @@ def modules():
     cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
     cupy.cuda = SimpleNamespace(
         Device=_device,
-        get_current_stream=lambda: SimpleNamespace(synchronize=card().device),
+        get_current_stream=lambda: SimpleNamespace(synchronize=current_gpu().device),
         driver=SimpleNamespace(CUDADriverError=CUDADriverError),
         memory=SimpleNamespace(OutOfMemoryError=OutOfMemoryError),
         runtime=runtime,
@@ -47,16 +47,16 @@ def modules():
 
 
 def _device_count():
-    if card().driver_error:
-        raise card().driver_error
-    return card().count
+    if current_gpu().driver_error:
+        raise current_gpu().driver_error
+    return current_gpu().count
 
 
 @contextmanager
 def _device(number):
     if number >= _device_count():
         raise CUDARuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
-    thread = card().thread
+    thread = current_gpu().thread
     before, thread.device = thread.device, number
     try:
         yield
@@ -65,7 +65,7 @@ def _device(number):
 
 
 def _empty_pinned(shape, dtype=float):
-    card().device()
+    current_gpu().device()
     array = np.full(shape, 93).astype(dtype)
-    card().pinned[id(array)] = array
+    current_gpu().pinned[id(array)] = array
     return array

@@ -6,24 +6,24 @@ from types import SimpleNamespace
 import numpy as np
 
 from . import rules
-from .card import Hazard, card
+from .fake_gpu import Hazard, current_gpu
 
 
 def wrap(values):
     """A result, which is an array even where NumPy gives a scalar."""
     values = np.asarray(values)
     rules.check_dtype(values.dtype)
-    card().allocate(values)
+    current_gpu().allocate(values)
     array = object.__new__(ndarray)
-    array._values, array._device = values, card().device()
+    array._values, array._device = values, current_gpu().device()
     return array
 
 
 def unwrap(array):
     if not isinstance(array, ndarray):
         raise TypeError(f"Unsupported type {type(array)}")
-    if array._device != card().device():
-        raise Hazard(f"an array of cuda:{array._device} is used on cuda:{card().device()}")
+    if array._device != current_gpu().device():
+        raise Hazard(f"an array of cuda:{array._device} is used on cuda:{current_gpu().device()}")
     return array._values
 
 
@@ -36,7 +36,7 @@ def operand(value):
 
 @contextmanager
 def _launched(name):
-    card().launch(name)
+    current_gpu().launch(name)
     try:
         with np.errstate(all="ignore"):
             yield
@@ -119,8 +119,8 @@ class ndarray:
         raise Hazard(f"numpy.{function.__name__} is given a device array")
 
     def get(self):
-        card().downloads.append(self.nbytes)
-        card().waits += not self.ndim
+        current_gpu().downloads.append(self.nbytes)
+        current_gpu().waits += not self.ndim
         return self._values.copy()
 
     def __bool__(self):
@@ -144,7 +144,7 @@ class ndarray:
     def __getitem__(self, index):
         index = _index(index)
         arrays = [item for item in index if isinstance(item, np.ndarray)]
-        card().waits += any(array.dtype == bool for array in arrays)
+        current_gpu().waits += any(array.dtype == bool for array in arrays)
         return kernel(unwrap(self).__getitem__, index) if arrays else wrap(unwrap(self)[index])
 
     def __setitem__(self, index, new):

@@ -4,7 +4,7 @@ import numpy as np
 
 from . import rules
 from .array import kernel, ndarray, operand, ufunc, unwrap, wrap
-from .card import Hazard, card
+from .fake_gpu import Hazard, current_gpu
 
 abs, add, divide = ufunc(np.abs), ufunc(np.add), ufunc(np.divide)
 minimum, maximum = ufunc(np.minimum), ufunc(np.maximum)
@@ -25,13 +25,13 @@ def asarray(a, *, order=None):
     if not isinstance(a, np.ndarray | np.generic):
         raise TypeError(f"Unsupported type {type(a)}")
     array = wrap(np.array(a, order=order or "K"))
-    card().uploads.append(array.nbytes)
-    card().pinned_bytes += array.nbytes * (card().pinned.get(id(a)) is a)
+    current_gpu().uploads.append(array.nbytes)
+    current_gpu().pinned_bytes += array.nbytes * (current_gpu().pinned.get(id(a)) is a)
     return array
 
 
 def from_dlpack(array):
-    if array.__dlpack_device__() != (2, card().device()):
+    if array.__dlpack_device__() != (2, current_gpu().device()):
         raise Hazard("the producer would be given a stream of another device")
     return array.__dlpack__(stream=1)  # here, the capsule is the array itself
 
@@ -88,7 +88,7 @@ def where(condition, x, y):
 
 
 def flatnonzero(a):
-    card().waits += 1
+    current_gpu().waits += 1
     return kernel(np.flatnonzero, rules.flushed(unwrap(a)))
 
 

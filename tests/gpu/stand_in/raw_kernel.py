@@ -14,7 +14,7 @@ import numpy as np
 from tensorprep.backend import launch
 
 from .array import ndarray, unwrap
-from .card import Hazard, card
+from .fake_gpu import Hazard, current_gpu
 
 INSTANCES = {each.name: each for kernel in launch.KERNELS for each in launch.list_instances(kernel)}
 FLAGS = "-std=c++17 -shared -fPIC -ffp-contract=off -fsanitize=undefined -fno-sanitize-recover=all -Wall -Werror"
@@ -39,7 +39,7 @@ class RawKernel:
         self._instance = INSTANCES[name]
 
     def __call__(self, grid, block, args):
-        card().launch(self._instance.kernel)
+        current_gpu().launch(self._instance.kernel)
         copies, numbers = {}, []
         for argument, code in zip(args, self._instance.types, strict=True):
             if code == "#":
@@ -48,7 +48,7 @@ class RawKernel:
             else:
                 assert isinstance(argument, ndarray)
                 numbers.append(copies.setdefault(id(argument), _Guarded(unwrap(argument))).address)
-        backwards = card().kernels % 2
+        backwards = current_gpu().kernels % 2
         run = getattr(build(), f"run_{self._instance.name}")
         run(*grid, *block, backwards, (ctypes.c_int64 * len(numbers))(*numbers))
         for copy in copies.values():

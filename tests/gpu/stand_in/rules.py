@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .card import Hazard
+from .fake_gpu import Hazard
 
 DTYPES = "?bBhHiIlLqQefdFD"
 

@@ -2,7 +2,7 @@
 
 Each block is split by the high bits of its keys and kept, in memory or on disk. Each bucket is then
 gathered from all blocks and sorted in cache. A bucket that is too large goes through the same again. What fits
-the cache, or on a GPU the card, is sorted at once.
+the cache, or a GPU's memory, is sorted at once.
 """
 
 from __future__ import annotations
@@ -87,7 +87,7 @@ def _look_ahead(suppliers: Iterator[Supplier], count: int | None) -> tuple[Itera
         pairs = supplier()
         seen.append(partial(Pairs, *pairs))
         total += len(pairs.values)
-        if max(total, count or 0) > (budget().cache_items if on_host(pairs.values) else budget().card_sort_items):
+        if max(total, count or 0) > (budget().cache_items if on_host(pairs.values) else budget().gpu_sort_items):
             return chain(iter(seen), suppliers), False
     return iter(seen), True
 

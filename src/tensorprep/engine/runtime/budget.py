@@ -64,7 +64,7 @@ class MemoryBudget:
         return min(_BLOCKS_PER_BUCKET * self.device.block_items, self.row_items)
 
     @property
-    def card_sort_items(self) -> int:
+    def gpu_sort_items(self) -> int:
         """The most entries that a GPU sorts in one piece."""
         return max(self.block_items, self.device_total // _BYTES_PER_SORTED_ITEM)
 

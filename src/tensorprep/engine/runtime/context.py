@@ -72,7 +72,7 @@ def budget() -> MemoryBudget:
 
 
 def note(text: str) -> None:
-    """Tell the user of something that they did not ask for by name, and should know."""
+    """Show a warning or a remark that is no error, once a run."""
     runtime().notes.add(text)
 
 

@@ -1,4 +1,4 @@
-"""What the work tells its caller while it runs, and which step is speaking."""
+"""Progress, warnings and the time of each step."""
 
 from __future__ import annotations
 
@@ -14,16 +14,16 @@ T = TypeVar("T")
 
 
 class Reporter:
-    """Says nothing. The command line and the Python API each supply their own."""
+    """Receives a run's messages. This base class discards them; the command line and the Python API subclass it."""
 
     def note(self, text: str) -> None:
-        """Tell the user of something that they did not ask for by name, and should know."""
+        """Show a warning or a remark that is no error."""
 
     def detail(self, text: str) -> None:
-        """Say what only --verbose shows."""
+        """Show a message under --verbose."""
 
     def result(self, text: str) -> None:
-        """Print what the user asked for."""
+        """Print a command's output."""
 
     @contextmanager
     def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
@@ -32,7 +32,7 @@ class Reporter:
 
 
 class Notes:
-    """Passes each note on once, with its step. A lazy array may be computed, and so speak, more than once."""
+    """Prefixes each note with its step, and drops repeats, since a lazy array may be computed more than once."""
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
@@ -47,12 +47,12 @@ class Notes:
 
 
 class Stage:
-    """A step of a pipeline. Its lazy results work long after it returns, so they carry it with them."""
+    """The label and the timer of a pipeline step. A lazy result keeps its stage, as it is computed later."""
 
     def __init__(self, label: str = "") -> None:
         self.label = label
         self.seconds = 0.0
-        """Time at work, summed over threads, without that of the stages it drew on."""
+        """Summed over threads, and excluding the time of the stages that it reads from."""
 
     @contextmanager
     def active(self, *, nested: bool = True) -> Iterator[None]:

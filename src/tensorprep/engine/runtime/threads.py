@@ -1,4 +1,4 @@
-"""Runs a function over a stream on the run's threads, keeping the order and a bounded lead."""
+"""Runs a function over a stream on the run's threads, in order and with a bounded read-ahead."""
 
 from __future__ import annotations
 

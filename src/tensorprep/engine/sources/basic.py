@@ -63,7 +63,7 @@ class Streamed(Source):
 
     def _stream(self) -> Iterator[Block]:
         for block in self._produce():
-            # A card may have room for far more than the host, to which each block may go.
+            # A GPU may have room for far more than the host, to which each block may go.
             yield from [block] if on_host(block.data) else split_block(block, budget().block_items)
 
 
@@ -276,7 +276,7 @@ class Uploaded(Source):
 
 
 def unwrap_upload(result: Source) -> Source:
-    """Return an op's result without the upload, if that is all there is to it. A writer can then copy it as it is."""
+    """Return the host source if an op did nothing but upload it, so that a writer can copy it as it is stored."""
     return result.source if isinstance(result, Uploaded) else result
 
 

@@ -1,4 +1,4 @@
-"""Computes a source once, for those who will read it many times."""
+"""Caches for sources that are read more than once."""
 
 from __future__ import annotations
 

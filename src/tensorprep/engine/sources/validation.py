@@ -1,4 +1,4 @@
-"""What makes a sparse or list array valid, and what makes it canonical. Each message names the first bad position."""
+"""Validation of sparse and list arrays, and of canonical order. Each message names the first bad position."""
 
 from __future__ import annotations
 

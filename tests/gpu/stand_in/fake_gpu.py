@@ -26,7 +26,7 @@ class _Thread(threading.local):
 
 
 @dataclass
-class Card:
+class FakeGpu:
     capacity: int = 16 << 30
     count: int = 2
     taken_by_others: int = 0
@@ -89,13 +89,13 @@ class Card:
         self.allocated -= nbytes
 
 
-_installed = [Card()]
+_installed = [FakeGpu()]
 
 
-def card():
+def current_gpu():
     return _installed[0]
 
 
-def new_card():
-    _installed[0] = Card()
-    return card()
+def new_fake_gpu():
+    _installed[0] = FakeGpu()
+    return current_gpu()
