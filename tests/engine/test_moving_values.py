@@ -71,6 +71,11 @@ def test_values_move_with_their_gaps_and_categories(name):
             assert_array_equal(fill_missing(moved), oracle(np.where(gaps, np.zeros((), dtype), values)))
 
 
+def test_a_spec_that_was_changed_late_survives_a_reshape():
+    matrix = reshape(from_array(np.ones(6)), (2, 3)).with_spec(nullable=True)
+    assert reshape(matrix, (3, 2)).spec.nullable
+
+
 def test_a_planned_index_is_nullable():
     assert indexed_spec(from_array(np.ones(3)).spec.replace(nullable=True), (slice(2),)).nullable
 

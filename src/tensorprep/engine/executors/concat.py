@@ -20,7 +20,10 @@ from tensorprep.model.tensors import Block, Coo, Dense, RowSparse
 
 
 def concat(sources: Sequence[Source], axis: int) -> Source:
-    """Return the arrays joined along `axis`. They must agree in layout, in dtype and on the other axes."""
+    """Return the arrays joined along `axis`. They must agree in layout, in dtype and on the other axes.
+
+    The result is nullable if any of them is, and has categories only if they share them.
+    """
     if len(sources) == 1:
         return sources[0]
     head, specs = sources[0].spec, [source.spec for source in sources]
@@ -28,10 +31,12 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
     shape = (*sources[0].shape[:axis], starts[-1], *sources[0].shape[axis + 1 :])
     counts = [spec.nnz for spec in specs if spec.nnz is not None]
     spec = head.replace(shape=shape, nnz=sum(counts) if len(counts) == len(specs) else None, canonical=False)
-    spec = spec.replace(nullable=any(each.nullable for each in specs))
+    shares_categories = all(each.categories is head.categories for each in specs)
+    categories = head.categories if shares_categories else None
+    spec = spec.replace(categories=categories, nullable=any(each.nullable for each in specs))
     if len(columns := [each for each in sources if isinstance(each, Utf8Column)]) == len(sources):
-        joined = columns[0].with_byte_rows(concat([column.byte_rows for column in columns], 0))
-        return joined.with_spec(nullable=spec.nullable)
+        byte_rows = concat([column.byte_rows for column in columns], 0)
+        return Utf8Column(byte_rows, nullable=spec.nullable).with_spec(categories=categories)
     if has_long_rows(spec):
         return _concat_long_rows(sources, axis, spec)
     if axis == head.major:

@@ -37,10 +37,7 @@ class InMemory(Source):
         return split_block(blocks.take(self.tensor, positions), budget().block_items)
 
     def flat(self) -> Source | None:
-        if not self.spec.dense:
-            return None
-        flat = from_array(self.tensor.data.reshape(-1))
-        return flat.with_spec(categories=self.spec.categories, nullable=self.spec.nullable)
+        return from_array(self.tensor.data.reshape(-1)) if self.spec.dense else None
 
     def span_reader(self) -> SpanReader | None:
         if not self.spec.dense:

@@ -61,7 +61,10 @@ def flatten(source: Source) -> Source:
         for block in source.blocks():
             yield from split_block(Dense(block.data.ravel()), budget().block_items)
 
-    return source.flat() or Streamed(_flat_spec(source.spec), ravel_blocks)
+    spec = _flat_spec(source.spec)
+    flat = source.flat() or Streamed(spec, ravel_blocks)
+    # `with_spec` may have been applied to the source since its flat form was made.
+    return flat if flat.spec == spec else flat.with_spec(categories=spec.categories, nullable=spec.nullable)
 
 
 def unflatten(flat: Source, shape: Shape) -> Source:

@@ -64,12 +64,12 @@ class StoredDense(Source):
         return _with_progress(self, merge_small_blocks(stream, budget().cache_items), share)
 
 
-class StoredSparse(Source):
+class StoredInParts(Source):
     """An array that is put together from dense parts."""
 
     def __init__(self, name: str, spec: Spec, parts: dict[str, Source]) -> None:
         self.name, self.spec = name, spec
-        self.stored_as = StoredAs(SPARSE_PARTS, parts=parts)
+        self.stored_as = StoredAs(SPARSE_PARTS, parts=parts) if spec.sparse else None
         self.parts = parts
         """The dense arrays that hold it, under the names that `SparseParts` or `list_parts` gives them."""
         self.cost = ReadCost(computes=False, decodes=any(part.cost.decodes for part in parts.values()))
@@ -80,7 +80,7 @@ class StoredSparse(Source):
             yield start, [to_host(block.data) for block in rows]
 
 
-class StoredCoo(StoredSparse):
+class StoredCoo(StoredInParts):
     def __init__(self, name: str, shape: Shape, data: Source, coords: Sequence[Source]) -> None:
         with error_context(name):
             validation.check_coo_parts(shape, data.spec, [coord.spec for coord in coords])
@@ -101,7 +101,7 @@ class StoredCoo(StoredSparse):
         return _with_progress(self, ordered_map(assemble, self._read(self.parts, spans)))
 
 
-class StoredRowSparse(StoredSparse):
+class StoredRowSparse(StoredInParts):
     def __init__(self, name: str, shape: Shape, data: Source, indices: Source) -> None:
         with error_context(name):
             validation.check_row_sparse_parts(shape, data.spec, indices.spec)
@@ -122,7 +122,7 @@ class StoredRowSparse(StoredSparse):
             yield RowSparse(data, indices, self.shape)
 
 
-class _StoredSegments(StoredSparse):
+class _StoredSegments(StoredInParts):
     """An array whose parts `data` and `indptr` give a segment of values for each position on the major axis."""
 
     def __init__(self, name: str, spec: Spec, parts: dict[str, Source]) -> None:
@@ -196,7 +196,6 @@ class StoredList(_StoredSegments):
             validation.check_list_parts(data.spec, indptr.spec, valid.spec if valid else None)
         parts = {"data": data, "indptr": indptr} | ({"valid": valid} if valid else {})
         super().__init__(name, data.spec.with_layout("list", (indptr.shape[0] - 1,), data.shape[0]), parts)
-        self.stored_as = None
 
     def _assemble(self, windows: Iterator[tuple[Window, Array]]) -> Iterator[Block]:
         planned, for_elements, for_rows = tee(windows, 3)
@@ -218,7 +217,7 @@ def _wanted_rows(block: Block, window: Window) -> Block:
     return block if whole else blocks.take(block, window.wanted)
 
 
-def _with_progress(source: StoredDense | StoredSparse, stream: Iterable[Block], share: float = 1) -> Iterator[Block]:
+def _with_progress(source: StoredDense | StoredInParts, stream: Iterable[Block], share: float = 1) -> Iterator[Block]:
     """Yield the blocks, reporting progress. It is counted here, since every kind of work reads data."""
     total, stored = source.spec.nbytes or 0, max(source.spec.stored_count or 0, 1)
     with runtime().reporter.progress(source.name, int(total * share)) as advance:
