@@ -23,11 +23,10 @@ def repack(bundle: Bundle, *, is_netcdf: bool = False) -> Bundle:
     """Return the bundle with each stored form that has survived in place of its values, for a writer of attributes."""
     if not any(each.packed for each in bundle.variables.values()):
         return bundle
-    from tensorprep.io.cf.encoding import restore_variables
+    from tensorprep.io.cf.restoring import restore_variables
 
     return bundle.with_variables(restore_variables(bundle, is_netcdf=is_netcdf))
 
 
 def _may_be_packed(attrs: Attributes) -> bool:
-    is_duration = "units" in attrs and "dtype" in attrs
-    return is_duration or any(name in attrs for name in PACKING) or is_time_count(attrs)
+    return any(name in attrs for name in (*PACKING, "dtype")) or is_time_count(attrs)

@@ -2,131 +2,65 @@
 
 from __future__ import annotations
 
-import posixpath
+import math
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, NoReturn
+from typing import NoReturn
 
 import numpy as np
 
 from tensorprep.backend.arrays import to_host
-from tensorprep.engine.sources.basic import Mapped, SelectedRows, Streamed, load_values
-from tensorprep.io.cf.times import NAT, TimeScale, read_duration_unit, read_time_scale
-from tensorprep.model.attributes import (
-    FILL_VALUES,
-    PACKING,
-    RANGES,
-    UNITS,
-    Attributes,
-    read_attribute,
-    read_text_attribute,
-    without_keys,
-)
+from tensorprep.engine.sources.basic import Mapped, Streamed, read_rows
+from tensorprep.io.cf.attributes import DEFAULT_FILLS, Packing, find_bounded, read_packing
+from tensorprep.io.cf.times import read_duration_unit
+from tensorprep.model.attributes import FILL_VALUES, PACKING, without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import DType, is_float, is_integer, is_integer_or_float, is_masked, masked_dtype
-from tensorprep.model.errors import DataError, FileError
+from tensorprep.model.dtypes import TEXT, DType, is_float, is_integer, is_integer_or_float, is_masked, masked_dtype
+from tensorprep.model.errors import DataError, FileError, TensorprepError
 from tensorprep.model.missing import with_missing
 from tensorprep.model.source import Access, Positions, Source
 from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.variable import Variable
 
-FILL_VALUE = "_FillValue"
-DEFAULT_FILLS: dict[DType, Any] = {
-    fill.dtype: fill
-    for fill in (
-        np.int16(-32767),
-        np.uint16(65535),
-        np.int32(-2147483647),
-        np.uint32(4294967295),
-        np.int64(-9223372036854775806),
-        np.uint64(18446744073709551614),
-        np.float32(9.969209968386869e36),
-        np.float64(9.969209968386869e36),
-    )
-}
-"""What netCDF stores where nothing was written. By its guide, every value of a byte counts as data."""
 _SAMPLE_SIZE = 1 << 16
+_TIME_SAMPLE_SIZE = 1 << 22
 
 
-@dataclass(frozen=True)
-class Packing:
-    """How the stored numbers of an array become its values. Arrays of equal packing can be joined as they are stored."""
+@dataclass
+class _Sample:
+    """What some of the stored numbers show. This settles what the attributes leave open of an array's type."""
 
-    stored: DType
-    numbers: DType
-    """The stored type, with the sign that `_Unsigned` gives it."""
-    scale: Any = None
-    offset: Any = None
-    fills: tuple[Any, ...] = ()
-    """The numbers that stand for a gap, besides NaN."""
-    has_default_fill: bool = False
-    """Whether netCDF's default for the type is a gap too, though no attribute says so."""
-    time: TimeScale | None = None
-    inherited: tuple[tuple[str, str], ...] = ()
-    """The units and calendar that it has only as the `bounds` of another array."""
+    is_whole: bool = False
+    has_fills: bool = False
+    has_implied_gaps: bool = False
+    """Whether there is a default fill value or a NaN."""
+    least: float = math.inf
+    most: float = -math.inf
+    """The range of the counts of a time."""
 
-    @property
-    def is_scaled(self) -> bool:
-        return self.scale is not None or self.offset is not None
-
-    @property
-    def attribute_names(self) -> tuple[str, ...]:
-        """The attributes that are true of the stored numbers only."""
-        if self.time:
-            return (*PACKING, *RANGES, *UNITS, "dtype")
-        return (*PACKING, *RANGES) if self.is_scaled or self.numbers != self.stored else PACKING
-
-    @property
-    def scaled_dtype(self) -> DType:
-        """The type of the numbers once they are scaled, as xarray chooses it."""
-        if not self.is_scaled:
-            return self.numbers
-        factors = {each.dtype for each in (self.scale, self.offset) if each is not None}
-        is_narrow = self.numbers.itemsize <= (2 if is_integer(self.numbers) else 4)
-        is_single = is_narrow and self.scale is not None and factors == {np.dtype(np.float32)}
-        return np.dtype(np.float32 if is_single else np.float64)
-
-    def find_fills(self, stored: Array) -> Array:
-        gaps = np.zeros(stored.shape, bool)
-        for fill in self.fills:
-            gaps |= stored.view(self.numbers) == fill
-        if self.has_default_fill:
-            gaps |= stored == DEFAULT_FILLS[self.stored]
-        return gaps
-
-    def to_numbers(self, stored: Array) -> Array:
-        """Return the scaled numbers, in which the fill values are not yet gaps."""
-        numbers = stored.view(self.numbers).astype(self.scaled_dtype, copy=self.is_scaled)
-        with np.errstate(over="ignore"):  # a fill value may be huge
-            if self.scale is not None:
-                numbers *= self.scale
-            if self.offset is not None:
-                numbers += self.offset
-        return numbers
-
-    def to_counts(self, stored: Array) -> tuple[Array, Array]:
-        """Return the counts of a time, and where it is missing."""
-        counts, gaps = self.to_numbers(stored), self.find_fills(stored)
-        if is_float(counts.dtype):
-            counts = counts.astype(np.float64, copy=False)
-        return counts, gaps | (counts != counts) | (counts == NAT)
-
-
-class _Sample(NamedTuple):
-    values: Array
-    is_whole: bool
+    def add(self, stored: Array, packing: Packing) -> None:
+        self.has_fills |= bool(packing.find_fills(stored).any())
+        if packing.has_default_fill:
+            self.has_implied_gaps |= bool(((stored == DEFAULT_FILLS[packing.stored]) | (stored != stored)).any())
+        if packing.time:
+            counts, gaps = packing.to_counts(stored)
+            if not gaps.all():
+                self.least = min(self.least, counts[~gaps].min().item())
+                self.most = max(self.most, counts[~gaps].max().item())
 
 
 def decode_variables(bundle: Bundle, *, is_netcdf: bool) -> dict[str, Variable]:
-    """Return the variables whose stored numbers are not simply their values, decoded."""
+    """Return the variables whose stored numbers may not simply be their values, decoded."""
     owners, decoded = find_bounded(bundle), {}
     for key, variable in bundle.variables.items():
-        if variable.packed or not _holds_plain_numbers(variable):
+        if not _can_be_packed(variable):
             continue
         where = f"'{key}' in {bundle.origin}" if bundle.origin else f"'{key}'"
         owner = bundle.variables[owners[key]].attrs if key in owners else {}
         try:
-            packing = _read_packing(variable, owner, where, is_netcdf)
+            packing = read_packing(variable, owner, where, is_netcdf=is_netcdf)
         except FileError as error:
             damaged = Streamed(variable.spec, partial(_raise, error))
             decoded[key] = _with_values(variable, damaged, Packing(variable.spec.dtype, variable.spec.dtype))
@@ -135,92 +69,42 @@ def decode_variables(bundle: Bundle, *, is_netcdf: bool) -> dict[str, Variable]:
     return decoded
 
 
-def find_bounded(bundle: Bundle) -> dict[str, str]:
-    """Return, for the key of each array of cell bounds, the key of the coordinate that names it."""
-    return {
-        posixpath.join(posixpath.dirname(key), name): key
-        for key, variable in bundle.variables.items()
-        for attribute in ("bounds", "climatology")
-        if (name := read_text_attribute(variable.attrs, attribute))
-    }
-
-
-def _holds_plain_numbers(variable: Variable) -> bool:
-    if not isinstance(variable.data, Source):
+def _can_be_packed(variable: Variable) -> bool:
+    if variable.packed or not isinstance(variable.data, Source):
         return False
     spec = variable.spec
-    return spec.layout == "dense" and is_integer_or_float(spec.dtype) and not spec.categories
+    return spec.dense and not spec.categories and (is_integer_or_float(spec.dtype) or spec.dtype == TEXT)
 
 
 def _raise(error: FileError) -> NoReturn:
     raise error
 
 
-def _read_packing(variable: Variable, owner: Attributes, where: str, is_netcdf: bool) -> Packing:
-    attrs, stored = variable.attrs, variable.spec.dtype
-    numbers, unsigned = stored, (read_text_attribute(attrs, "_Unsigned") or "").lower()
-    if is_integer(stored) and unsigned in ("true", "false"):
-        numbers = np.dtype(f"{'u' if unsigned == 'true' else 'i'}{stored.itemsize}")
-    fills = [fill for name in FILL_VALUES for fill in _read_numbers(attrs, name, where) if fill == fill]
-    if numbers != stored or is_float(numbers):
-        with np.errstate(all="ignore"):
-            fills = [fill.astype(numbers) for fill in fills]
-    inherited = {name: text for name in UNITS if name not in attrs and (text := read_text_attribute(owner, name))}
-    time = read_time_scale({**inherited, **attrs})
-    return Packing(
-        stored,
-        numbers,
-        scale=_read_factor(attrs, "scale_factor", where),
-        offset=_read_factor(attrs, "add_offset", where),
-        fills=tuple(dict.fromkeys(fills)),
-        has_default_fill=is_netcdf and FILL_VALUE not in attrs and numbers == stored and stored in DEFAULT_FILLS,
-        time=time,
-        inherited=tuple(inherited.items()) if time else (),
-    )
-
-
-def _read_numbers(attrs: Attributes, name: str, where: str) -> list[Any]:
-    if name not in attrs:
-        return []
-    numbers = np.ravel(read_attribute(attrs, name))
-    if not is_integer_or_float(numbers.dtype):
-        raise FileError(f"the {name} of {where} is {numbers.tolist()}, not a number.", hint="Correct that attribute.")
-    return list(numbers)
-
-
-def _read_factor(attrs: Attributes, name: str, where: str) -> Any:
-    numbers = _read_numbers(attrs, name, where)
-    if len(numbers) > 1:
-        raise FileError(f"the {name} of {where} has {len(numbers)} numbers, not one.", hint="Correct that attribute.")
-    return numbers[0] if numbers else None
-
-
 def _decode(variable: Variable, packing: Packing, where: str) -> Variable:
-    """Return the variable with its values. A sample of them settles what the attributes leave open of their type."""
-    source, is_exact = variable.source, is_integer(packing.scaled_dtype)
-    is_nullable = source.spec.nullable or any(name in variable.attrs for name in FILL_VALUES)
-    needs_sample = packing.has_default_fill or packing.time or (is_exact and packing.fills)
-    sample = _take_sample(source) if needs_sample else _Sample(np.zeros(0, packing.stored), is_whole=False)
-    if packing.has_default_fill:
-        is_nullable |= bool((sample.values != sample.values).any())
-        if sample.is_whole and DEFAULT_FILLS[packing.stored] not in sample.values:
-            packing = replace(packing, has_default_fill=False)
-    if packing.time and (dtype := _choose_time_dtype(variable, packing, sample)):
+    source = variable.source
+    sample = _take_sample(source, packing)
+    if sample.is_whole and not sample.has_implied_gaps:
+        packing = replace(packing, has_default_fill=False)
+    dtype = _choose_time_dtype(variable, packing, sample)
+    if dtype is not None:
         return _with_values(variable, _map(source, dtype, partial(_to_times, packing, dtype, where)), packing)
     packing = replace(packing, time=None, inherited=())
-    if is_exact:
-        is_nullable = packing.find_fills(sample.values).any() or (bool(packing.fills) and not sample.is_whole)
-        dtype = masked_dtype(packing.numbers) if is_nullable else packing.numbers
-        decode = partial(_to_integers, packing, dtype, where)
+    declares_gaps = any(name in variable.attrs for name in FILL_VALUES)
+    is_nullable = source.spec.nullable or packing.has_default_fill or declares_gaps
+    if packing == Packing(packing.stored, packing.stored):  # at most, NaN is declared to be a gap
+        if not any(name in variable.attrs for name in PACKING):
+            return variable
+        values = source.with_spec(nullable=is_nullable) if is_float(packing.stored) else source
+    elif is_integer(packing.scaled_dtype):
+        dtype = np.dtype(bool) if packing.is_boolean else packing.numbers
+        if sample.has_fills or (packing.fills and not sample.is_whole):
+            dtype = masked_dtype(dtype)
+        values = _map(source, dtype, partial(_to_integers, packing, dtype, where), is_nullable=False)
+    elif packing.stored == TEXT:
+        values = _map(source, TEXT, lambda stored: with_missing(stored, packing.find_fills(stored)))
     else:
-        is_nullable |= packing.has_default_fill
-        dtype, decode = packing.scaled_dtype, partial(_to_floats, packing)
-    if packing != Packing(packing.stored, packing.stored):
-        return _with_values(variable, _map(source, dtype, decode, is_nullable), packing)
-    if is_nullable:  # its gaps are NaN as they are stored
-        source = source.with_spec(nullable=True)
-    has_attributes = any(name in variable.attrs for name in PACKING)
-    return _with_values(variable, source, packing) if has_attributes else variable.replace(data=source)
+        values = _map(source, packing.scaled_dtype, partial(_to_floats, packing), is_nullable=is_nullable)
+    return _with_values(variable, values, packing)
 
 
 def _with_values(variable: Variable, values: Source, packing: Packing) -> Variable:
@@ -228,37 +112,45 @@ def _with_values(variable: Variable, values: Source, packing: Packing) -> Variab
     return variable.replace(data=values, attrs=without_keys(variable.attrs, packing.attribute_names), packed=packed)
 
 
-def _take_sample(source: Source) -> _Sample:
-    """Return the stored numbers of a small array, and those at both ends of a large one."""
-    size, half = source.spec.cells or 0, _SAMPLE_SIZE // 2
-    try:
-        if size <= _SAMPLE_SIZE:
-            return _Sample(load_values(source).ravel(), is_whole=True)
-        flat = source if source.spec.rank == 1 else source.flat()
-        if flat and flat.access > Access.STREAM:
-            ends = [load_values(SelectedRows(flat, range(start, start + half))) for start in (0, size - half)]
-            return _Sample(np.concatenate(ends), is_whole=False)
-    except (FileError, DataError):
-        pass  # it is raised again if the values are needed
-    return _Sample(np.zeros(0, source.spec.dtype), is_whole=False)
+def _take_sample(source: Source, packing: Packing) -> _Sample:
+    """Look at all of a small array, and at both ends of a large one, if its type depends on what it holds."""
+    sample, size = _Sample(), source.spec.cells or 0
+    may_be_masked = is_integer(packing.scaled_dtype) and packing.fills
+    if not (packing.time or packing.has_default_fill or may_be_masked):
+        return sample
+    is_small = size <= (_TIME_SAMPLE_SIZE if packing.time else _SAMPLE_SIZE)
+    if not is_small and not packing.time and (packing.fills or is_float(packing.scaled_dtype)):
+        return sample  # it is nullable whatever its ends hold
+    with suppress(TensorprepError):  # it is raised again if the values are needed
+        flat = source.flat() or source
+        for block in flat.blocks() if is_small else _read_ends(flat):
+            sample.add(np.ravel(block.data), packing)
+        sample.is_whole = is_small
+    return sample
+
+
+def _read_ends(flat: Source) -> Iterator[Block]:
+    if flat.access > Access.STREAM:
+        rows = range(flat.shape[0])
+        count = max(1, _SAMPLE_SIZE // 2 // math.prod(flat.shape[1:]))
+        yield from read_rows(flat, rows[:count])
+        yield from read_rows(flat, rows[-count:])
 
 
 def _choose_time_dtype(variable: Variable, packing: Packing, sample: _Sample) -> DType | None:
-    assert packing.time
-    counts, gaps = packing.to_counts(sample.values)
-    finest = read_duration_unit(variable.attrs) or "ns"
-    if gaps.all():
-        return np.dtype(f"{'m' if packing.time.origin is None else 'M'}8[ns]")
-    least, most = counts[~gaps].min().item(), counts[~gaps].max().item()
-    return packing.time.choose_dtype(least, most, finest) or packing.time.choose_dtype(least, most)
+    """Return the type of the times, or None if the numbers are none or must stay counts."""
+    if not packing.time:
+        return None
+    marked = packing.time.choose_dtype(sample.least, sample.most, read_duration_unit(variable.attrs) or "ns")
+    return packing.time.choose_dtype(sample.least, sample.most) if marked is None else marked
 
 
-def _map(source: Source, dtype: DType, decode: partial[Array], is_nullable: bool = True) -> Source:
+def _map(source: Source, dtype: DType, decode: Callable[[Array], Array], *, is_nullable: bool = True) -> Source:
     def decode_block(block: Block, _: Positions) -> Block:
         stored = to_host(block.data)
         return Dense(decode(np.atleast_1d(stored)).reshape(stored.shape))
 
-    spec = source.spec.replace(dtype=dtype, nullable=bool(is_nullable))
+    spec = source.spec.replace(dtype=dtype, nullable=is_nullable)
     return Mapped(source, spec, decode_block, growth=spec.itemsize / source.spec.itemsize, elementwise=True)
 
 
@@ -268,7 +160,8 @@ def _to_floats(packing: Packing, stored: Array) -> Array:
 
 
 def _to_integers(packing: Packing, dtype: DType, where: str, stored: Array) -> Array:
-    numbers, gaps = packing.to_numbers(stored), packing.find_fills(stored)
+    numbers = stored != 0 if packing.is_boolean else packing.to_numbers(stored)
+    gaps = packing.find_fills(stored)
     if is_masked(dtype):
         return with_missing(numbers, gaps)
     if gaps.any():

@@ -38,7 +38,7 @@ TIME_UNITS = (
 )
 NANOSECONDS = {unit.code: unit.nanoseconds for unit in TIME_UNITS}
 _STEPS = {name: unit.nanoseconds for unit in TIME_UNITS for name in (unit.name, unit.name[:-1], *unit.other_names)}
-_RESOLUTIONS = ("ns", "us", "ms", "s")
+RESOLUTIONS = ("ns", "us", "ms", "s")
 
 PROLEPTIC = "proleptic_gregorian"
 _MIXED_CALENDARS = ("standard", "gregorian")
@@ -67,7 +67,7 @@ class TimeScale(NamedTuple):
 
     def choose_dtype(self, least: float, most: float, finest: str = "ns") -> DType | None:
         """Return the finest type that holds counts in this range, or None if there is none."""
-        for code in _RESOLUTIONS[_RESOLUTIONS.index(finest) :]:
+        for code in RESOLUTIONS[RESOLUTIONS.index(finest) :]:
             dtype = np.dtype(f"{'m' if self.origin is None else 'M'}8[{code}]")
             if self.holds(dtype, least, most):
                 return dtype
@@ -113,7 +113,7 @@ def read_duration_unit(attrs: Attributes) -> str | None:
     found = re.fullmatch(r"timedelta64\[(\w+)\]", read_text_attribute(attrs, "dtype") or "")
     if not found:
         return None
-    return found[1] if found[1] in _RESOLUTIONS else "s"
+    return found[1] if found[1] in RESOLUTIONS else "s"
 
 
 def _tick_of(dtype: DType) -> int:

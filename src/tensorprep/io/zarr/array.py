@@ -8,25 +8,23 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.resources.abc import Traversable
 from itertools import tee
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import zarr
 
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.engine.sources.stored import StoredDense
-from tensorprep.engine.sources.streams import Span
 from tensorprep.io.reading import dense_spec
 from tensorprep.io.storage.tracking import per_run
 from tensorprep.io.tree.chunked import TASK_BYTES, ChunkedReader, require_room_for_chunk
 from tensorprep.io.tree.regions import Region
+from tensorprep.io.zarr.encoding import Version
 from tensorprep.model.dtypes import TEXT, to_native_order
 from tensorprep.model.errors import FileError, TensorprepError, error_context
-from tensorprep.model.source import Access, Source, StoredAs
+from tensorprep.model.source import ReadCost, Source, Span, StoredAs
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import ERRORS, text_array
-
-Version = Literal[2, 3]
 
 
 class ZarrNode(NamedTuple):
@@ -47,7 +45,7 @@ def configure_zarr() -> None:
 
 @contextmanager
 def zarr_errors(problem: str) -> Iterator[None]:
-    """Put down to the data whatever zarr-python raises. Its codecs and parsers share no class of error."""
+    """Re-raise zarr-python's exceptions as FileError. They have no common class."""
     try:
         yield
     except (TensorprepError, MemoryError):
@@ -59,7 +57,7 @@ def zarr_errors(problem: str) -> Iterator[None]:
 class ZarrArray(StoredDense):
     """An array's values in row-major order, under its own shape or flattened."""
 
-    access = Access.SKIP
+    cost = ReadCost.of_file(compressed=True)
 
     def __init__(self, name: str, node: ZarrNode, array: zarr.Array[Any], verify_store: Callable[[], None]) -> None:
         """`verify_store` raises if the store was replaced, since its chunks would then read as fill values."""

@@ -18,11 +18,12 @@ from zarr.storage import LocalStore
 
 from tensorprep.engine.runtime.context import budget, ordered_map
 from tensorprep.engine.sources.basic import drain, from_array, host_blocks
+from tensorprep.engine.sources.cursor import cut_spans, rechunk
 from tensorprep.engine.sources.long_rows import flatten
-from tensorprep.engine.sources.parts import Columns, rechunk
-from tensorprep.engine.sources.streams import cut_spans, with_offsets
+from tensorprep.engine.sources.parts import Columns
+from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.io.tree.regions import Region, block_shape, shape_of, span_of, split_region, whole_region
-from tensorprep.io.zarr.array import Version
+from tensorprep.io.zarr.encoding import Version
 from tensorprep.io.zarr.xarray import DIMENSIONS, FILL_VALUE, encode_fill_value
 from tensorprep.model.dtypes import DType, format_dtype, is_str, item_bytes
 from tensorprep.model.errors import DataError, UsageError

@@ -21,15 +21,15 @@ from tensorprep.io.raw import is_possible_shape
 from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.io.storage.tracking import read_stamp, record_unread
 from tensorprep.io.tree.dialects import interpret
-from tensorprep.io.zarr.array import Version, ZarrArray, ZarrNode, configure_zarr, zarr_errors
+from tensorprep.io.zarr.array import ZarrArray, ZarrNode, configure_zarr, zarr_errors
 from tensorprep.io.zarr.attributes import from_json
+from tensorprep.io.zarr.encoding import Version, ZarrEncoding
 from tensorprep.io.zarr.layout import find_zip_root, is_store_file
 from tensorprep.io.zarr.xarray import DIMENSIONS, FILL_VALUE, XARRAY, decode_fill_value
 from tensorprep.model.attributes import Attributes
-from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.errors import FileError, UsageError
-from tensorprep.model.source import Source
-from tensorprep.model.variable import Opaque
+from tensorprep.model.variable import Opaque, Variable
 
 _DIALECTS = {dialect.name: dialect for dialect in (ANNDATA, XARRAY)}
 _MAX_DEPTH = 64
@@ -39,21 +39,19 @@ def read_store(store: InputFile | InputFolder) -> Bundle:
     configure_zarr()
     with zarr_errors("the store cannot be opened"):
         found = _Scan(store)
-    details = {"groups": found.groups, **found.traits}
-    conventions = Encoding("zarr", found.is_compressed, details)
-    stored = Bundle(found.arrays, found.opaque, attrs=found.attrs, encoding=conventions, origin=store.name)
+    encoding = found.encoding.replace(version=found.version or 3, group_handles=found.group_nodes)
+    stored = Bundle(found.variables, found.groups, encoding=encoding, origin=store.name)
     return interpret(stored, _DIALECTS)
 
 
 class _Scan:
     def __init__(self, store: InputFile | InputFolder) -> None:
-        self.arrays: dict[str, Source] = {}
-        self.opaque: dict[str, Opaque] = {}
-        self.attrs: dict[str, Attributes] = {"": {}}
-        self.groups: dict[str, ZarrNode] = {}
-        self.traits: dict[str, Any] = {}
-        """What a rewrite follows: the `version`, and whether it is `bare`, `sharded` or `consolidated`."""
-        self.is_compressed = False
+        self.variables: dict[str, Variable | Opaque] = {}
+        self.groups: dict[str, Attributes] = {"": {}}
+        self.group_nodes: dict[str, ZarrNode] = {}
+        self.encoding = ZarrEncoding("zarr", is_group=True)
+        self.version: Version | None = None
+        """That of the first node that declares one."""
         if store.path is None:
             raise UsageError("a zipped Zarr store cannot be read from a pipe.", hint="Save it as a file first.")
         self._name, self._path, self._stamp = store.name, store.path, read_stamp(store.path)
@@ -88,35 +86,35 @@ class _Scan:
         except FileError as error:
             if not path:
                 raise
-            self.opaque[path] = Opaque(error.detail.rstrip("."), damaged=True)
+            self.variables[path] = Opaque(error.detail.rstrip("."), damaged=True)
             return
         if metadata or (folder / ".zgroup").is_file():
-            self.traits.setdefault("version", version)
+            self.version = self.version or version
         node = ZarrNode(folder, version)
         if metadata and metadata.get("node_type") != "group":
-            self.traits["bare"] = not path
+            self.encoding = self.encoding.replace(is_group=bool(path))
             self._add_array(node, path, metadata, attrs)
         else:
             if metadata.get("consolidated_metadata") or (folder / ".zmetadata").is_file():
-                self.traits["consolidated"] = True
+                self.encoding = self.encoding.replace(is_consolidated=True)
             self._add_group(node, path, attrs, is_declared=bool(metadata) or (folder / ".zgroup").is_file())
 
     def _add_group(self, node: ZarrNode, path: str, attrs: Attributes, *, is_declared: bool) -> None:
         """A folder without metadata is a group only by what it holds."""
-        before = len(self.attrs) + len(self.opaque)
+        before = len(self.groups) + len(self.variables)
         for child in sorted((each for each in node.folder.iterdir() if each.is_dir()), key=lambda each: each.name):
             key = posixpath.join(path, child.name)
             if path.count("/") >= _MAX_DEPTH or (isinstance(child, Path) and child.is_symlink()):
-                self.opaque[key] = Opaque(f"a link to a folder, or more than {_MAX_DEPTH} levels deep")
+                self.variables[key] = Opaque(f"a link to a folder, or more than {_MAX_DEPTH} levels deep")
             else:
                 self._add_node(child, key)
-        if is_declared or len(self.attrs) + len(self.opaque) > before:
-            self.attrs[path], self.groups[path] = attrs, node
+        if is_declared or len(self.groups) + len(self.variables) > before:
+            self.groups[path], self.group_nodes[path] = attrs, node
 
     def _add_array(self, node: ZarrNode, path: str, metadata: dict[str, Any], attrs: dict[str, Any]) -> None:
         key, codecs = path or UNNAMED, _list_codecs(metadata)
         if any("pickle" in name for name in codecs):
-            self.opaque[key] = Opaque("a pickle, which is never loaded", node)
+            self.variables[key] = Opaque("a pickle, which is never loaded", node)
             return
         try:
             with zarr_errors("of a kind that zarr-python cannot read"):
@@ -126,13 +124,14 @@ class _Scan:
                     raise ValueError(f"the shape {array.shape} in chunks of {array.chunks}")
                 attrs |= _describe_for_xarray(array, attrs)
         except FileError as error:
-            self.opaque[key] = Opaque(error.detail.rstrip("."), node)
+            self.variables[key] = Opaque(error.detail.rstrip("."), node)
             return
         name = f"{self._name}:{path}" if path else self._name
-        self.arrays[key], self.attrs[key] = ZarrArray(name, node, array, self._verify_store), attrs
-        self.is_compressed |= bool(array.compressors)
+        self.variables[key] = Variable(ZarrArray(name, node, array, self._verify_store), attrs=attrs)
+        if array.compressors:
+            self.encoding = self.encoding.replace(compressed=True)
         if array.shards:
-            self.traits["sharded"] = True
+            self.encoding = self.encoding.replace(is_sharded=True)
 
 
 def _read_json(file: Traversable) -> dict[str, Any]:

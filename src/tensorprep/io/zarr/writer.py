@@ -16,16 +16,18 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import drain
 from tensorprep.engine.sources.parts import SparseParts
 from tensorprep.io.anndata.dialect import ANNDATA
+from tensorprep.io.packing import NETCDF
 from tensorprep.io.registry import FORMATS, Output
 from tensorprep.io.storage.input_file import InputFolder
 from tensorprep.io.storage.locking import remove_if_present, temporary_name
 from tensorprep.io.tree.conventions import CELLS, GENES, is_whole, require_tree
-from tensorprep.io.tree.dialects import Dialect, as_stored, check_dialect, dialect_name
+from tensorprep.io.tree.dialects import Dialect, as_stored, check_dialect
 from tensorprep.io.tree.sparse_groups import sparse_attributes
 from tensorprep.io.writing import note_dropped, stored_handle, stored_parts
-from tensorprep.io.zarr.array import Version, ZarrNode, configure_zarr
+from tensorprep.io.zarr.array import ZarrNode, configure_zarr
 from tensorprep.io.zarr.array_writer import ArrayWriter, FolderStore, Style
 from tensorprep.io.zarr.attributes import to_json
+from tensorprep.io.zarr.encoding import Version, ZarrEncoding
 from tensorprep.io.zarr.layout import METADATA_FILES
 from tensorprep.io.zarr.xarray import XARRAY
 from tensorprep.model.bundle import UNNAMED, Bundle
@@ -52,37 +54,37 @@ def write_store(bundle: Bundle, output: Output) -> None:
 
 
 def _write_folder(bundle: Bundle, output: Output) -> None:
-    traits = bundle.encoding.details if bundle.encoding.format == "zarr" else {}
+    encoding = bundle.encoding if isinstance(bundle.encoding, ZarrEncoding) else ZarrEncoding()
     dialect = _choose_dialect(bundle, output)
     stored = as_stored(bundle, dialect, output)
     _require_valid_keys(stored)
-    version: Version = _VERSIONS.get(output.options.format) or traits.get("version", 3)
-    is_sharded = version == 3 and (output.options.format == "zarr-sharded" or traits.get("sharded", False))
-    compress = output.options.compress or ("fast" if traits and bundle.encoding.compressed else "none")
+    version: Version = _VERSIONS.get(output.options.format) or encoding.version
+    is_sharded = version == 3 and (output.options.format == "zarr-sharded" or encoding.is_sharded)
+    compress = output.options.compress or ("fast" if encoding.compressed else "none")
     may_copy = output.options.compress is None and output.options.format != "zarr-sharded"
     with FolderStore(output.path) as store:
         writer = _Writer(store, stored, output, Style(version, compress, is_sharded), may_copy)
-        if _is_bare(stored, output) and traits.get("bare", not traits):
+        if _is_bare(stored, output) and not encoding.is_group:
             writer.write_array("", UNNAMED)
             return
         writer.write_tree()
-        if (dialect or traits.get("consolidated")) and not writer.copied:
+        if (dialect or encoding.is_consolidated) and not writer.copied:
             zarr.consolidate_metadata(store, zarr_format=writer.version)
 
 
 def _choose_dialect(bundle: Bundle, output: Output) -> Dialect | None:
     """Return AnnData for cells and genes, and xarray for what came with dimensions."""
-    own = dialect_name(bundle)
+    own = bundle.encoding.dialect
     is_single_cell = own != ANNDATA.name and bundle.encoding.format != "zarr" and _has_cells_and_genes(bundle)
     if is_single_cell or output.name.lower().rstrip("/").removesuffix(".zip").endswith(".adata.zarr"):
         return ANNDATA
-    if own in (XARRAY.name, "netCDF"):
+    if own in (XARRAY.name, NETCDF):
         return check_dialect(bundle, output, XARRAY, "Zarr")
     return check_dialect(bundle, output, ANNDATA, "Zarr") if is_whole(bundle, ANNDATA.name) else None
 
 
 def _has_cells_and_genes(bundle: Bundle) -> bool:
-    return all(label in bundle.names and label in bundle.sizes for label in (CELLS, GENES))
+    return all(label in bundle.indexes and label in bundle.sizes for label in (CELLS, GENES))
 
 
 def _is_bare(bundle: Bundle, output: Output) -> bool:
@@ -94,7 +96,7 @@ def _is_bare(bundle: Bundle, output: Output) -> bool:
 def _require_valid_keys(bundle: Bundle) -> None:
     """Keys become paths, so none may lead out of its folder or be taken for metadata."""
     require_tree(bundle, "Zarr")
-    for key in [*bundle.arrays, *bundle.opaque, *filter(None, bundle.attrs)]:
+    for key in [*bundle.arrays, *bundle.opaque, *filter(None, bundle.groups)]:
         if "\\" in key or "\0" in key or {"", ".", "..", *METADATA_FILES} & set(key.split("/")):
             raise UsageError(f"Zarr cannot have a member called {key!r}.", hint="Rename it.")
 
@@ -111,7 +113,7 @@ class _Writer:
     def write_tree(self) -> None:
         bundle = self._bundle
         leaves = {key for key, source in bundle.arrays.items() if not source.spec.sparse} | set(bundle.opaque)
-        groups = {"", *(key for key in [*bundle.arrays, *bundle.attrs] if key not in leaves)}
+        groups = {"", *(key for key in [*bundle.arrays, *bundle.groups] if key not in leaves)}
         for key in [*groups, *bundle.arrays, *self.copied]:
             while key := posixpath.dirname(key):
                 groups.add(key)

@@ -39,13 +39,12 @@ def _read(bundle: Bundle) -> Bundle:
             axes[key] = tuple(_find_dimension(bundle, posixpath.dirname(key), name) for name in names)
             for label, size in zip(axes[key], source.shape, strict=True):
                 lengths.setdefault(label, set()).add(size)
-    for key, labels in axes.items():
-        axes[key] = tuple(f"{key}/{label}" if label and len(lengths[label]) > 1 else label for label in labels)
-    return bundle.replace(
-        axes=axes,
-        names={key: key for key, labels in axes.items() if labels == (key,)},
-        attrs={path: without_keys(attrs, [DIMENSIONS]) for path, attrs in bundle.attrs.items()},
-    )
+    variables = {}
+    for key, variable in bundle.variables.items():
+        dims = tuple(f"{key}/{label}" if label and len(lengths[label]) > 1 else label for label in axes.get(key, ()))
+        attrs = without_keys(variable.attrs, [DIMENSIONS])
+        variables[key] = variable.replace(dims=dims, attrs=attrs, index_of=key if dims == (key,) else None)
+    return bundle.replace(items=variables, defines_axes=True)
 
 
 def _find_dimension(bundle: Bundle, group: str, name: str) -> str | None:
@@ -63,18 +62,20 @@ def _check(bundle: Bundle) -> None:
 
 def _store(bundle: Bundle, _: Output) -> Bundle:
     """Name every dimension, since xarray opens no store that lacks one."""
-    bundle = _show_coordinates(bundle)
-    attrs = dict(bundle.attrs)
+    from tensorprep.io.cf.encoding import encode
+
+    bundle = encode(_show_coordinates(bundle), is_netcdf=False)
+    attrs = {}
     for key, source in bundle.arrays.items():
         labels = (bundle.label(key, axis) or f"{key}_dim_{axis}" for axis in range(source.spec.rank))
-        names = [posixpath.basename(bundle.names.get(label, label)) for label in labels]
-        attrs[key] = {**_unwrap_lone_numbers(attrs.get(key, {})), DIMENSIONS: names}
-    return bundle.replace(attrs=attrs)
+        names = [posixpath.basename(bundle.indexes.get(label, label)) for label in labels]
+        attrs[key] = {**_unwrap_lone_numbers(bundle.variables[key].attrs), DIMENSIONS: names}
+    return bundle.with_attrs(attrs)
 
 
 def _show_coordinates(bundle: Bundle) -> Bundle:
     """Return the bundle with the coordinates that came with `FILE:KEY` as arrays, each at its dimension's key."""
-    moves = {key: label for label, key in bundle.names.items() if not {key, label} & bundle.arrays.keys()}
+    moves = {key: label for label, key in bundle.indexes.items() if not {key, label} & bundle.arrays.keys()}
     return bundle.renamed(lambda key: moves.get(key, key)).with_indexes_listed()
 
 
@@ -97,4 +98,4 @@ def encode_fill_value(value: Any, dtype: DType) -> Any:
     return value
 
 
-XARRAY = Dialect("xarray", _recognises, _read, _store, _check)
+XARRAY = Dialect("xarray", _recognises, _read, _store, _check, has_missing=True, has_times=True)

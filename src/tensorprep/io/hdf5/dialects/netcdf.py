@@ -1,10 +1,11 @@
-"""netCDF-4: variables as stored, neither masked nor scaled. Their dimensions are their axis labels."""
+"""netCDF-4. A variable's dimensions are its dims, and the attributes that tie it to them are made anew on writing."""
 
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Mapping
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import h5py
 import numpy as np
@@ -14,27 +15,47 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array
 from tensorprep.io.hdf5.attributes import StoredAttribute
 from tensorprep.io.hdf5.dataset import stored_node
+from tensorprep.io.hdf5.encoding import Hdf5Encoding
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
+from tensorprep.io.packing import NETCDF
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import is_whole, require_aligned
 from tensorprep.io.tree.dialects import Dialect
+from tensorprep.io.tree.encoding import find_record, with_record
 from tensorprep.model.attributes import Attributes, read_attribute, read_text_attribute, without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import TEXT, DType, is_integer_or_float, to_native_order
+from tensorprep.model.dtypes import TEXT, DType, is_integer_or_float, to_native_order, value_dtype
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.text import to_text
-from tensorprep.model.variable import Opaque
+from tensorprep.model.variable import Opaque, Variable
 from tensorprep.model.wording import format_list
 
-_NAME = "netCDF"
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 _DIMENSION_ID, _DIMENSION_IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
-_OWN = ("_NCProperties", "_nc3_strict", _DIMENSION_ID, _DIMENSION_IDS)
+_CLASSIC_MODEL = "_nc3_strict"
+_OWN = ("_NCProperties", _CLASSIC_MODEL, _DIMENSION_ID, _DIMENSION_IDS)
 _LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
 _MARKERS = (*_OWN, *_LINKS, "CLASS", "NAME")
-_TYPES = "fdSU" + np.typecodes["AllInteger"]
-_Dimensions = tuple[str, ...]
+_TYPES = "fdSU?Mm" + np.typecodes["AllInteger"]
+"""Booleans and times are stored as integers."""
+_CLASSIC_TYPES = "bhifdS"
+_Dimensions: TypeAlias = tuple[str, ...]
+
+
+class NetcdfVariable(NamedTuple):
+    """How a variable was defined."""
+
+    dimensions: _Dimensions
+    dtype: DType | None
+    """It may be one of the file's own types."""
+    scale_attrs: Attributes
+    """The attributes that made it a coordinate, if it was one."""
+
+
+class NetcdfFile(NamedTuple):
+    variables: Mapping[str, NetcdfVariable]
+    """By key. An array that is written over a variable takes over its definition."""
 
 
 def _recognises(bundle: Bundle) -> bool:
@@ -42,34 +63,58 @@ def _recognises(bundle: Bundle) -> bool:
 
 
 def _read(bundle: Bundle) -> Bundle:
-    bare = {
-        key: Opaque("a netCDF dimension without values", stored_node(source))
-        for key, source in bundle.arrays.items()
-        if stored_node(source) and _is_bare(bundle.attrs[key])
-    }
-    arrays = {key: source for key, source in bundle.arrays.items() if key not in bare}
-    dimensions = {key: _stored_dimensions(bundle, key) for key in [*bundle.arrays, *bundle.opaque]}
-    axes = {key: dimensions[key] for key in arrays if dimensions[key]}
-    names = {key: key for key, labels in axes.items() if labels == (key,)}
-    dtypes = {key: source.spec.dtype for key, source in arrays.items()}
-    bundle = bundle.replace(arrays=_pad_records(arrays, axes), opaque={**bundle.opaque, **bare}, axes=axes, names=names)
-    return with_details(bundle, dimensions=dimensions, dtypes=dtypes, attrs=bundle.attrs)
+    variables = {key: _read_variable(bundle, key) for key in bundle.variables}
+    definitions = {key: each.encoding for key, each in variables.items() if isinstance(each.encoding, NetcdfVariable)}
+    bundle = _pad_records(bundle.replace(items=variables, defines_axes=True))
+    return with_record(bundle, NetcdfFile(definitions))
 
 
-def _pad_records(arrays: dict[str, Source], axes: dict[str, _Dimensions]) -> dict[str, Source]:
+def _read_variable(bundle: Bundle, key: str) -> Variable:
+    variable, dimensions = bundle.variables[key], _read_dimensions(bundle, key)
+    attrs, data = variable.attrs, variable.data
+    if isinstance(data, Source) and stored_node(data) and _is_bare(attrs):
+        data = Opaque("a netCDF dimension without values", stored_node(data))
+    if isinstance(data, Opaque):
+        return variable.replace(data=data, encoding=NetcdfVariable(dimensions, None, {}))
+    scale_attrs = {name: attrs[name] for name in _MARKERS if name in attrs} if _is_scale(attrs) else {}
+    return variable.replace(
+        dims=dimensions,
+        index_of=key if dimensions == (key,) else None,
+        encoding=NetcdfVariable(dimensions, data.spec.dtype, scale_attrs),
+    )
+
+
+def _read_dimensions(bundle: Bundle, key: str) -> _Dimensions:
+    attrs, keys = bundle.variables[key].attrs, Hdf5Encoding.of(bundle).keys
+    try:
+        if not _is_scale(attrs):
+            node = attrs["DIMENSION_LIST"].owner
+            targets = (node.open().file[each[0]] for each in read_attribute(attrs, "DIMENSION_LIST"))
+            return tuple(keys[node.file.identify(target)] for target in targets)
+        if _DIMENSION_IDS not in attrs or attrs["CLASS"].owner.open().ndim == 1:
+            return (key,)
+        # HDF5 attaches nothing to a scale, so a coordinate with several dimensions lists their numbers.
+        scales = {path: each for path, each in bundle.attrs.items() if _is_scale(each) and _DIMENSION_ID in each}
+        numbered = {np.ravel(read_attribute(each, _DIMENSION_ID))[0]: path for path, each in scales.items()}
+        return tuple(numbered[number] for number in read_attribute(attrs, _DIMENSION_IDS))
+    except (*HDF5_ERRORS, IndexError):
+        return ()
+
+
+def _pad_records(bundle: Bundle) -> Bundle:
     """Return the variables at the full length of each unlimited dimension, padded with their fill values."""
-    lengths: dict[str, int] = {}
-    for key, labels in axes.items():
-        for label, length in zip(labels, arrays[key].shape, strict=False):
+    lengths: dict[str | None, int] = {}
+    for key, source in bundle.arrays.items():
+        for label, length in zip(bundle.variables[key].dims, source.shape, strict=False):
             lengths[label] = max(length, lengths.get(label, 0))
-    result = dict(arrays)
-    for key, labels in axes.items():
-        if not (node := stored_node(arrays[key])):
+    padded: dict[str, Source] = {}
+    for key, source in bundle.arrays.items():
+        if not (node := stored_node(source)):
             continue
-        for axis, (label, most) in enumerate(zip(labels, node.open().maxshape, strict=False)):
-            if most is None and arrays[key].shape[axis] < lengths[label]:
-                result[key] = _pad_axis(result[key], axis, lengths[label], node.open().fillvalue)
-    return result
+        for axis, (label, most) in enumerate(zip(bundle.variables[key].dims, node.open().maxshape, strict=False)):
+            if most is None and source.shape[axis] < lengths[label]:
+                padded[key] = _pad_axis(padded.get(key, source), axis, lengths[label], node.open().fillvalue)
+    return bundle.with_fields(data=padded)
 
 
 def _pad_axis(source: Source, axis: int, length: int, fill: Any) -> Source:
@@ -86,40 +131,32 @@ def _is_bare(attrs: Attributes) -> bool:
     return (read_text_attribute(attrs, "NAME") or "").startswith(_BARE_DIMENSION)
 
 
-def _stored_dimensions(bundle: Bundle, key: str) -> _Dimensions:
-    attrs, keys = bundle.attrs.get(key, {}), bundle.encoding.details["keys"]
-    try:
-        if not _is_scale(attrs):
-            node = attrs["DIMENSION_LIST"].owner
-            targets = (node.open().file[each[0]] for each in read_attribute(attrs, "DIMENSION_LIST"))
-            return tuple(keys[node.file.identify(target)] for target in targets)
-        if _DIMENSION_IDS not in attrs or attrs["CLASS"].owner.open().ndim == 1:
-            return (key,)
-        # HDF5 attaches nothing to a scale, so a coordinate with several dimensions lists their numbers.
-        scales = {path: each for path, each in bundle.attrs.items() if _is_scale(each) and _DIMENSION_ID in each}
-        numbered = {np.ravel(read_attribute(each, _DIMENSION_ID))[0]: path for path, each in scales.items()}
-        return tuple(numbered[number] for number in read_attribute(attrs, _DIMENSION_IDS))
-    except (*HDF5_ERRORS, IndexError):
-        return ()
+def _find_definitions(bundle: Bundle) -> Mapping[str, NetcdfVariable]:
+    record = find_record(bundle, NetcdfFile)
+    return record.variables if record else {}
 
 
 def _restore_coordinates(bundle: Bundle) -> Bundle:
-    """Return the bundle with the marks of a dimension on each array that has replaced a coordinate."""
-    attrs = dict(bundle.attrs)
-    for key, old in bundle.encoding.details["attrs"].items():
-        if key in bundle.arrays and _is_scale(old) and not _is_bare(old) and not _is_scale(attrs.get(key, {})):
-            attrs[key] = {**attrs.get(key, {}), **{name: old[name] for name in _MARKERS if name in old}}
-    return bundle.replace(attrs=attrs)
+    """Return the bundle with the attributes of a dimension on each array that has replaced a coordinate."""
+    attrs = {
+        key: {**bundle.variables[key].attrs, **old.scale_attrs}
+        for key, old in _find_definitions(bundle).items()
+        if old.scale_attrs and key in bundle.arrays and not _is_scale(bundle.variables[key].attrs)
+    }
+    return bundle.with_attrs(attrs)
 
 
 def _find_labels(bundle: Bundle, key: str) -> _Dimensions:
-    """Return the labels of all of a variable's axes. One that replaced another without saying has the other's."""
-    stored = bundle.encoding.details["dimensions"]
-    if key not in bundle.arrays:
-        return tuple(stored.get(key, ()))
-    spec = bundle.arrays[key].spec
-    labels = tuple(filter(None, bundle.axes.get(key, stored.get(key, ())))) if spec.rank else ()
-    if len(labels) != spec.rank and (labels or stored.get(key) != ()):
+    """Return the labels of all of a variable's axes. One without dims has those of the variable that it replaced."""
+    variable = bundle.variables[key]
+    if isinstance(variable.data, Opaque):
+        return variable.encoding.dimensions if isinstance(variable.encoding, NetcdfVariable) else ()
+    spec, old = variable.spec, _find_definitions(bundle).get(key)
+    labels = tuple(filter(None, variable.dims))
+    if old and spec.rank and not labels:
+        labels = old.dimensions
+    never_had_any = old is not None and not (old.dimensions or labels)
+    if len(labels) != spec.rank and not never_had_any:
         raise UsageError(f"'{key}' is {spec}, and not all of its axes are dimensions of the file.")
     return labels
 
@@ -127,11 +164,11 @@ def _find_labels(bundle: Bundle, key: str) -> _Dimensions:
 def _find_scales(bundle: Bundle) -> dict[str, str]:
     """Return the key of the dataset that stands for each dimension. Renaming a coordinate renames its dimension."""
     scales: dict[str, str] = {}
-    for key in [key for key, attrs in bundle.attrs.items() if _is_scale(attrs)]:
-        labels = _find_labels(bundle, key)
+    for key in [*bundle.arrays, *bundle.opaque]:
+        labels = _find_labels(bundle, key) if _is_scale(bundle.variables[key].attrs) else ()
         if labels and (labels[0] not in scales or labels[0] == key):
             scales[labels[0]] = key
-    return scales
+    return {**{key: key for key in scales.values()}, **scales}
 
 
 def _find_dimensions(bundle: Bundle) -> dict[str, _Dimensions]:
@@ -148,52 +185,60 @@ def _find_dimensions(bundle: Bundle) -> dict[str, _Dimensions]:
     return found
 
 
-def _dimension_lengths(bundle: Bundle) -> dict[str, int]:
+def _find_lengths(bundle: Bundle) -> dict[str, int]:
     """Return the length of each dimension, by the variables that run over it."""
-    return require_aligned(bundle.replace(axes={}), _find_dimensions(bundle))
+    return require_aligned(Bundle(bundle.arrays), _find_dimensions(bundle))
 
 
 def _check(bundle: Bundle) -> None:
-    if not is_whole(bundle, _NAME):
+    if not is_whole(bundle, NETCDF):
         raise UsageError("only a whole netCDF file can be written as one.")
-    defined = bundle.encoding.details["dtypes"].values()
+    defined = {each.dtype for each in _find_definitions(bundle).values()}
     for key, source in bundle.arrays.items():
-        dtype = source.spec.dtype
+        variable, dtype = bundle.variables[key], value_dtype(source.spec.dtype)
         if source.spec.sparse:
             raise UsageError(f"'{key}' must be dense.")
-        if dtype.char not in _TYPES and dtype not in defined:
+        if dtype.char not in _TYPES and dtype != TEXT and dtype not in defined:
             raise UsageError(f"netCDF has no type for '{key}', which holds {dtype}.", hint="Cast it first.")
-        _retype_fill_value(key, bundle.attrs.get(key, {}), dtype)
-    _dimension_lengths(_restore_coordinates(bundle))
+        _retype_fill_value(key, variable.packed or variable)
+    _find_lengths(_restore_coordinates(bundle))
 
 
-def _retype_fill_value(key: str, attrs: Attributes, dtype: DType) -> dict[str, Any]:
-    """Return the attribute `_FillValue` in the variable's type, if it has another."""
+def _retype_fill_value(key: str, variable: Variable) -> Attributes:
+    """Return the variable's attributes, with a `_FillValue` of its own type, as netCDF requires."""
+    attrs, dtype = variable.attrs, variable.spec.dtype
     old = np.ravel(read_attribute(attrs, "_FillValue"))
     if not is_integer_or_float(old.dtype) or not is_integer_or_float(dtype) or to_native_order(old.dtype) == dtype:
-        return {}
+        return attrs
     with np.errstate(all="ignore"):
         new = old.astype(dtype)
     if not np.array_equal(old, new, equal_nan=True):
         raise UsageError(f"'{key}' is {dtype}, which cannot hold its _FillValue of {old[0]}.")
-    return {"_FillValue": new}
+    return {**attrs, "_FillValue": new}
 
 
 def _store(bundle: Bundle, _: Output) -> Bundle:
-    bundle = _restore_coordinates(bundle)
+    from tensorprep.io.cf.encoding import encode
+
+    bundle = encode(_restore_coordinates(bundle), is_netcdf=True)
     _note_fixed_lengths(bundle)
-    lengths = _dimension_lengths(bundle)
-    attrs = {**bundle.attrs, **_linked_attributes(bundle)}
-    arrays, opaque = dict(bundle.arrays), dict(bundle.opaque)
-    for key, source in bundle.arrays.items():
-        attrs[key] = {**attrs[key], **_retype_fill_value(key, attrs[key], source.spec.dtype)}
-    for key, length in lengths.items():
-        if key in opaque and _is_bare(attrs[key]) and not _has_length(opaque[key].handle, length):
-            del opaque[key]
-            arrays[key] = from_array(np.broadcast_to(np.float32(0), length))
-            attrs[key] = {**attrs[key], "NAME": np.bytes_(f"{_BARE_DIMENSION}{length:10}")}
-    scales_first = sorted(attrs, key=lambda key: not _is_scale(attrs[key]))  # attaching needs their CLASS
-    return bundle.replace(arrays=arrays, opaque=opaque, attrs={key: attrs[key] for key in scales_first})
+    bundle = bundle.with_attrs({key: _retype_fill_value(key, bundle.variables[key]) for key in bundle.arrays})
+    resized = _resize_bare_dimensions(bundle)
+    bundle = bundle.with_attrs(_link_dimensions(bundle)).with_variables(resized)
+    if any(source.spec.dtype.char not in _CLASSIC_TYPES for source in bundle.arrays.values()):
+        bundle = bundle.with_attrs({"": without_keys(bundle.groups[""], [_CLASSIC_MODEL])})
+    return bundle
+
+
+def _resize_bare_dimensions(bundle: Bundle) -> dict[str, Variable]:
+    """Return new datasets for the dimensions without values whose variables have changed in length."""
+    resized = {}
+    for key, length in _find_lengths(bundle).items():
+        attrs = bundle.variables[key].attrs
+        if key in bundle.opaque and _is_bare(attrs) and not _has_length(bundle.opaque[key].handle, length):
+            attrs = {**without_keys(attrs, _LINKS), "NAME": np.bytes_(f"{_BARE_DIMENSION}{length:10}")}
+            resized[key] = Variable(from_array(np.broadcast_to(np.float32(0), length)), attrs=attrs)
+    return resized
 
 
 def _has_length(dimension: object, length: int) -> bool:
@@ -204,21 +249,20 @@ def _has_length(dimension: object, length: int) -> bool:
     return len(dataset) == length or (dataset.maxshape == (None,) and len(dataset) < length)
 
 
-def _linked_attributes(bundle: Bundle) -> dict[str, dict[str, Any]]:
+def _link_dimensions(bundle: Bundle) -> dict[str, Attributes]:
     """Return the attributes of each variable, with those that tie it to its dimensions made anew."""
-    scales, result = set(_find_scales(bundle).values()), {}
+    scales, definitions = set(_find_scales(bundle).values()), _find_definitions(bundle)
+    result: dict[str, Attributes] = {}
     for key, dimensions in _find_dimensions(bundle).items():
-        attrs = without_keys(bundle.attrs.get(key, {}), _LINKS)
+        attrs = without_keys(bundle.variables[key].attrs, _LINKS)
         if key not in scales:
-            unchanged = dimensions == bundle.encoding.details["dimensions"].get(key)
             if _is_scale(attrs):
                 attrs = without_keys(attrs, _MARKERS)
-            elif not unchanged:
+            elif key not in definitions or definitions[key].dimensions != dimensions:
                 attrs = without_keys(attrs, _OWN)
             if dimensions:
                 attrs["DIMENSION_LIST"] = partial(_attach_dimensions, dimensions)
-        if key in bundle.arrays or key in bundle.attrs:
-            result[key] = attrs
+        result[key] = attrs
     return result
 
 
@@ -230,7 +274,7 @@ def _attach_dimensions(dimensions: _Dimensions, variable: h5py.Dataset, _: str) 
 def _note_fixed_lengths(bundle: Bundle) -> None:
     rewritten = []
     for key, source in bundle.arrays.items():
-        attrs = bundle.attrs.get(key, {})
+        attrs = bundle.variables[key].attrs
         marker = attrs.get("DIMENSION_LIST") or attrs.get("CLASS")
         if isinstance(marker, StoredAttribute) and not stored_node(source) and None in marker.owner.open().maxshape:
             rewritten.append(key)
@@ -238,4 +282,6 @@ def _note_fixed_lengths(bundle: Bundle) -> None:
         note(f"written anew, and no longer able to grow along an unlimited dimension: {format_list(rewritten, 6)}.")
 
 
-DIALECT = Dialect(_NAME, _recognises, _read, _store, _check, (".nc", ".nc4"), _MARKERS)
+DIALECT = Dialect(
+    NETCDF, _recognises, _read, _store, _check, (".nc", ".nc4"), _MARKERS, has_missing=True, has_times=True
+)
