@@ -87,7 +87,9 @@ def test_refusals(cli, condition, message):
     ("condition", "rows", "note"),
     [
         ("id == u1", [0, 3], ""),
-        ("id not in [u1, '<NA>', zz]", [1], "'zz' is nowhere in 'id'"),
+        ("id != u1", [1], ""),
+        ("ismissing(id)", [2], ""),
+        ("id not in [u1, zz]", [1], "'zz' is nowhere in 'id'"),
         ("id like '*'", [0, 1, 3], ""),
         ("id > u1", [1], ""),
     ],
@@ -97,3 +99,42 @@ def test_text_of_a_table_with_missing_values(cli, condition, rows, note):
     Path("p.yaml").write_text(f'steps:\n- from-table: in.csv\n- take: {{where: "{condition}"}}\noutput: out.npz\n')
     assert note in cli("run p.yaml").err
     assert np.load("out.npz")["row"].tolist() == rows
+
+
+MIXED = {
+    "row": np.arange(3),
+    "hp": np.array(["95", "unknown", "130"]),
+    "top": np.array(["100", "x", "100"]),
+    "id": np.array(["007", "7", "8"]),
+    "when": np.array(["12/31/19", "1/1/20", "1/2/20"]),
+    "iso": np.array(["2019-12-31", "2020-01-01 10:00", "2020-01-02"]),
+}
+
+
+@pytest.mark.parametrize(
+    ("condition", "rows"),
+    {"id == 007": [0], "id == '7'": [1], "id in [8, 9]": [2], "hp > '2'": [0, 1], "iso > 2020-01-01": [1, 2]}.items(),
+)
+def test_a_word_with_one_reading_is_compared_with_text(cli, condition, rows):
+    np.savez("in.npz", **MIXED)
+    assert take_rows(cli, condition) == rows
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    {
+        "hp > 100": "holds 'unknown'",
+        "0 < hp < 100": "holds 'unknown'",
+        "id > 7": "is text",
+        "id == 7": "'007' in it equals 7",
+        "id != 8.0": "'8' in it equals 8.0",
+        "when > 2020-01-01": "'12/31/19'",
+        "hp > row": "name of an array",
+        "hp != top": "name of an array",
+        "hp > `row`": "cannot be compared",
+        "hp > `top`": "numbers as text",
+    }.items(),
+)
+def test_numbers_and_dates_are_not_compared_as_text(cli, condition, message):
+    np.savez("in.npz", **MIXED)
+    assert message in cli.refuses(f"take in.npz --where {shlex.quote(condition)} -o out.npz")

@@ -3,25 +3,46 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
+from tensorprep.engine.axes import tie
 from tensorprep.engine.executors.elementwise import round_widened
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.widened import Widened
-from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import FLOAT32, format_dtype, is_float, is_integer_or_float, is_narrow_float, is_numeric
+from tensorprep.engine.tables import to_table
+from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.dtypes import (
+    FLOAT32,
+    format_dtype,
+    is_float,
+    is_integer_or_float,
+    is_narrow_float,
+    is_numeric,
+    is_temporal,
+)
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
-from tensorprep.model.variable import Effect, Variable
+from tensorprep.model.spec import Spec, may_match
+from tensorprep.model.table import ROWS
+from tensorprep.model.variable import Axis, Dims, Effect, Variable
 from tensorprep.model.wording import format_list
-from tensorprep.ops.base.array_op import require_free
+from tensorprep.ops.base.array_op import require_free, require_unmapped
 from tensorprep.ops.base.kinds import NAME, NAMED_ARRAY, Kind
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.expressions.binding import Binder, make_constant
+from tensorprep.ops.expressions.broadcasting import OTHER_ROWS, UntiedAxesError
 from tensorprep.ops.expressions.evaluation import evaluate_term, plan_term
-from tensorprep.ops.expressions.syntax import Assignment, Name, Node, list_functions, list_keys, parse_assignment
-from tensorprep.ops.expressions.terms import Input, Term, list_inputs
+from tensorprep.ops.expressions.syntax import (
+    Assignment,
+    Name,
+    Node,
+    list_functions,
+    list_keys,
+    list_possible_keys,
+    parse_assignment,
+)
+from tensorprep.ops.expressions.terms import Input, Term, list_inputs, make_input
 from tensorprep.ops.shared.operands import Inline
 
 
@@ -38,10 +59,12 @@ class Compute(BundleOp):
 
     Keys hold slashes, so / divides only with spaces around it. A vector with an axis label, such as obs/total, is
     broadcast along that axis. Sparse arrays stay sparse and integers never wrap, or else the expression is refused.
-    Functions include log, log1p, exp, sqrt, abs, where, minimum, maximum and dtypes such as float32.
+    A gap gives a gap, and ismissing(x) finds them. Functions include log, log1p, exp, sqrt, abs, where, minimum,
+    maximum and dtypes such as float32.
     """
 
     name = "compute"
+    takes_masked = True
     group = "Values"
     example = "images.npz 'images = float32(images) / 255 - mean' --with mean=0.5 -o out/images.npz"
 
@@ -74,23 +97,48 @@ class Compute(BundleOp):
         return self._assign_all(bundle, planning=False)
 
     def _assign_all(self, bundle: Bundle, *, planning: bool) -> Bundle:
-        operands = {name: self._to_term(name, source, bundle, planning) for name, source in self.with_}
-        for number, (target, value) in enumerate(self.assignments):
+        operands = dict(self.with_)
+        if self._means_column_x(bundle):
+            bundle = to_table(bundle)
+        for number, assignment in enumerate(self.assignments):
+            target = assignment.target
             with error_context(f"'{target}'"):
                 _require_assignable(bundle, target)
-                term = Binder(bundle, operands).bind(value)
-                if isinstance(value, Name) and value.key not in operands:
-                    variable = bundle[value.key].replace(data=bundle.find(value.key))
-                else:
-                    source = _narrow_again(_make_source(term, target, planning), term, value, target)
+                bundle, term = self._bind(bundle, assignment, operands, planning)
+                variable = _find_copy(bundle, assignment.value, operands)
+                if variable is None:
+                    source = _narrow_again(_make_source(term, target, planning), term, assignment.value, target)
                     if not planning and source.spec.rank and self._is_read_again(number):
                         source = cache_unless_rereadable(source)
                     variable = _make_variable(bundle, target, term, source)
-                result = _store(bundle, target, variable)
-                _require_aligned(bundle, result, target)
-            bundle = result
+                bundle = _store(bundle, target, variable)
             operands.pop(target, None)
         return bundle
+
+    def _means_column_x(self, bundle: Bundle) -> bool:
+        """Return whether `x` is a bare table's own column, and so not the matrix of all its columns."""
+        keys = [key for each in self.assignments for key in (each.target, *list_possible_keys(each.value))]
+        return UNNAMED in keys and UNNAMED in bundle.variables and UNNAMED in bundle[UNNAMED].columns
+
+    def _bind(
+        self, bundle: Bundle, assignment: Assignment, operands: Mapping[str, Source], planning: bool
+    ) -> tuple[Bundle, Term]:
+        """Return the value's term, and the bundle in which axes that meet in it are matched by their names."""
+        terms = {name: self._to_term(name, source, bundle) for name, source in operands.items()}
+        try:
+            term = Binder(bundle, terms).bind(assignment.value)
+            dims = _find_dims(bundle, assignment.target, term)
+        except UntiedAxesError as error:
+            if error.label not in bundle.indexes or error.other not in bundle.indexes:
+                raise
+            return self._bind(tie(bundle, error.label, error.other), assignment, operands, planning)
+        if planning or not operands:
+            return bundle, term
+        for name, source in operands.items():
+            for axis, label in _find_axes_met(term, name, dims).items():
+                source = self.align_operand(source, bundle, label, axis)
+            terms[name] = self._to_term(name, source, bundle)
+        return bundle, Binder(bundle, terms).bind(assignment.value)
 
     def _is_read_again(self, number: int) -> bool:
         """Return whether a later assignment reads this one's result, other than to replace it."""
@@ -102,26 +150,62 @@ class Compute(BundleOp):
                 return True
         return False
 
-    def _to_term(self, name: str, source: Source, bundle: Bundle, planning: bool) -> Term:
-        """Return an operand of --with, in the order of the input's names."""
+    def _to_term(self, name: str, source: Source, bundle: Bundle) -> Term:
         spec = source.spec
         if isinstance(source, Inline) and spec.shape == (1,):
             return make_constant(source.tensor.data.item())
-        weak = isinstance(source, Inline) and is_integer_or_float(spec.dtype)
-        labels = tuple(self.operand_label(source, axis) for axis in range(spec.rank))
-        if not planning:
-            for axis, label in enumerate(labels):
-                source = self.align_operand(source, bundle, label, axis)
-        return Input(dtype=spec.dtype, shape=spec.shape, labels=labels, weak=weak, key=name, source=source)
+        labels = [self.operand_label(source, axis) for axis in range(spec.rank)]
+        if labels[:1] == [ROWS] and not _is_same_input(self.origins[source].bundle, bundle):
+            labels[0] = OTHER_ROWS
+        return make_input(
+            name, source, tuple(labels), weak=isinstance(source, Inline) and is_integer_or_float(spec.dtype)
+        )
+
+
+def _is_same_input(first: Bundle, second: Bundle) -> bool:
+    return first is second or (bool(first.origin) and first.origin == second.origin)
+
+
+def _find_dims(bundle: Bundle, target: str, term: Term) -> Dims:
+    """Return the input's axes that the result runs over. Its place, such as `obs/`, may say what they are."""
+    labels = list(term.labels)
+    if labels[:1] == [OTHER_ROWS] and may_match(term.shape[:1], (bundle.sizes.get(ROWS, -1),)):
+        labels[0] = ROWS
+    dims = [label if label in bundle.sizes else None for label in labels]
+    planned = Variable(Planned(Spec("dense", term.shape, term.dtype)), tuple(dims))
+    placed = bundle.replace(items={target: planned}).with_default_dims([target])[target].dims
+    for own, label in zip(dims, placed, strict=False):
+        if own and label and own != label and own in bundle.indexes and label in bundle.indexes:
+            raise UntiedAxesError(f"it would run over {label}, and not {own}.", bundle, (own, label))
+    dims = list(placed)
+    while dims and dims[-1] is None:
+        dims.pop()
+    return tuple(dims)
+
+
+def _find_axes_met(term: Term, name: str, dims: Dims) -> dict[int, Axis]:
+    """Return, for each labelled axis of an operand, the axis of the result that it lies along."""
+    met: dict[int, Axis] = {}
+    for operand in (each for each in list_inputs(term) if each.key == name):
+        for axis, position in enumerate(operand.positions):
+            label = dims[position] if position < len(dims) else None
+            if label and operand.labels[position] and met.setdefault(axis, label) != label:
+                raise UsageError(f"'{name}' is used along {met[axis]} and {label}.", hint="Give it twice, with --with.")
+    return met
+
+
+def _find_copy(bundle: Bundle, value: Node, operands: Collection[str]) -> Variable | None:
+    """Return the variable that an assignment such as `y = x` copies."""
+    if not isinstance(value, Name) or value.key in operands:
+        return None
+    return bundle[value.key].replace(data=bundle.find(value.key))
 
 
 def _make_source(term: Term, target: str, planning: bool) -> Source:
     if isinstance(term, Input) and term.shape == term.source.spec.shape:
         return Planned(term.source.spec) if planning else term.source.resolve()
-    if not is_numeric(term.dtype):
-        raise UsageError(
-            "text and dates can only be copied or compared.", hint="Put a key in backticks, not in quotes."
-        )
+    if not (is_numeric(term.dtype) or is_temporal(term.dtype)):
+        raise UsageError("text can only be copied or compared.", hint="Put a key in backticks, not in quotes.")
     return Planned(plan_term(term)) if planning else evaluate_term(term, f"'{target}'")
 
 
@@ -156,20 +240,19 @@ def _require_aligned(before: Bundle, after: Bundle, target: str) -> None:
 
 def _make_variable(bundle: Bundle, target: str, term: Term, source: Source) -> Variable:
     """Return a computed array. One that is updated keeps what is still true of it."""
-    dims = [label if label in bundle.sizes else None for label in term.labels]
-    while dims and dims[-1] is None:
-        dims.pop()
-    if target not in bundle.arrays:
-        return Variable(source, tuple(dims))
-    require_unmapped(bundle, target)
-    if any(each.key == target for each in list_inputs(term)):
-        return bundle[target].with_data(source, Effect.RESCALES, tuple(dims))
-    return Variable(source, tuple(dims))
+    dims = _find_dims(bundle, target, term)
+    if target in bundle.arrays and any(each.key == target for each in list_inputs(term)):
+        return bundle[target].with_data(source, Effect.RESCALES, dims)
+    return Variable(source, dims)
 
 
 def _store(bundle: Bundle, target: str, variable: Variable) -> Bundle:
     """Return the bundle with the variable under `target`. It names an axis only if the one that it replaces did."""
     replaced = bundle.variables.get(target)
+    if replaced and replaced.refers_to != variable.refers_to:
+        require_unmapped(bundle, target)
     index_of = replaced.index_of if replaced and replaced.index_of == variable.dim() else None
     stored = variable.replace(listed=True, computed=True, index_of=index_of)
-    return bundle.with_variables({target: stored}).with_default_dims([target])
+    result = bundle.with_variables({target: stored}).with_default_dims([target])
+    _require_aligned(bundle, result, target)
+    return result

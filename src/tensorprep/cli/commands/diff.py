@@ -13,10 +13,14 @@ from tensorprep.cli.base import Command, Parsed, Text
 from tensorprep.cli.options import one_line, open_inputs, setting_options
 from tensorprep.engine.inspection.comparison import CompareOptions, Difference, compare_all
 from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.tables import has_header, to_table
 from tensorprep.io.address import parse_address
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.errors import CheckError, UsageError
 from tensorprep.model.scalars import parse_number
+from tensorprep.model.table import COLUMNS
+from tensorprep.model.text import to_text
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import Kind, integer
 
@@ -43,14 +47,19 @@ _TOLERANCE = Parsed(Kind("X", _parse_tolerance))
 def diff(first: str, second: str, keys: tuple[str, ...], **values: Any) -> None:
     """Compare arrays by content, and exit with 1 if they differ.
 
-    Format, layout, the order of entries and stored zeros do not count. NaN equals NaN. Arrays are matched by key,
-    except that two lone arrays are compared whatever their keys.
+    Format, layout, the order of entries and stored zeros do not count. NaN equals NaN, and a gap equals a gap.
+    Arrays are matched by key, except that two lone arrays are compared whatever their keys.
     """
     rules = CompareOptions(**{name: values.pop(name) for name in CompareOptions._fields})
     names, differ = (first, second), False
     with open_inputs(values) as open_address:
-        left, right = _match_keys([open_address(name) for name in names], names, keys)
+        bundles = [open_address(name) for name in names]
+        headers = [] if keys else _compare_headers(*bundles)
+        if UNNAMED not in keys and _are_tables(bundles):
+            bundles = list(map(to_table, bundles))
+        left, right = _match_keys(bundles, names, keys)
         for differences in (
+            headers,
             compare_all(left.arrays, right.arrays, names, rules),
             _compare_unreadable(left, right, names),
         ):
@@ -59,6 +68,35 @@ def diff(first: str, second: str, keys: tuple[str, ...], **values: Any) -> None:
                 click.echo("\n  ".join(map(one_line, [f"{key}: {summary}", *examples])))
     if differ:
         raise click.exceptions.Exit(CheckError.exit_code)
+
+
+def _read_header(bundle: Bundle) -> list[str] | None:
+    """Return the names of the columns of `x`. A table without a header has none, and any other array gives None."""
+    matrix = bundle.variables.get(UNNAMED)
+    if matrix and matrix.columns:
+        return list(matrix.columns) if has_header(list(matrix.columns)) else []
+    if matrix and matrix.dim(1) == COLUMNS and COLUMNS in bundle.indexes:
+        return to_text(load_values(bundle.find(bundle.indexes[COLUMNS]), "the header")).tolist()
+    return None
+
+
+def _compare_headers(left: Bundle, right: Bundle) -> list[Difference]:
+    ours, theirs = _read_header(left), _read_header(right)
+    if ours is None or theirs is None or ours == theirs:
+        return []
+    return [Difference("header", f"{format_list(ours, 20) or 'none'} against {format_list(theirs, 20) or 'none'}")]
+
+
+def _are_tables(bundles: Sequence[Bundle]) -> bool:
+    """Return whether to compare named columns, and not the matrix that is derived from a bare table's."""
+    for bundle in bundles:
+        matrix = bundle.variables.get(UNNAMED)
+        if matrix and matrix.columns:
+            if not has_header(list(matrix.columns)):
+                return False
+        elif any(source.spec.rank > 1 for source in bundle.arrays.values()):
+            return False
+    return True
 
 
 def _match_keys(bundles: Sequence[Bundle], names: Sequence[str], patterns: Sequence[str]) -> list[Bundle]:

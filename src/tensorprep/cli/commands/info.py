@@ -14,8 +14,9 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.widened import widen
 from tensorprep.engine.tables import has_header, to_table
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import TEXT, format_dtype, is_str_or_bytes, value_dtype
+from tensorprep.model.dtypes import TEXT, format_dtype, is_numeric, is_str_or_bytes, is_temporal, value_dtype
 from tensorprep.model.errors import ResourceError
+from tensorprep.model.missing import without_gaps
 from tensorprep.model.source import Source
 from tensorprep.model.table import ROWS
 from tensorprep.model.variable import Variable
@@ -58,7 +59,9 @@ def _describe_file(bundle: Bundle) -> dict[str, Any]:
 
 
 def _describe_array(key: str, variable: Variable) -> dict[str, Any]:
-    spec, stored = variable.spec, (variable.packed or variable).spec
+    spec = stored = variable.spec
+    if variable.packed and variable.packed.spec.dtype != TEXT:  # a text file keeps its times as they were typed
+        stored = variable.packed.spec
     return {
         "key": key,
         "layout": spec.layout,
@@ -67,7 +70,7 @@ def _describe_array(key: str, variable: Variable) -> dict[str, Any]:
         "values_dtype": format_dtype(spec.dtype),
         "nullable": spec.nullable,
         "nnz": spec.stored_count,
-        "bytes": stored.replace(dtype=value_dtype(stored.dtype)).nbytes if stored.dtype != TEXT else None,
+        "bytes": without_gaps(stored).nbytes if stored.dtype != TEXT else None,
         "axes": variable.dims,
     }
 
@@ -81,12 +84,19 @@ def _describe_columns(bundle: Bundle) -> dict[str, Any]:
 
 
 def _summarize_values(source: Source, key: str) -> dict[str, Any]:
-    from tensorprep.engine.inspection.summaries import compute_statistics, count_categories
+    from tensorprep.engine.inspection import summaries
+    from tensorprep.engine.sources.parts import list_parts
 
-    summary: dict[str, Any] = {"stats": compute_statistics(source)._asdict() if source.spec.numeric else None}
+    if source.spec.ragged:
+        return _summarize_values(list_parts(source)["data"], key) | {"lists": summaries.measure_lists(source)._asdict()}
+    summary: dict[str, Any] = {"stats": None, "missing": summaries.count_missing(source)}
+    if is_numeric(value_dtype(source.spec.dtype)):
+        summary["stats"] = summaries.compute_statistics(source)._asdict()
+    if is_temporal(source.spec.dtype):
+        summary["times"] = summaries.find_time_range(source)._asdict()
     if source.spec.categories or is_str_or_bytes(source.spec.dtype):
         try:
-            summary["categories"] = count_categories(source)._asdict()
+            summary["categories"] = summaries.count_categories(source)._asdict()
         except ResourceError as error:
             note(f"the categories of '{key}' are not counted: {error}")
     return summary
@@ -97,9 +107,8 @@ def _print_tables(address: str, facts: dict[str, Any]) -> None:
     click.echo(one_line(f"{address}: {', '.join(filter(None, traits))}"))
     arrays = facts["arrays"]
     print_table(["key", "layout", "shape", "dtype", "stored", "size"], arrays, _format_row, right={"stored", "size"})
-    if measured := [array for array in arrays if array.get("stats")]:
-        titles = list(measured[0]["stats"])
-        print_table(["key", *titles], measured, _format_statistics, right=titles)
+    for section in ("stats", "times", "lists"):
+        _print_section([array for array in arrays if array.get(section)], section)
     if counted := [array for array in arrays if "categories" in array]:
         titles = ["distinct", "missing"]
         print_table(["key", *titles, "commonest"], counted, _format_categories, right=titles)
@@ -109,15 +118,25 @@ def _print_tables(address: str, facts: dict[str, Any]) -> None:
         click.echo(one_line(f"not read: {member['key']} ({member['reason']})"))
 
 
+def _print_section(arrays: list[dict[str, Any]], section: str) -> None:
+    """Print one kind of summary, with the number of missing values if any array has some."""
+    if not arrays:
+        return
+    gaps = ["missing"] if section != "lists" and any(array["missing"] for array in arrays) else []
+    titles = [*arrays[0][section], *gaps]
+
+    def format_summary(array: dict[str, Any]) -> list[str]:
+        return [array["key"], *map(_format_figure, [*array[section].values(), *(array[name] for name in gaps)])]
+
+    print_table(["key", *titles], arrays, format_summary, right=titles)
+
+
 def _format_row(array: dict[str, Any]) -> list[str]:
     axes = f" ({' x '.join(label or '-' for label in array['axes'])})" if array["axes"] else ""
     stored = "?" if array["nnz"] is None else f"{array['nnz']:,}"
     size = "?" if array["bytes"] is None else format_size(array["bytes"])
-    return [array["key"], array["layout"], format_shape(array["shape"]) + axes, array["dtype"], stored, size]
-
-
-def _format_statistics(array: dict[str, Any]) -> list[str]:
-    return [array["key"], *map(_format_number, array["stats"].values())]
+    dtype = array["dtype"] + (f" as {array['values_dtype']}" if array["values_dtype"] != array["dtype"] else "")
+    return [array["key"], array["layout"], format_shape(array["shape"]) + axes, dtype, stored, size]
 
 
 def _format_categories(array: dict[str, Any]) -> list[str]:
@@ -130,7 +149,7 @@ def _shorten(text: str) -> str:
     return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."
 
 
-def _format_number(value: float | None) -> str:
-    if value is None:
-        return "-"
+def _format_figure(value: float | str | None) -> str:
+    if value is None or isinstance(value, str):
+        return value or "-"
     return f"{value:,}" if isinstance(value, int) else f"{value:.6g}"

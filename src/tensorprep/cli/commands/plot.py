@@ -17,14 +17,19 @@ import numpy as np
 from tensorprep.cli.base import Command, Parsed, Text
 from tensorprep.cli.console import rich_console
 from tensorprep.cli.options import one_line, open_inputs, setting_options
+from tensorprep.engine.inspection.cells import split_gaps
 from tensorprep.engine.inspection.images import Images, looks_like_images, read_images
 from tensorprep.engine.inspection.summaries import Grid, Histogram, compute_histogram, plane_shape, pool_into_grid
+from tensorprep.engine.sources.basic import Mapped
+from tensorprep.engine.sources.parts import list_parts
 from tensorprep.engine.sources.widened import widen
 from tensorprep.io.storage.atomic import AtomicWrite
+from tensorprep.model.dtypes import is_masked
 from tensorprep.model.errors import UsageError, error_context
-from tensorprep.model.source import Source
+from tensorprep.model.missing import without_gaps
+from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array
+from tensorprep.model.tensors import Array, Block
 from tensorprep.ops.base.kinds import choice, integer
 
 _SHADES, _ASCII_SHADES = " ░▒▓█", " .+*#"
@@ -72,6 +77,7 @@ def plot(
             source = bundle.find(key)
         title, source = one_line(f"{key}: {source.spec}"), widen(source)
         kind = "histogram" if histogram else kind or _default_kind(source.spec)
+        source = _to_drawable(source, kind)
         if output is None:
             _print_plot(source, title, size, kind)
         else:
@@ -79,10 +85,28 @@ def plot(
                 _draw_plot(figure, source, title, size, kind)
 
 
+def _to_drawable(source: Source, kind: str) -> Source:
+    """Return the elements of lists for a histogram, and for any other kind, numbers with NaN for their gaps."""
+    if kind == "histogram":
+        return list_parts(source)["data"] if source.spec.ragged else source
+    if source.spec.ragged:
+        raise UsageError("lists of unequal length make no picture.", hint="--histogram counts their elements.")
+    if not is_masked(source.spec.dtype):
+        return source
+
+    def to_floats(block: Block, _: Positions) -> Block:
+        values, gaps = split_gaps(block.data)
+        return block.with_data(np.where(gaps, np.nan, values.astype(np.float64)))
+
+    return Mapped(source, source.spec.replace(dtype=np.dtype(np.float64)), to_floats, elementwise=True)
+
+
 def _default_kind(spec: Spec) -> str:
+    if spec.ragged:
+        return "histogram"
     if spec.sparse:
         return "pattern"
-    return "image" if looks_like_images(spec) else "heat"
+    return "image" if looks_like_images(without_gaps(spec)) else "heat"
 
 
 def _print_plot(source: Source, title: str, size: int | None, kind: str) -> None:
@@ -202,7 +226,7 @@ def _print_histogram(histogram: Histogram, title: str) -> None:
         bar = block * math.ceil(room * count / largest)
         console.print(f"{label:>{label_width}}  {text:>{count_width}}  {bar}".rstrip(), soft_wrap=True)
     if histogram.not_finite:
-        console.print(f"not finite: {histogram.not_finite:,}")
+        console.print(f"missing or not finite: {histogram.not_finite:,}")
 
 
 def _label_bins(histogram: Histogram) -> list[str]:
@@ -242,7 +266,7 @@ def _draw_histogram(figure: Any, histogram: Histogram, title: str) -> None:
     axes = figure.add_subplot(box_aspect=0.6, xlabel="value", ylabel="count")
     axes.stairs(np.array(histogram.counts, float), edges, fill=True, edgecolor="C0", linewidth=1)
     if histogram.not_finite:
-        title += f"\nnot finite: {histogram.not_finite:,}"
+        title += f"\nmissing or not finite: {histogram.not_finite:,}"
     axes.set_title(title, parse_math=False)
 
 

@@ -15,8 +15,8 @@ from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.sources.basic import Mapped, Streamed, load_values, on_device
+from tensorprep.engine.sources.cursor import read_spans
 from tensorprep.engine.sources.long_rows import flatten, split_rows, stack_rows, unflatten
-from tensorprep.engine.sources.stored import read_spans
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, rows_per_block
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Shape, Spec

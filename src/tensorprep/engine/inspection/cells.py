@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -10,12 +11,14 @@ import numpy as np
 from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical, to_coo
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.select import select
-from tensorprep.engine.sources.basic import host_blocks, load_values
+from tensorprep.engine.sources.basic import Streamed, host_blocks, load_values
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
+from tensorprep.model.dtypes import VALID, VALUE, is_masked, masked_dtype
+from tensorprep.model.missing import missing_mask, null_mask, with_missing
 from tensorprep.model.source import Source, all_as
-from tensorprep.model.spec import Shape
-from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense
+from tensorprep.model.spec import Shape, Spec
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged
 from tensorprep.model.text import ERRORS, MISSING
 
 
@@ -50,12 +53,42 @@ def read_cells(source: Source) -> Iterator[Cells]:
     return (Cells(block, start, source.shape) for start, block in with_offsets(host_blocks(distinct)))
 
 
+def split_gaps(values: Array) -> tuple[Array, Array]:
+    """Return the values in their plain dtype, and a mask of those that are missing or NaN."""
+    return values[VALUE] if is_masked(values.dtype) else values, missing_mask(values)
+
+
+def list_lengths(lists: Source) -> Source:
+    """Return the length of each list, which is missing where the list is."""
+
+    def measure() -> Iterator[Block]:
+        for block in all_as(Ragged, lists.blocks()):
+            yield Dense(with_missing(np.diff(block.indptr).astype(np.int64), ~block.valid_mask()))
+
+    return Streamed(Spec("dense", lists.shape, masked_dtype(np.dtype(np.int64))), measure)
+
+
+def locate_element(lists: Source, number: int) -> Shape:
+    """Return the row of an element that is counted through all the lists, and its position in that row."""
+    for start, block in with_offsets(lists.blocks()):
+        assert isinstance(block, Ragged)
+        if number < len(block.data):
+            row = int(np.searchsorted(block.indptr, number, side="right")) - 1
+            return start + row, number - int(block.indptr[row])
+        number -= len(block.data)
+    raise IndexError(number)
+
+
 def format_position(position: Shape) -> str:
     return f"[{', '.join(map(str, position))}]"
 
 
-def format_value(value: np.generic | str) -> str:
-    """Return numbers with just the digits that tell them apart, and text in quotes."""
+def format_value(value: Array, *, nullable: bool = False) -> str:
+    """Return numbers with just the digits that tell them apart, text in quotes, and a gap as `<NA>` or `NaT`."""
+    if isinstance(value, np.void) and is_masked(value.dtype):
+        return str(value[VALUE]) if value[VALID] else str(MISSING)
+    if nullable and isinstance(value, np.floating) and null_mask(np.asarray(value)):
+        return str(MISSING)
     if isinstance(value, bytes):
         value = value.decode(errors=ERRORS)
     if isinstance(value, str) and value is not MISSING:
@@ -71,6 +104,13 @@ def read_corner(source: Source, rows: int, columns: int) -> Array:
     for axis in sorted(range(rank), key=lambda axis: axis != source.spec.major):
         source = select(source, range(min(limits[axis], source.shape[axis])), axis)
     return load_values(to_layout(source, "dense", DuplicateMerger(announce=False)), "the corner")
+
+
+def read_leading_lists(lists: Source, rows: int, elements: int) -> Iterator[Array | None]:
+    """Yield the start of each of the first lists, or None for one that is missing."""
+    for block in all_as(Ragged, select(lists, range(min(rows, lists.shape[0])), 0).blocks()):
+        for (start, stop), valid in zip(pairwise(block.indptr), block.valid_mask(), strict=True):
+            yield block.data[start:stop][:elements] if valid else None
 
 
 def leading_entries(source: Source) -> Iterator[tuple[Shape, Array]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -12,16 +12,34 @@ from tensorprep.backend.casting import convert, lossy_mask
 from tensorprep.engine.executors.entries import DuplicateMerger
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.zip import zip_blocks
-from tensorprep.engine.inspection.cells import Cells, format_position, format_value
+from tensorprep.engine.inspection.cells import (
+    Cells,
+    format_position,
+    format_value,
+    list_lengths,
+    locate_element,
+    split_gaps,
+)
 from tensorprep.engine.sources.basic import drain
 from tensorprep.engine.sources.long_rows import flatten
+from tensorprep.engine.sources.parts import list_parts
 from tensorprep.engine.sources.widened import widen
-from tensorprep.model.dtypes import DType, field_names, format_dtype, is_integer, kind_of
-from tensorprep.model.missing import spell_missing
+from tensorprep.model.dtypes import (
+    DType,
+    field_names,
+    format_dtype,
+    is_integer,
+    is_masked,
+    is_numeric,
+    is_timedelta,
+    kind_of,
+    value_dtype,
+)
 from tensorprep.model.source import Field, Source
-from tensorprep.model.spec import Spec
+from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Block
 from tensorprep.model.text import decode_if_bytes
+from tensorprep.model.times import compare_times, has_fixed_unit
 from tensorprep.model.wording import format_count, format_list, format_shape
 
 _FAMILIES = {"number": "biufc", "text": "SU", "date": "M", "duration": "m"}
@@ -52,7 +70,10 @@ def compare_all(
 
 
 def compare(key: str, left: Source, right: Source, rules: CompareOptions) -> Iterator[Difference]:
-    first, second = left.spec.dtype, right.spec.dtype
+    first, second = value_dtype(left.spec.dtype), value_dtype(right.spec.dtype)
+    if left.spec.ragged != right.spec.ragged:
+        yield Difference(key, f"{left.spec} against {right.spec}")
+        return
     if left.shape != right.shape:
         yield Difference(key, f"shape {format_shape(left.shape)} against {format_shape(right.shape)}")
     if (ours := field_names(first)) and (theirs := field_names(second)):
@@ -69,32 +90,62 @@ def compare(key: str, left: Source, right: Source, rules: CompareOptions) -> Ite
     if first != second and _family(first) != "text" and not rules.ignore_dtype:
         yield Difference(key, f"{types} (--ignore-dtype allows that)")
     if left.shape == right.shape:
-        yield from _compare_values(key, left, right, rules)
+        yield from (_compare_lists if left.spec.ragged else _compare_values)(key, left, right, rules)
 
 
 def _family(dtype: DType) -> str:
     """Return the name of the family of dtypes within which values can be compared."""
-    return next((name for name, kinds in _FAMILIES.items() if kind_of(dtype) in kinds), str(dtype))
+    if is_timedelta(dtype) and not has_fixed_unit(dtype):
+        return "months"
+    return next((name for name, kinds in _FAMILIES.items() if kind_of(value_dtype(dtype)) in kinds), str(dtype))
 
 
-def _compare_values(key: str, left: Source, right: Source, rules: CompareOptions) -> Iterator[Difference]:
+def _compare_lists(key: str, left: Source, right: Source, rules: CompareOptions) -> Iterator[Difference]:
+    """Compare the lengths, and if those are equal, the elements."""
+    exactly = CompareOptions(examples=rules.examples)
+    for difference in _compare_values(key, list_lengths(left), list_lengths(right), exactly, noun="list length"):
+        yield difference
+        return
+    ours, theirs = (list_parts(lists)["data"] for lists in (left, right))
+    yield from _compare_values(key, ours, theirs, rules, noun="element", locate=lambda at: locate_element(left, *at))
+
+
+def _compare_values(
+    key: str,
+    left: Source,
+    right: Source,
+    rules: CompareOptions,
+    *,
+    noun: str = "value",
+    locate: Callable[[Shape], Shape] = tuple,
+) -> Iterator[Difference]:
     count, largest = 0, 0.0
     examples: list[str] = []
     for start, ours, theirs in _zip_cells(left, right):
-        cells = Cells(ours, start, left.shape)
-        first, second = ours.data, theirs.data
-        places = np.flatnonzero(_unequal(_comparable(first, left.spec), _comparable(second, right.spec)))
-        if len(places) and left.spec.numeric:
-            gaps, allowed = _gaps(first[places], second[places], rules)
-            places, gaps = places[~allowed], gaps[~allowed]
-            largest = max(largest, float(np.fmax.reduce(gaps, initial=0)))
-        count += len(places)
+        places, distance = _find_differences(ours.data, theirs.data, rules)
+        count, largest = count + len(places), max(largest, distance)
         for place in places[: rules.examples - len(examples)]:
-            values = f"{format_value(first[place])} against {format_value(second[place])}"
-            examples.append(f"{format_position(cells.position(int(place)))}: {values}")
+            position = locate(Cells(ours, start, left.shape).position(int(place)))
+            first = format_value(ours.data[place], nullable=left.spec.nullable)
+            second = format_value(theirs.data[place], nullable=right.spec.nullable)
+            examples.append(f"{format_position(position)}: {first} against {second}")
     if count:
-        share = f"{count:,} of {format_count(math.prod(left.shape), 'value')} differ{'s' * (count == 1)}"
+        share = f"{count:,} of {format_count(math.prod(left.shape), noun)} differ{'s' * (count == 1)}"
         yield Difference(key, share + (f", by up to {largest:.6g}" if largest else ""), tuple(examples))
+
+
+def _find_differences(first: Array, second: Array, rules: CompareOptions) -> tuple[Array, float]:
+    """Return the positions of the values that differ, and the greatest distance between two such numbers."""
+    if is_masked(first.dtype) or is_masked(second.dtype):
+        (first, our_gaps), (second, their_gaps) = split_gaps(first), split_gaps(second)
+        present = np.flatnonzero(~(our_gaps | their_gaps))
+        places, distance = _find_differences(first[present], second[present], rules)
+        return np.union1d(present[places], np.flatnonzero(our_gaps != their_gaps)), distance
+    places = np.flatnonzero(_unequal(decode_if_bytes(first), decode_if_bytes(second)))
+    if not len(places) or not is_numeric(first.dtype):
+        return places, 0
+    distances, allowed = _distances(first[places], second[places], rules)
+    return places[~allowed], float(np.fmax.reduce(distances[~allowed], initial=0))
 
 
 def _zip_cells(left: Source, right: Source) -> Iterator[tuple[int, Block, Block]]:
@@ -112,10 +163,6 @@ def _zip_cells(left: Source, right: Source) -> Iterator[tuple[int, Block, Block]
         start += len(ours.data)
 
 
-def _comparable(values: Array, spec: Spec) -> Array:
-    return spell_missing(decode_if_bytes(values), spec)
-
-
 def _unequal(first: Array, second: Array) -> Array:
     """Return `first != second`, without rounding a 64-bit integer to meet a float. NaN equals NaN."""
     kinds = kind_of(first.dtype) + kind_of(second.dtype)
@@ -126,18 +173,20 @@ def _unequal(first: Array, second: Array) -> Array:
     if kinds in ("fi", "fu"):
         whole = convert(first, second.dtype)
         return (whole != second) | lossy_mask(first, whole)
+    if kinds in ("mm", "MM"):
+        return ~compare_times(np.equal, first, second) & ~(np.isnat(first) & np.isnat(second))
     unequal = first != second
-    return unequal & ~(np.isnan(first) & np.isnan(second)) if kinds in ("ff", "mm", "MM") and unequal.any() else unequal
+    return unequal & ~(np.isnan(first) & np.isnan(second)) if kinds == "ff" and unequal.any() else unequal
 
 
-def _gaps(first: Array, second: Array, rules: CompareOptions) -> tuple[Array, Array]:
+def _distances(first: Array, second: Array, rules: CompareOptions) -> tuple[Array, Array]:
     """Return how far apart unequal numbers are, and whether the tolerance allows it."""
     wide = np.clongdouble if "c" in kind_of(first.dtype) + kind_of(second.dtype) else np.longdouble
     with np.errstate(all="ignore"):
         if kind_of(first.dtype) == kind_of(second.dtype) and is_integer(first.dtype):
-            gaps = np.maximum(first, second).astype(np.uint64) - np.minimum(first, second).astype(np.uint64)
-            gaps = gaps.astype(wide)
+            distances = np.maximum(first, second).astype(np.uint64) - np.minimum(first, second).astype(np.uint64)
+            distances = distances.astype(wide)
         else:
-            gaps = np.abs(first.astype(wide) - second.astype(wide))
+            distances = np.abs(first.astype(wide) - second.astype(wide))
         limits = rules.atol + rules.rtol * np.abs(second.astype(wide))
-    return gaps, (gaps <= limits) & (limits > 0) & np.isfinite(gaps)
+    return distances, (distances <= limits) & (limits > 0) & np.isfinite(distances)

@@ -12,7 +12,8 @@ from tensorprep.backend.masks import first_true
 from tensorprep.engine.executors.entries import coo_blocks
 from tensorprep.engine.inspection.cells import format_position, format_value, read_cells
 from tensorprep.engine.sources.validation import OrderCheck
-from tensorprep.model.dtypes import is_bool, is_float, is_integer
+from tensorprep.model.dtypes import is_bool, is_float, is_integer, is_masked
+from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_count
@@ -53,17 +54,25 @@ def find_violations(source: Source, rules: Sequence[ValueRule]) -> Iterator[str]
         values = each.values
         seen += len(values)
         for number, rule in enumerate(rules):
-            wrong = rule.broken_by(values)
+            wrong = _find_broken(rule, values)
             counts[number] += int(np.count_nonzero(wrong))
             if not firsts[number] and (place := first_true(wrong)) is not None:
-                firsts[number] = f"{format_value(values[place])} at {format_position(each.position(place))}"
+                value = format_value(values[place], nullable=source.spec.nullable)
+                firsts[number] = f"{value} at {format_position(each.position(place))}"
     zeros = math.prod(source.shape) - seen
     for rule, count, first in zip(rules, counts, firsts, strict=True):
         if count:
             yield f"{format_count(count, 'value is', 'values are')} {rule.wording}, first {first}."
-        if zeros and rule.broken_by(np.zeros(1, source.spec.dtype))[0]:
+        if zeros and _find_broken(rule, np.zeros(1, source.spec.dtype))[0]:
             subject = format_count(zeros, "zero is", "zeros are")
             yield f"{subject} not stored, and {rule.wording}. --skip-zeros allows that."
+
+
+def _find_broken(rule: ValueRule, values: Array) -> Array:
+    """A gap breaks every rule, as NaN does."""
+    if not is_masked(values.dtype):
+        return rule.broken_by(values)
+    return rule.broken_by(fill_missing(values)) | missing_mask(values)
 
 
 def find_unsorted_entry(source: Source) -> str | None:

@@ -11,16 +11,26 @@ from tensorprep.backend import blocks
 from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.executors.groups import find_groups
 from tensorprep.engine.executors.select import select
-from tensorprep.engine.inspection.cells import read_cells
+from tensorprep.engine.inspection.cells import list_lengths, read_cells, split_gaps
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import has_long_rows, with_offsets
-from tensorprep.model.dtypes import is_complex, is_float, is_inexact, is_real
+from tensorprep.model.dtypes import (
+    VALUE,
+    is_complex,
+    is_float,
+    is_inexact,
+    is_masked,
+    is_real,
+    is_temporal,
+    value_dtype,
+)
 from tensorprep.model.errors import UsageError
+from tensorprep.model.missing import fill_missing, missing_mask, null_mask
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Dense
-from tensorprep.model.text import MISSING, to_text
+from tensorprep.model.text import to_text
 from tensorprep.model.wording import format_shape
 
 
@@ -33,6 +43,7 @@ class Statistics(NamedTuple):
     std: float | None
     nonzero: int
     nan: int
+    """Missing values count too, as they do for `isnan`."""
     inf: int
 
 
@@ -59,6 +70,9 @@ def compute_statistics(source: Source) -> Statistics:
     for each in read_cells(source):
         values = each.values
         seen += len(values)
+        if source.spec.nullable and (gaps := null_mask(values)).any():
+            values, nan = values[~gaps], nan + int(np.count_nonzero(gaps))
+        values = values[VALUE] if is_masked(values.dtype) else values
         nonzero += int(np.count_nonzero(values))
         if is_inexact(values.dtype) and not (finite := np.isfinite(values)).all():
             missing = int(np.count_nonzero(np.isnan(values)))
@@ -88,6 +102,39 @@ def _moments(values: Array, largest: float) -> _Moments:
     return _Moments(len(values), float(mean) * scale, math.sqrt(np.square(scaled, out=scaled).mean()) * scale)
 
 
+def count_missing(source: Source) -> int:
+    """Return how many values are missing. NaN is, unless the array tells it from a gap or can have none."""
+    if not (source.spec.nullable or is_temporal(source.spec.dtype)):
+        return 0
+    return sum(int(np.count_nonzero(null_mask(each.values))) for each in read_cells(source))
+
+
+class TimeRange(NamedTuple):
+    min: str | None
+    max: str | None
+
+
+def find_time_range(source: Source) -> TimeRange:
+    extremes: list[Array] = []
+    for each in read_cells(source):
+        if len(times := each.values[~np.isnat(each.values)]):
+            candidates = [*extremes, times.min(), times.max()]
+            extremes = [min(candidates), max(candidates)]
+    return TimeRange(*map(str, extremes)) if extremes else TimeRange(None, None)
+
+
+class ListLengths(NamedTuple):
+    missing: int
+    shortest: float | None
+    longest: float | None
+    mean: float | None
+
+
+def measure_lists(lists: Source) -> ListLengths:
+    lengths = compute_statistics(list_lengths(lists))
+    return ListLengths(lengths.nan, lengths.min, lengths.max, lengths.mean)
+
+
 class CategoryCounts(NamedTuple):
     distinct: int
     """The values that occur, not counting a missing one."""
@@ -99,11 +146,10 @@ class CategoryCounts(NamedTuple):
 def count_categories(source: Source, most: int = 10) -> CategoryCounts:
     groups = find_groups(flatten(source), "the codes of its values")
     counts, missing = groups.counts(), 0
-    last = load_values(select(groups.names, range(groups.size)[-1:])).tolist()
-    if last and (last[0] is MISSING or last[0] != last[0]):
+    if missing_mask(load_values(select(groups.names, range(groups.size)[-1:]))).any():
         counts, missing = counts[:-1], int(counts[-1])
     order = np.argsort(-counts, kind="stable")[:most]
-    names = to_text(load_values(select(groups.names, order)))
+    names = to_text(fill_missing(load_values(select(groups.names, order))))
     commonest = [{"value": name, "count": int(count)} for name, count in zip(names, counts[order], strict=True)]
     return CategoryCounts(len(counts), missing, commonest)
 
@@ -124,16 +170,18 @@ def compute_histogram(source: Source, most_bins: int) -> Histogram:
 
     Each bin of integers holds equally many whole numbers.
     """
-    if not is_real(source.spec.dtype):
-        raise UsageError(f"a histogram needs real numbers, not {source.spec}.", hint="info --stats counts text.")
+    dtype = value_dtype(source.spec.dtype)
+    if not is_real(dtype):
+        raise UsageError(f"a histogram needs real numbers, not {source.spec}.", hint="Try info --stats.")
     summary = compute_statistics(source)
     if summary.min is None or summary.max is None:
         raise UsageError("there is no finite value to count.")
     edges = _bin_edges(summary.min, summary.max, most_bins)
-    inner = np.array(edges[1:-1], np.float64 if is_float(source.spec.dtype) else source.spec.dtype)
+    inner = np.array(edges[1:-1], np.float64 if is_float(dtype) else dtype)
     counts, zeros = np.zeros(len(edges) - 1, np.int64), math.prod(source.shape)
     for each in read_cells(source):
-        finite = each.values[np.isfinite(each.values)]
+        values, gaps = split_gaps(each.values)
+        finite = values[np.isfinite(values) & ~gaps]
         counts += np.bincount(inner.searchsorted(finite, side="right"), minlength=len(counts))
         zeros -= len(each.values)
     totals = counts.tolist()  # a sparse array may leave out more zeros than int64 can count
@@ -163,7 +211,9 @@ class Grid(NamedTuple):
 
     @property
     def meaning(self) -> str:
-        return "share of non-zeros" if self.pattern else "mean value" if self.pooled else "value"
+        if self.pattern:
+            return "share of non-zeros"
+        return "mean value" if self.pooled else "value"
 
 
 def plane_shape(shape: Shape) -> tuple[int, int]:

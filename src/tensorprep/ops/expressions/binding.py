@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -11,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from tensorprep.backend.casting import exact_scalar
+from tensorprep.engine.sources.basic import Mapped
 from tensorprep.engine.sources.widened import widen
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import (
     TEXT,
     DType,
@@ -23,28 +23,62 @@ from tensorprep.model.dtypes import (
     is_integer,
     is_numeric,
     is_str_or_bytes,
+    is_temporal,
+    is_timedelta,
     kind_of,
+    masked_dtype,
 )
 from tensorprep.model.errors import UsageError, error_context
+from tensorprep.model.members import find_member
+from tensorprep.model.missing import with_missing
 from tensorprep.model.scalars import parse_flag, parse_number
+from tensorprep.model.tensors import Dense
+from tensorprep.model.text import decode_if_bytes
+from tensorprep.model.times import has_fixed_unit, parse_duration, parse_time
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list, format_shape
-from tensorprep.ops.expressions.evaluation import evaluate_block
+from tensorprep.ops.expressions.broadcasting import broadcast
+from tensorprep.ops.expressions.calls import evaluate_block
 from tensorprep.ops.expressions.functions import (
     CASTS,
     COMPARISONS,
+    GAP_TESTS,
     LOGICAL,
+    ORDERINGS,
     format_call,
     spell_function,
     suggest_widening,
 )
-from tensorprep.ops.expressions.syntax import Literal, Name, NewAxes, Node, Operation, Test, WordTest, unquote
-from tensorprep.ops.expressions.terms import Call, Constant, Input, Term, broadcast, describe, list_inputs, place_axes
-from tensorprep.ops.expressions.text_tests import compare_text
+from tensorprep.ops.expressions.syntax import (
+    Literal,
+    Name,
+    NewAxes,
+    Node,
+    Operation,
+    Test,
+    WordTest,
+    list_keys,
+    unquote,
+)
+from tensorprep.ops.expressions.terms import (
+    Call,
+    Constant,
+    Input,
+    Term,
+    describe,
+    list_inputs,
+    make_input,
+    place_axes,
+    refuse_lists,
+)
+from tensorprep.ops.expressions.text_tests import TextTest, Word, compare_text
+from tensorprep.ops.expressions.time_functions import looks_like_date, parse_time_or_duration, resolve_time_dtypes
 from tensorprep.ops.shared.operands import to_comparable
 
 _BOOL = np.dtype(bool)
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
-_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+_KINDS = {**dict.fromkeys("biufc", "number"), "S": "text", "U": "text", "M": "date", "m": "duration"}
+_PARSERS: dict[str, Callable[[str], Any]] = {"b": parse_flag, "M": parse_time, "m": parse_duration}
 
 
 class Binder:
@@ -55,7 +89,6 @@ class Binder:
 
     def __init__(self, bundle: Bundle, operands: Mapping[str, Term] = {}, *, use_labels: bool = True) -> None:
         self._bundle, self._use_labels = bundle, use_labels
-        self._own_labels = bundle.sizes.keys()
         self._found = dict(operands)
 
     def bind(self, node: Node) -> Term:
@@ -68,7 +101,7 @@ class Binder:
                 return _add_axes(self.bind(operand), is_new)
             case Test(operand, sign, words):
                 term = self.bind(operand)
-                return self._test(term, sign, _parse_words(term, sign, words))
+                return self._test(term, sign, self._parse_words(term, sign, words))
             case WordTest():
                 return self._bind_word_test(node)
             case Operation(function, arguments):
@@ -77,14 +110,16 @@ class Binder:
     def _has(self, key: str) -> bool:
         return key in self._found or self._bundle.has(key)
 
-    def _find(self, key: str) -> Term:
-        if key not in self._found:
+    def _find(self, name: str) -> Term:
+        if name not in self._found:
+            key = name
+            if name == UNNAMED and self._bundle.has(name) and name in self._bundle[name].columns:
+                key = f"{UNNAMED}/{name}"  # a table's own column x, and not the matrix of all its columns
             self._require_array(key)
             source = widen(self._bundle.find(key))
-            spec = source.spec
-            labels = tuple(self._bundle.label(key, axis) if self._use_labels else None for axis in range(spec.rank))
-            self._found[key] = Input(dtype=spec.dtype, shape=spec.shape, labels=labels, key=key, source=source)
-        return self._found[key]
+            labels = [self._bundle.label(key, axis) if self._use_labels else None for axis in range(source.spec.rank)]
+            self._found[name] = make_input(key, source, tuple(labels))
+        return self._found[name]
 
     def _require_array(self, key: str) -> None:
         """Refuse a name that no array has, with a hint if it looks like a division or like part of a key."""
@@ -96,6 +131,8 @@ class Binder:
                     error.hint = f"To divide, put spaces around the slash: {top} / {bottom}."
             if longer := [name for name in self._bundle.arrays if name.startswith((f"{key}-", f"{key}+"))]:
                 error.hint = f"Put such a key in backticks: `{longer[0]}`."
+            elif re.fullmatch(r"[0-9.]+(?:[wdhms]|[mun]s|min)", key):
+                error.hint = f"Put a duration in quotes: '{key}'."
             raise
 
     def _bind_word_test(self, node: WordTest) -> Term:
@@ -106,66 +143,85 @@ class Binder:
         if node.sign in COMPARISONS and word.startswith("`") and self._has(unquote(word, "`")):
             return self._compare(node.sign, term, self._find(unquote(word, "`")))
         try:
-            values = _parse_words(term, node.sign, node.words)
+            values = self._parse_words(term, node.sign, node.words)
         except UsageError as error:
-            looks_like_date = re.match(r"[0-9]{4}-[0-9]", word)
-            if node.sign not in COMPARISONS or not isinstance(node.arithmetic, Operation) or looks_like_date:
+            if node.sign not in COMPARISONS or not isinstance(node.arithmetic, Operation) or looks_like_date(word):
                 raise
             right = node.arithmetic.arguments[1]
             if isinstance(right, Name) and "/" not in right.key and not self._has(right.key):
                 error.hint = f"Nor is it an array. {self._bundle.suggest_key(right.key)}"
                 raise
+            if is_temporal(term.dtype) and not any(list_keys(right)):
+                raise
             return self._compare(node.sign, term, self.bind(right))
         return self._test(term, node.sign, values)
 
+    def _parse_words(self, term: Term, sign: str, words: Sequence[str]) -> list[Any]:
+        """Return the words as the kind of value that the term holds."""
+        if _comparable_kind(term, sign) == "text":
+            return [Word(unquote(word), unquote(word) != word, self._has(word)) for word in words]
+        if sign == "like":
+            raise UsageError(f"'like' needs text, and {describe(term)} is {format_dtype(term.dtype)}.")
+        parse = _PARSERS.get(kind_of(term.dtype), parse_number)
+        with error_context(f"on {describe(term)}"):
+            return [parse(unquote(word)) for word in words]
+
     def _test(self, term: Term, sign: str, values: Sequence[Any]) -> Term:
         """Compare a term with values of its own kind."""
-        noted_key = term.key if isinstance(term, Input) else None
-        if sign in _ORDERINGS and (order := _ordered_categories(term)) is not None:
-            if values[0] not in order:
-                raise UsageError(
-                    f"'{values[0]}' is not among the ordered categories of {describe(term)}: {format_list(order)}."
-                )
-            bound = order.index(values[0])
-            values = [name for rank, name in enumerate(order) if _ORDERINGS[sign](rank, bound)]
-            sign, noted_key = "in", None
-        if not is_str_or_bytes(term.dtype):
-            constants = [_to_comparable(make_constant(value), term) for value in values]
-            return self._make_call("isin" if sign == "in" else COMPARISONS[sign], [term, *constants], _BOOL)
-        if not isinstance(term, Input):
-            raise UsageError(f"{describe(term)} is text, not an array.", hint="Put a key in backticks, not in quotes.")
-        mask = compare_text(term.source, "in" if sign in ("==", "!=") else sign, values, noted_key)
-        passes = replace(term, dtype=_BOOL, source=mask)
-        return self._call("logical_not", [passes]) if sign == "!=" else passes
+        if sign in ORDERINGS and (order := _ordered_categories(term)) is not None:
+            return self._test_rank(term, sign, values[0], order)
+        if is_str_or_bytes(term.dtype):
+            return _test_text(term, sign, values)
+        constants = [_to_comparable(make_constant(value), term) for value in values]
+        _require_comparable_units([term, *constants])
+        return self._make_call("isin" if sign == "in" else COMPARISONS[sign], [term, *constants], _BOOL)
+
+    def _test_rank(self, term: Term, sign: str, value: Any, order: list[Any]) -> Term:
+        name = value.text if isinstance(value, Word) else value
+        if name not in order:
+            raise UsageError(f"'{name}' is not among the ordered categories of {describe(term)}: {format_list(order)}.")
+        return self._test(_to_ranks(term), sign, [order.index(name)])
 
     def _compare(self, sign: str, left: Term, right: Term) -> Term:
         if isinstance(left, Constant) and not isinstance(right, Constant):
             return self._compare(_MIRRORED.get(sign, sign), right, left)
-        if isinstance(right, Constant) and isinstance(right.value, str):
-            return self._test(left, sign, _parse_words(left, sign, [f"'{right.value}'"]))
-        kinds = {_comparable_kind(term, sign) for term in (left, right)}
-        if len(kinds) > 1:
+        if isinstance(right, Constant) and (isinstance(right.value, str) or is_temporal(left.dtype)):
+            return self._test(left, sign, self._parse_words(left, sign, [f"'{right.value}'"]))
+        if isinstance(right, Constant) and is_str_or_bytes(left.dtype) and right.weak and sign in ORDERINGS:
+            return self._test(left, sign, self._parse_words(left, sign, [str(right.value)]))
+        kinds = [_comparable_kind(term, sign) for term in (left, right)]
+        if len(set(kinds)) > 1:
+            hint = "To read a table's column as another type, use from-table --types."
             raise UsageError(
-                f"{describe(left)} ({format_dtype(left.dtype)}) cannot be compared with {describe(right)} "
-                f"({format_dtype(right.dtype)}).",
-                hint="Put text and dates in quotes.",
+                f"{describe(left)} ({kinds[0]}) cannot be compared with {describe(right)} ({kinds[1]}).",
+                hint="Put text and dates in quotes." if isinstance(right, Constant) else hint,
             )
         if isinstance(right, Constant):
             return self._test(left, sign, [right.value])
-        if sign in _ORDERINGS and (_ordered_categories(left) or _ordered_categories(right)):
-            raise UsageError("ordered categories can be compared with one of their values, but not with an array.")
+        if sign in ORDERINGS and (_ordered_categories(left) or _ordered_categories(right)):
+            if _ordered_categories(left) != _ordered_categories(right):
+                raise UsageError(f"{describe(left)} and {describe(right)} do not have the same ordered categories.")
+            left, right = _to_ranks(left), _to_ranks(right)
+        _require_comparable_units([left, right])
         return self._make_call(COMPARISONS[sign], [left, right], _BOOL)
 
     def _call(self, function: str, arguments: Sequence[Term]) -> Term:
+        for argument in arguments:
+            refuse_lists(argument)
         if function in COMPARISONS.values():
             return self._compare(spell_function(function), *arguments)
         if function in LOGICAL.values():
             for argument in arguments:
                 require_boolean(argument, f"'{spell_function(function)}'")
             return self._make_call(function, arguments, _BOOL)
+        if function == "ismissing":
+            _require_array_of_values(arguments[0])
+            return self._make_call(function, arguments, _BOOL)
         conditions, numbers = (arguments[:1], arguments[1:]) if function == "where" else ((), arguments)
         for condition in conditions:
             require_boolean(condition, "the first argument of where")
+        if any(is_temporal(each.dtype) for each in numbers):
+            return self._call_on_times(function, conditions, numbers)
         for number in numbers:
             _require_numbers(number, function)
         if function in CASTS:
@@ -179,10 +235,27 @@ class Binder:
             return replace(term, keeps_zeros=_scales_by_vector(*term.arguments))
         return term
 
+    def _call_on_times(self, function: str, conditions: Sequence[Term], arguments: Sequence[Term]) -> Term:
+        if function in GAP_TESTS:
+            return self._make_call(function, arguments, _BOOL)
+        times = [_read_as_time(each) for each in arguments]
+        *dtypes, result = resolve_time_dtypes(function, [each.dtype for each in times])
+        converted = [
+            each if each.dtype == dtype else self._make_call("cast", [each], dtype)
+            for each, dtype in zip(times, dtypes, strict=True)
+        ]
+        return self._make_call(function, [*conditions, *converted], result)
+
     def _make_call(self, function: str, terms: Sequence[Term], dtype: DType, common: DType | None = None) -> Term:
-        arguments, shape, labels = broadcast(terms, self._own_labels)
+        arguments, shape, labels = broadcast(terms, self._bundle)
         call = Call(
-            dtype=dtype, shape=shape, labels=labels, function=function, arguments=arguments, argument_dtype=common
+            dtype=dtype,
+            nullable=_may_give_gaps(function, arguments),
+            shape=shape,
+            labels=labels,
+            function=function,
+            arguments=arguments,
+            argument_dtype=common,
         )
         return _fold_constants(call) if all(isinstance(term, Constant) for term in terms) else call
 
@@ -196,7 +269,8 @@ def make_constant(value: Any) -> Constant:
 
 
 def _fold_constants(call: Call) -> Constant:
-    value, given = np.asarray(evaluate_block(call, {}))[()], [evaluate_block(each, {}) for each in call.arguments]
+    value = np.asarray(evaluate_block(call, {}).data)[()]
+    given = [evaluate_block(each, {}).data for each in call.arguments]
     if not np.isfinite(value) and np.isfinite(given).all():
         raise UsageError(
             f"{format_call(call.function, given)} is not finite.", hint="If that is meant, write inf or nan."
@@ -204,7 +278,27 @@ def _fold_constants(call: Call) -> Constant:
     return Constant(dtype=call.dtype, value=value)
 
 
+def _may_give_gaps(function: str, arguments: Sequence[Term]) -> bool:
+    if function == "where":
+        condition, if_true, if_false = arguments
+        if isinstance(condition, Call) and condition.function == "logical_not" and not condition.nullable:
+            return _may_give_gaps(function, [condition.arguments[0], if_false, if_true])
+        return if_true.nullable or (if_false.nullable and not _finds_gaps_of(condition, if_false))
+    return function not in GAP_TESTS and any(each.nullable for each in arguments)
+
+
+def _finds_gaps_of(condition: Term, term: Term) -> bool:
+    """Return whether the condition is `ismissing` of this array, as when `where` fills its gaps."""
+    if not isinstance(condition, Call) or condition.function not in ("ismissing", "isnan"):
+        return False
+    (tested,) = condition.arguments
+    if not (isinstance(tested, Input) and isinstance(term, Input)):
+        return False
+    return tested.source is term.source and tested.shape == term.shape
+
+
 def require_boolean(term: Term, subject: str) -> None:
+    refuse_lists(term)
     if not is_bool(term.dtype):
         raise UsageError(
             f"{subject} needs true or false, and {describe(term)} is {format_dtype(term.dtype)}.",
@@ -220,6 +314,47 @@ def _require_numbers(term: Term, function: str) -> None:
         )
 
 
+def _require_array_of_values(term: Term) -> None:
+    if isinstance(term, Constant):
+        raise UsageError(f"{describe(term)} is not an array.", hint="Put a key in backticks, not in quotes.")
+    _comparable_kind(term, "==")
+
+
+def _read_as_time(term: Term) -> Term:
+    """Return text that was typed beside a time as a date or a duration, and any other term as it is."""
+    if isinstance(term, Constant) and isinstance(term.value, str):
+        return make_constant(parse_time_or_duration(term.value))
+    return term
+
+
+def _require_comparable_units(terms: Sequence[Term]) -> None:
+    if len({has_fixed_unit(each.dtype) for each in terms if is_timedelta(each.dtype)}) > 1:
+        raise UsageError(f"{describe(terms[0])} cannot be compared: months and years have no fixed length.")
+
+
+def _test_text(term: Term, sign: str, words: Sequence[Word]) -> Term:
+    if not isinstance(term, Input):
+        raise UsageError(f"{describe(term)} is text, not an array.", hint="Put a key in backticks, not in quotes.")
+    if sign in ORDERINGS and words[0].is_key:
+        raise UsageError(
+            f"'{term.key}' is text, and {words[0].text} is the name of an array.",
+            hint=f"Write `{words[0].text}` for the array, or '{words[0].text}' for the text.",
+        )
+    return replace(term, dtype=_BOOL, source=compare_text(term.source, TextTest(term.key, sign, words)))
+
+
+def _to_ranks(categorical: Term) -> Term:
+    """Return the position of each value among its categories."""
+    assert isinstance(categorical, Input)
+    codes = find_member(Variable(categorical.source), "codes")
+    assert codes is not None
+    ranks = codes.source
+    if categorical.nullable:
+        spec = ranks.spec.replace(dtype=masked_dtype(ranks.spec.dtype))
+        ranks = Mapped(ranks, spec, lambda block, _: Dense(with_missing(block.data, block.data < 0)), elementwise=True)
+    return replace(categorical, dtype=codes.spec.dtype, source=ranks)
+
+
 def _has_only_literals(node: Node) -> bool:
     """Return whether a comparison such as `'my key' > 3` would name no array, so that its left side must be a key."""
     if isinstance(node, Test):
@@ -229,37 +364,18 @@ def _has_only_literals(node: Node) -> bool:
 
 def _ordered_categories(term: Term) -> list[Any] | None:
     categories = term.source.spec.categories if isinstance(term, Input) else None
-    return categories.values.tolist() if categories and categories.ordered else None
+    return list(decode_if_bytes(categories.values)) if categories and categories.ordered else None
 
 
 def _comparable_kind(term: Term, sign: str) -> str:
-    """Return which of numbers, text and dates a term holds, and refuse one that `sign` cannot compare."""
-    kind = "number" if is_numeric(term.dtype) else {"S": "text", "U": "text", "M": "date"}.get(kind_of(term.dtype))
-    if kind is None or (is_complex(term.dtype) and sign in _ORDERINGS):
+    """Return which kind of value a term holds, and refuse one that `sign` cannot compare."""
+    refuse_lists(term)
+    kind = _KINDS.get(kind_of(term.dtype))
+    if kind is None or (is_complex(term.dtype) and sign in ORDERINGS):
         raise UsageError(
-            f"'{sign}' compares real numbers, dates or text, and {describe(term)} is {format_dtype(term.dtype)}."
+            f"'{sign}' compares real numbers, times or text, and {describe(term)} is {format_dtype(term.dtype)}."
         )
     return kind
-
-
-def _parse_words(term: Term, sign: str, words: Sequence[str]) -> list[Any]:
-    """Return the words as the kind of value that the term holds."""
-    kind = _comparable_kind(term, sign)
-    if sign == "like" and kind != "text":
-        raise UsageError(f"'like' needs text, and {describe(term)} is {format_dtype(term.dtype)}.")
-    parse = _PARSERS.get(kind_of(term.dtype), parse_number)
-    with error_context(f"on {describe(term)}"):
-        return [parse(unquote(word)) for word in words]
-
-
-def _parse_date(text: str) -> np.datetime64:
-    try:
-        return np.datetime64(text)
-    except ValueError:
-        raise UsageError(f"'{text}' is not a date such as 2024-01-31 or 2024-01-31T12:00.") from None
-
-
-_PARSERS: dict[str, Callable[[str], Any]] = {"S": str, "U": str, "b": parse_flag, "M": _parse_date}
 
 
 def _to_comparable(constant: Constant, other: Term) -> Constant:
@@ -270,6 +386,7 @@ def _to_comparable(constant: Constant, other: Term) -> Constant:
 
 def _add_axes(term: Term, is_new: Sequence[bool]) -> Term:
     """Apply a subscript such as `[:, None]`. Axes that it leaves out follow, as in NumPy."""
+    refuse_lists(term)
     left_out = len(term.shape) - is_new.count(False)
     if left_out < 0:
         raise UsageError(f"{describe(term)} ({format_shape(term.shape)}) has too few axes for its subscript.")

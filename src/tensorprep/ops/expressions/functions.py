@@ -24,17 +24,20 @@ OPERATORS = {
     "**": "power",
 }
 COMPARISONS = {"==": "equal", "!=": "not_equal", "<": "less", "<=": "less_equal", ">": "greater", ">=": "greater_equal"}
+ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
+GAP_TESTS = ("ismissing", "isnan", "isinf", "isfinite")
+"""The functions whose result is never missing."""
 LOGICAL = {"and": "logical_and", "or": "logical_or", "not": "logical_not"}
 CASTS = (*(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "float64")
 FUNCTIONS = {
     **dict.fromkeys(("log", "log1p", "log2", "log10", "exp", "expm1", "sqrt", "sin", "cos", "tanh"), 1),
-    **dict.fromkeys(("abs", "sign", "floor", "ceil", "rint", "isnan", "isinf", "isfinite"), 1),
+    **dict.fromkeys(("abs", "sign", "floor", "ceil", "rint", *GAP_TESTS), 1),
     "minimum": 2,
     "maximum": 2,
     "where": 3,
     **dict.fromkeys(CASTS, 1),
 }
-"""The number of arguments of each function that is called by name. NumPy and CuPy have each under that name."""
+"""The number of arguments of each function that is called by name. Most are NumPy's and CuPy's, under that name."""
 
 _SPELLINGS = {function: sign for sign, function in (OPERATORS | COMPARISONS | LOGICAL).items()} | {"negative": "-"}
 _EXTREME_AT_BOUNDS = {"add": operator.add, "subtract": operator.sub, "multiply": operator.mul}
@@ -64,7 +67,7 @@ def spell_function(function: str) -> str:
 
 
 def format_call(function: str, arguments: Sequence[object]) -> str:
-    if function in OPERATORS.values():
+    if function in (OPERATORS | COMPARISONS).values():
         return f" {spell_function(function)} ".join(map(str, arguments))
     return f"{spell_function(function)}({', '.join(map(str, arguments))})"
 

@@ -126,6 +126,16 @@ def list_keys(node: Node) -> Iterator[str]:
         yield from list_keys(child)
 
 
+def list_possible_keys(node: Node) -> Iterator[str]:
+    """Yield every word of an expression that is a key if the input has it."""
+    if isinstance(node, Name | WordTest):
+        yield unquote(node.key, "`")
+    if isinstance(node, WordTest) and node.arithmetic:
+        yield from list_possible_keys(node.arithmetic)
+    for child in _children(node):
+        yield from list_possible_keys(child)
+
+
 def _children(node: Node) -> tuple[Node, ...]:
     if isinstance(node, Operation):
         return node.arguments

@@ -1,10 +1,15 @@
-"""Comparisons of an array of text with words: `==`, `<`, `in` and `like`."""
+"""Comparisons of an array of text with words: `==`, `<`, `in` and `like`.
+
+A word without quotes may have been meant as a number, a date or a key. It is refused where that matters.
+"""
 
 from __future__ import annotations
 
 import fnmatch
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,73 +20,175 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import Deferred, Streamed, load_values
 from tensorprep.engine.sources.long_rows import flatten, unflatten
 from tensorprep.engine.sources.text import Utf8Column
-from tensorprep.model.dtypes import TEXT
-from tensorprep.model.missing import missing_placeholder, spell_missing
+from tensorprep.model.dtypes import TEXT, DType, masked_dtype
+from tensorprep.model.errors import DataError
+from tensorprep.model.missing import missing_mask, with_missing
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import MISSING, decode_if_bytes, isin_text, text_array
-from tensorprep.ops.expressions.functions import COMPARISONS, apply_function
+from tensorprep.ops.expressions.functions import COMPARISONS, ORDERINGS, Fault, apply_function
+from tensorprep.ops.expressions.time_functions import looks_like_date
 
-_BOOL = np.dtype(bool)
+_NUMBER = re.compile(r"\s*[-+]?(?:[0-9]++\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?\s*")
+_ISO_DATE = r"[0-9]{4}-[0-9]{2}(?:-[0-9]{2}|$)"
 
 
-def compare_text(source: Source, sign: str, words: Sequence[str], key: str | None) -> Source:
-    """Return a lazy mask of the items that pass. With a `key`, a word that finds no item gets a note."""
+class Word(NamedTuple):
+    text: str
+    quoted: bool = True
+    is_key: bool = False
+    """Whether it has no quotes, and an array has this name."""
+
+    @property
+    def number(self) -> Decimal | None:
+        return None if self.quoted else _read_number(self.text)
+
+
+class TextTest(NamedTuple):
+    key: str
+    sign: str
+    """A comparison operator, `in` or `like`."""
+    words: Sequence[Word]
+
+    @property
+    def plain_numbers(self) -> dict[Decimal, str]:
+        """The words that are to be equalled and may be meant as numbers. One with leading zeros, as 007, is an id."""
+        if self.sign == "like" or self.sign in ORDERINGS:
+            return {}
+        words = [word for word in self.words if not re.match("0[0-9]", word.text)]
+        return {word.number: word.text for word in words if word.number is not None}
+
+
+def compare_text(source: Source, test: TextTest) -> Source:
+    """Return a lazy mask of the items that pass, which is missing where they are."""
     compare = _compare_distinct if isinstance(source, Utf8Column) else _compare_blocks
-    return Deferred(Spec("dense", source.spec.shape, _BOOL), lambda: compare(source, sign, words, key))
+    return Deferred(Spec("dense", source.spec.shape, _mask_dtype(source.spec)), lambda: compare(source, test))
 
 
-def _compare_blocks(source: Source, sign: str, words: Sequence[str], key: str | None) -> Source:
+def _mask_dtype(spec: Spec) -> DType:
+    return masked_dtype(np.dtype(bool)) if spec.nullable else np.dtype(bool)
+
+
+def _compare_blocks(source: Source, test: TextTest) -> Source:
     def produce() -> Iterator[Block]:
         found: set[str] = set()
         for block in flatten(source).blocks():
             items = decode_if_bytes(block.data)
-            if sign == "like":
-                mask = _match_glob(items, words[0])
-                found.update(words if mask.any() else ())
-                yield Dense(mask)
-                continue
-            items = spell_missing(items, source.spec)
-            if sign != "in":
-                yield Dense(apply_function(COMPARISONS[sign], items, words[0]))
-                continue
-            mask = items == words[0] if len(words) == 1 else isin_text(items, text_array(list(words)))
-            if len(found) < len(words):
-                found.update(items[mask].tolist())
+            _require_one_reading(items, test)
+            mask = _find_passing(items, test, found)
+            if source.spec.nullable:
+                gaps = missing_mask(items)
+                found.update([MISSING] if gaps.any() else ())
+                mask = with_missing(mask, gaps)
             yield Dense(mask)
-        if sign in ("in", "like"):
-            _note_absent([word for word in words if word not in found], key)
+        _conclude(test, found)
 
-    return unflatten(Streamed(Spec("dense", (source.spec.cells,), _BOOL), produce), source.shape)
+    return unflatten(Streamed(Spec("dense", (source.spec.cells,), _mask_dtype(source.spec)), produce), source.shape)
 
 
-def _compare_distinct(source: Source, sign: str, words: Sequence[str], key: str | None) -> Source:
-    """Test each distinct value once. For `in`, none of them even becomes a Python object."""
+def _find_passing(items: Array, test: TextTest, found: set[str]) -> Array:
+    """Return a mask of the items that pass, and add to `found` the words that some item matches."""
+    words = [word.text for word in test.words]
+    if test.sign in ORDERINGS:
+        return apply_function(COMPARISONS[test.sign], items, words[0])
+    if test.sign == "like":
+        matches = re.compile(fnmatch.translate(words[0])).match
+        matching = list(filter(matches, _list_distinct(items)))
+        found.update(words if matching else ())
+        return isin_text(items, text_array(matching))
+    mask = items == words[0] if len(words) == 1 else isin_text(items, text_array(words))
+    if not found.issuperset(words):
+        found.update(items[mask].tolist())
+    return ~mask if test.sign == "!=" else mask
+
+
+def _compare_distinct(source: Source, test: TextTest) -> Source:
+    """Test each distinct value once. Where words are only looked up, none of them even becomes a Python object."""
     table = IdTable(TEXT)
     codes = encode(source, table)
     count = len(table)
-    if sign != "in":
+    if test.sign == "like" or test.sign in ORDERINGS or test.plain_numbers:
         distinct = take_ids(table, np.arange(count), nullable=source.spec.nullable)
-        distinct = distinct.with_spec(categories=source.spec.categories)
-        return look_up(codes, load_values(_compare_blocks(distinct, sign, words, key)))
-    placeholder = missing_placeholder(source.spec.categories)
-    spellings = [(word, word) for word in words] + [(word, MISSING) for word in words if word == placeholder]
-    wanted = table.encode(Utf8.from_text(text_array([item for _, item in spellings])))
-    found = {word for (word, _), code in zip(spellings, wanted, strict=True) if code < count}
-    _note_absent([word for word in words if word not in found], key)
-    passes = np.zeros(len(table), bool)
-    passes[wanted] = True
-    return look_up(codes, passes)
+        return look_up(codes, load_values(_compare_blocks(distinct, test)))
+    words = [*(word.text for word in test.words), MISSING]
+    *wanted, gap = word_codes = table.encode(Utf8.from_text(text_array(words)))
+    _conclude(test, {word for word, code in zip(words, word_codes, strict=True) if code < count})
+    passes = np.full(len(table), test.sign == "!=")
+    passes[wanted] = test.sign != "!="
+    return look_up(codes, with_missing(passes, np.arange(len(table)) == gap) if source.spec.nullable else passes)
 
 
-def _match_glob(items: Array, pattern: str) -> Array:
-    """Return a mask of the items that match. A missing one matches nothing."""
-    matches = re.compile(fnmatch.translate(pattern)).match
-    return isin_text(items, text_array(list(filter(matches, set(items.tolist()) - {MISSING}))))
+def _list_distinct(items: Array) -> list[str]:
+    """Return the items that are present, each once, in the order in which they first come."""
+    return [item for item in dict.fromkeys(items.tolist()) if item is not MISSING]
 
 
-def _note_absent(words: Sequence[str], key: str | None) -> None:
-    if key is not None:
-        for word in words:
-            note(f"'{word}' is nowhere in '{key}'.")
+def _read_number(text: str) -> Decimal | None:
+    return Decimal(text.strip()) if _NUMBER.fullmatch(text) else None
+
+
+def _require_one_reading(items: Array, test: TextTest) -> None:
+    """Refuse items that show a word without quotes to mean one thing as text, and another as a number or a date."""
+    word = test.words[0]
+    if test.sign in ORDERINGS and word.number is not None:
+        for item in _list_distinct(items):
+            if _read_number(item) is None:
+                raise DataError(
+                    f"'{test.key}' is text, as it holds '{item[:40]}', so it cannot be compared with the number "
+                    f"{word.text}.",
+                    hint=f"Correct or empty such cells. To compare as text, put quotes around {word.text}.",
+                )
+    elif test.sign in ORDERINGS and not word.quoted and looks_like_date(word.text):
+        for item in _list_distinct(items):
+            if not re.match(_ISO_DATE, item):
+                raise DataError(
+                    f"'{test.key}' is text, and '{item[:40]}' in it cannot be compared with the date {word.text}.",
+                    hint="Read it as dates, with from-table --date-format. To compare as text, use quotes.",
+                )
+    elif numbers := test.plain_numbers:
+        spellings = {word.text for word in test.words}
+        for item in _list_distinct(items):
+            if item not in spellings and (number := _read_number(item)) is not None and number in numbers:
+                raise DataError(
+                    f"'{test.key}' is text, and '{item}' in it equals {numbers[number]} as a number, but not as text.",
+                    hint=f"Put each spelling that you mean in quotes, as in ['{numbers[number]}', '{item}'].",
+                )
+
+
+def _conclude(test: TextTest, found: Collection[str]) -> None:
+    """Refuse or note what shows only when every item has been seen. `found` has `MISSING` if there was a gap."""
+    if test.sign in ORDERINGS:
+        if test.words[0].number is not None:
+            raise DataError(
+                f"'{test.key}' is text, so it cannot be compared with the number {test.words[0].text}.",
+                hint="Read it as numbers, with from-table --types. To compare as text, put the number in quotes.",
+            )
+        return
+    for word in (word for word in test.words if word.text not in found):
+        absence = f"'{word.text}' is nowhere in '{test.key}'"
+        if word.is_key and test.sign in ("==", "!="):
+            raise DataError(
+                f"{absence}, but it is the name of an array.",
+                hint=f"Write `{word.text}` for the array, or '{word.text}' for the text.",
+            )
+        if word.text == "<NA>" and MISSING in found and test.sign != "!=":
+            raise DataError(f"{absence}: a gap equals no text.", hint=f"To find the gaps, write ismissing({test.key}).")
+        note(f"{absence}.")
+
+
+def find_misordered_numbers(function: str, left: Array, right: Array) -> Fault:
+    """Return where two arrays of text hold numbers that compare otherwise as numbers than as text."""
+    ours, theirs = np.broadcast_arrays(_to_floats(left), _to_floats(right))
+    differs = apply_function(function, ours, theirs) != apply_function(function, left, right)
+    return Fault(
+        differs & ~np.isnan(ours) & ~np.isnan(theirs) & ((ours != theirs) | (np.abs(ours) < 2**53)),
+        "would compare numbers as text",
+        "Read both arrays as numbers, with from-table --types.",
+    )
+
+
+def _to_floats(items: Array) -> Array:
+    """Return the number that each item spells, or NaN."""
+    numbers = {item: float(item) for item in _list_distinct(items.ravel()) if _NUMBER.fullmatch(item)}
+    return np.array([numbers.get(item, np.nan) for item in items.ravel().tolist()]).reshape(items.shape)

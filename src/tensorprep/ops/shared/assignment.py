@@ -6,7 +6,6 @@ import datetime
 import math
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
 
@@ -15,14 +14,28 @@ import numpy as np
 from tensorprep.backend.arrays import DeviceCache, array_module
 from tensorprep.backend.sorting import stable_order
 from tensorprep.engine.executors.partition import FEW_PARTS
-from tensorprep.model.dtypes import DType, is_bool, is_datetime, is_float
+from tensorprep.model.dtypes import (
+    DType,
+    is_bool,
+    is_datetime,
+    is_float,
+    is_masked,
+    is_real,
+    is_str_or_bytes,
+    is_temporal,
+    value_dtype,
+)
 from tensorprep.model.errors import UsageError
+from tensorprep.model.missing import fill_missing
 from tensorprep.model.source import Positions
+from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array
+from tensorprep.model.times import compare_times, has_fixed_unit, parse_duration, parse_time
 from tensorprep.ops.base.kinds import read_number
 from tensorprep.ops.shared.operands import value_range
 
-Threshold: TypeAlias = float | np.datetime64
+Threshold: TypeAlias = float | np.datetime64 | np.timedelta64
+_TIME_KINDS = {"M": "date", "m": "duration"}
 
 
 def counts_from_fractions(fractions: Sequence[float], total: int) -> list[int]:
@@ -78,43 +91,84 @@ def positions_by_part(assigned: Array, count: int) -> list[Positions]:
 
 
 def read_threshold(value: Any) -> Threshold:
-    """Return a number or a date, given as text or as a Python value."""
-    if isinstance(value, datetime.date | np.datetime64):
-        value = str(value)
-    if not (isinstance(value, str) and re.match(r"[0-9]{4}-", value)):
-        return read_number(value)
-    if match := re.fullmatch(r"([0-9-]+(?:[T ][0-9:.]+)?)(?:Z|\+00:00)?", value):
-        with suppress(ValueError):
-            return np.datetime64(match[1])
-    raise UsageError(f"'{value}' is not a date such as 2024-01-31 or 2024-01-31T12:00.", hint="Times are in UTC.")
+    """Return a number, a date or a duration, given as text or as a Python value."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        return value
+    if isinstance(value, datetime.timedelta):
+        return np.timedelta64(value)
+    if isinstance(value, datetime.date):
+        return parse_time(value.isoformat())
+    if isinstance(value, str) and re.match(r"[0-9]{4}-", value):
+        return parse_time(value)
+    if isinstance(value, str) and re.fullmatch(r"[-+]?[0-9].*[a-zA-Z]", value):
+        return parse_duration(value)
+    return read_number(value)
 
 
 def require_ascending(thresholds: Sequence[Threshold]) -> None:
-    dates = [each for each in thresholds if isinstance(each, np.datetime64)]
-    if 0 < len(dates) < len(thresholds):
-        raise UsageError("--at has both dates and numbers.")
-    ordered: list[Any] = dates or [-math.inf, *thresholds]
-    if not all(low < high for low, high in pairwise(ordered)):
+    kinds = sorted(set(map(_describe_kind, thresholds)))
+    if len(kinds) > 1:
+        raise UsageError(f"--at has both {kinds[0]}s and {kinds[1]}s.")
+    values: list[Any] = list(thresholds)
+    if kinds == ["number"]:
+        ascends = all(low < high for low, high in pairwise([-math.inf, *values]))
+    else:
+        ascends = all(compare_times(np.less, low, high) for low, high in pairwise(values))
+    if not ascends:
         raise UsageError("the thresholds of --at must ascend.")
 
 
+def _describe_kind(threshold: Threshold) -> str:
+    return _TIME_KINDS.get(np.asarray(threshold).dtype.kind, "number")
+
+
+def require_cuttable(spec: Spec) -> None:
+    """Refuse an array for `--on` that thresholds cannot cut."""
+    dtype = value_dtype(spec.dtype)
+    if not (is_real(dtype) or (is_temporal(dtype) and has_fixed_unit(dtype))):
+        hint = "To read text as dates, use from-table --date-format." if is_str_or_bytes(dtype) else ""
+        raise UsageError(
+            f"--on must hold real numbers or dates, or durations of a fixed length, not {spec}.", hint=hint
+        )
+
+
 def make_digitizer(thresholds: Sequence[Threshold], dtype: DType) -> Callable[[Array], Array]:
-    """Return the function that gives, for each value of `dtype`, how many of the thresholds it reaches."""
-    if is_datetime(dtype):
-        bounds = np.array([_round_date_up(each, dtype) for each in thresholds], dtype)
-    else:
-        bounds = _to_bounds(to_numbers(thresholds), dtype)
+    """Return the function that gives, for each value of `dtype`, how many of the thresholds it reaches.
+
+    None of the values may be missing.
+    """
+    if is_temporal(dtype):
+        return _make_time_digitizer(thresholds, dtype)
+    bounds = _to_bounds(to_numbers(thresholds), value_dtype(dtype))
     table = DeviceCache(bounds)
 
     def digitize(values: Array) -> Array:
-        values = values.astype(bounds.dtype, copy=False)
+        values = (fill_missing(values) if is_masked(dtype) else values).astype(bounds.dtype, copy=False)
         return array_module(values).searchsorted(table.on_device_of(values), values, side="right")
 
     return digitize
 
 
+def _make_time_digitizer(thresholds: Sequence[Threshold], dtype: DType) -> Callable[[Array], Array]:
+    kind = _TIME_KINDS[dtype.kind]
+    for each in thresholds:
+        if _describe_kind(each) != kind:
+            raise UsageError(
+                f"--at {each} is a {_describe_kind(each)}, but --on holds {kind}s.",
+                hint=f"Write it as in {'2024-01-31' if is_datetime(dtype) else '90m'}.",
+            )
+
+    def digitize(values: Array) -> Array:
+        reached = np.zeros(values.shape, np.min_scalar_type(len(thresholds)))
+        for each in thresholds:
+            reached += compare_times(np.greater_equal, values, each)
+        return reached
+
+    return digitize
+
+
 def to_numbers(thresholds: Sequence[Threshold]) -> list[float]:
-    """Return thresholds that are to cut numbers. A date is refused, as nothing says what the numbers count."""
+    """Return thresholds that are to cut numbers. A time is refused, as nothing says what the numbers count."""
     numbers = []
     for each in thresholds:
         if isinstance(each, np.datetime64):
@@ -124,6 +178,8 @@ def to_numbers(thresholds: Sequence[Threshold]) -> list[float]:
                 hint="Give --on a column of dates, or --at a number in the column's own units. "
                 f"If those are seconds since 1970, that date is {seconds}.",
             )
+        if isinstance(each, np.timedelta64):
+            raise UsageError(f"--at {each} is a duration, but it is to cut numbers.", hint="Give --at a number.")
         numbers.append(each)
     return numbers
 
@@ -137,15 +193,3 @@ def _to_bounds(thresholds: Sequence[float], dtype: DType) -> Array:
         dtype = np.dtype(np.uint8)
     least, greatest = value_range(dtype)
     return np.array([math.ceil(max(each, least)) for each in thresholds if each <= greatest], dtype)
-
-
-def _round_date_up(threshold: Threshold, dtype: DType) -> np.datetime64:
-    """Return the first date of `dtype` that reaches the threshold."""
-    if not isinstance(threshold, np.datetime64):
-        raise UsageError(f"--at {threshold} is a number, but --on holds dates.", hint="Write it as in 2024-01-31.")
-    rounded = threshold.astype(dtype)
-    if rounded.astype(threshold.dtype) == threshold:
-        return rounded
-    if np.can_cast(threshold.dtype, dtype):  # the unit is fine enough, so the cast overflowed
-        raise UsageError(f"--at {threshold} is outside the dates that {dtype} can hold.")
-    return rounded + 1

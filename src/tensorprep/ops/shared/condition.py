@@ -13,8 +13,8 @@ from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.expressions.binding import Binder, require_boolean
 from tensorprep.ops.expressions.evaluation import evaluate_term
-from tensorprep.ops.expressions.syntax import Node, list_keys, parse_expression
-from tensorprep.ops.expressions.terms import Term, list_inputs
+from tensorprep.ops.expressions.syntax import Node, list_possible_keys, parse_expression
+from tensorprep.ops.expressions.terms import Call, Term, list_inputs
 from tensorprep.ops.shared.operands import require_vector
 
 
@@ -23,8 +23,8 @@ class Condition(NamedTuple):
 
     @property
     def keys(self) -> list[str]:
-        """The keys that it tests, as far as the text alone tells. In `a > b`, only `find_keys` knows of `b`."""
-        return list(dict.fromkeys(list_keys(self.tree)))
+        """The words that may be keys. Whether `b` in `a == b` is one, only `find_keys` can tell."""
+        return list(dict.fromkeys(list_possible_keys(self.tree)))
 
     def find_keys(self, bundle: Bundle) -> list[str]:
         """Return the keys of all the arrays that it reads."""
@@ -44,7 +44,10 @@ class Condition(NamedTuple):
             )
 
     def find_positions(self, bundle: Bundle) -> Array:
-        mask = evaluate_term(self._bind(bundle), "--where", use_device=False)
+        """Return the positions at which it is true, and so neither false nor missing."""
+        term = self._bind(bundle)
+        is_true = Call(dtype=term.dtype, shape=term.shape, function="is_true", arguments=(term,))
+        mask = evaluate_term(is_true, "--where", use_device=False)
         return np.flatnonzero(load_values(mask, "the mask of --where"))
 
     def _bind(self, bundle: Bundle) -> Term:
