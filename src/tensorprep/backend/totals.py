@@ -16,7 +16,7 @@ from tensorprep.backend import native
 from tensorprep.backend.arrays import array_module, on_host
 from tensorprep.backend.segments import Fold, Term, fold_at, repeat_segments, segment_ids, segment_sums, sum_terms
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, is_exact
-from tensorprep.model.tensors import Array, Block, Compressed, Dense
+from tensorprep.model.tensors import Array, B, Block, Compressed, Dense
 
 _LANES = 32
 _REDUCTION_NAMES = {"add": "sum", "minimum": "min", "maximum": "max"}
@@ -31,6 +31,8 @@ class Accumulator(NamedTuple):
     initial: Any = 0
     centers: Array | None = None
     """For deviations: one for each total, in the totals' shape."""
+    prepare: Callable[[Array], Array] | None = None
+    """What is done to the values first, such as filling their gaps."""
 
     def terms(self, values: Array, centers: Array | None = None) -> Array:
         return sum_terms(values, self.term, centers) if isinstance(self.term, str) else self.term(values)
@@ -52,8 +54,15 @@ class Accumulator(NamedTuple):
         return None
 
 
+def _prepared(block: B, accumulator: Accumulator) -> tuple[B, Accumulator]:
+    if accumulator.prepare is None:
+        return block, accumulator
+    return block.with_data(accumulator.prepare(block.data)), accumulator._replace(prepare=None)
+
+
 def fold_block(block: Block, axis: int, accumulator: Accumulator) -> Array:
     """Return the totals of a block that holds all of `axis`, and no duplicates."""
+    block, accumulator = _prepared(block, accumulator)
     if not isinstance(block, Compressed):
         return _fold_dense(block.data, axis, accumulator)
     if isinstance(accumulator.term, str):
@@ -85,6 +94,8 @@ def _fold_dense(values: Array, axis: int, accumulator: Accumulator) -> Array:
 
 def add_entries(totals: Array, slots: Array, values: Array, accumulator: Accumulator) -> None:
     """Fold each value into `totals[slot]`, in place."""
+    if accumulator.prepare:
+        values = accumulator.prepare(values)
     centers = None if accumulator.centers is None else accumulator.centers.ravel()[slots]
     with np.errstate(all="ignore"):
         fold_at(accumulator.fold, totals, slots, accumulator.terms(values, centers))
@@ -92,6 +103,7 @@ def add_entries(totals: Array, slots: Array, values: Array, accumulator: Accumul
 
 def add_rows(totals: Array, block: Dense | Compressed, groups: Array | None, accumulator: Accumulator) -> None:
     """Fold the rows of a block (or CSC's columns) into flat totals of groups x the other axes, in place."""
+    block, accumulator = _prepared(block, accumulator)
     term = accumulator.native_term(block.data)
     if not block.data.size:
         return

@@ -198,7 +198,7 @@ def float_dtype(dtype: DType) -> DType:
     """Return the dtype of fractional results: floats stay, and integers become float32 up to 32 bits, else float64."""
     if is_inexact(dtype):
         return dtype
-    return np.dtype(np.float32 if dtype.itemsize <= 4 else np.float64)
+    return np.dtype(np.float32 if value_dtype(dtype).itemsize <= 4 else np.float64)
 
 
 def index_dtype(*bounds: int) -> DType:

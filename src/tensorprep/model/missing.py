@@ -20,6 +20,7 @@ from tensorprep.model.dtypes import (
     is_str,
     is_temporal,
     nullable_dtype,
+    value_dtype,
 )
 from tensorprep.model.spec import Categories, Spec
 from tensorprep.model.tensors import Array
@@ -81,6 +82,11 @@ def missing_value(dtype: DType) -> Array:
     elif is_inexact(dtype):
         gap[()] = np.nan
     return gap
+
+
+def without_gaps(spec: Spec) -> Spec:
+    """Return the spec of the array once its gaps are filled."""
+    return spec.replace(dtype=value_dtype(spec.dtype))
 
 
 def missing_placeholder(categories: Categories | None) -> str:

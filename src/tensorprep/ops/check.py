@@ -7,9 +7,19 @@ from collections.abc import Collection, Iterator
 from tensorprep.engine.inspection.findings import FINITE, ValueRule, find_unsorted_entry, find_violations, range_rule
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import drain
+from tensorprep.engine.sources.parts import list_parts
 from tensorprep.engine.sources.widened import widen
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import DType, format_dtype, is_inexact, is_real, kind_of
+from tensorprep.model.dtypes import (
+    DType,
+    field_names,
+    format_dtype,
+    is_inexact,
+    is_masked,
+    is_real,
+    kind_of,
+    value_dtype,
+)
 from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
 from tensorprep.model.source import Field, Source
 from tensorprep.model.spec import PartialShape, may_match
@@ -41,7 +51,7 @@ def _read_range(given: object) -> tuple[float, float]:
 SHAPE = list_of(_read_size, "N,*,...", "Sequence[int] | int")
 RANGE = Kind("LOW,HIGH", _read_range, "Sequence[float]", convert=_read_range)
 TYPE = ANY_DTYPE._replace(parse=lambda text: text if text in _FAMILIES else ANY_DTYPE.parse(text))
-LAYOUT = choice("dense", "sparse", "coo", "csr", "csc", "row-sparse")
+LAYOUT = choice("dense", "sparse", "coo", "csr", "csc", "row-sparse", "list")
 
 
 class Check(BundleOp):
@@ -49,6 +59,8 @@ class Check(BundleOp):
 
     Every array is read in full, which tests its checksum and its sparse structure. Without --key, the options
     --shape, --dtype, --layout and --range are for the only or main array, and the others for all arrays.
+
+    A missing number fails --finite and --range, as NaN does. For lists, those and --dtype test the elements.
     """
 
     name = "check"
@@ -60,7 +72,7 @@ class Check(BundleOp):
     shape: PartialShape | None = param(SHAPE, "The shape. * or -1 stands for any size.", None)
     dtype: DType | str | None = param(TYPE, f"The dtype, or one of {', '.join(_FAMILIES)}.", None)
     layout: str | None = param(LAYOUT, "The layout.", None)
-    finite: bool = param(FLAG, "No value is NaN or infinite.", False)
+    finite: bool = param(FLAG, "No number is missing, NaN or infinite.", False)
     range: tuple[float, float] | None = param(RANGE, "Every value lies in this range, ends included.", None)
     skip_zeros: bool = param(FLAG, "Zeros need not lie in --range.", False)
     sorted: bool = param(FLAG, "Sparse indices ascend, without duplicates.", False)
@@ -109,24 +121,30 @@ class Check(BundleOp):
         spec, layout = source.spec, source.spec.layout.replace("_", "-")
         if self.shape is not None and not may_match(spec.shape, self.shape):
             yield f"the shape is {format_shape(spec.shape)}, not {format_shape(self.shape).replace('?', '*')}."
-        widened = widen(source).spec.dtype
-        fits = kind_of(widened) in _FAMILIES[self.dtype] if isinstance(self.dtype, str) else spec.dtype == self.dtype
+        dtype, widened = value_dtype(spec.dtype), value_dtype(widen(source).spec.dtype)
+        fits = kind_of(widened) in _FAMILIES[self.dtype] if isinstance(self.dtype, str) else dtype == self.dtype
         if self.dtype is not None and not fits:
             wanted = self.dtype if isinstance(self.dtype, str) else format_dtype(self.dtype)
             yield f"the dtype is {format_dtype(spec.dtype)}, not {wanted}."
-        if self.layout not in (None, layout, "sparse" if spec.sparse else "dense"):
+        if self.layout not in (None, layout, "sparse" if spec.sparse else layout):
             yield f"the layout is {layout}, not {self.layout}."
         if self.range and not is_real(widened):
             yield f"values of dtype {format_dtype(spec.dtype)} lie in no range."
 
     def _check_values(self, source: Source, described: bool, covered: bool) -> Iterator[str]:
+        if source.spec.layout == "list" and (self.finite or self.range):
+            for finding in self._check_values(list_parts(source)["data"], described, covered):
+                yield f"among its elements, {finding}"
+            return
         source = widen(source) if self.finite or self.range else source
         spec = source.spec
-        rules: list[ValueRule] = [FINITE] if self.finite and covered and is_inexact(spec.dtype) else []
-        if self.range and described and is_real(spec.dtype):
+        rules: list[ValueRule] = []
+        if self.finite and covered and (is_inexact(spec.dtype) or is_masked(spec.dtype)):
+            rules.append(FINITE)
+        if self.range and described and is_real(value_dtype(spec.dtype)):
             rules.append(range_rule(*self.range, skip_zeros=self.skip_zeros))
         if self.finite and covered:
-            for name in spec.dtype.names or ():
+            for name in field_names(spec.dtype):
                 for finding in self._check_values(Field(source, name), described=False, covered=True):
                     yield f"field '{name}': {finding}"
         read = False
@@ -154,7 +172,7 @@ def _check_unreadable_members(bundle: Bundle) -> Iterator[str]:
 def _check_row_counts(bundle: Bundle, keys: list[str]) -> Iterator[str]:
     """Yield a finding for each axis label, or for the unlabelled arrays, whose arrays differ in their rows."""
     keys_by_label: dict[str | None, list[str]] = {}
-    labelled = any(bundle.label(key) for key in keys if key not in bundle.names.values() or bundle.places)
+    labelled = any(bundle.label(key) for key in keys if not bundle[key].index_of or bundle.default_dims)
     for key in keys:
         label = bundle.label(key)
         if bundle.arrays[key].shape and (label or not labelled):

@@ -12,8 +12,9 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.text import MISSING, memory_of, text_array, to_text
+from tensorprep.model.variable import Effect
 from tensorprep.model.wording import format_count
-from tensorprep.ops.base.array_op import ArrayOp, Effect
+from tensorprep.ops.base.array_op import ArrayOp
 from tensorprep.ops.base.kinds import STRING
 from tensorprep.ops.base.op import param
 
@@ -24,7 +25,7 @@ class MakeUnique(ArrayOp):
     """Number the repeats of a name, as scanpy's var_names_make_unique does.
 
     The first TP53 stays, and the next become TP53-1 and TP53-2, skipping any that exist. Without --key, it works on
-    the gene symbols of 10x data, or the names of the genes.
+    the gene symbols of 10x data, or the names of the genes. Missing names stay missing.
     """
 
     name = "make-unique"
@@ -36,7 +37,7 @@ class MakeUnique(ArrayOp):
 
     def select_keys(self, bundle: Bundle) -> list[str]:
         symbols = [key for key in bundle.arrays if key.endswith(_TENX_SYMBOLS)]
-        genes = symbols or [key for label, key in bundle.names.items() if label == "genes" and key in bundle.arrays]
+        genes = symbols or [key for label, key in bundle.indexes.items() if label == "genes" and key in bundle.arrays]
         return genes if genes and not self.key else super().select_keys(bundle)
 
     def effect(self, bundle: Bundle, key: str) -> Effect:

@@ -13,31 +13,42 @@ from tensorprep.backend.arrays import array_module, positions_on_device_of, to_d
 from tensorprep.backend.compressed import divide_rows, scale_entries
 from tensorprep.backend.masks import all_true, any_true, first_true
 from tensorprep.backend.totals import Accumulator, shift_and_divide
-from tensorprep.engine.axis_names import order_by_name
-from tensorprep.engine.executors.elementwise import broadcast_block_totals, broadcast_totals, map_values
+from tensorprep.engine.axes import order_by_name
+from tensorprep.engine.executors.elementwise import broadcast_block_totals, broadcast_totals, converted_spec, map_values
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.executors.reduce import AllLines, BlockLines, Lines, MergedAxes, reduce, reduces_within_blocks
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.packing import read_unpacked, require_unmasked
 from tensorprep.engine.runtime.context import note
-from tensorprep.engine.sources.basic import load, on_device
+from tensorprep.engine.sources.basic import from_array, load, load_values, on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.engine.sources.widened import widen
+from tensorprep.engine.tables import has_header, to_matrix, to_table
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import DType, float_dtype, is_complex
+from tensorprep.model.dtypes import DType, float_dtype, is_complex, is_inexact
 from tensorprep.model.errors import DataError, UsageError, error_context
+from tensorprep.model.missing import missing_mask, without_gaps
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec, may_match
+from tensorprep.model.table import COLUMNS, ROWS
 from tensorprep.model.tensors import Array, Block, Compressed
-from tensorprep.model.wording import format_count, format_shape
-from tensorprep.ops.base.array_op import AxesOp, note_dtype, note_summed_axis
+from tensorprep.model.text import text_array, to_text
+from tensorprep.model.wording import format_count, format_list, format_shape
+from tensorprep.ops.base.array_op import AxesOp, note_dtype
 from tensorprep.ops.base.graph_op import find_graphs, require_square
 from tensorprep.ops.base.kinds import AXES, FLAG, REFERENCE, Kind, choice, integer, read_number
 from tensorprep.ops.base.op import param
-from tensorprep.ops.shared.statistics import NONZERO, SQUARES, SUM, moments
+from tensorprep.ops.shared.statistics import (
+    NONZERO,
+    SQUARES,
+    SUM,
+    LinesWithoutRareGaps,
+    masked_to_nan,
+    moments,
+    note_summed_axis,
+)
 
 _NORMS = {"l1": Accumulator("magnitude"), "l2": SQUARES, "sum": SUM}
 _MEDIAN = "median"
@@ -62,13 +73,17 @@ class Normalize(AxesOp):
     or float64 from 64 bits.
 
     Empty rows stay zero, and symmetric also zeroes the edges into a node of degree 0. standardize divides a constant
-    column by 1. A sum that is NaN or infinite is refused, as is a row with values whose sum or norm is 0. Sums are in
-    float64, where the square of a value below 1e-162 is 0.
+    column by 1. An infinite sum is refused, as is a row with values whose sum or norm is 0. Sums are in float64, where
+    the square of a value below 1e-162 is 0.
+
+    NaN and missing values take no part in the statistics, and stay as they are. --fit matches columns by name, where
+    both sides have names.
     """
 
     name = "normalize"
     group = "Values"
     example = "cells.h5ad sum --target 1e4 -o out/cells.h5ad"
+    takes_masked = True
 
     method: str = param(choice(*_NORMS, "symmetric", "standardize", "idf"), "How to scale.", main=True, positional=True)
     axis: tuple[int | str, ...] | None = param(
@@ -111,7 +126,6 @@ class Normalize(AxesOp):
     def for_array(self, bundle: Bundle, key: str) -> Normalize:
         if self.method == "symmetric":
             return self
-        require_unmasked(bundle, key)
         if self.method in _NORMS:
             note_summed_axis(self.axis, "scaled")
         op = super().for_array(bundle, key)
@@ -126,12 +140,19 @@ class Normalize(AxesOp):
             raise UsageError("each row is scaled by its own norm, so there is nothing to --fit.")
         return op.replace(reference=op._find_reference(self.fit, bundle, key))
 
-    def _find_reference(self, fit: Bundle, bundle: Bundle, key: str) -> Source:
-        """Return the array to fit on, with its columns in the order of those at hand where both name them."""
+    def _find_reference(self, fit: Bundle, bundle: Bundle, key: str) -> Source | None:
+        """Return the array to fit on, its columns matched by name. None while a plan does not know the names yet."""
         with error_context("--fit"):
-            fit_key = key if key in fit.arrays else fit.default_key("Name one, as FILE:KEY")
-            reference, source = widen(read_unpacked(fit, fit_key)), bundle.arrays[key]
-            reference.spec.require_numbers()
+            header = _find_header(bundle, key)
+            if isinstance(header, Planned):
+                return None
+            if header is not None:
+                fit = _with_columns(fit, to_text(load_values(header)).tolist(), key)
+            elif bundle.label(key) == ROWS and bundle[key].spec.rank == 1:
+                fit = _with_columns(fit, [key], key)
+            fit_key = key if fit.has(key) else fit.default_key("Name one, as FILE:KEY")
+            reference, source = widen(fit.find(fit_key)), bundle.arrays[key]
+            without_gaps(reference.spec).require_numbers()
             axes = self.along(source.spec)
             matched = [axis for axis in range(source.spec.rank) if (axis not in axes) == (self.target != _MEDIAN)]
             shapes = [tuple(each.spec.shape[axis : axis + 1] for axis in matched) for each in (source, reference)]
@@ -140,18 +161,14 @@ class Normalize(AxesOp):
                     f"its shape is {format_shape(reference.spec.shape)}, which does not fit {source.spec}."
                 )
             for axis in matched if not isinstance(source, Planned) and not isinstance(reference, Planned) else ():
-                label = bundle.label(key, axis)
-                if (
-                    label
-                    and label == fit.label(fit_key, axis)
-                    and (order := order_by_name(bundle, fit, label)) is not None
-                ):
+                label, theirs = bundle.label(key, axis), fit.label(fit_key, axis)
+                if label and theirs and (order := order_by_name(bundle, fit, label, theirs)) is not None:
                     note(f"the {label} of {fit.origin} are in another order, and are matched by name.")
                     reference = select(reference, order, axis)
             return reference
 
     def plan(self, spec: Spec) -> Spec:
-        spec.require_numbers()
+        without_gaps(spec).require_numbers()
         self.along(spec)
         if self.method == "symmetric":
             require_square(spec)
@@ -161,25 +178,28 @@ class Normalize(AxesOp):
             raise UsageError(
                 "subtracting the mean would fill the zeros.", hint="Add --keep-mean, or use to-dense first."
             )
-        return spec.replace(dtype=float_dtype(spec.dtype), nnz=None)
+        return converted_spec(spec, float_dtype(spec.dtype)).replace(nnz=None)
 
     def run(self, source: Source) -> Source:
         result = self.plan(source.spec)
         note_dtype(source.spec, result)
-        source, axes = to_canonical(source), self.along(source.spec)
+        return self._run(to_canonical(masked_to_nan(source)), result.dtype).with_spec(nullable=result.nullable)
+
+    def _run(self, source: Source, dtype: DType) -> Source:
+        axes = self.along(source.spec)
         if self.method == "symmetric":
-            return _scale_by_degrees(cache_unless_rereadable(source), result.dtype)
+            return _scale_by_degrees(cache_unless_rereadable(source), dtype)
         if self.target == _MEDIAN:
             source = cache_unless_rereadable(source)
             median = self._fit_once(source, axes, self._find_median)
-            return self.replace(target=median, reference=None).run(source)
+            return self.replace(target=median, reference=None)._run(source, dtype)
         if 0 in axes and source.spec.layout == "dense" and source.spec.cells and not has_long_rows(source.spec):
-            return self._normalize_across_rows(source, axes, result.dtype)
+            return self._normalize_across_rows(source, axes, dtype)
         merged = MergedAxes(source, axes)
         if self.reference is None:
-            return merged.restore(self._normalize(merged.source, merged.axis, result.dtype))
+            return merged.restore(self._normalize(merged.source, merged.axis, dtype))
         scaling = self._fit_scaling(source, axes)
-        return merged.restore(self._scale_lines(merged.source, merged.axis, scaling, result.dtype))
+        return merged.restore(self._scale_lines(merged.source, merged.axis, scaling, dtype))
 
     def _normalize_across_rows(self, source: Source, axes: list[int], dtype: DType) -> Source:
         """Normalize a dense array over `axes`, which include 0, by broadcasting the statistics against each row."""
@@ -198,7 +218,9 @@ class Normalize(AxesOp):
         known = _fitted.setdefault(self.reference or source, {})
         question = (self.method, self.target, self.keep_mean, self.ddof, *axes)
         if question not in known:
-            training = cache_unless_rereadable(to_canonical(on_device(self.reference))) if self.reference else source
+            training = source
+            if self.reference:
+                training = cache_unless_rereadable(to_canonical(masked_to_nan(on_device(self.reference))))
             if 0 in (training.shape[axis] for axis in axes):
                 raise DataError("there are no values to fit on.")
             merged = MergedAxes(training, axes)
@@ -244,20 +266,25 @@ class Normalize(AxesOp):
         )
 
     def _find_norms(self, lines: Lines) -> Array:
-        sums = _require_finite(lines.totals(_NORMS[self.method])[0])
+        sums = _require_finite(LinesWithoutRareGaps(lines).totals(_NORMS[self.method])[0])
         return array_module(sums).sqrt(sums) if self.method == "l2" else sums
 
     def _find_scaling(self, lines: Lines) -> _Scaling:
         if self.method in _NORMS:
             return None, self._find_norms(lines) / self.target
-        if self.method == "idf":
-            (counts,) = lines.totals(NONZERO)
-            return None, to_device_of(1 / (np.log((1 + lines.length) / (1 + to_host(counts))) + 1), counts)
-        if self.ddof and lines.length <= self.ddof:
-            raise DataError(f"with --ddof {self.ddof}, there must be more than {format_count(lines.length, 'value')}.")
+        present = LinesWithoutRareGaps(lines)
+        shifts, divisors = _find_idf(present) if self.method == "idf" else self._find_deviations(present)
+        # A line of only gaps has no statistics. Its divisor of 0 refuses any value that it is applied to.
+        return shifts, divisors * (present.length > 0)
+
+    def _find_deviations(self, lines: Lines) -> _Scaling:
         means, variances = moments(lines, self.ddof)
-        xp = array_module(_require_finite(variances))
-        return None if self.keep_mean else means, xp.sqrt(xp.where(variances == 0, 1, variances))
+        xp = array_module(variances)
+        lengths = xp.zeros_like(variances) + lines.length
+        if self.ddof and any_true((lengths > 0) & (lengths <= self.ddof)):
+            raise DataError(f"with --ddof {self.ddof}, there must be more than {format_count(self.ddof, 'value')}.")
+        variances = _require_finite(xp.where((variances == 0) | (lengths == 0), 1, variances))
+        return None if self.keep_mean else means, xp.sqrt(variances)
 
     def _scale_lines(self, source: Source, axis: int, scaling: _Scaling, dtype: DType) -> Source:
         """Apply the scaling that has been found for each line of the whole array."""
@@ -275,16 +302,50 @@ class Normalize(AxesOp):
         """Return the divisors with 1 for those of empty lines. `spread` broadcasts them against the block's values."""
         if not any_true(zero := divisors == 0):
             return divisors
-        if any_true(spread(zero) & (block.data != 0)):
+        if any_true(spread(zero) & (block.data != 0) & ~missing_mask(block.data)):
+            if self.method not in _NORMS:
+                raise DataError("a column has values here, but only missing ones in --fit, so it cannot be scaled.")
             raise DataError(
                 f"a row's {self.method} is 0 though its values are not, so it cannot be scaled.", hint="Try l1."
             )
         return array_module(divisors).where(zero, 1, divisors)
 
 
+def _find_header(bundle: Bundle, key: str) -> Source | None:
+    """Return the names of the columns of a table's matrix, or of one that was computed from it."""
+    variable = bundle[key]
+    if variable.columns:
+        return from_array(text_array(list(variable.columns))) if has_header(list(variable.columns)) else None
+    index = bundle.indexes.get(COLUMNS) if variable.dim(1) == COLUMNS else None
+    return bundle.find(index) if index else None
+
+
+def _with_columns(fit: Bundle, names: list[str], key: str) -> Bundle:
+    """Return a table to fit on as the matrix of these columns, and any other bundle as it is."""
+    if key in fit.arrays and list(fit[key].columns) == names:
+        return fit
+    table = to_table(fit)
+    if absent := [name for name in names if name not in table.arrays]:
+        has_names = any(has_header(list(each.columns)) for each in fit.variables.values())
+        if not has_names or names == [UNNAMED]:
+            return fit
+        raise UsageError(f"it has no column {format_list(absent)}.", hint=f"Found: {table.describe()}.")
+    columns = Bundle({name: table[name].replace(index_of=None) for name in names}, origin=fit.origin)
+    for name in names:
+        with error_context(f"'{name}'"):
+            without_gaps(columns[name].spec).require_numbers()
+    return to_matrix(columns, header=True)
+
+
+def _find_idf(lines: Lines) -> _Scaling:
+    counts = lines.totals(NONZERO, SUM)[0] if is_inexact(lines.dtype) else lines.totals(NONZERO)[0]  # a sum shows NaN
+    lengths = array_module(counts).zeros_like(counts) + lines.length
+    return None, to_device_of(1 / (np.log((1 + to_host(lengths)) / (1 + to_host(counts))) + 1), counts)
+
+
 def _scale_by_degrees(source: Source, dtype: DType) -> Source:
     """Return D^-1/2 A D^-1/2."""
-    degrees = _require_finite(AllLines(source, 1).totals(SUM)[0])
+    degrees = _require_finite(LinesWithoutRareGaps(AllLines(source, 1)).totals(SUM)[0])
     xp = array_module(degrees)
     if (node := first_true(degrees < 0)) is not None:
         raise DataError(f"node {node} has a negative degree, which has no square root.")
@@ -301,10 +362,10 @@ def _scale_by_degrees(source: Source, dtype: DType) -> Source:
 
 
 def _require_finite(sums: Array) -> Array:
-    """Return the sums if all are finite. A NaN would spread over the zeros of a dense row, and not of a sparse one."""
+    """Return the sums if all are finite. Any other would spoil the zeros of a dense row, and not of a sparse one."""
     if not all_true(array_module(sums).isfinite(sums)):
         raise DataError(
-            "a sum of the values, or of their squares, is NaN or infinite.",
-            hint="Fix the values first, with map replace-nan, map clip or map scale.",
+            "a sum of the values, or of their squares, is infinite.",
+            hint="Fix the values first, with map clip or map scale.",
         )
     return sums

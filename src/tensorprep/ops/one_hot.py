@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Collection
+from functools import partial
 
 import numpy as np
 
-from tensorprep.backend.arrays import array_module
+from tensorprep.backend.arrays import array_module, to_host
 from tensorprep.backend.casting import to_index_array
+from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.executors.factorize import factorize, look_up
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
 from tensorprep.engine.executors.reshape import reshape
@@ -18,39 +20,56 @@ from tensorprep.engine.sources.basic import Mapped, from_array, host_blocks, loa
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.bundle import Bundle, find_default_dims
-from tensorprep.model.dtypes import DType, format_dtype, is_real, is_str_or_bytes
+from tensorprep.model.dtypes import DType, format_dtype, is_real, is_str_or_bytes, value_dtype
 from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.missing import fill_missing, missing_mask, with_missing
 from tensorprep.model.source import Planned, Positions, Source, first_position
 from tensorprep.model.spec import Layout, Spec
 from tensorprep.model.tensors import Block, Compressed
-from tensorprep.model.text import MISSING
-from tensorprep.model.variable import Dims
+from tensorprep.model.variable import Axis, Dims, Variable
 from tensorprep.model.wording import format_count
 from tensorprep.ops.base.array_op import ArrayOp, require_free
 from tensorprep.ops.base.kinds import COUNT, DTYPE, FLAG
 from tensorprep.ops.base.op import param
+
+_WHAT = "the list of classes"
 
 
 class OneHot(ArrayOp):
     """Turn each class into a row of zeros with a single one, along a new last axis.
 
     Integers are the classes' numbers. The classes of text are its sorted distinct values, and those of a categorical
-    are its categories, used or not. Their names are stored as KEY_classes.
+    are its categories, used or not. Their names are stored as KEY_classes. Ids that remap-ids has numbered have a class
+    for each entry of their map. A missing value gives a row of zeros.
     """
 
     name = "one-hot"
     group = "Values"
     example = "images.npz --key labels --classes 10 -o out/images.npz"
+    takes_masked = True
 
     classes: int | None = param(COUNT, "The number of classes. [default: the largest, plus 1]", None, main=True)
     dtype: DType = param(DTYPE, "The type of the result.", np.dtype(np.float32))
     sparse: bool = param(FLAG, "Give CSR for a vector, and COO for any other shape.", False)
 
+    class_axis: Axis | None = None
+    """What the new axis runs over, for ids that refer to one."""
+
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
         return self.select_keys(bundle)
 
+    def for_array(self, bundle: Bundle, key: str) -> OneHot:
+        label = bundle[key].refers_to
+        if label is None or _has_class_names(bundle[key].spec):
+            return self
+        index = bundle.indexes.get(label)
+        size = bundle[index].spec.shape[0] if index else bundle.sizes.get(label)
+        if (index or label in bundle.sizes) and self.classes in (None, size):
+            return self.replace(classes=size, class_axis=label)
+        return self
+
     def plan(self, spec: Spec) -> Spec:
-        if not _has_class_names(spec) and not is_real(spec.dtype):
+        if not _has_class_names(spec) and not is_real(value_dtype(spec.dtype)):
             raise UsageError(f"classes are whole numbers or text, not {format_dtype(spec.dtype)}.")
         layout: Layout = "dense"
         if self.sparse:
@@ -59,19 +78,17 @@ class OneHot(ArrayOp):
 
     def run(self, source: Source) -> Source:
         codes = flatten(to_layout(source, "dense"))
-        count = self.classes or source.id_count or _count_classes(codes)
-
-        def encode(block: Block, places: Positions) -> Block:
-            xp, rows = array_module(block.data), len(block.data)
-            indices = validation.validate_indices(block.data, count, "the list of classes", first_position(places))
-            return Compressed(xp.ones(rows, self.dtype), indices, xp.arange(rows + 1, dtype=np.int64), (rows, count))
-
-        matrix = Mapped(codes, Spec("csr", (*codes.shape, count), self.dtype, codes.shape[0], canonical=True), encode)
+        count = source.id_count if self.classes is None else self.classes
+        if count is None:
+            count = _count_classes(codes)
+        encode = partial(_encode_with_gaps if source.spec.nullable else _encode, count, self.dtype)
+        nnz = None if source.spec.nullable else codes.shape[0]
+        matrix = Mapped(codes, Spec("csr", (*codes.shape, count), self.dtype, nnz, canonical=True), encode)
         result = reshape(matrix if self.sparse else to_layout(matrix, "dense"), (*source.shape, count))
         return restore_layout(result, self.plan(source.spec).layout)
 
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
-        return labels
+        return (*labels, self.class_axis) if self.class_axis else labels
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
         result = super().plan_bundle(bundle)
@@ -83,10 +100,11 @@ class OneHot(ArrayOp):
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
         numbered = {key: self._number_classes(bundle.arrays[key], key) for key in self._keys_with_names(bundle)}
-        result = super().run_bundle(bundle.with_arrays({key: codes for key, (codes, _) in numbered.items()}))
+        as_numbers = {key: bundle[key].replace(data=codes) for key, (codes, _) in numbered.items()}
+        result = super().run_bundle(bundle.with_variables(as_numbers))
         for key, (_, names) in numbered.items():
             if self.as_ not in (None, key):
-                result = result.with_arrays({key: bundle.arrays[key]})
+                result = result.with_variables({key: result[key].replace(data=bundle[key].data)})
             result = _store_class_names(result, self.as_ or key, names)
         return result
 
@@ -98,31 +116,51 @@ class OneHot(ArrayOp):
         if self.part_count > 1 and not source.spec.categories:
             note(f"each part has its own classes of '{key}', so the columns may differ. To share them, do this first.")
         (codes,), names = factorize([source])
-        found = load_values(names, "the classes").tolist()
-        if any(name is MISSING or name != name for name in found):
-            raise DataError(f"'{key}' has missing values, which are of no class.", hint="Leave them out with take.")
+        found = load_values(names, "the classes")
+        gaps = missing_mask(found)  # only the last can be one
+        classes, numbers = found[~gaps], np.arange(len(found), dtype=np.int32)
         if categories := source.spec.categories:
-            number_of = {name: number for number, name in enumerate(categories.values.tolist())}
-            codes = look_up(codes, np.array([number_of[name] for name in found], np.int32))
-            names = from_array(categories.values)
+            classes = categories.values
+            number_of = {name: number for number, name in enumerate(classes.tolist())}
+            numbers[~gaps] = [number_of[name] for name in fill_missing(found[~gaps]).tolist()]
+        if categories or gaps.any():
+            codes = look_up(codes, with_missing(numbers, gaps) if gaps.any() else numbers)
+            names = from_array(classes)
         if self.classes not in (None, names.shape[0]):
             raise DataError(
                 f"--classes is {self.classes}, but '{key}' names {names.shape[0]:,}.",
                 hint="To give several files the same classes, number them with remap-ids --using first.",
             )
         codes.id_count = names.shape[0]
-        return codes, names
+        return codes, names.with_spec(nullable=False)
 
 
 def _has_class_names(spec: Spec) -> bool:
     return spec.categories is not None or is_str_or_bytes(spec.dtype)
 
 
+def _encode(count: int, dtype: DType, block: Block, places: Positions) -> Compressed:
+    xp, rows = array_module(block.data), len(block.data)
+    indices = validation.validate_indices(block.data, count, _WHAT, first_position(places))
+    return Compressed(xp.ones(rows, dtype), indices, xp.arange(rows + 1, dtype=np.int64), (rows, count))
+
+
+def _encode_with_gaps(count: int, dtype: DType, block: Block, places: Positions) -> Compressed:
+    values = to_host(block.data)
+    present = ~missing_mask(values)
+    indices = np.zeros(0, np.int32)
+    if present.any():  # or there may be no class for a gap to be filled with
+        indices = validation.validate_indices(fill_missing(values), count, _WHAT, first_position(places))[present]
+    return Compressed(np.ones(len(indices), dtype), indices, offsets_from_counts(present), (len(values), count))
+
+
 def _count_classes(codes: Source) -> int:
     count = 0
     for start, block in with_offsets(host_blocks(codes)):
-        numbers = to_index_array(block.data, "the list of classes", start)
-        count = max(count, int(numbers.max(initial=-1)) + 1)
+        values, present = block.data, True
+        if codes.spec.nullable:
+            values, present = fill_missing(values), ~missing_mask(values)
+        count = max(count, int(to_index_array(values, _WHAT, start).max(initial=-1, where=present)) + 1)
     note(f"{format_count(count, 'class', 'classes')}, inferred from the largest. If there are more, set --classes.")
     return count
 
@@ -130,10 +168,9 @@ def _count_classes(codes: Source) -> int:
 def _store_class_names(bundle: Bundle, key: str, names: Source) -> Bundle:
     """Return the bundle with the names of the classes, on an axis that is the last of `key`."""
     label = name = f"{key}_classes"
-    if find_default_dims(name, bundle.places):  # the format keeps only arrays over cells or genes there
+    if find_default_dims(name, bundle.default_dims):  # the format keeps only arrays over cells or genes there
         label = posixpath.basename(name)
-        name = posixpath.join(next((path for path, each in bundle.places.items() if each == UNALIGNED), ""), label)
+        name = posixpath.join(next((path for path, dims in bundle.default_dims.items() if not dims), ""), label)
     require_free(bundle, name)
-    leading = [bundle.label(key, axis) for axis in range(bundle.arrays[key].spec.rank - 1)]
-    result = bundle.with_arrays({name: names}).with_labels({key: (*leading, label), name: (label,)}, use_places=False)
-    return result.replace(names={**result.names, label: name})
+    encoded = bundle[key].replace(dims=(*bundle[key].all_dims[:-1], label))
+    return bundle.with_variables({key: encoded, name: Variable(names, (label,), index_of=label)})

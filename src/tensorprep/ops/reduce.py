@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tensorprep.engine.executors.elementwise import map_elements
+from tensorprep.engine.alignment import find_unlabelled_rows
+from tensorprep.engine.executors.elementwise import (
+    convert_dtype,
+    counts_to_times,
+    fill_gaps,
+    join_mask,
+    map_elements,
+    times_to_counts,
+)
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.executors.groups import Groups, find_groups
 from tensorprep.engine.executors.reduce import (
@@ -20,24 +28,34 @@ from tensorprep.engine.executors.reduce import (
     reduces_within_blocks,
 )
 from tensorprep.engine.executors.select import select
-from tensorprep.engine.packing import has_missing_values, require_unmasked
 from tensorprep.engine.runtime.context import note
-from tensorprep.engine.sources.basic import from_array
+from tensorprep.engine.sources.basic import on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
-from tensorprep.model.bundle import Bundle, Part
-from tensorprep.model.dtypes import TEXT, DType, is_complex, is_float, is_inexact, is_integer, is_unsigned
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import (
+    TEXT,
+    DType,
+    common_dtype,
+    is_complex,
+    is_inexact,
+    is_integer,
+    is_masked,
+    is_temporal,
+    is_timedelta,
+    is_unsigned,
+    value_dtype,
+)
 from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.missing import missing_mask, spell_missing, without_gaps
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec, product
-from tensorprep.model.variable import Dims
+from tensorprep.model.variable import Axis, Dims, Effect, Variable
 from tensorprep.model.wording import format_count, format_list
-from tensorprep.ops.base.array_op import ArrayOp, AxesOp, Effect, note_summed_axis, require_free
-from tensorprep.ops.base.graph_op import is_square
+from tensorprep.ops.base.array_op import ArrayOp, AxesOp, require_free
 from tensorprep.ops.base.kinds import ALL_NAMES, AXES, CONDITION, choice, integer
 from tensorprep.ops.base.op import param
 from tensorprep.ops.shared import statistics
-from tensorprep.ops.shared.alignment import find_unlabelled_rows
-from tensorprep.ops.shared.operands import load_text, require_vector
+from tensorprep.ops.shared.operands import require_vector, value_range
 
 if TYPE_CHECKING:
     from tensorprep.ops.shared.condition import Condition
@@ -51,6 +69,10 @@ class Reduce(AxesOp):
     Zeros that are not stored take part, and count is of the values other than zero. Integers sum in 64 bits and
     average to float64. The result is dense, or COO where a sparse array keeps two axes or more.
 
+    Missing values are passed over, as in pandas. Where all are missing, so is the result, but a sum or count is 0. In
+    an array that has no missing values of its own, such as an npy, NaN spreads as in NumPy. Dates have a min, max and
+    mean, and durations also a sum.
+
     With --groups, the axis stays and has a position for each group, in sorted order or a categorical's own. The layout
     stays too. The groups' names are kept, and other arrays over that axis are dropped, unless --as is given.
     """
@@ -59,6 +81,7 @@ class Reduce(AxesOp):
     group = "Shape and type"
     example = "cells.h5ad sum --axis genes --as obs/total -o out/cells.h5ad"
     keeps_narrow_floats = False
+    takes_masked = True
 
     method: str = param(
         choice("sum", "mean", "min", "max", "count", "std", "var"),
@@ -74,7 +97,6 @@ class Reduce(AxesOp):
     where: Condition | None = param(CONDITION, "Use only the positions on the axis that pass, such as var/mito.", None)
     groups: Source | None = param(ALL_NAMES, "The group of each position on the axis. Keys A,B join as text.", None)
 
-    skips_missing = False
     tested_axis = 0
     """Of the array at hand, the axis that --where and --groups run over."""
     positions: Positions | None = None
@@ -96,24 +118,19 @@ class Reduce(AxesOp):
 
     def for_array(self, bundle: Bundle, key: str) -> Reduce:
         if not (self.as_ or "").startswith("var/") and not self.groups:
-            note_summed_axis(self.axis, "reduced")
-        require_unmasked(bundle, key)
+            statistics.note_summed_axis(self.axis, "reduced")
         op = self._with_axes(bundle, key)
-        spec = bundle.arrays[key].spec
-        skips_missing = has_missing_values(bundle, key) and is_float(spec.dtype)
-        if skips_missing and (self.groups or self.method in ("std", "var")):
-            raise UsageError("its missing values cannot be skipped here.", hint="Fill them with map replace-nan first.")
-        length = spec.shape[op.tested_axis]
+        length = bundle[key].spec.shape[op.tested_axis]
         if self.where:
             self.where.check(bundle, length)
         if self.groups:
             require_vector(self.groups.spec, "--groups", length)
-        return op.replace(skips_missing=skips_missing)
+        return op
 
     def _with_axes(self, bundle: Bundle, key: str) -> Reduce:
         """Return the op with its axes as numbers, and with the one among them that is tested or grouped."""
         tested = set(map(bundle.label, self.where.find_keys(bundle))) if self.where else set()
-        labels = sorted(filter(None, (tested | {self.operand_label(self.groups)}) & set(bundle.axes.get(key, ()))))
+        labels = sorted(filter(None, (tested | {self.operand_label(self.groups)}) & set(bundle[key].dims)))
         op = AxesOp.for_array(self if self.axis else self.replace(axis=tuple(labels[:1])), bundle, key)
         axes = op.along(bundle.arrays[key].spec)
         labelled = [axis for axis in axes if [bundle.label(key, axis)] == labels]
@@ -122,15 +139,15 @@ class Reduce(AxesOp):
         return op.replace(tested_axis=(labelled or axes)[0])
 
     def plan(self, spec: Spec) -> Spec:
-        spec.require_numbers()
-        axes, dtype = self.along(spec), self._result_dtype(spec.dtype)
+        axes, dtype = self.along(spec), self._result_dtype(spec)
+        nullable = spec.nullable and self.method not in ("sum", "count")
         if self.method in ("min", "max", "std", "var") and is_complex(spec.dtype):
             raise UsageError(f"complex numbers have no {self.method}.")
         if self.groups:
-            return Spec(spec.layout, spec.shape, dtype).with_size(axes[0], None)
+            return Spec(spec.layout, spec.shape, dtype, nullable=nullable).with_size(axes[0], None)
         if self.method not in ("sum", "count"):
             self._require_enough(product(tuple(spec.shape[axis] for axis in axes)), axes)
-        return reduced_spec(spec, axes, dtype)
+        return reduced_spec(spec, axes, dtype).replace(nullable=nullable)
 
     def _require_enough(self, count: int | None, axes: list[int]) -> None:
         if count == 0:
@@ -146,64 +163,82 @@ class Reduce(AxesOp):
     def run(self, source: Source) -> Source:
         if self.positions is not None:
             source = select(source, self.positions, self.tested_axis)
-        dtype = self.plan(source.spec).dtype
-        if self.skips_missing and self.method in ("sum", "count"):
-            source = map_elements(to_canonical(source), source.spec.dtype, partial(statistics.fill_nan, 0))
+        result = self.plan(source.spec)
+        if is_temporal(result.dtype):
+            counts = times_to_counts(convert_dtype(source, result.dtype))
+            reduced = counts_to_times(self._reduce_masked(counts), result.dtype)
+        elif is_masked(source.spec.dtype):
+            reduced = self._reduce_masked(source)
+        else:
+            reduced = self._reduce(source)
+        return reduced.with_spec(nullable=result.nullable)
+
+    def _reduce_masked(self, source: Source) -> Source:
+        """Sums and extremes stay integers, so each gap is filled with a value that cannot change them."""
+        if self.method in ("sum", "count"):
+            return self._reduce(on_device(fill_gaps(source)))
+        if self.method not in ("min", "max"):
+            return self._reduce(statistics.masked_to_nan(source))
+        source = cache_unless_rereadable(source)
+        least, greatest = value_range(value_dtype(source.spec.dtype))
+        extremes = self._reduce(on_device(fill_gaps(source, greatest if self.method == "min" else least)))
+        gaps = map_elements(source, np.dtype(bool), missing_mask)
+        return join_mask(extremes, self.replace(method="min")._reduce(on_device(gaps)))
+
+    def _reduce(self, source: Source) -> Source:
+        dtype = self._result_dtype(source.spec)
+        reduction = self._reduction(dtype)
+        if source.spec.nullable:
+            reduction = partial(statistics.skip_gaps, reduction, is_total=self.method in ("sum", "count"))
         if self.method in ("std", "var") and not reduces_within_blocks(source.spec, self.tested_axis):
             source = cache_unless_rereadable(to_canonical(source))
         if self.found_groups is not None:
-            return self._reduce_groups(source, self.found_groups, dtype)
+            self._check_group_sizes(source.spec, self.found_groups)
+            return reduce_groups(source, self.tested_axis, self.found_groups, reduction, dtype)
         merged = MergedAxes(source, self.along(source.spec))
-        return reduce(merged.source, merged.axis, self._reduction(dtype), dtype)
+        return reduce(merged.source, merged.axis, reduction, dtype)
 
-    def _reduce_groups(self, source: Source, groups: Groups, dtype: DType) -> Source:
+    def _check_group_sizes(self, spec: Spec, groups: Groups) -> None:
         if self.ddof and (small := int((groups.counts() <= self.ddof).sum())):
-            if source.spec.sparse:
+            if spec.sparse:
                 raise DataError(
                     f"{format_count(small, 'group')} would have NaN for --ddof {self.ddof}, which a sparse result "
                     "cannot hold everywhere.",
                     hint="Leave out --ddof, or drop the small groups with k-core.",
                 )
             note(f"{format_count(small, 'group is', 'groups are')} too small for --ddof {self.ddof}, and give NaN.")
-        return reduce_groups(source, self.tested_axis, groups, self._reduction(dtype), dtype)
 
     def _reduction(self, dtype: DType) -> Reduction:
         if self.method == "count":
             return statistics.count_nonzero
         if self.method == "sum":
             return partial(statistics.integer_sum if is_integer(dtype) else statistics.float_sum, dtype)
-        if self.skips_missing:
-            return partial(statistics.skipping_missing, self.method, dtype)
         if self.method == "mean":
             return partial(statistics.mean, dtype)
         if self.method in ("std", "var"):
             return partial(statistics.variance, dtype, self.ddof, root=self.method == "std")
         return partial(statistics.extreme, "minimum" if self.method == "min" else "maximum")
 
-    def _result_dtype(self, dtype: DType) -> DType:
+    def _result_dtype(self, spec: Spec) -> DType:
+        dtype = spec.dtype
+        if is_temporal(dtype) and not spec.sparse:
+            return self._time_dtype(dtype)
+        without_gaps(spec).require_numbers()
         if self.method == "count":
             return np.dtype(np.int64)
         if self.method in ("min", "max") or is_inexact(dtype):
             return dtype
         if self.method != "sum":
             return np.dtype(np.float64)
-        return np.dtype(np.uint64 if is_unsigned(dtype) else np.int64)
+        return np.dtype(np.uint64 if is_unsigned(value_dtype(dtype)) else np.int64)
 
-    def plan_parts(self, bundle: Bundle) -> list[Part]:
-        return super().plan_parts(self._with_kept_axes_labelled(bundle))
-
-    def run_parts(self, bundle: Bundle) -> list[Part]:
-        return super().run_parts(self._with_kept_axes_labelled(bundle))
-
-    def _with_kept_axes_labelled(self, bundle: Bundle) -> Bundle:
-        """Label a matrix whose column totals are stored beside it. By their length, they could pass for rows."""
-        key, *others = self.select_keys(bundle)
-        spec = bundle.arrays[key].spec
-        is_graph = spec.sparse and is_square(spec)
-        stores_column_totals = self.as_ not in (None, key) and not self.groups and self.axis in ((0,), (-2,))
-        if others or not stores_column_totals or key in bundle.axes or spec.rank != 2 or is_graph:
-            return bundle
-        return bundle.with_labels({key: (f"{key}_rows", f"{key}_columns")})
+    def _time_dtype(self, dtype: DType) -> DType:
+        if self.method in ("min", "max") or (self.method == "sum" and is_timedelta(dtype)):
+            return dtype
+        # The mean of two days may be noon.
+        if self.method == "mean" and (finer := common_dtype([dtype, np.dtype(f"{dtype.kind}8[s]")])) is not None:
+            return finer
+        raise UsageError(f"{dtype} values have no {self.method}.", hint="Cast them to int64, to count their unit.")
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
         result = super().plan_bundle(bundle)
@@ -233,43 +268,53 @@ class Reduce(AxesOp):
         return origin.key if origin and origin.bundle is bundle and origin.key in bundle.arrays else None
 
     def _with_group_names(self, before: Bundle, result: Bundle, names: Source) -> Bundle:
-        """Label the axis of groups, and store their names. In place, it takes over the old axis's label and names."""
+        """Label the axis of groups, and store their names. In place, it takes over the old axis's label."""
         keys = self.select_keys(before)
         axes = {key: self._with_axes(before, key).tested_axis for key in keys}
-        old_label, names_key = before.label(keys[0], axes[keys[0]]), self._groups_key(before)
-        if self.as_ or names_key is None or names_key in keys:
+        old_label, groups_key = before.label(keys[0], axes[keys[0]]), self._groups_key(before)
+        # A graph whose rows are grouped still has its nodes as columns.
+        old_axis_stays = bool(self.as_) or (old_label is not None and before[keys[0]].dims.count(old_label) > 1)
+        if old_axis_stays or groups_key is None or groups_key in keys:
             names_key = f"{self.as_}_{_GROUPS}" if self.as_ else _GROUPS
             require_free(result, names_key)
-        label = old_label if old_label and not self.as_ else names_key
-        stored = {names_key: names}
-        if label == old_label:
-            index_key = before.names.get(label, names_key)
-            if index_key in before.arrays and index_key != names_key:
-                stored[index_key] = _as_text(names)
-            over_axis = {key for key, labels in result.axes.items() if label in labels}
-            result = _without_arrays(result, over_axis - {*keys, *stored}, label)
-        if not self.as_ and axes[keys[0]] == 0:
-            as_long = find_unlabelled_rows(before, before.arrays[keys[0]].spec.shape[0])
-            result = _without_arrays(result, set(as_long) - {*keys, *stored}, old_label or "rows")
-        labels: dict[str, Dims] = dict.fromkeys(stored, (label,))
+            names_variable = Variable(names)
+        else:
+            names_key = groups_key
+            names_variable = before[groups_key].with_data(names, Effect.CONVERTS)
+        label = names_key if old_axis_stays or old_label is None else old_label
+
+        stored = {names_key: names_variable.replace(dims=(label,), index_of=None)}
+        index_key = before.indexes.get(label, names_key)
+        if index_key != names_key and index_key in before.arrays and (before.defines_axes or before.default_dims):
+            stored[index_key] = before[index_key].with_data(_as_text(names), Effect.RESCALES)  # the format needs one
+        elif names_variable.refers_to in (None, label):
+            stored[names_key] = stored[names_key].replace(index_of=label)
         for key, axis in axes.items():
-            old = (before.label(key, each) for each in range(before.arrays[key].spec.rank))
-            labels[self.as_ or key] = tuple(label if number == axis else each for number, each in enumerate(old))
-        result = result.with_results(stored).with_labels(labels, use_places=False)
-        id_axes = {key: axis for key, axis in before.id_axes.items() if key == names_key}
-        names_of_axes = result.names if label in result.names or id_axes else {**result.names, label: names_key}
-        return result.replace(names=names_of_axes, id_axes={**result.id_axes, **id_axes})
+            reduced = result[self.as_ or key]
+            dims = list(reduced.all_dims)
+            dims[axis] = label
+            stored[self.as_ or key] = reduced.replace(dims=tuple(dims))
+
+        if old_axis_stays:
+            return result.with_variables(stored)
+        outdated = {key for key, each in result.variables.items() if old_label and old_label in each.dims}
+        if axes[keys[0]] == 0:
+            outdated.update(find_unlabelled_rows(before, before[keys[0]].spec.shape[0]))
+        return _without_old_axis(result.with_variables(stored), old_label, outdated - stored.keys())
 
 
 def _as_text(names: Source) -> Source:
-    if isinstance(names, Planned):
-        return Planned(names.spec.replace(dtype=TEXT))
-    return from_array(load_text(names))
+    text = convert_dtype(names, TEXT)
+    return map_elements(text, TEXT, partial(spell_missing, spec=names.spec)).with_spec(nullable=False)
 
 
-def _without_arrays(bundle: Bundle, dropped: set[str], label: str) -> Bundle:
-    """Return the bundle without these arrays, which run over an axis that has been grouped."""
+def _without_old_axis(bundle: Bundle, label: Axis | None, dropped: set[str]) -> Bundle:
+    """Return the bundle without the arrays over an axis that has been grouped, and with no tie to its positions."""
     if shown := sorted(dropped & bundle.arrays.keys()):
-        note(f"the {label} are now groups, so these are left out: {format_list(shown)}. --as would keep them.")
-    members = {key: member for key, member in bundle.members.items() if key not in dropped}
-    return bundle.replace(members=members).only(lambda key: key not in dropped)
+        rows = label or "rows"
+        note(f"the {rows} are now groups, so these are left out: {format_list(shown)}. --as would keep them.")
+    kept = {key: each for key, each in bundle.variables.items() if key not in dropped}
+    return bundle.replace(items=kept).with_fields(
+        refers_to={key: None for key, each in kept.items() if each.refers_to == label},
+        entry_dim={key: None for key, each in kept.items() if each.entry_dim == label},
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, order_by_codes
 from tensorprep.engine.runtime.context import budget
 from tensorprep.model.bundle import Bundle
@@ -10,7 +11,6 @@ from tensorprep.model.source import Source
 from tensorprep.ops.base.kinds import ARRAY, FLAG
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp
-from tensorprep.ops.shared.alignment import Alignment
 from tensorprep.ops.shared.operands import require_sortable
 
 

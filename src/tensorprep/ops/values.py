@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.casting import exact_scalar
 from tensorprep.backend.masks import first_true
-from tensorprep.engine.executors.elementwise import cast, count_time_units, map_elements
+from tensorprep.engine.executors.elementwise import cast, converted_spec, count_time_units, fill_gaps, map_elements
 from tensorprep.engine.executors.entries import to_canonical
-from tensorprep.engine.packing import find_masked_column, has_missing_values
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import (
+    FLOAT64,
     DType,
     float_dtype,
     format_dtype,
@@ -22,14 +23,20 @@ from tensorprep.model.dtypes import (
     is_floating,
     is_inexact,
     is_integer,
+    is_lossless,
+    is_masked,
     is_narrow_float,
     is_temporal,
+    nullable_dtype,
+    value_dtype,
 )
 from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.missing import fill_missing, missing_mask, with_missing, without_gaps
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array
-from tensorprep.ops.base.array_op import ArrayOp, Effect, note_dtype
+from tensorprep.model.variable import Effect
+from tensorprep.ops.base.array_op import ArrayOp, note_dtype
 from tensorprep.ops.base.kinds import ANY_DTYPE, FLAG, NUMBER, choice
 from tensorprep.ops.base.op import param
 from tensorprep.ops.expressions.functions import apply_function
@@ -49,28 +56,29 @@ class Cast(ArrayOp):
 
     A float may round to a narrower float. Overflow, wrap-around, a lost fraction and a changed integer are refused.
     Duplicate entries are summed first where the new type would change their sum. Dates and durations become counts of
-    their unit.
+    their unit. Missing values stay missing, also among integers and with --lossy.
     """
 
     name = "cast"
     group = "Shape and type"
     example = "images.npz --key labels --dtype uint8 -o out/images.npz"
     takes_narrow_floats = True
+    takes_masked = True
 
     dtype: DType = param(ANY_DTYPE, "The new type, such as float32 or bfloat16.", main=True)
     lossy: bool = param(
         FLAG, "Allow values to change: integers wrap; floats truncate and saturate; NaN gives 0.", False
     )
     only: str | None = param(
-        choice("floating", "integer"), "Cast only plain arrays of this kind, among all or those of --key.", None
+        choice("floating", "integer"), "Cast only arrays of this kind, among all or those of --key.", None
     )
 
     def select_keys(self, bundle: Bundle) -> list[str]:
         if self.only is None:
             return super().select_keys(bundle)
         is_wanted = is_floating if self.only == "floating" else is_integer
-        keys = [key for key in bundle.matching(self.key) or bundle.arrays if is_wanted(bundle.arrays[key].spec.dtype)]
-        keys = [key for key in keys if not (bundle.arrays[key].spec.categories or find_masked_column(bundle, key))]
+        specs = {key: bundle[key].spec for key in bundle.matching(self.key) or bundle.arrays}
+        keys = [key for key, spec in specs.items() if is_wanted(value_dtype(spec.dtype)) and _holds_quantities(spec)]
         if not keys and self.as_:
             raise UsageError(f"there is no {self.only} array to store as '{self.as_}'.")
         return keys
@@ -81,50 +89,55 @@ class Cast(ArrayOp):
         return super().run_bundle(bundle)
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
-        dtype = bundle.arrays[key].spec.dtype
-        widens = is_integer(dtype) and is_integer(self.dtype) and np.can_cast(dtype, self.dtype)
-        if widens and "_Unsigned" not in bundle.attrs.get(key, {}):
-            return Effect.MOVES
-        return Effect.CHANGES if self.lossy else Effect.CONVERTS
+        may_change = self.lossy and not is_lossless(value_dtype(bundle[key].spec.dtype), self.dtype)
+        return Effect.CHANGES if may_change else Effect.CONVERTS
 
     def plan(self, spec: Spec) -> Spec:
         if not (is_temporal(spec.dtype) or is_narrow_float(spec.dtype)):
-            spec.require_numbers()
+            without_gaps(spec).require_numbers()
         if is_narrow_float(self.dtype) and (spec.sparse or is_temporal(spec.dtype)):
             raise UsageError(
                 f"only dense numbers can be {format_dtype(self.dtype)}, and this is {spec}.",
                 hint="Use to-dense first, or cast to float16." if spec.sparse else "",
             )
-        return spec.replace(dtype=self.dtype, nnz=None)
+        dtype = nullable_dtype(self.dtype) if spec.nullable and not spec.sparse else self.dtype
+        return converted_spec(spec, dtype).replace(nnz=None)
 
     def run(self, source: Source) -> Source:
-        if is_temporal(source.spec.dtype):
-            return count_time_units(source, self.dtype, lossy=self.lossy)
-        return cast(source, self.dtype, lossy=self.lossy)
+        if not is_temporal(source.spec.dtype):
+            return cast(source, self.plan(source.spec).dtype, lossy=self.lossy)
+        if not source.spec.nullable and _has_nat(source):  # a format such as npy does not say so
+            source = source.with_spec(nullable=True)
+        return count_time_units(source, self.plan(source.spec).dtype, lossy=self.lossy)
+
+
+def _holds_quantities(spec: Spec) -> bool:
+    return spec.categories is None and spec.layout != "list"
+
+
+def _has_nat(times: Source) -> bool:
+    return any(np.isnat(block.data).any() for block in (times.flat() or times).blocks())
 
 
 class Map(ArrayOp):
     """Apply a function to every value.
 
     log1p and scale turn integers into float32, or float64 from 64 bits; the others keep the dtype. A function that
-    would fill a sparse array's zeros is refused.
+    would fill a sparse array's zeros is refused. Missing values stay missing, but replace-nan fills them, also among
+    integers, which become float64 if --value has a fraction.
     """
 
     name = "map"
     group = "Values"
     example = "images.npz scale --factor 1/255 --key images -o out/images.npz"
+    takes_masked = True
 
     function: str = param(choice(*_OPTIONS), "The function.", main=True, positional=True, alias="method")
     factor: float | None = param(NUMBER, "For scale: what to multiply by.", None)
     min: float | None = param(NUMBER, "For clip: the least value.", None)
     max: float | None = param(NUMBER, "For clip: the greatest value.", None)
     threshold: float | None = param(NUMBER, "For binarize: values above it give 1, the rest 0. [default: 0]", None)
-    value: float | None = param(NUMBER, "For replace-nan: what NaN becomes. [default: 0]", None)
-
-    keeps_missing = False
-
-    def for_array(self, bundle: Bundle, key: str) -> Map:
-        return self.replace(keeps_missing=has_missing_values(bundle, key))
+    value: float | None = param(NUMBER, "For replace-nan: what NaN and missing values become. [default: 0]", None)
 
     def validate(self) -> None:
         given = [name for names in _OPTIONS.values() for name in names if getattr(self, name) is not None]
@@ -143,22 +156,41 @@ class Map(ArrayOp):
         return Effect.CHANGES if self.function in ("clip", "replace-nan") else Effect.RESCALES
 
     def plan(self, spec: Spec) -> Spec:
-        spec.require_numbers()
+        plain = without_gaps(spec)
+        plain.require_numbers()
         if is_complex(spec.dtype) and self.function in ("clip", "binarize"):
             raise UsageError(f"{self.function} needs real numbers.")
-        dtype = float_dtype(spec.dtype) if self.function in ("log1p", "scale") else spec.dtype
+        dtype = self._result_dtype(spec.dtype)
         with np.errstate(all="ignore"):
-            of_zero = self._apply(np.zeros(1, spec.dtype), dtype)[0]
+            of_zero = self._apply(np.zeros(1, plain.dtype), value_dtype(dtype))[0]
         if spec.sparse and of_zero != 0:
             raise UsageError(
                 f"{self.function} would turn every zero into {of_zero}.", hint="Use to-dense first, if that is meant."
             )
-        return spec.replace(dtype=dtype, nnz=None)
+        return spec.replace(dtype=dtype, nnz=None, nullable=spec.nullable and self.function != "replace-nan")
+
+    def _result_dtype(self, dtype: DType) -> DType:
+        if self.function in ("log1p", "scale"):
+            return float_dtype(dtype)
+        if self.function == "replace-nan" and is_masked(dtype):
+            return FLOAT64 if (self.value or 0) % 1 else value_dtype(dtype)
+        return dtype
 
     def run(self, source: Source) -> Source:
         result = self.plan(source.spec)
         note_dtype(source.spec, result)
-        return map_elements(to_canonical(source), result.dtype, lambda values: self._apply(values, result.dtype))
+        if self.function == "replace-nan" and is_masked(source.spec.dtype):
+            return fill_gaps(cast(source, nullable_dtype(result.dtype)), exact_scalar(self.value or 0, result.dtype))
+        apply = self._apply_around_gaps if result.nullable else self._apply
+        mapped = map_elements(to_canonical(source), result.dtype, partial(apply, dtype=result.dtype))
+        return mapped.with_spec(nullable=result.nullable)
+
+    def _apply_around_gaps(self, values: Array, dtype: DType) -> Array:
+        if is_masked(values.dtype):
+            result = self._apply(fill_missing(values), value_dtype(dtype))
+            return with_missing(result.astype(value_dtype(dtype)), missing_mask(values))
+        result = self._apply(values, dtype)
+        return _replace_nan(values, values, result) if self.function == "binarize" else result  # the others keep NaN
 
     def _apply(self, values: Array, dtype: DType) -> Array:
         if self.function == "log1p":
@@ -169,8 +201,7 @@ class Map(ArrayOp):
         if self.function == "clip":
             return _clip(values, self.min, self.max)
         if self.function == "binarize":
-            above = apply_function("greater", values, to_comparable(self.threshold or 0, values.dtype))
-            return _replace_nan(values, values, above) if self.keeps_missing else above
+            return apply_function("greater", values, to_comparable(self.threshold or 0, values.dtype))
         if not is_inexact(dtype):  # replace-nan has nothing to replace
             return values
         return _replace_nan(values, exact_scalar(self.value or 0, dtype), values)

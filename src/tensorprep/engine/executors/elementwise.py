@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NoReturn
 
@@ -21,9 +21,10 @@ from tensorprep.backend.masks import any_true, first_true
 from tensorprep.backend.narrow_floats import saturate
 from tensorprep.backend.segments import repeat_segments
 from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
+from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.runtime.context import note, runtime
-from tensorprep.engine.sources.basic import Mapped, host_blocks
-from tensorprep.engine.sources.long_rows import flatten
+from tensorprep.engine.sources.basic import Mapped, Streamed, host_blocks
+from tensorprep.engine.sources.long_rows import flatten, unflatten
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.dtypes import (
     FLOAT32,
@@ -41,9 +42,11 @@ from tensorprep.model.dtypes import (
     is_masked,
     is_narrow_float,
     is_temporal,
+    masked_dtype,
+    nullable_dtype,
 )
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.missing import fill_missing, missing_mask, with_missing
+from tensorprep.model.missing import fill_missing, missing_mask, with_missing, without_gaps
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Dense, RowSparse
@@ -51,6 +54,7 @@ from tensorprep.model.text import to_text
 from tensorprep.model.wording import format_count
 
 ALLOW_LOSS = "Choose a wider type, or allow it with --lossy."
+_MASKED_COUNTS = masked_dtype(np.dtype(np.int64))
 _TIME_UNITS = {"Y": "years", "M": "months", "W": "weeks", "D": "days", "h": "hours", "m": "minutes", "s": "seconds"}
 
 
@@ -59,24 +63,30 @@ def map_values(source: Source, dtype: DType, function: Callable[[Block, Position
 
     The values are rounded to `dtype`, and a finite one that would become infinite is refused.
     """
-    return Mapped(source, source.spec.replace(dtype=dtype), partial(_with_new_values, function, dtype))
+    return Mapped(source, converted_spec(source.spec, dtype), partial(_with_new_values, function, dtype))
 
 
 def map_elements(source: Source, dtype: DType, function: Callable[[Array], Array]) -> Source:
     """As `map_values`, for a function of the values alone. It may be given part of a row, so any shape fits."""
     change = partial(_with_new_values, lambda block, _: function(block.data), dtype)
-    return Mapped(source, source.spec.replace(dtype=dtype), change, elementwise=True)
+    return Mapped(source, converted_spec(source.spec, dtype), change, elementwise=True)
 
 
 def _with_new_values(
     function: Callable[[Block, Positions], Array], dtype: DType, block: Block, rows: Positions
 ) -> Block:
+    if not runtime().device.supports_dtype(dtype):
+        block = block.map_arrays(to_host)
     xp = array_module(block.data)
     with np.errstate(all="ignore"):
         result = xp.asarray(function(block, rows)).astype(dtype, copy=False)
-    if is_inexact(dtype) and any_true(xp.isinf(result)) and any_true(xp.isinf(result) & xp.isfinite(block.data)):
+    if is_inexact(dtype) and any_true(xp.isinf(result)) and any_true(xp.isinf(result) & _finite_mask(block.data)):
         raise DataError(f"a result is too large for {dtype}.", hint="Cast to a wider type first.")
     return block.with_data(result)
+
+
+def _finite_mask(values: Array) -> Array:
+    return ~missing_mask(values) if is_masked(values.dtype) else array_module(values).isfinite(values)
 
 
 def broadcast_block_totals(totals: Array, block: Block, axis: int) -> Array:
@@ -119,12 +129,10 @@ def convert_dtype(source: Source, dtype: DType) -> Source:
         return source
     if is_convertible(dtype):
         return cast(source, dtype, remedy="Cast the arrays to one type first.")
-    change: Callable[[Array], Array]
+    change: Callable[[Array], Array] = partial(_convert_exactly, dtype=dtype)
     if dtype == TEXT:
         change = _to_text_with_gaps if source.spec.nullable else to_text
-    else:
-        change = partial(_convert_exactly, dtype=dtype)
-    spec = _converted_spec(source.spec, dtype)
+    spec = converted_spec(source.spec, dtype)
     return Mapped(source, spec, lambda block, _: block.with_data(change(to_host(block.data))), elementwise=True)
 
 
@@ -135,7 +143,44 @@ def masked_to_float(source: Source) -> Source:
     return cast(source, FLOAT64, remedy="Fill the gaps first, or allow rounding with cast float64 --lossy.")
 
 
-def _converted_spec(spec: Spec, dtype: DType) -> Spec:
+def fill_gaps(source: Source, fill: object = None) -> Source:
+    """Return the array in its plain dtype, with `fill` in each gap. By default that is zero."""
+    spec = without_gaps(source.spec)
+    return Mapped(source, spec, lambda block, _: block.with_data(fill_missing(block.data, fill)), elementwise=True)
+
+
+def join_mask(values: Source, mask: Source) -> Source:
+    """Return dense values with a gap wherever the mask is true."""
+
+    def joined_blocks() -> Iterator[Block]:
+        for some, gaps in zip_blocks([flatten(values), flatten(mask)]):
+            yield Dense(with_missing(to_host(some.data), to_host(gaps.data)))
+
+    spec = Spec("dense", (values.spec.cells,), nullable_dtype(values.spec.dtype), nullable=True)
+    return unflatten(Streamed(spec, joined_blocks), values.shape)
+
+
+def times_to_counts(source: Source) -> Source:
+    """Return dates or durations as masked counts of their unit."""
+    return map_elements(source, _MASKED_COUNTS, _count_units)
+
+
+def counts_to_times(source: Source, dtype: DType) -> Source:
+    """Return counts of a unit as dates or durations. Fractions are cut off."""
+
+    def to_times(numbers: Array) -> Array:
+        counts = convert(numbers, _MASKED_COUNTS)
+        return with_missing(fill_missing(counts).astype(dtype), missing_mask(counts))
+
+    return map_elements(source, dtype, to_times)
+
+
+def _count_units(times: Array) -> Array:
+    return with_missing(times.astype(np.int64), np.isnat(times))
+
+
+def converted_spec(spec: Spec, dtype: DType) -> Spec:
+    """Return the spec of other values at the same positions, whose gaps stay if `dtype` can hold them."""
     return spec.replace(dtype=dtype, nullable=spec.nullable and can_hold_gaps(dtype))
 
 
@@ -144,15 +189,16 @@ def _to_text_with_gaps(values: Array) -> Array:
 
 
 def _convert_exactly(values: Array, dtype: DType) -> Array:
-    """Return times in another unit, or text at a fixed width."""
-    hint = "Give the arrays one type first."
-    try:
+    """Return times in another unit, or bytes at another width."""
+    if is_temporal(dtype):
+        from tensorprep.model.times import convert_times
+
+        result, changed = convert_times(values, dtype)
+    else:
         result = values.astype(dtype)
-        changed = (result.astype(values.dtype) != values) & ~(is_temporal(dtype) & missing_mask(values))
-    except (OverflowError, UnicodeError):
-        raise DataError(f"{format_dtype(values.dtype)} values do not fit {dtype}.", hint=hint) from None
+        changed = result != values
     if changed.any():
-        raise DataError(f"{dtype} cannot hold {values[changed][0]}.", hint=hint)
+        raise DataError(f"{dtype} cannot hold {values[changed][0]}.", hint="Give the arrays one type first.")
     return result
 
 
@@ -162,20 +208,15 @@ def round_widened(result: Source, dtype: DType) -> Source:
 
 
 def count_time_units(source: Source, dtype: DType, *, lossy: bool = False) -> Source:
-    """Return dates or durations as counts of their unit. NaT becomes NaN."""
+    """Return dates or durations as counts of their unit. `dtype` must be able to hold their gaps, if they have any."""
 
     def count(times: Array) -> Array:
-        missing = np.isnat(times)
-        counts = np.where(missing, 0, times.astype(np.int64))
+        counts = _count_units(times)
         result = convert(counts, dtype)
         changed = lossy_mask(counts, result)
         if not lossy and changed is not None and changed.any():
-            time, number = times[changed][0], counts[changed][0]
-            raise DataError(f"{time} counts as {number}, which {dtype} cannot hold.", hint=ALLOW_LOSS)
-        if is_inexact(dtype):
-            result[missing] = np.nan
-        elif missing.any() and not lossy:
-            raise DataError(f"there is a NaT, which {dtype} cannot hold.", hint="Cast to float64, where it is NaN.")
+            time, number = times[changed][0], fill_missing(counts[changed])[0]
+            raise DataError(f"{time} counts as {number}, which {format_dtype(dtype)} cannot hold.", hint=ALLOW_LOSS)
         return result
 
     unit, step = np.datetime_data(source.spec.dtype)
@@ -194,7 +235,7 @@ def _cast_entries(source: Source, dtype: DType, lossy: bool = False, remedy: str
             _refuse(source, dtype, remedy)
         return block.with_data(to_device_of(values, block.data))
 
-    return Mapped(source, _converted_spec(source.spec, dtype), change, elementwise=True)
+    return Mapped(source, converted_spec(source.spec, dtype), change, elementwise=True)
 
 
 def _duplicates_matter(spec: Spec, dtype: DType) -> bool:

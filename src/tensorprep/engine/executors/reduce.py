@@ -182,7 +182,7 @@ def reduce_groups(source: Source, axis: int, groups: Groups, reduction: Reductio
     layout, rank = source.spec.layout, source.spec.rank
     spec = Spec("dense", (groups.size, *source.shape[:axis], *source.shape[axis + 1 :]), dtype)
     cells = math.prod(spec.sizes)
-    few = cells <= max(source.spec.stored_count or source.max_nnz or 0, budget().block_items)
+    few = cells <= max(source.spec.stored_count or source.cost.max_nnz or 0, budget().block_items)
     by_entries = layout == "dense" and (axis > 0 or has_long_rows(source.spec))
     if few and 4 * _BYTES_PER_TOTAL * cells <= budget().total:
         lines = to_coo(source) if by_entries else source

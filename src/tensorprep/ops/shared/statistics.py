@@ -13,9 +13,14 @@ from tensorprep.backend.duplicates import overflow_mask
 from tensorprep.backend.masks import any_true
 from tensorprep.backend.segments import Fold
 from tensorprep.backend.totals import Accumulator
-from tensorprep.engine.executors.reduce import Lines
-from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType
-from tensorprep.model.errors import DataError, UsageError
+from tensorprep.engine.executors.elementwise import cast
+from tensorprep.engine.executors.reduce import Lines, Reduction
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import on_device
+from tensorprep.model.dtypes import EXACT_IN_FLOAT, FLOAT64, DType, is_inexact, is_masked
+from tensorprep.model.errors import DataError
+from tensorprep.model.missing import missing_mask
+from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
 from tensorprep.ops.shared.operands import value_range
 
@@ -23,6 +28,40 @@ SUM, SQUARES, NONZERO = Accumulator("value"), Accumulator("square"), Accumulator
 
 _ROUNDING_SHARE = 1e-6
 """A variance below this share of the mean squared deviation comes only from the rounding of the mean."""
+
+
+class LinesWithoutGaps(Lines):
+    """Lines of floats whose gaps and NaN add to no total, and do not count in `length`, which the first totals give."""
+
+    def __init__(self, lines: Lines) -> None:
+        self.dtype, self.sparse, self._lines = lines.dtype, lines.sparse, lines
+
+    def totals(self, *accumulators: Accumulator) -> list[Array]:
+        filled = [each._replace(prepare=partial(_fill_nan, each.initial)) for each in accumulators]
+        *totals, gaps = self._lines.totals(*filled, NONZERO._replace(prepare=missing_mask))
+        self.length = self._lines.length - gaps
+        return totals
+
+
+class LinesWithoutRareGaps(Lines):
+    """As `LinesWithoutGaps`, but lines without any cost no more. Gaps show only in totals that they make NaN."""
+
+    def __init__(self, lines: Lines) -> None:
+        self.dtype, self.sparse, self.length, self._lines = lines.dtype, lines.sparse, lines.length, lines
+        self._is_settled = not is_inexact(lines.dtype)
+
+    def totals(self, *accumulators: Accumulator) -> list[Array]:
+        totals = self._lines.totals(*accumulators)
+        if not self._is_settled and any(any_true(missing_mask(total)) for total in totals):
+            self._lines = LinesWithoutGaps(self._lines)
+            totals = self._lines.totals(*accumulators)
+        self.length, self._is_settled = self._lines.length, True
+        return totals
+
+
+def _fill_nan(fill: float, values: Array) -> Array:
+    gaps = missing_mask(values)
+    return array_module(values).where(gaps, values.dtype.type(fill), values) if any_true(gaps) else values
 
 
 def count_nonzero(lines: Lines) -> Array:
@@ -54,10 +93,9 @@ def extreme(fold: Fold, lines: Lines) -> Array:
     accumulator = Accumulator(lambda values: values, fold, high if fold == "minimum" else low)
     if not lines.sparse:
         return lines.totals(accumulator)[0]
-    ones = Accumulator(lambda values: array_module(values).ones(values.shape, np.int64))
-    extremes, stored = lines.totals(accumulator, ones)
+    extremes, nonzero = lines.totals(accumulator, NONZERO)
     xp = array_module(extremes)
-    return xp.where(stored < lines.length, getattr(xp, fold)(extremes, lines.dtype.type(0)), extremes)
+    return xp.where(nonzero < lines.length, getattr(xp, fold)(extremes, lines.dtype.type(0)), extremes)
 
 
 class Moments(NamedTuple):
@@ -68,8 +106,8 @@ class Moments(NamedTuple):
 def moments(lines: Lines, ddof: int = 0) -> Moments:
     """Return the means and variances, by the corrected two-pass algorithm. A constant line's variance is exactly 0."""
     with np.errstate(all="ignore"):
-        length = lines.length + (lines.length == 0)
-        centers, sums, squares = _centered_sums(lines, length)
+        centers, sums, squares = _centered_sums(lines)
+        length = _divisor(lines)
         offsets, mean_squares = sums / length, squares / length
         variances = mean_squares - offsets * offsets
         xp = array_module(variances)
@@ -81,13 +119,19 @@ def moments(lines: Lines, ddof: int = 0) -> Moments:
         return Moments(centers + offsets, variances)
 
 
-def _centered_sums(lines: Lines, length: Array) -> tuple[Array, Array, Array]:
+def _divisor(lines: Lines) -> Array:
+    return lines.length + (lines.length == 0)
+
+
+def _centered_sums(lines: Lines) -> tuple[Array, Array, Array]:
     """Return a center near each line's mean, and the sums of the deviations from it and of their squares."""
     if lines.dtype.itemsize == 1:  # sums of bytes and of their squares are exact, so one pass is enough
         sums, squares = lines.totals(SUM, SQUARES)
+        length = _divisor(lines)
         centers = array_module(sums).floor(sums / length + 0.5)
         return centers, sums - length * centers, squares - centers * (2 * sums - length * centers)
     sums, nonzero = lines.totals(SUM, NONZERO)
+    length = _divisor(lines)
     centers, zeros = sums / length, length - nonzero
     sums, squares = lines.totals(*(Accumulator(term, centers=centers) for term in ("deviation", "squared deviation")))
     return centers, sums - zeros * centers, squares + zeros * centers * centers
@@ -98,25 +142,24 @@ def variance(dtype: DType, ddof: int, lines: Lines, *, root: bool) -> Array:
     return round_to(dtype, array_module(variances).sqrt(variances) if root else variances)
 
 
-def skipping_missing(method: str, dtype: DType, lines: Lines) -> Array:
-    """Reduce dense lines without their NaNs, as xarray does. Where all are missing, the result is NaN."""
-    if lines.sparse:
-        raise UsageError(
-            "missing values are skipped only in dense arrays.", hint="Use to-dense or map replace-nan first."
-        )
-    present = Accumulator(lambda values: (values == values).astype(np.int64))
-    if method in ("min", "max"):
-        fill = np.inf if method == "min" else -np.inf
-        fold: Fold = "minimum" if method == "min" else "maximum"
-        results, counts = lines.totals(Accumulator(partial(fill_nan, fill), fold, fill), present)
-    else:
-        sums, counts = lines.totals(Accumulator("value or zero"), present)
-        results = sums / array_module(sums).maximum(counts, 1)
-    return array_module(results).where(counts == 0, np.nan, results).astype(dtype)
+def skip_gaps(reduction: Reduction, lines: Lines, *, is_total: bool) -> Array:
+    """Reduce lines of floats without their gaps. A line that has nothing else gives a gap, or a total of 0."""
+    present = LinesWithoutGaps(lines)
+    results = reduction(present)
+    if is_total:
+        return results
+    return array_module(results).where(present.length == 0, lines.dtype.type(np.nan), results)
 
 
-def fill_nan(fill: float, values: Array) -> Array:
-    return array_module(values).where(values == values, values, values.dtype.type(fill))
+def masked_to_nan(source: Source) -> Source:
+    """Return masked integers as the nearest float64, in which statistics are taken, and others as they are."""
+    return on_device(cast(source, FLOAT64, lossy=True)) if is_masked(source.spec.dtype) else source
+
+
+def note_summed_axis(axis: tuple[int | str, ...] | None, done: str) -> None:
+    """Warn that `--axis cells`, which elsewhere picks cells, here gives a result for each gene."""
+    if axis == ("cells",):
+        note(f"--axis cells runs over cells, so each gene is {done}. For each cell, say --axis genes.")
 
 
 def round_to(dtype: DType, exact: Array) -> Array:
