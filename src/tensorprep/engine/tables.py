@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.sources.basic import Streamed, from_array
 from tensorprep.model.bundle import UNNAMED, Bundle
@@ -16,7 +17,6 @@ from tensorprep.model.table import COLUMNS
 from tensorprep.model.tensors import Block, Dense
 from tensorprep.model.text import text_array
 from tensorprep.model.variable import Variable
-from tensorprep.ops.shared.joining import convert_dtype
 
 HEADER_KEY = f"{UNNAMED}/{COLUMNS}"
 """The unlisted variable that names the columns of `x`."""
@@ -30,7 +30,7 @@ def has_header(names: Sequence[str]) -> bool:
 def to_matrix(table: Bundle, *, header: bool) -> Bundle:
     """Return a table of numbers, or of text, as the matrix `x`, and any other as it is.
 
-    A first column of text beside numbers names the rows. A lone column gives a vector.
+    A first column that is an index, or text beside numbers, names the rows. A lone column gives a vector.
     """
     columns = {key: table.variables[key] for key in table.arrays}
     if not columns or table.opaque:
@@ -38,10 +38,11 @@ def to_matrix(table: Bundle, *, header: bool) -> Bundle:
     (first_key, first), *others = columns.items()
     rows, variables = first.dim(), {}
     numbers_follow = bool(others) and all(is_numeric(value_dtype(each.spec.dtype)) for _, each in others)
-    if is_str_or_bytes(first.spec.dtype) and numbers_follow and first_key != UNNAMED:
+    holds_names = bool(others and first.index_of) or (is_str_or_bytes(first.spec.dtype) and numbers_follow)
+    if holds_names and first_key != UNNAMED:
         variables[first_key] = columns.pop(first_key).replace(index_of=rows)
     dtype = common_dtype(each.spec.dtype for each in columns.values())
-    if dtype is None:
+    if dtype is None or not all(each.spec.dense and each.spec.rank == 1 for each in columns.values()):
         return table
     if not others:
         return table.replace(items={UNNAMED: first.replace(columns=columns)})

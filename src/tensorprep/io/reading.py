@@ -7,10 +7,11 @@ from collections.abc import Callable
 from functools import lru_cache
 
 from tensorprep.io.address import Address, is_file
-from tensorprep.io.registry import covers_key, read_input, read_table
+from tensorprep.io.packing import unpack
+from tensorprep.io.registry import read_input, read_table
 from tensorprep.io.storage.input_file import open_input
 from tensorprep.io.storage.tracking import per_run
-from tensorprep.model.bundle import Bundle, with_details
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import error_context
 from tensorprep.model.spec import Shape, Spec
@@ -31,13 +32,18 @@ class Reader:
         return is_file(path) or real_path(path) in self.known
 
     def bundle(self, address: Address) -> Bundle:
-        with error_context("standard input" if address.path == "-" else address.path):
-            path = real_path(address.path)
-            if path not in self.known:
-                self.known[path] = read_input(open_input(address.path), address.key).replace(origin=address.path)
-            elif not covers_key(self.known[path], address.key):
-                self.known[path] = read_input(open_input(address.path)).replace(origin=address.path)
-            return self.known[path] if address.key is None else _read_at(self.known[path], address.key)
+        whole = self.whole(address)
+        with error_context(_describe(address)):
+            return whole if address.key is None else _read_at(whole, address.key)
+
+    def whole(self, address: Address) -> Bundle:
+        """Return the file at the address, or as much of it as the address's key needs."""
+        path = real_path(address.path)
+        if path not in self.known or self.known[path].encoding.only_key not in (None, address.key):
+            with error_context(_describe(address)):
+                stored = read_input(open_input(address.path), None if path in self.known else address.key)
+                self.known[path] = unpack(stored.replace(origin=address.path))
+        return self.known[path]
 
     def table(self, address: Address, options: TableOptions) -> Bundle:
         """Return a table's columns. The address's key, if it has one, picks one of them."""
@@ -46,18 +52,24 @@ class Reader:
         tables = _tables()
         key = real_path(address.path), options
         if key not in tables:
-            with error_context("standard input" if address.path == "-" else address.path):
+            with error_context(_describe(address)):
                 tables[key] = read_table(open_input(address.path), options).replace(origin=address.path)
         return tables[key]
 
 
+def _describe(address: Address) -> str:
+    return "standard input" if address.path == "-" else address.path
+
+
 def _read_at(whole: Bundle, key: str) -> Bundle:
     """Return what `key` addresses in a file: one of its views, a key within that, or else one of its own."""
-    for name, read_view in whole.views.items():
-        if key == name or (key.startswith(f"{name}/") and not whole.has(key)):
-            view = with_details(read_view(), view=name).replace(origin=whole.origin)
-            return view if key == name else view.at(key.removeprefix(name))
-    return whole.at(key)
+    name = key
+    while name and name not in whole.views:
+        name = name.rpartition("/")[0]
+    if not name or (name != key and whole.has(key)):
+        return whole.at(key)
+    view = unpack(whole.views[name]().replace(origin=whole.origin, view=name))
+    return view if key == name else view.at(key.removeprefix(name))
 
 
 def real_path(path: str) -> str:

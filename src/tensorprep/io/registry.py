@@ -56,6 +56,8 @@ class Format(NamedTuple):
     """Whether a file holds any number of named arrays. If not, `write` is given exactly one, and no `-o FILE:KEY`."""
     extensions: tuple[str, ...] = ()
     """Outputs with these endings get this format."""
+    dialect_extensions: tuple[str, ...] = ()
+    """So do outputs with these, which its writer gives rules of their own."""
     recognises: Callable[[InputFile], bool] | None = None
     read: Callable[[InputFile], Bundle] | None = None
     read_table: Callable[[Any, TableOptions], Bundle] | None = None
@@ -72,6 +74,8 @@ class Format(NamedTuple):
     list_companions: Callable[[str], list[str]] | None = None
     """Returns the paths of the other files that a file with one of the `extensions` stands for."""
     holds_narrow_floats: bool = False
+    holds_units: bool = False
+    """Whether it keeps the `units` and `calendar` of an array, without which counts of time mean nothing."""
 
     def writes_folder(self, name: str) -> bool:
         """Return whether `write` is given a temporary folder to fill for this output. If not, it gets a file."""
@@ -115,6 +119,7 @@ def _zarr_format(name: str) -> Format:
         name,
         holds_many_arrays=True,
         write=lazy("io.zarr:write_zarr"),
+        holds_units=True,
         check=lazy("io.zarr:check_zarr"),
         owns_folder=lazy("io.zarr.layout:holds_only_a_store"),
     )
@@ -129,6 +134,7 @@ _FORMATS = (
         read=lazy("io.npz.reader:read_npz"),
         read_key=lazy("io.npz.reader:read_npz_key"),
         write=lazy("io.npz.writer:write_npz"),
+        holds_units=True,
     ),
     Format(
         "npy",
@@ -142,20 +148,13 @@ _FORMATS = (
     Format(
         "h5",
         holds_many_arrays=True,
-        extensions=(
-            ".h5",
-            ".hdf5",
-            ".hdf",
-            ".mat",
-            ".loom",
-            ".biom",
-            ".nc",
-            ".nc4",
-        ),  # the writer tells the dialects apart
+        extensions=(".h5", ".hdf5", ".hdf"),
+        dialect_extensions=(".mat", ".loom", ".biom", ".nc", ".nc4"),
         recognises=_is_hdf5,
         read=lazy("io.hdf5.reader:read_hdf5"),
         read_key=lazy("io.hdf5.reader:read_hdf5_key"),
         write=lazy("io.hdf5.writer:write_hdf5"),
+        holds_units=True,
     ),
     Format(
         "h5ad",
@@ -280,7 +279,7 @@ _FORMATS = (
         "text",
         holds_many_arrays=False,
         recognises=lazy("io.table.text_reader:is_text_table"),
-        read=lazy("io.table.text_reader:read_matrix"),
+        read=lazy("io.table.text_reader:read_bare_file"),
         read_table=lazy("io.table.text_reader:read_columns"),
     ),
 )
@@ -294,12 +293,22 @@ def writable_formats() -> list[str]:
 @cache
 def extensions() -> dict[str, Format]:
     """Return the format of each file ending, the longest first, so that `.bsp.h5` wins over `.h5`."""
-    pairs = [(extension, format) for format in _FORMATS for extension in format.extensions]
+    pairs = [
+        (extension, format) for format in _FORMATS for extension in (*format.extensions, *format.dialect_extensions)
+    ]
     return dict(sorted(pairs, key=lambda pair: -len(pair[0])))
 
 
+def plain_format(path: str) -> str | None:
+    """Return the format of a path's ending if it gives arrays back as they were written, with no rules of its own."""
+    for ending, format in extensions().items():
+        if path.lower().endswith(ending):
+            return format.name if format.name in ("npy", "npz", "h5") and ending in format.extensions else None
+    return None
+
+
 def read_input(file: InputFile | InputFolder, key: str | None = None) -> Bundle:
-    """Return the bundle of a file or folder. Given a `key`, it may hold only what that needs: see `covers_key`."""
+    """Return the bundle of a file or folder. Given a `key`, it may hold only what that needs: see `Encoding.only_key`."""
     format = _input_format(file)
     if isinstance(file, InputFolder):
         assert format.read_folder
@@ -354,16 +363,9 @@ def list_companions(path: str) -> list[str]:
     return [companion for each in formats if each.list_companions for companion in each.list_companions(path)]
 
 
-def covers_key(bundle: Bundle, key: str | None) -> bool:
-    """Return whether a result of `read_input` has all that `key` needs. None stands for the whole file."""
-    return bundle.encoding.details.get("only_key", key) == key
-
-
-def _with_format(bundle: Bundle, format: Format, **details: str) -> Bundle:
-    known = bundle.encoding
-    return bundle.replace(
-        encoding=known._replace(format=known.format or format.name, details={**known.details, **details})
-    )
+def _with_format(bundle: Bundle, format: Format, only_key: str | None = None) -> Bundle:
+    encoding = bundle.encoding
+    return bundle.replace(encoding=encoding.replace(format=encoding.format or format.name, only_key=only_key))
 
 
 def output_format(path: str, name: str | None) -> Format:

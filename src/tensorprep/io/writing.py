@@ -6,13 +6,12 @@ import os
 import posixpath
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from tensorprep.engine.axis_names import reconcile_labels
-from tensorprep.engine.packing import packing_of
+from tensorprep.engine.axes import reconcile_axes
 from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.io.address import Address
 from tensorprep.io.compression import BEST_COMPRESSION
@@ -21,7 +20,7 @@ from tensorprep.io.registry import Format, Output, WriteOptions, output_format
 from tensorprep.io.storage import tracking
 from tensorprep.io.storage.atomic import AtomicWrite
 from tensorprep.io.storage.tracking import record_left_out, require_nothing_lost
-from tensorprep.model.attributes import PACKING
+from tensorprep.model.attributes import is_time_count, read_text_attribute
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import format_dtype, is_narrow_float
 from tensorprep.model.errors import FileError, ResourceError, UsageError, error_context
@@ -46,7 +45,7 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             lazy("io.zarr.layout:refuse_path_in_store")(address.path)
         if address.key is not None and not format.holds_many_arrays:
             raise UsageError(f"a {format.name} file holds one array and no keys.", hint=f"Leave out ':{address.key}'.")
-        if not format.holds_many_arrays and len(bundle.arrays) != 1:
+        if not format.holds_many_arrays and len(bundle.data_keys()) != 1:
             raise UsageError(
                 f"a {format.name} file holds one array, not {bundle.describe()}.", hint="Read just one, as FILE:KEY."
             )
@@ -54,8 +53,39 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             bundle.default_key()
         if not format.holds_narrow_floats and (address.path, format.name) != ("-", "npz"):
             _refuse_narrow_floats(bundle, format)
+        if format.name != "parquet" and address.path != "-":
+            _refuse_packed_members(bundle, format)
+        if not format.holds_units:
+            _refuse_time_counts(bundle, format)
         if format.check and address.key is None:
-            format.check(bundle)
+            format.check(_as_held(bundle, format))
+
+
+def _as_held(bundle: Bundle, format: Format) -> Bundle:
+    """Return the bundle with the names of its axes unlisted, for a format that holds one array."""
+    if format.holds_many_arrays:
+        return bundle
+    return bundle.with_fields(listed=dict.fromkeys(bundle.arrays.keys() - bundle.data_keys(), False))
+
+
+def _refuse_packed_members(bundle: Bundle, format: Format) -> None:
+    """Refuse to lose a column that can only be moved in its stored form."""
+    for key, member in bundle.opaque.items():
+        if bundle.variables[key].packed:
+            raise UsageError(
+                f"'{key}' is {member.reason}, which a {format.name} file cannot hold.",
+                hint="Leave it out with drop, or write .parquet.",
+            )
+
+
+def _refuse_time_counts(bundle: Bundle, format: Format) -> None:
+    for key in bundle.arrays:
+        if is_time_count(bundle[key].attrs):
+            raise UsageError(
+                f"'{key}' counts {read_text_attribute(bundle[key].attrs, 'units')} in a calendar that has no dates "
+                f"in a {format.name} file.",
+                hint="Write .nc, .zarr, .h5 or .npz, or drop it.",
+            )
 
 
 def _refuse_narrow_floats(bundle: Bundle, format: Format) -> None:
@@ -105,21 +135,17 @@ def _update_file(path: str, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
     if existing is None:
         return update_keys(None, items)
     # One array for each label says all that there is to match, however many keys the file has.
-    examples = {label: key for key in existing.arrays for label in existing.axes.get(key, ())}
-    axes = existing.only({*examples.values(), *existing.names.values()}.__contains__)
-    updated = update_keys(existing, [(address, reconcile_labels(axes, new)) for address, new in items])
+    examples = {label: key for key in existing.arrays for label in existing[key].dims}
+    axes = existing.only({*examples.values(), *existing.indexes.values()}.__contains__)
+    updated = update_keys(existing, [(address, reconcile_axes(axes, new, same_rows=True)) for address, new in items])
     _note_replaced_id_maps(existing, updated)
     return updated
 
 
 def _note_replaced_id_maps(old: Bundle, new: Bundle) -> None:
-    def is_kept(key: str) -> bool:
-        return new.arrays.get(key) is old.arrays.get(key)
-
-    for label, key in old.names.items():
-        if is_kept(key):
-            continue
-        if ids := [name for name, axis in old.id_axes.items() if axis == label and is_kept(name)]:
+    kept = [key for key, source in old.arrays.items() if new.arrays.get(key) is source]
+    for label, key in old.indexes.items():
+        if key not in kept and (ids := [name for name in kept if old[name].refers_to == label]):
             note(f"'{key}' is replaced, but the ids in {format_list(ids, 6)} still refer to positions in the old one.")
 
 
@@ -136,9 +162,9 @@ def update_keys(existing: Bundle | None, items: Sequence[tuple[Address, Bundle]]
 
     layers = [old, *(bundle.under(address.key or "") for address, bundle in items)]
     layers = [layer.only(partial(survives, number)) for number, layer in enumerate(layers, -1)]
-    first, *others = [layer for layer in layers if layer.arrays or layer.opaque or layer.attrs] or layers[-1:]
-    result = first.merged(_merge_all([layer.replace(places={}) for layer in others])) if others else first
-    return result if existing is None else _keep_conventions(existing, result)
+    first, *others = [layer for layer in layers if layer.variables or layer.groups] or layers[-1:]
+    result = first.merged(_merge_all([layer.replace(default_dims={}) for layer in others])) if others else first
+    return result if existing is None else _keep_axes(existing, result)
 
 
 def _merge_all(bundles: Sequence[Bundle]) -> Bundle:
@@ -149,18 +175,18 @@ def _merge_all(bundles: Sequence[Bundle]) -> Bundle:
     return _merge_all(bundles[:middle]).merged(_merge_all(bundles[middle:]))
 
 
-def _keep_conventions(existing: Bundle, result: Bundle) -> Bundle:
+def _keep_axes(existing: Bundle, result: Bundle) -> Bundle:
     """Give a replaced array the axes that the file gave its key, unless it has its own or they do not fit."""
     result.require_intact()
-    lengths = existing.sizes
-    axes = {
-        key: labels
-        for key, labels in existing.axes.items()
-        if key in result.arrays and key not in result.axes
-        if may_match(result.arrays[key].spec.shape[: len(labels)], tuple(lengths.get(each or "") for each in labels))
-    }
-    names = {label: key for label, key in existing.names.items() if key in result.arrays}
-    return result.replace(encoding=existing.encoding, axes={**result.axes, **axes}, names={**result.names, **names})
+    variables = {}
+    for key in result.arrays.keys() & existing.arrays.keys():
+        old, new = existing.variables[key], result.variables[key]
+        if new is not old and may_match(new.spec.shape[: len(old.dims)], old.spec.shape[: len(old.dims)]):
+            dims = new.dims if any(new.dims) else old.dims
+            index_of = old.index_of if dims == old.dims else new.index_of
+            variables[key] = new.replace(dims=dims, index_of=index_of, standalone=old.standalone)
+    in_place = {key: each for key, each in existing.variables.items() if key in result.variables}
+    return result.replace(items={**in_place, **result.variables, **variables}, encoding=existing.encoding)
 
 
 def _format_for(address: Address, options: WriteOptions) -> Format:
@@ -194,6 +220,10 @@ def _write(
 ) -> None:
     format, name = _format_for(address, options), address.path
     assert format.write
+    held = _as_held(bundle, format)
+    if names := [key for key in bundle.arrays if key not in held.arrays]:
+        note(f"a {format.name} file holds one array, so the names in {format_list(names)} are left out.")
+        record_left_out(bundle.origin, format_list(names))
     with error_context(name):
         if format.owns_folder and format.writes_folder(name):
             path = atomic.temporary_folder(name, format.owns_folder, sync=sync)
@@ -210,7 +240,7 @@ def _write(
         return atomic.temporary_file(target, sync=sync)
 
     with require_nothing_lost(name):
-        format.write(bundle, Output(path, name, options, compress, same_format, lone_keys, add_companion))
+        format.write(held, Output(path, name, options, compress, same_format, lone_keys, add_companion))
 
 
 def _require_space(bundle: Bundle, path: str, name: str, compress: str) -> None:
@@ -233,22 +263,6 @@ def note_dropped(bundle: Bundle, copied: Collection[str] = (), *, attrs: bool = 
     owners = [path or "/" for path, values in bundle.attrs.items() if any("encoding-" not in name for name in values)]
     if owners:
         note(f"this format has no attributes, so those of {format_list(owners, 6)} are left out.")
-    if packed := find_packed_keys(bundle):
-        names = [name for name in PACKING if any(name in bundle.attrs[key] for key in packed)]
-        note(
-            f"the stored numbers of {format_list(packed, 6)} are written without their {format_list(names)}, "
-            "so they are not the values. To unpack them first, use cast --dtype float64."
-        )
-
-
-def find_packed_keys(bundle: Bundle) -> list[str]:
-    """Return the keys of the arrays whose stored numbers are not their values."""
-    packed = []
-    for key in bundle.attrs:
-        with suppress(FileError):  # attributes that are not numbers pack nothing
-            if key in bundle.arrays and packing_of(bundle, key):
-                packed.append(key)
-    return packed
 
 
 @contextmanager

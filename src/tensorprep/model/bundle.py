@@ -116,8 +116,7 @@ class Bundle:
 
     def find(self, key: str) -> Source:
         """Return the values that `key` addresses."""
-        variable = self[key]
-        data = variable.hidden.get("", variable.data)  # a link stands for its target
+        data = self[key].data
         if isinstance(data, Opaque):
             raise FileError(f"'{key.strip('/')}' cannot be read: {data.reason}.")
         return data.resolve()
@@ -131,11 +130,14 @@ class Bundle:
         return found.dim(axis) if found else None
 
     def _lookup(self, key: str) -> Variable | None:
-        if key in self.variables or not key:
+        if key in self.arrays or not key:
             return self.variables.get(key)
-        for path in reversed(_ancestors(key)):
-            if path in self.variables:
-                return _find_nested(self.variables[path], key.removeprefix(f"{path}/"))
+        for path in (key, *reversed(_ancestors(key))):
+            if variable := self.variables.get(path):
+                if isinstance(variable.data, Opaque) and variable.data.link is not None:
+                    target = self._lookup((variable.data.link + key.removeprefix(path)).strip("/"))
+                    return target or self.variables.get(key)
+                return variable if path == key else _find_nested(variable, key.removeprefix(f"{path}/"))
         lone = self.variables.get(next(iter(self.arrays)) if len(self.arrays) == 1 else UNNAMED)
         return lone and _find_nested(lone, key)
 
@@ -290,9 +292,11 @@ class Bundle:
     def at(self, key: str) -> Bundle:
         """Return what the address `FILE:KEY` means: one array, or those under a group."""
         key = key.strip("/")
-        if key in self.opaque and (linked := self.variables[key].hidden) and "" not in linked:  # a link to a group
-            members = {f"{key}/{name}": source for name, source in linked.items()}
-            return Bundle(members, encoding=self.encoding, origin=self.origin)
+        target = self.opaque[key].link if key in self.opaque else None
+        if target and target in self.groups:
+            return self.at(target).renamed(
+                lambda name: key + name.removeprefix(target) if _within(name, target) else name
+            )
         if key not in self.arrays and any(name.startswith(f"{key}/") for name in [*self.arrays, *self.opaque]):
             part = self.only(lambda name: _within(name, key))
         else:

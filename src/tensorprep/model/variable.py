@@ -25,6 +25,8 @@ class Opaque(NamedTuple):
     shape: Shape | None = None
     damaged: bool = False
     """Whether it should have been an array. Passing such a member on, or over, is refused."""
+    link: str | None = None
+    """The key of the array or group that it is another name for."""
 
 
 class Effect(IntEnum):
@@ -119,10 +121,18 @@ class Variable:
             encoding=self.encoding if effect is Effect.MOVES else None,
         )
 
-    def moved(self, move: Callable[[Source], Source], dims: Dims | None = None) -> Variable:
-        """Return the variable after `move`, which only rearranges values, and so suits the packed form too."""
+    def moved(
+        self, move: Callable[[Source], Source], dims: Dims | None = None, *, whole_rows: bool = False
+    ) -> Variable:
+        """Return the variable after `move`, which only rearranges values, and so suits the packed form too.
+
+        A packed form that is a list of bytes for each row can follow only a move of `whole_rows`.
+        """
         data = move(self.data) if isinstance(self.data, Source) else self.data
-        return self.with_data(data, Effect.MOVES, dims).replace(packed=self.packed and self.packed.moved(move))
+        result = self.with_data(data, Effect.MOVES, dims)
+        if self.packed is None or (self.packed.spec.ragged and not whole_rows):
+            return result
+        return result.replace(packed=self.packed.moved(move))
 
     def relabelled(self, new: Mapping[Axis, Axis]) -> Variable:
         """Return the variable with other labels for some axes."""

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.windows import count_windows, stack_windows
 from tensorprep.engine.runtime.context import note
@@ -14,11 +15,9 @@ from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.dtypes import format_dtype
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Positions, Source
-from tensorprep.model.spec import Spec
 from tensorprep.ops.base.kinds import COUNT, FLAG, choice
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
-from tensorprep.ops.shared.alignment import Alignment
 
 
 class _Epoch(NamedTuple):
@@ -139,25 +138,31 @@ class Batch(SelectionOp):
         rows = self.alignment(bundle)
         keys = [self.as_] if self.as_ else list(rows.axes)
         if self.stacked:
+            if unreadable := [key for key in rows.followers if key in bundle.opaque]:
+                raise UsageError(
+                    f"batches of '{unreadable[0]}' cannot be stacked.", hint="Put {i} in the output's name."
+                )
             if any(axes not in ((0,), ()) for axes in rows.axes.values()):
                 raise UsageError("only batches of the first axis can be stacked.", hint="Put {i} in the output's name.")
-            parts = [part._replace(bundle=self._stack_batches(part.bundle, keys, rows.label)) for part in parts]
+            parts = [part._replace(bundle=self._stack_batches(part.bundle, keys)) for part in parts]
         if not self.json or rows.length is None:
             return parts
         return [part._replace(report=self._report(part, keys, rows.length)) for part in parts]
 
-    def _stack_batches(self, bundle: Bundle, keys: list[str], label: str | None) -> Bundle:
-        stacks = bundle.with_results({key: self._stack(bundle.arrays[key]) for key in keys}, same_values=True)
-        if self.as_ is None:  # the names of the rows are stacked too, or left behind
-            stacks = stacks.replace(names={each: key for each, key in bundle.names.items() if each != label})
-        axes = {key: (None, None, *bundle.axes.get(key, ())[1:]) for key in keys}
-        return stacks.replace(places={}, axis_required=False).with_labels(axes)
+    def _stack_batches(self, bundle: Bundle, keys: list[str]) -> Bundle:
+        stacks = {}
+        for key in keys:
+            dims = (None, None, *bundle[key].dims[1:])
+            stacks[key] = bundle[key].moved(self._stack, dims if any(dims) else ()).replace(entry_dim=None)
+        return bundle.with_variables(stacks).replace(default_dims={}, axis_required=False)
 
     def _stack(self, source: Source) -> Source:
         spec = source.spec
+        if spec.layout == "list":
+            raise UsageError("batches of lists cannot be stacked.", hint="Put {i} in the output's name.")
         count = None if spec.shape[0] is None else count_windows(spec.shape[0], self.size, self.step)
         shape = (count, self.size, *spec.shape[1:])
-        result = Spec("coo" if spec.sparse else "dense", shape, spec.dtype)
+        result = spec.replace(layout="coo" if spec.sparse else "dense", shape=shape, nnz=None, canonical=False)
         if isinstance(source, Planned):
             return Planned(result)
         return restore_layout(stack_windows(source, self.size, self.step), result.layout)

@@ -5,35 +5,27 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-import numpy as np
-
-from tensorprep.engine.packing import read_unpacked
+from tensorprep.engine.alignment import find_unlabelled
+from tensorprep.engine.axes import EDGES, ENDS, NODES, free_label, tie, unnumbered
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import load_values
 from tensorprep.engine.sources.stored import StoredCoo
 from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.dtypes import is_integer_or_float
+from tensorprep.model.dtypes import FLOAT32, is_integer_or_float
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
-from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.table import AS_NUMBERS, ROWS, EdgeColumns, find_edge_columns
-from tensorprep.model.variable import Dims
+from tensorprep.model.spec import PartialShape, Shape, Spec, may_match
+from tensorprep.model.table import AS_NUMBERS, EdgeColumns, find_edge_columns, is_weight_name
+from tensorprep.model.variable import Axis, Dims, Variable
 from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
-from tensorprep.ops.base.graph_op import EDGE_ATTRIBUTES, EDGE_KEYS, with_map_as_node_array
+from tensorprep.ops.base.graph_op import EDGE_KEYS
 from tensorprep.ops.base.kinds import ARRAY, FLAG
 from tensorprep.ops.base.op import BundleOp, param
-from tensorprep.ops.shared.alignment import EDGES
 from tensorprep.ops.shared.coordinates import FromCoordinates, coordinate_streams, infer_size, labels_that_fit, ones
-from tensorprep.ops.shared.edge_lists import (
-    PICK_COLUMNS,
-    ReadsEdgeLists,
-    has_member,
-    note_third_column,
-    with_columns_shown,
-    without_matrix,
-)
-from tensorprep.ops.shared.operands import Inline, require_vector
+from tensorprep.ops.shared.edge_lists import PICK_COLUMNS, ReadsEdgeLists
+from tensorprep.ops.shared.graph_arrays import as_edge_list, find_edge_attributes, with_first_axis
+from tensorprep.ops.shared.operands import Inline, require_vector, without_gaps
 
 _FEATURES = r"(?i)(node_?)?(x|feat|feats|features|attr|attrs)"
 
@@ -41,12 +33,38 @@ _FEATURES = r"(?i)(node_?)?(x|feat|feats|features|attr|attrs)"
 class _EdgeList(NamedTuple):
     """An edge list in a bundle: one matrix, or columns."""
 
-    key: str
-    """Of the matrix, or of the result that takes the place of the columns."""
-    columns: EdgeColumns | None
-    spec: Spec
-    """Of the sources."""
-    weights: Spec | None
+    bundle: Bundle
+    keys: list[str]
+    """Of the matrix, or of the sources, the targets and any weights."""
+    axis: int = 0
+    """The one that runs over the edges."""
+    listed_nodes: Source | None = None
+    """Nodes that exist whether or not they have edges."""
+    is_bare: bool = False
+    """Whether it is a bare text file, of which only the graph is kept."""
+
+    @property
+    def id_keys(self) -> list[str]:
+        return self.keys[:2]
+
+    @property
+    def label(self) -> Axis | None:
+        return self.bundle.label(self.keys[0], self.axis)
+
+    @property
+    def maps(self) -> list[Axis | None]:
+        """The axes that the sources and the targets refer to."""
+        return [self.bundle[key].refers_to for key in (self.id_keys[0], self.id_keys[-1])]
+
+    def read(self, *, planning: bool) -> list[Source]:
+        """Return the sources, the targets and any weights."""
+        parts = [without_gaps(self.bundle.find(key), f"'{key}'") for key in self.keys]
+        if len(parts) > 1:
+            return parts
+        spec = parts[0].spec
+        if planning:
+            return [Planned(spec.replace(shape=(spec.shape[self.axis],)))] * (spec.shape[1 - self.axis] or 2)
+        return coordinate_streams(parts[0], self.axis)
 
 
 class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
@@ -72,53 +90,45 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
             raise UsageError("--nodes does not go with --bipartite.", hint="To give a shape, use from-parts.")
 
     def plan(self, bundle: Bundle) -> Bundle:
-        bundle = with_columns_shown(bundle, self.key)
         edges = self._find_edges(bundle)
-        weights = self.weights.spec if self.weights else edges.weights
-        if weights:
-            require_vector(weights, "--weights", edges.spec.shape[0])
-            weights.require_numbers()
-        nodes, _ = self._node_count(bundle, edges)
-        spec = Spec("coo", (nodes, nodes), weights.dtype if weights else np.dtype(np.float32), edges.spec.shape[0])
-        return self._store(bundle, edges, Planned(spec))
-
-    def run(self, bundle: Bundle) -> Bundle:
-        bundle = with_columns_shown(bundle, self.key)
-        edges = self._find_edges(bundle)
-        sources, targets, *weights = self._read_columns(bundle, edges)
-        nodes, features = self._node_count(bundle, edges)
-        if features:
-            note(f"{nodes:,} nodes, one for each row of '{features}'.")
-        shape = self._infer_shape(bundle, edges, sources, targets) if nodes is None else (nodes, nodes)
-        values = self.weights or (weights[0] if weights else ones(sources.shape[0]))
-        return self._store(bundle, edges, StoredCoo(f"'{edges.key}'", shape, values, [sources, targets]))
-
-    def _find_edges(self, bundle: Bundle) -> _EdgeList:
-        columns = None
-        if self.entries != "columns":
-            columns = self.text_file_columns(bundle, edge_per_line=self.entries == "rows") or self._table_columns(
-                bundle
-            )
-        if columns is None:
-            key = self._matrix_key(bundle)
-            matrix = read_unpacked(bundle, key).spec
-            axis = self._entry_axis(bundle, key)
-            ids = [matrix.replace(shape=(matrix.shape[axis],))]
-            edges = _EdgeList(key, None, ids[0], ids[0] if matrix.shape[1 - axis] == 3 else None)
-        else:
-            ids = [_read_numbers(bundle, key).spec for key in columns.ids[:2]]
-            for name, spec in zip(columns.ids, ids, strict=False):
-                require_vector(spec, f"'{name}'", ids[0].shape[0])
-            weights = None if columns.weight is None else _read_numbers(bundle, columns.weight).spec
-            edges = _EdgeList(
-                UNNAMED if columns.source in bundle.members else _free_key(bundle), columns, ids[0], weights
-            )
-        for spec in ids:
+        sources, targets, *weights = (each.spec for each in edges.read(planning=True))
+        for key, spec in zip(edges.id_keys, (sources, targets), strict=False):
+            require_vector(spec, f"'{key}'", sources.shape[0])
             if not is_integer_or_float(spec.dtype):
                 raise UsageError(
                     f"edges must be whole numbers, not {spec}.", hint="remap-ids turns names into numbers."
                 )
-        return edges
+        dtype = FLOAT32
+        for spec in [self.weights.spec] if self.weights else weights:
+            require_vector(spec, "--weights", sources.shape[0])
+            spec.require_numbers()
+            dtype = spec.dtype
+        nodes = self._count_nodes(edges)
+        return self._store(edges, Planned(Spec("coo", (nodes, nodes), dtype, sources.shape[0])))
+
+    def run(self, bundle: Bundle) -> Bundle:
+        edges = self._find_edges(bundle)
+        sources, targets, *weights = edges.read(planning=False)
+        is_named = len(edges.keys) > 1 and (self.key or is_weight_name(edges.keys[-1]))
+        if weights and not self.weights and not is_named:
+            note("the third column is taken as the weights. If it is not, pick the columns with --key, once for each.")
+        nodes = self._count_nodes(edges)
+        if nodes is not None and not self.nodes:
+            note(f"{nodes:,} nodes, one for each row of '{self._find_features(edges)}'.")
+        shape = self._infer_shape(edges, sources, targets) if nodes is None else (nodes, nodes)
+        values = self.weights or (weights[0] if weights else ones(sources.shape[0]))
+        return self._store(edges, StoredCoo(f"'{self._result_key(edges)}'", shape, values, [sources, targets]))
+
+    def _find_edges(self, bundle: Bundle) -> _EdgeList:
+        if self.entries != "columns":
+            if bare := self.find_bare_edges(bundle, edge_per_line=self.entries == "rows"):
+                table, columns = _with_numbers(bare.table, bundle, bare.columns), bare.columns
+                listed = table.find(columns.nodes) if columns.nodes else None
+                return _EdgeList(table, _list_keys(columns), listed_nodes=listed, is_bare=True)
+            if named := self._table_columns(bundle):
+                return _EdgeList(_with_numbers(bundle, bundle, named), _list_keys(named))
+        key = self._matrix_key(bundle)
+        return _EdgeList(bundle, [key], self._entry_axis(bundle, key))
 
     def _table_columns(self, bundle: Bundle) -> EdgeColumns | None:
         if not self.key:
@@ -146,41 +156,32 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         edges = bundle.arrays[key].spec
         if self.entries is None and edges.shape[1:] in ((2,), (3,)) and bundle.label(key) == EDGES:
             return 0
+        if self.entries is None and edges.rank == 2 and bundle.label(key) == ENDS:
+            return 1
         weighted = edges.shape[1:] == (3,) and not self.weights and (edges.shape[0] != 2 or self.entries == "rows")
         return 0 if weighted and self.entries != "columns" else self.entry_axis(edges, (2,), None)
 
-    def _read_columns(self, bundle: Bundle, edges: _EdgeList) -> list[Source]:
-        """Return the sources, the targets and any weights."""
-        if edges.columns:
-            if not self.key and not self.weights:
-                note_third_column(edges.columns)
-            return [_read_numbers(bundle, key) for key in edges.columns[:3] if key is not None]
-        matrix = read_unpacked(bundle, edges.key)
-        if edges.weights:
-            note("the third column is taken as the weights.")
-        return coordinate_streams(matrix, self._entry_axis(bundle, edges.key))
+    def _find_features(self, edges: _EdgeList) -> str | None:
+        """Return the key of the one array whose usual name says that it has a row for each node."""
+        bundle = edges.bundle
+        keys = [key for key in bundle.arrays if re.fullmatch(_FEATURES, key) and key not in edges.keys]
+        keys = [key for key in keys if bundle[key].spec.rank and not (edges.label and bundle.label(key) == edges.label)]
+        return keys[0] if len(keys) == 1 and not self.bipartite and not self.nodes else None
 
-    def _node_count(self, bundle: Bundle, edges: _EdgeList) -> tuple[int | None, str | None]:
-        """Return the count, if specs tell it, and the key of the features that it was taken from."""
+    def _count_nodes(self, edges: _EdgeList) -> int | None:
+        """Return the count, if specs tell it."""
         if self.nodes:
-            return _read_node_count(self.nodes), None
-        features = [
-            key
-            for key, source in bundle.arrays.items()
-            if re.fullmatch(_FEATURES, key) and source.spec.rank and key != edges.key and bundle.label(key) != ROWS
-        ]
-        if len(features) != 1 or self.bipartite:
-            return None, None
-        return bundle.arrays[features[0]].spec.shape[0], features[0]
+            return _read_node_count(self.nodes)
+        features = self._find_features(edges)
+        return edges.bundle[features].spec.shape[0] if features else None
 
-    def _infer_shape(self, bundle: Bundle, edges: _EdgeList, sources: Source, targets: Source) -> Shape:
-        maps = _find_maps(bundle, edges)
-        if maps and (edges.columns if self.bipartite else maps[0] == maps[1]):
-            shape = tuple(bundle.find(key).shape[0] for key in maps)
+    def _infer_shape(self, edges: _EdgeList, sources: Source, targets: Source) -> Shape:
+        maps = [edges.bundle.indexes[label] for label in edges.maps if label and label in edges.bundle.indexes]
+        if len(maps) == 2 and (len(edges.keys) > 1 if self.bipartite else maps[0] == maps[1]):
+            shape = tuple(edges.bundle.find(key).shape[0] for key in maps)
             note(f"the shape {format_shape(shape)} is that of the ids in {format_list(dict.fromkeys(maps))}.")
             return shape
-        listed = edges.columns and edges.columns.nodes
-        rows = infer_size(_read_numbers(bundle, listed) if listed else sources, "the edge list")
+        rows = infer_size(edges.listed_nodes or sources, "the edge list")
         columns = infer_size(targets, "the edge list")
         if self.bipartite:
             note(
@@ -194,73 +195,84 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
             note("if the lines are users and their items, add --bipartite.")
         return nodes, nodes
 
-    def _store(self, bundle: Bundle, edges: _EdgeList, graph: Source) -> Bundle:
-        if edges.columns is None:
-            return self._store_for_matrix(bundle, edges.key, graph)
-        if edges.columns.source in bundle.members:
-            changed = without_matrix(bundle).with_results({UNNAMED: graph})
-            return self.store_results(bundle, changed, [UNNAMED])
-        return self._store_for_columns(bundle, edges.columns, self.as_ or edges.key, graph)
+    def _result_key(self, edges: _EdgeList) -> str:
+        if self.as_ or len(edges.keys) == 1:
+            return self.as_ or edges.keys[0]
+        return "adjacency" if UNNAMED in edges.bundle.arrays and not edges.is_bare else UNNAMED
 
-    def _store_for_columns(self, bundle: Bundle, columns: EdgeColumns, key: str, graph: Source) -> Bundle:
-        """The table's other columns become edge attributes."""
-        rest = bundle if self.as_ else bundle.only(lambda name: name not in columns)
-        require_free(rest, key)
-        result = rest.with_results({key: graph}).replace(main=key)
-        if (label := bundle.label(columns.source)) in result.sizes:
-            result = result.relabelled({label: EDGES}).replace(entry_axes={**result.entry_axes, key: EDGES})
-        maps = [bundle.id_axes.get(name) for name in columns[:2]]
+    def _store(self, edges: _EdgeList, graph: Source) -> Bundle:
+        """Return the bundle with the graph, whose entries run over the edges, as the list's other columns do."""
+        key = self._result_key(edges)
+        bundle, dims = self._label_nodes(edges, graph.spec.shape)
+        if edges.is_bare and not self.as_:
+            return bundle.replace(items={key: Variable(graph, dims, computed=True)})
+        label = edges.label if unnumbered(edges.label or "") == EDGES else free_label(EDGES, bundle)
+        if edges.label and not bundle.defines_axes:
+            bundle = bundle.relabelled({edges.label: label or EDGES})
+        elif edges.label:
+            label = edges.label
+        assert label
+        bundle = bundle.with_variables(self._label_list(edges, bundle, label, dims))
+        if not self.as_ or self.as_ in edges.keys:
+            bundle = bundle.only(lambda name: name not in edges.keys)
+        attributes = find_edge_attributes(bundle, graph.spec.nnz, graph.spec.shape[0])
+        weights = [name for name in find_unlabelled(bundle) if bundle.arrays[name] is self.weights]
+        bundle = with_first_axis(bundle, [*attributes, *weights], label)
+        has_attributes = any(
+            label in each.dims and not (each.refers_to and each.refers_to in dims)
+            for each in bundle.variables.values()
+            if each.listed
+        )
+        require_free(bundle, key)
+        result = bundle.with_variables(
+            {key: Variable(graph, dims, entry_dim=label if has_attributes else None, computed=True)}
+        )
+        return result.with_default_dims([key]).replace(main=key if len(edges.keys) > 1 else bundle.main)
+
+    def _label_nodes(self, edges: _EdgeList, shape: PartialShape) -> tuple[Bundle, Dims]:
+        """Return the graph's axes: those that the ids refer to, or that of the array which has a row for each node."""
+        bundle, (sources, targets) = edges.bundle, edges.maps
         if self.bipartite:
-            return result.with_labels({key: labels_that_fit(result, maps, graph.spec.shape)})
-        if None not in maps and maps[0] != maps[1]:
+            dims = labels_that_fit(bundle, edges.maps, shape) if len(edges.keys) > 1 else ()
+            return bundle, dims if any(dims) else ()
+        if sources and targets and sources != targets:
             raise UsageError(
-                f"'{columns.source}' and '{columns.target}' have different maps, so one number means two nodes.",
+                f"'{edges.keys[0]}' and '{edges.keys[1]}' have different maps, so one number means two nodes.",
                 hint="Add --bipartite, or number them with remap-ids --shared.",
             )
-        return with_map_as_node_array(result, maps[0])
-
-    def _store_for_matrix(self, bundle: Bundle, key: str, graph: Source) -> Bundle:
-        """Edge attributes get the label of the edge list's axis, which the graph's entries run over."""
-        axis = self._entry_axis(bundle, key)
-        label = bundle.label(key, axis) or EDGES
-        axes: dict[str, Dims] = dict.fromkeys(self._edge_attributes(bundle, key, graph.spec), (label,))
-        if axes and self.as_ not in (None, key):
-            axes[key] = (None, label) if axis else (label,)
-        changed = (
-            bundle.with_results({key: graph}).replace(places={}).with_labels({key: ()}).replace(places=bundle.places)
+        origin = self.origins.get(self.nodes) if self.nodes else None
+        given = (
+            origin.bundle.label(origin.key)
+            if origin and origin.key in bundle.arrays and origin.bundle.origin == bundle.origin
+            else None
         )
-        result = self.store_results(bundle, changed, [key]).with_labels(axes)
-        if label in result.sizes:
-            result = result.replace(entry_axes={**result.entry_axes, self.as_ or key: label})
-        return with_map_as_node_array(result, bundle.id_axes.get(key, f"{key}_ids"))
+        features = self._find_features(edges)
+        candidates = [sources, given, features and bundle.label(features), NODES]
+        fitting = [each for each in candidates if each and may_match((bundle.sizes.get(each),), shape[:1])]
+        label = fitting[0] if fitting else free_label(NODES, bundle)
+        return tie(bundle, label, given) if given in fitting and given else bundle, (label, label)
 
-    def _edge_attributes(self, bundle: Bundle, edges_key: str, graph: Spec) -> list[str]:
-        """Return the unlabelled arrays with a row for each edge. With as many nodes, only their names can tell."""
-        keys = [
-            key
-            for key, source in bundle.arrays.items()
-            if key != edges_key and key not in bundle.axes and source.spec.shape[:1] == (graph.nnz,) != (None,)
-        ]
-        if graph.shape[0] not in (graph.nnz, None):
-            return keys
-        return [key for key in keys if re.fullmatch(EDGE_ATTRIBUTES, key) or bundle.arrays[key] is self.weights]
-
-
-def _find_maps(bundle: Bundle, edges: _EdgeList) -> list[str]:
-    """Return the keys of the maps that the sources and the targets refer to, if the bundle holds both."""
-    names = edges.columns[:2] if edges.columns else (edges.key, edges.key)
-    maps = [key for name in names if (key := bundle.find_id_map(bundle.id_axes.get(name or "")))]
-    return maps if len(maps) == 2 else []
+    def _label_list(self, edges: _EdgeList, bundle: Bundle, label: Axis, dims: Dims) -> dict[str, Variable]:
+        """Return the arrays of the list, on the axis of edges and referring to the graph's axes."""
+        sources, targets = (*dims, None, None)[:2]
+        if len(edges.keys) == 1:
+            (key,) = edges.keys
+            return {key: as_edge_list(bundle[key], edges.axis, label, sources if sources == targets else None)}
+        columns = zip(edges.keys, (sources, targets, None), strict=False)
+        return {
+            key: bundle[key].replace(dims=(label,), index_of=None, refers_to=axis or bundle[key].refers_to)
+            for key, axis in columns
+        }
 
 
-def _free_key(bundle: Bundle) -> str:
-    return "adjacency" if UNNAMED in bundle.arrays else UNNAMED
+def _list_keys(columns: EdgeColumns) -> list[str]:
+    return [key for key in (columns.source, columns.target, columns.weight) if key is not None]
 
 
-def _read_numbers(bundle: Bundle, key: str) -> Source:
-    """Return a column, reading a text file's `007` as 7."""
-    as_numbers = f"{AS_NUMBERS}/{key}"
-    return read_unpacked(bundle, as_numbers if has_member(bundle, as_numbers) else key)
+def _with_numbers(table: Bundle, file: Bundle, columns: EdgeColumns) -> Bundle:
+    """Return the table with a text file's `007` read as 7."""
+    views = {key: file.views.get(f"{AS_NUMBERS}/{key}") for key in columns.ids}
+    return table.with_arrays({key: source for key, view in views.items() if view for source in view().arrays.values()})
 
 
 def _read_node_count(nodes: Source) -> int | None:

@@ -18,9 +18,9 @@ from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import MAX_RANK, Layout, PartialShape, Shape, Spec
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count, format_shape
 from tensorprep.ops.base.array_op import require_free
-from tensorprep.ops.base.graph_op import with_map_as_node_array
 from tensorprep.ops.base.kinds import ARRAY, DTYPE, FLAG, NAME, SIZES, choice
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.layouts import Merging
@@ -107,14 +107,14 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         """Return, for each axis, the label that its coordinates refer to if they are ids."""
         labels: list[str | None] = [None] * rank
         axes = [1 - self._major] if self.indptr else range(rank)
-        for axis, ids in zip(axes, self.indices, strict=False):
+        for axis, ids in zip(axes, self.indices * rank if self._one_matrix else self.indices, strict=False):
             origin = self.origins.get(ids)
             if origin and origin.bundle is bundle:
-                labels[axis] = bundle.id_axes.get(origin.key)
+                labels[axis] = bundle[origin.key].refers_to
         return labels
 
     def _note_longer_maps(self, bundle: Bundle, given: PartialShape, shape: Shape) -> None:
-        maps = [bundle.find_id_map(label) for label in self._id_labels(bundle, len(shape))]
+        maps = [bundle.indexes.get(label or "") for label in self._id_labels(bundle, len(shape))]
         sizes = [f":{key}" if key else str(size) for key, size in zip(maps, shape, strict=True)]
         for axis, key in enumerate(maps):
             if key and given[axis] is None and (length := bundle.find(key).shape[0]) > shape[axis]:
@@ -132,7 +132,9 @@ class FromParts(FromCoordinates, Merging, BundleOp):
                 continue
             if self.origins[size].bundle is not bundle and label in bundle.sizes:
                 continue  # another file's axis of the same name
-            if referred[axis] not in (None, label) and label in bundle.id_axes.values():
+            if referred[axis] not in (None, label) and any(
+                each.refers_to == label for each in bundle.variables.values()
+            ):
                 raise UsageError(
                     f"the indices on axis {axis} refer to {referred[axis]}, but --shape has {label} there.",
                     hint="List the sizes in the order of --indices.",
@@ -141,14 +143,9 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         return labels
 
     def _stored(self, bundle: Bundle, result: Source) -> Bundle:
-        labels = self._result_labels(bundle, result.spec.shape)
-        stored = bundle.with_results({self.as_: result})
-        shared = [label for label in labels if label and labels.count(label) > 1]
-        if self._one_matrix and labels[0] and labels[0] == self._id_labels(bundle, len(labels))[0]:
-            shared.append(labels[0])
-        for label in shared:
-            stored = with_map_as_node_array(stored, label)
-        return stored.with_labels({self.as_: tuple(None if label in shared else label for label in labels)})
+        dims = tuple(self._result_labels(bundle, result.spec.shape))
+        variable = Variable(result, dims if any(dims) else (), computed=True)
+        return bundle.with_variables({self.as_: variable}).with_default_dims([self.as_])
 
     def _build(self, shape: Shape, data: Source, coords: list[Source]) -> Source:
         merger = self.merger(data.spec)

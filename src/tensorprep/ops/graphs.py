@@ -8,7 +8,8 @@ import numpy as np
 
 from tensorprep.backend.blocks import coordinates
 from tensorprep.backend.casting import exact_scalar
-from tensorprep.backend.coordinates import isin_sorted
+from tensorprep.engine.alignment import Alignment
+from tensorprep.engine.axes import NODES, free_label
 from tensorprep.engine.executors import components
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.entries import (
@@ -23,28 +24,26 @@ from tensorprep.engine.executors.entries import (
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
 from tensorprep.engine.executors.merge import merge
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.packing import read_unpacked
+from tensorprep.engine.joining import pad_with_zeros, sum_sizes
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Streamed, from_array, host_blocks, on_device
 from tensorprep.engine.sources.cache import cache_for_two_passes, cache_unless_rereadable
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import block_spans
-from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import index_dtype, is_complex
+from tensorprep.model.dtypes import index_dtype, is_complex, is_integer
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Planned, Positions, Source, all_as, positions_to_array
+from tensorprep.model.source import Planned, Positions, Source, positions_to_array
 from tensorprep.model.spec import Spec
-from tensorprep.model.table import find_edge_columns
 from tensorprep.model.tensors import Array, Block, Coo
+from tensorprep.model.variable import Effect, Variable
 from tensorprep.model.wording import format_list
-from tensorprep.ops.base.array_op import ArrayOp, Effect
-from tensorprep.ops.base.graph_op import EDGE_KEYS, GraphOp, find_matrices, require_matrix, require_square
+from tensorprep.ops.base.array_op import ArrayOp
+from tensorprep.ops.base.graph_op import GraphOp, find_matrices, is_square, require_matrix, require_square
 from tensorprep.ops.base.kinds import FLAG, KEY, NAME, NUMBER, choice
 from tensorprep.ops.base.op import BundleOp, param
-from tensorprep.ops.shared.alignment import Alignment, align, find_labelled_axes
+from tensorprep.ops.shared.alignment import align, settle_rivals
 from tensorprep.ops.shared.graph_arrays import align_nodes
-from tensorprep.ops.shared.id_lists import looks_like_id_list, plan_id_lists, renumber_id_lists
-from tensorprep.ops.shared.joining import pad_with_zeros, sum_sizes
 from tensorprep.ops.shared.row_filter import RowFilter
 
 
@@ -158,13 +157,15 @@ def _link_rows_and_columns(edges: Source) -> Source:
 class Subgraph(RowFilter, GraphOp, BundleOp):
     """Keep some nodes, the edges among them, and their rows of every node array.
 
-    A node array has a row for each node, or failing that a column. After from-edges, edge attributes follow too.
+    A node array has a row for each node, or failing that a column. Edge lists are renumbered, and edge attributes
+    follow their edges.
     The old id of each new node is stored as a map.
     If the map exists already, it follows like any node array, and so still leads back to the first ids.
     Lists of node ids, such as train_idx, are filtered and renumbered if --ids names them.
     """
 
     name = "subgraph"
+    takes_masked = True
     example = "adjacency.npz --index 0,1,2,7 -o out/small.npz"
 
     map: str = param(NAME, "The name of the map.", "node_ids")
@@ -193,14 +194,16 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
             return super().held_bytes(bundle)
         return components.BYTES_PER_NODE * (self._align_nodes(bundle).length or 0)
 
+    def select_keys(self, bundle: Bundle) -> list[str]:
+        """An array of --key that is no graph is a node array."""
+        keys = super().select_keys(bundle)
+        return [key for key in keys if is_square(bundle.arrays[key].spec)] or keys
+
     def plan(self, bundle: Bundle) -> Bundle:
         nodes = self._align_nodes(bundle)
         count = self.count_rows(nodes)
-        changed = nodes.with_planned(count)
-        for label in self._edge_labels(bundle).values():
-            changed = align(changed, (), label).with_planned(None)
-        changed = plan_id_lists(changed, bundle.matching(self.ids))
-        return self._store(nodes, changed, Planned(Spec("dense", (count,), np.dtype(np.int64))))
+        changed = nodes.with_planned(count, alone=self.as_ is not None)
+        return self._store(bundle, nodes, changed, Planned(Spec("dense", (count,), np.dtype(np.int64))))
 
     def run(self, bundle: Bundle) -> Bundle:
         nodes = self._align_nodes(bundle)
@@ -208,21 +211,9 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
         ids, counts = np.unique(kept, return_counts=True)
         if len(ids) < len(kept):
             raise DataError(f"node {ids[counts > 1][0]} is asked for more than once.")
-        self._note_assumptions(nodes)
-        changed = nodes.select(kept, alone=self.as_ is not None)
-        for key, label in self._edge_labels(bundle).items():
-            changed = _select_edges_among(changed, bundle.arrays[key], ids, label)
-            changed = changed.replace(entry_axes={**changed.entry_axes, key: label})
-        if id_lists := bundle.matching(self.ids):
-            edges, changed = changed, renumber_id_lists(changed, id_lists, kept, nodes.length or 0)
-            before, after = edges.sizes, changed.sizes
-            attached = {key: label for key, label in edges.entry_axes.items() if before.get(label) == after.get(label)}
-            id_axes = {key: label for key, label in bundle.id_axes.items() if key in id_lists}
-            changed = changed.replace(id_axes={**changed.id_axes, **id_axes}, entry_axes=attached)
-        _note_old_ids(nodes, changed, id_lists)
         if not self.as_:
-            _note_possible_id_lists(nodes, changed)
-        return self._store(nodes, changed, from_array(kept))
+            self._note_assumptions(nodes)
+        return self._store(bundle, nodes, nodes.select(kept, alone=self.as_ is not None), from_array(kept))
 
     def _find_nodes(self, nodes: Alignment) -> Array:
         if not self.largest_component:
@@ -233,82 +224,55 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
                 f"--largest-component takes one graph, not {format_list([key, *others])}.",
                 hint="Pick it with --key. Other sparse square matrices follow.",
             )
-        kept = components.find_largest_component(read_unpacked(nodes.bundle, key))
+        kept = components.find_largest_component(nodes.bundle.find(key))
         note(f"the largest component has {len(kept):,} of the {nodes.length:,} nodes.")
         return kept
 
-    def _edge_labels(self, bundle: Bundle) -> dict[str, str]:
-        """Return the label of the edge attributes of each graph whose entries still line up with them."""
-        if self.as_:
-            return {}
-        graphs, labels = set(self.select_keys(bundle)), bundle.sizes
-        graph_of = {label: key for key, label in bundle.entry_axes.items() if key in graphs and label in labels}
-        return {key: label for label, key in graph_of.items()}
-
     def _align_nodes(self, bundle: Bundle) -> Alignment:
-        """Return the graphs and the node arrays. A list of --ids is none, even if it is as long."""
-        id_lists, graphs = bundle.matching(self.ids), self.select_keys(bundle)
-        nodes = align_nodes(bundle, graphs, spread=self.as_ is None)
-        for key in id_lists:
-            if key in graphs or (key in nodes.axes and bundle.label(key)):
-                raise UsageError(f"'{key}' has a row for each node, so --ids cannot filter it.")
-        bundle = bundle.replace(id_axes=without_keys(bundle.id_axes, id_lists))
-        return nodes._replace(bundle=bundle, axes=without_keys(nodes.axes, id_lists))
+        graphs = self.select_keys(bundle)
+        nodes = align_nodes(bundle, graphs, bundle.matching(self.ids))
+        if self.as_:
+            return nodes._replace(axes=dict.fromkeys(graphs, (0, 1)))
+        if named := [key for key in bundle.matching(self.key) if key not in nodes.axes]:
+            tied = align(nodes.bundle, [*graphs, *named], nodes.label)
+            nodes = tied._replace(axes=nodes.axes | tied.axes)
+        return settle_rivals(nodes, moves_all=False)
 
     def _note_assumptions(self, nodes: Alignment) -> None:
         """Say what was decided by length alone."""
-        if nodes.label or self.as_:
-            return
-        bundle, graphs = nodes.bundle, self.select_keys(nodes.bundle)
-        edge_labels = set(self._edge_labels(bundle).values())
-        id_lists = bundle.matching(self.ids)
-        list_labels = {label for key in id_lists for label in bundle.axes.get(key, ()) if label}
-        handled = {*nodes.axes, *nodes.id_keys(), *id_lists, *find_labelled_axes(bundle, edge_labels | list_labels)}
-        if others := [key for key, source in bundle.arrays.items() if source.spec.rank and key not in handled]:
+        bundle, count = nodes.bundle, nodes.length or 0
+        unlabelled = [key for key in bundle.arrays if bundle[key].spec.rank and not bundle[key].related_axes]
+        if others := [key for key in unlabelled if key not in nodes.axes and not bundle[key].standalone]:
             note(f"not node arrays, so carried unchanged: {format_list(others)}.")
-        node_arrays = without_keys(nodes.axes, {*graphs, self.map})
-        if node_arrays and bundle.arrays[graphs[0]].spec.nnz == nodes.length:
-            note(f"there are as many edges as nodes. Taken as node arrays: {format_list(node_arrays)}.")
+        by_length = [key for key in unlabelled if key in nodes.axes and key != self.map]
+        if by_length and bundle.arrays[self.select_keys(bundle)[0]].spec.nnz == count:
+            note(f"there are as many edges as nodes. Taken as node arrays: {format_list(by_length)}.")
+        if keys := [key for key in unlabelled if key not in nodes.axes and _may_hold_ids(bundle.arrays[key], count)]:
+            note(
+                f"if these hold node ids, they are now outdated: {format_list(keys)}. To renumber, add --ids {keys[0]}."
+            )
 
-    def _store(self, nodes: Alignment, changed: Bundle, ids: Source) -> Bundle:
+    def _store(self, bundle: Bundle, nodes: Alignment, changed: Bundle, ids: Source) -> Bundle:
         """Return the result with `ids` as the map, unless an existing map has followed the selection."""
-        bundle = self.store_results(nodes.bundle, nodes.detached(changed) if self.as_ else changed, nodes.axes)
-        if self.map in nodes.axes and bundle.arrays[self.map].spec.rank == 1:
-            return bundle
-        if self.map in bundle.arrays:
+        label = nodes.label
+        if self.as_:
+            label = free_label(NODES, nodes.bundle)
+            graphs = {key: changed[key].replace(dims=(label, label), entry_dim=None) for key in nodes.axes}
+            changed = self.store_results(bundle, graphs)
+        if self.map in nodes.axes and changed.arrays[self.map].spec.rank == 1:
+            return changed
+        if self.map in changed.arrays:
             raise UsageError(
                 f"there is already an array '{self.map}', and it is no list of nodes.", hint="Choose another --map."
             )
-        return bundle.with_arrays({self.map: ids}).with_labels({self.map: (nodes.label,)})
+        return changed.with_variables({self.map: Variable(ids, (label,))}).with_default_dims([self.map])
 
 
-def _select_edges_among(bundle: Bundle, graph: Source, nodes: Array, label: str) -> Bundle:
-    """Return the bundle with the attributes of only those edges of a COO graph that join the ascending `nodes`."""
-    found, count, start = [np.zeros(0, np.int64)], 0, 0
-    for block in all_as(Coo, host_blocks(graph)):
-        found.append(start + np.flatnonzero(isin_sorted(block.coords[0], nodes) & isin_sorted(block.coords[1], nodes)))
-        count, start = count + len(found[-1]), start + len(block.data)
-        budget().require(16 * count, "the positions of the subgraph's edges")
-    return align(bundle, (), label).select(np.concatenate(found))
-
-
-def _note_old_ids(nodes: Alignment, changed: Bundle, renumbered: Collection[str]) -> None:
-    """Say which edge lists have lost edges and kept their numbering. Known ids have had a note of their own."""
-    before = nodes.bundle
-    columns = find_edge_columns(list(before.arrays))
-    for key in [*EDGE_KEYS, *(columns.ids if columns else ())]:
-        was_selected = changed.arrays.get(key) is not before.arrays.get(key)
-        if was_selected and before.arrays[key].spec.numeric and key not in {*nodes.axes, *nodes.id_keys(), *renumbered}:
-            note(f"{key} keeps the edges of the subgraph, with the nodes' old ids. To renumber it, add --ids {key}.")
-
-
-def _note_possible_id_lists(nodes: Alignment, changed: Bundle) -> None:
-    before = nodes.bundle
-    described = {*nodes.axes, *before.names.values(), *find_labelled_axes(before, before.place_labels)}
-    keys = [
-        key
-        for key, source in before.arrays.items()
-        if key not in described and changed.arrays[key] is source and looks_like_id_list(source, nodes.length or 0)
-    ]
-    if keys:
-        note(f"if these hold node ids, they are now outdated: {format_list(keys)}. To renumber, add --ids {keys[0]}.")
+def _may_hold_ids(source: Source, node_count: int) -> bool:
+    """Return whether the array is a list of integers, or of pairs of them, that could all be nodes."""
+    spec = source.spec
+    is_list = spec.rank == 1 or (spec.rank == 2 and min(source.shape) <= 2)
+    if not (spec.dense and is_list and is_integer(spec.dtype) and spec.cells):
+        return False
+    blocks = host_blocks(flatten(source))
+    return all(block.data.min(initial=0) >= 0 and block.data.max(initial=0) < node_count for block in blocks)

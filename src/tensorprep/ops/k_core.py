@@ -11,18 +11,18 @@ import numpy as np
 from tensorprep.backend import blocks
 from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.backend.sorting import stable_order
+from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.groups import find_groups
-from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import budget, note
-from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import COUNT, list_of
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp
-from tensorprep.ops.shared.alignment import Alignment, align
-from tensorprep.ops.shared.edge_lists import PICK_COLUMNS, with_columns_shown
+from tensorprep.ops.shared.alignment import align
+from tensorprep.ops.shared.edge_lists import PICK_COLUMNS
 from tensorprep.ops.shared.operands import require_sortable
 
 _MINIMUMS = list_of(COUNT.read, "N", "Sequence[int] | int")
@@ -51,17 +51,10 @@ class KCore(SelectionOp):
         if self.as_:
             raise UsageError("--as does not go with k-core, as all columns lose the same rows.")
 
-    def plan_parts(self, bundle: Bundle) -> list[Part]:
-        return super().plan_parts(with_columns_shown(bundle, self.key))
-
-    def run_parts(self, bundle: Bundle) -> list[Part]:
-        return super().run_parts(with_columns_shown(bundle, self.key))
-
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
-        return self._id_keys(with_columns_shown(bundle, self.key))
+        return self._id_keys(bundle)
 
     def held_bytes(self, bundle: Bundle) -> int:
-        bundle = with_columns_shown(bundle, self.key)
         return _BYTES_PER_ID * len(self._id_keys(bundle)) * (self.alignment(bundle).length or 0)
 
     def _id_keys(self, bundle: Bundle) -> list[str]:
@@ -70,7 +63,7 @@ class KCore(SelectionOp):
         keys = self.select_keys(bundle)
         for key in keys:
             spec = bundle.arrays[key].spec
-            if spec.sparse or spec.rank != 1:
+            if not spec.dense or spec.rank != 1:
                 raise UsageError(
                     f"k-core works on columns of ids, and '{key}' is {spec}.",
                     hint=f"Use it on the table, before from-parts or from-edges. {PICK_COLUMNS}",
@@ -80,7 +73,7 @@ class KCore(SelectionOp):
 
     def alignment(self, bundle: Bundle) -> Alignment:
         keys = self._id_keys(bundle)
-        rows = align(bundle, (), self.axis or bundle.label(keys[0]))
+        rows = align(bundle, (), self.axis, tested=list(filter(None, [bundle.label(keys[0])])))
         if others := [key for key in keys if key not in rows.axes]:
             raise UsageError(f"{bundle.describe(others)} does not run over the {rows.label or 'rows'}.")
         return rows
@@ -98,7 +91,7 @@ class KCore(SelectionOp):
         budget().require(_BYTES_PER_ID * len(keys) * length, f"the k-core of {length:,} rows")
         columns = {}
         for key, least in zip(keys, cycle(self.min)):
-            groups = find_groups(read_unpacked(rows.bundle, key), f"'{key}'")
+            groups = find_groups(rows.bundle.find(key), f"'{key}'")
             if groups.has_missing():
                 note(f"some ids in '{key}' are missing. They count as one id.")
             columns[key] = _Column(groups.codes, groups.counts(), least)

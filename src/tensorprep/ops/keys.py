@@ -9,9 +9,11 @@ from collections.abc import Mapping
 from itertools import chain
 from pathlib import PurePosixPath
 
+from tensorprep.engine.axes import tie, unnumbered
 from tensorprep.model.attributes import read_text_attribute
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
+from tensorprep.model.table import ROWS
 from tensorprep.ops.base.kinds import KEY, NAME, Kind
 from tensorprep.ops.base.op import BundleOp, param
 
@@ -77,7 +79,8 @@ PAIR = Kind("OLD=NEW", _parse_pair, convert=_convert_pair)
 class Rename(BundleOp):
     """Give arrays or groups other names, all at once.
 
-    In a pattern such as 'a.*=b.*', each * of the new name is what that of the old one matched.
+    In a pattern such as 'a.*=b.*', each * of the new name is what that of the old one matched. An axis is renamed
+    too. Giving it the label of another, as in rows_2=rows, says that they run over the same things.
     """
 
     name = "rename"
@@ -86,9 +89,15 @@ class Rename(BundleOp):
 
     pairs: tuple[tuple[str, str], ...] = param(PAIR, "Old and new names.", main=True, positional=True, repeated=True)
 
+    def named_keys(self) -> list[str]:
+        return [old for old, _ in self.pairs]
+
     def plan(self, bundle: Bundle) -> Bundle:
         moves: dict[str, str] = {}
         for old, new in self.pairs:
+            if old in bundle.sizes and not bundle.has(old) and old not in bundle.groups:
+                bundle = _rename_axis(bundle, old, new)
+                continue
             if _is_pattern(bundle, old):
                 found = _expand_pattern(bundle, old, new)
                 twice = [key for key in found if key in moves]
@@ -103,19 +112,25 @@ class Rename(BundleOp):
             if names[name] > 1:
                 raise UsageError(f"two arrays would be called '{name}'.", hint="Drop or rename the other too.")
         result = _rename_coordinates(bundle, moves).renamed(lambda key: moves.get(key, key))
-        return result.with_labels({key: result.axes.get(key, ()) for key in moves.values() if key in result.arrays})
+        return result.with_default_dims(key for key in moves.values() if key in result.arrays)
+
+
+def _rename_axis(bundle: Bundle, old: str, new: str) -> Bundle:
+    if bundle.defines_axes and unnumbered(old) != ROWS:
+        raise UsageError(f"the format defines the axis '{old}', which keeps its label.")
+    return tie(bundle, new, old) if new in bundle.sizes else bundle.relabelled({old: new})
 
 
 def _rename_coordinates(bundle: Bundle, moves: Mapping[str, str]) -> Bundle:
     """Return the bundle with new names in each attribute `coordinates`, by which netCDF and xarray list variables."""
-    attrs = dict(bundle.attrs)
+    attrs = {}
     for path, own in bundle.attrs.items():
         group = posixpath.dirname(path) if path in bundle.arrays else path
         old = (read_text_attribute(own, "coordinates") or "").split() if "coordinates" in own else []
         new = [posixpath.basename(moves.get(posixpath.join(group, name), "")) or name for name in old]
         if new != old:
             attrs[path] = {**own, "coordinates": " ".join(new)}
-    return bundle.replace(attrs=attrs)
+    return bundle.with_attrs(attrs)
 
 
 def _is_pattern(bundle: Bundle, old: str) -> bool:

@@ -13,7 +13,8 @@ from tensorprep.model.dtypes import is_complex
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Layout, Spec
-from tensorprep.ops.base.array_op import ArrayOp, Effect
+from tensorprep.model.variable import Effect
+from tensorprep.ops.base.array_op import ArrayOp
 from tensorprep.ops.base.graph_op import EDGE_KEYS
 from tensorprep.ops.base.kinds import FLAG, choice
 from tensorprep.ops.base.op import Op, param
@@ -120,6 +121,7 @@ class ToDense(LayoutOp):
     name = "to-dense"
     example = "ratings.npz -o out/ratings.npy"
     layout = "dense"
+    takes_masked = True
 
 
 class ToRowSparse(SparseLayoutOp):

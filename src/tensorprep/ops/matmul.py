@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tensorprep.engine.axes import unnumbered
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.product import matmul, product_dtype
 from tensorprep.engine.executors.reshape import reshape
@@ -11,7 +12,8 @@ from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec, may_match
-from tensorprep.model.variable import Dims
+from tensorprep.model.table import COLUMNS, ROWS
+from tensorprep.model.variable import Axis, Dims
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.base.array_op import ArrayOp
 from tensorprep.ops.base.kinds import ARRAY, integer
@@ -60,12 +62,31 @@ class Matmul(ArrayOp):
         labels = tuple(self.operand_label(factor, axis) for axis in range(2))
         inner = 1 if self.left else 0
         label = bundle.label(key, 0 if self.left else source.spec.rank - 1)
+        self._require_same_nodes(bundle, key, label, labels[inner])
         if factor.spec.rank == 2 and not isinstance(source, Planned) and not isinstance(factor, Planned):
             for axis in [inner, 1 - inner] if labels[0] == labels[1] else [inner]:
                 factor = self.align_operand(factor, bundle, label, axis)
         origin = self.origins.get(self._factor)
         own = labels if origin and origin.bundle is bundle else (None, None)
         return self.replace(labels_of_factor=own, **{"left" if self.left else "right": factor})
+
+    def _require_same_nodes(self, bundle: Bundle, key: str, ours: Axis | None, theirs: Axis | None) -> None:
+        """Refuse to take a table's rows by position for numbered things, such as a graph's nodes."""
+        if ours is None or theirs is None or ours == theirs:
+            return
+        origin = self.origins[self._factor]
+        if ours in bundle.indexes and theirs in origin.bundle.indexes:
+            return
+        sides = [(bundle, key, ours), (origin.bundle, origin.key, theirs)]
+        for (_, column, rows), (holder, name, numbered) in (sides, sides[::-1]):
+            id_map = holder.indexes.get(numbered) if unnumbered(numbered) not in (ROWS, COLUMNS) else None
+            is_graph = holder is bundle and origin.bundle is bundle and holder[name].dims == (numbered, numbered)
+            if unnumbered(rows) == ROWS and not holder.defines_axes and (id_map or is_graph):
+                by_name = f"Put them in that order with take --names {id_map} --among COLUMN. " if id_map else ""
+                raise UsageError(
+                    f"nothing says that the rows of '{column}' are in the order of the {numbered} of '{name}'.",
+                    hint=f"{by_name}If they are, say so with rename {rows}={numbered}.",
+                )
 
     def plan(self, spec: Spec) -> Spec:
         factor = self._factor.spec

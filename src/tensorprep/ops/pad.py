@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from tensorprep.backend.arrays import array_module
-from tensorprep.backend.casting import exact_scalar
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import map_elements
+from tensorprep.engine.joining import make_zeros, pad_with_zeros
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_narrow_float
+from tensorprep.model.dtypes import is_masked, is_narrow_float
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Spec
-from tensorprep.model.variable import Dims
+from tensorprep.model.variable import Dims, Effect
 from tensorprep.model.wording import format_count, format_list, format_shape
-from tensorprep.ops.base.array_op import ArrayOp, Effect, axis_of_label
+from tensorprep.ops.base.array_op import ArrayOp, axis_of_label
 from tensorprep.ops.base.kinds import AXIS, FLAG, NEW_SHAPE, NUMBER, list_of
 from tensorprep.ops.base.op import param
-from tensorprep.ops.shared.joining import make_zeros, pad_with_zeros
+from tensorprep.ops.shared.operands import make_scalar
 
 
 class Pad(ArrayOp):
@@ -31,6 +31,7 @@ class Pad(ArrayOp):
     group = "Shape and type"
     example = "images.npz --key images --to 12,12 --axis 1,2 --center -o out/images.npz"
     takes_narrow_floats = True
+    takes_masked = True
 
     to: PartialShape = param(NEW_SHAPE, "The new sizes. keep or -1 is that axis's old size.", main=True)
     axis: tuple[int | str, ...] | None = param(
@@ -55,13 +56,13 @@ class Pad(ArrayOp):
         return self.replace(axis=tuple(axes))
 
     def plan(self, spec: Spec) -> Spec:
-        if not is_narrow_float(spec.dtype):
+        if not is_narrow_float(spec.dtype) and not is_masked(spec.dtype):
             spec.require_numbers()
         if spec.sparse and self.value != 0:
             raise UsageError(
                 f"a sparse array is padded with zeros, not {self.value}.", hint="Use to-dense first, if that is meant."
             )
-        exact_scalar(self.value, spec.dtype)
+        make_scalar(self.value, spec.dtype)
         shape = list(spec.shape)
         for axis, size in self._new_sizes(spec).items():
             if size < (shape[axis] or 0):
@@ -70,7 +71,7 @@ class Pad(ArrayOp):
                     hint="Say which axes the sizes are for with --axis. To shorten one, use slice.",
                 )
             shape[axis] = size
-        return Spec(spec.layout, tuple(shape), spec.dtype)
+        return Spec(spec.layout, tuple(shape), spec.dtype, nullable=spec.nullable)
 
     def run(self, source: Source) -> Source:
         result = self.plan(source.spec)
@@ -108,7 +109,7 @@ class Pad(ArrayOp):
         spec = source.spec
         if spec.sparse:
             return pad_with_zeros(source, axis, start, size)
-        value = exact_scalar(self.value, spec.dtype)
+        value = make_scalar(self.value, spec.dtype)
 
         def make_margin(width: int) -> Source:
             zeros = make_zeros(spec.with_size(axis, width))
@@ -119,12 +120,13 @@ class Pad(ArrayOp):
 
     def _without_broken_labels(self, padded: Bundle, before: Bundle) -> Bundle:
         """Return the bundle without the label of each padded axis that others share and that they do not match."""
-        axes = dict(padded.axes)
+        broken = {}
         for key in self.select_keys(before):
             name = self.as_ or key
-            if broken := [axis for axis in _padded_axes(before, padded, key, name) if _left_behind(padded, name, axis)]:
-                axes[name] = tuple(None if axis in broken else label for axis, label in enumerate(axes[name]))
-        return padded.with_labels({key: axes[key] for key in axes if axes[key] != padded.axes[key]}, use_places=False)
+            if axes := [axis for axis in _padded_axes(before, padded, key, name) if _left_behind(padded, name, axis)]:
+                dims = tuple(None if axis in axes else label for axis, label in enumerate(padded[name].dims))
+                broken[name] = padded[name].with_data(padded[name].data, Effect.MOVES, dims)
+        return padded.with_variables(broken)
 
 
 def _padded_axes(before: Bundle, after: Bundle, key: str, name: str) -> list[int]:
@@ -133,14 +135,13 @@ def _padded_axes(before: Bundle, after: Bundle, key: str, name: str) -> list[int
 
 
 def _left_behind(bundle: Bundle, name: str, axis: int) -> list[str]:
-    """Return the arrays and hidden names that have the label of this axis, and another length."""
+    """Return the arrays, listed or not, that have the label of this axis, and another length."""
     label, size = bundle.label(name, axis), bundle.arrays[name].spec.shape[axis]
-    sources = {key: member.source for key, member in bundle.members.items() if member.owner is None}
     return [
         key
-        for key, source in {**sources, **bundle.arrays}.items()
-        for own, length in zip(bundle.axes.get(key, ()), source.spec.shape, strict=False)
-        if label and own == label and length != size
+        for key, variable in bundle.variables.items()
+        if label in variable.dims and label and isinstance(variable.data, Source)
+        if variable.spec.shape[variable.dims.index(label)] != size
     ]
 
 

@@ -6,42 +6,40 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from tensorprep.backend.casting import to_index_array
-from tensorprep.backend.ids import IdTable, to_ids
-from tensorprep.backend.masks import first_true
+from tensorprep.engine.alignment import Alignment, find_unlabelled_rows
+from tensorprep.engine.axes import EDGES, free_label
 from tensorprep.engine.executors.concat import concat
-from tensorprep.engine.executors.elementwise import cast
+from tensorprep.engine.executors.elementwise import cast, convert_dtype, masked_to_float
 from tensorprep.engine.executors.factorize import Factorized, factorize, look_up
 from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
-from tensorprep.engine.packing import read_unpacked
+from tensorprep.engine.joining import common_id_dtype
+from tensorprep.engine.matching import ABSENT, match, spell_name
 from tensorprep.engine.runtime.context import budget, device_map, note
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.streams import with_offsets
-from tensorprep.model.attributes import MEANING, without_keys
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import (
-    is_float,
-    is_integer,
-    is_numeric,
+    FLOAT64,
+    common_dtype,
     kind_of,
+    value_dtype,
 )
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.missing import spell_missing
+from tensorprep.model.missing import missing_mask, with_missing
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import EdgeColumns, find_edge_columns
-from tensorprep.model.tensors import Array
-from tensorprep.model.text import MISSING, to_text
+from tensorprep.model.variable import Axis, Effect, Variable
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
 from tensorprep.ops.base.kinds import ALL_NAMES, FLAG, NAME, Kind, read_integer
 from tensorprep.ops.base.op import BundleOp, param
-from tensorprep.ops.shared.alignment import EDGES, Alignment, align, find_unlabelled_rows
-from tensorprep.ops.shared.edge_lists import ReadsEdgeLists, note_third_column, with_columns_shown, without_matrix
-from tensorprep.ops.shared.joining import common_id_dtype, convert_dtype
-from tensorprep.ops.shared.operands import require_vector
+from tensorprep.ops.shared.alignment import align
+from tensorprep.ops.shared.edge_lists import ReadsEdgeLists, note_third_column
+from tensorprep.ops.shared.graph_arrays import as_edge_list
+from tensorprep.ops.shared.operands import require_vector, without_gaps
 
 _INT64 = np.dtype(np.int64)
 _Numbering = Callable[[Sequence[Source]], Factorized]
@@ -65,11 +63,13 @@ class RemapIds(ReadsEdgeLists, BundleOp):
     """Number raw ids or names from 0, in sorted order, and store the map.
 
     The map holds the raw id of each new number. Each array gets a map of its own, unless --shared. Without --key, the
-    source and target columns of an edge list share a map, and its weights stay as they are.
+    source and target columns of an edge list share a map, and its weights stay as they are. A missing id stays
+    missing, unless --unknown drops or numbers it.
     """
 
     name = "remap-ids"
     group = "Construction"
+    takes_masked = True
     example = "events.npz --key user --key item -o out/events.npz"
 
     map: str | None = param(NAME, "The name of the map. [default: KEY_ids]", None)
@@ -93,53 +93,47 @@ class RemapIds(ReadsEdgeLists, BundleOp):
 
     def _plan_group(self, sources: Sequence[Source]) -> Factorized:
         specs = [source.spec for source in sources]
-        if any(spec.sparse or kind_of(spec.dtype) not in "iufSU" for spec in specs):
+        if any(not spec.dense or kind_of(value_dtype(spec.dtype)) not in "iufSU" for spec in specs):
             raise UsageError(f"ids are dense whole numbers or text, not {format_list(specs)}.")
         if self.using:
             require_vector(self.using.spec, "--using")
-        distinct = self.using or Planned(Spec("dense", (None,), common_id_dtype(specs)))
+        distinct = self.using or Planned(Spec("dense", (None,), value_dtype(common_id_dtype(specs))))
         return Factorized([Planned(spec.replace(dtype=_INT64)) for spec in specs], distinct)
 
     def _run_group(self, sources: Sequence[Source]) -> Factorized:
         if self.using:
-            known = load_values(self.using, "--using")
-            return Factorized([_number_by_map(source, known, self.unknown) for source in sources], self.using)
+            return Factorized([_number_by_map(source, self.using, self.unknown) for source in sources], self.using)
         dtype = common_id_dtype([source.spec for source in sources])
-        numbered = factorize([convert_dtype(source, dtype) for source in sources], _INT64)
-        _check_for_missing(numbered.distinct)
-        return numbered
+        return _keep_gaps(factorize([convert_dtype(source, dtype) for source in sources], _INT64))
 
     def _remap(self, bundle: Bundle, number: _Numbering) -> Bundle:
-        bundle = with_columns_shown(bundle, self.key)
-        columns = self.text_file_columns(bundle) if not self.shared or self.adjacency_list else None
-        if columns:
-            return self._remap_edge_list(bundle, columns, number)
+        if (not self.shared or self.adjacency_list) and (edges := self.find_bare_edges(bundle)):
+            return self._remap_edge_list(*edges, number)
         groups = self._groups(bundle)
-        sources = ([read_unpacked(bundle, key) for key in keys] for keys in groups.values())
+        sources = ([bundle.find(key) for key in keys] for keys in groups.values())
         numbered = dict(zip(groups, device_map(number, sources), strict=True))
         results = {
             key: ids for name, keys in groups.items() for key, ids in zip(keys, numbered[name].codes, strict=True)
         }
-        stored = self._store(bundle, groups, results, {name: each.distinct for name, each in numbered.items()})
+        ids = {key: bundle[key].with_data(codes, Effect.RESCALES) for key, codes in results.items()}
+        stored = self._store(bundle, groups, ids, {name: each.distinct for name, each in numbered.items()})
         return self._drop_unknown(stored, [self.as_ or key for key in results], list(results.values()))
 
     def _remap_edge_list(self, bundle: Bundle, columns: EdgeColumns, number: _Numbering) -> Bundle:
         """Return the edge list as E x 2, or with weights as E x 3, which is how `from-edges` reads a matrix."""
         (sources, targets, *_), distinct = number([bundle.find(key) for key in columns.ids])
-        parts = [sources, targets]
+        parts = [without_gaps(sources, f"'{columns.source}'"), without_gaps(targets, f"'{columns.target}'")]
         if columns.weight is not None:
             note_third_column(columns)
-            parts.append(bundle.find(columns.weight))
+            parts.append(masked_to_float(bundle.find(columns.weight)))
             parts[-1].spec.require_numbers()
-        dtype = np.result_type(*(part.spec.dtype for part in parts))
+        dtype = common_dtype(part.spec.dtype for part in parts) or FLOAT64
         edges: Source = Planned(Spec("dense", (sources.spec.shape[0], len(parts)), dtype))
         if not isinstance(sources, Planned):
             edges = concat([reshape(cast(part, dtype), (*part.shape, 1)) for part in parts], 1)
         name = self.map or f"{UNNAMED}_ids"
-        stored = self._store(without_matrix(bundle), {name: [UNNAMED]}, {UNNAMED: edges}, {name: distinct})
-        stored = stored.with_labels({self.as_ or UNNAMED: (EDGES,)})  # or two edges would read as 2 x E
-        if columns.weight is not None:
-            stored = stored.replace(id_axes=bundle.id_axes)
+        edge_list = as_edge_list(Variable(edges), 0, EDGES, None)
+        stored = self._store(bundle.replace(items={}), {name: [UNNAMED]}, {UNNAMED: edge_list}, {name: distinct})
         return self._drop_unknown(stored, [self.as_ or UNNAMED], [sources, targets])
 
     def _drop_unknown(self, bundle: Bundle, keys: Sequence[str], numbered: Sequence[Source]) -> Bundle:
@@ -175,36 +169,36 @@ class RemapIds(ReadsEdgeLists, BundleOp):
         return {f"{key}_ids": [key] for key in keys}
 
     def _store(
-        self, bundle: Bundle, groups: Mapping[str, list[str]], results: dict[str, Source], maps: dict[str, Source]
+        self, bundle: Bundle, groups: Mapping[str, list[str]], ids: dict[str, Variable], maps: dict[str, Source]
     ) -> Bundle:
         """Each map runs over an axis of its own, which has the map's name, and the ids refer to that."""
-        maps = {} if self.using else maps
-        for name in maps:
-            require_free(bundle, name)
-            if name == self.as_:
-                raise UsageError(f"the result and its map would both be called '{name}'.", hint="Choose another --map.")
-        id_axes: dict[str, str] = {}
+        indexes = {}
         for name, keys in groups.items():
-            if label := self._label_of_given_map(bundle) if self.using else name:
-                id_axes |= dict.fromkeys(keys, label)
-        changed = bundle.with_results(results, same_rows=True)
-        attrs = {key: without_keys(bundle.attrs[key], MEANING) for key in results if key in bundle.attrs}
-        changed = changed.replace(attrs={**changed.attrs, **attrs}, id_axes={**changed.id_axes, **id_axes})
-        stored = self.store_results(bundle, changed, results).with_arrays(maps)
-        return stored.replace(
-            axes={**stored.axes, **{name: (name,) for name in maps}},
-            names={**stored.names, **{name: name for name in maps}},
-        )
+            if self.using:
+                bundle, label = self._label_given_map(bundle)
+            else:
+                require_free(bundle, name)
+                if name == self.as_:
+                    raise UsageError(
+                        f"the result and its map would both be called '{name}'.", hint="Choose another --map."
+                    )
+                label = free_label(name, bundle)
+                indexes[name] = Variable(maps[name], (label,), index_of=label)
+            ids = ids | {key: ids[key].replace(refers_to=label) for key in keys}
+        return self.store_results(bundle, ids).with_variables(indexes)
 
-    def _label_of_given_map(self, bundle: Bundle) -> str | None:
-        """Return what the ids refer to: the map's axis, or its key if that has no label. The bundle must hold it."""
+    def _label_given_map(self, bundle: Bundle) -> tuple[Bundle, Axis | None]:
+        """Return the axis that the ids will refer to, if the bundle holds their map. A map without one is given one."""
         origin = self.origins.get(self.using) if self.using else None
         if origin is None or origin.bundle is not bundle:
-            return None
-        length = bundle.find(origin.key).spec.shape[0]
-        if isinstance(self.unknown, int) and self.unknown not in range(length or 0):
-            return None  # that number is no position in the map
-        return bundle.label(origin.key) or (origin.key if origin.key in bundle.arrays else None)
+            return bundle, None
+        id_map = bundle[origin.key]
+        if isinstance(self.unknown, int) and self.unknown not in range(id_map.spec.shape[0] or 0):
+            return bundle, None  # that number is no position in the map
+        if origin.key not in bundle.arrays or id_map.dim() in bundle.indexes:
+            return bundle, id_map.dim()
+        label = id_map.dim() or free_label(origin.key, bundle)
+        return bundle.with_variables({origin.key: id_map.replace(dims=(label,), index_of=label)}), label
 
 
 def _align_rows_of_ids(bundle: Bundle, keys: Sequence[str]) -> Alignment:
@@ -221,46 +215,32 @@ def _align_rows_of_ids(bundle: Bundle, keys: Sequence[str]) -> Alignment:
     return align(bundle, [*keys, *followers], 0)
 
 
-def _check_for_missing(distinct: Source) -> None:
-    """NaN and missing text sort last."""
-    if distinct.shape[0] and (is_float(distinct.spec.dtype) or distinct.spec.nullable):
-        (last,) = load_values(select(distinct, range(distinct.shape[0] - 1, distinct.shape[0])))
-        if last is MISSING:
-            note("some ids are missing. They get the last number, as if they were one id.")
-        elif last != last:
-            raise DataError("NaN is not an id.", hint="Replace it first, with map replace-nan or from-table --missing.")
+def _keep_gaps(numbered: Factorized) -> Factorized:
+    """Return the numbering without the last id if that is the gap, which then stays one among the numbers."""
+    codes, distinct = numbered
+    last = distinct.shape[0] - 1
+    if last < 0 or not missing_mask(load_values(select(distinct, range(last, last + 1))))[0]:
+        return Factorized(codes, without_gaps(distinct).with_spec(nullable=False))
+    if not distinct.spec.nullable:
+        raise DataError("NaN is not an id.", hint="Replace it first, with map replace-nan or from-table --missing.")
+    numbers = with_missing(np.arange(last + 1), np.arange(last + 1) == last)
+    known = without_gaps(select(distinct, range(last))).with_spec(nullable=False)
+    return Factorized([look_up(each, numbers) for each in codes], known)
 
 
-def _number_by_map(source: Source, known: Array, unknown: str | int) -> Source:
+def _number_by_map(source: Source, known: Source, unknown: str | int) -> Source:
     """Return each id's position in `known`. Only the distinct ids are looked up."""
     (codes,), distinct = factorize([source])
-    ids, known = _to_comparable(spell_missing(load_values(distinct), distinct.spec), known)
-    table = IdTable(known.dtype)
-    positions = table.encode(to_ids(known))
-    if (duplicate := first_true(positions != np.arange(len(known)))) is not None:
-        raise DataError(f"--using holds '{known[duplicate]}' more than once.")
-    positions = table.encode(to_ids(ids)).astype(_INT64)
-    absent = np.flatnonzero(positions >= len(known))
-    if len(absent) and unknown == "error":
-        raise DataError(
-            f"the id '{ids[absent[0]]}' is not in the map ({len(absent):,} such in all).",
-            hint="Add --unknown drop, or --unknown with a number for them.",
-        )
+    positions = match(distinct, known, "--using")
+    gaps = missing_mask(load_values(distinct)) & distinct.spec.nullable
+    absent = np.flatnonzero((positions == ABSENT) & ~gaps)
+    if unknown == "error":
+        if len(absent):
+            raise DataError(
+                f"the id '{spell_name(distinct, absent[0])}' is not in the map ({len(absent):,} such in all).",
+                hint="Add --unknown drop, or --unknown with a number for them.",
+            )
+        return look_up(codes, with_missing(positions, gaps) if gaps.any() else positions)
     if len(absent) and unknown != "drop":
         note(f"the number {unknown} stands for {format_count(len(absent), 'id')} that the map lacks.")
-    positions[absent] = unknown if isinstance(unknown, int) else _DROPPED
-    return look_up(codes, positions)
-
-
-def _to_comparable(ids: Array, known: Array) -> tuple[Array, Array]:
-    """Return both in one dtype. Text and numbers are compared as text, as are integers that no one type holds."""
-    kinds = {kind_of(ids.dtype), kind_of(known.dtype)}
-    if kinds in ({"f", "i"}, {"f", "u"}):
-        ids, known = (
-            to_index_array(each, "the list of ids") if is_float(each.dtype) else each for each in (ids, known)
-        )
-    both_numbers = is_numeric(ids.dtype) and is_numeric(known.dtype)
-    if both_numbers and (kinds == {"f"} or is_integer(np.result_type(ids.dtype, known.dtype))):
-        common = np.result_type(ids.dtype, known.dtype)
-        return ids.astype(common), known.astype(common)
-    return to_text(ids), to_text(known)
+    return look_up(codes, np.where(positions == ABSENT, _DROPPED if unknown == "drop" else unknown, positions))

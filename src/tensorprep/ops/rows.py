@@ -6,19 +6,18 @@ import numpy as np
 
 from tensorprep.backend.blocks import take_along
 from tensorprep.backend.sorting import group_starts
-from tensorprep.engine.axis_names import order_by_name
+from tensorprep.engine.alignment import Alignment
+from tensorprep.engine.axes import order_by_name
 from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, order_by_codes
 from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
-from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import budget, note
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
 from tensorprep.ops.base.kinds import ARRAY, COUNT, REFERENCE, SEED
 from tensorprep.ops.base.op import Origin, param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
-from tensorprep.ops.shared.alignment import Alignment, align
 from tensorprep.ops.shared.operands import require_sortable
 from tensorprep.ops.shared.row_filter import RowFilter
 
@@ -55,12 +54,23 @@ class Take(RowFilter, SelectionOp):
 
     def alignment(self, bundle: Bundle) -> Alignment:
         """Return the alignment on --axis, or else on the axis that is tested: a mask of genes selects genes."""
-        if self.on:
-            return self.align_with(bundle, [self.on])
-        axis, tested = self.axis, self.tested_labels(bundle)
-        if axis is None and len(tested) == 1:
-            (axis,) = tested
-        return align(bundle, self.key, axis, spread=self.as_ is None)
+        return self.align_with(bundle, [self.on]) if self.on else self.align_over(bundle, self.filter_labels(bundle))
+
+    def plan_parts(self, bundle: Bundle) -> list[Part]:
+        return self._keep_names(bundle, super().plan_parts(bundle))
+
+    def run_parts(self, bundle: Bundle) -> list[Part]:
+        return self._keep_names(bundle, super().run_parts(bundle))
+
+    def _keep_names(self, bundle: Bundle, parts: list[Part]) -> list[Part]:
+        """Rows that are picked by the index of another axis, such as a graph's nodes, are then named by --among."""
+        if self.as_ or not (self.names and self.among and {self.names, self.among} <= self.origins.keys()):
+            return parts
+        names, among = self.origins[self.names], self.origins[self.among]
+        label = bundle.label(among.key) if among.bundle is bundle and among.key in bundle.arrays else None
+        if not label or label in bundle.indexes or not names.bundle[names.key].index_of:
+            return parts
+        return [part._replace(bundle=part.bundle.with_fields(index_of={among.key: label})) for part in parts]
 
     def held_bytes(self, bundle: Bundle) -> int:
         rows = self.alignment(bundle)
@@ -115,7 +125,7 @@ class Take(RowFilter, SelectionOp):
             origin = self.origins.get(operand) if operand else None
             if origin is None or origin.bundle is not rows.bundle:
                 return operand
-            origins[found := read_unpacked(part, origin.key)] = Origin(part, origin.key)
+            origins[found := part.find(origin.key)] = Origin(part, origin.key)
             return found
 
         op = self.replace(

@@ -11,8 +11,8 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.indexing import labels_after_reshape, resolve_reshape
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Shape, Spec
-from tensorprep.model.variable import Dims
-from tensorprep.ops.base.array_op import ArrayOp, Effect
+from tensorprep.model.variable import Dims, Effect
+from tensorprep.ops.base.array_op import ArrayOp
 from tensorprep.ops.base.kinds import INTEGERS, NEW_SHAPE
 from tensorprep.ops.base.op import param
 

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.indexing import index, indexed_spec
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.indexing import IndexItem, labels_after_index, resolve_index
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import PartialShape, Spec
-from tensorprep.model.variable import Dims
-from tensorprep.ops.base.array_op import ArrayOp, Effect
+from tensorprep.model.variable import Dims, Effect
+from tensorprep.ops.base.array_op import ArrayOp
 from tensorprep.ops.base.kinds import INDEX
 from tensorprep.ops.base.op import param
-from tensorprep.ops.shared.alignment import align
+from tensorprep.ops.shared.alignment import align, note_left_behind
 
 
 class Slice(ArrayOp):
@@ -53,7 +54,7 @@ class Slice(ArrayOp):
 
     def select_keys(self, bundle: Bundle) -> list[str]:
         if self._is_for_every_array(bundle):
-            return list(align(bundle, (), 0).axes)
+            return list(_align(bundle, (), 0).axes)
         return super().select_keys(bundle)
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
@@ -65,7 +66,7 @@ class Slice(ArrayOp):
             indexing = resolve_index(self.expr, shape)
             unknown = [axis for axis, size in enumerate(shape) if size is None]
             for axis in self._order_axes(bundle, patterns, {*indexing.ranges, *indexing.lists, *unknown}):
-                bundle = align(bundle, patterns, axis).with_planned(indexing.shape[axis])
+                bundle = _align(bundle, patterns, axis).with_planned(indexing.shape[axis])
         return bundle
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
@@ -75,7 +76,9 @@ class Slice(ArrayOp):
             indexing = resolve_index(self.expr, shape)
             positions: dict[int, Positions] = {**indexing.ranges, **indexing.lists}
             for axis in self._order_axes(bundle, patterns, positions):
-                bundle = align(bundle, patterns, axis).select(positions[axis])
+                rows = _align(bundle, patterns, axis)
+                note_left_behind(rows)
+                bundle = rows.select(positions[axis])
         return bundle
 
     @property
@@ -103,24 +106,20 @@ class Slice(ArrayOp):
         """Return whether each array is indexed by itself, and not as a selection that others follow."""
         if self.as_ or not self._is_selection:
             return True
-        keys = set(bundle.matching(self.key))
-        followed = {
-            *bundle.id_axes.values(),
-            *(member.owner for member in bundle.members.values() if member.has_owners_rows),
-        }
-        return len(keys) > 1 and keys.isdisjoint(followed) and not any(any(bundle.axes.get(key, ())) for key in keys)
+        keys = bundle.matching(self.key)
+        return len(keys) > 1 and not any(any(bundle[key].dims) for key in keys)
 
     def _group_keys(self, bundle: Bundle) -> list[tuple[list[str], PartialShape]]:
         """Return the keys of each set of arrays that is selected from together, and the shape that the index is for."""
         if self._is_for_every_array(bundle):
-            rows = align(bundle, (), 0)
+            rows = _align(bundle, (), 0)
             max_rank = max(bundle.arrays[key].spec.rank for key in rows.axes)
             return [([], (rows.length, *[1] * (max_rank - 1)))]
-        if not self.key and bundle.places and bundle.main not in bundle.arrays and len(bundle.arrays) > 1:
+        if not self.key and bundle.default_dims and bundle.main not in bundle.arrays and len(bundle.arrays) > 1:
             lengths = bundle.sizes  # a file without its main matrix
-            return [([], tuple(lengths.get(label or "") for label in next(iter(bundle.places.values()))))]
+            return [([], tuple(lengths.get(label or "") for label in next(iter(bundle.default_dims.values()))))]
         keys = self.select_keys(bundle)
-        if labelled := [key for key in keys if any(bundle.axes.get(key, ()))]:
+        if labelled := [key for key in keys if any(bundle[key].dims)]:
             return [(keys, bundle.arrays[labelled[0]].spec.shape)]
         keys_by_shape: dict[PartialShape, list[str]] = {}
         for key in keys:
@@ -129,8 +128,8 @@ class Slice(ArrayOp):
 
     def _order_axes(self, bundle: Bundle, patterns: list[str], axes: Collection[int]) -> list[int]:
         """Return the axes in the order of selection: a matrix's major axis first, so that it reaches the reader."""
-        labels = [align(bundle, patterns, axis).label for axis in axes] if len(axes) > 1 else []
-        if shared := [label for label in labels if label and labels.count(label) > 1]:
+        labels = [_align(bundle, patterns, axis).label for axis in axes] if len(axes) > 1 else []
+        if bundle.defines_axes and (shared := [label for label in labels if label and labels.count(label) > 1]):
             if sum(not _is_everything(item) for item in self.expr) > 1:
                 raise UsageError(f"both axes run over {shared[0]}.", hint="Index the first, and the second follows.")
             return [min(axes)]
@@ -142,11 +141,10 @@ class Slice(ArrayOp):
         if self.as_ or len(bundle.arrays) == 1:
             return
         keys = set(self.select_keys(bundle))
-        labels = {label for key in keys for label in bundle.axes.get(key, ()) if label}
-        others = [
-            key for key in bundle.data_keys() if key not in keys and labels.intersection(bundle.axes.get(key, ()))
-        ]
-        if others or (labels and (bundle.main in keys or bundle.encoding.details.get("dialect"))):
+        labels = {label for key in keys for label in bundle[key].dims if label}
+        others = [key for key in bundle.data_keys() if key not in keys and labels.intersection(bundle[key].dims)]
+        unreadable = [key for key in bundle.opaque if labels.intersection(bundle[key].dims)]
+        if others or unreadable or (labels and bundle.defines_axes):
             raise UsageError(
                 "this index would separate the array from those aligned with it.",
                 hint="Use ranges and at most one list, or read the array alone as FILE:KEY.",
@@ -156,6 +154,11 @@ class Slice(ArrayOp):
         if not self._is_for_every_array(bundle):
             return self
         return self.replace(_max_rank=max((source.spec.rank for source in bundle.arrays.values()), default=0))
+
+
+def _align(bundle: Bundle, patterns: Sequence[str], axis: int) -> Alignment:
+    """Each item of an index is for one axis, also in a graph."""
+    return align(bundle, patterns, axis, rows_only=True)
 
 
 def _is_everything(item: IndexItem) -> bool:

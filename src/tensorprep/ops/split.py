@@ -12,27 +12,30 @@ import numpy as np
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import to_device_of
 from tensorprep.backend.masks import first_true
+from tensorprep.engine.alignment import Alignment
+from tensorprep.engine.executors.elementwise import masked_to_float
 from tensorprep.engine.executors.entries import DuplicateMerger, filter_entries, to_canonical, to_coo
 from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, Groups, find_groups, order_by_codes
 from tensorprep.engine.executors.layouts import layout_spec, restore_layout
 from tensorprep.engine.executors.partition import FEW_PARTS, make_selector
 from tensorprep.engine.executors.reshape import reshape
-from tensorprep.engine.packing import unpack_arrays
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Mapped, load_values, on_device
 from tensorprep.engine.sources.cache import Cached
 from tensorprep.model.bundle import Bundle, Part, ValueName
-from tensorprep.model.dtypes import index_dtype, is_datetime, is_real
+from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.missing import missing_mask
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Coo
+from tensorprep.model.variable import Effect
 from tensorprep.ops.base.graph_op import require_square
 from tensorprep.ops.base.kinds import ALL_NAMES, ARRAY, FLAG, INTEGERS, NUMBERS, SEED, WORDS, choice, list_of
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, require_few_parts
 from tensorprep.ops.rows import permutation
-from tensorprep.ops.shared.alignment import Alignment, align
+from tensorprep.ops.shared.alignment import align_alone
 from tensorprep.ops.shared.assignment import (
     Threshold,
     assign_splits,
@@ -43,6 +46,7 @@ from tensorprep.ops.shared.assignment import (
     positions_by_part,
     read_threshold,
     require_ascending,
+    require_cuttable,
     to_numbers,
 )
 from tensorprep.ops.shared.operands import load_text, require_sortable, require_vector
@@ -161,7 +165,7 @@ class Split(SelectionOp):
     def alignment(self, bundle: Bundle) -> Alignment:
         if self.undirected:
             return align_edges(bundle, find_edge_ends(bundle, self.key, self.axis), self.key)
-        return self.align_with(bundle, [self.order, self.per, self.groups])
+        return self.align_with(bundle, [self.order, self.per, self.groups, self.on, self.stratify])
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
         if self.undirected and self.by == "rows":
@@ -184,8 +188,8 @@ class Split(SelectionOp):
         for flag, operand in (("--order", self.order), ("--per", self.per), ("--groups", self.groups)):
             if operand:
                 require_sortable(operand.spec, flag, length)
-        if self.on and not (is_real(self.on.spec.dtype) or is_datetime(self.on.spec.dtype)):
-            raise UsageError(f"--on must hold real numbers or dates, not {self.on.spec}.")
+        if self.on:
+            require_cuttable(self.on.spec)
         if self.at is not None:
             make_digitizer(self.at, self.on.spec.dtype if self.on else np.dtype(np.int64))
 
@@ -204,7 +208,7 @@ class Split(SelectionOp):
         """Return the number of each row's part."""
         if self.on:
             values = load_values(self.align_operand(self.on, rows.bundle, rows.label), "--on")
-            if (position := first_true(values != values)) is not None:
+            if (position := first_true(missing_mask(values))) is not None:
                 raise DataError(f"--on is NaN or missing at position {position}, which belongs to no part.")
             return make_digitizer(self.at or (), values.dtype)(values)
         if self.undirected:
@@ -219,7 +223,8 @@ class Split(SelectionOp):
             _note_reversed_edges("edge list")
         classes = order = None
         if self.stratify:
-            classes = load_values(self.align_operand(self.stratify, rows.bundle, rows.label))
+            values = self.align_operand(self.stratify, rows.bundle, rows.label).with_spec(categories=None)
+            classes = find_groups(values, "--stratify").codes if values.spec.nullable else load_values(values)
         if self.order:
             order = order_by_codes([self._read_order(rows, self.order)])
         return self._assign(length, order, classes)
@@ -277,16 +282,14 @@ class Split(SelectionOp):
         if self.by == "rows":
             return super().plan_parts(bundle)
         key, _ = self._key_and_axis(bundle)
-        bundle = unpack_arrays(bundle, [key])
-        planned = Planned(bundle.arrays[key].spec.replace(nnz=None))
+        planned = Planned(masked_to_float(bundle.arrays[key]).spec.replace(nnz=None))
         return self._entry_parts(bundle, key, [planned] * self._part_count)
 
     def run_parts(self, bundle: Bundle) -> list[Part]:
         if self.by == "rows":
             return super().run_parts(bundle)
         key, axis = self._key_and_axis(bundle)
-        bundle = unpack_arrays(bundle, [key])
-        source = on_device(bundle.arrays[key])
+        source = on_device(masked_to_float(bundle.arrays[key]))
         entries = Cached(to_canonical(to_coo(source), DuplicateMerger()))
         parts = _partition_entries(entries, self._make_entry_assigner(entries, axis), self._part_count)
         return self._entry_parts(bundle, key, [restore_layout(part, source.spec.layout) for part in parts])
@@ -316,16 +319,22 @@ class Split(SelectionOp):
             to_numbers(self.at)
         if self.undirected:
             require_square(bundle.arrays[key].spec)
-        layout_spec(bundle.arrays[key].spec, "coo")
+        layout_spec(masked_to_float(bundle.arrays[key]).spec, "coo")
         if self.axis is None:
             return key, 0
-        return key, align(bundle, [key], self.axis, spread=False).axes[key][0]
+        return key, align_alone(bundle, [key], self.axis).axes[key][0]
 
     def _entry_parts(self, bundle: Bundle, key: str, results: Sequence[Source]) -> list[Part]:
-        return [
-            Part(self.store_results(bundle, bundle.with_results({key: result}), [key]), {"split": name})
-            for result, name in zip(results, self.part_names, strict=True)
-        ]
+        parts, before = [], bundle[key]
+        for result, name in zip(results, self.part_names, strict=True):
+            variable = before.with_data(result, Effect.CONVERTS)
+            part = self.store_results(bundle, {key: variable.replace(entry_dim=None) if self.as_ else variable})
+            if before.entry_dim in bundle.sizes and not self.as_:
+                from tensorprep.engine.edge_attributes import follow_by_coordinates
+
+                part = follow_by_coordinates(part, key, before.source)
+            parts.append(Part(part, {"split": name}))
+        return parts
 
 
 def _note_reversed_edges(what: str) -> None:

@@ -2,31 +2,32 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection
 
 import numpy as np
 
-from tensorprep.backend.arrays import positions_on_device_of
 from tensorprep.backend.masks import any_true
+from tensorprep.engine.axes import EDGES, ENDS, free_label
+from tensorprep.engine.edge_attributes import follow_by_coordinates, follow_entries, has_edge_attributes
+from tensorprep.engine.executors.elementwise import masked_to_float
 from tensorprep.engine.executors.entries import coo_blocks, eliminate_zeros, to_canonical, to_coo
-from tensorprep.engine.packing import read_unpacked
-from tensorprep.engine.runtime.context import budget, note
-from tensorprep.engine.sources.basic import Mapped, Streamed, host_blocks, on_device
+from tensorprep.engine.executors.layouts import restore_layout
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import Streamed, on_device
 from tensorprep.engine.sources.cache import Cached
 from tensorprep.engine.sources.long_rows import stack_rows
-from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Planned, Positions, Source
+from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Block, Dense
+from tensorprep.model.tensors import Dense
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import require_free
-from tensorprep.ops.base.graph_op import EDGE_ATTRIBUTES, GraphOp, find_matrices, require_matrix
+from tensorprep.ops.base.graph_op import GraphOp, find_matrices, is_square, require_matrix
 from tensorprep.ops.base.kinds import NAME
 from tensorprep.ops.base.op import BundleOp, param
-from tensorprep.ops.shared.alignment import EDGES, align, find_labelled_axes
+from tensorprep.ops.shared.graph_arrays import align_nodes
 
 _INT64 = np.dtype(np.int64)
 
@@ -35,7 +36,7 @@ class ToEdges(GraphOp, BundleOp):
     """Turn an adjacency matrix into a 2 x E list of int64, as PyG and DGL take it.
 
     Edges are sorted by source and then by target. Duplicates add up, and a zero is no edge. For PyG, add
-    --as edge_index. After from-edges, edge attributes are sorted along with the edges.
+    --as edge_index. Edge attributes are sorted along with the edges.
     """
 
     name = "to-edges"
@@ -56,58 +57,53 @@ class ToEdges(GraphOp, BundleOp):
         return True
 
     def plan(self, bundle: Bundle) -> Bundle:
-        (key,) = self.select_keys(bundle)
-        spec = read_unpacked(bundle, key).spec
-        require_matrix(spec)
+        bundle, key = self._with_labels(bundle)
+        spec = masked_to_float(bundle.arrays[key]).spec
+        if has_edge_attributes(bundle, bundle[key]):
+            bundle = follow_entries(bundle, key, None)
         edges, weights = Planned(Spec("dense", (2, None), _INT64)), Planned(Spec("dense", (None,), spec.dtype))
-        return self._store(bundle, key, edges, weights, _attribute_label(bundle, key) or _free_label(bundle))
+        return self._store(bundle, key, edges, weights)
 
     def run(self, bundle: Bundle) -> Bundle:
-        (key,) = self.select_keys(bundle)
-        graph = read_unpacked(bundle, key)
+        bundle, key = self._with_labels(bundle)
+        graph = masked_to_float(bundle.arrays[key])
         entries = Cached(eliminate_zeros(to_canonical(to_coo(on_device(graph)))))
         count, is_weighted = _count_edges(entries)
         if is_weighted and self.weights is None:
             note(f"'{key}' has weights other than 1, which the list leaves out. To keep them, add --weights NAME.")
-        label = _attribute_label(bundle, key)
-        if label and count == graph.spec.nnz:
-            bundle = align(bundle, (), label).select(_sorted_order(graph))
-            bundle = bundle.with_results({key: entries.with_spec(nnz=count)}, same_values=True)
-            bundle = bundle.replace(entry_axes={**bundle.entry_axes, key: label})
-        else:
-            label = _free_label(bundle)
-            _note_unaligned_attributes(bundle, key)
-        return self._store(bundle, key, _list_edges(entries, count), _list_weights(entries, count), label)
+        if has_edge_attributes(bundle, bundle[key]):
+            sorted_graph = (
+                restore_layout(entries, "csr") if graph.spec.layout == "csr" else entries.with_spec(nnz=count)
+            )
+            bundle = follow_by_coordinates(bundle.with_arrays({key: sorted_graph}), key, graph)
+        elif others := [name for name in bundle.arrays if bundle.label(name) == EDGES]:
+            note(f"the list is sorted and merged, and does not line up with {format_list(others)}.")
+        return self._store(bundle, key, _list_edges(entries, count), _list_weights(entries, count))
 
-    def _store(self, bundle: Bundle, key: str, edges: Source, weights: Source, label: str) -> Bundle:
-        name = self.as_ or key
+    def _with_labels(self, bundle: Bundle) -> tuple[Bundle, str]:
+        """Return the bundle with the node arrays labelled, since the list cannot show how many nodes there are."""
+        (key,) = self.select_keys(bundle)
+        graph = bundle[key]
+        require_matrix(masked_to_float(graph.source).spec)
+        if graph.spec.shape[0] is None or not is_square(graph.spec) or graph.dim(0) != graph.dim(1):
+            return bundle, key
+        nodes = align_nodes(bundle, [key])
+        dims = {
+            name: tuple(nodes.label if axis in axes else label for axis, label in enumerate(bundle[name].all_dims))
+            for name, axes in nodes.axes.items()
+        }
+        return nodes.bundle.with_fields(dims=dims), key
+
+    def _store(self, bundle: Bundle, key: str, edges: Source, weights: Source) -> Bundle:
+        name, graph = self.as_ or key, bundle[key]
         require_free(bundle, name, key)
-        attrs = without_keys(bundle.attrs, [name])
-        result = bundle.with_results({name: edges}).with_labels({name: (None, label)}, use_places=False)
-        if self.weights:
-            require_free(result, self.weights)
-            result = result.with_results({self.weights: weights}).with_labels({self.weights: (label,)})
-        return result.replace(attrs=attrs, computed=bundle.computed | {name})
-
-
-def _attribute_label(bundle: Bundle, key: str) -> str | None:
-    """Return the label of the edge attributes that line up with the graph's entries, if there are any."""
-    label = bundle.entry_axes.get(key)
-    return label if label in bundle.sizes else None
-
-
-def _free_label(bundle: Bundle) -> str:
-    label, taken = EDGES, bundle.sizes
-    while label in taken:
-        label = f"new_{label}"
-    return label
-
-
-def _note_unaligned_attributes(bundle: Bundle, key: str) -> None:
-    labelled = find_labelled_axes(bundle, {EDGES, bundle.entry_axes.get(key, EDGES)})
-    attributes = [name for name in bundle.arrays if name in labelled or re.fullmatch(EDGE_ATTRIBUTES, name)]
-    if others := [name for name in attributes if name != key]:
-        note(f"the list is sorted and merged, and does not line up with {format_list(others)}.")
+        label = graph.entry_dim if has_edge_attributes(bundle, graph) else free_label(EDGES, bundle)
+        nodes = graph.dim(0) if graph.dim(0) == graph.dim(1) else None
+        result = bundle.with_variables({name: Variable(edges, (ENDS, label), refers_to=nodes, computed=True)})
+        if not self.weights:
+            return result
+        require_free(result, self.weights)
+        return result.with_variables({self.weights: Variable(weights, (label,))}).with_default_dims([self.weights])
 
 
 def _count_edges(entries: Source) -> tuple[int, bool]:
@@ -117,17 +113,6 @@ def _count_edges(entries: Source) -> tuple[int, bool]:
         count += len(block.data)
         is_weighted = is_weighted or any_true(block.data != 1)
     return count, is_weighted
-
-
-def _sorted_order(graph: Source) -> Array:
-    """Return the stored place of each entry of a COO array without duplicates, in sorted order."""
-
-    def number_entries(block: Block, places: Positions) -> Block:
-        return block.with_data(positions_on_device_of(places, block.data))
-
-    budget().require(16 * (graph.spec.nnz or 0), "the order of the edge attributes")
-    numbered = Mapped(graph, graph.spec.replace(dtype=_INT64), number_entries)
-    return np.concatenate([np.zeros(0, _INT64), *(block.data for block in host_blocks(to_canonical(numbered)))])
 
 
 def _list_edges(entries: Source, count: int) -> Source:

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import fnmatch
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
-from tensorprep.engine.axis_names import reconcile_labels
+from tensorprep.engine.axes import reconcile_axes
 from tensorprep.engine.runtime.reporting import Stage
-from tensorprep.engine.sources.cache import Cached, cache_unless_rereadable
+from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.writing import check_output
-from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.bundle import UNNAMED, Bundle, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import format_list
-from tensorprep.ops.base.graph_op import note_detached_entries
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.memory import require_memory
@@ -128,9 +128,7 @@ class StepBuilder:
             loaded = loaded.under(step.name)
 
         def add_to(bundle: Bundle) -> Bundle:
-            if not loaded.axes:
-                return bundle.merged(loaded)
-            return bundle.merged(reconcile_labels(bundle, loaded, compare_names=not self._planning))
+            return bundle.merged(reconcile_axes(bundle, loaded) if bundle.variables else loaded)
 
         return StepResult(step, stage, [part._replace(bundle=add_to(part.bundle)) for part in parts], loaded)
 
@@ -148,12 +146,17 @@ class StepBuilder:
                 held_bytes = max(held_bytes, require_memory(op, bundle, made))
             else:
                 made = self._run_op(op, bundle)
-            ops.append((op, [each._replace(labels={**part.labels, **each.labels}) for each in made]))
+            ops.append((op, [Part(_tidied(each.bundle), {**part.labels, **each.labels}, each.report) for each in made]))
         return StepResult(step, stage, [each for _, made in ops for each in made], ops=ops, held_bytes=held_bytes)
 
     def _bind(self, step: Apply, bundle: Bundle, parts: Sequence[Part]) -> tuple[Op, Bundle]:
         """Return the step's op and its input, in which arrays that will be read again are cached."""
         op = bind(step, bundle, self._reader, self._pipeline.folder, parts)
+        if _names_a_column(op, bundle):
+            from tensorprep.engine.tables import to_table
+
+            bundle = to_table(bundle)
+            op = bind(step, bundle, self._reader, self._pipeline.folder, parts)
         if self._planning or not self._is_chain:
             return op, bundle
         cached = _cache_arrays(bundle, op.extra_reads(bundle))
@@ -165,8 +168,6 @@ class StepBuilder:
         made, only_parts = op.run_parts(bundle), self._pipeline.only_parts
         if op.output_fields and only_parts is not None:
             made = made[only_parts.start : only_parts.stop]
-        if made:
-            note_detached_entries(bundle, made[0].bundle)
         return made
 
     def _save(self, step: Save, stage: Stage, parts: list[Part], *, is_last: bool) -> StepResult:
@@ -230,6 +231,25 @@ def step_inputs(step: Step, folder: str, exists: Callable[[str], bool]) -> Itera
         yield from operand_addresses(step, folder, exists)
 
 
+def _names_a_column(op: Op, bundle: Bundle) -> bool:
+    """Return whether the op asks for a column of the table that the matrix `x` is derived from."""
+    columns = bundle[UNNAMED].columns if UNNAMED in bundle.variables else {}
+    patterns = [pattern for pattern in op.named_keys() if pattern != UNNAMED] if columns else []
+    return any(pattern in columns or fnmatch.filter(columns, pattern) for pattern in patterns)
+
+
+def _tidied(bundle: Bundle) -> Bundle:
+    """Return a step's result without the file's other readings, or what accompanied an axis that is now gone."""
+    orphans = {
+        key
+        for key, each in bundle.variables.items()
+        if not each.listed and any(each.dims) and each.dim() not in bundle.sizes
+    }
+    if not orphans and not bundle.views:
+        return bundle
+    return bundle.only(lambda key: key not in orphans).replace(views={})
+
+
 def _cache_arrays(bundle: Bundle, keys: Iterable[str]) -> Bundle:
     """Return the bundle with these arrays computed at most once, or the same bundle if none needs a cache.
 
@@ -238,8 +258,8 @@ def _cache_arrays(bundle: Bundle, keys: Iterable[str]) -> Bundle:
     caches = {}
     for key in keys:
         source = bundle.arrays.get(key)
-        if source and source.spec.rank and not isinstance(source, Cached):
+        if source and source.spec.rank:
             cache = cache_unless_rereadable(source)
             if cache is not source:
                 caches[key] = cache
-    return bundle.with_arrays(caches) if caches else bundle
+    return bundle.with_fields(data=caches) if caches else bundle

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable
 from typing import Any
 
 from tensorprep.io.address import Address, is_file, parse_address, refuse_url
 from tensorprep.io.reading import real_path
 from tensorprep.io.registry import extensions
+from tensorprep.io.storage.input_file import natural_order
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Operand
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save
@@ -43,12 +43,7 @@ def find_matches(pattern: str, folder: str, outputs: FileIndex[Any], written_par
         names = [name for name in names if real[name] in future or not any(f.includes(real[name]) for f in families)]
         start = literal_prefix(pattern)
         names += [start + path.removeprefix(searched.head) for path in future.difference(real.values())]
-    return sorted(names, key=_natural_order)
-
-
-def _natural_order(name: str) -> tuple[list[str | int], str]:
-    """Return a sort key by which part-10 follows part-9, on every machine."""
-    return [int(text) if place % 2 else text for place, text in enumerate(re.split("([0-9]+)", name))], name
+    return sorted(names, key=natural_order)
 
 
 def expand_globs_on_disk(pipeline: Pipeline) -> Pipeline:

@@ -6,16 +6,17 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
 from tensorprep.engine.executors.reshape import reshape
-from tensorprep.engine.packing import read_unpacked
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.widened import widen
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
+from tensorprep.io.registry import extensions
 from tensorprep.model.bundle import UNNAMED, Bundle, Part
 from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.number_lists import parse_number_list
@@ -23,13 +24,12 @@ from tensorprep.model.scalars import split_list
 from tensorprep.model.source import Source
 from tensorprep.model.table import AS_NUMBERS, AS_TYPED
 from tensorprep.model.tensors import Dense
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import ALL_NAMES, FILE, NAME_KINDS, REFERENCE, TABLE, Kind, Operand
 from tensorprep.ops.base.op import Op, Origin
-from tensorprep.ops.shared.operands import Inline, join_names
+from tensorprep.ops.shared.operands import Inline, join_names, without_gaps
 from tensorprep.pipeline.steps import Apply
-
-_LOOKS_LIKE_A_FILE = r"[^,]*\.(np[yz]|h5\w*|hdf5?|txt|csv|tsv|parquet|mtx|tns|gz|mat|loom|zarr/?|safetensors)(:.*)?"
 
 
 def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequence[Part] = ()) -> Op:
@@ -38,6 +38,9 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
     origins: dict[Source, Origin] = {}
 
     def as_operand(source: Source) -> Source:
+        if source.spec.ragged:
+            raise UsageError("lists of unequal length cannot be used here.")
+        source = source if step.op.takes_masked else without_gaps(source)
         return source if step.op.takes_narrow_floats else widen(source)
 
     def find(kind: Kind, value: Any) -> Any:
@@ -52,7 +55,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
         found = _find(kind, value, bundle, reader, folder)
         if not isinstance(found, Origin):
             return found
-        source = as_operand(read_unpacked(*found))
+        source = as_operand(found.bundle.find(found.key))
         origins[source] = found
         return source
 
@@ -87,11 +90,16 @@ def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], 
         return None
     if kind not in (FILE, TABLE) and re.fullmatch(r"[-+0-9.,eE\s\[\]]*[0-9][-+0-9.,eE\s\[\]]*", text):
         return None
-    if kind in NAME_KINDS and "://" in text and not re.fullmatch(_LOOKS_LIKE_A_FILE, text):
+    if kind in NAME_KINDS and "://" in text and not _looks_like_a_file(text):
         return None  # names may be URIs
     address = parse_address(text, folder, exists)
     is_there = address.path == "-" or exists(address.path) or (address.key and os.path.isdir(address.path))
-    return address if kind in (FILE, TABLE) or is_there or re.fullmatch(_LOOKS_LIKE_A_FILE, text) else None
+    return address if kind in (FILE, TABLE) or is_there or _looks_like_a_file(text) else None
+
+
+def _looks_like_a_file(text: str) -> bool:
+    paths = accumulate(text.lower().split(":"), "{}:{}".format)
+    return any("," not in path and path.rstrip("/").endswith((*extensions(), ".txt", ".gz")) for path in paths)
 
 
 def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: str) -> object:
@@ -99,13 +107,11 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
     if address is not None and kind is TABLE:
         return partial(reader.table, address)
     if address is not None:
-        found = reader.bundle(address)
+        found = reader.bundle(address if kind is FILE else _address_of_view(kind, address, reader))
         if kind is not FILE and operand.text in bundle.arrays:
             note(f"'{operand.text}' is read as a file. For the array of that name, write :{operand.text}.")
         if kind is FILE:
             return found
-        if text_member := _find_text_member(kind, found, address.key):
-            return text_member
         found.require_intact()
         with error_context(address.path):
             return _as_list(found) or Origin(found, found.default_key("Name one, as FILE:KEY"))
@@ -128,8 +134,8 @@ def _find_keys(words: Sequence[str], bundle: Bundle) -> Origin | None:
         return Origin(bundle, keys[0]) if bundle.has(keys[0]) or suggest(keys[0], bundle.arrays) else None
     if not keys or len(set(keys)) < len(keys) or not all(map(bundle.has, keys)):
         return None
-    name, joined = ",".join(keys), join_names({key: read_unpacked(bundle, key) for key in keys})
-    return Origin(bundle.with_arrays({name: joined}).with_labels({name: (bundle.label(keys[0]),)}), name)
+    name, joined = ",".join(keys), join_names({key: bundle.find(key) for key in keys})
+    return Origin(bundle.with_variables({name: Variable(joined, (bundle.label(keys[0]),))}), name)
 
 
 def _find_key_or_list(text: str, bundle: Bundle) -> Origin | Inline:
@@ -137,7 +143,7 @@ def _find_key_or_list(text: str, bundle: Bundle) -> Origin | Inline:
     try:
         return Inline(Dense(parse_number_list(text)))
     except UsageError as error:
-        if text in bundle.arrays or text in bundle.members:
+        if bundle.has(text):
             return Origin(bundle, text)
         error.hint = suggest(text, bundle.arrays).strip() or error.hint
         raise
@@ -160,12 +166,10 @@ def _find_reference(operand: Operand, bundle: Bundle, parts: Sequence[Part], rea
     raise UsageError(f"'{operand.text}' is neither a file nor a part.", hint=hint)
 
 
-def _find_text_member(kind: Kind, found: Bundle, key: str | None) -> Source | None:
-    """Return a text file's items as the operand needs them: the name 007 is not 7, and the index 007 is."""
-    name = "/".join(filter(None, (AS_TYPED if kind in NAME_KINDS else AS_NUMBERS, key)))
-    if found.encoding.format == "text" and name in found.members and name not in found.encoding.details["columns"]:
-        return found.members[name].source.resolve()
-    return None
+def _address_of_view(kind: Kind, address: Address, reader: Reader) -> Address:
+    """Return the reading of a text file that the operand needs: the name 007 is not 7, and the index 007 is."""
+    name = "/".join(filter(None, (AS_TYPED if kind in NAME_KINDS else AS_NUMBERS, address.key)))
+    return address._replace(key=name) if name in reader.whole(address).views else address
 
 
 def _as_list(found: Bundle) -> Source | None:

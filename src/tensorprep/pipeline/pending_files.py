@@ -13,13 +13,12 @@ from typing import NamedTuple
 
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
-from tensorprep.io.registry import WriteOptions, output_format
+from tensorprep.io.registry import WriteOptions, output_format, plain_format
 from tensorprep.io.writing import update_keys
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.source import Planned
+from tensorprep.model.variable import Variable
 
-PLAIN_FORMATS = {".npy": "npy", ".npz": "npz", ".h5": "h5", ".hdf5": "h5"}
-"""By ending, since `.mat`, `.nc` and others are HDF5 with rules of their own."""
 _SPARSE_PARTS = {"indptr", "indices", "coords", "row", "col", "offsets", "format", "shape"}
 """Arrays with these names may be read back as the parts of a sparse one."""
 
@@ -37,7 +36,7 @@ class PendingFiles:
 
     def add(self, address: Address, bundle: Bundle, options: WriteOptions) -> None:
         if address.path != "-":
-            specs_only = bundle.with_arrays({key: Planned(source.spec) for key, source in bundle.arrays.items()})
+            specs_only = bundle.with_fields(data={key: Planned(source.spec) for key, source in bundle.arrays.items()})
             self.writes.setdefault(real_path(address.path), []).append(_Write(address, specs_only, options))
 
     def copy(self, paths: Iterable[str]) -> PendingFiles:
@@ -64,7 +63,7 @@ class PendingFiles:
 def _apply_writes(existing: Bundle | None, writes: list[_Write]) -> Bundle | None:
     """Return the specs of a file after writes with the same options, all to keys or all to the whole file."""
     address, bundle, options = writes[-1]
-    format = PLAIN_FORMATS.get(os.path.splitext(address.path)[1])
+    format = plain_format(address.path)
     chosen = options.format
     if address.key is not None:
         if existing:
@@ -77,22 +76,24 @@ def _apply_writes(existing: Bundle | None, writes: list[_Write]) -> Bundle | Non
         return Bundle({UNNAMED: arrays[bundle.default_key()]}, encoding=Encoding(format))
     if format == "npz" and len(arrays) == 1 and UNNAMED not in arrays and arrays[bundle.default_key()].spec.sparse:
         return None  # SciPy's layout has no place for its key
+    variables = {
+        key: Variable(
+            arrays[key], each.dims, refers_to=each.refers_to, entry_dim=each.entry_dim, standalone=each.standalone
+        )
+        for key, each in bundle.variables.items()
+    }
     return Bundle(
-        arrays,
-        axes=bundle.axes,
-        id_axes=bundle.id_axes,
-        entry_axes=bundle.entry_axes,
-        places=bundle.places,
-        encoding=Encoding(format),
+        variables, default_dims=bundle.default_dims, defines_axes=bundle.defines_axes, encoding=Encoding(format)
     )
 
 
 def _is_plain(bundle: Bundle) -> bool:
     """Return whether the bundle holds numbers, and nothing that a reader might interpret."""
-    if bundle.opaque or bundle.names or bundle.main or any(bundle.attrs.values()):
+    if len(bundle.arrays) < len(bundle.variables) or bundle.indexes or bundle.main or any(bundle.attrs.values()):
         return False
-    if bundle.encoding.details.get("dialect"):
+    if bundle.encoding.dialect or any(each.columns or each.packed for each in bundle.variables.values()):
         return False
     return all(
-        source.spec.numeric and key.rpartition("/")[2] not in _SPARSE_PARTS for key, source in bundle.arrays.items()
+        source.spec.numeric and not source.spec.nullable and key.rpartition("/")[2] not in _SPARSE_PARTS
+        for key, source in bundle.arrays.items()
     )

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from enum import IntEnum
+from functools import partial
 from typing import ClassVar, Self
 
-from tensorprep.engine.packing import unpack_arrays
+from tensorprep.engine.axes import EDGES, ENDS, free_label
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import on_device, unwrap_upload
 from tensorprep.engine.sources.widened import widen
-from tensorprep.model.attributes import MEANING, RANGES, UNITS, Attributes, retype_attributes, without_keys
+from tensorprep.model.attributes import MEANING
 from tensorprep.model.bundle import Bundle, Part
-from tensorprep.model.dtypes import FLOAT32, format_dtype, is_narrow_float
+from tensorprep.model.dtypes import FLOAT32, format_dtype, is_narrow_float, nullable_dtype
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.variable import Dims
+from tensorprep.model.variable import Axis, Dims, Effect, Variable
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import AXIS, KEY, NAME
 from tensorprep.ops.base.op import Op, param
@@ -39,38 +39,20 @@ class Keyed(Op):
             return super().extra_reads(bundle)
         return [*super().extra_reads(bundle), *(bundle.matching(self.key) or bundle.arrays)]
 
-    def store_results(self, bundle: Bundle, changed: Bundle, keys: Collection[str]) -> Bundle:
-        """Return `changed`, in which `keys` hold the results. With --as, return `bundle` with the one result added."""
+    def store_results(self, bundle: Bundle, results: Mapping[str, Variable]) -> Bundle:
+        """Return the bundle with the results in place of their keys, or with the one result added under --as."""
         if self.as_ is None:
-            return changed
-        if len(keys) != 1:
+            return bundle.with_variables({key: each.replace(computed=True) for key, each in results.items()})
+        if len(results) != 1:
             raise UsageError(
-                f"--as names one result, but there are several: {bundle.describe(keys)}.", hint="Pick with --key."
+                f"--as names one result, but there are several: {bundle.describe(results)}.", hint="Pick with --key."
             )
-        (key,) = keys
+        ((key, result),) = results.items()
         require_free(bundle, self.as_, key)
-        result = bundle.with_results({self.as_: changed.arrays[key]}).with_labels({self.as_: changed.axes.get(key, ())})
-        attrs = changed.attrs.get(key, {})
         if self.as_ != key:
-            attrs = {name: value for name, value in attrs.items() if name in MEANING}
-        if attrs:
-            result = result.replace(attrs={**result.attrs, self.as_: attrs})
-        if key in changed.id_axes:
-            result = result.replace(id_axes={**result.id_axes, self.as_: changed.id_axes[key]})
-        return result
-
-
-class Effect(IntEnum):
-    """What an op does to values, which decides what stays true of them."""
-
-    MOVES = 0
-    """It only moves stored numbers, so packed ones can stay packed."""
-    CONVERTS = 1
-    """The same values, in another dtype or layout."""
-    CHANGES = 2
-    """Other values, in the same units."""
-    RESCALES = 3
-    """Other values, in other units."""
+            attrs = {name: value for name, value in result.attrs.items() if name in MEANING}
+            result = result.replace(attrs=attrs, index_of=None, standalone=False, encoding=None, columns={})
+        return bundle.with_variables({self.as_: result.replace(computed=True)}).with_default_dims([self.as_])
 
 
 class ArrayOp(Keyed):
@@ -85,6 +67,8 @@ class ArrayOp(Keyed):
     """False for an op that only selects. Like a `SelectionOp`, it then works where the arrays are, and uploads none."""
     keeps_narrow_floats: ClassVar[bool] = True
     """Whether a dense result from bfloat16 or FP8 is rounded to that type. If not, it stays float32."""
+    takes_lists: ClassVar[bool] = False
+    """Whether the op handles lists of unequal length. If not, they are refused."""
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         """Return what the op does to the values of this array."""
@@ -122,29 +106,72 @@ class ArrayOp(Keyed):
         return self._map_arrays(bundle, lambda op, source: unwrap_upload(op.run(on_device(source))))
 
     def _map_arrays(self, bundle: Bundle, make: Callable[[Self, Source], Source]) -> Bundle:
-        keys = self.select_keys(bundle)
-        effects = {key: self.effect(bundle, key) for key in keys}
-        given = unpack_arrays(bundle, [key for key in keys if effects[key] > Effect.MOVES])
-        results, axes, attrs, same_rows = {}, {}, dict(given.attrs), True
-        for key in keys:
-            spec = given.arrays[key].spec
-            with key_context(given, key):
-                op = self.for_array(given, key)
-                is_widened = is_narrow_float(spec.dtype) and effects[key] > Effect.MOVES and not op.takes_narrow_floats
-                results[key] = make(op, widen(given.arrays[key]) if is_widened else given.arrays[key])
-                if is_widened:
-                    results[key] = op._narrow_again(results[key], spec)
-            labels = tuple(given.label(key, axis) for axis in range(spec.rank))
-            axes[key] = op.result_labels(labels, spec, results[key].spec)
-            same_rows &= op._keeps_rows(labels, spec, results[key].spec)
-            if key in attrs:
-                attrs[key] = update_attributes(effects[key], key, attrs[key], spec, results[key].spec)
-        same_values = all(effect <= Effect.CONVERTS for effect in effects.values())
-        changed = given.with_results(results, same_rows=same_rows, same_values=same_values).replace(attrs=attrs)
-        changed = changed.with_labels(axes, use_places=False)
-        names = {label: key for label, key in changed.names.items() if changed.label(key) == label}
-        result = self.store_results(bundle, changed.replace(names=names), keys)
-        return result.replace(computed=bundle.computed | {self.as_ or key for key in keys})
+        before, results, ops = {}, {}, {}
+        for key in self.select_keys(bundle):
+            with key_context(bundle, key):
+                op = ops[key] = self.for_array(bundle, key)
+                variable, effect = bundle.variables[key], self.effect(bundle, key)
+                data = op._make_data(variable.source, effect, make)
+            if self.as_ not in (None, key):
+                variable = before[key] = op._label_axes(bundle, key, data.spec)
+            elif effect is Effect.RESCALES and data.spec.shape == variable.spec.shape:
+                require_unmapped(bundle, key)
+            dims = op.result_labels(variable.all_dims, variable.spec, data.spec)
+            results[key] = variable.with_data(data, effect, dims if any(dims) else ())
+            if effect is Effect.MOVES and variable.packed and not variable.packed.spec.ragged:
+                results[key] = results[key].replace(packed=variable.packed.moved(partial(make, op)))
+            note_outdated_attributes(key, variable, results[key])
+        stored = self.store_results(bundle.with_variables(before) if before else bundle, results)
+        for key in (key for key, result in results.items() if result.entry_dim):
+            stored = ops[key]._follow_entries(stored, bundle, key)
+        return stored
+
+    def _make_data(self, source: Source, effect: Effect, make: Callable[[Self, Source], Source]) -> Source:
+        """Return the result for one array. An op that computes is given numbers that NumPy can compute on."""
+        spec = source.spec
+        if spec.ragged and not self.takes_lists:
+            raise UsageError(f"{self.name} cannot take lists of unequal length.")
+        if effect is Effect.MOVES:
+            return make(self, source)
+        if is_narrow_float(spec.dtype) and not self.takes_narrow_floats:
+            return self._narrow_again(make(self, widen(source)), spec)
+        if not spec.nullable or self.takes_masked:
+            return make(self, source)
+        from tensorprep.engine.executors.elementwise import masked_to_float
+
+        result = make(self, masked_to_float(source))
+        return result.with_spec(nullable=True) if nullable_dtype(result.spec.dtype) == result.spec.dtype else result
+
+    def _label_axes(self, bundle: Bundle, key: str, result: Spec) -> Variable:
+        """Return the input with a label on every axis, if a result beside it has only some of them or another order.
+
+        By length alone, the column totals of a square matrix could pass for its rows.
+        """
+        variable = bundle.variables[key]
+        if variable.spec.rank < 2 or variable.standalone:
+            return variable
+        dims = tuple(label or _make_label(bundle, key, axis) for axis, label in enumerate(variable.all_dims))
+        kept = self.result_labels(dims, variable.spec, result)
+        return variable.replace(dims=dims) if any(kept) and kept != dims else variable
+
+    def _follow_entries(self, stored: Bundle, bundle: Bundle, key: str) -> Bundle:
+        """Return the result with the attributes of a sparse array's entries in the new order of those entries."""
+        from tensorprep.engine import edge_attributes
+
+        name = self.as_ or key
+        before, after = bundle.variables[key], stored.variables[name]
+        if after.data is before.data or _has_same_entries(before.spec, after.spec):
+            return stored
+        if name == key and edge_attributes.has_edge_attributes(bundle, before) and after.spec.layout != "row_sparse":
+            if self.effect(bundle, key) is Effect.MOVES:
+                order = (
+                    None if isinstance(after.data, Planned) else edge_attributes.trace_entries(before.source, self.run)
+                )
+                return edge_attributes.follow_entries(stored, key, order)
+            if after.spec.shape == before.spec.shape:
+                duplicates = getattr(self, "duplicates", None)
+                return edge_attributes.follow_by_coordinates(stored, key, before.source, duplicates)
+        return stored.with_fields(entry_dim={name: None})
 
     def _narrow_again(self, result: Source, before: Spec) -> Source:
         """Return what was computed in float32 in the narrow float that it came from, where that suits it."""
@@ -158,22 +185,34 @@ class ArrayOp(Keyed):
             note_dtype(before, result.spec)
         return result
 
-    def _keeps_rows(self, labels: Dims, spec: Spec, result: Spec) -> bool:
-        """Return whether the result's first axis is the input's, so that hidden members with those rows still fit."""
-        # `result_labels` knows where each axis goes. The first may have no label, so it is lent one to be traced by.
-        marker = "<first axis>"
-        return self.result_labels((marker, *labels[1:]), spec, result)[:1] == (marker,)
+
+def _has_same_entries(old: Spec, new: Spec) -> bool:
+    """Return whether a COO array's entries are in their old order. A step that sorts or filters them drops `nnz`."""
+    return old.layout == new.layout == "coo" and new.nnz is not None and new.nnz == old.nnz and not new.canonical
 
 
-def update_attributes(effect: Effect, key: str, attrs: Attributes, before: Spec, after: Spec) -> Attributes:
-    """Return the attributes that are still true."""
-    outdated = {Effect.CHANGES: RANGES, Effect.RESCALES: (*RANGES, *UNITS)}.get(effect, ())
-    if dropped := [name for name in outdated if name in attrs]:
+def _make_label(bundle: Bundle, key: str, axis: int) -> Axis:
+    """Return a label for an axis that has none: that of an axis which it is aligned with by length, or a new one."""
+    ending = ("_rows", "_columns", f"_axis{axis}")[min(axis, 2)]
+    size = bundle.arrays[key].spec.shape[axis]
+    labels = {bundle.label(other, axis) for other in bundle.data_keys()} - {EDGES, ENDS}
+    fitting = [each for each in labels if each and bundle.sizes[each] == size and (not axis or each.endswith(ending))]
+    return fitting[0] if len(fitting) == 1 else free_label(key + ending, bundle)
+
+
+def note_outdated_attributes(key: str, before: Variable, after: Variable) -> None:
+    if dropped := [name for name in before.attrs if name not in after.attrs]:
         note(f"the {format_list(dropped)} of '{key}' would no longer hold, and so the result has none.")
-    attrs = without_keys(attrs, outdated)
-    if before.dtype != after.dtype:
-        return retype_attributes(attrs, after.dtype)
-    return attrs
+
+
+def require_unmapped(bundle: Bundle, key: str) -> None:
+    """Refuse to replace ids by other numbers while their map is there, which would then seem to decode those."""
+    id_map = bundle.indexes.get(bundle[key].refers_to or "")
+    if id_map in bundle.arrays:
+        raise UsageError(
+            f"'{id_map}' would no longer decode the ids in '{key}'.",
+            hint=f"Store the result under another name, or save '{id_map}' and drop it first.",
+        )
 
 
 class AxisOp(ArrayOp):
@@ -222,16 +261,16 @@ def key_context(bundle: Bundle, key: str) -> AbstractContextManager[None]:
 
 
 def axis_of_label(bundle: Bundle, key: str, label: str) -> int:
-    labels = bundle.axes.get(key, ())
+    labels = bundle[key].dims
     if label not in labels:
         known = f"Its axes are {format_list(filter(None, labels))}." if any(labels) else "Give the axis as a number."
         raise UsageError(f"there is no axis called '{label}'.", hint=known)
     return labels.index(label)
 
 
-def require_axis(bundle: Bundle, axis: int | str | None, key: str | None) -> None:
+def require_axis(bundle: Bundle, axis: int | str | None, key: str) -> None:
     """Refuse to guess the axis in a format whose rows are not what people expect, such as 10x."""
-    labels = bundle.axes.get(key or "", ())
+    labels = bundle[key].dims
     if axis is None and bundle.axis_required and len(labels) > 1:
         raise UsageError(
             f"the rows of this file are {labels[0]}.", hint=f"Say --axis {labels[1]} or --axis {labels[0]}."
@@ -247,9 +286,3 @@ def require_free(bundle: Bundle, name: str, replacing: str | None = None) -> Non
 def note_dtype(before: Spec, after: Spec) -> None:
     if before.dtype != after.dtype:
         note(f"{format_dtype(before.dtype)} values give a {format_dtype(after.dtype)} result.")
-
-
-def note_summed_axis(axis: tuple[int | str, ...] | None, done: str) -> None:
-    """Warn that `--axis cells`, which elsewhere picks cells, here gives a result for each gene."""
-    if axis == ("cells",):
-        note(f"--axis cells runs over cells, so each gene is {done}. For each cell, say --axis genes.")

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
 from keyword import iskeyword
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from tensorprep.engine.axis_names import order_by_name
+from tensorprep.engine.axes import may_be_same, order_by_name
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError, error_context, suggest
-from tensorprep.model.source import Source
+from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
-from tensorprep.ops.base.kinds import OPERAND_KINDS, Kind, Operand
+from tensorprep.model.table import ROWS
+from tensorprep.ops.base.kinds import KEY, OPERAND_KINDS, Kind, Operand
 
 Group = Literal[
     "Inspecting",
@@ -110,10 +111,12 @@ class Op(ABC):
     """Whether each row of a dense input must fit the budget in one piece. The plan then refuses one that does not."""
     takes_narrow_floats: ClassVar[bool] = False
     """Whether the op handles bfloat16 and FP8 as they are stored. To any other that computes, they come as float32."""
+    takes_masked: ClassVar[bool] = False
+    """Whether the op handles gaps itself. To any other, integers with gaps come as float64, and operands may have none."""
     output_fields: ClassVar[tuple[str, ...]] = ()
     """The fields by which outputs name this op's parts, if it makes several."""
     parts_are_named: ClassVar[bool] = False
-    """Whether its first label takes the `part_names`, and not numbers."""
+    """Whether its first field takes the `part_names`, and not numbers."""
     parts_are_ranges: ClassVar[bool] = False
     """Whether its parts are ranges of rows, so that each worker can make some without computing the others."""
 
@@ -184,20 +187,36 @@ class Op(ABC):
         return origin.bundle.label(origin.key, axis) if origin else None
 
     def align_operand(self, operand: Source, bundle: Bundle, label: str | None, axis: int = 0) -> Source:
-        """Return an operand in the order of the bundle's axis `label`, where both name their positions."""
+        """Return an operand in the order of the bundle's axis `label`: by name if both have names, else as it is."""
         theirs = self.operand_label(operand, axis)
         if label is None or theirs is None:
             return operand
         origin = self.origins[operand]
-        if theirs != label and theirs in bundle.sizes:
+        is_comparable = origin.bundle is bundle or origin.bundle.defines_axes
+        if is_comparable and theirs in bundle.sizes and not may_be_same(bundle, label, theirs):
             raise UsageError(f"'{origin.key}' runs over {theirs}, where {label} are needed.")
-        order = order_by_name(bundle, origin.bundle, label) if theirs == label and origin.bundle is not bundle else None
+        order = None if isinstance(operand, Planned) else order_by_name(bundle, origin.bundle, label, theirs)
         if order is None:
             return operand
-        note(f"the {label} of {origin.bundle.origin} are in another order, and are matched by name.")
+        note(f"the {theirs} of {origin.bundle.origin or 'the operand'} are in another order, and are matched by name.")
         matched = select(operand, order, axis)
         self.origins = {**self.origins, matched: origin}
         return matched
+
+    def tested_labels(self, bundle: Bundle, operands: Iterable[Source | None]) -> set[str]:
+        """Return the axes of the bundle that these operands run over. Another table's `rows` is none of them."""
+        origins = [self.origins[each] for each in operands if each and each in self.origins]
+        labels = {
+            each.bundle.label(each.key)
+            for each in origins
+            if each.bundle is bundle or each.bundle.label(each.key) != ROWS
+        }
+        return {label for label in bundle.sizes if label in labels}
+
+    def named_keys(self) -> list[str]:
+        """Return the keys and globs that the op's options name. If one is a column, a bare table comes as columns."""
+        names = [name for name, declared in self.params().items() if declared.kind is KEY and declared.repeated]
+        return [key for name in names for key in getattr(self, attribute_name(name))]
 
     def for_outputs(self, fields: Collection[str]) -> Self:
         """Return the op as it should act when the outputs after it have these fields in their names."""
@@ -209,7 +228,7 @@ class Op(ABC):
 
     @abstractmethod
     def run_parts(self, bundle: Bundle) -> list[Part]:
-        """Return the result with lazy arrays: one part, or several if the op has `labels`."""
+        """Return the result with lazy arrays: one part, or several if the op has `output_fields`."""
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
         """Return the keys that the op reads other than to replace them. A pipeline sees that they are computed once."""

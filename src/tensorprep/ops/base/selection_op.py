@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.groups import SortKey, make_sort_key
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError
@@ -13,7 +14,7 @@ from tensorprep.model.source import Positions, Source
 from tensorprep.ops.base.array_op import Keyed
 from tensorprep.ops.base.kinds import AXIS
 from tensorprep.ops.base.op import param
-from tensorprep.ops.shared.alignment import Alignment, align
+from tensorprep.ops.shared.alignment import align, align_alone, note_left_behind
 
 Labels = Mapping[str, str | int]
 _MAX_PARTS = 1_000_000
@@ -32,6 +33,8 @@ class Selection(NamedTuple):
 class SelectionOp(Keyed):
     """An op that says which positions make each part. The aligned arrays are selected from for it."""
 
+    takes_masked = True
+
     axis: int | str | None = param(AXIS, "The axis: a number, or a label such as cells. [default: 0]", None)
 
     @abstractmethod
@@ -43,32 +46,43 @@ class SelectionOp(Keyed):
         """Return the positions of each part, on an axis of this length."""
 
     def alignment(self, bundle: Bundle) -> Alignment:
-        return align(bundle, self.key, self.axis, spread=self.as_ is None)
+        return self.align_over(bundle, ())
 
     def align_with(self, bundle: Bundle, operands: Iterable[Source | None]) -> Alignment:
         """Return the alignment on --axis, or else on the axis of these operands: values of genes select genes."""
-        labels = bundle.sizes.keys() & map(self.operand_label, operands)
-        axis = self.axis
-        if axis is None and len(labels) == 1:
-            (axis,) = labels
-        return align(bundle, self.key, axis, spread=self.as_ is None)
+        return self.align_over(bundle, self.tested_labels(bundle, operands))
+
+    def align_over(self, bundle: Bundle, tested: Collection[str]) -> Alignment:
+        """Return the alignment for a selection by arrays on these axes."""
+        # Cutting a graph into parts on both axes would lose the edges between the parts.
+        rows_only = bool(self.output_fields) or isinstance(self.axis, int)
+        if self.as_ is None:
+            return align(bundle, self.key, self.axis, tested=tested, rows_only=rows_only)
+        axis = next(iter(tested)) if self.axis is None and len(tested) == 1 else self.axis
+        return align_alone(bundle, self.key, axis, rows_only=rows_only)
 
     def sort_key(self, rows: Alignment, operand: Source, flag: str, *, descending: bool = False) -> SortKey:
         return make_sort_key(self.align_operand(operand, rows.bundle, rows.label), flag, descending=descending)
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
         rows = self.alignment(bundle)
-        return [Part(self._store(rows, rows.with_planned(size)), labels) for size, labels in self.plan(rows)]
+        return [
+            Part(self._store(rows, rows.with_planned(size, alone=self.as_ is not None)), labels)
+            for size, labels in self.plan(rows)
+        ]
 
     def run_parts(self, bundle: Bundle) -> list[Part]:
         self.plan_parts(bundle)
         rows = self.alignment(bundle)
         selections = self.run(rows, rows.length or 0)
+        note_left_behind(rows)
         results = rows.select_parts([selection.positions for selection in selections], alone=self.as_ is not None)
         return [Part(self._store(rows, result), each.labels) for result, each in zip(results, selections, strict=True)]
 
     def _store(self, rows: Alignment, changed: Bundle) -> Bundle:
-        return self.store_results(rows.bundle, rows.detached(changed) if self.as_ else changed, rows.axes)
+        if self.as_ is None:
+            return changed
+        return self.store_results(rows.bundle, {key: changed[key].replace(entry_dim=None) for key in rows.axes})
 
 
 def require_few_parts(count: int) -> int:

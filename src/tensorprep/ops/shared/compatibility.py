@@ -1,40 +1,46 @@
-"""Making the inputs of a join mean the same by their keys, stored numbers and ids, or refusing them."""
+"""Making the inputs of a join mean the same by their keys, axes and ids, or refusing them."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Set
+from itertools import pairwise
 
 import numpy as np
 
-from tensorprep.engine.axis_names import load_comparable
-from tensorprep.engine.packing import has_missing_values, packing_of, require_same_units, unpack_arrays
+from tensorprep.engine.alignment import Alignment
+from tensorprep.engine.joining import make_gaps, pad_with_zeros, to_lists
+from tensorprep.engine.matching import have_same_names
 from tensorprep.engine.runtime.context import note
-from tensorprep.engine.sources.basic import from_array
-from tensorprep.model.attributes import without_keys
+from tensorprep.engine.sources.basic import from_array, load_values
+from tensorprep.model.attributes import require_same_units
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import is_datetime, is_integer
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Planned, Source
+from tensorprep.model.source import Planned
+from tensorprep.model.table import ROWS
+from tensorprep.model.variable import Effect
 from tensorprep.model.wording import format_list
-from tensorprep.ops.shared.joining import pad_with_zeros
+
+PANDAS_INDEX = "__index_level_0__"
 
 
-def make_compatible(bundles: list[Bundle], *, fills_with_zeros: bool, joins_rows: bool) -> list[Bundle]:
-    """Return the inputs with the keys of the first, and the same nullable columns, widths and packing."""
+def make_compatible(bundles: list[Bundle], *, joins_rows: bool) -> list[Bundle]:
+    """Return the inputs with the keys of the first, and with one width where theirs are only inferred."""
     first, *others = bundles
     bundles = [first, *(_rename_like(first, other) for other in others)]
-    nullable = {key.removesuffix("/mask") for bundle in bundles for key in bundle.arrays if key.endswith("/mask")}
-    bundles = [_add_masks(bundle, nullable) for bundle in bundles]
-    if joins_rows and all(bundle.encoding.details.get("width_is_inferred") for bundle in bundles):
-        bundles = _unify_widths(bundles)
-    return _unify_packing(bundles, fills_with_zeros)
+    for key in first.arrays if joins_rows else ():
+        variables = [bundle[key] for bundle in bundles if key in bundle.arrays]
+        if len(variables) == len(bundles) and any(each.inferred_width for each in variables):
+            bundles = _unify_widths(bundles, key)
+    return bundles
 
 
 def require_same_meaning(key: str, bundles: list[Bundle]) -> None:
     """Refuse an array whose units, or order of labelled axes, differ between the inputs."""
-    require_same_units([key], (bundle.attrs.get(key, {}) for bundle in bundles))
-    labels = bundles[0].axes.get(key, ())
+    require_same_units([key], (bundle[key].attrs for bundle in bundles))
+    labels = bundles[0][key].dims
     for number, bundle in enumerate(bundles, 1):
-        theirs = bundle.axes.get(key, ())
+        theirs = bundle[key].dims
         if any(label and label in theirs and bundle.label(key, axis) != label for axis, label in enumerate(labels)):
             raise UsageError(
                 f"'{key}' is {' x '.join(map(str, labels))} in input 1, and {' x '.join(map(str, theirs))} "
@@ -45,16 +51,16 @@ def require_same_meaning(key: str, bundles: list[Bundle]) -> None:
 
 def check_unmatched_ids(key: str, bundles: list[Bundle], matched_labels: Set[str]) -> None:
     """Refuse ids that cannot be renumbered, as not every input has their map, unless the maps that exist agree."""
-    labels = dict.fromkeys(bundle.id_axes.get(key) for bundle in bundles)
+    labels = dict.fromkeys(bundle[key].refers_to for bundle in bundles)
     if len(labels) == 1 and (None in labels or matched_labels >= labels.keys()):
         return
     maps = [
         (number, map_key)
         for number, bundle in enumerate(bundles)
         for label in labels
-        if (map_key := bundle.find_id_map(label))
+        if (map_key := bundle.indexes.get(label or ""))
     ]
-    unmapped = [number for number, bundle in enumerate(bundles, 1) if not bundle.find_id_map(bundle.id_axes.get(key))]
+    unmapped = [number for number, bundle in enumerate(bundles, 1) if bundle[key].refers_to not in bundle.indexes]
     if difference := _describe_difference(bundles, maps):
         reason = f"input {unmapped[0]} has no map for them" if unmapped else "the maps cannot be matched"
         raise DataError(
@@ -74,73 +80,110 @@ def check_unmatched_ids(key: str, bundles: list[Bundle], matched_labels: Set[str
 def check_unmatched_axes(labels: Collection[str], bundles: list[Bundle]) -> None:
     """Refuse axes that are joined by position, as not every input names them, unless the names that exist agree."""
     for label in labels:
-        names = [(number, bundle.names[label]) for number, bundle in enumerate(bundles) if label in bundle.names]
+        names = [(number, bundle.indexes[label]) for number, bundle in enumerate(bundles) if label in bundle.indexes]
         if difference := _describe_difference(bundles, names):
             raise DataError(
                 f"not every input names its {label}, so they cannot be matched, and {difference}.",
                 hint="Join the inputs that name them first.",
             )
-    if labels:
-        note(f"not every input names its {format_list(labels)}, so they are joined by position.")
+    if named := [label for label in labels if any(label in bundle.indexes for bundle in bundles)]:
+        note(f"not every input names its {format_list(named)}, so they are joined by position.")
 
 
 def _describe_difference(bundles: list[Bundle], arrays: list[tuple[int, str]]) -> str | None:
     """Return a phrase on the first of these lists of names, by input and key, that is not equal to the first."""
     for number, key in arrays[1:]:
         first_number, first_key = arrays[0]
-        if not np.array_equal(*load_comparable([(bundles[first_number], first_key), (bundles[number], key)])):
+        if not have_same_names(bundles[first_number].find(first_key), bundles[number].find(key)):
             return f"'{key}' of input {number + 1} differs from '{first_key}' of input {first_number + 1}"
     return None
 
 
 def _rename_like(first: Bundle, other: Bundle) -> Bundle:
     """Return `other` with its lone array, its main matrix and the names of its axes under the keys of `first`."""
-    pairs = [(other.main, first.main), *((key, first.names.get(label)) for label, key in other.names.items())]
+    pairs = [(other.main, first.main), *((key, first.indexes.get(label)) for label, key in other.indexes.items())]
     if len(first.arrays) == len(other.arrays) == 1:
         pairs = [(next(iter(other.arrays)), next(iter(first.arrays)))]
-    moves = {old: new for old, new in pairs if old in other.arrays and new in first.arrays and new not in other.arrays}
+    moves = {
+        old: new
+        for old, new in pairs
+        if old in other.variables and new in first.variables and new not in other.variables
+    }
     return other.renamed(lambda key: moves.get(key) or key) if moves else other
 
 
-def _add_masks(bundle: Bundle, nullable: Set[str]) -> Bundle:
-    """Return the bundle with each plain column that is `nullable` elsewhere as a group of `values` and `mask`."""
-    columns = {key: source for key, source in bundle.arrays.items() if key in nullable}
-    if not columns:
-        return bundle
-    result = bundle.renamed(lambda key: f"{key}/values" if key in columns else key)
-    result = result.with_arrays({f"{key}/mask": _make_empty_mask(source) for key, source in columns.items()})
-    result = result.with_labels({f"{key}/mask": (bundle.label(key),) for key in columns})
-    attrs = without_keys(result.attrs, {f"{key}/values" for key in columns})
-    return result.replace(attrs=attrs | {key: {} for key in columns})
+def _unify_widths(bundles: list[Bundle], key: str) -> list[Bundle]:
+    """Return the inputs with one width for a matrix whose width no file states. Dense ones become lists instead."""
+    specs = [bundle.arrays[key].spec for bundle in bundles]
+    if any(spec.sparse for spec in specs) and len({spec.rank for spec in specs}) > 1:
+        raise UsageError(f"'{key}' is a matrix in only some inputs.", hint="Read each as FILE:multilabel.")
+    widths = {spec.shape[1:] for spec in specs}
+    if len(widths) == 1 or not all(each[key].inferred_width and each[key].spec.rank == 2 for each in bundles):
+        return bundles
+    if not any(spec.sparse for spec in specs):
+        return [each.with_fields(data={key: to_lists(each.arrays[key])}) for each in bundles]
+    if any(None in spec.shape for spec in specs):
+        return bundles
+    width = max(spec.sizes[1] for spec in specs)
+    return [each.with_arrays({key: pad_with_zeros(each.arrays[key], 1, 0, width)}) for each in bundles]
 
 
-def _make_empty_mask(column: Source) -> Source:
-    spec = column.spec.replace(dtype=np.dtype(bool))
-    if None in spec.shape:
-        return Planned(spec)
-    return from_array(np.broadcast_to(np.False_, spec.sizes))
+def fill_row_numbers(inputs: list[Alignment]) -> list[Alignment]:
+    """Return the inputs with row numbers where only the others have an integer index, as pandas stores none from 0."""
+    indexes = {
+        key: rows.bundle[key] for rows in inputs if rows.label == ROWS and (key := rows.bundle.indexes.get(ROWS))
+    }
+    if len(indexes) != 1 or not all(
+        key == PANDAS_INDEX and is_integer(each.spec.dtype) for key, each in indexes.items()
+    ):
+        return inputs
+    results = []
+    for rows in inputs:
+        if PANDAS_INDEX not in rows.axes and rows.length is not None:
+            index = indexes[PANDAS_INDEX].with_data(from_array(np.arange(rows.length)), Effect.MOVES)
+            rows = rows._replace(
+                bundle=rows.bundle.with_variables({PANDAS_INDEX: index}), axes=rows.axes | {PANDAS_INDEX: (0,)}
+            )
+        results.append(rows)
+    return results
 
 
-def _unify_widths(bundles: list[Bundle]) -> list[Bundle]:
-    """Pad each matrix to the widest of the inputs. An svmlight file's width is only its largest index."""
-    for key in bundles[0].arrays:
-        specs = [bundle.arrays[key].spec for bundle in bundles if key in bundle.arrays]
-        if len({spec.rank for spec in specs}) > 1:
-            raise UsageError(f"'{key}' is a matrix in only some inputs.", hint="Read each as FILE:multilabel.")
-        if len(specs) == len(bundles) and all(spec.layout == "csr" and spec.shape[1] is not None for spec in specs):
-            width = max(spec.shape[1] or 0 for spec in specs)
-            bundles = [each.with_arrays({key: pad_with_zeros(each.arrays[key], 1, 0, width)}) for each in bundles]
-    return bundles
+def fill_absent_columns(inputs: list[Alignment]) -> list[Alignment]:
+    """Return the inputs with every column that any has, which is missing throughout where an input lacked it."""
+    columns = {
+        key: rows.bundle[key].replace(packed=None, encoding=None)
+        for rows in reversed(inputs)
+        for key, axes in rows.axes.items()
+        if axes == (0,) and rows.bundle[key].spec.rank == 1 and not rows.bundle[key].index_of
+    }
+    results = []
+    for rows in inputs:
+        absent = {}
+        for key in (key for key in columns if not rows.bundle.has(key)):
+            spec = columns[key].spec.with_size(0, rows.length)
+            gaps = Planned(spec) if rows.length is None else make_gaps(spec)
+            absent[key] = columns[key].with_data(gaps, Effect.CONVERTS, (rows.label,))
+        results.append(
+            rows._replace(bundle=rows.bundle.with_variables(absent), axes=rows.axes | dict.fromkeys(absent, (0,)))
+        )
+    return results
 
 
-def _unify_packing(bundles: list[Bundle], fills_with_zeros: bool) -> list[Bundle]:
-    """Return the inputs with each array unpacked whose stored numbers do not mean the same in all."""
-    keys = [key for key in bundles[0].arrays if all(key in bundle.arrays for bundle in bundles)]
-    if not fills_with_zeros:
-        keys = [key for key in keys if len({packing_of(bundle, key) for bundle in bundles}) > 1]
-    first, *others = [unpack_arrays(bundle, keys) for bundle in bundles]
-    attrs = dict(first.attrs)
-    for key in keys:
-        if any(has_missing_values(bundle, key) for bundle in others):  # they are missing in the result too
-            attrs[key] = {"_FillValue": np.full(1, np.nan), **attrs.get(key, {})}
-    return [first.replace(attrs=attrs), *others]
+def order_by_time(inputs: list[Alignment]) -> list[int]:
+    """Return the order of inputs whose coordinates are times that do not overlap, as for files named by month."""
+    given, spans = list(range(len(inputs))), []
+    for rows in inputs:
+        key = rows.bundle.indexes.get(rows.label or "")
+        if not key or not rows.bundle.defines_axes or not is_datetime(rows.bundle[key].spec.dtype):
+            return given
+        times = load_values(rows.bundle.find(key)).astype("datetime64[us]")
+        if not len(times) or not (times[1:] >= times[:-1]).all():
+            return given
+        spans.append((times[0], times[-1]))
+    order = sorted(given, key=spans.__getitem__)
+    if order == given or not all(spans[one][1] < spans[next_][0] for one, next_ in pairwise(order)):
+        return given
+    note(
+        f"the inputs are joined in the order of their {inputs[0].label}: {format_list(inputs[each].bundle.origin for each in order)}."
+    )
+    return order

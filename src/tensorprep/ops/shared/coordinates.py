@@ -27,7 +27,7 @@ class FromCoordinates(Op):
 
     def entry_axis(self, spec: Spec, ranks: tuple[int, ...], count: int | None) -> int:
         """Return the axis of a coordinate matrix that runs over `count` entries of an array of one of `ranks`."""
-        if spec.sparse or spec.rank != 2:
+        if not spec.dense or spec.rank != 2:
             raise UsageError(f"the coordinates must be a dense matrix, not {spec}.")
         axes = [0, 1] if self.entries is None else [("rows", "columns").index(self.entries)]
         fitting = [
@@ -71,4 +71,6 @@ def labels_that_fit(bundle: Bundle, labels: Iterable[str | None], shape: Partial
     """Return the labels for the axes of `shape`, with None for each whose axis in the bundle has another length."""
     lengths = bundle.sizes
     pairs = zip(labels, shape, strict=False)
-    return tuple(label if label in lengths and may_match((lengths[label],), (size,)) else None for label, size in pairs)
+    return tuple(
+        label if label and label in lengths and may_match((lengths[label],), (size,)) else None for label, size in pairs
+    )

@@ -1,78 +1,151 @@
-"""Which of the arrays beside an adjacency matrix describe its nodes, and which its edges."""
+"""Giving the arrays beside a graph their axes. Only those without labels go by their lengths and usual names."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Sequence
 
-from tensorprep.model.bundle import UNALIGNED, Bundle
+from tensorprep.engine.alignment import (
+    Alignment,
+    align_label,
+    find_labelled_axes,
+    find_unlabelled,
+    find_unlabelled_rows,
+    make_alignment,
+)
+from tensorprep.engine.axes import EDGES, ENDS, NODES, free_label, tie
+from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import is_bool, is_integer, value_dtype
 from tensorprep.model.errors import UsageError
-from tensorprep.ops.base.graph_op import EDGE_ATTRIBUTES, EDGE_KEYS, is_square, require_square
-from tensorprep.ops.shared.alignment import EDGES, Alignment, align, find_labelled_axes, make_alignment
+from tensorprep.model.table import find_edge_columns
+from tensorprep.model.variable import Axis, Variable
+from tensorprep.ops.base.graph_op import EDGE_KEYS, require_square
+
+_EDGE_ATTRIBUTE = r"(?i)(.*/)?edges?[_.-]?(attrs?|feats?|features?|weights?|types?|labels?|times?|ids?|masks?)"
 
 
-def align_nodes(bundle: Bundle, graphs: Sequence[str], *, spread: bool = True) -> Alignment:
-    """Return both axes of the `graphs`, and with `spread`, the axis of each array that runs over their nodes."""
-    for key in graphs:
-        require_square(bundle.arrays[key].spec)
-    axes: dict[str, tuple[int, ...]] = dict.fromkeys(graphs, (0, 1))
-    if not spread:
-        return make_alignment(bundle, axes)
-    label = bundle.label(graphs[0])
-    if label and label == bundle.label(graphs[0], 1):
-        return align(bundle, graphs, 0)
-    count = bundle.arrays[graphs[0]].spec.shape[0]
-    node_labels = {None, *(label for key in graphs for label in bundle.axes.get(key, ()))}
-    id_maps = {*bundle.id_axes.values(), *(f"{key}_ids" for key in graphs)}
-    for key, source in bundle.arrays.items():
-        spec = source.spec
-        of_edges = is_edge_list(bundle, key) or (re.fullmatch(EDGE_ATTRIBUTES, key) and key not in id_maps)
-        if key in axes or of_edges or not spec.rank or bundle.axes.get(key) == UNALIGNED:
+def align_nodes(bundle: Bundle, graphs: Sequence[str], id_lists: Sequence[str] = ()) -> Alignment:
+    """Return both axes of the `graphs` as one, with each array that runs over those nodes.
+
+    In its bundle, the edge lists and the `id_lists` refer to the nodes, and edge attributes run over edges.
+    """
+    bundle, label = _with_one_node_axis(bundle, graphs)
+    bundle = bundle.with_variables({key: _as_id_list(bundle, key, label) for key in id_lists})
+    if bundle.defines_axes:
+        return align_label(bundle, label)
+    bundle = _with_edge_arrays(bundle, graphs[0], label)
+    axes, count = find_labelled_axes(bundle, {label}), bundle.sizes[label]
+    id_rows = {bundle[key].spec.shape[0] for key in find_unlabelled(bundle) if bundle[key].refers_to == label}
+    for key in find_unlabelled(bundle):
+        spec = bundle.arrays[key].spec
+        if key in axes or bundle[key].refers_to == label:
             continue
-        candidates = [axis for axis in (0, spec.rank - 1) if bundle.label(key, axis) in node_labels]
         if count is None or None in spec.shape:
             axes[key] = ()  # whether it is a node array is not yet known
-        elif fitting := [axis for axis in candidates if spec.shape[axis] == count]:
-            axes[key] = (0, 1) if spec.sparse and is_square(spec) else (fitting[0],)
-    # Columns of node ids have a row for each edge, even where there are as many edges as nodes.
-    for key in make_alignment(bundle, axes).id_keys():
-        if not bundle.label(key) and key not in graphs:
-            axes.pop(key, None)
-    return make_alignment(bundle, axes)
-
-
-def find_edge_axes(nodes: Alignment) -> dict[str, tuple[int, ...]]:
-    """Return the axis that runs over edges in each edge list, column of node ids and edge attribute."""
-    bundle = nodes.bundle
-    axes = find_labelled_axes(bundle, {EDGES, *bundle.entry_axes.values()})
-    id_keys = set(nodes.id_keys())
-    others = {
-        key: source.spec
-        for key, source in bundle.arrays.items()
-        if source.spec.rank and key not in nodes.axes and key not in bundle.axes
-    }
-    for key in others:
-        if key in id_keys or re.fullmatch(EDGE_ATTRIBUTES, key):
+        elif spec.sparse and spec.shape == (count, count):
+            axes[key] = (0, 1)
+        elif spec.shape[0] == count:
             axes[key] = (0,)
+        elif spec.shape[-1] == count and not bundle.label(key, spec.rank - 1) and spec.shape[0] not in id_rows:
+            axes[key] = (spec.rank - 1,)
+    return make_alignment(bundle, axes, label)
+
+
+def _with_one_node_axis(bundle: Bundle, graphs: Sequence[str]) -> tuple[Bundle, Axis]:
+    for key in graphs:
+        require_square(bundle.arrays[key].spec)
+    labels = list(dict.fromkeys(label for key in graphs for label in bundle[key].dims if label))
+    # The ids of a graph that has no labels can only be of its nodes.
+    referred = {each.refers_to for each in bundle.variables.values() if each.refers_to}
+    count = bundle.arrays[graphs[0]].spec.shape[0]
+    maps = sorted(each for each in referred if bundle.sizes.get(each, count) == count)
+    label = labels[0] if labels else maps[0] if len(maps) == 1 else NODES
+    if not labels and bundle.sizes.get(label, count) != count:
+        label = free_label(label, bundle)
+    for other in labels[1:]:
+        bundle = tie(bundle, label, other)
+    return bundle.with_fields(dims=dict.fromkeys(graphs, (label, label))), label
+
+
+def _with_edge_arrays(bundle: Bundle, graph: str, nodes: Axis) -> Bundle:
+    """Return the bundle with the edge lists and edge attributes known as such, where only their names said so."""
+    label = bundle[graph].entry_dim or EDGES
+    columns = find_edge_columns([key for key in bundle.arrays if is_integer(bundle.arrays[key].spec.dtype)])
+    found = (
+        {key: bundle[key].replace(refers_to=nodes) for key in columns.ids if not bundle[key].refers_to}
+        if columns
+        else {}
+    )
     for key in EDGE_KEYS:
-        if key in bundle.arrays and key not in nodes.axes and is_edge_list(bundle, key):
-            axes[key] = (edge_list_axis(bundle, key),)
-    edge_counts = {bundle.arrays[key].spec.shape[numbers[0]] for key, numbers in axes.items()}
-    return {key: (0,) for key, spec in others.items() if spec.shape[0] in edge_counts} | axes
+        if (
+            key in bundle.arrays
+            and bundle[key].spec.dense
+            and bundle[key].spec.rank == 2
+            and nodes not in bundle[key].dims
+        ):
+            found[key] = as_edge_list(bundle[key], edge_list_axis(bundle, key), label, nodes)
+    bundle = bundle.with_variables(found)
+    counts = {bundle.sizes.get(label)} | {each.spec.shape[0] for each in found.values() if each.spec.rank == 1}
+    entries = bundle.arrays[graph].spec.nnz
+    if counts == {None}:
+        attributes = [key for key in find_unlabelled(bundle) if is_edge_attribute_name(key)]
+        if attributes and all(bundle.arrays[key].spec.shape[0] == entries for key in attributes):
+            bundle = bundle.with_fields(entry_dim={graph: label})
+    else:
+        attributes = [key for count in counts for key in find_edge_attributes(bundle, count, bundle.sizes[nodes])]
+    return with_first_axis(bundle, attributes, label)
 
 
-def is_edge_list(bundle: Bundle, key: str) -> bool:
-    return key in EDGE_KEYS and not bundle.arrays[key].spec.sparse
+def find_edge_attributes(bundle: Bundle, edges: int | None, nodes: int | None) -> list[str]:
+    """Return the unlabelled arrays with a row for each edge. With as many nodes, only their names can tell."""
+    keys = [] if edges is None else find_unlabelled_rows(bundle, edges)
+    if nodes not in (edges, None):
+        return keys
+    return [key for key in keys if is_edge_attribute_name(key) or bundle[key].refers_to]
+
+
+def is_edge_attribute_name(key: str) -> bool:
+    return bool(re.fullmatch(_EDGE_ATTRIBUTE, key))
+
+
+def with_first_axis(bundle: Bundle, keys: Sequence[str], label: Axis) -> Bundle:
+    return bundle.with_fields(dims={key: (label, *bundle[key].dims[1:]) for key in keys})
+
+
+def as_edge_list(variable: Variable, axis: int, edges: Axis | None, nodes: Axis | None) -> Variable:
+    """Return a matrix of ids as a list whose `axis` runs over edges. With weights in it, it has no axis of ends."""
+    edges, ends = variable.dim(axis) or edges, None if variable.spec.shape[1 - axis] == 3 else ENDS
+    return variable.replace(dims=(ends, edges) if axis else (edges, ends), refers_to=nodes, columns={})
 
 
 def edge_list_axis(bundle: Bundle, key: str) -> int:
     """Return the axis that runs over the edges of a 2 x E or E x 2 list. A list with weights is refused."""
-    spec = bundle.arrays[key].spec
+    variable = bundle[key]
+    if ENDS in variable.dims:
+        return 1 - variable.dims.index(ENDS)
+    spec = variable.spec
     axes = [axis for axis in (0, 1) if spec.rank == 2 and spec.shape[1 - axis] == 2]
-    axes = [axis for axis in axes if bundle.label(key, axis)] or axes
-    if len(axes) != 1 or bundle.label(key, 1 - axes[0]):
+    axes = [axis for axis in axes if variable.dim(axis)] or axes
+    if len(axes) != 1:
         raise UsageError(
             f"'{key}' is {spec}, so it is not clear which of its values are nodes.",
             hint="Drop it first: the matrix has the same edges.",
         )
     return axes[0]
+
+
+def _as_id_list(bundle: Bundle, key: str, nodes: Axis) -> Variable:
+    """Return a vector of ids, a row or column of them, or a list of pairs, as referring to the nodes."""
+    variable, spec = bundle[key], bundle[key].spec
+    if nodes in variable.dims:
+        raise UsageError(f"'{key}' has a row for each node, so --ids cannot filter it.")
+    if not spec.dense or spec.rank not in (1, 2) or not is_integer(value_dtype(spec.dtype)):
+        hint = "A mask follows the nodes without --ids." if is_bool(spec.dtype) else ""
+        raise UsageError(f"--ids takes dense lists of integers, and '{key}' is {spec}.", hint=hint)
+    variable = variable.replace(refers_to=nodes, standalone=True)
+    if spec.rank == 1:
+        return variable
+    if spec.shape[1] == 1:
+        return as_edge_list(variable, 0, None, nodes)
+    is_one_row = spec.shape[0] == 1 and spec.shape[1] != 2
+    return as_edge_list(variable, 1 if is_one_row else edge_list_axis(bundle, key), None, nodes)

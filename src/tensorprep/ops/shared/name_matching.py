@@ -2,140 +2,134 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorprep.engine.axis_names import load_names
 from tensorprep.engine.executors.select import select
+from tensorprep.engine.joining import join, select_or_fill
+from tensorprep.engine.matching import ABSENT, number_names, spell_name
 from tensorprep.engine.runtime.context import note
+from tensorprep.model.attributes import require_same_units
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_integer_or_float
+from tensorprep.model.dtypes import is_str_or_bytes
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
-from tensorprep.ops.shared.alignment import renumber_ids
-from tensorprep.ops.shared.joining import join, pad_with_zeros
-
-_ABSENT = -1
+from tensorprep.model.variable import Axis, Effect, Variable
 
 
-class _Join(NamedTuple):
+class _JoinedAxis(NamedTuple):
     """The names that an axis has in the result."""
 
     length: int
     targets: list[Array]
-    """For each input, the position of each of its names in the result, or `_ABSENT`."""
+    """For each input, the position of each of its names in the result, or `ABSENT`."""
 
     def is_complete(self, number: int) -> bool:
         """Return whether an input has all of the result's names."""
-        return bool(np.count_nonzero(self.targets[number] != _ABSENT) == self.length)
+        return bool(np.count_nonzero(self.targets[number] != ABSENT) == self.length)
 
     def make_indexer(self, numbers: Sequence[int]) -> Array:
-        """Return where each of the result's names first occurs in these inputs, laid end to end, or `_ABSENT`."""
+        """Return where each of the result's names first occurs in these inputs, laid end to end, or `ABSENT`."""
         targets = np.concatenate([self.targets[number] for number in numbers])
         found, first = np.unique(targets, return_index=True)
-        indexer = np.full(self.length, _ABSENT)
-        indexer[found[found != _ABSENT]] = first[found != _ABSENT]
+        indexer = np.full(self.length, ABSENT)
+        indexer[found[found != ABSENT]] = first[found != ABSENT]
         return indexer
 
 
-class NameMatcher:
-    """Matches every axis that all the bundles name, except the one that they are joined on.
+class SharedAxes:
+    """The axes that all the inputs of a join name, except the one that they are joined on.
 
     `how` is "inner" or "outer", as in pandas. With None, all must have the same names, in any order.
     """
 
-    def __init__(self, bundles: Sequence[Bundle], joined_label: str | None, how: str | None) -> None:
+    def __init__(self, bundles: Sequence[Bundle], joined_labels: Collection[Axis], how: str | None) -> None:
         self._bundles, self._how = bundles, how
-        shared = (label for label in bundles[0].names if all(label in bundle.names for bundle in bundles))
-        self.labels = {label for label in shared if label != joined_label}
-        self._joins: dict[str, _Join] = {}
+        shared = (label for label in bundles[0].indexes if all(label in bundle.indexes for bundle in bundles))
+        self.labels = {label for label in shared if label not in joined_labels}
+        self._joined: dict[Axis, _JoinedAxis] = {}
 
-    def matched_axes(self, key: str) -> dict[int, str]:
+    def matched_axes(self, key: str) -> dict[int, Axis]:
         """Return the label of each axis of an array that is matched by name."""
-        labels = self._bundles[0].axes.get(key, ())
-        return {axis: label for axis, label in enumerate(labels) if label and label in self.labels}
+        return {axis: label for axis, label in enumerate(self._bundles[0][key].dims) if label and label in self.labels}
 
-    def reindex(self, key: str, number: int) -> Source:
-        """Return the array of input `number` in the result's order, with zeros for the names that it lacks."""
+    def reindex(self, key: str, number: int, source: Source, *, gaps: bool = False) -> Source:
+        """Return the data of `key` in input `number` in the result's order.
+
+        Names that it lacks get zeros, as counts do. They get gaps with `gaps`, and at coordinates.
+        """
         bundle = self._bundles[number]
-        source = bundle.arrays[key]
         for axis, label in self.matched_axes(key).items():
-            indexer, size = self._join_axis(label).make_indexer([number]), source.shape[axis]
-            if (indexer == _ABSENT).any():
-                source = pad_with_zeros(source, axis, 0, size + 1)
-            source = select(source, np.where(indexer == _ABSENT, size, indexer), axis)
-        if bundle.id_axes.get(key) in self.labels:
-            return self._renumber(source, key, number)
-        return source
+            is_coordinate = bundle.defines_axes and not is_str_or_bytes(bundle.find(bundle.indexes[label]).spec.dtype)
+            indexer = self._join_axis(label).make_indexer([number])
+            source = select_or_fill(source, indexer, axis, zeros=source.spec.sparse or not (gaps or is_coordinate))
+        id_map = bundle[key].refers_to
+        return self._renumber(source, key, id_map, number) if id_map and id_map in self.labels else source
 
-    def merge_annotation(self, key: str) -> Source:
+    def merge_annotation(self, key: str) -> Variable:
         """Return an array that is not joined, such as a column of `var`. The first input with a gene gives its row."""
-        axes = self.matched_axes(key)
+        axes, first = self.matched_axes(key), self._bundles[0][key]
         if all(self._join_axis(label).is_complete(0) for label in axes.values()):
-            return self.reindex(key, 0)
-        axis, label = next(iter(axes.items()))
-        if len(axes) > 1 or not all(key in bundle.arrays for bundle in self._bundles):
-            note(f"'{key}' is zero or empty for the {label} that the first input lacks.")
-            return self.reindex(key, 0)
-        return self.merge_sources([bundle.arrays[key] for bundle in self._bundles], label, axis)
+            result = first.moved(partial(self.reindex, key, 0))
+            return first if result.data is first.data else result
+        (axis, label), *others = axes.items()
+        if others or not all(key in bundle.variables for bundle in self._bundles):
+            note(f"'{key}' is missing for the {label} that the first input lacks.")
+            return first.with_data(self.reindex(key, 0, first.source, gaps=True), Effect.CONVERTS)
+        joined = join([bundle.find(key) for bundle in self._bundles], [axis], key)
+        indexer = self._join_axis(label).make_indexer(range(len(self._bundles)))
+        return first.with_data(select(joined, indexer, axis), Effect.CONVERTS)
 
-    def merge_sources(self, sources: Sequence[Source], label: str, axis: int = 0) -> Source:
-        """Return one array over a matched axis, given one from each input."""
-        return select(join(sources, [axis], label), self._join_axis(label).make_indexer(range(len(sources))), axis)
-
-    def _renumber(self, ids: Source, key: str, number: int) -> Source:
+    def _renumber(self, ids: Source, key: str, label: Axis, number: int) -> Source:
         """Return the ids of one input as positions in the merged map."""
-        label = self._bundles[number].id_axes[key]
-        merged = self._join_axis(label)
-        targets = merged.targets[number]
-        if (targets == _ABSENT).any():
+        targets = self._join_axis(label).targets[number]
+        if ABSENT in targets:
             raise DataError(f"--join inner would leave ids in '{key}' without their {label}.", hint="Use --join outer.")
-        if (targets == np.arange(len(targets))).all():
+        if np.array_equal(targets, np.arange(len(targets))):
             return ids
+        from tensorprep.engine.references import renumber_ids
+
         return renumber_ids(ids, targets, key)
 
-    def _join_axis(self, label: str) -> _Join:
-        if label not in self._joins:
-            names = load_names(list(self._bundles), label)
-            joined = _join_names([each.tolist() for each in names], self._how, label)
-            is_coordinate = is_integer_or_float(names[0].dtype) and self._bundles[0].encoding.details.get("dialect")
-            if is_coordinate and not all(map(joined.is_complete, range(len(names)))):
-                raise DataError(
-                    f"--join outer would fill with zeros where an input lacks some {label}.", hint="Use inner."
-                )
-            self._joins[label] = joined
-        return self._joins[label]
+    def _join_axis(self, label: Axis) -> _JoinedAxis:
+        if label not in self._joined:
+            indexes = [bundle[bundle.indexes[label]] for bundle in self._bundles]
+            require_same_units([self._bundles[0].indexes[label]], [each.attrs for each in indexes])
+            self._joined[label] = _join_names([each.source for each in indexes], self._how, label)
+        return self._joined[label]
 
 
-def _join_names(all_names: list[list[str]], how: str | None, label: str) -> _Join:
+def _join_names(names: list[Source], how: str | None, label: Axis) -> _JoinedAxis:
     """Return the result's names in anndata's order: the first input's, or sorted for an outer join."""
-    first = all_names[0]
-    if all(names == first for names in all_names):
-        return _Join(len(first), [np.arange(len(first))] * len(all_names))
-    counts: Counter[str] = Counter()
-    for number, names in enumerate(all_names, 1):
-        _require_unique(names, number, label)
-        counts.update(names)
-    common = [name for name in first if counts[name] == len(all_names)]
-    if how is None and len(common) < len(counts):
+    codes = [each + 1 for each in number_names(names)]  # gaps count as one name, 0
+    if all(np.array_equal(each, codes[0]) for each in codes):
+        return _JoinedAxis(len(codes[0]), [np.arange(len(codes[0]))] * len(codes))
+    for number, (own, source) in enumerate(zip(codes, names, strict=True), 1):
+        if len(repeated := np.flatnonzero(np.bincount(own)[own] > 1)):
+            raise DataError(
+                f"the inputs' {label} differ, and input {number} has '{spell_name(source, repeated[0])}' more than "
+                "once, so they cannot be matched.",
+                hint="Give the duplicates unique names first.",
+            )
+    every = np.concatenate(codes)
+    counts = np.bincount(every)
+    kept, total = codes[0][counts[codes[0]] == len(codes)], np.count_nonzero(counts)
+    if how is None and len(kept) < total:
         raise DataError(
-            f"only {len(common):,} of {len(counts):,} {label} are in every input.", hint="Choose --join inner or outer."
+            f"only {len(kept):,} of {total:,} {label} are in every input.", hint="Choose --join inner or outer."
         )
-    if how == "inner" and not common:
-        note(f"the inputs share none of their {len(counts):,} {label}. Check that they name them alike.")
-    position_of = {name: position for position, name in enumerate(sorted(counts) if how == "outer" else common)}
-    targets = [np.array([position_of.get(name, _ABSENT) for name in names], np.int64) for names in all_names]
-    return _Join(len(position_of), targets)
+    if how == "inner" and not len(kept):
+        note(f"the inputs share none of their {total:,} {label}. Check that they name them alike.")
+    if how == "outer":
+        from tensorprep.engine.executors.groups import make_sort_key
 
-
-def _require_unique(names: list[str], number: int, label: str) -> None:
-    if duplicates := [name for name, count in Counter(names).items() if count > 1]:
-        raise DataError(
-            f"the inputs' {label} differ, and input {number} has '{duplicates[0]}' more than once, so they cannot be "
-            "matched.",
-            hint="Give the duplicates unique names first.",
-        )
+        distinct, first = np.unique(every, return_index=True)
+        order = make_sort_key(select(join(names, [0], label).with_spec(categories=None), first), label).codes
+        kept = distinct[np.argsort(order, kind="stable")]
+    positions = np.full(len(counts), ABSENT)
+    positions[kept] = np.arange(len(kept))
+    return _JoinedAxis(len(kept), [positions[own] for own in codes])

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tensorprep.backend.casting import to_index_array
+from tensorprep.backend.casting import exact_scalar, to_index_array
 from tensorprep.backend.masks import first_true
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import Deferred, InMemory, from_array, load_values
+from tensorprep.engine.sources.basic import Deferred, InMemory, Mapped, from_array, load_values
 from tensorprep.model.dtypes import (
     TEXT,
     DType,
@@ -19,15 +19,16 @@ from tensorprep.model.dtypes import (
     is_float,
     is_integer,
     is_integer_or_float,
+    is_masked,
     is_unsigned,
     kind_of,
+    value_dtype,
 )
 from tensorprep.model.errors import DataError, UsageError, error_context
-from tensorprep.model.missing import spell_missing
-from tensorprep.model.scalars import parse_number
-from tensorprep.model.source import Source
+from tensorprep.model.missing import fill_missing, missing_mask, missing_placeholder, with_missing
+from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array
+from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import text_array, to_text
 from tensorprep.model.wording import format_list, format_shape
 
@@ -37,7 +38,7 @@ class Inline(InMemory):
 
 
 def require_vector(spec: Spec, flag: str, length: int | None = None) -> None:
-    if spec.sparse or spec.rank != 1:
+    if spec.layout != "dense" or spec.rank != 1:
         raise UsageError(f"{flag} must be a dense list, not {spec}.")
     if None not in (length, spec.shape[0]) and spec.shape[0] != length:
         raise UsageError(f"{flag} has {format_shape(spec.shape)} values, but the axis has {length}.")
@@ -45,31 +46,52 @@ def require_vector(spec: Spec, flag: str, length: int | None = None) -> None:
 
 def require_sortable(spec: Spec, flag: str, length: int | None = None) -> None:
     require_vector(spec, flag, length)
-    if kind_of(spec.dtype) not in "biufmMSU":
+    if kind_of(value_dtype(spec.dtype)) not in "biufmMSU":
         raise UsageError(f"{flag} must hold real numbers, dates or text, not {spec}.")
 
 
 def require_index(spec: Spec, flag: str) -> None:
     require_vector(spec, flag)
-    if not is_integer_or_float(spec.dtype):
+    if not is_integer_or_float(value_dtype(spec.dtype)):
         hints = {"b": "For a mask, take has --mask.", "U": "For names, take has --names."}
-        raise UsageError(f"{flag} must hold whole numbers, not {spec}.", hint=hints.get(kind_of(spec.dtype), ""))
+        raise UsageError(
+            f"{flag} must hold whole numbers, not {spec}.", hint=hints.get(kind_of(value_dtype(spec.dtype)), "")
+        )
+
+
+def without_gaps(source: Source, what: str = "the array") -> Source:
+    """Return masked integers or booleans as plain ones, refusing any gap, and another array as it is."""
+    if not is_masked(source.spec.dtype):
+        return source
+    spec = source.spec.replace(dtype=value_dtype(source.spec.dtype))
+
+    def unmask(block: Block, rows: Positions) -> Block:
+        if len(gaps := np.argwhere(missing_mask(block.data))):
+            raise DataError(
+                f"{what} has a missing value in row {rows[gaps[0][0]] if spec.rank else 0}.",
+                hint="Drop such rows first, with take --where 'not ismissing(KEY)'.",
+            )
+        return Dense(fill_missing(block.data))
+
+    return Planned(spec) if isinstance(source, Planned) else Mapped(source, spec, unmask)
 
 
 def read_index(source: Source, size: int, flag: str, *, negative: bool = False) -> Array:
     """Return int64 positions in `range(size)`, on the host. With `negative`, those below 0 count from the end."""
     budget().reserve(8 * source.shape[0], flag)
-    values = to_index_array(load_values(source, flag), flag).astype(np.int64, copy=False)
+    values = to_index_array(load_values(without_gaps(source, flag), flag), flag).astype(np.int64, copy=False)
     if negative and len(values) and values.min() < 0:
         values = np.where((values < 0) & (values >= -size), values + size, values)
     return validation.validate_indices(values, size, flag)
 
 
 def read_mask(source: Source, flag: str) -> Array:
-    """Return the positions at which a list of booleans, or of 0 and 1, is true."""
+    """Return the positions at which a list of booleans, or of 0 and 1, is true. A gap is not."""
     with error_context(flag):
-        source.spec.require_numbers()
+        source.spec.replace(dtype=value_dtype(source.spec.dtype)).require_numbers()
     values = load_values(source, flag)
+    if source.spec.nullable:
+        values = fill_missing(values)
     position = first_true((values != 0) & (values != 1))
     if position is not None:
         raise DataError(
@@ -91,45 +113,12 @@ def to_comparable(number: float, dtype: DType) -> float:
     return math.copysign(math.inf, number)  # CuPy takes no integer beyond 64 bits
 
 
-def find_names(wanted: Array, known: Array, what: str) -> Array:
-    """Return the position in `known` of each wanted name, which must be there exactly once."""
-    absent, duplicated = -1, -2
-    position_of: dict[str, int] = {}
-    for position, name in enumerate(known.tolist()):
-        position_of[name] = duplicated if name in position_of else position
-    positions = np.array([position_of.get(name, absent) for name in wanted.tolist()], np.int64)
-    for code, problem in ((absent, "not in"), (duplicated, "more than once in")):
-        if (wrong := positions == code).any():
-            raise DataError(
-                f"'{wanted[wrong][0]}' is {problem} {what} ({np.count_nonzero(wrong):,} such in all).",
-                hint=f"The names are {format_list(known, 4)}." if code == absent and len(known) else "",
-            )
-    return positions
-
-
-def respell_numbers(names: Array, dtype: DType) -> Array:
-    """Return the names with each number spelt as a value of `dtype` is, so that 20 finds the coordinate 20.0."""
-    return text_array([_respell_number(name, dtype) for name in names.tolist()])
-
-
-def _respell_number(name: str, dtype: DType) -> str:
-    try:
-        number = parse_number(name)
-    except UsageError:
-        return name
-    if not is_float(dtype):
-        is_whole_float = isinstance(number, float) and number.is_integer() and abs(number) < 2**53
-        return str(int(number)) if is_whole_float else name
-    with np.errstate(over="ignore"):
-        rounded = np.array([number], dtype)
-    if (isinstance(number, int) or np.isinf(rounded[0])) and float(rounded[0]) != number:
-        return name  # a fraction rounds as the values did, but a whole number must be exact
-    return to_text(rounded)[0]
-
-
 def load_text(source: Source, what: str = "the array") -> Array:
     """Return all the values as text, with missing ones spelt out."""
-    return spell_missing(to_text(load_values(source, what)), source.spec)
+    values = load_values(source, what)
+    if not source.spec.nullable:
+        return to_text(values)
+    return np.where(missing_mask(values), missing_placeholder(source.spec.categories), to_text(fill_missing(values)))
 
 
 def join_names(columns: Mapping[str, Source]) -> Source:
@@ -152,6 +141,12 @@ def join_names(columns: Mapping[str, Source]) -> Source:
         return from_array(text_array(names)[codes])
 
     return Deferred(Spec("dense", (length,), TEXT), join)
+
+
+def make_scalar(number: float, dtype: DType) -> Array:
+    """Return a number that the user typed as one value of `dtype`, which must hold it."""
+    value = exact_scalar(number, value_dtype(dtype))
+    return with_missing(np.asarray(value), np.False_) if is_masked(dtype) else value
 
 
 def value_range(dtype: DType) -> tuple[float, float]:

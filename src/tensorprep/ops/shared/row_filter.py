@@ -5,26 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from tensorprep.engine.packing import read_unpacked
+import numpy as np
+
+from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_integer_or_float, is_str_or_bytes, kind_of
-from tensorprep.model.errors import UsageError
+from tensorprep.model.dtypes import field_names, is_str_or_bytes
+from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import isin_text
+from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import ALL_NAMES, ARRAY, CONDITION, NAMES
 from tensorprep.ops.base.op import Op, param
-from tensorprep.ops.shared.alignment import Alignment
-from tensorprep.ops.shared.operands import (
-    find_names,
-    load_text,
-    read_index,
-    read_mask,
-    require_index,
-    require_vector,
-    respell_numbers,
-)
+from tensorprep.ops.shared.operands import load_text, read_index, read_mask, require_index, require_vector
 
 if TYPE_CHECKING:
     from tensorprep.ops.shared.condition import Condition
@@ -52,12 +45,11 @@ class RowFilter(Op):
     def reorders(self) -> bool:
         return self.index is not None or self.names is not None
 
-    def tested_labels(self, bundle: Bundle) -> set[str]:
-        """Return the labels of the bundle's axes that the condition or the mask runs over."""
-        labels = {self.operand_label(self.mask)}
-        if self.where:
-            labels.update(map(bundle.label, self.where.find_keys(bundle)))
-        return {label for label in bundle.sizes if label in labels}
+    def filter_labels(self, bundle: Bundle) -> set[str]:
+        """Return the labels of the bundle's axes that the condition, the mask or --among runs over."""
+        labels = self.tested_labels(bundle, [self.mask, self.among])
+        keys = self.where.find_keys(bundle) if self.where else []
+        return labels | {label for key in keys if (label := bundle.label(key))}
 
     def count_rows(self, rows: Alignment) -> int | None:
         """Check the options against the specs. Return how many rows are kept, or None if that depends on values."""
@@ -67,14 +59,15 @@ class RowFilter(Op):
         if self.names:
             require_vector(self.names.spec, "--names")
             require_vector(self._row_names(rows).spec, "--among", rows.length)
-            if "V" in (kind_of(self.names.spec.dtype), kind_of(self._row_names(rows).spec.dtype)):
+            if field_names(self.names.spec.dtype) or field_names(self._row_names(rows).spec.dtype):
                 raise UsageError("records are not names.", hint="Pick one field, as KEY/FIELD.")
             return self.names.spec.shape[0]
         if self.mask:
             require_vector(self.mask.spec, "--mask", rows.length)
         if self.where:
             self.where.check(rows.bundle, rows.length)
-            if rows.label and (others := self.tested_labels(rows.bundle) - {rows.label}):
+            tested = {label for key in self.where.find_keys(rows.bundle) if (label := rows.bundle.label(key))}
+            if rows.label and (others := tested - {rows.label}):
                 raise UsageError(f"--where tests {' and '.join(sorted(others))}, but the axis runs over {rows.label}.")
         return None
 
@@ -87,35 +80,39 @@ class RowFilter(Op):
         if self.where:
             return self.where.find_positions(rows.bundle)
         assert self.names
-        return self._find_named_rows(rows, load_text(self.names))
+        return self._find_named_rows(rows, self.names)
 
-    def _find_named_rows(self, rows: Alignment, wanted: Array) -> Array:
-        row_names = self.align_operand(self._row_names(rows), rows.bundle, rows.label)
-        known = load_text(row_names)
-        if not self.among and not isin_text(wanted, known).any():
-            positions = _find_in_text_columns(rows, wanted)
-            if positions is not None:
+    def _find_named_rows(self, rows: Alignment, wanted: Source) -> Array:
+        from tensorprep.engine.matching import ABSENT, match, spell_name
+
+        known = self.align_operand(self._row_names(rows), rows.bundle, rows.label)
+        what = "--among" if self.among else f"the names of the {rows.label}"
+        positions = match(wanted, known, what)
+        absent = np.flatnonzero(positions == ABSENT)
+        if not len(absent):
+            return positions
+        # None being there, they may be other names, such as the symbols of genes that are indexed by id.
+        for key in _list_text_columns(rows) if len(absent) == len(positions) and not self.among else ():
+            if ABSENT not in (positions := match(wanted, rows.bundle.arrays[key], what)):
+                note(f"the names were found in '{key}'.")
                 return positions
-        if is_integer_or_float(row_names.spec.dtype):
-            wanted = respell_numbers(wanted, row_names.spec.dtype)
-        return find_names(wanted, known, "--among" if self.among else f"the names of the {rows.label}")
+        raise DataError(
+            f"'{spell_name(wanted, int(absent[0]))}' is not in {what} ({len(absent):,} such in all).",
+            hint=f"The names are {format_list(load_text(known), 4)}." if known.shape[0] else "",
+        )
 
     def _row_names(self, rows: Alignment) -> Source:
         if self.among:
             return self.among
-        if rows.label not in rows.bundle.names:
+        if rows.label is None or rows.label not in rows.bundle.indexes:
             raise UsageError(
                 "this file does not say what its rows are called.", hint="Add --among, such as --among :node_names."
             )
-        return read_unpacked(rows.bundle, rows.bundle.names[rows.label or ""])
+        return rows.bundle.find(rows.bundle.indexes[rows.label])
 
 
-def _find_in_text_columns(rows: Alignment, wanted: Array) -> Array | None:
-    """Return the names' positions in a text column that has them all, such as the symbols of genes named by id."""
-    for key, source in rows.bundle.arrays.items():
-        if rows.bundle.label(key) == rows.label and source.spec.rank == 1 and is_str_or_bytes(source.spec.dtype):
-            column = load_text(source)
-            if isin_text(wanted, column).all():
-                note(f"the names were found in '{key}'.")
-                return find_names(wanted, column, f"the names of the {rows.label}")
-    return None
+def _list_text_columns(rows: Alignment) -> list[str]:
+    specs = {key: rows.bundle.arrays[key].spec for key in rows.axes}
+    return [
+        key for key, spec in specs.items() if spec.layout == "dense" and spec.rank == 1 and is_str_or_bytes(spec.dtype)
+    ]

@@ -9,12 +9,15 @@ import numpy as np
 
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.masks import any_true
+from tensorprep.engine.alignment import Alignment, find_labelled_axes, find_unlabelled_rows, make_alignment
+from tensorprep.engine.axes import EDGES
+from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.engine.executors.entries import coo_blocks
 from tensorprep.engine.executors.factorize import factorize
 from tensorprep.engine.executors.groups import number_combinations
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.executors.zip import zip_blocks
-from tensorprep.engine.packing import read_unpacked
+from tensorprep.engine.joining import common_id_dtype
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import load_values
 from tensorprep.engine.sources.long_rows import flatten
@@ -27,8 +30,6 @@ from tensorprep.model.table import find_edge_columns
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.base.graph_op import EDGE_KEYS, is_square
-from tensorprep.ops.shared.alignment import EDGES, Alignment, find_labelled_axes, find_unlabelled_rows, make_alignment
-from tensorprep.ops.shared.joining import common_id_dtype, convert_dtype
 from tensorprep.ops.shared.operands import require_sortable
 
 _BYTES_PER_EDGE = 80
@@ -64,7 +65,7 @@ def find_edge_ends(bundle: Bundle, patterns: Sequence[str], axis: int | str | No
 
 
 def _require_one_map(bundle: Bundle, source: str, target: str) -> EdgeEnds:
-    maps = {bundle.id_axes.get(source), bundle.id_axes.get(target)}
+    maps = {bundle[source].refers_to, bundle[target].refers_to}
     if len(maps - {None}) > 1:
         raise UsageError(
             f"'{source}' and '{target}' have different maps, so one number means two nodes.",
@@ -113,7 +114,7 @@ def number_listed_edges(bundle: Bundle, ends: EdgeEnds) -> tuple[Array, int]:
 
 def _read_ends(bundle: Bundle, ends: EdgeEnds) -> list[Source]:
     """Return the sources and the targets, as vectors."""
-    columns = [read_unpacked(bundle, key) for key in ends.keys]
+    columns = [bundle.find(key) for key in ends.keys]
     if len(columns) == 2:
         return columns
     return [flatten(select(columns[0], range(end, end + 1), 1 - ends.axis)) for end in (0, 1)]

@@ -4,50 +4,54 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from itertools import accumulate
+from typing import NoReturn
 
 import numpy as np
 
+from tensorprep.backend.arrays import to_host
 from tensorprep.backend.blocks import empty
 from tensorprep.engine.executors.concat import concat
-from tensorprep.engine.executors.elementwise import cast
+from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.engine.executors.layouts import restore_layout
+from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import InMemory, Mapped, from_array, on_device
 from tensorprep.model.dtypes import (
-    FLOAT32,
     TEXT,
     DType,
+    common_dtype,
     format_dtype,
     index_dtype,
     is_float,
-    is_inexact,
     is_integer,
-    is_narrow_float,
-    is_numeric,
-    is_signed,
+    is_masked,
     is_str_or_bytes,
-    is_unsigned,
-    kind_of,
+    nullable_dtype,
+    value_dtype,
 )
 from tensorprep.model.errors import UsageError
+from tensorprep.model.missing import missing_mask, missing_value, with_missing
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Categories, Layout, Spec, may_match
-from tensorprep.model.tensors import Compressed, Dense
-from tensorprep.model.text import to_text
+from tensorprep.model.tensors import Array, Block, Compressed, Dense, Ragged
 from tensorprep.model.wording import format_list, format_shape
-from tensorprep.ops.base.graph_op import is_square
 
 
 def joined_spec(specs: Sequence[Spec], axes: Sequence[int], matched_axes: Collection[int] = ()) -> Spec:
     """Return the spec of a join along `axes`. The sizes of `matched_axes` depend on names, and are left unknown."""
+    if any(spec.ragged for spec in specs):  # beside lists, a matrix is lists that happen to have one length
+        specs = [spec.with_layout("list", spec.shape[:1]) if spec.dense and spec.rank == 2 else spec for spec in specs]
     free = {*axes, *matched_axes}
     shapes = [tuple(None if axis in free else size for axis, size in enumerate(spec.shape)) for spec in specs]
+    if len({spec.ragged for spec in specs}) > 1:
+        raise UsageError(f"lists cannot be joined with {next(spec for spec in specs if not spec.ragged)}.")
     if not all(may_match(shape, shapes[0]) for shape in shapes):
         described = format_list(format_shape(spec.shape) for spec in specs)
-        hint = "To join graphs, add --block-diagonal." if all(map(is_square, specs)) else ""
+        are_square = all(spec.rank == 2 and spec.shape[0] == spec.shape[1] for spec in specs)
+        hint = "To join graphs, add --block-diagonal." if are_square else ""
         raise UsageError(f"shapes {described} cannot be joined on axis {axes[0]}.", hint=hint)
-    layout: Layout = next((spec.layout for spec in specs if spec.sparse), "dense")
-    result = Spec(layout, shapes[0], _common_dtype([spec.dtype for spec in specs]))
+    layout: Layout = next((spec.layout for spec in specs if not spec.dense), "dense")
+    result = Spec(layout, shapes[0], _choose_dtype([spec.dtype for spec in specs]))
     result = result.replace(categories=_join_categories(specs), nullable=any(spec.nullable for spec in specs))
     for axis in axes:
         result = result.with_size(axis, sum_sizes([spec.shape[axis] for spec in specs]))
@@ -61,9 +65,9 @@ def sum_sizes(sizes: Sequence[int | None]) -> int | None:
 def join(sources: Sequence[Source], axes: Sequence[int], key: str) -> Source:
     """Return the sources joined along one axis, or along two as a block-diagonal matrix."""
     spec = joined_spec([source.spec for source in sources], axes)
-    if len({(source.spec.layout, source.spec.dtype) for source in sources}) > 1 and spec.numeric:
+    if len({(source.spec.layout, value_dtype(source.spec.dtype)) for source in sources}) > 1 and spec.numeric:
         note(f"the inputs of '{key}' differ in layout or dtype, and are joined as {spec.layout} {spec.dtype}.")
-    alike = [restore_layout(convert_dtype(on_device(source), spec.dtype), spec.layout) for source in sources]
+    alike = [_convert(source, spec) for source in sources]
     for axis in axes[1:]:
         starts = accumulate((source.shape[axis] for source in alike), initial=0)
         alike = [
@@ -72,6 +76,28 @@ def join(sources: Sequence[Source], axes: Sequence[int], key: str) -> Source:
     if spec.categories and not spec.categories.ordered and any(_is_ordered(source.spec) for source in sources):
         note(f"the inputs order the categories of '{key}' differently, so it is no longer ordered.")
     return concat(alike, axes[0]).with_spec(categories=spec.categories, nullable=spec.nullable)
+
+
+def _convert(source: Source, spec: Spec) -> Source:
+    """Return an input of a join in the dtype and layout of its result."""
+    if common_dtype([source.spec.dtype, spec.dtype]) is None:
+        if not all(missing_mask(block.data).all() for block in source.blocks()):
+            _refuse_dtypes([source.spec.dtype, spec.dtype])
+        return make_gaps(source.spec.replace(dtype=spec.dtype))
+    if not spec.ragged:
+        return restore_layout(convert_dtype(on_device(source), spec.dtype), spec.layout)
+    return to_lists(convert_dtype(source, spec.dtype))
+
+
+def to_lists(source: Source) -> Source:
+    """Return the rows of a dense matrix as lists, and lists as they are."""
+    if source.spec.ragged:
+        return source
+
+    def as_lists(block: Block, _: Positions) -> Block:
+        return Ragged(to_host(block.data).ravel(), np.arange(len(block.data) + 1) * source.shape[1])
+
+    return Mapped(source, source.spec.with_layout("list", source.spec.shape[:1]), as_lists)
 
 
 def _join_categories(specs: Sequence[Spec]) -> Categories | None:
@@ -106,45 +132,63 @@ def make_zeros(spec: Spec) -> Source:
     """Return an array of zeros, or of empty text, that takes no memory."""
     if spec.sparse:
         return on_device(InMemory(empty(spec.layout, spec.sizes, spec.dtype)))
-    zero = np.full((), "", TEXT) if spec.dtype == TEXT else np.zeros((), spec.dtype)
+    zero = np.full((), "", TEXT) if spec.dtype == TEXT else np.zeros((), value_dtype(spec.dtype))
+    if is_masked(spec.dtype):
+        zero = with_missing(zero, np.False_)
     zeros = from_array(np.broadcast_to(zero, spec.sizes))
     return on_device(Mapped(zeros, spec, lambda block, _: Dense(block.data.copy()), elementwise=True))
 
 
-def _common_dtype(dtypes: Sequence[DType]) -> DType:
-    if len(set(dtypes)) == 1:
-        return dtypes[0]
+def make_gaps(spec: Spec) -> Source:
+    """Return an array of this shape in which everything is missing, and which takes no memory."""
+    if spec.ragged:
+        (rows,) = spec.sizes
+        return InMemory(Ragged(np.zeros(0, spec.dtype), np.zeros(rows + 1, np.int64), np.zeros(rows, bool)))
+    gap = missing_value(spec.dtype)
+    if spec.sparse or not missing_mask(gap):
+        raise UsageError(f"{spec} cannot have missing values.")
+    result = Spec("dense", spec.shape, gap.dtype, categories=spec.categories, nullable=True)
+    gaps = from_array(np.broadcast_to(gap, spec.sizes))
+    return Mapped(gaps, result, lambda block, _: Dense(block.data.copy()), elementwise=True)
+
+
+def select_or_fill(source: Source, positions: Array, axis: int, *, zeros: bool = False) -> Source:
+    """As `select`, where the position -1 gives gaps, or with `zeros` zeros."""
+    if (positions >= 0).all():
+        return select(source, positions, axis)
+    size = source.shape[axis]
+    if zeros:
+        longer = pad_with_zeros(source, axis, 0, size + 1)
+    else:
+        longer = join([source, make_gaps(source.spec.with_size(axis, 1))], [axis], "the array")
+    return select(longer, np.where(positions < 0, size, positions), axis)
+
+
+def _choose_dtype(dtypes: Sequence[DType]) -> DType:
+    """Return the dtype of a join. A column with nothing in it is masked integers, and so may join any other."""
+    dtype = common_dtype(dtypes)
+    if dtype is None:
+        dtype = common_dtype(nullable_dtype(each) for each in dtypes if not is_masked(each))
+    if dtype is None or (is_masked(dtype) and common_dtype(dtypes) is None):
+        _refuse_dtypes(dtypes)
+    return dtype
+
+
+def _refuse_dtypes(dtypes: Sequence[DType]) -> NoReturn:
     names = " and ".join(dict.fromkeys(map(format_dtype, dtypes)))
-    dtypes = [FLOAT32 if is_narrow_float(dtype) else dtype for dtype in dtypes]
-    kinds = {kind_of(dtype) for dtype in dtypes}
-    if kinds <= set("SU"):
-        return np.result_type(*dtypes) if kinds == {"S"} else TEXT
-    if kinds <= set("biufc"):
-        common = np.result_type(*dtypes)
-        has_long_integers = any(is_integer(dtype) and dtype.itemsize == 8 for dtype in dtypes)
-        if not is_inexact(common) or not has_long_integers:
-            return common
-    raise UsageError(f"no type holds both {names} exactly.", hint="Cast them first.")
-
-
-def convert_dtype(source: Source, dtype: DType) -> Source:
-    """Return numbers or text in a dtype that holds them all."""
-    if is_numeric(dtype) or source.spec.dtype == dtype:
-        return cast(source, dtype)
-    widen = to_text if dtype == TEXT else lambda values: values.astype(dtype)
-    return Mapped(source, source.spec.replace(dtype=dtype), lambda block, _: Dense(widen(block.data)), elementwise=True)
+    raise UsageError(f"no type holds both {names} exactly.", hint="Cast them first, or read them with one --types.")
 
 
 def common_id_dtype(specs: Sequence[Spec]) -> DType:
     """Return the dtype of a shared map. Integers beside text are text, as when only one column holds `007`."""
     dtypes = [spec.dtype for spec in specs]
-    has_text = TEXT in dtypes or (any(map(is_str_or_bytes, dtypes)) and any(map(is_integer, dtypes)))
-    if has_text and not any(map(is_float, dtypes)):
+    plain = list(map(value_dtype, dtypes))
+    if any(map(is_str_or_bytes, plain)) and any(map(is_integer, plain)) and not any(map(is_float, plain)):
         return TEXT
-    common = np.result_type(*dtypes)
-    if any(kind_of(dtype) != kind_of(common) and not (is_unsigned(dtype) and is_signed(common)) for dtype in dtypes):
+    dtype = common_dtype(dtypes)
+    if dtype is None or len(set(map(is_float, plain))) > 1:
         raise UsageError(
             f"ids of types {' and '.join(map(format_dtype, dtypes))} cannot share a map.",
             hint="Cast them to one type, or read a table's as text with from-table --types NAME=str.",
         )
-    return common
+    return dtype
