@@ -13,12 +13,11 @@ from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.stored import StoredDense
-from tensorprep.engine.sources.streams import Span
 from tensorprep.io.reading import dense_spec
 from tensorprep.io.storage.input_file import Bytes, InputFile
 from tensorprep.model.dtypes import INT64_MAX, DType, to_native_order
 from tensorprep.model.errors import FileError, error_context
-from tensorprep.model.source import Source
+from tensorprep.model.source import Source, Span
 from tensorprep.model.spec import MAX_RANK, Shape
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_shape

@@ -22,7 +22,7 @@ from tensorprep.io.labels.entries import (
     stored_kind,
 )
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_bool
+from tensorprep.model.dtypes import is_bool, is_exact
 from tensorprep.model.errors import FileError
 from tensorprep.model.lazy import lazy
 from tensorprep.model.source import Source
@@ -97,8 +97,12 @@ def _restore_arrays(bundle: Bundle, entries: Mapping[str, Entry]) -> Bundle:
 def _restore_array(key: str, variable: Variable, entry: Entry) -> Variable:
     source = variable.source
     if entry.dtype:
-        source = lazy("io.missing:restore_masked")(key, source, parse_dtype(entry.dtype))
+        if not is_exact(dtype := parse_dtype(entry.dtype)) or entry.kind not in "biufU":
+            raise TypeError(f"'{key}' cannot stand for {dtype}")
+        source = lazy("io.missing:restore_masked")(key, source, dtype)
     elif entry.placeholder:
+        if entry.kind != "U":
+            raise TypeError(f"'{key}' is not text")
         source = lazy("io.missing:restore_text")(source, entry.placeholder)
     if entry.nullable or entry.categories:
         source = source.with_spec(nullable=entry.nullable, categories=entry.categories)

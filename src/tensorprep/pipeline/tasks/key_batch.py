@@ -12,16 +12,15 @@ from contextlib import nullcontext
 from itertools import groupby, takewhile
 from typing import NamedTuple
 
-from tensorprep.engine.axis_names import reconcile_labels
+from tensorprep.engine.axes import reconcile_axes
 from tensorprep.engine.runtime.context import Runtime
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader, real_path
-from tensorprep.io.registry import WriteOptions, output_format
+from tensorprep.io.registry import WriteOptions, plain_format
 from tensorprep.io.storage.locking import remove_if_present, temporary_name
 from tensorprep.io.writing import update_keys, write_all
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError
-from tensorprep.pipeline.pending_files import PLAIN_FORMATS
 from tensorprep.pipeline.steps import Save
 from tensorprep.pipeline.tasks.attempt import Attempt, RunContext
 from tensorprep.pipeline.tasks.execution import Response, lock_outputs
@@ -95,7 +94,7 @@ class KeyBatch:
                     bundle = Reader().bundle(Address(path))
             except TensorprepError:
                 return False
-            if bundle.encoding.format != _plain_format(path) or bundle.encoding.dialect or bundle.indexes:
+            if bundle.encoding.format != plain_format(path) or bundle.encoding.dialect or bundle.indexes:
                 return False
         return True
 
@@ -119,7 +118,7 @@ class KeyBatch:
                 for key in file.keys:
                     address, bundle = Address(output, key), reader.bundle(Address(file.path, key))
                     if bundle.sizes:  # two tasks may give one label to different axes
-                        bundle = reconcile_labels(labelled, bundle)
+                        bundle = reconcile_axes(labelled, bundle)
                         labelled = update_keys(labelled, [(address, bundle)])
                     items.append((address, bundle))
             write_all(items, options)
@@ -137,7 +136,7 @@ class KeyBatch:
     def _temporary_options(self, output: str) -> WriteOptions:
         """Return the output's options, without a compression that the merge would only do again."""
         options = self._outputs[output]
-        return options._replace(format=_plain_format(output), compress=options.compress and "none")
+        return options._replace(format=plain_format(output), compress=options.compress and "none")
 
 
 def find_batches(tasks: Sequence[Task], context: RunContext) -> Iterator[KeyBatch]:
@@ -162,7 +161,7 @@ def _mergeable_outputs(task: Task) -> dict[str, WriteOptions]:
     last_saves = list(takewhile(lambda step: isinstance(step, Save), reversed(task.pipeline.steps)))
     for step in task.pipeline.steps:
         if isinstance(step, Save) and (path := _output_path(step, folder)) in updated:
-            is_plain = _plain_format(path) and step.options.format is None
+            is_plain = plain_format(path) and step.options.format is None
             if not is_plain or step not in last_saves or outputs.setdefault(path, step.options) != step.options:
                 return {}
     return outputs if outputs.keys() == updated.keys() else {}
@@ -170,11 +169,6 @@ def _mergeable_outputs(task: Task) -> dict[str, WriteOptions]:
 
 def _output_path(step: Save, folder: str) -> str:
     return real_path(parse_address(step.pattern, folder).path)
-
-
-def _plain_format(path: str) -> str | None:
-    format = PLAIN_FORMATS.get(os.path.splitext(path)[1])
-    return format if format and output_format(path, None).name == format else None
 
 
 def _temporary_files(finished: Sequence[tuple[Attempt, Response]], output: str) -> Iterator[_TemporaryFile]:
