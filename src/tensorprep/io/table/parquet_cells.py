@@ -1,4 +1,4 @@
-"""One column across the parts of a Parquet table, as flat Arrow values of one type."""
+"""One column across the parts of a Parquet table, as Arrow values of one type."""
 
 from __future__ import annotations
 
@@ -13,48 +13,46 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tensorprep.backend.utf8 import Utf8
-from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.runtime.context import budget, ordered_map
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.table.arrow import (
+    ArrowField,
     ArrowType,
     Cells,
-    from_numpy,
+    from_lists,
     from_utf8,
     is_list,
+    list_offsets,
     null_mask,
+    take,
     to_numpy,
     to_utf8,
     with_nulls,
 )
-from tensorprep.io.table.parquet_parts import Leaf, Part
+from tensorprep.io.table.parquet_parts import ParquetPart
+from tensorprep.io.table.parquet_types import Leaf, find_leaves, is_castable, plain_type, to_dtype
+from tensorprep.model.dtypes import common_dtype
 from tensorprep.model.errors import DataError, FileError
 from tensorprep.model.spec import Categories, Shape
 from tensorprep.model.wording import format_list
 
-_SAMPLE_VALUES = 1 << 18
+_SCAN_VALUES = 1 << 18
 _MAX_CATEGORIES = 1 << 17
-"""Categories are Python objects, so a dictionary of more is read as plain text."""
+"""Categories are Python objects, so a dictionary of more is read as plain text, unless its order matters."""
 _NANOSECOND_RANGE = 2**63 // 1000
 """The microseconds from 1970 that datetime64[ns] reaches."""
-_PLAIN_TYPES = {
-    pa.string(): pa.large_string(),
-    pa.string_view(): pa.large_string(),
-    pa.binary(): pa.large_binary(),
-    pa.binary_view(): pa.large_binary(),
-}
+
+_ListLengths = list[set[int | None]]
+"""For each level of lists, the least and greatest lengths that were seen, and None if a list was null."""
 
 
-class Unreadable(FileError):
-    """The column is valid Parquet, but not an array."""
-
-
-class Chunk(NamedTuple):
+class ColumnChunk(NamedTuple):
     """The column's rows in one row group."""
 
-    part: Part
+    part: ParquetPart
     group: int
     leaf: Leaf | None
-    """None where the file lacks the column, which is then null or a partition's value."""
+    """None where the file does not store the column."""
 
     @property
     def rows(self) -> int:
@@ -63,92 +61,125 @@ class Chunk(NamedTuple):
     @property
     def metadata(self) -> Any:
         assert self.leaf
-        return self.part.groups[self.group].column(self.leaf.number)
+        return self.part.groups[self.group].column(self.leaf.numbers[0])
 
 
 class ParquetCells:
     """Making one settles the type and the shape of a row. Data is read only for what the footers cannot tell."""
 
-    def __init__(self, key: str, parts: Sequence[Part], *, as_text: bool = False) -> None:
+    def __init__(self, key: str, parts: Sequence[ParquetPart], *, as_text: bool = False) -> None:
         """With `as_text`, partitions stay as they are spelt, and no part's numbers pass through another's type."""
         self.key, self._parts, self._as_text = key, parts, as_text
-        chunks = (Chunk(part, group, part.leaves.get(key)) for part in parts for group in range(len(part.groups)))
-        self.chunks = [chunk for chunk in chunks if chunk.rows]
+        self.chunks = [
+            ColumnChunk(part, number, part.leaves.get(key))
+            for part in parts
+            for number, group in enumerate(part.groups)
+            if group.num_rows
+        ]
+        self.rows = sum(chunk.rows for chunk in self.chunks)
+        self.leaves = [part.leaves[key] for part in parts if key in part.leaves]
+        self.parts_without = [part.file.name for part in parts if not part.has_column(key)]
         self._stored = [chunk for chunk in self.chunks if chunk.leaf]
-        self._leaves = [part.leaves[key] for part in parts if key in part.leaves]
         self._int96_unit = "us"
-        self.type, depth = self._unify_types()
-        self._sizes = self._find_list_sizes(depth)
+        self.type, self.depth = self._unify_types()
         self._settle_int96_unit()
+        self.irregularity = ""
+        """Why its lists make no matrix, if they do not."""
+        self._sizes = self._find_list_sizes()
 
     @property
     def row_shape(self) -> Shape:
-        shapes = {leaf.tensor_shape for leaf in self._leaves}
+        shapes = {leaf.tensor_shape for leaf in self.leaves}
         return (len(shapes) == 1 and shapes.pop()) or self._sizes
 
     @property
-    def parts_without(self) -> list[str]:
-        return [
-            part.file.name for part in self._parts if self.key not in part.leaves and self.key not in part.partition
-        ]
+    def has_variable_lists(self) -> bool:
+        return any(None in leaf.sizes for leaf in self.leaves)
 
-    def _partition_value(self, part: Part) -> Cells:
-        return (part.partition_text if self._as_text else part.partition).get(self.key, pa.nulls(1))
+    @cached_property
+    def field(self) -> ArrowField | None:
+        """The column's field in a file that holds all the parts, if there is one."""
+        fields = [leaf.field.with_name(self.leaves[0].field.name) for leaf in self.leaves]
+        if len(self.leaves) < len(self._parts):
+            fields = list(map(_allow_nulls, fields))
+        if not fields or self._as_text:
+            return None
+        if self.depth or self.leaves[0].path or len({plain_type(leaf.type) for leaf in self.leaves}) == 1:
+            with suppress(pa.ArrowException):
+                return _unify_fields(fields)
+        return None if self.depth or self.leaves[0].path else fields[0].with_type(self.type).with_nullable(True)
 
     def _unify_types(self) -> tuple[ArrowType, int]:
         """Return the type that holds every part's values, and the levels of lists around them."""
         found: dict[tuple[ArrowType, int], str] = {}
         for part in self._parts:
             if leaf := part.leaves.get(self.key):
-                found.setdefault((_plain_type(leaf.type), len(leaf.sizes)), part.file.name)
-            elif self.key in part.partition:
-                found.setdefault((self._partition_value(part).type, 0), part.file.name)
-        if any(pa.types.is_map(type) for type, _ in found):
-            raise Unreadable("a map")
+                found.setdefault((plain_type(leaf.type), len(leaf.sizes)), part.file.name)
+            elif part.has_column(self.key):
+                found.setdefault((self._imply(part, range(0)).type, 0), part.file.name)
         depths = {depth for type, depth in found if depth or not pa.types.is_null(type)} or {0}
         if len(depths) == 1:
             if self._as_text and len(found) > 1 and all(_is_number_or_text(type) for type, _ in found):
                 return pa.large_string(), depths.pop()
             with suppress(pa.ArrowException):
-                schemas = [pa.schema([("values", type)]) for type, _ in found]
-                return pa.unify_schemas(schemas, promote_options="permissive").types[0], depths.pop()
+                return _find_common_type([type for type, _ in found]), depths.pop()
         kinds = (
             f"{'lists of ' * depth}{type} in {name}".replace("large_", "") for (type, depth), name in found.items()
         )
         raise FileError(f"its type differs between parts: {format_list(kinds, 4)}")
 
-    def _find_list_sizes(self, depth: int) -> Shape:
-        """Return the one length of the lists at each level. If the footers agree with a sample, that is enough."""
-        declared = [leaf.sizes for leaf in self._leaves if leaf.sizes]
-        lengths = [{sizes[level] for sizes in declared} - {None} for level in range(depth)]
-        if any(None in sizes for sizes in declared):
-            for chunk in self._stored:
-                for cells in self._read_stored(chunk, _SAMPLE_VALUES):
-                    _add_list_lengths(cells, lengths)
-                    if self._has_only_full_rows(math.prod(_single_lengths(lengths))):
-                        return _single_lengths(lengths)
-        return _single_lengths(lengths)
-
-    def _has_only_full_rows(self, width: int) -> bool:
-        return all(_count_nulls(each) == 0 and each.metadata.num_values == each.rows * width for each in self._stored)
-
     def _settle_int96_unit(self) -> None:
         """INT96 times are read as nanoseconds only if all fit, since Arrow would let the others wrap around."""
-        if any(chunk.metadata.physical_type == "INT96" for chunk in self._stored):
-            extremes = (pc.max(pc.abs(cells.cast(pa.int64()))).as_py() or 0 for cells in self.read_all())
-            if max(extremes) < _NANOSECOND_RANGE:
-                self._int96_unit, self.type = "ns", pa.timestamp("ns", self.type.tz)
+        old = [chunk for chunk in self._stored if chunk.metadata.physical_type == "INT96"]
+        if not old or not pa.types.is_timestamp(self.type):
+            return
+        times = (_strip_nesting(cells) for chunk in self._stored for cells in self._read_stored(chunk, _SCAN_VALUES))
+        microseconds = (each.cast(pa.timestamp("us"), safe=False).cast(pa.int64()) for each in times)
+        if all((pc.max(pc.abs(each)).as_py() or 0) < _NANOSECOND_RANGE for each in microseconds):
+            self._int96_unit, self.type = "ns", pa.timestamp("ns", self.type.tz)
+            self.leaves = [find_leaves(old[0].part.read_schema("ns"))[self.key], *self.leaves[1:]]
+
+    def _find_list_sizes(self) -> Shape:
+        """Return the one length of the lists at each level. No footer proves it, so all are read until two differ."""
+        declared = [leaf.sizes for leaf in self.leaves if leaf.sizes]
+        lengths: _ListLengths = [{sizes[level] for sizes in declared} - {None} for level in range(self.depth)]
+        if self.has_variable_lists:
+            for found in ordered_map(self._scan_list_lengths, self._stored):
+                lengths = [old | new for old, new in zip(lengths, found, strict=True)]
+                if _describe_uneven(lengths):
+                    break
+        sizes = tuple(max(filter(None, level), default=0) for level in lengths)
+        has_null_lists = self.parts_without or not self.rows or any(None in level for level in lengths)
+        self.irregularity = _describe_uneven(lengths)
+        if 0 in sizes and has_null_lists and not self.irregularity:
+            self.irregularity = "lists that are empty or null"
+        return () if self.irregularity else sizes
+
+    def _scan_list_lengths(self, chunk: ColumnChunk) -> _ListLengths:
+        lengths: _ListLengths = [set() for _ in range(self.depth)]
+        for cells in self._read_stored(chunk, min(_SCAN_VALUES, budget().block_items)):
+            _add_list_lengths(cells, lengths)
+            if _describe_uneven(lengths):
+                break
+        return lengths
 
     @cached_property
     def has_nulls(self) -> bool:
+        """Whether a value is null. In a matrix, so are those of a null list."""
         unsure = []
         for chunk in self.chunks:
-            nulls = _count_nulls(chunk) if chunk.leaf else self._partition_value(chunk.part).null_count
-            if nulls:
+            nulls = _count_nulls(chunk) if chunk.leaf else self._imply(chunk.part, range(1)).null_count
+            if nulls and not self.irregularity:
                 return 0 not in self._sizes
-            if nulls is None:
+            if nulls != 0:
                 unsure.append(chunk)
-        return any(cells.null_count for chunk in unsure for cells in self.read(chunk))
+        return any(self._values_of(cells).null_count for chunk in unsure for cells in self.read(chunk))
+
+    def count_elements(self) -> int | None:
+        """Return how many values the lists hold. A footer counts an empty or null list as a value too."""
+        if any(_count_nulls(chunk) != 0 for chunk in self._stored):
+            return None
+        return sum(chunk.metadata.num_values for chunk in self._stored)
 
     @cached_property
     def largest_integer(self) -> int:
@@ -159,131 +190,180 @@ class ParquetCells:
             if statistics is not None and statistics.has_min_max:
                 bounds = [statistics.min, statistics.max]
             else:
-                bounds = [bound for cells in self.read(chunk) for bound in pc.min_max(cells).as_py().values()]
+                extremes = (pc.min_max(self._values_of(cells)).as_py() for cells in self.read(chunk))
+                bounds = [bound for each in extremes for bound in each.values()]
             largest = max([largest, *(abs(int(bound or 0)) for bound in bounds)])
         return largest
 
     def read_categories(self) -> Categories | None:
         """Return the values of the dictionaries, if the file says that the column is a categorical."""
-        if self._sizes or not self._leaves or not all(pa.types.is_dictionary(leaf.type) for leaf in self._leaves):
+        if not self.leaves or not all(pa.types.is_dictionary(leaf.type) for leaf in self.leaves):
             return None
-        values, last, ordered = pa.nulls(0, pa.large_string()), None, self._leaves[0].type.ordered
+        values, last, ordered = pa.nulls(0, pa.large_string()), None, self.leaves[0].type.ordered
         for nested in (each for chunk in self._stored for each in self._read_stored(chunk, budget().block_items)):
-            dictionary = _strip_structs(nested).dictionary.cast(pa.large_string())
+            dictionary = _strip_nesting(nested).dictionary.cast(pa.large_string())
             if len(dictionary) and (last is None or not dictionary.equals(last)):
                 values, last = pc.unique(pa.concat_arrays([values, dictionary])), dictionary
                 ordered = ordered and values.slice(0, len(dictionary)).equals(dictionary)
-            if len(values) > _MAX_CATEGORIES:
+            if len(values) > _MAX_CATEGORIES and not ordered:
                 return None
         return Categories(to_utf8(values.drop_null()).to_text(), ordered)
 
-    def read_all(self) -> Iterator[Cells]:
-        return (cells for chunk in self.chunks for cells in self.read(chunk))
+    def read_values(self) -> Iterator[Cells]:
+        """Yield all the values, out of any lists."""
+        return (self._values_of(cells) for chunk in self.chunks for cells in self.read(chunk))
 
-    def read(self, chunk: Chunk) -> Iterator[Cells]:
-        """Yield the values of a few whole rows at a time, flattened."""
-        items, width = budget().block_items, math.prod(self._sizes)
-        if chunk.leaf and (chunk.leaf.sizes or not self._sizes):
-            for cells in self._read_stored(chunk, items):
+    def read(self, chunk: ColumnChunk) -> Iterator[Cells]:
+        """Yield a few whole rows at a time, in the common type: lists if they are irregular, and otherwise flat."""
+        for cells in self._read_rows(chunk):
+            if not self.irregularity:
                 yield self._to_common_type(self._flatten(cells), chunk.part)
-            return
-        value = self._partition_value(chunk.part).cast(self.type)[0]
-        for start, stop in block_spans(chunk.rows, max(1, items // max(1, width))):
-            yield pa.repeat(value, (stop - start) * width)
+            elif is_list((lists := strip_structs(cells)).type):
+                values = self._to_common_type(_strip_nesting(lists), chunk.part)
+                yield from_lists(list_offsets(lists), values, ~null_mask(lists))
+            else:
+                yield pa.nulls(len(cells), pa.large_list(self.type))
 
-    def _read_stored(self, chunk: Chunk, items: int) -> Iterator[Cells]:
+    def read_as_stored(self, chunk: ColumnChunk) -> Iterator[Cells]:
+        """Yield a few rows at a time, in the type of `field`."""
+        assert self.field
+        for cells in self._read_rows(chunk):
+            if pa.types.is_null(cells.type):
+                yield pa.nulls(len(cells), self.field.type)
+            else:
+                yield _cast_part(cells, self.field.type, chunk.part)
+
+    def _read_rows(self, chunk: ColumnChunk) -> Iterator[Cells]:
+        items = budget().block_items
+        if chunk.leaf and (chunk.leaf.sizes or not self.depth):
+            yield from self._read_stored(chunk, items)
+            return
+        first = sum(group.num_rows for group in chunk.part.groups[: chunk.group])
+        for start, stop in block_spans(chunk.rows, max(1, items // max(1, math.prod(self._sizes)))):
+            yield self._imply(chunk.part, range(first + start, first + stop))
+
+    def _read_stored(self, chunk: ColumnChunk, items: int) -> Iterator[Cells]:
         assert chunk.leaf
         rows = max(1, 8 * items // _estimate_row_bytes(chunk))
         return chunk.part.read_batches(chunk.leaf, chunk.group, rows, self._int96_unit)
 
+    def _imply(self, part: ParquetPart, rows: range) -> Cells:
+        return part.imply_cells(self.key, rows, as_text=self._as_text)
+
+    def _values_of(self, cells: Cells) -> Cells:
+        return cells.flatten() if self.irregularity else cells
+
     def _flatten(self, cells: Cells) -> Cells:
         """Return the values within the lists. A null list stands for as many nulls as the others have values."""
+        if pa.types.is_null(cells.type):
+            return pa.nulls(len(cells) * math.prod(self._sizes))
         for size in self._sizes:
-            lists = _strip_structs(cells)
-            if other := _list_lengths(lists) - {size}:
-                raise DataError(
-                    f"it has lists of {size} and of {other.pop()} values, so it is not an array.",
-                    hint="Leave it out, with from-table --columns.",
-                )
+            lists = strip_structs(cells)
             cells = lists.flatten()
             if lists.null_count:
                 missing = np.repeat(null_mask(lists), size)
-                cells = cells.take(with_nulls(from_numpy(np.cumsum(~missing) - 1), missing))
-        return _strip_structs(cells)
+                cells = take(_without_views(cells), np.cumsum(~missing) - 1, missing)
+        return strip_structs(cells)
 
-    def _to_common_type(self, cells: Cells, part: Part) -> Cells:
-        if cells.type == pa.uuid():
-            return _spell_uuids(cells.storage)
-        if isinstance(cells, pa.ExtensionArray):
-            cells = cells.storage
-        try:
-            return cells.cast(self.type)
-        except pa.ArrowInvalid as error:
-            raise DataError(
-                f"{part.file.name} has {cells.type} values that do not fit the {self.type} of other parts ({error}).",
-                hint="Read the parts one at a time. Numbers can also be read as str, with from-table --types.",
-            ) from None
+    def _to_common_type(self, cells: Cells, part: ParquetPart) -> Cells:
+        return _cast_part(_spell_uuids(cells.storage) if cells.type == pa.uuid() else cells, self.type, part)
 
 
-def _plain_type(type: ArrowType) -> ArrowType:
-    """Return one type for all the ways to store the same values."""
-    if pa.types.is_dictionary(type):
-        type = type.value_type
-    if pa.types.is_timestamp(type) and type.tz:
-        return pa.timestamp(type.unit, "UTC")
-    return pa.large_string() if type == pa.uuid() else _PLAIN_TYPES.get(type, type)
+def strip_structs(cells: Cells) -> Cells:
+    """Return the one field that was read of any structs, which is null wherever they are."""
+    if isinstance(cells, pa.ExtensionArray) and cells.type != pa.uuid():
+        return strip_structs(cells.storage)
+    return strip_structs(cells.flatten()[0]) if pa.types.is_struct(cells.type) else cells
+
+
+def _strip_nesting(cells: Cells) -> Cells:
+    cells = strip_structs(cells)
+    return _strip_nesting(cells.flatten()) if is_list(cells.type) else cells
+
+
+def _without_views(cells: Cells) -> Cells:
+    """Return cells that Arrow's `take` accepts."""
+    cells = strip_structs(cells)
+    return cells.cast(plain_type(cells.type)) if cells.type in (pa.string_view(), pa.binary_view()) else cells
+
+
+def _cast_part(cells: Cells, type: ArrowType, part: ParquetPart) -> Cells:
+    try:
+        return cells.cast(type)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"{part.file.name} has {cells.type} values that do not fit the {type} of other parts ({error}).",
+            hint="Read the parts one at a time. Numbers can also be read as str, with from-table --types.",
+        ) from None
+
+
+def _find_common_type(types: Sequence[ArrowType]) -> ArrowType:
+    """Numbers and times join as they do in `concat`. Arrow decides for the types that NumPy lacks."""
+    dtypes = [to_dtype(type) for type in types if is_castable(type) and not getattr(type, "tz", None)]
+    if len(dtypes) == len(types) > 1:
+        common = common_dtype(dtype for dtype in dtypes if dtype is not None)
+        if common is not None:
+            return pa.from_numpy_dtype(common)
+    return _unify_fields([pa.field("values", type) for type in types]).type
+
+
+def _unify_fields(fields: Sequence[ArrowField]) -> ArrowField:
+    if all(field.equals(fields[0]) for field in fields):
+        return fields[0]
+    return pa.unify_schemas([pa.schema([field]) for field in fields], promote_options="permissive").field(0)
+
+
+def _allow_nulls(field: ArrowField) -> ArrowField:
+    if pa.types.is_struct(field.type):
+        field = field.with_type(pa.struct(map(_allow_nulls, field.type)))
+    return field.with_nullable(True)
 
 
 def _is_number_or_text(type: ArrowType) -> bool:
     return pa.types.is_integer(type) or pa.types.is_floating(type) or type in (pa.large_string(), pa.null())
 
 
-def _count_nulls(chunk: Chunk) -> int | None:
+def _count_nulls(chunk: ColumnChunk) -> int | None:
     """Return the null values and the null or empty lists, or None if the footer does not say."""
     assert chunk.leaf
     if pa.types.is_null(chunk.leaf.type):
         return chunk.rows
-    if not chunk.part.metadata.schema.column(chunk.leaf.number).max_definition_level:
+    if not chunk.part.metadata.schema.column(chunk.leaf.numbers[0]).max_definition_level:
         return 0
     statistics = chunk.metadata.statistics
     return statistics.null_count if statistics is not None and statistics.has_null_count else None
 
 
-def _estimate_row_bytes(chunk: Chunk) -> int:
+def _estimate_row_bytes(chunk: ColumnChunk) -> int:
     """A dictionary hides the size of repeated text, so its least and greatest values count as well."""
-    metadata, value_bytes = chunk.metadata, 8
-    if metadata.physical_type.endswith("BYTE_ARRAY") and metadata.is_stats_set:
-        statistics = metadata.statistics
-        if statistics.has_min_max:
-            value_bytes += max(len(statistics.min_raw), len(statistics.max_raw))
-    return max(8, max(metadata.num_values * value_bytes, metadata.total_uncompressed_size) // chunk.rows)
+    assert chunk.leaf
+    total = 0
+    for metadata in map(chunk.part.groups[chunk.group].column, chunk.leaf.numbers):
+        value_bytes = 8
+        if metadata.physical_type.endswith("BYTE_ARRAY") and metadata.is_stats_set:
+            statistics = metadata.statistics
+            if statistics.has_min_max:
+                value_bytes += max(len(statistics.min_raw), len(statistics.max_raw))
+        total += max(metadata.num_values * value_bytes, metadata.total_uncompressed_size)
+    return max(8, total // chunk.rows)
 
 
-def _strip_structs(cells: Cells) -> Cells:
-    """Return the one field that was read of any structs, which is null wherever they are."""
-    if isinstance(cells, pa.ExtensionArray) and cells.type != pa.uuid():
-        return _strip_structs(cells.storage)
-    return _strip_structs(cells.flatten()[0]) if pa.types.is_struct(cells.type) else cells
-
-
-def _list_lengths(lists: Cells) -> set[int]:
-    return set(pc.min_max(pc.list_value_length(lists)).as_py().values()) - {None}
-
-
-def _add_list_lengths(cells: Cells, lengths: Sequence[set[Any]]) -> None:
+def _add_list_lengths(cells: Cells, lengths: _ListLengths) -> None:
     for level in lengths:
-        lists = _strip_structs(cells)
+        lists = strip_structs(cells)
+        if lists.null_count:
+            level.add(None)
         if not is_list(lists.type):
             return
-        level |= _list_lengths(lists)
+        level |= set(pc.min_max(pc.list_value_length(lists)).as_py().values()) - {None}
         cells = lists.flatten()
 
 
-def _single_lengths(lengths: Sequence[set[Any]]) -> Shape:
+def _describe_uneven(lengths: _ListLengths) -> str:
     for level in lengths:
-        if len(level) > 1:
-            raise Unreadable(f"lists of different lengths, such as {min(level)} and {max(level)}")
-    return tuple(max(level, default=0) for level in lengths)
+        if len(sizes := [size for size in level if size is not None]) > 1:
+            return f"lists of different lengths, such as {min(sizes)} and {max(sizes)}"
+    return ""
 
 
 def _spell_uuids(cells: Cells) -> Cells:

@@ -6,8 +6,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import count
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -15,9 +14,11 @@ import pyarrow.parquet as pq
 
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.registry import FORMATS, is_parquet
-from tensorprep.io.storage.input_file import InputFile, InputFolder
-from tensorprep.io.table.arrow import ArrowType, Cells, from_strings, is_list
+from tensorprep.io.storage.input_file import InputFile, InputFolder, natural_order
+from tensorprep.io.table.arrow import Cells, from_numpy, from_strings
+from tensorprep.io.table.parquet_types import Leaf, find_leaves
 from tensorprep.model.errors import FileError, error_context
+from tensorprep.model.source import positions_to_array
 
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _PARTITION_TYPES = {
@@ -30,18 +31,7 @@ _TRANSACTION_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _BUFFER_BYTES = 1 << 16
 
 
-class Leaf(NamedTuple):
-    """One of the columns that Parquet stores: a column of the table, or one field of a struct."""
-
-    number: int
-    type: ArrowType
-    """Of the values, within any lists."""
-    sizes: tuple[int | None, ...] = ()
-    """The length of each level of lists, where the type fixes it."""
-    tensor_shape: tuple[int, ...] | None = None
-
-
-class Part:
+class ParquetPart:
     """One Parquet file. Only its footer is read until cells are asked for."""
 
     def __init__(self, file: InputFile) -> None:
@@ -51,7 +41,7 @@ class Part:
         with _damage_errors():
             opened = _open_parquet(file.open_stream())
             self.metadata = opened.metadata
-            self.leaves = _find_leaves(opened.schema_arrow)
+            self.leaves = find_leaves(opened.schema_arrow)
             self.groups = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
             self._check_footer()
         if self.metadata.num_rows != sum(group.num_rows for group in self.groups):
@@ -60,17 +50,32 @@ class Part:
         """The one value of each column that the file's path gives."""
         self.partition_text: dict[str, Cells] = {}
         """The same values, as they are spelt."""
+        self.ranges: dict[str, range] = {}
+        """The values of an index that pandas keeps in the metadata alone."""
 
     @property
     def column_keys(self) -> list[str]:
-        return list({**self.leaves, **self.partition})
+        return list({**self.leaves, **self.partition, **self.ranges})
+
+    def has_column(self, key: str) -> bool:
+        return key in self.leaves or key in self.partition or key in self.ranges
+
+    def read_schema(self, int96_unit: str = "us") -> Any:
+        return _open_parquet(self.file.open_stream(), self.metadata, int96_unit).schema_arrow
+
+    def imply_cells(self, key: str, rows: range, *, as_text: bool = False) -> Cells:
+        """Return some rows of a column that the file does not store: a range, a partition's value, or nulls."""
+        if key in self.ranges:
+            return from_numpy(positions_to_array(self.ranges[key][rows.start : rows.stop]))
+        value = (self.partition_text if as_text else self.partition).get(key)
+        return pa.nulls(len(rows)) if value is None else pa.repeat(value[0], len(rows))
 
     def read_batches(self, leaf: Leaf, group: int, rows: int, int96_unit: str) -> Iterator[Cells]:
         """Yield a leaf's cells in one row group, still within their lists and structs."""
         remaining = self.groups[group].num_rows
         with error_context(self.file.name), _damage_errors():
             reader = _open_parquet(self.file.open_stream(), self.metadata, int96_unit).reader
-            for batch in reader.iter_batches(rows, [group], column_indices=[leaf.number], use_threads=False):
+            for batch in reader.iter_batches(rows, [group], column_indices=leaf.numbers, use_threads=False):
                 batch.validate(full=True)
                 remaining -= len(batch)
                 if remaining < 0:
@@ -117,42 +122,6 @@ def _damage_errors() -> Iterator[None]:
         ) from None
 
 
-def _find_leaves(schema: Any) -> dict[str, Leaf]:
-    """Return the leaves by key. A column without a name gets its position, and a repeated name gets a number."""
-    numbers = count()
-    leaves: dict[str, Leaf] = {}
-    for position, field in enumerate(schema):
-        for name, leaf in _walk_type(field.name.strip("/") or str(position), field.type, (), numbers):
-            key, repeats = name, count(1)
-            while key in leaves:
-                key = f"{name}.{next(repeats)}"
-            leaves[key] = leaf
-    return leaves
-
-
-def _walk_type(
-    key: str, type: ArrowType, sizes: tuple[int | None, ...], numbers: Iterator[int]
-) -> Iterator[tuple[str, Leaf]]:
-    if isinstance(type, pa.FixedShapeTensorType) and not sizes and _is_row_major(type):
-        yield key, Leaf(next(numbers), type.value_type, (type.storage_type.list_size,), tuple(type.shape))
-    elif isinstance(type, pa.BaseExtensionType) and type != pa.uuid():
-        yield from _walk_type(key, type.storage_type, sizes, numbers)
-    elif pa.types.is_map(type):
-        (_, first), *_ = _walk_type(key, pa.struct([type.key_field, type.item_field]), sizes, numbers)
-        yield key, Leaf(first.number, type)
-    elif pa.types.is_struct(type):
-        for field in type:
-            yield from _walk_type(f"{key}/{field.name}", field.type, sizes, numbers)
-    elif is_list(type):
-        yield from _walk_type(key, type.value_type, (*sizes, getattr(type, "list_size", None)), numbers)
-    else:
-        yield key, Leaf(next(numbers), type, sizes)
-
-
-def _is_row_major(type: ArrowType) -> bool:
-    return not type.permutation or type.permutation == sorted(type.permutation)
-
-
 def is_parquet_folder(folder: InputFolder) -> bool:
     """Whether it has parts. Hive's have no ending, so the first file's content counts too."""
     members = _list_parts(folder)
@@ -162,10 +131,10 @@ def is_parquet_folder(folder: InputFolder) -> bool:
     return os.path.isfile(first) and is_parquet(folder.open_member(members[0]))
 
 
-def open_parts(table: InputFile | InputFolder) -> list[Part]:
+def open_parts(table: InputFile | InputFolder) -> list[ParquetPart]:
     """Return the parts that have rows, in the natural order of their names. If none has, return the first."""
     if isinstance(table, InputFile):
-        return [Part(table)]
+        return [ParquetPart(table)]
     _require_plain_folder(table)
     parts = {}
     for member in _list_parts(table):
@@ -174,7 +143,7 @@ def open_parts(table: InputFile | InputFolder) -> list[Part]:
             if not file.size:
                 note(f"{file.name} is an empty file, so it adds no rows.")
             elif is_parquet(file):
-                parts[member] = Part(file)
+                parts[member] = ParquetPart(file)
             else:
                 raise FileError("this is not a Parquet file.", hint="Move it out of the folder, or name one part.")
     if not parts:
@@ -198,7 +167,7 @@ def _require_plain_folder(folder: InputFolder) -> None:
 
 def _list_parts(folder: InputFolder) -> list[str]:
     members = (member for member in folder.list_members() if not any(map(_is_hidden, member.split("/"))))
-    return sorted(members, key=_natural_order)
+    return sorted(members, key=natural_order)
 
 
 def _is_hidden(name: str) -> bool:
@@ -206,13 +175,7 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name.endswith((".crc", "_$folder$")) or (name.startswith("_") and "=" not in name)
 
 
-def _natural_order(member: str) -> list[list[Any]]:
-    """Return a sort key under which `part-2` comes before `part-10`."""
-    names = (re.split("([0-9]+)", name) for name in member.split("/"))
-    return [[int(word) if place % 2 else word for place, word in enumerate(words)] for words in names]
-
-
-def _add_partitions(parts: dict[str, Part]) -> None:
+def _add_partitions(parts: dict[str, ParquetPart]) -> None:
     """Give each part the values that its folders, such as `year=2024`, stand for."""
     partitions = list(map(_read_partition, parts))
     for key in dict.fromkeys(key for partition in partitions for key in partition):

@@ -2,85 +2,153 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from typing import Any
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tensorprep.engine.runtime.context import note
 from tensorprep.io.registry import Output
-from tensorprep.io.table.arrow import Cells, from_numpy
-from tensorprep.io.table.writer import OutputTable, to_cells
+from tensorprep.io.table.arrow import Cells, take
+from tensorprep.io.table.batches import Batch
+from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX, ParquetEncoding, ParquetFrame
+from tensorprep.io.table.parquet_fields import ColumnEncoder, merge_cells, merge_fields
+from tensorprep.io.table.parquet_pandas import FrameColumn, write_pandas_metadata
+from tensorprep.io.table.writer import OutputTable, require_distinct
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_float, is_str
-from tensorprep.model.spec import Spec
+from tensorprep.model.errors import error_context
+from tensorprep.model.text import ERRORS
 
 _ROW_GROUP_BYTES = 16 << 20
 _CODECS = {None: "snappy", "none": "none", "fast": "snappy", "small": "zstd"}
+_MAX_NAMED_COLUMNS = 4096
+"""The footer describes each column of each row group, and is held in memory, so a wider matrix stays one column."""
+_SCHEMA_COPIES = ("org.apache.spark.sql.parquet.row.metadata", "parquet.avro.schema", "avro.schema", "iceberg.schema")
+"""Metadata in which other programs repeat the schema, and which they trust more than the schema itself."""
+
+
+def check_parquet(bundle: Bundle) -> None:
+    OutputTable(bundle, as_parquet=True)
 
 
 def write_parquet(bundle: Bundle, output: Output) -> None:
-    table = OutputTable(bundle)
+    table = OutputTable(bundle, as_parquet=True)
     table.note_losses()
-    encoders = [_Encoder(spec) for spec in table.specs.values()]
-    schema = pa.schema([(name, encoder.type) for name, encoder in zip(table.specs, encoders, strict=True)])
+    encoders = list(map(ColumnEncoder, table.columns))
+    pieces = _arrange(table, encoders)
+    columns = [column for piece in pieces for column in piece.columns]
+    schema = pa.schema([column.field for column in columns], _make_metadata(table, encoders, columns))
     # Floats seldom repeat, so trying a dictionary on them only costs time.
-    repeating = [name for name, spec in table.specs.items() if spec.rank == 1 and not is_float(spec.dtype)]
+    repeating = [field.name for field in schema if not (field.type.num_fields or pa.types.is_floating(field.type))]
     codec = _CODECS[output.options.compress]
     with (
         open(output.path, "wb") as file,
         pq.ParquetWriter(file, schema, compression=codec, use_dictionary=repeating, write_page_checksum=True) as writer,
     ):
-        for batches in _group_batches(table, encoders, schema):
-            writer.write_table(pa.Table.from_batches(batches), row_group_size=sum(map(len, batches)))
-            batches.clear()
+        for group in _group_batches(table.read_batches([each.source for each in encoders]), pieces, schema):
+            writer.write_table(pa.Table.from_batches(group), row_group_size=sum(map(len, group)))
+            group.clear()
 
 
-def _group_batches(table: OutputTable, encoders: Sequence[_Encoder], schema: Any) -> Iterator[list[Any]]:
+class _Piece(Protocol):
+    """Some columns of the file, and how a batch gives their cells."""
+
+    columns: list[FrameColumn]
+
+    def encode(self, batch: Batch) -> list[Cells]: ...
+
+
+class _JoinedColumn:
+    """One column, from one variable or from those that are the fields of a struct."""
+
+    def __init__(self, encoders: dict[int, ColumnEncoder]) -> None:
+        """The encoders are given by their places in a batch."""
+        self._encoders = encoders
+        first = next(iter(encoders.values()))
+        with error_context(f"'{first.field.name}'"):
+            field = merge_fields([each.field for each in encoders.values()])
+        record, spec = first.record, first.source.spec
+        if record and record.leaves != len(encoders):  # the metadata may declare a type that needs every field
+            field, record = field.remove_metadata(), None
+        categories = len(spec.categories.values) if spec.categories else None
+        self.columns = [FrameColumn(field, record.pandas if record else "", spec.nullable, categories)]
+
+    def encode(self, batch: Batch) -> list[Cells]:
+        field = self.columns[0].field
+        with error_context(f"'{field.name}'"):
+            leaves = [each.encode(batch.columns[place], batch.rows) for place, each in self._encoders.items()]
+            return [merge_cells(leaves, field.type)]
+
+
+class _SplitMatrix:
+    """The columns of a matrix that has names for them."""
+
+    def __init__(self, place: int, encoder: ColumnEncoder, names: Sequence[str]) -> None:
+        self._place, self._type = place, encoder.value_type
+        self.columns = [
+            FrameColumn(pa.field(name, self._type), "", encoder.source.spec.nullable, None) for name in names
+        ]
+
+    def encode(self, batch: Batch) -> list[Cells]:
+        cells, rows = batch.columns[self._place], batch.rows
+        by_column = take(cells, np.arange(len(cells)).reshape(rows, -1).T.ravel()).cast(self._type)
+        return [by_column.slice(start, rows) for start in range(0, len(cells), rows)]
+
+
+def _arrange(table: OutputTable, encoders: Sequence[ColumnEncoder]) -> list[_Piece]:
+    """Return what makes the file's columns, in their order."""
+    pieces: dict[int, _Piece] = {}
+    joined: dict[str, dict[int, ColumnEncoder]] = {}
+    names: list[str] = []
+    for place, (column, encoder) in enumerate(zip(table.columns, encoders, strict=True)):
+        header = table.read_header(column) if column.header else []
+        if 0 < len(header) <= _MAX_NAMED_COLUMNS and encoder.source is column.variable.data:
+            pieces[place] = _SplitMatrix(place, encoder, header)
+            names += header
+            continue
+        if header:
+            note(f"'{column.name}' is one column of lists. The names of its columns are in that field's metadata.")
+            encoder.field = encoder.field.with_metadata({"names": json.dumps(header)})
+        name = encoder.field.name if encoder.is_struct_field else column.name
+        if not (encoder.is_struct_field and name in joined):
+            names.append(name)
+        joined.setdefault(name, {})[place] = encoder
+    require_distinct(names)
+    pieces |= {min(group): _JoinedColumn(group) for group in joined.values()}
+    return [pieces[place] for place in sorted(pieces)]
+
+
+def _make_metadata(
+    table: OutputTable, encoders: Sequence[ColumnEncoder], columns: Sequence[FrameColumn]
+) -> dict[bytes, bytes] | None:
+    """Return the input's metadata, without what is no longer true."""
+    encoding = table.bundle.encoding
+    frame = encoding.frame if isinstance(encoding, ParquetEncoding) else ParquetFrame()
+    metadata = dict(frame.metadata)
+    names = [column.name for column in table.columns]
+    old_keys = [each.record and each.record.key for each in encoders]
+    if not names == old_keys == list(frame.keys):
+        metadata = {name: value for name, value in metadata.items() if name not in _SCHEMA_COPIES}
+    written = {column.field.name for column in columns}
+    renamed = {key: name for key, name in zip(old_keys, names, strict=True) if key not in names}
+    index = [name for key in dict.fromkeys([*frame.index, UNNAMED_INDEX]) if (name := renamed.get(key, key)) in written]
+    if index or "pandas" in metadata:
+        metadata["pandas"] = write_pandas_metadata(metadata.get("pandas", ""), columns, index, table.rows)
+    return {name.encode(errors=ERRORS): value.encode(errors=ERRORS) for name, value in metadata.items()} or None
+
+
+def _group_batches(batches: Iterable[Batch], pieces: Sequence[_Piece], schema: Any) -> Iterator[list[Any]]:
     """Yield the record batches of each row group."""
-    batches, size = [], 0
-    for batch in table.read_batches():
-        arrays = [encoder.encode(cells, batch.rows) for encoder, cells in zip(encoders, batch.columns, strict=True)]
-        batches.append(pa.RecordBatch.from_arrays(arrays, schema=schema))
-        size += table.count_bytes(batch)
+    group, size = [], 0
+    for batch in batches:
+        arrays = [cells for piece in pieces for cells in piece.encode(batch)]
+        group.append(pa.RecordBatch.from_arrays(arrays, schema=schema))
+        size += batch.nbytes
         if size >= _ROW_GROUP_BYTES:
-            yield batches
-            batches, size = [], 0
-    if batches:
-        yield batches
-
-
-class _Encoder:
-    """Gives a column's flat cells their final type: a dictionary for a categorical, and lists for a matrix."""
-
-    def __init__(self, spec: Spec) -> None:
-        self._row_shape = tuple(size or 0 for size in spec.shape[1:])
-        self._dictionary, self._ordered = None, False
-        if spec.categories is not None and spec.rank == 1 and is_str(spec.dtype):
-            self._dictionary = to_cells(spec.categories.values).cast(pa.string())
-            self._ordered = spec.categories.ordered
-        self.type = self.encode(to_cells(np.zeros(0, spec.dtype)), 0).type
-
-    def encode(self, cells: Cells, rows: int) -> Cells:
-        if cells.type == pa.large_string():
-            cells = cells.cast(pa.string())
-        if self._dictionary is not None:
-            return self._encode_categories(cells)
-        for axis, size in reversed(list(enumerate(self._row_shape))):
-            if size:
-                cells = pa.FixedSizeListArray.from_arrays(cells, size)
-            else:  # Parquet has no fixed size of 0
-                offsets = np.zeros(rows * math.prod(self._row_shape[:axis]) + 1, np.int32)
-                cells = pa.ListArray.from_arrays(from_numpy(offsets), cells)
-        return cells
-
-    def _encode_categories(self, cells: Cells) -> Cells:
-        """A value that is not yet a category becomes one, after the others."""
-        codes = pc.index_in(cells, self._dictionary)
-        if codes.null_count > cells.null_count:
-            self._dictionary = pc.unique(pa.concat_arrays([self._dictionary, cells.drop_null()]))
-            codes = pc.index_in(cells, self._dictionary)
-        return pa.DictionaryArray.from_arrays(codes, self._dictionary, ordered=self._ordered)
+            yield group
+            group, size = [], 0
+    if group:
+        yield group

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -12,19 +11,25 @@ import pyarrow.compute as pc
 
 from tensorprep.engine.runtime.context import note, ordered_map
 from tensorprep.io.registry import Output
-from tensorprep.io.table.arrow import Cells, from_numpy, from_strings, to_utf8
-from tensorprep.io.table.writer import Batch, OutputTable, require_distinct, to_cells
+from tensorprep.io.table.arrow import Cells, from_numpy, from_strings, null_mask, to_numpy, to_utf8, with_nulls
+from tensorprep.io.table.batches import Batch, to_cells
+from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX
+from tensorprep.io.table.parquet_rows import unpack_rows
+from tensorprep.io.table.parquet_types import find_row_type
+from tensorprep.io.table.writer import OutputColumn, OutputTable, require_distinct
 from tensorprep.io.text.stream import write_text
 from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.dtypes import is_timedelta
 from tensorprep.model.errors import UsageError
-from tensorprep.model.spec import Spec
+from tensorprep.model.source import Source
+from tensorprep.model.table import AsTyped, HeaderCell
+from tensorprep.model.tensors import Array
 from tensorprep.model.text import text_array
 from tensorprep.model.wording import format_shape
 
 _FORMULA = "^[-=+@\t\r]"
 _PADDED = "^[ \t]|[ \t]$"
 _ANY_DELIMITER = "[\t;,| ]|::"
+_FRACTION_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
 def write_csv(bundle: Bundle, output: Output) -> None:
@@ -35,50 +40,108 @@ def write_tsv(bundle: Bundle, output: Output) -> None:
     _write_delimited(bundle, output, "\t", ".tsv")
 
 
-def _write_delimited(bundle: Bundle, output: Output, delimiter: str, ending: str) -> None:
+def check_text_table(bundle: Bundle) -> None:
+    _make_table(bundle)
+
+
+def _make_table(bundle: Bundle) -> OutputTable:
     table = OutputTable(bundle)
-    names = _list_names(table.specs)
+    for name, variable, _ in table.columns:
+        if variable.spec.ragged:
+            raise UsageError(
+                f"'{name}' holds lists of different lengths, which a text table cannot hold.",
+                hint="Leave it out with drop, or write .parquet.",
+            )
+    return table
+
+
+def _write_delimited(bundle: Bundle, output: Output, delimiter: str, ending: str) -> None:
+    table = _make_table(bundle)
+    names = [name for column in table.columns for name in _list_names(table, column)]
     require_distinct(names)
     if not names:
         raise UsageError(f"{bundle.describe()} makes no columns.", hint="Write .npz instead.")
     table.note_losses()
-    _note_changes(table.specs)
+    _note_changes(table)
     splits_at = delimiter if len(names) > 1 else _ANY_DELIMITER  # a lone column does not show its delimiter
-    header = ""
-    if list(table.specs) != [UNNAMED] and names != list(map(str, range(len(names)))):  # such keys are no names
-        header = delimiter.join(_format_text("the header", to_cells(text_array(names)), splits_at).to_pylist()) + "\n"
+    header = _format_header(table, names, delimiter, splits_at) if _has_header(table) else ""
+    columns = [_TextColumn(column, splits_at) for column in table.columns]
 
     def format_batch(batch: Batch) -> bytes:
-        rows, columns = batch
-        named = zip(table.specs, columns, strict=True)
-        fields = [
-            _join_row(_format_cells(name, cells, splits_at), rows, delimiter) for name, cells in named if len(cells)
-        ]
+        pairs = zip(columns, batch.columns, strict=True)
+        fields = [_join_row(column.format(cells), batch.rows, delimiter) for column, cells in pairs if len(cells)]
         lines = _join(fields, delimiter)
         if len(names) == 1:  # readers skip an empty line
             lines = pc.replace_substring_regex(lines, "^$", '""')
         return to_utf8(_join([lines, _scalar("\n")])).data.tobytes()
 
-    write_text(output, ending, header, ordered_map(format_batch, table.read_batches()))
+    batches = table.read_batches([column.source for column in columns])
+    write_text(output, ending, header, ordered_map(format_batch, batches))
 
 
-def _list_names(specs: Mapping[str, Spec]) -> list[str]:
-    """Return a name for each value of a row: `pca_0` and `pca_1` for the columns of the matrix `pca`."""
-    names = []
-    for name, spec in specs.items():
-        positions = np.ndindex(*(size or 0 for size in spec.shape[1:]))
-        names += ["_".join([name, *map(str, position)]) for position in positions]
-    return names
+def _list_names(table: OutputTable, column: OutputColumn) -> list[str]:
+    """Return a name for each value of a row: `pca_0` and `pca_1` for the unnamed columns of the matrix `pca`."""
+    if column.header:
+        return table.read_header(column)
+    positions = np.ndindex(*(size or 0 for size in column.variable.spec.shape[1:]))
+    return ["_".join([column.name, *map(str, position)]) for position in positions]
 
 
-def _note_changes(specs: Mapping[str, Spec]) -> None:
-    for name, spec in specs.items():
-        if 0 in spec.shape[1:]:
+def _find_header_cell(column: OutputColumn) -> HeaderCell | None:
+    cell = column.variable.encoding
+    return cell if isinstance(cell, HeaderCell) and cell.key == column.name else None
+
+
+def _has_header(table: OutputTable) -> bool:
+    """Positions are no names, and nor is `x`."""
+    if any(column.header or _find_header_cell(column) for column in table.columns):
+        return True
+    names = [column.name for column in table.columns]
+    if table.bundle.encoding.format == "text":
+        return not all(name.isdecimal() or name == UNNAMED for name in names)
+    are_vectors = all(column.variable.spec.rank == 1 for column in table.columns)
+    return names != [UNNAMED] and not (are_vectors and names == list(map(str, range(len(names)))))
+
+
+def _format_header(table: OutputTable, names: list[str], delimiter: str, splits_at: str) -> str:
+    """An index without a name has an empty cell, as pandas and R write it."""
+    typed = {cell.key: cell.text for cell in map(_find_header_cell, table.columns) if cell} | {UNNAMED_INDEX: ""}
+    texts = [typed.get(name, name) for name in names]
+    cells = _format_text("the header", to_cells(text_array(texts)), splits_at).to_pylist()
+    return (delimiter.join(cell if text else "" for cell, text in zip(cells, texts, strict=True)) or '""') + "\n"
+
+
+def _note_changes(table: OutputTable) -> None:
+    for name, variable, _ in table.columns:
+        row_shape = variable.spec.shape[1:]
+        if 0 in row_shape:
             note(f"'{name}' has no values in a row, so it makes no columns.")
-        elif spec.rank > 2:
-            note(f"each {format_shape(spec.shape[1:])} row of '{name}' is written flat, with its last axis fastest.")
-        if is_timedelta(spec.dtype):
-            note(f"the durations in '{name}' are written as counts of {to_cells(np.zeros(0, spec.dtype)).type.unit}.")
+        elif len(row_shape) > 1:
+            note(f"each {format_shape(row_shape)} row of '{name}' is written flat, with its last axis fastest.")
+
+
+class _TextColumn:
+    """Spells a column's cells. Times that were read from text, and decimals, are taken from their stored form."""
+
+    def __init__(self, column: OutputColumn, splits_at: str) -> None:
+        variable, packed = column.variable, column.variable.packed
+        self._name, self._splits_at = column.name, splits_at
+        self._is_as_typed = packed is not None and isinstance(packed.encoding, AsTyped)
+        row_type = find_row_type(variable)
+        self._decimal_type = row_type if row_type is not None and pa.types.is_decimal(row_type) else None
+        self.source: Source = packed.source if packed and (self._is_as_typed or self._decimal_type) else variable.source
+
+    def format(self, cells: Cells) -> Cells:
+        if self._decimal_type:
+            cells = unpack_rows(cells, self._decimal_type)
+        if cells.type == pa.large_string():
+            return _format_text(f"'{self._name}'", cells, self._splits_at, escape=not self._is_as_typed)
+        if pa.types.is_floating(cells.type):
+            return _format_floats(cells)
+        if pa.types.is_duration(cells.type):
+            return _format_durations(cells)
+        text = cells.cast(pa.large_string())
+        return pc.replace_substring(text, " ", "T") if pa.types.is_timestamp(cells.type) else text
 
 
 def _join_row(cells: Cells, rows: int, delimiter: str) -> Cells:
@@ -90,13 +153,20 @@ def _join_row(cells: Cells, rows: int, delimiter: str) -> Cells:
     return pc.binary_join(pa.LargeListArray.from_arrays(offsets, text), _scalar(delimiter))
 
 
-def _format_cells(name: str, cells: Cells, splits_at: str) -> Cells:
-    if cells.type == pa.large_string():
-        return _format_text(f"'{name}'", cells, splits_at)
-    if pa.types.is_floating(cells.type):
-        return _format_floats(cells)
-    text = cells.cast(pa.large_string())
-    return pc.replace_substring(text, " ", "T") if pa.types.is_timestamp(cells.type) else text
+def _format_durations(cells: Cells) -> Cells:
+    """Return text such as `-26:03:04.500`, which keeps the unit."""
+    digits = _FRACTION_DIGITS[cells.type.unit]
+    ticks = np.where(null_mask(cells), 0, to_numpy(cells, np.dtype(np.int64)))
+    seconds, fraction = np.divmod(np.abs(ticks), 10**digits)
+    text = _join([_pad(seconds // 3600, 2), _pad(seconds // 60 % 60, 2), _pad(seconds % 60, 2)], ":")
+    if digits:
+        text = _join([text, _pad(fraction, digits)], ".")
+    sign = pc.if_else(with_nulls(from_numpy(ticks < 0), null_mask(cells)), _scalar("-"), _scalar(""))
+    return _join([sign, text])
+
+
+def _pad(numbers: Array, digits: int) -> Cells:
+    return pc.ascii_lpad(from_numpy(numbers).cast(pa.large_string()), digits, "0")
 
 
 def _format_floats(cells: Cells) -> Cells:
@@ -110,7 +180,7 @@ def _format_floats(cells: Cells) -> Cells:
     return pc.if_else(pc.is_nan(cells), _scalar("NaN"), text)
 
 
-def _format_text(subject: str, cells: Cells, splits_at: str) -> Cells:
+def _format_text(subject: str, cells: Cells, splits_at: str, *, escape: bool = True) -> Cells:
     """Return the text with formulas escaped, and quoted where needed. Quotes tell empty text from a missing value."""
     needs_quotes = f'^$|["\r\n]|{splits_at}|{_PADDED}|(^| )#'  # the last would begin a comment
     if not pc.match_substring_regex(cells, f"{_FORMULA}|{needs_quotes}").true_count:
@@ -118,7 +188,7 @@ def _format_text(subject: str, cells: Cells, splits_at: str) -> Cells:
     if pc.match_substring_regex(cells, _PADDED).true_count:
         note(f"text in {subject} has spaces around it, which from-table would drop. Parquet keeps them.")
     is_formula = pc.match_substring_regex(cells, _FORMULA)
-    if is_formula.true_count:
+    if escape and is_formula.true_count:
         note(
             f"text in {subject} that a spreadsheet would run as a formula is written with an apostrophe before it. "
             "Parquet keeps it as it is."

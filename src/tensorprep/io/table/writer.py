@@ -1,116 +1,116 @@
-"""What the table writers share: which columns a bundle makes, and their cells in batches of a fixed size."""
+"""What the table writers share: which columns a bundle makes, and what they are called."""
 
 from __future__ import annotations
 
-import math
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
-import pyarrow as pa
 
-from tensorprep.backend import blocks
-from tensorprep.backend.arrays import to_host
-from tensorprep.backend.utf8 import Utf8
-from tensorprep.engine.executors.entries import to_coo
+from tensorprep.engine.axes import ENDS, may_be_same, unnumbered
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import host_blocks
-from tensorprep.engine.sources.cache import cache_unless_random_access
-from tensorprep.engine.sources.text import Utf8Column
+from tensorprep.engine.tables import HEADER_KEY, to_table
 from tensorprep.io.anndata.places import TABLE_ATTRIBUTES, declared_columns
-from tensorprep.io.table.arrow import Cells, from_numpy, from_utf8, with_nulls
+from tensorprep.io.table.batches import Batch, has_arrow_unit, read_batches
+from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX, ParquetField
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import (
     DType,
+    field_names,
     format_dtype,
-    is_bool,
     is_integer,
     is_real,
     is_str_or_bytes,
     is_temporal,
-    is_timedelta,
+    value_dtype,
 )
-from tensorprep.model.errors import DataError, UsageError, error_context
-from tensorprep.model.source import Field, Source, all_as
+from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Field, Planned, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.table import ROWS
-from tensorprep.model.tensors import Array, Block, Compressed, Coo
+from tensorprep.model.table import ROWS, HeaderCell
 from tensorprep.model.text import to_text
+from tensorprep.model.variable import Axis, Opaque, Variable
 from tensorprep.model.wording import format_list, format_shape
 
-_BATCH_BYTES = 2 << 20
-_FIRST_BATCH_ROWS = 64
-_MAX_STREAMS = 16
-"""Each column that is streamed holds a block and its reader's buffers, so more than these go through the spool."""
 _PICK = "Pick the arrays of one table with keep, or as FILE:KEY."
-_ARROW_UNITS = {"Y": "D", "M": "D", "W": "D", "h": "s", "m": "s"} | {
-    unit: unit for unit in ("D", "s", "ms", "us", "ns")
-}
 
 
-class Column(NamedTuple):
+class OutputColumn(NamedTuple):
+    """A column, or a matrix whose rows give several."""
+
     name: str
-    source: Source
-    mask: Source | None = None
-    """Where the values are missing, as AnnData stores that for integers and booleans."""
+    variable: Variable
+    header: Source | None = None
+    """The names of a matrix's columns."""
 
 
-class Batch(NamedTuple):
-    rows: int
-    columns: list[Cells]
-    """The cells of each column, flattened."""
-
-
-class _BatchSize:
-    """The rows that every column gives for the next batch. Only the last batch can tell how long text is."""
-
-    def __init__(self, row_bytes: int) -> None:
-        self.rows = max(1, min(_FIRST_BATCH_ROWS, _BATCH_BYTES // row_bytes))
-
-    def adapt(self, rows: int, nbytes: int) -> None:
-        self.rows = max(1, min(4 * rows, rows * _BATCH_BYTES // nbytes))
+class _RowAxis(NamedTuple):
+    label: Axis | None
+    length: int | None
 
 
 class OutputTable:
     """The columns that a bundle makes. Making one reads nothing, and refuses a bundle that is not a table."""
 
-    def __init__(self, bundle: Bundle) -> None:
-        self._bundle = bundle
-        sparse = [key for key, source in bundle.arrays.items() if source.spec.sparse]
-        self._edges = next(iter(sparse or [key for key in bundle.arrays if _is_edge_index(bundle, key)]), None)
-        """The key of the array whose entries, or whose columns, are the rows."""
-        self._require_one_row_axis()
-        self._columns = _list_columns(bundle, [key for key in bundle.arrays if key != self._edges])
-        self.specs = self._list_specs()
-        """Of each column, by name. Only the shape of a row counts."""
-        for name, spec in self.specs.items():
-            _require_writable(name, spec.dtype)
-        self._row_bytes = max(1, sum(map(_estimate_row_bytes, self.specs.values())))
-
-    def _require_one_row_axis(self) -> None:
-        bundle = self._bundle
-        if not bundle.arrays:
+    def __init__(self, bundle: Bundle, *, as_parquet: bool = False) -> None:
+        """Only Parquet holds a column that is not an array, and can have its index anywhere but first."""
+        self.bundle = bundle = _list_table_members(to_table(bundle))
+        self._opaque = [key for key in bundle.opaque if bundle[key].packed]
+        if self._opaque and not as_parquet:
+            key = self._opaque[0]
+            raise UsageError(
+                f"'{key}' is {bundle.opaque[key].reason}, which this format cannot hold.",
+                hint="Leave it out with drop, or write .parquet.",
+            )
+        keys = [key for key in bundle.variables if key in bundle.arrays or key in self._opaque]
+        if not keys:
             raise UsageError("there is no array to write as a table.")
-        axes = {key: self._find_row_axis(key) for key in bundle.arrays}
-        labels = {label for label, _ in axes.values() if label}
-        if len(labels) > 1 or len({length for _, length in axes.values() if length is not None}) > 1:
-            raise UsageError(f"a table's columns share their rows, and these do not: {bundle.describe()}.", hint=_PICK)
+        sparse = [key for key, source in bundle.arrays.items() if source.spec.sparse]
+        self._edges = next(iter(sparse or [key for key in bundle.arrays if _is_edge_list(key, bundle[key])]), None)
+        """The key of the array whose entries, or whose columns, are the rows."""
+        self.rows = self._count_rows(keys)
+        others = [key for key in keys if key != self._edges]
+        indexes = [key for key in others if bundle[key].index_of]
+        if as_parquet:
+            indexes = [key for key in indexes if not isinstance(bundle[key].encoding, ParquetField)]
+        self.columns = self._list_edge_columns() + _list_columns(bundle, [*indexes, *others])
+        require_distinct(column.name for column in self.columns)
+        for name, variable, _ in self.columns:
+            if isinstance(variable.data, Source):
+                _require_writable(name, variable.spec.dtype)
 
-    def _find_row_axis(self, key: str) -> tuple[str | None, int | None]:
-        """Return the label and the length of what becomes the rows."""
-        bundle, spec = self._bundle, self._bundle.arrays[key].spec
+    def _count_rows(self, keys: Sequence[str]) -> int | None:
+        axes = [self._find_row_axis(key) for key in keys]
+        labels = {axis.label for axis in axes if axis.label}
+        lengths = {axis.length for axis in axes if axis.length is not None}
+        if len(lengths) > 1 or not all(self._may_be_same(*pair) for pair in combinations(labels, 2)):
+            arrays = ", ".join([self.bundle.describe(), *self._opaque])
+            raise UsageError(f"a table's columns share their rows, and these do not: {arrays}.", hint=_PICK)
+        return next(iter(lengths), None)
+
+    def _may_be_same(self, first: Axis, second: Axis) -> bool:
+        """Only opaque columns run over an axis that has no size."""
+        return not {first, second} <= self.bundle.sizes.keys() or may_be_same(self.bundle, first, second)
+
+    def _find_row_axis(self, key: str) -> _RowAxis:
+        bundle, variable = self.bundle, self.bundle[key]
+        if variable.packed and isinstance(variable.data, Opaque):
+            return _RowAxis(variable.dim(), variable.packed.spec.shape[0])
+        spec = variable.spec
         if not spec.rank:
             raise UsageError(f"'{key}' is a scalar, which a table cannot hold.", hint=_PICK)
         if not spec.sparse:
             axis = int(key == self._edges)
-            return bundle.label(key, axis), spec.shape[axis]
-        label = bundle.entry_axes.get(key)
+            return _RowAxis(variable.dim(axis), spec.shape[axis])
+        label = variable.entry_dim
         if others := [
             other for other in bundle.arrays if other != key and not (label and bundle.label(other) == label)
         ]:
@@ -118,194 +118,137 @@ class OutputTable:
                 f"'{key}' is sparse, so the rows are its entries, which {bundle.describe(others)} do not share.",
                 hint=_PICK,
             )
-        return label, spec.nnz
+        return _RowAxis(label, spec.nnz)
 
-    def _list_specs(self) -> dict[str, Spec]:
-        named = [(column.name, column.source.spec) for column in self._columns]
-        if self._edges is not None:
-            named = [*_list_edge_specs(self._bundle.arrays[self._edges].spec), *named]
-        require_distinct(name for name, _ in named)
-        return dict(named)
+    def _list_edge_columns(self) -> list[OutputColumn]:
+        """Their variables only have specs, since one pass over a sparse array gives the values of all."""
+        if self._edges is None:
+            return []
+        specs = _list_edge_specs(self.bundle[self._edges].spec)
+        return [OutputColumn(name, Variable(Planned(spec))) for name, spec in specs.items()]
+
+    def read_header(self, column: OutputColumn) -> list[str]:
+        """Return the names of a matrix's columns, after its own name if another matrix has named columns too."""
+        assert column.header
+        names = [name for block in host_blocks(column.header.resolve()) for name in to_text(block.data).tolist()]
+        if repeated := _find_repeated(names):
+            raise UsageError(
+                f"two columns of '{column.name}' are called '{repeated[0]}'.", hint="Tell them apart with make-unique."
+            )
+        is_alone = sum(each.header is not None for each in self.columns) == 1
+        return [str(name) if is_alone else f"{column.name}_{name}" for name in names]
 
     def note_losses(self) -> None:
-        bundle = self._bundle
-        attrs = {path: without_keys(each, TABLE_ATTRIBUTES) for path, each in bundle.attrs.items()}
-        note_dropped(bundle.replace(attrs=attrs))
-        if self._edges is not None and (spec := bundle.arrays[self._edges].spec).sparse:
-            names = format_list(name for name, _ in _list_edge_specs(spec))
+        bundle = self.bundle
+        groups = {path: without_keys(attrs, TABLE_ATTRIBUTES) for path, attrs in bundle.groups.items()}
+        note_dropped(bundle.replace(groups=groups), copied=self._opaque)
+        if self._edges is not None and (spec := bundle[self._edges].spec).sparse:
+            names = format_list(_list_edge_specs(spec))
             note(f"each entry is a row of {names}, counted from 0. The shape, {format_shape(spec.shape)}, is not kept.")
 
-    def read_batches(self) -> Iterator[Batch]:
-        """Yield the rows in batches whose sizes depend only on the values, so that the file's bytes do too."""
-        size = _BatchSize(self._row_bytes)
-        spooled = len(self._columns) > _MAX_STREAMS
-        streams = [_read_column(column, size, spooled) for column in self._columns]
-        if self._edges is not None:
-            streams.insert(0, _read_edges(self._bundle.arrays[self._edges], size))
-        for parts in zip(*streams, strict=True):
-            batch = Batch(parts[0].rows, [cells for part in parts for cells in part.columns])
-            size.adapt(batch.rows, self.count_bytes(batch))
-            yield batch
-
-    def count_bytes(self, batch: Batch) -> int:
-        """Return about the memory that writing a batch takes. Narrow values count as 8 bytes."""
-        return max(sum(cells.nbytes for cells in batch.columns), batch.rows * self._row_bytes)
-
-
-def check_table(bundle: Bundle) -> None:
-    OutputTable(bundle)
+    def read_batches(self, sources: Sequence[Source]) -> Iterator[Batch]:
+        """Yield the cells of the columns. Each has a source here, which is its values or its stored form."""
+        named = [(column.name, source.resolve()) for column, source in zip(self.columns, sources, strict=True)]
+        if self._edges is None:
+            return read_batches(named)
+        edges = self.bundle.find(self._edges)
+        others = named[len(_list_edge_specs(edges.spec)) :]
+        if edges.spec.sparse:
+            return read_batches([(self._edges, edges), *others])
+        ends = [(self._edges, reshape(select(edges, range(end, end + 1)), edges.shape[1:])) for end in range(2)]
+        return read_batches([*ends, *others])
 
 
 def require_distinct(names: Iterable[str]) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    if repeated := _find_repeated(names):
         raise UsageError(f"two columns would be called '{repeated[0]}'.", hint="Give an array another key with rename.")
 
 
-def _is_edge_index(bundle: Bundle, key: str) -> bool:
-    """Whether it is 2 x E ids, by its name or by what its axes run over."""
-    spec = bundle.arrays[key].spec
-    if spec.rank != 2 or spec.shape[0] != 2 or not is_integer(spec.dtype) or bundle.label(key) == ROWS:
+def _find_repeated(names: Iterable[str]) -> list[str]:
+    return [name for name, count in Counter(names).items() if count > 1]
+
+
+def _list_table_members(bundle: Bundle) -> Bundle:
+    """Return the bundle in which a matrix with named columns has the names of its rows listed, and not its header."""
+    matrices = [bundle[key] for key in bundle.arrays if _find_header(bundle, bundle[key])]
+    listed = {bundle.indexes[each.dim(1) or ""]: False for each in matrices}
+    listed |= {key: True for each in matrices if (key := bundle.indexes.get(each.dim(0) or ""))}
+    return bundle.with_fields(listed=listed) if listed else bundle
+
+
+def _find_header(bundle: Bundle, variable: Variable) -> Source | None:
+    """Return the names of a dense matrix's columns."""
+    key = bundle.indexes.get(variable.dim(1) or "")
+    if key is None or not isinstance(variable.data, Source) or variable.dim(0) == ENDS:
+        return None
+    is_named_matrix = variable.spec.dense and variable.spec.rank == 2 and not field_names(variable.spec.dtype)
+    return bundle[key].source if is_named_matrix and bundle[key].spec.rank == 1 else None
+
+
+def _is_edge_list(key: str, variable: Variable) -> bool:
+    """Return whether it is 2 x E ids, by what its axes run over or, if they have no labels, by its name."""
+    spec = variable.spec
+    if spec.rank != 2 or spec.shape[0] != 2 or not is_integer(spec.dtype):
         return False
-    by_axes = not bundle.label(key) and (bundle.label(key, 1) or (key in bundle.id_axes and spec.shape[1] != 2))
-    return key.endswith(("edge_index", "edge_label_index")) or bool(by_axes)
+    return variable.dim(0) == ENDS if any(variable.dims) else key.endswith(("edge_index", "edge_label_index"))
 
 
-def _list_edge_specs(spec: Spec) -> list[tuple[str, Spec]]:
+def _list_edge_specs(spec: Spec) -> dict[str, Spec]:
     values, indices = Spec("dense", (None,), spec.dtype), Spec("dense", (None,), np.dtype(np.int64))
     if not spec.sparse:
-        return [("source", values), ("target", values)]
+        return {"source": values, "target": values}
     if spec.rank != 2:
-        return [*((f"index_{axis}", indices) for axis in range(spec.rank)), ("value", values)]
+        return {**{f"index_{axis}": indices for axis in range(spec.rank)}, "value": values}
     names = ("source", "target", "weight") if spec.shape[0] == spec.shape[1] else ("row", "column", "value")
-    return list(zip(names, (indices, indices, values), strict=True))
+    return dict(zip(names, (indices, indices, values), strict=True))
 
 
-def _list_columns(bundle: Bundle, keys: Sequence[str]) -> list[Column]:
-    """Return the arrays without their common group's name: a data frame's in its order, and otherwise names first."""
-    columns = {column.name: column for column in _pair_masks(bundle, keys)}
-    group = posixpath.commonpath([posixpath.dirname(key).lstrip("/") for key in columns] or [""])
-    declared = [posixpath.join(group, name) for name in declared_columns(bundle.attrs.get(group, {}))]
-    result: list[Column] = []
-    for key in dict.fromkeys([*declared, *bundle.names.values(), *columns]):
-        if column := columns.get(key):
-            name = key.removeprefix(group).lstrip("/")
-            if name == "_index" and group:
-                name = f"{posixpath.basename(group)}_names"
-            result += _split_records(column._replace(name=name))
-    return result
+def _list_columns(bundle: Bundle, keys: Sequence[str]) -> list[OutputColumn]:
+    """Return the columns without their group's name, in this order unless they are a data frame's."""
+    group = _find_common_group(bundle, keys)
+    declared = [posixpath.join(group, name) for name in declared_columns(bundle.groups.get(group, {}))]
+    wanted = set(keys)
+    columns: list[OutputColumn] = []
+    for key in filter(wanted.__contains__, dict.fromkeys([*declared, *keys])):
+        variable = bundle[key]
+        name = _name_index(key, variable) or key.removeprefix(f"{group}/")
+        columns += _split_records(OutputColumn(name, variable, _find_header(bundle, variable)))
+    return columns
 
 
-def _pair_masks(bundle: Bundle, keys: Sequence[str]) -> Iterator[Column]:
-    """Yield a column for each key, but one for the `values` and `mask` of AnnData's nullable arrays."""
-    for key in keys:
-        group, name = posixpath.split(key)
-        values, mask = bundle.arrays.get(f"{group}/values"), bundle.arrays.get(f"{group}/mask")
-        is_pair = values and mask and is_bool(mask.spec.dtype) and values.spec.rank == mask.spec.rank == 1
-        if not is_pair or name not in ("values", "mask"):
-            yield Column(key, bundle.arrays[key])
-        elif name == "values":
-            yield Column(group, bundle.arrays[key], mask)
+def _find_common_group(bundle: Bundle, keys: Sequence[str]) -> str:
+    """Return the group that holds all the keys. In a table's column, such as `Price/kg`, a slash makes no group."""
+    group = posixpath.commonpath([posixpath.dirname(key).lstrip("/") for key in keys] or [""])
+    if any(unnumbered(bundle.label(key) or "") == ROWS for key in keys):
+        while group and group not in bundle.groups:
+            group = posixpath.dirname(group)
+    return group
 
 
-def _split_records(column: Column) -> Iterator[Column]:
-    fields = column.source.spec.dtype.names
-    if not fields:
+def _name_index(key: str, variable: Variable) -> str | None:
+    """Return the name of the column for an index that has none of its own."""
+    group, name = posixpath.split(key)
+    if name == "_index" and group:
+        return f"{posixpath.basename(group)}_names"
+    is_unnamed = key == HEADER_KEY or variable.encoding == HeaderCell("", key)
+    return UNNAMED_INDEX if variable.index_of and is_unnamed else None
+
+
+def _split_records(column: OutputColumn) -> Iterator[OutputColumn]:
+    records = column.variable.data
+    if isinstance(records, Opaque) or not field_names(records.spec.dtype):
         yield column
-    for field in fields or ():
+        return
+    records.spec.refuse_lists("split into fields")
+    for field in field_names(records.spec.dtype):
         name = field if column.name == UNNAMED else f"{column.name}/{field}"
-        yield from _split_records(Column(name, Field(column.source, field)))
+        yield from _split_records(OutputColumn(name, Variable(Field(records, field))))
 
 
 def _require_writable(name: str, dtype: DType) -> None:
     if is_temporal(dtype):
-        unit = np.datetime_data(dtype)[0]
-        writable = unit in _ARROW_UNITS and not (is_timedelta(dtype) and unit in "YM")
+        writable = has_arrow_unit(dtype)
     else:
-        writable = is_str_or_bytes(dtype) or (is_real(dtype) and dtype.itemsize <= 8)
+        writable = is_str_or_bytes(dtype) or (is_real(value_dtype(dtype)) and value_dtype(dtype).itemsize <= 8)
     if not writable:
         raise UsageError(f"a table cannot hold '{name}', which is {format_dtype(dtype)}.", hint="Write .npz instead.")
-
-
-def _estimate_row_bytes(spec: Spec) -> int:
-    value_bytes = max(8, spec.itemsize)
-    return math.prod(size or 0 for size in spec.shape[1:]) * value_bytes
-
-
-def _read_edges(source: Source, size: _BatchSize) -> Iterator[Batch]:
-    if source.spec.sparse:
-        for block in all_as(Coo, _cut_batches(host_blocks(to_coo(source)), size)):
-            coords = (from_numpy(coord.astype(np.int64)) for coord in block.coords)
-            yield Batch(len(block.data), [*coords, to_cells(block.data)])
-    elif source.shape[1]:
-        ends = (reshape(select(source, range(end, end + 1)), source.shape[1:]) for end in range(2))
-        for pair in zip(*(_cut_batches(host_blocks(each), size) for each in ends), strict=True):
-            yield Batch(len(pair[0].data), [to_cells(block.data) for block in pair])
-
-
-def _read_column(column: Column, size: _BatchSize, spooled: bool) -> Iterator[Batch]:
-    masks = _read_blocks(column.mask, size, spooled) if column.mask else None
-    for block in _read_blocks(column.source, size, spooled):
-        with error_context(f"'{column.name}'"):
-            if isinstance(block, Compressed):
-                cells = _to_strings(Utf8(block.indptr, block.data))
-            else:
-                cells = to_cells(block.data)
-        yield Batch(blocks.length(block), [with_nulls(cells, next(masks).data) if masks else cells])
-
-
-def _read_blocks(source: Source, size: _BatchSize, spooled: bool) -> Iterator[Block]:
-    """Yield host blocks of the current size. Those of a `Utf8Column` are its rows of bytes."""
-    if isinstance(source, Utf8Column):
-        source = source.byte_rows
-    if not spooled:
-        yield from _cut_batches(host_blocks(source), size)
-        return
-    source, remaining = cache_unless_random_access(source), range(source.shape[0])
-    while remaining:
-        positions, remaining = remaining[: size.rows], remaining[size.rows :]
-        yield blocks.join(list(source.blocks_at(positions))).map_arrays(to_host)
-
-
-def _cut_batches(stream: Iterable[Block], size: _BatchSize) -> Iterator[Block]:
-    """Yield the same rows in blocks of exactly the current size, but for the last."""
-    waiting: list[Block] = []
-    room = size.rows
-    for block in stream:
-        start, length = 0, blocks.length(block)
-        while start < length:
-            stop = min(start + room, length)
-            waiting.append(blocks.cut(block, start, stop))
-            room, start = room - (stop - start), stop
-            if not room:
-                yield blocks.join(waiting)
-                waiting, room = [], size.rows
-    if waiting:
-        yield blocks.join(waiting)
-
-
-def to_cells(values: Array) -> Cells:
-    """Return the values, flattened, in Arrow's nearest type. NaT and missing text are null."""
-    values = values.ravel()
-    if is_str_or_bytes(values.dtype):
-        return _to_strings(Utf8.from_text(to_text(values)))
-    if not is_temporal(values.dtype):
-        return from_numpy(values)
-    unit = _ARROW_UNITS[np.datetime_data(values.dtype)[0]]
-    if unit != "D" or is_timedelta(values.dtype):
-        return with_nulls(
-            from_numpy(values.astype(f"{values.dtype.char}8[{unit.replace('D', 's')}]")), np.isnat(values)
-        )
-    days = with_nulls(from_numpy(values.astype("datetime64[D]").view(np.int64)), np.isnat(values))
-    try:
-        return days.cast(pa.int32()).cast(pa.date32())
-    except pa.ArrowInvalid:
-        raise DataError("a date is too far from 1970 for a table.", hint="Write .npz instead.") from None
-
-
-def _to_strings(text: Utf8) -> Cells:
-    cells = from_utf8(text, nullable=True)
-    try:
-        cells.validate(full=True)
-    except pa.ArrowInvalid:
-        raise DataError("its text is not all UTF-8, as a table's must be.", hint="Write .npz or .h5 instead.") from None
-    return cells

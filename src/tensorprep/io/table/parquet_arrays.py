@@ -1,0 +1,264 @@
+"""One column of a Parquet table as a lazy array, and as its stored rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import numpy as np
+import pyarrow as pa
+
+from tensorprep.backend import blocks
+from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
+from tensorprep.backend.utf8 import MISSING_BYTES, Utf8
+from tensorprep.engine.runtime.context import budget, note
+from tensorprep.engine.sources.streams import positions_in_range, split_block, with_offsets
+from tensorprep.engine.sources.text import Utf8Column, to_byte_rows
+from tensorprep.io.table.arrow import Cells, list_offsets, null_mask, to_numpy, to_utf8
+from tensorprep.io.table.dates import parse_iso
+from tensorprep.io.table.dialect import NUMBER
+from tensorprep.io.table.parquet_cells import ColumnChunk, ParquetCells
+from tensorprep.io.table.parquet_rows import pack_rows
+from tensorprep.io.table.parquet_types import to_dtype
+from tensorprep.model.dtypes import (
+    FLOAT64,
+    INT64_MAX,
+    TEXT,
+    DType,
+    common_dtype,
+    format_dtype,
+    is_datetime,
+    is_exact,
+    is_float,
+    is_numeric,
+    nullable_dtype,
+)
+from tensorprep.model.errors import DataError, FileError, UsageError, error_context
+from tensorprep.model.missing import with_missing
+from tensorprep.model.scalars import parse_number
+from tensorprep.model.source import Positions, ReadCost, Source
+from tensorprep.model.spec import Categories, Spec
+from tensorprep.model.tensors import Array, Block, Dense, Ragged
+from tensorprep.model.text import text_array
+from tensorprep.model.wording import format_list
+
+_INT64, _UINT8, _DAYS = np.dtype(np.int64), np.dtype(np.uint8), np.dtype("datetime64[D]")
+_FLOAT64_DIGITS = 15
+
+
+def explain_unreadable(cells: ParquetCells) -> str | None:
+    """Return what a column is, if it is not an array."""
+    if pa.types.is_map(cells.type):
+        return "a map"
+    if to_dtype(cells.type) is None:
+        return f"of the type {cells.type}"
+    if cells.irregularity and (cells.depth > 1 or pa.types.is_fixed_size_binary(cells.type)):
+        return f"nested {cells.irregularity}"
+    if cells.type == pa.large_binary():  # older writers store text as binary, and only its bytes can tell
+        try:
+            for values in cells.read_values():
+                values.cast(pa.large_string())
+        except pa.ArrowInvalid:
+            return "binary data that is not text"
+    return None
+
+
+def read_row_bytes(subject: str, cells: ParquetCells) -> Source:
+    """Return each row as it is stored, as a list of bytes."""
+    spec = Spec("list", (cells.rows,), _UINT8)
+    return _RowGroups(spec, subject, cells, lambda chunk: map(pack_rows, cells.read_as_stored(chunk)))
+
+
+class ColumnDecoder:
+    """Chooses a column's dtype, and turns its cells into blocks of that dtype."""
+
+    def __init__(self, subject: str, cells: ParquetCells, asked: DType | None, fill: str | None) -> None:
+        """`asked` is the dtype that the user wants, and `fill` what they want in place of nulls."""
+        self._subject, self._cells, self._fill = subject, cells, fill
+        self._notes: list[str] = []
+        self._number_fill = parse_number(fill) if fill is not None and re.fullmatch(NUMBER, fill) else None
+        self._row_shape = cells.row_shape
+        if pa.types.is_fixed_size_binary(cells.type):
+            self._row_shape += (cells.type.byte_width,)
+        stored = to_dtype(cells.type)
+        assert stored is not None
+        self._stored = stored
+        self._dtype = self._choose_dtype() if asked is None else self._check_dtype(asked)
+        can_fill = self._can_fill()
+        self.is_filled = can_fill and cells.has_nulls
+        self._nullable = cells.has_nulls and not can_fill
+        if getattr(cells.type, "tz", None):
+            self._notes.append("has a time zone, and is read as UTC.")
+        if absent := format_list(cells.parts_without, 3):
+            self._notes.append(f"is absent from {absent}, so its values there are missing.")
+
+    def _can_fill(self) -> bool:
+        """Text takes any fill, numbers take a number, and times take none."""
+        if self._dtype == TEXT:
+            return self._fill is not None
+        return is_numeric(self._dtype) and self._number_fill is not None
+
+    def to_source(self) -> Source:
+        cells, nullable = self._cells, self._nullable
+        dtype = nullable_dtype(self._dtype) if nullable else self._dtype
+        spec = Spec("dense", (cells.rows, *self._row_shape), dtype, categories=self._categories(), nullable=nullable)
+        if cells.irregularity:
+            return self._read(spec.with_layout("list", spec.shape, cells.count_elements()), self._to_lists)
+        if dtype != TEXT or self._row_shape:
+            return self._read(spec, lambda values: Dense(self._to_values(values).reshape(-1, *self._row_shape)))
+        byte_rows = self._read(Spec("list", spec.shape, _UINT8), lambda values: to_byte_rows(self._to_utf8(values)))
+        return Utf8Column(byte_rows, nullable=nullable).with_spec(categories=spec.categories)
+
+    def _read(self, spec: Spec, to_block: Callable[[Cells], Block]) -> Source:
+        def read_chunk(chunk: ColumnChunk) -> Iterator[Block]:
+            return map(to_block, self._cells.read(chunk))
+
+        return _RowGroups(spec, self._subject, self._cells, read_chunk, tuple(self._notes))
+
+    def _categories(self) -> Categories | None:
+        found = self._cells.read_categories() if self._dtype == self._stored == TEXT else None
+        if found is None or self._fill is None or not self.is_filled or self._fill in found.values:
+            return found
+        return Categories(text_array([*found.values, self._fill]), found.ordered)
+
+    def _choose_dtype(self) -> DType:
+        dtype, type = self._stored, self._cells.type
+        if pa.types.is_decimal(type) and type.scale > 0 and type.precision > _FLOAT64_DIGITS:
+            self._notes.append(
+                f"is {type}, rounded to float64. To keep every digit, give it the type str with --types."
+            )
+        if pa.types.is_decimal(type) and is_exact(dtype) and self._cells.largest_integer > INT64_MAX:
+            self._notes.append(f"is read as text, as {dtype} cannot hold {self._cells.largest_integer}.")
+            return TEXT
+        if not is_exact(dtype) or self._number_fill is None or not self._cells.has_nulls:
+            return dtype
+        if isinstance(self._number_fill, int):
+            for wider in (dtype, _INT64):
+                with suppress(UsageError):
+                    exact_scalar(self._number_fill, wider)
+                    return wider
+        return FLOAT64
+
+    def _check_dtype(self, asked: DType) -> DType:
+        """Return the dtype that was asked for, with a unit if it is a date's, unless the column cannot have it."""
+        stored, type = self._stored, self._cells.type
+        if asked == TEXT and not pa.types.is_fixed_size_binary(type):
+            return asked
+        if is_datetime(asked) and is_datetime(stored):
+            return stored
+        if is_datetime(asked) and stored == TEXT:
+            with _value_errors(self._subject):
+                return common_dtype([_DAYS, *(_parse_dates(each).dtype for each in self._cells.read_values())]) or _DAYS
+        if not is_numeric(asked) or not (is_numeric(stored) or stored == TEXT):
+            raise UsageError(f"{self._subject} holds {type}, which cannot be read as {format_dtype(asked)}.")
+        return asked
+
+    def _to_utf8(self, cells: Cells) -> Utf8:
+        fill = MISSING_BYTES if self._fill is None else self._fill.encode()
+        return to_utf8(cells.cast(pa.large_string()), fill)
+
+    def _to_lists(self, lists: Cells) -> Block:
+        valid = ~null_mask(lists) if lists.null_count else None
+        return Ragged(self._to_values(lists.flatten()), list_offsets(lists), valid)
+
+    def _to_values(self, cells: Cells) -> Array:
+        if self._dtype == TEXT:
+            return self._to_utf8(cells).to_text()
+        values = self._read_values(cells)
+        if not (cells.null_count or self._nullable):
+            return self._convert(values)
+        missing = np.repeat(null_mask(cells), len(values) // max(1, len(cells)))
+        result = self._convert(np.where(missing, np.zeros((), values.dtype), values))
+        if self._nullable:
+            return with_missing(result, missing)
+        if self._number_fill is None or not self.is_filled:
+            raise FileError("it has nulls, though the footer says that it has none.", hint="Write the file again.")
+        with error_context("--missing"):
+            result[missing] = exact_scalar(self._number_fill, self._dtype)
+        return result
+
+    def _convert(self, values: Array) -> Array:
+        result = convert(values, self._dtype)
+        lossy = lossy_mask(values, result)
+        if lossy is not None and lossy.any():
+            raise DataError(f"it holds {values[lossy][0]}, which does not fit {self._dtype}.")
+        return result
+
+    def _read_values(self, cells: Cells) -> Array:
+        """Return the cells in NumPy's nearest dtype. Those that are null are undefined."""
+        type = cells.type
+        if pa.types.is_fixed_size_binary(type):
+            return to_numpy(cells, np.dtype((np.void, type.byte_width))).view(np.uint8)
+        if self._stored == TEXT and is_datetime(self._dtype):
+            return _parse_dates(cells)
+        if self._stored == TEXT:
+            return to_numpy(cells.cast(pa.from_numpy_dtype(self._dtype)), self._dtype)
+        if pa.types.is_decimal(type) or pa.types.is_null(type):
+            if is_float(self._stored):  # through text, since Arrow's direct cast is not correctly rounded
+                cells = cells.cast(pa.large_string())
+            return to_numpy(cells.cast(pa.from_numpy_dtype(self._stored)), self._stored)
+        if pa.types.is_temporal(type) and type.bit_width == 32:
+            return to_numpy(cells, np.dtype(np.int32)).astype(self._stored)
+        return to_numpy(cells, self._stored)
+
+
+class _RowGroups(Source):
+    """Reads a column batch by batch, and only from the row groups that are wanted."""
+
+    cost = ReadCost.of_file(compressed=True)
+
+    def __init__(
+        self,
+        spec: Spec,
+        subject: str,
+        cells: ParquetCells,
+        read: Callable[[ColumnChunk], Iterator[Block]],
+        notes: tuple[str, ...] = (),
+    ) -> None:
+        """The notes are given when the column is read, as they matter only then."""
+        self.spec, self._subject, self._chunks, self._read, self._notes = spec, subject, cells.chunks, read, notes
+
+    def blocks(self) -> Iterator[Block]:
+        return self.blocks_at(range(self.shape[0]))
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        if 0 in self.shape[1:]:
+            yield Dense(np.zeros((len(positions), *self.shape[1:]), self.spec.dtype))
+            return
+        for text in self._notes:
+            note(f"{self._subject} {text}")
+        start = 0
+        for chunk in self._chunks:
+            if len(wanted := positions_in_range(positions, start, start + chunk.rows)):
+                for block in self._read_chunk(chunk, wanted):
+                    yield from split_block(block, budget().block_items)
+            start += chunk.rows
+
+    def _read_chunk(self, chunk: ColumnChunk, positions: Positions) -> Iterator[Block]:
+        with _value_errors(self._subject):
+            for start, block in with_offsets(self._read(chunk)):
+                stop = start + blocks.length(block)
+                if len(wanted := positions_in_range(positions, start, stop)):
+                    yield blocks.take(block, wanted)
+                if positions[-1] < stop < chunk.rows:
+                    return
+
+
+@contextmanager
+def _value_errors(subject: str) -> Iterator[None]:
+    """Name the column in errors about its values. Those about the file already name their part."""
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        raise DataError(f"{subject} cannot be converted: {error}.", hint="Give it another type with --types.") from None
+    except (DataError, UsageError) as error:
+        error.context.insert(0, subject)
+        raise
+
+
+def _parse_dates(cells: Cells) -> Array:
+    try:
+        return parse_iso(cells.cast(pa.string()))
+    except ValueError:
+        raise DataError("its dates are not all valid.", hint="Write them as 2024-01-31.") from None
