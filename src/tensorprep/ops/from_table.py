@@ -35,8 +35,11 @@ def _read_types(given: Any) -> tuple[tuple[str, DType], ...]:
     return tuple(map(_read_type, split_list(given) if isinstance(given, str) else given))
 
 
-def _parse_date_format(text: str) -> tuple[str | None, str]:
-    name, has_name, codes = text.rpartition("=")
+def _read_date_format(given: Any) -> tuple[str | None, str]:
+    """Return a column's name, or None for all, and the format: from `[NAME=]FORMAT` or from a pair."""
+    if isinstance(given, tuple) and len(given) == 2:
+        return str(given[0]), str(given[1])
+    name, has_name, codes = str(given).rpartition("=")
     return name if has_name else None, codes
 
 
@@ -76,7 +79,7 @@ class FromTable(BundleOp):
         (),
     )
     date_format: tuple[tuple[str | None, str], ...] = param(
-        Kind("[NAME=]FORMAT", _parse_date_format),
+        Kind("[NAME=]FORMAT", _read_date_format, "Mapping[str, str]", convert=_read_date_format),
         "How dates are written, in strptime's codes, such as %d/%m/%y: in every column of dates, or in one.",
         (),
         repeated=True,

@@ -4,7 +4,9 @@ import gzip
 import json
 from pathlib import Path
 
+import anndata
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -64,7 +66,6 @@ def test_integers_are_exact_however_saved(
         ("B cell\nNK\nT cell\n", ["B cell", "NK", "T cell"]),
         ('"Smith, J"\n"say ""hi"""\n', ["Smith, J", 'say "hi"']),
         ("source,target\nann,bob\n", [["ann", "bob"]]),
-        ("ann bob 1\nbob cy 2\n", [["ann", "bob", "1"], ["bob", "cy", "2"]]),
         ("My edges\nu,v\n0,1\n2,3\n", [[0, 1], [2, 3]]),
         ("0;1;0,5\n1;2;1,25\n", [[0, 1, 0.5], [1, 2, 1.25]]),
         (f"1\n{2**63}\n", np.array([1, 2**63], np.uint64)),
@@ -89,7 +90,8 @@ def test_lists_as_people_save_them(cli, content, expected):
         ("1O\n2\n3\n", "line 1 holds '1O'"),
         ("0;1;1,500\n1;2;1,250\n", "line 1 holds '1,500'"),
         ('5\n"1,234"\n', "line 2 holds '1,234'"),
-        (f"{2**53 + 1},0.5\n", "would be rounded"),
+        ("a,b\n1,2\n1O,3\n4,5\n", "line 3 holds '1O'"),
+        ("g,a,b\nx,1,2\ny,?,3\nz,4,5\n", "line 3 holds '?'"),
         ('a,b\n"c,d\ne,f\ng,h\n', "line 2"),
         ("ann\nJos\xe9\n".encode("latin-1"), "line 2"),
         ("1\n" + "2" * (5 << 20), "line 2"),
@@ -145,6 +147,49 @@ def test_columns_have_their_own_types(cli):
     assert read(cli, "favourites\nann\nbob\n", ":favourites").tolist() == ["ann", "bob"]
 
 
+@pytest.mark.parametrize("content", ["u,v,w\nann,bob,1\nbob,cy,2\n", f"id,share\n{2**53 + 1},0.5\n2,1.5\n"])
+def test_a_table_that_is_no_matrix_is_its_columns(cli, content):
+    write(content)
+    cli("convert list.txt -o out.npz")
+    assert {key: array.tolist() for key, array in np.load("out.npz").items()} == pd.read_csv("list.txt").to_dict("list")
+
+
+@pytest.mark.parametrize("index", [["g1", "g2", "g3"], [7157, 672, 675], ["1", "2", "X"]], ids=str)
+@pytest.mark.parametrize("style", [{}, {"index_label": False}, {"quoting": 2}], ids=["pandas", "short header", "R"])
+def test_an_unnamed_first_column_names_the_rows(cli, index, style):
+    counts = pd.DataFrame(np.arange(6).reshape(3, 2), index, ["s1", "s2"])
+    counts.to_csv("counts.csv", **style)
+    if index[-1] == "X" and "index_label" in style:  # nothing shows that the header is short of the first name
+        cli.refuses("convert counts.csv -o out.h5ad")
+        return
+    cli("convert counts.csv -o out.h5ad")
+    pd.testing.assert_frame_equal(anndata.read_h5ad("out.h5ad").to_df(), counts.rename(index=str))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "a,b\n1,0.5\n,1.5\n3,\n",
+        "a,b\n1,2\n?,3\n4,5\n",
+        ",a,b\ng1,1,2\ng2,3,4\ng3,5,6\n",
+        "id,2019,2020\n0,1,2\n1,3,4\n2,5,6\n",
+        "day,n\n01/02/2024,1\n03/04/2024,2\n05/06/2024,3\n",
+        "at,n\n2024-01-31T12:00:00+02:00,1\n,2\n2024-02-01T12:00:00Z,3\n",
+    ],
+)
+def test_moving_rows_keeps_the_header_and_every_cell(cli, content):
+    write(content)
+    cli("shuffle list.txt --seed 1 -o out.csv")
+    header, *rows = content.splitlines()
+    order = np.random.RandomState(1).permutation(len(rows))
+    assert Path("out.csv").read_text().splitlines() == [header, *(rows[number] for number in order)]
+
+
+def test_a_typo_in_a_mixed_table_is_named_when_numbers_are_needed(cli):
+    write("name,city,hp\na,b,95\nc,d,1O0\ne,f,46\n")
+    assert "line 3 holds '1O0'" in cli.refuses("reduce list.txt mean --key hp -o out.npz")
+
+
 def test_a_column_called_text_is_that_column(cli):
     assert read(cli, "id,text\n1,hello\n3,bye\n", ":text").tolist() == ["hello", "bye"]
     save("data.npz", names=np.array(["hello", "bye"]))
@@ -154,7 +199,8 @@ def test_a_column_called_text_is_that_column(cli):
 def test_only_a_column_of_text_keeps_a_trailing_comment(cli):
     table = "name,unit\nann,5 # of items\nbob,7\n"
     assert read(cli, table, ":text/unit").tolist() == ["5 # of items", "7"]
-    assert read(cli, table).tolist() == [["ann", "5"], ["bob", "7"]]
+    assert read(cli, table, ":unit").tolist() == [5, 7]
+    assert read(cli, table, ":text").tolist() == [["ann", "5"], ["bob", "7"]]
 
 
 NAMES = ["007", "7", "X", "B cell", "T cell", "1e3", "CD4"]
@@ -232,4 +278,4 @@ def test_any_text_gives_a_result_or_a_clean_error(tmp_path, text, key):
     path.write_bytes(text.encode())
     code = run_command(["convert", f"{path}{key}", "-o", str(output)])
     assert code in (0, 2)
-    assert code or load(output).dense.ndim in (1, 2)
+    assert code or {array.ndim for array in np.load(output).values()} in ({1}, {2}, {1, 2})

@@ -10,10 +10,13 @@ from datetime import date, datetime
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from pyarrow import csv as arrow_csv
 
 import tensorprep
 from tensorprep.backend import native
@@ -95,7 +98,6 @@ def test_a_table_gives_the_same_arrays_however_saved(
                 ["-1", str(2**63)],
                 ["0.5", str(2**53 + 1)],
                 ["1", "true"],
-                ["01/02/2024", "03/04/2024"],
                 ["2024-01-31", "2024-02-30"],
             )
         ),
@@ -130,6 +132,7 @@ def test_a_type_fits_all_the_rows(cli, monkeypatch, chunks, sample, cells, expec
         ('"a" "b"\n"1" 5 "x y"\n"2" 6 "z"\n', {"a": [5, 6], "b": ["x y", "z"]}),
         ("a,b\nGAPDH,1,2\nCD4,3,4\n", {"index": ["GAPDH", "CD4"], "a": [1, 3], "b": [2, 4]}),
         (",a\n0,5\n1,6\n", {"a": [5, 6]}),
+        (",a\n" + "".join(f"{n},5\n" for n in [*range(150), 200]), {"index": [*range(150), 200], "a": [5] * 151}),
         (",a\n40,5\n7,6\n", {"index": [40, 7], "a": [5, 6]}),
         ("a,b,\n1,2,\n3,4\n", {"a": [1, 3], "b": [2, 4]}),
         ("a,b\n1,2,\n3,4,\n", {"a": [1, 3], "b": [2, 4]}),
@@ -201,10 +204,9 @@ def test_options(cli, content, options, expected):
         ('a,b\n1,x\n2,"y\n3,z\n', "", "line 3"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "", "line 3"),
         ('a,b\n1,"x\ny"\n# note\n300,z\n', "--types a=uint8", "line 5 holds 300"),
-        ("a,b\n1,2\n,3\n", "--types a=int32", "--missing"),
         ("a,b\n1,2\nx,3\n", "--types a=float32", "line 3 holds 'x'"),
         ("a,b\n1,2\n,3\n", "--types a=uint8 --missing -1", "cannot hold -1"),
-        ("a,b\n1,01/02/2024\n", "--types b=date", "day first or month first"),
+        ("a,b\n1,01/02/2024\n", "--types b=date", "%d/%m/%Y or as %m/%d/%Y"),
         (b"a,b\n1,x\n2,Jos\xe9\n", "", "line 3 is not UTF-8"),
         ("user,item\n1,2\n", "--columns usr", "Did you mean 'user'"),
         ("1,2,3\n", "--names a,b", "3 columns"),
@@ -232,6 +234,31 @@ def test_refusals_name_the_cause(cli, chunks, content, options, words):
 def test_what_is_assumed_is_noted(cli, chunks, content, words):
     read(cli, content)
     assert words in read.notes
+
+
+@pytest.mark.parametrize("options", ["", "--types small=int8"])
+def test_gaps_keep_the_type_of_their_column(cli, chunks, options):
+    text = (
+        f"big,small,flag,share,day,name,full\n{2**60 + 1},1,true,nan,2024-01-31,a,1\n,NA,,,,,2\n3,4,false,0.5,NA,b,3\n"
+    )
+    Path("in.csv").write_text(text)
+    cli(f"from-table in.csv {options} -o out.parquet")
+    types = {"small": pa.int8()} if options else {}
+    nulls = arrow_csv.ConvertOptions(null_values=["", "NA"], strings_can_be_null=True, column_types=types)
+    expected, got = arrow_csv.read_csv("in.csv", convert_options=nulls), pq.read_table("out.parquet")
+    assert repr(got.to_pydict()) == repr(expected.to_pydict())
+    assert got.schema.types[:5] == expected.schema.types[:5]
+
+
+@pytest.mark.parametrize("values", [[None, 2**60 + 1, None, 3], [None, "a", "b", None], [None, True, False]], ids=str)
+def test_a_lone_column_with_gaps_reads_back(cli, values):
+    pq.write_table(pa.table({"id": values}), "in.parquet")
+    cli("convert in.parquet -o out.csv")
+    cli("from-table out.csv -o out.parquet")
+    assert pq.read_table("out.parquet")["id"].to_pylist() == values
+    Path("bare.csv").write_text(Path("out.csv").read_text().removeprefix("id\n"))
+    cli("from-table bare.csv --names id -o out.parquet")
+    assert pq.read_table("out.parquet")["id"].to_pylist() == values
 
 
 def test_digits_are_a_date_on_request(cli):
@@ -278,6 +305,16 @@ def test_python_gets_a_dict_of_columns(tmp_path):
     assert (got["a"].tolist(), got["b"].dtype) == (["1"], np.float32)
 
 
+@pytest.mark.skipif(native.kernels is None, reason="built without a compiler")
+def test_a_table_without_dates_does_not_import_arrows_kernels(cli):
+    Path("in.csv").write_text("a,b,c\n1,x-1,0.5\n2,y-2,1.5\n")
+    script = (
+        "import sys; from tensorprep.cli.process import run_command as run\n"
+        "assert run('from-table in.csv -o b.npz'.split()) == 0 and 'pyarrow.compute' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_arrow_is_imported_only_for_tables_and_pandas_never(cli):
     Path("in.csv").write_text("a,b,c\n1,x,2024-01-01\n,,\n007,,1/1/2024\n")
     np.save("in.npy", ["a", "b"])
@@ -295,7 +332,17 @@ WORDS = [*'012 ,,;\t\n\n\n\r""#%|.-xe:', "id", "true", "9" * 20, "\0", "\x1f", "
 @settings(max_examples=400)
 @given(
     st.lists(st.sampled_from(WORDS), max_size=30).map("".join),
-    st.sampled_from(["", "--header=yes", "--missing=0", "--types=0=int8", "--types=0=date", "--delimiter=space"]),
+    st.sampled_from(
+        [
+            "",
+            "--header=yes",
+            "--missing=0",
+            "--types=0=int8",
+            "--types=0=date",
+            "--delimiter=space",
+            "--date-format=%H:%M",
+        ]
+    ),
 )
 def test_any_text_gives_columns_of_one_length_or_a_clean_error(tmp_path, text, option):
     path, output = tmp_path / "in.csv", tmp_path / "out.npz"

@@ -4,21 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from functools import partial
-from itertools import tee
 
 import numpy as np
 import pyarrow as pa
 
-from tensorprep.backend import blocks
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.executors.entries import eliminate_zeros
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.runtime.context import budget, note, ordered_map
-from tensorprep.engine.sources.basic import Mapped, host_blocks
-from tensorprep.engine.sources.cursor import read_spans
-from tensorprep.engine.sources.streams import split_block, with_offsets
+from tensorprep.engine.sources.basic import Mapped, Streamed, host_blocks
+from tensorprep.engine.sources.cursor import zip_rows
+from tensorprep.engine.sources.streams import split_block
 from tensorprep.io.registry import Output
 from tensorprep.io.table.arrow import Cells, compute, from_numpy, from_strings, to_utf8
 from tensorprep.io.text.entries import gaps_as_nan, widest_dtype
@@ -28,9 +26,9 @@ from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT, is_bool, is_integer, is_masked, is_real, is_str, value_dtype
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Positions, Source, all_as
+from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec, may_match
-from tensorprep.model.tensors import Array, Compressed, Dense
+from tensorprep.model.tensors import Array, Block, Compressed, Dense
 from tensorprep.model.text import MISSING
 from tensorprep.model.wording import format_list
 
@@ -103,16 +101,15 @@ def _spell_label_sets(indicators: Source) -> Source:
 
 def _zip_rows(matrix: Source, columns: Mapping[str, Source]) -> Iterator[tuple[Compressed, dict[str, Array]]]:
     """Yield small blocks of the matrix, since text takes many times their room, each with its rows of the columns."""
-    pieces = (piece for block in host_blocks(matrix) for piece in split_block(block, budget().cache_items))
-    own, *copies = tee(with_offsets(pieces), len(columns) + 1)
-    readers = [
-        read_spans(source, ((start, start + blocks.length(block)) for start, block in copy))
-        for source, copy in zip(columns.values(), copies, strict=True)
-    ]
+
+    def small_blocks() -> Iterator[Block]:
+        return (piece for block in host_blocks(matrix) for piece in split_block(block, budget().cache_items))
+
     width = 0
-    for block, *values in zip(all_as(Compressed, (block for _, block in own)), *readers, strict=True):
+    for _, (block, *others) in zip_rows([Streamed(matrix.spec, small_blocks), *columns.values()]):
+        assert isinstance(block, Compressed)
         width = max(width, int(block.indices.max(initial=-1)) + 1)
-        yield block, dict(zip(columns, map(to_host, values), strict=True))
+        yield block, {role: to_host(each.data) for role, each in zip(columns, others, strict=True)}
     if width < matrix.shape[1]:
         note(f"the last columns are empty, so the file shows only {width:,} of the {matrix.shape[1]:,}.")
 
