@@ -6,8 +6,10 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pyarrow.parquet as pq
 from npz_files import load_all, save
 
+from tensorprep.model.dtypes import is_masked, value_dtype
 from tensorprep.model.spec import may_match
 from tensorprep.pipeline.builder import StepBuilder
 
@@ -20,6 +22,8 @@ def run_case(cli, name, case, settings, *, compressed=False):
         for stem, arrays in case.files.items():
             if isinstance(arrays, str):
                 Path(stem).write_text(arrays)
+            elif stem.endswith(".parquet"):
+                pq.write_table(arrays, stem)
             else:
                 save(f"{stem}.npz", compressed=compressed, **arrays)
         passes, build = [], StepBuilder.build
@@ -64,6 +68,11 @@ def _compare_specs(bundle, written):
     for key, source in bundle.arrays.items():
         spec, got = source.spec, written[key]
         assert spec.layout == got.layout
-        assert got.dense.dtype.kind == "U" if spec.dtype == object else spec.dtype == got.dense.dtype
+        if spec.dtype == object:
+            assert got.dense.dtype.kind == "U"
+        elif is_masked(spec.dtype) and np.isnan(got.dense).any():
+            assert got.dense.dtype == np.float64
+        else:
+            assert got.dense.dtype == value_dtype(spec.dtype)
         assert may_match(spec.shape, got.dense.shape)
         assert not spec.sparse or spec.nnz in (None, got.parts["data"].size)

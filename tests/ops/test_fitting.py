@@ -140,3 +140,77 @@ def test_a_named_index_is_found_and_a_glob_without_matches_is_noted(cli, cells):
     assert "nowhere" in cli(f"{line} \"var/_index like 'MT-*'\"").err
     assert not cli(f"{line} \"var/_index like '[ab]'\"").err
     assert_allclose(anndata.read_h5ad("out.h5ad").obs["part"], cells.X[:, :2].sum(axis=1))
+
+
+@pytest.mark.parametrize("memory", ["1G", "200K"])
+def test_a_group_too_small_for_ddof_gives_nan_also_for_zeros(cli, memory):
+    values, groups = np.random.default_rng(0).integers(0, 2, (400, 300)), np.arange(400) * 2 // 3
+    np.savez("in.npz", x=values, g=groups)
+    cli(f"reduce in.npz var --ddof 1 --axis 0 --groups g --memory {memory} -o out.npz")
+    assert_allclose(np.load("out.npz")["x"], pd.DataFrame(values).groupby(groups).var())
+
+
+@pytest.fixture
+def people(cli):
+    rng = np.random.default_rng(0)
+    train, test = (pd.DataFrame({"age": rng.integers(9, 99, 8), "income": rng.random(8) * 1e4}) for _ in range(2))
+    test.to_csv("test.csv", index=False)
+    return train, (test - train.mean()) / train.std(ddof=0)
+
+
+@pytest.mark.parametrize("name", ["train.csv", "train.parquet"])
+@pytest.mark.parametrize("columns", [["income", "age"], ["extra", "income", "age"]])
+def test_columns_are_fitted_by_name(cli, people, name, columns):
+    train, expected = people
+    train = train.assign(extra=1)[columns]
+    (train.to_csv if name.endswith("csv") else train.to_parquet)(name, index=False)
+    cli(f"normalize test.csv standardize --fit {name} -o out.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected)
+    cli(f"normalize test.csv standardize --key age --fit {name} -o out.csv")
+    assert_allclose(pd.read_csv("out.csv")["age"], expected["age"])
+
+
+def test_a_computed_matrix_is_fitted_by_name(cli, people):
+    train, expected = people
+    train[["income", "age"]].to_csv("train.csv", index=False)
+    train[["income", "age"]].to_parquet("train.parquet")
+    for name in ("train.csv", "train.parquet"):
+        steps = f"[{{cast: float64}}, {{map: replace-nan}}, {{normalize: {{method: standardize, fit: {name}}}}}]"
+        Path("job.yaml").write_text(f"input: test.csv\nsteps: {steps}\noutput: out.npy")
+        cli("run job.yaml")
+        assert_allclose(np.load("out.npy"), expected)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("a,b\n1,2\n", "a,c\n1,2\n"), ("a\n1\n2\n", "b\n1\n2\n")])
+def test_a_column_of_another_name_is_not_fitted_on(cli, ours, theirs):
+    Path("test.csv").write_text(ours)
+    Path("train.csv").write_text(theirs)
+    assert "no column" in cli.refuses("normalize test.csv standardize --fit train.csv -o out.csv")
+    if "," not in ours:
+        assert "no column" in cli.refuses("normalize test.csv standardize --key a --fit train.csv -o out.csv")
+
+
+def test_one_hot_ids_run_over_their_map(cli):
+    Path("t.csv").write_text("item,y\nb,1\na,2\nc,3\n")
+    steps = "[{from-table: t.csv}, {remap-ids: {key: item}}, {take: {index: '0,1'}}, {one-hot: {key: item}}]"
+    Path("job.yaml").write_text(f"steps: {steps}\noutput: hot.npz")
+    cli("run job.yaml")
+    assert np.load("hot.npz")["item"].tolist() == [[0, 1, 0], [1, 0, 0]]
+    cli("take hot.npz --where \"item_ids != 'a'\" -o out.npz")
+    assert np.load("out.npz")["item"].tolist() == [[1, 0], [0, 0]]
+
+
+def test_ids_do_not_refer_to_the_groups_of_their_axis(cli):
+    Path("t.csv").write_text("user,item\na,x\nb,y\nc,x\nc,y\n")
+    np.save("team.npy", [1, 0, 1])
+    steps = """
+- from-table: t.csv
+- remap-ids: {key: [user, item]}
+- from-edges: {key: [user, item], bipartite: true, as: R}
+- reduce: {method: sum, key: R, axis: 0, groups: team.npy}
+- take: {key: R, index: "1,0"}
+"""
+    Path("job.yaml").write_text(f"steps: {steps}\noutput: out.npz")
+    cli("run job.yaml")
+    assert np.load("out.npz")["user"].tolist() == [0, 1, 2, 2]
+    assert np.load("out.npz")["groups"].tolist() == [1, 0]

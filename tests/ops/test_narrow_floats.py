@@ -169,7 +169,8 @@ def test_values_are_computed_in_float32(cli, command, expected, is_narrow):
     notes = cli(f"{command} -o out.safetensors").err
     want = expected(a.astype(np.float32), b.astype(np.float32))
     same_numbers(tp.load("out.safetensors:a"), want.astype(BF16) if is_narrow else want)
-    assert is_narrow or "float32" in notes + command
+    widens_unasked = not is_narrow and "float32(a)" not in command
+    assert ("float32" in notes) == widens_unasked
     assert "bits" not in notes
 
 

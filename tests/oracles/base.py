@@ -10,6 +10,7 @@ INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uin
 FLOATS = ("float16", "float32", "float64")
 REALS = ("bool", *INTEGERS, *FLOATS)
 NUMBERS = (*REALS, "complex64", "complex128")
+TIMES = ("datetime64[D]", "datetime64[s]", "datetime64[ns]", "timedelta64[ms]")
 ORACLES = {}
 SAME = "same"
 """Stands for the layout of the input."""
@@ -59,6 +60,22 @@ class Draw:
         values = values * (self.rng.random(shape) < self.one_of(0.15, 0.5, 0.5, 1))
         return np.asarray(values * (1 + 2j) if dtype.kind == "c" else values).astype(dtype)
 
+    def with_nan(self, values):
+        """Return floats with NaN, and times with NaT, at some positions or at none. Other values stay as they are."""
+        if values.dtype.kind not in "fmM":
+            return values
+        gap = np.array("NaN" if values.dtype.kind == "f" else "NaT", values.dtype)
+        return np.where(self.rng.random(values.shape) < self.one_of(0, 0.1, 0.6), gap, values)
+
+    def times(self, shape, dtypes=TIMES):
+        return self.with_nan(self.rng.integers(-5, 8, shape).astype(self.one_of(*dtypes)))
+
+    def column(self, dtypes=("bool", *INTEGERS, "float32", "float64"), signed=True):
+        """Return a masked vector with at least one gap and one value."""
+        values = self.values((self.one_of(2, 5, 12),), dtypes, signed)
+        gaps = self.rng.permutation(len(values)) < self.rng.integers(1, len(values))
+        return np.ma.masked_array(values, gaps)
+
     def stored(self, values, layouts=None):
         """Return a layout, and the npz members that hold `values` in it."""
         layouts = layouts or layouts_for(values.ndim)
@@ -100,15 +117,25 @@ def single(draw, values, arguments, expected, *, layout=None, exact=True, dense_
     return Case(f"in.npz {arguments}", files, {"out": {"x": np.asarray(expected)}}, layouts=layouts, exact=exact)
 
 
+def with_gaps(column, arguments, expected, *, exact=True):
+    """Return the case of an op on a masked vector, which is a Parquet column. NumPy sees a result's gaps as NaN."""
+    import pyarrow as pa
+
+    if np.ma.is_masked(expected):
+        expected = expected.astype(expected.dtype if expected.dtype.kind == "f" else np.float64).filled(np.nan)
+    files = {"in.parquet": pa.table({"x": pa.array(column.data, mask=column.mask)})}
+    return Case(f"in.parquet {arguments}", files, {"out": {"x": np.asarray(expected)}}, exact=exact)
+
+
 class Table:
-    """A file whose `data`, `labels` and `text` have the same rows, for the ops that select rows."""
+    """A file whose `data`, `labels`, `times` and `text` have the same rows, for the ops that select rows."""
 
     def __init__(self, draw):
-        data = draw.values(draw.shape())
+        data = draw.with_nan(draw.values(draw.shape()))
         self.length = len(data)
         self.labels = draw.rng.integers(0, 3, self.length) + 2**40
         self.text = np.array([f"row {i}" for i in range(self.length)], "U8")
-        self._arrays = {"data": data, "labels": self.labels, "text": self.text}
+        self._arrays = {"data": data, "labels": self.labels, "times": draw.times(self.length), "text": self.text}
         self._layout, self._stored = draw.stored(data)
 
     def case(self, arguments, rows_by_output, output="out", **operands):

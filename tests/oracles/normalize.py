@@ -1,25 +1,31 @@
 import numpy as np
 
-from oracles.base import NUMBERS, REALS, SAME, commas, fractional, oracle, single, wide
+from oracles.base import NUMBERS, REALS, SAME, commas, fractional, oracle, single, wide, with_gaps
 
 
 @oracle("normalize")
 def normalize(draw):
-    return draw.one_of(to_norm, to_norm, by_degrees, standardize, standardize, to_median, idf)(draw)
+    return draw.one_of(to_norm, to_norm, by_degrees, standardize, standardize, to_median, idf, around_gaps)(draw)
+
+
+def around_gaps(draw):
+    column = draw.column()
+    expected = (wide(column) - wide(column).mean()) / (wide(column).std() or 1)
+    return with_gaps(column, "standardize", expected.astype(fractional(column.dtype)), exact=False)
 
 
 def to_norm(draw):
     method, order = draw.one_of(("l1", 1), ("l2", 2), ("sum", 1))
     values = draw.values(draw.shape(least=1), REALS if method == "sum" else NUMBERS, signed=method != "sum")
-    axis = draw.axis(values)
-    norms = np.linalg.norm(wide(values), order, axis, keepdims=True)
+    values, axis = draw.with_nan(values), draw.axis(values)
+    norms = np.linalg.norm(np.nan_to_num(wide(values)), order, axis, keepdims=True)
     expected = (4 * wide(values) / np.where(norms == 0, 1, norms)).astype(fractional(values.dtype))
     return single(draw, values, f"{method} --axis {axis} --target 4", expected, layout=SAME, exact=False)
 
 
 def by_degrees(draw):
-    values = draw.values(draw.square_shape(), REALS, signed=False)
-    factors = np.array([degree**-0.5 if degree else 0 for degree in wide(values).sum(axis=1)])
+    values = draw.with_nan(draw.values(draw.square_shape(), REALS, signed=False))
+    factors = np.array([degree**-0.5 if degree else 0 for degree in np.nansum(wide(values), 1)])
     expected = (factors[:, None] * wide(values) * factors).astype(fractional(values.dtype))
     return single(draw, values, "symmetric", expected, exact=False)
 
@@ -37,8 +43,8 @@ def standardize(draw):
 
 
 def to_median(draw):
-    values = draw.values(draw.shape((2,), least=1), REALS, signed=False)
-    sums = wide(values).sum(axis=1, keepdims=True)
+    values = draw.with_nan(draw.values(draw.shape((2,), least=1), REALS, signed=False))
+    sums = np.nansum(wide(values), 1, keepdims=True)
     expected = wide(values) / np.where(sums == 0, 1, sums) * (np.median(sums[sums > 0]) if sums.any() else 1)
     return single(draw, values, "sum --target median", expected.astype(fractional(values.dtype)), exact=False)
 
@@ -46,5 +52,7 @@ def to_median(draw):
 def idf(draw):
     values = draw.values(draw.shape((2,), least=1), REALS)
     fit = draw.values((4, values.shape[1]), REALS)
-    expected = (wide(values) * (np.log(5 / (1 + np.count_nonzero(fit, 0))) + 1)).astype(fractional(values.dtype))
+    values, fit[1:] = draw.with_nan(values), draw.with_nan(fit[1:])
+    rows, counts = np.count_nonzero(~np.isnan(fit), 0), np.count_nonzero(np.nan_to_num(fit), 0)
+    expected = (wide(values) * (np.log((1 + rows) / (1 + counts)) + 1)).astype(fractional(values.dtype))
     return single(draw, values, "idf --fit fit.npz", expected, layout=SAME, exact=False, fit=draw.members(fit))

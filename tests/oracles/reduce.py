@@ -1,6 +1,6 @@
 import numpy as np
 
-from oracles.base import NUMBERS, REALS, Case, commas, oracle, single, wide
+from oracles.base import NUMBERS, REALS, Case, commas, oracle, single, wide, with_gaps
 
 METHODS = ("sum", "mean", "min", "max", "count", "std", "var")
 
@@ -9,8 +9,22 @@ METHODS = ("sum", "mean", "min", "max", "count", "std", "var")
 def reduce(draw):
     method = draw.one_of(*METHODS)
     shape = draw.shape(least=0 if method in ("sum", "count") else 1)
-    values = draw.values(shape, NUMBERS if method in ("sum", "mean", "count") else REALS)
+    if draw.one_of(True, False, False, False, False):
+        return draw.one_of(over_gaps, of_times)(draw, method)
+    values = draw.with_nan(draw.values(shape, NUMBERS if method in ("sum", "mean", "count") else REALS))
     return draw.one_of(along_axes, along_axes, by_groups, where)(draw, method, values)
+
+
+def over_gaps(draw, method):
+    column = draw.column()
+    expected = numpy_reduction(method, column.compressed(), 0)
+    return with_gaps(column, f"{method} --axis 0", expected, exact=is_exact(method))
+
+
+def of_times(draw, _):
+    times = draw.times(draw.shape(least=1))
+    axis, (method, fold) = draw.axis(times), draw.one_of(("min", np.fmin), ("max", np.fmax))
+    return Case(f"in.npz {method} --axis {axis}", {"in": {"x": times}}, {"out": {"x": fold.reduce(times, axis)}})
 
 
 def numpy_reduction(method, values, axis, ddof=0):

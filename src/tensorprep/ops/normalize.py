@@ -26,7 +26,7 @@ from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.engine.sources.widened import widen
 from tensorprep.engine.tables import has_header, to_matrix, to_table
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import DType, float_dtype, is_complex, is_inexact
 from tensorprep.model.errors import DataError, UsageError, error_context
 from tensorprep.model.missing import missing_mask, without_gaps

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tensorprep.backend.arrays import array_module, to_device_of
 from tensorprep.engine.alignment import find_unlabelled_rows
 from tensorprep.engine.executors.elementwise import (
     convert_dtype,
@@ -15,6 +17,7 @@ from tensorprep.engine.executors.elementwise import (
     fill_gaps,
     join_mask,
     map_elements,
+    map_values,
     times_to_counts,
 )
 from tensorprep.engine.executors.entries import to_canonical
@@ -31,6 +34,7 @@ from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.long_rows import flatten, unflatten
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import (
     TEXT,
@@ -47,8 +51,9 @@ from tensorprep.model.dtypes import (
 )
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import missing_mask, spell_missing, without_gaps
-from tensorprep.model.source import Planned, Positions, Source
+from tensorprep.model.source import Planned, Positions, Source, positions_to_array
 from tensorprep.model.spec import Spec, product
+from tensorprep.model.tensors import Array, Block
 from tensorprep.model.variable import Axis, Dims, Effect, Variable
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.array_op import ArrayOp, AxesOp, require_free
@@ -193,20 +198,30 @@ class Reduce(AxesOp):
         if self.method in ("std", "var") and not reduces_within_blocks(source.spec, self.tested_axis):
             source = cache_unless_rereadable(to_canonical(source))
         if self.found_groups is not None:
-            self._check_group_sizes(source.spec, self.found_groups)
-            return reduce_groups(source, self.tested_axis, self.found_groups, reduction, dtype)
+            result = reduce_groups(source, self.tested_axis, self.found_groups, reduction, dtype)
+            return self._with_nan_in_small_groups(result, self.found_groups) if self.ddof else result
         merged = MergedAxes(source, self.along(source.spec))
         return reduce(merged.source, merged.axis, reduction, dtype)
 
-    def _check_group_sizes(self, spec: Spec, groups: Groups) -> None:
-        if self.ddof and (small := int((groups.counts() <= self.ddof).sum())):
-            if spec.sparse:
-                raise DataError(
-                    f"{format_count(small, 'group')} would have NaN for --ddof {self.ddof}, which a sparse result "
-                    "cannot hold everywhere.",
-                    hint="Leave out --ddof, or drop the small groups with k-core.",
-                )
-            note(f"{format_count(small, 'group is', 'groups are')} too small for --ddof {self.ddof}, and give NaN.")
+    def _with_nan_in_small_groups(self, result: Source, groups: Groups) -> Source:
+        """Give NaN wherever a group is too small for --ddof. Many groups are reduced without their lines of zeros."""
+        is_small = groups.counts() <= self.ddof
+        if not (count := int(is_small.sum())):
+            return result
+        if result.spec.sparse:
+            raise DataError(
+                f"{format_count(count, 'group')} would have NaN for --ddof {self.ddof}, which a sparse result "
+                "cannot hold everywhere.",
+                hint="Leave out --ddof, or drop the small groups with k-core.",
+            )
+        note(f"{format_count(count, 'group is', 'groups are')} too small for --ddof {self.ddof}, and give NaN.")
+        stride = math.prod(result.shape[self.tested_axis + 1 :])
+
+        def blank(block: Block, places: Positions) -> Array:
+            small = to_device_of(is_small[positions_to_array(places) // stride % groups.size], block.data)
+            return array_module(block.data).where(small, block.data.dtype.type(np.nan), block.data)
+
+        return unflatten(map_values(flatten(result), result.spec.dtype, blank), result.shape)
 
     def _reduction(self, dtype: DType) -> Reduction:
         if self.method == "count":

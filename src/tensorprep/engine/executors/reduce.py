@@ -190,7 +190,8 @@ def reduce_groups(source: Source, axis: int, groups: Groups, reduction: Reductio
     else:
         result = _reduce_many_groups(source, axis, groups, reduction, spec)
     result = transpose(result, [*range(1, axis + 1), 0, *range(axis + 1, rank)])
-    return to_layout(result, layout)
+    result = to_layout(result, layout)
+    return to_canonical(result) if layout == "coo" else result  # or the entries' order would depend on the budget
 
 
 def _reduce_many_groups(source: Source, axis: int, groups: Groups, reduction: Reduction, spec: Spec) -> Source:
