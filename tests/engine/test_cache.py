@@ -81,6 +81,7 @@ def stored_coo():
         (lambda: mapped(from_array(np.ones((9, 9)))), None),
         (lambda: select(from_array(np.ones((9, 9))), range(1), 1), Cached),
         (lambda: select(from_array(np.ones((9, 9))), range(9)[::-1]), Cached),
+        (lambda: mapped(from_array(np.ones(()))), None),
         (stored_coo, None),
         (lambda: mapped(stored_coo()), Cached),
         (lambda: Cached(mapped(stored_coo())), None),

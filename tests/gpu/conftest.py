@@ -38,7 +38,7 @@ def uploading(monkeypatch):
     run_op = StepBuilder._run_op
 
     def map_arrays(bundle, function):
-        return bundle.replace(arrays={key: function(source) for key, source in bundle.arrays.items()})
+        return bundle.with_fields(data={key: function(source) for key, source in bundle.arrays.items()})
 
     def run_on_device(self, op, bundle):
         if not isinstance(op, SelectionOp | Slice | Subgraph):

@@ -125,6 +125,8 @@ class DecodedOnce(Source):
 
 def cache_unless_rereadable(source: Source) -> Source:
     """Return a cache if a second pass over `source` would sort or decode again, or read far more than it gives."""
+    if not source.spec.rank:
+        return source  # a spool holds rows
     if _is_worth_computing_once(source.spec, source.cost):
         return Cached(source)
     return DecodedOnce(source) if _is_worth_decoding_once(source.spec, source.cost) else source
@@ -136,7 +138,7 @@ def _is_worth_computing_once(spec: Spec, cost: ReadCost) -> bool:
     if cost.access is Access.STREAM or cost.selectivity < _LOW_SELECTIVITY:
         return True
     # On a GPU, each pass would upload it.
-    return runtime().device.gpu and spec.rank > 0 and (spec.nbytes or 0) <= budget().device_total // 2
+    return runtime().device.gpu and (spec.nbytes or 0) <= budget().device_total // 2
 
 
 def _is_worth_decoding_once(spec: Spec, cost: ReadCost) -> bool:
