@@ -44,9 +44,9 @@ COLUMNS = {
     "bool": ([True, False], np.array([True, False]), ""),
     "float16": (np.float16([1.5, -2]), np.float16([1.5, -2]), ""),
     "null float": (pa.array([None, 2], pa.float32()), np.float32([NAN, 2]), ""),
-    "null int": (pa.array([None, 2], pa.int8()), np.array([NAN, 2]), "has nulls"),
-    "null bool": ([None, True], np.array([NAN, 1]), "has nulls"),
-    "null id": ([None, 2**53 + 1], np.array(["<NA>", str(2**53 + 1)]), "read as text"),
+    "null int": (pa.array([None, 2], pa.int8()), np.array([NAN, 2]), ""),
+    "null bool": ([None, True], np.array([NAN, 1]), ""),
+    "null id": ([None, 2**53 + 1], np.array(["<NA>", str(2**53 + 1)]), ""),
     "all null": (pa.nulls(2), np.array([NAN, NAN]), ""),
     "text": (["é", None, ""], np.array(["é", "<NA>", ""]), ""),
     "binary": ([b"ab", b"c"], np.array(["ab", "c"]), ""),
@@ -61,13 +61,13 @@ COLUMNS = {
     "whole decimal": (pa.array([2**60 + 1], pa.decimal128(38, 0)), np.array([2**60 + 1]), ""),
     "huge decimal": (pa.array([10**30], pa.decimal128(38, 0)), np.array([str(10**30)]), "read as text"),
     "lists": ([[1, 2], [3, 4]], np.array([[1, 2], [3, 4]]), ""),
-    "null list": ([None, [3, None], [5, 6]], np.array([[NAN, NAN], [3, NAN], [5, 6]]), "has nulls"),
+    "null list": ([None, [3, None], [5, 6]], np.array([[NAN, NAN], [3, NAN], [5, 6]]), ""),
     "nested": ([[[1.0], [2.0]], [[3.0], [4.0]]], np.arange(1.0, 5).reshape(2, 2, 1), ""),
     "text lists": ([["a", "b"]], np.array([["a", "b"]]), ""),
     "fixed": (pa.array([[1, 2]], pa.list_(pa.float32(), 2)), np.float32([[1, 2]]), ""),
     "tensor": (pa.FixedShapeTensorArray.from_numpy_ndarray(np.ones((2, 3, 4))), np.ones((2, 3, 4)), ""),
     "no text": (pa.array([], pa.string()), np.array([], str), ""),
-    "empty lists": ([[], None], np.zeros((2, 0)), ""),
+    "empty lists": ([[], []], np.zeros((2, 0)), ""),
     "no rows": (pa.array([], pa.int16()), np.int16([]), ""),
 }
 
@@ -91,7 +91,7 @@ def test_int96_neither_wraps_nor_rounds(cli, moment, unit):
 
 def test_unreadable_columns_hide_no_others(cli):
     columns = {
-        "ragged": [[1], [2, 3, 4]],
+        "ragged": [[[1]], [[2, 3, 4]]],
         "map": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int8())),
         "image": [b"\x89PNG", b"\xff"],
         "point": [{"x": 1.5, "tags": [{"id": 1}, {"id": 2}]}, None],
@@ -99,9 +99,13 @@ def test_unreadable_columns_hide_no_others(cli):
     }
     save("t.parquet", columns)
     assert list(unreadable(cli, "t.parquet")) == ["ragged", "map", "image"]
-    arrays, notes = read(cli, "t.parquet")
+    for output in ("t.npz", "t.h5", "t.csv"):
+        message = cli.refuses(f"convert t.parquet -o {output}")
+        assert "'ragged' is nested lists of different lengths" in message
+        assert "drop" in message
+    cli("drop t.parquet ragged map image -o out.npz")
+    arrays = dict(np.load("out.npz"))
     np.testing.assert_equal(arrays, {"point/x": [1.5, NAN], "point/tags/id": [[1, 2], [NAN, NAN]], "point.x": [7, 8]})
-    assert "'ragged' (lists of different lengths" in notes
     assert "lengths" in cli.refuses("convert t.parquet:ragged -o a.npy")
     assert "a map" in cli.refuses("from-table t.parquet --columns map -o a.npz")
     assert list(read(cli, "t.parquet --columns point")[0]) == ["point/x", "point/tags/id"]
@@ -117,7 +121,7 @@ def test_options(cli):
         "--header no": "for text tables",
         "--names a": "4 columns",
         "--columns e": "no column 'e'",
-        "--types a=int64": "--missing",
+        "--date-format %d": "for text tables",
         "--types a=float64": "does not fit",
         "--types a=date": "cannot be read as",
         "--types b=float32": "'b'",
@@ -154,6 +158,22 @@ def test_a_folder_of_parts(cli):
     cli("check t")
 
 
+def test_parts_are_matched_by_name_though_none_has_every_column(cli):
+    required = pa.schema([("id", pa.int8()), pa.field("old", pa.int64(), nullable=False), ("clash", pa.int8())])
+    save("t/0.parquet", pa.table({"id": [1], "old": [2**60 + 1], "clash": [0]}, required))
+    save("t/1.parquet", {"tags": [[1], [2, 3]], "id": [2, 300], "clash": ["x", "y"], "at": [{"x": 1}, None]})
+    save("t/2.parquet", {"id": [4], "at": [{"y": Decimal("0.5"), "x": 2}]})
+    save("t/3.parquet", {"id": [5], "at": [None], "tags": [None]})
+    cli("drop t clash -o out.parquet")
+    assert pq.read_table("out.parquet").to_pydict() == {
+        "id": [1, 2, 300, 4, 5],
+        "old": [2**60 + 1, None, None, None, None],
+        "tags": [None, [1], [2, 3], None, None],
+        "at": [None, {"x": 1, "y": None}, None, {"x": 2, "y": Decimal("0.5")}, None],
+    }
+    assert as_lists(read(cli, "t --columns id")[0]) == {"id": [1, 2, 300, 4, 5]}
+
+
 def test_hive_partitions(cli):
     save("t/year=9/city=S%C3%A3o%2FP/zip=007/000000_0", {"a": [1, 2]})
     save("t/year=10/city=__HIVE_DEFAULT_PARTITION__/zip=8/000000_0", {"a": [3]})
@@ -187,7 +207,7 @@ def test_parts_that_do_not_belong_together_are_refused_by_name(cli):
     assert "int64 in t/0.parquet, string in t/1.parquet" in cli.refuses("convert t -o a.npz")
     cli("convert t:b -o b.npy")
     save("t/1.parquet", {"c": [1]})
-    assert "t/1.parquet has c" in cli.refuses("info t")
+    assert "t/0.parquet has a, b, and no other part" in cli.refuses("info t")
     Path("t/1.parquet").write_text("Not found")
     assert "1.parquet: this is not a Parquet file" in cli.refuses("info t")
     Path("t/_delta_log").mkdir()
@@ -236,12 +256,17 @@ def test_one_huge_row_group_streams(cli):
 
 
 def test_pandas_is_never_imported(cli):
-    columns = {kind: pa.array(cells)[:1] for kind, (cells, _, _) in COLUMNS.items() if len(cells)}
+    columns = {
+        kind: pa.array(cells)[:1] for kind, (cells, _, _) in COLUMNS.items() if len(cells) and kind != "null list"
+    }
+    nested = {"ragged": [[1, None], None, []], "point": [{"x": Decimal(1), "y": [["a"], []]}, None, {}]}
+    pd.DataFrame(nested, pd.RangeIndex(1, 4)).to_parquet("nested.parquet")
     save("t/day=2024-01-31/0.parquet", columns | {"kind": pa.array(["a"]).dictionary_encode()})
     script = """if True:
         import sys
         from tensorprep.cli.process import run_command
         assert not any(run_command(["convert", "t", "-o", name]) for name in ("u.parquet", "u.csv"))
+        assert not run_command(["shuffle", "nested.parquet", "--seed", "0", "-o", "u.parquet"])
         assert not {"pandas", "pyarrow.dataset"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,6 +1,8 @@
 """Parquet, CSV and TSV as pandas, Polars, pyarrow and from-table read them."""
 
 import csv
+import json
+from decimal import Decimal
 from pathlib import Path
 
 import anndata
@@ -150,6 +152,85 @@ def test_a_table_without_a_header_gains_none(cli):
     Path("in.csv").write_text("1,2.5\n3,4.0\n")
     cli("from-table in.csv -o t.csv")
     assert Path("t.csv").read_text() == "1,2.5\n3,4.0\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "user,item,rating\n1,10,4.5\n2,20,3.5\n",
+        "Price/kg,Price/lb\n1,2\n3,4\n",
+        ",s1,s2\ng1,12,1\ng2,21,44\n",
+        ",s1,s2\n7,12,1\n9,21,44\n",
+        "n,word,day\n1,,2024-01-31\n,b,\n",
+        "x\n1\n2\n",
+    ],
+)
+def test_a_csv_whose_rows_move_keeps_its_header_and_types(cli, text):
+    Path("in.csv").write_text(text)
+    cli("take in.csv --index 1,0 -o t.csv")
+    header, first, second = text.splitlines()
+    assert Path("t.csv").read_text().splitlines() == [header, second, first]
+    cli("take in.csv --index 1,0 -o t.parquet")
+    assert [name for name in header.split(",") if name] == list(pd.read_parquet("t.parquet"))
+
+
+@pytest.mark.parametrize("ending", ["csv", "parquet"])
+def test_a_computed_matrix_keeps_the_names_of_its_rows_and_columns(cli, ending):
+    def read(path):
+        return pd.read_parquet(path) if ending == "parquet" else pd.read_csv(path, index_col=0)
+
+    frame = pd.DataFrame([[1.0, 3, 4], [2, 2, 4]], ["g1", "g2"], ["s1", "s2", "s3"])
+    frame.to_csv("in.csv")
+    cli(f"normalize in.csv sum -o t.{ending}")
+    pd.testing.assert_frame_equal(read(f"t.{ending}"), frame / 8)
+    cli(f"transpose in.csv -o t.{ending}")
+    pd.testing.assert_frame_equal(read(f"t.{ending}"), frame.T)
+    anndata.AnnData(frame).write_h5ad("cells.h5ad")
+    cli(f"convert cells.h5ad:X -o t.{ending}")
+    pd.testing.assert_frame_equal(read_frame(f"t.{ending}"), frame.reset_index(names="obs_names"))
+
+
+def test_a_very_wide_matrix_stays_one_parquet_column(cli):
+    anndata.AnnData(np.ones((2, 5000), np.float32)).write_h5ad("cells.h5ad")
+    assert "metadata" in cli("convert cells.h5ad:X -o t.parquet").err
+    field = pq.read_schema("t.parquet").field("X")
+    assert field.type == pa.list_(pa.float32(), 5000)
+    assert json.loads(field.metadata[b"names"]) == list(map(str, range(5000)))
+
+
+def test_only_axes_that_may_be_the_same_share_a_table(cli):
+    pq.write_table(pa.table({"a": [1, 2]}), "a.parquet")
+    pq.write_table(pa.table({"b": [3, 4]}), "b.parquet")
+    Path("p.yaml").write_text("input: a.parquet\nsteps: [{load: b.parquet}]\noutput: t.csv\n")
+    cli("run p.yaml")
+    assert Path("t.csv").read_text() == "a,b\n1,3\n2,4\n"
+    anndata.AnnData(np.ones((2, 2)), pd.DataFrame({"a": [1, 2]}, ["c", "d"]), {"b": [3, 4]}).write_h5ad("cells.h5ad")
+    assert "share their rows" in cli.refuses("keep cells.h5ad obs/a var/b -o u.csv")
+
+
+def test_nulls_are_empty_cells(cli):
+    columns = {
+        "id": [2**60 + 1, None, 0],
+        "flag": [None, True, False],
+        "f": [np.nan, None, 0.5],
+        "money": [Decimal("12345678901234567.10"), None, Decimal("-0.05")],
+        "wait": pa.array([-93_784_500, None, 7], pa.duration("ms")),
+    }
+    pq.write_table(pa.table(columns), "in.parquet")
+    cli("convert in.parquet -o t.csv")
+    assert Path("t.csv").read_text().splitlines()[1:] == [
+        f"{2**60 + 1},,NaN,12345678901234567.10,-26:03:04.500",
+        ",true,,,",
+        "0,false,0.5,-0.05,00:00:00.007",
+    ]
+    assert pd.to_timedelta(pd.read_csv("t.csv")["wait"]).equals(columns["wait"].to_pandas().astype("m8[ns]"))
+    cli("convert in.parquet:id -o id.csv")
+    assert pd.read_csv("id.csv", dtype="Int64")["id"].tolist() == [2**60 + 1, pd.NA, 0]
+
+
+def test_csv_refuses_lists(cli):
+    pq.write_table(pa.table({"n": [1, 2], "tokens": [[1], [2, 3]]}), "in.parquet")
+    assert "'tokens' holds lists" in cli.refuses("convert in.parquet -o t.csv")
 
 
 def test_matrices(cli):

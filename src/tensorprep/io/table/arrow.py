@@ -68,7 +68,7 @@ def from_utf8(text: Utf8, *, nullable: bool = False) -> Cells:
         first_bytes = text.data[np.minimum(offsets[:-1], len(text.data) - 1)]
         present = (np.diff(offsets) != 1) | (first_bytes != MISSING_BYTES[0])
         offsets = offsets_from_counts(np.diff(offsets) * present)
-        text, valid = text.take(np.flatnonzero(present)), pack_bits(present)
+        text, valid = text.take(np.flatnonzero(present)), _pack_bits(present)
     buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(text.data))]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
@@ -82,7 +82,7 @@ def from_strings(texts: Sequence[str | None]) -> Cells:
 def from_numpy(values: Array) -> Cells:
     """Return a vector of numbers, booleans or times as Arrow's, without nulls."""
     values = np.require(values, to_native_order(values.dtype), ["C_CONTIGUOUS", "ALIGNED"])
-    data = pack_bits(values) if is_bool(values.dtype) else pa.py_buffer(values.view(np.uint8))
+    data = _pack_bits(values) if is_bool(values.dtype) else pa.py_buffer(values.view(np.uint8))
     return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, data])
 
 
@@ -99,7 +99,7 @@ def list_offsets(lists: Cells) -> Array:
 
 def from_lists(offsets: Array, values: Cells, valid: Array | None = None) -> Cells:
     """Return lists of the values, which are null wherever `valid` is false."""
-    buffers = [None if valid is None else pack_bits(valid), pa.py_buffer(offsets.astype(np.int64))]
+    buffers = [None if valid is None else to_validity(~valid), pa.py_buffer(offsets.astype(np.int64))]
     return pa.Array.from_buffers(pa.large_list(values.type), len(offsets) - 1, buffers, children=[values])
 
 
@@ -111,8 +111,13 @@ def take(cells: Cells, positions: Array, missing: Array | None = None) -> Cells:
 
 def with_nulls(cells: Cells, mask: Array) -> Cells:
     """Return the array, which starts at its buffers' start, with nulls also wherever `mask` is true."""
-    buffers = [pack_bits(~(mask | null_mask(cells))), *cells.buffers()[1:]]
+    buffers = [to_validity(mask | null_mask(cells)), *cells.buffers()[1:]]
     return pa.Array.from_buffers(cells.type, len(cells), buffers)
+
+
+def to_validity(missing: Array) -> Any:
+    """Return the buffer that marks these cells as null, or None if none is."""
+    return _pack_bits(~missing) if missing.any() else None
 
 
 def _unpack_bits(buffer: Any, cells: Cells) -> Array:
@@ -120,5 +125,5 @@ def _unpack_bits(buffer: Any, cells: Cells) -> Array:
     return bits[cells.offset :].view(bool)
 
 
-def pack_bits(mask: Array) -> Any:
+def _pack_bits(mask: Array) -> Any:
     return pa.py_buffer(np.packbits(mask, bitorder="little"))

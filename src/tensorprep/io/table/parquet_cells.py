@@ -288,6 +288,8 @@ def _without_views(cells: Cells) -> Cells:
 
 
 def _cast_part(cells: Cells, type: ArrowType, part: ParquetPart) -> Cells:
+    if cells.type == type:  # a cast to its own type corrupts a list of the type null
+        return cells
     try:
         return cells.cast(type)
     except pa.ArrowInvalid as error:

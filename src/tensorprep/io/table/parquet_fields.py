@@ -15,10 +15,10 @@ from tensorprep.io.table.arrow import (
     ArrowType,
     Cells,
     from_lists,
-    from_numpy,
     is_list,
     list_offsets,
     null_mask,
+    to_validity,
 )
 from tensorprep.io.table.batches import to_cells
 from tensorprep.io.table.parquet_encoding import ParquetField
@@ -58,10 +58,11 @@ class ColumnEncoder:
         elif old and can_restore(old, variable.spec):
             type = self._widen_indices(old.type)
         else:
-            type, old, self.record = self._choose_type(variable.spec), None, None
+            type, old, self.record = self._choose_type(variable.spec, old), None, None
         field = old.with_type(type) if old else pa.field("", type)
         self.field = field.with_nullable(field.nullable or self._may_be_null())
-        self.value_type = first_leaf(field).type
+        leaf = first_leaf(field)
+        self.value_type, self._is_tensor = leaf.type, leaf.tensor_shape is not None
         self._levels_left_out = 0
         self.is_struct_field = False
         """Whether it is one field of a column, which others may share."""
@@ -81,11 +82,13 @@ class ColumnEncoder:
             self._levels_left_out += 1
         self.field = self.field.with_name(name)
 
-    def _choose_type(self, spec: Spec) -> ArrowType:
-        """Return a dictionary for a categorical, and lists for a matrix."""
+    def _choose_type(self, spec: Spec, old: ArrowField | None) -> ArrowType:
+        """Return a dictionary for a categorical, and lists for a matrix. Times in another unit keep their zone."""
         type = to_cells(np.zeros(0, spec.dtype)).type
         if type == pa.large_string():
             type = pa.string()
+        if old and pa.types.is_timestamp(type):
+            type = pa.timestamp(type.unit, getattr(first_leaf(old).type, "tz", None))
         if spec.categories and self._categories is not None and spec.dense and spec.rank == 1:
             return pa.dictionary(pa.int32(), type, spec.categories.ordered)
         for size in [None] if spec.ragged else reversed(spec.shape[1:]):
@@ -118,7 +121,8 @@ class ColumnEncoder:
         values = self._to_dictionary(values, leaf_type) if pa.types.is_dictionary(leaf_type) else values.cast(leaf_type)
         if spec.ragged:
             values = from_lists(list_offsets(cells), values, ~null_mask(cells))
-        return _nest(values, rows, [size or 0 for size in spec.shape[1:]]).cast(self.field.type)
+        row_shape = [size or 0 for size in spec.shape[1:]]
+        return _nest(values, rows, [math.prod(row_shape)] if self._is_tensor else row_shape).cast(self.field.type)
 
     def _to_dictionary(self, cells: Cells, type: ArrowType) -> Cells:
         """A value that is not yet a category becomes one, after the others."""
@@ -169,7 +173,7 @@ def merge_cells(leaves: Sequence[Cells], type: ArrowType) -> Cells:
             merge_cells([leaf.field(0) for leaf in leaves if leaf.type.field(0).name == child.name], child.type)
             for child in type
         ]
-        return pa.StructArray.from_arrays(children, fields=list(type), mask=from_numpy(missing))
+        return pa.Array.from_buffers(type, len(missing), [to_validity(missing)], children=children)
     offsets = list_offsets(leaves[0])
     if not all(np.array_equal(offsets, list_offsets(leaf)) for leaf in leaves[1:]):
         raise _mismatch()

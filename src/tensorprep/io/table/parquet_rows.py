@@ -17,14 +17,13 @@ from tensorprep.io.table.arrow import (
     ArrowField,
     ArrowType,
     Cells,
-    from_numpy,
     is_list,
     list_offsets,
     null_mask,
-    pack_bits,
     take,
     to_numpy,
     to_utf8,
+    to_validity,
     with_nulls,
 )
 from tensorprep.io.table.parquet_types import plain_type
@@ -56,13 +55,13 @@ def _pack(cells: Cells) -> Cells:
         return _pack(cells.storage)
     if pa.types.is_dictionary(type):
         return _pack(cells.dictionary_decode())
-    if pa.types.is_map(type):
-        return _pack(cells.view(pa.list_(type.field(0))))
     if pa.types.is_null(type) or plain_type(type) in _STRING_TYPES:
         return cells.cast(pa.large_binary())
     if pa.types.is_boolean(type):
         return _pack(cells.cast(pa.uint8()))
-    if is_list(type):
+    if pa.types.is_map(type):
+        packed = _join_items(_pack(cells.values), to_numpy(cells.offsets, np.dtype(np.int32)).astype(np.int64))
+    elif is_list(type):
         packed = _join_items(_pack(cells.flatten()), list_offsets(cells))
     elif pa.types.is_struct(type):
         by_field = pa.concat_arrays([_pack(child) for child in cells.flatten()])
@@ -93,7 +92,7 @@ def _unpack(packed: Cells, field: ArrowField, to_dictionary: ToDictionary) -> Ce
         return with_nulls(_to_binary(content.offsets, content.data), missing).cast(type)
     values = np.zeros(len(packed), np.dtype((np.void, type.byte_width)))
     values[~null_mask(packed)] = content.data.view(values.dtype)
-    return pa.Array.from_buffers(type, len(packed), [pack_bits(~missing), pa.py_buffer(values.view(np.uint8))])
+    return pa.Array.from_buffers(type, len(packed), [to_validity(missing), pa.py_buffer(values.view(np.uint8))])
 
 
 def _unpack_nested(packed: Cells, type: ArrowType, missing: Array, to_dictionary: ToDictionary) -> Cells:
@@ -104,7 +103,7 @@ def _unpack_nested(packed: Cells, type: ArrowType, missing: Array, to_dictionary
             _unpack(take(items, offsets[:-1] + position, absent), child, to_dictionary)
             for position, child in enumerate(type)
         ]
-        return pa.StructArray.from_arrays(children, fields=list(type), mask=from_numpy(missing))
+        return pa.Array.from_buffers(type, len(missing), [to_validity(missing)], children=children)
     if pa.types.is_fixed_size_list(type) and absent.any():
         positions = offsets[:-1, None] + np.arange(type.list_size)
         items = take(items, positions.ravel(), np.repeat(absent, type.list_size))
@@ -113,7 +112,7 @@ def _unpack_nested(packed: Cells, type: ArrowType, missing: Array, to_dictionary
 
 def build_lists(type: ArrowType, offsets: Array, values: Cells, missing: Array) -> Cells:
     """Return lists or maps of this type. The offsets are not used if it fixes their length."""
-    buffers = [pack_bits(~missing) if missing.any() else None]
+    buffers = [to_validity(missing)]
     offsets = offsets.astype(np.int64 if isinstance(type, pa.LargeListType | pa.LargeListViewType) else np.int32)
     if isinstance(type, pa.ListViewType | pa.LargeListViewType):
         buffers += [pa.py_buffer(offsets), pa.py_buffer(np.diff(offsets))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -19,6 +20,7 @@ from tensorprep.io.table.parquet_fields import ColumnEncoder, merge_cells, merge
 from tensorprep.io.table.parquet_pandas import FrameColumn, write_pandas_metadata
 from tensorprep.io.table.writer import OutputTable, require_distinct
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.dtypes import INT32_MAX
 from tensorprep.model.errors import error_context
 from tensorprep.model.text import ERRORS
 
@@ -41,16 +43,20 @@ def write_parquet(bundle: Bundle, output: Output) -> None:
     pieces = _arrange(table, encoders)
     columns = [column for piece in pieces for column in piece.columns]
     schema = pa.schema([column.field for column in columns], _make_metadata(table, encoders, columns))
-    # Floats seldom repeat, so trying a dictionary on them only costs time.
-    repeating = [field.name for field in schema if not (field.type.num_fields or pa.types.is_floating(field.type))]
-    codec = _CODECS[output.options.compress]
-    with (
-        open(output.path, "wb") as file,
-        pq.ParquetWriter(file, schema, compression=codec, use_dictionary=repeating, write_page_checksum=True) as writer,
-    ):
+    options = _choose_options(schema, output.options.compress)
+    with open(output.path, "wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
         for group in _group_batches(table.read_batches([each.source for each in encoders]), pieces, schema):
             writer.write_table(pa.Table.from_batches(group), row_group_size=sum(map(len, group)))
             group.clear()
+
+
+def _choose_options(schema: Any, compress: str | None) -> dict[str, Any]:
+    # Floats seldom repeat, so trying a dictionary on them only costs time.
+    repeating = [field.name for field in schema if not (field.type.num_fields or pa.types.is_floating(field.type))]
+    options = {"compression": _CODECS[compress], "use_dictionary": repeating, "write_page_checksum": True}
+    if any(re.search("struct<.*(string|binary)_view", str(type)) for type in schema.types):
+        options |= {"write_batch_size": INT32_MAX, "max_rows_per_page": INT32_MAX}  # Arrow cannot cut these in pages
+    return options
 
 
 class _Piece(Protocol):
