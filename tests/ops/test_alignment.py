@@ -56,7 +56,7 @@ def test_stored_labels_give_way_to_another_programs_changes(cli):
 
 @pytest.mark.parametrize(
     ("comment", "words"),
-    [(b"made by me", None), (b'{"tensorprep-axes":2}', "newer"), (b'{"tensorprep-axes":1,', "damaged")],
+    [(b"made by me", None), (b'{"tensorprep-axes":99}', "newer"), (b'{"tensorprep-axes":1,', "damaged")],
 )
 def test_a_zip_comment_is_ours_or_ignored(cli, comment, words):
     np.savez("a.npz", x=[1])
@@ -80,17 +80,18 @@ def test_codes_follow_and_the_parts_of_a_changed_matrix_are_out_of_reach(cli):
     data.write_h5ad("a.h5ad")
     cli(pipeline("a.h5ad", {"slice": "[1, 0, 3]"}, {"take": {"where": "obs/kind/codes == 0"}}))
     assert arrays()["obs/_index"] == ["a", "d"]
-    assert "earlier step" in cli.refuses(pipeline("a.h5ad", {"shuffle": 0}, {"take": {"index": ":X/indices"}}))
+    assert "no array 'X/indices'" in cli.refuses(pipeline("a.h5ad", {"shuffle": 0}, {"take": {"index": ":X/indices"}}))
 
 
-def test_the_columns_of_a_list_follow_its_rows_until_its_values_change(cli):
+def test_the_columns_of_a_list_follow_its_rows_and_values(cli):
     Path("a.csv").write_text("user,rating\n0,1\n1,1\n2,5\n3,5\n")
     cli(pipeline("a.csv", {"slice": "::-1"}, {"cast": "float32"}, {"take": {"where": "rating > 3"}}))
     assert arrays() == {"x": [[3, 5], [2, 5]]}
     cli(pipeline("a.csv:user", {"shuffle": 0}, "remap-ids", {"take": {"where": "rating > 3"}}))
     assert arrays()["user"] == ORDER[ORDER > 1].tolist()
     scaled = pipeline("a.csv", {"map": {"function": "scale", "factor": 9}}, {"take": {"where": "rating > 3"}})
-    assert "earlier step" in cli.refuses(scaled)
+    cli(scaled)
+    assert arrays() == {"x": [[0, 9], [9, 9], [18, 45], [27, 45]]}
 
 
 def test_a_matrix_read_alone_keeps_its_names_in_step(cli):
@@ -130,7 +131,8 @@ def test_a_matrix_built_from_ids_carries_their_maps(cli):
     assert arrays() == {"r": [[0, 0, 3], [0, 2, 0], [1, 0, 0]], "user_ids": [30, 20, 10], "item_ids": ["a", "b", "c"]}
     assert "renumbered" in cli(pipeline("a.npz", *start, {"take": {"key": "r", "index": [2, 0, 1]}})).err
     assert [arrays()["user_ids"][number] for number in arrays()["user"]] == [30, 10, 20]
-    assert "still count" in cli(pipeline("a.npz", *start, {"take": {"key": "r", "index": [2]}})).err
+    cli(pipeline("a.npz", *start, {"take": {"key": "r", "index": [2]}}))
+    assert [arrays()[key] for key in ("user_ids", "user", "item", "rating")] == [[30], [0], [2], [3]]
 
 
 def test_ids_of_two_files_are_joined_through_their_maps(cli):
@@ -143,15 +145,14 @@ def test_ids_of_two_files_are_joined_through_their_maps(cli):
     assert arrays() == {"item": [0, 2, 1, 0], "item_ids": [7, 20, 100]}
 
 
-def test_edge_attributes_follow_their_edges_or_are_reported(cli):
+def test_edge_attributes_follow_their_edges(cli):
     np.savez("a.npz", edge_index=[[3, 1, 2, 0], [0, 2, 3, 1]], edge_attr=[30, 12, 23, 1], x=np.arange(4))
     cli("from-edges a.npz -o g.npz")
     cli("subgraph g.npz --index 2,1,0 -o out.npz")
     assert (arrays()["edge_attr"], arrays()["x"]) == ([12, 1], [2, 1, 0])
     assert load_all("out.npz")["edge_index"].parts["row"].tolist() == [1, 2]
-    for op in ("to-csr g.npz --key edge_index", "symmetrize g.npz", "shuffle g.npz --seed 0"):
-        assert "no longer line up with edge_attr" in cli(f"{op} -o out.npz").err
-        assert arrays()["edge_attr"] == [30, 12, 23, 1]
+    cli("to-csr g.npz --key edge_index -o out.npz")
+    assert arrays()["edge_attr"] == [1, 12, 23, 30]
 
 
 def test_as_many_edges_as_nodes_is_said_aloud(cli):

@@ -40,7 +40,7 @@ def test_every_array_is_joined_and_rows_are_labelled(cli):
     ("other", "message"),
     [
         ({"x": np.uint64([1]), "y": [1]}, "no type holds both int64 and uint64"),
-        ({"x": [1.0], "y": [1]}, "no type holds both"),
+        ({"x": ["1"], "y": [1]}, "no type holds both"),
         ({"x": [[1]], "y": [1]}, "cannot be joined"),
         ({"x": [1], "z": [1]}, "'y' of input 1 has no match"),
         ({"x": [1], "y": [1, 2]}, "input 2: the arrays differ in length"),
@@ -129,3 +129,12 @@ def test_two_10x_samples_become_one_normalised_file(cli):
     np.testing.assert_allclose(dense(result.X), np.log1p(dense(expected.X) / totals * 1e4), rtol=1e-6)
     pd.testing.assert_extension_array_equal(result.obs["sample"].array, expected.obs["sample"].array)
     assert list(result.var_names) == list(expected.var_names)
+
+
+def test_integers_join_floats_unless_one_would_be_rounded(cli):
+    np.savez("floats.npz", x=[0.5])
+    np.savez("small.npz", x=[3])
+    np.savez("large.npz", x=[2**53 + 1])
+    cli("concat floats.npz small.npz -o out.npz")
+    assert np.load("out.npz")["x"].tolist() == [0.5, 3]
+    assert str(2**53 + 1) in cli.refuses("concat floats.npz large.npz -o out.npz")

@@ -57,7 +57,7 @@ def test_two_lines_of_three_cells(cli):
 )
 def test_a_first_edge_that_may_be_a_header_is_noted(cli, content, is_noted):
     Path("in.txt").write_text(content)
-    assert ("is taken as an edge" in cli("remap-ids in.txt -o out.npz").err) == is_noted
+    assert ("is taken as data" in cli("remap-ids in.txt -o out.npz").err) == is_noted
 
 
 @pytest.mark.parametrize("rows", [[["1", "2"], ["2", "x9"], ["3", "1"]], [["007", "7"], ["7", "10"], ["10", "8"]]])

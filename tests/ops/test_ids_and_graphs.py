@@ -134,14 +134,15 @@ def test_subgraph_selects_the_default_id_map(cli, key):
 
 
 @pytest.mark.parametrize("edge_count", [3, 4])
-def test_columns_of_node_ids_are_renumbered_or_reported(cli, edge_count):
+def test_columns_of_node_ids_are_renumbered(cli, edge_count):
     src, dst = [10, 20, 30, 30][:edge_count], [20, 30, 10, 30][:edge_count]
     np.savez("a.npz", src=src, dst=dst)
     number = {"remap-ids": {"key": ["src", "dst"], "shared": True}}
     build = {"from-parts": {"layout": "coo", "indices": [":src", ":dst"], "as": "adj"}}
     run_steps(cli, "a.npz", number, build, {"rename": "src_ids=nodes"}, output="graph.npz")
-    assert "the ids in src, dst still count" in cli("subgraph graph.npz --index 2,0 -o out.npz").err
-    assert (arrays()["nodes"], len(arrays()["src"])) == ([30, 10], edge_count)
+    cli("subgraph graph.npz --index 2,0 -o out.npz")
+    assert arrays()["nodes"] == [30, 10]
+    assert (arrays()["src"], arrays()["dst"]) == ([0, 0][: edge_count - 2], [1, 0][: edge_count - 2])
     assert "renumbered" in cli("subgraph graph.npz --index 2,0,1 -o out.npz").err
     assert [arrays()["nodes"][number] for number in arrays()["src"]] == src
     cli("concat graph.npz graph.npz --block-diagonal -o out.npz")

@@ -85,9 +85,9 @@ def test_dates_are_cut_in_any_unit(cli, unit, at):
 def test_dates_that_cannot_be_placed_are_refused():
     time = np.array(["2024-01-01", "2024-06-01", "NaT"], "M8[ns]")
     assert len(tp.split(time[:2], on=time[:2], at=datetime.date(2024, 3, 1))["test"]) == 1
+    assert len(tp.split(time[:2], on=time[:2], at="3000-01-01")["train"]) == 2
     for options, message in [
         ({"on": time, "at": "2024-03-01"}, "missing at position 2"),
-        ({"on": time, "at": "3000-01-01"}, "outside"),
         ({"on": time, "at": 2024}, "holds dates"),
         ({"order": time, "counts": [-1, 1]}, "missing at position 2"),
     ]:

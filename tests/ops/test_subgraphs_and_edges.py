@@ -68,15 +68,16 @@ def test_edge_attributes_are_sorted_with_their_edges(cli, options):
     assert found["edge_attr"] == (10 * sources + targets).tolist() == sorted(found["edge_attr"])
 
 
-def test_merged_edges_leave_their_attributes_and_keep_their_weights(cli):
+def test_merged_edges_must_agree_in_their_attributes(cli):
     save("a.npz", edges=[[2, 0, 2, 1, 0], [1, 1, 1, 0, 2]], edge_attr=[1, 2, 3, 4, 5])
     cli("from-edges a.npz -o b.npz")
-    notes = cli("to-edges b.npz -o out.npz").err
-    assert "does not line up with edge_attr" in notes
-    assert "add --weights" in notes
+    assert "differ in 'edge_attr'" in cli.refuses("to-edges b.npz -o out.npz")
+    save("a.npz", edges=[[2, 0, 2, 1, 0], [1, 1, 1, 0, 2]], edge_attr=[1, 2, 1, 4, 5])
+    cli("from-edges a.npz -o b.npz")
+    assert "add --weights" in cli("to-edges b.npz -o out.npz").err
     cli("to-edges b.npz --weights w -o c.npz")
     cli("take c.npz --key w --index 3,0 -o out.npz")
-    assert arrays() == {"edges": [[2, 0], [1, 1]], "edge_attr": [1, 2, 3, 4, 5], "w": [2, 1]}
+    assert arrays() == {"edges": [[2, 0], [1, 1]], "edge_attr": [1, 2], "w": [2, 1]}
 
 
 def test_python_functions():
@@ -85,9 +86,8 @@ def test_python_functions():
     assert tp.subgraph(graph, largest_component=True)["node_ids"].tolist() == [0, 2]
 
 
-def test_columns_of_node_ids_are_renumbered_or_reported(cli):
+def test_columns_of_node_ids_are_renumbered(cli):
     np.savez("in.npz", src=[2, 3, 0], dst=[3, 4, 1])
     cli("from-edges in.npz --key src --key dst --as adj -o graph.npz")
-    assert "--ids src" in cli("subgraph graph.npz --largest-component -o out.npz").err
-    assert "line up" not in cli("subgraph graph.npz --largest-component --ids src --ids dst -o out.npz").err
+    cli("subgraph graph.npz --largest-component -o out.npz")
     assert (np.load("out.npz")["src"].tolist(), np.load("out.npz")["dst"].tolist()) == ([0, 1], [1, 2])

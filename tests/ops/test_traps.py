@@ -356,8 +356,8 @@ def test_slips_are_refused_with_the_way_out(cli, line, words):
 def test_an_edge_list_is_no_node_array_even_when_as_long(cli):
     save("in.npz", edges=np.array([[0, 1], [1, 2], [2, 0]]), num_nodes=np.array(3))
     cli("from-edges in.npz --nodes :num_nodes --as adj -o out.npz")
-    assert "carried unchanged: edges" in cli("subgraph out.npz --index 2,0 -o out.npz").err
-    assert load("out.npz", "edges").dense.shape == (3, 2)
+    cli("subgraph out.npz --index 2,0 -o out.npz")
+    assert load("out.npz", "edges").dense.tolist() == [[0, 1]]
 
 
 def test_text_is_widened_and_float_ids_match_integers(cli):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypedDict
 
@@ -24,7 +24,8 @@ _SETTING_KINDS = {
     "memory": Kind("SIZE", parse_size),
     "temp_dir": STRING,
 }
-_FLAG_IN_MESSAGE = re.compile(r"(?<![^\s(])--(?!set\b)([a-z]+(?:-[a-z]+)*)")
+_FLAG = r"(?<![^\s(])--([a-z]+(?:-[a-z]+)*)(?=[.,;:)]?(?:\s|$))"
+_QUOTED = r"(?<!\w)'.*?'(?!\w)"
 
 
 class Options(TypedDict, total=False):
@@ -39,9 +40,41 @@ class Options(TypedDict, total=False):
     follow_external: bool
 
 
+class Speller:
+    """Spells the flags in a message as a function's keywords: `index_dtype` for --index-dtype.
+
+    Ops word their messages for the command line. What is quoted, or was among the arguments, is the user's own text.
+    """
+
+    def __init__(self, keywords: Iterable[str], arguments: Iterable[object]) -> None:
+        self._keywords, self._arguments = {*keywords, *Settings._fields}, list(arguments)
+
+    def __call__(self, message: str) -> str:
+        own = sorted({text for text in _list_texts(self._arguments) if "--" in text}, key=len, reverse=True)
+        return re.sub("|".join([*map(re.escape, own), _QUOTED, _FLAG]), self._spell, message)
+
+    def _spell(self, match: re.Match[str]) -> str:
+        keyword = attribute_name(match[1] or "")
+        return f"`{keyword}`" if keyword in self._keywords else match[0]
+
+
+def _list_texts(value: object) -> Iterator[str]:
+    if isinstance(value, str | os.PathLike):
+        yield from os.fsdecode(value).split(":")
+    elif isinstance(value, Mapping):
+        yield from _list_texts([*value.keys(), *value.values()])
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from _list_texts(item)
+
+
 class LoggingReporter(Reporter):
+    def __init__(self, spell: Speller) -> None:
+        super().__init__()
+        self._spell = spell
+
     def note(self, text: str) -> None:
-        _LOG.warning("%s", _spell_as_python(text))
+        _LOG.warning("%s", self._spell(text))
 
     def detail(self, text: str) -> None:
         _LOG.debug("%s", text)
@@ -59,24 +92,19 @@ def make_settings(options: Mapping[str, Any]) -> Settings:
 
 
 @contextmanager
-def translate_errors() -> Iterator[None]:
+def translate_errors(spell: Speller) -> Iterator[None]:
     """Raise every error as one of ours, naming parameters as Python spells them."""
     try:
         yield
     except TensorprepError as error:
-        error.message, error.hint = _spell_as_python(error.message), _spell_as_python(error.hint)
-        error.context = [_spell_as_python(place) for place in error.context]
+        error.message, error.hint = spell(error.message), spell(error.hint)
+        error.context = [spell(place) for place in error.context]
         error.args = (error.message,)
         raise
     except MemoryError as error:
         raise ResourceError(f"out of memory ({error}).") from error
     except OSError as error:
         raise FileError(f"{error.filename or 'a file'}: {error.strerror or error}.") from error
-
-
-def _spell_as_python(text: str) -> str:
-    """Return a message with `index_dtype` in the place of --index-dtype. Ops word theirs for the command line."""
-    return _FLAG_IN_MESSAGE.sub(lambda match: f"`{attribute_name(match[1])}`", text)
 
 
 def to_path(path: object) -> str:

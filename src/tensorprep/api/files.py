@@ -9,9 +9,10 @@ from typing import Any, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensorprep.api.calls import LoggingReporter, Options, make_settings, to_path, translate_errors
+from tensorprep.api.calls import LoggingReporter, Options, Speller, make_settings, to_path, translate_errors
+from tensorprep.api.datasets import to_bundle, to_values
 from tensorprep.api.gpu_arrays import with_input_gpu
-from tensorprep.api.values import Value, find_gpus, to_bundle, to_value
+from tensorprep.api.values import Value, find_gpus
 from tensorprep.engine.runtime.context import Runtime
 from tensorprep.io.address import parse_address
 from tensorprep.io.reading import Reader
@@ -26,12 +27,12 @@ Path = str | os.PathLike[str]
 
 def load(address: Path, **options: Unpack[Options]) -> Value:
     """Return the array at `FILE:KEY` or alone in `FILE`, or else a dict of the arrays there. On a GPU with `device`."""
-    with translate_errors(), Runtime(make_settings(options), LoggingReporter()).active() as run:
+    speller = Speller((), [address])
+    with translate_errors(speller), Runtime(make_settings(options), LoggingReporter(speller)).active() as run:
         bundle = Reader().bundle(parse_address(to_path(address)))
         bundle.require_intact()
         note_dropped(bundle, attrs=False)
-        values = {key: to_value(source, gpu=run.device.gpu) for key, source in bundle.arrays.items()}
-    return next(iter(values.values())) if len(values) == 1 else values
+        return to_values(bundle, named=False, gpu=run.device.gpu)
 
 
 def save(
@@ -49,9 +50,10 @@ def save(
         how = how._replace(compress=choice(*COMPRESSION_LEVELS).read(compress))
     if index_dtype is not None:
         how = how._replace(index_dtype=np.dtype(choice("int32", "int64").read(DTYPE.read(index_dtype))))
-    with translate_errors():
+    speller = Speller(WriteOptions._fields, [address, value])
+    with translate_errors(speller):
         settings = with_input_gpu(make_settings(options), find_gpus(value))
-        with Runtime(settings, LoggingReporter()).active():
+        with Runtime(settings, LoggingReporter(speller)).active():
             target, bundle = parse_address(to_path(address)), to_bundle(value)
             check_output(target, bundle, how)
             write_all([(target, bundle)], how)
@@ -72,11 +74,12 @@ def run(
     A task's error is raised, unless `keep_going` leaves it in the result.
     """
     how = driver.RunOptions(force=force, keep_going=keep_going, jobs=jobs, scheduler=scheduler)
-    with translate_errors():
+    speller = Speller(("force", "keep_going", "jobs", "scheduler"), [pipeline, vars])
+    with translate_errors(speller):
         return driver.run(
             pipeline if isinstance(pipeline, Mapping) else to_path(pipeline),
             vars,
             how,
             make_settings(options),
-            LoggingReporter(),
+            LoggingReporter(speller),
         )

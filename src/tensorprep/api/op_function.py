@@ -10,12 +10,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tensorprep.api.calls import LoggingReporter, make_settings, translate_errors
+from tensorprep.api.calls import LoggingReporter, Speller, make_settings, translate_errors
+from tensorprep.api.datasets import to_bundle, to_values
 from tensorprep.api.gpu_arrays import find_gpu, to_cupy, with_input_gpu
-from tensorprep.api.values import Value, find_gpus, is_named, to_bundle, to_source, to_value
+from tensorprep.api.values import Value, find_gpus, is_frame, is_named, to_source
 from tensorprep.engine.runtime.context import Runtime, Settings
+from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.reading import Reader
-from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.bundle import UNNAMED, Bundle, Part
 from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.indexing import IndexItem, index_array
 from tensorprep.model.number_lists import exact_array
@@ -48,8 +50,9 @@ def op_function(op: type[Op]) -> Callable[..., Value]:
             given = dict(signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
             raise UsageError(f"{function.__name__}(): {error}.") from None
-        with translate_errors():
-            return _call(op, given.pop("x", None), given, given.pop("options", {}))
+        speller = Speller(python_params(op), given.values())
+        with translate_errors(speller):
+            return _call(op, given.pop("x", None), given, given.pop("options", {}), LoggingReporter(speller))
 
     function.__name__ = function.__qualname__ = op.name.replace("-", "_")
     function.__module__, function.__doc__ = "tensorprep", op.help()
@@ -66,7 +69,9 @@ def _make_signature(op: type[Op]) -> inspect.Signature:
     return inspect.Signature([*params, make("options", make.VAR_KEYWORD)])
 
 
-def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping[str, Any]) -> Value:
+def _call(
+    op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping[str, Any], reporter: Reporter
+) -> Value:
     params = python_params(op)
     joins_files = "with_" in params and params["with_"][1].kind is not NAMED_ARRAY
     if joins_files and "with_" not in given and isinstance(value, list | tuple) and value:
@@ -75,11 +80,11 @@ def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping
         raise UsageError(f"{op.name} has no option '{name}'.", hint=suggest(name, [*params, *Settings._fields]))
     gpus = find_gpus([value, *given.values()])
     settings = with_input_gpu(make_settings(options), gpus)
-    with Runtime(settings, LoggingReporter()).active() as run:
+    with Runtime(settings, reporter).active() as run:
         step = Apply(op, _read_arguments(op, given))
         parts = _apply(step, to_bundle(value) if op.takes_input else Bundle())
         stays_on_gpu = run.device.gpu and (bool(gpus) or not op.takes_input)
-        results = [_part_to_value(part, named=is_named(value), gpu=stays_on_gpu) for part in parts]
+        results = [_to_result(part.bundle, value, gpu=stays_on_gpu) for part in parts]
     if op.parts_are_named:
         names = [str(name) for part in parts for name in part.labels.values()]
         return dict(zip(names, results, strict=True))
@@ -105,9 +110,14 @@ def _read_arguments(op: type[Op], given: Mapping[str, Any]) -> dict[str, Any]:
     return values
 
 
-def _part_to_value(part: Part, *, named: bool, gpu: bool) -> Value:
-    values = {key: to_value(source, gpu=gpu) for key, source in part.bundle.arrays.items()}
-    return values if named or len(values) != 1 else next(iter(values.values()))
+def _to_result(bundle: Bundle, given: Value, *, gpu: bool) -> Value:
+    """A mapping gives a dict, and so does a data frame, unless the op has computed on the matrix of all its columns."""
+    if not is_frame(given):
+        return to_values(bundle, named=is_named(given), gpu=gpu)
+    from tensorprep.engine.tables import to_table
+
+    table = to_table(bundle)
+    return to_values(table, named=UNNAMED not in table.arrays, gpu=gpu)
 
 
 def _read_argument(declared: Param, argument: Any) -> Any:

@@ -16,12 +16,12 @@ from tensorprep.engine.runtime.context import runtime
 from tensorprep.engine.sources.basic import InMemory, from_array, load, on_device
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
 from tensorprep.engine.sources.validation import validate_tensor
-from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.dtypes import TEXT, from_ml_dtype, index_dtype, is_narrow_float, to_native_order
+from tensorprep.model.dtypes import TEXT, from_ml_dtype, index_dtype, is_masked, is_narrow_float, to_native_order
 from tensorprep.model.errors import UsageError, error_context
-from tensorprep.model.missing import spell_missing
+from tensorprep.model.missing import fill_missing, missing_mask, spell_missing, with_missing
 from tensorprep.model.source import Source
-from tensorprep.model.tensors import Array, Compressed, Coo, Dense, RowSparse
+from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Array, Compressed, Coo, Dense, Ragged, RowSparse
 
 Value: TypeAlias = Any
 """A dense array of any library, a SciPy or CuPy sparse array, one of our own tensors, or a mapping of those."""
@@ -42,16 +42,25 @@ def is_named(value: Value) -> bool:
     return isinstance(value, Mapping) and not _is_sparse(value)
 
 
-def to_bundle(value: Value) -> Bundle:
-    if not is_named(value):
-        return Bundle({UNNAMED: to_source(value)})
-    return Bundle(
-        {str(key): to_source(np.array(item) if isinstance(item, str) else item) for key, item in value.items()}
-    )
+def is_frame(value: Value) -> bool:
+    """Return whether it is a data frame of pandas or Polars, or an Arrow table."""
+    return hasattr(value, "columns") and hasattr(value, "__arrow_c_stream__")
 
 
 def to_source(value: Value) -> Source:
     """Return an array as a source. A sparse one is validated on its way in, as a file's is."""
+    if is_frame(value):
+        from tensorprep.api.datasets import to_bundle
+
+        table = to_bundle(value)
+        return table.find(table.default_key("Pick one column"))
+    if _needs_arrow(value):
+        from tensorprep.api.frames import read_column
+
+        return read_column(value)
+    if np.ma.isMaskedArray(value):
+        values = _to_dense_source(np.ma.getdata(value)).tensor.data
+        return from_array(with_missing(values, np.ma.getmaskarray(value))).with_spec(nullable=True)
     if not _is_sparse(value):
         return _to_dense_source(value)
     tensor = _to_tensor(value)
@@ -61,6 +70,21 @@ def to_source(value: Value) -> Source:
     with error_context(_SUBJECT):
         on_gpu = tensor.map_arrays(lambda part: runtime().device.put(_to_dense_source(part).tensor.data))
         return InMemory(validate_tensor(on_gpu))
+
+
+def _needs_arrow(value: Value) -> bool:
+    """Return whether it may hold what NumPy has no form for: gaps among integers or text, categories, or lists."""
+    dtype = getattr(value, "dtype", None)
+    if any(hasattr(value, name) for name in ("__arrow_c_stream__", "__arrow_c_array__", "to_frame")):
+        return not isinstance(dtype, np.dtype) or dtype.hasobject
+    is_sequence = isinstance(value, list) or (
+        isinstance(value, np.ndarray) and value.dtype.hasobject and value.ndim == 1
+    )
+    if not is_sequence:
+        return False
+    rows = [item for item in value if isinstance(item, list) or (isinstance(item, np.ndarray) and item.ndim)]
+    are_lists = len(rows) == len(value) and (len(set(map(len, rows))) > 1 or not isinstance(value, list))
+    return bool(rows and are_lists) or any(item is None for item in value)
 
 
 def _to_tensor(value: Value) -> Coo | Compressed | RowSparse:
@@ -91,7 +115,7 @@ def _to_stored(tensor: Coo | Compressed | RowSparse) -> Source:
 
 def to_value(source: Source, *, gpu: bool) -> Value:
     """Return the whole array: in SciPy's or CuPy's sparse type where that can hold it, and otherwise in our own."""
-    stays = gpu and runtime().device.supports_dtype(source.spec.dtype)
+    stays = gpu and runtime().device.supports_dtype(source.spec.dtype) and not source.spec.ragged
     if stays and not isinstance(source, InMemory):
         source = on_device(source)
     tensor = load(source, "the result", on_device=stays).map_arrays(
@@ -100,7 +124,11 @@ def to_value(source: Source, *, gpu: bool) -> Value:
     if is_narrow_float(source.spec.dtype):
         return as_ml_dtype(tensor.data)
     if isinstance(tensor, Dense):
-        return spell_missing(tensor.data, source.spec).astype(str) if source.spec.dtype == TEXT else tensor.data
+        return _to_numpy(tensor.data, source.spec)
+    if isinstance(tensor, Ragged):
+        items = np.split(_to_numpy(tensor.data, source.spec), tensor.indptr[1:-1])
+        lists = (each if is_valid else None for each, is_valid in zip(items, tensor.valid_mask(), strict=False))
+        return np.fromiter(lists, object, len(tensor.indptr) - 1)
     if on_host(tensor.data):
         is_supported = tensor.data.dtype != np.float16
         library, suffix = "scipy.sparse", "array"
@@ -110,6 +138,16 @@ def to_value(source: Source, *, gpu: bool) -> Value:
     if isinstance(tensor, RowSparse) or not is_supported:
         return tensor
     return getattr(import_module(library), f"{tensor.layout}_{suffix}")(_constructor_parts(tensor), shape=tensor.shape)
+
+
+def _to_numpy(values: Array, spec: Spec) -> Array:
+    """Return text at a fixed width, and text, integers or booleans with gaps as a masked array."""
+    if values.dtype != TEXT and not is_masked(values.dtype):
+        return values
+    plain = spell_missing(values, spec).astype(str) if values.dtype == TEXT else fill_missing(values)
+    if spec.nullable and (gaps := missing_mask(values)).any():
+        return np.ma.MaskedArray(plain, gaps)
+    return plain
 
 
 def _constructor_parts(tensor: Coo | Compressed) -> tuple[Array, ...]:
@@ -130,7 +168,7 @@ def _to_dense_source(value: Value) -> InMemory:
     if isinstance(value, str | bytes | os.PathLike):
         raise UsageError(f"{value!r} is not an array.", hint="To read a file, pass tensorprep.load(address).")
     if np.ma.isMaskedArray(value):
-        raise UsageError("a masked array would lose its mask.", hint="Pass array.filled(VALUE).")
+        raise UsageError("the parts of a sparse array cannot be masked.", hint="Pass array.filled(VALUE).")
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:

@@ -55,14 +55,26 @@ def may_be_same(bundle: Bundle, first: Axis, second: Axis) -> bool:
     return second not in related
 
 
+def has_names(bundle: Bundle, label: Axis) -> bool:
+    """Return whether the positions of an axis have names. A table's first column is not that if it repeats."""
+    if label not in bundle.indexes:
+        return False
+    names = bundle.find(bundle.indexes[label])
+    if unnumbered(label) != ROWS or isinstance(names, Planned):
+        return True
+    from tensorprep.engine.matching import has_repeats
+
+    return not has_repeats(names)
+
+
 def order_by_name(base: Bundle, other: Bundle, label: Axis, theirs: Axis | None = None) -> Array | None:
     """Return where `other` has each of the names of an axis of `base`, or None if no reordering is called for.
 
     `theirs` is the axis in `other`, if its label differs. Both must have the same names, or one have none.
     """
-    keys = base.indexes.get(label), other.indexes.get(theirs or label)
-    if keys[0] is None or keys[1] is None:
+    if label not in base.indexes or not has_names(other, theirs or label) or not has_names(base, label):
         return None
+    keys = base.indexes[label], other.indexes[theirs or label]
     ours, known = base.find(keys[0]), other.find(keys[1])
     if isinstance(ours, Planned) or isinstance(known, Planned):
         return None
@@ -109,7 +121,7 @@ def reconcile_axes(base: Bundle, added: Bundle, *, same_rows: bool = False) -> B
     new_labels: dict[Axis, Axis] = {}
     for label in [label for label in added.sizes if label in base.sizes]:
         is_same = may_match((base.sizes[label],), (added.sizes[label],))
-        if is_same and label in base.indexes and label in added.indexes:
+        if is_same and label in added.indexes and has_names(base, label) and has_names(added, label):
             try:
                 added = _reordered(added, label, order_by_name(base, added, label))
             except DataError:

@@ -74,6 +74,11 @@ def have_same_names(first: Source, second: Source) -> bool:
     return first is second or np.array_equal(*number_names([first, second]))
 
 
+def has_repeats(names: Source) -> bool:
+    (codes,) = number_names([names])
+    return len(np.unique(codes)) < len(codes)
+
+
 def spell_name(names: Source, position: int) -> str:
     """Return one name, for a message."""
     value = load_values(names)[position : position + 1]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -12,8 +12,9 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from tensorprep.model.attributes import Attributes
 from tensorprep.model.dtypes import field_names
 from tensorprep.model.errors import FileError, UsageError, suggest
-from tensorprep.model.members import find_member
+from tensorprep.model.members import find_member, find_named_column
 from tensorprep.model.source import Source
+from tensorprep.model.table import COLUMNS, ROWS
 from tensorprep.model.variable import Axis, Dims, Effect, Opaque, Variable
 from tensorprep.model.wording import format_list, format_shape
 
@@ -139,7 +140,10 @@ class Bundle:
                     return target or self.variables.get(key)
                 return variable if path == key else _find_nested(variable, key.removeprefix(f"{path}/"))
         lone = self.variables.get(next(iter(self.arrays)) if len(self.arrays) == 1 else UNNAMED)
-        return lone and _find_nested(lone, key)
+        found = lone and _find_nested(lone, key)
+        if lone and not found and lone.dim(1) == COLUMNS and COLUMNS in self.indexes:
+            return find_named_column(lone, self.variables[self.indexes[COLUMNS]], key)
+        return found
 
     def data_keys(self) -> list[str]:
         """Return the keys of the arrays, without those that only name the positions of an axis, unless all do."""
@@ -303,8 +307,8 @@ class Bundle:
             part = self._with_only_array(key)
         companions = {
             name: each.replace(listed=False)
-            for name, each in self.variables.items()
-            if name not in part.variables and each.dim() in part.sizes and (each.index_of or _within(name, key))
+            for name, each in self._list_companions(key)
+            if name not in part.variables and each.dim() in part.sizes
         }
         return part.with_variables(companions).replace(
             groups={path: attrs for path, attrs in part.groups.items() if path},
@@ -313,14 +317,19 @@ class Bundle:
         )
 
     def _with_only_array(self, key: str) -> Bundle:
-        """Return one array or member as a bundle. The other columns of a table accompany one of them."""
+        """Return one array, or one member of an array, as a bundle."""
         variable = self[key].replace(data=self.find(key), listed=True)
-        if key in self.arrays:
-            return self.replace(items={key: variable}, groups={})
-        table = self.variables.get(UNNAMED)
-        columns = table.columns if table and key in table.columns else {}
-        others = {name: each.replace(dims=variable.dims, listed=False) for name, each in columns.items()}
-        return self.replace(items={**others, key: variable.replace(hidden={})}, groups={}, default_dims={})
+        return self.replace(
+            items={key: variable}, groups={}, default_dims=self.default_dims if key in self.arrays else {}
+        )
+
+    def _list_companions(self, key: str) -> Iterator[tuple[str, Variable]]:
+        """Yield what may accompany `FILE:KEY`: the names of axes, what lies under it, and a table's other columns."""
+        for name, each in self.variables.items():
+            if each.columns and name != key:
+                yield from ((column, own.replace(dims=each.dims[:1])) for column, own in each.columns.items())
+            elif each.index_of or _within(name, key) or (each.dims == (ROWS,) and isinstance(each.data, Source)):
+                yield name, each
 
     def under(self, name: str) -> Bundle:
         """Return the bundle with its lone array called `name`, or with several in a group of that name.

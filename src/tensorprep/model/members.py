@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from tensorprep.model.dtypes import DType, field_names, value_dtype
+from tensorprep.model.dtypes import field_names, value_dtype
 from tensorprep.model.missing import fill_missing, missing_mask
-from tensorprep.model.source import Field, Source
+from tensorprep.model.source import Field, Planned, Source
 from tensorprep.model.spec import Categories, Spec
 from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.variable import Variable
@@ -29,12 +29,25 @@ def find_member(owner: Variable, name: str) -> Variable | None:
     if name in field_names(spec.dtype):
         return Variable(Field(source, name), owner.dims)
     if name == "codes" and spec.categories:
-        return Variable(_Derived(source, np.dtype(np.int32), _make_encoder(spec.categories)), owner.dims)
+        return Variable(
+            _Derived(source, spec.replace(dtype=np.dtype(np.int32)), _make_encoder(spec.categories)), owner.dims
+        )
     if name == "mask" and spec.nullable:
-        return Variable(_Derived(source, np.dtype(bool), missing_mask), owner.dims)
+        return Variable(_Derived(source, spec.replace(dtype=np.dtype(bool)), missing_mask), owner.dims)
     if name == "values" and spec.nullable:
-        return Variable(_Derived(source, value_dtype(spec.dtype), fill_missing), owner.dims)
+        return Variable(_Derived(source, spec.replace(dtype=value_dtype(spec.dtype)), fill_missing), owner.dims)
     return None
+
+
+def find_named_column(matrix: Variable, header: Variable, name: str) -> Variable | None:
+    """Return the column of a dense matrix that the `header` gives this name, or None."""
+    if isinstance(header.data, Planned) or not matrix.spec.dense:
+        return None
+    names = [each for block in header.source.blocks() for each in block.data.tolist()]
+    if names.count(name) != 1:
+        return None
+    spec, position = matrix.spec.replace(shape=matrix.spec.shape[:1]), names.index(name)
+    return Variable(_Derived(matrix.source, spec, lambda rows: rows[:, position].copy()), matrix.dims[:1])
 
 
 def _make_encoder(categories: Categories) -> Callable[[Array], Array]:
@@ -48,10 +61,10 @@ def _make_encoder(categories: Categories) -> Callable[[Array], Array]:
 
 
 class _Derived(Source):
-    """A function of each value of a dense array."""
+    """A function of each row of a dense array."""
 
-    def __init__(self, source: Source, dtype: DType, function: Callable[[Array], Array]) -> None:
-        self.spec = Spec("dense", source.spec.shape, dtype)
+    def __init__(self, source: Source, spec: Spec, function: Callable[[Array], Array]) -> None:
+        self.spec = spec
         self._source, self._function = source, function
 
     def blocks(self) -> Iterator[Block]:

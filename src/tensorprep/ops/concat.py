@@ -17,7 +17,7 @@ from tensorprep.engine.executors.elementwise import cast, map_elements
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.joining import join, joined_spec, sum_sizes
-from tensorprep.engine.matching import number_names
+from tensorprep.engine.matching import has_repeats
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array
 from tensorprep.model.attributes import without_keys
@@ -402,10 +402,9 @@ def _note_pitfalls(result: Bundle, inputs: _Inputs) -> None:
     if stacked := [key for key in inputs.joined if _is_stacked_graph(inputs, key)]:
         note(f"square, but stacked like any matrix: {format_list(stacked)}. To join graphs, add --block-diagonal.")
     label = inputs.rows[0].label
-    if label and label in result.indexes and result[result.indexes[label]].spec.rank == 1:
-        (codes,) = number_names([result.find(result.indexes[label])])
-        if len(np.unique(codes)) < len(codes):
-            note(f"some {label} share a name. --label says which input each came from, and make-unique renames them.")
+    names = result.find(result.indexes[label]) if label and label in result.indexes else None
+    if label and unnumbered(label) != ROWS and names and names.spec.rank == 1 and has_repeats(names):
+        note(f"some {label} share a name. --label says which input each came from, and make-unique renames them.")
 
 
 def _is_stacked_graph(inputs: _Inputs, key: str) -> bool:

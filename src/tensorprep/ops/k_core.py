@@ -13,7 +13,7 @@ from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.backend.sorting import stable_order
 from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.groups import find_groups
-from tensorprep.engine.runtime.context import budget, note
+from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.tensors import Array
@@ -88,7 +88,6 @@ class KCore(SelectionOp):
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
         keys = self._id_keys(rows.bundle)
-        budget().require(_BYTES_PER_ID * len(keys) * length, f"the k-core of {length:,} rows")
         columns = {}
         for key, least in zip(keys, cycle(self.min)):
             groups = find_groups(rows.bundle.find(key), f"'{key}'")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorprep.engine.axes import unnumbered
+from tensorprep.engine.axes import has_names, unnumbered
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.product import matmul, product_dtype
 from tensorprep.engine.executors.reshape import reshape
@@ -75,7 +75,7 @@ class Matmul(ArrayOp):
         if ours is None or theirs is None or ours == theirs:
             return
         origin = self.origins[self._factor]
-        if ours in bundle.indexes and theirs in origin.bundle.indexes:
+        if has_names(bundle, ours) and has_names(origin.bundle, theirs):
             return
         sides = [(bundle, key, ours), (origin.bundle, origin.key, theirs)]
         for (_, column, rows), (holder, name, numbered) in (sides, sides[::-1]):

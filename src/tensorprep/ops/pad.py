@@ -125,7 +125,7 @@ class Pad(ArrayOp):
             name = self.as_ or key
             if axes := [axis for axis in _padded_axes(before, padded, key, name) if _left_behind(padded, name, axis)]:
                 dims = tuple(None if axis in axes else label for axis, label in enumerate(padded[name].dims))
-                broken[name] = padded[name].with_data(padded[name].data, Effect.MOVES, dims)
+                broken[name] = padded[name].with_data(padded[name].data, Effect.MOVES, dims if any(dims) else ())
         return padded.with_variables(broken)
 
 

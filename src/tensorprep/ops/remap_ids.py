@@ -184,7 +184,7 @@ class RemapIds(ReadsEdgeLists, BundleOp):
                     )
                 label = free_label(name, bundle)
                 indexes[name] = Variable(maps[name], (label,), index_of=label)
-            ids = ids | {key: ids[key].replace(refers_to=label) for key in keys}
+            ids = ids | {key: ids[key].replace(refers_to=label, index_of=None) for key in keys}
         return self.store_results(bundle, ids).with_variables(indexes)
 
     def _label_given_map(self, bundle: Bundle) -> tuple[Bundle, Axis | None]:

@@ -54,7 +54,12 @@ class Take(RowFilter, SelectionOp):
 
     def alignment(self, bundle: Bundle) -> Alignment:
         """Return the alignment on --axis, or else on the axis that is tested: a mask of genes selects genes."""
-        return self.align_with(bundle, [self.on]) if self.on else self.align_over(bundle, self.filter_labels(bundle))
+        if self.on:
+            return self.align_with(bundle, [self.on])
+        tested = self.filter_labels(bundle)
+        if self.axis is None and len(tested) == 1 and self.tested_labels(bundle, [self.names]) - tested:
+            return self.replace(axis=min(tested)).align_over(bundle, tested)  # the names' own axis is to stay as it is
+        return self.align_over(bundle, tested)
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
         return self._keep_names(bundle, super().plan_parts(bundle))
@@ -75,11 +80,9 @@ class Take(RowFilter, SelectionOp):
     def held_bytes(self, bundle: Bundle) -> int:
         rows = self.alignment(bundle)
         if self.on:
-            return self._ranking_bytes(rows.length or 0)
+            row_bytes = BYTES_PER_SORTED_POSITION * (1 + len(self.per)) if self.per else _BYTES_PER_CANDIDATE
+            return row_bytes * (rows.length or 0)
         return BYTES_PER_POSITION * (self.count_rows(rows) or 0)
-
-    def _ranking_bytes(self, length: int) -> int:
-        return length * (BYTES_PER_SORTED_POSITION * (1 + len(self.per)) if self.per else _BYTES_PER_CANDIDATE)
 
     def plan(self, rows: Alignment) -> list[PartSize]:
         if not (self.top and self.on):
@@ -101,14 +104,12 @@ class Take(RowFilter, SelectionOp):
         if length < self.top:
             note(f"--top asks for {self.top:,}, and there are only {length:,}. All are kept.")
             return [Selection(range(length))]
-        budget().require(self._ranking_bytes(length), f"ranking {length:,} rows")
         codes, missing = self.sort_key(rows, self.on, "--on", descending=True)
         if (shortfall := self.top - (length - len(missing))) > 0:
             note(f"--on is NaN or missing in {shortfall:,} of the {self.top:,} that are kept.")
         return [Selection(_find_smallest(codes, self.top))]
 
     def _find_top_of_groups(self, rows: Alignment, on: Source, count: int) -> Array:
-        budget().require(self._ranking_bytes(on.shape[0]), "ranking within groups")
         groups = [self.sort_key(rows, each, "--per").codes for each in self.per]
         order = order_by_codes([*groups, self.sort_key(rows, on, "--on", descending=True).codes])
         places = np.arange(len(order))

@@ -33,6 +33,7 @@ from tensorprep.model.variable import Effect
 from tensorprep.ops.base.graph_op import require_square
 from tensorprep.ops.base.kinds import ALL_NAMES, ARRAY, FLAG, INTEGERS, NUMBERS, SEED, WORDS, choice, list_of
 from tensorprep.ops.base.op import param
+from tensorprep.ops.base.output_fields import GROUP, SPLIT, USUAL_SPLITS
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, require_few_parts
 from tensorprep.ops.rows import permutation
 from tensorprep.ops.shared.alignment import align_alone
@@ -59,7 +60,6 @@ from tensorprep.ops.shared.undirected import (
     number_listed_edges,
 )
 
-_USUAL_NAMES = {2: ("train", "test"), 3: ("train", "val", "test")}
 _THRESHOLDS = list_of(read_threshold, "X,Y,...", "Sequence[Threshold | date] | Threshold | date")
 _CONFLICTS = {
     "at": ("stratify", "seed", "order", "per", "groups", "undirected"),
@@ -86,7 +86,8 @@ class Split(SelectionOp):
     name = "split"
     group = "Rows"
     example = "images.npz --fractions 0.8,0.2 --stratify :labels --seed 0 -o 'out/{split}.npz'"
-    output_fields = ("split", "group")
+    output_fields = (SPLIT, GROUP)
+    holdout_field = SPLIT
     parts_are_named = True
 
     fractions: tuple[float, ...] | None = param(NUMBERS, "Each part's share. They add up to 1.", None, main=True)
@@ -155,7 +156,7 @@ class Split(SelectionOp):
 
     @property
     def part_names(self) -> tuple[str, ...]:
-        return self.parts or _USUAL_NAMES.get(self._part_count) or tuple(map(str, range(self._part_count)))
+        return self.parts or USUAL_SPLITS.get(self._part_count) or tuple(map(str, range(self._part_count)))
 
     def _part_sizes(self, total: int) -> list[int]:
         if self.counts:
@@ -175,11 +176,11 @@ class Split(SelectionOp):
     def plan(self, rows: Alignment) -> list[PartSize]:
         self._check_row_values(rows.length)
         if self._has_part_for_each_group:
-            return [PartSize(None, {"group": "*"})]
+            return [PartSize(None, {GROUP: "*"})]
         if rows.length is None or self.at is not None or self.per or self.groups or self.undirected:
-            return [PartSize(None, {"split": name}) for name in self.part_names]
+            return [PartSize(None, {SPLIT: name}) for name in self.part_names]
         sizes = self._part_sizes(rows.length)
-        return [PartSize(size, {"split": name}) for size, name in zip(sizes, self.part_names, strict=True)]
+        return [PartSize(size, {SPLIT: name}) for size, name in zip(sizes, self.part_names, strict=True)]
 
     def _check_row_values(self, length: int | None) -> None:
         for flag, operand in (("--on", self.on), ("--stratify", self.stratify)):
@@ -202,7 +203,7 @@ class Split(SelectionOp):
             positions = [range(start, stop) for start, stop in pairwise(ends)]
         else:
             positions = positions_by_part(self._assign_rows(rows, length), self._part_count)
-        return [Selection(each, {"split": name}) for each, name in zip(positions, self.part_names, strict=True)]
+        return [Selection(each, {SPLIT: name}) for each, name in zip(positions, self.part_names, strict=True)]
 
     def _assign_rows(self, rows: Alignment, length: int) -> Array:
         """Return the number of each row's part."""
@@ -333,7 +334,7 @@ class Split(SelectionOp):
                 from tensorprep.engine.edge_attributes import follow_by_coordinates
 
                 part = follow_by_coordinates(part, key, before.source)
-            parts.append(Part(part, {"split": name}))
+            parts.append(Part(part, {SPLIT: name}))
         return parts
 
 
@@ -353,7 +354,7 @@ def _select_groups(groups: Groups) -> list[Selection]:
         while names[-1] in names[:-1]:
             names[-1] += "_"
     positions = positions_by_part(groups.codes, groups.size)
-    return [Selection(each, {"group": ValueName(name)}) for each, name in zip(positions, names, strict=True)]
+    return [Selection(each, {GROUP: ValueName(name)}) for each, name in zip(positions, names, strict=True)]
 
 
 def _partition_entries(entries: Source, assign: _Assigner, count: int) -> list[Source]:

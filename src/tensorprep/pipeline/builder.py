@@ -18,7 +18,7 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
-from tensorprep.pipeline.memory import require_memory
+from tensorprep.pipeline.memory import require_held_bytes, require_memory
 from tensorprep.pipeline.operands import bind, operand_addresses
 from tensorprep.pipeline.pending_files import PendingFiles
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
@@ -137,10 +137,11 @@ class StepBuilder:
             self._record_read(address)
         saves = [each for each in later if isinstance(each, Save)]
         fields = {name for save in saves for name in patterns.fields(save.pattern)} if saves else step.op.output_fields
+        precedes_split = any(isinstance(each, Apply) and each.op.holdout_field in fields for each in later)
         ops, held_bytes = [], 0
         for part in parts:
             op, bundle = self._bind(step, part.bundle, parts)
-            op = op.for_outputs(fields).replace(precedes_split="split" in fields and "split" not in part.labels)
+            op = op.for_outputs(fields).replace(precedes_split=precedes_split)
             if self._planning:
                 made = op.plan_parts(bundle)
                 held_bytes = max(held_bytes, require_memory(op, bundle, made))
@@ -165,6 +166,7 @@ class StepBuilder:
         return op, cached
 
     def _run_op(self, op: Op, bundle: Bundle) -> list[Part]:
+        require_held_bytes(op, bundle)
         made, only_parts = op.run_parts(bundle), self._pipeline.only_parts
         if op.output_fields and only_parts is not None:
             made = made[only_parts.start : only_parts.stop]

@@ -97,7 +97,7 @@ class MemoryEstimate:
 
     def _describe(self, source: Source) -> _Array:
         spec = source.spec
-        counts = (spec.stored_count, self._guessed_counts.get(source), source.max_nnz, spec.cells, budget().total)
+        counts = (spec.stored_count, self._guessed_counts.get(source), source.cost.max_nnz, spec.cells, budget().total)
         return _Array(spec, next(count for count in counts if count is not None))
 
 
@@ -114,10 +114,15 @@ def changed_arrays(before: Bundle, after: Bundle) -> dict[str, Source]:
     return {key: source for key, source in after.arrays.items() if source is not before.arrays.get(key)}
 
 
+def require_held_bytes(op: Op, bundle: Bundle) -> int:
+    held = op.held_bytes(bundle)
+    budget().require(held, "its index")
+    return held
+
+
 def require_memory(op: Op, before: Bundle, made: Sequence[Part]) -> int:
     """Return the bytes that the op must hold beyond blocks, or refuse it if they exceed the budget."""
-    held = op.held_bytes(before)
-    budget().require(held, "its index")
+    held = require_held_bytes(op, before)
     changed = {key: new for part in made for key, new in changed_arrays(before, part.bundle).items()}
     whole_rows = [source.spec for source in changed.values() if source.spec.layout == "row_sparse"]
     if op.needs_whole_rows:

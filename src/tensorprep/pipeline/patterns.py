@@ -14,13 +14,12 @@ from tensorprep.model.bundle import ValueName
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.text import ERRORS
 from tensorprep.model.wording import format_list
+from tensorprep.ops.base.output_fields import COUNTERS, FIELDS, USUAL_SPLITS
 
 _FIELD = r"\{([a-z]+)(?::(0?[0-9]{0,2})d?)?\}"
-COUNTERS = ("i", "shard", "batch", "epoch")
 _SYNTAX, _INERT = ":{}~-", "\U000f0000\U000f0001\U000f0002\U000f0003\U000f0004"
 """The characters that mean something in an address, and private-use characters that do not."""
 _MASK, _UNMASK = str.maketrans(_SYNTAX, _INERT), str.maketrans(_INERT, _SYNTAX)
-_USUAL_SPLITS = ("train", "val", "test")
 _UNSAFE_IN_NAME = r"""[%/\\:{}\[\]*?"<>|$]|^[-.~ ]|[. ]\Z"""
 Labels = Mapping[str, str | int]
 
@@ -50,7 +49,7 @@ def fill_pattern(pattern: str, labels: Labels) -> str:
             return escape_name(label)
         return format(label, f"{match[2] or ''}d") if isinstance(label, int) else label
 
-    if odd := re.search(r"\{(i|shard|batch|epoch|split|group)[:!][^}]*\}", re.sub(_FIELD, "", pattern)):
+    if odd := re.search(rf"\{{({'|'.join(FIELDS)})[:!][^}}]*\}}", re.sub(_FIELD, "", pattern)):
         raise UsageError(f"{odd[0]} is not a field.", hint=f"Write {{{odd[1]}}}, or pad a number as in {{i:04d}}.")
     return re.sub(_FIELD, value, pattern)
 
@@ -146,7 +145,7 @@ def find_matching_files(pattern: str, folder: str, all_labels: Sequence[Labels],
         texts = {value for labels in all_labels if isinstance(value := labels.get(name), str)}
         if any(isinstance(text, ValueName) for text in texts):
             return field_regex(name)
-        return f"(?:{'|'.join(map(re.escape, [*texts, *_USUAL_SPLITS]))})" if texts else " *[0-9]+"
+        return f"(?:{'|'.join(map(re.escape, [*texts, *USUAL_SPLITS[3]]))})" if texts else " *[0-9]+"
 
     literals, names = split_pattern(os.path.expanduser(pattern))
     fitting = "".join(

@@ -115,6 +115,8 @@ class Op(ABC):
     """Whether the op handles gaps itself. To any other, integers with gaps come as float64, and operands may have none."""
     output_fields: ClassVar[tuple[str, ...]] = ()
     """The fields by which outputs name this op's parts, if it makes several."""
+    holdout_field: ClassVar[str | None] = None
+    """The one of those that names train and test sets."""
     parts_are_named: ClassVar[bool] = False
     """Whether its first field takes the `part_names`, and not numbers."""
     parts_are_ranges: ClassVar[bool] = False
@@ -240,7 +242,7 @@ class Op(ABC):
         return ()
 
     def held_bytes(self, bundle: Bundle) -> int:
-        """Return the memory that the op needs beyond blocks, as far as specs tell."""
+        """Return the memory that the op needs beyond blocks, as far as specs tell. A pipeline sees that it fits."""
         return 0
 
     def reorders(self) -> bool:

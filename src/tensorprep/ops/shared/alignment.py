@@ -13,7 +13,7 @@ from tensorprep.engine.alignment import (
     find_unlabelled_rows,
     make_alignment,
 )
-from tensorprep.engine.axes import EDGES, ENDS, free_label, may_be_same, tie, unnumbered
+from tensorprep.engine.axes import EDGES, ENDS, free_label, has_names, may_be_same, tie, unnumbered
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
@@ -72,7 +72,7 @@ def settle_rivals(rows: Alignment, *, moves_all: bool, axis: int = 0) -> Alignme
         if rival == label or not is_known or not may_be_same(rows.bundle, label, rival):
             continue
         theirs = find_labelled_axes(bundle, {rival})
-        if label in bundle.indexes and rival in bundle.indexes:
+        if rival in bundle.indexes and has_names(bundle, label) and has_names(bundle, rival):
             bundle = tie(bundle, label, rival)
         elif not moves_all:
             raise UsageError(

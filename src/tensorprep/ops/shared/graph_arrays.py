@@ -76,14 +76,10 @@ def _with_edge_arrays(bundle: Bundle, graph: str, nodes: Axis) -> Bundle:
         if columns
         else {}
     )
-    for key in EDGE_KEYS:
-        if (
-            key in bundle.arrays
-            and bundle[key].spec.dense
-            and bundle[key].spec.rank == 2
-            and nodes not in bundle[key].dims
-        ):
-            found[key] = as_edge_list(bundle[key], edge_list_axis(bundle, key), label, nodes)
+    for key in (key for key in EDGE_KEYS if key in bundle.arrays):
+        variable = bundle[key]
+        if variable.spec.dense and variable.spec.rank == 2 and nodes not in variable.related_axes:
+            found[key] = as_edge_list(variable, edge_list_axis(bundle, key), label, nodes)
     bundle = bundle.with_variables(found)
     counts = {bundle.sizes.get(label)} | {each.spec.shape[0] for each in found.values() if each.spec.rank == 1}
     entries = bundle.arrays[graph].spec.nnz

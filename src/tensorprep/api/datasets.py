@@ -1,0 +1,96 @@
+"""Mappings of arrays and data frames as bundles, and back, with what the arrays mean."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorprep.api.values import Value, is_frame, is_named, to_source, to_value
+from tensorprep.engine.executors.elementwise import convert_dtype
+from tensorprep.model.attributes import MEANING, read_attribute
+from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.source import Planned, Source
+from tensorprep.model.variable import Effect, Variable
+
+
+class _Known(NamedTuple):
+    """What was known of an array when it was returned."""
+
+    value: Value
+    variable: Variable
+
+
+class Arrays(dict[str, Value]):
+    """A dict of arrays that remembers their axes, so that a function treats it as a command would its file."""
+
+    _known: Mapping[str, _Known] = {}
+    _frame = Bundle()
+    """What was known of the whole, without any variable."""
+
+    def copy(self) -> Arrays:
+        return copy.copy(self)
+
+    def __or__(self, other: Mapping[str, Value]) -> Arrays:  # type: ignore[override]
+        result = self.copy()
+        result.update(other)
+        return result
+
+
+def to_values(bundle: Bundle, *, named: bool, gpu: bool) -> Value:
+    """Return the bundle's arrays by key, or its only one by itself unless they are to be `named`."""
+    values = Arrays({key: to_value(source, gpu=gpu) for key, source in bundle.arrays.items()})
+    if len(values) == 1 and not named:
+        return next(iter(values.values()))
+    names = {key: to_value(bundle.find(key), gpu=False) for key in bundle.indexes.values() if key not in values}
+    values._known = {key: _Known(value, _without_data(bundle[key])) for key, value in (values | names).items()}
+    values._frame = Bundle(
+        main=bundle.main,
+        default_dims=bundle.default_dims,
+        defines_axes=bundle.defines_axes,
+        axis_required=bundle.axis_required,
+    )
+    return values
+
+
+def _without_data(variable: Variable) -> Variable:
+    """Return the variable without anything that would keep its file open."""
+    attrs = {name: read_attribute(variable.attrs, name) for name in MEANING if name in variable.attrs}
+    return variable.with_data(Planned(variable.spec), Effect.MOVES).replace(attrs=attrs, encoding=None)
+
+
+def to_bundle(value: Value) -> Bundle:
+    if is_frame(value):
+        from tensorprep.api.frames import read_frame
+        from tensorprep.engine.tables import has_header, to_matrix
+
+        table = read_frame(value)
+        return to_matrix(table, header=has_header(list(table.arrays)))
+    if not is_named(value):
+        return Bundle({UNNAMED: to_source(value)})
+    sources = {str(key): to_source(np.array(item) if isinstance(item, str) else item) for key, item in value.items()}
+    if not isinstance(value, Arrays):
+        return Bundle(sources)
+    variables = {key: _recall(value._known.get(key), value[key], source) for key, source in sources.items()}
+    for key, known in value._known.items():
+        if not known.variable.listed and key not in variables:
+            variables[key] = _recall(known, known.value, to_source(known.value))
+    return value._frame.replace(items=variables).with_default_dims(
+        key for key in sources if not any(variables[key].dims)
+    )
+
+
+def _recall(known: _Known | None, value: Value, source: Source) -> Variable:
+    """Return an array with what is still known of it. Another array of its shape takes over only its axes."""
+    if known is None or known.variable.spec.shape != source.spec.shape:
+        return Variable(source)
+    spec = known.variable.spec
+    if known.value is not value:
+        return known.variable.with_data(source, Effect.RESCALES).replace(entry_dim=None)
+    if spec.dtype != source.spec.dtype and (spec.nullable or spec.categories):
+        source = convert_dtype(source, spec.dtype)
+    return known.variable.replace(
+        data=source.with_spec(categories=spec.categories, nullable=spec.nullable or source.spec.nullable)
+    )

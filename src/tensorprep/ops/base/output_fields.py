@@ -1,0 +1,9 @@
+"""The fields by which outputs name the parts that ops make, as in `{split}-{i:04d}.npz`."""
+
+COUNTERS = ("i", "shard", "batch", "epoch")
+"""Those that number parts from 0."""
+SPLIT, GROUP = "split", "group"
+"""Those that name them: as train and test sets, and by a value in the data."""
+FIELDS = (*COUNTERS, SPLIT, GROUP)
+USUAL_SPLITS = {2: ("train", "test"), 3: ("train", "val", "test")}
+"""The default names for so many parts."""

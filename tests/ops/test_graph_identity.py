@@ -1,0 +1,110 @@
+"""Chains of steps on a graph from a table, against sets of named edges kept in plain Python."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from npz_files import load_all
+
+NAMES = np.array([f"n{number}" for number in range(9)])
+
+
+def run(cli, steps, *, inputs=None, output="out.npz", flags="", code=0):
+    pipeline = {"steps": steps, "output": output} | ({"input": inputs} if inputs else {})
+    Path("p.yaml").write_text(json.dumps(pipeline))
+    return cli(f"run p.yaml --force {flags}", code=code).err
+
+
+def draw_step(rng, nodes, edges):
+    """Return a step, and the nodes and the attribute of each edge after it."""
+    kind = rng.choice(["shuffle", "take", "subgraph", "layout", "transpose", "symmetrize", "edges", "sort"])
+    if kind == "shuffle":
+        order = np.random.RandomState(seed := int(rng.integers(99))).permutation(len(nodes))
+        return {"shuffle": seed}, [nodes[each] for each in order], edges
+    if kind in ("take", "subgraph"):
+        index = rng.permutation(len(nodes))[: max(2, len(nodes) - 2)].tolist()
+        kept = [nodes[each] for each in index]
+        return {kind: {"index": index}}, kept, {pair: tag for pair, tag in edges.items() if set(pair) <= set(kept)}
+    if kind == "layout":
+        return str(rng.choice(["to-csr", "to-csc", "to-coo", "coalesce"])), nodes, edges
+    if kind == "transpose":
+        return "transpose", nodes, {pair[::-1]: tag for pair, tag in edges.items()}
+    if kind == "symmetrize":
+        return "symmetrize", nodes, {pair[::-1]: tag for pair, tag in edges.items()} | edges
+    if kind == "sort":
+        return {"sort": {"on": ":tag", "descending": True}}, nodes, edges
+    return {"take": {"where": "tag % 5 != 0"}}, nodes, {pair: tag for pair, tag in edges.items() if tag % 5}
+
+
+@pytest.mark.parametrize("how", ["", "--memory 64K", "through files"])
+@pytest.mark.parametrize("seed", range(20))
+def test_every_edge_keeps_its_nodes_and_its_attribute(cli, seed, how):
+    rng = np.random.default_rng(seed)
+    pairs = [divmod(each, len(NAMES)) for each in rng.permutation(len(NAMES) ** 2)[:40]]
+    edges = {(NAMES[source], NAMES[target]): tag for tag, (source, target) in enumerate(pairs)}
+    Path("e.csv").write_text("source,target,tag\n" + "".join(f"{a},{b},{tag}\n" for (a, b), tag in edges.items()))
+    nodes, steps = sorted({name for pair in edges for name in pair}), []
+    for _ in range(4):
+        step, nodes, edges = draw_step(rng, nodes, edges)
+        steps.append(step)
+    start = [{"from-table": "e.csv"}, "remap-ids", "from-edges"]
+    if how == "through files":
+        run(cli, start)
+        for step in steps:
+            run(cli, [step], inputs="out.npz")
+    else:
+        run(cli, start + steps, flags=how)
+    cli("to-coo out.npz -o out.npz")
+    found = load_all("out.npz")
+    names, entries = found["node_ids"].dense, found["x"].parts
+    assert names.tolist() == nodes
+    ends = zip(names[entries["row"]], names[entries["col"]], strict=True)
+    assert dict(zip(ends, found["tag"].dense.tolist(), strict=True)) == edges
+
+
+def test_an_added_loop_has_no_attribute(cli):
+    np.savez("a.npz", edges=[[1, 0, 2], [0, 1, 2]], edge_type=[10, 1, 22])
+    run(
+        cli,
+        [{"from-edges": {"nodes": 4}}, {"self-loops": {"action": "add"}}, {"to-csr": {"key": "edges"}}],
+        inputs="a.npz",
+    )
+    np.testing.assert_array_equal(np.load("out.npz")["edge_type"], [np.nan, 1, 10, np.nan, 22, np.nan])
+
+
+@pytest.mark.parametrize(("duplicates", "expected"), [("first", [7, 8]), ("last", [9, 8])])
+def test_the_duplicate_that_is_chosen_brings_its_attribute(cli, duplicates, expected):
+    np.savez("a.npz", edges=[[0, 1, 0], [1, 0, 1]], time=[7, 8, 9])
+    run(cli, ["from-edges", {"to-csr": {"key": "edges", "duplicates": duplicates}}], inputs="a.npz")
+    assert np.load("out.npz")["time"].tolist() == expected
+
+
+def test_shards_of_a_graph_keep_every_edge(cli):
+    np.savez("a.npz", edges=[[3, 0, 1, 2, 0], [0, 3, 2, 1, 1]], edge_attr=[30, 3, 12, 21, 1], x=np.arange(4))
+    run(cli, ["from-edges", {"shard": 2}], inputs="a.npz", output="{i}.npz")
+    assert load_all("0.npz")["edges"].dense.tolist() == [[0, 1, 0, 1], [0, 0, 1, 0]]
+    assert [np.load(f"{i}.npz")["edge_attr"].tolist() for i in range(2)] == [[3, 12, 1], [30, 21]]
+
+
+def test_an_edge_list_is_renumbered_when_its_nodes_are_shuffled(cli):
+    np.savez("a.npz", adj=np.eye(5, k=1), name=np.arange(5) * 10)
+    run(cli, [{"to-edges": {"as": "edge_index"}}, {"drop": "adj"}, {"shuffle": 1}], inputs="a.npz")
+    found = np.load("out.npz")
+    assert found["name"].tolist() != [0, 10, 20, 30, 40]
+    assert found["name"][found["edge_index"]].tolist() == [[0, 10, 20, 30], [10, 20, 30, 40]]
+
+
+@pytest.mark.parametrize("tie", [None, {"take": {"names": ":node_ids", "among": "id"}}])
+def test_a_table_of_nodes_is_matched_by_name_or_refused(cli, tie):
+    Path("nodes.csv").write_text("id,f\nz,1\ny,2\nx,3\n")
+    Path("edges.csv").write_text("source,target\nz,y\ny,x\nz,x\n")
+    start = [{"from-table": "edges.csv"}, "remap-ids", "from-edges", {"from-table": "nodes.csv"}]
+    for step in ({"matmul": {"key": "f", "left": ":x", "as": "h"}}, {"subgraph": {"index": [2, 0]}}):
+        if tie is None:
+            assert "node_ids" in run(cli, [*start, step], code=2)
+            continue
+        run(cli, [*start, tie, step])
+        found = np.load("out.npz")
+        assert found["id"].tolist() == found["node_ids"].tolist()
+        assert found["h"].tolist() == [0, 3, 5] if "matmul" in step else found["f"].tolist() == [1, 3]
