@@ -51,7 +51,7 @@ class AsTyped(NamedTuple):
     """The encoding of a `Variable.packed` that holds the cells from which times were parsed, for a CSV output."""
 
     formats: tuple[str, ...]
-    """The formats that fit all the cells."""
+    """The format that fits them, or the several between which nothing decides."""
 
 
 def find_column(name: str, keys: Sequence[str]) -> int:

@@ -187,7 +187,9 @@ def test_moving_rows_keeps_the_header_and_every_cell(cli, content):
 
 def test_a_typo_in_a_mixed_table_is_named_when_numbers_are_needed(cli):
     write("name,city,hp\na,b,95\nc,d,1O0\ne,f,46\n")
-    assert "line 3 holds '1O0'" in cli.refuses("reduce list.txt mean --key hp -o out.npz")
+    message = cli.refuses("reduce list.txt mean --key hp --axis 0 -o out.npz")
+    assert "line 3 holds '1O0'" in message
+    assert "needs numbers" in message
 
 
 def test_a_column_called_text_is_that_column(cli):

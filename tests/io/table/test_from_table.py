@@ -316,7 +316,7 @@ def test_a_table_without_dates_does_not_import_arrows_kernels(cli):
 
 
 def test_arrow_is_imported_only_for_tables_and_pandas_never(cli):
-    Path("in.csv").write_text("a,b,c\n1,x,2024-01-01\n,,\n007,,1/1/2024\n")
+    Path("in.csv").write_text("a,b,c\n1,x,2024-01-01\n,,\n007,,2024/1/1\n")
     np.save("in.npy", ["a", "b"])
     script = (
         "import sys; from tensorprep.cli.process import run_command as run\n"

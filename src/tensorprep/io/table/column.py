@@ -322,7 +322,8 @@ class ColumnParser:
         formats, example = self._date_formats, next(iter(self._sample), "")
         given = self._date_format in formats
         try:
-            dates = read_dates(text, formats, self._spool, example, given=given)
+            dates, format = read_dates(text, formats, self._spool, example, given=given)
+            formats = [format]
         except UnreadableDatesError as problem:
             if problem.may_stay_text and self._asked is None:
                 self.notes.append(f"'{self.key}' is read as text, as {problem}.")

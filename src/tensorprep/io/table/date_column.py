@@ -57,6 +57,8 @@ def choose_formats(sample: Sequence[str], given: DateFormat | None, *, required:
         return [given]
     if not (required or is_most([looks_like_time(cell) for cell in sample])):
         return []
+    if is_most(valid_mask(sample, YEAR_FIRST)):  # the usual case, which has no rival
+        return [YEAR_FIRST]
     masks = {format: valid_mask(sample, format) for format in (GUESSED + DIGITS_ONLY if required else GUESSED)}
     if not is_most(np.any(list(masks.values()), axis=0)):
         return [given or YEAR_FIRST] if required else []
@@ -70,7 +72,8 @@ class _Piece(NamedTuple):
     stored: Array
     gaps: int
     first_invalid: int | None
-    zoned: set[bool]
+    zoned: int
+    """How many of its times gave a zone."""
 
 
 class _Reading:
@@ -119,17 +122,19 @@ def _parse_piece(format: DateFormat, spool: Spool, text: Utf8) -> _Piece:
     values, zoned = parse_times(cells, format)
     present = ~null_mask(cells)
     first_invalid = first_true(np.isnat(values) & present)
-    return _Piece(spool.store(values), cells.null_count, first_invalid, set(np.unique(zoned[present]).tolist()))
+    return _Piece(spool.store(values), cells.null_count, first_invalid, int(np.count_nonzero(zoned & present)))
 
 
-def read_dates(text: Source, formats: Sequence[DateFormat], spool: Spool, example: str, *, given: bool) -> Source:
-    """Return the column as times, if the formats that fit all of it agree. `example` is one of its cells."""
+def read_dates(
+    text: Source, formats: Sequence[DateFormat], spool: Spool, example: str, *, given: bool
+) -> tuple[Source, DateFormat]:
+    """Return the column as times, and its format, if all the formats that fit it agree. `example` is one cell."""
     readings = [_Reading(text, format, spool) for format in formats]
     best = max(readings, key=lambda reading: reading.valid_rows)
     spelt = spell_like(best.format, example)
     if best.valid_rows < text.shape[0]:
         (cell,) = next(read_rows(text, range(best.valid_rows, best.valid_rows + 1))).data
-        may_stay_text = best.format == DURATION or bool(re.match("[0-9]{4}-[0-9]{2}", example))
+        may_stay_text = best.format == DURATION or _sort_as_text(example, cell)
         problem = f"row {best.valid_rows + 1:,} holds {cell[:40]!r}, which is not valid as {spelt}"
         raise UnreadableDatesError(problem, may_stay_text=may_stay_text and not given)
     rivals = [each for each in readings if each.valid_rows == best.valid_rows and each is not best]
@@ -139,9 +144,15 @@ def read_dates(text: Source, formats: Sequence[DateFormat], spool: Spool, exampl
         raise UnreadableDatesError(f"the century is not clear: {spelt} reads the years 40 to 68 as 2040 to 2068")
     if not given and best.format.codes == "%b %y" and not _has_later_year(best):
         raise UnreadableDatesError(f"{example!r} can be read as {spelt}, or as a day without a year")
-    if len({zoned for piece in best.pieces for zoned in piece.zoned}) > 1:
+    if 0 < sum(piece.zoned for piece in best.pieces) < best.valid_rows - sum(piece.gaps for piece in best.pieces):
         raise UnreadableDatesError("some times have a zone, and others have none")
-    return best.to_source()
+    return best.to_source(), best.format
+
+
+def _sort_as_text(example: str, misfit: str) -> bool:
+    """Whether the dates are in ISO's order, and the cell that does not fit is no date in another."""
+    iso = re.compile("[0-9]{4}-[0-9]{2}")
+    return bool(iso.match(example) and (iso.match(misfit) or not looks_like_time(misfit)))
 
 
 def _has_later_year(reading: _Reading) -> bool:

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from tensorprep.model.errors import UsageError
 
 ZONE = "Z|UTC|GMT|[-+][0-9]{2}(?::?[0-9]{2})?"
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
+_MONTHS = "jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
 _FIELDS = {
     "Y": "(?P<Y>[0-9]{4})",
     "y": "(?P<y>[0-9]{2})",
     "m": "(?P<m>[0-9]{1,2})",
-    "b": rf"(?P<b>(?i:{'|'.join(_MONTHS.split())}))(?i:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?",
+    "b": rf"(?P<b>(?i:{_MONTHS}))(?i:uary|ruary|ch|il|e|y|ust|t|tember|ober|ember)?\.?",
     "d": "(?P<d>[0-9]{1,2})(?:st|nd|rd|th)?",
     "j": "(?P<j>[0-9]{1,3})",
     "a": r"(?i:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?)",
@@ -31,6 +31,7 @@ _SYNONYMS = {"B": "%b", "h": "%b", "A": "%a", "e": "%d", "I": "%H", "Z": "%z"}
 _SYNONYMS |= {"F": "%Y-%m-%d", "D": "%m/%d/%y", "T": "%H:%M:%S", "R": "%H:%M"}
 _AFTER_HOURS = rf":(?P<M>[0-9]{{2}})(?::(?P<S>[0-9]{{2}})(?:[.,]{_FIELDS['f']})?)?(?: ?{_FIELDS['p']})?"
 _OPTIONAL_TIME = f"(?:(?:T|,? +){_FIELDS['H']}{_AFTER_HOURS}(?: ?{_FIELDS['z']})?)?"
+_LIKE_A_TIME = f"[0-9][-/.:][0-9]|[0-9] day|(?i:{_MONTHS}).*[0-9]|[0-9][-/ ](?i:{_MONTHS})"
 
 
 class DateFormat(NamedTuple):
@@ -104,9 +105,10 @@ def looks_like_time(cell: str) -> bool:
 
 
 def _has_form(cell: str, formats: int) -> bool:
-    """Most text fails the first test, which spares compiling the second."""
-    may_be = len(cell) <= 64 and re.search("[0-9][-/.: ]|[-/ ][0-9]|[0-9][A-Za-z]{3}[0-9]", cell)
-    return bool(may_be and _any_of_first(formats).match(cell))
+    """Most cells are settled before the pattern of all the formats has to be compiled."""
+    if not 4 <= len(cell) <= 64 or not re.search(_LIKE_A_TIME, cell):
+        return False
+    return YEAR_FIRST.matches(cell) or bool(_any_of_first(formats).match(cell))
 
 
 @cache
