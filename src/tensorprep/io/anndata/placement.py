@@ -5,15 +5,16 @@ from __future__ import annotations
 import posixpath
 from typing import NamedTuple
 
-from tensorprep.io.anndata.places import NAME, PLACES, TABLES, has_place, scanpy_keys, table_of
-from tensorprep.io.tree.conventions import CELLS, GENES, is_whole, labels_at, require_aligned
-from tensorprep.model.attributes import Attributes, read_text_attribute
+from tensorprep.engine.axes import may_be_same
+from tensorprep.io.anndata.layout import DEFAULT_DIMS, NAME, TABLES, is_anndata_key, scanpy_keys, table_of
+from tensorprep.io.tree.conventions import CELLS, GENES, dims_at, is_whole, require_aligned
+from tensorprep.io.tree.dialects import refuse_lists
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_bool, is_exact, kind_of
+from tensorprep.model.dtypes import field_names, is_numeric, value_dtype
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Planned
-from tensorprep.model.spec import Spec
-from tensorprep.model.variable import Dims
+from tensorprep.model.source import Planned, Source
+from tensorprep.model.spec import PartialShape, Spec
+from tensorprep.model.variable import Axis, Dims, Variable
 
 _OBSERVED = (CELLS, "samples")
 """The labels that AnnData wants on the rows."""
@@ -24,69 +25,99 @@ class Placement(NamedTuple):
     """The new key of each array."""
     flipped: list[str]
     """The old keys of the matrices to transpose."""
-    axes: dict[str, Dims]
-    """By new key, after transposing."""
+    dims: dict[str, Dims]
+    """By new key, after transposing, in AnnData's labels."""
+    axes: dict[Axis, Axis]
+    """The axis of AnnData that each of the bundle's labels stands for."""
+
+
+class _Matrix(NamedTuple):
+    """The array that becomes X, as cells x genes."""
+
+    key: str | None = None
+    dims: Dims = (None, None)
+    shape: PartialShape = ()
+    is_flipped: bool = False
+
+    @property
+    def is_graph(self) -> bool:
+        return self.dims[0] is not None and self.dims[0] == self.dims[1]
 
 
 def place(bundle: Bundle) -> Placement:
-    matrix = _find_main_matrix(bundle)
-    labels = (*bundle.axes.get(matrix or "", ()), None, None)[:2]
-    from_anndata = bundle.encoding.details.get("dialect") == NAME
-    rows, columns = ((label or "").rpartition("_")[2] for label in labels)
-    flip = not from_anndata and columns in _OBSERVED and rows not in _OBSERVED
-    meaning = _map_labels(() if is_whole(bundle, NAME) else labels[:: -1 if flip else 1])
-    axes = {key: tuple(meaning.get(label or "") for label in each) for key, each in bundle.axes.items() if any(each)}
-    flipped = [key for key in bundle.arrays if flip and (key == matrix or axes.get(key) == (GENES, CELLS))]
-    axes |= dict.fromkeys(flipped, (CELLS, GENES))
-    if matrix and labels[0] and labels[0] == labels[1]:  # a graph, whose columns are var all the same
-        axes[matrix] = (CELLS, GENES)
-    shape = bundle.arrays[matrix].spec.shape[:: -1 if flip else 1] if matrix else ()
+    """Return where each array goes. That includes the unlisted ones, such as names, that run over an axis of X."""
+    matrix = _describe_matrix(bundle)
+    axes = _map_axes(() if is_whole(bundle, NAME) else matrix.dims)
+    bundle = _list_companions(bundle, axes)
+    dims = {key: tuple(axes.get(label or "") for label in bundle.variables[key].dims) for key in bundle.arrays}
+    flipped = [key for key in bundle.arrays if matrix.is_flipped and (key == matrix.key or dims[key] == (GENES, CELLS))]
+    dims |= dict.fromkeys(flipped, (CELLS, GENES))
 
-    keys = {key: key for key in bundle.arrays if has_place(key) and key != matrix} | ({matrix: "X"} if matrix else {})
-    suggested = {}
-    if not from_anndata:
-        indexes = {key: f"{TABLES[meaning[label]]}/_index" for label, key in bundle.names.items() if label in meaning}
-        suggested = {key: new for key, new in (scanpy_keys(bundle) or indexes).items() if any(axes.get(key, ()))}
+    keys = {key: key for key in bundle.arrays if is_anndata_key(key) and key != matrix.key}
+    if matrix.key:
+        keys[matrix.key] = "X"
+    if matrix.is_graph:  # its nodes are both the cells and the genes
+        dims |= {key: dims_at(new, DEFAULT_DIMS) for key, new in keys.items()}
+    suggested = {key: new for key, new in _suggest_keys(bundle, axes).items() if any(dims[key])}
     taken = set(keys.values())
-    for key, source in bundle.arrays.items():
-        if key not in keys:
-            group = _choose_group(source.spec, axes.get(key), shape)
-            names = [posixpath.basename(key), key.replace("/", "_")] if group != "uns" else []
-            choices = [suggested.get(key, key.replace("raw.", "raw/", 1)), *(f"{group}/{name}" for name in names)]
-            keys[key] = _first_free([*filter(has_place, choices), f"uns/{key}"], taken)
-            taken.add(keys[key])
+    for key in [key for key in bundle.arrays if key not in keys]:
+        group = _choose_group(
+            bundle.arrays[key].spec, dims[key] if any(dims[key]) else _guess_dims(bundle, key, matrix)
+        )
+        names = [posixpath.basename(key), key.replace("/", "_")] if group != "uns" else []
+        choices = [suggested.get(key, key.replace("raw.", "raw/", 1)), *(f"{group}/{name}" for name in names)]
+        keys[key] = _first_free([*filter(is_anndata_key, choices), f"uns/{key}"], taken)
+        taken.add(keys[key])
     keys = _flatten_nested_keys(bundle, keys)
-    return Placement(keys, flipped, {keys[key]: labels for key, labels in axes.items() if key in keys})
+    return Placement(keys, flipped, {new: dims[key] for key, new in keys.items()}, axes)
 
 
-def _map_labels(labels: Dims) -> dict[str, str]:
-    """Return the axis of AnnData that each label stands for, given the labels of X."""
-    found: dict[str, str] = {}
-    for label, axis in zip(labels, (CELLS, GENES), strict=False):
+def _describe_matrix(bundle: Bundle) -> _Matrix:
+    key = _find_main_matrix(bundle)
+    if key is None:
+        return _Matrix()
+    variable = bundle.variables[key]
+    dims, shape = (variable.dim(0), variable.dim(1)), variable.spec.shape
+    rows, columns = ((label or "").rpartition("_")[2] for label in dims)
+    if bundle.encoding.dialect != NAME and columns in _OBSERVED and rows not in _OBSERVED:
+        return _Matrix(key, dims[::-1], shape[::-1], is_flipped=True)
+    return _Matrix(key, dims, shape)
+
+
+def _list_companions(bundle: Bundle, axes: dict[Axis, Axis]) -> Bundle:
+    shared = axes.keys() & bundle.sizes.keys()
+    unlisted = {key: each for key, each in bundle.variables.items() if not each.listed and each.dim() in shared}
+    return bundle.with_fields(listed={key: True for key, each in unlisted.items() if isinstance(each.data, Source)})
+
+
+def _suggest_keys(bundle: Bundle, axes: dict[Axis, Axis]) -> dict[str, str]:
+    """Return the keys that the indexes, and the columns of a 10x matrix, get in AnnData."""
+    if bundle.encoding.dialect == NAME:
+        return {}
+    indexes = {key: axes[label] for label, key in bundle.indexes.items() if label in axes and key in bundle.arrays}
+    return scanpy_keys(bundle) or {key: f"{TABLES[axis]}/_index" for key, axis in indexes.items()}
+
+
+def _map_axes(dims: Dims) -> dict[Axis, Axis]:
+    """Return the axis of AnnData that each label stands for, given the dims of X."""
+    found: dict[Axis, Axis] = {}
+    for label, axis in zip(dims, (CELLS, GENES), strict=False):
         if label:
             found.setdefault(label, axis)
     return {axis: axis for axis in TABLES if axis not in found.values()} | found
 
 
-def check_anndata(bundle: Bundle) -> dict[str, int]:
+def check_anndata(bundle: Bundle) -> dict[Axis, int]:
     """Refuse what anndata could not open, and return the length of each axis."""
-    placement, arrays = place(bundle), {}
+    refuse_lists(bundle, NAME)
+    placement, variables = place(bundle), {}
     for old, key in placement.keys.items():
-        spec = bundle.arrays[old].spec
-        arrays[key] = Planned(spec.replace(shape=spec.shape[::-1]) if old in placement.flipped else spec)
+        spec = bundle.variables[old].spec
         _require_storable(key, spec)
-    return require_aligned(Bundle(arrays, axes=placement.axes), PLACES)
-
-
-def is_masked(group: str, specs: dict[str, Spec], attrs: Attributes) -> bool:
-    """Return whether the group is one column: its values, and a mask of those that are missing."""
-    values, mask = specs.get(f"{group}/values"), specs.get(f"{group}/mask")
-    if not values or not mask or not is_bool(mask.dtype) or values.rank != 1 or values.shape != mask.shape:
-        return False
-    if values.categories:
-        return kind_of(values.dtype) == kind_of(values.categories.values.dtype)
-    plain_group = group in PLACES or read_text_attribute(attrs, "encoding-type") in ("dict", "dataframe")
-    return is_exact(values.dtype) and not plain_group
+        if old in placement.flipped:
+            spec = spec.replace(shape=spec.shape[::-1])
+        variables[key] = Variable(Planned(spec), placement.dims[key])
+    return require_aligned(Bundle(variables), DEFAULT_DIMS)
 
 
 def _find_main_matrix(bundle: Bundle) -> str | None:
@@ -94,29 +125,45 @@ def _find_main_matrix(bundle: Bundle) -> str | None:
         return "X" if "X" in bundle.arrays else None
     if bundle.main in bundle.arrays:
         return bundle.main
-    loose = [key for key in bundle.arrays if not has_place(key) or len(bundle.arrays) == 1]
-    matrices = [key for key in loose if bundle.arrays[key].spec.rank == 2 and bundle.arrays[key].spec.numeric]
+    loose = [key for key in bundle.arrays if not is_anndata_key(key) or len(bundle.arrays) == 1]
+    matrices = [key for key in loose if bundle.arrays[key].spec.rank == 2 and _holds_numbers(bundle.arrays[key].spec)]
     if len(matrices) == 1:
         return matrices[0]
-    if any(map(has_place, bundle.arrays)):
+    if any(map(is_anndata_key, bundle.arrays)):
         return None
     raise UsageError(
         f"AnnData needs a matrix to be X, and there are {bundle.describe()}.", hint="Say which: rename KEY=X."
     )
 
 
-def _choose_group(spec: Spec, labels: Dims | None, matrix: tuple[int | None, ...]) -> str:
-    """Return an array's group: by what its axes run over, or else by its length, as row ops would take it."""
-    if labels is None and spec.rank and spec.shape[0] is not None and spec.shape[0] in matrix[:2]:
-        labels = (CELLS if spec.shape[0] == matrix[0] else GENES,)
-    if spec.dtype.names or not labels or labels[0] not in (CELLS, GENES):
+def _holds_numbers(spec: Spec) -> bool:
+    return is_numeric(value_dtype(spec.dtype))
+
+
+def _guess_dims(bundle: Bundle, key: str, matrix: _Matrix) -> Dims:
+    """Return the axis of X that is as long as an array with no label of X's, unless the two are known to differ."""
+    variable = bundle.variables[key]
+    label = variable.dim()
+    if not variable.spec.rank or variable.spec.shape[0] is None or label in bundle.indexes:
+        return ()
+    if label is None and any(variable.dims):
+        return ()
+    for axis, own, size in zip((CELLS, GENES), matrix.dims, matrix.shape, strict=False):
+        if size == variable.spec.shape[0] and (label is None or own is None or may_be_same(bundle, label, own)):
+            return (axis,)
+    return ()
+
+
+def _choose_group(spec: Spec, dims: Dims) -> str:
+    """Return the group for an array that runs over these axes of AnnData."""
+    if field_names(spec.dtype) or not dims or dims[0] not in (CELLS, GENES):
         return "uns"
-    if labels == (CELLS, GENES):
+    if dims == (CELLS, GENES):
         return "layers"
-    table = TABLES[labels[0]]
+    table = TABLES[dims[0]]
     if spec.rank == 1:
         return table
-    return f"{table}p" if labels == (labels[0],) * 2 else f"{table}m"
+    return f"{table}p" if dims == (dims[0],) * 2 else f"{table}m"
 
 
 def _first_free(choices: list[str], taken: set[str]) -> str:
@@ -127,17 +174,13 @@ def _first_free(choices: list[str], taken: set[str]) -> str:
 
 
 def _flatten_nested_keys(bundle: Bundle, keys: dict[str, str]) -> dict[str, str]:
-    """Return the keys, flattened in aligned groups but for the data frames in obsm and varm and nullable columns."""
-    specs = {new: bundle.arrays[old].spec for old, new in keys.items()}
+    """Return the keys, flattened within aligned groups but for the data frames in obsm and varm."""
     flat, taken = dict(keys), set(keys.values())
     for old, key in keys.items():
         steps = key.split("/")
         slot = 2 if steps[0] == "raw" else 1
         depth = slot + (steps[slot - 1] in ("obsm", "varm"))
-        parent = posixpath.dirname(key)
-        masked = steps[-1] in ("values", "mask") and is_masked(parent, specs, bundle.attrs.get(parent, {}))
-        declared = table_of(parent if masked else key, bundle.attrs)
-        if steps[0] != "uns" and len(steps) > depth + 1 + masked and not declared:
+        if steps[0] != "uns" and len(steps) > depth + 1 and not table_of(key, bundle.groups):
             flat[old] = _first_free(["/".join([*steps[:depth], "_".join(steps[depth:])])], taken)
             taken.add(flat[old])
     return flat
@@ -150,11 +193,11 @@ def _require_storable(key: str, spec: Spec) -> None:
         )
     if spec.sparse and spec.dtype == "float16":
         raise UsageError(f"AnnData has no sparse float16, which '{key}' is.", hint="Cast it to float32.")
-    if len(labels_at(key, PLACES)) == 2 and not spec.numeric:
+    if len(dims_at(key, DEFAULT_DIMS)) == 2 and not _holds_numbers(spec):
         raise UsageError(f"'{key}' must hold numbers, and is {spec}.")
     group = posixpath.dirname(key)
     in_table = group in TABLES.values() or posixpath.basename(posixpath.dirname(group)) in ("obsm", "varm")
-    if in_table and not key.startswith("uns/") and (spec.rank != 1 or spec.dtype.names):
+    if in_table and not key.startswith("uns/") and (spec.rank != 1 or field_names(spec.dtype)):
         raise UsageError(
             f"'{key}' must be a column of one value a row, and is {spec}.", hint="Wider arrays go in obsm or varm."
         )

@@ -3,139 +3,152 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.io.anndata import columns
-from tensorprep.io.anndata.places import ENCODING, NULL, PLACES, TABLES, table_of
-from tensorprep.io.tree.conventions import CELLS, label_by_place
-from tensorprep.io.tree.sparse_groups import address, join_parts
+from tensorprep.io.anndata.layout import DEFAULT_DIMS, ENCODING, NULL, TABLES, OldVersion
+from tensorprep.io.tree.conventions import CELLS, apply_default_dims
+from tensorprep.io.tree.encoding import TreeEncoding, with_record
+from tensorprep.io.tree.sparse_groups import address, join_group
 from tensorprep.io.tree.views import decode_text
 from tensorprep.model.attributes import read_attribute, read_text_attribute, without_keys
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_bytes, is_integer
 from tensorprep.model.errors import TensorprepError
-from tensorprep.model.source import Field, Source
-from tensorprep.model.variable import Opaque
+from tensorprep.model.source import Field
+from tensorprep.model.variable import Opaque, Variable
 
-_PLAIN_GROUPS = (None, "anndata", "MuData", "dict", "raw", "dataframe", "nullable-integer", "nullable-boolean")
+_PLAIN_GROUPS = (None, "anndata", "MuData", "dict", "raw", "dataframe")
 _OLD_TABLES = ("obs", "var", "raw.var")
 _OLD_GRAPHS = ("uns/neighbors/connectivities", "uns/neighbors/distances")
-_OLD_PLACES = {place.replace("/", "."): labels for place, labels in PLACES.items()}
+_OLD_DEFAULT_DIMS = {path.replace("/", "."): dims for path, dims in DEFAULT_DIMS.items()}
+_OLD_CATEGORIES = "__categories"
+"""In version 0.7 and in SeuratDisk's files, the group within a table that has the categories of its columns."""
 
 
 def recognises(bundle: Bundle) -> bool:
-    encodings = [read_text_attribute(bundle.attrs.get(path, {}), "encoding-type") for path in ("", "obs", "var")]
+    encodings = [_encoding_of(bundle, path) for path in ("", "obs", "var")]
     return encodings[0] == "anndata" or encodings[1:] == ["dataframe"] * 2 or _has_record_tables(bundle)
 
 
 def read_anndata(bundle: Bundle) -> Bundle:
     if _has_record_tables(bundle):
         bundle = _split_record_tables(bundle)
-    for key in list(bundle.attrs):
-        if key in bundle.attrs and key not in bundle.opaque:
-            bundle = _read_element(bundle, key)
-    tables = {label: path if path in bundle.attrs else path.replace("/", ".") for label, path in TABLES.items()}
-    names = {
-        label: f"{path}/{read_text_attribute(bundle.attrs.get(path, {}), '_index')}" for label, path in tables.items()
-    }
-    cells = bundle.arrays[names[CELLS]].shape if names[CELLS] in bundle.arrays else None
-    graphs = [key for key in _OLD_GRAPHS if cells and key in bundle.arrays and bundle.arrays[key].shape == cells * 2]
-    bundle = label_by_place(
-        bundle, {**PLACES, "uns": UNALIGNED, **_OLD_PLACES, **dict.fromkeys(graphs, (CELLS, CELLS))}, names, "X"
-    )
-    bundle = bundle.replace(members={**_view_indexes(bundle, names), **_view_masked(bundle), **bundle.members})
-    old = read_text_attribute(bundle.attrs[""], "encoding-type") is None
-    return with_details(bundle, old=old)
+    bundle = _read_elements(_read_old_categoricals(bundle))
+    indexes = {axis: _find_index(bundle, table) for axis, table in TABLES.items()}
+    graphs = dict.fromkeys(_find_old_graphs(bundle, indexes[CELLS]), (CELLS, CELLS))
+    bundle = apply_default_dims(bundle, {**DEFAULT_DIMS, "uns": (), **_OLD_DEFAULT_DIMS, **graphs}, indexes, "X")
+    bundle = bundle.replace(items={**_alias_indexes(bundle), **bundle.variables})
+    return bundle if _encoding_of(bundle, "") else with_record(bundle, OldVersion())
 
 
-def _view_indexes(bundle: Bundle, names: Mapping[str, str]) -> dict[str, Member]:
-    """Return each index that has a name of its own under the usual one too, `_index`."""
-    usual = {f"{posixpath.dirname(key)}/_index": key for key in names.values() if key in bundle.arrays}
-    return {
-        alias: Member(bundle.arrays[key], key, Relation.VIEW) for alias, key in usual.items() if not bundle.has(alias)
-    }
+def _encoding_of(bundle: Bundle, path: str) -> str | None:
+    return read_text_attribute(bundle.attrs.get(path, {}), "encoding-type")
 
 
-def _view_masked(bundle: Bundle) -> dict[str, Member]:
-    """Return each column of `values` and `mask` as one array of floats, with NaN for the missing."""
-    views = {}
-    for column in bundle.attrs:
-        values, mask = (bundle.arrays.get(f"{column}/{part}") for part in ("values", "mask"))
-        is_frame = "_index" in bundle.attrs[column] or column.startswith("uns")
-        if values and mask and not is_frame and values.spec.numeric and values.spec.rank == mask.spec.rank == 1:
-            views[column] = Member(columns.masked_as_nan(values, mask), f"{column}/values", Relation.VIEW)
-    return views
+def _find_index(bundle: Bundle, table: str) -> str:
+    path = table if table in bundle.groups else table.replace("/", ".")
+    return f"{path}/{read_text_attribute(bundle.groups.get(path, {}), '_index')}"
 
 
-def _read_element(bundle: Bundle, key: str) -> Bundle:
+def _find_old_graphs(bundle: Bundle, cell_index: str) -> list[str]:
+    if cell_index not in bundle.arrays:
+        return []
+    square = bundle.arrays[cell_index].shape * 2
+    return [key for key in _OLD_GRAPHS if key in bundle.arrays and bundle.arrays[key].shape == square]
+
+
+def _alias_indexes(bundle: Bundle) -> dict[str, Variable]:
+    """Return an unlisted link from the usual key, `_index`, to each index that has a name of its own."""
+    links = {}
+    for axis, key in bundle.indexes.items():
+        alias = f"{posixpath.dirname(key)}/_index"
+        if alias not in bundle.variables:
+            links[alias] = Variable(Opaque(f"a link to {key}", link=key), (axis,), listed=False)
+    return links
+
+
+def _read_elements(bundle: Bundle) -> Bundle:
+    """Return the bundle with one variable in place of each group that stands for one."""
+    encodings = {path: _encoding_of(bundle, path) for path in bundle.attrs if path and path not in bundle.opaque}
+    elements = {key: found for key, encoding in encodings.items() if (found := _read_element(bundle, key, encoding))}
+    absent = [key for key, encoding in encodings.items() if encoding == NULL and "/" not in key]  # `raw` or `X`
+    outermost = {key: each for key, each in elements.items() if not _is_under(posixpath.dirname(key), elements)}
+    return _replace_members(bundle, {*elements, *absent}, without_keys(outermost, absent))
+
+
+def _read_element(bundle: Bundle, key: str, encoding: str | None) -> Variable | None:
     attrs = bundle.attrs[key]
-    encoding = read_text_attribute(attrs, "encoding-type")
-    if encoding == NULL and "/" not in key:  # an absent `raw` or `X`
-        return bundle.without(key)
     if encoding == NULL:  # which Zarr stores as False
-        return _make_opaque(bundle, key, Opaque("an AnnData None")).replace(attrs=bundle.attrs)
+        return Variable(Opaque("an AnnData None"), attrs=attrs)
     if key in bundle.arrays:
-        table = table_of(key, bundle.attrs) or posixpath.dirname(key)
-        beside = f"{table}/__categories{key.removeprefix(table)}"  # as version 0.7 and SeuratDisk have it
-        if beside in bundle.arrays and ("categories" in attrs or is_integer(bundle.arrays[key].spec.dtype)):
-            bundle = _read_categorical(bundle, key, key, beside, read_attribute(bundle.attrs[beside], "ordered"))
-        return bundle
+        return None
     if encoding == "categorical":
-        return _read_categorical(
-            bundle, key, f"{key}/codes", _categories_key(bundle, key), read_attribute(attrs, "ordered")
-        )
-    if encoding == "nullable-string-array":
-        return join_parts(bundle, {key: lambda part: columns.nullable_text(part("values"), part("mask"))})
-    if encoding == "anndata" and _is_modality(bundle, key):
+        # The categories are an element of their own, and so may be nullable.
+        categories = f"{key}/categories" if f"{key}/categories" in bundle.arrays else f"{key}/categories/values"
+        return _read_categorical(bundle, key, f"{key}/codes", categories, read_attribute(attrs, "ordered"))
+    if encoding in columns.NULLABLE_ENCODINGS:
+        return join_group(bundle, key, lambda part: columns.decode_nullable(part("values"), part("mask")))
+    if encoding == "anndata" and posixpath.dirname(key) == "mod" and _encoding_of(bundle, "") == "MuData":
         reason = f"a modality. MuData is not read or written whole: read {address(bundle, key)}, and write .h5ad"
-        return _make_opaque(bundle, key, Opaque(reason, damaged=True))
+        return Variable(Opaque(reason, damaged=True))
     if encoding in _PLAIN_GROUPS:
-        return bundle
-    group = bundle.encoding.details["groups"].get(key)
-    return _make_opaque(bundle, key, Opaque(f"an AnnData {encoding}", group, (read_attribute(attrs, "length"),)))
+        return None
+    handle = TreeEncoding.of(bundle).group_handles.get(key)
+    return Variable(Opaque(f"an AnnData {encoding}", handle, (read_attribute(attrs, "length"),)))
 
 
-def _make_opaque(bundle: Bundle, key: str, member: Opaque) -> Bundle:
-    rest = bundle.without(key)
-    return rest.replace(opaque={**rest.opaque, key: member})
-
-
-def _is_modality(bundle: Bundle, key: str) -> bool:
-    return posixpath.dirname(key) == "mod" and read_text_attribute(bundle.attrs[""], "encoding-type") == "MuData"
-
-
-def _categories_key(bundle: Bundle, key: str) -> str:
-    """Return the key of a column's categories. They are an element of their own, and so may be nullable text."""
-    return f"{key}/categories" if f"{key}/categories" in bundle.arrays else f"{key}/categories/values"
-
-
-def _read_categorical(bundle: Bundle, key: str, codes_key: str, categories_key: str, ordered: object) -> Bundle:
-    """Decode a column as one array, or as `values` and `mask` if it has numbers of which some are missing."""
-    attrs = without_keys(bundle.attrs.get(key, {}), (*ENCODING, "ordered", "categories"))
-    rest = bundle.without(key).without(categories_key)
+def _read_categorical(bundle: Bundle, key: str, codes_key: str, categories_key: str, ordered: object) -> Variable:
     try:
-        codes, categories = bundle.find(codes_key), columns.read_categories(bundle.find(categories_key), ordered)
-        values = columns.categorical_values(address(bundle, key), codes, categories)
-        mask = columns.missing_codes(codes) if values.spec.numeric else None
+        stored = {"codes": bundle.find(codes_key), "categories": bundle.find(categories_key)}
+        categories = columns.read_categories(stored["categories"], ordered)
+        values = columns.decode_categorical(address(bundle, key), stored["codes"], categories)
     except TensorprepError as error:
-        return _make_opaque(rest, key, Opaque(error.detail.rstrip("."), damaged=True))
-    arrays = {key: values} if mask is None else {f"{key}/values": values, f"{key}/mask": mask}
-    members = {
-        f"{key}/codes": Member(codes, next(iter(arrays)), Relation.VIEW),
-        f"{key}/categories": Member(bundle.find(categories_key)),
+        return Variable(Opaque(error.detail.rstrip("."), damaged=True))
+    attrs = without_keys(bundle.attrs.get(key, {}), (*ENCODING, "ordered", "categories"))
+    return Variable(values, attrs=attrs, hidden=stored)
+
+
+def _replace_members(bundle: Bundle, dropped: Collection[str], added: Mapping[str, Variable]) -> Bundle:
+    """Return the bundle without all at or under the `dropped` paths, and with the `added` variables in key order."""
+    if not dropped:
+        return bundle
+    variables = {key: each for key, each in bundle.variables.items() if not _is_under(key, dropped)} | dict(added)
+    groups = {path: attrs for path, attrs in bundle.groups.items() if not _is_under(path, dropped)}
+    return bundle.replace(items={key: variables[key] for key in sorted(variables)}, groups=groups)
+
+
+def _is_under(key: str, paths: Collection[str]) -> bool:
+    """Return whether the key is one of the paths, or within one."""
+    while key and key not in paths:
+        key = key.rpartition("/")[0]
+    return bool(key)
+
+
+def _read_old_categoricals(bundle: Bundle) -> Bundle:
+    stored = {
+        key.replace(f"/{_OLD_CATEGORIES}/", "/", 1): key for key in bundle.arrays if f"/{_OLD_CATEGORIES}/" in key
     }
-    groups = {path: each for path, each in rest.attrs.items() if not _is_category_group(path, rest)}
-    return rest.replace(
-        arrays=dict(sorted({**rest.arrays, **arrays}.items())),
-        members={**rest.members, **members},
-        attrs={**groups, key: attrs},
+    if not (categories := {key: stored[key] for key in stored if _holds_codes(bundle, key)}):
+        return bundle
+    bundle = _join_categories(bundle, categories)
+    return bundle.replace(
+        groups={path: attrs for path, attrs in bundle.groups.items() if _OLD_CATEGORIES not in path.split("/")}
     )
 
 
-def _is_category_group(path: str, bundle: Bundle) -> bool:
-    """Return whether it is a group that only held categories, and is no part of the table."""
-    return "__categories" in path.split("/") and path not in bundle.arrays
+def _holds_codes(bundle: Bundle, key: str) -> bool:
+    return key in bundle.arrays and ("categories" in bundle[key].attrs or is_integer(bundle[key].spec.dtype))
+
+
+def _join_categories(bundle: Bundle, categories: Mapping[str, str]) -> Bundle:
+    """Return the bundle with each column of codes decoded, given the key of its categories."""
+    decoded = {
+        key: _read_categorical(bundle, key, key, other, read_attribute(bundle[other].attrs, "ordered"))
+        for key, other in categories.items()
+    }
+    return _replace_members(bundle, set(categories.values()), decoded)
 
 
 def _has_record_tables(bundle: Bundle) -> bool:
@@ -145,22 +158,19 @@ def _has_record_tables(bundle: Bundle) -> bool:
 
 
 def _split_record_tables(bundle: Bundle) -> Bundle:
-    arrays: dict[str, Source] = {}
-    attrs, members = dict(bundle.attrs), dict(bundle.members)
-    for key, source in bundle.arrays.items():
-        fields = source.spec.dtype.names
-        if fields and key in _OLD_PLACES:
-            arrays |= {f"{key}/{field.replace('/', '_')}": decode_text(Field(source, field)) for field in fields}
-            attrs[key] = {"_index": fields[0], "column-order": list(fields[1:])} if key in _OLD_TABLES else {}
-            members[key] = Member(source, f"{key}/{fields[0]}", Relation.VIEW)
+    variables, groups = {}, dict(bundle.groups)
+    for key, variable in bundle.variables.items():
+        if key not in bundle.arrays:
+            variables[key] = variable
+        elif key in _OLD_DEFAULT_DIMS and (fields := variable.spec.dtype.names):
+            for field in fields:
+                variables[f"{key}/{field.replace('/', '_')}"] = Variable(decode_text(Field(variable.source, field)))
+            groups[key] = {"_index": fields[0], "column-order": list(fields[1:])} if key in _OLD_TABLES else {}
+        elif is_bytes(variable.spec.dtype) and variable.spec.shape == (1,) and not key.endswith("_categories"):
+            variables[key] = variable.replace(data=reshape(variable.source, ()))
         else:
-            lone_text = is_bytes(source.spec.dtype) and source.shape == (1,) and not key.endswith("_categories")
-            arrays[key] = reshape(source, ()) if lone_text else source
-    bundle = bundle.replace(arrays=arrays, attrs=attrs, members=members)
-    for key in [key for key in arrays if posixpath.dirname(key) in _OLD_TABLES]:
-        categories = f"uns/{posixpath.basename(key)}_categories"
-        if categories in arrays and is_integer(arrays[key].spec.dtype):
-            bundle = _read_categorical(
-                bundle.with_arrays({categories: arrays[categories]}), key, key, categories, False
-            )
-    return bundle
+            variables[key] = variable
+    bundle = bundle.replace(items=variables, groups=groups)
+    codes = [key for key in bundle.arrays if posixpath.dirname(key) in _OLD_TABLES and _holds_codes(bundle, key)]
+    categories = {key: f"uns/{posixpath.basename(key)}_categories" for key in codes}
+    return _join_categories(bundle, {key: other for key, other in categories.items() if other in bundle.arrays})

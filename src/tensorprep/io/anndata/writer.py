@@ -13,31 +13,73 @@ from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array
 from tensorprep.io.anndata import columns
-from tensorprep.io.anndata.placement import check_anndata, is_masked, place
-from tensorprep.io.anndata.places import ENCODING, NAME, NULL, PLACES, TABLE_ATTRIBUTES, TABLES, has_place, table_of
+from tensorprep.io.anndata.layout import (
+    DEFAULT_DIMS,
+    ENCODING,
+    NAME,
+    NULL,
+    TABLE_ATTRIBUTES,
+    TABLES,
+    OldVersion,
+    is_anndata_key,
+    table_of,
+)
+from tensorprep.io.anndata.placement import check_anndata, place
+from tensorprep.io.missing import needs_spelling, spell_out
 from tensorprep.io.registry import Output
-from tensorprep.io.tree.conventions import CELLS, GENES, SoftLink, is_whole, labels_at, link_target
-from tensorprep.io.tree.views import decode_text
+from tensorprep.io.tree.conventions import CELLS, GENES, SoftLink, dims_at, is_whole, link_target
+from tensorprep.io.tree.dialects import refuse_times
+from tensorprep.io.tree.encoding import find_record
+from tensorprep.io.tree.views import decode_text, map_on_host
 from tensorprep.model.attributes import read_text_attribute, read_text_list_attribute, without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_bool, is_str
+from tensorprep.model.dtypes import TEXT, is_datetime, is_str, is_temporal
 from tensorprep.model.source import Source
-from tensorprep.model.variable import Opaque
+from tensorprep.model.tensors import Array
+from tensorprep.model.variable import Axis, Opaque, Variable
 from tensorprep.model.wording import format_list
 
-_FIRST_VERSION = ("anndata", "raw", "dict", NULL, "nullable-integer", "nullable-boolean", "nullable-string-array")
+_FIRST_VERSION = ("anndata", "raw", "dict", NULL, *columns.NULLABLE_ENCODINGS)
+_GROUPS = ("", "raw", "uns", *DEFAULT_DIMS)
 _ALWAYS_THERE = ("layers", "obsm", "obsp", "uns", "varm", "varp")
 
 
 def store_anndata(bundle: Bundle, output: Output) -> Bundle:
-    bundle = _store_nulls(bundle.with_indexes_listed(), output)
+    bundle = _spell_out_masked_matrices(_store_nulls(bundle, output))
+    if bundle.encoding.dialect != NAME:
+        bundle = _spell_out_time_indexes(bundle)
+    refuse_times(bundle, NAME)
     lengths = check_anndata(bundle)
-    if is_whole(bundle, NAME) and bundle.encoding.details["old"]:
+    if is_whole(bundle, NAME) and find_record(bundle, OldVersion):
         note("the input is in an encoding of AnnData before 0.8, and the output in the current one.")
     placed = _drop_orphaned_raw(_move_to_places(bundle))
     placed, indexes = _add_indexes(placed, lengths)
-    opaque = {key: _keep_if_valid(bundle, key, member) for key, member in bundle.opaque.items()}
-    return Elements(placed.replace(opaque=opaque), indexes).encode()
+    opaque = {
+        key: bundle.variables[key].replace(data=_keep_if_valid(bundle, key, each))
+        for key, each in bundle.opaque.items()
+    }
+    return Elements(placed.with_variables(opaque), indexes).encode()
+
+
+def _spell_out_masked_matrices(bundle: Bundle) -> Bundle:
+    """AnnData has masks only for columns, so the gaps of other arrays become NaN."""
+    others = {key: each for key, each in bundle.arrays.items() if each.spec.rank != 1 and needs_spelling(each.spec)}
+    return bundle.with_fields(data={key: spell_out(source).source for key, source in others.items()})
+
+
+def _spell_out_time_indexes(bundle: Bundle) -> Bundle:
+    """AnnData's names are text, so times that name the positions of an axis are written in ISO 8601."""
+    indexes = {key: bundle.find(key) for key in bundle.indexes.values()}
+    times = {key: source for key, source in indexes.items() if is_temporal(source.spec.dtype)}
+    return bundle.with_fields(data={key: map_on_host(each, TEXT, _to_iso) for key, each in times.items()})
+
+
+def _to_iso(times: Array) -> Array:
+    return (
+        np.datetime_as_string(times, "auto").astype(TEXT)
+        if is_datetime(times.dtype)
+        else times.astype(str).astype(TEXT)
+    )
 
 
 def _store_nulls(bundle: Bundle, output: Output) -> Bundle:
@@ -45,32 +87,32 @@ def _store_nulls(bundle: Bundle, output: Output) -> Bundle:
     keys = [
         key
         for key, member in bundle.opaque.items()
-        if read_text_attribute(bundle.attrs.get(key, {}), "encoding-type") == NULL
+        if read_text_attribute(bundle.variables[key].attrs, "encoding-type") == NULL
         and not (member.handle and output.same_format)
     ]
-    placeholders = {key: from_array(np.array(False)) for key in keys}
-    return bundle.with_arrays(placeholders).replace(opaque=without_keys(bundle.opaque, keys))
+    return bundle.with_fields(data={key: from_array(np.array(False)) for key in keys})
 
 
 def _move_to_places(bundle: Bundle) -> Bundle:
-    keys, flipped, axes = place(bundle)
-    arrays = {}
-    for old, source in bundle.arrays.items():
-        source = transpose(source, (1, 0)) if old in flipped else source
+    """Return the arrays under their keys in AnnData, with the groups that it has too."""
+    keys, flipped, dims, axes = place(bundle)
+    variables = {}
+    for old in [key for key in bundle.variables if key in keys]:
+        variable, key = bundle.variables[old], keys[old]
+        source = transpose(variable.source, (1, 0)) if old in flipped else variable.source
         if source.spec.layout in ("coo", "row_sparse"):
-            note(f"AnnData has no {source.spec.layout} layout, so '{keys[old]}' is written as csr.")
+            note(f"AnnData has no {source.spec.layout} layout, so '{key}' is written as csr.")
             source = restore_layout(source, "csr")
-        arrays[keys[old]] = source
+        variables[key] = Variable(source, dims[key], variable.attrs, axes.get(variable.index_of or ""))
     if flipped:
         note(f"transposed {format_list(flipped)} to cells x genes, as AnnData has them.")
     if moved := [f"{old} as {new}" for old, new in keys.items() if old != new and len(keys) > 1]:
         note(f"stored {format_list(moved)}.")
-    attrs = {keys.get(path, path.replace("raw.", "raw/", 1)): values for path, values in bundle.attrs.items()}
-    kept = {path: values for path, values in attrs.items() if path in ("", "raw", "uns", *PLACES) or has_place(path)}
-    if lost := [path for path, values in attrs.items() if values and path not in kept]:
+    groups = {path.replace("raw.", "raw/", 1): attrs for path, attrs in bundle.groups.items() if path not in keys}
+    kept = {path: attrs for path, attrs in groups.items() if path in _GROUPS or is_anndata_key(path)}
+    if lost := [path for path, attrs in groups.items() if attrs and path not in kept]:
         note(f"AnnData has no place for the attributes of {format_list(lost, 6)}.")
-    names = {label: keys[key] for label, key in bundle.names.items() if key in keys}
-    return bundle.replace(arrays=arrays, attrs=kept, axes=axes, names=names)
+    return bundle.replace(items=variables, groups=kept)
 
 
 def _drop_orphaned_raw(bundle: Bundle) -> Bundle:
@@ -81,34 +123,32 @@ def _drop_orphaned_raw(bundle: Bundle) -> Bundle:
     return bundle.without("raw")
 
 
-def _add_indexes(bundle: Bundle, lengths: dict[str, int]) -> tuple[Bundle, dict[str, str]]:
+def _add_indexes(bundle: Bundle, lengths: dict[Axis, int]) -> tuple[Bundle, dict[str, str]]:
     """Return the bundle with an index in every aligned data frame, and the key of each by its frame."""
-    indexes = {}
-    for label, table in TABLES.items():
+    indexes: dict[str, str] = {}
+    for axis, table in TABLES.items():
         if table != "raw/var" or "raw/X" in bundle.arrays:
-            key = indexes[table] = _index_key(bundle, table, bundle.names.get(label, ""))
+            key = indexes[table] = _index_key(bundle, table, bundle.indexes.get(axis, ""))
             if key not in bundle.arrays:
-                bundle = bundle.with_arrays({key: _default_index(bundle, label, lengths.get(label, 0), indexes)})
-    for key in list(bundle.arrays):
-        for group in ("obsm/", "varm/", "raw/varm/"):
-            if key.startswith(group) and "/" in key.removeprefix(group):
-                frame = group + key.removeprefix(group).partition("/")[0]
-                indexes[frame] = _index_key(bundle, frame, "")
-                # anndata refuses a frame whose index is not that of its axis.
-                own, shared = indexes[frame], indexes[group.removesuffix("m/")]
-                attrs = {**bundle.attrs, own: bundle.attrs.get(shared, {})}
-                bundle = bundle.with_arrays({own: bundle.arrays[shared]}).replace(attrs=attrs)
-    return bundle, indexes
+                bundle = bundle.with_arrays({key: _default_index(bundle, axis, lengths.get(axis, 0), indexes)})
+    shared = {}
+    for group in ("obsm/", "varm/", "raw/varm/"):
+        inside = (key.removeprefix(group) for key in bundle.arrays if key.startswith(group))
+        for frame in dict.fromkeys(group + name.partition("/")[0] for name in inside if "/" in name):
+            indexes[frame] = _index_key(bundle, frame, "")
+            # anndata refuses a frame whose index is not that of its axis.
+            shared[indexes[frame]] = bundle.variables[indexes[group.removesuffix("m/")]]
+    return bundle.with_variables(shared), indexes
 
 
 def _index_key(bundle: Bundle, table: str, names: str) -> str:
-    declared = f"{table}/{read_text_attribute(bundle.attrs.get(table, {}), '_index')}"
+    declared = f"{table}/{read_text_attribute(bundle.groups.get(table, {}), '_index')}"
     found = (key for key in (f"{table}/_index", names, declared) if key in bundle.arrays)
     return next((key for key in found if key == declared or posixpath.dirname(key) == table), f"{table}/_index")
 
 
 def _default_index(bundle: Bundle, label: str, length: int, indexes: dict[str, str]) -> Source:
-    if label not in (CELLS, GENES) and bundle.axes.get("raw/X") == (CELLS, GENES):
+    if label not in (CELLS, GENES) and bundle["raw/X"].dims == (CELLS, GENES):
         return bundle.arrays[indexes["var"]]
     if any(key.startswith(f"{TABLES[label]}/") for key in bundle.arrays):
         note(f"there is no {TABLES[label]}/_index, so the {label} are named by their numbers.")
@@ -117,12 +157,12 @@ def _default_index(bundle: Bundle, label: str, length: int, indexes: dict[str, s
 
 def _keep_if_valid(bundle: Bundle, key: str, member: Opaque) -> Opaque:
     """Return the member, without its handle if anndata would not open it or a selection has passed it by."""
-    if not is_whole(bundle, NAME) or not has_place(key):
+    if not is_whole(bundle, NAME) or not is_anndata_key(key):
         return member._replace(handle=None)
     if isinstance(member.handle, SoftLink):
         target = link_target(key, member.handle.path)
-        return member if target in bundle.arrays or target in bundle.attrs else member._replace(handle=None)
-    indexes = (bundle.arrays.get(bundle.names.get(label or "", "")) for label in labels_at(key, PLACES))
+        return member if target in bundle.arrays or target in bundle.groups else member._replace(handle=None)
+    indexes = (bundle.arrays.get(bundle.indexes.get(label or "", "")) for label in dims_at(key, DEFAULT_DIMS))
     return member if all(index and index.stored_as for index in indexes) else member._replace(handle=None)
 
 
@@ -132,23 +172,23 @@ class Elements:
     def __init__(self, bundle: Bundle, indexes: dict[str, str]) -> None:
         """Take the placed arrays, and the key of the index of each aligned data frame."""
         self._bundle, self._indexes = bundle, indexes
-        self._specs = {key: source.spec for key, source in bundle.arrays.items()}
         self._arrays: dict[str, Source] = {}
         self._attrs: dict[str, dict[str, Any]] = {}
         self._children: dict[str, dict[str, None]] = {}
         carried = [key for key, member in bundle.opaque.items() if member.handle is not None]
-        groups = [path for path in bundle.attrs if path not in bundle.opaque and self._may_be_empty(path)]
+        groups = [path for path in bundle.groups if self._may_be_empty(path)]
         filled = {posixpath.dirname(key) for key in [*bundle.arrays, *groups]}
         for key in [*bundle.arrays, *carried, *(path for path in groups if path not in filled), *_ALWAYS_THERE]:
             while key:
-                parent = table_of(key, bundle.attrs) or posixpath.dirname(key)
+                parent = table_of(key, bundle.groups) or posixpath.dirname(key)
                 self._children.setdefault(parent, {})[key.removeprefix(parent).lstrip("/")] = None
                 key = parent
 
     def encode(self) -> Bundle:
         self._add_group("")
-        opaque = {key: dict(self._bundle.attrs[key]) for key in self._bundle.opaque if key in self._bundle.attrs}
-        return self._bundle.replace(arrays=self._arrays, attrs=self._attrs | opaque)
+        arrays = {key: Variable(source, attrs=self._attrs[key]) for key, source in self._arrays.items()}
+        opaque = {key: self._bundle.variables[key] for key in self._bundle.opaque}
+        return self._bundle.replace(items=arrays | opaque, groups=without_keys(self._attrs, arrays))
 
     def _may_be_empty(self, path: str) -> bool:
         return path.startswith("uns/") and self._encoding(path) in (None, "dict")
@@ -164,13 +204,7 @@ class Elements:
     def _add_group(self, path: str) -> None:
         attrs, arrays = self._bundle.attrs.get(path, {}), self._bundle.arrays
         names = self._children.get(path, {})
-        if len(names) == 2 and is_masked(path, self._specs, attrs):
-            values, mask = arrays[f"{path}/values"], arrays[f"{path}/mask"]
-            if values.spec.categories:
-                self._add_categorical(path, values, mask)
-                return
-            self._set_encoding(path, "nullable-boolean" if is_bool(values.spec.dtype) else "nullable-integer")
-        elif index := self._index_name(path, names):
+        if index := self._index_name(path, names):
             declared = [name for name in read_text_list_attribute(attrs, "column-order") if name in names]
             order = list(dict.fromkeys([*declared, *(name for name in names if name != index)]))
             self._set_encoding(path, "dataframe", {"_index": index, "column-order": order})
@@ -189,21 +223,21 @@ class Elements:
         if path in self._indexes:
             return self._indexes[path].removeprefix(f"{path}/")
         index = read_text_attribute(self._bundle.attrs.get(path, {}), "_index")
-        specs = (self._specs.get(f"{path}/{name}") or self._specs.get(f"{path}/{name}/values") for name in names)
-        return index if index in names and len({spec and spec.shape for spec in specs}) == 1 else None
+        sources = (self._bundle.arrays.get(f"{path}/{name}") for name in names)
+        return index if index in names and len({source and source.shape for source in sources}) == 1 else None
 
     def _add_column(self, key: str, source: Source) -> None:
         if columns.is_categorical(source.spec):
-            self._add_categorical(key, source, None)
-        elif source.spec.nullable and source.spec.rank == 1:
-            self._set_encoding(key, "nullable-string-array")
-            for name, part in columns.encode_nullable_text(source).items():
+            self._add_categorical(key, source)
+        elif encoding := columns.nullable_encoding(source.spec):
+            self._set_encoding(key, encoding)
+            for name, part in columns.encode_nullable(source).items():
                 self._add_array(f"{key}/{name}", part)
         else:
             self._add_array(key, source)
 
-    def _add_categorical(self, key: str, values: Source, mask: Source | None) -> None:
-        codes, categories = columns.encode_categorical(key, values, mask)
+    def _add_categorical(self, key: str, values: Source) -> None:
+        codes, categories = columns.encode_categorical(key, values)
         self._set_encoding(key, "categorical", {"ordered": np.bool_(categories.ordered)})
         self._add_array(f"{key}/codes", codes)
         self._add_array(f"{key}/categories", from_array(categories.values))

@@ -14,7 +14,6 @@ from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.stored import StoredDense
 from tensorprep.engine.sources.streams import (
-    Span,
     block_spans,
     merge_small_blocks,
     plan_windows,
@@ -29,7 +28,7 @@ from tensorprep.io.tree.chunked import TASK_BYTES
 from tensorprep.io.tree.regions import chunk_row_shape
 from tensorprep.io.writing import stored_handle
 from tensorprep.model.dtypes import TEXT, DType, is_temporal, to_native_order
-from tensorprep.model.source import Access, Positions, Source, StoredAs
+from tensorprep.model.source import Positions, ReadCost, Source, Span, StoredAs
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import ERRORS
@@ -41,14 +40,14 @@ _MEASURED_RECORDS = 1 << 10
 def open_dataset(node: Node, dataset: h5py.Dataset) -> Source:
     """Return a dataset, of a type that NumPy has, as a source."""
     dtype, shape = dataset.dtype, dataset.shape + dataset.dtype.shape
-    access = Access.RANDOM if _has_random_access(dataset) else Access.SKIP
+    cost = ReadCost.of_file(compressed=not _has_random_access(dataset))
     if dtype == TEXT:
-        return Hdf5Text(node, dense_spec(shape, TEXT), access)
+        return Hdf5Text(node, dense_spec(shape, TEXT), cost)
     if dtype.hasobject:
-        return TextRecords(node, Spec("dense", shape, _measure_text_fields(node, shape)), access)
+        return TextRecords(node, Spec("dense", shape, _measure_text_fields(node, shape)), cost)
     if is_temporal(dtype):
         dtype = np.dtype(dtype.str)  # without h5py's mark, which NumPy would warn of
-    return Hdf5Array(node, dense_spec(shape, to_native_order(dtype.base)), access)
+    return Hdf5Array(node, dense_spec(shape, to_native_order(dtype.base)), cost)
 
 
 def stored_node(source: Source) -> Node | None:
@@ -66,8 +65,8 @@ def has_only_text_objects(dtype: DType) -> bool:
 class Hdf5Array(StoredDense):
     """A dataset's values in row-major order, under its own shape or flattened."""
 
-    def __init__(self, node: Node, spec: Spec, access: Access) -> None:
-        self._node, self.spec, self.access = node, spec, access
+    def __init__(self, node: Node, spec: Spec, cost: ReadCost) -> None:
+        self._node, self.spec, self.cost = node, spec, cost
         self.stored_as = StoredAs("h5", node)
 
     @property

@@ -11,13 +11,13 @@ import h5py
 import numpy as np
 
 from tensorprep.engine.runtime.context import budget, ordered_map
-from tensorprep.engine.sources.streams import Span
 from tensorprep.io.hdf5.chunks import filters_of, open_chunks
 from tensorprep.io.hdf5.nodes import Node, read_errors
 from tensorprep.io.storage.tracking import per_run
 from tensorprep.io.tree.chunked import TASK_BYTES, ChunkedReader, read_by_regions, require_room_for_chunk
 from tensorprep.io.tree.regions import Region
 from tensorprep.model.dtypes import TEXT, is_numeric, to_native_order
+from tensorprep.model.source import Span
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import ERRORS, memory_of

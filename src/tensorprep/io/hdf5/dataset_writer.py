@@ -12,9 +12,10 @@ import numpy as np
 
 from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.sources.basic import drain, host_blocks
+from tensorprep.engine.sources.cursor import cut_spans, rechunk
 from tensorprep.engine.sources.long_rows import flatten
-from tensorprep.engine.sources.parts import Columns, rechunk
-from tensorprep.engine.sources.streams import cut_spans, with_offsets
+from tensorprep.engine.sources.parts import Columns
+from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.io.hdf5.chunks import encode_chunk, shuffle_pays
 from tensorprep.io.hdf5.output_file import trim_cache
 from tensorprep.io.tree.regions import (
@@ -41,7 +42,9 @@ _TEXT_BYTES_PER_WRITE = 1 << 20
 _BYTES_PER_STRING = 64
 
 
-class Column(NamedTuple):
+class RowType(NamedTuple):
+    """The dtype and shape of each row of a dataset whose length is not known beforehand."""
+
     dtype: DType
     row_shape: Shape = ()
 
@@ -111,7 +114,7 @@ def _write_compressed(group: h5py.Group, name: str, source: Source, compress: st
     first = next(flat_chunks)
     dataset = _ChunkedDataset(group, name, shape, first.reshape(chunks), compress)
 
-    def encode(item: tuple[Array, Region]) -> list[_Chunk]:
+    def encode(item: tuple[Array, Region]) -> list[_EncodedChunk]:
         values, region = item
         return dataset.encode(values.reshape(shape_of(region)), region)
 
@@ -119,7 +122,7 @@ def _write_compressed(group: h5py.Group, name: str, source: Source, compress: st
         dataset.write(encoded)
 
 
-def write_columns(group: h5py.Group, columns: Mapping[str, Column], stream: Iterable[Columns], compress: str) -> None:
+def write_columns(group: h5py.Group, columns: Mapping[str, RowType], stream: Iterable[Columns], compress: str) -> None:
     """Write datasets side by side, whose common length is not known beforehand."""
     row_bytes = [column.row_bytes for column in columns.values()]
     blocks = rechunk(stream, max(1, _CHUNK_BYTES // max(1, *row_bytes)))
@@ -135,7 +138,7 @@ def write_columns(group: h5py.Group, columns: Mapping[str, Column], stream: Iter
         first_chunk = values[whole_region(block_shape(values.shape, _CHUNK_BYTES // values.itemsize))]
         datasets.append(_ChunkedDataset(group, name, (None, *values.shape[1:]), first_chunk, compress))
 
-    def encode(item: tuple[int, Columns]) -> tuple[int, list[list[_Chunk]]]:
+    def encode(item: tuple[int, Columns]) -> tuple[int, list[list[_EncodedChunk]]]:
         number, block = item
         start = number * len(head[0][0])
         rows = slice(start, start + len(block[0]))
@@ -148,7 +151,7 @@ def write_columns(group: h5py.Group, columns: Mapping[str, Column], stream: Iter
             dataset.write(chunks)
 
 
-class _Chunk(NamedTuple):
+class _EncodedChunk(NamedTuple):
     origin: Shape
     data: Any
 
@@ -169,18 +172,18 @@ class _ChunkedDataset:
             compression=None if compress == "none" else "gzip",
         )
 
-    def encode(self, values: Array, region: Region) -> list[_Chunk]:
+    def encode(self, values: Array, region: Region) -> list[_EncodedChunk]:
         """Return the chunks that hold the values of a region."""
         encoded = []
         for chunk in split_region(region, self._chunks):
             data = encode_chunk(values[relative_to(chunk, region)], self._chunks, self._compress, self._shuffle)
-            encoded.append(_Chunk(origin_of(chunk), data))
+            encoded.append(_EncodedChunk(origin_of(chunk), data))
         return encoded
 
     def grow(self, length: int) -> None:
         self._dataset.id.set_extent((length, *self._row_shape))
 
-    def write(self, chunks: Iterable[_Chunk]) -> None:
+    def write(self, chunks: Iterable[_EncodedChunk]) -> None:
         for origin, data in chunks:
             self._dataset.id.write_direct_chunk(origin, data)
 

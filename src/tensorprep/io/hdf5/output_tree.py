@@ -11,13 +11,14 @@ import h5py
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.hdf5.attributes import StoredAttribute
 from tensorprep.io.hdf5.dataset import stored_node
+from tensorprep.io.hdf5.encoding import Hdf5Encoding
 from tensorprep.io.hdf5.nodes import Node, ObjectId
 from tensorprep.io.hdf5.output_file import abandon_file, create_file, finish_file, group_properties, trim_cache
 from tensorprep.io.tree.conventions import SoftLink, link_target
 from tensorprep.io.writing import stored_parts
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.source import SPARSE_PARTS, Source
-from tensorprep.model.variable import Opaque
+from tensorprep.model.variable import Opaque, Variable
 from tensorprep.model.wording import format_list
 
 _LARGE_ATTRIBUTE = 60_000
@@ -28,10 +29,9 @@ _MANY_MEMBERS = 10_000
 
 class OutputTree:
     def __init__(self, path: str, bundle: Bundle) -> None:
-        details = bundle.encoding.details
-        self._path, self._user_block = path, details.get("user_block", b"")
-        self._track_order = details.get("track_order", False)
-        self._input_keys = details.get("keys", {})
+        encoding = Hdf5Encoding.of(bundle)
+        self._path, self._user_block = path, encoding.user_block
+        self._track_order, self._input_keys = encoding.track_order, encoding.keys
         self._copies: dict[ObjectId, str] = {}
         self.written = {""}
         """The keys of groups and datasets, without those of links."""
@@ -109,17 +109,16 @@ def _attribute_sizes(bundle: Bundle) -> Iterator[int]:
 def restore_links(bundle: Bundle) -> Bundle:
     """Return the bundle with a link again in the place of each second name, if both names are untouched."""
     restored = bundle
-    for key, link in bundle.encoding.details.get("aliases", {}).items():
-        is_present = key in restored.arrays or key in restored.attrs
+    for key, link in Hdf5Encoding.of(bundle).aliases.items():
+        is_present = key in restored.arrays or key in restored.groups
         if is_present and _describe_contents(bundle, key) == _describe_contents(bundle, link_target(key, link.path)):
-            rest = restored.without(key)
-            restored = rest.replace(opaque={**rest.opaque, key: Opaque(f"a link to {link.path}", link)})
+            restored = restored.without(key).with_variables({key: Variable(Opaque(f"a link to {link.path}", link))})
     return restored
 
 
 def note_links(bundle: Bundle, written: Collection[str]) -> None:
     """Say which soft links have lost their targets, and which lead to other values than they did."""
-    known = set(bundle.encoding.details.get("keys", {}).values())
+    known = set(Hdf5Encoding.of(bundle).keys.values())
     links = {key: each.handle for key, each in bundle.opaque.items() if isinstance(each.handle, SoftLink)}
     targets = {key: link_target(key, link.path) for key, link in links.items()}
     if broken := [key for key, target in targets.items() if target in known and target not in written]:

@@ -9,8 +9,9 @@ from itertools import count
 import h5py
 
 from tensorprep.io.hdf5.dialects.registry import dialect_of, dialects
+from tensorprep.io.hdf5.encoding import GroupAlias, Hdf5Encoding
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Hdf5File
-from tensorprep.io.hdf5.scan import GroupAlias, scan
+from tensorprep.io.hdf5.scan import scan
 from tensorprep.io.labels import NAME as LABELS
 from tensorprep.io.registry import MANY_MEMBERS
 from tensorprep.io.storage.input_file import InputFile, open_file
@@ -18,6 +19,7 @@ from tensorprep.io.tree.conventions import SoftLink, link_target
 from tensorprep.io.tree.dialects import interpret
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError
+from tensorprep.model.variable import Opaque
 
 _MAX_HOPS = 16
 """HDF5's own limit on a chain of links."""
@@ -35,7 +37,7 @@ def read_hdf5_key(file: InputFile, key: str) -> Bundle | None:
         if not _has_many_members(opened.open()):
             return None
         stored = scan(opened, key)
-        if stored.opaque or key not in stored.attrs or _may_have_dialect(stored):
+        if stored.opaque or not (key in stored.arrays or key in stored.groups) or _may_have_dialect(stored):
             return None
         bundle = _interpret(stored)
     return None if bundle.opaque or dialect_of(bundle) else bundle
@@ -54,13 +56,13 @@ def _may_have_dialect(part: Bundle) -> bool:
     if any(LABELS in attrs or "DIMENSION_LIST" in attrs for attrs in part.attrs.values()):
         return True
     names = [name.encode() for dialect in dialects().values() for name in dialect.typical_members]
-    groups = part.encoding.details["groups"].values()
+    groups = Hdf5Encoding.of(part).group_handles.values()
     return any(group.open().id.links.exists(name) for group in groups for name in names)
 
 
 def _interpret(stored: Bundle) -> Bundle:
     bundle = interpret(stored, dialects())
-    return bundle.replace(members={**bundle.members, **_linked_arrays(bundle)})
+    return bundle.with_fields(data=_resolve_all_links(bundle))
 
 
 @contextmanager
@@ -78,22 +80,16 @@ def _open(file: InputFile) -> Hdf5File:
         return Hdf5File(open_file(file.name))
 
 
-def _linked_arrays(bundle: Bundle) -> dict[str, Member]:
-    """Return the arrays that links lead to, under the links' names. No link is followed out of the file."""
+def _resolve_all_links(bundle: Bundle) -> dict[str, Opaque]:
+    """Return the links that lead to an array or a group, with its key. No link is followed out of the file."""
     links = {
         key: link_target(key, member.handle.path)
         for key, member in bundle.opaque.items()
         if isinstance(member.handle, SoftLink | GroupAlias)
     }
-    targets = {link: _resolve_links(link, links) for link in links}
-    direct = {link: target for link, target in targets.items() if target in bundle.arrays}
-    reachable, found = {**{key: key for key in bundle.arrays}, **direct}, dict(direct)
-    for link, target in targets.items():
-        if target in bundle.attrs and link not in direct:
-            prefix = f"{target}/".lstrip("/")
-            inside = (key for key in reachable if key.startswith(prefix))
-            found |= {f"{link}/{key.removeprefix(prefix)}": reachable[key] for key in inside}
-    return {link: Member(bundle.arrays[key], key, Relation.VIEW) for link, key in found.items()}
+    targets = {key: _resolve_links(key, links) for key in links}
+    found = {key: target for key, target in targets.items() if target in bundle.arrays or target in bundle.groups}
+    return {key: bundle.opaque[key]._replace(link=target) for key, target in found.items()}
 
 
 def _resolve_links(path: str, links: dict[str, str]) -> str:

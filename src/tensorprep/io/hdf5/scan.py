@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import posixpath
-from typing import NamedTuple
 
 import h5py
 
@@ -12,17 +11,18 @@ from tensorprep.engine.runtime.context import runtime
 from tensorprep.io.hdf5.attributes import list_attributes
 from tensorprep.io.hdf5.chunks import filters_of
 from tensorprep.io.hdf5.dataset import has_only_text_objects, open_dataset
+from tensorprep.io.hdf5.encoding import GroupAlias, Hdf5Encoding
 from tensorprep.io.hdf5.guards import count_surplus_bytes, require_sound_heaps, require_sound_type
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Hdf5File, Node, ObjectId, decode_name
 from tensorprep.io.storage.tracking import record_unread
 from tensorprep.io.tree.conventions import SoftLink, link_target
 from tensorprep.model.attributes import Attributes
-from tensorprep.model.bundle import Bundle, Encoding
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK
 from tensorprep.model.text import ERRORS
-from tensorprep.model.variable import Opaque
+from tensorprep.model.variable import Opaque, Variable
 
 _MAX_DEPTH = 64
 _MAX_ALIASES = 2_000
@@ -32,12 +32,6 @@ _ALIGNED_GROUPS = ({"obs", "var"}, {"row_attrs", "col_attrs"})
 _NEEDS_FLAG = "which needs --follow-external"
 
 
-class GroupAlias(NamedTuple):
-    """A second hard link to a group."""
-
-    path: str
-
-
 def scan(file: Hdf5File, key: str = "") -> Bundle:
     """Return the file as it is stored. Given a `key`, list only what lies at or under it, and the groups above."""
     root = file.open()
@@ -45,29 +39,28 @@ def scan(file: Hdf5File, key: str = "") -> Bundle:
     if surplus := count_surplus_bytes(root, file.input):
         record_unread(file.input, f"{surplus:,} bytes after the end of its HDF5 data")
     found = _Scan(file, key)
-    if any(groups <= found.attrs.keys() for groups in _ALIGNED_GROUPS):
+    if any(groups <= found.groups.keys() | found.variables.keys() for groups in _ALIGNED_GROUPS):
         found.follow_soft_links()
-    details = {
-        "groups": found.groups,
-        "keys": found.keys,
-        "aliases": found.aliases,
-        "user_block": file.input.bytes_at(0, root.userblock_size),
-        "track_order": bool(root["/"].id.get_create_plist().get_link_creation_order()),
-    }
-    conventions = Encoding("h5", found.is_compressed, details)
-    return Bundle(found.arrays, found.opaque, attrs=found.attrs, encoding=conventions, origin=file.input.name)
+    encoding = Hdf5Encoding(
+        "h5",
+        found.is_compressed,
+        group_handles=found.group_nodes,
+        user_block=file.input.bytes_at(0, root.userblock_size),
+        keys=found.keys,
+        aliases=found.aliases,
+        track_order=bool(root["/"].id.get_create_plist().get_link_creation_order()),
+    )
+    return Bundle(found.variables, found.groups, encoding=encoding, origin=file.input.name)
 
 
 class _Scan:
     def __init__(self, file: Hdf5File, wanted_key: str) -> None:
-        self.arrays: dict[str, Source] = {}
-        self.opaque: dict[str, Opaque] = {}
-        self.attrs: dict[str, Attributes] = {}
-        self.groups: dict[str, Node] = {}
+        self.variables: dict[str, Variable] = {}
+        self.groups: dict[str, Attributes] = {}
+        self.group_nodes: dict[str, Node] = {}
         self.keys: dict[ObjectId, str] = {}
-        """The first key of each object."""
         self.aliases: dict[str, GroupAlias | SoftLink] = {}
-        """The links that are listed as what they lead to, so that an op can change one name and not the other."""
+        self._soft_links: dict[str, SoftLink] = {}
         self.is_compressed = False
         self._file, self._wanted_key = file, wanted_key
         self._open_groups: list[ObjectId] = []
@@ -78,21 +71,21 @@ class _Scan:
         """List what they lead to. Only keys are followed, so no link leaves the file."""
         while links := self._followable_links():
             for key, link in links.items():
-                del self.opaque[key]
+                del self.variables[key], self._soft_links[key]
                 path = f"/{link_target(key, link.path)}".encode()
                 self._add_item(self._file.open_member(path), path, key)
                 self.aliases[key] = link
 
     def _followable_links(self) -> dict[str, SoftLink]:
-        links = {key: each.handle for key, each in self.opaque.items() if isinstance(each.handle, SoftLink)}
-        return {key: link for key, link in links.items() if self._can_follow(key, link)}
+        return {key: link for key, link in self._soft_links.items() if self._can_follow(key, link)}
 
     def _can_follow(self, key: str, link: SoftLink) -> bool:
         if self._alias_count > _MAX_ALIASES:
             return False
         target = link_target(key, link.path)
         is_circle = not target or key.startswith(f"{target}/")
-        return target in self.attrs and target not in self.opaque and not is_circle
+        is_array = target in self.variables and isinstance(self.variables[target].data, Source)
+        return (is_array or target in self.groups) and not is_circle
 
     def _add_item(self, item: h5py.HLObject, path: bytes, key: str) -> None:
         node = Node(self._file, path, self._file.identify(item))
@@ -100,29 +93,29 @@ class _Scan:
         self._alias_count += first != key
         if isinstance(item, h5py.Group) and first != key:
             if node.id in self._open_groups or self._alias_count > _MAX_ALIASES:
-                self.opaque[key] = Opaque(f"a link to /{first}", GroupAlias(f"/{first}"))
+                self.variables[key] = Variable(Opaque(f"a link to /{first}", GroupAlias(f"/{first}")))
                 return
             self.aliases[key] = GroupAlias(f"/{first}")
-        self.attrs[key] = list_attributes(node, item)
+        attrs = list_attributes(node, item)
         if isinstance(item, h5py.Dataset):
-            self._add_dataset(item, node, key)
+            self.variables[key] = Variable(self._open_dataset(item, node), attrs=attrs)
         elif not isinstance(item, h5py.Group):
-            self.opaque[key] = Opaque("a named type", node)
+            self.variables[key] = Variable(Opaque("a named type", node), attrs=attrs)
         elif key.count("/") >= _MAX_DEPTH:
-            self.opaque[key] = Opaque(f"a group more than {_MAX_DEPTH} levels deep")
+            self.variables[key] = Variable(Opaque(f"a group more than {_MAX_DEPTH} levels deep"), attrs=attrs)
         else:
-            self._add_group(item, node, key)
+            self.groups[key], self.group_nodes[key] = attrs, node
+            self._add_members(item, node, key)
 
-    def _add_group(self, group: h5py.Group, node: Node, group_key: str) -> None:
-        self.groups[group_key] = node
+    def _add_members(self, group: h5py.Group, node: Node, group_key: str) -> None:
         self._open_groups.append(node.id)
         for name in self._list_names(group, group_key):
             key = f"{group_key}/{decode_name(name)}".lstrip("/")
             try:
                 self._add_link(group, name, posixpath.join(node.path, name), key)
             except (*HDF5_ERRORS, FileError) as error:
-                self.attrs.pop(key, None)
-                self.opaque[key] = Opaque(f"damaged ({error})", damaged=True)
+                self.groups.pop(key, None)
+                self.variables[key] = Variable(Opaque(f"damaged ({error})", damaged=True))
         self._open_groups.pop()
 
     def _list_names(self, group: h5py.Group, group_key: str) -> list[bytes]:
@@ -139,28 +132,28 @@ class _Scan:
         links = group.id.links
         kind = links.get_info(name).type
         if kind == h5py.h5l.TYPE_SOFT:
-            link = SoftLink(decode_name(links.get_val(name)))
-            self.opaque[key] = Opaque(f"a link to {link.path}", link)
+            link = self._soft_links[key] = SoftLink(decode_name(links.get_val(name)))
+            self.variables[key] = Variable(Opaque(f"a link to {link.path}", link))
             return
         if kind == h5py.h5l.TYPE_EXTERNAL:
             follow = runtime().settings.follow_external
             if not follow or group.get(name) is None:
                 external = h5py.ExternalLink(*map(decode_name, links.get_val(name)))
                 problem = "which cannot be opened" if follow else _NEEDS_FLAG
-                self.opaque[key] = Opaque(f"a link to {external.filename}:{external.path}, {problem}", external)
+                reason = f"a link to {external.filename}:{external.path}, {problem}"
+                self.variables[key] = Variable(Opaque(reason, external))
                 return
         self._add_item(self._file.open_member(name, group), path, key)
 
-    def _add_dataset(self, dataset: h5py.Dataset, node: Node, key: str) -> None:
+    def _open_dataset(self, dataset: h5py.Dataset, node: Node) -> Source | Opaque:
         require_sound_type(dataset.id.get_type())
         # Even the shape of a virtual dataset may come from other files.
         if is_stored_elsewhere(dataset) and not runtime().settings.follow_external:
-            self.opaque[key] = Opaque(f"stored in other files, {_NEEDS_FLAG}", node)
-        elif reason := _why_unreadable(dataset):
-            self.opaque[key] = Opaque(reason, node, dataset.shape)
-        else:
-            self.arrays[key] = open_dataset(node, dataset)
-            self.is_compressed = self.is_compressed or bool(filters_of(dataset))
+            return Opaque(f"stored in other files, {_NEEDS_FLAG}", node)
+        if reason := _why_unreadable(dataset):
+            return Opaque(reason, node, dataset.shape)
+        self.is_compressed = self.is_compressed or bool(filters_of(dataset))
+        return open_dataset(node, dataset)
 
 
 def is_stored_elsewhere(dataset: h5py.Dataset) -> bool:

@@ -14,12 +14,13 @@ from tensorprep.engine.sources.parts import SparseParts
 from tensorprep.io.hdf5.attributes import StoredAttribute, list_attributes
 from tensorprep.io.hdf5.copying import copy_dataset, copy_references, holds_references
 from tensorprep.io.hdf5.dataset import stored_node
-from tensorprep.io.hdf5.dataset_writer import Column, write_columns, write_dense
+from tensorprep.io.hdf5.dataset_writer import RowType, write_columns, write_dense
 from tensorprep.io.hdf5.dialects.registry import dialect_of, dialects, output_dialect
+from tensorprep.io.hdf5.encoding import GroupAlias
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
 from tensorprep.io.hdf5.output_file import system_error, trim_cache
 from tensorprep.io.hdf5.output_tree import OutputTree, note_links, restore_links
-from tensorprep.io.hdf5.scan import GroupAlias, is_stored_elsewhere
+from tensorprep.io.hdf5.scan import is_stored_elsewhere
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.tracking import record_left_out
 from tensorprep.io.tree.conventions import SoftLink, require_tree
@@ -40,7 +41,7 @@ def write_hdf5(bundle: Bundle, output: Output, dialect: Dialect | None = None) -
     may_copy = output.same_format and output.options.compress is None and dialect is dialect_of(bundle)
     try:
         with OutputTree(output.path, stored) as tree:
-            _Writer(tree, stored, output, may_copy).write()
+            _Writer(tree, stored, output, may_copy, parts=stored.arrays.keys() - bundle.variables.keys()).write()
     except HDF5_ERRORS as error:
         if failure := system_error(error):
             raise failure from None
@@ -48,18 +49,19 @@ def write_hdf5(bundle: Bundle, output: Output, dialect: Dialect | None = None) -
 
 
 def write_h5ad(bundle: Bundle, output: Output) -> None:
-    refuse_times(bundle, dialects()["AnnData"])
     write_hdf5(bundle, output, dialects()["AnnData"])
 
 
 def write_binsparse(bundle: Bundle, output: Output) -> None:
-    refuse_times(bundle, dialects()["Binsparse"])
+    refuse_times(bundle, "Binsparse")
     write_hdf5(bundle, output, dialects()["Binsparse"])
 
 
 class _Writer:
-    def __init__(self, tree: OutputTree, bundle: Bundle, output: Output, may_copy: bool) -> None:
+    def __init__(self, tree: OutputTree, bundle: Bundle, output: Output, may_copy: bool, parts: set[str]) -> None:
+        """`parts` are the datasets that arrays were split into. A copied one keeps the attributes that it had."""
         self._tree, self._bundle, self._output, self._may_copy = tree, bundle, output, may_copy
+        self._parts = parts
         self._attrs: dict[str, Attributes] = dict(bundle.attrs)
 
     def write(self) -> None:
@@ -73,8 +75,8 @@ class _Writer:
                 self._write_sparse(key, source)
             else:
                 self._write_dense(key, source)
-        for path in bundle.attrs:
-            if path not in bundle.arrays and path not in bundle.opaque:
+        for path in bundle.groups:
+            if path not in bundle.variables:
                 tree.group(path)
         copied |= {key: None for key, handle in handles.items() if key not in copied and self._copy_opaque(key, handle)}
         note_dropped(bundle, copied, attrs=False)
@@ -101,11 +103,13 @@ class _Writer:
         if not options.index_dtype and self._copy_sparse_parts(key, source):
             return
         parts = SparseParts(source, options.index_dtype)
-        columns = {name: Column(kind, parts.row_shape if name == "data" else ()) for name, kind in parts.dtypes.items()}
+        columns = {
+            name: RowType(kind, parts.row_shape if name == "data" else ()) for name, kind in parts.dtypes.items()
+        }
         write_columns(group, columns, parts.columns(), self._output.compress)
         if parts.compressed:
             dtype, pointers = parts.pointers()
-            write_columns(group, {"indptr": Column(dtype)}, ((block,) for block in pointers), self._output.compress)
+            write_columns(group, {"indptr": RowType(dtype)}, ((block,) for block in pointers), self._output.compress)
 
     def _copy_sparse_parts(self, key: str, source: Source) -> bool:
         """Copy the datasets of an untouched sparse array, and return whether that was possible."""
@@ -124,8 +128,8 @@ class _Writer:
 
     def _copy_dataset(self, key: str, node: Node) -> None:
         copy_dataset(*self._tree.place(key), node.open())
-        if key not in self._attrs and (attrs := list_attributes(node, node.open())):
-            self._attrs[key] = attrs
+        if key not in self._attrs and (key in self._parts or key not in self._bundle.variables):
+            self._attrs[key] = list_attributes(node, node.open())
 
     def _copy_opaque(self, key: str, handle: object) -> bool:
         """Copy a member that is not an array, and return whether that was possible."""
@@ -161,10 +165,11 @@ class _Writer:
 
     def _write_attributes(self, attrs: Mapping[str, Attributes]) -> None:
         lost = []
-        for path, values in attrs.items():
+        # Attributes that a dialect writes itself may rely on others, as attaching a netCDF dimension does.
+        for path in sorted(attrs, key=lambda path: any(map(callable, attrs[path].values()))):
             trim_cache(self._tree.file)
             target = self._tree.file[path or "/"]
-            for name, value in values.items():
+            for name, value in attrs[path].items():
                 try:
                     _write_attribute(target, name, value, self._tree)
                 except KeyError:

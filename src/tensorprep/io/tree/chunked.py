@@ -11,11 +11,12 @@ import numpy as np
 
 from tensorprep.engine.runtime.context import budget, ordered_map
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.streams import Span, cut_spans
+from tensorprep.engine.sources.cursor import cut_spans
 from tensorprep.io.storage.tracking import per_run
 from tensorprep.io.tree import regions
 from tensorprep.io.tree.regions import Region
 from tensorprep.model.dtypes import DType, item_bytes
+from tensorprep.model.source import Span
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_shape, format_size

@@ -1,4 +1,4 @@
-"""Links within a tree, the details that a reader leaves for its writer, and how places in a tree label axes."""
+"""Links within a tree, the dims that its paths give to arrays, and the checks that dialects share."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ import posixpath
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
+from tensorprep.io.tree.encoding import TreeEncoding
 from tensorprep.model.bundle import Bundle, DefaultDims, find_default_dims
 from tensorprep.model.errors import UsageError
-from tensorprep.model.variable import Dims
+from tensorprep.model.variable import Axis, Dims, Variable
 
 CELLS, GENES = "cells", "genes"
 
@@ -24,41 +25,39 @@ def link_target(key: str, path: str) -> str:
 
 def is_whole(bundle: Bundle, dialect: str) -> bool:
     """Return whether it was read from all of a file in this dialect, and not from a key within one."""
-    return "" in bundle.attrs and bundle.encoding.details.get("dialect") == dialect
+    return "" in bundle.groups and bundle.encoding.dialect == dialect
 
 
-def hide(bundle: Bundle, internal: Callable[[str], bool]) -> Bundle:
-    """Set aside a dialect's bookkeeping. No op touches it, and a rewrite in the dialect puts it back."""
-    hidden = bundle.only(internal)
-    members = {key: Member(source) for key, source in hidden.arrays.items()}
-    shown = bundle.only(lambda key: not internal(key)).replace(members={**bundle.members, **members})
-    return with_details(shown, hidden=hidden)
+def hide(bundle: Bundle, is_internal: Callable[[str], bool]) -> Bundle:
+    """Set aside a dialect's bookkeeping members. They can still be addressed."""
+    internal = bundle.only(is_internal)
+    unlisted = {key: Variable(source, listed=False) for key, source in internal.arrays.items()}
+    shown = bundle.only(lambda key: not is_internal(key)).with_variables(unlisted)
+    return shown.replace(encoding=TreeEncoding.of(bundle).replace(internal=internal))
 
 
-def labels_at(key: str, places: DefaultDims) -> Dims:
-    return find_default_dims(key, places) or ()
+def dims_at(key: str, default_dims: DefaultDims) -> Dims:
+    return find_default_dims(key, default_dims) or ()
 
 
-def label_by_place(bundle: Bundle, places: DefaultDims, names: Mapping[str, str], main: str | None) -> Bundle:
-    """Return the bundle with each array labelled by its place. One in a group of no known meaning is not aligned."""
-    axes = {}
+def apply_default_dims(
+    bundle: Bundle, default_dims: DefaultDims, indexes: Mapping[Axis, str], main: str | None
+) -> Bundle:
+    """Return the bundle with the dims that each array's path gives it. One in any other group is standalone."""
+    index_of, changed = {key: axis for axis, key in indexes.items()}, {}
     for key, source in bundle.arrays.items():
-        labels = labels_at(key, places)
-        if 0 < len(labels) <= source.spec.rank:
-            axes[key] = labels
+        dims = dims_at(key, default_dims)
+        if 0 < len(dims) <= source.spec.rank:
+            changed[key] = bundle.variables[key].replace(dims=dims, index_of=index_of.get(key))
         elif "/" in key:
-            axes[key] = UNALIGNED
-    return bundle.replace(
-        axes=axes,
-        places=places,
-        names={label: key for label, key in names.items() if key in bundle.arrays},
-        main=main if main in bundle.arrays else None,
-    )
+            changed[key] = bundle.variables[key].replace(standalone=True)
+    main = main if main in bundle.arrays else None
+    return bundle.with_variables(changed).replace(default_dims=default_dims, defines_axes=True, main=main)
 
 
 def require_tree(bundle: Bundle, container: str) -> None:
     """Refuse keys that a tree cannot have side by side."""
-    leaves = {key for key, source in bundle.arrays.items() if not source.spec.sparse} | set(bundle.opaque)
+    leaves = {key for key, source in bundle.arrays.items() if source.spec.dense} | set(bundle.opaque)
     for key in [*bundle.arrays, *bundle.opaque]:
         steps = key.split("/")
         if {"", "."} & set(steps) or "\0" in key:
@@ -77,20 +76,24 @@ def require_keys(bundle: Bundle, keys: Iterable[str]) -> None:
             raise UsageError(f"there is no '{key}'.")
 
 
-def require_aligned(bundle: Bundle, places: DefaultDims) -> dict[str, int]:
-    """Refuse arrays that do not fit their places. Return the length of each axis, where it is known."""
-    first: dict[str, tuple[str, int]] = {}
-    main_labels = set(next(iter(places.values()), ()))
+def require_aligned(bundle: Bundle, default_dims: DefaultDims) -> dict[Axis, int]:
+    """Refuse arrays that do not fit the dims of their paths. Return the length of each axis, where it is known."""
+    sizes: dict[Axis, int] = {}
+    first_key: dict[Axis, str] = {}
+    main_dims = set(next(iter(default_dims.values()), ()))
     for key, source in bundle.arrays.items():
-        labels, spec = labels_at(key, places), source.spec
-        wanted = " x ".join(label or "any" for label in labels)
-        if spec.rank < len(labels) or (len(labels) > 1 and spec.rank > len(labels)):
+        dims, spec = dims_at(key, default_dims), source.spec
+        wanted = " x ".join(label or "any" for label in dims)
+        if spec.rank < len(dims) or (len(dims) > 1 and spec.rank > len(dims)):
             raise UsageError(f"'{key}' must be {wanted}, and is {spec}.")
-        for label, actual in zip(labels, bundle.axes.get(key, ()), strict=False):
-            if label != actual and {label, actual} == main_labels:
+        for label, actual in zip(dims, bundle.variables[key].dims, strict=False):
+            if label != actual and {label, actual} == main_dims:
                 raise UsageError(f"'{key}' must be {wanted}, but has {actual} in the place of {label}.")
-        for label, size in zip(labels, spec.shape, strict=False):
-            if label and size is not None and first.setdefault(label, (key, size))[1] != size:
-                both = bundle.describe(dict.fromkeys([first[label][0], key]))
+        for label, size in zip(dims, spec.shape, strict=False):
+            if not label or size is None:
+                continue
+            first_key.setdefault(label, key)
+            if sizes.setdefault(label, size) != size:
+                both = bundle.describe(dict.fromkeys([first_key[label], key]))
                 raise UsageError(f"the arrays disagree on the number of {label}: {both}.")
-    return {label: size for label, (_, size) in first.items()}
+    return sizes

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from itertools import product
 
-from tensorprep.engine.sources.streams import Span
+from tensorprep.model.source import Span
 from tensorprep.model.spec import Shape
 
 Region = tuple[slice, ...]

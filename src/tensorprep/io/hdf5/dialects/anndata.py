@@ -7,7 +7,7 @@ from tensorprep.model.bundle import Bundle
 
 
 def _read(bundle: Bundle) -> Bundle:
-    return ANNDATA.read(bundle.replace(encoding=bundle.encoding._replace(format="h5ad")))
+    return ANNDATA.read(bundle.replace(encoding=bundle.encoding.replace(format="h5ad")))
 
 
 DIALECT = ANNDATA._replace(read=_read)

@@ -21,14 +21,14 @@ from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import is_whole
-from tensorprep.io.tree.dialects import Dialect
+from tensorprep.io.tree.dialects import Dialect, refuse_lists
 from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, parse_shape
 from tensorprep.io.tree.views import dense_parts, map_on_host, mark_stored
 from tensorprep.io.triangles import mirror_triangle
 from tensorprep.io.writing import note_dropped, stored_parts
 from tensorprep.model.attributes import read_text_attribute
 from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.dtypes import DType, is_bool, is_complex, kind_of
+from tensorprep.model.dtypes import DType, is_bool, is_complex, is_numeric, kind_of, value_dtype
 from tensorprep.model.errors import FileError, UsageError, error_context
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
@@ -57,39 +57,41 @@ _SYMMETRIES = {"symmetric": "symmetric", "skew_symmetric": "skew-symmetric", "he
 
 
 def _find_groups(bundle: Bundle) -> list[str]:
-    return [path for path, attrs in bundle.attrs.items() if "binsparse" in attrs and path not in bundle.arrays]
+    return [path for path, attrs in bundle.groups.items() if "binsparse" in attrs]
 
 
 def _read(bundle: Bundle) -> Bundle:
-    texts = {group: read_text_attribute(bundle.attrs[group], "binsparse") or "" for group in _find_groups(bundle)}
+    texts = {group: read_text_attribute(bundle.groups[group], "binsparse") or "" for group in _find_groups(bundle)}
     bundle = join_parts(bundle, {key: partial(_read_array, address(bundle, key), text) for key, text in texts.items()})
-    if "binsparse" not in bundle.attrs[""]:
+    if "binsparse" not in bundle.groups[""]:
         return bundle
-    return bundle.replace(encoding=bundle.encoding._replace(format="binsparse"), main=UNNAMED)
+    return bundle.replace(encoding=bundle.encoding.replace(format="binsparse"), main=UNNAMED)
 
 
 def check_binsparse(bundle: Bundle) -> None:
+    refuse_lists(bundle, NAME)
     if len(bundle.arrays) != 1:
         raise UsageError(f"a Binsparse file holds one array, not {bundle.describe()}.")
     (spec,) = (source.spec for source in bundle.arrays.values())
     if (spec.layout, spec.rank) not in _FORMATS:
         remedy = "Use to-coo." if spec.rank in (1, 2) else "Reshape it to one or two axes."
         raise UsageError(f"Binsparse has no format for {spec}.", hint=remedy)
-    if not spec.numeric or spec.dtype.char in "egG":
+    if not is_numeric(value_dtype(spec.dtype)) or spec.dtype.char in "egG":
         raise UsageError(f"Binsparse has no type for {spec}.", hint="Cast it first.")
 
 
 def _store(bundle: Bundle, output: Output) -> Bundle:
+    check_binsparse(bundle)  # missing values may have been spelled out as text
     (source,) = bundle.arrays.values()
-    root = dict(bundle.attrs[""]) if is_whole(bundle, NAME) else {}
-    note_dropped(bundle.replace(attrs={path: attrs for path, attrs in bundle.attrs.items() if path or not root}))
+    root = dict(bundle.groups[""]) if is_whole(bundle, NAME) else {}
+    note_dropped(bundle.with_attrs({"": {}}) if root else bundle)
     stored = stored_parts(source, NAME) if "binsparse" in root and not output.options.index_dtype else {}
     if not stored:
         document = json.loads(read_text_attribute(root, "binsparse") or "{}")
         stored, descriptor = _encode(source, output.options.index_dtype)
         _note_changes(document.get("binsparse", descriptor), descriptor)
         root["binsparse"] = np.bytes_(json.dumps({**document, "binsparse": descriptor}, indent=2))
-    return bundle.replace(arrays=stored, opaque={}, attrs={"": root})
+    return bundle.replace(items=stored, groups={"": root})
 
 
 def _encode(source: Source, index_dtype: DType | None) -> tuple[dict[str, Source], dict[str, Any]]:

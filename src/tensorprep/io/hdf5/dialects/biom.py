@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +15,9 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.registry import Output
-from tensorprep.io.tree.conventions import is_whole, label_by_place, labels_at, require_aligned, require_keys
+from tensorprep.io.tree.conventions import apply_default_dims, dims_at, is_whole, require_aligned, require_keys
 from tensorprep.io.tree.dialects import Dialect
+from tensorprep.io.tree.encoding import find_record, with_record
 from tensorprep.io.tree.sparse_groups import PartFinder, address, build_compressed, join_parts, parse_shape, split_parts
 from tensorprep.io.tree.views import dense_parts
 from tensorprep.io.writing import stored_parts
@@ -31,8 +33,8 @@ from tensorprep.model.text import decode_if_bytes
 _NAME = "BIOM"
 _BY_ROW, _BY_COLUMN = "observation/matrix", "sample/matrix"
 _LAYOUTS: dict[str, Layout] = {_BY_ROW: "csr", _BY_COLUMN: "csc"}
-_NAMES = {"observations": "observation/ids", "samples": "sample/ids"}
-_PLACES: DefaultDims = {
+_INDEXES = {"observations": "observation/ids", "samples": "sample/ids"}
+_DEFAULT_DIMS: DefaultDims = {
     **dict.fromkeys(_LAYOUTS, ("observations", "samples")),
     **dict.fromkeys(("observation/ids", "observation/metadata"), ("observations",)),
     **dict.fromkeys(("sample/ids", "sample/metadata"), ("samples",)),
@@ -41,37 +43,43 @@ _GROUPS = [f"{axis}/{name}" for axis in ("observation", "sample") for name in ("
 """biom-format needs them, even if they are empty."""
 
 
+class _StoredTables(NamedTuple):
+    values: dict[str, Source | None]
+    """The `data` of each copy of the table as read, to tell it from a table that a step has put at its key."""
+
+
 def _recognises(bundle: Bundle) -> bool:
-    return "shape" in bundle.attrs[""] and all(f"{key}/indptr" in bundle.arrays for key in _LAYOUTS)
+    return "shape" in bundle.groups[""] and all(f"{key}/indptr" in bundle.arrays for key in _LAYOUTS)
 
 
 def _read(bundle: Bundle) -> Bundle:
     def build(key: str, part: PartFinder) -> Source:
         return build_compressed(
-            address(bundle, key), parse_shape(read_attribute(bundle.attrs[""], "shape")), part, _LAYOUTS[key]
+            address(bundle, key), parse_shape(read_attribute(bundle.groups[""], "shape")), part, _LAYOUTS[key]
         )
 
     bundle = join_parts(bundle, {key: partial(build, key) for key in _LAYOUTS})
-    return label_by_place(bundle, _PLACES, _NAMES, _BY_ROW)
+    bundle = with_record(bundle, _StoredTables({key: bundle.variables[key].hidden.get("data") for key in _LAYOUTS}))
+    return apply_default_dims(bundle, _DEFAULT_DIMS, _INDEXES, _BY_ROW)
 
 
 def _check(bundle: Bundle) -> None:
     if not is_whole(bundle, _NAME):
         raise UsageError("only a whole BIOM file can be written as one.")
-    require_keys(bundle, [_BY_ROW, *_NAMES.values()])
-    require_aligned(bundle, _PLACES)
+    require_keys(bundle, [_BY_ROW, *_INDEXES.values()])
+    require_aligned(bundle, _DEFAULT_DIMS)
     for key, source in bundle.arrays.items():
         group = posixpath.dirname(key)
-        if key in _NAMES.values() and source.spec.rank > 1:
+        if key in _INDEXES.values() and source.spec.rank > 1:
             raise UsageError(f"'{key}' must be a list, and is {source.spec}.")
-        if len(labels_at(group, _PLACES)) == 1 and (group not in _GROUPS or source.spec.sparse):
+        if len(dims_at(group, _DEFAULT_DIMS)) == 1 and (group not in _GROUPS or source.spec.sparse):
             raise UsageError(f"'{key}' must be dense, and directly within its group of metadata.")
 
 
 def _store(bundle: Bundle, output: Output) -> Bundle:
-    for key in _NAMES.values():
+    for key in _INDEXES.values():
         _require_ids(key, bundle.arrays[key], output)
-    bundle = bundle.replace(attrs={group: {} for group in _GROUPS} | dict(bundle.attrs))
+    bundle = bundle.replace(groups={group: {} for group in _GROUPS} | dict(bundle.groups))
     tables = {key: bundle.arrays[key] for key in _LAYOUTS if key in bundle.arrays}
     changed = [key for key in tables if not _is_untouched(bundle, key)]
     if changed or len(tables) < 2:
@@ -82,7 +90,7 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
     parts = {key: dense_parts(table, output.options.index_dtype) for key, table in tables.items()}
     bundle = split_parts(bundle.with_arrays(tables), parts)
     facts = {"shape": np.array(tables[_BY_ROW].shape, np.int64), "nnz": np.int64(parts[_BY_ROW]["data"].shape[0])}
-    return bundle.replace(attrs={**bundle.attrs, "": {**bundle.attrs[""], **facts}}) if changed else bundle
+    return bundle.with_attrs({"": {**bundle.groups[""], **facts}}) if changed else bundle
 
 
 def _require_ids(key: str, source: Source, output: Output) -> None:
@@ -98,7 +106,7 @@ def _require_ids(key: str, source: Source, output: Output) -> None:
 
 def _choose_copy(bundle: Bundle, changed: list[str], output: Output) -> str:
     """Return the key of the copy that has been through every step. Only a selection reaches both."""
-    computed = [key for key in changed if key in bundle.computed]
+    computed = [key for key in changed if bundle.variables[key].computed]
     if len(computed) == 2 and _digest(bundle.arrays[_BY_ROW]) != _digest(bundle.arrays[_BY_COLUMN]):
         raise UsageError(
             f"{output.name} holds one table, but steps have made '{_BY_ROW}' and '{_BY_COLUMN}' differ.",
@@ -121,7 +129,8 @@ def _digest(table: Source) -> list[bytes]:
 
 def _is_untouched(bundle: Bundle, key: str) -> bool:
     """Return whether it is the table that was read at this key, and not one from elsewhere."""
-    return stored_parts(bundle.arrays[key], SPARSE_PARTS).get("data") is bundle.members[f"{key}/data"].source
+    stored = find_record(bundle, _StoredTables)
+    return stored is not None and stored_parts(bundle.arrays[key], SPARSE_PARTS).get("data") is stored.values[key]
 
 
 DIALECT = Dialect(

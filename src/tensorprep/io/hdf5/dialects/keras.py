@@ -19,7 +19,7 @@ def _check(bundle: Bundle) -> None:
         for key in (f"{path}/{name}".lstrip("/") for each in _LISTS for name in read_text_list_attribute(attrs, each)):
             if key in bundle.arrays and bundle.arrays[key].spec.sparse:
                 raise UsageError(f"'{key}' must be dense.")
-            if key not in bundle.arrays and key not in bundle.attrs and key not in bundle.opaque:
+            if key not in bundle.variables and key not in bundle.groups:
                 raise UsageError(f"the model lists '{key}', which is gone.")
 
 

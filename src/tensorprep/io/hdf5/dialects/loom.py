@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,9 +17,9 @@ from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import (
     CELLS,
     GENES,
+    apply_default_dims,
+    dims_at,
     is_whole,
-    label_by_place,
-    labels_at,
     require_aligned,
     require_keys,
 )
@@ -33,11 +34,12 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import decode_if_bytes
+from tensorprep.model.variable import Variable
 
 _NAME = "loom"
 _GRAPHS = {"row_graphs": 0, "col_graphs": 1, "row_edges": 0, "col_edges": 1}
 """The axis of the matrix that each group's graphs are over. The last two are from before version 2."""
-_PLACES: DefaultDims = {
+_DEFAULT_DIMS: DefaultDims = {
     "matrix": (GENES, CELLS),
     "layers": (GENES, CELLS),
     "row_attrs": (GENES,),
@@ -46,14 +48,19 @@ _PLACES: DefaultDims = {
 }
 _NUMBERS = "?efd" + np.typecodes["AllInteger"]
 _VERSION = "LOOM_SPEC_VERSION"
-_USUAL_NAMES = {
+_USUAL_INDEXES = {
     CELLS: ("col_attrs/CellID", "col_attrs/obs_names", "col_attrs/colnames"),
     GENES: ("row_attrs/Accession", "row_attrs/Gene", "row_attrs/var_names", "row_attrs/rownames"),
 }
 
 
+class _TextEncoding(NamedTuple):
+    stored: Source
+    """The column as the file has it, which tells whether it was written in ASCII or in UTF-8."""
+
+
 def _recognises(bundle: Bundle) -> bool:
-    has_groups = "row_attrs" in bundle.attrs and "col_attrs" in bundle.attrs
+    has_groups = "row_attrs" in bundle.groups and "col_attrs" in bundle.groups
     return has_groups and "matrix" in bundle.arrays and bundle.arrays["matrix"].spec.rank == 2
 
 
@@ -62,19 +69,21 @@ def _read(bundle: Bundle) -> Bundle:
         nodes = bundle.arrays["matrix"].shape[_GRAPHS[posixpath.dirname(key)]]
         return StoredCoo(address(bundle, key), (nodes, nodes), part("w"), [part("a"), part("b")])
 
-    graphs = [key for key in bundle.attrs if posixpath.dirname(key) in _GRAPHS and key not in bundle.arrays]
+    graphs = [path for path in bundle.groups if posixpath.dirname(path) in _GRAPHS]
     bundle = join_parts(bundle, {key: partial(build_graph, key) for key in graphs})
-    texts = {key: source for key, source in bundle.arrays.items() if _is_text_column(key, source)}
-    shown = {
-        key: mark_stored(map_on_host(source, TEXT, _unescape), {"": source}, _NAME) for key, source in texts.items()
-    }
-    bundle = with_details(bundle.with_arrays(shown), texts=texts)
-    names = {label: next((key for key in keys if key in bundle.arrays), "") for label, keys in _USUAL_NAMES.items()}
-    return label_by_place(bundle, _PLACES, names, "matrix").replace(axis_required=True)
+    texts = [key for key, source in bundle.arrays.items() if _is_text_column(key, source)]
+    bundle = bundle.with_variables({key: _decode_text_column(bundle.variables[key]) for key in texts})
+    indexes = {label: next((key for key in keys if key in bundle.arrays), "") for label, keys in _USUAL_INDEXES.items()}
+    return apply_default_dims(bundle, _DEFAULT_DIMS, indexes, "matrix").replace(axis_required=True)
 
 
 def _is_text_column(key: str, source: Source) -> bool:
-    return len(labels_at(key, _PLACES)) == 1 and is_str_or_bytes(source.spec.dtype)
+    return len(dims_at(key, _DEFAULT_DIMS)) == 1 and is_str_or_bytes(source.spec.dtype)
+
+
+def _decode_text_column(stored: Variable) -> Variable:
+    text = mark_stored(map_on_host(stored.source, TEXT, _unescape), {"": stored.source}, _NAME)
+    return stored.replace(data=text, encoding=_TextEncoding(stored.source))
 
 
 def _unescape(values: Array) -> Array:
@@ -102,11 +111,11 @@ def _check(bundle: Bundle) -> None:
     if not is_whole(bundle, _NAME):
         raise UsageError("only a whole loom file can be written as one.")
     require_keys(bundle, ["matrix"])
-    require_aligned(bundle, _PLACES)
+    require_aligned(bundle, _DEFAULT_DIMS)
     for key, source in bundle.arrays.items():
-        if not labels_at(key, _PLACES):
+        if not dims_at(key, _DEFAULT_DIMS):
             continue
-        if key != "matrix" and posixpath.dirname(key) not in _PLACES.keys() - {"matrix"}:
+        if key != "matrix" and posixpath.dirname(key) not in _DEFAULT_DIMS.keys() - {"matrix"}:
             raise UsageError(
                 f"'{key}' must be one level within a group such as col_attrs or layers.", hint="Rename it."
             )
@@ -123,10 +132,10 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
             parts[key] = _graph_parts(key, source, output)
         elif _is_text_column(key, source):
             parts[key] = {"": _encode_text(bundle, key)}
-        elif labels_at(key, _PLACES) and is_bool(source.spec.dtype):
+        elif dims_at(key, _DEFAULT_DIMS) and is_bool(source.spec.dtype):
             note(f"loom has no booleans, so '{key}' is written as uint8.")
             parts[key] = {"": cast(source, np.dtype(np.uint8))}
-    return split_parts(bundle, parts).replace(attrs={"row_attrs": {}, "col_attrs": {}, **bundle.attrs})
+    return split_parts(bundle.replace(groups={"row_attrs": {}, "col_attrs": {}, **bundle.groups}), parts)
 
 
 def _graph_parts(key: str, graph: Source, output: Output) -> dict[str, Source]:
@@ -143,21 +152,26 @@ def _graph_parts(key: str, graph: Source, output: Output) -> dict[str, Source]:
 
 def _encode_text(bundle: Bundle, key: str) -> Source:
     """Return text of variable length for version 3, and bytes of one width before it, as loompy demands."""
-    source, variable = bundle.arrays[key], _version(bundle) == "3.0.0"
+    source, has_variable_length = bundle.arrays[key], _version(bundle) == "3.0.0"
     stored = stored_parts(source, _NAME).get("")
-    if stored is not None and (is_str(stored.spec.dtype)) == variable:
+    if stored is not None and is_str(stored.spec.dtype) == has_variable_length:
         return stored
     # loompy skips bytes beyond ASCII. Other programs read UTF-8, so a column that was stored in it stays so.
-    original = bundle.encoding.details["texts"].get(key)
-    was_ascii = original is None or all(text.isascii() for text in load_values(original).ravel().tolist())
-    escaped = map_on_host(decode_text(source), TEXT, partial(_escape, "ascii" if was_ascii else "utf-8"))
-    return escaped if variable else to_fixed_bytes(escaped)
+    charset = "utf-8" if _was_utf8(bundle.variables[key]) else "ascii"
+    escaped = map_on_host(decode_text(source), TEXT, partial(_escape, charset))
+    return escaped if has_variable_length else to_fixed_bytes(escaped)
+
+
+def _was_utf8(column: Variable) -> bool:
+    if not isinstance(column.encoding, _TextEncoding):
+        return False
+    return not all(text.isascii() for text in load_values(column.encoding.stored).ravel().tolist())
 
 
 def _version(bundle: Bundle) -> str | None:
     stored = bundle.arrays.get(f"attrs/{_VERSION}")
-    if _VERSION in bundle.attrs[""] or stored is None:
-        return read_text_attribute(bundle.attrs[""], _VERSION)
+    if _VERSION in bundle.groups[""] or stored is None:
+        return read_text_attribute(bundle.groups[""], _VERSION)
     return "".join(map(str, decode_if_bytes(load_values(stored)).ravel()))
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -20,6 +20,7 @@ from tensorprep.io.hdf5.dataset import stored_node
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import hide
 from tensorprep.io.tree.dialects import Dialect
+from tensorprep.io.tree.encoding import TreeEncoding, find_record, with_record
 from tensorprep.io.tree.sparse_groups import PartFinder, address, join_parts, parse_shape, split_parts
 from tensorprep.io.tree.views import decode_text, dense_parts, map_on_host, mark_stored
 from tensorprep.io.writing import stored_parts
@@ -30,7 +31,7 @@ from tensorprep.model.errors import FileError, TensorprepError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Dense
-from tensorprep.model.variable import Opaque
+from tensorprep.model.variable import Opaque, Variable
 
 _NAME = "MATLAB"
 _USER_BLOCK = (b"MATLAB 7.3 MAT-file, Created by: tensorprep HDF5 schema 1.00 .".ljust(116) + bytes(9) + b"\2IM").ljust(
@@ -44,23 +45,29 @@ _MAX_FIELDS = 4000
 """A longer list does not fit an attribute."""
 
 
+class _StoredStructs(NamedTuple):
+    fields: dict[str, set[str]]
+    """The members of each struct as read. While they are the same, its attributes are still true."""
+
+
 def _recognises(bundle: Bundle) -> bool:
-    return bundle.encoding.details["user_block"].startswith(b"MATLAB")
+    return TreeEncoding.of(bundle).user_block.startswith(b"MATLAB")
 
 
 def _read(bundle: Bundle) -> Bundle:
     bundle = hide(bundle, lambda key: key.startswith("#"))
-    arrays, opaque = dict(bundle.arrays), dict(bundle.opaque)
-    for key, source in bundle.arrays.items():
-        if "MATLAB_class" in bundle.attrs[key]:
-            try:
-                arrays[key] = mark_stored(_read_dense(source, bundle.attrs[key]), {"": source}, _NAME)
-            except TensorprepError as error:
-                opaque[key] = Opaque(error.detail.rstrip("."), stored_node(arrays.pop(key)))
-    bundle = bundle.replace(arrays=arrays, opaque=opaque)
-    sparse = [key for key, attrs in bundle.attrs.items() if "MATLAB_sparse" in attrs]
-    bundle = join_parts(bundle, {key: partial(_read_sparse, bundle, key) for key in sparse})
-    return with_details(bundle, fields=_list_fields(bundle))
+    dense = [key for key in bundle.arrays if "MATLAB_class" in bundle.variables[key].attrs]
+    bundle = bundle.with_fields(data={key: _try_dense(bundle.variables[key]) for key in dense})
+    sparse = [path for path, attrs in bundle.groups.items() if "MATLAB_sparse" in attrs]
+    bundle = join_parts(bundle, {path: partial(_read_sparse, bundle, path) for path in sparse})
+    return with_record(bundle, _StoredStructs(_list_fields(bundle)))
+
+
+def _try_dense(stored: Variable) -> Source | Opaque:
+    try:
+        return mark_stored(_read_dense(stored.source, stored.attrs), {"": stored.source}, _NAME)
+    except TensorprepError as error:
+        return Opaque(error.detail.rstrip("."), stored_node(stored.source))
 
 
 def _read_dense(stored: Source, attrs: Attributes) -> Source:
@@ -105,7 +112,7 @@ def _decode_characters(characters: Source) -> Source:
 
 
 def _read_sparse(bundle: Bundle, key: str, part: PartFinder) -> Source:
-    attrs = bundle.attrs[key]
+    attrs = bundle.groups[key]
     (rows,) = parse_shape(np.ravel(read_attribute(attrs, "MATLAB_sparse"))[:1]) or (-1,)
     stored = {name: part(name) for name in ("data", "ir", "jc") if name == "jc" or f"{key}/{name}" in bundle.arrays}
     data = _decode_values(stored.get("data") or from_array(np.zeros(0)), read_text_attribute(attrs, "MATLAB_class"))
@@ -117,7 +124,7 @@ def _read_sparse(bundle: Bundle, key: str, part: PartFinder) -> Source:
 def _list_fields(bundle: Bundle) -> dict[str, set[str]]:
     """Return the members of each struct."""
     fields: dict[str, set[str]] = {}
-    for key in [*bundle.arrays, *bundle.opaque, *bundle.attrs]:
+    for key in [*bundle.arrays, *bundle.opaque, *bundle.groups]:
         while "/" in key:
             key, name = posixpath.split(key)
             fields.setdefault(key, set()).add(name)
@@ -135,10 +142,10 @@ def _check(bundle: Bundle) -> None:
 
 
 def _store(bundle: Bundle, _: Output) -> Bundle:
-    details = bundle.encoding.details
-    attrs = {path: dict(values) for path, values in bundle.attrs.items()}
+    structs = find_record(bundle, _StoredStructs) or _StoredStructs({})
+    attrs = dict(bundle.attrs)
     for path, names in _list_fields(bundle).items():
-        if names != details.get("fields", {}).get(path):
+        if names != structs.fields.get(path):
             attrs[path] = without_keys(attrs.get(path, {}), ["MATLAB_fields"]) | _struct_markers(names)
     parts = {}
     for key, source in bundle.arrays.items():
@@ -147,8 +154,9 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
             encode = _encode_sparse if source.spec.sparse else _encode_dense
             parts[key], markers = encode(key, decode_text(source))
             attrs[key] = without_keys(attrs.get(key, {}), _MARKERS) | markers
-    stored = split_parts(bundle, parts).replace(attrs=attrs)
-    return with_details(stored, user_block=details.get("user_block") or _USER_BLOCK)
+    encoding = TreeEncoding.of(bundle)
+    stored = split_parts(bundle.with_attrs(attrs), parts)
+    return stored.replace(encoding=encoding.replace(user_block=encoding.user_block or _USER_BLOCK))
 
 
 def _encode_dense(key: str, source: Source) -> tuple[dict[str, Source], dict[str, Any]]:

@@ -6,7 +6,7 @@ from functools import cache
 
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import is_whole
-from tensorprep.io.tree.dialects import Dialect, Dialects, check_dialect, dialect_name
+from tensorprep.io.tree.dialects import Dialect, Dialects, check_dialect
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.lazy import import_name
 
@@ -32,7 +32,7 @@ def dialects() -> Dialects:
 
 def dialect_of(bundle: Bundle) -> Dialect | None:
     """Return the dialect of the file that it was read from, if HDF5 has it."""
-    return dialects().get(dialect_name(bundle) or "")
+    return dialects().get(bundle.encoding.dialect or "")
 
 
 def output_dialect(bundle: Bundle, output: Output) -> Dialect | None:

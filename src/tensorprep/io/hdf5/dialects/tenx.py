@@ -10,7 +10,7 @@ from tensorprep.engine.sources.basic import Streamed, from_array, load_values
 from tensorprep.engine.sources.validation import validate_indices
 from tensorprep.io.hdf5.dialects.pytables import without_stale_attributes
 from tensorprep.io.registry import Output
-from tensorprep.io.tree.conventions import CELLS, GENES, hide, label_by_place, require_aligned, require_keys
+from tensorprep.io.tree.conventions import CELLS, GENES, apply_default_dims, hide, require_aligned, require_keys
 from tensorprep.io.tree.dialects import Dialect
 from tensorprep.io.tree.sparse_groups import PartFinder, address, build_compressed, join_parts, parse_shape, split_parts
 from tensorprep.io.tree.views import dense_parts, mark_stored, to_fixed_bytes
@@ -29,10 +29,10 @@ _REQUIRED = ("barcodes", "genes", "gene_names", "features/id", "features/name", 
 
 
 def _find_groups(bundle: Bundle) -> list[str]:
-    members = {*bundle.arrays, *bundle.opaque}
+    members = bundle.variables
     return [
         path
-        for path in bundle.attrs
+        for path in bundle.groups
         if "/" not in path
         and all(f"{path}/{name}" in members for name in ("indptr", "shape", "barcodes"))
         and (f"{path}/genes" in members or f"{path}/features/id" in members)
@@ -41,20 +41,20 @@ def _find_groups(bundle: Bundle) -> list[str]:
 
 def _read(bundle: Bundle) -> Bundle:
     groups = _find_groups(bundle)
-    places: dict[str, Dims] = {}
-    names: dict[str, str] = {}
+    default_dims: dict[str, Dims] = {}
+    indexes: dict[str, str] = {}
     bundle = hide(bundle, lambda key: key.endswith("/features/_all_tag_keys"))
     for group in groups:
         # Each genome of a file with several has cells of its own.
         genes, cells = (label if len(groups) == 1 else f"{group}_{label}" for label in (GENES, CELLS))
         bundle = _read_matrix(bundle, group)
         if group in bundle.arrays:
-            bundle = bundle.with_arrays(_target_masks(bundle, group))
-            places |= _find_places(bundle, group, genes, cells)
+            bundle = bundle.with_fields(data=_target_masks(bundle, group))
+            default_dims |= _find_default_dims(bundle, group, genes, cells)
         feature_ids = f"{group}/genes" if f"{group}/genes" in bundle.arrays else f"{group}/features/id"
-        names |= {cells: f"{group}/barcodes", genes: feature_ids}
-    bundle = label_by_place(bundle, places, names, groups[0] if len(groups) == 1 else None).replace(axis_required=True)
-    return with_details(bundle, places=places)
+        indexes |= {cells: f"{group}/barcodes", genes: feature_ids}
+    main = groups[0] if len(groups) == 1 else None
+    return apply_default_dims(bundle, default_dims, indexes, main).replace(axis_required=True)
 
 
 def _read_matrix(bundle: Bundle, group: str) -> Bundle:
@@ -64,20 +64,20 @@ def _read_matrix(bundle: Bundle, group: str) -> Bundle:
     return join_parts(bundle, {group: build})
 
 
-def _find_places(bundle: Bundle, group: str, genes: str, cells: str) -> dict[str, Dims]:
-    """Return the labels of a matrix and its columns. Extra datasets are known only by their place and length."""
-    places: dict[str, Dims] = {group: (genes, cells)}
+def _find_default_dims(bundle: Bundle, group: str, genes: str, cells: str) -> dict[str, Dims]:
+    """Return the dims of a matrix and its columns. Extra datasets are known only by their path and length."""
+    default_dims: dict[str, Dims] = {group: (genes, cells)}
     gene_count, cell_count = bundle.arrays[group].shape
     for key, source in bundle.arrays.items():
         name = key.removeprefix(f"{group}/")
         if name in ("genes", "gene_names", "features/id", "features/name", "barcodes"):
-            places[key] = (cells,) if name == "barcodes" else (genes,)
+            default_dims[key] = (cells,) if name == "barcodes" else (genes,)
         elif name != key or (cells == CELLS and "/" not in key and key != group):
             if source.shape[:1] == (cell_count,) and not name.startswith("features/"):
-                places[key] = (cells,)
+                default_dims[key] = (cells,)
             else:
-                places[key] = (genes,) if source.shape[:1] == (gene_count,) else ()
-    return places
+                default_dims[key] = (genes,) if source.shape[:1] == (gene_count,) else ()
+    return default_dims
 
 
 def _is_target_set(key: str) -> bool:
@@ -101,32 +101,35 @@ def _target_masks(bundle: Bundle, group: str) -> dict[str, Source]:
 
 def _remaining_matrices(bundle: Bundle) -> list[str]:
     """Return the keys of the matrices that are left. A file with several genomes may lose some."""
-    groups = [key for key, labels in bundle.encoding.details["places"].items() if len(labels) == 2]
+    groups = [key for key, dims in bundle.default_dims.items() if len(dims) == 2]
     return [group for group in groups if any(key.partition("/")[0] == group for key in bundle.arrays)] or groups
 
 
 def _check(bundle: Bundle) -> None:
-    details, matrices = bundle.encoding.details, _remaining_matrices(bundle)
+    matrices = _remaining_matrices(bundle)
+    if not matrices:
+        raise UsageError("there is no matrix of genes x cells.")
     columns = [f"{group}/{name}" for group in matrices for name in _REQUIRED]
-    require_keys(bundle, [*matrices, *(key for key in columns if key in details["places"])])
+    require_keys(bundle, [*matrices, *(key for key in columns if key in bundle.default_dims)])
     for key in matrices:
         if bundle.arrays[key].spec.layout != "csc":
             raise UsageError(f"'{key}' must be csc, and is {bundle.arrays[key].spec.layout}.")
         if bundle.arrays[key].spec.dtype == "float16":
             raise UsageError(f"'{key}' is float16, which scanpy cannot read.", hint="Cast it to float32.")
         inside = bundle.only(lambda name, key=key: name.partition("/")[0] == key)  # type: ignore[misc]
-        places = {name: details["places"].get(name, bundle.axes.get(name, ())) for name in [key, *inside.arrays]}
-        require_aligned(inside, places)
+        default_dims = {name: bundle.default_dims.get(name, bundle[name].dims) for name in [key, *inside.arrays]}
+        require_aligned(inside, default_dims)
 
 
 def _store(bundle: Bundle, output: Output) -> Bundle:
-    bundle = bundle.with_arrays({key: _stored_column(key, source) for key, source in bundle.arrays.items()})
+    bundle = bundle.with_fields(data={key: _stored_column(key, source) for key, source in bundle.arrays.items()})
     for key in _remaining_matrices(bundle):
         matrix = bundle.arrays[key]
         parts = dense_parts(matrix, output.options.index_dtype, np.dtype(np.int64))
         shape: Source = from_array(np.array(matrix.shape, index_dtype(*matrix.shape)))
-        if (stored := bundle.members.get(f"{key}/data")) and parts["data"] is stored.source:  # untouched
-            shape = bundle.members[f"{key}/shape"].source
+        stored = bundle.variables[key].hidden
+        if "shape" in stored and parts["data"] is stored["data"]:  # untouched
+            shape = stored["shape"]
         bundle = split_parts(bundle, {key: {**parts, "shape": shape}})
     return without_stale_attributes(bundle)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from tensorprep.io.tree.conventions import CELLS, GENES
 from tensorprep.model.attributes import Attributes, read_text_list_attribute
@@ -10,7 +11,7 @@ from tensorprep.model.bundle import Bundle, DefaultDims
 
 NAME = "AnnData"
 RAW_GENES = "raw genes"
-PLACES: DefaultDims = {
+DEFAULT_DIMS: DefaultDims = {
     "X": (CELLS, GENES),
     "layers": (CELLS, GENES),
     "obs": (CELLS,),
@@ -41,9 +42,14 @@ _SCANPY_KEYS = {
 _SCANPY_PROBE_KEYS = {**_SCANPY_KEYS, "features/gene_id": "var/gene_ids", "features/id": "var/probe_ids"}
 
 
+@dataclass(frozen=True)
+class OldVersion:
+    """The record of a file in an encoding from before AnnData 0.8."""
+
+
 def scanpy_keys(bundle: Bundle) -> dict[str, str]:
     """Return the keys that scanpy gives to the columns of a 10x matrix, or nothing for other bundles."""
-    if not any(key.partition("/")[2] in _SCANPY_KEYS for key in bundle.names.values()):
+    if not any(key.partition("/")[2] in _SCANPY_KEYS for key in bundle.indexes.values()):
         return {}
     columns = {key: key.partition("/")[2] for key in bundle.arrays}
     known = _SCANPY_PROBE_KEYS if "features/gene_id" in columns.values() else _SCANPY_KEYS
@@ -65,6 +71,7 @@ def table_of(key: str, attrs: Mapping[str, Attributes]) -> str | None:
     return None
 
 
-def has_place(key: str) -> bool:
-    groups = ("uns", *(place for place in PLACES if place not in MATRICES))
+def is_anndata_key(key: str) -> bool:
+    """Return whether AnnData can have an array at this key."""
+    groups = ("uns", *(path for path in DEFAULT_DIMS if path not in MATRICES))
     return key in MATRICES or key.startswith(tuple(f"{group}/" for group in groups))
