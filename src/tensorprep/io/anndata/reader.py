@@ -62,10 +62,10 @@ def _find_old_graphs(bundle: Bundle, cell_index: str) -> list[str]:
 def _alias_indexes(bundle: Bundle) -> dict[str, Variable]:
     """Return an unlisted link from the usual key, `_index`, to each index that has a name of its own."""
     links = {}
-    for axis, key in bundle.indexes.items():
+    for key in bundle.indexes.values():
         alias = f"{posixpath.dirname(key)}/_index"
         if alias not in bundle.variables:
-            links[alias] = Variable(Opaque(f"a link to {key}", link=key), (axis,), listed=False)
+            links[alias] = Variable(Opaque(f"a link to {key}", link=key), listed=False)
     return links
 
 
