@@ -63,6 +63,7 @@ def test_load_after_save_equals_a_later_command(cli, ending):
 @pytest.mark.parametrize("target", ["o.npy", "o.npz", "o.h5", "o.npz:k", "o.h5:g/k", "o.mat", "o.nc", "o.bsp.h5"])
 @pytest.mark.parametrize("origin", ["in.h5", "in.mat"])
 def test_a_prediction_is_right_or_absent(cli, origin, target):
+    written, predicted = [], []
     for name, value in VALUES.items():
         address = parse_address(f"{name}/{target}")
         with Runtime(Settings()).active():
@@ -76,7 +77,13 @@ def test_a_prediction_is_right_or_absent(cli, origin, target):
                 write_all([(address, bundle)], WriteOptions())
             except TensorprepError:
                 continue
-        assert expected is None or specs(expected) == described(address.path), name
+        written.append(name)
+        if expected is not None:
+            predicted.append(name)
+            assert specs(expected) == described(address.path), name
+    assert "matrix" in written
+    if origin == "in.h5":
+        assert ("matrix" in predicted) == (target not in ("o.mat", "o.nc", "o.bsp.h5"))
 
 
 def test_an_operand_and_a_part_of_a_sparse_array_come_from_the_saved_file(project):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorprep.engine.axes import unnumbered
 from tensorprep.engine.sources.basic import load_values
 from tensorprep.io.labels import NAME, VERSION, Container
 from tensorprep.io.labels.entries import (
@@ -76,7 +77,7 @@ def _to_json(bundle: Bundle, sections: Json) -> str:
 
 def _is_header(index: Variable) -> bool:
     """Return whether it names a table's columns. In a merged bundle their label has a number."""
-    return (index.index_of or "").rstrip("_0123456789") == COLUMNS
+    return unnumbered(index.index_of or "") == COLUMNS
 
 
 def _store_array(

@@ -31,7 +31,7 @@ class RunContext(NamedTuple):
 
     def skip(self, task: Task) -> TaskResult:
         """Return a fresh task's result. What it printed is printed again, since a caller may depend on it."""
-        entry = self.freshness.record.entries[task.key]
+        entry = self.freshness.confirm(task)
         for text in entry.printed:
             self.reporter.result(text)
         return fresh_result(task, entry)

@@ -38,29 +38,28 @@ class Freshness:
             return "there is no record of how its output was made" if has_outputs else FIRST_RUN
         if reason := self._reason_from_options():
             return reason
-        if task.rewrites:
-            return self._reason_to_rewrite(task, entry)
         if entry.tool != __version__:
-            return f"it last ran with tensorprep {entry.tool}"
+            if not task.rewrites:
+                return f"it last ran with tensorprep {entry.tool}"
+            # An upgrade is no reason to apply steps in place again, nor are the operands that it has others remake.
+            entry = self._accept_remade_inputs(task, entry)
         return _find_changed_step(task, entry) or self._find_changed_file(task, entry)
 
-    def _reason_to_rewrite(self, task: Task, entry: Entry) -> str | None:
-        """An upgrade is no reason to apply an in-place task again, nor are the operands that it had others remake."""
-        if reason := _find_changed_step(task, entry):
-            return reason
-        if entry.tool == __version__:
-            return self._find_changed_file(task, entry)
+    def _accept_remade_inputs(self, task: Task, entry: Entry) -> Entry:
         made = [files for need in task.needs for _, files in need.writes]
-        remade = {
-            name: read_state(task.path(name), hashes=self.record.hashes) or old
-            for name, old in entry.inputs.items()
-            if self._hashing and any(files.includes(real_path(task.path(name))) for files in made)
-        }
-        upgraded = entry._replace(tool=__version__, inputs={**entry.inputs, **remade})
-        reason = self._find_changed_file(task, upgraded)
-        if reason is None:
-            self.record.revise(task.key, upgraded)
-        return reason
+        inputs = dict(entry.inputs)
+        for name, old in entry.inputs.items():
+            if self._hashing and any(files.includes(real_path(task.path(name))) for files in made):
+                inputs[name] = read_state(task.path(name), old, self.record.hashes) or old
+        self.record.revise(task.key, entry := entry._replace(inputs=inputs))
+        return entry
+
+    def confirm(self, task: Task) -> Entry:
+        """Return the entry of a task that the run has found up to date, and from now on counts as this version's."""
+        entry = self.record.entries[task.key]
+        if entry.tool != __version__:
+            self.record.add(task.key, entry := entry._replace(tool=__version__))
+        return entry
 
     def refuse_second_application(self, task: Task, reason: str) -> UsageError | None:
         """Return the error for a stale in-place task whose file is as another version left it.
