@@ -111,7 +111,7 @@ def test_operands_are_matched_by_name_or_refused(cli):
     cli("index-copy a.h5ad --index 3,2,1,0 --new b.h5ad:X -o out.npz")
     assert arrays()["X"] == cells().X.tolist()
     cells("abce", good=[True] * 4).write_h5ad("b.h5ad")
-    assert "not those of" in cli.refuses("take a.h5ad --mask b.h5ad:obs/good -o out.npz")
+    assert "are not the cells of" in cli.refuses("take a.h5ad --mask b.h5ad:obs/good -o out.npz")
 
 
 def test_a_mask_of_genes_never_selects_cells(cli):

@@ -135,7 +135,8 @@ def find_labelled_axes(bundle: Bundle, labels: Collection[Axis]) -> AxisNumbers:
 
 
 def axes_with_labels(variable: Variable, labels: Collection[Axis]) -> tuple[int, ...]:
-    return tuple(axis for axis, label in enumerate(variable.dims) if label in labels)
+    """Return the axes that have one of the labels. A link has none of its own."""
+    return () if variable.link else tuple(axis for axis, label in enumerate(variable.dims) if label in labels)
 
 
 def find_unlabelled(bundle: Bundle, axis: int = 0) -> list[str]:

@@ -84,9 +84,22 @@ def _convert(source: Source, spec: Spec) -> Source:
         if not all(missing_mask(block.data).all() for block in source.blocks()):
             _refuse_dtypes([source.spec.dtype, spec.dtype])
         return make_gaps(source.spec.replace(dtype=spec.dtype))
+    if spec.nullable and spec.dense:
+        source = make_nullable(source)
     if not spec.ragged:
         return restore_layout(convert_dtype(on_device(source), spec.dtype), spec.layout)
     return to_lists(convert_dtype(source, spec.dtype))
+
+
+def make_nullable(source: Source) -> Source:
+    """Return floats that have no gaps so that they can stand beside some: a NaN among them stays a value."""
+    if source.spec.nullable or not is_float(source.spec.dtype):
+        return source
+
+    def keep_nans(block: Block, _: Positions) -> Block:
+        return Dense(with_missing(to_host(block.data), np.False_))
+
+    return Mapped(source, source.spec.replace(nullable=True), keep_nans, elementwise=True)
 
 
 def to_lists(source: Source) -> Source:

@@ -211,6 +211,7 @@ _FORMATS = (
         extensions=(".parquet",),
         recognises=is_parquet,
         read=lazy("io.table.parquet_reader:read_parquet"),
+        read_key=lazy("io.table.parquet_reader:read_parquet_key"),
         read_table=lazy("io.table.parquet_reader:read_parquet"),
         recognises_folder=lazy("io.table.parquet_parts:is_parquet_folder"),
         read_folder=lazy("io.table.parquet_reader:read_parquet"),

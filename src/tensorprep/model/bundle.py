@@ -135,8 +135,8 @@ class Bundle:
             return self.variables.get(key)
         for path in (key, *reversed(_ancestors(key))):
             if variable := self.variables.get(path):
-                if isinstance(variable.data, Opaque) and variable.data.link is not None:
-                    target = self._lookup((variable.data.link + key.removeprefix(path)).strip("/"))
+                if variable.link is not None and not _within(variable.link, path):
+                    target = self._lookup((variable.link + key.removeprefix(path)).strip("/"))
                     return target or self.variables.get(key)
                 return variable if path == key else _find_nested(variable, key.removeprefix(f"{path}/"))
         lone = self.variables.get(next(iter(self.arrays)) if len(self.arrays) == 1 else UNNAMED)
@@ -269,23 +269,26 @@ class Bundle:
 
     def renamed(self, new_name: Callable[[str], str]) -> Bundle:
         """Return the bundle with each key and group path replaced by `new_name` of it."""
+        variables = {}
+        for key, each in self.variables.items():
+            if isinstance(each.data, Opaque) and each.link and not each.listed:  # a stored link keeps its path
+                each = each.replace(data=each.data._replace(link=new_name(each.link)))
+            variables[new_name(key)] = each
         return self.replace(
-            items={new_name(key): each for key, each in self.variables.items()},
+            items=variables,
             groups={new_name(path): attrs for path, attrs in self.groups.items()},
             main=self.main and new_name(self.main),
         )
 
     def only(self, wanted: Callable[[str], bool]) -> Bundle:
-        """Return the wanted variables and groups, the groups above them, and what accompanies their axes unlisted."""
+        """Return the wanted variables and groups, the groups above them, and what accompanies them unlisted."""
         kept = {key for key in self.variables if wanted(key)}
         axes = {label for key in kept for label in self.variables[key].dims if label}
         above = {"", *(group for key in kept for group in _ancestors(key))}
+        unlisted = {key: each for key, each in self.variables.items() if not each.listed}
+        kept |= {key for key, each in unlisted.items() if each.dim() in axes or each.link in kept}
         return self.replace(
-            items={
-                key: each
-                for key, each in self.variables.items()
-                if key in kept or (not each.listed and each.dim() in axes)
-            },
+            items={key: each for key, each in self.variables.items() if key in kept},
             groups={path: attrs for path, attrs in self.groups.items() if path in above or wanted(path)},
         )
 
@@ -296,7 +299,7 @@ class Bundle:
     def at(self, key: str) -> Bundle:
         """Return what the address `FILE:KEY` means: one array, or those under a group."""
         key = key.strip("/")
-        target = self.opaque[key].link if key in self.opaque else None
+        target = self.variables[key].link if key in self.variables else None
         if target and target in self.groups:
             return self.at(target).renamed(
                 lambda name: key + name.removeprefix(target) if _within(name, target) else name

@@ -32,6 +32,8 @@ def find_member(owner: Variable, name: str) -> Variable | None:
         return Variable(
             _Derived(source, spec.replace(dtype=np.dtype(np.int32)), _make_encoder(spec.categories)), owner.dims
         )
+    if name == "categories" and spec.categories:
+        return Variable(_Listed(spec.categories.values))
     if name == "mask" and spec.nullable:
         return Variable(_Derived(source, spec.replace(dtype=np.dtype(bool)), missing_mask), owner.dims)
     if name == "values" and spec.nullable:
@@ -69,3 +71,13 @@ class _Derived(Source):
 
     def blocks(self) -> Iterator[Block]:
         return (Dense(self._function(block.data)) for block in self._source.blocks())
+
+
+class _Listed(Source):
+    """A short vector that is at hand."""
+
+    def __init__(self, values: Array) -> None:
+        self.spec, self._values = Spec("dense", values.shape, values.dtype), values
+
+    def blocks(self) -> Iterator[Block]:
+        yield Dense(self._values)

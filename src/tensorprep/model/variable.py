@@ -83,6 +83,10 @@ class Variable:
     def spec(self) -> Spec:
         return self.source.spec
 
+    @property
+    def link(self) -> str | None:
+        return self.data.link if isinstance(self.data, Opaque) else None
+
     def dim(self, axis: int = 0) -> Axis | None:
         return self.dims[axis] if axis < len(self.dims) else None
 

@@ -4,23 +4,17 @@ from __future__ import annotations
 
 import os
 import posixpath
-from collections.abc import Iterable, Sequence
-from functools import partial
-from itertools import accumulate
-from typing import NamedTuple
 
 import numpy as np
 
-from tensorprep.engine.alignment import Alignment, AxisNumbers, find_labelled_axes
-from tensorprep.engine.axes import EDGES, unnumbered
-from tensorprep.engine.executors.elementwise import cast, map_elements
+from tensorprep.engine.alignment import Alignment
+from tensorprep.engine.axes import unnumbered
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.reshape import reshape
-from tensorprep.engine.joining import join, joined_spec, sum_sizes
+from tensorprep.engine.joining import join, sum_sizes
 from tensorprep.engine.matching import has_repeats
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array
-from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT
 from tensorprep.model.errors import UsageError, error_context
@@ -28,48 +22,21 @@ from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Categories, Spec, may_match
 from tensorprep.model.table import ROWS
 from tensorprep.model.text import text_array
-from tensorprep.model.variable import Effect, Opaque, Variable
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.array_op import key_context, require_free
-from tensorprep.ops.base.graph_op import find_graphs, is_square
+from tensorprep.ops.base.graph_op import find_graphs, may_be_graph
 from tensorprep.ops.base.kinds import AXIS, FILE, FLAG, KEY, NAME, WORDS, choice
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import align, settle_rivals
 from tensorprep.ops.shared.compatibility import (
-    check_unmatched_axes,
-    check_unmatched_ids,
     fill_absent_columns,
     fill_row_numbers,
     make_compatible,
     order_by_time,
-    require_same_meaning,
 )
+from tensorprep.ops.shared.concatenation import Concatenation
 from tensorprep.ops.shared.graph_arrays import align_nodes
-from tensorprep.ops.shared.name_matching import SharedAxes
-from tensorprep.ops.shared.operands import without_gaps
-
-_INT64 = np.dtype(np.int64)
-
-
-class _Inputs(NamedTuple):
-    """The inputs, and what is to be done with each of their arrays."""
-
-    rows: list[Alignment]
-    joined: AxisNumbers
-    """The keys that every input has, with the axes to join them on: none, while planning cannot tell."""
-    dropped: set[str]
-    """The keys of the first input that would be joined, had every input got them."""
-    entry_keys: set[str]
-    """The joined sparse arrays whose entries still line up with their edge attributes."""
-    shared: SharedAxes
-
-    @property
-    def bundles(self) -> list[Bundle]:
-        return [each.bundle for each in self.rows]
-
-    def is_shifted(self, key: str) -> bool:
-        """Return whether an array holds positions on the joined axis, as an edge list does."""
-        return any(each.label and each.bundle[key].refers_to == each.label for each in self.rows)
 
 
 class Concat(BundleOp):
@@ -142,61 +109,21 @@ class Concat(BundleOp):
         bundles = make_compatible(bundles, joins_rows=self._joins_rows)
         rows = [self._align_input(each, number) for number, each in enumerate(bundles, 1)]
         order = range(len(rows)) if planning else order_by_time(rows)
-        inputs = self._match_inputs([rows[number] for number in order])
-        if not planning:
-            _check_unmatched(inputs)
-        first, results = inputs.bundles[0], {}
-        for key in first.variables:
-            with key_context(first, key):
-                if key in inputs.joined:
-                    results[key] = self._join_variable(inputs, key, planning)
-                elif key not in inputs.dropped and (axes := inputs.shared.matched_axes(key)):
-                    results[key] = _planned(first[key], axes) if planning else inputs.shared.merge_annotation(key)
-        result = _adopt_id_maps(first.with_variables(results), inputs)
-        result = result.replace(items=without_keys(result.variables, inputs.dropped))
+        rows = fill_row_numbers([rows[number] for number in order])
+        inputs = Concatenation(
+            fill_absent_columns(rows) if self.join == "outer" else rows, self.join, joins_graphs=self.block_diagonal
+        )
+        for key in inputs.joined if self.stack else ():
+            if not inputs.shared.matched_axes(key):
+                with key_context(bundles[0], key):
+                    _require_one_shape(inputs.bundles, key)
+        result = inputs.build(planning=planning)
         if not planning:
             _note_pitfalls(result, inputs)
         if self.label is None:
             return result
         names = self._sample_names(bundles)
         return self._add_sample_column(result, inputs, [names[number] for number in order], planning)
-
-    def _match_inputs(self, rows: list[Alignment]) -> _Inputs:
-        if self.join == "outer":
-            rows = fill_absent_columns(rows)
-        rows = fill_row_numbers(rows)
-        bundles = [each.bundle for each in rows]
-        joined = _common_axes([each.followers for each in rows])
-        self._require_counterparts(rows, joined)
-        shared = SharedAxes(bundles, rows[0].labels, self.join)
-        entry_keys = {
-            key for key, axes in joined.items() if _keeps_entries(bundles, key, axes) and not shared.matched_axes(key)
-        }
-        edges = [_align_edges(each, entry_keys, with_ids=self.block_diagonal) for each in rows]
-        joined = _common_axes(edges) | joined
-        for key, axes in list(joined.items()):
-            if not bundles[0][key].listed and not bundles[0][key].index_of:
-                del joined[key]
-            elif axes:
-                require_same_meaning(key, bundles)
-        return _Inputs(rows, joined, {*rows[0].followers, *edges[0]} - joined.keys(), entry_keys, shared)
-
-    def _require_counterparts(self, rows: list[Alignment], joined: AxisNumbers) -> None:
-        """Refuse an array that some input lacks. Where the format says what is aligned, only the main one is needed."""
-        label = rows[0].label
-        only_main = bool(label) and (rows[0].bundle.defines_axes or self.join == "inner")
-        for number, each in enumerate(rows, 1):
-            unmatched = [
-                key for key, axes in each.followers.items() if axes and key not in joined and each.bundle[key].listed
-            ]
-            if only_main:
-                unmatched = [key for key in unmatched if key == each.bundle.main]
-            if unmatched or not joined.keys() & each.axes or (only_main and each.label not in (label, None)):
-                raise UsageError(
-                    f"'{(unmatched or list(each.axes))[0]}' of input {number} has no match in every other input.",
-                    hint="Choose --join inner or outer for a table's columns, pick what to join with --key, "
-                    "or convert the inputs to one format.",
-                )
 
     def _align_input(self, bundle: Bundle, number: int) -> Alignment:
         with error_context(f"input {number}"):
@@ -206,35 +133,6 @@ class Concat(BundleOp):
             if self.block_diagonal:
                 return settle_rivals(align_nodes(bundle, find_graphs(bundle, self.key)), moves_all=True)
             return align(bundle, self.key, self.axis, rows_only=True)
-
-    def _join_variable(self, inputs: _Inputs, key: str, planning: bool) -> Variable:
-        variables = [bundle.variables[key] for bundle in inputs.bundles]
-        first = variables[0]
-        if self.stack and not inputs.shared.matched_axes(key):
-            _require_one_shape(inputs.bundles, key)
-        join_sources = partial(_plan_array if planning else _join_array, inputs, key)
-        packed = None
-        only_appends = inputs.joined[key] == (0,) and not (inputs.shared.matched_axes(key) or first.refers_to)
-        if _are_packed_alike(variables) and (only_appends or self._rearranges_packed(first)):
-            forms = [each.packed for each in variables if each.packed]
-            packed = forms[0].replace(data=join_sources([each.source for each in forms]))
-        unreadable = next((each.data for each in variables if isinstance(each.data, Opaque)), None)
-        if unreadable and not packed:
-            raise UsageError(
-                f"it is {unreadable.reason}, and is not stored alike in every input.", hint="Drop it first."
-            )
-        result = first.with_data(unreadable or join_sources([each.source for each in variables]), Effect.CONVERTS)
-        return result.replace(
-            attrs=without_keys(result.attrs, ["actual_range"]),
-            refers_to=next(filter(None, (each.refers_to for each in variables)), None),
-            entry_dim=first.entry_dim if key in inputs.entry_keys else None,
-            packed=packed,
-            encoding=first.encoding,
-        )
-
-    def _rearranges_packed(self, variable: Variable) -> bool:
-        """Return whether a packed form with the array's own shape can be matched by name, as nothing is filled in."""
-        return self.join != "outer" and not variable.refers_to and bool(variable.packed and variable.packed.spec.dense)
 
     def _sample_names(self, bundles: list[Bundle]) -> list[str]:
         """Return --samples, or else what tells the inputs apart: their views, file names, folders or numbers."""
@@ -250,7 +148,7 @@ class Concat(BundleOp):
                 return list(names)
         return [str(number) for number in range(len(paths))]
 
-    def _add_sample_column(self, result: Bundle, inputs: _Inputs, names: list[str], planning: bool) -> Bundle:
+    def _add_sample_column(self, result: Bundle, inputs: Concatenation, names: list[str], planning: bool) -> Bundle:
         """Return the result with the array of --label, in the group that holds the names of the rows."""
         assert self.label
         key, axis = self.label, inputs.rows[0].label
@@ -283,34 +181,6 @@ def _add_first_axis(bundle: Bundle, keys: list[str]) -> Alignment:
     return Alignment(stacked, dict.fromkeys(keys, (0,)), 1)
 
 
-def _keeps_entries(bundles: list[Bundle], key: str, axes: tuple[int, ...]) -> bool:
-    """Return whether joining leaves the entries of each input in their order, one input after another."""
-    first = bundles[0][key]
-    if not first.entry_dim or first.spec.major not in (None, *axes):
-        return False
-    return all((each[key].entry_dim, each[key].spec.layout) == (first.entry_dim, first.spec.layout) for each in bundles)
-
-
-def _align_edges(rows: Alignment, entry_keys: set[str], *, with_ids: bool) -> AxisNumbers:
-    """Return what is joined along with the matrices: their edge attributes, and `with_ids` the lists of their nodes."""
-    bundle = rows.bundle
-    labels, axes = {bundle[key].entry_dim for key in entry_keys}, {}
-    if with_ids:
-        from tensorprep.engine.references import item_axis, require_only_ids
-
-        labels.add(EDGES)
-        for key in (key for key in bundle.arrays if bundle[key].refers_to == rows.label and key not in rows.axes):
-            require_only_ids(bundle, key)
-            axes[key] = (item_axis(bundle[key]) or 0,)
-            labels.add(bundle.label(key, axes[key][0]))
-    return axes | find_labelled_axes(bundle, {label for label in labels if label})
-
-
-def _are_packed_alike(variables: list[Variable]) -> bool:
-    forms = [each.packed and (each.packed.encoding, each.packed.spec.dtype) for each in variables]
-    return all(form and form == forms[0] for form in forms)
-
-
 def _require_one_shape(bundles: list[Bundle], key: str) -> None:
     first, *others = (bundle.arrays[key].spec.shape[1:] for bundle in bundles)
     for bundle, shape in zip(bundles[1:], others, strict=True):
@@ -322,76 +192,7 @@ def _require_one_shape(bundles: list[Bundle], key: str) -> None:
             )
 
 
-def _common_axes(all_axes: list[AxisNumbers]) -> AxisNumbers:
-    """Return the keys that have the same axes in every input, and with no axes, those that are undecided in any."""
-    common = {}
-    for key, axes in all_axes[0].items():
-        found = {each.get(key) for each in all_axes}
-        if found == {axes}:
-            common[key] = axes
-        elif () in found and None not in found:
-            common[key] = ()
-    return common
-
-
-def _check_unmatched(inputs: _Inputs) -> None:
-    """Check the ids and the labelled axes that are joined without being matched by name."""
-    unmatched: set[str] = set()
-    for key, axes in inputs.joined.items():
-        if not inputs.is_shifted(key):
-            check_unmatched_ids(key, inputs.bundles, inputs.shared.labels)
-        handled = {*axes, *inputs.shared.matched_axes(key)}
-        for bundle in inputs.bundles:
-            unmatched.update(label for axis, label in enumerate(bundle[key].dims) if label and axis not in handled)
-    check_unmatched_axes(sorted(unmatched), inputs.bundles)
-
-
-def _planned(variable: Variable, unknown_axes: Iterable[int]) -> Variable:
-    return variable.moved(partial(_with_unknown_sizes, list(unknown_axes)))
-
-
-def _with_unknown_sizes(axes: Sequence[int], source: Source) -> Source:
-    return Planned(
-        source.spec.replace(
-            shape=tuple(None if axis in axes else size for axis, size in enumerate(source.spec.shape)), nnz=None
-        )
-    )
-
-
-def _plan_array(inputs: _Inputs, key: str, sources: list[Source]) -> Source:
-    if not inputs.joined[key]:
-        return _with_unknown_sizes(range(sources[0].spec.rank), sources[0])
-    specs = [each.spec.replace(dtype=_INT64) if inputs.is_shifted(key) else each.spec for each in sources]
-    return Planned(joined_spec(specs, inputs.joined[key], inputs.shared.matched_axes(key)))
-
-
-def _join_array(inputs: _Inputs, key: str, sources: list[Source]) -> Source:
-    sources = [inputs.shared.reindex(key, number, source) for number, source in enumerate(sources)]
-    if inputs.is_shifted(key):
-        offsets = accumulate((rows.length or 0 for rows in inputs.rows), initial=0)
-        sources = list(map(_shift_ids, sources, offsets))
-    return join(sources, inputs.joined[key], key)
-
-
-def _shift_ids(ids: Source, offset: int) -> Source:
-    ids = without_gaps(ids)
-    ids.spec.require_numbers()
-    return map_elements(cast(ids, _INT64, remedy="Ids are whole numbers."), _INT64, lambda values: values + offset)
-
-
-def _adopt_id_maps(result: Bundle, inputs: _Inputs) -> Bundle:
-    """Return the result with the maps of joined ids that only a later input has."""
-    wanted = {result[key].refers_to for key in inputs.joined} - result.indexes.keys()
-    maps = {
-        key: bundle[key]
-        for bundle in reversed(inputs.bundles)
-        for label, key in bundle.indexes.items()
-        if label in wanted and key not in result.variables
-    }
-    return result.with_variables(maps)
-
-
-def _note_pitfalls(result: Bundle, inputs: _Inputs) -> None:
+def _note_pitfalls(result: Bundle, inputs: Concatenation) -> None:
     given = dict.fromkeys(key for each in inputs.bundles for key in [*each.arrays, *each.opaque])
     if lost := [key for key in given if key not in result.arrays and key not in result.opaque]:
         note(f"left out, for not being in every input: {format_list(lost)}.")
@@ -407,10 +208,8 @@ def _note_pitfalls(result: Bundle, inputs: _Inputs) -> None:
         note(f"some {label} share a name. --label says which input each came from, and make-unique renames them.")
 
 
-def _is_stacked_graph(inputs: _Inputs, key: str) -> bool:
-    if len(inputs.bundles) == 1 or len(inputs.joined[key]) != 1 or key not in inputs.bundles[0].arrays:
+def _is_stacked_graph(inputs: Concatenation, key: str) -> bool:
+    variables = [bundle[key] for bundle in inputs.bundles if key in bundle.arrays]
+    if len(variables) < 2 or len(inputs.joined[key]) != 1:
         return False
-    if len({label and unnumbered(label) for label in inputs.bundles[0][key].dims}) > 1:
-        return False
-    specs = [bundle.arrays[key].spec for bundle in inputs.bundles]
-    return all(map(is_square, specs)) and any(spec.sparse for spec in specs)
+    return all(may_be_graph(each) for each in variables)

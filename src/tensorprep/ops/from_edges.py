@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from tensorprep.engine.alignment import find_unlabelled
+from tensorprep.engine.alignment import find_labelled_axes, find_unlabelled
 from tensorprep.engine.axes import EDGES, ENDS, NODES, free_label, tie, unnumbered
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import load_values
@@ -204,30 +204,20 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         """Return the bundle with the graph, whose entries run over the edges, as the list's other columns do."""
         key = self._result_key(edges)
         bundle, dims = self._label_nodes(edges, graph.spec.shape)
+        result = Variable(graph, dims, computed=True)
         if edges.is_bare and not self.as_:
-            return bundle.replace(items={key: Variable(graph, dims, computed=True)})
-        label = edges.label if unnumbered(edges.label or "") == EDGES else free_label(EDGES, bundle)
-        if edges.label and not bundle.defines_axes:
-            bundle = bundle.relabelled({edges.label: label or EDGES})
-        elif edges.label:
-            label = edges.label
-        assert label
-        bundle = bundle.with_variables(self._label_list(edges, bundle, label, dims))
+            return bundle.replace(items={key: result})
+        bundle, label = _label_edges(edges, bundle, dims)
         if not self.as_ or self.as_ in edges.keys:
             bundle = bundle.only(lambda name: name not in edges.keys)
         attributes = find_edge_attributes(bundle, graph.spec.nnz, graph.spec.shape[0])
-        weights = [name for name in find_unlabelled(bundle) if bundle.arrays[name] is self.weights]
-        bundle = with_first_axis(bundle, [*attributes, *weights], label)
-        has_attributes = any(
-            label in each.dims and not (each.refers_to and each.refers_to in dims)
-            for each in bundle.variables.values()
-            if each.listed
-        )
+        attributes += [name for name in find_unlabelled(bundle) if bundle.arrays[name] is self.weights]
+        bundle = with_first_axis(bundle, attributes, label)
+        if find_labelled_axes(bundle, {label}).keys() - edges.id_keys:
+            result = result.replace(entry_dim=label)
         require_free(bundle, key)
-        result = bundle.with_variables(
-            {key: Variable(graph, dims, entry_dim=label if has_attributes else None, computed=True)}
-        )
-        return result.with_default_dims([key]).replace(main=key if len(edges.keys) > 1 else bundle.main)
+        main = key if len(edges.keys) > 1 else bundle.main
+        return bundle.with_variables({key: result}).with_default_dims([key]).replace(main=main)
 
     def _label_nodes(self, edges: _EdgeList, shape: PartialShape) -> tuple[Bundle, Dims]:
         """Return the graph's axes: those that the ids refer to, or that of the array which has a row for each node."""
@@ -240,29 +230,30 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
                 f"'{edges.keys[0]}' and '{edges.keys[1]}' have different maps, so one number means two nodes.",
                 hint="Add --bipartite, or number them with remap-ids --shared.",
             )
-        origin = self.origins.get(self.nodes) if self.nodes else None
-        given = (
-            origin.bundle.label(origin.key)
-            if origin and origin.key in bundle.arrays and origin.bundle.origin == bundle.origin
-            else None
-        )
+        given = next(iter(self.tested_labels(bundle, [self.nodes])), None)
         features = self._find_features(edges)
         candidates = [sources, given, features and bundle.label(features), NODES]
         fitting = [each for each in candidates if each and may_match((bundle.sizes.get(each),), shape[:1])]
         label = fitting[0] if fitting else free_label(NODES, bundle)
-        return tie(bundle, label, given) if given in fitting and given else bundle, (label, label)
+        if given and given in fitting:
+            bundle = tie(bundle, label, given)
+        return bundle, (label, label)
 
-    def _label_list(self, edges: _EdgeList, bundle: Bundle, label: Axis, dims: Dims) -> dict[str, Variable]:
-        """Return the arrays of the list, on the axis of edges and referring to the graph's axes."""
-        sources, targets = (*dims, None, None)[:2]
-        if len(edges.keys) == 1:
-            (key,) = edges.keys
-            return {key: as_edge_list(bundle[key], edges.axis, label, sources if sources == targets else None)}
-        columns = zip(edges.keys, (sources, targets, None), strict=False)
-        return {
-            key: bundle[key].replace(dims=(label,), index_of=None, refers_to=axis or bundle[key].refers_to)
-            for key, axis in columns
-        }
+
+def _label_edges(edges: _EdgeList, bundle: Bundle, dims: Dims) -> tuple[Bundle, Axis]:
+    """Return the bundle with the list on an axis of edges and referring to the graph's `dims`, and that axis."""
+    label = edges.label
+    if label is None:
+        label = free_label(EDGES, bundle)
+    elif unnumbered(label) != EDGES and not bundle.defines_axes:
+        rows, label = label, free_label(EDGES, bundle)
+        bundle = bundle.relabelled({rows: label})
+    sources, targets = dims or (None, None)
+    if len(edges.keys) == 1:
+        (key,) = edges.keys
+        return bundle.with_variables({key: as_edge_list(bundle[key], edges.axis, label, sources)}), label
+    references = {key: axis for key, axis in zip(edges.id_keys, (sources, targets), strict=True) if axis}
+    return with_first_axis(bundle, edges.keys, label).with_fields(refers_to=references), label
 
 
 def _list_keys(columns: EdgeColumns) -> list[str]:

@@ -10,7 +10,7 @@ from tensorprep.engine.executors.elementwise import cast, convert_dtype
 from tensorprep.engine.executors.entries import filter_entries_by_index
 from tensorprep.engine.executors.scatter import scatter, sort_updates
 from tensorprep.engine.executors.select import split_row_sparse
-from tensorprep.engine.joining import make_zeros
+from tensorprep.engine.joining import make_nullable, make_zeros
 from tensorprep.engine.sources.basic import Mapped, on_device
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows
@@ -105,12 +105,14 @@ class IndexCopy(AxisOp):
     def run(self, source: Source) -> Source:
         axis = self.along(source.spec)
         result = self.plan(source.spec)
-        dtype, source = result.dtype, convert_dtype(source, result.dtype)
+        dtype, source, new = result.dtype, convert_dtype(source, result.dtype), self.new
+        if result.nullable and result.dense and new.spec.dense:
+            source, new = on_device(make_nullable(source)), make_nullable(new)
         if is_convertible(dtype):
-            new = cast(on_device(self.new), dtype, remedy="Cast the target to a wider type first.")
+            new = cast(on_device(new), dtype, remedy="Cast the target to a wider type first.")
             new = on_device(new)  # a type that had to stay on the host may have become one that need not
         else:
-            new = convert_dtype(self.new, dtype)
+            new = convert_dtype(new, dtype)
         if self.index:
             ids, updates = sort_updates(
                 read_index(self.index, source.shape[axis], "--index"), new, axis, self.duplicates

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tensorprep.engine.axes import unnumbered
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.spec import Spec, may_match
+from tensorprep.model.variable import Variable
 from tensorprep.ops.base.array_op import Keyed
 
 EDGE_KEYS = ("edges", "edge_index")
@@ -45,6 +47,12 @@ def require_matrix(spec: Spec) -> None:
 
 def is_square(spec: Spec) -> bool:
     return spec.rank == 2 and spec.numeric and spec.shape[0] == spec.shape[1]
+
+
+def may_be_graph(variable: Variable) -> bool:
+    """Return whether it is a square sparse matrix whose labels do not say that its axes are different things."""
+    labels = {label and unnumbered(label) for label in variable.dims}
+    return variable.spec.sparse and is_square(variable.spec) and len(labels) < 2
 
 
 def require_square(spec: Spec) -> None:

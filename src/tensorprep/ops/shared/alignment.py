@@ -20,6 +20,7 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.variable import Axis
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import axis_of_label, key_context, require_axis
+from tensorprep.ops.base.graph_op import may_be_graph
 
 
 def align(
@@ -223,9 +224,7 @@ def note_left_behind(rows: Alignment) -> None:
     """Say what a selection leaves as it is, though it might be expected to follow."""
     bundle, length = rows.bundle, rows.length
     for key, axes in rows.axes.items():
-        spec, dims = bundle[key].spec, bundle[key].dims
-        may_be_graph = len({label and unnumbered(label) for label in dims}) < 2
-        if spec.sparse and spec.shape == (length, length) and len(axes) == 1 and may_be_graph:
+        if len(axes) == 1 and may_be_graph(bundle[key]):
             note(f"only one axis of the square '{key}' is selected. For a graph's nodes, use subgraph.")
     if rows.label and unnumbered(rows.label) != EDGES:
         others = [key for key in find_unlabelled_rows(bundle, length) if key not in rows.axes]
