@@ -1,6 +1,10 @@
 """An op on packed or masked netCDF data gives what xarray would, or is refused."""
 
+import h5py
+import netCDF4
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 
@@ -74,7 +78,6 @@ def test_a_join_matches_coordinates_and_packing_as_xarray_does(cli, second):
     [
         ({"units": "degC"}, "", "'K', 'degC'"),
         ({"lat": (10.0, 20.0, 40.0)}, "", "only 2 of 4 lat"),
-        ({"lat": (10.0, 20.0, 40.0)}, "--join outer", "zeros"),
         ({"values": KELVIN.T, "dims": ("lat", "time")}, "", "t2m"),
     ],
 )
@@ -84,9 +87,106 @@ def test_a_join_that_cannot_be_right_is_refused(cli, changes, option, words):
     assert words in cli.refuses(f"concat a.nc b.nc --axis time {option} -o out.nc")
 
 
+def test_an_outer_join_leaves_gaps(cli):
+    parts = [write("a.nc", encoding=ENCODINGS["packed"]), write("b.nc", time=(2, 3), lat=(10.0, 20.0, 40.0))]
+    cli("concat a.nc b.nc --axis time --join outer -o out.nc")
+    xr.testing.assert_allclose(xr.load_dataset("out.nc")["t2m"], xr.concat(parts, "time", join="outer"))
+
+
 def test_diff_sees_that_equal_stored_numbers_mean_other_values(cli):
     write("a.nc", encoding=ENCODINGS["packed"])
     write("b.nc", KELVIN + 1, ENCODINGS["packed"] | {"add_offset": 274.0})
     write("c.nc", encoding=ENCODINGS["missing_value"])
     cli("diff a.nc b.nc", code=1)
     cli("diff a.nc c.nc")
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("output", ["b.nc", "b.h5"])
+def test_moved_values_keep_their_stored_form(cli, encoding, output):
+    write("a.nc", encoding=ENCODINGS[encoding])
+    cli(f"take a.nc --axis lat --index 2,1 -o {output}")
+    with h5py.File("a.nc") as before, h5py.File(output) as after:
+        np.testing.assert_array_equal(after["t2m"][:], before["t2m"][:][:, [2, 1]], strict=True)
+        names = [name for name in before["t2m"].attrs if not name.startswith(("_Netcdf4", "DIMENSION"))]
+        for name in names:
+            np.testing.assert_array_equal(after["t2m"].attrs[name], before["t2m"].attrs[name], strict=True)
+
+
+def write_with_netcdf4(path, values, **options):
+    with netCDF4.Dataset(path, "w") as file:
+        file.createDimension("x", len(values))
+        file.createVariable("v", values.dtype, "x", **options)[:] = values
+
+
+def read_with_netcdf4(path):
+    with netCDF4.Dataset(path) as file:
+        return file["v"][:].tolist()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", ["i2", "u2", "i4", "u4", "i8", "u8", "f4", "f8"])
+@pytest.mark.parametrize("size", [5, 70_000])
+def test_what_netcdf4_masks_is_missing_in_every_format(cli, dtype, size):
+    values = np.ma.array(np.random.default_rng(0).integers(0, 99, size).astype(dtype), mask=np.arange(size) > size - 3)
+    write_with_netcdf4("a.nc", values)
+    for path in ("b.nc", "b.zarr", "b.h5", "b.npz"):
+        cli(f"convert a.nc -o {path}")
+        cli(f"convert {path}:v -o out.parquet")
+        found = pq.read_table("out.parquet")["v"]
+        assert (found.to_pylist(), found.type) == (values.tolist(), pa.from_numpy_dtype(dtype))
+    with netCDF4.Dataset("b.nc") as file:
+        assert file["v"].ncattrs() == []
+
+
+@pytest.mark.parametrize(("dtype", "size"), [("u1", 256), ("i4", 5), ("i4", 70_000)])
+def test_integers_without_fill_values_stay_plain(cli, dtype, size):
+    write_with_netcdf4("a.nc", np.arange(size).astype(dtype))
+    assert "v/mask" in cli.refuses("convert a.nc:v/mask -o out.npy")
+    cli("convert a.nc -o b.zarr")
+    assert xr.open_zarr("b.zarr", chunks=None)["v"].dtype == dtype
+
+
+def test_a_default_fill_value_deep_in_many_integers_is_not_taken_for_a_number(cli):
+    values = np.ma.array(np.ones(200_000, "i2"), mask=np.arange(200_000) == 100_000)
+    write_with_netcdf4("a.nc", values)
+    assert "-32767" in cli.refuses("reduce a.nc:v sum --axis 0 -o out.npy")
+    cli("convert a.nc -o b.nc")
+    assert read_with_netcdf4("b.nc") == values.tolist()
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("output", ["a.nc", "a.zarr"])
+@pytest.mark.parametrize(
+    "column",
+    [
+        pa.array([-32767, None, -32768], pa.int16()),
+        pa.array([65535, 0, 1], pa.uint16()),
+        pa.array([*range(256), None], pa.uint8()),
+        pa.array([True, None, False]),
+        pa.array([1.5, None, 0]),
+        pa.array(["a", None, ""]),
+    ],
+    ids=lambda column: str(column.type),
+)
+def test_new_gaps_get_a_fill_value_that_no_value_has(cli, output, column):
+    pq.write_table(pa.table({"v": column}), "new.parquet")
+    cli("convert new.parquet -o new.nc")
+    cli(f"convert new.nc -o {output}")
+    shown = xr.load_dataset(output, engine="zarr" if output == "a.zarr" else None)["v"].values.tolist()
+    assert [value if value == value else None for value in shown] == column.to_pylist()
+    cli(f"convert {output} -o back.parquet")
+    assert pq.read_table("back.parquet")["v"].to_pylist() == column.to_pylist()
+    if output == "a.nc" and column.type != pa.string():
+        assert read_with_netcdf4(output) == column.to_pylist()
+
+
+@pytest.mark.parametrize("factor", ["half", [1.0, 2.0]])
+def test_a_damaged_attribute_matters_only_when_the_values_do(cli, factor):
+    with h5py.File("a.h5", "w") as file:
+        file["v"], file["other"] = [1, 2], [3, 4]
+        file["v"].attrs["scale_factor"] = factor
+    assert "scale_factor of 'v'" in cli.refuses("convert a.h5:v -o out.npy")
+    cli("cast a.h5 --key other --dtype int8 -o b.h5")
+    with h5py.File("b.h5") as file:
+        assert (file["v"][:].tolist(), np.array(file["v"].attrs["scale_factor"]).tolist()) == ([1, 2], factor)

@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import netCDF4
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -129,13 +132,50 @@ def packed(cli):
     return data["t"].values
 
 
-def test_packing_survives_an_npz(cli, packed):
-    assert "stored numbers of t" in cli("convert a.nc -o b.npz").err
-    assert np.load("b.npz")["t"].tolist() == [-5, -9, 34]
-    cli("slice b.npz 0:3 -o c.npz")
-    cli("cast c.npz --dtype float64 -o d.npy")
-    np.testing.assert_array_equal(np.load("d.npy"), packed)
+def test_a_format_without_attributes_gets_the_values(cli, packed):
+    cli("convert a.nc -o b.npz")
+    cli("convert b.npz:t -o c.npy")
+    cli("convert a.nc:t -o d.npy")
+    for found in (np.load("b.npz")["t"], np.load("c.npy"), np.load("d.npy")):
+        np.testing.assert_array_equal(found, packed, strict=True)
 
 
-def test_a_format_that_loses_the_packing_says_so(cli, packed):
-    assert "without their scale_factor, add_offset, _FillValue" in cli("convert a.nc:t -o b.npy").err
+def test_booleans_are_stored_as_xarray_stores_them(cli, weather):
+    cli("compute a.nc 'late = time > 2020-01-02' -o b.nc")
+    assert xr.load_dataset("b.nc")["late"].values.tolist() == [False, False, True, True]
+    cli("convert b.nc -o b.npz")
+    assert (np.load("b.npz")["late"].dtype, np.load("b.npz")["land"].dtype) == (bool, bool)
+
+
+def test_a_file_leaves_the_classic_model_only_for_a_type_that_it_lacks(cli, weather):
+    weather[["t2m"]].to_netcdf("classic.nc", format="NETCDF4_CLASSIC")
+    for dtype, model in (("float32", "NETCDF4_CLASSIC"), ("int64", "NETCDF4")):
+        cli(f"cast classic.nc --key lat --dtype {dtype} -o b.nc")
+        with netCDF4.Dataset("b.nc") as file:
+            assert file.data_model == model
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("between", ["b.zarr", "b.npz"])
+def test_any_input_with_labelled_axes_becomes_netcdf(cli, weather, between):
+    weather.drop_vars("code").to_netcdf("a.nc")
+    cli(f"convert a.nc -o {between}")
+    cli(f"convert {between} -o c.nc")
+    assert_holds("c.nc", weather.drop_vars("code"))
+    with netCDF4.Dataset("c.nc", "a") as file:
+        file.createVariable("added", "f4", ("x", "time"))[:] = 1
+
+
+@pytest.mark.parametrize("output", ["b.nc", "b.nc:t2m"])
+def test_a_variable_read_alone_brings_its_dimensions(cli, weather, output):
+    cli(f"take a.nc:t2m --where 'time > 2020-01-02' -o {output}")
+    assert_holds("b.nc", weather[["t2m"]].isel(time=[2, 3]))
+
+
+def test_a_table_becomes_variables_over_its_rows(cli):
+    Path("a.csv").write_text("day,n,site\n2020-01-01,1,a\n,,b\n2020-01-03,3,\n")
+    cli("from-table a.csv -o a.nc")
+    expected = pd.read_csv("a.csv", parse_dates=["day"])
+    pd.testing.assert_frame_equal(
+        xr.load_dataset("a.nc").to_dataframe(), expected.rename_axis("rows"), check_dtype=False
+    )

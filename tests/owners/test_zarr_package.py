@@ -9,6 +9,8 @@ from pathlib import Path
 import anndata
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import xarray as xr
 import zarr
@@ -262,12 +264,15 @@ def test_a_variable_read_alone_keeps_the_meaning_of_its_coordinates(cli, output)
 @pytest.mark.parametrize("ending", ["zarr", "nc"])
 @pytest.mark.parametrize("axis", ["time", "site"])
 def test_times_from_other_epochs_are_never_taken_for_the_same(cli, ending, axis):
-    for name, year in (("a", "2020"), ("b", "2021")):
-        data = weather().assign_coords(time=pd.date_range(year, periods=10))
+    years = [weather().assign_coords(time=pd.date_range(year, periods=10)) for year in ("2020", "2021")]
+    for name, data in zip("ab", years, strict=True):
         data.to_zarr(f"{name}.zarr") if ending == "zarr" else data.to_netcdf(f"{name}.nc")
-    assert "units of 'time' differ" in cli.refuses(f"concat a.{ending}:heat b.{ending}:heat --axis {axis} -o c.zarr")
-    cli(f"concat a.{ending}:heat a.{ending}:heat --axis {axis} -o c.zarr")
-    xr.testing.assert_equal(xr.open_zarr("c.zarr", chunks=None)["heat"], xr.concat([weather()["heat"]] * 2, axis))
+    if axis == "site":
+        assert "time" in cli.refuses(f"concat a.{ending}:heat b.{ending}:heat --axis site -o c.zarr")
+    second = 1 if axis == "time" else 0
+    cli(f"concat a.{ending}:heat {'ab'[second]}.{ending}:heat --axis {axis} -o c.zarr")
+    expected = xr.concat([years[0]["heat"], years[second]["heat"]], axis)
+    xr.testing.assert_equal(xr.open_zarr("c.zarr", chunks=None)["heat"], expected)
 
 
 @both_versions
@@ -285,16 +290,23 @@ def test_nothing_is_written_into_a_store_by_its_path(cli, output):
     assert snapshot() == before
 
 
-def test_times_in_other_units_are_neither_compared_nor_subtracted(cli):
+def test_times_in_other_units_are_subtracted_as_times(cli):
     times = {"start": ["2020-01-01", "2020-01-03"], "end": ["2020-01-02 00:00", "2020-01-03 06:00"]}
     data = xr.Dataset({key: ("event", pd.to_datetime(each)) for key, each in times.items()})
     data.to_zarr("a.zarr")
-    for command in ("take a.zarr --where 'end > start'", "compute a.zarr 'hours = end - start'"):
-        assert "units of 'end' and 'start' differ" in cli.refuses(f"{command} -o out.npz")
-    data.to_zarr("b.zarr", encoding={key: {"units": "hours since 2020-01-01"} for key in times})
-    zarr.open_array("b.zarr/end").attrs["units"] = "hours since 2020-01-01 00:00:00"
-    cli("compute b.zarr 'hours = end - start' -o out.npz")
-    assert np.load("out.npz")["hours"].tolist() == [24, 6]
+    cli("compute a.zarr 'span = end - start' -o b.zarr")
+    xr.testing.assert_equal(xr.open_zarr("b.zarr", chunks=None)["span"], data["end"] - data["start"])
+
+
+@both_versions
+def test_a_table_with_gaps_times_and_lists_comes_back_from_a_plain_store(cli, version):
+    columns = {"n": [2**60 + 1, None, 3], "text": ["a", None, ""], "tokens": [[1, 2], None, []]}
+    table = pa.table({**columns, "day": np.array(["2020-01-01", "NaT", "2020-01-03"], "M8[ms]")})
+    pq.write_table(table, "a.parquet")
+    cli(f"convert a.parquet -o a.zarr --format zarr{version}")
+    assert zarr.open_array("a.zarr/tokens/data")[:].tolist() == [1, 2]
+    cli("convert a.zarr -o b.parquet")
+    assert pq.read_table("b.parquet").to_pydict() == table.to_pydict()
 
 
 @pytest.mark.parametrize("name", ["a.zarr", "a.nc"])
@@ -312,6 +324,9 @@ def test_a_group_of_one_member_is_copied_as_a_group(cli):
     assert zarr.open_group("b.zarr")["g/b"][:].tolist() == list(range(10))
 
 
-def test_a_result_with_fewer_times_than_its_store_says_so(cli):
+def test_a_result_with_fewer_times_than_its_store_gets_its_own_dimension(cli):
     weather().to_zarr("a.zarr")
-    assert "time_2, without names" in cli("take a.zarr:heat --axis time --index 1 -o a.zarr:some").err
+    cli("take a.zarr:heat --axis time --index 1 -o a.zarr:some")
+    found = xr.open_zarr("a.zarr", chunks=None)
+    xr.testing.assert_equal(found["some"], weather()["heat"].isel(time=[1]).rename(time="time_2"))
+    xr.testing.assert_equal(found["heat"], weather()["heat"])

@@ -22,7 +22,7 @@ def restore_variables(bundle: Bundle, *, is_netcdf: bool) -> dict[str, Variable]
         attrs = _merge_attributes(variable, variable.packed, packing)
         if not is_netcdf and _needs_fill_value(variable.packed.source, packing):
             attrs[FILL_VALUE] = DEFAULT_FILLS[packing.stored]
-        owner = packing_of(bundle.variables[owners[key]]) if key in owners else None
+        owner = packing_of(bundle.variables[owners[key]]) if owners.get(key) in bundle.arrays else None
         if not owner or owner.time != packing.time:
             attrs.update(packing.inherited)
         restored[key] = variable.replace(data=variable.packed.data, attrs=attrs, packed=None)

@@ -11,6 +11,8 @@ import numpy as np
 from tensorprep.model.attributes import Attributes, read_attribute
 from tensorprep.model.text import ERRORS
 
+_INT64 = range(-(2**63), 2**63)
+
 
 class JsonText(str):
     """An object, a mixed list or null. Other formats get its text, and Zarr the value again."""
@@ -25,8 +27,10 @@ def _from_json(value: Any) -> Any:
     types = set(map(type, items))
     if types <= {str}:
         return value
-    if types == {bool} or (types <= {int, float} and all(abs(item) < 2**63 for item in items if type(item) is int)):
+    if types == {bool} or (types <= {int, float} and all(item in _INT64 for item in items if type(item) is int)):
         return np.array(value)[()]
+    if type(value) is int and 0 <= value < 2**64:
+        return np.uint64(value)
     return JsonText(json.dumps(value))
 
 

@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from tensorprep.io.cf.coordinates import show_coordinates
+from tensorprep.io.packing import NETCDF
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.dialects import Dialect
 from tensorprep.model.attributes import MEANING, read_attribute, read_text_list_attribute, without_keys
@@ -64,7 +66,7 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
     """Name every dimension, since xarray opens no store that lacks one."""
     from tensorprep.io.cf.encoding import encode
 
-    bundle = encode(_show_coordinates(bundle), is_netcdf=False)
+    bundle = encode(show_coordinates(_drop_bare_dimensions(bundle)), is_netcdf=False)
     attrs = {}
     for key, source in bundle.arrays.items():
         labels = (bundle.label(key, axis) or f"{key}_dim_{axis}" for axis in range(source.spec.rank))
@@ -73,10 +75,10 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
     return bundle.with_attrs(attrs)
 
 
-def _show_coordinates(bundle: Bundle) -> Bundle:
-    """Return the bundle with the coordinates that came with `FILE:KEY` as arrays, each at its dimension's key."""
-    moves = {key: label for label, key in bundle.indexes.items() if not {key, label} & bundle.arrays.keys()}
-    return bundle.renamed(lambda key: moves.get(key, key)).with_indexes_listed()
+def _drop_bare_dimensions(bundle: Bundle) -> Bundle:
+    """netCDF has a member for each dimension without values. Here it is only a name on the arrays."""
+    bare = bundle.opaque.keys() & bundle.sizes.keys() if bundle.encoding.dialect == NETCDF else ()
+    return bundle.replace(items=without_keys(bundle.variables, bare))
 
 
 def _unwrap_lone_numbers(attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ import numpy as np
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array
+from tensorprep.io.cf.coordinates import show_coordinates
 from tensorprep.io.hdf5.attributes import StoredAttribute
 from tensorprep.io.hdf5.dataset import stored_node
 from tensorprep.io.hdf5.encoding import Hdf5Encoding
@@ -33,8 +34,9 @@ from tensorprep.model.wording import format_list
 
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 _DIMENSION_ID, _DIMENSION_IDS = "_Netcdf4Dimid", "_Netcdf4Coordinates"
-_CLASSIC_MODEL = "_nc3_strict"
-_OWN = ("_NCProperties", _CLASSIC_MODEL, _DIMENSION_ID, _DIMENSION_IDS)
+_PROPERTIES, _CLASSIC_MODEL = "_NCProperties", "_nc3_strict"
+_SCALE = "DIMENSION_SCALE"
+_OWN = (_PROPERTIES, _CLASSIC_MODEL, _DIMENSION_ID, _DIMENSION_IDS)
 _LINKS = ("DIMENSION_LIST", "REFERENCE_LIST")
 _MARKERS = (*_OWN, *_LINKS, "CLASS", "NAME")
 _TYPES = "fdSU?Mm" + np.typecodes["AllInteger"]
@@ -124,7 +126,7 @@ def _pad_axis(source: Source, axis: int, length: int, fill: Any) -> Source:
 
 
 def _is_scale(attrs: Attributes) -> bool:
-    return read_text_attribute(attrs, "CLASS") == "DIMENSION_SCALE"
+    return read_text_attribute(attrs, "CLASS") == _SCALE
 
 
 def _is_bare(attrs: Attributes) -> bool:
@@ -134,6 +136,41 @@ def _is_bare(attrs: Attributes) -> bool:
 def _find_definitions(bundle: Bundle) -> Mapping[str, NetcdfVariable]:
     record = find_record(bundle, NetcdfFile)
     return record.variables if record else {}
+
+
+def _with_dimensions(bundle: Bundle) -> Bundle:
+    return _restore_coordinates(bundle) if is_whole(bundle, NETCDF) else _define_dimensions(bundle)
+
+
+def _define_dimensions(bundle: Bundle) -> Bundle:
+    """Return a bundle that was no netCDF file with a dimension for each of its axes."""
+    bundle = show_coordinates(bundle)
+    bundle = bundle.with_attrs({path: without_keys(attrs, _MARKERS) for path, attrs in bundle.attrs.items()})
+    scales = {}
+    for number, (label, length) in enumerate(bundle.sizes.items()):
+        key = bundle.indexes.get(label, label)
+        if posixpath.dirname(key) != posixpath.dirname(label):
+            key = label
+        if key not in bundle.arrays:
+            scale = _make_bare_dimension(length or 0, {}).replace(dims=(label,))
+        elif bundle.variables[key].dims == (label,):
+            scale = bundle.variables[key]
+        else:
+            raise UsageError(f"'{key}' has the name of a dimension, and is not its coordinate.", hint="Rename it.")
+        attrs = {
+            "CLASS": np.array(_SCALE, "S16"),
+            "NAME": np.bytes_(posixpath.basename(key).encode()),
+            _DIMENSION_ID: np.int32(number),
+        }
+        scales[key] = scale.replace(attrs={**attrs, **scale.attrs})
+    root = {**bundle.groups.get("", {}), _PROPERTIES: np.bytes_("version=2")}
+    encoding = Hdf5Encoding.of(bundle).replace(track_order=True, record=None)
+    return bundle.with_variables(scales).with_attrs({"": root}).replace(encoding=encoding)
+
+
+def _make_bare_dimension(length: int, attrs: Attributes) -> Variable:
+    attrs = {**without_keys(attrs, _LINKS), "NAME": np.bytes_(f"{_BARE_DIMENSION}{length:10}")}
+    return Variable(from_array(np.broadcast_to(np.float32(0), length)), attrs=attrs)
 
 
 def _restore_coordinates(bundle: Bundle) -> Bundle:
@@ -191,8 +228,7 @@ def _find_lengths(bundle: Bundle) -> dict[str, int]:
 
 
 def _check(bundle: Bundle) -> None:
-    if not is_whole(bundle, NETCDF):
-        raise UsageError("only a whole netCDF file can be written as one.")
+    bundle = _with_dimensions(bundle)
     defined = {each.dtype for each in _find_definitions(bundle).values()}
     for key, source in bundle.arrays.items():
         variable, dtype = bundle.variables[key], value_dtype(source.spec.dtype)
@@ -201,7 +237,7 @@ def _check(bundle: Bundle) -> None:
         if dtype.char not in _TYPES and dtype != TEXT and dtype not in defined:
             raise UsageError(f"netCDF has no type for '{key}', which holds {dtype}.", hint="Cast it first.")
         _retype_fill_value(key, variable.packed or variable)
-    _find_lengths(_restore_coordinates(bundle))
+    _find_lengths(bundle)
 
 
 def _retype_fill_value(key: str, variable: Variable) -> Attributes:
@@ -220,7 +256,7 @@ def _retype_fill_value(key: str, variable: Variable) -> Attributes:
 def _store(bundle: Bundle, _: Output) -> Bundle:
     from tensorprep.io.cf.encoding import encode
 
-    bundle = encode(_restore_coordinates(bundle), is_netcdf=True)
+    bundle = encode(_with_dimensions(bundle), is_netcdf=True)
     _note_fixed_lengths(bundle)
     bundle = bundle.with_attrs({key: _retype_fill_value(key, bundle.variables[key]) for key in bundle.arrays})
     resized = _resize_bare_dimensions(bundle)
@@ -236,8 +272,7 @@ def _resize_bare_dimensions(bundle: Bundle) -> dict[str, Variable]:
     for key, length in _find_lengths(bundle).items():
         attrs = bundle.variables[key].attrs
         if key in bundle.opaque and _is_bare(attrs) and not _has_length(bundle.opaque[key].handle, length):
-            attrs = {**without_keys(attrs, _LINKS), "NAME": np.bytes_(f"{_BARE_DIMENSION}{length:10}")}
-            resized[key] = Variable(from_array(np.broadcast_to(np.float32(0), length)), attrs=attrs)
+            resized[key] = _make_bare_dimension(length, attrs)
     return resized
 
 
