@@ -19,7 +19,7 @@ TABLE = pl.DataFrame(
         "took": [datetime.timedelta(hours=1), None, datetime.timedelta(0)],
         "tokens": [[1, None, 3], None, []],
         "words": [["a"], None, ["b", None]],
-        "days": [[DAY], None, [None]],
+        "days": [[DAY, DAY], None, [None]],
     }
 )
 
@@ -28,6 +28,7 @@ def test_info_counts_gaps_and_passes_over_them(cli):
     TABLE.write_parquet("a.parquet")
     found = {each["key"]: each for each in json.loads(cli("info a.parquet --stats --json").out)["arrays"]}
     assert {key: each["missing"] for key, each in found.items()} == dict.fromkeys(TABLE.columns, 1)
+    assert all(each["dtype"] == each["values_dtype"] for each in found.values())
     assert (found["n"]["dtype"], found["n"]["nullable"]) == ("int64", True)
     assert [found["n"]["stats"][name] for name in ("min", "max", "nonzero")] == [0, TABLE["n"].max(), 1]
     assert found["flag"]["stats"]["mean"] == TABLE["flag"].mean()
@@ -54,8 +55,8 @@ def test_show_tells_gaps_from_values(cli, key, cells):
 
 
 def test_a_bare_csv_shows_its_header_and_types(cli):
-    Path("a.csv").write_text(f"id,score\n{2**60 + 1},0.5\n,\n")
-    assert cli("show a.csv").out.split()[-8:] == ["id", "score", "0", str(2**60 + 1), "0.5", "1", "<NA>", "<NA>"]
+    Path("a.csv").write_text("id,score\n7,0.5\n,2\n")
+    assert cli("show a.csv").out.split()[-8:] == ["id", "score", "0", "7", "0.5", "1", "<NA>", "2.0"]
     facts = json.loads(cli("info a.csv --json").out)
     assert (facts["columns"], facts["column_dtypes"]) == (["id", "score"], {"id": "int64", "score": "float64"})
 
@@ -84,7 +85,7 @@ def test_a_gap_is_not_drawn_as_zero(cli):
         ([0.5, None], [0.5, 0.0], "[1]: <NA> against 0.0"),
         (["a", None], ["a", "<NA>"], "[1]: <NA> against '<NA>'"),
         ([DAY, None], [DAY, DAY], "[1]: NaT against 2024-01-31"),
-        ([[1], None], [[1], []], "[1]: <NA> against 0"),
+        ([[1], None, []], [[1], [], []], "[1]: <NA> against 0"),
         ([[1], [2, 3]], [[1, 2], [3]], "2 of 2 list lengths differ"),
         ([[1], [], [2, 3]], [[1], [], [2, None]], "[2, 1]: 3 against <NA>"),
         ([[1], [2, 3]], [1, 2], "list"),

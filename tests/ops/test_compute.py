@@ -30,7 +30,7 @@ def test_precedence_is_pythons(text):
     np.testing.assert_allclose(tensorprep.compute(arrays, f"y={text}")["y"], eval(text, {}, arrays), strict=True)
 
 
-@pytest.mark.parametrize("name", [name for name, count in FUNCTIONS.items() if count == 1])
+@pytest.mark.parametrize("name", [name for name, count in FUNCTIONS.items() if count == 1 and name != "ismissing"])
 def test_functions_are_numpys(name):
     x = np.array([1.0, 2, 7]) if name in CASTS else np.array([0.5, 2.5, 7])
     np.testing.assert_allclose(tensorprep.compute(x, f"x = {name}(x)"), getattr(np, name)(x), strict=True)
@@ -149,8 +149,9 @@ def test_packed_values_are_unpacked(cli):
     cli("compute in.h5 'u = t' 't = t + 1' -o out.h5")
     with h5py.File("out.h5") as file:
         np.testing.assert_array_equal(file["t"], [2, np.nan, 3])
-        assert set(file["t"].attrs) == {"_FillValue", "long_name"}
+        assert set(file["t"].attrs) == {"long_name"}
         assert (file["u"][0], file["u"].attrs["scale_factor"]) == (2, 0.5)
+    assert "<NA>" in cli("show out.h5:t").out
 
 
 @pytest.mark.parametrize("given", ["{m: stats.npz:mean}", "[m=stats.npz:mean]", "m=stats.npz:mean"])

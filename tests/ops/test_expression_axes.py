@@ -93,3 +93,13 @@ def test_ids_are_not_changed_beside_their_map(cli):
     for assignment in ("item = item + 1", "item = y"):
         write_pipeline("from-table: t.csv", "remap-ids: {key: item}", f"compute: {assignment}")
         assert "item_ids" in cli.refuses("run p.yaml")
+
+
+def test_two_tables_with_names_are_matched(cli):
+    pd.DataFrame({"a": [1, 2, 3]}, pd.Index(list("xyz"), name="id")).to_parquet("a.parquet")
+    pd.DataFrame({"b": [30, 0, 10, 20]}, pd.Index(list("zwxy"), name="key")).to_parquet("b.parquet")
+    write_pipeline("from-table: a.parquet", "from-table: b.parquet", "take: {where: b > 0}", "compute: c = b + a")
+    cli("run p.yaml")
+    result = np.load("out.npz")
+    assert dict(zip(result["id"], result["c"], strict=True)) == {"x": 11, "y": 22, "z": 33}
+    assert result["key"].tolist() == result["id"].tolist()

@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from fractions import Fraction
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -77,7 +77,7 @@ def parse_duration(text: str) -> np.timedelta64:
     return np.timedelta64(*_count_in_longest_unit(seconds, text))
 
 
-def _count_in_longest_unit(seconds: Fraction, text: str) -> tuple[int, str]:
+def _count_in_longest_unit(seconds: Fraction, text: str) -> tuple[int, Any]:
     for unit, length in _ATTOSECONDS.items():
         count, rest = divmod(seconds * _SECOND, length)
         if not rest and abs(count) <= INT64_MAX and unit != "W":

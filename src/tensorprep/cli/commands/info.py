@@ -60,7 +60,7 @@ def _describe_file(bundle: Bundle) -> dict[str, Any]:
 
 def _describe_array(key: str, variable: Variable) -> dict[str, Any]:
     spec = stored = variable.spec
-    if variable.packed and variable.packed.spec.dtype != TEXT:  # a text file keeps its times as they were typed
+    if variable.packed and variable.packed.spec.dense and variable.packed.spec.numeric:  # not a table's own cells
         stored = variable.packed.spec
     return {
         "key": key,

@@ -18,7 +18,7 @@ from tensorprep.model.dtypes import VALID, VALUE, is_masked, masked_dtype
 from tensorprep.model.missing import missing_mask, null_mask, with_missing
 from tensorprep.model.source import Source, all_as
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged, RowSparse
 from tensorprep.model.text import ERRORS, MISSING
 
 
@@ -43,6 +43,7 @@ class Cells(NamedTuple):
             return (line, int(block.indices[place]))[:: -1 if block.major else 1]
         if isinstance(block, Dense):
             return tuple(map(int, np.unravel_index(self.start + place, self.shape)))
+        assert isinstance(block, RowSparse)
         row, *others = map(int, np.unravel_index(place, block.data.shape))
         return (int(block.indices[row]), *others)
 
