@@ -1,4 +1,4 @@
-"""Repeated entries are cast as the dense array's one value is."""
+"""Repeated entries are cast as the dense array's one value is, and no value changes on its way to a common dtype."""
 
 import numpy as np
 import pytest
@@ -40,3 +40,19 @@ def test_widening_makes_room_for_the_sum(cli, save_repeats):
     save_repeats(np.uint8([200, 100]))
     cli("cast a.npz --dtype float32 -o b.npz")
     assert sparse.load_npz("b.npz").toarray().item() == 300
+
+
+@pytest.mark.parametrize(
+    ("first", "fits", "changes"),
+    [
+        (np.float64([0.5]), np.int64([2**53]), np.int64([2**53 + 1])),
+        (np.array(["NaT"], "M8[ns]"), np.array(["2200-01-01", "NaT"], "M8[D]"), np.array(["9999-01-01"], "M8[D]")),
+        (np.array([1], "m8[ns]"), np.array([-9], "m8[D]"), np.array([10**6], "m8[D]")),
+    ],
+)
+def test_a_common_dtype_changes_no_value(cli, first, fits, changes):
+    for name, values in {"first": first, "fits": fits, "changes": changes}.items():
+        np.save(name, values)
+    cli("concat first.npy fits.npy -o out.npy")
+    np.testing.assert_array_equal(np.load("out.npy"), np.concatenate([first, fits]), strict=True)
+    assert str(changes[0]) in cli.refuses("concat first.npy changes.npy -o out.npy")

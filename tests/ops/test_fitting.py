@@ -128,9 +128,11 @@ def test_a_nullable_column_never_counts_its_placeholders(cli, cells):
     cli("shuffle cells.h5ad --seed 0 -o shuffled.h5ad")
     cli("take shuffled.h5ad --where 'obs/age < 30' -o young.h5ad")
     assert sorted(anndata.read_h5ad("young.h5ad").obs["age"]) == [20, 23, 26, 29]
-    assert "missing values" in cli.refuses("reduce cells.h5ad mean --key obs/age --groups obs/sample -o out.h5ad")
-    cli("cast cells.h5ad --only integer --dtype float32 -o out.h5ad")
-    pd.testing.assert_frame_equal(anndata.read_h5ad("out.h5ad").obs, cells.obs)
+    cli("reduce cells.h5ad mean --key obs/age --groups obs/sample -o out.npz")
+    means = cells.obs.groupby("sample", observed=True)["age"].mean()
+    assert_allclose(np.load("out.npz")["obs/age"], means.to_numpy(float))
+    cli("cast cells.h5ad --only integer --dtype int8 -o out.h5ad")
+    pd.testing.assert_frame_equal(anndata.read_h5ad("out.h5ad").obs, cells.obs.astype({"age": "Int8"}))
 
 
 def test_a_named_index_is_found_and_a_glob_without_matches_is_noted(cli, cells):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, order_by_codes
-from tensorprep.engine.runtime.context import budget
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
@@ -36,7 +35,7 @@ class Sort(SelectionOp):
         return self.align_with(bundle, self.on)
 
     def held_bytes(self, bundle: Bundle) -> int:
-        return BYTES_PER_SORTED_POSITION * (self.alignment(bundle).length or 0)
+        return (BYTES_PER_SORTED_POSITION + 16 * (len(self.on) - 1)) * (self.alignment(bundle).length or 0)
 
     def reorders(self) -> bool:
         return True
@@ -47,6 +46,5 @@ class Sort(SelectionOp):
         return [PartSize(rows.length)]
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
-        budget().require((BYTES_PER_SORTED_POSITION + 16 * (len(self.on) - 1)) * length, f"sorting {length:,} rows")
         keys = [self.sort_key(rows, operand, "--on", descending=self.descending).codes for operand in self.on]
         return [Selection(order_by_codes(keys))]
