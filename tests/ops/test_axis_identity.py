@@ -34,7 +34,7 @@ def test_an_op_that_names_no_array_moves_both_tables(run, step):
 
 @pytest.mark.parametrize("step", [{"take": {"where": "y > 2"}}, {"sort": ":y"}, {"k-core": {"key": "y", "min": 1}}])
 def test_selecting_by_one_table_asks_about_the_other(run, step):
-    assert "rename rows=rows_2" in run(*TABLES, step, code=2)
+    assert "rename rows_2=rows" in run(*TABLES, step, code=2)
 
 
 def test_a_filter_asks_about_a_table_that_was_as_long_at_first(run):
@@ -125,3 +125,12 @@ def test_tables_are_joined_by_their_columns_as_pandas_does(cli, ending, join):
     assert "--join" in cli.refuses(f"concat 0.{ending} 1.{ending} -o out.csv")
     cli(f"concat 0.{ending} 1.{ending} --join {join} -o out.csv")
     pd.testing.assert_frame_equal(pd.read_csv("out.csv"), pd.concat(frames, join=join, ignore_index=True))
+
+
+def test_the_names_of_a_square_table_s_rows_go_with_row_totals_alone(cli):
+    counts = pd.DataFrame(np.arange(9).reshape(3, 3), list("abc"), list("stu"))
+    counts.to_csv("counts.csv")
+    cli("reduce counts.csv sum --axis 1 -o rows.csv")
+    assert pd.read_csv("rows.csv", index_col=0)["x"].to_dict() == counts.sum(axis=1).to_dict()
+    cli("reduce counts.csv sum --axis 0 -o columns.csv")
+    assert np.loadtxt("columns.csv").tolist() == counts.sum().tolist()

@@ -108,3 +108,19 @@ def test_a_table_of_nodes_is_matched_by_name_or_refused(cli, tie):
         found = np.load("out.npz")
         assert found["id"].tolist() == found["node_ids"].tolist()
         assert found["h"].tolist() == [0, 3, 5] if "matmul" in step else found["f"].tolist() == [1, 3]
+
+
+@pytest.mark.parametrize(
+    ("step", "expected"),
+    [
+        ({"compute": "x = x * 2"}, lambda row, column: (row, column)),
+        ({"pad": {"to": [5, 4], "center": True, "key": "x"}}, lambda row, column: (row - 1, column - 1)),
+        ({"symmetrize": {"bipartite": True}}, lambda row, column: (np.minimum(row, column), np.maximum(row, column) - 3)),
+    ],
+)
+def test_the_attributes_of_ratings_follow_any_step(cli, step, expected):
+    Path("r.csv").write_text("user,item,tag\n1,0,10\n0,1,1\n2,0,20\n0,0,0\n")
+    run(cli, [{"from-table": "r.csv"}, {"from-edges": {"key": ["user", "item"], "bipartite": True}}, step, "to-coo"])
+    found = np.load("out.npz")
+    user, item = expected(found["x/row"], found["x/col"])
+    assert found["tag"].tolist() == (10 * user + item).tolist()

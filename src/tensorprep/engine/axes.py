@@ -40,13 +40,16 @@ def unnumbered(label: Axis) -> Axis:
 def may_be_same(bundle: Bundle, first: Axis, second: Axis) -> bool:
     """Return whether two axes could run over the same things: they are as long, and nothing relates them.
 
-    Axes that one array runs over or refers to differ, as do those that one format declares.
+    Axes that one array runs over or refers to differ, as do those that one format declares. One that only its index
+    still has is about other things than any array is.
     """
     if first == second:
         return True
     if not may_match((bundle.sizes.get(first, -1),), (bundle.sizes.get(second, -2),)):
         return False
     if bundle.defines_axes and ROWS not in map(unnumbered, (first, second)):
+        return False
+    if not {first, second} <= {label for key in bundle.data_keys() for label in bundle.variables[key].dims}:
         return False
     links = {frozenset(each.related_axes) for each in bundle.variables.values()}
     related = {first}
@@ -162,5 +165,5 @@ def _reordered(bundle: Bundle, label: Axis, order: Array | None) -> Bundle:
         return bundle
     from tensorprep.engine.alignment import align_label
 
-    note(f"the {label} of {bundle.origin or 'what is added'} are in another order, and are matched by name.")
+    note(f"the {label} of '{bundle.indexes[label]}' are in another order, and are matched by name.")
     return align_label(bundle, label).select(order)

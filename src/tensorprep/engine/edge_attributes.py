@@ -71,11 +71,13 @@ def trace_entries(matrix: Source, move: Callable[[Source], Source]) -> Array:
     return np.concatenate([np.zeros(0, _INT64), *(block.data for block in host_blocks(moved))]) - 1
 
 
-def follow_by_coordinates(bundle: Bundle, key: str, before: Source, duplicates: str | None = None) -> Bundle:
+def follow_by_coordinates(
+    bundle: Bundle, key: str, before: Source, *, duplicates: str | None = None, reverses: bool = False
+) -> Bundle:
     """Return the bundle with each entry of `key` given the attributes of the entry that `before` had at its position.
 
-    Failing that, an edge gets those of its reverse. Of merged `duplicates` the first or the last counts, if that is
-    how their values were chosen, and otherwise they must agree.
+    With `reverses`, an added edge gets those of its reverse. Of merged `duplicates` the first or the last counts, if
+    that is how their values were chosen, and otherwise they must agree.
     """
     if isinstance(bundle.arrays[key], Planned):
         return follow_entries(bundle, key, None)
@@ -86,7 +88,7 @@ def follow_by_coordinates(bundle: Bundle, key: str, before: Source, duplicates: 
     old, matrix = old[by_position], bundle[key]
     first, end = old.searchsorted(new), old.searchsorted(new, "right")
     is_added = first == end
-    if is_added.any() and matrix.dim(0) and matrix.dim(0) == matrix.dim(1):
+    if reverses:
         reverse = new % after.shape[1] * after.shape[1] + new // after.shape[1]
         first = np.where(is_added, old.searchsorted(reverse), first)
         end = np.where(is_added, old.searchsorted(reverse, "right"), end)

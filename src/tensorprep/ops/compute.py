@@ -111,7 +111,7 @@ class Compute(BundleOp):
                     if not planning and source.spec.rank and self._is_read_again(number):
                         source = cache_unless_rereadable(source)
                     variable = _make_variable(bundle, target, term, source)
-                bundle = _store(bundle, target, variable)
+                bundle = _with_edge_attributes(bundle, _store(bundle, target, variable), target)
             operands.pop(target, None)
         return bundle
 
@@ -256,3 +256,15 @@ def _store(bundle: Bundle, target: str, variable: Variable) -> Bundle:
     result = bundle.with_variables({target: stored}).with_default_dims([target])
     _require_aligned(bundle, result, target)
     return result
+
+
+def _with_edge_attributes(before: Bundle, after: Bundle, key: str) -> Bundle:
+    """Return the result with the attributes of a sparse matrix that was replaced in the order of its new entries."""
+    old, new = before.variables.get(key), after[key]
+    if old is None or old.entry_dim not in before.sizes or new.data is old.data:
+        return after
+    if new.spec.layout not in ("coo", "csr", "csc") or not may_match(new.spec.shape, old.spec.shape):
+        return after
+    from tensorprep.engine.edge_attributes import follow_by_coordinates
+
+    return follow_by_coordinates(after.with_fields(entry_dim={key: old.entry_dim}), key, old.source)

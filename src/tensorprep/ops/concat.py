@@ -205,7 +205,9 @@ def _note_pitfalls(result: Bundle, inputs: Concatenation) -> None:
     label = inputs.rows[0].label
     names = result.find(result.indexes[label]) if label and label in result.indexes else None
     if label and unnumbered(label) != ROWS and names and names.spec.rank == 1 and has_repeats(names):
-        note(f"some {label} share a name. --label says which input each came from, and make-unique renames them.")
+        note(
+            f"some positions of {label} share a name. --label says which input each came from, and make-unique renames them."
+        )
 
 
 def _is_stacked_graph(inputs: Concatenation, key: str) -> bool:

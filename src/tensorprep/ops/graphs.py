@@ -103,6 +103,7 @@ class Symmetrize(GraphOp, ArrayOp):
 
     name = "symmetrize"
     example = "adjacency.npz -o out/adjacency.npz"
+    adds_reverse_edges = True
 
     combine: str = param(choice("max", "sum"), "How the two directions' weights combine.", "max", main=True)
     bipartite: bool = param(FLAG, "Take rows and columns as different nodes.", False)
@@ -134,6 +135,12 @@ class Symmetrize(GraphOp, ArrayOp):
         if source.spec.layout == "coo":
             return to_canonical(both_ways, merger)
         return to_layout(both_ways, source.spec.layout, merger)
+
+    def place_entries(self, source: Source) -> Source:
+        if not self.bipartite:
+            return source
+        size = sum(source.shape)
+        return pad_with_zeros(pad_with_zeros(to_coo(source), 1, source.shape[0], size), 0, 0, size)
 
     def _merge_with_transpose(self, matrix: Source) -> Iterator[Block]:
         forward, backward = cache_for_two_passes(matrix)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tensorprep.backend.arrays import array_module
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import map_elements
+from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.joining import make_zeros, pad_with_zeros
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
@@ -81,6 +82,9 @@ class Pad(ArrayOp):
             if added := result.sizes[axis] - source.shape[axis]:
                 source = self._pad_axis(source, axis, added // 2 if self.center else 0, result.sizes[axis])
         return source
+
+    def place_entries(self, source: Source) -> Source:
+        return self.run(to_coo(source))
 
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         return labels

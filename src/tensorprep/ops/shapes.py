@@ -81,6 +81,9 @@ class ReshapeSparse(ArrayOp):
     def run(self, source: Source) -> Source:
         return reshape(to_coo(source), self.plan(source.spec).sizes)
 
+    def place_entries(self, source: Source) -> Source:
+        return self.run(source)
+
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         return labels_after_reshape(labels, spec.shape, result.shape)
 

@@ -18,6 +18,7 @@ from tensorprep.model.dtypes import FLOAT32, format_dtype, is_narrow_float, null
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
+from tensorprep.model.table import ROWS
 from tensorprep.model.variable import Axis, Dims, Effect, Variable
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import AXIS, KEY, NAME
@@ -67,6 +68,8 @@ class ArrayOp(Keyed):
     """False for an op that only selects. Like a `SelectionOp`, it then works where the arrays are, and uploads none."""
     keeps_narrow_floats: ClassVar[bool] = True
     """Whether a dense result from bfloat16 or FP8 is rounded to that type. If not, it stays float32."""
+    adds_reverse_edges: ClassVar[bool] = False
+    """Whether an entry that the op adds has the attributes of its reverse. If not, they are missing."""
     takes_lists: ClassVar[bool] = False
     """Whether the op handles lists of unequal length. If not, they are refused."""
 
@@ -85,6 +88,10 @@ class ArrayOp(Keyed):
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         """Return what the result's axes run over, given a label or None for each axis of the input."""
         return labels if result.shape == spec.shape else ()
+
+    def place_entries(self, source: Source) -> Source:
+        """Return a sparse input with its entries where the result has them, so that edge attributes can follow."""
+        return source
 
     def for_array(self, bundle: Bundle, key: str) -> Self:
         """Return the op as it should act on this array, given what the bundle knows of it."""
@@ -124,7 +131,7 @@ class ArrayOp(Keyed):
         stored = self.store_results(bundle.with_variables(before) if before else bundle, results)
         for key in (key for key, result in results.items() if result.entry_dim):
             stored = ops[key]._follow_entries(stored, bundle, key)
-        return stored
+        return _without_unused_row_names(stored)
 
     def _make_data(self, source: Source, effect: Effect, make: Callable[[Self, Source], Source]) -> Source:
         """Return the result for one array. An op that computes is given numbers that NumPy can compute on."""
@@ -162,16 +169,18 @@ class ArrayOp(Keyed):
         before, after = bundle.variables[key], stored.variables[name]
         if after.data is before.data or _has_same_entries(before.spec, after.spec):
             return stored
-        if name == key and edge_attributes.has_edge_attributes(bundle, before) and after.spec.layout != "row_sparse":
-            if self.effect(bundle, key) is Effect.MOVES:
-                order = (
-                    None if isinstance(after.data, Planned) else edge_attributes.trace_entries(before.source, self.run)
-                )
-                return edge_attributes.follow_entries(stored, key, order)
-            if after.spec.shape == before.spec.shape:
-                duplicates = getattr(self, "duplicates", None)
-                return edge_attributes.follow_by_coordinates(stored, key, before.source, duplicates)
-        return stored.with_fields(entry_dim={name: None})
+        if name != key or after.spec.layout == "row_sparse" or not edge_attributes.has_edge_attributes(bundle, before):
+            return stored.with_fields(entry_dim={name: None})
+        if isinstance(after.data, Planned):
+            return edge_attributes.follow_entries(stored, key, None)
+        if self.effect(bundle, key) is Effect.MOVES:
+            return edge_attributes.follow_entries(stored, key, edge_attributes.trace_entries(before.source, self.run))
+        placed = self.place_entries(before.source)
+        if placed.shape != after.spec.shape:
+            return stored.with_fields(entry_dim={name: None})
+        return edge_attributes.follow_by_coordinates(
+            stored, key, placed, duplicates=getattr(self, "duplicates", None), reverses=self.adds_reverse_edges
+        )
 
     def _narrow_again(self, result: Source, before: Spec) -> Source:
         """Return what was computed in float32 in the narrow float that it came from, where that suits it."""
@@ -184,6 +193,14 @@ class ArrayOp(Keyed):
         if not isinstance(result, Planned):
             note_dtype(before, result.spec)
         return result
+
+
+def _without_unused_row_names(bundle: Bundle) -> Bundle:
+    """Return the bundle without the names of a table's rows, if an op such as a sum has left nothing else on them."""
+    key = bundle.indexes.get(ROWS)
+    if key and all(ROWS not in bundle[each].related_axes for each in bundle.data_keys()):
+        return bundle.only(lambda name: name != key)
+    return bundle
 
 
 def _has_same_entries(old: Spec, new: Spec) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from typing import NoReturn
 
 from tensorprep.engine.alignment import (
     Alignment,
@@ -76,14 +77,20 @@ def settle_rivals(rows: Alignment, *, moves_all: bool, axis: int = 0) -> Alignme
         if rival in bundle.indexes and has_names(bundle, label) and has_names(bundle, rival):
             bundle = tie(bundle, label, rival)
         elif not moves_all:
-            raise UsageError(
-                f"{format_list(theirs, 6)} has as many rows as {format_list(rows.axes, 6)}, and another origin, "
-                "so it may or may not be about the same things.",
-                hint=f"If it is, name an array of each with --key, or use rename {rival}={label}. "
-                f"If not, say --axis {label}.",
-            )
+            _refuse_rival(bundle, label, rival)
         axes = axes | theirs
     return make_alignment(bundle, axes, label)
+
+
+def _refuse_rival(bundle: Bundle, label: Axis, rival: Axis) -> NoReturn:
+    ours, theirs = ([key for key in bundle.data_keys() if each in bundle[key].dims] for each in (label, rival))
+    # An id map has its axis's label as its key, so that one cannot be the old name in `rename`.
+    new, old = sorted((label, rival), key=lambda each: (not bundle.has(each), each != unnumbered(each)))
+    raise UsageError(
+        f"the {rival} of {format_list(theirs, 6)} are as many as the {label} of {format_list(ours, 6)}, and may or may "
+        "not be the same things.",
+        hint=f"If they are, name an array of each with --key, or use rename {old}={new}. If not, say --axis {label}.",
+    )
 
 
 def _align_keys(bundle: Bundle, keys: Sequence[str], axis: int | str | None, tested: Collection[Axis]) -> Alignment:

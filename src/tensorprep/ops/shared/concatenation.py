@@ -44,8 +44,9 @@ class Concatenation:
         self.joined = {key: axes for key, axes in found.items() if first[key].listed or first[key].index_of}
         """The keys that every input has, with the axes to join them on: none, while planning cannot tell."""
         self._dropped = {*rows[0].followers, *edges[0]} - self.joined.keys()
-        for key in self.joined:
-            require_same_meaning(key, self.bundles)
+        for key in [*rows[0].followers, *edges[0]]:
+            if all(key in bundle.variables for bundle in self.bundles):
+                require_same_meaning(key, self.bundles)
 
     def build(self, *, planning: bool) -> Bundle:
         """Return the first input with the joined variables in place."""
