@@ -191,3 +191,16 @@ def test_a_store_of_native_times_keeps_them(cli):
     zarr.create_group("a.zarr").create_array("time", data=times, dimension_names=["time"])
     cli("convert a.zarr -o b.zarr")
     assert_array_equal(zarr.open_array("b.zarr/time")[:], times, strict=True)
+
+
+@both_formats
+def test_scalar_empty_and_wholly_missing_times_pass_under_a_small_budget(cli, ending):
+    data = events("2020-01-01", "6h").assign(
+        start=np.datetime64("2019-05-05", "ns"),
+        never=("time", np.full(4, "NaT", "M8[ns]")),
+        none=("nothing", np.zeros(0, "M8[ns]")),
+    )
+    write(f"a.{ending}", data)
+    cli(f"convert a.{ending} -o a.npz --memory 1K")
+    cli(f"convert a.npz -o b.{ending} --memory 1K")
+    xr.testing.assert_equal(read(f"b.{ending}"), data)

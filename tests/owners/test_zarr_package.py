@@ -330,3 +330,10 @@ def test_a_result_with_fewer_times_than_its_store_gets_its_own_dimension(cli):
     found = xr.open_zarr("a.zarr", chunks=None)
     xr.testing.assert_equal(found["some"], weather()["heat"].isel(time=[1]).rename(time="time_2"))
     xr.testing.assert_equal(found["heat"], weather()["heat"])
+
+
+def test_dimensions_and_times_survive_an_npz(cli):
+    weather().to_zarr("a.zarr")
+    cli("convert a.zarr -o a.npz")
+    cli("convert a.npz -o b.zarr")
+    xr.testing.assert_equal(xr.open_zarr("b.zarr", chunks=None), weather())

@@ -66,12 +66,13 @@ def _flat_values(source: Source) -> Iterator[Array]:
 
 def _encode_all_times(bundle: Bundle, is_netcdf: bool) -> dict[str, Variable]:
     """Return the times that have no stored form, as counts. A coordinate and its bounds must share their unit."""
-    owners, encoded = find_bounded(bundle), {}
+    owners = find_bounded(bundle)
     families: dict[str, dict[str, Variable]] = {}
     for key, source in bundle.arrays.items():
         is_stored_as_time = source.stored_as and source.stored_as.format == "zarr" and not is_netcdf
         if source.spec.dense and is_temporal(source.spec.dtype) and not is_stored_as_time:
             families.setdefault(owners.get(key, key), {})[key] = bundle.variables[key]
+    encoded: dict[str, Variable] = {}
     for owner, family in families.items():
         if all(map(packing_of, family.values())):
             continue
@@ -118,7 +119,7 @@ def _encode_times(variable: Variable, unit: TimeUnit, has_gaps: bool) -> Variabl
         code = np.datetime_data(variable.spec.dtype)[0]
         attrs = {"units": unit.name, "dtype": f"timedelta64[{code if code in RESOLUTIONS else 's'}]"}
     if has_gaps:
-        attrs[FILL_VALUE] = np.int64([NAT])
+        attrs[FILL_VALUE] = np.array([NAT], np.int64)
     counts = _map(_in_unit(variable.source, unit.code), _INT64, lambda times: times.view(np.int64))
     return _with_numbers(variable, counts, attrs)
 

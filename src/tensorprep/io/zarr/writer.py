@@ -78,9 +78,15 @@ def _choose_dialect(bundle: Bundle, output: Output) -> Dialect | None:
     is_single_cell = own != ANNDATA.name and bundle.encoding.format != "zarr" and _has_cells_and_genes(bundle)
     if is_single_cell or output.name.lower().rstrip("/").removesuffix(".zip").endswith(".adata.zarr"):
         return ANNDATA
-    if own in (XARRAY.name, NETCDF):
+    if own in (XARRAY.name, NETCDF) or _came_with_dimensions(bundle):
         return check_dialect(bundle, output, XARRAY, "Zarr")
     return check_dialect(bundle, output, ANNDATA, "Zarr") if is_whole(bundle, ANNDATA.name) else None
+
+
+def _came_with_dimensions(bundle: Bundle) -> bool:
+    """Return whether a pipe or an npz holds what were the variables of a netCDF file or an xarray store."""
+    is_dataset = bundle.defines_axes and not bundle.default_dims and bundle.encoding.format == "npz"
+    return is_dataset and all(each.spec.dense and not each.spec.categories for each in bundle.arrays.values())
 
 
 def _has_cells_and_genes(bundle: Bundle) -> bool:
