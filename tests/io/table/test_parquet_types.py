@@ -48,7 +48,8 @@ def pick(rng, items):
 def random_field(rng, name, depth):
     kind = pick(rng, ["leaf", "leaf", "list", "large list", "fixed list", "struct", "map"]) if depth else "leaf"
     if kind == "leaf":
-        type = pick(rng, list(LEAVES))
+        # Arrow cannot write views everywhere within other types.
+        type = pick(rng, [leaf for leaf in LEAVES if leaf != pa.string_view() or name.startswith("c")])
     elif kind == "struct":
         type = pa.struct([random_field(rng, child, depth - 1) for child in "xyz"[: rng.integers(1, 4)]])
     elif kind == "map":
@@ -191,6 +192,13 @@ def test_a_dictionary_of_numbers_is_still_declared(cli):
     cli("slice t.parquet 1: -o out.parquet")
     assert pq.read_metadata("out.parquet").metadata == pq.read_metadata("t.parquet").metadata
     assert pq.read_table("out.parquet")["a"].to_pylist() == [5, None]
+
+
+def test_many_views_within_a_struct(cli):
+    table = pa.table({"a": pa.array([{"s": "x"}, None] * 2000, pa.struct([("s", pa.string_view())]))})
+    pq.write_table(table, "t.parquet", write_batch_size=len(table))
+    cli("convert t.parquet -o out.parquet")
+    assert pq.read_table("out.parquet").equals(table)
 
 
 def test_joining_loosens_what_the_first_table_declares(cli):

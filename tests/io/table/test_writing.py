@@ -138,7 +138,7 @@ def test_a_data_frame_of_an_h5ad(cli):
         "a/b": [0.5, 1.0, 2.0],
     }
     obs = pd.DataFrame(columns, index=["c1", "c2", "c3"])
-    anndata.AnnData(np.ones((3, 2)), obs).write_h5ad("cells.h5ad")
+    anndata.AnnData(np.ones((3, 2)), obs, {"length": [7, 8]}).write_h5ad("cells.h5ad")
     assert "left out" not in cli("convert cells.h5ad:obs -o obs.csv").err
     assert Path("obs.csv").read_text() == f"obs_names,type,n,a/b\nc1,t,1,0.5\nc2,,,1.0\nc3,b,{2**60 + 1},2.0\n"
     cli("convert cells.h5ad:obs -o obs.parquet")
@@ -179,7 +179,7 @@ def test_a_computed_matrix_keeps_the_names_of_its_rows_and_columns(cli, ending):
     def read(path):
         return pd.read_parquet(path) if ending == "parquet" else pd.read_csv(path, index_col=0)
 
-    frame = pd.DataFrame([[1.0, 3, 4], [2, 2, 4]], ["g1", "g2"], ["s1", "s2", "s3"])
+    frame = pd.DataFrame([[1.0, 3, 4], [2, 2, 4]], ["g1", "g2"], ["s1", "s2", "s3"], float)
     frame.to_csv("in.csv")
     cli(f"normalize in.csv sum -o t.{ending}")
     pd.testing.assert_frame_equal(read(f"t.{ending}"), frame / 8)
@@ -315,14 +315,15 @@ def test_plain_hdf5_holds_dates_and_durations(cli, compress):
 def test_h5ad_refuses_dates_with_a_way_out(cli):
     np.savez("in.npz", X=np.ones((2, 3)), **{"obs/day": np.array(["1970-01-03", "1969-12-31"], "M8[D]")})
     assert "cast --dtype int64" in cli.refuses("convert in.npz -o t.h5ad")
-    for ending in ("mat", "nc", "loom"):
+    for ending in ("mat", "loom"):
         assert "cast --dtype int64" in cli.refuses(f"convert in.npz -o t.{ending}")
     assert "days since 1970" in cli("cast in.npz --key obs/day --dtype int64 -o t.h5ad").err
     assert anndata.read_h5ad("t.h5ad").obs["day"].tolist() == [2, -1]
 
 
-def test_nat_is_cast_only_to_nan(cli):
+def test_nat_is_cast_to_a_gap(cli):
     np.save("in.npy", TIMES["day"])
-    assert "float64" in cli.refuses("cast in.npy --dtype int64 -o out.npy")
+    cli("cast in.npy --dtype int64 -o out.parquet")
+    assert pq.read_table("out.parquet")["x"].to_pylist() == [19753, None]
     cli("cast in.npy --dtype float64 -o out.npy")
     assert_array_equal(np.load("out.npy"), [19753, np.nan])

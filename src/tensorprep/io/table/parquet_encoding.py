@@ -18,7 +18,7 @@ class ParquetFrame(NamedTuple):
     metadata: Mapping[str, str] = {}
     keys: Sequence[str] = ()
     """The columns that the metadata was written for."""
-    index: Sequence[str] = ()
+    index_keys: Sequence[str] = ()
     """The keys of the levels of pandas' index."""
 
 

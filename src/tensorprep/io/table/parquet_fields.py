@@ -119,6 +119,8 @@ class ColumnEncoder:
         leaf_type, spec = self.value_type, self.source.spec
         values = cells.flatten() if spec.ragged else cells
         values = self._to_dictionary(values, leaf_type) if pa.types.is_dictionary(leaf_type) else values.cast(leaf_type)
+        if pa.types.is_struct(self.field.type):
+            return _in_structs(values, self.field.type)
         if spec.ragged:
             values = from_lists(list_offsets(cells), values, ~null_mask(cells))
         row_shape = [size or 0 for size in spec.shape[1:]]
@@ -135,6 +137,12 @@ class ColumnEncoder:
             codes = pc.index_in(cells, self._categories)
         dictionary = self._categories.cast(type.value_type)
         return pa.DictionaryArray.from_arrays(codes.cast(type.index_type), dictionary, ordered=type.ordered)
+
+
+def _in_structs(cells: Cells, type: ArrowType) -> Cells:
+    if not pa.types.is_struct(type):
+        return cells
+    return pa.Array.from_buffers(type, len(cells), [None], children=[_in_structs(cells, type.field(0).type)])
 
 
 def _nest(cells: Cells, rows: int, row_shape: Sequence[int]) -> Cells:

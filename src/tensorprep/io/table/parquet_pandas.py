@@ -19,7 +19,7 @@ _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError,
 
 
 class PandasMetadata(NamedTuple):
-    index: list[str]
+    index_keys: list[str]
     """The keys of the index's levels."""
     entries: Mapping[str, str]
     """What it says of each column, as JSON."""

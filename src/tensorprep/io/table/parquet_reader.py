@@ -48,6 +48,15 @@ def read_parquet(table: InputFile | InputFolder, options: TableOptions | None = 
     return Bundle(variables, encoding=reader.describe_file())
 
 
+def read_parquet_key(file: InputFile, key: str) -> Bundle | None:
+    """Return only a column and the index, since opening the others may take a pass over them."""
+    reader = _TableReader(file.name, open_parts(file), None)
+    if key not in reader.keys or any(other.startswith(f"{key}/") for other in reader.keys):
+        return None
+    wanted = dict.fromkeys([key, *reader.index_keys])
+    return Bundle({each: reader.read_column(each, each, None) for each in wanted}, encoding=reader.describe_file())
+
+
 class _TableReader:
     """Makes the variables of a table, each with what it takes to write it back as it was."""
 
@@ -56,7 +65,7 @@ class _TableReader:
         self._pandas = read_pandas_metadata(parts)
         for part, ranges in zip(parts, self._pandas.ranges, strict=True):
             part.ranges = ranges
-        self.keys = _list_columns(parts)
+        self.keys, self.index_keys = _list_columns(parts), self._pandas.index_keys
         self._number_dictionaries = _find_number_dictionaries(parts[0])
 
     def describe_file(self) -> ParquetEncoding:
@@ -66,7 +75,7 @@ class _TableReader:
             for name, value in (first.read_schema().metadata or {}).items()
         }
         codecs = [group.column(0).compression for group in first.groups[:1] if group.num_columns]
-        frame = ParquetFrame(metadata, self.keys, self._pandas.index)
+        frame = ParquetFrame(metadata, self.keys, self.index_keys)
         return ParquetEncoding("parquet", compressed=codecs not in ([], ["UNCOMPRESSED"]), frame=frame)
 
     def read_column(self, key: str, stored_key: str, asked: DType | None) -> Variable:
@@ -77,7 +86,7 @@ class _TableReader:
             return self._with_stored_form(Variable(Opaque(reason, shape=(cells.rows,)), (ROWS,)), subject, cells)
         decoder = ColumnDecoder(subject, cells, asked, self._fill)
         source = decoder.to_source()
-        is_index = self._pandas.index == [stored_key] and not cells.depth and source.spec.rank == 1
+        is_index = self.index_keys == [stored_key] and not cells.depth and source.spec.rank == 1
         variable = Variable(
             source,
             (ROWS,),
@@ -94,7 +103,7 @@ class _TableReader:
         field, entry = cells.field, self._pandas.entries.get(cells.key, "")
         if field is None:
             record = ParquetField(cells.key, encode_field(pa.field(cells.key, cells.type)), pandas=entry)
-            return variable.replace(encoding=record) if cells.key in self._pandas.index else variable
+            return variable.replace(encoding=record) if cells.key in self.index_keys else variable
         if not is_castable(field.type):
             row_type = RowBytes(encode_field(pa.field("", field.type)))
             variable = variable.replace(packed=Variable(read_row_bytes(subject, cells), (ROWS,), encoding=row_type))

@@ -155,12 +155,14 @@ def is_castable(type: ArrowType) -> bool:
 def can_restore(field: ArrowField, spec: Spec) -> bool:
     """Return whether an array's values are enough to write it in the type of this field."""
     leaf = first_leaf(field)
-    if leaf.path or not is_castable(leaf.type) or to_dtype(plain_type(leaf.type)) != value_dtype(spec.dtype):
+    if not is_castable(leaf.type) or to_dtype(plain_type(leaf.type)) != value_dtype(spec.dtype):
+        return False
+    if spec.nullable and (leaf.path or leaf.sizes):  # a gap may have been a null struct or list
         return False
     row_shape = (None,) if spec.ragged else spec.shape[1:]
     if not leaf.sizes:
         return not row_shape
-    if spec.nullable or "list_view" in str(field.type):  # a row of gaps may have been a null list
+    if leaf.path or "list_view" in str(field.type):  # Arrow's cast makes neither
         return False
     if leaf.tensor_shape:
         return leaf.tensor_shape == row_shape

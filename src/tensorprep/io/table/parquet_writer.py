@@ -140,7 +140,9 @@ def _make_metadata(
         metadata = {name: value for name, value in metadata.items() if name not in _SCHEMA_COPIES}
     written = {column.field.name for column in columns}
     renamed = {key: name for key, name in zip(old_keys, names, strict=True) if key not in names}
-    index = [name for key in dict.fromkeys([*frame.index, UNNAMED_INDEX]) if (name := renamed.get(key, key)) in written]
+    index = [
+        name for key in dict.fromkeys([*frame.index_keys, UNNAMED_INDEX]) if (name := renamed.get(key, key)) in written
+    ]
     if index or "pandas" in metadata:
         metadata["pandas"] = write_pandas_metadata(metadata.get("pandas", ""), columns, index, table.rows)
     return {name.encode(errors=ERRORS): value.encode(errors=ERRORS) for name, value in metadata.items()} or None

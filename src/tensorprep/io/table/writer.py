@@ -16,7 +16,7 @@ from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.tables import HEADER_KEY, to_table
-from tensorprep.io.anndata.places import TABLE_ATTRIBUTES, declared_columns
+from tensorprep.io.anndata.layout import TABLE_ATTRIBUTES, declared_columns
 from tensorprep.io.table.batches import Batch, has_arrow_unit, read_batches
 from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX, ParquetField
 from tensorprep.io.writing import note_dropped
