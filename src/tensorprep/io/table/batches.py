@@ -85,10 +85,10 @@ class _ColumnReader:
         for block in chain(list(self._held), self._read_ahead()):
             length = min(blocks.length(block), most - rows)
             if isinstance(block, Ragged):
-                offsets = block.indptr[: length + 1].astype(np.int64) * block.data.itemsize
-                if offsets[-1] > room:
-                    return max(1, rows + int(offsets.searchsorted(room, side="right")) - 1)
-                room -= int(offsets[-1])
+                most_values, values = room // block.data.itemsize, int(block.indptr[length])
+                if values > most_values:
+                    return max(1, rows + int(block.indptr.searchsorted(most_values, side="right")) - 1)
+                room -= values * block.data.itemsize
             rows += length
             if rows == most:
                 break

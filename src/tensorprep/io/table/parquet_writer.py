@@ -21,7 +21,7 @@ from tensorprep.io.table.parquet_pandas import FrameColumn, write_pandas_metadat
 from tensorprep.io.table.writer import OutputTable, require_distinct
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import INT32_MAX
-from tensorprep.model.errors import error_context
+from tensorprep.model.errors import DataError, error_context
 from tensorprep.model.text import ERRORS
 
 _ROW_GROUP_BYTES = 16 << 20
@@ -85,7 +85,13 @@ class _JoinedColumn:
     def encode(self, batch: Batch) -> list[Cells]:
         field = self.columns[0].field
         with error_context(f"'{field.name}'"):
-            leaves = [each.encode(batch.columns[place], batch.rows) for place, each in self._encoders.items()]
+            try:
+                leaves = [each.encode(batch.columns[place], batch.rows) for place, each in self._encoders.items()]
+            except pa.ArrowInvalid as error:
+                raise DataError(
+                    f"its values no longer fit its type, {field.type} ({error}).",
+                    hint="Read it as text, with from-table --types, or leave it out with drop.",
+                ) from None
             return [merge_cells(leaves, field.type)]
 
 
