@@ -9,6 +9,7 @@ from tensorprep.io.anndata.placement import place
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.source import Planned
 from tensorprep.model.spec import Spec
+from tensorprep.model.variable import Variable
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*slash")
 
@@ -52,10 +53,11 @@ def test_a_factor_from_seuratdisk_keeps_its_labels(cli, name):
     ],
 )
 def test_arrays_of_one_length_are_placed_by_their_labels(matrix, labels, key):
-    arrays = {
-        name: Planned(Spec("dense", (3,) * rank, np.dtype(float))) for name, rank in [("m", 2), ("a", len(labels))]
-    }
-    assert place(Bundle(arrays, axes={"m": matrix, "a": labels}, main="m")).keys == {"m": "X", "a": key}
+    def make_variable(rank, dims):
+        return Variable(Planned(Spec("dense", (3,) * rank, np.dtype(float))), dims)
+
+    bundle = Bundle({"m": make_variable(2, matrix), "a": make_variable(len(labels), labels)}, main="m")
+    assert place(bundle).keys == {"m": "X", "a": key}
 
 
 def test_the_order_of_columns_survives_an_npz(cli):

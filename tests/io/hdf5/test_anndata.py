@@ -51,7 +51,7 @@ def test_every_aligned_array_follows_a_selection(cli, data, positions, genes):
         ("slice a.h5ad '2:9:3, 1:4'", np.s_[2:9:3, 1:4]),
         ("slice a.h5ad 0:0", np.s_[0:0]),
         ("take a.h5ad --where 'obs/kind == B'", np.s_[1::4]),
-        ("take a.h5ad --where \"obs/kind == '<NA>'\"", np.s_[2::4]),
+        ("take a.h5ad --where 'ismissing(obs/kind)'", np.s_[2::4]),
         ("take a.h5ad --where 'obs/batch == 10'", np.s_[1::3]),
         ("take a.h5ad --axis genes --names gene5,gene0", np.s_[:, [5, 0]]),
     ],
@@ -87,9 +87,11 @@ def test_a_result_outside_the_groups_goes_where_its_axes_say(cli, data):
     assert read_anndata("b.h5ad").var["seen"].tolist() == (dense(data.X) != 0).sum(axis=0).tolist()
 
 
-def test_a_nullable_column_that_is_cast_keeps_its_mask(cli, data):
-    cli("cast a.h5ad --key obs/treated/values --dtype float32 -o b.h5ad")
-    assert read_anndata("b.h5ad").obs["treated_mask"].tolist() == data.obs["treated"].isna().tolist()
+def test_a_nullable_column_that_is_cast_keeps_its_gaps(cli, data):
+    cli("cast a.h5ad --key obs/treated --dtype int8 -o b.h5ad")
+    pd.testing.assert_series_equal(read_anndata("b.h5ad").obs["treated"], data.obs["treated"].astype("Int8"))
+    cli("cast a.h5ad --key obs/treated --dtype float32 -o b.h5ad")
+    pd.testing.assert_series_equal(read_anndata("b.h5ad").obs["treated"], data.obs["treated"].astype("float32"))
 
 
 def test_one_key_is_updated_and_the_rest_kept(cli, data):
@@ -129,13 +131,11 @@ def test_the_arrays_of_an_npz_find_their_places(cli):
     assert (result.uns["odd"].tolist(), result.uns["rate"], result.obsm["xy"].shape) == ([0, 1, 2, 3, 4], 2, (3, 3))
 
 
-def test_through_npz_and_back(cli, data):
-    cli("convert a.h5ad -o a.npz")
-    cli("convert a.npz -o b.h5ad")
-    result = read_anndata("b.h5ad")
-    np.testing.assert_array_equal(dense(result.raw.X), dense(data.raw.X))
-    assert result.obs["grade"].tolist() == data.obs["grade"].tolist()
-    assert result.obs["age"].tolist() == data.obs["age"].tolist()
+@pytest.mark.parametrize("between", ["a.npz", "a.zarr"])
+def test_through_another_format_and_back(cli, data, between):
+    cli(f"convert a.h5ad -o {between}")
+    cli(f"slice {between} ::-1 -o b.h5ad")
+    assert_same_anndata(read_anndata("b.h5ad"), subset(data, np.s_[::-1]))
 
 
 def test_a_file_without_x(cli):

@@ -24,12 +24,20 @@ def test_matrices_read_alone_are_still_joined_by_name(cli):
     assert_array_equal(np.load("out.npy"), np.vstack([VALUES, VALUES]))
 
 
-def test_genes_in_another_order_are_not_added_to_a_file(cli):
-    assert "take --names" in cli.refuses("convert b.h5ad:X -o a.h5ad:layers/b")
+def test_what_is_added_to_a_file_is_put_in_its_order(cli):
     Path("p.yaml").write_text("input: a.h5ad\nsteps:\n  - load: {layers/b: 'b.h5ad:X'}\noutput: out.h5ad")
-    assert "take --names" in cli.refuses("run p.yaml")
+    assert "matched by name" in cli("run p.yaml").err
+    assert_array_equal(anndata.read_h5ad("out.h5ad").layers["b"], VALUES)
+    assert "matched by name" in cli("convert b.h5ad:X -o a.h5ad:layers/b").err
+    assert "matched by name" in cli("slice a.h5ad:X ::-1 -o a.h5ad:layers/reversed").err
+    layers = anndata.read_h5ad("a.h5ad").layers
+    assert_array_equal([layers["b"], layers["reversed"]], [VALUES, VALUES])
     assert cli("map a.h5ad:X log1p -o a.h5ad:layers/log").err == ""
-    assert "take --names" in cli.refuses("shuffle a.h5ad:X --seed 0 -o a.h5ad:layers/shuffled")
+
+
+def test_other_genes_are_not_added_to_a_file(cli):
+    anndata.AnnData(VALUES, pd.DataFrame(index=list("xyz")), pd.DataFrame(index=list("abce"))).write_h5ad("c.h5ad")
+    assert "take --names" in cli.refuses("convert c.h5ad:X -o a.h5ad:layers/c")
 
 
 def test_ordered_categories_compare_by_their_order(cli):

@@ -70,7 +70,10 @@ def test_netcdf_dimensions_follow_a_selection(cli, netcdf):
         assert (height[:].tolist(), height.attrs["scale_factor"]) == ([[3], [6]], 0.5)
         assert (height.dims[0][0][:].tolist(), height.dims[1][0].maxshape) == ([20, 30], (1,))
         assert h5py.h5ds.is_attached(height.id, file["x"].id, 1)
-    assert "unpacked by its scale_factor" in cli("cast a.nc --key height --dtype float32 -o b.nc").err
+    cli("cast a.nc --key height --dtype float32 -o b.nc")
+    with h5py.File("a.nc") as packed, h5py.File("b.nc") as file:
+        assert file["height"][:].tolist() == (packed["height"][:] * 0.5).tolist()
+        assert "scale_factor" not in file["height"].attrs
 
 
 @pytest.mark.parametrize(
@@ -137,4 +140,4 @@ def test_older_versions_are_refused_by_name(cli, content, name):
 @pytest.mark.parametrize("ending", ["loom", "biom", "nc"])
 def test_an_ending_is_never_put_on_a_file_that_is_not_of_its_kind(cli, ending):
     np.save("a.npy", np.eye(2))
-    assert "only a whole" in cli.refuses(f"convert a.npy -o b.{ending}")
+    assert "would be invalid as" in cli.refuses(f"convert a.npy -o b.{ending}")

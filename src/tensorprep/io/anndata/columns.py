@@ -15,13 +15,13 @@ from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.anndata.layout import NAME
 from tensorprep.io.tree.views import map_on_host, mark_stored
 from tensorprep.io.writing import stored_parts
-from tensorprep.model.dtypes import is_bool, is_exact, is_integer, is_str, kind_of, value_dtype
+from tensorprep.model.dtypes import is_bool, is_exact, is_integer, is_masked, is_str, kind_of, value_dtype
 from tensorprep.model.errors import DataError, FileError
 from tensorprep.model.missing import fill_missing, missing_mask, with_missing
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Categories, Spec
 from tensorprep.model.tensors import Array
-from tensorprep.model.text import to_text
+from tensorprep.model.text import MISSING, to_text
 
 _NULLABLE_KINDS = {
     "i": "nullable-integer",
@@ -82,9 +82,7 @@ def encode_categorical(key: str, source: Source) -> tuple[Source, Categories]:
     dtype = np.min_scalar_type(-len(code_of) - 1)
 
     def encode(values: Array) -> Array:
-        codes = np.fromiter(map(code_of.get, fill_missing(values).tolist(), repeat(-1)), dtype, len(values))
-        codes[missing_mask(values)] = -1
-        return codes
+        return np.fromiter(map(code_of.get, _list_items(values), repeat(-1)), dtype, len(values))
 
     return map_on_host(source, dtype, encode), categories
 
@@ -92,8 +90,17 @@ def encode_categorical(key: str, source: Source) -> tuple[Source, Categories]:
 def _find_new_values(source: Source, categories: Categories) -> list[Any]:
     found: set[Any] = set()
     for block in host_blocks(source):
-        found.update(fill_missing(block.data[~missing_mask(block.data)]).tolist())
-    return sorted(found.difference(categories.values.tolist()))
+        found.update(item for item in set(_list_items(block.data)) if item == item)
+    return sorted(found.difference(categories.values.tolist(), [MISSING]))
+
+
+def _list_items(values: Array) -> list[Any]:
+    """Return Python's values, with `MISSING` or NaN for each gap."""
+    if is_masked(values.dtype):
+        items = fill_missing(values).astype(object)
+        items[missing_mask(values)] = MISSING
+        return items.tolist()
+    return values.tolist()
 
 
 def decode_nullable(values: Source, mask: Source) -> Source:

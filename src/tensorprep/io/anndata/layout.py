@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from tensorprep.io.tree.conventions import CELLS, GENES
 from tensorprep.model.attributes import Attributes, read_text_list_attribute
@@ -42,7 +41,6 @@ _SCANPY_KEYS = {
 _SCANPY_PROBE_KEYS = {**_SCANPY_KEYS, "features/gene_id": "var/gene_ids", "features/id": "var/probe_ids"}
 
 
-@dataclass(frozen=True)
 class OldVersion:
     """The record of a file in an encoding from before AnnData 0.8."""
 

@@ -1,11 +1,11 @@
-"""Finds each array of any bundle a place in AnnData. Only specs are consulted, so that a plan can be checked."""
+"""Chooses the key in AnnData of each array of any bundle. It reads no values, so a plan can be checked."""
 
 from __future__ import annotations
 
 import posixpath
 from typing import NamedTuple
 
-from tensorprep.engine.axes import may_be_same
+from tensorprep.engine.axes import unnumbered
 from tensorprep.io.anndata.layout import DEFAULT_DIMS, NAME, TABLES, is_anndata_key, scanpy_keys, table_of
 from tensorprep.io.tree.conventions import CELLS, GENES, dims_at, is_whole, require_aligned
 from tensorprep.io.tree.dialects import refuse_lists
@@ -14,6 +14,7 @@ from tensorprep.model.dtypes import field_names, is_numeric, value_dtype
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import PartialShape, Spec
+from tensorprep.model.table import ROWS
 from tensorprep.model.variable import Axis, Dims, Variable
 
 _OBSERVED = (CELLS, "samples")
@@ -61,9 +62,8 @@ def place(bundle: Bundle) -> Placement:
     suggested = {key: new for key, new in _suggest_keys(bundle, axes).items() if any(dims[key])}
     taken = set(keys.values())
     for key in [key for key in bundle.arrays if key not in keys]:
-        group = _choose_group(
-            bundle.arrays[key].spec, dims[key] if any(dims[key]) else _guess_dims(bundle, key, matrix)
-        )
+        own = dims[key] if any(dims[key]) else _guess_dims(bundle, key, matrix)
+        group = _choose_group(bundle.arrays[key].spec, own)
         names = [posixpath.basename(key), key.replace("/", "_")] if group != "uns" else []
         choices = [suggested.get(key, key.replace("raw.", "raw/", 1)), *(f"{group}/{name}" for name in names)]
         keys[key] = _first_free([*filter(is_anndata_key, choices), f"uns/{key}"], taken)
@@ -141,17 +141,14 @@ def _holds_numbers(spec: Spec) -> bool:
 
 
 def _guess_dims(bundle: Bundle, key: str, matrix: _Matrix) -> Dims:
-    """Return the axis of X that is as long as an array with no label of X's, unless the two are known to differ."""
+    """Return the axis of X that is as long as an array without labels, or as another table without names."""
     variable = bundle.variables[key]
     label = variable.dim()
-    if not variable.spec.rank or variable.spec.shape[0] is None or label in bundle.indexes:
+    is_unnamed_table = label is not None and unnumbered(label) == ROWS and label not in bundle.indexes
+    if not variable.spec.rank or (any(variable.dims) and not is_unnamed_table):
         return ()
-    if label is None and any(variable.dims):
-        return ()
-    for axis, own, size in zip((CELLS, GENES), matrix.dims, matrix.shape, strict=False):
-        if size == variable.spec.shape[0] and (label is None or own is None or may_be_same(bundle, label, own)):
-            return (axis,)
-    return ()
+    lengths = zip((CELLS, GENES), matrix.shape, strict=False)
+    return next(((axis,) for axis, size in lengths if size is not None and size == variable.spec.shape[0]), ())
 
 
 def _choose_group(spec: Spec, dims: Dims) -> str:

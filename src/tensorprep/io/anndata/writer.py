@@ -33,7 +33,8 @@ from tensorprep.io.tree.encoding import find_record
 from tensorprep.io.tree.views import decode_text, map_on_host
 from tensorprep.model.attributes import read_text_attribute, read_text_list_attribute, without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import TEXT, is_datetime, is_str, is_temporal
+from tensorprep.model.dtypes import TEXT, is_datetime, is_masked, is_str, is_temporal
+from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
 from tensorprep.model.variable import Axis, Opaque, Variable
@@ -50,9 +51,9 @@ def store_anndata(bundle: Bundle, output: Output) -> Bundle:
         bundle = _spell_out_time_indexes(bundle)
     refuse_times(bundle, NAME)
     lengths = check_anndata(bundle)
-    if is_whole(bundle, NAME) and find_record(bundle, OldVersion):
+    if is_whole(bundle, NAME) and find_record(bundle, OldVersion) is not None:
         note("the input is in an encoding of AnnData before 0.8, and the output in the current one.")
-    placed = _drop_orphaned_raw(_move_to_places(bundle))
+    placed = _drop_orphaned_raw(_move_to_keys(bundle))
     placed, indexes = _add_indexes(placed, lengths)
     opaque = {
         key: bundle.variables[key].replace(data=_keep_if_valid(bundle, key, each))
@@ -62,24 +63,30 @@ def store_anndata(bundle: Bundle, output: Output) -> Bundle:
 
 
 def _spell_out_masked_matrices(bundle: Bundle) -> Bundle:
-    """AnnData has masks only for columns, so the gaps of other arrays become NaN."""
-    others = {key: each for key, each in bundle.arrays.items() if each.spec.rank != 1 and needs_spelling(each.spec)}
-    return bundle.with_fields(data={key: spell_out(source).source for key, source in others.items()})
+    """Return the bundle with NaN for the gaps of all but columns, since AnnData has masks only for those."""
+    spelt = {}
+    for key, source in bundle.arrays.items():
+        if source.spec.rank == 1 or not needs_spelling(source.spec):
+            continue
+        spelt[key] = spell_out(source).source
+        if is_masked(source.spec.dtype) and is_str(spelt[key].spec.dtype):
+            raise UsageError(
+                f"AnnData needs NaN for the missing values of '{key}', but float64 would round its integers.",
+                hint="Fill the gaps first, or write .npz.",
+            )
+    return bundle.with_fields(data=spelt)
 
 
 def _spell_out_time_indexes(bundle: Bundle) -> Bundle:
-    """AnnData's names are text, so times that name the positions of an axis are written in ISO 8601."""
+    """Return the bundle with text in place of each index of times, since AnnData's names are text."""
     indexes = {key: bundle.find(key) for key in bundle.indexes.values()}
     times = {key: source for key, source in indexes.items() if is_temporal(source.spec.dtype)}
     return bundle.with_fields(data={key: map_on_host(each, TEXT, _to_iso) for key, each in times.items()})
 
 
 def _to_iso(times: Array) -> Array:
-    return (
-        np.datetime_as_string(times, "auto").astype(TEXT)
-        if is_datetime(times.dtype)
-        else times.astype(str).astype(TEXT)
-    )
+    text = np.datetime_as_string(times, "auto") if is_datetime(times.dtype) else times.astype(str)
+    return text.astype(TEXT)
 
 
 def _store_nulls(bundle: Bundle, output: Output) -> Bundle:
@@ -93,7 +100,7 @@ def _store_nulls(bundle: Bundle, output: Output) -> Bundle:
     return bundle.with_fields(data={key: from_array(np.array(False)) for key in keys})
 
 
-def _move_to_places(bundle: Bundle) -> Bundle:
+def _move_to_keys(bundle: Bundle) -> Bundle:
     """Return the arrays under their keys in AnnData, with the groups that it has too."""
     keys, flipped, dims, axes = place(bundle)
     variables = {}

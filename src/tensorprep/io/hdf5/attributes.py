@@ -69,9 +69,9 @@ def redirect_all(values: Array, owner: Node, redirect: Redirect) -> None:
         redirect_all(values[field], owner, redirect)
     if values.dtype.kind != "O":
         return
-    for place in np.ndindex(values.shape):
-        item = values[place]
+    for index in np.ndindex(values.shape):
+        item = values[index]
         if isinstance(item, np.ndarray):
             redirect_all(item, owner, redirect)
         elif isinstance(item, h5py.Reference) and item:
-            values[place] = redirect(owner, item)
+            values[index] = redirect(owner, item)

@@ -69,9 +69,9 @@ class ChunkDecoder:
         """For each chunk: its offset in the file, its stored size, and a mask of the filters that it skipped."""
         listed = array("Q")
         dataset.id.chunk_iter(lambda info: listed.extend(_describe_chunk(info)))
-        origins, places = np.hsplit(np.frombuffer(listed, np.int64).reshape(-1, dataset.ndim + 3), [dataset.ndim])
+        origins, locations = np.hsplit(np.frombuffer(listed, np.int64).reshape(-1, dataset.ndim + 3), [dataset.ndim])
         inside = ((origins >= 0) & (origins < self._shape)).all(axis=1)
-        self._table[tuple((origins[inside] // self._chunks).T)] = places[inside]
+        self._table[tuple((origins[inside] // self._chunks).T)] = locations[inside]
 
     def _grid_index(self, origin: Shape) -> Shape:
         return tuple(start // size for start, size in zip(origin, self._chunks, strict=True))
@@ -79,9 +79,9 @@ class ChunkDecoder:
     def agrees_with_hdf5(self) -> bool:
         """Return whether HDF5 reads the same from the last stored chunk, and from the last of the first row."""
         stored = self._table[..., 1]
-        places = {int(place) for cells in (stored, stored[:1]) for place in np.flatnonzero(cells)[-1:]}
-        for place in places:
-            origin = tuple((np.array(np.unravel_index(place, stored.shape)) * self._chunks).tolist())
+        positions = {int(position) for cells in (stored, stored[:1]) for position in np.flatnonzero(cells)[-1:]}
+        for position in positions:
+            origin = tuple((np.array(np.unravel_index(position, stored.shape)) * self._chunks).tolist())
             try:
                 expected = self._read_through_hdf5(origin)
                 decoded = self._read_chunk(origin)[tuple(map(slice, expected.shape))]

@@ -72,7 +72,7 @@ def _is_text(dataset: h5py.Dataset) -> bool:
 
 
 def _copies_badly(dataset: h5py.Dataset) -> bool:
-    """Return whether HDF5's own copy is unfit.
+    """Return whether HDF5's own copy function cannot be used.
 
     It misplaces some chunks and crashes on others, leaves a fill value of text behind, holds all text in the cache,
     and records a time of change that would make two runs differ.

@@ -28,7 +28,7 @@ _MIN_STRINGS = 128
 
 
 class DatasetReader:
-    """Takes the cheapest way to a dataset's values.
+    """Reads a dataset by the fastest method that its storage allows.
 
     Unfiltered numbers in row order are read in place, and other chunks through a `ChunkedReader`.
     """

@@ -29,7 +29,7 @@ def require_sound_type(kind: h5py.h5t.TypeID) -> None:
 
 
 def require_sound_heaps(root: h5py.File, file: InputFile) -> None:
-    """Refuse a heap of strings in which an entry has no length. HDF5 would loop for ever, deaf to Ctrl-C.
+    """Refuse a heap of strings in which an entry has no length. HDF5 would loop for ever and ignore Ctrl-C.
 
     Heaps can only be found by searching, so only those at the front of a large file are checked.
     """
@@ -37,13 +37,13 @@ def require_sound_heaps(root: h5py.File, file: InputFile) -> None:
         return
     front, budget = file.bytes_at(0, min(file.size, _SEARCHED_BYTES)), _MAX_ENTRIES
     for heap in re.finditer(rb"GCOL\x01\0\0\0(.{8})", front, re.DOTALL):
-        place, end = heap.end(), min(heap.start() + int.from_bytes(heap[1], "little"), len(front))
-        while place + _ENTRY.size <= end and budget:
-            number, size = _ENTRY.unpack_from(front, place)
+        offset, end = heap.end(), min(heap.start() + int.from_bytes(heap[1], "little"), len(front))
+        while offset + _ENTRY.size <= end and budget:
+            number, size = _ENTRY.unpack_from(front, offset)
             step = (_ENTRY.size + (size + 7) // 8 * 8 if number else size) % 2**64
             if not step:
                 raise FileError(f"the heap of strings at byte {heap.start():,} is damaged.")
-            place, budget = place + step, budget - 1
+            offset, budget = offset + step, budget - 1
 
 
 def count_surplus_bytes(root: h5py.File, file: InputFile) -> int:
@@ -51,7 +51,7 @@ def count_surplus_bytes(root: h5py.File, file: InputFile) -> int:
     start, width = root.userblock_size, root.id.get_create_plist().get_sizes()[0]
     version = file.bytes_at(start + 8, 1)[0]
     addresses = file.bytes_at(start + {0: 24, 1: 28}.get(version, 12), 3 * width)
-    base, end = (int.from_bytes(addresses[place : place + width], "little") for place in (0, 2 * width))
+    base, end = (int.from_bytes(addresses[offset : offset + width], "little") for offset in (0, 2 * width))
     end += start - base  # a user block may have been put in front afterwards
     surplus = max(0, file.size - end)
     blocks = (file.array_at(end + first, last - first) for first, last in block_spans(surplus, _SEARCHED_BYTES))

@@ -183,7 +183,7 @@ def _find_missing_source(dataset: h5py.Dataset) -> str | None:
     """Say which file of a virtual dataset is gone, if any. HDF5 would read its part as fill values."""
     folder = os.path.dirname(dataset.file.filename)
     for name in (source.file_name for source in dataset.virtual_sources()):
-        places = (name, os.path.join(folder, name), os.path.join(folder, os.path.basename(name)))
-        if name != "." and "%" not in name and not any(map(os.path.exists, places)):
+        candidates = (name, os.path.join(folder, name), os.path.join(folder, os.path.basename(name)))
+        if name != "." and "%" not in name and not any(map(os.path.exists, candidates)):
             return f"stored in {name}, which is missing"
     return None

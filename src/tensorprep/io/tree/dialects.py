@@ -25,12 +25,12 @@ from tensorprep.model.wording import format_list
 
 
 class Dialect(NamedTuple):
-    """The rules of one program or standard for what the arrays of an HDF5 file or a Zarr store mean."""
+    """One program's or standard's conventions for an HDF5 file or a Zarr store, such as AnnData or netCDF."""
 
     name: str
     recognises: Callable[[Bundle], bool]
     read: Callable[[Bundle], Bundle] = lambda bundle: bundle
-    """From the datasets as stored to the arrays that they stand for."""
+    """Decodes the stored datasets."""
     store: Callable[[Bundle, Output], Bundle] = lambda bundle, _: bundle
     """The reverse of `read`."""
     check: Callable[[Bundle], None] = lambda _: None
@@ -117,7 +117,7 @@ def refuse_lists(bundle: Bundle, dialect: str) -> None:
 def as_stored(bundle: Bundle, dialect: Dialect | None, output: Output) -> Bundle:
     """Return the arrays, groups and attributes that the output is to have."""
     categorical = [key for key, source in bundle.arrays.items() if source.spec.categories]
-    bundle = _convert_values(_drop_input_traces(bundle, dialect), dialect)
+    bundle = _convert_values(_drop_stale_encoding(bundle, dialect), dialect)
     if dialect is None or dialect.stores_labels:
         bundle, categorical = _store_plain(bundle), []
     stored = dialect.store(bundle, output) if dialect else bundle
@@ -137,14 +137,14 @@ def _convert_values(bundle: Bundle, dialect: Dialect | None) -> Bundle:
 
 
 def _store_plain(bundle: Bundle) -> Bundle:
-    """Return the bundle with lists as groups, and with what a tree has no place for in an attribute of the root."""
+    """Return the bundle with lists as groups, and with the label document in an attribute of the root."""
     bundle, document = store_with_labels(bundle)
     if document:
         bundle = bundle.with_attrs({"": {**bundle.groups.get("", {}), LABELS: document}})
     return split_lists(bundle)
 
 
-def _drop_input_traces(bundle: Bundle, dialect: Dialect | None) -> Bundle:
+def _drop_stale_encoding(bundle: Bundle, dialect: Dialect | None) -> Bundle:
     """Return the bundle without what is true only of the input file, unless all of it stays in its dialect."""
     encoding, is_whole = TreeEncoding.of(bundle), "" in bundle.groups
     keeps_dialect = encoding.dialect == (dialect and dialect.name)
