@@ -81,9 +81,10 @@ def test_a_prediction_is_right_or_absent(cli, origin, target):
         if expected is not None:
             predicted.append(name)
             assert specs(expected) == described(address.path), name
-    assert "matrix" in written
-    if origin == "in.h5":
-        assert ("matrix" in predicted) == (target not in ("o.mat", "o.nc", "o.bsp.h5"))
+    if target in ("o.mat", "o.nc", "o.bsp.h5"):
+        assert not predicted
+    else:
+        assert "matrix" in (predicted if origin == "in.h5" else written)
 
 
 def test_an_operand_and_a_part_of_a_sparse_array_come_from_the_saved_file(project):

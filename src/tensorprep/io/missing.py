@@ -12,12 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend.arrays import to_host
+from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.backend.utf8 import MISSING_BYTES, Utf8
 from tensorprep.engine.executors.elementwise import convert_dtype, fill_gaps
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Mapped, host_blocks
 from tensorprep.engine.sources.cache import cache_unless_rereadable
-from tensorprep.engine.sources.text import Utf8Column, store_utf8, utf8_blocks
+from tensorprep.engine.sources.text import Utf8Column, store_utf8, to_byte_rows, utf8_blocks
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import (
     FLOAT64,
@@ -124,12 +125,30 @@ def _fill_utf8(text: Utf8, placeholder: bytes) -> Utf8:
 
 def restore_text(stored: Source, placeholder: str) -> Source:
     """Return text with a gap for each placeholder."""
+    if stored.spec.dense and stored.spec.rank == 1 and stored.spec.dtype.kind == "U":
+        spec = Spec("list", stored.shape, np.dtype(np.uint8))
+        rows = Mapped(stored, spec, lambda block, _: to_byte_rows(_encode_with_gaps(block.data, placeholder)))
+        return Utf8Column(rows, nullable=True)
 
     def restore(values: Array) -> Array:
         text = to_text(values)
         return with_missing(text, np.asarray(text == placeholder))
 
     return _map_values(stored, TEXT, restore, nullable=True)
+
+
+def _encode_with_gaps(values: Array, placeholder: str) -> Utf8:
+    """Return text of a fixed width as UTF-8, without making a Python object of each item."""
+    missing = values == placeholder
+    values = np.where(missing, "?", values)
+    lengths, characters = np.char.str_len(values), values.view(np.uint32).reshape(len(values), values.itemsize // 4)
+    characters = characters[np.arange(characters.shape[1]) < lengths[:, None]]
+    encoded = characters.tobytes().decode("utf-32-le", "surrogatepass").encode("utf-8", "surrogatepass")
+    data, offsets = np.frombuffer(encoded, np.uint8).copy(), offsets_from_counts(lengths)
+    if len(data) > len(characters):
+        offsets = np.append(np.flatnonzero((data & 0xC0) != 0x80), len(data))[offsets]
+    data[offsets[:-1][missing]] = MISSING_BYTES[0]
+    return Utf8(offsets, data)
 
 
 def restore_masked(name: str, stored: Source, dtype: DType) -> Source:

@@ -47,17 +47,18 @@ def apply(bundle: Bundle, text: str) -> Bundle:
 def _apply_document(bundle: Bundle, document: Json) -> Bundle:
     """Apply what still holds. Another program may have removed or replaced arrays since."""
     entries = dict(entries_from_json(document.get("variables", [])))
-    outdated = {key: None for key, entry in entries.items() if not _fits(bundle.arrays, key, entry)}
+    fitting = {key: entry for key, entry in entries.items() if _fits(bundle.arrays, key, entry)}
+    outdated = [key for key in entries if key not in fitting]
     if replaced := [key for key in outdated if key in bundle.arrays or f"{key}/values" in bundle.arrays]:
         note(f"the stored axis labels of {format_list(replaced, 6)} are for another shape or type, and are not used.")
-    bundle = _restore_arrays(bundle, {key: entry for key, entry in entries.items() if key not in outdated})
+    bundle = _restore_arrays(bundle, fitting)
     bundle = bundle.with_variables(_read_headers(bundle, document.get("headers", {})))
-    tables = {key: runs for key, runs in document.get("columns", {}).items() if key in entries and key not in outdated}
+    if "stored_forms" in document:
+        bundle = lazy("io.labels.stored_forms:attach_forms")(bundle, document["stored_forms"])
+    tables = {key: runs for key, runs in document.get("columns", {}).items() if key in bundle.arrays and key in fitting}
     if tables:
         split = lazy("io.labels.columns:split_columns")
         bundle = bundle.with_fields(columns={key: split(key, bundle[key], runs) for key, runs in tables.items()})
-    if "stored_forms" in document:
-        bundle = lazy("io.labels.stored_forms:attach_forms")(bundle, document["stored_forms"])
     return _with_attributes(bundle, document.get("attributes", {})).replace(
         main=document["main"] if document.get("main") in bundle.arrays else bundle.main,
         default_dims={path: parse_dims(dims) for path, dims in document.get("default_dims", {}).items()},

@@ -10,7 +10,13 @@ from tensorprep.model.lazy import import_name, lazy
 from tensorprep.model.variable import Opaque, Variable
 
 _PARQUET = "io.table.parquet_encoding"
-_MODULES = {"AsTyped": "model.table", "ParquetField": _PARQUET, "ParquetFrame": _PARQUET, "RowBytes": _PARQUET}
+_MODULES = {
+    "AsTyped": "model.table",
+    "HeaderCell": "model.table",
+    "ParquetField": _PARQUET,
+    "ParquetFrame": _PARQUET,
+    "RowBytes": _PARQUET,
+}
 """Where each record is defined. All are named tuples of JSON values."""
 
 

@@ -21,11 +21,10 @@ from tensorprep.io.labels.entries import (
     name_dtype,
     stored_kind,
 )
-from tensorprep.io.labels.stored_forms import detach_forms
-from tensorprep.io.missing import needs_spelling, spell_out
 from tensorprep.model.attributes import Attributes, read_attribute, read_text_list_attribute, without_keys
 from tensorprep.model.bundle import Bundle, find_default_dims
 from tensorprep.model.dtypes import is_integer_or_float, is_masked
+from tensorprep.model.lazy import lazy
 from tensorprep.model.table import COLUMNS
 from tensorprep.model.variable import Variable
 
@@ -35,7 +34,7 @@ def store(bundle: Bundle, container: Container) -> tuple[Bundle, str]:
     bundle = bundle.with_attrs({path: without_keys(bundle.attrs[path], own) for path, own in attributes.items()})
     forms: Json = {}
     if container.is_pipe:
-        bundle, forms = detach_forms(bundle)
+        bundle, forms = lazy("io.labels.stored_forms:detach_forms")(bundle)
     stored: dict[str, Variable] = {}
     groups, headers = dict(bundle.groups), {}
     alike: dict[Entry, list[str]] = defaultdict(list)
@@ -87,11 +86,11 @@ def _store_array(
     spec = variable.spec
     facts = {name: getattr(variable, name) for name in VARIABLE_FIELDS}
     entry = Entry(spec.sizes, stored_kind(spec.dtype), **facts, categories=spec.categories, nullable=spec.nullable)
-    if not needs_spelling(spec):
+    if not (spec.nullable and lazy("io.missing:needs_spelling")(spec)):
         if spec.categories or not variable.listed:
             variable = variable.replace(data=variable.source.with_spec(categories=None), listed=True)
         return entry, {key: variable}
-    spelt = spell_out(variable.source)
+    spelt = lazy("io.missing:spell_out")(variable.source)
     is_anndata_column = find_default_dims(key, bundle.default_dims) is not None
     lacks_text = spelt.placeholder is not None and not container.holds_text
     if spelt.values_and_mask and spec.dense and (is_anndata_column or lacks_text):
