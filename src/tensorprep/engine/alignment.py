@@ -111,7 +111,7 @@ def make_alignment(bundle: Bundle, axes: AxisNumbers, label: Axis | None = None)
         if label and all(label in bundle.variables[key].dims for key in axes):
             remedy = f"All must have the same number of {label}."
         raise UsageError(f"the arrays differ in length: {bundle.describe(axes)}.", hint=remedy)
-    return Alignment(bundle, axes, next(iter(sizes), None), label)
+    return Alignment(bundle, axes, next(iter(sizes), bundle.sizes.get(label or "")), label)
 
 
 def align_label(bundle: Bundle, label: Axis) -> Alignment:

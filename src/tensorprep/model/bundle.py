@@ -96,13 +96,15 @@ class Bundle:
 
     @cached_property
     def sizes(self) -> Mapping[Axis, int | None]:
-        """The length of each labelled axis of the listed arrays."""
-        return {
-            label: size
-            for key, source in self.arrays.items()
-            for label, size in zip(self.variables[key].dims, source.spec.shape, strict=False)
-            if label
-        }
+        """The length of each labelled axis of the listed arrays, and of what can only be moved in its packed form."""
+        sizes = {}
+        for variable in self.variables.values():
+            data = variable.packed.data if variable.packed and isinstance(variable.data, Opaque) else variable.data
+            if variable.listed and isinstance(data, Source):
+                sizes.update(
+                    {label: size for label, size in zip(variable.dims, data.spec.shape, strict=False) if label}
+                )
+        return sizes
 
     def __getitem__(self, key: str) -> Variable:
         """Return the variable, or the member of one, that `key` addresses."""
@@ -321,7 +323,8 @@ class Bundle:
 
     def _with_only_array(self, key: str) -> Bundle:
         """Return one array, or one member of an array, as a bundle."""
-        variable = self[key].replace(data=self.find(key), listed=True)
+        variable = self[key]
+        variable = variable.replace(data=variable.data if variable.packed else self.find(key), listed=True)
         return self.replace(
             items={key: variable}, groups={}, default_dims=self.default_dims if key in self.arrays else {}
         )

@@ -113,7 +113,7 @@ class Slice(ArrayOp):
         """Return the keys of each set of arrays that is selected from together, and the shape that the index is for."""
         if self._is_for_every_array(bundle):
             rows = _align(bundle, (), 0)
-            max_rank = max(bundle.arrays[key].spec.rank for key in rows.axes)
+            max_rank = max((bundle.arrays[key].spec.rank for key in rows.axes), default=1)
             return [([], (rows.length, *[1] * (max_rank - 1)))]
         if not self.key and bundle.default_dims and bundle.main not in bundle.arrays and len(bundle.arrays) > 1:
             lengths = bundle.sizes  # a file without its main matrix

@@ -333,3 +333,14 @@ def test_polars_reads_the_same_frame(cli):
     cli("take t.parquet --index 2,1,0 -o out.parquet")
     result = pl.read_parquet("out.parquet")
     assert (result.schema, result.rows()) == (frame.schema, frame.reverse().rows())
+
+
+def test_a_table_of_only_maps_is_moved_joined_and_compared(cli):
+    maps = pa.array([[("a", 1)], [], [("b", 2), ("c", 3)]], pa.map_(pa.string(), pa.int64()))
+    pq.write_table(pa.table({"m": maps}), "a.parquet")
+    cli("slice a.parquet ::-1 -o b.parquet")
+    cli("concat a.parquet:m b.parquet -o c.parquet")
+    cli("take c.parquet --index 0,3 -o d.parquet")
+    assert pq.read_table("d.parquet")["m"].to_pylist() == [[("a", 1)], [("b", 2), ("c", 3)]]
+    cli("diff a.parquet a.parquet")
+    cli("diff a.parquet b.parquet", code=1)

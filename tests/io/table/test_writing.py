@@ -327,3 +327,10 @@ def test_nat_is_cast_to_a_gap(cli):
     assert pq.read_table("out.parquet")["x"].to_pylist() == [19753, None]
     cli("cast in.npy --dtype float64 -o out.npy")
     assert_array_equal(np.load("out.npy"), [19753, np.nan])
+
+
+def test_one_hot_columns_are_named_as_pandas_names_them(cli):
+    frame = pd.DataFrame({"n": [1, 2], "city": ["a", "b"]})
+    frame.to_csv("a.csv", index=False)
+    cli("one-hot a.csv --key city -o b.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("b.csv"), pd.get_dummies(frame, dtype=float))

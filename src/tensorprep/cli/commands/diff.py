@@ -21,6 +21,7 @@ from tensorprep.model.errors import CheckError, UsageError
 from tensorprep.model.scalars import parse_number
 from tensorprep.model.table import COLUMNS
 from tensorprep.model.text import to_text
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import Kind, integer
 
@@ -107,10 +108,16 @@ def _match_keys(bundles: Sequence[Bundle], names: Sequence[str], patterns: Seque
         bundles = [bundle.only(wanted.__contains__) for bundle in bundles]
     for bundle in bundles:
         bundle.require_intact()
+    bundles = [bundle.with_variables(_list_packed_members(bundle)) for bundle in bundles]
     if not patterns and all(len(bundle.arrays) == 1 and not bundle.opaque for bundle in bundles):
         key = bundles[0].default_key()
         return [Bundle({key: bundle[bundle.default_key()]}) for bundle in bundles]
     return list(bundles)
+
+
+def _list_packed_members(bundle: Bundle) -> dict[str, Variable]:
+    """Return the stored form of each column that cannot be read as an array, such as a map, to compare that."""
+    return {key: packed for key in bundle.opaque if (packed := bundle[key].packed)}
 
 
 def _strip_group(bundle: Bundle, group: str | None) -> Bundle:

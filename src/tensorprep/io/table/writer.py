@@ -128,15 +128,15 @@ class OutputTable:
         return [OutputColumn(name, Variable(Planned(spec))) for name, spec in specs.items()]
 
     def read_header(self, column: OutputColumn) -> list[str]:
-        """Return the names of a matrix's columns, after its own name if another matrix has named columns too."""
+        """Return the names of a matrix's columns, after its own name unless it is the table's main matrix."""
         assert column.header
         names = [name for block in host_blocks(column.header.resolve()) for name in to_text(block.data).tolist()]
         if repeated := _find_repeated(names):
             raise UsageError(
                 f"two columns of '{column.name}' are called '{repeated[0]}'.", hint="Tell them apart with make-unique."
             )
-        is_alone = sum(each.header is not None for each in self.columns) == 1
-        return [str(name) if is_alone else f"{column.name}_{name}" for name in names]
+        is_main = column.name in (UNNAMED, self.bundle.main) or len(self.bundle.data_keys()) == 1
+        return [str(name) if is_main else f"{column.name}_{name}" for name in names]
 
     def note_losses(self) -> None:
         bundle = self.bundle

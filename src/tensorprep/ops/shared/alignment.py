@@ -118,7 +118,7 @@ def _align_keys(bundle: Bundle, keys: Sequence[str], axis: int | str | None, tes
 def _align_label(bundle: Bundle, label: Axis, axis: int | None) -> Alignment:
     """Return the arrays that have the label, and those without labels that go with it. `axis` may have found it."""
     axes = find_labelled_axes(bundle, {label})
-    if not axes:
+    if label not in bundle.sizes:
         hint = f"The axes are {format_list(bundle.sizes)}." if bundle.sizes else "Give it as a number."
         raise UsageError(f"there is no axis called '{label}'.", hint=hint)
     if unnumbered(label) == EDGES and len(_leading_labels(bundle, None)) > 1:
@@ -194,6 +194,8 @@ def _default_label(bundle: Bundle, axis: int | None) -> Axis | None:
         return bundle.label(bundle.main, _resolve_axis(bundle, bundle.main, axis)[0])
     for key in bundle.arrays if bundle.axis_required else ():
         require_axis(bundle, axis, key)
+    if not bundle.arrays:
+        return next(iter(bundle.sizes), None)
     labels = [label for label in _leading_labels(bundle, axis) if label]
     of_nodes = [label for label in labels if unnumbered(label) not in (EDGES, ENDS)]
     labels = of_nodes or labels
