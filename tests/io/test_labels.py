@@ -50,6 +50,7 @@ def pipe(*commands):
 
 def assert_same_columns(path, columns):
     found = pq.read_table(path)
+    assert found.column_names == list(columns)
     assert found.to_pydict() == pa.table(columns).to_pydict()
     for key in NUMBERS.keys() & columns.keys():
         assert found[key].type == columns[key].type
@@ -222,3 +223,14 @@ def test_a_damaged_document_is_refused(cli, fields):
         entry = {"keys": ["x"], "shape": [3], "kind": "i", **fields}
         archive.comment = json.dumps({"tensorprep-axes": 2, "variables": [entry]}).encode()
     assert "damaged" in cli.refuses("convert a.npz -o out.npy")
+
+
+def test_one_key_of_very_many_labelled_ones_is_read_alone(cli):
+    pq.write_table(pa.table({f"k{number}": [number, None] for number in range(2100)}), "in.parquet")
+    cli("convert in.parquet -o a.npz")
+    with zipfile.ZipFile("a.npz") as archive, open("a.npz", "r+b") as file:
+        file.seek(archive.getinfo("k7.npy").header_offset)
+        file.write(b"gone")
+    cli("convert a.npz:k2099 -o out.parquet")
+    assert pq.read_table("out.parquet").equals(pa.table({"k2099": [2099, None]}))
+    assert "damaged" in cli.refuses("info a.npz")

@@ -23,11 +23,13 @@ class Container(NamedTuple):
     attributes: tuple[str, ...] = ()
     """The attributes that go into the document, in a format that has none."""
     holds_text: bool = True
+    keeps_order: bool = False
+    """Whether it lists the arrays in the order in which they were written."""
     is_pipe: bool = False
     """Whether it also carries what only a later step needs: unlisted names of axes, and how columns were stored."""
 
 
-ESSENTIAL_ATTRIBUTES = (*UNITS, "column-order")
+ESSENTIAL_ATTRIBUTES = (*UNITS, "column-order", "_index")
 _WITH_ATTRIBUTES = Container()
 
 
@@ -50,6 +52,11 @@ def _is_plain(variable: Variable) -> bool:
 
 def is_label_document(text: str) -> bool:
     return text.startswith(f'{{"{NAME}"')
+
+
+def has_independent_entries(document: str) -> bool:
+    """Return whether each array can be read without the others, since none names the positions of an axis."""
+    return document.startswith(f'{{"{NAME}":{VERSION},') and '"index_of"' not in document
 
 
 def apply_labels(bundle: Bundle, document: str) -> Bundle:

@@ -9,7 +9,7 @@ from tensorprep.engine.sources.basic import read_rows
 from tensorprep.engine.sources.cache import Cached
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import compose
-from tensorprep.io.labels.entries import Entry, Json, entries_from_json, parse_dtype
+from tensorprep.io.labels.entries import ArrayEntry, Json, entries_from_json, parse_dtype
 from tensorprep.model.dtypes import TEXT, DType, is_masked, nullable_dtype, value_dtype
 from tensorprep.model.lazy import LazyMapping, lazy
 from tensorprep.model.missing import fill_missing, missing_mask, with_missing
@@ -55,7 +55,7 @@ class _MatrixColumn(Source):
             yield Dense(_convert(self._key, block.data, self.spec.dtype))
 
 
-def _column_spec(entry: Entry, matrix: Spec) -> Spec:
+def _column_spec(entry: ArrayEntry, matrix: Spec) -> Spec:
     dtype = parse_dtype(entry.dtype or "")
     if entry.nullable:
         dtype = nullable_dtype(dtype)

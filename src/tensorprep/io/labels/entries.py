@@ -26,7 +26,7 @@ from tensorprep.model.variable import Axis, Dims
 Json = dict[str, Any]
 
 
-class Entry(NamedTuple):
+class ArrayEntry(NamedTuple):
     """The document has one for each group of alike arrays, without the fields that have their default."""
 
     shape: Shape = ()
@@ -57,31 +57,31 @@ def stored_kind(dtype: DType) -> str:
     return "U" if is_str_or_bytes(dtype) else kind_of(dtype)
 
 
-def entries_to_json(groups: Iterable[tuple[Entry, list[str]]]) -> list[Json]:
+def entries_to_json(groups: Iterable[tuple[ArrayEntry, list[str]]]) -> list[Json]:
     return [{"keys": keys, **_entry_to_json(entry)} for entry, keys in groups]
 
 
-def _entry_to_json(entry: Entry) -> Json:
-    fields = {name: value for name, value in entry._asdict().items() if value != Entry._field_defaults[name]}
+def _entry_to_json(entry: ArrayEntry) -> Json:
+    fields = {name: value for name, value in entry._asdict().items() if value != ArrayEntry._field_defaults[name]}
     if entry.categories:
         fields["categories"] = {**array_to_json(entry.categories.values), "ordered": entry.categories.ordered}
     return fields
 
 
-def entries_from_json(groups: list[Json]) -> Iterator[tuple[str, Entry]]:
+def entries_from_json(groups: list[Json]) -> Iterator[tuple[str, ArrayEntry]]:
     for group in groups:
         entry = _entry_from_json(group)
         for key in group["keys"]:
             yield require_text(key), entry
 
 
-def _entry_from_json(group: Json) -> Entry:
+def _entry_from_json(group: Json) -> ArrayEntry:
     fields: Json = {}
-    for name, default in Entry._field_defaults.items():
+    for name, default in ArrayEntry._field_defaults.items():
         if name in group:
             parse = bool if isinstance(default, bool) else _PARSERS.get(name, require_text)
             fields[name] = parse(group[name])
-    return Entry(**fields)
+    return ArrayEntry(**fields)
 
 
 def require_text(value: object) -> str:

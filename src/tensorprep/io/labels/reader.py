@@ -12,7 +12,7 @@ from tensorprep.engine.sources.basic import from_array
 from tensorprep.io.labels import NAME, VERSION
 from tensorprep.io.labels.entries import (
     VARIABLE_FIELDS,
-    Entry,
+    ArrayEntry,
     Json,
     array_from_json,
     entries_from_json,
@@ -52,7 +52,8 @@ def _apply_document(bundle: Bundle, document: Json) -> Bundle:
     if replaced := [key for key in outdated if key in bundle.arrays or f"{key}/values" in bundle.arrays]:
         note(f"the stored axis labels of {format_list(replaced, 6)} are for another shape or type, and are not used.")
     bundle = _restore_arrays(bundle, fitting)
-    bundle = bundle.with_variables(_read_headers(bundle, document.get("headers", {})))
+    ordered = {key: bundle.variables[key] for key in document.get("order", []) if key in bundle.variables}
+    bundle = bundle.replace(items={**ordered, **bundle.variables, **_read_headers(bundle, document.get("headers", {}))})
     if "stored_forms" in document:
         bundle = lazy("io.labels.stored_forms:attach_forms")(bundle, document["stored_forms"])
     tables = {key: runs for key, runs in document.get("columns", {}).items() if key in bundle.arrays and key in fitting}
@@ -67,7 +68,7 @@ def _apply_document(bundle: Bundle, document: Json) -> Bundle:
     )
 
 
-def _fits(arrays: Mapping[str, Source], key: str, entry: Entry) -> bool:
+def _fits(arrays: Mapping[str, Source], key: str, entry: ArrayEntry) -> bool:
     """Return whether the file holds the array that the entry was written for."""
     source = arrays.get(f"{key}/values" if entry.mask else key)
     if source is None or (source.shape, stored_kind(source.spec.dtype)) != (entry.shape, entry.kind):
@@ -80,7 +81,7 @@ def _fits(arrays: Mapping[str, Source], key: str, entry: Entry) -> bool:
     return len(entry.dims) <= source.spec.rank
 
 
-def _restore_arrays(bundle: Bundle, entries: Mapping[str, Entry]) -> Bundle:
+def _restore_arrays(bundle: Bundle, entries: Mapping[str, ArrayEntry]) -> Bundle:
     masked = {key for key, entry in entries.items() if entry.mask}
     variables: dict[str, Variable] = {}
     for key, variable in bundle.variables.items():
@@ -95,7 +96,7 @@ def _restore_arrays(bundle: Bundle, entries: Mapping[str, Entry]) -> Bundle:
     return bundle.replace(items=variables, groups=groups)
 
 
-def _restore_array(key: str, variable: Variable, entry: Entry) -> Variable:
+def _restore_array(key: str, variable: Variable, entry: ArrayEntry) -> Variable:
     source = variable.source
     if entry.dtype:
         if not is_exact(dtype := parse_dtype(entry.dtype)) or entry.kind not in "biufU":

@@ -24,7 +24,8 @@ def detach_forms(bundle: Bundle) -> tuple[Bundle, Json]:
     """Return the bundle with each stored form that is needed as an array of its own, and their description."""
     variables, forms = {}, {}
     for key, variable in bundle.variables.items():
-        variables[key], form = variable, {}
+        variables[key] = variable
+        form: Json = {}
         if encoding := _record_to_json(variable.encoding):
             form["encoding"] = encoding
         if variable.listed and variable.packed and _needs_packed(variable):

@@ -14,7 +14,7 @@ from tensorprep.engine.sources.basic import load_values
 from tensorprep.io.labels import NAME, VERSION, Container
 from tensorprep.io.labels.entries import (
     VARIABLE_FIELDS,
-    Entry,
+    ArrayEntry,
     Json,
     array_to_json,
     entries_to_json,
@@ -37,7 +37,7 @@ def store(bundle: Bundle, container: Container) -> tuple[Bundle, str]:
         bundle, forms = lazy("io.labels.stored_forms:detach_forms")(bundle)
     stored: dict[str, Variable] = {}
     groups, headers = dict(bundle.groups), {}
-    alike: dict[Entry, list[str]] = defaultdict(list)
+    alike: dict[ArrayEntry, list[str]] = defaultdict(list)
     for key, variable in bundle.variables.items():
         is_index = not variable.listed and variable.index_of in bundle.sizes
         if is_index and _is_header(variable):
@@ -47,7 +47,7 @@ def store(bundle: Bundle, container: Container) -> tuple[Bundle, str]:
             stored |= parts
             if entry.mask:
                 groups[key] = variable.attrs
-            if entry != Entry(entry.shape, entry.kind):
+            if entry != ArrayEntry(entry.shape, entry.kind):
                 alike[entry].append(key)
         else:
             stored[key] = variable
@@ -58,13 +58,14 @@ def store(bundle: Bundle, container: Container) -> tuple[Bundle, str]:
         "attributes": attributes,
         "stored_forms": forms,
     }
-    return bundle.replace(items=stored, groups=groups), _to_json(bundle, sections)
+    return bundle.replace(items=stored, groups=groups), _to_json(bundle, sections, container)
 
 
-def _to_json(bundle: Bundle, sections: Json) -> str:
+def _to_json(bundle: Bundle, sections: Json, container: Container) -> str:
     if not any(sections.values()):
         return ""
     whole = {
+        "order": [] if container.keeps_order or len(bundle.arrays) < 2 else list(bundle.arrays),
         "main": bundle.main if bundle.main in bundle.arrays else None,
         "default_dims": dict(bundle.default_dims),
         "defines_axes": bundle.defines_axes,
@@ -81,11 +82,11 @@ def _is_header(index: Variable) -> bool:
 
 def _store_array(
     key: str, variable: Variable, bundle: Bundle, container: Container
-) -> tuple[Entry, dict[str, Variable]]:
+) -> tuple[ArrayEntry, dict[str, Variable]]:
     """Return an array's entry, and the variable or variables that it is stored as."""
     spec = variable.spec
     facts = {name: getattr(variable, name) for name in VARIABLE_FIELDS}
-    entry = Entry(spec.sizes, stored_kind(spec.dtype), **facts, categories=spec.categories, nullable=spec.nullable)
+    entry = ArrayEntry(spec.sizes, stored_kind(spec.dtype), **facts, categories=spec.categories, nullable=spec.nullable)
     if not (spec.nullable and lazy("io.missing:needs_spelling")(spec)):
         if spec.categories or not variable.listed:
             variable = variable.replace(data=variable.source.with_spec(categories=None), listed=True)
@@ -105,9 +106,9 @@ def _store_array(
 def _describe_columns(matrix: Variable) -> list[Json]:
     """Return the names and types of a matrix's columns, in runs of alike ones."""
 
-    def describe(name: str) -> Entry:
+    def describe(name: str) -> ArrayEntry:
         spec = matrix.columns[name].spec
-        return Entry(dtype=name_dtype(spec.dtype), nullable=spec.nullable, categories=spec.categories)
+        return ArrayEntry(dtype=name_dtype(spec.dtype), nullable=spec.nullable, categories=spec.categories)
 
     return entries_to_json((entry, list(names)) for entry, names in groupby(matrix.columns, describe))
 

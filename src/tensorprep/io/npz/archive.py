@@ -140,7 +140,7 @@ def _zip64_values(extra: bytes) -> Iterator[int]:
         extra = extra[4 + size :]
 
 
-class _Entry(NamedTuple):
+class _MemberHeader(NamedTuple):
     name: bytes
     method: int
     offset: int
@@ -186,18 +186,18 @@ class ArchiveWriter:
     def __init__(self, file: OutputFile) -> None:
         self.file = file
         self._names: set[str] = set()
-        self._unfinished: dict[str, _Entry] = {}
+        self._unfinished: dict[str, _MemberHeader] = {}
         self._directory = bytearray()
 
     def data_offset(self, name: str, offset: int) -> int:
         """Return where the bytes of a stored member that began at `offset` would start."""
-        return offset + len(_Entry(_encode_name(name), STORED, offset).local_header())
+        return offset + len(_MemberHeader(_encode_name(name), STORED, offset).local_header())
 
     def begin(self, name: str, method: int, slack: int = 0) -> None:
         if name in self._names:
             raise UsageError(f"two arrays would both be stored as '{name}'.", hint="Rename one.")
         self._names.add(name)
-        self._unfinished[name] = _Entry(_encode_name(name), method, self.file.position, slack=slack)
+        self._unfinished[name] = _MemberHeader(_encode_name(name), method, self.file.position, slack=slack)
         self.file.write(self._unfinished[name].local_header())
 
     def end(self, name: str, crc: int, size: int) -> None:

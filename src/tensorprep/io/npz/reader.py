@@ -17,7 +17,7 @@ from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.sources.basic import InMemory, Streamed, from_array, load, load_values
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredList, StoredRowSparse
-from tensorprep.io.labels import apply_labels
+from tensorprep.io.labels import apply_labels, has_independent_entries
 from tensorprep.io.npz import NpzEncoding
 from tensorprep.io.npz.archive import count_members, read_comment, read_members
 from tensorprep.io.npz.comment import read_document
@@ -59,8 +59,10 @@ class _Sparse(NamedTuple):
 
 
 def read_npz_key(file: InputFile, key: str) -> Bundle | None:
-    """Return only the members whose names start with `key`, if there are very many and they have no labels."""
-    if count_members(file) <= MANY_MEMBERS or read_comment(file):
+    """Return only the members whose names start with `key`, if there are very many and no other belongs to them."""
+    if count_members(file) <= MANY_MEMBERS:
+        return None
+    if read_comment(file) and not has_independent_entries(read_document(file).text):
         return None
     bundle = read_npz(file, key)
     return bundle if any(name == key or name.startswith(f"{key}/") for name in bundle.arrays) else None

@@ -39,17 +39,14 @@ from tensorprep.model.tensors import Array
 
 _MANY_ENTRIES = 1 << 16
 """Fewer are not worth placing by a bound, which makes the padding depend on how many were merged."""
-_FILE = Container((*ESSENTIAL_ATTRIBUTES, *RANGES))
-_PIPE = Container((*_FILE.attributes, *PACKING, "dtype", "bounds", "climatology"), is_pipe=True)
+_FILE = Container((*ESSENTIAL_ATTRIBUTES, *RANGES, *PACKING, "dtype", "bounds", "climatology"), keeps_order=True)
+_PIPE = _FILE._replace(is_pipe=True)
 
 
 def write_npz(bundle: Bundle, output: Output) -> None:
     copies = {key: item.handle for key, item in bundle.opaque.items() if isinstance(item.handle, ZipMember)}
     alone = len(bundle.arrays) + len(copies) == 1
-    if output.name == "-":
-        stored, document = store_with_labels(repack(bundle), _PIPE)
-    else:
-        stored, document = store_with_labels(bundle, _FILE)
+    stored, document = store_with_labels(repack(bundle), _PIPE if output.name == "-" else _FILE)
     note_dropped(stored, copies)
     encoding = bundle.encoding if isinstance(bundle.encoding, NpzEncoding) else NpzEncoding()
     with OutputFile(output.path) as file:
