@@ -98,6 +98,13 @@ def test_a_loaded_column_with_gaps_is_nullable(cli, table):
     pd.testing.assert_frame_equal(read_anndata("b.h5ad").obs[list(columns)], columns.set_axis(CELLS))
 
 
+@pytest.mark.parametrize("between", ["b.h5ad", "b.zarr"])
+def test_missing_floats_are_still_missing_when_read_again(cli, between):
+    cli(f"cast a.h5ad --key obs/small --dtype float64 -o {between}")
+    cli(f"reduce {between}:obs/small mean --axis 0 -o mean.npy")
+    assert np.load("mean.npy") == OBS["small"].mean()
+
+
 def test_the_gaps_of_a_matrix_are_nan_unless_that_would_round(cli):
     Path("m.csv").write_text("cell,g,h\na,1,\nb,3,4\n")
     cli("convert m.csv -o m.h5ad")

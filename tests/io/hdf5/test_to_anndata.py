@@ -38,6 +38,23 @@ def test_a_matrix_read_alone_keeps_its_names(cli):
     pd.testing.assert_frame_equal(read_anndata("b.h5ad").to_df(), data.to_df()[::-1])
 
 
+def test_any_matrix_of_a_file_is_named_by_its_own_axes(cli):
+    data = rich_anndata()
+    data.raw = anndata.AnnData(counts(12, 2), var=pd.DataFrame(index=["r0", "r1"]))
+    write_anndata(data, "a.h5ad")
+    cells, genes = list(data.obs_names), list(data.var_names)
+    for command, expected in {
+        "convert a.h5ad:raw/X": (cells, ["r0", "r1"]),
+        "convert a.h5ad:obsp/near": (cells, cells),
+        "convert a.h5ad:varp/similar": (genes, genes),
+        "convert a.h5ad:varm/loadings": (genes, ["0", "1", "2"]),
+        "transpose a.h5ad:X": (genes, cells),
+    }.items():
+        cli(f"{command} -o b.h5ad")
+        result = read_anndata("b.h5ad")
+        assert (list(result.obs_names), list(result.var_names)) == expected, command
+
+
 def test_a_10x_matrix_read_alone_is_named_as_by_scanpy(cli):
     write_tenx("a.h5", counts(2, 3), [7, 8])
     cli("convert a.h5:matrix -o b.h5ad")

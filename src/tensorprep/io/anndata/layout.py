@@ -29,6 +29,8 @@ TABLES = {CELLS: "obs", GENES: "var", RAW_GENES: "raw/var"}
 ENCODING = ("encoding-type", "encoding-version")
 NULL = "null"
 """The encoding of None."""
+NULLABLE = "tensorprep-nullable"
+"""Our attribute on floats in which NaN is a missing value. AnnData has no encoding that says so."""
 TABLE_ATTRIBUTES = ("_index", "column-order")
 _SCANPY_KEYS = {
     "barcodes": "obs/_index",

@@ -30,6 +30,8 @@ class Placement(NamedTuple):
     """By new key, after transposing, in AnnData's labels."""
     axes: dict[Axis, Axis]
     """The axis of AnnData that each of the bundle's labels stands for."""
+    is_graph: bool
+    """Whether the rows and the columns of X are the same things."""
 
 
 class _Matrix(NamedTuple):
@@ -49,17 +51,18 @@ def place(bundle: Bundle) -> Placement:
     """Return where each array goes. That includes the unlisted ones, such as names, that run over an axis of X."""
     matrix = _describe_matrix(bundle)
     axes = _map_axes(() if is_whole(bundle, NAME) else matrix.dims)
+    misplaced = _find_misplaced_indexes(bundle, axes)
     bundle = _list_companions(bundle, axes)
     dims = {key: tuple(axes.get(label or "") for label in bundle.variables[key].dims) for key in bundle.arrays}
     flipped = [key for key in bundle.arrays if matrix.is_flipped and (key == matrix.key or dims[key] == (GENES, CELLS))]
     dims |= dict.fromkeys(flipped, (CELLS, GENES))
 
-    keys = {key: key for key in bundle.arrays if is_anndata_key(key) and key != matrix.key}
+    keys = {key: key for key in bundle.arrays if is_anndata_key(key) and key not in misplaced}
     if matrix.key:
         keys[matrix.key] = "X"
     if matrix.is_graph:  # its nodes are both the cells and the genes
         dims |= {key: dims_at(new, DEFAULT_DIMS) for key, new in keys.items()}
-    suggested = {key: new for key, new in _suggest_keys(bundle, axes).items() if any(dims[key])}
+    suggested = {key: new for key, new in (misplaced | _suggest_keys(bundle, axes)).items() if any(dims[key])}
     taken = set(keys.values())
     for key in [key for key in bundle.arrays if key not in keys]:
         own = dims[key] if any(dims[key]) else _guess_dims(bundle, key, matrix)
@@ -69,7 +72,7 @@ def place(bundle: Bundle) -> Placement:
         keys[key] = _first_free([*filter(is_anndata_key, choices), f"uns/{key}"], taken)
         taken.add(keys[key])
     keys = _flatten_nested_keys(bundle, keys)
-    return Placement(keys, flipped, {new: dims[key] for key, new in keys.items()}, axes)
+    return Placement(keys, flipped, {new: dims[key] for key, new in keys.items()}, axes, matrix.is_graph)
 
 
 def _describe_matrix(bundle: Bundle) -> _Matrix:
@@ -82,6 +85,12 @@ def _describe_matrix(bundle: Bundle) -> _Matrix:
     if bundle.encoding.dialect != NAME and columns in _OBSERVED and rows not in _OBSERVED:
         return _Matrix(key, dims[::-1], shape[::-1], is_flipped=True)
     return _Matrix(key, dims, shape)
+
+
+def _find_misplaced_indexes(bundle: Bundle, axes: dict[Axis, Axis]) -> dict[str, str]:
+    """Return the new key of each unlisted index that is in another axis's table, as those of `FILE:raw/X` are."""
+    unlisted = {key: axes[label] for label, key in bundle.indexes.items() if label in axes and key not in bundle.arrays}
+    return {key: f"{TABLES[axis]}/_index" for key, axis in unlisted.items() if dims_at(key, DEFAULT_DIMS) != (axis,)}
 
 
 def _list_companions(bundle: Bundle, axes: dict[Axis, Axis]) -> Bundle:

@@ -7,14 +7,14 @@ from collections.abc import Collection, Mapping
 
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.io.anndata import columns
-from tensorprep.io.anndata.layout import DEFAULT_DIMS, ENCODING, NULL, TABLES, OldVersion
+from tensorprep.io.anndata.layout import DEFAULT_DIMS, ENCODING, NULL, NULLABLE, TABLES, OldVersion
 from tensorprep.io.tree.conventions import CELLS, apply_default_dims
 from tensorprep.io.tree.encoding import TreeEncoding, with_record
 from tensorprep.io.tree.sparse_groups import address, join_group
 from tensorprep.io.tree.views import decode_text
 from tensorprep.model.attributes import read_attribute, read_text_attribute, without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_bytes, is_integer
+from tensorprep.model.dtypes import is_bytes, is_float, is_integer
 from tensorprep.model.errors import TensorprepError
 from tensorprep.model.source import Field
 from tensorprep.model.variable import Opaque, Variable
@@ -82,6 +82,8 @@ def _read_element(bundle: Bundle, key: str, encoding: str | None) -> Variable | 
     attrs = bundle.attrs[key]
     if encoding == NULL:  # which Zarr stores as False
         return Variable(Opaque("an AnnData None"), attrs=attrs)
+    if key in bundle.arrays and NULLABLE in attrs and is_float(bundle.arrays[key].spec.dtype):
+        return Variable(bundle.arrays[key].with_spec(nullable=True), attrs=without_keys(attrs, [NULLABLE]))
     if key in bundle.arrays:
         return None
     if encoding == "categorical":

@@ -18,6 +18,7 @@ from tensorprep.io.anndata.layout import (
     ENCODING,
     NAME,
     NULL,
+    NULLABLE,
     TABLE_ATTRIBUTES,
     TABLES,
     OldVersion,
@@ -33,7 +34,7 @@ from tensorprep.io.tree.encoding import find_record
 from tensorprep.io.tree.views import decode_text, map_on_host
 from tensorprep.model.attributes import read_text_attribute, read_text_list_attribute, without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import TEXT, is_datetime, is_masked, is_str, is_temporal
+from tensorprep.model.dtypes import TEXT, is_datetime, is_float, is_masked, is_str, is_temporal
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
@@ -69,7 +70,9 @@ def _spell_out_masked_matrices(bundle: Bundle) -> Bundle:
         if source.spec.rank == 1 or not needs_spelling(source.spec):
             continue
         spelt[key] = spell_out(source).source
-        if is_masked(source.spec.dtype) and is_str(spelt[key].spec.dtype):
+        if is_float(spelt[key].spec.dtype):
+            spelt[key] = spelt[key].with_spec(nullable=True)
+        elif is_masked(source.spec.dtype) and is_str(spelt[key].spec.dtype):
             raise UsageError(
                 f"AnnData needs NaN for the missing values of '{key}', but float64 would round its integers.",
                 hint="Fill the gaps first, or write .npz.",
@@ -102,7 +105,7 @@ def _store_nulls(bundle: Bundle, output: Output) -> Bundle:
 
 def _move_to_keys(bundle: Bundle) -> Bundle:
     """Return the arrays under their keys in AnnData, with the groups that it has too."""
-    keys, flipped, dims, axes = place(bundle)
+    keys, flipped, dims, axes, is_graph = place(bundle)
     variables = {}
     for old in [key for key in bundle.variables if key in keys]:
         variable, key = bundle.variables[old], keys[old]
@@ -111,6 +114,9 @@ def _move_to_keys(bundle: Bundle) -> Bundle:
             note(f"AnnData has no {source.spec.layout} layout, so '{key}' is written as csr.")
             source = restore_layout(source, "csr")
         variables[key] = Variable(source, dims[key], variable.attrs, axes.get(variable.index_of or ""))
+    indexes = {each.index_of: each for each in variables.values()}
+    if is_graph and CELLS in indexes and GENES not in indexes:
+        variables.setdefault("var/_index", indexes[CELLS].replace(dims=(GENES,), index_of=GENES))
     if flipped:
         note(f"transposed {format_list(flipped)} to cells x genes, as AnnData has them.")
     if moved := [f"{old} as {new}" for old, new in keys.items() if old != new and len(keys) > 1]:
@@ -258,4 +264,5 @@ class Elements:
         elif spec.dtype.names:
             self._set_encoding(key, "rec-array")
         else:  # the writer tags a sparse array anew
-            self._set_encoding(key, "array" if spec.rank else "numeric-scalar")
+            extra = {NULLABLE: np.True_} if spec.nullable and is_float(spec.dtype) else {}
+            self._set_encoding(key, "array" if spec.rank else "numeric-scalar", extra)
