@@ -46,6 +46,11 @@ def save(path, *, compressed=False, **arrays):
     (np.savez_compressed if compressed else np.savez)(path, **flat)
 
 
+def save_coo(path, shape, coords, data):
+    """The entries as they are given, repeats included."""
+    np.savez(path, format=b"coo", shape=shape, coords=coords, data=data)
+
+
 def load_all(path):
     with np.load(path) as archive:
         flat = dict(archive)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from npz_files import load_all
+from npz_files import load, load_all, members, save
 from numpy.testing import assert_array_equal
 
 ORDER = np.random.RandomState(0).permutation(4)
@@ -182,3 +182,36 @@ def test_a_pandas_frame_is_selected_by_its_rows(cli):
 def test_one_index_for_each_axis_is_one_entry(cli):
     cli("from-parts --layout coo --indices 0 --indices 3 -o out.npz")
     assert arrays() == {"x": [[0, 0, 0, 1]]}
+
+
+def test_arrays_of_unequal_length_are_listed_not_guessed_at(cli):
+    save("in.npz", adj=members(np.eye(3), "csr"), classes=np.arange(2))
+    assert "adj (3 x 3), classes (2)" in cli.refuses("slice in.npz 0:1 -o out.npz")
+    assert "adj (3 x 3), classes (2)" in cli.refuses("transpose in.npz -o out.npz")
+    assert "subgraph" in cli("slice in.npz 0:1 --key adj -o out.npz").err
+    assert load("out.npz", "classes").dense.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("keys", ["--key 'obs/*'", "--key X --key obs/cell_type"])
+def test_slicing_some_arrays_of_cells_brings_the_others(cli, keys):
+    cells = Path(__file__).parents[2] / "sample_data" / "cells.h5ad"
+    cli(f"slice '{cells}' ::-1 {keys} -o out.h5ad")
+    got, want = anndata.read_h5ad("out.h5ad"), anndata.read_h5ad(cells)[::-1]
+    assert_array_equal(got.X.toarray(), want.X.toarray())
+    assert got.obs.equals(want.obs)
+    assert "differ in length" in cli.refuses(f"slice '{cells}' ::-1 --key X --key var/mito -o out.h5ad")
+
+
+def test_cells_and_as_many_genes_are_not_sliced_together(cli):
+    cells("abc", "xyz").write_h5ad("in.h5ad")
+    assert "does not run over" in cli.refuses("slice in.h5ad ::-1 --key X --key var/_index -o out.h5ad")
+
+
+def test_cells_join_the_rows_of_a_table_once_their_axes_are_tied(cli):
+    cells("ab", n=[1, 2]).write_h5ad("in.h5ad")
+    cli("rename in.h5ad:obs/n obs/n=n -o cells.npz")
+    pd.DataFrame({"n": [3]}).to_parquet("rows.parquet")
+    assert "rename rows=cells" in cli.refuses("concat cells.npz rows.parquet -o out.npz")
+    cli("rename rows.parquet rows=cells -o rows.npz")
+    cli("concat cells.npz rows.npz -o out.npz")
+    assert arrays()["n"] == [1, 2, 3]

@@ -6,7 +6,7 @@ from pathlib import Path
 import networkx
 import numpy as np
 import pytest
-from npz_files import load
+from npz_files import load, save
 from numpy.testing import assert_array_equal
 
 WEIGHTED = [[0, 5, 0], [0, 0, 7], [1, 0, 0]]
@@ -156,3 +156,23 @@ def test_ogb_gives_the_node_count_as_a_list_of_one(cli):
     Path("num-node-list.csv.gz").write_bytes(gzip.compress(b"5\n"))
     cli("from-edges edge.csv.gz --nodes num-node-list.csv.gz -o out.npz")
     assert load("out.npz").dense.shape == (5, 5)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "option", "nodes", "note"),
+    [
+        ({}, "--nodes 1000", 1000, ""),
+        ({"features": np.zeros((1000, 1))}, "", 1000, "features"),
+        ({}, "", 990, "inferred"),
+    ],
+)
+def test_isolated_last_nodes_are_counted(cli, arrays, option, nodes, note):
+    save("in.npz", edges=np.array([[0, 989], [5, 6], [7, 8]]), **arrays)
+    assert note in cli(f"from-edges in.npz {option} -o out.npz").err
+    assert load("out.npz", "edges").dense.shape == (nodes, nodes)
+
+
+def test_edges_that_read_both_ways_or_leave_the_graph_are_refused(cli):
+    np.save("in.npy", [[0, 1], [2, 3]])
+    assert "--entries" in cli.refuses("from-edges in.npy -o out.npz")
+    assert "3 at position 1" in cli.refuses("from-edges in.npy --entries rows --nodes 3 -o out.npz")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from npz_files import load_all
+from npz_files import load, load_all, save
 from scipy.linalg import block_diag
 
 
@@ -196,3 +196,13 @@ def test_symmetrize_counts_each_duplicate_once(cli, layout, options):
     twice = np.repeat(np.roll(np.arange(3000), 1), 2)
     sp.save_npz("in.npz", layout((np.ones(6000), twice, np.arange(0, 6001, 2))), compressed=False)
     assert cli(f"symmetrize in.npz -o out.npz {options}").err == "note: merged 3,000 duplicate entries by sum.\n"
+
+
+def test_an_existing_map_numbers_new_ids_or_names_the_stranger(cli):
+    save("in.npz", src=np.array(["b", "c"]), dst=np.array(["a", "b"]), later=np.array(["c", "z"]))
+    cli("remap-ids in.npz --key src --key dst --shared --map names -o out.npz")
+    result = {key: array.dense.tolist() for key, array in load_all("out.npz").items()}
+    assert (result["src"], result["dst"], result["names"]) == ([1, 2], [0, 1], ["a", "b", "c"])
+    assert "'z'" in cli.refuses("remap-ids in.npz --key later --using out.npz:names -o next.npz")
+    cli("remap-ids in.npz:src --using c,b -o next.npz")
+    assert load("next.npz").dense.tolist() == [1, 0]

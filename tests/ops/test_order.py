@@ -116,3 +116,9 @@ def test_a_long_chain_is_peeled_in_few_passes(monkeypatch):
     table = {"user": np.r_[0, 0, links // 2], "item": np.r_[0, 0, (links + 1) // 2]}
     assert tp.k_core(table, 2, key=["user", "item"])["user"].tolist() == [0, 0, 0]
     assert len(passes) < 100
+
+
+def test_a_seed_gives_this_order_in_every_release(cli):
+    np.save("in.npy", np.arange(10))
+    cli("shuffle in.npy --seed 0 -o out.npy")
+    assert np.load("out.npy").tolist() == [2, 8, 4, 9, 1, 6, 7, 3, 0, 5]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from npz_files import load_all, save
+from npz_files import load, load_all, save
 from numpy.lib.stride_tricks import sliding_window_view
 
 import tensorprep as tp
@@ -105,3 +105,9 @@ def test_cast_only_looks_at_every_array(cli):
     save("a.npz", w=[0.5], v=[1.5], steps=[7], name=["a"])
     cli("cast a.npz --only floating --dtype float16 -o out.npz")
     assert [each.dtype.str[1:] for each in np.load("out.npz").values()] == ["f2", "f2", "i8", "U1"]
+
+
+def test_sizes_may_be_kept_or_inferred(cli):
+    cli("from-parts --layout coo --indices 0,4 --indices 1,0 --indices 2,2 --shape -1,7,-1 -o a.npz")
+    cli("reshape a.npz --shape keep,-1 -o b.npz")
+    assert (load("a.npz").dense.shape, load("b.npz").dense.shape) == ((5, 7, 3), (5, 21))

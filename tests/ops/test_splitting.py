@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from npz_files import load, load_all, save
 
 import tensorprep as tp
 
@@ -263,3 +264,18 @@ def test_unknown_ids_are_dropped_from_a_text_edge_list(cli):
     Path("edges.txt").write_text("a b -1\nb q 2\nb a 3\n")
     cli("remap-ids edges.txt --using a,b --unknown drop -o out.npz")
     assert np.load("out.npz")["x"].tolist() == [[0, 1, -1], [1, 0, 3]]
+
+
+def test_a_stratified_split_gives_each_class_its_share(cli):
+    labels = np.random.default_rng(0).permutation(np.repeat([0, 1, 2], [200, 50, 10]))
+    save("in.npz", labels=labels, ids=np.arange(260))
+    cli("split in.npz --fractions 0.6,0.2,0.2 --stratify :labels --seed 0 -o '{split}.npz'")
+    parts = [load_all(f"{name}.npz") for name in ("train", "val", "test")]
+    assert [np.bincount(part["labels"].dense).tolist() for part in parts] == [[120, 30, 6], [40, 10, 2], [40, 10, 2]]
+    assert sorted(np.concatenate([part["ids"].dense for part in parts])) == list(range(260))
+
+
+def test_rows_split_at_thresholds_of_an_array(cli):
+    save("in.npz", time=np.array([5, 1, 9, 3]))
+    cli("split in.npz --at 3,9 --on :time --parts a,b,c -o '{split}.npz'")
+    assert [load(f"{name}.npz").dense.tolist() for name in "abc"] == [[1], [5, 3], [9]]

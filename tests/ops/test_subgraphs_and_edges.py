@@ -2,7 +2,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from npz_files import load_all, members, save
+import scipy.sparse as sp
+from npz_files import load, load_all, members, save
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
@@ -91,3 +92,17 @@ def test_columns_of_node_ids_are_renumbered(cli):
     cli("from-edges in.npz --key src --key dst --as adj -o graph.npz")
     cli("subgraph graph.npz --largest-component -o out.npz")
     assert (np.load("out.npz")["src"].tolist(), np.load("out.npz")["dst"].tolist()) == ([0, 1], [1, 2])
+
+
+def test_the_map_of_a_subgraph_of_a_subgraph_leads_back_to_the_first_ids(cli):
+    sp.save_npz("in.npz", sp.eye_array(6, format="csr"))
+    cli("subgraph in.npz --index 5,1,3 -o out.npz")
+    cli("subgraph out.npz --index 2,0 -o out.npz")
+    assert load("out.npz", "node_ids").dense.tolist() == [3, 5]
+
+
+def test_an_edge_list_is_no_node_array_even_when_as_long(cli):
+    save("in.npz", edges=np.array([[0, 1], [1, 2], [2, 0]]), num_nodes=np.array(3))
+    cli("from-edges in.npz --nodes :num_nodes --as adj -o out.npz")
+    cli("subgraph out.npz --index 2,0 -o out.npz")
+    assert load("out.npz", "edges").dense.tolist() == [[0, 1]]

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from npz_files import load, save
 
 TABLE = {
     "row": np.arange(4),
@@ -138,3 +139,9 @@ def test_a_word_with_one_reading_is_compared_with_text(cli, condition, rows):
 def test_numbers_and_dates_are_not_compared_as_text(cli, condition, message):
     np.savez("in.npz", **MIXED)
     assert message in cli.refuses(f"take in.npz --where {shlex.quote(condition)} -o out.npz")
+
+
+def test_dates_compare_in_a_condition(cli):
+    save("in.npz", day=np.array(["2024-01-30", "2024-02-02"], "M8[D]"))
+    cli("take in.npz --where 'day < 2024-01-31T12:00' -o out.npz")
+    assert load("out.npz").dense.astype(str).tolist() == ["2024-01-30"]

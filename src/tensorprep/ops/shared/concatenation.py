@@ -75,8 +75,12 @@ class Concatenation:
         for number, rows in enumerate(self.rows, 1):
             needed = [key for key, axes in rows.followers.items() if axes and rows.bundle[key].listed]
             unmatched = [key for key in needed if key not in aligned and (key == rows.bundle.main or not only_main)]
-            is_other_axis = only_main and rows.label not in (label, None)
-            if unmatched or is_other_axis or aligned.keys().isdisjoint(needed or rows.axes):
+            if not unmatched and only_main and rows.label not in (label, None):
+                raise UsageError(
+                    f"input 1 runs over the {label}, and input {number} over the {rows.label}.",
+                    hint=f"If they are of one kind, rename {rows.label}={label} in input {number} first.",
+                )
+            if unmatched or aligned.keys().isdisjoint(needed or rows.axes):
                 raise UsageError(
                     f"'{(unmatched or list(rows.followers))[0]}' of input {number} has no match in every other input.",
                     hint="Choose --join inner or outer for a table's columns, pick what to join with --key, "
