@@ -54,7 +54,7 @@ TEXTS = ["ann", "Smith, J", 'say "hi"', "two\nlines", "#tag", "%", "a;b", "Zoë 
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
     quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC]),
     above=st.sampled_from(["", "Export of 2024\n\n", "# a comment\n", "Ratings\n"]),
-    between=st.sampled_from(["", "\n", "{0}{0}{0}\n", "# a comment\n"]),
+    between=st.sampled_from(["", "\n", "{0}\n", "# a comment\n"]),
     encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     pack=st.sampled_from([bytes, gzip.compress, bz2.compress]),
     chunk=st.sampled_from([5, 64, 1 << 20]),
@@ -221,7 +221,7 @@ def test_refusals_name_the_cause(cli, chunks, content, options, words):
     [
         ("a,b\n1,2\n1O,3\n4,5\n", "line 3 holds '1O' among numbers"),
         ("Title\na,b\n1,2\n", "line 1 ('Title') stands above the table"),
-        ("a,b\n1,2\n,\n3,4\n", "skipped 1 empty row, from line 3"),
+        ("a,b\n1,2\n\n3,4\n", "skipped 1 empty row, from line 3"),
         ("a,b\n1,x\n2,\n", "1 empty cell"),
         ("1,5\n#2,6\n", "put its first cell in quotes"),
         ("a,b\n1,2 # two\n", "taken as a comment, from line 2"),
@@ -379,3 +379,12 @@ def test_plain_rows_read_as_they_do_through_arrow(cli, capsys, monkeypatch, deli
         assert outcome(spy, options) == outcome(lambda *_: None, options)
     assert any(taken) == (delimiter != ";")
     assert not all(taken)
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_a_row_of_only_gaps_is_a_row(cli, chunks, delimiter):
+    content = "a,b\n,\n1,x\n,\n2,y\n,\n".replace(",", delimiter)
+    ending = "csv" if delimiter == "," else "tsv"
+    Path(f"in.{ending}").write_text(content)
+    cli(f"convert in.{ending} -o out.{ending}")
+    assert Path(f"out.{ending}").read_text() == content

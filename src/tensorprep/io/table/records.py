@@ -20,7 +20,7 @@ from pyarrow import csv
 from tensorprep.backend import native
 from tensorprep.engine.runtime.context import budget
 from tensorprep.io.storage.input_file import InputFile
-from tensorprep.io.table.arrow import Cells, null_mask
+from tensorprep.io.table.arrow import Cells
 from tensorprep.io.table.dialect import SPACES, WHOLE_LINE, Bytes, Dialect, Line
 from tensorprep.io.text.stream import LONGEST_LINE, bad_line, count_lines, read_lines
 from tensorprep.model.dtypes import DType
@@ -101,7 +101,7 @@ class RecordParser:
             if not self._may_need_tidying(chunk.data):
                 with suppress(pa.ArrowInvalid):
                     columns = self._split(chunk, positions)
-                    if len(columns[0]) == chunk.lines and not _has_empty_row(columns):
+                    if len(columns[0]) == chunk.lines:
                         return chunk._replace(skipped=()), columns
             chunk, _ = self._tidy(chunk)
         return chunk, self._split(chunk, positions)
@@ -222,7 +222,8 @@ class RecordParser:
             cells = dialect.split(text)
         except ValueError:
             raise bad_line(line.number, shown, "has a quote that does not close around one cell.") from None
-        if text == '""' and dialect.width == 1:  # how a lone column's missing value is written
+        is_all_gaps = text == '""' if dialect.width == 1 else cells == [""] * dialect.width
+        if is_all_gaps:
             return cells
         if not any(cells) or (dialect.holds_values == (True,) and not cells[0].strip(",;")):
             return None
@@ -242,9 +243,3 @@ class RecordParser:
 def _match_end(pattern: re.Pattern[bytes], data: Bytes, start: int) -> int:
     match = pattern.match(data, start)
     return match.end() if match else start
-
-
-def _has_empty_row(columns: Sequence[Cells]) -> bool:
-    if not all(column.null_count for column in columns):
-        return False
-    return bool(np.logical_and.reduce([null_mask(column) for column in columns]).any())
