@@ -173,3 +173,9 @@ def test_no_array_is_lost_to_another_of_its_name(cli):
 def test_an_array_may_not_take_the_place_of_a_part(cli):
     npz_files.save("in.npz", adj=npz_files.members(MATRIX, "csr"), labels=np.arange(6))
     assert "adj/data" in cli.refuses("convert in.npz:labels -o in.npz:adj/data")
+
+
+def test_a_stored_part_is_an_operand_under_its_own_name(cli):
+    np.savez("a.npz", adj_data=[5, 6], adj_indices=[2, 0], adj_indptr=[0, 1, 2], adj_shape=[2, 3], y=[7, 8, 9])
+    cli("take a.npz --key y --index :adj_indices -o out.npz")
+    assert np.load("out.npz")["y"].tolist() == [9, 7]

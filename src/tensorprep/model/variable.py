@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorprep.model.attributes import RANGES, UNITS, Attributes, retype_attributes, without_keys
@@ -42,14 +43,20 @@ class Effect(IntEnum):
     """Other values, in other units."""
 
 
-@dataclass(frozen=True, eq=False)
+@cache
+def _nothing() -> Mapping[str, Any]:
+    """Return one empty mapping for all, as a file may have very many variables."""
+    return {}
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Variable:
     """An array with its meaning. A new fact about arrays is a field here, and a line of `with_data` says when it ends."""
 
     data: Source | Opaque
     """The values as ops see them: unpacked, with times as times and gaps as missing values."""
     dims: Dims = ()
-    attrs: Attributes = field(default_factory=dict)
+    attrs: Attributes = field(default_factory=_nothing)
     index_of: Axis | None = None
     """The axis whose positions it names, as the barcodes of cells or a map of ids do."""
     refers_to: Axis | None = None
@@ -65,9 +72,9 @@ class Variable:
     """Whether an op has stored it as its result. Following a selection does not count."""
     inferred_width: bool = False
     """Whether a sparse matrix's width is only its largest index, so that it may be widened to match another's."""
-    hidden: Mapping[str, Source] = field(default_factory=dict)
+    hidden: Mapping[str, Source] = field(default_factory=_nothing)
     """The stored arrays that `data` was put together from, such as `indptr`, each addressed as `KEY/NAME`."""
-    columns: Mapping[str, Variable] = field(default_factory=dict)
+    columns: Mapping[str, Variable] = field(default_factory=_nothing)
     """The typed columns of the table that this matrix is derived from. They move with its rows."""
     packed: Variable | None = None
     """The stored form that `data` is decoded from, such as counts and their `scale_factor`. It moves with `data`."""
@@ -114,13 +121,13 @@ class Variable:
         return self.replace(
             data=data,
             dims=dims,
-            attrs=attrs,
+            attrs=attrs or _nothing(),
             index_of=self.index_of if dims[:1] == (self.index_of,) else None,
             refers_to=self.refers_to if effect <= Effect.CONVERTS else None,
             entry_dim=self.entry_dim if spec and spec.sparse else None,
             inferred_width=self.inferred_width and dims == self.dims,
-            hidden={},
-            columns={},
+            hidden=_nothing(),
+            columns=_nothing(),
             packed=None,
             encoding=self.encoding if effect is Effect.MOVES else None,
         )

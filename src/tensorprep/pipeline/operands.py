@@ -118,7 +118,11 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
     if kind in (FILE, TABLE):
         raise UsageError(f"'{operand.text}' is not the address of a file.")
     if operand.items is None and operand.text.startswith(":") and (kind is not ALL_NAMES or "," not in operand.text):
-        return Origin(bundle, operand.text[1:].strip("/"))
+        key = operand.text[1:].strip("/")
+        if key in bundle.views and not bundle.has(key):
+            view = bundle.views[key]()
+            return Origin(view, view.default_key("Name one, as FILE:KEY"))
+        return Origin(bundle, key)
     if kind in NAME_KINDS:
         words = split_list(operand.text) if operand.items is None else operand.items
         if kind is ALL_NAMES and (origin := _find_keys(words, bundle)):

@@ -13,7 +13,6 @@ from tensorprep.engine.sources.basic import InMemory
 from tensorprep.engine.sources.cache import Spooled
 from tensorprep.engine.sources.streams import split_block
 from tensorprep.model.dtypes import TEXT
-from tensorprep.model.missing import spell_missing
 from tensorprep.model.source import Positions, Source, all_as
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block, Dense, Ragged
@@ -59,16 +58,6 @@ def utf8_blocks(source: Source) -> Iterator[Utf8]:
     if isinstance(source, Utf8Column):
         return _to_utf8(source.byte_rows.blocks())
     return (Utf8.from_text(block.data) for block in source.blocks())
-
-
-def spool_with_placeholders(source: Source) -> Utf8Column:
-    """Return an array of `TEXT` as a column that is cheap to read again, with a placeholder for each missing item."""
-    spool = Spool()
-    texts = (
-        Utf8.from_text(spell_missing(text.to_text(), source.spec)) if text.has_missing() else text
-        for text in utf8_blocks(source)
-    )
-    return Utf8Column.from_spool(spool, [store_utf8(spool, text) for text in texts])
 
 
 def _to_utf8(byte_rows: Iterable[Block]) -> Iterator[Utf8]:
