@@ -344,3 +344,12 @@ def test_a_table_of_only_maps_is_moved_joined_and_compared(cli):
     assert pq.read_table("d.parquet")["m"].to_pylist() == [[("a", 1)], [("b", 2), ("c", 3)]]
     cli("diff a.parquet a.parquet")
     cli("diff a.parquet b.parquet", code=1)
+
+
+def test_lists_of_one_length_join_uneven_ones_and_keep_their_gaps_in_an_npz(cli):
+    even, uneven = [["a", "b"]], [["<NA>"], [None, "c", "d"], None]
+    pq.write_table(pa.table({"tags": even}), "even.parquet")
+    pq.write_table(pa.table({"tags": uneven}), "uneven.parquet")
+    cli("concat even.parquet uneven.parquet -o both.npz")
+    cli("convert both.npz -o out.parquet")
+    assert pq.read_table("out.parquet")["tags"].to_pylist() == even + uneven

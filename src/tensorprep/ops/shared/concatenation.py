@@ -135,7 +135,9 @@ class Concatenation:
             raise UsageError(
                 f"it is {unreadable.reason}, and is not stored alike in every input.", hint="Drop it first."
             )
-        result = first.with_data(unreadable or join_sources(key, [each.source for each in variables]), Effect.CONVERTS)
+        data = unreadable or join_sources(key, [each.source for each in variables])
+        is_one_axis = isinstance(data, Opaque) or data.spec.ragged  # also where the first input was a matrix
+        result = first.with_data(data, Effect.CONVERTS, first.dims[:1] if is_one_axis else None)
         return result.replace(
             attrs=without_keys(result.attrs, ["actual_range"]),
             refers_to=next(filter(None, (each.refers_to for each in variables)), None),
