@@ -216,3 +216,11 @@ def test_ids_do_not_refer_to_the_groups_of_their_axis(cli):
     cli("run job.yaml")
     assert np.load("out.npz")["user"].tolist() == [0, 1, 2, 2]
     assert np.load("out.npz")["groups"].tolist() == [1, 0]
+
+
+def test_groups_are_the_first_column_also_when_they_are_numbered_ids(cli):
+    pd.DataFrame({"n": [1, 2, 4], "user": ["b", "a", "b"]}).to_parquet("in.parquet")
+    cli("remap-ids in.parquet --key user -o a.npz")
+    cli("drop a.npz user_ids -o b.npz")
+    cli("reduce b.npz sum --key n --groups user -o out.csv")
+    assert Path("out.csv").read_text() == "user,n\n0,2\n1,5\n"

@@ -33,8 +33,8 @@ def start(seed, kind):
 
 
 def csv_shows_types(table):
-    """A column's type shows neither in its gaps, nor in `<NA>` without other words."""
-    return all(column.cast(pl.String).ne("<NA>").any() for column in table)
+    """A column's type shows neither in its gaps nor in `<NA>` alone, and a header does not show above only text."""
+    return set(table.dtypes) != {pl.String} and all(column.cast(pl.String).ne("<NA>").any() for column in table)
 
 
 def choose_ending(step, ending):

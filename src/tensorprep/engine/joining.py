@@ -84,7 +84,7 @@ def _convert(source: Source, spec: Spec) -> Source:
         if not all(missing_mask(block.data).all() for block in source.blocks()):
             _refuse_dtypes([source.spec.dtype, spec.dtype])
         return make_gaps(source.spec.replace(dtype=spec.dtype))
-    if spec.nullable and spec.dense:
+    if spec.nullable and not spec.sparse:
         source = make_nullable(source)
     if not spec.ragged:
         return restore_layout(convert_dtype(on_device(source), spec.dtype), spec.layout)
@@ -97,7 +97,7 @@ def make_nullable(source: Source) -> Source:
         return source
 
     def keep_nans(block: Block, _: Positions) -> Block:
-        return Dense(with_missing(to_host(block.data), np.False_))
+        return block.with_data(with_missing(to_host(block.data), np.False_))
 
     return Mapped(source, source.spec.replace(nullable=True), keep_nans, elementwise=True)
 

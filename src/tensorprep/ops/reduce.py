@@ -315,7 +315,10 @@ class Reduce(AxesOp):
         outdated = {key for key, each in result.variables.items() if old_label and old_label in each.dims}
         if axes[keys[0]] == 0:
             outdated.update(find_unlabelled_rows(before, before[keys[0]].spec.shape[0]))
-        return _without_old_axis(result.with_variables(stored), old_label, outdated - stored.keys())
+        result = result.with_variables(stored)
+        if not before.defines_axes:  # the groups are a table's first column, wherever they stood
+            result = result.replace(items={names_key: result[names_key], **result.variables})
+        return _without_old_axis(result, old_label, outdated - stored.keys())
 
 
 def _as_text(names: Source) -> Source:

@@ -353,3 +353,13 @@ def test_lists_of_one_length_join_uneven_ones_and_keep_their_gaps_in_an_npz(cli)
     cli("concat even.parquet uneven.parquet -o both.npz")
     cli("convert both.npz -o out.parquet")
     assert pq.read_table("out.parquet")["tags"].to_pylist() == even + uneven
+
+
+@pytest.mark.parametrize("first", [[[np.nan, 1.0]], [[np.nan], [1.0, 2.0]]])
+def test_nan_in_lists_stays_nan_when_they_join_lists_with_nulls(cli, first):
+    second = [[None, 3.0], []]
+    pq.write_table(pa.table({"scores": first}), "first.parquet")
+    pq.write_table(pa.table({"scores": second}), "second.parquet")
+    cli("concat first.parquet second.parquet -o both.npz")
+    cli("convert both.npz -o out.parquet")
+    np.testing.assert_equal(pq.read_table("out.parquet")["scores"].to_pylist(), first + second)
