@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+import xarray as xr
 
 import tensorprep as tp
 
@@ -70,3 +71,30 @@ def test_an_error_leaves_a_file_name_as_it_is(tmp_path, name):
 def test_an_error_leaves_a_value_as_it_is():
     with pytest.raises(tp.DataError, match="'a --index b' is not in `among`"):
         tp.take([1], names=np.array(["a --index b"]), among=np.array(["c"]))
+
+
+@pytest.mark.parametrize("index", [[7, 3, 5], list("cab"), pd.Index([7, 3, 5], name="id")])
+def test_the_index_of_a_frame_names_its_rows_and_is_no_feature(index):
+    frame = pd.DataFrame({"a": [3.0, 6, 5], "b": [4.0, 8, 12]}, index)
+    np.testing.assert_allclose(tp.normalize(frame, "l2"), [[0.6, 0.8], [0.6, 0.8], [5 / 13, 12 / 13]])
+    assert tp.take(frame, names=np.array(index[1:2]))["a"].tolist() == [6]
+    assert tp.take(frame, mask=(frame["a"] > 5)[::-1])["b"].tolist() == [8]
+    assert tp.compute(frame, "c = y", with_={"y": frame["b"][::-1]})["c"].tolist() == [4, 8, 12]
+    both = tp.slice({"features": frame, "y": frame["b"][::-1]}, "1:")
+    assert (both["features"].tolist(), both["y"].tolist()) == ([[6, 8], [5, 12]], [8, 12])
+
+
+def test_xarray_s_dims_and_coordinates_count():
+    values = np.arange(9).reshape(3, 3)
+    data = xr.Dataset({"v": (("time", "site"), values), "w": (("site", "time"), values)}, {"time": [10, 20, 30]})
+    found = tp.take(data, names=[30], axis="time")
+    for key, expected in data.sel(time=[30]).variables.items():
+        np.testing.assert_array_equal(found[key], expected)
+    a = xr.DataArray([1.0, 2], coords={"k": ["a", "b"]})
+    assert tp.compute({"a": a, "b": a[::-1]}, "c = a - b")["c"].tolist() == [0, 0]
+
+
+def test_polars_categoricals_and_lists_with_gaps_are_taken(tmp_path):
+    frame = pl.DataFrame({"c": ["b", "a"], "w": [["a", None], ["b"]]}, schema_overrides={"c": pl.Enum(["b", "a"])})
+    tp.save(tp.sort(frame, ":c"), tmp_path / "a.parquet")
+    assert pl.read_parquet(tmp_path / "a.parquet").rows() == frame.rows()

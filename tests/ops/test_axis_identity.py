@@ -134,3 +134,52 @@ def test_the_names_of_a_square_table_s_rows_go_with_row_totals_alone(cli):
     assert pd.read_csv("rows.csv", index_col=0)["x"].to_dict() == counts.sum(axis=1).to_dict()
     cli("reduce counts.csv sum --axis 0 -o columns.csv")
     assert np.loadtxt("columns.csv").tolist() == counts.sum().tolist()
+
+
+@pytest.mark.parametrize("ids", ["abc", "123"])
+@pytest.mark.parametrize("feature", ["1", "one"])
+@pytest.mark.parametrize("label", ["{}0", "is {}"])
+def test_tables_with_the_same_first_column_are_matched_whatever_their_types(cli, ids, feature, label):
+    Path("a.csv").write_text("id,f\n" + "".join(f"{ids[row]},{feature}\n" for row in (2, 0, 1)))
+    Path("b.csv").write_text("id,y\n" + "".join(f"{ids[row]},{label.format(row + 1)}\n" for row in range(3)))
+    Path("p.yaml").write_text("input: [a.csv, b.csv]\noutput: out.csv")
+    for command in ("run p.yaml", "compute a.csv 'y = y' --with y=b.csv:y -o out.csv"):
+        cli(command)
+        found = pd.read_csv("out.csv", dtype=str)
+        assert found.to_dict("list") == {
+            "id": [ids[row] for row in (2, 0, 1)],
+            "f": [feature] * 3,
+            "y": [label.format(row) for row in (3, 1, 2)],
+        }
+
+
+def test_a_column_that_is_added_to_a_file_is_matched_by_name(cli):
+    Path("a.csv").write_text("id,f,g\nc,3,0\na,1,0\nb,2,0\n")
+    Path("b.csv").write_text("name,y\na,10\nb,20\nc,30\n")
+    cli("convert a.csv -o a.h5ad")
+    cli("convert b.csv:y -o a.h5ad:obs/y")
+    assert tp.load("a.h5ad:obs/y").tolist() == [30, 10, 20]
+
+
+@pytest.mark.parametrize("using", [None, "u.csv:user"])
+@pytest.mark.parametrize("table_first", [False, True])
+def test_user_features_take_the_order_of_their_ids(run, using, table_first):
+    Path("r.csv").write_text("who,item,r\nann,i,1\nbob,i,2\ncy,j,3\ncy,i,0\n")
+    Path("u.csv").write_text("user,age\ncy,3\nann,1\nbob,2\n")
+    table = [{"from-table": "u.csv"}]
+    steps = [
+        {"from-table": "r.csv"},
+        {"remap-ids": {"key": "who"} | ({"using": using} if using else {})},
+        {"remap-ids": {"key": "item"}},
+        {"from-edges": {"key": ["who", "item", "r"], "bipartite": True}},
+        "to-dense",
+    ]
+    found = run(*(table + steps if table_first else steps + table), {"sort": ":age"})
+    assert (found["user"], np.sum(found["x"], axis=1).tolist()) == (["ann", "bob", "cy"], [1, 2, 3])
+
+
+def test_a_month_without_values_leaves_the_type_of_a_column(cli):
+    Path("1.csv").write_text("id,ok,day\n1,true,2024-01-01\n")
+    Path("2.csv").write_text("id,ok,day\n2,,\n")
+    cli("concat 1.csv 2.csv -o out.csv")
+    assert Path("out.csv").read_text() == "id,ok,day\n1,true,2024-01-01\n2,,\n"

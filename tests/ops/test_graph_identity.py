@@ -3,7 +3,9 @@
 import json
 from pathlib import Path
 
+import anndata
 import numpy as np
+import pandas as pd
 import pytest
 from npz_files import load_all
 
@@ -27,7 +29,7 @@ def draw_step(rng, nodes, edges):
         kept = [nodes[each] for each in index]
         return {kind: {"index": index}}, kept, {pair: tag for pair, tag in edges.items() if set(pair) <= set(kept)}
     if kind == "layout":
-        return str(rng.choice(["to-csr", "to-csc", "to-coo", "coalesce"])), nodes, edges
+        return str(rng.choice(["to-csr", "to-csc", "to-coo", "to-dense", "coalesce"])), nodes, edges
     if kind == "transpose":
         return "transpose", nodes, {pair[::-1]: tag for pair, tag in edges.items()}
     if kind == "symmetrize":
@@ -95,19 +97,21 @@ def test_an_edge_list_is_renumbered_when_its_nodes_are_shuffled(cli):
     assert found["name"][found["edge_index"]].tolist() == [[0, 10, 20, 30], [10, 20, 30, 40]]
 
 
-@pytest.mark.parametrize("tie", [None, {"take": {"names": ":node_ids", "among": "id"}}])
-def test_a_table_of_nodes_is_matched_by_name_or_refused(cli, tie):
-    Path("nodes.csv").write_text("id,f\nz,1\ny,2\nx,3\n")
+@pytest.mark.parametrize("names_first", [True, False])
+def test_a_table_of_nodes_is_matched_by_its_first_column_or_refused(cli, names_first):
+    Path("nodes.csv").write_text("id,f\nz,1\ny,2\nx,3\n" if names_first else "f,id\n1,z\n2,y\n3,x\n")
     Path("edges.csv").write_text("source,target\nz,y\ny,x\nz,x\n")
     start = [{"from-table": "edges.csv"}, "remap-ids", "from-edges", {"from-table": "nodes.csv"}]
-    for step in ({"matmul": {"key": "f", "left": ":x", "as": "h"}}, {"subgraph": {"index": [2, 0]}}):
-        if tie is None:
+    tie = [] if names_first else [{"take": {"names": ":node_ids", "among": "id"}}]
+    for step, key, expected in [
+        ({"matmul": {"key": "f", "left": ":x", "as": "h"}}, "h", [0, 3, 5]),
+        ({"subgraph": {"index": [2, 0]}}, "f", [1, 3]),
+    ]:
+        if tie:
             assert "node_ids" in run(cli, [*start, step], code=2)
-            continue
-        run(cli, [*start, tie, step])
+        run(cli, [*start, *tie, step])
         found = np.load("out.npz")
-        assert found["id"].tolist() == found["node_ids"].tolist()
-        assert found["h"].tolist() == [0, 3, 5] if "matmul" in step else found["f"].tolist() == [1, 3]
+        assert (found["id"].tolist(), found[key].tolist()) == (found["node_ids"].tolist(), expected)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +119,10 @@ def test_a_table_of_nodes_is_matched_by_name_or_refused(cli, tie):
     [
         ({"compute": "x = x * 2"}, lambda row, column: (row, column)),
         ({"pad": {"to": [5, 4], "center": True, "key": "x"}}, lambda row, column: (row - 1, column - 1)),
-        ({"symmetrize": {"bipartite": True}}, lambda row, column: (np.minimum(row, column), np.maximum(row, column) - 3)),
+        (
+            {"symmetrize": {"bipartite": True}},
+            lambda row, column: (np.minimum(row, column), np.maximum(row, column) - 3),
+        ),
     ],
 )
 def test_the_attributes_of_ratings_follow_any_step(cli, step, expected):
@@ -124,3 +131,29 @@ def test_the_attributes_of_ratings_follow_any_step(cli, step, expected):
     found = np.load("out.npz")
     user, item = expected(found["x/row"], found["x/col"])
     assert found["tag"].tolist() == (10 * user + item).tolist()
+
+
+def test_the_attributes_of_a_graph_follow_it_into_anndata(cli):
+    np.savez("a.npz", edges=[[2, 0, 1, 0], [0, 1, 2, 2]], edge_attr=[20, 1, 12, 2])
+    run(cli, ["from-edges", {"rename": "edges=X"}], inputs="a.npz", output="out.h5ad")
+    found = anndata.read_h5ad("out.h5ad")
+    rows, columns = found.X.nonzero()
+    assert found.uns["edge_attr"].tolist() == (10 * rows + columns).tolist()
+
+
+def test_a_reversed_edge_does_not_get_the_attribute_of_a_stored_zero(cli):
+    Path("e.csv").write_text("source,target,weight,kind\n0,1,3,real\n1,0,0,zero\n")
+    run(cli, [{"from-table": "e.csv"}, "from-edges", "symmetrize"])
+    assert np.load("out.npz")["kind"].tolist() == ["real", "real"]
+
+
+def test_the_columns_of_a_named_adjacency_matrix_are_matched_with_its_rows(cli):
+    Path("m.csv").write_text(",b,a\na,1,0\nb,0,0\n")
+    cli("symmetrize m.csv -o out.csv")
+    assert pd.read_csv("out.csv", index_col=0).to_dict() == {"a": {"a": 0, "b": 1}, "b": {"a": 1, "b": 0}}
+
+
+def test_numbering_a_bare_edge_list_keeps_its_other_columns(cli):
+    Path("e.csv").write_text("source,target,kind\nc,a,ca\na,b,ab\n")
+    cli("remap-ids e.csv -o out.npz")
+    assert np.load("out.npz")["kind"].tolist() == ["ca", "ab"]

@@ -94,7 +94,7 @@ def test_a_stray_count_in_a_large_array_is_refused(cli, monkeypatch):
     monkeypatch.setattr("tensorprep.io.cf.decoding._TIME_SAMPLE_SIZE", 2)
     monkeypatch.setattr("tensorprep.io.cf.decoding._SAMPLE_SIZE", 2)
     write_counts("a.nc", [0, 10**6, 2], "days since 2020-01-01")
-    assert "1000000" in cli.refuses("convert a.nc -o b.npz")
+    assert "1000000" in cli.refuses("convert a.nc:time -o b.npy")
     cli("convert a.nc -o b.nc")
 
 
@@ -135,8 +135,8 @@ def test_files_with_other_references_are_joined_exactly(cli, ending, step):
         write(f"{number}.{ending}", part)
     cli(f"concat 0.{ending} 1.{ending} --axis time -o out.{ending}")
     xr.testing.assert_identical(read(f"out.{ending}"), xr.concat(parts, "time"))
-    cli(f"convert out.{ending} -o out.npz")
-    assert_array_equal(np.load("out.npz")["lag"], xr.concat(parts, "time")["lag"], strict=True)
+    cli(f"convert out.{ending}:lag -o out.npy")
+    assert_array_equal(np.load("out.npy"), xr.concat(parts, "time")["lag"], strict=True)
 
 
 def test_bounds_share_the_units_of_their_coordinate(cli):

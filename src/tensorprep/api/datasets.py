@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,9 @@ from tensorprep.api.values import Value, is_frame, is_named, to_source, to_value
 from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.model.attributes import MEANING, read_attribute
 from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
+from tensorprep.model.table import ROWS
 from tensorprep.model.variable import Effect, Variable
 
 
@@ -69,7 +72,9 @@ def to_bundle(value: Value) -> Bundle:
         table = read_frame(value)
         return to_matrix(table, header=has_header(list(table.arrays)))
     if not is_named(value):
-        return Bundle({UNNAMED: to_source(value)})
+        return _with_axes(UNNAMED, value)
+    if not isinstance(value, Arrays) and any(map(has_axes, value.values())):
+        return _merge_all(value)
     sources = {str(key): to_source(np.array(item) if isinstance(item, str) else item) for key, item in value.items()}
     if not isinstance(value, Arrays):
         return Bundle(sources)
@@ -80,6 +85,43 @@ def to_bundle(value: Value) -> Bundle:
     return value._frame.replace(items=variables).with_default_dims(
         key for key in sources if not any(variables[key].dims)
     )
+
+
+def has_axes(value: Value) -> bool:
+    """Return whether it knows what its axes are, as xarray's arrays and pandas' series and frames do."""
+    return (hasattr(value, "coords") and hasattr(value, "dims")) or hasattr(getattr(value, "index", None), "is_unique")
+
+
+def _with_axes(key: str, value: Value) -> Bundle:
+    """Return one array as a bundle, which the names of its axes accompany if it has any."""
+    if is_frame(value):
+        return to_bundle(value).under(key)
+    source = to_source(np.array(value) if isinstance(value, str) and key != UNNAMED else value)
+    if not has_axes(value):
+        return Bundle({key: source})
+    indexes = None if hasattr(value, "index") else value.indexes
+    dims = (ROWS,) if indexes is None else tuple(map(str, value.dims))
+    variables = {key: Variable(source, dims)}
+    for label, index in ({ROWS: value.index} if indexes is None else indexes).items():
+        if label in dims and index.nlevels == 1:
+            with suppress(UsageError):  # names of other kinds, such as intervals, are not matched
+                names = Variable(to_source(np.asarray(index)), (label,), index_of=label, listed=False)
+                variables[f"{key}/{label}"] = names
+    return Bundle(variables, defines_axes=indexes is not None)
+
+
+def _merge_all(values: Mapping[str, Value]) -> Bundle:
+    """Return arrays that know their axes as one bundle. An xarray `Dataset` brings its coordinates as arrays too."""
+    from tensorprep.engine.axes import reconcile_axes
+
+    coordinates = getattr(values, "coords", {})
+    bundle = Bundle()
+    for key, value in {**coordinates, **values}.items():
+        added = _with_axes(str(key), value)
+        if key in coordinates and value.dims == (key,):
+            added = added.replace(items={key: added[key].replace(index_of=key)})
+        bundle = bundle.merged(reconcile_axes(bundle, added, same_rows=True))
+    return bundle
 
 
 def _recall(known: _Known | None, value: Value, source: Source) -> Variable:

@@ -7,30 +7,39 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tensorprep.engine.runtime.context import runtime
+from tensorprep.engine.sources.basic import from_array
 from tensorprep.io.registry import read_table
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
-from tensorprep.model.table import TableOptions
+from tensorprep.model.table import PANDAS_INDEX, ROWS, TableOptions
+from tensorprep.model.variable import Variable
 
 
 def read_frame(frame: Any) -> Bundle:
-    """Return a data frame as an array for each column."""
+    """Return a data frame as an array for each column. pandas' default index accompanies them unlisted."""
     with _translate_errors(frame):
-        return _read_table(pa.table(frame))
+        table = _read_table(frame.to_arrow() if hasattr(frame, "to_arrow") else pa.table(frame))
+    if not hasattr(frame, "index") or ROWS in table.indexes:
+        return table
+    numbers = Variable(from_array(np.arange(len(frame))), (ROWS,), index_of=ROWS, listed=False)
+    return table.with_variables({PANDAS_INDEX: numbers})
 
 
 def read_column(column: Any) -> Source:
     """Return a series, an Arrow array or a sequence of lists as one array."""
     with _translate_errors(column):
-        cells = (
-            pa.chunked_array(column) if hasattr(column, "__arrow_c_stream__") else pa.array(column, from_pandas=True)
-        )
+        if hasattr(column, "to_arrow"):
+            column = column.to_arrow()
+        elif isinstance(column, list | np.ndarray):
+            column = [item.tolist() if np.ma.isMaskedArray(item) else item for item in column]
+        cells = column if isinstance(column, pa.Array | pa.ChunkedArray) else pa.array(column, from_pandas=True)
         return _read_table(pa.table({UNNAMED: cells})).find(UNNAMED)
 
 

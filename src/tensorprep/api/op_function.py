@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tensorprep.api.calls import LoggingReporter, Speller, make_settings, translate_errors
-from tensorprep.api.datasets import to_bundle, to_values
+from tensorprep.api.datasets import has_axes, to_bundle, to_values
 from tensorprep.api.gpu_arrays import find_gpu, to_cupy, with_input_gpu
 from tensorprep.api.values import Value, find_gpus, is_frame, is_named, to_source
 from tensorprep.engine.runtime.context import Runtime, Settings
@@ -21,9 +21,10 @@ from tensorprep.model.bundle import UNNAMED, Bundle, Part
 from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.indexing import IndexItem, index_array
 from tensorprep.model.number_lists import exact_array
+from tensorprep.model.table import PANDAS_INDEX, ROWS
 from tensorprep.model.tensors import Dense
 from tensorprep.ops.base.kinds import FILE, INDEX, NAME, NAMED_ARRAY, OPERAND_KINDS, REFERENCE, TABLE, Kind, to_list
-from tensorprep.ops.base.op import REQUIRED, Op, Param, attribute_name
+from tensorprep.ops.base.op import REQUIRED, Op, Origin, Param, attribute_name
 from tensorprep.ops.shared.operands import Inline
 from tensorprep.pipeline.builder import StepBuilder
 from tensorprep.pipeline.globs import expand_globs_on_disk
@@ -117,7 +118,11 @@ def _to_result(bundle: Bundle, given: Value, *, gpu: bool) -> Value:
     from tensorprep.engine.tables import to_table
 
     table = to_table(bundle)
-    return to_values(table, named=UNNAMED not in table.arrays, gpu=gpu)
+    is_matrix = UNNAMED in bundle.arrays and not bundle[UNNAMED].columns and len(bundle.data_keys()) == 1
+    index = table.indexes.get(ROWS)
+    if index and (is_matrix or index == PANDAS_INDEX):
+        table = table.with_fields(listed={index: False})
+    return to_values(table, named=not is_matrix, gpu=gpu)
 
 
 def _read_argument(declared: Param, argument: Any) -> Any:
@@ -150,6 +155,9 @@ def _read_operand(kind: Kind, argument: Any) -> Any:
         raise UsageError(f"a {type(argument).__name__} is not the path of a table.")
     if kind in (FILE, REFERENCE):
         return to_bundle(argument)
+    if has_axes(argument):
+        bundle = to_bundle(argument)
+        return Origin(bundle, bundle.default_key("Pick one column"))
     if not isinstance(argument, list | tuple | range | int | float):
         return to_source(argument)
     return Inline(Dense(exact_array([argument] if isinstance(argument, int | float) else argument)))

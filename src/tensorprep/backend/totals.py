@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,7 +58,7 @@ class Accumulator(NamedTuple):
 def _prepared(block: B, accumulator: Accumulator) -> tuple[B, Accumulator]:
     if accumulator.prepare is None:
         return block, accumulator
-    return block.with_data(accumulator.prepare(block.data)), accumulator._replace(prepare=None)
+    return replace(block, data=accumulator.prepare(block.data)), accumulator._replace(prepare=None)
 
 
 def fold_block(block: Block, axis: int, accumulator: Accumulator) -> Array:

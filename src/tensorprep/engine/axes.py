@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection, Iterable
 from itertools import count
 
-import numpy as np
-
+from tensorprep.engine.axis_names import AxisNames, find_names, order_by_name, share_names
 from tensorprep.engine.runtime.context import note
-from tensorprep.model.attributes import require_same_units
 from tensorprep.model.bundle import Bundle, find_default_dims
-from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Planned
+from tensorprep.model.errors import UsageError
 from tensorprep.model.spec import may_match
 from tensorprep.model.table import COLUMNS, ROWS
 from tensorprep.model.tensors import Array
-from tensorprep.model.variable import Axis
+from tensorprep.model.variable import Axis, unnumbered
 
 NODES, EDGES, ENDS = "nodes", "edges", "ends"
 """The axes of a graph. A 2 x E edge list runs over `ends` and `edges`."""
@@ -32,11 +28,6 @@ def free_label(label: Axis, *bundles: Bundle, taken: Collection[Axis] = ()) -> A
     return next(each for each in numbered if each not in used)
 
 
-def unnumbered(label: Axis) -> Axis:
-    """Return the label that `free_label` made this one of."""
-    return re.sub(r"_[0-9]+$", "", label)
-
-
 def may_be_same(bundle: Bundle, first: Axis, second: Axis) -> bool:
     """Return whether two axes could run over the same things: they are as long, and nothing relates them.
 
@@ -49,55 +40,13 @@ def may_be_same(bundle: Bundle, first: Axis, second: Axis) -> bool:
         return False
     if bundle.defines_axes and ROWS not in map(unnumbered, (first, second)):
         return False
-    if not {first, second} <= {label for key in bundle.data_keys() for label in bundle.variables[key].dims}:
+    if not {first, second} <= {label for key in bundle.data_keys() for label in bundle.variables[key].related_axes}:
         return False
     links = {frozenset(each.related_axes) for each in bundle.variables.values()}
     related = {first}
     while more := {axis for link in links if link & related for axis in link} - related:
         related |= more
     return second not in related
-
-
-def has_names(bundle: Bundle, label: Axis) -> bool:
-    """Return whether the positions of an axis have names. A table's first column is not that if it repeats."""
-    if label not in bundle.indexes:
-        return False
-    names = bundle.find(bundle.indexes[label])
-    if unnumbered(label) != ROWS or isinstance(names, Planned):
-        return True
-    from tensorprep.engine.matching import has_repeats
-
-    return not has_repeats(names)
-
-
-def order_by_name(base: Bundle, other: Bundle, label: Axis, theirs: Axis | None = None) -> Array | None:
-    """Return where `other` has each of the names of an axis of `base`, or None if no reordering is called for.
-
-    `theirs` is the axis in `other`, if its label differs. Both must have the same names, or one have none.
-    """
-    if label not in base.indexes or not has_names(other, theirs or label) or not has_names(base, label):
-        return None
-    keys = base.indexes[label], other.indexes[theirs or label]
-    ours, known = base.find(keys[0]), other.find(keys[1])
-    if isinstance(ours, Planned) or isinstance(known, Planned):
-        return None
-    from tensorprep.engine.matching import ABSENT, have_same_names, match, spell_name
-
-    require_same_units([keys[0]], [base[keys[0]].attrs, other[keys[1]].attrs])
-    if have_same_names(ours, known):
-        return None
-    order = match(ours, known, f"the {theirs or label} of {other.origin or 'the other array'}")
-    if ours.shape == known.shape and np.array_equal(np.sort(order), np.arange(len(order))):
-        return order
-    absent = np.flatnonzero(order == ABSENT)
-    example = f", such as '{spell_name(ours, int(absent[0]))}'" if len(absent) else ""
-    if base.origin == other.origin and theirs in (None, label):
-        raise DataError(f"the parts have different {label}.", hint="Choose them from one part, with fit: in take.")
-    raise DataError(
-        f"the {theirs or label} of {other.origin or 'one array'} are not the {label} of "
-        f"{base.origin or 'the other'}{example}.",
-        hint="Pick those that are needed first, with take --names.",
-    )
 
 
 def tie(bundle: Bundle, label: Axis, other: Axis) -> Bundle:
@@ -107,37 +56,72 @@ def tie(bundle: Bundle, label: Axis, other: Axis) -> Bundle:
     sizes = bundle.sizes.get(label), bundle.sizes.get(other)
     if not may_match(sizes[:1], sizes[1:]):
         raise UsageError(f"there are {sizes[0]:,} {label} and {sizes[1]:,} {other}, so they are not the same things.")
-    bundle = _reordered(bundle, other, order_by_name(bundle, bundle, label, other))
+    bundle = reorder_axis(bundle, other, order_by_name(bundle, bundle, label, other))
     if label in bundle.indexes and other in bundle.indexes:
         bundle = bundle.with_fields(index_of={bundle.indexes[other]: None})
     return bundle.relabelled({other: label})
 
 
-def reconcile_axes(base: Bundle, added: Bundle, *, same_rows: bool = False) -> Bundle:
-    """Return `added`, ready to be merged into `base`: an axis keeps a label of `base` only if it is that axis.
+def tie_tables(bundle: Bundle, label: Axis) -> Bundle:
+    """Return the bundle with each table that has a row for each name of this axis put on it."""
+    for rows in [each for each in bundle.sizes if unnumbered(each) == ROWS and each != label]:
+        if may_be_same(bundle, label, rows) and share_names(bundle, label, bundle, rows):
+            bundle = tie(bundle, label, rows)
+    return bundle
 
-    Where both name its positions, `added` is put in the order of `base`. Each table has its own rows, and each list its
-    own edges, unless both come from one file or the caller vouches for the `same_rows`.
+
+def reconcile_axes(base: Bundle, added: Bundle, *, same_rows: bool = False) -> Bundle:
+    """Return `added`, ready to be merged into `base`: an axis has a label of `base` only if it is that axis.
+
+    Where both name its positions, `added` is put in the order of `base`. Otherwise each table has its own rows, and
+    each list its own edges, unless both come from one file or the caller vouches for the `same_rows`.
     """
     added = added.relabelled(_find_default_labels(base, added))
     same_rows |= bool(base.origin) and os.path.normpath(base.origin) == os.path.normpath(added.origin)
     new_labels: dict[Axis, Axis] = {}
-    for label in [label for label in added.sizes if label in base.sizes]:
-        is_same = may_match((base.sizes[label],), (added.sizes[label],))
-        if is_same and label in added.indexes and has_names(base, label) and has_names(added, label):
-            try:
-                added = _reordered(added, label, order_by_name(base, added, label))
-            except DataError:
-                if _must_be_same(base, added, label):
-                    raise
-                is_same = False
-        elif unnumbered(label) in (ROWS, EDGES):
-            is_same &= same_rows
-        elif is_same and label in base.indexes:
-            note(f"the {label} of what is added have no names, so they are placed by position.")
-        if not is_same:
+    for label in added.sizes:
+        ours = _find_same_axis(base, added, label, same_rows)
+        if ours is None and label in base.sizes:
             new_labels[label] = free_label(label, base, added, taken=new_labels.values())
+        elif ours is not None:
+            added = reorder_axis(added, label, order_by_name(base, added, ours, label))
+            new_labels[label] = ours
+            if (names := find_names(added, label)) and _has_namesake(base, ours, names) and not same_rows:
+                added = added.with_fields(listed={names.key: False})
     return added.relabelled(new_labels)
+
+
+def _find_same_axis(base: Bundle, added: Bundle, label: Axis, same_rows: bool) -> Axis | None:
+    """Return the axis of `base` that runs over the same things as this one of `added`, if any does."""
+    as_long = [ours for ours, size in base.sizes.items() if may_match((size,), (added.sizes[label],))]
+    is_table = unnumbered(label) == ROWS
+    for ours in sorted(as_long, key=lambda each: each != label):
+        if ours != label and (ours in added.sizes or not (is_table or unnumbered(ours) == ROWS)):
+            continue
+        shared = share_names(base, ours, added, label)
+        if shared or (shared is None and ours == label):
+            return ours
+    if label not in as_long:
+        return None
+    if label in base.indexes and label in added.indexes:
+        return label if _must_be_same(base, added, label) or _have_equal_indexes(base, added, label) else None
+    if unnumbered(label) in (ROWS, EDGES):
+        return label if same_rows else None
+    if label in base.indexes:
+        note(f"the {label} of what is added have no names, so they are placed by position.")
+    return label
+
+
+def _have_equal_indexes(base: Bundle, added: Bundle, label: Axis) -> bool:
+    from tensorprep.engine.matching import have_same_names
+
+    return have_same_names(base.find(base.indexes[label]), added.find(added.indexes[label]))
+
+
+def _has_namesake(base: Bundle, label: Axis, names: AxisNames) -> bool:
+    """Return whether `base` has these names of an axis under the same key, so that they need not be added."""
+    ours = find_names(base, label)
+    return ours is not None and ours.key == names.key and names.key in base.arrays
 
 
 def _find_default_labels(base: Bundle, added: Bundle) -> dict[Axis, Axis]:
@@ -160,10 +144,11 @@ def _must_be_same(base: Bundle, added: Bundle, label: Axis) -> bool:
     return only_accompanies or label in _list_labels(base.default_dims.values())
 
 
-def _reordered(bundle: Bundle, label: Axis, order: Array | None) -> Bundle:
+def reorder_axis(bundle: Bundle, label: Axis, order: Array | None) -> Bundle:
     if order is None:
         return bundle
     from tensorprep.engine.alignment import align_label
 
-    note(f"the {label} of '{bundle.indexes[label]}' are in another order, and are matched by name.")
+    names = find_names(bundle, label)
+    note(f"the {label} of '{names and names.key}' are in another order, and are matched by name.")
     return align_label(bundle, label).select(order)

@@ -19,7 +19,7 @@ from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Block, Dense
+from tensorprep.model.tensors import Array, Block, Dense, RowSparse
 from tensorprep.model.variable import Effect, Variable
 from tensorprep.model.wording import format_list
 
@@ -61,14 +61,23 @@ def trace_entries(matrix: Source, move: Callable[[Source], Source]) -> Array:
     """Return where each entry of `move(matrix)` was, by moving the entries' own positions in place of their values."""
 
     def numbered() -> Iterator[Block]:
-        start = 1  # as a zero may be dropped
+        count = 0
         for block in host_blocks(matrix):
-            yield block.with_data(np.arange(start, start + len(block.data)))
-            start += len(block.data)
+            is_entry = block.data != 0 if isinstance(block, Dense | RowSparse) else np.ones(len(block.data), bool)
+            yield block.with_data(np.where(is_entry, count + is_entry.cumsum().reshape(is_entry.shape), 0))
+            count += int(is_entry.sum())
 
     budget().require(16 * (matrix.spec.nnz or 0), "the order of the edge attributes")
     moved = move(Streamed(matrix.spec.replace(dtype=_INT64), numbered))
-    return np.concatenate([np.zeros(0, _INT64), *(block.data for block in host_blocks(moved))]) - 1
+    return np.concatenate([np.zeros(0, _INT64), *(block.data[block.data != 0] for block in host_blocks(moved))]) - 1
+
+
+def with_layout(bundle: Bundle, key: str, source: Source) -> Bundle:
+    """Return the bundle with a matrix in the layout that a format needs, and its edge attributes in that order."""
+    result = bundle.with_fields(data={key: source})
+    if source is bundle.arrays[key] or not has_edge_attributes(bundle, bundle[key]):
+        return result
+    return follow_by_coordinates(result, key, bundle.arrays[key])
 
 
 def follow_by_coordinates(
@@ -83,7 +92,7 @@ def follow_by_coordinates(
         return follow_entries(bundle, key, None)
     after = cache_unless_rereadable(bundle.arrays[key])
     bundle = bundle.with_fields(data={key: after})
-    old, new = _list_positions(before), _list_positions(after)
+    old, new = _list_positions(before, with_zeros=not reverses), _list_positions(after)
     by_position = np.argsort(old, kind="stable")
     old, matrix = old[by_position], bundle[key]
     first, end = old.searchsorted(new), old.searchsorted(new, "right")
@@ -106,10 +115,12 @@ def follow_by_coordinates(
     return follow_entries(bundle, key, order)
 
 
-def _list_positions(matrix: Source) -> Array:
+def _list_positions(matrix: Source, *, with_zeros: bool = True) -> Array:
+    """Return the flat position of each entry. Unless `with_zeros`, a stored zero is at -1."""
     found, count = [np.zeros(0, _INT64)], 0
     for block in coo_blocks(to_coo(matrix)):
-        found.append(ravel([to_host(coord) for coord in block.coords], matrix.shape).astype(_INT64))
+        positions = ravel([to_host(coord) for coord in block.coords], matrix.shape)
+        found.append(positions if with_zeros else np.where(to_host(block.data) == 0, -1, positions))
         count += len(block.data)
         budget().require(_BYTES_PER_ENTRY * count, "the order of the edge attributes")
     return np.concatenate(found)

@@ -64,6 +64,7 @@ def sum_sizes(sizes: Sequence[int | None]) -> int | None:
 
 def join(sources: Sequence[Source], axes: Sequence[int], key: str) -> Source:
     """Return the sources joined along one axis, or along two as a block-diagonal matrix."""
+    sources = _retype_empty_columns(sources)
     spec = joined_spec([source.spec for source in sources], axes)
     if len({(source.spec.layout, value_dtype(source.spec.dtype)) for source in sources}) > 1 and spec.numeric:
         note(f"the inputs of '{key}' differ in layout or dtype, and are joined as {spec.layout} {spec.dtype}.")
@@ -78,12 +79,28 @@ def join(sources: Sequence[Source], axes: Sequence[int], key: str) -> Source:
     return concat(alike, axes[0]).with_spec(categories=spec.categories, nullable=spec.nullable)
 
 
+def _retype_empty_columns(sources: Sequence[Source]) -> Sequence[Source]:
+    """Return the inputs with each that has only gaps, which is read as integers, in the dtype of the others."""
+    if len({value_dtype(source.spec.dtype) for source in sources}) == 1:
+        return sources
+    are_empty = list(map(_has_only_gaps, sources))
+    if all(are_empty):
+        return sources
+    dtype = sources[are_empty.index(False)].spec.dtype
+    pairs = zip(sources, are_empty, strict=True)
+    return [make_gaps(source.spec.replace(dtype=dtype)) if is_empty else source for source, is_empty in pairs]
+
+
+def _has_only_gaps(source: Source) -> bool:
+    if not source.spec.dense or not is_masked(source.spec.dtype):
+        return False
+    return all(missing_mask(block.data).all() for block in source.blocks())
+
+
 def _convert(source: Source, spec: Spec) -> Source:
     """Return an input of a join in the dtype and layout of its result."""
     if common_dtype([source.spec.dtype, spec.dtype]) is None:
-        if not all(missing_mask(block.data).all() for block in source.blocks()):
-            _refuse_dtypes([source.spec.dtype, spec.dtype])
-        return make_gaps(source.spec.replace(dtype=spec.dtype))
+        _refuse_dtypes([source.spec.dtype, spec.dtype])
     if spec.nullable and not spec.sparse:
         source = make_nullable(source)
     if not spec.ragged:
@@ -189,7 +206,9 @@ def _choose_dtype(dtypes: Sequence[DType]) -> DType:
 
 def _refuse_dtypes(dtypes: Sequence[DType]) -> NoReturn:
     names = " and ".join(dict.fromkeys(map(format_dtype, dtypes)))
-    raise UsageError(f"no type holds both {names} exactly.", hint="Cast them first, or read them with one --types.")
+    raise UsageError(
+        f"no type holds both {names} exactly.", hint="Cast them first, or read them with the same from-table --types."
+    )
 
 
 def common_id_dtype(specs: Sequence[Spec]) -> DType:

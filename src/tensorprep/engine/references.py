@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorprep.backend.arrays import to_host
 from tensorprep.engine.alignment import Alignment, Move, find_labelled_axes, find_unlabelled_rows, make_alignment
-from tensorprep.engine.axes import EDGES, ENDS, unnumbered
+from tensorprep.engine.axes import EDGES, ENDS
 from tensorprep.engine.edge_attributes import follow_entries, has_edge_attributes, select_entries, trace_entries
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources import validation
@@ -19,7 +19,7 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.missing import fill_missing, missing_mask, with_missing
 from tensorprep.model.source import Planned, Positions, Source, positions_to_array
 from tensorprep.model.tensors import Array, Block, Dense
-from tensorprep.model.variable import Effect, Variable
+from tensorprep.model.variable import Effect, Variable, unnumbered
 from tensorprep.model.wording import format_list
 
 _GONE = -1

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from tensorprep.engine.axes import reconcile_axes
 from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.sources.basic import Streamed, from_array
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import DType, common_dtype, is_numeric, is_str_or_bytes, value_dtype
+from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import COLUMNS
@@ -30,27 +32,45 @@ def has_header(names: Sequence[str]) -> bool:
 def to_matrix(table: Bundle, *, header: bool) -> Bundle:
     """Return a table of numbers, or of text, as the matrix `x`, and any other as it is.
 
-    A first column that is an index, or text beside numbers, names the rows. A lone column gives a vector.
+    An index, or a first column of text beside numbers, names the rows. A lone column gives a vector.
     """
     columns = {key: table.variables[key] for key in table.arrays}
     if not columns or table.opaque:
         return table
-    (first_key, first), *others = columns.items()
-    rows, variables = first.dim(), {}
-    numbers_follow = bool(others) and all(is_numeric(value_dtype(each.spec.dtype)) for _, each in others)
-    holds_names = bool(others and first.index_of) or (is_str_or_bytes(first.spec.dtype) and numbers_follow)
-    if holds_names and first_key != UNNAMED:
-        variables[first_key] = columns.pop(first_key).replace(index_of=rows)
+    is_lone = len(columns) == 1
+    variables = {key: each for key, each in table.variables.items() if not each.listed}
+    rows = next(iter(columns.values())).dim()
+    if names_key := _find_row_names(columns):
+        variables[names_key] = columns.pop(names_key).replace(index_of=rows)
     dtype = common_dtype(each.spec.dtype for each in columns.values())
     if dtype is None or not all(each.spec.dense and each.spec.rank == 1 for each in columns.values()):
         return table
-    if not others:
-        return table.replace(items={UNNAMED: first.replace(columns=columns)})
+    if is_lone:
+        return table.replace(items={UNNAMED: next(iter(columns.values())).replace(columns=columns), **variables})
     matrix = _side_by_side([each.source for each in columns.values()], dtype)
     variables[UNNAMED] = Variable(matrix, (rows, COLUMNS) if header else (rows,), columns=columns)
     if header:
         variables[HEADER_KEY] = Variable(from_array(text_array(list(columns))), (COLUMNS,), {}, COLUMNS, listed=False)
     return table.replace(items=variables)
+
+
+def _find_row_names(columns: Mapping[str, Variable]) -> str | None:
+    (first_key, first), *others = columns.items()
+    found = [key for key, each in columns.items() if each.index_of]
+    if is_str_or_bytes(first.spec.dtype) and all(is_numeric(value_dtype(each.spec.dtype)) for _, each in others):
+        found.append(first_key)
+    return found[0] if found and others and found[0] != UNNAMED else None
+
+
+def merge_tables(base: Bundle, added: Bundle) -> Bundle:
+    """Return the variables of both on matching axes. Bare tables whose keys would clash come as their columns."""
+    if not _list_keys(base).isdisjoint(_list_keys(added)):
+        base, added = to_table(base), to_table(added)
+    return base.merged(reconcile_axes(base, added))
+
+
+def _list_keys(bundle: Bundle) -> set[str]:
+    return {*bundle.arrays, *(bundle[UNNAMED].columns if UNNAMED in bundle.variables else ())}
 
 
 def to_table(bundle: Bundle) -> Bundle:
@@ -59,10 +79,13 @@ def to_table(bundle: Bundle) -> Bundle:
     if not matrices:
         return bundle
     headers = {bundle.indexes.get(each.dim(1) or "") for each in matrices.values()}
+    others = bundle.arrays.keys() - matrices.keys()
     variables: dict[str, Variable] = {}
     for key, each in bundle.variables.items():
         if key in matrices:
             prefix = "" if key == UNNAMED else f"{key}/"
+            if clashes := [name for name in each.columns if prefix + name in others]:
+                raise UsageError(f"'{clashes[0]}' is both an array and a column of '{key}'.", hint="Rename the array.")
             variables |= {prefix + name: bundle[f"{key}/{name}"] for name in each.columns}
         elif key not in headers:
             variables[key] = each

@@ -27,6 +27,7 @@ from tensorprep.model.errors import FileError, ResourceError, UsageError, error_
 from tensorprep.model.lazy import lazy
 from tensorprep.model.source import Source
 from tensorprep.model.spec import may_match
+from tensorprep.model.table import ROWS
 from tensorprep.model.wording import format_list, format_size
 
 _existing_bundles: Callable[[], dict[str, tuple[tracking.FileStamp, Bundle]]] = tracking.per_run(dict)
@@ -45,6 +46,8 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             lazy("io.zarr.layout:refuse_path_in_store")(address.path)
         if address.key is not None and not format.holds_many_arrays:
             raise UsageError(f"a {format.name} file holds one array and no keys.", hint=f"Leave out ':{address.key}'.")
+        if format.name != "parquet" and address.path != "-":
+            _refuse_packed_members(bundle, format)
         if not format.holds_many_arrays and len(bundle.data_keys()) != 1:
             raise UsageError(
                 f"a {format.name} file holds one array, not {bundle.describe()}.", hint="Read just one, as FILE:KEY."
@@ -53,8 +56,6 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             bundle.default_key()
         if not format.holds_narrow_floats and (address.path, format.name) != ("-", "npz"):
             _refuse_narrow_floats(bundle, format)
-        if format.name != "parquet" and address.path != "-":
-            _refuse_packed_members(bundle, format)
         if not format.holds_units:
             _refuse_time_counts(bundle, format)
         if format.check and address.key is None:
@@ -136,8 +137,12 @@ def _update_file(path: str, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
         return update_keys(None, items)
     # One array for each label says all that there is to match, however many keys the file has.
     examples = {label: key for key in existing.arrays for label in existing[key].dims}
-    axes = existing.only({*examples.values(), *existing.indexes.values()}.__contains__)
-    updated = update_keys(existing, [(address, reconcile_axes(axes, new, same_rows=True)) for address, new in items])
+    first_columns = [key for key in existing.arrays if existing[key].dims == (ROWS,)][:2]
+    axes = existing.only({*examples.values(), *existing.indexes.values(), *first_columns}.__contains__)
+    updated = update_keys(
+        existing,
+        [(address, reconcile_axes(axes, new.under(address.key or ""), same_rows=True)) for address, new in items],
+    )
     _note_replaced_id_maps(existing, updated)
     return updated
 

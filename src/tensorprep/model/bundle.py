@@ -96,11 +96,11 @@ class Bundle:
 
     @cached_property
     def sizes(self) -> Mapping[Axis, int | None]:
-        """The length of each labelled axis of the listed arrays, and of what can only be moved in its packed form."""
-        sizes = {}
+        """The length of each axis that a listed variable runs over, or whose index ids refer to."""
+        sizes, referred = {}, {each.refers_to for each in self.variables.values() if each.refers_to}
         for variable in self.variables.values():
             data = variable.packed.data if variable.packed and isinstance(variable.data, Opaque) else variable.data
-            if variable.listed and isinstance(data, Source):
+            if (variable.listed or variable.index_of in referred) and isinstance(data, Source):
                 sizes.update(
                     {label: size for label, size in zip(variable.dims, data.spec.shape, strict=False) if label}
                 )
@@ -288,6 +288,7 @@ class Bundle:
         axes = {label for key in kept for label in self.variables[key].dims if label}
         above = {"", *(group for key in kept for group in _ancestors(key))}
         unlisted = {key: each for key, each in self.variables.items() if not each.listed}
+        axes |= {label for key in kept if (label := self.variables[key].refers_to)}
         kept |= {key for key, each in unlisted.items() if each.dim() in axes or each.link in kept}
         return self.replace(
             items={key: each for key, each in self.variables.items() if key in kept},
@@ -310,12 +311,15 @@ class Bundle:
             part = self.only(lambda name: _within(name, key))
         else:
             part = self._with_only_array(key)
+        order = dict(self._list_companions(key))
         companions = {
             name: each.replace(listed=False)
-            for name, each in self._list_companions(key)
+            for name, each in order.items()
             if name not in part.variables and each.dim() in part.sizes
         }
-        return part.with_variables(companions).replace(
+        found = {**companions, **part.variables}
+        return part.replace(
+            items={name: found[name] for name in (*order, *found) if name in found},
             groups={path: attrs for path, attrs in part.groups.items() if path},
             main=key if key in part.arrays and (companions or key == self.main) else self.main,
             views={},

@@ -15,6 +15,8 @@ ROWS = "rows"
 
 COLUMNS = "columns"
 """The label of the second axis of a matrix that is derived from a table."""
+PANDAS_INDEX = "__index_level_0__"
+"""The key of a pandas index that has no name."""
 AS_TYPED = "text"
 """The view of a text file that holds its items as text. `text/NAME` holds one column's."""
 AS_NUMBERS = "numbers"

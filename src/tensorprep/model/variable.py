@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -16,6 +17,11 @@ Axis: TypeAlias = str
 """The label of some things, such as `cells`. Within a bundle, axes with one label run over the same things."""
 Dims: TypeAlias = tuple[Axis | None, ...]
 """What the leading axes of an array run over. None is an axis without a label."""
+
+
+def unnumbered(label: Axis) -> Axis:
+    """Return a label without the number that tells it from others of its kind: `rows` for `rows_2`."""
+    return re.sub(r"_[0-9]+$", "", label)
 
 
 class Opaque(NamedTuple):
@@ -62,7 +68,7 @@ class Variable:
     refers_to: Axis | None = None
     """The axis on which its values are positions."""
     entry_dim: Axis | None = None
-    """The axis that a sparse array's entries run over, in their stored order, as edge attributes do."""
+    """The axis that its entries run over, in stored order, as edge attributes do. A dense array's are its nonzeros."""
     listed: bool = True
     """False for what only accompanies other arrays, as the names of `FILE:X` do. It follows its axes, and can be
     addressed, but no op picks it by default."""
@@ -124,7 +130,7 @@ class Variable:
             attrs=attrs or _nothing(),
             index_of=self.index_of if dims[:1] == (self.index_of,) else None,
             refers_to=self.refers_to if effect <= Effect.CONVERTS else None,
-            entry_dim=self.entry_dim if spec and spec.sparse else None,
+            entry_dim=self.entry_dim if spec and (spec.sparse or spec.rank > 1) else None,
             inferred_width=self.inferred_width and dims == self.dims,
             hidden=_nothing(),
             columns=_nothing(),

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from tensorprep.engine.axes import tie
+from tensorprep.engine.axis_names import share_names
 from tensorprep.engine.executors.elementwise import round_widened
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.cache import cache_unless_rereadable
@@ -129,7 +130,8 @@ class Compute(BundleOp):
             term = Binder(bundle, terms).bind(assignment.value)
             dims = _find_dims(bundle, assignment.target, term)
         except UntiedAxesError as error:
-            if error.label not in bundle.indexes or error.other not in bundle.indexes:
+            are_indexed = {error.label, error.other} <= bundle.indexes.keys()
+            if not are_indexed and share_names(bundle, error.label, bundle, error.other) is False:
                 raise
             return self._bind(tie(bundle, error.label, error.other), assignment, operands, planning)
         if planning or not operands:
@@ -263,7 +265,7 @@ def _with_edge_attributes(before: Bundle, after: Bundle, key: str) -> Bundle:
     old, new = before.variables.get(key), after[key]
     if old is None or old.entry_dim not in before.sizes or new.data is old.data:
         return after
-    if new.spec.layout not in ("coo", "csr", "csc") or not may_match(new.spec.shape, old.spec.shape):
+    if new.spec.ragged or not may_match(new.spec.shape, old.spec.shape):
         return after
     from tensorprep.engine.edge_attributes import follow_by_coordinates
 

@@ -8,7 +8,6 @@ import posixpath
 import numpy as np
 
 from tensorprep.engine.alignment import Alignment
-from tensorprep.engine.axes import unnumbered
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.joining import join, sum_sizes
@@ -22,7 +21,7 @@ from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Categories, Spec, may_match
 from tensorprep.model.table import ROWS
 from tensorprep.model.text import text_array
-from tensorprep.model.variable import Variable
+from tensorprep.model.variable import Variable, unnumbered
 from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.array_op import key_context, require_free
 from tensorprep.ops.base.graph_op import find_graphs, may_be_graph

@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from tensorprep.engine.alignment import find_labelled_axes, find_unlabelled
-from tensorprep.engine.axes import EDGES, ENDS, NODES, free_label, tie, unnumbered
+from tensorprep.engine.axes import EDGES, ENDS, NODES, free_label, tie
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import load_values
 from tensorprep.engine.sources.stored import StoredCoo
@@ -16,7 +16,7 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import PartialShape, Shape, Spec, may_match
 from tensorprep.model.table import AS_NUMBERS, EdgeColumns, find_edge_columns, is_weight_name
-from tensorprep.model.variable import Axis, Dims, Variable
+from tensorprep.model.variable import Axis, Dims, Variable, unnumbered
 from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
 from tensorprep.ops.base.graph_op import EDGE_KEYS
@@ -123,6 +123,10 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         if self.entries != "columns":
             if bare := self.find_bare_edges(bundle, edge_per_line=self.entries == "rows"):
                 table, columns = _with_numbers(bare.table, bundle, bare.columns), bare.columns
+                if bare.other_keys and not self.as_:
+                    note(
+                        f"the edges run from '{columns.source}' to '{columns.target}', without {format_list(bare.other_keys)}."
+                    )
                 listed = table.find(columns.nodes) if columns.nodes else None
                 return _EdgeList(table, _list_keys(columns), listed_nodes=listed, is_bare=True)
             if named := self._table_columns(bundle):

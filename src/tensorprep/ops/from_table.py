@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorprep.engine.axes import reconcile_axes
+from tensorprep.engine.tables import merge_tables
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.errors import UsageError
@@ -108,4 +108,4 @@ class FromTable(BundleOp):
             self.encoding,
             self.date_format,
         )
-        return bundle.merged(reconcile_axes(bundle, self.path(options)))
+        return merge_tables(bundle, self.path(options))

@@ -111,6 +111,9 @@ class Symmetrize(GraphOp, ArrayOp):
     def select_keys(self, bundle: Bundle) -> list[str]:
         return find_matrices(bundle, self.key) if self.bipartite else super().select_keys(bundle)
 
+    def prepare(self, bundle: Bundle) -> Bundle:
+        return bundle if self.bipartite else super().prepare(bundle)
+
     def effect(self, bundle: Bundle, key: str) -> Effect:
         return Effect.CHANGES
 

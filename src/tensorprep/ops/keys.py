@@ -9,11 +9,12 @@ from collections.abc import Mapping
 from itertools import chain
 from pathlib import PurePosixPath
 
-from tensorprep.engine.axes import tie, unnumbered
+from tensorprep.engine.axes import tie
 from tensorprep.model.attributes import read_text_attribute
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.table import ROWS
+from tensorprep.model.variable import unnumbered
 from tensorprep.ops.base.kinds import KEY, NAME, Kind
 from tensorprep.ops.base.op import BundleOp, param
 
@@ -95,7 +96,8 @@ class Rename(BundleOp):
     def plan(self, bundle: Bundle) -> Bundle:
         moves: dict[str, str] = {}
         for old, new in self.pairs:
-            if old in bundle.sizes and not bundle.has(old) and old not in bundle.groups:
+            is_axis = old in bundle.sizes or (unnumbered(old) == ROWS and new in bundle.sizes)  # names may have tied it
+            if is_axis and not bundle.has(old) and old not in bundle.groups:
                 bundle = _rename_axis(bundle, old, new)
                 continue
             if _is_pattern(bundle, old):

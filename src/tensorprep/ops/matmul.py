@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tensorprep.engine.axes import has_names, unnumbered
+from tensorprep.engine.axis_names import share_names
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.product import matmul, product_dtype
 from tensorprep.engine.executors.reshape import reshape
@@ -13,7 +13,7 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec, may_match
 from tensorprep.model.table import COLUMNS, ROWS
-from tensorprep.model.variable import Axis, Dims
+from tensorprep.model.variable import Axis, Dims, unnumbered
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.base.array_op import ArrayOp
 from tensorprep.ops.base.kinds import ARRAY, integer
@@ -75,14 +75,15 @@ class Matmul(ArrayOp):
         if ours is None or theirs is None or ours == theirs:
             return
         origin = self.origins[self._factor]
-        if has_names(bundle, ours) and has_names(origin.bundle, theirs):
+        are_indexed = ours in bundle.indexes and theirs in origin.bundle.indexes
+        if are_indexed or share_names(bundle, ours, origin.bundle, theirs) is not False:
             return
         sides = [(bundle, key, ours), (origin.bundle, origin.key, theirs)]
         for (_, column, rows), (holder, name, numbered) in (sides, sides[::-1]):
             id_map = holder.indexes.get(numbered) if unnumbered(numbered) not in (ROWS, COLUMNS) else None
             is_graph = holder is bundle and origin.bundle is bundle and holder[name].dims == (numbered, numbered)
             if unnumbered(rows) == ROWS and not holder.defines_axes and (id_map or is_graph):
-                by_name = f"Put them in that order with take --names {id_map} --among COLUMN. " if id_map else ""
+                by_name = f"Put them in that order with take --names :{id_map} --among COLUMN. " if id_map else ""
                 raise UsageError(
                     f"nothing says that the rows of '{column}' are in the order of the {numbered} of '{name}'.",
                     hint=f"{by_name}If they are, say so with rename {rows}={numbered}.",

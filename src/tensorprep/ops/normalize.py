@@ -13,7 +13,7 @@ from tensorprep.backend.arrays import array_module, positions_on_device_of, to_d
 from tensorprep.backend.compressed import divide_rows, scale_entries
 from tensorprep.backend.masks import all_true, any_true, first_true
 from tensorprep.backend.totals import Accumulator, shift_and_divide
-from tensorprep.engine.axes import order_by_name
+from tensorprep.engine.axis_names import order_by_name
 from tensorprep.engine.executors.elementwise import broadcast_block_totals, broadcast_totals, converted_spec, map_values
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.executors.reduce import AllLines, BlockLines, Lines, MergedAxes, reduce, reduces_within_blocks
@@ -37,7 +37,7 @@ from tensorprep.model.tensors import Array, Block, Compressed
 from tensorprep.model.text import text_array, to_text
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import AxesOp, note_dtype
-from tensorprep.ops.base.graph_op import find_graphs, require_square
+from tensorprep.ops.base.graph_op import find_graphs, require_square, with_columns_matched
 from tensorprep.ops.base.kinds import AXES, FLAG, REFERENCE, Kind, choice, integer, read_number
 from tensorprep.ops.base.op import param
 from tensorprep.ops.shared.statistics import (
@@ -119,6 +119,9 @@ class Normalize(AxesOp):
         if self.method == "symmetric":
             return find_graphs(bundle, self.key)
         return super().select_keys(bundle)
+
+    def prepare(self, bundle: Bundle) -> Bundle:
+        return with_columns_matched(bundle, self.select_keys(bundle)) if self.method == "symmetric" else bundle
 
     def default_axis(self) -> int:
         return -1 if self.method in _NORMS else 0

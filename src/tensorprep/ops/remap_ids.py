@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 
 import numpy as np
 
 from tensorprep.engine.alignment import Alignment, find_unlabelled_rows
-from tensorprep.engine.axes import EDGES, free_label
+from tensorprep.engine.axes import EDGES, free_label, tie_tables
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import cast, convert_dtype, masked_to_float
 from tensorprep.engine.executors.factorize import Factorized, factorize, look_up
@@ -74,7 +75,7 @@ class RemapIds(ReadsEdgeLists, BundleOp):
 
     map: str | None = param(NAME, "The name of the map. [default: KEY_ids]", None)
     shared: bool = param(FLAG, "Number all the chosen arrays with one map.", False)
-    using: Source | None = param(ALL_NAMES, "An existing map to apply. No new one is stored.", None)
+    using: Source | None = param(ALL_NAMES, "An existing map to apply. No new one is written.", None)
     unknown: str | int = param(
         _UNKNOWN, "For ids that --using lacks: refuse them, drop their rows, or give them this number.", "error"
     )
@@ -108,6 +109,8 @@ class RemapIds(ReadsEdgeLists, BundleOp):
 
     def _remap(self, bundle: Bundle, number: _Numbering) -> Bundle:
         if (not self.shared or self.adjacency_list) and (edges := self.find_bare_edges(bundle)):
+            if edges.other_keys:
+                return self._remap(edges.table.replace(views={}), number)
             return self._remap_edge_list(*edges, number)
         groups = self._groups(bundle)
         sources = ([bundle.find(key) for key in keys] for keys in groups.values())
@@ -173,9 +176,10 @@ class RemapIds(ReadsEdgeLists, BundleOp):
     ) -> Bundle:
         """Each map runs over an axis of its own, which has the map's name, and the ids refer to that."""
         indexes = {}
+        labels: list[Axis] = []
         for name, keys in groups.items():
             if self.using:
-                bundle, label = self._label_given_map(bundle)
+                bundle, label = self._label_given_map(bundle, name)
             else:
                 require_free(bundle, name)
                 if name == self.as_:
@@ -185,16 +189,21 @@ class RemapIds(ReadsEdgeLists, BundleOp):
                 label = free_label(name, bundle)
                 indexes[name] = Variable(maps[name], (label,), index_of=label)
             ids = ids | {key: ids[key].replace(refers_to=label, index_of=None) for key in keys}
-        return self.store_results(bundle, ids).with_variables(indexes)
+            labels += filter(None, [label])
+        return reduce(tie_tables, labels, self.store_results(bundle, ids).with_variables(indexes))
 
-    def _label_given_map(self, bundle: Bundle) -> tuple[Bundle, Axis | None]:
-        """Return the axis that the ids will refer to, if the bundle holds their map. A map without one is given one."""
-        origin = self.origins.get(self.using) if self.using else None
-        if origin is None or origin.bundle is not bundle:
-            return bundle, None
-        id_map = bundle[origin.key]
-        if isinstance(self.unknown, int) and self.unknown not in range(id_map.spec.shape[0] or 0):
+    def _label_given_map(self, bundle: Bundle, name: str) -> tuple[Bundle, Axis | None]:
+        """Return the axis that the ids will refer to. A map from elsewhere accompanies them unlisted, as `name`."""
+        assert self.using
+        if isinstance(self.unknown, int) and self.unknown not in range(self.using.spec.shape[0] or 0):
             return bundle, None  # that number is no position in the map
+        origin = self.origins.get(self.using)
+        if origin is None or origin.bundle is not bundle:
+            if name in bundle.variables:
+                return bundle, None
+            label = free_label(name, bundle)
+            return bundle.with_variables({name: Variable(self.using, (label,), index_of=label, listed=False)}), label
+        id_map = bundle[origin.key]
         if origin.key not in bundle.arrays or id_map.dim() in bundle.indexes:
             return bundle, id_map.dim()
         label = id_map.dim() or free_label(origin.key, bundle)

@@ -7,7 +7,7 @@ import numpy as np
 from tensorprep.backend.blocks import take_along
 from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.alignment import Alignment
-from tensorprep.engine.axes import order_by_name
+from tensorprep.engine.axis_names import order_by_name
 from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, order_by_codes
 from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
 from tensorprep.engine.runtime.context import budget, note

@@ -72,9 +72,8 @@ class ToEdges(GraphOp, BundleOp):
         if is_weighted and self.weights is None:
             note(f"'{key}' has weights other than 1, which the list leaves out. To keep them, add --weights NAME.")
         if has_edge_attributes(bundle, bundle[key]):
-            sorted_graph = (
-                restore_layout(entries, "csr") if graph.spec.layout == "csr" else entries.with_spec(nnz=count)
-            )
+            keeps_layout = graph.spec.layout in ("csr", "dense")
+            sorted_graph = restore_layout(entries, graph.spec.layout) if keeps_layout else entries.with_spec(nnz=count)
             bundle = follow_by_coordinates(bundle.with_arrays({key: sorted_graph}), key, graph)
         elif others := [name for name in bundle.arrays if bundle.label(name) == EDGES]:
             note(f"the list is sorted and merged, and does not line up with {format_list(others)}.")
@@ -83,6 +82,7 @@ class ToEdges(GraphOp, BundleOp):
     def _with_labels(self, bundle: Bundle) -> tuple[Bundle, str]:
         """Return the bundle with the node arrays labelled, since the list cannot show how many nodes there are."""
         (key,) = self.select_keys(bundle)
+        bundle = self.prepare(bundle)
         graph = bundle[key]
         require_matrix(masked_to_float(graph.source).spec)
         if graph.spec.shape[0] is None or not is_square(graph.spec) or graph.dim(0) != graph.dim(1):

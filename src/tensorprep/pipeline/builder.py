@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import deepcopy
 from typing import NamedTuple
 
-from tensorprep.engine.axes import reconcile_axes
 from tensorprep.engine.runtime.reporting import Stage
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.address import Address, parse_address
@@ -128,7 +127,11 @@ class StepBuilder:
             loaded = loaded.under(step.name)
 
         def add_to(bundle: Bundle) -> Bundle:
-            return bundle.merged(reconcile_axes(bundle, loaded) if bundle.variables else loaded)
+            if not bundle.variables:
+                return bundle.merged(loaded)
+            from tensorprep.engine.tables import merge_tables
+
+            return merge_tables(bundle, loaded)
 
         return StepResult(step, stage, [part._replace(bundle=add_to(part.bundle)) for part in parts], loaded)
 

@@ -46,6 +46,10 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
     def find(kind: Kind, value: Any) -> Any:
         if isinstance(value, Source):  # an array from Python
             return as_operand(value)
+        if isinstance(value, Origin):
+            source = as_operand(value.bundle.find(value.key))
+            origins[source] = value
+            return source
         if not isinstance(value, Operand):
             return tuple(find(kind, item) for item in value) if type(value) is tuple else value
         if value.name is not None:
@@ -53,11 +57,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
         if kind is REFERENCE:
             return _find_reference(value, bundle, parts, reader, folder)
         found = _find(kind, value, bundle, reader, folder)
-        if not isinstance(found, Origin):
-            return found
-        source = as_operand(found.bundle.find(found.key))
-        origins[source] = found
-        return source
+        return find(kind, found) if isinstance(found, Origin) else found
 
     values = {}
     for name, value in step.params.items():

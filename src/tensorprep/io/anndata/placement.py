@@ -5,7 +5,6 @@ from __future__ import annotations
 import posixpath
 from typing import NamedTuple
 
-from tensorprep.engine.axes import unnumbered
 from tensorprep.io.anndata.layout import DEFAULT_DIMS, NAME, TABLES, is_anndata_key, scanpy_keys, table_of
 from tensorprep.io.tree.conventions import CELLS, GENES, dims_at, is_whole, require_aligned
 from tensorprep.io.tree.dialects import refuse_lists
@@ -15,7 +14,7 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import PartialShape, Spec
 from tensorprep.model.table import ROWS
-from tensorprep.model.variable import Axis, Dims, Variable
+from tensorprep.model.variable import Axis, Dims, Variable, unnumbered
 
 _OBSERVED = (CELLS, "samples")
 """The labels that AnnData wants on the rows."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorprep.engine.edge_attributes import with_layout
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import note
@@ -34,10 +35,12 @@ from tensorprep.io.tree.encoding import find_record
 from tensorprep.io.tree.views import decode_text, map_on_host
 from tensorprep.model.attributes import read_text_attribute, read_text_list_attribute, without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import TEXT, is_datetime, is_float, is_masked, is_str, is_temporal
+from tensorprep.model.dtypes import TEXT, is_datetime, is_float, is_integer, is_masked, is_str, is_temporal
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
+from tensorprep.model.table import ROWS
 from tensorprep.model.tensors import Array
+from tensorprep.model.text import to_text
 from tensorprep.model.variable import Axis, Opaque, Variable
 from tensorprep.model.wording import format_list
 
@@ -49,7 +52,7 @@ _ALWAYS_THERE = ("layers", "obsm", "obsp", "uns", "varm", "varp")
 def store_anndata(bundle: Bundle, output: Output) -> Bundle:
     bundle = _spell_out_masked_matrices(_store_nulls(bundle, output))
     if bundle.encoding.dialect != NAME:
-        bundle = _spell_out_time_indexes(bundle)
+        bundle = _spell_out_indexes(bundle)
     refuse_times(bundle, NAME)
     lengths = check_anndata(bundle)
     if is_whole(bundle, NAME) and find_record(bundle, OldVersion) is not None:
@@ -80,11 +83,16 @@ def _spell_out_masked_matrices(bundle: Bundle) -> Bundle:
     return bundle.with_fields(data=spelt)
 
 
-def _spell_out_time_indexes(bundle: Bundle) -> Bundle:
-    """Return the bundle with text in place of each index of times, since AnnData's names are text."""
-    indexes = {key: bundle.find(key) for key in bundle.indexes.values()}
-    times = {key: source for key, source in indexes.items() if is_temporal(source.spec.dtype)}
-    return bundle.with_fields(data={key: map_on_host(each, TEXT, _to_iso) for key, each in times.items()})
+def _spell_out_indexes(bundle: Bundle) -> Bundle:
+    """Return the bundle with text in place of each index of times, and of a table's numbers. AnnData's names are text."""
+    texts = {}
+    for label, key in bundle.indexes.items():
+        source = bundle.find(key)
+        if is_temporal(source.spec.dtype):
+            texts[key] = map_on_host(source, TEXT, _to_iso)
+        elif label == ROWS and is_integer(source.spec.dtype):
+            texts[key] = map_on_host(source, TEXT, to_text)
+    return bundle.with_fields(data=texts)
 
 
 def _to_iso(times: Array) -> Array:
@@ -106,13 +114,15 @@ def _store_nulls(bundle: Bundle, output: Output) -> Bundle:
 def _move_to_keys(bundle: Bundle) -> Bundle:
     """Return the arrays under their keys in AnnData, with the groups that it has too."""
     keys, flipped, dims, axes, is_graph = place(bundle)
+    for old in [key for key in bundle.arrays if key in keys]:
+        source = bundle.arrays[old]
+        if source.spec.layout in ("coo", "row_sparse"):
+            note(f"AnnData has no {source.spec.layout} layout, so '{keys[old]}' is written as csr.")
+            bundle = with_layout(bundle, old, restore_layout(source, "csc" if old in flipped else "csr"))
     variables = {}
     for old in [key for key in bundle.variables if key in keys]:
         variable, key = bundle.variables[old], keys[old]
         source = transpose(variable.source, (1, 0)) if old in flipped else variable.source
-        if source.spec.layout in ("coo", "row_sparse"):
-            note(f"AnnData has no {source.spec.layout} layout, so '{key}' is written as csr.")
-            source = restore_layout(source, "csr")
         variables[key] = Variable(source, dims[key], variable.attrs, axes.get(variable.index_of or ""))
     indexes = {each.index_of: each for each in variables.values()}
     if is_graph and CELLS in indexes and GENES not in indexes:

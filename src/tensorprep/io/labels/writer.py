@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from tensorprep.engine.axes import unnumbered
 from tensorprep.engine.sources.basic import load_values
 from tensorprep.io.labels import NAME, VERSION, Container
 from tensorprep.io.labels.entries import (
@@ -26,7 +25,7 @@ from tensorprep.model.bundle import Bundle, find_default_dims
 from tensorprep.model.dtypes import is_integer_or_float, is_masked
 from tensorprep.model.lazy import lazy
 from tensorprep.model.table import COLUMNS
-from tensorprep.model.variable import Variable
+from tensorprep.model.variable import Variable, unnumbered
 
 
 def store(bundle: Bundle, container: Container) -> tuple[Bundle, str]:

@@ -39,7 +39,9 @@ from tensorprep.model.tensors import Array
 
 _MANY_ENTRIES = 1 << 16
 """Fewer are not worth placing by a bound, which makes the padding depend on how many were merged."""
-_FILE = Container((*ESSENTIAL_ATTRIBUTES, *RANGES, *PACKING, "dtype", "bounds", "climatology"), keeps_order=True)
+_FILE = Container(
+    (*ESSENTIAL_ATTRIBUTES, *RANGES, *PACKING, "dtype", "bounds", "climatology", "coordinates"), keeps_order=True
+)
 _PIPE = _FILE._replace(is_pipe=True)
 
 

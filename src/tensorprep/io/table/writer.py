@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorprep.engine.axes import ENDS, may_be_same, unnumbered
+from tensorprep.engine.axes import ENDS, may_be_same
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
@@ -37,7 +37,7 @@ from tensorprep.model.source import Field, Planned, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import ROWS, HeaderCell
 from tensorprep.model.text import to_text
-from tensorprep.model.variable import Axis, Opaque, Variable
+from tensorprep.model.variable import Axis, Opaque, Variable, unnumbered
 from tensorprep.model.wording import format_list, format_shape
 
 _PICK = "Pick the arrays of one table with keep, or as FILE:KEY."

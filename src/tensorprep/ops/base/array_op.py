@@ -40,6 +40,10 @@ class Keyed(Op):
             return super().extra_reads(bundle)
         return [*super().extra_reads(bundle), *(bundle.matching(self.key) or bundle.arrays)]
 
+    def prepare(self, bundle: Bundle) -> Bundle:
+        """Return the input as the op needs it arranged."""
+        return bundle
+
     def store_results(self, bundle: Bundle, results: Mapping[str, Variable]) -> Bundle:
         """Return the bundle with the results in place of their keys, or with the one result added under --as."""
         if self.as_ is None:
@@ -98,9 +102,10 @@ class ArrayOp(Keyed):
         return self
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
-        return [Part(self.plan_bundle(bundle))]
+        return [Part(self.plan_bundle(self.prepare(bundle)))]
 
     def run_parts(self, bundle: Bundle) -> list[Part]:
+        bundle = self.prepare(bundle)
         self.plan_bundle(bundle)
         return [Part(self.run_bundle(bundle))]
 
@@ -169,7 +174,7 @@ class ArrayOp(Keyed):
         before, after = bundle.variables[key], stored.variables[name]
         if after.data is before.data or _has_same_entries(before.spec, after.spec):
             return stored
-        if name != key or after.spec.layout == "row_sparse" or not edge_attributes.has_edge_attributes(bundle, before):
+        if name != key or not edge_attributes.has_edge_attributes(bundle, before):
             return stored.with_fields(entry_dim={name: None})
         if isinstance(after.data, Planned):
             return edge_attributes.follow_entries(stored, key, None)

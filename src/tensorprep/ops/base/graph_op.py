@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tensorprep.engine.axes import unnumbered
+from tensorprep.engine.axes import reorder_axis
+from tensorprep.engine.axis_names import order_by_name, share_names
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.spec import Spec, may_match
-from tensorprep.model.variable import Variable
+from tensorprep.model.variable import Variable, unnumbered
 from tensorprep.ops.base.array_op import Keyed
 
 EDGE_KEYS = ("edges", "edge_index")
@@ -20,6 +21,18 @@ class GraphOp(Keyed):
 
     def select_keys(self, bundle: Bundle) -> list[str]:
         return find_graphs(bundle, self.key)
+
+    def prepare(self, bundle: Bundle) -> Bundle:
+        return with_columns_matched(bundle, self.select_keys(bundle))
+
+
+def with_columns_matched(bundle: Bundle, keys: Sequence[str]) -> Bundle:
+    """Return the bundle with the columns of these matrices in the order of their rows, where both have those names."""
+    for key in keys:
+        rows, columns = bundle.label(key, 0), bundle.label(key, 1)
+        if rows and columns and rows != columns and share_names(bundle, rows, bundle, columns):
+            bundle = reorder_axis(bundle, columns, order_by_name(bundle, bundle, rows, columns))
+    return bundle
 
 
 def find_graphs(bundle: Bundle, patterns: Sequence[str]) -> list[str]:

@@ -9,7 +9,8 @@ from copy import copy
 from keyword import iskeyword
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from tensorprep.engine.axes import may_be_same, order_by_name
+from tensorprep.engine.axes import may_be_same
+from tensorprep.engine.axis_names import order_by_name
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle, Part
@@ -197,7 +198,9 @@ class Op(ABC):
         is_comparable = origin.bundle is bundle or origin.bundle.defines_axes
         if is_comparable and theirs in bundle.sizes and not may_be_same(bundle, label, theirs):
             raise UsageError(f"'{origin.key}' runs over {theirs}, where {label} are needed.")
-        order = None if isinstance(operand, Planned) else order_by_name(bundle, origin.bundle, label, theirs)
+        if isinstance(operand, Planned) or (origin.bundle is bundle and theirs == label):
+            return operand
+        order = order_by_name(bundle, origin.bundle, label, theirs)
         if order is None:
             return operand
         note(f"the {theirs} of {origin.bundle.origin or 'the operand'} are in another order, and are matched by name.")

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from tensorprep.engine.axes import may_be_same, unnumbered
+from tensorprep.engine.axes import may_be_same
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.spec import PartialShape, may_match
 from tensorprep.model.table import ROWS
-from tensorprep.model.variable import Axis, Dims
+from tensorprep.model.variable import Axis, Dims, unnumbered
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.expressions.terms import Term, describe, place_axes
 

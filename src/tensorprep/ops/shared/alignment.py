@@ -14,11 +14,12 @@ from tensorprep.engine.alignment import (
     find_unlabelled_rows,
     make_alignment,
 )
-from tensorprep.engine.axes import EDGES, ENDS, free_label, has_names, may_be_same, tie, unnumbered
+from tensorprep.engine.axes import EDGES, ENDS, free_label, may_be_same, tie
+from tensorprep.engine.axis_names import share_names
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
-from tensorprep.model.variable import Axis
+from tensorprep.model.variable import Axis, unnumbered
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import axis_of_label, key_context, require_axis
 from tensorprep.ops.base.graph_op import may_be_graph
@@ -74,7 +75,7 @@ def settle_rivals(rows: Alignment, *, moves_all: bool, axis: int = 0) -> Alignme
         if rival == label or not is_known or not may_be_same(rows.bundle, label, rival):
             continue
         theirs = find_labelled_axes(bundle, {rival})
-        if rival in bundle.indexes and has_names(bundle, label) and has_names(bundle, rival):
+        if share_names(bundle, label, bundle, rival) is not False or {label, rival} <= bundle.indexes.keys():
             bundle = tie(bundle, label, rival)
         elif not moves_all:
             _refuse_rival(bundle, label, rival)

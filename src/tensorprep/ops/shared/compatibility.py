@@ -17,11 +17,9 @@ from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_datetime, is_integer
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned
-from tensorprep.model.table import ROWS
+from tensorprep.model.table import PANDAS_INDEX, ROWS
 from tensorprep.model.variable import Effect
 from tensorprep.model.wording import format_list
-
-PANDAS_INDEX = "__index_level_0__"
 
 
 def make_compatible(bundles: list[Bundle], *, joins_rows: bool) -> list[Bundle]:

@@ -21,6 +21,10 @@ class EdgeTable(NamedTuple):
     table: Bundle
     columns: EdgeColumns
 
+    @property
+    def other_keys(self) -> list[str]:
+        return [key for key in self.table.data_keys() if key not in self.columns]
+
 
 class ReadsEdgeLists(Keyed):
     adjacency_list: bool = param(FLAG, "Each line of the text file holds a node and then its neighbours.", False)
@@ -47,8 +51,6 @@ class ReadsEdgeLists(Keyed):
 def _choose_columns(table: Bundle, keys: list[str], has_header: bool, edge_per_line: bool) -> EdgeColumns | None:
     named = find_edge_columns(keys)
     if named and (named.weight or len(keys) != 3 or list(named[:2]) != keys[:2]):
-        if others := [key for key in keys if key not in named]:
-            note(f"the edges run from '{named.source}' to '{named.target}', without {format_list(others)}.")
         return named
     specs = [table.arrays[key].spec for key in keys]
     is_weighted = len(keys) == 3 and is_numeric(value_dtype(specs[2].dtype))
