@@ -27,7 +27,7 @@ def test_columns_are_found_by_the_header(cli, content):
     cli("from-edges in.txt -o out.npz")
     assert load("out.npz").dense.tolist() == WEIGHTED
     cli("remap-ids in.txt -o ids.npz")
-    cli("from-edges ids.npz --key x -o out.npz")
+    cli("from-edges ids.npz -o out.npz")
     assert load("out.npz", "x").dense.tolist() == WEIGHTED
 
 

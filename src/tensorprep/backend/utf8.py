@@ -16,7 +16,7 @@ MISSING_BYTES = b"\xff"
 """Stands for `MISSING`. No text encodes to it, and it sorts last."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Utf8:
     """Texts as their bytes laid end to end, as in Arrow."""
 

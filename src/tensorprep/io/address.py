@@ -13,7 +13,7 @@ from tensorprep.model.errors import UsageError
 
 _LONGEST_PATH = 4096
 # pathlib makes s3:/bucket of s3://bucket.
-_URL = re.compile(r"\w://|^(s3|gs|gcs|az|abfss?|hdfs|https?|s?ftp|file):/", re.IGNORECASE)
+_URL = r"(?i)\w://|^(s3|gs|gcs|az|abfss?|hdfs|https?|s?ftp|file):/"
 
 
 class Address(NamedTuple):
@@ -50,7 +50,7 @@ def parse_address(text: str, folder: str = "", exists: Callable[[str], bool] = i
 
 def refuse_url(text: str, *, path: str | None = None) -> None:
     """Raise if `text` is a URL. Where it also holds a key, only its `path` counts."""
-    if _URL.search(path or text):
+    if ":/" in text and re.search(_URL, path or text):
         raise UsageError(
             f"{text} is a URL, and only local files can be read or written.",
             hint="Name a local path, and copy the file with another tool, or mount the storage.",

@@ -11,7 +11,6 @@ from functools import partial
 from itertools import accumulate
 from typing import Any
 
-from tensorprep.engine.axes import reconcile_axes
 from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.io.address import Address
 from tensorprep.io.compression import BEST_COMPRESSION
@@ -135,6 +134,8 @@ def _update_file(path: str, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
     existing = _read_existing(path)
     if existing is None:
         return update_keys(None, items)
+    from tensorprep.engine.axes import reconcile_axes
+
     # One array for each label says all that there is to match, however many keys the file has.
     examples = {label: key for key in existing.arrays for label in existing[key].dims}
     first_columns = [key for key in existing.arrays if existing[key].dims == (ROWS,)][:2]

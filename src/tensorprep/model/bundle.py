@@ -25,7 +25,7 @@ DefaultDims: TypeAlias = Mapping[str, Dims]
 path with no dims, arrays are `standalone`."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Encoding:
     """How a file was written, so that an output in its format can follow suit. A format adds fields in a subclass."""
 
@@ -39,7 +39,7 @@ class Encoding:
         return replace(self, **changes)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Bundle:
     """The variables of one file, or of one step's result, by keys that are paths such as `obs/kind`.
 

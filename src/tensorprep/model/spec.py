@@ -19,7 +19,7 @@ PartialShape: TypeAlias = tuple[int | None, ...]
 MAX_RANK = 32
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Categories:
     """The values that a categorical column may take, used or not. The column itself holds values, not codes."""
 

@@ -55,7 +55,7 @@ def _nothing() -> Mapping[str, Any]:
     return {}
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Variable:
     """An array with its meaning. A new fact about arrays is a field here, and a line of `with_data` says when it ends."""
 

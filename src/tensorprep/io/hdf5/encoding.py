@@ -17,7 +17,7 @@ class GroupAlias(NamedTuple):
     path: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Hdf5Encoding(TreeEncoding):
     keys: Mapping[ObjectId, str] = field(default_factory=dict)
     """The first key of each dataset and group, so that a reference can be redirected to whatever has that key now."""

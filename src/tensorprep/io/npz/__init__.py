@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from tensorprep.model.bundle import Encoding
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class NpzEncoding(Encoding):
     is_array: bool = False
     """Whether its lone sparse array is marked as one of SciPy's arrays, and not its matrices."""

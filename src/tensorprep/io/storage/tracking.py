@@ -58,7 +58,7 @@ def per_run(create: Callable[[], T]) -> Callable[[], T]:
     return get
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class _Unread:
     """Descriptions of what one file holds that was not understood, by the member that holds it."""
 

@@ -11,7 +11,7 @@ from tensorprep.model.bundle import Bundle, Encoding
 Record = TypeVar("Record")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class TreeEncoding(Encoding):
     group_handles: Mapping[str, Any] = field(default_factory=dict)
     """By path, the object with which the format's writer copies a group."""

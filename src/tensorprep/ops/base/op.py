@@ -9,8 +9,6 @@ from copy import copy
 from keyword import iskeyword
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
-from tensorprep.engine.axes import may_be_same
-from tensorprep.engine.axis_names import order_by_name
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle, Part
@@ -194,6 +192,9 @@ class Op(ABC):
         theirs = self.operand_label(operand, axis)
         if label is None or theirs is None:
             return operand
+        from tensorprep.engine.axes import may_be_same
+        from tensorprep.engine.axis_names import order_by_name
+
         origin = self.origins[operand]
         is_comparable = origin.bundle is bundle or origin.bundle.defines_axes
         if is_comparable and theirs in bundle.sizes and not may_be_same(bundle, label, theirs):
