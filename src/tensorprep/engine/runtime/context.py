@@ -60,6 +60,7 @@ class Runtime:
             finally:
                 self.pool.close()
                 _runtime.reset(token)
+                self.notes.flush()
 
 
 _runtime: ContextVar[Runtime] = ContextVar("runtime")
@@ -72,8 +73,18 @@ def budget() -> MemoryBudget:
 
 
 def note(text: str) -> None:
-    """Show a warning or a remark that is no error, once a run."""
+    """Show a harmless remark, once a run. What would make the result wrong is an error, never a note."""
     runtime().notes.add(text)
+
+
+def note_each(template: str, item: str) -> None:
+    """Add `item` to one note, shown when the run ends, that lists all items in place of the template's last `{}`."""
+    runtime().notes.add_item(template, item)
+
+
+def detail(text: str) -> None:
+    """Show routine information under --verbose, once a run."""
+    runtime().notes.add_detail(text)
 
 
 def ordered_map(function: Callable[[T], R], items: Iterable[T], *, serial: bool = False) -> Iterator[R]:

@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import TypeVar
 
 from tensorprep.model.errors import error_context
+from tensorprep.model.wording import format_list
 
 T = TypeVar("T")
 
@@ -37,13 +38,34 @@ class Notes:
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
         self._seen: set[str] = set()
+        self._merged: dict[tuple[str, str], dict[str, None]] = {}
+        """The items of each merged note, by the text before and after their list."""
 
     def add(self, text: str) -> None:
-        if label := current_stage().label:
-            text = f"{label}: {text}"
+        self._show_once(self._reporter.note, _with_step(text))
+
+    def add_detail(self, text: str) -> None:
+        self._show_once(self._reporter.detail, _with_step(text))
+
+    def add_item(self, template: str, item: str) -> None:
+        before, _, after = template.rpartition("{}")
+        self._merged.setdefault((_with_step(before), after), {})[item] = None
+
+    def flush(self) -> None:
+        """Show the merged notes."""
+        for (before, after), items in self._merged.items():
+            self._reporter.note(before + format_list(items, 6) + after)
+        self._merged.clear()
+
+    def _show_once(self, show: Callable[[str], None], text: str) -> None:
         if text not in self._seen:
             self._seen.add(text)
-            self._reporter.note(text)
+            show(text)
+
+
+def _with_step(text: str) -> str:
+    label = current_stage().label
+    return f"{label}: {text}" if label else text
 
 
 class Stage:
