@@ -17,6 +17,8 @@ from tensorprep.api.values import Value, find_gpus, is_frame, is_named, to_sourc
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.reading import Reader
+from tensorprep.io.registry import WriteOptions
+from tensorprep.io.writing import write_all
 from tensorprep.model.bundle import UNNAMED, Bundle, Part
 from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.indexing import IndexItem, index_array
@@ -29,7 +31,7 @@ from tensorprep.ops.shared.operands import Inline
 from tensorprep.pipeline.builder import StepBuilder
 from tensorprep.pipeline.globs import expand_globs_on_disk
 from tensorprep.pipeline.runner import verify_step
-from tensorprep.pipeline.steps import Apply, Pipeline
+from tensorprep.pipeline.steps import Apply, Pipeline, with_saved_fit
 
 _IndexPart: TypeAlias = int | slice | EllipsisType | Sequence[Any] | np.ndarray[Any, Any] | None
 Index: TypeAlias = _IndexPart | tuple[_IndexPart, ...]
@@ -93,10 +95,12 @@ def _call(
 
 
 def _apply(step: Apply, bundle: Bundle) -> list[Part]:
-    pipeline, reader = expand_globs_on_disk(Pipeline((step,))), Reader()
+    pipeline, reader = expand_globs_on_disk(Pipeline(tuple(with_saved_fit(step)))), Reader()
     StepBuilder(pipeline, reader, planning=True).build(bundle)
-    (result,) = StepBuilder(pipeline, reader, planning=False).build(bundle)
+    result, *saves = StepBuilder(pipeline, reader, planning=False).build(bundle)
     verify_step(result)
+    for saved in saves:
+        write_all(saved.outputs, WriteOptions())
     return result.parts
 
 

@@ -12,7 +12,7 @@ from tensorprep.model.errors import UsageError
 from tensorprep.ops.base.kinds import FLAG
 from tensorprep.ops.base.op import REQUIRED, Op, Param
 from tensorprep.pipeline.runner import run_pipeline
-from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
+from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step, with_saved_fit
 
 _PREFIX = "op_"
 """Keeps an op's parameters apart from the shared ones."""
@@ -22,7 +22,7 @@ def op_command(op: type[Op]) -> Command:
     def run(**values: Any) -> None:
         given = {name: _as_text(values[_identifier(name)]) for name in op.params()}
         steps: list[Step] = [Load(values["input"])] if op.takes_input else []
-        steps.append(Apply(op, op.parse({name: value for name, value in given.items() if value is not None})))
+        steps += with_saved_fit(Apply(op, op.parse({name: text for name, text in given.items() if text is not None})))
         if values["output"] == "-" and given.get("json"):
             raise UsageError("--json and -o - would both write to standard output.", hint="Name a file for the arrays.")
         if values["output"] is not None:

@@ -100,8 +100,6 @@ def order_by_name(base: Bundle, other: Bundle, label: Axis, theirs: Axis | None 
 
     if have_same_names(ours.variable.source, known.variable.source):
         return None
-    if base.origin == other.origin and theirs == label:
-        raise DataError(f"the parts have different {label}.", hint="Choose them from one part, with fit: in take.")
     holder = f"the {theirs} of {other.origin or repr(known.key)}"
     absent = np.flatnonzero(match(ours.variable.source, known.variable.source, holder) == ABSENT)
     example = f", such as '{spell_name(ours.variable.source, int(absent[0]))}'" if len(absent) else ""

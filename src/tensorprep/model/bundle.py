@@ -381,6 +381,20 @@ class ValueName(str):
     """A part's name that comes from the data. It may hold anything, so it is escaped in an address."""
 
 
+class AxisPlace(NamedTuple):
+    """An axis as later steps can find it again: by its label, or in arrays that have none by its number."""
+
+    label: Axis | None
+    number: int
+    of_entries: bool = False
+    """Whether only a sparse array's entries were divided, and each part has the whole axis."""
+
+    def may_be(self, other: AxisPlace, bundle: Bundle) -> bool:
+        if self.label in bundle.sizes and other.label in bundle.sizes:
+            return self.label == other.label
+        return self.number == other.number
+
+
 class Part(NamedTuple):
     """One of the bundles that an op such as `split` makes. Outputs name it by its labels."""
 
@@ -388,6 +402,8 @@ class Part(NamedTuple):
     labels: Mapping[str, str | int] = {}
     report: Mapping[str, object] = {}
     """What the op has to say of this part."""
+    cuts: tuple[AxisPlace, ...] = ()
+    """The axes along which steps have cut it out."""
 
 
 def find_default_dims(key: str, default_dims: DefaultDims) -> Dims | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,7 @@ import numpy as np
 from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.windows import count_windows, stack_windows
-from tensorprep.engine.runtime.context import note
-from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.bundle import AxisPlace, Bundle, Part
 from tensorprep.model.dtypes import format_dtype
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Positions, Source
@@ -65,6 +64,12 @@ class Batch(SelectionOp):
     def for_outputs(self, fields: Collection[str]) -> Batch:
         return self.replace(stacked="i" not in fields and "batch" not in fields)
 
+    def mixed_axes(self, bundle: Bundle) -> Mapping[str, Sequence[AxisPlace]]:
+        if self.step >= self.size:
+            return {}
+        rows = self.alignment(bundle)
+        return {key: [AxisPlace(None, axes[0])] for key, axes in rows.axes.items() if axes}
+
     def plan_parts(self, bundle: Bundle) -> list[Part]:
         return self._finish_parts(bundle, super().plan_parts(bundle))
 
@@ -90,8 +95,6 @@ class Batch(SelectionOp):
         return sizes
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
-        if self.precedes_split and self.step < self.size:
-            note("windows overlap, so train and test will share rows. To avoid that leak, split first.")
         selections = []
         for number in range(self.epochs):
             epoch = self._epoch(number, length)

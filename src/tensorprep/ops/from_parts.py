@@ -10,7 +10,7 @@ from tensorprep.engine.executors.scatter import sort_updates
 from tensorprep.engine.executors.select import row_sparse_from_rows
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import on_device
+from tensorprep.engine.sources.basic import from_array, on_device
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
 from tensorprep.engine.sources.validation import require_canonical
 from tensorprep.model.bundle import UNNAMED, Bundle
@@ -21,6 +21,7 @@ from tensorprep.model.spec import MAX_RANK, Layout, PartialShape, Shape, Spec
 from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count, format_shape
 from tensorprep.ops.base.array_op import require_free
+from tensorprep.ops.base.fitted_op import FittedOp, Learns, State
 from tensorprep.ops.base.kinds import ARRAY, DTYPE, FLAG, NAME, SIZES, choice
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.layouts import Merging
@@ -31,10 +32,11 @@ _LAYOUTS: dict[str, Layout] = {"csr": "csr", "csc": "csc", "coo": "coo", "row-sp
 _SUBJECT = "the parts"
 
 
-class FromParts(FromCoordinates, Merging, BundleOp):
+class FromParts(FittedOp, FromCoordinates, Merging, BundleOp):
     """Build a sparse array from its values and indices, validating all of them.
 
     The parts may come from different files. Unsorted parts are sorted and duplicates are merged, unless --strict.
+    An axis of ids is as long as their map, and the parts of a split get one shape.
     """
 
     name = "from-parts"
@@ -89,19 +91,42 @@ class FromParts(FromCoordinates, Merging, BundleOp):
         return self._stored(bundle, Planned(spec))
 
     def run(self, bundle: Bundle) -> Bundle:
-        matrix = self.indices[0]
-        coords = coordinate_streams(matrix, self._entry_axis()) if self._one_matrix else list(self.indices)
-        data = self.data or ones(coords[0].shape[0])
+        data, coords = self._read_parts()
         data = data if self.dtype is None else cast(data, self.dtype, lossy=self.lossy)
-        given = self._partial_shape(data.spec, len(coords))
+        return self._stored(bundle, self._build(self._find_shape(bundle, data.spec, coords), data, coords))
+
+    def learns(self, bundle: Bundle) -> Learns | None:
+        reads_input = any(origin.bundle is bundle for origin in self.origins.values())
+        is_inferred = self.shape is None or -1 in self.shape
+        return Learns.SHAPE if is_inferred and (reads_input or self.fit or self.save_fit) else None
+
+    def learn(self, train: Bundle, bundle: Bundle) -> State:
+        data, coords = self._read_parts()
+        return {"sizes": from_array(np.array(self._find_shape(train, data.spec, coords)))}
+
+    def _read_parts(self) -> tuple[Source, list[Source]]:
+        """Return the values, and the coordinates on each axis that has any."""
+        coords = coordinate_streams(self.indices[0], self._entry_axis()) if self._one_matrix else list(self.indices)
+        return self.data or ones(coords[0].shape[0]), coords
+
+    def _find_shape(self, bundle: Bundle, data: Spec, coords: list[Source]) -> Shape:
+        given = self._partial_shape(data, len(coords))
+        if self.state is not None:
+            learnt = self.load_learnt("sizes").tolist()
+            if len(learnt) != len(given):
+                raise UsageError(f"--fit has the shape {format_shape(learnt)}, not one of {len(given)} axes.")
+            return tuple(fitted if size is None else size for size, fitted in zip(given, learnt, strict=True))
+        maps = [bundle.indexes.get(label or "") for label in self._id_labels(bundle, len(given))]
+        sizes = [
+            bundle.find(key).shape[0] if key and size is None else size for size, key in zip(given, maps, strict=True)
+        ]
         shape = tuple(
             infer_size(coords[axis if self.layout == "coo" else 0], "--indices") if size is None else size
-            for axis, size in enumerate(given)
+            for axis, size in enumerate(sizes)
         )
-        if self.shape is None:
+        if self.shape is None and None in sizes:
             note(f"the shape {format_shape(shape)} is inferred from the indices. Set it with --shape.")
-        self._note_longer_maps(bundle, given, shape)
-        return self._stored(bundle, self._build(shape, data, coords))
+        return shape
 
     def _id_labels(self, bundle: Bundle, rank: int) -> list[str | None]:
         """Return, for each axis, the label that its coordinates refer to if they are ids."""
@@ -112,16 +137,6 @@ class FromParts(FromCoordinates, Merging, BundleOp):
             if origin and origin.bundle is bundle:
                 labels[axis] = bundle[origin.key].refers_to
         return labels
-
-    def _note_longer_maps(self, bundle: Bundle, given: PartialShape, shape: Shape) -> None:
-        maps = [bundle.indexes.get(label or "") for label in self._id_labels(bundle, len(shape))]
-        sizes = [f":{key}" if key else str(size) for key, size in zip(maps, shape, strict=True)]
-        for axis, key in enumerate(maps):
-            if key and given[axis] is None and (length := bundle.find(key).shape[0]) > shape[axis]:
-                note(
-                    f"axis {axis} is shorter than the {length:,} ids of '{key}'. "
-                    f"To give all parts of a split one shape, add --shape {','.join(sizes)}."
-                )
 
     def _result_labels(self, bundle: Bundle, shape: PartialShape) -> list[str | None]:
         """An axis runs over that of the array which gives its size, or else the one that its ids refer to."""

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import posixpath
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar, cast
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 
@@ -13,38 +13,39 @@ from tensorprep.backend.arrays import array_module, positions_on_device_of, to_d
 from tensorprep.backend.compressed import divide_rows, scale_entries
 from tensorprep.backend.masks import all_true, any_true, first_true
 from tensorprep.backend.totals import Accumulator, shift_and_divide
-from tensorprep.engine.axis_names import order_by_name
 from tensorprep.engine.executors.elementwise import broadcast_block_totals, broadcast_totals, converted_spec, map_values
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.executors.reduce import AllLines, BlockLines, Lines, MergedAxes, reduce, reduces_within_blocks
-from tensorprep.engine.executors.select import select
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail
 from tensorprep.engine.sources.basic import from_array, load, load_values, on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.engine.sources.widened import widen
 from tensorprep.engine.tables import has_header, to_matrix, to_table
-from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.dtypes import DType, float_dtype, is_complex, is_inexact
+from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle
+from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, float_dtype, is_complex, is_inexact, is_integer
 from tensorprep.model.errors import DataError, UsageError, error_context
 from tensorprep.model.missing import missing_mask, without_gaps
-from tensorprep.model.source import Planned, Positions, Source
-from tensorprep.model.spec import Spec, may_match
+from tensorprep.model.source import Positions, Source
+from tensorprep.model.spec import Spec
 from tensorprep.model.table import COLUMNS, ROWS
 from tensorprep.model.tensors import Array, Block, Compressed
 from tensorprep.model.text import text_array, to_text
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import AxesOp, note_dtype
+from tensorprep.ops.base.fitted_op import FittedOp, Learns, State, learn_names
 from tensorprep.ops.base.graph_op import find_graphs, require_square, with_columns_matched
-from tensorprep.ops.base.kinds import AXES, FLAG, REFERENCE, Kind, choice, integer, read_number
+from tensorprep.ops.base.kinds import AXES, FLAG, Kind, choice, integer, read_number
 from tensorprep.ops.base.op import param
+from tensorprep.ops.shared.feature_types import require_one_feature_type
 from tensorprep.ops.shared.statistics import (
     NONZERO,
     SQUARES,
     SUM,
     LinesWithoutRareGaps,
+    extreme,
     masked_to_nan,
     moments,
     note_summed_axis,
@@ -52,20 +53,21 @@ from tensorprep.ops.shared.statistics import (
 
 _NORMS = {"l1": Accumulator("magnitude"), "l2": SQUARES, "sum": SUM}
 _MEDIAN = "median"
+_EPSILON = np.finfo(np.float64).eps
+_NOISE_STEPS = 32
+"""Values whose spread is within so many steps of float64 differ only by rounding, and are constant."""
+_EXACT_STEPS = 1e6
+"""Integers that float64 rounds must spread over so many of its steps, for the rounding not to show."""
 
 _Scaling = tuple[Array | None, Array]
 """What is subtracted from each line, if anything, and what it is then divided by."""
-
-_Fitted = TypeVar("_Fitted")
-_fitted: WeakKeyDictionary[Source, dict[object, Any]] = WeakKeyDictionary()
-"""So that the statistics of a training set are computed once, for all the parts that use them."""
 
 
 def _read_target(value: Any) -> float | str:
     return _MEDIAN if value == _MEDIAN else read_number(value)
 
 
-class Normalize(AxesOp):
+class Normalize(FittedOp, AxesOp):
     """Scale rows to a norm or a sum, scale a graph by its degrees, or standardize or weight columns.
 
     symmetric is D^-1/2 A D^-1/2, with the row sums as degrees. idf multiplies each column by ln((1 + rows) / (1 + rows
@@ -77,7 +79,7 @@ class Normalize(AxesOp):
     the square of a value below 1e-162 is 0.
 
     NaN and missing values take no part in the statistics, and stay as they are. --fit matches columns by name, where
-    both sides have names.
+    both sides have names. Values that differ only by float64's rounding count as constant.
     """
 
     name = "normalize"
@@ -99,12 +101,9 @@ class Normalize(AxesOp):
     )
     keep_mean: bool = param(FLAG, "Standardize without subtracting the mean, so that zeros stay zero.", False)
     ddof: int = param(integer(0), "For standardize: divide the variance by the count less this.", 0)
-    fit: Bundle | None = param(
-        REFERENCE, "Take the statistics from this array, or after split from this part, such as train.", None
-    )
 
-    reference: Source | None = None
-    """The array of --fit that goes with the one at hand."""
+    scaling: _Scaling | None = None
+    """What the state has for the array at hand."""
 
     def validate(self) -> None:
         positive = isinstance(self.target, str) or 0 < self.target < np.inf
@@ -112,8 +111,8 @@ class Normalize(AxesOp):
             raise UsageError("--target is a positive number or median, and goes with l1, l2 or sum.")
         if (self.keep_mean or self.ddof) and self.method != "standardize":
             raise UsageError("--keep-mean and --ddof go with standardize.")
-        if self.method == "symmetric" and (self.axis is not None or self.fit):
-            raise UsageError("symmetric takes no --axis and no --fit.")
+        if self.method == "symmetric" and self.axis is not None:
+            raise UsageError("symmetric takes no --axis.")
 
     def select_keys(self, bundle: Bundle) -> list[str]:
         if self.method == "symmetric":
@@ -132,43 +131,84 @@ class Normalize(AxesOp):
         if self.method in _NORMS:
             note_summed_axis(self.axis, "scaled")
         op = super().for_array(bundle, key)
-        learns = self.target == _MEDIAN or 0 in op.along(bundle.arrays[key].spec)
-        if self.fit is None:
-            if learns and self.part_count > 1:
-                note("each part is scaled by its own statistics. To use one part's for all, add fit: train.")
-            elif learns and self.precedes_split:
-                note("the statistics include the test set's rows. To avoid that leak, split first, and add fit: train.")
-            return op
-        if not learns and self.method in _NORMS:
-            raise UsageError("each row is scaled by its own norm, so there is nothing to --fit.")
-        return op.replace(reference=op._find_reference(self.fit, bundle, key))
+        require_one_feature_type(bundle, key, op.along(bundle[key].spec))
+        return op
 
-    def _find_reference(self, fit: Bundle, bundle: Bundle, key: str) -> Source | None:
-        """Return the array to fit on, its columns matched by name. None while a plan does not know the names yet."""
-        with error_context("--fit"):
-            header = _find_header(bundle, key)
-            if isinstance(header, Planned):
-                return None
-            if header is not None:
-                fit = _with_columns(fit, to_text(load_values(header)).tolist(), key)
-            elif bundle.label(key) == ROWS and bundle[key].spec.rank == 1:
-                fit = _with_columns(fit, [key], key)
-            fit_key = key if fit.has(key) else fit.default_key("Name one, as FILE:KEY")
-            reference, source = widen(fit.find(fit_key)), bundle.arrays[key]
-            without_gaps(reference.spec).require_numbers()
-            axes = self.along(source.spec)
-            matched = [axis for axis in range(source.spec.rank) if (axis not in axes) == (self.target != _MEDIAN)]
-            shapes = [tuple(each.spec.shape[axis : axis + 1] for axis in matched) for each in (source, reference)]
-            if reference.spec.rank != source.spec.rank or not all(map(may_match, *shapes)):
+    def signature(self) -> str:
+        options = {"target": self.target != 1 and self.target, "keep-mean": self.keep_mean, "ddof": self.ddof}
+        return " ".join([self.name, self.method, *(f"{name}={value}" for name, value in options.items() if value)])
+
+    def mixed_axes(self, bundle: Bundle) -> Mapping[str, Sequence[AxisPlace]]:
+        mixed = {}
+        for key in self.select_keys(bundle) if self.method != "symmetric" else ():
+            op = AxesOp.for_array(self, bundle, key)
+            if self.target == _MEDIAN:
+                op = op.replace(axis=op._other_axes(bundle[key].spec))
+            mixed[key] = op.place_axes(bundle, key)
+        return mixed
+
+    def learns(self, bundle: Bundle) -> Learns | None:
+        if self.method in _NORMS and self.target != _MEDIAN:
+            axes = [axis.number for each in self.mixed_axes(bundle).values() for axis in each]
+            if int(bundle.axis_required) not in axes:
+                return None  # each row, or in 10x each column, is scaled by its own norm
+        return None if self.method == "symmetric" else Learns.STATISTICS
+
+    def _other_axes(self, spec: Spec) -> tuple[int, ...]:
+        return tuple(axis for axis in range(spec.rank) if axis not in self.along(spec))
+
+    def learn(self, train: Bundle, bundle: Bundle) -> State:
+        state = {}
+        for key in self.select_keys(bundle):
+            op = AxesOp.for_array(self, bundle, key)
+            found = _with_columns_of(train, bundle, key)
+            own_key = key if found.has(key) else found.default_key("Name one, as FILE:KEY")
+            learnt = op._learn_array(found, own_key, bundle[key].spec)
+            state |= {f"{key}/{name}": each for name, each in learnt.items()}
+        return state
+
+    def _learn_array(self, train: Bundle, key: str, like: Spec) -> State:
+        """Return the median, or the statistics with length 1 on the axes summed over, and the names of the others."""
+        source, axes = widen(train.find(key)), self.along(like)
+        without_gaps(source.spec).require_numbers()
+        if source.spec.rank != like.rank:
+            raise UsageError(f"its shape is {format_shape(source.shape)}, which does not fit {like}.")
+        source = cache_unless_rereadable(to_canonical(masked_to_nan(on_device(source))))
+        if self.target == _MEDIAN:
+            return {_MEDIAN: from_array(np.array(self._find_median(source, axes)))}
+        shape = [1 if axis in axes else size for axis, size in enumerate(source.shape)]
+        found = dict(zip(("mean", "scale"), self._fit_scaling(source, axes), strict=True))
+        state: dict[str, Source] = {
+            name: from_array(to_host(each).reshape(shape)) for name, each in found.items() if each is not None
+        }
+        for axis in self._other_axes(like):
+            state |= learn_names(f"names_{axis}", train, train.label(key, axis))
+        return state
+
+    def for_values(self, bundle: Bundle, key: str) -> Normalize:
+        """Return the op with what the state has for this array, in the order of the array's own names."""
+        if self.state is None:
+            return self
+        spec, owners = bundle[key].spec, {posixpath.dirname(each) for each in self.state.arrays} - {""}
+        owner = min(owners) if len(owners) == 1 and UNNAMED in (key, *owners) else key
+        if self.target == _MEDIAN:
+            return self.replace(target=float(self.load_learnt(f"{owner}/{_MEDIAN}")))
+        others = self._other_axes(spec)
+        orders = {axis: self.order_learnt(f"{owner}/names_{axis}", bundle, bundle.label(key, axis)) for axis in others}
+        wanted = tuple(size if axis in others else 1 for axis, size in enumerate(spec.shape))
+
+        def load_lines(name: str) -> Array:
+            values = self.load_learnt(f"{owner}/{name}")
+            if values.shape != wanted:
                 raise UsageError(
-                    f"its shape is {format_shape(reference.spec.shape)}, which does not fit {source.spec}."
+                    f"--fit gives statistics of shape {format_shape(values.shape)}, which does not fit {spec}."
                 )
-            for axis in matched if not isinstance(source, Planned) and not isinstance(reference, Planned) else ():
-                label, theirs = bundle.label(key, axis), fit.label(fit_key, axis)
-                if label and theirs and (order := order_by_name(bundle, fit, label, theirs)) is not None:
-                    note(f"the {label} of {fit.origin} are in another order, and are matched by name.")
-                    reference = select(reference, order, axis)
-            return reference
+            for axis, order in orders.items():
+                values = values if order is None else values.take(order, axis)
+            return load(on_device(from_array(values.ravel())), "the statistics", on_device=True).data
+
+        is_centred = self.method == "standardize" and not self.keep_mean
+        return self.replace(scaling=(load_lines("mean") if is_centred else None, load_lines("scale")))
 
     def plan(self, spec: Spec) -> Spec:
         without_gaps(spec).require_numbers()
@@ -194,49 +234,35 @@ class Normalize(AxesOp):
             return _scale_by_degrees(cache_unless_rereadable(source), dtype)
         if self.target == _MEDIAN:
             source = cache_unless_rereadable(source)
-            median = self._fit_once(source, axes, self._find_median)
-            return self.replace(target=median, reference=None)._run(source, dtype)
+            return self.replace(target=self._find_median(source, axes))._run(source, dtype)
         if 0 in axes and source.spec.layout == "dense" and source.spec.cells and not has_long_rows(source.spec):
             return self._normalize_across_rows(source, axes, dtype)
         merged = MergedAxes(source, axes)
-        if self.reference is None:
+        if self.scaling is None:
             return merged.restore(self._normalize(merged.source, merged.axis, dtype))
-        scaling = self._fit_scaling(source, axes)
-        return merged.restore(self._scale_lines(merged.source, merged.axis, scaling, dtype))
+        return merged.restore(self._scale_lines(merged.source, merged.axis, self.scaling, dtype))
 
     def _normalize_across_rows(self, source: Source, axes: list[int], dtype: DType) -> Source:
         """Normalize a dense array over `axes`, which include 0, by broadcasting the statistics against each row."""
-        if self.reference is None:
+        if self.scaling is None:
             source = cache_unless_rereadable(source)
-        shifts, divisors = self._fit_scaling(source, axes)
+        shifts, divisors = self.scaling or self._fit_scaling(source, axes)
         row_shape = [1 if axis in axes else size for axis, size in enumerate(source.shape)][1:]
         scaling = None if shifts is None else shifts.reshape(row_shape), divisors.reshape(row_shape)
         return self._scale_lines(source, 0, scaling, dtype)
 
     def _fit_scaling(self, source: Source, axes: list[int]) -> _Scaling:
-        return self._fit_once(source, axes, lambda *along: self._find_scaling(AllLines(*along)))
+        merged = _merge_axes_with_values(source, axes)
+        return self._find_scaling(AllLines(merged.source, merged.axis))
 
-    def _fit_once(self, source: Source, axes: list[int], fit: Callable[[Source, int], _Fitted]) -> _Fitted:
-        """Fit on the array of --fit, or else on `source`, which is canonical and can be read again."""
-        known = _fitted.setdefault(self.reference or source, {})
-        question = (self.method, self.target, self.keep_mean, self.ddof, *axes)
-        if question not in known:
-            training = source
-            if self.reference:
-                training = cache_unless_rereadable(to_canonical(masked_to_nan(on_device(self.reference))))
-            if 0 in (training.shape[axis] for axis in axes):
-                raise DataError("there are no values to fit on.")
-            merged = MergedAxes(training, axes)
-            known[question] = fit(merged.source, merged.axis)
-        return cast(_Fitted, known[question])
-
-    def _find_median(self, source: Source, axis: int) -> float:
-        norms = load(reduce(source, axis, self._find_norms, np.dtype(np.float64)), "the norms").data
+    def _find_median(self, source: Source, axes: list[int]) -> float:
+        merged = _merge_axes_with_values(source, axes)
+        norms = load(reduce(merged.source, merged.axis, self._find_norms, np.dtype(np.float64)), "the norms").data
         norms = to_host(norms)[to_host(norms) != 0]
         median = float(np.median(norms)) if norms.size else 1
         if median <= 0:
             raise DataError(f"the median {self.method} is {median:g}, which is no target.", hint="Try l1.")
-        note(f"the median {self.method} is {median:g}.")
+        detail(f"the median {self.method} is {median:g}.")
         return median
 
     def _normalize(self, source: Source, axis: int, dtype: DType) -> Source:
@@ -286,7 +312,9 @@ class Normalize(AxesOp):
         lengths = xp.zeros_like(variances) + lines.length
         if self.ddof and any_true((lengths > 0) & (lengths <= self.ddof)):
             raise DataError(f"with --ddof {self.ddof}, there must be more than {format_count(self.ddof, 'value')}.")
-        variances = _require_finite(xp.where((variances == 0) | (lengths == 0), 1, variances))
+        _require_exact_spread(lines, means, variances)
+        noise = xp.minimum(lengths, _NOISE_STEPS) * _EPSILON * abs(means)
+        variances = _require_finite(xp.where((xp.sqrt(variances) <= noise) | (lengths == 0), 1, variances))
         return None if self.keep_mean else means, xp.sqrt(variances)
 
     def _scale_lines(self, source: Source, axis: int, scaling: _Scaling, dtype: DType) -> Source:
@@ -312,6 +340,33 @@ class Normalize(AxesOp):
                 f"a row's {self.method} is 0 though its values are not, so it cannot be scaled.", hint="Try l1."
             )
         return array_module(divisors).where(zero, 1, divisors)
+
+
+def _merge_axes_with_values(source: Source, axes: list[int]) -> MergedAxes:
+    if 0 in (source.shape[axis] for axis in axes):
+        raise DataError("there are no values to fit on.")
+    return MergedAxes(source, axes)
+
+
+def _require_exact_spread(lines: Lines, means: Array, variances: Array) -> None:
+    """Refuse large integers that differ by about as little as float64 rounds them."""
+    if not is_integer(lines.dtype):
+        return
+    at_risk = (abs(means) > EXACT_IN_FLOAT) & (variances < (means * _EPSILON * _EXACT_STEPS) ** 2)
+    if any_true(at_risk) and any_true(at_risk & (extreme("minimum", lines) != extreme("maximum", lines))):
+        raise DataError(
+            "these integers are beyond 2^53 and so close together that float64 cannot tell them apart.",
+            hint="Subtract a number near them first, with compute.",
+        )
+
+
+def _with_columns_of(train: Bundle, bundle: Bundle, key: str) -> Bundle:
+    """Return a table to fit on with the columns that an array of the input has, by name."""
+    if (header := _find_header(bundle, key)) is not None:
+        return _with_columns(train, to_text(load_values(header)).tolist(), key)
+    if bundle.label(key) == ROWS and bundle[key].spec.rank == 1:
+        return _with_columns(train, [key], key)
+    return train
 
 
 def _find_header(bundle: Bundle, key: str) -> Source | None:

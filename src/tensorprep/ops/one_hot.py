@@ -10,13 +10,16 @@ import numpy as np
 
 from tensorprep.backend.arrays import array_module, to_host
 from tensorprep.backend.casting import to_index_array
+from tensorprep.backend.masks import first_true
 from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.executors.factorize import factorize, look_up
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
 from tensorprep.engine.executors.reshape import reshape
+from tensorprep.engine.matching import ABSENT, match, spell_name
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import Mapped, from_array, host_blocks, load_values
+from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.bundle import Bundle, find_default_dims
@@ -25,22 +28,23 @@ from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import fill_missing, missing_mask, with_missing
 from tensorprep.model.source import Planned, Positions, Source, first_position
 from tensorprep.model.spec import Layout, Spec
-from tensorprep.model.tensors import Block, Compressed
+from tensorprep.model.tensors import Array, Block, Compressed
 from tensorprep.model.variable import Axis, Dims, Variable
 from tensorprep.model.wording import format_count
 from tensorprep.ops.base.array_op import ArrayOp, require_free
+from tensorprep.ops.base.fitted_op import FittedOp, Learns, State
 from tensorprep.ops.base.kinds import COUNT, DTYPE, FLAG
 from tensorprep.ops.base.op import param
 
 _WHAT = "the list of classes"
 
 
-class OneHot(ArrayOp):
+class OneHot(FittedOp, ArrayOp):
     """Turn each class into a row of zeros with a single one, along a new last axis.
 
     Integers are the classes' numbers. The classes of text are its sorted distinct values, and those of a categorical
     are its categories, used or not. Their names are stored as KEY_classes. Ids that remap-ids has numbered have a class
-    for each entry of their map. A missing value gives a row of zeros.
+    for each entry of their map. A missing value gives a row of zeros. After a split, every part has the same classes.
     """
 
     name = "one-hot"
@@ -67,6 +71,28 @@ class OneHot(ArrayOp):
         if (index or label in bundle.sizes) and self.classes in (None, size):
             return self.replace(classes=size, class_axis=label)
         return self
+
+    def learns(self, bundle: Bundle) -> Learns | None:
+        if self._keys_with_names(bundle):
+            return Learns.NAMES
+        is_inferred = any(self.for_array(bundle, key).classes is None for key in self.select_keys(bundle))
+        return Learns.SHAPE if is_inferred else None
+
+    def learn(self, train: Bundle, bundle: Bundle) -> State:
+        state = {}
+        for key in self.select_keys(train):
+            source = train.arrays[key]
+            if _has_class_names(source.spec):
+                state[f"{key}_classes"] = cache_unless_rereadable(self._number_classes(source, key)[1])
+            else:
+                count = self.for_array(train, key).classes or _count_classes(flatten(to_layout(source, "dense")))
+                state[f"{key}_class_count"] = from_array(np.array(count))
+        return state
+
+    def for_values(self, bundle: Bundle, key: str) -> OneHot:
+        if self.state is None or self.classes is not None or f"{key}_classes" in self.state.arrays:
+            return self
+        return self.replace(classes=int(self.load_learnt(f"{key}_class_count")))
 
     def plan(self, spec: Spec) -> Spec:
         if not _has_class_names(spec) and not is_real(value_dtype(spec.dtype)):
@@ -113,26 +139,34 @@ class OneHot(ArrayOp):
 
     def _number_classes(self, source: Source, key: str) -> tuple[Source, Source]:
         """Return the number of each value's class, and the names of the classes."""
-        if self.part_count > 1 and not source.spec.categories:
-            note(f"each part has its own classes of '{key}', so the columns may differ. To share them, do this first.")
         (codes,), names = factorize([source])
         found = load_values(names, "the classes")
         gaps = missing_mask(found)  # only the last can be one
         classes, numbers = found[~gaps], np.arange(len(found), dtype=np.int32)
-        if categories := source.spec.categories:
-            classes = categories.values
-            number_of = {name: number for number, name in enumerate(classes.tolist())}
-            numbers[~gaps] = [number_of[name] for name in fill_missing(found[~gaps]).tolist()]
-        if categories or gaps.any():
+        known = self._find_known_classes(source, key)
+        if known is not None:
+            classes, positions = known, match(names, from_array(known), "the classes")
+            if (position := first_true((positions == ABSENT) & ~gaps)) is not None:
+                raise DataError(
+                    f"'{key}' has the class '{spell_name(names, position)}', which the data fitted on lacks.",
+                    hint="To take the classes of all parts, add fit: all.",
+                )
+            numbers[~gaps] = positions[~gaps]
+        if known is not None or gaps.any():
             codes = look_up(codes, with_missing(numbers, gaps) if gaps.any() else numbers)
             names = from_array(classes)
         if self.classes not in (None, names.shape[0]):
             raise DataError(
                 f"--classes is {self.classes}, but '{key}' names {names.shape[0]:,}.",
-                hint="To give several files the same classes, number them with remap-ids --using first.",
+                hint="To give several files the same classes, use --save-fit and --fit.",
             )
         codes.id_count = names.shape[0]
         return codes, names.with_spec(nullable=False)
+
+    def _find_known_classes(self, source: Source, key: str) -> Array | None:
+        if self.state is not None:
+            return self.load_learnt(f"{key}_classes")
+        return source.spec.categories.values if source.spec.categories else None
 
 
 def _has_class_names(spec: Spec) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -35,7 +35,7 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import flatten, unflatten
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import AxisPlace, Bundle
 from tensorprep.model.dtypes import (
     TEXT,
     DType,
@@ -52,14 +52,16 @@ from tensorprep.model.dtypes import (
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import missing_mask, spell_missing, without_gaps
 from tensorprep.model.source import Planned, Positions, Source, positions_to_array
-from tensorprep.model.spec import Spec, product
+from tensorprep.model.spec import Spec, may_match, product
 from tensorprep.model.tensors import Array, Block
 from tensorprep.model.variable import Axis, Dims, Effect, Variable
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.array_op import ArrayOp, AxesOp, require_free
+from tensorprep.ops.base.fitted_op import FittedOp, Learns, State, learn_names
 from tensorprep.ops.base.kinds import ALL_NAMES, AXES, CONDITION, choice, integer
 from tensorprep.ops.base.op import param
 from tensorprep.ops.shared import statistics
+from tensorprep.ops.shared.feature_types import require_one_feature_type
 from tensorprep.ops.shared.operands import require_vector, value_range
 
 if TYPE_CHECKING:
@@ -68,7 +70,7 @@ if TYPE_CHECKING:
 _GROUPS = "groups"
 
 
-class Reduce(AxesOp):
+class Reduce(FittedOp, AxesOp):
     """Sum, average, count, or find the spread or the extremes along axes.
 
     Zeros that are not stored take part, and count is of the values other than zero. Integers sum in 64 bits and
@@ -80,6 +82,8 @@ class Reduce(AxesOp):
 
     With --groups, the axis stays and has a position for each group, in sorted order or a categorical's own. The layout
     stays too. The groups' names are kept, and other arrays over that axis are dropped, unless --as is given.
+
+    With --as, what is reduced over the rows is fitted: after a split, every part gets the training part's result.
     """
 
     name = "reduce"
@@ -121,10 +125,41 @@ class Reduce(AxesOp):
     def effect(self, bundle: Bundle, key: str) -> Effect:
         return Effect.RESCALES if self.method in ("count", "var") else Effect.CHANGES
 
+    def mixed_axes(self, bundle: Bundle) -> Mapping[str, Sequence[AxisPlace]]:
+        keys = self.select_keys(bundle) if self.learns(bundle) else []
+        return {key: self._with_axes(bundle, key).place_axes(bundle, key) for key in keys}
+
+    def learns(self, bundle: Bundle) -> Learns | None:
+        return Learns.STATISTICS if self.as_ and self.as_ not in self.select_keys(bundle) else None
+
+    def signature(self) -> str:
+        return f"{self.name} {self.method} ddof={self.ddof}"
+
+    def learn(self, train: Bundle, bundle: Bundle) -> State:
+        result = self.run_parts(train)[0].bundle
+        state = {key: cache_unless_rereadable(result.arrays[key]) for key in result.arrays if key not in train.arrays}
+        for axis, label in enumerate(result[self.as_ or ""].dims):
+            state |= learn_names(f"names_{axis}", train, label)
+        return state
+
+    def _apply_state(self, bundle: Bundle) -> Bundle:
+        """Return the planned result with the state's arrays, in the order of the bundle's own names."""
+        planned = self.plan_bundle(bundle)
+        found = {key: self.find_learnt(key) for key in planned.arrays if key not in bundle.arrays}
+        name = self.as_ or ""
+        if not may_match(planned[name].spec.shape, found[name].shape):
+            raise UsageError(f"'{name}' of --fit is {found[name].spec}, where {planned[name].spec} is needed.")
+        for axis, label in enumerate(planned[name].dims):
+            if (order := self.order_learnt(f"names_{axis}", bundle, label)) is not None:
+                found[name] = select(found[name], order, axis)
+        return planned.with_fields(data=found)
+
     def for_array(self, bundle: Bundle, key: str) -> Reduce:
         if not (self.as_ or "").startswith("var/") and not self.groups:
             statistics.note_summed_axis(self.axis, "reduced")
         op = self._with_axes(bundle, key)
+        if not (self.groups or self.where):
+            require_one_feature_type(bundle, key, op.along(bundle[key].spec))
         length = bundle[key].spec.shape[op.tested_axis]
         if self.where:
             self.where.check(bundle, length)
@@ -262,6 +297,8 @@ class Reduce(AxesOp):
         return self._with_group_names(bundle, result, Planned(self.groups.spec.replace(shape=(None,))))
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
+        if self.state is not None:
+            return self._apply_state(bundle)
         op = self.replace(positions=self.where.find_positions(bundle)) if self.where else self
         if not self.groups:
             return ArrayOp.run_bundle(op, bundle)

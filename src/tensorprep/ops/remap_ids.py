@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 
@@ -19,6 +20,7 @@ from tensorprep.engine.joining import common_id_dtype
 from tensorprep.engine.matching import ABSENT, match, spell_name
 from tensorprep.engine.runtime.context import budget, device_map, note
 from tensorprep.engine.sources.basic import host_blocks, load_values
+from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import (
@@ -35,17 +37,22 @@ from tensorprep.model.table import EdgeColumns, find_edge_columns
 from tensorprep.model.variable import Axis, Effect, Variable
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
+from tensorprep.ops.base.fitted_op import FittedOp, Learns, State
 from tensorprep.ops.base.kinds import ALL_NAMES, FLAG, NAME, Kind, read_integer
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import align
-from tensorprep.ops.shared.edge_lists import ReadsEdgeLists, note_third_column
-from tensorprep.ops.shared.graph_arrays import as_edge_list
+from tensorprep.ops.shared.edge_lists import ReadsEdgeLists
+from tensorprep.ops.shared.graph_arrays import as_edge_list, require_ids_mapped
 from tensorprep.ops.shared.operands import require_vector, without_gaps
 
 _INT64 = np.dtype(np.int64)
-_Numbering = Callable[[Sequence[Source]], Factorized]
+_Numbering = Callable[[str, Sequence[Source]], Factorized]
+"""Numbers the arrays that share the map of this name."""
 _DROPPED = -1
 """The number of an unknown id, until its row is dropped."""
+
+
+_PLACEHOLDER = r"(?i)|[\W_]*(unk|unknown|oov)[\W_]*|[<\[](pad|other|rare)[>\]]"
 
 
 def _read_unknown(value: object) -> str | int:
@@ -60,12 +67,12 @@ def _read_unknown(value: object) -> str | int:
 _UNKNOWN = Kind("error|drop|ID", _read_unknown, "int", convert=_read_unknown)
 
 
-class RemapIds(ReadsEdgeLists, BundleOp):
+class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
     """Number raw ids or names from 0, in sorted order, and store the map.
 
     The map holds the raw id of each new number. Each array gets a map of its own, unless --shared. Without --key, the
     source and target columns of an edge list share a map, and its weights stay as they are. A missing id stays
-    missing, unless --unknown drops or numbers it.
+    missing, unless --unknown drops or numbers it. After a split, every part gets the training part's maps.
     """
 
     name = "remap-ids"
@@ -77,22 +84,34 @@ class RemapIds(ReadsEdgeLists, BundleOp):
     shared: bool = param(FLAG, "Number all the chosen arrays with one map.", False)
     using: Source | None = param(ALL_NAMES, "An existing map to apply. No new one is written.", None)
     unknown: str | int = param(
-        _UNKNOWN, "For ids that --using lacks: refuse them, drop their rows, or give them this number.", "error"
+        _UNKNOWN,
+        "For ids that the map lacks: refuse them, drop their rows, or give them this number.",
+        "error",
     )
 
-    def validate(self) -> None:
-        if self.unknown != "error" and self.using is None:
-            raise UsageError("--unknown goes with --using, as a new map has every id.")
+    def learns(self, bundle: Bundle) -> Learns | None:
+        return None if self.using else Learns.NAMES
+
+    def learn(self, train: Bundle, bundle: Bundle) -> State:
+        maps = {}
+
+        def number(name: str, sources: Sequence[Source]) -> Factorized:
+            numbered = self._run_group(name, sources)
+            maps[name] = cache_unless_rereadable(numbered.distinct)
+            return numbered
+
+        self.replace(unknown="error")._remap(train, number)
+        return dict(sorted(maps.items()))
 
     def plan(self, bundle: Bundle) -> Bundle:
+        if self.unknown != "error" and self.using is None and self.state is None and not self.save_fit:
+            raise UsageError("--unknown goes with --using or --fit, or after a split, as a new map has every id.")
         return self._remap(bundle, self._plan_group)
 
     def run(self, bundle: Bundle) -> Bundle:
-        if self.part_count > 1 and not self.using:
-            note("each part is numbered by itself, so a number means another id in each. For one map, do this first.")
         return self._remap(bundle, self._run_group)
 
-    def _plan_group(self, sources: Sequence[Source]) -> Factorized:
+    def _plan_group(self, name: str, sources: Sequence[Source]) -> Factorized:
         specs = [source.spec for source in sources]
         if any(not spec.dense or kind_of(value_dtype(spec.dtype)) not in "iufSU" for spec in specs):
             raise UsageError(f"ids are dense whole numbers or text, not {format_list(specs)}.")
@@ -101,20 +120,23 @@ class RemapIds(ReadsEdgeLists, BundleOp):
         distinct = self.using or Planned(Spec("dense", (None,), value_dtype(common_id_dtype(specs))))
         return Factorized([Planned(spec.replace(dtype=_INT64)) for spec in specs], distinct)
 
-    def _run_group(self, sources: Sequence[Source]) -> Factorized:
-        if self.using:
-            return Factorized([_number_by_map(source, self.using, self.unknown) for source in sources], self.using)
+    def _run_group(self, name: str, sources: Sequence[Source]) -> Factorized:
+        if known := (self.using if self.state is None else self.find_learnt(name)):
+            remedy = "" if self.using else " To number the ids of all parts, add fit: all."
+            return Factorized([_number_by_map(source, known, self.unknown, remedy) for source in sources], known)
         dtype = common_id_dtype([source.spec for source in sources])
         return _keep_gaps(factorize([convert_dtype(source, dtype) for source in sources], _INT64))
 
     def _remap(self, bundle: Bundle, number: _Numbering) -> Bundle:
         if (not self.shared or self.adjacency_list) and (edges := self.find_bare_edges(bundle)):
+            edges.require_known_third_column()
             if edges.other_keys:
                 return self._remap(edges.table.replace(views={}), number)
             return self._remap_edge_list(*edges, number)
         groups = self._groups(bundle)
-        sources = ([bundle.find(key) for key in keys] for keys in groups.values())
-        numbered = dict(zip(groups, device_map(number, sources), strict=True))
+        require_ids_mapped(bundle, [key for keys in groups.values() for key in keys])
+        numberings = device_map(lambda name: number(name, [bundle.find(key) for key in groups[name]]), groups)
+        numbered = dict(zip(groups, numberings, strict=True))
         results = {
             key: ids for name, keys in groups.items() for key, ids in zip(keys, numbered[name].codes, strict=True)
         }
@@ -124,17 +146,16 @@ class RemapIds(ReadsEdgeLists, BundleOp):
 
     def _remap_edge_list(self, bundle: Bundle, columns: EdgeColumns, number: _Numbering) -> Bundle:
         """Return the edge list as E x 2, or with weights as E x 3, which is how `from-edges` reads a matrix."""
-        (sources, targets, *_), distinct = number([bundle.find(key) for key in columns.ids])
+        name = self.map or f"{UNNAMED}_ids"
+        (sources, targets, *_), distinct = number(name, [bundle.find(key) for key in columns.ids])
         parts = [without_gaps(sources, f"'{columns.source}'"), without_gaps(targets, f"'{columns.target}'")]
         if columns.weight is not None:
-            note_third_column(columns)
             parts.append(masked_to_float(bundle.find(columns.weight)))
             parts[-1].spec.require_numbers()
         dtype = common_dtype(part.spec.dtype for part in parts) or FLOAT64
         edges: Source = Planned(Spec("dense", (sources.spec.shape[0], len(parts)), dtype))
         if not isinstance(sources, Planned):
             edges = concat([reshape(cast(part, dtype), (*part.shape, 1)) for part in parts], 1)
-        name = self.map or f"{UNNAMED}_ids"
         edge_list = as_edge_list(Variable(edges), 0, EDGES, None)
         stored = self._store(bundle.replace(items={}), {name: [UNNAMED]}, {UNNAMED: edge_list}, {name: distinct})
         return self._drop_unknown(stored, [self.as_ or UNNAMED], [sources, targets])
@@ -188,6 +209,8 @@ class RemapIds(ReadsEdgeLists, BundleOp):
                     )
                 label = free_label(name, bundle)
                 indexes[name] = Variable(maps[name], (label,), index_of=label)
+                if isinstance(self.unknown, int):
+                    label = None  # that number is no position in the map
             ids = ids | {key: ids[key].replace(refers_to=label, index_of=None) for key in keys}
             labels += filter(None, [label])
         return reduce(tie_tables, labels, self.store_results(bundle, ids).with_variables(indexes))
@@ -237,7 +260,7 @@ def _keep_gaps(numbered: Factorized) -> Factorized:
     return Factorized([look_up(each, numbers) for each in codes], known)
 
 
-def _number_by_map(source: Source, known: Source, unknown: str | int) -> Source:
+def _number_by_map(source: Source, known: Source, unknown: str | int, remedy: str) -> Source:
     """Return each id's position in `known`. Only the distinct ids are looked up."""
     (codes,), distinct = factorize([source])
     positions = match(distinct, known, "--using")
@@ -247,9 +270,24 @@ def _number_by_map(source: Source, known: Source, unknown: str | int) -> Source:
         if len(absent):
             raise DataError(
                 f"the id '{spell_name(distinct, absent[0])}' is not in the map ({len(absent):,} such in all).",
-                hint="Add --unknown drop, or --unknown with a number for them.",
+                hint=f"Add --unknown drop, or --unknown with a number for them.{remedy}",
             )
         return look_up(codes, with_missing(positions, gaps) if gaps.any() else positions)
+    if isinstance(unknown, int) and ABSENT in positions:
+        _require_no_real_id(known, unknown)
     if len(absent) and unknown != "drop":
         note(f"the number {unknown} stands for {format_count(len(absent), 'id')} that the map lacks.")
     return look_up(codes, np.where(positions == ABSENT, _DROPPED if unknown == "drop" else unknown, positions))
+
+
+def _require_no_real_id(known: Source, number: int) -> None:
+    """Refuse a number for unknown ids at which the map has an id, and not a gap or a placeholder such as <unk>."""
+    if number not in range(known.shape[0]):
+        return
+    entry = select(known, range(number, number + 1))
+    name = spell_name(entry, 0)
+    if not missing_mask(load_values(entry))[0] and not re.fullmatch(_PLACEHOLDER, name):
+        raise DataError(
+            f"--unknown {number} is the number of the id '{name}'.",
+            hint=f"Give one that the map leaves free, such as {known.shape[0]}.",
+        )

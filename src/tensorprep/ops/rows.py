@@ -7,16 +7,17 @@ import numpy as np
 from tensorprep.backend.blocks import take_along
 from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.alignment import Alignment
-from tensorprep.engine.axis_names import order_by_name
 from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, order_by_codes
 from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
 from tensorprep.engine.runtime.context import budget, note
+from tensorprep.engine.sources.basic import from_array, load_values
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Source
+from tensorprep.model.source import Source, positions_to_array
 from tensorprep.model.tensors import Array
-from tensorprep.ops.base.kinds import ARRAY, COUNT, REFERENCE, SEED
-from tensorprep.ops.base.op import Origin, param
+from tensorprep.ops.base.fitted_op import FittedOp, Learns, State, is_state_file, learn_names
+from tensorprep.ops.base.kinds import ARRAY, COUNT, SEED
+from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
 from tensorprep.ops.shared.operands import require_sortable
 from tensorprep.ops.shared.row_filter import RowFilter
@@ -25,12 +26,15 @@ _BYTES_PER_CANDIDATE = 32
 """A value, its sort key, and their temporary copies."""
 
 
-class Take(RowFilter, SelectionOp):
+class Take(FittedOp, RowFilter, SelectionOp):
     """Keep the rows given by an index, a mask, names, a condition or the largest values.
 
     Every array follows, so data and labels stay aligned. The rows of --top keep their original order; of equal values
     the earlier row is taken, and NaN counts as the smallest. --top 1 --on time --per user item keeps the latest row of
     each pair.
+
+    A choice of columns is fitted: after a split, every part keeps those of the training part. With a file of
+    --save-fit, --fit alone makes that choice again.
     """
 
     name = "take"
@@ -40,9 +44,10 @@ class Take(RowFilter, SelectionOp):
     top: int | None = param(COUNT, "Keep this many rows: those with the largest values of --on.", None)
     on: Source | None = param(ARRAY, "Each row's value for --top.", None)
     per: tuple[Source, ...] = param(ARRAY, "Each row's group, for a --top of each. Repeatable.", (), repeated=True)
-    fit: Bundle | None = param(REFERENCE, "After split: choose by the values of this part, such as train.", None)
 
     def validate(self) -> None:
+        if self._saved_choice:
+            return
         if (self.top is None) != (self.on is None):
             raise UsageError("--top and --on go together.", hint="An example is --top 100 --on :score.")
         if self.per and not self.top:
@@ -52,8 +57,38 @@ class Take(RowFilter, SelectionOp):
         elif self.among:
             raise UsageError("--among goes with --names.")
 
+    @property
+    def _saved_choice(self) -> Bundle | None:
+        return self.fit if isinstance(self.fit, Bundle) and is_state_file(self.fit) else None
+
+    def learns(self, bundle: Bundle) -> Learns | None:
+        is_chosen_by_values = self.extra_reads(bundle) or self.fit or self.save_fit
+        return Learns.NAMES if is_chosen_by_values and _has_columns(self.alignment(bundle)) else None
+
+    def learn(self, train: Bundle, bundle: Bundle) -> State:
+        rows = self.alignment(train)
+        self.plan(rows)
+        (selection,) = self.run(rows, rows.length or 0)
+        number = max(axes[0] for axes in rows.axes.values() if axes)
+        return {
+            "kept": from_array(positions_to_array(selection.positions)),
+            "length": from_array(np.array(rows.length)),
+            "axis": from_array(np.array([rows.label or "", str(number)])),
+            **learn_names("names", train, rows.label),
+        }
+
+    def _apply_state(self, rows: Alignment) -> Array:
+        kept, length = self.load_learnt("kept"), int(self.load_learnt("length"))
+        order = self.order_learnt("names", rows.bundle, rows.label)
+        if length != rows.length:
+            raise UsageError(f"--fit chooses among {length:,} positions, and this axis has {rows.length:,}.")
+        return kept if order is None else np.argsort(order)[kept]
+
     def alignment(self, bundle: Bundle) -> Alignment:
         """Return the alignment on --axis, or else on the axis that is tested: a mask of genes selects genes."""
+        if self._saved_choice and self.axis is None:
+            label, number = map(str, load_values(self._saved_choice.find("axis")))
+            return self.replace(axis=label if label in bundle.sizes else int(number)).align_over(bundle, ())
         if self.on:
             return self.align_with(bundle, [self.on])
         tested = self.filter_labels(bundle)
@@ -85,6 +120,8 @@ class Take(RowFilter, SelectionOp):
         return BYTES_PER_POSITION * (self.count_rows(rows) or 0)
 
     def plan(self, rows: Alignment) -> list[PartSize]:
+        if self._saved_choice:
+            return [PartSize(self._saved_choice.find("kept").spec.shape[0])]
         if not (self.top and self.on):
             return [PartSize(self.count_rows(rows))]
         require_sortable(self.on.spec, "--on", rows.length)
@@ -93,10 +130,8 @@ class Take(RowFilter, SelectionOp):
         return [PartSize(None if rows.length is None or self.per else min(self.top, rows.length))]
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
-        if self.fit:
-            return self._choose_by_part(self.fit, rows)
-        if self.part_count > 1 and self.extra_reads(rows.bundle) and _has_columns(rows):
-            note("each part chooses its own columns. To use one part's choice for all, add fit: train.")
+        if self.state is not None:
+            return [Selection(self._apply_state(rows))]
         if not (self.top and self.on):
             return [Selection(self.find_rows(rows))]
         if self.per:
@@ -106,7 +141,7 @@ class Take(RowFilter, SelectionOp):
             return [Selection(range(length))]
         codes, missing = self.sort_key(rows, self.on, "--on", descending=True)
         if (shortfall := self.top - (length - len(missing))) > 0:
-            note(f"--on is NaN or missing in {shortfall:,} of the {self.top:,} that are kept.")
+            note(f"--on is NaN or missing in {shortfall:,} of the {self.top:,} that are kept, as those sort last.")
         return [Selection(_find_smallest(codes, self.top))]
 
     def _find_top_of_groups(self, rows: Alignment, on: Source, count: int) -> Array:
@@ -117,31 +152,6 @@ class Take(RowFilter, SelectionOp):
         kept = np.zeros(len(order), bool)
         kept[order[places - group_start < count]] = True
         return np.flatnonzero(kept)
-
-    def _choose_by_part(self, part: Bundle, rows: Alignment) -> list[Selection]:
-        """Return the positions that this step keeps of another part, whose axis must be the one at hand."""
-        origins = {}
-
-        def from_part(operand: Source | None) -> Source | None:
-            origin = self.origins.get(operand) if operand else None
-            if origin is None or origin.bundle is not rows.bundle:
-                return operand
-            origins[found := part.find(origin.key)] = Origin(part, origin.key)
-            return found
-
-        op = self.replace(
-            **{name: from_part(getattr(self, name)) for name in ("index", "mask", "on")},
-            per=tuple(map(from_part, self.per)),
-            origins={**self.origins, **origins},
-            fit=None,
-            part_count=1,
-        )
-        theirs = op.alignment(part)
-        if not _has_columns(rows) or theirs.length != rows.length:
-            raise UsageError("--fit is for the columns that all parts share.", hint="Say which with --axis.")
-        if rows.label and order_by_name(rows.bundle, part, rows.label) is not None:
-            raise UsageError(f"the {rows.label} of --fit are in another order.", hint="Reorder with take --names.")
-        return op.run(theirs, theirs.length or 0)
 
 
 def _has_columns(rows: Alignment) -> bool:

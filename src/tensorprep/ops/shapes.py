@@ -6,7 +6,7 @@ from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.executors.layouts import layout_spec, restore_layout, to_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import AxisPlace, Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.indexing import labels_after_reshape, resolve_reshape
 from tensorprep.model.source import Source
@@ -121,6 +121,10 @@ class Transpose(ArrayOp):
 
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         return tuple(labels[axis] for axis in self._resolve_axes(spec))
+
+    def move_axis(self, bundle: Bundle, axis: AxisPlace) -> AxisPlace:
+        axes = self._resolve_axes(bundle[self.select_keys(bundle)[0]].spec)
+        return axis._replace(number=axes.index(axis.number)) if axis.number in axes else axis
 
     def _resolve_axes(self, spec: Spec) -> list[int]:
         if self.axes is None:

@@ -22,7 +22,7 @@ from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Mapped, load_values, on_device
 from tensorprep.engine.sources.cache import Cached
-from tensorprep.model.bundle import Bundle, Part, ValueName
+from tensorprep.model.bundle import AxisPlace, Bundle, Part, ValueName
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import missing_mask
@@ -64,7 +64,7 @@ _THRESHOLDS = list_of(read_threshold, "X,Y,...", "Sequence[Threshold | date] | T
 _CONFLICTS = {
     "at": ("stratify", "seed", "order", "per", "groups", "undirected"),
     "groups": ("stratify", "order", "per", "undirected"),
-    "undirected": ("stratify", "order", "per"),
+    "undirected": ("stratify", "order", "per", "directed"),
     "order": ("seed",),
     "per": ("stratify",),
 }
@@ -87,7 +87,6 @@ class Split(SelectionOp):
     group = "Rows"
     example = "images.npz --fractions 0.8,0.2 --stratify :labels --seed 0 -o 'out/{split}.npz'"
     output_fields = (SPLIT, GROUP)
-    holdout_field = SPLIT
     parts_are_named = True
 
     fractions: tuple[float, ...] | None = param(NUMBERS, "Each part's share. They add up to 1.", None, main=True)
@@ -108,6 +107,7 @@ class Split(SelectionOp):
         ALL_NAMES, "Each row's group, which stays whole. --fractions and --counts then count groups.", None
     )
     undirected: bool = param(FLAG, "Keep both directions of an edge together, and count them as one.", False)
+    directed: bool = param(FLAG, "Let the two directions of an edge part, though every edge has both.", False)
 
     def validate(self) -> None:
         if self._has_part_for_each_group:
@@ -220,8 +220,8 @@ class Split(SelectionOp):
             return self._assign(groups.size)[groups.codes]
         if self.per:
             return self._assign_within_groups(rows, self._find_groups(rows, self.per, "--per"))
-        if is_symmetric_list(rows):
-            _note_reversed_edges("edge list")
+        if not self.directed and is_symmetric_list(rows):
+            raise _reversed_edges_error("edge list")
         classes = order = None
         if self.stratify:
             values = self.align_operand(self.stratify, rows.bundle, rows.label).with_spec(categories=None)
@@ -305,8 +305,8 @@ class Split(SelectionOp):
             assigned = self._assign(count)[codes]
         else:
             assigned = self._assign(total)
-            if has_symmetric_pattern(entries):
-                _note_reversed_edges("matrix")
+            if not self.directed and has_symmetric_pattern(entries):
+                raise _reversed_edges_error("matrix")
         return lambda block, positions: to_device_of(blocks.take_along(assigned, positions, 0), block.data)
 
     def _key_and_axis(self, bundle: Bundle) -> tuple[str, int]:
@@ -334,14 +334,14 @@ class Split(SelectionOp):
                 from tensorprep.engine.edge_attributes import follow_by_coordinates
 
                 part = follow_by_coordinates(part, key, before.source)
-            parts.append(Part(part, {SPLIT: name}))
+            parts.append(Part(part, {SPLIT: name}, cuts=(AxisPlace(None, 0, of_entries=True),)))
         return parts
 
 
-def _note_reversed_edges(what: str) -> None:
-    note(
-        f"the {what} is symmetric, so edges of one part leak into another, reversed. "
-        "--undirected keeps both directions together."
+def _reversed_edges_error(what: str) -> DataError:
+    return DataError(
+        f"the {what} is symmetric, so edges of one part would be in another, reversed.",
+        hint="Add --undirected to keep both directions together, or --directed if they are different edges.",
     )
 
 

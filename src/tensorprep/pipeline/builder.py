@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import fnmatch
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
+from functools import partial
 from typing import NamedTuple
 
 from tensorprep.engine.runtime.reporting import Stage
@@ -12,11 +13,13 @@ from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.writing import check_output
-from tensorprep.model.bundle import UNNAMED, Bundle, Part
+from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import format_list
+from tensorprep.ops.base.fitted_op import FittedOp
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
+from tensorprep.pipeline.fitting import LeakGuard, fit_parts
 from tensorprep.pipeline.memory import require_held_bytes, require_memory
 from tensorprep.pipeline.operands import bind, operand_addresses
 from tensorprep.pipeline.pending_files import PendingFiles
@@ -36,6 +39,8 @@ class StepResult(NamedTuple):
     """For `Apply`: the op as bound to each part before it, and what it made of that part."""
     outputs: Sequence[tuple[Address, Bundle]] = ()
     """For `Save`."""
+    states: Sequence[Part] = ()
+    """For `Apply`: what its op has learnt."""
     held_bytes: int = 0
     """While planning, the memory that the step needs in one piece, beyond blocks that fit any budget."""
 
@@ -57,6 +62,7 @@ class StepBuilder:
         self._keys_read: dict[str, set[str | None]] = {}
         """By real path. None stands for the whole file."""
         self._outputs: set[Address] = set()
+        self._leaks = LeakGuard()
         self._is_chain = sum(isinstance(step, Apply) for step in pipeline.steps) > 1
         """Whether there are several ops. Only then can one step read an array again that another has read."""
 
@@ -92,6 +98,9 @@ class StepBuilder:
                     results.append(self._load(step, stage, parts))
                 elif isinstance(step, Apply):
                     results.append(self._apply(step, stage, parts, steps[number + 1 :]))
+                elif step.of_fit:
+                    saved = self._save(step, stage, list(results[-1].states), is_last=number == len(steps) - 1)
+                    results.append(saved._replace(parts=parts))
                 else:
                     results.append(self._save(step, stage, parts, is_last=number == len(steps) - 1))
             parts = results[-1].parts
@@ -138,20 +147,29 @@ class StepBuilder:
     def _apply(self, step: Apply, stage: Stage, parts: list[Part], later: Sequence[Step]) -> StepResult:
         for address in operand_addresses(step, self._pipeline.folder, self._reader.exists):
             self._record_read(address)
-        saves = [each for each in later if isinstance(each, Save)]
+        saves = [each for each in later if isinstance(each, Save) and not each.of_fit]
         fields = {name for save in saves for name in patterns.fields(save.pattern)} if saves else step.op.output_fields
-        precedes_split = any(isinstance(each, Apply) and each.op.holdout_field in fields for each in later)
-        ops, held_bytes = [], 0
-        for part in parts:
+        ops, states, held_bytes = [], [], 0
+        for number, part in enumerate(parts):
             op, bundle = self._bind(step, part.bundle, parts)
-            op = op.for_outputs(fields).replace(precedes_split=precedes_split)
+            op = op.for_outputs(fields)
+            if isinstance(op, FittedOp):
+                if number == 0:
+                    binder = partial(self._bind, step, parts=parts)
+                    states = fit_parts(op, bundle, parts, binder, planning=self._planning)
+                if states:
+                    op = op.replace(state=states[number if len(states) > 1 else 0].bundle)
             if self._planning:
                 made = op.plan_parts(bundle)
                 held_bytes = max(held_bytes, require_memory(op, bundle, made))
             else:
                 made = self._run_op(op, bundle)
-            ops.append((op, [Part(_tidied(each.bundle), {**part.labels, **each.labels}, each.report) for each in made]))
-        return StepResult(step, stage, [each for _, made in ops for each in made], ops=ops, held_bytes=held_bytes)
+            if number == 0 and self._is_chain:
+                self._leaks.add_step(step.label, op, bundle, made)
+            cuts = tuple(op.move_axis(bundle, cut) for cut in part.cuts)
+            ops.append((op, [_nest(each, part.labels, cuts) for each in made]))
+        results = [each for _, made in ops for each in made]
+        return StepResult(step, stage, results, ops=ops, states=states, held_bytes=held_bytes)
 
     def _bind(self, step: Apply, bundle: Bundle, parts: Sequence[Part]) -> tuple[Op, Bundle]:
         """Return the step's op and its input, in which arrays that will be read again are cached."""
@@ -241,6 +259,11 @@ def _names_a_column(op: Op, bundle: Bundle) -> bool:
     columns = bundle[UNNAMED].columns if UNNAMED in bundle.variables else {}
     patterns = [pattern for pattern in op.named_keys() if pattern != UNNAMED] if columns else []
     return any(pattern in columns or fnmatch.filter(columns, pattern) for pattern in patterns)
+
+
+def _nest(part: Part, labels: Mapping[str, str | int], cuts: tuple[AxisPlace, ...]) -> Part:
+    """Return what an op has made of an earlier part, which had these labels and cuts."""
+    return Part(_tidied(part.bundle), {**labels, **part.labels}, part.report, (*cuts, *part.cuts))
 
 
 def _tidied(bundle: Bundle) -> Bundle:

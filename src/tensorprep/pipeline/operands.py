@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from tensorprep.engine.executors.reshape import reshape
-from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.widened import widen
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
@@ -25,11 +24,29 @@ from tensorprep.model.source import Source
 from tensorprep.model.table import AS_NUMBERS, AS_TYPED
 from tensorprep.model.tensors import Dense
 from tensorprep.model.variable import Variable
-from tensorprep.model.wording import format_list
+from tensorprep.ops.base.fitted_op import ALL, EACH
 from tensorprep.ops.base.kinds import ALL_NAMES, FILE, NAME_KINDS, REFERENCE, TABLE, Kind, Operand
 from tensorprep.ops.base.op import Op, Origin
 from tensorprep.ops.shared.operands import Inline, join_names, without_gaps
+from tensorprep.pipeline.fitting import require_part_name
 from tensorprep.pipeline.steps import Apply
+
+_FILE_ENDINGS = (
+    ".txt",
+    ".lst",
+    ".list",
+    ".dat",
+    ".vocab",
+    ".json",
+    ".pkl",
+    ".xlsx",
+    ".gz",
+    ".bz2",
+    ".xz",
+    ".zst",
+    ".zip",
+)
+"""Besides our formats' extensions, those that make a word the name of a missing file, and not a name in the data."""
 
 
 def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequence[Part] = ()) -> Op:
@@ -64,7 +81,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
         declared = step.op.params()[name]
         with error_context(name if declared.positional else f"--{name}"):
             values[name] = find(declared.kind, value)
-    return step.op(values).replace(origins=origins, part_count=len(parts))
+    return step.op(values).replace(origins=origins)
 
 
 def operand_addresses(step: Apply, folder: str, exists: Callable[[str], bool]) -> Iterator[Address]:
@@ -88,6 +105,8 @@ def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], 
     text = operand.text
     if operand.items is not None or not text or (text.startswith(":") and kind not in (FILE, TABLE)):
         return None
+    if kind is REFERENCE and text in (EACH, ALL):
+        return None
     if kind not in (FILE, TABLE) and re.fullmatch(r"[-+0-9.,eE\s\[\]]*[0-9][-+0-9.,eE\s\[\]]*", text):
         return None
     if kind in NAME_KINDS and "://" in text and not _looks_like_a_file(text):
@@ -99,7 +118,7 @@ def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], 
 
 def _looks_like_a_file(text: str) -> bool:
     paths = accumulate(text.lower().split(":"), "{}:{}".format)
-    return any("," not in path and path.rstrip("/").endswith((*extensions(), ".txt", ".gz")) for path in paths)
+    return any("," not in path and path.rstrip("/").endswith((*extensions(), *_FILE_ENDINGS)) for path in paths)
 
 
 def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: str) -> object:
@@ -109,7 +128,9 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
     if address is not None:
         found = reader.bundle(address if kind is FILE else _address_of_view(kind, address, reader))
         if kind is not FILE and operand.text in bundle.arrays:
-            note(f"'{operand.text}' is read as a file. For the array of that name, write :{operand.text}.")
+            raise UsageError(
+                f"'{operand.text}' is both a file and an array.", hint=f"Write ./{operand.text} or :{operand.text}."
+            )
         if kind is FILE:
             return found
         found.require_intact()
@@ -153,21 +174,15 @@ def _find_key_or_list(text: str, bundle: Bundle) -> Origin | Inline:
         raise
 
 
-def _find_reference(operand: Operand, bundle: Bundle, parts: Sequence[Part], reader: Reader, folder: str) -> Bundle:
-    named = [part.bundle for part in parts if operand.text in part.labels.values()]
-    if len(named) > 1:
-        raise UsageError(
-            f"{len(named):,} parts are called {operand.text}.", hint="Do this before cutting them further."
-        )
-    if named:
-        return named[0]
+def _find_reference(operand: Operand, bundle: Bundle, parts: Sequence[Part], reader: Reader, folder: str) -> object:
+    """Return the data or the state that --fit names, or the word by which it names parts."""
     if operand.text.startswith(":"):
         return bundle.at(operand.text[1:])
-    if address := _address(REFERENCE, operand, folder, reader.exists):
+    is_part = any(operand.text in part.labels.values() for part in parts)
+    if not is_part and (address := _address(REFERENCE, operand, folder, reader.exists)):
         return reader.bundle(address)
-    names = dict.fromkeys(name for part in parts for name in part.labels.values() if isinstance(name, str))
-    hint = f"The parts are {format_list(names)}." if names else "Parts have names only after split, in a pipeline."
-    raise UsageError(f"'{operand.text}' is neither a file nor a part.", hint=hint)
+    require_part_name(operand.text, parts)
+    return operand.text
 
 
 def _address_of_view(kind: Kind, address: Address, reader: Reader) -> Address:

@@ -29,9 +29,17 @@ class Save(NamedTuple):
     """An address, with fields such as `{i}` where an earlier step makes several parts."""
     options: WriteOptions = WriteOptions()
     label: str = ""
+    of_fit: bool = False
+    """Whether it writes what the step before has learnt, and not the arrays."""
 
 
 Step: TypeAlias = Load | Apply | Save
+
+
+def with_saved_fit(step: Apply) -> list[Step]:
+    """Return the step, and the one that writes its --save-fit, which is then an output like any other."""
+    path = step.params.get("save-fit")
+    return [step] if path is None else [step, Save(path, label=step.label, of_fit=True)]
 
 
 class Pipeline(NamedTuple):

@@ -9,11 +9,11 @@ from functools import partial
 from typing import ClassVar, Self
 
 from tensorprep.engine.axes import EDGES, ENDS, free_label
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail, note_each
 from tensorprep.engine.sources.basic import on_device, unwrap_upload
 from tensorprep.engine.sources.widened import widen
 from tensorprep.model.attributes import MEANING
-from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.bundle import AxisPlace, Bundle, Part
 from tensorprep.model.dtypes import FLOAT32, format_dtype, is_narrow_float, nullable_dtype
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
@@ -101,6 +101,10 @@ class ArrayOp(Keyed):
         """Return the op as it should act on this array, given what the bundle knows of it."""
         return self
 
+    def for_values(self, bundle: Bundle, key: str) -> Self:
+        """As `for_array`, and after it, but only for a run. So it may read values, such as those of a fitted state."""
+        return self
+
     def plan_parts(self, bundle: Bundle) -> list[Part]:
         return [Part(self.plan_bundle(self.prepare(bundle)))]
 
@@ -110,18 +114,19 @@ class ArrayOp(Keyed):
         return [Part(self.run_bundle(bundle))]
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
-        return self._map_arrays(bundle, lambda op, source: Planned(op.plan(source.spec)))
+        return self._map_arrays(bundle, lambda op, source: Planned(op.plan(source.spec)), planning=True)
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
         if not self.uses_device:
             return self._map_arrays(bundle, lambda op, source: op.run(source))
         return self._map_arrays(bundle, lambda op, source: unwrap_upload(op.run(on_device(source))))
 
-    def _map_arrays(self, bundle: Bundle, make: Callable[[Self, Source], Source]) -> Bundle:
+    def _map_arrays(self, bundle: Bundle, make: Callable[[Self, Source], Source], *, planning: bool = False) -> Bundle:
         before, results, ops = {}, {}, {}
         for key in self.select_keys(bundle):
             with key_context(bundle, key):
-                op = ops[key] = self.for_array(bundle, key)
+                op = self.for_array(bundle, key)
+                op = ops[key] = op if planning else op.for_values(bundle, key)
                 variable, effect = bundle.variables[key], self.effect(bundle, key)
                 data = op._make_data(variable.source, effect, make)
             if self.as_ not in (None, key):
@@ -224,7 +229,7 @@ def _make_label(bundle: Bundle, key: str, axis: int) -> Axis:
 
 def note_outdated_attributes(key: str, before: Variable, after: Variable) -> None:
     if dropped := [name for name in before.attrs if name not in after.attrs]:
-        note(f"the {format_list(dropped)} of '{key}' would no longer hold, and so the result has none.")
+        note_each(f"the {format_list(dropped)} of {{}} would no longer hold, and so the result has none.", f"'{key}'")
 
 
 def require_unmapped(bundle: Bundle, key: str) -> None:
@@ -271,6 +276,10 @@ class AxesOp(ArrayOp):
             raise UsageError("--axis names an axis twice.")
         return axes
 
+    def place_axes(self, bundle: Bundle, key: str) -> list[AxisPlace]:
+        """Return the axes to work along, for an op that `for_array` has given their numbers."""
+        return [AxisPlace(bundle.label(key, axis), axis) for axis in self.along(bundle[key].spec)]
+
     def for_array(self, bundle: Bundle, key: str) -> Self:
         require_axis(bundle, self.axis[0] if self.axis else None, key)
         axes = (axis_of_label(bundle, key, axis) if isinstance(axis, str) else axis for axis in self.axis or ())
@@ -307,4 +316,4 @@ def require_free(bundle: Bundle, name: str, replacing: str | None = None) -> Non
 
 def note_dtype(before: Spec, after: Spec) -> None:
     if before.dtype != after.dtype:
-        note(f"{format_dtype(before.dtype)} values give a {format_dtype(after.dtype)} result.")
+        detail(f"{format_dtype(before.dtype)} values give a {format_dtype(after.dtype)} result.")

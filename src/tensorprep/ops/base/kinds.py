@@ -212,7 +212,7 @@ FILE = Kind("ADDRESS", Operand, "Value")
 
 TABLE = Kind("FILE", Operand, "PathLike[str]")
 """Reaches the op as a function from `TableOptions` to the table's columns."""
-REFERENCE = Kind("ADDRESS|PART", Operand, "Value")
-"""As `FILE`, but may also be `:KEY`, or the name of one of the parts that an earlier step has made."""
+REFERENCE = Kind("PART|ADDRESS|each|all", Operand, "Value")
+"""As `FILE`, but may also be `:KEY`. The name of a part, `each` and `all` stay words."""
 OPERAND_KINDS = (ARRAY, *NAME_KINDS, FILE, TABLE, REFERENCE)
 CONDITION = Kind("CONDITION", lazy("ops.shared.condition:parse_condition"))

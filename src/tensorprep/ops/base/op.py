@@ -10,8 +10,8 @@ from keyword import iskeyword
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 from tensorprep.engine.executors.select import select
-from tensorprep.engine.runtime.context import note
-from tensorprep.model.bundle import Bundle, Part
+from tensorprep.engine.runtime.context import detail
+from tensorprep.model.bundle import AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
@@ -111,20 +111,14 @@ class Op(ABC):
     takes_narrow_floats: ClassVar[bool] = False
     """Whether the op handles bfloat16 and FP8 as they are stored. To any other that computes, they come as float32."""
     takes_masked: ClassVar[bool] = False
-    """Whether the op handles gaps itself. To any other, integers with gaps come as float64, and operands may have none."""
+    """Whether the op handles gaps itself. If not, integers with gaps come as float64, and operands may have none."""
     output_fields: ClassVar[tuple[str, ...]] = ()
     """The fields by which outputs name this op's parts, if it makes several."""
-    holdout_field: ClassVar[str | None] = None
-    """The one of those that names train and test sets."""
     parts_are_named: ClassVar[bool] = False
     """Whether its first field takes the `part_names`, and not numbers."""
     parts_are_ranges: ClassVar[bool] = False
     """Whether its parts are ranges of rows, so that each worker can make some without computing the others."""
 
-    part_count: int = 1
-    """How many parts an earlier step has made, to each of which the op is applied by itself."""
-    precedes_split = False
-    """Whether a later step divides its result into train and test sets."""
     origins: Mapping[Source, Origin] = {}
     """Where each operand was found, for its labels, names and units."""
 
@@ -204,7 +198,7 @@ class Op(ABC):
         order = order_by_name(bundle, origin.bundle, label, theirs)
         if order is None:
             return operand
-        note(f"the {theirs} of {origin.bundle.origin or 'the operand'} are in another order, and are matched by name.")
+        detail(f"the {theirs} of {origin.bundle.origin or 'the operand'} are matched by name, in another order.")
         matched = select(operand, order, axis)
         self.origins = {**self.origins, matched: origin}
         return matched
@@ -244,6 +238,14 @@ class Op(ABC):
     def part_names(self) -> tuple[str, ...]:
         """For an op whose `parts_are_named`. They follow from the parameters, or are empty if values give them."""
         return ()
+
+    def mixed_axes(self, bundle: Bundle) -> Mapping[str, Sequence[AxisPlace]]:
+        """Return, by key, the axes whose positions enter each other's results. To split one afterwards is a leak."""
+        return {}
+
+    def move_axis(self, bundle: Bundle, axis: AxisPlace) -> AxisPlace:
+        """Return where an axis of the input is in the result, for an op that puts axes in another order."""
+        return axis
 
     def held_bytes(self, bundle: Bundle) -> int:
         """Return the memory that the op needs beyond blocks, as far as specs tell. A pipeline sees that it fits."""

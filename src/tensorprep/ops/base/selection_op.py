@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.groups import SortKey, make_sort_key
-from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.bundle import AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Positions, Source
 from tensorprep.ops.base.array_op import Keyed
 from tensorprep.ops.base.kinds import AXIS
 from tensorprep.ops.base.op import param
 from tensorprep.ops.shared.alignment import align, align_alone, note_left_behind
+from tensorprep.ops.shared.graph_arrays import require_ids_follow
 
 Labels = Mapping[str, str | int]
 _MAX_PARTS = 1_000_000
@@ -67,17 +68,25 @@ class SelectionOp(Keyed):
     def plan_parts(self, bundle: Bundle) -> list[Part]:
         rows = self.alignment(bundle)
         return [
-            Part(self._store(rows, rows.with_planned(size, alone=self.as_ is not None)), labels)
+            Part(self._store(rows, rows.with_planned(size, alone=self.as_ is not None)), labels, cuts=self._cuts(rows))
             for size, labels in self.plan(rows)
         ]
 
     def run_parts(self, bundle: Bundle) -> list[Part]:
         self.plan_parts(bundle)
         rows = self.alignment(bundle)
+        require_ids_follow(rows)
         selections = self.run(rows, rows.length or 0)
         note_left_behind(rows)
         results = rows.select_parts([selection.positions for selection in selections], alone=self.as_ is not None)
-        return [Part(self._store(rows, result), each.labels) for result, each in zip(results, selections, strict=True)]
+        cuts, pairs = self._cuts(rows), zip(results, selections, strict=True)
+        return [Part(self._store(rows, result), each.labels, cuts=cuts) for result, each in pairs]
+
+    def _cuts(self, rows: Alignment) -> tuple[AxisPlace, ...]:
+        if not self.output_fields:
+            return ()
+        numbers = [rows.axes.get(rows.bundle.main or ""), *rows.axes.values()]
+        return (AxisPlace(rows.label, next((axes[0] for axes in numbers if axes), 0)),)
 
     def _store(self, rows: Alignment, changed: Bundle) -> Bundle:
         if self.as_ is None:

@@ -57,20 +57,29 @@ def complete_counts(counts: Sequence[int], total: int) -> list[int]:
 def assign_splits(counts: Sequence[int], order: Array, classes: Array | None = None) -> Array:
     """Return the part of each position, filling the parts in this order. With `classes`, each gets its share of all."""
     if classes is not None:
-        order = order[_stratified_order(classes[order])]
+        _, ids, sizes = np.unique(classes[order], return_inverse=True, return_counts=True)
+        by_class = stable_order(ids)
+        return assign_within_groups(_apportion(counts, sizes, by_class), order[by_class])
     parts = np.empty(len(order), np.min_scalar_type(len(counts)))
     for number, (start, stop) in enumerate(pairwise([0, *accumulate(counts)])):
         parts[order[start:stop]] = number
     return parts
 
 
-def _stratified_order(classes: Array) -> Array:
-    """Return an order in which every range holds each class in proportion, so that any cut is stratified."""
-    _, ids, sizes = np.unique(classes, return_inverse=True, return_counts=True)
-    by_class = np.argsort(ids, kind="stable")
-    rank = np.empty(len(ids))
-    rank[by_class] = np.arange(len(ids)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
-    return np.argsort((rank + 0.5) / sizes[ids], kind="stable")
+def _apportion(counts: Sequence[int], sizes: Array, by_class: Array) -> Array:
+    """Return how many rows of each class go to each part, by the largest remainders of their shares.
+
+    `by_class` has the places of the rows, class by class. A tie goes to the class whose next row is earlier.
+    """
+    ends, left = np.cumsum(sizes), sizes.astype(np.int64)
+    table = np.zeros((len(sizes), len(counts)), np.int64)
+    for number, count in enumerate(counts):
+        shares, remainders = np.divmod(left * count, max(int(left.sum()), 1))
+        next_rows = by_class[np.minimum(ends - left + shares, len(by_class) - 1)]
+        shares[np.lexsort((next_rows, -remainders))[: count - int(shares.sum())]] += 1
+        table[:, number] = shares
+        left -= shares
+    return table
 
 
 def assign_within_groups(counts: Array, order: Array) -> Array:

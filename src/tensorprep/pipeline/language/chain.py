@@ -15,7 +15,7 @@ from tensorprep.ops import registry
 from tensorprep.ops.base.kinds import NAME, NAMED_ARRAY, STRING, Kind, choice
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline.language.nodes import Node
-from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
+from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step, with_saved_fit
 
 OUTPUT_KEYS: Mapping[str, Kind] = {
     "path": STRING,
@@ -84,7 +84,7 @@ def _parse_step(node: Node, number: int) -> list[Step]:
         return list(_parse_saves(given, subject))
     with given.error_context(f"step {number}"):
         op = _find_op(name)
-    return [Apply(op, _parse_params(op, given, subject), given.label(subject))]
+    return with_saved_fit(Apply(op, _parse_params(op, given, subject), given.label(subject)))
 
 
 @cache

@@ -1,0 +1,154 @@
+"""Decides which rows a fitted op learns from, and refuses a split that earlier steps have leaked across."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from tensorprep.model.bundle import AxisPlace, Bundle, Part
+from tensorprep.model.errors import UsageError, error_context
+from tensorprep.model.source import Source
+from tensorprep.model.variable import Effect
+from tensorprep.model.wording import format_list
+from tensorprep.ops.base.fitted_op import ALL, EACH, FittedOp, Learns, is_state_file, require_signature, to_state_file
+from tensorprep.ops.base.op import Op
+from tensorprep.ops.base.output_fields import GROUP, SPLIT
+
+Binder = Callable[[Bundle], tuple[Op, Bundle]]
+"""Gives the step's op with its operands found in a bundle, and the bundle as the op wants it."""
+
+
+def fit_parts(op: FittedOp, bundle: Bundle, parts: Sequence[Part], bind: Binder, *, planning: bool) -> list[Part]:
+    """Return the states, labelled as their parts are: one for all, one for each, or none if no part needs another.
+
+    `op` and `bundle` are those of the first part.
+    """
+    learns = op.learns(bundle)
+    if learns is None:
+        if op.save_fit or op.fit not in (None, EACH, ALL):
+            raise UsageError("with these options nothing is learnt from the rows, so there is nothing to fit.")
+        return []
+
+    def learn(train: Bundle, target: Bundle) -> Bundle:
+        if planning:
+            return to_state_file(op, {})
+        learner, train = bind(train)
+        assert isinstance(learner, FittedOp)
+        return to_state_file(op, learner.learn(train, target))
+
+    if isinstance(op.fit, Bundle):
+        if is_state_file(op.fit):
+            require_signature(op, op.fit)
+            return [Part(op.fit)]
+        with error_context("--fit"):
+            return [Part(learn(op.fit, bundle).replace(origin=op.fit.origin))]
+    is_alone = len(parts) == 1 and op.fit in (None, ALL)
+    if is_alone or op.fit == EACH or (op.fit is None and not _crosses_parts(op, bundle, parts[0])):
+        saved = parts if op.save_fit else []
+        return [Part(learn(part.bundle, bind(part.bundle)[1]), part.labels) for part in saved]
+    training = _choose_training_parts(op.fit, learns, parts)
+    _require_poolable(training)
+    return [Part(learn(training[0].bundle if planning else _pool(training), bundle))]
+
+
+def _crosses_parts(op: FittedOp, bundle: Bundle, part: Part) -> bool:
+    """Return whether a part alone would teach the op something else than all together."""
+    if op.learns(bundle) is not Learns.STATISTICS:
+        return True
+    mixed = [axis for axes in op.mixed_axes(bundle).values() for axis in axes]
+    return any(axis.may_be(cut, bundle) for axis in mixed for cut in part.cuts)
+
+
+def _choose_training_parts(name: str | None, learns: Learns, parts: Sequence[Part]) -> Sequence[Part]:
+    first = parts[0].labels
+    if name == ALL or (name is None and learns is Learns.SHAPE):
+        return parts
+    if name is not None:
+        return [part for part in parts if name in part.labels.values()]
+    if GROUP in first and learns is Learns.STATISTICS:
+        raise UsageError(
+            "the statistics could be those of each group, or of all together.", hint="Add fit: each, or fit: all."
+        )
+    return [part for part in parts if part.labels.get(SPLIT) == first.get(SPLIT)]
+
+
+def _require_poolable(parts: Sequence[Part]) -> None:
+    cuts = parts[0].cuts
+    if len(parts) > 1 and any(not cut.may_be(cuts[-1], parts[0].bundle) or cut.of_entries for cut in cuts):
+        raise UsageError(
+            "the parts to fit on cannot be put together again.",
+            hint="Do this step before they are cut, or add fit: each.",
+        )
+
+
+def _pool(parts: Sequence[Part]) -> Bundle:
+    """Return the parts as one bundle, without the arrays that they no longer have alike."""
+    from tensorprep.engine.executors.concat import concat
+
+    first, cut = parts[0].bundle, parts[0].cuts[-1]
+    if len(parts) == 1:
+        return first
+    pooled = dict(first.variables)
+    for key, variable in first.variables.items():
+        if not isinstance(variable.data, Source) or all(part.bundle[key].data is variable.data for part in parts):
+            continue
+        if cut.label in first.sizes and any(variable.dims) and cut.label not in variable.dims:
+            continue  # the same in all, though computed for each
+        sources = [part.bundle[key].source for part in parts]
+        axis = variable.dims.index(cut.label) if cut.label and cut.label in variable.dims else cut.number
+        forms = {(each.spec.layout, each.spec.dtype, each.shape[:axis], each.shape[axis + 1 :]) for each in sources}
+        if len(forms) > 1 or axis >= variable.spec.rank:
+            del pooled[key]
+            continue
+        columns = {
+            name: each.with_data(concat([part.bundle[key].columns[name].source for part in parts], 0), Effect.MOVES)
+            for name, each in (variable.columns if axis == 0 else {}).items()
+        }
+        pooled[key] = variable.with_data(concat(sources, axis), Effect.MOVES).replace(columns=columns)
+    return first.replace(items=pooled)
+
+
+class _Mixing(NamedTuple):
+    """A step after which each position of an axis holds something of the others."""
+
+    step: str
+    op: Op
+    key: str
+    axis: AxisPlace
+
+
+class LeakGuard:
+    """Remembers the axes along which steps have mixed rows, and refuses to split those into train and test sets."""
+
+    def __init__(self) -> None:
+        self._mixings: list[_Mixing] = []
+
+    def add_step(self, step: str, op: Op, before: Bundle, made: Sequence[Part]) -> None:
+        if made and SPLIT in made[0].labels:
+            self._refuse_leaks(before, made[0])
+        self._mixings = [each._replace(axis=op.move_axis(before, each.axis)) for each in self._mixings]
+        if not isinstance(op, FittedOp) or op.fit is None:
+            mixed = op.mixed_axes(before)
+            self._mixings += [_Mixing(step, op, key, axis) for key, axes in mixed.items() for axis in axes]
+
+    def _refuse_leaks(self, before: Bundle, part: Part) -> None:
+        for step, op, key, axis in self._mixings:
+            is_left_whole = key in before.arrays and part.bundle.arrays.get(key) is before.arrays[key]
+            if not is_left_whole and any(axis.may_be(cut, before) for cut in part.cuts):
+                raise _leak_error(step.rpartition(": ")[2] or op.name, op)
+
+
+def _leak_error(step: str, op: Op) -> UsageError:
+    if isinstance(op, FittedOp):
+        return UsageError(
+            f"{step} has learnt from the rows that would now be held out.",
+            hint="Split first, so that it learns from the training part. To allow this leak, give it fit: all.",
+        )
+    return UsageError(f"{step} has made overlapping copies of rows, which train and test would share.", "Split first.")
+
+
+def require_part_name(name: str, parts: Iterable[Part]) -> None:
+    names = dict.fromkeys(each for part in parts for each in part.labels.values() if isinstance(each, str))
+    if name not in (EACH, ALL, *names) and "*" not in names:  # a plan does not know the names of groups
+        hint = f"The parts are {format_list(names)}." if names else "Parts have names only after split, in a pipeline."
+        raise UsageError(f"'{name}' is neither a file nor a part.", hint=hint)
