@@ -61,18 +61,9 @@ def test_tf_idf_is_fitted_on_the_training_part(cli):
         "input: in.npz\nsteps:\n- split: {counts: [20, 10]}\n- normalize: {method: idf, fit: train}\n"
         "- normalize: l2\noutput: '{split}.npz'"
     )
-    assert "own statistics" not in cli("run p.yaml").err
+    cli("run p.yaml")
     expected = TfidfTransformer().fit(counts[:20]).transform(counts[20:])
     assert_allclose(sp.load_npz("test.npz").toarray(), expected.toarray())
-
-
-def test_standardizing_parts_by_themselves_is_noted(cli):
-    np.save("in.npy", np.arange(20.0).reshape(10, 2))
-    text = "input: in.npy\nsteps:\n- split: {counts: [7, 3]}\n- normalize: %s\noutput: '{split}.npy'"
-    Path("p.yaml").write_text(text % "standardize")
-    assert "fit: train" in cli("run p.yaml").err
-    Path("p.yaml").write_text(text % "{method: standardize, fit: trian}")
-    assert "The parts are train, test" in cli.refuses("run p.yaml")
 
 
 def test_fitted_genes_are_matched_by_name(cli, cells):

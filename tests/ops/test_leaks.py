@@ -1,4 +1,4 @@
-"""What differs between train and test, or leaks from one to the other, has a remedy and a note without it."""
+"""What would leak from the test set into training is refused, and has a remedy."""
 
 from pathlib import Path
 
@@ -19,33 +19,55 @@ def counts(cli):
     return x
 
 
+STANDARDIZE = "normalize: {key: x, method: standardize%s}"
+
+
 @pytest.mark.parametrize(
-    ("careless", "careful", "words"),
+    ("step", "words"),
     [
-        ("split: {counts: [8, 4]}, remap-ids: {key: y}", "remap-ids: {key: y}, split: {counts: [8, 4]}", "by itself"),
-        ("split: {counts: [8, 4]}, one-hot: {key: y}", "one-hot: {key: y}, split: {counts: [8, 4]}", "own classes"),
-        (
-            "normalize: {key: x, method: standardize}, split: {counts: [8, 4]}",
-            "split: {counts: [8, 4]}, normalize: {key: x, method: standardize, fit: train}",
-            "test set's rows",
-        ),
-        (
-            "batch: {size: 4, stride: 2}, split: {counts: [-1, 1]}",
-            "split: {counts: [8, 4]}, batch: {size: 4, stride: 2}",
-            "windows overlap",
-        ),
+        (STANDARDIZE % "", "fit: all"),
+        ("normalize: {key: x, method: idf}", "fit: all"),
+        ("normalize: {key: x, method: sum, target: median}", "fit: all"),
+        ("reduce: {key: x, method: mean, axis: 0, as: m}, compute: x = x - m, drop: m", "fit: all"),
+        (STANDARDIZE % "" + ", rename: x=z", "fit: all"),
+        (f"keep: x, transpose, {STANDARDIZE % ', axis: 1'}, transpose", "fit: all"),
+        ("batch: {size: 4, stride: 2}", "overlapping"),
     ],
 )
-def test_a_step_on_the_wrong_side_of_the_split_gets_a_note(cli, counts, careless, careful, words):
-    assert words in run(cli, careless)
-    assert words not in run(cli, careful)
+def test_a_step_that_mixes_rows_before_the_split_is_refused(cli, counts, step, words):
+    Path("job.yaml").write_text(f"input: in.npz\nsteps: [{step}, split: {{counts: [-1, 1]}}]\noutput: '{{split}}.npz'")
+    assert words in cli.refuses("run job.yaml")
+    assert not Path("train.npz").exists()
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        STANDARDIZE % ", fit: all",
+        STANDARDIZE % ", fit: in.npz",
+        STANDARDIZE % ", axis: 1",
+        "normalize: {key: x, method: l2}",
+        "reduce: {key: x, method: sum, axis: 1, as: total}",
+        "remap-ids: {key: y}",
+        "one-hot: {key: y}",
+        "batch: {size: 4}",
+    ],
+)
+def test_other_steps_may_come_before_the_split(cli, counts, step):
+    run(cli, step + ", split: {counts: [-1, 1]}")
+    assert len(np.load("test.npz")["x"]) == 1
+
+
+def test_features_of_nodes_may_be_scaled_before_edges_are_split(cli):
+    np.savez("in.npz", x=np.arange(10.0).reshape(5, 2), edge_index=[[0, 1, 2], [1, 2, 4]])
+    run(cli, STANDARDIZE % "" + ", split: {key: edge_index, axis: 1, counts: [2, 1]}")
+    np.testing.assert_allclose(np.load("test.npz")["x"].std(axis=0), 1)
 
 
 @pytest.mark.parametrize("choice", ["top: 4, on: total", "where: total >= 9"])
 def test_columns_are_chosen_on_the_training_set(cli, counts, choice):
-    steps = "split: {counts: [8, 4]}, reduce: {key: x, method: sum, axis: 0, as: total}, take: {%s}"
-    assert "fit: train" in run(cli, steps % choice)
-    assert "note" not in run(cli, steps % f"{choice}, fit: train")
+    steps = "split: {counts: [8, 4]}, reduce: {key: x, method: sum, axis: 0, as: total, fit: each}, take: {%s}"
+    assert "note" not in run(cli, steps % choice)
     totals = counts[:8].sum(axis=0)
     chosen = np.sort(np.argsort(-totals, kind="stable")[:4]) if "top" in choice else totals >= 9
     np.testing.assert_array_equal(np.load("train.npz")["x"], counts[:8, chosen])
@@ -74,18 +96,17 @@ def test_the_top_of_each_group(cli, keys, count):
 
 
 @pytest.mark.parametrize("form", ["edge_index", "edges", "columns"])
-def test_a_symmetric_edge_list_gets_a_note(cli, form):
-    def split(ends, options=""):
+def test_a_symmetric_edge_list_is_refused_until_its_kind_is_said(cli, form):
+    def split(ends, options="", call=cli):
         forms = {"edge_index": {"edge_index": ends}, "edges": {"edges": ends.T}}
         np.savez("in.npz", **forms.get(form, {"source": ends[0], "target": ends[1]}))
-        return cli(
-            f"split in.npz --axis {int(form == 'edge_index')} --fractions .75,.25 {options} -o {{split}}.npz"
-        ).err
+        return call(f"split in.npz --axis {int(form == 'edge_index')} --fractions .75,.25 {options} -o {{split}}.npz")
 
     ends = np.array([[0, 1, 2, 3, 1, 2, 3, 4], [1, 2, 3, 4, 0, 1, 2, 3]])
-    assert "--undirected" in split(ends)
-    assert not split(ends, "--undirected")
-    assert not split(ends[:, 1:])
+    assert "--undirected" in split(ends, call=cli.refuses)
+    assert not split(ends, "--undirected").err
+    assert not split(ends, "--directed").err
+    assert not split(ends[:, 1:]).err
 
 
 def test_attributes_follow_an_edge_list_that_is_named(cli):

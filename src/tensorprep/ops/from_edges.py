@@ -3,31 +3,41 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
+from tensorprep.backend.buckets import SortedEntries
+from tensorprep.backend.duplicates import POLICIES
 from tensorprep.engine.alignment import find_labelled_axes, find_unlabelled
 from tensorprep.engine.axes import EDGES, ENDS, NODES, free_label, tie
-from tensorprep.engine.runtime.context import note
-from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, to_canonical
+from tensorprep.engine.runtime.context import detail, note
+from tensorprep.engine.sources.basic import from_array, host_blocks, load_values
 from tensorprep.engine.sources.stored import StoredCoo
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import FLOAT32, is_integer_or_float
-from tensorprep.model.errors import UsageError
+from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import PartialShape, Shape, Spec, may_match
-from tensorprep.model.table import AS_NUMBERS, EdgeColumns, find_edge_columns, is_weight_name
+from tensorprep.model.table import AS_NUMBERS, EdgeColumns, find_edge_columns
 from tensorprep.model.variable import Axis, Dims, Variable, unnumbered
 from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
+from tensorprep.ops.base.fitted_op import FittedOp, Learns, State
 from tensorprep.ops.base.graph_op import EDGE_KEYS
-from tensorprep.ops.base.kinds import ARRAY, FLAG
+from tensorprep.ops.base.kinds import ARRAY, FLAG, choice
 from tensorprep.ops.base.op import BundleOp, param
+from tensorprep.ops.layouts import Coalesce
 from tensorprep.ops.shared.coordinates import FromCoordinates, coordinate_streams, infer_size, labels_that_fit, ones
-from tensorprep.ops.shared.edge_lists import PICK_COLUMNS, ReadsEdgeLists
+from tensorprep.ops.shared.edge_lists import PICK_COLUMNS, EdgeTable, ReadsEdgeLists
 from tensorprep.ops.shared.graph_arrays import as_edge_list, find_edge_attributes, with_first_axis
 from tensorprep.ops.shared.operands import Inline, require_vector, without_gaps
 
 _FEATURES = r"(?i)(node_?)?(x|feat|feats|features|attr|attrs)"
+_EARLIEST_TIME = 10**7
+"""Unix times and dates such as 20240131 are larger."""
 
 
 class _EdgeList(NamedTuple):
@@ -42,6 +52,8 @@ class _EdgeList(NamedTuple):
     """Nodes that exist whether or not they have edges."""
     is_bare: bool = False
     """Whether it is a bare text file, of which only the graph is kept."""
+    left_out: Sequence[str] = ()
+    """The other columns of such a file."""
 
     @property
     def id_keys(self) -> list[str]:
@@ -67,12 +79,15 @@ class _EdgeList(NamedTuple):
         return coordinate_streams(parts[0], self.axis)
 
 
-class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
+class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
     """Turn an edge list into a square COO adjacency matrix.
 
     The list is 2 x E, E x 2 or, with weights, E x 3; or it is columns called source, target and weight, or those that
     --key names in that order. The node count comes from --nodes, or from the rows of a feature array such as x or
     node_features, or from the map of the ids, or else from the largest id.
+
+    A pair that has several weights is refused until --duplicates chooses. Without weights, each repeat is an entry of
+    1, and later steps add those up.
     """
 
     name = "from-edges"
@@ -84,14 +99,22 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
     bipartite: bool = param(
         FLAG, "Count sources and targets apart, as users and items, for a matrix of any shape.", False
     )
+    weighted: bool | None = param(
+        FLAG._replace(metavar="yes|no"), "Whether a third column holds the weights. [default: by its name]", None
+    )
+    duplicates: str | None = param(
+        choice(*POLICIES, KEEP), "What to do with a pair that is listed again. keep leaves each as an entry.", None
+    )
 
     def validate(self) -> None:
+        if self.weights and self.weighted is not None:
+            raise UsageError("--weighted does not go with --weights.")
         if self.bipartite and self.nodes:
             raise UsageError("--nodes does not go with --bipartite.", hint="To give a shape, use from-parts.")
 
     def plan(self, bundle: Bundle) -> Bundle:
         edges = self._find_edges(bundle)
-        sources, targets, *weights = (each.spec for each in edges.read(planning=True))
+        sources, targets, *weights = (each.spec for each in self._read(edges, planning=True))
         for key, spec in zip(edges.id_keys, (sources, targets), strict=False):
             require_vector(spec, f"'{key}'", sources.shape[0])
             if not is_integer_or_float(spec.dtype):
@@ -99,40 +122,76 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
                     f"edges must be whole numbers, not {spec}.", hint="remap-ids turns names into numbers."
                 )
         dtype = FLOAT32
-        for spec in [self.weights.spec] if self.weights else weights:
+        for spec in weights:
             require_vector(spec, "--weights", sources.shape[0])
             spec.require_numbers()
             dtype = spec.dtype
         nodes = self._count_nodes(edges)
-        return self._store(edges, Planned(Spec("coo", (nodes, nodes), dtype, sources.shape[0])))
+        result = self._store(edges, Planned(Spec("coo", (nodes, nodes), dtype, sources.shape[0])))
+        merging = self._merging_step(edges)
+        return merging.plan_bundle(result) if merging else result
 
     def run(self, bundle: Bundle) -> Bundle:
         edges = self._find_edges(bundle)
-        sources, targets, *weights = edges.read(planning=False)
-        is_named = len(edges.keys) > 1 and (self.key or is_weight_name(edges.keys[-1]))
-        if weights and not self.weights and not is_named:
-            note("the third column is taken as the weights. If it is not, pick the columns with --key, once for each.")
+        sources, targets, *weights = self._read(edges, planning=False)
+        has_name = len(edges.keys) > 1 and (self.key or not edges.keys[-1].isdecimal())
+        if weights and not (self.weights or self.weighted or has_name):
+            _refuse_times(weights[0])
+        if edges.left_out and not self.as_:
+            note(f"the graph is made of {format_list(edges.keys)}, without {format_list(edges.left_out)}.")
         nodes = self._count_nodes(edges)
         if nodes is not None and not self.nodes:
-            note(f"{nodes:,} nodes, one for each row of '{self._find_features(edges)}'.")
+            detail(f"{nodes:,} nodes, one for each row of '{self._find_features(edges)}'.")
         shape = self._infer_shape(edges, sources, targets) if nodes is None else (nodes, nodes)
-        values = self.weights or (weights[0] if weights else ones(sources.shape[0]))
-        return self._store(edges, StoredCoo(f"'{self._result_key(edges)}'", shape, values, [sources, targets]))
+        values = weights[0] if weights else ones(sources.shape[0])
+        graph = StoredCoo(f"'{self._result_key(edges)}'", shape, values, [sources, targets])
+        if weights and self.duplicates is None:
+            for _ in to_canonical(graph, _RepeatRefuser()).blocks():
+                pass
+        result = self._store(edges, graph)
+        merging = self._merging_step(edges)
+        return merging.run_bundle(result) if merging else result
+
+    def _merging_step(self, edges: _EdgeList) -> Coalesce | None:
+        if self.duplicates is None or self.duplicates == KEEP:
+            return None
+        return Coalesce({"key": (self._result_key(edges),), "duplicates": self.duplicates})
+
+    def _read(self, edges: _EdgeList, *, planning: bool) -> list[Source]:
+        """Return the sources, the targets, and the weights if the graph has any."""
+        sources, targets, *weights = edges.read(planning=planning)
+        if self.weights:
+            return [sources, targets, self.weights]
+        if self.weighted and not weights:
+            raise UsageError("--weighted yes finds no column of weights.", hint=PICK_COLUMNS)
+        return [sources, targets] if self.weighted is False else [sources, targets, *weights]
 
     def _find_edges(self, bundle: Bundle) -> _EdgeList:
         if self.entries != "columns":
             if bare := self.find_bare_edges(bundle, edge_per_line=self.entries == "rows"):
-                table, columns = _with_numbers(bare.table, bundle, bare.columns), bare.columns
-                if bare.other_keys and not self.as_:
-                    note(
-                        f"the edges run from '{columns.source}' to '{columns.target}', without {format_list(bare.other_keys)}."
+                bare = self._choose_weights(bare)
+                if bare.possible_weights and not (bare.columns.weight or self.weights) and self.weighted is None:
+                    raise UsageError(
+                        f"nothing says whether the weights are in {format_list(bare.possible_weights)}.",
+                        hint="Add --weighted yes or no, or name the source, the target and the weight with --key.",
                     )
+                table, columns = _with_numbers(bare.table, bundle, bare.columns), bare.columns
                 listed = table.find(columns.nodes) if columns.nodes else None
-                return _EdgeList(table, _list_keys(columns), listed_nodes=listed, is_bare=True)
+                return _EdgeList(table, _list_keys(columns), 0, listed, is_bare=True, left_out=bare.other_keys)
             if named := self._table_columns(bundle):
+                named = self._choose_weights(EdgeTable(bundle, named)).columns
                 return _EdgeList(_with_numbers(bundle, bundle, named), _list_keys(named))
         key = self._matrix_key(bundle)
         return _EdgeList(bundle, [key], self._entry_axis(bundle, key))
+
+    def _choose_weights(self, edges: EdgeTable) -> EdgeTable:
+        """Return the list with the column of weights that --weighted asks for, or with none."""
+        if self.weighted is False:
+            return edges._replace(columns=edges.columns._replace(weight=None))
+        candidates = edges.possible_weights or edges.other_keys
+        if self.weighted and not edges.columns.weight and len(candidates) == 1:
+            return edges._replace(columns=edges.columns._replace(weight=candidates[0]))
+        return edges
 
     def _table_columns(self, bundle: Bundle) -> EdgeColumns | None:
         if not self.key:
@@ -179,24 +238,37 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         features = self._find_features(edges)
         return edges.bundle[features].spec.shape[0] if features else None
 
+    def learns(self, bundle: Bundle) -> Learns | None:
+        return Learns.SHAPE if self._count_nodes(self._find_edges(bundle)) is None else None
+
+    def signature(self) -> str:
+        return self.name + " bipartite" * self.bipartite
+
+    def learn(self, train: Bundle, bundle: Bundle) -> State:
+        edges = self._find_edges(train)
+        sources, targets, *_ = self._read(edges, planning=False)
+        return {"sizes": from_array(np.array(self._infer_shape(edges, sources, targets)))}
+
     def _infer_shape(self, edges: _EdgeList, sources: Source, targets: Source) -> Shape:
+        if self.state is not None:
+            return tuple(self.load_learnt("sizes").tolist())
         maps = [edges.bundle.indexes[label] for label in edges.maps if label and label in edges.bundle.indexes]
         if len(maps) == 2 and (len(edges.keys) > 1 if self.bipartite else maps[0] == maps[1]):
             shape = tuple(edges.bundle.find(key).shape[0] for key in maps)
-            note(f"the shape {format_shape(shape)} is that of the ids in {format_list(dict.fromkeys(maps))}.")
+            detail(f"the shape {format_shape(shape)} is that of the ids in {format_list(dict.fromkeys(maps))}.")
             return shape
         rows = infer_size(edges.listed_nodes or sources, "the edge list")
         columns = infer_size(targets, "the edge list")
         if self.bipartite:
-            note(
-                f"the shape {format_shape((rows, columns))} is inferred from the largest ids, "
-                "so train and test sets may differ in shape. To set it, use from-parts --shape."
-            )
+            note(f"the shape {format_shape((rows, columns))} is inferred from the largest ids. --fit can set it.")
             return rows, columns
         nodes = max(rows, columns)
-        note(f"{nodes:,} nodes, inferred from the largest id. If later ones have no edges, set --nodes.")
         if self.adjacency_list and rows != nodes:
-            note("if the lines are users and their items, add --bipartite.")
+            raise DataError(
+                f"the neighbours go up to {nodes - 1:,}, but the lines only to {rows - 1:,}.",
+                hint=f"If the lines are users and their items, add --bipartite, and otherwise --nodes {nodes}.",
+            )
+        note(f"{nodes:,} nodes, inferred from the largest id. If later ones have no edges, set --nodes.")
         return nodes, nodes
 
     def _result_key(self, edges: _EdgeList) -> str:
@@ -242,6 +314,27 @@ class FromEdges(FromCoordinates, ReadsEdgeLists, BundleOp):
         if given and given in fitting:
             bundle = tie(bundle, label, given)
         return bundle, (label, label)
+
+
+class _RepeatRefuser(DuplicateMerger):
+    def merge(self, entries: SortedEntries, position: Callable[[int], Sequence[int]]) -> None:
+        if len(entries.duplicate_places):
+            source, target = position(int(entries.duplicate_places[0]))
+            raise DataError(
+                f"the edge from {source} to {target} is listed more than once, each time with a weight.",
+                hint="Give from-edges --duplicates sum, first, last, min, max or mean, or keep for separate entries.",
+            )
+
+
+def _refuse_times(column: Source) -> None:
+    """Refuse a third column without a name if all its values could be times, as in SNAP's temporal networks."""
+    if not column.shape[0] or not is_integer_or_float(column.spec.dtype):
+        return
+    if all((block.data.astype(float) >= _EARLIEST_TIME).all() for block in host_blocks(column)):
+        raise DataError(
+            f"every value of the third column is {_EARLIEST_TIME:,} or more, so it may hold timestamps or weights.",
+            hint="Add --weighted yes or no.",
+        )
 
 
 def _label_edges(edges: _EdgeList, bundle: Bundle, dims: Dims) -> tuple[Bundle, Axis]:

@@ -14,6 +14,8 @@ from tensorprep.ops.base.fitted_op import ALL, EACH, FittedOp, Learns, is_state_
 from tensorprep.ops.base.op import Op
 from tensorprep.ops.base.output_fields import GROUP, SPLIT
 
+_ANY_GROUP = "*"
+"""A plan does not know the names of groups."""
 Binder = Callable[[Bundle], tuple[Op, Bundle]]
 """Gives the step's op with its operands found in a bundle, and the bundle as the op wants it."""
 
@@ -64,7 +66,7 @@ def _choose_training_parts(name: str | None, learns: Learns, parts: Sequence[Par
     if name == ALL or (name is None and learns is Learns.SHAPE):
         return parts
     if name is not None:
-        return [part for part in parts if name in part.labels.values()]
+        return [part for part in parts if {name, _ANY_GROUP} & set(part.labels.values())]
     if GROUP in first and learns is Learns.STATISTICS:
         raise UsageError(
             "the statistics could be those of each group, or of all together.", hint="Add fit: each, or fit: all."
@@ -149,6 +151,6 @@ def _leak_error(step: str, op: Op) -> UsageError:
 
 def require_part_name(name: str, parts: Iterable[Part]) -> None:
     names = dict.fromkeys(each for part in parts for each in part.labels.values() if isinstance(each, str))
-    if name not in (EACH, ALL, *names) and "*" not in names:  # a plan does not know the names of groups
+    if name not in (EACH, ALL, *names) and _ANY_GROUP not in names:
         hint = f"The parts are {format_list(names)}." if names else "Parts have names only after split, in a pipeline."
         raise UsageError(f"'{name}' is neither a file nor a part.", hint=hint)
