@@ -5,9 +5,12 @@ from pathlib import Path
 
 import networkx
 import numpy as np
+import pandas as pd
 import pytest
 from npz_files import load, save
 from numpy.testing import assert_array_equal
+
+from tensorprep.cli.process import run_command
 
 WEIGHTED = [[0, 5, 0], [0, 0, 7], [1, 0, 0]]
 
@@ -19,7 +22,7 @@ WEIGHTED = [[0, 5, 0], [0, 0, 7], [1, 0, 0]]
         "Weight;Dst;id;Src\n5;1;0;0\n7;2;1;1\n1;0;2;2\n",
         "# FromNodeId\tToNodeId\tRating\n0\t1\t5\n1\t2\t7\n2\t0\t1\n",
         "00 01 5\n01 02 7\n02 00 1\n",
-        "0 1 {'colour': 'red', 'weight': 5}\n1 2 {'weight': np.float64(7.0)}\n2 0 {}\n",
+        "0 1 {'weight': 5}\n1 2 {'weight': np.float64(7.0)}\n2 0 {}\n",
     ],
 )
 def test_columns_are_found_by_the_header(cli, content):
@@ -29,6 +32,73 @@ def test_columns_are_found_by_the_header(cli, content):
     cli("remap-ids in.txt -o ids.npz")
     cli("from-edges ids.npz -o out.npz")
     assert load("out.npz", "x").dense.tolist() == WEIGHTED
+
+
+@pytest.mark.parametrize(
+    "header", ["source,target,timestamp", "src,dst,Time", "user_id,item_id,created_at", "u,v,year", "from,to,edge_type"]
+)
+def test_a_time_or_a_class_is_not_the_weight(cli, header):
+    Path("in.csv").write_text(f"{header}\n0,1,5\n1,2,7\n2,0,1\n")
+    cli("from-edges in.csv -o out.npz")
+    assert_array_equal(load("out.npz").dense, np.array(WEIGHTED) > 0)
+    cli("from-edges in.csv --weighted yes -o out.npz")
+    assert load("out.npz").dense.tolist() == WEIGHTED
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "scale"),
+    [("source,target,km\n", "{},{},{}\n", 1), ("src,dst,rating,time\n", "{},{},{},9\n", 1), ("", "{} {} {}\n", 10**9)],
+)
+def test_a_column_that_may_be_the_weight_is_asked_about(cli, header, line, scale):
+    weights = np.array(WEIGHTED) * scale
+    Path("in.txt").write_text(header + "".join(line.format(i, j, weights[i, j]) for i, j in np.argwhere(weights)))
+    assert "--weighted" in cli.refuses("from-edges in.txt -o out.npz")
+    cli("from-edges in.txt --weighted yes -o out.npz")
+    assert_array_equal(load("out.npz").dense, weights)
+    cli("from-edges in.txt --weighted no -o out.npz")
+    assert_array_equal(load("out.npz").dense, weights > 0)
+
+
+def test_numbering_does_not_decide_what_a_third_column_is(cli):
+    Path("in.csv").write_text("source,target,km\na,b,5\nb,c,7\nc,a,1\n")
+    assert "--weighted" in cli.refuses("remap-ids in.csv -o ids.npz")
+    cli("remap-ids in.csv --key source --key target --shared -o ids.npz")
+    cli("from-edges ids.npz --weighted yes -o out.npz")
+    assert load("out.npz", "x").dense.tolist() == WEIGHTED
+
+
+@pytest.mark.parametrize("header", ["id,node1,node2", "weight,a,b", "head,relation,tail"])
+def test_ids_are_not_taken_from_columns_that_are_called_otherwise(cli, header):
+    Path("in.csv").write_text(f"{header}\n0,1,5\n1,2,7\n2,0,1\n")
+    assert "--key" in cli.refuses("from-edges in.csv -o out.npz")
+
+
+@pytest.mark.parametrize("memory", ["4K", "1G"])
+@pytest.mark.parametrize("policy", ["sum", "first", "last", "max", "mean"])
+def test_a_pair_with_several_weights_needs_a_choice(cli, policy, memory):
+    rng = np.random.default_rng(0)
+    ratings = pd.DataFrame({"source": rng.integers(0, 20, 300), "target": rng.integers(0, 20, 300)})
+    ratings.assign(weight=rng.integers(1, 6, 300) / 2).to_csv("in.csv", index=False)
+    assert "--duplicates" in cli.refuses(f"from-edges in.csv -o out.npz --memory {memory}")
+    cli(f"from-edges in.csv --duplicates {policy} -o out.npz --memory {memory}")
+    expected = pd.read_csv("in.csv").pivot_table("weight", "source", "target", policy, fill_value=0)
+    np.testing.assert_allclose(load("out.npz").dense, expected)
+
+
+def test_the_attributes_of_repeated_pairs_follow_the_choice(cli):
+    save("in.npz", source=[1, 0, 1], target=[0, 1, 0], weight=[4, 3, 5], day=[10, 20, 30])
+    cli("from-edges in.npz --duplicates last -o out.npz")
+    assert (load("out.npz", "x").dense.tolist(), np.load("out.npz")["day"].tolist()) == ([[0, 3], [5, 0]], [20, 30])
+    cli("from-edges in.npz --duplicates keep -o out.npz")
+    assert np.load("out.npz")["day"].tolist() == [10, 20, 30]
+
+
+@pytest.mark.parametrize("op", ["to-csr", "to-coo"])
+@pytest.mark.parametrize("name", ["in.csv", "in.npz"])
+def test_an_edge_list_is_not_stored_as_a_sparse_matrix(cli, op, name):
+    Path("in.csv").write_text("source,target\n0,1\n1,2\n2,0\n")
+    save("in.npz", edge_index=[[0, 1, 2], [1, 2, 0]])
+    assert "from-edges" in cli.refuses(f"{op} {name} -o out.npz")
 
 
 def test_two_weighted_edges_are_not_taken_for_sources_and_targets(cli):
@@ -46,18 +116,18 @@ def test_two_lines_of_three_cells(cli):
     cli("remap-ids in.txt -o out.npz")
     assert np.load("out.npz")["x"].tolist() == [[0, 1, 5], [2, 3, 6]]
     Path("in.txt").write_text("0 1 5\n1 0 6\n")
-    assert "the two lines" in cli("from-edges in.txt -o out.npz").err
-    assert "the two lines" not in cli("from-edges in.txt --entries rows -o out.npz").err
+    assert "--entries" in cli.refuses("from-edges in.txt -o out.npz")
+    cli("from-edges in.txt --entries columns -o out.npz")
+    assert np.argwhere(load("out.npz").dense).tolist() == [[0, 1], [1, 0], [5, 6]]
+    cli("from-edges in.txt --entries rows -o out.npz")
     assert load("out.npz").dense.tolist() == [[0, 5], [6, 0]]
 
 
-@pytest.mark.parametrize(
-    ("content", "is_noted"),
-    [("node1,node2\nann,bob\nbob,cy\n", True), ("protein1 protein2\nP1 P2\nP2 P3\n", True), ("a,b\nb,c\n", False)],
-)
-def test_a_first_edge_that_may_be_a_header_is_noted(cli, content, is_noted):
+@pytest.mark.parametrize("content", ["node1,node2\nann,bob\nbob,cy\n", "protein1 protein2\nP1 P2\nP2 P3\n"])
+def test_a_header_never_becomes_an_edge(cli, content):
     Path("in.txt").write_text(content)
-    assert ("is taken as data" in cli("remap-ids in.txt -o out.npz").err) == is_noted
+    if run_command(["remap-ids", "in.txt", "-o", "out.npz"]) != 2:
+        assert len(np.load("out.npz")["x"]) == 2
 
 
 @pytest.mark.parametrize("rows", [[["1", "2"], ["2", "x9"], ["3", "1"]], [["007", "7"], ["7", "10"], ["10", "8"]]])
@@ -138,6 +208,7 @@ def test_an_adjacency_list_of_users_and_items(cli):
     Path("train.txt").write_text("0 3 1 4 \n1 0\n2\n")
     assert "line" in cli.refuses("from-edges train.txt -o out.npz")
     cli("from-edges train.txt --adjacency-list --bipartite -o out.npz")
+    assert "--bipartite" in cli.refuses("from-edges train.txt --adjacency-list -o square.npz")
     assert load("out.npz").dense.tolist() == [[0, 1, 0, 1, 1], [1, 0, 0, 0, 0], [0, 0, 0, 0, 0]]
     assert "from-parts --shape" in cli("from-edges train.txt --adjacency-list --bipartite -o out.npz").err
 
@@ -168,7 +239,7 @@ def test_ogb_gives_the_node_count_as_a_list_of_one(cli):
 )
 def test_isolated_last_nodes_are_counted(cli, arrays, option, nodes, note):
     save("in.npz", edges=np.array([[0, 989], [5, 6], [7, 8]]), **arrays)
-    assert note in cli(f"from-edges in.npz {option} -o out.npz").err
+    assert note in cli(f"from-edges in.npz {option} --verbose -o out.npz").err
     assert load("out.npz", "edges").dense.shape == (nodes, nodes)
 
 

@@ -53,8 +53,10 @@ def test_id_lists_from_other_files_are_filtered_apart(cli):
 
 def test_id_lists_are_pointed_out_and_checked(cli):
     save("a.npz", adj=members(np.eye(4), "csr"), train_idx=[0, 3], years=[1999, 2000])
-    assert "outdated: train_idx. To renumber, add --ids train_idx" in cli("subgraph a.npz --index 3 -o out.npz").err
-    assert "1999" in cli.refuses("subgraph a.npz --index 3 --ids years -o out.npz")
+    assert "--ids train_idx" in cli.refuses("subgraph a.npz --index 3 -o out.npz")
+    cli("subgraph a.npz --index 3 --not-ids train_idx -o out.npz")
+    assert arrays()["train_idx"] == [0, 3]
+    assert "1999" in cli.refuses("subgraph a.npz --index 3 --ids years --ids train_idx -o out.npz")
     assert "only one of" in cli.refuses("subgraph a.npz --index 3 --largest-component -o out.npz")
 
 
@@ -75,15 +77,53 @@ def test_merged_edges_must_agree_in_their_attributes(cli):
     assert "differ in 'edge_attr'" in cli.refuses("to-edges b.npz -o out.npz")
     save("a.npz", edges=[[2, 0, 2, 1, 0], [1, 1, 1, 0, 2]], edge_attr=[1, 2, 1, 4, 5])
     cli("from-edges a.npz -o b.npz")
-    assert "add --weights" in cli("to-edges b.npz -o out.npz").err
+    assert "--weights" in cli.refuses("to-edges b.npz -o out.npz")
     cli("to-edges b.npz --weights w -o c.npz")
     cli("take c.npz --key w --index 3,0 -o out.npz")
     assert arrays() == {"edges": [[2, 0], [1, 1]], "edge_attr": [1, 2], "w": [2, 1]}
 
 
+@pytest.mark.parametrize(("name", "ids"), [("seeds", [0, 3]), ("idx_test", [4, 1]), ("val_nodes", [3, 2, 1, 0])])
+@pytest.mark.parametrize(
+    "command", ["subgraph b.npz --index 3,1", "shuffle b.npz --seed 0", "concat b.npz b.npz --block-diagonal"]
+)
+def test_no_op_outdates_a_list_of_nodes(cli, command, name, ids):
+    save("a.npz", edges=[[0, 1, 2], [1, 2, 3]], **{name: ids})
+    cli("from-edges a.npz -o b.npz")
+    assert name in cli.refuses(f"{command} -o out.npz")
+
+
+def test_lists_of_nodes_are_numbered_with_their_edges(cli):
+    save("a.npz", edges=[[10, 20, 30], [20, 30, 10]], train_idx=[30, 10])
+    assert "--shared" in cli.refuses("remap-ids a.npz --key edges -o out.npz")
+    cli("remap-ids a.npz --key edges --key train_idx --shared -o out.npz")
+    assert arrays()["train_idx"] == [2, 0]
+
+
+@pytest.mark.parametrize("shape", [[4, 4], [4, 5]])
+def test_an_array_with_a_row_for_each_entry_follows_into_a_list(cli, shape):
+    graph = {"format": b"coo", "shape": shape, "coords": [[2, 0, 1], [0, 1, 3]], "data": [1, 1, 1]}
+    save("a.npz", adj=graph, times=[20.0, 1.0, 13.0])
+    cli("to-edges a.npz -o out.npz")
+    assert arrays() == {"adj": [[0, 1, 2], [1, 3, 0]], "times": [1, 13, 20]}
+
+
+@pytest.mark.parametrize("command", ["to-edges a.npz", "subgraph a.npz --index 0,1"])
+def test_attributes_of_other_edges_are_refused(cli, command):
+    save("a.npz", adj=members(np.eye(4), "csr"), edge_attr=[0.5, 1.5])
+    assert "edge_attr" in cli.refuses(f"{command} -o out.npz")
+
+
+def test_an_array_that_fits_nodes_and_edges_is_asked_about(cli):
+    save("a.npz", adj=members(np.roll(np.eye(3), 1, 1), "coo"), age=[7.0, 8.0, 9.0])
+    assert "--key" in cli.refuses("subgraph a.npz --index 2,0 -o out.npz")
+    cli("subgraph a.npz --key adj --key age --index 2,0 -o out.npz")
+    assert arrays()["age"] == [9, 7]
+
+
 def test_python_functions():
     graph = tp.symmetrize(coo_array([[0, 2]]), bipartite=True)
-    assert tp.to_edges(graph).tolist() == [[0, 2], [2, 0]]
+    assert tp.to_edges(graph, drop_weights=True).tolist() == [[0, 2], [2, 0]]
     assert tp.subgraph(graph, largest_component=True)["node_ids"].tolist() == [0, 2]
 
 

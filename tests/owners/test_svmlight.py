@@ -78,7 +78,7 @@ def test_the_base_is_what_the_file_or_the_address_says(cli):
     assert read(cli, "1 1:5\n", "data:zero-based")["x"] == [[0, 5]]
     assert read(cli, "1 1:5\n", "data:zero-based/x") == {"x": [[0, 5]]}
     assert read(cli, "1 0:5\n")["x"] == [[5]]
-    assert "counted from 0" in cli("info data").err
+    assert "counted from 0" in cli("info data --verbose").err
     assert "count from 1" in cli.refuses("info data:one-based")
 
 
@@ -89,14 +89,12 @@ def test_a_first_line_of_sizes_gives_the_widths(cli):
 def test_comments_queries_and_the_base_follow_the_rows(cli):
     Path("data").write_text("2 qid:7 0:1 #docid = a\n1 qid:8 1:0.25\n0 qid:9 1:3 # b: 1\n")
     cli("take data --index 2,1 -o out.svm")
-    assert Path("out.svm").read_text() == "# Column indices are zero-based\n0 qid:9 1:3 # b: 1\n1 qid:8 1:0.25\n"
+    assert Path("out.svm").read_text() == "# Column indices are zero-based\n0 qid:9 1:3 # b: 1\n1 qid:8 0:0 1:0.25\n"
 
 
-def test_writing_says_what_the_format_lacks(cli):
+def test_labels_are_never_made_up(cli):
     np.savez("in.npz", m=[[0, 2, 0]], labels=[[0, 0]], other=[1])
-    notes = cli("convert in.npz:m -o out.svm").err
-    assert "label 0" in notes
-    assert "2 of the 3" in notes
+    assert "label" in cli.refuses("convert in.npz:m -o out.svm")
     assert "rename" in cli.refuses("convert in.npz -o out.svm")
     np.savez("in.npz", x=[[0, 0], [0, 1]], y=[[0, 0], [1, 1]], comment=["", "two\nlines"])
     cli("convert in.npz -o out.svm")
@@ -139,6 +137,40 @@ def test_any_text_gives_the_owners_result_or_a_clean_error(cli, pieces):
         return
     if code == 0 and expected.shape[1] < 10_000:
         assert_array_equal(load_all("out.npz")["x"].dense, expected.toarray())
+
+
+@pytest.mark.parametrize("base", ["zero", "one"])
+@pytest.mark.parametrize("memory", ["4K", "1G"])
+def test_empty_first_and_last_columns_survive(cli, base, memory):
+    x = np.pad(np.random.default_rng(0).integers(0, 3, (200, 4)), ((0, 0), (1, 2)))
+    dump_svmlight_file(np.vstack([np.ones(7), x]), np.arange(201), "data", zero_based=base == "zero")
+    cli(f"take data --where 'y > 0' -o out.svm --memory {memory}")
+    assert_array_equal(load_svmlight_file("out.svm")[0].toarray(), x)
+
+
+@pytest.mark.parametrize("names", ["a b", "b a"])
+def test_files_that_are_joined_count_from_one_base(cli, names):
+    Path("a").write_text("0 0:1 1:2\n")
+    Path("b").write_text("1 1:5 2:6\n")
+    cli(f"concat {names} -o out.npz")
+    first, _, second, _ = load_svmlight_files(names.split())
+    assert_array_equal(load_all("out.npz")["x"].dense, np.vstack([first.toarray(), second.toarray()]))
+    assert "b:zero-based" in cli.refuses("concat a:x b:x -o out.npz")
+    cli("concat a b:one-based -o out.npz")
+    assert load_all("out.npz")["x"].dense.tolist() == [[1, 2], [5, 6]]
+
+
+def test_a_pair_in_the_place_of_a_label_is_asked_about(cli):
+    Path("a.svm").write_text("1:0.5 2:3\n-1:2 1:4 # 7:7\n1 2:5\n")
+    assert "a.svm:weighted" in cli.refuses("convert a.svm -o out.npz")
+    found = read(cli, "", "a.svm:weighted")
+    assert (found["x"], found["y"], found["weight"]) == ([[0, 3], [4, 0], [0, 5]], [1, -1, 1], [0.5, 2, 1])
+    assert read(cli, "1:0.5 2:3\n2:4\n", "data:unlabelled") == {"x": [[0.5, 3], [0, 4]]}
+
+
+def test_an_absent_label_does_not_turn_the_others_into_sets(cli):
+    Path("data").write_text("2 1:1\n 1:1\n")
+    assert "multilabel" in cli.refuses("convert data -o out.npz")
 
 
 def test_a_column_of_labels_is_a_label_for_each_row(cli):

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 from pathlib import Path
 
 import anndata
@@ -114,6 +115,34 @@ def test_samples_are_labelled_by_what_tells_them_apart(cli, folder, inputs):
         write_sample(folder.format(name))
     assert "make-unique" in cli(f"concat {inputs} --axis cells --label sample -o out.h5ad").err
     assert anndata.read_h5ad("out.h5ad").obs["sample"].tolist() == list("aaabbb")
+
+
+@pytest.mark.parametrize("name", ["matrix.mtx", "barcodes.tsv"])
+def test_unpacked_copies_are_read_unless_they_differ(cli, name):
+    write_sample("in")
+    for packed in list(Path("in").iterdir()):
+        packed.with_suffix("").write_bytes(gzip.decompress(packed.read_bytes()))
+    cli("convert in -o out.h5ad")
+    assert_array_equal(anndata.read_h5ad("out.h5ad").X.toarray(), COUNTS.T)
+    Path("in", name).write_text(Path("in", name).read_text().replace("1\n", "2\n"))
+    assert "differ" in cli.refuses("convert in -o out.h5ad")
+
+
+@pytest.mark.parametrize("name", ["in", "in.h5", "in.h5ad"])
+def test_antibodies_do_not_enter_the_total_of_a_cell(cli, name):
+    write_sample("in", counts=COUNTS + 1)
+    lines = [f"{n}\tG{n}\t{'Antibody Capture' if n == 2 else 'Gene Expression'}\n" for n in range(4)]
+    Path("in/features.tsv.gz").write_bytes(gzip.compress("".join(lines).encode()))
+    if name != "in":
+        cli(f"convert in -o {name}")
+    assert "Antibody Capture" in cli.refuses(f"reduce {name} sum --axis genes -o out.npz")
+    message = cli.refuses(f"normalize {name} sum --axis genes -o out.h5ad")
+    cli(f"reduce {name} sum --axis cells -o out.npz")
+    (condition,) = re.findall('--where ".*"', message)
+    cli(f"take {name} {condition} -o genes.h5ad")
+    cli("normalize genes.h5ad sum --axis genes -o out.h5ad")
+    expected = scanpy.read_10x_mtx("in").X.toarray()
+    np.testing.assert_allclose(anndata.read_h5ad("out.h5ad").X.toarray(), expected / expected.sum(1)[:, None], 1e-6)
 
 
 def test_a_whole_run_lists_its_matrices(cli):

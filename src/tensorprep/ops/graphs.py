@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Iterator
 
 import numpy as np
@@ -25,13 +26,12 @@ from tensorprep.engine.executors.layouts import restore_layout, to_layout
 from tensorprep.engine.executors.merge import merge
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.joining import pad_with_zeros, sum_sizes
-from tensorprep.engine.runtime.context import budget, note
-from tensorprep.engine.sources.basic import Streamed, from_array, host_blocks, on_device
+from tensorprep.engine.runtime.context import budget, detail, note
+from tensorprep.engine.sources.basic import Streamed, from_array, on_device
 from tensorprep.engine.sources.cache import cache_for_two_passes, cache_unless_rereadable
-from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import index_dtype, is_complex, is_integer
+from tensorprep.model.dtypes import index_dtype, is_complex
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Positions, Source, positions_to_array
 from tensorprep.model.spec import Spec
@@ -43,8 +43,10 @@ from tensorprep.ops.base.graph_op import GraphOp, find_matrices, is_square, requ
 from tensorprep.ops.base.kinds import FLAG, KEY, NAME, NUMBER, choice
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import align, settle_rivals
-from tensorprep.ops.shared.graph_arrays import align_nodes
+from tensorprep.ops.shared.graph_arrays import align_nodes, find_stray_ids, is_edge_attribute_name
 from tensorprep.ops.shared.row_filter import RowFilter
+
+_NODE_ARRAY = r"(?i)[xy]|.*(node|feat|attr|label|class|mask|name|emb|pos).*"
 
 
 class SelfLoops(GraphOp, ArrayOp):
@@ -171,7 +173,8 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
     follow their edges.
     The old id of each new node is stored as a map.
     If the map exists already, it follows like any node array, and so still leads back to the first ids.
-    Lists of node ids, such as train_idx, are filtered and renumbered if --ids names them.
+    Lists of node ids, such as train_idx, are filtered and renumbered if --ids names them. An array that may be such
+    a list is refused until --ids or --not-ids does.
     """
 
     name = "subgraph"
@@ -184,6 +187,9 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
     )
     ids: tuple[str, ...] = param(
         KEY, "A list of node ids, or of pairs, to filter and renumber. Repeatable; globs work.", (), repeated=True
+    )
+    not_ids: tuple[str, ...] = param(
+        KEY, "An array that only looks like a list of node ids. Repeatable; globs work.", (), repeated=True
     )
 
     def validate(self) -> None:
@@ -222,7 +228,7 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
         if len(ids) < len(kept):
             raise DataError(f"node {ids[counts > 1][0]} is asked for more than once.")
         if not self.as_:
-            self._note_assumptions(nodes)
+            self._refuse_doubts(nodes)
         return self._store(bundle, nodes, nodes.select(kept, alone=self.as_ is not None), from_array(kept))
 
     def _find_nodes(self, nodes: Alignment) -> Array:
@@ -248,19 +254,31 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
             nodes = tied._replace(axes=nodes.axes | tied.axes)
         return settle_rivals(nodes, moves_all=False)
 
-    def _note_assumptions(self, nodes: Alignment) -> None:
-        """Say what was decided by length alone."""
-        bundle, count = nodes.bundle, nodes.length or 0
-        unlabelled = [key for key in bundle.arrays if bundle[key].spec.rank and not bundle[key].related_axes]
-        if others := [key for key in unlabelled if key not in nodes.axes and not bundle[key].standalone]:
-            note(f"not node arrays, so carried unchanged: {format_list(others)}.")
-        by_length = [key for key in unlabelled if key in nodes.axes and key != self.map]
-        if by_length and bundle.arrays[self.select_keys(bundle)[0]].spec.nnz == count:
-            note(f"there are as many edges as nodes. Taken as node arrays: {format_list(by_length)}.")
-        if keys := [key for key in unlabelled if key not in nodes.axes and _may_hold_ids(bundle.arrays[key], count)]:
-            note(
-                f"if these hold node ids, they are now outdated: {format_list(keys)}. To renumber, add --ids {keys[0]}."
+    def _refuse_doubts(self, nodes: Alignment) -> None:
+        """Refuse the arrays that neither labels, lengths nor usual names place."""
+        bundle = nodes.bundle
+        not_ids = bundle.matching(self.not_ids)
+        if keys := [key for key in find_stray_ids(nodes) if key not in not_ids]:
+            raise UsageError(
+                f"the nodes get new numbers, which would outdate any node ids in {format_list(keys)}.",
+                hint=f"For each, add --ids {keys[0]} to renumber it, or --not-ids {keys[0]}.",
             )
+        unlabelled = [key for key in bundle.arrays if bundle[key].spec.rank and not bundle[key].related_axes]
+        others = [key for key in unlabelled if key not in nodes.axes and not bundle[key].standalone]
+        if keys := list(filter(is_edge_attribute_name, others)):
+            raise UsageError(
+                f"{bundle.describe(keys)} cannot follow the edges, as it has no row for each.", hint="Drop it first."
+            )
+        graph, known = bundle[self.select_keys(bundle)[0]].spec, [self.map, *bundle.matching(self.key)]
+        keys = [key for key in unlabelled if key in nodes.axes and key not in known]
+        keys = [key for key in keys if not re.fullmatch(_NODE_ARRAY, key)]
+        if keys and graph.layout == "coo" and graph.nnz == nodes.length:
+            raise UsageError(
+                f"there are as many edges as nodes, so {format_list(keys)} may describe either.",
+                hint="Name the graph and each node array with --key. Call an edge attribute edge_attr or the like.",
+            )
+        if others:
+            detail(f"not node arrays, so carried unchanged: {format_list(others)}.")
 
     def _store(self, bundle: Bundle, nodes: Alignment, changed: Bundle, ids: Source) -> Bundle:
         """Return the result with `ids` as the map, unless an existing map has followed the selection."""
@@ -276,13 +294,3 @@ class Subgraph(RowFilter, GraphOp, BundleOp):
                 f"there is already an array '{self.map}', and it is no list of nodes.", hint="Choose another --map."
             )
         return changed.with_variables({self.map: Variable(ids, (label,))}).with_default_dims([self.map])
-
-
-def _may_hold_ids(source: Source, node_count: int) -> bool:
-    """Return whether the array is a list of integers, or of pairs of them, that could all be nodes."""
-    spec = source.spec
-    is_list = spec.rank == 1 or (spec.rank == 2 and min(source.shape) <= 2)
-    if not (spec.dense and is_list and is_integer(spec.dtype) and spec.cells):
-        return False
-    blocks = host_blocks(flatten(source))
-    return all(block.data.min(initial=0) >= 0 and block.data.max(initial=0) < node_count for block in blocks)

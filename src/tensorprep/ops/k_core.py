@@ -15,7 +15,7 @@ from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.groups import find_groups
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import UsageError
+from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import COUNT, list_of
@@ -92,7 +92,10 @@ class KCore(SelectionOp):
         for key, least in zip(keys, cycle(self.min)):
             groups = find_groups(rows.bundle.find(key), f"'{key}'")
             if groups.has_missing():
-                note(f"some ids in '{key}' are missing. They count as one id.")
+                raise DataError(
+                    f"some ids in '{key}' are missing, and those rows need not share one.",
+                    hint=f"Leave them out first, with take --where 'not ismissing({key})'.",
+                )
             columns[key] = _Column(groups.codes, groups.counts(), least)
         kept = _peel(list(columns.values()))
         _note_result(len(kept), length, columns)

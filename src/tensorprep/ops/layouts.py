@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import ClassVar, Self
 
 from tensorprep.backend.duplicates import POLICIES
+from tensorprep.engine.axes import EDGES, ENDS
 from tensorprep.engine.executors.entries import DuplicateMerger, eliminate_zeros, to_canonical, to_coo
 from tensorprep.engine.executors.layouts import layout_spec, to_layout
-from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_complex
+from tensorprep.model.dtypes import is_complex, is_integer
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Layout, Spec
+from tensorprep.model.table import find_edge_columns
 from tensorprep.model.variable import Effect
 from tensorprep.ops.base.array_op import ArrayOp
 from tensorprep.ops.base.graph_op import EDGE_KEYS
@@ -57,11 +58,24 @@ class LayoutOp(Merging, ArrayOp):
         return to_layout(source, self.layout, self.merger(source.spec))
 
 
+def _refuse_edge_list(bundle: Bundle, key: str) -> None:
+    """Refuse to store the ids of an edge list as the values of a sparse matrix."""
+    variable, spec = bundle[key], bundle[key].spec
+    if not spec.dense or spec.rank != 2:
+        return
+    has_usual_name = key in EDGE_KEYS and is_integer(spec.dtype) and (2 in spec.shape or spec.shape[1] == 3)
+    has_edge_axes = ENDS in variable.dims or (variable.dim() == EDGES and variable.refers_to is not None)
+    has_edge_header = len(variable.columns) <= 4 and find_edge_columns(list(variable.columns))
+    if has_usual_name or has_edge_axes or has_edge_header:
+        raise UsageError(
+            f"'{key}' is an edge list ({spec}), whose ids would become the values of the matrix.",
+            hint="Make the graph with from-edges first.",
+        )
+
+
 class SparseLayoutOp(ZeroDropping, LayoutOp):
     def for_array(self, bundle: Bundle, key: str) -> Self:
-        spec = bundle.arrays[key].spec
-        if key in EDGE_KEYS and not spec.sparse and 2 in spec.shape:
-            note("this stores the edge list itself as a matrix. For the graph, use from-edges first.")
+        _refuse_edge_list(bundle, key)
         return self
 
     def run(self, source: Source) -> Source:
@@ -77,6 +91,10 @@ class ToCoo(ZeroDropping, ArrayOp):
     name = "to-coo"
     group = "Layouts"
     example = "graph.npz --key features -o out/graph.npz"
+
+    def for_array(self, bundle: Bundle, key: str) -> Self:
+        _refuse_edge_list(bundle, key)
+        return self
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         return Effect.CONVERTS

@@ -77,6 +77,29 @@ def test_target_sets_follow_a_selection_of_genes(cli):
         assert file["matrix/features/target_sets/panel"][:].tolist() == [0, 2]
 
 
+@pytest.mark.parametrize("prefix", ["droplet_latents/", "matrix/latent_"])
+@pytest.mark.parametrize(
+    ("analysed", "positions"),
+    [([4, 1, 3], [4, 1, 3]), ([4, 1, 3, 0, 2], [4, 1, 3, 0, 2]), ([0, 1, 2, 3, 4], [70, 2, 9, 41, 8])],
+    ids=["full", "all analysed", "filtered"],
+)
+def test_cellbenders_latents_follow_their_cells(cli, prefix, analysed, positions):
+    write_tenx("a.h5", counts(3, 5), range(3))
+    positions_key = prefix.removesuffix("latent_") + "barcode_indices_for_latents"
+    with h5py.File("a.h5", "a") as file:
+        file[f"{prefix}cell_probability"] = np.array(analysed) / 10
+        file[positions_key] = positions
+        file["global_latents/ambient_expression"] = [0.0, 0.25, 0.75]
+    cli("take a.h5 --axis cells --index 3,0,4 -o b.h5")
+    cli("take b.h5 --axis genes --index 2,1 -o b.h5")
+    with h5py.File("b.h5") as file:
+        barcodes = file["matrix/barcodes"].asstr()[:]
+        barcodes = barcodes[file[positions_key][:]] if analysed == positions else barcodes
+        found = dict(zip(barcodes, file[f"{prefix}cell_probability"], strict=True))
+        assert found == {f"AC{cell}-1": cell / 10 for cell in (3, 0, 4) if cell in analysed}
+        assert file["global_latents/ambient_expression"][:].tolist() == [0.75, 0.25]
+
+
 def test_each_genome_has_its_own_axes(cli):
     human = write_tenx("a.h5", counts(3, 4), range(3), genome="hg19")
     mouse = write_tenx("a.h5", counts(3, 4, 1), range(5, 8), genome="mm10", prefix="GT")

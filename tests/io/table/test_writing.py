@@ -122,12 +122,15 @@ def test_spelling(cli):
 
 @pytest.mark.parametrize(("ending", "delimiter"), [("csv", ","), ("tsv", "\t")])
 def test_formulas_are_escaped(cli, ending, delimiter):
-    formulas = ["=1+1", "+a", "-a", "@a", "\ta", "\ra"]
-    np.savez("in.npz", **{"=name": [*formulas, "a=b"]})
+    formulas = ["=1+1", "-2+3", "+A1", "@SUM(A1)", "-cmd|' /C calc'!A0", "\t=a", "'=1+1"]
+    plain = ["+", "-", "+/-", "-5", "-1e-3", "=", "@ann", "-ve", "- an item", "a=b", "'tis"]
+    np.savez("in.npz", **{"=name": formulas + plain, "n": np.arange(len(formulas + plain))})
     assert "apostrophe" in cli(f"convert in.npz -o t.{ending}").err
     with open(f"t.{ending}", newline="") as file:
-        cells = [cell for (cell,) in csv.reader(file, delimiter=delimiter)]
-    assert cells == ["'=name", *(f"'{text}" for text in formulas), "a=b"]
+        cells = [cell for cell, _ in csv.reader(file, delimiter=delimiter)]
+    assert cells == ["'=name", *(f"'{text}" for text in formulas), *plain]
+    cli(f"from-table t.{ending} -o back.npz")
+    assert np.load("back.npz")["=name"].tolist() == formulas + plain
 
 
 @pytest.mark.filterwarnings("ignore:Forward slashes")

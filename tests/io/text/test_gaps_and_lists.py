@@ -17,7 +17,10 @@ READERS = {
 @pytest.mark.parametrize("ending", READERS)
 def test_a_gap_becomes_nan_and_never_zero(cli, tmp_path, ending):
     (tmp_path / "in.csv").write_text("a,b\n1,\n2,3\n")
-    assert "become NaN" in cli(f"convert {tmp_path}/in.csv -o out.{ending}").err
+    cli(f"convert {tmp_path}/in.csv -o in.npz")
+    if ending == "svm":
+        cli("reduce in.npz count --key x --axis 1 --as y -o in.npz")
+    assert "become NaN" in cli(f"convert in.npz -o out.{ending}").err
     np.testing.assert_array_equal(READERS[ending](f"out.{ending}"), [[1, np.nan], [2, 3]])
 
 

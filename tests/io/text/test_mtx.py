@@ -72,9 +72,14 @@ def test_pattern_entries_are_ones(cli):
     assert got.dense.tolist() == [[1, 1], [1, 0]]
 
 
-def test_both_triangles_of_a_symmetric_matrix_are_noted(cli):
+def test_both_triangles_of_a_symmetric_matrix_are_never_added(cli):
     Path("in.mtx").write_text(GENERAL.replace("general", "symmetric") + "2 2 2\n1 2 1\n2 1 1\n")
-    assert "both sides" in cli("convert in.mtx -o out.npz").err
+    assert "in.mtx:general" in cli.refuses("convert in.mtx -o out.npz")
+    cli("to-dense in.mtx:general -o out.npy")
+    assert np.load("out.npy").tolist() == [[0, 1], [1, 0]]
+    Path("in.mtx").write_text(GENERAL.replace("general", "symmetric") + "3 3 3\n1 2 4\n3 1 5\n2 2 6\n")
+    cli("to-dense in.mtx -o out.npy")
+    assert np.load("out.npy").tolist() == [[0, 4, 5], [4, 6, 0], [5, 0, 0]]
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])

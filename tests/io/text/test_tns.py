@@ -40,9 +40,21 @@ def test_an_axis_with_a_zero_counts_from_zero(cli):
     assert load("out.npz").dense.tolist() == [[0, 0, 5], [6, 0, 0]]
 
 
-def test_rounded_integers_are_noted(cli):
-    Path("in.tns").write_text("1 9007199254740993\n")
-    assert "rounded" in cli("convert in.tns -o out.npz").err
+def test_files_that_are_joined_count_from_one_base(cli):
+    for name, text in {"a": "0 0 5\n0 1 6\n", "b": "1 1 7\n", "c": "1 0 8\n1 1 9\n"}.items():
+        Path(f"{name}.tns").write_text(text)
+    cli("concat a.tns b.tns -o out.npz")
+    assert load("out.npz").dense.tolist() == [[5, 6], [0, 0], [0, 7]]
+    assert "b.tns:zero-based" in cli.refuses("concat c.tns b.tns -o out.npz")
+    assert "index 0" in cli.refuses("info a.tns:one-based")
+
+
+def test_large_integers_are_never_rounded(cli):
+    Path("in.tns").write_text("1 9007199254740993\n2 -4\n")
+    cli("convert in.tns -o out.npz")
+    assert load("out.npz").dense.tolist() == [2**53 + 1, -4]
+    Path("in.tns").write_text("1 9007199254740993\n2 0.5\n")
+    assert "2^53" in cli.refuses("convert in.tns -o out.npz")
 
 
 @pytest.mark.parametrize(
@@ -83,7 +95,7 @@ def test_shape_dtype_and_values_survive(cli, tensor, layout, output):
 
 def test_other_readers_get_plain_lines(cli):
     save("in.npz", t=members(np.array([[0, 2.5], [0, 0]]), "csr"), c=np.array([1j]))
-    assert "coo" in cli("convert in.npz:t -o out.tns").err
+    assert "coo" in cli("convert in.npz:t --verbose -o out.tns").err
     assert np.loadtxt("out.tns").tolist() == [1, 2, 2.5]
     assert "complex128" in cli.refuses("convert in.npz:c -o out.tns")
 

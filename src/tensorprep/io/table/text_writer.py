@@ -9,10 +9,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorprep.engine.runtime.context import note, ordered_map
+from tensorprep.engine.runtime.context import note, note_each, ordered_map
 from tensorprep.io.registry import Output
 from tensorprep.io.table.arrow import Cells, from_numpy, from_strings, null_mask, to_numpy, to_utf8, with_nulls
 from tensorprep.io.table.batches import Batch, to_cells
+from tensorprep.io.table.formulas import FORMULA, escape_formulas
 from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX
 from tensorprep.io.table.parquet_rows import unpack_rows
 from tensorprep.io.table.parquet_types import find_row_type
@@ -26,7 +27,6 @@ from tensorprep.model.tensors import Array
 from tensorprep.model.text import text_array
 from tensorprep.model.wording import format_shape
 
-_FORMULA = "^[-=+@\t\r]"
 _PADDED = "^[ \t]|[ \t]$"
 _ANY_DELIMITER = "[\t;,| ]|::"
 _FRACTION_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
@@ -115,7 +115,7 @@ def _note_changes(table: OutputTable) -> None:
     for name, variable, _ in table.columns:
         row_shape = variable.spec.shape[1:]
         if 0 in row_shape:
-            note(f"'{name}' has no values in a row, so it makes no columns.")
+            note_each("these have no values in a row, so they make no columns: {}.", name)
         elif len(row_shape) > 1:
             note(f"each {format_shape(row_shape)} row of '{name}' is written flat, with its last axis fastest.")
 
@@ -183,17 +183,13 @@ def _format_floats(cells: Cells) -> Cells:
 def _format_text(subject: str, cells: Cells, splits_at: str, *, escape: bool = True) -> Cells:
     """Return the text with formulas escaped, and quoted where needed. Quotes tell empty text from a missing value."""
     needs_quotes = f'^$|["\r\n]|{splits_at}|{_PADDED}|(^| )#'  # the last would begin a comment
-    if not pc.match_substring_regex(cells, f"{_FORMULA}|{needs_quotes}").true_count:
+    if not pc.match_substring_regex(cells, f"{FORMULA}|{needs_quotes}").true_count:
         return cells
     if pc.match_substring_regex(cells, _PADDED).true_count:
-        note(f"text in {subject} has spaces around it, which from-table would drop. Parquet keeps them.")
-    is_formula = pc.match_substring_regex(cells, _FORMULA)
-    if escape and is_formula.true_count:
-        note(
-            f"text in {subject} that a spreadsheet would run as a formula is written with an apostrophe before it. "
-            "Parquet keeps it as it is."
-        )
-        cells = pc.if_else(is_formula, _join([_scalar("'"), cells]), cells)
+        note_each("text with spaces around it is quoted, though from-table trims it even so: {}.", subject)
+    if escape and pc.match_substring_regex(cells, FORMULA).true_count:
+        note_each("text that a spreadsheet would run gets an apostrophe, which we take off on reading: {}.", subject)
+        cells = escape_formulas(cells)
     quoted = _join([_scalar('"'), pc.replace_substring(cells, '"', '""'), _scalar('"')])
     return pc.if_else(pc.match_substring_regex(cells, needs_quotes), quoted, cells)
 

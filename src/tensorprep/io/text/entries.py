@@ -13,7 +13,7 @@ import numpy as np
 from tensorprep.backend.casting import convert, lossy_mask
 from tensorprep.engine.executors.elementwise import masked_to_float
 from tensorprep.engine.executors.entries import to_coo
-from tensorprep.engine.runtime.context import budget, note
+from tensorprep.engine.runtime.context import budget, detail, note
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Streamed, host_blocks
 from tensorprep.engine.sources.streams import block_spans, merge_small_blocks, split_block
@@ -119,7 +119,7 @@ class SpooledEntries:
 
 def entries_to_write(source: Source) -> Source:
     if source.spec.layout != "coo":
-        note(f"this format lists entries, so the {source.spec.layout} array will be read back as coo.")
+        detail(f"this format lists entries, so the {source.spec.layout} array will be read back as coo.")
     return to_coo(source)
 
 

@@ -16,8 +16,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend import native
+from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.runtime.context import budget, note
+from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import Streamed, from_array
 from tensorprep.engine.sources.cache import Cached, cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import flatten, unflatten
@@ -45,6 +46,7 @@ from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Coo, Dense
+from tensorprep.model.variable import Opaque
 from tensorprep.model.wording import format_count, format_shape
 
 _FIELD_NAMES = {"b": "integer", "i": "integer", "u": "integer", "f": "real", "c": "complex"}
@@ -69,8 +71,21 @@ def read_mtx(file: InputFile) -> Bundle:
     if not compression(file) and header.entries > file.size // 2:
         raise FileError(f"the header claims {header.entries:,} entries, but the file has only {file.size:,} bytes.")
     blocks = _parse_blocks(header, chain([rest], stream))
-    source = _read_sparse(header, blocks) if header.storage == "coordinate" else _read_dense(header, blocks)
-    return Bundle({UNNAMED: source}, encoding=Encoding("mtx", bool(compression(file))))
+    encoding = Encoding("mtx", bool(compression(file)))
+    if header.storage != "coordinate":
+        return Bundle({UNNAMED: _read_dense(header, blocks)}, encoding=encoding)
+    stored, above, below = _read_entries(header, blocks)
+    as_listed = Bundle({UNNAMED: stored}, encoding=encoding)
+    if header.symmetry == "general":
+        return as_listed
+    matrix: Source | Opaque = mirror_triangle(stored, header.symmetry, header.entries + above + below)
+    if above and below and _lists_a_pair_both_ways(stored):
+        reason = (
+            f"the banner says {header.symmetry}, but some entries are listed in both triangles, and mirroring would "
+            f"double them. To take the entries as they are listed, read {file.name}:general"
+        )
+        matrix = Opaque(reason, damaged=True)
+    return Bundle({UNNAMED: matrix}, views={"general": lambda: as_listed}, encoding=encoding)
 
 
 def read_mtx_spec(file: InputFile) -> Spec:
@@ -142,19 +157,22 @@ def _normalise_spelling(data: bytes) -> bytes:
     return re.sub(rb"(?<=[0-9.])[dD](?=[-+0-9])", b"e", data)
 
 
-def _read_sparse(header: Header, blocks: Iterable[Coo]) -> Source:
+def _read_entries(header: Header, blocks: Iterable[Coo]) -> tuple[Source, int, int]:
+    """Return the entries as listed and, unless the matrix is general, how many are above and below the diagonal."""
     entries, above, below = SpooledEntries(), 0, 0
     for block in blocks:
         rows, columns = block.coords
         entries.add(narrow_values(block.data, header.type_comment), (rows, columns))
         if header.symmetry != "general":
             above, below = above + int((rows < columns).sum()), below + int((rows > columns).sum())
-    stored = entries.source(header.shape, _dtype(header))
-    if header.symmetry == "general":
-        return stored
-    if above and below:
-        note(f"this {header.symmetry} matrix lists entries on both sides of the diagonal. Each is mirrored.")
-    return mirror_triangle(stored, header.symmetry, header.entries + above + below)
+    return entries.source(header.shape, _dtype(header)), above, below
+
+
+def _lists_a_pair_both_ways(stored: Source) -> bool:
+    distinct = to_canonical(stored, DuplicateMerger("first", announce=False))
+    mirrored = mirror_triangle(distinct, "symmetric")
+    merged = to_canonical(mirrored, DuplicateMerger("first", announce=False))
+    return sum(len(block.data) for block in merged.blocks()) < sum(len(block.data) for block in mirrored.blocks())
 
 
 def _read_dense(header: Header, blocks: Iterable[Coo]) -> Source:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,11 @@ class Rows(NamedTuple):
     indices: Array
     indptr: Array
     comments: Utf8 | None
+    weights: Array | None = None
+
+
+class LeadingPairError(Exception):
+    """A line begins with a pair, which may be XGBoost's `LABEL:WEIGHT` or a feature."""
 
 
 class _Words:
@@ -48,7 +54,14 @@ class _Words:
         return to_numpy(cells.cast(pa.from_numpy_dtype(dtype), memory_pool=pa.system_memory_pool()), dtype)
 
 
-def parse_rows(text: bytes) -> Rows:
+def parse_weighted_rows(text: bytes) -> Rows:
+    """Return the rows of lines that begin with `LABEL:WEIGHT`. A label alone has the weight 1."""
+    first_word = re.compile(rb"(?m)^[ \t]*([^\s:#]+)(?::([^\s#]+))?")
+    weights = np.array([float(weight or 1) for _, weight in first_word.findall(text)])
+    return parse_rows(first_word.sub(rb"\1", text))._replace(weights=weights)
+
+
+def parse_rows(text: bytes, *, allows_leading_pairs: bool = False) -> Rows:
     """Return the rows of whole lines, or raise a ValueError. A line without words is no row."""
     text, comments = _split_off_comments(text) if b"#" in text else (text, None)
     words = _Words(text)
@@ -60,6 +73,8 @@ def parse_rows(text: bytes) -> Rows:
     _require_labels_first(words, labels, bounds, text.count(b","))
     is_qid = words.data[words.starts[names]] == ord("q")
     qids, names = names[is_qid], names[~is_qid]
+    if not allows_leading_pairs and (words.before[names] == ord("\n")).any():
+        raise LeadingPairError
     qid_counts, qid_names = np.diff(qids.searchsorted(bounds)), words.text(qids)
     _require(qid_counts.max(initial=0) <= 1 and (np.diff(qid_names.offsets) == 3).all())
     _require(qid_names.data.tobytes() == b"qid" * len(qids))

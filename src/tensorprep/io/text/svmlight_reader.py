@@ -3,30 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from tensorprep.backend.utf8 import Utf8
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Mapped
 from tensorprep.engine.sources.cache import Spooled
 from tensorprep.engine.sources.text import Utf8Column, store_utf8
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.text.stream import Lines, compression, parse_chunks, read_lines, text_head
-from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, index_dtype
 from tensorprep.model.errors import FileError
+from tensorprep.model.index_bases import BASE_VIEWS, IndexBases
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import ROWS
 from tensorprep.model.tensors import Array, Block, Compressed, Dense
-from tensorprep.model.variable import Variable
+from tensorprep.model.variable import Opaque, Variable
+
+if TYPE_CHECKING:
+    from tensorprep.io.text.svmlight_lines import Rows
 
 BASE_COMMENT = "# Column indices are {}-based"
 """As scikit-learn writes it."""
@@ -36,12 +39,6 @@ _SIZES = r"[ \t]*([0-9]{1,18}) ([0-9]{1,18}) ([0-9]{1,18})[ \t]*"
 """The first line in the Extreme Classification Repository: the numbers of rows, features and labels."""
 _PROBLEM = "should hold labels, perhaps a qid, and then pairs, as in '1 qid:7 3:0.5 12:1'."
 _FLOAT = np.dtype(np.float64)
-
-
-@dataclass(frozen=True)
-class SvmlightEncoding(Encoding):
-    base: int = 1
-    """The index of the first column."""
 
 
 def is_svmlight(file: InputFile) -> bool:
@@ -56,17 +53,31 @@ def is_svmlight(file: InputFile) -> bool:
 
 
 def read_svmlight(file: InputFile) -> Bundle:
+    from tensorprep.io.text.svmlight_lines import LeadingPairError, parse_rows, parse_weighted_rows
+
+    read_unlabelled = partial(_read, file, partial(parse_rows, allows_leading_pairs=True))
+    try:
+        return _read(file, parse_rows)
+    except LeadingPairError:
+        if _read_preamble(read_lines(file))[0].labels is not None:
+            return read_unlabelled()
+    reason = (
+        f"a line begins with a pair. If that is XGBoost's label:weight, read {file.name}:weighted, "
+        f"and if it is a feature of a row without a label, {file.name}:unlabelled"
+    )
+    views = {"weighted": partial(_read, file, parse_weighted_rows), "unlabelled": read_unlabelled}
+    return Bundle({UNNAMED: Opaque(reason, damaged=True)}, views=views)
+
+
+def _read(file: InputFile, parse: Callable[[bytes], Rows]) -> Bundle:
     chunks = read_lines(file)
     preamble, first = _read_preamble(chunks)
-    rows = _SpooledRows(chain(first, chunks))
-    base = preamble.base
-    if base is None:
-        base = int(rows.features.least > 0)
-        if not base:
-            note(f"{file.name} has the index 0, so its indices are counted from 0.")
+    rows = _SpooledRows(parse_chunks(chain(first, chunks), parse, _PROBLEM))
+    if preamble.base is None and not rows.features.least:
+        detail(f"{file.name} has the index 0, so its indices are counted from 0.")
     read = partial(_to_bundle, rows, preamble, bool(compression(file)))
-    views = {f"{name}-based": partial(read, each) for name, each in _BASES.items()}
-    return read(base).replace(views={**views, "multilabel": partial(read, base, is_multilabel=True)})
+    views = {name: partial(read, base) for name, base in BASE_VIEWS.items()}
+    return read(preamble.base).replace(views={**views, "multilabel": partial(read, preamble.base, is_multilabel=True)})
 
 
 class _Preamble(NamedTuple):
@@ -123,23 +134,24 @@ class _SpooledMatrix:
 class _SpooledRows:
     """All that a file's rows hold. Only the last shows whether the labels are numbers or sets, so both are kept."""
 
-    def __init__(self, chunks: Iterable[Lines]) -> None:
-        from tensorprep.io.text.svmlight_lines import parse_rows
-
+    def __init__(self, chunks: Iterable[Rows]) -> None:
         spool = self._spool = Spool()
         self.features, self._label_sets = _SpooledMatrix(spool, _FLOAT), _SpooledMatrix(spool, np.dtype(bool))
         self._labels: list[Block] = []
         self._qids: list[Block] = []
+        self._weights: list[Block] = []
         self._comments: list[Block] = []
         self._label_counts: set[int] = set()
         self._fractional_label: float | None = None
         self.count = 0
-        for rows in parse_chunks(chunks, parse_rows, _PROBLEM):
+        for rows in chunks:
             count = len(rows.has_qid)
             self.count += count
             self.features.add(rows.values, rows.indices, rows.indptr)
             self._add_labels(rows.labels, rows.label_indptr)
             self._qids.append(Dense(spool.store(rows.qids)))
+            if rows.weights is not None:
+                self._weights.append(Dense(spool.store(rows.weights)))
             no_comments = Utf8(np.zeros(count + 1, np.int32), np.zeros(0, np.uint8))
             self._comments.append(store_utf8(spool, rows.comments or no_comments))
 
@@ -152,14 +164,19 @@ class _SpooledRows:
         else:
             self._fractional_label = labels[~is_number][0]
 
-    def other_arrays(self, label_count: int | None, *, is_multilabel: bool) -> dict[str, Source]:
-        arrays: dict[str, Source] = {}
+    def other_arrays(self, label_count: int | None, *, is_multilabel: bool) -> dict[str, Source | Opaque]:
+        arrays: dict[str, Source | Opaque] = {}
         if not is_multilabel and self._label_counts <= {1}:
             arrays["y"] = Spooled(Spec("dense", (self.count,), _FLOAT), self._spool, self._labels)
         elif is_multilabel or any(self._label_counts):
             if self._fractional_label is not None:
                 raise FileError(f"its rows have sets of labels, and {self._fractional_label} cannot number a class.")
             arrays["y"] = self._label_sets.source("labels", 0, label_count)
+            if not is_multilabel and self._label_counts == {0, 1}:
+                reason = "some rows have no label. If each row has a set of labels, read the file as FILE:multilabel"
+                arrays["y"] = Opaque(reason, damaged=True)
+        if self._weights:
+            arrays["weight"] = Spooled(Spec("dense", (self.count,), _FLOAT), self._spool, self._weights)
         if qids := sum(len(block.data) for block in self._qids):
             if qids < self.count:
                 raise FileError(f"only {qids:,} of its {self.count:,} rows have a qid.")
@@ -170,11 +187,16 @@ class _SpooledRows:
 
 
 def _to_bundle(
-    rows: _SpooledRows, preamble: _Preamble, compressed: bool, base: int, *, is_multilabel: bool = False
+    rows: _SpooledRows, preamble: _Preamble, compressed: bool, stated_base: int | None, *, is_multilabel: bool = False
 ) -> Bundle:
     if preamble.rows not in (None, rows.count):
         raise FileError(f"its first line claims {preamble.rows:,} rows, and it has {rows.count:,}.")
     others = rows.other_arrays(preamble.labels, is_multilabel=is_multilabel or preamble.labels is not None)
+    base = min(rows.features.least, 1) if stated_base is None else stated_base
     arrays = {UNNAMED: rows.features.source("features", base, preamble.features), **others}
-    variables = {key: Variable(source, (ROWS,), inferred_width=source.spec.sparse) for key, source in arrays.items()}
-    return Bundle(variables, main=UNNAMED, encoding=SvmlightEncoding("svmlight", compressed, base=base))
+    variables = {
+        key: Variable(data, (ROWS,), inferred_width=isinstance(data, Source) and data.spec.sparse)
+        for key, data in arrays.items()
+    }
+    encoding = IndexBases("svmlight", compressed, bases=(base,), is_stated=stated_base is not None)
+    return Bundle(variables, main=UNNAMED, encoding=encoding)

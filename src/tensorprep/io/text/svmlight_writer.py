@@ -13,7 +13,7 @@ from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.executors.entries import eliminate_zeros
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.reshape import reshape
-from tensorprep.engine.runtime.context import budget, note, ordered_map
+from tensorprep.engine.runtime.context import budget, detail, ordered_map
 from tensorprep.engine.sources.basic import Mapped, Streamed, host_blocks
 from tensorprep.engine.sources.cursor import zip_rows
 from tensorprep.engine.sources.streams import split_block
@@ -21,11 +21,12 @@ from tensorprep.io.registry import Output
 from tensorprep.io.table.arrow import Cells, compute, from_numpy, from_strings, to_utf8
 from tensorprep.io.text.entries import gaps_as_nan, widest_dtype
 from tensorprep.io.text.stream import write_text
-from tensorprep.io.text.svmlight_reader import BASE_COMMENT, SvmlightEncoding
+from tensorprep.io.text.svmlight_reader import BASE_COMMENT
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT, is_bool, is_integer, is_masked, is_real, is_str, value_dtype
 from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.index_bases import IndexBases
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Spec, may_match
 from tensorprep.model.tensors import Array, Block, Compressed, Dense
@@ -65,27 +66,32 @@ def _assign_roles(bundle: Bundle) -> dict[str, Source]:
             raise UsageError(f"svmlight's {role} is {wanted}, and '{keys[role]}' holds {problem}.")
         if spec.rank not in wanted_ranks or not fits(value_dtype(spec.dtype)) or not has_rows:
             raise UsageError(f"svmlight's {role} is {wanted}, and '{keys[role]}' is {spec}.")
+    if "y" not in arrays:
+        raise UsageError(
+            f"svmlight begins each row with a label, and there is only {bundle.describe()}.",
+            hint=f"Load the labels as y. For zeros in their place: reduce count --key {keys[UNNAMED]} --axis 1 --as y, "
+            "and then compute 'y = 0 * y'.",
+        )
     return arrays
 
 
 def write_svmlight(bundle: Bundle, output: Output) -> None:
     note_dropped(bundle)
     columns = _assign_roles(bundle)
-    columns |= {role: gaps_as_nan(columns[role]) for role in (UNNAMED, "y") if role in columns}
+    columns |= {role: gaps_as_nan(columns[role]) for role in (UNNAMED, "y")}
     matrix = to_layout(columns.pop(UNNAMED), "csr")
-    if "y" not in columns:
-        note("there is no y, so every row gets the label 0.")
-    elif columns["y"].shape[1:] == (1,) and not (columns["y"].spec.sparse and is_bool(columns["y"].spec.dtype)):
+    if columns["y"].shape[1:] == (1,) and not (columns["y"].spec.sparse and is_bool(columns["y"].spec.dtype)):
         columns["y"] = reshape(to_layout(columns["y"], "dense"), matrix.shape[:1])
     elif columns["y"].spec.rank == 2:
         columns["y"] = _spell_label_sets(columns["y"])
     columns = {role: to_layout(source, "dense") for role, source in columns.items()}
-    base = bundle.encoding.base if isinstance(bundle.encoding, SvmlightEncoding) else 1
+    encoding = bundle.encoding
+    base = encoding.bases[0] if isinstance(encoding, IndexBases) and encoding.format == "svmlight" else 1
     if not base:
-        note("indices are counted from 0, as in the input. Tell scikit-learn so, with zero_based=True.")
+        detail("indices are counted from 0, as in the input.")
     needs_header = not base or not matrix.shape[0]  # an empty file would be taken for a failed write
     header = BASE_COMMENT.format("one" if base else "zero") + "\n" if needs_header else ""
-    lines = ordered_map(partial(_format_lines, base), _zip_rows(matrix, columns))
+    lines = ordered_map(partial(_format_lines, base), _zip_rows(matrix, columns, base))
     write_text(output, (".svm", ".svmlight", ".libsvm"), header, lines)
 
 
@@ -99,24 +105,40 @@ def _spell_label_sets(indicators: Source) -> Source:
     return Mapped(eliminate_zeros(to_layout(indicators, "csr")), Spec("dense", indicators.shape[:1], TEXT), spell)
 
 
-def _zip_rows(matrix: Source, columns: Mapping[str, Source]) -> Iterator[tuple[Compressed, dict[str, Array]]]:
-    """Yield small blocks of the matrix, since text takes many times their room, each with its rows of the columns."""
+def _zip_rows(
+    matrix: Source, columns: Mapping[str, Source], base: int
+) -> Iterator[tuple[Compressed, dict[str, Array]]]:
+    """Yield small blocks of the matrix, since text takes many times their room, each with its rows of the columns.
+
+    Readers take the width and the base from the indices that occur. So the last row gets a stored zero in the last
+    column, and when counting from 0 in the first, if no row has an entry there.
+    """
 
     def small_blocks() -> Iterator[Block]:
         return (piece for block in host_blocks(matrix) for piece in split_block(block, budget().cache_items))
 
-    width = 0
+    height, width = matrix.shape
+    unseen = {width - 1, width - 1 if base else 0} if width else set()
+    rows = 0
     for _, (block, *others) in zip_rows([Streamed(matrix.spec, small_blocks), *columns.values()]):
         assert isinstance(block, Compressed)
-        width = max(width, int(block.indices.max(initial=-1)) + 1)
+        unseen = {column for column in unseen if column not in block.indices}
+        rows += block.shape[0]
+        while unseen and block.shape[0] and rows == height:
+            block = _with_zero_in_last_row(block, unseen.pop())
         yield block, {role: to_host(each.data) for role, each in zip(columns, others, strict=True)}
-    if width < matrix.shape[1]:
-        note(f"the last columns are empty, so the file shows only {width:,} of the {matrix.shape[1]:,}.")
+
+
+def _with_zero_in_last_row(block: Compressed, column: int) -> Compressed:
+    """Return the block with a stored zero in its first or its last column."""
+    place = block.indptr[-1] if column else block.indptr[-2]
+    indices = np.insert(block.indices.astype(np.int64), place, column)
+    return block.with_lines(np.insert(block.data, place, 0), indices, np.append(block.indptr[:-1], len(indices)))
 
 
 def _format_lines(base: int, rows: tuple[Compressed, dict[str, Array]]) -> bytes:
     block, columns = rows
-    labels = columns.get("y", np.zeros(block.shape[0], np.int8))
+    labels = columns["y"]
     if labels.dtype == TEXT:
         block = _fill_blank_rows(block, labels == "")
     pairs = _join([_spell(block.indices.astype(np.int64) + base), _spell(block.data)], ":")

@@ -8,6 +8,7 @@ from __future__ import annotations
 import csv
 import os
 import re
+import zlib
 from collections.abc import Mapping
 from functools import cache, partial
 
@@ -20,7 +21,7 @@ from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.io.text.mtx import read_mtx, read_mtx_spec
 from tensorprep.io.text.stream import read_lines
 from tensorprep.io.tree.conventions import CELLS, GENES, apply_default_dims
-from tensorprep.model.bundle import Bundle, Encoding
+from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.errors import FileError, error_context
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
@@ -67,7 +68,9 @@ def _read_sample(folder: InputFolder, sample: _Sample) -> Bundle:
     matrix_name, barcodes_name, features_name = (
         _choose_file(sample, role) for role in ("matrix", "barcodes", "features")
     )
-    matrix = _open_matrix(folder.open_member(matrix_name), matrix_name)
+    for role in ("barcodes", "features"):
+        _require_same_text([folder.open_member(name) for name in sample[role]])
+    matrix = _open_matrix([folder.open_member(name) for name in sorted(sample["matrix"])], matrix_name)
     barcodes, features = (_read_columns(folder.open_member(name), name) for name in (barcodes_name, features_name))
     counts = features[0].shape[0], barcodes[0].shape[0]
     if counts != matrix.shape:
@@ -100,17 +103,33 @@ def _choose_file(sample: _Sample, role: str) -> str:
             f"there is no {role}.tsv or {role}.tsv.gz for {sample['matrix'][0]}.",
             hint="Give all three files the same prefix, or name the .mtx file to read it alone.",
         )
-    if len(names) > 1:
+    if len({re.sub(r"\.(gz|bz2)$", "", name) for name in names}) > 1:
         raise FileError(f"the {role} could be {format_list(names)}.", hint="Move all but one away.")
-    return names[0]
+    return min(names)  # the unpacked copy, if there is one
 
 
-def _open_matrix(file: InputFile, name: str) -> Source:
+def _require_same_text(copies: list[InputFile]) -> None:
+    """Refuse a packed and an unpacked copy that differ, since either may be the one that was meant."""
+    if len(copies) > 1 and len(set(map(_checksum, copies))) > 1:
+        raise FileError(f"{format_list(file.name for file in copies)} differ.", hint="Move all but one away.")
+
+
+def _checksum(file: InputFile) -> int:
+    checksum = 0
+    with error_context(file.name):
+        for chunk in read_lines(file):
+            checksum = zlib.crc32(chunk.data, checksum)
+    return checksum
+
+
+def _open_matrix(copies: list[InputFile], name: str) -> Source:
     """Return the matrix as CSC. Its entries are parsed only if they are asked for."""
+    file = copies[0]
 
     def parse() -> Source:
+        _require_same_text(copies)
         with error_context(file.name):
-            (entries,) = read_mtx(file).arrays.values()
+            entries = read_mtx(file).find(UNNAMED)
         return to_layout(entries, "csc")
 
     with error_context(name):

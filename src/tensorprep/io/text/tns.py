@@ -6,11 +6,12 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorprep.backend import native
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail, note
 from tensorprep.io.registry import FORMATS, Output
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.text.entries import (
@@ -27,34 +28,80 @@ from tensorprep.io.text.entries import (
 )
 from tensorprep.io.text.stream import Lines, bad_line, compression, parse_chunks, read_lines, text_head, write_text
 from tensorprep.io.writing import note_dropped
-from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, INT64_MAX, DType
 from tensorprep.model.errors import FileError, UsageError
+from tensorprep.model.index_bases import BASE_VIEWS, IndexBases
 from tensorprep.model.source import all_as
 from tensorprep.model.spec import MAX_RANK, Shape
 from tensorprep.model.tensors import Array, Coo
 from tensorprep.model.wording import format_count, format_list, format_shape
 
 
+class _Listing(NamedTuple):
+    """A file's entries, with their indices as they are written."""
+
+    entries: SpooledEntries
+    dtype: DType
+    stated_shape: Shape | None
+    bases: list[int]
+    """For each axis, 0 if it has that index, and otherwise 1."""
+    highest: list[int]
+    is_compressed: bool
+
+    def to_bundle(self, base: int | None = None) -> Bundle:
+        """Return the tensor with every axis counted from `base`, or with each from its own."""
+        if base and not all(self.bases):
+            raise FileError(f"axis {self.bases.index(0)} has the index 0, so it does not count from 1.")
+        bases = tuple(self.bases if base is None else [base] * len(self.bases))
+        shape = self.stated_shape or tuple(high - low + 1 for low, high in zip(bases, self.highest, strict=True))
+        if max(shape) > INT64_MAX:
+            raise FileError(f"the shape {format_shape(shape)} does not fit in 64 bits.")
+        is_stated = base is not None or self.stated_shape is not None
+        encoding = IndexBases("tns", self.is_compressed, bases=bases, is_stated=is_stated)
+        return Bundle({UNNAMED: self.entries.source(shape, self.dtype, bases)}, encoding=encoding)
+
+
 def read_tns(file: InputFile) -> Bundle:
+    listing = _read_entries(file, np.dtype(np.float64)) or _read_large_integers(file)
+    from_zero = [axis for axis, base in enumerate(listing.bases) if not base]
+    if from_zero and any(listing.bases):
+        note(f"{file.name} has the index 0 on axis {format_list(from_zero)}. As in SPLATT, the others count from 1.")
+    elif from_zero:
+        detail(f"{file.name} has the index 0 on every axis, so it counts from 0.")
+    if listing.stated_shape:
+        return listing.to_bundle()
+    views = {name: partial(listing.to_bundle, base) for name, base in BASE_VIEWS.items()}
+    return listing.to_bundle().replace(views=views)
+
+
+def _read_entries(file: InputFile, default_dtype: DType) -> _Listing | None:
+    """Return None if no comment gives the dtype, and `default_dtype` would round an integer."""
     type_comment, rank, body = _read_header(read_lines(file))
-    dtype, shape = type_comment or (np.dtype(np.float64), None)
+    dtype, shape = type_comment or (default_dtype, None)
     allowed = f"from 1, within the shape {format_shape(shape)} that the comment gives" if shape else "of 0 or more"
     problem = f"should hold {format_count(rank, 'index', 'indices')} {allowed}, and then one {dtype} value."
     entries, lowest, highest = SpooledEntries(), [1] * rank, [0] * rank
     for coords, values, is_rounded in parse_chunks(body, partial(_parse, rank, widest_dtype(dtype), shape), problem):
+        if is_rounded and not type_comment:
+            return None
         if len(values):
             entries.add(narrow_values(values, type_comment), coords)
             lowest = [min(low, int(ids.min())) for low, ids in zip(lowest, coords, strict=True)]
             highest = [max(high, int(ids.max())) for high, ids in zip(highest, coords, strict=True)]
-        if not type_comment and is_rounded:
-            note(f"{file.name} has integer values beyond 2^53, which are rounded to float64.")
-    if from_zero := [axis for axis, low in enumerate(lowest) if not low]:
-        note(f"{file.name} has the index 0 on axis {format_list(from_zero)}, so there it is taken to count from 0.")
-    shape = shape or tuple(high - low + 1 for low, high in zip(lowest, highest, strict=True))
-    if max(shape) > INT64_MAX:
-        raise FileError(f"the shape {format_shape(shape)} does not fit in 64 bits.")
-    return Bundle({UNNAMED: entries.source(shape, dtype, lowest)}, encoding=Encoding("tns", bool(compression(file))))
+    return _Listing(entries, dtype, shape, lowest, highest, bool(compression(file)))
+
+
+def _read_large_integers(file: InputFile) -> _Listing:
+    try:
+        listing = _read_entries(file, np.dtype(np.int64))
+    except FileError as error:
+        raise FileError(
+            f"float64 would round its integers beyond 2^53, but {error.detail}",
+            hint="Choose a type in a first line such as '# tensorprep dtype=float64'.",
+        ) from None
+    assert listing
+    return listing
 
 
 def _read_header(stream: Iterator[Lines]) -> tuple[TypeComment | None, int, Iterator[Lines]]:
@@ -95,7 +142,7 @@ def _parse_any(rank: int, dtype: DType, data: bytes) -> tuple[Sequence[Array], A
 
 
 def _rounds_integers(data: bytes, values: Array) -> bool:
-    if not (np.abs(values) >= EXACT_IN_FLOAT).any():
+    if values.dtype.kind != "f" or not (np.abs(values) >= EXACT_IN_FLOAT).any():
         return False
     return any(int(word) != float(word) for word in re.findall(rb"(?m)[ \t]-?([0-9]{16,30})[ \t]*$", data))
 

@@ -14,14 +14,20 @@ from tensorprep.engine.alignment import (
     make_alignment,
 )
 from tensorprep.engine.axes import EDGES, ENDS, NODES, free_label, tie
+from tensorprep.engine.sources.basic import host_blocks
+from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_bool, is_integer, value_dtype
+from tensorprep.model.dtypes import is_bool, is_integer, is_integer_or_float, value_dtype
 from tensorprep.model.errors import UsageError
+from tensorprep.model.source import Planned, Source
 from tensorprep.model.table import find_edge_columns
 from tensorprep.model.variable import Axis, Variable
+from tensorprep.model.wording import format_list
 from tensorprep.ops.base.graph_op import EDGE_KEYS, require_square
 
 _EDGE_ATTRIBUTE = r"(?i)(.*/)?edges?[_.-]?(attrs?|feats?|features?|weights?|types?|labels?|times?|ids?|masks?)"
+_SPLIT, _IDS = "(train|training|val|valid|validation|dev|test)", "(idxs?|inds?|index|indices|ids?|nids?|nodes?)"
+_ID_LIST = rf"(?i)(.*[/_.-])?({_SPLIT}[/_.-]?{_IDS}|{_IDS}[/_.-]?{_SPLIT})"
 
 
 def align_nodes(bundle: Bundle, graphs: Sequence[str], id_lists: Sequence[str] = ()) -> Alignment:
@@ -82,19 +88,28 @@ def _with_edge_arrays(bundle: Bundle, graph: str, nodes: Axis) -> Bundle:
             found[key] = as_edge_list(variable, edge_list_axis(bundle, key), label, nodes)
     bundle = bundle.with_variables(found)
     counts = {bundle.sizes.get(label)} | {each.spec.shape[0] for each in found.values() if each.spec.rank == 1}
-    entries = bundle.arrays[graph].spec.nnz
     if counts == {None}:
-        attributes = [key for key in find_unlabelled(bundle) if is_edge_attribute_name(key)]
-        if attributes and all(bundle.arrays[key].spec.shape[0] == entries for key in attributes):
-            bundle = bundle.with_fields(entry_dim={graph: label})
-    else:
-        attributes = [key for count in counts for key in find_edge_attributes(bundle, count, bundle.sizes[nodes])]
+        return with_entry_attributes(bundle, graph)
+    attributes = [key for count in counts for key in find_edge_attributes(bundle, count, bundle.sizes[nodes])]
     return with_first_axis(bundle, attributes, label)
+
+
+def with_entry_attributes(bundle: Bundle, graph: str) -> Bundle:
+    """Return the bundle with the unlabelled arrays that have a row for each stored entry of a graph tied to those."""
+    spec, label = bundle[graph].spec, bundle[graph].entry_dim or EDGES
+    if label in bundle.sizes or bundle.defines_axes or not spec.sparse:
+        return bundle
+    nodes = spec.nnz if spec.nnz in spec.shape else spec.shape[0]
+    attributes = [key for key in find_edge_attributes(bundle, spec.nnz, nodes) if key != graph]
+    if not attributes:
+        return bundle
+    return with_first_axis(bundle.with_fields(entry_dim={graph: label}), attributes, label)
 
 
 def find_edge_attributes(bundle: Bundle, edges: int | None, nodes: int | None) -> list[str]:
     """Return the unlabelled arrays with a row for each edge. With as many nodes, only their names can tell."""
     keys = [] if edges is None else find_unlabelled_rows(bundle, edges)
+    keys = [key for key in keys if not re.fullmatch(_ID_LIST, key)]
     if nodes not in (edges, None):
         return keys
     return [key for key in keys if is_edge_attribute_name(key) or bundle[key].refers_to]
@@ -102,6 +117,51 @@ def find_edge_attributes(bundle: Bundle, edges: int | None, nodes: int | None) -
 
 def is_edge_attribute_name(key: str) -> bool:
     return bool(re.fullmatch(_EDGE_ATTRIBUTE, key))
+
+
+def find_stray_ids(nodes: Alignment) -> list[str]:
+    """Return the arrays that may list nodes, by their names or their values, and that nothing would renumber."""
+    bundle, found = nodes.bundle, []
+    for key, source in bundle.arrays.items():
+        variable, spec = bundle[key], source.spec
+        is_list = spec.dense and (spec.rank == 1 or (spec.rank == 2 and not {1, 2}.isdisjoint(spec.shape)))
+        if not is_list or variable.refers_to or variable.index_of or not is_integer_or_float(value_dtype(spec.dtype)):
+            continue
+        is_unrelated = not (variable.related_axes or bundle.defines_axes or key in nodes.axes)
+        if re.fullmatch(_ID_LIST, key) or (is_unrelated and _are_all_below(source, nodes.length or 0)):
+            found.append(key)
+    return found
+
+
+def require_ids_follow(rows: Alignment) -> None:
+    """Refuse to renumber the nodes of a graph beside what may be a list of them, in an op that has no --ids."""
+    bundle = rows.bundle
+    has_matrix = any(len(axes) > 1 for axes in rows.axes.values())
+    has_edge_list = any(ENDS in each.dims and each.refers_to in rows.labels for each in bundle.variables.values())
+    if (has_matrix or has_edge_list) and (keys := find_stray_ids(rows)):
+        raise UsageError(
+            f"the nodes get new numbers, which would outdate any node ids in {format_list(keys)}.",
+            hint=f"Drop what is not needed, or first mark the ids, with subgraph --ids {keys[0]} on the nodes to keep.",
+        )
+
+
+def require_ids_mapped(bundle: Bundle, keys: Sequence[str]) -> None:
+    """Refuse to number the nodes of an edge list anew without the lists of nodes that are beside it."""
+    if not any(key in EDGE_KEYS for key in keys) and not find_edge_columns(keys):
+        return
+    if left := [key for key in bundle.data_keys() if key not in keys and re.fullmatch(_ID_LIST, key)]:
+        raise UsageError(
+            f"the nodes get new numbers, which would outdate any node ids in {format_list(left)}.",
+            hint="Name the edges and each such list with --key, and add --shared. Rename an array that lists no nodes.",
+        )
+
+
+def _are_all_below(source: Source, count: int) -> bool:
+    """Return whether the array holds integers, all from 0 and below `count`."""
+    if isinstance(source, Planned) or not is_integer(source.spec.dtype) or not source.spec.cells:
+        return False
+    blocks = host_blocks(flatten(source))
+    return all(block.data.min(initial=0) >= 0 and block.data.max(initial=0) < count for block in blocks)
 
 
 def with_first_axis(bundle: Bundle, keys: Sequence[str], label: Axis) -> Bundle:

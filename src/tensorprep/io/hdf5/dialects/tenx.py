@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorprep.engine.sources.basic import Streamed, from_array, load_values
 from tensorprep.engine.sources.validation import validate_indices
+from tensorprep.io.hdf5.dialects.cellbender import find_latent_axes
 from tensorprep.io.hdf5.dialects.pytables import without_stale_attributes
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import CELLS, GENES, apply_default_dims, hide, require_aligned, require_keys
@@ -43,6 +44,7 @@ def _read(bundle: Bundle) -> Bundle:
     groups = _find_groups(bundle)
     default_dims: dict[str, Dims] = {}
     indexes: dict[str, str] = {}
+    references: dict[str, str] = {}
     bundle = hide(bundle, lambda key: key.endswith("/features/_all_tag_keys"))
     for group in groups:
         # Each genome of a file with several has cells of its own.
@@ -51,10 +53,14 @@ def _read(bundle: Bundle) -> Bundle:
         if group in bundle.arrays:
             bundle = bundle.with_fields(data=_target_masks(bundle, group))
             default_dims |= _find_default_dims(bundle, group, genes, cells)
+            latents = find_latent_axes(bundle, group, genes, cells)
+            default_dims |= latents.dims
+            references |= latents.references
         feature_ids = f"{group}/genes" if f"{group}/genes" in bundle.arrays else f"{group}/features/id"
         indexes |= {cells: f"{group}/barcodes", genes: feature_ids}
     main = groups[0] if len(groups) == 1 else None
-    return apply_default_dims(bundle, default_dims, indexes, main).replace(axis_required=True)
+    bundle = apply_default_dims(bundle, default_dims, indexes, main)
+    return bundle.with_fields(refers_to=references).replace(axis_required=True)
 
 
 def _read_matrix(bundle: Bundle, group: str) -> Bundle:
