@@ -152,7 +152,7 @@ def test_a_folder_of_parts(cli):
         Path("t", name).touch()
     arrays, notes = read(cli, "t")
     assert as_lists(arrays) == {"a": [1, 2.5], "b": ["<NA>", "z"]}
-    assert "'b' is absent from t/part-2.parquet" in notes
+    assert "absent from t/part-2.parquet, so their values there are missing: t: 'b'" in notes
     cli("convert t:a -o a.npy")
     assert np.load("a.npy").tolist() == [1, 2.5]
     cli("check t")

@@ -14,6 +14,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 from peak_memory import ALLOWANCE_MIB, peak_mib
 
+PYARROW = int(pa.__version__.partition(".")[0])
 WORDS = ["", "a", "é", "<NA>", "a longer word than a view holds"]
 LEAVES = {
     pa.bool_(): [True, False],
@@ -57,6 +58,8 @@ def random_field(rng, name, depth):
     else:
         element = random_field(rng, "element", depth - 1)
         type = pa.large_list(element) if kind == "large list" else pa.list_(element, 2 if kind == "fixed list" else -1)
+    if PYARROW < 26 and kind == "fixed list":  # it cannot write one that is null, or within a null
+        type = pa.list_(type.value_field)
     return pa.field(name, type, type == pa.null() or rng.random() < 0.8, pick(rng, [None, {"unit": name}]))
 
 
@@ -134,7 +137,7 @@ def special_columns():
         "json": pa.array(["{}", None, "1"], pa.json_()),
         "half": pa.array(np.float16([1, 2, 3])),
         "tensor": pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(18).reshape(3, 2, 3)),
-        "views": pa.array([[1], None, [2, 3]], pa.list_view(pa.int8())),
+        "views": pa.array([[1], None, [2, 3]], (pa.list_ if PYARROW < 26 else pa.list_view)(pa.int8())),
         "size": pa.DictionaryArray.from_arrays(pa.array([2, None, 0], pa.uint16()), ["s", "m", "l"], ordered=True),
         "money": pa.array([Decimal("0.10"), None, Decimal("7.00")]),
         "map": pa.array([[("k", 1)], None, []], pa.map_(pa.string(), pa.int8())),
@@ -315,6 +318,7 @@ def test_malformed_pandas_metadata_is_no_obstacle(cli, document):
     assert pd.read_parquet("out.parquet")["a"].tolist() == [2]
 
 
+@pytest.mark.skipif(PYARROW < 26, reason="pyarrow cannot read a null list of a fixed size")
 def test_polars_reads_the_same_frame(cli):
     pl = pytest.importorskip("polars")
     size = pl.Enum(["s", "m", "l"])

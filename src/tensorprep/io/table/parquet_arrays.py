@@ -12,12 +12,13 @@ import pyarrow as pa
 from tensorprep.backend import blocks
 from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
 from tensorprep.backend.utf8 import MISSING_BYTES, Utf8
-from tensorprep.engine.runtime.context import budget, note
+from tensorprep.engine.runtime.context import budget, note_each
 from tensorprep.engine.sources.streams import positions_in_range, split_block, with_offsets
 from tensorprep.engine.sources.text import Utf8Column, to_byte_rows
 from tensorprep.io.table.arrow import Cells, list_offsets, null_mask, to_numpy, to_utf8
 from tensorprep.io.table.dates import parse_iso
 from tensorprep.io.table.dialect import NUMBER
+from tensorprep.io.table.parquet_categories import holds_numbers
 from tensorprep.io.table.parquet_cells import ColumnChunk, ParquetCells
 from tensorprep.io.table.parquet_rows import pack_rows
 from tensorprep.io.table.parquet_types import to_dtype
@@ -53,6 +54,9 @@ def explain_unreadable(cells: ParquetCells) -> str | None:
         return "a map"
     if to_dtype(cells.type) is None:
         return f"of the type {cells.type}"
+    for axes in (list(leaf.permuted.permutation) for leaf in cells.leaves if leaf.permuted):
+        if np.argsort(axes).tolist() != axes:  # its from_numpy_ndarray records the inverse of what Arrow specifies
+            return f"made of tensors whose permutation, {axes}, pyarrow writes in one sense and reads in the other"
     if cells.irregularity and (cells.depth > 1 or pa.types.is_fixed_size_binary(cells.type)):
         return f"nested {cells.irregularity}"
     if cells.type == pa.large_binary():  # older writers store text as binary, and only its bytes can tell
@@ -89,9 +93,9 @@ class ColumnDecoder:
         self.is_filled = can_fill and cells.has_nulls
         self._nullable = cells.has_nulls and not can_fill
         if getattr(cells.type, "tz", None):
-            self._notes.append("has a time zone, and is read as UTC.")
+            self._notes.append("times with a zone are read as UTC: {}.")
         if absent := format_list(cells.parts_without, 3):
-            self._notes.append(f"is absent from {absent}, so its values there are missing.")
+            self._notes.append(f"these columns are absent from {absent}, so their values there are missing: {{}}.")
 
     def _can_fill(self) -> bool:
         """Text takes any fill, numbers take a number, and times take none."""
@@ -117,6 +121,8 @@ class ColumnDecoder:
         return _RowGroups(spec, self._subject, self._cells, read_chunk, tuple(self._notes))
 
     def _categories(self) -> Categories | None:
+        if self._dtype == self._stored and holds_numbers(self._dtype) and not self.is_filled:
+            return self._cells.read_number_categories(self._dtype)
         found = self._cells.read_categories() if self._dtype == self._stored == TEXT else None
         if found is None or self._fill is None or not self.is_filled or self._fill in found.values:
             return found
@@ -125,11 +131,9 @@ class ColumnDecoder:
     def _choose_dtype(self) -> DType:
         dtype, type = self._stored, self._cells.type
         if pa.types.is_decimal(type) and type.scale > 0 and type.precision > _FLOAT64_DIGITS:
-            self._notes.append(
-                f"is {type}, rounded to float64. To keep every digit, give it the type str with --types."
-            )
+            self._notes.append("long decimals are rounded to float64, unless --types gives them the type str: {}.")
         if pa.types.is_decimal(type) and is_exact(dtype) and self._cells.largest_integer > INT64_MAX:
-            self._notes.append(f"is read as text, as {dtype} cannot hold {self._cells.largest_integer}.")
+            self._notes.append("whole decimals beyond int64 are read as text: {}.")
             return TEXT
         if not is_exact(dtype) or self._number_fill is None or not self._cells.has_nulls:
             return dtype
@@ -227,7 +231,7 @@ class _RowGroups(Source):
             yield Dense(np.zeros((len(positions), *self.shape[1:]), self.spec.dtype))
             return
         for text in self._notes:
-            note(f"{self._subject} {text}")
+            note_each(text, self._subject)
         start = 0
         for chunk in self._chunks:
             if len(wanted := positions_in_range(positions, start, start + chunk.rows)):

@@ -29,12 +29,13 @@ from tensorprep.io.table.arrow import (
     to_utf8,
     with_nulls,
 )
+from tensorprep.io.table.parquet_categories import read_dictionary_page, read_recorded_categories
 from tensorprep.io.table.parquet_parts import ParquetPart
 from tensorprep.io.table.parquet_types import Leaf, find_leaves, is_castable, plain_type, to_dtype
-from tensorprep.model.dtypes import common_dtype
+from tensorprep.model.dtypes import DType, common_dtype
 from tensorprep.model.errors import DataError, FileError
 from tensorprep.model.spec import Categories, Shape
-from tensorprep.model.wording import format_list
+from tensorprep.model.wording import format_list, format_shape
 
 _SCAN_VALUES = 1 << 18
 _MAX_CATEGORIES = 1 << 17
@@ -82,6 +83,7 @@ class ParquetCells:
         self._stored = [chunk for chunk in self.chunks if chunk.leaf]
         self._int96_unit = "us"
         self.type, self.depth = self._unify_types()
+        self._require_one_tensor_shape()
         self._settle_int96_unit()
         self.irregularity = ""
         """Why its lists make no matrix, if they do not."""
@@ -89,7 +91,7 @@ class ParquetCells:
 
     @property
     def row_shape(self) -> Shape:
-        shapes = {leaf.tensor_shape for leaf in self.leaves}
+        shapes = {leaf.tensor_shape for leaf in self.leaves if leaf.sizes}
         return (len(shapes) == 1 and shapes.pop()) or self._sizes
 
     @property
@@ -127,6 +129,10 @@ class ParquetCells:
             f"{'lists of ' * depth}{type} in {name}".replace("large_", "") for (type, depth), name in found.items()
         )
         raise FileError(f"its type differs between parts: {format_list(kinds, 4)}")
+
+    def _require_one_tensor_shape(self) -> None:
+        if len(shapes := {format_shape(leaf.tensor_shape) for leaf in self.leaves if leaf.tensor_shape}) > 1:
+            raise FileError(f"the shape of its tensors differs between parts: {format_list(sorted(shapes), 4)}")
 
     def _settle_int96_unit(self) -> None:
         """INT96 times are read as nanoseconds only if all fit, since Arrow would let the others wrap around."""
@@ -209,6 +215,19 @@ class ParquetCells:
                 return None
         return Categories(to_utf8(values.drop_null()).to_text(), ordered)
 
+    def read_number_categories(self, dtype: DType) -> Categories | None:
+        """Return the categories of a column of numbers, if every part has them on record."""
+        found: list[Categories] = []
+        for chunk in self._stored:
+            if (categories := _read_number_categories(chunk, dtype)) is None:
+                return None
+            if not found or not np.array_equal(categories.values, found[-1].values):
+                found.append(categories)
+        if len(found) < 2:
+            return next(iter(found), None)
+        values = np.concatenate([each.values for each in found])
+        return Categories(values[np.sort(np.unique(values, return_index=True)[1])])
+
     def read_values(self) -> Iterator[Cells]:
         """Yield all the values, out of any lists."""
         return (self._values_of(cells) for chunk in self.chunks for cells in self.read(chunk))
@@ -217,9 +236,9 @@ class ParquetCells:
         """Yield a few whole rows at a time, in the common type: lists if they are irregular, and otherwise flat."""
         for cells in self._read_rows(chunk):
             if not self.irregularity:
-                yield self._to_common_type(self._flatten(cells), chunk.part)
+                yield self._to_common_type(self._flatten(cells), chunk)
             elif is_list((lists := strip_structs(cells)).type):
-                values = self._to_common_type(_strip_nesting(lists), chunk.part)
+                values = self._to_common_type(_strip_nesting(lists), chunk)
                 yield from_lists(list_offsets(lists), values, ~null_mask(lists))
             else:
                 yield pa.nulls(len(cells), pa.large_list(self.type))
@@ -265,8 +284,25 @@ class ParquetCells:
                 cells = take(_without_views(cells), np.cumsum(~missing) - 1, missing)
         return strip_structs(cells)
 
-    def _to_common_type(self, cells: Cells, part: ParquetPart) -> Cells:
-        return _cast_part(_spell_uuids(cells.storage) if cells.type == pa.uuid() else cells, self.type, part)
+    def _to_common_type(self, cells: Cells, chunk: ColumnChunk) -> Cells:
+        if chunk.leaf and chunk.leaf.permuted:
+            cells = _unpermute(cells, chunk.leaf.permuted)
+        return _cast_part(_spell_uuids(cells.storage) if cells.type == pa.uuid() else cells, self.type, chunk.part)
+
+
+def _unpermute(values: Cells, type: ArrowType) -> Cells:
+    """Return the values of whole tensors in the row-major order of their logical shape."""
+    within = np.arange(math.prod(type.shape)).reshape(type.shape).transpose(type.permutation).ravel()
+    return take(values, np.add.outer(np.arange(0, len(values), max(1, len(within))), within).ravel())
+
+
+def _read_number_categories(chunk: ColumnChunk, dtype: DType) -> Categories | None:
+    assert chunk.leaf
+    field = chunk.leaf.field
+    if not chunk.part.has_categories_in_pages(field.name):
+        return read_recorded_categories(field, dtype)
+    values = read_dictionary_page(chunk.part.file, chunk.metadata, dtype)
+    return None if values is None else Categories(values, chunk.part.is_ordered(field.name))
 
 
 def strip_structs(cells: Cells) -> Cells:
@@ -333,7 +369,11 @@ def _count_nulls(chunk: ColumnChunk) -> int | None:
     if not chunk.part.metadata.schema.column(chunk.leaf.numbers[0]).max_definition_level:
         return 0
     statistics = chunk.metadata.statistics
-    return statistics.null_count if statistics is not None and statistics.has_null_count else None
+    if statistics is None or not statistics.has_null_count:
+        return None
+    if not statistics.null_count and chunk.leaf.path and chunk.leaf.sizes:
+        return None  # pyarrow before 26 does not count a null or empty list of structs
+    return statistics.null_count
 
 
 def _estimate_row_bytes(chunk: ColumnChunk) -> int:

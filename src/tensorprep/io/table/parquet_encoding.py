@@ -10,6 +10,8 @@ from tensorprep.model.bundle import Encoding
 
 UNNAMED_INDEX = "__index_level_0__"
 """The column in which pandas stores an index that has no name."""
+MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
+"""What reading another program's JSON may raise. Such metadata says nothing."""
 
 
 class ParquetFrame(NamedTuple):
@@ -20,6 +22,8 @@ class ParquetFrame(NamedTuple):
     """The columns that the metadata was written for."""
     index_keys: Sequence[str] = ()
     """The keys of the levels of pandas' index."""
+    rows: int = 0
+    """The rows that the metadata was written for."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class ParquetField(NamedTuple):
     """How many variables the whole column gave."""
     pandas: str = ""
     """The column's entry in pandas' metadata, as JSON."""
+    class_names: str = ""
+    """What the numbers in a column of labels stand for, as JSON. Columns that differ in this cannot be joined."""
 
 
 class RowBytes(NamedTuple):

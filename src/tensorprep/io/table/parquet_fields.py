@@ -21,6 +21,7 @@ from tensorprep.io.table.arrow import (
     to_validity,
 )
 from tensorprep.io.table.batches import to_cells
+from tensorprep.io.table.parquet_categories import with_categories
 from tensorprep.io.table.parquet_encoding import ParquetField
 from tensorprep.io.table.parquet_rows import build_lists, unpack_rows
 from tensorprep.io.table.parquet_types import (
@@ -60,7 +61,7 @@ class ColumnEncoder:
         else:
             type, old, self.record = self._choose_type(variable.spec, old), None, None
         field = old.with_type(type) if old else pa.field("", type)
-        self.field = field.with_nullable(field.nullable or self._may_be_null())
+        self.field = with_categories(field, self._spec).with_nullable(field.nullable or self._may_be_null())
         leaf = first_leaf(field)
         self.value_type, self._is_tensor = leaf.type, leaf.tensor_shape is not None
         self._levels_left_out = 0

@@ -11,11 +11,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tensorprep.io.table.arrow import ArrowField
-from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX
+from tensorprep.io.table.parquet_encoding import MALFORMED, UNNAMED_INDEX
 from tensorprep.io.table.parquet_parts import ParquetPart
 from tensorprep.model.dtypes import INT64_MAX
-
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError)
 
 
 class PandasMetadata(NamedTuple):
@@ -48,7 +46,7 @@ def read_pandas_metadata(parts: Sequence[ParquetPart]) -> PandasMetadata:
     entries: dict[str, str] = {}
     ranges: list[_RangeIndex | None] = [None] * len(parts)
     for number, part in enumerate(parts):
-        with suppress(*_MALFORMED):
+        with suppress(*MALFORMED):
             document = json.loads(part.metadata.metadata[b"pandas"])
             ranges[number] = _find_range(document, part.metadata.num_rows)
             index = index or [key for key in document["index_columns"] if isinstance(key, str) and part.has_column(key)]
@@ -86,7 +84,7 @@ def _are_positions(ranges: Sequence[_RangeIndex]) -> bool:
 def write_pandas_metadata(old: str, columns: Sequence[FrameColumn], index: Sequence[str], rows: int | None) -> str:
     """Return the input's metadata, if it had any, made true of these columns and this index."""
     document: dict[str, Any] = {}
-    with suppress(*_MALFORMED):
+    with suppress(*MALFORMED):
         document = dict(json.loads(old))
     entries = [_update_entry(column) for column in columns]
     levels: list[Any] = list(index)
@@ -102,7 +100,7 @@ def write_pandas_metadata(old: str, columns: Sequence[FrameColumn], index: Seque
 
 def _keep_column_indexes(document: Mapping[str, Any], names: Sequence[str]) -> list[Any]:
     """pandas parses the names of columns that were numbers or tuples, which it could not do with a new one."""
-    with suppress(*_MALFORMED):
+    with suppress(*MALFORMED):
         levels = document["column_indexes"]
         is_text = [level["pandas_type"] for level in levels] == ["unicode"]
         if is_text or set(names) <= {entry["name"] for entry in document["columns"]}:
@@ -112,12 +110,21 @@ def _keep_column_indexes(document: Mapping[str, Any], names: Sequence[str]) -> l
 
 def _update_entry(column: FrameColumn) -> dict[str, Any]:
     name, entry = column.field.name, _describe(column.field, has_nulls=column.has_nulls)
-    with suppress(*_MALFORMED):
+    with suppress(*MALFORMED):
         old = json.loads(column.entry)
+        if _is_outdated(old, column.field):
+            old |= {fact: entry[fact] for fact in ("pandas_type", "numpy_type", "metadata")}
         entry = old | {"field_name": name, "name": old["name"] if old.get("field_name", name) == name else name}
     if column.categories and entry.get("pandas_type") == "categorical":
         entry["metadata"] = {"num_categories": column.categories, "ordered": column.field.type.ordered}
     return entry
+
+
+def _is_outdated(entry: Mapping[str, Any], field: ArrowField) -> bool:
+    """fastparquet's entries say how to decode its own way of storing categoricals and durations."""
+    if entry.get("pandas_type") == "categorical":
+        return not pa.types.is_dictionary(field.type)
+    return entry.get("pandas_type") == "timedelta64"
 
 
 def _describe(field: ArrowField, *, has_nulls: bool = False) -> dict[str, Any]:
@@ -135,6 +142,8 @@ def _describe(field: ArrowField, *, has_nulls: bool = False) -> dict[str, Any]:
         pandas_type = numpy_type = f"float{type.bit_width}"
     elif types.is_timestamp(type):
         pandas_type, numpy_type = "datetime", f"datetime64[{type.unit}]"
+    elif types.is_duration(type):
+        numpy_type = f"timedelta64[{type.unit}]"
     elif types.is_string(type):
         pandas_type = "unicode"
     name = None if field.name == UNNAMED_INDEX else field.name

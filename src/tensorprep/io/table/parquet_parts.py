@@ -1,10 +1,11 @@
-"""The files of a Parquet table: which they are, what their footers say, and their cells batch by batch."""
+"""The files of a Parquet table: what their footers and paths say, and their cells batch by batch."""
 
 from __future__ import annotations
 
+import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 from urllib.parse import unquote
@@ -12,13 +13,15 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensorprep.engine.runtime.context import note
-from tensorprep.io.registry import FORMATS, is_parquet
-from tensorprep.io.storage.input_file import InputFile, InputFolder, natural_order
-from tensorprep.io.table.arrow import Cells, from_numpy, from_strings
+from tensorprep.io.registry import is_parquet
+from tensorprep.io.storage.input_file import InputFile, InputFolder
+from tensorprep.io.table.arrow import ArrowField, ArrowType, Cells, from_numpy, from_strings
+from tensorprep.io.table.parquet_encoding import MALFORMED
+from tensorprep.io.table.parquet_folders import list_parts, skip_empty_part
 from tensorprep.io.table.parquet_types import Leaf, find_leaves
 from tensorprep.model.errors import FileError, error_context
 from tensorprep.model.source import positions_to_array
+from tensorprep.model.text import ERRORS
 
 _NO_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 _PARTITION_TYPES = {
@@ -27,8 +30,9 @@ _PARTITION_TYPES = {
     r"(?i:true|false)": pa.bool_(),
     r"[0-9]{4}-[0-9]{2}-[0-9]{2}": pa.date32(),
 }
-_TRANSACTION_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _BUFFER_BYTES = 1 << 16
+_NULL_FIXED_LISTS = "Expected all lists to be of size|non-zero length null components"
+"""What pyarrow before 26 says as it reads or writes one."""
 
 
 class ParquetPart:
@@ -41,7 +45,8 @@ class ParquetPart:
         with _damage_errors():
             opened = _open_parquet(file.open_stream())
             self.metadata = opened.metadata
-            self.leaves = find_leaves(opened.schema_arrow)
+            self._fastparquet = _read_fastparquet_entries(self.metadata)
+            self.leaves = find_leaves(self.read_schema() if self._fastparquet else opened.schema_arrow)
             self.groups = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
             self._check_footer()
         if self.metadata.num_rows != sum(group.num_rows for group in self.groups):
@@ -61,7 +66,36 @@ class ParquetPart:
         return key in self.leaves or key in self.partition or key in self.ranges
 
     def read_schema(self, int96_unit: str = "us") -> Any:
-        return _open_parquet(self.file.open_stream(), self.metadata, int96_unit).schema_arrow
+        schema = self._open(int96_unit).schema_arrow
+        return pa.schema(map(self._as_meant, schema), schema.metadata) if self._fastparquet else schema
+
+    def read_key_values(self) -> dict[str, str]:
+        """Return the file's metadata. Arrow's schema lacks what Polars, or any writer as it closes, adds to it."""
+        pairs = (self.read_schema().metadata or {}) | (self.metadata.metadata or {})
+        pairs.pop(b"ARROW:schema", None)
+        return {name.decode(errors=ERRORS): value.decode(errors=ERRORS) for name, value in pairs.items()}
+
+    def has_categories_in_pages(self, name: str) -> bool:
+        """Whether the column's dictionary pages list its categories, in order, though its type is no dictionary."""
+        return self._fastparquet.get(name, {}).get("pandas_type") == "categorical"
+
+    def is_ordered(self, name: str) -> bool:
+        with suppress(*MALFORMED):
+            return bool(self._fastparquet[name]["metadata"]["ordered"])
+        return False
+
+    def _as_meant(self, field: ArrowField) -> ArrowField:
+        """fastparquet stores a duration as a time of day, and says only in pandas' metadata what a column is."""
+        type, entry = field.type, self._fastparquet.get(field.name, {})
+        if pa.types.is_time64(type) and str(entry.get("numpy_type")).startswith("timedelta64"):
+            return field.with_type(pa.duration(type.unit))
+        if pa.types.is_dictionary(type):
+            return field.with_type(pa.dictionary(type.index_type, type.value_type, self.is_ordered(field.name)))
+        return field
+
+    def _open(self, int96_unit: str) -> Any:
+        categoricals = list(filter(self.has_categories_in_pages, self._fastparquet))
+        return _open_parquet(self.file.open_stream(), self.metadata, int96_unit, categoricals)
 
     def imply_cells(self, key: str, rows: range, *, as_text: bool = False) -> Cells:
         """Return some rows of a column that the file does not store: a range, a partition's value, or nulls."""
@@ -74,13 +108,16 @@ class ParquetPart:
         """Yield a leaf's cells in one row group, still within their lists and structs."""
         remaining = self.groups[group].num_rows
         with error_context(self.file.name), _damage_errors():
-            reader = _open_parquet(self.file.open_stream(), self.metadata, int96_unit).reader
+            reader = self._open(int96_unit).reader
             for batch in reader.iter_batches(rows, [group], column_indices=leaf.numbers, use_threads=False):
-                batch.validate(full=True)
+                cells = batch.column(0)
+                if self._fastparquet and cells.type != leaf.field.type:
+                    cells = _retype(cells, leaf.field.type)
+                cells.validate(full=True)
                 remaining -= len(batch)
                 if remaining < 0:
                     break
-                yield batch.column(0)
+                yield cells
             if remaining:
                 raise pa.ArrowInvalid("a column does not have the rows that the footer gives")
 
@@ -99,11 +136,30 @@ class ParquetPart:
                     raise
 
 
-def _open_parquet(stream: IO[bytes], metadata: Any = None, int96_unit: str = "us") -> Any:
+def _retype(cells: Cells, type: ArrowType) -> Cells:
+    """Return the same stored values, in the type that `_as_meant` gave."""
+    if pa.types.is_dictionary(type):
+        return pa.DictionaryArray.from_arrays(cells.indices, cells.dictionary, ordered=type.ordered)
+    return cells.view(type) if pa.types.is_duration(type) else cells
+
+
+def _read_fastparquet_entries(metadata: Any) -> dict[str, dict[str, Any]]:
+    """Return what pandas' metadata says of each stored column, if fastparquet wrote the file."""
+    with suppress(*MALFORMED):
+        if metadata.created_by.startswith("fastparquet"):
+            entries = {str(entry["name"]): entry for entry in json.loads(metadata.metadata[b"pandas"])["columns"]}
+            return {column.path: entries[column.path] for column in metadata.schema if column.path in entries}
+    return {}
+
+
+def _open_parquet(
+    stream: IO[bytes], metadata: Any = None, int96_unit: str = "us", dictionaries: Sequence[str] | None = None
+) -> Any:
     """With a buffer and no reading ahead, Arrow holds a page at a time and not a whole row group."""
     return pq.ParquetFile(
         stream,
         metadata=metadata,
+        read_dictionary=dictionaries,
         buffer_size=_BUFFER_BYTES,
         pre_buffer=False,
         coerce_int96_timestamp_unit=int96_unit,
@@ -116,32 +172,34 @@ def _damage_errors() -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, UnicodeError) as error:
+        refuse_old_pyarrow(error)
         reason = str(error).strip().partition("\n")[0].partition(". ")[0].rstrip(".")
+        if reason.startswith("Not yet implemented"):
+            raise FileError(f"pyarrow cannot read it ({reason}).", hint="Write it again, with pyarrow.") from None
         raise FileError(
             f"this Parquet file is damaged or cut short ({reason}).", hint="Copy or write it again."
         ) from None
 
 
-def is_parquet_folder(folder: InputFolder) -> bool:
-    """Whether it has parts. Hive's have no ending, so the first file's content counts too."""
-    members = _list_parts(folder)
-    if any(member.lower().endswith(FORMATS["parquet"].extensions) for member in members):
-        return True
-    first = os.path.join(folder.path, members[0]) if members else ""
-    return os.path.isfile(first) and is_parquet(folder.open_member(members[0]))
+def refuse_old_pyarrow(error: Exception) -> None:
+    """Raise if the error comes of pyarrow's version, and not of the data."""
+    if re.search(_NULL_FIXED_LISTS, str(error)) and int(pa.__version__.partition(".")[0]) < 26:
+        raise FileError(
+            f"a list of a fixed size is null, which pyarrow {pa.__version__} can neither read nor write.",
+            hint="Install pyarrow 26 or later.",
+        ) from None
 
 
 def open_parts(table: InputFile | InputFolder) -> list[ParquetPart]:
     """Return the parts that have rows, in the natural order of their names. If none has, return the first."""
     if isinstance(table, InputFile):
         return [ParquetPart(table)]
-    _require_plain_folder(table)
     parts = {}
-    for member in _list_parts(table):
+    for member in list_parts(table):
         file = table.open_member(member)
         with error_context(member):
             if not file.size:
-                note(f"{file.name} is an empty file, so it adds no rows.")
+                skip_empty_part(table, member)
             elif is_parquet(file):
                 parts[member] = ParquetPart(file)
             else:
@@ -150,29 +208,6 @@ def open_parts(table: InputFile | InputFolder) -> list[ParquetPart]:
         raise FileError("all of its parts are empty files.")
     _add_partitions(parts)
     return [part for part in parts.values() if part.metadata.num_rows] or list(parts.values())[:1]
-
-
-def _require_plain_folder(folder: InputFolder) -> None:
-    """Refuse a folder whose listed files are not exactly the table's rows."""
-    for parent, folders, _ in os.walk(folder.path):
-        for name in folders:
-            if name in _TRANSACTION_LOGS:
-                raise FileError(
-                    f"this is a {_TRANSACTION_LOGS[name]} table, whose parts may hold deleted rows.",
-                    hint="Export it as plain Parquet first.",
-                )
-            if os.path.islink(path := os.path.join(parent, name)) and not _is_hidden(name):
-                raise FileError(f"{path} is a link to a folder, which is not followed.", hint="Link to its files.")
-
-
-def _list_parts(folder: InputFolder) -> list[str]:
-    members = (member for member in folder.list_members() if not any(map(_is_hidden, member.split("/"))))
-    return sorted(members, key=natural_order)
-
-
-def _is_hidden(name: str) -> bool:
-    """Whether it is a writer's own file or folder, such as `_SUCCESS`, `_temporary` or a checksum."""
-    return name.startswith(".") or name.endswith((".crc", "_$folder$")) or (name.startswith("_") and "=" not in name)
 
 
 def _add_partitions(parts: dict[str, ParquetPart]) -> None:

@@ -13,6 +13,7 @@ from tensorprep.io.table.arrow import ArrowField, ArrowType
 from tensorprep.io.table.parquet_arrays import ColumnDecoder, explain_unreadable, read_row_bytes
 from tensorprep.io.table.parquet_cells import ParquetCells
 from tensorprep.io.table.parquet_encoding import ParquetEncoding, ParquetField, ParquetFrame, RowBytes
+from tensorprep.io.table.parquet_metadata import read_class_names
 from tensorprep.io.table.parquet_pandas import read_pandas_metadata
 from tensorprep.io.table.parquet_parts import ParquetPart, open_parts
 from tensorprep.io.table.parquet_types import decode_schema, encode_field, is_castable
@@ -20,7 +21,6 @@ from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.table import ROWS, TableOptions, find_column
-from tensorprep.model.text import ERRORS
 from tensorprep.model.variable import Opaque, Variable
 from tensorprep.model.wording import format_count, format_list
 
@@ -67,15 +67,12 @@ class _TableReader:
             part.ranges = ranges
         self.keys, self.index_keys = _list_columns(parts), self._pandas.index_keys
         self._number_dictionaries = _find_number_dictionaries(parts[0])
+        self._class_names = [read_class_names(part.metadata.metadata or {}) for part in parts]
 
     def describe_file(self) -> ParquetEncoding:
         first = self.parts[0]
-        metadata = {
-            name.decode(errors=ERRORS): value.decode(errors=ERRORS)
-            for name, value in (first.read_schema().metadata or {}).items()
-        }
         codecs = [group.column(0).compression for group in first.groups[:1] if group.num_columns]
-        frame = ParquetFrame(metadata, self.keys, self.index_keys)
+        frame = ParquetFrame(first.read_key_values(), self.keys, self.index_keys, first.metadata.num_rows)
         return ParquetEncoding("parquet", compressed=codecs not in ([], ["UNCOMPRESSED"]), frame=frame)
 
     def read_column(self, key: str, stored_key: str, asked: DType | None) -> Variable:
@@ -92,6 +89,7 @@ class _TableReader:
             (ROWS,),
             index_of=ROWS if is_index else None,
             inferred_width=cells.has_variable_lists and source.spec.dense,
+            zoned=cells.type.tz is not None if pa.types.is_timestamp(cells.type) and asked is None else None,
         )
         if asked is not None:
             return variable
@@ -109,7 +107,14 @@ class _TableReader:
             variable = variable.replace(packed=Variable(read_row_bytes(subject, cells), (ROWS,), encoding=row_type))
         leaves = max(leaf.column_leaves for leaf in cells.leaves)
         entry = entry or self._pandas.entries.get(field.name, "")
-        return variable.replace(encoding=ParquetField(cells.key, encode_field(self._as_declared(field)), leaves, entry))
+        declared, classes = encode_field(self._as_declared(field)), self._find_class_names(field.name)
+        return variable.replace(encoding=ParquetField(cells.key, declared, leaves, entry, classes))
+
+    def _find_class_names(self, name: str) -> str:
+        found = list(dict.fromkeys(each[name] for each in self._class_names if name in each))
+        if len(found) > 1:
+            raise FileError(f"its labels stand for different classes in different parts: {found[0]} and {found[1]}")
+        return found[0] if found else ""
 
     def _as_declared(self, field: ArrowField) -> ArrowField:
         declared = self._number_dictionaries.get(field.name)
@@ -126,8 +131,8 @@ def _find_number_dictionaries(part: ParquetPart) -> Mapping[str, ArrowType]:
 
 
 def _refuse_text_options(options: TableOptions) -> None:
-    for name in ("header", "delimiter", "encoding"):
-        if getattr(options, name) is not None:
+    for name in ("header", "delimiter", "encoding", "row-names", "decimal", "escape"):
+        if getattr(options, name.replace("-", "_")) is not None:
             raise UsageError(f"--{name} is for text tables, and this is Parquet.", hint="Leave it out.")
     if options.date_formats:
         raise UsageError("--date-format is for text tables, and this is Parquet.", hint="Leave it out.")

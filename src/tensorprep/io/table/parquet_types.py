@@ -49,6 +49,8 @@ class Leaf(NamedTuple):
     sizes: tuple[int | None, ...] = ()
     """The length of each level of lists, where the type fixes it."""
     tensor_shape: tuple[int, ...] | None = None
+    permuted: ArrowType | None = None
+    """The type of its tensors, if their axes are stored in another order."""
     column_leaves: int = 1
     """How many leaves the whole column has."""
 
@@ -87,7 +89,7 @@ def _walk(field: ArrowField, numbers: Iterator[int]) -> Iterator[Leaf]:
         if inner[0].path:  # Arrow cannot read a part of an extension type
             yield Leaf([number for leaf in inner for number in leaf.numbers], type, field)
         else:
-            yield inner[0]._replace(field=field, tensor_shape=_find_tensor_shape(type))
+            yield _as_extension(inner[0], field)
     elif pa.types.is_struct(type):
         for child in type:
             for leaf in _walk(child, numbers):
@@ -100,11 +102,13 @@ def _walk(field: ArrowField, numbers: Iterator[int]) -> Iterator[Leaf]:
         yield Leaf([next(numbers)], type, field)
 
 
-def _find_tensor_shape(type: ArrowType) -> tuple[int, ...] | None:
+def _as_extension(storage: Leaf, field: ArrowField) -> Leaf:
+    type = field.type
     if not isinstance(type, pa.FixedShapeTensorType):
-        return None
-    is_row_major = not type.permutation or type.permutation == sorted(type.permutation)
-    return tuple(type.shape) if is_row_major else None
+        return storage._replace(field=field, tensor_shape=None)
+    axes = list(type.permutation or range(len(type.shape)))
+    shape = tuple(type.shape[axis] for axis in axes)
+    return storage._replace(field=field, tensor_shape=shape, permuted=None if axes == sorted(axes) else type)
 
 
 def with_element(list_type: ArrowType, element: ArrowField) -> ArrowType:
@@ -155,7 +159,7 @@ def is_castable(type: ArrowType) -> bool:
 def can_restore(field: ArrowField, spec: Spec) -> bool:
     """Return whether an array's values are enough to write it in the type of this field."""
     leaf = first_leaf(field)
-    if not is_castable(leaf.type) or to_dtype(plain_type(leaf.type)) != value_dtype(spec.dtype):
+    if leaf.permuted or not is_castable(leaf.type) or to_dtype(plain_type(leaf.type)) != value_dtype(spec.dtype):
         return False
     if spec.nullable and (leaf.path or leaf.sizes):  # a gap may have been a null struct or list
         return False

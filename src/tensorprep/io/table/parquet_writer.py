@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
@@ -17,19 +19,21 @@ from tensorprep.io.table.arrow import Cells, take
 from tensorprep.io.table.batches import Batch
 from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX, ParquetEncoding, ParquetFrame
 from tensorprep.io.table.parquet_fields import ColumnEncoder, merge_cells, merge_fields
+from tensorprep.io.table.parquet_metadata import update_metadata
 from tensorprep.io.table.parquet_pandas import FrameColumn, write_pandas_metadata
+from tensorprep.io.table.parquet_parts import refuse_old_pyarrow
+from tensorprep.io.table.parquet_types import decode_field
 from tensorprep.io.table.writer import OutputTable, require_distinct
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import INT32_MAX
 from tensorprep.model.errors import DataError, error_context
+from tensorprep.model.table import ROWS, HeaderCell
 from tensorprep.model.text import ERRORS
 
 _ROW_GROUP_BYTES = 16 << 20
 _CODECS = {None: "snappy", "none": "none", "fast": "snappy", "small": "zstd"}
 _MAX_NAMED_COLUMNS = 4096
 """The footer describes each column of each row group, and is held in memory, so a wider matrix stays one column."""
-_SCHEMA_COPIES = ("org.apache.spark.sql.parquet.row.metadata", "parquet.avro.schema", "avro.schema", "iceberg.schema")
-"""Metadata in which other programs repeat the schema, and which they trust more than the schema itself."""
 
 
 def check_parquet(bundle: Bundle) -> None:
@@ -46,7 +50,11 @@ def write_parquet(bundle: Bundle, output: Output) -> None:
     options = _choose_options(schema, output.options.compress)
     with open(output.path, "wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
         for group in _group_batches(table.read_batches([each.source for each in encoders]), pieces, schema):
-            writer.write_table(pa.Table.from_batches(group), row_group_size=sum(map(len, group)))
+            try:
+                writer.write_table(pa.Table.from_batches(group), row_group_size=sum(map(len, group)))
+            except pa.ArrowNotImplementedError as error:
+                refuse_old_pyarrow(error)
+                raise
             group.clear()
 
 
@@ -55,7 +63,9 @@ def _choose_options(schema: Any, compress: str | None) -> dict[str, Any]:
     repeating = [field.name for field in schema if not (field.type.num_fields or pa.types.is_floating(field.type))]
     options = {"compression": _CODECS[compress], "use_dictionary": repeating, "write_page_checksum": True}
     if any(re.search("struct<.*(string|binary)_view", str(type)) for type in schema.types):
-        options |= {"write_batch_size": INT32_MAX, "max_rows_per_page": INT32_MAX}  # Arrow cannot cut these in pages
+        options["write_batch_size"] = INT32_MAX  # Arrow cannot cut these in pages
+        if "max_rows_per_page" in inspect.signature(pq.ParquetWriter).parameters:
+            options["max_rows_per_page"] = INT32_MAX
     return options
 
 
@@ -139,19 +149,31 @@ def _make_metadata(
     """Return the input's metadata, without what is no longer true."""
     encoding = table.bundle.encoding
     frame = encoding.frame if isinstance(encoding, ParquetEncoding) else ParquetFrame()
-    metadata = dict(frame.metadata)
     names = [column.name for column in table.columns]
     old_keys = [each.record and each.record.key for each in encoders]
-    if not names == old_keys == list(frame.keys):
-        metadata = {name: value for name, value in metadata.items() if name not in _SCHEMA_COPIES}
+    is_same = names == old_keys == list(frame.keys)
+    metadata = update_metadata(frame, _find_new_names(encoders), table.rows, is_same=is_same)
     written = {column.field.name for column in columns}
     renamed = {key: name for key, name in zip(old_keys, names, strict=True) if key not in names}
-    index = [
-        name for key in dict.fromkeys([*frame.index_keys, UNNAMED_INDEX]) if (name := renamed.get(key, key)) in written
-    ]
+    index_keys = dict.fromkeys([*(frame.index_keys or _list_row_indexes(table)), UNNAMED_INDEX])
+    index = [name for key in index_keys if (name := renamed.get(key, key)) in written]
     if index or "pandas" in metadata:
         metadata["pandas"] = write_pandas_metadata(metadata.get("pandas", ""), columns, index, table.rows)
     return {name.encode(errors=ERRORS): value.encode(errors=ERRORS) for name, value in metadata.items()} or None
+
+
+def _list_row_indexes(table: OutputTable) -> list[str]:
+    """Return the index of a frame that came through another format. A bare CSV's row names are a plain column."""
+    if any(column.header or isinstance(column.variable.encoding, HeaderCell) for column in table.columns):
+        return []
+    return [column.name for column in table.columns if column.variable.index_of == ROWS]
+
+
+def _find_new_names(encoders: Sequence[ColumnEncoder]) -> dict[str, str]:
+    """Return the new name of each column of the input that is written whole and unchanged."""
+    kept = [(decode_field(each.record.field).name, each.field.name, each.record) for each in encoders if each.record]
+    leaves = Counter((old, new) for old, new, _ in kept)
+    return {old: new for old, new, record in kept if leaves[old, new] == record.leaves}
 
 
 def _group_batches(batches: Iterable[Batch], pieces: Sequence[_Piece], schema: Any) -> Iterator[list[Any]]:
