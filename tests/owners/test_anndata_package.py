@@ -49,7 +49,6 @@ def test_a_factor_from_seuratdisk_keeps_its_labels(cli, name):
         (("genes", "cells"), ("genes",), "var/a"),
         ((None, "cells"), ("cells",), "obs/a"),
         (("cells", "genes"), ("raw genes",), "uns/a"),
-        (("cells", "genes"), (None,), "obs/a"),
     ],
 )
 def test_arrays_of_one_length_are_placed_by_their_labels(matrix, labels, key):
@@ -58,6 +57,13 @@ def test_arrays_of_one_length_are_placed_by_their_labels(matrix, labels, key):
 
     bundle = Bundle({"m": make_variable(2, matrix), "a": make_variable(len(labels), labels)}, main="m")
     assert place(bundle).keys == {"m": "X", "a": key}
+
+
+def test_an_array_that_fits_both_axes_is_refused(cli):
+    np.savez("a.npz", X=np.ones((3, 3)), a=np.arange(3))
+    assert "rename a=obs/a, or a=var/a" in cli.refuses("convert a.npz -o b.h5ad")
+    cli("rename a.npz a=var/a -o b.h5ad")
+    assert anndata.read_h5ad("b.h5ad").var["a"].tolist() == [0, 1, 2]
 
 
 def test_the_order_of_columns_survives_an_npz(cli):

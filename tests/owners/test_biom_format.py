@@ -77,3 +77,14 @@ def test_what_biom_cannot_hold_is_refused(cli, table):
     assert "'sample/matrix' differ" in run_steps(cli, *steps, code=2).err
     assert "has 's1' more than once" in cli.refuses("take a.biom --axis samples --index 1,1 -o b.biom")
     assert not Path("b.biom").exists()
+
+
+def test_zeros_that_a_step_leaves_are_neither_stored_nor_counted(cli, table):
+    cli("compute a.biom 'observation/matrix = observation/matrix * (observation/matrix > 1)' -o b.biom")
+    expected = TABLE * (TABLE > 1)
+    assert 0 < np.count_nonzero(expected) < np.count_nonzero(TABLE)
+    with h5py.File("b.biom") as file:
+        stored = [len(file[f"{axis}/matrix/data"]) for axis in ("observation", "sample")]
+        assert [file.attrs["nnz"], *stored] == [np.count_nonzero(expected)] * 3
+    for copy in both_copies("b.biom"):
+        np.testing.assert_array_equal(copy.matrix_data.toarray(), expected)

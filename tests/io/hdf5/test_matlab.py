@@ -72,7 +72,8 @@ def test_a_rewrite_keeps_orientation_header_and_cells(cli, mat, command):
 
 
 def test_plain_hdf5_has_the_orientation_that_is_shown(cli, mat):
-    cli("convert a.mat -o b.h5")
+    assert "drop cell" in cli.refuses("convert a.mat -o b.h5")
+    cli("drop a.mat cell -o b.h5")
     with h5py.File("b.h5") as file:
         np.testing.assert_array_equal(file["cube"], CUBE)
         assert (file.userblock_size, dict(file["cube"].attrs)) == (0, {})
@@ -82,7 +83,7 @@ def test_what_matlab_lacks_is_refused_or_noted(cli):
     npz_files.save("half.npz", a=np.ones(2, np.float16))
     assert "no type for 'a'" in cli.refuses("convert half.npz -o b.mat")
     np.savez("list.npz", a=np.arange(3))
-    assert "becomes 3 x 1" in cli("convert list.npz -o b.mat").err
+    assert "becomes 3 x 1" in cli("convert list.npz -o b.mat --verbose").err
 
 
 def test_markers_have_the_types_that_libmatio_needs(cli):

@@ -119,7 +119,7 @@ def test_pytables_loses_only_attributes_that_became_false(cli):
         for name in "ab":
             file[name] = np.zeros(4, [("n", "i4")])
             file[name].attrs.update({"CLASS": np.bytes_("TABLE"), "NROWS": 4, "TITLE": np.bytes_("t")})
-    assert "no longer hold for a" in cli("slice a.h5 0:2 --key a -o b.h5").err
+    assert "no longer hold for a" in cli("slice a.h5 0:2 --key a -o b.h5 --verbose").err
     with h5py.File("b.h5") as file:
         assert (list(file["a"].attrs), len(file["b"].attrs)) == (["TITLE"], 3)
 
@@ -127,7 +127,7 @@ def test_pytables_loses_only_attributes_that_became_false(cli):
 @pytest.mark.parametrize(
     ("content", "name"),
     [
-        (b"CDF\1\0\0\0\0", "classic netCDF"),
+        (b"CDF\5\0\0\0\0", "CDF-5"),
         (b'\n {"id": null, "format": "Biological Observation Matrix 1.0.0"}', "BIOM 1.0"),
         (b"MATLAB 5.0 MAT-file, Platform", "before 7.3"),
     ],

@@ -126,16 +126,19 @@ def test_a_rewrite_keeps_all_that_it_does_not_touch(cli, linked, command):
     assert Path("a.h5").read_bytes().startswith(b"my header")
 
 
-def test_references_follow_a_rename_and_their_loss_is_noted(cli):
+def test_references_and_links_follow_a_rename_and_do_not_outlive_their_targets(cli):
     with h5py.File("a.h5", "w") as file:
         file["a"], file["b"] = [1], [2]
         file.attrs["main"], file["link"] = file["a"].ref, h5py.SoftLink("a")
     cli("rename a.h5 a=b b=a -o b.h5")
     with h5py.File("b.h5") as file:
         assert file[file.attrs["main"]].name == "/b"
-    notes = cli("drop a.h5 a -o b.h5").err
-    assert "'main' of /" in notes
-    assert "lead nowhere: link" in notes
+        assert file["link"][0] == 1
+    assert "drop link" in cli.refuses("drop a.h5 a -o b.h5")
+    assert "'main' of /" in cli("drop a.h5 a link -o b.h5").err
+    with h5py.File("a.h5", "a") as file:
+        file.create_dataset("both", data=[file["a"].ref, file["b"].ref], dtype=h5py.ref_dtype)
+    assert "drop both" in cli.refuses("drop a.h5 b -o b.h5")
 
 
 @pytest.mark.parametrize("key", ["link", "through", "virtual", "stored"])

@@ -105,3 +105,31 @@ def test_times_can_be_names_but_not_columns(cli):
     assert list(anndata.read_h5ad("b.h5ad").obs_names) == list(days.strftime("%Y-%m-%d"))
     np.savez("a.npz", X=counts(3, 2), day=days.to_numpy())
     assert "no type for 'day'" in cli.refuses("convert a.npz -o b.h5ad")
+
+
+@pytest.fixture
+def with_raw(cli):
+    var = pd.DataFrame({"kind": pd.Categorical(["u", "v", "u"]), "at": [3, 1, 2]}, pd.Index(list("xyz"), name="gene"))
+    raw = anndata.AnnData(counts(2, 3), pd.DataFrame({"n": [1, 2]}, ["a", "b"]), var, varm={"m": counts(3, 2)})
+    data = raw[:, ["z", "x"]].copy()
+    data.raw = raw
+    write_anndata(data, "a.h5ad")
+    return raw
+
+
+@pytest.mark.parametrize("command", ["convert a.h5ad:raw -o b.h5ad", "run p.yaml"])
+def test_raw_can_become_the_main_matrix(cli, with_raw, command):
+    Path("p.yaml").write_text("input: a.h5ad\nsteps: [drop: [X, var, varm], rename: raw/X=X]\noutput: b.h5ad\n")
+    cli(command)
+    result = read_anndata("b.h5ad")
+    pd.testing.assert_frame_equal(result.to_df(), with_raw.to_df())
+    pd.testing.assert_frame_equal(result.var, with_raw.var)
+    assert_array_equal(result.varm["m"], with_raw.varm["m"])
+    assert result.raw is None
+
+
+def test_the_genes_of_raw_outlive_its_matrix(cli, with_raw):
+    cli("drop a.h5ad raw/X -o b.h5ad")
+    result = read_anndata("b.h5ad")
+    assert result.raw is None
+    pd.testing.assert_frame_equal(result.uns["raw"]["var"], with_raw.var)

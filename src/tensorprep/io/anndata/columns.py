@@ -9,7 +9,7 @@ import numpy as np
 
 from tensorprep.backend.masks import first_true
 from tensorprep.engine.executors.elementwise import fill_gaps, join_mask
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import note_each
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.anndata.layout import NAME
@@ -76,7 +76,7 @@ def encode_categorical(key: str, source: Source) -> tuple[Source, Categories]:
     source = cache_unless_rereadable(source)
     if new := _find_new_values(source, categories):
         if categories.ordered:
-            note(f"'{key}' has new categories, so it is no longer ordered.")
+            note_each("these columns have new categories, so they are no longer ordered: {}.", key)
         categories = Categories(np.concatenate([categories.values, np.array(new, value_dtype(source.spec.dtype))]))
     code_of = {value: code for code, value in enumerate(categories.values.tolist())}
     dtype = np.min_scalar_type(-len(code_of) - 1)

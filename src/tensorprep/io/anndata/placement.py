@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from typing import NamedTuple
 
-from tensorprep.io.anndata.layout import DEFAULT_DIMS, NAME, TABLES, is_anndata_key, scanpy_keys, table_of
+from tensorprep.io.anndata.layout import DEFAULT_DIMS, NAME, RAW_GENES, TABLES, is_anndata_key, scanpy_keys, table_of
 from tensorprep.io.tree.conventions import CELLS, GENES, dims_at, is_whole, require_aligned
 from tensorprep.io.tree.dialects import refuse_lists
 from tensorprep.model.bundle import Bundle
@@ -46,6 +46,18 @@ class _Matrix(NamedTuple):
         return self.dims[0] is not None and self.dims[0] == self.dims[1]
 
 
+def promote_raw(bundle: Bundle) -> Bundle:
+    """Return the bundle with `raw` as the main matrix and its genes, if it was read as `FILE:raw` or has become X."""
+    if "X" in bundle.arrays:
+        is_main = bundle["X"].dim(1) == RAW_GENES and "raw/X" not in bundle.arrays
+    else:
+        is_main = "raw/X" in bundle.arrays and all(key.startswith("raw/") for key in bundle.arrays)
+    if not is_main or any(key.startswith(("var/", "varm/")) for key in bundle.arrays):
+        return bundle
+    groups = {path: attrs for path, attrs in bundle.groups.items() if path not in ("raw", "var", "varm")}
+    return bundle.replace(groups=groups).renamed(lambda key: key.removeprefix("raw/"))
+
+
 def place(bundle: Bundle) -> Placement:
     """Return where each array goes. That includes the unlisted ones, such as names, that run over an axis of X."""
     matrix = _describe_matrix(bundle)
@@ -56,7 +68,12 @@ def place(bundle: Bundle) -> Placement:
     flipped = [key for key in bundle.arrays if matrix.is_flipped and (key == matrix.key or dims[key] == (GENES, CELLS))]
     dims |= dict.fromkeys(flipped, (CELLS, GENES))
 
-    keys = {key: key for key in bundle.arrays if is_anndata_key(key) and key not in misplaced}
+    has_raw = any(key in bundle.arrays and key != matrix.key for key in ("raw/X", "raw.X"))
+
+    def is_valid(key: str) -> bool:
+        return is_anndata_key(key) and (has_raw or not key.startswith("raw/"))
+
+    keys = {key: key for key in bundle.arrays if is_valid(key) and key not in misplaced}
     if matrix.key:
         keys[matrix.key] = "X"
     if matrix.is_graph:  # its nodes are both the cells and the genes
@@ -68,7 +85,7 @@ def place(bundle: Bundle) -> Placement:
         group = _choose_group(bundle.arrays[key].spec, own)
         names = [posixpath.basename(key), key.replace("/", "_")] if group != "uns" else []
         choices = [suggested.get(key, key.replace("raw.", "raw/", 1)), *(f"{group}/{name}" for name in names)]
-        keys[key] = _first_free([*filter(is_anndata_key, choices), f"uns/{key}"], taken)
+        keys[key] = _first_free([*filter(is_valid, choices), f"uns/{key}"], taken)
         taken.add(keys[key])
     keys = _flatten_nested_keys(bundle, keys)
     return Placement(keys, flipped, {new: dims[key] for key, new in keys.items()}, axes, matrix.is_graph)
@@ -118,6 +135,7 @@ def _map_axes(dims: Dims) -> dict[Axis, Axis]:
 def check_anndata(bundle: Bundle) -> dict[Axis, int]:
     """Refuse what anndata could not open, and return the length of each axis."""
     refuse_lists(bundle, NAME)
+    bundle = promote_raw(bundle)
     placement, variables = place(bundle), {}
     for old, key in placement.keys.items():
         spec = bundle.variables[old].spec
@@ -156,7 +174,15 @@ def _guess_dims(bundle: Bundle, key: str, matrix: _Matrix) -> Dims:
     if not variable.spec.rank or (any(variable.dims) and not is_unnamed_table):
         return ()
     lengths = zip((CELLS, GENES), matrix.shape, strict=False)
-    return next(((axis,) for axis, size in lengths if size is not None and size == variable.spec.shape[0]), ())
+    axes = [axis for axis, size in lengths if size is not None and size == variable.spec.shape[0]]
+    if len(axes) > 1 and not matrix.is_graph and matrix.shape[0] != 1:
+        name = posixpath.basename(key)
+        table = "" if variable.spec.rank == 1 else "m"
+        raise UsageError(
+            f"'{key}' is as long as both the cells and the genes, and nothing says which it describes.",
+            hint=f"Say which: rename {key}=obs{table}/{name}, or {key}=var{table}/{name}.",
+        )
+    return tuple(axes[:1])
 
 
 def _choose_group(spec: Spec, dims: Dims) -> str:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from pathlib import PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from tensorprep.engine.edge_attributes import with_layout
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import note, note_each
 from tensorprep.engine.sources.basic import from_array
 from tensorprep.io.anndata import columns
 from tensorprep.io.anndata.layout import (
@@ -26,14 +27,14 @@ from tensorprep.io.anndata.layout import (
     is_anndata_key,
     table_of,
 )
-from tensorprep.io.anndata.placement import check_anndata, place
+from tensorprep.io.anndata.placement import check_anndata, place, promote_raw
 from tensorprep.io.missing import needs_spelling, spell_out
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import CELLS, GENES, SoftLink, dims_at, is_whole, link_target
 from tensorprep.io.tree.dialects import refuse_times
 from tensorprep.io.tree.encoding import find_record
 from tensorprep.io.tree.views import decode_text, map_on_host
-from tensorprep.model.attributes import read_text_attribute, read_text_list_attribute, without_keys
+from tensorprep.model.attributes import Attributes, read_text_attribute, read_text_list_attribute, without_keys
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT, is_datetime, is_float, is_integer, is_masked, is_str, is_temporal
 from tensorprep.model.errors import UsageError
@@ -50,15 +51,14 @@ _ALWAYS_THERE = ("layers", "obsm", "obsp", "uns", "varm", "varp")
 
 
 def store_anndata(bundle: Bundle, output: Output) -> Bundle:
-    bundle = _spell_out_masked_matrices(_store_nulls(bundle, output))
+    bundle = _spell_out_masked_matrices(_store_nulls(promote_raw(bundle), output))
     if bundle.encoding.dialect != NAME:
         bundle = _spell_out_indexes(bundle)
     refuse_times(bundle, NAME)
     lengths = check_anndata(bundle)
     if is_whole(bundle, NAME) and find_record(bundle, OldVersion) is not None:
         note("the input is in an encoding of AnnData before 0.8, and the output in the current one.")
-    placed = _drop_orphaned_raw(_move_to_keys(bundle))
-    placed, indexes = _add_indexes(placed, lengths)
+    placed, indexes = _add_indexes(_move_to_keys(bundle), lengths)
     opaque = {
         key: bundle.variables[key].replace(data=_keep_if_valid(bundle, key, each))
         for key, each in bundle.opaque.items()
@@ -84,7 +84,7 @@ def _spell_out_masked_matrices(bundle: Bundle) -> Bundle:
 
 
 def _spell_out_indexes(bundle: Bundle) -> Bundle:
-    """Return the bundle with text in place of each index of times, and of a table's numbers. AnnData's names are text."""
+    """Return the bundle with each index of times, or of a table's numbers, as text, which AnnData requires."""
     texts = {}
     for label, key in bundle.indexes.items():
         source = bundle.find(key)
@@ -117,7 +117,7 @@ def _move_to_keys(bundle: Bundle) -> Bundle:
     for old in [key for key in bundle.arrays if key in keys]:
         source = bundle.arrays[old]
         if source.spec.layout in ("coo", "row_sparse"):
-            note(f"AnnData has no {source.spec.layout} layout, so '{keys[old]}' is written as csr.")
+            note_each(f"AnnData has no {source.spec.layout} layout, so these are written as csr: {{}}.", keys[old])
             bundle = with_layout(bundle, old, restore_layout(source, "csc" if old in flipped else "csr"))
     variables = {}
     for old in [key for key in bundle.variables if key in keys]:
@@ -132,18 +132,22 @@ def _move_to_keys(bundle: Bundle) -> Bundle:
     if moved := [f"{old} as {new}" for old, new in keys.items() if old != new and len(keys) > 1]:
         note(f"stored {format_list(moved)}.")
     groups = {path.replace("raw.", "raw/", 1): attrs for path, attrs in bundle.groups.items() if path not in keys}
-    kept = {path: attrs for path, attrs in groups.items() if path in _GROUPS or is_anndata_key(path)}
-    if lost := [path for path, attrs in groups.items() if attrs and path not in kept]:
-        note(f"AnnData has no place for the attributes of {format_list(lost, 6)}.")
-    return bundle.replace(items=variables, groups=kept)
+    return bundle.replace(items=variables, groups=_place_groups(groups, variables))
 
 
-def _drop_orphaned_raw(bundle: Bundle) -> Bundle:
-    if "raw/X" in bundle.arrays:
-        return bundle
-    if orphans := [key for key in bundle.arrays if key.startswith("raw/")]:
-        note(f"left out, as there is no raw/X for them to describe: {format_list(orphans, 6)}.")
-    return bundle.without("raw")
+def _place_groups(groups: Mapping[str, Attributes], keys: Collection[str]) -> dict[str, Attributes]:
+    """Return the attributes of AnnData's own groups, and of those that went to uns with their arrays."""
+    parents = {str(parent) for key in keys for parent in PurePosixPath(key).parents}
+    placed = {}
+    for path, attrs in groups.items():
+        is_orphan = path.partition("/")[0] == "raw" and "raw/X" not in keys
+        if (path in _GROUPS or is_anndata_key(path)) and not is_orphan:
+            placed[path] = attrs
+        elif f"uns/{path}" in parents:
+            placed.setdefault(f"uns/{path}", attrs)
+        elif without_keys(attrs, (*ENCODING, *TABLE_ATTRIBUTES)):
+            note_each("AnnData has no place for the attributes of {}.", path)
+    return placed
 
 
 def _add_indexes(bundle: Bundle, lengths: dict[Axis, int]) -> tuple[Bundle, dict[str, str]]:
@@ -179,14 +183,19 @@ def _default_index(bundle: Bundle, label: str, length: int, indexes: dict[str, s
 
 
 def _keep_if_valid(bundle: Bundle, key: str, member: Opaque) -> Opaque:
-    """Return the member, without its handle if anndata would not open it or a selection has passed it by."""
+    """Return the member, without its handle if anndata would not open it. Refuse one that a selection has passed by."""
     if not is_whole(bundle, NAME) or not is_anndata_key(key):
         return member._replace(handle=None)
     if isinstance(member.handle, SoftLink):
         target = link_target(key, member.handle.path)
         return member if target in bundle.arrays or target in bundle.groups else member._replace(handle=None)
     indexes = (bundle.arrays.get(bundle.indexes.get(label or "", "")) for label in dims_at(key, DEFAULT_DIMS))
-    return member if all(index and index.stored_as for index in indexes) else member._replace(handle=None)
+    if member.handle is not None and not all(index and index.stored_as for index in indexes):
+        raise UsageError(
+            f"'{key}' is {member.reason}, which cannot follow a change to its rows or their names.",
+            hint=f"Leave it out first, with drop {key}.",
+        )
+    return member
 
 
 class Elements:

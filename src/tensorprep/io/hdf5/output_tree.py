@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Self
 
 import h5py
 
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import note_each
 from tensorprep.io.hdf5.attributes import StoredAttribute
 from tensorprep.io.hdf5.dataset import stored_node
 from tensorprep.io.hdf5.encoding import Hdf5Encoding
@@ -17,9 +17,9 @@ from tensorprep.io.hdf5.output_file import abandon_file, create_file, finish_fil
 from tensorprep.io.tree.conventions import SoftLink, link_target
 from tensorprep.io.writing import stored_parts
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.errors import UsageError
 from tensorprep.model.source import SPARSE_PARTS, Source
 from tensorprep.model.variable import Opaque, Variable
-from tensorprep.model.wording import format_list
 
 _LARGE_ATTRIBUTE = 60_000
 """The oldest file layout, which every reader opens, has no room for an attribute of 64 KiB."""
@@ -32,7 +32,10 @@ class OutputTree:
         encoding = Hdf5Encoding.of(bundle)
         self._path, self._user_block = path, encoding.user_block
         self._track_order, self._input_keys = encoding.track_order, encoding.keys
+        self._input_ids = {key: address for address, key in encoding.keys.items()}
         self._copies: dict[ObjectId, str] = {}
+        self._moved_in: set[str] = set()
+        """The keys at which another of the input's datasets is written."""
         self.written = {""}
         """The keys of groups and datasets, without those of links."""
         has_large_attribute = max(_attribute_sizes(bundle), default=0) > _LARGE_ATTRIBUTE
@@ -69,6 +72,8 @@ class OutputTree:
         self.written.add(key)
         if original is not None:
             self._copies.setdefault(original.id, key)
+            if self._input_ids.get(key, original.id) != original.id:
+                self._moved_in.add(key)
 
     def link(self, key: str, target: object) -> None:
         group, name = self.place(key)
@@ -81,6 +86,21 @@ class OutputTree:
             return False
         self.link(key, self.file[first])
         return True
+
+    def retarget(self, key: str, link: SoftLink) -> str:
+        """Return the path of what a soft link led to, which may have been renamed. Refuse if that is gone."""
+        target = link_target(key, link.path)
+        if target not in self._input_ids:
+            return link.path
+        copy = self._copies.get(self._input_ids[target])
+        is_there = f"/{target}" in self.file
+        if copy is not None and (not is_there or target in self._moved_in):
+            return f"/{copy}"
+        if not is_there:
+            raise UsageError(
+                f"'{key}' is a link to '{target}', which is gone.", hint=f"Leave it out too, with drop {key}."
+            )
+        return link.path
 
     def redirect(self, owner: Node, reference: h5py.Reference) -> h5py.Reference:
         """Return a reference to the copy of what was referred to, or else to what has taken its key."""
@@ -112,20 +132,17 @@ def restore_links(bundle: Bundle) -> Bundle:
     for key, link in Hdf5Encoding.of(bundle).aliases.items():
         is_present = key in restored.arrays or key in restored.groups
         if is_present and _describe_contents(bundle, key) == _describe_contents(bundle, link_target(key, link.path)):
-            restored = restored.without(key).with_variables({key: Variable(Opaque(f"a link to {link.path}", link))})
+            member = Opaque(f"a link to {link.path}", link, holds_values=False)
+            restored = restored.without(key).with_variables({key: Variable(member)})
     return restored
 
 
-def note_links(bundle: Bundle, written: Collection[str]) -> None:
-    """Say which soft links have lost their targets, and which lead to other values than they did."""
-    known = set(Hdf5Encoding.of(bundle).keys.values())
-    links = {key: each.handle for key, each in bundle.opaque.items() if isinstance(each.handle, SoftLink)}
-    targets = {key: link_target(key, link.path) for key, link in links.items()}
-    if broken := [key for key, target in targets.items() if target in known and target not in written]:
-        note(f"these links now lead nowhere: {format_list(broken, 6)}.")
-    arrays = {key: bundle.arrays[target] for key, target in targets.items() if target in bundle.arrays}
-    if changed := [key for key, source in arrays.items() if _stored_at(source) is None]:
-        note(f"these links now lead to the new values: {format_list(changed, 6)}.")
+def note_changed_links(bundle: Bundle) -> None:
+    for key, member in bundle.opaque.items():
+        if isinstance(member.handle, SoftLink):
+            target = bundle.arrays.get(link_target(key, member.handle.path))
+            if target and _stored_at(target) is None:
+                note_each("these links now lead to the new values: {}.", key)
 
 
 def _describe_contents(bundle: Bundle, key: str) -> dict[tuple[str, str], object]:

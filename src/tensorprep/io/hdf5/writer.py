@@ -19,7 +19,7 @@ from tensorprep.io.hdf5.dialects.registry import dialect_of, dialects, output_di
 from tensorprep.io.hdf5.encoding import GroupAlias
 from tensorprep.io.hdf5.nodes import HDF5_ERRORS, Node
 from tensorprep.io.hdf5.output_file import system_error, trim_cache
-from tensorprep.io.hdf5.output_tree import OutputTree, note_links, restore_links
+from tensorprep.io.hdf5.output_tree import OutputTree, note_changed_links, restore_links
 from tensorprep.io.hdf5.scan import is_stored_elsewhere
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.tracking import record_left_out
@@ -29,7 +29,7 @@ from tensorprep.io.tree.sparse_groups import sparse_attributes
 from tensorprep.io.writing import note_dropped, stored_parts
 from tensorprep.model.attributes import Attributes
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import FileError
+from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.source import SPARSE_PARTS, Source
 from tensorprep.model.wording import format_list
 
@@ -78,9 +78,10 @@ class _Writer:
         for path in bundle.groups:
             if path not in bundle.variables:
                 tree.group(path)
-        copied |= {key: None for key, handle in handles.items() if key not in copied and self._copy_opaque(key, handle)}
+        others = sorted((key for key in handles if key not in copied), key=lambda key: type(handles[key]) is SoftLink)
+        copied |= {key: None for key in others if self._copy_opaque(key, handles[key])}
         note_dropped(bundle, copied, attrs=False)
-        note_links(bundle, tree.written)
+        note_changed_links(bundle)
         # References are written last, when all that they may point to is there.
         for key in copied:
             self._write_references(key, handles[key])
@@ -137,7 +138,7 @@ class _Writer:
         if isinstance(handle, GroupAlias) and handle.path.strip("/") in tree.written:
             tree.link(key, tree.file[handle.path])
         elif isinstance(handle, SoftLink):
-            tree.link(key, h5py.SoftLink(handle.path))
+            tree.link(key, h5py.SoftLink(tree.retarget(key, handle)))
         elif isinstance(handle, h5py.ExternalLink):
             tree.link(key, handle)
         elif not isinstance(handle, Node):
@@ -161,7 +162,10 @@ class _Writer:
             if isinstance(original, Node) and holds_references(original.open()):
                 copy_references(original, self._tree.file[key], self._tree.redirect)
         except KeyError:
-            note(f"'{key}' refers to members that are gone, so its references are empty.")
+            raise UsageError(
+                f"'{key}' refers to members that are gone, or to regions of changed ones.",
+                hint=f"Leave it out too, with drop {key}.",
+            ) from None
 
     def _write_attributes(self, attrs: Mapping[str, Attributes]) -> None:
         lost = []

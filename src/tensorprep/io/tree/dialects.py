@@ -91,7 +91,7 @@ def check_dialect(bundle: Bundle, output: Output, dialect: Dialect, container: s
     except UsageError as error:
         if output.name.lower().endswith(dialect.extensions) or real_path(output.name) == real_path(bundle.origin):
             raise UsageError(f"{output.name} would be {error.detail} A new .h5 file can hold it as it is.") from None
-        note(f"{output.name} is written as plain {container}, as it would be {error.detail}")
+        note(f"{output.name} is written as plain {container}, with every array, as it would be {error.detail}")
         return None
     return dialect
 
@@ -122,7 +122,7 @@ def as_stored(bundle: Bundle, dialect: Dialect | None, output: Output) -> Bundle
         bundle, categorical = _store_plain(bundle), []
     stored = dialect.store(bundle, output) if dialect else bundle
     if flattened := [key for key in categorical if key in stored.arrays]:
-        note(f"categorical columns are written as plain values: {format_list(flattened, 6)}.")
+        note(f"this format has no categoricals, so these keep only their values: {format_list(flattened, 6)}.")
     internal = TreeEncoding.of(bundle).internal or Bundle()
     listed = {key: variable for key, variable in stored.variables.items() if variable.listed}
     return stored.replace(items={**internal.variables, **listed}, groups={**internal.groups, **stored.groups})

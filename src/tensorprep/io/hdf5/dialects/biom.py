@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.engine.executors.elementwise import cast
-from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical, to_coo
+from tensorprep.engine.executors.entries import DuplicateMerger, eliminate_zeros, to_canonical, to_coo
 from tensorprep.engine.executors.layouts import restore_layout
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.registry import Output
@@ -82,15 +82,17 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
     bundle = bundle.replace(groups={group: {} for group in _GROUPS} | dict(bundle.groups))
     tables = {key: bundle.arrays[key] for key in _LAYOUTS if key in bundle.arrays}
     changed = [key for key in tables if not _is_untouched(bundle, key)]
-    if changed or len(tables) < 2:
+    is_rewritten = bool(changed) or len(tables) < 2
+    if is_rewritten:
         lead = _choose_copy(bundle, changed or [_BY_ROW], output)
-        note(f"BIOM stores its table twice. Both copies are written from '{lead}', as float64.")
+        detail(f"BIOM stores its table twice. Both copies are written from '{lead}', as float64.")
         table = cache_unless_rereadable(cast(tables[lead], np.dtype(np.float64), remedy="BIOM has no wider type."))
-        tables = {key: restore_layout(table, layout) for key, layout in _LAYOUTS.items()}
+        # biom-format takes each stored value for an observation, and `nnz` counts them.
+        tables = {key: eliminate_zeros(restore_layout(table, layout)) for key, layout in _LAYOUTS.items()}
     parts = {key: dense_parts(table, output.options.index_dtype) for key, table in tables.items()}
     bundle = split_parts(bundle.with_arrays(tables), parts)
     facts = {"shape": np.array(tables[_BY_ROW].shape, np.int64), "nnz": np.int64(parts[_BY_ROW]["data"].shape[0])}
-    return bundle.with_attrs({"": {**bundle.groups[""], **facts}}) if changed else bundle
+    return bundle.with_attrs({"": {**bundle.groups[""], **facts}}) if is_rewritten else bundle
 
 
 def _require_ids(key: str, source: Source, output: Output) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorprep.engine.executors.elementwise import cast
 from tensorprep.engine.executors.entries import to_coo
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail, note_each
 from tensorprep.engine.sources.basic import load_values
 from tensorprep.engine.sources.stored import StoredCoo
 from tensorprep.io.registry import Output
@@ -133,16 +133,16 @@ def _store(bundle: Bundle, output: Output) -> Bundle:
         elif _is_text_column(key, source):
             parts[key] = {"": _encode_text(bundle, key)}
         elif dims_at(key, _DEFAULT_DIMS) and is_bool(source.spec.dtype):
-            note(f"loom has no booleans, so '{key}' is written as uint8.")
+            note_each("loom has no booleans, so these are written as uint8: {}.", key)
             parts[key] = {"": cast(source, np.dtype(np.uint8))}
     return split_parts(bundle.replace(groups={"row_attrs": {}, "col_attrs": {}, **bundle.groups}), parts)
 
 
 def _graph_parts(key: str, graph: Source, output: Output) -> dict[str, Source]:
     if graph.spec.layout != "coo":
-        note(f"a loom graph is coo, so '{key}' is written as that.")
+        detail(f"a loom graph is coo, so '{key}' is written as that.")
     if not is_float(graph.spec.dtype):
-        note(f"a loom graph's weights are floats, so '{key}' is written as float64.")
+        detail(f"a loom graph's weights are floats, so '{key}' is written as float64.")
         graph = cast(graph, np.dtype(np.float64), remedy="Loom has no wider type for weights.")
     parts = dense_parts(to_coo(graph), output.options.index_dtype)
     if is_float(parts["coords_0"].spec.dtype):  # as early versions of loompy wrote them, and later ones refuse

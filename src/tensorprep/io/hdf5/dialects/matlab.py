@@ -13,7 +13,7 @@ from tensorprep.engine.executors.elementwise import cast
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail
 from tensorprep.engine.sources.basic import Streamed, from_array, load_values
 from tensorprep.engine.sources.stored import StoredCompressed
 from tensorprep.io.hdf5.dataset import stored_node
@@ -165,7 +165,7 @@ def _encode_dense(key: str, source: Source) -> tuple[dict[str, Source], dict[str
         source = _encode_characters(source)
     elif source.spec.rank < 2:
         source = reshape(source, (*source.shape, 1, 1)[:2])
-        note(f"MATLAB arrays have two axes or more, so '{key}' becomes {source.shape[0]} x 1.")
+        detail(f"MATLAB arrays have two axes or more, so '{key}' becomes {source.shape[0]} x 1.")
     if 0 in source.shape:
         return {"": from_array(np.array(source.shape, np.uint64))}, markers | {"MATLAB_empty": np.uint8(1)}
     return {"": _encode_values(transpose(source, range(source.spec.rank)[::-1]))}, markers
@@ -173,7 +173,10 @@ def _encode_dense(key: str, source: Source) -> tuple[dict[str, Source], dict[str
 
 def _encode_characters(text: Source) -> Source:
     """Return text as rows of UTF-16 units, padded with spaces as MATLAB pads them."""
-    rows = [np.frombuffer(row.encode("utf-16-le", "replace"), "<u2") for row in np.ravel(load_values(text)).tolist()]
+    try:
+        rows = [np.frombuffer(row.encode("utf-16-le"), "<u2") for row in np.ravel(load_values(text)).tolist()]
+    except UnicodeError as error:
+        raise UsageError(f"MATLAB cannot hold text that is not Unicode ({error}).", hint="Write .h5.") from None
     units = np.full((len(rows), max(map(len, rows), default=0)), ord(" "), np.uint16)
     for target, row in zip(units, rows, strict=True):
         target[: len(row)] = row
@@ -183,7 +186,7 @@ def _encode_characters(text: Source) -> Source:
 def _encode_sparse(key: str, source: Source) -> tuple[dict[str, Source], dict[str, Any]]:
     dtype = np.dtype({"b": bool, "c": np.complex128}.get(kind_of(source.spec.dtype), np.float64))
     if (source.spec.layout, source.spec.dtype) != ("csc", dtype):
-        note(f"'{key}' is written as csc {dtype}, as MATLAB has its sparse matrices.")
+        detail(f"'{key}' is written as csc {dtype}, as MATLAB has its sparse matrices.")
     matrix = to_layout(cast(source, dtype, remedy="MATLAB's sparse matrices have no wider type."), "csc")
     parts = dense_parts(matrix, np.dtype(np.uint64))
     entries = {"data": _encode_values(parts["data"]), "ir": parts["indices"]} if parts["data"].shape[0] else {}

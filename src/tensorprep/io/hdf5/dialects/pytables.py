@@ -6,7 +6,7 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail
 from tensorprep.io.hdf5.dataset import stored_node
 from tensorprep.io.registry import Output
 from tensorprep.io.tree.conventions import require_aligned
@@ -37,7 +37,7 @@ def _find_stale_keys(bundle: Bundle) -> list[str]:
 
 def _store(bundle: Bundle, _: object) -> Bundle:
     if changed := _find_stale_keys(bundle):
-        note(f"PyTables' CLASS and like attributes no longer hold for {format_list(changed, 6)}, and are left out.")
+        detail(f"PyTables' CLASS and like attributes no longer hold for {format_list(changed, 6)}, and are left out.")
     return without_stale_attributes(bundle)
 
 
