@@ -147,7 +147,7 @@ def test_clean_removes_only_groups_that_a_run_wrote(cli):
     assert "b.npz, c.npz" in notes and "rewritten" not in notes
     np.savez("c.npz", mine=[1, 2])
     cli("run p.yaml --clean")
-    assert "c.npz, train.npz" in cli("split in.npz --groups kind -o {group}.npz --clean").err
+    assert "c.npz, train.npz" in cli.refuses("split in.npz --groups kind -o {group}.npz --clean")
     assert sorted(map(str, Path().glob("*.npz"))) == ["a.npz", "c.npz", "in.npz", "train.npz"]
 
 
@@ -161,7 +161,7 @@ def graph():
 def test_an_undirected_split_of_a_matrix_does_not_leak(cli, graph, layout):
     sp.save_npz("in.npz", graph.asformat(layout))
     command = "split in.npz --by entries --counts -1,20 --seed 0 -o {split}.npz"
-    assert "--undirected" in cli(command).err
+    assert "--undirected" in cli.refuses(command)
     assert not cli(f"{command} --undirected").err
     train, test = (sp.load_npz(f"{name}.npz").toarray() for name in ("train", "test"))
     np.testing.assert_array_equal(train + test, graph.toarray())
@@ -240,10 +240,11 @@ def test_sizes_come_from_maps(cli, first_rows):
     assert shape_after("from-edges shared.npz --key user --key item") == (7, 7)
 
 
-def test_a_shape_that_does_not_fit_the_maps_is_reported(cli, first_rows):
+def test_the_shape_is_that_of_the_maps(cli, first_rows):
     job = "input: apart.npz\nsteps: [{from-parts: {layout: coo, indices: [user, item], shape: [%s]}}]\noutput: o.npz"
     Path("p.yaml").write_text(job % "-1, -1")
-    assert "--shape :user_ids,:item_ids" in cli("run p.yaml").err
+    cli("run p.yaml")
+    assert np.load("o.npz")["x/shape"].tolist() == [3, 4]
     Path("p.yaml").write_text(job % "item_ids, user_ids")
     assert "order of --indices" in cli.refuses("run p.yaml")
 

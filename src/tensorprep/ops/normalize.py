@@ -158,7 +158,7 @@ class Normalize(FittedOp, AxesOp):
         return tuple(axis for axis in range(spec.rank) if axis not in self.along(spec))
 
     def learn(self, train: Bundle, bundle: Bundle) -> State:
-        state = {}
+        state: dict[str, Source] = {}
         for key in self.select_keys(bundle):
             op = AxesOp.for_array(self, bundle, key)
             found = _with_columns_of(train, bundle, key)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from functools import partial
@@ -12,11 +13,13 @@ from tensorprep.engine.runtime.reporting import Stage
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.registry import output_format
 from tensorprep.io.writing import check_output
 from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.fitted_op import FittedOp
+from tensorprep.ops.base.kinds import NAMED_ARRAY, OPERAND_KINDS, SIZES
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.fitting import LeakGuard, fit_parts
@@ -24,6 +27,8 @@ from tensorprep.pipeline.memory import require_held_bytes, require_memory
 from tensorprep.pipeline.operands import bind, operand_addresses
 from tensorprep.pipeline.pending_files import PendingFiles
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
+
+_ARRAY_KINDS = (*OPERAND_KINDS, NAMED_ARRAY, SIZES)
 
 
 class StepResult(NamedTuple):
@@ -68,7 +73,27 @@ class StepBuilder:
 
     def build(self, start: Bundle | None = None) -> list[StepResult]:
         """Return the steps' results, up to the first step that must wait for an earlier one's file."""
+        if self._planning:
+            self._check_without_data()
         return self._build(self._pipeline.steps, [Part(start or Bundle())])
+
+    def _check_without_data(self) -> None:
+        """Refuse bad options and file names at once, as planning may first have to parse a large text file."""
+        folder, labels, has_saved = self._pipeline.folder, dict[str, int](), False
+        for step in self._pipeline.steps:
+            with Stage(step.label).active():
+                for path, _ in () if has_saved else step_inputs(step, folder, self._exists):
+                    if path != "-" and not self._exists(path) and not os.path.exists(path):
+                        self._reader.whole(Address(path))
+                if isinstance(step, Apply):
+                    labels |= dict.fromkeys(step.op.output_fields, 0)
+                    if not any(step.op.params()[name].kind in _ARRAY_KINDS for name in step.params):
+                        step.op(step.params)  # validates them
+                elif isinstance(step, Save):
+                    has_saved = True
+                    address = parse_address(patterns.fill_pattern(step.pattern, labels), folder, self._exists)
+                    if address.key is None and not patterns.fields(os.path.splitext(step.pattern)[1]):
+                        output_format(address.path, step.options.format)
 
     def build_segments(self) -> Iterator[list[StepResult]]:
         """Yield the results of all steps, in segments. The caller writes each one's outputs, for the next to read."""

@@ -87,7 +87,7 @@ class FittedOp(Op):
 
 def learn_names(key: str, bundle: Bundle, label: Axis | None) -> State:
     """Return the names of an axis as part of a state, for `order_learnt`, or nothing if it has none."""
-    return {key: bundle.find(bundle.indexes[label])} if label in bundle.indexes else {}
+    return {key: bundle.find(bundle.indexes[label])} if label and label in bundle.indexes else {}
 
 
 def to_state_file(op: FittedOp, state: State) -> Bundle:

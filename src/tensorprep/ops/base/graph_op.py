@@ -65,7 +65,7 @@ def is_square(spec: Spec) -> bool:
 def may_be_graph(variable: Variable) -> bool:
     """Return whether it is a square sparse matrix whose labels do not say that its axes are different things."""
     labels = {label and unnumbered(label) for label in variable.dims}
-    return variable.spec.sparse and is_square(variable.spec) and len(labels) < 2
+    return variable.spec.sparse and is_square(variable.spec) and len(labels) < 2 and not variable.inferred_width
 
 
 def require_square(spec: Spec) -> None:
