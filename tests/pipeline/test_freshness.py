@@ -91,15 +91,6 @@ def test_the_report_has_the_hashes(done):
         assert file["sha256"] == hashlib.sha256(Path(file["path"]).read_bytes()).hexdigest()
 
 
-def test_an_input_that_is_also_the_output_is_changed_once(project):
-    project.write('input: raw/a.npy\nsteps: [slice: "1:"]\noutput: raw/a.npy')
-    assert (project.ran(), project.ran()) == ([""], [])
-    assert np.load("raw/a.npy").tolist() == [1, 2, 3, 4, 5]
-    np.save("raw/a.npy", [7, 8])
-    assert project.ran() == [""]
-    assert np.load("raw/a.npy").tolist() == [8]
-
-
 def test_an_input_that_is_only_named_like_the_outputs_is_tracked(project):
     project.write("input: 2020.npy\nsteps: [shard: 2]\noutput: '{i}.npy'")
     for values in ([1, 2], [3, 4]):

@@ -4,15 +4,19 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
+from pathlib import Path
 
+import dask
 import numpy as np
 import psutil
 import pytest
-from distributed import Client
+from distributed import Client, LocalCluster
 
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.pipeline.language.jobs import read_jobs
-from tensorprep.pipeline.tasks import execution, workers
+from tensorprep.pipeline.tasks import attempt, cluster, execution
 from tensorprep.pipeline.tasks.record import read_content_stamp
 
 PIPELINE = """
@@ -41,7 +45,7 @@ def same_bytes_as_here(project, text, options):
 
 @pytest.fixture(scope="module")
 def client():
-    with workers.local_cluster(2) as started, Client(started, set_as_default=False) as client:
+    with cluster.local_cluster(2) as started, Client(started, set_as_default=False) as client:
         yield client
 
 
@@ -125,15 +129,90 @@ def test_a_repeated_request_does_not_work_on_its_own_result(project):
 
 
 def test_another_version_on_a_worker_is_refused(project, client, scheduler, monkeypatch):
-    monkeypatch.setattr(workers, "__version__", "99")
+    monkeypatch.setattr(cluster, "__version__", "99")
     assert "this is tensorprep 99, but tcp://127.0.0.1" in project.refusal(PIPELINE, scheduler)
 
 
 def test_an_unreachable_scheduler_is_refused(project, monkeypatch):
-    monkeypatch.setattr(workers, "CONNECT_SECONDS", 0.3)
+    monkeypatch.setattr(cluster, "CONNECT_SECONDS", 0.3)
     with socket.create_server(("127.0.0.1", 0)) as closed:
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
     assert f"no Dask scheduler answers at {address}" in project.refusal(PIPELINE, f"--scheduler {address}")
+
+
+def test_a_relative_temporary_folder_is_the_clients(project, scheduler):
+    np.save("big.npy", np.arange(1 << 18))
+    project.write("input: big.npy\nsteps: [shuffle: 0]\noutput: out.npy")
+    assert os.path.abspath("missing") in project.run(f"{scheduler} --memory 2M --temp-dir missing", code=2)[""]["error"]
+
+
+@pytest.fixture
+def own_cluster(monkeypatch):
+    """One worker in this process, which a test may patch or close."""
+    monkeypatch.setattr(cluster, "LOST_SECONDS", 1.0)
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
+    started = LocalCluster(n_workers=1, threads_per_worker=1, processes=False, memory_limit=0, **options)
+    yield started
+    with dask.config.set({"distributed.comm.timeouts.connect": "0.3s"}):  # the scheduler may be gone
+        started.close()
+
+
+def pause_before_publishing(monkeypatch, action):
+    """Call `action` once a task has written its temporary file, and hold the task until it is told to stop."""
+    checkpoint, stopped = execution.RecordingReporter.checkpoint, threading.Event()
+
+    def paused(reporter):
+        threading.Thread(target=action).start()
+        try:
+            for _ in range(500):
+                time.sleep(0.02)
+                checkpoint(reporter)
+        finally:
+            stopped.set()
+
+    monkeypatch.setattr(execution.RecordingReporter, "checkpoint", paused)
+    return stopped
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["interrupted", "killed"])
+def test_a_signal_to_the_client_stops_the_workers_writes(project, own_cluster, monkeypatch, number):
+    project.write("foreach: [1, 2, 3]\ninput: data.npz\noutput: out/${item}.npz")
+    os.mkdir("out")
+    stopped = pause_before_publishing(monkeypatch, lambda: process.send_signal(number))
+    with start(f"-q --scheduler {own_cluster.scheduler_address}") as process:
+        assert (process.communicate()[1], process.returncode) == ("", -number)
+    if number == signal.SIGKILL:
+        assert stopped.wait(5)
+        time.sleep(0.2)
+    assert os.listdir("out") == []
+
+
+@pytest.mark.parametrize(("lost", "message"), [("worker", "lost its last worker"), ("scheduler", "was lost")])
+def test_a_lost_cluster_is_an_error_that_says_so(project, own_cluster, monkeypatch, lost, message):
+    server = own_cluster.workers[0] if lost == "worker" else own_cluster.scheduler
+    pause_before_publishing(monkeypatch, lambda: own_cluster.sync(server.close))
+    project.write("input: data.npz\noutput: out.npz")
+    project.run(f"--scheduler {own_cluster.scheduler_address}", code=2)
+    assert message in project.err and own_cluster.scheduler_address in project.err
+    assert not Path("out.npz").exists()
+
+
+@pytest.mark.parametrize("older", [False, True])
+@pytest.mark.parametrize("output", ["out/${item}.npz", "out/all.npz:k${item}"])
+def test_an_output_that_the_client_cannot_see_is_an_error(project, own_cluster, monkeypatch, output, older):
+    def write_elsewhere(request, reporter):
+        response = execution.execute(request, reporter)
+        for path in Path("out").iterdir():
+            path.unlink()
+            if older and path.suffix == ".npz":
+                np.savez(path, x=[0])
+        return response
+
+    monkeypatch.setattr(cluster, "execute", write_elsewhere)
+    monkeypatch.setattr(attempt, "VISIBLE_SECONDS", 0.1)
+    project.write(f"foreach: [1, 2]\ninput: data.npz\noutput: {output}")
+    tasks = project.run(f"--scheduler {own_cluster.scheduler_address}", code=2)
+    assert "does not see that file" in tasks["1"]["error"]
 
 
 def start(options):

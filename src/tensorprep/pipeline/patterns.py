@@ -133,13 +133,12 @@ def has_open_names(pattern: str, known: Collection[str] = ()) -> bool:
     return not fields(pattern) <= {*COUNTERS, *known}
 
 
-def find_matching_files(pattern: str, folder: str, all_labels: Sequence[Labels], in_use: Collection[str]) -> list[str]:
-    """Return the files that fit the pattern, except the real paths `in_use`.
+def parts_regex(pattern: str, all_labels: Sequence[Labels]) -> str:
+    """Return a regular expression for the names that this run, or an earlier one, may have given its parts.
 
     A number fits any digits. A name fits only those of this run and the usual ones, or `{split}.npz` would match
-    every npz in its folder. A `ValueName` fits any name, so the files found for one may be anybody's.
+    every npz in its folder. A `ValueName` fits any name, so what is found for one may be anybody's.
     """
-    import glob
 
     def alternatives(name: str) -> str:
         texts = {value for labels in all_labels if isinstance(value := labels.get(name), str)}
@@ -147,10 +146,18 @@ def find_matching_files(pattern: str, folder: str, all_labels: Sequence[Labels],
             return field_regex(name)
         return f"(?:{'|'.join(map(re.escape, [*texts, *USUAL_SPLITS[3]]))})" if texts else " *[0-9]+"
 
-    literals, names = split_pattern(os.path.expanduser(pattern))
-    fitting = "".join(
+    literals, names = split_pattern(pattern)
+    return "".join(
         re.escape(literal) + (name and alternatives(name)) for literal, name in zip(literals, [*names, ""], strict=True)
     )
-    found = glob.glob("*".join(map(glob.escape, literals)), root_dir=folder or None)
-    paths = [os.path.join(folder, path) for path in sorted(found) if re.fullmatch(fitting, path)]
+
+
+def find_matching_files(pattern: str, folder: str, all_labels: Sequence[Labels], in_use: Collection[str]) -> list[str]:
+    """Return the files that fit the pattern, except the real paths `in_use`."""
+    import glob
+
+    pattern = os.path.expanduser(pattern)
+    fits = re.compile(parts_regex(pattern, all_labels)).fullmatch
+    found = glob.glob("*".join(map(glob.escape, split_pattern(pattern)[0])), root_dir=folder or None)
+    paths = [os.path.join(folder, path) for path in sorted(found) if fits(path)]
     return [path for path in paths if is_replaceable(path) and os.path.realpath(path) not in in_use]

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from tensorprep.engine.runtime.context import Runtime, Settings, note, runtime
 from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
-from tensorprep.io.storage.atomic import remove_output
 from tensorprep.io.writing import write_all
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.source import Source
-from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.op import Op
-from tensorprep.pipeline import patterns
+from tensorprep.pipeline import older_parts, patterns
 from tensorprep.pipeline.builder import StepBuilder, StepResult
 from tensorprep.pipeline.memory import MemoryEstimate, changed_arrays, needs_sort
 from tensorprep.pipeline.steps import Apply, Pipeline, Save
@@ -47,17 +45,12 @@ def run_pipeline(
             for result in segment:
                 with result.stage.active():
                     verify_step(result)
-                    _write_outputs(result, pipeline.redirects)
+                    _write_outputs(result, pipeline, reader if check_old_parts else None)
             results += segment
-        written = [address for result in results for address, _ in result.outputs]
-        if check_old_parts:
-            in_use = {*reader.known, *(real_path(address.path) for address in written)}
-            for result in results:
-                _check_for_old_parts(result, pipeline.folder, in_use, clean=settings.clean)
         for result, seconds in zip(results, planning_seconds, strict=False):
             result.stage.seconds += seconds
         _report_steps(results)
-    return written
+    return [address for result in results for address, _ in result.outputs]
 
 
 def _plan(pipeline: Pipeline, reader: Reader) -> list[float]:
@@ -74,42 +67,29 @@ def verify_step(result: StepResult) -> None:
             op.verify(part.bundle)
 
 
-def _write_outputs(result: StepResult, redirects: Mapping[str, str]) -> None:
-    if not isinstance(result.step, Save):
+def _write_outputs(result: StepResult, pipeline: Pipeline, reader: Reader | None) -> None:
+    """Write a `Save`'s outputs. With a `reader`, which knows the inputs, no older parts may stay among them."""
+    if not isinstance(step := result.step, Save):
         return
-    if not result.outputs:
+
+    def find_older() -> list[Address]:
+        if reader is None or not patterns.fields(step.pattern):
+            return []
+        return older_parts.find_older_parts(result, pipeline.folder, reader.known, clean=runtime().settings.clean)
+
+    def before_publishing() -> list[str]:
+        runtime().reporter.checkpoint()
+        older[:] = find_older()  # again, as another command may have written parts meanwhile
+        return [path for path, key in older if key is None]
+
+    older, outputs = find_older(), result.outputs
+    if not outputs:
         note("there are no parts, so nothing is written.")
-        return
-    outputs = result.outputs
-    if redirects:
+    if redirects := pipeline.redirects:
         outputs = [(Address(redirects.get(real_path(path), path), key), bundle) for (path, key), bundle in outputs]
-    write_all(outputs, result.step.options)
-
-
-def _check_for_old_parts(result: StepResult, folder: str, in_use: Collection[str], *, clean: bool) -> None:
-    if not isinstance(result.step, Save) or not patterns.fields(pattern := result.step.pattern):
-        return
-    labels = [part.labels for part in result.parts]
-    if not labels and patterns.has_open_names(pattern):
-        return
-    paths = patterns.find_matching_files(pattern, folder, labels, in_use)
-    if not any(patterns.has_value_names(pattern, each) for each in labels):
-        handle_old_parts(paths, note, clean=clean)
-    elif paths:
-        note(
-            f"not from this run, but named like its outputs: {format_list(paths, 4)}. As a group may have any name, "
-            "only run --clean removes old ones, which it knows from its record."
-        )
-
-
-def handle_old_parts(paths: Sequence[str], note: Callable[[str], None], *, clean: bool) -> None:
-    """Report, or with `clean` remove, files of an earlier run that fit an output's pattern."""
-    if paths and clean:
-        for path in paths:
-            remove_output(path)
-        note(f"removed {format_count(len(paths), 'older file')}: {format_list(paths, 4)}.")
-    elif paths:
-        note(f"not from this run, but named like its outputs: {format_list(paths, 4)}. --clean removes such files.")
+    write_all(outputs, step.options, find_obsolete=before_publishing)
+    older_parts.remove_all([address for address in older if address.key is not None])
+    older_parts.note_removed(older, note)
 
 
 def _report_steps(results: Sequence[StepResult]) -> None:

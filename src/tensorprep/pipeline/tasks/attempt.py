@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -10,13 +11,17 @@ from typing import NamedTuple
 from tensorprep import __version__
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.reporting import Reporter
-from tensorprep.model.wording import format_list
+from tensorprep.model.errors import FileError
 from tensorprep.pipeline.tasks.execution import Request, Response, execute
 from tensorprep.pipeline.tasks.freshness import FileUpdate, Freshness
 from tensorprep.pipeline.tasks.graph import TaskGraph
-from tensorprep.pipeline.tasks.record import Entry, FileState, read_content_stamp
+from tensorprep.pipeline.tasks.leftovers import Leftovers
+from tensorprep.pipeline.tasks.record import Entry, FileState, has_content, read_content_stamp
 from tensorprep.pipeline.tasks.results import TaskResult
 from tensorprep.pipeline.tasks.task import Task
+
+VISIBLE_SECONDS = 5.0
+"""How long a network file system may take to show a worker's output here."""
 
 
 class RunContext(NamedTuple):
@@ -24,6 +29,7 @@ class RunContext(NamedTuple):
 
     graph: TaskGraph
     freshness: Freshness
+    leftovers: Leftovers
     settings: Settings
     """For a task that has this machine to itself."""
     reporter: Reporter
@@ -56,12 +62,8 @@ class Attempt:
         self._reporter = TaskReporter(task.name, context.reporter)
         self._entry = context.freshness.record.entries.get(task.key)
         # Dask repeats a lost worker's task, which must not then work on its own result.
-        self._unchanged = {name: read_content_stamp(task.path(name)) for name in task.rewrites if name != "-"}
+        self._unchanged = {name: read_content_stamp(task.path(name)) for name, _ in task.rewrites}
         context.on_start(task.name, reason)
-        if task.rewrites and self._entry:
-            self._reporter.note(
-                f"{format_list(task.rewrites)} was rewritten by an earlier run, and the steps apply again."
-            )
 
     def run_here(self) -> Response:
         return execute(self._make_request(self._context.settings, ""), self._reporter)
@@ -78,7 +80,8 @@ class Attempt:
         lock = None
         if record.enabled and not self._only_redirects:
             lock = os.path.join(root, record.folder), self.task.lock_name
-        return Request(pipeline, settings, inputs, self._unchanged, lock, hashes=record.hashes)
+        in_place = self._context.freshness.in_place(self.task, root)
+        return Request(pipeline, settings, inputs, self._unchanged, lock, hashes=record.hashes, in_place=in_place)
 
     @property
     def _only_redirects(self) -> bool:
@@ -102,6 +105,23 @@ class Attempt:
                 getattr(self._reporter, channel)(text)
         self._responses.append(response)
 
+    def find_unseen_output(self, response: Response) -> FileError | None:
+        """Return the error for an output that a worker has written, if this machine does not see the same file."""
+        expected: dict[str, FileState | None] = {
+            self.task.path(name): state for name, state in response.outputs.items()
+        }
+        expected |= {self.pipeline.redirects[path]: None for path, _ in response.redirected}
+        deadline = time.monotonic() + VISIBLE_SECONDS
+        for path, state in expected.items():
+            while not _is_visible(path, state):
+                if time.monotonic() > deadline:
+                    return FileError(
+                        f"a worker has written {path}, but this machine does not see that file.",
+                        hint="Write to storage that the client and the workers share, under the same absolute path.",
+                    )
+                time.sleep(0.05)
+        return None
+
     def merge_responses(self) -> Response:
         responses = self._responses
         if not self.is_divided:
@@ -122,12 +142,20 @@ class Attempt:
             return TaskResult(task.name, "failed", self._reason, unhashed, {}, response.seconds, response.error)
         printed = [text for channel, text in response.messages if channel == "result"]
         inputs = {name: state for name, state in response.inputs.items() if name not in response.outputs}
-        entry = Entry(__version__, task.fingerprint(), inputs, response.outputs, printed)
+        entry = Entry(__version__, task.fingerprint(), inputs, response.outputs, printed, keys=response.keys)
         self._context.freshness.remember(task, entry)
         for name, update in self.updates.items():
             if name in response.outputs:
                 update.finish(response.outputs[name])
         return fresh_result(task, entry)._replace(status="ran", reason=self._reason, seconds=response.seconds)
+
+
+def _is_visible(path: str, state: FileState | None) -> bool:
+    stamp = read_content_stamp(path)
+    if stamp is None or state is None:
+        return stamp is not None
+    # Inodes and change times need not be the same on two machines.
+    return (stamp.size, stamp.mtime_ns) == (state.stamp.size, state.stamp.mtime_ns) or has_content(path, state)
 
 
 def fresh_result(task: Task, entry: Entry) -> TaskResult:

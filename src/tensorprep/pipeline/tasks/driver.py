@@ -3,30 +3,31 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.reporting import Reporter
+from tensorprep.io.address import Address
 from tensorprep.io.reading import real_path
-from tensorprep.io.storage.locking import remove_orphaned_files
+from tensorprep.io.storage.atomic import remove_orphaned_files
 from tensorprep.model.errors import TensorprepError
-from tensorprep.pipeline import patterns
+from tensorprep.model.wording import format_list
 from tensorprep.pipeline.language.jobs import is_pipe, read_jobs
-from tensorprep.pipeline.runner import handle_old_parts
 from tensorprep.pipeline.tasks import foreach
-from tensorprep.pipeline.tasks.attempt import RunContext, TaskReporter
+from tensorprep.pipeline.tasks.attempt import RunContext
 from tensorprep.pipeline.tasks.dry_run import DryRun
 from tensorprep.pipeline.tasks.file_sets import FileIndex, FileSet
 from tensorprep.pipeline.tasks.freshness import Freshness
 from tensorprep.pipeline.tasks.graph import TaskGraph
+from tensorprep.pipeline.tasks.leftovers import Leftovers
 from tensorprep.pipeline.tasks.record import Record
 from tensorprep.pipeline.tasks.results import RunResult, TaskResult
 from tensorprep.pipeline.tasks.scheduler import Scheduler
 from tensorprep.pipeline.tasks.task import Task
-from tensorprep.pipeline.tasks.workers import Workers, connect_cluster, start_processes, with_machine_defaults
+from tensorprep.pipeline.tasks.workers import Workers, start_processes, with_machine_defaults
 
 Description = str | os.PathLike[str] | Mapping[str, Any]
 Results = dict[Task, TaskResult]
@@ -77,17 +78,20 @@ def run_tasks(
 ) -> RunResult:
     """Run the tasks, and return their errors in the result. `on_start` is told each stale task's name and reason."""
     source = description if isinstance(description, Mapping) else os.fspath(description)
-    graph = TaskGraph(read_jobs(source, variables))
-    name = os.path.basename(source) if isinstance(source, str) and not is_pipe(source) else "unnamed"
-    record = Record(graph.jobs[0].folder, name, reporter.note, enabled=options.record, sha256=options.sha256)
+    jobs = read_jobs(source, variables)
+    name = os.path.basename(source) if isinstance(source, str) and not is_pipe(source) else None
+    record = Record(jobs[0].folder, name, reporter.note, enabled=options.record, sha256=options.sha256)
     freshness = Freshness(record, settings, force=options.force, hashing=options.mode != "dry-run")
-    context = RunContext(graph, freshness, with_machine_defaults(settings), reporter, on_start)
+    leftovers = Leftovers(jobs, record, settings, reporter.note)
+    leftovers.check_matches()
+    graph = leftovers.graph
+    context = RunContext(graph, freshness, leftovers, with_machine_defaults(settings), reporter, on_start)
     if options.mode == "run":
         try:
             results = _check_first_tasks(context, options) or _execute_tasks(context, options, settings)
+            _handle_leftovers(context, results)
         finally:
             record.close()
-        _handle_old_parts(context, results)
     else:
         results = _dry_run(context, options)
     unstarted = "the run stopped at a failure"
@@ -104,20 +108,45 @@ def _dry_run(context: RunContext, options: RunOptions) -> Results:
             dry_run.add(task, plan_if=plan_if)
         if not context.graph.expand_placeholders(_written_paths(dry_run.results)):
             break
+        context.leftovers.check_matches()
     results = {task: dry_run.results.get(task) or dry_run.add(task) for task in context.graph.tasks}
-    if context.settings.clean:
-        for task in find_old_parts(context, results):
-            results[task] = results[task]._replace(status="stale", reason="--clean has older files to remove")
+    for task, result in results.items():
+        if result.status in ("fresh", "stale") and not task.is_placeholder:
+            results[task] = _predict_refusal(context, task, result, options)
+    fresh = [task for task, result in results.items() if result.status == "fresh"]
+    if fresh and context.settings.clean and any(_find_leftovers(context, results).values()):
+        results[fresh[-1]] = results[fresh[-1]]._replace(status="stale", reason="--clean has older files to remove")
     return results
 
 
-def _handle_old_parts(context: RunContext, results: Results) -> None:
-    """Report or remove older parts. This comes last, when the files of every task are known."""
-    clean = context.settings.clean
-    if clean or any(result.status == "ran" for result in results.values()):
-        for task, paths in find_old_parts(context, results).items():
-            if clean or results[task].status == "ran":
-                handle_old_parts(paths, TaskReporter(task.name, context.reporter).note, clean=clean)
+def _predict_refusal(context: RunContext, task: Task, result: TaskResult, options: RunOptions) -> TaskResult:
+    """Return the result of a task that a run would refuse: failed in a dry run, and stale for a check."""
+    try:
+        context.leftovers.require_none_read(task, dry_run=True)
+        in_place = context.freshness.in_place(task)
+        if in_place and options.mode == "dry-run" and _is_surely_stale(context, task):
+            in_place.require_originals()
+    except TensorprepError as error:
+        if options.mode == "check":
+            return result._replace(status="stale", reason=error.message.rstrip("."))
+        return result._replace(status="failed", error=error)
+    return result
+
+
+def _is_surely_stale(context: RunContext, task: Task) -> bool:
+    """A dry run hashes nothing, so it takes a file that was only touched for changed."""
+    return Freshness(context.freshness.record, context.settings, force=False).reason_to_run(task) is not None
+
+
+def _handle_leftovers(context: RunContext, results: Results) -> None:
+    """Remove or report what earlier runs have left. This comes last, when the files of every task are known."""
+    if not context.settings.clean and not any(result.status == "ran" for result in results.values()):
+        return
+    found = _find_leftovers(context, results)
+    context.leftovers.remove([address for address, may_remove in found.items() if may_remove])
+    if staying := [str(address) for address, may_remove in found.items() if not may_remove]:
+        hint = "" if context.settings.clean else " --clean removes such outputs."
+        context.reporter.note(f"no longer made, and not read by any job: {format_list(staying, 4)}.{hint}")
 
 
 def _check_first_tasks(context: RunContext, options: RunOptions) -> Results:
@@ -144,6 +173,8 @@ def _execute_tasks(context: RunContext, options: RunOptions, settings: Settings)
             stack.callback(_remove_temporary_files, graph)
             if options.scheduler is None:
                 return stack.enter_context(start_processes(options.jobs or 1, settings))
+            from tensorprep.pipeline.tasks.cluster import connect_cluster
+
             return stack.enter_context(connect_cluster(options.scheduler, options.jobs, settings))
 
         if options.remote:
@@ -158,6 +189,7 @@ def _execute_tasks(context: RunContext, options: RunOptions, settings: Settings)
         )
         scheduler.run(_runnable_tasks(graph, results))
         while not scheduler.stopped and graph.expand_placeholders(_written_paths(results)):
+            context.leftovers.check_matches()
             scheduler.run(_runnable_tasks(graph, results))
     return results
 
@@ -181,12 +213,11 @@ def _remove_temporary_files(graph: TaskGraph) -> None:
         remove_orphaned_files(folder)
 
 
-def find_old_parts(context: RunContext, results: Mapping[Task, TaskResult]) -> dict[Task, list[str]]:
-    """Return the parts that earlier runs of each finished task have left. An unfinished task keeps all it might use."""
+def _find_leftovers(context: RunContext, results: Results) -> dict[Address, bool]:
+    """Return what earlier runs have left, and whether each may be removed. An unfinished task keeps all it may use."""
     finished = {task: result for task, result in results.items() if result.status in ("ran", "fresh")}
-    candidates = {path: task for task in finished for path in _files_like_outputs(task)}
-    candidates |= {path: task for task in finished for path in context.freshness.recorded_old_parts(task)}
-    if not candidates:
+    found = {each.address: context.leftovers.may_remove(each) for each in context.leftovers.find_all(finished)}
+    if not found:
         return {}
     in_use: FileIndex[Task] = FileIndex()
     for task in context.graph.tasks:
@@ -195,15 +226,11 @@ def find_old_parts(context: RunContext, results: Mapping[Task, TaskResult]) -> d
             written = [FileSet(real_path(path)) for path in finished[task].outputs]
         for files in [*written, *(files for _, files in task.reads)]:
             in_use.add(files, task)
-    found: dict[Task, list[str]] = {}
-    for path, task in candidates.items():
-        if not any(in_use.overlapping(FileSet(real_path(path)))):
-            found.setdefault(task, []).append(path)
-    return found
 
+    def is_in_use(address: Address) -> bool:
+        file = FileSet(real_path(address.path), key=address.key)
+        if address.key is None:
+            return any(in_use.overlapping(file))
+        return any(files.key is not None and files.keys_overlap(file) for files, _ in in_use.overlapping(file))
 
-def _files_like_outputs(task: Task) -> Iterator[str]:
-    for step, part_names in task.saves():
-        if patterns.fields(step.pattern) and not patterns.has_open_names(step.pattern, part_names):
-            labels = [{field: name} for field, names in part_names.items() for name in names]
-            yield from patterns.find_matching_files(step.pattern, task.job.folder, labels, ())
+    return {address: may_remove for address, may_remove in found.items() if not is_in_use(address)}

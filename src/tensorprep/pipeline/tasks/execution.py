@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
@@ -21,6 +20,7 @@ from tensorprep.model.source import Access, Source
 from tensorprep.pipeline.builder import StepBuilder
 from tensorprep.pipeline.runner import make_runtime, run_pipeline
 from tensorprep.pipeline.steps import Apply, Pipeline, Save, Step
+from tensorprep.pipeline.tasks.in_place import InPlace
 from tensorprep.pipeline.tasks.record import FOR_FRESHNESS, FileState, Hashes, read_content_stamp, read_state
 from tensorprep.pipeline.tasks.task import Task, relative_name, resolve_name
 
@@ -37,9 +37,10 @@ class Request(NamedTuple):
     unchanged: Mapping[str, FileStamp | None] = {}
     """Files that must still be as they were when the request was made."""
     lock: tuple[str, str] | None = None
-    """The arguments of `lock_outputs`."""
+    """A lock's folder and name. Runs take turns at the same outputs, or one might record the other's as its own."""
     goal: Literal["run", "run or count shards", "hash"] = "run"
     hashes: Hashes = FOR_FRESHNESS
+    in_place: InPlace | None = None
     version: str = __version__
 
 
@@ -53,6 +54,8 @@ class Response(NamedTuple):
     """If not 0, nothing was written, and this many shards are to be divided among the workers."""
     redirected: tuple[Address, ...] = ()
     """The outputs, by real path, that went to the pipeline's temporary files."""
+    keys: Mapping[str, Sequence[str]] = {}
+    """The keys written, in each output that was not written whole."""
 
 
 class RecordingReporter(Reporter):
@@ -74,6 +77,9 @@ class RecordingReporter(Reporter):
         self.messages.append(("result", text))
         self._live.result(text)
 
+    def checkpoint(self) -> None:
+        self._live.checkpoint()
+
     def progress(self, label: str, total: int | None) -> AbstractContextManager[Callable[[int], None]]:  # type: ignore[override]
         return self._live.progress(label, total)
 
@@ -82,7 +88,7 @@ def execute(request: Request, live: Reporter | None = None) -> Response:
     """Execute the request. An error is returned in the response, not raised."""
     start, reporter = time.perf_counter(), RecordingReporter(live)
     try:
-        with lock_outputs(*request.lock) if request.lock else nullcontext():
+        with lock_file(*request.lock, required=False) if request.lock else nullcontext():
             response = _execute(request, reporter)
     except BrokenPipeError:
         raise
@@ -99,19 +105,23 @@ def _execute(request: Request, reporter: Reporter) -> Response:
     before = {name: read_content_stamp(resolve_name(name, folder)) for name in request.inputs}
     written = []
     if request.goal != "hash":
-        written = run_pipeline(pipeline, request.settings, reporter, check_old_parts=False)
+        with request.in_place.applying() if request.in_place else nullcontext():
+            written = run_pipeline(pipeline, request.settings, reporter, check_old_parts=False)
     # Hashing comes last, so that a mistake in the pipeline is reported before any data is read.
     inputs = _read_states(request.inputs, request)
     for name in [name for name, state in inputs.items() if state.stamp != before[name]]:
         inputs[name] = inputs[name]._replace(sha256="", xxh3="", stamp_is_reliable=False)
     outputs: dict[str, None] = {}
     redirected = []
+    keys: dict[str, list[str]] = {}
     for path, key in written:
+        if key is not None:
+            keys.setdefault(relative_name(path, folder), []).append(key)
         if pipeline.redirects and real_path(path) in pipeline.redirects:
             redirected.append(Address(real_path(path), key))
         else:
             outputs[relative_name(path, folder)] = None
-    return Response(inputs, _read_states(outputs, request), redirected=tuple(redirected))
+    return Response(inputs, _read_states(outputs, request), redirected=tuple(redirected), keys=keys)
 
 
 def _require_up_to_date(request: Request) -> None:
@@ -138,19 +148,6 @@ def _read_states(known: Mapping[str, FileState | None], request: Request) -> dic
     return {name: state for name, state in states.items() if state}
 
 
-@contextmanager
-def lock_outputs(folder: str, outputs: str) -> Iterator[None]:
-    """Make two runs take turns at the same outputs, or one might record the other's file as its own work.
-
-    Where there can be no lock, the work goes ahead without.
-    """
-    with ExitStack() as locks:
-        with suppress(OSError):
-            os.makedirs(folder, exist_ok=True)
-            locks.enter_context(lock_file(folder, outputs))
-        yield
-
-
 def can_divide(task: Task) -> bool:
     """Return whether workers can divide the task: one step cuts it into shards, and each goes to a file of its own."""
     steps = task.pipeline.steps
@@ -159,6 +156,7 @@ def can_divide(task: Task) -> bool:
         return False
     return (
         not any(isinstance(step, Save) for step in steps[: making_parts[0]])
+        and not any(isinstance(step, Apply) and "fit" in step.op.params() for step in steps[making_parts[0] :])
         and all(files.middle and files.key is None for _, files in task.writes)
         and not task.rewrites
     )

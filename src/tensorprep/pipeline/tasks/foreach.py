@@ -13,7 +13,7 @@ from tensorprep.io.registry import extensions
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Operand
 from tensorprep.pipeline import patterns
-from tensorprep.pipeline.globs import find_matches
+from tensorprep.pipeline.globs import Finder
 from tensorprep.pipeline.language.jobs import Job
 from tensorprep.pipeline.language.nodes import Node
 from tensorprep.pipeline.operands import operand_addresses
@@ -45,18 +45,15 @@ def find_globs(job: Job) -> list[Node]:
     return [item for item in items if isinstance(item.value, str) and (item is job.foreach or is_glob(item.value))]
 
 
-def find_items(job: Job, outputs: FileIndex[Task], written_parts: FileIndex[Task]) -> list[ForeachItem]:
-    """Return the items of a `foreach`.
-
-    A glob also finds the `outputs` that other jobs are to write. Of `written_parts` it finds only this run's.
-    """
+def find_items(job: Job, find: Finder) -> list[ForeachItem]:
+    """Return the items of a `foreach`."""
     assert job.foreach
     found, searched = [], find_globs(job)
     for item in job.foreach.items():
         if searched and item in searched:
             text = item.text("foreach")
             with item.error_context("foreach"):
-                names = find_matches(text, job.folder, outputs, written_parts)
+                names = find(text)
             found += [ForeachItem(Node(name, item.place), text) for name in names]
         else:
             found.append(ForeachItem(item))

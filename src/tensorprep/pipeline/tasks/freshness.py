@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
@@ -13,11 +14,11 @@ from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import TensorprepError, UsageError
-from tensorprep.model.wording import format_list
+from tensorprep.model.errors import TensorprepError
 from tensorprep.pipeline import patterns
-from tensorprep.pipeline.tasks.record import Entry, FileState, Record, read_content_stamp, read_state
-from tensorprep.pipeline.tasks.task import Task
+from tensorprep.pipeline.tasks.in_place import InPlace
+from tensorprep.pipeline.tasks.record import Entry, FileState, Record, has_content, read_content_stamp, read_state
+from tensorprep.pipeline.tasks.task import Task, digest, digest_job
 
 FIRST_RUN = "it has not run before"
 NO_RECORD = "--no-record was given"
@@ -57,39 +58,28 @@ class Freshness:
     def confirm(self, task: Task) -> Entry:
         """Return the entry of a task that the run has found up to date, and from now on counts as this version's."""
         entry = self.record.entries[task.key]
-        if entry.tool != __version__:
-            self.record.add(task.key, entry := entry._replace(tool=__version__))
+        if entry.tool != __version__ or entry.rewrites is None:
+            self.record.add(task.key, entry := _described(task, entry)._replace(tool=__version__))
         return entry
 
-    def refuse_second_application(self, task: Task, reason: str) -> UsageError | None:
-        """Return the error for a stale in-place task whose file is as another version left it.
-
-        What makes it stale may be an edit that the upgrade called for.
-        """
-        entry = self.record.entries.get(task.key)
-        if entry is None or entry.tool == __version__ or self._reason_from_options():
+    def in_place(self, task: Task, root: str = "") -> InPlace | None:
+        """Return the guard of a task that replaces what it reads, with paths that start at `root`."""
+        if not task.rewrites:
             return None
-        left = {name: entry.outputs[name] for name in task.rewrites if name in entry.outputs}
-        if not left or any(isinstance(self._compare_file(task.path(name), old), str) for name, old in left.items()):
-            return None
-        return UsageError(
-            f"{reason}, but tensorprep {entry.tool} has already applied this task to {format_list(left)}.",
-            hint="Restore the original file or remove the task. To apply it once more, use --force.",
-        )
+        targets = [Address(os.path.join(root, task.path(name)), key) for name, key in task.rewrites]
+        recorded: Collection[str] = ()
+        if entry := self.record.entries.get(task.key):
+            names = entry.outputs if entry.rewrites is None else entry.rewrites
+            recorded = [os.path.join(root, task.path(name)) for name in names]
+        return InPlace(targets, os.path.join(root, self.record.path), digest(task.fingerprint()), recorded, self._force)
 
     def remember(self, task: Task, entry: Entry) -> None:
+        """Enter a task that has run, with what its earlier runs made and this one did not."""
         if task.uses_pipes:
             return
-        last = self.record.entries.get(task.key)
-        if last and any(patterns.has_open_names(name) for name, _ in task.writes):
-            earlier = without_keys({**last.old_parts, **last.outputs}, entry.outputs)
-            entry = entry._replace(old_parts=_still_unchanged(task, earlier))
-        self.record.add(task.key, entry)
-
-    def recorded_old_parts(self, task: Task) -> list[str]:
-        """Return the paths of the parts that were named by values which no longer occur."""
-        entry = self.record.entries.get(task.key)
-        return [task.path(name) for name in _still_unchanged(task, entry.old_parts if entry else {})]
+        if last := self.record.entries.get(task.key):
+            entry = entry._replace(old_parts=_find_old_parts(task, last, entry), old_keys=_find_old_keys(last, entry))
+        self.record.add(task.key, _described(task, entry)._replace(values=self._digest_rewritten_keys(task)))
 
     def _reason_from_options(self) -> str | None:
         if self._force:
@@ -103,12 +93,31 @@ class Freshness:
         for role, recorded in (("output", entry.outputs), ("input", entry.inputs)):
             for name, old in recorded.items():
                 state = self._compare_file(task.path(name), old)
+                if isinstance(state, str) and name in entry.values:
+                    state = self._compare_keys(task.path(name), entry.values[name]) or state
                 if isinstance(state, str):
                     return f"its {role} {task.path(name)} {state}"
                 now[role][name] = state
         if (now["input"], now["output"]) != (entry.inputs, entry.outputs):
             self.record.revise(task.key, entry._replace(inputs=now["input"], outputs=now["output"]))
         return None
+
+    def _compare_keys(self, path: str, digests: Mapping[str, str]) -> FileState | None:
+        """Return the state of a file in which only other keys have changed."""
+        state = read_state(path, hashes=self.record.hashes) if self._hashing else None
+        return state if state and _digest_keys(path, digests, self._settings) == digests else None
+
+    def _digest_rewritten_keys(self, task: Task) -> dict[str, dict[str, str]]:
+        found = {}
+        for name in {name for name, _ in task.rewrites if self.record.enabled}:
+            path = real_path(task.path(name))
+            used = {files.key for _, files in [*task.reads, *task.writes] if files.head == path}
+            if (
+                None not in used
+                and (digests := _digest_keys(path, [key for key in used if key], self._settings)).keys() == used
+            ):
+                found[name] = digests
+        return found
 
     def _compare_file(self, path: str, old: FileState) -> FileState | str:
         """Return the file's state if its content is as recorded, and otherwise what has happened to it."""
@@ -123,8 +132,37 @@ class Freshness:
         return state if state and state.has_same_content(old) else "changed"
 
 
-def _still_unchanged(task: Task, states: Mapping[str, FileState]) -> dict[str, FileState]:
-    return {name: state for name, state in states.items() if read_content_stamp(task.path(name)) == state.stamp}
+def _described(task: Task, entry: Entry) -> Entry:
+    """Return the entry with all that is needed to tell whose its outputs are, once the task is gone."""
+    rewritten = {real_path(task.path(name)) for name, _ in task.rewrites}
+    literal_keys: dict[str, list[str]] = {}
+    for name, files in task.writes:
+        if files.key is not None and not files.middle and not patterns.fields(files.key):
+            literal_keys.setdefault(name, []).append(files.key)
+    return entry._replace(
+        keys={**literal_keys, **entry.keys},
+        rewrites=[name for name in entry.outputs if rewritten and real_path(task.path(name)) in rewritten],
+        job=digest_job(task.job),
+        variables=task.naming_variables(),
+    )
+
+
+def _find_old_parts(task: Task, last: Entry, entry: Entry) -> dict[str, FileState]:
+    whole = [files for _, files in task.writes if files.key is None]
+    earlier = without_keys({**last.old_parts, **last.outputs}, [*entry.outputs, *(last.rewrites or ())])
+    return {
+        name: state
+        for name, state in earlier.items()
+        if any(files.includes(real_path(task.path(name))) for files in whole) and has_content(task.path(name), state)
+    }
+
+
+def _find_old_keys(last: Entry, entry: Entry) -> dict[str, list[str]]:
+    found = {}
+    for name in {**last.old_keys, **last.keys}:
+        if keys := {*last.old_keys.get(name, ()), *last.keys.get(name, ())}.difference(entry.keys.get(name, ())):
+            found[name] = sorted(keys)
+    return found
 
 
 def _find_changed_step(task: Task, entry: Entry) -> str | None:
@@ -159,47 +197,49 @@ class FileUpdate:
             if names and before and (entry := record.entries.get(task.key)):
                 known = names.intersection(entry.outputs)
                 self._fresh += [(task, name) for name in known if entry.outputs[name].has_same_content(before)]
-        self._digests = self._digest_keys({key for task, _ in self._fresh for key in self._keys_read(task) if key})
+        keys = {key for task, _ in self._fresh for key in self._keys_read(task) if key}
+        self._digests = _digest_keys(path, keys, settings)
 
     def finish(self, after: FileState) -> None:
         """Record the file's new state for each task that would still read the same from it."""
-        now = self._digest_keys(self._digests)
-        unchanged = {key for key, digest in now.items() if digest == self._digests[key]}
+        now = _digest_keys(self._path, self._digests, self._settings)
+        unchanged = {key for key in now if now[key] == self._digests[key]}
         for task, name in self._fresh:
             is_upgraded_in_place = task.rewrites and task.key in self._record.from_other_version
             if is_upgraded_in_place or self._keys_read(task) <= unchanged:
                 entry = self._record.entries[task.key]
-                # If this were lost, an in-place task would be applied again.
+                # If this were lost, the next run would refuse an in-place task.
                 save = self._record.add if task.rewrites else self._record.revise
                 save(task.key, entry._replace(outputs={**entry.outputs, name: after}))
 
     def _keys_read(self, task: Task) -> set[str | None]:
         return {read.key for _, read in task.reads if read.head == self._path}
 
-    def _digest_keys(self, keys: Collection[str]) -> dict[str, str]:
-        """Return a digest of each key that can be read."""
-        digests: dict[str, str] = {}
-        if keys:
-            with Runtime(self._settings._replace(device="cpu")).active():
-                reader = Reader()
-                for key in keys:
-                    with suppress(TensorprepError):
-                        digests[key] = _digest_bundle(reader.bundle(Address(self._path, key)))
-        return digests
+
+def _digest_keys(path: str, keys: Collection[str], settings: Settings) -> dict[str, str]:
+    """Return a digest of each key that can be read."""
+    digests: dict[str, str] = {}
+    if keys:
+        with Runtime(settings._replace(device="cpu")).active():
+            reader = Reader()
+            for key in keys:
+                with suppress(TensorprepError):
+                    digests[key] = _digest_bundle(reader.bundle(Address(path, key)))
+    return digests
 
 
 def _digest_bundle(bundle: Bundle) -> str:
     """Return a SHA-256 of the arrays, the names along their axes, and their attributes."""
     dims = {key: each.dims for key, each in bundle.variables.items()}
-    digest = hashlib.sha256(repr((bundle.attrs, dims, list(bundle.opaque))).encode())
+    hasher = hashlib.sha256(repr((bundle.attrs, dims, list(bundle.opaque))).encode())
 
     def add(array: Any) -> Any:
-        digest.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
+        hasher.update(repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
         return array
 
     for key in sorted({*bundle.arrays, *bundle.indexes.values()}):
         source = bundle.find(key)
-        digest.update(repr((key, source.spec.layout, source.spec.shape, source.spec.dtype)).encode())
+        hasher.update(repr((key, source.spec.layout, source.spec.shape, source.spec.dtype)).encode())
         for block in source.blocks():
             block.map_arrays(add)
-    return digest.hexdigest()
+    return hasher.hexdigest()

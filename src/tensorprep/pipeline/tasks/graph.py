@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
+from typing import NamedTuple
 
 from tensorprep.io.address import Address, is_file
 from tensorprep.io.reading import real_path
 from tensorprep.model.errors import UsageError
+from tensorprep.model.wording import format_list
 from tensorprep.pipeline.globs import expand_globs, find_matches
 from tensorprep.pipeline.language.jobs import Job
 from tensorprep.pipeline.steps import Apply
@@ -19,9 +21,19 @@ from tensorprep.pipeline.tasks.file_sets import FileIndex, FileSet, from_glob
 from tensorprep.pipeline.tasks.task import Task
 
 
+class Matches(NamedTuple):
+    """The paths that a glob has found."""
+
+    kept: list[str]
+    passed_over: list[str]
+
+
 class TaskGraph:
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self.jobs = jobs
+    def __init__(self, jobs: Sequence[Job], was_made: Callable[[str], bool]) -> None:
+        """`was_made` tells whether a real path holds an earlier run's output. Globs find only those still made."""
+        self.jobs, self._was_made = jobs, was_made
+        self.matches: dict[tuple[str, str], Matches] = {}
+        """By job and glob."""
         self._by_job = {job.name: [] if job.foreach else [Task.from_job(job, {}, "")] for job in jobs}
         self._written: Mapping[Task, Sequence[str]] = {}
         self._expand([job for job in jobs if job.foreach])
@@ -50,6 +62,7 @@ class TaskGraph:
                 f"these jobs find each other's outputs without end: {', '.join(job.name for job in changed)}."
             )
         for job in jobs:
+            self._require_current_matches(job)
             _require_matches(job, seen[job.name], self._by_job[job.name])
         for job in self.jobs:
             self._expand_input_globs(job)
@@ -60,12 +73,36 @@ class TaskGraph:
         outputs, unwritten_parts, written_parts = self._index_other_outputs(job)
         searched = [from_glob(job.folder, node.text("")) for node in foreach.find_globs(job)]
         must_wait = any(next(unwritten_parts.overlapping(files), None) for files in searched)
-        items = None if must_wait else foreach.find_items(job, outputs, written_parts)
+        find = partial(self._find_matches, job, outputs, written_parts)
+        items = None if must_wait else foreach.find_items(job, find)
         if job.name in seen and seen[job.name] == items:
             return False
         seen[job.name] = items
         self._by_job[job.name] = [foreach.make_placeholder(job)] if items is None else foreach.make_tasks(job, items)
         return True
+
+    def _find_matches(
+        self, job: Job, outputs: FileIndex[Task], written_parts: FileIndex[Task], pattern: str
+    ) -> list[str]:
+        """Return the names that a glob matches: among them other jobs' `outputs`, but no output of an earlier run."""
+        names, matches = [], Matches([], [])
+        for name in find_matches(pattern, job.folder, outputs, written_parts):
+            path = os.path.join(job.folder, name)
+            if self._was_made(real_path(path)) and not _includes(outputs, path):
+                matches.passed_over.append(path)
+            else:
+                names.append(name)
+                matches.kept.append(path)
+        self.matches[job.name, pattern] = matches
+        return names
+
+    def _require_current_matches(self, job: Job) -> None:
+        for (name, pattern), matches in self.matches.items():
+            if name == job.name and matches.passed_over and not matches.kept:
+                raise UsageError(
+                    f"'{pattern}' matches only what is left from earlier runs: {format_list(matches.passed_over, 4)}.",
+                    hint="Correct the glob. To keep those files as inputs, rename their folder.",
+                )
 
     def _index_other_outputs(self, job: Job) -> tuple[FileIndex[Task], FileIndex[Task], FileIndex[Task]]:
         """Return what other jobs write: single files, numbered parts that are still to come, and written parts."""
@@ -101,7 +138,9 @@ class TaskGraph:
             if any(unwritten_parts.overlapping(from_glob(job.folder, pattern))):
                 task.awaits_matches = True
                 return [pattern]
-            names = find_matches(pattern, job.folder, outputs, written_parts)
+            names = self._find_matches(job, outputs, written_parts, pattern)
+            if not names:
+                self._require_current_matches(job)
             return [name for name in names if not _includes(own_outputs, task.path(name))]
 
         for task in tasks:

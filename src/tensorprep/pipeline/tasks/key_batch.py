@@ -17,13 +17,13 @@ from tensorprep.engine.runtime.context import Runtime
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.registry import WriteOptions, plain_format
-from tensorprep.io.storage.locking import remove_if_present, temporary_name
+from tensorprep.io.storage.locking import lock_file, remove_if_present, temporary_name
 from tensorprep.io.writing import update_keys, write_all
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError
 from tensorprep.pipeline.steps import Save
 from tensorprep.pipeline.tasks.attempt import Attempt, RunContext
-from tensorprep.pipeline.tasks.execution import Response, lock_outputs
+from tensorprep.pipeline.tasks.execution import Response
 from tensorprep.pipeline.tasks.record import FileState, read_state
 from tensorprep.pipeline.tasks.task import Task
 
@@ -68,7 +68,7 @@ class KeyBatch:
         try:
             if not self.outputs_are_plain():
                 return None
-            with lock_outputs(record.folder, task.lock_name) if record.enabled else nullcontext():
+            with lock_file(record.folder, task.lock_name, required=False) if record.enabled else nullcontext():
                 updates = self._context.begin_updates(task)
                 for path, name in task.updated_files.items():
                     self._merge_in_rounds(list(_temporary_files(finished, path)), task.path(name))

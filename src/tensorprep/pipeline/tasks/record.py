@@ -23,12 +23,13 @@ from tensorprep.engine.runtime.machine import usable_cores
 from tensorprep.engine.runtime.threads import ThreadPool
 from tensorprep.io.registry import list_companions
 from tensorprep.io.storage.atomic import AtomicWrite
+from tensorprep.io.storage.journal import finish_interrupted, settle
 from tensorprep.io.storage.tracking import FileStamp, read_stamp
 from tensorprep.model.errors import FileError
 
 _FOLDER = ".tensorprep"
 _VERSION = 2
-"""Version 1 differs only in that its files have no `xxh3`, and their stamps no inode."""
+"""Version 1 differs only in that its files have no `xxh3`, and their stamps no inode. Added fields are optional."""
 
 Hashes: TypeAlias = tuple[str, ...]
 """The fields of a `FileState` to compute. SHA-256 would take longer than most jobs, so only a report asks for it."""
@@ -51,20 +52,33 @@ class Entry(NamedTuple):
     outputs: Mapping[str, FileState]
     printed: Sequence[str] = ()
     old_parts: Mapping[str, FileState] = {}
-    """The files that earlier runs named by values in the data, and the last one did not write."""
+    """The parts that earlier runs wrote, and the last one did not."""
+    keys: Mapping[str, Sequence[str]] = {}
+    """The keys that it wrote, in each output that it did not write whole."""
+    old_keys: Mapping[str, Sequence[str]] = {}
+    """Those that earlier runs wrote, and the last one did not."""
+    rewrites: Sequence[str] | None = None
+    """The outputs that it changed in place. None if the version that wrote the entry did not say."""
+    job: str = ""
+    """A digest of the job's text, before any variable is filled in."""
+    variables: Mapping[str, str] = {}
+    """The `vars` whose values are in the names of its files."""
+    values: Mapping[str, Mapping[str, str]] = {}
+    """For a file in which it changed keys in place, a digest of each key that it read or wrote."""
 
 
 class Record:
     def __init__(
-        self, folder: str, name: str, note: Callable[[str], None], *, enabled: bool = True, sha256: bool = False
+        self, folder: str, name: str | None, note: Callable[[str], None], *, enabled: bool = True, sha256: bool = False
     ) -> None:
-        self.folder = os.path.join(folder, _FOLDER)
-        self._path = os.path.join(self.folder, f"{name}.record")
+        """`name` is the YAML file's. The pipelines that have none share one record."""
+        self.folder, self.is_named = os.path.join(folder, _FOLDER), name is not None
+        self.path = os.path.join(self.folder, f"{name or 'unnamed'}.record")
         self._note = note
         self.enabled = self._writable = enabled
         self.hashes: Hashes = () if not enabled else _FOR_REPORTS if sha256 else FOR_FRESHNESS
         self._unsaved: set[str] = set()
-        self.entries, self._lines = _read_journal(self._path) if enabled else ({}, 0)
+        self.entries, self._lines = _read_journal(self.path) if enabled else ({}, 0)
         self.from_other_version = {key for key, entry in self.entries.items() if entry.tool != __version__}
         """The tasks that, when this run began, had last run with another version of tensorprep."""
 
@@ -76,6 +90,14 @@ class Record:
         """Change an entry, and save it only at the end. This is for changes whose loss costs little."""
         self.entries[key] = entry
         self._unsaved.add(key)
+
+    def read_siblings(self) -> Iterator[Entry]:
+        """Yield the entries of the other pipeline files that are in the same folder."""
+        with suppress(OSError):
+            for name in os.listdir(self.folder):
+                pipeline = os.path.join(os.path.dirname(self.folder), name.removesuffix(".record"))
+                if name.endswith(".record") and name != os.path.basename(self.path) and os.path.isfile(pipeline):
+                    yield from _read_journal(os.path.join(self.folder, name))[0].values()
 
     def close(self) -> None:
         self._save(self._unsaved)
@@ -90,20 +112,24 @@ class Record:
             return
         try:
             if not self._lines:
-                os.makedirs(self.folder, exist_ok=True)
-                with open(os.path.join(self.folder, ".gitignore"), "w") as file:
-                    file.write("*\n")
-            with open(self._path, "ab", buffering=0) as journal:
+                make_record_folder(self.folder)
+            with open(self.path, "ab", buffering=0) as journal:
                 journal.write(b"".join(_encode_line(key, self.entries[key]) for key in keys))
             self._lines += len(keys)
         except OSError as error:
             self._writable = False
-            self._note(f"cannot write {self._path} ({error.strerror}), so the next run will redo this work.")
+            self._note(f"cannot write {self.path} ({error.strerror}), so the next run will redo this work.")
 
     def _compact(self) -> None:
-        entries, _ = _read_journal(self._path)  # with what other runs have added meanwhile
-        with AtomicWrite() as atomic, open(atomic.temporary_file(self._path), "wb") as file:
+        entries, _ = _read_journal(self.path)  # with what other runs have added meanwhile
+        with AtomicWrite() as atomic, open(atomic.temporary_file(self.path), "wb") as file:
             file.writelines(_encode_line(key, entry) for key, entry in entries.items())
+
+
+def make_record_folder(path: str) -> None:
+    os.makedirs(path, exist_ok=True)
+    with open(os.path.join(path, ".gitignore"), "w") as file:
+        file.write("*\n")
 
 
 def _read_journal(path: str) -> tuple[dict[str, Entry], int]:
@@ -126,9 +152,10 @@ def _decode_line(line: bytes) -> tuple[str, Entry] | None:
     checksum, _, text = line.partition(b" ")
     with suppress(ValueError, LookupError, TypeError, AttributeError):
         if checksum == b"%08x" % zlib.crc32(text) and (found := json.loads(text))["version"] in (1, _VERSION):
-            inputs, outputs = _decode_states(found["inputs"]), _decode_states(found["outputs"])
-            entry = Entry(found["tool"], dict(found["steps"]), inputs, outputs, found["printed"])
-            return found["task"], entry._replace(old_parts=_decode_states(found.get("old_parts", {})))
+            fields = {name: found[name] for name in Entry._fields if name in found}
+            for name in fields.keys() & {"inputs", "outputs", "old_parts"}:
+                fields[name] = _decode_states(fields[name])
+            return found["task"], Entry(**fields)
     return None
 
 
@@ -165,6 +192,9 @@ _large_files: dict[str, FileState] = {}
 
 def read_content_stamp(path: str) -> FileStamp | None:
     """Return a stamp of a file, or of all the files that it stands for. Anything else, such as a pipe, has none."""
+    settle(path)
+    if os.path.isdir(path):
+        finish_interrupted(path)
     return _read_folder_stamp(path) if _has_members(path) else _read_file_stamp(path)
 
 
@@ -236,6 +266,15 @@ def read_state(
     if stamp.size >= _LARGE_FILE:
         _large_files[path] = state
     return state
+
+
+def has_content(path: str, recorded: FileState) -> bool:
+    """Return whether the file holds what it did. It is read only if its stamp cannot tell."""
+    stamp = read_content_stamp(path)
+    if stamp is None or stamp.size != recorded.stamp.size:
+        return False
+    state = read_state(path, recorded, recorded.hashes[:1])
+    return state is not None and state.has_same_content(recorded)
 
 
 def _hash_file(path: str, name: str, threads: int) -> str:

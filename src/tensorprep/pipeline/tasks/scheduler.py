@@ -10,7 +10,7 @@ from graphlib import TopologicalSorter
 
 from tensorprep.io.reading import real_path
 from tensorprep.io.registry import is_replaceable
-from tensorprep.model.errors import FileError, ResourceError, UsageError
+from tensorprep.model.errors import FileError, ResourceError, TensorprepError, UsageError
 from tensorprep.pipeline.tasks.attempt import Attempt, RunContext
 from tensorprep.pipeline.tasks.execution import Request, Response, can_divide, shard_ranges
 from tensorprep.pipeline.tasks.key_batch import KeyBatch, find_batches, restore_output_names
@@ -19,6 +19,7 @@ from tensorprep.pipeline.tasks.task import Task
 from tensorprep.pipeline.tasks.workers import Workers
 
 _LARGE_INPUT = 64 << 20
+_POLL_SECONDS = 0.5
 
 
 class Scheduler:
@@ -78,8 +79,15 @@ class Scheduler:
             elif ready and not self.stopped and not self._local_queue and self._has_room_for(ready[0]):
                 self._start(ready.popleft())
             else:
-                for future in wait(self._running, return_when=FIRST_COMPLETED).done:
-                    self._receive(self._running.pop(future), future)
+                self._wait_for_workers()
+
+    def _wait_for_workers(self) -> None:
+        assert self._start_workers
+        done = wait(self._running, _POLL_SECONDS, return_when=FIRST_COMPLETED).done
+        if not done:
+            self._start_workers().require_alive()
+        for future in done:
+            self._receive(self._running.pop(future), future)
 
     def _has_room_for(self, work: Task | KeyBatch) -> bool:
         if not (self._running and self._start_workers):
@@ -94,8 +102,6 @@ class Scheduler:
             self._record(work, result)
         elif not (reason := self._context.freshness.reason_to_run(work)):
             self._record(work, self._context.skip(work))
-        elif error := self._context.freshness.refuse_second_application(work, reason):
-            self._record(work, TaskResult(work.name, "failed", reason, error=error))
         else:
             self._launch(Attempt(work, reason, self._context))
             return
@@ -110,6 +116,10 @@ class Scheduler:
             if self._is_old_part(files.head, task):
                 error = FileError(f"{name} is left from an earlier run; the job that made it no longer does.")
                 return TaskResult(task.name, "failed", error=error)
+        try:
+            self._context.leftovers.require_none_read(task)
+        except TensorprepError as refusal:
+            return TaskResult(task.name, "failed", error=refusal)
         return None
 
     def _is_old_part(self, path: str, task: Task) -> bool:
@@ -158,12 +168,15 @@ class Scheduler:
         try:
             response = future.result()
         except Exception as error:
+            workers.require_alive()
             lost = f"the worker was lost ({type(error).__name__})."
             response = Response(error=ResourceError(lost, hint="If it ran out of memory, lower --memory or --jobs."))
         else:
             if isinstance(response.error, ResourceError) and workers.shares_budget and not attempt.is_divided:
                 self._local_queue.append(attempt)
                 return
+        if not workers.shares_budget and (unseen := attempt.find_unseen_output(response)):
+            response = response._replace(error=unseen, redirected=())
         if response.shards:
             for request in attempt.divide(workers.settings, shard_ranges(response.shards, workers.slots)):
                 self._submit(attempt, request)

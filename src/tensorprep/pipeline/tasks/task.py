@@ -29,6 +29,8 @@ class Task:
     pipeline: Pipeline
     reads: list[tuple[str, FileSet]] = field(default_factory=list)
     writes: list[tuple[str, FileSet]] = field(default_factory=list)
+    rewrites: list[Address] = field(default_factory=list)
+    """The outputs that replace what it has read, each by the name under which it reads the file."""
     needs: list[Task] = field(default_factory=list)
     """Those that write what it reads."""
     follows: list[Task] = field(default_factory=list)
@@ -46,11 +48,33 @@ class Task:
         body = job.expand(variables)
         name = f"{job.name}[{label}]" if job.name and label else job.name or label
         task = cls(name, job, body, parse_pipeline(body, job.folder))
-        task.writes = [task._locate(address) for address in task._output_addresses()]
+        task.writes = [write for writes in task._writes_by_step() for write in writes]
         return task
 
     def find_reads(self, exists: Callable[[str], bool]) -> None:
-        self.reads = [self._locate(address, fields=False) for address in dict.fromkeys(self._input_addresses(exists))]
+        """Fill in `reads` and `rewrites`. To read back what an earlier step has saved is no change in place."""
+        reads: dict[tuple[str, FileSet], None] = {}
+        originals: list[tuple[str, FileSet]] = []
+        saved: list[FileSet] = []
+        writes_by_step = self._writes_by_step()
+        for step in self.pipeline.steps:
+            if isinstance(step, Save):
+                saved += [files for _, files in next(writes_by_step)]
+            with error_context(step.label, is_step=True):
+                found = [self._locate(each, fields=False) for each in step_inputs(step, self.job.folder, exists)]
+            reads |= dict.fromkeys(found)
+            originals += [(name, read) for name, read in found if not any(_covers(files, read) for files in saved)]
+        self.reads = list(reads)
+        # A part that is named by a value is never allowed to replace an input.
+        written = [files for name, files in self.writes if name != "-" and not patterns.has_open_names(name)]
+        self.rewrites = list(
+            dict.fromkeys(
+                Address(name, files.key)
+                for name, read in originals
+                for files in written
+                if files.includes(read.head) and files.keys_overlap(read)
+            )
+        )
 
     def path(self, name: str) -> str:
         return resolve_name(name, self.job.folder)
@@ -60,17 +84,6 @@ class Task:
         """The files that it only reads. One that it also writes is an output, up to date while as the task left it."""
         written = {files.head for _, files in self.writes if not files.middle}
         return [name for name, read in self.reads if read.head not in written]
-
-    @property
-    def rewrites(self) -> list[str]:
-        """The files whose arrays it replaces with what it made of them."""
-        # A part that is named by a value is never allowed to replace an input.
-        written = [files for name, files in self.writes if not patterns.has_open_names(name)]
-        return [
-            name
-            for name, read in self.reads
-            if any(files.includes(read.head) and files.keys_overlap(read) for files in written)
-        ]
 
     @property
     def uses_pipes(self) -> bool:
@@ -99,7 +112,12 @@ class Task:
         for number, step in enumerate(entries.get("steps", Node(None)).items(), 1):
             op, given = split_step(step, number)
             steps[f"step {number} ({op})"] = _to_json(given, ordered=op == "load")
-        return {name: hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16] for name, value in steps.items()}
+        return {name: digest(value) for name, value in steps.items()}
+
+    def naming_variables(self) -> dict[str, str]:
+        """Return the `vars` whose values are in the names of its files and keys."""
+        names = [str(Address(name, files.key)) for name, files in [*self.reads, *self.writes]]
+        return {key: value for key, value in text_variables(self.job).items() if any(value in name for name in names)}
 
     def _locate(self, address: Address, *, fields: bool = True) -> tuple[str, FileSet]:
         name = relative_name(address.path, self.job.folder)
@@ -118,23 +136,41 @@ class Task:
             elif isinstance(step, Save):
                 yield step, part_names
 
-    def _output_addresses(self) -> Iterator[Address]:
+    def _writes_by_step(self) -> Iterator[list[tuple[str, FileSet]]]:
         for step, part_names in self.saves():
             with error_context(step.label, is_step=True):
                 texts = [step.pattern]
                 for named in sorted(patterns.fields(step.pattern) & part_names.keys()):
                     texts = [self._fill_name(text, named, name) for text in texts for name in part_names[named]]
-                yield from (parse_address(text, self.job.folder) for text in texts)
+                writes = [self._locate(parse_address(text, self.job.folder)) for text in texts]
+            yield writes
 
     def _fill_name(self, pattern: str, field: str, name: str) -> str:
         text = patterns.fill_field(pattern, field, name)
         patterns.require_literal(name, text, self.job.folder, is_output=True)
         return text
 
-    def _input_addresses(self, exists: Callable[[str], bool]) -> Iterator[Address]:
-        for step in self.pipeline.steps:
-            with error_context(step.label, is_step=True):
-                yield from step_inputs(step, self.job.folder, exists)
+
+def _covers(written: FileSet, read: FileSet) -> bool:
+    """Return whether all that is read has just been written."""
+    is_whole = written.key is None or (read.key is not None and read.key.count("/") >= written.key.count("/"))
+    return is_whole and written.includes(read.head) and written.keys_overlap(read)
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
+def digest_job(job: Job) -> str:
+    """Return a digest of the job's name and of its files, as they are written before any variable is filled in."""
+    entries = job.body.entries("")
+    ends = [_to_json(entries[name]) for name in ("input", "output") if name in entries]
+    return digest([job.name, ends, "output" in entries or _to_json(job.body)])
+
+
+def text_variables(job: Job) -> dict[str, str]:
+    """Return the values of the job's `vars`, except lists and mappings."""
+    return {name: node.value for name, node in {**job.declared, **job.given}.items() if isinstance(node.value, str)}
 
 
 def relative_name(path: str, folder: str) -> str:

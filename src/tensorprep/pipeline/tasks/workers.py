@@ -1,28 +1,19 @@
-"""Starts workers: other processes on this machine, or a Dask cluster."""
+"""Workers, and those that are other processes on this machine."""
 
 from __future__ import annotations
 
-import logging
 import os
-import pkgutil
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, NamedTuple
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NamedTuple
 
-from tensorprep import __version__
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.machine import usable_cores, usable_memory
-from tensorprep.model.errors import ResourceError, UsageError
-from tensorprep.model.wording import format_list
 from tensorprep.pipeline.tasks.execution import Request, Response, execute
 
 if TYPE_CHECKING:
     from concurrent.futures import Future
-CONNECT_SECONDS = 4.0
-WORKER_SECONDS = 20.0
-_REQUESTS_PER_SLOT = 16
-_LOOPBACK = "127.0.0.1"
 
 
 class Workers(NamedTuple):
@@ -35,6 +26,8 @@ class Workers(NamedTuple):
     """For one task."""
     shares_budget: bool
     """Whether they have this machine's memory between them."""
+    require_alive: Callable[[], None] = lambda: None
+    """Raises if they are all lost. It is called whenever they have been silent for a while."""
 
 
 class _Terminated(BaseException):
@@ -101,83 +94,3 @@ def _execute_on_worker(request: Request) -> Response:
     except _Terminated:
         os._exit(128 + signal.SIGTERM)
     return response
-
-
-@contextmanager
-def connect_cluster(address: str, count: int | None, settings: Settings) -> Iterator[Workers]:
-    """Yield the workers of a Dask cluster. The address `local` starts `count` of them, and stops them afterwards."""
-    try:
-        import distributed
-    except ImportError:
-        raise ResourceError(
-            "--scheduler needs Dask.", hint="Install tensorprep with the extra dask, or use --jobs."
-        ) from None
-    with ExitStack() as stack:
-        local = address == "local"
-        target = stack.enter_context(local_cluster(count or usable_cores())) if local else address
-        try:
-            client = stack.enter_context(distributed.Client(target, timeout=CONNECT_SECONDS, set_as_default=False))
-        except (OSError, TimeoutError):
-            raise ResourceError(
-                f"no Dask scheduler answers at {address}.", hint="See that it is running, or use --scheduler local."
-            ) from None
-        except ValueError as error:
-            raise UsageError(
-                f"'{address}' is not a scheduler's address ({error}).", hint="Write tcp://HOST:PORT."
-            ) from None
-        found = _require_workers(client, address)
-        if local:
-            client.run(_ignore_ctrl_c)
-        slots = sum(worker["nthreads"] for worker in found)
-        each = divide_settings(settings, slots) if local else _settings_for_cluster(settings, found)
-        executor = client.get_executor(pure=False)
-        yield Workers(lambda request: executor.submit(execute, request), slots, _REQUESTS_PER_SLOT * slots, each, local)
-
-
-def local_cluster(count: int) -> Any:
-    from distributed import LocalCluster
-
-    return LocalCluster(
-        n_workers=count,
-        threads_per_worker=1,
-        host=_LOOPBACK,
-        memory_limit=0,  # tasks keep to their own budget, and Dask would count mapped files against them
-        silence_logs=logging.CRITICAL + 1,  # it logs a client's Ctrl-C as critical
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": f"{_LOOPBACK}:0"},  # its status server starts even with no dashboard
-    )
-
-
-def _ignore_ctrl_c() -> None:
-    """Ignore Ctrl-C, which reaches the whole process group. Each worker would print a traceback."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-
-
-def _require_workers(client: Any, address: str) -> list[dict[str, Any]]:
-    try:
-        client.wait_for_workers(1, timeout=WORKER_SECONDS)
-    except TimeoutError:
-        raise ResourceError(
-            f"the scheduler at {address} has no workers.", hint="Start some with 'dask worker'."
-        ) from None
-    # A function of the standard library, which runs even where this package is absent.
-    versions = client.run(pkgutil.resolve_name, "tensorprep:__version__", on_error="return")
-    others = [
-        f"{worker} has {version if isinstance(version, str) else 'none'}"
-        for worker, version in versions.items()
-        if version != __version__
-    ]
-    if others:
-        raise ResourceError(
-            f"this is tensorprep {__version__}, but {format_list(others, 4)}.", hint="Install one version on all."
-        )
-    return list(client.scheduler_info(n_workers=-1)["workers"].values())
-
-
-def _settings_for_cluster(settings: Settings, workers: list[dict[str, Any]]) -> Settings:
-    """Return one task's settings: --memory is a worker's budget, split among the tasks that it runs at once."""
-    budgets = [(settings.memory or (worker["memory_limit"] or 0) // 2) // worker["nthreads"] for worker in workers]
-    crowded = any(worker["nthreads"] > 1 for worker in workers)
-    return settings._replace(
-        memory=min(filter(None, budgets), default=None), threads=settings.threads or (1 if crowded else None)
-    )
