@@ -38,6 +38,7 @@ CONTENTS = {
     "lone-cube.npz": {"cube": ("coo", CUBE)},
     "several-2.zarr.zip": EVERYTHING,
     "several-3.zarr.zip": EVERYTHING,
+    "several-3-checksums.zarr.zip": EVERYTHING,
     "matrix.mtx": {"x": ("coo", MATRIX)},
     "cube.tns": {"x": ("coo", CUBE)},
     "matrix.bsp.h5": {"x": ("csc", MATRIX)},
@@ -82,6 +83,14 @@ def test_a_stored_run_record_still_tells_what_is_fresh(cli, monkeypatch, version
     cli("run p.yaml --check")
     np.save("in.npy", np.load("in.npy") + 1)
     cli("run p.yaml --check", code=1)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_run_record_tells_what_is_no_longer_made(cli, version):
+    shutil.copytree(FILES / f"record-{version}", ".", dirs_exist_ok=True)
+    Path("journal").rename(".tensorprep")
+    Path("p.yaml").write_text("jobs: {use: {input: result.npy, output: o.npy}}")
+    assert "left from an earlier run" in cli.refuses("run p.yaml")
 
 
 def describe(cli, name):
@@ -170,9 +179,10 @@ def test_an_upgrade_reruns_all_but_the_in_place_tasks(cli, upgraded, options):
     cli("run p.yaml --check")
 
 
-def test_after_an_upgrade_a_new_original_is_worked_on(cli, upgraded):
+def test_after_an_upgrade_a_changed_file_is_worked_on_only_if_forced(cli, upgraded):
     np.save("whole.npy", [5, 6, 7])
-    cli("run p.yaml")
+    assert "--force" in cli.refuses("run p.yaml")
+    cli("run p.yaml --force")
     assert np.load("whole.npy").tolist() == [10, 12, 14]
 
 

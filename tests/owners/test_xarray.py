@@ -122,7 +122,7 @@ def test_records_that_were_never_written_are_missing(cli):
 
 
 def test_one_note_names_all_variables_that_can_no_longer_grow(cli, weather):
-    assert cli("slice a.nc --key t2m :1 -o b.nc").err.count("unlimited") == 1
+    assert cli("slice a.nc --key t2m :1 -o b.nc --verbose").err.count("unlimited") == 1
 
 
 @pytest.fixture

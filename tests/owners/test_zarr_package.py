@@ -75,7 +75,9 @@ def test_zarr_python_reads_what_is_written(cli, small_chunks, format, compress):
     assert {key: np.asarray(group[key][...]).tolist() for key in arrays} == {k: v.tolist() for k, v in arrays.items()}
     cube = group["cube"]
     assert (cube.dtype, cube.metadata.zarr_format) == (np.float16, 2 if format == "zarr2" else 3)
-    assert (bool(cube.shards), bool(cube.compressors)) == (format == "zarr-sharded", compress == "small")
+    assert bool(cube.shards) == (format == "zarr-sharded")
+    codecs = [type(codec).__name__.removesuffix("Codec") for codec in cube.compressors]
+    assert codecs == ["Blosc"] * (compress == "small") + ["Crc32c"] * (format != "zarr2")
     cli("diff in.npz a.zarr")
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Collection
 from functools import cache
 from typing import Any, NamedTuple
@@ -15,6 +16,8 @@ from tensorprep.model.lazy import lazy
 from tensorprep.model.table import TableOptions
 
 COMPRESSION_LEVELS = ("none", "fast", "small")
+INDEX_NAME = r"(?i)(\.index|\.safetensors\.index\.(?P<variant>[^/]+))\.json$"
+"""How the name of a sharded checkpoint's index ends. Hugging Face puts a variant, such as fp16, before `.json`."""
 MANY_MEMBERS = 2_000
 """Of a file with more, an address with a key reads only what the key needs."""
 
@@ -40,6 +43,8 @@ class Output(NamedTuple):
     """The keys at which `-o FILE:KEY` puts one array. Each is stored as it would be in a file of its own."""
     add_companion: Callable[[str], str] | None = None
     """Returns a temporary file that will appear beside the output, under this name and at the same time."""
+    remove_companion: Callable[[str], None] | None = None
+    """Has the file at this path removed when the output appears."""
 
 
 class Format(NamedTuple):
@@ -70,7 +75,9 @@ class Format(NamedTuple):
     recognises_folder: Callable[[InputFolder], bool] | None = None
     read_folder: Callable[[InputFolder], Bundle] | None = None
     owns_folder: Callable[[InputFolder], bool] | None = None
-    """For a format that writes folders: whether an output may replace this one, as it holds no other work."""
+    """For a format that writes folders: whether this one may be removed, as it holds no other work."""
+    may_replace: Callable[[Bundle, InputFolder], bool] | None = None
+    """For a format that writes folders: whether this bundle may take the place of this one."""
     list_companions: Callable[[str], list[str]] | None = None
     """Returns the paths of the other files that a file with one of the `extensions` stands for."""
     holds_narrow_floats: bool = False
@@ -122,6 +129,7 @@ def _zarr_format(name: str) -> Format:
         holds_units=True,
         check=lazy("io.zarr:check_zarr"),
         owns_folder=lazy("io.zarr.layout:holds_only_a_store"),
+        may_replace=lazy("io.zarr.layout:may_replace_store"),
     )
 
 
@@ -171,6 +179,12 @@ _FORMATS = (
         check=lazy("io.hdf5.dialects.binsparse:check_binsparse"),
     ),
     Format(
+        "netcdf-classic",
+        holds_many_arrays=True,
+        recognises=_starts_with(b"CDF\1", b"CDF\2"),
+        read=lazy("io.classic_netcdf:read_classic_netcdf"),
+    ),
+    Format(
         "safetensors",
         holds_many_arrays=True,
         extensions=(".safetensors",),
@@ -184,7 +198,7 @@ _FORMATS = (
         "safetensors-index",
         holds_many_arrays=True,
         extensions=(".index.json",),
-        recognises=lambda file: file.name.lower().endswith(".index.json"),
+        recognises=lambda file: bool(re.search(INDEX_NAME, file.name)),
         read=lazy("io.safetensors.sharded:read_sharded"),
         write=lazy("io.safetensors.sharded:write_sharded"),
         check=lazy("io.safetensors.file:check_safetensors"),
@@ -213,7 +227,7 @@ _FORMATS = (
         read=lazy("io.table.parquet_reader:read_parquet"),
         read_key=lazy("io.table.parquet_reader:read_parquet_key"),
         read_table=lazy("io.table.parquet_reader:read_parquet"),
-        recognises_folder=lazy("io.table.parquet_parts:is_parquet_folder"),
+        recognises_folder=lazy("io.table.parquet_folders:is_parquet_folder"),
         read_folder=lazy("io.table.parquet_reader:read_parquet"),
         write=lazy("io.table.parquet_writer:write_parquet"),
         check=lazy("io.table.parquet_writer:check_parquet"),
@@ -300,6 +314,11 @@ def extensions() -> dict[str, Format]:
     return dict(sorted(pairs, key=lambda pair: -len(pair[0])))
 
 
+def usual_name(path: str) -> str:
+    """Return the path in lower case, and without the variant that the name of a checkpoint's index may have."""
+    return re.sub(INDEX_NAME, ".index.json", path.lower())
+
+
 def plain_format(path: str) -> str | None:
     """Return the format of a path's ending if it gives arrays back as they were written, with no rules of its own."""
     for ending, format in extensions().items():
@@ -309,7 +328,7 @@ def plain_format(path: str) -> str | None:
 
 
 def read_input(file: InputFile | InputFolder, key: str | None = None) -> Bundle:
-    """Return the bundle of a file or folder. Given a `key`, it may hold only what that needs: see `Encoding.only_key`."""
+    """Return the bundle of a file or folder. With a `key`, it may hold only that: see `Encoding.only_key`."""
     format = _input_format(file)
     if isinstance(file, InputFolder):
         assert format.read_folder
@@ -360,7 +379,7 @@ def is_replaceable(path: str) -> bool:
 
 def list_companions(path: str) -> list[str]:
     """Return the other files that the one at `path` stands for, such as the shards of a checkpoint's index."""
-    formats = (each for each in _FORMATS if each.list_companions and path.lower().endswith(each.extensions))
+    formats = (each for each in _FORMATS if each.list_companions and usual_name(path).endswith(each.extensions))
     return [companion for each in formats if each.list_companions for companion in each.list_companions(path)]
 
 
@@ -374,13 +393,15 @@ def output_format(path: str, name: str | None) -> Format:
     if name is None and path == "-":
         name = "npz"
     if name is None:
-        lowered = path.lower().rstrip("/")
+        lowered = usual_name(path).rstrip("/")
         found = [format for ending, format in extensions().items() if lowered.endswith(ending) and format.write]
         if not found:
             raise UsageError(
                 f"cannot tell a format from the name '{path}'.", hint=f"Add --format: {', '.join(writable_formats())}."
             )
         return found[0]
+    if name == "netcdf-classic":
+        raise UsageError("classic netCDF is read, but not written.", hint=f"Convert {path} to netCDF-4 first, as .nc.")
     if name not in writable_formats():
         raise UsageError(
             f"cannot write '{name}'.",

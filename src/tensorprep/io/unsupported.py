@@ -16,7 +16,7 @@ _DECODE = "Decode it first, as with numpy.save(OUT, numpy.asarray(PIL.Image.open
 _UNPACK = "Unpack it first, with {}."
 _ZIP_MEMBER = rb"PK\x03\x04.{26}"
 _KINDS = {
-    rb"CDF[\x01\x02\x05]": ("classic netCDF, and only netCDF-4 can be read", "Convert it with: nccopy -k nc4 IN OUT."),
+    rb"CDF\x05": ("netCDF's CDF-5, the one variant that cannot be read", "Convert it with: nccopy -k nc4 IN OUT."),
     rb"MATLAB 5\.0 MAT-file": ("a MATLAB file from before 7.3, which is not HDF5", "Save it again with -v7.3."),
     _ZIP_MEMBER + rb"[^/]{1,255}/(?:data\.pkl|data/0FB)": _PYTORCH,  # TorchScript begins with a padded tensor
     rb"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46": _PYTORCH,

@@ -13,7 +13,7 @@ import numcodecs
 import numpy as np
 import zarr
 from zarr.abc.buffer import Buffer
-from zarr.codecs import BloscCodec
+from zarr.codecs import BloscCodec, Crc32cCodec
 from zarr.storage import LocalStore
 
 from tensorprep.engine.runtime.context import budget, ordered_map
@@ -23,8 +23,11 @@ from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.parts import Columns
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.io.tree.regions import Region, block_shape, shape_of, span_of, split_region, whole_region
+from tensorprep.io.zarr.attributes import to_json
 from tensorprep.io.zarr.encoding import Version
-from tensorprep.io.zarr.xarray import DIMENSIONS, FILL_VALUE, encode_fill_value
+from tensorprep.io.zarr.fill_values import FILL_VALUE, encode_fill_value
+from tensorprep.io.zarr.xarray import DIMENSIONS
+from tensorprep.model.attributes import Attributes, read_attribute, without_keys
 from tensorprep.model.dtypes import DType, format_dtype, is_str, item_bytes
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import spell_missing
@@ -41,6 +44,7 @@ class Style(NamedTuple):
     version: Version
     compress: str
     is_sharded: bool
+    allow_nan: bool
 
 
 class FolderStore(LocalStore):
@@ -69,10 +73,16 @@ class ArrayWriter:
     def __init__(self, store: FolderStore, style: Style) -> None:
         self._store, self._style = store, style
         self._chunks_per_write = _CHUNKS_PER_SHARD if style.is_sharded else _CHUNKS_PER_WRITE
+        self.lost_attributes: list[str] = []
         if style.is_sharded:
             budget().require(8 * _CHUNKS_PER_SHARD * _CHUNK_BYTES, "writing shards")
 
-    def write_dense(self, path: str, source: Source, attributes: Mapping[str, Any]) -> None:
+    def write_group(self, path: str, attributes: Attributes) -> None:
+        zarr.create_group(
+            self._store, path=path, zarr_format=self._style.version, attributes=self._to_json(path, attributes)
+        )
+
+    def write_dense(self, path: str, source: Source, attributes: Attributes) -> None:
         shape, spec = source.shape, source.spec
         array, block = self._create(path, shape, spec.dtype, attributes)
         if 0 in shape:
@@ -108,17 +118,19 @@ class ArrayWriter:
         for array in arrays:
             array.resize((length, *array.shape[1:]))
 
-    def replace_attributes(self, path: str, attributes: Mapping[str, Any]) -> None:
+    def replace_attributes(self, path: str, attributes: Attributes) -> None:
         """Give a copied array these attributes, among which may be new names for its dimensions."""
         array = zarr.open_array(self._store, path=path, zarr_format=self._style.version)
-        described = self._describe(array.dtype, attributes)
+        described = self._describe(path, array.dtype, attributes)
+        if "fill_value" in described and FILL_VALUE in array.attrs:  # the copy keeps it where the original did
+            described["attributes"][FILL_VALUE] = array.attrs[FILL_VALUE]
         array.attrs.put(described["attributes"])
         if names := described.get("dimension_names"):  # zarr-python has no way to change them
             file = self._store.root / path / "zarr.json"
             file.write_text(json.dumps(json.loads(file.read_bytes()) | {"dimension_names": names}, indent=2))
 
     def _create(
-        self, path: str, shape: Shape, dtype: DType, attributes: Mapping[str, Any], rows: int | None = None
+        self, path: str, shape: Shape, dtype: DType, attributes: Attributes, rows: int | None = None
     ) -> tuple[zarr.Array[Any], Shape]:
         """Return a new array, and the shape of what is written at once. A chunk has so many `rows`, if given."""
         sizes = tuple(max(size, 1) for size in shape)
@@ -134,10 +146,10 @@ class ArrayWriter:
                 dtype=str if is_str(dtype) else dtype,
                 chunks=chunks,
                 shards=tuple(block) if self._style.is_sharded and cut else None,
-                compressors=self._compressor(dtype),
+                compressors=self._compressors(),
                 zarr_format=self._style.version,
                 config={"write_empty_chunks": True},
-                **self._describe(dtype, attributes),
+                **self._describe(path, dtype, attributes),
             )
         except (ValueError, TypeError) as error:
             raise UsageError(
@@ -146,24 +158,45 @@ class ArrayWriter:
             ) from error
         return array, tuple(block)
 
-    def _describe(self, dtype: DType, attributes: Mapping[str, Any]) -> dict[str, Any]:
+    def _describe(self, path: str, dtype: DType, attributes: Attributes) -> dict[str, Any]:
         """Return the arguments that put the dimensions and the fill value where xarray looks for them."""
-        rest = dict(attributes)
-        if self._style.version == 2:
-            return (
-                {"fill_value": rest.pop(FILL_VALUE, None), "attributes": rest}
-                if DIMENSIONS in rest
-                else {"attributes": rest}
-            )
-        if FILL_VALUE in rest:
-            rest[FILL_VALUE] = encode_fill_value(rest[FILL_VALUE], dtype)
-        return {"dimension_names": rest.pop(DIMENSIONS, None), "attributes": rest}
+        rest = dict(attributes if self._style.allow_nan else _declare_nan_as_fill_value(attributes))
+        fill = _read_scalar(rest, FILL_VALUE)
+        if self._style.version == 3:
+            if fill is not None:
+                rest[FILL_VALUE] = encode_fill_value(fill, dtype)
+            return {"dimension_names": rest.pop(DIMENSIONS, None), "attributes": self._to_json(path, rest)}
+        if DIMENSIONS in rest:
+            return {"fill_value": fill, "attributes": self._to_json(path, without_keys(rest, [FILL_VALUE]))}
+        return {"attributes": self._to_json(path, rest)}
 
-    def _compressor(self, dtype: DType) -> Any:
-        if self._style.compress == "none":
-            return None
-        name, level = _CODECS[self._style.compress]
-        return numcodecs.Blosc(name, level) if self._style.version == 2 else BloscCodec(cname=name, clevel=level)
+    def _to_json(self, path: str, attributes: Attributes) -> dict[str, Any]:
+        values, lost = to_json(attributes, allow_nan=self._style.allow_nan)
+        self.lost_attributes += [f"'{name}' of /{path}" for name in lost]
+        return values
+
+    def _compressors(self) -> Any:
+        blosc = _CODECS.get(self._style.compress)
+        if self._style.version == 2:
+            return numcodecs.Blosc(*blosc) if blosc else None
+        if not blosc:
+            return [Crc32cCodec()]
+        name, level = blosc
+        return [BloscCodec(cname=name, clevel=level), Crc32cCodec()]
+
+
+def _read_scalar(attributes: Attributes, name: str) -> Any:
+    """Return an attribute as a Python scalar, or None if it is absent or has several values."""
+    values = np.ravel(read_attribute(attributes, name))
+    return values.item() if values.size == 1 else None
+
+
+def _declare_nan_as_fill_value(attributes: Attributes) -> Attributes:
+    """Return the attributes without a `missing_value` of NaN, whose string xarray would take for another one."""
+    missing = _read_scalar(attributes, "missing_value")
+    if not (isinstance(missing, float) and math.isnan(missing)):
+        return attributes
+    return {FILL_VALUE: missing, **without_keys(attributes, ["missing_value"])}
 
 
 def _write_region(write: tuple[zarr.Array[Any], Region, Array]) -> None:

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from importlib.resources.abc import Traversable
+from typing import Literal, NamedTuple
 
 from tensorprep.io.tree.encoding import TreeEncoding
 
 Version = Literal[2, 3]
+
+
+class OtherFile(NamedTuple):
+    """A file or folder within a store that is no part of Zarr. It can be copied into any store."""
+
+    path: Traversable
 
 
 @dataclass(frozen=True)
@@ -17,3 +24,5 @@ class ZarrEncoding(TreeEncoding):
     """Whether the root is a group, and not a bare array."""
     is_sharded: bool = False
     is_consolidated: bool = False
+    has_bare_nan: bool = False
+    """Whether its metadata has NaN or Infinity as Python writes them. That is not JSON, but its readers expect it."""

@@ -8,13 +8,16 @@ import re
 from pathlib import Path
 
 from tensorprep.io.storage.input_file import InputFile, InputFolder
+from tensorprep.io.zarr.encoding import OtherFile
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 
 NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
 """Each array and group is a folder with one of these."""
 METADATA_FILES = (*NODE_FILES, ".zattrs", ".zmetadata")
 _CHUNK = re.compile(r"c|(?:c\.)?[0-9]+(?:\.[0-9]+)*")
-_LITTER = (".DS_Store", "Thumbs.db")
+_LITTER = (".DS_Store", "Thumbs.db", "zmetadata")
+"""What desktops leave behind, and SpatialData's name for consolidated metadata."""
 
 
 def is_zarr_folder(folder: InputFolder) -> bool:
@@ -29,6 +32,21 @@ def holds_only_a_store(folder: InputFolder) -> bool:
     return is_zarr_folder(folder) and all(map(is_store_file, folder.list_members()))
 
 
+def may_replace_store(bundle: Bundle, folder: InputFolder) -> bool:
+    """Return whether the folder is a store whose other files, if it has any, the bundle brings anew."""
+    others = list_other_files(bundle)
+
+    def is_brought(member: str) -> bool:
+        inside = (other.path / member[len(key) + 1 :] for key, other in others.items() if member.startswith(f"{key}/"))
+        return member in others or any(path.is_file() for path in inside)
+
+    return is_zarr_folder(folder) and all(is_store_file(each) or is_brought(each) for each in folder.list_members())
+
+
+def list_other_files(bundle: Bundle) -> dict[str, OtherFile]:
+    return {key: member.handle for key, member in bundle.opaque.items() if isinstance(member.handle, OtherFile)}
+
+
 def refuse_path_in_store(path: str) -> None:
     """Raise for an output within a store, whose metadata would then no longer describe it."""
     for folder in reversed(Path(path).parents):
@@ -37,9 +55,17 @@ def refuse_path_in_store(path: str) -> None:
 
 
 def is_store_file(path: str) -> bool:
-    """Return whether it is named as metadata or a chunk is, or as what a desktop leaves behind."""
+    """Return whether it is named as metadata, a chunk or litter is."""
+    return is_metadata_or_litter(path) or is_chunk(path)
+
+
+def is_metadata_or_litter(path: str) -> bool:
     name = posixpath.basename(path)
-    return name in (*METADATA_FILES, *_LITTER) or bool(_CHUNK.fullmatch(name)) or path.startswith("__MACOSX/")
+    return name in (*METADATA_FILES, *_LITTER) or name.startswith("._") or f"{path}/".startswith("__MACOSX/")
+
+
+def is_chunk(path: str) -> bool:
+    return bool(_CHUNK.fullmatch(posixpath.basename(path)))
 
 
 def is_zarr_zip(file: InputFile) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import os
 import posixpath
 import shutil
 import zipfile
 from importlib.resources.abc import Traversable
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import zarr
 
@@ -26,10 +27,11 @@ from tensorprep.io.tree.sparse_groups import sparse_attributes
 from tensorprep.io.writing import note_dropped, stored_handle, stored_parts
 from tensorprep.io.zarr.array import ZarrNode, configure_zarr
 from tensorprep.io.zarr.array_writer import ArrayWriter, FolderStore, Style
-from tensorprep.io.zarr.attributes import to_json
 from tensorprep.io.zarr.encoding import Version, ZarrEncoding
-from tensorprep.io.zarr.layout import METADATA_FILES
-from tensorprep.io.zarr.xarray import XARRAY
+from tensorprep.io.zarr.fill_values import FILL_VALUE
+from tensorprep.io.zarr.layout import METADATA_FILES, list_other_files
+from tensorprep.io.zarr.xarray import DIMENSIONS, XARRAY
+from tensorprep.model.attributes import Attributes, without_keys
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import SPARSE_PARTS, Source
@@ -55,15 +57,17 @@ def write_store(bundle: Bundle, output: Output) -> None:
 
 def _write_folder(bundle: Bundle, output: Output) -> None:
     encoding = bundle.encoding if isinstance(bundle.encoding, ZarrEncoding) else ZarrEncoding()
+    others = {key: bundle.variables[key] for key in list_other_files(bundle)}
+    bundle = bundle.replace(items=without_keys(bundle.variables, others))
     dialect = _choose_dialect(bundle, output)
-    stored = as_stored(bundle, dialect, output)
+    stored = as_stored(bundle, dialect, output).with_variables(others)
     _require_valid_keys(stored)
     version: Version = _VERSIONS.get(output.options.format) or encoding.version
     is_sharded = version == 3 and (output.options.format == "zarr-sharded" or encoding.is_sharded)
     compress = output.options.compress or ("fast" if encoding.compressed else "none")
     may_copy = output.options.compress is None and output.options.format != "zarr-sharded"
     with FolderStore(output.path) as store:
-        writer = _Writer(store, stored, output, Style(version, compress, is_sharded), may_copy)
+        writer = _Writer(store, stored, output, Style(version, compress, is_sharded, encoding.has_bare_nan), may_copy)
         if _is_bare(stored, output) and not encoding.is_group:
             writer.write_array("", UNNAMED)
             return
@@ -114,37 +118,39 @@ class _Writer:
         handles = {key: member.handle for key, member in bundle.opaque.items()}
         self.copied = {key: node for key, node in handles.items() if self._fits(node)}
         """The unreadable members that are copied."""
-        self._lost_attributes: list[str] = []
 
     def write_tree(self) -> None:
         bundle = self._bundle
         leaves = {key for key, source in bundle.arrays.items() if not source.spec.sparse} | set(bundle.opaque)
         groups = {"", *(key for key in [*bundle.arrays, *bundle.groups] if key not in leaves)}
-        for key in [*groups, *bundle.arrays, *self.copied]:
+        others = list_other_files(bundle)
+        for key in [*groups, *bundle.arrays, *self.copied, *others]:
             while key := posixpath.dirname(key):
                 groups.add(key)
         for path in sorted(groups):
             sparse = sparse_attributes(bundle.arrays[path]) if path in bundle.arrays else {}
-            attributes = self._attributes(path) | to_json(sparse)[0]
-            zarr.create_group(self._store, path=path, zarr_format=self.version, attributes=attributes)
+            self._arrays.write_group(path, {**bundle.attrs.get(path, {}), **sparse})
         for key in bundle.arrays:
             self.write_array(key, key)
         for key, node in self.copied.items():
-            _copy_folder(node.folder, Path(self._output.path, key))
-        note_dropped(bundle, self.copied, attrs=False)
-        if self._lost_attributes:
-            note(f"left out attributes that JSON cannot hold: {format_list(self._lost_attributes, 6)}.")
+            _copy(node.folder, Path(self._output.path, key))
+        for key, other in others.items():
+            _copy(other.path, Path(self._output.path, key))
+        note_dropped(bundle, {*self.copied, *others}, attrs=False)
+        if lost := self._arrays.lost_attributes:
+            note(f"left out attributes that JSON cannot hold: {format_list(lost, 6)}.")
 
     def write_array(self, path: str, key: str) -> None:
-        source = self._bundle.arrays[key]
+        source, attributes = self._bundle.arrays[key], self._bundle.variables[key].attrs
+        node = self._copyable_node(source)
         if source.spec.sparse:
             self._write_sparse(path, source)
-        elif node := self._copyable_node(source):
+        elif node and not _would_gain_gaps(node, attributes):
             drain(source)
-            _copy_folder(node.folder, Path(self._output.path, path))
-            self._arrays.replace_attributes(path, self._attributes(key))
+            _copy(node.folder, Path(self._output.path, path))
+            self._arrays.replace_attributes(path, attributes)
         else:
-            self._arrays.write_dense(path, source, self._attributes(key))
+            self._arrays.write_dense(path, source, attributes)
 
     def _write_sparse(self, path: str, source: Source) -> None:
         nodes = {name: self._copyable_node(part) for name, part in stored_parts(source, SPARSE_PARTS).items()}
@@ -152,7 +158,7 @@ class _Writer:
             drain(source)
             for name, node in nodes.items():
                 assert node
-                _copy_folder(node.folder, Path(self._output.path, path, name))
+                _copy(node.folder, Path(self._output.path, path, name))
             return
         parts = SparseParts(source, self._output.options.index_dtype)
         empty = {
@@ -171,22 +177,23 @@ class _Writer:
         node = stored_handle(source, "zarr")
         return node if self._may_copy and self._fits(node) else None
 
-    def _attributes(self, path: str) -> dict[str, Any]:
-        attributes, lost = to_json(self._bundle.attrs.get(path, {}))
-        self._lost_attributes += [f"'{name}' of /{path}" for name in lost]
-        return attributes
+
+def _would_gain_gaps(node: ZarrNode, attributes: Attributes) -> bool:
+    """Return whether xarray would take the fill value of a copy for a gap, which in the original it was not."""
+    if node.version != 2 or DIMENSIONS not in attributes or FILL_VALUE in attributes:
+        return False
+    return json.loads((node.folder / ".zarray").read_bytes()).get("fill_value") is not None
 
 
-def _copy_folder(folder: Traversable, target: Path) -> None:
+def _copy(source: Traversable, target: Path) -> None:
+    if not source.is_dir():
+        with source.open("rb") as original, open(target, "wb") as copy:
+            shutil.copyfileobj(original, copy, 1 << 20)
+        return
     target.mkdir(exist_ok=True)
-    for child in folder.iterdir():
-        if child.name in ("", ".", ".."):  # which a zip may claim
-            continue
-        if child.is_dir():
-            _copy_folder(child, target / child.name)
-        else:
-            with child.open("rb") as original, open(target / child.name, "wb") as copy:
-                shutil.copyfileobj(original, copy, 1 << 20)
+    for child in source.iterdir():
+        if child.name not in ("", ".", ".."):  # which a zip may claim
+            _copy(child, target / child.name)
 
 
 def _zip_folder(folder: str, path: str) -> None:

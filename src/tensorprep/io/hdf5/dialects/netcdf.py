@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from tensorprep.engine.executors.concat import concat
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail
 from tensorprep.engine.sources.basic import from_array
 from tensorprep.io.cf.coordinates import show_coordinates
 from tensorprep.io.hdf5.attributes import StoredAttribute
@@ -25,7 +25,7 @@ from tensorprep.io.tree.dialects import Dialect
 from tensorprep.io.tree.encoding import find_record, with_record
 from tensorprep.model.attributes import Attributes, read_attribute, read_text_attribute, without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import TEXT, DType, is_integer_or_float, to_native_order, value_dtype
+from tensorprep.model.dtypes import TEXT, DType, is_bool, is_integer_or_float, to_native_order, value_dtype
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.text import to_text
@@ -75,7 +75,7 @@ def _read_variable(bundle: Bundle, key: str) -> Variable:
     variable, dimensions = bundle.variables[key], _read_dimensions(bundle, key)
     attrs, data = variable.attrs, variable.data
     if isinstance(data, Source) and stored_node(data) and _is_bare(attrs):
-        data = Opaque("a netCDF dimension without values", stored_node(data))
+        data = Opaque("a netCDF dimension without values", stored_node(data), holds_values=False)
     if isinstance(data, Opaque):
         return variable.replace(data=data, encoding=NetcdfVariable(dimensions, None, {}))
     scale_attrs = {name: attrs[name] for name in _MARKERS if name in attrs} if _is_scale(attrs) else {}
@@ -139,33 +139,46 @@ def _find_definitions(bundle: Bundle) -> Mapping[str, NetcdfVariable]:
 
 
 def _with_dimensions(bundle: Bundle) -> Bundle:
-    return _restore_coordinates(bundle) if is_whole(bundle, NETCDF) else _define_dimensions(bundle)
+    has_scales = is_whole(bundle, NETCDF) and find_record(bundle, NetcdfFile) is not None
+    return _restore_coordinates(bundle) if has_scales else _define_dimensions(bundle)
 
 
 def _define_dimensions(bundle: Bundle) -> Bundle:
-    """Return a bundle that was no netCDF file with a dimension for each of its axes."""
+    """Return a bundle that was no netCDF-4 file with a dimension for each of its axes."""
     bundle = show_coordinates(bundle)
-    bundle = bundle.with_attrs({path: without_keys(attrs, _MARKERS) for path, attrs in bundle.attrs.items()})
-    scales = {}
-    for number, (label, length) in enumerate(bundle.sizes.items()):
+    bundle = bundle.with_attrs({path: _adapt_attributes(attrs) for path, attrs in bundle.attrs.items()})
+    scales, numbers = {}, {label: number for number, label in enumerate(bundle.sizes)}
+    for label, length in bundle.sizes.items():
         key = bundle.indexes.get(label, label)
         if posixpath.dirname(key) != posixpath.dirname(label):
             key = label
         if key not in bundle.arrays:
             scale = _make_bare_dimension(length or 0, {}).replace(dims=(label,))
-        elif bundle.variables[key].dims == (label,):
+        elif bundle.variables[key].dims[:1] == (label,):
             scale = bundle.variables[key]
         else:
             raise UsageError(f"'{key}' has the name of a dimension, and is not its coordinate.", hint="Rename it.")
         attrs = {
             "CLASS": np.array(_SCALE, "S16"),
             "NAME": np.bytes_(posixpath.basename(key).encode()),
-            _DIMENSION_ID: np.int32(number),
+            _DIMENSION_ID: np.int32(numbers[label]),
         }
+        if len(scale.dims) > 1:  # such as names, stored as characters
+            attrs[_DIMENSION_IDS] = np.array([numbers[each] for each in scale.dims if each], np.int32)
         scales[key] = scale.replace(attrs={**attrs, **scale.attrs})
     root = {**bundle.groups.get("", {}), _PROPERTIES: np.bytes_("version=2")}
     encoding = Hdf5Encoding.of(bundle).replace(track_order=True, record=None)
     return bundle.with_variables(scales).with_attrs({"": root}).replace(encoding=encoding)
+
+
+def _adapt_attributes(attrs: Attributes) -> Attributes:
+    """Return them without netCDF's own, and with booleans, which it lacks, as bytes."""
+    booleans = {name: value.astype(np.int8) for name, value in attrs.items() if _is_boolean(value)}
+    return without_keys({**attrs, **booleans}, _MARKERS)
+
+
+def _is_boolean(value: object) -> bool:
+    return isinstance(value, np.ndarray | np.generic) and is_bool(value.dtype)
 
 
 def _make_bare_dimension(length: int, attrs: Attributes) -> Variable:
@@ -257,7 +270,7 @@ def _store(bundle: Bundle, _: Output) -> Bundle:
     from tensorprep.io.cf.encoding import encode
 
     bundle = encode(_with_dimensions(bundle), is_netcdf=True)
-    _note_fixed_lengths(bundle)
+    _report_fixed_lengths(bundle)
     bundle = bundle.with_attrs({key: _retype_fill_value(key, bundle.variables[key]) for key in bundle.arrays})
     resized = _resize_bare_dimensions(bundle)
     bundle = bundle.with_attrs(_link_dimensions(bundle)).with_variables(resized)
@@ -297,8 +310,15 @@ def _link_dimensions(bundle: Bundle) -> dict[str, Attributes]:
                 attrs = without_keys(attrs, _OWN)
             if dimensions:
                 attrs["DIMENSION_LIST"] = partial(_attach_dimensions, dimensions)
+        elif not isinstance(attrs["CLASS"], StoredAttribute):
+            attrs = {"CLASS": _make_scale, **without_keys(attrs, ["CLASS"])}
         result[key] = attrs
     return result
+
+
+def _make_scale(dataset: h5py.Dataset, _: str) -> None:
+    """HDF5 knows a scale only by a string that it has written itself."""
+    dataset.make_scale()
 
 
 def _attach_dimensions(dimensions: _Dimensions, variable: h5py.Dataset, _: str) -> None:
@@ -306,7 +326,7 @@ def _attach_dimensions(dimensions: _Dimensions, variable: h5py.Dataset, _: str) 
         variable.dims[axis].attach_scale(variable.file[key])
 
 
-def _note_fixed_lengths(bundle: Bundle) -> None:
+def _report_fixed_lengths(bundle: Bundle) -> None:
     rewritten = []
     for key, source in bundle.arrays.items():
         attrs = bundle.variables[key].attrs
@@ -314,7 +334,7 @@ def _note_fixed_lengths(bundle: Bundle) -> None:
         if isinstance(marker, StoredAttribute) and not stored_node(source) and None in marker.owner.open().maxshape:
             rewritten.append(key)
     if rewritten:
-        note(f"written anew, and no longer able to grow along an unlimited dimension: {format_list(rewritten, 6)}.")
+        detail(f"written anew, and no longer able to grow along an unlimited dimension: {format_list(rewritten, 6)}.")
 
 
 DIALECT = Dialect(
