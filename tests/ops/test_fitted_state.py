@@ -24,7 +24,7 @@ def write_job(steps, output="{split}.npz"):
 @pytest.fixture
 def x(cli):
     values = np.random.default_rng(0).normal(5, 2, (20, 3))
-    np.savez("in.npz", x=values, y=list("abc" * 6) + ["a", "d"], n=np.arange(20) // 3, g=np.arange(20) % 2)
+    np.savez("in.npz", x=values, y=list("abc" * 6 + "ad"), n=np.arange(20) // 3, g=np.arange(20) % 2)
     return values
 
 
@@ -196,3 +196,19 @@ def test_integers_that_float64_confuses_are_refused():
     with pytest.raises(tensorprep.TensorprepError, match=r"2\^53"):
         tensorprep.normalize(2**60 + np.array([0, 2]), "standardize")
     assert tensorprep.normalize(np.array([2**60, 2**60]), "standardize").tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        "split: {counts: [4, 2]}, from-edges: {key: [a, b], bipartite: true}",
+        "split: {counts: [4, 2]}, from-parts: {layout: coo, indices: [a, b]}",
+        "from-edges: {key: [a, b], bipartite: true}, split: {counts: [4, 2], by: entries}",
+    ],
+)
+def test_totals_of_held_out_entries_are_the_training_part_s(cli, steps, axis):
+    ends = np.array([[0, 0, 1, 1, 2, 2], [0, 1, 1, 3, 0, 2]])
+    np.savez("in.npz", a=ends[0], b=ends[1])
+    cli(write_job(f"{steps}, reduce: {{key: x, method: sum, axis: {axis}, as: total}}"))
+    assert_array_equal(np.load("test.npz")["total"], np.bincount(ends[1 - axis, :4], minlength=4 - axis))

@@ -387,9 +387,11 @@ class AxisPlace(NamedTuple):
     label: Axis | None
     number: int
     of_entries: bool = False
-    """Whether only a sparse array's entries were divided, and each part has the whole axis."""
+    """Whether it runs over a sparse array's entries, which lie along all of that array's axes."""
 
     def may_be(self, other: AxisPlace, bundle: Bundle) -> bool:
+        if self.of_entries or other.of_entries:
+            return True
         if self.label in bundle.sizes and other.label in bundle.sizes:
             return self.label == other.label
         return self.number == other.number

@@ -16,7 +16,7 @@ from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, to_canoni
 from tensorprep.engine.runtime.context import detail, note
 from tensorprep.engine.sources.basic import from_array, host_blocks, load_values
 from tensorprep.engine.sources.stored import StoredCoo
-from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle
 from tensorprep.model.dtypes import FLOAT32, is_integer_or_float
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Source
@@ -240,6 +240,10 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
 
     def learns(self, bundle: Bundle) -> Learns | None:
         return Learns.SHAPE if self._count_nodes(self._find_edges(bundle)) is None else None
+
+    def move_axis(self, bundle: Bundle, axis: AxisPlace) -> AxisPlace:
+        is_edges = axis.label == self._find_edges(bundle).label if axis.label else axis.number == 0
+        return axis._replace(of_entries=True) if is_edges else axis
 
     def signature(self) -> str:
         return self.name + " bipartite" * self.bipartite

@@ -13,7 +13,7 @@ from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import from_array, on_device
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
 from tensorprep.engine.sources.validation import require_canonical
-from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Planned, Source
@@ -103,6 +103,10 @@ class FromParts(FittedOp, FromCoordinates, Merging, BundleOp):
     def learn(self, train: Bundle, bundle: Bundle) -> State:
         data, coords = self._read_parts()
         return {"sizes": from_array(np.array(self._find_shape(train, data.spec, coords)))}
+
+    def move_axis(self, bundle: Bundle, axis: AxisPlace) -> AxisPlace:
+        is_entries = axis.number == 0 and any(origin.bundle is bundle for origin in self.origins.values())
+        return axis._replace(of_entries=True) if is_entries else axis
 
     def _read_parts(self) -> tuple[Source, list[Source]]:
         """Return the values, and the coordinates on each axis that has any."""

@@ -48,7 +48,6 @@ from tensorprep.ops.shared.statistics import (
     extreme,
     masked_to_nan,
     moments,
-    note_summed_axis,
 )
 
 _NORMS = {"l1": Accumulator("magnitude"), "l2": SQUARES, "sum": SUM}
@@ -113,6 +112,11 @@ class Normalize(FittedOp, AxesOp):
             raise UsageError("--keep-mean and --ddof go with standardize.")
         if self.method == "symmetric" and self.axis is not None:
             raise UsageError("symmetric takes no --axis.")
+        if self.method in _NORMS and self.axis == ("cells",):
+            raise UsageError(
+                "--axis cells sums over the cells, and so would scale each gene.",
+                hint="To scale each cell, say --axis genes. To scale each gene, give the axis as a number.",
+            )
 
     def select_keys(self, bundle: Bundle) -> list[str]:
         if self.method == "symmetric":
@@ -128,8 +132,6 @@ class Normalize(FittedOp, AxesOp):
     def for_array(self, bundle: Bundle, key: str) -> Normalize:
         if self.method == "symmetric":
             return self
-        if self.method in _NORMS:
-            note_summed_axis(self.axis, "scaled")
         op = super().for_array(bundle, key)
         require_one_feature_type(bundle, key, op.along(bundle[key].spec))
         return op

@@ -155,8 +155,6 @@ class Reduce(FittedOp, AxesOp):
         return planned.with_fields(data=found)
 
     def for_array(self, bundle: Bundle, key: str) -> Reduce:
-        if not (self.as_ or "").startswith("var/") and not self.groups:
-            statistics.note_summed_axis(self.axis, "reduced")
         op = self._with_axes(bundle, key)
         if not (self.groups or self.where):
             require_one_feature_type(bundle, key, op.along(bundle[key].spec))

@@ -15,7 +15,6 @@ from tensorprep.backend.segments import Fold
 from tensorprep.backend.totals import Accumulator
 from tensorprep.engine.executors.elementwise import cast
 from tensorprep.engine.executors.reduce import Lines, Reduction
-from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import on_device
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, FLOAT64, DType, is_inexact, is_masked
 from tensorprep.model.errors import DataError
@@ -154,12 +153,6 @@ def skip_gaps(reduction: Reduction, lines: Lines, *, is_total: bool) -> Array:
 def masked_to_nan(source: Source) -> Source:
     """Return masked integers as the nearest float64, in which statistics are taken, and others as they are."""
     return on_device(cast(source, FLOAT64, lossy=True)) if is_masked(source.spec.dtype) else source
-
-
-def note_summed_axis(axis: tuple[int | str, ...] | None, done: str) -> None:
-    """Warn that `--axis cells`, which elsewhere picks cells, here gives a result for each gene."""
-    if axis == ("cells",):
-        note(f"--axis cells runs over cells, so each gene is {done}. For each cell, say --axis genes.")
 
 
 def round_to(dtype: DType, exact: Array) -> Array:
