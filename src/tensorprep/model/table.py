@@ -39,6 +39,12 @@ class TableOptions(NamedTuple):
     encoding: str | None = None
     date_formats: tuple[tuple[str | None, str], ...] = ()
     """Pairs of a column, or None for every column of dates, and a format in strptime's codes."""
+    row_names: bool | None = None
+    """Whether a header that is one short lacks the first column's name, and not the last one's."""
+    decimal: str | None = None
+    escape: str | None = None
+    quoted: bool | None = None
+    """False if a quote is text like any other."""
 
 
 class HeaderCell(NamedTuple):

@@ -49,6 +49,26 @@ def _parse_delimiter(text: str) -> str:
     return _NAMED_DELIMITERS.get(text, text)
 
 
+def _parse_decimal(text: str) -> str:
+    mark = {"point": ".", "comma": ","}.get(text, text)
+    if mark not in (".", ","):
+        raise UsageError(f"{text!r} is not a decimal mark.", hint="Give point or comma.")
+    return mark
+
+
+def _parse_escape(text: str) -> str:
+    character = "\\" if text == "backslash" else text
+    if len(character) != 1 or character in '"\r\n':
+        raise UsageError(f"{text!r} cannot be an escape character.", hint="Give one character, or backslash.")
+    return character
+
+
+def _parse_quote(text: str) -> str:
+    if text not in ("double", "none"):
+        raise UsageError(f"{text!r} is no way of quoting.", hint="Give double or none.")
+    return text
+
+
 def _parse_encoding(text: str) -> str:
     try:
         "".encode(text) + "a".encode(text)
@@ -91,6 +111,18 @@ class FromTable(BundleOp):
     )
     missing: str | None = param(STRING, "The value for empty cells. [default: they stay missing]", None)
     encoding: str | None = param(Kind("NAME", _parse_encoding), "The text's encoding. [default: UTF-8]", None)
+    row_names: bool | None = param(
+        FLAG._replace(metavar="yes|no"),
+        "Whether a header that is one short lacks the name of the first column, as R writes it, or of the last.",
+        None,
+    )
+    decimal: str | None = param(
+        Kind("point|comma", _parse_decimal), "The decimal mark. The other one may then group thousands.", None
+    )
+    escape: str | None = param(
+        Kind("CHARACTER", _parse_escape), "What makes the next quote or delimiter text, such as backslash.", None
+    )
+    quote: str | None = param(Kind("double|none", _parse_quote), "Whether quotes enclose cells, or are text.", None)
 
     def validate(self) -> None:
         for flag, names in (("--columns", self.columns), ("--names", self.names)):
@@ -107,5 +139,9 @@ class FromTable(BundleOp):
             self.missing,
             self.encoding,
             self.date_format,
+            self.row_names,
+            self.decimal,
+            self.escape,
+            quoted=None if self.quote is None else self.quote == "double",
         )
         return merge_tables(bundle, self.path(options))

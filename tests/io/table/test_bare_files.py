@@ -88,11 +88,12 @@ def test_lists_as_people_save_them(cli, content, expected):
         ("0,1\n2,3\n4\n5,6\n", "line 3"),
         ("0,1\n" * 200 + "2;3\n", "line 201"),
         ("1O\n2\n3\n", "line 1 holds '1O'"),
-        ("0;1;1,500\n1;2;1,250\n", "line 1 holds '1,500'"),
+        ("0;1;1,500\n1;2;1,250\n", "--decimal"),
+        ("left,right\nann,bob\n", "--header"),
         ('5\n"1,234"\n', "line 2 holds '1,234'"),
         ("a,b\n1,2\n1O,3\n4,5\n", "line 3 holds '1O'"),
         ("g,a,b\nx,1,2\ny,?,3\nz,4,5\n", "line 3 holds '?'"),
-        ('a,b\n"c,d\ne,f\ng,h\n', "line 2"),
+        ('id,b\n"c,d\ne,f\ng,h\n', "line 2"),
         ("ann\nJos\xe9\n".encode("latin-1"), "line 2"),
         ("1\n" + "2" * (5 << 20), "line 2"),
     ],
@@ -106,16 +107,9 @@ def test_what_is_ambiguous_is_refused_with_its_line(cli, content, words):
 @pytest.mark.parametrize(
     ("content", "words"),
     [
-        ("picks\n1\n2\n", "taken as a header"),
-        ("gene\nCD4\n", "taken as a header"),
-        ("left,right\nann,bob\n", "taken as data"),
-        ("a\n# b\nc\n", "skipped 1 comment line, from line 2 ('# b')"),
-        ("1\n\n2\n", "skipped 1 empty row, from line 2"),
-        ("1\n2\nNA\n4\n", "1 cell without a value"),
-        ("u,v\n1,0.5\n", "from-table"),
-        (",id\n0,5\n", "left out"),
-        ("x,y\n1,2\n", "list.txt:0"),
-        ("dst,src\n1,2\n", "point backwards"),
+        ("a\n# b\nc\n", "skipped, from line 2 ('# b')"),
+        ("1\n\n2\n", "skipped, from line 2"),
+        ("x,y\n1,2\n", "list.txt:x"),
     ],
 )
 def test_what_is_assumed_is_noted(cli, content, words):
@@ -145,6 +139,15 @@ def test_columns_have_their_own_types(cli):
     assert (facts["format"], facts["columns"]) == ("text", ["user", "item id", "rating"])
     assert read(cli, "# FromNodeId\tToNodeId\n1\t2\n", ":ToNodeId").tolist() == [2]
     assert read(cli, "favourites\nann\nbob\n", ":favourites").tolist() == ["ann", "bob"]
+    assert read(cli, "left,right\nann,bob\n", ":right").tolist() == ["bob"]
+    assert read(cli, "y,x\n1,2\n", ":x").tolist() == [2]
+
+
+@pytest.mark.parametrize("content", ["left,right\n", "score\n", "city,country\nParis,France\nRome,Italy\n"])
+def test_a_header_stays_one_without_numbers_below_it(cli, content):
+    Path("in.csv").write_text(content)
+    cli("convert in.csv -o out.parquet")
+    assert pd.read_parquet("out.parquet").to_dict("list") == pd.read_csv("in.csv").to_dict("list")
 
 
 @pytest.mark.parametrize("content", ["u,v,w\nann,bob,1\nbob,cy,2\n", f"id,share\n{2**53 + 1},0.5\n2,1.5\n"])
@@ -159,8 +162,8 @@ def test_a_table_that_is_no_matrix_is_its_columns(cli, content):
 def test_an_unnamed_first_column_names_the_rows(cli, index, style):
     counts = pd.DataFrame(np.arange(6).reshape(3, 2), index, ["s1", "s2"])
     counts.to_csv("counts.csv", **style)
-    if index[-1] == "X" and "index_label" in style:  # nothing shows that the header is short of the first name
-        cli.refuses("convert counts.csv -o out.h5ad")
+    if index[0] == 7157 and "index_label" in style:  # the header may as well be short of the last name
+        assert "--row-names" in cli.refuses("convert counts.csv -o out.h5ad")
         return
     cli("convert counts.csv -o out.h5ad")
     pd.testing.assert_frame_equal(anndata.read_h5ad("out.h5ad").to_df(), counts.rename(index=str))

@@ -125,7 +125,7 @@ def test_dates_without_one_reading_are_never_ordered_as_text(cli, cells, words):
 )
 def test_what_is_not_valid_never_rolls_over(cli, cells):
     assert read(cli, cells).tolist() == cells
-    assert "is read as text" in read.notes
+    assert "kept as text" in read.notes
 
 
 @pytest.mark.parametrize("cells", [["1.2.10", "1.10.11"], ["4711-02", "4712-03"], ["Mar-01", "CD4", "Sept7"]], ids=str)

@@ -10,6 +10,7 @@ from datetime import date, datetime
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -150,13 +151,27 @@ def test_a_type_fits_all_the_rows(cli, monkeypatch, chunks, sample, cells, expec
         ("Report,,\nMade,today,\n,,\na,b,c\n1,2,3\n", {"a": [1], "b": [2], "c": [3]}),
         ("a,a\n1,2\n", {"a": [1], "a_1": [2]}),
         ("a;b\n1;0,5\n2;1,250\n", {"a": [1, 2], "b": [0.5, 1.25]}),
-        ("a;b\n1.250;0,5\n", {"a": ["1.250"], "b": [0.5]}),
+        ("a;b\n1.250;0,5\n", {"a": [1250], "b": [0.5]}),
+        ("a;b\n1.250,5;2.25\n-3;1.500\n", {"a": [1250.5, -3], "b": [2.25, 1.5]}),
+        ("a,b\n" + "1,p;5\n" * 20, {"a": [1] * 20, "b": ["p;5"] * 20}),
+        ("2,38.5,?\n1,39.2,4\n1,38,5\n", {"0": [2, 1, 1], "1": [38.5, 39.2, 38], "2": ["?", "4", "5"]}),
+        ("0,1,2\n0.5,1.0,1.5\n", {"0": [0.5], "1": [1], "2": [1.5]}),
+        ('a,b\n"1,234.5",x\n2.5,y\n', {"a": [1234.5, 2.5], "b": ["x", "y"]}),
+        ("Places,\n,\nCity,Land\nRome,Italy\n", {"City": ["Rome"], "Land": ["Italy"]}),
+        ("Report,\n,\n5,6\n7,8\n", {"0": [5, 7], "1": [6, 8]}),
+        ("0,1,2\n3,4,5\n", {"0": [0, 3], "1": [1, 4], "2": [2, 5]}),
+        ("land,1990,2000,2010\nA,0.5,1.0,1.5\n", {"land": ["A"], "1990": [0.5], "2000": [1], "2010": [1.5]}),
+        ("t,10,20,30\n0.5,7,8,9\n", {"t": [0.5], "10": [7], "20": [8], "30": [9]}),
+        ("land,1/22/20,1/23/20\nA,5,6\n", {"land": ["A"], "1/22/20": [5], "1/23/20": [6]}),
+        ("gdp,inf\n1,2\n", {"gdp": [1], "inf": [2]}),
+        ('!Series_title\t"a"\n"ID_REF"\t"G1"\n"p"\t5\n!series_matrix_table_end\n', {"ID_REF": ["p"], "G1": [5]}),
+        ('a\tb\n"two\nlines"\t1\n', {"a": ["two\nlines"], "b": [1]}),
         ("a,b,c\n1,w # z,2\n3,y,4 # a note\n", {"a": [1, 3], "b": ["w # z", "y"], "c": [2, 4]}),
         ('name\nx\n""\ny\n', {"name": ["x", "<NA>", "y"]}),
         ("a,b\n", {"a": [], "b": []}),
         (",age,score\n0,31,absent\n1,40,5\n2,22,6\n", {"age": [31, 40, 22], "score": ["absent", "5", "6"]}),
         ('"","age","note"\n"1",31,"late"\n"2",22,NA\n', {"age": [31, 22], "note": ["late", "NA"]}),
-        ("age,note\n1,31,late\n2,22,5\n", {"age": [31, 22], "note": ["late", "5"]}),
+        ("age\tnote\n1\t31\tlate\n2\t22\t5\n", {"age": [31, 22], "note": ["late", "5"]}),
         ("r,v\n1.5,5\n#DIV/0!,6\n#VALUE!,7\n3.5,8\n", {"r": ["1.5", "#DIV/0!", "#VALUE!", "3.5"], "v": [5, 6, 7, 8]}),
         ("rank,v\n1,5\n#2,6\n#a, comment\n3,7\n", {"rank": ["1", "#2", "3"], "v": [5, 6, 7]}),
         ('1,5\n#2,6\n"#3",7\n4,8\n5,9\n', {"0": ["1", "#3", "4", "5"], "1": [5, 7, 8, 9]}),
@@ -188,6 +203,14 @@ def test_layouts(cli, chunks, content, expected):
         ("a,b,c\n1,,\n,0.5,x\n", "--missing 0", {"a": [1, 0], "b": [0, 0.5], "c": ["0", "x"]}),
         (b"a,b\n1,Jos\xe9\n", "--encoding latin-1", {"a": [1], "b": ["José"]}),
         (b"a,b\n1,Jos\xe9\n", "--columns a", {"a": [1]}),
+        ("a,b\n7,2,3\n5,4,6\n", "--row-names yes", {"index": [7, 5], "a": [2, 4], "b": [3, 6]}),
+        ("a,b\n7,2,3\n5,4,6\n", "--row-names no", {"a": [7, 5], "b": [2, 4], "2": [3, 6]}),
+        ("a;b\nx;1.500\n", "--decimal comma", {"a": ["x"], "b": [1500]}),
+        ("a;b\nx;1.500\n", "--decimal point", {"a": ["x"], "b": [1.5]}),
+        ('a,b\nx,"1,500.5"\n', "--decimal point", {"a": ["x"], "b": [1500.5]}),
+        ("price\n12,5\n7,25\n", "--delimiter none --decimal comma", {"price": [12.5, 7.25]}),
+        ('a\tb\n"x\t1\ny"\t2\n', "--quote none", {"a": ['"x', 'y"'], "b": [1, 2]}),
+        ('a\tb\n"x\t1\ny"\t2\n', "--quote double", {"a": ["x\t1\ny"], "b": [2]}),
     ],
 )
 def test_options(cli, content, options, expected):
@@ -210,6 +233,23 @@ def test_options(cli, content, options, expected):
         (b"a,b\n1,x\n2,Jos\xe9\n", "", "line 3 is not UTF-8"),
         ("user,item\n1,2\n", "--columns usr", "Did you mean 'user'"),
         ("1,2,3\n", "--names a,b", "3 columns"),
+        ("0,1\n0.5,0.25\n1.5,2.0\n", "", "--header"),
+        ("0,1,2\n9,4,7\n3,8,1\n", "", "--header"),
+        ("land,1990,2000\nA,5,6\n", "", "--header"),
+        ("mass,speed\nkg,m/s\n1,2\n3,4\n5,6\n", "", "line 2"),
+        ("Places,\nCity,Land\nRome,Italy\n", "", "--header"),
+        ("#DIV/0!,5\n1.5,6\n2.5,7\n", "", "--header"),
+        ("unknown,0\n95,1\n46,0\n", "", "--header"),
+        ("name,type\nid,int\nname,str\n", "", "--header"),
+        ("trade,price\n1,0.5,0\n2,0.75,0\n", "", "--row-names"),
+        ("name\tscore\nann\t5\tx\nbob\t6\ty\n", "", "--row-names"),
+        ("price\n12,5\n7,25\n", "", "--decimal"),
+        ("a;b\nx;1,500\ny;800\n", "", "--decimal"),
+        ("a;b\n" + "x;5\n" * 150 + "y;1.500\n", "", "--decimal"),
+        ('a\tb\nw\t0\n"x\t1\ny"\t2\n', "", "--quote none"),
+        ('a\tb\n1\t"say \\"hi\\""\n', "", "--escape"),
+        ("song,length\na,3:45\nb,4:10\n", "", "%M:%S"),
+        ("0 1 {'weight': 2, 'colour': 'red'}\n", "", "colour"),
     ],
 )
 def test_refusals_name_the_cause(cli, chunks, content, options, words):
@@ -220,15 +260,9 @@ def test_refusals_name_the_cause(cli, chunks, content, options, words):
     ("content", "words"),
     [
         ("a,b\n1,2\n1O,3\n4,5\n", "line 3 holds '1O' among numbers"),
-        ("Title\na,b\n1,2\n", "line 1 ('Title') stands above the table"),
-        ("a,b\n1,2\n\n3,4\n", "skipped 1 empty row, from line 3"),
-        ("a,b\n1,x\n2,\n", "1 empty cell"),
-        ("1,5\n#2,6\n", "put its first cell in quotes"),
-        ("a,b\n1,2 # two\n", "taken as a comment, from line 2"),
-        ("a b\n1 2\n", "are split at spaces"),
-        ("a b\nc d\n", "not split at spaces"),
-        ("a;b\n1;1.500\n2;800\n", "the point in 1.500"),
-        ("title,genre\nHeat,Crime\n", "taken as a header"),
+        ("Title\na,b\n1,2\n", "above the table: line 1 ('Title')"),
+        ("1,5\n#2,6\n", "skipped, from line 2"),
+        ("a,b\n1,2 # two\n", "is a comment, from line 2"),
     ],
 )
 def test_what_is_assumed_is_noted(cli, chunks, content, words):
@@ -261,12 +295,35 @@ def test_a_lone_column_with_gaps_reads_back(cli, values):
     assert pq.read_table("out.parquet")["id"].to_pylist() == values
 
 
+@pytest.mark.parametrize("content", ["a\n1\n\n3\n", "a\n\n\n1\n\n", 'a\n"x\n\ny"\n\nz\n'])
+def test_blank_lines_in_a_lone_column_are_gaps(cli, chunks, content):
+    Path("in.csv").write_text(content)
+    cli("from-table in.csv -o out.csv")
+    expected = pd.read_csv("in.csv", skip_blank_lines=False)
+    pd.testing.assert_frame_equal(pd.read_csv("out.csv"), expected)
+
+
+@pytest.mark.parametrize("style", [{"doublequote": False}, {"quoting": csv.QUOTE_NONE}], ids=str)
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_escaped_text_reads_as_it_was_written(cli, chunks, style, delimiter):
+    texts = [*(text for text in TEXTS if "\n" not in text), "C:\\", '"', 'a\\",b']
+    with Path("escaped.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file, delimiter=delimiter, escapechar="\\", **style).writerows([("n", 'a,"b'), *enumerate(texts)])
+    assert read(cli, Path("escaped.csv").read_bytes(), "--escape backslash")['a,"b'].tolist() == texts
+
+
+def test_a_wide_table_gets_one_note_of_a_kind(cli):
+    rows = [[f"c{number}" for number in range(40)], *([cell] * 40 for cell in ("1", "", "2", "?"))]
+    read(cli, "\n".join(map(",".join, rows)))
+    assert read.notes.count("\n") == 1
+
+
 def test_digits_are_a_date_on_request(cli):
     assert read(cli, "a\n20240131\n", "--types a=date")["a"].tolist() == [date(2024, 1, 31)]
 
 
 def test_a_clean_table_needs_no_note(cli, chunks):
-    read(cli, "user,item,rating\n1,B07,4.5\n2,B08,3\n\n\n")
+    read(cli, "# made today\n,user,item,rating\n0,1,007,4.5\n\n1,2,008,\n\n\n")
     assert read.notes == ""
 
 

@@ -123,7 +123,7 @@ def find_misfit(cells: Cells, as_typed: Cells) -> Misfit:
             row = int(mask.argmax())
             cell = as_typed.cast(pa.binary())[row].as_py().decode(errors="replace")
             if not is_id and re.fullmatch(_LOCAL_NUMBER, cell):
-                reason = " (numbers are written as in 1234.5)"
+                reason = ", which may need from-table's --decimal"
             return Misfit(row, f"holds {cell[:40]!r}{reason}", is_id)
     raise AssertionError("cells without values are numbers")
 

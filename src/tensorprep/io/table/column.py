@@ -13,11 +13,12 @@ import pyarrow as pa
 
 from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
 from tensorprep.backend.masks import first_true
+from tensorprep.engine.runtime.context import detail
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.cache import Spooled
 from tensorprep.engine.sources.text import Utf8Column, store_utf8
 from tensorprep.io.storage.input_file import InputFile
-from tensorprep.io.table.arrow import Cells, compute, to_utf8
+from tensorprep.io.table.arrow import Cells, to_utf8
 from tensorprep.io.table.cells import Numbers, find_misfit, guess_dtype, mostly_numbers, parse_numbers, trim
 from tensorprep.io.table.date_column import (
     NO_TIME,
@@ -29,8 +30,10 @@ from tensorprep.io.table.date_column import (
     valid_mask,
 )
 from tensorprep.io.table.date_formats import DURATION, DateFormat, looks_like_time
+from tensorprep.io.table.decimals import to_plain_numbers
 from tensorprep.io.table.dialect import NUMBER
-from tensorprep.io.table.reporting import Refused, with_notes
+from tensorprep.io.table.formulas import unescape_formulas
+from tensorprep.io.table.reporting import Refused, Remark, with_notes
 from tensorprep.model.dtypes import (
     EXACT_IN_FLOAT,
     INT32_MAX,
@@ -94,6 +97,8 @@ class ColumnOptions(NamedTuple):
     fill: str | None = None
     """What goes in empty cells."""
     date_format: DateFormat | None = None
+    decimal: str | None = None
+    """The decimal mark, if the other mark may group thousands."""
 
 
 class ParseFailure(NamedTuple):
@@ -110,21 +115,22 @@ class TextColumn(NamedTuple):
     key: str
     values: Source
     gaps: int
-    notes: list[str]
+    notes: list[Remark]
     largest_integer: float
     failure: ParseFailure | None
     error: str | None
     """Why the values may not be read."""
     as_typed: Variable | None
     """The cells of a column of times."""
+    zoned: bool | None
 
-    def to_variable(self, file: InputFile, table_notes: Sequence[str]) -> Variable:
+    def to_variable(self, file: InputFile, table_notes: Sequence[Remark]) -> Variable:
         """Return the column as a bare file has it: its notes, or its error, come only if it is read."""
         values = with_notes(self.values, file, [*table_notes, *self.notes])
         if self.error:
             values = Refused(values.spec, file, f"in the column '{self.key}', {self.error}.")
         packed = self.as_typed and self.as_typed.replace(data=with_notes(self.as_typed.source, file, table_notes))
-        return Variable(values, (ROWS,), packed=packed)
+        return Variable(values, (ROWS,), packed=packed, zoned=self.zoned)
 
 
 class ParsedCells(NamedTuple):
@@ -140,22 +146,24 @@ class ColumnParser:
 
     def __init__(self, key: str, sample: list[str], spool: Spool, wanted: ColumnOptions) -> None:
         self.key, self._spool = key, spool
-        self._asked, self._fill, self._date_format = wanted
+        self._asked, self._fill, self._date_format, self._decimal = wanted
         self._sample = [cell for cell in sample if not re.fullmatch(NO_TIME, cell)]
         self._chunks: list[ParsedCells] = []
-        self.decimal_comma = False
         self.failure: ParseFailure | None = None
         self.error: str | None = None
         """Why the column cannot be read at all."""
-        self.notes: list[str] = []
+        self.notes: list[Remark] = []
         self._expected = guess_dtype(sample)
         """The dtype to try first, or None for text."""
         self._as_typed: Variable | None = None
+        self._zoned: bool | None = None
         self._date_formats = self._choose_date_formats()
         if self._date_formats or (self._asked is not None and not is_numeric(self._asked)):
             self._expected = None
         elif self._expected is None and (self._asked is not None or mostly_numbers(sample)):
             self._expected = _INT64
+        elif self._decimal and self._expected is not None:
+            self._expected = _INT64  # 1.500 may be an integer
 
     def _choose_date_formats(self) -> list[DateFormat]:
         """Return the formats that its dates may have, or none if it holds no dates."""
@@ -181,18 +189,14 @@ class ColumnParser:
 
     @property
     def expected_dtype(self) -> DType | None:
-        """What its next cells will be tried as, or None if they are text or have decimal commas."""
-        return None if self.decimal_comma else self._expected
+        """What its next cells will be tried as, or None if they are text or have to be respelt."""
+        return None if self._decimal else self._expected
 
     def parse(self, cells: Cells, line_of_row: LineOfRow, *, has_spaces: bool) -> ParsedCells:
         expected = self._expected
         if expected is None:
             return self.parse_text(cells, line_of_row, has_spaces=has_spaces)
-        digits = (
-            compute().replace_substring(compute().replace_substring(cells, ".", "?"), ",", ".")
-            if self.decimal_comma
-            else cells
-        )
+        digits = to_plain_numbers(cells, self._decimal) if self._decimal else cells
         numbers = parse_numbers(digits, expected, keep_ids=self._asked is None)
         if numbers is not None:
             return self.store_numbers(numbers, line_of_row)
@@ -206,6 +210,9 @@ class ColumnParser:
         error = None
         if (row := _first_invalid_text(cells)) is not None:
             error = f"line {line_of_row(row):,} is not UTF-8. Save the file as UTF-8, or give from-table its --encoding"
+        else:
+            if ord("'") in to_utf8(cells).data:  # spares most tables the import of Arrow's kernels
+            cells = unescape_formulas(cells)
         fills = self._fill is not None and not self._date_formats
         text = to_utf8(cells, self._fill.encode()) if self._fill is not None and fills else to_utf8(cells)
         return ParsedCells(store_utf8(self._spool, text), 0 if fills else cells.null_count, error=error)
@@ -247,7 +254,15 @@ class ColumnParser:
     def finish(self) -> TextColumn:
         values = self._finish_text() if self._expected is None else self._finish_numbers()
         return TextColumn(
-            self.key, values, self.missing, self.notes, self.largest_integer, self.failure, self.error, self._as_typed
+            self.key,
+            values,
+            self.missing,
+            self.notes,
+            self.largest_integer,
+            self.failure,
+            self.error,
+            self._as_typed,
+            self._zoned,
         )
 
     def _finish_text(self) -> Source:
@@ -255,16 +270,21 @@ class ColumnParser:
         text = Utf8Column.from_spool(self._spool, stored, nullable=self.missing > 0)
         if self.failure and not self._sample:
             self._sample_again(text)
-        if self.failure:
-            self.notes.append(f"'{self.key}' is read as text, as {self.failure.message}.")
+        if self.failure and self.failure.looks_like_id:
+            detail(f"'{self.key}' is read as text, as {self.failure.message}.")
+        elif self.failure:
+            self._note_text(self.failure.message)
         elif self._date_formats and not self.error:
             if dates := self._finish_dates(text):
                 return dates
         elif self._asked is None and is_most([looks_like_time(cell) for cell in self._sample]):
-            self.notes.append(f"'{self.key}' is read as text, as its cells are not valid dates or times.")
+            self._note_text("its cells are not valid dates or times")
         if self.missing:
-            self.notes.append(f"'{self.key}' has {format_count(self.missing, 'empty cell')}, kept as missing values.")
+            detail(f"'{self.key}' has {format_count(self.missing, 'empty cell')}, kept as missing values.")
         return text
+
+    def _note_text(self, reason: str) -> None:
+        self.notes.append(Remark("kept as text: {}.", f"'{self.key}' ({reason})"))
 
     def _sample_again(self, text: Source) -> None:
         """Judge a column whose first rows were empty, and which was so tried as numbers, by its first values."""
@@ -307,9 +327,9 @@ class ColumnParser:
         assert dtype is not None
         nullable = self.missing > 0 and fill is None
         if nullable:
-            self.notes.append(f"'{self.key}' has {format_count(self.missing, 'cell')} without a value.")
-        if self.decimal_comma and is_float(dtype):
-            self.notes.append(f"'{self.key}' is read with a decimal comma.")
+            detail(f"'{self.key}' has {format_count(self.missing, 'cell')} without a value.")
+        if self._decimal == "," and is_float(dtype):
+            detail(f"'{self.key}' is read with a decimal comma.")
         with error_context(f"--missing, in '{self.key}'"):
             filler = exact_scalar(fill, dtype) if self.missing and fill is not None else None
         handles = (chunk.stored for chunk in self._chunks if isinstance(chunk.stored, _StoredNumbers))
@@ -322,20 +342,31 @@ class ColumnParser:
         formats, example = self._date_formats, next(iter(self._sample), "")
         given = self._date_format in formats
         try:
-            dates, format = read_dates(text, formats, self._spool, example, given=given)
+            dates, format, self._zoned = read_dates(text, formats, self._spool, example, given=given)
             formats = [format]
         except UnreadableDatesError as problem:
             if problem.may_stay_text and self._asked is None:
-                self.notes.append(f"'{self.key}' is read as text, as {problem}.")
+                self._note_text(str(problem))
                 return None
             option = f"--date-format '{self.key}={spell_like(formats[0], example)}'"
             remedy = "Correct that" if given else f"Give from-table the right format, as in {option}"
             self.error = f"{problem}. {remedy}, or keep the text with --types '{self.key}=str'"
             dates = Planned(Spec("dense", text.shape, np.dtype("M8[D]"), nullable=text.spec.nullable))
-        if formats == [DURATION] and re.fullmatch("[0-9]+:[0-9]+", example):
-            self.notes.append(f"'{self.key}' is read as hours and minutes. from-table's --date-format can say %M:%S.")
+        if formats == [DURATION] and not given and _may_be_minutes(self._sample):
+            self.error = (
+                f"{example!r} may be hours and minutes, or minutes and seconds. "
+                f"Give from-table --date-format '{self.key}=%H:%M' or '{self.key}=%M:%S'"
+            )
         self._as_typed = Variable(text, (ROWS,), encoding=AsTyped(tuple(each.codes for each in formats)))
         return dates
+
+
+def _may_be_minutes(sample: Sequence[str]) -> bool:
+    """Whether cells such as 3:45 are unlike a clock's: none has two digits for the hour, or one is beyond 24."""
+    if not sample or not all(re.fullmatch("[0-9]+:[0-9]+", cell) for cell in sample):
+        return False
+    hours = [cell.partition(":")[0] for cell in sample]
+    return all(len(each) == 1 for each in hours) or max(map(int, hours)) > 24
 
 
 def _first_invalid_text(cells: Cells) -> int | None:

@@ -125,10 +125,14 @@ def _parse_piece(format: DateFormat, spool: Spool, text: Utf8) -> _Piece:
     return _Piece(spool.store(values), cells.null_count, first_invalid, int(np.count_nonzero(zoned & present)))
 
 
-def read_dates(
-    text: Source, formats: Sequence[DateFormat], spool: Spool, example: str, *, given: bool
-) -> tuple[Source, DateFormat]:
-    """Return the column as times, and its format, if all the formats that fit it agree. `example` is one cell."""
+class Dates(NamedTuple):
+    values: Source
+    format: DateFormat
+    zoned: bool
+
+
+def read_dates(text: Source, formats: Sequence[DateFormat], spool: Spool, example: str, *, given: bool) -> Dates:
+    """Return the column as times, if all the formats that fit it agree. `example` is one cell."""
     readings = [_Reading(text, format, spool) for format in formats]
     best = max(readings, key=lambda reading: reading.valid_rows)
     spelt = spell_like(best.format, example)
@@ -146,7 +150,7 @@ def read_dates(
         raise UnreadableDatesError(f"{example!r} can be read as {spelt}, or as a day without a year")
     if 0 < sum(piece.zoned for piece in best.pieces) < best.valid_rows - sum(piece.gaps for piece in best.pieces):
         raise UnreadableDatesError("some times have a zone, and others have none")
-    return best.to_source(), best.format
+    return Dates(best.to_source(), best.format, any(piece.zoned for piece in best.pieces))
 
 
 def _sort_as_text(example: str, misfit: str) -> bool:

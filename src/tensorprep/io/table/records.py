@@ -22,6 +22,7 @@ from tensorprep.engine.runtime.context import budget
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.arrow import Cells
 from tensorprep.io.table.dialect import SPACES, WHOLE_LINE, Bytes, Dialect, Line
+from tensorprep.io.table.escapes import Escapes
 from tensorprep.io.text.stream import LONGEST_LINE, bad_line, count_lines, read_lines
 from tensorprep.model.dtypes import DType
 from tensorprep.model.tensors import Array
@@ -75,10 +76,10 @@ def read_sample(chunks: Iterator[RecordChunk]) -> list[Line]:
 class RecordParser:
     """Splits the chunks of one dialect into cells."""
 
-    def __init__(self, dialect: Dialect, padding: int = 0) -> None:
+    def __init__(self, dialect: Dialect, escapes: Escapes, padding: int) -> None:
         """The last `padding` columns have no name, and may be left off."""
         self._dialect, self._least_width = dialect, dialect.width - padding
-        self._separator = dialect.separator.encode()
+        self._separator, self._escapes = dialect.separator.encode(), escapes
 
     def whole_records(self, chunks: Iterator[RecordChunk]) -> Iterator[RecordChunk]:
         """Yield the chunks with their delimiters unified, and cut so that none ends within quotes."""
@@ -91,6 +92,8 @@ class RecordParser:
                 chunk, waiting = self._tidy(chunk, more_follows=True)
             else:
                 waiting = None
+            if self._dialect.delimiter not in ",;" and self._escapes.quoted is None and b'"' in chunk.data:
+                self._require_no_rows_in_quotes(chunk)
             yield chunk
         if waiting:
             yield self._tidy(waiting)[0]
@@ -132,7 +135,22 @@ class RecordParser:
             ),
             memory_pool=pa.system_memory_pool(),
         )
-        return [column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns]
+        columns = (column.chunk(0) if column.num_chunks == 1 else column.combine_chunks() for column in table.columns)
+        return list(map(self._escapes.restore, columns))
+
+    def _require_no_rows_in_quotes(self, chunk: RecordChunk) -> None:
+        """Refuse a quoted cell whose lines are each a whole row, as where a quotation runs over rows of a TSV."""
+        data, end = chunk.data, 0
+        # Passes over text, quotes within it, and quoted cells of one line, up to a quoted cell of several.
+        pattern = rb'(?:[^"]++|(?<=[^%s\n])"|"(?:[^"\n]++|"")*+")*+("(?:[^"]++|"")*+")' % re.escape(self._separator)
+        while match := re.compile(pattern).match(data, end):
+            start, end = data.rfind(b"\n", 0, match.start(1)) + 1, match.end()
+            lines = data[start : data.index(b"\n", end)].split(b"\n")
+            if all(line.count(self._separator) == self._dialect.width - 1 > 0 for line in lines if line):
+                problem = "opens a quote that runs over whole rows."
+                remedy = "If quotes are only text, give from-table --quote none, and otherwise --quote double."
+                number = chunk.first_line + data.count(b"\n", 0, start)
+                raise bad_line(number, lines[0].decode(errors=ERRORS), f"{problem} {remedy}")
 
     @cached_property
     def _column_names(self) -> list[str]:
@@ -221,7 +239,9 @@ class RecordParser:
         try:
             cells = dialect.split(text)
         except ValueError:
-            raise bad_line(line.number, shown, "has a quote that does not close around one cell.") from None
+            remedy = "--escape backslash" if '\\"' in text else "--quote none, if quotes are only text"
+            problem = f"has a quote that does not close around one cell. from-table takes {remedy}."
+            raise bad_line(line.number, shown, problem) from None
         is_all_gaps = text == '""' if dialect.width == 1 else cells == [""] * dialect.width
         if is_all_gaps:
             return cells
@@ -230,6 +250,8 @@ class RecordParser:
         if len(cells) < self._least_width or any(cells[dialect.width :]):
             problem = f"has {format_count(len(cells), 'cell')}, where the others have {dialect.width}."
             remedy = "If it is not data, put # in front of it."
+            if "\\" in text:
+                remedy += " If a backslash escapes, give from-table --escape backslash."
             if dialect.delimiter == SPACES:
                 remedy += " For a node and its neighbours on each line, from-edges has --adjacency-list."
             raise bad_line(line.number, shown, f"{problem} {remedy}")

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import note, note_each
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.model.errors import FileError
@@ -13,12 +14,22 @@ from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block
 
 
-def report(file: InputFile, notes: Iterable[str]) -> None:
-    for text in notes:
-        note(f"{file.name}: {text}")
+class Remark(NamedTuple):
+    """A note. Those with one `text` make one line, with their items in place of `{}`."""
+
+    text: str
+    item: str | None = None
 
 
-def with_notes(source: Source, file: InputFile, notes: Sequence[str]) -> Source:
+def report(file: InputFile, notes: Iterable[Remark]) -> None:
+    for text, item in notes:
+        if item is None:
+            note(f"{file.name}: {text}")
+        else:
+            note_each(f"{file.name}: {text}", item)
+
+
+def with_notes(source: Source, file: InputFile, notes: Sequence[Remark]) -> Source:
     """Return the same values, as a source that gives these notes when it is read."""
     if not notes:
         return source
@@ -28,7 +39,7 @@ def with_notes(source: Source, file: InputFile, notes: Sequence[str]) -> Source:
 
 
 class _Noted(Source):
-    def __init__(self, source: Source, file: InputFile, notes: Sequence[str]) -> None:
+    def __init__(self, source: Source, file: InputFile, notes: Sequence[Remark]) -> None:
         self.spec, self.cost = source.spec, source.derived_cost()
         self._source, self._file, self._notes = source, file, notes
 

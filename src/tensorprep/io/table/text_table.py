@@ -7,16 +7,21 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import islice
 
-from tensorprep.engine.runtime.context import ordered_map
+from tensorprep.engine.runtime.context import detail, ordered_map
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.cells import Numbers
 from tensorprep.io.table.column import ColumnOptions, ColumnParser, ParsedCells, TextColumn
 from tensorprep.io.table.date_formats import compile_format
-from tensorprep.io.table.dialect import SPACES, Dialect, Layout, Line, describe_line, find_layout
+from tensorprep.io.table.decimals import find_decimal_marks, find_doubtful_number
+from tensorprep.io.table.dialect import SPACES, Dialect, Line, describe_line, find_dialect
+from tensorprep.io.table.escapes import Escapes
+from tensorprep.io.table.formulas import unescape_name
+from tensorprep.io.table.header import Layout, find_layout
 from tensorprep.io.table.records import RecordChunk, RecordParser, read_chunks, read_sample
+from tensorprep.io.table.reporting import Remark
 from tensorprep.io.text.stream import count_lines
-from tensorprep.model.dtypes import TEXT, DType
+from tensorprep.model.dtypes import TEXT, DType, is_float, value_dtype
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.table import ROWS, HeaderCell, TableOptions, find_column
 from tensorprep.model.variable import Variable
@@ -31,25 +36,20 @@ Rewrite = Callable[[bytes], bytes]
 class TextTable:
     """Making one reads only the first lines."""
 
-    def __init__(
-        self, file: InputFile, options: TableOptions, *, header_by_default: bool, rewrite: Rewrite | None = None
-    ) -> None:
-        """With `header_by_default`, a first row of text is a header unless something says that it is not."""
-        self.file, self.options, self._rewrite = file, options, rewrite
-        self.notes: list[str] = []
-        """What the reader should be told of the table as a whole."""
+    def __init__(self, file: InputFile, options: TableOptions, *, bare: bool, rewrite: Rewrite | None = None) -> None:
+        """`bare` is for a file that is given by itself, and may be a plain list, rather than to `from-table`."""
+        self.file, self.options, self._rewrite, self._escapes = file, options, rewrite, Escapes(options)
+        self.notes: list[Remark] = []
+        """What the user should be told of the table as a whole."""
         sample = read_sample(self._read_lines(1))
-        if rewrite is None and options.delimiter is None and _is_networkx(sample):
-            self._adopt_networkx(sample)
+        lost = self._adopt_other_format(sample) if rewrite is None else None
+        if self._rewrite is not rewrite:
             sample = read_sample(self._read_lines(1))
-        is_csv = bool(re.search(r"(?i)\.csv(\.gz|\.bz2)?$", file.name))
-        self.layout = find_layout(sample, self.options, header_by_default=header_by_default, is_csv=is_csv)
-        self.notes += self.layout.notes
-        if self.width == 1 and not self.layout.dialect.has_header:  # a lone column may begin with missing values
-            gaps = [line.number for line in sample if line.text == '""']
-            self.layout = self.layout._replace(first_row=min([self.layout.first_row, *gaps]))
-        self._skipped = [line for line in sample if line.number < self.layout.first_row and line.text[:1] in "#%"]
-        self._skipped = [line for line in self._skipped if line.text]
+        ending = re.search(r"(?i)\.([ct]sv)(\.gz|\.bz2)?$", file.name)
+        self.layout = self._find_layout(sample, ending[1].lower() if ending else None, bare=bare)
+        self.layout = self.layout._replace(doubt=lost or self.layout.doubt)
+        self.notes += [Remark("left out, above the table: {}.", describe_line(line)) for line in self.layout.titles]
+        self._has_blank_gaps = bool(ending) and self.width == 1 and not _is_double_spaced(sample, self.layout)
         if self.width > MAX_COLUMNS:
             raise FileError(
                 f"line {self.layout.first_row} has more than {MAX_COLUMNS:,} cells.", hint="Write one a line."
@@ -66,14 +66,41 @@ class TextTable:
     def width(self) -> int:
         return self.layout.dialect.width
 
-    def _adopt_networkx(self, sample: Sequence[Line]) -> None:
-        self._rewrite = _networkx_to_weights
-        self.options = self.options._replace(names=self.options.names or ("source", "target", "weight"), header=False)
-        if others := {name for line in sample for name in re.findall(r"'(\w+)': ", line.text)} - {"weight"}:
-            self.notes.append(f"of the edge attributes only the weight is read, not {format_list(sorted(others))}.")
+    def _adopt_other_format(self, sample: Sequence[Line]) -> str | None:
+        """Choose the rewriting for a GEO series matrix or networkx's edge list. Return what it would lose, if any."""
+        if sample and sample[0].text.lower().startswith("!series_"):
+            self._rewrite = partial(re.compile(rb"(?m)^!.*").sub, b"#")
+        elif self.options.delimiter is None and _is_networkx(sample):
+            self._rewrite = _networkx_to_weights
+            names = self.options.names or ("source", "target", "weight")
+            self.options = self.options._replace(names=names, header=False)
+            others = {name for line in sample for name in re.findall(r"'(\w+)': ", line.text)} - {"weight"}
+            if others and self.options.columns is None:
+                return (
+                    f"the edge attributes {format_list(sorted(others))} cannot be read. "
+                    f"To leave them out, give from-table --columns {','.join(names)}."
+                )
+        return None
+
+    def _find_layout(self, sample: Sequence[Line], ending: str | None, *, bare: bool) -> Layout:
+        lines = [line for line in sample if not re.fullmatch(r'(?:[\s,;|]|"")*+', line.text) or len(line.text) == 1]
+        lines = [line for line in lines if line.text.strip()]
+        delimiter = self.options.delimiter
+        if lines and (hint := re.fullmatch("sep=(.)", lines[0].text)):  # Excel's way to name the delimiter
+            delimiter, lines = delimiter or hint[1], lines[1:]
+        dialect = find_dialect(lines, delimiter, is_csv=ending == "csv")
+        lines = [line for line in lines if line.text != dialect.delimiter]
+        layout = find_layout(lines, dialect, self.options, bare=bare, is_csv=ending is not None)
+        header = "a header" if layout.dialect.has_header else "no header"
+        detail(f"{self.file.name}: split at {dialect.delimiter!r}, with {header}, from line {layout.first_row}.")
+        if dialect.width == 1 and not layout.dialect.has_header:  # a lone column may begin with missing values
+            gaps = [line.number for line in sample if line.text == '""']
+            return layout._replace(first_row=min([layout.first_row, *gaps]))
+        return layout
 
     def _find_names(self) -> list[str]:
-        names = list(self.options.names or self.layout.names or [])
+        header = (unescape_name(self._escapes.restore_name(name)) for name in self.layout.names or [])
+        names = list(self.options.names or header)
         if self.options.names and self.layout.sample and not self.width - self._padding <= len(names) <= self.width:
             raise UsageError(f"--names gives {format_count(len(names), 'name')}, and there are {self.width} columns.")
         if not self.layout.sample and len(names) > self.width:
@@ -106,21 +133,42 @@ class TextTable:
 
         A last column of text keeps what looked like comments, unless it is text only to be part of a matrix.
         """
+        if self.layout.doubt:
+            raise FileError(self.layout.doubt)
         dialect, last = self.layout.dialect, self.width - 1
         columns, commented = self._parse(dialect, types)
         if commented and last in columns:
             failure = columns[last].failure
             is_text = (types[last] == TEXT and not as_matrix) or (failure is not None and not failure.looks_like_id)
             if is_text and dialect.delimiter != SPACES and (last or dialect.has_header):
-                return self._parse(dialect._replace(keeps_trailing_comments=True), types)[0]
-            columns[last].notes.append(f"what follows # is taken as a comment, from {describe_line(commented)} on.")
+                columns = self._parse(dialect._replace(keeps_trailing_comments=True), types)[0]
+            else:
+                columns[last].notes.append(Remark(f"what follows # is a comment, from {describe_line(commented)} on."))
+        if dialect.delimiter == ";" and not self._decimal_marks:
+            columns |= self._refuse_doubtful_numbers(columns)
         return columns
+
+    def _refuse_doubtful_numbers(self, columns: Mapping[int, TextColumn]) -> dict[int, TextColumn]:
+        """Return, with an error, the columns in which 1.500 or 1,500 may have either meaning."""
+        suspects = [
+            position
+            for position, column in columns.items()
+            if column.failure or is_float(value_dtype(column.values.spec.dtype))
+        ]
+        as_text = self._parse(self.layout.dialect, dict.fromkeys(suspects, TEXT))[0] if suspects else {}
+        refused = {}
+        for position, text in as_text.items():
+            if cell := find_doubtful_number(text.values):
+                error = f"{cell} may be a fraction or thousands. Give from-table --decimal point or --decimal comma"
+                refused[position] = columns[position]._replace(error=error, failure=None, notes=[])
+        return refused
 
     def _parse(self, dialect: Dialect, types: Mapping[int, DType | None]) -> tuple[dict[int, TextColumn], Line | None]:
         """Return the columns, and the first row that has lost a trailing comment."""
-        spool, parser = Spool(), RecordParser(dialect, self._padding)
+        spool, parser = Spool(), RecordParser(dialect, self._escapes, self._padding)
         columns = {position: self._new_column(position, dtype, spool) for position, dtype in types.items()}
-        skipped = _SkippedLines(self._skipped)
+        shortened: list[Line] = []
+        skipped: list[Line] = []
 
         def parse(chunk: RecordChunk) -> tuple[RecordChunk, list[ParsedCells]]:
             expected = {position: column.expected_dtype for position, column in columns.items()}
@@ -132,92 +180,103 @@ class TextTable:
             pairs = zip(columns.values(), cells, strict=True)
             return chunk, [column.parse(each, line_of_row, has_spaces=has_spaces) for column, each in pairs]
 
-        for chunk, parsed in ordered_map(parse, parser.whole_records(self._read_lines(self.layout.first_row))):
-            skipped.add(chunk)
+        for chunk, parsed in ordered_map(parse, parser.whole_records(self._read_rows())):
+            shortened = shortened or list(chunk.shortened)
+            skipped = skipped or self._find_possible_rows(chunk)
             for column, each in zip(columns.values(), parsed, strict=True):
                 column.add(each)
         self._reread_as_text(parser, columns)
-        self.notes += [text for text in skipped.describe() if text not in self.notes]
-        return {position: column.finish() for position, column in columns.items()}, skipped.first_shortened
+        if skipped:
+            self.notes.append(Remark(f"comments and blank lines are skipped, from {describe_line(skipped[0])} on."))
+        if 0 in columns and self.names_rows(0) and columns[0].failure:
+            columns[0].failure = columns[0].failure._replace(looks_like_id=True)
+        return {position: column.finish() for position, column in columns.items()}, next(iter(shortened), None)
+
+    def _find_possible_rows(self, chunk: RecordChunk) -> list[Line]:
+        """Return the skipped lines that are worth a note: comments among the rows, and blank lines within a list."""
+        if self.width == 1 and chunk.skipped and b"\n\n" in chunk.data.rstrip(b"\n"):
+            return list(chunk.skipped)
+        return [line for line in chunk.skipped or () if re.match(r"\s*[#%].", line.text)]
 
     def _new_column(self, position: int, dtype: DType | None, spool: Spool) -> ColumnParser:
         sample = [row[position] for row in self.layout.sample if position < len(row)]
         date_format = self._date_formats.get(position, self._date_formats.get(None))
-        wanted = ColumnOptions(dtype, self.options.missing, date_format)
-        column = ColumnParser(self.keys[position], sample, spool, wanted)
-        if self._has_decimal_commas:  # then 1.234 may be a thousand, and is no number of ours
-            column.decimal_comma = all(re.fullmatch(r"(-?[0-9]+(,[0-9]+|\.[0-9]{3})?)?", cell) for cell in sample)
-        elif self.layout.dialect.delimiter == ";" and dtype is None and (cell := _find_dotted_thousands(sample)):
-            column.notes.append(f"in '{column.key}', the point in {cell} is read as decimal, not as marking thousands.")
-        return column
+        wanted = ColumnOptions(dtype, self.options.missing, date_format, self._choose_decimal(sample))
+        return ColumnParser(self.keys[position], sample, spool, wanted)
+
+    def _choose_decimal(self, sample: Sequence[str]) -> str | None:
+        """Return a column's decimal mark, or None if its numbers are plain."""
+        if self.options.decimal:
+            return self.options.decimal
+        if "," not in self._decimal_marks and not any("," in cell for cell in sample):
+            return None
+        if find_decimal_marks(sample) == {"."}:
+            return "."
+        return "," if "," in self._decimal_marks else None
 
     @cached_property
-    def _has_decimal_commas(self) -> bool:
-        """Where semicolons part the cells, commas are usually decimal. Only 1,234 could as well be a thousand."""
-        decimal = re.compile(r"-?(0,[0-9]+|[0-9]{4,},[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,}))")
-        cells = (cell for row in self.layout.sample for cell in row)
-        return self.layout.dialect.delimiter == ";" and any(map(decimal.fullmatch, cells))
+    def _decimal_marks(self) -> set[str]:
+        """The mark that was given, or those that the first rows show. Only between semicolons is a comma looked for."""
+        if self.options.decimal:
+            return {self.options.decimal}
+        if self.layout.dialect.delimiter != ";":
+            return {"."}
+        return find_decimal_marks([cell for row in self.layout.sample for cell in row])
 
     def _reread_as_text(self, parser: RecordParser, columns: Mapping[int, ColumnParser]) -> None:
         """Parse again the chunks in which a column was taken for numbers before a later cell showed it to be text."""
         wanted = {position: set(column.chunks_to_reread()) for position, column in columns.items()}
         count = max((max(numbers) + 1 for numbers in wanted.values() if numbers), default=0)
-        for number, chunk in enumerate(islice(parser.whole_records(self._read_lines(self.layout.first_row)), count)):
+        for number, chunk in enumerate(islice(parser.whole_records(self._read_rows()), count)):
             if positions := [position for position, numbers in wanted.items() if number in numbers]:
                 chunk, cells = parser.parse(chunk, positions)
                 for position, each in zip(positions, cells, strict=True):
                     parsed = columns[position].parse_text(each, partial(parser.line_of_row, chunk), has_spaces=True)
                     columns[position].replace_chunk(number, parsed)
 
+    def _read_rows(self) -> Iterator[RecordChunk]:
+        chunks = self._read_lines(self.layout.first_row)
+        return _blank_lines_to_gaps(chunks) if self._has_blank_gaps else chunks
+
     def _read_lines(self, first_line: int) -> Iterator[RecordChunk]:
         for chunk in read_chunks(self.file, self.options.encoding, first_line):
+            if self._escapes.are_used:
+                chunk = chunk._replace(data=self._escapes.hide(bytes(chunk.data)))
             if self._rewrite is None:
                 yield chunk
             elif data := self._rewrite(bytes(chunk.data)):
                 yield RecordChunk(chunk.first_line, data, count_lines(data))
 
 
-class _SkippedLines:
-    """Counts the comments and empty rows. Empty rows at the very end are not worth a note."""
-
-    def __init__(self, comments: Sequence[Line]) -> None:
-        self._counts = {"comment line": len(comments), "empty row": 0}
-        self._firsts = {"comment line": comments[0]} if comments else {}
-        self._at_end = 0
-        self._comments_above = len(comments)
-        self.first_shortened: Line | None = None
-
-    def add(self, chunk: RecordChunk) -> None:
-        self.first_shortened = self.first_shortened or next(iter(chunk.shortened), None)
-        for line in chunk.skipped or ():
-            kind = "comment line" if line.text.lstrip()[:1] in ("#", "%") else "empty row"
-            self._counts[kind] += 1
-            self._firsts.setdefault(kind, line)
-        if chunk.data:
-            blank = chunk.data.endswith(b"\n\n") or chunk.data == b"\n"
-            kept = len(chunk.data.rstrip(b"\n")) if blank else len(chunk.data) - 1
-            self._at_end = len(chunk.data) - kept - 1 if kept else self._at_end + len(chunk.data)
-
-    def describe(self) -> Iterator[str]:
-        for kind, line in self._firsts.items():
-            if kind == "comment line" or self._counts[kind] > self._at_end:
-                yield f"skipped {format_count(self._counts[kind], kind)}, from {describe_line(line)} on."
-        if self._counts["comment line"] > self._comments_above:
-            yield "to keep a row that begins with # or %, put its first cell in quotes."
+def _is_double_spaced(sample: Sequence[Line], layout: Layout) -> bool:
+    """Whether a blank line follows each line, as where the csv module writes to a text file on Windows."""
+    texts = [line.text for line in sample if line.number >= layout.first_row - layout.dialect.has_header]
+    return len(texts) > 3 and not any(texts[1::2])
 
 
-def _find_dotted_thousands(sample: Sequence[str]) -> str | None:
-    """Return a cell such as 1.500, if all the cells could be integers that are written so."""
-    if all(re.fullmatch(r"(0|-?[1-9][0-9]{0,2}(\.[0-9]{3})?)?", cell) for cell in sample):
-        return next((cell for cell in sample if "." in cell), None)
-    return None
+def _blank_lines_to_gaps(chunks: Iterator[RecordChunk]) -> Iterator[RecordChunk]:
+    """Spell a lone column's missing values as we do. Blank lines at the end count only if there are others."""
+    waiting, has_gaps, end = 0, False, 1
+    for chunk in chunks:
+        text, end = chunk.data.rstrip(b"\n"), chunk.first_line + chunk.lines
+        if not text:
+            waiting += chunk.lines
+            continue
+        data = b"\n" * waiting + text + b"\n"
+        first_line, waiting = chunk.first_line - waiting, len(chunk.data) - len(text) - 1
+        if data.startswith(b"\n") or b"\n\n" in data:
+            has_gaps = True
+            data = re.sub(rb'(?m)^(?:("(?:[^"]|"")*+"\n)|\n)', lambda match: match[1] or b'""\n', data)
+        yield RecordChunk(first_line, data, end - waiting - first_line)
+    if has_gaps and waiting:
+        yield RecordChunk(end - waiting, b'""\n' * waiting, waiting)
 
 
 def _has_spaces(chunk: RecordChunk, layout: Layout) -> bool:
     return b" " in chunk.data or (layout.dialect.delimiter != "\t" and b"\t" in chunk.data)
 
 
-def _unique_keys(names: Sequence[str], notes: list[str]) -> list[str]:
+def _unique_keys(names: Sequence[str], notes: list[Remark]) -> list[str]:
     """Return the key of each column: its name where that can be one, and otherwise its position."""
     keys: dict[str, None] = {}
     for position, name in enumerate(names):
@@ -228,7 +287,7 @@ def _unique_keys(names: Sequence[str], notes: list[str]) -> list[str]:
         while key in keys or (key != name and key in names):
             key = f"{key}_{position}"
         if name and key != name:
-            notes.append(f"the column {name!r} at position {position} is called '{key}'.")
+            notes.append(Remark("columns have other keys than their names: {}.", f"'{key}' for {name!r}"))
         keys[key] = None
     return list(keys)
 

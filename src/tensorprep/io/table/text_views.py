@@ -13,6 +13,7 @@ from tensorprep.engine.tables import to_matrix
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.column import TextColumn
 from tensorprep.io.table.dialect import SPACES, WHOLE_LINE
+from tensorprep.io.table.header import is_usual_name
 from tensorprep.io.table.text_table import Rewrite, TextTable
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import TEXT, DType, is_numeric, value_dtype
@@ -28,10 +29,7 @@ _INT64 = np.dtype(np.int64)
 
 def table_views(table: TextTable, columns: _Columns, data: _Columns) -> Views:
     """Return the readings of a table, under the names that no column has. `data` lacks row numbers and padding."""
-    readers: dict[str, Callable[[], Variable]] = {}
-    if table.layout.possible_header:  # to ask for a column by its first cell is to call that a header
-        for position, name in enumerate(table.layout.sample[0]):
-            readers[name] = partial(_read_below_header, table.file, position)
+    readers = _header_readers(table)
     padded = {position for position, column in data.items() if _is_padded(table, position, column)}
     for position, column in columns.items():
         for name in (str(position), column.key):
@@ -42,7 +40,8 @@ def table_views(table: TextTable, columns: _Columns, data: _Columns) -> Views:
     readers[AS_TYPED] = partial(_read_as_typed, table, data)
     if padded:
         readers[AS_NUMBERS] = partial(_read_matrix, table, data, dict.fromkeys(padded, _INT64))
-    taken = {"", UNNAMED, *(column.key for column in data.values())}
+    keys = {column.key for column in data.values()}
+    taken = {"", *keys} ^ {UNNAMED}  # FILE:x is the column of that name, if there is one, and otherwise the matrix
     return {name: partial(_to_bundle, name, cache(read)) for name, read in readers.items() if name not in taken}
 
 
@@ -52,7 +51,18 @@ def refusing_views(table: TextTable, error: FileError) -> Views:
     def refuse() -> NoReturn:
         raise FileError(error.detail)
 
-    return dict.fromkeys([AS_TYPED, *table.keys, *map(str, range(table.width))], refuse)
+    views: Views = dict.fromkeys([AS_TYPED, *table.keys, *map(str, range(table.width))], refuse)
+    return views | {name: partial(_to_bundle, name, cache(read)) for name, read in _header_readers(table).items()}
+
+
+def _header_readers(table: TextTable) -> dict[str, Callable[[], Variable]]:
+    """To ask for a column by its first cell is to call that a header, unless the cell could be a position."""
+    cells = table.layout.sample[0] if table.layout.possible_header else []
+    return {
+        name: partial(_read_below_header, table.file, position)
+        for position, name in enumerate(cells)
+        if name and name not in table.keys
+    }
 
 
 def _to_bundle(key: str, read: Callable[[], Variable]) -> Bundle:
@@ -90,16 +100,21 @@ def _read_matrix(table: TextTable, columns: _Columns, dtypes: Mapping[int, DType
 def _read_as_typed(table: TextTable, columns: _Columns) -> Variable:
     """Return the cells as typed. Spaces may be part of a name, and a first line that may be a name is one."""
     dialect, first = table.layout.dialect, columns[min(columns)].values.spec
-    has_spaces = dialect.delimiter == SPACES and not any(table.names) and not is_numeric(value_dtype(first.dtype))
-    if has_spaces or (dialect.holds_values == (True,) and table.layout.notes):
-        lines = TextTable(table.file, TableOptions(delimiter=WHOLE_LINE, header=False), header_by_default=False)
+    header = [name for name in table.names if name and not is_usual_name(name)] if dialect.has_header else []
+    has_names = any(table.names) and (not header or any(dialect.holds_values))
+    has_spaces = dialect.delimiter == SPACES and not has_names and not is_numeric(value_dtype(first.dtype))
+    if has_spaces or (header and dialect.width == 1):
+        lines = TextTable(table.file, TableOptions(delimiter=WHOLE_LINE, header=False), bare=True)
         return lines.read_columns({0: TEXT})[0].to_variable(table.file, lines.notes)
+    if header and first.shape == (0,):  # names on one line
+        table = TextTable(table.file, TableOptions(header=False), bare=True)
+        return _read_as_typed(table, table.read_columns(dict.fromkeys(range(table.width))))
     cells = _read_matrix(table, columns, dict.fromkeys(columns, TEXT))
     return Variable(reshape(cells.source, (len(columns),))) if first.shape == (1,) else cells
 
 
 def _read_below_header(file: InputFile, position: int) -> Variable:
-    table = TextTable(file, TableOptions(header=True), header_by_default=True)
+    table = TextTable(file, TableOptions(header=True), bare=False)
     return table.read_columns({position: None})[position].to_variable(file, table.notes)
 
 
@@ -115,7 +130,7 @@ def adjacency_list_view(file: InputFile) -> Views:
 
 
 def _read_rewritten(file: InputFile, rewrite: Rewrite) -> list[Variable]:
-    table = TextTable(file, TableOptions(header=False, delimiter="\t"), header_by_default=False, rewrite=rewrite)
+    table = TextTable(file, TableOptions(header=False, delimiter="\t"), bare=True, rewrite=rewrite)
     columns = table.read_columns(dict.fromkeys(range(table.width)))
     return [column.to_variable(file, table.notes) for column in columns.values()]
 
