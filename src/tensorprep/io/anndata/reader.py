@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.io.anndata import columns
 from tensorprep.io.anndata.layout import DEFAULT_DIMS, ENCODING, NULL, NULLABLE, TABLES, OldVersion
+from tensorprep.io.anndata.numbered import name_members
 from tensorprep.io.tree.conventions import CELLS, apply_default_dims
 from tensorprep.io.tree.encoding import TreeEncoding, with_record
 from tensorprep.io.tree.sparse_groups import address, join_group
@@ -33,6 +34,7 @@ def recognises(bundle: Bundle) -> bool:
 
 
 def read_anndata(bundle: Bundle) -> Bundle:
+    bundle = name_members(bundle)
     if _has_record_tables(bundle):
         bundle = _split_record_tables(bundle)
     bundle = _read_elements(_read_old_categoricals(bundle))
@@ -65,7 +67,7 @@ def _alias_indexes(bundle: Bundle) -> dict[str, Variable]:
     for key in bundle.indexes.values():
         alias = f"{posixpath.dirname(key)}/_index"
         if alias not in bundle.variables:
-            links[alias] = Variable(Opaque(f"a link to {key}", link=key), listed=False)
+            links[alias] = Variable(Opaque(f"a link to {key}", link=key, holds_values=False), listed=False)
     return links
 
 
@@ -81,7 +83,7 @@ def _read_elements(bundle: Bundle) -> Bundle:
 def _read_element(bundle: Bundle, key: str, encoding: str | None) -> Variable | None:
     attrs = bundle.attrs[key]
     if encoding == NULL:  # which Zarr stores as False
-        return Variable(Opaque("an AnnData None"), attrs=attrs)
+        return Variable(Opaque("an AnnData None", holds_values=False), attrs=attrs)
     if key in bundle.arrays and NULLABLE in attrs and is_float(bundle.arrays[key].spec.dtype):
         return Variable(bundle.arrays[key].with_spec(nullable=True), attrs=without_keys(attrs, [NULLABLE]))
     if key in bundle.arrays:
