@@ -138,6 +138,13 @@ def test_a_saved_state_is_matched_by_name(cli, x):
     assert "'normalize standardize'" in cli.refuses("normalize new.csv idf --fit state.npz -o out.csv")
 
 
+def test_the_state_of_a_lone_column_is_for_that_column(cli):
+    Path("age.csv").write_text("age\n1\n3\n")
+    Path("fare.csv").write_text("fare\n1\n3\n")
+    cli("normalize age.csv standardize --save-fit state.npz -o out.csv")
+    assert "fare/mean" in cli.refuses("normalize fare.csv standardize --fit state.npz -o out.csv")
+
+
 def test_a_saved_choice_of_genes_needs_no_scores(cli):
     cells = anndata.AnnData(np.arange(12.0).reshape(3, 4), var=pd.DataFrame({"s": [1, 9, 2, 8]}, index=list("abcd")))
     cells.write_h5ad("train.h5ad")
@@ -160,6 +167,11 @@ def test_python_saves_and_takes_a_state(cli, x):
     expected = StandardScaler().fit(x[:14]).transform(x[14:])
     for fit in ("state.npz", tensorprep.load("state.npz"), x[:14]):
         assert_allclose(tensorprep.normalize(x[14:], "standardize", fit=fit), expected)
+
+
+def test_a_state_does_not_replace_its_input(cli, x):
+    assert "replace the input" in cli.refuses("normalize in.npz idf --key x --save-fit in.npz -o out.npz")
+    assert_array_equal(np.load("in.npz")["x"], x)
 
 
 def test_a_step_that_learns_nothing_refuses_to_save_it(cli, x):

@@ -166,7 +166,7 @@ class Normalize(FittedOp, AxesOp):
             found = _with_columns_of(train, bundle, key)
             own_key = key if found.has(key) else found.default_key("Name one, as FILE:KEY")
             learnt = op._learn_array(found, own_key, bundle[key].spec)
-            state |= {f"{key}/{name}": each for name, each in learnt.items()}
+            state |= {f"{_state_name(bundle, key)}/{name}": each for name, each in learnt.items()}
         return state
 
     def _learn_array(self, train: Bundle, key: str, like: Spec) -> State:
@@ -192,7 +192,9 @@ class Normalize(FittedOp, AxesOp):
         if self.state is None:
             return self
         spec, owners = bundle[key].spec, {posixpath.dirname(each) for each in self.state.arrays} - {""}
-        owner = min(owners) if len(owners) == 1 and UNNAMED in (key, *owners) else key
+        owner = _state_name(bundle, key)
+        if len(owners) == 1 and UNNAMED in (owner, *owners):
+            (owner,) = owners
         if self.target == _MEDIAN:
             return self.replace(target=float(self.load_learnt(f"{owner}/{_MEDIAN}")))
         others = self._other_axes(spec)
@@ -342,6 +344,12 @@ class Normalize(FittedOp, AxesOp):
                 f"a row's {self.method} is 0 though its values are not, so it cannot be scaled.", hint="Try l1."
             )
         return array_module(divisors).where(zero, 1, divisors)
+
+
+def _state_name(bundle: Bundle, key: str) -> str:
+    """Return the array's key, or the header of a table of one column."""
+    names = list(bundle[key].columns)
+    return names[0] if bundle[key].spec.rank == 1 and has_header(names) else key
 
 
 def _merge_axes_with_values(source: Source, axes: list[int]) -> MergedAxes:

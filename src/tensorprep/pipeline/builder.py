@@ -227,8 +227,8 @@ class StepBuilder:
             address = patterns.locate_output(step.pattern, part.labels, self._pipeline.folder, self._exists)
             self._require_unique(address, step, parts)
             self._require_nothing_lost(address)
-            if patterns.has_value_names(step.pattern, part.labels):
-                self._require_not_read(address)
+            if step.of_fit or patterns.has_value_names(step.pattern, part.labels):
+                self._require_not_read(address, "--save-fit" if step.of_fit else "a group's part")
             check_output(address, part.bundle, step.options)
             outputs.append((address, part.bundle))
             if not is_last:
@@ -244,15 +244,13 @@ class StepBuilder:
             raise UsageError(f"{address} would be written more than once.", hint=hint)
         self._outputs.add(output)
 
-    def _require_not_read(self, address: Address) -> None:
-        """Refuse an output that a value in the data has named after an input."""
+    def _require_not_read(self, address: Address, what: str) -> None:
+        """Refuse an output that is named after an input, and cannot be meant to update it."""
         keys = self._keys_read.get(real_path(address.path), set())
         if None in keys and address.key is not None:
             keys = {*keys, *self._reader.bundle(Address(address.path)).arrays}
         if keys and address.key in {None, *keys}:
-            raise UsageError(
-                f"a group's part would replace the input {address}.", hint="Give the parts a folder or a prefix."
-            )
+            raise UsageError(f"{what} would replace the input {address}.", hint="Give it a folder or a prefix.")
 
     def _require_nothing_lost(self, address: Address) -> None:
         """Refuse to replace a whole file of which only some keys were read."""

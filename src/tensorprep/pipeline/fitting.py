@@ -137,7 +137,7 @@ class LeakGuard:
         for step, op, key, axis in self._mixings:
             is_left_whole = key in before.arrays and part.bundle.arrays.get(key) is before.arrays[key]
             if not is_left_whole and any(axis.may_be(cut, before) for cut in part.cuts):
-                raise _leak_error(step.rpartition(": ")[2] or op.name, op)
+                raise _leak_error(step.rpartition(", ")[2] or op.name, op)
 
 
 def _leak_error(step: str, op: Op) -> UsageError:

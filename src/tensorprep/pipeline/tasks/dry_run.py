@@ -93,7 +93,7 @@ def _describe_steps(results: Sequence[StepResult], device: str) -> Iterator[Step
             shown = changed_arrays(before, after)
             memory.add_op(result.ops[0][0], before, after, result.held_bytes)
         elif isinstance(step, Save):
-            shown = after.arrays
+            shown = {} if step.of_fit else after.arrays
             memory.add_save(after)
         yield StepPlan(
             step.label,
