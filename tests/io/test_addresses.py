@@ -157,12 +157,12 @@ def test_a_pipe_needs_a_temporary_folder(cli, monkeypatch, line):
         assert "--temp-dir" in cli.refuses(f"{line} --temp-dir missing")
 
 
-def test_older_files_that_fit_a_pattern_are_reported_and_cleaned(cli):
+def test_older_files_that_fit_a_pattern_are_refused_or_cleaned(cli):
     np.savez("part-9.npz", x=np.arange(6))
     Path("part-notes.npz").touch()
     cli("shard part-9.npz --count 3 -o 'part-{i}.npz'")
-    assert "part-2.npz" in cli("shard part-9.npz --count 2 -o 'part-{i}.npz'").err
-    assert os.path.exists("part-2.npz")
+    assert "part-2.npz" in cli.refuses("shard part-9.npz --count 2 -o 'part-{i}.npz'")
+    assert contents("part-1.npz") == {"x": [2, 3]} and os.path.exists("part-2.npz")
     cli("shard part-9.npz --count 2 -o 'part-{i}.npz' --clean")
     assert sorted(os.listdir()) == ["part-0.npz", "part-1.npz", "part-9.npz", "part-notes.npz"]
     assert contents("part-1.npz") == {"x": [3, 4, 5]}
@@ -181,9 +181,11 @@ def test_a_pattern_must_tell_the_parts_apart(cli, output, problem):
     assert os.listdir() == ["in.npy"]
 
 
-def test_replacing_an_id_map_that_ids_refer_to_is_noted(cli):
+def test_replacing_an_id_map_that_ids_refer_to_is_refused(cli):
     np.savez("events.npz", item=[30, 10, 20, 10])
     np.save("other.npy", [7, 8, 9])
     cli("remap-ids events.npz --key item -o ids.npz")
-    assert "still refer" not in cli("convert other.npy -o ids.npz:extra").err
-    assert "the ids in item still refer" in cli("convert other.npy -o ids.npz:item_ids").err
+    cli("convert other.npy -o ids.npz:extra")
+    cli("convert ids.npz:item_ids -o map.npy")
+    cli("convert map.npy -o ids.npz:item_ids")
+    assert "the ids in item" in cli.refuses("convert other.npy -o ids.npz:item_ids")

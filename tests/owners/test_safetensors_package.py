@@ -84,7 +84,7 @@ def test_a_tensor_of_an_unknown_type_is_copied(cli):
     cli("cast a.safetensors --key w --dtype float64 -o a.safetensors")
     found = dict(safetensors.deserialize(Path("a.safetensors").read_bytes()))
     assert (found["scales"]["dtype"], bytes(found["scales"]["data"])) == ("F8_E8M0", b"\x7f\x80")
-    assert "left out" in cli("convert a.safetensors -o b.npz").err
+    assert "'scales'" in cli.refuses("convert a.safetensors -o b.npz")
 
 
 @pytest.mark.parametrize(
@@ -134,6 +134,36 @@ def test_a_sharded_checkpoint_is_read_and_written_in_its_shards(cli):
     assert metadata(f"out/{first}") == {"format": "pt"}
     cli(f"convert out/{INDEX} -o one.safetensors")
     assert sorted(load_file("one.safetensors")) == ["a", "b", "c"]
+
+
+def test_the_index_of_a_variant_is_read_and_written(cli):
+    save_shards("in")
+    variant = "model.safetensors.index.fp16.json"
+    cli(f"convert in/{INDEX} -o {variant}")
+    cli(f"convert {variant}:c -o {variant}:d")
+    assert sorted(load_file("model.fp16-00002-of-00002.safetensors")) == ["c", "d"]
+
+
+def test_a_replaced_tensor_keeps_its_shard_and_the_shards_their_names(cli):
+    save_shards()
+    before = json.loads(Path(INDEX).read_text())["weight_map"]
+    cli(f"cast {INDEX}:a --dtype float64 -o {INDEX}:a")
+    assert json.loads(Path(INDEX).read_text())["weight_map"] == before
+    assert load_file("first.safetensors")["a"].dtype == np.float64
+
+
+def test_shards_go_with_their_index_unless_another_lists_them(cli):
+    save_shards()
+    Path("b.safetensors.index.json").write_text(json.dumps({"weight_map": {"c": "second.safetensors"}}))
+    cli(f"keep {INDEX} a -o {INDEX}")
+    assert sorted(map(str, Path().glob("*.safetensors"))) == ["model-00001-of-00001.safetensors", "second.safetensors"]
+
+
+def test_metadata_names_a_format_if_there_is_any(cli):
+    save_file({"w": np.ones((3, 2))}, "a.safetensors")
+    cli("convert a.safetensors -o b.safetensors")
+    cli("reduce a.safetensors sum --axis 0 --as bias -o c.safetensors")
+    assert (metadata("b.safetensors"), metadata("c.safetensors")["format"]) == (None, "pt")
 
 
 def test_a_large_checkpoint_is_cut_into_shards_that_appear_together(cli, monkeypatch):

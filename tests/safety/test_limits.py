@@ -18,6 +18,14 @@ def test_a_result_larger_than_the_disk_is_refused(cli, output):
     assert os.listdir() == ["in.npz"]
 
 
+@pytest.mark.parametrize("output", ["a.csv.gz", "a.mtx.bz2", "a.parquet", "a.zarr", "a.h5 --compress fast"])
+def test_a_compressed_output_needs_only_its_own_room(cli, monkeypatch, output):
+    np.save("in.npy", np.zeros((5000, 2)))
+    monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result((1000, 1000, 99, 20, 20, 0, 0, 0, 0, 255)))
+    assert "free" in cli.refuses("convert in.npy -o a.npy")
+    cli(f"convert in.npy -o {output}")
+
+
 def test_a_row_that_is_needed_whole_is_refused_beyond_the_memory_budget(cli):
     save_coo((3, 10**8))
     assert "--memory" in cli.refuses("to-row-sparse in.npz -o out.npz --memory 64M")

@@ -36,11 +36,8 @@ def hdf5_with_a_tail(path, tail=b"a tail", **options):
 
 
 FILES = {
-    "two.npy": lambda path: several_saves(path, np.save),
-    "two.npz": lambda path: several_saves(path, np.savez),
     "joined.npz": lambda path: Path(path).write_bytes(saved(np.savez, x=VALUES) * 2),
     "tail.npz": lambda path: Path(path).write_bytes(saved(np.savez, x=VALUES) + b"a tail"),
-    "long.npz": long_member,
     "tail.h5": hdf5_with_a_tail,
     "new.h5": lambda path: hdf5_with_a_tail(path, libver="latest", userblock_size=512),
 }
@@ -55,17 +52,34 @@ def test_surplus_bytes_are_noted_and_never_replaced(cli, name):
     assert Path(name).read_bytes() == before
 
 
-def test_a_member_that_is_copied_keeps_its_surplus(cli):
+@pytest.mark.parametrize(("name", "save"), [("a.npy", np.save), ("a.npz", np.savez)])
+def test_a_file_of_several_saves_is_refused(cli, name, save):
+    several_saves(name, save)
+    assert "several" in cli.refuses(f"convert {name} -o out.npz")
+
+
+def test_a_member_with_more_values_than_its_shape_is_refused(cli):
     long_member("a.npz")
-    cli("convert a.npz:x -o a.npz:y")
-    with zipfile.ZipFile("a.npz") as archive:
-        assert archive.read("x.npy") == saved(np.save, VALUES) * 2
+    assert "beyond its 3 x 3 values" in cli.refuses("convert a.npz -o out.npz")
 
 
-def test_an_unreadable_member_is_left_out_only_of_another_file(cli):
+def test_an_unreadable_member_is_left_out_only_when_asked(cli):
     np.savez("a.npz", x=VALUES, pickled=np.array([{}]))
-    assert "'pickled'" in cli("convert a.npz -o a.h5").err
-    assert "would lose" in cli.refuses("convert a.npz --format h5 -o a.npz")
+    for output in ("a.h5", "a.npy", "a.npz --format h5"):
+        assert "'pickled'" in cli.refuses(f"convert a.npz -o {output}")
+    for command in ("drop a.npz pickled", "keep a.npz x", "convert a.npz:x"):
+        assert not cli(f"{command} -o a.h5").err
+
+
+def test_only_attributes_that_people_gave_are_noted(cli):
+    with h5py.File("a.h5", "w") as file:
+        file["x"], file["t"] = VALUES, np.arange(3)
+        file["t"].make_scale("t")
+        file["x"].dims[0].attach_scale(file["t"])
+    assert not cli("convert a.h5 -o a.npz").err
+    with h5py.File("a.h5", "a") as file:
+        file["x"].attrs["licence"] = "CC-BY"
+    assert "left out: licence." in cli("convert a.h5 -o a.npz").err
 
 
 def test_padding_and_data_descriptors_are_no_surplus(cli):

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from itertools import chain
 from typing import NamedTuple
 
-from tensorprep.io.registry import extensions
+from tensorprep.io.registry import extensions, usual_name
+from tensorprep.io.storage.journal import settle
 from tensorprep.model.errors import UsageError
 
 _LONGEST_PATH = 4096
@@ -41,8 +42,8 @@ def parse_address(text: str, folder: str = "", exists: Callable[[str], bool] = i
     ends = [*colons, len(text)]
     paths = {end: os.path.join(folder, os.path.expanduser(text[:end])) for end in ends}
     existing = (end for end in reversed(ends) if exists(paths[end]))
-    by_extension = (end for end in ends if text[:end].lower().endswith(tuple(extensions())))
-    folders = (end for end in reversed(ends) if os.path.isdir(paths[end]))
+    by_extension = (end for end in ends if usual_name(text[:end]).endswith(tuple(extensions())))
+    folders = (end for end in reversed(ends) if os.path.isdir(settle(paths[end])))
     end = next(chain(existing, by_extension, folders), len(text))
     refuse_url(text, path=text[:end])
     return Address(paths[end], text[end + 1 :].strip("/") or None)

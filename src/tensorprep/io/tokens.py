@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail
 from tensorprep.io.missing import spell_out_missing
 from tensorprep.io.raw import ContiguousArray, encode_raw
 from tensorprep.io.registry import Output
@@ -55,7 +55,7 @@ def write_tokens(bundle: Bundle, output: Output) -> None:
             "a .bin file has only NaN for a missing value, and floats would round these integers.",
             hint="Write .npz, or drop or fill the gaps first.",
         )
-    note(f"a .bin file has no header, so it is read back as one axis, with FILE:{format_dtype(source.spec.dtype)}.")
+    detail(f"a .bin file has no header, so it is read back as one axis, with FILE:{format_dtype(source.spec.dtype)}.")
     with OutputFile(output.path) as file:
         for data in encode_raw(source, source.spec.dtype.newbyteorder("<")):
             file.write(data)

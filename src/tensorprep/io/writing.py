@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import posixpath
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
@@ -13,12 +13,11 @@ from typing import Any
 
 from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.io.address import Address
-from tensorprep.io.compression import BEST_COMPRESSION
 from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.registry import Format, Output, WriteOptions, output_format
 from tensorprep.io.storage import tracking
 from tensorprep.io.storage.atomic import AtomicWrite
-from tensorprep.io.storage.tracking import record_left_out, require_nothing_lost
+from tensorprep.io.storage.journal import settle
 from tensorprep.model.attributes import is_time_count, read_text_attribute
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import format_dtype, is_narrow_float
@@ -28,6 +27,18 @@ from tensorprep.model.source import Source
 from tensorprep.model.spec import may_match
 from tensorprep.model.table import ROWS
 from tensorprep.model.wording import format_list, format_size
+
+_PLAIN_FORMATS = ("npy", "npz", "h5", "h5ad", "safetensors", "safetensors-index", "bin")
+"""Unless they are compressed, these take as many bytes as their values have."""
+_BEST_RATIO = 100_000
+"""Of the size of values to that of any other file. Zstandard reaches 30,000 on zeros."""
+_BOOKKEEPING = ("encoding-", "_ARRAY_DIMENSIONS", "_Netcdf4", "_NCProperties", "_nc3_strict", "MATLAB_", "DIMENSION_")
+"""How the names of attributes begin that only say how a format stored something."""
+_BOOKKEEPING_BESIDE = {
+    "encoding-type": ("shape", "ordered"),
+    "CLASS": ("NAME", "REFERENCE_LIST", "TITLE", "VERSION", "FILTERS", "FLAVOR", "PYTABLES_FORMAT_VERSION"),
+}
+"""More such attributes, of AnnData, HDF5 and PyTables, by the attribute that shows whose they are."""
 
 _existing_bundles: Callable[[], dict[str, tuple[tracking.FileStamp, Bundle]]] = tracking.per_run(dict)
 
@@ -97,8 +108,13 @@ def _refuse_narrow_floats(bundle: Bundle, format: Format) -> None:
         )
 
 
-def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) -> None:
-    """Write the bundles, and publish none of the files until all are written."""
+def write_all(
+    outputs: Sequence[tuple[Address, Bundle]],
+    options: WriteOptions,
+    *,
+    find_obsolete: Callable[[], Iterable[str]] = tuple,
+) -> None:
+    """Write the bundles, and then publish all the files as one change, which also removes the obsolete ones."""
     by_file: dict[str, list[tuple[Address, Bundle]]] = {}
     for address, bundle in outputs:
         by_file.setdefault(real_path(address.path), []).append((address, bundle))
@@ -125,8 +141,11 @@ def write_all(outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions) 
             lone_keys = {target.key for target, new in items if target.key and len(new.arrays) == 1}
             with _write_errors(address.path):
                 _write(bundle, address, options, atomic, lone_keys, sync=path in rewritten or runtime().settings.sync)
-    for path in rewritten:
-        tracking.record_written(path)
+        atomic.take_turn()  # so that another command's parts are all there, or none, when obsolete ones are sought
+        tracking.require_inputs_intact()
+        for path in find_obsolete():
+            atomic.remove(path)
+    tracking.record_written(atomic.targets)
 
 
 def _update_file(path: str, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
@@ -144,15 +163,26 @@ def _update_file(path: str, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
         existing,
         [(address, reconcile_axes(axes, new.under(address.key or ""), same_rows=True)) for address, new in items],
     )
-    _note_replaced_id_maps(existing, updated)
+    _refuse_replaced_id_maps(path, existing, updated)
     return updated
 
 
-def _note_replaced_id_maps(old: Bundle, new: Bundle) -> None:
-    kept = [key for key, source in old.arrays.items() if new.arrays.get(key) is source]
+def _refuse_replaced_id_maps(path: str, old: Bundle, new: Bundle) -> None:
+    kept = {key for key, source in old.arrays.items() if new.arrays.get(key) is source}
     for label, key in old.indexes.items():
-        if key not in kept and (ids := [name for name in kept if old[name].refers_to == label]):
-            note(f"'{key}' is replaced, but the ids in {format_list(ids, 6)} still refer to positions in the old one.")
+        if key in kept or key not in old.arrays:
+            continue
+        ids = sorted(name for name in kept if old[name].refers_to == label)
+        if ids and not (key in new.arrays and _are_equal(old.arrays[key], new.arrays[key])):
+            raise UsageError(
+                f"the ids in {format_list(ids, 6)} are positions in {path}:{key}, and would name other things.",
+                hint=f"Write to another key, or write {path} as a whole.",
+            )
+
+
+def _are_equal(old: Source, new: Source) -> bool:
+    load_values = lazy("engine.sources.basic:load_values")
+    return new.spec.dense and bool(load_values(old).tolist() == load_values(new).tolist())
 
 
 def update_keys(existing: Bundle | None, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
@@ -206,7 +236,7 @@ def _format_for(address: Address, options: WriteOptions) -> Format:
 
 def _read_existing(path: str) -> Bundle | None:
     """Return what an output holds now, or None if it is absent or empty. Each version of it is read once."""
-    stamp = tracking.read_stamp(path)
+    stamp = tracking.read_stamp(settle(path))
     if path == "-" or stamp is None or not (os.listdir(path) if os.path.isdir(path) else stamp.size):
         return None
     known = _existing_bundles()
@@ -229,15 +259,16 @@ def _write(
     held = _as_held(bundle, format)
     if names := [key for key in bundle.arrays if key not in held.arrays]:
         note(f"a {format.name} file holds one array, so the names in {format_list(names)} are left out.")
-        record_left_out(bundle.origin, format_list(names))
+        tracking.record_left_out(bundle.origin, format_list(names))
     with error_context(name):
-        if format.owns_folder and format.writes_folder(name):
-            path = atomic.temporary_folder(name, format.owns_folder, sync=sync)
+        if format.may_replace and format.writes_folder(name):
+            path = atomic.temporary_folder(name, partial(format.may_replace, held), sync=sync)
         else:
             path = atomic.temporary_file(name, sync=sync)
     same_format = bundle.encoding.format == format.name
     compress = options.compress or ("fast" if same_format and bundle.encoding.compressed else "none")
-    _require_space(bundle, path, name, compress)
+    may_copy_compressed = options.compress is None and bundle.encoding.compressed and "h5" in format.name
+    _require_space(bundle, path, name, format.name in _PLAIN_FORMATS and compress == "none" and not may_copy_compressed)
 
     def add_companion(companion: str) -> str:
         target = os.path.join(os.path.dirname(name), companion)
@@ -245,13 +276,13 @@ def _write(
             tracking.refuse_member(target)
         return atomic.temporary_file(target, sync=sync)
 
-    with require_nothing_lost(name):
-        format.write(held, Output(path, name, options, compress, same_format, lone_keys, add_companion))
+    with tracking.require_nothing_lost(name):
+        format.write(held, Output(path, name, options, compress, same_format, lone_keys, add_companion, atomic.remove))
 
 
-def _require_space(bundle: Bundle, path: str, name: str, compress: str) -> None:
+def _require_space(bundle: Bundle, path: str, name: str, is_plain: bool) -> None:
     size = sum(source.spec.nbytes or 0 for source in bundle.arrays.values())
-    least = size if compress == "none" else size // BEST_COMPRESSION
+    least = size if is_plain else size // _BEST_RATIO
     disk = os.statvfs(path)
     free = disk.f_bavail * disk.f_frsize
     if disk.f_blocks and least > free:
@@ -259,16 +290,30 @@ def _require_space(bundle: Bundle, path: str, name: str, compress: str) -> None:
 
 
 def note_dropped(bundle: Bundle, copied: Collection[str] = (), *, attrs: bool = True) -> None:
-    """Say which unreadable members, and with `attrs` which attributes, the output goes without."""
-    dropped = [f"'{key}' ({member.reason})" for key, member in bundle.opaque.items() if key not in copied]
+    """Refuse to lose values that cannot be read, and tell of other members, and with `attrs` of attributes, that go."""
+    dropped = {key: member for key, member in bundle.opaque.items() if key not in copied}
+    described = {key: f"'{key}' ({member.reason})" for key, member in dropped.items()}
+    if lost := [key for key, member in dropped.items() if member.holds_values]:
+        raise UsageError(
+            f"the result would lose what cannot be converted: {format_list([described[key] for key in lost], 4)}.",
+            hint="Leave that out with drop or keep, read one array as FILE:KEY, or write the input's format.",
+        )
     if dropped:
-        note(f"left out of this format: {format_list(dropped, 6)}.")
-        record_left_out(bundle.origin, format_list(dropped, 6))
-    if not attrs:
-        return
-    owners = [path or "/" for path, values in bundle.attrs.items() if any("encoding-" not in name for name in values)]
-    if owners:
-        note(f"this format has no attributes, so those of {format_list(owners, 6)} are left out.")
+        note(f"left out, as they hold no values of their own: {format_list(described.values(), 6)}.")
+        tracking.record_left_out(bundle.origin, format_list(described.values(), 6))
+    if attrs and (names := _list_descriptive_attributes(bundle)):
+        note(f"this format has no place for these attributes, which are left out: {format_list(names, 6)}.")
+
+
+def _list_descriptive_attributes(bundle: Bundle) -> list[str]:
+    """Return the names of the attributes that people gave, each once."""
+    names: dict[str, None] = {}
+    for attrs in bundle.attrs.values():
+        internal = {"column-order", "_index", *getattr(bundle.encoding, "markers", ())}
+        for marker in attrs.keys() & _BOOKKEEPING_BESIDE.keys():
+            internal |= {marker, *_BOOKKEEPING_BESIDE[marker]}
+        names |= {name: None for name in attrs if name not in internal and not name.startswith(_BOOKKEEPING)}
+    return list(names)
 
 
 @contextmanager

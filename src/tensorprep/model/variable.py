@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorprep.model.attributes import RANGES, UNITS, Attributes, retype_attributes, without_keys
+from tensorprep.model.dtypes import is_datetime
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape, Spec
 
@@ -34,6 +35,8 @@ class Opaque(NamedTuple):
     """Whether it should have been an array. Passing such a member on, or over, is refused."""
     link: str | None = None
     """The key of the array or group that it is another name for."""
+    holds_values: bool = True
+    """False for a link, a type or a None, which an output may go without."""
 
 
 class Effect(IntEnum):
@@ -78,6 +81,8 @@ class Variable:
     """Whether an op has stored it as its result. Following a selection does not count."""
     inferred_width: bool = False
     """Whether a sparse matrix's width is only its largest index, so that it may be widened to match another's."""
+    zoned: bool | None = None
+    """Whether a table gave these dates a zone, so that they are in UTC, or gave none. None for any other array."""
     hidden: Mapping[str, Source] = field(default_factory=_nothing)
     """The stored arrays that `data` was put together from, such as `indptr`, each addressed as `KEY/NAME`."""
     columns: Mapping[str, Variable] = field(default_factory=_nothing)
@@ -116,6 +121,11 @@ class Variable:
     def replace(self, **changes: Any) -> Variable:
         return replace(self, **changes)
 
+    @property
+    def class_names(self) -> str:
+        """What its numbers stand for, if it holds labels and its format recorded that."""
+        return getattr(self.encoding, "class_names", "")
+
     def with_data(self, data: Source | Opaque, effect: Effect, dims: Dims | None = None) -> Variable:
         """Return the variable with other data, and with only what is still true after an op of this effect."""
         dims = self.dims if dims is None else dims
@@ -132,6 +142,7 @@ class Variable:
             refers_to=self.refers_to if effect <= Effect.CONVERTS else None,
             entry_dim=self.entry_dim if spec and (spec.sparse or spec.rank > 1) else None,
             inferred_width=self.inferred_width and dims == self.dims,
+            zoned=self.zoned if spec and effect <= Effect.CONVERTS and is_datetime(spec.dtype) else None,
             hidden=_nothing(),
             columns=_nothing(),
             packed=None,

@@ -10,6 +10,7 @@ from tensorprep.io.address import Address, is_file, parse_address, refuse_url
 from tensorprep.io.reading import real_path
 from tensorprep.io.registry import extensions
 from tensorprep.io.storage.input_file import natural_order
+from tensorprep.io.storage.journal import JOURNAL, finish_interrupted
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Operand
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save
@@ -29,6 +30,10 @@ def find_matches(pattern: str, folder: str, outputs: FileIndex[Any], written_par
 
     refuse_url(pattern)
     searched = from_glob(folder, pattern)
+    # A killed command may not yet have given all its parts their names.
+    journals = os.path.join(os.path.dirname(os.path.expanduser(pattern).rstrip("/")), JOURNAL)
+    for journal in glob.glob(journals, root_dir=folder or None, recursive=True):
+        finish_interrupted(os.path.join(folder, os.path.dirname(journal)))
     names = glob.glob(os.path.expanduser(pattern), root_dir=folder or None, recursive=True)
     if is_glob(pattern) and pattern not in names and is_file(os.path.join(folder, pattern)):
         raise UsageError(

@@ -93,14 +93,15 @@ class _Scan:
         self._alias_count += first != key
         if isinstance(item, h5py.Group) and first != key:
             if node.id in self._open_groups or self._alias_count > _MAX_ALIASES:
-                self.variables[key] = Variable(Opaque(f"a link to /{first}", GroupAlias(f"/{first}")))
+                alias = GroupAlias(f"/{first}")
+                self.variables[key] = Variable(Opaque(f"a link to /{first}", alias, holds_values=False))
                 return
             self.aliases[key] = GroupAlias(f"/{first}")
         attrs = list_attributes(node, item)
         if isinstance(item, h5py.Dataset):
             self.variables[key] = Variable(self._open_dataset(item, node), attrs=attrs)
         elif not isinstance(item, h5py.Group):
-            self.variables[key] = Variable(Opaque("a named type", node), attrs=attrs)
+            self.variables[key] = Variable(Opaque("a named type", node, holds_values=False), attrs=attrs)
         elif key.count("/") >= _MAX_DEPTH:
             self.variables[key] = Variable(Opaque(f"a group more than {_MAX_DEPTH} levels deep"), attrs=attrs)
         else:
@@ -133,7 +134,7 @@ class _Scan:
         kind = links.get_info(name).type
         if kind == h5py.h5l.TYPE_SOFT:
             link = self._soft_links[key] = SoftLink(decode_name(links.get_val(name)))
-            self.variables[key] = Variable(Opaque(f"a link to {link.path}", link))
+            self.variables[key] = Variable(Opaque(f"a link to {link.path}", link, holds_values=False))
             return
         if kind == h5py.h5l.TYPE_EXTERNAL:
             follow = runtime().settings.follow_external
@@ -151,7 +152,7 @@ class _Scan:
         if is_stored_elsewhere(dataset) and not runtime().settings.follow_external:
             return Opaque(f"stored in other files, {_NEEDS_FLAG}", node)
         if reason := _why_unreadable(dataset):
-            return Opaque(reason, node, dataset.shape)
+            return Opaque(reason, node, dataset.shape, holds_values=dataset.shape is not None)
         self.is_compressed = self.is_compressed or bool(filters_of(dataset))
         return open_dataset(node, dataset)
 

@@ -61,6 +61,7 @@ def _list_members(file: InputFile, prefix: str, known_bytes: int) -> Iterator[Zi
     count, size, offset = _find_directory(file)
     directory, place = file.bytes_at(offset, size), 0
     surplus = offset + _count_trailing_bytes(file, offset + size) - known_bytes
+    first = offset
     while place < size:
         magic, _, _, flags, method, _, _, crc, *sizes, name_size, extra_size, comment_size, _, _, _, at = (
             _CENTRAL.unpack_from(directory, place)
@@ -79,11 +80,21 @@ def _list_members(file: InputFile, prefix: str, known_bytes: int) -> Iterator[Zi
         if flags & _ENCRYPTED:
             raise FileError("the archive is encrypted.")
         yield ZipMember(file, name, start, (stored, full), method, crc)
+        first = min(first, at)
         surplus -= start + stored - at + _descriptor_size(file, start + stored, flags)
     if count % (1 << 16):  # some writers let the count wrap
         raise _damage_error()
     if surplus > 0 and not prefix:
+        if first and _ends_an_archive(file, first):
+            raise FileError(
+                "it holds several archives, as if numpy.savez was called more than once on one open file.",
+                hint="Save all the arrays in one call, or each archive in a file of its own.",
+            )
         record_unread(file, f"{surplus:,} bytes that belong to no member")
+
+
+def _ends_an_archive(file: InputFile, offset: int) -> bool:
+    return offset >= _END.size and file.bytes_at(offset - _END.size, len(END_MAGIC)) == END_MAGIC
 
 
 def _descriptor_size(file: InputFile, offset: int, flags: int) -> int:

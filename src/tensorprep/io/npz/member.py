@@ -10,7 +10,6 @@ from isal import igzip_lib, isal_zlib
 
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.storage.input_file import Bytes, InputFile
-from tensorprep.io.storage.tracking import record_copied
 from tensorprep.model.errors import FileError
 
 STORED, DEFLATED = 0, 8
@@ -70,7 +69,6 @@ class ZipMember:
             if self.method == STORED:
                 self._add_to_checksum(start, data)
             yield data
-        record_copied(self.file, self.name)
 
     def _add_to_checksum(self, start: int, data: Bytes) -> None:
         with _checksum_lock:

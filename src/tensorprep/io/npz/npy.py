@@ -25,7 +25,6 @@ from tensorprep.io.raw import RawArray, encode_raw, is_possible_shape
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.input_file import Bytes, InputFile
 from tensorprep.io.storage.output_file import OutputFile
-from tensorprep.io.storage.tracking import record_unread
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT, DType
@@ -177,12 +176,13 @@ def _check_size(member: ZipMember, header: Header) -> None:
 
 
 def _check_surplus(member: ZipMember, header: Header) -> None:
-    """Report bytes beyond the values. NumPy ignores them, but they are how a damaged shape shows."""
-    surplus = member.size - header.length - header.nbytes
-    if surplus:
+    """Refuse bytes beyond the values. NumPy ignores them, but they are more arrays, or show a damaged shape."""
+    if surplus := member.size - header.length - header.nbytes:
         member.verify()
-        description = f"{surplus:,} bytes beyond its {format_shape(header.shape)} values"
-        record_unread(member.file, description, "" if member.crc is None else member.name)
+        raise FileError(
+            f"it has {surplus:,} bytes beyond its {format_shape(header.shape)} values, so its shape is damaged or more "
+            "was appended. If it holds several arrays, call numpy.load on the open file for each, and then numpy.savez"
+        )
 
 
 def read_npy(file: InputFile) -> Bundle:

@@ -96,6 +96,8 @@ def prepare_output(bundle: Bundle, output: Output) -> tuple[Bundle, dict[str, st
     note_dropped(bundle.with_attrs({"": without_keys(values, metadata)}), list_tensors(bundle))
     if document:
         metadata[labels.NAME] = document
+    if metadata:  # Hugging Face's loaders refuse metadata that names no format
+        metadata.setdefault("format", "pt")
     return bundle, metadata
 
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from tensorprep.engine.runtime.context import note
-from tensorprep.io.registry import Output, is_safetensors
+from tensorprep.io.registry import INDEX_NAME, Output, is_safetensors
 from tensorprep.io.safetensors.file import (
     apply_stored_labels,
     list_tensors,
@@ -20,6 +21,7 @@ from tensorprep.io.safetensors.file import (
 )
 from tensorprep.io.safetensors.header import Tensor, read_json
 from tensorprep.io.storage.input_file import InputFile, InputFolder
+from tensorprep.io.storage.tracking import was_read
 from tensorprep.io.unsupported import refuse_unsupported
 from tensorprep.model.bundle import Bundle, Encoding
 from tensorprep.model.errors import FileError, UsageError, error_context
@@ -27,14 +29,15 @@ from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list
 
 SHARD_BYTES = 5 * 10**9
-"""A new shard is begun rather than let one grow beyond this."""
-_INDEX_ENDING = ".safetensors.index.json"
+"""A new shard is begun rather than let one grow beyond this, and beyond the largest that was read."""
+_INDEX_NAME = re.compile(r"(?i)(?P<stem>.*)\.safetensors\.index(?P<variant>\..+)?\.json")
 
 
 @dataclass(frozen=True)
 class ShardedEncoding(Encoding):
     shard_of: Mapping[str, str] = field(default_factory=dict)
     """The name of the file that held each tensor."""
+    largest_shard: int = 0
     index_metadata: object = None
 
 
@@ -43,6 +46,7 @@ def read_sharded(file: InputFile) -> Bundle:
     shard_of, folder = _parse_weight_map(index), InputFolder(os.path.dirname(file.name))
     variables: dict[str, Variable] = {}
     metadata: dict[str, str] = {}
+    largest = 0
     for name in sorted(set(shard_of.values())):
         shard_file = folder.open_member(name)
         with error_context(name):
@@ -54,7 +58,8 @@ def read_sharded(file: InputFile) -> Bundle:
         if differing := [key for key, value in shard.groups[""].items() if metadata[key] != value]:
             note(f"the shards differ in their {format_list(differing, 6)}, and the first one's metadata is kept.")
         variables |= shard.variables
-    encoding = ShardedEncoding(shard_of=shard_of, index_metadata=index.get("metadata"))
+        largest = max(largest, shard_file.size)
+    encoding = ShardedEncoding(shard_of=shard_of, largest_shard=largest, index_metadata=index.get("metadata"))
     return apply_stored_labels(Bundle(variables, {"": metadata}, encoding=encoding))
 
 
@@ -82,35 +87,60 @@ def list_shards(path: str) -> list[str]:
 
 
 def write_sharded(bundle: Bundle, output: Output) -> None:
-    name = os.path.basename(output.name)
-    if not name.lower().endswith(_INDEX_ENDING) or output.add_companion is None:
+    parts = _INDEX_NAME.fullmatch(os.path.basename(output.name))
+    if parts is None or output.add_companion is None or output.remove_companion is None:
         raise UsageError("a sharded checkpoint is named by its index, as in model.safetensors.index.json.")
     bundle, metadata = prepare_output(bundle, output)
     tensors = list_tensors(bundle)
     encoding = bundle.encoding if isinstance(bundle.encoding, ShardedEncoding) else ShardedEncoding()
-    shards = _assign_shards(tensors, encoding.shard_of)
+    shards = _assign_shards(tensors, encoding.shard_of, max(SHARD_BYTES, encoding.largest_shard))
+    stem = parts["stem"] + (parts["variant"] or "")
+    names = [f"{stem}-{number:05}-of-{len(shards):05}.safetensors" for number in range(1, len(shards) + 1)]
+    old_paths = _list_own_shards(output.name)
+    if [os.path.basename(path) for path in old_paths] == sorted(set(encoding.shard_of.values())):
+        names = _find_old_names(shards, encoding.shard_of) or names
     shard_of: dict[str, str] = {}
-    stem = name[: -len(_INDEX_ENDING)]
-    for number, shard in enumerate(shards, 1):
-        shard_name = f"{stem}-{number:05}-of-{len(shards):05}.safetensors"
-        write_tensors(output.add_companion(shard_name), bundle, shard, metadata)
-        shard_of |= dict.fromkeys(shard, shard_name)
+    for name, shard in zip(names, shards, strict=True):
+        write_tensors(output.add_companion(name), bundle, shard, metadata)
+        shard_of |= dict.fromkeys(shard, name)
+    for path in old_paths:  # some loaders take every .safetensors file in the folder
+        if os.path.basename(path) not in names and (was_read(output.name) or not was_read(path)):
+            output.remove_companion(path)
     index = {"metadata": _describe_sizes(bundle, tensors, encoding.index_metadata), "weight_map": shard_of}
     with open(output.path, "w") as file:
         file.write(json.dumps(index, indent=2, sort_keys=True) + "\n")
 
 
-def _assign_shards(tensors: Mapping[str, Tensor], old_shards: Mapping[str, str]) -> list[dict[str, Tensor]]:
-    """Return the tensors of each shard. Those that were read from different shards stay apart."""
+def _list_own_shards(index: str) -> list[str]:
+    """Return the shards beside an index that no other index there lists."""
+    folder, name = os.path.split(index)
+    shards = [path for path in list_shards(index) if os.path.dirname(path) == folder and path.endswith(".safetensors")]
+    others = [each for each in os.listdir(folder or ".") if each != name and re.search(INDEX_NAME, each)]
+    shared = {path for other in others for path in list_shards(os.path.join(folder, other))}
+    return [path for path in shards if path not in shared]
+
+
+def _find_old_names(shards: Sequence[Mapping[str, Tensor]], old_shards: Mapping[str, str]) -> list[str]:
+    """Return the names that the shards had, or nothing if they are not the same shards."""
+    names = [next((old_shards[key] for key in shard if key in old_shards), "") for shard in shards]
+    return names if sorted(names) == sorted(set(old_shards.values())) else []
+
+
+def _assign_shards(tensors: Mapping[str, Tensor], old_shards: Mapping[str, str], limit: int) -> list[dict[str, Tensor]]:
+    """Return the tensors of each shard. One that was read from a shard stays there, and a new one joins the last."""
+    names = sorted({old_shards[key] for key in tensors if key in old_shards}) or [""]
+    groups: dict[str, list[str]] = {name: [] for name in names}
+    for key in tensors:
+        groups[old_shards.get(key, names[-1])].append(key)
     shards: list[dict[str, Tensor]] = []
-    size, current = 0, None
-    for key, tensor in tensors.items():
-        old = old_shards.get(key, current)
-        if not shards or old != current or size + tensor.nbytes > SHARD_BYTES:
-            shards.append({})
-            size, current = 0, old
-        shards[-1][key] = tensor
-        size += tensor.nbytes
+    for keys in groups.values():
+        size = 0
+        for number, key in enumerate(keys):
+            if number == 0 or size + tensors[key].nbytes > limit:
+                shards.append({})
+                size = 0
+            shards[-1][key] = tensors[key]
+            size += tensors[key].nbytes
     return shards
 
 

@@ -11,18 +11,26 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from typing import NamedTuple, Self
 
-from tensorprep.engine.runtime.context import note, runtime
+from tensorprep.engine.runtime.context import detail, runtime
 from tensorprep.io.storage.input_file import InputFolder
-from tensorprep.io.storage.locking import lock_file, remove_if_present, remove_orphaned_files, temporary_name
+from tensorprep.io.storage.journal import Rename, UnfinishedChangeError, apply, finish_interrupted, journaled, settle
+from tensorprep.io.storage.locking import (
+    list_orphaned_files,
+    lock_file,
+    remove_if_present,
+    sync_file,
+    sync_folder,
+    temporary_name,
+)
+from tensorprep.io.storage.tracking import FileStamp, changed_by_another_job, read_stamp
 from tensorprep.model.errors import FileError
-
-_sweep_once = cache(remove_orphaned_files)
 
 
 class _Temporary(NamedTuple):
     path: str
     target: str
     sync: bool
+    removes: bool = False
 
 
 class AtomicWrite:
@@ -31,15 +39,29 @@ class AtomicWrite:
     def __init__(self) -> None:
         self._to_rename: list[_Temporary] = []
         self._to_stream: list[_Temporary] = []
+        self._locked: dict[str, FileStamp | None] = {}
         self._cleanup = ExitStack()
+        self._litter: list[str] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         with self._cleanup:
-            if kind is None:
-                self._publish()
+            try:
+                if kind is None:
+                    self._publish()
+            except UnfinishedChangeError:
+                self._litter.clear()
+                raise
+            finally:
+                for path in self._litter:
+                    remove_if_present(path)
+
+    @property
+    def targets(self) -> list[str]:
+        """The real paths that are replaced or removed."""
+        return [temporary.target for temporary in self._to_rename]
 
     def temporary_file(self, target: str, *, sync: bool = False) -> str:
         """Return the path of an empty file that will become `target`. A symlink stays and its target is replaced."""
@@ -66,7 +88,7 @@ class AtomicWrite:
         """
         if target == "-" or (os.path.exists(target) and not os.path.isdir(target)):
             raise FileError("this format is written as a folder, and this is a file or a pipe.", hint="Name a folder.")
-        target = os.path.realpath(target)
+        target = settle(target)
         _require_replaceable(target)
         exists = os.path.exists(target)
         if exists and os.listdir(target) and not may_replace(InputFolder(target)):
@@ -76,20 +98,33 @@ class AtomicWrite:
         self._to_rename.append(_Temporary(path, target, sync))
         return path
 
+    def remove(self, target: str) -> None:
+        """Remove a file, a folder or a symlink as a part of the change."""
+        folder, name = os.path.split(target.rstrip("/"))
+        folder = os.path.realpath(folder)
+        self._to_rename.append(_Temporary(self._new_path(folder), os.path.join(folder, name), sync=False, removes=True))
+
     def lock(self, target: str) -> None:
-        """Keep other updaters of `target` waiting until the `with` block ends."""
+        """Keep other updaters of `target` waiting until the `with` block ends, and refuse to undo any other write."""
         if not _is_stream(target):
             folder, name = os.path.split(os.path.realpath(target))
             self._make_folders(folder)
             if not self._cleanup.enter_context(lock_file(folder, name)):
-                note("this file system has no locks, so two jobs must not update one file at once.")
+                detail("this file system has no locks, so jobs that update one file at once do not take turns.")
+            self._locked[target] = read_stamp(settle(target))
+
+    def take_turn(self) -> None:
+        """Wait for other changes to the targets. Of several, keep out other writers of several in their folder."""
+        if len(self._to_rename) > 1:
+            self._cleanup.enter_context(lock_file(os.path.dirname(min(self.targets)), "/parts"))
+        for target in self.targets:
+            settle(target)
 
     def _new_path(self, folder: str) -> str:
         self._make_folders(folder)
         _sweep_once(folder)
-        path = os.path.join(folder, temporary_name())
-        self._cleanup.callback(remove_if_present, path)
-        return path
+        self._litter.append(os.path.join(folder, temporary_name()))
+        return self._litter[-1]
 
     def _make_folders(self, folder: str) -> None:
         if not os.path.lexists(folder):
@@ -103,13 +138,40 @@ class AtomicWrite:
             if temporary.sync:
                 _sync_tree(temporary.path)
             _copy_ownership(temporary.target, temporary.path)
-        with _defer_signals():
-            for temporary in self._to_rename:
-                _replace(temporary.path, temporary.target)
-        for folder in {os.path.dirname(temporary.target) for temporary in self._to_rename if temporary.sync}:
-            _sync_folder(folder)
+        if len(self._to_rename) == 1:  # several wait for other changes as they claim their folders
+            settle(self._to_rename[0].target)
+        for target, stamp in self._locked.items():
+            if read_stamp(target) != stamp:
+                raise changed_by_another_job(target)
+        if self._to_rename:
+            self._rename_all(sync=any(temporary.sync for temporary in self._to_rename))
         for temporary in self._to_stream:
             _copy_to_stream(temporary.path, temporary.target)
+
+    def _rename_all(self, *, sync: bool) -> None:
+        renames = [Rename(each.path, each.target, each.removes) for each in self._to_rename]
+        self._litter += [rename.set_aside for rename in renames]
+        if len(renames) == 1 and not os.path.isdir(renames[0].target):  # which one rename replaces
+            apply(renames[0])
+            if sync:
+                sync_folder(os.path.dirname(renames[0].target))
+            return
+        with journaled(renames, sync=sync), _defer_signals():
+            for rename in renames:
+                apply(rename)
+
+
+def remove_orphaned_files(folder: str) -> None:
+    """Remove the temporary files and folders of killed processes, except those that a committed change needs."""
+    orphans = list_orphaned_files(folder)
+    with suppress(FileError):  # it is for those who use the files of that change to refuse
+        if orphans:
+            finish_interrupted(folder)
+        for path in orphans:
+            remove_if_present(path)
+
+
+_sweep_once = cache(remove_orphaned_files)
 
 
 def remove_output(path: str) -> None:
@@ -123,22 +185,6 @@ def remove_output(path: str) -> None:
 
 def _create_file(path: str, *, private: bool) -> None:
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666))
-
-
-def _replace(path: str, target: str) -> None:
-    """Rename `path` to `target`. A folder that was there is left at `path`."""
-    if not (os.path.isdir(path) and os.path.isdir(target)):
-        os.replace(path, target)
-        return
-    # No run removes a folder of this name, so a kill between the renames loses nothing.
-    old = f"{path}.old"
-    os.rename(target, old)
-    try:
-        os.rename(path, target)
-    except OSError:
-        os.rename(old, target)
-        raise
-    os.rename(old, path)
 
 
 def _is_stream(path: str) -> bool:
@@ -181,27 +227,14 @@ def _copy_ownership(old: str, new: str) -> None:
         os.chmod(new, stat.S_IMODE(status.st_mode))
 
 
-def _sync(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def _sync_folder(path: str) -> None:
-    with suppress(OSError):  # not every file system can
-        _sync(path)
-
-
 def _sync_tree(path: str) -> None:
     """Flush a file, or all that a folder holds, to disk."""
     if not os.path.isdir(path):
-        _sync(path)
+        sync_file(path)
     for folder, _, names in os.walk(path):
         for name in names:
-            _sync(os.path.join(folder, name))
-        _sync_folder(folder)
+            sync_file(os.path.join(folder, name))
+        sync_folder(folder)
 
 
 def _remove_if_empty(folder: str) -> None:

@@ -18,7 +18,8 @@ import numpy as np
 
 from tensorprep.engine.runtime.context import runtime
 from tensorprep.engine.runtime.spool import read_exactly
-from tensorprep.io.storage.tracking import FileStamp, count_inputs, record_member, record_read
+from tensorprep.io.storage.journal import JOURNAL, finish_interrupted, settle
+from tensorprep.io.storage.tracking import FileStamp, count_inputs, record_member, record_read, watch_file
 from tensorprep.model.errors import FileError, UsageError, error_context
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
@@ -40,13 +41,16 @@ class InputFile:
         self.name = name
         self.path = path
         """None for a pipe, whose bytes are in a nameless temporary file."""
-        self.stamp = FileStamp.from_status(os.fstat(file.fileno()))
+        status = os.fstat(file.fileno())
+        self.stamp = FileStamp.from_status(status)
         self.size = self.stamp.size
         self.stays_open = path is None or count_inputs() < _MAX_OPEN_INPUTS
         self._file = file
-        if self.stays_open:
+        if path is None:
             runtime().resources.enter_context(file)
         else:
+            watch_file(path, file, status)
+        if not self.stays_open:
             file.close()
 
     @cached_property
@@ -117,6 +121,8 @@ class InputFolder:
         Links to folders are not followed.
         """
         for parent, folders, names in os.walk(self.path, onerror=_refuse_unlistable):
+            if JOURNAL in names and finish_interrupted(parent):
+                _, folders[:], names = next(os.walk(parent, onerror=_refuse_unlistable))
             prefix = "" if parent == self.path else os.path.relpath(parent, self.path) + "/"
             folders[:] = [] if prefix.count("/") == depth else sorted(folders)
             yield from (prefix + name for name in sorted(names))
@@ -126,6 +132,7 @@ class InputFolder:
             if os.path.isabs(member) or ".." in member.split("/"):
                 raise FileError("this name leads out of the folder.")
             path = os.path.join(self.path, member)
+            settle(path)
             record_member(path)
             return open_file(path)
 
@@ -136,7 +143,9 @@ def open_input(path: str) -> InputFile | InputFolder:
         if sys.stdin is None or sys.stdin.isatty():
             raise UsageError("it is a terminal, or closed.", hint="Pipe a file in, or name one.")
         return InputFile(_copy_to_temporary_file(sys.stdin.buffer), "standard input")
+    settle(path)
     if os.path.isdir(path):
+        finish_interrupted(path)
         record_read(path, FileStamp.from_status(os.stat(path)))
         return InputFolder(path)
     return open_file(path)

@@ -7,18 +7,28 @@ import fcntl
 import os
 import re
 import stat
+import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import count
+from weakref import WeakValueDictionary
 
 _serial = count()
 _LOCKS_UNSUPPORTED = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+_TEMPORARY_NAME = r"\.tensorprep-(?P<machine>[0-9a-f]+)-(?P<process>\d+)-\d+\.(tmp|old)"
+_thread_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+_thread_locks_guard = threading.Lock()
+os.register_at_fork(after_in_child=_thread_locks.clear)
 
 
 def temporary_name() -> str:
     return f".tensorprep-{_machine_id()}-{os.getpid()}-{next(_serial)}.tmp"
+
+
+def is_temporary_name(name: str) -> bool:
+    return re.fullmatch(_TEMPORARY_NAME, name) is not None
 
 
 def remove_if_present(path: str) -> None:
@@ -32,13 +42,44 @@ def remove_if_present(path: str) -> None:
             os.unlink(path)
 
 
-@contextmanager
-def lock_file(folder: str, name: str) -> Iterator[bool]:
-    """Hold the lock called `name` in `folder`, once no other process or thread does. Yield whether there are locks.
+def sync_file(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
-    The lock is a file of its own, because what it protects is replaced and may not yet exist.
+
+def sync_folder(path: str) -> None:
+    with suppress(OSError):  # not every file system can
+        sync_file(path)
+
+
+@contextmanager
+def lock_file(folder: str, name: str, *, required: bool = True) -> Iterator[bool]:
+    """Hold the lock called `name` in `folder`, once no other process or thread does.
+
+    Yield whether it keeps other processes out, which some file systems cannot do. Unless it is `required`, the folder
+    is made, and the work goes ahead even if that cannot be written to.
     """
-    path = os.path.join(folder, f".tensorprep-{zlib.crc32(os.fsencode(name)):x}.lock")
+    # The lock is a file of its own, because what it protects is replaced and may not yet exist.
+    path = os.path.join(os.path.realpath(folder), f".tensorprep-{zlib.crc32(os.fsencode(name)):x}.lock")
+    with _thread_locks_guard:  # on NFS, the threads of a process share its file locks
+        thread_lock = _thread_locks.setdefault(path, threading.Lock())
+    with thread_lock, ExitStack() as held:
+        try:
+            if not required:
+                os.makedirs(folder, exist_ok=True)
+            has_locks = held.enter_context(_lock_among_processes(path))
+        except OSError:
+            if required:
+                raise
+            has_locks = False
+        yield has_locks
+
+
+@contextmanager
+def _lock_among_processes(path: str) -> Iterator[bool]:
     has_locks = True
     while True:
         with open(path, "ab") as file:
@@ -64,14 +105,14 @@ def _machine_id() -> str:
     return f"{zlib.crc32(f'{os.uname().nodename} {namespace}'.encode()):x}"
 
 
-def remove_orphaned_files(folder: str) -> None:
-    """Remove the temporary files and folders of processes that were killed outright."""
-    pattern = re.compile(rf"\.tensorprep-{_machine_id()}-(\d+)-\d+\.tmp")
-    with suppress(OSError):
-        for name in os.listdir(folder):
-            owner = pattern.fullmatch(name)
-            if owner and not _is_alive(int(owner[1])):
-                remove_if_present(os.path.join(folder, name))
+def list_orphaned_files(folder: str) -> list[str]:
+    """Return the temporary files and folders of processes that were killed outright."""
+    try:
+        matches = filter(None, map(re.compile(_TEMPORARY_NAME).fullmatch, os.listdir(folder)))
+    except OSError:
+        return []
+    local = (match for match in matches if match["machine"] == _machine_id())
+    return [os.path.join(folder, match[0]) for match in local if not _is_alive(int(match["process"]))]
 
 
 def _is_alive(process: int) -> bool:

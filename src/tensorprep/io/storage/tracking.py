@@ -1,13 +1,14 @@
-"""What a run has read of each input, so that replacing one loses neither a later change nor unreadable bytes."""
+"""What a run has read of each input, so that it neither mixes versions, nor loses a later change or unread bytes."""
 
 from __future__ import annotations
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+import re
+import threading
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from tensorprep.engine.runtime.context import Runtime, note, runtime
@@ -18,6 +19,10 @@ if TYPE_CHECKING:
     from tensorprep.io.storage.input_file import InputFile
 
 T = TypeVar("T")
+_ONE_CHANGE_NS = 60 * 10**9
+"""Files that were renamed within this time may belong to one change."""
+_RECENT_INPUTS = 8
+"""How many earlier inputs are looked at again when one is opened."""
 
 
 class FileStamp(NamedTuple):
@@ -58,23 +63,129 @@ def per_run(create: Callable[[], T]) -> Callable[[], T]:
     return get
 
 
-@dataclass(eq=False, repr=False)
-class _Unread:
-    """Descriptions of what one file holds that was not understood, by the member that holds it."""
+class _OpenedFile(NamedTuple):
+    path: str
+    status: os.stat_result
+    file: IO[bytes]
 
-    found: dict[str, str] = field(default_factory=dict)
-    missing: dict[str, str] = field(default_factory=dict)
-    """Those that the file's replacement lacks so far."""
+    def was_overwritten(self) -> bool:
+        """Return whether its bytes were written to. A file that another has replaced stays as it was."""
+        at_path = None
+        with suppress(OSError):
+            at_path = os.stat(self.path)
+        if at_path and os.path.samestat(at_path, self.status):
+            # A writer may set the time of modification back, but chmod and ln also change the other time.
+            if at_path.st_ctime_ns != self.status.st_ctime_ns and _metadata(at_path) == _metadata(self.status):
+                return True
+            now = at_path
+        elif self.file.closed:
+            return False
+        else:
+            now = os.fstat(self.file.fileno())
+        return (now.st_size, now.st_mtime_ns) != (self.status.st_size, self.status.st_mtime_ns)
 
 
+def _metadata(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_mode, status.st_nlink, status.st_uid, status.st_gid
+
+
+class WatchedFolder:
+    """The members of an input that a library reads by itself. They may be millions, so their stamps are summed."""
+
+    def __init__(self, path: str) -> None:
+        self.path = os.path.realpath(path)
+        self._folder_stamp = read_stamp(path)
+        self._members, self._sum, self._lock = bytearray(), 0, threading.Lock()
+        _inputs().folders.append(self)
+
+    def record_read(self, member: str) -> None:
+        """Remember a member that is about to be read, whether or not it exists. Any thread may call this."""
+        checksum = self._hash_stamp(member)
+        with self._lock:
+            self._members += os.fsencode(member) + b"\0"
+            self._sum += checksum
+
+    def was_overwritten(self) -> bool:
+        """Return whether a member has changed. It is for the reader to notice that the whole folder was replaced."""
+        now = read_stamp(self.path)
+        if now is None or self._folder_stamp is None or now.inode != self._folder_stamp.inode:
+            return False
+        with self._lock:
+            members = re.finditer(b"[^\0]+", self._members)
+            return self._sum != sum(self._hash_stamp(os.fsdecode(bytes(member[0]))) for member in members)
+
+    def _hash_stamp(self, member: str) -> int:
+        stamp = read_stamp(f"{self.path}/{member}")
+        return hash(stamp and stamp._replace(ctime_ns=0))
+
+
+class _Inputs:
+    """The inputs of a run. One that has published nothing is checked when it ends, just before its files are closed."""
+
+    def __init__(self) -> None:
+        self.files: list[_OpenedFile] = []
+        self.folders: list[WatchedFolder] = []
+        self.recent: deque[str] = deque(maxlen=_RECENT_INPUTS)
+        self.written: set[str] = set()
+        self.is_checked = False
+        self.open_files = runtime().resources.enter_context(ExitStack())
+        runtime().resources.push(self._check_at_end)
+
+    def check(self) -> None:
+        self.is_checked = True
+        inputs: list[_OpenedFile | WatchedFolder] = [*self.files, *self.folders]
+        for each in inputs:
+            if each.was_overwritten():
+                raise _changed_while_read(each.path)
+
+    def _check_at_end(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is None and not self.is_checked:
+            self.check()
+
+
+_inputs = per_run(_Inputs)
 _stamps: Callable[[], dict[str, FileStamp | None]] = per_run(dict)
 _members: Callable[[], set[str]] = per_run(set)
-_unread: Callable[[], dict[str, _Unread]] = per_run(lambda: defaultdict(_Unread))
+_unread: Callable[[], dict[str, list[str]]] = per_run(lambda: defaultdict(list))
+"""By real path, descriptions of the bytes that were skipped."""
+_left_out: Callable[[], dict[str, list[str]]] = per_run(lambda: defaultdict(list))
 
 
 def record_read(path: str, stamp: FileStamp) -> None:
     """Remember the version of an input. If a run opens it several times, the first counts."""
-    _stamps().setdefault(os.path.realpath(path), stamp)
+    path, stamps, recent = os.path.realpath(path), _stamps(), _inputs().recent
+    if path in stamps:
+        return
+    if path not in _inputs().written:
+        for earlier in recent:
+            if _was_replaced_along(earlier, stamp):
+                raise _changed_while_read(earlier)
+    stamps[path] = stamp
+    recent.append(path)
+
+
+def _was_replaced_along(earlier: str, new: FileStamp) -> bool:
+    """Return whether an input that is open was replaced when a new one was, as the parts of a pattern are."""
+    old = _stamps()[earlier]
+    if old is None or new.ctime_ns <= old.ctime_ns:
+        return False
+    now = read_stamp(earlier)
+    return now is not None and now.inode != old.inode and abs(now.ctime_ns - new.ctime_ns) < _ONE_CHANGE_NS
+
+
+def watch_file(path: str, file: IO[bytes], status: os.stat_result) -> None:
+    """Have the run refused if this file is written to before it ends. The file is closed then, if not before."""
+    _inputs().files.append(_OpenedFile(os.path.realpath(path), status, file))
+    _inputs().open_files.enter_context(file)
+
+
+def require_inputs_intact() -> None:
+    """Raise if an input was written to since it was opened, as old and new values might then be mixed."""
+    _inputs().check()
+
+
+def _changed_while_read(path: str) -> FileError:
+    return FileError(f"{path} changed while it was being read.", hint="Run this again once nothing writes to it.")
 
 
 def record_member(path: str) -> None:
@@ -88,10 +199,13 @@ def refuse_member(path: str) -> None:
         raise FileError(f"{path} is part of an input, which replacing it would break.", hint="Write to another folder.")
 
 
-def record_written(path: str) -> None:
-    """Accept the run's own change to an input."""
-    for each in _paths_read_within(path):
-        _stamps()[each] = read_stamp(each)
+def record_written(paths: Collection[str]) -> None:
+    """Accept the run's own changes at these real paths."""
+    inputs, stamps = _inputs(), _stamps()
+    inputs.written.update(each for path in paths for each in _paths_read_within(path))
+    stamps.update({path: read_stamp(path) for path in stamps.keys() & inputs.written})
+    inputs.files = [each for each in inputs.files if not (each.file.closed and each.path in inputs.written)]
+    inputs.folders = [each for each in inputs.folders if each.path not in inputs.written]
 
 
 def was_read(path: str) -> bool:
@@ -105,10 +219,14 @@ def count_inputs() -> int:
 def require_unchanged(path: str) -> None:
     """Raise if an input, or any member that was read of a folder, has changed since."""
     if os.path.exists(path) and any(read_stamp(each) != _stamps().get(each) for each in _paths_read_within(path)):
-        raise FileError(
-            f"another job changed {path} after this one had read it, and that change would be lost.",
-            hint=f"Run this again, or write only its own array, to {path}:KEY.",
-        )
+        raise changed_by_another_job(path)
+
+
+def changed_by_another_job(path: str) -> FileError:
+    return FileError(
+        f"another job changed {path} after this one had read it, and that change would be lost.",
+        hint=f"Run this again, or write only its own array, to {path}:KEY.",
+    )
 
 
 def _paths_read_within(path: str) -> list[str]:
@@ -121,37 +239,26 @@ def list_read_within(path: str) -> list[str]:
     return [each for each in _stamps() if each.startswith(path + os.sep)] if os.path.isdir(path) else []
 
 
-def record_unread(file: InputFile, description: str, member: str = "") -> None:
-    """Note bytes of an input, or of one of its members, that are skipped."""
-    place = f"{file.name}:{member}" if member else file.name
-    note(f"{place} has {description}. They are not read.")
+def record_unread(file: InputFile, description: str) -> None:
+    """Note bytes of an input that are skipped. They must be no part of any array."""
+    note(f"{file.name} has {description}. They are not read.")
     if file.path:
-        _unread_of(file.path).found[member] = f"{description} in '{member}'" if member else description
-
-
-def record_copied(file: InputFile, member: str) -> None:
-    """Record that the output being written holds every byte of this member."""
-    if file.path:
-        _unread_of(file.path).missing.pop(member, None)
+        _unread()[os.path.realpath(file.path)].append(description)
 
 
 def record_left_out(path: str, description: str) -> None:
-    """Record that the output being written lacks an unreadable member of the input at `path`."""
-    _unread_of(path).missing[description] = description
+    """Record that the output being written lacks something of the input at `path`."""
+    _left_out()[os.path.realpath(path)].append(description)
 
 
 @contextmanager
 def require_nothing_lost(path: str) -> Iterator[None]:
-    """Refuse the replacement of `path` that is written within, if it lacks what could not be read of the old file."""
-    unread = _unread_of(path)
-    unread.missing = dict(unread.found)
+    """Refuse the replacement of `path` that is written within, if it lacks something of the old file."""
+    _left_out().clear()
     yield
-    if unread.missing and path != "-":
-        lost = format_list(unread.missing.values(), 3)
+    real = os.path.realpath(path)
+    if path != "-" and (lost := [*_unread()[real], *_left_out()[real]]):
+        names = format_list(dict.fromkeys(lost), 3)
         raise FileError(
-            f"replacing {path} would lose what could not be read of it: {lost}.", hint="Write to another file."
+            f"replacing {path} would lose what could not be read of it: {names}.", hint="Write to another file."
         )
-
-
-def _unread_of(path: str) -> _Unread:
-    return _unread()[os.path.realpath(path)]
