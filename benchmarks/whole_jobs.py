@@ -12,7 +12,7 @@ def ratings(table: str) -> Job:
 steps:
   - from-table: {{path: {table}, columns: [user, item, rating]}}
   - remap-ids: {{key: [user, item]}}
-  - from-edges: {{key: [user, item, rating], bipartite: true, as: ratings}}
+  - from-edges: {{key: [user, item, rating], bipartite: true, duplicates: sum, as: ratings}}
   - keep: ratings
   - to-csr
 output: ours.npz"""

@@ -78,7 +78,7 @@ def test_ids_are_not_taken_from_columns_that_are_called_otherwise(cli, header):
 def test_a_pair_with_several_weights_needs_a_choice(cli, policy, memory):
     rng = np.random.default_rng(0)
     ratings = pd.DataFrame({"source": rng.integers(0, 20, 300), "target": rng.integers(0, 20, 300)})
-    ratings.assign(weight=rng.integers(1, 6, 300) / 2).to_csv("in.csv", index=False)
+    ratings.assign(weight=rng.integers(1, 6, 300)).to_csv("in.csv", index=False)
     assert "--duplicates" in cli.refuses(f"from-edges in.csv -o out.npz --memory {memory}")
     cli(f"from-edges in.csv --duplicates {policy} -o out.npz --memory {memory}")
     expected = pd.read_csv("in.csv").pivot_table("weight", "source", "target", policy, fill_value=0)
@@ -204,13 +204,22 @@ def test_what_networkx_writes(cli, write, options):
     assert_array_equal(load("out.npz").dense, networkx.to_numpy_array(graph))
 
 
+def test_k_core_does_not_take_missing_ids_for_one(cli):
+    Path("in.csv").write_text("user,item\na,1\n,1\n,1\na,1\n")
+    cli("from-table in.csv -o table.npz")
+    assert "not ismissing(user)" in cli.refuses("k-core table.npz --key user --min 2 -o out.npz")
+    cli("take table.npz --where 'not ismissing(user)' -o table.npz")
+    cli("k-core table.npz --key user --min 2 -o out.npz")
+    assert np.load("out.npz")["user"].tolist() == ["a", "a"]
+
+
 def test_an_adjacency_list_of_users_and_items(cli):
     Path("train.txt").write_text("0 3 1 4 \n1 0\n2\n")
     assert "line" in cli.refuses("from-edges train.txt -o out.npz")
     cli("from-edges train.txt --adjacency-list --bipartite -o out.npz")
     assert "--bipartite" in cli.refuses("from-edges train.txt --adjacency-list -o square.npz")
     assert load("out.npz").dense.tolist() == [[0, 1, 0, 1, 1], [1, 0, 0, 0, 0], [0, 0, 0, 0, 0]]
-    assert "from-parts --shape" in cli("from-edges train.txt --adjacency-list --bipartite -o out.npz").err
+    assert "3 x 5 is inferred" in cli("from-edges train.txt --adjacency-list --bipartite -o out.npz").err
 
 
 def test_an_adjacency_list_of_names_keeps_nodes_without_edges(cli):

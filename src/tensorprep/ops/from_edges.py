@@ -12,12 +12,13 @@ from tensorprep.backend.buckets import SortedEntries
 from tensorprep.backend.duplicates import POLICIES
 from tensorprep.engine.alignment import find_labelled_axes, find_unlabelled
 from tensorprep.engine.axes import EDGES, ENDS, NODES, free_label, tie
+from tensorprep.engine.executors.elementwise import cast
 from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, to_canonical
 from tensorprep.engine.runtime.context import detail, note
 from tensorprep.engine.sources.basic import from_array, host_blocks, load_values
 from tensorprep.engine.sources.stored import StoredCoo
 from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle
-from tensorprep.model.dtypes import FLOAT32, is_integer_or_float
+from tensorprep.model.dtypes import FLOAT32, FLOAT64, is_integer, is_integer_or_float
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import PartialShape, Shape, Spec, may_match
@@ -160,11 +161,14 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
     def _read(self, edges: _EdgeList, *, planning: bool) -> list[Source]:
         """Return the sources, the targets, and the weights if the graph has any."""
         sources, targets, *weights = edges.read(planning=planning)
-        if self.weights:
-            return [sources, targets, self.weights]
         if self.weighted and not weights:
             raise UsageError("--weighted yes finds no column of weights.", hint=PICK_COLUMNS)
-        return [sources, targets] if self.weighted is False else [sources, targets, *weights]
+        if self.weighted is False or not (self.weights or weights):
+            return [sources, targets]
+        values = self.weights or weights[0]
+        if self.duplicates == "mean" and is_integer(values.spec.dtype):
+            values = Planned(values.spec.replace(dtype=FLOAT64)) if planning else cast(values, FLOAT64)
+        return [sources, targets, values]
 
     def _find_edges(self, bundle: Bundle) -> _EdgeList:
         if self.entries != "columns":

@@ -77,7 +77,7 @@ def _choose_by_names(table: Bundle, keys: list[str]) -> EdgeColumns | None:
 
 def _find_leading_ids(table: Bundle, keys: list[str]) -> EdgeColumns | None:
     """Return the first two columns, if they are all, or if the name of a third says that it holds no nodes."""
-    if len(keys) == 3 and not _has_numbers(table, keys[2]):
+    if len(keys) == 3 and not (_has_numbers(table, keys[2]) or re.fullmatch(_NO_AMOUNT, keys[2])):
         return None
     has_role = [bool(re.fullmatch(_AMOUNT, key) or re.fullmatch(_NO_AMOUNT, key)) for key in keys]
     are_ids = [not role or key.lower().endswith("id") for key, role in zip(keys, has_role, strict=True)]
