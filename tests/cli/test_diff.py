@@ -129,3 +129,8 @@ def test_pickles_are_never_silently_equal(cli):
     save("b.npz", x=np.ones(1))
     assert "notes" in differs(cli)
     assert "not compared" in cli("diff a.npz a.npz").err
+    save("b.npz", x=np.ones(1), notes=np.array([{}]))
+    cli("diff a.npz b.npz")
+    save("b.npz", x=np.ones(1), notes=np.array([{"other": 1}]))
+    assert "--key" in cli.refuses("diff a.npz b.npz")
+    cli("diff a.npz b.npz --key x")

@@ -104,7 +104,7 @@ def test_a_matrix_read_alone_keeps_its_names_in_step(cli):
 def test_operands_are_matched_by_name_or_refused(cli):
     cells().write_h5ad("a.h5ad")
     cells("dcba", "zyx", good=[False, False, True, True], time=[4, 3, 2, 1]).write_h5ad("b.h5ad")
-    assert "matched by name" in cli("take a.h5ad --mask b.h5ad:obs/good -o out.npz").err
+    assert "matched by name" in cli("take a.h5ad --mask b.h5ad:obs/good -o out.npz -v").err
     assert arrays()["obs/_index"] == ["a", "b"]
     cli("split a.h5ad --at 2 --on b.h5ad:obs/time -o '{split}.npz'")
     assert arrays("train.npz")["obs/_index"] == ["a"]
@@ -155,10 +155,10 @@ def test_edge_attributes_follow_their_edges(cli):
     assert arrays()["edge_attr"] == [1, 12, 23, 30]
 
 
-def test_as_many_edges_as_nodes_is_said_aloud(cli):
+def test_as_many_edges_as_nodes_is_asked_about(cli):
     np.savez("a.npz", edges=[[0, 1, 2, 3], [1, 2, 3, 0]], w=np.arange(4))
     cli("from-edges a.npz -o g.npz")
-    assert "as many edges as nodes. Taken as node arrays: w" in cli("subgraph g.npz --index 0 -o out.npz").err
+    assert "as many edges as nodes, so w may" in cli.refuses("subgraph g.npz --index 0 -o out.npz")
 
 
 def test_a_nullable_column_joins_a_plain_one(cli):
@@ -215,3 +215,31 @@ def test_cells_join_the_rows_of_a_table_once_their_axes_are_tied(cli):
     cli("rename rows.parquet rows=cells -o rows.npz")
     cli("concat cells.npz rows.npz -o out.npz")
     assert arrays()["n"] == [1, 2, 3]
+
+
+def test_pickled_labels_are_not_left_behind(cli):
+    np.savez("in.npz", x=np.arange(3), labels=np.array(["a", None, 1], object))
+    assert "'labels' has as many rows" in cli.refuses("shuffle in.npz --seed 0 -o out.npz")
+    cli("shuffle in.npz --key x --seed 0 -o out.npz")
+
+
+def test_a_square_matrix_among_other_arrays_may_be_a_graph(cli):
+    matrix = np.arange(9).reshape(3, 3)
+    save("in.npz", adj=members(matrix, "csr"), y=np.arange(3))
+    assert "--axis 0" in cli.refuses("take in.npz --index 2,0,1 -o out.npz")
+    cli("take in.npz --index 2,0,1 --axis 0 -o out.npz")
+    assert_array_equal(load("out.npz", "adj").dense, matrix[[2, 0, 1]])
+
+
+def test_an_edge_list_does_not_outlive_the_rows_of_its_graph(cli):
+    np.savez("in.npz", edge_index=[[0, 1, 2, 3, 3], [1, 2, 3, 0, 1]], x=np.arange(4))
+    cli("from-edges in.npz --key edge_index --as adj -o graph.npz")
+    assert "ids in 'edge_index'" in cli.refuses("slice graph.npz 2: -o out.npz")
+
+
+def test_an_unlabelled_vector_follows_the_columns_that_alone_it_fits(cli):
+    Path("t.csv").write_text("a,b\n1,2\n3,4\n5,6\n")
+    np.save("w.npy", [10, 20])
+    Path("p.yaml").write_text("input: t.csv\nsteps: [load: {w: w.npy}, take: {index: [1], axis: 1}]\noutput: out.npz")
+    cli("run p.yaml")
+    assert np.load("out.npz")["w"].tolist() == [20]

@@ -180,3 +180,11 @@ def test_a_misspelt_column_of_a_text_file_lists_the_columns(cli):
     Path("in.csv").write_text("user,rating\n1,2\n")
     message = " ".join(cli.refuses("convert in.csv:ratng -o out.npy").split())
     assert "Did you mean 'rating'? The columns are user, rating." in message
+
+
+@pytest.mark.parametrize(
+    "literal", ["uint8(300)", "uint8(-1)", "int8(1.5)", "int32(nan)", "float16(1e9)", "float32(16777217)", "1e400"]
+)
+def test_a_literal_must_fit_its_type(literal):
+    with pytest.raises(tensorprep.UsageError, match=r"cannot hold|too large"):
+        tensorprep.compute(np.arange(3), f"x = x * {literal}")

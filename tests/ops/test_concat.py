@@ -28,9 +28,7 @@ def test_any_layouts_join_as_in_numpy(cli, layouts, axis, seed):
 def test_every_array_is_joined_and_rows_are_labelled(cli):
     np.savez("a.npz", x=np.int8([1, 2]), name=np.array([b"p", b"q"]), rate=1)
     np.savez("b.npz", x=np.uint8([200]), name=np.array(["longer"]), rate=2)
-    notes = cli("concat a.npz b.npz --label from -o out.npz").err
-    assert "joined as dense int16" in notes
-    assert "first input that has them: rate" in notes
+    assert "joined as dense int16" in cli("concat a.npz b.npz --label from --others first -o out.npz -v").err
     with np.load("out.npz") as out:
         joined = {name: out[name].tolist() for name in out}
     assert joined == {"x": [1, 2, 200], "name": ["p", "q", "longer"], "rate": 1, "from": ["a", "a", "b"]}
@@ -59,7 +57,7 @@ def test_anndata_with_genes_in_another_order(cli):
     second.obs["batch"] = pd.Categorical([40, 10, 10, 40, 40])
     second.obs.index.name = None
     write_anndata(second, "b.h5ad")
-    cli("concat a.h5ad b.h5ad --label sample -o out.h5ad")
+    cli("concat a.h5ad b.h5ad --label sample --others first -o out.h5ad")
     expected = anndata.concat({"a": first, "b": second}, label="sample", merge="first", pairwise=True)
     expected.obs.index.name = "barcode"
     result = read_anndata("out.h5ad")
@@ -93,8 +91,13 @@ def test_genes_are_matched_as_anndata_does(cli, gene_lists, how):
         if os.path.exists(f"{number}.h5"):
             os.remove(f"{number}.h5")
         samples.append(as_anndata(write_tenx(f"{number}.h5", counts(len(genes), 3, number), genes), genes))
-    cli(f"concat {' '.join(f'{number}.h5' for number in range(len(samples)))} --axis cells --join {how} -o out.h5ad")
-    result, expected = read_anndata("out.h5ad"), anndata.concat(samples, join=how)
+    line = f"concat {' '.join(f'{number}.h5' for number in range(len(samples)))} --axis cells --join {how} -o out.h5ad"
+    expected = anndata.concat(samples, join=how)
+    if not expected.n_vars:
+        assert "share none" in cli.refuses(line)
+        return
+    cli(line)
+    result = read_anndata("out.h5ad")
     assert list(result.var_names) == list(expected.var_names)
     np.testing.assert_array_equal(dense(result.X), dense(expected.X))
 

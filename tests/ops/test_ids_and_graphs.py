@@ -36,7 +36,8 @@ def raw_items():
 def test_ids_without_a_map_join_those_of_the_only_map(cli, inputs, raw):
     save_numbered(cli, "a", [7, 100])
     save_numbered(cli, "b", [100], "--using a.npz:item_ids")
-    assert "has no map for the ids in 'item'" in cli(f"concat {inputs} -o out.npz").err
+    assert "has no map for the ids in 'item'" in cli.refuses(f"concat {inputs} -o out.npz")
+    cli(f"concat {inputs} --by-position -o out.npz")
     assert raw_items() == raw
 
 
@@ -64,10 +65,12 @@ def test_different_maps_under_different_names_are_refused(cli):
     assert "'vocabulary' of input 2 differs" in cli.refuses("concat a.npz b.npz --join outer -o out.npz")
 
 
-def test_ids_whose_maps_were_dropped_are_joined_with_a_note(cli):
+def test_ids_whose_maps_were_dropped_are_joined_only_by_position(cli):
     save_numbered(cli, "a", [7, 100])
     cli("keep a.npz item -o a.npz")
-    assert "no input has the map" in cli("concat a.npz a.npz -o out.npz").err
+    assert "--by-position" in cli.refuses("concat a.npz a.npz -o out.npz")
+    cli("concat a.npz a.npz --by-position -o out.npz")
+    assert arrays()["item"] == [0, 1, 0, 1]
 
 
 def test_an_input_without_gene_names_does_not_hide_that_the_others_differ(cli):
@@ -103,14 +106,15 @@ def test_graphs_join_as_a_disjoint_union(cli, options):
 @pytest.mark.parametrize("edge_count", [2, 4])
 def test_the_weights_in_an_edge_list_are_never_shifted(cli, edge_count):
     np.savez("a.npz", edges=[[0, 4, 9]] * edge_count, edge_attr=np.arange(edge_count))
-    cli("from-edges a.npz --as adj --entries rows -o a.npz")
+    cli("from-edges a.npz --as adj --entries rows --duplicates keep -o a.npz")
     assert "which of its values are nodes" in cli.refuses("concat a.npz a.npz --block-diagonal -o out.npz")
 
 
-def test_graphs_are_stacked_unless_asked_and_a_note_says_so(cli):
+def test_graphs_are_stacked_only_if_asked(cli):
     matrix, _ = save_graphs(cli)
     assert "--block-diagonal" in cli.refuses("concat a.npz b.npz -o out.npz")
-    assert "--block-diagonal" in cli("concat a.npz a.npz -o out.npz").err
+    assert "--block-diagonal" in cli.refuses("concat a.npz a.npz -o out.npz")
+    cli("concat a.npz a.npz --axis 0 -o out.npz")
     assert (arrays()["edges"], arrays()["edge_attr"]) == (matrix * 2, [20, 1, 12, 2, 22] * 2)
 
 

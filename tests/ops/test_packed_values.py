@@ -190,3 +190,26 @@ def test_a_damaged_attribute_matters_only_when_the_values_do(cli, factor):
     cli("cast a.h5 --key other --dtype int8 -o b.h5")
     with h5py.File("b.h5") as file:
         assert (file["v"][:].tolist(), np.array(file["v"].attrs["scale_factor"]).tolist()) == ([1, 2], factor)
+
+
+def write_packed_series(path):
+    data = xr.Dataset({"v": ("time", [1.5, np.nan, 3]), "n": ("time", [1, 2, 3])})
+    data["time"] = np.array(["2020-01-01", "2020-01-02", "2020-01-03"], "M8[ns]")
+    packing = {"v": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -9}, "n": {"_FillValue": -1}}
+    data.to_netcdf(path, engine="h5netcdf", encoding=packing)
+    return data
+
+
+def test_numpy_finds_the_values_in_an_npz(cli):
+    data = write_packed_series("a.nc")
+    cli("convert a.nc -o out.npz")
+    for key, values in np.load("out.npz").items():
+        np.testing.assert_array_equal(values, data[key].values, strict=True)
+
+
+def test_a_vector_takes_its_coordinate_into_a_table(cli):
+    data = write_packed_series("a.nc")
+    cli("convert a.nc:v -o out.parquet")
+    found = pq.read_table("out.parquet")
+    assert found.column_names == ["time", "v"]
+    np.testing.assert_array_equal(found["time"].to_numpy(), data["time"].values)

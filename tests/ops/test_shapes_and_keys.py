@@ -22,9 +22,8 @@ def test_images_are_padded_in_one_step(cli):
     expected = np.pad(images, [(0, 0), (2, 2), (2, 2), (0, 0)])
     np.testing.assert_array_equal(np.load("out.npz")["images"], expected, strict=True)
     np.testing.assert_array_equal(tp.pad(images, [32, 32], axis=[1, 2], center=True), expected)
-    notes = cli("pad a.npz --key images --to 32,32 -o out.npz").err
-    assert "32 x 32 x 28 x 3" in notes
-    assert "no longer lines up with labels" in notes
+    assert "line up with labels" in cli.refuses("pad a.npz --key images --to 32,32 -o out.npz")
+    assert "32 x 32 x 28 x 3" in cli("pad a.npz:images --to 32,32 -o out.npz").err
     assert "longer than 4" in cli.refuses("pad a.npz --key images --to 4 -o out.npz")
     assert "cannot hold -1" in cli.refuses("pad a.npz --key images --to 6 --value -1 -o out.npz")
 
@@ -32,8 +31,9 @@ def test_images_are_padded_in_one_step(cli):
 def test_a_label_survives_padding_only_if_all_its_arrays_are_padded(cli):
     Path("t.csv").write_text("a,b\n1,2\n3,4\n")
     cli("from-table t.csv -o a.npz")
-    assert "no longer lines up with b" in cli("pad a.npz --key a --to 3 -o out.npz").err
-    assert axes(cli) == {"a": [], "b": ["rows"]}
+    assert "line up with b" in cli.refuses("pad a.npz --key a --to 3 -o out.npz")
+    cli("pad a.npz --key a --to 3 --as c -o out.npz")
+    assert axes(cli) == {"a": ["rows"], "b": ["rows"], "c": []}
     assert "note" not in cli("pad a.npz --key '*' --to 3 --axis rows -o out.npz").err
     assert axes(cli) == {"a": ["rows"], "b": ["rows"]}
 

@@ -145,3 +145,17 @@ def test_dates_compare_in_a_condition(cli):
     save("in.npz", day=np.array(["2024-01-30", "2024-02-02"], "M8[D]"))
     cli("take in.npz --where 'day < 2024-01-31T12:00' -o out.npz")
     assert load("out.npz").dense.astype(str).tolist() == ["2024-01-30"]
+
+
+@pytest.mark.parametrize(("word", "meant"), [("tcell", "T-cell"), ("Monocyet", "Monocyte"), ("Moncyte", "Monocyte")])
+def test_a_misspelt_category_is_refused_unless_quoted(cli, word, meant):
+    np.savez("kinds.npz", kind=["T-cell", "Monocyte"])
+    assert f"but '{meant}' is" in cli.refuses(f"take kinds.npz --where 'kind != {word}' -o out.npz")
+    assert "nowhere" in cli(f"take kinds.npz --where \"kind != '{word}'\" -o out.npz").err
+
+
+@pytest.mark.parametrize("word", ["male", "B-cell", "sample_12", "CD4-"])
+def test_a_category_that_is_only_absent_matches_nothing(cli, word):
+    np.savez("kinds.npz", kind=["female", "T-cell", "sample_11", "CD4+", "CD4"])
+    cli(f"take kinds.npz --where 'kind == {word}' -o out.npz")
+    assert not np.load("out.npz")["kind"].size

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from itertools import count
 
 from tensorprep.engine.axis_names import AxisNames, find_names, order_by_name, share_names
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail
 from tensorprep.model.bundle import Bundle, find_default_dims
 from tensorprep.model.errors import UsageError
 from tensorprep.model.spec import may_match
@@ -108,7 +108,7 @@ def _find_same_axis(base: Bundle, added: Bundle, label: Axis, same_rows: bool) -
     if unnumbered(label) in (ROWS, EDGES):
         return label if same_rows else None
     if label in base.indexes:
-        note(f"the {label} of what is added have no names, so they are placed by position.")
+        detail(f"the {label} of what is added have no names, so they are placed by position.")
     return label
 
 
@@ -150,5 +150,5 @@ def reorder_axis(bundle: Bundle, label: Axis, order: Array | None) -> Bundle:
     from tensorprep.engine.alignment import align_label
 
     names = find_names(bundle, label)
-    note(f"the {label} of '{names and names.key}' are in another order, and are matched by name.")
+    detail(f"the {label} of '{names and names.key}' are in another order, and are matched by name.")
     return align_label(bundle, label).select(order)

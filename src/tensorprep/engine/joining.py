@@ -14,7 +14,7 @@ from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.select import select
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail, note_each
 from tensorprep.engine.sources.basic import InMemory, Mapped, from_array, on_device
 from tensorprep.model.dtypes import (
     TEXT,
@@ -67,7 +67,7 @@ def join(sources: Sequence[Source], axes: Sequence[int], key: str) -> Source:
     sources = _retype_empty_columns(sources)
     spec = joined_spec([source.spec for source in sources], axes)
     if len({(source.spec.layout, value_dtype(source.spec.dtype)) for source in sources}) > 1 and spec.numeric:
-        note(f"the inputs of '{key}' differ in layout or dtype, and are joined as {spec.layout} {spec.dtype}.")
+        detail(f"the inputs of '{key}' differ in layout or dtype, and are joined as {spec.layout} {spec.dtype}.")
     alike = [_convert(source, spec) for source in sources]
     for axis in axes[1:]:
         starts = accumulate((source.shape[axis] for source in alike), initial=0)
@@ -75,7 +75,7 @@ def join(sources: Sequence[Source], axes: Sequence[int], key: str) -> Source:
             pad_with_zeros(source, axis, start, spec.sizes[axis]) for source, start in zip(alike, starts, strict=False)
         ]
     if spec.categories and not spec.categories.ordered and any(_is_ordered(source.spec) for source in sources):
-        note(f"the inputs order the categories of '{key}' differently, so it is no longer ordered.")
+        note_each("no longer ordered, as the inputs have different categories: {}.", key)
     return concat(alike, axes[0]).with_spec(categories=spec.categories, nullable=spec.nullable)
 
 

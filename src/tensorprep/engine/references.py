@@ -100,9 +100,8 @@ def _drop_dangling_items(items: Alignment, id_keys: list[str], numbers: Array | 
         kept &= np.atleast_2d(np.moveaxis(stays, items.axes[key][0], -1)).all(axis=0)
     if kept.all():
         return items.bundle
-    note(
-        f"{np.count_nonzero(kept):,} of the {len(kept):,} items of {format_list(items.axes)} refer only to what is kept."
-    )
+    count = f"{np.count_nonzero(kept):,} of the {len(kept):,}"
+    note(f"kept the {count} items of {format_list(items.axes)} that refer only to what is selected.")
     return items.select(np.flatnonzero(kept))
 
 

@@ -60,7 +60,7 @@ def _nothing() -> Mapping[str, Any]:
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Variable:
-    """An array with its meaning. A new fact about arrays is a field here, and a line of `with_data` says when it ends."""
+    """An array with its meaning. A new fact is a field here, and a line of `with_data` says when it ends."""
 
     data: Source | Opaque
     """The values as ops see them: unpacked, with times as times and gaps as missing values."""

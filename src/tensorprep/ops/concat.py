@@ -19,10 +19,10 @@ from tensorprep.model.dtypes import TEXT
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Categories, Spec, may_match
-from tensorprep.model.table import ROWS
+from tensorprep.model.table import COLUMNS, ROWS
 from tensorprep.model.text import text_array
 from tensorprep.model.variable import Variable, unnumbered
-from tensorprep.model.wording import format_list, format_shape
+from tensorprep.model.wording import format_shape
 from tensorprep.ops.base.array_op import key_context, require_free
 from tensorprep.ops.base.graph_op import find_graphs, may_be_graph
 from tensorprep.ops.base.kinds import AXIS, FILE, FLAG, KEY, NAME, WORDS, choice
@@ -34,17 +34,18 @@ from tensorprep.ops.shared.compatibility import (
     make_compatible,
     order_by_time,
 )
-from tensorprep.ops.shared.concatenation import Concatenation
-from tensorprep.ops.shared.graph_arrays import align_nodes
+from tensorprep.ops.shared.concatenation import Concatenation, JoinRules
+from tensorprep.ops.shared.graph_arrays import align_nodes, require_ids_follow
+from tensorprep.ops.shared.index_bases import unify_index_bases
 
 
 class Concat(BundleOp):
     """Join files along an axis, array by array.
 
     Columns, genes, netCDF coordinates and id maps are matched by name, and files of successive times go in the
-    order of those. A square matrix is stacked like any other, unless
-    --block-diagonal is given or both its axes have the joined label, as in AnnData's obsp. Scalars and other arrays
-    that do not run along the axis come from the first input.
+    order of those. Graphs need --block-diagonal, or --axis to be stacked like any matrix; AnnData's obsp is joined on
+    both axes. Scalars and other arrays that do not run along the axis are kept if the inputs agree on them. Tables
+    go side by side with --axis 1.
 
     An input may be a quoted glob, such as 'parts/*.npy' or 'parts/*.npz:KEY'. Its matches are taken in natural
     order, with 2.npy before 10.npy, and never include the output.
@@ -62,6 +63,14 @@ class Concat(BundleOp):
         choice("inner", "outer"),
         "Where names differ: keep those in all, or fill in the rest: counts with zeros, and others with gaps.",
         None,
+    )
+    others: str | None = param(
+        choice("first", "drop"),
+        "Where the inputs differ in an array that is not joined: take the first input's, or leave it out.",
+        None,
+    )
+    by_position: bool = param(
+        FLAG, "Take an input without the names of an axis, or without the map of its ids, to have the others'.", False
     )
     label: str | None = param(NAME, "Add an array of this name that says which input each row came from.", None)
     samples: tuple[str, ...] | None = param(WORDS, "What --label calls the inputs. [default: their file names]", None)
@@ -92,6 +101,12 @@ class Concat(BundleOp):
 
     def _concat(self, bundles: list[Bundle], *, planning: bool) -> Bundle:
         """Bare tables are joined as their columns, which may differ in order and type, and then are a matrix again."""
+        bundles = unify_index_bases(bundles)
+        if self.axis in (1, -1, COLUMNS) and not (self.key or self.label):
+            from tensorprep.ops.shared.side_by_side import join_columns
+
+            if table := join_columns(bundles, by_position=self.by_position):
+                return table
         matrices = [each[UNNAMED] for each in bundles if UNNAMED in each.arrays]
         are_tables = bool(matrices) and all(each.columns for each in matrices)
         if not are_tables or not self._joins_rows or self.stack or UNNAMED in self.key:
@@ -109,16 +124,17 @@ class Concat(BundleOp):
         rows = [self._align_input(each, number) for number, each in enumerate(bundles, 1)]
         order = range(len(rows)) if planning else order_by_time(rows)
         rows = fill_row_numbers([rows[number] for number in order])
-        inputs = Concatenation(
-            fill_absent_columns(rows) if self.join == "outer" else rows, self.join, joins_graphs=self.block_diagonal
-        )
+        rules = JoinRules(self.join, self.others, self.by_position, self.block_diagonal)
+        inputs = Concatenation(fill_absent_columns(rows) if self.join == "outer" else rows, rules)
+        if self.axis is None and not self.stack:
+            _refuse_stacked_graphs(inputs)
         for key in inputs.joined if self.stack else ():
             if not inputs.shared.matched_axes(key):
                 with key_context(bundles[0], key):
                     _require_one_shape(inputs.bundles, key)
         result = inputs.build(planning=planning)
         if not planning:
-            _note_pitfalls(result, inputs)
+            _note_repeated_names(result, inputs.rows[0].label)
         if self.label is None:
             return result
         names = self._sample_names(bundles)
@@ -130,7 +146,9 @@ class Concat(BundleOp):
             if self.stack:
                 return _add_first_axis(bundle, bundle.matching(self.key) or bundle.data_keys())
             if self.block_diagonal:
-                return settle_rivals(align_nodes(bundle, find_graphs(bundle, self.key)), moves_all=True)
+                nodes = settle_rivals(align_nodes(bundle, find_graphs(bundle, self.key)), moves_all=True)
+                require_ids_follow(nodes)
+                return nodes
             return align(bundle, self.key, self.axis, rows_only=True)
 
     def _sample_names(self, bundles: list[Bundle]) -> list[str]:
@@ -191,26 +209,22 @@ def _require_one_shape(bundles: list[Bundle], key: str) -> None:
             )
 
 
-def _note_pitfalls(result: Bundle, inputs: Concatenation) -> None:
-    given = dict.fromkeys(key for each in inputs.bundles for key in [*each.arrays, *each.opaque])
-    if lost := [key for key in given if key not in result.arrays and key not in result.opaque]:
-        note(f"left out, for not being in every input: {format_list(lost)}.")
-    later = {key for each in inputs.bundles[1:] for key in [*each.arrays, *each.opaque]}
-    accounted_for = {*inputs.joined, *result.indexes.values(), *lost}
-    if shadowed := [key for key in given if key in later and key not in accounted_for]:
-        note(f"taken from the first input that has them: {format_list(shadowed)}.")
-    if stacked := [key for key in inputs.joined if _is_stacked_graph(inputs, key)]:
-        note(f"square, but stacked like any matrix: {format_list(stacked)}. To join graphs, add --block-diagonal.")
-    label = inputs.rows[0].label
-    names = result.find(result.indexes[label]) if label and label in result.indexes else None
-    if label and unnumbered(label) != ROWS and names and names.spec.rank == 1 and has_repeats(names):
-        note(
-            f"some positions of {label} share a name. --label says which input each came from, and make-unique renames them."
-        )
+def _note_repeated_names(result: Bundle, label: str | None) -> None:
+    if label is None or label not in result.indexes or unnumbered(label) == ROWS:
+        return
+    names = result.find(result.indexes[label])
+    if names.spec.rank == 1 and has_repeats(names):
+        note(f"some {label} share a name. --label says which input each came from, and make-unique renames them.")
 
 
-def _is_stacked_graph(inputs: Concatenation, key: str) -> bool:
-    variables = [bundle[key] for bundle in inputs.bundles if key in bundle.arrays]
-    if len(variables) < 2 or len(inputs.joined[key]) != 1:
-        return False
-    return all(may_be_graph(each) for each in variables)
+def _refuse_stacked_graphs(inputs: Concatenation) -> None:
+    """Refuse to put one graph's rows below another's, where a column would stand for a node of each."""
+    for key, axes in inputs.joined.items() if len(inputs.bundles) > 1 else ():
+        variables = [bundle[key] for bundle in inputs.bundles]
+        if len(axes) != 1 or not all(key in bundle.arrays for bundle in inputs.bundles):
+            continue
+        if all(map(may_be_graph, variables)) and (len(inputs.joined) > 1 or any(each.dims for each in variables)):
+            raise UsageError(
+                f"'{key}' is square and sparse in every input, as a graph is.",
+                hint="Join graphs with --block-diagonal, or stack the rows with --axis 0.",
+            )

@@ -62,7 +62,6 @@ class MakeUnique(ArrayOp):
                 taken.add(names[place])
             seen.add(name)
         if last_number:
-            note(
-                f"numbered the repeats of {format_count(len(last_number), 'name')}, such as {next(iter(last_number))}."
-            )
+            example = next(iter(last_number))
+            note(f"numbered the repeats of {format_count(len(last_number), 'name')}, such as {example}.")
         return from_array(text_array(names)).with_spec(nullable=source.spec.nullable)

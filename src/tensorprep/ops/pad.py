@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tensorprep.backend.arrays import array_module
+from tensorprep.engine.alignment import find_unlabelled_rows
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import map_elements
 from tensorprep.engine.executors.entries import to_coo
@@ -90,13 +91,10 @@ class Pad(ArrayOp):
         return labels
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
-        return self._without_broken_labels(super().plan_bundle(bundle), bundle)
+        return self._keep_aligned(super().plan_bundle(bundle), bundle)
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
-        padded = super().run_bundle(bundle)
-        for key in self.select_keys(bundle):
-            _note_unpadded_arrays(bundle, padded, key, self.as_ or key)
-        return self._without_broken_labels(padded, bundle)
+        return self._keep_aligned(super().run_bundle(bundle), bundle)
 
     def _new_sizes(self, spec: Spec) -> dict[int, int]:
         """Return the size of each axis that is given one."""
@@ -122,6 +120,21 @@ class Pad(ArrayOp):
         pieces = [make_margin(start), source, make_margin(size - start - source.shape[axis])]
         return concat([piece for piece in pieces if piece.shape[axis]], axis).with_spec(categories=None)
 
+    def _keep_aligned(self, padded: Bundle, before: Bundle) -> Bundle:
+        """Refuse to pad only some of the arrays that run over one axis. A copy under --as is on its own."""
+        for key in self.select_keys(before) if self.as_ is None else ():
+            for axis in _padded_axes(before, padded, key, key):
+                others = [each for each in _left_behind(padded, key, axis) if each in padded.arrays]
+                remedy = "Pad those too, by repeating --key, or store the result beside them with --as."
+                if not others and axis == 0 and self.axis is None:
+                    others = [each for each in find_unlabelled_rows(padded, before[key].spec.shape[0]) if each != key]
+                    remedy = "Say which axes to pad with --axis, or pad those too, by repeating --key."
+                if others:
+                    raise UsageError(
+                        f"axis {axis} of '{key}' would no longer line up with {format_list(others, 6)}.", hint=remedy
+                    )
+        return self._without_broken_labels(padded, before)
+
     def _without_broken_labels(self, padded: Bundle, before: Bundle) -> Bundle:
         """Return the bundle without the label of each padded axis that others share and that they do not match."""
         broken = {}
@@ -135,7 +148,7 @@ class Pad(ArrayOp):
 
 def _padded_axes(before: Bundle, after: Bundle, key: str, name: str) -> list[int]:
     sizes = zip(before.arrays[key].spec.shape, after.arrays[name].spec.shape, strict=True)
-    return [axis for axis, (old, new) in enumerate(sizes) if old != new]
+    return [axis for axis, (old, new) in enumerate(sizes) if old is not None and old != new]
 
 
 def _left_behind(bundle: Bundle, name: str, axis: int) -> list[str]:
@@ -147,15 +160,3 @@ def _left_behind(bundle: Bundle, name: str, axis: int) -> list[str]:
         if label in variable.dims and label and isinstance(variable.data, Source)
         if variable.spec.shape[variable.dims.index(label)] != size
     ]
-
-
-def _note_unpadded_arrays(before: Bundle, after: Bundle, key: str, name: str) -> None:
-    for axis in _padded_axes(before, after, key, name):
-        others = _left_behind(after, name, axis)
-        if axis == 0:  # arrays without labels are aligned by the length of their first axis
-            length = before.arrays[key].spec.shape[:1]
-            others += [
-                each for each in after.arrays if not after.label(each) and after.arrays[each].shape[:1] == length
-            ]
-        if others := [each for each in others if each != key]:
-            note(f"axis {axis} of '{name}' no longer lines up with {format_list(others)}. To pad more, repeat --key.")

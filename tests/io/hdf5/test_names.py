@@ -26,10 +26,10 @@ def test_matrices_read_alone_are_still_joined_by_name(cli):
 
 def test_what_is_added_to_a_file_is_put_in_its_order(cli):
     Path("p.yaml").write_text("input: a.h5ad\nsteps:\n  - load: {layers/b: 'b.h5ad:X'}\noutput: out.h5ad")
-    assert "matched by name" in cli("run p.yaml").err
+    assert "matched by name" in cli("run p.yaml -v").err
     assert_array_equal(anndata.read_h5ad("out.h5ad").layers["b"], VALUES)
-    assert "matched by name" in cli("convert b.h5ad:X -o a.h5ad:layers/b").err
-    assert "matched by name" in cli("slice a.h5ad:X ::-1 -o a.h5ad:layers/reversed").err
+    assert "matched by name" in cli("convert b.h5ad:X -o a.h5ad:layers/b -v").err
+    assert "matched by name" in cli("slice a.h5ad:X ::-1 -o a.h5ad:layers/reversed -v").err
     layers = anndata.read_h5ad("a.h5ad").layers
     assert_array_equal([layers["b"], layers["reversed"]], [VALUES, VALUES])
     assert cli("map a.h5ad:X log1p -o a.h5ad:layers/log").err == ""

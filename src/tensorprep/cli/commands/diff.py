@@ -21,7 +21,7 @@ from tensorprep.model.errors import CheckError, UsageError
 from tensorprep.model.scalars import parse_number
 from tensorprep.model.table import COLUMNS
 from tensorprep.model.text import to_text
-from tensorprep.model.variable import Variable
+from tensorprep.model.variable import Opaque, Variable
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import Kind, integer
 
@@ -67,6 +67,8 @@ def diff(first: str, second: str, keys: tuple[str, ...], **values: Any) -> None:
             for key, summary, examples in differences:
                 differ = True
                 click.echo("\n  ".join(map(one_line, [f"{key}: {summary}", *examples])))
+        if not differ:
+            _require_comparable(left, right)
     if differ:
         raise click.exceptions.Exit(CheckError.exit_code)
 
@@ -130,6 +132,25 @@ def _keys_matching_either(bundles: Sequence[Bundle], pattern: str) -> list[str]:
         with suppress(UsageError):
             found += bundle.members_matching([pattern])
     return found or bundles[0].members_matching([pattern])
+
+
+def _require_comparable(left: Bundle, right: Bundle) -> None:
+    """Refuse to call two files equal if they have values that cannot be read, unless those are stored alike."""
+    for key, ours in left.opaque.items():
+        if ours.shape and left.origin != right.origin and not _have_same_bytes(ours, right.opaque[key]):
+            raise UsageError(
+                f"the arrays are equal, but '{key}' cannot be compared, as it is {ours.reason}.",
+                hint="Name the arrays to compare with --key.",
+            )
+
+
+def _have_same_bytes(left: Opaque, right: Opaque) -> bool:
+    from tensorprep.io.npz.member import ZipMember
+
+    ours, theirs = left.handle, right.handle
+    if not isinstance(ours, ZipMember) or not isinstance(theirs, ZipMember):
+        return False
+    return ours.crc is not None and (ours.crc, ours.size) == (theirs.crc, theirs.size)
 
 
 def _compare_unreadable(left: Bundle, right: Bundle, names: Sequence[str]) -> list[Difference]:

@@ -26,7 +26,7 @@ from tensorprep.engine.runtime.context import budget, device_map
 from tensorprep.engine.sources.basic import InMemory, Mapped, Streamed, empty_on_device
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows, with_offsets
-from tensorprep.model.dtypes import INT64_MAX, DType, index_dtype
+from tensorprep.model.dtypes import INT64_MAX, DType, index_dtype, is_inexact
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Layout, Spec
@@ -186,12 +186,17 @@ def reduce_groups(source: Source, axis: int, groups: Groups, reduction: Reductio
     by_entries = layout == "dense" and (axis > 0 or has_long_rows(source.spec))
     if few and 4 * _BYTES_PER_TOTAL * cells <= budget().total:
         lines = to_coo(source) if by_entries else source
-        result = _computed_once(spec, lambda: reduction(AllLines(lines, axis, groups)))
+        result = _computed_once(spec, lambda: _without_negative_zeros(reduction(AllLines(lines, axis, groups))))
     else:
         result = _reduce_many_groups(source, axis, groups, reduction, spec)
     result = transpose(result, [*range(1, axis + 1), 0, *range(axis + 1, rank)])
     result = to_layout(result, layout)
     return to_canonical(result) if layout == "coo" else result  # or the entries' order would depend on the budget
+
+
+def _without_negative_zeros(values: Array) -> Array:
+    """Many groups are reduced as entries, which has that effect, and the budget decides how many are many."""
+    return values + 0 if is_inexact(values.dtype) else values
 
 
 def _reduce_many_groups(source: Source, axis: int, groups: Groups, reduction: Reduction, spec: Spec) -> Source:

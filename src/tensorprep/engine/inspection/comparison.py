@@ -93,6 +93,12 @@ def compare(key: str, left: Source, right: Source, rules: CompareOptions) -> Ite
         yield from (_compare_lists if left.spec.ragged else _compare_values)(key, left, right, rules)
 
 
+def have_same_values(left: Source, right: Source) -> bool:
+    """Return whether two arrays have equal shapes and values, whatever their dtypes and layouts."""
+    rules = CompareOptions(ignore_dtype=True, examples=0)
+    return left is right or not any(compare("", left.resolve(), right.resolve(), rules))
+
+
 def _family(dtype: DType) -> str:
     """Return the name of the family of dtypes within which values can be compared."""
     if is_timedelta(dtype) and not has_fixed_unit(dtype):

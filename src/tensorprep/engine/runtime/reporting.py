@@ -26,6 +26,9 @@ class Reporter:
     def result(self, text: str) -> None:
         """Print a command's output."""
 
+    def checkpoint(self) -> None:
+        """Raise if the caller no longer wants the result. This is called before outputs are published."""
+
     @contextmanager
     def progress(self, label: str, total: int | None) -> Iterator[Callable[[int], None]]:
         """Show progress through `total` bytes. Yield the function to call with each amount done."""

@@ -39,6 +39,7 @@ class ArrayEntry(NamedTuple):
     listed: bool = True
     standalone: bool = False
     inferred_width: bool = False
+    zoned: bool | None = None
     categories: Categories | None = None
     nullable: bool = False
     dtype: str | None = None
@@ -49,7 +50,7 @@ class ArrayEntry(NamedTuple):
     """Whether it is stored as `KEY/values` and `KEY/mask`."""
 
 
-VARIABLE_FIELDS = ("dims", "index_of", "refers_to", "entry_dim", "listed", "standalone", "inferred_width")
+VARIABLE_FIELDS = ("dims", "index_of", "refers_to", "entry_dim", "listed", "standalone", "inferred_width", "zoned")
 """The fields that an entry and a `Variable` share."""
 
 
@@ -98,7 +99,7 @@ def _parse_categories(found: Json) -> Categories:
     return Categories(array_from_json(found), bool(found["ordered"]))
 
 
-_PARSERS: dict[str, Any] = {"shape": tuple, "dims": parse_dims, "categories": _parse_categories}
+_PARSERS: dict[str, Any] = {"shape": tuple, "dims": parse_dims, "categories": _parse_categories, "zoned": bool}
 
 
 def name_dtype(dtype: DType) -> str:

@@ -173,6 +173,9 @@ def _list_table_members(bundle: Bundle) -> Bundle:
     matrices = [bundle[key] for key in bundle.arrays if _find_header(bundle, bundle[key])]
     listed = {bundle.indexes[each.dim(1) or ""]: False for each in matrices}
     listed |= {key: True for each in matrices if (key := bundle.indexes.get(each.dim(0) or ""))}
+    if bundle.defines_axes:  # a vector of netCDF comes with its coordinate, which is named after the axis
+        labels = {bundle.label(key) for key, source in bundle.arrays.items() if source.spec.rank == 1}
+        listed |= {key: True for label, key in bundle.indexes.items() if label in labels and key == label}
     return bundle.with_fields(listed=listed) if listed else bundle
 
 

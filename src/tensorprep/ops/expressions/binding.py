@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -225,7 +226,7 @@ class Binder:
         for number in numbers:
             _require_numbers(number, function)
         if function in CASTS:
-            return self._make_call("cast", arguments, np.dtype(function))
+            return self._cast(arguments[0], np.dtype(function))
         common, dtype = _resolve_dtypes(function, numbers)
         converted = [_adopt_dtype(number, common) for number in numbers]
         term = self._make_call(function, [*conditions, *converted], dtype, common)
@@ -234,6 +235,15 @@ class Binder:
         if isinstance(term, Call) and function == "divide":
             return replace(term, keeps_zeros=_scales_by_vector(*term.arguments))
         return term
+
+    def _cast(self, term: Term, dtype: DType) -> Term:
+        if not isinstance(term, Constant) or not term.weak:
+            return self._make_call("cast", [term], dtype)
+        with suppress(UsageError):
+            value = exact_scalar(term.value, dtype)
+            if not isinstance(term.value, int) or int(value) == term.value:
+                return Constant(dtype=dtype, value=value)
+        raise UsageError(f"{dtype} cannot hold {term.value}.", hint="Choose a wider type, or round with floor or rint.")
 
     def _call_on_times(self, function: str, conditions: Sequence[Term], arguments: Sequence[Term]) -> Term:
         if function in GAP_TESTS:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend.arrays import array_module, on_host
+from tensorprep.backend.division import divide_on_gpu
 from tensorprep.backend.repeats import try_apply_to_repeats
 from tensorprep.model.dtypes import DType
 from tensorprep.model.tensors import Array
@@ -57,6 +58,8 @@ def apply_function(function: str, *arguments: Array) -> Array:
     xp = next((array_module(each) for each in arguments if not np.isscalar(each) and not on_host(each)), np)
     if function == "where":
         return xp.where(xp.asarray(arguments[0]), *arguments[1:])
+    if function in ("floor_divide", "remainder") and xp is not np:
+        return divide_on_gpu(xp, function, *arguments)
     quick = try_apply_to_repeats(function, arguments[0])
     return getattr(xp, function)(*arguments) if quick is None else quick
 

@@ -274,7 +274,7 @@ class _Parser:
         if token in _CONSTANTS:
             return Literal(_CONSTANTS[self.tokens.take()])
         if re.fullmatch(_DECIMAL, token):
-            return Literal(parse_number(self.tokens.take().replace("_", "")))
+            return Literal(_parse_literal(self.tokens.take()))
         if unquote(token) != token:
             return Literal(unquote(self.tokens.take()))
         key = self.parse_key()
@@ -302,3 +302,10 @@ class _Parser:
         if len(arguments) != FUNCTIONS[name]:
             raise UsageError(f"{name} takes {format_count(FUNCTIONS[name], 'argument')}, not {len(arguments)}.")
         return Operation(name, tuple(arguments))
+
+
+def _parse_literal(text: str) -> int | float:
+    number = parse_number(text.replace("_", ""))
+    if math.isinf(number):
+        raise UsageError(f"{text[:40]} is too large for float64.", hint="If infinity is meant, write inf.")
+    return number

@@ -32,6 +32,8 @@ from tensorprep.ops.expressions.time_functions import looks_like_date
 
 _NUMBER = re.compile(r"\s*[-+]?(?:[0-9]++\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?\s*")
 _ISO_DATE = r"[0-9]{4}-[0-9]{2}(?:-[0-9]{2}|$)"
+_MOST_CATEGORIES = 10_000
+_FEWEST_LETTERS = 5
 
 
 class Word(NamedTuple):
@@ -82,7 +84,7 @@ def _compare_blocks(source: Source, test: TextTest) -> Source:
                 found.update([MISSING] if gaps.any() else ())
                 mask = with_missing(mask, gaps)
             yield Dense(mask)
-        _conclude(test, found)
+        _conclude(test, found, source)
 
     return unflatten(Streamed(Spec("dense", (source.spec.cells,), _mask_dtype(source.spec)), produce), source.shape)
 
@@ -113,7 +115,7 @@ def _compare_distinct(source: Source, test: TextTest) -> Source:
         return look_up(codes, load_values(_compare_blocks(distinct, test)))
     words = [*(word.text for word in test.words), MISSING]
     *wanted, gap = word_codes = table.encode(Utf8.from_text(text_array(words)))
-    _conclude(test, {word for word, code in zip(words, word_codes, strict=True) if code < count})
+    _conclude(test, {word for word, code in zip(words, word_codes, strict=True) if code < count}, source)
     passes = np.full(len(table), test.sign == "!=")
     passes[wanted] = test.sign != "!="
     return look_up(codes, with_missing(passes, np.arange(len(table)) == gap) if source.spec.nullable else passes)
@@ -156,7 +158,7 @@ def _require_one_reading(items: Array, test: TextTest) -> None:
                 )
 
 
-def _conclude(test: TextTest, found: Collection[str]) -> None:
+def _conclude(test: TextTest, found: Collection[str], source: Source) -> None:
     """Refuse or note what shows only when every item has been seen. `found` has `MISSING` if there was a gap."""
     if test.sign in ORDERINGS:
         if test.words[0].number is not None:
@@ -174,7 +176,53 @@ def _conclude(test: TextTest, found: Collection[str]) -> None:
             )
         if word.text == "<NA>" and MISSING in found and test.sign != "!=":
             raise DataError(f"{absence}: a gap equals no text.", hint=f"To find the gaps, write ismissing({test.key}).")
+        if not word.quoted and test.sign != "like" and (similar := _find_similar(word.text, source)):
+            raise DataError(
+                f"{absence}, but '{similar}' is.",
+                hint=f"Correct it, or if it is meant, put it in quotes: '{word.text}'.",
+            )
         note(f"{absence}.")
+
+
+def _find_similar(word: str, source: Source) -> str | None:
+    """Return an item that the word may be a misspelling of. A declared category is none, even if no item has it."""
+    categories = source.spec.categories
+    if categories and word in decode_if_bytes(categories.values).tolist():
+        return None
+    wanted, seen = _simplify(word), set()
+    for block in flatten(source).blocks():
+        for item in _list_distinct(decode_if_bytes(block.data)):
+            if item not in seen and _differ_by_a_slip(wanted, _simplify(item)):
+                return item
+            seen.add(item)
+            if len(seen) == _MOST_CATEGORIES:
+                return None
+    return None
+
+
+def _simplify(text: str) -> str:
+    return re.sub(r"[\s_.]|-(?=.)", "", text.casefold())
+
+
+def _differ_by_a_slip(first: str, second: str) -> bool:
+    """Return whether two texts are equal, or long and equal but for one letter or two swapped ones."""
+    if first == second:
+        return True
+    if min(len(first), len(second)) < _FEWEST_LETTERS:
+        return False
+    start = _count_common_start(first, second)
+    end = _count_common_start(first[start:][::-1], second[start:][::-1])
+    ours, theirs = first[start : len(first) - end], second[start : len(second) - end]
+    if not (ours + theirs).isalpha():
+        return False
+    if len(ours) == len(theirs) == 1:
+        return bool(start and end)  # a letter at either end tells categories apart, as in B cell or group B
+    return len(ours + theirs) == 1 or (len(ours) == 2 and ours == theirs[::-1])
+
+
+def _count_common_start(first: str, second: str) -> int:
+    differences = (place for place, (ours, theirs) in enumerate(zip(first, second, strict=False)) if ours != theirs)
+    return next(differences, min(len(first), len(second)))
 
 
 def find_misordered_numbers(function: str, left: Array, right: Array) -> Fault:

@@ -16,7 +16,7 @@ from tensorprep.engine.alignment import (
 )
 from tensorprep.engine.axes import EDGES, ENDS, free_label, may_be_same, tie
 from tensorprep.engine.axis_names import share_names
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import detail, note
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.variable import Axis, unnumbered
@@ -48,8 +48,12 @@ def align(
         rows = settle_rivals(_align_label(bundle, label, axis or 0), moves_all=not tested, axis=axis or 0)
     else:
         bundle.require_intact()
-        keys = find_unlabelled(bundle, axis or 0) or [bundle.default_key()]
-        rows = make_alignment(bundle, {key: _resolve_axis(bundle, key, axis) for key in keys})
+        unlabelled = find_unlabelled(bundle, axis or 0) or [bundle.default_key()]
+        rows = make_alignment(bundle, {key: _resolve_axis(bundle, key, axis) for key in unlabelled})
+    if not keys:
+        _refuse_unreadable_rows(rows)
+    if axis is None and not keys and not rows_only:
+        _refuse_undeclared_graph(rows)
     return _keep_all_columns(rows) if rows_only and not bundle.defines_axes else rows
 
 
@@ -129,7 +133,14 @@ def _align_label(bundle: Bundle, label: Axis, axis: int | None) -> Alignment:
         axes |= _align_by_length(bundle, label, others if not axis else find_unlabelled(bundle), axes)
     else:  # as in a file without labels, all must be as long
         axes |= {key: _resolve_axis(bundle, key, axis) for key in others if bundle.arrays[key].spec.rank > axis}
+        axes |= _align_by_length(bundle, label, [key for key in others if not _fits_rows(bundle, key)], axes)
     return make_alignment(bundle, axes, label)
+
+
+def _fits_rows(bundle: Bundle, key: str) -> bool:
+    """Return whether an array is as long as the first axis of a labelled one, which plain files align it with."""
+    lengths = (bundle.sizes[label] for label in _leading_labels(bundle, 0) if label)
+    return bundle.arrays[key].spec.shape[0] in lengths
 
 
 def _align_by_length(bundle: Bundle, label: Axis, keys: Sequence[str], labelled: AxisNumbers) -> AxisNumbers:
@@ -224,22 +235,49 @@ def _keep_all_columns(rows: Alignment) -> Alignment:
             dims = tuple(whole if axis in graphs[key][1:] else label for axis, label in enumerate(variable.dims))
             variables[key] = variable.replace(dims=dims)
         elif variable.refers_to == rows.label:
-            note(f"the ids in '{key}' still count the {rows.label} as they were before this step.")
-            variables[key] = variable.replace(refers_to=None)
+            raise UsageError(
+                f"only the rows of '{next(iter(graphs))}' are moved, so the ids in '{key}' would point at other "
+                f"{rows.label}.",
+                hint=f"Drop '{key}' first. To keep it true, use subgraph, take --axis {rows.label} or "
+                "concat --block-diagonal.",
+            )
     axes = {key: numbers[:1] for key, numbers in rows.axes.items()}
     return rows._replace(bundle=rows.bundle.with_variables(variables), axes=axes)
 
 
+def _refuse_unreadable_rows(rows: Alignment) -> None:
+    """Refuse to leave behind a member that would follow by its length if it could be read, such as pickled labels."""
+    for key, member in rows.bundle.opaque.items():
+        variable = rows.bundle[key]
+        is_tied_otherwise = variable.packed or variable.standalone or variable.dim() or member.link
+        if member.shape and member.shape[0] == rows.length and _moves_first_axis(rows) and not is_tied_otherwise:
+            raise UsageError(
+                f"'{key}' has as many rows as the arrays, and cannot follow them, as it is {member.reason}.",
+                hint="Drop it first, or name the arrays to move with --key.",
+            )
+
+
+def _moves_first_axis(rows: Alignment) -> bool:
+    return any(0 in axes for axes in rows.axes.values())
+
+
+def _refuse_undeclared_graph(rows: Alignment) -> None:
+    """Refuse to move the rows of a square sparse matrix along with other arrays, as its columns may be those rows."""
+    for key, axes in rows.axes.items():
+        if len(rows.axes) > 1 and len(axes) == 1 and may_be_graph(rows.bundle[key]) and not rows.bundle[key].dims:
+            raise UsageError(
+                f"'{key}' is square and sparse, so it may be a graph, whose columns would have to follow its rows.",
+                hint="For a graph, use subgraph. To move only the rows, say --axis 0.",
+            )
+
+
 def note_left_behind(rows: Alignment) -> None:
-    """Say what a selection leaves as it is, though it might be expected to follow."""
-    bundle, length = rows.bundle, rows.length
+    """Say what a selection leaves as it is, because the options did not name it."""
+    bundle = rows.bundle
     for key, axes in rows.axes.items():
         if len(axes) == 1 and may_be_graph(bundle[key]):
             note(f"only one axis of the square '{key}' is selected. For a graph's nodes, use subgraph.")
     if rows.label and unnumbered(rows.label) != EDGES:
-        others = [key for key in find_unlabelled_rows(bundle, length) if key not in rows.axes]
+        others = [key for key in find_unlabelled_rows(bundle, rows.length) if key not in rows.axes]
         if as_long := [key for key in others if not bundle[key].refers_to]:
-            note(f"nothing ties {format_list(as_long)} to the {rows.label}. To follow, add it with --key.")
-    unreadable = [key for key, member in bundle.opaque.items() if length in (member.shape or ())[:1]]
-    if left := [key for key in unreadable if not bundle[key].packed]:
-        note(f"{format_list(left)} cannot be read, and so cannot follow the selection.")
+            detail(f"nothing ties {format_list(as_long)} to the {rows.label}. To follow, add it with --key.")

@@ -8,17 +8,18 @@ from itertools import pairwise
 import numpy as np
 
 from tensorprep.engine.alignment import Alignment
+from tensorprep.engine.axes import NODES
 from tensorprep.engine.joining import make_gaps, pad_with_zeros, to_lists
 from tensorprep.engine.matching import have_same_names
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array, load_values
 from tensorprep.model.attributes import require_same_units
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_datetime, is_integer
+from tensorprep.model.dtypes import field_names, is_datetime, is_integer
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned
 from tensorprep.model.table import PANDAS_INDEX, ROWS
-from tensorprep.model.variable import Effect
+from tensorprep.model.variable import Effect, Variable, unnumbered
 from tensorprep.model.wording import format_list
 
 
@@ -34,8 +35,21 @@ def make_compatible(bundles: list[Bundle], *, joins_rows: bool) -> list[Bundle]:
 
 
 def require_same_meaning(key: str, bundles: list[Bundle]) -> None:
-    """Refuse an array whose units, or order of labelled axes, differ between the inputs."""
+    """Refuse an array whose units, time zone or order of labelled axes differ between the inputs."""
     require_same_units([key], (bundle[key].attrs for bundle in bundles))
+    zoned = [bundle[key].zoned for bundle in bundles]
+    if True in zoned and False in zoned:
+        raise DataError(
+            f"the times in '{key}' have a zone in input {zoned.index(True) + 1}, and none in input "
+            f"{zoned.index(False) + 1}.",
+            hint=f"Shift those without to UTC first, as in compute \"{key} = {key} - '2h'\", or by '0h' if they are.",
+        )
+    classes = list(dict.fromkeys(filter(None, (bundle[key].class_names for bundle in bundles))))
+    if len(classes) > 1:
+        raise UsageError(
+            f"the labels in '{key}' stand for {classes[0]} in one input, and for {classes[1]} in another.",
+            hint="Number them alike first, with compute.",
+        )
     labels = bundles[0][key].dims
     for number, bundle in enumerate(bundles, 1):
         theirs = bundle[key].dims
@@ -47,8 +61,8 @@ def require_same_meaning(key: str, bundles: list[Bundle]) -> None:
             )
 
 
-def check_unmatched_ids(key: str, bundles: list[Bundle], matched_labels: Set[str]) -> None:
-    """Refuse ids that cannot be renumbered, as not every input has their map, unless the maps that exist agree."""
+def check_unmatched_ids(key: str, bundles: list[Bundle], matched_labels: Set[str], *, by_position: bool) -> None:
+    """Refuse ids whose map some input lacks, unless they are joined `by_position` and the maps that exist agree."""
     labels = dict.fromkeys(bundle[key].refers_to for bundle in bundles)
     if len(labels) == 1 and (None in labels or matched_labels >= labels.keys()):
         return
@@ -65,18 +79,16 @@ def check_unmatched_ids(key: str, bundles: list[Bundle], matched_labels: Set[str
             f"the ids in '{key}' mean different things: {difference}, and {reason}.",
             hint="Join the raw ids and run remap-ids afterwards, or number every input with remap-ids --using one map.",
         )
-    if not maps:
-        note(f"no input has the map of the ids in '{key}', so they are joined as they are.")
-    elif unmapped:
-        number, map_key = maps[0]
-        note(
-            f"input {format_list(unmapped)} has no map for the ids in '{key}'. They are taken to be numbered by "
-            f"'{map_key}' of input {number + 1}."
+    are_node_numbers = not maps and all(label is None or unnumbered(label) == NODES for label in labels)
+    if unmapped and not are_node_numbers and not by_position:
+        raise DataError(
+            f"input {format_list(unmapped)} has no map for the ids in '{key}', so a number may mean different things.",
+            hint="If one map numbered them all, add --by-position. If not, join the raw ids before remap-ids.",
         )
 
 
-def check_unmatched_axes(labels: Collection[str], bundles: list[Bundle]) -> None:
-    """Refuse axes that are joined by position, as not every input names them, unless the names that exist agree."""
+def check_unmatched_axes(labels: Collection[str], bundles: list[Bundle], *, by_position: bool) -> None:
+    """Refuse axes that only some inputs name, unless they are joined `by_position` and the names that exist agree."""
     for label in labels:
         names = [(number, bundle.indexes[label]) for number, bundle in enumerate(bundles) if label in bundle.indexes]
         if difference := _describe_difference(bundles, names):
@@ -84,8 +96,12 @@ def check_unmatched_axes(labels: Collection[str], bundles: list[Bundle]) -> None
                 f"not every input names its {label}, so they cannot be matched, and {difference}.",
                 hint="Join the inputs that name them first.",
             )
-    if named := [label for label in labels if any(label in bundle.indexes for bundle in bundles)]:
-        note(f"not every input names its {format_list(named)}, so they are joined by position.")
+        if 0 < len(names) < len(bundles) and not by_position:
+            nameless = [number for number, bundle in enumerate(bundles, 1) if label not in bundle.indexes]
+            raise DataError(
+                f"input {names[0][0] + 1} names its {label}, and input {format_list(nameless)} does not.",
+                hint="If they are in the same order, add --by-position.",
+            )
 
 
 def _describe_difference(bundles: list[Bundle], arrays: list[tuple[int, str]]) -> str | None:
@@ -152,7 +168,7 @@ def fill_absent_columns(inputs: list[Alignment]) -> list[Alignment]:
         key: rows.bundle[key].replace(packed=None, encoding=None)
         for rows in reversed(inputs)
         for key, axes in rows.axes.items()
-        if axes == (0,) and rows.bundle[key].spec.rank == 1 and not rows.bundle[key].index_of
+        if axes == (0,) and _can_be_all_gaps(rows.bundle[key])
     }
     results = []
     for rows in inputs:
@@ -165,6 +181,11 @@ def fill_absent_columns(inputs: list[Alignment]) -> list[Alignment]:
             rows._replace(bundle=rows.bundle.with_variables(absent), axes=rows.axes | dict.fromkeys(absent, (0,)))
         )
     return results
+
+
+def _can_be_all_gaps(variable: Variable) -> bool:
+    is_plain_block = variable.spec.dense and not any(variable.dims[1:]) and not field_names(variable.spec.dtype)
+    return (variable.spec.rank == 1 or is_plain_block) and not variable.index_of
 
 
 def order_by_time(inputs: list[Alignment]) -> list[int]:
@@ -181,7 +202,6 @@ def order_by_time(inputs: list[Alignment]) -> list[int]:
     order = sorted(given, key=spans.__getitem__)
     if order == given or not all(spans[one][1] < spans[next_][0] for one, next_ in pairwise(order)):
         return given
-    note(
-        f"the inputs are joined in the order of their {inputs[0].label}: {format_list(inputs[each].bundle.origin for each in order)}."
-    )
+    origins = format_list(inputs[each].bundle.origin for each in order)
+    note(f"the inputs are joined in the order of their {inputs[0].label}: {origins}.")
     return order

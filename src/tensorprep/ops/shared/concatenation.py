@@ -5,18 +5,23 @@ from __future__ import annotations
 from collections.abc import Iterable
 from functools import partial
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 
 from tensorprep.engine.alignment import Alignment, AxisNumbers, find_labelled_axes
 from tensorprep.engine.axes import EDGES
-from tensorprep.engine.executors.elementwise import cast, map_elements
+from tensorprep.engine.executors.elementwise import cast, convert_dtype, map_elements
 from tensorprep.engine.joining import join, joined_spec
+from tensorprep.engine.matching import have_same_names
+from tensorprep.engine.runtime.context import note
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import UsageError
+from tensorprep.model.dtypes import TEXT, is_str_or_bytes, value_dtype
+from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.variable import Axis, Effect, Opaque, Variable
+from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import key_context
 from tensorprep.ops.shared.compatibility import check_unmatched_axes, check_unmatched_ids, require_same_meaning
 from tensorprep.ops.shared.name_matching import SharedAxes
@@ -25,53 +30,121 @@ from tensorprep.ops.shared.operands import without_gaps
 _INT64 = np.dtype(np.int64)
 
 
+class JoinRules(NamedTuple):
+    """The options of `concat` that say what to do where the inputs differ."""
+
+    how: str | None
+    """Inner or outer, for names that differ."""
+    others: str | None
+    """First or drop, for arrays that cannot be joined."""
+    by_position: bool
+    joins_graphs: bool
+    """Whether edge lists are joined and shifted too."""
+
+
 class Concatenation:
-    """The inputs of a join, and what becomes of each of their variables.
+    """The inputs of a join, and what becomes of each of their variables."""
 
-    `how` is "inner" or "outer", for names that differ. With `joins_graphs`, edge lists are joined and shifted too.
-    """
-
-    def __init__(self, rows: list[Alignment], how: str | None, *, joins_graphs: bool) -> None:
-        self.rows, self.bundles, self._how = rows, [each.bundle for each in rows], how
-        self.shared = SharedAxes(self.bundles, rows[0].labels, how)
+    def __init__(self, rows: list[Alignment], rules: JoinRules) -> None:
+        self.rows, self.bundles, self._rules = rows, [each.bundle for each in rows], rules
+        self.shared = SharedAxes(self.bundles, rows[0].labels, rules.how)
         aligned = _common_axes([each.followers for each in rows])
         self._require_counterparts(aligned)
         self._entry_keys = {key for key, axes in aligned.items() if self._keeps_entries(key, axes)}
         """The sparse arrays whose entries still line up with their edge attributes."""
-        edges = [self._align_edges(each, with_ids=joins_graphs) for each in rows]
+        edges = [self._align_edges(each, with_ids=rules.joins_graphs) for each in rows]
         first = self.bundles[0]
         found = _common_axes(edges) | aligned
         self.joined = {key: axes for key, axes in found.items() if first[key].listed or first[key].index_of}
         """The keys that every input has, with the axes to join them on: none, while planning cannot tell."""
-        self._dropped = {*rows[0].followers, *edges[0]} - self.joined.keys()
+        self._on_axis = {key for each in rows for key in each.followers} | {key for each in edges for key in each}
         for key in [*rows[0].followers, *edges[0]]:
             if all(key in bundle.variables for bundle in self.bundles):
                 require_same_meaning(key, self.bundles)
 
     def build(self, *, planning: bool) -> Bundle:
-        """Return the first input with the joined variables in place."""
+        """Return the first input with the joined variables in place, and with what only later ones have."""
         if not planning:
             self._check_unmatched()
-        first, variables = self.bundles[0], {}
-        for key, variable in first.variables.items():
-            matched_axes = list(self.shared.matched_axes(key))
-            with key_context(first, key):
+        holders: dict[str, list[int]] = {}
+        for number, bundle in enumerate(self.bundles):
+            for key in bundle.variables:
+                holders.setdefault(key, []).append(number)
+        variables, differing = {}, []
+        for key, numbers in holders.items():
+            with key_context(self.bundles[numbers[0]], key):
                 if key in self.joined:
                     variables[key] = self._join_variable(key, planning)
-                elif key in self._dropped:
-                    continue
-                elif not matched_axes:
-                    variables[key] = variable
-                elif planning:
-                    variables[key] = variable.moved(partial(_with_unknown_sizes, matched_axes))
-                else:
-                    variables[key] = self.shared.merge_annotation(key)
-        return self._adopt_id_maps(first.replace(items=variables))
+                elif self._can_carry(key, numbers[0]):
+                    variables[key] = self._carry_variable(key, numbers, planning)
+                    if not planning and not self._is_alike(key, numbers, variables[key]):
+                        differing.append(key)
+        for key in self._settle_differing(differing):
+            del variables[key]
+        result = self._adopt_id_maps(self.bundles[0].replace(items=variables))
+        if not planning:
+            self._settle_left_out(result)
+        return result
+
+    def _can_carry(self, key: str, number: int) -> bool:
+        """Return whether an array that is not joined has a place in the result. This input is the first with it."""
+        if key in self._on_axis:
+            return False
+        if number == 0:
+            return True
+        bundle = self.bundles[number]
+        is_free = key in bundle.arrays and not self.bundles[0].has(key)
+        return is_free and bundle[key].related_axes <= self.shared.labels
+
+    def _carry_variable(self, key: str, holders: list[int], planning: bool) -> Variable:
+        variable = self.bundles[holders[0]].variables[key]
+        matched_axes = [] if variable.link else list(self.shared.matched_axes(key))
+        if not matched_axes:
+            return variable
+        if planning:
+            return variable.moved(partial(_with_unknown_sizes, matched_axes))
+        return self.shared.merge_annotation(key, holders)
+
+    def _is_alike(self, key: str, holders: list[int], carried: Variable) -> bool:
+        """Return whether an array that is not joined is true of every input that has it."""
+        if self._rules.others == "first" or not carried.listed or carried.index_of in self.shared.labels:
+            return True
+        later = [number for number in holders[1:] if key in self.bundles[number].arrays]
+        if not later or isinstance(carried.data, Opaque):
+            return True
+        if carried.refers_to in self.rows[0].labels:
+            return False  # equal numbers mean other rows in each input
+        return all(self.shared.agrees(key, number, carried.source) for number in later)
+
+    def _settle_differing(self, keys: list[str]) -> list[str]:
+        """Return the keys of the arrays that differ between the inputs, if they may be dropped."""
+        if keys and self._rules.others != "drop":
+            raise DataError(
+                f"the inputs differ in what is not being joined: {format_list(keys, 6)}.",
+                hint="Take those from the first input with --others first, or leave them out with --others drop.",
+            )
+        return keys
+
+    def _settle_left_out(self, result: Bundle) -> None:
+        """Refuse to lose an array, unless an option asks for that."""
+        absent = [(each, key) for each in self.rows for key in (*each.bundle.arrays, *each.bundle.opaque)]
+        absent = [(each, key) for each, key in absent if key not in result.variables]
+        lost = list(dict.fromkeys(key for each, key in absent if not _repeats_index(each, key)))
+        arrays = [key for key in lost if any(key in each.arrays for each in self.bundles)]
+        if arrays and self._rules.how != "inner" and self._rules.others != "drop":
+            filling = "" if self._rules.how else " --join outer fills a column with gaps."
+            raise UsageError(
+                f"not in every input: {format_list(arrays, 6)}.", hint=f"Leave those out with --others drop.{filling}"
+            )
+        if lost:
+            note(f"left out, as the inputs do not all have them alike: {format_list(lost)}.")
 
     def _require_counterparts(self, aligned: AxisNumbers) -> None:
         """Refuse an array that some input lacks. Where the format says what is aligned, only the main one is needed."""
         label = self.rows[0].label
-        only_main = bool(label) and (self.bundles[0].defines_axes or self._how == "inner")
+        only_main = bool(label) and (
+            self.bundles[0].defines_axes or self._rules.how == "inner" or self._rules.others == "drop"
+        )
         for number, rows in enumerate(self.rows, 1):
             needed = [key for key, axes in rows.followers.items() if axes and rows.bundle[key].listed]
             unmatched = [key for key in needed if key not in aligned and (key == rows.bundle.main or not only_main)]
@@ -118,11 +191,11 @@ class Concatenation:
         unmatched: set[Axis] = set()
         for key, axes in self.joined.items():
             if not self._is_shifted(key):
-                check_unmatched_ids(key, self.bundles, self.shared.labels)
+                check_unmatched_ids(key, self.bundles, self.shared.labels, by_position=self._rules.by_position)
             handled = {*axes, *self.shared.matched_axes(key)}
             for bundle in self.bundles:
                 unmatched.update(label for axis, label in enumerate(bundle[key].dims) if label and axis not in handled)
-        check_unmatched_axes(sorted(unmatched), self.bundles)
+        check_unmatched_axes(sorted(unmatched), self.bundles, by_position=self._rules.by_position)
 
     def _join_variable(self, key: str, planning: bool) -> Variable:
         variables = [bundle.variables[key] for bundle in self.bundles]
@@ -135,13 +208,18 @@ class Concatenation:
             raise UsageError(
                 f"it is {unreadable.reason}, and is not stored alike in every input.", hint="Drop it first."
             )
-        data = unreadable or join_sources(key, [each.source for each in variables])
+        sources = [] if unreadable else [each.source for each in variables]
+        if packed and _mix_text_and_integers(sources):
+            # Whole decimals of one stored type are text only in the inputs where they overflow int64.
+            sources = [convert_dtype(source, TEXT) for source in sources]
+        data = unreadable or join_sources(key, sources)
         is_one_axis = isinstance(data, Opaque) or data.spec.ragged  # also where the first input was a matrix
         result = first.with_data(data, Effect.CONVERTS, first.dims[:1] if is_one_axis else None)
         return result.replace(
             attrs=without_keys(result.attrs, ["actual_range"]),
             refers_to=next(filter(None, (each.refers_to for each in variables)), None),
             entry_dim=first.entry_dim if key in self._entry_keys else None,
+            zoned=next((each.zoned for each in variables if each.zoned is not None), None),
             packed=packed,
             encoding=first.encoding,
         )
@@ -156,7 +234,7 @@ class Concatenation:
         is_reordered = bool(self.shared.matched_axes(key))
         if forms[0].spec.ragged:
             return forms if self.joined[key] == (0,) and not is_reordered else []
-        return [] if is_reordered and self._how == "outer" else forms
+        return [] if is_reordered and self._rules.how == "outer" else forms
 
     def _plan_sources(self, key: str, sources: list[Source]) -> Source:
         if not self.joined[key]:
@@ -183,6 +261,16 @@ class Concatenation:
         return result.with_variables(maps)
 
 
+def _repeats_index(rows: Alignment, key: str) -> bool:
+    """Return whether an array is only a copy of the names of the rows, as the index of a frame in `obsm` is."""
+    index_key = rows.bundle.indexes.get(rows.label or "")
+    if index_key is None or index_key == key or key not in rows.axes:
+        return False
+    spec = rows.bundle[key].spec
+    is_text = spec.dense and spec.rank == 1 and is_str_or_bytes(spec.dtype)
+    return is_text and have_same_names(rows.bundle.find(key), rows.bundle.find(index_key))
+
+
 def _common_axes(all_axes: list[AxisNumbers]) -> AxisNumbers:
     """Return the keys that have the same axes in every input, and with no axes, those that are undecided in any."""
     common = {}
@@ -193,6 +281,10 @@ def _common_axes(all_axes: list[AxisNumbers]) -> AxisNumbers:
         elif () in found and None not in found:
             common[key] = ()
     return common
+
+
+def _mix_text_and_integers(sources: list[Source]) -> bool:
+    return {value_dtype(source.spec.dtype) for source in sources} == {TEXT, _INT64}
 
 
 def _find_unreadable(variables: list[Variable]) -> Opaque | None:

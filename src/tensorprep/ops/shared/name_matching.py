@@ -11,7 +11,6 @@ import numpy as np
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.joining import join, select_or_fill
 from tensorprep.engine.matching import ABSENT, number_names, spell_name
-from tensorprep.engine.runtime.context import note
 from tensorprep.model.attributes import require_same_units
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_str_or_bytes
@@ -55,7 +54,8 @@ class SharedAxes:
 
     def matched_axes(self, key: str) -> dict[int, Axis]:
         """Return the label of each axis of an array that is matched by name."""
-        return {axis: label for axis, label in enumerate(self._bundles[0][key].dims) if label and label in self.labels}
+        dims = next(bundle[key].dims for bundle in self._bundles if bundle.has(key))
+        return {axis: label for axis, label in enumerate(dims) if label and label in self.labels}
 
     def reindex(self, key: str, number: int, source: Source, *, gaps: bool = False) -> Source:
         """Return the data of `key` in input `number` in the result's order.
@@ -67,25 +67,42 @@ class SharedAxes:
             is_coordinate = bundle.defines_axes and not is_str_or_bytes(bundle.find(bundle.indexes[label]).spec.dtype)
             indexer = self._join_axis(label).make_indexer([number])
             source = select_or_fill(source, indexer, axis, zeros=source.spec.sparse or not (gaps or is_coordinate))
-        id_map = bundle[key].refers_to
-        return self._renumber(source, key, id_map, number) if id_map and id_map in self.labels else source
+        return self._renumber(source, key, number)
 
-    def merge_annotation(self, key: str) -> Variable:
-        """Return an array that is not joined, such as a column of `var`. The first input with a gene gives its row."""
-        axes, first = self.matched_axes(key), self._bundles[0][key]
-        if all(self._join_axis(label).is_complete(0) for label in axes.values()):
-            result = first.moved(partial(self.reindex, key, 0))
+    def merge_annotation(self, key: str, holders: Sequence[int]) -> Variable:
+        """Return an array that is not joined, such as a column of `var`, from the inputs that have it.
+
+        The first of those with a gene gives its row.
+        """
+        axes, first = self.matched_axes(key), self._bundles[holders[0]][key]
+        if all(self._join_axis(label).is_complete(holders[0]) for label in axes.values()):
+            result = first.moved(partial(self.reindex, key, holders[0]))
             return first if result.data is first.data else result
-        (axis, label), *others = axes.items()
-        if others or not all(key in bundle.variables for bundle in self._bundles):
-            note(f"'{key}' is missing for the {label} that the first input lacks.")
-            return first.with_data(self.reindex(key, 0, first.source, gaps=True), Effect.CONVERTS)
-        joined = join([bundle.find(key) for bundle in self._bundles], [axis], key)
-        indexer = self._join_axis(label).make_indexer(range(len(self._bundles)))
-        return first.with_data(select(joined, indexer, axis), Effect.CONVERTS)
+        if len(axes) > 1:
+            return first.with_data(self.reindex(key, holders[0], first.source, gaps=True), Effect.CONVERTS)
+        ((axis, label),) = axes.items()
+        joined = join([self._renumber(self._bundles[each].find(key), key, each) for each in holders], [axis], key)
+        indexer = self._join_axis(label).make_indexer(holders)
+        return first.with_data(select_or_fill(joined, indexer, axis, zeros=joined.spec.sparse), Effect.CONVERTS)
 
-    def _renumber(self, ids: Source, key: str, label: Axis, number: int) -> Source:
-        """Return the ids of one input as positions in the merged map."""
+    def agrees(self, key: str, number: int, merged: Source) -> bool:
+        """Return whether the result's array has the values of this input's, wherever that has any."""
+        from tensorprep.engine.inspection.comparison import have_same_values
+
+        own = self._bundles[number].find(key)
+        for axis, label in self.matched_axes(key).items():
+            if self._bundles[number].label(key, axis) != label:
+                return False
+            targets = self._join_axis(label).targets[number]
+            kept = np.flatnonzero(targets != ABSENT)
+            own, merged = select(own, kept, axis), select(merged, targets[kept], axis)
+        return have_same_values(self._renumber(own, key, number), merged)
+
+    def _renumber(self, ids: Source, key: str, number: int) -> Source:
+        """Return the ids of one input as positions in the merged map, and other values as they are."""
+        label = self._bundles[number][key].refers_to
+        if label is None or label not in self.labels:
+            return ids
         targets = self._join_axis(label).targets[number]
         if ABSENT in targets:
             raise DataError(f"--join inner would leave ids in '{key}' without their {label}.", hint="Use --join outer.")
@@ -123,7 +140,11 @@ def _join_names(names: list[Source], how: str | None, label: Axis) -> _JoinedAxi
             f"only {len(kept):,} of {total:,} {label} are in every input.", hint="Choose --join inner or outer."
         )
     if how == "inner" and not len(kept):
-        note(f"the inputs share none of their {total:,} {label}. Check that they name them alike.")
+        examples = " and ".join(f"'{spell_name(each, 0)}'" for each in names[:2] if each.shape[0])
+        raise DataError(
+            f"the inputs share none of their {total:,} {label}, such as {examples}.",
+            hint="Name them alike, or keep them all with --join outer.",
+        )
     if how == "outer":
         from tensorprep.engine.executors.groups import make_sort_key
 

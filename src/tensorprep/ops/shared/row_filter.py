@@ -92,8 +92,15 @@ class RowFilter(Op):
         if not len(absent):
             return positions
         # None being there, they may be other names, such as the symbols of genes that are indexed by id.
-        for key in _list_text_columns(rows) if len(absent) == len(positions) and not self.among else ():
-            if ABSENT not in (positions := match(wanted, rows.bundle.arrays[key], what)):
+        if len(absent) == len(positions) and not self.among:
+            found = {key: match(wanted, rows.bundle.arrays[key], what) for key in _list_text_columns(rows)}
+            found = {key: each for key, each in found.items() if ABSENT not in each}
+            if len({each.tobytes() for each in found.values()}) > 1:
+                raise DataError(
+                    f"the names are in {format_list(found)}, at different positions.",
+                    hint=f"Say which to look in, as with --among :{next(iter(found))}.",
+                )
+            for key, positions in found.items():
                 note(f"the names were found in '{key}'.")
                 return positions
         raise DataError(
