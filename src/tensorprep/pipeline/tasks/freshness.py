@@ -12,6 +12,7 @@ from tensorprep import __version__
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.storage.journal import finish_interrupted
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError
@@ -31,6 +32,7 @@ class Freshness:
 
     def reason_to_run(self, task: Task) -> str | None:
         """Return why the task must run, or None if it is up to date."""
+        _finish_interrupted_changes(task)
         if not self.record.enabled:
             return NO_RECORD
         entry = self.record.entries.get(task.key)
@@ -130,6 +132,13 @@ class Freshness:
             return old if stamp == old.stamp else "has a new time, so its content will be compared"
         state = read_state(path, old, tuple({*self.record.hashes, old.hashes[0]}), self._settings.threads)
         return state if state and state.has_same_content(old) else "changed"
+
+
+def _finish_interrupted_changes(task: Task) -> None:
+    """Complete what a killed command was doing to the task's files, before they are compared with anything."""
+    paths = {files.head for name, files in [*task.reads, *task.writes] if name != "-"}
+    for folder in {*map(os.path.dirname, paths), *filter(os.path.isdir, paths)}:
+        finish_interrupted(folder)
 
 
 def _described(task: Task, entry: Entry) -> Entry:

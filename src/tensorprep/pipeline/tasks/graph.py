@@ -88,7 +88,8 @@ class TaskGraph:
         names, matches = [], Matches([], [])
         for name in find_matches(pattern, job.folder, outputs, written_parts):
             path = os.path.join(job.folder, name)
-            if self._was_made(real_path(path)) and not _includes(outputs, path):
+            real = real_path(path)
+            if not any(outputs.overlapping(FileSet(real))) and self._was_made(real):
                 matches.passed_over.append(path)
             else:
                 names.append(name)

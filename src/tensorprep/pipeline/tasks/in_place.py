@@ -17,7 +17,9 @@ import xxhash
 from tensorprep.io.address import Address
 from tensorprep.io.reading import real_path
 from tensorprep.io.storage.atomic import AtomicWrite
+from tensorprep.io.storage.journal import settle
 from tensorprep.io.storage.locking import remove_if_present
+from tensorprep.io.storage.tracking import FileStamp
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.pipeline.tasks.file_sets import FileSet
 from tensorprep.pipeline.tasks.record import make_record_folder, read_content_stamp, read_state
@@ -58,7 +60,7 @@ class InPlace(NamedTuple):
             yield
 
     def _was_applied(self, target: Address) -> bool:
-        if read_content_stamp(target.path) is None:
+        if _settled_stamp(target.path) is None:
             return False
         originals = _read_originals(self._originals_path(target))
         if hashes := {digest for key, digest in originals.items() if _overlaps(key, target)}:
@@ -67,7 +69,7 @@ class InPlace(NamedTuple):
 
     @contextmanager
     def _replacing(self, target: Address) -> Iterator[None]:
-        path, stamp = self._originals_path(target), read_content_stamp(target.path)
+        path, stamp = self._originals_path(target), _settled_stamp(target.path)
         before = _read_originals(path)
         others = {key: digest for key, digest in before.items() if not _overlaps(key, target)}
         try:
@@ -82,7 +84,7 @@ class InPlace(NamedTuple):
             yield
         finally:
             with suppress(OSError, FileError, AttributeError):  # macOS has no os.setxattr
-                if read_content_stamp(target.path) == stamp:
+                if _settled_stamp(target.path) == stamp:
                     _write_originals(path, before)
                 else:
                     os.setxattr(target.path, _ATTRIBUTE, self._attribute_value(target.path))
@@ -100,6 +102,11 @@ class InPlace(NamedTuple):
 
 def _overlaps(key: str, target: Address) -> bool:
     return FileSet("", key=key or None).keys_overlap(FileSet("", key=target.key))
+
+
+def _settled_stamp(path: str) -> FileStamp | None:
+    settle(path)
+    return read_content_stamp(path)
 
 
 def _hash(path: str) -> str:

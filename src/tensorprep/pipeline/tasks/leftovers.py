@@ -51,6 +51,7 @@ class Leftovers:
         owns_all, digests = record.is_named and bool(jobs[0].name), set(map(digest_job, jobs))
         self._entries = {key: entry for key, entry in record.entries.items() if owns_all or entry.job in digests}
         self._outputs_of: dict[Task, tuple[Entry, set[Address]]] = {}
+        self._older_of: dict[Task, tuple[Entry, list[Leftover]]] = {}
         self._indexed: Sequence[Task] = ()
         self._writers: FileIndex[Task] = FileIndex()
         self._of_gone_tasks: dict[str, list[Leftover]] = {}
@@ -152,7 +153,9 @@ class Leftovers:
         found = list(self._of_gone_tasks.get(read.head, ()))
         is_folder = os.path.isdir(read.head)
         if is_folder:
-            found += [each for group in self._of_gone_tasks.values() for each in group]
+            found += [
+                each for path, group in self._of_gone_tasks.items() if path.startswith(read.head) for each in group
+            ]
         if is_folder or any(files.key is not None for files, _ in self._writers.overlapping(read)):
             found += [each for need in task.needs for each in self._older_outputs(need)]
 
@@ -173,7 +176,7 @@ class Leftovers:
         def is_there(each: Leftover) -> bool:
             if each.address.key is not None:
                 return each.address.key in list_keys(each.address.path)
-            return each.state is None or self._is_unchanged(each)
+            return self._is_unchanged(each) if each.state else os.path.exists(each.address.path)
 
         left = {each.address: each for each in candidates if not self._is_made(each.files) and is_there(each)}
         return list(left.values())
@@ -218,6 +221,12 @@ class Leftovers:
         entry = self._record.entries.get(task.key)
         if entry is None:
             return []
+        if task not in self._older_of or self._older_of[task][0] is not entry:  # thousands of tasks may ask
+            found = [each for each in self._list_older_outputs(task, entry) if not self._is_made(each.files)]
+            self._older_of[task] = entry, found
+        return self._older_of[task][1]
+
+    def _list_older_outputs(self, task: Task, entry: Entry) -> list[Leftover]:
         is_numbered = not any(patterns.has_open_names(name) for name, _ in task.writes)
         like_parts = [Leftover(Address(path), None, entry) for path in _files_like_parts(task)]
         parts = [

@@ -23,7 +23,6 @@ from tensorprep.engine.runtime.machine import usable_cores
 from tensorprep.engine.runtime.threads import ThreadPool
 from tensorprep.io.registry import list_companions
 from tensorprep.io.storage.atomic import AtomicWrite
-from tensorprep.io.storage.journal import finish_interrupted, settle
 from tensorprep.io.storage.tracking import FileStamp, read_stamp
 from tensorprep.model.errors import FileError
 
@@ -192,9 +191,6 @@ _large_files: dict[str, FileState] = {}
 
 def read_content_stamp(path: str) -> FileStamp | None:
     """Return a stamp of a file, or of all the files that it stands for. Anything else, such as a pipe, has none."""
-    settle(path)
-    if os.path.isdir(path):
-        finish_interrupted(path)
     return _read_folder_stamp(path) if _has_members(path) else _read_file_stamp(path)
 
 
