@@ -31,7 +31,7 @@ def setting_options(*, writes: bool = True) -> list[click.Parameter]:
     """Return the options of `Settings`, each of which is also a TENSORPREP_* variable."""
     writing = [
         _setting("sync", "Flush each output to disk before it takes its name."),
-        _setting("clean", "Remove older files that fit an output's pattern."),
+        _setting("clean", "Remove older parts, and outputs that a pipeline no longer makes."),
     ]
     return [
         _setting("device", "cpu, cuda, cuda:N or auto. [default: cpu]", Kind("DEVICE", parse_device)),
