@@ -182,7 +182,7 @@ def test_an_unknown_element_is_kept_until_it_would_be_out_of_step(cli, data):
     cli("slice a.h5ad ':, 0:2' -o b.h5ad")
     with h5py.File("b.h5ad") as file:
         assert (len(file["obsm/ragged/node0"]), file["obsm/ragged"].attrs["length"]) == (30, 12)
-    assert "drop obsm/ragged" in cli.refuses("shuffle a.h5ad --seed 1 -o b.h5ad")
+    assert "cannot follow" in cli.refuses("shuffle a.h5ad --seed 1 -o b.h5ad")
     cli("drop a.h5ad obsm/ragged -o b.h5ad")
     assert "ragged" not in read_anndata("b.h5ad").obsm
 

@@ -110,7 +110,7 @@ def test_unreadable_members_hide_nothing(cli, linked):
     assert {"hard", "other"} <= set(arrays)
     assert {"lost", "self", "nothing", "pointers", "wide", "type"} <= set(unreadable)
     assert "a link to no" in cli.refuses("convert a.h5:lost -o b.npy")
-    assert "'wide'" in cli("keep a.h5 other wide -o b.npz").err
+    assert "'wide'" in cli.refuses("keep a.h5 other wide -o b.npz")
 
 
 @pytest.mark.parametrize("command", ["map a.h5 log1p --key other -o a.h5", "convert a.h5:other -o a.h5:new"])

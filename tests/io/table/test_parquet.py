@@ -94,7 +94,10 @@ def test_unreadable_columns_hide_no_others(cli):
         "ragged": [[[1]], [[2, 3, 4]]],
         "map": pa.array([[("k", 1)], []], pa.map_(pa.string(), pa.int8())),
         "image": [b"\x89PNG", b"\xff"],
-        "point": [{"x": 1.5, "tags": [{"id": 1}, {"id": 2}]}, None],
+        "point": pa.array(
+            [{"x": 1.5, "tags": [{"id": 1}, {"id": 2}]}, None],
+            pa.struct({"x": pa.float64(), "tags": pa.list_(pa.struct({"id": pa.int64()}))}),
+        ),
         "point.x": [7, 8],
     }
     save("t.parquet", columns)

@@ -367,3 +367,10 @@ def test_nan_in_lists_stays_nan_when_they_join_lists_with_nulls(cli, first):
     cli("concat first.parquet second.parquet -o both.npz")
     cli("convert both.npz -o out.parquet")
     np.testing.assert_equal(pq.read_table("out.parquet")["scores"].to_pylist(), first + second)
+
+
+def test_whole_decimals_join_where_only_some_overflow_int64(cli):
+    for name, numbers in {"a": [1, None], "b": [10**30]}.items():
+        pq.write_table(pa.table({"id": pa.array(numbers, pa.decimal128(38, 0))}), f"{name}.parquet")
+    cli("concat a.parquet b.parquet -o out.parquet")
+    assert pq.read_table("out.parquet")["id"].to_pylist() == [1, None, 10**30]
