@@ -3,6 +3,7 @@
 import sys
 from importlib import import_module
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -79,6 +80,29 @@ def test_dlpack_tensors_are_taken_as_input_operand_and_index(fake_gpu, tmp_path)
     tensorprep.save(tensor, tmp_path / "x.npy")
     assert_array_equal(np.load(tmp_path / "x.npy"), VALUES)
     assert fake_gpu.devices_used == {1}
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+@pytest.mark.parametrize("expression", ["x // y", "x % y", "x // 0.1", "x % -0.1", "1 // y", "7 % y"])
+def test_floats_divide_as_numpys_do(gpu, expression, dtype):
+    edges = [0, -0.0, 1, -1, 0.1, -0.1, 0.3, 6, 60000, np.inf, -np.inf, np.nan]
+    values = np.concatenate([edges, np.random.default_rng(0).normal(0, 30, 40).round(1)]).astype(dtype)
+    x, y = (each.ravel() for each in np.meshgrid(values, values))
+    with np.errstate(all="ignore"):
+        expected = eval(expression, {"x": x, "y": y})
+    result = tensorprep.compute({"x": upload(x), "y": upload(y)}, f"z = {expression}")["z"].get()
+    assert_array_equal(result, expected, strict=True)
+    assert_array_equal(np.signbit(result[expected == 0]), np.signbit(expected[expected == 0]))
+
+
+def test_bfloat16_is_taken_and_returned_on_the_gpu(gpu):
+    values = (VALUES / 3).astype(ml_dtypes.bfloat16)
+    wide = values.astype(np.float32)
+    assert_array_equal(tensorprep.transpose(upload(values)).get(), values.T, strict=True)
+    assert_array_equal(tensorprep.transpose(upload(values), device="cpu"), values.T, strict=True)
+    assert_array_equal(tensorprep.cast(upload(values), np.float32).get(), wide, strict=True)
+    assert_array_equal(tensorprep.cast(upload(wide), "bfloat16").get(), values, strict=True)
+    assert_array_equal(tensorprep.reduce(upload(values), "max", axis=0).get(), wide.max(axis=0))
 
 
 def test_a_result_is_never_a_strided_view(fake_gpu):

@@ -106,6 +106,11 @@ def test_it_refuses(cupy, misuse, error):
         misuse(cupy, cupy.arange(3))
 
 
+def test_it_divides_floats_as_cupy_does(cupy):
+    one = cupy.ones(1)
+    assert ((one // 0.1).get(), (one % 0.1).get()) == (10, 0)
+
+
 def test_it_counts_transfers_and_keeps_reductions_on_the_device(cupy, fake_gpu):
     total = cupy.asarray(np.float32([1, 2, 1e-40])).sum()
     assert (type(total), total.shape, fake_gpu.uploads, fake_gpu.downloads) == (cupy.ndarray, (), [12], [])

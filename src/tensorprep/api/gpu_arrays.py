@@ -15,6 +15,8 @@ _DLPACK_CUDA, _DLPACK_CUDA_MANAGED = 2, 13
 
 def find_gpu(array: Any) -> int | None:
     """Return the number of the GPU that holds a dense array, or None for anything else."""
+    if isinstance(array, type):  # such as np.float32, which has the methods of its instances
+        return None
     if hasattr(array, "__dlpack_device__"):
         try:
             kind, number = array.__dlpack_device__()

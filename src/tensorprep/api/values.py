@@ -122,7 +122,8 @@ def to_value(source: Source, *, gpu: bool) -> Value:
         _to_contiguous_on_gpu if stays else _detach_from_file
     )
     if is_narrow_float(source.spec.dtype):
-        return as_ml_dtype(tensor.data)
+        values = as_ml_dtype(tensor.data)
+        return runtime().device.put(values) if gpu and values.dtype.name == "bfloat16" else values  # CuPy has no FP8
     if isinstance(tensor, Dense):
         return _to_numpy(tensor.data, source.spec)
     if isinstance(tensor, Ragged):
@@ -164,7 +165,10 @@ def _is_sparse(value: Value) -> bool:
 
 def _to_dense_source(value: Value) -> InMemory:
     if find_gpu(value) is not None:
-        return from_array(to_cupy(value) if runtime().device.gpu else to_host(to_cupy(value)))
+        value = to_cupy(value)
+        if runtime().device.gpu and not is_narrow_float(from_ml_dtype(value.dtype)):
+            return from_array(value)
+        value = to_host(value)
     if isinstance(value, str | bytes | os.PathLike):
         raise UsageError(f"{value!r} is not an array.", hint="To read a file, pass tensorprep.load(address).")
     if np.ma.isMaskedArray(value):

@@ -51,7 +51,7 @@ def kernel(function, *operands, **options):
 
 def ufunc(function):
     def call(*operands, out=None, casting="same_kind"):
-        if len(operands) != function.nin:
+        if len(operands) != getattr(function, "nin", 2):
             raise TypeError(f"Wrong number of arguments for {function.__name__}")
         values = [rules.flushed(operand(each)) for each in operands]
         result = kernel(lambda: rules.flushed(function(*values)))
@@ -192,7 +192,7 @@ def _add_operators():
     comparisons = {"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal}
     comparisons |= {"gt": np.greater, "ge": np.greater_equal}
     arithmetic = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
-    arithmetic |= {"floordiv": np.floor_divide, "mod": np.remainder, "lshift": np.left_shift}
+    arithmetic |= {"floordiv": rules.floor_divide, "mod": rules.remainder, "lshift": np.left_shift}
     arithmetic |= {"rshift": np.right_shift, "and": np.bitwise_and, "or": np.bitwise_or}
     for name, function in (comparisons | arithmetic).items():
         call = ufunc(function)

@@ -8,7 +8,7 @@ DTYPES = "?bBhHiIlLqQefdFD"
 
 
 def check_dtype(dtype):
-    if dtype.char not in DTYPES or not dtype.isnative:
+    if (dtype.char not in DTYPES and dtype.name != "bfloat16") or not dtype.isnative:
         raise ValueError(f"Unsupported dtype {dtype}")
 
 
@@ -43,6 +43,15 @@ def converted(values, dtype):
             raise Hazard(f"a float outside {dtype} is cast, which CUDA and NumPy do differently")
     with np.errstate(all="ignore"):
         return flushed(flushed(values).astype(dtype))
+
+
+def floor_divide(x, y):
+    """CuPy floors the rounded quotient of floats (`_floor_divide` in its carray.cuh), so 1.0 // 0.1 is 10."""
+    return np.floor(np.divide(x, y)) if np.result_type(x, y).kind == "f" else np.floor_divide(x, y)
+
+
+def remainder(x, y):
+    return x - floor_divide(x, y) * y if np.result_type(x, y).kind == "f" else np.remainder(x, y)
 
 
 def check_axis(axis):
