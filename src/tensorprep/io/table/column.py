@@ -210,8 +210,7 @@ class ColumnParser:
         error = None
         if (row := _first_invalid_text(cells)) is not None:
             error = f"line {line_of_row(row):,} is not UTF-8. Save the file as UTF-8, or give from-table its --encoding"
-        else:
-            if ord("'") in to_utf8(cells).data:  # spares most tables the import of Arrow's kernels
+        elif ord("'") in to_utf8(cells).data:  # spares most tables the import of Arrow's kernels
             cells = unescape_formulas(cells)
         fills = self._fill is not None and not self._date_formats
         text = to_utf8(cells, self._fill.encode()) if self._fill is not None and fills else to_utf8(cells)
