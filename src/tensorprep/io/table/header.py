@@ -218,7 +218,7 @@ def _has_row_names(top: Line, names: Sequence[str], below: Rows, dialect: Dialec
 def _is_second_header(row: Sequence[str], dialect: Dialect) -> bool:
     """Whether it has text, such as units, and no value in several columns of values, or is a lone name."""
     cells = [cell for cell, holds in zip(row, dialect.holds_values, strict=False) if holds]
-    present = [cell for cell in cells if not re.fullmatch(rf"{NO_VALUE}|\?", cell)]
+    present = [cell for cell in cells if not re.fullmatch(rf"{NO_VALUE}|[?.*]+", cell)]
     is_telling = len(present) > 1 or (dialect.width == 1 and any(map(is_usual_name, present)))
     return is_telling and not any(is_value(cell) or _is_number(cell) for cell in present)
 
@@ -227,8 +227,8 @@ def _count_titles(lines: Sequence[Line], rows: Rows, width: int, options: TableO
     """Return how many rows stand above the table: short rows of text, with a header or a blank line after them."""
     filled = [len(row) if all(row[1:]) else sum(map(bool, row)) for row in rows]  # an index has no name
     full = max(filled)
-    longest_title = max(full // 2, min(full - 1, 2)) if full > 1 else 0
-    for start in range(next((number for number, count in enumerate(filled) if count > longest_title), 0), 0, -1):
+    is_short = [count <= min(full - 1, 2) or len(row) <= full // 2 for row, count in zip(rows, filled, strict=True)]
+    for start in range(is_short.index(False) if full else 0, 0, -1):
         if any(all(map(is_value, row)) for row in rows[:start]):
             continue
         is_set_apart = lines[start].number > lines[start - 1].number + 1

@@ -107,7 +107,7 @@ class TextTable:
             self.layout = self.layout._replace(dialect=self.layout.dialect._replace(width=len(names)))
         return names + [""] * (self.width - len(names))
 
-    @property
+    @cached_property
     def _padding(self) -> int:
         """How many of the last columns have neither a name nor, in the sample, a value."""
         rows = [self.layout.names or [], *self.layout.sample]
