@@ -81,6 +81,29 @@ def test_zarr_python_reads_what_is_written(cli, small_chunks, format, compress):
     cli("diff in.npz a.zarr")
 
 
+@pytest.mark.parametrize("compress", ["none", "fast"])
+@pytest.mark.parametrize("format", ["zarr3", "zarr-sharded"])
+def test_chunks_are_byte_for_byte_those_of_zarr_python(cli, monkeypatch, compress, format):
+    monkeypatch.setattr("tensorprep.io.zarr.array_writer._CHUNK_BYTES", 512)
+    values = np.random.default_rng(0).integers(0, 3, (3, 11, 50))
+    arrays = {name: values.astype(name) for name in ("bool", "uint8", "float32", "complex128")}
+    np.savez("in.npz", **arrays)
+    cli(f"convert in.npz -o a.zarr --compress {compress} --format {format}")
+    shutil.copytree("a.zarr", "b.zarr")
+    for name, array in arrays.items():
+        shutil.rmtree(f"b.zarr/{name}/c")
+        with zarr.config.set({"array.write_empty_chunks": True}):
+            zarr.open_array(f"b.zarr/{name}")[...] = array
+    assert snapshot("a.zarr") == snapshot("b.zarr")
+
+
+def test_a_sparse_matrix_spans_several_shards(cli, small_chunks):
+    values = np.random.default_rng(0).integers(0, 9, (40, 11))
+    save("in.npz", m=members(values, "csr"))
+    cli("convert in.npz -o a.zarr --format zarr-sharded")
+    assert_array_equal(anndata.io.read_elem(zarr.open_group("a.zarr")["m"]).toarray(), values)
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_the_bytes_of_any_layout_do_not_depend_on_the_budget(cli, small_chunks, layout):
     save("in.npz", m=members(VALUES % 7, layout))

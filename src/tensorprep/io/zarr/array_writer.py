@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import json
 import math
+import posixpath
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice, tee
 from typing import Any, NamedTuple
 
@@ -22,8 +23,9 @@ from tensorprep.engine.sources.cursor import cut_spans, rechunk
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.parts import Columns
 from tensorprep.engine.sources.streams import with_offsets
-from tensorprep.io.tree.regions import Region, block_shape, shape_of, span_of, split_region, whole_region
+from tensorprep.io.tree.regions import Region, block_shape, relative_to, shape_of, span_of, split_region, whole_region
 from tensorprep.io.zarr.attributes import to_json
+from tensorprep.io.zarr.chunks import Pieces, encode_chunk, encode_shard
 from tensorprep.io.zarr.encoding import Version
 from tensorprep.io.zarr.fill_values import FILL_VALUE, encode_fill_value
 from tensorprep.io.zarr.xarray import DIMENSIONS
@@ -47,6 +49,14 @@ class Style(NamedTuple):
     allow_nan: bool
 
 
+class _Write(NamedTuple):
+    """Values for a region of whole chunks."""
+
+    array: zarr.Array[Any]
+    region: Region
+    values: Array
+
+
 class FolderStore(LocalStore):
     """Writes nothing once it is closed. After an error, zarr-python's threads would otherwise make the folder anew."""
 
@@ -55,10 +65,14 @@ class FolderStore(LocalStore):
         self._lock, self._is_closed = threading.Lock(), False
 
     async def set(self, key: str, value: Buffer) -> None:
+        self.write(key, value.as_buffer_like())
+
+    def write(self, key: str, *pieces: Any) -> None:
         with self._lock:
             if not self._is_closed:
                 (self.root / key).parent.mkdir(parents=True, exist_ok=True)
-                (self.root / key).write_bytes(value.as_buffer_like())
+                with open(self.root / key, "wb") as file:
+                    file.writelines(pieces)
 
     async def set_if_not_exists(self, key: str, value: Buffer) -> None:
         if not (self.root / key).exists():
@@ -91,9 +105,8 @@ class ArrayWriter:
         regions, ahead = tee(split_region(whole_region(shape), block))
         blocks = ((start, spell_missing(each.data, spec)) for start, each in with_offsets(host_blocks(flatten(source))))
         spans = cut_spans(blocks, (span_of(region, shape) for region in ahead), np.zeros(0, spec.dtype))
-        writes = ((array, region, values) for region, values in zip(regions, spans, strict=True))
-        for _ in ordered_map(_write_region, writes, serial=True):
-            pass
+        writes = (_Write(array, region, values) for region, values in zip(regions, spans, strict=True))
+        self._write_all(writes, spec.dtype)
 
     def write_columns(self, columns: Mapping[str, tuple[Shape, DType]], stream: Iterable[Columns]) -> None:
         """Write arrays side by side, whose common length is not known beforehand. Their shapes begin with 0."""
@@ -114,9 +127,32 @@ class ArrayWriter:
             for array, values in zip(arrays, block, strict=True):
                 if length > array.shape[0]:  # resizing takes time in proportion to the chunks, so it is done rarely
                     array.resize((2 * start, *array.shape[1:]))
-                _write_region((array, (slice(start, length), *whole_region(values.shape[1:])), values))
+                region = (slice(start, length), *whole_region(values.shape[1:]))
+                self._write_all([_Write(array, region, values)], array.dtype)
         for array in arrays:
             array.resize((length, *array.shape[1:]))
+
+    def _write_all(self, writes: Iterable[_Write], dtype: DType) -> None:
+        if self._style.version == 2 or dtype.kind not in "biufc":
+            results = ordered_map(_write_region, writes, serial=True)
+        elif self._style.is_sharded:
+            results = map(self._write_shard, writes)
+        else:
+            results = ordered_map(self._write_chunk, chain.from_iterable(map(_split_into_chunks, writes)))
+        for _ in results:
+            pass
+
+    def _write_chunk(self, write: _Write) -> None:
+        self._store.write(_find_file(write), *self._encode_chunk(write))
+
+    def _write_shard(self, write: _Write) -> None:
+        chunks, shape = list(ordered_map(self._encode_chunk, _split_into_chunks(write))), write.array.shards
+        pieces = encode_shard(chunks, shape, write.array.chunks) if shape else chunks[0]
+        self._store.write(_find_file(write), *pieces)
+
+    def _encode_chunk(self, write: _Write) -> Pieces:
+        values = write.values.astype(write.array.dtype, copy=False)
+        return encode_chunk(values, write.array.chunks, _CODECS.get(self._style.compress))
 
     def replace_attributes(self, path: str, attributes: Attributes) -> None:
         """Give a copied array these attributes, among which may be new names for its dimensions."""
@@ -199,7 +235,20 @@ def _declare_nan_as_fill_value(attributes: Attributes) -> Attributes:
     return {FILL_VALUE: missing, **without_keys(attributes, ["missing_value"])}
 
 
-def _write_region(write: tuple[zarr.Array[Any], Region, Array]) -> None:
+def _find_file(write: _Write) -> str:
+    """Return the key of the chunk or shard at which the region starts."""
+    array = write.array
+    position = tuple(side.start // size for side, size in zip(write.region, array.shards or array.chunks, strict=True))
+    return posixpath.join(array.path, array.metadata.encode_chunk_key(position))
+
+
+def _split_into_chunks(write: _Write) -> Iterator[_Write]:
+    values = write.values.reshape(shape_of(write.region))
+    for region in split_region(write.region, write.array.chunks):
+        yield _Write(write.array, region, np.asarray(values[relative_to(region, write.region)]))
+
+
+def _write_region(write: _Write) -> None:
     array, region, values = write
     try:
         array[region] = values.reshape(shape_of(region))
