@@ -88,7 +88,7 @@ def test_pickles_and_other_members_are_copied_unread(cli, method):
             archive.writestr(name, data)
     cli("cast in.npz --dtype int8 -o out.npz")
     assert {name: zipfile.ZipFile("out.npz").read(name) for name in others} == others
-    assert "'meta' (a pickle" in cli("convert in.npz -o out.h5").err
+    assert "'meta' (a pickle" in cli.refuses("convert in.npz -o out.h5")
     assert "pickle" in cli.refuses("convert in.npz:meta -o out.npy")
     assert not os.path.exists("unpickled")
 

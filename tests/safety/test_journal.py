@@ -135,6 +135,13 @@ def test_threads_do_not_mix_their_parts(folder, monkeypatch):
     assert {Path(name).read_text() for name in NAMES} == {"second"}
 
 
+def test_fewer_parts_do_not_hide_among_those_of_an_interrupted_command(folder, cli):
+    np.save("in.npy", np.arange(8))
+    assert killed(lambda: publish_files({f"p/{i}.npy": [i] for i in range(4)}), 1)
+    assert "--clean" in cli.refuses("shard in.npy --count 2 -o p/{i}.npy")
+    assert [np.load(f"p/{i}.npy").tolist() for i in range(4)] == [[0], [1], [2], [3]]
+
+
 def test_a_journal_cannot_reach_out_of_its_folder(folder):
     os.mkdir("data")
     temporary = ".tensorprep-0-1-0.tmp"

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from tensorprep.engine.runtime.context import note, runtime
+from tensorprep.engine.runtime.context import note
 from tensorprep.io.storage.locking import is_temporary_name, lock_file, remove_if_present, sync_folder
 from tensorprep.model.errors import FileError
 from tensorprep.model.wording import format_list
@@ -153,9 +153,10 @@ def _finish(folders: list[str], change: str) -> None:
     _release(folders, change, sync=True)
     for rename in renames:
         remove_if_present(rename.set_aside)
-    if remaining and runtime(None):
+    if remaining:
         names = format_list([rename.target for rename in renames], 3)
-        note(f"an interrupted command had written all of {names}, and its change is now complete.")
+        with suppress(LookupError):  # no run has begun, to which the note could go
+            note(f"an interrupted command had written all of {names}, and its change is now complete.")
 
 
 def _remains(entry: _Entry, rename: Rename) -> bool:
