@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from tensorprep.engine.axes import tie
 from tensorprep.engine.axis_names import share_names
 from tensorprep.engine.executors.elementwise import round_widened
-from tensorprep.engine.runtime.context import detail
+from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.widened import Widened
 from tensorprep.engine.tables import to_table
@@ -218,7 +218,7 @@ def _narrow_again(result: Source, term: Term, value: Node, target: str) -> Sourc
     if result.spec.dtype != FLOAT32 or not any(map(is_narrow_float, dtypes)) or "float32" in list_functions(value):
         return result
     if len(dtypes) > 1 or result.spec.sparse:
-        detail(f"'{target}' is float32, as it is computed from {format_list(sorted(map(format_dtype, dtypes)))}.")
+        note(f"'{target}' is float32, as it is computed from {format_list(sorted(map(format_dtype, dtypes)))}.")
         return result
     (dtype,) = dtypes
     return Planned(result.spec.replace(dtype=dtype)) if isinstance(result, Planned) else round_widened(result, dtype)
