@@ -105,7 +105,9 @@ def test_diff_finds_a_table_equal_in_another_format(cli):
 
 def test_diff_compares_times_without_wrapping(cli):
     far = np.array(["9999-12-31", "NaT"], "M8[D]")
-    np.savez("a.npz", far=far, wrapped=far.astype("M8[ns]"), seconds=far.astype("M8[s]"))
+    wrapped = (far.view(np.int64) * 86_400 * 10**9).view("M8[ns]")
+    wrapped[1] = "NaT"
+    np.savez("a.npz", far=far, wrapped=wrapped, seconds=far.astype("M8[s]"))
     cli("diff a.npz:far a.npz:seconds --ignore-dtype")
     cli("diff a.npz:far a.npz:wrapped --ignore-dtype", code=1)
 

@@ -16,6 +16,11 @@ def csr_parts(dense, prefix=""):
     return {prefix + name: getattr(matrix, name) for name in ("data", "indices", "indptr", "shape")}
 
 
+def skip_if_scipy_cannot_load(shape):
+    if len(shape) != 2 and np.lib.NumpyVersion(scipy.__version__) < "1.17.0":
+        pytest.skip("SciPy before 1.17 saves and loads only COO of two axes")
+
+
 MATRIX = random_dense(6, 8)
 
 
@@ -42,6 +47,7 @@ def test_an_array_stays_an_array_and_a_matrix_a_matrix(cli, kind):
 
 @pytest.mark.parametrize(("layout", "shape"), [("coo", (9,)), ("csr", (9,)), ("coo", (3, 4, 5)), ("coo", (2, 3, 1, 4))])
 def test_other_ranks_are_read_and_scipy_reads_the_result(cli, layout, shape):
+    skip_if_scipy_cannot_load(shape)
     dense = random_dense(*shape)
     scipy.sparse.save_npz("in.npz", scipy.sparse.coo_array(dense).asformat(layout))
     cli("convert in.npz -o out.npz")
@@ -50,6 +56,7 @@ def test_other_ranks_are_read_and_scipy_reads_the_result(cli, layout, shape):
 
 @pytest.mark.parametrize("shape", [(9,), (6, 8), (3, 4, 5)])
 def test_pydata_coo_is_read(cli, shape):
+    skip_if_scipy_cannot_load(shape)
     dense = random_dense(*shape)
     np.savez("in.npz", data=dense[dense != 0], coords=np.nonzero(dense), shape=shape, fill_value=np.float32(0))
     cli("convert in.npz -o out.npz")
@@ -60,6 +67,7 @@ def test_pydata_coo_is_read(cli, shape):
     ("shape", "axes"), [((6, 8), [0]), ((6, 8), [1]), ((3, 4, 5), [1]), ((3, 4, 5), [2]), ((3, 4, 5), [0, 2])]
 )
 def test_pydata_gcxs_is_read(cli, shape, axes):
+    skip_if_scipy_cannot_load(shape)
     dense = random_dense(*shape)
     rows = np.moveaxis(dense, axes, range(len(axes))).reshape(np.prod([shape[axis] for axis in axes]), -1)
     np.savez("in.npz", **csr_parts(rows) | {"shape": shape}, compressed_axes=axes, fill_value=0.0)

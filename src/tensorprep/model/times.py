@@ -1,6 +1,6 @@
 """Dates and durations: how they are typed, and how those of different units compare.
 
-NumPy compares two times in the finer of their units, and a value that this cannot hold wraps without a warning.
+NumPy compares two times in the finer of their units. A value that this cannot hold wraps, or in recent versions raises.
 """
 
 from __future__ import annotations
@@ -102,9 +102,19 @@ def convert_times(values: Array, dtype: DType) -> tuple[Array, Array]:
     """Return the times in another unit, and a mask of those that it rounds or cannot hold."""
     try:
         converted = values.astype(dtype, copy=False)
-    except OverflowError:  # the ratio of the units does not fit in 64 bits
-        converted = np.zeros(values.shape, dtype)
+    except OverflowError:
+        converted = _convert_within_range(values, dtype)
     return converted, (_compare_present(np.not_equal, values, converted) | np.isnat(converted)) & ~np.isnat(values)
+
+
+def _convert_within_range(values: Array, dtype: DType) -> Array:
+    """Convert the times that `dtype` can hold, and make the others NaT. Recent NumPy refuses all for one of those."""
+    least, greatest = np.array([-INT64_MAX, INT64_MAX]).view(dtype)
+    try:
+        fits = _compare_present(np.greater_equal, values, least) & _compare_present(np.less_equal, values, greatest)
+        return np.where(fits, values, np.array("NaT", values.dtype)).astype(dtype)
+    except OverflowError:  # the ratio of the units does not fit in 64 bits
+        return np.zeros(values.shape, dtype)
 
 
 def _compare_present(compare: Callable[[Array, Array], Array], left: Array, right: Array) -> Array:
