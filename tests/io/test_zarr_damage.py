@@ -33,7 +33,7 @@ def find_chunk():
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_chunk_that_is_cut_short(cli, layout):
-    zarr.create_array("a.zarr", data=NOISE, **{"chunks": (4000,), **LAYOUTS[layout]})
+    zarr.create_array("a.zarr", shape=(4000,), dtype="u1", **{"chunks": (4000,), **LAYOUTS[layout]})[:] = NOISE
     cli("convert a.zarr -o out.npy")
     assert_array_equal(np.load("out.npy"), NOISE)
     for size in (find_chunk().stat().st_size - 1, 3000, 5, 0):
