@@ -166,7 +166,7 @@ def test_nan_and_infinity_stay(kernels):
 def test_values_are_computed_in_float32(cli, command, expected, is_narrow):
     a, b = np.random.default_rng(1).standard_normal((2, 5, 3)).astype(BF16)
     tp.save({"a": a, "b": b, "c": b.astype(np.float32), "first": a[:, 0]}, "in.safetensors")
-    notes = cli(f"{command} -o out.safetensors").err
+    notes = cli(f"{command} -o out.safetensors -v").err
     want = expected(a.astype(np.float32), b.astype(np.float32))
     same_numbers(tp.load("out.safetensors:a"), want.astype(BF16) if is_narrow else want)
     widens_unasked = not is_narrow and "float32(a)" not in command

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorprep.backend.arrays import to_host
 from tensorprep.backend.casting import convert, lossy_mask
 from tensorprep.engine.executors.entries import DuplicateMerger
 from tensorprep.engine.executors.layouts import to_layout
@@ -20,7 +21,7 @@ from tensorprep.engine.inspection.cells import (
     locate_element,
     split_gaps,
 )
-from tensorprep.engine.sources.basic import drain
+from tensorprep.engine.sources.basic import Mapped, drain
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.parts import list_parts
 from tensorprep.engine.sources.widened import widen
@@ -96,7 +97,12 @@ def compare(key: str, left: Source, right: Source, rules: CompareOptions) -> Ite
 def have_same_values(left: Source, right: Source) -> bool:
     """Return whether two arrays have equal shapes and values, whatever their dtypes and layouts."""
     rules = CompareOptions(ignore_dtype=True, examples=0)
-    return left is right or not any(compare("", left.resolve(), right.resolve(), rules))
+    return left is right or not any(compare("", _on_host(left), _on_host(right), rules))
+
+
+def _on_host(source: Source) -> Source:
+    source = source.resolve()
+    return Mapped(source, source.spec, lambda block, _: block.map_arrays(to_host), elementwise=True)
 
 
 def _family(dtype: DType) -> str:
