@@ -54,7 +54,7 @@ def rich_anndata(cells=12, genes=7, seed=0, prefix="cell"):
 
 
 def write_anndata(data, path, **options):
-    with anndata.settings.override(allow_write_nullable_strings=True):
+    with anndata.settings.override(allow_write_nullable_strings=True, disallow_forward_slash_in_h5ad=False):
         data.write_h5ad(path, convert_strings_to_categoricals=False, **options)
     return data
 

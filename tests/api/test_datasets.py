@@ -58,7 +58,8 @@ def test_a_loaded_dict_keeps_its_axes(tmp_path, pass_on):
     arrays["obs/n"] = np.arange(3)
     tp.save(tp.sort(arrays, ":obs/kind"), tmp_path / "b.h5ad")
     found = anndata.read_h5ad(tmp_path / "b.h5ad")
-    pd.testing.assert_frame_equal(found.to_df(), data[[0, 2, 1]].to_df())
+    assert found.to_df().to_dict("split") == data[[0, 2, 1]].to_df().to_dict("split")
+    assert found.X.dtype == data.X.dtype
     assert (found.obs["n"].tolist(), found.obs["kind"].dtype) == ([0, 2, 1], kind.dtype)
 
 

@@ -28,7 +28,7 @@ def make_table(rows=60):
             "q": column(rng.random(rows) < 0.5, pl.Boolean),
             "s": column(rng.choice(["a", "b", "<NA>", ""], rows), pl.String),
             "t": column(rng.choice(["a", "b"], rows), pl.String),
-            "day": column(np.datetime64("2024-01-01") + rng.integers(0, 4, rows), pl.Date),
+            "day": column(np.datetime64("2024-01-01") + rng.integers(0, 4, rows).astype("m8[D]"), pl.Date),
             "rank": column(rng.choice(["lo", "mid", "hi"], rows), pl.String),
         }
     )

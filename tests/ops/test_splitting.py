@@ -77,7 +77,7 @@ def test_refusals(cli, events, options, message):
 @pytest.mark.parametrize("unit", ["D", "s", "ns"])
 @pytest.mark.parametrize("at", ["2024-03-01", "2024-03-01T12:00", "2024-03"])
 def test_dates_are_cut_in_any_unit(cli, unit, at):
-    time = (np.datetime64("2024-02-28T00") + 6 * np.arange(20)).astype(f"M8[{unit}]")
+    time = (np.datetime64("2024-02-28T00") + np.timedelta64(6, "h") * np.arange(20)).astype(f"M8[{unit}]")
     np.savez("in.npz", time=time, row=np.arange(20))
     cli(f"split in.npz --on :time --at {at} -o {{split}}.npz")
     assert rows_of("test") == np.flatnonzero(time >= np.datetime64(at)).tolist()

@@ -31,7 +31,7 @@ def test_names_with_slashes_stay(cli, rows):
 
 @pytest.mark.parametrize("name", ["cluster", "B/T"])
 def test_a_factor_from_seuratdisk_keeps_its_labels(cli, name):
-    anndata.AnnData(counts(3, 2), pd.DataFrame({name: np.int32([1, 0, 1])}, list("abc"))).write_h5ad("a.h5ad")
+    write_anndata(anndata.AnnData(counts(3, 2), pd.DataFrame({name: np.int32([1, 0, 1])}, list("abc"))), "a.h5ad")
     with h5py.File("a.h5ad", "a") as file:
         file[f"obs/__categories/{name}"] = ["B", "T"]
     cli("take a.h5ad --index 1,2 -o b.h5ad")

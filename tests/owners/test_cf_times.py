@@ -120,7 +120,10 @@ def test_other_calendars_stay_counts_and_never_lose_their_units(cli, units, cale
 def events(start, step):
     times = pd.date_range(start, periods=4, freq=step, unit="ns").values
     variables = {
-        "seen": ("time", np.where([False, True, False, False], np.datetime64("NaT", "ns"), times + np.timedelta64(5, "m"))),
+        "seen": (
+            "time",
+            np.where([False, True, False, False], np.datetime64("NaT", "ns"), times + np.timedelta64(5, "m")),
+        ),
         "lag": ("time", np.where([False, False, True, False], np.timedelta64("NaT", "ns"), times - times[0])),
         "cell": (("time", "side"), np.stack([times, times + np.timedelta64(30, "m")], axis=1)),
     }

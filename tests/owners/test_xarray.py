@@ -176,7 +176,7 @@ def test_a_variable_read_alone_brings_its_dimensions(cli, weather, output):
 def test_a_table_becomes_variables_over_its_rows(cli):
     Path("a.csv").write_text("day,n,site\n2020-01-01,1,a\n,,b\n2020-01-03,3,\n")
     cli("from-table a.csv -o a.nc")
-    expected = pd.read_csv("a.csv", parse_dates=["day"])
+    expected = pd.read_csv("a.csv", parse_dates=["day"]).astype({"day": "M8[ns]"})
     pd.testing.assert_frame_equal(
         xr.load_dataset("a.nc").to_dataframe(), expected.rename_axis("rows"), check_dtype=False
     )

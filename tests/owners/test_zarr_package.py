@@ -143,7 +143,10 @@ def test_a_new_key_leaves_the_rest_as_it_was(cli, version):
 def test_anndata_goes_both_ways(cli, version, name):
     data = rich_anndata()
     del data.uns["ranks"]
-    with anndata.settings.override(allow_write_nullable_strings=True, zarr_write_format=version):
+    choice = {"zarr_write_format": version} if hasattr(anndata.settings, "zarr_write_format") else {}
+    if version == 2 and not choice:
+        pytest.skip("anndata 0.14 writes only Zarr 3")
+    with anndata.settings.override(allow_write_nullable_strings=True, **choice):
         data.write_zarr("a.zarr", convert_strings_to_categoricals=False)
     cli(f"take a.zarr --index 5,0,2 -o {name}")
     found = anndata.read_zarr(zarr.storage.ZipStore(name, mode="r") if "zip" in name else name)

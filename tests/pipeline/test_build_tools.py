@@ -3,6 +3,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 from random import Random
 
@@ -75,6 +76,7 @@ def test_a_depfile_names_operands_odd_files_and_searched_folders(project, builde
     tool(builder)
     for changed in ("picks.npy", ODD_NAME, "raw"):
         assert not stale()
+        time.sleep(0.02)  # past the tick of the clock in which the outputs were touched
         os.utime(changed)
         assert stale()
         tool(builder)

@@ -309,7 +309,7 @@ def _list_descriptive_attributes(bundle: Bundle) -> list[str]:
     """Return the names of the attributes that people gave, each once."""
     names: dict[str, None] = {}
     for attrs in bundle.attrs.values():
-        internal = {"column-order", "_index", *getattr(bundle.encoding, "markers", ())}
+        internal = {"column-order", "_index", "na-value", *getattr(bundle.encoding, "markers", ())}
         for marker in attrs.keys() & _BOOKKEEPING_BESIDE.keys():
             internal |= {marker, *_BOOKKEEPING_BESIDE[marker]}
         names |= {name: None for name in attrs if name not in internal and not name.startswith(_BOOKKEEPING)}

@@ -43,7 +43,8 @@ def test_each_column_is_listed_once(cli):
 def test_gaps_follow_their_rows(cli, between):
     cli(f"take a.h5ad --index 3,2,1,0 -o {between}")
     cli(f"take {between} --index 1,3,2 -o c.h5ad")
-    pd.testing.assert_frame_equal(read_anndata("c.h5ad").obs, OBS.iloc[[2, 0, 1]])
+    # An npz does not record which of pandas 3's two string types the index has.
+    pd.testing.assert_frame_equal(read_anndata("c.h5ad").obs, OBS.iloc[[2, 0, 1]], check_index_type=between != "b.npz")
 
 
 def test_anndata_reads_the_gaps_in_zarr(cli):

@@ -83,7 +83,7 @@ def test_the_bytes_of_text_do_not_depend_on_the_budget(cli, command):
         contents.add(Path("b.h5").read_bytes())
     assert len(contents) == 1
     with h5py.File("b.h5") as file:
-        np.testing.assert_array_equal(file["x"].asstr(), texts)
+        np.testing.assert_array_equal(file["x"].asstr()[...], texts)
 
 
 def test_text_that_padding_would_inflate_is_refused(cli):

@@ -141,7 +141,8 @@ def test_a_data_frame_of_an_h5ad(cli):
         "a/b": [0.5, 1.0, 2.0],
     }
     obs = pd.DataFrame(columns, index=["c1", "c2", "c3"])
-    anndata.AnnData(np.ones((3, 2)), obs, {"length": [7, 8]}).write_h5ad("cells.h5ad")
+    with anndata.settings.override(disallow_forward_slash_in_h5ad=False):
+        anndata.AnnData(np.ones((3, 2)), obs, {"length": [7, 8]}).write_h5ad("cells.h5ad")
     assert "left out" not in cli("convert cells.h5ad:obs -o obs.csv").err
     assert Path("obs.csv").read_text() == f"obs_names,type,n,a/b\nc1,t,1,0.5\nc2,,,1.0\nc3,b,{2**60 + 1},2.0\n"
     cli("convert cells.h5ad:obs -o obs.parquet")
@@ -226,7 +227,7 @@ def test_nulls_are_empty_cells(cli):
         ",true,,,",
         "0,false,0.5,-0.05,00:00:00.007",
     ]
-    assert pd.to_timedelta(pd.read_csv("t.csv")["wait"]).equals(columns["wait"].to_pandas().astype("m8[ns]"))
+    assert pd.to_timedelta(pd.read_csv("t.csv")["wait"]).astype("m8[ms]").equals(columns["wait"].to_pandas())
     cli("convert in.parquet:id -o id.csv")
     assert pd.read_csv("id.csv", dtype="Int64")["id"].tolist() == [2**60 + 1, pd.NA, 0]
 

@@ -65,14 +65,14 @@ def _cast_iso(cells: Cells) -> ParsedTimes:
     missing, longest = null_mask(cells), compute().max(compute().binary_length(cells)).as_py() or 0
     if longest <= len("2024-01-31"):
         days = to_numpy(cells.cast(pa.date32()), np.dtype(np.int32)).astype("M8[D]")
-        return ParsedTimes(np.where(missing, np.datetime64("NaT"), days), np.zeros(len(cells), bool))
+        return ParsedTimes(np.where(missing, np.datetime64("NaT", "D"), days), np.zeros(len(cells), bool))
     zone = "UTC" if re.search(f":[0-9.]+(?:{ZONE})$", cells[int(missing.argmin())].as_py()) else None
     for unit in ("s", "us", "ns"):
         if unit == "ns" and not all("1678" < end.as_py() < "2262" for end in compute().min_max(cells).values()):
             break  # it would wrap
         with suppress(pa.ArrowInvalid):
             values = to_numpy(cells.cast(pa.timestamp(unit, zone)), np.dtype(f"M8[{unit}]"))
-            return ParsedTimes(np.where(missing, np.datetime64("NaT"), values), ~missing & bool(zone))
+            return ParsedTimes(np.where(missing, np.array("NaT", values.dtype), values), ~missing & bool(zone))
     raise ValueError
 
 

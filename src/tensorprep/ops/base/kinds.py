@@ -149,9 +149,14 @@ def _parse_dtype(text: str) -> DType:
     return NARROW_FLOATS[text] if text in NARROW_FLOATS else np.dtype(text)
 
 
+_FAMILIES = (np.number, np.integer, np.signedinteger, np.unsignedinteger, np.inexact, np.floating, np.complexfloating)
+"""Older NumPy takes each of these for its widest usual member."""
+
+
 def _convert_dtype(value: Any) -> DType:
+    is_one_type = isinstance(value, np.dtype) or (isinstance(value, type) and value not in _FAMILIES)
     with suppress(TypeError):
-        if isinstance(value, type | np.dtype) and is_convertible(dtype := from_ml_dtype(np.dtype(value))):
+        if is_one_type and is_convertible(dtype := from_ml_dtype(np.dtype(value))):
             return to_native_order(dtype)
     raise UsageError(f"{value!r} is not a number type.")
 
