@@ -70,15 +70,24 @@ def subset(data, index):
         return data[index].copy()
 
 
+def assert_same_frame(actual, expected, **options):
+    """pandas 3 has two string types, which differ in how they spell a gap. An npz does not record which it was."""
+    frames = [
+        frame.astype({name: "string" for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.StringDtype)})
+        for frame in (actual, expected)
+    ]
+    pd.testing.assert_frame_equal(*(frame.set_axis(frame.index.astype(object)) for frame in frames), **options)
+
+
 def assert_same_anndata(actual, expected, slots=("layers", "obsm", "varm", "obsp", "varp")):
     np.testing.assert_array_equal(dense(actual.X), dense(expected.X), strict=True)
-    pd.testing.assert_frame_equal(actual.obs, expected.obs)
-    pd.testing.assert_frame_equal(actual.var, expected.var)
+    assert_same_frame(actual.obs, expected.obs)
+    assert_same_frame(actual.var, expected.var)
     for slot in slots:
         assert set(getattr(actual, slot)) == set(getattr(expected, slot))
         for name, value in getattr(expected, slot).items():
             if isinstance(value, pd.DataFrame):
-                pd.testing.assert_frame_equal(getattr(actual, slot)[name], value, check_names=False)
+                assert_same_frame(getattr(actual, slot)[name], value, check_names=False)
             else:
                 np.testing.assert_array_equal(dense(getattr(actual, slot)[name]), dense(value), strict=True)
     assert (actual.raw is None) == (expected.raw is None)

@@ -184,6 +184,9 @@ class ndarray:
     def __neg__(self):
         return ufunc(np.negative)(self)
 
+    def __abs__(self):
+        return ufunc(np.abs)(self)
+
     def __invert__(self):
         return ufunc(np.invert)(self)
 

@@ -79,5 +79,5 @@ def test_refusals(cli):
     assert "fill value is 7" in cli.refuses("convert a.bsp.h5 -o b.npz")
     write("CSR", CSR, shape="wide")
     assert "shape is wide" in cli.refuses("convert a.bsp.h5 -o b.npz")
-    sparse.save_npz("cube.npz", sparse.coo_array(np.ones((2, 2, 2))))
+    np.savez("cube.npz", format=b"coo", shape=(2, 2, 2), coords=[[0], [1], [1]], data=[1.0])
     assert "one or two axes" in cli.refuses("convert cube.npz -o b.bsp.h5")
