@@ -3,7 +3,6 @@ import json
 import h5py
 import numpy as np
 import pytest
-from scipy import sparse
 
 MATRIX = np.array([[0, 2, 0], [0, 0, 0], [3, 0, 4], [0, 5, 0]])
 CSR = {"pointers_to_1": [0, 1, 1, 3, 4], "indices_1": [1, 0, 2, 1], "values": [2, 3, 4, 5]}
