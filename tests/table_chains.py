@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import polars as pl
+import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 CATEGORIES = pl.Enum(["low", "unused", "<NA>", "high"])
 WORDS = ["b", "ab", "B", "é", "a, b", 'say "no"', "<NA>"]
@@ -35,6 +37,10 @@ COMPARISONS = {
 NEW_YEAR = datetime.datetime(2024, 1, 1)
 ROUNDED = "rounded"
 """Begins the names of columns whose last digits may differ from Polars', so that no later step may depend on them."""
+
+
+def has_null_fixed_lists(column):
+    return pa.types.is_fixed_size_list(column.type) and column.null_count > 0
 
 
 class Step(NamedTuple):
@@ -116,6 +122,8 @@ class Chain:
         return self.table[name].has_nulls() or not self.values(name).has_nulls()
 
     def save(self, table, path):
+        if int(pa.__version__.split(".")[0]) < 26 and any(map(has_null_fixed_lists, table.to_arrow().columns)):
+            pytest.skip("pyarrow before 26 cannot write a null list of fixed size")
         pq.write_table(table.to_arrow(), path, row_group_size=self.one_of(7, 1000))
 
     def draw_table(self, schema):

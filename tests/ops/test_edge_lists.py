@@ -10,6 +10,7 @@ import pytest
 from npz_files import load, save
 from numpy.testing import assert_array_equal
 
+import tensorprep
 from tensorprep.cli.process import run_command
 
 WEIGHTED = [[0, 5, 0], [0, 0, 7], [1, 0, 0]]
@@ -256,3 +257,10 @@ def test_edges_that_read_both_ways_or_leave_the_graph_are_refused(cli):
     np.save("in.npy", [[0, 1], [2, 3]])
     assert "--entries" in cli.refuses("from-edges in.npy -o out.npz")
     assert "3 at position 1" in cli.refuses("from-edges in.npy --entries rows --nodes 3 -o out.npz")
+
+
+def test_the_next_step_may_say_what_to_do_with_repeated_pairs(cli):
+    np.save("in.npy", [[0, 1, 4], [0, 1, 5], [1, 0, 3], [1, 1, 2]])
+    Path("job.yaml").write_text("input: in.npy\nsteps: [from-edges, to-csr: {duplicates: last}]\noutput: out.npz")
+    cli("run job.yaml")
+    assert tensorprep.load("out.npz").toarray().tolist() == [[0, 5], [3, 2]]

@@ -133,7 +133,7 @@ def test_a_saved_state_is_matched_by_name(cli, x):
     train.rename(columns={"c": "z"}).to_csv("other.csv", index=False)
     cli("normalize train.csv standardize --save-fit state.npz -o scaled.csv")
     cli("normalize new.csv standardize --fit state.npz -o out.csv")
-    assert_allclose(pd.read_csv("out.csv")[list("abc")], StandardScaler().fit_transform(x)[:4])
+    assert_allclose(pd.read_csv("out.csv"), StandardScaler().fit_transform(x)[:4])
     assert "'z'" in cli.refuses("normalize other.csv standardize --fit state.npz -o out.csv")
     assert "'normalize standardize'" in cli.refuses("normalize new.csv idf --fit state.npz -o out.csv")
 
@@ -143,6 +143,15 @@ def test_the_state_of_a_lone_column_is_for_that_column(cli):
     Path("fare.csv").write_text("fare\n1\n3\n")
     cli("normalize age.csv standardize --save-fit state.npz -o out.csv")
     assert "fare/mean" in cli.refuses("normalize fare.csv standardize --fit state.npz -o out.csv")
+
+
+@pytest.mark.parametrize(("cells", "expected"), [(["20", "10"], [[0, 1, 0], [1, 0, 0]]), (["", ""], [[0, 0, 0]] * 2)])
+def test_saved_classes_serve_a_column_that_does_not_look_like_text(cli, cells, expected):
+    Path("train.csv").write_text("city,n\n10,1\nA,2\n20,3\n")
+    Path("new.csv").write_text("city,n\n" + "".join(f"{cell},1\n" for cell in cells))
+    cli("one-hot train.csv --key city --save-fit state.npz -o train.npz")
+    cli("one-hot new.csv --key city --fit state.npz -o new.npz")
+    assert np.load("new.npz")["city"].tolist() == expected
 
 
 def test_a_saved_choice_of_genes_needs_no_scores(cli):

@@ -3,6 +3,7 @@
 Arrays stream from input to output, so by then a part of the output is written.
 """
 
+import select
 import sys
 
 from tensorprep.cli.process import run_process
@@ -17,7 +18,9 @@ def stalling_read(self, wanted):
         if rows > self.shape[0] // 2 and not stalled:
             stalled = True
             print("stalled", flush=True)
-            sys.stdin.read()
+            # One blocking read would miss a signal that comes just before it.
+            while not select.select([sys.stdin], [], [], 0.05)[0]:
+                pass
         rows += len(block)
         yield block
 

@@ -12,7 +12,6 @@ from scipy.io import netcdf_file
 from tensorprep.io.packing import NETCDF
 from tensorprep.io.raw import ContiguousArray, RawArray, is_possible_shape
 from tensorprep.io.storage.input_file import Bytes, InputFile
-from tensorprep.io.storage.tracking import record_unread
 from tensorprep.model.bundle import Bundle, Encoding
 from tensorprep.model.dtypes import DType, to_native_order
 from tensorprep.model.errors import FileError
@@ -187,4 +186,7 @@ def _check_layout(file: InputFile, header: _Header, records: _Records) -> None:
     if last > file.size:
         raise FileError(f"the file is cut short: it has {file.size:,} bytes, and should reach to {last:,}.")
     if records.nbytes and file.size - last >= max(records.nbytes, _ALIGNMENT):
-        record_unread(file, f"{file.size - last:,} bytes beyond the records that its header counts")
+        raise FileError(
+            f"it has {file.size - last:,} bytes beyond the records that its header counts.",
+            hint="Its writer may not have closed it. To keep only the counted records, copy it with nccopy.",
+        )

@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorprep.model.attributes import RANGES, UNITS, Attributes, retype_attributes, without_keys
-from tensorprep.model.dtypes import is_datetime
+from tensorprep.model.dtypes import is_datetime, is_temporal
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape, Spec
 
@@ -81,6 +81,8 @@ class Variable:
     """Whether an op has stored it as its result. Following a selection does not count."""
     inferred_width: bool = False
     """Whether a sparse matrix's width is only its largest index, so that it may be widened to match another's."""
+    inferred_unit: bool = False
+    """Whether times were read from text, so that their unit is only the longest that is exact for these values."""
     zoned: bool | None = None
     """Whether a table gave these dates a zone, so that they are in UTC, or gave none. None for any other array."""
     hidden: Mapping[str, Source] = field(default_factory=_nothing)
@@ -142,6 +144,7 @@ class Variable:
             refers_to=self.refers_to if effect <= Effect.CONVERTS else None,
             entry_dim=self.entry_dim if spec and (spec.sparse or spec.rank > 1) else None,
             inferred_width=self.inferred_width and dims == self.dims,
+            inferred_unit=self.inferred_unit and spec is not None and is_temporal(spec.dtype),
             zoned=self.zoned if spec and effect <= Effect.CONVERTS and is_datetime(spec.dtype) else None,
             hidden=_nothing(),
             columns=_nothing(),

@@ -91,7 +91,10 @@ class Check(BundleOp):
 
     def verify(self, bundle: Bundle) -> None:
         findings = list(_check_unreadable_members(bundle))
-        if unread := [key for key, member in bundle.opaque.items() if not member.damaged]:
+        unread = [key for key, member in bundle.opaque.items() if member.holds_values and not member.damaged]
+        if self.finite and not self.key:
+            findings += [f"'{key}': is {bundle.opaque[key].reason}, which --finite cannot test" for key in unread]
+        elif unread:
             note(f"values not checked, because they cannot be read as arrays: {format_list(unread, 6)}.")
         described, covered = map(dict.fromkeys, self._select_keys(bundle))
         for key, source in bundle.arrays.items():

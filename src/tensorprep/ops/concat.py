@@ -42,8 +42,8 @@ from tensorprep.ops.shared.index_bases import unify_index_bases
 class Concat(BundleOp):
     """Join files along an axis, array by array.
 
-    Columns, genes, netCDF coordinates and id maps are matched by name, and files of successive times go in the
-    order of those. Graphs need --block-diagonal, or --axis to be stacked like any matrix; AnnData's obsp is joined on
+    Columns, genes, netCDF coordinates and id maps are matched by name.
+    Graphs need --block-diagonal, or --axis to be stacked like any matrix; AnnData's obsp is joined on
     both axes. Scalars and other arrays that do not run along the axis are kept if the inputs agree on them. Tables
     go side by side with --axis 1.
 
@@ -72,6 +72,7 @@ class Concat(BundleOp):
     by_position: bool = param(
         FLAG, "Take an input without the names of an axis, or without the map of its ids, to have the others'.", False
     )
+    order: str | None = param(choice("time", "given"), "How to join netCDF files whose times are out of order.", None)
     label: str | None = param(NAME, "Add an array of this name that says which input each row came from.", None)
     samples: tuple[str, ...] | None = param(WORDS, "What --label calls the inputs. [default: their file names]", None)
     block_diagonal: bool = param(
@@ -122,7 +123,9 @@ class Concat(BundleOp):
     def _join(self, bundles: list[Bundle], planning: bool) -> Bundle:
         bundles = make_compatible(bundles, joins_rows=self._joins_rows)
         rows = [self._align_input(each, number) for number, each in enumerate(bundles, 1)]
-        order = range(len(rows)) if planning else order_by_time(rows)
+        order = (
+            range(len(rows)) if planning or self.order == "given" else order_by_time(rows, is_asked=bool(self.order))
+        )
         rows = fill_row_numbers([rows[number] for number in order])
         rules = JoinRules(self.join, self.others, self.by_position, self.block_diagonal)
         inputs = Concatenation(fill_absent_columns(rows) if self.join == "outer" else rows, rules)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -248,6 +248,9 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
     def move_axis(self, bundle: Bundle, axis: AxisPlace) -> AxisPlace:
         is_edges = axis.label == self._find_edges(bundle).label if axis.label else axis.number == 0
         return axis._replace(of_entries=True) if is_edges else axis
+
+    def for_next_step(self, options: Collection[str]) -> FromEdges:
+        return self.replace(duplicates=self.duplicates or KEEP) if "duplicates" in options else self
 
     def signature(self) -> str:
         return self.name + " bipartite" * self.bipartite

@@ -39,6 +39,7 @@ from tensorprep.ops.base.fitted_op import FittedOp, Learns, State, learn_names
 from tensorprep.ops.base.graph_op import find_graphs, require_square, with_columns_matched
 from tensorprep.ops.base.kinds import AXES, FLAG, Kind, choice, integer, read_number
 from tensorprep.ops.base.op import param
+from tensorprep.ops.shared.alignment import align
 from tensorprep.ops.shared.feature_types import require_one_feature_type
 from tensorprep.ops.shared.statistics import (
     NONZERO,
@@ -124,7 +125,21 @@ class Normalize(FittedOp, AxesOp):
         return super().select_keys(bundle)
 
     def prepare(self, bundle: Bundle) -> Bundle:
-        return with_columns_matched(bundle, self.select_keys(bundle)) if self.method == "symmetric" else bundle
+        if self.method == "symmetric":
+            return with_columns_matched(bundle, self.select_keys(bundle))
+        # A model takes its features by position, so they get the order that they had when the state was saved.
+        for key in self.select_keys(bundle) if self.state_file and self.state else ():
+            for axis, label in enumerate(bundle[key].dims):
+                order = self.order_learnt(f"{self._find_owner(bundle, key)}/names_{axis}", bundle, label)
+                if order is not None:
+                    bundle = align(bundle, (), label).select(np.argsort(order))
+        return bundle
+
+    def _find_owner(self, bundle: Bundle, key: str) -> str:
+        """Return the name under which the state has this array's statistics. A lone unnamed array goes with any."""
+        assert self.state is not None
+        name, owners = _state_name(bundle, key), {posixpath.dirname(each) for each in self.state.arrays} - {""}
+        return min(owners) if len(owners) == 1 and UNNAMED in (name, *owners) else name
 
     def default_axis(self) -> int:
         return -1 if self.method in _NORMS else 0
@@ -191,10 +206,7 @@ class Normalize(FittedOp, AxesOp):
         """Return the op with what the state has for this array, in the order of the array's own names."""
         if self.state is None:
             return self
-        spec, owners = bundle[key].spec, {posixpath.dirname(each) for each in self.state.arrays} - {""}
-        owner = _state_name(bundle, key)
-        if len(owners) == 1 and UNNAMED in (owner, *owners):
-            (owner,) = owners
+        spec, owner = bundle[key].spec, self._find_owner(bundle, key)
         if self.target == _MEDIAN:
             return self.replace(target=float(self.load_learnt(f"{owner}/{_MEDIAN}")))
         others = self._other_axes(spec)

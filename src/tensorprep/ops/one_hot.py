@@ -121,6 +121,8 @@ class OneHot(FittedOp, ArrayOp):
         for key in self._keys_with_names(bundle):
             spec = bundle.arrays[key].spec
             dtype = spec.categories.values.dtype if spec.categories else spec.dtype
+            if self.state is not None and self.state.has(f"{key}_classes"):
+                dtype = self.state.find(f"{key}_classes").spec.dtype
             result = _store_class_names(result, self.as_ or key, Planned(Spec("dense", (self.classes,), dtype)))
         return result
 
@@ -135,7 +137,10 @@ class OneHot(FittedOp, ArrayOp):
         return result
 
     def _keys_with_names(self, bundle: Bundle) -> list[str]:
-        return [key for key in self.select_keys(bundle) if _has_class_names(bundle.arrays[key].spec)]
+        """Cells that all look like numbers, or are all empty, are still names if the fitted ones were."""
+        learnt = self.state.arrays if self.state is not None else {}
+        keys = self.select_keys(bundle)
+        return [key for key in keys if _has_class_names(bundle.arrays[key].spec) or f"{key}_classes" in learnt]
 
     def _number_classes(self, source: Source, key: str) -> tuple[Source, Source]:
         """Return the number of each value's class, and the names of the classes."""
@@ -149,7 +154,8 @@ class OneHot(FittedOp, ArrayOp):
             if (position := first_true((positions == ABSENT) & ~gaps)) is not None:
                 raise DataError(
                     f"'{key}' has the class '{spell_name(names, position)}', which the data fitted on lacks.",
-                    hint="To take the classes of all parts, add fit: all.",
+                    hint="To give new classes one column, number them first with remap-ids --unknown."
+                    + self.suggest_all_parts(),
                 )
             numbers[~gaps] = positions[~gaps]
         if known is not None or gaps.any():

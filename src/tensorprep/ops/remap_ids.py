@@ -122,7 +122,7 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
 
     def _run_group(self, name: str, sources: Sequence[Source]) -> Factorized:
         if known := (self.using if self.state is None else self.find_learnt(name)):
-            remedy = "" if self.using else " To number the ids of all parts, add fit: all."
+            remedy = "" if self.using else self.suggest_all_parts()
             return Factorized([_number_by_map(source, known, self.unknown, remedy) for source in sources], known)
         dtype = common_id_dtype([source.spec for source in sources])
         return _keep_gaps(factorize([convert_dtype(source, dtype) for source in sources], _INT64))

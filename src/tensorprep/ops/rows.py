@@ -12,10 +12,10 @@ from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import from_array, load_values
 from tensorprep.model.bundle import Bundle, Part
-from tensorprep.model.errors import UsageError
+from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Source, positions_to_array
 from tensorprep.model.tensors import Array
-from tensorprep.ops.base.fitted_op import FittedOp, Learns, State, is_state_file, learn_names
+from tensorprep.ops.base.fitted_op import FittedOp, Learns, State, learn_names
 from tensorprep.ops.base.kinds import ARRAY, COUNT, SEED
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
@@ -46,7 +46,7 @@ class Take(FittedOp, RowFilter, SelectionOp):
     per: tuple[Source, ...] = param(ARRAY, "Each row's group, for a --top of each. Repeatable.", (), repeated=True)
 
     def validate(self) -> None:
-        if self._saved_choice:
+        if self.state_file:
             return
         if (self.top is None) != (self.on is None):
             raise UsageError("--top and --on go together.", hint="An example is --top 100 --on :score.")
@@ -56,10 +56,6 @@ class Take(FittedOp, RowFilter, SelectionOp):
             super().validate()
         elif self.among:
             raise UsageError("--among goes with --names.")
-
-    @property
-    def _saved_choice(self) -> Bundle | None:
-        return self.fit if isinstance(self.fit, Bundle) and is_state_file(self.fit) else None
 
     def learns(self, bundle: Bundle) -> Learns | None:
         is_chosen_by_values = self.extra_reads(bundle) or self.fit or self.save_fit
@@ -86,8 +82,8 @@ class Take(FittedOp, RowFilter, SelectionOp):
 
     def alignment(self, bundle: Bundle) -> Alignment:
         """Return the alignment on --axis, or else on the axis that is tested: a mask of genes selects genes."""
-        if self._saved_choice and self.axis is None:
-            label, number = map(str, load_values(self._saved_choice.find("axis")))
+        if self.state_file and self.axis is None:
+            label, number = map(str, load_values(self.state_file.find("axis")))
             return self.replace(axis=label if label in bundle.sizes else int(number)).align_over(bundle, ())
         if self.on:
             return self.align_with(bundle, [self.on])
@@ -120,8 +116,8 @@ class Take(FittedOp, RowFilter, SelectionOp):
         return BYTES_PER_POSITION * (self.count_rows(rows) or 0)
 
     def plan(self, rows: Alignment) -> list[PartSize]:
-        if self._saved_choice:
-            return [PartSize(self._saved_choice.find("kept").spec.shape[0])]
+        if self.state_file:
+            return [PartSize(self.state_file.find("kept").spec.shape[0])]
         if not (self.top and self.on):
             return [PartSize(self.count_rows(rows))]
         require_sortable(self.on.spec, "--on", rows.length)
@@ -141,7 +137,10 @@ class Take(FittedOp, RowFilter, SelectionOp):
             return [Selection(range(length))]
         codes, missing = self.sort_key(rows, self.on, "--on", descending=True)
         if (shortfall := self.top - (length - len(missing))) > 0:
-            note(f"--on is NaN or missing in {shortfall:,} of the {self.top:,} that are kept, as those sort last.")
+            raise DataError(
+                f"--on is NaN or missing in {shortfall:,} of the {self.top:,} that would be kept.",
+                hint="Lower --top, or drop those first with take --where.",
+            )
         return [Selection(_find_smallest(codes, self.top))]
 
     def _find_top_of_groups(self, rows: Alignment, on: Source, count: int) -> Array:

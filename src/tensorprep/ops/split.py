@@ -203,6 +203,8 @@ class Split(SelectionOp):
             positions = [range(start, stop) for start, stop in pairwise(ends)]
         else:
             positions = positions_by_part(self._assign_rows(rows, length), self._part_count)
+        if self.at is not None and not all(map(len, positions)):
+            note(f"--at leaves no rows for {self.part_names[list(map(len, positions)).index(0)]}.")
         return [Selection(each, {SPLIT: name}) for each, name in zip(positions, self.part_names, strict=True)]
 
     def _assign_rows(self, rows: Alignment, length: int) -> Array:

@@ -10,7 +10,14 @@ import numpy as np
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.casting import exact_scalar
 from tensorprep.backend.masks import first_true
-from tensorprep.engine.executors.elementwise import cast, converted_spec, count_time_units, fill_gaps, map_elements
+from tensorprep.engine.executors.elementwise import (
+    cast,
+    convert_dtype,
+    converted_spec,
+    count_time_units,
+    fill_gaps,
+    map_elements,
+)
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.runtime.context import note
 from tensorprep.model.bundle import Bundle
@@ -56,7 +63,7 @@ class Cast(ArrayOp):
 
     A float may round to a narrower float. Overflow, wrap-around, a lost fraction and a changed integer are refused.
     Duplicate entries are summed first where the new type would change their sum. Dates and durations become counts of
-    their unit. Missing values stay missing, also among integers and with --lossy.
+    --unit, or of their own. Missing values stay missing, also among integers and with --lossy.
     """
 
     name = "cast"
@@ -72,6 +79,17 @@ class Cast(ArrayOp):
     only: str | None = param(
         choice("floating", "integer"), "Cast only arrays of this kind, among all or those of --key.", None
     )
+    unit: str | None = param(
+        choice("D", "h", "m", "s", "ms", "us", "ns"), "What times are counted in. Needed for those from text.", None
+    )
+
+    def for_array(self, bundle: Bundle, key: str) -> Cast:
+        if bundle[key].inferred_unit and self.unit is None:
+            raise UsageError(
+                "these times come from text, so another file's might be counted in another unit.",
+                hint=f"Say which, as in --unit {np.datetime_data(bundle[key].spec.dtype)[0]}.",
+            )
+        return self
 
     def select_keys(self, bundle: Bundle) -> list[str]:
         if self.only is None:
@@ -108,6 +126,8 @@ class Cast(ArrayOp):
             return cast(source, self.plan(source.spec).dtype, lossy=self.lossy)
         if not source.spec.nullable and _has_nat(source):  # a format such as npy does not say so
             source = source.with_spec(nullable=True)
+        if self.unit:
+            source = convert_dtype(source, np.dtype(f"{source.spec.dtype.kind}8[{self.unit}]"))
         return count_time_units(source, self.plan(source.spec).dtype, lossy=self.lossy)
 
 

@@ -174,10 +174,11 @@ class StepBuilder:
             self._record_read(address)
         saves = [each for each in later if isinstance(each, Save) and not each.of_fit]
         fields = {name for save in saves for name in patterns.fields(save.pattern)} if saves else step.op.output_fields
+        next_options = later[0].params if later and isinstance(later[0], Apply) else {}
         ops, states, held_bytes = [], [], 0
         for number, part in enumerate(parts):
             op, bundle = self._bind(step, part.bundle, parts)
-            op = op.for_outputs(fields)
+            op = op.for_outputs(fields).for_next_step(next_options)
             if isinstance(op, FittedOp):
                 if number == 0:
                     binder = partial(self._bind, step, parts=parts)

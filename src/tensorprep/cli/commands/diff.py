@@ -137,7 +137,7 @@ def _keys_matching_either(bundles: Sequence[Bundle], pattern: str) -> list[str]:
 def _require_comparable(left: Bundle, right: Bundle) -> None:
     """Refuse to call two files equal if they have values that cannot be read, unless those are stored alike."""
     for key, ours in left.opaque.items():
-        if ours.shape and left.origin != right.origin and not _have_same_bytes(ours, right.opaque[key]):
+        if ours.holds_values and left.origin != right.origin and not _have_same_bytes(ours, right.opaque[key]):
             raise UsageError(
                 f"the arrays are equal, but '{key}' cannot be compared, as it is {ours.reason}.",
                 hint="Name the arrays to compare with --key.",

@@ -39,6 +39,7 @@ class ArrayEntry(NamedTuple):
     listed: bool = True
     standalone: bool = False
     inferred_width: bool = False
+    inferred_unit: bool = False
     zoned: bool | None = None
     categories: Categories | None = None
     nullable: bool = False
@@ -50,7 +51,17 @@ class ArrayEntry(NamedTuple):
     """Whether it is stored as `KEY/values` and `KEY/mask`."""
 
 
-VARIABLE_FIELDS = ("dims", "index_of", "refers_to", "entry_dim", "listed", "standalone", "inferred_width", "zoned")
+VARIABLE_FIELDS = (
+    "dims",
+    "index_of",
+    "refers_to",
+    "entry_dim",
+    "listed",
+    "standalone",
+    "inferred_width",
+    "inferred_unit",
+    "zoned",
+)
 """The fields that an entry and a `Variable` share."""
 
 

@@ -85,7 +85,9 @@ def _list_members(file: InputFile, prefix: str, known_bytes: int) -> Iterator[Zi
     if count % (1 << 16):  # some writers let the count wrap
         raise _damage_error()
     if surplus > 0 and not prefix:
-        if first and _ends_an_archive(file, first):
+        after = offset + len(directory) + _END.size
+        is_followed = after + _END.size <= file.size and file.bytes_at(after, len(LOCAL_MAGIC)) == LOCAL_MAGIC
+        if is_followed or (first and _ends_an_archive(file, first)):
             raise FileError(
                 "it holds several archives, as if numpy.savez was called more than once on one open file.",
                 hint="Save all the arrays in one call, or each archive in a file of its own.",

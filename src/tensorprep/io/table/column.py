@@ -43,6 +43,7 @@ from tensorprep.model.dtypes import (
     is_float,
     is_integer,
     is_numeric,
+    is_temporal,
     kind_of,
     nullable_dtype,
 )
@@ -130,7 +131,7 @@ class TextColumn(NamedTuple):
         if self.error:
             values = Refused(values.spec, file, f"in the column '{self.key}', {self.error}.")
         packed = self.as_typed and self.as_typed.replace(data=with_notes(self.as_typed.source, file, table_notes))
-        return Variable(values, (ROWS,), packed=packed, zoned=self.zoned)
+        return Variable(values, (ROWS,), packed=packed, zoned=self.zoned, inferred_unit=is_temporal(values.spec.dtype))
 
 
 class ParsedCells(NamedTuple):

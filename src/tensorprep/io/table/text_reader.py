@@ -18,7 +18,7 @@ from tensorprep.io.table.text_table import TextTable
 from tensorprep.io.table.text_views import adjacency_list_view, refusing_views, table_views
 from tensorprep.io.text.stream import compression, text_head
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
-from tensorprep.model.dtypes import EXACT_IN_FLOAT, is_float, is_signed
+from tensorprep.model.dtypes import EXACT_IN_FLOAT, is_float, is_signed, is_temporal
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
@@ -45,7 +45,10 @@ def read_columns(file: InputFile, options: TableOptions) -> Bundle:
         columns = _without_filler(table, columns)
     report(file, [*table.notes, *(each for column in columns.values() for each in column.notes)])
     variables = {
-        column.key: table.describe(position, Variable(column.values, (ROWS,), zoned=column.zoned))
+        column.key: table.describe(
+            position,
+            Variable(column.values, (ROWS,), zoned=column.zoned, inferred_unit=is_temporal(column.values.spec.dtype)),
+        )
         for position, column in columns.items()
     }
     return Bundle(variables, encoding=_encoding(file))

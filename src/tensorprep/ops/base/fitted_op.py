@@ -64,6 +64,14 @@ class FittedOp(Op):
         """Return the op's name, and the options that a saved state is only good for."""
         return self.name
 
+    @property
+    def state_file(self) -> Bundle | None:
+        return self.fit if isinstance(self.fit, Bundle) and is_state_file(self.fit) else None
+
+    def suggest_all_parts(self) -> str:
+        """Return a hint for a name that the state lacks. Whoever gave a file to --fit must not be told to drop it."""
+        return "" if isinstance(self.fit, Bundle) else " To take those of all parts, add fit: all."
+
     def find_learnt(self, key: str) -> Source:
         assert self.state is not None
         if key not in self.state.arrays:

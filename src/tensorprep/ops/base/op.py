@@ -222,6 +222,10 @@ class Op(ABC):
         """Return the op as it should act when the outputs after it have these fields in their names."""
         return self
 
+    def for_next_step(self, options: Collection[str]) -> Self:
+        """Return the op as it should act when the step after it is given these options."""
+        return self
+
     @abstractmethod
     def plan_parts(self, bundle: Bundle) -> list[Part]:
         """Return the result with `Planned` arrays. Of very many parts, the first and last stand for all."""

@@ -11,7 +11,6 @@ from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.axes import NODES
 from tensorprep.engine.joining import make_gaps, pad_with_zeros, to_lists
 from tensorprep.engine.matching import have_same_names
-from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array, load_values
 from tensorprep.model.attributes import require_same_units
 from tensorprep.model.bundle import Bundle
@@ -188,7 +187,7 @@ def _can_be_all_gaps(variable: Variable) -> bool:
     return (variable.spec.rank == 1 or is_plain_block) and not variable.index_of
 
 
-def order_by_time(inputs: list[Alignment]) -> list[int]:
+def order_by_time(inputs: list[Alignment], *, is_asked: bool) -> list[int]:
     """Return the order of inputs whose coordinates are times that do not overlap, as for files named by month."""
     given, spans = list(range(len(inputs))), []
     for rows in inputs:
@@ -202,6 +201,10 @@ def order_by_time(inputs: list[Alignment]) -> list[int]:
     order = sorted(given, key=spans.__getitem__)
     if order == given or not all(spans[one][1] < spans[next_][0] for one, next_ in pairwise(order)):
         return given
-    origins = format_list(inputs[each].bundle.origin for each in order)
-    note(f"the inputs are joined in the order of their {inputs[0].label}: {origins}.")
+    if not is_asked:
+        origins = format_list(inputs[each].bundle.origin for each in order)
+        raise DataError(
+            f"the inputs are not in the order of their {inputs[0].label}, which is {origins}.",
+            hint="Add --order time, or --order given.",
+        )
     return order

@@ -219,6 +219,7 @@ class Concatenation:
             attrs=without_keys(result.attrs, ["actual_range"]),
             refers_to=next(filter(None, (each.refers_to for each in variables)), None),
             entry_dim=first.entry_dim if key in self._entry_keys else None,
+            inferred_unit=any(each.inferred_unit for each in variables),
             zoned=next((each.zoned for each in variables if each.zoned is not None), None),
             packed=packed,
             encoding=first.encoding,

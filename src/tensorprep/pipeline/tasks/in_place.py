@@ -47,7 +47,7 @@ class InPlace(NamedTuple):
             if not self.force and self._was_applied(target):
                 raise UsageError(
                     f"this pipeline has already been applied to {target} in place, and would work on its own result.",
-                    hint="Restore the original, or remove the task. To apply it to the file as it is now, use --force.",
+                    hint="Restore the original, or remove the task. --force applies every task again, on all files.",
                 )
 
     @contextmanager
