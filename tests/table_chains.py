@@ -39,8 +39,13 @@ ROUNDED = "rounded"
 """Begins the names of columns whose last digits may differ from Polars', so that no later step may depend on them."""
 
 
-def has_null_fixed_lists(column):
-    return pa.types.is_fixed_size_list(column.type) and column.null_count > 0
+def write_parquet(table, path, **options):
+    try:
+        pq.write_table(table, path, **options)
+    except pa.ArrowNotImplementedError:
+        if int(pa.__version__.split(".")[0]) < 26:
+            pytest.skip("pyarrow before 26 cannot write a null list that has a length")
+        raise
 
 
 class Step(NamedTuple):
@@ -122,9 +127,7 @@ class Chain:
         return self.table[name].has_nulls() or not self.values(name).has_nulls()
 
     def save(self, table, path):
-        if int(pa.__version__.split(".")[0]) < 26 and any(map(has_null_fixed_lists, table.to_arrow().columns)):
-            pytest.skip("pyarrow before 26 cannot write a null list of fixed size")
-        pq.write_table(table.to_arrow(), path, row_group_size=self.one_of(7, 1000))
+        write_parquet(table.to_arrow(), path, row_group_size=self.one_of(7, 1000))
 
     def draw_table(self, schema):
         rows = self.one_of(3, 8, 30, 120)
