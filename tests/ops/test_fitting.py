@@ -94,7 +94,9 @@ def test_groups_of_two_columns(cli, cells):
     cells.write_h5ad("cells.h5ad")
     expected = cells.to_df().groupby(cells.obs["sample"].astype(str) + "_" + cells.obs["deep"].astype(str)).sum()
     cli("reduce cells.h5ad sum --groups obs/sample,obs/deep -o out.h5ad")
-    pd.testing.assert_frame_equal(anndata.read_h5ad("out.h5ad").to_df(), expected, check_index_type=False)
+    found = anndata.read_h5ad("out.h5ad")
+    sums = found.to_df().astype(found.X.dtype)  # anndata 0.14 gives sparse columns
+    pd.testing.assert_frame_equal(sums, expected, check_index_type=False)
     cli("split cells.h5ad --groups :obs/sample,:obs/deep -o parts/{group}.h5ad")
     assert sorted(path.stem for path in Path("parts").iterdir()) == list(expected.index)
 
