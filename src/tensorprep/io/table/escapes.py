@@ -10,6 +10,7 @@ import re
 import pyarrow as pa
 
 from tensorprep.io.table.arrow import Cells, compute
+from tensorprep.io.table.dialect import Bytes
 from tensorprep.model.errors import FileError
 from tensorprep.model.table import TableOptions
 from tensorprep.model.text import ERRORS
@@ -25,11 +26,7 @@ class Escapes:
             special += [self._escape, b",", b";", b"|", b"\t", b" ", (options.delimiter or ",").encode()]
         self._stand_ins = {text: bytes([_FIRST_STAND_IN + number]) for number, text in enumerate(special)}
 
-    @property
-    def are_used(self) -> bool:
-        return bool(self._stand_ins)
-
-    def hide(self, data: bytes) -> bytes:
+    def hide(self, data: Bytes) -> Bytes:
         """Return whole lines with the stand-ins. An escape character before anything else is text, as in Spark."""
         if any(stand_in in data for stand_in in self._stand_ins.values()):
             raise FileError("it is not UTF-8.", hint="Give from-table its --encoding.")

@@ -21,7 +21,7 @@ _USUAL_NAME = re.compile(
     r"(?i:(?:gene|cell|feature|sample|user|item|movie|node|label|source|src|target|dst|weight|rating)(?:s|id)?)"
 )
 _MISTYPED_NUMBER = r"[-+.]?[0-9].*|[0-9a-f]{8,}"
-_YEAR = "(?:1[89]|20)[0-9]{2}"
+_YEAR = re.compile("(?:1[89]|20)[0-9]{2}")
 
 
 class FirstRow(Enum):
@@ -57,17 +57,17 @@ def find_layout(lines: Sequence[Line], dialect: Dialect, options: TableOptions, 
     top, first, below = kept[start], rows[start], [row for row in rows[start + 1 :] if len(row) >= dialect.width]
     commented = _names_in_comment(dialect, [line for line in lines if line.number < top.number])
     as_data = Layout(dialect, top.number, [first, *below], commented, kept[:start])
-    verdict = _judge(first, below) if options.header is None else FirstRow.HEADER if options.header else FirstRow.DATA
-    if options.header is None and commented and not any(dialect.holds_values):
+    if options.header is False or (options.header is None and commented and not any(dialect.holds_values)):
         return as_data
+    verdict = FirstRow.HEADER if options.header else _judge(first, below)
+    as_data = as_data._replace(possible_header=verdict in (FirstRow.UNKNOWN, FirstRow.CONFLICTING))
     if verdict is FirstRow.UNKNOWN:
         verdict = _default(as_data, options, bare=bare, is_csv=is_csv)
-        as_data = as_data._replace(possible_header=True)
     if verdict is FirstRow.DATA:
         return as_data
     if verdict is not FirstRow.HEADER:
         doubt = f"{describe_line(top)} may be a header or a row of data. Say which with from-table's --header yes|no."
-        return as_data._replace(possible_header=True, doubt=doubt)
+        return as_data._replace(doubt=doubt)
     if options.header is None and below and _is_second_header(below[0], dialect):
         problem = f"{describe_line(kept[start + 1])} has text above the numbers, and may be part of the header."
         return as_data._replace(doubt=f"{problem} Put # in front of it, or keep it with from-table's --header yes.")
@@ -78,53 +78,53 @@ def find_layout(lines: Sequence[Line], dialect: Dialect, options: TableOptions, 
 
 
 def _judge(first: Sequence[str], below: Rows) -> FirstRow:
-    """Compare a row with those below it."""
+    """Compare a row with those below it. The first sign decides, in the order that docs/tables.md gives."""
     columns = [[cell for cell in column if not _is_gap(cell)] for column in zip(*below, strict=False)]
     columns = columns or [[] for _ in first]
-    if len(first) < len(columns) and any(columns[len(first) :]):  # R leaves out the name of the row names
-        return FirstRow.DATA if any(map(_is_number, first)) else FirstRow.HEADER
+    pairs = [(cell, column) for cell, column in zip(first, columns, strict=False) if not _is_gap(cell)]
+    numbers = [(cell, column) for cell, column in pairs if _is_number(cell)]
+    if any(columns[len(first) :]):  # R leaves out the name of the row names
+        return FirstRow.DATA if numbers else FirstRow.HEADER
     if len(first) > 1 and not first[0] and all(first[1:]) and _are_row_names([row[0] for row in below]):
         return FirstRow.HEADER
-    pairs = [(cell, column) for cell, column in zip(first, columns, strict=False) if not _is_gap(cell)]
     names_values = any(_names_values(cell, column, is_alone=len(pairs) == 1) for cell, column in pairs)
     has_usual_name = any(is_usual_name(cell) and 2 * column.count(cell) <= len(column) for cell, column in pairs)
-    numbers = [(cell, column) for cell, column in pairs if _is_number(cell)]
-    if numbers:
-        return _judge_numbers(numbers, names_values=names_values, has_usual_name=has_usual_name)
-    if names_values:
-        return FirstRow.HEADER
     recurs = not {cell for cell, _ in pairs}.isdisjoint(cell for column in columns for cell in column)
-    if has_usual_name:
-        return FirstRow.CONFLICTING if recurs else FirstRow.HEADER
-    if recurs or any(is_value(cell) or looks_like_time(cell) for cell in first if cell):
+    stands_out = len(first) > 1 and not recurs and any(_stands_out(cell, column) for cell, column in pairs)
+    follow_word = stands_out and not _is_number(first[0])
+    if verdict := _judge_labels(numbers, is_named=names_values or has_usual_name, follow_word=follow_word):
+        return verdict
+    if names_values:
+        return FirstRow.CONFLICTING if numbers else FirstRow.HEADER
+    if any(cell in column for cell, column in numbers):
         return FirstRow.DATA
-    if len(first) > 1 and any(_stands_out(cell, column) for cell, column in pairs):
+    if has_usual_name:
+        return FirstRow.CONFLICTING if numbers or recurs else FirstRow.HEADER
+    if numbers or recurs or any(is_value(cell) or looks_like_time(cell) for cell in first if cell):
+        return FirstRow.DATA
+    if stands_out:
         return FirstRow.HEADER
     return FirstRow.DATA if any(_is_like(cell, column) for cell, column in pairs) else FirstRow.UNKNOWN
 
 
-def _judge_numbers(numbers: Sequence[tuple[str, list[str]]], *, names_values: bool, has_usual_name: bool) -> FirstRow:
-    """Judge a row by its numbers, each with its column. They may be labels: column numbers, or years."""
+def _judge_labels(numbers: Sequence[tuple[str, list[str]]], *, is_named: bool, follow_word: bool) -> FirstRow | None:
+    """Judge a row by its numbers, each with its column, if they may be labels: years, or numbers of columns."""
     cells, below = [cell for cell, _ in numbers], [cell for _, column in numbers for cell in column]
-    rise = all(map(str.isdecimal, cells)) and all(float(left) < float(right) for left, right in pairwise(cells))
-    are_years = rise and all(re.fullmatch(_YEAR, cell) for cell in cells)
-    are_years = are_years and not any(re.fullmatch(_YEAR, cell) for cell in below)
+    if not cells or not _is_sorted(cells) or len(set(cells)) < len(cells):
+        return None
+    are_years = all(map(_YEAR.fullmatch, cells)) and not any(map(_YEAR.fullmatch, below))
     are_positions = cells == list(map(str, range(len(cells))))
     above_fractions = bool(below) and not any(re.fullmatch("[-+]?[0-9]+", cell) for cell in below)
-    if names_values or has_usual_name:
-        if are_years or (rise and len(cells) > 1 and above_fractions) or (rise and _have_equal_steps(cells)):
-            return FirstRow.HEADER
-        recurs = any(cell in column for cell, column in numbers)
-        return FirstRow.DATA if recurs and not names_values else FirstRow.CONFLICTING
-    if above_fractions and rise and len(cells) > 2:
-        return FirstRow.HEADER if are_years or are_positions else FirstRow.CONFLICTING
+    if is_named:
+        has_equal_steps = len(cells) > 2 and len({float(right) - float(left) for left, right in pairwise(cells)}) == 1
+        return FirstRow.HEADER if are_years or has_equal_steps or (above_fractions and len(cells) > 1) else None
     if above_fractions and (are_years or are_positions):
-        return FirstRow.CONFLICTING
-    if below and are_years and len(cells) > 1:
-        return FirstRow.CONFLICTING
-    if are_positions and len(cells) > 2 and not _is_sorted(numbers[0][1]):  # as in an edge list that begins 0,1,2
-        return FirstRow.CONFLICTING
-    return FirstRow.DATA
+        return FirstRow.HEADER if len(cells) > 2 or (are_years and follow_word) else FirstRow.CONFLICTING
+    if are_years:
+        return FirstRow.CONFLICTING if below and len(cells) > 1 else None
+    may_be_edges = _is_sorted(numbers[0][1])  # an edge list may begin 0,1,2
+    is_doubtful = above_fractions or (are_positions and not may_be_edges)
+    return FirstRow.CONFLICTING if is_doubtful and len(cells) > 2 else None
 
 
 def _default(layout: Layout, options: TableOptions, *, bare: bool, is_csv: bool) -> FirstRow:
@@ -152,10 +152,6 @@ def _is_gap(cell: str) -> bool:
 
 def _is_number(cell: str) -> bool:
     return bool(re.fullmatch(r"[-+]?[.,]?[0-9][0-9.,]*(?:[eE][-+]?[0-9]+)?", cell)) and not looks_like_time(cell)
-
-
-def _have_equal_steps(cells: Sequence[str]) -> bool:
-    return len(cells) > 2 and len({float(right) - float(left) for left, right in pairwise(cells)}) == 1
 
 
 def _is_sorted(cells: Sequence[str]) -> bool:

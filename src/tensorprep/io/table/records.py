@@ -80,6 +80,7 @@ class RecordParser:
         """The last `padding` columns have no name, and may be left off."""
         self._dialect, self._least_width = dialect, dialect.width - padding
         self._separator, self._escapes = dialect.separator.encode(), escapes
+        self._column_names = list(map(str, range(dialect.width)))
 
     def whole_records(self, chunks: Iterator[RecordChunk]) -> Iterator[RecordChunk]:
         """Yield the chunks with their delimiters unified, and cut so that none ends within quotes."""
@@ -117,8 +118,8 @@ class RecordParser:
 
     def line_of_row(self, chunk: RecordChunk, row: int) -> int:
         """Return the number of the line on which a row of a parsed chunk starts."""
-        start = next(islice(re.finditer(rb"(?!\n)%s\n" % self._cells_pattern, chunk.data), row, None)).start()
-        return chunk.first_line + chunk.data.count(b"\n", 0, start)
+        starts = (record.start() for record in self._any_record.finditer(chunk.data) if record[0] != b"\n")
+        return chunk.first_line + chunk.data.count(b"\n", 0, next(islice(starts, row, None)))
 
     def _split(self, chunk: RecordChunk, positions: Sequence[int]) -> list[Cells]:
         wanted = list(map(str, positions))
@@ -152,10 +153,6 @@ class RecordParser:
                 number = chunk.first_line + data.count(b"\n", 0, start)
                 raise bad_line(number, lines[0].decode(errors=ERRORS), f"{problem} {remedy}")
 
-    @cached_property
-    def _column_names(self) -> list[str]:
-        return list(map(str, range(self._dialect.width)))
-
     def _may_need_tidying(self, data: Bytes) -> bool:
         """Whether it may hold what Arrow would accept and we would not: a comment, or a line that is only padding."""
         if self._dialect.delimiter == WHOLE_LINE and (b" " in data or b"\t" in data):
@@ -172,21 +169,13 @@ class RecordParser:
             return False
         return bool(may_adjoin[codes[quotes[::2] - 1]].all() and may_adjoin[codes[quotes[1::2] + 1]].all())
 
-    @property
-    def _cell_pattern(self) -> bytes:
-        if self._dialect.delimiter == WHOLE_LINE:
-            return rb'[^\s"\x1f](?:[^\n\x1f]*[^\s\x1f])?(?=\n)'
-        return rb'(?:"(?:[^"]++|"")*+"|(?! *")[^%s\n]*+)' % re.escape(self._separator)
-
-    @property
-    def _cells_pattern(self) -> bytes:
-        if self._dialect.delimiter == WHOLE_LINE:
-            return rb"[^\n]*+"
-        return rb"%s(?:%s%s)*+" % (self._cell_pattern, re.escape(self._separator), self._cell_pattern)
-
     @cached_property
     def _regular_records(self) -> re.Pattern[bytes]:
-        separator, cell = re.escape(self._separator), self._cell_pattern
+        """Matches as many as follow each other, which may be none."""
+        separator = re.escape(self._separator)
+        cell = rb'(?:"(?:[^"]++|"")*+"|(?! *")[^%s\n]*+)' % separator
+        if self._dialect.delimiter == WHOLE_LINE:
+            cell = rb'[^\s"\x1f](?:[^\n\x1f]*[^\s\x1f])?(?=\n)'
         irregular = rb'[ \t]*[#%%]|(?:[ \t%s]|"")*+\n' % separator
         if self._dialect.allows_trailing_comments:
             irregular += rb"|[^\n#]*+#"
@@ -207,7 +196,7 @@ class RecordParser:
         """Return the chunk with only regular records and blank lines, and any last record that is still open."""
         data, parts, skipped, shortened = chunk.data, list[Bytes](), list[Line](), list[Line]()
         start, number, rest = 0, chunk.first_line, None
-        while (end := _match_end(self._regular_records, data, start)) < len(data):
+        while (end := next(self._regular_records.finditer(data, start)).end()) < len(data):
             parts.append(data[start:end])
             number += parts[-1].count(b"\n")
             record = self._any_record.match(data, end)
@@ -260,8 +249,3 @@ class RecordParser:
     def _format_record(self, cells: Sequence[str]) -> bytes:
         quoted = ('"' + cell.replace('"', '""') + '"' for cell in cells)
         return self._dialect.separator.join(quoted).encode(errors=ERRORS) + b"\n"
-
-
-def _match_end(pattern: re.Pattern[bytes], data: Bytes, start: int) -> int:
-    match = pattern.match(data, start)
-    return match.end() if match else start

@@ -144,7 +144,7 @@ class TextTable:
                 columns = self._parse(dialect._replace(keeps_trailing_comments=True), types)[0]
             else:
                 columns[last].notes.append(Remark(f"what follows # is a comment, from {describe_line(commented)} on."))
-        if dialect.delimiter == ";" and not self._decimal_marks:
+        if not (self.options.decimal or self._decimal_marks):
             columns |= self._refuse_doubtful_numbers(columns)
         return columns
 
@@ -216,9 +216,7 @@ class TextTable:
 
     @cached_property
     def _decimal_marks(self) -> set[str]:
-        """The mark that was given, or those that the first rows show. Only between semicolons is a comma looked for."""
-        if self.options.decimal:
-            return {self.options.decimal}
+        """The marks that the first rows show. Only between semicolons is a comma looked for."""
         if self.layout.dialect.delimiter != ";":
             return {"."}
         return find_decimal_marks([cell for row in self.layout.sample for cell in row])
@@ -240,8 +238,7 @@ class TextTable:
 
     def _read_lines(self, first_line: int) -> Iterator[RecordChunk]:
         for chunk in read_chunks(self.file, self.options.encoding, first_line):
-            if self._escapes.are_used:
-                chunk = chunk._replace(data=self._escapes.hide(bytes(chunk.data)))
+            chunk = chunk._replace(data=self._escapes.hide(chunk.data))
             if self._rewrite is None:
                 yield chunk
             elif data := self._rewrite(bytes(chunk.data)):
