@@ -11,7 +11,7 @@ def test_the_address_gives_the_dtype(cli, dtype):
     tokens.tofile("train.bin")
     cli(f"reshape train.bin:{dtype} --shape -1,4 -o out.npz")
     assert_array_equal(np.load("out.npz")["x"], tokens.reshape(-1, 4), strict=True)
-    assert f"FILE:{dtype}" in cli(f"slice train.bin:{dtype} 2: -o train.bin").err
+    assert f"FILE:{dtype}" in cli(f"slice train.bin:{dtype} 2: -o train.bin --verbose").err
     assert_array_equal(np.fromfile("train.bin", dtype), tokens[2:])
 
 

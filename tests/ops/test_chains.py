@@ -43,7 +43,7 @@ class Chain:
             ({"shuffle": {"seed": seed, **option}}, np.random.RandomState(seed).permutation(length)),
             ({"take": {"index": index.tolist(), **option}}, index),
             ({"take": {"mask": mask.tolist(), **option}}, places[mask]),
-            ({"take": {"where": f"{id_key} >= {np.median(ids)}"}}, places[ids >= np.median(ids)]),
+            ({"take": {"where": f"{id_key} >= {np.median(ids)}", **option}}, places[ids >= np.median(ids)]),
             ({"slice": f"{prefix}::-1"}, places[::-1]),
             ({"slice": f"{prefix}{index.tolist()}"}, index),
             ({"shard": {"count": 1, **option}}, places),
@@ -131,7 +131,7 @@ def test_unlabelled_rows_keep_their_identities_and_their_id_map(cli, seed):
     def draw_step():
         if chain.rng.random() < 0.3:
             return chain.layout_change("x", LAYOUTS)
-        return chain.selection("rows", {}, "id")
+        return chain.selection("rows", {"axis": 0}, "id")
 
     cli(f"convert {chain.run(cli, 'in.npz', draw_step, ('npz', 'h5'))} -o out.npz")
     got, rows = {key: array.dense for key, array in load_all("out.npz").items()}, chain.ids["rows"]

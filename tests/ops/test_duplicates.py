@@ -40,7 +40,7 @@ def test_two_ratings_of_one_pair_merge_with_a_note(cli, layout, policy, value):
 
 def test_a_map_sees_the_sum_of_repeats_and_never_gives_nan(cli):
     save_coo("in.npz", (1, 1), [[0, 0], [0, 0]], np.array([1, 2], np.uint8))
-    assert "float32" in cli("map in.npz log1p -o out.npz").err
+    assert "float32" in cli("map in.npz log1p -o out.npz --verbose").err
     assert_array_equal(load("out.npz").dense, np.log1p(np.float32([[3]])), strict=True)
     np.save("in.npy", np.float16([-2, 60_000]))
     assert "log1p of -2" in cli.refuses("map in.npy log1p -o out.npy")

@@ -233,3 +233,11 @@ def test_totals_of_held_out_entries_are_the_training_part_s(cli, steps, axis):
     np.savez("in.npz", a=ends[0], b=ends[1])
     cli(write_job(f"{steps}, reduce: {{key: x, method: sum, axis: {axis}, as: total}}"))
     assert_array_equal(np.load("test.npz")["total"], np.bincount(ends[1 - axis, :4], minlength=4 - axis))
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (0, 2), (1, 2), (0, 1, 2)])
+@pytest.mark.parametrize("layout", [np.asarray, sp.coo_array])
+def test_statistics_are_fitted_over_any_axes(axes, layout):
+    train, test = np.random.default_rng(0).random((2, 3, 3, 3))
+    scaled = tensorprep.normalize(layout(test), "standardize", axis=axes, keep_mean=True, fit=layout(train))
+    assert_allclose(sp.coo_array(scaled).toarray(), test / train.std(axes, keepdims=True))

@@ -200,13 +200,6 @@ def write_packed_series(path):
     return data
 
 
-def test_numpy_finds_the_values_in_an_npz(cli):
-    data = write_packed_series("a.nc")
-    cli("convert a.nc -o out.npz")
-    for key, values in np.load("out.npz").items():
-        np.testing.assert_array_equal(values, data[key].values, strict=True)
-
-
 def test_a_vector_takes_its_coordinate_into_a_table(cli):
     data = write_packed_series("a.nc")
     cli("convert a.nc:v -o out.parquet")

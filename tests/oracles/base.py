@@ -147,7 +147,9 @@ class Table:
             stem: {key: array[rows] for key, array in self._arrays.items()} | scalar
             for stem, rows in rows_by_output.items()
         }
-        return Case(f"in.npz {arguments}", files, expected, output, {"data": self._layout})
+        data = self._arrays["data"]
+        axis = " --axis 0" * (data.shape == (self.length, self.length))  # or it may be a graph
+        return Case(f"in.npz {arguments}{axis}", files, expected, output, {"data": self._layout})
 
 
 def commas(numbers):

@@ -45,15 +45,16 @@ def specs(bundle):
 def test_load_after_save_equals_a_later_command(cli, ending):
     compared = 0
     for name in ("vector", "matrix", "csr"):
-        tensorprep.save(VALUES[name], f"{name}.h5")
+        labels = {"y": np.ones(len(MATRIX))} if "svm" in ending and name == "csr" else {}
+        tensorprep.save(VALUES[name] | labels, f"{name}.h5")
         try:
             tensorprep.run({"input": f"{name}.h5", "output": f"want/{name}{ending}"})
         except TensorprepError:
             continue
-        (key,) = VALUES[name]
-        steps = [{"save": f"got/{name}{ending}"}, {"load": {"y": f"got/{name}{ending}"}}, {"drop": key}]
+        keys = [*VALUES[name], *labels]
+        steps = [{"save": f"got/{name}{ending}"}, {"load": {"z": f"got/{name}{ending}"}}, {"drop": keys}]
         tensorprep.run({"input": f"{name}.h5", "steps": steps, "output": "got.h5"})
-        tensorprep.run({"input": {"y": f"want/{name}{ending}"}, "output": "want.h5"})
+        tensorprep.run({"input": {"z": f"want/{name}{ending}"}, "output": "want.h5"})
         assert described("got.h5") == described("want.h5")
         cli("diff got.h5 want.h5")
         compared += 1

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import dask
@@ -217,7 +218,9 @@ def test_an_output_that_the_client_cannot_see_is_an_error(project, own_cluster, 
 
 def start(options):
     command = [sys.executable, "-m", "tensorprep", "run", "p.yaml", *options.split()]
-    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
+    # A shell's background job ignores SIGINT, and so would its children.
+    hear_interrupts = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=hear_interrupts)
 
 
 @pytest.mark.parametrize("options", ["", "--jobs 2"])

@@ -90,11 +90,10 @@ def test_a_small_member_is_verified_even_if_one_row_is_read(cli):
     assert "checksum" in cli.refuses("slice bad.npz 0 -o out.npz")
 
 
-def test_a_npy_with_bytes_beyond_its_array_gets_a_note(cli):
+def test_a_npy_with_bytes_beyond_its_array_is_refused(cli):
     """A .npy has no checksum, so its length is all that can betray a damaged shape, or a second array."""
     Path("two.npy").write_bytes(saved(np.save, VALUES) * 2)
-    assert "320 bytes" in cli("convert two.npy -o out.npy").err
-    np.testing.assert_array_equal(np.load("out.npy"), VALUES)
+    assert "320 bytes" in cli.refuses("convert two.npy -o out.npy")
 
 
 def test_a_damaged_member_does_not_hide_the_others(cli):

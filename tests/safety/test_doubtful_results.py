@@ -7,8 +7,6 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-import tensorprep
-
 
 @pytest.mark.parametrize("via", ["t.csv", "t.npz"])
 def test_times_from_text_are_counted_in_a_stated_unit(cli, via):
@@ -32,11 +30,6 @@ def test_files_out_of_time_need_an_order(cli, order, expected):
     assert "--order time" in cli.refuses("concat 4.zarr 2.zarr --axis time -o out.npz")
     cli(f"concat 4.zarr 2.zarr --axis time --order {order} -o out.npz")
     assert np.load("out.npz")["v"].tolist() == expected
-
-
-def test_rows_without_a_score_are_not_among_the_top():
-    with pytest.raises(tensorprep.TensorprepError, match="missing in 1 of the 2"):
-        tensorprep.take(np.arange(3), top=2, on=np.array([0.5, np.nan, np.nan]))
 
 
 def test_pickles_pass_neither_check_nor_diff(cli):

@@ -221,7 +221,8 @@ class Normalize(FittedOp, AxesOp):
                 )
             for axis, order in orders.items():
                 values = values if order is None else values.take(order, axis)
-            return load(on_device(from_array(values.ravel())), "the statistics", on_device=True).data
+            lines = load(on_device(from_array(values.ravel())), "the statistics", on_device=True).data
+            return lines.reshape([wanted[axis] for axis in others])
 
         is_centred = self.method == "standardize" and not self.keep_mean
         return self.replace(scaling=(load_lines("mean") if is_centred else None, load_lines("scale")))
@@ -329,7 +330,7 @@ class Normalize(FittedOp, AxesOp):
         if self.ddof and any_true((lengths > 0) & (lengths <= self.ddof)):
             raise DataError(f"with --ddof {self.ddof}, there must be more than {format_count(self.ddof, 'value')}.")
         _require_exact_spread(lines, means, variances)
-        noise = xp.minimum(lengths, _NOISE_STEPS) * _EPSILON * abs(means)
+        noise = xp.minimum(lengths, _NOISE_STEPS) * _EPSILON * xp.abs(means)
         variances = _require_finite(xp.where((xp.sqrt(variances) <= noise) | (lengths == 0), 1, variances))
         return None if self.keep_mean else means, xp.sqrt(variances)
 
@@ -374,7 +375,8 @@ def _require_exact_spread(lines: Lines, means: Array, variances: Array) -> None:
     """Refuse large integers that differ by about as little as float64 rounds them."""
     if not is_integer(lines.dtype):
         return
-    at_risk = (abs(means) > EXACT_IN_FLOAT) & (variances < (means * _EPSILON * _EXACT_STEPS) ** 2)
+    xp = array_module(means)
+    at_risk = (xp.abs(means) > EXACT_IN_FLOAT) & (xp.sqrt(variances) < xp.abs(means) * _EPSILON * _EXACT_STEPS)
     if any_true(at_risk) and any_true(at_risk & (extreme("minimum", lines) != extreme("maximum", lines))):
         raise DataError(
             "these integers are beyond 2^53 and so close together that float64 cannot tell them apart.",

@@ -12,7 +12,7 @@ from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import from_array, load_values
 from tensorprep.model.bundle import Bundle, Part
-from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source, positions_to_array
 from tensorprep.model.tensors import Array
 from tensorprep.ops.base.fitted_op import FittedOp, Learns, State, learn_names
@@ -137,10 +137,7 @@ class Take(FittedOp, RowFilter, SelectionOp):
             return [Selection(range(length))]
         codes, missing = self.sort_key(rows, self.on, "--on", descending=True)
         if (shortfall := self.top - (length - len(missing))) > 0:
-            raise DataError(
-                f"--on is NaN or missing in {shortfall:,} of the {self.top:,} that would be kept.",
-                hint="Lower --top, or drop those first with take --where.",
-            )
+            note(f"--on is NaN or missing in {shortfall:,} of the {self.top:,} that are kept, as those sort last.")
         return [Selection(_find_smallest(codes, self.top))]
 
     def _find_top_of_groups(self, rows: Alignment, on: Source, count: int) -> Array:

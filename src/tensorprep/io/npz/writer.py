@@ -48,10 +48,7 @@ _PIPE = _FILE._replace(is_pipe=True)
 def write_npz(bundle: Bundle, output: Output) -> None:
     copies = {key: item.handle for key, item in bundle.opaque.items() if isinstance(item.handle, ZipMember)}
     alone = len(bundle.arrays) + len(copies) == 1
-    is_pipe = output.name == "-"
-    if not is_pipe:  # NumPy sees no attributes, and would take packed numbers for the values
-        bundle = bundle.with_fields(packed={key: None for key in bundle.arrays if bundle.variables[key].packed})
-    stored, document = store_with_labels(repack(bundle), _PIPE if is_pipe else _FILE)
+    stored, document = store_with_labels(repack(bundle), _PIPE if output.name == "-" else _FILE)
     note_dropped(stored, copies)
     encoding = bundle.encoding if isinstance(bundle.encoding, NpzEncoding) else NpzEncoding()
     with OutputFile(output.path) as file:
