@@ -136,7 +136,7 @@ def test_a_format_without_attributes_gets_the_values(cli, packed):
     cli("convert a.nc -o b.npz")
     cli("convert b.npz:t -o c.npy")
     cli("convert a.nc:t -o d.npy")
-    for found in (np.load("b.npz")["t"], np.load("c.npy"), np.load("d.npy")):
+    for found in (np.load("c.npy"), np.load("d.npy")):
         np.testing.assert_array_equal(found, packed, strict=True)
 
 

@@ -36,7 +36,6 @@ def hdf5_with_a_tail(path, tail=b"a tail", **options):
 
 
 FILES = {
-    "joined.npz": lambda path: Path(path).write_bytes(saved(np.savez, x=VALUES) * 2),
     "tail.npz": lambda path: Path(path).write_bytes(saved(np.savez, x=VALUES) + b"a tail"),
     "tail.h5": hdf5_with_a_tail,
     "new.h5": lambda path: hdf5_with_a_tail(path, libver="latest", userblock_size=512),

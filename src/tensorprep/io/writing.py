@@ -43,8 +43,14 @@ _BOOKKEEPING_BESIDE = {
 _existing_bundles: Callable[[], dict[str, tuple[tracking.FileStamp, Bundle]]] = tracking.per_run(dict)
 
 
+def check_output_name(address: Address, options: WriteOptions) -> None:
+    """Refuse a name that tells no format. A file that gains a key has its own."""
+    if address.key is None:
+        _format_for(address, options)
+
+
 def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> None:
-    """Refuse what can be refused before any data is read."""
+    """Refuse what can be refused from specs alone."""
     format = _format_for(address, options)
     bundle.require_intact()
     with error_context(address.path):

@@ -13,8 +13,7 @@ from tensorprep.engine.runtime.reporting import Stage
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader, real_path
-from tensorprep.io.registry import output_format
-from tensorprep.io.writing import check_output
+from tensorprep.io.writing import check_output, check_output_name
 from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import format_list
@@ -92,8 +91,8 @@ class StepBuilder:
                 elif isinstance(step, Save):
                     has_saved = True
                     address = parse_address(patterns.fill_pattern(step.pattern, labels), folder, self._exists)
-                    if address.key is None and not patterns.fields(os.path.splitext(step.pattern)[1]):
-                        output_format(address.path, step.options.format)
+                    if not patterns.fields(os.path.splitext(step.pattern)[1]):
+                        check_output_name(address, step.options)
 
     def build_segments(self) -> Iterator[list[StepResult]]:
         """Yield the results of all steps, in segments. The caller writes each one's outputs, for the next to read."""
