@@ -41,6 +41,7 @@ def arrays_format(cli, monkeypatch):
         recognises_folder=is_arrays,
         read_folder=read_arrays,
         owns_folder=is_arrays,
+        may_replace=lambda bundle, folder: is_arrays(folder),
     )
     monkeypatch.setattr(registry, "_FORMATS", (format, *registry._FORMATS))
     monkeypatch.setitem(registry.FORMATS, "arrays", format)
