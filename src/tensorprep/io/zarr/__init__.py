@@ -29,4 +29,4 @@ def _import_with_zarr(reference: str) -> Any:
     try:
         return import_name(reference)
     except ImportError as error:
-        raise UsageError(f"Zarr needs zarr 3.1.1 or later ({error}).", hint="Install 'tensorprep[zarr]'.") from None
+        raise UsageError(f"Zarr needs zarr 3.1.3 or later ({error}).", hint="Install 'tensorprep[zarr]'.") from None
