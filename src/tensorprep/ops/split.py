@@ -33,7 +33,7 @@ from tensorprep.model.variable import Effect
 from tensorprep.ops.base.graph_op import require_square
 from tensorprep.ops.base.kinds import ALL_NAMES, ARRAY, FLAG, INTEGERS, NUMBERS, SEED, WORDS, choice, list_of
 from tensorprep.ops.base.op import param
-from tensorprep.ops.base.output_fields import GROUP, SPLIT, USUAL_SPLITS
+from tensorprep.ops.base.output_fields import ANY_GROUP, GROUP, SPLIT, USUAL_SPLITS
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, require_few_parts
 from tensorprep.ops.rows import permutation
 from tensorprep.ops.shared.alignment import align_alone
@@ -176,7 +176,7 @@ class Split(SelectionOp):
     def plan(self, rows: Alignment) -> list[PartSize]:
         self._check_row_values(rows.length)
         if self._has_part_for_each_group:
-            return [PartSize(None, {GROUP: "*"})]
+            return [PartSize(None, {GROUP: ANY_GROUP})]
         if rows.length is None or self.at is not None or self.per or self.groups or self.undirected:
             return [PartSize(None, {SPLIT: name}) for name in self.part_names]
         sizes = self._part_sizes(rows.length)

@@ -12,15 +12,13 @@ from tensorprep.model.variable import Effect
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.fitted_op import ALL, EACH, FittedOp, Learns, is_state_file, require_signature, to_state_file
 from tensorprep.ops.base.op import Op
-from tensorprep.ops.base.output_fields import GROUP, SPLIT
+from tensorprep.ops.base.output_fields import ANY_GROUP, GROUP, SPLIT
 
-_ANY_GROUP = "*"
-"""A plan does not know the names of groups."""
-Binder = Callable[[Bundle], tuple[Op, Bundle]]
+BindOp = Callable[[Bundle], tuple[Op, Bundle]]
 """Gives the step's op with its operands found in a bundle, and the bundle as the op wants it."""
 
 
-def fit_parts(op: FittedOp, bundle: Bundle, parts: Sequence[Part], bind: Binder, *, planning: bool) -> list[Part]:
+def fit_parts(op: FittedOp, bundle: Bundle, parts: Sequence[Part], bind: BindOp, *, planning: bool) -> list[Part]:
     """Return the states, labelled as their parts are: one for all, one for each, or none if no part needs another.
 
     `op` and `bundle` are those of the first part.
@@ -45,7 +43,8 @@ def fit_parts(op: FittedOp, bundle: Bundle, parts: Sequence[Part], bind: Binder,
         with error_context("--fit"):
             return [Part(learn(op.fit, bundle).replace(origin=op.fit.origin))]
     is_alone = len(parts) == 1 and op.fit in (None, ALL)
-    if is_alone or op.fit == EACH or (op.fit is None and not _crosses_parts(op, bundle, parts[0])):
+    is_part_local = op.fit is None and learns is Learns.STATISTICS and not _reduces_cut_axis(op, bundle, parts[0])
+    if is_alone or is_part_local or op.fit == EACH:
         saved = parts if op.save_fit else []
         return [Part(learn(part.bundle, bind(part.bundle)[1]), part.labels) for part in saved]
     training = _choose_training_parts(op.fit, learns, parts)
@@ -53,10 +52,8 @@ def fit_parts(op: FittedOp, bundle: Bundle, parts: Sequence[Part], bind: Binder,
     return [Part(learn(training[0].bundle if planning else _pool(training), bundle))]
 
 
-def _crosses_parts(op: FittedOp, bundle: Bundle, part: Part) -> bool:
-    """Return whether a part alone would teach the op something else than all together."""
-    if op.learns(bundle) is not Learns.STATISTICS:
-        return True
+def _reduces_cut_axis(op: FittedOp, bundle: Bundle, part: Part) -> bool:
+    """Return whether the op's statistics run along an axis on which the part was cut out."""
     mixed = [axis for axes in op.mixed_axes(bundle).values() for axis in axes]
     return any(axis.may_be(cut, bundle) for axis in mixed for cut in part.cuts)
 
@@ -66,7 +63,7 @@ def _choose_training_parts(name: str | None, learns: Learns, parts: Sequence[Par
     if name == ALL or (name is None and learns is Learns.SHAPE):
         return parts
     if name is not None:
-        return [part for part in parts if {name, _ANY_GROUP} & set(part.labels.values())]
+        return [part for part in parts if {name, ANY_GROUP} & set(part.labels.values())]
     if GROUP in first and learns is Learns.STATISTICS:
         raise UsageError(
             "the statistics could be those of each group, or of all together.", hint="Add fit: each, or fit: all."
@@ -151,6 +148,6 @@ def _leak_error(step: str, op: Op) -> UsageError:
 
 def require_part_name(name: str, parts: Iterable[Part]) -> None:
     names = dict.fromkeys(each for part in parts for each in part.labels.values() if isinstance(each, str))
-    if name not in (EACH, ALL, *names) and _ANY_GROUP not in names:
+    if name not in (EACH, ALL, *names) and ANY_GROUP not in names:
         hint = f"The parts are {format_list(names)}." if names else "Parts have names only after split, in a pipeline."
         raise UsageError(f"'{name}' is neither a file nor a part.", hint=hint)

@@ -50,7 +50,7 @@ class FittedOp(Op):
     save_fit: str | None = param(STRING, "Write what is learnt to this file, for --fit.", None)
 
     state: Bundle | None = None
-    """What was learnt. While planning it is there but empty, so no plan depends on it."""
+    """What was learnt. While planning it has no arrays, unless --fit names a saved one."""
 
     @abstractmethod
     def learns(self, bundle: Bundle) -> Learns | None:

@@ -17,6 +17,7 @@ from tensorprep.io.storage.locking import lock_file
 from tensorprep.io.storage.tracking import FileStamp
 from tensorprep.model.errors import FileError, ResourceError
 from tensorprep.model.source import Access, Source
+from tensorprep.ops.base.fitted_op import FittedOp
 from tensorprep.pipeline.builder import StepBuilder
 from tensorprep.pipeline.runner import make_runtime, run_pipeline
 from tensorprep.pipeline.steps import Apply, Pipeline, Save, Step
@@ -156,7 +157,7 @@ def can_divide(task: Task) -> bool:
         return False
     return (
         not any(isinstance(step, Save) for step in steps[: making_parts[0]])
-        and not any(isinstance(step, Apply) and "fit" in step.op.params() for step in steps[making_parts[0] :])
+        and not any(isinstance(step, Apply) and issubclass(step.op, FittedOp) for step in steps[making_parts[0] :])
         and all(files.middle and files.key is None for _, files in task.writes)
         and not task.rewrites
     )
