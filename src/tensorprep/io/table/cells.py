@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from itertools import filterfalse
 from typing import NamedTuple
 
 import numpy as np
@@ -90,9 +91,9 @@ def _has_id(cells: Cells, values: Array, keep_ids: bool) -> bool:
 
 def guess_dtype(sample: list[str]) -> DType | None:
     """Return the dtype that these cells suggest, or None for text."""
-    present = [cell for cell in sample if not re.fullmatch(NO_VALUE, cell)]
+    present = list(filterfalse(re.compile(NO_VALUE).fullmatch, sample))
     for dtype, pattern in (("int64", "[-+]?[0-9]+"), ("float64", NUMBER), ("bool", BOOLEAN)):
-        if all(re.fullmatch(pattern, cell) for cell in present):
+        if all(map(re.compile(pattern).fullmatch, present)):
             return np.dtype(dtype)
     return None
 

@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice
+from functools import partial
+from itertools import filterfalse, islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
+from tensorprep.backend import blocks
 from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
 from tensorprep.backend.masks import first_true
 from tensorprep.engine.runtime.context import detail
-from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.cache import Spooled
-from tensorprep.engine.sources.text import Utf8Column, store_utf8
+from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.arrow import Cells, to_utf8
+from tensorprep.io.table.cell_store import CellStore, Piece, StoredColumn
 from tensorprep.io.table.cells import Numbers, find_misfit, guess_dtype, mostly_numbers, parse_numbers, trim
 from tensorprep.io.table.date_column import (
     NO_TIME,
@@ -51,9 +51,9 @@ from tensorprep.model.errors import error_context
 from tensorprep.model.missing import fill_missing, with_missing
 from tensorprep.model.scalars import parse_number
 from tensorprep.model.source import Planned, Source
-from tensorprep.model.spec import Shape, Spec
+from tensorprep.model.spec import Spec
 from tensorprep.model.table import ROWS, AsTyped
-from tensorprep.model.tensors import Array, Block, Dense
+from tensorprep.model.tensors import Array, Block, Dense, Ragged
 from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count
 
@@ -61,34 +61,7 @@ LineOfRow = Callable[[int], int]
 
 _SAMPLE_CELLS = 100
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
-
-
-@dataclass(frozen=True)
-class _StoredNumbers:
-    """A spool's handle on one chunk's numbers, which gives them in the column's final dtype."""
-
-    values: Array
-    missing: Array | None
-    lowest: float
-    highest: float
-    """Of the integers. Floats count as 0."""
-    dtype: DType
-    fill: Any = None
-    """What goes where values are missing. With None they stay gaps."""
-    nullable: bool = False
-
-    @property
-    def shape(self) -> Shape:
-        return self.values.shape
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __getitem__(self, rows: slice) -> Array:
-        values = self.values[rows].astype(self.dtype, copy=False)
-        if self.nullable:
-            return with_missing(values, np.zeros(len(values), bool) if self.missing is None else self.missing[rows])
-        return values if self.missing is None else np.where(self.missing[rows], self.dtype.type(self.fill), values)
+_NO_GAPS = np.zeros(0, bool)
 
 
 class ColumnOptions(NamedTuple):
@@ -135,9 +108,11 @@ class TextColumn(NamedTuple):
 
 
 class ParsedCells(NamedTuple):
-    stored: _StoredNumbers | Block
-    """Numbers, or the rows of bytes of text."""
+    piece: Piece
+    rows: int
     missing: int
+    bounds: tuple[int, int] | None = None
+    """The lowest and highest of its integers, among which floats count as 0. None for text."""
     failure: ParseFailure | None = None
     error: str | None = None
 
@@ -145,11 +120,15 @@ class ParsedCells(NamedTuple):
 class ColumnParser:
     """`parse` may run on any thread. `add` takes its results in order, and `finish` settles the type."""
 
-    def __init__(self, key: str, sample: list[str], spool: Spool, wanted: ColumnOptions) -> None:
-        self.key, self._spool = key, spool
+    def __init__(self, key: str, sample: list[str], store: CellStore, wanted: ColumnOptions) -> None:
+        self.key, self._store, self._number = key, store, store.add_column()
         self._asked, self._fill, self._date_format, self._decimal = wanted
-        self._sample = [cell for cell in sample if not re.fullmatch(NO_TIME, cell)]
-        self._chunks: list[ParsedCells] = []
+        self._sample = list(filterfalse(re.compile(NO_TIME).fullmatch, sample))
+        self._holds_numbers = bytearray()
+        """A flag for each chunk."""
+        self._kinds, self._lowest, self._highest = "", 0, 0
+        """Of the numbers so far."""
+        self._missing_numbers = self._missing_texts = self._text_bytes = 0
         self.failure: ParseFailure | None = None
         self.error: str | None = None
         """Why the column cannot be read at all."""
@@ -178,15 +157,15 @@ class ColumnParser:
 
     @property
     def length(self) -> int:
-        return sum(chunk.stored.shape[0] for chunk in self._chunks)
+        return self._store.starts[-1]
 
     @property
     def missing(self) -> int:
-        return sum(chunk.missing for chunk in self._chunks)
+        return self._missing_numbers + self._missing_texts
 
     @property
     def largest_integer(self) -> float:
-        return max((max(each.highest, -each.lowest) for each in self._numbers()), default=0)
+        return max(self._highest, -self._lowest)
 
     @property
     def expected_dtype(self) -> DType | None:
@@ -215,7 +194,7 @@ class ColumnParser:
             cells = unescape_formulas(cells)
         fills = self._fill is not None and not self._date_formats
         text = to_utf8(cells, self._fill.encode()) if self._fill is not None and fills else to_utf8(cells)
-        return ParsedCells(store_utf8(self._spool, text), 0 if fills else cells.null_count, error=error)
+        return ParsedCells((text.data, text.offsets), len(cells), 0 if fills else cells.null_count, error=error)
 
     def store_numbers(self, numbers: Numbers, line_of_row: LineOfRow) -> ParsedCells:
         (values, missing), error = numbers, None
@@ -225,31 +204,43 @@ class ColumnParser:
             if lossy is not None and (row := first_true(lossy)) is not None:
                 error = f"line {line_of_row(row):,} holds {numbers.values[row]}, which does not fit {self._asked}"
         lowest, highest = (int(values.min()), int(values.max())) if is_integer(values.dtype) and len(values) else (0, 0)
-        mask = None if missing is None else self._spool.store(missing)
-        stored = _StoredNumbers(
-            self._spool.store(_narrowed(values, lowest, highest)), mask, lowest, highest, values.dtype
-        )
-        return ParsedCells(stored, 0 if missing is None else int(missing.sum()), error=error)
+        piece = _narrowed(values, lowest, highest), _NO_GAPS if missing is None else missing
+        gaps = 0 if missing is None else int(missing.sum())
+        return ParsedCells(piece, len(values), gaps, (lowest, highest), error=error)
 
     def add(self, parsed: ParsedCells) -> None:
-        self._chunks.append(parsed)
+        self._holds_numbers.append(parsed.bounds is not None)
+        self._keep(len(self._holds_numbers) - 1, parsed)
         self.error = self.error or parsed.error
         self.failure = self.failure or parsed.failure
         if parsed.failure:
             self._expected = None
-        elif self._expected is not None and self._asked is None and _holds_floats(parsed):
+        elif self._expected is not None and self._asked is None and is_float(parsed.piece[0].dtype):
             self._expected = _FLOAT64
 
+    def _keep(self, chunk: int, parsed: ParsedCells) -> None:
+        self._store.put(chunk, self._number, parsed.rows, parsed.piece)
+        if parsed.bounds is None:
+            self._missing_texts += parsed.missing
+            self._text_bytes += len(parsed.piece[0])
+            return
+        self._missing_numbers += parsed.missing
+        if parsed.missing < parsed.rows:  # gaps alone say nothing of the type
+            self._lowest, self._highest = min(self._lowest, parsed.bounds[0]), max(self._highest, parsed.bounds[1])
+            if (kind := kind_of(parsed.piece[0].dtype)) not in self._kinds:
+                self._kinds += kind
+
     def chunks_to_reread(self) -> list[int]:
-        """Return the chunks that were read as numbers, if the column has turned out to be text."""
+        """If the column has turned out to be text, forget its numbers, and return the chunks that held them."""
         if self._expected is not None and self._number_dtype() is not None:
             return []
         if self._expected is not None:
             self._expected, self.failure = None, ParseFailure("no type of number holds all of its values exactly", True)
-        return [number for number, chunk in enumerate(self._chunks) if isinstance(chunk.stored, _StoredNumbers)]
+        self._missing_numbers = self._lowest = self._highest = 0
+        return [number for number, flag in enumerate(self._holds_numbers) if flag]
 
     def replace_chunk(self, number: int, parsed: ParsedCells) -> None:
-        self._chunks[number] = parsed
+        self._keep(number, parsed)
 
     def finish(self) -> TextColumn:
         values = self._finish_text() if self._expected is None else self._finish_numbers()
@@ -266,8 +257,8 @@ class ColumnParser:
         )
 
     def _finish_text(self) -> Source:
-        stored = [chunk.stored for chunk in self._chunks if not isinstance(chunk.stored, _StoredNumbers)]
-        text = Utf8Column.from_spool(self._spool, stored, nullable=self.missing > 0)
+        spec = Spec("list", (self.length,), np.dtype(np.uint8), self._text_bytes)
+        text = Utf8Column(StoredColumn(spec, self._store, self._number, _cut_text), nullable=self.missing > 0)
         if self.failure and not self._sample:
             self._sample_again(text)
         if self.failure and self.failure.looks_like_id:
@@ -293,11 +284,6 @@ class ColumnParser:
         if self._asked is None and not mostly_numbers(self._sample):
             self.failure, self._date_formats = None, self._choose_date_formats()
 
-    def _numbers(self) -> list[_StoredNumbers]:
-        """Return the chunks of numbers, without those that have no values and so say nothing of the type."""
-        chunks = (chunk.stored for chunk in self._chunks if chunk.missing < chunk.stored.shape[0])
-        return [stored for stored in chunks if isinstance(stored, _StoredNumbers)]
-
     @property
     def _numeric_fill(self) -> float | None:
         return parse_number(self._fill) if self._fill is not None and re.fullmatch(NUMBER, self._fill) else None
@@ -306,7 +292,7 @@ class ColumnParser:
         """Return the dtype that holds every chunk's numbers exactly, and what fills the gaps, if one does."""
         if self._asked is not None:
             return self._asked
-        kinds = {kind_of(each.dtype) for each in self._numbers()} or {"i"}
+        kinds = set(self._kinds or "i")
         fill = self._numeric_fill
         if "b" in kinds and len(kinds) > 1:
             return None
@@ -318,8 +304,7 @@ class ColumnParser:
         if "f" in kinds:
             return _FLOAT64 if self.largest_integer <= EXACT_IN_FLOAT else None
         if "u" in kinds:
-            lowest = min(each.lowest for each in self._numbers())
-            return np.dtype(np.uint64) if min(lowest, (fill or 0) * bool(self.missing)) >= 0 else None
+            return np.dtype(np.uint64) if min(self._lowest, (fill or 0) * bool(self.missing)) >= 0 else None
         return np.dtype(bool) if kinds == {"b"} else _INT64
 
     def _finish_numbers(self) -> Source:
@@ -332,17 +317,15 @@ class ColumnParser:
             detail(f"'{self.key}' is read with a decimal comma.")
         with error_context(f"--missing, in '{self.key}'"):
             filler = exact_scalar(fill, dtype) if self.missing and fill is not None else None
-        handles = (chunk.stored for chunk in self._chunks if isinstance(chunk.stored, _StoredNumbers))
-        stored = (Dense(replace(handle, dtype=dtype, fill=filler, nullable=nullable)) for handle in handles)
         spec = Spec("dense", (self.length,), nullable_dtype(dtype) if nullable else dtype, nullable=nullable)
-        return Spooled(spec, self._spool, stored)
+        return StoredColumn(spec, self._store, self._number, partial(_cut_numbers, dtype, filler, nullable))
 
     def _finish_dates(self, text: Source) -> Source | None:
         """Return the column as times, or None if it stays text. With an `error`, the result is only its spec."""
         formats, example = self._date_formats, next(iter(self._sample), "")
         given = self._date_format in formats
         try:
-            dates, format, self._zoned = read_dates(text, formats, self._spool, example, given=given)
+            dates, format, self._zoned = read_dates(text, formats, self._store.spool, example, given=given)
             formats = [format]
         except UnreadableDatesError as problem:
             if problem.may_stay_text and self._asked is None:
@@ -379,8 +362,17 @@ def _first_invalid_text(cells: Cells) -> int | None:
     return None
 
 
-def _holds_floats(parsed: ParsedCells) -> bool:
-    return isinstance(parsed.stored, _StoredNumbers) and is_float(parsed.stored.dtype)
+def _cut_text(piece: Piece, start: int, stop: int) -> Block:
+    return blocks.cut(Ragged(*piece), start, stop)
+
+
+def _cut_numbers(dtype: DType, fill: Any, nullable: bool, piece: Piece, start: int, stop: int) -> Block:
+    """Return rows of a piece in the column's final dtype, with `fill` for gaps unless it is `nullable`."""
+    stored, missing = piece
+    values = stored[start:stop].astype(dtype, copy=False)
+    if nullable:
+        return Dense(with_missing(values, missing[start:stop] if len(missing) else np.zeros(len(values), bool)))
+    return Dense(np.where(missing[start:stop], dtype.type(fill), values) if len(missing) else values)
 
 
 def _narrowed(values: Array, lowest: int, highest: int) -> Array:

@@ -31,7 +31,11 @@ from tensorprep.model.wording import format_count
 
 _CHUNK_BYTES = 4 << 20
 _MIN_CHUNK_BYTES = 1 << 17
+_MIN_CHUNK_LINES = 512
+_LONGEST_CHUNK_BYTES = 16 << 20
 _SAMPLE_RECORDS = 100
+_MIN_SAMPLE_RECORDS, _SAMPLE_BYTES = 5, 1 << 19
+"""A sample of very long records ends early."""
 _QUOTE, _NEWLINE = b'"\n'
 
 
@@ -49,26 +53,38 @@ class RecordChunk(NamedTuple):
 
 
 def read_chunks(file: InputFile, encoding: str | None, first_line: int) -> Iterator[RecordChunk]:
-    """Yield the file from this line on."""
+    """Yield the file from this line on. Long lines make larger chunks, as each column of a chunk costs time."""
     size = min(_CHUNK_BYTES, max(_MIN_CHUNK_BYTES, 4 * budget().block_items))
+    most = min(_LONGEST_CHUNK_BYTES, budget().total // (12 * (budget().threads + 1)))
+    data, count = bytearray(), 0
     for lines in read_lines(file, encoding, size):
         wanted = lines.after(first_line - 1)
-        if wanted.length:
+        if count or wanted.length < _MIN_CHUNK_LINES:
+            data += wanted.data
+            count += wanted.length
+        else:
             yield RecordChunk(*wanted)
+        end = lines.first + lines.length
+        if count >= _MIN_CHUNK_LINES or (count and len(data) + size > most):
+            yield RecordChunk(end - count, data, count)
+            data, count = bytearray(), 0
+    if count:
+        yield RecordChunk(end - count, data, count)
 
 
 def read_sample(chunks: Iterator[RecordChunk]) -> list[Line]:
     """Return the first records. One may span lines, within quotes that stand between any usual delimiters."""
     record = re.compile(rb'((?:(?<![^,;\t|\n])"(?:[^"]|"")*+"(?![^,;\t|\n])|[^\n"]++|")*+)\n')
     sample: list[Line] = []
-    rows = 0
+    rows = size = 0
     for chunk in chunks:
         number = chunk.first_line
         for match in record.finditer(chunk.data):
             sample.append(Line(number, match[1].decode(errors=ERRORS)))
             number += match[0].count(b"\n")
             rows += match[0][:1] not in b"#%\n"
-            if rows == _SAMPLE_RECORDS:
+            size += len(match[0])
+            if rows == _SAMPLE_RECORDS or (rows >= _MIN_SAMPLE_RECORDS and size > _SAMPLE_BYTES):
                 return sample
     return sample
 

@@ -8,8 +8,8 @@ from functools import cached_property, partial
 from itertools import islice
 
 from tensorprep.engine.runtime.context import detail, ordered_map
-from tensorprep.engine.runtime.spool import Spool
 from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.table.cell_store import CellStore
 from tensorprep.io.table.cells import Numbers
 from tensorprep.io.table.column import ColumnOptions, ColumnParser, ParsedCells, TextColumn
 from tensorprep.io.table.date_formats import compile_format
@@ -165,8 +165,8 @@ class TextTable:
 
     def _parse(self, dialect: Dialect, types: Mapping[int, DType | None]) -> tuple[dict[int, TextColumn], Line | None]:
         """Return the columns, and the first row that has lost a trailing comment."""
-        spool, parser = Spool(), RecordParser(dialect, self._escapes, self._padding)
-        columns = {position: self._new_column(position, dtype, spool) for position, dtype in types.items()}
+        store, parser = CellStore(), RecordParser(dialect, self._escapes, self._padding)
+        columns = {position: self._new_column(position, dtype, store) for position, dtype in types.items()}
         shortened: list[Line] = []
         skipped: list[Line] = []
 
@@ -198,11 +198,11 @@ class TextTable:
             return list(chunk.skipped)
         return [line for line in chunk.skipped or () if re.match(r"\s*[#%].", line.text)]
 
-    def _new_column(self, position: int, dtype: DType | None, spool: Spool) -> ColumnParser:
+    def _new_column(self, position: int, dtype: DType | None, store: CellStore) -> ColumnParser:
         sample = [row[position] for row in self.layout.sample if position < len(row)]
         date_format = self._date_formats.get(position, self._date_formats.get(None))
         wanted = ColumnOptions(dtype, self.options.missing, date_format, self._choose_decimal(sample))
-        return ColumnParser(self.keys[position], sample, spool, wanted)
+        return ColumnParser(self.keys[position], sample, store, wanted)
 
     def _choose_decimal(self, sample: Sequence[str]) -> str | None:
         """Return a column's decimal mark, or None if its numbers are plain."""
