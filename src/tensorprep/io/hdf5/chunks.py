@@ -23,6 +23,8 @@ SHUFFLE, DEFLATE = h5py.h5z.FILTER_SHUFFLE, h5py.h5z.FILTER_DEFLATE
 _SMALL_LEVEL = 7
 """libdeflate's level 7 matches zlib's 6 in size."""
 _MAX_CHUNKS = 1 << 20
+_FEW_CHUNKS, _TINY_CHUNK = 1 << 13, 4 << 10
+"""To list more chunks than that, of fewer bytes, takes about as long as HDF5 takes to read them."""
 _LARGEST_CHUNK = 32 << 20
 """For larger ones, the comparison with HDF5 would cost more memory than it saves time."""
 
@@ -49,13 +51,17 @@ def open_chunks(node: Node) -> ChunkDecoder | None:
 
 
 def _is_decodable(dataset: h5py.Dataset) -> bool:
+    if dataset.chunks is None:
+        return False
+    chunk_bytes = math.prod(dataset.chunks) * dataset.dtype.itemsize
     return (
-        dataset.chunks is not None
-        and filters_of(dataset) in ([], [SHUFFLE], [DEFLATE], [SHUFFLE, DEFLATE])
+        filters_of(dataset) in ([], [SHUFFLE], [DEFLATE], [SHUFFLE, DEFLATE])
         and not dataset.file.userblock_size  # versions of HDF5 disagree on whether offsets count it
         and lists_chunks_correctly(dataset)
-        and 1 < math.prod(_grid(dataset.shape, dataset.chunks)) <= _MAX_CHUNKS
-        and math.prod(dataset.chunks) * dataset.dtype.itemsize < _LARGEST_CHUNK
+        and 1
+        < math.prod(_grid(dataset.shape, dataset.chunks))
+        <= (_FEW_CHUNKS if chunk_bytes < _TINY_CHUNK else _MAX_CHUNKS)
+        and chunk_bytes < _LARGEST_CHUNK
     )
 
 

@@ -26,6 +26,8 @@ RegionReader = Callable[[Region], Array]
 TASK_BYTES = 1 << 20
 """What a thread may decode at once, however small the budget."""
 _LARGEST_TASK_BYTES = 4 << 20
+_CHUNKS_PER_READ = 512
+"""The libraries spend time and kilobytes on each chunk of a read, however small the chunk is."""
 _CHUNK_COPIES = 4
 """A chunk as stored, inflated, unshuffled, and in its place."""
 
@@ -54,7 +56,8 @@ class ChunkedReader:
     ) -> None:
         """Small chunks are read `block_bytes` at a time."""
         self._shape, self._chunks, self._dtype = shape, chunks, dtype
-        self._read_region, self._block_bytes = read_region, block_bytes
+        self._read_few_chunks, self._block_bytes = read_region, block_bytes
+        self._read_items = _CHUNKS_PER_READ * math.prod(map(min, chunks, shape))
 
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         """Yield the values of each span, flattened. Spans ascend and may overlap."""
@@ -70,7 +73,7 @@ class ChunkedReader:
     def _read_touched_blocks(self, wanted: Iterable[Span], chunk_row: Shape, most: int) -> Iterator[tuple[int, Array]]:
         """Blocks are small, so that little is decoded in vain. A thread takes several, as each handover costs."""
         itemsize = item_bytes(self._dtype)
-        block = regions.block_shape(self._shape, min(most, self._block_bytes // itemsize), chunk_row)
+        block = regions.block_shape(self._shape, min(most, self._block_bytes // itemsize, self._read_items), chunk_row)
         count = max(1, min(most // 4, _LARGEST_TASK_BYTES // itemsize) // math.prod(block))
         touched = self._touched_blocks(wanted, block)
         batches = iter(lambda: list(islice(touched, count)), [])
@@ -87,6 +90,16 @@ class ChunkedReader:
     def _read_block(self, region: Region) -> tuple[int, Array]:
         start, _ = regions.span_of(region, self._shape)
         return start, self._read_region(region).ravel()
+
+    def _read_region(self, region: Region) -> Array:
+        """Return the values of a region of whole chunks."""
+        shape = regions.shape_of(region)
+        if math.prod(shape) <= self._read_items:
+            return self._read_few_chunks(region)
+        values = np.empty(shape, self._dtype)
+        for part in regions.split_region(region, regions.block_shape(shape, self._read_items, self._chunks)):
+            values[regions.relative_to(part, region)] = self._read_few_chunks(part)
+        return values
 
     def _read_through_spool(self, wanted: Iterable[Span], chunk_row: Shape, most: int) -> Iterator[tuple[int, Array]]:
         done = 0
