@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 T = TypeVar("T")
+R = TypeVar("R")
+_MAX_KEPT_RESULTS = 1000
 
 
 def import_name(reference: str) -> Any:
@@ -40,3 +42,28 @@ class LazyMapping(Mapping[str, T]):
 
     def __len__(self) -> int:
         return len(self._keys)
+
+
+def map_sequence(function: Callable[[T], R], items: Sequence[T]) -> Sequence[R]:
+    """Return `function` of each item. Very many results are not kept, but made anew whenever they are asked for."""
+    return list(map(function, items)) if len(items) <= _MAX_KEPT_RESULTS else _MappedSequence(function, items)
+
+
+class _MappedSequence(Sequence[R]):
+    def __init__(self, function: Callable[[Any], R], items: Sequence[Any]) -> None:
+        self._function, self._items = function, items
+
+    @overload
+    def __getitem__(self, index: int) -> R: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[R]: ...
+    def __getitem__(self, index: int | slice) -> R | Sequence[R]:
+        if isinstance(index, slice):
+            return map_sequence(self._function, self._items[index])
+        return self._function(self._items[index])
+
+    def __iter__(self) -> Iterator[R]:
+        return map(self._function, self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
