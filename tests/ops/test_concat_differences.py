@@ -109,3 +109,11 @@ def test_a_named_index_is_still_one_after_an_npz(cli):
     cli("convert in.parquet -o in.npz")
     cli("concat in.npz in.npz -o out.parquet")
     pd.testing.assert_frame_equal(pd.read_parquet("out.parquet"), pd.concat([frame, frame]))
+
+
+def test_a_pickle_of_a_later_input_is_not_lost_unasked(cli):
+    np.savez("a.npz", x=[1, 2])
+    np.savez("b.npz", x=[3], settings=np.array({"rate": 1}, object))
+    assert "settings" in cli.refuses("concat a.npz b.npz -o out.npz")
+    cli("concat a.npz b.npz --others drop -o out.npz")
+    assert np.load("out.npz")["x"].tolist() == [1, 2, 3]

@@ -126,3 +126,14 @@ def test_times_of_any_unit_are_split(cli, key, at, later):
     np.savez("in.npz", **{name: values[:3] for name, values in TABLE.items()})
     cli(f"split in.npz --on {key} --at {at} -o {{split}}.npz")
     assert np.load("test.npz")["row"].tolist() == later
+
+
+def test_dates_with_a_zone_do_not_meet_dates_without(cli):
+    with open("in.csv", "w") as file:
+        file.write("a,b\n2024-01-01T12:00+02:00,2024-01-01T13:00\n")
+    for step in ("compute in.csv 'd = b - a'", "compute in.csv 'd = maximum(a, b)'", "take in.csv --where 'a < (b)'"):
+        assert "zone" in cli.refuses(f"{step} -o out.npz")
+    cli("from-table in.csv -o in.npz")
+    assert "zone" in cli.refuses("compute in.npz 'd = w - a' --with w=in.npz:b -o out.npz")
+    cli("""compute in.npz "d = b - '2h' - a" -o out.npz""")
+    assert np.load("out.npz")["d"] == np.timedelta64(1, "h")

@@ -15,7 +15,7 @@ NAMES = np.array([f"n{number}" for number in range(9)])
 def run(cli, steps, *, inputs=None, output="out.npz", flags="", code=0):
     pipeline = {"steps": steps, "output": output} | ({"input": inputs} if inputs else {})
     Path("p.yaml").write_text(json.dumps(pipeline))
-    return cli(f"run p.yaml --force {flags}", code=code).err
+    return cli(f"run p.yaml --force --force-in-place {flags}", code=code).err
 
 
 def draw_step(rng, nodes, edges):
@@ -157,3 +157,11 @@ def test_numbering_a_bare_edge_list_keeps_its_other_columns(cli):
     Path("e.csv").write_text("source,target,kind\nc,a,ca\na,b,ab\n")
     cli("remap-ids e.csv -o out.npz")
     assert np.load("out.npz")["kind"].tolist() == ["ca", "ab"]
+
+
+def test_naming_a_square_matrix_does_not_say_that_it_is_no_graph(cli):
+    parts = {"adj_data": [1, 1], "adj_indices": [1, 2], "adj_indptr": [0, 1, 2, 2], "adj_shape": [3, 3]}
+    np.savez("a.npz", y=[0, 1, 2], **parts)
+    assert "--axis 0" in cli.refuses("shuffle a.npz --key adj --key y --seed 0 -o out.npz")
+    cli("shuffle a.npz --key adj --key y --axis 0 --seed 0 -o out.npz")
+    assert np.load("out.npz")["y"].tolist() == np.random.RandomState(0).permutation(3).tolist()

@@ -22,8 +22,9 @@ def test_images_are_padded_in_one_step(cli):
     expected = np.pad(images, [(0, 0), (2, 2), (2, 2), (0, 0)])
     np.testing.assert_array_equal(np.load("out.npz")["images"], expected, strict=True)
     np.testing.assert_array_equal(tp.pad(images, [32, 32], axis=[1, 2], center=True), expected)
-    assert "line up with labels" in cli.refuses("pad a.npz --key images --to 32,32 -o out.npz")
-    assert "32 x 32 x 28 x 3" in cli("pad a.npz:images --to 32,32 -o out.npz").err
+    assert "line up with labels" in cli.refuses("pad a.npz --key images --to 32 -o out.npz")
+    assert "--axis" in cli.refuses("pad a.npz:images --to 32,32 -o out.npz")
+    assert "32 x 28 x 28 x 3" in cli("pad a.npz:images --to 32 -o out.npz").err
     assert "longer than 4" in cli.refuses("pad a.npz --key images --to 4 -o out.npz")
     assert "cannot hold -1" in cli.refuses("pad a.npz --key images --to 6 --value -1 -o out.npz")
 

@@ -159,8 +159,10 @@ class Compute(BundleOp):
         labels = [self.operand_label(source, axis) for axis in range(spec.rank)]
         if labels[:1] == [ROWS] and not _is_same_input(self.origins[source].bundle, bundle):
             labels[0] = OTHER_ROWS
+        origin = self.origins.get(source)
+        weak = isinstance(source, Inline) and is_integer_or_float(spec.dtype)
         return make_input(
-            name, source, tuple(labels), weak=isinstance(source, Inline) and is_integer_or_float(spec.dtype)
+            name, source, tuple(labels), weak=weak, zoned=origin.bundle[origin.key].zoned if origin else None
         )
 
 

@@ -53,8 +53,6 @@ class _EdgeList(NamedTuple):
     """Nodes that exist whether or not they have edges."""
     is_bare: bool = False
     """Whether it is a bare text file, of which only the graph is kept."""
-    left_out: Sequence[str] = ()
-    """The other columns of such a file."""
 
     @property
     def id_keys(self) -> list[str]:
@@ -106,6 +104,9 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
     duplicates: str | None = param(
         choice(*POLICIES, KEEP), "What to do with a pair that is listed again. keep leaves each as an entry.", None
     )
+    others: str | None = param(
+        choice("keep", "drop"), "What becomes of a text file's other columns. keep makes them edge attributes.", None
+    )
 
     def validate(self) -> None:
         if self.weights and self.weighted is not None:
@@ -138,8 +139,6 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
         has_name = len(edges.keys) > 1 and (self.key or not edges.keys[-1].isdecimal())
         if weights and not (self.weights or self.weighted or has_name):
             _refuse_times(weights[0])
-        if edges.left_out and not self.as_:
-            note(f"the graph is made of {format_list(edges.keys)}, without {format_list(edges.left_out)}.")
         nodes = self._count_nodes(edges)
         if nodes is not None and not self.nodes:
             detail(f"{nodes:,} nodes, one for each row of '{self._find_features(edges)}'.")
@@ -179,14 +178,26 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
                         f"nothing says whether the weights are in {format_list(bare.possible_weights)}.",
                         hint="Add --weighted yes or no, or name the source, the target and the weight with --key.",
                     )
+                self._refuse_lost_columns(bare)
                 table, columns = _with_numbers(bare.table, bundle, bare.columns), bare.columns
                 listed = table.find(columns.nodes) if columns.nodes else None
-                return _EdgeList(table, _list_keys(columns), 0, listed, is_bare=True, left_out=bare.other_keys)
+                return _EdgeList(
+                    table, _list_keys(columns), 0, listed, is_bare=not (bare.other_keys and self.others == "keep")
+                )
             if named := self._table_columns(bundle):
                 named = self._choose_weights(EdgeTable(bundle, named)).columns
                 return _EdgeList(_with_numbers(bundle, bundle, named), _list_keys(named))
         key = self._matrix_key(bundle)
         return _EdgeList(bundle, [key], self._entry_axis(bundle, key))
+
+    def _refuse_lost_columns(self, edges: EdgeTable) -> None:
+        """A label may say that a pair is no edge. `--weighted no` has decided about a column that is the only other."""
+        is_decided = self.others or self.as_ or (self.weighted is False and len(edges.other_keys) == 1)
+        if edges.other_keys and not is_decided:
+            raise UsageError(
+                f"a graph of {format_list(_list_keys(edges.columns))} would lose {format_list(edges.other_keys, 6)}.",
+                hint="Add --others keep for edge attributes, or --others drop for the matrix alone.",
+            )
 
     def _choose_weights(self, edges: EdgeTable) -> EdgeTable:
         """Return the list with the column of weights that --weighted asks for, or with none."""

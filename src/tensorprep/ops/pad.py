@@ -25,8 +25,8 @@ from tensorprep.ops.shared.operands import make_scalar
 class Pad(ArrayOp):
     """Make axes longer, filling the new positions with one value.
 
-    The sizes go to the first axes, or to those of --axis: --to 32,32 --axis 1,2 pads NHWC images. The other axes
-    stay. Values are added at the end, or with --center on both sides, where the end gets the odd one.
+    One size is for the rows. Several are for all axes, or for those of --axis: --to 32,32 --axis 1,2 pads NHWC
+    images. Values are added at the end, or with --center on both sides, where the end gets the odd one.
     """
 
     name = "pad"
@@ -65,6 +65,11 @@ class Pad(ArrayOp):
                 f"a sparse array is padded with zeros, not {self.value}.", hint="Use to-dense first, if that is meant."
             )
         make_scalar(self.value, spec.dtype)
+        if self.axis is None and 1 < len(self.to) < spec.rank:
+            raise UsageError(
+                f"--to has {len(self.to)} sizes, and nothing says for which axes of {spec}.",
+                hint="Name them with --axis, or give every axis a size or keep.",
+            )
         shape = list(spec.shape)
         for axis, size in self._new_sizes(spec).items():
             if size < (shape[axis] or 0):
@@ -78,7 +83,7 @@ class Pad(ArrayOp):
     def run(self, source: Source) -> Source:
         result = self.plan(source.spec)
         if self.axis is None and len(self.to) < result.rank:
-            note(f"the sizes go to the first axes, which gives {format_shape(result.shape)}. --axis names others.")
+            note(f"the rows are padded, which gives {format_shape(result.shape)}. --axis names another axis.")
         for axis in reversed(range(result.rank)):
             if added := result.sizes[axis] - source.shape[axis]:
                 source = self._pad_axis(source, axis, added // 2 if self.center else 0, result.sizes[axis])

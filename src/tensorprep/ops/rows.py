@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from tensorprep.backend.blocks import take_along
@@ -9,7 +11,7 @@ from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, order_by_codes
 from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
-from tensorprep.engine.runtime.context import budget, note
+from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import from_array, load_values
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError
@@ -21,6 +23,7 @@ from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
 from tensorprep.ops.shared.operands import require_sortable
 from tensorprep.ops.shared.row_filter import RowFilter
+from tensorprep.ops.shared.text_order import require_quantities
 
 _BYTES_PER_CANDIDATE = 32
 """A value, its sort key, and their temporary copies."""
@@ -93,12 +96,12 @@ class Take(FittedOp, RowFilter, SelectionOp):
         return self.align_over(bundle, tested)
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
-        return self._keep_names(bundle, super().plan_parts(bundle))
+        return list(self._keep_names(bundle, super().plan_parts(bundle)))
 
-    def run_parts(self, bundle: Bundle) -> list[Part]:
+    def run_parts(self, bundle: Bundle) -> Sequence[Part]:
         return self._keep_names(bundle, super().run_parts(bundle))
 
-    def _keep_names(self, bundle: Bundle, parts: list[Part]) -> list[Part]:
+    def _keep_names(self, bundle: Bundle, parts: Sequence[Part]) -> Sequence[Part]:
         """Rows that are picked by the index of another axis, such as a graph's nodes, are then named by --among."""
         if self.as_ or not (self.names and self.among and {self.names, self.among} <= self.origins.keys()):
             return parts
@@ -133,16 +136,15 @@ class Take(FittedOp, RowFilter, SelectionOp):
         if self.per:
             return [Selection(self._find_top_of_groups(rows, self.on, self.top))]
         if length < self.top:
-            note(f"--top asks for {self.top:,}, and there are only {length:,}. All are kept.")
             return [Selection(range(length))]
-        codes, missing = self.sort_key(rows, self.on, "--on", descending=True)
-        if (shortfall := self.top - (length - len(missing))) > 0:
-            note(f"--on is NaN or missing in {shortfall:,} of the {self.top:,} that are kept, as those sort last.")
-        return [Selection(_find_smallest(codes, self.top))]
+        return [Selection(_find_smallest(self._rank(rows, self.on), self.top))]
+
+    def _rank(self, rows: Alignment, on: Source) -> Array:
+        return self.sort_key(rows, on, "--on", descending=True, check_text=require_quantities).codes
 
     def _find_top_of_groups(self, rows: Alignment, on: Source, count: int) -> Array:
         groups = [self.sort_key(rows, each, "--per").codes for each in self.per]
-        order = order_by_codes([*groups, self.sort_key(rows, on, "--on", descending=True).codes])
+        order = order_by_codes([*groups, self._rank(rows, on)])
         places = np.arange(len(order))
         group_start = np.maximum.accumulate(places * group_starts([take_along(codes, order) for codes in groups]))
         kept = np.zeros(len(order), bool)

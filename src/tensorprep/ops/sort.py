@@ -11,6 +11,7 @@ from tensorprep.ops.base.kinds import ARRAY, FLAG
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp
 from tensorprep.ops.shared.operands import require_sortable
+from tensorprep.ops.shared.text_order import require_intended_text
 
 
 class Sort(SelectionOp):
@@ -26,6 +27,7 @@ class Sort(SelectionOp):
 
     on: tuple[Source, ...] = param(ARRAY, "Each row's value. Further arrays break ties.", main=True, repeated=True)
     descending: bool = param(FLAG, "Put the largest values first.", False)
+    as_text: bool = param(FLAG, "Sort text by code point, also where most of it is numbers or times.", False)
 
     def validate(self) -> None:
         if not self.on:
@@ -46,5 +48,6 @@ class Sort(SelectionOp):
         return [PartSize(rows.length)]
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
-        keys = [self.sort_key(rows, operand, "--on", descending=self.descending).codes for operand in self.on]
+        check = None if self.as_text else require_intended_text
+        keys = [self.sort_key(rows, on, "--on", descending=self.descending, check_text=check).codes for on in self.on]
         return [Selection(order_by_codes(keys))]

@@ -51,6 +51,7 @@ from tensorprep.ops.shared.assignment import (
     to_numbers,
 )
 from tensorprep.ops.shared.operands import load_text, require_sortable, require_vector
+from tensorprep.ops.shared.text_order import require_quantities
 from tensorprep.ops.shared.undirected import (
     align_edges,
     find_edge_ends,
@@ -249,7 +250,7 @@ class Split(SelectionOp):
 
     def _read_order(self, rows: Alignment, operand: Source) -> Array:
         budget().require(BYTES_PER_SORTED_POSITION * operand.shape[0], f"sorting {operand.shape[0]:,} rows")
-        codes, missing = self.sort_key(rows, operand, "--order")
+        codes, missing = self.sort_key(rows, operand, "--order", check_text=require_quantities)
         if len(missing):
             raise DataError(
                 f"--order is NaN or missing at position {missing[0]}, so that row has no place in the order.",
@@ -288,7 +289,7 @@ class Split(SelectionOp):
         planned = Planned(masked_to_float(bundle.arrays[key]).spec.replace(nnz=None))
         return self._entry_parts(bundle, key, [planned] * self._part_count)
 
-    def run_parts(self, bundle: Bundle) -> list[Part]:
+    def run_parts(self, bundle: Bundle) -> Sequence[Part]:
         if self.by == "rows":
             return super().run_parts(bundle)
         key, axis = self._key_and_axis(bundle)

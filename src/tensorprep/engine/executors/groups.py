@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +19,8 @@ from tensorprep.model.tensors import Array
 
 BYTES_PER_SORTED_POSITION = 48
 """A key, its packed copy, and the keys and positions before and after the sort."""
+TextCheck = Callable[[Source, str], None]
+"""May refuse to order text, given its distinct values in that order and their name in messages."""
 
 
 class Groups(NamedTuple):
@@ -97,13 +99,17 @@ class SortKey(NamedTuple):
     """The positions of NaN and missing values, which have the largest code in either direction."""
 
 
-def make_sort_key(source: Source, what: str, *, descending: bool = False) -> SortKey:
+def make_sort_key(
+    source: Source, what: str, *, descending: bool = False, check_text: TextCheck | None = None
+) -> SortKey:
     """Return the key that sorts a dense vector. Numbers and dates, which may all differ, are not hashed."""
     if source.spec.categories is None and not is_str_or_bytes(source.spec.dtype):
         values = load_values(source, what)
         codes, missing = _to_ordered_bits(values), np.flatnonzero(missing_mask(values))
     else:
         groups = find_groups(source, what)
+        if check_text and source.spec.categories is None:
+            check_text(groups.names, what)
         missing_code = groups.size - 1 if groups.has_missing() else groups.size
         codes, missing = groups.codes.astype(np.uint64), np.flatnonzero(groups.codes == missing_code)
     if len(missing) == len(codes):

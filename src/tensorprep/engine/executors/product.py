@@ -10,8 +10,8 @@ import numpy as np
 
 from tensorprep.backend import blocks, fused
 from tensorprep.backend.arrays import array_module, to_device_of
-from tensorprep.backend.casting import convert, lossy_mask
-from tensorprep.backend.masks import all_true, any_true
+from tensorprep.backend.casting import convert
+from tensorprep.backend.masks import all_true
 from tensorprep.backend.products import empty_for_lookups, multiply
 from tensorprep.backend.totals import Accumulator, fold_block
 from tensorprep.engine.executors.concat import concat
@@ -66,7 +66,7 @@ def _multiply_rows(left: Source, right: Source, dtype: DType) -> Source:
             if largest and _largest_row_sum(block) * largest >= 2.0**63:
                 raise DataError("a sum of products might not fit int64.", hint="Cast a factor to float64 first.")
             product = multiply(block.with_data(_require_finite(block.data).astype(working, copy=False)), factor)
-            return Dense(product if working == dtype else _round_to(dtype, product))
+            return Dense(_round_to(dtype, product))
 
         parts = (part for block in left.blocks() for part in _split_for_product(block, right.shape[1], working))
         return device_map(multiply_block, parts)
@@ -114,7 +114,8 @@ def _largest_row_sum(block: Block) -> float:
 
 
 def _round_to(dtype: DType, product: Array) -> Array:
-    result = convert(product, dtype)
-    if (lossy := lossy_mask(product, result)) is not None and any_true(lossy):
+    """The factors are finite, so a result that is not has overflowed."""
+    result = product if product.dtype == dtype else convert(product, dtype)
+    if is_inexact(dtype) and not all_true(array_module(result).isfinite(result)):
         raise DataError(f"a result is too large for {dtype}.", hint="Cast to a wider type first.")
     return result

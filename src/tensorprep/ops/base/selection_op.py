@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorprep.engine.alignment import Alignment
-from tensorprep.engine.executors.groups import SortKey, make_sort_key
+from tensorprep.engine.executors.groups import SortKey, TextCheck, make_sort_key
 from tensorprep.model.bundle import AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError
+from tensorprep.model.lazy import map_sequence
 from tensorprep.model.source import Positions, Source
 from tensorprep.ops.base.array_op import Keyed
 from tensorprep.ops.base.kinds import AXIS
@@ -62,8 +63,17 @@ class SelectionOp(Keyed):
         axis = next(iter(tested)) if self.axis is None and len(tested) == 1 else self.axis
         return align_alone(bundle, self.key, axis, rows_only=rows_only)
 
-    def sort_key(self, rows: Alignment, operand: Source, flag: str, *, descending: bool = False) -> SortKey:
-        return make_sort_key(self.align_operand(operand, rows.bundle, rows.label), flag, descending=descending)
+    def sort_key(
+        self,
+        rows: Alignment,
+        operand: Source,
+        flag: str,
+        *,
+        descending: bool = False,
+        check_text: TextCheck | None = None,
+    ) -> SortKey:
+        values = self.align_operand(operand, rows.bundle, rows.label)
+        return make_sort_key(values, flag, descending=descending, check_text=check_text)
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
         rows = self.alignment(bundle)
@@ -72,15 +82,19 @@ class SelectionOp(Keyed):
             for size, labels in self.plan(rows)
         ]
 
-    def run_parts(self, bundle: Bundle) -> list[Part]:
+    def run_parts(self, bundle: Bundle) -> Sequence[Part]:
         self.plan_parts(bundle)
         rows = self.alignment(bundle)
         require_ids_follow(rows)
         selections = self.run(rows, rows.length or 0)
         note_left_behind(rows)
         results = rows.select_parts([selection.positions for selection in selections], alone=self.as_ is not None)
-        cuts, pairs = self._cuts(rows), zip(results, selections, strict=True)
-        return [Part(self._store(rows, result), each.labels, cuts=cuts) for result, each in pairs]
+        cuts = self._cuts(rows)
+
+        def make_part(number: int) -> Part:
+            return Part(self._store(rows, results[number]), selections[number].labels, cuts=cuts)
+
+        return map_sequence(make_part, range(len(selections)))
 
     def _cuts(self, rows: Alignment) -> tuple[AxisPlace, ...]:
         if not self.output_fields:

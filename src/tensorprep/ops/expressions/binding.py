@@ -20,6 +20,7 @@ from tensorprep.model.dtypes import (
     format_dtype,
     is_bool,
     is_complex,
+    is_datetime,
     is_exact,
     is_integer,
     is_numeric,
@@ -119,7 +120,7 @@ class Binder:
             self._require_array(key)
             source = widen(self._bundle.find(key))
             labels = [self._bundle.label(key, axis) if self._use_labels else None for axis in range(source.spec.rank)]
-            self._found[name] = make_input(key, source, tuple(labels))
+            self._found[name] = make_input(key, source, tuple(labels), zoned=self._bundle[key].zoned)
         return self._found[name]
 
     def _require_array(self, key: str) -> None:
@@ -204,6 +205,7 @@ class Binder:
                 raise UsageError(f"{describe(left)} and {describe(right)} do not have the same ordered categories.")
             left, right = _to_ranks(left), _to_ranks(right)
         _require_comparable_units([left, right])
+        _require_same_zone([left, right])
         return self._make_call(COMPARISONS[sign], [left, right], _BOOL)
 
     def _call(self, function: str, arguments: Sequence[Term]) -> Term:
@@ -248,6 +250,7 @@ class Binder:
     def _call_on_times(self, function: str, conditions: Sequence[Term], arguments: Sequence[Term]) -> Term:
         if function in GAP_TESTS:
             return self._make_call(function, arguments, _BOOL)
+        _require_same_zone(arguments)
         times = [_read_as_time(each) for each in arguments]
         *dtypes, result = resolve_time_dtypes(function, [each.dtype for each in times])
         converted = [
@@ -335,6 +338,15 @@ def _read_as_time(term: Term) -> Term:
     if isinstance(term, Constant) and isinstance(term.value, str):
         return make_constant(parse_time_or_duration(term.value))
     return term
+
+
+def _require_same_zone(terms: Sequence[Term]) -> None:
+    keys = {each.zoned: each.key for each in terms if isinstance(each, Input) and is_datetime(each.dtype)}
+    if True in keys and False in keys:
+        raise UsageError(
+            f"the times in '{keys[True]}' have a zone, and those in '{keys[False]}' have none.",
+            hint=f"Shift the latter to UTC, as in ({keys[False]} - '2h'), or by '0h' if they are.",
+        )
 
 
 def _require_comparable_units(terms: Sequence[Term]) -> None:

@@ -66,6 +66,16 @@ def evaluate_block(term: Term, values: InputValues) -> Result:
         return _evaluate(term, values, ())
 
 
+def overflows(term: Term, values: InputValues) -> bool:
+    """Return whether a float grows beyond its dtype, in any part of the term. The values are on the host."""
+    try:
+        with np.errstate(all="ignore", over="raise"):
+            _evaluate(term, values, ())
+    except FloatingPointError:
+        return True
+    return False
+
+
 def _evaluate(term: Term, values: InputValues, guards: _Guards) -> Result:
     if isinstance(term, Constant):
         return Result(term.value)

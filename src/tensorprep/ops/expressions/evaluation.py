@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from tensorprep.backend.arrays import to_host
 from tensorprep.backend.masks import all_true
 from tensorprep.engine.executors.broadcast import Broadcast, map_broadcast
 from tensorprep.engine.executors.entries import eliminate_zeros
@@ -21,7 +22,7 @@ from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape, Spec, may_match
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_count, format_shape
-from tensorprep.ops.expressions.calls import InputValues, Result, evaluate_block
+from tensorprep.ops.expressions.calls import InputValues, Result, evaluate_block, overflows
 from tensorprep.ops.expressions.functions import apply_function
 from tensorprep.ops.expressions.terms import Call, Constant, Input, Term, list_inputs
 
@@ -53,13 +54,13 @@ def evaluate_term(term: Term, name: str, *, use_device: bool = True) -> Source:
     spec = plan_term(term)
     if spec.sparse:
         _require_zeros_stay(term)
-    counter = _NonFiniteCounter(name)
+    counter = _NonFiniteCounter(term, name)
 
     def compute(values: InputValues) -> Array:
         with error_context(name):
             result = _to_block(evaluate_block(term, values), spec)
         if is_inexact(spec.dtype):
-            counter.add(result, values.values())
+            counter.add(result, values)
         return result
 
     result = _map_inputs(term, spec, compute, after=counter.report, use_device=use_device)
@@ -94,24 +95,35 @@ def _to_block(result: Result, spec: Spec) -> Array:
 
 
 class _NonFiniteCounter:
-    """Counts the NaNs and infinities that come from finite values, and says how many there were."""
+    """Counts the NaNs and infinities that come from finite values, as log(0) does. Those of an overflow are refused."""
 
-    def __init__(self, name: str) -> None:
-        self._name, self._count = name, 0
+    def __init__(self, term: Term, name: str) -> None:
+        self._term, self._name, self._count = term, name, 0
         self._lock = threading.Lock()
 
-    def add(self, result: Array, inputs: Iterable[Array]) -> None:
+    def add(self, result: Array, inputs: InputValues) -> None:
         finite = apply_function("isfinite", result)
         if all_true(finite):
             return
         new = ~finite
-        for values in inputs:
+        for values in inputs.values():
             if is_inexact(values.dtype):
                 new = new & apply_function("isfinite", values)
             elif not is_exact(values.dtype):
                 new = new & ~missing_mask(values)
+        if count := int(new.sum()):
+            self._refuse_overflow(to_host(new), inputs)
         with self._lock:
-            self._count += int(new.sum())
+            self._count += count
+
+    def _refuse_overflow(self, mask: Array, inputs: InputValues) -> None:
+        """Only these results are looked into, as an overflow within a finite one, such as a sigmoid, is harmless."""
+        chosen = {key: np.broadcast_to(to_host(values), mask.shape)[mask] for key, values in inputs.items()}
+        if overflows(self._term, chosen):
+            raise DataError(
+                f"a value of {self._name} overflows, and would be infinite or NaN.",
+                hint="Widen an operand first, as in float64(x), or limit it with minimum and maximum.",
+            )
 
     def report(self) -> None:
         count, self._count = self._count, 0

@@ -39,6 +39,8 @@ class Input(Term):
     source: Source
     positions: tuple[int, ...]
     """Where each axis of the source is in `shape`."""
+    zoned: bool | None = None
+    """As `Variable.zoned`."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -51,7 +53,7 @@ class Call(Term):
     """For a division, whether 0 / 0 is 0."""
 
 
-def make_input(key: str, source: Source, labels: Dims, *, weak: bool = False) -> Input:
+def make_input(key: str, source: Source, labels: Dims, *, weak: bool = False, zoned: bool | None = None) -> Input:
     spec = source.spec
     nullable = spec.nullable or is_temporal(spec.dtype)
     dtype = value_dtype(spec.dtype)
@@ -61,6 +63,7 @@ def make_input(key: str, source: Source, labels: Dims, *, weak: bool = False) ->
         shape=spec.shape,
         labels=labels,
         weak=weak,
+        zoned=zoned,
         key=key,
         source=source,
         positions=tuple(range(spec.rank)),

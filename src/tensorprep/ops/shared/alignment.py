@@ -52,7 +52,7 @@ def align(
         rows = make_alignment(bundle, {key: _resolve_axis(bundle, key, axis) for key in unlabelled})
     if not keys:
         _refuse_unreadable_rows(rows)
-    if axis is None and not keys and not rows_only:
+    if axis is None and not rows_only:
         _refuse_undeclared_graph(rows)
     return _keep_all_columns(rows) if rows_only and not bundle.defines_axes else rows
 

@@ -130,7 +130,7 @@ class Concatenation:
         absent = [(each, key) for each in self.rows for key in (*each.bundle.arrays, *each.bundle.opaque)]
         absent = [(each, key) for each, key in absent if key not in result.variables]
         lost = list(dict.fromkeys(key for each, key in absent if not _repeats_index(each, key)))
-        arrays = [key for key in lost if any(key in each.arrays for each in self.bundles)]
+        arrays = [key for key in lost if any(_holds_values(each, key) for each in self.bundles)]
         if arrays and self._rules.how != "inner" and self._rules.others != "drop":
             filling = "" if self._rules.how else " --join outer fills a column with gaps."
             raise UsageError(
@@ -260,6 +260,10 @@ class Concatenation:
             if label in wanted and key not in result.variables
         }
         return result.with_variables(maps)
+
+
+def _holds_values(bundle: Bundle, key: str) -> bool:
+    return key in bundle.arrays or (key in bundle.opaque and bundle.opaque[key].holds_values)
 
 
 def _repeats_index(rows: Alignment, key: str) -> bool:
