@@ -101,7 +101,7 @@ def _apply(step: Apply, bundle: Bundle) -> list[Part]:
     verify_step(result)
     for saved in saves:
         write_all(saved.outputs, WriteOptions())
-    return result.parts
+    return list(result.parts)
 
 
 def _read_arguments(op: type[Op], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from tensorprep.engine.executors.partition import make_selector
 from tensorprep.engine.executors.select import select
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
-from tensorprep.model.lazy import LazyMapping
+from tensorprep.model.lazy import LazyMapping, map_sequence
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.variable import Axis, Opaque, Variable
 
@@ -59,7 +59,7 @@ class Alignment(NamedTuple):
         """Return the bundle after a selection. If it is `alone`, nothing follows the arrays of `axes`."""
         return self.select_parts([positions], alone=alone)[0]
 
-    def select_parts(self, selections: Sequence[Positions], *, alone: bool = False) -> list[Bundle]:
+    def select_parts(self, selections: Sequence[Positions], *, alone: bool = False) -> Sequence[Bundle]:
         """Return what `select` does for each of the selections, computing no array more than once."""
         selector_for = cache(lambda source, axis: make_selector(source.resolve(), axis, len(selections)))
 
@@ -69,7 +69,7 @@ class Alignment(NamedTuple):
                 source = select(source, positions, axis)
             return source
 
-        return [self._apply(partial(move, positions), positions, alone) for positions in selections]
+        return map_sequence(lambda positions: self._apply(partial(move, positions), positions, alone), selections)
 
     def _apply(self, move: Move, positions: Positions | None, alone: bool) -> Bundle:
         """Return the bundle with every follower moved. `positions` is None while planning."""

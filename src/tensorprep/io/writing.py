@@ -121,18 +121,21 @@ def write_all(
     find_obsolete: Callable[[], Iterable[str]] = tuple,
 ) -> None:
     """Write the bundles, and then publish all the files as one change, which also removes the obsolete ones."""
-    by_file: dict[str, list[tuple[Address, Bundle]]] = {}
-    for address, bundle in outputs:
-        by_file.setdefault(real_path(address.path), []).append((address, bundle))
+    by_file: dict[str, list[int]] = {}
     # What these files hold goes into their replacements, so they are locked, and synced before they are lost.
-    rewritten = {
-        path for path, [(address, _), *_] in by_file.items() if address.key is not None or tracking.was_read(path)
-    } - {"-"}
-    with _write_errors(format_list({address.path: None for address, _ in outputs}, 3)), AtomicWrite() as atomic:
+    rewritten, names = set(), dict[str, None]()
+    for number, (address, _) in enumerate(outputs):  # of very many, each is made only while it is needed
+        path = real_path(address.path)
+        if path != "-" and path not in by_file and (address.key is not None or tracking.was_read(path)):
+            rewritten.add(path)
+        by_file.setdefault(path, []).append(number)
+        names[address.path] = None
+    with _write_errors(format_list(names, 3)), AtomicWrite() as atomic:
         # Everyone locks in one order, so nobody waits in a circle.
         for path in sorted(rewritten):
             atomic.lock(path)
-        for path, items in by_file.items():
+        for path in list(by_file):
+            items = [outputs[number] for number in by_file.pop(path)]
             address, bundle = items[0]
             if address.key is not None:
                 bundle = _update_file(address.path, items)

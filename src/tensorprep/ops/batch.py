@@ -13,6 +13,7 @@ from tensorprep.engine.executors.windows import count_windows, stack_windows
 from tensorprep.model.bundle import AxisPlace, Bundle, Part
 from tensorprep.model.dtypes import format_dtype
 from tensorprep.model.errors import UsageError
+from tensorprep.model.lazy import map_sequence
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.ops.base.kinds import COUNT, FLAG, choice
 from tensorprep.ops.base.op import param
@@ -71,9 +72,9 @@ class Batch(SelectionOp):
         return {key: [AxisPlace(None, axes[0])] for key, axes in rows.axes.items() if axes}
 
     def plan_parts(self, bundle: Bundle) -> list[Part]:
-        return self._finish_parts(bundle, super().plan_parts(bundle))
+        return list(self._finish_parts(bundle, super().plan_parts(bundle)))
 
-    def run_parts(self, bundle: Bundle) -> list[Part]:
+    def run_parts(self, bundle: Bundle) -> Sequence[Part]:
         return self._finish_parts(bundle, super().run_parts(bundle))
 
     def plan(self, rows: Alignment) -> list[PartSize]:
@@ -136,7 +137,7 @@ class Batch(SelectionOp):
     def _labels(self, epoch: int, i: int) -> dict[str, str | int]:
         return {"epoch": epoch} if self.stacked else {"epoch": epoch, "i": i, "batch": i}
 
-    def _finish_parts(self, bundle: Bundle, parts: list[Part]) -> list[Part]:
+    def _finish_parts(self, bundle: Bundle, parts: Sequence[Part]) -> Sequence[Part]:
         """Return the parts stacked, and with their reports, where that is asked for."""
         rows = self.alignment(bundle)
         keys = [self.as_] if self.as_ else list(rows.axes)
@@ -148,9 +149,9 @@ class Batch(SelectionOp):
             if any(axes not in ((0,), ()) for axes in rows.axes.values()):
                 raise UsageError("only batches of the first axis can be stacked.", hint="Put {i} in the output's name.")
             parts = [part._replace(bundle=self._stack_batches(part.bundle, keys)) for part in parts]
-        if not self.json or rows.length is None:
+        if not self.json or (length := rows.length) is None:
             return parts
-        return [part._replace(report=self._report(part, keys, rows.length)) for part in parts]
+        return map_sequence(lambda part: part._replace(report=self._report(part, keys, length)), parts)
 
     def _stack_batches(self, bundle: Bundle, keys: list[str]) -> Bundle:
         stacks = {}

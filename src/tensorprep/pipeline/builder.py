@@ -16,13 +16,14 @@ from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.writing import check_output, check_output_name
 from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError
+from tensorprep.model.lazy import map_sequence
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.fitted_op import FittedOp
 from tensorprep.ops.base.kinds import NAMED_ARRAY, OPERAND_KINDS, SIZES
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.fitting import LeakGuard, fit_parts
-from tensorprep.pipeline.memory import require_held_bytes, require_memory
+from tensorprep.pipeline.memory import require_held_bytes, require_memory, require_room_for_parts
 from tensorprep.pipeline.operands import bind, operand_addresses
 from tensorprep.pipeline.pending_files import PendingFiles
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
@@ -35,14 +36,16 @@ class StepResult(NamedTuple):
 
     step: Step
     stage: Stage
-    parts: list[Part]
+    parts: Sequence[Part]
     """Left empty for a `Load` that another follows. Thousands of inputs would each keep all those before."""
     loaded: Bundle = Bundle()
     """For `Load`."""
-    ops: Sequence[tuple[Op, list[Part]]] = ()
+    ops: Sequence[tuple[Op, Sequence[Part]]] = ()
     """For `Apply`: the op as bound to each part before it, and what it made of that part."""
     outputs: Sequence[tuple[Address, Bundle]] = ()
-    """For `Save`."""
+    addresses: Sequence[Address] = ()
+    labels: Sequence[patterns.Labels] = ()
+    """For `Save`. Very many outputs are made anew whenever they are read, so their names are also listed apart."""
     states: Sequence[Part] = ()
     """For `Apply`: what its op has learnt."""
     held_bytes: int = 0
@@ -96,7 +99,8 @@ class StepBuilder:
 
     def build_segments(self) -> Iterator[list[StepResult]]:
         """Yield the results of all steps, in segments. The caller writes each one's outputs, for the next to read."""
-        steps, parts = self._pipeline.steps, [Part(Bundle())]
+        steps = self._pipeline.steps
+        parts: Sequence[Part] = [Part(Bundle())]
         while True:
             results = self._build(steps, parts)
             yield results
@@ -110,12 +114,14 @@ class StepBuilder:
             planner._keys_read, planner._outputs = deepcopy(self._keys_read), set(self._outputs)
             planner._build(steps, parts)
 
-    def _build(self, steps: Sequence[Step], parts: list[Part]) -> list[StepResult]:
+    def _build(self, steps: Sequence[Step], parts: Sequence[Part]) -> list[StepResult]:
         results: list[StepResult] = []
         for number, step in enumerate(steps):
             with (stage := Stage(step.label)).active():
                 if not self._prepare_inputs(step):
                     break
+                if not isinstance(step, Save) or number < len(steps) - 1:
+                    require_room_for_parts(parts)
                 if isinstance(step, Load):
                     if results and isinstance(results[-1].step, Load):
                         results[-1] = results[-1]._replace(parts=[])
@@ -152,7 +158,7 @@ class StepBuilder:
     def _record_read(self, address: Address) -> None:
         self._keys_read.setdefault(real_path(address.path), set()).add(address.key)
 
-    def _load(self, step: Load, stage: Stage, parts: list[Part]) -> StepResult:
+    def _load(self, step: Load, stage: Stage, parts: Sequence[Part]) -> StepResult:
         address = parse_address(step.address, self._pipeline.folder, self._reader.exists)
         loaded = self._reader.bundle(address)
         self._record_read(address)
@@ -168,7 +174,7 @@ class StepBuilder:
 
         return StepResult(step, stage, [part._replace(bundle=add_to(part.bundle)) for part in parts], loaded)
 
-    def _apply(self, step: Apply, stage: Stage, parts: list[Part], later: Sequence[Step]) -> StepResult:
+    def _apply(self, step: Apply, stage: Stage, parts: Sequence[Part], later: Sequence[Step]) -> StepResult:
         for address in operand_addresses(step, self._pipeline.folder, self._reader.exists):
             self._record_read(address)
         saves = [each for each in later if isinstance(each, Save) and not each.of_fit]
@@ -185,15 +191,15 @@ class StepBuilder:
                 if states:
                     op = op.replace(state=states[number if len(states) > 1 else 0].bundle)
             if self._planning:
-                made = op.plan_parts(bundle)
+                made: Sequence[Part] = op.plan_parts(bundle)
                 held_bytes = max(held_bytes, require_memory(op, bundle, made))
             else:
                 made = self._run_op(op, bundle)
             if number == 0 and self._is_chain:
                 self._leaks.add_step(step.label, op, bundle, made)
             cuts = tuple(op.move_axis(bundle, cut) for cut in part.cuts)
-            ops.append((op, [_nest(each, part.labels, cuts) for each in made]))
-        results = [each for _, made in ops for each in made]
+            ops.append((op, map_sequence(partial(_nest, labels=part.labels, cuts=cuts), made)))
+        results = ops[0][1] if len(ops) == 1 else [each for _, made in ops for each in made]
         return StepResult(step, stage, results, ops=ops, states=states, held_bytes=held_bytes)
 
     def _bind(self, step: Apply, bundle: Bundle, parts: Sequence[Part]) -> tuple[Op, Bundle]:
@@ -211,18 +217,17 @@ class StepBuilder:
             op = bind(step, cached, self._reader, self._pipeline.folder, parts)
         return op, cached
 
-    def _run_op(self, op: Op, bundle: Bundle) -> list[Part]:
+    def _run_op(self, op: Op, bundle: Bundle) -> Sequence[Part]:
         require_held_bytes(op, bundle)
         made, only_parts = op.run_parts(bundle), self._pipeline.only_parts
         if op.output_fields and only_parts is not None:
             made = made[only_parts.start : only_parts.stop]
         return made
 
-    def _save(self, step: Save, stage: Stage, parts: list[Part], *, is_last: bool) -> StepResult:
+    def _save(self, step: Save, stage: Stage, parts: Sequence[Part], *, is_last: bool) -> StepResult:
         if not is_last and not self._planning:
             parts = [part._replace(bundle=_cache_arrays(part.bundle, part.bundle.arrays)) for part in parts]
-        patterns.check_value_names(step.pattern, [part.labels for part in parts])
-        outputs = []
+        addresses, labels = [], []
         for part in parts:
             address = patterns.locate_output(step.pattern, part.labels, self._pipeline.folder, self._exists)
             self._require_unique(address, step, parts)
@@ -230,12 +235,15 @@ class StepBuilder:
             if step.of_fit or patterns.has_value_names(step.pattern, part.labels):
                 self._require_not_read(address, "--save-fit" if step.of_fit else "a group's part")
             check_output(address, part.bundle, step.options)
-            outputs.append((address, part.bundle))
+            addresses.append(address)
+            labels.append(part.labels)
             if not is_last:
                 self._pending.add(address, part.bundle, step.options)
-        return StepResult(step, stage, parts, outputs=outputs)
+        patterns.check_value_names(step.pattern, labels)
+        outputs = map_sequence(lambda number: (addresses[number], parts[number].bundle), range(len(parts)))
+        return StepResult(step, stage, parts, outputs=outputs, addresses=addresses, labels=labels)
 
-    def _require_unique(self, address: Address, step: Save, parts: list[Part]) -> None:
+    def _require_unique(self, address: Address, step: Save, parts: Sequence[Part]) -> None:
         output = Address(real_path(address.path), address.key)
         if output in self._outputs:
             varying = [name for name in parts[0].labels if len({part.labels[name] for part in parts}) > 1]
@@ -286,7 +294,9 @@ def _names_a_column(op: Op, bundle: Bundle) -> bool:
 
 def _nest(part: Part, labels: Mapping[str, str | int], cuts: tuple[AxisPlace, ...]) -> Part:
     """Return what an op has made of an earlier part, which had these labels and cuts."""
-    return Part(_tidied(part.bundle), {**labels, **part.labels}, part.report, (*cuts, *part.cuts))
+    return Part(
+        _tidied(part.bundle), {**labels, **part.labels} if labels else part.labels, part.report, (*cuts, *part.cuts)
+    )
 
 
 def _tidied(bundle: Bundle) -> Bundle:

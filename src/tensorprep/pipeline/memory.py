@@ -20,6 +20,9 @@ _BLOCK_COPIES = 2
 _KEY_BYTES = 8
 """A sort packs an entry's coordinates into one key."""
 _COORDINATE_BYTES = 16
+_PART_BYTES, _PART_ARRAY_BYTES = 4000, 1000
+_SPARE_BYTES = 48 << 20
+"""Of what the process is allowed beyond the budget."""
 
 
 class _Array(NamedTuple):
@@ -112,6 +115,13 @@ def needs_sort(source: Spec, result: Spec) -> bool:
 
 def changed_arrays(before: Bundle, after: Bundle) -> dict[str, Source]:
     return {key: source for key, source in after.arrays.items() if source is not before.arrays.get(key)}
+
+
+def require_room_for_parts(parts: Sequence[Part]) -> None:
+    """Refuse more parts than a step can hold the results of. Only a last `Save` takes them one at a time."""
+    if len(parts) > 1:
+        each = _PART_BYTES + _PART_ARRAY_BYTES * len(parts[0].bundle.variables)
+        budget().require(len(parts) * each - _SPARE_BYTES, f"a further step on {len(parts):,} parts")
 
 
 def require_held_bytes(op: Op, bundle: Bundle) -> int:

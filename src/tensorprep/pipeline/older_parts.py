@@ -28,7 +28,7 @@ def find_older_parts(result: StepResult, folder: str, inputs: Collection[str], *
     """
     assert isinstance(result.step, Save)
     pattern = result.step.pattern
-    labels, outputs = [part.labels for part in result.parts], [address for address, _ in result.outputs]
+    labels, outputs = result.labels, result.addresses
     if not labels and patterns.has_open_names(pattern):
         return []
     if any(address.key is not None for address in outputs):

@@ -12,6 +12,7 @@ from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.writing import write_all
 from tensorprep.model.bundle import Bundle
+from tensorprep.model.lazy import map_sequence
 from tensorprep.model.source import Source
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import older_parts, patterns
@@ -50,7 +51,7 @@ def run_pipeline(
         for result, seconds in zip(results, planning_seconds, strict=False):
             result.stage.seconds += seconds
         _report_steps(results)
-    return [address for result in results for address, _ in result.outputs]
+    return [address for result in results for address in result.addresses]
 
 
 def _plan(pipeline: Pipeline, reader: Reader) -> list[float]:
@@ -82,11 +83,15 @@ def _write_outputs(result: StepResult, pipeline: Pipeline, reader: Reader | None
         older[:] = find_older()  # again, as another command may have written parts meanwhile
         return [path for path, key in older if key is None]
 
+    def redirect(output: tuple[Address, Bundle]) -> tuple[Address, Bundle]:
+        (path, key), bundle = output
+        return Address(redirects.get(real_path(path), path), key), bundle
+
     older, outputs = find_older(), result.outputs
     if not outputs:
         note("there are no parts, so nothing is written.")
     if redirects := pipeline.redirects:
-        outputs = [(Address(redirects.get(real_path(path), path), key), bundle) for (path, key), bundle in outputs]
+        outputs = map_sequence(redirect, outputs)
     write_all(outputs, step.options, find_obsolete=before_publishing)
     older_parts.remove_all([address for address in older if address.key is not None])
     older_parts.note_removed(older, note)

@@ -181,7 +181,10 @@ def _claim(folder: str, journal: _Journal, renames: Sequence[Rename], *, sync: b
             if _read_journal(folder):
                 continue
             with open(os.path.join(folder, JOURNAL), "w", opener=_open_without_following) as file:
-                file.write(json.dumps(journal._replace(entries=list(map(_describe, renames)))))
+                file.write(json.dumps(journal).removesuffix("]]"))  # its entries follow, and may be very many
+                for number, rename in enumerate(renames):
+                    file.write((", " if number else "") + json.dumps(_describe(rename)))
+                file.write("]]")
                 if sync:
                     file.flush()
                     os.fsync(file.fileno())
@@ -212,8 +215,13 @@ def _release(folders: Sequence[str], change: str, *, sync: bool = False) -> None
 
 
 def _is_own(folder: str, change: str) -> bool:
-    journal = _read_journal(folder)
-    return journal is not None and journal.change == change
+    """Return whether the folder's journal is this change's, as its first field tells."""
+    path, start = os.path.join(folder, JOURNAL), f'["{change}"'.encode()
+    try:
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            return file.read(len(start)) == start
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError, PermissionError):
+        return False
 
 
 def _read_journal(folder: str) -> _Journal | None:

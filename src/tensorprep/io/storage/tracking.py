@@ -257,7 +257,7 @@ def require_nothing_lost(path: str) -> Iterator[None]:
     _left_out().clear()
     yield
     real = os.path.realpath(path)
-    if path != "-" and (lost := [*_unread()[real], *_left_out()[real]]):
+    if path != "-" and (lost := [*_unread().get(real, ()), *_left_out().get(real, ())]):
         names = format_list(dict.fromkeys(lost), 3)
         raise FileError(
             f"replacing {path} would lose what could not be read of it: {names}.", hint="Write to another file."

@@ -231,7 +231,7 @@ class Op(ABC):
         """Return the result with `Planned` arrays. Of very many parts, the first and last stand for all."""
 
     @abstractmethod
-    def run_parts(self, bundle: Bundle) -> list[Part]:
+    def run_parts(self, bundle: Bundle) -> Sequence[Part]:
         """Return the result with lazy arrays: one part, or several if the op has `output_fields`."""
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
