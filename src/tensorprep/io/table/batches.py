@@ -17,9 +17,9 @@ from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.sources.cache import cache_unless_random_access
-from tensorprep.engine.sources.text import Utf8Column
+from tensorprep.engine.sources.text import Utf8Column, to_byte_rows
 from tensorprep.io.table.arrow import Cells, from_lists, from_numpy, from_utf8, with_nulls
-from tensorprep.model.dtypes import VALUE, DType, is_masked, is_str_or_bytes, is_temporal, is_timedelta
+from tensorprep.model.dtypes import TEXT, VALUE, DType, is_masked, is_str_or_bytes, is_temporal, is_timedelta
 from tensorprep.model.errors import DataError, error_context
 from tensorprep.model.missing import null_mask
 from tensorprep.model.source import Source
@@ -28,6 +28,8 @@ from tensorprep.model.tensors import Array, Block, Coo, Ragged
 from tensorprep.model.text import to_text
 
 _BATCH_BYTES = 2 << 20
+_COLUMN_BYTES = 512
+"""A batch has this much at least for each column, since each costs time however few rows it has."""
 _FIRST_BATCH_ROWS = 64
 _MAX_STREAMS = 16
 """Each column that is streamed holds a block and its reader's buffers, so more than these go through the spool."""
@@ -47,14 +49,15 @@ class Batch(NamedTuple):
 def read_batches(sources: Sequence[tuple[str, Source]]) -> Iterator[Batch]:
     """Yield the rows of these named arrays. A sparse one gives its entries: a column for each axis, and the values."""
     row_bytes = max(1, sum(_estimate_row_bytes(source.spec) for _, source in sources))
-    most = max(1, min(_FIRST_BATCH_ROWS, _BATCH_BYTES // row_bytes))
+    batch_bytes = max(_BATCH_BYTES, _COLUMN_BYTES * len(sources))
+    most = max(1, min(_FIRST_BATCH_ROWS, batch_bytes // row_bytes))
     readers = [
         _ColumnReader(name, source, (lambda: most) if len(sources) > _MAX_STREAMS else None) for name, source in sources
     ]
     while rows := min([reader.count_rows(most) for reader in readers]):
         columns = [cells for reader in readers for cells in reader.read(rows)]
         nbytes = max(sum(cells.nbytes for cells in columns), rows * row_bytes)
-        most = max(1, min(4 * rows, rows * _BATCH_BYTES // nbytes))  # only the last batch can tell how long text is
+        most = max(1, min(4 * rows, rows * batch_bytes // nbytes))  # only the last batch can tell how long text is
         yield Batch(rows, columns, nbytes)
     assert not any(reader.count_rows(1) for reader in readers), "a table's columns are equally long"
 
@@ -69,13 +72,16 @@ class _ColumnReader:
 
     def __init__(self, name: str, source: Source, spooled_rows: Callable[[], int] | None) -> None:
         """With `spooled_rows`, the array goes to the spool, and only that many of its rows are held at a time."""
-        self._name, self._nullable, self._is_text = name, source.spec.nullable, isinstance(source, Utf8Column)
+        self._name, self._nullable, self._is_text = name, source.spec.nullable, source.spec.dtype == TEXT
+        self._is_text &= source.spec.dense and source.spec.rank == 1
         if isinstance(source, Utf8Column):
             source = source.byte_rows
         if source.spec.sparse:
             stream = host_blocks(to_coo(source))
         else:
             stream = _read_spooled(source, spooled_rows) if spooled_rows else host_blocks(source)
+        if self._is_text and source.spec.dense:  # as bytes, so that the lengths limit a batch
+            stream = (to_byte_rows(Utf8.from_text(block.data)) for block in stream)
         self._stream = filter(blocks.length, stream)
         self._held: deque[Block] = deque()
 

@@ -15,7 +15,7 @@ from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.column import TextColumn
 from tensorprep.io.table.reporting import Refused, Remark, report, with_notes
 from tensorprep.io.table.text_table import TextTable
-from tensorprep.io.table.text_views import adjacency_list_view, refusing_views, table_views
+from tensorprep.io.table.text_views import refusing_views, table_views
 from tensorprep.io.text.stream import compression, text_head
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, is_float, is_signed, is_temporal
@@ -68,10 +68,10 @@ def read_bare_file(file: InputFile) -> Bundle:
         columns = table.read_columns(dict.fromkeys(range(table.width)))
     except FileError as error:
         no_table = Bundle({UNNAMED: Opaque(error.detail.removesuffix("."), damaged=True)}, encoding=_encoding(file))
-        return no_table.replace(views=refusing_views(table, error) | adjacency_list_view(file))
+        return no_table.replace(views=refusing_views(table, error))
     data = _without_filler(table, columns)
     bundle = _derive_matrix(table, data)
-    return bundle.replace(views=table_views(table, columns, data) | adjacency_list_view(file))
+    return bundle.replace(views=table_views(table, columns, data))
 
 
 def _without_filler(table: TextTable, columns: Mapping[int, TextColumn]) -> dict[int, TextColumn]:

@@ -18,10 +18,11 @@ from tensorprep.io.table.text_table import Rewrite, TextTable
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import TEXT, DType, is_numeric, value_dtype
 from tensorprep.model.errors import FileError
+from tensorprep.model.lazy import LazyMapping
 from tensorprep.model.table import ADJACENCY_LIST, AS_NUMBERS, AS_TYPED, ROWS, TableOptions
 from tensorprep.model.variable import Variable
 
-Views: TypeAlias = dict[str, Callable[[], Bundle]]
+Views: TypeAlias = Mapping[str, Callable[[], Bundle]]
 _Columns: TypeAlias = Mapping[int, TextColumn]
 
 _INT64 = np.dtype(np.int64)
@@ -29,20 +30,29 @@ _INT64 = np.dtype(np.int64)
 
 def table_views(table: TextTable, columns: _Columns, data: _Columns) -> Views:
     """Return the readings of a table, under the names that no column has. `data` lacks row numbers and padding."""
-    readers = _header_readers(table)
     padded = {position for position, column in data.items() if _is_padded(table, position, column)}
-    for position, column in columns.items():
+    readers: dict[str, Callable[[], Variable] | tuple[int, DType | None]] = {**_header_readers(table)}
+    for position, column in columns.items():  # they may be very many, so each has only its position and dtype
         for name in (str(position), column.key):
-            readers[name] = partial(_read_column, table, position, column, None)
-            readers[f"{AS_TYPED}/{name}"] = partial(_read_column, table, position, column, TEXT)
+            readers[name] = position, None
+            readers[f"{AS_TYPED}/{name}"] = position, TEXT
             if position in padded:
-                readers[f"{AS_NUMBERS}/{name}"] = partial(_read_column, table, position, column, _INT64)
+                readers[f"{AS_NUMBERS}/{name}"] = position, _INT64
     readers[AS_TYPED] = partial(_read_as_typed, table, data)
     if padded:
         readers[AS_NUMBERS] = partial(_read_matrix, table, data, dict.fromkeys(padded, _INT64))
     keys = {column.key for column in data.values()}
-    taken = {"", *keys} ^ {UNNAMED}  # FILE:x is the column of that name, if there is one, and otherwise the matrix
-    return {name: partial(_to_bundle, name, cache(read)) for name, read in readers.items() if name not in taken}
+    for name in {"", *keys} ^ {UNNAMED}:  # FILE:x is the column of that name, if there is one, and otherwise the matrix
+        readers.pop(name, None)
+
+    def make_view(name: str) -> Callable[[], Bundle]:
+        read = readers[name]
+        if isinstance(read, tuple):
+            position, dtype = read
+            read = partial(_read_column, table, position, columns[position], dtype)
+        return partial(_to_bundle, name, cache(read))
+
+    return _with_adjacency_list(table.file, LazyMapping(readers, make_view))
 
 
 def refusing_views(table: TextTable, error: FileError) -> Views:
@@ -51,17 +61,21 @@ def refusing_views(table: TextTable, error: FileError) -> Views:
     def refuse() -> NoReturn:
         raise FileError(error.detail)
 
-    views: Views = dict.fromkeys([AS_TYPED, *table.keys, *map(str, range(table.width))], refuse)
-    return views | {name: partial(_to_bundle, name, cache(read)) for name, read in _header_readers(table).items()}
+    views: dict[str, Callable[[], Bundle]] = dict.fromkeys(
+        [AS_TYPED, *table.keys, *map(str, range(table.width))], refuse
+    )
+    views |= {name: partial(_to_bundle, name, cache(read)) for name, read in _header_readers(table).items()}
+    return _with_adjacency_list(table.file, views)
 
 
 def _header_readers(table: TextTable) -> dict[str, Callable[[], Variable]]:
     """To ask for a column by its first cell is to call that a header, unless the cell could be a position."""
     cells = table.layout.sample[0] if table.layout.possible_header else []
+    keys = set(table.keys)
     return {
         name: partial(_read_below_header, table.file, position)
         for position, name in enumerate(cells)
-        if name and name not in table.keys
+        if name and name not in keys
     }
 
 
@@ -118,15 +132,17 @@ def _read_below_header(file: InputFile, position: int) -> Variable:
     return table.read_columns({position: None})[position].to_variable(file, table.notes)
 
 
-def adjacency_list_view(file: InputFile) -> Views:
-    """Return the reading of a file whose lines each hold a node and its neighbours."""
+def _with_adjacency_list(file: InputFile, views: Views) -> Views:
+    """Return the views, and the reading of a file whose lines each hold a node and its neighbours."""
 
     def read() -> Bundle:
         edges = _read_rewritten(file, _to_edges)
         (nodes, *_) = _read_rewritten(file, _to_first_words)
         return Bundle({"source": edges[0], "target": edges[-1], "nodes": nodes.replace(dims=(), standalone=True)})
 
-    return {ADJACENCY_LIST: cache(read)}
+    return LazyMapping(
+        dict.fromkeys([*views, ADJACENCY_LIST]), lambda name: cache(read) if name == ADJACENCY_LIST else views[name]
+    )
 
 
 def _read_rewritten(file: InputFile, rewrite: Rewrite) -> list[Variable]:

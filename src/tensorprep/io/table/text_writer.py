@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cache
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tensorprep.engine.runtime.context import note, note_each, ordered_map
+from tensorprep.engine.runtime.context import budget, note, note_each, ordered_map
 from tensorprep.io.registry import Output
 from tensorprep.io.table.arrow import Cells, from_numpy, from_strings, null_mask, to_numpy, to_utf8, with_nulls
 from tensorprep.io.table.batches import Batch, to_cells
@@ -29,6 +30,10 @@ from tensorprep.model.wording import format_shape
 
 _PADDED = "^[ \t]|[ \t]$"
 _ANY_DELIMITER = "[\t;,| ]|::"
+_CELL_BYTES, _NAME_BYTES = 96, 384
+"""The memory that it takes to spell a value, and a column's name."""
+_MAX_THREADED_WIDTH = 2000
+"""Of longer rows, only one batch is held at a time."""
 _FRACTION_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
@@ -57,33 +62,41 @@ def _make_table(bundle: Bundle) -> OutputTable:
 
 def _write_delimited(bundle: Bundle, output: Output, delimiter: str, ending: str) -> None:
     table = _make_table(bundle)
-    names = [name for column in table.columns for name in _list_names(table, column)]
-    require_distinct(names)
-    if not names:
+    width, has_header = sum(math.prod(_row_shape(column)) for column in table.columns), _has_header(table)
+    if not width:
         raise UsageError(f"{bundle.describe()} makes no columns.", hint="Write .npz instead.")
+    budget().require(width * (_NAME_BYTES if has_header else _CELL_BYTES), f"a line of {width:,} cells")
+    names = [name for column in table.columns for name in _list_names(table, column)] if has_header else []
+    require_distinct(names)
     table.note_losses()
     _note_changes(table)
-    splits_at = delimiter if len(names) > 1 else _ANY_DELIMITER  # a lone column does not show its delimiter
-    header = _format_header(table, names, delimiter, splits_at) if _has_header(table) else ""
+    splits_at = delimiter if width > 1 else _ANY_DELIMITER  # a lone column does not show its delimiter
+    header = _format_header(table, names, delimiter, splits_at) if has_header else ""
+    table.join_numbers()
     columns = [_TextColumn(column, splits_at) for column in table.columns]
 
     def format_batch(batch: Batch) -> bytes:
         pairs = zip(columns, batch.columns, strict=True)
         fields = [_join_row(column.format(cells), batch.rows, delimiter) for column, cells in pairs if len(cells)]
         lines = _join(fields, delimiter)
-        if len(names) == 1:  # readers skip an empty line
+        if width == 1:  # readers skip an empty line
             lines = pc.replace_substring_regex(lines, "^$", '""')
         return to_utf8(_join([lines, _scalar("\n")])).data.tobytes()
 
     batches = table.read_batches([column.source for column in columns])
-    write_text(output, ending, header, ordered_map(format_batch, batches))
+    lines = ordered_map(format_batch, batches) if width <= _MAX_THREADED_WIDTH else map(format_batch, batches)
+    write_text(output, ending, header, lines)
+
+
+def _row_shape(column: OutputColumn) -> list[int]:
+    return [size or 0 for size in column.variable.spec.shape[1:]]
 
 
 def _list_names(table: OutputTable, column: OutputColumn) -> list[str]:
     """Return a name for each value of a row: `pca_0` and `pca_1` for the unnamed columns of the matrix `pca`."""
     if column.header:
         return table.read_header(column)
-    positions = np.ndindex(*(size or 0 for size in column.variable.spec.shape[1:]))
+    positions = np.ndindex(*_row_shape(column))
     return ["_".join([column.name, *map(str, position)]) for position in positions]
 
 

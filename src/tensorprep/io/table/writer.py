@@ -5,7 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import combinations
+from itertools import combinations, groupby
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import host_blocks
-from tensorprep.engine.tables import HEADER_KEY, to_table
+from tensorprep.engine.tables import HEADER_KEY, side_by_side, to_table
 from tensorprep.io.anndata.layout import TABLE_ATTRIBUTES, declared_columns
 from tensorprep.io.table.batches import Batch, has_arrow_unit, read_batches
 from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX, ParquetField
@@ -40,6 +40,7 @@ from tensorprep.model.text import to_text
 from tensorprep.model.variable import Axis, Opaque, Variable, unnumbered
 from tensorprep.model.wording import format_list, format_shape
 
+_MANY_COLUMNS = 256
 _PICK = "Pick the arrays of one table with keep, or as FILE:KEY."
 
 
@@ -55,6 +56,11 @@ class OutputColumn(NamedTuple):
 class _RowAxis(NamedTuple):
     label: Axis | None
     length: int | None
+
+
+class _NumberType(NamedTuple):
+    dtype: DType
+    nullable: bool
 
 
 class OutputTable:
@@ -146,6 +152,17 @@ class OutputTable:
             names = format_list(_list_edge_specs(spec))
             note(f"each entry is a row of {names}, counted from 0. The shape, {format_shape(spec.shape)}, is not kept.")
 
+    def join_numbers(self) -> None:
+        """Make one matrix of very many adjacent vectors of one type of number, as each column costs time and memory."""
+        runs = [(kind, list(run)) for kind, run in groupby(self.columns, _find_number_type)]
+        self.columns = []
+        for kind, run in runs:
+            if kind and len(run) > _MANY_COLUMNS and self._edges is None:
+                matrix = side_by_side([column.variable.source.resolve() for column in run], kind.dtype)
+                self.columns.append(OutputColumn(run[0].name, Variable(matrix)))
+            else:
+                self.columns += run
+
     def read_batches(self, sources: Sequence[Source]) -> Iterator[Batch]:
         """Yield the cells of the columns. Each has a source here, which is its values or its stored form."""
         named = [(column.name, source.resolve()) for column, source in zip(self.columns, sources, strict=True)]
@@ -157,6 +174,13 @@ class OutputTable:
             return read_batches([(self._edges, edges), *others])
         ends = [(self._edges, reshape(select(edges, range(end, end + 1)), edges.shape[1:])) for end in range(2)]
         return read_batches([*ends, *others])
+
+
+def _find_number_type(column: OutputColumn) -> _NumberType | None:
+    """Return the type of a vector of numbers that has no other stored form."""
+    spec = column.variable.spec
+    is_plain = spec.dense and spec.rank == 1 and is_real(value_dtype(spec.dtype)) and not column.variable.packed
+    return _NumberType(spec.dtype, spec.nullable) if is_plain else None
 
 
 def require_distinct(names: Iterable[str]) -> None:
