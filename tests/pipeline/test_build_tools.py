@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import yaml
 
-from tensorprep.cli.run_output import write_depfile
+from tensorprep.cli.run_files import write_depfile
 from tensorprep.model.errors import UsageError
 from tensorprep.pipeline.tasks.results import RunResult, TaskResult
 

@@ -7,7 +7,7 @@ from typing import get_args
 import click
 
 from tensorprep import __version__
-from tensorprep.cli.base import Command
+from tensorprep.cli.base import Command, UntranslatedHelp
 from tensorprep.model.errors import suggest
 from tensorprep.model.lazy import import_name
 from tensorprep.ops.base.op import Group
@@ -27,7 +27,7 @@ _COMMANDS = {
 }
 
 
-class _App(click.Group):
+class _App(UntranslatedHelp, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted({*_COMMANDS, *op_names()})
 

@@ -19,7 +19,30 @@ class SharedOption(click.Option):
     """Listed apart from a command's own options."""
 
 
-class Command(click.Command):
+def _show_help(ctx: click.Context, _: click.Parameter, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:
+        click.echo(ctx.get_help())
+        ctx.exit()
+
+
+_HELP = click.Option(
+    ["-h", "--help"],
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_show_help,
+    help="Show this message and exit.",
+)
+
+
+class UntranslatedHelp(click.Command):
+    """Click's own `--help` would have every command import `locale` and search for translations."""
+
+    def get_help_option(self, ctx: click.Context) -> click.Option:
+        return _HELP
+
+
+class Command(UntranslatedHelp):
     def __init__(self, *args: Any, group: str, example: str, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.group, self.example = group, example

@@ -8,14 +8,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from fractions import Fraction
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tensorprep.model.dtypes import INT64_MAX, DType, is_datetime
 from tensorprep.model.errors import UsageError
 from tensorprep.model.tensors import Array
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 _SECOND = 10**18
 _ATTOSECONDS = {
@@ -50,6 +52,8 @@ _AMOUNT = r"([0-9]{1,20}(?:\.[0-9]{1,18})?) ?([a-zA-Z]++) ?"
 
 def parse_time(text: str) -> np.datetime64:
     """Parse an ISO 8601 date, with or without a time of day. One with a zone offset is converted to UTC."""
+    from fractions import Fraction
+
     match, time = re.fullmatch(_DATE, text.strip()), None
     if match and (not match["fraction"] or match["clock"].count(":") == 2):
         with suppress(ValueError):
@@ -66,6 +70,8 @@ def parse_time(text: str) -> np.datetime64:
 
 def parse_duration(text: str) -> np.timedelta64:
     """Parse a duration such as 90m, 1.5h, 7d or 1h30m. Zero needs no unit."""
+    from fractions import Fraction
+
     match = re.fullmatch(rf"([-+]?)((?:{_AMOUNT})+|0)", text.strip())
     amounts = re.findall(_AMOUNT, match[2]) if match else []
     if match is None or any(unit not in _TYPED_UNITS for _, unit in amounts):

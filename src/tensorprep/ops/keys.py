@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from itertools import chain
-from pathlib import PurePosixPath
 
 from tensorprep.engine.axes import tie
 from tensorprep.model.attributes import read_text_attribute
@@ -154,6 +153,6 @@ def _expand_pattern(bundle: Bundle, old: str, new: str) -> dict[str, str]:
     moves = {key: NAME.parse(fill_in(match)) for key in keys if (match := pattern.fullmatch(key))}
     if not moves:
         raise UsageError(f"no array matches '{old}'.", hint=f"Found: {bundle.describe()}.")
-    new_groups = {str(group) for name in moves.values() for group in PurePosixPath(name).parents}
+    new_groups = {name[: slash.start()] for name in moves.values() for slash in re.finditer("/", name)}
     groups = {path: fill_in(match) for path in bundle.attrs if path and (match := pattern.fullmatch(path))}
     return {path: name for path, name in groups.items() if name in new_groups} | moves

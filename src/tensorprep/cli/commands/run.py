@@ -46,7 +46,7 @@ def run(path: str, assignments: tuple[tuple[str, str], ...], **values: Any) -> N
     """Run the pipelines in a YAML file, skipping what is up to date."""
     from datetime import UTC, datetime
 
-    from tensorprep.cli.run_output import RunConsole, write_depfile, write_report
+    from tensorprep.cli.run_output import RunConsole
     from tensorprep.pipeline.tasks.driver import run_tasks
     from tensorprep.pipeline.tasks.results import RunResult
 
@@ -58,6 +58,8 @@ def run(path: str, assignments: tuple[tuple[str, str], ...], **values: Any) -> N
             result = run_tasks(path, dict(assignments), options, settings, reporter, console.print_start)
         except Exception as error:
             if report:  # or an earlier run's report would pass for this one's
+                from tensorprep.cli.run_files import write_report
+
                 write_report(report, path, started, RunResult(()), error)
             raise
     if options.mode == "check":
@@ -66,8 +68,12 @@ def run(path: str, assignments: tuple[tuple[str, str], ...], **values: Any) -> N
         console.print_dry_run(result)
     code = console.print_summary(result) or int(options.mode == "check" and not result.ok)
     if report:
+        from tensorprep.cli.run_files import write_report
+
         write_report(report, path, started, result, None)
     if values["depfile"] and options.mode == "run" and not code:
+        from tensorprep.cli.run_files import write_depfile
+
         write_depfile(values["depfile"], values["depfile_target"], path, result)
     raise click.exceptions.Exit(code)
 

@@ -6,6 +6,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
+from functools import cache
 from keyword import iskeyword
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -129,7 +130,8 @@ class Op(ABC):
         self.validate()
 
     @classmethod
-    def params(cls) -> dict[str, Param]:
+    @cache
+    def params(cls) -> Mapping[str, Param]:
         """Return the parameters by the names that the user spells, the op's own first."""
         found: dict[str, Param] = {}
         for owner in cls.__mro__:

@@ -14,8 +14,10 @@ from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_list
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Term:
+    """What is known of an expression's values before any is computed."""
+
     dtype: DType
     """Of the values that are present: never a masked dtype."""
     nullable: bool = False
@@ -26,12 +28,14 @@ class Term:
     """Whether it was typed out, and so takes the dtype of what it meets, as a Python number does in NumPy."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Constant(Term):
+    """A single value."""
+
     value: Any
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Input(Term):
     """An array. Its `shape` is the source's, with the axes of size 1 that broadcasting has added."""
 
@@ -43,8 +47,10 @@ class Input(Term):
     """As `Variable.zoned`."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Call(Term):
+    """A function or an operator, applied to other terms."""
+
     function: str
     arguments: tuple[Term, ...]
     argument_dtype: DType | None = None

@@ -8,8 +8,7 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Collection, Iterator, Sequence
-from decimal import Decimal
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -29,6 +28,9 @@ from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import MISSING, decode_if_bytes, isin_text, text_array
 from tensorprep.ops.expressions.functions import COMPARISONS, ORDERINGS, Fault, apply_function
 from tensorprep.ops.expressions.time_functions import looks_like_date
+
+if TYPE_CHECKING:
+    from decimal import Decimal
 
 _NUMBER = re.compile(r"\s*[-+]?(?:[0-9]++\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?\s*")
 _ISO_DATE = r"[0-9]{4}-[0-9]{2}(?:-[0-9]{2}|$)"
@@ -127,6 +129,8 @@ def _list_distinct(items: Array) -> list[str]:
 
 
 def _read_number(text: str) -> Decimal | None:
+    from decimal import Decimal
+
     return Decimal(text.strip()) if _NUMBER.fullmatch(text) else None
 
 

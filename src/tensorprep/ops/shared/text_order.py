@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from decimal import Decimal
+from typing import TYPE_CHECKING
 
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.sources.basic import host_blocks
@@ -12,6 +12,9 @@ from tensorprep.model.errors import DataError
 from tensorprep.model.missing import missing_mask
 from tensorprep.model.source import Source
 from tensorprep.model.text import decode_if_bytes
+
+if TYPE_CHECKING:
+    from decimal import Decimal
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]++\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,4})?")
 _TIME = re.compile(r"(?:[0-9]{4}-[0-9]{1,2}-[0-9]|[0-9]{1,9}:[0-9]{2})[-+0-9:.TZ ]{0,40}")
@@ -57,6 +60,8 @@ def _find_faults(names: Source) -> tuple[str | None, str | None]:
 
 def _parse(text: str) -> list[Decimal] | None:
     """Return a number, or the fields of a time from the largest down."""
+    from decimal import Decimal
+
     if _NUMBER.fullmatch(text):
         return [Decimal(text)]
     if _TIME.fullmatch(text):

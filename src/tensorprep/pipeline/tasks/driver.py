@@ -18,7 +18,6 @@ from tensorprep.model.wording import format_list
 from tensorprep.pipeline.language.jobs import is_pipe, read_jobs
 from tensorprep.pipeline.tasks import foreach
 from tensorprep.pipeline.tasks.attempt import RunContext
-from tensorprep.pipeline.tasks.dry_run import DryRun
 from tensorprep.pipeline.tasks.file_sets import FileIndex, FileSet
 from tensorprep.pipeline.tasks.freshness import Freshness
 from tensorprep.pipeline.tasks.graph import TaskGraph
@@ -104,6 +103,8 @@ def run_tasks(
 
 
 def _dry_run(context: RunContext, options: RunOptions) -> Results:
+    from tensorprep.pipeline.tasks.dry_run import DryRun
+
     dry_run = DryRun(context.freshness, context.settings, remote=options.remote)
     plan_if = ("stale", "fresh") if options.mode == "dry-run" else ()
     while True:
@@ -159,6 +160,8 @@ def _check_first_tasks(context: RunContext, options: RunOptions) -> Results:
     """
     if len(context.graph.jobs) == 1 or options.keep_going:
         return {}
+    from tensorprep.pipeline.tasks.dry_run import DryRun
+
     dry_run = DryRun(context.freshness, context.settings, remote=options.remote)
     firsts = {task.job.name: task for task in reversed(_runnable_tasks(context.graph, {}))}.values()
     for task in context.graph.tasks:

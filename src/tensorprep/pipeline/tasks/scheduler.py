@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
 from graphlib import TopologicalSorter
+from typing import TYPE_CHECKING
 
 from tensorprep.io.reading import real_path
 from tensorprep.io.registry import is_replaceable
@@ -17,6 +17,9 @@ from tensorprep.pipeline.tasks.key_batch import KeyBatch, find_batches, restore_
 from tensorprep.pipeline.tasks.results import TaskResult
 from tensorprep.pipeline.tasks.task import Task
 from tensorprep.pipeline.tasks.workers import Workers
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future
 
 _LARGE_INPUT = 64 << 20
 _POLL_SECONDS = 0.5
@@ -82,6 +85,8 @@ class Scheduler:
                 self._wait_for_workers()
 
     def _wait_for_workers(self) -> None:
+        from concurrent.futures import FIRST_COMPLETED, wait
+
         assert self._start_workers
         done = wait(self._running, _POLL_SECONDS, return_when=FIRST_COMPLETED).done
         if not done:
@@ -152,6 +157,8 @@ class Scheduler:
         return size >= _LARGE_INPUT or self._task_count < workers.slots
 
     def _submit(self, attempt: Attempt, request: Request) -> None:
+        from concurrent.futures import Future
+
         assert self._start_workers
         try:
             future = self._start_workers().submit(request)
