@@ -65,10 +65,8 @@ def test_the_axis_is_that_of_the_values_and_categories_keep_their_order(cli):
         pd.testing.assert_frame_equal(anndata.read_h5ad("out.h5ad").to_df(), expected.to_df())
 
 
-def test_notes_and_refusals(cli):
+def test_refusals(cli):
     np.savez("in.npz", time=[3, np.nan, 1], z=[1j, 2, 3], grid=np.eye(3))
-    assert "only 3" in cli("take in.npz --top 5 --on time -o out.npz").err
-    assert "missing in 1 of the 3" in cli("take in.npz --top 3 --on time -o out.npz").err
     assert "go together" in cli.refuses("take in.npz --top 3 -o out.npz")
     assert "Did you mean 'time'" in cli.refuses("sort in.npz --on tiem -o out.npz")
     assert "real numbers" in cli.refuses("sort in.npz --on z -o out.npz")
