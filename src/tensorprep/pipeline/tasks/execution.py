@@ -22,12 +22,22 @@ from tensorprep.pipeline.builder import StepBuilder
 from tensorprep.pipeline.runner import make_runtime, run_pipeline
 from tensorprep.pipeline.steps import Apply, Pipeline, Save, Step
 from tensorprep.pipeline.tasks.in_place import InPlace
-from tensorprep.pipeline.tasks.record import FOR_FRESHNESS, FileState, Hashes, read_content_stamp, read_state
+from tensorprep.pipeline.tasks.record import (
+    FOR_FRESHNESS,
+    FileState,
+    Hashes,
+    find_hashed_state,
+    read_content_stamp,
+    read_state,
+    read_unhashed_state,
+)
 from tensorprep.pipeline.tasks.task import Task, relative_name, resolve_name
 
 Channel = Literal["note", "detail", "result"]
 _RANGES_PER_WORKER = 2
 """More than one, so that a slow or lost worker holds up little."""
+_ALWAYS_HASHED_BYTES = 64 << 20
+_HASHED_BYTES_PER_SECOND = 2e9
 
 
 class Request(NamedTuple):
@@ -43,6 +53,8 @@ class Request(NamedTuple):
     hashes: Hashes = FOR_FRESHNESS
     in_place: InPlace | None = None
     version: str = __version__
+    same_machine: bool = True
+    """Whether the client sees the same stamps. Inodes and change times need not be the same on two machines."""
 
 
 class Response(NamedTuple):
@@ -103,16 +115,15 @@ def _execute(request: Request, reporter: Reporter) -> Response:
     pipeline, folder = request.pipeline, request.pipeline.folder
     if request.goal == "run or count shards" and (shards := count_shards(pipeline, request.settings)) > 1:
         return Response(shards=shards)
-    before = {name: read_content_stamp(resolve_name(name, folder)) for name in request.inputs}
-    written = []
+    before = {name: read_unhashed_state(resolve_name(name, folder)) for name in request.inputs if name != "-"}
+    start, written = time.perf_counter(), []
     if request.goal != "hash":
         with request.in_place.applying() if request.in_place else nullcontext():
             written = run_pipeline(pipeline, request.settings, reporter, check_old_parts=False)
     # Hashing comes last, so that a mistake in the pipeline is reported before any data is read.
-    inputs = _read_states(request.inputs, request)
-    for name in [name for name, state in inputs.items() if state.stamp != before[name]]:
-        inputs[name] = inputs[name]._replace(sha256="", xxh3="", stamp_is_reliable=False)
-    outputs: dict[str, None] = {}
+    seconds = time.perf_counter() - start
+    inputs = {name: _read_input_state(name, state, seconds, request) for name, state in before.items()}
+    outputs: dict[str, FileState | None] = {}
     redirected = []
     keys: dict[str, list[str]] = {}
     for path, key in written:
@@ -120,9 +131,9 @@ def _execute(request: Request, reporter: Reporter) -> Response:
             keys.setdefault(relative_name(path, folder), []).append(key)
         if pipeline.redirects and real_path(path) in pipeline.redirects:
             redirected.append(Address(real_path(path), key))
-        else:
-            outputs[relative_name(path, folder)] = None
-    return Response(inputs, _read_states(outputs, request), redirected=tuple(redirected), keys=keys)
+        elif path != "-" and (name := relative_name(path, folder)) not in outputs:
+            outputs[name] = read_state(resolve_name(name, folder), None, request.hashes, request.settings.threads)
+    return Response(_without_pipes(inputs), _without_pipes(outputs), redirected=tuple(redirected), keys=keys)
 
 
 def _require_up_to_date(request: Request) -> None:
@@ -140,12 +151,28 @@ def _require_up_to_date(request: Request) -> None:
             )
 
 
-def _read_states(known: Mapping[str, FileState | None], request: Request) -> dict[str, FileState]:
-    """Return the state of each name that is a file or a folder, not a pipe."""
-    paths = {name: resolve_name(name, request.pipeline.folder) for name in known if name != "-"}
-    states = {
-        name: read_state(path, known[name], request.hashes, request.settings.threads) for name, path in paths.items()
-    }
+def _read_input_state(name: str, before: FileState | None, seconds: float, request: Request) -> FileState | None:
+    """Return an input's state after a task that took `seconds`. One that has changed meanwhile matches nothing."""
+    path, known = resolve_name(name, request.pipeline.folder), request.inputs[name]
+    if before and _stamp_suffices(before, seconds, request) and read_content_stamp(path) == before.stamp:
+        return find_hashed_state(path, before.stamp, known, request.hashes) or before
+    state = read_state(path, known, request.hashes, request.settings.threads)
+    if state and (before is None or state.stamp != before.stamp):
+        return FileState("", state.stamp, False)
+    return state
+
+
+def _stamp_suffices(before: FileState, seconds: float, request: Request) -> bool:
+    """Return whether to leave an input unhashed, as running the task again after a touch would cost less."""
+    if request.in_place:  # it would be refused, not run again
+        return False
+    if request.goal == "hash" or request.hashes != FOR_FRESHNESS:
+        return False
+    is_large = before.stamp.size > max(_ALWAYS_HASHED_BYTES, seconds * _HASHED_BYTES_PER_SECOND)
+    return is_large and before.stamp_is_reliable and request.same_machine
+
+
+def _without_pipes(states: Mapping[str, FileState | None]) -> dict[str, FileState]:
     return {name: state for name, state in states.items() if state}
 
 

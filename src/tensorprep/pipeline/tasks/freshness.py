@@ -13,6 +13,7 @@ from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
 from tensorprep.io.storage.journal import finish_interrupted
+from tensorprep.io.storage.tracking import FileStamp
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError
@@ -130,12 +131,24 @@ class Freshness:
         stamp = read_content_stamp(path)
         if stamp is None:
             return "is missing"
-        if stamp.size != old.stamp.size or not old.hashes:
+        if stamp.size != old.stamp.size:
             return "changed"
+        if not old.hashes:
+            return self._compare_unhashed(path, stamp, old)
         if not self._hashing:
             return old if stamp == old.stamp else "has a new time, so its content will be compared"
         state = read_state(path, old, tuple({*self.record.hashes, old.hashes[0]}), self._settings.threads)
         return state if state and state.has_same_content(old) else "changed"
+
+    def _compare_unhashed(self, path: str, stamp: FileStamp, old: FileState) -> FileState | str:
+        if not old.stamp_is_reliable:
+            return "changed"
+        if stamp != old.stamp:
+            return "has a new time, and was too large to hash for so short a task"
+        if not self._hashing or "sha256" not in self.record.hashes:
+            return old
+        state = read_state(path, old, self.record.hashes, self._settings.threads)
+        return state if state and state.hashes and state.stamp == stamp else "changed"
 
 
 def _finish_interrupted_changes(task: Task) -> None:

@@ -168,7 +168,10 @@ def _decode_stamp(size: int, mtime_ns: int, ctime_ns: int, inode: int = -1) -> F
 
 
 class FileState(NamedTuple):
-    """A hash is empty if it was not asked for, or the file changed while it was in use."""
+    """A hash is empty if it was not asked for, or the file changed while it was in use.
+
+    Without any hash, a reliable stamp stands for the content, and an unreliable one matches nothing.
+    """
 
     sha256: str
     stamp: FileStamp
@@ -238,6 +241,25 @@ def _hash_content(path: str, name: str, threads: int) -> str:
     return hashlib.sha256(json.dumps(members).encode()).hexdigest()
 
 
+def read_unhashed_state(path: str) -> FileState | None:
+    """Return the stamp of a file or folder, and whether it is reliable by now."""
+    stamp = read_content_stamp(path)
+    return FileState("", stamp, _is_reliable(stamp)) if stamp else None
+
+
+def _is_reliable(stamp: FileStamp) -> bool:
+    tick = _TICK if stamp.ctime_ns % _SECOND else _COARSE_TICK
+    return time.time_ns() - stamp.ctime_ns > tick
+
+
+def find_hashed_state(path: str, stamp: FileStamp, known: FileState | None, hashes: Hashes) -> FileState | None:
+    """Return a state with these hashes that was taken earlier, and that the file's stamp shows to hold still."""
+    for state in (known, _large_files.get(path)):
+        if state and state.stamp_is_reliable and state.stamp == stamp and set(hashes) <= set(state.hashes):
+            return state
+    return None
+
+
 def read_state(
     path: str, known: FileState | None = None, hashes: Hashes = FOR_FRESHNESS, threads: int | None = None
 ) -> FileState | None:
@@ -247,18 +269,15 @@ def read_state(
         return None
     if not hashes:
         return FileState("", stamp, False)
-    for state in (known, _large_files.get(path)):
-        if state and state.stamp_is_reliable and state.stamp == stamp and set(hashes) <= set(state.hashes):
-            return state
+    if state := find_hashed_state(path, stamp, known, hashes):
+        return state
     try:
         digests = {name: _hash_content(path, name, threads or usable_cores()) for name in hashes}
     except OSError:
         return None
     if read_content_stamp(path) != stamp:
         return FileState("", stamp, False)
-    changed = stamp.ctime_ns
-    tick = _TICK if changed % _SECOND else _COARSE_TICK
-    state = FileState(digests.get("sha256", ""), stamp, time.time_ns() - changed > tick, digests.get("xxh3", ""))
+    state = FileState(digests.get("sha256", ""), stamp, _is_reliable(stamp), digests.get("xxh3", ""))
     if stamp.size >= _LARGE_FILE:
         _large_files[path] = state
     return state

@@ -146,7 +146,7 @@ class Scheduler:
             self._local_queue.append(attempt)
             return
         workers = self._start_workers()
-        request = attempt.worker_request(workers.settings)
+        request = attempt.worker_request(workers.settings)._replace(same_machine=workers.shares_budget)
         if self._divide_shards and workers.slots > 1 and can_divide(task) and self._is_worth_dividing(task, workers):
             request = request._replace(goal="run or count shards")
         self._submit(attempt, request)
