@@ -10,13 +10,16 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from tensorprep.model.bitmap import Bitmap
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, B, Block, Dense
 
-Positions: TypeAlias = range | np.ndarray[Any, np.dtype[Any]]
-"""Positions along one axis: a `range`, or a 1-D int64 array."""
+Positions: TypeAlias = range | np.ndarray[Any, np.dtype[Any]] | Bitmap
+"""Positions along one axis: a `range`, a 1-D int64 array, or for many that ascend, a `Bitmap`."""
 Span: TypeAlias = tuple[int, int]
 """The start and the stop of consecutive rows."""
+Select: TypeAlias = Callable[["Source", Positions, int], "Source"]
+"""Returns some positions on an axis of an array."""
 SpanReader: TypeAlias = Callable[[Iterable[Span]], Iterator[Array]]
 """Yields the rows of each span. Spans ascend and may overlap."""
 
@@ -112,6 +115,14 @@ class Source(ABC):
         """Blocks of only these ascending, distinct positions on the major axis. Not for `Access.STREAM`."""
         raise NotImplementedError
 
+    def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
+        """Return a selection from this array as the same work on a selection from its inputs, if that is less work."""
+        return None
+
+    def whole(self) -> Block | None:
+        """Return all of the array, if that takes no computing and no joining of blocks, as from a mapped file."""
+        return None
+
     def flat(self) -> Source | None:
         """Return a dense array's values as a source of one axis, if they can be had without holding a whole row."""
         return None
@@ -163,7 +174,7 @@ class Field(Source):
 def positions_to_array(positions: Positions) -> Any:
     if isinstance(positions, range):
         return np.arange(len(positions), dtype=np.int64) * positions.step + positions.start
-    return positions
+    return positions[:] if isinstance(positions, Bitmap) else positions
 
 
 def first_position(positions: Positions) -> int:

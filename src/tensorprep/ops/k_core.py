@@ -14,8 +14,10 @@ from tensorprep.backend.sorting import stable_order
 from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.groups import find_groups
 from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.positions import true_positions
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.source import Positions
 from tensorprep.model.tensors import Array
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.kinds import COUNT, list_of
@@ -109,7 +111,7 @@ class _Column(NamedTuple):
     least: int
 
 
-def _peel(columns: Sequence[_Column]) -> Array:
+def _peel(columns: Sequence[_Column]) -> Positions:
     """Return the rows of the core, and update the counts. The number of passes over all rows is bounded."""
     kept = np.ones(len(columns[0].codes), bool)
     spare_passes = _SPARE_PASSES
@@ -122,7 +124,7 @@ def _peel(columns: Sequence[_Column]) -> Array:
         kept[rare] = False
         for codes, counts, _ in columns:
             counts -= np.bincount(codes[rare], minlength=len(counts))
-    return np.flatnonzero(kept)
+    return true_positions([kept], len(kept))
 
 
 def _find_rare_rows(columns: Sequence[_Column], kept: Array) -> Array:

@@ -9,11 +9,14 @@ from tensorprep.engine.executors.elementwise import map_elements
 from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.joining import make_zeros, pad_with_zeros
 from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import Mapped
+from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_masked, is_narrow_float
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Source
+from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import PartialShape, Spec
+from tensorprep.model.tensors import Block, Dense
 from tensorprep.model.variable import Dims, Effect
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import ArrayOp, axis_of_label
@@ -117,6 +120,17 @@ class Pad(ArrayOp):
         if spec.sparse:
             return pad_with_zeros(source, axis, start, size)
         value = make_scalar(self.value, spec.dtype)
+
+        def pad_block(block: Block, _: Positions) -> Block:
+            values = array_module(block.data).empty((len(block.data), *result.sizes[1:]), spec.dtype)
+            leading, stop = (slice(None),) * axis, start + block.shape[axis]
+            values[*leading, :start] = values[*leading, stop:] = value
+            values[*leading, start:stop] = block.data
+            return Dense(values)
+
+        result = spec.with_size(axis, size).replace(categories=None)
+        if axis and spec.cells and not has_long_rows(result):
+            return Mapped(source, result, pad_block, growth=size / source.shape[axis])
 
         def make_margin(width: int) -> Source:
             zeros = make_zeros(spec.with_size(axis, width))

@@ -6,16 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tensorprep.backend.blocks import take_along
-from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.alignment import Alignment
-from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, order_by_codes
+from tensorprep.engine.executors.ordering import BYTES_PER_SORTED_POSITION, first_of_groups
 from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import from_array, load_values
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Source, positions_to_array
+from tensorprep.model.source import Positions, Source, positions_to_array
 from tensorprep.model.tensors import Array
 from tensorprep.ops.base.fitted_op import FittedOp, Learns, State, learn_names
 from tensorprep.ops.base.kinds import ARRAY, COUNT, SEED
@@ -142,14 +140,9 @@ class Take(FittedOp, RowFilter, SelectionOp):
     def _rank(self, rows: Alignment, on: Source) -> Array:
         return self.sort_key(rows, on, "--on", descending=True, check_text=require_quantities).codes
 
-    def _find_top_of_groups(self, rows: Alignment, on: Source, count: int) -> Array:
+    def _find_top_of_groups(self, rows: Alignment, on: Source, count: int) -> Positions:
         groups = [self.sort_key(rows, each, "--per").codes for each in self.per]
-        order = order_by_codes([*groups, self._rank(rows, on)])
-        places = np.arange(len(order))
-        group_start = np.maximum.accumulate(places * group_starts([take_along(codes, order) for codes in groups]))
-        kept = np.zeros(len(order), bool)
-        kept[order[places - group_start < count]] = True
-        return np.flatnonzero(kept)
+        return first_of_groups(groups, self._rank(rows, on), count)
 
 
 def _has_columns(rows: Alignment) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tensorprep.engine.alignment import Alignment
-from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, order_by_codes
+from tensorprep.engine.executors.ordering import BYTES_PER_SORTED_POSITION, order_by_codes
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source

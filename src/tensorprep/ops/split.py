@@ -15,8 +15,9 @@ from tensorprep.backend.masks import first_true
 from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.elementwise import masked_to_float
 from tensorprep.engine.executors.entries import DuplicateMerger, filter_entries, to_canonical, to_coo
-from tensorprep.engine.executors.groups import BYTES_PER_SORTED_POSITION, Groups, find_groups, order_by_codes
+from tensorprep.engine.executors.groups import Groups, find_groups
 from tensorprep.engine.executors.layouts import layout_spec, restore_layout
+from tensorprep.engine.executors.ordering import BYTES_PER_SORTED_POSITION, order_by_codes
 from tensorprep.engine.executors.partition import FEW_PARTS, make_selector
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.runtime.context import budget, note

@@ -240,8 +240,6 @@ def _log1p(values: Array, dtype: DType) -> Array:
 def _clip(values: Array, low: float | None, high: float | None) -> Array:
     """Clip the values. A bound beyond the range of their dtype changes nothing."""
     least, greatest = value_range(values.dtype)
-    if low is not None and low > least:
-        values = apply_function("maximum", values, exact_scalar(low, values.dtype))
-    if high is not None and high < greatest:
-        values = apply_function("minimum", values, exact_scalar(high, values.dtype))
-    return values
+    low = least if low is None else max(low, least)
+    high = greatest if high is None else min(high, greatest)
+    return apply_function("clip", values, exact_scalar(low, values.dtype), exact_scalar(high, values.dtype))

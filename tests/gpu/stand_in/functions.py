@@ -20,6 +20,10 @@ log, log2, log10, exp, expm1 = map(ufunc, (np.log, np.log2, np.log10, np.exp, np
 floor, ceil, rint, sin, cos, tanh = map(ufunc, (np.floor, np.ceil, np.rint, np.sin, np.cos, np.tanh))
 
 
+def clip(a, a_min, a_max):
+    return minimum(maximum(a, a_min), a_max)
+
+
 def asarray(a, *, order=None):
     if isinstance(a, ndarray):
         return a

@@ -12,11 +12,13 @@ from tensorprep.backend import blocks
 from tensorprep.backend.arrays import DeviceCache, to_host
 from tensorprep.engine.executors.entries import eliminate_zeros, to_canonical
 from tensorprep.engine.executors.layouts import to_layout
+from tensorprep.engine.executors.select import select
 from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.sources.basic import Mapped, Streamed, load_values, on_device
 from tensorprep.engine.sources.cursor import read_spans
 from tensorprep.engine.sources.long_rows import flatten, split_rows, stack_rows, unflatten
+from tensorprep.engine.sources.positions import is_increasing
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, rows_per_block
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Shape, Spec
@@ -41,6 +43,8 @@ def map_broadcast(
     """
     if spec.sparse:
         return _map_sparse(operands, spec, function, after, upload)
+    if spec.rank and not has_long_rows(spec):
+        return _map_whole_rows(operands, spec, function, after, upload)
     result = _map_dense(operands, spec, function, upload)
     inner = flatten(result) if has_long_rows(spec) else result
 
@@ -51,6 +55,50 @@ def map_broadcast(
 
     streamed = Streamed(inner.spec, produce)
     return streamed if inner is result else unflatten(streamed, spec.sizes)
+
+
+def _map_whole_rows(
+    operands: Sequence[Broadcast], spec: Spec, function: Function, after: Callable[[], None] | None, upload: bool
+) -> Source:
+    """Return a map of the one operand that has the result's rows, which joins a chain of maps, or else a stream."""
+    streamed = [each for each in operands if each.shape[0] > 1]
+    if len(streamed) == 1 and streamed[0].source.shape == spec.shape and not has_long_rows(streamed[0].source.spec):
+        return _map_lone_operand(streamed[0], operands, spec, function, after, upload)
+
+    def produce() -> Iterator[Block]:
+        yield from _map_rows(operands, spec, function, upload)
+        if after:
+            after()
+
+    def reselect(positions: Positions, axis: int) -> Source | None:
+        if axis or not is_increasing(positions) or any(each.source.shape[0] != each.shape[0] for each in streamed):
+            return None
+        fewer = [_select_rows(each, positions) if each in streamed else each for each in operands]
+        return _map_whole_rows(fewer, spec.with_size(0, len(positions)), function, after, upload)
+
+    return Streamed(spec, produce, reselect if streamed else None)
+
+
+def _select_rows(operand: Broadcast, positions: Positions) -> Broadcast:
+    return Broadcast(select(operand.source, positions), (len(positions), *operand.shape[1:]))
+
+
+def _map_lone_operand(
+    lone: Broadcast,
+    operands: Sequence[Broadcast],
+    spec: Spec,
+    function: Function,
+    after: Callable[[], None] | None,
+    upload: bool,
+) -> Source:
+    held = {each: DeviceCache(_load(each)) for each in operands if each is not lone}
+
+    def compute(block: Block, _: Positions) -> Block:
+        values = block.data if upload else to_host(block.data)
+        return Dense(function([held[each].on_device_of(values) if each in held else values for each in operands]))
+
+    source = on_device(lone.source) if upload else lone.source
+    return Mapped(source, spec, compute, after=after, elementwise=not held)
 
 
 def _map_dense(operands: Sequence[Broadcast], spec: Spec, function: Function, upload: bool) -> Source:
@@ -110,7 +158,7 @@ def _map_sparse(
     if len(sparse) == 1:
         source = to_canonical(on_device(sparse[0]) if upload else sparse[0])
         result = source.spec.replace(dtype=spec.dtype, nnz=None)
-        return Mapped(source, result, lambda block, rows: compute([block], rows), after=after)
+        return Mapped(source, result, lambda block, rows: compute([block], rows), after=after, elementwise=not dense)
 
     def produce() -> Iterator[Block]:
         yield from device_map(lambda stored: compute(stored, range(0)), zip_blocks(sparse))

@@ -9,6 +9,7 @@ from tensorprep.backend.arrays import concatenate_on_device
 from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.zip import zip_blocks
+from tensorprep.engine.runtime.context import device_map
 from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.long_rows import flatten, split_rows, stack_rows, unflatten
 from tensorprep.engine.sources.streams import has_long_rows
@@ -50,8 +51,10 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
 
 
 def _concat_within_rows(sources: Sequence[Source], axis: int) -> Iterator[Block]:
-    for zipped in zip_blocks(sources):
-        yield Dense(concatenate_on_device([block.data for block in zipped], axis))
+    def join(zipped: Sequence[Block]) -> Block:
+        return Dense(concatenate_on_device([block.data for block in zipped], axis))
+
+    return device_map(join, zip_blocks(sources))
 
 
 def _concat_long_rows(sources: Sequence[Source], axis: int, spec: Spec) -> Source:

@@ -12,9 +12,11 @@ from tensorprep.backend.arrays import array_module, nonzero_mask, nonzero_row_ma
 from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, coo_spec, sorted_entries, to_canonical, to_coo
 from tensorprep.engine.executors.reshape import reshape
+from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.sources.basic import Mapped, Streamed
 from tensorprep.engine.sources.long_rows import unflatten
+from tensorprep.engine.sources.positions import is_increasing
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, rows_per_block
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.errors import ResourceError, UsageError
@@ -69,7 +71,13 @@ def to_layout(source: Source, layout: Layout, merger: DuplicateMerger | None = N
         return Mapped(source, spec, lambda block, _: blocks.dense_to_csr(block))
     if merger.policy == KEEP:
         spec = spec.replace(canonical=source.spec.canonical)
-    result = Streamed(spec, lambda: _compressed_blocks(source, spec, merger))
+
+    def reselect(positions: Positions, axis: int) -> Source | None:
+        """Fewer entries are then sorted."""
+        can_select = source.spec.major is not None and is_increasing(positions)
+        return to_layout(select(source, positions, axis), layout, merger) if can_select else None
+
+    result = Streamed(spec, lambda: _compressed_blocks(source, spec, merger), reselect)
     result.cost = ReadCost(max_nnz=None if source.spec.layout == "row_sparse" else source.spec.nnz)
     return result
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import chain, pairwise, starmap
 from typing import NamedTuple
 
@@ -18,13 +19,13 @@ from tensorprep.backend.segments import offsets_from_counts, segment_lengths
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import InMemory, Streamed, load, read_rows
+from tensorprep.engine.sources.positions import ranks_in, unique_positions
 from tensorprep.engine.sources.streams import (
     balanced_cuts,
     block_spans,
     groups_with_offsets,
     join_group,
     rows_per_block,
-    unique_positions,
 )
 from tensorprep.model.source import Positions, Source, positions_to_array
 from tensorprep.model.tensors import Array, Block, Segmented
@@ -32,6 +33,7 @@ from tensorprep.model.tensors import Array, Block, Segmented
 BYTES_PER_POSITION = 16
 """The positions themselves, and the masks and counts that go with them."""
 _PARTS_PER_RUN = 8
+_MOST_ROWS_PER_WANTED = 4
 
 
 class _Run(NamedTuple):
@@ -46,16 +48,31 @@ class _Run(NamedTuple):
 def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:
     budget().require(BYTES_PER_POSITION * len(positions), f"reordering {len(positions):,} rows")
     if isinstance(source, InMemory):
-        return _take_in_blocks(source.tensor, positions_to_array(positions))
-    axis = source.spec.major or 0
-    wanted, positions = unique_positions(positions, source.shape[axis]), positions_to_array(positions)
-    subset = source.spec.with_size(axis, len(wanted)).replace(nnz=source.spec.nnz)
-    items = _run_items(subset.stored_count, len(positions))
-    # Loading holds a sparse array twice, but a dense one once, or not at all if it is mapped.
-    fits = subset.nbytes is not None and subset.nbytes * (1 if subset.dense else 2) <= budget().total // 4
-    if fits and (subset.dense or (subset.nnz or 0) <= items):
-        return _take_in_blocks(load(Streamed(subset, lambda: read_rows(source, wanted))), _ranks_in(wanted, positions))
-    return _through_runs(source, wanted, positions, items)
+        yield from _take_in_blocks(source.tensor, positions_to_array(positions))
+        return
+    wanted, positions = _rows_to_read(source, positions), positions_to_array(positions)
+    subset = source.spec.with_size(source.spec.major or 0, len(wanted)).replace(nnz=source.spec.nnz)
+    # Loading holds a sparse array twice, but a dense one once. Neither is copied if it is mapped.
+    nbytes = (subset.nbytes or 0) * (1 if subset.dense else 2)
+    if subset.nbytes is None or nbytes > budget().total // 4 or not budget().try_hold(nbytes):
+        yield from _through_runs(source, wanted, positions, _run_items(subset.stored_count, len(positions)))
+        return
+    release = partial(budget().release, nbytes)  # a generator may be closed after its run has ended
+    try:
+        rows = source.whole() if subset.shape == source.spec.shape else None
+        rows = rows or load(Streamed(subset, lambda: read_rows(source, wanted)))
+        yield from _take_in_blocks(rows, ranks_in(wanted, positions))
+    finally:
+        release()
+
+
+def _rows_to_read(source: Source, positions: Positions) -> Positions:
+    """Return the distinct positions, or all rows where reading those is less work than leaving some out."""
+    size = source.shape[source.spec.major or 0]
+    is_small = source.spec.nbytes is not None and 8 * source.spec.nbytes <= budget().total
+    if is_small and not source.cost.computes and size <= _MOST_ROWS_PER_WANTED * len(positions):
+        return range(size)
+    return unique_positions(positions, size)
 
 
 def _run_items(values: int | None, rows: int) -> int:
@@ -80,7 +97,7 @@ def _through_runs(source: Source, wanted: Positions, positions: Array, items: in
         if not len(ids):
             return []
         destinations = np.flatnonzero((positions >= ids[0]) & (positions <= ids[-1]))
-        places = _ranks_in(ids, positions[destinations])
+        places = ranks_in(ids, positions[destinations])
         if isinstance(block, Segmented):
             counts[destinations] = _row_weights(block)[places]
         # A run in parts is freed as it is read, which leaves room for a cache of the result.
@@ -128,10 +145,3 @@ def _block_spans(block: Block, places: Array, items: int) -> Iterator[tuple[int,
 
 def _row_weights(block: Segmented) -> Array:
     return segment_lengths(blocks.weight_offsets(block))
-
-
-def _ranks_in(wanted: Positions, positions: Array) -> Array:
-    """Return where each position stands among the ascending `wanted`."""
-    if not isinstance(wanted, range):
-        return wanted.searchsorted(positions)
-    return positions if wanted.start == 0 and wanted.step == 1 else (positions - wanted.start) // wanted.step

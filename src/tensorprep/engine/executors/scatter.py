@@ -92,13 +92,13 @@ def _scatter_major(target: Source, ascending: Array, updates: Source, axis: int)
     cached.fill()
 
     def patch(block: Block, rows: Positions) -> Block:
-        first, last = ascending.searchsorted([rows[0], rows[-1] + 1]) if len(rows) else (0, 0)
         wanted: Positions
         if isinstance(rows, range) and rows.step == 1:
+            first, last = ascending.searchsorted([rows.start, rows.start + len(rows)])
             wanted, places = range(first, last), ascending[first:last] - rows.start
         else:
-            wanted = first + np.flatnonzero(isin_sorted(ascending[first:last], positions_to_array(rows)))
-            places = positions_to_array(rows).searchsorted(ascending[wanted])
+            places = np.flatnonzero(isin_sorted(positions_to_array(rows), ascending))
+            wanted = ascending.searchsorted(positions_to_array(rows)[places])
         if not len(places):
             return block
         new = load(select(cached, wanted, axis))

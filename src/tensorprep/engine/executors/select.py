@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +18,8 @@ from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import Mapped, SelectedRows, Streamed
 from tensorprep.engine.sources.cache import Cached
 from tensorprep.engine.sources.long_rows import select_long_rows, split_rows, stack_rows
-from tensorprep.engine.sources.streams import has_long_rows, is_increasing
+from tensorprep.engine.sources.positions import compose, is_increasing
+from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import INT32_MAX, index_dtype
 from tensorprep.model.source import Positions, Source, all_as, first_position, positions_to_array
@@ -37,14 +39,43 @@ def select(source: Source, positions: Positions, axis: int = 0) -> Source:
     spec = source.spec.with_size(axis, len(positions))
     if has_long_rows(source.spec) or has_long_rows(spec):
         return _select_from_long_rows(source, spec, positions, axis)
+    if axis != spec.major:
+        spec = spec.replace(canonical=spec.canonical and in_order)
+    if earlier := _try_select_earlier(source, positions, axis, spec):
+        return earlier
     if axis == spec.major:
-        return SelectedRows(source, positions) if in_order else Streamed(spec, lambda: reorder_rows(source, positions))
+        return SelectedRows(source, positions) if in_order else _reordered(source, spec, positions, axis)
     if spec.layout == "row_sparse" and axis == 0 and not in_order:
         return _reorder_stored_rows(source, spec, positions)
-    growth = len(positions) / max(source.shape[axis], 1)
-    selector = _Selector(positions, axis, source.shape[axis])
-    result = Mapped(source, spec.replace(canonical=spec.canonical and in_order), selector.apply, growth=growth)
+    result = _select_within_blocks(source, spec, positions, axis)
     return to_canonical(result, DuplicateMerger(KEEP)) if spec.layout in ("csr", "csc") and not in_order else result
+
+
+def _try_select_earlier(source: Source, positions: Positions, axis: int, spec: Spec) -> Source | None:
+    """Return the selection as made from the source's inputs. It has `spec`, so that no later step can tell."""
+    earlier = source.select_earlier(select, positions, axis) if len(positions) else None
+    if earlier is None:
+        return None
+    earlier = copy(earlier)
+    earlier.spec, earlier.stored_as, earlier.id_count = spec, None, None
+    return earlier
+
+
+def _reordered(source: Source, spec: Spec, order: Positions, major: int) -> Source:
+    def reselect(positions: Positions, axis: int) -> Source | None:
+        return select(source, compose(order, positions), axis) if axis == major else None
+
+    return Streamed(spec, lambda: reorder_rows(source, order), reselect)
+
+
+def _select_within_blocks(source: Source, spec: Spec, chosen: Positions, chosen_axis: int) -> Source:
+    def reselect(positions: Positions, axis: int) -> Source | None:
+        can_merge = axis == chosen_axis and is_increasing(chosen) and is_increasing(positions)
+        return select(source, compose(chosen, positions), axis) if can_merge else None
+
+    size = source.shape[chosen_axis]
+    selector = _Selector(chosen if isinstance(chosen, range) else positions_to_array(chosen), chosen_axis, size)
+    return Mapped(source, spec, selector.apply, growth=len(chosen) / max(size, 1), reselect=reselect)
 
 
 def row_sparse_from_rows(shape: Shape, indices: Array, rows: Source) -> Source:

@@ -19,6 +19,7 @@ from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.streams import balanced_cuts, row_memory
+from tensorprep.model.tensors import Array
 
 T = TypeVar("T")
 Supplier = Callable[[], Pairs]
@@ -35,6 +36,8 @@ class Keys(NamedTuple):
     """All keys lie in `range(low, high)`."""
     group_bits: int = 0
     """Keys that differ only in this many low bits come out in the same block."""
+    parts_ties: bool = False
+    """Whether even equal keys may come out in several blocks, where they are too many for one."""
 
 
 def map_buckets(
@@ -73,6 +76,8 @@ def _bucket_readers(suppliers: Iterator[Supplier], keys: Keys, count: int | None
             if size > budget().bucket_items and shift > keys.group_bits:
                 narrower = keys._replace(low=keys.low + (first << shift), high=keys.low + (last << shift))
                 yield from _bucket_readers(_resupply_buckets(runs, first, last), narrower, size)
+            elif size > budget().bucket_items and keys.parts_ties:
+                yield from (partial(runs.slice, first, last, some) for some in _group_runs(runs, first, last))
             elif size:
                 budget().require(row_memory(size, runs.dtype), f"a row or position with {size:,} entries")
                 yield partial(runs.slice, first, last)
@@ -101,12 +106,16 @@ def _bucket_shift(keys: Keys, count: int | None) -> int:
 
 
 def _resupply_buckets(runs: Buckets, first: int, last: int) -> Iterator[Supplier]:
-    sizes = runs.offsets[last] - runs.offsets[first]
-    holding = sizes.nonzero()[0]
-
-    def block(start: int, stop: int) -> Pairs:
-        keys, values = runs.slice(first, last, holding[start:stop]).keys_and_values()
+    def block(some: Array) -> Pairs:
+        keys, values = runs.slice(first, last, some).keys_and_values()
         return Pairs([keys], [sorting.KEY_BITS], values)
 
+    return (partial(block, some) for some in _group_runs(runs, first, last))
+
+
+def _group_runs(runs: Buckets, first: int, last: int) -> Iterator[Array]:
+    """Yield the numbers of the runs that hold these buckets, a block's worth at a time."""
+    sizes = runs.offsets[last] - runs.offsets[first]
+    holding = sizes.nonzero()[0]
     cuts = balanced_cuts(offsets_from_counts(sizes[holding]), budget().block_items)
-    return (partial(block, *span) for span in pairwise(cuts))
+    return (holding[start:stop] for start, stop in pairwise(cuts))

@@ -19,6 +19,7 @@ from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Mapped, SelectedRows, Streamed, load
 from tensorprep.engine.sources.cache import cache_unless_random_access
 from tensorprep.engine.sources.long_rows import FEW_ROWS, flatten, split_rows, stack_rows, unflatten
+from tensorprep.engine.sources.positions import is_increasing
 from tensorprep.engine.sources.streams import (
     block_spans,
     has_long_rows,
@@ -41,8 +42,13 @@ def transpose(source: Source, axes: Sequence[int]) -> Source:
         return source
     shape = tuple(source.shape[axis] for axis in axes)
     spec = source.spec.replace(shape=shape)
+
+    def reselect(positions: Positions, axis: int) -> Source | None:
+        return transpose(select(source, positions, axes[axis]), axes) if is_increasing(positions) else None
+
     if spec.layout in ("csr", "csc"):
-        return Mapped(source, spec.replace(layout="csr" if spec.major else "csc"), _transpose_compressed)
+        flipped = spec.replace(layout="csr" if spec.major else "csc")
+        return Mapped(source, flipped, _transpose_compressed, reselect=reselect)
     if spec.layout == "dense":
         return _move_first_axis(source, axes, shape) if axes[0] else _transpose_within_rows(source, axes, spec)
     if spec.layout == "row_sparse" and not axes[0]:

@@ -13,15 +13,19 @@ from tensorprep.backend import blocks
 from tensorprep.backend.arrays import array_module, on_host, to_host
 from tensorprep.engine.runtime.context import budget, device_map, note, ordered_map, runtime
 from tensorprep.engine.runtime.reporting import Stage, current_stage
-from tensorprep.engine.sources.streams import compose, has_long_rows, positions_in_range, split_block, with_offsets
+from tensorprep.engine.sources.positions import compose, is_increasing, positions_in_range
+from tensorprep.engine.sources.streams import block_spans, has_long_rows, split_block, with_offsets
 from tensorprep.model.dtypes import TEXT, DType
-from tensorprep.model.source import Access, Positions, ReadCost, Source, SpanReader
+from tensorprep.model.source import Access, Positions, ReadCost, Select, Source, SpanReader
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, B, Block, Dense, Ragged, spec_of
 from tensorprep.model.text import memory_of
 
 BlockFunction = Callable[[B, Positions], Block]
-"""Takes a block and its rows' positions in the source (for COO, its entries' places)."""
+"""Takes a block and its rows' positions in the source, in any order (for COO, its entries' places)."""
+Reselect = Callable[[Positions, int], Source | None]
+"""Makes an array anew with only these positions on an axis, by selecting from its inputs, or gives None."""
+_LEAST_GROWTH_TO_REORDER_FIRST = 0.5
 _Copies = list[tuple[Array, Array]]
 
 
@@ -34,7 +38,8 @@ class InMemory(Source):
         return split_block(self.tensor, budget().block_items)
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
-        return split_block(blocks.take(self.tensor, positions), budget().block_items)
+        for span in block_spans(len(positions), budget().block_items):
+            yield from split_block(blocks.take(self.tensor, positions[slice(*span)]), budget().block_items)
 
     def flat(self) -> Source | None:
         return from_array(self.tensor.data.reshape(-1)) if self.spec.dense else None
@@ -52,8 +57,12 @@ def from_array(values: Array) -> InMemory:
 class Streamed(Source):
     """Blocks that `produce` computes anew on each pass."""
 
-    def __init__(self, spec: Spec, produce: Callable[[], Iterable[Block]]) -> None:
-        self.spec, self._produce, self._stage = spec, produce, current_stage()
+    def __init__(self, spec: Spec, produce: Callable[[], Iterable[Block]], reselect: Reselect | None = None) -> None:
+        self.spec, self._produce, self._reselect, self._stage = spec, produce, reselect, current_stage()
+
+    def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
+        with self._stage.active():
+            return self._reselect(positions, axis) if self._reselect else None
 
     def blocks(self) -> Iterator[Block]:
         return self._stage.wrap_iterator(self._stream())
@@ -90,6 +99,13 @@ class SelectedRows(Source):
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return read_rows(self.source, compose(self.positions, positions))
 
+    def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
+        # Rows that must be decoded or computed are better reordered once the others are gone.
+        can_merge = is_increasing(positions) or not (self.cost.computes or self.cost.decodes)
+        if axis != self.spec.major or not can_merge:
+            return None
+        return select(self.source, compose(self.positions, positions), axis)
+
     def span_reader(self) -> SpanReader | None:
         read, rows = self.source.span_reader(), self.positions
         if read is None or not isinstance(rows, range) or rows.step != 1:
@@ -115,12 +131,15 @@ class Mapped(Source):
         growth: float = 1,
         after: Callable[[], None] | None = None,
         elementwise: bool = False,
+        reselect: Reselect | None = None,
     ) -> None:
         """Map `function` over the blocks. `growth` is how much larger one gets, and `after` ends each pass.
 
         An `elementwise` function looks at neither the shape nor the positions, so it can be given part of a row.
+        `reselect` is for the axes that blocks do not divide.
         """
         self.spec, self.source, self._elementwise = spec, source, elementwise
+        self._own_growth, self._reselect = growth, reselect
         self._root: Source = source
         self._links: tuple[_Link, ...] = (_Link(current_stage(), function, after),)
         self._growth: float = max(growth, 1)
@@ -137,13 +156,32 @@ class Mapped(Source):
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return self._run(self._root.blocks_at(positions), positions)
 
+    def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
+        stage, function, after = self._links[-1]
+        is_rows = axis == self.spec.major and self.source.spec.major is not None
+        with stage.active():
+            if not (is_rows or self._elementwise):
+                return self._reselect(positions, axis) if self._reselect else None
+            is_more_work = len(positions) > self.shape[axis] or self._own_growth < _LEAST_GROWTH_TO_REORDER_FIRST
+            if (is_more_work or not is_rows) and not is_increasing(positions):
+                return None
+            return Mapped(
+                select(self.source, positions, (self.source.spec.major or 0) if is_rows else axis),
+                self.spec.with_size(axis, len(positions)),
+                function if self._elementwise else lambda block, rows: function(block, compose(positions, rows)),
+                growth=self._own_growth,
+                after=after,
+                elementwise=self._elementwise,
+                reselect=self._reselect and partial(_reselect_rows, self._reselect, select, positions, axis),
+            )
+
     def flat(self) -> Source | None:
         flat = self.source.flat() if self._elementwise else None
         if flat is None:
             return None
-        stage, function, _ = self._links[-1]
+        stage, function, after = self._links[-1]
         with stage.active():
-            return Mapped(flat, self.spec.replace(shape=flat.shape), function, elementwise=True)
+            return Mapped(flat, self.spec.replace(shape=flat.shape), function, after=after, elementwise=True)
 
     def _run(self, stream: Iterator[Block], positions: Positions | None) -> Iterator[Block]:
         def transform(item: tuple[int, Block]) -> Block:
@@ -162,6 +200,13 @@ class Mapped(Source):
             if link.after:
                 with link.stage.active():
                     link.after()
+
+
+def _reselect_rows(
+    reselect: Reselect, select: Select, rows: Positions, major: int, positions: Positions, axis: int
+) -> Source | None:
+    result = reselect(positions, axis)
+    return result and select(result, rows, major)
 
 
 def on_device(source: Source) -> Source:

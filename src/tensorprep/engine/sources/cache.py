@@ -12,7 +12,8 @@ from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Streamed
-from tensorprep.engine.sources.streams import has_long_rows, positions_in_range, split_block
+from tensorprep.engine.sources.positions import positions_in_range
+from tensorprep.engine.sources.streams import has_long_rows, split_block
 from tensorprep.model.source import Access, Positions, ReadCost, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block

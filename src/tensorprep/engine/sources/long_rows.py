@@ -16,7 +16,8 @@ from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import SelectedRows, Streamed, load
 from tensorprep.engine.sources.cache import Cached, cache_unless_random_access
 from tensorprep.engine.sources.cursor import Cursor, read_spans
-from tensorprep.engine.sources.streams import block_spans, has_long_rows, is_increasing, rows_per_block, split_block
+from tensorprep.engine.sources.positions import is_increasing
+from tensorprep.engine.sources.streams import block_spans, has_long_rows, rows_per_block, split_block
 from tensorprep.model.source import Access, Positions, ReadCost, Source, positions_to_array
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Block, Dense

@@ -13,18 +13,17 @@ import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import to_host
+from tensorprep.backend.casting import to_index_array
 from tensorprep.engine.runtime.context import budget, ordered_map, runtime
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.sources.basic import drain, load, load_values
 from tensorprep.engine.sources.cursor import zip_rows
+from tensorprep.engine.sources.positions import Window, plan_windows, positions_in_range
 from tensorprep.engine.sources.streams import (
     ROWS_IN_FLIGHT,
-    Window,
     balanced_cuts,
     block_spans,
     merge_small_blocks,
-    plan_windows,
-    positions_in_range,
     row_memory,
     rows_per_block,
 )
@@ -49,6 +48,12 @@ class StoredDense(Source):
 
     def span_reader(self) -> SpanReader:
         return self.read
+
+    def whole(self) -> Block | None:
+        if self.access is not Access.RANDOM or not self.spec.numeric:
+            return None
+        (values,) = self.read([(0, self.shape[0])])
+        return Dense(values)
 
     def blocks(self) -> Iterator[Block]:
         return self.blocks_at(range(self.shape[0])) if self.shape else map(Dense, self.read([(0, 1)]))
@@ -171,6 +176,13 @@ class StoredCompressed(_StoredSegments):
         spec = data.spec.with_layout("csc" if major else "csr", shape, data.shape[0])
         super().__init__(name, spec, {"data": data, "indices": indices, "indptr": indptr})
         self._major = major
+
+    def whole(self) -> Block | None:
+        if any(part.access is not Access.RANDOM or part.cost.computes for part in self.parts.values()):
+            return None
+        drain(self)  # validates it, on all threads
+        data, indices, indptr = ((part.whole() or load(part)).data for part in self.parts.values())
+        return Compressed(data, to_index_array(indices, "indices"), indptr.astype(np.int64), self.shape, self._major)
 
     def _assemble(self, windows: Iterator[tuple[Window, Array]]) -> Iterator[Block]:
         def assemble(item: tuple[tuple[Window, Array], _PartRows]) -> Block:

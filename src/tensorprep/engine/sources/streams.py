@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator
-from itertools import pairwise
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise, starmap
 
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.runtime.context import budget, ordered_map
 from tensorprep.model.dtypes import INT64_MAX, TEXT, DType, item_bytes
-from tensorprep.model.source import Positions, Span, positions_to_array
+from tensorprep.model.source import Span
 from tensorprep.model.spec import Shape, Spec, product
 from tensorprep.model.tensors import Block, Segmented
 from tensorprep.model.wording import format_shape
@@ -46,6 +44,12 @@ def row_memory(values: int, dtype: DType) -> int:
 
 def block_spans(size: int, most: int) -> Iterator[Span]:
     return ((start, min(start + most, size)) for start in range(0, size, most))
+
+
+def map_spans(function: Callable[[slice], None], size: int) -> None:
+    """Call the function for each block's worth of `range(size)`, on all threads."""
+    for _ in ordered_map(function, starmap(slice, block_spans(size, budget().block_items))):
+        pass
 
 
 def split_block(block: Block, items: int) -> Iterator[Block]:
@@ -99,73 +103,6 @@ def with_offsets(stream: Iterable[Block]) -> Iterator[tuple[int, Block]]:
     for block in stream:
         yield start, block
         start += blocks.length(block)
-
-
-class Window(NamedTuple):
-    start: int
-    stop: int
-    wanted: Positions
-    """Counted from `start`."""
-
-
-def is_increasing(positions: Positions) -> bool:
-    if isinstance(positions, range):
-        return positions.step > 0 or len(positions) < 2
-    return bool((positions[1:] > positions[:-1]).all())
-
-
-def count_below(positions: Positions, bound: int) -> int:
-    return bisect_left(positions, bound) if isinstance(positions, range) else int(positions.searchsorted(bound))
-
-
-def positions_in_range(positions: Positions, start: int, stop: int) -> Positions:
-    """Return the positions from `start` to `stop`, counted from `start`."""
-    inside = positions[count_below(positions, start) : count_below(positions, stop)]
-    if not len(inside):
-        return range(0)
-    first, last = int(inside[0]) - start, int(inside[-1]) - start
-    if last - first + 1 == len(inside):
-        return range(first, last + 1)
-    return range(first, last + 1, inside.step) if isinstance(inside, range) else inside - start
-
-
-def compose(outer: Positions, inner: Positions) -> Positions:
-    """Return `outer[inner]`, for an ascending `inner`."""
-    if isinstance(inner, range):
-        return outer[inner.start : inner.stop : inner.step] if len(inner) > 1 else outer[inner.start :][: len(inner)]
-    return inner * outer.step + outer.start if isinstance(outer, range) else outer[inner]
-
-
-def unique_positions(positions: Positions, size: int) -> Positions:
-    """Return the positions in ascending order, once each."""
-    if isinstance(positions, range):
-        return positions if positions.step > 0 else positions[::-1]
-    if size > 8 * len(positions):
-        return np.unique(positions)
-    present = np.zeros(size, bool)
-    present[positions] = True
-    return range(size) if present.all() else np.flatnonzero(present)
-
-
-def plan_windows(positions: Positions, size: int, most: int, gap: int) -> Iterator[Window]:
-    """Yield windows of at most `most` rows that cover the positions, reading through gaps of up to `gap` rows."""
-    for first, last in _dense_ranges(positions, gap):
-        # Reading through to the ends lets a checksum be verified.
-        first, last = 0 if first < gap else first, size if size - last < gap else last
-        for start in range(first, last, most):
-            stop = min(start + most, last)
-            yield Window(start, stop, positions_in_range(positions, start, stop))
-
-
-def _dense_ranges(positions: Positions, gap: int) -> Iterator[tuple[int, int]]:
-    if not len(positions):
-        return
-    if isinstance(positions, range) and positions.step <= gap:
-        breaks = []
-    else:
-        breaks = (np.flatnonzero(np.diff(positions_to_array(positions)) > gap) + 1).tolist()
-    for first, end in pairwise([0, *breaks, len(positions)]):
-        yield int(positions[first]), int(positions[end - 1]) + 1
 
 
 def balanced_cuts(offsets: np.ndarray[tuple[int], np.dtype[np.int64]], most: int) -> list[int]:

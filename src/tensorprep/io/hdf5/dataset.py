@@ -12,14 +12,9 @@ import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.sources.positions import plan_windows, positions_in_range
 from tensorprep.engine.sources.stored import StoredDense
-from tensorprep.engine.sources.streams import (
-    block_spans,
-    merge_small_blocks,
-    plan_windows,
-    positions_in_range,
-    rows_per_block,
-)
+from tensorprep.engine.sources.streams import block_spans, merge_small_blocks, rows_per_block
 from tensorprep.io.hdf5.chunks import filters_of
 from tensorprep.io.hdf5.dataset_reader import open_reader, read_text_blocks
 from tensorprep.io.hdf5.nodes import Node

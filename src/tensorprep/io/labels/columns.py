@@ -8,7 +8,7 @@ from functools import cache
 from tensorprep.engine.sources.basic import read_rows
 from tensorprep.engine.sources.cache import Cached
 from tensorprep.engine.sources.long_rows import flatten
-from tensorprep.engine.sources.streams import compose
+from tensorprep.engine.sources.positions import compose
 from tensorprep.io.labels.entries import ArrayEntry, Json, entries_from_json, parse_dtype
 from tensorprep.model.dtypes import TEXT, DType, is_masked, nullable_dtype, value_dtype
 from tensorprep.model.lazy import LazyMapping, lazy

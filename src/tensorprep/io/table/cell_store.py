@@ -13,7 +13,8 @@ import numpy as np
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.streams import positions_in_range, split_block
+from tensorprep.engine.sources.positions import positions_in_range
+from tensorprep.engine.sources.streams import split_block
 from tensorprep.model.dtypes import DType
 from tensorprep.model.source import Positions, ReadCost, Source
 from tensorprep.model.spec import Spec

@@ -13,17 +13,20 @@ from typing import Any, NamedTuple
 import numpy as np
 import zarr
 
+from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, runtime
+from tensorprep.engine.sources.positions import plan_windows
 from tensorprep.engine.sources.stored import StoredDense
+from tensorprep.engine.sources.streams import merge_small_blocks, rows_per_block, split_block
 from tensorprep.io.reading import dense_spec
 from tensorprep.io.storage.tracking import per_run
 from tensorprep.io.tree.chunked import TASK_BYTES, ChunkedReader, require_room_for_chunk
-from tensorprep.io.tree.regions import Region
+from tensorprep.io.tree.regions import Region, chunk_row_shape
 from tensorprep.io.zarr.encoding import Version
 from tensorprep.model.dtypes import TEXT, to_native_order
 from tensorprep.model.errors import FileError, TensorprepError, error_context
-from tensorprep.model.source import ReadCost, Source, Span, StoredAs
-from tensorprep.model.tensors import Array
+from tensorprep.model.source import Positions, ReadCost, Source, Span, StoredAs
+from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import ERRORS, text_array
 
 
@@ -81,6 +84,19 @@ class ZarrArray(StoredDense):
         values = self._reader.read((start * width, stop * width) for start, stop in ahead)
         for flat, (start, stop) in zip(values, spans, strict=True):
             yield flat.reshape(stop - start, *self.shape[1:])
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        if self.spec.dtype != TEXT or not self._array.size:
+            return super().blocks_at(positions)
+        return merge_small_blocks(self._read_text(positions), budget().cache_items)
+
+    def _read_text(self, positions: Positions) -> Iterator[Block]:
+        """Strings may be of any length, so no more than a row of chunks is read at a time."""
+        chunk_row = math.prod(chunk_row_shape(self._array.shape, self._array.chunks))
+        most = min(rows_per_block(self.shape[1:], TEXT), max(1, chunk_row // math.prod(self.shape[1:])))
+        planned, asked = tee(plan_windows(positions, self.shape[0], most, most))
+        for window, values in zip(planned, self.read(window[:2] for window in asked), strict=True):
+            yield from split_block(blocks.take(Dense(values), window.wanted), budget().block_items)
 
     def flat(self) -> Source | None:
         if self.spec.rank < 2:

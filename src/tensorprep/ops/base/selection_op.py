@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from tensorprep.engine.alignment import Alignment
-from tensorprep.engine.executors.groups import SortKey, TextCheck, make_sort_key
+from tensorprep.engine.executors.ordering import SortKey, TextCheck, make_sort_key
 from tensorprep.model.bundle import AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.lazy import map_sequence

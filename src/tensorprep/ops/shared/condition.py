@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-import numpy as np
-
-from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.sources.positions import true_positions
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError, error_context
-from tensorprep.model.tensors import Array
+from tensorprep.model.source import Positions
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.expressions.binding import Binder, require_boolean
 from tensorprep.ops.expressions.evaluation import evaluate_term
@@ -43,12 +41,12 @@ class Condition(NamedTuple):
                 f"--where must give a value for each position, but its shape is {format_shape(term.shape)}."
             )
 
-    def find_positions(self, bundle: Bundle) -> Array:
+    def find_positions(self, bundle: Bundle) -> Positions:
         """Return the positions at which it is true, and so neither false nor missing."""
         term = self._bind(bundle)
         is_true = Call(dtype=term.dtype, shape=term.shape, function="is_true", arguments=(term,))
         mask = evaluate_term(is_true, "--where", use_device=False)
-        return np.flatnonzero(load_values(mask, "the mask of --where"))
+        return true_positions((block.data for block in mask.blocks()), mask.shape[0])
 
     def _bind(self, bundle: Bundle) -> Term:
         with error_context("--where"):

@@ -146,7 +146,7 @@ def _join_names(names: list[Source], how: str | None, label: Axis) -> _JoinedAxi
             hint="Name them alike, or keep them all with --join outer.",
         )
     if how == "outer":
-        from tensorprep.engine.executors.groups import make_sort_key
+        from tensorprep.engine.executors.ordering import make_sort_key
 
         distinct, first = np.unique(every, return_index=True)
         order = make_sort_key(select(join(names, [0], label).with_spec(categories=None), first), label).codes

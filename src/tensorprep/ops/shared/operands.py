@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from itertools import starmap
 
 import numpy as np
 
@@ -11,7 +12,9 @@ from tensorprep.backend.casting import exact_scalar, to_index_array
 from tensorprep.backend.masks import first_true
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import Deferred, InMemory, Mapped, from_array, load_values
+from tensorprep.engine.sources.basic import Deferred, InMemory, Mapped, from_array, host_blocks, load_values
+from tensorprep.engine.sources.positions import true_positions
+from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.dtypes import (
     TEXT,
     DType,
@@ -85,20 +88,21 @@ def read_index(source: Source, size: int, flag: str, *, negative: bool = False) 
     return validation.validate_indices(values, size, flag)
 
 
-def read_mask(source: Source, flag: str) -> Array:
+def read_mask(source: Source, flag: str) -> Positions:
     """Return the positions at which a list of booleans, or of 0 and 1, is true. A gap is not."""
     with error_context(flag):
         source.spec.replace(dtype=value_dtype(source.spec.dtype)).require_numbers()
-    values = load_values(source, flag)
-    if source.spec.nullable:
-        values = fill_missing(values)
-    position = first_true((values != 0) & (values != 1))
-    if position is not None:
-        raise DataError(
-            f"{flag} holds {values[position]} at position {position}; a mask holds only 0 and 1.",
-            hint="For ids, use --index.",
-        )
-    return np.flatnonzero(values)
+
+    def to_mask(start: int, block: Block) -> Array:
+        values = fill_missing(block.data) if source.spec.nullable else block.data
+        if (place := first_true((values != 0) & (values != 1))) is not None:
+            raise DataError(
+                f"{flag} holds {values[place]} at position {start + place}; a mask holds only 0 and 1.",
+                hint="For ids, use --index.",
+            )
+        return values != 0
+
+    return true_positions(starmap(to_mask, with_offsets(host_blocks(source))), source.shape[0])
 
 
 def to_comparable(number: float, dtype: DType) -> float:
@@ -128,7 +132,8 @@ def join_names(columns: Mapping[str, Source]) -> Source:
         require_sortable(column.spec, f"'{key}'", length)
 
     def join() -> Source:
-        from tensorprep.engine.executors.groups import find_groups, number_combinations
+        from tensorprep.engine.executors.groups import find_groups
+        from tensorprep.engine.executors.ordering import number_combinations
 
         groups = [find_groups(column, f"'{key}'") for key, column in columns.items()]
         codes, count = number_combinations([each.codes for each in groups])

@@ -14,7 +14,7 @@ from tensorprep.engine.axes import EDGES
 from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.engine.executors.entries import coo_blocks
 from tensorprep.engine.executors.factorize import factorize
-from tensorprep.engine.executors.groups import number_combinations
+from tensorprep.engine.executors.ordering import number_combinations
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.joining import common_id_dtype
