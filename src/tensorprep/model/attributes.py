@@ -44,7 +44,7 @@ def read_text_list_attribute(attrs: Attributes, name: str) -> list[str]:
 
 
 def read_text_attribute(attrs: Attributes, name: str) -> str | None:
-    return next(iter(read_text_list_attribute(attrs, name)), None)
+    return next(iter(read_text_list_attribute(attrs, name)), None) if name in attrs else None
 
 
 def without_keys(attrs: Attributes, names: Collection[str]) -> dict[str, Any]:

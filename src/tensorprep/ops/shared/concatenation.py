@@ -240,7 +240,8 @@ class Concatenation:
     def _plan_sources(self, key: str, sources: list[Source]) -> Source:
         if not self.joined[key]:
             return _with_unknown_sizes(range(sources[0].spec.rank), sources[0])
-        specs = [each.spec.replace(dtype=_INT64) if self._is_shifted(key) else each.spec for each in sources]
+        is_shifted = self._is_shifted(key)
+        specs = [each.spec.replace(dtype=_INT64) if is_shifted else each.spec for each in sources]
         return Planned(joined_spec(specs, self.joined[key], self.shared.matched_axes(key)))
 
     def _join_sources(self, key: str, sources: list[Source]) -> Source:
