@@ -27,6 +27,11 @@ def compute() -> Any:
     return import_module("pyarrow.compute")
 
 
+def cast(cells: Cells, type: ArrowType) -> Cells:
+    """As `cells.cast`, but plain values that have the type already do not import `pyarrow.compute`."""
+    return cells if cells.type == type and not type.num_fields else cells.cast(type)
+
+
 def to_numpy(cells: Cells, dtype: DType) -> Array:
     """Return a view of the values, which are of `dtype`. Those that are null are undefined."""
     if not len(cells):

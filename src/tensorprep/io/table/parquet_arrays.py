@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 
-from tensorprep.backend import blocks
 from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
 from tensorprep.backend.utf8 import MISSING_BYTES, Utf8
-from tensorprep.engine.runtime.context import budget, note_each
-from tensorprep.engine.sources.streams import positions_in_range, split_block, with_offsets
 from tensorprep.engine.sources.text import Utf8Column, to_byte_rows
 from tensorprep.io.table.arrow import Cells, list_offsets, null_mask, to_numpy, to_utf8
 from tensorprep.io.table.dates import parse_iso
 from tensorprep.io.table.dialect import NUMBER
 from tensorprep.io.table.parquet_categories import holds_numbers
 from tensorprep.io.table.parquet_cells import ColumnChunk, ParquetCells
+from tensorprep.io.table.parquet_row_groups import RowGroups, value_errors
 from tensorprep.io.table.parquet_rows import pack_rows
 from tensorprep.io.table.parquet_types import to_dtype
 from tensorprep.model.dtypes import (
@@ -38,7 +36,7 @@ from tensorprep.model.dtypes import (
 from tensorprep.model.errors import DataError, FileError, UsageError, error_context
 from tensorprep.model.missing import with_missing
 from tensorprep.model.scalars import parse_number
-from tensorprep.model.source import Positions, ReadCost, Source
+from tensorprep.model.source import Source
 from tensorprep.model.spec import Categories, Spec
 from tensorprep.model.tensors import Array, Block, Dense, Ragged
 from tensorprep.model.text import text_array
@@ -71,7 +69,7 @@ def explain_unreadable(cells: ParquetCells) -> str | None:
 def read_row_bytes(subject: str, cells: ParquetCells) -> Source:
     """Return each row as it is stored, as a list of bytes."""
     spec = Spec("list", (cells.rows,), _UINT8)
-    return _RowGroups(spec, subject, cells, lambda chunk: map(pack_rows, cells.read_as_stored(chunk)))
+    return RowGroups(spec, subject, cells, lambda chunk: map(pack_rows, cells.read_as_stored(chunk)))
 
 
 class ColumnDecoder:
@@ -118,7 +116,7 @@ class ColumnDecoder:
         def read_chunk(chunk: ColumnChunk) -> Iterator[Block]:
             return map(to_block, self._cells.read(chunk))
 
-        return _RowGroups(spec, self._subject, self._cells, read_chunk, tuple(self._notes))
+        return RowGroups(spec, self._subject, self._cells, read_chunk, tuple(self._notes))
 
     def _categories(self) -> Categories | None:
         if self._dtype == self._stored and holds_numbers(self._dtype) and not self.is_filled:
@@ -152,7 +150,7 @@ class ColumnDecoder:
         if is_datetime(asked) and is_datetime(stored):
             return stored
         if is_datetime(asked) and stored == TEXT:
-            with _value_errors(self._subject):
+            with value_errors(self._subject):
                 return common_dtype([_DAYS, *(_parse_dates(each).dtype for each in self._cells.read_values())]) or _DAYS
         if not is_numeric(asked) or not (is_numeric(stored) or stored == TEXT):
             raise UsageError(f"{self._subject} holds {type}, which cannot be read as {format_dtype(asked)}.")
@@ -205,60 +203,6 @@ class ColumnDecoder:
         if pa.types.is_temporal(type) and type.bit_width == 32:
             return to_numpy(cells, np.dtype(np.int32)).astype(self._stored)
         return to_numpy(cells, self._stored)
-
-
-class _RowGroups(Source):
-    """Reads a column batch by batch, and only from the row groups that are wanted."""
-
-    cost = ReadCost.of_file(compressed=True)
-
-    def __init__(
-        self,
-        spec: Spec,
-        subject: str,
-        cells: ParquetCells,
-        read: Callable[[ColumnChunk], Iterator[Block]],
-        notes: tuple[str, ...] = (),
-    ) -> None:
-        """The notes are given when the column is read, as they matter only then."""
-        self.spec, self._subject, self._chunks, self._read, self._notes = spec, subject, cells.chunks, read, notes
-
-    def blocks(self) -> Iterator[Block]:
-        return self.blocks_at(range(self.shape[0]))
-
-    def blocks_at(self, positions: Positions) -> Iterator[Block]:
-        if 0 in self.shape[1:]:
-            yield Dense(np.zeros((len(positions), *self.shape[1:]), self.spec.dtype))
-            return
-        for text in self._notes:
-            note_each(text, self._subject)
-        start = 0
-        for chunk in self._chunks:
-            if len(wanted := positions_in_range(positions, start, start + chunk.rows)):
-                for block in self._read_chunk(chunk, wanted):
-                    yield from split_block(block, budget().block_items)
-            start += chunk.rows
-
-    def _read_chunk(self, chunk: ColumnChunk, positions: Positions) -> Iterator[Block]:
-        with _value_errors(self._subject):
-            for start, block in with_offsets(self._read(chunk)):
-                stop = start + blocks.length(block)
-                if len(wanted := positions_in_range(positions, start, stop)):
-                    yield blocks.take(block, wanted)
-                if positions[-1] < stop < chunk.rows:
-                    return
-
-
-@contextmanager
-def _value_errors(subject: str) -> Iterator[None]:
-    """Name the column in errors about its values. Those about the file already name their part."""
-    try:
-        yield
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise DataError(f"{subject} cannot be converted: {error}.", hint="Give it another type with --types.") from None
-    except (DataError, UsageError) as error:
-        error.context.insert(0, subject)
-        raise
 
 
 def _parse_dates(cells: Cells) -> Array:

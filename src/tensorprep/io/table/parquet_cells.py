@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.runtime.context import budget, ordered_map
@@ -19,6 +19,7 @@ from tensorprep.io.table.arrow import (
     ArrowField,
     ArrowType,
     Cells,
+    compute,
     from_lists,
     from_utf8,
     is_list,
@@ -30,6 +31,7 @@ from tensorprep.io.table.arrow import (
     with_nulls,
 )
 from tensorprep.io.table.parquet_categories import read_dictionary_page, read_recorded_categories
+from tensorprep.io.table.parquet_footer import ChunkSummary
 from tensorprep.io.table.parquet_parts import ParquetPart
 from tensorprep.io.table.parquet_types import Leaf, find_leaves, is_castable, plain_type, to_dtype
 from tensorprep.model.dtypes import DType, common_dtype
@@ -38,6 +40,9 @@ from tensorprep.model.spec import Categories, Shape
 from tensorprep.model.wording import format_list, format_shape
 
 _SCAN_VALUES = 1 << 18
+_MAX_BATCH_ITEMS = 1 << 20
+_EXPANDED_BYTES = 4 << 20
+"""What a batch may take whatever the budget, should all its rows be the longest text of a dictionary."""
 _MAX_CATEGORIES = 1 << 17
 """Categories are Python objects, so a dictionary of more is read as plain text, unless its order matters."""
 _NANOSECOND_RANGE = 2**63 // 1000
@@ -54,15 +59,36 @@ class ColumnChunk(NamedTuple):
     group: int
     leaf: Leaf | None
     """None where the file does not store the column."""
+    start: int
+    """Its first row in the table."""
 
     @property
     def rows(self) -> int:
-        return self.part.groups[self.group].num_rows
+        return self.part.footer.group_rows[self.group]
+
+    @property
+    def summary(self) -> ChunkSummary:
+        assert self.leaf
+        return self.part.footer.summarize(self.group, self.leaf.numbers[0])
 
     @property
     def metadata(self) -> Any:
+        """All that the footer says. It may have to be parsed again, which `summary` never needs."""
         assert self.leaf
-        return self.part.groups[self.group].column(self.leaf.numbers[0])
+        return self.part.footer.metadata.row_group(self.group).column(self.leaf.numbers[0])
+
+    def estimate_items(self) -> int:
+        """Return its decoded size in values of 8 bytes, leaving aside text that a dictionary repeats."""
+        if self.leaf is None:
+            return self.rows
+        summaries = (self.part.footer.summarize(self.group, column) for column in self.leaf.numbers)
+        items = sum(max(each.values, each.encoded_bytes // 9) for each in summaries)  # a byte is for levels and headers
+        return max(self.rows, items)
+
+
+def batch_items() -> int:
+    """Return the values to decode at a time: fewer than a block's, as many columns may be read ahead side by side."""
+    return max(1, min(budget().row_items // 4, _MAX_BATCH_ITEMS))
 
 
 class ParquetCells:
@@ -71,13 +97,13 @@ class ParquetCells:
     def __init__(self, key: str, parts: Sequence[ParquetPart], *, as_text: bool = False) -> None:
         """With `as_text`, partitions stay as they are spelt, and no part's numbers pass through another's type."""
         self.key, self._parts, self._as_text = key, parts, as_text
-        self.chunks = [
-            ColumnChunk(part, number, part.leaves.get(key))
-            for part in parts
-            for number, group in enumerate(part.groups)
-            if group.num_rows
-        ]
-        self.rows = sum(chunk.rows for chunk in self.chunks)
+        self.chunks: list[ColumnChunk] = []
+        self.rows = 0
+        for part in parts:
+            for group, rows in enumerate(part.footer.group_rows):
+                if rows:
+                    self.chunks.append(ColumnChunk(part, group, part.leaves.get(key), self.rows))
+                    self.rows += rows
         self.leaves = [part.leaves[key] for part in parts if key in part.leaves]
         self.parts_without = [part.file.name for part in parts if not part.has_column(key)]
         self._stored = [chunk for chunk in self.chunks if chunk.leaf]
@@ -136,12 +162,14 @@ class ParquetCells:
 
     def _settle_int96_unit(self) -> None:
         """INT96 times are read as nanoseconds only if all fit, since Arrow would let the others wrap around."""
-        old = [chunk for chunk in self._stored if chunk.metadata.physical_type == "INT96"]
-        if not old or not pa.types.is_timestamp(self.type):
+        if not pa.types.is_timestamp(self.type):
+            return
+        old = [chunk for chunk in self._stored if chunk.summary.is_int96]
+        if not old:
             return
         times = (_strip_nesting(cells) for chunk in self._stored for cells in self._read_stored(chunk, _SCAN_VALUES))
         microseconds = (each.cast(pa.timestamp("us"), safe=False).cast(pa.int64()) for each in times)
-        if all((pc.max(pc.abs(each)).as_py() or 0) < _NANOSECOND_RANGE for each in microseconds):
+        if all((compute().max(compute().abs(each)).as_py() or 0) < _NANOSECOND_RANGE for each in microseconds):
             self._int96_unit, self.type = "ns", pa.timestamp("ns", self.type.tz)
             self.leaves = [find_leaves(old[0].part.read_schema("ns"))[self.key], *self.leaves[1:]]
 
@@ -185,7 +213,7 @@ class ParquetCells:
         """Return how many values the lists hold. A footer counts an empty or null list as a value too."""
         if any(_count_nulls(chunk) != 0 for chunk in self._stored):
             return None
-        return sum(chunk.metadata.num_values for chunk in self._stored)
+        return sum(chunk.summary.values for chunk in self._stored)
 
     @cached_property
     def largest_integer(self) -> int:
@@ -196,7 +224,7 @@ class ParquetCells:
             if statistics is not None and statistics.has_min_max:
                 bounds = [statistics.min, statistics.max]
             else:
-                extremes = (pc.min_max(self._values_of(cells)).as_py() for cells in self.read(chunk))
+                extremes = (compute().min_max(self._values_of(cells)).as_py() for cells in self.read(chunk))
                 bounds = [bound for each in extremes for bound in each.values()]
             largest = max([largest, *(abs(int(bound or 0)) for bound in bounds)])
         return largest
@@ -209,7 +237,7 @@ class ParquetCells:
         for nested in (each for chunk in self._stored for each in self._read_stored(chunk, budget().block_items)):
             dictionary = _strip_nesting(nested).dictionary.cast(pa.large_string())
             if len(dictionary) and (last is None or not dictionary.equals(last)):
-                values, last = pc.unique(pa.concat_arrays([values, dictionary])), dictionary
+                values, last = pa.concat_arrays([values, dictionary]).unique(), dictionary
                 ordered = ordered and values.slice(0, len(dictionary)).equals(dictionary)
             if len(values) > _MAX_CATEGORIES and not ordered:
                 return None
@@ -227,6 +255,9 @@ class ParquetCells:
             return next(iter(found), None)
         values = np.concatenate([each.values for each in found])
         return Categories(values[np.sort(np.unique(values, return_index=True)[1])])
+
+    def find_chunk(self, row: int) -> ColumnChunk:
+        return self.chunks[bisect_right(self.chunks, row, key=lambda chunk: chunk.start) - 1]
 
     def read_values(self) -> Iterator[Cells]:
         """Yield all the values, out of any lists."""
@@ -253,17 +284,17 @@ class ParquetCells:
                 yield _cast_part(cells, self.field.type, chunk.part)
 
     def _read_rows(self, chunk: ColumnChunk) -> Iterator[Cells]:
-        items = budget().block_items
+        items = batch_items()
         if chunk.leaf and (chunk.leaf.sizes or not self.depth):
             yield from self._read_stored(chunk, items)
             return
-        first = sum(group.num_rows for group in chunk.part.groups[: chunk.group])
+        first = sum(chunk.part.footer.group_rows[: chunk.group])
         for start, stop in block_spans(chunk.rows, max(1, items // max(1, math.prod(self._sizes)))):
             yield self._imply(chunk.part, range(first + start, first + stop))
 
     def _read_stored(self, chunk: ColumnChunk, items: int) -> Iterator[Cells]:
         assert chunk.leaf
-        rows = max(1, 8 * items // _estimate_row_bytes(chunk))
+        rows = _count_batch_rows(chunk, items)
         return chunk.part.read_batches(chunk.leaf, chunk.group, rows, self._int96_unit)
 
     def _imply(self, part: ParquetPart, rows: range) -> Cells:
@@ -366,28 +397,29 @@ def _count_nulls(chunk: ColumnChunk) -> int | None:
     assert chunk.leaf
     if pa.types.is_null(chunk.leaf.type):
         return chunk.rows
-    if not chunk.part.metadata.schema.column(chunk.leaf.numbers[0]).max_definition_level:
-        return 0
-    statistics = chunk.metadata.statistics
-    if statistics is None or not statistics.has_null_count:
-        return None
-    if not statistics.null_count and chunk.leaf.path and chunk.leaf.sizes:
+    nulls = chunk.summary.nulls
+    if not nulls and chunk.leaf.path and chunk.leaf.sizes:
         return None  # pyarrow before 26 does not count a null or empty list of structs
-    return statistics.null_count
+    return None if nulls < 0 else nulls
 
 
-def _estimate_row_bytes(chunk: ColumnChunk) -> int:
-    """A dictionary hides the size of repeated text, so its least and greatest values count as well."""
+def _count_batch_rows(chunk: ColumnChunk, items: int) -> int:
+    """Return the rows that hold about `items` values. A dictionary hides the size of repeated text, so it is read."""
     assert chunk.leaf
-    total = 0
-    for metadata in map(chunk.part.groups[chunk.group].column, chunk.leaf.numbers):
-        value_bytes = 8
-        if metadata.physical_type.endswith("BYTE_ARRAY") and metadata.is_stats_set:
-            statistics = metadata.statistics
-            if statistics.has_min_max:
-                value_bytes += max(len(statistics.min_raw), len(statistics.max_raw))
-        total += max(metadata.num_values * value_bytes, metadata.total_uncompressed_size)
-    return max(8, total // chunk.rows)
+    rows, room = chunk.rows * items // chunk.estimate_items(), max(_EXPANDED_BYTES, 32 * items)
+    for column in chunk.leaf.numbers:
+        summary = chunk.part.footer.summarize(chunk.group, column)
+        if summary.has_text_dictionary and summary.values * summary.encoded_bytes > room:
+            longest = _find_longest_category(chunk.part.read_first_row(column, chunk.group))
+            rows = min(rows, chunk.rows * room // max(1, summary.values * longest))
+    return max(1, rows)
+
+
+def _find_longest_category(nested: Cells) -> int:
+    cells = _strip_nesting(nested)
+    if not pa.types.is_dictionary(cells.type):
+        return 0
+    return int(np.diff(to_utf8(cells.dictionary.cast(pa.large_binary())).offsets).max(initial=0))
 
 
 def _add_list_lengths(cells: Cells, lengths: _ListLengths) -> None:
@@ -397,7 +429,7 @@ def _add_list_lengths(cells: Cells, lengths: _ListLengths) -> None:
             level.add(None)
         if not is_list(lists.type):
             return
-        level |= set(pc.min_max(pc.list_value_length(lists)).as_py().values()) - {None}
+        level |= set(compute().min_max(compute().list_value_length(lists)).as_py().values()) - {None}
         cells = lists.flatten()
 
 

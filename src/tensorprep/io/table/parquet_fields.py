@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.table.arrow import (
     ArrowField,
     ArrowType,
     Cells,
+    cast,
+    compute,
     from_lists,
     is_list,
     list_offsets,
@@ -119,23 +120,24 @@ class ColumnEncoder:
             return cells
         leaf_type, spec = self.value_type, self.source.spec
         values = cells.flatten() if spec.ragged else cells
-        values = self._to_dictionary(values, leaf_type) if pa.types.is_dictionary(leaf_type) else values.cast(leaf_type)
+        convert = self._to_dictionary if pa.types.is_dictionary(leaf_type) else cast
+        values = convert(values, leaf_type)
         if pa.types.is_struct(self.field.type):
             return _in_structs(values, self.field.type)
         if spec.ragged:
             values = from_lists(list_offsets(cells), values, ~null_mask(cells))
         row_shape = [size or 0 for size in spec.shape[1:]]
-        return _nest(values, rows, [math.prod(row_shape)] if self._is_tensor else row_shape).cast(self.field.type)
+        return cast(_nest(values, rows, [math.prod(row_shape)] if self._is_tensor else row_shape), self.field.type)
 
     def _to_dictionary(self, cells: Cells, type: ArrowType) -> Cells:
         """A value that is not yet a category becomes one, after the others."""
         if self._categories is None:
             return cells.cast(type.value_type).dictionary_encode().cast(type)
         cells = cells.cast(pa.large_string())
-        codes = pc.index_in(cells, self._categories)
+        codes = compute().index_in(cells, self._categories)
         if codes.null_count > cells.null_count:
-            self._categories = pc.unique(pa.concat_arrays([self._categories, cells.drop_null()]))
-            codes = pc.index_in(cells, self._categories)
+            self._categories = pa.concat_arrays([self._categories, cells.drop_null()]).unique()
+            codes = compute().index_in(cells, self._categories)
         dictionary = self._categories.cast(type.value_type)
         return pa.DictionaryArray.from_arrays(codes.cast(type.index_type), dictionary, ordered=type.ordered)
 

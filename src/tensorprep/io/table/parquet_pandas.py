@@ -47,8 +47,8 @@ def read_pandas_metadata(parts: Sequence[ParquetPart]) -> PandasMetadata:
     ranges: list[_RangeIndex | None] = [None] * len(parts)
     for number, part in enumerate(parts):
         with suppress(*MALFORMED):
-            document = json.loads(part.metadata.metadata[b"pandas"])
-            ranges[number] = _find_range(document, part.metadata.num_rows)
+            document = json.loads(part.footer.key_values[b"pandas"])
+            ranges[number] = _find_range(document, part.footer.rows)
             index = index or [key for key in document["index_columns"] if isinstance(key, str) and part.has_column(key)]
             for entry in document["columns"]:
                 if (name := entry.get("field_name", entry["name"])) not in entries:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from tensorprep.io.registry import is_parquet
 from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.io.table.arrow import ArrowField, ArrowType, Cells, from_numpy, from_strings
 from tensorprep.io.table.parquet_encoding import MALFORMED
 from tensorprep.io.table.parquet_folders import list_parts, skip_empty_part
+from tensorprep.io.table.parquet_footer import Footer, open_parquet
 from tensorprep.io.table.parquet_types import Leaf, find_leaves
 from tensorprep.model.errors import FileError, error_context
 from tensorprep.model.source import positions_to_array
@@ -30,7 +30,6 @@ _PARTITION_TYPES = {
     r"(?i:true|false)": pa.bool_(),
     r"[0-9]{4}-[0-9]{2}-[0-9]{2}": pa.date32(),
 }
-_BUFFER_BYTES = 1 << 16
 _NULL_FIXED_LISTS = "Expected all lists to be of size|non-zero length null components"
 """What pyarrow before 26 says as it reads or writes one."""
 
@@ -43,13 +42,11 @@ class ParquetPart:
         if file.head.startswith(b"PARE"):
             raise FileError("this Parquet file is encrypted.", hint="Decrypt it with the tool that wrote it.")
         with _damage_errors():
-            opened = _open_parquet(file.open_stream())
-            self.metadata = opened.metadata
-            self._fastparquet = _read_fastparquet_entries(self.metadata)
+            opened = open_parquet(file)
+            self.footer = Footer(file, opened.metadata)
+            self._fastparquet = _read_fastparquet_entries(opened.metadata)
             self.leaves = find_leaves(self.read_schema() if self._fastparquet else opened.schema_arrow)
-            self.groups = [self.metadata.row_group(number) for number in range(self.metadata.num_row_groups)]
-            self._check_footer()
-        if self.metadata.num_rows != sum(group.num_rows for group in self.groups):
+        if self.footer.rows != sum(self.footer.group_rows):
             raise FileError("this Parquet file is damaged: its row groups do not add up to its number of rows.")
         self.partition: dict[str, Cells] = {}
         """The one value of each column that the file's path gives."""
@@ -71,7 +68,7 @@ class ParquetPart:
 
     def read_key_values(self) -> dict[str, str]:
         """Return the file's metadata. Arrow's schema lacks what Polars, or any writer as it closes, adds to it."""
-        pairs = (self.read_schema().metadata or {}) | (self.metadata.metadata or {})
+        pairs = (self.read_schema().metadata or {}) | self.footer.key_values
         pairs.pop(b"ARROW:schema", None)
         return {name.decode(errors=ERRORS): value.decode(errors=ERRORS) for name, value in pairs.items()}
 
@@ -93,9 +90,9 @@ class ParquetPart:
             return field.with_type(pa.dictionary(type.index_type, type.value_type, self.is_ordered(field.name)))
         return field
 
-    def _open(self, int96_unit: str) -> Any:
+    def _open(self, int96_unit: str, *, by_page: bool = True) -> Any:
         categoricals = list(filter(self.has_categories_in_pages, self._fastparquet))
-        return _open_parquet(self.file.open_stream(), self.metadata, int96_unit, categoricals)
+        return open_parquet(self.file, self.footer.metadata, int96_unit, categoricals, by_page=by_page)
 
     def imply_cells(self, key: str, rows: range, *, as_text: bool = False) -> Cells:
         """Return some rows of a column that the file does not store: a range, a partition's value, or nulls."""
@@ -106,9 +103,9 @@ class ParquetPart:
 
     def read_batches(self, leaf: Leaf, group: int, rows: int, int96_unit: str) -> Iterator[Cells]:
         """Yield a leaf's cells in one row group, still within their lists and structs."""
-        remaining = self.groups[group].num_rows
+        remaining = self.footer.group_rows[group]
         with error_context(self.file.name), _damage_errors():
-            reader = self._open(int96_unit).reader
+            reader = self._open(int96_unit, by_page=rows < remaining).reader
             for batch in reader.iter_batches(rows, [group], column_indices=leaf.numbers, use_threads=False):
                 cells = batch.column(0)
                 if self._fastparquet and cells.type != leaf.field.type:
@@ -121,19 +118,13 @@ class ParquetPart:
             if remaining:
                 raise pa.ArrowInvalid("a column does not have the rows that the footer gives")
 
-    def _check_footer(self) -> None:
-        """Raise for a column's damaged metadata, which would abort the process if it were asked for from Python.
-
-        Arrow checks it as it starts on a row group. The stream is closed, so that it stops before any data is read.
-        """
-        with self.file.open_stream() as stream:
-            reader = _open_parquet(stream, self.metadata).reader
-        for group in range(len(self.groups)):
-            try:
-                next(reader.iter_batches(1, [group], use_threads=False), None)
-            except ValueError as error:
-                if isinstance(error, pa.ArrowException):
-                    raise
+    def read_first_row(self, column: int, group: int) -> Cells:
+        """Return the first cell of a column of text as a categorical, which brings the whole dictionary with it."""
+        with error_context(self.file.name), _damage_errors():
+            reader = open_parquet(self.file, self.footer.metadata, dictionaries=[column]).reader
+            for batch in reader.iter_batches(1, [group], column_indices=[column], use_threads=False):
+                return batch.column(0)
+        return pa.nulls(0)
 
 
 def _retype(cells: Cells, type: ArrowType) -> Cells:
@@ -150,21 +141,6 @@ def _read_fastparquet_entries(metadata: Any) -> dict[str, dict[str, Any]]:
             entries = {str(entry["name"]): entry for entry in json.loads(metadata.metadata[b"pandas"])["columns"]}
             return {column.path: entries[column.path] for column in metadata.schema if column.path in entries}
     return {}
-
-
-def _open_parquet(
-    stream: IO[bytes], metadata: Any = None, int96_unit: str = "us", dictionaries: Sequence[str] | None = None
-) -> Any:
-    """With a buffer and no reading ahead, Arrow holds a page at a time and not a whole row group."""
-    return pq.ParquetFile(
-        stream,
-        metadata=metadata,
-        read_dictionary=dictionaries,
-        buffer_size=_BUFFER_BYTES,
-        pre_buffer=False,
-        coerce_int96_timestamp_unit=int96_unit,
-        page_checksum_verification=True,
-    )
 
 
 @contextmanager
@@ -207,7 +183,7 @@ def open_parts(table: InputFile | InputFolder) -> list[ParquetPart]:
     if not parts:
         raise FileError("all of its parts are empty files.")
     _add_partitions(parts)
-    return [part for part in parts.values() if part.metadata.num_rows] or list(parts.values())[:1]
+    return [part for part in parts.values() if part.footer.rows] or list(parts.values())[:1]
 
 
 def _add_partitions(parts: dict[str, ParquetPart]) -> None:

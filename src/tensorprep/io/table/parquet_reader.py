@@ -67,13 +67,15 @@ class _TableReader:
             part.ranges = ranges
         self.keys, self.index_keys = _list_columns(parts), self._pandas.index_keys
         self._number_dictionaries = _find_number_dictionaries(parts[0])
-        self._class_names = [read_class_names(part.metadata.metadata or {}) for part in parts]
+        self._class_names = [read_class_names(part.footer.key_values) for part in parts]
 
     def describe_file(self) -> ParquetEncoding:
         first = self.parts[0]
-        codecs = [group.column(0).compression for group in first.groups[:1] if group.num_columns]
-        frame = ParquetFrame(first.read_key_values(), self.keys, self.index_keys, first.metadata.num_rows)
-        return ParquetEncoding("parquet", compressed=codecs not in ([], ["UNCOMPRESSED"]), frame=frame)
+        metadata = first.footer.metadata
+        is_empty = not (metadata.num_row_groups and metadata.num_columns)
+        compressed = not is_empty and metadata.row_group(0).column(0).compression != "UNCOMPRESSED"
+        frame = ParquetFrame(first.read_key_values(), self.keys, self.index_keys, first.footer.rows)
+        return ParquetEncoding("parquet", compressed=compressed, frame=frame)
 
     def read_column(self, key: str, stored_key: str, asked: DType | None) -> Variable:
         subject, cells = f"{self._name}: '{key}'", ParquetCells(stored_key, self.parts, as_text=asked == TEXT)
@@ -125,7 +127,7 @@ class _TableReader:
 def _find_number_dictionaries(part: ParquetPart) -> Mapping[str, ArrowType]:
     """Return the dictionary types that the file declares. Arrow reads those that are not of text as plain columns."""
     with suppress(FileError, KeyError):
-        schema = decode_schema((part.metadata.metadata or {})[b"ARROW:schema"])
+        schema = decode_schema(part.footer.key_values[b"ARROW:schema"])
         return {field.name: field.type for field in schema if pa.types.is_dictionary(field.type)}
     return {}
 

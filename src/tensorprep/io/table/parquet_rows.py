@@ -10,13 +10,14 @@ from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.io.table.arrow import (
     ArrowField,
     ArrowType,
     Cells,
+    cast,
+    compute,
     is_list,
     list_offsets,
     null_mask,
@@ -42,7 +43,7 @@ def pack_rows(cells: Cells) -> Ragged:
     return Ragged(packed.data, packed.offsets, ~null_mask(rows) if rows.null_count else None)
 
 
-def unpack_rows(rows: Cells, type: ArrowType, to_dictionary: ToDictionary = pc.cast) -> Cells:
+def unpack_rows(rows: Cells, type: ArrowType, to_dictionary: ToDictionary = cast) -> Cells:
     """Return the cells that `pack_rows` was given, from its result as Arrow's lists of bytes."""
     binary = _to_binary(list_offsets(rows), to_numpy(rows.flatten(), np.dtype(np.uint8)))
     return _unpack(with_nulls(binary, null_mask(rows)), pa.field("", type), to_dictionary)
@@ -125,7 +126,7 @@ def _join_items(items: Cells, offsets: Array) -> Cells:
     """Return one binary value for each run of binary items."""
     content = to_utf8(items, b"")
     lengths = np.where(null_mask(items), -1, np.diff(content.offsets)).astype(_LENGTH)
-    return pc.binary_join_element_wise(
+    return compute().binary_join_element_wise(
         _to_binary(np.arange(len(offsets)) * _LENGTH.itemsize, np.diff(offsets).astype(_LENGTH)),
         _to_binary(offsets * _LENGTH.itemsize, lengths),
         _to_binary(content.offsets[offsets], content.data),

@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import inspect
 import json
+import os
 import re
-from collections import Counter
+import threading
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tensorprep.engine.runtime.context import note
+from tensorprep.engine.runtime.context import budget, note, ordered_map
 from tensorprep.io.registry import Output
-from tensorprep.io.table.arrow import Cells, take
+from tensorprep.io.table.arrow import Cells, null_mask, take, to_numpy
 from tensorprep.io.table.batches import Batch
 from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX, ParquetEncoding, ParquetFrame
 from tensorprep.io.table.parquet_fields import ColumnEncoder, merge_cells, merge_fields
@@ -31,6 +34,9 @@ from tensorprep.model.table import ROWS, HeaderCell
 from tensorprep.model.text import ERRORS
 
 _ROW_GROUP_BYTES = 16 << 20
+_OVERLAP_BUDGET = 8 * _ROW_GROUP_BYTES
+"""From this budget on, the next row group is gathered while one is being encoded."""
+_SAMPLE_ROWS = 1 << 15
 _CODECS = {None: "snappy", "none": "none", "fast": "snappy", "small": "zstd"}
 _MAX_NAMED_COLUMNS = 4096
 """The footer describes each column of each row group, and is held in memory, so a wider matrix stays one column."""
@@ -47,26 +53,54 @@ def write_parquet(bundle: Bundle, output: Output) -> None:
     pieces = _arrange(table, encoders)
     columns = [column for piece in pieces for column in piece.columns]
     schema = pa.schema([column.field for column in columns], _make_metadata(table, encoders, columns))
-    options = _choose_options(schema, output.options.compress)
-    with open(output.path, "wb") as file, pq.ParquetWriter(file, schema, **options) as writer:
-        for group in _group_batches(table.read_batches([each.source for each in encoders]), pieces, schema):
-            try:
+    groups = _group_batches(table.read_batches([each.source for each in encoders]), pieces, schema)
+    first = next(groups, [])
+    options = _choose_options(pa.Table.from_batches(first, schema), output.options.compress)
+    with pa.OSFile(os.fsencode(output.path), "wb") as file:
+        _write_groups(pq.ParquetWriter(file, schema, **options), chain([first] if first else [], groups))
+
+
+def _write_groups(writer: Any, groups: Iterable[list[Any]]) -> None:
+    """Write each list of record batches as a row group and empty it, and then close the writer."""
+    in_use = threading.Lock()  # a failure elsewhere must not close the writer under the thread that is using it
+
+    def write(group: list[Any]) -> None:
+        try:
+            with in_use:
                 writer.write_table(pa.Table.from_batches(group), row_group_size=sum(map(len, group)))
-            except pa.ArrowNotImplementedError as error:
-                refuse_old_pyarrow(error)
-                raise
-            group.clear()
+        except pa.ArrowNotImplementedError as error:
+            refuse_old_pyarrow(error)
+            raise
+        group.clear()
+
+    overlaps = budget().total >= _OVERLAP_BUDGET
+    try:
+        deque(ordered_map(write, groups, serial=True) if overlaps else map(write, groups), maxlen=0)
+    finally:
+        with in_use:
+            writer.close()
 
 
-def _choose_options(schema: Any, compress: str | None) -> dict[str, Any]:
-    # Floats seldom repeat, so trying a dictionary on them only costs time.
-    repeating = [field.name for field in schema if not (field.type.num_fields or pa.types.is_floating(field.type))]
+def _choose_options(first_group: Any, compress: str | None) -> dict[str, Any]:
+    """Only plain and dictionary encodings are used, as common readers refuse or misread the others."""
+    schema = first_group.schema
+    repeating = [name for name, cells in zip(schema.names, first_group.columns, strict=True) if _repeats(cells)]
     options = {"compression": _CODECS[compress], "use_dictionary": repeating, "write_page_checksum": True}
     if any(re.search("struct<.*(string|binary)_view", str(type)) for type in schema.types):
         options["write_batch_size"] = INT32_MAX  # Arrow cannot cut these in pages
         if "max_rows_per_page" in inspect.signature(pq.ParquetWriter).parameters:
             options["max_rows_per_page"] = INT32_MAX
     return options
+
+
+def _repeats(column: Any) -> bool:
+    """Return whether a dictionary is worth trying. On numbers that seldom repeat, it takes longer than all the rest."""
+    type = column.type
+    if not pa.types.is_primitive(type) or type in (pa.bool_(), pa.null()) or not len(column):
+        return not type.num_fields
+    sample = pa.concat_arrays(column.slice(0, _SAMPLE_ROWS).chunks)
+    values = np.sort(to_numpy(sample, np.dtype(f"u{type.byte_width}"))[~null_mask(sample)])
+    return bool(np.count_nonzero(values[1:] != values[:-1]) < len(values) // 2)
 
 
 class _Piece(Protocol):
