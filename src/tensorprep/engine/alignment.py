@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from tensorprep.engine.executors.partition import make_selector
+from tensorprep.engine.executors.partition import select_each
 from tensorprep.engine.executors.select import select
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
@@ -61,15 +61,16 @@ class Alignment(NamedTuple):
 
     def select_parts(self, selections: Sequence[Positions], *, alone: bool = False) -> Sequence[Bundle]:
         """Return what `select` does for each of the selections, computing no array more than once."""
-        selector_for = cache(lambda source, axis: make_selector(source.resolve(), axis, len(selections)))
+        selector_for = cache(lambda source, axis: select_each(source.resolve(), axis, selections))
 
-        def move(positions: Positions, axes: tuple[int, ...], source: Source) -> Source:
-            source = selector_for(source, axes[0])(positions)
+        def move(number: int, axes: tuple[int, ...], source: Source) -> Source:
+            source = selector_for(source, axes[0])(number)
             for axis in axes[1:]:
-                source = select(source, positions, axis)
+                source = select(source, selections[number], axis)
             return source
 
-        return map_sequence(lambda positions: self._apply(partial(move, positions), positions, alone), selections)
+        numbers = range(len(selections))
+        return map_sequence(lambda number: self._apply(partial(move, number), selections[number], alone), numbers)
 
     def _apply(self, move: Move, positions: Positions | None, alone: bool) -> Bundle:
         """Return the bundle with every follower moved. `positions` is None while planning."""

@@ -3,22 +3,97 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 
+import numpy as np
+
+from tensorprep.backend import blocks
+from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, to_canonical, to_coo
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import row_sparse_from_rows, select, split_row_sparse
 from tensorprep.engine.executors.transpose import transpose
+from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.runtime.spool import Spool
+from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.cache import Cached, cache_unless_random_access
+from tensorprep.engine.sources.positions import is_increasing, positions_in_range
+from tensorprep.engine.sources.streams import (
+    groups_with_offsets,
+    has_long_rows,
+    join_group,
+    merge_small_blocks,
+    split_block,
+)
+from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import INT64_MAX
-from tensorprep.model.source import Access, Positions, Source
+from tensorprep.model.source import Access, Positions, Source, positions_to_array
+from tensorprep.model.tensors import Array, Block
 
 Selector = Callable[[Positions], Source]
 FEW_PARTS = 8
 """For so many parts, a pass over the array for each costs less than sorting it."""
 _FEW_DENSE_PARTS = 32
 _MAX_INDEXED_LENGTH = 1 << 29
+_BLOCKS_PER_RUN = 8
+_PAGE_BYTES = 4096
+
+
+def select_each(source: Source, axis: int, parts: Sequence[Positions]) -> Callable[[int], Source]:
+    """Return a function that gives `select(source, parts[number], axis)`, for being called with every number."""
+    if isinstance(source, Utf8Column):
+        select_bytes = select_each(source.byte_rows, 0, parts)
+        return lambda number: source.with_byte_rows(select_bytes(number))
+    if axis == source.spec.major and _is_worth_distributing(source, parts):
+        return _Distributed(source, parts).select_part
+    selector = make_selector(source, axis, len(parts))
+    return lambda number: selector(parts[number])
+
+
+def _is_worth_distributing(source: Source, parts: Sequence[Positions]) -> bool:
+    """Return whether the parts ascend, and are so interleaved that each would take a pass of its own."""
+    spec = source.spec
+    length = source.shape[spec.major or 0]
+    if len(parts) <= FEW_PARTS or has_long_rows(spec) or sum(map(len, parts)) > length:
+        return False
+    is_small = spec.nbytes is not None and spec.nbytes <= budget().total // 8
+    has_wide_rows = spec.nbytes is not None and spec.nbytes >= _PAGE_BYTES * length
+    if source.access is Access.RANDOM and (is_small or has_wide_rows):
+        return False
+    rows_spanned = sum(int(part[-1]) - int(part[0]) + 1 for part in parts if len(part))
+    return rows_spanned > FEW_PARTS * length and all(map(is_increasing, parts))
+
+
+class _Distributed:
+    """An array that is read once, in runs. Each run is kept with its rows in the order of their parts."""
+
+    def __init__(self, source: Source, parts: Sequence[Positions]) -> None:
+        self._source, self._parts = source, parts
+        self._spool = Spool()
+
+    @cached_property
+    def _runs(self) -> list[tuple[Block, Array]]:
+        """The rows of each run, and where each part starts in them."""
+        runs = []
+        items = min(budget().run_items, _BLOCKS_PER_RUN * budget().block_items)
+        for start, group in groups_with_offsets(self._source.blocks(), items):
+            run = join_group(group)
+            wanted = [positions_in_range(part, start, start + blocks.length(run)) for part in self._parts]
+            rows = blocks.take(run, np.concatenate(list(map(positions_to_array, wanted))))
+            runs.append((rows.map_arrays(self._spool.store), offsets_from_counts(np.array(list(map(len, wanted))))))
+        return runs
+
+    def select_part(self, number: int) -> Source:
+        def read_slices() -> Iterator[Block]:
+            for rows, starts in self._runs:
+                start, stop = starts[number : number + 2].tolist()
+                if start < stop:
+                    yield from split_block(blocks.cut(rows, start, stop), budget().block_items)
+
+        spec = self._source.spec.with_size(self._source.spec.major or 0, len(self._parts[number]))
+        return Streamed(spec, lambda: merge_small_blocks(read_slices(), budget().cache_items))
 
 
 def make_selector(source: Source, axis: int, uses: int) -> Selector:
