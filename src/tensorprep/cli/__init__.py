@@ -8,6 +8,8 @@ def main() -> None:
     # Start-up is much of a short command. Nothing here uses BLAS, whose threads are slow to start,
     # and imports make many objects and no garbage.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Arrow's own allocator would keep a second heap beside NumPy's, which takes about 80 MiB more.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     gc.disable()
     from tensorprep.cli.process import run_process
 
