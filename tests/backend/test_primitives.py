@@ -283,13 +283,12 @@ def test_long_rows_of_a_group_are_added_in_order(rng):
 
 
 @given(RNGS, st.sampled_from(["float32", "float64"]), st.sampled_from([1, 7, 8, 21, 64, 75]))
-def test_products_are_added_in_order_in_either_layout(rng, dtype, width):
+def test_sparse_products_are_added_in_order(rng, dtype, width):
     left = (rng.normal(size=(6, 30)) * (rng.random((6, 30)) < 0.5)).astype(dtype)
     right = rng.normal(size=(30, width)).astype(dtype)
     expected = np.cumsum(left[:, :, None] * right, axis=1)[:, -1]
-    dense, sparse = (products.multiply(block, right) for block in (Dense(left), blocks.dense_to_csr(Dense(left))))
-    assert_array_equal(dense, sparse)
-    np.testing.assert_allclose(dense, expected, atol=0 if native.kernels else 1e-5, rtol=0)
+    product = products.multiply(blocks.dense_to_csr(Dense(left)), right)
+    np.testing.assert_allclose(product, expected, atol=0 if native.kernels else 1e-5, rtol=0)
 
 
 def random_csr(rng, dtype="float32", index_dtype="int32"):

@@ -18,7 +18,7 @@ from tensorprep.backend.arrays import on_host, view_as_bytes
 from tensorprep.backend.buckets import Buckets, SortedEntries, record_key_dtype
 from tensorprep.model.dtypes import DType, format_dtype, index_dtype
 from tensorprep.model.spec import Shape
-from tensorprep.model.tensors import Array, Compressed, Dense
+from tensorprep.model.tensors import Array, Compressed
 
 _HUGE_PAGE = 2 << 20
 
@@ -238,13 +238,10 @@ def _shrink(buffer: Array, count: int) -> Array:
     return buffer
 
 
-def multiply(left: Dense | Compressed, right: Array) -> Array:
+def multiply(left: Compressed, right: Array) -> Array:
     product = np.empty((left.shape[0], right.shape[1]), right.dtype)
-    if isinstance(left, Dense):
-        kernels.multiply_dense(view_as_bytes(left.data), right, product)
-    else:
-        structure = view_as_bytes(left.indices), left.indices.itemsize, left.indptr.astype(np.int64, copy=False)
-        kernels.multiply_compressed(view_as_bytes(left.data), *structure, right, product)
+    structure = view_as_bytes(left.indices), left.indices.itemsize, left.indptr.astype(np.int64, copy=False)
+    kernels.multiply_compressed(view_as_bytes(left.data), *structure, right, product)
     return product
 
 

@@ -1,4 +1,7 @@
-"""The product of a block and a dense matrix. All but CuPy's own add each cell's terms in ascending order."""
+"""The product of a block and a dense matrix. All but CuPy's own add each cell's terms in ascending order.
+
+On the CPU, dense blocks of floats go to `blas` instead.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from tensorprep.model.tensors import Array, Compressed, Dense
 def multiply(left: Dense | Compressed, right: Array) -> Array:
     """Return `left @ right` for a dense or canonical CSR block of the same dtype as `right`."""
     left = left.map_arrays(lambda array: to_device_of(array, right))
-    if right.dtype in native.FLOATS and native.supports(left.data, right):
+    if isinstance(left, Compressed) and right.dtype in native.FLOATS and native.supports(left.data, right):
         return native.multiply(left, right)
     xp = array_module(right)
     if on_host(right):

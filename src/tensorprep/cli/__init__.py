@@ -5,7 +5,7 @@ import os
 
 
 def main() -> None:
-    # Start-up is much of a short command. Nothing here uses BLAS, whose threads are slow to start,
+    # Start-up is much of a short command. BLAS runs on our threads and its own are slow to start,
     # and imports make many objects and no garbage.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Arrow's own allocator would keep a second heap beside NumPy's, which takes about 80 MiB more.

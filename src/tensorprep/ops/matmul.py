@@ -25,6 +25,10 @@ class Matmul(ArrayOp):
 
     One of the two may be sparse, and the result is dense. Integers give int64. With an adjacency matrix on the left,
     --repeat 3 propagates features over three hops.
+
+    Dense floats are multiplied by BLAS, which gives the same bytes on any threads and budget, but not on every
+    machine. A sum of n products then differs from a sparse factor's by at most n x epsilon x the sum of their
+    magnitudes, where epsilon is 2^-23 for float32 and 2^-52 for float64, and twice that for complex numbers.
     """
 
     name = "matmul"

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from tensorprep.backend import blocks, fused
+from tensorprep.backend import blas, blocks, fused
 from tensorprep.backend.arrays import array_module, to_device_of
 from tensorprep.backend.casting import convert
 from tensorprep.backend.masks import all_true
@@ -21,6 +22,7 @@ from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.sources.basic import Streamed, empty_on_device
 from tensorprep.engine.sources.cache import Cached, cache_unless_rereadable
+from tensorprep.engine.sources.cursor import Cursor
 from tensorprep.engine.sources.streams import block_spans, split_block, with_offsets
 from tensorprep.model.dtypes import INT64_MAX, DType, is_exact, is_inexact, is_integer
 from tensorprep.model.errors import DataError
@@ -42,9 +44,7 @@ def matmul(left: Source, right: Source) -> Source:
     left = to_layout(left, "csr") if left.spec.sparse else left
     height, width = right.shape
     column_bytes = max(height, 1) * max(dtype.itemsize, 4)
-    most = min(
-        max(1, budget().device_total // 4 // column_bytes), max(1, budget().row_items // blocks.item_weight(dtype))
-    )
+    most = _panel_width(left, dtype, column_bytes)
     if width <= most:
         return _multiply_rows(left, right, dtype)
     budget().require(2 * column_bytes, f"a column of {height:,} values", on_device=True)
@@ -53,9 +53,42 @@ def matmul(left: Source, right: Source) -> Source:
     return concat(panels, 1)
 
 
+def _working_dtype(dtype: DType) -> DType:
+    return np.promote_types(dtype, np.float32) if is_inexact(dtype) else dtype
+
+
+def _find_tile(left: Source, dtype: DType) -> blas.Tile | None:
+    """Return the shape of the tiles, if the product is one for BLAS."""
+    if left.spec.sparse or not is_inexact(dtype) or runtime().device.gpu:
+        return None
+    return blas.choose_tile(left.shape[1], _working_dtype(dtype))
+
+
+def _panel_width(left: Source, dtype: DType, column_bytes: int) -> int:
+    """Return how many columns of the right factor to take at a time, for it and for rows of the product to fit."""
+    held, items = budget().device_total // 4 // column_bytes, budget().row_items // blocks.item_weight(dtype)
+    tile = _find_tile(left, dtype)
+    if tile is None:
+        return max(1, min(held, items))
+    rows = max(1, min(tile.rows, left.shape[0]))
+    most = min(held, max(items, blas.TILE_BYTES // _working_dtype(dtype).itemsize) // rows)
+    return max(1, most // tile.columns) * tile.columns
+
+
 def _multiply_rows(left: Source, right: Source, dtype: DType) -> Source:
     spec = Spec("dense", (left.shape[0], right.shape[1]), dtype)
-    working = np.promote_types(dtype, np.float32) if is_inexact(dtype) else dtype
+    working, tile = _working_dtype(dtype), _find_tile(left, dtype)
+
+    def produce_in_tiles(tile: blas.Tile) -> Iterator[Block]:
+        factor = _load_factor(right, working, by_columns=True)
+
+        def multiply_block(block: Block) -> Dense:
+            product = blas.multiply(_require_finite(block.data).astype(working, copy=False), factor)
+            return Dense(_round_to(dtype, product))
+
+        most = budget().block_items
+        for product in device_map(multiply_block, _cut_at_tiles(left, tile.rows, most // max(right.shape[1], 1))):
+            yield from split_block(product, most)
 
     def produce() -> Iterator[Block]:
         factor = _load_factor(right, working)
@@ -71,7 +104,16 @@ def _multiply_rows(left: Source, right: Source, dtype: DType) -> Source:
         parts = (part for block in left.blocks() for part in _split_for_product(block, right.shape[1], working))
         return device_map(multiply_block, parts)
 
-    return Streamed(spec, produce)
+    return Streamed(spec, partial(produce_in_tiles, tile) if tile else produce)
+
+
+def _cut_at_tiles(source: Source, tile_rows: int, most: int) -> Iterator[Block]:
+    """Yield as many whole tiles as make `most` rows, or one. Only a tile that lies in several blocks is copied."""
+    cursor, start = Cursor.over(source.blocks()), 0
+    while (end := cursor.piece_end(start)) > start:
+        stop = start + max(1, min(end - start, most) // tile_rows) * tile_rows
+        yield cursor.read(start, stop)
+        start = stop
 
 
 def _split_for_product(block: Block, width: int, dtype: DType) -> Iterator[Block]:
@@ -83,10 +125,13 @@ def _split_for_product(block: Block, width: int, dtype: DType) -> Iterator[Block
     return (blocks.cut(block, *span) for span in block_spans(blocks.length(block), max(1, most // max(width, 1))))
 
 
-def _load_factor(source: Source, dtype: DType) -> Array:
+def _load_factor(source: Source, dtype: DType, *, by_columns: bool = False) -> Array:
     """Return the matrix in memory of its own, whose large pages make random rows quicker to reach than a file's."""
     budget().require(math.prod(source.shape) * dtype.itemsize, "holding the right factor", on_device=True)
-    factor = empty_for_lookups(source.shape, dtype, empty_on_device(source.spec.dtype))
+    if by_columns:
+        factor = np.empty(source.shape, dtype, order="F")
+    else:
+        factor = empty_for_lookups(source.shape, dtype, empty_on_device(source.spec.dtype))
 
     def copy_rows(item: tuple[int, Block]) -> None:
         start, rows = item[0], _require_finite(item[1].data)
