@@ -329,13 +329,6 @@ static void multiply_compressed(Bytes values, Bytes indices, size_t index_width,
     });
 }
 
-template <class Number>
-static void multiply_dense(Bytes left, Matrix<const Number> right, Matrix<Number> product) {
-    require(left.size() == product.shape(0) * right.shape(0) * sizeof(Number) && right.shape(1) == product.shape(1),
-            "sizes differ");
-    tp::multiply_dense(left.data(), product.shape(0), right.data(), right.shape(0), right.shape(1), product.data());
-}
-
 static void transpose(Bytes matrices, size_t width, size_t rows, size_t columns, OutBytes flipped) {
     const size_t step = rows * columns * width;
     require(flipped.size() == matrices.size() && (step ? matrices.size() % step : matrices.size()) == 0, "sizes differ");
@@ -475,7 +468,6 @@ DEFINE_MODULE(MODULE_NAME, module) {
         module.def("shift_and_divide", shift_and_divide<Float>, in, in, in, in, in, out, Unlocked());
         module.def("multiply_compressed", multiply_compressed<Float>, in, in, in, in, out, out, Unlocked());
         module.def("scale_entries", scale_entries<Float>, in, in, in, in, in, out, Unlocked());
-        module.def("multiply_dense", multiply_dense<Float>, in, out, out, Unlocked());
     };
     define_for(float{});
     define_for(double{});

@@ -1,4 +1,4 @@
-// Matrix products that add each cell's terms in ascending order, so that sparse and dense factors agree exactly.
+// The product of a sparse and a dense matrix, which adds each cell's terms in ascending order.
 #pragma once
 
 #include <algorithm>
@@ -13,35 +13,32 @@ struct Lanes {
     static constexpr size_t COUNT = 32 / sizeof(Number);
 };
 
-// `Rows` rows of the product, each in `Vectors` registers, from `column` on. `terms` calls its argument for each term.
-template <class Number, size_t Rows, size_t Vectors, class Terms>
-void multiply_tile(Terms terms, size_t column, size_t width, Number* product) {
+// Part of a row of the product, in `Vectors` registers, from `column` on. `terms` calls its argument for each term.
+template <class Number, size_t Vectors, class Terms>
+void multiply_columns(Terms terms, size_t column, Number* product) {
     using Vector = typename Lanes<Number>::Vector;
-    Vector sums[Rows][Vectors] = {};
-    terms([&](auto factor_of_row, const Number* right_row) {
+    Vector sums[Vectors] = {};
+    terms([&](Number factor, const Number* right_row) {
         const auto* right = reinterpret_cast<const Vector*>(right_row + column);
-        for (size_t i = 0; i < Rows; ++i)
-            for (size_t j = 0; j < Vectors; ++j) sums[i][j] += factor_of_row(i) * right[j];
+        for (size_t j = 0; j < Vectors; ++j) sums[j] += factor * right[j];
     });
-    for (size_t i = 0; i < Rows; ++i)
-        for (size_t j = 0; j < Vectors; ++j) reinterpret_cast<Vector*>(product + i * width + column)[j] = sums[i][j];
+    for (size_t j = 0; j < Vectors; ++j) reinterpret_cast<Vector*>(product + column)[j] = sums[j];
 }
 
-template <class Number, size_t Rows, size_t Vectors, class Terms>
-void multiply_rows(Terms terms, size_t width, Number* product) {
-    constexpr size_t LANES = Lanes<Number>::COUNT;
+template <class Number, class Terms>
+void multiply_row(Terms terms, size_t width, Number* product) {
+    constexpr size_t LANES = Lanes<Number>::COUNT, VECTORS = 8;
     size_t column = 0;
-    for (; column + Vectors * LANES <= width; column += Vectors * LANES) {
-        multiply_tile<Number, Rows, Vectors>(terms, column, width, product);
+    for (; column + VECTORS * LANES <= width; column += VECTORS * LANES) {
+        multiply_columns<Number, VECTORS>(terms, column, product);
     }
-    for (; column + LANES <= width; column += LANES) multiply_tile<Number, Rows, 1>(terms, column, width, product);
+    for (; column + LANES <= width; column += LANES) multiply_columns<Number, 1>(terms, column, product);
     if (column == width) return;
-    Number sums[Rows][LANES] = {};
-    terms([&](auto factor_of_row, const Number* right_row) {
-        for (size_t i = 0; i < Rows; ++i)
-            for (size_t j = column; j < width; ++j) sums[i][j - column] += factor_of_row(i) * right_row[j];
+    Number sums[LANES] = {};
+    terms([&](Number factor, const Number* right_row) {
+        for (size_t j = column; j < width; ++j) sums[j - column] += factor * right_row[j];
     });
-    for (size_t i = 0; i < Rows; ++i) std::copy_n(sums[i], width - column, product + i * width + column);
+    std::copy_n(sums, width - column, product + column);
 }
 
 // The rows of `right` are met in no order, so each is fetched a few entries ahead.
@@ -58,24 +55,11 @@ void multiply_compressed(const uint8_t* values, const uint8_t* indices, size_t c
             for (size_t k = start; k < stop; ++k) {
                 const Number* later = right + load<Index>(indices, std::min(k + AHEAD, count - 1)) * width;
                 for (size_t byte = 0; byte < fetched; byte += 64) __builtin_prefetch((const char*)later + byte);
-                add([&](size_t) { return load<Number>(values, k); }, right + load<Index>(indices, k) * width);
+                add(load<Number>(values, k), right + load<Index>(indices, k) * width);
             }
         };
-        multiply_rows<Number, 1, 8>(terms, width, product + row * width);
+        multiply_row(terms, width, product + row * width);
     }
-}
-
-template <class Number>
-void multiply_dense(const uint8_t* left, size_t rows, const Number* right, size_t height, size_t width,
-                    Number* product) {
-    size_t row = 0;
-    const auto terms = [&](auto add) {
-        for (size_t k = 0; k < height; ++k) {
-            add([&](size_t i) { return load<Number>(left, (row + i) * height + k); }, right + k * width);
-        }
-    };
-    for (; row + 4 <= rows; row += 4) multiply_rows<Number, 4, 2>(terms, width, product + row * width);
-    for (; row < rows; ++row) multiply_rows<Number, 1, 2>(terms, width, product + row * width);
 }
 
 }  // namespace tensorprep
