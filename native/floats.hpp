@@ -52,6 +52,15 @@ inline std::uint16_t float_to_bfloat(uint32_t bits) {
 
 inline uint32_t bfloat_to_float(std::uint16_t bits) { return uint32_t(bits) << 16; }
 
+// Adding one to an exponent that is all ones carries into the sign.
+template <class Bits>
+bool all_finite(const uint8_t* values, size_t count) {
+    constexpr Bits unit = Bits{1} << (sizeof(Bits) == 4 ? 23 : 52), sign = Bits{1} << (8 * sizeof(Bits) - 1);
+    Bits carried = 0;
+    for (size_t i = 0; i < count; ++i) carried |= (load<Bits>(values, i) & (sign - unit)) + unit;
+    return !(carried & sign);
+}
+
 template <class From, class To, To (*Cast)(From)>
 void cast_all(const uint8_t* __restrict values, size_t count, uint8_t* __restrict results) {
     for (size_t i = 0; i < count; ++i) store(results, i, Cast(load<From>(values, i)));

@@ -382,6 +382,12 @@ static void cast_floats(Bytes values, OutBytes results) {
     tp::cast_all<From, To, Cast>(values.data(), values.size() / sizeof(From), results.data());
 }
 
+static bool all_finite(Bytes values, size_t width) {
+    bool finite = false;
+    tp::with_key(width, [&](auto bits) { finite = tp::all_finite<decltype(bits)>(values.data(), values.size() / width); });
+    return finite;
+}
+
 static void set_bits(Bytes ids, size_t width, Vector<uint64_t> words) {
     tp::with_index(width, [&](auto index) {
         tp::set_bits<decltype(index)>(ids.data(), ids.size() / width, words.data(), words.size());
@@ -481,6 +487,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("float16_to_float32", cast_floats<uint16_t, uint32_t, tp::half_to_float>, in, out, Unlocked());
     module.def("float32_to_bfloat16", cast_floats<uint32_t, uint16_t, tp::float_to_bfloat>, in, out, Unlocked());
     module.def("bfloat16_to_float32", cast_floats<uint16_t, uint32_t, tp::bfloat_to_float>, in, out, Unlocked());
+    module.def("all_finite", all_finite, in, in, Unlocked());
     module.def("set_bits", set_bits, in, in, out, Unlocked());
     module.def("rank_bits", rank_bits, in, in, in, in, out, in, Unlocked());
     nb::class_<IdTable>(module, "IdTable")

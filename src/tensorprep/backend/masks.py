@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from tensorprep.backend import fused
-from tensorprep.backend.arrays import on_host
+from tensorprep.backend import fused, native
+from tensorprep.backend.arrays import array_module, on_host
 from tensorprep.model.tensors import Array
 
 
@@ -25,3 +25,9 @@ def any_true(mask: Array) -> bool:
 
 def all_true(mask: Array) -> bool:
     return bool(mask.all()) if on_host(mask) else not any_true(~mask)
+
+
+def all_finite(values: Array) -> bool:
+    if values.dtype in native.FLOATS and native.supports(values):
+        return native.all_finite(values)
+    return all_true(array_module(values).isfinite(values))

@@ -304,6 +304,10 @@ def try_cast_floats(values: Array, dtype: DType) -> Array | None:
     return results
 
 
+def all_finite(floats: Array) -> bool:
+    return kernels.all_finite(view_as_bytes(floats), floats.itemsize)
+
+
 def empty_in_huge_pages(count: int, dtype: DType) -> Array:
     """Return memory that starts at a huge page, which spares page faults, and TLB misses where access is random."""
     nbytes = count * dtype.itemsize

@@ -15,7 +15,16 @@ import numpy as np
 
 from tensorprep.backend import native
 from tensorprep.backend.arrays import array_module, on_host
-from tensorprep.backend.segments import Fold, Term, fold_at, repeat_segments, segment_ids, segment_sums, sum_terms
+from tensorprep.backend.segments import (
+    Fold,
+    Term,
+    fold_at,
+    repeat_segments,
+    segment_ids,
+    segment_lengths,
+    segment_sums,
+    sum_terms,
+)
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, is_exact
 from tensorprep.model.tensors import Array, B, Block, Compressed, Dense
 
@@ -66,6 +75,8 @@ def fold_block(block: Block, axis: int, accumulator: Accumulator) -> Array:
     block, accumulator = _prepared(block, accumulator)
     if not isinstance(block, Compressed):
         return _fold_dense(block.data, axis, accumulator)
+    if accumulator.term == "nonzero" and on_host(block.data) and (block.data != 0).all():  # as a rule, none is stored
+        return segment_lengths(block.indptr).astype(np.float64)
     if isinstance(accumulator.term, str):
         return segment_sums(block.data, block.indptr, accumulator.term, accumulator.centers)
     totals = accumulator.start(len(block.indptr) - 1, block.data)

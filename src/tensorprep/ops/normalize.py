@@ -11,7 +11,8 @@ import numpy as np
 
 from tensorprep.backend.arrays import array_module, positions_on_device_of, to_device_of, to_host
 from tensorprep.backend.compressed import divide_rows, scale_entries
-from tensorprep.backend.masks import all_true, any_true, first_true
+from tensorprep.backend.masks import any_true, first_true
+from tensorprep.backend.native import all_finite
 from tensorprep.backend.totals import Accumulator, shift_and_divide
 from tensorprep.engine.executors.elementwise import broadcast_block_totals, broadcast_totals, converted_spec, map_values
 from tensorprep.engine.executors.entries import to_canonical
@@ -445,7 +446,7 @@ def _scale_by_degrees(source: Source, dtype: DType) -> Source:
 
 def _require_finite(sums: Array) -> Array:
     """Return the sums if all are finite. Any other would spoil the zeros of a dense row, and not of a sparse one."""
-    if not all_true(array_module(sums).isfinite(sums)):
+    if not all_finite(sums):
         raise DataError(
             "a sum of the values, or of their squares, is infinite.",
             hint="Fix the values first, with map clip or map scale.",

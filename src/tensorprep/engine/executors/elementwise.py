@@ -19,6 +19,7 @@ from tensorprep.backend.arrays import (
 from tensorprep.backend.casting import convert, has_subnormals, lossy_mask
 from tensorprep.backend.masks import any_true, first_true
 from tensorprep.backend.narrow_floats import saturate
+from tensorprep.backend.native import all_finite
 from tensorprep.backend.segments import repeat_segments
 from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
 from tensorprep.engine.executors.zip import zip_blocks
@@ -80,7 +81,7 @@ def _with_new_values(
     xp = array_module(block.data)
     with np.errstate(all="ignore"):
         result = xp.asarray(function(block, rows)).astype(dtype, copy=False)
-    if is_inexact(dtype) and any_true(xp.isinf(result)) and any_true(xp.isinf(result) & _finite_mask(block.data)):
+    if is_inexact(dtype) and not all_finite(result) and any_true(xp.isinf(result) & _finite_mask(block.data)):
         raise DataError(f"a result is too large for {dtype}.", hint="Cast to a wider type first.")
     return block.with_data(result)
 

@@ -90,11 +90,14 @@ class MemoryBudget:
         self.require(nbytes, what)
         self.release(-nbytes)
 
+    def has_room(self, nbytes: int, *, on_gpu: bool = False) -> bool:
+        room = self.device.memory // 2 if on_gpu else self._asked // 2 - self.device.pinned_bytes
+        return self._held[on_gpu] + nbytes <= room
+
     def try_hold(self, nbytes: int, *, on_gpu: bool = False) -> bool:
         """Return whether this much more may stay in memory. If so, it counts until it is released."""
-        room = self.device.memory // 2 if on_gpu else self._asked // 2 - self.device.pinned_bytes
         with self._lock:
-            fits = self._held[on_gpu] + nbytes <= room
+            fits = self.has_room(nbytes, on_gpu=on_gpu)
             if fits:
                 self._held[on_gpu] += nbytes
         return fits

@@ -11,10 +11,10 @@ from itertools import accumulate
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.basic import Streamed
+from tensorprep.engine.sources.basic import Streamed, load
 from tensorprep.engine.sources.positions import positions_in_range
 from tensorprep.engine.sources.streams import has_long_rows, split_block
-from tensorprep.model.source import Access, Positions, ReadCost, Source
+from tensorprep.model.source import Access, Bounds, Positions, ReadCost, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block
 
@@ -86,12 +86,20 @@ class Cached(Source):
         with self._lock:
             if self._spooled is None:
                 spool = Spool()
-                stored = (block.map_arrays(spool.store) for block in self._source.blocks())
+                stored = (block.map_arrays(spool.store) for block in self._compute_blocks())
                 self._spooled = Spooled(self.spec, spool, stored)
                 # With a count, a writer need not spool its indices.
                 if self.spec.layout in ("coo", "csr", "csc", "list"):
                     self.spec = self.spec.replace(nnz=self._spooled.count_entries())
             return self._spooled
+
+    def _compute_blocks(self) -> Iterator[Block]:
+        """A vector that fits is held in one piece, so that whoever needs all of it, as a sort does, takes no copy."""
+        spec = self.spec
+        is_vector = spec.dense and spec.rank == 1 and spec.numeric and not runtime().device.gpu
+        if is_vector and budget().has_room(4 * (spec.nbytes or 0)):
+            return split_block(load(self._source), budget().block_items)
+        return self._source.blocks()
 
     def blocks(self) -> Iterator[Block]:
         return self.fill().blocks()
@@ -119,6 +127,9 @@ class DecodedOnce(Source):
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return (self._cache if self._cache.is_filled else self._source).blocks_at(positions)
+
+    def bounds(self) -> Bounds | None:
+        return self._source.bounds()
 
     def flat(self) -> Source | None:
         return self._cache.flat()

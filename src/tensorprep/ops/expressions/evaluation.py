@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tensorprep.backend.arrays import to_host
-from tensorprep.backend.masks import all_true
+from tensorprep.backend.native import all_finite
 from tensorprep.engine.executors.broadcast import Broadcast, map_broadcast
 from tensorprep.engine.executors.entries import eliminate_zeros
 from tensorprep.engine.runtime.context import note, runtime
@@ -102,10 +102,9 @@ class _NonFiniteCounter:
         self._lock = threading.Lock()
 
     def add(self, result: Array, inputs: InputValues) -> None:
-        finite = apply_function("isfinite", result)
-        if all_true(finite):
+        if all_finite(result):
             return
-        new = ~finite
+        new = ~apply_function("isfinite", result)
         for values in inputs.values():
             if is_inexact(values.dtype):
                 new = new & apply_function("isfinite", values)

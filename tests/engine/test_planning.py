@@ -1,0 +1,157 @@
+"""Selections merge and move towards the reader, and maps are fused. None of it may change a result."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse as sp
+from npz_files import load, members, save
+from numpy.testing import assert_array_equal
+
+from tensorprep.engine.executors.elementwise import map_elements, map_values
+from tensorprep.engine.executors.layouts import to_layout
+from tensorprep.engine.executors.select import select
+from tensorprep.engine.executors.transpose import transpose
+from tensorprep.engine.runtime.context import Runtime, Settings
+from tensorprep.engine.sources.basic import InMemory, Streamed, from_array, load_values
+from tensorprep.engine.sources.basic import load as load_block
+from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Compressed, Dense
+
+BUDGETS = ("", "--memory 4K --threads 1", "--memory 64K --threads 3")
+
+
+def run_both_ways(cli, rng, source, steps):
+    """Returns the files of the whole chain, and of its steps one by one with a file after each."""
+
+    def run(source, steps, output, budget=""):
+        Path("p.yaml").write_text(json.dumps({"input": source, "steps": steps, "output": output}))
+        cli(f"run p.yaml --no-record {budget}")
+        return output
+
+    suffix = Path(source).suffix
+    fused = run(source, [step for group in steps for step in group], f"fused{suffix}", rng.choice(BUDGETS))
+    for number, group in enumerate(steps):
+        source = run(source, group, f"{number}{suffix}")
+    return fused, source
+
+
+def draw_matrix_step(rng, shape, is_sparse):
+    """Returns some steps, and changes `shape` to what they leave."""
+    axis = int(rng.integers(2))
+    length, prefix = shape[axis], ":, " * axis
+    index, mask = rng.integers(length, size=length), np.append(True, rng.random(length - 1) < 0.8)
+    options = [
+        ([{"slice": f"{prefix}::2"}], (length + 1) // 2),
+        ([{"slice": f"{prefix}::-1"}], length),
+        ([{"slice": f"{prefix}{length // 4}:"}], length - length // 4),
+        ([{"take": {"index": index.tolist(), "axis": axis}}], length),
+        ([{"take": {"mask": mask.tolist(), "axis": axis}}], int(mask.sum())),
+        ([{"shuffle": {"seed": 1, "axis": axis}}], length),
+        ([{"pad": {"to": length + 3, "axis": axis, "center": True}}], length + 3),
+        ([{"normalize": {"method": "l1", "axis": axis}}], length),
+        ([{"normalize": {"method": "standardize", "keep-mean": is_sparse}}], length),
+        ([{"map": {"function": "clip", "max": 0.5}}], length),
+        ([{"compute": "x = tanh(x) * 2"}], length),
+        ([{"cast": "float64"}], length),
+        (
+            [{"reduce": {"method": "max", "axis": 1, "as": "m"}}, {"compute": "x = x * m[:, None]"}, {"drop": "m"}],
+            length,
+        ),
+        (["transpose"], length),
+        ([f"to-{rng.choice(['csr', 'csc'])}" if is_sparse else "to-dense"], length),
+    ]
+    steps, shape[axis] = options[rng.integers(len(options))]
+    if steps == ["transpose"]:
+        shape.reverse()
+    return steps
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_chain_on_a_matrix_equals_its_steps_one_by_one(cli, seed):
+    rng, layout = np.random.default_rng(seed), ("dense", "csr", "csc")[seed % 3]
+    shape = [40, 13]
+    save("in.npz", x=members((rng.integers(1, 9, shape) * (rng.random(shape) < 0.5)).astype(np.float32), layout, rng))
+    steps = [draw_matrix_step(rng, shape, layout != "dense") for _ in range(5)]
+    fused, unfused = map(load, run_both_ways(cli, rng, "in.npz", steps))
+    assert fused.dense.shape == tuple(shape)
+    assert_array_equal(fused.dense, unfused.dense, strict=True)
+
+
+TABLE_STEPS = [
+    [{"take": {"where": "rating >= 2"}}],
+    [{"take": {"where": "item % 7 != 0 and time > 50"}}],
+    [{"sort": {"on": ["user", "time"]}}],
+    [{"sort": {"on": "rating", "descending": True}}],
+    [{"sort": {"on": "name"}}],
+    [{"shuffle": 3}],
+    [{"slice": "5:-5"}],
+    [{"slice": "::-1"}],
+    [{"compute": "rating = log1p(rating) * 2 + user % 3"}],
+    [{"remap-ids": {"key": "item"}}, {"drop": "item_ids"}],
+    [{"take": {"top": 20, "on": "time", "per": "user"}}],
+    [{"k-core": {"key": "item", "min": 4}}],
+]
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_chain_on_a_table_equals_its_steps_one_by_one(cli, seed):
+    rng, rows = np.random.default_rng(seed), 600
+    columns = {name: rng.integers(most, size=rows) for name, most in (("user", 25), ("item", 90), ("time", 1000))}
+    table = pd.DataFrame(columns).assign(rating=rng.integers(1, 11, rows) / 2, name=[f"n{i % 37}" for i in range(rows)])
+    table.to_parquet("in.parquet", row_group_size=170)
+    steps = [TABLE_STEPS[number] for number in rng.permutation(len(TABLE_STEPS))[:4]]
+    fused, unfused = map(pd.read_parquet, run_both_ways(cli, rng, "in.parquet", steps))
+    assert len(fused) > 100
+    pd.testing.assert_frame_equal(fused, unfused, check_exact=True)
+
+
+@pytest.mark.parametrize("later", ['slice: "::2"', "shuffle: 0", 'slice: ":, 1:"'])
+def test_an_error_names_its_step_after_a_selection_has_moved_before_it(cli, later):
+    np.save("in.npy", np.full((6, 4), -3, np.float32))
+    Path("p.yaml").write_text(f"input: in.npy\nsteps:\n- compute: x = x * 2\n- map: log1p\n- {later}\noutput: o.npy\n")
+    message = cli.refuses("run p.yaml")
+    assert "step 2" in message and "log1p of -6" in message
+
+
+@pytest.fixture
+def _runtime():
+    with Runtime(Settings()).active():
+        yield
+
+
+@pytest.mark.usefixtures("_runtime")
+def test_only_what_is_kept_is_computed():
+    values, seen = np.arange(600.0).reshape(60, 10), []
+    stream = Streamed(Spec("dense", values.shape, values.dtype), lambda: [Dense(values)])
+    doubled = map_elements(stream, values.dtype, lambda some: seen.append(some.size) or 2 * some)
+    order = np.random.default_rng(0).permutation(60)
+    result = select(select(select(doubled, order), range(0, 60, 3)), range(2, 6), 1)
+    assert_array_equal(load_values(result), 2 * values[order][::3, 2:6])
+    assert sum(seen) == 20 * 4
+
+
+@pytest.mark.usefixtures("_runtime")
+def test_a_map_keeps_the_positions_of_its_own_rows():
+    numbered = map_values(from_array(np.zeros(20)), np.dtype(float), lambda _, rows: np.asarray(rows, float))
+    result = select(select(numbered, np.array([9, 3, 3, 17, 0, 5])), range(5, 0, -2))
+    assert load_values(result).tolist() == [5, 17, 3]
+
+
+@pytest.mark.usefixtures("_runtime")
+@pytest.mark.parametrize("axis", [0, 1])
+def test_entries_that_are_left_out_are_not_sorted(monkeypatch, axis):
+    from tensorprep.backend import sorting
+
+    matrix, sizes, partition = sp.csr_array(np.arange(1.0, 601).reshape(30, 20)), [], sorting.partition
+    monkeypatch.setattr(
+        sorting, "partition", lambda pairs, *rest: sizes.append(len(pairs.values)) or partition(pairs, *rest)
+    )
+    source = InMemory(Compressed(matrix.data, matrix.indices, matrix.indptr, matrix.shape))
+    flipped = map_elements(to_layout(transpose(source, [1, 0]), "csr"), matrix.dtype, np.negative)
+    got = load_block(select(flipped, range(0, flipped.shape[axis], 2), axis))
+    want = -matrix.T.toarray().take(range(0, flipped.shape[axis], 2), axis)
+    assert_array_equal(sp.csr_array((got.data, got.indices, got.indptr), got.shape).toarray(), want)
+    assert sum(sizes) == 300
