@@ -72,6 +72,15 @@ class StoredAs(NamedTuple):
     """The dense arrays that it was put together from, by name."""
 
 
+class Bounds(NamedTuple):
+    """The extremes of consecutive spans of a vector, leaving aside gaps and NaN. Each field has an item for a span."""
+
+    lengths: Array
+    least: Array
+    greatest: Array
+    known: Array
+
+
 SPARSE_PARTS = "sparse parts"
 """A sparse array read from the parts that `SparseParts` names, in any format."""
 
@@ -117,6 +126,10 @@ class Source(ABC):
 
     def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
         """Return a selection from this array as the same work on a selection from its inputs, if that is less work."""
+        return None
+
+    def bounds(self) -> Bounds | None:
+        """Return what the file records of a vector's values, if spans of it can be left unread."""
         return None
 
     def whole(self) -> Block | None:

@@ -116,7 +116,8 @@ class ColumnDecoder:
         def read_chunk(chunk: ColumnChunk) -> Iterator[Block]:
             return map(to_block, self._cells.read(chunk))
 
-        return RowGroups(spec, self._subject, self._cells, read_chunk, tuple(self._notes))
+        as_stored = self._dtype == self._stored and not self.is_filled
+        return RowGroups(spec, self._subject, self._cells, read_chunk, tuple(self._notes), as_stored=as_stored)
 
     def _categories(self) -> Categories | None:
         if self._dtype == self._stored and holds_numbers(self._dtype) and not self.is_filled:
@@ -181,6 +182,8 @@ class ColumnDecoder:
         return result
 
     def _convert(self, values: Array) -> Array:
+        if values.dtype == self._dtype:
+            return values
         result = convert(values, self._dtype)
         lossy = lossy_mask(values, result)
         if lossy is not None and lossy.any():

@@ -40,6 +40,7 @@ from tensorprep.model.spec import Categories, Shape
 from tensorprep.model.wording import format_list, format_shape
 
 _SCAN_VALUES = 1 << 18
+_SAMPLE_ROWS = 256
 _MAX_BATCH_ITEMS = 1 << 20
 _EXPANDED_BYTES = 4 << 20
 """What a batch may take whatever the budget, should all its rows be the longest text of a dictionary."""
@@ -76,6 +77,16 @@ class ColumnChunk(NamedTuple):
         """All that the footer says. It may have to be parsed again, which `summary` never needs."""
         assert self.leaf
         return self.part.footer.metadata.row_group(self.group).column(self.leaf.numbers[0])
+
+    def read_extremes(self, type: ArrowType) -> tuple[float, float] | None:
+        """Return the least and greatest values as they are stored, if they are numbers or times of this type."""
+        if self.leaf is None or self.leaf.type != type or self.part.has_categories_in_pages(self.leaf.field.name):
+            return None
+        metadata = self.metadata
+        if pa.types.is_decimal(type) or metadata.physical_type not in ("INT32", "INT64", "FLOAT", "DOUBLE"):
+            return None
+        statistics = metadata.statistics
+        return (statistics.min_raw, statistics.max_raw) if statistics is not None and statistics.has_min_max else None
 
     def estimate_items(self) -> int:
         """Return its decoded size in values of 8 bytes, leaving aside text that a dictionary repeats."""
@@ -406,20 +417,24 @@ def _count_nulls(chunk: ColumnChunk) -> int | None:
 def _count_batch_rows(chunk: ColumnChunk, items: int) -> int:
     """Return the rows that hold about `items` values. A dictionary hides the size of repeated text, so it is read."""
     assert chunk.leaf
-    rows, room = chunk.rows * items // chunk.estimate_items(), max(_EXPANDED_BYTES, 32 * items)
+    rows, room = max(1, chunk.rows * items // chunk.estimate_items()), max(_EXPANDED_BYTES, 32 * items)
     for column in chunk.leaf.numbers:
         summary = chunk.part.footer.summarize(chunk.group, column)
         if summary.has_text_dictionary and summary.values * summary.encoded_bytes > room:
-            longest = _find_longest_category(chunk.part.read_first_row(column, chunk.group))
-            rows = min(rows, chunk.rows * room // max(1, summary.values * longest))
-    return max(1, rows)
+            longest = _find_longest_text(chunk.part.read_as_categorical(column, chunk.group, min(rows, _SAMPLE_ROWS)))
+            rows = min(rows, 1 + chunk.rows * room // max(1, summary.values * longest))
+    return rows
 
 
-def _find_longest_category(nested: Cells) -> int:
-    cells = _strip_nesting(nested)
-    if not pa.types.is_dictionary(cells.type):
-        return 0
-    return int(np.diff(to_utf8(cells.dictionary.cast(pa.large_binary())).offsets).max(initial=0))
+def _find_longest_text(batches: Iterator[Cells]) -> int:
+    """The first batch that has a value brings the whole dictionary with it."""
+    for cells in map(_strip_nesting, batches):
+        text = cells.dictionary if pa.types.is_dictionary(cells.type) else cells
+        if plain_type(text.type) not in (pa.large_string(), pa.large_binary()):
+            break
+        if len(text):
+            return int(np.diff(to_utf8(text.cast(pa.large_binary())).offsets).max())
+    return 0
 
 
 def _add_list_lengths(cells: Cells, lengths: _ListLengths) -> None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -19,7 +21,9 @@ from tensorprep.model.tensors import Array
 
 _BUFFER_BYTES = 1 << 16
 _PARSED_COLUMN_BYTES = 1 << 10
-"""The memory for each column of each row group, and of the schema."""
+"""The memory for each column of each row group."""
+_SCHEMA_COPIES = 3
+"""The schema, and each open reader, takes about as much as a row group."""
 
 
 class ChunkSummary(NamedTuple):
@@ -35,17 +39,26 @@ class ChunkSummary(NamedTuple):
     is_int96: bool
 
 
+class _Parsed:
+    def __init__(self, metadata: Any) -> None:
+        self.metadata = metadata
+        self.idle_readers: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
+        """By their options."""
+
+
 class Footer:
     """Gives what is asked of every file without parsing it again, and the rest as pyarrow's `FileMetaData`."""
 
     def __init__(self, file: InputFile, metadata: Any) -> None:
         _check_columns(file, metadata)
-        self._file, self._held = file, metadata
+        self._file = file
+        self._held: _Parsed | None = _Parsed(metadata)
         self.rows: int = metadata.num_rows
         self.group_rows: list[int] = [metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)]
         self.key_values = {name: _share(value) for name, value in (metadata.metadata or {}).items()}
         self._summaries: Array | None = None
-        nbytes = metadata.serialized_size + _PARSED_COLUMN_BYTES * metadata.num_columns * (len(self.group_rows) + 1)
+        columns = metadata.num_columns * (len(self.group_rows) + _SCHEMA_COPIES)
+        nbytes = metadata.serialized_size + _PARSED_COLUMN_BYTES * columns
         if budget().try_hold(nbytes):
             weakref.finalize(self, budget().release, nbytes)
             return
@@ -56,11 +69,28 @@ class Footer:
 
     @property
     def metadata(self) -> Any:
-        return _recently_parsed()(self._file) if self._held is None else self._held
+        return self._parse().metadata
+
+    def _parse(self) -> _Parsed:
+        return self._held or _recently_parsed()(self._file)
+
+    @contextmanager
+    def borrow_reader(self, int96_unit: str, dictionaries: tuple[str | int, ...], *, by_page: bool) -> Iterator[Any]:
+        """Lend a reader to one thread. They are reused, as opening one takes time for every column of the file."""
+        parsed = self._parse()
+        idle = parsed.idle_readers[int96_unit, dictionaries, by_page]
+        try:
+            reader = idle.pop()
+        except IndexError:
+            reader = open_parquet(self._file, parsed.metadata, int96_unit, dictionaries, by_page=by_page).reader
+        try:
+            yield reader
+        finally:
+            idle.append(reader)
 
     def summarize(self, group: int, column: int) -> ChunkSummary:
         if self._summaries is None:
-            return _summarize(self._held, group, column)
+            return _summarize(self.metadata, group, column)
         return ChunkSummary(*self._summaries[group, column].tolist())
 
 
@@ -81,8 +111,8 @@ def _share(value: bytes) -> bytes:
 
 
 @per_run
-def _recently_parsed() -> Callable[[InputFile], Any]:
-    return lru_cache(2 * budget().threads)(lambda file: open_parquet(file).metadata)
+def _recently_parsed() -> Callable[[InputFile], _Parsed]:
+    return lru_cache(2 * budget().threads)(lambda file: _Parsed(open_parquet(file).metadata))
 
 
 def _check_columns(file: InputFile, metadata: Any) -> None:

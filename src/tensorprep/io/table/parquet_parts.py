@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
@@ -63,7 +64,7 @@ class ParquetPart:
         return key in self.leaves or key in self.partition or key in self.ranges
 
     def read_schema(self, int96_unit: str = "us") -> Any:
-        schema = self._open(int96_unit).schema_arrow
+        schema = open_parquet(self.file, self.footer.metadata, int96_unit, self._list_categoricals()).schema_arrow
         return pa.schema(map(self._as_meant, schema), schema.metadata) if self._fastparquet else schema
 
     def read_key_values(self) -> dict[str, str]:
@@ -90,9 +91,8 @@ class ParquetPart:
             return field.with_type(pa.dictionary(type.index_type, type.value_type, self.is_ordered(field.name)))
         return field
 
-    def _open(self, int96_unit: str, *, by_page: bool = True) -> Any:
-        categoricals = list(filter(self.has_categories_in_pages, self._fastparquet))
-        return open_parquet(self.file, self.footer.metadata, int96_unit, categoricals, by_page=by_page)
+    def _list_categoricals(self) -> tuple[str, ...]:
+        return tuple(filter(self.has_categories_in_pages, self._fastparquet))
 
     def imply_cells(self, key: str, rows: range, *, as_text: bool = False) -> Cells:
         """Return some rows of a column that the file does not store: a range, a partition's value, or nulls."""
@@ -104,8 +104,8 @@ class ParquetPart:
     def read_batches(self, leaf: Leaf, group: int, rows: int, int96_unit: str) -> Iterator[Cells]:
         """Yield a leaf's cells in one row group, still within their lists and structs."""
         remaining = self.footer.group_rows[group]
-        with error_context(self.file.name), _damage_errors():
-            reader = self._open(int96_unit, by_page=rows < remaining).reader
+        borrowed = self.footer.borrow_reader(int96_unit, self._list_categoricals(), by_page=rows < remaining)
+        with error_context(self.file.name), _damage_errors(), borrowed as reader:
             for batch in reader.iter_batches(rows, [group], column_indices=leaf.numbers, use_threads=False):
                 cells = batch.column(0)
                 if self._fastparquet and cells.type != leaf.field.type:
@@ -118,13 +118,17 @@ class ParquetPart:
             if remaining:
                 raise pa.ArrowInvalid("a column does not have the rows that the footer gives")
 
-    def read_first_row(self, column: int, group: int) -> Cells:
-        """Return the first cell of a column of text as a categorical, which brings the whole dictionary with it."""
-        with error_context(self.file.name), _damage_errors():
-            reader = open_parquet(self.file, self.footer.metadata, dictionaries=[column]).reader
-            for batch in reader.iter_batches(1, [group], column_indices=[column], use_threads=False):
-                return batch.column(0)
-        return pa.nulls(0)
+    @cached_property
+    def _text_columns(self) -> tuple[int, ...]:
+        schema = self.footer.metadata.schema
+        return tuple(number for number, column in enumerate(schema) if column.physical_type == "BYTE_ARRAY")
+
+    def read_as_categorical(self, column: int, group: int, rows: int) -> Iterator[Cells]:
+        """Yield a column of text in one row group, undecoded unless it is of an extension type."""
+        borrowed = self.footer.borrow_reader("us", self._text_columns, by_page=True)
+        with error_context(self.file.name), _damage_errors(), borrowed as reader:
+            for batch in reader.iter_batches(rows, [group], column_indices=[column], use_threads=False):
+                yield batch.column(0)
 
 
 def _retype(cells: Cells, type: ArrowType) -> Cells:

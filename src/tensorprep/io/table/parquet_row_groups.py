@@ -15,8 +15,9 @@ from tensorprep.engine.runtime.context import budget, note_each, ordered_map
 from tensorprep.engine.sources.positions import count_below, positions_in_range
 from tensorprep.engine.sources.streams import merge_small_blocks, split_block, with_offsets
 from tensorprep.io.table.parquet_cells import ColumnChunk, ParquetCells, batch_items
+from tensorprep.model.dtypes import is_float, value_dtype
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Positions, ReadCost, Source
+from tensorprep.model.source import Bounds, Positions, ReadCost, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block, Dense
 
@@ -46,9 +47,25 @@ class RowGroups(Source):
         cells: ParquetCells,
         read: Callable[[ColumnChunk], Iterator[Block]],
         notes: tuple[str, ...] = (),
+        *,
+        as_stored: bool = False,
     ) -> None:
-        """The notes are given when the column is read, as they matter only then."""
+        """The notes are given when the column is read, as they matter only then.
+
+        With `as_stored`, `read` neither fills nor converts the values, so the footers' statistics hold for them.
+        """
         self.spec, self._subject, self._cells, self._read, self._notes = spec, subject, cells, read, notes
+        self._as_stored = as_stored
+
+    def bounds(self) -> Bounds | None:
+        if not self._as_stored or self.spec.rank != 1 or not self.spec.dense or not self._cells.chunks:
+            return None
+        chunks, dtype = self._cells.chunks, value_dtype(self.spec.dtype)
+        found = [chunk.read_extremes(self._cells.type) for chunk in chunks]
+        stored = np.array([each or (0, 0) for each in found], np.float64 if is_float(dtype) else np.int64)
+        least, greatest = stored.astype(dtype).T  # unsigned integers are stored as signed ones of the same bits
+        known = np.array(list(map(bool, found))) & (least <= greatest)  # which NaN and NaT are not
+        return Bounds(np.array([chunk.rows for chunk in chunks]), least, greatest, known)
 
     def blocks(self) -> Iterator[Block]:
         return self.blocks_at(range(self.shape[0]))
@@ -103,7 +120,8 @@ def _plan_tasks(chunks: Iterable[ColumnChunk]) -> Iterator[list[ColumnChunk]]:
 
 def _decode_some(batches: _Batches) -> _Decoded:
     """Select from as many batches as a task may hold. A selection can be a view, so a batch counts in full."""
-    selected, room, rest = [], batch_items(), None
+    selected: list[Block] = []
+    room, rest = batch_items(), None
     for block, wanted in batches:
         if len(wanted):
             selected += split_block(blocks.take(block, wanted), budget().block_items)

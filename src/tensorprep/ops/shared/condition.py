@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from tensorprep.engine.sources.positions import true_positions
+from tensorprep.engine.sources.positions import compose, true_positions
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Positions
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.expressions.binding import Binder, require_boolean
 from tensorprep.ops.expressions.evaluation import evaluate_term
+from tensorprep.ops.expressions.pruning import prune
 from tensorprep.ops.expressions.syntax import Node, list_possible_keys, parse_expression
 from tensorprep.ops.expressions.terms import Call, Term, list_inputs
 from tensorprep.ops.shared.operands import require_vector
@@ -44,13 +45,20 @@ class Condition(NamedTuple):
     def find_positions(self, bundle: Bundle) -> Positions:
         """Return the positions at which it is true, and so neither false nor missing."""
         term = self._bind(bundle)
-        is_true = Call(dtype=term.dtype, shape=term.shape, function="is_true", arguments=(term,))
-        mask = evaluate_term(is_true, "--where", use_device=False)
-        return true_positions((block.data for block in mask.blocks()), mask.shape[0])
+        if pruned := prune(term):
+            term, candidates = pruned
+            return compose(candidates, _find_true(term)) if len(candidates) else candidates
+        return _find_true(term)
 
     def _bind(self, bundle: Bundle) -> Term:
         with error_context("--where"):
             return Binder(bundle, use_labels=False).bind(self.tree)
+
+
+def _find_true(term: Term) -> Positions:
+    is_true = Call(dtype=term.dtype, shape=term.shape, function="is_true", arguments=(term,))
+    mask = evaluate_term(is_true, "--where", use_device=False)
+    return true_positions((block.data for block in mask.blocks()), mask.shape[0])
 
 
 def parse_condition(text: str) -> Condition:
