@@ -182,7 +182,7 @@ def test_an_upgrade_reruns_all_but_the_in_place_tasks(cli, upgraded, options):
 def test_after_an_upgrade_a_changed_file_is_worked_on_only_if_forced(cli, upgraded):
     np.save("whole.npy", [5, 6, 7])
     assert "--force" in cli.refuses("run p.yaml")
-    cli("run p.yaml --force-in-place")
+    cli("run p.yaml --force")
     assert np.load("whole.npy").tolist() == [10, 12, 14]
 
 
@@ -190,5 +190,5 @@ def test_steps_edited_for_an_upgrade_are_not_applied_again_unless_forced(cli, up
     Path("p.yaml").write_text(Path("p.yaml").read_text().replace("x * 2", "2 * x"))
     assert "--force" in cli.refuses("run p.yaml --keep-going")
     assert_applied_once()
-    cli("run p.yaml --force-in-place")
+    cli("run p.yaml --force")
     assert np.load("whole.npy").tolist() == [4, 8, 12]

@@ -28,7 +28,7 @@ WEIGHTED = [[0, 5, 0], [0, 0, 7], [1, 0, 0]]
 )
 def test_columns_are_found_by_the_header(cli, content):
     Path("in.txt").write_text(content)
-    cli("from-edges in.txt -o out.npz" + " --others drop" * (";id;" in content))
+    cli("from-edges in.txt -o out.npz")
     assert load("out.npz").dense.tolist() == WEIGHTED
     cli("remap-ids in.txt -o ids.npz")
     cli("from-edges ids.npz -o out.npz")
@@ -40,11 +40,7 @@ def test_columns_are_found_by_the_header(cli, content):
 )
 def test_a_time_or_a_class_is_not_the_weight(cli, header):
     Path("in.csv").write_text(f"{header}\n0,1,5\n1,2,7\n2,0,1\n")
-    assert "--others" in cli.refuses("from-edges in.csv -o out.npz")
-    cli("from-edges in.csv --others keep -o out.npz")
-    assert_array_equal(load("out.npz", "x").dense, np.array(WEIGHTED) > 0)
-    assert np.load("out.npz")[header.split(",")[2]].tolist() == [5, 7, 1]
-    cli("from-edges in.csv --others drop -o out.npz")
+    cli("from-edges in.csv -o out.npz")
     assert_array_equal(load("out.npz").dense, np.array(WEIGHTED) > 0)
     cli("from-edges in.csv --weighted yes -o out.npz")
     assert load("out.npz").dense.tolist() == WEIGHTED
@@ -58,9 +54,9 @@ def test_a_column_that_may_be_the_weight_is_asked_about(cli, header, line, scale
     weights = np.array(WEIGHTED) * scale
     Path("in.txt").write_text(header + "".join(line.format(i, j, weights[i, j]) for i, j in np.argwhere(weights)))
     assert "--weighted" in cli.refuses("from-edges in.txt -o out.npz")
-    cli("from-edges in.txt --weighted yes --others drop -o out.npz")
+    cli("from-edges in.txt --weighted yes -o out.npz")
     assert_array_equal(load("out.npz").dense, weights)
-    cli("from-edges in.txt --weighted no --others drop -o out.npz")
+    cli("from-edges in.txt --weighted no -o out.npz")
     assert_array_equal(load("out.npz").dense, weights > 0)
 
 
@@ -268,3 +264,13 @@ def test_the_next_step_may_say_what_to_do_with_repeated_pairs(cli):
     Path("job.yaml").write_text("input: in.npy\nsteps: [from-edges, to-csr: {duplicates: last}]\noutput: out.npz")
     cli("run job.yaml")
     assert tensorprep.load("out.npz").toarray().tolist() == [[0, 5], [3, 2]]
+
+
+@pytest.mark.parametrize("name", ["label", "edge_label", "timestamp"])
+def test_other_columns_are_kept_on_request_and_labels_are_not_lost_unasked(cli, name):
+    Path("in.csv").write_text(f"source,target,{name}\n0,1,1\n1,2,0\n")
+    cli("from-edges in.csv -o out.npz", code=0 if name == "timestamp" else 2)
+    cli("from-edges in.csv --others keep -o out.npz")
+    assert np.load("out.npz")[name].tolist() == [1, 0]
+    cli("from-edges in.csv --others drop -o out.npz")
+    assert_array_equal(load("out.npz").dense, [[0, 1, 0], [0, 0, 1], [0, 0, 0]])

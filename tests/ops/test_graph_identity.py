@@ -15,7 +15,7 @@ NAMES = np.array([f"n{number}" for number in range(9)])
 def run(cli, steps, *, inputs=None, output="out.npz", flags="", code=0):
     pipeline = {"steps": steps, "output": output} | ({"input": inputs} if inputs else {})
     Path("p.yaml").write_text(json.dumps(pipeline))
-    return cli(f"run p.yaml --force --force-in-place {flags}", code=code).err
+    return cli(f"run p.yaml --force {flags}", code=code).err
 
 
 def draw_step(rng, nodes, edges):

@@ -52,17 +52,11 @@ def values():
 def test_after_any_change_a_second_application_takes_force(cli, project, change):
     assert (project.ran(), project.ran()) == ([""], [])
     change(cli)
-    for options in ("", "--dry-run", "--no-record", "--force"):
-        assert "--force-in-place" in cli.refuses(f"run p.yaml {options}")
+    for options in ("", "--dry-run", "--no-record"):
+        assert "--force" in cli.refuses(f"run p.yaml {options}")
     assert values() == [2, 4, 6]
-    assert (project.ran("--force-in-place"), project.ran()) == ([""], [])
+    assert (project.ran("--force"), project.ran()) == ([""], [])
     assert values() == [4, 8, 12]
-
-
-def test_one_that_is_up_to_date_runs_again_only_with_both_flags(project):
-    assert (project.ran("--force"), project.ran("--force"), project.ran("--force-in-place")) == ([""], [], [])
-    assert values() == [2, 4, 6]
-    assert (project.ran("--force --force-in-place"), values()) == ([""], [4, 8, 12])
 
 
 def test_the_restored_original_is_worked_on(project):
@@ -107,7 +101,7 @@ def test_without_a_record_and_from_python(cli):
     assert "--force" in cli.refuses("run p.yaml --no-record")
     pipeline = {"input": "a.npz", "steps": [{"compute": "x = x + 1"}], "output": "a.npz"}
     tensorprep.run(pipeline)
-    with pytest.raises(tensorprep.TensorprepError, match="`force_in_place`"):
+    with pytest.raises(tensorprep.TensorprepError, match="`force`"):
         tensorprep.run({**pipeline, "steps": [{"compute": "x = 1 + x"}]})
     assert values() == [3, 5, 7]
 

@@ -64,7 +64,6 @@ def run(
     vars: Mapping[str, object] | None = None,
     *,
     force: bool = False,
-    force_in_place: bool = False,
     keep_going: bool = False,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -74,10 +73,8 @@ def run(
 
     A task's error is raised, unless `keep_going` leaves it in the result.
     """
-    how = driver.RunOptions(
-        force=force, force_in_place=force_in_place, keep_going=keep_going, jobs=jobs, scheduler=scheduler
-    )
-    speller = Speller(("force", "force_in_place", "keep_going", "jobs", "scheduler"), [pipeline, vars])
+    how = driver.RunOptions(force=force, keep_going=keep_going, jobs=jobs, scheduler=scheduler)
+    speller = Speller(("force", "keep_going", "jobs", "scheduler"), [pipeline, vars])
     with translate_errors(speller):
         return driver.run(
             pipeline if isinstance(pipeline, Mapping) else to_path(pipeline),

@@ -40,6 +40,8 @@ _FEATURES = r"(?i)(node_?)?(x|feat|feats|features|attr|attrs)"
 _EARLIEST_TIME = 10**7
 """Unix times and dates such as 20240131 are larger."""
 
+_MAY_DENY_AN_EDGE = r"(?i)(.*[ ._-])?(label|sign)"
+
 
 class _EdgeList(NamedTuple):
     """An edge list in a bundle: one matrix, or columns."""
@@ -53,6 +55,8 @@ class _EdgeList(NamedTuple):
     """Nodes that exist whether or not they have edges."""
     is_bare: bool = False
     """Whether it is a bare text file, of which only the graph is kept."""
+    left_out: Sequence[str] = ()
+    """The other columns of such a file."""
 
     @property
     def id_keys(self) -> list[str]:
@@ -139,6 +143,8 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
         has_name = len(edges.keys) > 1 and (self.key or not edges.keys[-1].isdecimal())
         if weights and not (self.weights or self.weighted or has_name):
             _refuse_times(weights[0])
+        if edges.left_out and not self.as_:
+            note(f"the graph is made of {format_list(edges.keys)}. --others keep adds {format_list(edges.left_out)}.")
         nodes = self._count_nodes(edges)
         if nodes is not None and not self.nodes:
             detail(f"{nodes:,} nodes, one for each row of '{self._find_features(edges)}'.")
@@ -178,25 +184,23 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
                         f"nothing says whether the weights are in {format_list(bare.possible_weights)}.",
                         hint="Add --weighted yes or no, or name the source, the target and the weight with --key.",
                     )
-                self._refuse_lost_columns(bare)
+                self._refuse_lost_labels(bare)
                 table, columns = _with_numbers(bare.table, bundle, bare.columns), bare.columns
                 listed = table.find(columns.nodes) if columns.nodes else None
-                return _EdgeList(
-                    table, _list_keys(columns), 0, listed, is_bare=not (bare.other_keys and self.others == "keep")
-                )
+                is_bare = not (bare.other_keys and self.others == "keep")
+                return _EdgeList(table, _list_keys(columns), 0, listed, is_bare, () if self.others else bare.other_keys)
             if named := self._table_columns(bundle):
                 named = self._choose_weights(EdgeTable(bundle, named)).columns
                 return _EdgeList(_with_numbers(bundle, bundle, named), _list_keys(named))
         key = self._matrix_key(bundle)
         return _EdgeList(bundle, [key], self._entry_axis(bundle, key))
 
-    def _refuse_lost_columns(self, edges: EdgeTable) -> None:
-        """A label may say that a pair is no edge. `--weighted no` has decided about a column that is the only other."""
-        is_decided = self.others or self.as_ or (self.weighted is False and len(edges.other_keys) == 1)
-        if edges.other_keys and not is_decided:
+    def _refuse_lost_labels(self, edges: EdgeTable) -> None:
+        labels = [key for key in edges.other_keys if re.fullmatch(_MAY_DENY_AN_EDGE, key)]
+        if labels and not (self.others or self.as_ or self.weighted is False):
             raise UsageError(
-                f"a graph of {format_list(_list_keys(edges.columns))} would lose {format_list(edges.other_keys, 6)}.",
-                hint="Add --others keep for edge attributes, or --others drop for the matrix alone.",
+                f"'{labels[0]}' may say which pairs are edges, and would be lost.",
+                hint="Add --others keep for edge attributes, or --others drop for the matrix of all pairs.",
             )
 
     def _choose_weights(self, edges: EdgeTable) -> EdgeTable:

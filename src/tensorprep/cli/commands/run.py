@@ -33,8 +33,7 @@ _ASSIGNMENT = Parsed(Kind("NAME=VALUE", _parse_assignment))
 @click.option("--set", "assignments", type=_ASSIGNMENT, multiple=True, help="Give one of the vars another value.")
 @click.option("-n", "--dry-run", is_flag=True, help="Dry run: print each step's arrays, device and memory.")
 @click.option("--check", is_flag=True, help="Run nothing, and exit 1 if a task is stale.")
-@click.option("--force", is_flag=True, help="Also run the tasks that are up to date, but for those in place.")
-@click.option("--force-in-place", is_flag=True, help="Let a task that replaces its input be applied to it again.")
+@click.option("--force", is_flag=True, help="Also run the tasks that are up to date.")
 @click.option("--no-record", is_flag=True, help="Run every task, hash no file and keep no record.")
 @click.option("-j", "--jobs", type=Parsed(integer(1, 1024)), help="Tasks at a time, within one budget. [default: 1]")
 @click.option("-k", "--keep-going", is_flag=True, help="After a failure, run the tasks that do not depend on it.")
@@ -96,7 +95,6 @@ def _read_options(path: str, values: dict[str, Any]) -> RunOptions:
             raise UsageError(f"--{flag} writes text, and {values[flag]} names a file of arrays.", hint="Name another.")
     options = RunOptions(
         force=values["force"],
-        force_in_place=values["force_in_place"],
         keep_going=values["keep_going"],
         jobs=values["jobs"],
         scheduler=values["scheduler"] or None,

@@ -35,7 +35,6 @@ Results = dict[Task, TaskResult]
 class RunOptions(NamedTuple):
     mode: Literal["run", "check", "dry-run"] = "run"
     force: bool = False
-    force_in_place: bool = False
     keep_going: bool = False
     jobs: int | None = None
     scheduler: str | None = None
@@ -81,9 +80,7 @@ def run_tasks(
     jobs = read_jobs(source, variables)
     name = os.path.basename(source) if isinstance(source, str) and not is_pipe(source) else None
     record = Record(jobs[0].folder, name, reporter.note, enabled=options.record, sha256=options.sha256)
-    freshness = Freshness(
-        record, settings, force=options.force, force_in_place=options.force_in_place, hashing=options.mode != "dry-run"
-    )
+    freshness = Freshness(record, settings, force=options.force, hashing=options.mode != "dry-run")
     leftovers = Leftovers(jobs, record, settings, reporter.note)
     leftovers.check_matches()
     graph = leftovers.graph

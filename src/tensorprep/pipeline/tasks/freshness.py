@@ -27,12 +27,9 @@ NO_RECORD = "--no-record was given"
 
 
 class Freshness:
-    def __init__(
-        self, record: Record, settings: Settings, *, force: bool, force_in_place: bool = False, hashing: bool = True
-    ) -> None:
+    def __init__(self, record: Record, settings: Settings, *, force: bool, hashing: bool = True) -> None:
         """Without `hashing`, no file is read, and one with a new time counts as changed."""
         self.record, self._settings, self._force, self._hashing = record, settings, force, hashing
-        self._force_in_place = force_in_place
 
     def reason_to_run(self, task: Task) -> str | None:
         """Return why the task must run, or None if it is up to date."""
@@ -43,7 +40,7 @@ class Freshness:
         if entry is None:
             has_outputs = any(read_content_stamp(task.path(name)) for name, _ in task.writes)
             return "there is no record of how its output was made" if has_outputs else FIRST_RUN
-        if reason := self._reason_from_options(task):
+        if reason := self._reason_from_options():
             return reason
         if entry.tool != __version__:
             if not task.rewrites:
@@ -77,8 +74,7 @@ class Freshness:
         if entry := self.record.entries.get(task.key):
             names = entry.outputs if entry.rewrites is None else entry.rewrites
             recorded = [os.path.join(root, task.path(name)) for name in names]
-        record_path = os.path.join(root, self.record.path)
-        return InPlace(targets, record_path, digest(task.fingerprint()), recorded, self._force_in_place)
+        return InPlace(targets, os.path.join(root, self.record.path), digest(task.fingerprint()), recorded, self._force)
 
     def remember(self, task: Task, entry: Entry) -> None:
         """Enter a task that has run, with what its earlier runs made and this one did not."""
@@ -88,8 +84,8 @@ class Freshness:
             entry = entry._replace(old_parts=_find_old_parts(task, last, entry), old_keys=_find_old_keys(last, entry))
         self.record.add(task.key, _described(task, entry)._replace(values=self._digest_rewritten_keys(task)))
 
-    def _reason_from_options(self, task: Task) -> str | None:
-        if self._force and (self._force_in_place or not task.rewrites):
+    def _reason_from_options(self) -> str | None:
+        if self._force:
             return "--force was given"
         if self._settings.follow_external:
             return "the files behind HDF5 links are not tracked"

@@ -40,7 +40,6 @@ class InPlace(NamedTuple):
     recorded: Collection[str]
     """The paths that it has replaced before, according to the record."""
     force: bool
-    """Whether it may be applied to what may be its own result."""
 
     def require_originals(self) -> None:
         """Refuse a file that may hold the task's result already, unless forced."""
@@ -48,7 +47,7 @@ class InPlace(NamedTuple):
             if not self.force and self._was_applied(target):
                 raise UsageError(
                     f"this pipeline has already been applied to {target} in place, and would work on its own result.",
-                    hint="Restore the original, or remove the task. To apply it again, add --force-in-place.",
+                    hint="Restore the original, or remove the task. --force applies every task again, on all files.",
                 )
 
     @contextmanager
@@ -79,7 +78,7 @@ class InPlace(NamedTuple):
             if not self.force:
                 raise FileError(
                     f"cannot write in {os.path.dirname(path)}, so a later run would apply this task to {target} again.",
-                    hint="Make that folder writable, or use --force-in-place.",
+                    hint="Make that folder writable, or use --force.",
                 ) from error
         try:
             yield
