@@ -15,7 +15,7 @@ from tensorprep.engine.sources.cursor import cut_spans
 from tensorprep.io.storage.tracking import per_run
 from tensorprep.io.tree import regions
 from tensorprep.io.tree.regions import Region
-from tensorprep.model.dtypes import DType, item_bytes
+from tensorprep.model.dtypes import TEXT, DType, item_bytes
 from tensorprep.model.source import Span
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
@@ -72,6 +72,8 @@ class ChunkedReader:
 
     def _read_touched_blocks(self, wanted: Iterable[Span], chunk_row: Shape, most: int) -> Iterator[tuple[int, Array]]:
         """Blocks are small, so that little is decoded in vain. A thread takes several, as each handover costs."""
+        if self._dtype == TEXT:  # whose size is known only once it is decoded
+            return map(self._read_block, self._touched_blocks(wanted, chunk_row))
         itemsize = item_bytes(self._dtype)
         block = regions.block_shape(self._shape, min(most, self._block_bytes // itemsize, self._read_items), chunk_row)
         count = max(1, min(most // 4, _LARGEST_TASK_BYTES // itemsize) // math.prod(block))

@@ -19,10 +19,12 @@ from zarr.storage import LocalStore
 
 from tensorprep.engine.runtime.context import budget, ordered_map
 from tensorprep.engine.sources.basic import drain, from_array, host_blocks
+from tensorprep.engine.sources.cache import cache_unless_random_access
 from tensorprep.engine.sources.cursor import cut_spans, rechunk
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.parts import Columns
 from tensorprep.engine.sources.streams import with_offsets
+from tensorprep.engine.sources.text import utf8_blocks
 from tensorprep.io.tree.regions import Region, block_shape, relative_to, shape_of, span_of, split_region, whole_region
 from tensorprep.io.zarr.attributes import to_json
 from tensorprep.io.zarr.chunks import Pieces, encode_chunk, encode_shard
@@ -30,7 +32,7 @@ from tensorprep.io.zarr.encoding import Version
 from tensorprep.io.zarr.fill_values import FILL_VALUE, encode_fill_value
 from tensorprep.io.zarr.xarray import DIMENSIONS
 from tensorprep.model.attributes import Attributes, read_attribute, without_keys
-from tensorprep.model.dtypes import DType, format_dtype, is_str, item_bytes
+from tensorprep.model.dtypes import TEXT, DType, format_dtype, is_str, item_bytes
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import spell_missing
 from tensorprep.model.source import Source
@@ -98,12 +100,18 @@ class ArrayWriter:
 
     def write_dense(self, path: str, source: Source, attributes: Attributes) -> None:
         shape, spec = source.shape, source.spec
-        array, block = self._create(path, shape, spec.dtype, attributes)
+        flat = flatten(source) if 0 not in shape else source
+        items = _CHUNK_BYTES // max(item_bytes(spec.dtype), 1)
+        if spec.dtype == TEXT and 0 not in shape:
+            flat = cache_unless_random_access(flat)
+            items = _count_strings_per_chunk(flat, items)
+        chunks = block_shape(tuple(max(size, 1) for size in shape), items)
+        array, block = self._create(path, shape, spec.dtype, attributes, chunks)
         if 0 in shape:
             drain(source)
             return
         regions, ahead = tee(split_region(whole_region(shape), block))
-        blocks = ((start, spell_missing(each.data, spec)) for start, each in with_offsets(host_blocks(flatten(source))))
+        blocks = ((start, spell_missing(each.data, spec)) for start, each in with_offsets(host_blocks(flat)))
         spans = cut_spans(blocks, (span_of(region, shape) for region in ahead), np.zeros(0, spec.dtype))
         writes = (_Write(array, region, values) for region, values in zip(regions, spans, strict=True))
         self._write_all(writes, spec.dtype)
@@ -120,7 +128,8 @@ class ArrayWriter:
             return
         room, length = 2 * len(head[0][0]), 0
         arrays = [
-            self._create(path, (room, *shape[1:]), dtype, {}, rows)[0] for path, (shape, dtype) in columns.items()
+            self._create(path, (room, *shape[1:]), dtype, {}, (rows, *(max(size, 1) for size in shape[1:])))[0]
+            for path, (shape, dtype) in columns.items()
         ]
         for block in chain((head.pop(0) for _ in range(2)), blocks):
             start, length = length, length + len(block[0])
@@ -166,11 +175,10 @@ class ArrayWriter:
             file.write_text(json.dumps(json.loads(file.read_bytes()) | {"dimension_names": names}, indent=2))
 
     def _create(
-        self, path: str, shape: Shape, dtype: DType, attributes: Attributes, rows: int | None = None
+        self, path: str, shape: Shape, dtype: DType, attributes: Attributes, chunks: Shape
     ) -> tuple[zarr.Array[Any], Shape]:
-        """Return a new array, and the shape of what is written at once. A chunk has so many `rows`, if given."""
+        """Return a new array, and the shape of what is written at once."""
         sizes = tuple(max(size, 1) for size in shape)
-        chunks = (rows, *sizes[1:]) if rows else block_shape(sizes, _CHUNK_BYTES // max(item_bytes(dtype), 1))
         block = list(chunks)
         if cut := [axis for axis, size in enumerate(sizes) if chunks[axis] < size]:
             block[cut[-1]] *= min(self._chunks_per_write, -(-sizes[cut[-1]] // chunks[cut[-1]]))
@@ -219,6 +227,16 @@ class ArrayWriter:
             return [Crc32cCodec()]
         name, level = blosc
         return [BloscCodec(cname=name, clevel=level), Crc32cCodec()]
+
+
+def _count_strings_per_chunk(flat: Source, usual: int) -> int:
+    """Return the `usual` count, halved until no chunk is far too large, unless a single string makes it so."""
+    counts = [usual >> halvings for halvings in range(usual.bit_length())]
+    largest = dict.fromkeys(counts, 0)
+    for lengths in rechunk((np.diff(text.offsets).astype(np.int64) for text in utf8_blocks(flat)), usual):
+        for count in counts:
+            largest[count] = max(largest[count], np.add.reduceat(lengths, np.arange(0, len(lengths), count)).max())
+    return next(count for count in counts if largest[count] <= _CHUNK_BYTES + largest[1])
 
 
 def _read_scalar(attributes: Attributes, name: str) -> Any:
