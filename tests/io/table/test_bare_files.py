@@ -43,6 +43,7 @@ def test_integers_are_exact_however_saved(
     cli, monkeypatch, rows, separator, line_end, opening, quote, encoding, pack, chunk
 ):
     monkeypatch.setattr(records, "_CHUNK_BYTES", chunk)
+    monkeypatch.setattr(records, "_MIN_CHUNK_LINES", 1)
     opening = separator.join(["u", "v", "w"][: len(rows[0])]) + "\n" if opening == "header" else opening
     text = opening + line_end.join(separator.join(f"{quote}{item}{quote}" for item in row) for row in rows)
     expected = np.array(rows, np.int64)

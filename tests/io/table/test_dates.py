@@ -14,6 +14,7 @@ from tensorprep.io.table import records
 @pytest.fixture(params=[64, 1 << 20], ids=["small chunks", "one chunk"], autouse=True)
 def chunks(request, monkeypatch):
     monkeypatch.setattr(records, "_CHUNK_BYTES", request.param)
+    monkeypatch.setattr(records, "_MIN_CHUNK_LINES", 1)
 
 
 def write(cells):

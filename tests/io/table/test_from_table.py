@@ -39,6 +39,7 @@ def refusal(cli, content, options=""):
 @pytest.fixture(params=[16, 1 << 20], ids=["a chunk a line", "one chunk"])
 def chunks(request, monkeypatch):
     monkeypatch.setattr(records, "_CHUNK_BYTES", request.param)
+    monkeypatch.setattr(records, "_MIN_CHUNK_LINES", 1)
 
 
 TEXTS = ["ann", "Smith, J", 'say "hi"', "two\nlines", "#tag", "%", "a;b", "Zoë 😀", "NA", "x|y", '5" disk', "a\tb"]
@@ -64,6 +65,7 @@ def test_a_table_gives_the_same_arrays_however_saved(
     cli, monkeypatch, rows, delimiter, line_end, quoting, above, between, encoding, pack, chunk
 ):
     monkeypatch.setattr(records, "_CHUNK_BYTES", chunk)
+    monkeypatch.setattr(records, "_MIN_CHUNK_LINES", 1)
     rows[0] = ("first", *rows[0][1:])
     text = io.StringIO(newline="")
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n", quoting=quoting)
@@ -185,6 +187,8 @@ def test_a_type_fits_all_the_rows(cli, monkeypatch, chunks, sample, cells, expec
         ("a\np;q\nr;s\n", {"a": ["p;q", "r;s"]}),
         ("a,b\n" + "1,p;q\n" * 20, {"a": [1] * 20, "b": ["p;q"] * 20}),
         ("at\n2024-01-01 10:00:00\n", {"at": [datetime(2024, 1, 1, 10)]}),
+        ("2024-01-01 10:00\n2024-01-01 11:00\n", {"0": [datetime(2024, 1, 1, 10), datetime(2024, 1, 1, 11)]}),
+        ('a|b\n"x"|"y" z\n"p"|q\n', {"a": ["x", "p"], "b": ['"y" z', "q"]}),
     ],
     ids=lambda value: repr(value)[:30],
 )
@@ -244,6 +248,8 @@ def test_options(cli, content, options, expected):
         ("#DIV/0!,5\n1.5,6\n2.5,7\n", "", "--header"),
         ("1984,orwell\nEmma,Austen\nUlysses,Joyce\n", "", "--header"),
         ("unknown,0\n95,1\n46,0\n", "", "--header"),
+        ("audi,f\naudi,4\nford,4\nford,f\njeep,4\n", "", "--header"),
+        ("chrX,rs12\nchr1,rs13\nchr2,rs14\n", "", "--header"),
         ("name,type\nid,int\nname,str\n", "", "--header"),
         ("trade,price\n1,0.5,0\n2,0.75,0\n", "", "--row-names"),
         ("name\tscore\nann\t5\tx\nbob\t6\ty\n", "", "--row-names"),
@@ -314,6 +320,20 @@ def test_escaped_text_reads_as_it_was_written(cli, chunks, style, delimiter):
     with Path("escaped.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter, escapechar="\\", **style).writerows([("n", 'a,"b'), *enumerate(texts)])
     assert read(cli, Path("escaped.csv").read_bytes(), "--escape backslash")['a,"b'].tolist() == texts
+
+
+@pytest.mark.parametrize("delimiter", [" ", "::"])
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_NONNUMERIC])
+def test_quotes_protect_a_delimiter_that_arrow_lacks(cli, chunks, delimiter, quoting):
+    texts = [*(text for text in TEXTS if "\t" not in text), "a  b"]
+    written = io.StringIO()
+    csv.writer(written, delimiter=" ", quoting=quoting).writerows([("n", "text"), *enumerate(texts)])
+    got = read(cli, written.getvalue().replace(" ", delimiter), "--delimiter " + delimiter.replace(" ", "space"))
+    assert got["text"].tolist() == [text.replace(" ", delimiter) for text in texts]
+
+
+def test_an_escape_before_a_letter_is_text(cli):
+    assert read(cli, "n,path\n1,C:\\new\n", "--escape backslash")["path"].tolist() == ["C:\\new"]
 
 
 def test_a_wide_table_gets_one_note_of_a_kind(cli):

@@ -94,23 +94,14 @@ DIGITS_ONLY = (_guessed("%Y%m%d"), _guessed("%Y%m%d%H%M%S"))
 """These look like numbers, and are dates only on request."""
 
 
-def looks_like_date(cell: str) -> bool:
-    """Return whether it has the form of a day with its full year."""
-    return len(cell) >= 8 and _has_form(cell, len(_FULL_DATES))
-
-
 def looks_like_time(cell: str) -> bool:
     """Return whether it has the form of any date, month or duration."""
-    return _has_form(cell, len(GUESSED))
-
-
-def _has_form(cell: str, formats: int) -> bool:
-    """Most cells are settled before the pattern of all the formats has to be compiled."""
+    # Most cells are settled before the pattern of all the formats has to be compiled.
     if not 4 <= len(cell) <= 64 or not re.search(_LIKE_A_TIME, cell):
         return False
-    return YEAR_FIRST.matches(cell) or bool(_any_of_first(formats).match(cell))
+    return YEAR_FIRST.matches(cell) or bool(_any_guessed().match(cell))
 
 
 @cache
-def _any_of_first(formats: int) -> re.Pattern[str]:
-    return re.compile("|".join(re.sub(r"\?P<\w+>", "?:", each.pattern) for each in GUESSED[:formats]))
+def _any_guessed() -> re.Pattern[str]:
+    return re.compile("|".join(re.sub(r"\?P<\w+>", "?:", each.pattern) for each in GUESSED))

@@ -2,52 +2,112 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from functools import cache
+from typing import NamedTuple
 
-from tensorprep.io.table.date_formats import looks_like_date
-from tensorprep.model.text import ERRORS
-
-Bytes: TypeAlias = bytes | bytearray
+from tensorprep.io.table.date_formats import looks_like_time
 
 SPACES = " "
 """The delimiter that stands for any run of spaces and tabs."""
 WHOLE_LINE = "\n"
 """The delimiter of a list with one item a line."""
-UNIT_SEPARATOR = "\x1f"
-"""Takes the place of a delimiter that Arrow cannot, which is any but a single byte."""
+ANY_DELIMITER = ",;|\t"
+"""Stands for each of its characters, until the delimiter is known."""
 
 NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity|nan))"
 BOOLEAN = "(?i:true|false)"
 NO_VALUE = r"(?i:n/?a|#n/a|null|none|<na>)|\\N|"
 """What marks a missing value among numbers. Among text, only an empty cell does."""
 
-_SPREADSHEET_ERROR = r"#(?:(?i:n/a)|NAME\?|[A-Z/0]+!)(?:[,;|\t\x1f]|$)"
-_DELIMITERS = ("\t", "::", ";", ",", "|")
+_DELIMITERS = ("\t", "::", ";", ",", "|", SPACES)
 """In order of precedence, for a tie: cells between tabs may hold semicolons, and those between semicolons, commas."""
+_DELIMITER_PATTERNS = {SPACES: r"[ \t]++(?!$)", WHOLE_LINE: "(?!)", ANY_DELIMITER: f"[{ANY_DELIMITER}]"}
+_SPREADSHEET_ERROR = r"#(?:(?i:n/a)|NAME\?|[A-Z/0]+!)(?:[,;|\s]|$)"
+_NUMBER_OR_BOOLEAN = re.compile(f"{NUMBER}|{BOOLEAN}")
+_TRAILING_COMMENT = re.compile(r'(?<=\S)[ \t]+#(?:[ \t][^"]*)?$')
+
+
+class Kind(Enum):
+    GAP = auto()
+    NUMBER = auto()
+    KEYWORD = auto()  # true, false, inf or nan, any of which may also be a name
+    TIME = auto()
+    TEXT = auto()
+
+
+def kind_of(cell: str) -> Kind:
+    """Return what a cell holds. A number may have either decimal mark, and a gap may be a mark such as `?`."""
+    if _NUMBER_OR_BOOLEAN.fullmatch(cell):
+        return Kind.KEYWORD if cell[-1].isalpha() else Kind.NUMBER
+    if re.fullmatch(f"{NO_VALUE}|[?.*-]+", cell):
+        return Kind.GAP
+    if looks_like_time(cell):
+        return Kind.TIME
+    return Kind.NUMBER if re.fullmatch(NUMBER, re.sub("(?<=[0-9])[.,](?=[0-9])", "", cell)) else Kind.TEXT
+
+
+def are_values(cells: Iterable[str]) -> bool:
+    return Kind.TEXT not in map(kind_of, cells)
+
+
+def kind_of_column(cells: Iterable[str]) -> Kind:
+    """Return TEXT if half the cells are, apart from gaps, and otherwise the commonest kind."""
+    kinds = Counter(map(kind_of, cells))
+    del kinds[Kind.GAP]
+    if not kinds:
+        return Kind.GAP
+    return Kind.TEXT if 2 * kinds[Kind.TEXT] >= kinds.total() else max(kinds, key=kinds.__getitem__)
 
 
 class Line(NamedTuple):
     number: int
     text: str
 
+    def __str__(self) -> str:
+        return f"line {self.number:,} ({self.text[:60]!r})"
+
+
+class Grammar(NamedTuple):
+    delimiter: str
+    cell: re.Pattern[str]
+    """Takes in the delimiter before it. Its groups are the text within quotes, and the text without any."""
+    record: re.Pattern[str]
+    """Takes in the line feed after it. One that may be a comment has one line."""
+
+
+@cache
+def compile_grammar(delimiter: str, escape: str, quoted: bool | None) -> Grammar:
+    """Return the patterns of a table. A quote that does not close around a whole cell is part of its text."""
+    between = _DELIMITER_PATTERNS.get(delimiter, re.escape(delimiter))
+    escaped = f"{re.escape(escape)}.?" if escape else "(?!)"
+    ends_quote = re.escape(f'"{escape}\n' if delimiter == WHOLE_LINE else f'"{escape}')
+    in_quotes = rf' *"((?:[^{ends_quote}]++|""|{escaped})*+)" *(?={between}|[ \t]*$)'
+    plain = rf"((?:[^{re.escape(delimiter + escape)}\t\n]++|{escaped}|(?!{between}).)*+)"
+    cell = f"(?>(?!)()|{plain})" if quoted is False else f"(?>{in_quotes}|{plain})"
+    record = rf"[ \t]*[#%].*\n|{cell}(?:{between}{cell})*+[ \t]*\n"
+    return Grammar(between, re.compile(rf"(?m)(?:\A|{between}){cell}"), re.compile(f"(?m){record}"))
+
 
 class Dialect(NamedTuple):
     delimiter: str
+    escape: str = ""
+    quoted: bool | None = None
+    """False if a quote is text like any other."""
     width: int = 1
     holds_values: tuple[bool, ...] = ()
-    """For each column, whether it mostly holds numbers, booleans or dates."""
+    """For each column, whether it mostly holds numbers, booleans or times."""
     has_header: bool = False
     keeps_trailing_comments: bool = False
+    has_blank_gaps: bool = False
+    """Whether a blank line is a missing value, as in a CSV of one column."""
 
     @property
-    def separator(self) -> str:
-        """The one byte that parts cells, once `unify_delimiters` has run."""
-        single = len(self.delimiter.encode()) == 1 and self.is_delimited
-        return self.delimiter if single else UNIT_SEPARATOR
+    def grammar(self) -> Grammar:
+        return compile_grammar(self.delimiter, self.escape, self.quoted)
 
     @property
     def is_delimited(self) -> bool:
@@ -62,148 +122,90 @@ class Dialect(NamedTuple):
 
     def strip_comment(self, text: str) -> str:
         """Return a record without the comment that follows its last cell, if it has one."""
-        shorter = _strip_trailing_comment(text) if self.allows_trailing_comments else text
-        return shorter if shorter.count(self.separator) >= self.width - 1 else text
-
-    def unify_delimiters(self, data: Bytes) -> Bytes:
-        """Return whole lines with each delimiter that is outside quotes as `separator`."""
-        separator = self.separator.encode()
-        if self.delimiter in (self.separator, WHOLE_LINE):
-            return data
-        if self.delimiter == SPACES:
-            if b'"' not in data:
-                return _collapse_spaces(data).replace(b" ", separator)
-            data, delimiter = re.sub(rb"(?m)^[ \t]+|[ \t]+$", b"", data), rb"[ \t]+"
-        else:
-            if b'"' not in data:
-                return data.replace(self.delimiter.encode(), separator)
-            delimiter = re.escape(self.delimiter.encode())
-        quoted_or_delimiter = rb'(?m)(^|%s)("(?:[^"\n]|"")*+"(?=%s|$))?' % (delimiter, delimiter)
-        return re.sub(quoted_or_delimiter, lambda match: (match[1] and separator) + (match[2] or b""), data)
+        if "#" not in text or not self.allows_trailing_comments:
+            return text
+        shorter = _TRAILING_COMMENT.sub("", text)
+        return shorter if len(self.grammar.cell.findall(shorter)) >= self.width else text
 
     def split(self, text: str) -> list[str]:
-        """Return the cells of one record, whose delimiters are unified. A quote that does not close is a ValueError."""
+        """Return the cells of one record, without their quotes and the spaces around them."""
         text = self.strip_comment(text)
-        if self.delimiter == WHOLE_LINE:
-            cell = text.strip(" \t")
-            return [cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else cell]
-        padded_quote = rf'" +(?={re.escape(self.separator)}|$)'
-        try:
-            (cells,) = csv.reader(
-                [re.sub(padded_quote, '"', text)], delimiter=self.separator, skipinitialspace=True, strict=True
-            )
-        except csv.Error as error:
-            if self.delimiter in ",;" or '\\"' in text:
-                raise ValueError from error
-            cells = text.split(self.separator)  # files with other delimiters seldom quote, or escape quotes
+        found = self.grammar.cell.findall(text if self.is_delimited else text.strip(" \t"))
+        cells = [in_quotes.replace('""', '"') or plain for in_quotes, plain in found]
+        if self.escape and self.escape in text:  # before anything else it is text, as in Spark
+            special = re.escape(f'" {ANY_DELIMITER}{self.delimiter[0]}{self.escape}')
+            cells = [re.sub(f"{re.escape(self.escape)}([{special}])", r"\1", cell) for cell in cells]
         return [cell.strip(" \t") for cell in cells]
 
-    def unify(self, text: str) -> str:
-        return self.unify_delimiters(text.encode(errors=ERRORS) + b"\n")[:-1].decode(errors=ERRORS)
-
-    def split_line(self, text: str) -> list[str]:
-        """Return the cells of a record as the file has it, whether or not its quotes close."""
-        text = self.unify(text)
-        try:
-            return self.split(text)
-        except ValueError:
-            return text.split(self.separator)
+    def has_open_quote(self, text: str) -> bool:
+        """Whether a cell begins with a quote that does not close around it."""
+        return any(
+            plain.lstrip(" ").startswith('"') for _, plain in self.grammar.cell.findall(self.strip_comment(text))
+        )
 
     def is_comment(self, text: str) -> bool:
         """Whether a line that begins with # or % is no row of the table, as `#1,5` or the token `##ing` would be."""
         text = text.lstrip(" \t")
         if not text.startswith(("#", "%")) or re.match(_SPREADSHEET_ERROR, text):
             return False
+        cells = self.split(text)
         if self.holds_values[:1] == (True,):
-            if self.has_header and re.match(r"[#%]+[^#%\s]", text):  # such as #2, in place of a number
-                return not self._fits(["", *self.split_line(text)[1:]])
+            if not (self.has_header and re.match(r"[#%]+[^#%\s]", text)):
+                return True
+            cells[0] = ""  # such as #2, in place of a number
+        elif not self.is_delimited and not any(self.holds_values) and re.match(r"[#%]+\s+\S", text):
             return True
-        if not self.is_delimited and re.match(r"[#%]+\s+\S", text):
-            cells = text.split(self.separator)
-            return not (any(self.holds_values) and self._fits(cells))
-        return not self._fits(self.split_line(text))
-
-    def _fits(self, cells: Sequence[str]) -> bool:
         values = (cell for cell, holds in zip(cells, self.holds_values, strict=False) if holds)
-        return len(cells) == self.width and all(map(is_value, values))
+        return len(cells) != self.width or not are_values(values)
 
 
-def is_value(cell: str) -> bool:
-    return bool(re.fullmatch(f"{NUMBER}|{BOOLEAN}|{NO_VALUE}", cell)) or looks_like_date(cell)
-
-
-def mostly_values(cells: Sequence[str]) -> bool:
-    """Whether most cells that are not empty are values, with either decimal mark."""
-    present = [cell.replace(",", ".") if cell[0].isdigit() or cell[0] == "-" else cell for cell in cells if cell]
-    return 2 * sum(map(is_value, present)) > len(present) > 0
-
-
-def describe_line(line: Line) -> str:
-    return f"line {line.number:,} ({line.text[:60].replace(UNIT_SEPARATOR, ' ')!r})"
-
-
-def find_dialect(lines: Sequence[Line], delimiter: str | None, *, is_csv: bool) -> Dialect:
+def find_dialect(lines: Sequence[Line], given: Dialect, *, is_csv: bool) -> Dialect:
     """Return the dialect that gives the most lines one number of cells, and then the most columns of values."""
     plain = [line.text for line in lines if not line.text.lstrip().startswith(("#", "%"))]
     texts = plain or [line.text for line in lines if not re.match(r"\s*[#%]+\s", line.text)]
-    texts = [_strip_trailing_comment(text) if re.search(r'[0-9"]\s+#', text) else text for text in texts]
-    if delimiter:
-        return _split_all(delimiter, texts).dialect
-    splits = [_split_all(each, texts) for each in _DELIMITERS if any(each in text for text in texts)]
-    splits = [split for split in splits if _is_plausible(split, is_csv=is_csv)]
-    if any(len(words) > 1 and all(map(is_value, words)) for words in (text.split(" ") for text in texts)):
-        splits = [split for split in splits if split.dialect.delimiter != "\t"]  # tabs are among the spaces
-    if splits:
-        return max(splits, key=lambda split: (len(split.agreeing), sum(split.dialect.holds_values))).dialect
-    words = _split_all(SPACES, texts)
-    if _is_plausible(words, is_csv=is_csv):
-        return words.dialect
-    numeric = [row for row in words.rows if all(map(is_value, row))]
-    if 2 * len(numeric) > len(texts) and any(len(row) > 1 for row in numeric):
-        return Dialect(SPACES, max(map(len, words.rows)), (True,))  # ragged lines of numbers, which will be refused
+    texts = [_TRAILING_COMMENT.sub("", text) if re.search(r'[0-9"]\s+#', text) else text for text in texts]
+    if given.delimiter != ANY_DELIMITER:
+        return _measure(given, texts)[0]
+    scores: dict[Dialect, tuple[int, int]] = {}
+    for delimiter in _DELIMITERS:
+        if delimiter == SPACES and (scores or kind_of_column(texts) is Kind.TIME):
+            break  # spaces are the last resort, and do not part a day from its time
+        if any(delimiter in text for text in texts):
+            dialect, rows = _measure(given._replace(delimiter=delimiter), texts)
+            if agreeing := _count_agreeing(dialect, rows, is_csv=is_csv):
+                scores[dialect] = agreeing, sum(dialect.holds_values)
+    if scores:
+        return max(scores, key=scores.__getitem__)
     spans_lines = is_csv and any("\n" in text for text in texts)
-    return _split_all(WHOLE_LINE, texts).dialect._replace(delimiter="," if spans_lines else WHOLE_LINE)
+    dialect, _ = _measure(given._replace(delimiter=WHOLE_LINE), texts)
+    return dialect._replace(delimiter=",") if spans_lines else dialect
 
 
-class _Split(NamedTuple):
-    """The first lines, as one delimiter splits them."""
-
-    dialect: Dialect
-    rows: list[list[str]]
-    agreeing: list[list[str]]
-    """The rows that have the usual number of cells."""
-
-
-def _split_all(delimiter: str, texts: Sequence[str]) -> _Split:
-    rows = list(map(Dialect(delimiter).split_line, texts))
+def _measure(dialect: Dialect, texts: Sequence[str]) -> tuple[Dialect, list[list[str]]]:
+    """Return the dialect with the usual width of the rows and what their columns hold, and those rows."""
+    rows = list(map(dialect.split, texts))
     widths = Counter(map(len, reversed(rows[1:] or rows)))
     width = max(widths, key=widths.__getitem__, default=1)
     agreeing = [row for row in rows if len(row) == width]
-    columns = zip(*(agreeing[1:] or agreeing), strict=True)
-    return _Split(Dialect(delimiter, width, tuple(map(mostly_values, columns))), rows, agreeing)
+    kinds = map(kind_of_column, zip(*(agreeing[1:] or agreeing), strict=True))
+    return dialect._replace(width=width, holds_values=tuple(kind not in (Kind.TEXT, Kind.GAP) for kind in kinds)), rows
 
 
-def _is_plausible(split: _Split, *, is_csv: bool) -> bool:
-    """Whether it gives a table, and does not only cut up the text of one column."""
-    dialect, rows, agreeing = split
-    most_agree = 2 * len(agreeing) >= len(rows) - (len(rows) > 2) or (len(rows) <= 8 and len(agreeing) >= 2)
-    if dialect.width < 2 or not most_agree:
-        return False
+def _count_agreeing(dialect: Dialect, rows: Sequence[Sequence[str]], *, is_csv: bool) -> int:
+    """Return how many rows have the usual width, or 0 if the delimiter only cuts up the text of one column."""
+    agreeing = sum(len(row) == dialect.width for row in rows)
+    most_agree = 2 * agreeing >= len(rows) - (len(rows) > 2) or (len(rows) <= 8 and agreeing >= 2)
+    is_table = dialect.width > 1 and most_agree
     splits_first_line, has_values = len(rows[0]) > 1, any(dialect.holds_values)
-    if dialect.delimiter != SPACES:
-        return dialect.delimiter in ",\t" or splits_first_line or has_values
-    if is_csv:
+    if dialect.delimiter == "\t":  # tabs may be among the spaces
+        is_table &= not any(len(row) == 1 and " " in row[0] and are_values(row[0].split()) for row in rows)
+    elif dialect.delimiter != SPACES:
+        is_table &= dialect.delimiter == "," or splits_first_line or has_values
+    elif 2 * sum(map(are_values, rows)) > len(rows) and any(len(row) > 1 and are_values(row) for row in rows):
+        is_table = True  # lines of numbers, which are refused if they are ragged
+    elif is_csv:
         recurs = not set(rows[0]).isdisjoint(cell for row in rows[1:] for cell in row)  # as an edge list's nodes do
-        return splits_first_line and (has_values or recurs)
-    return has_values or len(agreeing) == len(rows)
-
-
-def _strip_trailing_comment(text: str) -> str:
-    return re.sub(r'(?<=\S)[ \t\x1f]+#(?:[ \t\x1f][^"]*)?$', "", text) if "#" in text else text
-
-
-def _collapse_spaces(data: Bytes) -> Bytes:
-    data = data.replace(b"\t", b" ")
-    while b"  " in data:
-        data = data.replace(b"  ", b" ")
-    return data.replace(b"\n ", b"\n").replace(b" \n", b"\n").removeprefix(b" ")
+        is_table &= splits_first_line and (has_values or recurs)
+    else:
+        is_table &= has_values or agreeing == len(rows)
+    return agreeing if is_table else 0

@@ -5,12 +5,11 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
-from enum import Enum
-from itertools import pairwise
+from enum import Flag, auto
+from itertools import chain, pairwise
 from typing import NamedTuple, TypeAlias
 
-from tensorprep.io.table.date_formats import looks_like_time
-from tensorprep.io.table.dialect import NO_VALUE, Dialect, Line, describe_line, is_value, mostly_values
+from tensorprep.io.table.dialect import Dialect, Kind, Line, are_values, kind_of, kind_of_column
 from tensorprep.model.errors import FileError
 from tensorprep.model.table import TableOptions
 
@@ -20,15 +19,26 @@ _USUAL_NAME = re.compile(
     r"(?i:(?:[a-z]+[ ._-])?(?:id|idx|index|name|symbol|barcode)s?)|[a-z]+(?:Id|ID)|"
     r"(?i:(?:gene|cell|feature|sample|user|item|movie|node|label|source|src|target|dst|weight|rating)(?:s|id)?)"
 )
-_MISTYPED_NUMBER = r"[-+.]?[0-9].*|[0-9a-f]{8,}"
+_MISTYPED_NUMBER = re.compile(r"[-+.]?[0-9].*|[0-9a-f]{8,}")
 _YEAR = re.compile("(?:1[89]|20)[0-9]{2}")
+_DIGIT = re.compile("[0-9]")
+_NAMES_VALUES = {(Kind.TEXT, Kind.NUMBER), (Kind.TEXT, Kind.KEYWORD), (Kind.TEXT, Kind.TIME), (Kind.TIME, Kind.NUMBER)}
+"""The kinds of a first cell and of those below it that show a header."""
 
 
-class FirstRow(Enum):
-    HEADER = "header"
-    DATA = "data"
-    CONFLICTING = "has signs of both"
-    UNKNOWN = "has no sign of either"
+class Vote(Flag):
+    """What the first row is taken for."""
+
+    NONE = 0
+    HEADER = auto()
+    DATA = auto()
+    BOTH = HEADER | DATA
+
+
+class _Column(NamedTuple):
+    first: str
+    below: list[str]
+    """Without the gaps."""
 
 
 class Layout(NamedTuple):
@@ -49,8 +59,8 @@ class Layout(NamedTuple):
 
 def find_layout(lines: Sequence[Line], dialect: Dialect, options: TableOptions, *, bare: bool, is_csv: bool) -> Layout:
     """Return the layout of a file that begins with these lines. `is_csv` is true for .csv and .tsv."""
-    kept = [line for line in lines if not dialect.is_comment(dialect.unify(line.text))]
-    rows = [dialect.split_line(line.text) for line in kept]
+    kept = [line for line in lines if not dialect.is_comment(line.text)]
+    rows = [dialect.split(line.text) for line in kept]
     if not rows:
         return Layout(dialect, lines[-1].number + 1 if lines else 1, [], _names_in_comment(dialect, lines))
     start = _count_titles(kept, rows, dialect.width, options)
@@ -59,17 +69,18 @@ def find_layout(lines: Sequence[Line], dialect: Dialect, options: TableOptions, 
     as_data = Layout(dialect, top.number, [first, *below], commented, kept[:start])
     if options.header is False or (options.header is None and commented and not any(dialect.holds_values)):
         return as_data
-    verdict = FirstRow.HEADER if options.header else _judge(first, below)
-    as_data = as_data._replace(possible_header=verdict in (FirstRow.UNKNOWN, FirstRow.CONFLICTING))
-    if verdict is FirstRow.UNKNOWN:
-        verdict = _default(as_data, options, bare=bare, is_csv=is_csv)
-    if verdict is FirstRow.DATA:
+    vote = Vote.HEADER if options.header else _vote(first, below)
+    as_data = as_data._replace(possible_header=vote in (Vote.NONE, Vote.BOTH))
+    if vote is Vote.NONE:
+        vote = _default(as_data, options, bare=bare, is_csv=is_csv)
+    if vote is Vote.DATA:
         return as_data
-    if verdict is not FirstRow.HEADER:
-        doubt = f"{describe_line(top)} may be a header or a row of data. Say which with from-table's --header yes|no."
-        return as_data._replace(doubt=doubt)
+    if vote is not Vote.HEADER:
+        return as_data._replace(
+            doubt=f"{top} may be a header or a row of data. Say which with from-table's --header yes|no."
+        )
     if options.header is None and below and _is_second_header(below[0], dialect):
-        problem = f"{describe_line(kept[start + 1])} has text above the numbers, and may be part of the header."
+        problem = f"{kept[start + 1]} has text above the numbers, and may be part of the header."
         return as_data._replace(doubt=f"{problem} Put # in front of it, or keep it with from-table's --header yes.")
     names = [""] * _has_row_names(top, first, below, dialect, options) + first
     width = len(names) if any(names[dialect.width :]) else dialect.width  # the rows are then refused, as too short
@@ -77,118 +88,94 @@ def find_layout(lines: Sequence[Line], dialect: Dialect, options: TableOptions, 
     return Layout(dialect, top.number + top.text.count("\n") + 1, below, (names + [""] * width)[:width], kept[:start])
 
 
-def _judge(first: Sequence[str], below: Rows) -> FirstRow:
-    """Compare a row with those below it. The first sign decides, in the order that docs/tables.md gives."""
-    columns = [[cell for cell in column if not _is_gap(cell)] for column in zip(*below, strict=False)]
-    columns = columns or [[] for _ in first]
-    pairs = [(cell, column) for cell, column in zip(first, columns, strict=False) if not _is_gap(cell)]
-    numbers = [(cell, column) for cell, column in pairs if _is_number(cell)]
-    if any(columns[len(first) :]):  # R leaves out the name of the row names
-        return FirstRow.DATA if numbers else FirstRow.HEADER
-    if len(first) > 1 and not first[0] and all(first[1:]) and _are_row_names([row[0] for row in below]):
-        return FirstRow.HEADER
-    names_values = any(_names_values(cell, column, is_alone=len(pairs) == 1) for cell, column in pairs)
-    has_usual_name = any(is_usual_name(cell) and 2 * column.count(cell) <= len(column) for cell, column in pairs)
-    recurs = not {cell for cell, _ in pairs}.isdisjoint(cell for column in columns for cell in column)
-    stands_out = len(first) > 1 and not recurs and any(_stands_out(cell, column) for cell, column in pairs)
-    follow_word = stands_out and not _is_number(first[0])
-    if verdict := _judge_labels(numbers, is_named=names_values or has_usual_name, follow_word=follow_word):
-        return verdict
-    if names_values:
-        return FirstRow.CONFLICTING if numbers else FirstRow.HEADER
-    if any(cell in column for cell, column in numbers):
-        return FirstRow.DATA
-    if has_usual_name:
-        return FirstRow.CONFLICTING if numbers or recurs else FirstRow.HEADER
-    if numbers or recurs or any(is_value(cell) or looks_like_time(cell) for cell in first if cell):
-        return FirstRow.DATA
-    if stands_out:
-        return FirstRow.HEADER
-    return FirstRow.DATA if any(_is_like(cell, column) for cell, column in pairs) else FirstRow.UNKNOWN
+def _vote(first: Sequence[str], rows: Rows) -> Vote:
+    """Return the votes of the columns: by the kinds of their cells, and failing that by the look of their text."""
+    belows = [[cell for cell in cells if kind_of(cell) is not Kind.GAP] for cells in zip(*rows, strict=False)]
+    columns = list(map(_Column, first, belows or [[]] * len(first)))
+    numbers = [column for column in columns if kind_of(column.first) is Kind.NUMBER]
+    if any(belows[len(first) :]):  # R leaves out the name of the row names
+        return Vote.DATA if numbers else Vote.HEADER
+    if len(first) > 1 and not first[0] and all(first[1:]) and _are_row_names([row[0] for row in rows]):
+        return Vote.HEADER
+    names = [each for each in columns if (kind_of(each.first), kind_of_column(each.below)) in _NAMES_VALUES]
+    if len(first) == 1 and names and _MISTYPED_NUMBER.fullmatch(first[0]) and kind_of(first[0]) is Kind.TEXT:
+        return Vote.DATA
+    has_usual_name = any(is_usual_name(cell) and 2 * below.count(cell) <= len(below) for cell, below in columns)
+    if vote := _vote_on_labels(numbers, columns[0], is_named=bool(names) or has_usual_name):
+        return vote
+    if names:
+        return Vote.BOTH if numbers or all(cell in below for cell, below in names) else Vote.HEADER
+    recurs = not set(first).isdisjoint(chain(*belows))
+    is_data = recurs or any(kind_of(cell) not in (Kind.TEXT, Kind.GAP) for cell in first)
+    if has_usual_name and not any(cell in below for cell, below in numbers):
+        return Vote.BOTH if is_data else Vote.HEADER
+    if is_data:
+        return Vote.DATA
+    stands_out = len(first) > 1 and any(map(_stands_out, columns))
+    return (Vote.HEADER if stands_out else Vote.NONE) | (Vote.DATA if any(map(_blends_in, columns)) else Vote.NONE)
 
 
-def _judge_labels(numbers: Sequence[tuple[str, list[str]]], *, is_named: bool, follow_word: bool) -> FirstRow | None:
-    """Judge a row by its numbers, each with its column, if they may be labels: years, or numbers of columns."""
-    cells, below = [cell for cell, _ in numbers], [cell for _, column in numbers for cell in column]
+def _vote_on_labels(numbers: Sequence[_Column], leftmost: _Column, *, is_named: bool) -> Vote:
+    """Return the vote of a row's numbers if they may be labels: years, or numbers of columns."""
+    cells, below = [column.first for column in numbers], [cell for column in numbers for cell in column.below]
     if not cells or not _is_sorted(cells) or len(set(cells)) < len(cells):
-        return None
+        return Vote.NONE
     are_years = all(map(_YEAR.fullmatch, cells)) and not any(map(_YEAR.fullmatch, below))
     are_positions = cells == list(map(str, range(len(cells))))
     above_fractions = bool(below) and not any(re.fullmatch("[-+]?[0-9]+", cell) for cell in below)
     if is_named:
         has_equal_steps = len(cells) > 2 and len({float(right) - float(left) for left, right in pairwise(cells)}) == 1
-        return FirstRow.HEADER if are_years or has_equal_steps or (above_fractions and len(cells) > 1) else None
+        return Vote.HEADER if are_years or has_equal_steps or (above_fractions and len(cells) > 1) else Vote.NONE
     if above_fractions and (are_years or are_positions):
-        return FirstRow.HEADER if len(cells) > 2 or (are_years and follow_word) else FirstRow.CONFLICTING
+        follow_word = are_years and leftmost not in numbers and _stands_out(leftmost)
+        return Vote.HEADER if len(cells) > 2 or follow_word else Vote.BOTH
     if are_years:
-        return FirstRow.CONFLICTING if below and len(cells) > 1 else None
-    may_be_edges = _is_sorted(numbers[0][1])  # an edge list may begin 0,1,2
+        return Vote.BOTH if below and len(cells) > 1 else Vote.NONE
+    may_be_edges = _is_sorted(numbers[0].below)  # an edge list may begin 0,1,2
     is_doubtful = above_fractions or (are_positions and not may_be_edges)
-    return FirstRow.CONFLICTING if is_doubtful and len(cells) > 2 else None
+    return Vote.BOTH if is_doubtful and len(cells) > 2 else Vote.NONE
 
 
-def _default(layout: Layout, options: TableOptions, *, bare: bool, is_csv: bool) -> FirstRow:
+def _default(layout: Layout, options: TableOptions, *, bare: bool, is_csv: bool) -> Vote:
     """Decide for a row of text that has no sign of either."""
     is_alone, is_list = len(layout.sample) == 1, layout.dialect.width == 1 or not layout.dialect.is_delimited
     if options.names:
-        return FirstRow.DATA
+        return Vote.DATA
     if not is_alone and layout.sample[0][1:].count("") > layout.sample[1].count(""):  # it may also be a title
-        return FirstRow.UNKNOWN
+        return Vote.NONE
     if is_csv and (is_alone or not bare):
-        return FirstRow.HEADER
+        return Vote.HEADER
     if bare:
-        return FirstRow.DATA if is_list or is_alone else FirstRow.UNKNOWN
-    return FirstRow.UNKNOWN if is_list else FirstRow.HEADER
-
-
-def is_usual_name(cell: str) -> bool:
-    return bool(_USUAL_NAME.fullmatch(cell))
-
-
-def _is_gap(cell: str) -> bool:
-    """Whether it is empty, `NA` or the like, or a mark such as `?` or `-`."""
-    return bool(re.fullmatch(rf"{NO_VALUE}|[?.*-]+", cell))
-
-
-def _is_number(cell: str) -> bool:
-    return bool(re.fullmatch(r"[-+]?[.,]?[0-9][0-9.,]*(?:[eE][-+]?[0-9]+)?", cell)) and not looks_like_time(cell)
+        return Vote.DATA if is_list or is_alone else Vote.NONE
+    return Vote.NONE if is_list else Vote.HEADER
 
 
 def _is_sorted(cells: Sequence[str]) -> bool:
     return all(map(str.isdecimal, cells)) and list(cells) == sorted(cells, key=float)
 
 
-def _names_values(cell: str, column: Sequence[str], *, is_alone: bool) -> bool:
-    """Whether it is a word above numbers, booleans or times, or a date above numbers."""
-    if looks_like_time(cell):
-        return bool(column) and all(map(_is_number, column))
-    if is_value(cell) or _is_number(cell) or (is_alone and re.fullmatch(_MISTYPED_NUMBER, cell)):
+def _stands_out(column: _Column) -> bool:
+    """Whether the text below all has digits, or capitals, or is all repeated, and the first cell is not so."""
+    cell, below = column
+    if kind_of(cell) is not Kind.TEXT:
         return False
-    return mostly_values(column) or 2 * sum(map(looks_like_time, column)) > len(column)
-
-
-def _stands_out(cell: str, column: Sequence[str]) -> bool:
-    """Whether the text below it all has digits, or capitals, or is all repeated, and it is not so."""
-    if column and all(map(_has_digit, column)) and not _has_digit(cell):
+    if below and all(map(_DIGIT.search, below)) and not _DIGIT.search(cell):
         return True
-    if len(column) > 1 and all(each[0].isupper() for each in column) and cell.islower():
+    if len(below) > 1 and all(each[0].isupper() for each in below) and cell.islower():
         return True
-    return len(column) >= 10 and min(Counter(column).values()) >= 3
+    return len(below) >= 10 and min(Counter(below).values()) >= 3 and cell not in below
 
 
-def _is_like(cell: str, column: Sequence[str]) -> bool:
-    """Whether it is an id such as those below it: with digits, and with the length or the first letter of one."""
-    is_alike = any(len(each) == len(cell) or each[0] == cell[0] for each in column)
-    return is_alike and all(map(_has_digit, [cell, *column]))
-
-
-def _has_digit(cell: str) -> bool:
-    return bool(re.search("[0-9]", cell))
+def _blends_in(column: _Column) -> bool:
+    """Whether the first cell is a gap such as NA, or an id with digits and the length or first letter of one below."""
+    cell, below = column
+    is_alike = any(len(each) == len(cell) or each[0] == cell[:1] for each in below)
+    return (is_alike and all(map(_DIGIT.search, [cell, *below]))) or (cell != "" and kind_of(cell) is Kind.GAP)
 
 
 def _are_row_names(cells: Sequence[str]) -> bool:
     """Whether they are distinct, and no fractions."""
-    are_labels = all(cell.isdecimal() or (cell and not _is_number(cell)) for cell in cells)
+    are_labels = all(cell.isdecimal() or (cell and kind_of(cell) is not Kind.NUMBER) for cell in cells)
     return are_labels and len(set(cells)) == len(cells) > 0
 
 
@@ -208,15 +195,15 @@ def _has_row_names(top: Line, names: Sequence[str], below: Rows, dialect: Dialec
     hint = "Give from-table --row-names yes if the first column has no name, or no if the last has none."
     if len(names) == 1 and dialect.delimiter == ",":
         hint += " For one column with decimal commas, give --delimiter none --decimal comma."
-    raise FileError(f"the header, {describe_line(top)}, is shorter than the rows of {dialect.width} cells.", hint)
+    raise FileError(f"the header, {top}, is shorter than the rows of {dialect.width} cells.", hint)
 
 
 def _is_second_header(row: Sequence[str], dialect: Dialect) -> bool:
     """Whether it has text, such as units, and no value in several columns of values, or is a lone name."""
     cells = [cell for cell, holds in zip(row, dialect.holds_values, strict=False) if holds]
-    present = [cell for cell in cells if not re.fullmatch(rf"{NO_VALUE}|[?.*]+", cell)]
+    present = [cell for cell in cells if kind_of(cell) is not Kind.GAP or cell.startswith("-")]
     is_telling = len(present) > 1 or (dialect.width == 1 and any(map(is_usual_name, present)))
-    return is_telling and not any(is_value(cell) or _is_number(cell) for cell in present)
+    return is_telling and all(kind_of(cell) in (Kind.TEXT, Kind.GAP) for cell in present)
 
 
 def _count_titles(lines: Sequence[Line], rows: Rows, width: int, options: TableOptions) -> int:
@@ -225,13 +212,13 @@ def _count_titles(lines: Sequence[Line], rows: Rows, width: int, options: TableO
     full = max(filled)
     is_short = [count <= min(full - 1, 2) or len(row) <= full // 2 for row, count in zip(rows, filled, strict=True)]
     for start in range(is_short.index(False) if full else 0, 0, -1):
-        if any(all(map(is_value, row)) for row in rows[:start]):
+        if any(map(are_values, rows[:start])):
             continue
         is_set_apart = lines[start].number > lines[start - 1].number + 1
         if is_set_apart and all(len(row) < width or not any(row[1:]) for row in rows[:start]):
             return start
-        verdict = _judge(rows[start], [row for row in rows[start + 1 :] if len(row) >= width])
-        is_header = verdict is FirstRow.HEADER or (is_set_apart and verdict is FirstRow.UNKNOWN)
+        vote = _vote(rows[start], [row for row in rows[start + 1 :] if len(row) >= width])
+        is_header = vote is Vote.HEADER or (is_set_apart and vote is Vote.NONE)
         if is_header and options.header is not False:
             return start
     return 0
@@ -241,6 +228,10 @@ def _names_in_comment(dialect: Dialect, lines: Sequence[Line]) -> list[str] | No
     """Return the names in the last of these lines, since SNAP and numpy.savetxt put the header in a comment."""
     if not lines or not lines[-1].text.lstrip().startswith(("#", "%")):
         return None
-    names = dialect.split_line(lines[-1].text.lstrip("#% \t"))
-    fits = len(names) == dialect.width and all(names) and not any(map(is_value, names))
+    names = dialect.split(lines[-1].text.lstrip("#% \t"))
+    fits = len(names) == dialect.width and all(kind_of(name) is Kind.TEXT for name in names)
     return names if fits and (dialect.width > 1 or " " not in names[0]) else None
+
+
+def is_usual_name(cell: str) -> bool:
+    return bool(_USUAL_NAME.fullmatch(cell))

@@ -14,13 +14,12 @@ from tensorprep.io.table.cells import Numbers
 from tensorprep.io.table.column import ColumnOptions, ColumnParser, ParsedCells, TextColumn
 from tensorprep.io.table.date_formats import compile_format
 from tensorprep.io.table.decimals import find_decimal_marks, find_doubtful_number
-from tensorprep.io.table.dialect import SPACES, Dialect, Line, describe_line, find_dialect
-from tensorprep.io.table.escapes import Escapes
+from tensorprep.io.table.dialect import ANY_DELIMITER, SPACES, Dialect, Line, find_dialect
 from tensorprep.io.table.formulas import unescape_name
 from tensorprep.io.table.header import Layout, find_layout
 from tensorprep.io.table.records import RecordChunk, RecordParser, read_chunks, read_sample
 from tensorprep.io.table.reporting import Remark
-from tensorprep.io.text.stream import count_lines
+from tensorprep.io.text.stream import Lines, count_lines
 from tensorprep.model.dtypes import TEXT, DType, is_float, value_dtype
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.table import ROWS, HeaderCell, TableOptions, find_column
@@ -28,6 +27,7 @@ from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count, format_list
 
 MAX_COLUMNS = 100_000
+_EMPTY_ROW = r'\s*|""|(?:[\s,;|]|""){2,}+'  # a lone comma may be a token
 
 Rewrite = Callable[[bytes], bytes]
 """Turns whole lines of another kind of list into lines of a table."""
@@ -38,18 +38,17 @@ class TextTable:
 
     def __init__(self, file: InputFile, options: TableOptions, *, bare: bool, rewrite: Rewrite | None = None) -> None:
         """`bare` is for a file that is given by itself, and may be a plain list, rather than to `from-table`."""
-        self.file, self.options, self._rewrite, self._escapes = file, options, rewrite, Escapes(options)
+        self.file, self.options, self._rewrite = file, options, rewrite
         self.notes: list[Remark] = []
         """What the user should be told of the table as a whole."""
-        sample = read_sample(self._read_lines(1))
+        given = Dialect(options.delimiter or ANY_DELIMITER, options.escape or "", options.quoted)
+        sample = read_sample(self._read_lines(1), given)
         lost = self._adopt_other_format(sample) if rewrite is None else None
         if self._rewrite is not rewrite:
-            sample = read_sample(self._read_lines(1))
-        ending = re.search(r"(?i)\.([ct]sv)(\.gz|\.bz2)?$", file.name)
-        self.layout = self._find_layout(sample, ending[1].lower() if ending else None, bare=bare)
-        self.layout = self.layout._replace(doubt=lost or self.layout.doubt)
-        self.notes += [Remark("left out, above the table: {}.", describe_line(line)) for line in self.layout.titles]
-        self._has_blank_gaps = bool(ending) and self.width == 1 and not _is_double_spaced(sample, self.layout)
+            sample = read_sample(self._read_lines(1), given)
+        layout = self._find_layout(sample, given, bare=bare)
+        self.layout = layout._replace(doubt=lost or layout.doubt)
+        self.notes += [Remark("left out, above the table: {}.", str(line)) for line in self.layout.titles]
         if self.width > MAX_COLUMNS:
             raise FileError(
                 f"line {self.layout.first_row} has more than {MAX_COLUMNS:,} cells.", hint="Write one a line."
@@ -82,25 +81,28 @@ class TextTable:
                 )
         return None
 
-    def _find_layout(self, sample: Sequence[Line], ending: str | None, *, bare: bool) -> Layout:
-        lines = [line for line in sample if not re.fullmatch(r'(?:[\s,;|]|"")*+', line.text) or len(line.text) == 1]
-        lines = [line for line in lines if line.text.strip()]
-        delimiter = self.options.delimiter
+    def _find_layout(self, sample: Sequence[Line], given: Dialect, *, bare: bool) -> Layout:
+        lines = [line for line in sample if not re.fullmatch(_EMPTY_ROW, line.text)]
         if lines and (hint := re.fullmatch("sep=(.)", lines[0].text)):  # Excel's way to name the delimiter
-            delimiter, lines = delimiter or hint[1], lines[1:]
-        dialect = find_dialect(lines, delimiter, is_csv=ending == "csv")
+            given, lines = given._replace(delimiter=self.options.delimiter or hint[1]), lines[1:]
+        ending = re.search(r"\.([ct]sv)(\.gz|\.bz2)?$", self.file.name.lower())
+        dialect = find_dialect(lines, given, is_csv=ending is not None and ending[1] == "csv")
         lines = [line for line in lines if line.text != dialect.delimiter]
         layout = find_layout(lines, dialect, self.options, bare=bare, is_csv=ending is not None)
-        header = "a header" if layout.dialect.has_header else "no header"
-        detail(f"{self.file.name}: split at {dialect.delimiter!r}, with {header}, from line {layout.first_row}.")
-        if dialect.width == 1 and not layout.dialect.has_header:  # a lone column may begin with missing values
-            gaps = [line.number for line in sample if line.text == '""']
-            return layout._replace(first_row=min([layout.first_row, *gaps]))
-        return layout
+        dialect, first_row = layout.dialect, layout.first_row
+        header = "a header" if dialect.has_header else "no header"
+        detail(f"{self.file.name}: split at {dialect.delimiter!r}, with {header}, from line {first_row}.")
+        if dialect.width > 1:
+            return layout
+        if not dialect.has_header:  # a lone column may begin with missing values
+            first_row = min([first_row, *(line.number for line in sample if line.text == '""')])
+        texts = [line.text for line in sample if line.number >= first_row - dialect.has_header]
+        is_double_spaced = len(texts) > 3 and not any(texts[1::2])  # as the csv module writes text files on Windows
+        dialect = dialect._replace(has_blank_gaps=ending is not None and not is_double_spaced)
+        return layout._replace(dialect=dialect, first_row=first_row)
 
     def _find_names(self) -> list[str]:
-        header = (unescape_name(self._escapes.restore_name(name)) for name in self.layout.names or [])
-        names = list(self.options.names or header)
+        names = list(self.options.names or map(unescape_name, self.layout.names or []))
         if self.options.names and self.layout.sample and not self.width - self._padding <= len(names) <= self.width:
             raise UsageError(f"--names gives {format_count(len(names), 'name')}, and there are {self.width} columns.")
         if not self.layout.sample and len(names) > self.width:
@@ -143,7 +145,7 @@ class TextTable:
             if is_text and dialect.delimiter != SPACES and (last or dialect.has_header):
                 columns = self._parse(dialect._replace(keeps_trailing_comments=True), types)[0]
             else:
-                columns[last].notes.append(Remark(f"what follows # is a comment, from {describe_line(commented)} on."))
+                columns[last].notes.append(Remark(f"what follows # is a comment, from {commented} on."))
         if not (self.options.decimal or self._decimal_marks):
             columns |= self._refuse_doubtful_numbers(columns)
         return columns
@@ -165,10 +167,10 @@ class TextTable:
 
     def _parse(self, dialect: Dialect, types: Mapping[int, DType | None]) -> tuple[dict[int, TextColumn], Line | None]:
         """Return the columns, and the first row that has lost a trailing comment."""
-        store, parser = CellStore(), RecordParser(dialect, self._escapes, self._padding)
+        store, parser = CellStore(), RecordParser(dialect, self._padding)
         columns = {position: self._new_column(position, dtype, store) for position, dtype in types.items()}
-        shortened: list[Line] = []
-        skipped: list[Line] = []
+        shortened: Sequence[Line] = ()
+        skipped: Sequence[Line] = ()
 
         def parse(chunk: RecordChunk) -> tuple[RecordChunk, list[ParsedCells]]:
             expected = {position: column.expected_dtype for position, column in columns.items()}
@@ -176,27 +178,20 @@ class TextTable:
                 plain, line_of_row = zip(columns.values(), numbers, strict=True), partial(parser.line_of_row, chunk)
                 return chunk, [column.store_numbers(Numbers(values, None), line_of_row) for column, values in plain]
             chunk, cells = parser.parse(chunk, list(columns))
-            line_of_row, has_spaces = partial(parser.line_of_row, chunk), _has_spaces(chunk, self.layout)
-            pairs = zip(columns.values(), cells, strict=True)
+            has_spaces = b" " in chunk.data or (dialect.delimiter != "\t" and b"\t" in chunk.data)
+            pairs, line_of_row = zip(columns.values(), cells, strict=True), partial(parser.line_of_row, chunk)
             return chunk, [column.parse(each, line_of_row, has_spaces=has_spaces) for column, each in pairs]
 
-        for chunk, parsed in ordered_map(parse, parser.whole_records(self._read_rows())):
-            shortened = shortened or list(chunk.shortened)
-            skipped = skipped or self._find_possible_rows(chunk)
+        for chunk, parsed in ordered_map(parse, parser.whole_records(self._read_lines(self.layout.first_row))):
+            shortened, skipped = shortened or chunk.shortened, skipped or chunk.skipped
             for column, each in zip(columns.values(), parsed, strict=True):
                 column.add(each)
         self._reread_as_text(parser, columns)
         if skipped:
-            self.notes.append(Remark(f"comments and blank lines are skipped, from {describe_line(skipped[0])} on."))
+            self.notes.append(Remark(f"comments and blank lines are skipped, from {skipped[0]} on."))
         if 0 in columns and self.names_rows(0) and columns[0].failure:
             columns[0].failure = columns[0].failure._replace(looks_like_id=True)
         return {position: column.finish() for position, column in columns.items()}, next(iter(shortened), None)
-
-    def _find_possible_rows(self, chunk: RecordChunk) -> list[Line]:
-        """Return the skipped lines that are worth a note: comments among the rows, and blank lines within a list."""
-        if self.width == 1 and chunk.skipped and b"\n\n" in chunk.data.rstrip(b"\n"):
-            return list(chunk.skipped)
-        return [line for line in chunk.skipped or () if re.match(r"\s*[#%].", line.text)]
 
     def _new_column(self, position: int, dtype: DType | None, store: CellStore) -> ColumnParser:
         sample = [row[position] for row in self.layout.sample if position < len(row)]
@@ -225,52 +220,19 @@ class TextTable:
         """Parse again the chunks in which a column was taken for numbers before a later cell showed it to be text."""
         wanted = {position: set(column.chunks_to_reread()) for position, column in columns.items()}
         count = max((max(numbers) + 1 for numbers in wanted.values() if numbers), default=0)
-        for number, chunk in enumerate(islice(parser.whole_records(self._read_rows()), count)):
+        for number, chunk in enumerate(islice(parser.whole_records(self._read_lines(self.layout.first_row)), count)):
             if positions := [position for position, numbers in wanted.items() if number in numbers]:
                 chunk, cells = parser.parse(chunk, positions)
                 for position, each in zip(positions, cells, strict=True):
                     parsed = columns[position].parse_text(each, partial(parser.line_of_row, chunk), has_spaces=True)
                     columns[position].replace_chunk(number, parsed)
 
-    def _read_rows(self) -> Iterator[RecordChunk]:
-        chunks = self._read_lines(self.layout.first_row)
-        return _blank_lines_to_gaps(chunks) if self._has_blank_gaps else chunks
-
-    def _read_lines(self, first_line: int) -> Iterator[RecordChunk]:
+    def _read_lines(self, first_line: int) -> Iterator[Lines]:
         for chunk in read_chunks(self.file, self.options.encoding, first_line):
-            chunk = chunk._replace(data=self._escapes.hide(chunk.data))
             if self._rewrite is None:
                 yield chunk
             elif data := self._rewrite(bytes(chunk.data)):
-                yield RecordChunk(chunk.first_line, data, count_lines(data))
-
-
-def _is_double_spaced(sample: Sequence[Line], layout: Layout) -> bool:
-    """Whether a blank line follows each line, as where the csv module writes to a text file on Windows."""
-    texts = [line.text for line in sample if line.number >= layout.first_row - layout.dialect.has_header]
-    return len(texts) > 3 and not any(texts[1::2])
-
-
-def _blank_lines_to_gaps(chunks: Iterator[RecordChunk]) -> Iterator[RecordChunk]:
-    """Spell a lone column's missing values as we do. Blank lines at the end count only if there are others."""
-    waiting, has_gaps, end = 0, False, 1
-    for chunk in chunks:
-        text, end = chunk.data.rstrip(b"\n"), chunk.first_line + chunk.lines
-        if not text:
-            waiting += chunk.lines
-            continue
-        data = b"\n" * waiting + text + b"\n"
-        first_line, waiting = chunk.first_line - waiting, len(chunk.data) - len(text) - 1
-        if data.startswith(b"\n") or b"\n\n" in data:
-            has_gaps = True
-            data = re.sub(rb'(?m)^(?:("(?:[^"]|"")*+"\n)|\n)', lambda match: match[1] or b'""\n', data)
-        yield RecordChunk(first_line, data, end - waiting - first_line)
-    if has_gaps and waiting:
-        yield RecordChunk(end - waiting, b'""\n' * waiting, waiting)
-
-
-def _has_spaces(chunk: RecordChunk, layout: Layout) -> bool:
-    return b" " in chunk.data or (layout.dialect.delimiter != "\t" and b"\t" in chunk.data)
+                yield Lines(chunk.first, data, count_lines(data))
 
 
 def _unique_keys(names: Sequence[str], notes: list[Remark]) -> list[str]:
