@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Iterator
-from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
@@ -76,40 +76,56 @@ def _panel_width(left: Source, dtype: DType, column_bytes: int) -> int:
 
 
 def _multiply_rows(left: Source, right: Source, dtype: DType) -> Source:
-    spec = Spec("dense", (left.shape[0], right.shape[1]), dtype)
-    working, tile = _working_dtype(dtype), _find_tile(left, dtype)
+    tile, nbytes = _find_tile(left, dtype), math.prod(right.shape) * _working_dtype(dtype).itemsize
 
-    def produce_in_tiles(tile: blas.Tile) -> Iterator[Block]:
-        factor = _load_factor(right, working, by_columns=True)
-
-        def multiply_block(block: Block) -> Dense:
-            product = blas.multiply(_require_finite(block.data).astype(working, copy=False), factor)
-            return Dense(_round_to(dtype, product))
-
-        most = budget().block_items
-        for product in device_map(multiply_block, _cut_at_tiles(left, tile.rows, most // max(right.shape[1], 1))):
-            yield from split_block(product, most)
+    def multiply_all(rows: Iterator[Block]) -> Iterator[Block]:
+        return _multiply_in_tiles(rows, right, dtype, tile) if tile else _multiply_in_order(rows, right, dtype)
 
     def produce() -> Iterator[Block]:
-        factor = _load_factor(right, working)
-        largest = _largest_magnitude(factor) if is_integer(dtype) else 0
+        memory, on_gpu = budget(), bool(runtime().device.gpu)
+        if not memory.try_hold(nbytes, on_gpu=on_gpu):
+            # A chain of products would hold all its factors at once, so those before this one finish first.
+            yield from multiply_all(cache_unless_rereadable(left).blocks())
+            return
+        try:
+            yield from multiply_all(left.blocks())
+        finally:
+            memory.release(nbytes, on_gpu=on_gpu)
 
-        def multiply_block(block: Block) -> Dense:
-            assert isinstance(block, Dense | Compressed)
-            if largest and _largest_row_sum(block) * largest >= 2.0**63:
-                raise DataError("a sum of products might not fit int64.", hint="Cast a factor to float64 first.")
-            product = multiply(block.with_data(_require_finite(block.data).astype(working, copy=False)), factor)
-            return Dense(_round_to(dtype, product))
-
-        parts = (part for block in left.blocks() for part in _split_for_product(block, right.shape[1], working))
-        return device_map(multiply_block, parts)
-
-    return Streamed(spec, partial(produce_in_tiles, tile) if tile else produce)
+    return Streamed(Spec("dense", (left.shape[0], right.shape[1]), dtype), produce)
 
 
-def _cut_at_tiles(source: Source, tile_rows: int, most: int) -> Iterator[Block]:
+def _multiply_in_tiles(rows: Iterator[Block], right: Source, dtype: DType, tile: blas.Tile) -> Iterator[Block]:
+    working, most = _working_dtype(dtype), budget().block_items
+    factor = _load_factor(right, working, by_columns=True)
+
+    def multiply_block(block: Block) -> Dense:
+        product = blas.multiply(_require_finite(block.data).astype(working, copy=False), factor)
+        return Dense(_round_to(dtype, product))
+
+    for product in device_map(multiply_block, _cut_at_tiles(rows, tile.rows, most // max(right.shape[1], 1))):
+        yield from split_block(product, most)
+
+
+def _multiply_in_order(rows: Iterator[Block], right: Source, dtype: DType) -> Iterator[Block]:
+    working = _working_dtype(dtype)
+    factor = _load_factor(right, working)
+    largest = _largest_magnitude(factor) if is_integer(dtype) else 0
+
+    def multiply_block(block: Block) -> Dense:
+        assert isinstance(block, Dense | Compressed)
+        if largest and _largest_row_sum(block) * largest >= 2.0**63:
+            raise DataError("a sum of products might not fit int64.", hint="Cast a factor to float64 first.")
+        product = multiply(block.with_data(_require_finite(block.data).astype(working, copy=False)), factor)
+        return Dense(_round_to(dtype, product))
+
+    parts = (part for block in rows for part in _split_for_product(block, right.shape[1], working))
+    return device_map(multiply_block, parts)
+
+
+def _cut_at_tiles(rows: Iterator[Block], tile_rows: int, most: int) -> Iterator[Block]:
     """Yield as many whole tiles as make `most` rows, or one. Only a tile that lies in several blocks is copied."""
-    cursor, start = Cursor.over(source.blocks()), 0
+    cursor, start = Cursor.over(rows), 0
     while (end := cursor.piece_end(start)) > start:
         stop = start + max(1, min(end - start, most) // tile_rows) * tile_rows
         yield cursor.read(start, stop)
@@ -128,6 +144,9 @@ def _split_for_product(block: Block, width: int, dtype: DType) -> Iterator[Block
 def _load_factor(source: Source, dtype: DType, *, by_columns: bool = False) -> Array:
     """Return the matrix in memory of its own, whose large pages make random rows quicker to reach than a file's."""
     budget().require(math.prod(source.shape) * dtype.itemsize, "holding the right factor", on_device=True)
+    # An earlier product takes its memory first, or the heap would keep that of every link in a chain.
+    stream = source.blocks()
+    stream = chain(list(islice(stream, 1)), stream)
     if by_columns:
         factor = np.empty(source.shape, dtype, order="F")
     else:
@@ -139,7 +158,7 @@ def _load_factor(source: Source, dtype: DType, *, by_columns: bool = False) -> A
             raise DataError("a factor does not fit int64.", hint="Cast it to float64 first.")
         factor[start : start + len(rows)] = to_device_of(rows, factor)
 
-    deque(device_map(copy_rows, with_offsets(source.blocks())), maxlen=0)
+    deque(device_map(copy_rows, with_offsets(stream)), maxlen=0)
     return factor
 
 
