@@ -12,7 +12,7 @@ from peak_memory import ALLOWANCE_MIB, peak_mib
 import tensorprep as tp
 from tensorprep.io import writing
 from tensorprep.io.hdf5.chunks import ChunkDecoder
-from tensorprep.io.table import cell_store, records
+from tensorprep.io.table import cell_store, records, splitting
 from tensorprep.io.zarr.watched_store import WatchedStore
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import ResourceError
@@ -111,3 +111,24 @@ def test_long_strings_through_zarr_keep_to_the_budget(tmp_path):
     zarr.create_array(tmp_path / "a.zarr", shape=strings.shape, chunks=(100,), dtype=str)[:] = strings
     assert peak_mib("convert a.zarr -o o.zarr --compress small --memory 16M", tmp_path) < 16 + ALLOWANCE_MIB
     assert tp.load(tmp_path / "o.zarr")[98:102].tolist() == strings[98:102].tolist()
+
+
+@pytest.mark.parametrize(
+    "cells", [["", "a", "12"], ["", '""', "a", '"b,c"', '"d\n\ne"', '"f""g"'], ['5"', '"x,y"', "z"]]
+)
+def test_many_columns_are_split_as_few_are(monkeypatch, cells):
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        lines = ("\n" * rng.integers(2) + ",".join(rng.choice(cells, 3)) + "\n" for _ in range(rng.integers(4)))
+        data, results = "".join(lines).encode() + b"\n" * rng.integers(2), []
+        for many in (0, 1000):
+            monkeypatch.setattr(splitting, "_MANY_COLUMNS", many)
+            columns = splitting.split_records(data, ",", 3, [2, 0], has_quotes=b'"' in data)
+            results.append([column.to_pylist() for column in columns])
+        assert results[0] == results[1], data
+
+
+def test_many_columns_are_read_as_one(monkeypatch):
+    reads = count_calls(monkeypatch, splitting, "_read")
+    splitting.split_records(b"a," * 1999 + b"a\n", ",", 2000, range(2000), has_quotes=False)
+    assert [positions for *_, positions in reads] == [[0], [0]]

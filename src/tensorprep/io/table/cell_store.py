@@ -14,7 +14,7 @@ from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.positions import positions_in_range
-from tensorprep.engine.sources.streams import split_block
+from tensorprep.engine.sources.streams import merge_small_blocks, split_block
 from tensorprep.model.dtypes import DType
 from tensorprep.model.source import Positions, ReadCost, Source
 from tensorprep.model.spec import Spec
@@ -24,6 +24,7 @@ Piece = tuple[Array, Array]
 """One column of one chunk: numbers and their mask of gaps, or the bytes of text and their offsets."""
 
 _SMALL_PIECE_BYTES = 1 << 15
+_SMALL_BLOCK_ITEMS = 1 << 10
 _FIELDS = 5
 """Of a pack's index: where a piece starts, and the length and the dtype's number of each of its arrays."""
 _ABSENT = -1
@@ -108,7 +109,7 @@ class StoredColumn(Source):
         self._store, self._column, self._decode = store, column, decode
 
     def blocks(self) -> Iterator[Block]:
-        return self.blocks_at(range(self.shape[0]))
+        return merge_small_blocks(self.blocks_at(range(self.shape[0])), min(_SMALL_BLOCK_ITEMS, budget().block_items))
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         starts, done = self._store.starts, 0

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.ordering import SortKey, TextCheck, make_sort_key
+from tensorprep.engine.runtime.context import budget
 from tensorprep.model.bundle import AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError
 from tensorprep.model.lazy import map_sequence
@@ -20,6 +21,8 @@ from tensorprep.ops.shared.graph_arrays import require_ids_follow
 
 Labels = Mapping[str, str | int]
 _MAX_PARTS = 1_000_000
+_PART_BYTES, _FREE_PARTS = 1600, 55_000
+"""For the names of a part and of its files. So many fit in what the process is allowed beyond the budget."""
 
 
 class PartSize(NamedTuple):
@@ -111,6 +114,7 @@ class SelectionOp(Keyed):
 def require_few_parts(count: int) -> int:
     if count > _MAX_PARTS:
         raise UsageError(f"that makes {count:,} parts, and the most is {_MAX_PARTS:,}.", hint="Make each larger.")
+    budget().require((count - _FREE_PARTS) * _PART_BYTES, f"keeping track of {count:,} parts")
     return count
 
 

@@ -29,6 +29,7 @@ class Task:
     pipeline: Pipeline
     reads: list[tuple[str, FileSet]] = field(default_factory=list)
     writes: list[tuple[str, FileSet]] = field(default_factory=list)
+    writes_by_step: list[list[tuple[str, FileSet]]] = field(default_factory=list)
     rewrites: list[Address] = field(default_factory=list)
     """The outputs that replace what it has read, each by the name under which it reads the file."""
     needs: list[Task] = field(default_factory=list)
@@ -48,7 +49,8 @@ class Task:
         body = job.expand(variables)
         name = f"{job.name}[{label}]" if job.name and label else job.name or label
         task = cls(name, job, body, parse_pipeline(body, job.folder))
-        task.writes = [write for writes in task._writes_by_step() for write in writes]
+        task.writes_by_step = list(task._find_writes())
+        task.writes = [write for writes in task.writes_by_step for write in writes]
         return task
 
     def find_reads(self, exists: Callable[[str], bool]) -> None:
@@ -56,7 +58,7 @@ class Task:
         reads: dict[tuple[str, FileSet], None] = {}
         originals: list[tuple[str, FileSet]] = []
         saved: list[FileSet] = []
-        writes_by_step = self._writes_by_step()
+        writes_by_step = iter(self.writes_by_step)
         for step in self.pipeline.steps:
             if isinstance(step, Save):
                 saved += [files for _, files in next(writes_by_step)]
@@ -136,7 +138,7 @@ class Task:
             elif isinstance(step, Save):
                 yield step, part_names
 
-    def _writes_by_step(self) -> Iterator[list[tuple[str, FileSet]]]:
+    def _find_writes(self) -> Iterator[list[tuple[str, FileSet]]]:
         for step, part_names in self.saves():
             with error_context(step.label, is_step=True):
                 texts = [step.pattern]
