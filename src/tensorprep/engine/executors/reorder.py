@@ -27,6 +27,7 @@ from tensorprep.engine.sources.streams import (
     join_group,
     rows_per_block,
 )
+from tensorprep.model.dtypes import TEXT
 from tensorprep.model.source import Positions, Source, positions_to_array
 from tensorprep.model.tensors import Array, Block, Segmented
 
@@ -54,7 +55,8 @@ def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:
     subset = source.spec.with_size(source.spec.major or 0, len(wanted)).replace(nnz=source.spec.nnz)
     # Loading holds a sparse array twice, but a dense one once. Neither is copied if it is mapped.
     nbytes = (subset.nbytes or 0) * (1 if subset.dense else 2)
-    if subset.nbytes is None or nbytes > budget().total // 4 or not budget().try_hold(nbytes):
+    is_size_known = subset.nbytes is not None and subset.dtype != TEXT
+    if not is_size_known or nbytes > budget().total // 4 or not budget().try_hold(nbytes):
         yield from _through_runs(source, wanted, positions, _run_items(subset.stored_count, len(positions)))
         return
     release = partial(budget().release, nbytes)  # a generator may be closed after its run has ended
@@ -69,7 +71,7 @@ def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:
 def _rows_to_read(source: Source, positions: Positions) -> Positions:
     """Return the distinct positions, or all rows where reading those is less work than leaving some out."""
     size = source.shape[source.spec.major or 0]
-    is_small = source.spec.nbytes is not None and 8 * source.spec.nbytes <= budget().total
+    is_small = source.spec.numeric and 0 < 8 * (source.spec.nbytes or 0) <= budget().total
     if is_small and not source.cost.computes and size <= _MOST_ROWS_PER_WANTED * len(positions):
         return range(size)
     return unique_positions(positions, size)
