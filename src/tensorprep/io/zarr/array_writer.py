@@ -101,7 +101,7 @@ class ArrayWriter:
     def write_dense(self, path: str, source: Source, attributes: Attributes) -> None:
         shape, spec = source.shape, source.spec
         flat = flatten(source) if 0 not in shape else source
-        items = _CHUNK_BYTES // max(item_bytes(spec.dtype), 1)
+        items = max(1, _CHUNK_BYTES // max(item_bytes(spec.dtype), 1))
         if spec.dtype == TEXT and 0 not in shape:
             flat = cache_unless_random_access(flat)
             items = _count_strings_per_chunk(flat, items)
