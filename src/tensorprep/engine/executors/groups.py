@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorprep.engine.executors.factorize import factorize, look_up
 from tensorprep.engine.executors.select import select
+from tensorprep.engine.runtime.context import budget, ordered_map
 from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.sources.streams import block_spans
 from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
@@ -25,7 +28,10 @@ class Groups(NamedTuple):
         return self.names.shape[0]
 
     def counts(self) -> Array:
-        return np.bincount(self.codes, minlength=self.size)
+        """Count a block at a time, since NumPy first widens the codes to 64 bits."""
+        spans = starmap(slice, block_spans(len(self.codes), max(budget().block_items, 4 * self.size)))
+        counts = ordered_map(lambda span: np.bincount(self.codes[span], minlength=self.size), spans)
+        return sum(counts, np.zeros(self.size, np.int64))
 
     def has_missing(self) -> bool:
         """Return whether the last group is that of NaN and missing values."""
