@@ -59,7 +59,9 @@ class Footer:
         self._summaries: Array | None = None
         columns = metadata.num_columns * (len(self.group_rows) + _SCHEMA_COPIES)
         nbytes = metadata.serialized_size + _PARSED_COLUMN_BYTES * columns
-        if budget().try_hold(nbytes):
+        for_spools = 3 * budget().total // 8
+        if budget().try_hold(nbytes + for_spools):
+            budget().release(for_spools)
             weakref.finalize(self, budget().release, nbytes)
             return
         self._summaries = np.empty((len(self.group_rows), metadata.num_columns, len(ChunkSummary._fields)), np.int64)
@@ -112,7 +114,14 @@ def _share(value: bytes) -> bytes:
 
 @per_run
 def _recently_parsed() -> Callable[[InputFile], _Parsed]:
-    return lru_cache(2 * budget().threads)(lambda file: _Parsed(open_parquet(file).metadata))
+    return lru_cache(2 * budget().threads)(_parse_again)
+
+
+def _parse_again(file: InputFile) -> _Parsed:
+    opened = open_parquet(file, by_page=False)
+    parsed = _Parsed(opened.metadata)
+    parsed.idle_readers["us", (), False].append(opened.reader)
+    return parsed
 
 
 def _check_columns(file: InputFile, metadata: Any) -> None:

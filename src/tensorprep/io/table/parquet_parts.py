@@ -42,6 +42,7 @@ class ParquetPart:
         self.file = file
         if file.head.startswith(b"PARE"):
             raise FileError("this Parquet file is encrypted.", hint="Decrypt it with the tool that wrote it.")
+        del file.head  # it is cached, and there may be thousands of parts
         with _damage_errors():
             opened = open_parquet(file)
             self.footer = Footer(file, opened.metadata)

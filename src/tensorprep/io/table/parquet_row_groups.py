@@ -25,6 +25,7 @@ _TASK_ITEMS = 1 << 18
 """Row groups share a task up to this many values."""
 _GROUP_ITEMS = 1 << 10
 """The values that take as long to decode as a row group takes to open."""
+_TINY_ITEMS = 1 << 11
 
 _Batches = Iterator[tuple[Block, Positions]]
 """Decoded blocks, each with the rows that are wanted of it."""
@@ -77,7 +78,9 @@ class RowGroups(Source):
         for text in self._notes:
             note_each(text, self._subject)
         tasks = (self._read_chunks(chunks, positions) for chunks in _plan_tasks(self._find_chunks(positions)))
-        for first, rest in ordered_map(_decode_some, tasks):
+        # Tiny row groups take their time in Python, where threads only wait for one another.
+        are_tiny = (self.spec.stored_count or self.shape[0]) < _TINY_ITEMS * len(self._cells.chunks)
+        for first, rest in (map if are_tiny else ordered_map)(_decode_some, tasks):
             yield from first
             if rest:
                 yield from _decode_in_turn(rest)
