@@ -40,7 +40,7 @@ def test_columns_are_found_by_the_header(cli, content):
 )
 def test_a_time_or_a_class_is_not_the_weight(cli, header):
     Path("in.csv").write_text(f"{header}\n0,1,5\n1,2,7\n2,0,1\n")
-    cli("from-edges in.csv -o out.npz")
+    cli("from-edges in.csv --others drop -o out.npz")
     assert_array_equal(load("out.npz").dense, np.array(WEIGHTED) > 0)
     cli("from-edges in.csv --weighted yes -o out.npz")
     assert load("out.npz").dense.tolist() == WEIGHTED
@@ -56,7 +56,7 @@ def test_a_column_that_may_be_the_weight_is_asked_about(cli, header, line, scale
     assert "--weighted" in cli.refuses("from-edges in.txt -o out.npz")
     cli("from-edges in.txt --weighted yes -o out.npz")
     assert_array_equal(load("out.npz").dense, weights)
-    cli("from-edges in.txt --weighted no -o out.npz")
+    cli("from-edges in.txt --weighted no --others drop -o out.npz")
     assert_array_equal(load("out.npz").dense, weights > 0)
 
 
@@ -274,3 +274,21 @@ def test_other_columns_are_kept_on_request_and_labels_are_not_lost_unasked(cli, 
     assert np.load("out.npz")[name].tolist() == [1, 0]
     cli("from-edges in.csv --others drop -o out.npz")
     assert_array_equal(load("out.npz").dense, [[0, 1, 0], [0, 0, 1], [0, 0, 0]])
+
+
+@pytest.mark.parametrize("name", ["etype", "relation_id", "type", "color"])
+@pytest.mark.parametrize("options", ["", "--weighted no"])
+def test_a_named_column_is_lost_only_on_request(cli, name, options):
+    Path("in.csv").write_text(f"edge_id,src,dst,{name},weight,date\n0,0,1,3,5,2024-01-01\n1,1,2,4,7,2024-01-02\n")
+    assert f"no place for {name}," in cli.refuses(f"from-edges in.csv {options} -o out.npz")
+    cli(f"from-edges in.csv {options} --others keep -o out.npz")
+    assert np.load("out.npz")[name].tolist() == [3, 4]
+
+
+def test_further_attributes_of_networkx_are_dropped_on_request(cli):
+    graph = networkx.from_numpy_array(np.array(WEIGHTED), create_using=networkx.DiGraph)
+    networkx.set_edge_attributes(graph, "dark red", "color")
+    networkx.write_edgelist(graph, "in.txt")
+    assert "--others drop" in cli.refuses("from-edges in.txt -o out.npz")
+    cli("from-edges in.txt --others drop -o out.npz")
+    assert_array_equal(load("out.npz").dense, WEIGHTED)

@@ -241,3 +241,11 @@ def test_statistics_are_fitted_over_any_axes(axes, layout):
     train, test = np.random.default_rng(0).random((2, 3, 3, 3))
     scaled = tensorprep.normalize(layout(test), "standardize", axis=axes, keep_mean=True, fit=layout(train))
     assert_allclose(sp.coo_array(scaled).toarray(), test / train.std(axes, keepdims=True))
+
+
+@pytest.mark.parametrize("command", ["one-hot", "from-edges", "from-edges --bipartite"])
+def test_a_size_from_fit_is_not_called_inferred(cli, command):
+    np.save("in.npy", [[0, 1], [1, 2], [2, 0], [0, 2]])
+    np.save("all.npy", [[0, 1], [1, 2], [2, 0], [4, 4]])
+    assert "inferred" in cli(f"{command} in.npy -o out.npz").err
+    assert "inferred" not in cli(f"{command} in.npy --fit all.npy -o out.npz").err

@@ -280,3 +280,24 @@ def test_rows_split_at_thresholds_of_an_array(cli):
     save("in.npz", time=np.array([5, 1, 9, 3]))
     cli("split in.npz --at 3,9 --on :time --parts a,b,c -o '{split}.npz'")
     assert [load(f"{name}.npz").dense.tolist() for name in "abc"] == [[1], [5, 3], [9]]
+
+
+@pytest.mark.parametrize("output", ["parts/{group}.csv", "part-{group}.csv", "{group}/rows.csv", "all.h5:{group}"])
+@pytest.mark.parametrize("groups", [["d", "e"], []])
+@pytest.mark.parametrize("clean", ["", "--clean"])
+def test_other_groups_of_an_earlier_run_are_refused_and_kept(cli, output, groups, clean):
+    np.savez("in.npz", kind=list("abc"))
+    cli(f"split in.npz --groups :kind -o {output}")
+    before = {path: path.read_bytes() for path in Path().rglob("*.*") if path.name != "in.npz"}
+    np.savez("in.npz", kind=np.array(groups, str))
+    assert "older parts" in cli.refuses(f"split in.npz --groups :kind -o {output} {clean}")
+    assert {path: path.read_bytes() for path in Path().rglob("*.*") if path.name != "in.npz"} == before
+
+
+@pytest.mark.parametrize("output", ["{group}.npz", "data/{group}.npz"])
+def test_groups_may_go_beside_unrelated_files(cli, output):
+    Path("data").mkdir()
+    for path in ("data/in.npz", "data/other.npz", "other.npz"):
+        np.savez(path, kind=list("ab"))
+    cli(f"split data/in.npz --groups :kind -o {output} --clean")
+    assert Path("other.npz").exists() and Path("data/other.npz").exists()

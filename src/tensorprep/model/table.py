@@ -21,6 +21,8 @@ AS_TYPED = "text"
 """The view of a text file that holds its items as text. `text/NAME` holds one column's."""
 AS_NUMBERS = "numbers"
 """The same for items that are kept as text because of their leading zeros, but could be read as numbers."""
+WEIGHTED_EDGES = "weighted-edges"
+"""The view of networkx's edge list without its attributes other than the weight."""
 ADJACENCY_LIST = "adjacency-list"
 """The view with `source`, `target` and `nodes`, for a file whose lines each hold a node and its neighbours."""
 

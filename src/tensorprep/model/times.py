@@ -15,6 +15,7 @@ import numpy as np
 from tensorprep.model.dtypes import INT64_MAX, DType, is_datetime
 from tensorprep.model.errors import UsageError
 from tensorprep.model.tensors import Array
+from tensorprep.model.zones import find_offset
 
 if TYPE_CHECKING:
     from fractions import Fraction
@@ -50,8 +51,8 @@ _DATE = (
 _AMOUNT = r"([0-9]{1,20}(?:\.[0-9]{1,18})?) ?([a-zA-Z]++) ?"
 
 
-def parse_time(text: str) -> np.datetime64:
-    """Parse an ISO 8601 date, with or without a time of day. One with a zone offset is converted to UTC."""
+def parse_time(text: str, zone: str | None = None) -> np.datetime64:
+    """Parse an ISO 8601 date, with or without a time of day, to UTC. One without an offset is local to `zone`."""
     from fractions import Fraction
 
     match, time = re.fullmatch(_DATE, text.strip()), None
@@ -63,6 +64,8 @@ def parse_time(text: str) -> np.datetime64:
     if match["sign"]:
         offset = np.timedelta64(60 * int(match["hours"]) + int(match["minutes"] or 0), "m")
         time = time - offset if match["sign"] == "+" else time + offset
+    elif zone and not text.strip().endswith(("Z", "UTC")) and (ahead := find_offset(time, zone)):
+        time = time - np.timedelta64(int(ahead.total_seconds()), "s")
     if fraction := Fraction(f"0.{match['fraction'] or 0}"):
         return np.datetime64(*_count_in_longest_unit(int(time.astype(np.int64)) + fraction, text))
     return time

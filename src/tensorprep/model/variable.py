@@ -10,9 +10,10 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorprep.model.attributes import RANGES, UNITS, Attributes, retype_attributes, without_keys
-from tensorprep.model.dtypes import is_datetime, is_temporal
+from tensorprep.model.dtypes import is_temporal
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape, Spec
+from tensorprep.model.zones import can_have_zone
 
 Axis: TypeAlias = str
 """The label of some things, such as `cells`. Within a bundle, axes with one label run over the same things."""
@@ -83,8 +84,9 @@ class Variable:
     """Whether a sparse matrix's width is only its largest index, so that it may be widened to match another's."""
     inferred_unit: bool = False
     """Whether times were read from text, so that their unit is only the longest that is exact for these values."""
-    zoned: bool | None = None
-    """Whether a table gave these dates a zone, so that they are in UTC, or gave none. None for any other array."""
+    zone: str | None = None
+    """The zone that a table gave these dates, whose values are then in UTC: a name such as `Europe/Paris`, an offset
+    such as `+02:00`, or `UNKNOWN_ZONE`. It is `NO_ZONE` if the table gave none, and None for any other array."""
     hidden: Mapping[str, Source] = field(default_factory=_nothing)
     """The stored arrays that `data` was put together from, such as `indptr`, each addressed as `KEY/NAME`."""
     columns: Mapping[str, Variable] = field(default_factory=_nothing)
@@ -145,7 +147,7 @@ class Variable:
             entry_dim=self.entry_dim if spec and (spec.sparse or spec.rank > 1) else None,
             inferred_width=self.inferred_width and dims == self.dims,
             inferred_unit=self.inferred_unit and spec is not None and is_temporal(spec.dtype),
-            zoned=self.zoned if spec and effect <= Effect.CONVERTS and is_datetime(spec.dtype) else None,
+            zone=self.zone if spec and effect <= Effect.CONVERTS and can_have_zone(spec.dtype, self.zone) else None,
             hidden=_nothing(),
             columns=_nothing(),
             packed=None,

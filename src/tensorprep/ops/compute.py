@@ -43,7 +43,7 @@ from tensorprep.ops.expressions.syntax import (
     list_possible_keys,
     parse_assignment,
 )
-from tensorprep.ops.expressions.terms import Input, Term, list_inputs, make_input
+from tensorprep.ops.expressions.terms import Input, Term, list_inputs, make_input, zone_of
 from tensorprep.ops.shared.operands import Inline
 
 
@@ -162,7 +162,7 @@ class Compute(BundleOp):
         origin = self.origins.get(source)
         weak = isinstance(source, Inline) and is_integer_or_float(spec.dtype)
         return make_input(
-            name, source, tuple(labels), weak=weak, zoned=origin.bundle[origin.key].zoned if origin else None
+            name, source, tuple(labels), weak=weak, zone=origin.bundle[origin.key].zone if origin else None
         )
 
 
@@ -246,8 +246,8 @@ def _make_variable(bundle: Bundle, target: str, term: Term, source: Source) -> V
     """Return a computed array. One that is updated keeps what is still true of it."""
     dims = _find_dims(bundle, target, term)
     if target in bundle.arrays and any(each.key == target for each in list_inputs(term)):
-        return bundle[target].with_data(source, Effect.RESCALES, dims)
-    return Variable(source, dims)
+        return bundle[target].with_data(source, Effect.RESCALES, dims).replace(zone=zone_of([term]))
+    return Variable(source, dims, zone=zone_of([term]))
 
 
 def _store(bundle: Bundle, target: str, variable: Variable) -> Bundle:

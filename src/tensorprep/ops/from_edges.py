@@ -22,7 +22,7 @@ from tensorprep.model.dtypes import FLOAT32, FLOAT64, is_integer, is_integer_or_
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import PartialShape, Shape, Spec, may_match
-from tensorprep.model.table import AS_NUMBERS, EdgeColumns, find_edge_columns
+from tensorprep.model.table import AS_NUMBERS, WEIGHTED_EDGES, EdgeColumns, find_edge_columns
 from tensorprep.model.variable import Axis, Dims, Variable, unnumbered
 from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
@@ -39,8 +39,6 @@ from tensorprep.ops.shared.operands import Inline, require_vector, without_gaps
 _FEATURES = r"(?i)(node_?)?(x|feat|feats|features|attr|attrs)"
 _EARLIEST_TIME = 10**7
 """Unix times and dates such as 20240131 are larger."""
-
-_MAY_DENY_AN_EDGE = r"(?i)(.*[ ._-])?(label|sign)"
 
 
 class _EdgeList(NamedTuple):
@@ -176,15 +174,18 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
         return [sources, targets, values]
 
     def _find_edges(self, bundle: Bundle) -> _EdgeList:
+        if self.others == "drop" and WEIGHTED_EDGES in bundle.views:
+            bundle = bundle.views[WEIGHTED_EDGES]()
         if self.entries != "columns":
             if bare := self.find_bare_edges(bundle, edge_per_line=self.entries == "rows"):
-                bare = self._choose_weights(bare)
+                attributes, bare = bare.attribute_keys, self._choose_weights(bare)
                 if bare.possible_weights and not (bare.columns.weight or self.weights) and self.weighted is None:
                     raise UsageError(
                         f"nothing says whether the weights are in {format_list(bare.possible_weights)}.",
-                        hint="Add --weighted yes or no, or name the source, the target and the weight with --key.",
+                        hint="Add --weighted yes, or --weighted no with --others keep or drop; "
+                        "or name the source, the target and the weight with --key.",
                     )
-                self._refuse_lost_labels(bare)
+                self._refuse_to_lose([key for key in attributes if key in bare.other_keys])
                 table, columns = _with_numbers(bare.table, bundle, bare.columns), bare.columns
                 listed = table.find(columns.nodes) if columns.nodes else None
                 is_bare = not (bare.other_keys and self.others == "keep")
@@ -195,12 +196,11 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
         key = self._matrix_key(bundle)
         return _EdgeList(bundle, [key], self._entry_axis(bundle, key))
 
-    def _refuse_lost_labels(self, edges: EdgeTable) -> None:
-        labels = [key for key in edges.other_keys if re.fullmatch(_MAY_DENY_AN_EDGE, key)]
-        if labels and not (self.others or self.as_ or self.weighted is False):
+    def _refuse_to_lose(self, keys: Sequence[str]) -> None:
+        if keys and not (self.others or self.as_):
             raise UsageError(
-                f"'{labels[0]}' may say which pairs are edges, and would be lost.",
-                hint="Add --others keep for edge attributes, or --others drop for the matrix of all pairs.",
+                f"the graph has no place for {format_list(keys)}, which would be lost.",
+                hint="Add --others keep for edge attributes, or --others drop for the matrix alone.",
             )
 
     def _choose_weights(self, edges: EdgeTable) -> EdgeTable:
@@ -286,7 +286,8 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
         rows = infer_size(edges.listed_nodes or sources, "the edge list")
         columns = infer_size(targets, "the edge list")
         if self.bipartite:
-            note(f"the shape {format_shape((rows, columns))} is inferred from the largest ids. --fit can set it.")
+            if self.fit is None:
+                note(f"the shape {format_shape((rows, columns))} is inferred from the largest ids. --fit can set it.")
             return rows, columns
         nodes = max(rows, columns)
         if self.adjacency_list and rows != nodes:
@@ -294,7 +295,8 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
                 f"the neighbours go up to {nodes - 1:,}, but the lines only to {rows - 1:,}.",
                 hint=f"If the lines are users and their items, add --bipartite, and otherwise --nodes {nodes}.",
             )
-        note(f"{nodes:,} nodes, inferred from the largest id. If later ones have no edges, set --nodes.")
+        if self.fit is None:
+            note(f"{nodes:,} nodes, inferred from the largest id. If later ones have no edges, set --nodes.")
         return nodes, nodes
 
     def _result_key(self, edges: _EdgeList) -> str:

@@ -85,7 +85,7 @@ class OneHot(FittedOp, ArrayOp):
             if _has_class_names(source.spec):
                 state[f"{key}_classes"] = cache_unless_rereadable(self._number_classes(source, key)[1])
             else:
-                count = self.for_array(train, key).classes or _count_classes(flatten(to_layout(source, "dense")))
+                count = self.for_array(train, key).classes or self._infer_count(flatten(to_layout(source, "dense")))
                 state[f"{key}_class_count"] = from_array(np.array(count))
         return state
 
@@ -106,12 +106,19 @@ class OneHot(FittedOp, ArrayOp):
         codes = flatten(to_layout(source, "dense"))
         count = source.id_count if self.classes is None else self.classes
         if count is None:
-            count = _count_classes(codes)
+            count = self._infer_count(codes)
         encode = partial(_encode_with_gaps if source.spec.nullable else _encode, count, self.dtype)
         nnz = None if source.spec.nullable else codes.shape[0]
         matrix = Mapped(codes, Spec("csr", (*codes.shape, count), self.dtype, nnz, canonical=True), encode)
         result = reshape(matrix if self.sparse else to_layout(matrix, "dense"), (*source.shape, count))
         return restore_layout(result, self.plan(source.spec).layout)
+
+    def _infer_count(self, codes: Source) -> int:
+        count = _count_classes(codes)
+        if self.fit is None:
+            classes = format_count(count, "class", "classes")
+            note(f"{classes}, inferred from the largest. If there are more, set --classes.")
+        return count
 
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         return (*labels, self.class_axis) if self.class_axis else labels
@@ -201,7 +208,6 @@ def _count_classes(codes: Source) -> int:
         if codes.spec.nullable:
             values, present = fill_missing(values), ~missing_mask(values)
         count = max(count, int(to_index_array(values, _WHAT, start).max(initial=-1, where=present)) + 1)
-    note(f"{format_count(count, 'class', 'classes')}, inferred from the largest. If there are more, set --classes.")
     return count
 
 

@@ -47,8 +47,8 @@ from tensorprep.ops.shared.assignment import (
     make_digitizer,
     positions_by_part,
     read_threshold,
-    require_ascending,
     require_cuttable,
+    resolve_dates,
     to_numbers,
 )
 from tensorprep.ops.shared.operands import load_text, require_sortable, require_vector
@@ -138,9 +138,14 @@ class Split(SelectionOp):
         if self.counts is not None and (not self.counts or min(self.counts) < -1 or self.counts.count(-1) > 1):
             raise UsageError("--counts are sizes, and at most one is -1.")
         if self.at is not None:
-            require_ascending(self.at)
+            resolve_dates(self.at)
         if len(set(self.part_names)) != self._part_count or not all(self.part_names):
             raise UsageError(f"--parts must give {self._part_count} different names.")
+
+    @property
+    def _thresholds(self) -> list[Threshold]:
+        origin = self.origins.get(self.on) if self.on else None
+        return resolve_dates(self.at or (), origin.bundle[origin.key].zone if origin else None)
 
     def _is_given(self, name: str) -> bool:
         value = getattr(self, name)
@@ -194,14 +199,18 @@ class Split(SelectionOp):
         if self.on:
             require_cuttable(self.on.spec)
         if self.at is not None:
-            make_digitizer(self.at, self.on.spec.dtype if self.on else np.dtype(np.int64))
+            make_digitizer(self._thresholds, self.on.spec.dtype if self.on else np.dtype(np.int64))
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
         if self.groups and self._has_part_for_each_group:
             return _select_groups(self._find_groups(rows, self.groups, "--groups"))
         positions: list[Positions]
         if self.at is not None and not self.on:
-            ends = [0, *(math.ceil(min(max(threshold, 0), length)) for threshold in to_numbers(self.at)), length]
+            ends = [
+                0,
+                *(math.ceil(min(max(threshold, 0), length)) for threshold in to_numbers(self._thresholds)),
+                length,
+            ]
             positions = [range(start, stop) for start, stop in pairwise(ends)]
         else:
             positions = positions_by_part(self._assign_rows(rows, length), self._part_count)
@@ -215,7 +224,7 @@ class Split(SelectionOp):
             values = load_values(self.align_operand(self.on, rows.bundle, rows.label), "--on")
             if (position := first_true(missing_mask(values))) is not None:
                 raise DataError(f"--on is NaN or missing at position {position}, which belongs to no part.")
-            return make_digitizer(self.at or (), values.dtype)(values)
+            return make_digitizer(self._thresholds, values.dtype)(values)
         if self.undirected:
             codes, count = number_listed_edges(rows.bundle, find_edge_ends(rows.bundle, self.key, self.axis))
             return self._assign(count)[codes]
@@ -301,7 +310,7 @@ class Split(SelectionOp):
 
     def _make_entry_assigner(self, entries: Source, axis: int) -> _Assigner:
         if self.at is not None:
-            digitize = make_digitizer(self.at, np.dtype(np.int64))
+            digitize = make_digitizer(self._thresholds, np.dtype(np.int64))
             return lambda block, _: digitize(block.coords[axis])
         total = sum(len(block.data) for block in entries.blocks())
         if self.undirected:
@@ -321,7 +330,7 @@ class Split(SelectionOp):
         if self.at is not None and self.axis is None:
             raise UsageError("with --by entries, --at needs the --axis whose coordinate it cuts.")
         if self.at is not None:
-            to_numbers(self.at)
+            to_numbers(self._thresholds)
         if self.undirected:
             require_square(bundle.arrays[key].spec)
         layout_spec(masked_to_float(bundle.arrays[key]).spec, "coo")

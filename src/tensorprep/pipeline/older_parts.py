@@ -16,6 +16,7 @@ from tensorprep.io.storage.atomic import remove_output
 from tensorprep.io.writing import write_all
 from tensorprep.model.errors import FileError
 from tensorprep.model.wording import format_count, format_list
+from tensorprep.ops.base.output_fields import GROUP
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.builder import StepResult
 from tensorprep.pipeline.steps import Save
@@ -29,19 +30,19 @@ def find_older_parts(result: StepResult, folder: str, inputs: Collection[str], *
     assert isinstance(result.step, Save)
     pattern = result.step.pattern
     labels, outputs = result.labels, result.addresses
-    if not labels and patterns.has_open_names(pattern):
-        return []
-    if any(address.key is not None for address in outputs):
-        older, is_rerun = _find_older_keys(pattern, labels, outputs, inputs)
+    targets = outputs or [parse_address(pattern, folder)]
+    if any(address.key is not None for address in targets):
+        older, is_doubtful = _find_older_keys(pattern, labels, targets, inputs), False
     else:
         in_use = {*inputs, *(real_path(path) for path, _ in outputs)}
         older = [Address(path) for path in patterns.find_matching_files(pattern, folder, labels, in_use)]
         is_rerun = any(os.path.exists(path) and real_path(path) not in inputs for path, _ in outputs)
-    named_by_values = any(patterns.has_value_names(pattern, each) for each in labels)
+        is_doubtful = not is_rerun and _fits_unrelated_files(pattern, folder, inputs)
+    named_by_values = GROUP in patterns.fields(pattern)
     if not older or (clean and not named_by_values):
         return older
     names = format_list(map(str, older), 4)
-    if patterns.has_open_names(pattern) and not is_rerun:
+    if is_doubtful:
         note(f"also named like these outputs: {names}.")
         return []
     hint = "Add --clean to remove them, or write somewhere else."
@@ -50,17 +51,25 @@ def find_older_parts(result: StepResult, folder: str, inputs: Collection[str], *
     raise FileError(f"older parts would stay among the new ones: {names}.", hint=hint)
 
 
+def _fits_unrelated_files(pattern: str, folder: str, inputs: Collection[str]) -> bool:
+    """Return whether it is only a name and an extension, as `{group}.csv`, in the working folder or an input's."""
+    parent, name = os.path.split(os.path.expanduser(pattern))
+    if not patterns.has_open_names(name) or not re.fullmatch(r"\{[^{}]+\}(\.\w+)*", name):
+        return False
+    return real_path(os.path.join(folder, parent, ".")) in {real_path(folder or "."), *map(os.path.dirname, inputs)}
+
+
 def _find_older_keys(
     pattern: str, labels: Sequence[patterns.Labels], outputs: Sequence[Address], inputs: Collection[str]
-) -> tuple[list[Address], bool]:
-    """Return the other keys that fit the pattern in the files written, and whether any output is there already."""
+) -> list[Address]:
+    """Return the other keys that fit the pattern in the outputs' files."""
     key_pattern = parse_address(pattern, "").key or ""
     if not patterns.fields(key_pattern):
-        return [], False
+        return []
     fits, written = re.compile(patterns.parts_regex(key_pattern, labels)).fullmatch, set(outputs)
     paths = [path for path in dict.fromkeys(path for path, _ in outputs) if real_path(path) not in inputs]
     present = [Address(path, key) for path in paths for key in sorted(list_keys(path)) if fits(key)]
-    return [address for address in present if address not in written], not written.isdisjoint(present)
+    return [address for address in present if address not in written]
 
 
 def list_keys(path: str) -> set[str]:

@@ -14,7 +14,7 @@ from tensorprep.model.bundle import ValueName
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.text import ERRORS
 from tensorprep.model.wording import format_list
-from tensorprep.ops.base.output_fields import COUNTERS, FIELDS, USUAL_SPLITS
+from tensorprep.ops.base.output_fields import COUNTERS, FIELDS, GROUP, USUAL_SPLITS
 
 _FIELD = r"\{([a-z]+)(?::(0?[0-9]{0,2})d?)?\}"
 _SYNTAX, _INERT = ":{}~-", "\U000f0000\U000f0001\U000f0002\U000f0003\U000f0004"
@@ -137,14 +137,14 @@ def parts_regex(pattern: str, all_labels: Sequence[Labels]) -> str:
     """Return a regular expression for the names that this run, or an earlier one, may have given its parts.
 
     A number fits any digits. A name fits only those of this run and the usual ones, or `{split}.npz` would match
-    every npz in its folder. A `ValueName` fits any name, so what is found for one may be anybody's.
+    every npz in its folder. A group fits any name, so what is found for one may be anybody's.
     """
 
     def alternatives(name: str) -> str:
         texts = {value for labels in all_labels if isinstance(value := labels.get(name), str)}
-        if any(isinstance(text, ValueName) for text in texts):
+        if name in (GROUP, *COUNTERS):
             return field_regex(name)
-        return f"(?:{'|'.join(map(re.escape, [*texts, *USUAL_SPLITS[3]]))})" if texts else " *[0-9]+"
+        return f"(?:{'|'.join(map(re.escape, [*texts, *USUAL_SPLITS[3]]))})"
 
     literals, names = split_pattern(pattern)
     return "".join(

@@ -178,7 +178,7 @@ def test_a_type_fits_all_the_rows(cli, monkeypatch, chunks, sample, cells, expec
         ('"","age","note"\n"1",31,"late"\n"2",22,NA\n', {"age": [31, 22], "note": ["late", "NA"]}),
         ("age\tnote\n1\t31\tlate\n2\t22\t5\n", {"age": [31, 22], "note": ["late", "5"]}),
         ("r,v\n1.5,5\n#DIV/0!,6\n#VALUE!,7\n3.5,8\n", {"r": ["1.5", "#DIV/0!", "#VALUE!", "3.5"], "v": [5, 6, 7, 8]}),
-        ("rank,v\n1,5\n#2,6\n#a, comment\n3,7\n", {"rank": ["1", "#2", "3"], "v": [5, 6, 7]}),
+        ("rank,v\n1,5\n#2,6\n#a comment\n3,7\n", {"rank": ["1", "#2", "3"], "v": [5, 6, 7]}),
         ('1,5\n#2,6\n"#3",7\n4,8\n5,9\n', {"0": ["1", "#3", "4", "5"], "1": [5, 7, 8, 9]}),
         ("n,unit\n1,5 # of items\n2,7\n3,N/A yet\n", {"n": [1, 2, 3], "unit": ["5 # of items", "7", "N/A yet"]}),
         ("first name\nAnn Lee\nBob Ray\n", {"first name": ["Ann Lee", "Bob Ray"]}),

@@ -57,7 +57,7 @@ COLUMNS = {
     "duration": ([timedelta(seconds=1), None], np.array([10**6, "NaT"], "m8[us]"), ""),
     "time": (pa.array([time(0, 1)], pa.time32("ms")), np.array([60_000], "m8[ms]"), ""),
     "decimal": ([Decimal("0.07"), Decimal("1234.56"), None], np.array([0.07, 1234.56, NAN]), ""),
-    "long decimal": (pa.array([Decimal("0.1")], pa.decimal128(38, 18)), np.array([0.1]), "rounded"),
+    "long decimal": (pa.array([Decimal("0.1")], pa.decimal128(38, 18)), np.array([0.1]), ""),
     "whole decimal": (pa.array([2**60 + 1], pa.decimal128(38, 0)), np.array([2**60 + 1]), ""),
     "huge decimal": (pa.array([10**30], pa.decimal128(38, 0)), np.array([str(10**30)]), "read as text"),
     "lists": ([[1, 2], [3, 4]], np.array([[1, 2], [3, 4]]), ""),

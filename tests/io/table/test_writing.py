@@ -102,9 +102,9 @@ def test_a_lone_column_may_span_lines(cli):
     assert np.load("back.npz")["a"].tolist() == ["two\nlines", "one"]
 
 
-def test_spaces_around_text_are_quoted_and_noted(cli):
+def test_spaces_around_text_are_quoted(cli):
     np.savez("in.npz", a=[" pad "], b=[1])
-    assert "spaces around it" in cli("convert in.npz -o t.csv").err
+    cli("convert in.npz -o t.csv")
     assert Path("t.csv").read_text() == 'a,b\n" pad ",1\n'
 
 

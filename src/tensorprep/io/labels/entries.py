@@ -40,7 +40,7 @@ class ArrayEntry(NamedTuple):
     standalone: bool = False
     inferred_width: bool = False
     inferred_unit: bool = False
-    zoned: bool | None = None
+    zone: str | None = None
     categories: Categories | None = None
     nullable: bool = False
     dtype: str | None = None
@@ -60,7 +60,7 @@ VARIABLE_FIELDS = (
     "standalone",
     "inferred_width",
     "inferred_unit",
-    "zoned",
+    "zone",
 )
 """The fields that an entry and a `Variable` share."""
 
@@ -110,7 +110,7 @@ def _parse_categories(found: Json) -> Categories:
     return Categories(array_from_json(found), bool(found["ordered"]))
 
 
-_PARSERS: dict[str, Any] = {"shape": tuple, "dims": parse_dims, "categories": _parse_categories, "zoned": bool}
+_PARSERS: dict[str, Any] = {"shape": tuple, "dims": parse_dims, "categories": _parse_categories}
 
 
 def name_dtype(dtype: DType) -> str:

@@ -96,7 +96,7 @@ class TextColumn(NamedTuple):
     """Why the values may not be read."""
     as_typed: Variable | None
     """The cells of a column of times."""
-    zoned: bool | None
+    zone: str | None
 
     def to_variable(self, file: InputFile, table_notes: Sequence[Remark]) -> Variable:
         """Return the column as a bare file has it: its notes, or its error, come only if it is read."""
@@ -104,7 +104,7 @@ class TextColumn(NamedTuple):
         if self.error:
             values = Refused(values.spec, file, f"in the column '{self.key}', {self.error}.")
         packed = self.as_typed and self.as_typed.replace(data=with_notes(self.as_typed.source, file, table_notes))
-        return Variable(values, (ROWS,), packed=packed, zoned=self.zoned, inferred_unit=is_temporal(values.spec.dtype))
+        return Variable(values, (ROWS,), packed=packed, zone=self.zone, inferred_unit=is_temporal(values.spec.dtype))
 
 
 class ParsedCells(NamedTuple):
@@ -136,7 +136,7 @@ class ColumnParser:
         self._expected = guess_dtype(sample)
         """The dtype to try first, or None for text."""
         self._as_typed: Variable | None = None
-        self._zoned: bool | None = None
+        self._zone: str | None = None
         self._date_formats = self._choose_date_formats()
         if self._date_formats or (self._asked is not None and not is_numeric(self._asked)):
             self._expected = None
@@ -186,7 +186,7 @@ class ColumnParser:
         return text if self._asked is None else text._replace(error=f"{misfit}, so it is not {self._asked}")
 
     def parse_text(self, cells: Cells, line_of_row: LineOfRow, *, has_spaces: bool) -> ParsedCells:
-        cells = trim(cells) if has_spaces else cells
+        cells = trim(cells) if has_spaces or (self._date_formats and ord(" ") in to_utf8(cells).data) else cells
         error = None
         if (row := _first_invalid_text(cells)) is not None:
             error = f"line {line_of_row(row):,} is not UTF-8. Save the file as UTF-8, or give from-table its --encoding"
@@ -253,7 +253,7 @@ class ColumnParser:
             self.failure,
             self.error,
             self._as_typed,
-            self._zoned,
+            self._zone,
         )
 
     def _finish_text(self) -> Source:
@@ -325,7 +325,7 @@ class ColumnParser:
         formats, example = self._date_formats, next(iter(self._sample), "")
         given = self._date_format in formats
         try:
-            dates, format, self._zoned = read_dates(text, formats, self._store.spool, example, given=given)
+            dates, format, self._zone = read_dates(text, formats, self._store.spool, example, given=given)
             formats = [format]
         except UnreadableDatesError as problem:
             if problem.may_stay_text and self._asked is None:

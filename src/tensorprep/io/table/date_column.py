@@ -25,6 +25,7 @@ from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Dense
 from tensorprep.model.times import convert_times
+from tensorprep.model.zones import NO_ZONE, UNKNOWN_ZONE
 
 NO_TIME = f"{NO_VALUE}|(?i:nat|nan)"
 _DOUBTFUL_YEARS = np.datetime64("2040"), np.datetime64("2069")
@@ -74,6 +75,7 @@ class _Piece(NamedTuple):
     first_invalid: int | None
     zoned: int
     """How many of its times gave a zone."""
+    has_offsets: bool
 
 
 class _Reading:
@@ -89,6 +91,12 @@ class _Reading:
                 self.valid_rows += piece.first_invalid
                 break
             self.valid_rows += len(piece.stored)
+
+    @property
+    def zone(self) -> str:
+        if any(piece.has_offsets for piece in self.pieces):
+            return UNKNOWN_ZONE  # even one offset does not tell that of another season
+        return "UTC" if any(piece.zoned for piece in self.pieces) else NO_ZONE
 
     def equals(self, other: _Reading) -> bool:
         pairs = zip(self.pieces, other.pieces, strict=True)
@@ -119,16 +127,17 @@ class _Reading:
 def _parse_piece(format: DateFormat, spool: Spool, text: Utf8) -> _Piece:
     cells = from_utf8(text, nullable=True)
     cells = with_nulls(cells, matches(cells, NO_TIME))
-    values, zoned = parse_times(cells, format)
+    values, zoned, has_offsets = parse_times(cells, format)
     present = ~null_mask(cells)
     first_invalid = first_true(np.isnat(values) & present)
-    return _Piece(spool.store(values), cells.null_count, first_invalid, int(np.count_nonzero(zoned & present)))
+    zoned_count = int(np.count_nonzero(zoned & present))
+    return _Piece(spool.store(values), cells.null_count, first_invalid, zoned_count, has_offsets)
 
 
 class Dates(NamedTuple):
     values: Source
     format: DateFormat
-    zoned: bool
+    zone: str
 
 
 def read_dates(text: Source, formats: Sequence[DateFormat], spool: Spool, example: str, *, given: bool) -> Dates:
@@ -150,7 +159,7 @@ def read_dates(text: Source, formats: Sequence[DateFormat], spool: Spool, exampl
         raise UnreadableDatesError(f"{example!r} can be read as {spelt}, or as a day without a year")
     if 0 < sum(piece.zoned for piece in best.pieces) < best.valid_rows - sum(piece.gaps for piece in best.pieces):
         raise UnreadableDatesError("some times have a zone, and others have none")
-    return Dates(best.to_source(), best.format, any(piece.zoned for piece in best.pieces))
+    return Dates(best.to_source(), best.format, best.zone)
 
 
 def _sort_as_text(example: str, misfit: str) -> bool:

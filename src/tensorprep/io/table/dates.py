@@ -24,6 +24,7 @@ from tensorprep.model.tensors import Array
 _CALENDAR_CODES = "Yymbdj"
 _NAT = np.iinfo(np.int64).min
 _DAY_SECONDS = 86_400
+_ENDS_IN_UTC = "(Z|[-+]00(:?00)?)$"
 
 
 class ParsedTimes(NamedTuple):
@@ -31,6 +32,8 @@ class ParsedTimes(NamedTuple):
     """In the coarsest unit that holds them. NaT stands for a cell that is null, or not valid in the format."""
     zoned: Array
     """Where a cell gave its zone. Those values are in UTC."""
+    has_offsets: bool = False
+    """Whether some zone is not UTC."""
 
 
 def parse_times(cells: Cells, format: DateFormat) -> ParsedTimes:
@@ -47,8 +50,9 @@ def parse_times(cells: Cells, format: DateFormat) -> ParsedTimes:
     days = _read_days(fields)
     valid &= days != _NAT
     if (valid & (_lengths(fields, "H", len(cells)) > 0)).any():
-        seconds += np.where(valid, days, 0) * _DAY_SECONDS - _map_distinct(fields.get("z"), _zone_seconds)
-        return ParsedTimes(_with_fractions(seconds, valid, fields, "M8"), zoned)
+        offsets = _map_distinct(fields.get("z"), _zone_seconds)
+        seconds += np.where(valid, days, 0) * _DAY_SECONDS - offsets
+        return ParsedTimes(_with_fractions(seconds, valid, fields, "M8"), zoned, bool(np.any(valid & (offsets != 0))))
     return ParsedTimes(np.where(valid, days, _NAT).view("M8[D]").astype(f"M8[{_calendar_unit(fields)}]"), zoned)
 
 
@@ -67,12 +71,14 @@ def _cast_iso(cells: Cells) -> ParsedTimes:
         days = to_numpy(cells.cast(pa.date32()), np.dtype(np.int32)).astype("M8[D]")
         return ParsedTimes(np.where(missing, np.datetime64("NaT", "D"), days), np.zeros(len(cells), bool))
     zone = "UTC" if re.search(f":[0-9.]+(?:{ZONE})$", cells[int(missing.argmin())].as_py()) else None
+    has_offsets = bool(zone) and compute().match_substring_regex(cells, _ENDS_IN_UTC).false_count > 0
     for unit in ("s", "us", "ns"):
         if unit == "ns" and not all("1678" < end.as_py() < "2262" for end in compute().min_max(cells).values()):
             break  # it would wrap
         with suppress(pa.ArrowInvalid):
             values = to_numpy(cells.cast(pa.timestamp(unit, zone)), np.dtype(f"M8[{unit}]"))
-            return ParsedTimes(np.where(missing, np.array("NaT", values.dtype), values), ~missing & bool(zone))
+            values = np.where(missing, np.array("NaT", values.dtype), values)
+            return ParsedTimes(values, ~missing & bool(zone), has_offsets)
     raise ValueError
 
 

@@ -127,7 +127,7 @@ class Dialect(NamedTuple):
         shorter = _TRAILING_COMMENT.sub("", text)
         return shorter if len(self.grammar.cell.findall(shorter)) >= self.width else text
 
-    def split(self, text: str) -> list[str]:
+    def split(self, text: str, *, keep_quoted_spaces: bool = False) -> list[str]:
         """Return the cells of one record, without their quotes and the spaces around them."""
         text = self.strip_comment(text)
         found = self.grammar.cell.findall(text if self.is_delimited else text.strip(" \t"))
@@ -135,7 +135,8 @@ class Dialect(NamedTuple):
         if self.escape and self.escape in text:  # before anything else it is text, as in Spark
             special = re.escape(f'" {ANY_DELIMITER}{self.delimiter[0]}{self.escape}')
             cells = [re.sub(f"{re.escape(self.escape)}([{special}])", r"\1", cell) for cell in cells]
-        return [cell.strip(" \t") for cell in cells]
+        is_kept = [keep_quoted_spaces and bool(in_quotes) for in_quotes, _ in found]
+        return [cell if kept else cell.strip(" \t") for cell, kept in zip(cells, is_kept, strict=True)]
 
     def has_open_quote(self, text: str) -> bool:
         """Whether a cell begins with a quote that does not close around it."""
@@ -143,10 +144,16 @@ class Dialect(NamedTuple):
             plain.lstrip(" ").startswith('"') for _, plain in self.grammar.cell.findall(self.strip_comment(text))
         )
 
+    @staticmethod
+    def find_mark(text: str) -> str:
+        """Return the # or % with which a line begins, if it may make that a comment."""
+        text = text.lstrip(" \t")
+        return text[0] if text.startswith(("#", "%")) and not re.match(_SPREADSHEET_ERROR, text) else ""
+
     def is_comment(self, text: str) -> bool:
         """Whether a line that begins with # or % is no row of the table, as `#1,5` or the token `##ing` would be."""
         text = text.lstrip(" \t")
-        if not text.startswith(("#", "%")) or re.match(_SPREADSHEET_ERROR, text):
+        if not self.find_mark(text):
             return False
         cells = self.split(text)
         if self.holds_values[:1] == (True,):

@@ -12,7 +12,7 @@ import pyarrow as pa
 from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
 from tensorprep.backend.utf8 import MISSING_BYTES, Utf8
 from tensorprep.engine.sources.text import Utf8Column, to_byte_rows
-from tensorprep.io.table.arrow import Cells, list_offsets, null_mask, to_numpy, to_utf8
+from tensorprep.io.table.arrow import Cells, compute, list_offsets, null_mask, take, to_numpy, to_utf8, true_mask
 from tensorprep.io.table.dates import parse_iso
 from tensorprep.io.table.dialect import NUMBER
 from tensorprep.io.table.parquet_categories import holds_numbers
@@ -43,7 +43,8 @@ from tensorprep.model.text import text_array
 from tensorprep.model.wording import format_list
 
 _INT64, _UINT8, _DAYS = np.dtype(np.int64), np.dtype(np.uint8), np.dtype("datetime64[D]")
-_FLOAT64_DIGITS = 15
+_KEPT_DECIMALS = 6
+"""A decimal may be rounded to float64 beyond this many places."""
 
 
 def explain_unreadable(cells: ParquetCells) -> str | None:
@@ -85,7 +86,7 @@ class ColumnDecoder:
             self._row_shape += (cells.type.byte_width,)
         stored = to_dtype(cells.type)
         assert stored is not None
-        self._stored = stored
+        self._stored, self._may_round = stored, asked is not None
         self._dtype = self._choose_dtype() if asked is None else self._check_dtype(asked)
         can_fill = self._can_fill()
         self.is_filled = can_fill and cells.has_nulls
@@ -129,8 +130,6 @@ class ColumnDecoder:
 
     def _choose_dtype(self) -> DType:
         dtype, type = self._stored, self._cells.type
-        if pa.types.is_decimal(type) and type.scale > 0 and type.precision > _FLOAT64_DIGITS:
-            self._notes.append("long decimals are rounded to float64, unless --types gives them the type str: {}.")
         if pa.types.is_decimal(type) and is_exact(dtype) and self._cells.largest_integer > INT64_MAX:
             self._notes.append("whole decimals beyond int64 are read as text: {}.")
             return TEXT
@@ -199,13 +198,32 @@ class ColumnDecoder:
             return _parse_dates(cells)
         if self._stored == TEXT:
             return to_numpy(cells.cast(pa.from_numpy_dtype(self._dtype)), self._dtype)
+        if pa.types.is_decimal(type) and is_float(self._stored):
+            floats = cells.cast(pa.large_string()).cast(pa.float64())  # Arrow's direct cast is not correctly rounded
+            if not self._may_round:
+                _require_same_digits(cells, floats)
+            return to_numpy(floats, FLOAT64)
         if pa.types.is_decimal(type) or pa.types.is_null(type):
-            if is_float(self._stored):  # through text, since Arrow's direct cast is not correctly rounded
-                cells = cells.cast(pa.large_string())
             return to_numpy(cells.cast(pa.from_numpy_dtype(self._stored)), self._stored)
         if pa.types.is_temporal(type) and type.bit_width == 32:
             return to_numpy(cells, np.dtype(np.int32)).astype(self._stored)
         return to_numpy(cells, self._stored)
+
+
+def _require_same_digits(decimals: Cells, floats: Cells) -> None:
+    """Refuse a value that is too large for float64 to keep its first decimals, unless it has no digit to lose."""
+    step = 10.0 ** -min(decimals.type.scale, _KEPT_DECIMALS)
+    coarse = np.flatnonzero(~null_mask(floats) & (np.spacing(np.abs(to_numpy(floats, FLOAT64))) > step))
+    if not len(coarse):
+        return
+    exact, spelt = take(decimals, coarse), take(floats, coarse).cast(pa.string())
+    wide = pa.decimal256(min(decimals.type.precision + 1, 76), decimals.type.scale)  # rounding up may add a digit
+    differs = true_mask(compute().not_equal(exact.cast(wide), spelt.cast(wide)))
+    if differs.any():
+        raise DataError(
+            f"it holds {exact[int(differs.argmax())]}, which has more digits than float64 keeps.",
+            hint="Give from-table --types NAME=str to keep them, or NAME=float64 to round.",
+        )
 
 
 def _parse_dates(cells: Cells) -> Array:

@@ -18,11 +18,12 @@ from tensorprep.io.table.parquet_pandas import read_pandas_metadata
 from tensorprep.io.table.parquet_parts import ParquetPart, open_parts
 from tensorprep.io.table.parquet_types import decode_schema, encode_field, is_castable
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import TEXT, DType
+from tensorprep.model.dtypes import TEXT, DType, is_datetime
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.model.table import ROWS, TableOptions, find_column
 from tensorprep.model.variable import Opaque, Variable
 from tensorprep.model.wording import format_count, format_list
+from tensorprep.model.zones import NO_ZONE, common_zone
 
 
 def read_parquet(table: InputFile | InputFolder, options: TableOptions | None = None) -> Bundle:
@@ -91,7 +92,7 @@ class _TableReader:
             (ROWS,),
             index_of=ROWS if is_index else None,
             inferred_width=cells.has_variable_lists and source.spec.dense,
-            zoned=cells.type.tz is not None if pa.types.is_timestamp(cells.type) and asked is None else None,
+            zone=_find_zone(cells) if is_datetime(source.spec.dtype) else None,
         )
         if asked is not None:
             return variable
@@ -138,6 +139,13 @@ def _refuse_text_options(options: TableOptions) -> None:
             raise UsageError(f"--{name} is for text tables, and this is Parquet.", hint="Leave it out.")
     if options.date_formats:
         raise UsageError("--date-format is for text tables, and this is Parquet.", hint="Leave it out.")
+
+
+def _find_zone(cells: ParquetCells) -> str | None:
+    if not pa.types.is_timestamp(cells.type):
+        return None
+    types = (getattr(leaf.type, "value_type", leaf.type) for leaf in cells.leaves)
+    return common_zone(getattr(type, "tz", None) for type in types) or cells.type.tz or NO_ZONE
 
 
 def _list_columns(parts: Sequence[ParquetPart]) -> list[str]:

@@ -21,7 +21,7 @@ from tensorprep.engine.runtime.context import budget
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.arrow import Cells
 from tensorprep.io.table.dialect import SPACES, WHOLE_LINE, Dialect, Line
-from tensorprep.io.table.splitting import split_records
+from tensorprep.io.table.splitting import has_quoted_spaces, split_records, trim_outside_quotes
 from tensorprep.io.text.stream import LONGEST_LINE, Lines, bad_line, count_lines, read_lines
 from tensorprep.model.dtypes import DType
 from tensorprep.model.tensors import Array
@@ -52,6 +52,10 @@ class RecordChunk(NamedTuple):
     """The lines, now blank, that might be taken for rows: comments, and blank lines within a list."""
     shortened: Sequence[Line] = ()
     """The rows that have lost a trailing comment."""
+    marked: Sequence[Line] = ()
+    """The rows that begin as a comment would."""
+    is_trimmed: bool = False
+    """Whether the spaces around its cells are gone, so that those left were within quotes."""
 
 
 def read_chunks(file: InputFile, encoding: str | None, first_line: int) -> Iterator[Lines]:
@@ -89,6 +93,27 @@ def read_sample(chunks: Iterator[Lines], dialect: Dialect) -> list[Line]:
     return sample
 
 
+class CommentGuard:
+    """Refuses a comment that has several cells where rows begin with the same mark, as it may be a faulty row."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._rows: dict[str, Line] = {}
+        self._comments: dict[str, Line] = {}
+
+    def check(self, chunk: RecordChunk) -> None:
+        dialect = self._dialect
+        for line in chunk.marked:
+            self._rows.setdefault(dialect.find_mark(line.text), line)
+        for line in chunk.skipped:
+            if dialect.is_delimited and dialect.delimiter in line.text:
+                self._comments.setdefault(dialect.find_mark(line.text), line)
+        for mark, row in self._rows.items():
+            if comment := self._comments.get(mark):
+                problem = f"does not fit the table, and may be no comment, as {row} is a row."
+                raise bad_line(*comment, f"{problem} Correct its cells or quote them, or delete it.")
+
+
 class RecordParser:
     """Splits the chunks of one dialect into cells."""
 
@@ -123,11 +148,11 @@ class RecordParser:
         if not chunk.is_tidy:
             if not self._may_need_tidying(chunk.data):
                 with suppress(pa.ArrowInvalid):
-                    columns = self._split(chunk, positions)
+                    parsed, columns = self._split(chunk, positions)
                     if len(columns[0]) == chunk.lines:
-                        return chunk, columns
+                        return parsed, columns
             chunk, _ = self._tidy(chunk)
-        return chunk, self._split(chunk, positions)
+        return self._split(chunk, positions)
 
     def try_parse_numbers(self, chunk: RecordChunk, dtypes: Mapping[int, DType | None]) -> list[Array] | None:
         """Return these columns if they hold only plainly spelt numbers, which then need not become strings first."""
@@ -144,10 +169,12 @@ class RecordParser:
         starts = (record.start() for record in records.finditer(text) if record[0] != "\n")
         return chunk.first_line + text.count("\n", 0, next(islice(starts, row, None)))
 
-    def _split(self, chunk: RecordChunk, positions: Sequence[int]) -> list[Cells]:
+    def _split(self, chunk: RecordChunk, positions: Sequence[int]) -> tuple[RecordChunk, list[Cells]]:
         data = chunk.data if chunk.is_tidy else self._to_separators(chunk.data)
         has_quotes = b'"' in data and (chunk.is_tidy or self._dialect.quoted is not False)
-        return split_records(data, self._separator, self._dialect.width, positions, has_quotes=has_quotes)
+        if has_quotes and has_quoted_spaces(data, self._separator):
+            chunk, data = chunk._replace(is_trimmed=True), trim_outside_quotes(data, self._separator)
+        return chunk, split_records(data, self._separator, self._dialect.width, positions, has_quotes=has_quotes)
 
     def _to_separators(self, data: bytes | bytearray) -> bytes | bytearray:
         """Return regular records with the one byte that Arrow takes for each delimiter outside quotes."""
@@ -207,6 +234,7 @@ class RecordParser:
         text, record = chunk.data.decode(errors=ERRORS), self._dialect.grammar.record
         closed = text + '"\n' * more_follows  # a record that is open runs on into this
         parts, skipped, shortened = list[bytes | bytearray](), list[Line](), list[Line]()
+        marked: list[Line] = []
         start, number = 0, chunk.first_line
         while True:
             regular = next(self._regular_records.finditer(text, start))[0]
@@ -222,10 +250,12 @@ class RecordParser:
             number += match[0].count("\n")
             if cells and self._dialect.strip_comment(line.text) != line.text:
                 shortened.append(line)
+            if cells and self._dialect.find_mark(line.text):
+                marked.append(line)
             is_in_list = self._dialect.width == 1 and _NOT_BLANK.search(text, start)
             if not cells and (is_in_list or re.match(r"\s*[#%].", line.text)):
                 skipped.append(line)
-        tidy = chunk._replace(data=b"".join(parts), is_tidy=True, skipped=skipped, shortened=shortened)
+        tidy = chunk._replace(data=b"".join(parts), is_tidy=True, skipped=skipped, shortened=shortened, marked=marked)
         return tidy, text[start:].encode(errors=ERRORS)
 
     def _read_irregular(self, line: Line) -> list[str]:
@@ -241,7 +271,7 @@ class RecordParser:
             raise bad_line(*line, f"has a quote that does not close around one cell. from-table takes {remedy}.")
         if "\n" in text and dialect.delimiter not in ",;" and dialect.quoted is None:
             self._require_no_rows_in_quotes(line)
-        cells = dialect.split(text)
+        cells = dialect.split(text, keep_quoted_spaces=True)
         if cells == [""] * dialect.width and (
             dialect.width > 1 or text == '""' or (dialect.has_blank_gaps and not text)
         ):

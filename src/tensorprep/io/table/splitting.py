@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -28,6 +29,30 @@ def split_records(
             if len(cells) == rows * width:
                 return [take(cells, np.arange(position, len(cells), width)) for position in positions]
     return _read(data, options, width, positions)
+
+
+def has_quoted_spaces(data: bytes | bytearray, separator: str) -> bool:
+    """Return whether a quoted cell may begin or end with a space or a tab."""
+    if b" " not in data and b"\t" not in data:
+        return False
+    codes = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(codes == _QUOTE)
+    before, after = codes[quotes - 1], codes.take(quotes + 1, mode="clip")
+    is_space, is_end = np.zeros((2, 256), bool)
+    is_space[list(_find_spaces(separator))] = is_end[[_NEWLINE, ord(separator)]] = True
+    return bool(((is_end[before] & is_space[after]) | (is_space[before] & is_end[after])).any())
+
+
+def trim_outside_quotes(data: bytes | bytearray, separator: str) -> bytes:
+    """Return regular records without the spaces around unquoted cells. Arrow does not tell which were quoted."""
+    ends, spaces = re.escape(separator) + "\n", _find_spaces(separator).decode()
+    quoted = rf'(?<![^{ends}])("(?:[^"]++|"")*+")'
+    leading, trailing = rf'(?<![^{ends}])[{spaces}]++(?!")', rf"(?<![{spaces}])[{spaces}]++(?=[{ends}])"
+    return re.sub(f"{quoted}|{leading}|{trailing}".encode(), rb"\1", bytes(data))
+
+
+def _find_spaces(separator: str) -> bytes:
+    return b" \t".replace(separator.encode(), b"")
 
 
 def _to_one_cell_a_line(data: bytes | bytearray, separator: str, has_quotes: bool) -> bytes:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from tensorprep.model.dtypes import EXACT_IN_FLOAT, is_float, is_signed, is_temp
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.table import ROWS, TableOptions, find_column
+from tensorprep.model.table import ROWS, WEIGHTED_EDGES, TableOptions, find_column
 from tensorprep.model.variable import Opaque, Variable
 
 # Neither takes in the tokens with which vocabularies begin, such as [PAD] and <s>.
@@ -47,7 +48,7 @@ def read_columns(file: InputFile, options: TableOptions) -> Bundle:
     variables = {
         column.key: table.describe(
             position,
-            Variable(column.values, (ROWS,), zoned=column.zoned, inferred_unit=is_temporal(column.values.spec.dtype)),
+            Variable(column.values, (ROWS,), zone=column.zone, inferred_unit=is_temporal(column.values.spec.dtype)),
         )
         for position, column in columns.items()
     }
@@ -68,7 +69,13 @@ def read_bare_file(file: InputFile) -> Bundle:
         columns = table.read_columns(dict.fromkeys(range(table.width)))
     except FileError as error:
         no_table = Bundle({UNNAMED: Opaque(error.detail.removesuffix("."), damaged=True)}, encoding=_encoding(file))
-        return no_table.replace(views=refusing_views(table, error))
+        views = refusing_views(table, error)
+        if table.has_edge_attributes:
+            views = {
+                **views,
+                WEIGHTED_EDGES: cache(lambda: read_columns(file, TableOptions(columns=tuple(table.keys)))),
+            }
+        return no_table.replace(views=views)
     data = _without_filler(table, columns)
     bundle = _derive_matrix(table, data)
     return bundle.replace(views=table_views(table, columns, data))

@@ -17,7 +17,7 @@ from tensorprep.io.table.decimals import find_decimal_marks, find_doubtful_numbe
 from tensorprep.io.table.dialect import ANY_DELIMITER, SPACES, Dialect, Line, find_dialect
 from tensorprep.io.table.formulas import unescape_name
 from tensorprep.io.table.header import Layout, find_layout
-from tensorprep.io.table.records import RecordChunk, RecordParser, read_chunks, read_sample
+from tensorprep.io.table.records import CommentGuard, RecordChunk, RecordParser, read_chunks, read_sample
 from tensorprep.io.table.reporting import Remark
 from tensorprep.io.text.stream import Lines, count_lines
 from tensorprep.model.dtypes import TEXT, DType, is_float, value_dtype
@@ -41,6 +41,8 @@ class TextTable:
         self.file, self.options, self._rewrite = file, options, rewrite
         self.notes: list[Remark] = []
         """What the user should be told of the table as a whole."""
+        self.has_edge_attributes = False
+        """Whether it is networkx's edge list, with more than weights."""
         given = Dialect(options.delimiter or ANY_DELIMITER, options.escape or "", options.quoted)
         sample = read_sample(self._read_lines(1), given)
         lost = self._adopt_other_format(sample) if rewrite is None else None
@@ -74,10 +76,11 @@ class TextTable:
             names = self.options.names or ("source", "target", "weight")
             self.options = self.options._replace(names=names, header=False)
             others = {name for line in sample for name in re.findall(r"'(\w+)': ", line.text)} - {"weight"}
+            self.has_edge_attributes = bool(others)
             if others and self.options.columns is None:
                 return (
                     f"the edge attributes {format_list(sorted(others))} cannot be read. "
-                    f"To leave them out, give from-table --columns {','.join(names)}."
+                    f"To leave them out, give from-edges --others drop, or from-table --columns {','.join(names)}."
                 )
         return None
 
@@ -179,10 +182,13 @@ class TextTable:
                 return chunk, [column.store_numbers(Numbers(values, None), line_of_row) for column, values in plain]
             chunk, cells = parser.parse(chunk, list(columns))
             has_spaces = b" " in chunk.data or (dialect.delimiter != "\t" and b"\t" in chunk.data)
+            has_spaces &= not chunk.is_trimmed
             pairs, line_of_row = zip(columns.values(), cells, strict=True), partial(parser.line_of_row, chunk)
             return chunk, [column.parse(each, line_of_row, has_spaces=has_spaces) for column, each in pairs]
 
+        guard = CommentGuard(dialect)
         for chunk, parsed in ordered_map(parse, parser.whole_records(self._read_lines(self.layout.first_row))):
+            guard.check(chunk)
             shortened, skipped = shortened or chunk.shortened, skipped or chunk.skipped
             for column, each in zip(columns.values(), parsed, strict=True):
                 column.add(each)
@@ -223,8 +229,9 @@ class TextTable:
         for number, chunk in enumerate(islice(parser.whole_records(self._read_lines(self.layout.first_row)), count)):
             if positions := [position for position, numbers in wanted.items() if number in numbers]:
                 chunk, cells = parser.parse(chunk, positions)
+                line_of_row = partial(parser.line_of_row, chunk)
                 for position, each in zip(positions, cells, strict=True):
-                    parsed = columns[position].parse_text(each, partial(parser.line_of_row, chunk), has_spaces=True)
+                    parsed = columns[position].parse_text(each, line_of_row, has_spaces=not chunk.is_trimmed)
                     columns[position].replace_chunk(number, parsed)
 
     def _read_lines(self, first_line: int) -> Iterator[Lines]:

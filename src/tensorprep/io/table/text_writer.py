@@ -198,8 +198,6 @@ def _format_text(subject: str, cells: Cells, splits_at: str, *, escape: bool = T
     needs_quotes = f'^$|["\r\n]|{splits_at}|{_PADDED}|(^| )#'  # the last would begin a comment
     if not pc.match_substring_regex(cells, f"{FORMULA}|{needs_quotes}").true_count:
         return cells
-    if pc.match_substring_regex(cells, _PADDED).true_count:
-        note_each("text with spaces around it is quoted, though from-table trims it even so: {}.", subject)
     if escape and pc.match_substring_regex(cells, FORMULA).true_count:
         note_each("text that a spreadsheet would run gets an apostrophe, which we take off on reading: {}.", subject)
         cells = escape_formulas(cells)

@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,6 +73,7 @@ from tensorprep.ops.expressions.terms import (
     make_input,
     place_axes,
     refuse_lists,
+    zone_of,
 )
 from tensorprep.ops.expressions.text_tests import TextTest, Word, compare_text
 from tensorprep.ops.expressions.time_functions import looks_like_date, parse_time_or_duration, resolve_time_dtypes
@@ -80,7 +82,7 @@ from tensorprep.ops.shared.operands import to_comparable
 _BOOL = np.dtype(bool)
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _KINDS = {**dict.fromkeys("biufc", "number"), "S": "text", "U": "text", "M": "date", "m": "duration"}
-_PARSERS: dict[str, Callable[[str], Any]] = {"b": parse_flag, "M": parse_time, "m": parse_duration}
+_PARSERS: dict[str, Callable[[str], Any]] = {"b": parse_flag, "m": parse_duration}
 
 
 class Binder:
@@ -120,7 +122,7 @@ class Binder:
             self._require_array(key)
             source = widen(self._bundle.find(key))
             labels = [self._bundle.label(key, axis) if self._use_labels else None for axis in range(source.spec.rank)]
-            self._found[name] = make_input(key, source, tuple(labels), zoned=self._bundle[key].zoned)
+            self._found[name] = make_input(key, source, tuple(labels), zone=self._bundle[key].zone)
         return self._found[name]
 
     def _require_array(self, key: str) -> None:
@@ -165,6 +167,8 @@ class Binder:
         if sign == "like":
             raise UsageError(f"'like' needs text, and {describe(term)} is {format_dtype(term.dtype)}.")
         parse = _PARSERS.get(kind_of(term.dtype), parse_number)
+        if is_datetime(term.dtype):
+            parse = partial(parse_time, zone=zone_of([term]))
         with error_context(f"on {describe(term)}"):
             return [parse(unquote(word)) for word in words]
 
@@ -251,7 +255,7 @@ class Binder:
         if function in GAP_TESTS:
             return self._make_call(function, arguments, _BOOL)
         _require_same_zone(arguments)
-        times = [_read_as_time(each) for each in arguments]
+        times = [_read_as_time(each, zone_of(arguments)) for each in arguments]
         *dtypes, result = resolve_time_dtypes(function, [each.dtype for each in times])
         converted = [
             each if each.dtype == dtype else self._make_call("cast", [each], dtype)
@@ -333,15 +337,16 @@ def _require_array_of_values(term: Term) -> None:
     _comparable_kind(term, "==")
 
 
-def _read_as_time(term: Term) -> Term:
+def _read_as_time(term: Term, zone: str | None) -> Term:
     """Return text that was typed beside a time as a date or a duration, and any other term as it is."""
     if isinstance(term, Constant) and isinstance(term.value, str):
-        return make_constant(parse_time_or_duration(term.value))
+        return make_constant(parse_time_or_duration(term.value, zone))
     return term
 
 
 def _require_same_zone(terms: Sequence[Term]) -> None:
-    keys = {each.zoned: each.key for each in terms if isinstance(each, Input) and is_datetime(each.dtype)}
+    dates = [each for each in terms if isinstance(each, Input) and is_datetime(each.dtype)]
+    keys = {bool(each.zone): each.key for each in dates if each.zone is not None}
     if True in keys and False in keys:
         raise UsageError(
             f"the times in '{keys[True]}' have a zone, and those in '{keys[False]}' have none.",

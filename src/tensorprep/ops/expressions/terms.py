@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tensorprep.model.dtypes import DType, is_temporal, value_dtype
+from tensorprep.model.dtypes import DType, is_datetime, is_temporal, value_dtype
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import PartialShape
 from tensorprep.model.variable import Dims
 from tensorprep.model.wording import format_list
+from tensorprep.model.zones import common_zone
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -43,8 +44,8 @@ class Input(Term):
     source: Source
     positions: tuple[int, ...]
     """Where each axis of the source is in `shape`."""
-    zoned: bool | None = None
-    """As `Variable.zoned`."""
+    zone: str | None = None
+    """As `Variable.zone`."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -59,7 +60,7 @@ class Call(Term):
     """For a division, whether 0 / 0 is 0."""
 
 
-def make_input(key: str, source: Source, labels: Dims, *, weak: bool = False, zoned: bool | None = None) -> Input:
+def make_input(key: str, source: Source, labels: Dims, *, weak: bool = False, zone: str | None = None) -> Input:
     spec = source.spec
     nullable = spec.nullable or is_temporal(spec.dtype)
     dtype = value_dtype(spec.dtype)
@@ -69,7 +70,7 @@ def make_input(key: str, source: Source, labels: Dims, *, weak: bool = False, zo
         shape=spec.shape,
         labels=labels,
         weak=weak,
-        zoned=zoned,
+        zone=zone,
         key=key,
         source=source,
         positions=tuple(range(spec.rank)),
@@ -87,6 +88,13 @@ def list_inputs(term: Term) -> Iterator[Input]:
     elif isinstance(term, Call):
         for argument in term.arguments:
             yield from list_inputs(argument)
+
+
+def zone_of(terms: Sequence[Term]) -> str | None:
+    """Return the zone of the dates among these terms, if any comes from a column that has one."""
+    zones = [each.zone for each in terms if isinstance(each, Input) and is_datetime(each.dtype)]
+    zones += [zone_of(each.arguments) for each in terms if isinstance(each, Call) and is_datetime(each.dtype)]
+    return common_zone(zones) or None
 
 
 def describe(term: Term) -> str:

@@ -25,8 +25,8 @@ def looks_like_date(text: str) -> bool:
     return bool(re.match(r"[0-9]{4}-[0-9]", text))
 
 
-def parse_time_or_duration(text: str) -> np.datetime64 | np.timedelta64:
-    return parse_time(text) if looks_like_date(text) else parse_duration(text)
+def parse_time_or_duration(text: str, zone: str | None) -> np.datetime64 | np.timedelta64:
+    return parse_time(text, zone) if looks_like_date(text) else parse_duration(text)
 
 
 def resolve_time_dtypes(function: str, dtypes: Sequence[DType]) -> list[DType]:

@@ -34,7 +34,8 @@ from tensorprep.model.times import compare_times, has_fixed_unit, parse_duration
 from tensorprep.ops.base.kinds import read_number
 from tensorprep.ops.shared.operands import value_range
 
-Threshold: TypeAlias = float | np.datetime64 | np.timedelta64
+Threshold: TypeAlias = float | str | np.datetime64 | np.timedelta64
+"""A date stays text until the zone of the values is known."""
 _TIME_KINDS = {"M": "date", "m": "duration"}
 
 
@@ -101,20 +102,29 @@ def positions_by_part(assigned: Array, count: int) -> list[Positions]:
 
 def read_threshold(value: Any) -> Threshold:
     """Return a number, a date or a duration, given as text or as a Python value."""
-    if isinstance(value, np.datetime64 | np.timedelta64):
+    if isinstance(value, np.timedelta64):
         return value
+    if isinstance(value, np.datetime64):
+        return str(value.astype(np.promote_types(value.dtype, "M8[D]")))
     if isinstance(value, datetime.timedelta):
         return np.timedelta64(value)
     if isinstance(value, datetime.date):
-        return parse_time(value.isoformat())
+        return value.isoformat()
     if isinstance(value, str) and re.match(r"[0-9]{4}-", value):
-        return parse_time(value)
+        return value
     if isinstance(value, str) and re.fullmatch(r"[-+]?[0-9].*[a-zA-Z]", value):
         return parse_duration(value)
     return read_number(value)
 
 
-def require_ascending(thresholds: Sequence[Threshold]) -> None:
+def resolve_dates(thresholds: Sequence[Threshold], zone: str | None = None) -> list[Threshold]:
+    """Return the thresholds, which must ascend, with each date in UTC. One without an offset is local to `zone`."""
+    resolved: list[Threshold] = [parse_time(each, zone) if isinstance(each, str) else each for each in thresholds]
+    _require_ascending(resolved)
+    return resolved
+
+
+def _require_ascending(thresholds: Sequence[Threshold]) -> None:
     kinds = sorted(set(map(_describe_kind, thresholds)))
     if len(kinds) > 1:
         raise UsageError(f"--at has both {kinds[0]}s and {kinds[1]}s.")
@@ -189,6 +199,7 @@ def to_numbers(thresholds: Sequence[Threshold]) -> list[float]:
             )
         if isinstance(each, np.timedelta64):
             raise UsageError(f"--at {each} is a duration, but it is to cut numbers.", hint="Give --at a number.")
+        assert not isinstance(each, str)  # see resolve_dates
         numbers.append(each)
     return numbers
 

@@ -36,7 +36,7 @@ def make_compatible(bundles: list[Bundle], *, joins_rows: bool) -> list[Bundle]:
 def require_same_meaning(key: str, bundles: list[Bundle]) -> None:
     """Refuse an array whose units, time zone or order of labelled axes differ between the inputs."""
     require_same_units([key], (bundle[key].attrs for bundle in bundles))
-    zoned = [bundle[key].zoned for bundle in bundles]
+    zoned = [None if (zone := bundle[key].zone) is None else bool(zone) for bundle in bundles]
     if True in zoned and False in zoned:
         raise DataError(
             f"the times in '{key}' have a zone in input {zoned.index(True) + 1}, and none in input "

@@ -22,6 +22,7 @@ from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.variable import Axis, Effect, Opaque, Variable
 from tensorprep.model.wording import format_list
+from tensorprep.model.zones import common_zone
 from tensorprep.ops.base.array_op import key_context
 from tensorprep.ops.shared.compatibility import check_unmatched_axes, check_unmatched_ids, require_same_meaning
 from tensorprep.ops.shared.name_matching import SharedAxes
@@ -220,7 +221,7 @@ class Concatenation:
             refers_to=next(filter(None, (each.refers_to for each in variables)), None),
             entry_dim=first.entry_dim if key in self._entry_keys else None,
             inferred_unit=any(each.inferred_unit for each in variables),
-            zoned=next((each.zoned for each in variables if each.zoned is not None), None),
+            zone=common_zone(each.zone for each in variables),
             packed=packed,
             encoding=first.encoding,
         )

@@ -16,7 +16,9 @@ from tensorprep.ops.base.op import param
 
 PICK_COLUMNS = "Pick the columns with --key, once for each."
 _AMOUNT = r"(?i)w|wt|.*(weight|rating|score|value|count|strength|similarity)s?"
-_NO_AMOUNT = r"(?i)t|ts|.*(time|timestamp|date)|(.*[ ._-])?(year|month|day|at|id|idx|index|key|type|label|relation)"
+_TIME_OR_ID = r"t|ts|.*(time|timestamp|date)|(.*[ ._-])?(year|month|day|at|id|idx|index|key)"
+_NO_AMOUNT = rf"(?i){_TIME_OR_ID}|(.*[ ._-])?(type|label|relation)"
+_CLASS_ID = r"(?i)(.*(type|label|relation|class|category)|(.*[ ._-])?rel)[ ._-](id|idx|index|key)"
 
 
 class EdgeTable(NamedTuple):
@@ -31,6 +33,11 @@ class EdgeTable(NamedTuple):
     def possible_weights(self) -> list[str]:
         """The other columns of numbers, but for those whose names say that they are times, ids or classes."""
         return [key for key in self.other_keys if _has_numbers(self.table, key) and not re.fullmatch(_NO_AMOUNT, key)]
+
+    @property
+    def attribute_keys(self) -> list[str]:
+        """The other columns that have a name, but for times and the rows' own ids."""
+        return [key for key in self.other_keys if not key.isdecimal() and not _is_time_or_row_id(key)]
 
     def require_known_third_column(self) -> None:
         """Refuse a list of three columns if nothing says whether the third holds the weights."""
@@ -99,6 +106,10 @@ def _choose_by_position(table: Bundle, keys: list[str], edge_per_line: bool) -> 
             hint="Say which with from-edges --entries rows or columns, or add the header source,target,weight.",
         )
     return EdgeColumns(*keys)
+
+
+def _is_time_or_row_id(key: str) -> bool:
+    return bool(re.fullmatch(f"(?i){_TIME_OR_ID}", key)) and not re.fullmatch(_CLASS_ID, key)
 
 
 def _has_numbers(table: Bundle, key: str) -> bool:
