@@ -65,3 +65,11 @@ def test_joined_zones_give_no_local_time(cli):
     cli("concat parts/a.parquet parts/b.parquet -o all.npz")
     for name in ("parts", "all.npz"):
         assert "several zones" in cli.refuses(f"take {name} --where 't > {CUT}' -o out.npz")
+
+
+def test_computed_times_keep_their_zone_in_parquet(cli):
+    frame = write_hours("America/New_York")
+    cli("""compute in.parquet "due = t + '3h'" -o mid.npz""")
+    cli("convert mid.npz -o out.parquet")
+    due = pd.read_parquet("out.parquet").due
+    assert str(due.dt.tz) == "America/New_York" and (due == frame.t + pd.Timedelta("3h")).all()

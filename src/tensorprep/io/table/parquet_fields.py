@@ -39,6 +39,7 @@ from tensorprep.model.errors import DataError
 from tensorprep.model.source import Source, all_as
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Ragged
+from tensorprep.model.zones import UNKNOWN_ZONE
 
 
 class ColumnEncoder:
@@ -60,7 +61,7 @@ class ColumnEncoder:
         elif old and can_restore(old, variable.spec):
             type = self._widen_indices(old.type)
         else:
-            type, old, self.record = self._choose_type(variable.spec, old), None, None
+            type, old, self.record = self._choose_type(variable.spec, old, variable.zone), None, None
         field = old.with_type(type) if old else pa.field("", type)
         self.field = with_categories(field, self._spec).with_nullable(field.nullable or self._may_be_null())
         leaf = first_leaf(field)
@@ -84,12 +85,14 @@ class ColumnEncoder:
             self._levels_left_out += 1
         self.field = self.field.with_name(name)
 
-    def _choose_type(self, spec: Spec, old: ArrowField | None) -> ArrowType:
+    def _choose_type(self, spec: Spec, old: ArrowField | None, zone: str | None) -> ArrowType:
         """Return a dictionary for a categorical, and lists for a matrix. Times in another unit keep their zone."""
         type = to_cells(np.zeros(0, spec.dtype)).type
         if type == pa.large_string():
             type = pa.string()
-        if old and pa.types.is_timestamp(type):
+        if pa.types.is_timestamp(type) and zone and zone not in ("UTC", UNKNOWN_ZONE):
+            type = pa.timestamp(type.unit, zone)
+        elif old and pa.types.is_timestamp(type):
             type = pa.timestamp(type.unit, getattr(first_leaf(old).type, "tz", None))
         if spec.categories and self._categories is not None and spec.dense and spec.rank == 1:
             return pa.dictionary(pa.int32(), type, spec.categories.ordered)
