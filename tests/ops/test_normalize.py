@@ -54,3 +54,17 @@ def test_nan_takes_no_part_in_a_norm_and_stays(cli, method, expected):
     np.save("in.npy", [[np.nan, 3, 4]])
     cli(f"normalize in.npy {method} -o out.npy")
     assert_allclose(np.load("out.npy"), [expected])
+
+
+@pytest.mark.parametrize("memory", ["16K", "1G"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_float32_lines_near_and_far_from_zero_keep_their_digits(cli, memory, axis):
+    """Those near zero take one pass, and the others two."""
+    means = np.array([0, 1, 30, 33, 1e3, 1e6, -1e6])
+    values = (np.random.default_rng(0).standard_normal((60, len(means))) + means).astype(np.float32)
+    np.save("in.npy", values.T if axis else values)
+    np.save("near.npy", values[:, :3].T if axis else values[:, :3])
+    for name in ("in", "near"):
+        cli(f"reduce {name}.npy var --axis {axis} --memory {memory} -o {name}-var.npy")
+    np.testing.assert_allclose(np.load("in-var.npy"), values.var(axis=0, dtype=np.float64), rtol=1e-7)
+    np.testing.assert_array_equal(np.load("in-var.npy")[:3], np.load("near-var.npy"))

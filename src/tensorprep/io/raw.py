@@ -26,6 +26,9 @@ from tensorprep.model.wording import format_shape
 class RawArray(StoredDense):
     """Values in C order and either byte order. A subclass says where their bytes come from."""
 
+    is_worked_on = False
+    """Whether reading inflates or checksums them."""
+
     def __init__(self, name: str, shape: Shape, dtype: DType) -> None:
         self.name, self._stored_dtype = name, dtype
         self.spec = dense_spec(shape, to_native_order(dtype))
@@ -47,7 +50,8 @@ class RawArray(StoredDense):
                 return np.zeros(shape, self.spec.dtype)
             return data.view(self._stored_dtype).reshape(shape).astype(self.spec.dtype, copy=False)
 
-        return ordered_map(read_rows, wanted, serial=True)
+        # Views of a map are made sooner than they are handed to a thread.
+        return ordered_map(read_rows, wanted, serial=True) if self.is_worked_on else map(read_rows, wanted)
 
     def flat(self) -> Source:
         flat = self.with_spec(shape=(self.spec.cells,))

@@ -64,7 +64,9 @@ class StoredDense(Source):
         gap = rows_per_block(self.shape[1:], self.spec.dtype, _GAP_ITEMS)
         planned, asked = tee(plan_windows(positions, self.shape[0], most, gap))
         values = self.read((window.start, window.stop) for window in asked)
-        stream = (_wanted_rows(Dense(rows), window) for rows, window in zip(values, planned, strict=True))
+        is_whole = isinstance(positions, range) and positions.step == 1
+        read = zip(map(Dense, values), planned, strict=True)
+        stream = (map if is_whole else ordered_map)(lambda item: _wanted_rows(*item), read)
         share = len(positions) / max(self.shape[0], 1)
         return _with_progress(self, merge_small_blocks(stream, budget().cache_items), share)
 

@@ -122,6 +122,7 @@ class NpyArray(RawArray):
         super().__init__(name, shape, header.dtype)
         self._member, self._header = member, header
         self.cost = ReadCost.of_file(compressed=member.method != STORED)
+        self.is_worked_on = member.crc is not None
 
     def open_reader(self) -> Callable[[int, int], Bytes]:
         member, offset = self._member, self._header.length

@@ -27,6 +27,8 @@ SUM, SQUARES, NONZERO = Accumulator("value"), Accumulator("square"), Accumulator
 
 _ROUNDING_SHARE = 1e-6
 """A variance below this share of the mean squared deviation comes only from the rounding of the mean."""
+_MOST_CANCELLED = 0.999
+"""The share of the mean square that subtracting the squared mean may take away."""
 
 
 class LinesWithoutGaps(Lines):
@@ -103,7 +105,7 @@ class Moments(NamedTuple):
 
 
 def moments(lines: Lines, ddof: int = 0) -> Moments:
-    """Return the means and variances, by the corrected two-pass algorithm. A constant line's variance is exactly 0."""
+    """Return the means and variances, from sums about a center. A constant line's variance is exactly 0."""
     with np.errstate(all="ignore"):
         centers, sums, squares = _centered_sums(lines)
         length = _divisor(lines)
@@ -123,12 +125,26 @@ def _divisor(lines: Lines) -> Array:
 
 
 def _centered_sums(lines: Lines) -> tuple[Array, Array, Array]:
-    """Return a center near each line's mean, and the sums of the deviations from it and of their squares."""
+    """Return a center near enough to each line's mean, and the sums of the deviations from it and of their squares."""
     if lines.dtype.itemsize == 1:  # sums of bytes and of their squares are exact, so one pass is enough
         sums, squares = lines.totals(SUM, SQUARES)
         length = _divisor(lines)
         centers = array_module(sums).floor(sums / length + 0.5)
         return centers, sums - length * centers, squares - centers * (2 * sums - length * centers)
+    if lines.dtype not in (np.float16, np.float32):
+        return _sums_about_means(lines)
+    # float64 has the digits to spare for one pass, except in a line whose mean is far larger than its spread.
+    sums, squares = lines.totals(SUM, SQUARES)
+    xp = array_module(sums)
+    cancels = (sums * sums > _MOST_CANCELLED * squares * _divisor(lines)) | xp.isinf(squares)
+    about_zero = xp.zeros_like(sums), sums, squares
+    if not any_true(cancels):
+        return about_zero
+    centers, sums, squares = map(partial(xp.where, cancels), _sums_about_means(lines), about_zero)
+    return centers, sums, squares
+
+
+def _sums_about_means(lines: Lines) -> tuple[Array, Array, Array]:
     sums, nonzero = lines.totals(SUM, NONZERO)
     length = _divisor(lines)
     centers, zeros = sums / length, length - nonzero
