@@ -45,6 +45,7 @@ generate: install
 bench: install
 	$(BIN)/python -m pip install --quiet $$($(BIN)/python -c "import tomllib; \
 		print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['bench'])")
+	$(BIN)/python benchmarks/chains.py
 	$(BIN)/python benchmarks/run.py --chart docs/performance.png
 	$(BIN)/python benchmarks/many_files.py
 

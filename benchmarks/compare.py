@@ -20,6 +20,10 @@ def arrays(path: str) -> Mapping[str, np.ndarray]:
         from safetensors import deserialize
 
         return {name: np.frombuffer(each["data"], np.uint16) for name, each in deserialize(Path(path).read_bytes())}
+    if path.endswith(".parquet"):
+        import polars as pl
+
+        return {column.name: column.to_numpy() for column in pl.read_parquet(path)}
     if path.endswith(".npz"):
         return np.load(path)
     x = h5py.File(path)["X"]

@@ -1,5 +1,6 @@
 """Makes one benchmark input without tensorprep: `python inputs.py NAME SCALE`, in the folder to fill."""
 
+import os
 import sys
 from collections.abc import Callable
 
@@ -94,6 +95,14 @@ def write_ratings(path: str, scale: float) -> None:
             table.write_csv(file, include_header=not part)
 
 
+def write_parquet(path: str, scale: float) -> None:
+    import polars as pl
+
+    write_ratings(f"{path}.csv", scale)
+    pl.scan_csv(f"{path}.csv").sink_parquet(path, compression="snappy")
+    os.remove(f"{path}.csv")
+
+
 def write_anndata(path: str, scale: float) -> None:
     import anndata
 
@@ -144,6 +153,8 @@ def stored(make: Callable[[float], sp.sparray]) -> Callable[[str, float], None]:
 WRITERS: dict[str, Callable[[str, float], None]] = {
     "ratings.csv": write_ratings,
     "ratings-text.csv": write_ratings,
+    "ratings.parquet": write_parquet,
+    "wide.npy": lambda path, scale: np.save(path, table(scale).reshape(-1, 2 * WIDTH)),
     "cells.h5ad": write_anndata,
     "edges.npy": lambda path, scale: np.save(path, edge_list(scale)),
     "adjacency.npz": stored(transition_matrix),
@@ -158,6 +169,7 @@ WRITERS: dict[str, Callable[[str, float], None]] = {
     "coo-deflated.npz": lambda path, scale: sp.save_npz(path, random_graph(scale)),
     "coo-skewed.npz": stored(power_law_graph),
     "coo-sorted.npz": stored(lambda scale: random_graph(scale).tocsr().tocoo()),
+    "coo-as-csr.npz": stored(lambda scale: random_graph(scale).tocsr()),
     "coo-int64.npz": stored(lambda scale: with_int64_indices(random_graph(scale))),
     "counts.npz": stored(lambda scale: counts(int(4e4 * scale))),
     "cell-updates.npz": write_cell_updates,
