@@ -18,7 +18,7 @@ from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.joining import common_id_dtype
 from tensorprep.engine.matching import ABSENT, match, spell_name
-from tensorprep.engine.runtime.context import budget, device_map, note
+from tensorprep.engine.runtime.context import budget, detail, device_map, note
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.streams import with_offsets
@@ -34,20 +34,23 @@ from tensorprep.model.missing import missing_mask, with_missing
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import EdgeColumns, find_edge_columns
+from tensorprep.model.tensors import Array
 from tensorprep.model.variable import Axis, Effect, Variable
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import require_free
 from tensorprep.ops.base.fitted_op import FittedOp, Learns, State
-from tensorprep.ops.base.kinds import ALL_NAMES, FLAG, NAME, Kind, read_integer
+from tensorprep.ops.base.kinds import ALL_NAMES, COUNT, FLAG, NAME, Kind, integer, read_integer
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import align
 from tensorprep.ops.shared.edge_lists import ReadsEdgeLists
 from tensorprep.ops.shared.graph_arrays import as_edge_list, require_ids_mapped
 from tensorprep.ops.shared.operands import require_vector, without_gaps
+from tensorprep.ops.shared.vocabulary import Vocabulary, has_gap
 
 _INT64 = np.dtype(np.int64)
 _Numbering = Callable[[str, Sequence[Source]], Factorized]
 """Numbers the arrays that share the map of this name."""
+_MAX_RESERVED = 1 << 20
 _DROPPED = -1
 """The number of an unknown id, until its row is dropped."""
 
@@ -73,6 +76,9 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
     The map holds the raw id of each new number. Each array gets a map of its own, unless --shared. Without --key, the
     source and target columns of an edge list share a map, and its weights stay as they are. A missing id stays
     missing, unless --unknown drops or numbers it. After a split, every part gets the training part's maps.
+
+    With --min-count or --max-ids, the ids that are left out are unknown too. --reserve 1 --unknown 0 gives them the
+    number 0.
     """
 
     name = "remap-ids"
@@ -88,6 +94,20 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
         "For ids that the map lacks: refuse them, drop their rows, or give them this number.",
         "error",
     )
+    min_count: int = param(COUNT, "Leave out of the map the ids that occur fewer times.", 1)
+    max_ids: int | None = param(COUNT, "Keep only the most frequent ids. Ties go to those that sort first.", None)
+    reserve: int = param(
+        integer(0, _MAX_RESERVED), "Give the first N numbers to no id, as for padding. They are missing in the map.", 0
+    )
+
+    @property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.min_count, self.max_ids, self.reserve)
+
+    def validate(self) -> None:
+        super().validate()
+        if self.using and self._vocabulary != Vocabulary():
+            raise UsageError("--min-count, --max-ids and --reserve make a new map, and --using gives one.")
 
     def learns(self, bundle: Bundle) -> Learns | None:
         return None if self.using else Learns.NAMES
@@ -96,16 +116,14 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
         maps = {}
 
         def number(name: str, sources: Sequence[Source]) -> Factorized:
-            numbered = self._run_group(name, sources)
-            maps[name] = cache_unless_rereadable(numbered.distinct)
-            return numbered
+            found = _factorize(sources)
+            maps[name] = cache_unless_rereadable(self._vocabulary.number(found)[1])
+            return Factorized(found.codes, maps[name])
 
         self.replace(unknown="error")._remap(train, number)
         return dict(sorted(maps.items()))
 
     def plan(self, bundle: Bundle) -> Bundle:
-        if self.unknown != "error" and self.using is None and self.state is None and not self.save_fit:
-            raise UsageError("--unknown goes with --using or --fit, or after a split, as a new map has every id.")
         return self._remap(bundle, self._plan_group)
 
     def run(self, bundle: Bundle) -> Bundle:
@@ -117,15 +135,57 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
             raise UsageError(f"ids are dense whole numbers or text, not {format_list(specs)}.")
         if self.using:
             require_vector(self.using.spec, "--using")
-        distinct = self.using or Planned(Spec("dense", (None,), value_dtype(common_id_dtype(specs))))
+        ids = Spec("dense", (None,), value_dtype(common_id_dtype(specs)))
+        distinct = self.using or Planned(self._vocabulary.map_spec(ids))
         return Factorized([Planned(spec.replace(dtype=_INT64)) for spec in specs], distinct)
 
     def _run_group(self, name: str, sources: Sequence[Source]) -> Factorized:
-        if known := (self.using if self.state is None else self.find_learnt(name)):
-            remedy = "" if self.using else self.suggest_all_parts()
-            return Factorized([_number_by_map(source, known, self.unknown, remedy) for source in sources], known)
-        dtype = common_id_dtype([source.spec for source in sources])
-        return _keep_gaps(factorize([convert_dtype(source, dtype) for source in sources], _INT64))
+        known = self.using if self.state is None else self.find_learnt(name)
+        if known is None:
+            found = _factorize(sources)
+            numbers, known = self._vocabulary.number(found)
+            codes = self._apply_numbers(name, found, numbers, known)
+            if len(codes) == 1 and self._vocabulary == Vocabulary() and ABSENT not in numbers:
+                codes[0].id_count = len(numbers)
+            return Factorized(codes, known)
+        _require_reserved(known, self.reserve)
+        codes = []
+        for found in (factorize([source]) for source in sources):  # only the distinct ids are looked up
+            codes += self._apply_numbers(name, found, match(found.distinct, known, "--using"), known)
+        return Factorized(codes, known)
+
+    def _apply_numbers(self, name: str, found: Factorized, numbers: Array, known: Source) -> list[Source]:
+        """Return the ids as their numbers. One whose number is `ABSENT` is dealt with as --unknown says."""
+        absent = np.flatnonzero(numbers == ABSENT)
+        if isinstance(self.unknown, int) and (len(absent) or not self.using):
+            _require_no_real_id(known, self.unknown)
+        if not len(absent):
+            return found.codes if _is_identity(found, numbers) else [look_up(each, numbers) for each in found.codes]
+        lacking = absent[:-1] if found.distinct.spec.nullable and has_gap(found.distinct) else absent
+        if self.unknown != "error":
+            detail(f"{name} lacks {format_count(len(lacking), 'id')}.")
+            numbers = np.where(numbers == ABSENT, _DROPPED if self.unknown == "drop" else self.unknown, numbers)
+        elif len(lacking):
+            raise self._unknown_id_error(name, spell_name(found.distinct, lacking[0]), len(lacking))
+        else:
+            numbers = with_missing(numbers, numbers == ABSENT)
+        return [look_up(each, numbers) for each in found.codes]
+
+    def _unknown_id_error(self, name: str, example: str, count: int) -> DataError:
+        hint = "Add --unknown drop, or --unknown with a number for them."
+        if self.min_count > 1 or self.max_ids:
+            hint = "Rare ids are left out of it. Add --unknown drop, or --reserve 1 --unknown 0."
+        elif not self.using:
+            hint += self.suggest_all_parts()
+        which = "" if self.using else f" '{name}'"
+        return DataError(f"the id '{example}' is not in the map{which} ({count:,} such in all).", hint=hint)
+
+    def _is_in_map(self, name: str) -> bool:
+        """Return whether the ids that are unknown get no number, or one that is a position in the map."""
+        if not isinstance(self.unknown, int):
+            return True
+        given = self.using or (self.state_file and self.state_file.arrays.get(name))
+        return self.unknown in range((given.spec.shape[0] or 0) if given else self.reserve)
 
     def _remap(self, bundle: Bundle, number: _Numbering) -> Bundle:
         if (not self.shared or self.adjacency_list) and (edges := self.find_bare_edges(bundle)):
@@ -209,8 +269,7 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
                     )
                 label = free_label(name, bundle)
                 indexes[name] = Variable(maps[name], (label,), index_of=label)
-                if isinstance(self.unknown, int):
-                    label = None  # that number is no position in the map
+                label = label if self._is_in_map(name) else None
             ids = ids | {key: ids[key].replace(refers_to=label, index_of=None) for key in keys}
             labels += filter(None, [label])
         return reduce(tie_tables, labels, self.store_results(bundle, ids).with_variables(indexes))
@@ -218,8 +277,8 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
     def _label_given_map(self, bundle: Bundle, name: str) -> tuple[Bundle, Axis | None]:
         """Return the axis that the ids will refer to. A map from elsewhere accompanies them unlisted, as `name`."""
         assert self.using
-        if isinstance(self.unknown, int) and self.unknown not in range(self.using.spec.shape[0] or 0):
-            return bundle, None  # that number is no position in the map
+        if not self._is_in_map(name):
+            return bundle, None
         origin = self.origins.get(self.using)
         if origin is None or origin.bundle is not bundle:
             if name in bundle.variables:
@@ -247,37 +306,19 @@ def _align_rows_of_ids(bundle: Bundle, keys: Sequence[str]) -> Alignment:
     return align(bundle, [*keys, *followers], 0)
 
 
-def _keep_gaps(numbered: Factorized) -> Factorized:
-    """Return the numbering without the last id if that is the gap, which then stays one among the numbers."""
-    codes, distinct = numbered
-    last = distinct.shape[0] - 1
-    if last < 0 or not missing_mask(load_values(select(distinct, range(last, last + 1))))[0]:
-        return Factorized(codes, without_gaps(distinct).with_spec(nullable=False))
-    if not distinct.spec.nullable:
-        raise DataError("NaN is not an id.", hint="Replace it first, with map replace-nan or from-table --missing.")
-    numbers = with_missing(np.arange(last + 1), np.arange(last + 1) == last)
-    known = without_gaps(select(distinct, range(last))).with_spec(nullable=False)
-    return Factorized([look_up(each, numbers) for each in codes], known)
+def _factorize(sources: Sequence[Source]) -> Factorized:
+    dtype = common_id_dtype([source.spec for source in sources])
+    return factorize([convert_dtype(source, dtype) for source in sources], _INT64)
 
 
-def _number_by_map(source: Source, known: Source, unknown: str | int, remedy: str) -> Source:
-    """Return each id's position in `known`. Only the distinct ids are looked up."""
-    (codes,), distinct = factorize([source])
-    positions = match(distinct, known, "--using")
-    gaps = missing_mask(load_values(distinct)) & distinct.spec.nullable
-    absent = np.flatnonzero((positions == ABSENT) & ~gaps)
-    if unknown == "error":
-        if len(absent):
-            raise DataError(
-                f"the id '{spell_name(distinct, absent[0])}' is not in the map ({len(absent):,} such in all).",
-                hint=f"Add --unknown drop, or --unknown with a number for them.{remedy}",
-            )
-        return look_up(codes, with_missing(positions, gaps) if gaps.any() else positions)
-    if isinstance(unknown, int) and ABSENT in positions:
-        _require_no_real_id(known, unknown)
-    if len(absent) and unknown != "drop":
-        note(f"the number {unknown} stands for {format_count(len(absent), 'id')} that the map lacks.")
-    return look_up(codes, np.where(positions == ABSENT, _DROPPED if unknown == "drop" else unknown, positions))
+def _is_identity(found: Factorized, numbers: Array) -> bool:
+    return found.codes[0].spec.dtype == _INT64 and np.array_equal(numbers, np.arange(len(numbers)))
+
+
+def _require_reserved(known: Source, count: int) -> None:
+    """Refuse a saved map that gives an id one of the numbers which --reserve keeps free."""
+    if count and (known.shape[0] < count or not missing_mask(load_values(select(known, range(count)))).all()):
+        raise DataError(f"the map of --fit was not made with --reserve {count}.", hint="Fit again, with that option.")
 
 
 def _require_no_real_id(known: Source, number: int) -> None:
@@ -289,5 +330,5 @@ def _require_no_real_id(known: Source, number: int) -> None:
     if not missing_mask(load_values(entry))[0] and not re.fullmatch(_PLACEHOLDER, name):
         raise DataError(
             f"--unknown {number} is the number of the id '{name}'.",
-            hint=f"Give one that the map leaves free, such as {known.shape[0]}.",
+            hint=f"Give one that the map leaves free, such as {known.shape[0]}, or make the map with --reserve.",
         )
