@@ -148,8 +148,58 @@ def raw_counts(folder, rng):
         table(file, "var", names, [])
 
 
+def write_table(path, columns, delimiter=","):
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    path.write_text("".join(delimiter.join(map(str, row)) + "\n" for row in rows))
+
+
+def with_gaps(values, rng, mark=""):
+    return np.where(rng.random(len(values)) < 0.15, mark, np.asarray(values, str))
+
+
+def patients(folder, rng):
+    """A plain table, with question marks for what is not known."""
+    columns = {
+        "age": with_gaps(rng.integers(18, 90, 80), rng, "?"),
+        "dose": rng.lognormal(2, 1, 80).round(1),
+        "ward": with_gaps(rng.choice(["east", "north", "west"], 80), rng, "?"),
+        "recovered": (rng.random(80) < 0.7).astype(int),
+    }
+    write_table(folder / "patients.csv", columns)
+
+
+def clicks(folder, rng):
+    """Three days of a click log: a label, counts, and hashed categories."""
+    (folder / "clicks").mkdir(exist_ok=True)
+    hashes = np.array([f"{value:08x}" for value in rng.integers(2**32, size=30)])
+    for day in range(3):
+        counts = {f"I{number}": with_gaps(rng.geometric(0.2, 50) - 1, rng) for number in (1, 2)}
+        categories = {f"C{number}": with_gaps(hashes[rng.zipf(1.4, 50) % 30], rng) for number in (1, 2, 3)}
+        write_table(
+            folder / "clicks" / f"day_{day}.tsv", {"label": rng.integers(0, 2, 50), **counts, **categories}, "\t"
+        )
+
+
+def users(folder, rng):
+    """What is known of the users of ratings.csv, in another order."""
+    ids = rng.permutation(np.unique(np.loadtxt(folder / "ratings.csv", int, delimiter=",", skiprows=1, usecols=0)))
+    ages, plans = with_gaps(rng.integers(18, 70, len(ids)), rng), rng.choice(["family", "free", "solo"], len(ids))
+    write_table(folder / "users.csv", {"id": ids, "age": ages, "plan": plans})
+
+
+def readings(folder, rng):
+    """Two sensors that report at odd times over four days."""
+    minutes = np.sort(rng.choice(4 * 24 * 60, 240, replace=False))
+    times = np.datetime64("2024-03-01T00:00") + minutes.astype("timedelta64[m]")
+    values = (20 + 5 * np.sin(minutes / 229) + rng.standard_normal(240)).round(2)
+    write_table(
+        folder / "readings.csv", {"sensor": rng.choice(["attic", "cellar"], 240), "time": times, "value": values}
+    )
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
     makers = [ratings, graph, updates, images, events, cells, ratings_table]
-    for seed, make in enumerate([*makers, node_splits, documents, photos, sensors, raw_counts]):
+    makers += [node_splits, documents, photos, sensors, raw_counts, patients, clicks, users, readings]
+    for seed, make in enumerate(makers):
         make(target, np.random.default_rng(seed))

@@ -165,3 +165,71 @@ def test_embedding(cli):
 
     cli("run embedding.yaml")
     np.testing.assert_array_equal(np.load("out/table.npy"), table, strict=True)
+
+
+@pytest.mark.parametrize("name", ["folds", "clicks", "side_features", "sensor_windows"])
+def test_a_table_job_is_short(name):
+    assert len(Path(f"{name}.yaml").read_text().splitlines()) <= 15
+
+
+def test_folds(cli):
+    table = pandas.read_csv("patients.csv", na_values="?").rename_axis("row").reset_index()
+    table.to_csv("numbered.csv", index=False, na_rep="?")
+    cli("run folds.yaml --set table=numbered.csv")
+    held_out = []
+    for fold in range(5):
+        parts = [np.load(f"out/folds/{fold}-{split}.npz") for split in ("train", "test")]
+        train = table.iloc[parts[0]["row"]]
+        age = table.age.fillna(train.age.median())
+        expected = np.column_stack(
+            [
+                (age - age[train.index].mean()) / age[train.index].std(ddof=0),
+                np.searchsorted(train.dose.quantile([0.25, 0.5, 0.75]), table.dose, side="right"),
+                pandas.get_dummies(table.ward.fillna(train.ward.mode()[0])),
+            ]
+        )
+        for part in parts:
+            assert_close(part["x"], expected[part["row"]], np.float32)
+            np.testing.assert_array_equal(part["recovered"], table.recovered[part["row"]])
+        held_out += parts[1]["row"].tolist()
+    assert sorted(held_out) == list(table.row)
+
+
+def test_clicks(cli):
+    names = ["C1", "C2", "C3"]
+    days = [pandas.read_csv(f"clicks/day_{day}.tsv", sep="\t", dtype=dict.fromkeys(names, str)) for day in range(3)]
+    train = pandas.concat(days[:2])
+    kept = {name: train[name].value_counts().loc[lambda n: n >= 3].index.sort_values() for name in names}
+
+    cli("run clicks.yaml")
+    for split, table in (("train", train), ("test", days[2])):
+        got = np.load(f"out/clicks/{split}.npz")
+        assert_close(got["dense"], np.log1p(table[["I1", "I2"]].fillna(0)), np.float32)
+        np.testing.assert_array_equal(got["ids"].T, [kept[name].get_indexer(table[name]) + 1 for name in names])
+        np.testing.assert_array_equal(got["label"], table.label)
+        assert got["C2_ids"][1:].tolist() == kept["C2"].tolist()
+
+
+def test_side_features(cli):
+    users = pandas.read_csv("users.csv")
+    users = users.assign(age=users.age.fillna(users.age.median()))
+    table = pandas.read_csv("ratings.csv").merge(users, "left", left_on="user", right_on="id")
+    expected = np.column_stack([table.age, pandas.get_dummies(table.plan)])
+
+    cli("run side_features.yaml")
+    for split, rows in (("train", table.time < "2024-04-01"), ("test", table.time >= "2024-04-01")):
+        got = np.load(f"out/side_features/{split}.npz")
+        assert_close(got["user_features"][got["user"]], expected[rows], np.float32)
+        np.testing.assert_array_equal(got["rating"], table.rating[rows])
+
+
+def test_sensor_windows(cli):
+    table = pandas.read_csv("readings.csv", parse_dates=["time"], index_col="time")
+    hourly = table.groupby("sensor").value.resample("1h").mean().groupby("sensor").ffill()
+    is_train = hourly.index.get_level_values("time") < "2024-03-04"
+    scaled = (hourly - hourly[is_train].mean()) / hourly[is_train].std(ddof=0)
+
+    cli("run sensor_windows.yaml")
+    for split, part in (("train", scaled[is_train]), ("test", scaled[~is_train])):
+        windows = [np.lib.stride_tricks.sliding_window_view(part[sensor], 6) for sensor in ("attic", "cellar")]
+        assert_close(np.load(f"out/sensor_windows/{split}.npz")["value"], np.concatenate(windows), np.float64)
