@@ -14,6 +14,7 @@ from tensorprep.backend.arrays import (
     nonzero_mask,
     on_host,
     positions_on_device_of,
+    to_device_of,
     to_host,
 )
 from tensorprep.backend.coordinates import unravel
@@ -256,3 +257,28 @@ def transpose_copy(array: Array, axes: Sequence[int]) -> Array:
         stack = array.reshape([math.prod(sizes) for sizes in (shape[:fixed], shape[fixed:middle], shape[middle:])])
         return native.transpose(stack).reshape([shape[axis] for axis in axes])
     return array_module(array).ascontiguousarray(array.transpose(tuple(axes)))
+
+
+def hstack(parts: Sequence[Block]) -> Block:
+    """Return blocks of the same rows side by side. All are CSR, or all are dense, where a vector is a column."""
+    if isinstance(parts[0], Compressed):
+        return _hstack_csr(list(all_as(Compressed, parts)))
+    arrays = [part.data[:, None] if part.data.ndim == 1 else part.data for part in parts]
+    if all(array.shape[1:] == (1,) for array in arrays) and native.supports(*arrays):
+        # Writing a column at a time would touch each cache line of the result once for every column.
+        return Dense(transpose_copy(np.concatenate([array.T for array in arrays]), (1, 0)))
+    return Dense(concatenate_on_device(arrays, 1))
+
+
+def _hstack_csr(parts: Sequence[Compressed]) -> Compressed:
+    reference = next((part.data for part in parts if not on_host(part.data)), parts[0].data)
+    parts = [part.map_arrays(lambda array: to_device_of(array, reference)) for part in parts]
+    xp, shape = array_module(reference), (parts[0].shape[0], sum(part.shape[1] for part in parts))
+    indptr = offsets_from_counts(sum(segment_lengths(part.indptr).astype(np.int64) for part in parts))
+    data, indices = (xp.empty(int(indptr[-1]), dtype) for dtype in (reference.dtype, index_dtype(*shape)))
+    free, first_column = indptr[:-1], 0
+    for part in parts:
+        places = repeat_segments(free - part.indptr[:-1], part.indptr) + xp.arange(len(part.data))
+        data[places], indices[places] = part.data, part.indices.astype(indices.dtype) + first_column
+        free, first_column = free + segment_lengths(part.indptr), first_column + part.shape[1]
+    return Compressed(data, indices, indptr, shape)

@@ -83,6 +83,8 @@ def lossy_mask(values: Array, result: Array) -> Array | None:
         return _narrowing_mask(values, narrow_floats.widen(result))
     if is_bool(target):
         return (values != 0) & (values != 1)
+    if is_integer(source) and on_host(values) and _all_in_exact_range(values, target):
+        return None
     if is_complex(source) and not is_complex(target):
         real = lossy_mask(values.real, result)
         return values.imag != 0 if real is None else real | (values.imag != 0)
@@ -95,6 +97,16 @@ def lossy_mask(values: Array, result: Array) -> Array | None:
         return (result.astype(source) != values) | ((result < 0) != (values < 0))
     below, above = _out_of_range_masks(result.real, source)
     return below | above | (convert(result, source) != values)
+
+
+def _all_in_exact_range(integers: Array, dtype: DType) -> bool:
+    """Return whether the integers lie in the range in which `dtype` holds every whole number."""
+    if is_integer(dtype):
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+    else:
+        most = 2 ** (np.finfo(dtype).nmant + 1)
+        least = -most
+    return least <= int(integers.min(initial=0)) and int(integers.max(initial=0)) <= most
 
 
 def _narrowing_mask(values: Array, widened: Array) -> Array:

@@ -4,31 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
-
-from tensorprep.backend.blocks import join
 from tensorprep.engine.axes import reconcile_axes
+from tensorprep.engine.executors.concat import concat_columns
 from tensorprep.engine.executors.elementwise import convert_dtype
-from tensorprep.engine.executors.zip import zip_blocks
-from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import Streamed, from_array
-from tensorprep.engine.sources.cache import cache_unless_random_access
-from tensorprep.engine.sources.streams import block_spans, split_block
 from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.dtypes import DType, common_dtype, is_numeric, is_str_or_bytes, item_bytes, value_dtype
+from tensorprep.model.dtypes import DType, common_dtype, is_numeric, is_str_or_bytes, value_dtype
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import COLUMNS
-from tensorprep.model.tensors import Block, Dense
+from tensorprep.model.tensors import Block
 from tensorprep.model.text import text_array
 from tensorprep.model.variable import Variable
 
 HEADER_KEY = f"{UNNAMED}/{COLUMNS}"
 """The unlisted variable that names the columns of `x`."""
-_MAX_STREAMS = 256
-"""Each column that is streamed holds a block and its buffers."""
-_BAND_BYTES = 64 << 20
 
 
 def has_header(names: Sequence[str]) -> bool:
@@ -103,19 +94,7 @@ def side_by_side(columns: Sequence[Source], dtype: DType) -> Source:
     """Return the matrix that has these vectors as its columns."""
 
     def blocks() -> Iterator[Block]:
-        converted = [convert_dtype(column.resolve(), dtype) for column in columns]
-        for zipped in zip_blocks(converted) if len(columns) <= _MAX_STREAMS else _read_in_bands(converted):
-            yield from split_block(Dense(np.stack([block.data for block in zipped], axis=1)), budget().block_items)
+        return concat_columns([convert_dtype(column.resolve(), dtype) for column in columns])
 
     nullable = any(column.spec.nullable for column in columns)
     return Streamed(Spec("dense", (columns[0].spec.shape[0], len(columns)), dtype, nullable=nullable), blocks)
-
-
-def _read_in_bands(columns: Sequence[Source]) -> Iterator[Sequence[Block]]:
-    """Yield the same rows of every column. Each read costs time, so a band has far more rows than a block would."""
-    columns, row_bytes = (
-        list(map(cache_unless_random_access, columns)),
-        len(columns) * item_bytes(columns[0].spec.dtype),
-    )
-    for span in block_spans(columns[0].shape[0], max(1, min(_BAND_BYTES, budget().total // 8) // row_bytes)):
-        yield [join(list(column.blocks_at(range(*span)))) for column in columns]

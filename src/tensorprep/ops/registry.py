@@ -11,6 +11,7 @@ _BUILT_IN = {
     "cast": "ops.values:Cast",
     "check": "ops.check:Check",
     "coalesce": "ops.layouts:Coalesce",
+    "column-stack": "ops.column_stack:ColumnStack",
     "compute": "ops.compute:Compute",
     "concat": "ops.concat:Concat",
     "convert": "ops.keys:Convert",

@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
+from typing import TypeGuard
 
+from tensorprep.backend import blocks
 from tensorprep.backend.arrays import concatenate_on_device
 from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.zip import zip_blocks
-from tensorprep.engine.runtime.context import device_map
-from tensorprep.engine.sources.basic import Streamed
+from tensorprep.engine.runtime.context import budget, device_map
+from tensorprep.engine.sources.basic import Mapped, Streamed
+from tensorprep.engine.sources.cache import cache_unless_random_access
+from tensorprep.engine.sources.cursor import zip_rows
 from tensorprep.engine.sources.long_rows import flatten, split_rows, stack_rows, unflatten
-from tensorprep.engine.sources.streams import has_long_rows
+from tensorprep.engine.sources.streams import block_spans, has_long_rows, split_block
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Block, Coo, Dense, RowSparse
+
+_MAX_STREAMS = 256
+"""Each column that is streamed holds a block and its buffers."""
+_BAND_BYTES = 64 << 20
 
 
 def concat(sources: Sequence[Source], axis: int) -> Source:
@@ -43,11 +52,66 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
     if axis == head.major:
         spec = spec.replace(canonical=all(each.canonical for each in specs))
         return Streamed(spec, lambda: (block for source in sources for block in source.blocks()))
-    if head.dense:
+    if head.dense and head.rank > 2:
         return Streamed(spec, lambda: _concat_within_rows(sources, axis))
+    if head.dense or (head.layout == "csr" and all(each.canonical for each in specs)):
+        return Streamed(spec.replace(canonical=head.canonical), lambda: concat_columns(sources))
     if head.layout == "coo" or (head.layout == "row_sparse" and axis == 0):
         return Streamed(spec, lambda: _concat_entries(sources, starts, axis, shape))
     return restore_layout(concat([to_coo(source) for source in sources], axis), head.layout)
+
+
+def concat_columns(sources: Sequence[Source]) -> Iterator[Block]:
+    """Yield the rows of CSR matrices, or of dense vectors and matrices, side by side. They have one dtype.
+
+    The maps that lead to each source, such as a cast, run in the task that joins its rows, while those are in cache.
+    """
+    if len(sources) > _MAX_STREAMS and all(source.spec.dense for source in sources):
+        for band in _read_in_bands(sources):
+            yield from split_block(blocks.hstack(band), budget().block_items)
+        return
+    chains = {number: source for number, source in enumerate(sources) if _is_row_map(source)}
+    roots = [chains[number].root if number in chains else source for number, source in enumerate(sources)]
+
+    def join(item: tuple[range, list[Block]]) -> Block:
+        rows, parts = item
+        for number, chain in chains.items():
+            parts[number] = chain.apply(parts[number], rows)
+        return blocks.hstack(parts)
+
+    most = max(1, int(budget().block_items / max(1, sum(map(_row_weight, sources)))))
+    yield from device_map(join, _zip_short_spans(roots, most))
+    for chain in chains.values():
+        chain.finish()
+
+
+def _is_row_map(source: Source) -> TypeGuard[Mapped]:
+    """Return whether each row is computed from that row of a dense array."""
+    if not isinstance(source, Mapped):
+        return False
+    root = source.root.spec
+    return root.dense and root.shape[:1] == source.shape[:1] and not has_long_rows(root)
+
+
+def _row_weight(source: Source) -> float:
+    """Return about how many values a row takes, on its way to the join. A CSR block has bounds of its own."""
+    weight = math.prod(source.shape[1:]) * blocks.item_weight(source.spec.dtype) if source.spec.dense else 1
+    return max(weight, source.growth * _row_weight(source.root)) if _is_row_map(source) else weight
+
+
+def _zip_short_spans(sources: Sequence[Source], most: int) -> Iterator[tuple[range, list[Block]]]:
+    are_dense = all(source.spec.dense for source in sources)
+    for (start, stop), parts in zip_rows(sources, block_spans(sources[0].shape[0], most) if are_dense else None):
+        for first, last in block_spans(stop - start, most):
+            yield range(start + first, start + last), [blocks.cut(part, first, last) for part in parts]
+
+
+def _read_in_bands(sources: Sequence[Source]) -> Iterator[Sequence[Block]]:
+    """Yield the same rows of every source. Each read costs time, so a band has far more rows than a block would."""
+    sources = list(map(cache_unless_random_access, sources))
+    row_bytes = max(1, sum(math.prod(source.shape[1:]) * source.spec.itemsize for source in sources))
+    for span in block_spans(sources[0].shape[0], max(1, min(_BAND_BYTES, budget().total // 8) // row_bytes)):
+        yield [blocks.join(list(source.blocks_at(range(*span)))) for source in sources]
 
 
 def _concat_within_rows(sources: Sequence[Source], axis: int) -> Iterator[Block]:

@@ -140,21 +140,21 @@ class Mapped(Source):
         """
         self.spec, self.source, self._elementwise = spec, source, elementwise
         self._own_growth, self._reselect = growth, reselect
-        self._root: Source = source
+        self.root: Source = source
         self._links: tuple[_Link, ...] = (_Link(current_stage(), function, after),)
-        self._growth: float = max(growth, 1)
+        self.growth: float = max(growth, 1)
         # Positions mean the same all along a chain only while blocks keep their rows.
         if isinstance(source, Mapped) and source.spec.major is not None:
-            self._root, self._links = source._root, source._links + self._links
-            self._growth *= source._growth
+            self.root, self._links = source.root, source._links + self._links
+            self.growth *= source.growth
         access = Access.STREAM if spec.major is None else source.access
         self.cost = source.derived_cost(access=access, computes=True, selectivity=growth * source.cost.selectivity)
 
     def blocks(self) -> Iterator[Block]:
-        return self._run(self._root.blocks(), None)
+        return self._run(self.root.blocks(), None)
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
-        return self._run(self._root.blocks_at(positions), positions)
+        return self._run(self.root.blocks_at(positions), positions)
 
     def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
         stage, function, after = self._links[-1]
@@ -183,23 +183,29 @@ class Mapped(Source):
         with stage.active():
             return Mapped(flat, self.spec.replace(shape=flat.shape), function, after=after, elementwise=True)
 
-    def _run(self, stream: Iterator[Block], positions: Positions | None) -> Iterator[Block]:
-        def transform(item: tuple[int, Block]) -> Block:
-            start, block = item
-            stop = start + blocks.length(block)
-            rows = range(start, stop) if positions is None else positions[start:stop]
-            for link in self._links:
-                with link.stage.active():
-                    block = link.function(block, rows)
-            return block
+    def apply(self, block: Block, rows: Positions) -> Block:
+        """Return what the whole chain makes of a block of `root`. Call `finish` after the last block."""
+        for link in self._links:
+            with link.stage.active():
+                block = link.function(block, rows)
+        return block
 
-        items = max(1, int(budget().block_items / self._growth))
-        pieces = with_offsets(piece for block in stream for piece in split_block(block, items))
-        yield from device_map(transform, pieces, serial=has_long_rows(self._root.spec))
+    def finish(self) -> None:
         for link in self._links:
             if link.after:
                 with link.stage.active():
                     link.after()
+
+    def _run(self, stream: Iterator[Block], positions: Positions | None) -> Iterator[Block]:
+        def transform(item: tuple[int, Block]) -> Block:
+            start, block = item
+            stop = start + blocks.length(block)
+            return self.apply(block, range(start, stop) if positions is None else positions[start:stop])
+
+        items = max(1, int(budget().block_items / self.growth))
+        pieces = with_offsets(piece for block in stream for piece in split_block(block, items))
+        yield from device_map(transform, pieces, serial=has_long_rows(self.root.spec))
+        self.finish()
 
 
 def _reselect_rows(
