@@ -11,9 +11,13 @@ WIDTH = 3000
 COMMANDS = [
     "batch in.npy --size 3 --last pad",
     "batch in.npy --size 2 --stride 1",
+    "bin in.npy --edges 2,5",
+    "bin in.npy --quantiles 2",
+    "batch table.npz --size 2 --stride 1 --per id --last pad",
     "cast in.npy --dtype int32",
     "check in.npy --range 0,9 --finite",
     "coalesce in.npy",
+    "column-stack table.npz --key id --key x",
     "compute in.npy 'x = x * x - 1'",
     "compute in.npy 'x = (x - y) / n[:, None]' --with y=in.npy --with n=2,3",
     "concat in.npy in.npy --label from",
@@ -23,8 +27,11 @@ COMMANDS = [
     "drop graph.npz x",
     "from-edges in.npy",
     "from-parts --layout coo --indices in.npy",
+    "impute in.npy median --key x",
+    "impute in.npy constant --value 0.5 --key x",
     "index-copy in.npy --index 1,0 --new in.npy",
     "index-copy in.npy --index 7 --new [[1],[2]] --axis 1",
+    "join table.npz side.npz --on id",
     "k-core table.npz --key id --min 2",
     "keep graph.npz edges",
     "map in.npy log1p",
@@ -39,8 +46,12 @@ COMMANDS = [
     "reduce in.npy std --axis 0,1",
     "reduce in.npy mean --axis 0 --groups a,b",
     "reduce in.npy max --axis 1",
+    "reduce in.npy median --axis 1",
+    "reduce in.npy quantile --q 0.3 --axis 0",
     "remap-ids in.npy",
     "rename in.npy x=y",
+    "resample table.npz mean --on id --every 1",
+    "resample table.npz sum --on id --every 0.5",
     "reshape in.npy --shape 3,-1",
     "reshape-sparse in.npy --shape 3,-1",
     "retain in.npy --rows 1",
@@ -68,6 +79,7 @@ def inputs(cli, monkeypatch):
     np.save("in.npy", np.random.default_rng(0).integers(0, 10, (2, WIDTH)))
     np.savez("graph.npz", edges=np.load("in.npy"), edge_attr=np.arange(WIDTH), x=np.arange(10))
     np.savez("table.npz", x=np.load("in.npy")[[0, 1, 0]], id=[4, 5, 4])
+    np.savez("side.npz", y=np.load("in.npy"), id=[5, 4])
     cli("from-edges graph.npz --as adj -o graph.npz")
     monkeypatch.setattr("tensorprep.engine.runtime.budget._ALLOWANCE", 0)
 

@@ -6,19 +6,27 @@ text matches as it is spelt. A gap matches nothing.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import numpy as np
 
+from tensorprep.backend.arrays import to_host
 from tensorprep.backend.ids import IdTable, to_ids
-from tensorprep.engine.sources.basic import load_values
+from tensorprep.backend.masks import first_true
+from tensorprep.engine.executors.factorize import factorize, look_up
+from tensorprep.engine.executors.select import select
+from tensorprep.engine.executors.zip import zip_blocks
+from tensorprep.engine.sources.basic import Streamed, from_array, load_values
 from tensorprep.model.dtypes import (
     TEXT,
     DType,
+    common_dtype,
     format_dtype,
+    index_dtype,
     is_datetime,
     is_float,
+    is_integer,
     is_numeric,
     is_str_or_bytes,
     is_temporal,
@@ -29,7 +37,7 @@ from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.scalars import parse_number
 from tensorprep.model.source import Source
-from tensorprep.model.tensors import Array
+from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import to_text
 
 ABSENT = -1
@@ -39,15 +47,53 @@ _ATTOSECONDS |= {unit: seconds * 10**18 for unit, seconds in {"m": 60, "h": 3600
 
 def match(wanted: Source, known: Source, what: str) -> Array:
     """Return the position in `known` of each wanted name, or `ABSENT`. `what` names `known` in a message."""
-    known_codes, wanted_codes = number_names([known, wanted])
+    positions, repeated = _locate(*number_names([known, wanted]))
+    if repeated is not None:
+        raise DataError(f"'{spell_name(wanted, repeated)}' is more than once in {what}.")
+    return positions
+
+
+def match_rows(wanted: Sequence[Source], known: Sequence[Source], what: str) -> Source:
+    """As `match`, for long vectors and for keys of several columns. Only the distinct wanted keys are looked up."""
+    ours, theirs = wanted[0], known[0]
+    for pair in zip(wanted[1:], known[1:], strict=True):
+        ours, theirs = _combine_keys((ours, theirs), pair)
+    (codes,), distinct = factorize([ours])
+    positions, repeated = _locate(*number_names([theirs, distinct]))
+    if repeated is not None:
+        key = spell_key(known, int(positions[repeated]))
+        raise DataError(f"{key} is more than once in {what}.", hint="Leave it one row for each key.")
+    return look_up(codes, positions.astype(index_dtype(known[0].shape[0])))
+
+
+def _combine_keys(first: tuple[Source, Source], second: tuple[Source, Source]) -> tuple[Source, Source]:
+    """Return two keys, each as its wanted and its known column, as one key of integers."""
+    ours, theirs, base = [], [], 1
+    for wanted, known in (first, second):
+        (codes,), distinct = factorize([wanted])
+        known_codes, distinct_codes = number_names([known, distinct])
+        ours.append(look_up(codes, distinct_codes))
+        theirs.append(known_codes)
+        base = len(known_codes) + len(distinct_codes)
+
+    def combine(high: Array, low: Array, gap: int) -> Array:
+        return np.where((high == ABSENT) | (low == ABSENT), gap, high * base + low)
+
+    def combine_blocks() -> Iterator[Block]:
+        return (Dense(combine(to_host(high.data), to_host(low.data), -1)) for high, low in zip_blocks(ours))
+
+    # Their gaps have another number than ours, and so match nothing.
+    return Streamed(ours[0].spec, combine_blocks), from_array(combine(theirs[0], theirs[1], -2))
+
+
+def _locate(known_codes: Array, wanted_codes: Array) -> tuple[Array, int | None]:
+    """Return where each wanted code is among the known ones, and the first wanted one that is there twice."""
     size = len(known_codes) + len(wanted_codes) + 1  # the last place serves the code ABSENT
     positions = np.full(size, ABSENT)
     positions[known_codes] = np.arange(len(known_codes))
     positions[ABSENT] = ABSENT
     counts = np.bincount(known_codes[known_codes != ABSENT], minlength=size)
-    if len(repeated := np.flatnonzero(counts[wanted_codes] > 1)):
-        raise DataError(f"'{spell_name(wanted, int(repeated[0]))}' is more than once in {what}.")
-    return positions[wanted_codes]
+    return positions[wanted_codes], first_true(counts[wanted_codes] > 1)
 
 
 def number_names(sources: Sequence[Source]) -> list[Array]:
@@ -58,6 +104,9 @@ def number_names(sources: Sequence[Source]) -> list[Array]:
         fill_missing(values) if source.spec.nullable else values for source, values in zip(sources, arrays, strict=True)
     ]
     plain = [to_text(values) if is_str_or_bytes(values.dtype) else values for values in plain]
+    if all(is_integer(values.dtype) for values in plain):
+        common = common_dtype(values.dtype for values in plain)
+        plain = plain if common is None else [values.astype(common, copy=False) for values in plain]
     dtypes = {values.dtype for values in plain}
     if len(dtypes) == 1:
         table = IdTable(*dtypes)
@@ -81,8 +130,14 @@ def has_repeats(names: Source) -> bool:
 
 def spell_name(names: Source, position: int) -> str:
     """Return one name, for a message."""
-    value = load_values(names)[position : position + 1]
+    value = load_values(select(names, range(position, position + 1)))
     return "<NA>" if missing_mask(value)[0] else to_text(fill_missing(value))[0]
+
+
+def spell_key(columns: Sequence[Source], row: int) -> str:
+    """Return one row of a key's columns, in quotes, for a message."""
+    text = ", ".join(f"'{spell_name(column, row)}'" for column in columns)
+    return f"({text})" if len(columns) > 1 else text
 
 
 def _choose_reading(dtypes: set[DType]) -> DType:

@@ -42,6 +42,7 @@ from tensorprep.ops.base.array_op import require_free
 from tensorprep.ops.base.kinds import DTYPE, KEY, NAME
 from tensorprep.ops.base.op import BundleOp, param
 
+_MAX_NUMBERED_COLUMNS = 100_000
 _NAME_ITEMS = 16
 """How many values of a block the name of a column counts as."""
 
@@ -91,7 +92,7 @@ class ColumnStack(BundleOp):
 
     def _plan_matrix(self, bundle: Bundle, keys: Sequence[str]) -> Spec:
         specs = [bundle[key].spec for key in keys]
-        dtype = self.dtype or common_dtype(spec.dtype for spec in specs)
+        dtype = common_dtype(spec.dtype for spec in specs) if self.dtype is None else self.dtype
         if dtype is None:
             names = format_list(dict.fromkeys(format_dtype(spec.dtype) for spec in specs))
             raise UsageError(f"no type holds all of {names} exactly.", hint="Choose one with --dtype.")
@@ -113,10 +114,9 @@ class ColumnStack(BundleOp):
         rest = bundle.replace(items={key: each for key, each in bundle.variables.items() if key not in replaced})
         require_free(rest, self.as_)
         label = free_label(COLUMNS, rest)
-        added = {
-            self.as_: Variable(matrix, (rows, label), refers_to=refers_to, computed=True),
-            f"{self.as_}/{COLUMNS}": Variable(names, (label,), index_of=label, listed=False),
-        }
+        added = {self.as_: Variable(matrix, (rows, label), refers_to=refers_to, computed=True)}
+        if not any(_is_wide_and_unnamed(bundle, each) for each in stacked):
+            added[f"{self.as_}/{COLUMNS}"] = Variable(names, (label,), index_of=label, listed=False)
         main = self.as_ if bundle.main in keys else bundle.main
         return rest.with_variables(added).with_default_dims([self.as_]).replace(main=main)
 
@@ -157,6 +157,12 @@ def _find_unused_headers(bundle: Bundle, keys: Sequence[str], rows: Axis | None)
     used = {rows, *(bundle[key].refers_to for key in keys)}.union(*(bundle[key].related_axes for key in others))
     labels = {bundle.label(key, 1) for key in keys} - used
     return [key for label, key in bundle.indexes.items() if label in labels]
+
+
+def _is_wide_and_unnamed(bundle: Bundle, matrix: Variable) -> bool:
+    """Return whether names made of positions could outweigh the values, as with hashed features."""
+    width = matrix.spec.shape[1] if matrix.spec.rank == 2 else 1
+    return (width or 0) > _MAX_NUMBERED_COLUMNS and matrix.dim(1) not in bundle.indexes
 
 
 def _to_columns(source: Source, key: str, result: Spec) -> Source:

@@ -8,6 +8,7 @@ from tensorprep.ops.base.op import Op
 
 _BUILT_IN = {
     "batch": "ops.batch:Batch",
+    "bin": "ops.bin:Bin",
     "cast": "ops.values:Cast",
     "check": "ops.check:Check",
     "coalesce": "ops.layouts:Coalesce",
@@ -19,7 +20,9 @@ _BUILT_IN = {
     "from-edges": "ops.from_edges:FromEdges",
     "from-parts": "ops.from_parts:FromParts",
     "from-table": "ops.from_table:FromTable",
+    "impute": "ops.impute:Impute",
     "index-copy": "ops.scatter:IndexCopy",
+    "join": "ops.join:Join",
     "k-core": "ops.k_core:KCore",
     "keep": "ops.keys:Keep",
     "make-unique": "ops.make_unique:MakeUnique",
@@ -31,6 +34,7 @@ _BUILT_IN = {
     "reduce": "ops.reduce:Reduce",
     "remap-ids": "ops.remap_ids:RemapIds",
     "rename": "ops.keys:Rename",
+    "resample": "ops.resample:Resample",
     "reshape": "ops.shapes:Reshape",
     "reshape-sparse": "ops.shapes:ReshapeSparse",
     "retain": "ops.scatter:Retain",
