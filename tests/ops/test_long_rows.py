@@ -17,7 +17,7 @@ COMMANDS = [
     "cast in.npy --dtype int32",
     "check in.npy --range 0,9 --finite",
     "coalesce in.npy",
-    "column-stack table.npz --key id --key x",
+    "column-stack named.npz --key id --key x",
     "compute in.npy 'x = x * x - 1'",
     "compute in.npy 'x = (x - y) / n[:, None]' --with y=in.npy --with n=2,3",
     "concat in.npy in.npy --label from",
@@ -79,6 +79,7 @@ def inputs(cli, monkeypatch):
     np.save("in.npy", np.random.default_rng(0).integers(0, 10, (2, WIDTH)))
     np.savez("graph.npz", edges=np.load("in.npy"), edge_attr=np.arange(WIDTH), x=np.arange(10))
     np.savez("table.npz", x=np.load("in.npy")[[0, 1, 0]], id=[4, 5, 4])
+    np.savez("named.npz", x=np.load("in.npy")[:, :600], id=[5, 4])  # the names of its columns must fit
     np.savez("side.npz", y=np.load("in.npy"), id=[5, 4])
     cli("from-edges graph.npz --as adj -o graph.npz")
     monkeypatch.setattr("tensorprep.engine.runtime.budget._ALLOWANCE", 0)

@@ -2,7 +2,7 @@ import numpy as np
 
 from oracles.base import NUMBERS, REALS, Case, commas, oracle, single, wide, with_gaps
 
-METHODS = ("sum", "mean", "min", "max", "count", "std", "var")
+METHODS = ("sum", "mean", "min", "max", "count", "std", "var", "median")
 
 
 @oracle("reduce")
@@ -32,6 +32,8 @@ def numpy_reduction(method, values, axis, ddof=0):
         return np.asarray(np.count_nonzero(values, axis), np.int64)
     if method in ("std", "var"):
         return getattr(np, method)(wide(values), axis, ddof=ddof).astype(np.mean(values).dtype)
+    if method == "median":
+        return np.asarray(np.median(wide(values), axis)).astype(np.mean(values).dtype)
     return getattr(np, method)(values, axis)
 
 

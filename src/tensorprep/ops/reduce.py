@@ -22,6 +22,7 @@ from tensorprep.engine.executors.elementwise import (
 )
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.executors.groups import Groups, find_groups
+from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.reduce import (
     MergedAxes,
     Reduction,
@@ -30,6 +31,7 @@ from tensorprep.engine.executors.reduce import (
     reduced_spec,
     reduces_within_blocks,
 )
+from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import on_device
@@ -39,7 +41,6 @@ from tensorprep.model.bundle import AxisPlace, Bundle
 from tensorprep.model.dtypes import (
     TEXT,
     DType,
-    common_dtype,
     is_complex,
     is_inexact,
     is_integer,
@@ -58,7 +59,7 @@ from tensorprep.model.variable import Axis, Dims, Effect, Variable
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.array_op import ArrayOp, AxesOp, require_free
 from tensorprep.ops.base.fitted_op import FittedOp, Learns, State, learn_names
-from tensorprep.ops.base.kinds import ALL_NAMES, AXES, CONDITION, choice, integer
+from tensorprep.ops.base.kinds import ALL_NAMES, AXES, CONDITION, NUMBER, choice, integer
 from tensorprep.ops.base.op import param
 from tensorprep.ops.shared import statistics
 from tensorprep.ops.shared.feature_types import require_one_feature_type
@@ -68,17 +69,18 @@ if TYPE_CHECKING:
     from tensorprep.ops.shared.condition import Condition
 
 _GROUPS = "groups"
+_QUANTILES = ("median", "quantile")
 
 
 class Reduce(FittedOp, AxesOp):
-    """Sum, average, count, or find the spread or the extremes along axes.
+    """Sum, average, count, or find the spread, the extremes or a quantile along axes.
 
     Zeros that are not stored take part, and count is of the values other than zero. Integers sum in 64 bits and
     average to float64. The result is dense, or COO where a sparse array keeps two axes or more.
 
     Missing values are passed over, as in pandas. Where all are missing, so is the result, but a sum or count is 0. In
-    an array that has no missing values of its own, such as an npy, NaN spreads as in NumPy. Dates have a min, max and
-    mean, and durations also a sum.
+    an array that has no missing values of its own, such as an npy, NaN spreads as in NumPy. Dates have a min, max,
+    mean and quantiles, and durations also a sum. Quantiles are NumPy's linear ones, and exact at any size.
 
     With --groups, the axis stays and has a position for each group, in sorted order or a categorical's own. The layout
     stays too. The groups' names are kept, and other arrays over that axis are dropped, unless --as is given.
@@ -93,7 +95,7 @@ class Reduce(FittedOp, AxesOp):
     takes_masked = True
 
     method: str = param(
-        choice("sum", "mean", "min", "max", "count", "std", "var"),
+        choice("sum", "mean", "min", "max", "count", "std", "var", *_QUANTILES),
         "What to compute.",
         main=True,
         positional=True,
@@ -103,6 +105,7 @@ class Reduce(FittedOp, AxesOp):
         AXES, "The axes that go, as in NumPy: 1 or genes leaves a value for each row. Needed unless --groups.", None
     )
     ddof: int = param(integer(0), "For std and var: divide by the count less this.", 0)
+    q: float | None = param(NUMBER, "For quantile: which one, from 0 to 1.", None)
     where: Condition | None = param(CONDITION, "Use only the positions on the axis that pass, such as var/mito.", None)
     groups: Source | None = param(ALL_NAMES, "The group of each position on the axis. Keys A,B join as text.", None)
 
@@ -118,6 +121,10 @@ class Reduce(FittedOp, AxesOp):
             raise UsageError("--groups goes with one axis.")
         if self.ddof and self.method not in ("std", "var"):
             raise UsageError("--ddof goes with std and var.")
+        if (self.q is None) == (self.method == "quantile"):
+            raise UsageError("--q goes with quantile, which needs it.", hint="An example is quantile --q 0.9.")
+        if self.q is not None and not 0 <= self.q <= 1:
+            raise UsageError(f"--q is {self.q}, which is not from 0 to 1.", hint="The 90th percentile is 0.9.")
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
         return [*super().extra_reads(bundle), *(self.where.keys if self.where else ())]
@@ -133,7 +140,7 @@ class Reduce(FittedOp, AxesOp):
         return Learns.STATISTICS if self.as_ and self.as_ not in self.select_keys(bundle) else None
 
     def signature(self) -> str:
-        return f"{self.name} {self.method} ddof={self.ddof}"
+        return f"{self.name} {self.method} ddof={self.ddof}" + ("" if self.q is None else f" q={self.q:.15g}")
 
     def learn(self, train: Bundle, bundle: Bundle) -> State:
         result = self.run_parts(train)[0].bundle
@@ -179,7 +186,7 @@ class Reduce(FittedOp, AxesOp):
     def plan(self, spec: Spec) -> Spec:
         axes, dtype = self.along(spec), self._result_dtype(spec)
         nullable = spec.nullable and self.method not in ("sum", "count")
-        if self.method in ("min", "max", "std", "var") and is_complex(spec.dtype):
+        if self.method in ("min", "max", "std", "var", *_QUANTILES) and is_complex(spec.dtype):
             raise UsageError(f"complex numbers have no {self.method}.")
         if self.groups:
             return Spec(spec.layout, spec.shape, dtype, nullable=nullable).with_size(axes[0], None)
@@ -202,7 +209,9 @@ class Reduce(FittedOp, AxesOp):
         if self.positions is not None:
             source = select(source, self.positions, self.tested_axis)
         result = self.plan(source.spec)
-        if is_temporal(result.dtype):
+        if self.method in _QUANTILES:
+            reduced = self._take_quantile(source, result)
+        elif is_temporal(result.dtype):
             counts = times_to_counts(convert_dtype(source, result.dtype))
             reduced = counts_to_times(self._reduce_masked(counts), result.dtype)
         elif is_masked(source.spec.dtype):
@@ -210,6 +219,13 @@ class Reduce(FittedOp, AxesOp):
         else:
             reduced = self._reduce(source)
         return reduced.with_spec(nullable=result.nullable)
+
+    def _take_quantile(self, source: Source, result: Spec) -> Source:
+        from tensorprep.engine.executors.quantiles import quantiles
+
+        merged, fraction = MergedAxes(source, self.along(source.spec)), 0.5 if self.q is None else self.q
+        found = quantiles(merged.source, merged.axis, [fraction], result.dtype, self.found_groups)
+        return to_layout(reshape(found, found.shape[:-1]), result.layout)
 
     def _reduce_masked(self, source: Source) -> Source:
         """Sums and extremes stay integers, so each gap is filled with a value that cannot change them."""
@@ -283,8 +299,7 @@ class Reduce(FittedOp, AxesOp):
     def _time_dtype(self, dtype: DType) -> DType:
         if self.method in ("min", "max") or (self.method == "sum" and is_timedelta(dtype)):
             return dtype
-        # The mean of two days may be noon.
-        if self.method == "mean" and (finer := common_dtype([dtype, np.dtype(f"{dtype.kind}8[s]")])) is not None:
+        if self.method in ("mean", *_QUANTILES) and (finer := statistics.finer_time_dtype(dtype)) is not None:
             return finer
         raise UsageError(f"{dtype} values have no {self.method}.", hint="Cast them to int64, to count their unit.")
 

@@ -16,7 +16,7 @@ from tensorprep.backend.totals import Accumulator
 from tensorprep.engine.executors.elementwise import cast
 from tensorprep.engine.executors.reduce import Lines, Reduction
 from tensorprep.engine.sources.basic import on_device
-from tensorprep.model.dtypes import EXACT_IN_FLOAT, FLOAT64, DType, is_inexact, is_masked
+from tensorprep.model.dtypes import EXACT_IN_FLOAT, FLOAT64, DType, common_dtype, is_inexact, is_masked
 from tensorprep.model.errors import DataError
 from tensorprep.model.missing import missing_mask
 from tensorprep.model.source import Source
@@ -169,6 +169,11 @@ def skip_gaps(reduction: Reduction, lines: Lines, *, is_total: bool) -> Array:
 def masked_to_nan(source: Source) -> Source:
     """Return masked integers as the nearest float64, in which statistics are taken, and others as they are."""
     return on_device(cast(source, FLOAT64, lossy=True)) if is_masked(source.spec.dtype) else source
+
+
+def finer_time_dtype(dtype: DType) -> DType | None:
+    """Return the dtype of what lies between such times, as noon does between two days. Months of duration have none."""
+    return common_dtype([dtype, np.dtype(f"{dtype.kind}8[s]")])
 
 
 def round_to(dtype: DType, exact: Array) -> Array:
