@@ -89,7 +89,7 @@ def _call(
         stays_on_gpu = run.device.gpu and (bool(gpus) or not op.takes_input)
         results = [_to_result(part.bundle, value, gpu=stays_on_gpu) for part in parts]
     if op.parts_are_named:
-        names = [str(name) for part in parts for name in part.labels.values()]
+        names = ["/".join(map(str, part.labels.values())) for part in parts]
         return dict(zip(names, results, strict=True))
     return results if op.output_fields else results[0]
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import pairwise
@@ -23,19 +24,21 @@ from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Mapped, load_values, on_device
 from tensorprep.engine.sources.cache import Cached
+from tensorprep.engine.sources.long_rows import flatten
+from tensorprep.engine.sources.positions import true_positions
 from tensorprep.model.bundle import AxisPlace, Bundle, Part, ValueName
 from tensorprep.model.dtypes import index_dtype
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import missing_mask
 from tensorprep.model.source import Planned, Positions, Source
-from tensorprep.model.spec import Shape
+from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Coo
 from tensorprep.model.variable import Effect
 from tensorprep.ops.base.graph_op import require_square
-from tensorprep.ops.base.kinds import ALL_NAMES, ARRAY, FLAG, INTEGERS, NUMBERS, SEED, WORDS, choice, list_of
+from tensorprep.ops.base.kinds import ALL_NAMES, ARRAY, FLAG, INTEGERS, NUMBERS, SEED, WORDS, choice, integer, list_of
 from tensorprep.ops.base.op import param
-from tensorprep.ops.base.output_fields import ANY_GROUP, GROUP, SPLIT, USUAL_SPLITS
-from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, require_few_parts
+from tensorprep.ops.base.output_fields import ANY_GROUP, FOLD, GROUP, SPLIT, USUAL_SPLITS
+from tensorprep.ops.base.selection_op import Labels, PartSize, Selection, SelectionOp, require_few_parts
 from tensorprep.ops.rows import permutation
 from tensorprep.ops.shared.alignment import align_alone
 from tensorprep.ops.shared.assignment import (
@@ -51,6 +54,13 @@ from tensorprep.ops.shared.assignment import (
     resolve_dates,
     to_numbers,
 )
+from tensorprep.ops.shared.folds import (
+    fold_sizes,
+    group_folds,
+    require_classes_fill_folds,
+    stratified_folds,
+    stratified_group_folds,
+)
 from tensorprep.ops.shared.operands import load_text, require_sortable, require_vector
 from tensorprep.ops.shared.text_order import require_quantities
 from tensorprep.ops.shared.undirected import (
@@ -65,7 +75,8 @@ from tensorprep.ops.shared.undirected import (
 _THRESHOLDS = list_of(read_threshold, "X,Y,...", "Sequence[Threshold | date] | Threshold | date")
 _CONFLICTS = {
     "at": ("stratify", "seed", "order", "per", "groups", "undirected"),
-    "groups": ("stratify", "order", "per", "undirected"),
+    "folds": ("per",),
+    "groups": ("order", "per", "undirected"),
     "undirected": ("stratify", "order", "per", "directed"),
     "order": ("seed",),
     "per": ("stratify",),
@@ -73,6 +84,8 @@ _CONFLICTS = {
 """For an option, those that it leaves nothing to decide."""
 _ROW_VALUES = ("on", "stratify", "order", "per", "groups")
 """The options that have a value for each row."""
+_TRAIN_AND_TEST = (operator.ne, operator.eq)
+"""How the fold that holds a position out compares with the fold whose part it is in."""
 _Assigner = Callable[[Coo, Positions], Array]
 """Gives the number of the part of each entry in a block."""
 
@@ -83,12 +96,15 @@ class Split(SelectionOp):
     Outputs name the parts by {split}. Rows keep their order within a part, and are assigned in order unless --seed or
     --order is given. --groups alone makes a part for each value, named by {group}. With --by entries, duplicates are
     merged first and every part keeps the full shape.
+
+    --folds makes a train and a test part for each fold, named by {fold}, from 0, and {split}. Every row is in one test
+    part. With --stratify, --groups or both, the folds are balanced as scikit-learn's are.
     """
 
     name = "split"
     group = "Rows"
     example = "images.npz --fractions 0.8,0.2 --stratify :labels --seed 0 -o 'out/{split}.npz'"
-    output_fields = (SPLIT, GROUP)
+    output_fields = (SPLIT, GROUP, FOLD)
     parts_are_named = True
 
     fractions: tuple[float, ...] | None = param(NUMBERS, "Each part's share. They add up to 1.", None, main=True)
@@ -96,6 +112,7 @@ class Split(SelectionOp):
     at: tuple[Threshold, ...] | None = param(
         _THRESHOLDS, "Thresholds, as numbers or dates. A value equal to one goes to the later part.", None
     )
+    folds: int | None = param(integer(2), "Cross-validate: make this many pairs of train and test parts.", None)
     on: Source | None = param(ARRAY, "Each row's value for --at. [default: the position on --axis]", None)
     parts: tuple[str, ...] | None = param(WORDS, "The parts' names. [default: train,test or train,val,test]", None)
     by: str = param(choice("rows", "entries"), "What is divided.", "rows")
@@ -123,6 +140,8 @@ class Split(SelectionOp):
             for other in others:
                 if self._is_given(name) and self._is_given(other):
                     raise UsageError(f"--{name} leaves no choice for --{other}, so they do not go together.")
+        if self.groups and self.stratify and not self.folds:
+            raise UsageError("--groups and --stratify go together only with --folds.")
         if self.on and self.at is None:
             raise UsageError("--on goes with --at.", hint="To assign rows in the order of some values, use --order.")
         for name in _ROW_VALUES:
@@ -130,7 +149,7 @@ class Split(SelectionOp):
                 raise UsageError(f"--{name} has a value for each row, so it does not go with --by entries.")
 
     def _validate_sizes(self) -> None:
-        self.exactly_one("fractions", "counts", "at")
+        self.exactly_one("fractions", "counts", "at", "folds")
         if self.fractions is not None and not (math.isclose(sum(self.fractions), 1) and min(self.fractions) >= 0):
             raise UsageError(
                 f"--fractions adds up to {sum(self.fractions):g}.", hint="They must add up to 1, none below 0."
@@ -153,10 +172,12 @@ class Split(SelectionOp):
 
     @property
     def _has_part_for_each_group(self) -> bool:
-        return self.groups is not None and (self.fractions, self.counts, self.at) == (None, None, None)
+        return self.groups is not None and not any(map(self._is_given, ("fractions", "counts", "at", "folds")))
 
     @property
     def _part_count(self) -> int:
+        if self.folds:
+            return 2
         if self.at is not None:
             return len(self.at) + 1
         return len(self.fractions or self.counts or ())
@@ -165,7 +186,25 @@ class Split(SelectionOp):
     def part_names(self) -> tuple[str, ...]:
         return self.parts or USUAL_SPLITS.get(self._part_count) or tuple(map(str, range(self._part_count)))
 
+    @property
+    def _labels(self) -> list[Labels]:
+        if not self.folds:
+            return [{SPLIT: name} for name in self.part_names]
+        require_few_parts(2 * self.folds)
+        return [{FOLD: fold, SPLIT: name} for fold in range(self.folds) for name in self.part_names]
+
+    def _require_enough_for_folds(self, total: int, what: str) -> None:
+        if self.folds and self.folds > total:
+            raise UsageError(
+                f"--folds is {self.folds:,}, which is more than the number of {what}, {total:,}.",
+                hint="Each fold must hold out one at least. Ask for fewer folds.",
+            )
+
     def _part_sizes(self, total: int) -> list[int]:
+        """Return the size of each part, or of each fold's test part."""
+        if self.folds:
+            self._require_enough_for_folds(total, "edges" if self.undirected else self.by)
+            return fold_sizes(total, self.folds)
         if self.counts:
             return complete_counts(self.counts, total)
         return counts_from_fractions(self.fractions or (), total)
@@ -180,22 +219,31 @@ class Split(SelectionOp):
             return [*super().extra_reads(bundle), *find_edge_ends(bundle, self.key, self.axis).keys]
         return super().extra_reads(bundle)
 
+    def whole_groups_key(self, bundle: Bundle) -> str | None:
+        origin = self.origins.get(self.groups) if self.groups else None
+        return origin.key if origin and origin.bundle is bundle else None
+
     def plan(self, rows: Alignment) -> list[PartSize]:
         self._check_row_values(rows.length)
         if self._has_part_for_each_group:
             return [PartSize(None, {GROUP: ANY_GROUP})]
         if rows.length is None or self.at is not None or self.per or self.groups or self.undirected:
-            return [PartSize(None, {SPLIT: name}) for name in self.part_names]
+            return [PartSize(None, labels) for labels in self._labels]
         sizes = self._part_sizes(rows.length)
-        return [PartSize(size, {SPLIT: name}) for size, name in zip(sizes, self.part_names, strict=True)]
+        if self.folds:
+            sizes = [size for held_out in sizes for size in (rows.length - held_out, held_out)]
+        return [PartSize(size, labels) for size, labels in zip(sizes, self._labels, strict=True)]
 
     def _check_row_values(self, length: int | None) -> None:
         for flag, operand in (("--on", self.on), ("--stratify", self.stratify)):
             if operand:
                 require_vector(operand.spec, flag, length)
-        for flag, operand in (("--order", self.order), ("--per", self.per), ("--groups", self.groups)):
+        for flag, operand in (("--order", self.order), ("--per", self.per)):
             if operand:
                 require_sortable(operand.spec, flag, length)
+        if self.groups:
+            spec = self.groups.spec
+            require_sortable(spec.replace(shape=spec.shape[:1]) if _is_of_windows(spec) else spec, "--groups", length)
         if self.on:
             require_cuttable(self.on.spec)
         if self.at is not None:
@@ -212,14 +260,16 @@ class Split(SelectionOp):
                 length,
             ]
             positions = [range(start, stop) for start, stop in pairwise(ends)]
+        elif self.folds:
+            positions = _positions_by_fold(self._assign_rows(rows, length), self.folds)
         else:
             positions = positions_by_part(self._assign_rows(rows, length), self._part_count)
         if self.at is not None and not all(map(len, positions)):
             note(f"--at leaves no rows for {self.part_names[list(map(len, positions)).index(0)]}.")
-        return [Selection(each, {SPLIT: name}) for each, name in zip(positions, self.part_names, strict=True)]
+        return [Selection(each, labels) for each, labels in zip(positions, self._labels, strict=True)]
 
     def _assign_rows(self, rows: Alignment, length: int) -> Array:
-        """Return the number of each row's part."""
+        """Return the number of each row's part, or of the fold that holds it out."""
         if self.on:
             values = load_values(self.align_operand(self.on, rows.bundle, rows.label), "--on")
             if (position := first_true(missing_mask(values))) is not None:
@@ -230,30 +280,49 @@ class Split(SelectionOp):
             return self._assign(count)[codes]
         if self.groups:
             groups = self._find_groups(rows, self.groups, "--groups")
-            return self._assign(groups.size)[groups.codes]
+            return self._assign_groups(rows, groups)[groups.codes]
         if self.per:
             return self._assign_within_groups(rows, self._find_groups(rows, self.per, "--per"))
         if not self.directed and is_symmetric_list(rows):
             raise _reversed_edges_error("edge list")
         classes = order = None
+        if self.order:
+            order = order_by_codes([self._read_order(rows, self.order)])
+        if self.stratify and self.folds:
+            found = self._find_classes(rows, self.stratify, self.folds)
+            return stratified_folds(found, self._default_order(length) if order is None else order, self.folds)
         if self.stratify:
             values = self.align_operand(self.stratify, rows.bundle, rows.label).with_spec(categories=None)
             classes = find_groups(values, "--stratify").codes if values.spec.nullable else load_values(values)
-        if self.order:
-            order = order_by_codes([self._read_order(rows, self.order)])
         return self._assign(length, order, classes)
+
+    def _assign_groups(self, rows: Alignment, groups: Groups) -> Array:
+        self._require_enough_for_folds(groups.size, "groups")
+        if self.folds and self.stratify:
+            classes = self._find_classes(rows, self.stratify, self.folds)
+            return stratified_group_folds(groups, classes, self._default_order(groups.size), self.folds)
+        if self.folds and self.seed is None:
+            return group_folds(groups, self.folds)
+        return self._assign(groups.size)
+
+    def _default_order(self, total: int) -> Array:
+        return np.arange(total) if self.seed is None else permutation(total, self.seed)
+
+    def _find_classes(self, rows: Alignment, operand: Source, folds: int) -> Groups:
+        classes = self._find_groups(rows, operand, "--stratify")
+        require_classes_fill_folds(classes, folds)
+        return classes
 
     def _assign(self, total: int, order: Array | None = None, classes: Array | None = None) -> Array:
         """Return the part of each of `total` rows, groups or edges."""
         counts = self._part_sizes(total)
         budget().require(total * (10 if classes is None else 56), f"splitting {total:,} positions")
-        if order is None:
-            order = np.arange(total) if self.seed is None else permutation(total, self.seed)
-        return assign_splits(counts, order, classes)
+        return assign_splits(counts, self._default_order(total) if order is None else order, classes)
 
     def _find_groups(self, rows: Alignment, operand: Source, flag: str) -> Groups:
         budget().require(BYTES_PER_SORTED_POSITION * operand.shape[0], f"grouping {operand.shape[0]:,} rows")
-        groups = find_groups(self.align_operand(operand, rows.bundle, rows.label), flag)
+        values = self.align_operand(operand, rows.bundle, rows.label)
+        groups = _group_windows(values, flag) if _is_of_windows(values.spec) else find_groups(values, flag)
         if groups.has_missing():
             note(f"the rows in which {flag} is NaN or missing are one group.")
         return groups
@@ -297,7 +366,7 @@ class Split(SelectionOp):
             return super().plan_parts(bundle)
         key, _ = self._key_and_axis(bundle)
         planned = Planned(masked_to_float(bundle.arrays[key]).spec.replace(nnz=None))
-        return self._entry_parts(bundle, key, [planned] * self._part_count)
+        return self._entry_parts(bundle, key, [planned] * len(self._labels))
 
     def run_parts(self, bundle: Bundle) -> Sequence[Part]:
         if self.by == "rows":
@@ -305,7 +374,11 @@ class Split(SelectionOp):
         key, axis = self._key_and_axis(bundle)
         source = on_device(masked_to_float(bundle.arrays[key]))
         entries = Cached(to_canonical(to_coo(source), DuplicateMerger()))
-        parts = _partition_entries(entries, self._make_entry_assigner(entries, axis), self._part_count)
+        assign = self._make_entry_assigner(entries, axis)
+        if self.folds:
+            parts = _fold_entries(entries, assign, self.folds)
+        else:
+            parts = _partition_entries(entries, assign, self._part_count)
         return self._entry_parts(bundle, key, [restore_layout(part, source.spec.layout) for part in parts])
 
     def _make_entry_assigner(self, entries: Source, axis: int) -> _Assigner:
@@ -340,14 +413,14 @@ class Split(SelectionOp):
 
     def _entry_parts(self, bundle: Bundle, key: str, results: Sequence[Source]) -> list[Part]:
         parts, before = [], bundle[key]
-        for result, name in zip(results, self.part_names, strict=True):
+        for result, labels in zip(results, self._labels, strict=True):
             variable = before.with_data(result, Effect.CONVERTS)
             part = self.store_results(bundle, {key: variable.replace(entry_dim=None) if self.as_ else variable})
             if before.entry_dim in bundle.sizes and not self.as_:
                 from tensorprep.engine.edge_attributes import follow_by_coordinates
 
                 part = follow_by_coordinates(part, key, before.source)
-            parts.append(Part(part, {SPLIT: name}, cuts=(AxisPlace(None, 0, of_entries=True),)))
+            parts.append(Part(part, labels, cuts=(AxisPlace(None, 0, of_entries=True),)))
         return parts
 
 
@@ -356,6 +429,38 @@ def _reversed_edges_error(what: str) -> DataError:
         f"the {what} is symmetric, so edges of one part would be in another, reversed.",
         hint="Add --undirected to keep both directions together, or --directed if they are different edges.",
     )
+
+
+def _is_of_windows(spec: Spec) -> bool:
+    """Return whether the groups are as `batch --per` leaves them, with a value for each row of each window."""
+    return spec.dense and spec.rank == 2 and spec.shape[1] != 0
+
+
+def _group_windows(values: Source, flag: str) -> Groups:
+    groups = find_groups(flatten(values), flag)
+    codes = groups.codes.reshape(values.shape)
+    if (row := first_true(codes.min(axis=1) != codes.max(axis=1))) is not None:
+        raise DataError(f"{flag} has several values in row {row}.", hint="Make windows of one group with batch --per.")
+    return groups._replace(codes=codes[:, 0].copy())
+
+
+def _positions_by_fold(assigned: Array, folds: int) -> list[Positions]:
+    """Return the positions of each fold's train and test parts."""
+    total = len(assigned)
+    each = max(total // 4, 8 * min(total, budget().cache_items))  # few positions are listed, and many are bits
+    budget().require(folds * each, f"marking {total:,} rows for each of {folds:,} folds")
+    return [true_positions([compare(assigned, fold)], total) for fold in range(folds) for compare in _TRAIN_AND_TEST]
+
+
+def _fold_entries(entries: Source, assign: _Assigner, folds: int) -> list[Source]:
+    def is_in_part(fold: int, compare: Callable[[Array, int], Array], block: Coo, positions: Positions) -> Array:
+        return compare(assign(block, positions), fold)
+
+    return [
+        filter_entries(entries, partial(is_in_part, fold, compare))
+        for fold in range(folds)
+        for compare in _TRAIN_AND_TEST
+    ]
 
 
 def _select_groups(groups: Groups) -> list[Selection]:

@@ -22,7 +22,7 @@ from tensorprep.ops.base.fitted_op import FittedOp
 from tensorprep.ops.base.kinds import NAMED_ARRAY, OPERAND_KINDS, SIZES
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline import patterns
-from tensorprep.pipeline.fitting import LeakGuard, fit_parts
+from tensorprep.pipeline.fitting import LeakGuard, fit_parts, match_states
 from tensorprep.pipeline.memory import require_held_bytes, require_memory, require_room_for_parts
 from tensorprep.pipeline.operands import bind, operand_addresses
 from tensorprep.pipeline.pending_files import PendingFiles
@@ -180,7 +180,7 @@ class StepBuilder:
         saves = [each for each in later if isinstance(each, Save) and not each.of_fit]
         fields = {name for save in saves for name in patterns.fields(save.pattern)} if saves else step.op.output_fields
         next_options = later[0].params if later and isinstance(later[0], Apply) else {}
-        ops, states, held_bytes = [], [], 0
+        ops, states, own_states, held_bytes = [], [], [], 0
         for number, part in enumerate(parts):
             op, bundle = self._bind(step, part.bundle, parts)
             op = op.for_outputs(fields).for_next_step(next_options)
@@ -188,8 +188,9 @@ class StepBuilder:
                 if number == 0:
                     binder = partial(self._bind, step, parts=parts)
                     states = fit_parts(op, bundle, parts, binder, planning=self._planning)
+                    own_states = match_states(states, parts)
                 if states:
-                    op = op.replace(state=states[number if len(states) > 1 else 0].bundle)
+                    op = op.replace(state=own_states[number])
             if self._planning:
                 made: Sequence[Part] = op.plan_parts(bundle)
                 held_bytes = max(held_bytes, require_memory(op, bundle, made))

@@ -12,16 +12,17 @@ from tensorprep.model.variable import Effect
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.fitted_op import ALL, EACH, FittedOp, Learns, is_state_file, require_signature, to_state_file
 from tensorprep.ops.base.op import Op
-from tensorprep.ops.base.output_fields import ANY_GROUP, GROUP, SPLIT
+from tensorprep.ops.base.output_fields import ANY_GROUP, FOLD, GROUP, SPLIT
+from tensorprep.ops.base.selection_op import SelectionOp
 
 BindOp = Callable[[Bundle], tuple[Op, Bundle]]
 """Gives the step's op with its operands found in a bundle, and the bundle as the op wants it."""
 
 
 def fit_parts(op: FittedOp, bundle: Bundle, parts: Sequence[Part], bind: BindOp, *, planning: bool) -> list[Part]:
-    """Return the states, labelled as their parts are: one for all, one for each, or none if no part needs another.
+    """Return the states, labelled as their parts are: one for all, for each fold or for each part.
 
-    `op` and `bundle` are those of the first part.
+    There are none if no part needs another. `op` and `bundle` are those of the first part.
     """
     learns = op.learns(bundle)
     if learns is None:
@@ -47,9 +48,31 @@ def fit_parts(op: FittedOp, bundle: Bundle, parts: Sequence[Part], bind: BindOp,
     if is_alone or is_part_local or op.fit == EACH:
         saved = parts if op.save_fit else []
         return [Part(learn(part.bundle, bind(part.bundle)[1]), part.labels) for part in saved]
-    training = _choose_training_parts(op.fit, learns, parts)
-    _require_poolable(training)
-    return [Part(learn(training[0].bundle if planning else _pool(training), bundle))]
+    states = []
+    for fold, own in _group_by_fold(parts).items():
+        training = _choose_training_parts(op.fit, learns, own)
+        _require_poolable(training)
+        target = bundle if own[0] is parts[0] else bind(own[0].bundle)[1]
+        state = learn(training[0].bundle if planning else _pool(training), target)
+        states.append(Part(state, {} if fold is None else {FOLD: fold}))
+    return states
+
+
+def match_states(states: Sequence[Part], parts: Sequence[Part]) -> list[Bundle]:
+    """Return the state of each part, among those that `fit_parts` gave."""
+    if len(states) in (0, len(parts)):
+        return [state.bundle for state in states]
+    by_fold = {state.labels.get(FOLD): state.bundle for state in states}
+    if None in by_fold:
+        return [by_fold[None]] * len(parts)
+    return [by_fold[part.labels[FOLD]] for part in parts]
+
+
+def _group_by_fold(parts: Sequence[Part]) -> dict[str | int | None, list[Part]]:
+    folds: dict[str | int | None, list[Part]] = {}
+    for part in parts:
+        folds.setdefault(part.labels.get(FOLD), []).append(part)
+    return folds
 
 
 def _reduces_cut_axis(op: FittedOp, bundle: Bundle, part: Part) -> bool:
@@ -114,6 +137,8 @@ class _Mixing(NamedTuple):
     op: Op
     key: str
     axis: AxisPlace
+    within: str | None
+    """The key of the groups that it kept apart, as long as that array still holds them."""
 
 
 class LeakGuard:
@@ -124,26 +149,38 @@ class LeakGuard:
 
     def add_step(self, step: str, op: Op, before: Bundle, made: Sequence[Part]) -> None:
         if made and SPLIT in made[0].labels:
-            self._refuse_leaks(before, made[0])
-        self._mixings = [each._replace(axis=op.move_axis(before, each.axis)) for each in self._mixings]
+            self._refuse_leaks(before, made[0], op.whole_groups_key(before))
+        self._mixings = [_follow_step(each, op, before, made) for each in self._mixings]
         if not isinstance(op, FittedOp) or op.fit is None:
-            mixed = op.mixed_axes(before)
-            self._mixings += [_Mixing(step, op, key, axis) for key, axes in mixed.items() for axis in axes]
+            mixed, within = op.mixed_axes(before), op.whole_groups_key(before)
+            self._mixings += [_Mixing(step, op, key, axis, within) for key, axes in mixed.items() for axis in axes]
 
-    def _refuse_leaks(self, before: Bundle, part: Part) -> None:
-        for step, op, key, axis in self._mixings:
+    def _refuse_leaks(self, before: Bundle, part: Part, whole_groups: str | None) -> None:
+        for step, op, key, axis, within in self._mixings:
+            if within is not None and within == whole_groups:
+                continue
             is_left_whole = key in before.arrays and part.bundle.arrays.get(key) is before.arrays[key]
             if not is_left_whole and any(axis.may_be(cut, before) for cut in part.cuts):
-                raise _leak_error(step.rpartition(", ")[2] or op.name, op)
+                raise _leak_error(step.rpartition(", ")[2] or op.name, op, within)
 
 
-def _leak_error(step: str, op: Op) -> UsageError:
+def _follow_step(mixing: _Mixing, op: Op, before: Bundle, made: Sequence[Part]) -> _Mixing:
+    """Return what is known of a mixing after a later step, which may move its axis or change its groups."""
+    within = mixing.within
+    if within and made and made[0].bundle.arrays.get(within) is not before.arrays.get(within):
+        only_selects = isinstance(op, SelectionOp) and op.as_ is None and op.axis is None
+        within = within if only_selects else None
+    return mixing._replace(axis=op.move_axis(before, mixing.axis), within=within)
+
+
+def _leak_error(step: str, op: Op, within: str | None) -> UsageError:
     if isinstance(op, FittedOp):
         return UsageError(
             f"{step} has learnt from the rows that would now be held out.",
             hint="Split first, so that it learns from the training part. To allow this leak, give it fit: all.",
         )
-    return UsageError(f"{step} has made overlapping copies of rows, which train and test would share.", "Split first.")
+    hint = f"Split first, or keep each group whole with groups: {within}." if within else "Split first."
+    return UsageError(f"{step} has made overlapping copies of rows, which train and test would share.", hint)
 
 
 def require_part_name(name: str, parts: Iterable[Part]) -> None:

@@ -57,6 +57,8 @@ class Param(NamedTuple):
     def parse_mapping(self, given: Mapping[str, str | Sequence[Any]]) -> Any:
         """Parse a YAML mapping as a `NAME=VALUE` for each entry."""
         texts = {name: value if isinstance(value, str) else _format_list(value) for name, value in given.items()}
+        if not self.repeated:
+            return self.kind.read(texts)
         return tuple(self.kind.parse(f"{name}={text}") for name, text in texts.items())
 
     def _parse_one(self, given: str | Sequence[Any]) -> Any:
@@ -105,7 +107,7 @@ class Op(ABC):
     """The arguments of a command that works on the sample data."""
     takes_input: ClassVar[bool] = True
     more_inputs: ClassVar[str | None] = None
-    """The parameter that lists further inputs like the first. These, and the input just before, may be globs."""
+    """The parameter that lists inputs, after the first if the op `takes_input`. All of these may be globs."""
     needs_output: ClassVar[bool] = True
     needs_whole_rows: ClassVar[bool] = False
     """Whether each row of a dense input must fit the budget in one piece. The plan then refuses one that does not."""
@@ -248,6 +250,10 @@ class Op(ABC):
     def mixed_axes(self, bundle: Bundle) -> Mapping[str, Sequence[AxisPlace]]:
         """Return, by key, the axes whose positions enter each other's results. To split one afterwards is a leak."""
         return {}
+
+    def whole_groups_key(self, bundle: Bundle) -> str | None:
+        """Return the key of the groups that the op neither mixes nor parts. To split by those is no leak."""
+        return None
 
     def move_axis(self, bundle: Bundle, axis: AxisPlace) -> AxisPlace:
         """Return where an axis of the input is in the result, for an op that puts axes in another order."""

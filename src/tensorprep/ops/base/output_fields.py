@@ -1,6 +1,7 @@
 """The fields by which outputs name the parts that ops make, as in `{split}-{i:04d}.npz`."""
 
-COUNTERS = ("i", "shard", "batch", "epoch")
+FOLD = "fold"
+COUNTERS = ("i", "shard", "batch", "epoch", FOLD)
 """Those that number parts from 0."""
 SPLIT, GROUP = "split", "group"
 """Those that name them: as train and test sets, and by a value in the data."""
