@@ -5,7 +5,7 @@ from oracles.base import FLOATS, INTEGERS, REALS, SAME, Case, oracle, single
 
 @oracle("compute")
 def compute(draw):
-    return draw.one_of(with_scalars, with_vectors, with_vectors, with_arrays, with_integers)(draw)
+    return draw.one_of(with_scalars, with_vectors, with_vectors, with_arrays, with_integers, with_groups)(draw)
 
 
 def with_scalars(draw):
@@ -30,6 +30,16 @@ def with_vectors(draw):
     text, result = draw.one_of(("x * last", x * last), (f"x / rows[:{subscript}] * last", x / column * last))
     arguments = f"'x = {text}' --with rows=rows.npz --with last=last.npz"
     return single(draw, x, arguments, result, layout=SAME, exact=False, rows=rows, last=last)
+
+
+def with_groups(draw):
+    x = draw.values(draw.shape(), FLOATS)
+    groups, sums, peaks = draw.rng.integers(0, 3, len(x)), np.empty_like(x), np.empty_like(x)
+    for own in (groups == each for each in np.unique(groups)):
+        sums[own], peaks[own] = x[own].cumsum(axis=0), x[own].max(axis=0)
+    text, result = draw.one_of(("cumsum(x)", sums), ("x - max(x)", x - peaks))
+    arguments = f"'x = {text}' --per groups.npz"
+    return single(draw, x, arguments, result, layout=SAME, exact=False, dense_only=True, groups=groups)
 
 
 def with_arrays(draw):

@@ -3,17 +3,24 @@
 from __future__ import annotations
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta, tzinfo
+from functools import lru_cache
 
 import numpy as np
 
 from tensorprep.model.dtypes import DType, is_datetime
 from tensorprep.model.errors import UsageError
+from tensorprep.model.tensors import Array
 
 NO_ZONE = ""
 UNKNOWN_ZONE = "unknown"
 """The values are in UTC, and nothing gives their local time: text had offsets, or several zones were joined."""
+_DAY = 86_400
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_KNOWN_DAYS = (-719_000, 2_932_000)
+"""Since 1970, within the years 1 to 9999 of `datetime`."""
 
 
 def can_have_zone(dtype: DType, zone: str | None) -> bool:
@@ -46,13 +53,48 @@ def find_zone(zone: str | None) -> tzinfo | None:
         return None
 
 
+def require_zone(zone: str | None, hint: str) -> None:
+    if find_zone(zone) is None:
+        raise UsageError(f"the local times are not known, as these {_explain_unknown(zone)}.", hint=hint)
+
+
+def _explain_unknown(zone: str | None) -> str:
+    return "have offsets from UTC, or several zones" if zone == UNKNOWN_ZONE else f"have the unknown zone {zone!r}"
+
+
+def to_local(times: Array, zone: str | None) -> Array:
+    """Return what the clocks of a known zone show at these times in UTC, in seconds or the times' finer unit."""
+    rules, times = find_zone(zone), times.astype(np.promote_types(times.dtype, "M8[s]"), copy=False)
+    if rules is UTC or not times.size:
+        return times
+    seconds = times.astype("M8[s]", copy=False).view(np.int64)
+    days = np.clip(seconds // _DAY, *_KNOWN_DAYS)
+    distinct = np.unique(days)
+    before, change, after = np.array([_find_offsets(rules, day) for day in distinct.tolist()]).T
+    places = distinct.searchsorted(days)
+    return times + np.where(seconds < change[places], before[places], after[places]).astype("m8[s]")
+
+
+@lru_cache(maxsize=1 << 15)
+def _find_offsets(rules: tzinfo, day: int) -> tuple[int, int, int]:
+    """Return the offset at the start of a day in UTC, the second at which it changes, and the offset from then on."""
+
+    def offset(second: int) -> int:
+        local = (_EPOCH + timedelta(seconds=second)).astimezone(rules)
+        return (local.utcoffset() or timedelta()) // timedelta(seconds=1)
+
+    seconds = range(day * _DAY, (day + 1) * _DAY)
+    before, after = offset(seconds[0]), offset(seconds[-1])
+    unchanged = 0 if before == after else bisect_left(seconds, True, key=lambda second: offset(second) != before)
+    return before, seconds[unchanged], after
+
+
 def find_offset(local: np.datetime64, zone: str | None) -> timedelta:
     """Return how far a zone is ahead of UTC at a local time, which must occur there exactly once."""
     seconds, rules = local.astype("M8[s]"), find_zone(zone)
     if rules is None:
-        why = "have offsets from UTC, or several zones" if zone == UNKNOWN_ZONE else f"have the unknown zone {zone!r}"
         raise UsageError(
-            f"{local} has no offset, and the times {why}.",
+            f"{local} has no offset, and the times {_explain_unknown(zone)}.",
             hint=f"Type one, as in {seconds}-05:00, or {seconds}Z for UTC.",
         )
     clock = max(seconds, np.datetime64(datetime.min, "s")).item()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any
 
 from tensorprep.engine.axes import tie
 from tensorprep.engine.axis_names import share_names
@@ -12,7 +13,7 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.widened import Widened
 from tensorprep.engine.tables import to_table
-from tensorprep.model.bundle import UNNAMED, Bundle
+from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle
 from tensorprep.model.dtypes import (
     FLOAT32,
     format_dtype,
@@ -27,23 +28,30 @@ from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec, may_match
 from tensorprep.model.table import ROWS
 from tensorprep.model.variable import Axis, Dims, Effect, Variable
-from tensorprep.model.wording import format_list
+from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.array_op import require_free, require_unmapped
-from tensorprep.ops.base.kinds import NAME, NAMED_ARRAY, Kind
+from tensorprep.ops.base.fitted_op import EACH, FittedOp, Learns, State
+from tensorprep.ops.base.kinds import ARRAY, NAME, NAMED_ARRAY, Kind
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.expressions.binding import Binder, make_constant
 from tensorprep.ops.expressions.broadcasting import OTHER_ROWS, UntiedAxesError
 from tensorprep.ops.expressions.evaluation import evaluate_term, plan_term
+from tensorprep.ops.expressions.functions import GROUP_FUNCTIONS, TOTALS
+from tensorprep.ops.expressions.group_functions import GroupFunctions
+from tensorprep.ops.expressions.grouping import Grouping, LearntTotals, name_key
 from tensorprep.ops.expressions.syntax import (
     Assignment,
+    Literal,
     Name,
     Node,
+    Operation,
     list_functions,
     list_keys,
+    list_operations,
     list_possible_keys,
     parse_assignment,
 )
-from tensorprep.ops.expressions.terms import Input, Term, list_inputs, make_input, zone_of
+from tensorprep.ops.expressions.terms import Input, Term, list_arrays, list_inputs, make_input, zone_of
 from tensorprep.ops.shared.operands import Inline
 
 
@@ -55,13 +63,17 @@ def _parse_assignment(text: str) -> Assignment:
 ASSIGNMENT = Kind("ASSIGNMENT", _parse_assignment)
 
 
-class Compute(BundleOp):
+class Compute(FittedOp, BundleOp):
     """Compute arrays from others, with NumPy's arithmetic and broadcasting.
 
     Keys hold slashes, so / divides only with spaces around it. A vector with an axis label, such as obs/total, is
     broadcast along that axis. Sparse arrays stay sparse and integers never wrap, or else the expression is refused.
     A gap gives a gap, and ismissing(x) finds them. Functions include log, log1p, exp, sqrt, abs, where, minimum,
-    maximum and dtypes such as float32.
+    maximum, dtypes such as float32, and the parts of dates: year, month, day, hour, minute, weekday and dayofyear.
+
+    sum, mean, median, std, min, max and count give each row the total of its group, or without --per of the whole
+    column, as pandas does. They are fitted: after a split, every part gets the training part's totals. rank, cumsum
+    and lag(x, n) work within groups too, always on each part's own rows.
     """
 
     name = "compute"
@@ -75,6 +87,9 @@ class Compute(BundleOp):
     with_: tuple[tuple[str, Source], ...] = param(
         NAMED_ARRAY, "An array from elsewhere, and its name in the expressions. Repeatable.", (), repeated=True
     )
+    per: tuple[Source, ...] = param(
+        ARRAY, "Each row's group, for functions such as mean and lag. Repeatable.", (), repeated=True
+    )
 
     def validate(self) -> None:
         if not self.assignments:
@@ -82,6 +97,38 @@ class Compute(BundleOp):
         for name, count in Counter(name for name, _ in self.with_).items():
             if count > 1:
                 raise UsageError(f"--with names two arrays '{name}'.")
+        if self.per and not _calls_any(self.assignments, GROUP_FUNCTIONS):
+            raise UsageError("--per changes nothing here.", hint=f"It is for {', '.join(GROUP_FUNCTIONS)}.")
+
+    @classmethod
+    def may_learn(cls, params: Mapping[str, Any]) -> bool:
+        return any(_mixes_rows(each.value) for each in params["assignments"])
+
+    def learns(self, bundle: Bundle) -> Learns | None:
+        return Learns.STATISTICS if any(_mixes_rows(each.value) for each in self.assignments) else None
+
+    def mixed_axes(self, bundle: Bundle) -> Mapping[str, Sequence[AxisPlace]]:
+        if not self.learns(bundle):
+            return {}
+        _, calls = self._assign_all(bundle, self._find_grouping(bundle), planning=True)
+        return {
+            assignment.target: [AxisPlace(label, 0) for label in each.labels]
+            for assignment, each in zip(self.assignments, calls, strict=True)
+            if _mixes_rows(assignment.value)
+        }
+
+    def whole_groups_key(self, bundle: Bundle) -> str | None:
+        origin = self.origins.get(self.per[0]) if self.per else None
+        return origin.key if origin and origin.bundle is bundle and origin.key not in self.named_keys() else None
+
+    def signature(self) -> str:
+        return f"{self.name} {'; '.join(''.join(each.text.split()) for each in self.assignments)}"
+
+    def learn(self, train: Bundle, bundle: Bundle) -> State:
+        grouping = self._find_grouping(train)
+        _, calls = self._assign_all(train, grouping, planning=False)
+        state = {key: total.resolve() for each in calls for key, total in each.totals.items()}
+        return state | {name_key(number): names for number, names in enumerate(grouping.names)}
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
         reads = Counter(key for each in self.assignments for key in set(list_keys(each.value)))
@@ -92,20 +139,42 @@ class Compute(BundleOp):
         return [each.target for each in self.assignments]
 
     def plan(self, bundle: Bundle) -> Bundle:
-        return self._assign_all(bundle, planning=True)
+        return self._assign_all(bundle, self._find_grouping(bundle), planning=True)[0]
 
     def run(self, bundle: Bundle) -> Bundle:
-        return self._assign_all(bundle, planning=False)
+        return self._assign_all(bundle, self._find_grouping(bundle), planning=False)[0]
 
-    def _assign_all(self, bundle: Bundle, *, planning: bool) -> Bundle:
-        operands = dict(self.with_)
+    def _find_grouping(self, bundle: Bundle) -> Grouping:
+        label = min(self.tested_labels(bundle, self.per), default=None)
+        return Grouping([self.align_operand(each, bundle, label) for each in self.per], label)
+
+    def _find_learnt(self, grouping: Grouping) -> LearntTotals | None:
+        if self.state is None:
+            return None
+        has_totals = _calls_any(self.assignments, TOTALS)
+        if self.fit != EACH and (has_totals or self.fit or self.save_fit) and _calls_any(self.assignments, ["rank"]):
+            raise UsageError(
+                "a rank is among a part's own rows, and cannot be learnt from others.",
+                hint="Add fit: each, or rank in a step of its own, without fit.",
+            )
+        count = sum(name_key(number) in self.state.arrays for number in range(len(self.state.arrays)))
+        if self.state_file and count != len(grouping.keys):
+            raise UsageError(f"--fit was saved with {format_count(count, 'key')} of --per, not {len(grouping.keys)}.")
+        return LearntTotals(self.state.arrays, grouping, needs_overlap=self.fit is None)
+
+    def _assign_all(self, bundle: Bundle, grouping: Grouping, *, planning: bool) -> tuple[Bundle, list[GroupFunctions]]:
+        """Return the result, and the functions of groups that each assignment has called."""
+        operands, learnt = dict(self.with_), self._find_learnt(grouping)
+        calls = [
+            GroupFunctions(each.value, grouping, learnt, f"{number}_") for number, each in enumerate(self.assignments)
+        ]
         if self._means_column_x(bundle):
             bundle = to_table(bundle)
         for number, assignment in enumerate(self.assignments):
             target = assignment.target
             with error_context(f"'{target}'"):
                 _require_assignable(bundle, target)
-                bundle, term = self._bind(bundle, assignment, operands, planning)
+                bundle, term = self._bind(bundle, assignment, operands, calls[number], planning)
                 variable = _find_copy(bundle, assignment.value, operands)
                 if variable is None:
                     source = _narrow_again(_make_source(term, target, planning), term, assignment.value, target)
@@ -114,7 +183,7 @@ class Compute(BundleOp):
                     variable = _make_variable(bundle, target, term, source)
                 bundle = _with_edge_attributes(bundle, _store(bundle, target, variable), target)
             operands.pop(target, None)
-        return bundle
+        return bundle, calls
 
     def _means_column_x(self, bundle: Bundle) -> bool:
         """Return whether `x` is a bare table's own column, and so not the matrix of all its columns."""
@@ -122,25 +191,30 @@ class Compute(BundleOp):
         return UNNAMED in keys and UNNAMED in bundle.variables and UNNAMED in bundle[UNNAMED].columns
 
     def _bind(
-        self, bundle: Bundle, assignment: Assignment, operands: Mapping[str, Source], planning: bool
+        self,
+        bundle: Bundle,
+        assignment: Assignment,
+        operands: Mapping[str, Source],
+        groups: GroupFunctions,
+        planning: bool,
     ) -> tuple[Bundle, Term]:
         """Return the value's term, and the bundle in which axes that meet in it are matched by their names."""
         terms = {name: self._to_term(name, source, bundle) for name, source in operands.items()}
         try:
-            term = Binder(bundle, terms).bind(assignment.value)
+            term = Binder(bundle, terms, groups=groups).bind(assignment.value)
             dims = _find_dims(bundle, assignment.target, term)
         except UntiedAxesError as error:
             are_indexed = {error.label, error.other} <= bundle.indexes.keys()
             if not are_indexed and share_names(bundle, error.label, bundle, error.other) is False:
                 raise
-            return self._bind(tie(bundle, error.label, error.other), assignment, operands, planning)
+            return self._bind(tie(bundle, error.label, error.other), assignment, operands, groups, planning)
         if planning or not operands:
             return bundle, term
         for name, source in operands.items():
             for axis, label in _find_axes_met(term, name, dims).items():
                 source = self.align_operand(source, bundle, label, axis)
             terms[name] = self._to_term(name, source, bundle)
-        return bundle, Binder(bundle, terms).bind(assignment.value)
+        return bundle, Binder(bundle, terms, groups=groups).bind(assignment.value)
 
     def _is_read_again(self, number: int) -> bool:
         """Return whether a later assignment reads this one's result, other than to replace it."""
@@ -164,6 +238,23 @@ class Compute(BundleOp):
         return make_input(
             name, source, tuple(labels), weak=weak, zone=origin.bundle[origin.key].zone if origin else None
         )
+
+
+def _calls_any(assignments: Iterable[Assignment], functions: Collection[str]) -> bool:
+    return any(function in functions for each in assignments for function in list_functions(each.value))
+
+
+def _mixes_rows(value: Node) -> bool:
+    """Return whether a row's result depends on later rows. An n of lag that is not typed out may be negative."""
+    for call in list_operations(value):
+        match call:
+            case Operation("lag", (_, Literal(int(steps)))) if steps >= 0:
+                continue
+            case Operation("lag", (_, _)):
+                return True
+        if call.function in (*TOTALS, "rank"):
+            return True
+    return False
 
 
 def _is_same_input(first: Bundle, second: Bundle) -> bool:
@@ -190,7 +281,7 @@ def _find_dims(bundle: Bundle, target: str, term: Term) -> Dims:
 def _find_axes_met(term: Term, name: str, dims: Dims) -> dict[int, Axis]:
     """Return, for each labelled axis of an operand, the axis of the result that it lies along."""
     met: dict[int, Axis] = {}
-    for operand in (each for each in list_inputs(term) if each.key == name):
+    for operand in (each for each in list_arrays(term) if each.key == name):
         for axis, position in enumerate(operand.positions):
             label = dims[position] if position < len(dims) else None
             if label and operand.labels[position] and met.setdefault(axis, label) != label:

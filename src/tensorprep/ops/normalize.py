@@ -11,8 +11,7 @@ import numpy as np
 
 from tensorprep.backend.arrays import array_module, positions_on_device_of, to_device_of, to_host
 from tensorprep.backend.compressed import divide_rows, scale_entries
-from tensorprep.backend.masks import any_true, first_true
-from tensorprep.backend.native import all_finite
+from tensorprep.backend.masks import all_finite, any_true, first_true
 from tensorprep.backend.totals import Accumulator, shift_and_divide
 from tensorprep.engine.executors.elementwise import broadcast_block_totals, broadcast_totals, converted_spec, map_values
 from tensorprep.engine.executors.entries import to_canonical

@@ -32,7 +32,7 @@ class Take(FittedOp, RowFilter, SelectionOp):
 
     Every array follows, so data and labels stay aligned. The rows of --top keep their original order; of equal values
     the earlier row is taken, and NaN counts as the smallest. --top 1 --on time --per user item keeps the latest row of
-    each pair.
+    each pair, and --where 'count(item) >= 5' --per user the rows of users who have five.
 
     A choice of columns is fitted: after a split, every part keeps those of the training part. With a file of
     --save-fit, --fit alone makes that choice again.
@@ -44,15 +44,17 @@ class Take(FittedOp, RowFilter, SelectionOp):
 
     top: int | None = param(COUNT, "Keep this many rows: those with the largest values of --on.", None)
     on: Source | None = param(ARRAY, "Each row's value for --top.", None)
-    per: tuple[Source, ...] = param(ARRAY, "Each row's group, for a --top of each. Repeatable.", (), repeated=True)
+    per: tuple[Source, ...] = param(ARRAY, "Each row's group, for --top or --where. Repeatable.", (), repeated=True)
 
     def validate(self) -> None:
         if self.state_file:
             return
         if (self.top is None) != (self.on is None):
             raise UsageError("--top and --on go together.", hint="An example is --top 100 --on :score.")
-        if self.per and not self.top:
-            raise UsageError("--per goes with --top.")
+        if self.where and self.where.uses_groups:
+            self.where = self.where._replace(per=self.per)
+        elif self.per and not self.top:
+            raise UsageError("--per goes with --top, or with a function of groups in --where, such as count.")
         if self.exactly_one("index", "mask", "names", "where", "top") != "top":
             super().validate()
         elif self.among:
@@ -129,6 +131,9 @@ class Take(FittedOp, RowFilter, SelectionOp):
     def run(self, rows: Alignment, length: int) -> list[Selection]:
         if self.state is not None:
             return [Selection(self._apply_state(rows))]
+        if self.where and self.per:
+            per = tuple(self.align_operand(each, rows.bundle, rows.label) for each in self.per)
+            return [Selection(self.where._replace(per=per).find_positions(rows.bundle))]
         if not (self.top and self.on):
             return [Selection(self.find_rows(rows))]
         if self.per:

@@ -43,6 +43,7 @@ from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array
 from tensorprep.model.variable import Effect
+from tensorprep.model.zones import require_zone, to_local
 from tensorprep.ops.base.array_op import ArrayOp, note_dtype
 from tensorprep.ops.base.kinds import ANY_DTYPE, FLAG, NUMBER, choice
 from tensorprep.ops.base.op import param
@@ -83,13 +84,19 @@ class Cast(ArrayOp):
         choice("D", "h", "m", "s", "ms", "us", "ns"), "What times are counted in. Needed for those from text.", None
     )
 
+    zone: str | None = None
+    """Of the array at hand, if it is counted in days, which begin at its own midnight."""
+
     def for_array(self, bundle: Bundle, key: str) -> Cast:
         if bundle[key].inferred_unit and self.unit is None:
             raise UsageError(
                 "these times come from text, so another file's might be counted in another unit.",
                 hint=f"Say which, as in --unit {np.datetime_data(bundle[key].spec.dtype)[0]}.",
             )
-        return self
+        if self.unit != "D":
+            return self
+        require_zone(bundle[key].zone, hint="Count hours, or take the parts of the date with compute.")
+        return self.replace(zone=bundle[key].zone)
 
     def select_keys(self, bundle: Bundle) -> list[str]:
         if self.only is None:
@@ -126,6 +133,9 @@ class Cast(ArrayOp):
             return cast(source, self.plan(source.spec).dtype, lossy=self.lossy)
         if not source.spec.nullable and _has_nat(source):  # a format such as npy does not say so
             source = source.with_spec(nullable=True)
+        if self.zone:
+            dtype = np.promote_types(source.spec.dtype, "M8[s]")
+            source = map_elements(source, dtype, partial(to_local, zone=self.zone))
         if self.unit:
             source = convert_dtype(source, np.dtype(f"{source.spec.dtype.kind}8[{self.unit}]"))
         return count_time_units(source, self.plan(source.spec).dtype, lossy=self.lossy)

@@ -17,9 +17,8 @@ from tensorprep.backend.arrays import (
     view_as_bytes,
 )
 from tensorprep.backend.casting import convert, has_subnormals, lossy_mask
-from tensorprep.backend.masks import any_true, first_true
+from tensorprep.backend.masks import all_finite, any_true, first_true
 from tensorprep.backend.narrow_floats import saturate
-from tensorprep.backend.native import all_finite
 from tensorprep.backend.segments import repeat_segments
 from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
 from tensorprep.engine.executors.zip import zip_blocks

@@ -88,7 +88,8 @@ def fill_previous(source: Source, groups: Groups | None) -> Source:
 
 def cumsum(source: Source, groups: Groups | None, dtype: DType) -> Source:
     """Return the running sums in each group, as `dtype`: a float, int64 or uint64. A gap stays, and adds nothing."""
-    spec = source.spec.replace(dtype=nullable_dtype(dtype) if source.spec.nullable else dtype, categories=None)
+    spec = Spec("dense", source.shape, dtype)
+    spec = with_room_for_gaps(spec) if source.spec.nullable else spec
     wide = np.promote_types(dtype, np.float64) if is_inexact(dtype) else dtype
 
     def step(values: Array, starts: Array, carry: Array | None) -> tuple[Array, Array]:
@@ -168,7 +169,7 @@ def rank(source: Source, groups: Groups | None, ties: str) -> Source:
 
 
 def with_room_for_gaps(spec: Spec) -> Spec:
-    return spec.replace(dtype=nullable_dtype(value_dtype(spec.dtype)), nullable=True)
+    return spec.replace(dtype=nullable_dtype(value_dtype(spec.dtype)), nullable=True, categories=spec.categories)
 
 
 def blank_rows(source: Source, mask: Array) -> Source:

@@ -140,6 +140,7 @@ class _TextColumn:
         variable, packed = column.variable, column.variable.packed
         self._name, self._splits_at = column.name, splits_at
         self._is_as_typed = packed is not None and isinstance(packed.encoding, AsTyped)
+        self._has_zone = bool(variable.zone)
         row_type = find_row_type(variable)
         self._decimal_type = row_type if row_type is not None and pa.types.is_decimal(row_type) else None
         self.source: Source = packed.source if packed and (self._is_as_typed or self._decimal_type) else variable.source
@@ -154,7 +155,10 @@ class _TextColumn:
         if pa.types.is_duration(cells.type):
             return _format_durations(cells)
         text = cells.cast(pa.large_string())
-        return pc.replace_substring(text, " ", "T") if pa.types.is_timestamp(cells.type) else text
+        if not pa.types.is_timestamp(cells.type):
+            return text
+        text = pc.replace_substring(text, " ", "T")
+        return _join([text, _scalar("Z")]) if self._has_zone else text
 
 
 def _join_row(cells: Cells, rows: int, delimiter: str) -> Cells:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Mapping
 from enum import Enum, auto
+from typing import Any
 
 import numpy as np
 
@@ -51,6 +52,11 @@ class FittedOp(Op):
 
     state: Bundle | None = None
     """What was learnt. While planning it has no arrays, unless --fit names a saved one."""
+
+    @classmethod
+    def may_learn(cls, params: Mapping[str, Any]) -> bool:
+        """Return whether a step with these parsed parameters can have anything to fit, whatever its input."""
+        return True
 
     @abstractmethod
     def learns(self, bundle: Bundle) -> Learns | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -40,12 +40,15 @@ from tensorprep.model.text import decode_if_bytes
 from tensorprep.model.times import has_fixed_unit, parse_duration, parse_time
 from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list, format_shape
+from tensorprep.model.zones import find_zone, require_zone
 from tensorprep.ops.expressions.broadcasting import broadcast
 from tensorprep.ops.expressions.calls import evaluate_block
 from tensorprep.ops.expressions.functions import (
     CASTS,
     COMPARISONS,
+    DATE_PARTS,
     GAP_TESTS,
+    GROUP_FUNCTIONS,
     LOGICAL,
     ORDERINGS,
     format_call,
@@ -79,6 +82,9 @@ from tensorprep.ops.expressions.text_tests import TextTest, Word, compare_text
 from tensorprep.ops.expressions.time_functions import looks_like_date, parse_time_or_duration, resolve_time_dtypes
 from tensorprep.ops.shared.operands import to_comparable
 
+if TYPE_CHECKING:
+    from tensorprep.ops.expressions.group_functions import GroupFunctions
+
 _BOOL = np.dtype(bool)
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _KINDS = {**dict.fromkeys("biufc", "number"), "S": "text", "U": "text", "M": "date", "m": "duration"}
@@ -88,11 +94,18 @@ _PARSERS: dict[str, Callable[[str], Any]] = {"b": parse_flag, "m": parse_duratio
 class Binder:
     """Turns syntax into terms over the arrays of a bundle and the `operands`, whose names come first.
 
-    Without `use_labels`, arrays are aligned by position alone.
+    Without `use_labels`, arrays are aligned by position alone. `groups` is needed if a function of groups is called.
     """
 
-    def __init__(self, bundle: Bundle, operands: Mapping[str, Term] = {}, *, use_labels: bool = True) -> None:
-        self._bundle, self._use_labels = bundle, use_labels
+    def __init__(
+        self,
+        bundle: Bundle,
+        operands: Mapping[str, Term] = {},
+        *,
+        use_labels: bool = True,
+        groups: GroupFunctions | None = None,
+    ) -> None:
+        self._bundle, self._use_labels, self._groups = bundle, use_labels, groups
         self._found = dict(operands)
 
     def bind(self, node: Node) -> Term:
@@ -108,8 +121,21 @@ class Binder:
                 return self._test(term, sign, self._parse_words(term, sign, words))
             case WordTest():
                 return self._bind_word_test(node)
+            case Operation(function) if function in GROUP_FUNCTIONS:
+                return self._bind_group_function(node)
             case Operation(function, arguments):
                 return self._call(function, [self.bind(argument) for argument in arguments])
+
+    def _bind_group_function(self, node: Operation) -> Term:
+        assert self._groups
+        argument, *options = node.arguments
+        if not all(map(self._has, list_keys(argument))) and (learnt := self._groups.recall(node)):
+            return learnt
+        term = self.bind(argument)
+        refuse_lists(term)
+        if node.function == "count":
+            term = self._call("logical_not", [self._call("ismissing", [term])])
+        return self._groups.bind(node, term, [self.bind(each) for each in options])
 
     def _has(self, key: str) -> bool:
         return key in self._found or self._bundle.has(key)
@@ -224,6 +250,8 @@ class Binder:
         if function == "ismissing":
             _require_array_of_values(arguments[0])
             return self._make_call(function, arguments, _BOOL)
+        if function in DATE_PARTS:
+            return self._take_date_part(function, *arguments)
         conditions, numbers = (arguments[:1], arguments[1:]) if function == "where" else ((), arguments)
         for condition in conditions:
             require_boolean(condition, "the first argument of where")
@@ -241,6 +269,22 @@ class Binder:
         if isinstance(term, Call) and function == "divide":
             return replace(term, keeps_zeros=_scales_by_vector(*term.arguments))
         return term
+
+    def _take_date_part(self, part: str, term: Term, given_zone: Term | None = None) -> Term:
+        if not is_datetime(term.dtype) or isinstance(term, Constant):
+            raise UsageError(
+                f"{part} needs an array of dates, and {describe(term)} is {format_dtype(term.dtype)}.",
+                hint="To read a table's column as dates, use from-table --date-format.",
+            )
+        zone, example = zone_of([term]), f"as in {part}(t, 'Europe/Paris') or {part}(t, 'UTC')"
+        if given_zone is not None:
+            zone = given_zone.value if isinstance(given_zone, Constant) else None
+            if not isinstance(zone, str) or not find_zone(zone):
+                raise UsageError(f"{describe(given_zone)} is not a time zone.", hint=f"Name one, {example}.")
+        require_zone(zone, hint=f"Name the zone, {example}.")
+        call = self._make_call(part, [term], np.dtype(np.int32))
+        assert isinstance(call, Call)
+        return replace(call, zone=zone)
 
     def _cast(self, term: Term, dtype: DType) -> Term:
         if not isinstance(term, Constant) or not term.weak:

@@ -31,6 +31,7 @@ from tensorprep.model.spec import PartialShape
 from tensorprep.model.tensors import Array
 from tensorprep.model.text import decode_if_bytes
 from tensorprep.ops.expressions.functions import (
+    DATE_PARTS,
     GAP_TESTS,
     ORDERINGS,
     Fault,
@@ -41,7 +42,7 @@ from tensorprep.ops.expressions.functions import (
 )
 from tensorprep.ops.expressions.terms import Call, Constant, Input, Term
 from tensorprep.ops.expressions.text_tests import find_misordered_numbers
-from tensorprep.ops.expressions.time_functions import apply_to_times
+from tensorprep.ops.expressions.time_functions import apply_to_times, find_date_part
 
 InputValues: TypeAlias = Mapping[tuple[Source, PartialShape], Array]
 """One block's values of each input, by its source and shape."""
@@ -173,6 +174,8 @@ def _with_gaps(data: Array, gaps: Array | None) -> Result:
 
 def _apply(call: Call, arguments: Sequence[Array]) -> tuple[Array, list[Fault]]:
     first, *others = arguments
+    if call.function in DATE_PARTS:
+        return find_date_part(call.function, first, call.zone), []
     if is_temporal(call.arguments[0].dtype):
         return apply_to_times(call.function, arguments, call.dtype)
     if call.function == "cast":

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tensorprep.backend.arrays import to_host
-from tensorprep.backend.native import all_finite
+from tensorprep.backend.masks import all_finite
 from tensorprep.engine.executors.broadcast import Broadcast, map_broadcast
 from tensorprep.engine.executors.entries import eliminate_zeros
 from tensorprep.engine.runtime.context import note, runtime

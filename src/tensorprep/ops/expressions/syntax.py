@@ -12,7 +12,7 @@ from tensorprep.model.errors import UsageError, suggest
 from tensorprep.model.scalars import parse_number
 from tensorprep.model.tokens import END, TokenStream
 from tensorprep.model.wording import format_count
-from tensorprep.ops.expressions.functions import COMPARISONS, FUNCTIONS, OPERATORS
+from tensorprep.ops.expressions.functions import COMPARISONS, FUNCTIONS, OPERATORS, TAKE_AN_OPTION
 
 MAX_LENGTH = 1_000_000
 MAX_DEPTH = 100
@@ -90,6 +90,7 @@ Node: TypeAlias = Literal | Name | Operation | NewAxes | Test | WordTest
 class Assignment(NamedTuple):
     target: str
     value: Node
+    text: str
 
 
 def parse_expression(text: str, subject: str, hint: str) -> Node:
@@ -102,7 +103,7 @@ def parse_assignment(text: str) -> Assignment:
     target = parser.parse_key()
     if not parser.tokens.accept("="):
         parser.tokens.fail("'='")
-    return Assignment(target, parser.finish(parser.parse_or()))
+    return Assignment(target, parser.finish(parser.parse_or()), text)
 
 
 def unquote(word: str, quotes: str = "'\"") -> str:
@@ -111,11 +112,15 @@ def unquote(word: str, quotes: str = "'\"") -> str:
     return word
 
 
-def list_functions(node: Node) -> Iterator[str]:
+def list_operations(node: Node) -> Iterator[Operation]:
     if isinstance(node, Operation):
-        yield node.function
+        yield node
     for child in _children(node):
-        yield from list_functions(child)
+        yield from list_operations(child)
+
+
+def list_functions(node: Node) -> Iterator[str]:
+    return (each.function for each in list_operations(node))
 
 
 def list_keys(node: Node) -> Iterator[str]:
@@ -293,14 +298,15 @@ class _Parser:
             hint = f"{suggest(name, FUNCTIONS)} Functions: {', '.join(FUNCTIONS)}."
             if name.rpartition("/")[2] in FUNCTIONS:
                 hint = "To divide, put spaces around the /."
-            elif name in ("sum", "mean", "std", "min", "max"):
-                hint = f"To work along an axis, use reduce. Functions: {', '.join(FUNCTIONS)}."
             raise UsageError(f"there is no function '{name[:60]}'.", hint=hint)
         arguments = [self.parse_or()]
         while self.tokens.expect(",", ")") == ",":
             arguments.append(self.parse_or())
-        if len(arguments) != FUNCTIONS[name]:
-            raise UsageError(f"{name} takes {format_count(FUNCTIONS[name], 'argument')}, not {len(arguments)}.")
+        most = FUNCTIONS[name] + (name in TAKE_AN_OPTION)
+        if not FUNCTIONS[name] <= len(arguments) <= most:
+            wanted = "1 or 2 arguments" if name in TAKE_AN_OPTION else format_count(most, "argument")
+            hint = f"To compare values, use {name}imum." if name in ("min", "max") else ""
+            raise UsageError(f"{name} takes {wanted}, not {len(arguments)}.", hint=hint)
         return Operation(name, tuple(arguments))
 
 

@@ -46,6 +46,8 @@ class Input(Term):
     """Where each axis of the source is in `shape`."""
     zone: str | None = None
     """As `Variable.zone`."""
+    argument: Term | None = None
+    """For the result of a function of groups, what it is computed from."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -58,6 +60,8 @@ class Call(Term):
     """What the arguments are promoted to first, apart from the condition of `where`."""
     keeps_zeros: bool = False
     """For a division, whether 0 / 0 is 0."""
+    zone: str | None = None
+    """For a part of a date, whose clock it is read from."""
 
 
 def make_input(key: str, source: Source, labels: Dims, *, weak: bool = False, zone: str | None = None) -> Input:
@@ -90,6 +94,12 @@ def list_inputs(term: Term) -> Iterator[Input]:
             yield from list_inputs(argument)
 
 
+def list_arrays(term: Term) -> Iterator[Input]:
+    """Yield the named arrays that a term reads, also through the functions of groups."""
+    for each in list_inputs(term):
+        yield from list_arrays(each.argument) if each.argument else [each]
+
+
 def zone_of(terms: Sequence[Term]) -> str | None:
     """Return the zone of the dates among these terms, if any comes from a column that has one."""
     zones = [each.zone for each in terms if isinstance(each, Input) and is_datetime(each.dtype)]
@@ -116,6 +126,7 @@ def place_axes(term: Term, positions: Sequence[int], rank: int) -> Term:
     }
     if isinstance(term, Input):
         changes["positions"] = tuple(positions[axis] for axis in term.positions)
+        changes["argument"] = term.argument and place_axes(term.argument, positions, rank)
     if isinstance(term, Call):
         changes["arguments"] = tuple(place_axes(argument, positions, rank) for argument in term.arguments)
     return replace(term, **changes)

@@ -1,4 +1,4 @@
-"""What expressions do with dates and durations: compare, add, subtract and choose. No time ever wraps."""
+"""What expressions do with dates and durations: compare, add, subtract, choose and take apart. No time ever wraps."""
 
 from __future__ import annotations
 
@@ -14,11 +14,22 @@ from tensorprep.model.dtypes import DType, common_dtype, format_dtype, is_tempor
 from tensorprep.model.errors import UsageError
 from tensorprep.model.tensors import Array
 from tensorprep.model.times import compare_times, convert_times, parse_duration, parse_time
+from tensorprep.model.zones import to_local
 from tensorprep.ops.expressions.functions import COMPARISONS, Fault, apply_function, apply_to_integers, spell_function
 
 _CHOICES = ("where", "minimum", "maximum")
 _ARITHMETIC = ("add", "subtract", "divide", "negative", "abs")
 _COARSER = "Cast the times to a coarser unit first."
+_DATE_PARTS = {
+    "month": ("M", "Y", 1),
+    "day": ("D", "M", 1),
+    "hour": ("h", "D", 0),
+    "minute": ("m", "h", 0),
+    "dayofyear": ("D", "Y", 1),
+}
+"""The unit that each part counts, the unit within which it does, and the first count."""
+_THURSDAY = 3
+"""The weekday of 1970-01-01."""
 
 
 def looks_like_date(text: str) -> bool:
@@ -41,6 +52,18 @@ def resolve_time_dtypes(function: str, dtypes: Sequence[DType]) -> list[DType]:
         f"'{spell_function(function)}' does not work on {' and '.join(map(format_dtype, dtypes))}.",
         hint="Add or subtract times, as in day + '7d'. For a number, divide durations, as in (end - start) / '1h'.",
     )
+
+
+def find_date_part(part: str, times: Array, zone: str | None) -> Array:
+    """Return a part of each date as int32, by the clock of `zone`. That of NaT is arbitrary."""
+    local = to_local(np.asarray(times), zone)
+    if part == "year":
+        return (local.astype("M8[Y]").view(np.int64) + 1970).astype(np.int32)
+    if part == "weekday":
+        return ((local.astype("M8[D]").view(np.int64) + _THURSDAY) % 7).astype(np.int32)
+    unit, within, first = _DATE_PARTS[part]
+    counts = local.astype(f"M8[{unit}]") - local.astype(f"M8[{within}]")
+    return (counts.view(np.int64) + first).astype(np.int32)
 
 
 def apply_to_times(function: str, arguments: Sequence[Array], dtype: DType) -> tuple[Array, list[Fault]]:

@@ -7,18 +7,25 @@ from typing import NamedTuple
 from tensorprep.engine.sources.positions import compose, true_positions
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError, error_context
-from tensorprep.model.source import Positions
+from tensorprep.model.source import Positions, Source
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.expressions.binding import Binder, require_boolean
 from tensorprep.ops.expressions.evaluation import evaluate_term
+from tensorprep.ops.expressions.functions import GROUP_FUNCTIONS
 from tensorprep.ops.expressions.pruning import prune
-from tensorprep.ops.expressions.syntax import Node, list_possible_keys, parse_expression
-from tensorprep.ops.expressions.terms import Call, Term, list_inputs
+from tensorprep.ops.expressions.syntax import Node, list_functions, list_possible_keys, parse_expression
+from tensorprep.ops.expressions.terms import Call, Term, list_arrays
 from tensorprep.ops.shared.operands import require_vector
 
 
 class Condition(NamedTuple):
     tree: Node
+    per: tuple[Source, ...] = ()
+    """The keys of the groups that functions such as `count` work within."""
+
+    @property
+    def uses_groups(self) -> bool:
+        return any(function in GROUP_FUNCTIONS for function in list_functions(self.tree))
 
     @property
     def keys(self) -> list[str]:
@@ -27,12 +34,12 @@ class Condition(NamedTuple):
 
     def find_keys(self, bundle: Bundle) -> list[str]:
         """Return the keys of all the arrays that it reads."""
-        return list(dict.fromkeys(each.key for each in list_inputs(self._bind(bundle))))
+        return list(dict.fromkeys(each.key for each in list_arrays(self._bind(bundle))))
 
     def check(self, bundle: Bundle, length: int | None) -> None:
         """Refuse a condition that does not suit the bundle's specs, or an axis of this length."""
         term = self._bind(bundle)
-        for key in dict.fromkeys(each.key for each in list_inputs(term)):
+        for key in dict.fromkeys(each.key for each in list_arrays(term)):
             spec = bundle.find(key).spec
             if spec.rank or not term.shape:
                 require_vector(spec, f"'{key}' in --where", length)
@@ -51,8 +58,14 @@ class Condition(NamedTuple):
         return _find_true(term)
 
     def _bind(self, bundle: Bundle) -> Term:
+        groups = None
+        if self.uses_groups:
+            from tensorprep.ops.expressions.group_functions import GroupFunctions
+            from tensorprep.ops.expressions.grouping import Grouping
+
+            groups = GroupFunctions(self.tree, Grouping(self.per))
         with error_context("--where"):
-            return Binder(bundle, use_labels=False).bind(self.tree)
+            return Binder(bundle, use_labels=False, groups=groups).bind(self.tree)
 
 
 def _find_true(term: Term) -> Positions:

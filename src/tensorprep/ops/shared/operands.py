@@ -145,7 +145,8 @@ def join_names(columns: Mapping[str, Source]) -> Source:
             raise DataError(f"different values of {format_list(columns)} are alike once they are joined by _.")
         return from_array(text_array(names)[codes])
 
-    return Deferred(Spec("dense", (length,), TEXT), join)
+    spec = Spec("dense", (length,), TEXT)
+    return Planned(spec) if any(isinstance(each, Planned) for each in columns.values()) else Deferred(spec, join)
 
 
 def make_scalar(number: float, dtype: DType) -> Array:

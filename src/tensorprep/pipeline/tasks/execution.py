@@ -184,10 +184,14 @@ def can_divide(task: Task) -> bool:
         return False
     return (
         not any(isinstance(step, Save) for step in steps[: making_parts[0]])
-        and not any(isinstance(step, Apply) and issubclass(step.op, FittedOp) for step in steps[making_parts[0] :])
+        and not any(map(_may_learn, steps[making_parts[0] :]))
         and all(files.middle and files.key is None for _, files in task.writes)
         and not task.rewrites
     )
+
+
+def _may_learn(step: Step) -> bool:
+    return isinstance(step, Apply) and issubclass(step.op, FittedOp) and step.op.may_learn(step.params)
 
 
 def _makes_shards(step: Step) -> bool:
