@@ -35,12 +35,27 @@ def batch(
     stride: int | str | None = ...,
     last: Literal["keep", "pad", "discard", "roll-over"] = ...,
     epochs: int | str = ...,
+    per: Value = ...,
     axis: int | str | None = ...,
     key: str | Sequence[str] = ...,
     as_: str | None = ...,
     **options: Unpack[Options],
 ) -> list[Value]:
     """Cut every array into batches of rows, keeping each dtype."""
+
+def bin(
+    x: Value,
+    /,
+    *,
+    quantiles: int | str | None = ...,
+    edges: Sequence[float | str] | float | str | None = ...,
+    fit: Value = ...,
+    save_fit: str | None = ...,
+    key: str | Sequence[str] = ...,
+    as_: str | None = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Replace each number or time by the number of its bin, from 0."""
 
 def cast(
     x: Value,
@@ -85,12 +100,26 @@ def coalesce(
 ) -> Value:
     """Sort a sparse array's entries and merge duplicates."""
 
+def column_stack(
+    x: Value,
+    /,
+    key: str | Sequence[str],
+    *,
+    as_: str = ...,
+    dtype: DTypeLike | str | None = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Replace vectors and matrices by one matrix with named columns."""
+
 def compute(
     x: Value,
     /,
     assignments: str | Sequence[str],
     *,
     with_: Mapping[str, Value] | Sequence[str] | str = ...,
+    per: Value = ...,
+    fit: Value = ...,
+    save_fit: str | None = ...,
     **options: Unpack[Options],
 ) -> Value:
     """Compute arrays from others, with NumPy's arithmetic and broadcasting."""
@@ -160,7 +189,7 @@ def from_parts(
     """Build a sparse array from its values and indices, validating all of them."""
 
 def from_table(
-    path: PathLike[str] | str,
+    path: PathLike[str] | str | Sequence[PathLike[str] | str],
     *,
     columns: Sequence[str] | str | None = ...,
     types: Mapping[str, DTypeLike] | str = ...,
@@ -168,6 +197,7 @@ def from_table(
     names: Sequence[str] | str | None = ...,
     header: bool | str | None = ...,
     delimiter: str | None = ...,
+    na: str | Sequence[str] = ...,
     missing: str | None = ...,
     encoding: str | None = ...,
     row_names: bool | str | None = ...,
@@ -177,6 +207,21 @@ def from_table(
     **options: Unpack[Options],
 ) -> Value:
     """Read a CSV, TSV or Parquet table as one array for each column."""
+
+def impute(
+    x: Value,
+    /,
+    method: Literal["mean", "median", "mode", "previous", "constant"],
+    *,
+    value: float | str | None = ...,
+    per: Value = ...,
+    fit: Value = ...,
+    save_fit: str | None = ...,
+    key: str | Sequence[str] = ...,
+    as_: str | None = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Fill what is missing or NaN, in each column by itself."""
 
 def index_copy(
     x: Value,
@@ -192,6 +237,19 @@ def index_copy(
     **options: Unpack[Options],
 ) -> Value:
     """Replace rows: out[index[i]] = new[i]."""
+
+def join(
+    x: Value,
+    /,
+    table: Value,
+    *,
+    on: Mapping[str, str] | str | Sequence[Mapping[str, str] | str] | Mapping[str, str],
+    unknown: Literal["error", "drop", "missing"] = ...,
+    columns: Sequence[str] | str | None = ...,
+    prefix: str = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Give each row the columns of the one row of a table that has its key."""
 
 def k_core(
     x: Value,
@@ -291,10 +349,11 @@ def pad(
 def reduce(
     x: Value,
     /,
-    method: Literal["sum", "mean", "min", "max", "count", "std", "var"],
+    method: Literal["sum", "mean", "min", "max", "count", "std", "var", "median", "quantile"],
     *,
     axis: Sequence[int | str] | int | str | None = ...,
     ddof: int | str = ...,
+    q: float | str | None = ...,
     where: str | None = ...,
     groups: Value = ...,
     fit: Value = ...,
@@ -303,7 +362,7 @@ def reduce(
     as_: str | None = ...,
     **options: Unpack[Options],
 ) -> Value:
-    """Sum, average, count, or find the spread or the extremes along axes."""
+    """Sum, average, count, or find the spread, the extremes or a quantile along axes."""
 
 def remap_ids(
     x: Value,
@@ -327,6 +386,22 @@ def remap_ids(
 
 def rename(x: Value, /, pairs: str | Sequence[str] | Mapping[str, str], **options: Unpack[Options]) -> Value:
     """Give arrays or groups other names, all at once."""
+
+def resample(
+    x: Value,
+    /,
+    method: Literal["sum", "mean", "min", "max", "count", "std", "var", "median", "quantile", "first", "last"],
+    *,
+    on: str,
+    every: str,
+    per: str | Sequence[str] = ...,
+    key: str | Sequence[str] = ...,
+    zone: str | None = ...,
+    ddof: int | str = ...,
+    q: float | str | None = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Give a row for each interval of time, with the mean or another statistic of the rows that fall in it."""
 
 def reshape(
     x: Value,
@@ -418,6 +493,7 @@ def split(
     *,
     counts: Sequence[int] | int | str | None = ...,
     at: Sequence[Threshold | date] | Threshold | date | str | None = ...,
+    folds: int | str | None = ...,
     on: Value = ...,
     parts: Sequence[str] | str | None = ...,
     by: Literal["rows", "entries"] = ...,

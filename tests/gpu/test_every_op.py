@@ -13,11 +13,13 @@ from oracles import ORACLES, Draw
 from tensorprep.ops.registry import builtin_names
 
 STAY_ON_THE_HOST = (
+    "bin",
     "check",
     "convert",
     "drop",
     "from-edges",
     "from-table",
+    "join",
     "keep",
     "make-unique",
     "remap-ids",
@@ -53,6 +55,6 @@ def test_op_gives_what_the_cpu_gives(cli, gpu, uploading, name):
                 assert_close(written, on_cpu[stem])
 
     compare()
-    if gpu != "cuda":
+    if gpu != "cuda" and name != "impute":  # which uploads only for its mean
         assert bool(current_gpu().uploads) == (name not in STAY_ON_THE_HOST)
         assert current_gpu().devices_used == {1}

@@ -67,6 +67,8 @@ def fill_missing(values: Array, fill: object = None) -> Array:
     plain = values[VALUE] if is_masked(values.dtype) else values
     if fill is None:
         fill = "" if plain.dtype == TEXT else np.zeros((), plain.dtype)
+    if is_masked(values.dtype) and fill == 0:  # several times faster than assigning through a mask
+        return np.asarray(plain * values[VALID], order="C")
     result = plain.copy()
     result[missing_mask(values)] = fill
     return result

@@ -97,7 +97,7 @@ class Bin(ColumnOp):
             self.plan(source.spec)
 
         def find(dtype: DType) -> Array:
-            found = quantiles(source.with_spec(nullable=True), 0, np.arange(1, count) / count, dtype)
+            found = quantiles(source.with_spec(nullable=True), 0, [step / count for step in range(1, count)], dtype)
             return np.moveaxis(load_values(to_layout(found, "dense"), "the edges"), -1, 0).copy()
 
         dtype = value_dtype(source.spec.dtype)
@@ -168,7 +168,7 @@ def _count_edges(values: Array, table: Array, places: Positions) -> Array:
 def _parse_edges(texts: Sequence[str], dtype: DType, zone: str | None) -> Array:
     """Return typed edges in a form that compares exactly with values of `dtype`."""
     parse: Callable[[str], Any] = parse_duration if is_timedelta(dtype) else parse_number
-    edges = [parse_time(text, zone) if is_datetime(dtype) else parse(text) for text in texts]
+    edges: list[Any] = [parse_time(text, zone) if is_datetime(dtype) else parse(text) for text in texts]
     if any(edge != edge for edge in edges):
         raise UsageError("NaN is no edge.")
     for (text, edge), (next_text, next_edge) in pairwise(zip(texts, edges, strict=True)):

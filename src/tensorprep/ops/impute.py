@@ -129,7 +129,7 @@ class Impute(ColumnOp):
         return [key for key in self._find_candidates(bundle, self.columns) if self._suits(bundle, key)]
 
     def _find_candidates(self, bundle: Bundle, offered: Sequence[str] | None) -> list[str]:
-        if bundle.main in bundle.arrays:
+        if bundle.main is not None and bundle.main in bundle.arrays:
             return [bundle.main]
         origin, label = self.origins.get(self.per) if self.per else None, self.operand_label(self.per)
         grouping = origin.key.split(",") if origin else []

@@ -346,7 +346,9 @@ class Reduce(FittedOp, AxesOp):
         else:
             names_key = groups_key
             names_variable = before[groups_key].with_data(names, Effect.CONVERTS)
-        label = names_key if old_axis_stays or old_label is None else old_label
+        # An axis that is named after its coordinate, as in netCDF, is now named after the groups.
+        is_renamed = before.defines_axes and not before.default_dims and old_label in before.arrays
+        label = names_key if old_axis_stays or old_label is None or is_renamed else old_label
 
         stored = {names_key: names_variable.replace(dims=(label,), index_of=None)}
         index_key = before.indexes.get(label, names_key)

@@ -222,7 +222,8 @@ class _SpooledLine:
         self._pieces.append(self._spool.store(values))
 
     def finish(self) -> Callable[[], _Ranked]:
-        return partial(_Ranked, *np.array([[self.line], [self._count], [self._nans], [self._negatives]]), self._take)
+        lines, counts, nans, negatives = np.array([[self.line], [self._count], [self._nans], [self._negatives]])
+        return partial(_Ranked, lines, counts, nans, negatives, self._take)
 
     def _take(self, ranks: Array) -> Array:
         nbytes = self._count * self._dtype.itemsize
