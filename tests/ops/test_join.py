@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import anndata
+import networkx
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -136,3 +137,32 @@ def test_a_table_that_does_not_fit_is_refused(cli, monkeypatch):
     message = cli.refuses("join a.npz b.npz --on id -o o.npz --memory 256K")
     assert "the table to join needs about" in message
     assert "256" in message
+
+
+@pytest.mark.parametrize("edge_count", [12, 40])
+def test_a_graph_from_tables_of_nodes_and_edges(cli, edge_count):
+    rng = np.random.default_rng(0)
+    ids = rng.permutation([f"n{number}" for number in range(12)])
+    nodes = pd.DataFrame({"id": ids, "f1": rng.integers(0, 9, 12), "f2": rng.random(12), "label": np.arange(12) % 3})
+    edges = pd.DataFrame(rng.choice(ids[1:-2], (edge_count, 2)), columns=["source", "target"])
+    nodes.to_csv("nodes.csv", index=False)
+    edges.to_csv("edges.csv", index=False)
+    numbering = 'remap-ids: {key: [source, target], using: ":id"}'
+    run(cli, "from-table: nodes.csv", "from-table: edges.csv", numbering, 'column-stack: {key: "f*"}', "from-edges")
+    result = tp.load("out.npz")
+    graph = networkx.from_pandas_edgelist(edges, create_using=networkx.MultiDiGraph)
+    graph.add_nodes_from(ids)
+    np.testing.assert_array_equal(result["adjacency"].toarray(), networkx.to_numpy_array(graph, ids))
+    np.testing.assert_array_equal(result["x"], nodes[["f1", "f2"]])
+    np.testing.assert_array_equal(result["label"], nodes.label)
+    assert result["id"].tolist() == ids.tolist()
+
+
+def test_a_bare_edge_list_gets_features_through_its_map(cli, ratings):
+    Path("e.csv").write_text("source,target\nu3,u1\nu1,u2\n")
+    Path("g.yaml").write_text(
+        "input: e.csv\nsteps: [remap-ids, join: {table: u.csv, on: {x_ids: id}}, from-edges]\noutput: out.npz\n"
+    )
+    cli("run g.yaml")
+    result = tp.load("out.npz")
+    assert result["age"][np.transpose(result["x"].nonzero())].tolist() == [[33, 11], [11, 22]]

@@ -222,6 +222,9 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
 
     def _matrix_key(self, bundle: Bundle) -> str:
         usual = [key for key in EDGE_KEYS if key in bundle.arrays]
+        if not usual:  # the list that remap-ids has numbered, beside what was joined to its map
+            usual = [key for key, source in bundle.arrays.items() if source.spec.rank == 2 and bundle[key].refers_to]
+            usual = [key for key in usual if bundle.label(key) == EDGES]
         if len(usual) == 1 and not self.key:
             return usual[0]
         keys = bundle.data_keys()
