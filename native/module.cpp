@@ -1,6 +1,7 @@
 // Binds the kernels. Each checks its sizes and runs without the interpreter lock, so blocks run on all threads.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -15,6 +16,7 @@
 #include "numbers.hpp"
 #include "products.hpp"
 #include "repeats.hpp"
+#include "rows.hpp"
 #include "segments.hpp"
 #include "totals.hpp"
 #include "transpose.hpp"
@@ -345,17 +347,34 @@ static bool parse_plain_numbers(Bytes data, Vector<const int32_t> offsets, Vecto
     return tp::parse_plain_numbers(data.data(), data.size(), offsets.data(), values.size(), values.data());
 }
 
-// Each wanted column comes as its position, whether it holds floats, and room for its values.
-static bool parse_plain_rows(Bytes data, size_t rows, uint8_t separator, size_t width,
-                             const std::vector<std::tuple<size_t, bool, OutBytes>>& wanted) {
+// Each wanted column comes as its position, its type, and room for its values or offsets and for its mask of gaps.
+// Returns the bytes of each column of text, or None if the lines are not plain.
+static nb::object parse_plain_columns(Bytes data, size_t rows, uint8_t separator, size_t width,
+                                      const std::vector<std::string>& gaps,
+                                      const std::vector<std::tuple<size_t, char, OutBytes, OutBytes>>& wanted) {
     require(data.size() && data(data.size() - 1) == '\n', "the text must end with a line feed");
-    std::vector<tp::PlainColumn> columns(width);
-    for (const auto& [position, is_float, values] : wanted) {
-        require(position < width && values.size() == 8 * rows, "sizes differ");
-        if (is_float) columns[position].floats = reinterpret_cast<double*>(values.data());
-        else columns[position].integers = reinterpret_cast<int64_t*>(values.data());
+    require(width && data.size() < (size_t(1) << 30), "the text is too long");
+    std::vector<tp::PlainColumn> columns;
+    for (const auto& [position, type, values, missing] : wanted) {
+        require(position < width && missing.size() == rows, "sizes differ");
+        require(values.size() == (type == 'S' ? 4 * (rows + 1) : 8 * rows), "sizes differ");
+        if (type == 'S') tp::store(values.data(), 0, int32_t(0));
+        columns.push_back({position, type, values.data(), missing.data()});
     }
-    return tp::parse_plain_rows(data.data(), data.data() + data.size(), rows, separator, columns);
+    bool is_plain;
+    {
+        nb::gil_scoped_release unlocked;
+        is_plain = tp::parse_plain_rows(data.data(), data.size(), rows, separator, width, tp::Gaps(gaps), columns);
+    }
+    if (!is_plain) return nb::none();
+    nb::list texts;
+    for (tp::PlainColumn& column : columns) {
+        if (column.type != 'S') continue;
+        column.set_capacity(column.size);
+        const nb::capsule owner(column.text.get(), [](void* bytes) noexcept { std::free(bytes); });
+        texts.append(nb::ndarray<nb::numpy, uint8_t, nb::ndim<1>>(column.text.release(), {column.size}, owner));
+    }
+    return texts;
 }
 
 // The values' type is NumPy's code, or 0 for lines without one.
@@ -480,7 +499,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("transpose", transpose, in, in, in, in, out, Unlocked());
     module.def("parse_plain_integers", parse_plain_numbers<int64_t>, in, in, out, Unlocked());
     module.def("parse_plain_floats", parse_plain_numbers<double>, in, in, out, Unlocked());
-    module.def("parse_plain_rows", parse_plain_rows, in, in, in, in, out, Unlocked());
+    module.def("parse_plain_columns", parse_plain_columns, in, in, in, in, in, out);
     module.def("parse_entry_lines", parse_entry_lines, in, in, in, in, out, in, out, in, Unlocked());
     module.def("float32_to_float16", cast_floats<uint32_t, uint16_t, tp::float_to_half>, in, out, Unlocked());
     module.def("float64_to_float16", cast_floats<uint64_t, uint16_t, tp::double_to_half>, in, out, Unlocked());

@@ -1,8 +1,6 @@
 // Reads numbers that are spelt in the plainest way, and so cannot be ids such as 007. Arrow reads all the others.
 #pragma once
 
-#include <vector>
-
 #include "items.hpp"
 
 namespace tensorprep {
@@ -67,38 +65,6 @@ bool parse_plain_numbers(const uint8_t* data, size_t size, const std::int32_t* o
         if (start > stop || stop > size || !parse_plain_number(data + start, stop - start, data + size, values[i])) return false;
     }
     return true;
-}
-
-// The first byte below '-': a comma, a line feed, a space, a quote or a comment sign. The text ends with one.
-inline const uint8_t* find_end_of_cell(const uint8_t* text, const uint8_t* limit) {
-    for (; limit - text >= 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__; text += 8) {
-        const uint64_t bytes = load<uint64_t>(text, 0), below = (bytes - 0x2d2d2d2d2d2d2d2d) & ~bytes & 0x8080808080808080;
-        if (below) return text + __builtin_ctzll(below) / 8;
-    }
-    while (*text >= '-') ++text;
-    return text;
-}
-
-// Where a column's values go. One with neither pointer is passed over.
-struct PlainColumn {
-    int64_t* integers;
-    double* floats;
-};
-
-// Reads `rows` lines, in which only the separators are below '-'. Returns false at the first that is anything else.
-inline bool parse_plain_rows(const uint8_t* text, const uint8_t* limit, size_t rows, uint8_t separator,
-                             const std::vector<PlainColumn>& columns) {
-    for (size_t row = 0; row < rows; ++row) {
-        for (const PlainColumn& column : columns) {
-            if (text == limit) return false;
-            const uint8_t* end = find_end_of_cell(text, limit);
-            if (*end != (&column == &columns.back() ? '\n' : separator)) return false;
-            if (column.integers && !parse_plain_number(text, end - text, limit, column.integers[row])) return false;
-            if (column.floats && !parse_plain_number(text, end - text, limit, column.floats[row])) return false;
-            text = end + 1;
-        }
-    }
-    return text == limit;
 }
 
 }  // namespace tensorprep

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from safetensors.numpy import load_file, save_file
 
+import tensorprep
 from tensorprep.cli.process import run_command
 
 RNG = np.random.default_rng(0)
@@ -164,6 +165,21 @@ def test_metadata_names_a_format_if_there_is_any(cli):
     cli("convert a.safetensors -o b.safetensors")
     cli("reduce a.safetensors sum --axis 0 --as bias -o c.safetensors")
     assert (metadata("b.safetensors"), metadata("c.safetensors")["format"]) == (None, "pt")
+
+
+def test_a_shard_size_divides_a_checkpoint_anew(cli):
+    def shards():
+        return [sorted(load_file(path)) for path in sorted(Path().glob("model-*"))]
+
+    tensors = {"a": np.zeros(64), "b": np.zeros(64), "c": np.zeros(256), "d": np.zeros(1)}
+    tensorprep.save(tensors, INDEX, shard_size=512)
+    assert shards() == [["a"], ["b"], ["c"], ["d"]]
+    cli(f"convert {INDEX} --shard-size 1K -o {INDEX}")
+    assert shards() == [["a", "b"], ["c"], ["d"]]
+    Path("p.yaml").write_text(f"input: {INDEX}\noutput: {{path: {INDEX}, shard-size: 1M}}")
+    cli("run p.yaml")
+    assert shards() == [["a", "b", "c", "d"]]
+    assert INDEX in cli.refuses(f"convert {INDEX} --shard-size 1K -o one.safetensors")
 
 
 def test_a_large_checkpoint_is_cut_into_shards_that_appear_together(cli, monkeypatch):

@@ -18,6 +18,7 @@ from tensorprep.io.address import parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.io.registry import COMPRESSION_LEVELS, WriteOptions
 from tensorprep.io.writing import check_output, note_dropped, write_all
+from tensorprep.model.scalars import parse_size
 from tensorprep.ops.base.kinds import DTYPE, choice
 from tensorprep.pipeline.tasks import driver
 from tensorprep.pipeline.tasks.results import RunResult
@@ -42,6 +43,7 @@ def save(
     format: str | None = None,
     compress: str | None = None,
     index_dtype: DTypeLike | None = None,
+    shard_size: int | str | None = None,
     **options: Unpack[Options],
 ) -> None:
     """Write an array, or a mapping of names to arrays, to `FILE` or `FILE:KEY`. The file is whole or untouched."""
@@ -50,6 +52,8 @@ def save(
         how = how._replace(compress=choice(*COMPRESSION_LEVELS).read(compress))
     if index_dtype is not None:
         how = how._replace(index_dtype=np.dtype(choice("int32", "int64").read(DTYPE.read(index_dtype))))
+    if shard_size is not None:
+        how = how._replace(shard_size=parse_size(str(shard_size)))
     speller = Speller(WriteOptions._fields, [address, value])
     with translate_errors(speller):
         settings = with_input_gpu(make_settings(options), find_gpus(value))

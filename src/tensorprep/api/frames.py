@@ -47,7 +47,7 @@ def _read_table(table: pa.Table) -> Bundle:
     file = tempfile.TemporaryFile(dir=runtime().settings.temp_dir)  # noqa: SIM115
     pq.write_table(table, file, compression="none", use_dictionary=False)
     file.flush()
-    return read_table(InputFile(file, "the data frame"), TableOptions())
+    return read_table([InputFile(file, "the data frame")], TableOptions())
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import Any
@@ -16,7 +16,8 @@ import numpy as np
 
 from tensorprep.backend.arrays import on_host, view_as_bytes
 from tensorprep.backend.buckets import Buckets, SortedEntries, record_key_dtype
-from tensorprep.model.dtypes import DType, format_dtype, index_dtype
+from tensorprep.backend.utf8 import Utf8
+from tensorprep.model.dtypes import TEXT, DType, format_dtype, index_dtype
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Compressed
 
@@ -263,19 +264,27 @@ def parse_plain_numbers(data: Array, offsets: Array, dtype: DType) -> Array | No
 
 
 def parse_plain_rows(
-    text: bytes | bytearray, rows: int, separator: bytes, width: int, dtypes: Mapping[int, DType | None]
-) -> list[Array] | None:
-    """Return the columns at these positions, if `parse_plain_numbers` would take each, or else None.
+    text: bytes | bytearray, rows: int, separator: bytes, width: int, dtypes: Mapping[int, DType], gaps: Iterable[str]
+) -> list[tuple[Array | Utf8, Array]] | None:
+    """Return the int64, float64 or `TEXT` columns at these positions, each with its mask of empty cells and `gaps`.
 
-    None is also for any line that has not `width` cells, or has a quote, a blank, a comment sign or a control code.
+    `text` is `rows` lines of valid UTF-8, without quoted cells or comments. None is for a line that has not `width`
+    cells, a number that is not plainly spelt, and text that has a blank at either end or begins with an apostrophe.
     """
-    are_plain = all(dtype is not None and dtype in (np.int64, np.float64) for dtype in dtypes.values())
-    if kernels is None or not (dtypes and are_plain and separator in (b",", b"\t", b"\x1f") and text.endswith(b"\n")):
+    if kernels is None or not text.endswith(b"\n"):
         return None
-    columns = {position: np.empty(rows, dtype) for position, dtype in dtypes.items()}
-    wanted = [(position, values.dtype == np.float64, view_as_bytes(values)) for position, values in columns.items()]
-    parsed = kernels.parse_plain_rows(np.frombuffer(text, np.uint8), rows, ord(separator), width, wanted)
-    return list(columns.values()) if parsed else None
+    wanted = []
+    for position, dtype in dtypes.items():
+        code, values = ("S", np.empty(rows + 1, np.int32)) if dtype == TEXT else (dtype.char, np.empty(rows, dtype))
+        wanted.append((position, code, values.view(np.uint8), np.empty(rows, np.uint8)))
+    texts = kernels.parse_plain_columns(np.frombuffer(text, np.uint8), rows, ord(separator), width, list(gaps), wanted)
+    if texts is None:
+        return None
+    data = iter(texts)
+    return [
+        (Utf8(values.view(np.int32), next(data)) if code == "S" else values.view(code), missing.view(bool))
+        for _, code, values, missing in wanted
+    ]
 
 
 def parse_entry_lines(text: bytes, shape: Shape, base: int, dtype: DType | None) -> tuple[Array, Array] | None:

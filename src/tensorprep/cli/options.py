@@ -56,13 +56,21 @@ def output_options(*, required: bool) -> list[click.Parameter]:
             ["--compress"], type=Parsed(choice(*COMPRESSION_LEVELS)), help="[default: as the input, in its format]"
         ),
         SharedOption(["--index-dtype"], type=Parsed(choice("int32", "int64")), help="[default: int32 where it fits]"),
+        SharedOption(
+            ["--shard-size"],
+            type=Parsed(Kind("SIZE", parse_size)),
+            help="The most in each file of a sharded checkpoint, such as 2G. [default: as the input, or 5 GB]",
+        ),
     ]
 
 
 def take_write_options(values: dict[str, Any]) -> WriteOptions:
     index_dtype = values.pop("index_dtype", None)
     return WriteOptions(
-        values.pop("format", None), values.pop("compress", None), np.dtype(index_dtype) if index_dtype else None
+        values.pop("format", None),
+        values.pop("compress", None),
+        np.dtype(index_dtype) if index_dtype else None,
+        values.pop("shard_size", None),
     )
 
 

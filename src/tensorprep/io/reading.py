@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
 
 from tensorprep.io.address import Address, is_file
@@ -13,12 +14,12 @@ from tensorprep.io.storage.input_file import open_input
 from tensorprep.io.storage.tracking import per_run
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
-from tensorprep.model.errors import error_context
+from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.table import TableOptions
 
 _shared_spec = lru_cache(256)(Spec)
-_tables: Callable[[], dict[tuple[str, TableOptions], Bundle]] = per_run(dict)
+_tables: Callable[[], dict[tuple[tuple[str, ...], TableOptions], Bundle]] = per_run(dict)
 
 
 class Reader:
@@ -45,15 +46,22 @@ class Reader:
                 self.known[path] = unpack(stored.replace(origin=address.path))
         return self.known[path]
 
-    def table(self, address: Address, options: TableOptions) -> Bundle:
-        """Return a table's columns. The address's key, if it has one, picks one of them."""
-        if address.key is not None:
-            options = options._replace(columns=(address.key,))
+    def table(self, addresses: Sequence[Address], options: TableOptions) -> Bundle:
+        """Return the columns of the table that these files make. A key, which all must share, picks one column."""
+        first = addresses[0]
+        if other := next((each for each in addresses if each.key != first.key), None):
+            raise UsageError(f"{first} and {other} name different columns.", hint="Choose them with --columns.")
+        if first.key is not None:
+            options = options._replace(columns=(first.key,))
         tables = _tables()
-        key = real_path(address.path), options
+        key = tuple(real_path(each.path) for each in addresses), options
         if key not in tables:
-            with error_context(_describe(address)):
-                tables[key] = read_table(open_input(address.path), options).replace(origin=address.path)
+            files = []
+            for address in addresses:
+                with error_context(_describe(address)):
+                    files.append(open_input(address.path))
+            with error_context(_describe(first)) if len(files) == 1 else nullcontext():
+                tables[key] = read_table(files, options).replace(origin=first.path)
         return tables[key]
 
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from functools import cache
 from typing import Any, NamedTuple
 
 from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
-from tensorprep.model.errors import FileError, UsageError, suggest
+from tensorprep.model.errors import FileError, UsageError, error_context, suggest
 from tensorprep.model.lazy import lazy
 from tensorprep.model.table import TableOptions
 
@@ -27,6 +28,8 @@ class WriteOptions(NamedTuple):
     compress: str | None = None
     """None follows the input, and lets untouched arrays be copied as they are."""
     index_dtype: DType | None = None
+    shard_size: int | None = None
+    """The most bytes of tensors in each file of a sharded checkpoint."""
 
 
 class Output(NamedTuple):
@@ -66,7 +69,7 @@ class Format(NamedTuple):
     recognises: Callable[[InputFile], bool] | None = None
     read: Callable[[InputFile], Bundle] | None = None
     read_table: Callable[[Any, TableOptions], Bundle] | None = None
-    """For a format that holds tables: reads a file or folder as an array for each column, as `from-table` asks."""
+    """For a format that holds tables: reads files or folders as an array for each column, as `from-table` asks."""
     write: Callable[[Bundle, Output], None] | None = None
     check: Callable[[Bundle], None] | None = None
     """Refuses, from specs alone, a bundle that the format cannot hold."""
@@ -226,7 +229,7 @@ _FORMATS = (
         recognises=is_parquet,
         read=lazy("io.table.parquet_reader:read_parquet"),
         read_key=lazy("io.table.parquet_reader:read_parquet_key"),
-        read_table=lazy("io.table.parquet_reader:read_parquet"),
+        read_table=lazy("io.table.parquet_reader:read_parquet_columns"),
         recognises_folder=lazy("io.table.parquet_folders:is_parquet_folder"),
         read_folder=lazy("io.table.parquet_reader:read_parquet"),
         write=lazy("io.table.parquet_writer:write_parquet"),
@@ -342,11 +345,24 @@ def read_input(file: InputFile | InputFolder, key: str | None = None) -> Bundle:
     return _with_format(format.read(file), format)
 
 
-def read_table(file: InputFile | InputFolder, options: TableOptions) -> Bundle:
-    """Return an array for each column of a table."""
+def read_table(files: Sequence[InputFile | InputFolder], options: TableOptions) -> Bundle:
+    """Return an array for each column of the table that these files make, one below the other."""
+    formats = []
+    for file in files:
+        with error_context(file.name) if len(files) > 1 else nullcontext():
+            formats.append(_table_format(file))
+        if (formats[-1].name == "parquet") != (formats[0].name == "parquet"):
+            raise FileError(
+                f"only one of {files[0].name} and {file.name} is Parquet.", hint="Read them apart, and use concat."
+            )
+    assert formats[0].read_table
+    return _with_format(formats[0].read_table(files, options), formats[0])
+
+
+def _table_format(file: InputFile | InputFolder) -> Format:
     format = _input_format(file)
     if format.read_table:
-        return _with_format(format.read_table(file, options), format)
+        return format
     if format.name == "unsupported":
         read_input(file)
     raise FileError(f"this is a {format.name} file, not a table.", hint="Every command reads it as it is.")

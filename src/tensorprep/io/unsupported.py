@@ -41,7 +41,6 @@ _KINDS = {
     ),
     rb"SQLite format 3\0": ("an SQLite database", "Export a table with: sqlite3 -header -csv IN 'select * from T'."),
     rb"\xfd7zXZ\0": ("compressed with xz", _UNPACK.format("xz -d")),
-    rb"\x28\xb5\x2f\xfd": ("compressed with Zstandard", _UNPACK.format("zstd -d")),
     rb".{257}ustar[\0 ]": ("a tar archive", _UNPACK.format("tar -xf")),
 }
 _BIOM = "BIOM 1.0, which is JSON, and only BIOM 2 can be read", "Convert it with: biom convert --to-hdf5."
@@ -87,10 +86,12 @@ def is_unsupported(file: InputFile) -> bool:
 
 def refuse_unknown(file: InputFile) -> NoReturn:
     """Raise the error for a file that no format recognises."""
-    from tensorprep.io.text.stream import text_head
+    from tensorprep.io.text.stream import compression, text_head
 
     head = text_head(file)
-    if head is None:
+    if head is None and (kind := compression(file)):
+        hint = f"It is compressed with {kind}, and is not text. Unpack it first."
+    elif head is None:
         hint = "If it holds bare numbers, call it NAME.bin and give their dtype, as in NAME.bin:uint16."
     elif head.startswith("<"):
         hint = "It is HTML or XML, as a failed download may be."

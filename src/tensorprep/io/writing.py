@@ -236,11 +236,18 @@ def _keep_axes(existing: Bundle, result: Bundle) -> Bundle:
 
 def _format_for(address: Address, options: WriteOptions) -> Format:
     """Return the output's format. A file that gains a key keeps the one that it has."""
-    if address.key is not None and options.format is None and (existing := _read_existing(address.path)):
+    name = options.format
+    if address.key is not None and name is None and (existing := _read_existing(address.path)):
         if existing.encoding.format == "text":
             raise UsageError(f"{address.path} is a text table, which cannot gain a key.", hint="Write all of it anew.")
-        return output_format(address.path, existing.encoding.format)
-    return output_format(address.path, options.format)
+        name = existing.encoding.format
+    format = output_format(address.path, name)
+    if options.shard_size is not None and format.name != "safetensors-index":
+        raise UsageError(
+            f"--shard-size is for a sharded checkpoint, and {address.path} is none.",
+            hint="Name its index, as in model.safetensors.index.json. To divide rows among files, use shard.",
+        )
+    return format
 
 
 def _read_existing(path: str) -> Bundle | None:

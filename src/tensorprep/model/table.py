@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from tensorprep.model.dtypes import DType
@@ -31,7 +32,7 @@ class TableOptions(NamedTuple):
     """What the user says of a table. Whatever is None is found from the file."""
 
     columns: tuple[str, ...] | None = None
-    """Names or positions."""
+    """Names, positions or globs."""
     types: tuple[tuple[str, DType], ...] = ()
     names: tuple[str, ...] | None = None
     header: bool | None = None
@@ -47,6 +48,8 @@ class TableOptions(NamedTuple):
     escape: str | None = None
     quoted: bool | None = None
     """False if a quote is text like any other."""
+    na: tuple[str, ...] = ()
+    """More spellings of a missing value."""
 
 
 class HeaderCell(NamedTuple):
@@ -76,6 +79,30 @@ def find_column(name: str, keys: Sequence[str]) -> int:
     raise UsageError(
         f"there is no column '{name}'.", hint=f"{suggest(name, keys)} The columns are {format_list(keys, 30)}."
     )
+
+
+def find_columns(name: str, keys: Sequence[str]) -> list[int]:
+    """As `find_column`, or else the positions of the columns that a glob matches."""
+    if not _is_glob(name, keys):
+        return [find_column(name, keys)]
+    positions = [position for position, key in enumerate(keys) if fnmatchcase(key, name)]
+    if not positions:
+        raise UsageError(f"no column matches '{name}'.", hint=f"The columns are {format_list(keys, 30)}.")
+    return positions
+
+
+def find_types(
+    types: Sequence[tuple[str, DType]],
+    keys: Sequence[str],
+    find: Callable[[str, Sequence[str]], list[int]] = find_columns,
+) -> dict[int, DType]:
+    """Return the dtypes by position. A name wins over a glob, and a later glob over an earlier one."""
+    globs_first = sorted(types, key=lambda pair: not _is_glob(pair[0], keys))
+    return {position: dtype for name, dtype in globs_first for position in find(name, keys)}
+
+
+def _is_glob(name: str, keys: Sequence[str]) -> bool:
+    return any(wildcard in name for wildcard in "*?[") and name.casefold() not in map(str.casefold, keys)
 
 
 _ID = r"(?:[ ._-]?node)?(?:[ ._-]?(?:n?id|idx|index|name))?"

@@ -49,6 +49,12 @@ def _parse_delimiter(text: str) -> str:
     return _NAMED_DELIMITERS.get(text, text)
 
 
+def _parse_gap(text: str) -> str:
+    if not text.isprintable():
+        raise UsageError(f"{text!r} cannot spell a missing value.")
+    return text.strip(" ")
+
+
 def _parse_decimal(text: str) -> str:
     mark = {"point": ".", "comma": ","}.get(text, text)
     if mark not in (".", ","):
@@ -82,20 +88,26 @@ class FromTable(BundleOp):
 
     A column is keyed by its name in the header, or else by its position. Its type is the one that fits all its rows,
     and ids such as 007 stay text. The delimiter and the header are found from the first lines.
+
+    Several files are one table, with their columns matched by name. The matches of a quoted glob, such as
+    'day_*.csv', are taken in natural order, with day_2 before day_10, and never include the output.
     """
 
     name = "from-table"
     group = "Construction"
     example = "ratings.csv --columns user,item,rating -o out/ratings.npz"
     takes_input = False
+    more_inputs = "path"
 
     path: Callable[[TableOptions], Bundle] = param(
-        TABLE, "The table, or a folder of Parquet parts.", main=True, positional=True
+        TABLE, "The table: files, quoted globs or folders of Parquet parts.", main=True, positional=True, repeated=True
     )
-    columns: tuple[str, ...] | None = param(WORDS, "The columns to read, by name or position. [default: all]", None)
+    columns: tuple[str, ...] | None = param(
+        WORDS, "The columns to read, by name, position or glob. [default: all]", None
+    )
     types: tuple[tuple[str, DType], ...] = param(
         Kind("NAME=DTYPE,...", _read_types, "Mapping[str, DTypeLike]", convert=_read_types),
-        "Types for columns: a number type, str or date.",
+        "Types for columns, by name, position or glob: a number type, str or date.",
         (),
     )
     date_format: tuple[tuple[str | None, str], ...] = param(
@@ -108,6 +120,12 @@ class FromTable(BundleOp):
     header: bool | None = param(FLAG._replace(metavar="yes|no"), "Whether the first row names the columns.", None)
     delimiter: str | None = param(
         Kind("TEXT", _parse_delimiter), "What separates cells: any text, tab, space (any run of them) or none.", None
+    )
+    na: tuple[str, ...] = param(
+        Kind("TEXT", _parse_gap),
+        "Another spelling of a missing value, such as ? or -999. Repeatable.",
+        (),
+        repeated=True,
     )
     missing: str | None = param(STRING, "The value for empty cells. [default: they stay missing]", None)
     encoding: str | None = param(Kind("NAME", _parse_encoding), "The text's encoding. [default: UTF-8]", None)
@@ -143,5 +161,6 @@ class FromTable(BundleOp):
             self.decimal,
             self.escape,
             quoted=None if self.quote is None else self.quote == "double",
+            na=self.na,
         )
         return merge_tables(bundle, self.path(options))

@@ -67,14 +67,14 @@ def expand_globs_on_disk(pipeline: Pipeline) -> Pipeline:
 def expand_globs(pipeline: Pipeline, find: Finder, exists: Callable[[str], bool]) -> Pipeline:
     """Return the pipeline with matches in the place of globs, for the ops that take many inputs.
 
-    Where such an op follows the only input, that may be a glob too. A name that `exists` is no glob.
+    Where such an op takes the only input before it, that may be a glob too. A name that `exists` is no glob.
     """
     steps = list(pipeline.steps)
     for number, step in enumerate(steps):
         if not isinstance(step, Apply) or (name := step.op.more_inputs) is None:
             continue
         operands = []
-        if number == 1 and isinstance(load := steps[0], Load):
+        if number == 1 and step.op.takes_input and isinstance(load := steps[0], Load):
             with error_context(load.label, is_step=True):
                 first, *others = _expand_address(load.address, pipeline.folder, find, exists)
             steps[0], operands = load._replace(address=first), list(map(Operand, others))

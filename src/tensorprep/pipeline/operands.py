@@ -61,6 +61,10 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
         return source if step.op.takes_narrow_floats else widen(source)
 
     def find(kind: Kind, value: Any) -> Any:
+        if kind is TABLE:
+            if not value:
+                raise UsageError("no file is given.")
+            return partial(reader.table, [_table_address(each, reader, folder) for each in value])
         if isinstance(value, Source):  # an array from Python
             return as_operand(value)
         if isinstance(value, Origin):
@@ -121,10 +125,15 @@ def _looks_like_a_file(text: str) -> bool:
     return any("," not in path and path.rstrip("/").endswith((*extensions(), *_FILE_ENDINGS)) for path in paths)
 
 
+def _table_address(operand: Operand, reader: Reader, folder: str) -> Address:
+    address = _address(TABLE, operand, folder, reader.exists)
+    if address is None:
+        raise UsageError(f"'{operand.text}' is not the address of a file.")
+    return address
+
+
 def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: str) -> object:
     address = _address(kind, operand, folder, reader.exists)
-    if address is not None and kind is TABLE:
-        return partial(reader.table, address)
     if address is not None:
         found = reader.bundle(address if kind is FILE else _address_of_view(kind, address, reader))
         if kind is not FILE and operand.text in bundle.arrays:
@@ -136,7 +145,7 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
         found.require_intact()
         with error_context(address.path):
             return _as_list(found) or Origin(found, found.default_key("Name one, as FILE:KEY"))
-    if kind in (FILE, TABLE):
+    if kind is FILE:
         raise UsageError(f"'{operand.text}' is not the address of a file.")
     if operand.items is None and operand.text.startswith(":") and (kind is not ALL_NAMES or "," not in operand.text):
         key = operand.text[1:].strip("/")

@@ -120,7 +120,7 @@ def test_a_table_gives_the_same_arrays_however_saved(
 )
 @pytest.mark.parametrize("sample", [1, 100], ids=["met late", "in the sample"])
 def test_a_type_fits_all_the_rows(cli, monkeypatch, chunks, sample, cells, expected):
-    monkeypatch.setattr(records, "_SAMPLE_RECORDS", sample + 1)
+    monkeypatch.setattr(records, "SAMPLE_RECORDS", sample + 1)
     got = read(cli, "n\tvalue\n" + "".join(f"{number}\t{cell}\n" for number, cell in enumerate(cells)))
     assert_array_equal(got["value"], expected, strict=True)
 
@@ -371,8 +371,8 @@ def test_columns_follow_a_selection_under_any_budget(cli):
 
 
 def test_a_run_parses_a_file_once(cli, monkeypatch):
-    parsed, parse = [], records.RecordParser.try_parse_numbers  # every chunk is offered to it first
-    monkeypatch.setattr(records.RecordParser, "try_parse_numbers", lambda *given: parsed.append(1) or parse(*given))
+    parsed, parse = [], records.RecordParser.try_parse_plain  # every chunk is offered to it first
+    monkeypatch.setattr(records.RecordParser, "try_parse_plain", lambda *given: parsed.append(1) or parse(*given))
     Path("in.csv").write_text("u,i,r\n0,1,5\n1,0,3\n")
     Path("p.yaml").write_text("steps:\n- from-table: in.csv\n- remap-ids: {key: [u, i]}\noutput: [a.npz, b.npz]")
     cli("run p.yaml")
@@ -433,33 +433,54 @@ def test_any_text_gives_columns_of_one_length_or_a_clean_error(tmp_path, text, o
     assert code or len({array.shape for array in np.load(output).values()}) <= 1
 
 
-PLAIN_CELLS = ["0", "7", "-12", "123456789012", "0.5", "-3.25"]
-OTHER_CELLS = ["", "007", "-0", "+1", "1e3", ".5", "1.", "-", "1 ", '"4"', "#5", "%", "x", "é", "1,2", "\n", "9" * 19]
+PLAIN_CELLS = ["0", "7", "-12", "123456789012", "", "0.5", "-3.25", "0.30000000000000004", "1e-07"]
+PLAIN_TEXT = ["ann", "", "Zoë", "x", "it's", "New York", "a cell of more than sixteen bytes", "NA", "?"]
+OTHER_CELLS = ["007", "-0", "+1", "1e3", ".5", "1.", "-", "1 ", " x", '"4"', "#5", "%", "x", "é", "1,2", "\n", "9" * 19]
+OTHER_CELLS += ["12e345", "01.25000000000000001", "1.5e999", "1-2", "1.5x", "'=A1", "\udcff", "5 # five", "?", "7.0"]
 
 
 @pytest.mark.skipif(native.kernels is None, reason="built without a compiler")
 @pytest.mark.parametrize("delimiter", [",", "\t", "::", ";"])
 def test_plain_rows_read_as_they_do_through_arrow(cli, capsys, monkeypatch, delimiter):
-    rng, try_parse, taken = np.random.default_rng(0), records.RecordParser.try_parse_numbers, []
+    rng, try_parse, taken = np.random.default_rng(0), records.RecordParser.try_parse_plain, []
 
     def spy(*arguments):
         taken.append(try_parse(*arguments))
         return taken[-1]
 
     def outcome(parse, options):
-        monkeypatch.setattr(records.RecordParser, "try_parse_numbers", parse)
+        monkeypatch.setattr(records.RecordParser, "try_parse_plain", parse)
         Path("out.npz").write_bytes(b"")
         code = run_command(["from-table", "in.csv", "--delimiter", delimiter, *options, "-o", "out.npz"])
         return code, capsys.readouterr().err, Path("out.npz").read_bytes()
 
     for number, odd in enumerate([*OTHER_CELLS * 2, *PLAIN_CELLS]):
-        rows = rng.choice(np.array(PLAIN_CELLS[: rng.choice([4, 6])], object), (105, 3))
+        rows = rng.choice(np.array(PLAIN_CELLS[: rng.choice([4, 5, 9])], object), (105, 3))
+        if number >= len(OTHER_CELLS):
+            rows[:, number % 3] = rng.choice(PLAIN_TEXT, 105)
         rows[-rng.integers(1, 3), number % 3] = odd
-        Path("in.csv").write_text("\n".join(map(delimiter.join, [["a", "b", "c"], *rows])), "utf-8")
-        options = [[], ["--columns", "c,a"], ["--columns", "b", "--types", "b=int32"]][rng.integers(3)]
+        Path("in.csv").write_text("\n".join(map(delimiter.join, [["a", "b", "c"], *rows])), "utf-8", "surrogateescape")
+        options = rng.choice(
+            ["", "--columns c,a", "--columns b --types b=int32", "--na ? --na 7", "--missing 1"]
+        ).split()
         assert outcome(spy, options) == outcome(lambda *_: None, options)
-    assert any(taken) == (delimiter != ";")
+    assert any(taken)
     assert not all(taken)
+
+
+@pytest.mark.skipif(native.kernels is None, reason="built without a compiler")
+@pytest.mark.parametrize(("rows", "width"), [(1, 3), (3000, 3), (20, 1500)])
+def test_numbers_and_text_with_gaps_are_read_in_one_pass(cli, monkeypatch, rows, width):
+    monkeypatch.setattr(records, "split_records", None)
+    rng = np.random.default_rng(0)
+    integers, floats = rng.integers(-40_000, 40_000, rows), rng.normal(size=rows)
+    words = ["é" + "x" * (row // 100 + rng.integers(20)) for row in range(rows)]
+    frame = pd.DataFrame({f"c{i}": rng.permutation([integers, floats, words][i % 3]) for i in range(width)})
+    frame = frame.convert_dtypes().mask((rng.random(frame.shape) < 0.1) & (rows > 1))
+    frame.to_csv("in.csv", index=False)
+    cli("from-table in.csv --columns c?,*0 -o out.parquet")
+    found = pq.read_table("out.parquet")
+    assert found.to_pydict() == pa.Table.from_pandas(frame[found.column_names]).to_pydict()
 
 
 @pytest.mark.parametrize("delimiter", [",", "\t"])

@@ -29,7 +29,7 @@ from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list
 
 SHARD_BYTES = 5 * 10**9
-"""A new shard is begun rather than let one grow beyond this, and beyond the largest that was read."""
+"""By default, a new shard is begun rather than let one grow beyond this, and beyond the largest that was read."""
 _INDEX_NAME = re.compile(r"(?i)(?P<stem>.*)\.safetensors\.index(?P<variant>\..+)?\.json")
 
 
@@ -93,7 +93,10 @@ def write_sharded(bundle: Bundle, output: Output) -> None:
     bundle, metadata = prepare_output(bundle, output)
     tensors = list_tensors(bundle)
     encoding = bundle.encoding if isinstance(bundle.encoding, ShardedEncoding) else ShardedEncoding()
-    shards = _assign_shards(tensors, encoding.shard_of, max(SHARD_BYTES, encoding.largest_shard))
+    if output.options.shard_size is None:
+        shards = _assign_shards(tensors, encoding.shard_of, max(SHARD_BYTES, encoding.largest_shard))
+    else:
+        shards = _assign_shards(tensors, {}, output.options.shard_size)
     stem = parts["stem"] + (parts["variant"] or "")
     names = [f"{stem}-{number:05}-of-{len(shards):05}.safetensors" for number in range(1, len(shards) + 1)]
     old_paths = _list_own_shards(output.name)

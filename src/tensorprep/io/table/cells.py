@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from itertools import filterfalse
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 
 from tensorprep.backend import native
-from tensorprep.io.table.arrow import Cells, compute, null_mask, to_numpy, to_utf8, true_mask, with_nulls
+from tensorprep.backend.utf8 import Utf8
+from tensorprep.io.table.arrow import Cells, compute, from_strings, null_mask, to_numpy, to_utf8, true_mask, with_nulls
 from tensorprep.io.table.dialect import BOOLEAN, NO_VALUE, NUMBER
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, is_bool, is_float
 from tensorprep.model.tensors import Array
@@ -23,6 +25,10 @@ _LIKE_HEXADECIMAL = r"[0-9]+[eE][0-9]{3,}|[0-9]{2,}[eE][0-9]+"
 _LONG_INTEGER = r"[-+]?[0-9]{16,}"
 _LOCAL_NUMBER = r"[-+\u2212]?[0-9]+(?:[., '\xa0\u202f][0-9]{3})*(?:[.,][0-9]+)?"
 """With a decimal comma or thousands separators."""
+_MOST_ZEROS = 17
+
+PlainCells: TypeAlias = tuple[Array | Utf8, Array]
+"""Numbers or text that need no further check, and a mask of the cells without a value."""
 
 
 class Numbers(NamedTuple):
@@ -137,3 +143,21 @@ def trim(cells: Cells) -> Cells:
     """Return the cells without spaces around them. One that held only spaces is then null."""
     trimmed = compute().ascii_trim(cells, " \t")
     return with_nulls(trimmed, to_numpy(compute().binary_length(trimmed), np.dtype(np.int32)) == 0)
+
+
+def spell_gaps(given: Iterable[str], decimal: str | None) -> frozenset[str]:
+    """Return the cells that `--na` makes missing. A number may have more or fewer zeros: -999 is also -999.0."""
+    mark, spellings = decimal or ".", set()
+    for text in given:
+        spellings.add(text)
+        if number := re.fullmatch(rf"(-?(?:0|[1-9][0-9]*))(?:[.{mark}]([0-9]*?)0*)?", text):
+            whole, fraction = number[1], number[2] or ""
+            spellings |= {f"{whole}{mark}{fraction}{'0' * zeros}".rstrip(mark) for zeros in range(_MOST_ZEROS)}
+    return frozenset(spellings - {""})
+
+
+def with_gaps(cells: Cells, gaps: frozenset[str]) -> Cells:
+    """Return the cells with nulls in place of these spellings."""
+    if not gaps:
+        return cells
+    return with_nulls(cells, true_mask(compute().is_in(trim(cells), from_strings(list(gaps)).cast(cells.type))))

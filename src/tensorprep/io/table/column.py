@@ -14,12 +14,23 @@ import pyarrow as pa
 from tensorprep.backend import blocks
 from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
 from tensorprep.backend.masks import first_true
+from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.runtime.context import detail
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.arrow import Cells, to_utf8
 from tensorprep.io.table.cell_store import CellStore, Piece, StoredColumn
-from tensorprep.io.table.cells import Numbers, find_misfit, guess_dtype, mostly_numbers, parse_numbers, trim
+from tensorprep.io.table.cells import (
+    Numbers,
+    PlainCells,
+    find_misfit,
+    guess_dtype,
+    mostly_numbers,
+    parse_numbers,
+    spell_gaps,
+    trim,
+    with_gaps,
+)
 from tensorprep.io.table.date_column import (
     NO_TIME,
     UnreadableDatesError,
@@ -36,8 +47,8 @@ from tensorprep.io.table.formulas import unescape_formulas
 from tensorprep.io.table.reporting import Refused, Remark, with_notes
 from tensorprep.model.dtypes import (
     EXACT_IN_FLOAT,
-    INT32_MAX,
     INT64_MAX,
+    TEXT,
     DType,
     is_datetime,
     is_float,
@@ -57,7 +68,8 @@ from tensorprep.model.tensors import Array, Block, Dense, Ragged
 from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count
 
-LineOfRow = Callable[[int], int]
+Locate = Callable[[int], str]
+"""Returns where a row of a chunk is, such as `line 7`."""
 
 _SAMPLE_CELLS = 100
 _INT64, _FLOAT64 = np.dtype(np.int64), np.dtype(np.float64)
@@ -73,6 +85,7 @@ class ColumnOptions(NamedTuple):
     date_format: DateFormat | None = None
     decimal: str | None = None
     """The decimal mark, if the other mark may group thousands."""
+    na: tuple[str, ...] = ()
 
 
 class ParseFailure(NamedTuple):
@@ -122,7 +135,8 @@ class ColumnParser:
 
     def __init__(self, key: str, sample: list[str], store: CellStore, wanted: ColumnOptions) -> None:
         self.key, self._store, self._number = key, store, store.add_column()
-        self._asked, self._fill, self._date_format, self._decimal = wanted
+        self._asked, self._fill, self._date_format, self._decimal, na = wanted
+        self._gaps = spell_gaps(na, self._decimal)
         self._sample = list(filterfalse(re.compile(NO_TIME).fullmatch, sample))
         self._holds_numbers = bytearray()
         """A flag for each chunk."""
@@ -168,44 +182,57 @@ class ColumnParser:
         return max(self._highest, -self._lowest)
 
     @property
-    def expected_dtype(self) -> DType | None:
-        """What its next cells will be tried as, or None if they are text or have to be respelt."""
-        return None if self._decimal else self._expected
+    def plain_dtype(self) -> DType | None:
+        """What its next cells are if they are plain, or None if even those have to be respelt, filled or cast."""
+        if self._decimal == "," and self._gaps:  # they are spelt otherwise than in the other columns
+            return None
+        if self._expected is None:
+            return TEXT if self._fill is None or self._date_formats else None
+        return self._expected if self._expected in (_INT64, _FLOAT64) and not self._decimal else None
 
-    def parse(self, cells: Cells, line_of_row: LineOfRow, *, has_spaces: bool) -> ParsedCells:
+    def parse_plain(self, cells: PlainCells, locate: Locate) -> ParsedCells:
+        values, missing = cells
+        gaps = int(np.count_nonzero(missing))
+        if isinstance(values, Utf8):
+            return ParsedCells((values.data, values.offsets), len(values), gaps)
+        return self._store_numbers(Numbers(values, missing if gaps else None), locate)
+
+    def parse(self, cells: Cells, locate: Locate, *, has_spaces: bool) -> ParsedCells:
         expected = self._expected
         if expected is None:
-            return self.parse_text(cells, line_of_row, has_spaces=has_spaces)
+            return self.parse_text(cells, locate, has_spaces=has_spaces)
+        cells = with_gaps(cells, self._gaps)
         digits = to_plain_numbers(cells, self._decimal) if self._decimal else cells
         numbers = parse_numbers(digits, expected, keep_ids=self._asked is None)
         if numbers is not None:
-            return self.store_numbers(numbers, line_of_row)
+            return self._store_numbers(numbers, locate)
         row, reason, is_id = find_misfit(digits, cells)
-        misfit = f"line {line_of_row(row):,} {reason}"
-        text = self.parse_text(cells, line_of_row, has_spaces=has_spaces)._replace(failure=ParseFailure(misfit, is_id))
+        misfit = f"{locate(row)} {reason}"
+        text = self.parse_text(cells, locate, has_spaces=has_spaces)._replace(failure=ParseFailure(misfit, is_id))
         return text if self._asked is None else text._replace(error=f"{misfit}, so it is not {self._asked}")
 
-    def parse_text(self, cells: Cells, line_of_row: LineOfRow, *, has_spaces: bool) -> ParsedCells:
+    def parse_text(self, cells: Cells, locate: Locate, *, has_spaces: bool) -> ParsedCells:
+        cells = with_gaps(cells, self._gaps)
         cells = trim(cells) if has_spaces or (self._date_formats and ord(" ") in to_utf8(cells).data) else cells
         error = None
         if (row := _first_invalid_text(cells)) is not None:
-            error = f"line {line_of_row(row):,} is not UTF-8. Save the file as UTF-8, or give from-table its --encoding"
+            error = f"{locate(row)} is not UTF-8. Save the file as UTF-8, or give from-table its --encoding"
         elif ord("'") in to_utf8(cells).data:  # spares most tables the import of Arrow's kernels
             cells = unescape_formulas(cells)
         fills = self._fill is not None and not self._date_formats
         text = to_utf8(cells, self._fill.encode()) if self._fill is not None and fills else to_utf8(cells)
         return ParsedCells((text.data, text.offsets), len(cells), 0 if fills else cells.null_count, error=error)
 
-    def store_numbers(self, numbers: Numbers, line_of_row: LineOfRow) -> ParsedCells:
+    def _store_numbers(self, numbers: Numbers, locate: Locate) -> ParsedCells:
         (values, missing), error = numbers, None
         if self._asked is not None:
             values = convert(numbers.values, self._asked)
             lossy = lossy_mask(numbers.values, values)
             if lossy is not None and (row := first_true(lossy)) is not None:
-                error = f"line {line_of_row(row):,} holds {numbers.values[row]}, which does not fit {self._asked}"
+                error = f"{locate(row)} holds {numbers.values[row]}, which does not fit {self._asked}"
         lowest, highest = (int(values.min()), int(values.max())) if is_integer(values.dtype) and len(values) else (0, 0)
         piece = _narrowed(values, lowest, highest), _NO_GAPS if missing is None else missing
-        gaps = 0 if missing is None else int(missing.sum())
+        gaps = 0 if missing is None else int(np.count_nonzero(missing))
         return ParsedCells(piece, len(values), gaps, (lowest, highest), error=error)
 
     def add(self, parsed: ParsedCells) -> None:
@@ -376,9 +403,9 @@ def _cut_numbers(dtype: DType, fill: Any, nullable: bool, piece: Piece, start: i
 
 
 def _narrowed(values: Array, lowest: int, highest: int) -> Array:
-    """Return the values in 32 bits if those hold them exactly. Touching new memory is much of a parse's time."""
-    if values.dtype == _INT64 and max(highest, -lowest) <= INT32_MAX:
-        return values.astype(np.int32)
+    """Return the values in the fewest bits that hold them exactly. Touching new memory is much of a parse's time."""
+    if values.dtype == _INT64:
+        return values.astype(np.min_scalar_type(min(lowest, -highest - 1)), copy=False)
     if values.dtype == _FLOAT64:
         with np.errstate(over="ignore"):
             single = values.astype(np.float32)

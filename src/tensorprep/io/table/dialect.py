@@ -23,6 +23,9 @@ BOOLEAN = "(?i:true|false)"
 NO_VALUE = r"(?i:n/?a|#n/a|null|none|<na>)|\\N|"
 """What marks a missing value among numbers. Among text, only an empty cell does."""
 
+GAP = "\\N"
+"""What stands for the user's own spellings of a missing value, while the layout and the types are found."""
+
 _DELIMITERS = ("\t", "::", ";", ",", "|", SPACES)
 """In order of precedence, for a tie: cells between tabs may hold semicolons, and those between semicolons, commas."""
 _DELIMITER_PATTERNS = {SPACES: r"[ \t]++(?!$)", WHOLE_LINE: "(?!)", ANY_DELIMITER: f"[{ANY_DELIMITER}]"}
@@ -97,6 +100,8 @@ class Dialect(NamedTuple):
     escape: str = ""
     quoted: bool | None = None
     """False if a quote is text like any other."""
+    gaps: frozenset[str] = frozenset()
+    """The user's own spellings of a missing value."""
     width: int = 1
     holds_values: tuple[bool, ...] = ()
     """For each column, whether it mostly holds numbers, booleans or times."""
@@ -127,16 +132,17 @@ class Dialect(NamedTuple):
         shorter = _TRAILING_COMMENT.sub("", text)
         return shorter if len(self.grammar.cell.findall(shorter)) >= self.width else text
 
-    def split(self, text: str, *, keep_quoted_spaces: bool = False) -> list[str]:
-        """Return the cells of one record, without their quotes and the spaces around them."""
+    def split(self, text: str, *, as_typed: bool = False) -> list[str]:
+        """Return the cells of one record, without quotes. `as_typed` keeps quoted spaces and the spelling of `gaps`."""
         text = self.strip_comment(text)
         found = self.grammar.cell.findall(text if self.is_delimited else text.strip(" \t"))
         cells = [in_quotes.replace('""', '"') or plain for in_quotes, plain in found]
         if self.escape and self.escape in text:  # before anything else it is text, as in Spark
             special = re.escape(f'" {ANY_DELIMITER}{self.delimiter[0]}{self.escape}')
             cells = [re.sub(f"{re.escape(self.escape)}([{special}])", r"\1", cell) for cell in cells]
-        is_kept = [keep_quoted_spaces and bool(in_quotes) for in_quotes, _ in found]
-        return [cell if kept else cell.strip(" \t") for cell, kept in zip(cells, is_kept, strict=True)]
+        if as_typed:
+            return [cell if quoted else cell.strip(" \t") for cell, (quoted, _) in zip(cells, found, strict=True)]
+        return [GAP if cell in self.gaps else cell for cell in (cell.strip(" \t") for cell in cells)]
 
     def has_open_quote(self, text: str) -> bool:
         """Whether a cell begins with a quote that does not close around it."""
@@ -156,7 +162,7 @@ class Dialect(NamedTuple):
         if not self.find_mark(text):
             return False
         cells = self.split(text)
-        if self.holds_values[:1] == (True,):
+        if self.holds_values[:1] == (True,) and cells[0] != GAP:
             if not (self.has_header and re.match(r"[#%]+[^#%\s]", text)):
                 return True
             cells[0] = ""  # such as #2, in place of a number

@@ -82,7 +82,8 @@ def find_layout(lines: Sequence[Line], dialect: Dialect, options: TableOptions, 
     if options.header is None and below and _is_second_header(below[0], dialect):
         problem = f"{kept[start + 1]} has text above the numbers, and may be part of the header."
         return as_data._replace(doubt=f"{problem} Put # in front of it, or keep it with from-table's --header yes.")
-    names = [""] * _has_row_names(top, first, below, dialect, options) + first
+    names = [""] * _has_row_names(top, first, below, dialect, options)
+    names += dialect._replace(gaps=frozenset()).split(top.text)
     width = len(names) if any(names[dialect.width :]) else dialect.width  # the rows are then refused, as too short
     dialect = dialect._replace(has_header=True, width=width)
     return Layout(dialect, top.number + top.text.count("\n") + 1, below, (names + [""] * width)[:width], kept[:start])

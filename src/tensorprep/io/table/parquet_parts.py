@@ -5,8 +5,8 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
@@ -171,10 +171,16 @@ def refuse_old_pyarrow(error: Exception) -> None:
         ) from None
 
 
-def open_parts(table: InputFile | InputFolder) -> list[ParquetPart]:
-    """Return the parts that have rows, in the natural order of their names. If none has, return the first."""
-    if isinstance(table, InputFile):
-        return [ParquetPart(table)]
+def open_parts(tables: Sequence[InputFile | InputFolder]) -> list[ParquetPart]:
+    """Return the parts that have rows, a folder's in the natural order of their names. If none has, the first."""
+    parts = []
+    for table in tables:
+        with error_context(table.name) if len(tables) > 1 else nullcontext():
+            parts += [ParquetPart(table)] if isinstance(table, InputFile) else _open_folder(table)
+    return [part for part in parts if part.footer.rows] or parts[:1]
+
+
+def _open_folder(table: InputFolder) -> list[ParquetPart]:
     parts = {}
     for member in list_parts(table):
         file = table.open_member(member)
@@ -188,7 +194,7 @@ def open_parts(table: InputFile | InputFolder) -> list[ParquetPart]:
     if not parts:
         raise FileError("all of its parts are empty files.")
     _add_partitions(parts)
-    return [part for part in parts.values() if part.footer.rows] or list(parts.values())[:1]
+    return list(parts.values())
 
 
 def _add_partitions(parts: dict[str, ParquetPart]) -> None:

@@ -20,23 +20,26 @@ from tensorprep.io.table.parquet_types import decode_schema, encode_field, is_ca
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT, DType, is_datetime
 from tensorprep.model.errors import FileError, UsageError
-from tensorprep.model.table import ROWS, TableOptions, find_column
+from tensorprep.model.table import ROWS, TableOptions, find_columns, find_types
 from tensorprep.model.variable import Opaque, Variable
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.model.zones import NO_ZONE, common_zone
 
 
-def read_parquet(table: InputFile | InputFolder, options: TableOptions | None = None) -> Bundle:
+def read_parquet(table: InputFile | InputFolder) -> Bundle:
+    return read_parquet_columns([table], TableOptions())
+
+
+def read_parquet_columns(tables: Sequence[InputFile | InputFolder], options: TableOptions) -> Bundle:
     """Return a variable for each column that the options ask for. One that is not an array has opaque data."""
-    options = options or TableOptions()
     _refuse_text_options(options)
-    reader = _TableReader(table.name, open_parts(table), options.missing)
+    reader = _TableReader(tables[0].name, open_parts(tables), options.missing)
     if options.columns is None:
         _require_related(reader.parts)
     stored_keys = _name_columns(reader.keys, options.names, implied=len(reader.parts[0].ranges))
     keys = list(stored_keys)
-    types = {key: dtype for name, dtype in options.types for key in _find_keys(name, keys)}
-    chosen = [key for name in options.columns or () for key in _find_keys(name, keys)]
+    types = {keys[position]: dtype for position, dtype in find_types(options.types, keys, _find_columns).items()}
+    chosen = [keys[position] for name in options.columns or () for position in _find_columns(name, keys)]
     variables = {}
     for key in chosen or keys:
         try:
@@ -51,7 +54,7 @@ def read_parquet(table: InputFile | InputFolder, options: TableOptions | None = 
 
 def read_parquet_key(file: InputFile, key: str) -> Bundle | None:
     """Return only a column and the index, since opening the others may take a pass over them."""
-    reader = _TableReader(file.name, open_parts(file), None)
+    reader = _TableReader(file.name, open_parts([file]), None)
     if key not in reader.keys or any(other.startswith(f"{key}/") for other in reader.keys):
         return None
     wanted = dict.fromkeys([key, *reader.index_keys])
@@ -137,8 +140,9 @@ def _refuse_text_options(options: TableOptions) -> None:
     for name in ("header", "delimiter", "encoding", "row-names", "decimal", "escape"):
         if getattr(options, name.replace("-", "_")) is not None:
             raise UsageError(f"--{name} is for text tables, and this is Parquet.", hint="Leave it out.")
-    if options.date_formats:
-        raise UsageError("--date-format is for text tables, and this is Parquet.", hint="Leave it out.")
+    for name, given in (("date-format", options.date_formats), ("na", options.na)):
+        if given:
+            raise UsageError(f"--{name} is for text tables, and this is Parquet.", hint="Leave it out.")
 
 
 def _find_zone(cells: ParquetCells) -> str | None:
@@ -188,7 +192,7 @@ def _name_columns(keys: Sequence[str], names: Sequence[str] | None, implied: int
     return dict(zip(names, keys, strict=True))
 
 
-def _find_keys(name: str, keys: Sequence[str]) -> list[str]:
-    """Return the column with this name or number, or the fields of the struct with this name."""
-    fields = [key for key in keys if key.startswith(f"{name}/")]
-    return fields if fields and name not in keys else [keys[find_column(name, keys)]]
+def _find_columns(name: str, keys: Sequence[str]) -> list[int]:
+    """As `find_columns`, or the positions of the fields of the struct with this name."""
+    fields = [position for position, key in enumerate(keys) if key.startswith(f"{name}/")]
+    return fields if fields and name not in keys else find_columns(name, keys)

@@ -20,11 +20,11 @@ from tensorprep.backend import native
 from tensorprep.engine.runtime.context import budget
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.arrow import Cells
+from tensorprep.io.table.cells import PlainCells
 from tensorprep.io.table.dialect import SPACES, WHOLE_LINE, Dialect, Line
 from tensorprep.io.table.splitting import has_quoted_spaces, split_records, trim_outside_quotes
-from tensorprep.io.text.stream import LONGEST_LINE, Lines, bad_line, count_lines, read_lines
-from tensorprep.model.dtypes import DType
-from tensorprep.model.tensors import Array
+from tensorprep.io.text.stream import LONGEST_LINE, Lines, bad_line, count_lines, is_utf8, read_lines
+from tensorprep.model.dtypes import TEXT, DType
 from tensorprep.model.text import ERRORS
 from tensorprep.model.wording import format_count
 
@@ -32,7 +32,7 @@ _CHUNK_BYTES = 4 << 20
 _MIN_CHUNK_BYTES = 1 << 17
 _MIN_CHUNK_LINES = 512
 _LONGEST_CHUNK_BYTES = 16 << 20
-_SAMPLE_RECORDS = 100
+SAMPLE_RECORDS = 100
 _MIN_SAMPLE_RECORDS, _SAMPLE_BYTES = 5, 1 << 19
 """A sample of very long records ends early."""
 _NOT_BLANK = re.compile(r"\S")
@@ -88,7 +88,7 @@ def read_sample(chunks: Iterator[Lines], dialect: Dialect) -> list[Line]:
             number += record[0].count("\n")
             rows += record[0][0] not in "#%\n"
             size += len(record[0])
-            if rows == _SAMPLE_RECORDS or (rows >= _MIN_SAMPLE_RECORDS and size > _SAMPLE_BYTES):
+            if rows == SAMPLE_RECORDS or (rows >= _MIN_SAMPLE_RECORDS and size > _SAMPLE_BYTES):
                 return sample
     return sample
 
@@ -154,12 +154,15 @@ class RecordParser:
             chunk, _ = self._tidy(chunk)
         return self._split(chunk, positions)
 
-    def try_parse_numbers(self, chunk: RecordChunk, dtypes: Mapping[int, DType | None]) -> list[Array] | None:
-        """Return these columns if they hold only plainly spelt numbers, which then need not become strings first."""
-        if chunk.is_tidy or self._dialect.escape:
+    def try_parse_plain(self, chunk: RecordChunk, dtypes: Mapping[int, DType]) -> list[PlainCells] | None:
+        """Return these columns if the lines are plain, so that one pass gives their values."""
+        dialect, data = self._dialect, chunk.data
+        if chunk.is_tidy or (dialect.quoted is not False and b'"' in data) or self._may_need_tidying(data):
             return None
-        data, separator = self._to_separators(chunk.data), self._separator.encode()
-        return native.parse_plain_rows(data, chunk.lines, separator, self._dialect.width, dtypes)
+        if TEXT in dtypes.values() and not is_utf8(data):
+            return None
+        data, separator = self._to_separators(data), self._separator.encode()
+        return native.parse_plain_rows(data, chunk.lines, separator, dialect.width, dtypes, dialect.gaps)
 
     def line_of_row(self, chunk: RecordChunk, row: int) -> int:
         """Return the number of the line on which a row of a parsed chunk starts."""
@@ -271,7 +274,7 @@ class RecordParser:
             raise bad_line(*line, f"has a quote that does not close around one cell. from-table takes {remedy}.")
         if "\n" in text and dialect.delimiter not in ",;" and dialect.quoted is None:
             self._require_no_rows_in_quotes(line)
-        cells = dialect.split(text, keep_quoted_spaces=True)
+        cells = dialect.split(text, as_typed=True)
         if cells == [""] * dialect.width and (
             dialect.width > 1 or text == '""' or (dialect.has_blank_gaps and not text)
         ):

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import numpy as np
 
 from tensorprep.engine.runtime.context import detail
-from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.engine.tables import to_matrix
 from tensorprep.io.registry import extensions
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.column import TextColumn
 from tensorprep.io.table.reporting import Refused, Remark, report, with_notes
+from tensorprep.io.table.text_columns import parse_columns
+from tensorprep.io.table.text_files import check_columns, find_widest, open_tables
 from tensorprep.io.table.text_table import TextTable
 from tensorprep.io.table.text_views import refusing_views, table_views
 from tensorprep.io.text.stream import compression, text_head
@@ -23,7 +24,7 @@ from tensorprep.model.dtypes import EXACT_IN_FLOAT, is_float, is_signed, is_temp
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.table import ROWS, WEIGHTED_EDGES, TableOptions, find_column
+from tensorprep.model.table import ROWS, WEIGHTED_EDGES, TableOptions, find_columns, find_types
 from tensorprep.model.variable import Opaque, Variable
 
 # Neither takes in the tokens with which vocabularies begin, such as [PAD] and <s>.
@@ -31,20 +32,25 @@ _JSON = r'\{\s*["}]|\[\s*(?:[\[{"\]]|-?[0-9.]+\s*[,\]])'
 _MARKUP = r"(?i:<[?!]|<html|<svg|<(\w+)[^>]*>.*</\1>)"
 
 
-def read_columns(file: InputFile, options: TableOptions) -> Bundle:
-    """Return an array for each column that the options ask for."""
-    table = TextTable(file, options, bare=False)
-    types = {find_column(name, table.keys): np.dtype("M8") for name, _ in options.date_formats if name is not None}
-    types |= {find_column(name, table.keys): dtype for name, dtype in options.types}
-    positions = [find_column(name, table.keys) for name in options.columns or ()] or range(table.width)
-    columns = table.read_columns({position: types.get(position) for position in positions})
+def read_columns(files: Sequence[InputFile], options: TableOptions) -> Bundle:
+    """Return an array for each column that the options ask for, with the rows of each file in turn."""
+    tables = open_tables(files, options)
+    table = find_widest(tables)
+    dates = [(name, np.dtype("M8")) for name, _ in options.date_formats if name is not None]
+    types = find_types([*dates, *options.types], table.keys)
+    positions = [each for name in options.columns or () for each in find_columns(name, table.keys)]
+    wanted = {position: types.get(position) for position in positions or range(table.width)}
+    check_columns(table, tables, wanted)
+    columns = parse_columns(table, wanted, files=tables)
     for column in columns.values():
         if column.error:
             raise FileError(f"in the column '{column.key}', {column.error}.")
     _require_dates(options, columns)
     if options.columns is None:
-        columns = _without_filler(table, columns)
-    report(file, [*table.notes, *(each for column in columns.values() for each in column.notes)])
+        columns = _without_filler(table, columns, len(tables))
+    for each in tables:
+        report(each.file, each.notes)
+    report(tables[0].file, [each for column in columns.values() for each in column.notes])
     variables = {
         column.key: table.describe(
             position,
@@ -52,7 +58,7 @@ def read_columns(file: InputFile, options: TableOptions) -> Bundle:
         )
         for position, column in columns.items()
     }
-    return Bundle(variables, encoding=_encoding(file))
+    return Bundle(variables, encoding=_encoding(files[0]))
 
 
 def _require_dates(options: TableOptions, columns: Mapping[int, TextColumn]) -> None:
@@ -66,14 +72,14 @@ def read_bare_file(file: InputFile) -> Bundle:
     """Return the columns, as the matrix `x` if they make one. A file that is no table still has its other readings."""
     table = TextTable(file, TableOptions(), bare=True)
     try:
-        columns = table.read_columns(dict.fromkeys(range(table.width)))
+        columns = parse_columns(table, dict.fromkeys(range(table.width)))
     except FileError as error:
         no_table = Bundle({UNNAMED: Opaque(error.detail.removesuffix("."), damaged=True)}, encoding=_encoding(file))
         views = refusing_views(table, error)
         if table.has_edge_attributes:
             views = {
                 **views,
-                WEIGHTED_EDGES: cache(lambda: read_columns(file, TableOptions(columns=tuple(table.keys)))),
+                WEIGHTED_EDGES: cache(lambda: read_columns([file], TableOptions(columns=tuple(table.keys)))),
             }
         return no_table.replace(views=views)
     data = _without_filler(table, columns)
@@ -81,24 +87,27 @@ def read_bare_file(file: InputFile) -> Bundle:
     return bundle.replace(views=table_views(table, columns, data))
 
 
-def _without_filler(table: TextTable, columns: Mapping[int, TextColumn]) -> dict[int, TextColumn]:
+def _without_filler(table: TextTable, columns: Mapping[int, TextColumn], files: int = 1) -> dict[int, TextColumn]:
     """Return the columns without those that say nothing: row numbers, and the empty ones beside a spreadsheet."""
     kept = {position: column for position, column in columns.items() if not table.is_padding(position, column)}
-    if table.names_rows(0) and _counts_rows(kept[0].values):
+    if table.names_rows(0) and _counts_rows(kept[0].values, files):
         detail(f"{table.file.name}: the first column has no name and only counts the rows, so it is left out.")
         del kept[0]
     return kept
 
 
-def _counts_rows(column: Source) -> bool:
-    """Return whether it is 0, 1, 2 or 1, 2, 3, and so on to its end."""
+def _counts_rows(column: Source, files: int) -> bool:
+    """Return whether it is 0, 1, 2 or 1, 2, 3, and so on to its end. It may start again with each file."""
     if not is_signed(column.spec.dtype):
         return False
-    bases: set[int] = set()
-    for start, block in with_offsets(column.blocks()):
-        differences = block.data - np.arange(start, start + len(block.data))
-        bases |= {int(differences.min()), int(differences.max())}
-    return bases <= {0} or bases == {1}
+    last, starts = -2, 0
+    for block in column.blocks():
+        values = np.append(last, block.data)
+        firsts = block.data[np.diff(values) != 1]
+        last, starts = int(values[-1]), starts + len(firsts)
+        if starts > files or not set(firsts.tolist()) <= {0, 1}:
+            return False
+    return True
 
 
 def _derive_matrix(table: TextTable, columns: Mapping[int, TextColumn]) -> Bundle:

@@ -14,6 +14,7 @@ from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.column import TextColumn
 from tensorprep.io.table.dialect import SPACES, WHOLE_LINE
 from tensorprep.io.table.header import is_usual_name
+from tensorprep.io.table.text_columns import parse_columns
 from tensorprep.io.table.text_table import Rewrite, TextTable
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import TEXT, DType, is_numeric, value_dtype
@@ -98,7 +99,7 @@ def _retyped(table: TextTable, columns: _Columns, dtypes: Mapping[int, DType]) -
     """Return the columns with some in these dtypes. Those that have another are parsed again."""
     others = {position: dtype for position, dtype in dtypes.items() if columns[position].values.spec.dtype != dtype}
     as_asked = {position: columns[position]._replace(notes=[]) for position in dtypes}
-    parsed = table.read_columns(others, as_matrix=len(columns) > 1) if others else {}
+    parsed = parse_columns(table, others, as_matrix=len(columns) > 1) if others else {}
     return {**columns, **as_asked, **parsed}
 
 
@@ -119,17 +120,17 @@ def _read_as_typed(table: TextTable, columns: _Columns) -> Variable:
     has_spaces = dialect.delimiter == SPACES and not has_names and not is_numeric(value_dtype(first.dtype))
     if has_spaces or (header and dialect.width == 1):
         lines = TextTable(table.file, TableOptions(delimiter=WHOLE_LINE, header=False), bare=True)
-        return lines.read_columns({0: TEXT})[0].to_variable(table.file, lines.notes)
+        return parse_columns(lines, {0: TEXT})[0].to_variable(table.file, lines.notes)
     if header and first.shape == (0,):  # names on one line
         table = TextTable(table.file, TableOptions(header=False), bare=True)
-        return _read_as_typed(table, table.read_columns(dict.fromkeys(range(table.width))))
+        return _read_as_typed(table, parse_columns(table, dict.fromkeys(range(table.width))))
     cells = _read_matrix(table, columns, dict.fromkeys(columns, TEXT))
     return Variable(reshape(cells.source, (len(columns),))) if first.shape == (1,) else cells
 
 
 def _read_below_header(file: InputFile, position: int) -> Variable:
     table = TextTable(file, TableOptions(header=True), bare=False)
-    return table.read_columns({position: None})[position].to_variable(file, table.notes)
+    return parse_columns(table, {position: None})[position].to_variable(file, table.notes)
 
 
 def _with_adjacency_list(file: InputFile, views: Views) -> Views:
@@ -147,7 +148,7 @@ def _with_adjacency_list(file: InputFile, views: Views) -> Views:
 
 def _read_rewritten(file: InputFile, rewrite: Rewrite) -> list[Variable]:
     table = TextTable(file, TableOptions(header=False, delimiter="\t"), bare=True, rewrite=rewrite)
-    columns = table.read_columns(dict.fromkeys(range(table.width)))
+    columns = parse_columns(table, dict.fromkeys(range(table.width)))
     return [column.to_variable(file, table.notes) for column in columns.values()]
 
 

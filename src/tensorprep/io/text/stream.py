@@ -48,7 +48,13 @@ class Lines(NamedTuple):
 def compression(file: InputFile) -> str | None:
     if file.head.startswith(b"\x1f\x8b"):
         return "gzip"
+    if re.match(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18.{4,12}\x28\xb5\x2f\xfd", file.head, re.DOTALL):
+        return "Zstandard"  # pzstd begins with a frame that is skipped
     return "bzip2" if re.match(rb"BZh[1-9](1AY&SY|\x17rE8P)", file.head) else None
+
+
+def uncompressed_name(name: str) -> str:
+    return re.sub(r"\.(gz|bz2|zst)$", "", name)
 
 
 def text_head(file: InputFile) -> str | None:
@@ -98,6 +104,13 @@ def _split_off_last_line(data: bytearray) -> tuple[bytearray, bytearray]:
 
 def count_lines(data: bytes | bytearray) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+
+
+def is_utf8(data: bytes | bytearray) -> bool:
+    try:
+        return data.isascii() or bool(data.decode())
+    except UnicodeDecodeError:
+        return False
 
 
 def bad_line(number: int, line: str, problem: str) -> FileError:
@@ -160,6 +173,10 @@ def _open_bytes(file: InputFile) -> Iterator[Any]:
         import bz2
 
         stream = bz2.open(stream)  # noqa: SIM115
+    elif kind == "Zstandard":
+        import pyarrow
+
+        stream = io.BufferedReader(pyarrow.input_stream(stream, compression="zstd"))
     try:
         yield stream
     except damage as error:

@@ -17,7 +17,7 @@ from tensorprep.engine.sources.basic import Mapped
 from tensorprep.engine.sources.cache import Spooled
 from tensorprep.engine.sources.text import Utf8Column, store_utf8
 from tensorprep.io.storage.input_file import InputFile
-from tensorprep.io.text.stream import Lines, compression, parse_chunks, read_lines, text_head
+from tensorprep.io.text.stream import Lines, compression, parse_chunks, read_lines, text_head, uncompressed_name
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, index_dtype
 from tensorprep.model.errors import FileError
@@ -43,7 +43,7 @@ _FLOAT = np.dtype(np.float64)
 
 def is_svmlight(file: InputFile) -> bool:
     """Look for a pair on the first line that has more than labels. A table of times such as `1 12:30` is ambiguous."""
-    name, head = file.name.lower().removesuffix(".gz").removesuffix(".bz2"), text_head(file)
+    name, head = uncompressed_name(file.name.lower()), text_head(file)
     if head is None or name.endswith((".svm", ".svmlight", ".libsvm")):
         return head is not None
     if ":" not in head or name.endswith((".csv", ".tsv")):

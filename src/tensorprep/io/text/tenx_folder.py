@@ -29,7 +29,7 @@ from tensorprep.model.tensors import Block
 from tensorprep.model.variable import Dims, Opaque
 from tensorprep.model.wording import format_list, format_shape
 
-_MEMBER = re.compile(r"(.*?)(?:(matrix)\.mtx|(barcodes|features|genes)\.tsv)(?:\.gz|\.bz2)?")
+_MEMBER = re.compile(r"(.*?)(?:(matrix)\.mtx|(barcodes|features|genes)\.tsv)(?:\.gz|\.bz2|\.zst)?")
 _FEATURE_COLUMNS = ("id", "name", "feature_type", "chromosome", "start", "end")
 _Sample = Mapping[str, list[str]]
 """The files that are called matrix, barcodes and features."""
@@ -103,7 +103,7 @@ def _choose_file(sample: _Sample, role: str) -> str:
             f"there is no {role}.tsv or {role}.tsv.gz for {sample['matrix'][0]}.",
             hint="Give all three files the same prefix, or name the .mtx file to read it alone.",
         )
-    if len({re.sub(r"\.(gz|bz2)$", "", name) for name in names}) > 1:
+    if len({re.sub(r"\.(gz|bz2|zst)$", "", name) for name in names}) > 1:
         raise FileError(f"the {role} could be {format_list(names)}.", hint="Move all but one away.")
     return min(names)  # the unpacked copy, if there is one
 

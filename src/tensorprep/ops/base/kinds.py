@@ -34,6 +34,11 @@ class Kind(NamedTuple):
     convert: Callable[[Any], Any] | None = None
     """Checks a value of that type, and returns what `parse` would. A kind of word needs none."""
 
+    @property
+    def takes_mapping(self) -> bool:
+        """Whether YAML may give a mapping, for `NAME=VALUE`."""
+        return self is NAMED_ARRAY or self.annotation.startswith("Mapping")
+
     def read(self, value: Any) -> Any:
         """Return the parameter's value, given as text or as a Python value."""
         if isinstance(value, np.ndarray):
@@ -216,7 +221,7 @@ FILE = Kind("ADDRESS", Operand, "Value")
 """Reaches the op as a `Bundle`."""
 
 TABLE = Kind("FILE", Operand, "PathLike[str]")
-"""Reaches the op as a function from `TableOptions` to the table's columns."""
+"""Reaches the op as a function from `TableOptions` to the columns of the table that all the files make."""
 REFERENCE = Kind("PART|ADDRESS|each|all", Operand, "Value")
 """As `FILE`, but may also be `:KEY`. The name of a part, `each` and `all` stay words."""
 OPERAND_KINDS = (ARRAY, *NAME_KINDS, FILE, TABLE, REFERENCE)

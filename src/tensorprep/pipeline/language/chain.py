@@ -11,8 +11,9 @@ import numpy as np
 from tensorprep.backend.devices import parse_device
 from tensorprep.io.registry import COMPRESSION_LEVELS, WriteOptions, output_format
 from tensorprep.model.errors import UsageError, error_context, suggest
+from tensorprep.model.scalars import parse_size
 from tensorprep.ops import registry
-from tensorprep.ops.base.kinds import NAME, NAMED_ARRAY, STRING, Kind, choice
+from tensorprep.ops.base.kinds import NAME, STRING, Kind, choice
 from tensorprep.ops.base.op import Op
 from tensorprep.pipeline.language.nodes import Node
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step, with_saved_fit
@@ -22,6 +23,7 @@ OUTPUT_KEYS: Mapping[str, Kind] = {
     "format": Kind("NAME", lambda name: output_format("", name).name),
     "compress": choice(*COMPRESSION_LEVELS),
     "index-dtype": choice("int32", "int64"),
+    "shard-size": Kind("SIZE", parse_size),
 }
 MAX_OPS = 500
 """Each op adds to the depth of the stack, which is finite."""
@@ -53,7 +55,7 @@ def parse_pipeline(body: Node, folder: str) -> Pipeline:
 def _load_first_operand(step: Apply) -> list[Step]:
     """Return the steps for an op that has no input before it. If it lists inputs, the first of them is loaded."""
     name = step.op.more_inputs
-    if name is None or not step.params.get(name):
+    if name is None or not step.op.takes_input or not step.params.get(name):
         return [step]
     first, *others = step.params[name]
     return [Load(first.text, None, step.label), step._replace(params={**step.params, name: tuple(others)})]
@@ -114,7 +116,7 @@ def _parse_params(op: type[Op], given: Node, subject: str) -> dict[str, Any]:
     values = {}
     for name, node in options.items():
         parse: Callable[[Any], Any] = declared[name].parse
-        if declared[name].kind is NAMED_ARRAY and isinstance(node.value, dict):
+        if declared[name].kind.takes_mapping and isinstance(node.value, dict):
             parse = declared[name].parse_mapping
             texts: Any = {key: item.texts(f"{subject}: {name}") for key, item in node.value.items()}
         else:
@@ -157,5 +159,5 @@ def _parse_saves(given: Node, subject: str) -> Iterator[Save]:
         if "path" not in values:
             item.fail(subject, "'path' is missing.")
         index_dtype = np.dtype(values["index-dtype"]) if "index-dtype" in values else None
-        options = WriteOptions(values.get("format"), values.get("compress"), index_dtype)
+        options = WriteOptions(values.get("format"), values.get("compress"), index_dtype, values.get("shard-size"))
         yield Save(values["path"], options, item.label(subject))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tensorprep.io.registry import writable_formats
-from tensorprep.ops.base.kinds import FLAG, NAMED_ARRAY, OPERAND_KINDS, Kind
+from tensorprep.ops.base.kinds import FLAG, OPERAND_KINDS, Kind
 from tensorprep.ops.base.op import REQUIRED, Op, Param
 from tensorprep.ops.registry import find_op, op_names
 from tensorprep.pipeline.language.chain import OUTPUT_KEYS
@@ -90,8 +90,8 @@ def _value_schema(kind: Kind) -> Schema:
     """Return a value's schema. Text is always allowed: an editor may read `1e4` or `10:20` otherwise than the op."""
     if kind.choices:
         return {"anyOf": [{"enum": list(kind.choices)}, _VARIABLE]}
-    if kind is NAMED_ARRAY:
-        return {"type": ["string", "object"]}
+    if kind.takes_mapping:
+        return {"type": ["string", "array", "object"]}
     if kind is FLAG:
         return {"anyOf": [{"type": "boolean"}, {"enum": [0, 1, "true", "false", "yes", "no", "on", "off"]}, _VARIABLE]}
     takes_list = kind in OPERAND_KINDS or kind.annotation.startswith(("Sequence", "Index"))
