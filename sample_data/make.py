@@ -5,6 +5,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import scipy.io
 import scipy.sparse
 
 NODES, FEATURES = 30, 8
@@ -197,9 +198,28 @@ def readings(folder, rng):
     )
 
 
+def monthly(folder, rng):
+    """Two years of temperatures on a small grid, in a netCDF file for each month."""
+    (folder / "monthly").mkdir(exist_ok=True)
+    for month in np.arange("2022-01", "2024-01", dtype="datetime64[M]"):
+        season = 8 * np.cos(month.astype(int) * np.pi / 6)
+        variables = {
+            "time": (("time",), np.array([0.0, 10, 20]), f"days since {month}-01"),
+            "lat": (("lat",), np.array([45.0, 50]), "degrees_north"),
+            "lon": (("lon",), np.array([0.0, 5, 10]), "degrees_east"),
+            "tas": (("time", "lat", "lon"), rng.normal(284 - season, 2, (3, 2, 3)).astype(np.float32), "K"),
+        }
+        with scipy.io.netcdf_file(folder / "monthly" / f"{month}.nc", "w") as file:
+            for name, (dims, values, units) in variables.items():
+                if dims == (name,):
+                    file.createDimension(name, len(values))
+                variable = file.createVariable(name, values.dtype, dims)
+                variable[:], variable.units = values, units
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
     makers = [ratings, graph, updates, images, events, cells, ratings_table]
-    makers += [node_splits, documents, photos, sensors, raw_counts, patients, clicks, users, readings]
+    makers += [node_splits, documents, photos, sensors, raw_counts, patients, clicks, users, readings, monthly]
     for seed, make in enumerate(makers):
         make(target, np.random.default_rng(seed))

@@ -9,6 +9,8 @@ import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
+import tensorprep as tp
+
 TIGHT = "--memory 64K --threads 1"
 
 
@@ -65,6 +67,12 @@ def test_methods_pass_over_gaps_as_in_pandas(cli, method, budget):
     cli(f"resample in.parquet {method} --on time --every 90min {ddof} {budget} -o out.parquet")
     found, expected = pd.read_parquet("out.parquet"), getattr(table.resample("90min", on="time"), method)()
     assert_frame_equal(found.astype({"n": float}), expected.astype({"n": float}).reset_index(), check_dtype=False)
+
+
+def test_python_takes_a_frame_and_a_timedelta():
+    table, every = readings(2)[["time", "v"]], pd.Timedelta("90min")
+    found = tp.resample(table, "quantile", q=0.3, on="time", every=every)
+    assert_allclose(found["v"], table.resample(every, on="time").v.quantile(0.3))
 
 
 def test_a_day_begins_when_the_clocks_skip_midnight(cli):

@@ -39,7 +39,7 @@ from tensorprep.ops.base.kinds import KEY, NUMBER, STRING, choice, integer
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.reduce import Reduce
 from tensorprep.ops.shared.alignment import align
-from tensorprep.ops.shared.intervals import Intervals, make_intervals, parse_every
+from tensorprep.ops.shared.intervals import EVERY, Intervals, make_intervals, parse_every
 from tensorprep.ops.shared.operands import require_sortable
 from tensorprep.ops.shared.row_groups import RowGroups, group_rows, number_within_runs
 
@@ -88,7 +88,7 @@ class Resample(BundleOp):
         choice(*Reduce.params()["method"].kind.choices, *_PICKS), "What to compute.", main=True, positional=True
     )
     on: str = param(_KEY, "The array of times, or of numbers.")
-    every: str = param(STRING, "The interval: 15min, 1h, 1d, 1w, 1month, 1MS, 1year, or a number.")
+    every: str = param(EVERY, "The interval: 15min, 1h, 1d, 1w, 1month, 1MS, 1year, or a number.")
     per: tuple[str, ...] = param(_KEY, "The array of groups. Further ones divide the groups.", (), repeated=True)
     key: tuple[str, ...] = param(
         _KEY, "An array to resample; the others on that axis are left out. [default: all]", (), repeated=True

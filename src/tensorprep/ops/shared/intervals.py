@@ -23,6 +23,7 @@ from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.tensors import Array
 from tensorprep.model.times import convert_times, has_fixed_unit, parse_duration
 from tensorprep.model.zones import find_zone, require_zone, to_local
+from tensorprep.ops.base.kinds import Kind
 
 _DAY = np.dtype("M8[D]")
 _NAME_ZONE = "Say whose days count, as in --zone Europe/Paris or --zone UTC."
@@ -76,6 +77,17 @@ class Intervals(ABC):
 
     def labels(self, numbers: Array, origins: Array) -> Array:
         return self.starts(numbers, origins)
+
+
+def _spell_every(value: object) -> str:
+    if not isinstance(value, timedelta):
+        return str(value)
+    if value % timedelta(days=1):
+        return f"{value // timedelta(microseconds=1)}us"
+    return f"{value.days}d"  # as in pandas, these are days of the calendar
+
+
+EVERY = Kind("INTERVAL", str, "float | timedelta", convert=_spell_every)
 
 
 def make_intervals(every: str, dtype: DType, zone: str | None) -> Intervals:

@@ -140,20 +140,41 @@ def _find_definitions(bundle: Bundle) -> Mapping[str, NetcdfVariable]:
 
 def _with_dimensions(bundle: Bundle) -> Bundle:
     has_scales = is_whole(bundle, NETCDF) and find_record(bundle, NetcdfFile) is not None
-    return _restore_coordinates(bundle) if has_scales else _define_dimensions(bundle)
+    return _add_dimensions(_restore_coordinates(bundle)) if has_scales else _define_dimensions(bundle)
 
 
 def _define_dimensions(bundle: Bundle) -> Bundle:
     """Return a bundle that was no netCDF-4 file with a dimension for each of its axes."""
     bundle = show_coordinates(bundle)
     bundle = bundle.with_attrs({path: _adapt_attributes(attrs) for path, attrs in bundle.attrs.items()})
-    scales, numbers = {}, {label: number for number, label in enumerate(bundle.sizes)}
-    for label, length in bundle.sizes.items():
+    scales = _make_scales(bundle, {label: number for number, label in enumerate(bundle.sizes)})
+    root = {**bundle.groups.get("", {}), _PROPERTIES: np.bytes_("version=2")}
+    encoding = Hdf5Encoding.of(bundle).replace(track_order=True, record=None)
+    return bundle.with_variables(scales).with_attrs({"": root}).replace(encoding=encoding)
+
+
+def _add_dimensions(bundle: Bundle) -> Bundle:
+    """Return a netCDF-4 file with a dimension for each axis that a step has made with its coordinate, as of groups."""
+    scales = _find_scales(bundle)
+    new = [label for label, key in bundle.indexes.items() if label not in scales and key in bundle.arrays]
+    if not new:
+        return bundle
+    taken = [read_attribute(attrs, _DIMENSION_ID) for attrs in bundle.attrs.values() if _DIMENSION_ID in attrs]
+    first = 1 + max((int(np.max(number)) for number in taken), default=-1)
+    keys = [bundle.indexes[label] for label in new]
+    bundle = bundle.with_attrs({key: _adapt_attributes(bundle[key].attrs) for key in keys})
+    return bundle.with_variables(_make_scales(bundle, {label: number for number, label in enumerate(new, first)}))
+
+
+def _make_scales(bundle: Bundle, numbers: Mapping[str, int]) -> dict[str, Variable]:
+    """Return the variable that stands for each of these axes, which get these numbers."""
+    scales = {}
+    for label in numbers:
         key = bundle.indexes.get(label, label)
         if posixpath.dirname(key) != posixpath.dirname(label):
             key = label
         if key not in bundle.arrays:
-            scale = _make_bare_dimension(length or 0, {}).replace(dims=(label,))
+            scale = _make_bare_dimension(bundle.sizes[label] or 0, {}).replace(dims=(label,))
         elif bundle.variables[key].dims[:1] == (label,):
             scale = bundle.variables[key]
         else:
@@ -166,9 +187,7 @@ def _define_dimensions(bundle: Bundle) -> Bundle:
         if len(scale.dims) > 1:  # such as names, stored as characters
             attrs[_DIMENSION_IDS] = np.array([numbers[each] for each in scale.dims if each], np.int32)
         scales[key] = scale.replace(attrs={**attrs, **scale.attrs})
-    root = {**bundle.groups.get("", {}), _PROPERTIES: np.bytes_("version=2")}
-    encoding = Hdf5Encoding.of(bundle).replace(track_order=True, record=None)
-    return bundle.with_variables(scales).with_attrs({"": root}).replace(encoding=encoding)
+    return scales
 
 
 def _adapt_attributes(attrs: Attributes) -> Attributes:
