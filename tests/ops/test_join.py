@@ -57,6 +57,13 @@ def test_errors_name_the_key(cli, ratings):
     assert "('u1', 'b') is more than once" in cli.refuses("join r.csv twice.csv --on user --on item -o o.npz")
 
 
+def test_a_csv_has_the_header_that_from_table_gives_it(cli):
+    np.savez("a.npz", k=["1", "x"])
+    Path("b.csv").write_text("k,a\nx,y\n1,z\n")
+    cli("join a.npz b.csv --on k -o o.npz")
+    assert np.load("o.npz")["a"].tolist() == ["z", "y"]
+
+
 def test_a_name_that_exists_has_two_ways_out(cli):
     np.savez("a.npz", id=[2, 1], v=[0, 0])
     np.savez("b.npz", id=[1, 2], v=[5, 6], w=[7, 8])

@@ -27,7 +27,7 @@ from tensorprep.model.errors import DataError, UsageError, error_context
 from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec, may_match
-from tensorprep.model.table import PANDAS_INDEX, ROWS
+from tensorprep.model.table import ALL_COLUMNS, PANDAS_INDEX, ROWS
 from tensorprep.model.tensors import Block, Dense
 from tensorprep.model.variable import Axis, Effect, Opaque, Variable, unnumbered
 from tensorprep.model.wording import format_list
@@ -85,14 +85,14 @@ class Join(BundleOp):
         return [key for key in self.named_keys() if key in bundle.arrays]
 
     def held_bytes(self, bundle: Bundle) -> int:
-        table = to_table(self.table)
+        table = self._read_table()
         specs = [table[key].spec for key in self._choose_columns(table) if key in table.arrays]
         held = sum(spec.nbytes or 0 for spec in specs if not is_str(spec.dtype))
         budget().require(held, "the table to join")
         return held
 
     def plan(self, bundle: Bundle) -> Bundle:
-        table, rows = to_table(self.table), self._align_rows(bundle)
+        table, rows = self._read_table(), self._align_rows(bundle)
         length = rows.length
         if self.unknown == "drop":
             _require_ids_can_follow(bundle, self.named_keys()[0])
@@ -100,7 +100,7 @@ class Join(BundleOp):
         return self._add_columns(bundle, table, Planned(Spec("dense", (length,), np.dtype(np.int64))))
 
     def run(self, bundle: Bundle) -> Bundle:
-        table, rows = to_table(self.table), self._align_rows(bundle)
+        table, rows = self._read_table(), self._align_rows(bundle)
         wanted = [_read_raw_ids(rows.bundle, key) for key in self.named_keys()]
         known = [_read_raw_ids(table, key) for key in self._find_their_keys(table)]
         matches: Source = Cached(match_rows(wanted, known, self._table_name))
@@ -112,6 +112,13 @@ class Join(BundleOp):
         else:
             bundle, matches = self._drop_unknown(rows, matches, unknown)
         return self._add_columns(bundle, table, matches)
+
+    def _read_table(self) -> Bundle:
+        with error_context(self._table_name):
+            table = self.table.views[ALL_COLUMNS]() if ALL_COLUMNS in self.table.views else self.table
+        if self.columns is None:
+            table.require_intact()
+        return to_table(table)
 
     @property
     def _table_name(self) -> str:
@@ -149,7 +156,7 @@ class Join(BundleOp):
         if self.columns is None:
             return [key for key in table.variables if key in aligned and key not in (*keys, PANDAS_INDEX)]
         with error_context(self._table_name):
-            chosen = table.matching(self.columns)
+            chosen = [key for key in table.members_matching(self.columns) if key in table.variables]
         if others := [key for key in chosen if key not in aligned]:
             raise UsageError(f"'{others[0]}' of {self._table_name} does not have a row for each '{keys[0]}'.")
         return chosen
@@ -267,7 +274,8 @@ def _take_rows(column: Variable, taker: RowTaker, *, has_gaps: bool) -> Variable
     if isinstance(column.data, Source) and has_gaps:
         return column.with_data(taker.take(column.data), Effect.CONVERTS)
     if isinstance(column.data, Opaque) and (has_gaps or not column.packed):
-        raise UsageError(f"it is {column.data.reason}, and cannot be joined.", hint=_PICK)
+        problem = "given missing values" if column.packed else "joined"
+        raise UsageError(f"it is {column.data.reason}, and cannot be {problem}.", hint=_PICK)
     return column.moved(taker.take, whole_rows=True)
 
 
@@ -275,6 +283,6 @@ def _require_new_names(bundle: Bundle, names: Sequence[str]) -> None:
     counts = Counter(names)
     if taken := [name for name in counts if counts[name] > 1 or name in bundle.variables or bundle.has(name)]:
         raise UsageError(
-            f"there is already {format_list(taken, 6)}.",
+            f"these names are taken: {format_list(taken, 6)}.",
             hint="Give the table's columns a --prefix, or choose among them with --columns.",
         )
