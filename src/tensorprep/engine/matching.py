@@ -14,7 +14,8 @@ import numpy as np
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.ids import IdTable, to_ids
 from tensorprep.backend.masks import first_true
-from tensorprep.engine.executors.factorize import factorize, look_up
+from tensorprep.backend.utf8 import MISSING_BYTES, Utf8
+from tensorprep.engine.executors.factorize import encode, factorize, look_up
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.sources.basic import Streamed, from_array, load_values
@@ -98,6 +99,8 @@ def _locate(known_codes: Array, wanted_codes: Array) -> tuple[Array, int | None]
 
 def number_names(sources: Sequence[Source]) -> list[Array]:
     """Return a code for each name in these vectors. Names that match share one, and a gap has `ABSENT`."""
+    if all(source.spec.dtype == TEXT and source.spec.rank == 1 for source in sources):
+        return _number_text(sources)
     arrays = [load_values(source, "the names") for source in sources]
     gaps = [missing_mask(values) for values in arrays]
     plain = [
@@ -116,6 +119,14 @@ def number_names(sources: Sequence[Source]) -> list[Array]:
         keys = (_to_keys(values, _choose_reading(dtypes)) for values in plain)
         codes = [np.array([code_of.setdefault(key, len(code_of)) for key in each], np.int64) for each in keys]
     return [np.where(mask, ABSENT, each).astype(np.int64) for mask, each in zip(gaps, codes, strict=True)]
+
+
+def _number_text(sources: Sequence[Source]) -> list[Array]:
+    """As `number_names`, without making a Python object of each name."""
+    table = IdTable(TEXT)
+    codes = [load_values(encode(source, table), "the names").astype(np.int64) for source in sources]
+    (gap,) = table.encode(Utf8.from_items([MISSING_BYTES]))
+    return [np.where(each == gap, ABSENT, each) for each in codes]
 
 
 def have_same_names(first: Source, second: Source) -> bool:
