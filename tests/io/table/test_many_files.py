@@ -14,6 +14,7 @@ import scipy.io
 import scipy.sparse
 
 import tensorprep
+from tensorprep.io.table import text_table
 
 
 def write(*texts):
@@ -56,6 +57,17 @@ def test_files_come_in_natural_order_or_as_listed(cli):
     assert read(cli, "day_1?.csv:n") == {"n": list(range(10, 20))}
     assert tensorprep.from_table([Path("day_3.csv"), "day_2?.csv"])["n"].tolist() == [3, *range(20, 30)]
     assert "no input matches" in refusal(cli, "night_*.csv")
+
+
+@pytest.mark.parametrize("header", ["n,name\n", ""])
+def test_a_file_takes_the_layout_of_the_one_before_only_if_it_begins_alike(cli, monkeypatch, header):
+    find_layout, calls = text_table.find_layout, []
+    monkeypatch.setattr(text_table, "find_layout", lambda *args, **more: calls.append(1) or find_layout(*args, **more))
+    write(header + "1,x\n" * 100, header + "2,y\n", header + ",z\n")
+    assert [values[-3:] for values in read(cli).values()] == [[1, 2, None], ["x", "y", "z"]]
+    assert len(calls) == 1
+    Path("day_3.csv").write_text("name,n\nw,4\n")
+    assert read(cli)["n"][-1] == 4 if header else "day_3.csv has a header" in refusal(cli)
 
 
 def test_one_file_settles_the_order_of_day_and_month_for_all(cli):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Collection, Sequence
+from copy import copy
 
 from tensorprep.engine.runtime.context import note_each
 from tensorprep.io.storage.input_file import InputFile
@@ -20,23 +21,25 @@ def open_tables(files: Sequence[InputFile], options: TableOptions) -> list[TextT
         return [TextTable(files[0], options, bare=False)]
     tables: list[TextTable] = []
     header: set[str] = set()
-    sampled = 0
+    sampled, earlier = 0, None
     for file in files:
+        has_sample = sampled + bool(header) >= SAMPLE_RECORDS
         with error_context(file.name):
-            table = _open_table(file, options, header)
-        header = header or set(filter(None, table.layout.names or ()))
-        if rows := len(table.layout.sample):
-            if sampled >= SAMPLE_RECORDS:
-                table.drop_sample()
-            sampled += rows
-        if rows or table.layout.names:
+            table = _open_table(file, options, header, earlier if has_sample else None)
+        layout = table.layout
+        header = header or set(filter(None, layout.names or ()))
+        if layout.sample or layout.names:
             tables.append(table)
+        if layout.sample:
+            sampled, earlier = sampled + len(layout.sample), copy(table)
+        if has_sample:
+            table.drop_sample()
     return tables or [table]
 
 
-def _open_table(file: InputFile, options: TableOptions, header: set[str]) -> TextTable:
+def _open_table(file: InputFile, options: TableOptions, header: set[str], earlier: TextTable | None) -> TextTable:
     """A first row that repeats an earlier file's header is one, even where its own rows do not show that."""
-    table = TextTable(file, options, bare=False)
+    table = TextTable(file, options, bare=False, earlier=earlier)
     if options.header is None and not table.layout.dialect.has_header and table.layout.sample:
         cells = set(filter(None, table.layout.sample[0]))
         if 2 * len(cells & header) > len(cells):

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import compress
 
 from tensorprep.engine.runtime.context import detail
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.cells import spell_gaps
 from tensorprep.io.table.column import TextColumn
-from tensorprep.io.table.dialect import ANY_DELIMITER, Dialect, Line, find_dialect
+from tensorprep.io.table.dialect import ANY_DELIMITER, Dialect, Line, are_values, find_dialect
 from tensorprep.io.table.formulas import unescape_name
 from tensorprep.io.table.header import Layout, find_layout
 from tensorprep.io.table.records import read_chunks, read_sample
@@ -31,8 +32,19 @@ Rewrite = Callable[[bytes], bytes]
 class TextTable:
     """Making one reads only the first lines."""
 
-    def __init__(self, file: InputFile, options: TableOptions, *, bare: bool, rewrite: Rewrite | None = None) -> None:
-        """`bare` is for a file that is given by itself, and may be a plain list, rather than to `from-table`."""
+    def __init__(
+        self,
+        file: InputFile,
+        options: TableOptions,
+        *,
+        bare: bool,
+        rewrite: Rewrite | None = None,
+        earlier: TextTable | None = None,
+    ) -> None:
+        """`bare` is for a file that is given by itself, and may be a plain list, rather than to `from-table`.
+
+        A file that continues an `earlier` one takes its layout, since finding one takes as long as parsing megabytes.
+        """
         self.file, self.options, self._rewrite = file, options, rewrite
         self.notes: list[Remark] = []
         """What the user should be told of the table as a whole."""
@@ -44,7 +56,11 @@ class TextTable:
         lost = self._adopt_other_format(sample) if rewrite is None else None
         if self._rewrite is not rewrite:
             sample = read_sample(self.read_lines(1), given)
-        layout = self._find_layout(sample, given, bare=bare)
+        if earlier is not None and earlier._is_continued_by(sample):
+            layout = earlier.layout
+        else:
+            layout = self._find_layout(sample, given, bare=bare)
+        self._top = [line for line in sample if line.number < layout.first_row]
         self.layout = layout._replace(doubt=lost or layout.doubt)
         self.notes += [Remark("left out, above the table: {}.", str(line)) for line in self.layout.titles]
         if self.width > MAX_COLUMNS:
@@ -75,6 +91,15 @@ class TextTable:
                     f"To leave them out, give from-edges --others drop, or from-table --columns {','.join(names)}."
                 )
         return None
+
+    def _is_continued_by(self, sample: Sequence[Line]) -> bool:
+        """Whether another file has the same lines above its rows, and without a header, values where this one has."""
+        dialect, count = self.layout.dialect, len(self._top)
+        if self.width == 1 or len(sample) <= count or sample[:count] != self._top:
+            return False
+        cells = dialect.split(sample[count].text)
+        values = list(compress(cells, dialect.holds_values))
+        return len(cells) == self.width and are_values(values) and (dialect.has_header or bool(values))
 
     def _find_layout(self, sample: Sequence[Line], given: Dialect, *, bare: bool) -> Layout:
         lines = [line for line in sample if not re.fullmatch(_EMPTY_ROW, line.text)]
