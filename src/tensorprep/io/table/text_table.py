@@ -61,7 +61,7 @@ class TextTable:
         else:
             layout = self._find_layout(sample, given, bare=bare)
         self._top = [line for line in sample if line.number < layout.first_row]
-        self.layout = layout._replace(doubt=lost or layout.doubt)
+        self.layout: Layout = layout._replace(doubt=lost or layout.doubt)
         self.notes += [Remark("left out, above the table: {}.", str(line)) for line in self.layout.titles]
         if self.width > MAX_COLUMNS:
             raise FileError(
