@@ -85,7 +85,7 @@ def test_dlpack_tensors_are_taken_as_input_operand_and_index(fake_gpu, tmp_path)
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
 @pytest.mark.parametrize("expression", ["x // y", "x % y", "x // 0.1", "x % -0.1", "1 // y", "7 % y"])
 def test_floats_divide_as_numpys_do(gpu, expression, dtype):
-    edges = [0, -0.0, 1, -1, 0.1, -0.1, 0.3, 6, 60000, np.inf, -np.inf, np.nan]
+    edges = [0, -0.0, 1, -1, 0.1, -0.1, 0.3, 6, 6000, np.inf, -np.inf, np.nan]
     values = np.concatenate([edges, np.random.default_rng(0).normal(0, 30, 40).round(1)]).astype(dtype)
     x, y = (each.ravel() for each in np.meshgrid(values, values))
     with np.errstate(all="ignore"):

@@ -69,12 +69,12 @@ def to_utf8(cells: Cells, fill: bytes = MISSING_BYTES) -> Utf8:
 def from_utf8(text: Utf8, *, nullable: bool = False) -> Cells:
     """Return the items as an array of strings. With `nullable`, the missing ones are null."""
     offsets, valid = text.offsets.astype(np.int64), None
-    if nullable and len(text.data):
-        first_bytes = text.data[np.minimum(offsets[:-1], len(text.data) - 1)]
-        present = (np.diff(offsets) != 1) | (first_bytes != MISSING_BYTES[0])
-        offsets = offsets_from_counts(np.diff(offsets) * present)
-        text, valid = text.take(np.flatnonzero(present)), _pack_bits(present)
-    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(text.data))]
+    data = text.data
+    if nullable and data.max(initial=0) == MISSING_BYTES[0]:
+        missing = (np.diff(offsets) == 1) & (data[np.minimum(offsets[:-1], len(data) - 1)] == MISSING_BYTES[0])
+        data, valid = np.delete(data, offsets[:-1][missing]), to_validity(missing)
+        offsets[1:] -= np.cumsum(missing)
+    buffers = [valid, pa.py_buffer(offsets), pa.py_buffer(np.ascontiguousarray(data))]
     return pa.Array.from_buffers(pa.large_string(), len(offsets) - 1, buffers)
 
 

@@ -15,6 +15,7 @@ from tensorprep.backend import blocks
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.executors.entries import to_coo
+from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.sources.cache import cache_unless_random_access
 from tensorprep.engine.sources.text import Utf8Column, to_byte_rows
@@ -27,12 +28,14 @@ from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Coo, Ragged
 from tensorprep.model.text import to_text
 
-_BATCH_BYTES = 2 << 20
+BATCH_BYTES = 2 << 20
 _COLUMN_BYTES = 512
 """A batch has this much at least for each column, since each costs time however few rows it has."""
 _FIRST_BATCH_ROWS = 64
 _MAX_STREAMS = 16
 """Each column that is streamed holds a block and its reader's buffers, so more than these go through the spool."""
+_STREAM_BYTES_PER_ITEM = 128
+"""A budget with this much for each value of a block, in each column, has room for more streams."""
 _ARROW_UNITS = {"Y": "D", "M": "D", "W": "D", "h": "s", "m": "s"} | {
     unit: unit for unit in ("D", "s", "ms", "us", "ns")
 }
@@ -46,14 +49,13 @@ class Batch(NamedTuple):
     """About the memory that writing it takes. Narrow values count as 8 bytes."""
 
 
-def read_batches(sources: Sequence[tuple[str, Source]]) -> Iterator[Batch]:
+def read_batches(sources: Sequence[tuple[str, Source]], batch_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
     """Yield the rows of these named arrays. A sparse one gives its entries: a column for each axis, and the values."""
     row_bytes = max(1, sum(_estimate_row_bytes(source.spec) for _, source in sources))
-    batch_bytes = max(_BATCH_BYTES, _COLUMN_BYTES * len(sources))
+    batch_bytes = max(batch_bytes, _COLUMN_BYTES * len(sources))
     most = max(1, min(_FIRST_BATCH_ROWS, batch_bytes // row_bytes))
-    readers = [
-        _ColumnReader(name, source, (lambda: most) if len(sources) > _MAX_STREAMS else None) for name, source in sources
-    ]
+    all_stream = len(sources) <= max(_MAX_STREAMS, budget().total // (_STREAM_BYTES_PER_ITEM * budget().block_items))
+    readers = [_ColumnReader(name, source, None if all_stream else lambda: most) for name, source in sources]
     while rows := min([reader.count_rows(most) for reader in readers]):
         columns = [cells for reader in readers for cells in reader.read(rows)]
         nbytes = max(sum(cells.nbytes for cells in columns), rows * row_bytes)
@@ -87,7 +89,7 @@ class _ColumnReader:
 
     def count_rows(self, most: int) -> int:
         """Return how many rows the next batch can have: fewer than `most` at the end, or where lists are long."""
-        rows, room = 0, _BATCH_BYTES
+        rows, room = 0, BATCH_BYTES
         for block in chain(list(self._held), self._read_ahead()):
             length = min(blocks.length(block), most - rows)
             if isinstance(block, Ragged):

@@ -16,9 +16,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tensorprep.backend.ids import IdTable
+from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.runtime.context import budget, note, ordered_map
 from tensorprep.io.registry import Output
-from tensorprep.io.table.arrow import Cells, null_mask, take, to_numpy
+from tensorprep.io.table.arrow import Cells, null_mask, take, to_numpy, to_utf8
 from tensorprep.io.table.batches import Batch
 from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX, ParquetEncoding, ParquetFrame
 from tensorprep.io.table.parquet_fields import ColumnEncoder, merge_cells, merge_fields
@@ -28,12 +30,13 @@ from tensorprep.io.table.parquet_parts import refuse_old_pyarrow
 from tensorprep.io.table.parquet_types import decode_field
 from tensorprep.io.table.writer import OutputTable, require_distinct
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import INT32_MAX
+from tensorprep.model.dtypes import INT32_MAX, TEXT
 from tensorprep.model.errors import DataError, error_context
 from tensorprep.model.table import ROWS, HeaderCell
 from tensorprep.model.text import ERRORS
 
 _ROW_GROUP_BYTES = 16 << 20
+_BATCH_BYTES = _ROW_GROUP_BYTES // 2
 _OVERLAP_BUDGET = 8 * _ROW_GROUP_BYTES
 """From this budget on, the next row group is gathered while one is being encoded."""
 _SAMPLE_ROWS = 1 << 15
@@ -53,7 +56,7 @@ def write_parquet(bundle: Bundle, output: Output) -> None:
     pieces = _arrange(table, encoders)
     columns = [column for piece in pieces for column in piece.columns]
     schema = pa.schema([column.field for column in columns], _make_metadata(table, encoders, columns))
-    groups = _group_batches(table.read_batches([each.source for each in encoders]), pieces, schema)
+    groups = _group_batches(table.read_batches([each.source for each in encoders], _BATCH_BYTES), pieces, schema)
     first = next(groups, [])
     options = _choose_options(pa.Table.from_batches(first, schema), output.options.compress)
     with pa.OSFile(os.fsencode(output.path), "wb") as file:
@@ -94,13 +97,15 @@ def _choose_options(first_group: Any, compress: str | None) -> dict[str, Any]:
 
 
 def _repeats(column: Any) -> bool:
-    """Return whether a dictionary is worth trying. On numbers that seldom repeat, it takes longer than all the rest."""
-    type = column.type
-    if not pa.types.is_primitive(type) or type in (pa.bool_(), pa.null()) or not len(column):
+    """Return whether a dictionary is worth trying. On values that seldom repeat, it takes longer than all the rest."""
+    type, is_text = column.type, column.type in (pa.string(), pa.large_string())
+    if not (is_text or pa.types.is_primitive(type)) or type in (pa.bool_(), pa.null()) or not len(column):
         return not type.num_fields
     sample = pa.concat_arrays(column.slice(0, _SAMPLE_ROWS).chunks)
-    values = np.sort(to_numpy(sample, np.dtype(f"u{type.byte_width}"))[~null_mask(sample)])
-    return bool(np.count_nonzero(values[1:] != values[:-1]) < len(values) // 2)
+    ids = to_utf8(sample) if is_text else to_numpy(sample, np.dtype(f"u{type.byte_width}"))[~null_mask(sample)]
+    distinct = IdTable(TEXT if isinstance(ids, Utf8) else ids.dtype)
+    distinct.encode(ids)
+    return len(distinct) <= (len(sample) - sample.null_count) // 2
 
 
 class _Piece(Protocol):

@@ -17,7 +17,7 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.tables import HEADER_KEY, side_by_side, to_table
 from tensorprep.io.anndata.layout import TABLE_ATTRIBUTES, declared_columns
-from tensorprep.io.table.batches import Batch, has_arrow_unit, read_batches
+from tensorprep.io.table.batches import BATCH_BYTES, Batch, has_arrow_unit, read_batches
 from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX, ParquetField
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.attributes import without_keys
@@ -163,17 +163,17 @@ class OutputTable:
             else:
                 self.columns += run
 
-    def read_batches(self, sources: Sequence[Source]) -> Iterator[Batch]:
+    def read_batches(self, sources: Sequence[Source], batch_bytes: int = BATCH_BYTES) -> Iterator[Batch]:
         """Yield the cells of the columns. Each has a source here, which is its values or its stored form."""
         named = [(column.name, source.resolve()) for column, source in zip(self.columns, sources, strict=True)]
         if self._edges is None:
-            return read_batches(named)
+            return read_batches(named, batch_bytes)
         edges = self.bundle.find(self._edges)
         others = named[len(_list_edge_specs(edges.spec)) :]
         if edges.spec.sparse:
-            return read_batches([(self._edges, edges), *others])
+            return read_batches([(self._edges, edges), *others], batch_bytes)
         ends = [(self._edges, reshape(select(edges, range(end, end + 1)), edges.shape[1:])) for end in range(2)]
-        return read_batches([*ends, *others])
+        return read_batches([*ends, *others], batch_bytes)
 
 
 def _find_number_type(column: OutputColumn) -> _NumberType | None:
