@@ -17,6 +17,8 @@ from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.engine.sources.basic import InMemory, Streamed, from_array, load_values
 from tensorprep.engine.sources.basic import load as load_block
+from tensorprep.engine.sources.cache import Cached
+from tensorprep.engine.sources.stored import StoredCompressed, StoredDense
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Compressed, Dense
 
@@ -155,3 +157,19 @@ def test_entries_that_are_left_out_are_not_sorted(monkeypatch, axis):
     want = -matrix.T.toarray().take(range(0, flipped.shape[axis], 2), axis)
     assert_array_equal(sp.csr_array((got.data, got.indices, got.indptr), got.shape).toarray(), want)
     assert sum(sizes) == 300
+
+
+@pytest.mark.parametrize("layout", ["dense", "csr"])
+@pytest.mark.parametrize(("memory", "is_mapped"), [("1G", True), ("8K", False)])
+def test_the_shards_of_a_shuffle_share_one_map_and_no_copy(cli, monkeypatch, layout, memory, is_mapped):
+    values, maps, fills = np.arange(1.0, 2401).reshape(120, 20), [], []
+    save("in.npz", x=members(values, layout))
+    stored = StoredDense if layout == "dense" else StoredCompressed
+    whole, fill = stored.whole, Cached.fill
+    monkeypatch.setattr(stored, "whole", lambda self: maps.append(self) or whole(self))
+    monkeypatch.setattr(Cached, "fill", lambda self: fills.append(self) or fill(self))
+    Path("p.yaml").write_text("input: in.npz\nsteps: [shuffle: 0, compute: x = -x, shard: 12]\noutput: o/{i}.npz\n")
+    cli(f"run p.yaml --memory {memory}")
+    shards = [load(f"o/{number}.npz").dense for number in range(12)]
+    assert_array_equal(np.concatenate(shards), -values[np.random.RandomState(0).permutation(120)])
+    assert (len(maps), not fills) == (is_mapped, is_mapped)

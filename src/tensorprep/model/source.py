@@ -132,9 +132,14 @@ class Source(ABC):
         """Return what the file records of a vector's values, if spans of it can be left unread."""
         return None
 
-    def whole(self) -> Block | None:
-        """Return all of the array, if that takes no computing and no joining of blocks, as from a mapped file."""
-        return None
+    @property
+    def has_whole(self) -> bool:
+        """Whether `whole` works."""
+        return False
+
+    def whole(self) -> Block:
+        """Return all of the array with no computing and no joining of blocks, as from a mapped file."""
+        raise NotImplementedError
 
     def flat(self) -> Source | None:
         """Return a dense array's values as a source of one axis, if they can be had without holding a whole row."""

@@ -1,12 +1,14 @@
 """Rows in any order, with repeats, from one ascending pass over the source.
 
-The wanted rows are read in runs that fit in memory. Each run is put in the order of its rows' destinations
-and kept, and each block of the result is then put together from a slice of every run.
+Rows that fit the budget are held, or mapped, and gathered from. Others are read in runs. Each run is put in the order
+of its rows' destinations and kept, and each block of the result is then put together from a slice of every run.
 """
 
 from __future__ import annotations
 
 import math
+import threading
+import weakref
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, pairwise, starmap
@@ -17,9 +19,10 @@ import numpy as np
 from tensorprep.backend import blocks
 from tensorprep.backend.segments import offsets_from_counts, segment_lengths
 from tensorprep.engine.runtime.context import budget, device_map, runtime
+from tensorprep.engine.runtime.reporting import current_stage
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import InMemory, Streamed, load, read_rows
-from tensorprep.engine.sources.positions import ranks_in, unique_positions
+from tensorprep.engine.sources.positions import compose, ranks_in, unique_positions
 from tensorprep.engine.sources.streams import (
     balanced_cuts,
     block_spans,
@@ -28,7 +31,7 @@ from tensorprep.engine.sources.streams import (
     rows_per_block,
 )
 from tensorprep.model.dtypes import TEXT
-from tensorprep.model.source import Positions, Source, positions_to_array
+from tensorprep.model.source import Positions, Select, Source, positions_to_array
 from tensorprep.model.tensors import Array, Block, Segmented
 
 BYTES_PER_POSITION = 16
@@ -46,14 +49,66 @@ class _Run(NamedTuple):
         spool.discard(self.destinations)
 
 
+class Reordered(Source):
+    """Any positions on the major axis. Where the source is mapped whole, any part of them is quick to read."""
+
+    def __init__(self, source: Source, order: Positions) -> None:
+        self.spec = source.spec.with_size(source.spec.major or 0, len(order))
+        self._source, self._order, self._stage = _MappedWhole.if_worthwhile(source, order), order, current_stage()
+        if isinstance(self._source, _MappedWhole):
+            self.cost = source.derived_cost(computes=True)
+
+    def blocks(self) -> Iterator[Block]:
+        return self.blocks_at(range(len(self._order)))
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        order = self._order if len(positions) == len(self._order) else compose(self._order, positions)
+        with self._stage.active():
+            return Streamed(self.spec, lambda: reorder_rows(self._source, order)).blocks()
+
+    def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
+        with self._stage.active():
+            return select(self._source, compose(self._order, positions), axis) if axis == self.spec.major else None
+
+
+class _MappedWhole(Source):
+    """A stored array that is validated and mapped once for all that gather from it, such as the shards of a shuffle."""
+
+    def __init__(self, source: Source) -> None:
+        self.spec, self.cost, self._source = source.spec, source.derived_cost(), source
+        self._whole: Block | None = None
+        self._lock = threading.Lock()
+
+    @classmethod
+    def if_worthwhile(cls, source: Source, order: Positions) -> Source:
+        nbytes = source.spec.nbytes or 0
+        is_mostly_wanted = source.shape[source.spec.major or 0] <= _MOST_ROWS_PER_WANTED * len(order)
+        if not (source.has_whole and is_mostly_wanted and budget().try_hold(nbytes)):
+            return source
+        mapped = cls(source)
+        weakref.finalize(mapped, budget().release, nbytes)
+        return mapped
+
+    def blocks(self) -> Iterator[Block]:
+        return self._source.blocks()
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        return self._source.blocks_at(positions)
+
+    def whole(self) -> Block:
+        with self._lock:
+            self._whole = self._whole or self._source.whole()
+            return self._whole
+
+
 def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:
     budget().require(BYTES_PER_POSITION * len(positions), f"reordering {len(positions):,} rows")
-    if isinstance(source, InMemory):
-        yield from _take_in_blocks(source.tensor, positions_to_array(positions))
+    if isinstance(source, InMemory | _MappedWhole):
+        yield from _take_in_blocks(source.whole(), positions_to_array(positions))
         return
     wanted, positions = _rows_to_read(source, positions), positions_to_array(positions)
     subset = source.spec.with_size(source.spec.major or 0, len(wanted)).replace(nnz=source.spec.nnz)
-    # Loading holds a sparse array twice, but a dense one once. Neither is copied if it is mapped.
+    # Loading holds a sparse array twice, but a dense one once.
     nbytes = (subset.nbytes or 0) * (1 if subset.dense else 2)
     is_size_known = subset.nbytes is not None and subset.dtype != TEXT
     if not is_size_known or nbytes > budget().total // 4 or not budget().try_hold(nbytes):
@@ -61,8 +116,7 @@ def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:
         return
     release = partial(budget().release, nbytes)  # a generator may be closed after its run has ended
     try:
-        rows = source.whole() if subset.shape == source.spec.shape else None
-        rows = rows or load(Streamed(subset, lambda: read_rows(source, wanted)))
+        rows = load(Streamed(subset, lambda: read_rows(source, wanted)))
         yield from _take_in_blocks(rows, ranks_in(wanted, positions))
     finally:
         release()

@@ -13,7 +13,7 @@ from tensorprep.backend.arrays import DeviceCache, array_module, on_host, to_dev
 from tensorprep.backend.compressed import select_columns
 from tensorprep.backend.coordinates import Locator
 from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, to_canonical
-from tensorprep.engine.executors.reorder import reorder_rows
+from tensorprep.engine.executors.reorder import Reordered
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import Mapped, SelectedRows, Streamed
 from tensorprep.engine.sources.cache import Cached
@@ -44,7 +44,7 @@ def select(source: Source, positions: Positions, axis: int = 0) -> Source:
     if earlier := _try_select_earlier(source, positions, axis, spec):
         return earlier
     if axis == spec.major:
-        return SelectedRows(source, positions) if in_order else _reordered(source, spec, positions, axis)
+        return SelectedRows(source, positions) if in_order else Reordered(source, positions)
     if spec.layout == "row_sparse" and axis == 0 and not in_order:
         return _reorder_stored_rows(source, spec, positions)
     result = _select_within_blocks(source, spec, positions, axis)
@@ -59,13 +59,6 @@ def _try_select_earlier(source: Source, positions: Positions, axis: int, spec: S
     earlier = copy(earlier)
     earlier.spec, earlier.stored_as, earlier.id_count = spec, None, None
     return earlier
-
-
-def _reordered(source: Source, spec: Spec, order: Positions, major: int) -> Source:
-    def reselect(positions: Positions, axis: int) -> Source | None:
-        return select(source, compose(order, positions), axis) if axis == major else None
-
-    return Streamed(spec, lambda: reorder_rows(source, order), reselect)
 
 
 def _select_within_blocks(source: Source, spec: Spec, chosen: Positions, chosen_axis: int) -> Source:

@@ -41,6 +41,9 @@ class InMemory(Source):
         for span in block_spans(len(positions), budget().block_items):
             yield from split_block(blocks.take(self.tensor, positions[slice(*span)]), budget().block_items)
 
+    def whole(self) -> Block:
+        return self.tensor
+
     def flat(self) -> Source | None:
         return from_array(self.tensor.data.reshape(-1)) if self.spec.dense else None
 

@@ -13,10 +13,9 @@ import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import to_host
-from tensorprep.backend.casting import to_index_array
 from tensorprep.engine.runtime.context import budget, ordered_map, runtime
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import drain, load, load_values
+from tensorprep.engine.sources.basic import drain, load_values
 from tensorprep.engine.sources.cursor import zip_rows
 from tensorprep.engine.sources.positions import Window, plan_windows, positions_in_range
 from tensorprep.engine.sources.streams import (
@@ -49,9 +48,11 @@ class StoredDense(Source):
     def span_reader(self) -> SpanReader:
         return self.read
 
-    def whole(self) -> Block | None:
-        if self.access is not Access.RANDOM or not self.spec.numeric:
-            return None
+    @property
+    def has_whole(self) -> bool:
+        return self.access is Access.RANDOM and self.spec.numeric
+
+    def whole(self) -> Block:
         (values,) = self.read([(0, self.shape[0])])
         return Dense(values)
 
@@ -179,12 +180,15 @@ class StoredCompressed(_StoredSegments):
         super().__init__(name, spec, {"data": data, "indices": indices, "indptr": indptr})
         self._major = major
 
-    def whole(self) -> Block | None:
-        if any(part.access is not Access.RANDOM or part.cost.computes for part in self.parts.values()):
-            return None
+    @property
+    def has_whole(self) -> bool:
+        data, indices, _ = self.parts.values()
+        return data.has_whole and indices.has_whole and indices.spec.dtype in (np.int32, np.int64)
+
+    def whole(self) -> Block:
         drain(self)  # validates it, on all threads
-        data, indices, indptr = ((part.whole() or load(part)).data for part in self.parts.values())
-        return Compressed(data, to_index_array(indices, "indices"), indptr.astype(np.int64), self.shape, self._major)
+        data, indices = (self.parts[name].whole().data for name in ("data", "indices"))
+        return Compressed(data, indices, load_values(self.parts["indptr"]).astype(np.int64), self.shape, self._major)
 
     def _assemble(self, windows: Iterator[tuple[Window, Array]]) -> Iterator[Block]:
         def assemble(item: tuple[tuple[Window, Array], _PartRows]) -> Block:
