@@ -76,6 +76,14 @@ def test_categories_ordered_differently_are_no_longer_ordered(cli):
     assert (grade.tolist(), grade.cat.ordered) == (list("xyyx"), False)
 
 
+def test_an_order_that_holds_the_other_is_kept(cli):
+    for path, order in {"a.parquet": ["low", "high"], "b.parquet": ["low", "mid", "high"]}.items():
+        pd.DataFrame({"grade": pd.Categorical(order, order, ordered=True)}).to_parquet(path)
+    cli("concat a.parquet b.parquet -o both.h5")
+    cli("take both.h5 --where 'grade >= mid' -o out.parquet")
+    assert pd.read_parquet("out.parquet")["grade"].tolist() == ["high", "mid", "high"]
+
+
 def as_anndata(matrix, genes):
     return anndata.AnnData(sparse.csr_matrix(matrix.T), var=pd.DataFrame(index=[f"Sym{gene}" for gene in genes]))
 

@@ -66,3 +66,9 @@ def test_top_is_filled_up_with_gaps(cli, count):
     np.savez("in.npz", v=values, row=np.arange(4))
     assert not cli(f"take in.npz --top {count} --on v -o out.npz").err
     assert np.load("out.npz")["row"].tolist() == sorted(pd.Series(values).nlargest(count).index)
+
+
+def test_impute_does_not_pass_over_numbers_that_a_mark_has_left_as_text(cli):
+    Path("in.csv").write_text("age,height,city\n30,1.5,a\n?,,b\n40,1.7,a\n50,1.9,b\n")
+    assert "'age' is text, as it has '?'" in cli.refuses("impute in.csv mean -o out.csv")
+    cli("impute in.csv mean --key height -o out.csv")

@@ -75,7 +75,7 @@ def join(sources: Sequence[Source], axes: Sequence[int], key: str) -> Source:
             pad_with_zeros(source, axis, start, spec.sizes[axis]) for source, start in zip(alike, starts, strict=False)
         ]
     if spec.categories and not spec.categories.ordered and any(_is_ordered(source.spec) for source in sources):
-        note_each("no longer ordered, as the inputs have different categories: {}.", key)
+        note_each("no longer ordered, as no input orders all the categories as the others do: {}.", key)
     return concat(alike, axes[0]).with_spec(categories=spec.categories, nullable=spec.nullable)
 
 
@@ -131,13 +131,20 @@ def to_lists(source: Source) -> Source:
 
 
 def _join_categories(specs: Sequence[Spec]) -> Categories | None:
-    """Return the categories of each input in turn. They stay ordered only if all inputs have the same."""
+    """Return the categories of each input in turn. They stay ordered if one input's order holds all the others."""
     found = [spec.categories for spec in specs if spec.categories]
     if not found:
         return None
-    ordered = all(each.ordered and np.array_equal(each.values, found[0].values) for each in found)
+    longest = max(found, key=lambda each: len(each.values))
+    if all(each.ordered and _follows_order(each.values, longest.values) for each in found):
+        return longest
     values = np.concatenate([each.values for each in found])
-    return Categories(values[np.sort(np.unique(values, return_index=True)[1])], ordered)
+    return Categories(values[np.sort(np.unique(values, return_index=True)[1])], False)
+
+
+def _follows_order(some: Array, order: Array) -> bool:
+    wanted = set(some.tolist())
+    return [value for value in order.tolist() if value in wanted] == some.tolist()
 
 
 def _is_ordered(spec: Spec) -> bool:

@@ -38,6 +38,14 @@ def require_intended_text(names: Source, flag: str) -> None:
         raise DataError(f"{flag} is text, in which {misorder}.", hint=f"If that is meant, add --as-text. {_REMEDY}")
 
 
+def find_word_among_numbers(column: Source) -> str | None:
+    """Return a cell without digits, such as `?`, of a text vector in which most cells are numbers."""
+    sample = _sample(column)
+    if 2 * sum(bool(_NUMBER.fullmatch(text)) for text in sample) <= len(sample):
+        return None
+    return next((text for text in _list_texts(column) if not re.search("[0-9]", text)), None)
+
+
 def _find_faults(names: Source) -> tuple[str | None, str | None]:
     """Return a text that is no quantity, and a description of two that are out of order, if most are quantities."""
     sample = _sample(names)
