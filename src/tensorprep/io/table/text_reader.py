@@ -24,7 +24,7 @@ from tensorprep.model.dtypes import EXACT_IN_FLOAT, is_float, is_signed, is_temp
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.table import ROWS, WEIGHTED_EDGES, TableOptions, find_columns, find_types
+from tensorprep.model.table import ALL_COLUMNS, ROWS, WEIGHTED_EDGES, TableOptions, find_columns, find_types
 from tensorprep.model.variable import Opaque, Variable
 
 # Neither takes in the tokens with which vocabularies begin, such as [PAD] and <s>.
@@ -75,7 +75,7 @@ def read_bare_file(file: InputFile) -> Bundle:
         columns = parse_columns(table, dict.fromkeys(range(table.width)))
     except FileError as error:
         no_table = Bundle({UNNAMED: Opaque(error.detail.removesuffix("."), damaged=True)}, encoding=_encoding(file))
-        views = refusing_views(table, error)
+        views = {**refusing_views(table, error), ALL_COLUMNS: cache(lambda: read_columns([file], TableOptions()))}
         if table.has_edge_attributes:
             views = {
                 **views,
