@@ -10,16 +10,18 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorprep.backend.arrays import on_host, view_as_bytes
 from tensorprep.backend.buckets import Buckets, SortedEntries, record_key_dtype
-from tensorprep.backend.utf8 import Utf8
 from tensorprep.model.dtypes import TEXT, DType, format_dtype, index_dtype
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array, Compressed
+
+if TYPE_CHECKING:
+    from tensorprep.backend.utf8 import Utf8
 
 _HUGE_PAGE = 2 << 20
 
@@ -271,6 +273,8 @@ def parse_plain_rows(
     `text` is `rows` lines of valid UTF-8, without quoted cells or comments. None is for a line that has not `width`
     cells, a number that is not plainly spelt, and text that has a blank at either end or begins with an apostrophe.
     """
+    from tensorprep.backend.utf8 import Utf8  # it imports this module
+
     if kernels is None or not text.endswith(b"\n"):
         return None
     wanted = []
