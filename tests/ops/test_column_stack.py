@@ -98,3 +98,11 @@ def test_interleaving_equals_numpy(dtype, shapes, monkeypatch):
     arrays = [np.random.default_rng(0).integers(0, 99, (70, *shape)).astype(dtype)[::2] for shape in shapes]
     np.testing.assert_array_equal(blocks.hstack(list(map(Dense, arrays))).data, np.column_stack(arrays), strict=True)
     assert bool(calls) == (len(shapes) == 3 and blocks.native.supports(*arrays))
+
+
+def test_the_classes_of_integers_are_named_as_those_of_text(cli):
+    Path("in.csv").write_text("n,m,port\n0,1,S\n1,1,C\n")
+    steps = "one-hot: {key: [n, m, port]}, compute: both = n * m, column-stack: [n, port], keep: x"
+    Path("job.yaml").write_text(f"input: in.csv\nsteps: [{steps}]\noutput: out.csv\n")
+    cli("run job.yaml")
+    assert Path("out.csv").read_text().splitlines()[0] == "n=0,n=1,port=C,port=S"

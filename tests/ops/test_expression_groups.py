@@ -45,7 +45,7 @@ def job(steps):
 @pytest.mark.parametrize("memory", ["", "--memory 64K"])
 @pytest.mark.parametrize("per", ["user", "run", "city", "kind", "city --per n", "user --per city", ""])
 def test_each_function_is_as_in_pandas(cli, table, per, memory):
-    by = table.groupby(per.split(" --per ") if per else np.zeros(len(table)), observed=True)
+    by = table.groupby(per.split(" --per ") if per else np.zeros(len(table)), observed=True, dropna=False)
     expected = {"v - mean(v)": table.v - by.v.transform("mean"), "count(city)": by.city.transform("count")}
     for key in "vn":
         expected |= {f"{name}({key})": by[key].transform(name) for name in TOTALS}
@@ -155,9 +155,9 @@ def test_after_a_split_the_totals_are_the_training_parts(cli, table, keys):
     step = f"compute: {{assignments: [m = mean(v), c = count(v), top = max(n)], per: {keys}, save-fit: fit.npz}}"
     cli(job(f"{SPLIT}, {step}"))
     train, test = table[:80], table[80:]
-    totals = train.groupby(keys).agg(m=("v", "mean"), c=("v", "count"), top=("n", "max"))
-    expected = test.join(totals, on=keys)
-    expected["c"] = expected.c.fillna(0).where(test[keys].notna().all(axis=1))
+    totals = train.groupby(keys, dropna=False).agg(m=("v", "mean"), c=("v", "count"), top=("n", "max"))
+    expected = test.merge(totals.reset_index(), "left", on=keys)
+    expected["c"] = expected.c.fillna(0)
     test[keys].to_parquet("new.parquet", index=False)
     cli(f"compute new.parquet {assignments} --per {per} --fit fit.npz -o o.parquet")
     for result in map(pd.read_parquet, ("test.parquet", "o.parquet")):
@@ -209,6 +209,15 @@ def test_times_with_offsets_need_a_zone(cli):
     assert "Europe/Paris" in cli.refuses("compute in.csv 'h = hour(t)' -o o.csv")
     cli("compute in.csv \"h = hour(t, 'Europe/Paris')\" \"u = hour(t, 'UTC')\" -o o.csv")
     assert pd.read_csv("o.csv")[["h", "u"]].to_numpy().tolist() == [[0, 22], [0, 23]]
+
+
+@pytest.mark.parametrize("ending", ["+02:00", "Z", ""])
+def test_times_with_offsets_are_utc_in_parquet(cli, ending):
+    Path("in.csv").write_text(f"t,v\n2024-07-01T00:30:00{ending},1\n")
+    cli("from-table in.csv -o o.parquet")
+    (time,) = pd.read_parquet("o.parquet").t
+    assert time == pd.Timestamp(f"2024-07-01T00:30:00{ending}")
+    assert str(time.tz) == ("UTC" if ending else "None")
 
 
 def test_zoned_times_stay_the_same_moments_in_text(cli, table):

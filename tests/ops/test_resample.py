@@ -151,3 +151,24 @@ def test_what_cannot_be_resampled_is_refused(cli, options, message):
 def test_a_missing_time_is_refused(cli):
     Path("in.csv").write_text("time,v\n2024-01-01,1\n,2\n")
     assert "'time' is missing in row 1" in cli.refuses("resample in.csv sum --on time --every 1d -o out.csv")
+
+
+@pytest.mark.parametrize(("zone", "name"), [(None, None), ("Asia/Tokyo", "when")])
+def test_a_series_is_resampled_by_its_index(zone, name):
+    series = pd.Series(np.arange(9.0), pd.date_range("2024-01-01", periods=9, freq="7h", tz=zone, name=name))
+    expected = series.resample("1D").mean()
+    times = expected.index.tz_convert(None) if zone else expected.index
+    for key, given in {"x": series, "v": series.to_frame("v")}.items():
+        result = tp.resample(given, "mean", every="1d", on=name)
+        np.testing.assert_array_equal(result[key], expected)
+        np.testing.assert_array_equal(result[name or "time"], times)
+
+
+@pytest.mark.parametrize("on", [None, "time"])
+def test_a_data_array_is_resampled_by_its_coordinate(on):
+    xr = pytest.importorskip("xarray")
+    times = pd.date_range("2024-01-01", periods=9, freq="7h")
+    array = xr.DataArray(np.arange(18.0).reshape(2, 9), {"lat": [1, 2], "time": times})
+    result, expected = tp.resample(array, "mean", every="1d", on=on), array.resample(time="1D").mean()
+    np.testing.assert_array_equal(result["x"], expected)
+    np.testing.assert_array_equal(result["time"], expected.time)

@@ -105,9 +105,17 @@ def _with_axes(key: str, value: Value) -> Bundle:
     for label, index in ({ROWS: value.index} if indexes is None else indexes).items():
         if label in dims and index.nlevels == 1:
             with suppress(UsageError):  # names of other kinds, such as intervals, are not matched
-                names = Variable(to_source(np.asarray(index)), (label,), index_of=label, listed=False)
-                variables[f"{key}/{label}"] = names
+                name = index.name if isinstance(index.name, str) and index.name.isidentifier() else label
+                variables[f"{key}/{name}"] = _read_index(index).replace(dims=(label,), index_of=label, listed=False)
     return Bundle(variables, defines_axes=indexes is not None)
+
+
+def _read_index(index: Value) -> Variable:
+    if getattr(index, "tz", None) is None:
+        return Variable(to_source(np.asarray(index)))
+    from tensorprep.api.frames import read_frame
+
+    return read_frame(index.to_frame(index=False, name="time"))["time"]
 
 
 def _merge_all(values: Mapping[str, Value]) -> Bundle:

@@ -149,7 +149,7 @@ def _is_several_operands(kind: Kind, argument: Any) -> bool:
     """Return whether the argument lists operands, and not the numbers of one."""
     if not isinstance(argument, list | tuple):
         return False
-    return kind is FILE or not all(isinstance(item, int | float | list) for item in argument)
+    return kind is FILE or not all(isinstance(item, int | float | list | np.number | np.bool_) for item in argument)
 
 
 def _read_operand(kind: Kind, argument: Any) -> Any:

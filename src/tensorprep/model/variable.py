@@ -84,6 +84,8 @@ class Variable:
     """Whether a sparse matrix's width is only its largest index, so that it may be widened to match another's."""
     inferred_unit: bool = False
     """Whether times were read from text, so that their unit is only the longest that is exact for these values."""
+    one_hot: bool = False
+    """Whether the positions on its last axis are the numbers of classes."""
     zone: str | None = None
     """The zone that a table gave these dates, whose values are then in UTC: a name such as `Europe/Paris`, an offset
     such as `+02:00`, or `UNKNOWN_ZONE`. It is `NO_ZONE` if the table gave none, and None for any other array."""
@@ -147,6 +149,7 @@ class Variable:
             entry_dim=self.entry_dim if spec and (spec.sparse or spec.rank > 1) else None,
             inferred_width=self.inferred_width and dims == self.dims,
             inferred_unit=self.inferred_unit and spec is not None and is_temporal(spec.dtype),
+            one_hot=self.one_hot and spec is not None and spec.shape[1:] == self.spec.shape[1:],
             zone=self.zone if spec and effect <= Effect.CONVERTS and can_have_zone(spec.dtype, self.zone) else None,
             hidden=_nothing(),
             columns=_nothing(),

@@ -20,11 +20,10 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.lazy import map_sequence
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.tensors import Array
-from tensorprep.ops.base.kinds import ARRAY, COUNT, FLAG, choice
+from tensorprep.ops.base.kinds import COUNT, FLAG, choice
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
-from tensorprep.ops.shared.operands import require_sortable
-from tensorprep.ops.shared.row_groups import RowGroups, group_rows, number_within_runs
+from tensorprep.ops.shared.row_groups import GroupedOp, Grouping, number_within_runs
 
 
 class _Epoch(NamedTuple):
@@ -47,7 +46,7 @@ class _GroupedEpoch(NamedTuple):
     carried: Array
 
 
-class Batch(SelectionOp):
+class Batch(GroupedOp, SelectionOp):
     """Cut every array into batches of rows, keeping each dtype.
 
     Outputs name them by {i} or {batch}, from 0, and by {epoch}. Without {i} or {batch} in the output, the batches
@@ -71,7 +70,6 @@ class Batch(SelectionOp):
         "keep",
     )
     epochs: int = param(COUNT, "How many passes over the rows.", 1)
-    per: tuple[Source, ...] = param(ARRAY, "Each row's group. Further arrays divide the groups.", (), repeated=True)
     json: bool = param(FLAG, "Print each batch's arrays, filler rows and carried rows.", False)
 
     stacked = False
@@ -98,9 +96,8 @@ class Batch(SelectionOp):
         return bool(self.per)
 
     def whole_groups_key(self, bundle: Bundle) -> str | None:
-        origin = self.origins.get(self.per[0]) if self.per and self.as_ is None else None
-        is_batched = origin and origin.bundle is bundle and origin.key in self.alignment(bundle).axes
-        return origin.key if origin and is_batched else None
+        key = self.first_per_key(bundle)
+        return key if key and self.as_ is None and key in self.alignment(bundle).axes else None
 
     def mixed_axes(self, bundle: Bundle) -> Mapping[str, Sequence[AxisPlace]]:
         if self.step >= self.size:
@@ -117,8 +114,7 @@ class Batch(SelectionOp):
 
     def plan(self, rows: Alignment) -> list[PartSize]:
         epochs = first_and_last(self.epochs)
-        for operand in self.per:
-            require_sortable(operand.spec, "--per", rows.length)
+        self.check_per(rows.length)
         if rows.length is None or self.per:
             size = None if self.stacked or self.last == "keep" else self.size
             return [PartSize(size, self._labels(epoch, i)) for epoch in epochs for i in range(self._part_count(2))]
@@ -155,14 +151,14 @@ class Batch(SelectionOp):
     def _cut_groups(self, bundle: Bundle) -> list[_GroupedEpoch]:
         self.plan_parts(bundle)
         rows = self.alignment(bundle)
-        groups = group_rows([self.align_operand(operand, rows.bundle, rows.label) for operand in self.per])
-        order = order_by_codes([groups.codes])
+        grouping = self.grouping(rows.bundle, rows.label)
+        groups = grouping.groups_of(rows.length or 0)
+        order, lengths = order_by_codes([groups.codes]), groups.counts()
         if self.last == "roll-over":
-            return [self._grouped_epoch(number, groups, order) for number in range(self.epochs)]
-        return [self._grouped_epoch(0, groups, order)] * self.epochs
+            return [self._grouped_epoch(number, grouping, lengths, order) for number in range(self.epochs)]
+        return [self._grouped_epoch(0, grouping, lengths, order)] * self.epochs
 
-    def _grouped_epoch(self, number: int, groups: RowGroups, order: Array) -> _GroupedEpoch:
-        lengths = groups.counts()
+    def _grouped_epoch(self, number: int, grouping: Grouping, lengths: Array, order: Array) -> _GroupedEpoch:
         distinct, length_numbers = np.unique(lengths, return_inverse=True)
         epochs = np.array([self._epoch(number, length) for length in distinct.tolist()], np.int64)
         begins, ends, batches = epochs.reshape(-1, 3)[length_numbers].T
@@ -173,11 +169,11 @@ class Batch(SelectionOp):
         places = (number_within_runs(spans) + np.repeat(begins, spans)) % np.repeat(lengths, spans)
         rows = order[places + np.repeat(np.cumsum(lengths) - lengths, spans)]
 
-        owners = np.repeat(np.arange(groups.size), batches)
+        owners = np.repeat(np.arange(len(lengths)), batches)
         offsets = number_within_runs(batches) * self.step
         sizes = np.minimum(spans[owners] - offsets, self.size)
         if self.stacked and (short := first_true(sizes < self.size)) is not None:
-            raise _short_batch_error(f"the {lengths[owners[short]]} rows of the group {groups.name(owners[short])}")
+            raise _short_batch_error(f"the {lengths[owners[short]]} rows of the group {grouping.spell(owners[short])}")
         firsts = begins[owners] + offsets
         return _GroupedEpoch(
             rows,

@@ -190,5 +190,6 @@ def _name_columns(bundle: Bundle, keys: Sequence[str]) -> Iterator[Block]:
                 names[missing_mask(block.data)] = "<NA>"
                 yield Dense(text_array([prefix + name for name in names.tolist()]))
         else:
+            sign = "=" if bundle[key].one_hot else "_"
             for span in block_spans(spec.sizes[1], max(1, budget().block_items // _NAME_ITEMS)):
-                yield Dense(text_array([f"{key}_{number}" for number in range(*span)]))
+                yield Dense(text_array([f"{key}{sign}{number}" for number in range(*span)]))

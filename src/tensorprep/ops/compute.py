@@ -28,31 +28,28 @@ from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec, may_match
 from tensorprep.model.table import ROWS
 from tensorprep.model.variable import Axis, Dims, Effect, Variable
-from tensorprep.model.wording import format_count, format_list
+from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import require_free, require_unmapped
 from tensorprep.ops.base.fitted_op import EACH, FittedOp, Learns, State
-from tensorprep.ops.base.kinds import ARRAY, NAME, NAMED_ARRAY, Kind
+from tensorprep.ops.base.kinds import NAME, NAMED_ARRAY, Kind
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.expressions.binding import Binder, make_constant
 from tensorprep.ops.expressions.broadcasting import OTHER_ROWS, UntiedAxesError
 from tensorprep.ops.expressions.evaluation import evaluate_term, plan_term
 from tensorprep.ops.expressions.functions import GROUP_FUNCTIONS, TOTALS
-from tensorprep.ops.expressions.group_functions import GroupFunctions
-from tensorprep.ops.expressions.grouping import Grouping, LearntTotals, name_key
+from tensorprep.ops.expressions.group_functions import GroupFunctions, LearntTotals, mixes_rows
 from tensorprep.ops.expressions.syntax import (
     Assignment,
-    Literal,
     Name,
     Node,
-    Operation,
     list_functions,
     list_keys,
-    list_operations,
     list_possible_keys,
     parse_assignment,
 )
 from tensorprep.ops.expressions.terms import Input, Term, list_arrays, list_inputs, make_input, zone_of
 from tensorprep.ops.shared.operands import Inline
+from tensorprep.ops.shared.row_groups import GroupedOp, Grouping
 
 
 def _parse_assignment(text: str) -> Assignment:
@@ -63,7 +60,7 @@ def _parse_assignment(text: str) -> Assignment:
 ASSIGNMENT = Kind("ASSIGNMENT", _parse_assignment)
 
 
-class Compute(FittedOp, BundleOp):
+class Compute(GroupedOp, FittedOp, BundleOp):
     """Compute arrays from others, with NumPy's arithmetic and broadcasting.
 
     Keys hold slashes, so / divides only with spaces around it. A vector with an axis label, such as obs/total, is
@@ -87,9 +84,6 @@ class Compute(FittedOp, BundleOp):
     with_: tuple[tuple[str, Source], ...] = param(
         NAMED_ARRAY, "An array from elsewhere, and its name in the expressions. Repeatable.", (), repeated=True
     )
-    per: tuple[Source, ...] = param(
-        ARRAY, "Each row's group, for functions such as mean and lag. Repeatable.", (), repeated=True
-    )
 
     def validate(self) -> None:
         if not self.assignments:
@@ -102,10 +96,10 @@ class Compute(FittedOp, BundleOp):
 
     @classmethod
     def may_learn(cls, params: Mapping[str, Any]) -> bool:
-        return any(_mixes_rows(each.value) for each in params["assignments"])
+        return any(mixes_rows(each.value) for each in params["assignments"])
 
     def learns(self, bundle: Bundle) -> Learns | None:
-        return Learns.STATISTICS if any(_mixes_rows(each.value) for each in self.assignments) else None
+        return Learns.STATISTICS if any(mixes_rows(each.value) for each in self.assignments) else None
 
     def mixed_axes(self, bundle: Bundle) -> Mapping[str, Sequence[AxisPlace]]:
         if not self.learns(bundle):
@@ -114,12 +108,18 @@ class Compute(FittedOp, BundleOp):
         return {
             assignment.target: [AxisPlace(label, 0) for label in each.labels]
             for assignment, each in zip(self.assignments, calls, strict=True)
-            if _mixes_rows(assignment.value)
+            if mixes_rows(assignment.value)
         }
 
     def whole_groups_key(self, bundle: Bundle) -> str | None:
-        origin = self.origins.get(self.per[0]) if self.per else None
-        return origin.key if origin and origin.bundle is bundle and origin.key not in self.named_keys() else None
+        key = self.first_per_key(bundle)
+        return None if key in self.named_keys() else key
+
+    def held_bytes(self, bundle: Bundle) -> int:
+        if not _calls_any(self.assignments, GROUP_FUNCTIONS):
+            return 0
+        _, calls = self._assign_all(bundle, self._find_grouping(bundle), planning=True)
+        return max(each.held_bytes for each in calls)
 
     def signature(self) -> str:
         return f"{self.name} {'; '.join(''.join(each.text.split()) for each in self.assignments)}"
@@ -128,7 +128,7 @@ class Compute(FittedOp, BundleOp):
         grouping = self._find_grouping(train)
         _, calls = self._assign_all(train, grouping, planning=False)
         state = {key: total.resolve() for each in calls for key, total in each.totals.items()}
-        return state | {name_key(number): names for number, names in enumerate(grouping.names)}
+        return state | grouping.to_state()
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
         reads = Counter(key for each in self.assignments for key in set(list_keys(each.value)))
@@ -145,8 +145,7 @@ class Compute(FittedOp, BundleOp):
         return self._assign_all(bundle, self._find_grouping(bundle), planning=False)[0]
 
     def _find_grouping(self, bundle: Bundle) -> Grouping:
-        label = min(self.tested_labels(bundle, self.per), default=None)
-        return Grouping([self.align_operand(each, bundle, label) for each in self.per], label)
+        return self.grouping(bundle, min(self.tested_labels(bundle, self.per), default=None))
 
     def _find_learnt(self, grouping: Grouping) -> LearntTotals | None:
         if self.state is None:
@@ -157,9 +156,8 @@ class Compute(FittedOp, BundleOp):
                 "a rank is among a part's own rows, and cannot be learnt from others.",
                 hint="Add fit: each, or rank in a step of its own, without fit.",
             )
-        count = sum(name_key(number) in self.state.arrays for number in range(len(self.state.arrays)))
-        if self.state_file and count != len(grouping.keys):
-            raise UsageError(f"--fit was saved with {format_count(count, 'key')} of --per, not {len(grouping.keys)}.")
+        if self.state_file:
+            grouping.check_state(self.state.arrays)
         return LearntTotals(self.state.arrays, grouping, needs_overlap=self.fit is None)
 
     def _assign_all(self, bundle: Bundle, grouping: Grouping, *, planning: bool) -> tuple[Bundle, list[GroupFunctions]]:
@@ -242,19 +240,6 @@ class Compute(FittedOp, BundleOp):
 
 def _calls_any(assignments: Iterable[Assignment], functions: Collection[str]) -> bool:
     return any(function in functions for each in assignments for function in list_functions(each.value))
-
-
-def _mixes_rows(value: Node) -> bool:
-    """Return whether a row's result depends on later rows. An n of lag that is not typed out may be negative."""
-    for call in list_operations(value):
-        match call:
-            case Operation("lag", (_, Literal(int(steps)))) if steps >= 0:
-                continue
-            case Operation("lag", (_, _)):
-                return True
-        if call.function in (*TOTALS, "rank"):
-            return True
-    return False
 
 
 def _is_same_input(first: Bundle, second: Bundle) -> bool:

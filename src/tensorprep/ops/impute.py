@@ -13,11 +13,12 @@ import numpy as np
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.casting import exact_scalar
 from tensorprep.backend.coordinates import ravel
+from tensorprep.engine.executors import scans
 from tensorprep.engine.executors.elementwise import cast, convert_dtype, fill_gaps, map_elements
 from tensorprep.engine.executors.entries import to_canonical, to_coo
-from tensorprep.engine.executors.groups import Groups, find_groups
+from tensorprep.engine.executors.groups import Groups
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
-from tensorprep.engine.matching import ABSENT, match
+from tensorprep.engine.matching import ABSENT
 from tensorprep.engine.runtime.context import note_each
 from tensorprep.engine.sources.basic import Mapped, from_array, load_values, on_device
 from tensorprep.engine.sources.long_rows import flatten, unflatten
@@ -52,13 +53,13 @@ from tensorprep.model.text import text_array
 from tensorprep.model.variable import Effect, Variable
 from tensorprep.ops.base.column_op import ColumnOp, require_learnt
 from tensorprep.ops.base.fitted_op import Learns, State
-from tensorprep.ops.base.kinds import ALL_NAMES, Kind, choice
+from tensorprep.ops.base.kinds import Kind, choice
 from tensorprep.ops.base.op import param
-from tensorprep.ops.shared.operands import require_sortable
+from tensorprep.ops.shared.row_groups import GroupedOp, Grouping
+from tensorprep.ops.shared.text_order import find_word_among_numbers
 
 _AVERAGES = ("mean", "median")
 _FITTED = (*_AVERAGES, "mode")
-_GROUPS = "group_names"
 _DEFAULT_TEXT = "missing_value"
 
 
@@ -69,7 +70,7 @@ class _Fills(NamedTuple):
     """For each group, which of them it gets."""
 
 
-class Impute(ColumnOp):
+class Impute(GroupedOp, ColumnOp):
     """Fill what is missing or NaN, in each column by itself.
 
     Without --key, it fills the main array, or else every column that the method suits: mean and median leave text as
@@ -79,7 +80,7 @@ class Impute(ColumnOp):
     booleans into float64, whatever the fill is; constant does so if its value is a fraction. A tie of the mode goes to
     the least value. previous takes the last value above, and leaves leading gaps missing.
 
-    With --per, each group has its own statistics. One that is new, has no values or no name gets those of all rows.
+    With --per, each group has its own statistics. One that is new or has no values gets those of all rows.
     """
 
     name = "impute"
@@ -92,13 +93,13 @@ class Impute(ColumnOp):
         f"For constant: a number, text, a date or a duration. [default: 0; {_DEFAULT_TEXT} for text]",
         None,
     )
-    per: Source | None = param(ALL_NAMES, "The group of each row. Keys A,B join as text.", None)
 
     constant: Array | None = None
     """--value, in the dtype of the result for the array at hand."""
     learnt_dtype: DType | None = None
     """That of the array's fills in a file of --save-fit."""
-    groups: Groups | None = None
+    found: Grouping = Grouping()
+    """The groups of the rows at hand."""
     fills: _Fills | None = None
 
     def validate(self) -> None:
@@ -131,11 +132,10 @@ class Impute(ColumnOp):
     def _find_candidates(self, bundle: Bundle, offered: Sequence[str] | None) -> list[str]:
         if bundle.main is not None and bundle.main in bundle.arrays:
             return [bundle.main]
-        origin, label = self.origins.get(self.per) if self.per else None, self.operand_label(self.per)
-        grouping = origin.key.split(",") if origin else []
+        label = self.operand_label(self.per[0]) if self.per else None
         # A table's first column of text is only taken to name the rows, and may as well be a feature.
         row_names = [bundle.indexes[ROWS]] if offered and bundle.indexes.get(ROWS) in bundle.arrays else []
-        keys = [key for key in (*row_names, *(offered or bundle.data_keys())) if key not in grouping]
+        keys = [key for key in (*row_names, *(offered or bundle.data_keys())) if key not in self.per_keys]
         return [key for key in keys if label not in bundle.sizes or bundle.label(key) == label]
 
     def _suits(self, bundle: Bundle, key: str) -> bool:
@@ -149,8 +149,8 @@ class Impute(ColumnOp):
 
     def for_array(self, bundle: Bundle, key: str) -> Impute:
         spec = bundle[key].spec
-        if self.per and spec.rank:
-            require_sortable(self.per.spec, "--per", spec.shape[0])
+        if spec.rank:
+            self.check_per(spec.shape[0])
         return super().for_array(bundle, key)._for_type(bundle[key], key)
 
     def _for_type(self, variable: Variable, key: str) -> Impute:
@@ -188,8 +188,8 @@ class Impute(ColumnOp):
         return FLOAT64 if is_exact(dtype) else dtype
 
     def learn_arrays(self, train: Bundle, keys: Mapping[str, str]) -> State:
-        groups = self._find_groups(train, list(keys.values()))
-        state = {} if groups is None else {_GROUPS: groups.names}
+        grouping = self._find_grouping(train, list(keys.values()))
+        groups, state = grouping.groups, grouping.to_state()
         for key, own in keys.items():
             source = widen(train.find(own))
             with error_context(f"'{own}'"):
@@ -206,47 +206,56 @@ class Impute(ColumnOp):
 
     def _find_statistics(self, source: Source, groups: Groups | None) -> Array:
         """Return a row for each group, or one for all rows."""
-        from tensorprep.ops.reduce import Reduce
+        from tensorprep.ops.reduce import Reduce, group_reduction
         from tensorprep.ops.shared.modes import find_modes
 
         if self.method == "mode":
             return find_modes(source, groups)
-        op = Reduce({"method": self.method, "axis": (0,), "groups": None if groups is None else groups.names})
+        op = Reduce({"method": self.method, "axis": (0,)}) if groups is None else group_reduction(self.method, groups)
         source = source.with_spec(nullable=True) if is_inexact(source.spec.dtype) else source
-        found = load_values(to_layout(op.replace(found_groups=groups).run(on_device(source)), "dense"), "the fills")
+        found = load_values(to_layout(op.run(on_device(source)), "dense"), "the fills")
         found = found.astype(source.spec.dtype) if is_temporal(found.dtype) else found
         return found[None] if groups is None else found
 
-    def _find_groups(self, bundle: Bundle, keys: Sequence[str]) -> Groups | None:
+    def _find_grouping(self, bundle: Bundle, keys: Sequence[str]) -> Grouping:
         if not self.per or not keys:
-            return None
+            return Grouping()
         for key in keys:
-            require_sortable(self.per.spec, "--per", bundle[key].spec.shape[0])
-        return find_groups(self.align_operand(self.per, bundle, bundle.label(keys[0])), "--per")
+            self.check_per(bundle[key].spec.shape[0])
+        return self.grouping(bundle, bundle.label(keys[0]))
+
+    def held_bytes(self, bundle: Bundle) -> int:
+        if self.method != "previous" or not self.per:
+            return 0
+        return scans.held_bytes("fill_previous", next(iter(self.per[0].spec.shape), 0), grouped=True)
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
         keys = self.select_keys(bundle)
         for key in self._find_candidates(bundle, self.columns) if not self.key else ():
+            is_skipped_text = key not in keys and bundle[key].spec.dtype == TEXT and bundle[key].spec.rank == 1
+            if is_skipped_text and (word := find_word_among_numbers(bundle.find(key))):
+                raise DataError(
+                    f"'{key}' is text, as it has {word[:40]!r} among its numbers, and so would not be filled.",
+                    hint="If that marks a gap, give it to from-table's --na. Otherwise name the columns with --key.",
+                )
             if key not in keys and bundle[key].spec.nullable:
                 note_each(f"this {self.method} does not suit {{}}, so any gaps there stay.", f"'{key}'")
-        return ColumnOp.run_bundle(self.replace(groups=self._find_groups(bundle, keys)), bundle)
+        return ColumnOp.run_bundle(self.replace(found=self._find_grouping(bundle, keys)), bundle)
 
     def for_values(self, bundle: Bundle, key: str) -> Impute:
         if self.state is None:
             return self
         table, choices = self.load_by_column(bundle, key, "fill"), np.zeros(1, np.int64)
-        if self.groups is not None:
+        if self.found.keys:
             table = np.concatenate([table, self.load_by_column(bundle, key, "group_fills")])
-            places = match(self.groups.names, self.find_learnt(_GROUPS), "the groups of --fit")
+            places = self.found.locate_in(self.state.arrays)
             choices = np.where(places == ABSENT, 0, places + 1)
         return self.replace(fills=_Fills(table, choices))
 
     def run(self, source: Source) -> Source:
         result, layout = self.plan(source.spec), source.spec.layout
         if self.method == "previous":
-            from tensorprep.engine.executors.scans import fill_previous
-
-            return to_layout(fill_previous(to_layout(source, "dense"), self.groups), layout)
+            return to_layout(scans.fill_previous(to_layout(source, "dense"), self.found.groups), layout)
         source = to_canonical(source)
         if self.constant is not None:
             return fill_gaps(_to_type(source, result.dtype), self.constant[()]).with_spec(categories=result.categories)
@@ -271,7 +280,8 @@ class Impute(ColumnOp):
             columns = ravel(others, block.shape[1:]) if others else 0
         else:
             rows, columns = np.divmod(positions_to_array(places)[gaps], fills.table.shape[1])
-        values[gaps] = fills.table[fills.choices[0 if self.groups is None else self.groups.codes[rows]], columns]
+        codes = self.found.groups.codes[rows] if self.found.groups else 0
+        values[gaps] = fills.table[fills.choices[codes], columns]
         return block.with_data(values)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import partial
 
 import numpy as np
@@ -122,6 +122,9 @@ class OneHot(FittedOp, ArrayOp):
 
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         return (*labels, self.class_axis) if self.class_axis else labels
+
+    def store_results(self, bundle: Bundle, results: Mapping[str, Variable]) -> Bundle:
+        return super().store_results(bundle, {key: each.replace(one_hot=True) for key, each in results.items()})
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
         result = super().plan_bundle(bundle)

@@ -263,7 +263,8 @@ class Reduce(FittedOp, AxesOp):
                 "cannot hold everywhere.",
                 hint="Leave out --ddof, or drop the small groups with k-core.",
             )
-        note(f"{format_count(count, 'group is', 'groups are')} too small for --ddof {self.ddof}, and give NaN.")
+        small = format_count(count, "group has", "groups have")
+        note(f"{small} fewer than {self.ddof + 1} values, so the {self.method} is NaN there.")
         stride = math.prod(result.shape[self.tested_axis + 1 :])
 
         def blank(block: Block, places: Positions) -> Array:
@@ -373,6 +374,15 @@ class Reduce(FittedOp, AxesOp):
         return _without_old_axis(result, old_label, outdated - stored.keys())
 
 
+def group_reduction(
+    method: str, groups: Groups | None, axis: int = 0, *, ddof: int = 0, q: float | None = None
+) -> Reduce:
+    """Return the reduction of each group on an axis, for another op to run. Without `groups` it can only plan."""
+    codes = Planned(Spec("dense", (None,), np.dtype(np.int64)))
+    op = Reduce({"method": method, "axis": (axis,), "groups": codes, "ddof": ddof, "q": q})
+    return op.replace(tested_axis=axis, found_groups=groups)
+
+
 def _as_text(names: Source) -> Source:
     text = convert_dtype(names, TEXT)
     return map_elements(text, TEXT, partial(spell_missing, spec=names.spec)).with_spec(nullable=False)
@@ -382,7 +392,7 @@ def _without_old_axis(bundle: Bundle, label: Axis | None, dropped: set[str]) -> 
     """Return the bundle without the arrays over an axis that has been grouped, and with no tie to its positions."""
     if shown := sorted(dropped & bundle.arrays.keys()):
         rows = label or "rows"
-        note(f"the {rows} are now groups, so these are left out: {format_list(shown)}. --as would keep them.")
+        note(f"the {rows} axis now holds groups, so these are left out: {format_list(shown)}. --as would keep them.")
     kept = {key: each for key, each in bundle.variables.items() if key not in dropped}
     return bundle.replace(items=kept).with_fields(
         refers_to={key: None for key, each in kept.items() if each.refers_to == label},

@@ -16,7 +16,7 @@ from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import map_elements, map_values
 from tensorprep.engine.executors.groups import Groups
 from tensorprep.engine.executors.layouts import restore_layout
-from tensorprep.engine.executors.ordering import make_sort_key, order_by_codes
+from tensorprep.engine.executors.ordering import BYTES_PER_SORTED_POSITION, make_sort_key, order_by_codes
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Deferred, Mapped, Streamed, from_array, load_values, on_device
@@ -24,27 +24,29 @@ from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import flatten, unflatten
 from tensorprep.engine.sources.widened import widen
 from tensorprep.model.attributes import read_text_attribute
-from tensorprep.model.bundle import Bundle
+from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import is_datetime, is_inexact, nullable_dtype, value_dtype
 from tensorprep.model.errors import DataError, UsageError, error_context
 from tensorprep.model.missing import fill_missing, missing_mask, missing_value, with_missing
 from tensorprep.model.source import Planned, Positions, Source, positions_to_array
 from tensorprep.model.spec import Spec
-from tensorprep.model.table import PANDAS_INDEX
+from tensorprep.model.table import PANDAS_INDEX, ROWS
 from tensorprep.model.tensors import Array, Block
 from tensorprep.model.variable import Effect, Variable
 from tensorprep.model.wording import format_list
 from tensorprep.model.zones import NO_ZONE, find_zone
 from tensorprep.ops.base.kinds import KEY, NUMBER, STRING, choice, integer
 from tensorprep.ops.base.op import BundleOp, param
-from tensorprep.ops.reduce import Reduce
+from tensorprep.ops.reduce import Reduce, group_reduction
 from tensorprep.ops.shared.alignment import align
 from tensorprep.ops.shared.intervals import EVERY, Intervals, make_intervals, parse_every
 from tensorprep.ops.shared.operands import require_sortable
-from tensorprep.ops.shared.row_groups import RowGroups, group_rows, number_within_runs
+from tensorprep.ops.shared.row_groups import GroupedOp, Grouping, find_examples, number_within_runs
 
 _BYTES_PER_ROW = 64
 """For each row of the input or of the result: its time, its interval and its group, and NumPy's temporaries."""
+_BYTES_PER_PICK = 16
+"""For each value that first or last picks: its place, twice."""
 _MOST_EMPTY_ROWS = 50_000_000
 _PICKS, _TOTALS = ("first", "last"), ("sum", "count")
 _INT64 = np.dtype(np.int64)
@@ -66,7 +68,7 @@ class _Rows(NamedTuple):
     origins: Array
 
 
-class Resample(BundleOp):
+class Resample(GroupedOp, BundleOp):
     """Give a row for each interval of time, with the mean or another statistic of the rows that fall in it.
 
     The rows run from the first interval to the last, for each group of --per in sorted order. The input may be in any
@@ -87,9 +89,8 @@ class Resample(BundleOp):
     method: str = param(
         choice(*Reduce.params()["method"].kind.choices, *_PICKS), "What to compute.", main=True, positional=True
     )
-    on: str = param(_KEY, "The array of times, or of numbers.")
+    on: str = param(_KEY, "The array of times, or of numbers. [default: the index that holds times]", "")
     every: str = param(EVERY, "The interval: 15min, 1h, 1d, 1w, 1month, 1MS, 1year, or a number.")
-    per: tuple[str, ...] = param(_KEY, "The array of groups. Further ones divide the groups.", (), repeated=True)
     key: tuple[str, ...] = param(
         _KEY, "An array to resample; the others on that axis are left out. [default: all]", (), repeated=True
     )
@@ -99,33 +100,51 @@ class Resample(BundleOp):
 
     def validate(self) -> None:
         parse_every(self.every)
-        self._make_reduce(self.method, 0, None)
-        if self.on in self.per:
-            raise UsageError(f"'{self.on}' is both --on and --per.")
+        group_reduction(self.method, None, ddof=self.ddof, q=self.q)
         if self.zone is not None and find_zone(self.zone) is None:
             raise UsageError(f"--zone '{self.zone}' is not known.", hint="Write it as Europe/Paris, UTC or +02:00.")
 
     def named_keys(self) -> list[str]:
-        return [self.on, *self.per, *self.key]
-
-    def extra_reads(self, bundle: Bundle) -> Collection[str]:
-        return self.per
+        return [self.on, *self.per_keys, *(self.key or ["*"])]
 
     def held_bytes(self, bundle: Bundle) -> int:
-        return _BYTES_PER_ROW * (self._align(bundle).length or 0)
+        rows = self._with_times(bundle)._align(bundle)
+        length = rows.length or 0
+        if self.method not in _PICKS:
+            return _BYTES_PER_ROW * length
+        # How many intervals there are depends on the values, so only the picks of one can be counted.
+        cells = max((rows.bundle[key].spec.cells or 0 for key in rows.axes), default=0)
+        return (_BYTES_PER_ROW + BYTES_PER_SORTED_POSITION) * length + _BYTES_PER_PICK * cells // max(length, 1)
 
     def plan(self, bundle: Bundle) -> Bundle:
-        return self._resample(self._align(bundle), self._make_intervals(bundle), None)
+        op = self._with_times(bundle)
+        return op._resample(op._align(bundle), op._make_intervals(bundle), None)
 
     def run(self, bundle: Bundle) -> Bundle:
-        intervals = self._make_intervals(bundle)
-        return self._resample(self._align(bundle), intervals, self._find_rows(bundle, intervals))
+        op = self._with_times(bundle)
+        intervals = op._make_intervals(bundle)
+        return op._resample(op._align(bundle), intervals, op._find_rows(bundle, intervals))
+
+    def _with_times(self, bundle: Bundle) -> Resample:
+        """Return the op with the full key in --on, which may be left out for an index, or be its last part."""
+        indexes = bundle.indexes.values()
+        if self.on:
+            found = [key for key in indexes if posixpath.basename(key) == self.on and not bundle.has(self.on)]
+            return self.replace(on=found[0]) if len(found) == 1 else self
+        found = [key for key in indexes if is_datetime(bundle[key].spec.dtype)]
+        if len(found) != 1:
+            raise UsageError("--on is missing.", hint="Name the array of times, or of numbers.")
+        return self.replace(on=found[0])
 
     def _align(self, bundle: Bundle) -> Alignment:
         require_sortable(bundle.find(self.on).spec, "--on")
+        if any(each not in self.origins or self.origins[each].bundle is not bundle for each in self.per):
+            raise UsageError("--per must name arrays of the input, as they label the result.", hint="Write it as :KEY.")
+        if self.on in self.per_keys:
+            raise UsageError(f"'{self.on}' is both --on and --per.")
         label = bundle.label(self.on)
-        rows = align(bundle, [*self.key, *self.per] if self.key else (), label or 0)
-        for key in (self.on, *self.per):
+        rows = align(bundle, [*self.key, *self.per_keys] if self.key else (), label or 0)
+        for key in (self.on, *self.per_keys):
             require_sortable(bundle.find(key).spec, f"'{key}'", rows.length)
             if key not in bundle.variables or bundle.label(key) not in (None, *rows.labels):
                 raise UsageError(f"'{key}' is not an array over the {rows.label or 'rows'}.")
@@ -139,11 +158,9 @@ class Resample(BundleOp):
 
     def _find_rows(self, bundle: Bundle, intervals: Intervals) -> _Rows:
         times = self._load_times(bundle)
-        groups = RowGroups(np.zeros(len(times), np.int32), min(len(times), 1), ())
-        if self.per:
-            groups = group_rows([bundle.find(key) for key in self.per])
-        examples = np.empty(groups.size, np.int64)
-        examples[groups.codes] = np.arange(len(times))
+        grouping = self.grouping(bundle, bundle.label(self.on))
+        groups = grouping.groups_of(len(times))
+        examples = find_examples(groups)[: len(times)]  # without rows, there is not even one group
         least, greatest = times[examples], times[examples]
         for extreme, found in ((np.minimum, least), (np.maximum, greatest)):
             extreme.at(_as_numbers(found), groups.codes, _as_numbers(times))
@@ -151,7 +168,7 @@ class Resample(BundleOp):
         origins = intervals.origins(least)
         firsts = intervals.locate(least, origins)
         lengths = intervals.locate(greatest, origins) - firsts + 1
-        self._require_few_rows(lengths, groups, least, greatest)
+        self._require_few_rows(lengths, len(times), grouping, least, greatest)
         places = intervals.locate(times, origins[groups.codes]) + (np.cumsum(lengths) - lengths - firsts)[groups.codes]
         is_occupied = np.zeros(lengths.sum(), bool)
         is_occupied[places] = True
@@ -179,13 +196,13 @@ class Resample(BundleOp):
             )
         return times if times.dtype == value_dtype(times.dtype) else fill_missing(times)
 
-    def _require_few_rows(self, lengths: Array, groups: RowGroups, least: Array, greatest: Array) -> None:
+    def _require_few_rows(self, lengths: Array, count: int, grouping: Grouping, least: Array, greatest: Array) -> None:
         total = int(lengths.sum(dtype=float))
-        if total > len(groups.codes) + _MOST_EMPTY_ROWS:
+        if total > count + _MOST_EMPTY_ROWS:
             longest = int(lengths.argmax())
-            where = f" in the group {groups.name(longest)}" if self.per else ""
+            where = f" in the group {grouping.spell(longest)}" if self.per else ""
             raise DataError(
-                f"--every {self.every} would make {total:,} rows of {len(groups.codes):,}, as '{self.on}' runs from "
+                f"--every {self.every} would make {total:,} rows of {count:,}, as '{self.on}' runs from "
                 f"{least[longest]} to {greatest[longest]}{where}.",
                 hint="Give a longer interval, or drop stray times first, with take --where.",
             )
@@ -194,7 +211,7 @@ class Resample(BundleOp):
     def _resample(self, aligned: Alignment, intervals: Intervals, rows: _Rows | None) -> Bundle:
         """Return the result, or without `rows` its plan."""
         bundle, results = aligned.bundle, {}
-        for key in self.per:
+        for key in self.per_keys:
             repeat = _plan_rows if rows is None else partial(select, positions=rows.examples)
             results[key] = bundle[key].moved(repeat, whole_rows=True).replace(index_of=None)
         results |= self._label_rows(aligned, intervals, rows)
@@ -207,7 +224,9 @@ class Resample(BundleOp):
             note(f"the rows are now intervals, and --key leaves out {format_list(shown)}.")
         kept = {key: each for key, each in bundle.variables.items() if key not in outdated} | results
         if not bundle.defines_axes:  # they are a table's first columns, as in pandas
-            kept = {key: kept[key] for key in (*self.per, self.on)} | kept
+            kept = {key: kept[key] for key in (*self.per_keys, self.on)} | kept
+        if self.on == PANDAS_INDEX or self.on.startswith(f"{UNNAMED}/"):
+            kept = _show_index(kept, self.on)
         untied = {key: None for key, each in kept.items() if each.refers_to in aligned.labels}
         return bundle.replace(items=kept).with_fields(refers_to=untied)
 
@@ -258,7 +277,7 @@ class Resample(BundleOp):
             categories = spec.categories
         else:
             try:
-                dtype = self._make_reduce(self.method, axis, None).plan(spec).dtype
+                dtype = group_reduction(self.method, None, axis, ddof=self.ddof, q=self.q).plan(spec).dtype
             except UsageError as error:
                 error.hint = "Pick the arrays with --key, group by this one with --per, or use first, last or count."
                 raise
@@ -278,7 +297,7 @@ class Resample(BundleOp):
             method, source = "sum", map_elements(source, np.dtype(bool), lambda values: ~missing_mask(values))
         if is_inexact(source.spec.dtype):
             source = source.with_spec(nullable=True)
-        return self._make_reduce(method, axis, groups).run(on_device(source))
+        return group_reduction(method, groups, axis, ddof=self.ddof, q=self.q).run(on_device(source))
 
     def _pick(self, source: Source, axis: int, groups: Groups) -> Source:
         """Return the first or last value that is not missing, found as the least or greatest place of any that is."""
@@ -290,14 +309,19 @@ class Resample(BundleOp):
             return np.where(missing_mask(to_host(block.data)), nowhere, positions_to_array(places))
 
         places = unflatten(map_values(values, _INT64, place).with_spec(nullable=False), source.shape)
-        found = self._make_reduce("min" if self.method == "first" else "max", axis, groups).run(on_device(places))
+        found = group_reduction("min" if self.method == "first" else "max", groups, axis).run(on_device(places))
         chosen = load_values(found, f"the place of each {self.method} value").ravel() % (count + 1)
         return unflatten(select(_append_gap(values, 0), chosen), found.shape)
 
-    def _make_reduce(self, method: str, axis: int, groups: Groups | None) -> Reduce:
-        codes = Planned(Spec("dense", (None,), _INT64))
-        options = {"method": method, "axis": (axis,), "groups": codes, "ddof": self.ddof, "q": self.q}
-        return Reduce(options).replace(tested_axis=axis, found_groups=groups)
+
+def _show_index(variables: Mapping[str, Variable], key: str) -> dict[str, Variable]:
+    """Return the variables with an index from pandas or xarray as an ordinary array, or the new times would be lost."""
+    name = "time" if key in (PANDAS_INDEX, f"{UNNAMED}/{ROWS}") else posixpath.basename(key)
+    if name in variables:
+        return dict(variables)
+    return {name: variables[key].replace(listed=True)} | {
+        other: variables[other] for other in variables if other != key
+    }
 
 
 def _as_numbers(values: Array) -> Array:

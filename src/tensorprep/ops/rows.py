@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -11,9 +11,9 @@ from tensorprep.engine.executors.ordering import BYTES_PER_SORTED_POSITION, firs
 from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import from_array, load_values
-from tensorprep.model.bundle import Bundle, Part
+from tensorprep.model.bundle import AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError
-from tensorprep.model.source import Positions, Source, positions_to_array
+from tensorprep.model.source import Source, positions_to_array
 from tensorprep.model.tensors import Array
 from tensorprep.ops.base.fitted_op import FittedOp, Learns, State, learn_names
 from tensorprep.ops.base.kinds import ARRAY, COUNT, SEED
@@ -21,17 +21,18 @@ from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
 from tensorprep.ops.shared.operands import require_sortable
 from tensorprep.ops.shared.row_filter import RowFilter
+from tensorprep.ops.shared.row_groups import GroupedOp, Grouping
 from tensorprep.ops.shared.text_order import require_quantities
 
 _BYTES_PER_CANDIDATE = 32
 """A value, its sort key, and their temporary copies."""
 
 
-class Take(FittedOp, RowFilter, SelectionOp):
+class Take(GroupedOp, FittedOp, RowFilter, SelectionOp):
     """Keep the rows given by an index, a mask, names, a condition or the largest values.
 
     Every array follows, so data and labels stay aligned. The rows of --top keep their original order; of equal values
-    the earlier row is taken, and NaN counts as the smallest. --top 1 --on time --per user item keeps the latest row of
+    the earlier row is taken, and NaN counts as the smallest. --top 1 --on time --per user,item keeps the latest row of
     each pair, and --where 'count(item) >= 5' --per user the rows of users who have five.
 
     A choice of columns is fitted: after a split, every part keeps those of the training part. With a file of
@@ -44,7 +45,6 @@ class Take(FittedOp, RowFilter, SelectionOp):
 
     top: int | None = param(COUNT, "Keep this many rows: those with the largest values of --on.", None)
     on: Source | None = param(ARRAY, "Each row's value for --top.", None)
-    per: tuple[Source, ...] = param(ARRAY, "Each row's group, for --top or --where. Repeatable.", (), repeated=True)
 
     def validate(self) -> None:
         if self.state_file:
@@ -52,7 +52,7 @@ class Take(FittedOp, RowFilter, SelectionOp):
         if (self.top is None) != (self.on is None):
             raise UsageError("--top and --on go together.", hint="An example is --top 100 --on :score.")
         if self.where and self.where.uses_groups:
-            self.where = self.where._replace(per=self.per)
+            self.where = self.where._replace(grouping=Grouping(self.per))
         elif self.per and not self.top:
             raise UsageError("--per goes with --top, or with a function of groups in --where, such as count.")
         if self.exactly_one("index", "mask", "names", "where", "top") != "top":
@@ -63,6 +63,15 @@ class Take(FittedOp, RowFilter, SelectionOp):
     def learns(self, bundle: Bundle) -> Learns | None:
         is_chosen_by_values = self.extra_reads(bundle) or self.fit or self.save_fit
         return Learns.NAMES if is_chosen_by_values and _has_columns(self.alignment(bundle)) else None
+
+    def mixed_axes(self, bundle: Bundle) -> Mapping[str, Sequence[AxisPlace]]:
+        if not (self.where and self.where.mixes_rows):
+            return {}
+        rows = self.alignment(bundle)
+        return {key: [AxisPlace(rows.label, axes[0])] for key, axes in rows.axes.items() if axes}
+
+    def whole_groups_key(self, bundle: Bundle) -> str | None:
+        return self.first_per_key(bundle)
 
     def learn(self, train: Bundle, bundle: Bundle) -> State:
         rows = self.alignment(train)
@@ -116,6 +125,8 @@ class Take(FittedOp, RowFilter, SelectionOp):
         if self.on:
             row_bytes = BYTES_PER_SORTED_POSITION * (1 + len(self.per)) if self.per else _BYTES_PER_CANDIDATE
             return row_bytes * (rows.length or 0)
+        if self.where:
+            return self.where.held_bytes(rows.bundle)
         return BYTES_PER_POSITION * (self.count_rows(rows) or 0)
 
     def plan(self, rows: Alignment) -> list[PartSize]:
@@ -124,30 +135,26 @@ class Take(FittedOp, RowFilter, SelectionOp):
         if not (self.top and self.on):
             return [PartSize(self.count_rows(rows))]
         require_sortable(self.on.spec, "--on", rows.length)
-        for operand in self.per:
-            require_sortable(operand.spec, "--per", rows.length)
+        self.check_per(rows.length)
         return [PartSize(None if rows.length is None or self.per else min(self.top, rows.length))]
 
     def run(self, rows: Alignment, length: int) -> list[Selection]:
         if self.state is not None:
             return [Selection(self._apply_state(rows))]
-        if self.where and self.per:
-            per = tuple(self.align_operand(each, rows.bundle, rows.label) for each in self.per)
-            return [Selection(self.where._replace(per=per).find_positions(rows.bundle))]
+        grouping = self.grouping(rows.bundle, rows.label)
+        if self.where:
+            return [Selection(self.where._replace(grouping=grouping).find_positions(rows.bundle))]
         if not (self.top and self.on):
             return [Selection(self.find_rows(rows))]
         if self.per:
-            return [Selection(self._find_top_of_groups(rows, self.on, self.top))]
+            codes = [each.codes for each in grouping.by_key]
+            return [Selection(first_of_groups(codes, self._rank(rows, self.on), self.top))]
         if length < self.top:
             return [Selection(range(length))]
         return [Selection(_find_smallest(self._rank(rows, self.on), self.top))]
 
     def _rank(self, rows: Alignment, on: Source) -> Array:
         return self.sort_key(rows, on, "--on", descending=True, check_text=require_quantities).codes
-
-    def _find_top_of_groups(self, rows: Alignment, on: Source, count: int) -> Positions:
-        groups = [self.sort_key(rows, each, "--per").codes for each in self.per]
-        return first_of_groups(groups, self._rank(rows, on), count)
 
 
 def _has_columns(rows: Alignment) -> bool:

@@ -62,6 +62,7 @@ from tensorprep.ops.shared.folds import (
     stratified_group_folds,
 )
 from tensorprep.ops.shared.operands import load_text, require_sortable, require_vector
+from tensorprep.ops.shared.row_groups import GroupedOp
 from tensorprep.ops.shared.text_order import require_quantities
 from tensorprep.ops.shared.undirected import (
     align_edges,
@@ -90,12 +91,13 @@ _Assigner = Callable[[Coo, Positions], Array]
 """Gives the number of the part of each entry in a block."""
 
 
-class Split(SelectionOp):
+class Split(GroupedOp, SelectionOp):
     """Divide rows, or a sparse array's entries, into train and test sets, or into groups.
 
     Outputs name the parts by {split}. Rows keep their order within a part, and are assigned in order unless --seed or
     --order is given. --groups alone makes a part for each value, named by {group}. With --by entries, duplicates are
-    merged first and every part keeps the full shape.
+    merged first and every part keeps the full shape. --per divides each group by itself, and one that is too small
+    stays in the first part.
 
     --folds makes a train and a test part for each fold, named by {fold}, from 0, and {split}. Every row is in one test
     part. With --stratify, --groups or both, the folds are balanced as scikit-learn's are.
@@ -119,9 +121,6 @@ class Split(SelectionOp):
     stratify: Source | None = param(ARRAY, "Each row's class. Every part gets its share of each class.", None)
     seed: int | None = param(SEED, "Assign at random, from this seed.", None)
     order: Source | None = param(ARRAY, "Each row's value, such as a time. Assign from the smallest.", None)
-    per: Source | None = param(
-        ARRAY, "Each row's group. Divide each group by itself; one too small stays in the first part.", None
-    )
     groups: Source | None = param(
         ALL_NAMES, "Each row's group, which stays whole. --fractions and --counts then count groups.", None
     )
@@ -168,7 +167,7 @@ class Split(SelectionOp):
 
     def _is_given(self, name: str) -> bool:
         value = getattr(self, name)
-        return value is not None and value is not False
+        return bool(value) if name == "per" else value is not None and value is not False
 
     @property
     def _has_part_for_each_group(self) -> bool:
@@ -212,7 +211,7 @@ class Split(SelectionOp):
     def alignment(self, bundle: Bundle) -> Alignment:
         if self.undirected:
             return align_edges(bundle, find_edge_ends(bundle, self.key, self.axis), self.key)
-        return self.align_with(bundle, [self.order, self.per, self.groups, self.on, self.stratify])
+        return self.align_with(bundle, [self.order, *self.per, self.groups, self.on, self.stratify])
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
         if self.undirected and self.by == "rows":
@@ -238,9 +237,9 @@ class Split(SelectionOp):
         for flag, operand in (("--on", self.on), ("--stratify", self.stratify)):
             if operand:
                 require_vector(operand.spec, flag, length)
-        for flag, operand in (("--order", self.order), ("--per", self.per)):
-            if operand:
-                require_sortable(operand.spec, flag, length)
+        if self.order:
+            require_sortable(self.order.spec, "--order", length)
+        self.check_per(length)
         if self.groups:
             spec = self.groups.spec
             require_sortable(spec.replace(shape=spec.shape[:1]) if _is_of_windows(spec) else spec, "--groups", length)
@@ -282,7 +281,8 @@ class Split(SelectionOp):
             groups = self._find_groups(rows, self.groups, "--groups")
             return self._assign_groups(rows, groups)[groups.codes]
         if self.per:
-            return self._assign_within_groups(rows, self._find_groups(rows, self.per, "--per"))
+            budget().require(BYTES_PER_SORTED_POSITION * length, f"grouping {length:,} rows")
+            return self._assign_within_groups(rows, self.grouping(rows.bundle, rows.label).groups_of(length))
         if not self.directed and is_symmetric_list(rows):
             raise _reversed_edges_error("edge list")
         classes = order = None

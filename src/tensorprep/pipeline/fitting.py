@@ -177,7 +177,7 @@ def _leak_error(step: str, op: Op, within: str | None) -> UsageError:
     if isinstance(op, FittedOp):
         return UsageError(
             f"{step} has learnt from the rows that would now be held out.",
-            hint="Split first, so that it learns from the training part. To allow this leak, give it fit: all.",
+            hint="Split first, so that the training part is made without them. To allow this leak, give it fit: all.",
         )
     hint = f"Split first, or keep each group whole with groups: {within}." if within else "Split first."
     return UsageError(f"{step} has made overlapping copies of rows, which train and test would share.", hint)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import accumulate
 from typing import Any
@@ -25,7 +26,7 @@ from tensorprep.model.table import AS_NUMBERS, AS_TYPED
 from tensorprep.model.tensors import Dense
 from tensorprep.model.variable import Variable
 from tensorprep.ops.base.fitted_op import ALL, EACH
-from tensorprep.ops.base.kinds import ALL_NAMES, FILE, NAME_KINDS, REFERENCE, TABLE, Kind, Operand
+from tensorprep.ops.base.kinds import ALL_NAMES, FILE, GROUP_KEYS, NAME_KINDS, REFERENCE, TABLE, Kind, Operand
 from tensorprep.ops.base.op import Op, Origin
 from tensorprep.ops.shared.operands import Inline, join_names, without_gaps
 from tensorprep.pipeline.fitting import require_part_name
@@ -84,8 +85,21 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
     for name, value in step.params.items():
         declared = step.op.params()[name]
         with error_context(name if declared.positional else f"--{name}"):
+            if declared.kind is GROUP_KEYS:
+                value = tuple(each for given in value for each in _split_keys(given, bundle))
             values[name] = find(declared.kind, value)
     return step.op(values).replace(origins=origins)
+
+
+def _split_keys(given: object, bundle: Bundle) -> Sequence[object]:
+    """Return keys `a,b` as an operand each. A list of numbers, and a key with a comma in it, stay whole."""
+    if not isinstance(given, Operand) or bundle.has(given.text.removeprefix(":")):
+        return [given]
+    with suppress(UsageError):
+        parse_number_list(given.text)
+        return [given]
+    keys = [word.removeprefix(":") for word in split_list(given.text)]
+    return [Operand(f":{key}") for key in keys] if len(keys) > 1 and any(map(bundle.has, keys)) else [given]
 
 
 def operand_addresses(step: Apply, folder: str, exists: Callable[[str], bool]) -> Iterator[Address]:

@@ -26,7 +26,7 @@ from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Dense
 
 TIES = ("average", "min", "max", "first", "dense")
-_BYTES_PER_SHIFTED_ROW = 32
+_BYTES_PER_ROW = {"lag": 32, "rank": 2 * BYTES_PER_SORTED_POSITION}
 
 _Step = Callable[[Array, Array, Array | None], tuple[Array, Array]]
 """Takes a block's rows, where groups start among them, and the carry of the block before, unless a group starts at 0.
@@ -40,6 +40,11 @@ class _Runs(NamedTuple):
     """The order of rows that makes each group one run. None if it is one already."""
     starts: Array
     """Where each run starts, in that order."""
+
+
+def held_bytes(scan: str, length: int | None, *, grouped: bool) -> int:
+    """Return the memory that the scan of this name needs beyond blocks. Groups may have to be put in order."""
+    return max(_BYTES_PER_ROW.get(scan, 0), BYTES_PER_SORTED_POSITION if grouped else 0) * (length or 0)
 
 
 def _find_runs(groups: Groups | None) -> _Runs:
@@ -94,7 +99,8 @@ def cumsum(source: Source, groups: Groups | None, dtype: DType) -> Source:
 
     def step(values: Array, starts: Array, carry: Array | None) -> tuple[Array, Array]:
         terms = (fill_missing(values) if spec.nullable else values).astype(wide)
-        terms, starts = (terms, starts) if carry is None else (np.concatenate([carry, terms]), np.r_[0, starts + 1])
+        if carry is not None:
+            terms, starts = np.concatenate([carry, terms]), np.r_[0, starts + 1]
         try:
             with np.errstate(over="raise", invalid="ignore"):
                 sums = _sum_runs(terms, starts)
@@ -134,7 +140,7 @@ def _has_wrapped(sums: Array, terms: Array) -> bool:
 def lag(source: Source, groups: Groups | None, steps: int) -> Source:
     """Return the row that is `steps` earlier in each row's group, or later if negative. It is missing if none is."""
     length = source.shape[0]
-    budget().require(_BYTES_PER_SHIFTED_ROW * length, f"shifting {length:,} rows")
+    budget().require(_BYTES_PER_ROW["lag"] * length, f"shifting {length:,} rows")
     order, starts = _find_runs(groups)
     steps = max(-length, min(steps, length))
     runs = np.repeat(np.arange(len(starts), dtype=np.int32), np.diff(starts, append=length))
@@ -144,15 +150,15 @@ def lag(source: Source, groups: Groups | None, steps: int) -> Source:
     has_none |= runs[places] != runs
     if order is not None:
         places[order], has_none[order] = order[places], has_none.copy()
-    return blank_rows(select(source, places), has_none)
+    return _blank_rows(select(source, places), has_none)
 
 
 def rank(source: Source, groups: Groups | None, ties: str) -> Source:
     """Return each value's rank in its group, from 1, as float64. `ties` is one of `TIES`. A gap or NaN has none."""
     length = source.shape[0]
-    budget().require(2 * BYTES_PER_SORTED_POSITION * length, f"ranking {length:,} values")
-    key, codes = make_sort_key(source, "the values to rank"), np.zeros(length, np.int32)
-    codes = codes if groups is None else groups.codes
+    budget().require(_BYTES_PER_ROW["rank"] * length, f"ranking {length:,} values")
+    key = make_sort_key(source, "the values to rank")
+    codes = np.zeros(length, np.int32) if groups is None else groups.codes
     order = order_by_codes([codes, key.codes])
     starts_group = group_starts([codes[order]])
     starts_tie = np.ones(length, bool) if ties == "first" else starts_group | group_starts([key.codes[order]])
@@ -172,7 +178,7 @@ def with_room_for_gaps(spec: Spec) -> Spec:
     return spec.replace(dtype=nullable_dtype(value_dtype(spec.dtype)), nullable=True, categories=spec.categories)
 
 
-def blank_rows(source: Source, mask: Array) -> Source:
+def _blank_rows(source: Source, mask: Array) -> Source:
     """Return a dense array with gaps in the rows where a host mask is true, beside those that it has."""
 
     def blank(block: Block, rows: Positions) -> Block:

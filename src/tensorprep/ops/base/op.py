@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import copy
@@ -32,6 +33,7 @@ Group = Literal[
     "Setting up",
 ]
 REQUIRED: Any = object()
+_LITERAL = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false|nan", re.IGNORECASE)
 
 
 class Param(NamedTuple):
@@ -75,7 +77,7 @@ def _format_list(items: Sequence[Any]) -> str:
 
 def _is_inline(given: str | Sequence[Any]) -> bool:
     """Return whether a YAML list for a repeated operand is one array of numbers. A repeated flag comes as a tuple."""
-    return isinstance(given, list) and all(not isinstance(item, str) or item.lstrip("-").isdigit() for item in given)
+    return isinstance(given, list) and all(not isinstance(item, str) or _LITERAL.fullmatch(item) for item in given)
 
 
 class Origin(NamedTuple):

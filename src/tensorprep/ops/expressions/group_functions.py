@@ -2,33 +2,65 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeGuard
 
 import numpy as np
 
 from tensorprep.engine.executors import scans
 from tensorprep.engine.executors.elementwise import convert_dtype
-from tensorprep.engine.sources.basic import Deferred, from_array, load_values, on_device
+from tensorprep.engine.matching import ABSENT
+from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.basic import Deferred, Mapped, from_array, load_values, on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.model.dtypes import FLOAT64, format_dtype, is_datetime, is_numeric, is_timedelta, kind_of, value_dtype
-from tensorprep.model.errors import UsageError
+from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import missing_value
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
+from tensorprep.model.tensors import Array, Dense
 from tensorprep.model.variable import Axis
 from tensorprep.model.wording import format_list, format_shape
 from tensorprep.ops.expressions.evaluation import evaluate_term, plan_term
 from tensorprep.ops.expressions.functions import TOTALS
-from tensorprep.ops.expressions.grouping import Grouping, LearntTotals
-from tensorprep.ops.expressions.syntax import Node, Operation, list_operations
+from tensorprep.ops.expressions.syntax import Literal, Node, Operation, list_operations
 from tensorprep.ops.expressions.terms import Constant, Input, Term, describe, make_input, zone_of
-from tensorprep.ops.reduce import Reduce
+from tensorprep.ops.reduce import Reduce, group_reduction
 from tensorprep.ops.shared.operands import require_sortable
+from tensorprep.ops.shared.row_groups import Grouping
 
 _ZERO_IF_EMPTY = ("sum", "count")
+
+
+class LearntTotals:
+    """The totals of other rows, as a fitted step's state has them."""
+
+    def __init__(self, state: Mapping[str, Source], grouping: Grouping, *, needs_overlap: bool) -> None:
+        """With `needs_overlap`, rows that share no group with the others are refused."""
+        self.state, self._grouping, self._needs_overlap = state, grouping, needs_overlap
+
+    @cached_property
+    def _positions(self) -> Array:
+        positions = self._grouping.locate_in(self.state)
+        unseen = np.flatnonzero(positions == ABSENT)
+        if not len(unseen):
+            return positions
+        example = self._grouping.spell(unseen[0])
+        if self._needs_overlap and (positions == ABSENT).all():
+            raise DataError(
+                f"the training part has none of this part's groups, such as {example}, and so no totals for them.",
+                hint="For each part's own totals, add fit: each. For gaps, name the training part, as in fit: train.",
+            )
+        note(f"groups that were not learnt, such as {example}, have a count and sum of 0, and no other totals.")
+        return positions
+
+    def load(self, key: str, unseen: Array) -> Array:
+        """Return a total for each of the rows' groups. Its dtype is that of `unseen`, the total of no values."""
+        known = load_values(convert_dtype(self.state[key], unseen.dtype), "the totals of --fit")
+        return np.concatenate([known, np.broadcast_to(unseen, (1, *known.shape[1:]))])[self._positions]
 
 
 class GroupFunctions:
@@ -42,6 +74,8 @@ class GroupFunctions:
         """The rows' own totals, with a row for each group, by their keys in a state."""
         self.labels: set[Axis | None] = set()
         """The axes that the calls run along."""
+        self.held_bytes = 0
+        """The most memory that a call needs beyond blocks."""
 
     def bind(self, call: Operation, term: Term, options: Sequence[Term]) -> Input:
         """Return a call on a term. For count, that is true where a value is present."""
@@ -81,36 +115,38 @@ class GroupFunctions:
         ours, theirs = term.labels[0], self._grouping.label
         if ours and theirs and ours != theirs:
             raise UsageError(f"--per runs over {theirs}, and the rows of {describe(term)} are {ours}.")
-        for key in self._grouping.keys:
-            require_sortable(key.spec, "--per", term.shape[0])
+        self._grouping.check(term.shape[0])
 
     def _total(self, function: str, key: str, values: Source, options: Sequence[Term]) -> Source:
-        grouping, dtype = self._grouping, value_dtype(values.spec.dtype)
+        dtype = value_dtype(values.spec.dtype)
         if kind_of(dtype) not in "biufcmM":
             raise UsageError(f"{function} needs numbers or times, not {format_dtype(dtype)}.")
         ddof = _read_integer(options, 1, "the ddof of std", least=0) if function == "std" else 0
         method = "sum" if function == "count" else function
-        op = Reduce({"method": method, "axis": (0,), "ddof": ddof, "groups": values})
-        planned = op.plan(values.spec)
-        totals = Deferred(planned, lambda: self._reduce(op, values))
+        planned = group_reduction(method, None, ddof=ddof).plan(values.spec)
+        totals = Deferred(planned, partial(self._reduce, method, ddof, values))
         self.totals[key] = totals
         spec = Spec("dense", values.spec.shape, planned.dtype, nullable=planned.nullable or bool(ddof))
         if self._learnt:
             return self._spread_learnt(function, key, spec, self._learnt)
-        spec = scans.with_room_for_gaps(spec) if grouping.may_have_gaps else spec
 
         def build() -> Source:
-            return grouping.spread(load_values(convert_dtype(totals.resolve(), spec.dtype), "the totals").copy(), spec)
+            return self._spread(load_values(convert_dtype(totals.resolve(), spec.dtype), "the totals"), spec)
 
         return Deferred(spec, build)
 
-    def _reduce(self, op: Reduce, values: Source) -> Source:
-        groups = self._grouping.groups_of(values.shape[0])
-        return cache_unless_rereadable(op.replace(found_groups=groups).run(on_device(values.resolve())))
+    def _reduce(self, method: str, ddof: int, values: Source) -> Source:
+        op = group_reduction(method, self._grouping.groups_of(values.shape[0]), ddof=ddof)
+        return cache_unless_rereadable(op.run(on_device(values.resolve())))
+
+    def _spread(self, totals: Array, spec: Spec) -> Source:
+        """Return the array of `spec` in which each row has its group's total."""
+        codes, width = from_array(self._grouping.groups_of(spec.sizes[0]).codes), math.prod(spec.sizes[1:])
+        return Mapped(codes, spec, lambda block, _: Dense(totals.take(block.data, axis=0)), growth=max(width, 1))
 
     def _spread_learnt(self, function: str, key: str, spec: Spec, learnt: LearntTotals) -> Source:
-        grouping, is_zero = self._grouping, function in _ZERO_IF_EMPTY
-        if grouping.may_have_gaps or (grouping.keys and not is_zero):
+        is_zero = function in _ZERO_IF_EMPTY
+        if self._grouping.keys and not is_zero:
             spec = scans.with_room_for_gaps(spec)
         zero = convert_dtype(from_array(np.zeros(1, value_dtype(spec.dtype))), spec.dtype)
 
@@ -118,7 +154,7 @@ class GroupFunctions:
             if learnt.state[key].shape[1:] != spec.shape[1:]:
                 raise UsageError(f"the {function} of --fit is {learnt.state[key].spec}, and these rows are {spec}.")
             unseen = missing_value(spec.dtype) if spec.nullable and not is_zero else load_values(zero).reshape(())
-            return grouping.spread(learnt.load(key, unseen), spec)
+            return self._spread(learnt.load(key, unseen), spec)
 
         return Deferred(spec, build)
 
@@ -126,26 +162,29 @@ class GroupFunctions:
         grouping, spec = self._grouping, values.spec
         scan: Callable[..., Source]
         if function == "lag":
-            scan, spec = (
-                partial(scans.lag, steps=_read_integer(options, 1, "the n of lag")),
-                scans.with_room_for_gaps(spec),
-            )
+            scan = partial(scans.lag, steps=_read_integer(options, 1, "the n of lag"))
+            spec = scans.with_room_for_gaps(spec)
         elif function == "rank":
             require_sortable(spec, "the argument of rank")
-            scan, spec = (
-                partial(scans.rank, ties=_read_ties(options)),
-                Spec("dense", spec.shape, FLOAT64, nullable=True),
-            )
+            scan = partial(scans.rank, ties=_read_ties(options))
+            spec = Spec("dense", spec.shape, FLOAT64, nullable=True)
         else:
             scan, spec = _plan_cumsum(spec)
+        self.held_bytes = max(self.held_bytes, scans.held_bytes(function, spec.shape[0], grouped=bool(grouping.keys)))
+        return Deferred(spec, lambda: scan(values.resolve(), grouping.groups))
 
-        def build() -> Source:
-            result, groups = scan(values.resolve(), grouping.groups), grouping.groups
-            if groups is None or not grouping.may_have_gaps:
-                return result
-            return scans.blank_rows(result, grouping.is_missing[groups.codes])
 
-        return Deferred(scans.with_room_for_gaps(spec) if grouping.may_have_gaps else spec, build)
+def mixes_rows(value: Node, ignored: Collection[str] = ()) -> bool:
+    """Return whether a row's result depends on later rows. An n of lag that is not typed out may be negative."""
+    for call in list_operations(value):
+        match call:
+            case Operation("lag", (_, Literal(int(steps)))) if steps >= 0:
+                continue
+            case Operation("lag", (_, _)):
+                return True
+        if call.function in (*TOTALS, "rank") and call.function not in ignored:
+            return True
+    return False
 
 
 def _plan_cumsum(spec: Spec) -> tuple[Callable[..., Source], Spec]:

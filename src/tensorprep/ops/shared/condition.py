@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from tensorprep.engine.sources.positions import compose, true_positions
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError, error_context
-from tensorprep.model.source import Positions, Source
+from tensorprep.model.source import Positions
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.expressions.binding import Binder, require_boolean
 from tensorprep.ops.expressions.evaluation import evaluate_term
@@ -16,16 +16,29 @@ from tensorprep.ops.expressions.pruning import prune
 from tensorprep.ops.expressions.syntax import Node, list_functions, list_possible_keys, parse_expression
 from tensorprep.ops.expressions.terms import Call, Term, list_arrays
 from tensorprep.ops.shared.operands import require_vector
+from tensorprep.ops.shared.row_groups import Grouping
+
+if TYPE_CHECKING:
+    from tensorprep.ops.expressions.group_functions import GroupFunctions
 
 
 class Condition(NamedTuple):
     tree: Node
-    per: tuple[Source, ...] = ()
-    """The keys of the groups that functions such as `count` work within."""
+    grouping: Grouping = Grouping()
+    """The groups that functions such as `count` work within."""
 
     @property
     def uses_groups(self) -> bool:
         return any(function in GROUP_FUNCTIONS for function in list_functions(self.tree))
+
+    @property
+    def mixes_rows(self) -> bool:
+        """Whether the values of later rows decide on a row. To count a group's rows, as k-core does, is not that."""
+        if not self.uses_groups:
+            return False
+        from tensorprep.ops.expressions.group_functions import mixes_rows
+
+        return mixes_rows(self.tree, ignored=["count"] if self.grouping.keys else [])
 
     @property
     def keys(self) -> list[str]:
@@ -57,15 +70,22 @@ class Condition(NamedTuple):
             return compose(candidates, _find_true(term)) if len(candidates) else candidates
         return _find_true(term)
 
-    def _bind(self, bundle: Bundle) -> Term:
-        groups = None
-        if self.uses_groups:
-            from tensorprep.ops.expressions.group_functions import GroupFunctions
-            from tensorprep.ops.expressions.grouping import Grouping
+    def held_bytes(self, bundle: Bundle) -> int:
+        if not (calls := self._group_functions()):
+            return 0
+        self._bind(bundle, calls)
+        return calls.held_bytes
 
-            groups = GroupFunctions(self.tree, Grouping(self.per))
+    def _group_functions(self) -> GroupFunctions | None:
+        if not self.uses_groups:
+            return None
+        from tensorprep.ops.expressions.group_functions import GroupFunctions
+
+        return GroupFunctions(self.tree, self.grouping)
+
+    def _bind(self, bundle: Bundle, calls: GroupFunctions | None = None) -> Term:
         with error_context("--where"):
-            return Binder(bundle, use_labels=False, groups=groups).bind(self.tree)
+            return Binder(bundle, use_labels=False, groups=calls or self._group_functions()).bind(self.tree)
 
 
 def _find_true(term: Term) -> Positions:
