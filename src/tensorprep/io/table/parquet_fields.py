@@ -39,7 +39,7 @@ from tensorprep.model.errors import DataError
 from tensorprep.model.source import Source, all_as
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Ragged
-from tensorprep.model.zones import UNKNOWN_ZONE
+from tensorprep.model.zones import NO_ZONE, UNKNOWN_ZONE
 
 
 class ColumnEncoder:
@@ -90,10 +90,11 @@ class ColumnEncoder:
         type = to_cells(np.zeros(0, spec.dtype)).type
         if type == pa.large_string():
             type = pa.string()
-        if pa.types.is_timestamp(type) and zone and zone not in ("UTC", UNKNOWN_ZONE):
+        if pa.types.is_timestamp(type):
+            if zone in (None, NO_ZONE, "UTC", UNKNOWN_ZONE):
+                stored = getattr(first_leaf(old).type, "tz", None) if old else None
+                zone = stored or ("UTC" if zone else None)
             type = pa.timestamp(type.unit, zone)
-        elif old and pa.types.is_timestamp(type):
-            type = pa.timestamp(type.unit, getattr(first_leaf(old).type, "tz", None))
         if spec.categories and self._categories is not None and spec.dense and spec.rank == 1:
             return pa.dictionary(pa.int32(), type, spec.categories.ordered)
         for size in [None] if spec.ragged else reversed(spec.shape[1:]):
