@@ -107,6 +107,8 @@ def column_stack(
     *,
     as_: str = ...,
     dtype: DTypeLike | str | None = ...,
+    fit: Value = ...,
+    save_fit: str | None = ...,
     **options: Unpack[Options],
 ) -> Value:
     """Replace vectors and matrices by one matrix with named columns."""

@@ -1,13 +1,15 @@
 """The one way to match names: ids, coordinates, the names of cells and columns.
 
-Numbers match by value, and times by their instant. Text beside either is read as a number or a time, and text beside
-text matches as it is spelt. A gap matches nothing.
+Numbers match by value, and times by their instant. Text beside numbers, booleans or times is read as such, and text
+beside text matches as it is spelt. A gap matches nothing. A value that could stand for several texts is refused.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 
@@ -25,6 +27,7 @@ from tensorprep.model.dtypes import (
     common_dtype,
     format_dtype,
     index_dtype,
+    is_bool,
     is_datetime,
     is_float,
     is_integer,
@@ -38,10 +41,12 @@ from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.scalars import parse_number
 from tensorprep.model.source import Source
+from tensorprep.model.table import BOOLEAN, NO_VALUE
 from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import to_text
 
 ABSENT = -1
+_READ_AS_TEXT = "Read the column as text in every file, with from-table --types NAME=str."
 _ATTOSECONDS = {"as": 1, "fs": 10**3, "ps": 10**6, "ns": 10**9, "us": 10**12, "ms": 10**15, "s": 10**18}
 _ATTOSECONDS |= {unit: seconds * 10**18 for unit, seconds in {"m": 60, "h": 3600, "D": 86400, "W": 604800}.items()}
 
@@ -98,7 +103,10 @@ def _locate(known_codes: Array, wanted_codes: Array) -> tuple[Array, int | None]
 
 
 def number_names(sources: Sequence[Source]) -> list[Array]:
-    """Return a code for each name in these vectors. Names that match share one, and a gap has `ABSENT`."""
+    """Return a code for each name in these vectors. Names that match share one, and a gap has `ABSENT`.
+
+    The names that the others are looked up in come first.
+    """
     if all(source.spec.dtype == TEXT and source.spec.rank == 1 for source in sources):
         return _number_text(sources)
     arrays = [load_values(source, "the names") for source in sources]
@@ -116,7 +124,8 @@ def number_names(sources: Sequence[Source]) -> list[Array]:
         codes = [table.encode(to_ids(values)) for values in plain]
     else:
         code_of: dict[object, int] = {}
-        keys = (_to_keys(values, _choose_reading(dtypes)) for values in plain)
+        keys = _to_common_keys(plain, gaps)
+        _require_unambiguous_gaps(plain, gaps)
         codes = [np.array([code_of.setdefault(key, len(code_of)) for key in each], np.int64) for each in keys]
     return [np.where(mask, ABSENT, each).astype(np.int64) for mask, each in zip(gaps, codes, strict=True)]
 
@@ -151,12 +160,46 @@ def spell_key(columns: Sequence[Source], row: int) -> str:
     return f"({text})" if len(columns) > 1 else text
 
 
+def _to_common_keys(arrays: Sequence[Array], gaps: Sequence[Array]) -> list[list[object]]:
+    """Return the keys of names of several types. Text that is the spelling of no value stays as it is."""
+    reading = _choose_reading({values.dtype for values in arrays})
+    keys = [_to_keys(values, reading) for values in arrays]
+    typed: set[object] = set()
+    for values, own, mask in zip(arrays, keys, gaps, strict=True):
+        if values.dtype != TEXT:
+            typed.update(compress(own, ~mask))
+    for values, own, mask in zip(arrays, keys, gaps, strict=True):
+        spellings: dict[object, str] = {}
+        for position, text in enumerate(values.tolist() if values.dtype == TEXT else ()):
+            if mask[position] or own[position] not in typed:
+                own[position] = text
+            elif (other := spellings.setdefault(own[position], text)) != text:
+                raise DataError(
+                    f"'{other}' and '{text}' differ as text, but are one value in a column that was not read as text.",
+                    hint=_READ_AS_TEXT,
+                )
+    return keys
+
+
+def _require_unambiguous_gaps(arrays: Sequence[Array], gaps: Sequence[Array]) -> None:
+    """Refuse gaps that may have been a known name, such as NA, before their column was taken for numbers."""
+    known = arrays[0]
+    if known.dtype == TEXT and any(each.dtype != TEXT and mask.any() for each, mask in zip(arrays, gaps, strict=True)):
+        looks_missing = re.compile(f"{NO_VALUE}|(?i:nan)").fullmatch
+        for text in filter(None, known[~gaps[0]].tolist()):
+            if looks_missing(text):
+                raise DataError(
+                    f"a column that was not read as text has gaps, which may be missing values or the name '{text}'.",
+                    hint=_READ_AS_TEXT,
+                )
+
+
 def _choose_reading(dtypes: set[DType]) -> DType:
     """Return the dtype that says how text is read, and that fractions are rounded to: the narrowest float, if any."""
     typed = [value_dtype(dtype) for dtype in dtypes if dtype != TEXT]
     if not all(map(is_numeric, typed)) and {kind_of(dtype) for dtype in typed} not in ({"M"}, {"m"}):
         raise UsageError(f"names of the types {' and '.join(sorted(map(format_dtype, dtypes)))} cannot be matched.")
-    return min(typed, key=lambda dtype: (not is_float(dtype), dtype.itemsize))
+    return min(typed, key=lambda dtype: (not is_float(dtype), is_bool(dtype), dtype.itemsize))
 
 
 def _to_keys(values: Array, reading: DType) -> list[object]:
@@ -173,6 +216,8 @@ def _to_keys(values: Array, reading: DType) -> list[object]:
 
 
 def _read_text(text: str, reading: DType) -> object:
+    if is_bool(reading):
+        return text.strip().lower() == "true" if re.fullmatch(BOOLEAN, text.strip()) else text
     with suppress(UsageError):
         if is_datetime(reading):
             from tensorprep.model.times import parse_time

@@ -60,11 +60,11 @@ def _find_row_names(columns: Mapping[str, Variable]) -> str | None:
     return found[0] if found and others and found[0] != UNNAMED else None
 
 
-def merge_tables(base: Bundle, added: Bundle) -> Bundle:
+def merge_tables(base: Bundle, added: Bundle, hint: str = "") -> Bundle:
     """Return the variables of both on matching axes. Bare tables whose keys would clash come as their columns."""
     if not _list_keys(base).isdisjoint(_list_keys(added)):
         base, added = to_table(base), to_table(added)
-    return base.merged(reconcile_axes(base, added))
+    return base.merged(reconcile_axes(base, added), hint)
 
 
 def _list_keys(bundle: Bundle) -> set[str]:

@@ -359,14 +359,15 @@ class Bundle:
             lambda key: f"{name}/{key if key in outside else key[len(root) :].lstrip('/')}".rstrip("/")
         )
 
-    def merged(self, other: Bundle) -> Bundle:
+    def merged(self, other: Bundle, hint: str = "") -> Bundle:
         """Return the variables of both bundles, with the format of this one. No key may be listed in both."""
         if not (self.variables or self.groups):
             return other
         listed = {key: each for key, each in other.variables.items() if each.listed}
         if clashes := [key for key in listed if key in self.arrays or key in self.opaque]:
             raise UsageError(
-                f"already present: {format_list(clashes)}.", hint="Load under another name, as in {NAME: ADDRESS}."
+                f"already present: {format_list(clashes)}.",
+                hint=hint or "Load under another name, as in {NAME: ADDRESS}.",
             )
         added = {
             key: each.replace(index_of=None) if each.index_of in self.indexes else each

@@ -11,6 +11,10 @@ from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import UsageError, suggest
 from tensorprep.model.wording import format_list
 
+BOOLEAN = "(?i:true|false)"
+NO_VALUE = r"(?i:n/?a|#n/a|null|none|<na>)|\\N|"
+"""What marks a missing value among numbers. Among text, only an empty cell does."""
+
 ROWS = "rows"
 """The label of the axis that a table's columns run over."""
 

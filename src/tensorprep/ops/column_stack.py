@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from tensorprep.backend.masks import first_true
 from tensorprep.engine.axes import free_label, may_be_same, tie
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import cast
 from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.reshape import reshape
+from tensorprep.engine.executors.select import select
 from tensorprep.engine.joining import make_nullable, sum_sizes
+from tensorprep.engine.matching import ABSENT, have_same_names, match, spell_name
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import Streamed, host_blocks, on_device
 from tensorprep.engine.sources.streams import block_spans
@@ -29,16 +32,17 @@ from tensorprep.model.dtypes import (
     nullable_dtype,
     value_dtype,
 )
-from tensorprep.model.errors import UsageError
+from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.spec import Spec, may_match
 from tensorprep.model.table import COLUMNS
-from tensorprep.model.tensors import Block, Dense
+from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import text_array, to_text
 from tensorprep.model.variable import Axis, Variable, unnumbered
 from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import require_free
+from tensorprep.ops.base.fitted_op import FittedOp, Learns, State
 from tensorprep.ops.base.kinds import DTYPE, KEY, NAME
 from tensorprep.ops.base.op import BundleOp, param
 
@@ -47,12 +51,13 @@ _NAME_ITEMS = 16
 """How many values of a block the name of a column counts as."""
 
 
-class ColumnStack(BundleOp):
+class ColumnStack(FittedOp, BundleOp):
     """Replace vectors and matrices by one matrix with named columns.
 
     The columns come in the order given. A glob gives its matches in the table's order, without id maps and other
     indexes. The result is CSR if any array is sparse. A column from one-hot is named by its class, as in port=S.
-    Missing values stay missing, and an integer that the type cannot hold exactly is refused.
+    Missing values stay missing, and an integer that the type cannot hold exactly is refused. With --fit, the
+    columns must be those that were fitted on, and come in their order.
     """
 
     name = "column-stack"
@@ -65,6 +70,14 @@ class ColumnStack(BundleOp):
     as_: str = param(NAME, "The name of the matrix.", UNNAMED)
     dtype: DType | None = param(DTYPE, "The type of the matrix. [default: one that holds all the arrays]", None)
 
+    def learns(self, bundle: Bundle) -> Learns | None:
+        return Learns.NAMES if self.fit is not None or self.save_fit else None
+
+    def learn(self, train: Bundle, bundle: Bundle) -> State:
+        keys = self._select_keys(train)
+        spec = self._plan_matrix(train, keys)
+        return {COLUMNS: Streamed(Spec("dense", spec.shape[1:], TEXT), lambda: _name_columns(train, keys))}
+
     def plan(self, bundle: Bundle) -> Bundle:
         keys = self._select_keys(bundle)
         bundle = _tie_rows(bundle, keys)
@@ -76,7 +89,10 @@ class ColumnStack(BundleOp):
         bundle = _tie_rows(bundle, keys)
         spec = self._plan_matrix(bundle, keys)
         matrix = concat([_to_columns(bundle.find(key), key, spec) for key in keys], 1)
-        names = Streamed(Spec("dense", spec.shape[1:], TEXT), lambda: _name_columns(bundle, keys))
+        names: Source = Streamed(Spec("dense", spec.shape[1:], TEXT), lambda: _name_columns(bundle, keys))
+        if self.state is not None and not have_same_names(fitted := self.find_learnt(COLUMNS), names):
+            order = _find_order(fitted, names)
+            matrix, names = select(matrix, order, 1), select(names, order)
         return self._store(bundle, keys, matrix.with_spec(categories=None, nullable=spec.nullable), names)
 
     def _select_keys(self, bundle: Bundle) -> list[str]:
@@ -119,6 +135,16 @@ class ColumnStack(BundleOp):
             added[f"{self.as_}/{COLUMNS}"] = Variable(names, (label,), index_of=label, listed=False)
         main = self.as_ if bundle.main in keys else bundle.main
         return rest.with_variables(added).with_default_dims([self.as_]).replace(main=main)
+
+
+def _find_order(fitted: Source, names: Source) -> Array:
+    """Return the position of each fitted column among these, which must be the same ones."""
+    order = match(fitted, names, "the columns")
+    if (lost := first_true(order == ABSENT)) is not None:
+        raise DataError(f"--fit has the column '{spell_name(fitted, lost)}', which is not among those to stack.")
+    if (added := first_true(match(names, fitted, "the columns of --fit") == ABSENT)) is not None:
+        raise DataError(f"--fit lacks the column '{spell_name(names, added)}'.", hint="Drop it first.")
+    return order
 
 
 def _require_numbers(key: str, spec: Spec) -> None:

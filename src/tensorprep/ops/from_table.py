@@ -8,16 +8,28 @@ from typing import Any
 
 import numpy as np
 
+from tensorprep.backend.arrays import to_host
+from tensorprep.backend.masks import first_true
+from tensorprep.engine.executors.elementwise import converted_spec, counts_to_times, map_elements
 from tensorprep.engine.tables import merge_tables
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT, DType
-from tensorprep.model.errors import UsageError
+from tensorprep.model.errors import DataError, UsageError, error_context
+from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.scalars import split_list
+from tensorprep.model.source import Planned, Source
 from tensorprep.model.table import TableOptions
+from tensorprep.model.tensors import Array
+from tensorprep.model.variable import Effect
 from tensorprep.ops.base.kinds import DTYPE, FLAG, STRING, TABLE, WORDS, Kind
 from tensorprep.ops.base.op import BundleOp, param
+from tensorprep.ops.shared.operands import require_time_counts
 
 _OTHER_TYPES = dict.fromkeys((str, "str", "string"), TEXT) | dict.fromkeys(("date", "datetime64"), np.dtype("M8"))
+_UNIX_TIME = "%s"
+_SECONDS = np.dtype("M8[s]")
+_MOST_SECONDS = 10**11
+"""The year 5138. In milliseconds, it is 1973."""
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "none": "\n"}
 
 
@@ -41,6 +53,24 @@ def _read_date_format(given: Any) -> tuple[str | None, str]:
         return str(given[0]), str(given[1])
     name, has_name, codes = str(given).rpartition("=")
     return name if has_name else None, codes
+
+
+def _read_unix_times(numbers: Source, key: str) -> Source:
+    require_time_counts(numbers.spec)
+    if isinstance(numbers, Planned):
+        return Planned(converted_spec(numbers.spec, _SECONDS))
+
+    def check(values: Array) -> Array:
+        seconds = fill_missing(to_host(values))[~missing_mask(to_host(values))]
+        if (position := first_true((np.abs(seconds) >= _MOST_SECONDS) | (np.trunc(seconds) != seconds))) is not None:
+            raise DataError(
+                f"'{key}' holds {seconds[position]}, which is not a Unix timestamp in whole seconds.",
+                hint="Read it as numbers. Then use cast --dtype 'datetime64[ms]' for milliseconds, "
+                "or cast --dtype 'datetime64[s]' --lossy to cut off fractions.",
+            )
+        return values
+
+    return counts_to_times(map_elements(numbers, numbers.spec.dtype, check), _SECONDS)
 
 
 def _parse_delimiter(text: str) -> str:
@@ -112,7 +142,8 @@ class FromTable(BundleOp):
     )
     date_format: tuple[tuple[str | None, str], ...] = param(
         Kind("[NAME=]FORMAT", _read_date_format, "Mapping[str, str]", convert=_read_date_format),
-        "How dates are written, in strptime's codes, such as %d/%m/%y: in every column of dates, or in one.",
+        "How dates are written, in strptime's codes, such as %d/%m/%y: in every column of dates, or in one. "
+        "NAME=%s reads Unix timestamps.",
         (),
         repeated=True,
     )
@@ -146,6 +177,10 @@ class FromTable(BundleOp):
         for flag, names in (("--columns", self.columns), ("--names", self.names)):
             if names is not None and (not names or len(set(names)) < len(names)):
                 raise UsageError(f"{flag} must give different names, and at least one.")
+        if (None, _UNIX_TIME) in self.date_format:
+            raise UsageError(
+                "any column of numbers could hold timestamps.", hint="Name it, as in --date-format time=%s."
+            )
 
     def plan(self, bundle: Bundle) -> Bundle:
         options = TableOptions(
@@ -156,11 +191,20 @@ class FromTable(BundleOp):
             self.delimiter,
             self.missing,
             self.encoding,
-            self.date_format,
+            tuple((name, codes) for name, codes in self.date_format if codes != _UNIX_TIME),
             self.row_names,
             self.decimal,
             self.escape,
             quoted=None if self.quote is None else self.quote == "double",
             na=self.na,
         )
-        return merge_tables(bundle, self.path(options))
+        hint = "Leave such columns out with --columns, give them other --names, or rename the earlier ones first."
+        return merge_tables(bundle, self._with_unix_times(self.path(options)), hint)
+
+    def _with_unix_times(self, table: Bundle) -> Bundle:
+        """Timestamps are read as the numbers that they are, in any format, and then become dates."""
+        for key in table.matching(name for name, codes in self.date_format if name and codes == _UNIX_TIME):
+            with error_context(f"--date-format {key}={_UNIX_TIME}"):
+                dates = _read_unix_times(table[key].source, key)
+            table = table.with_variables({key: table[key].with_data(dates, Effect.RESCALES).replace(zone="UTC")})
+        return table

@@ -22,6 +22,7 @@ from tensorprep.engine.sources.basic import Mapped, from_array, host_blocks, loa
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import with_offsets
+from tensorprep.engine.tables import to_table
 from tensorprep.model.bundle import Bundle, find_default_dims
 from tensorprep.model.dtypes import DType, format_dtype, is_real, is_str_or_bytes, value_dtype
 from tensorprep.model.errors import DataError, UsageError
@@ -117,7 +118,10 @@ class OneHot(FittedOp, ArrayOp):
         count = _count_classes(codes)
         if self.fit is None:
             classes = format_count(count, "class", "classes")
-            note(f"{classes}, inferred from the largest. If there are more, set --classes.")
+            note(
+                f"{classes}, inferred from the largest. If there are more, set --classes. "
+                "For only the values that occur, as with years, use remap-ids first."
+            )
         return count
 
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
@@ -127,6 +131,7 @@ class OneHot(FittedOp, ArrayOp):
         return super().store_results(bundle, {key: each.replace(one_hot=True) for key, each in results.items()})
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
+        bundle = self._as_table(bundle)
         result = super().plan_bundle(bundle)
         for key in self._keys_with_names(bundle):
             spec = bundle.arrays[key].spec
@@ -137,6 +142,7 @@ class OneHot(FittedOp, ArrayOp):
         return result
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
+        bundle = self._as_table(bundle)
         numbered = {key: self._number_classes(bundle.arrays[key], key) for key in self._keys_with_names(bundle)}
         as_numbers = {key: bundle[key].replace(data=codes) for key, (codes, _) in numbered.items()}
         result = super().run_bundle(bundle.with_variables(as_numbers))
@@ -145,6 +151,11 @@ class OneHot(FittedOp, ArrayOp):
                 result = result.with_variables({key: result[key].replace(data=bundle[key].data)})
             result = _store_class_names(result, self.as_ or key, names)
         return result
+
+    def _as_table(self, bundle: Bundle) -> Bundle:
+        """A first column that holds classes does not name the rows of a matrix, so the other columns stay apart."""
+        are_row_names = all(bundle[key].index_of for key in self.select_keys(bundle))
+        return to_table(bundle) if are_row_names else bundle
 
     def _keys_with_names(self, bundle: Bundle) -> list[str]:
         """Cells that all look like numbers, or are all empty, are still names if the fitted ones were."""

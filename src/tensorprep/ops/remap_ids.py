@@ -131,8 +131,8 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
 
     def _plan_group(self, name: str, sources: Sequence[Source]) -> Factorized:
         specs = [source.spec for source in sources]
-        if any(not spec.dense or kind_of(value_dtype(spec.dtype)) not in "iufSU" for spec in specs):
-            raise UsageError(f"ids are dense whole numbers or text, not {format_list(specs)}.")
+        if any(not spec.dense or kind_of(value_dtype(spec.dtype)) not in "biufSU" for spec in specs):
+            raise UsageError(f"ids are dense whole numbers, booleans or text, not {format_list(specs)}.")
         if self.using:
             require_vector(self.using.spec, "--using")
         ids = Spec("dense", (None,), value_dtype(common_id_dtype(specs)))
@@ -149,9 +149,9 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
                 codes[0].id_count = len(numbers)
             return Factorized(codes, known)
         _require_reserved(known, self.reserve)
-        codes = []
+        codes, what = [], "--using" if self.using else "the map of --fit"
         for found in (factorize([source]) for source in sources):  # only the distinct ids are looked up
-            codes += self._apply_numbers(name, found, match(found.distinct, known, "--using"), known)
+            codes += self._apply_numbers(name, found, match(found.distinct, known, what), known)
         return Factorized(codes, known)
 
     def _apply_numbers(self, name: str, found: Factorized, numbers: Array, known: Source) -> list[Source]:

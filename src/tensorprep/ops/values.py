@@ -15,6 +15,7 @@ from tensorprep.engine.executors.elementwise import (
     convert_dtype,
     converted_spec,
     count_time_units,
+    counts_to_times,
     fill_gaps,
     map_elements,
 )
@@ -48,7 +49,7 @@ from tensorprep.ops.base.array_op import ArrayOp, note_dtype
 from tensorprep.ops.base.kinds import ANY_DTYPE, FLAG, NUMBER, choice
 from tensorprep.ops.base.op import param
 from tensorprep.ops.expressions.functions import apply_function
-from tensorprep.ops.shared.operands import to_comparable, value_range
+from tensorprep.ops.shared.operands import require_time_counts, to_comparable, value_range
 
 _OPTIONS = {
     "log1p": (),
@@ -59,12 +60,26 @@ _OPTIONS = {
 }
 
 
+_COUNTS = nullable_dtype(np.dtype(np.int64))
+_DATE_TYPES = {f"datetime64[{unit}]" for unit in ("D", "h", "m", "s", "ms", "us", "ns")}
+
+
+def _read_new_type(given: object) -> DType:
+    if str(given) in _DATE_TYPES:
+        return np.dtype(str(given))
+    if str(given).startswith("date"):
+        raise UsageError(f"'{given}' does not give a unit from D to ns.", hint="Unix timestamps are datetime64[s].")
+    return ANY_DTYPE.read(given)
+
+
 class Cast(ArrayOp):
     """Change the dtype, refusing to change a value.
 
     A float may round to a narrower float. Overflow, wrap-around, a lost fraction and a changed integer are refused.
     Duplicate entries are summed first where the new type would change their sum. Dates and durations become counts of
     --unit, or of their own. Missing values stay missing, also among integers and with --lossy.
+
+    Whole numbers become dates as counts since 1970 of the unit in the type, as in datetime64[ms].
     """
 
     name = "cast"
@@ -73,7 +88,11 @@ class Cast(ArrayOp):
     takes_narrow_floats = True
     takes_masked = True
 
-    dtype: DType = param(ANY_DTYPE, "The new type, such as float32 or bfloat16.", main=True)
+    dtype: DType = param(
+        ANY_DTYPE._replace(parse=_read_new_type, convert=_read_new_type),
+        "The new type, such as float32, bfloat16 or datetime64[s].",
+        main=True,
+    )
     lossy: bool = param(
         FLAG, "Allow values to change: integers wrap; floats truncate and saturate; NaN gives 0.", False
     )
@@ -88,6 +107,10 @@ class Cast(ArrayOp):
     """Of the array at hand, if it is counted in days, which begin at its own midnight."""
 
     def for_array(self, bundle: Bundle, key: str) -> Cast:
+        if is_temporal(self.dtype):
+            if self.unit:
+                raise UsageError(f"--unit is for counting times, and {self.dtype} has its own.", hint="Leave it out.")
+            return self
         if bundle[key].inferred_unit and self.unit is None:
             raise UsageError(
                 "these times come from text, so another file's might be counted in another unit.",
@@ -118,6 +141,9 @@ class Cast(ArrayOp):
         return Effect.CHANGES if may_change else Effect.CONVERTS
 
     def plan(self, spec: Spec) -> Spec:
+        if is_temporal(self.dtype):
+            require_time_counts(spec)
+            return converted_spec(spec, self.dtype)
         if not (is_temporal(spec.dtype) or is_narrow_float(spec.dtype)):
             without_gaps(spec).require_numbers()
         if is_narrow_float(self.dtype) and (spec.sparse or is_temporal(spec.dtype)):
@@ -129,6 +155,10 @@ class Cast(ArrayOp):
         return converted_spec(spec, dtype).replace(nnz=None)
 
     def run(self, source: Source) -> Source:
+        if is_temporal(self.dtype):
+            return counts_to_times(
+                cast(source, _COUNTS, lossy=self.lossy, remedy="To cut it off, add --lossy."), self.dtype
+            )
         if not is_temporal(source.spec.dtype):
             return cast(source, self.plan(source.spec).dtype, lossy=self.lossy)
         if not source.spec.nullable and _has_nat(source):  # a format such as npy does not say so

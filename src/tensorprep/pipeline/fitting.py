@@ -176,7 +176,7 @@ def _follow_step(mixing: _Mixing, op: Op, before: Bundle, made: Sequence[Part]) 
 def _leak_error(step: str, op: Op, within: str | None) -> UsageError:
     if isinstance(op, FittedOp):
         return UsageError(
-            f"{step} has learnt from the rows that would now be held out.",
+            f"{step} has used values from the rows that would now be held out to compute other rows.",
             hint="Split first, so that the training part is made without them. To allow this leak, give it fit: all.",
         )
     hint = f"Split first, or keep each group whole with groups: {within}." if within else "Split first."

@@ -13,8 +13,9 @@ import pyarrow as pa
 from tensorprep.backend import native
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.io.table.arrow import Cells, compute, from_strings, null_mask, to_numpy, to_utf8, true_mask, with_nulls
-from tensorprep.io.table.dialect import BOOLEAN, NO_VALUE, NUMBER
+from tensorprep.io.table.dialect import NUMBER
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, is_bool, is_float
+from tensorprep.model.table import BOOLEAN, NO_VALUE
 from tensorprep.model.tensors import Array
 
 NUMBER_DTYPES = [np.dtype(name) for name in ("int64", "uint64", "float64", "bool")]

@@ -20,9 +20,9 @@ from tensorprep.io.table.arrow import from_strings, from_utf8, null_mask, with_n
 from tensorprep.io.table.cells import matches
 from tensorprep.io.table.date_formats import DIGITS_ONLY, DURATION, GUESSED, YEAR_FIRST, DateFormat, looks_like_time
 from tensorprep.io.table.dates import parse_times
-from tensorprep.io.table.dialect import NO_VALUE
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
+from tensorprep.model.table import NO_VALUE
 from tensorprep.model.tensors import Array, Dense
 from tensorprep.model.times import convert_times
 from tensorprep.model.zones import NO_ZONE, UNKNOWN_ZONE

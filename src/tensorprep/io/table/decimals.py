@@ -10,8 +10,8 @@ import pyarrow as pa
 from tensorprep.engine.sources.text import utf8_blocks
 from tensorprep.io.table.arrow import Cells, compute, from_utf8, null_mask
 from tensorprep.io.table.cells import matches, trim
-from tensorprep.io.table.dialect import NO_VALUE
 from tensorprep.model.source import Source
+from tensorprep.model.table import NO_VALUE
 
 _GROUPING = " '\xa0\u202f"
 _MAY_BE_THOUSANDS = r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}"

@@ -10,6 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from tensorprep.io.table.date_formats import looks_like_time
+from tensorprep.model.table import BOOLEAN, NO_VALUE
 
 SPACES = " "
 """The delimiter that stands for any run of spaces and tabs."""
@@ -19,9 +20,6 @@ ANY_DELIMITER = ",;|\t"
 """Stands for each of its characters, until the delimiter is known."""
 
 NUMBER = r"[-+]?(?:(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?|(?i:inf|infinity|nan))"
-BOOLEAN = "(?i:true|false)"
-NO_VALUE = r"(?i:n/?a|#n/a|null|none|<na>)|\\N|"
-"""What marks a missing value among numbers. Among text, only an empty cell does."""
 
 GAP = "\\N"
 """What stands for the user's own spellings of a missing value, while the layout and the types are found."""

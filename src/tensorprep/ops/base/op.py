@@ -162,7 +162,8 @@ class Op(ABC):
         """Refuse a call that lacks a required parameter."""
         for name, declared in cls.params().items():
             if declared.default is REQUIRED and name not in given:
-                raise UsageError(f"'{name}' is missing.", hint=declared.help)
+                choices = f" Give one of {', '.join(declared.kind.choices)}." if declared.kind.choices else ""
+                raise UsageError(f"'{name}' is missing.", hint=declared.help + choices)
 
     @classmethod
     def help(cls) -> str:

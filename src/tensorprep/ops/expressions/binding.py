@@ -274,7 +274,8 @@ class Binder:
         if not is_datetime(term.dtype) or isinstance(term, Constant):
             raise UsageError(
                 f"{part} needs an array of dates, and {describe(term)} is {format_dtype(term.dtype)}.",
-                hint="To read a table's column as dates, use from-table --date-format.",
+                hint="To read a table's column as dates, use from-table --date-format, with NAME=%s for Unix "
+                "timestamps. For other arrays of those, use cast --dtype 'datetime64[s]'.",
             )
         zone, example = zone_of([term]), f"as in {part}(t, 'Europe/Paris') or {part}(t, 'UTC')"
         if given_zone is not None:

@@ -100,7 +100,8 @@ def make_intervals(every: str, dtype: DType, zone: str | None) -> Intervals:
     if not (is_temporal(dtype) and has_fixed_unit(dtype)):
         raise UsageError(
             f"--every {every} is a length of time, but --on holds {format_dtype(dtype)}.",
-            hint="For numbers, give a number in their own units. To read text as dates, use from-table --date-format.",
+            hint="For numbers, give a number in their own units. To read a column as dates, use "
+            "from-table --date-format, with NAME=%s for Unix timestamps, or for those cast --dtype 'datetime64[s]'.",
         )
     if isinstance(length, np.timedelta64):
         divides_hour = length <= np.timedelta64(1, "h") and not np.timedelta64(1, "h") % length

@@ -162,3 +162,9 @@ def value_range(dtype: DType) -> tuple[float, float]:
     if is_integer(dtype):
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return -math.inf, math.inf
+
+
+def require_time_counts(spec: Spec) -> None:
+    """Refuse an array that cannot hold the counts of a unit of time."""
+    if not spec.dense or not is_integer_or_float(value_dtype(spec.dtype)):
+        raise UsageError(f"only dense whole numbers can be taken for timestamps, and this is {spec}.")
