@@ -19,6 +19,8 @@ from tensorprep.engine.sources.basic import InMemory, Streamed, from_array, load
 from tensorprep.engine.sources.basic import load as load_block
 from tensorprep.engine.sources.cache import Cached
 from tensorprep.engine.sources.stored import StoredCompressed, StoredDense
+from tensorprep.io.address import Address
+from tensorprep.io.reading import Reader
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Compressed, Dense
 
@@ -173,3 +175,27 @@ def test_the_shards_of_a_shuffle_share_one_map_and_no_copy(cli, monkeypatch, lay
     shards = [load(f"o/{number}.npz").dense for number in range(12)]
     assert_array_equal(np.concatenate(shards), -values[np.random.RandomState(0).permutation(120)])
     assert (len(maps), not fills) == (is_mapped, is_mapped)
+
+
+@pytest.mark.parametrize(
+    ("path", "rows", "is_unmade"),
+    [
+        ("plain.npz", range(0, 90, 3), True),
+        ("plain.npz", range(0, 90, 30), False),
+        ("deflated.npz", range(90), False),
+        ("csr.npz", range(5, 90, 2), True),
+        ("plain.h5", range(90), True),
+        ("gzip.h5", range(90), False),
+    ],
+)
+def test_close_rows_of_a_mapped_file_are_read_by_the_task_that_uses_them(cli, path, rows, is_unmade):
+    values = np.arange(1.0, 901).reshape(90, 10)
+    np.savez("plain.npz", x=values), np.savez_compressed("deflated.npz", x=values)
+    sp.save_npz("csr.npz", sp.csr_array(values), compressed=False)
+    cli("convert plain.npz -o plain.h5"), cli("convert plain.npz --compress fast -o gzip.h5")
+    with Runtime(Settings()).active():
+        (source,) = Reader().bundle(Address(path)).arrays.values()
+        unmade = source.unmade_blocks(rows, 100)
+        assert (unmade is not None) == is_unmade
+        pieces = [each.make() for each in reversed(list(unmade))][::-1] if unmade else source.blocks_at(rows)
+        assert_array_equal(np.concatenate([piece.data.ravel() for piece in pieces]), values[rows].ravel())

@@ -13,16 +13,16 @@ real_read = NpyArray.read
 
 
 def stalling_read(self, wanted):
-    rows, stalled = 0, False
-    for block in real_read(self, wanted):
-        if rows > self.shape[0] // 2 and not stalled:
-            stalled = True
-            print("stalled", flush=True)
-            # One blocking read would miss a signal that comes just before it.
-            while not select.select([sys.stdin], [], [], 0.05)[0]:
-                pass
-        rows += len(block)
-        yield block
+    def stalling_spans():
+        for start, stop in wanted:
+            if start <= self.shape[0] // 2 < stop:
+                print("stalled", flush=True)
+                # One blocking read would miss a signal that comes just before it.
+                while not select.select([sys.stdin], [], [], 0.05)[0]:
+                    pass
+            yield start, stop
+
+    return real_read(self, stalling_spans())
 
 
 if __name__ == "__main__":

@@ -5,22 +5,27 @@ from __future__ import annotations
 import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
-from tensorprep.backend.arrays import view_as_bytes
+from tensorprep.backend.arrays import to_host, view_as_bytes
 from tensorprep.engine.runtime.context import ordered_map
-from tensorprep.engine.sources.basic import host_blocks
+from tensorprep.engine.sources.basic import host_blocks, map_blocks
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.stored import StoredDense
+from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.io.reading import dense_spec
 from tensorprep.io.storage.input_file import Bytes, InputFile
+from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.model.dtypes import INT64_MAX, DType, to_native_order
 from tensorprep.model.errors import FileError, error_context
-from tensorprep.model.source import Source, Span
+from tensorprep.model.source import Access, Source, Span
 from tensorprep.model.spec import MAX_RANK, Shape
-from tensorprep.model.tensors import Array
+from tensorprep.model.tensors import Array, Block
 from tensorprep.model.wording import format_shape
+
+T = TypeVar("T")
 
 
 class RawArray(StoredDense):
@@ -52,6 +57,10 @@ class RawArray(StoredDense):
 
         # Views of a map are made sooner than they are handed to a thread.
         return ordered_map(read_rows, wanted, serial=True) if self.is_worked_on else map(read_rows, wanted)
+
+    @property
+    def is_in_place(self) -> bool:
+        return self.access is Access.RANDOM and self.spec.numeric and bool(self.spec.rank)
 
     def flat(self) -> Source:
         flat = self.with_spec(shape=(self.spec.cells,))
@@ -93,3 +102,20 @@ def encode_raw(source: Source, dtype: DType) -> Iterator[Array]:
     """Yield the bytes of a dense array's values in C order, as `dtype`. Rows of any length fit the budget."""
     for block in host_blocks(flatten(source)):
         yield view_as_bytes(block.data.astype(dtype, copy=False))
+
+
+def write_raw(file: OutputFile, source: Source, dtype: DType, summarize: Callable[[Array], T]) -> list[T]:
+    """Append what `encode_raw` gives, and return a summary of each block's bytes, such as their checksum.
+
+    Each block is written by the thread that computed it.
+    """
+    source = flatten(source) if has_long_rows(source.spec) or not source.spec.rank else source
+    row_bytes = math.prod(source.shape[1:]) * dtype.itemsize
+    offset = file.reserve(source.shape[0] * row_bytes)
+
+    def write(block: Block, start: int) -> T:
+        data = view_as_bytes(to_host(block.data).astype(dtype, copy=False))
+        file.patch(offset + start * row_bytes, data)
+        return summarize(data)
+
+    return list(map_blocks(source, write))

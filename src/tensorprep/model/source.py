@@ -61,6 +61,13 @@ class ReadCost(NamedTuple):
         return cls(Access.STREAM if spec.major is None else Access.RANDOM, computes=False)
 
 
+class Unmade(NamedTuple):
+    """A block that is left to the thread which will use it, so that its values are in that thread's cache."""
+
+    length: int
+    make: Callable[[], Block]
+
+
 class StoredAs(NamedTuple):
     """How an array lies in the file that it was read from."""
 
@@ -133,13 +140,17 @@ class Source(ABC):
         return None
 
     @property
-    def has_whole(self) -> bool:
-        """Whether `whole` works."""
+    def is_in_place(self) -> bool:
+        """Whether its numbers lie in a file as they do in memory, so that any thread can map any of them."""
         return False
 
     def whole(self) -> Block:
-        """Return all of the array with no computing and no joining of blocks, as from a mapped file."""
+        """Return all of the array as one block, with no copy. Only for one that `is_in_place`."""
         raise NotImplementedError
+
+    def unmade_blocks(self, positions: Positions, items: int) -> Iterator[Unmade] | None:
+        """As `blocks_at`, for blocks of at most `items` values that any thread can make. None if they cannot."""
+        return None
 
     def flat(self) -> Source | None:
         """Return a dense array's values as a source of one axis, if they can be had without holding a whole row."""

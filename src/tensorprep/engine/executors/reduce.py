@@ -22,8 +22,8 @@ from tensorprep.engine.executors.groups import Groups
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.transpose import transpose
-from tensorprep.engine.runtime.context import budget, device_map
-from tensorprep.engine.sources.basic import InMemory, Mapped, Streamed, empty_on_device
+from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.sources.basic import InMemory, Mapped, Streamed, empty_on_device, map_blocks
 from tensorprep.engine.sources.long_rows import split_rows, stack_rows
 from tensorprep.engine.sources.streams import has_long_rows, with_offsets
 from tensorprep.model.dtypes import INT64_MAX, DType, index_dtype, is_inexact
@@ -108,25 +108,24 @@ class AllLines(Lines):
         return [total.reshape(self._shape) for total in totals]
 
     def _fill_from_whole_lines(self, totals: list[Array], accumulators: Sequence[Accumulator]) -> None:
-        def fold(item: tuple[int, Block]) -> tuple[slice, list[Array]]:
-            start, block = item
+        def fold(block: Block, start: int) -> tuple[slice, list[Array]]:
             rows = slice(start, start + blocks.length(block))
             own = [each if each.centers is None else each._replace(centers=each.centers[rows]) for each in accumulators]
             return rows, BlockLines(block, self._axis).totals(*own)
 
-        for rows, folded in device_map(fold, with_offsets(self._source.blocks())):
+        for rows, folded in map_blocks(self._source, fold):
             for total, values in zip(totals, folded, strict=True):
                 total.reshape(self._shape)[rows] = values
 
     def _add_on_threads(self, totals: list[Array], accumulators: Sequence[Accumulator]) -> None:
         """Give each block totals of its own. That changes the order of the additions, so they must be exact."""
 
-        def add(item: tuple[int, Block]) -> list[Array]:
+        def add(block: Block, start: int) -> list[Array]:
             own = [accumulator.start(len(totals[0]), self._nothing) for accumulator in accumulators]
-            self._add_block(own, accumulators, *item)
+            self._add_block(own, accumulators, start, block)
             return own
 
-        for own in device_map(add, with_offsets(self._source.blocks())):
+        for own in map_blocks(self._source, add):
             for total, part in zip(totals, own, strict=True):
                 total += part
 

@@ -31,7 +31,7 @@ from tensorprep.engine.sources.streams import (
     rows_per_block,
 )
 from tensorprep.model.dtypes import TEXT
-from tensorprep.model.source import Positions, Select, Source, positions_to_array
+from tensorprep.model.source import Positions, Select, Source, Unmade, positions_to_array
 from tensorprep.model.tensors import Array, Block, Segmented
 
 BYTES_PER_POSITION = 16
@@ -66,6 +66,12 @@ class Reordered(Source):
         with self._stage.active():
             return Streamed(self.spec, lambda: reorder_rows(self._source, order)).blocks()
 
+    def unmade_blocks(self, positions: Positions, items: int) -> Iterator[Unmade] | None:
+        if not isinstance(self._source, _MappedWhole):
+            return None
+        order = self._order if len(positions) == len(self._order) else compose(self._order, positions)
+        return _plan_takes(self._source.whole(), positions_to_array(order), items)
+
     def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
         with self._stage.active():
             return select(self._source, compose(self._order, positions), axis) if axis == self.spec.major else None
@@ -83,7 +89,7 @@ class _MappedWhole(Source):
     def if_worthwhile(cls, source: Source, order: Positions) -> Source:
         nbytes = source.spec.nbytes or 0
         is_mostly_wanted = source.shape[source.spec.major or 0] <= _MOST_ROWS_PER_WANTED * len(order)
-        if not (source.has_whole and is_mostly_wanted and budget().try_hold(nbytes)):
+        if not (source.is_in_place and is_mostly_wanted and budget().try_hold(nbytes)):
             return source
         mapped = cls(source)
         weakref.finalize(mapped, budget().release, nbytes)
@@ -188,8 +194,12 @@ def _assemble_from_runs(slices: list[tuple[_Run, int, int]], start: int, stop: i
 
 
 def _take_in_blocks(block: Block, places: Array) -> Iterator[Block]:
-    spans = _block_spans(block, places, budget().block_items)
-    return device_map(lambda span: blocks.take(block, places[span[0] : span[1]]), spans)
+    return device_map(lambda unmade: unmade.make(), _plan_takes(block, places, budget().block_items))
+
+
+def _plan_takes(block: Block, places: Array, items: int) -> Iterator[Unmade]:
+    for start, stop in _block_spans(block, places, items):
+        yield Unmade(stop - start, partial(blocks.take, block, places[start:stop]))
 
 
 def _block_spans(block: Block, places: Array, items: int) -> Iterator[tuple[int, int]]:

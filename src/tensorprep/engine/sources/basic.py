@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from tensorprep.engine.runtime.reporting import Stage, current_stage
 from tensorprep.engine.sources.positions import compose, is_increasing, positions_in_range
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, split_block, with_offsets
 from tensorprep.model.dtypes import TEXT, DType
-from tensorprep.model.source import Access, Positions, ReadCost, Select, Source, SpanReader
+from tensorprep.model.source import Access, Positions, ReadCost, Select, Source, SpanReader, Unmade
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, B, Block, Dense, Ragged, spec_of
 from tensorprep.model.text import memory_of
 
+R = TypeVar("R")
 BlockFunction = Callable[[B, Positions], Block]
 """Takes a block and its rows' positions in the source, in any order (for COO, its entries' places)."""
 Reselect = Callable[[Positions, int], Source | None]
@@ -102,6 +103,10 @@ class SelectedRows(Source):
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return read_rows(self.source, compose(self.positions, positions))
 
+    def unmade_blocks(self, positions: Positions, items: int) -> Iterator[Unmade] | None:
+        is_all = len(positions) == len(self.positions)
+        return self.source.unmade_blocks(self.positions if is_all else compose(self.positions, positions), items)
+
     def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
         # Rows that must be decoded or computed are better reordered once the others are gone.
         can_merge = is_increasing(positions) or not (self.cost.computes or self.cost.decodes)
@@ -154,10 +159,10 @@ class Mapped(Source):
         self.cost = source.derived_cost(access=access, computes=True, selectivity=growth * source.cost.selectivity)
 
     def blocks(self) -> Iterator[Block]:
-        return self._run(self.root.blocks(), None)
+        return self.map_blocks(lambda block, _: block)
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
-        return self._run(self.root.blocks_at(positions), positions)
+        return self.map_blocks(lambda block, _: block, positions)
 
     def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
         stage, function, after = self._links[-1]
@@ -199,16 +204,50 @@ class Mapped(Source):
                 with link.stage.active():
                     link.after()
 
-    def _run(self, stream: Iterator[Block], positions: Positions | None) -> Iterator[Block]:
-        def transform(item: tuple[int, Block]) -> Block:
-            start, block = item
-            stop = start + blocks.length(block)
-            return self.apply(block, range(start, stop) if positions is None else positions[start:stop])
+    def map_blocks(self, function: Callable[[Block, int], R], positions: Positions | None = None) -> Iterator[R]:
+        """As the function `map_blocks`, with the chain in the same task."""
 
-        items = max(1, int(budget().block_items / self.growth))
-        pieces = with_offsets(piece for block in stream for piece in split_block(block, items))
-        yield from device_map(transform, pieces, serial=has_long_rows(self.root.spec))
+        def transform(block: Block, start: int) -> R:
+            stop = start + blocks.length(block)
+            return function(
+                self.apply(block, range(start, stop) if positions is None else positions[start:stop]), start
+            )
+
+        yield from _map_root(self.root, transform, positions, max(1, int(budget().block_items / self.growth)))
         self.finish()
+
+
+def map_blocks(source: Source, function: Callable[[Block, int], R]) -> Iterator[R]:
+    """Yield `function` of each block and the number of rows before it, which means nothing without a major axis.
+
+    Where it can be, a block is read, computed and used in one task, as passing it between threads takes as long.
+    """
+    if isinstance(source, Mapped):
+        return source.map_blocks(function)
+    return _map_root(source, function, None, budget().block_items)
+
+
+def _map_root(
+    source: Source, function: Callable[[Block, int], R], positions: Positions | None, items: int
+) -> Iterator[R]:
+    unmade, major = None, source.spec.major
+    if major is not None:
+        unmade = source.unmade_blocks(range(source.shape[major]) if positions is None else positions, items)
+    if unmade is None:
+        stream = source.blocks() if positions is None else source.blocks_at(positions)
+        pieces = (piece for block in stream for piece in split_block(block, items))
+        unmade = (Unmade(blocks.length(piece), partial(_identity, piece)) for piece in pieces)
+
+    def numbered(stream: Iterator[Unmade], start: int = 0) -> Iterator[tuple[Callable[[], Block], int]]:
+        for length, make in stream:
+            yield make, start
+            start += length
+
+    return device_map(lambda task: function(task[0](), task[1]), numbered(unmade), serial=has_long_rows(source.spec))
+
+
+def _identity(block: Block) -> Block:
+    return block
 
 
 def _reselect_rows(

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import pairwise, tee
 
 import numpy as np
@@ -16,7 +17,7 @@ from tensorprep.backend.arrays import to_host
 from tensorprep.engine.runtime.context import budget, ordered_map, runtime
 from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import drain, load_values
-from tensorprep.engine.sources.cursor import zip_rows
+from tensorprep.engine.sources.cursor import read_spans, zip_rows
 from tensorprep.engine.sources.positions import Window, plan_windows, positions_in_range
 from tensorprep.engine.sources.streams import (
     ROWS_IN_FLIGHT,
@@ -27,11 +28,23 @@ from tensorprep.engine.sources.streams import (
     rows_per_block,
 )
 from tensorprep.model.errors import error_context
-from tensorprep.model.source import SPARSE_PARTS, Access, Positions, ReadCost, Source, Span, SpanReader, StoredAs
+from tensorprep.model.source import (
+    SPARSE_PARTS,
+    Access,
+    Positions,
+    ReadCost,
+    Source,
+    Span,
+    SpanReader,
+    StoredAs,
+    Unmade,
+)
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged, RowSparse
 
 _PartRows = tuple[int, list[Array]]
+_ENTRY_PARTS = ("data", "indices")
+_MOST_ROWS_PER_WANTED = 4
 _GAP_ITEMS = 1 << 14
 """Reading through a gap of this many values costs about as much as starting another read."""
 
@@ -48,22 +61,31 @@ class StoredDense(Source):
     def span_reader(self) -> SpanReader:
         return self.read
 
-    @property
-    def has_whole(self) -> bool:
-        return self.access is Access.RANDOM and self.spec.numeric
-
     def whole(self) -> Block:
-        (values,) = self.read([(0, self.shape[0])])
-        return Dense(values)
+        return Dense(_read_span(self, 0, self.shape[0]))
+
+    def unmade_blocks(self, positions: Positions, items: int) -> Iterator[Unmade] | None:
+        if not (self.is_in_place and _are_close(positions)):
+            return None
+
+        def make(window: Window) -> Block:
+            return _wanted_rows(Dense(_read_span(self, window.start, window.stop)), window)
+
+        windows = self._plan_windows(positions, items)
+        return _unmade_with_progress(
+            self, positions, (Unmade(len(each.wanted), partial(make, each)) for each in windows)
+        )
+
+    def _plan_windows(self, positions: Positions, items: int) -> Iterator[Window]:
+        with error_context(self.name):
+            most = rows_per_block(self.shape[1:], self.spec.dtype, items)
+        return plan_windows(positions, self.shape[0], most, rows_per_block(self.shape[1:], self.spec.dtype, _GAP_ITEMS))
 
     def blocks(self) -> Iterator[Block]:
         return self.blocks_at(range(self.shape[0])) if self.shape else map(Dense, self.read([(0, 1)]))
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
-        with error_context(self.name):
-            most = rows_per_block(self.shape[1:], self.spec.dtype)
-        gap = rows_per_block(self.shape[1:], self.spec.dtype, _GAP_ITEMS)
-        planned, asked = tee(plan_windows(positions, self.shape[0], most, gap))
+        planned, asked = tee(self._plan_windows(positions, budget().block_items))
         values = self.read((window.start, window.stop) for window in asked)
         is_whole = isinstance(positions, range) and positions.step == 1
         read = zip(map(Dense, values), planned, strict=True)
@@ -153,12 +175,14 @@ class _StoredSegments(StoredInParts):
         return self.blocks_at(range(self._lines))
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
-        stream = merge_small_blocks(self._assemble(self._pointer_windows(positions)), budget().cache_items)
+        stream = merge_small_blocks(
+            self._assemble(self._pointer_windows(positions, budget().block_items)), budget().cache_items
+        )
         return _with_progress(self, stream, len(positions) / max(self._lines, 1))
 
-    def _pointer_windows(self, positions: Positions) -> Iterator[tuple[Window, Array]]:
+    def _pointer_windows(self, positions: Positions, items: int) -> Iterator[tuple[Window, Array]]:
         """Yield windows of a block's worth of entries, each with its slice of `indptr`."""
-        lines, most = self._lines, max(1, budget().block_items // blocks.item_weight(self.spec.dtype))
+        lines, most = self._lines, max(1, items // blocks.item_weight(self.spec.dtype))
         gap = max(1, 4 * _GAP_ITEMS * lines // (self._entries + lines + 1))
         wanted = ((window.start, window.stop + 1) for window in plan_windows(positions, lines, most, gap))
         reached = 0
@@ -181,26 +205,39 @@ class StoredCompressed(_StoredSegments):
         self._major = major
 
     @property
-    def has_whole(self) -> bool:
+    def is_in_place(self) -> bool:
         data, indices, _ = self.parts.values()
-        return data.has_whole and indices.has_whole and indices.spec.dtype in (np.int32, np.int64)
+        return data.is_in_place and indices.is_in_place and indices.spec.dtype in (np.int32, np.int64)
 
     def whole(self) -> Block:
         drain(self)  # validates it, on all threads
-        data, indices = (self.parts[name].whole().data for name in ("data", "indices"))
+        data, indices = (self.parts[name].whole().data for name in _ENTRY_PARTS)
         return Compressed(data, indices, load_values(self.parts["indptr"]).astype(np.int64), self.shape, self._major)
 
-    def _assemble(self, windows: Iterator[tuple[Window, Array]]) -> Iterator[Block]:
-        def assemble(item: tuple[tuple[Window, Array], _PartRows]) -> Block:
-            (window, indptr), (start, (data, indices)) = item
-            with error_context(self.name):
-                indices = validation.validate_indices(indices, self.shape[1 - self._major], "indices", start)
-            whole = Compressed(data, indices, indptr, self.shape, self._major)
-            return _wanted_rows(whole.with_lines(data, indices, indptr - start), window)
+    def unmade_blocks(self, positions: Positions, items: int) -> Iterator[Unmade] | None:
+        if not (self.is_in_place and _are_close(positions)):
+            return None
 
+        def make(window: Window, indptr: Array) -> Block:
+            data, indices = (_read_span(self.parts[name], int(indptr[0]), int(indptr[-1])) for name in _ENTRY_PARTS)
+            return self._make_block(window, indptr, data, indices)
+
+        windows = self._pointer_windows(positions, items)
+        unmade = (Unmade(len(window.wanted), partial(make, window, indptr)) for window, indptr in windows)
+        return _unmade_with_progress(self, positions, unmade)
+
+    def _assemble(self, windows: Iterator[tuple[Window, Array]]) -> Iterator[Block]:
         planned, asked = tee(windows)
-        entries = self._read(["data", "indices"], ((int(indptr[0]), int(indptr[-1])) for _, indptr in asked))
-        return ordered_map(assemble, zip(planned, entries, strict=True))
+        entries = self._read(_ENTRY_PARTS, ((int(indptr[0]), int(indptr[-1])) for _, indptr in asked))
+        arguments = ((*window, *parts) for window, (_, parts) in zip(planned, entries, strict=True))
+        return ordered_map(lambda each: self._make_block(*each), arguments)
+
+    def _make_block(self, window: Window, indptr: Array, data: Array, indices: Array) -> Block:
+        start = int(indptr[0])
+        with error_context(self.name):
+            indices = validation.validate_indices(indices, self.shape[1 - self._major], "indices", start)
+        whole = Compressed(data, indices, indptr, self.shape, self._major)
+        return _wanted_rows(whole.with_lines(data, indices, indptr - start), window)
 
     def _require_room(self, values: int) -> None:
         budget().require(row_memory(values, self.spec.dtype), "the longest row")
@@ -242,3 +279,23 @@ def _with_progress(source: StoredDense | StoredInParts, stream: Iterable[Block],
         for block in stream:
             advance(block.data.size * total // stored)
             yield block
+
+
+def _read_span(source: Source, start: int, stop: int) -> Array:
+    (values,) = read_spans(source, [(start, stop)])
+    return values
+
+
+def _are_close(positions: Positions) -> bool:
+    """Return whether a window's wanted rows are enough for a task of their own."""
+    return len(positions) > 0 and positions[-1] - positions[0] < _MOST_ROWS_PER_WANTED * len(positions)
+
+
+def _unmade_with_progress(
+    source: StoredDense | StoredInParts, positions: Positions, stream: Iterable[Unmade]
+) -> Iterator[Unmade]:
+    row_bytes = (source.spec.nbytes or 0) / source.shape[source.spec.major or 0]
+    with runtime().reporter.progress(source.name, int(len(positions) * row_bytes)) as advance:
+        for unmade in stream:
+            advance(int(unmade.length * row_bytes))
+            yield unmade

@@ -23,7 +23,7 @@ from tensorprep.io.tree.chunked import TASK_BYTES
 from tensorprep.io.tree.regions import chunk_row_shape
 from tensorprep.io.writing import stored_handle
 from tensorprep.model.dtypes import TEXT, DType, is_temporal, to_native_order
-from tensorprep.model.source import Positions, ReadCost, Source, Span, StoredAs
+from tensorprep.model.source import Access, Positions, ReadCost, Source, Span, StoredAs
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import ERRORS
@@ -75,6 +75,11 @@ class Hdf5Array(StoredDense):
         values = open_reader(self._node).read((start * width, stop * width) for start, stop in ahead)
         for flat, (start, stop) in zip(values, spans, strict=True):
             yield flat.reshape((stop - start, *row_shape) if self.shape else ())
+
+    @property
+    def is_in_place(self) -> bool:
+        is_plain = self.access is Access.RANDOM and self.spec.numeric and bool(self.spec.rank)
+        return is_plain and open_reader(self._node).reads_in_place
 
     def flat(self) -> Source | None:
         if self.spec.rank < 2:

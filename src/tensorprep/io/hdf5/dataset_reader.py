@@ -52,6 +52,10 @@ class DatasetReader:
         elif is_plain and _is_contiguous(dataset):
             self._extents = np.zeros(1, np.int64), np.array([dataset.id.get_offset()])
 
+    @property
+    def reads_in_place(self) -> bool:
+        return self._extents is not None
+
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         """Yield the values of each span, flattened. Spans ascend and may overlap."""
         if self._chunks is None:

@@ -23,7 +23,9 @@ from tensorprep.io.compression import RAW_DEFLATE, fast_deflate
 from tensorprep.io.npz.archive import MAX_SLACK, ArchiveWriter
 from tensorprep.io.npz.member import DEFLATED, STORED
 from tensorprep.io.npz.npy import encode_header
+from tensorprep.io.raw import write_raw
 from tensorprep.model.dtypes import DType
+from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape
 from tensorprep.model.tensors import Array
 
@@ -113,6 +115,15 @@ def write_array(
     archive.end(f"{key}.npy", *_join_checksums(_checksum_of(header), checksum))
 
 
+def write_stored_array(archive: ArchiveWriter, key: str, source: Source, dtype: DType) -> None:
+    """Write a dense array of fixed-width values as one member that is not compressed."""
+    header = encode_header(dtype, source.shape)
+    archive.begin(f"{key}.npy", STORED)
+    archive.file.write(header)
+    checksums = write_raw(archive.file, source, dtype, lambda data: _checksum_of(data.data))
+    archive.end(f"{key}.npy", *reduce(_join_checksums, checksums, _checksum_of(header)))
+
+
 def write_unknown_size(
     archive: ArchiveWriter,
     members: Sequence[PartMember],
@@ -199,7 +210,7 @@ def write_bounded_size(
     archive.end(name, *_join_checksums(_checksum_of(header), written))
 
 
-def _checksum_of(data: bytes) -> Checksum:
+def _checksum_of(data: bytes | memoryview) -> Checksum:
     return isal_zlib.crc32(data), len(data)
 
 

@@ -96,12 +96,12 @@ class _Checksum:
         self._lock = threading.Lock()
 
     def add(self, start: int, data: Bytes) -> None:
-        stop = start + len(data)
+        first, stop = max(start, self.position), start + len(data)
+        if first >= stop:
+            return
+        crc = isal_zlib.crc32(data[first - start :].data)
         with self._lock:
-            if start <= self.position < stop:
-                self.crc, self.position = isal_zlib.crc32(data[self.position - start :].data, self.crc), stop
-            elif self.position < start < stop:
-                self._ahead[start] = (stop, isal_zlib.crc32(data.data))
+            self._ahead[first] = (stop, crc)
             while self.position in self._ahead:
                 stop, crc = self._ahead.pop(self.position)
                 self.crc, self.position = isal_zlib.crc32_combine(self.crc, crc, stop - self.position), stop

@@ -21,7 +21,7 @@ from tensorprep.engine.sources.streams import block_spans, rows_per_block
 from tensorprep.engine.sources.text import Utf8Column, store_utf8, utf8_blocks
 from tensorprep.io.compression import BEST_COMPRESSION
 from tensorprep.io.npz.member import DEFLATED, STORED, ZipMember
-from tensorprep.io.raw import RawArray, encode_raw, is_possible_shape
+from tensorprep.io.raw import RawArray, encode_raw, is_possible_shape, write_raw
 from tensorprep.io.registry import Output
 from tensorprep.io.storage.input_file import Bytes, InputFile
 from tensorprep.io.storage.output_file import OutputFile
@@ -211,8 +211,11 @@ def write_npy(bundle: Bundle, output: Output) -> None:
     dtype, values = fixed_width_values(key, source)
     with OutputFile(output.path) as file:
         file.write(encode_header(dtype, source.shape))
-        for data in values:
-            file.write(data)
+        if source.spec.dtype == TEXT:
+            for data in values:
+                file.write(data)
+        else:
+            write_raw(file, source, dtype, len)
 
 
 def fixed_width_values(key: str, source: Source) -> tuple[DType, Iterator[Array]]:

@@ -21,6 +21,7 @@ from tensorprep.io.npz.encoding import (
     write_array,
     write_bounded_size,
     write_known_size,
+    write_stored_array,
     write_unknown_size,
 )
 from tensorprep.io.npz.member import STORED, ZipMember
@@ -31,7 +32,7 @@ from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.writing import note_dropped, stored_handle, stored_parts
 from tensorprep.model.attributes import PACKING, RANGES
 from tensorprep.model.bundle import UNNAMED, Bundle
-from tensorprep.model.dtypes import DType, is_signed
+from tensorprep.model.dtypes import TEXT, DType, is_signed
 from tensorprep.model.errors import error_context
 from tensorprep.model.source import SPARSE_PARTS, Source
 from tensorprep.model.spec import Shape
@@ -74,8 +75,11 @@ class _Writer:
         member = self._copyable_member(source)
         if member:
             self.copy_member(f"{key}.npy", member)
+            return
+        dtype, values = fixed_width_values(key, source)
+        if self._compress == "none" and source.spec.dtype != TEXT:
+            write_stored_array(self.archive, key, source, dtype)
         else:
-            dtype, values = fixed_width_values(key, source)
             self._write_array(key, dtype, source.shape, self._encode_blocks(values))
 
     def write_list(self, key: str, source: Source) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 import sys
+import threading
 from typing import Any, Self
 
 _ALLOCATE_AHEAD = 16 << 20
@@ -20,15 +21,19 @@ class OutputFile:
         self._descriptor = os.open(path, os.O_RDWR)
         self.position = 0
         self._allocated = 1 << 20
+        self._lock = threading.Lock()
+        """After a failure, a thread that is still at work must not write to whatever file gets the descriptor next."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        with self._lock:
+            descriptor, self._descriptor = self._descriptor, -1
         try:
-            os.ftruncate(self._descriptor, self.position)  # returns what was allocated ahead
+            os.ftruncate(descriptor, self.position)  # returns what was allocated ahead
         finally:
-            os.close(self._descriptor)
+            os.close(descriptor)
 
     def write(self, buffer: Any) -> None:
         self.patch(self.reserve(len(buffer)), buffer)
@@ -48,10 +53,12 @@ class OutputFile:
         return os.pread(self._descriptor, count, offset)
 
     def patch(self, offset: int, buffer: Any) -> None:
+        """Write at an offset that has been reserved. Any thread may call this."""
         rest = memoryview(buffer)
-        while len(rest):
-            count = os.pwrite(self._descriptor, rest[:_WRITE_BYTES], offset)
-            rest, offset = rest[count:], offset + count
+        with self._lock:
+            while len(rest):
+                count = os.pwrite(self._descriptor, rest[:_WRITE_BYTES], offset)
+                rest, offset = rest[count:], offset + count
 
 
 def _allocate(descriptor: int, offset: int, count: int) -> None:
