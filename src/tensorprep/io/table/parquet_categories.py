@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import io
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.table import thrift
 from tensorprep.io.table.arrow import ArrowField
 from tensorprep.io.table.parquet_encoding import MALFORMED
 from tensorprep.model.dtypes import DType, is_float, is_integer, value_dtype
@@ -54,24 +55,11 @@ def read_dictionary_page(file: InputFile, chunk: Any, dtype: DType) -> Array | N
         return None
     page = bytes(file.bytes_at(start, stop - start))
     try:
-        _, size, stored_size = _read_page_sizes(page)
+        header = thrift.read_struct(io.BytesIO(page))
+        size, stored_size = int(header[2][1]), int(header[3][1])
         data = page[len(page) - stored_size :]
         if chunk.compression != "UNCOMPRESSED":
             data = pa.decompress(data, size, _CODECS.get(chunk.compression, chunk.compression), asbytes=True)
         return np.frombuffer(data, _PHYSICAL_TYPES[chunk.physical_type]).astype(dtype)
-    except (pa.ArrowException, OSError, ValueError) as error:
+    except (pa.ArrowException, OSError, ValueError, TypeError, *thrift.MALFORMED) as error:
         raise FileError(f"its categories in {file.name} cannot be read ({error})") from None
-
-
-def _read_page_sizes(page: bytes) -> Iterator[int]:
-    """Yield the first fields of a page's Thrift header: its type, its size and its stored size."""
-    stream = iter(page)
-    for _ in range(3):
-        if next(stream, None) != 0x15:  # the next field, an int32
-            raise ValueError("the header of the page is damaged")
-        number = 0
-        for position, byte in zip(range(5), stream, strict=False):
-            number |= (byte & 0x7F) << (7 * position)
-            if byte < 0x80:
-                break
-        yield number >> 1

@@ -1,14 +1,13 @@
-"""Writes a bundle as a Parquet file, one row group at a time."""
+"""Writes a bundle as a Parquet file, in row groups that are encoded on all threads."""
 
 from __future__ import annotations
 
 import inspect
 import json
-import os
 import re
-import threading
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, Protocol
 
@@ -20,10 +19,12 @@ from tensorprep.backend.ids import IdTable
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.runtime.context import budget, note, ordered_map
 from tensorprep.io.registry import Output
+from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.table.arrow import Cells, null_mask, take, to_numpy, to_utf8
 from tensorprep.io.table.batches import Batch
 from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX, ParquetEncoding, ParquetFrame
 from tensorprep.io.table.parquet_fields import ColumnEncoder, merge_cells, merge_fields
+from tensorprep.io.table.parquet_joining import join_files
 from tensorprep.io.table.parquet_metadata import update_metadata
 from tensorprep.io.table.parquet_pandas import FrameColumn, write_pandas_metadata
 from tensorprep.io.table.parquet_parts import refuse_old_pyarrow
@@ -37,8 +38,8 @@ from tensorprep.model.text import ERRORS
 
 _ROW_GROUP_BYTES = 16 << 20
 _BATCH_BYTES = _ROW_GROUP_BYTES // 2
-_OVERLAP_BUDGET = 8 * _ROW_GROUP_BYTES
-"""From this budget on, the next row group is gathered while one is being encoded."""
+_BUDGET_PER_ROW_GROUP = 8 * _ROW_GROUP_BYTES
+"""For each that is being encoded while the next is gathered."""
 _SAMPLE_ROWS = 1 << 15
 _CODECS = {None: "snappy", "none": "none", "fast": "snappy", "small": "zstd"}
 _MAX_NAMED_COLUMNS = 4096
@@ -59,29 +60,27 @@ def write_parquet(bundle: Bundle, output: Output) -> None:
     groups = _group_batches(table.read_batches([each.source for each in encoders], _BATCH_BYTES), pieces, schema)
     first = next(groups, [])
     options = _choose_options(pa.Table.from_batches(first, schema), output.options.compress)
-    with pa.OSFile(os.fsencode(output.path), "wb") as file:
-        _write_groups(pq.ParquetWriter(file, schema, **options), chain([first] if first else [], groups))
+    encode = partial(_encode_group, schema, options)
+    # The bytes are the same whether row groups are encoded on all threads, one beside the rest, or in turn.
+    room = budget().total // _BUDGET_PER_ROW_GROUP
+    groups = chain([first], groups)
+    encoded = ordered_map(encode, groups, serial=room <= budget().threads) if room else map(encode, groups)
+    with OutputFile(output.path) as file:
+        join_files(encoded, file)
 
 
-def _write_groups(writer: Any, groups: Iterable[list[Any]]) -> None:
-    """Write each list of record batches as a row group and empty it, and then close the writer."""
-    in_use = threading.Lock()  # a failure elsewhere must not close the writer under the thread that is using it
-
-    def write(group: list[Any]) -> None:
-        try:
-            with in_use:
-                writer.write_table(pa.Table.from_batches(group), row_group_size=sum(map(len, group)))
-        except pa.ArrowNotImplementedError as error:
-            refuse_old_pyarrow(error)
-            raise
-        group.clear()
-
-    overlaps = budget().total >= _OVERLAP_BUDGET
+def _encode_group(schema: Any, options: dict[str, Any], group: list[Any]) -> memoryview:
+    """Return these record batches as a file of one row group, and empty the list."""
+    sink = pa.BufferOutputStream()
     try:
-        deque(ordered_map(write, groups, serial=True) if overlaps else map(write, groups), maxlen=0)
-    finally:
-        with in_use:
-            writer.close()
+        with pq.ParquetWriter(sink, schema, **options) as writer:
+            if group:
+                writer.write_table(pa.Table.from_batches(group), row_group_size=sum(map(len, group)))
+    except pa.ArrowNotImplementedError as error:
+        refuse_old_pyarrow(error)
+        raise
+    group.clear()
+    return memoryview(sink.getvalue())
 
 
 def _choose_options(first_group: Any, compress: str | None) -> dict[str, Any]:
@@ -89,6 +88,7 @@ def _choose_options(first_group: Any, compress: str | None) -> dict[str, Any]:
     schema = first_group.schema
     repeating = [name for name, cells in zip(schema.names, first_group.columns, strict=True) if _repeats(cells)]
     options = {"compression": _CODECS[compress], "use_dictionary": repeating, "write_page_checksum": True}
+    options["write_page_index"] = False  # its offsets would not be moved
     if any(re.search("struct<.*(string|binary)_view", str(type)) for type in schema.types):
         options["write_batch_size"] = INT32_MAX  # Arrow cannot cut these in pages
         if "max_rows_per_page" in inspect.signature(pq.ParquetWriter).parameters:
