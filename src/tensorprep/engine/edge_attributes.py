@@ -8,12 +8,16 @@ import numpy as np
 
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.coordinates import ravel
+from tensorprep.backend.segments import repeat_segments, segment_lengths
+from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.alignment import align_label
 from tensorprep.engine.executors.entries import coo_blocks, to_coo
+from tensorprep.engine.executors.ordering import order_by_codes
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import Streamed, host_blocks, load_values
 from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.positions import is_increasing
 from tensorprep.engine.sources.stored import StoredCoo
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import DataError
@@ -93,7 +97,7 @@ def follow_by_coordinates(
     after = cache_unless_rereadable(bundle.arrays[key])
     bundle = bundle.with_fields(data={key: after})
     old, new = _list_positions(before, with_zeros=not reverses), _list_positions(after)
-    by_position = np.argsort(old, kind="stable")
+    by_position = order_by_codes([old + 1])
     old, matrix = old[by_position], bundle[key]
     first, end = old.searchsorted(new), old.searchsorted(new, "right")
     is_added = first == end
@@ -128,11 +132,14 @@ def _list_positions(matrix: Source, *, with_zeros: bool = True) -> Array:
 
 def _count_repeats(positions: Array) -> tuple[Array, Array]:
     """Return how many equal positions come before each, and how many there are in all."""
-    order = np.argsort(positions, kind="stable")
-    ascending, ranks = positions[order], np.empty(len(order), _INT64)
-    ranks[order] = np.arange(len(order))
-    first = ascending.searchsorted(positions)
-    return ranks - first, ascending.searchsorted(positions, "right") - first
+    if is_increasing(positions):
+        return np.zeros(len(positions), _INT64), np.ones(len(positions), _INT64)
+    order = order_by_codes([positions])
+    runs = np.append(np.flatnonzero(group_starts([positions[order]])), len(order))
+    repeat, count = np.empty((2, len(order)), _INT64)
+    repeat[order] = np.arange(len(order)) - repeat_segments(runs[:-1], runs)
+    count[order] = repeat_segments(segment_lengths(runs), runs)
+    return repeat, count
 
 
 def _require_agreement(bundle: Bundle, key: str, by_position: Array, first: Array, end: Array) -> None:

@@ -315,12 +315,14 @@ class FromEdges(FittedOp, FromCoordinates, ReadsEdgeLists, BundleOp):
         if edges.is_bare and not self.as_:
             return bundle.replace(items={key: result})
         bundle, label = _label_edges(edges, bundle, dims)
-        if not self.as_ or self.as_ in edges.keys:
+        keeps_list = self.as_ is not None and self.as_ not in edges.keys
+        if not keeps_list:
             bundle = bundle.only(lambda name: name not in edges.keys)
         attributes = find_edge_attributes(bundle, graph.spec.nnz, graph.spec.shape[0])
         attributes += [name for name in find_unlabelled(bundle) if bundle.arrays[name] is self.weights]
         bundle = with_first_axis(bundle, attributes, label)
-        if find_labelled_axes(bundle, {label}).keys() - edges.id_keys:
+        is_apart = keeps_list and self._merging_step(edges)  # merged entries are no longer the list's rows
+        if find_labelled_axes(bundle, {label}).keys() - edges.id_keys and not is_apart:
             result = result.replace(entry_dim=label)
         require_free(bundle, key)
         main = key if len(edges.keys) > 1 else bundle.main
