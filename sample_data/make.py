@@ -5,6 +5,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import scipy.io
 import scipy.sparse
 
@@ -217,9 +219,17 @@ def monthly(folder, rng):
                 variable[:], variable.units = values, units
 
 
+def tokens(folder, rng):
+    """Documents as a tokenizer leaves them. Its vocabulary ends with the end-of-text token, 50256."""
+    documents = [rng.integers(0, 50256, length) for length in rng.geometric(1 / 40, 60)]
+    lists = pa.array(documents, pa.list_(pa.int32()))
+    pq.write_table(pa.table({"id": np.arange(len(documents)), "input_ids": lists}), folder / "tokens.parquet")
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
     makers = [ratings, graph, updates, images, events, cells, ratings_table]
     makers += [node_splits, documents, photos, sensors, raw_counts, patients, clicks, users, readings, monthly]
+    makers += [tokens]
     for seed, make in enumerate(makers):
         make(target, np.random.default_rng(seed))

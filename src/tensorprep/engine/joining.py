@@ -127,7 +127,7 @@ def to_lists(source: Source) -> Source:
     def as_lists(block: Block, _: Positions) -> Block:
         return Ragged(to_host(block.data).ravel(), np.arange(len(block.data) + 1) * source.shape[1])
 
-    return Mapped(source, source.spec.with_layout("list", source.spec.shape[:1]), as_lists)
+    return Mapped(source, source.spec.with_layout("list", source.spec.shape[:1], source.spec.cells), as_lists)
 
 
 def _join_categories(specs: Sequence[Spec]) -> Categories | None:

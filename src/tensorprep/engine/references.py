@@ -18,7 +18,7 @@ from tensorprep.model.dtypes import is_masked, masked_dtype, value_dtype
 from tensorprep.model.errors import UsageError
 from tensorprep.model.missing import fill_missing, missing_mask, with_missing
 from tensorprep.model.source import Planned, Positions, Source, positions_to_array
-from tensorprep.model.tensors import Array, Block, Dense
+from tensorprep.model.tensors import Array, Block
 from tensorprep.model.variable import Effect, Variable, unnumbered
 from tensorprep.model.wording import format_list
 
@@ -110,8 +110,8 @@ def renumber_ids(source: Source, numbers: Array, key: str) -> Source:
 
     An id whose new number is -1 becomes a gap.
     """
-    if source.spec.layout != "dense":
-        raise UsageError(f"the ids in '{key}' are {source.spec}, and only dense ones can be renumbered.")
+    if source.spec.sparse:
+        raise UsageError(f"the ids in '{key}' are {source.spec}, and sparse ones cannot be renumbered.")
     if isinstance(source, Planned):
         return source
     dtype = np.promote_types(value_dtype(source.spec.dtype), np.min_scalar_type(int(numbers.max(initial=0))))
@@ -128,8 +128,8 @@ def _renumber(numbers: Array, dtype: np.dtype[np.generic], key: str, block: Bloc
     ids = to_host(block.data)
     new = _look_up(ids, numbers, key)
     if is_masked(dtype):
-        return Dense(with_missing(new.astype(value_dtype(dtype)), missing_mask(ids) | (new == _GONE)))
-    return Dense(new.astype(dtype))
+        return block.with_data(with_missing(new.astype(value_dtype(dtype)), missing_mask(ids) | (new == _GONE)))
+    return block.with_data(new.astype(dtype))
 
 
 def _look_up(ids: Array, numbers: Array, key: str) -> Array:

@@ -88,6 +88,19 @@ class Bounds(NamedTuple):
     known: Array
 
 
+class ListSpans(NamedTuple):
+    """Lists as spans of a vector. The other fields are host arrays with an item for each list."""
+
+    elements: Source
+    starts: Array
+    lengths: Array
+    valid: Array
+
+    def select(self, positions: Positions) -> ListSpans:
+        rows = positions_to_array(positions)
+        return ListSpans(self.elements, self.starts[rows], self.lengths[rows], self.valid[rows])
+
+
 SPARSE_PARTS = "sparse parts"
 """A sparse array read from the parts that `SparseParts` names, in any format."""
 
@@ -100,7 +113,7 @@ class Source(ABC):
     whole rows, CSC blocks whole columns, and COO and row-sparse blocks some of the entries, under the whole array's
     shape. Their indices are in range. A block may be a view of a mapped file, so nobody writes to one, and whoever
     keeps one beyond the next does so through a `Spool`. A dense array whose rows are too long for a block also offers
-    `flat`.
+    `flat`, and lists that are too long offer `long_lists`.
     """
 
     spec: Spec
@@ -154,6 +167,10 @@ class Source(ABC):
 
     def flat(self) -> Source | None:
         """Return a dense array's values as a source of one axis, if they can be had without holding a whole row."""
+        return None
+
+    def long_lists(self) -> ListSpans | None:
+        """Return lists as spans, if one is too long for a block and can be had without holding all of it."""
         return None
 
     def span_reader(self) -> SpanReader | None:

@@ -127,7 +127,7 @@ class Spec:
         if self.ragged:
             raise UsageError(
                 f"the array holds lists of {format_dtype(self.dtype)}, which cannot be {action}.",
-                hint="Their rows can be selected, reordered, split and joined. Otherwise leave the array out.",
+                hint="Make a matrix of them with pad or pack, or a vector with explode, or leave the array out.",
             )
 
     def require_numbers(self) -> None:

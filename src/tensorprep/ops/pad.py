@@ -5,23 +5,33 @@ from __future__ import annotations
 from tensorprep.backend.arrays import array_module
 from tensorprep.engine.alignment import find_unlabelled_rows
 from tensorprep.engine.executors.concat import concat
-from tensorprep.engine.executors.elementwise import map_elements
+from tensorprep.engine.executors.elementwise import convert_dtype, map_elements
 from tensorprep.engine.executors.entries import to_coo
+from tensorprep.engine.executors.lists import pad_lists
 from tensorprep.engine.joining import make_zeros, pad_with_zeros
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import Mapped
 from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_masked, is_narrow_float
+from tensorprep.model.dtypes import (
+    format_dtype,
+    is_masked,
+    is_narrow_float,
+    is_str_or_bytes,
+    is_temporal,
+    nullable_dtype,
+)
 from tensorprep.model.errors import UsageError
+from tensorprep.model.missing import missing_value
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import PartialShape, Spec
 from tensorprep.model.tensors import Block, Dense
 from tensorprep.model.variable import Dims, Effect
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import ArrayOp, axis_of_label
-from tensorprep.ops.base.kinds import AXIS, FLAG, NEW_SHAPE, NUMBER, list_of
+from tensorprep.ops.base.kinds import AXIS, FLAG, NEW_SHAPE, NUMBER, choice, list_of
 from tensorprep.ops.base.op import param
+from tensorprep.ops.shared.lists import list_keys, require_unused_id
 from tensorprep.ops.shared.operands import make_scalar
 
 
@@ -29,7 +39,10 @@ class Pad(ArrayOp):
     """Make axes longer, filling the new positions with one value.
 
     One size is for the rows. Several are for all axes, or for those of --axis: --to 32,32 --axis 1,2 pads NHWC
-    images. Values are added at the end, or with --center on both sides, where the end gets the odd one.
+    images. Values are added at the --side, or with --center on both sides, where the end gets the odd one.
+
+    Lists become the rows of a matrix, and one that is too long is refused. Those of text or times are filled up with
+    missing values. Among ids, --value must not be the number of a real one.
     """
 
     name = "pad"
@@ -37,6 +50,7 @@ class Pad(ArrayOp):
     example = "images.npz --key images --to 12,12 --axis 1,2 --center -o out/images.npz"
     takes_narrow_floats = True
     takes_masked = True
+    takes_lists = True
 
     to: PartialShape = param(NEW_SHAPE, "The new sizes. keep or -1 is that axis's old size.", main=True)
     axis: tuple[int | str, ...] | None = param(
@@ -45,9 +59,12 @@ class Pad(ArrayOp):
         None,
     )
     value: float = param(NUMBER, "What to fill with. A sparse array takes only 0.", 0)
+    side: str | None = param(choice("start", "end"), "Where the new positions go. [default: end]", None)
     center: bool = param(FLAG, "Pad both sides equally.", False)
 
     def validate(self) -> None:
+        if self.center and self.side:
+            raise UsageError("give only one of --side, --center.")
         if self.axis is not None and len(self.axis) not in (1, len(self.to)):
             raise UsageError(f"--axis names {len(self.axis)} axes, and --to has {format_count(len(self.to), 'size')}.")
 
@@ -60,7 +77,31 @@ class Pad(ArrayOp):
         axes = [axis_of_label(bundle, key, axis) if isinstance(axis, str) else axis for axis in self.axis]
         return self.replace(axis=tuple(axes))
 
+    def for_values(self, bundle: Bundle, key: str) -> Pad:
+        require_unused_id(bundle, key, self.value, "--value")
+        return self
+
+    def select_keys(self, bundle: Bundle) -> list[str]:
+        return (not self.key and list_keys(bundle)) or super().select_keys(bundle)
+
+    @property
+    def _share_before(self) -> float:
+        return 0.5 if self.center else float(self.side == "start")
+
+    def _plan_lists(self, spec: Spec) -> Spec:
+        if len(self.to) > 1 or (self.to[0] or 0) < 1 or self.axis not in (None, (1,), (-1,)):
+            raise UsageError("lists are padded to one length, along axis 1.", hint="Write --to 50 --axis 1.")
+        result = spec.with_layout("dense", (spec.shape[0], *self.to))
+        if _is_padded_with_gaps(spec):
+            if self.value != 0:
+                raise UsageError(f"lists of {format_dtype(spec.dtype)} are padded with missing values, not --value.")
+            return result.replace(dtype=nullable_dtype(spec.dtype), categories=spec.categories, nullable=True)
+        make_scalar(self.value, spec.dtype)
+        return result.replace(categories=None)
+
     def plan(self, spec: Spec) -> Spec:
+        if spec.ragged:
+            return self._plan_lists(spec)
         if not is_narrow_float(spec.dtype) and not is_masked(spec.dtype):
             spec.require_numbers()
         if spec.sparse and self.value != 0:
@@ -85,18 +126,22 @@ class Pad(ArrayOp):
 
     def run(self, source: Source) -> Source:
         result = self.plan(source.spec)
+        if source.spec.ragged:
+            gaps = _is_padded_with_gaps(source.spec)
+            fill = missing_value(result.dtype) if gaps else make_scalar(self.value, result.dtype)
+            return pad_lists(convert_dtype(source, result.dtype), result, fill, self._share_before)
         if self.axis is None and len(self.to) < result.rank:
             note(f"the rows are padded, which gives {format_shape(result.shape)}. --axis names another axis.")
         for axis in reversed(range(result.rank)):
             if added := result.sizes[axis] - source.shape[axis]:
-                source = self._pad_axis(source, axis, added // 2 if self.center else 0, result.sizes[axis])
+                source = self._pad_axis(source, axis, int(added * self._share_before), result.sizes[axis])
         return source
 
     def place_entries(self, source: Source) -> Source:
         return self.run(to_coo(source))
 
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
-        return labels
+        return (*labels, None) if spec.ragged else labels
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
         return self._keep_aligned(super().plan_bundle(bundle), bundle)
@@ -165,8 +210,12 @@ class Pad(ArrayOp):
         return padded.with_variables(broken)
 
 
+def _is_padded_with_gaps(spec: Spec) -> bool:
+    return is_temporal(spec.dtype) or is_str_or_bytes(spec.dtype)
+
+
 def _padded_axes(before: Bundle, after: Bundle, key: str, name: str) -> list[int]:
-    sizes = zip(before.arrays[key].spec.shape, after.arrays[name].spec.shape, strict=True)
+    sizes = zip(before.arrays[key].spec.shape, after.arrays[name].spec.shape, strict=False)  # lists gain an axis
     return [axis for axis, (old, new) in enumerate(sizes) if old is not None and old != new]
 
 

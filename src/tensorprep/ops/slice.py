@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from tensorprep.engine.alignment import Alignment
-from tensorprep.engine.executors.indexing import index, indexed_spec
+from tensorprep.engine.executors.indexing import index, indexed_spec, split_list_index
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError
 from tensorprep.model.indexing import IndexItem, labels_after_index, resolve_index
@@ -18,6 +18,7 @@ from tensorprep.ops.base.array_op import ArrayOp
 from tensorprep.ops.base.kinds import INDEX
 from tensorprep.ops.base.op import param
 from tensorprep.ops.shared.alignment import align, note_left_behind
+from tensorprep.ops.shared.lists import list_keys
 
 
 class Slice(ArrayOp):
@@ -25,10 +26,15 @@ class Slice(ArrayOp):
 
     An index of the first axis alone applies to every array, and reads only those rows. On a labelled axis,
     ranges and lists bring the aligned arrays along. The layout stays where it can hold the result, else COO.
+
+    A second item applies to each list, as in Python: ':, -50:' keeps its last 50 elements, and ':, -1' the last one.
     """
 
     name = "slice"
     uses_device = False
+    takes_lists = True
+    takes_masked = True
+    takes_narrow_floats = True
     group = "Rows"
     example = "images.npz:images '0:10, ..., None' -o out/head.npz"
 
@@ -37,7 +43,7 @@ class Slice(ArrayOp):
     _max_rank = 0
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
-        return Effect.MOVES
+        return Effect.CONVERTS if bundle[key].spec.ragged and not self._first_axis_only else Effect.MOVES
 
     def plan(self, spec: Spec) -> Spec:
         return indexed_spec(spec, self._index_for(spec))
@@ -50,14 +56,29 @@ class Slice(ArrayOp):
         return (first.step or 1) < 0 if isinstance(first, slice) else isinstance(first, np.ndarray)
 
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
-        return labels_after_index(labels, self._index_for(spec), spec.shape)
+        index = self._index_for(spec)
+        if spec.ragged and (parts := split_list_index(index)):
+            index = parts[:1]
+        return labels_after_index(labels, index, spec.shape)
 
     def select_keys(self, bundle: Bundle) -> list[str]:
         if self._is_for_every_array(bundle):
             return list(_align(bundle, (), 0).axes)
-        return super().select_keys(bundle)
+        return (not self.key and list_keys(bundle)) or super().select_keys(bundle)
+
+    def _split_for_lists(self, bundle: Bundle) -> tuple[Slice, Slice] | None:
+        """Return the index as one of the rows, which other arrays follow, and one within each list."""
+        keys = bundle.matching(self.key) or list_keys(bundle)
+        if self._first_axis_only or not any(bundle[key].spec.ragged for key in keys):
+            return None
+        parts = split_list_index(self.expr)
+        if self.as_ or not parts:
+            return self.replace(expr=(slice(None),), as_=None), self
+        return self.replace(expr=parts[:1], key=()), self.replace(expr=(slice(None), parts[1]))
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
+        if steps := self._split_for_lists(bundle):
+            return ArrayOp.plan_bundle(steps[1], bundle if steps[0]._takes_all else steps[0].plan_bundle(bundle))
         if not self._is_selection:
             self._require_detachable(bundle)
         if self._works_array_by_array(bundle):
@@ -70,6 +91,8 @@ class Slice(ArrayOp):
         return bundle
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
+        if steps := self._split_for_lists(bundle):
+            return ArrayOp.run_bundle(steps[1], bundle if steps[0]._takes_all else steps[0].run_bundle(bundle))
         if self._works_array_by_array(bundle):
             return ArrayOp.run_bundle(self._for_bundle(bundle), bundle)
         for patterns, shape in self._group_keys(bundle):
@@ -80,6 +103,10 @@ class Slice(ArrayOp):
                 note_left_behind(rows)
                 bundle = rows.select(positions[axis])
         return bundle
+
+    @property
+    def _takes_all(self) -> bool:
+        return all(map(_is_everything, self.expr))
 
     @property
     def _first_axis_only(self) -> bool:
@@ -141,7 +168,9 @@ class Slice(ArrayOp):
         if self.as_ or len(bundle.arrays) == 1:
             return
         keys = set(self.select_keys(bundle))
-        labels = {label for key in keys for label in bundle[key].dims if label}
+        keeps_rows = isinstance(self.expr[0], slice) and _is_everything(self.expr[0]) and not bundle.defines_axes
+        keeps_rows = keeps_rows and not any(isinstance(item, np.ndarray) for item in self.expr)
+        labels = {label for key in keys for label in bundle[key].dims[keeps_rows:] if label}
         others = [key for key in bundle.data_keys() if key not in keys and labels.intersection(bundle[key].dims)]
         unreadable = [key for key in bundle.opaque if labels.intersection(bundle[key].dims)]
         if others or unreadable or (labels and bundle.defines_axes):

@@ -18,9 +18,23 @@ from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK, Layout, Spec
 
 
+def split_list_index(items: tuple[IndexItem, ...]) -> tuple[IndexItem, slice | int] | None:
+    """Return what an index takes of the rows and of each list, unless it is for the rows alone."""
+    given = [item for item in items if item is not Ellipsis]
+    if len(given) == 1 and items[0] is Ellipsis:
+        given.insert(0, slice(None))
+    if len(given) < 2:
+        return None
+    if len(given) > 2 or not isinstance(given[1], slice | int):
+        raise UsageError("lists are indexed by one range or one position, as in ':, -50:' or ':, -1'.")
+    resolve_index((given[1],), (None,))
+    return given[0], given[1]
+
+
 def indexed_spec(spec: Spec, items: tuple[IndexItem, ...]) -> Spec:
-    if sum(item is not None and item is not Ellipsis for item in items) > 1:
-        spec.refuse_lists("indexed within their rows")
+    if spec.ragged and (parts := split_list_index(items)):
+        rows = indexed_spec(spec, parts[:1])
+        return rows.with_layout("list" if isinstance(parts[1], slice) else "dense", rows.shape)
     indexing = resolve_index(items, spec.shape)
     if len(indexing.shape) != spec.rank:
         spec.refuse_lists("given another number of axes")
@@ -29,6 +43,11 @@ def indexed_spec(spec: Spec, items: tuple[IndexItem, ...]) -> Spec:
 
 def index(source: Source, items: tuple[IndexItem, ...]) -> Source:
     result = indexed_spec(source.spec, items)
+    if source.spec.ragged and (parts := split_list_index(items)):
+        from tensorprep.engine.executors.lists import pick_from_lists, slice_lists
+
+        rows, within = index(source, parts[:1]), parts[1]
+        return slice_lists(rows, within) if isinstance(within, slice) else pick_from_lists(rows, within)
     indexing = resolve_index(items, source.shape)
     # The major axis goes first, so that its selection reaches the reader.
     major = source.spec.major or 0

@@ -17,6 +17,7 @@ from tensorprep.engine.executors.reorder import Reordered
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import Mapped, SelectedRows, Streamed
 from tensorprep.engine.sources.cache import Cached
+from tensorprep.engine.sources.long_lists import SpannedLists
 from tensorprep.engine.sources.long_rows import select_long_rows, split_rows, stack_rows
 from tensorprep.engine.sources.positions import compose, is_increasing
 from tensorprep.engine.sources.streams import has_long_rows
@@ -36,6 +37,8 @@ def select(source: Source, positions: Positions, axis: int = 0) -> Source:
         return source
     if isinstance(source, Utf8Column):
         return source.with_byte_rows(select(source.byte_rows, positions))
+    if source.spec.ragged and (spans := source.long_lists()):
+        return SpannedLists(spans.select(positions))
     spec = source.spec.with_size(axis, len(positions))
     if has_long_rows(source.spec) or has_long_rows(spec):
         return _select_from_long_rows(source, spec, positions, axis)

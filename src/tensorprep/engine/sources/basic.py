@@ -16,7 +16,7 @@ from tensorprep.engine.runtime.reporting import Stage, current_stage
 from tensorprep.engine.sources.positions import compose, is_increasing, positions_in_range
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, split_block, with_offsets
 from tensorprep.model.dtypes import TEXT, DType
-from tensorprep.model.source import Access, Positions, ReadCost, Select, Source, SpanReader, Unmade
+from tensorprep.model.source import Access, ListSpans, Positions, ReadCost, Select, Source, SpanReader, Unmade
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, B, Block, Dense, Ragged, spec_of
 from tensorprep.model.text import memory_of
@@ -185,11 +185,16 @@ class Mapped(Source):
 
     def flat(self) -> Source | None:
         flat = self.source.flat() if self._elementwise else None
-        if flat is None:
-            return None
+        return flat and self._map_vector(flat)
+
+    def long_lists(self) -> ListSpans | None:
+        spans = self.source.long_lists() if self._elementwise else None
+        return spans and spans._replace(elements=self._map_vector(spans.elements))
+
+    def _map_vector(self, values: Source) -> Source:
         stage, function, after = self._links[-1]
         with stage.active():
-            return Mapped(flat, self.spec.replace(shape=flat.shape), function, after=after, elementwise=True)
+            return Mapped(values, self.spec.with_layout("dense", values.shape), function, after=after, elementwise=True)
 
     def apply(self, block: Block, rows: Positions) -> Block:
         """Return what the whole chain makes of a block of `root`. Call `finish` after the last block."""

@@ -14,7 +14,7 @@ from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Streamed, load
 from tensorprep.engine.sources.positions import positions_in_range
 from tensorprep.engine.sources.streams import has_long_rows, split_block
-from tensorprep.model.source import Access, Bounds, Positions, ReadCost, Source
+from tensorprep.model.source import Access, Bounds, ListSpans, Positions, ReadCost, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block
 
@@ -109,6 +109,9 @@ class Cached(Source):
 
     def flat(self) -> Source | None:
         return self._flat
+
+    def long_lists(self) -> ListSpans | None:
+        return self._source.long_lists()
 
 
 class DecodedOnce(Source):

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.basic import Streamed, host_blocks
+from tensorprep.engine.sources.basic import Streamed, from_array, host_blocks
 from tensorprep.engine.sources.cache import Spooled, cache_unless_rereadable
 from tensorprep.engine.sources.cursor import rechunk
+from tensorprep.engine.sources.long_lists import span_elements
 from tensorprep.engine.sources.streams import split_block
 from tensorprep.model.dtypes import DType, index_dtype
 from tensorprep.model.errors import DataError
@@ -65,6 +67,9 @@ class SparseParts:
 
 def list_parts(source: Source) -> dict[str, Source]:
     """Return lists as the dense arrays `data`, `indptr` and, if any list is missing, `valid`. This reads them once."""
+    if spans := source.long_lists():
+        parts = {"data": span_elements(spans), "indptr": from_array(offsets_from_counts(spans.lengths))}
+        return parts if spans.valid.all() else parts | {"valid": from_array(spans.valid)}
     source, spool = cache_unless_rereadable(source), Spool()
     pointers, flags = [Dense(np.zeros(1, np.int64))], []
     elements, any_missing = 0, False
@@ -74,15 +79,25 @@ def list_parts(source: Source) -> dict[str, Source]:
         flags.append(Dense(spool.store(valid)))
         elements += len(block.data)
         any_missing |= not valid.all()
-
-    def element_blocks() -> Iterator[Block]:
-        for block in source.blocks():
-            yield from split_block(Dense(block.data), budget().block_items)
-
     parts = {
-        "data": Streamed(source.spec.with_layout("dense", (elements,)), element_blocks),
+        "data": list_elements(source, elements),
         "indptr": Spooled(Spec("dense", (source.shape[0] + 1,), np.dtype(np.int64)), spool, pointers),
     }
     if any_missing:
         parts["valid"] = Spooled(Spec("dense", source.shape, np.dtype(bool)), spool, flags)
     return parts
+
+
+def list_elements(source: Source, count: int | None = None) -> Source:
+    """Return the elements of all lists as one vector. Unless their `count` is known, that takes a pass."""
+    if spans := source.long_lists():
+        return span_elements(spans)
+    count = source.spec.nnz if count is None else count
+    if count is None:
+        return list_parts(source)["data"]
+
+    def produce() -> Iterator[Block]:
+        for block in source.blocks():
+            yield from split_block(Dense(block.data), budget().block_items)
+
+    return Streamed(source.spec.with_layout("dense", (count,)), produce)

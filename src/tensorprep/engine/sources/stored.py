@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import pairwise, tee
 
 import numpy as np
@@ -18,9 +18,9 @@ from tensorprep.engine.runtime.context import budget, ordered_map, runtime
 from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import drain, load_values
 from tensorprep.engine.sources.cursor import read_spans, zip_rows
+from tensorprep.engine.sources.long_lists import BYTES_PER_SPAN, is_long, require_list_fits
 from tensorprep.engine.sources.positions import Window, plan_windows, positions_in_range
 from tensorprep.engine.sources.streams import (
-    ROWS_IN_FLIGHT,
     balanced_cuts,
     block_spans,
     merge_small_blocks,
@@ -31,6 +31,7 @@ from tensorprep.model.errors import error_context
 from tensorprep.model.source import (
     SPARSE_PARTS,
     Access,
+    ListSpans,
     Positions,
     ReadCost,
     Source,
@@ -251,6 +252,24 @@ class StoredList(_StoredSegments):
             validation.check_list_parts(data.spec, indptr.spec, valid.spec if valid else None)
         parts = {"data": data, "indptr": indptr} | ({"valid": valid} if valid else {})
         super().__init__(name, data.spec.with_layout("list", (indptr.shape[0] - 1,), data.shape[0]), parts)
+        if data.cost.computes:
+            self.cost = self.cost._replace(computes=True, access=data.access)
+
+    def long_lists(self) -> ListSpans | None:
+        return self._spans if is_long(self._entries, self.spec) else None
+
+    @cached_property
+    def _spans(self) -> ListSpans | None:
+        with error_context(self.name):
+            wanted = ((start, stop + 1) for start, stop in block_spans(self._lines, budget().block_items))
+            longest = (int(np.diff(pointers).max()) for _, (pointers,) in self._read(["indptr"], wanted))
+            if not any(is_long(length, self.spec) for length in longest):
+                return None
+            budget().require(BYTES_PER_SPAN * self._lines, "keeping track of lists, some too long for a block,")
+            indptr = validation.validate_indptr(load_values(self.parts["indptr"]), 0, self._lines, self._entries)
+            valid = load_values(self.parts["valid"]) if "valid" in self.parts else np.ones(self._lines, bool)
+            validation.check_missing_lists_are_empty(Ragged(None, indptr, valid), 0)
+        return ListSpans(self.parts["data"], indptr[:-1], np.diff(indptr), valid)
 
     def _assemble(self, windows: Iterator[tuple[Window, Array]]) -> Iterator[Block]:
         planned, for_elements, for_rows = tee(windows, 3)
@@ -264,7 +283,7 @@ class StoredList(_StoredSegments):
             yield _wanted_rows(lists, window)
 
     def _require_room(self, values: int) -> None:
-        budget().require(ROWS_IN_FLIGHT * values * self.spec.itemsize, "the longest list")
+        require_list_fits(values, self.spec)
 
 
 def _wanted_rows(block: Block, window: Window) -> Block:
