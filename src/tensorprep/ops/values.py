@@ -7,9 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from tensorprep.backend.arrays import to_host
 from tensorprep.backend.casting import exact_scalar
-from tensorprep.backend.masks import first_true
+from tensorprep.backend.masks import any_true
 from tensorprep.engine.executors.elementwise import (
     cast,
     convert_dtype,
@@ -17,10 +16,12 @@ from tensorprep.engine.executors.elementwise import (
     count_time_units,
     counts_to_times,
     fill_gaps,
+    find_values,
     map_elements,
 )
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.runtime.context import note
+from tensorprep.engine.sources.parts import list_elements
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import (
     FLOAT64,
@@ -87,6 +88,7 @@ class Cast(ArrayOp):
     example = "images.npz --key labels --dtype uint8 -o out/images.npz"
     takes_narrow_floats = True
     takes_masked = True
+    elementwise = True
 
     dtype: DType = param(
         ANY_DTYPE._replace(parse=_read_new_type, convert=_read_new_type),
@@ -126,7 +128,7 @@ class Cast(ArrayOp):
             return super().select_keys(bundle)
         is_wanted = is_floating if self.only == "floating" else is_integer
         specs = {key: bundle[key].spec for key in bundle.matching(self.key) or bundle.arrays}
-        keys = [key for key, spec in specs.items() if is_wanted(value_dtype(spec.dtype)) and _holds_quantities(spec)]
+        keys = [key for key, spec in specs.items() if is_wanted(value_dtype(spec.dtype)) and not spec.categories]
         if not keys and self.as_:
             raise UsageError(f"there is no {self.only} array to store as '{self.as_}'.")
         return keys
@@ -160,7 +162,7 @@ class Cast(ArrayOp):
                 cast(source, _COUNTS, lossy=self.lossy, remedy="To cut it off, add --lossy."), self.dtype
             )
         if not is_temporal(source.spec.dtype):
-            return cast(source, self.plan(source.spec).dtype, lossy=self.lossy)
+            return cast(source, self.result_spec(source.spec).dtype, lossy=self.lossy)
         if not source.spec.nullable and _has_nat(source):  # a format such as npy does not say so
             source = source.with_spec(nullable=True)
         if self.zone:
@@ -168,15 +170,12 @@ class Cast(ArrayOp):
             source = map_elements(source, dtype, partial(to_local, zone=self.zone))
         if self.unit:
             source = convert_dtype(source, np.dtype(f"{source.spec.dtype.kind}8[{self.unit}]"))
-        return count_time_units(source, self.plan(source.spec).dtype, lossy=self.lossy)
-
-
-def _holds_quantities(spec: Spec) -> bool:
-    return spec.categories is None and spec.layout != "list"
+        return count_time_units(source, self.result_spec(source.spec).dtype, lossy=self.lossy)
 
 
 def _has_nat(times: Source) -> bool:
-    return any(np.isnat(block.data).any() for block in (times.flat() or times).blocks())
+    values = list_elements(times) if times.spec.ragged else times.flat() or times
+    return any(np.isnat(block.data).any() for block in values.blocks())
 
 
 class Map(ArrayOp):
@@ -191,6 +190,7 @@ class Map(ArrayOp):
     group = "Values"
     example = "images.npz scale --factor 1/255 --key images -o out/images.npz"
     takes_masked = True
+    elementwise = True
 
     function: str = param(choice(*_OPTIONS), "The function.", main=True, positional=True, alias="method")
     factor: float | None = param(NUMBER, "For scale: what to multiply by.", None)
@@ -237,13 +237,20 @@ class Map(ArrayOp):
         return dtype
 
     def run(self, source: Source) -> Source:
-        result = self.plan(source.spec)
+        result = self.result_spec(source.spec)
         note_dtype(source.spec, result)
         if self.function == "replace-nan" and is_masked(source.spec.dtype):
             return fill_gaps(cast(source, nullable_dtype(result.dtype)), exact_scalar(self.value or 0, result.dtype))
         apply = self._apply_around_gaps if result.nullable else self._apply
-        mapped = map_elements(to_canonical(source), result.dtype, partial(apply, dtype=result.dtype))
-        return mapped.with_spec(nullable=result.nullable)
+        source = to_canonical(source)
+
+        def change(values: Array) -> Array:
+            if self.function == "log1p" and any_true(_has_no_logarithm(values)):
+                _, value, place = find_values(source, _has_no_logarithm)
+                raise DataError(f"log1p of {value} is not finite; it is {place}.", hint="Clip the values first.")
+            return apply(values, result.dtype)
+
+        return map_elements(source, result.dtype, change).with_spec(nullable=result.nullable)
 
     def _apply_around_gaps(self, values: Array, dtype: DType) -> Array:
         if is_masked(values.dtype):
@@ -254,7 +261,7 @@ class Map(ArrayOp):
 
     def _apply(self, values: Array, dtype: DType) -> Array:
         if self.function == "log1p":
-            return _log1p(values, dtype)
+            return apply_function("log1p", values.astype(dtype, copy=False))
         if self.function == "scale":
             wide = values.astype(np.promote_types(dtype, np.float64), copy=False)
             return apply_function("multiply", wide, float(self.factor or 0))
@@ -271,10 +278,10 @@ def _replace_nan(values: Array, at_nan: Array, elsewhere: Array) -> Array:
     return apply_function("where", apply_function("isnan", values), at_nan, elsewhere)
 
 
-def _log1p(values: Array, dtype: DType) -> Array:
-    if not is_complex(dtype) and (position := first_true(values <= -1)) is not None:
-        raise DataError(f"log1p of {to_host(values).flat[position]} is not finite.", hint="Clip the values first.")
-    return apply_function("log1p", values.astype(dtype, copy=False))
+def _has_no_logarithm(values: Array) -> Array:
+    if is_complex(values.dtype):
+        return np.zeros(values.shape, bool)
+    return (fill_missing(values) if is_masked(values.dtype) else values) <= -1
 
 
 def _clip(values: Array, low: float | None, high: float | None) -> Array:

@@ -21,10 +21,12 @@ from tensorprep.backend.masks import all_finite, any_true, first_true
 from tensorprep.backend.narrow_floats import saturate
 from tensorprep.backend.segments import repeat_segments
 from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
+from tensorprep.engine.executors.lists import describe_element
 from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.engine.sources.basic import Mapped, Streamed, host_blocks
 from tensorprep.engine.sources.long_rows import flatten, unflatten
+from tensorprep.engine.sources.parts import list_elements
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.dtypes import (
     FLOAT32,
@@ -284,18 +286,27 @@ def _to_host_if_subnormal(values: Array) -> Array:
 
 
 def _refuse(source: Source, dtype: DType, remedy: str) -> NoReturn:
-    """Raise the error for a lossy cast. It reads the array again, so that no block size changes the message."""
-    count, example = 0, ""
-    for start, block in with_offsets(host_blocks(source if source.spec.sparse else flatten(source))):
-        wrong = lossy_mask(block.data, convert(block.data, dtype))
-        if wrong is None:
-            continue
-        if not count and first_true(wrong) is not None:
-            value = _format_number(np.asarray(block.data.flat[first_true(wrong)]))
-            example = f"{value} at {_first_position(block.with_data(wrong), start, source)}"
-        count += int(wrong.sum())
+    count, value, place = find_values(source, lambda values: lossy_mask(values, convert(values, dtype)))
     changed = format_count(count, "value")
-    raise DataError(f"{changed} would change in {format_dtype(dtype)}; the first is {example}.", hint=remedy)
+    raise DataError(f"{changed} would change in {format_dtype(dtype)}; the first is {value} {place}.", hint=remedy)
+
+
+def find_values(source: Source, test: Callable[[Array], Array | None]) -> tuple[int, str, str]:
+    """Return how many values the test marks, the first of them, and where it is, for the message of an error.
+
+    It reads the array again, so that no block size changes the message.
+    """
+    count, value, place = 0, "", ""
+    stored = list_elements(source) if source.spec.ragged else source if source.spec.sparse else flatten(source)
+    for start, block in with_offsets(host_blocks(stored)):
+        marked = test(block.data)
+        if marked is None:
+            continue
+        if not count and (first := first_true(marked)) is not None:
+            value = _format_number(np.asarray(block.data.flat[first]))
+            place = _describe_first(block.with_data(marked), start, source)
+        count += int(marked.sum())
+    return count, value, place
 
 
 def _format_number(value: Array) -> str:
@@ -306,8 +317,10 @@ def _format_number(value: Array) -> str:
     return f"{value}"
 
 
-def _first_position(mask: Block, start: int, source: Source) -> tuple[int, ...]:
-    if not source.spec.sparse:
-        return tuple(map(int, np.unravel_index(start + np.argmax(mask.data), source.shape)))
+def _describe_first(mask: Block, start: int, source: Source) -> str:
+    if source.spec.ragged:
+        return describe_element(source, start + int(np.argmax(mask.data)))
+    if source.spec.dense:
+        return f"at {tuple(map(int, np.unravel_index(start + np.argmax(mask.data), source.shape)))}"
     entries = blocks.to_coo(mask, start, source.shape)
-    return tuple(int(coord[np.argmax(entries.data)]) for coord in entries.coords)
+    return f"at {tuple(int(coord[np.argmax(entries.data)]) for coord in entries.coords)}"

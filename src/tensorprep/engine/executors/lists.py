@@ -19,7 +19,7 @@ from tensorprep.engine.sources.cursor import zip_rows
 from tensorprep.engine.sources.long_lists import SpannedLists
 from tensorprep.engine.sources.parts import list_parts
 from tensorprep.engine.sources.stored import StoredList
-from tensorprep.engine.sources.streams import block_spans, rows_per_block
+from tensorprep.engine.sources.streams import block_spans, rows_per_block, with_offsets
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Positions, Source
@@ -43,6 +43,17 @@ def list_lengths(source: Source) -> Source:
 
 def _mean_length(source: Source) -> float:
     return max(1, (source.spec.nnz or 0) / max(source.shape[0], 1))
+
+
+def describe_element(lists: Source, place: int) -> str:
+    """Return where one of the `list_elements` is, for a message."""
+    for start, lengths in with_offsets(list_lengths(lists).blocks()):
+        offsets = offsets_from_counts(lengths.data)
+        if place < offsets[-1]:
+            row = int(offsets.searchsorted(place, side="right")) - 1
+            return f"at position {place - offsets[row]} of the list in row {start + row}"
+        place -= int(offsets[-1])
+    raise AssertionError("the lists have no such element")
 
 
 def make_lists(elements: Source, indptr: Array) -> Source:

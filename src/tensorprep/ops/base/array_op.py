@@ -76,6 +76,8 @@ class ArrayOp(Keyed):
     """Whether an entry that the op adds has the attributes of its reverse. If not, they are missing."""
     takes_lists: ClassVar[bool] = False
     """Whether the op handles lists of unequal length. If not, they are refused."""
+    elementwise: ClassVar[bool] = False
+    """Whether `run` only maps each value by itself. It then takes lists too, whose elements `plan` sees as a vector."""
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         """Return what the op does to the values of this array."""
@@ -88,6 +90,12 @@ class ArrayOp(Keyed):
     @abstractmethod
     def run(self, source: Source) -> Source:
         """Return the result as a lazy array."""
+
+    def result_spec(self, spec: Spec) -> Spec:
+        """As `plan`, also for the lists that an elementwise op is given."""
+        if not (spec.ragged and self.elementwise):
+            return self.plan(spec)
+        return self.plan(spec.with_layout("dense", (spec.nnz,))).with_layout("list", spec.shape, spec.nnz)
 
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         """Return what the result's axes run over, given a label or None for each axis of the input."""
@@ -114,7 +122,7 @@ class ArrayOp(Keyed):
         return [Part(self.run_bundle(bundle))]
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
-        return self._map_arrays(bundle, lambda op, source: Planned(op.plan(source.spec)), planning=True)
+        return self._map_arrays(bundle, lambda op, source: Planned(op.result_spec(source.spec)), planning=True)
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
         if not self.uses_device:
@@ -146,8 +154,8 @@ class ArrayOp(Keyed):
     def _make_data(self, source: Source, effect: Effect, make: Callable[[Self, Source], Source]) -> Source:
         """Return the result for one array. An op that computes is given numbers that NumPy can compute on."""
         spec = source.spec
-        if spec.ragged and not self.takes_lists:
-            raise UsageError(f"{self.name} cannot take lists of unequal length.")
+        if not (self.takes_lists or self.elementwise):
+            spec.refuse_lists(f"given to {self.name}")
         if effect is Effect.MOVES:
             return make(self, source)
         if is_narrow_float(spec.dtype) and not self.takes_narrow_floats:
