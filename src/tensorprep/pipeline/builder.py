@@ -183,7 +183,7 @@ class StepBuilder:
         ops, states, own_states, held_bytes = [], [], [], 0
         for number, part in enumerate(parts):
             op, bundle = self._bind(step, part.bundle, parts)
-            op = op.for_outputs(fields).for_next_step(next_options)
+            op = op.for_outputs(fields).for_next_step(next_options).for_part(part, parts)
             if isinstance(op, FittedOp):
                 if number == 0:
                     binder = partial(self._bind, step, parts=parts)

@@ -56,7 +56,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
     origins: dict[Source, Origin] = {}
 
     def as_operand(source: Source) -> Source:
-        if source.spec.ragged:
+        if source.spec.ragged and not step.op.takes_list_operands:
             raise UsageError("lists of unequal length cannot be used here.")
         source = source if step.op.takes_masked else without_gaps(source)
         return source if step.op.takes_narrow_floats else widen(source)

@@ -117,6 +117,8 @@ class Op(ABC):
     """Whether the op handles bfloat16 and FP8 as they are stored. To any other that computes, they come as float32."""
     takes_masked: ClassVar[bool] = False
     """Whether the op handles gaps itself. If not, integers with gaps come as float64, and operands may have none."""
+    takes_list_operands: ClassVar[bool] = False
+    """Whether an operand may be lists of unequal length."""
     output_fields: ClassVar[tuple[str, ...]] = ()
     """The fields by which outputs name this op's parts, if it makes several."""
     parts_are_named: ClassVar[bool] = False
@@ -231,6 +233,10 @@ class Op(ABC):
 
     def for_next_step(self, options: Collection[str]) -> Self:
         """Return the op as it should act when the step after it is given these options."""
+        return self
+
+    def for_part(self, part: Part, parts: Sequence[Part]) -> Self:
+        """Return the op as it should act on one of the parts that earlier steps have made."""
         return self
 
     @abstractmethod
