@@ -14,6 +14,7 @@
 #include "lines.hpp"
 #include "merging.hpp"
 #include "numbers.hpp"
+#include "packing.hpp"
 #include "products.hpp"
 #include "repeats.hpp"
 #include "rows.hpp"
@@ -131,6 +132,11 @@ static void gather_segments(Bytes values, size_t width, Ints starts, Ints offset
     require(width > 0 && offsets.size() == starts.size() + 1, "sizes differ");
     tp::gather_segments(values.data(), values.size() / width, width, starts.data(), offsets.data(), starts.size(),
                         gathered.data(), gathered.size() / width);
+}
+
+static void fit_best(Ints lengths, int64_t size, OutInts rows) {
+    require(rows.size() == lengths.size(), "sizes differ");
+    tp::fit_best(lengths.data(), lengths.size(), size, rows.data());
 }
 
 static void repeat_segments(Bytes values, size_t width, Ints offsets, OutBytes repeated) {
@@ -479,6 +485,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("compress", compress, in, in, in, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
     module.def("repeat_segments", repeat_segments, in, in, in, out, Unlocked());
+    module.def("fit_best", fit_best, in, in, out, Unlocked());
     module.def("gather", gather, in, in, in, in, in, in, out, Unlocked());
     module.def("find_repeats", find_repeats, in, in, out, out, Unlocked());
     module.def("segment_sums", segment_sums, in, in, in, in, in, out, Unlocked());

@@ -41,6 +41,8 @@ COMMANDS = [
     "normalize in.npy standardize",
     "normalize in.npy standardize --axis 1 --keep-mean",
     "one-hot in.npy",
+    "pack in.npy wrap --size 2500 --end 0 --positions at",
+    "pack in.npy best-fit --size 7 --end 0",
     "pad in.npy --to 3,3010 --center --value 1",
     "reduce in.npy sum --axis 0",
     "reduce in.npy std --axis 0,1",

@@ -112,6 +112,12 @@ def repeat_segments(values: Array, offsets: Array) -> Array:
     return repeated
 
 
+def fit_best(lengths: Array, size: int) -> Array:
+    rows = np.empty(len(lengths), np.int64)
+    kernels.fit_best(np.require(lengths, np.int64, ["C", "A"]), size, rows)
+    return rows
+
+
 def gather(values: Array, indices: Array, axis: int = 0) -> Array:
     outer, size, inner = values.shape[:axis], values.shape[axis], values.shape[axis + 1 :]
     gathered = np.empty((*outer, *indices.shape, *inner), values.dtype)

@@ -16,6 +16,9 @@ from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import detail, note_each
 from tensorprep.engine.sources.basic import InMemory, Mapped, from_array, on_device
+from tensorprep.engine.sources.long_lists import SpannedLists
+from tensorprep.engine.sources.long_rows import flatten
+from tensorprep.engine.sources.streams import has_long_rows
 from tensorprep.model.dtypes import (
     TEXT,
     DType,
@@ -31,7 +34,7 @@ from tensorprep.model.dtypes import (
 )
 from tensorprep.model.errors import UsageError
 from tensorprep.model.missing import missing_mask, missing_value, with_missing
-from tensorprep.model.source import Positions, Source
+from tensorprep.model.source import ListSpans, Positions, Source
 from tensorprep.model.spec import Categories, Layout, Spec, may_match
 from tensorprep.model.tensors import Array, Block, Compressed, Dense, Ragged
 from tensorprep.model.wording import format_list, format_shape
@@ -123,6 +126,10 @@ def to_lists(source: Source) -> Source:
     """Return the rows of a dense matrix as lists, and lists as they are."""
     if source.spec.ragged:
         return source
+    if has_long_rows(source.spec):
+        rows, width = source.shape
+        spans = ListSpans(flatten(source), np.arange(rows) * width, np.full(rows, width), np.ones(rows, bool))
+        return SpannedLists(spans)
 
     def as_lists(block: Block, _: Positions) -> Block:
         return Ragged(to_host(block.data).ravel(), np.arange(len(block.data) + 1) * source.shape[1])

@@ -5,30 +5,26 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-import numpy as np
-
-from tensorprep.backend.masks import first_true
 from tensorprep.backend.segments import offsets_from_counts
-from tensorprep.engine.alignment import Alignment, find_unlabelled_rows
+from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.lists import list_lengths, make_lists, repeat_rows
 from tensorprep.engine.executors.ordering import BYTES_PER_SORTED_POSITION, make_sort_key, order_by_codes
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.joining import to_lists
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.cache import Cached, cache_unless_rereadable
-from tensorprep.engine.sources.cursor import zip_rows
 from tensorprep.engine.sources.parts import list_elements
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Source
 from tensorprep.model.table import PANDAS_INDEX
 from tensorprep.model.tensors import Array
-from tensorprep.model.variable import Effect, Variable
-from tensorprep.model.wording import format_count, format_list
+from tensorprep.model.variable import Effect
+from tensorprep.model.wording import format_count
 from tensorprep.ops.base.kinds import GROUP_KEYS, KEY
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import align
-from tensorprep.ops.shared.lists import list_keys, may_be_lists
+from tensorprep.ops.shared.lists import align_lists, count_elements, replace_rows
 from tensorprep.ops.shared.operands import require_sortable
 from tensorprep.ops.shared.row_groups import GroupedOp
 from tensorprep.ops.shared.text_order import require_quantities
@@ -115,7 +111,7 @@ class Collect(GroupedOp, BundleOp):
                 )
             if key not in results:
                 results[key] = bundle[key].with_data(collect(bundle[key].source), Effect.CONVERTS)
-        return _replace_rows(rows, results, first=self.per_keys)
+        return replace_rows(rows, results, "groups", first=self.per_keys)
 
 
 class Explode(BundleOp):
@@ -136,27 +132,19 @@ class Explode(BundleOp):
     )
 
     def plan(self, bundle: Bundle) -> Bundle:
-        rows, keys = self._align(bundle)
+        rows, keys = align_lists(bundle, self.key)
         elements = {key: Planned(bundle[key].spec.with_layout("dense", (None,))) for key in keys}
         return self._store(rows, elements, lambda source: Planned(source.spec.with_size(0, None)))
 
     def run(self, bundle: Bundle) -> Bundle:
-        rows, keys = self._align(bundle)
+        rows, keys = align_lists(bundle, self.key)
         lists = {key: cache_unless_rereadable(to_lists(bundle[key].source)) for key in keys}
         lengths = {key: Cached(list_lengths(each)) for key, each in lists.items()}
-        total = _count_elements(lengths)
+        total, empty = count_elements(lengths)
+        if empty:
+            note(f"{format_count(empty, 'list')} without elements gave no row.")
         elements = {key: list_elements(each, total) for key, each in lists.items()}
         return self._store(rows, elements, partial(repeat_rows, counts=lengths[keys[0]], total=total))
-
-    def _align(self, bundle: Bundle) -> tuple[Alignment, list[str]]:
-        matrices = [key for key in bundle.data_keys() if may_be_lists(bundle[key].spec)]
-        keys = bundle.matching(self.key) or list_keys(bundle) or matrices
-        if not keys or not set(keys) <= set(matrices):
-            raise UsageError(f"there are no lists in {bundle.describe(set(keys) - set(matrices) or bundle.arrays)}.")
-        rows = align(bundle, (), bundle.label(keys[0]) or 0)
-        if apart := [key for key in keys if key not in rows.axes]:
-            raise UsageError(f"'{apart[0]}' does not have the rows of '{keys[0]}'.", hint="Pick one with --key.")
-        return rows, keys
 
     def _store(self, rows: Alignment, elements: Mapping[str, Source], repeat: _Change) -> Bundle:
         results = {}
@@ -168,33 +156,4 @@ class Explode(BundleOp):
                 raise UsageError(f"'{key}' has these rows on another axis than its first.", hint="Drop it first.")
             else:
                 results[key] = variable.moved(repeat, whole_rows=True).replace(entry_dim=None)
-        return _replace_rows(rows, results)
-
-
-def _count_elements(lengths: Mapping[str, Source]) -> int:
-    """Return how many elements each of the arrays has, and refuse a row in which their lists differ in length."""
-    keys, total, empty = list(lengths), 0, 0
-    for (start, _), (first, *others) in zip_rows(list(lengths.values())):
-        for key, other in zip(keys[1:], others, strict=True):
-            if (row := first_true(first.data != other.data)) is not None:
-                raise DataError(
-                    f"in row {start + row}, '{keys[0]}' has {format_count(int(first.data[row]), 'element')} and "
-                    f"'{key}' has {other.data[row]}.",
-                    hint="Pick the lists that belong together with --key.",
-                )
-        total, empty = total + int(first.data.sum()), empty + int(np.count_nonzero(first.data == 0))
-    if empty:
-        note(f"{format_count(empty, 'list')} without elements gave no row.")
-    return total
-
-
-def _replace_rows(rows: Alignment, results: Mapping[str, Variable], first: Sequence[str] = ()) -> Bundle:
-    """Return the bundle with these arrays in place of all that ran over the rows, which are now other things."""
-    bundle = rows.bundle
-    outdated = {*rows.followers, *find_unlabelled_rows(bundle, rows.length)} - results.keys()
-    if shown := [key for key in bundle.arrays if key in outdated and key != PANDAS_INDEX]:
-        note(f"the rows are now groups, and --key leaves out {format_list(shown)}.")
-    unnamed = {key: each.replace(index_of=None) for key, each in results.items()}
-    kept = {key: each for key, each in bundle.variables.items() if key not in outdated} | unnamed
-    untied = {key: None for key, each in kept.items() if each.refers_to in rows.labels}
-    return bundle.replace(items={key: kept[key] for key in first} | kept).with_fields(refers_to=untied)
+        return replace_rows(rows, results, "elements")

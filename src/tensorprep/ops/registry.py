@@ -32,6 +32,7 @@ _BUILT_IN = {
     "matmul": "ops.matmul:Matmul",
     "normalize": "ops.normalize:Normalize",
     "one-hot": "ops.one_hot:OneHot",
+    "pack": "ops.pack:Pack",
     "pad": "ops.pad:Pad",
     "reduce": "ops.reduce:Reduce",
     "remap-ids": "ops.remap_ids:RemapIds",

@@ -1,17 +1,29 @@
-"""What the ops on lists share: which arrays they mean, and the number that fills them up."""
+"""What the ops on lists share: which arrays they mean, what becomes of their rows, and what fills them up."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from tensorprep.backend.masks import first_true
+from tensorprep.engine.alignment import Alignment, find_unlabelled_rows
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.matching import spell_name
+from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import host_blocks, load_values
+from tensorprep.engine.sources.cursor import zip_rows
 from tensorprep.engine.sources.parts import list_elements
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_masked
-from tensorprep.model.errors import DataError
+from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
+from tensorprep.model.table import PANDAS_INDEX
+from tensorprep.model.variable import Variable
+from tensorprep.model.wording import format_count, format_list
+from tensorprep.ops.shared.alignment import align
 
 
 def list_keys(bundle: Bundle) -> list[str]:
@@ -22,6 +34,50 @@ def list_keys(bundle: Bundle) -> list[str]:
 def may_be_lists(spec: Spec) -> bool:
     """Return whether the rows are lists, or those of a matrix, as lists of one length are read from Parquet."""
     return spec.ragged or (spec.dense and spec.rank == 2)
+
+
+def align_lists(bundle: Bundle, patterns: Sequence[str]) -> tuple[Alignment, list[str]]:
+    """Return the rows and the keys of the arrays that --key names, or else of all lists, or else of all matrices."""
+    matrices = [key for key in bundle.data_keys() if may_be_lists(bundle[key].spec)]
+    keys = bundle.matching(patterns) or list_keys(bundle) or matrices
+    if not keys or not set(keys) <= set(matrices):
+        raise UsageError(f"there are no lists in {bundle.describe(set(keys) - set(matrices) or bundle.arrays)}.")
+    rows = align(bundle, (), bundle.label(keys[0]) or 0)
+    if apart := [key for key in keys if key not in rows.axes]:
+        raise UsageError(f"'{apart[0]}' does not have the rows of '{keys[0]}'.", hint="Pick one with --key.")
+    return rows, keys
+
+
+def count_elements(lengths: Mapping[str, Source]) -> tuple[int, int]:
+    """Return how many elements and empty lists each of the arrays has. Refuse a row in which their lengths differ."""
+    keys, total, empty = list(lengths), 0, 0
+    for (start, _), (first, *others) in zip_rows(list(lengths.values())):
+        for key, other in zip(keys[1:], others, strict=True):
+            if (row := first_true(first.data != other.data)) is not None:
+                raise DataError(
+                    f"in row {start + row}, '{keys[0]}' has {format_count(int(first.data[row]), 'element')} and "
+                    f"'{key}' has {other.data[row]}.",
+                    hint="Pick the lists that belong together with --key.",
+                )
+        total, empty = total + int(first.data.sum()), empty + int(np.count_nonzero(first.data == 0))
+    return total, empty
+
+
+def list_outdated(rows: Alignment, kept: Collection[str]) -> list[str]:
+    """Return the keys of all else that runs over the rows."""
+    outdated = {*rows.followers, *find_unlabelled_rows(rows.bundle, rows.length)}
+    return [key for key in rows.bundle.variables if key in outdated and key not in kept]
+
+
+def replace_rows(rows: Alignment, results: Mapping[str, Variable], now: str, first: Sequence[str] = ()) -> Bundle:
+    """Return the bundle with these arrays in place of all that ran over the rows, which are `now` other things."""
+    bundle, outdated = rows.bundle, set(list_outdated(rows, results))
+    if shown := [key for key in (*bundle.arrays, *bundle.opaque) if key in outdated and key != PANDAS_INDEX]:
+        note(f"the rows are now {now}, and --key leaves out {format_list(shown)}.")
+    unnamed = {key: each.replace(index_of=None) for key, each in results.items()}
+    kept = {key: each for key, each in bundle.variables.items() if key not in outdated} | unnamed
+    untied = {key: None for key, each in kept.items() if each.refers_to in rows.labels}
+    return bundle.replace(items={key: kept[key] for key in first} | kept).with_fields(refers_to=untied)
 
 
 def require_unused_id(bundle: Bundle, key: str, value: float, flag: str) -> None:
