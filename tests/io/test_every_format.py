@@ -44,7 +44,7 @@ CASES = {
 }
 ONLY_READ = ["text", "unsupported", "10x", "netcdf-classic"]
 """The first reads what csv and tsv write, and the second refuses every file."""
-TESTED_APART = ["bin", "safetensors-index", "svmlight", "zarr", "zarr2", "zarr3", "zarr-sharded"]
+TESTED_APART = ["bin", "megatron", "safetensors-index", "svmlight", "zarr", "zarr2", "zarr3", "zarr-sharded"]
 """These keep no shape, add labels, or are more than one file."""
 
 

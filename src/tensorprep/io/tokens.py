@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from tensorprep.engine.runtime.context import detail
 from tensorprep.io.missing import spell_out_missing
 from tensorprep.io.raw import ContiguousArray, encode_raw
-from tensorprep.io.registry import Output
+from tensorprep.io.registry import Output, find_megatron_index
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.writing import note_dropped
@@ -27,8 +28,16 @@ def is_token_address(file: InputFile, key: str | None) -> bool:
 
 def read_tokens(file: InputFile) -> Bundle:
     reason = f"the file does not say what type its numbers have. Add that to the address, as in {file.name}:uint16"
-    views = {name: partial(_read_as, file, dtype) for name, dtype in _DTYPES.items()}
-    return Bundle({UNNAMED: Opaque(reason, damaged=True)}, views=views)
+    return Bundle({UNNAMED: Opaque(reason, damaged=True)}, views=typed_views(file))
+
+
+def read_typed_tokens(file: InputFile, key: str) -> Bundle | None:
+    """With a dtype in the address, the numbers are read as they lie, whatever index is beside them."""
+    return read_tokens(file) if is_token_address(file, key) else None
+
+
+def typed_views(file: InputFile) -> dict[str, Callable[[], Bundle]]:
+    return {name: partial(_read_as, file, dtype) for name, dtype in _DTYPES.items()}
 
 
 def _read_as(file: InputFile, dtype: DType) -> Bundle:
@@ -40,6 +49,8 @@ def _read_as(file: InputFile, dtype: DType) -> Bundle:
 
 def check_tokens(bundle: Bundle) -> None:
     (source,) = bundle.arrays.values()
+    if source.spec.ragged:
+        raise UsageError("a .bin file alone cannot say where lists end.", hint="Write .idx, or use pack.")
     if not source.spec.dense or value_dtype(source.spec.dtype) not in _DTYPES.values():
         raise UsageError(f"a .bin file holds dense integers or floats, not {source.spec}.", hint="Write .npz.")
 
@@ -47,6 +58,8 @@ def check_tokens(bundle: Bundle) -> None:
 def write_tokens(bundle: Bundle, output: Output) -> None:
     if output.compress != "none":
         raise UsageError("a .bin file cannot be compressed.", hint="Write .npz.")
+    if indexes := find_megatron_index(output.name):
+        raise UsageError(f"{indexes[0]} would no longer describe it.", hint="Write that index, or name another file.")
     note_dropped(bundle)
     bundle = spell_out_missing(bundle)
     (source,) = bundle.arrays.values()
