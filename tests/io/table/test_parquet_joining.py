@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tensorprep.io.storage.output_file import OutputFile
-from tensorprep.io.table import parquet_writer, thrift
+from tensorprep.io.table import arrow_writer, parquet_writer, thrift
 from tensorprep.io.table.parquet_joining import join_files
 
 
@@ -52,7 +52,7 @@ def test_joined_files_equal_one_written_whole(tmp_path, groups):
 
 def test_threads_and_budget_change_no_byte(cli, monkeypatch):
     monkeypatch.setattr(parquet_writer, "_ROW_GROUP_BYTES", 1 << 12)
-    monkeypatch.setattr(parquet_writer, "_BATCH_BYTES", 1 << 12)
+    monkeypatch.setattr(arrow_writer, "_BATCH_BYTES", 1 << 12)
     pq.write_table(make_table(900), "in.parquet")
     for number, options in enumerate(
         ["--memory 8M --threads 1", "--memory 200M --threads 2", "--memory 4G --threads 4"]

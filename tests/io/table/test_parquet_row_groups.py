@@ -11,7 +11,7 @@ from peak_memory import ALLOWANCE_MIB, peak_mib
 
 from tensorprep.engine.runtime import threads
 from tensorprep.io.table import parquet_footer, parquet_writer
-from tensorprep.io.table.parquet_parts import ParquetPart
+from tensorprep.io.table.parquet_reader import ParquetPart
 
 SETTINGS = ["--threads 1", "--threads 4", "--threads 4 --memory 1M"]
 

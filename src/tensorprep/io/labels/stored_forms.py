@@ -9,15 +9,16 @@ from tensorprep.model.bundle import Bundle
 from tensorprep.model.lazy import import_name, lazy
 from tensorprep.model.variable import Opaque, Variable
 
-_PARQUET = "io.table.parquet_encoding"
-_MODULES = {
-    "AsTyped": "model.table",
-    "HeaderCell": "model.table",
-    "ParquetField": _PARQUET,
-    "ParquetFrame": _PARQUET,
-    "RowBytes": _PARQUET,
+_ARROW = "io.table.arrow_encoding"
+_RECORDS = {
+    "AsTyped": "model.table:AsTyped",
+    "HeaderCell": "model.table:HeaderCell",
+    "ParquetField": f"{_ARROW}:StoredField",
+    "ParquetFrame": f"{_ARROW}:StoredFrame",
+    "RowBytes": f"{_ARROW}:RowBytes",
 }
-"""Where each record is defined. All are named tuples of JSON values."""
+"""Each record, by its tag in the document. All are named tuples of JSON values."""
+_TAGS = {reference.partition(":")[2]: tag for tag, reference in _RECORDS.items()}
 
 
 def detach_forms(bundle: Bundle) -> tuple[Bundle, Json]:
@@ -58,7 +59,7 @@ def attach_forms(bundle: Bundle, section: Json) -> Bundle:
         variables[key] = variable
     encoding = bundle.encoding
     if frame := _record_from_json(section.get("frame")):
-        encoding = import_name(f"{_PARQUET}:ParquetEncoding")(format=encoding.format, frame=frame)
+        encoding = import_name(f"{_ARROW}:FrameEncoding")(format=encoding.format, frame=frame)
     return bundle.replace(items=variables, encoding=encoding)
 
 
@@ -69,19 +70,19 @@ def _packed_key(key: str) -> str:
 def _needs_packed(variable: Variable) -> bool:
     """Return whether the values alone would not give the stored form back."""
     name = type(variable.packed and variable.packed.encoding).__name__
-    return name == "AsTyped" or (name == "RowBytes" and lazy("io.table.parquet_types:needs_row_bytes")(variable))
+    return name == "AsTyped" or (name == "RowBytes" and lazy("io.table.arrow_types:needs_row_bytes")(variable))
 
 
 def _record_to_json(record: Any) -> list[Any] | None:
     name = type(record).__name__
-    return [name, *record] if name in _MODULES else None
+    return [_TAGS[name], *record] if name in _TAGS else None
 
 
 def _record_from_json(found: list[Any] | None) -> Any:
     if found is None:
         return None
     name, *items = found
-    return import_name(f"{_MODULES[name]}:{name}")(*map(_freeze, items))
+    return import_name(_RECORDS[name])(*map(_freeze, items))
 
 
 def _freeze(item: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Tables of columns, through Arrow: delimited text and Parquet. Only a run that meets a table imports these."""
+"""Tables of columns, through Arrow: delimited text, Parquet, Arrow and JSON Lines. Imported only when needed."""

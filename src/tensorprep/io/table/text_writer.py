@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 from tensorprep.engine.runtime.context import budget, note, note_each, ordered_map
 from tensorprep.io.registry import Output
 from tensorprep.io.table.arrow import Cells, from_numpy, from_strings, null_mask, to_numpy, to_utf8, with_nulls
+from tensorprep.io.table.arrow_encoding import UNNAMED_INDEX
+from tensorprep.io.table.arrow_rows import unpack_rows
+from tensorprep.io.table.arrow_types import find_row_type
 from tensorprep.io.table.batches import Batch, to_cells
 from tensorprep.io.table.formulas import FORMULA, escape_formulas
-from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX
-from tensorprep.io.table.parquet_rows import unpack_rows
-from tensorprep.io.table.parquet_types import find_row_type
 from tensorprep.io.table.writer import OutputColumn, OutputTable, require_distinct
 from tensorprep.io.text.stream import write_text
 from tensorprep.model.bundle import UNNAMED, Bundle
@@ -55,7 +55,7 @@ def _make_table(bundle: Bundle) -> OutputTable:
         if variable.spec.ragged:
             raise UsageError(
                 f"'{name}' holds lists of different lengths, which a text table cannot hold.",
-                hint="Leave it out with drop, or write .parquet.",
+                hint="Give each element a row with explode, leave it out with drop, or write .parquet.",
             )
     return table
 

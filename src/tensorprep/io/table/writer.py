@@ -17,8 +17,8 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.tables import HEADER_KEY, side_by_side, to_table
 from tensorprep.io.anndata.layout import TABLE_ATTRIBUTES, declared_columns
+from tensorprep.io.table.arrow_encoding import UNNAMED_INDEX, StoredField
 from tensorprep.io.table.batches import BATCH_BYTES, Batch, has_arrow_unit, read_batches
-from tensorprep.io.table.parquet_encoding import UNNAMED_INDEX, ParquetField
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import UNNAMED, Bundle
@@ -66,11 +66,11 @@ class _NumberType(NamedTuple):
 class OutputTable:
     """The columns that a bundle makes. Making one reads nothing, and refuses a bundle that is not a table."""
 
-    def __init__(self, bundle: Bundle, *, as_parquet: bool = False) -> None:
-        """Only Parquet holds a column that is not an array, and can have its index anywhere but first."""
+    def __init__(self, bundle: Bundle, *, as_arrow: bool = False) -> None:
+        """Only Arrow's types hold a column that is not an array, and can have its index anywhere but first."""
         self.bundle = bundle = _list_table_members(to_table(bundle))
         self._opaque = [key for key in bundle.opaque if bundle[key].packed]
-        if self._opaque and not as_parquet:
+        if self._opaque and not as_arrow:
             key = self._opaque[0]
             raise UsageError(
                 f"'{key}' is {bundle.opaque[key].reason}, which this format cannot hold.",
@@ -85,8 +85,8 @@ class OutputTable:
         self.rows = self._count_rows(keys)
         others = [key for key in keys if key != self._edges]
         indexes = [key for key in others if bundle[key].index_of]
-        if as_parquet:
-            indexes = [key for key in indexes if not isinstance(bundle[key].encoding, ParquetField)]
+        if as_arrow:
+            indexes = [key for key in indexes if not isinstance(bundle[key].encoding, StoredField)]
         self.columns = self._list_edge_columns() + _list_columns(bundle, [*indexes, *others])
         require_distinct(column.name for column in self.columns)
         for name, variable, _ in self.columns:

@@ -21,18 +21,19 @@ from tensorprep.io.table.arrow import (
     null_mask,
     to_validity,
 )
-from tensorprep.io.table.batches import to_cells
-from tensorprep.io.table.parquet_categories import with_categories
-from tensorprep.io.table.parquet_encoding import ParquetField
-from tensorprep.io.table.parquet_rows import build_lists, unpack_rows
-from tensorprep.io.table.parquet_types import (
+from tensorprep.io.table.arrow_categories import with_categories
+from tensorprep.io.table.arrow_encoding import StoredField
+from tensorprep.io.table.arrow_rows import build_lists, unpack_rows
+from tensorprep.io.table.arrow_types import (
     can_restore,
     decode_field,
     find_row_type,
     first_leaf,
     needs_row_bytes,
     with_element,
+    without_dictionaries,
 )
+from tensorprep.io.table.batches import to_cells
 from tensorprep.io.table.writer import OutputColumn
 from tensorprep.model.dtypes import is_str
 from tensorprep.model.errors import DataError
@@ -45,15 +46,15 @@ from tensorprep.model.zones import NO_ZONE, UNKNOWN_ZONE
 class ColumnEncoder:
     """Gives the cells of one variable their type in the file."""
 
-    def __init__(self, column: OutputColumn) -> None:
+    def __init__(self, column: OutputColumn, *, fixed_dictionaries: bool) -> None:
         variable = column.variable
         self._spec = variable.spec if isinstance(variable.data, Source) else None
         self._categories = None
-        if self._spec and self._spec.categories and is_str(self._spec.dtype):
+        if self._spec and self._spec.categories and (is_str(self._spec.dtype) or fixed_dictionaries):
             self._categories = to_cells(self._spec.categories.values)
         self._row_type = find_row_type(variable) if needs_row_bytes(variable) else None
         self.source = variable.packed.source if variable.packed and self._row_type else variable.source
-        self.record = variable.encoding if isinstance(variable.encoding, ParquetField) else None
+        self.record = variable.encoding if isinstance(variable.encoding, StoredField) else None
         """What the input said of the column, if its type is still the same."""
         old = self.record and decode_field(self.record.field)
         if self._row_type:
@@ -62,6 +63,9 @@ class ColumnEncoder:
             type = self._widen_indices(old.type)
         else:
             type, old, self.record = self._choose_type(variable.spec, old, variable.zone), None, None
+        if fixed_dictionaries and self._categories is None:
+            type = without_dictionaries(type)
+            self._row_type = self._row_type and type
         field = old.with_type(type) if old else pa.field("", type)
         self.field = with_categories(field, self._spec).with_nullable(field.nullable or self._may_be_null())
         leaf = first_leaf(field)
@@ -95,7 +99,7 @@ class ColumnEncoder:
                 stored = getattr(first_leaf(old).type, "tz", None) if old else None
                 zone = stored or ("UTC" if zone else None)
             type = pa.timestamp(type.unit, zone)
-        if spec.categories and self._categories is not None and spec.dense and spec.rank == 1:
+        if spec.categories and is_str(spec.dtype) and spec.dense and spec.rank == 1:
             return pa.dictionary(pa.int32(), type, spec.categories.ordered)
         for size in [None] if spec.ragged else reversed(spec.shape[1:]):
             type = pa.list_(type, size or -1)  # Parquet has no fixed size of 0
@@ -137,7 +141,7 @@ class ColumnEncoder:
         """A value that is not yet a category becomes one, after the others."""
         if self._categories is None:
             return cells.cast(type.value_type).dictionary_encode().cast(type)
-        cells = cells.cast(pa.large_string())
+        cells = cells.cast(self._categories.type)
         codes = compute().index_in(cells, self._categories)
         if codes.null_count > cells.null_count:
             self._categories = pa.concat_arrays([self._categories, cells.drop_null()]).unique()

@@ -1,4 +1,4 @@
-"""One column of a Parquet table as a lazy array, and as its stored rows."""
+"""One column of a table as a lazy array, and as its stored rows."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
 from tensorprep.backend.utf8 import MISSING_BYTES, Utf8
 from tensorprep.engine.sources.text import Utf8Column, to_byte_rows
 from tensorprep.io.table.arrow import Cells, compute, list_offsets, null_mask, take, to_numpy, to_utf8, true_mask
+from tensorprep.io.table.arrow_categories import holds_numbers
+from tensorprep.io.table.arrow_cells import ColumnCells, ColumnChunk
+from tensorprep.io.table.arrow_row_groups import RowGroups, value_errors
+from tensorprep.io.table.arrow_rows import pack_rows
+from tensorprep.io.table.arrow_types import to_dtype
 from tensorprep.io.table.dates import parse_iso
 from tensorprep.io.table.dialect import NUMBER
-from tensorprep.io.table.parquet_categories import holds_numbers
-from tensorprep.io.table.parquet_cells import ColumnChunk, ParquetCells
-from tensorprep.io.table.parquet_row_groups import RowGroups, value_errors
-from tensorprep.io.table.parquet_rows import pack_rows
-from tensorprep.io.table.parquet_types import to_dtype
 from tensorprep.model.dtypes import (
     FLOAT64,
     INT64_MAX,
@@ -47,7 +47,7 @@ _KEPT_DECIMALS = 6
 """A decimal may be rounded to float64 beyond this many places."""
 
 
-def explain_unreadable(cells: ParquetCells) -> str | None:
+def explain_unreadable(cells: ColumnCells) -> str | None:
     """Return what a column is, if it is not an array."""
     if pa.types.is_map(cells.type):
         return "a map"
@@ -67,7 +67,7 @@ def explain_unreadable(cells: ParquetCells) -> str | None:
     return None
 
 
-def read_row_bytes(subject: str, cells: ParquetCells) -> Source:
+def read_row_bytes(subject: str, cells: ColumnCells) -> Source:
     """Return each row as it is stored, as a list of bytes."""
     spec = Spec("list", (cells.rows,), _UINT8)
     return RowGroups(spec, subject, cells, lambda chunk: map(pack_rows, cells.read_as_stored(chunk)))
@@ -76,7 +76,7 @@ def read_row_bytes(subject: str, cells: ParquetCells) -> Source:
 class ColumnDecoder:
     """Chooses a column's dtype, and turns its cells into blocks of that dtype."""
 
-    def __init__(self, subject: str, cells: ParquetCells, asked: DType | None, fill: str | None) -> None:
+    def __init__(self, subject: str, cells: ColumnCells, asked: DType | None, fill: str | None) -> None:
         """`asked` is the dtype that the user wants, and `fill` what they want in place of nulls."""
         self._subject, self._cells, self._fill = subject, cells, fill
         self._notes: list[str] = []

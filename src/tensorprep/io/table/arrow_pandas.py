@@ -1,4 +1,4 @@
-"""pandas' metadata in a Parquet file, which gives a frame its dtypes and its index."""
+"""pandas' metadata in a Parquet or Arrow file, which gives a frame its dtypes and its index."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tensorprep.io.table.arrow import ArrowField
-from tensorprep.io.table.parquet_encoding import MALFORMED, UNNAMED_INDEX
-from tensorprep.io.table.parquet_parts import ParquetPart
+from tensorprep.io.table.arrow_encoding import MALFORMED, UNNAMED_INDEX
+from tensorprep.io.table.arrow_parts import Part
 from tensorprep.model.dtypes import INT64_MAX
 
 
@@ -40,15 +40,15 @@ class _RangeIndex(NamedTuple):
     values: range
 
 
-def read_pandas_metadata(parts: Sequence[ParquetPart]) -> PandasMetadata:
+def read_pandas_metadata(parts: Sequence[Part]) -> PandasMetadata:
     """Return what the parts say. Metadata that is malformed says nothing."""
     index: list[str] = []
     entries: dict[str, str] = {}
     ranges: list[_RangeIndex | None] = [None] * len(parts)
     for number, part in enumerate(parts):
         with suppress(*MALFORMED):
-            document = json.loads(part.footer.key_values[b"pandas"])
-            ranges[number] = _find_range(document, part.footer.rows)
+            document = json.loads(part.key_values[b"pandas"])
+            ranges[number] = _find_range(document, part.rows)
             index = index or [key for key in document["index_columns"] if isinstance(key, str) and part.has_column(key)]
             for entry in document["columns"]:
                 if (name := entry.get("field_name", entry["name"])) not in entries:

@@ -1,4 +1,4 @@
-"""One column across the parts of a Parquet table, as Arrow values of one type."""
+"""One column across the parts of a table, as Arrow values of one type."""
 
 from __future__ import annotations
 
@@ -30,20 +30,16 @@ from tensorprep.io.table.arrow import (
     to_utf8,
     with_nulls,
 )
-from tensorprep.io.table.parquet_categories import read_dictionary_page, read_recorded_categories
-from tensorprep.io.table.parquet_footer import ChunkSummary
-from tensorprep.io.table.parquet_parts import ParquetPart
-from tensorprep.io.table.parquet_types import Leaf, find_leaves, is_castable, plain_type, to_dtype
+from tensorprep.io.table.arrow_parts import Part
+from tensorprep.io.table.arrow_types import Leaf, is_castable, plain_type, to_dtype
 from tensorprep.model.dtypes import DType, common_dtype
 from tensorprep.model.errors import DataError, FileError
+from tensorprep.model.source import ReadCost
 from tensorprep.model.spec import Categories, Shape
 from tensorprep.model.wording import format_list, format_shape
 
 _SCAN_VALUES = 1 << 18
-_SAMPLE_ROWS = 256
 _MAX_BATCH_ITEMS = 1 << 20
-_EXPANDED_BYTES = 4 << 20
-"""What a batch may take whatever the budget, should all its rows be the longest text of a dictionary."""
 _MAX_CATEGORIES = 1 << 17
 """Categories are Python objects, so a dictionary of more is read as plain text, unless its order matters."""
 _NANOSECOND_RANGE = 2**63 // 1000
@@ -54,47 +50,41 @@ _ListLengths = list[set[int | None]]
 
 
 class ColumnChunk(NamedTuple):
-    """The column's rows in one row group."""
+    """The column's rows in one row group, or some of them."""
 
-    part: ParquetPart
+    part: Part
     group: int
     leaf: Leaf | None
     """None where the file does not store the column."""
     start: int
     """Its first row in the table."""
+    rows: int
+    skipped: int = 0
+    """The rows of the group before it."""
 
-    @property
-    def rows(self) -> int:
-        return self.part.footer.group_rows[self.group]
+    def cut(self, start: int, stop: int) -> ColumnChunk:
+        """Return only these rows of the table."""
+        return self._replace(start=start, rows=stop - start, skipped=self.skipped + start - self.start)
 
-    @property
-    def summary(self) -> ChunkSummary:
+    def read(self, items: int) -> Iterator[Cells]:
         assert self.leaf
-        return self.part.footer.summarize(self.group, self.leaf.numbers[0])
-
-    @property
-    def metadata(self) -> Any:
-        """All that the footer says. It may have to be parsed again, which `summary` never needs."""
-        assert self.leaf
-        return self.part.footer.metadata.row_group(self.group).column(self.leaf.numbers[0])
+        return self.part.read_cells(self.leaf, self.group, range(self.skipped, self.skipped + self.rows), items)
 
     def read_extremes(self, type: ArrowType) -> tuple[float, float] | None:
         """Return the least and greatest values as they are stored, if they are numbers or times of this type."""
-        if self.leaf is None or self.leaf.type != type or self.part.has_categories_in_pages(self.leaf.field.name):
+        if self.leaf is None or self.leaf.type != type:
             return None
-        metadata = self.metadata
-        if pa.types.is_decimal(type) or metadata.physical_type not in ("INT32", "INT64", "FLOAT", "DOUBLE"):
-            return None
-        statistics = metadata.statistics
-        return (statistics.min_raw, statistics.max_raw) if statistics is not None and statistics.has_min_max else None
+        return self.part.read_extremes(self.leaf, self.group, raw=True)
+
+    def count_nulls(self) -> int | None:
+        assert self.leaf
+        if pa.types.is_null(self.leaf.type):
+            return self.rows
+        return self.part.count_nulls(self.leaf, self.group)
 
     def estimate_items(self) -> int:
-        """Return its decoded size in values of 8 bytes, leaving aside text that a dictionary repeats."""
-        if self.leaf is None:
-            return self.rows
-        summaries = (self.part.footer.summarize(self.group, column) for column in self.leaf.numbers)
-        items = sum(max(each.values, each.encoded_bytes // 9) for each in summaries)  # a byte is for levels and headers
-        return max(self.rows, items)
+        items = self.part.estimate_items(self.leaf, self.group) if self.leaf else 0
+        return max(self.rows, items * self.rows // self.part.group_rows[self.group])
 
 
 def batch_items() -> int:
@@ -102,29 +92,34 @@ def batch_items() -> int:
     return max(1, min(budget().row_items // 4, _MAX_BATCH_ITEMS))
 
 
-class ParquetCells:
-    """Making one settles the type and the shape of a row. Data is read only for what the footers cannot tell."""
+class ColumnCells:
+    """Making one settles the type and the shape of a row. Data is read only for what metadata cannot tell."""
 
-    def __init__(self, key: str, parts: Sequence[ParquetPart], *, as_text: bool = False) -> None:
+    def __init__(self, key: str, parts: Sequence[Part], *, as_text: bool = False) -> None:
         """With `as_text`, partitions stay as they are spelt, and no part's numbers pass through another's type."""
-        self.key, self._parts, self._as_text = key, parts, as_text
+        self.key, self.parts, self._as_text = key, parts, as_text
         self.chunks: list[ColumnChunk] = []
         self.rows = 0
         for part in parts:
-            for group, rows in enumerate(part.footer.group_rows):
+            if key in part.unreadable:
+                raise FileError(part.unreadable[key])
+            for group, rows in enumerate(part.group_rows):
                 if rows:
-                    self.chunks.append(ColumnChunk(part, group, part.leaves.get(key), self.rows))
+                    self.chunks.append(ColumnChunk(part, group, part.leaves.get(key), self.rows, rows))
                     self.rows += rows
         self.leaves = [part.leaves[key] for part in parts if key in part.leaves]
-        self.parts_without = [part.file.name for part in parts if not part.has_column(key)]
+        self.parts_without = [part.name for part in parts if not part.has_column(key)]
         self._stored = [chunk for chunk in self.chunks if chunk.leaf]
-        self._int96_unit = "us"
         self.type, self.depth = self._unify_types()
         self._require_one_tensor_shape()
         self._settle_int96_unit()
         self.irregularity = ""
         """Why its lists make no matrix, if they do not."""
         self._sizes = self._find_list_sizes()
+
+    @property
+    def cost(self) -> ReadCost:
+        return min((part.cost for part in self.parts), key=lambda cost: cost.access)
 
     @property
     def row_shape(self) -> Shape:
@@ -139,7 +134,7 @@ class ParquetCells:
     def field(self) -> ArrowField | None:
         """The column's field in a file that holds all the parts, if there is one."""
         fields = [leaf.field.with_name(self.leaves[0].field.name) for leaf in self.leaves]
-        if len(self.leaves) < len(self._parts):
+        if len(self.leaves) < len(self.parts):
             fields = list(map(_allow_nulls, fields))
         if not fields or self._as_text:
             return None
@@ -151,11 +146,11 @@ class ParquetCells:
     def _unify_types(self) -> tuple[ArrowType, int]:
         """Return the type that holds every part's values, and the levels of lists around them."""
         found: dict[tuple[ArrowType, int], str] = {}
-        for part in self._parts:
+        for part in self.parts:
             if leaf := part.leaves.get(self.key):
-                found.setdefault((plain_type(leaf.type), len(leaf.sizes)), part.file.name)
+                found.setdefault((plain_type(leaf.type), len(leaf.sizes)), part.name)
             elif part.has_column(self.key):
-                found.setdefault((self._imply(part, range(0)).type, 0), part.file.name)
+                found.setdefault((self._imply(part, range(0)).type, 0), part.name)
         depths = {depth for type, depth in found if depth or not pa.types.is_null(type)} or {0}
         if len(depths) == 1:
             if self._as_text and len(found) > 1 and all(_is_number_or_text(type) for type, _ in found):
@@ -175,14 +170,15 @@ class ParquetCells:
         """INT96 times are read as nanoseconds only if all fit, since Arrow would let the others wrap around."""
         if not pa.types.is_timestamp(self.type):
             return
-        old = [chunk for chunk in self._stored if chunk.summary.is_int96]
+        old = [part for part in self.parts if self.key in part.leaves and part.has_int96(part.leaves[self.key])]
         if not old:
             return
-        times = (_strip_nesting(cells) for chunk in self._stored for cells in self._read_stored(chunk, _SCAN_VALUES))
+        times = (strip_nesting(cells) for chunk in self._stored for cells in chunk.read(_SCAN_VALUES))
         microseconds = (each.cast(pa.timestamp("us"), safe=False).cast(pa.int64()) for each in times)
         if all((compute().max(compute().abs(each)).as_py() or 0) < _NANOSECOND_RANGE for each in microseconds):
-            self._int96_unit, self.type = "ns", pa.timestamp("ns", self.type.tz)
-            self.leaves = [find_leaves(old[0].part.read_schema("ns"))[self.key], *self.leaves[1:]]
+            self.type = pa.timestamp("ns", self.type.tz)
+            for part in old:
+                self.leaves[0] = part.use_nanoseconds(self.key)
 
     def _find_list_sizes(self) -> Shape:
         """Return the one length of the lists at each level. No footer proves it, so all are read until two differ."""
@@ -202,7 +198,7 @@ class ParquetCells:
 
     def _scan_list_lengths(self, chunk: ColumnChunk) -> _ListLengths:
         lengths: _ListLengths = [set() for _ in range(self.depth)]
-        for cells in self._read_stored(chunk, min(_SCAN_VALUES, budget().block_items)):
+        for cells in chunk.read(min(_SCAN_VALUES, budget().block_items)):
             _add_list_lengths(cells, lengths)
             if _describe_uneven(lengths):
                 break
@@ -213,7 +209,7 @@ class ParquetCells:
         """Whether a value is null. In a matrix, so are those of a null list."""
         unsure = []
         for chunk in self.chunks:
-            nulls = _count_nulls(chunk) if chunk.leaf else self._imply(chunk.part, range(1)).null_count
+            nulls = chunk.count_nulls() if chunk.leaf else self._imply(chunk.part, range(1)).null_count
             if nulls and not self.irregularity:
                 return 0 not in self._sizes
             if nulls != 0:
@@ -221,20 +217,17 @@ class ParquetCells:
         return any(self._values_of(cells).null_count for chunk in unsure for cells in self.read(chunk))
 
     def count_elements(self) -> int | None:
-        """Return how many values the lists hold. A footer counts an empty or null list as a value too."""
-        if any(_count_nulls(chunk) != 0 for chunk in self._stored):
-            return None
-        return sum(chunk.summary.values for chunk in self._stored)
+        """Return how many values the lists hold, if that is on record."""
+        counts = [chunk.part.count_elements(chunk.leaf, chunk.group) for chunk in self.chunks if chunk.leaf]
+        return None if None in counts else sum(filter(None, counts))
 
     @cached_property
     def largest_integer(self) -> int:
         """The largest magnitude in a column of whole numbers."""
         largest = 0
         for chunk in self.chunks:
-            statistics = chunk.metadata.statistics if chunk.leaf else None
-            if statistics is not None and statistics.has_min_max:
-                bounds = [statistics.min, statistics.max]
-            else:
+            bounds: Sequence[Any] | None = chunk.leaf and chunk.part.read_extremes(chunk.leaf, chunk.group, raw=False)
+            if bounds is None:
                 extremes = (compute().min_max(self._values_of(cells)).as_py() for cells in self.read(chunk))
                 bounds = [bound for each in extremes for bound in each.values()]
             largest = max([largest, *(abs(int(bound or 0)) for bound in bounds)])
@@ -245,8 +238,8 @@ class ParquetCells:
         if not self.leaves or not all(pa.types.is_dictionary(leaf.type) for leaf in self.leaves):
             return None
         values, last, ordered = pa.nulls(0, pa.large_string()), None, self.leaves[0].type.ordered
-        for nested in (each for chunk in self._stored for each in self._read_stored(chunk, budget().block_items)):
-            dictionary = _strip_nesting(nested).dictionary.cast(pa.large_string())
+        for nested in (each for chunk in self._stored for each in chunk.read(budget().block_items)):
+            dictionary = strip_nesting(nested).dictionary.cast(pa.large_string())
             if len(dictionary) and (last is None or not dictionary.equals(last)):
                 values, last = pa.concat_arrays([values, dictionary]).unique(), dictionary
                 ordered = ordered and values.slice(0, len(dictionary)).equals(dictionary)
@@ -258,7 +251,8 @@ class ParquetCells:
         """Return the categories of a column of numbers, if every part has them on record."""
         found: list[Categories] = []
         for chunk in self._stored:
-            if (categories := _read_number_categories(chunk, dtype)) is None:
+            assert chunk.leaf
+            if (categories := chunk.part.read_number_categories(chunk.leaf, chunk.group, dtype)) is None:
                 return None
             if not found or not np.array_equal(categories.values, found[-1].values):
                 found.append(categories)
@@ -280,7 +274,7 @@ class ParquetCells:
             if not self.irregularity:
                 yield self._to_common_type(self._flatten(cells), chunk)
             elif is_list((lists := strip_structs(cells)).type):
-                values = self._to_common_type(_strip_nesting(lists), chunk)
+                values = self._to_common_type(strip_nesting(lists), chunk)
                 yield from_lists(list_offsets(lists), values, ~null_mask(lists))
             else:
                 yield pa.nulls(len(cells), pa.large_list(self.type))
@@ -297,18 +291,13 @@ class ParquetCells:
     def _read_rows(self, chunk: ColumnChunk) -> Iterator[Cells]:
         items = batch_items()
         if chunk.leaf and (chunk.leaf.sizes or not self.depth):
-            yield from self._read_stored(chunk, items)
+            yield from chunk.read(items)
             return
-        first = sum(chunk.part.footer.group_rows[: chunk.group])
+        first = sum(chunk.part.group_rows[: chunk.group]) + chunk.skipped
         for start, stop in block_spans(chunk.rows, max(1, items // max(1, math.prod(self._sizes)))):
             yield self._imply(chunk.part, range(first + start, first + stop))
 
-    def _read_stored(self, chunk: ColumnChunk, items: int) -> Iterator[Cells]:
-        assert chunk.leaf
-        rows = _count_batch_rows(chunk, items)
-        return chunk.part.read_batches(chunk.leaf, chunk.group, rows, self._int96_unit)
-
-    def _imply(self, part: ParquetPart, rows: range) -> Cells:
+    def _imply(self, part: Part, rows: range) -> Cells:
         return part.imply_cells(self.key, rows, as_text=self._as_text)
 
     def _values_of(self, cells: Cells) -> Cells:
@@ -329,22 +318,13 @@ class ParquetCells:
     def _to_common_type(self, cells: Cells, chunk: ColumnChunk) -> Cells:
         if chunk.leaf and chunk.leaf.permuted:
             cells = _unpermute(cells, chunk.leaf.permuted)
-        return _cast_part(_spell_uuids(cells.storage) if cells.type == pa.uuid() else cells, self.type, chunk.part)
+        return _cast_part(spell_uuids(cells.storage) if cells.type == pa.uuid() else cells, self.type, chunk.part)
 
 
 def _unpermute(values: Cells, type: ArrowType) -> Cells:
     """Return the values of whole tensors in the row-major order of their logical shape."""
     within = np.arange(math.prod(type.shape)).reshape(type.shape).transpose(type.permutation).ravel()
     return take(values, np.add.outer(np.arange(0, len(values), max(1, len(within))), within).ravel())
-
-
-def _read_number_categories(chunk: ColumnChunk, dtype: DType) -> Categories | None:
-    assert chunk.leaf
-    field = chunk.leaf.field
-    if not chunk.part.has_categories_in_pages(field.name):
-        return read_recorded_categories(field, dtype)
-    values = read_dictionary_page(chunk.part.file, chunk.metadata, dtype)
-    return None if values is None else Categories(values, chunk.part.is_ordered(field.name))
 
 
 def strip_structs(cells: Cells) -> Cells:
@@ -354,9 +334,9 @@ def strip_structs(cells: Cells) -> Cells:
     return strip_structs(cells.flatten()[0]) if pa.types.is_struct(cells.type) else cells
 
 
-def _strip_nesting(cells: Cells) -> Cells:
+def strip_nesting(cells: Cells) -> Cells:
     cells = strip_structs(cells)
-    return _strip_nesting(cells.flatten()) if is_list(cells.type) else cells
+    return strip_nesting(cells.flatten()) if is_list(cells.type) else cells
 
 
 def _without_views(cells: Cells) -> Cells:
@@ -365,14 +345,14 @@ def _without_views(cells: Cells) -> Cells:
     return cells.cast(plain_type(cells.type)) if cells.type in (pa.string_view(), pa.binary_view()) else cells
 
 
-def _cast_part(cells: Cells, type: ArrowType, part: ParquetPart) -> Cells:
+def _cast_part(cells: Cells, type: ArrowType, part: Part) -> Cells:
     if cells.type == type:  # a cast to its own type corrupts a list of the type null
         return cells
     try:
         return cells.cast(type)
     except pa.ArrowInvalid as error:
         raise DataError(
-            f"{part.file.name} has {cells.type} values that do not fit the {type} of other parts ({error}).",
+            f"{part.name} has {cells.type} values that do not fit the {type} of other parts ({error}).",
             hint="Read the parts one at a time. Numbers can also be read as str, with from-table --types.",
         ) from None
 
@@ -403,40 +383,6 @@ def _is_number_or_text(type: ArrowType) -> bool:
     return pa.types.is_integer(type) or pa.types.is_floating(type) or type in (pa.large_string(), pa.null())
 
 
-def _count_nulls(chunk: ColumnChunk) -> int | None:
-    """Return the null values and the null or empty lists, or None if the footer does not say."""
-    assert chunk.leaf
-    if pa.types.is_null(chunk.leaf.type):
-        return chunk.rows
-    nulls = chunk.summary.nulls
-    if not nulls and chunk.leaf.path and chunk.leaf.sizes:
-        return None  # pyarrow before 26 does not count a null or empty list of structs
-    return None if nulls < 0 else nulls
-
-
-def _count_batch_rows(chunk: ColumnChunk, items: int) -> int:
-    """Return the rows that hold about `items` values. A dictionary hides the size of repeated text, so it is read."""
-    assert chunk.leaf
-    rows, room = max(1, chunk.rows * items // chunk.estimate_items()), max(_EXPANDED_BYTES, 32 * items)
-    for column in chunk.leaf.numbers:
-        summary = chunk.part.footer.summarize(chunk.group, column)
-        if summary.has_text_dictionary and summary.values * summary.encoded_bytes > room:
-            longest = _find_longest_text(chunk.part.read_as_categorical(column, chunk.group, min(rows, _SAMPLE_ROWS)))
-            rows = min(rows, 1 + chunk.rows * room // max(1, summary.values * longest))
-    return rows
-
-
-def _find_longest_text(batches: Iterator[Cells]) -> int:
-    """The first batch that has a value brings the whole dictionary with it."""
-    for cells in map(_strip_nesting, batches):
-        text = cells.dictionary if pa.types.is_dictionary(cells.type) else cells
-        if plain_type(text.type) not in (pa.large_string(), pa.large_binary()):
-            break
-        if len(text):
-            return int(np.diff(to_utf8(text.cast(pa.large_binary())).offsets).max())
-    return 0
-
-
 def _add_list_lengths(cells: Cells, lengths: _ListLengths) -> None:
     for level in lengths:
         lists = strip_structs(cells)
@@ -455,7 +401,7 @@ def _describe_uneven(lengths: _ListLengths) -> str:
     return ""
 
 
-def _spell_uuids(cells: Cells) -> Cells:
+def spell_uuids(cells: Cells) -> Cells:
     digits = np.frombuffer(to_numpy(cells, np.dtype("V16")).tobytes().hex().encode(), np.uint8).reshape(-1, 32)
     spelt = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
     return with_nulls(from_utf8(Utf8(np.arange(len(cells) + 1) * 36, spelt.ravel())), null_mask(cells))

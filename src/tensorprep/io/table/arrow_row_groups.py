@@ -1,4 +1,4 @@
-"""Reads the wanted rows of one Parquet column, with its row groups decoded on all threads."""
+"""Reads the wanted rows of one column, with its row groups decoded on all threads."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, note_each, ordered_map
 from tensorprep.engine.sources.positions import count_below, positions_in_range
 from tensorprep.engine.sources.streams import merge_small_blocks, split_block, with_offsets
-from tensorprep.io.table.parquet_cells import ColumnChunk, ParquetCells, batch_items
+from tensorprep.io.table.arrow_cells import ColumnCells, ColumnChunk, batch_items
 from tensorprep.model.dtypes import is_float, value_dtype
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Bounds, Positions, ReadCost, Source
+from tensorprep.model.source import Bounds, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block, Dense
 
@@ -39,13 +39,11 @@ class _Decoded(NamedTuple):
 class RowGroups(Source):
     """A column, of which only the row groups that hold wanted rows are read."""
 
-    cost = ReadCost.of_file(compressed=True)
-
     def __init__(
         self,
         spec: Spec,
         subject: str,
-        cells: ParquetCells,
+        cells: ColumnCells,
         read: Callable[[ColumnChunk], Iterator[Block]],
         notes: tuple[str, ...] = (),
         *,
@@ -56,7 +54,7 @@ class RowGroups(Source):
         With `as_stored`, `read` neither fills nor converts the values, so the footers' statistics hold for them.
         """
         self.spec, self._subject, self._cells, self._read, self._notes = spec, subject, cells, read, notes
-        self._as_stored = as_stored
+        self.cost, self._as_stored = cells.cost, as_stored
 
     def bounds(self) -> Bounds | None:
         if not self._as_stored or self.spec.rank != 1 or not self.spec.dense or not self._cells.chunks:

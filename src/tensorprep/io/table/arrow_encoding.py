@@ -1,4 +1,4 @@
-"""What is remembered of a Parquet file and its columns. The records hold only JSON values, so a pipe can carry them."""
+"""What is remembered of a table and its Arrow fields. The records hold only JSON values, so a pipe can carry them."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError, 
 """What reading another program's JSON may raise. Such metadata says nothing."""
 
 
-class ParquetFrame(NamedTuple):
+class StoredFrame(NamedTuple):
     """What a file says of its table as a whole."""
 
     metadata: Mapping[str, str] = {}
@@ -27,11 +27,11 @@ class ParquetFrame(NamedTuple):
 
 
 @dataclass(frozen=True)
-class ParquetEncoding(Encoding):
-    frame: ParquetFrame = ParquetFrame()
+class FrameEncoding(Encoding):
+    frame: StoredFrame = StoredFrame()
 
 
-class ParquetField(NamedTuple):
+class StoredField(NamedTuple):
     """The encoding of a variable that is a column, or one field of a struct."""
 
     key: str
@@ -47,7 +47,7 @@ class ParquetField(NamedTuple):
 
 
 class RowBytes(NamedTuple):
-    """The encoding of a `Variable.packed` that holds each row of a column as a list of bytes: see `parquet_rows`."""
+    """The encoding of a `Variable.packed` that holds each row of a column as a list of bytes: see `arrow_rows`."""
 
     type: str
     """The Arrow type of the rows, as a serialized field."""

@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from tensorprep.io.table.arrow import ArrowField, ArrowType, is_list
-from tensorprep.io.table.parquet_encoding import RowBytes
+from tensorprep.io.table.arrow_encoding import RowBytes
 from tensorprep.model.dtypes import FLOAT64, TEXT, DType, value_dtype
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Source
@@ -118,6 +118,18 @@ def with_element(list_type: ArrowType, element: ArrowField) -> ArrowType:
     return _LIST_TYPES[type(list_type)](element)
 
 
+def without_dictionaries(type: ArrowType) -> ArrowType:
+    """Return the type with each dictionary in it replaced by the type of its values."""
+    if pa.types.is_dictionary(type):
+        return type.value_type
+    fields = [type.field(n).with_type(without_dictionaries(type.field(n).type)) for n in range(type.num_fields)]
+    if pa.types.is_map(type):
+        return pa.map_(*fields[0].type, keys_sorted=type.keys_sorted)
+    if pa.types.is_struct(type):
+        return pa.struct(fields)
+    return with_element(type, fields[0]) if is_list(type) else type
+
+
 def plain_type(type: ArrowType) -> ArrowType:
     """Return one type for all the ways to store the same values."""
     if pa.types.is_dictionary(type):
@@ -176,7 +188,7 @@ def can_restore(field: ArrowField, spec: Spec) -> bool:
 
 
 def find_row_type(variable: Variable) -> ArrowType | None:
-    """Return the type of a variable's rows as Parquet stored them, if it still has those."""
+    """Return the type of a variable's rows as they were stored, if it still has those."""
     if variable.packed and isinstance(variable.packed.encoding, RowBytes):
         return decode_field(variable.packed.encoding.type).type
     return None

@@ -27,7 +27,7 @@ from tensorprep.io.table.arrow import (
     to_validity,
     with_nulls,
 )
-from tensorprep.io.table.parquet_types import plain_type
+from tensorprep.io.table.arrow_types import plain_type
 from tensorprep.model.tensors import Array, Ragged
 
 _LENGTH = np.dtype("<i4")

@@ -1,4 +1,4 @@
-"""What other programs say of single columns in a Parquet file's metadata, and how it follows those columns."""
+"""What other programs say of single columns in a table's metadata, and how it follows those columns."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from tensorprep.io.table.parquet_encoding import MALFORMED, ParquetFrame
+from tensorprep.io.table.arrow_encoding import MALFORMED, StoredFrame
 
 _SCHEMA_COPIES = ("org.apache.spark.sql.parquet.row.metadata", "parquet.avro.schema", "avro.schema", "iceberg.schema")
 """Metadata in which other programs repeat the schema, and which they trust more than the schema itself."""
@@ -21,9 +21,7 @@ def read_class_names(metadata: Mapping[bytes, bytes]) -> dict[str, str]:
     return {}
 
 
-def update_metadata(
-    frame: ParquetFrame, names: Mapping[str, str], rows: int | None, *, is_same: bool
-) -> dict[str, str]:
+def update_metadata(frame: StoredFrame, names: Mapping[str, str], rows: int | None, *, is_same: bool) -> dict[str, str]:
     """Return the input's metadata, without what is no longer true.
 
     `names` has the new name of each column whose values are unchanged. `is_same` says that no column is new or changed.

@@ -1,0 +1,99 @@
+"""What Parquet, Arrow and JSON Lines each give the reader that they share: a schema, and cells in groups of rows."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+
+from tensorprep.io.table.arrow import Cells, from_numpy
+from tensorprep.io.table.arrow_categories import read_recorded_categories
+from tensorprep.io.table.arrow_types import Leaf
+from tensorprep.model.dtypes import DType
+from tensorprep.model.source import ReadCost, positions_to_array
+from tensorprep.model.spec import Categories
+from tensorprep.model.tensors import Array
+
+
+class Part(ABC):
+    """Some rows of a table, usually one file. The methods that are not abstract are for what only some formats know."""
+
+    format: str
+    compressed: bool
+    cost: ReadCost
+    """With `Access.RANDOM`, some rows of a group can be read without those before them."""
+    leaves: Mapping[str, Leaf]
+    group_rows: list[int]
+    key_values: Mapping[bytes, bytes] = {}
+    """The file's metadata."""
+    unreadable: Mapping[str, str] = {}
+    """The leaves that have no values to give, and why."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.partition: dict[str, Cells] = {}
+        """The one value of each column that the file's path gives."""
+        self.partition_text: dict[str, Cells] = {}
+        """The same values, as they are spelt."""
+        self.ranges: dict[str, range] = {}
+        """The values of an index that pandas keeps in the metadata alone."""
+
+    @abstractmethod
+    def read_cells(self, leaf: Leaf, group: int, rows: range, items: int) -> Iterator[Cells]:
+        """Yield these rows of a group as valid cells of the type of `leaf.field`, about `items` values at a time."""
+
+    @abstractmethod
+    def estimate_items(self, leaf: Leaf, group: int) -> int:
+        """Return the decoded size in values of 8 bytes, leaving aside text that a dictionary repeats."""
+
+    @abstractmethod
+    def count_nulls(self, leaf: Leaf, group: int) -> int | None:
+        """Return 0 if no value is null, or None if only reading would tell. Null or empty lists may count too."""
+
+    def count_elements(self, leaf: Leaf, group: int) -> int | None:
+        """Return how many values the lists hold, if that is on record."""
+        return None
+
+    def read_extremes(self, leaf: Leaf, group: int, *, raw: bool) -> tuple[float, float] | None:
+        """Return the least and greatest values on record. With `raw`, only as the numbers that are stored."""
+        return None
+
+    def read_number_categories(self, leaf: Leaf, group: int, dtype: DType) -> Categories | None:
+        return read_recorded_categories(leaf.field, dtype)
+
+    def has_int96(self, leaf: Leaf) -> bool:
+        """Return whether these are Parquet's old times, which are read as microseconds until `use_nanoseconds`."""
+        return False
+
+    def use_nanoseconds(self, key: str) -> Leaf:
+        raise NotImplementedError
+
+    def split_lists(self, key: str) -> tuple[Part, Iterator[tuple[Array, Array, Array]]] | None:
+        """Return a part whose rows are the elements of a column of lists, if those can be read a few at a time.
+
+        With it come, for some lists at a time, their starts in that part, their lengths, and whether they are valid.
+        """
+        return None
+
+    def read_key_values(self) -> Mapping[bytes, bytes]:
+        """Return the metadata that an output is to keep."""
+        return self.key_values
+
+    @property
+    def rows(self) -> int:
+        return sum(self.group_rows)
+
+    @property
+    def column_keys(self) -> list[str]:
+        return list({**self.leaves, **self.partition, **self.ranges})
+
+    def has_column(self, key: str) -> bool:
+        return key in self.leaves or key in self.partition or key in self.ranges
+
+    def imply_cells(self, key: str, rows: range, *, as_text: bool = False) -> Cells:
+        """Return some rows of a column that the file does not store: a range, a partition's value, or nulls."""
+        if key in self.ranges:
+            return from_numpy(positions_to_array(self.ranges[key][rows.start : rows.stop]))
+        value = (self.partition_text if as_text else self.partition).get(key)
+        return pa.nulls(len(rows)) if value is None else pa.repeat(value[0], len(rows))
