@@ -312,10 +312,12 @@ class Bundle:
         else:
             part = self._with_only_array(key)
         order = dict(self._list_companions(key))
+        beside = [each for each in order.values() if each.dim() in part.sizes]
+        axes = {*part.sizes, *(each.refers_to for each in (*part.variables.values(), *beside) if each.refers_to)}
         companions = {
             name: each.replace(listed=False)
             for name, each in order.items()
-            if name not in part.variables and each.dim() in part.sizes
+            if name not in part.variables and each.dim() in axes
         }
         found = {**companions, **part.variables}
         return part.replace(

@@ -8,7 +8,7 @@ from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import convert_dtype, map_elements
 from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.executors.lists import pad_lists
-from tensorprep.engine.joining import make_zeros, pad_with_zeros
+from tensorprep.engine.joining import make_zeros, pad_with_zeros, to_lists
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import Mapped
 from tensorprep.engine.sources.streams import has_long_rows
@@ -31,7 +31,7 @@ from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import ArrayOp, axis_of_label
 from tensorprep.ops.base.kinds import AXIS, FLAG, NEW_SHAPE, NUMBER, choice, list_of
 from tensorprep.ops.base.op import param
-from tensorprep.ops.shared.lists import list_keys, require_unused_id
+from tensorprep.ops.shared.lists import holds_lists, list_keys, require_unused_id
 from tensorprep.ops.shared.operands import make_scalar
 
 
@@ -62,6 +62,9 @@ class Pad(ArrayOp):
     side: str | None = param(choice("start", "end"), "Where the new positions go. [default: end]", None)
     center: bool = param(FLAG, "Pad both sides equally.", False)
 
+    as_lists = False
+    """Whether the matrix at hand is lists of text or times that have one length."""
+
     def validate(self) -> None:
         if self.center and self.side:
             raise UsageError("give only one of --side, --center.")
@@ -69,13 +72,21 @@ class Pad(ArrayOp):
             raise UsageError(f"--axis names {len(self.axis)} axes, and --to has {format_count(len(self.to), 'size')}.")
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
-        return Effect.CHANGES
+        # Lists of ids stay tied to their map, as the filler is no id's number.
+        return Effect.CONVERTS if bundle[key].spec.ragged and bundle[key].refers_to else Effect.CHANGES
 
     def for_array(self, bundle: Bundle, key: str) -> Pad:
+        spec = bundle[key].spec
+        are_even_lists = holds_lists(bundle[key]) and spec.dense and len(self.to) == 1
+        if are_even_lists and self.axis is None:
+            raise UsageError(
+                "these lists have one length, and so may be meant as a matrix.",
+                hint="Add --axis 1 to pad each list, or --axis 0 to add rows.",
+            )
         if self.axis is None:
             return self
-        axes = [axis_of_label(bundle, key, axis) if isinstance(axis, str) else axis for axis in self.axis]
-        return self.replace(axis=tuple(axes))
+        axes = tuple(axis_of_label(bundle, key, axis) if isinstance(axis, str) else axis for axis in self.axis)
+        return self.replace(axis=axes, as_lists=are_even_lists and axes in ((1,), (-1,)) and _is_padded_with_gaps(spec))
 
     def for_values(self, bundle: Bundle, key: str) -> Pad:
         require_unused_id(bundle, key, self.value, "--value")
@@ -100,7 +111,7 @@ class Pad(ArrayOp):
         return result.replace(categories=None)
 
     def plan(self, spec: Spec) -> Spec:
-        if spec.ragged:
+        if spec.ragged or self.as_lists:
             return self._plan_lists(spec)
         if not is_narrow_float(spec.dtype) and not is_masked(spec.dtype):
             spec.require_numbers()
@@ -126,10 +137,10 @@ class Pad(ArrayOp):
 
     def run(self, source: Source) -> Source:
         result = self.plan(source.spec)
-        if source.spec.ragged:
+        if source.spec.ragged or self.as_lists:
             gaps = _is_padded_with_gaps(source.spec)
             fill = missing_value(result.dtype) if gaps else make_scalar(self.value, result.dtype)
-            return pad_lists(convert_dtype(source, result.dtype), result, fill, self._share_before)
+            return pad_lists(to_lists(convert_dtype(source, result.dtype)), result, fill, self._share_before)
         if self.axis is None and len(self.to) < result.rank:
             note(f"the rows are padded, which gives {format_shape(result.shape)}. --axis names another axis.")
         for axis in reversed(range(result.rank)):
