@@ -25,3 +25,9 @@ jobs:
       - split: {by: entries, undirected: true, fractions: [0.8, 0.1, 0.1], seed: 0}
       - to-edges
     output: out/graph/links-{split}.npy
+  negatives:
+    input: out/graph/connected.npz:adj
+    steps:
+      - negatives: {pairs: true, seed: 0}             # as many absent edges as there are edges, in random order
+      - split: {axis: edges, fractions: [0.8, 0.1, 0.1]}
+    output: out/graph/negatives-{split}.npy

@@ -97,6 +97,12 @@ def test_graph(cli):
         assert abs(len(sources) - share * adjacency.sum()) <= 2
     assert sorted(np.hstack([*links.values()]).T.tolist()) == np.argwhere(adjacency).tolist()
 
+    negatives = [np.load(f"out/graph/negatives-{split}.npy") for split in links]
+    assert [2 * each.shape[1] for each in negatives] == [each.shape[1] for each in links.values()]
+    sources, targets = np.hstack(negatives)
+    assert not (adjacency + np.eye(len(nodes)))[sources, targets].any()
+    assert len({frozenset(pair) for pair in zip(sources, targets, strict=True)}) == len(sources)
+
 
 def test_tf_idf(cli):
     counts = scipy.sparse.load_npz("documents.npz")

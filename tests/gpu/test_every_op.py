@@ -22,6 +22,7 @@ STAY_ON_THE_HOST = (
     "join",
     "keep",
     "make-unique",
+    "negatives",
     "remap-ids",
     "rename",
 )

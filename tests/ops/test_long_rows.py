@@ -36,6 +36,8 @@ COMMANDS = [
     "keep graph.npz edges",
     "map in.npy log1p",
     "matmul in.npy --left [[1,2],[3,4]]",
+    "negatives in.npy --count 100 --seed 0",
+    "negatives table.npz --key x --pairs --count 600 --seed 0",
     "normalize in.npy l2",
     "normalize in.npy l1 --axis 0",
     "normalize in.npy standardize",

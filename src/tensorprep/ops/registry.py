@@ -30,6 +30,7 @@ _BUILT_IN = {
     "make-unique": "ops.make_unique:MakeUnique",
     "map": "ops.values:Map",
     "matmul": "ops.matmul:Matmul",
+    "negatives": "ops.negatives:Negatives",
     "normalize": "ops.normalize:Normalize",
     "one-hot": "ops.one_hot:OneHot",
     "pack": "ops.pack:Pack",
