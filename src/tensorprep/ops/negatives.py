@@ -97,7 +97,8 @@ class Negatives(Keyed, BundleOp):
             keys = find_matrices(bundle, self.key)
         else:
             keys = [key for key, each in bundle.arrays.items() if each.spec.sparse or _has_id_lists(bundle[key])]
-            keys = keys if len(keys) == 1 and bundle.main not in bundle.arrays else [bundle.default_key()]
+            if len(keys) != 1 or bundle.main in bundle.arrays:
+                keys = [bundle.default_key("Pick with --key. A table of events first needs collect or from-edges")]
         if len(keys) > 1:
             raise UsageError(f"--key names {bundle.describe(keys)}.", hint="Name one, and the others with --exclude.")
         return keys
@@ -148,7 +149,7 @@ class Negatives(Keyed, BundleOp):
                 )
             return seen
         spec = seen.variable.spec
-        may_be_list = spec.dense and (2 in spec.shape or (spec.shape[1:] == (3,) and bool(seen.variable.columns)))
+        may_be_list = spec.dense and (2 in spec.shape or bool(seen.variable.columns))
         if seen.has_ids or (may_be_list and not is_square(spec)):
             raise UsageError(
                 f"--pairs takes an adjacency matrix, and '{key}' ({spec}) may be a list of ids.",
