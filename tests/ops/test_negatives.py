@@ -273,3 +273,13 @@ def test_pairs_follow_the_nodes_of_their_graph(cli):
     cli("shuffle o.npz --axis nodes --seed 0 -o shuffled.npz")
     after = np.load("shuffled.npz")
     np.testing.assert_array_equal(after["x"][after["absent"]], np.load("o.npz")["absent"])
+
+
+def test_a_square_table_is_a_graph_only_when_told_and_then_by_its_names(cli):
+    """The edge from b to a lies on the diagonal, as the rows and the columns are in different orders."""
+    Path("in.csv").write_text(",a,b,c\nb,1,0,0\na,0,0,0\nc,0,0,0\n")
+    assert "may or may not be the same nodes" in cli.refuses("negatives in.csv --pairs --seed 0 -o o.npz")
+    cli("negatives in.csv --pairs --undirected --count 2 --seed 0 -o o.npz")
+    got = np.load("o.npz")
+    assert sorted(as_pairs(np.sort(got["index"][got["x"]], axis=0))) == [("a", "c"), ("b", "c")]
+    assert "has 2 absent" in cli.refuses("negatives in.csv --pairs --undirected --count 3 --seed 0 -o o.npz")

@@ -63,7 +63,7 @@ class Seen(NamedTuple):
     def label(self, axis: int) -> Axis | None:
         return self.variable.refers_to if axis and self.has_ids else self.variable.dim(axis)
 
-    def index(self, axis: int) -> Source | None:
+    def names(self, axis: int) -> Source | None:
         key = self.bundle.indexes.get(self.label(axis) or "")
         return None if key is None else self.bundle.find(key)
 
@@ -88,7 +88,7 @@ class Seen(NamedTuple):
 
     def find_unreserved(self, axis: int) -> Array | None:
         """Return the positions of an axis that have an id, or None if all do."""
-        index = self.index(axis)
+        index = self.names(axis)
         if index is None or not index.spec.nullable:
             return None
         missing = missing_mask(load_values(index, "the map of ids"))
@@ -108,13 +108,13 @@ class Seen(NamedTuple):
 
     def find_row_names(self) -> RowNames | None:
         """Return the index of the rows, or else their first column: as raw ids, which mean the same in another file."""
-        if index := self.index(0):
+        if index := self.names(0):
             return RowNames(index)
         key = self.find_group_column()
         if key is None:
             return None
         ids, label = self.bundle.find(key), self.bundle[key].refers_to
-        if label not in self.bundle.indexes:
+        if label is None or label not in self.bundle.indexes:
             return RowNames(ids, key, lack_map=label is not None)
         id_map = self.bundle.find(self.bundle.indexes[label])
         return RowNames(select(id_map, read_index(ids, id_map.shape[0], f"'{key}'")), key)
@@ -123,7 +123,7 @@ class Seen(NamedTuple):
 def align_excluded(seen: Seen, other: Seen) -> Source:
     """Return the pattern of --exclude in the input's rows and columns."""
     with error_context("--exclude"):
-        if seen.index(0) and other.index(0):
+        if seen.names(0) and other.names(0):
             rows = _match_indexes(seen, other, 0)
         elif other.bundle is seen.bundle and other.label(0) == seen.label(0):
             rows = None
@@ -148,7 +148,7 @@ def align_other_part(seen: Seen, part: Part) -> Source:
 def _match_indexes(seen: Seen, other: Seen, axis: int) -> Array | None:
     """Return the input's position for each of the other's on an axis, or None if they are in the same order."""
     ours, theirs = seen.label(axis), other.label(axis)
-    if not (ours and seen.index(axis) and other.index(axis)):
+    if not (ours and seen.names(axis) and other.names(axis)):
         return None
     order = order_by_name(seen.bundle, other.bundle, ours, theirs)
     return None if order is None else invert(order, len(order))
