@@ -226,10 +226,21 @@ def tokens(folder, rng):
     pq.write_table(pa.table({"id": np.arange(len(documents)), "input_ids": lists}), folder / "tokens.parquet")
 
 
+def reviews(folder, rng):
+    """Enough items for each user to lack a hundred, and many reviews on one day."""
+    seen = [rng.choice(170, count, replace=False) for count in rng.integers(2, 36, 70)]
+    order = rng.permutation(sum(map(len, seen)))
+    users, items = np.repeat(np.arange(len(seen)), list(map(len, seen)))[order], np.concatenate(seen)[order]
+    columns = {"user": users + 1, "item": [f"B{item:03d}" for item in items], "rating": rng.integers(1, 6, len(order))}
+    write_table(
+        folder / "reviews.csv", columns | {"time": np.datetime64("2024-01-01") + rng.integers(0, 40, len(order))}
+    )
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
     makers = [ratings, graph, updates, images, events, cells, ratings_table]
     makers += [node_splits, documents, photos, sensors, raw_counts, patients, clicks, users, readings, monthly]
-    makers += [tokens]
+    makers += [tokens, reviews]
     for seed, make in enumerate(makers):
         make(target, np.random.default_rng(seed))

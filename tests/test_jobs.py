@@ -9,6 +9,7 @@ import numpy as np
 import pandas
 import pytest
 import scipy.sparse
+from oracles.pack import pack_lists, to_matrices
 from sklearn.feature_extraction.text import TfidfTransformer
 
 SAMPLES = Path(__file__).parents[1] / "sample_data"
@@ -229,6 +230,18 @@ def test_side_features(cli):
         np.testing.assert_array_equal(got["rating"], table.rating[rows])
 
 
+@pytest.mark.parametrize("method", ["wrap", "best-fit"])
+def test_packed_tokens(cli, method):
+    documents = [[*ids.tolist(), 50256] for ids in pandas.read_parquet("tokens.parquet").input_ids]
+
+    cli(f"run packed_tokens.yaml --set method={method}")
+    for split, part in (("train", documents[:-10]), ("val", documents[-10:])):
+        tokens, positions = to_matrices(pack_lists(part, method, 32), 32, 50256, np.uint16)
+        got = np.load(f"out/packed_tokens/{split}.npz")
+        np.testing.assert_array_equal(got["input_ids"], tokens, strict=True)
+        np.testing.assert_array_equal(got["position_ids"], positions, strict=True)
+
+
 def test_sensor_windows(cli):
     table = pandas.read_csv("readings.csv", parse_dates=["time"], index_col="time")
     hourly = table.groupby("sensor").value.resample("1h").mean().groupby("sensor").ffill()
@@ -239,3 +252,20 @@ def test_sensor_windows(cli):
     for split, part in (("train", scaled[is_train]), ("test", scaled[~is_train])):
         windows = [np.lib.stride_tricks.sliding_window_view(part[sensor], 6) for sensor in ("attic", "cellar")]
         assert_close(np.load(f"out/sensor_windows/{split}.npz")["value"], np.concatenate(windows), np.float64)
+
+
+def test_histories(cli):
+    table = pandas.read_csv("reviews.csv")
+    while (rare := np.minimum(*(table.groupby(key)[key].transform("size") for key in ("user", "item"))) < 5).any():
+        table = table[~rare]
+    item_ids, numbers = np.unique(table["item"], return_inverse=True)
+    lists = table.assign(item=numbers + 1).sort_values("time", kind="stable").groupby("user")["item"].agg(list)
+
+    cli("run histories.yaml")
+    data = np.load("out/histories.npz")
+    assert data["user"].tolist() == lists.index.tolist()
+    assert data["item_ids"][1:].tolist() == item_ids.tolist()
+    assert data["item"].tolist() == [([0] * 20 + items[:-2])[-20:] for items in lists]
+    assert np.column_stack([data["valid"], data["test"]]).tolist() == [items[-2:] for items in lists]
+    for items, drawn in zip(lists, data["negatives"], strict=True):
+        assert len(set(drawn) & set(range(1, len(item_ids) + 1)) - set(items)) == 100
