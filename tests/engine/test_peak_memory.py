@@ -67,6 +67,7 @@ COMMANDS = {
     "scans": "compute matrix.npy 'x = cumsum(x)' --per groups.npy -o out.npy",
     "merge": "symmetrize graph.npz -o out.npz",
     "negatives": "negatives graph.npz --count 2 --seed 0 -o out.npy",
+    "packing": "pack long.npy best-fit --size 999 --end 0 -o out.npy",
     "components": "subgraph graph.npz --largest-component -o out.npz",
     "product": "matmul matrix.npy --right weights.npy -o out.npy",
     "product, wider result": "matmul matrix.npy --right wide.npy -o out.npy",

@@ -23,6 +23,7 @@ STAY_ON_THE_HOST = (
     "keep",
     "make-unique",
     "negatives",
+    "pack",
     "remap-ids",
     "rename",
 )

@@ -234,7 +234,7 @@ def _write_sequences(lists: Source, dtype: DType, index: OutputFile, data: Outpu
         if (row := first_true(~valid)) is not None:
             raise DataError(
                 f"the list in row {start + row} is missing, which Megatron's files cannot say.",
-                hint="Drop such rows first, with take --where 'not ismissing(KEY)'.",
+                hint="Drop such rows first, with take --where 'len(KEY) > 0'.",
             )
         if (row := first_true(lengths > np.iinfo(_LENGTH).max)) is not None:
             raise DataError(

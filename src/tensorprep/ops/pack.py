@@ -92,7 +92,7 @@ class Pack(BundleOp):
         if not self.key and (listed := [key for key in lost if bundle.variables[key].listed and key != PANDAS_INDEX]):
             raise UsageError(
                 f"packed rows are no longer documents, so these cannot follow: {format_list(listed, 6)}.",
-                hint=f"To leave them out, name what to pack: {format_list(keys, 3)}, each with --key.",
+                hint=f"To leave them out, say what to pack: {' '.join(f'--key {key}' for key in keys)}.",
             )
         if self.positions and self.positions in bundle.variables.keys() - lost:
             raise UsageError(f"there is already an array '{self.positions}'.", hint="Give --positions another name.")
