@@ -132,11 +132,12 @@ def test_a_real_id_is_neither_end_nor_padding(cli):
     assert np.load("o.npz")["item"].tolist() == [[1, 2, 0, 1], [0, 0, 0, 0]]
 
 
-@METHODS
-def test_missing_tokens_stay_missing(cli, method):
-    save(ids=[[1, None], [2]])
-    cli(f"pack in.parquet {method} --size 3 --end 9 -o out.parquet")
-    assert pq.read_table("out.parquet")["ids"].to_pylist() == [[1, None, 9], [2, 9, 9]]
+def test_a_missing_token_is_refused_until_its_row_is_dropped(cli):
+    save(ids=[[1, 2], [], [3, None], [4]])
+    assert "'ids' has a missing value in row 2" in cli.refuses("pack in.parquet wrap --size 3 --end 9 -o out.npz")
+    cli("take in.parquet --index 0,3 -o some.npz")
+    cli("pack some.npz wrap --size 3 --end 9 -o out.npz")
+    check("out.npz", [[1, 2, 9], [4, 9]], "wrap", 3, 9)
 
 
 @METHODS

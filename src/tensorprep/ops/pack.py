@@ -30,7 +30,7 @@ from tensorprep.ops.base.kinds import KEY, NAME, Kind, choice, integer, read_num
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import align
 from tensorprep.ops.shared.lists import align_lists, count_elements, list_outdated, replace_rows, require_unused_id
-from tensorprep.ops.shared.operands import make_scalar
+from tensorprep.ops.shared.operands import make_scalar, without_gaps
 
 _Numbers = Mapping[str, float]
 """A number for each key. The empty key stands for a lone array, whatever it is called."""
@@ -97,7 +97,10 @@ class Pack(BundleOp):
         if self.positions and self.positions in bundle.variables.keys() - lost:
             raise UsageError(f"there is already an array '{self.positions}'.", hint="Give --positions another name.")
         shape = (None, self.size)
-        packed = {key: Planned(bundle[key].spec.with_layout("dense", shape).replace(categories=None)) for key in keys}
+        specs = {key: without_gaps(Planned(bundle[key].spec)).spec for key in keys}
+        packed = {
+            key: Planned(spec.with_layout("dense", shape).replace(categories=None)) for key, spec in specs.items()
+        }
         return self._store(rows, packed, Planned(Spec("dense", shape, POSITION)))
 
     def run(self, bundle: Bundle) -> Bundle:
@@ -106,7 +109,7 @@ class Pack(BundleOp):
             for key, number in (given or {}).items():
                 require_unused_id(bundle, key or keys[0], number, flag)
         ends, fills = self._resolve_numbers(bundle, keys)
-        lists, lengths, count = self._measure({key: _to_documents(bundle[key].source) for key in keys})
+        lists, lengths, count = self._measure({key: _to_documents(bundle, key) for key in keys})
         documents = lengths.shape[0]
         if ends:
             lengths, tokens = Mapped(lengths, lengths.spec, _add_one), count + documents
@@ -159,7 +162,8 @@ class Pack(BundleOp):
         return replace_rows(rows, results, "packed")
 
 
-def _to_documents(source: Source) -> Source:
+def _to_documents(bundle: Bundle, key: str) -> Source:
+    source = without_gaps(bundle[key].source, f"'{key}'")
     is_vector = source.spec.dense and source.spec.rank == 1
     return to_lists(Reshaped(source, (1, *source.shape)) if is_vector else source)
 
@@ -180,7 +184,7 @@ def _resolve(given: _Numbers | None, bundle: Bundle, keys: list[str]) -> dict[st
             f"each of {format_list(keys, 6)} needs a number of its own.",
             hint=f"Write {_spell_example(keys)}, or pick one array with --key.",
         )
-    return {key: make_scalar(given[key], bundle[key].spec.dtype) for key in keys}
+    return {key: make_scalar(given[key], value_dtype(bundle[key].spec.dtype)) for key in keys}
 
 
 def _spell_example(keys: list[str]) -> str:

@@ -31,7 +31,7 @@ from tensorprep.model.errors import DataError, UsageError, error_context
 from tensorprep.model.missing import fill_missing, missing_mask, missing_placeholder, with_missing
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec
-from tensorprep.model.tensors import Array, Block, Dense
+from tensorprep.model.tensors import Array, Block, Ragged
 from tensorprep.model.text import text_array, to_text
 from tensorprep.model.wording import format_list, format_shape
 
@@ -70,11 +70,14 @@ def without_gaps(source: Source, what: str = "the array") -> Source:
 
     def unmask(block: Block, rows: Positions) -> Block:
         if len(gaps := np.argwhere(missing_mask(block.data))):
+            row, test = gaps[0][0] if spec.rank else None, "ismissing(KEY)"
+            if isinstance(block, Ragged):
+                row, test = block.indptr.searchsorted(row, side="right") - 1, f"any({test})"
             raise DataError(
-                f"{what} has a missing value in row {rows[gaps[0][0]] if spec.rank else 0}.",
-                hint="Drop such rows first, with take --where 'not ismissing(KEY)'.",
+                f"{what} has a missing value in row {0 if row is None else rows[row]}.",
+                hint=f"Drop such rows first, with take --where 'not {test}'.",
             )
-        return Dense(fill_missing(block.data))
+        return block.with_data(fill_missing(block.data))
 
     return Planned(spec) if isinstance(source, Planned) else Mapped(source, spec, unmask)
 
