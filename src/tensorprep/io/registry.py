@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,6 +19,9 @@ from tensorprep.model.table import TableOptions
 COMPRESSION_LEVELS = ("none", "fast", "small")
 INDEX_NAME = r"(?i)(\.index|\.safetensors\.index\.(?P<variant>[^/]+))\.json$"
 """How the name of a sharded checkpoint's index ends. Hugging Face puts a variant, such as fp16, before `.json`."""
+MEGATRON_SIGNATURE = b"MMIDIDX\0\0"
+ARROW_SIGNATURE = b"ARROW1\0\0"
+JSONL_NAME = r"(?i)\.(jsonl|ndjson)(\.(gz|bz2|zst))?$"
 MANY_MEMBERS = 2_000
 """Of a file with more, an address with a key reads only what the key needs."""
 
@@ -84,6 +87,8 @@ class Format(NamedTuple):
     list_companions: Callable[[str], list[str]] | None = None
     """Returns the paths of the other files that a file with one of the `extensions` stands for."""
     holds_narrow_floats: bool = False
+    holds_arrow_types: bool = False
+    """Whether it takes a table's columns that are no arrays, such as maps."""
     holds_units: bool = False
     """Whether it keeps the `units` and `calendar` of an array, without which counts of time mean nothing."""
 
@@ -124,6 +129,46 @@ def is_parquet(file: InputFile) -> bool:
     return file.head.startswith((b"PAR1", b"PARE")) and b"\0" in file.head
 
 
+def find_megatron_index(path: str) -> list[str]:
+    """Return the path of the index that describes a `.bin` file, if there is one."""
+    index = path.removesuffix(".bin") + ".idx"
+    if not path.endswith(".bin") or not os.path.isfile(index):
+        return []
+    with suppress(OSError), open(index, "rb") as file:
+        return [index] if file.read(len(MEGATRON_SIGNATURE)) == MEGATRON_SIGNATURE else []
+    return []
+
+
+def _is_arrow_stream(file: InputFile) -> bool:
+    """Look for the mark before a message, the size of its header, and the small offset with which that begins."""
+    return bool(re.match(rb"(?s)\xff{4}.{3}\0[^\0]\0\0\0", file.head)) and not file.name.lower().endswith(".bin")
+
+
+def _is_json_lines(file: InputFile) -> bool:
+    """Go by the name, or by a first line that is in braces, as far as the file's head shows."""
+    head = lazy("io.text.stream:text_head")(file)
+    if re.search(JSONL_NAME, file.name):
+        return head is not None or file.head.startswith(b"{")
+    return bool(head and re.match(r'\{ *"[^\r\n]*(\Z|\} *[\r\n])', head))
+
+
+def _arrow_format(
+    name: str, extensions: tuple[str, ...], recognises: Callable[[InputFile], bool], write: str
+) -> Format:
+    return Format(
+        name,
+        holds_many_arrays=True,
+        extensions=extensions,
+        recognises=recognises,
+        read=lazy("io.table.ipc_reader:read_ipc"),
+        read_key=lazy("io.table.ipc_reader:read_ipc_key"),
+        read_table=_READ_ARROW,
+        write=lazy(write),
+        check=lazy("io.table.arrow_writer:check_table"),
+        holds_arrow_types=True,
+    )
+
+
 def _zarr_format(name: str) -> Format:
     return Format(
         name,
@@ -136,7 +181,19 @@ def _zarr_format(name: str) -> Format:
     )
 
 
+_READ_ARROW, _READ_TEXT = lazy("io.table.ipc_reader:read_ipc_columns"), lazy("io.table.text_reader:read_columns")
 _FORMATS = (
+    Format(
+        "megatron",  # first, as its tokens may begin like anything
+        holds_many_arrays=True,
+        extensions=(".idx",),
+        recognises=lambda file: file.head.startswith(MEGATRON_SIGNATURE) or bool(find_megatron_index(file.name)),
+        read=lazy("io.megatron:read_megatron"),
+        read_key=lazy("io.tokens:read_typed_tokens"),
+        write=lazy("io.megatron:write_megatron"),
+        check=lazy("io.megatron:check_megatron"),
+        list_companions=lazy("io.megatron:list_data_file"),
+    ),
     Format(
         "npz",
         holds_many_arrays=True,
@@ -222,6 +279,11 @@ _FORMATS = (
         recognises_folder=lazy("io.text.tenx_folder:is_tenx_folder"),
         read_folder=lazy("io.text.tenx_folder:read_tenx_folder"),
     ),
+    _arrow_format("feather", (".feather", ".ipc"), _starts_with(ARROW_SIGNATURE), "io.table.ipc_writer:write_file"),
+    _arrow_format("arrow", (".arrow", ".arrows"), _is_arrow_stream, "io.table.ipc_writer:write_stream")._replace(
+        recognises_folder=lazy("io.table.hugging_face:is_dataset_folder"),
+        read_folder=lazy("io.table.ipc_reader:read_ipc"),
+    ),
     Format(
         "parquet",
         holds_many_arrays=True,
@@ -233,7 +295,8 @@ _FORMATS = (
         recognises_folder=lazy("io.table.parquet_folders:is_parquet_folder"),
         read_folder=lazy("io.table.parquet_reader:read_parquet"),
         write=lazy("io.table.parquet_writer:write_parquet"),
-        check=lazy("io.table.parquet_writer:check_parquet"),
+        holds_arrow_types=True,
+        check=lazy("io.table.arrow_writer:check_table"),
     ),
     Format(
         "csv",
@@ -281,7 +344,19 @@ _FORMATS = (
         read=lazy("io.tokens:read_tokens"),
         write=lazy("io.tokens:write_tokens"),
         check=lazy("io.tokens:check_tokens"),
+        list_companions=find_megatron_index,
         holds_narrow_floats=True,
+    ),
+    Format(
+        "jsonl",
+        holds_many_arrays=True,
+        extensions=tuple(f".{name}{end}" for name in ("jsonl", "ndjson") for end in ("", ".gz", ".bz2")),
+        recognises=_is_json_lines,
+        read=lazy("io.table.jsonl_reader:read_jsonl"),
+        read_table=lazy("io.table.jsonl_reader:read_jsonl_columns"),
+        write=lazy("io.table.jsonl_writer:write_jsonl"),
+        check=lazy("io.table.jsonl_writer:check_jsonl"),
+        holds_arrow_types=True,
     ),
     Format(
         "svmlight",
@@ -289,7 +364,7 @@ _FORMATS = (
         extensions=tuple(f".{name}{end}" for name in ("svm", "svmlight", "libsvm") for end in ("", ".gz", ".bz2")),
         recognises=lazy("io.text.svmlight_reader:is_svmlight"),
         read=lazy("io.text.svmlight_reader:read_svmlight"),
-        read_table=lazy("io.table.text_reader:read_columns"),
+        read_table=_READ_TEXT,
         write=lazy("io.text.svmlight_writer:write_svmlight"),
         check=lazy("io.text.svmlight_writer:check_svmlight"),
     ),
@@ -298,7 +373,7 @@ _FORMATS = (
         holds_many_arrays=False,
         recognises=lazy("io.table.text_reader:is_text_table"),
         read=lazy("io.table.text_reader:read_bare_file"),
-        read_table=lazy("io.table.text_reader:read_columns"),
+        read_table=_READ_TEXT,
     ),
 )
 FORMATS = {format.name: format for format in _FORMATS}
@@ -351,9 +426,10 @@ def read_table(files: Sequence[InputFile | InputFolder], options: TableOptions) 
     for file in files:
         with error_context(file.name) if len(files) > 1 else nullcontext():
             formats.append(_table_format(file))
-        if (formats[-1].name == "parquet") != (formats[0].name == "parquet"):
+        if formats[-1].read_table is not formats[0].read_table:
             raise FileError(
-                f"only one of {files[0].name} and {file.name} is Parquet.", hint="Read them apart, and use concat."
+                f"only one of {files[0].name} and {file.name} is {formats[-1].name}.",
+                hint="Read them apart, and use concat.",
             )
     assert formats[0].read_table
     return _with_format(formats[0].read_table(files, options), formats[0])

@@ -34,7 +34,7 @@ _KINDS = {
     rb"RIFF.{4}WAVE": ("WAV audio", "Decode it first, as with numpy.save(OUT, scipy.io.wavfile.read(IN)[1])."),
     rb"%PDF-\d": ("a PDF document", "Export its table as CSV."),
     rb"GGUF[\x01-\x09]\0\0\0": ("a GGUF model", "Use the safetensors checkpoint that it was made from."),
-    rb"ARROW1\0\0|FEA1\0": ("an Arrow or Feather file", "Convert it with pyarrow.parquet.write_table."),
+    rb"FEA1\0": ("a Feather file of version 1", "Read it with pyarrow.feather, and write it again."),
     rb"\0\0\x08[\x01\x03]\0": (
         "in MNIST's IDX format",
         "Unpack it, call it NAME.bin, and slice NAME.bin:uint8 from 8: for labels, or from 16: for images.",
@@ -96,7 +96,7 @@ def refuse_unknown(file: InputFile) -> NoReturn:
     elif head.startswith("<"):
         hint = "It is HTML or XML, as a failed download may be."
     elif head.startswith(("{", "[")):
-        hint = "It is JSON. Export a table as CSV or Parquet."
+        hint = "It is JSON, and only JSON Lines are read. An array of objects becomes those with: jq -c '.[]' IN."
     else:
         hint = f"Despite its name it is text, as a failed download may be: {head[:40]!r}."
     raise FileError("this is not a kind of file that can be read.", hint=hint)

@@ -62,7 +62,7 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             lazy("io.zarr.layout:refuse_path_in_store")(address.path)
         if address.key is not None and not format.holds_many_arrays:
             raise UsageError(f"a {format.name} file holds one array and no keys.", hint=f"Leave out ':{address.key}'.")
-        if format.name != "parquet" and address.path != "-":
+        if not format.holds_arrow_types and address.path != "-":
             _refuse_packed_members(bundle, format)
         if not format.holds_many_arrays and len(bundle.data_keys()) != 1:
             raise UsageError(
@@ -238,7 +238,7 @@ def _format_for(address: Address, options: WriteOptions) -> Format:
     """Return the output's format. A file that gains a key keeps the one that it has."""
     name = options.format
     if address.key is not None and name is None and (existing := _read_existing(address.path)):
-        if existing.encoding.format == "text":
+        if existing.encoding.format in ("text", "jsonl"):
             raise UsageError(f"{address.path} is a text table, which cannot gain a key.", hint="Write all of it anew.")
         name = existing.encoding.format
     format = output_format(address.path, name)

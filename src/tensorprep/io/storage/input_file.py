@@ -10,7 +10,7 @@ import stat
 import sys
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import IO, Any
 
@@ -71,6 +71,15 @@ class InputFile:
         array = np.empty(count, np.uint8)
         self.read_into(array, offset)
         return array
+
+    def view_at(self, offset: int, count: int) -> Bytes:
+        """As `array_at`, but mapped also if the file does not stay open. The view then holds a descriptor."""
+        if self.stays_open or count < _MIN_MAPPED_BYTES:
+            return self.array_at(offset, count)
+        _require_within(offset, count, self.size)
+        with self._descriptor() as descriptor, suppress(OSError):
+            return np.frombuffer(mmap.mmap(descriptor, self.size, access=mmap.ACCESS_READ), np.uint8, count, offset)
+        return self.array_at(offset, count)
 
     def read_into(self, array: Bytes, offset: int) -> None:
         _require_within(offset, len(array), self.size)

@@ -126,8 +126,9 @@ def to_validity(missing: Array) -> Any:
 
 
 def _unpack_bits(buffer: Any, cells: Cells) -> Array:
-    bits = np.unpackbits(np.frombuffer(buffer, np.uint8), count=cells.offset + len(cells), bitorder="little")
-    return bits[cells.offset :].view(bool)
+    first, skipped = divmod(cells.offset, 8)
+    bits = np.unpackbits(np.frombuffer(buffer, np.uint8)[first:], count=skipped + len(cells), bitorder="little")
+    return bits[skipped:].view(bool)
 
 
 def _pack_bits(mask: Array) -> Any:

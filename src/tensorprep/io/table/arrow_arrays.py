@@ -11,6 +11,9 @@ import pyarrow as pa
 
 from tensorprep.backend.casting import convert, exact_scalar, lossy_mask
 from tensorprep.backend.utf8 import MISSING_BYTES, Utf8
+from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.sources.long_lists import BYTES_PER_SPAN, SpannedLists, is_long, span_elements
+from tensorprep.engine.sources.long_rows import Reshaped
 from tensorprep.engine.sources.text import Utf8Column, to_byte_rows
 from tensorprep.io.table.arrow import Cells, compute, list_offsets, null_mask, take, to_numpy, to_utf8, true_mask
 from tensorprep.io.table.arrow_categories import holds_numbers
@@ -18,7 +21,8 @@ from tensorprep.io.table.arrow_cells import ColumnCells, ColumnChunk
 from tensorprep.io.table.arrow_row_groups import RowGroups, value_errors
 from tensorprep.io.table.arrow_rows import pack_rows
 from tensorprep.io.table.arrow_types import to_dtype
-from tensorprep.io.table.dates import parse_iso
+from tensorprep.io.table.date_formats import YEAR_FIRST
+from tensorprep.io.table.dates import ParsedTimes, parse_times
 from tensorprep.io.table.dialect import NUMBER
 from tensorprep.model.dtypes import (
     FLOAT64,
@@ -36,11 +40,12 @@ from tensorprep.model.dtypes import (
 from tensorprep.model.errors import DataError, FileError, UsageError, error_context
 from tensorprep.model.missing import with_missing
 from tensorprep.model.scalars import parse_number
-from tensorprep.model.source import Source
+from tensorprep.model.source import Access, ListSpans, Source
 from tensorprep.model.spec import Categories, Spec
 from tensorprep.model.tensors import Array, Block, Dense, Ragged
 from tensorprep.model.text import text_array
 from tensorprep.model.wording import format_list
+from tensorprep.model.zones import NO_ZONE
 
 _INT64, _UINT8, _DAYS = np.dtype(np.int64), np.dtype(np.uint8), np.dtype("datetime64[D]")
 _KEPT_DECIMALS = 6
@@ -80,6 +85,8 @@ class ColumnDecoder:
         """`asked` is the dtype that the user wants, and `fill` what they want in place of nulls."""
         self._subject, self._cells, self._fill = subject, cells, fill
         self._notes: list[str] = []
+        self.zone: str | None = None
+        """Of times that are parsed from text."""
         self._number_fill = parse_number(fill) if fill is not None and re.fullmatch(NUMBER, fill) else None
         self._row_shape = cells.row_shape
         if pa.types.is_fixed_size_binary(cells.type):
@@ -106,12 +113,40 @@ class ColumnDecoder:
         cells, nullable = self._cells, self._nullable
         dtype = nullable_dtype(self._dtype) if nullable else self._dtype
         spec = Spec("dense", (cells.rows, *self._row_shape), dtype, categories=self._categories(), nullable=nullable)
+        if spans := self._find_long_lists(spec):
+            if cells.irregularity:
+                return SpannedLists(spans)
+            if spans.valid.all():
+                return Reshaped(span_elements(spans), spec.sizes)
         if cells.irregularity:
             return self._read(spec.with_layout("list", spec.shape, cells.count_elements()), self._to_lists)
         if dtype != TEXT or self._row_shape:
             return self._read(spec, lambda values: Dense(self._to_values(values).reshape(-1, *self._row_shape)))
         byte_rows = self._read(Spec("list", spec.shape, _UINT8), lambda values: to_byte_rows(self._to_utf8(values)))
         return Utf8Column(byte_rows, nullable=nullable).with_spec(categories=spec.categories)
+
+    def _find_long_lists(self, spec: Spec) -> ListSpans | None:
+        """Return the lists as spans, if one is too long for a block and the files can give it in pieces."""
+        cells = self._cells
+        is_plain = cells.depth == 1 and all(leaf.sizes and not leaf.permuted for leaf in cells.leaves)
+        if not is_plain or cells.parts_without or cells.cost.access is not Access.RANDOM:
+            return None
+        if self._row_shape != cells.row_shape or not any(is_long(each.estimate_items(), spec) for each in cells.chunks):
+            return None
+        pairs = list(zip(cells.parts, cells.leaves, strict=True))
+        if not any(is_long(int(each.max()), spec) for part, leaf in pairs for _, each, _ in part.read_list_spans(leaf)):
+            return None
+        budget().require(BYTES_PER_SPAN * cells.rows, f"keeping track of {cells.rows:,} lists")
+        elements, pieces, before = cells.to_elements(), [], 0
+        for (part, leaf), inner in zip(pairs, elements.parts, strict=True):
+            pieces += [(starts + before, lengths, valid) for starts, lengths, valid in part.read_list_spans(leaf)]
+            before += inner.rows
+
+        def read_chunk(chunk: ColumnChunk) -> Iterator[Block]:
+            return (Dense(self._to_values(values)) for values in elements.read(chunk))
+
+        flat = RowGroups(spec.replace(shape=(before,)), self._subject, elements, read_chunk, tuple(self._notes))
+        return ListSpans(flat, *map(np.concatenate, zip(*pieces, strict=True)))
 
     def _read(self, spec: Spec, to_block: Callable[[Cells], Block]) -> Source:
         def read_chunk(chunk: ColumnChunk) -> Iterator[Block]:
@@ -151,10 +186,22 @@ class ColumnDecoder:
             return stored
         if is_datetime(asked) and stored == TEXT:
             with value_errors(self._subject):
-                return common_dtype([_DAYS, *(_parse_dates(each).dtype for each in self._cells.read_values())]) or _DAYS
+                return self._settle_dates()
         if not is_numeric(asked) or not (is_numeric(stored) or stored == TEXT):
             raise UsageError(f"{self._subject} holds {type}, which cannot be read as {format_dtype(asked)}.")
         return asked
+
+    def _settle_dates(self) -> DType:
+        """Return the dtype that holds all the times, and find whether they have a zone."""
+        dtypes, zoned = {_DAYS}, set()
+        for cells in self._cells.read_values():
+            times = _parse_dates(cells)
+            dtypes.add(times.values.dtype)
+            zoned.update(np.unique(times.zoned[~null_mask(cells)]).tolist())
+        if len(zoned) > 1:
+            raise DataError("some times have a zone, and others have none.", hint="Read them as text.")
+        self.zone = "UTC" if True in zoned else NO_ZONE
+        return common_dtype(dtypes) or _DAYS
 
     def _to_utf8(self, cells: Cells) -> Utf8:
         fill = MISSING_BYTES if self._fill is None else self._fill.encode()
@@ -195,7 +242,7 @@ class ColumnDecoder:
         if pa.types.is_fixed_size_binary(type):
             return to_numpy(cells, np.dtype((np.void, type.byte_width))).view(np.uint8)
         if self._stored == TEXT and is_datetime(self._dtype):
-            return _parse_dates(cells)
+            return _parse_dates(cells).values
         if self._stored == TEXT:
             return to_numpy(cells.cast(pa.from_numpy_dtype(self._dtype)), self._dtype)
         if pa.types.is_decimal(type) and is_float(self._stored):
@@ -226,8 +273,9 @@ def _require_same_digits(decimals: Cells, floats: Cells) -> None:
         )
 
 
-def _parse_dates(cells: Cells) -> Array:
-    try:
-        return parse_iso(cells.cast(pa.string()))
-    except ValueError:
-        raise DataError("its dates are not all valid.", hint="Write them as 2024-01-31.") from None
+def _parse_dates(cells: Cells) -> ParsedTimes:
+    times = parse_times(cells.cast(pa.string()), YEAR_FIRST)
+    if (invalid := np.isnat(times.values) & ~null_mask(cells)).any():
+        text = cells[int(invalid.argmax())].as_py()[:60]
+        raise DataError(f"its dates are not all valid: it holds {text!r}.", hint="Write them as 2024-01-31.")
+    return times

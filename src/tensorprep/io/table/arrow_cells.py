@@ -40,6 +40,7 @@ from tensorprep.model.wording import format_list, format_shape
 
 _SCAN_VALUES = 1 << 18
 _MAX_BATCH_ITEMS = 1 << 20
+_MAX_TASK_ITEMS = 1 << 23
 _MAX_CATEGORIES = 1 << 17
 """Categories are Python objects, so a dictionary of more is read as plain text, unless its order matters."""
 _NANOSECOND_RANGE = 2**63 // 1000
@@ -87,9 +88,14 @@ class ColumnChunk(NamedTuple):
         return max(self.rows, items * self.rows // self.part.group_rows[self.group])
 
 
+def task_items() -> int:
+    """Return the values that a thread may decode ahead: fewer than a row's, as many columns are read side by side."""
+    return max(1, min(budget().row_items // 4, _MAX_TASK_ITEMS))
+
+
 def batch_items() -> int:
-    """Return the values to decode at a time: fewer than a block's, as many columns may be read ahead side by side."""
-    return max(1, min(budget().row_items // 4, _MAX_BATCH_ITEMS))
+    """Return the values to decode at a time."""
+    return min(task_items(), _MAX_BATCH_ITEMS)
 
 
 class ColumnCells:
@@ -113,6 +119,8 @@ class ColumnCells:
         self.type, self.depth = self._unify_types()
         self._require_one_tensor_shape()
         self._settle_int96_unit()
+        self._counted: dict[int, int] = {}
+        """The values in some chunks, by their first rows."""
         self.irregularity = ""
         """Why its lists make no matrix, if they do not."""
         self._sizes = self._find_list_sizes()
@@ -181,7 +189,7 @@ class ColumnCells:
                 self.leaves[0] = part.use_nanoseconds(self.key)
 
     def _find_list_sizes(self) -> Shape:
-        """Return the one length of the lists at each level. No footer proves it, so all are read until two differ."""
+        """Return the one length of the lists at each level. No metadata proves it, so all are read until two differ."""
         declared = [leaf.sizes for leaf in self.leaves if leaf.sizes]
         lengths: _ListLengths = [{sizes[level] for sizes in declared} - {None} for level in range(self.depth)]
         if self.has_variable_lists:
@@ -214,11 +222,25 @@ class ColumnCells:
                 return 0 not in self._sizes
             if nulls != 0:
                 unsure.append(chunk)
-        return any(self._values_of(cells).null_count for chunk in unsure for cells in self.read(chunk))
+        return any(ordered_map(self._scan_for_nulls, unsure))
+
+    def _scan_for_nulls(self, chunk: ColumnChunk) -> bool:
+        """A footer does not tell an empty list from a null value. The values are counted on the way."""
+        count = 0
+        for values in map(self._values_of, self.read(chunk)):
+            if values.null_count:
+                return True
+            count += len(values)
+        self._counted[chunk.start] = count
+        return False
 
     def count_elements(self) -> int | None:
-        """Return how many values the lists hold, if that is on record."""
-        counts = [chunk.part.count_elements(chunk.leaf, chunk.group) for chunk in self.chunks if chunk.leaf]
+        """Return how many values the lists hold, if that is on record or they have been read."""
+        counts = [
+            self._counted.get(chunk.start, chunk.part.count_elements(chunk.leaf, chunk.group))
+            for chunk in self.chunks
+            if chunk.leaf
+        ]
         return None if None in counts else sum(filter(None, counts))
 
     @cached_property
@@ -260,6 +282,10 @@ class ColumnCells:
             return next(iter(found), None)
         values = np.concatenate([each.values for each in found])
         return Categories(values[np.sort(np.unique(values, return_index=True)[1])])
+
+    def to_elements(self) -> ColumnCells:
+        """Return the elements of the lists as a column. Only where the parts give random access."""
+        return ColumnCells(self.key, [part.to_elements(self.key) for part in self.parts], as_text=self._as_text)
 
     def find_chunk(self, row: int) -> ColumnChunk:
         return self.chunks[bisect_right(self.chunks, row, key=lambda chunk: chunk.start) - 1]

@@ -30,8 +30,8 @@ from tensorprep.io.table.arrow_types import (
     find_row_type,
     first_leaf,
     needs_row_bytes,
+    replace_dictionaries,
     with_element,
-    without_dictionaries,
 )
 from tensorprep.io.table.batches import to_cells
 from tensorprep.io.table.writer import OutputColumn
@@ -64,7 +64,7 @@ class ColumnEncoder:
         else:
             type, old, self.record = self._choose_type(variable.spec, old, variable.zone), None, None
         if fixed_dictionaries and self._categories is None:
-            type = without_dictionaries(type)
+            type = replace_dictionaries(type, lambda each: each.value_type)
             self._row_type = self._row_type and type
         field = old.with_type(type) if old else pa.field("", type)
         self.field = with_categories(field, self._spec).with_nullable(field.nullable or self._may_be_null())

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 import pyarrow as pa
 
-from tensorprep.io.table.arrow import Cells, from_numpy
+from tensorprep.io.table.arrow import ArrowType, Cells, from_numpy, is_list
 from tensorprep.io.table.arrow_categories import read_recorded_categories
 from tensorprep.io.table.arrow_types import Leaf
 from tensorprep.model.dtypes import DType
@@ -47,9 +47,9 @@ class Part(ABC):
     def estimate_items(self, leaf: Leaf, group: int) -> int:
         """Return the decoded size in values of 8 bytes, leaving aside text that a dictionary repeats."""
 
-    @abstractmethod
     def count_nulls(self, leaf: Leaf, group: int) -> int | None:
         """Return 0 if no value is null, or None if only reading would tell. Null or empty lists may count too."""
+        return None
 
     def count_elements(self, leaf: Leaf, group: int) -> int | None:
         """Return how many values the lists hold, if that is on record."""
@@ -69,12 +69,13 @@ class Part(ABC):
     def use_nanoseconds(self, key: str) -> Leaf:
         raise NotImplementedError
 
-    def split_lists(self, key: str) -> tuple[Part, Iterator[tuple[Array, Array, Array]]] | None:
-        """Return a part whose rows are the elements of a column of lists, if those can be read a few at a time.
+    def read_list_spans(self, leaf: Leaf) -> Iterator[tuple[Array, Array, Array]]:
+        """Yield the starts of some lists in `to_elements`, their lengths, and whether they are valid."""
+        raise NotImplementedError
 
-        With it come, for some lists at a time, their starts in that part, their lengths, and whether they are valid.
-        """
-        return None
+    def to_elements(self, key: str) -> Part:
+        """Return a part whose rows are the elements of a column of lists. Only with `Access.RANDOM`."""
+        raise NotImplementedError
 
     def read_key_values(self) -> Mapping[bytes, bytes]:
         """Return the metadata that an output is to keep."""
@@ -97,3 +98,25 @@ class Part(ABC):
             return from_numpy(positions_to_array(self.ranges[key][rows.start : rows.stop]))
         value = (self.partition_text if as_text else self.partition).get(key)
         return pa.nulls(len(rows)) if value is None else pa.repeat(value[0], len(rows))
+
+
+def conform(cells: Cells, type: ArrowType) -> Cells:
+    """Return a whole array in a type whose structs may have fewer fields, or more, and whose values may be wider.
+
+    Offsets are not followed, so they need not be valid yet.
+    """
+    if cells.type == type:
+        return cells
+    if pa.types.is_null(cells.type) or pa.types.is_null(type):
+        return pa.nulls(len(cells), type)
+    if pa.types.is_struct(type):
+        found = (cells.field(each.name) if each.name in cells.type.names else pa.nulls(len(cells)) for each in type)
+        children = [conform(child, each.type) for child, each in zip(found, type, strict=True)]
+    elif is_list(type):
+        children = [conform(cells.values, type.value_type)]
+    else:
+        if pa.types.is_dictionary(type):
+            cells.dictionary.validate(full=True)
+        return cells.cast(type)
+    buffers = cells.buffers()[: type.num_buffers]
+    return pa.Array.from_buffers(type, len(cells), buffers, cells.null_count, children=children)

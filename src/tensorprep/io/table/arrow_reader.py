@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
+from tensorprep.engine.runtime.context import note_each
 from tensorprep.io.table.arrow import ArrowField, ArrowType
 from tensorprep.io.table.arrow_arrays import ColumnDecoder, explain_unreadable, read_row_bytes
 from tensorprep.io.table.arrow_cells import ColumnCells
@@ -15,10 +16,12 @@ from tensorprep.io.table.arrow_encoding import FrameEncoding, RowBytes, StoredFi
 from tensorprep.io.table.arrow_metadata import read_class_names
 from tensorprep.io.table.arrow_pandas import read_pandas_metadata
 from tensorprep.io.table.arrow_parts import Part
+from tensorprep.io.table.arrow_rows import can_pack
 from tensorprep.io.table.arrow_types import decode_schema, encode_field, is_castable
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import TEXT, DType, is_datetime
+from tensorprep.model.dtypes import TEXT, DType, is_datetime, is_temporal
 from tensorprep.model.errors import FileError, UsageError
+from tensorprep.model.source import Source
 from tensorprep.model.table import ROWS, TableOptions, find_columns, find_types
 from tensorprep.model.text import ERRORS
 from tensorprep.model.variable import Opaque, Variable
@@ -35,8 +38,13 @@ def read_columns(name: str, parts: Sequence[Part], options: TableOptions) -> Bun
     keys = list(stored_keys)
     types = {keys[position]: dtype for position, dtype in find_types(options.types, keys, _find_columns).items()}
     chosen = [keys[position] for each in options.columns or () for position in _find_columns(each, keys)]
+    separators = {keys[position]: each for position, each in find_types(options.lists, keys).items()}
     variables = {}
     for key in chosen or keys:
+        if key in separators:
+            text = reader.read_column(key, stored_keys[key], TEXT).source
+            variables[key] = _split_text(key, text, separators[key], types.get(key), options.missing)
+            continue
         try:
             variables[key] = reader.read_column(key, stored_keys[key], types.get(key))
         except FileError as error:
@@ -45,6 +53,19 @@ def read_columns(name: str, parts: Sequence[Part], options: TableOptions) -> Bun
                 raise FileError(f"'{key}' cannot be read: {reason}.") from None
             variables[key] = Variable(Opaque(reason, damaged=True))
     return Bundle(variables, encoding=reader.describe_file())
+
+
+def _split_text(key: str, text: Source, separator: str, asked: DType | None, fill: str | None) -> Variable:
+    from tensorprep.io.table.column import ColumnOptions
+    from tensorprep.io.table.list_cells import parse_lists
+
+    if not text.spec.dense or text.spec.rank > 1:
+        raise UsageError(f"'{key}' holds lists already.", hint="Leave it out of --lists.")
+    column = parse_lists(key, text, separator, ColumnOptions(asked, fill))
+    column.require_readable()
+    for remark in column.notes:
+        note_each(remark.text, remark.item or "")
+    return Variable(column.values, (ROWS,), zone=column.zone, inferred_unit=is_temporal(column.values.spec.dtype))
 
 
 def read_key(part: Part, key: str) -> Bundle | None:
@@ -89,7 +110,7 @@ class _TableReader:
             (ROWS,),
             index_of=ROWS if is_index else None,
             inferred_width=cells.has_variable_lists and source.spec.dense,
-            zone=_find_zone(cells) if is_datetime(source.spec.dtype) else None,
+            zone=decoder.zone or _find_zone(cells) if is_datetime(source.spec.dtype) else None,
         )
         if asked is not None:
             return variable
@@ -102,7 +123,7 @@ class _TableReader:
         if field is None:
             record = StoredField(cells.key, encode_field(pa.field(cells.key, cells.type)), pandas=entry)
             return variable.replace(encoding=record) if cells.key in self.index_keys else variable
-        if not is_castable(field.type):
+        if not is_castable(field.type) and can_pack(field.type):
             row_type = RowBytes(encode_field(pa.field("", field.type)))
             variable = variable.replace(packed=Variable(read_row_bytes(subject, cells), (ROWS,), encoding=row_type))
         leaves = max(leaf.column_leaves for leaf in cells.leaves)

@@ -14,10 +14,10 @@ from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, note_each, ordered_map
 from tensorprep.engine.sources.positions import count_below, positions_in_range
 from tensorprep.engine.sources.streams import merge_small_blocks, split_block, with_offsets
-from tensorprep.io.table.arrow_cells import ColumnCells, ColumnChunk, batch_items
+from tensorprep.io.table.arrow_cells import ColumnCells, ColumnChunk, task_items
 from tensorprep.model.dtypes import is_float, value_dtype
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Bounds, Positions, Source
+from tensorprep.model.source import Access, Bounds, Positions, Source, positions_to_array
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block, Dense
 
@@ -26,6 +26,9 @@ _TASK_ITEMS = 1 << 18
 _GROUP_ITEMS = 1 << 10
 """The values that take as long to decode as a row group takes to open."""
 _TINY_ITEMS = 1 << 11
+_GAP_ITEMS = 1 << 16
+"""Passing over fewer values than this saves no time."""
+_LOOK_AHEAD = 1 << 10
 
 _Batches = Iterator[tuple[Block, Positions]]
 """Decoded blocks, each with the rows that are wanted of it."""
@@ -87,6 +90,8 @@ class RowGroups(Source):
         done = 0
         while done < len(positions):
             chunk = self._cells.find_chunk(int(positions[done]))
+            if chunk.part.cost.access is Access.RANDOM:
+                chunk = _narrow(chunk, positions, done)
             yield chunk
             done = count_below(positions, chunk.start + chunk.rows)
 
@@ -102,9 +107,19 @@ class RowGroups(Source):
                         break
 
 
+def _narrow(chunk: ColumnChunk, positions: Positions, done: int) -> ColumnChunk:
+    """Return the chunk's rows from the next that is wanted, up to a wide gap or as many as a task holds."""
+    start, items = int(positions[done]), chunk.estimate_items()
+    stop = min(chunk.start + chunk.rows, start + max(1, chunk.rows * task_items() // items))
+    end = count_below(positions, stop)
+    ahead = positions_to_array(positions[done : min(end, done + _LOOK_AHEAD)])
+    gaps = np.flatnonzero(np.diff(ahead) > 1 + chunk.rows * _GAP_ITEMS // items)
+    return chunk.cut(start, int(ahead[gaps[0]] if len(gaps) else positions[end - 1]) + 1)
+
+
 def _plan_tasks(chunks: Iterable[ColumnChunk]) -> Iterator[list[ColumnChunk]]:
     """Group small neighbours. Those too large for a task are grouped as well, so that only one is open at a time."""
-    most = batch_items()
+    most = task_items()
     task: list[ColumnChunk] = []
     total, was_large = 0, False
     for chunk in chunks:
@@ -122,7 +137,7 @@ def _plan_tasks(chunks: Iterable[ColumnChunk]) -> Iterator[list[ColumnChunk]]:
 def _decode_some(batches: _Batches) -> _Decoded:
     """Select from as many batches as a task may hold. A selection can be a view, so a batch counts in full."""
     selected: list[Block] = []
-    room, rest = batch_items(), None
+    room, rest = task_items(), None
     for block, wanted in batches:
         if len(wanted):
             selected += split_block(blocks.take(block, wanted), budget().block_items)

@@ -37,6 +37,17 @@ ToDictionary = Callable[[Cells, ArrowType], Cells]
 """Returns the cells in a dictionary type."""
 
 
+def can_pack(type: ArrowType) -> bool:
+    """Return whether Parquet has such a type too. Unions, intervals and the like are only Arrow's."""
+    types = pa.types
+    type = getattr(type, "storage_type", type)
+    if types.is_dictionary(type):
+        return not type.value_type.num_fields and can_pack(type.value_type)
+    if types.is_struct(type) or is_list(type):
+        return bool(type.num_fields) and all(can_pack(type.field(n).type) for n in range(type.num_fields))
+    return not (types.is_union(type) or types.is_run_end_encoded(type) or types.is_interval(type))
+
+
 def pack_rows(cells: Cells) -> Ragged:
     rows = _pack(cells)
     packed = to_utf8(rows, b"")

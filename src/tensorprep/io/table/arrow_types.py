@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from itertools import count
 from typing import Any, NamedTuple
@@ -53,6 +53,8 @@ class Leaf(NamedTuple):
     """The type of its tensors, if their axes are stored in another order."""
     column_leaves: int = 1
     """How many leaves the whole column has."""
+    column: int = 0
+    """The position of that column in the schema."""
 
 
 def find_leaves(schema: Any) -> Mapping[str, Leaf]:
@@ -71,7 +73,7 @@ def _find_leaves(serialized_schema: bytes) -> Mapping[str, Leaf]:
             while key in leaves:
                 repeats[name] += 1
                 key = f"{name}.{repeats[name]}"
-            leaves[key] = leaf._replace(column_leaves=len(found))
+            leaves[key] = leaf._replace(column_leaves=len(found), column=position)
     return leaves
 
 
@@ -90,7 +92,7 @@ def _walk(field: ArrowField, numbers: Iterator[int]) -> Iterator[Leaf]:
             yield Leaf([number for leaf in inner for number in leaf.numbers], type, field)
         else:
             yield _as_extension(inner[0], field)
-    elif pa.types.is_struct(type):
+    elif pa.types.is_struct(type) and type.num_fields:
         for child in type:
             for leaf in _walk(child, numbers):
                 yield leaf._replace(field=field.with_type(pa.struct([leaf.field])), path=(child.name, *leaf.path))
@@ -118,11 +120,15 @@ def with_element(list_type: ArrowType, element: ArrowField) -> ArrowType:
     return _LIST_TYPES[type(list_type)](element)
 
 
-def without_dictionaries(type: ArrowType) -> ArrowType:
-    """Return the type with each dictionary in it replaced by the type of its values."""
+def replace_dictionaries(type: ArrowType, replace: Callable[[ArrowType], ArrowType]) -> ArrowType:
+    """Return the type with each dictionary type within it replaced."""
     if pa.types.is_dictionary(type):
-        return type.value_type
-    fields = [type.field(n).with_type(without_dictionaries(type.field(n).type)) for n in range(type.num_fields)]
+        return replace(type)
+    if "dictionary" not in str(type):
+        return type
+    fields = [
+        type.field(n).with_type(replace_dictionaries(type.field(n).type, replace)) for n in range(type.num_fields)
+    ]
     if pa.types.is_map(type):
         return pa.map_(*fields[0].type, keys_sorted=type.keys_sorted)
     if pa.types.is_struct(type):

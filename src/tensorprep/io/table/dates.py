@@ -56,14 +56,6 @@ def parse_times(cells: Cells, format: DateFormat) -> ParsedTimes:
     return ParsedTimes(np.where(valid, days, _NAT).view("M8[D]").astype(f"M8[{_calendar_unit(fields)}]"), zoned)
 
 
-def parse_iso(cells: Cells) -> Array:
-    """Return dates whose year comes first, with NaT for nulls, or raise a ValueError."""
-    values = parse_times(cells, YEAR_FIRST).values
-    if np.isnat(values).sum() > cells.null_count:
-        raise ValueError
-    return values
-
-
 def _cast_iso(cells: Cells) -> ParsedTimes:
     """Raise a ValueError unless every cell is in strict ISO 8601, and all or none have a zone."""
     missing, longest = null_mask(cells), compute().max(compute().binary_length(cells)).as_py() or 0

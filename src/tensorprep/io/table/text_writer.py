@@ -78,10 +78,10 @@ def _write_delimited(bundle: Bundle, output: Output, delimiter: str, ending: str
     def format_batch(batch: Batch) -> bytes:
         pairs = zip(columns, batch.columns, strict=True)
         fields = [_join_row(column.format(cells), batch.rows, delimiter) for column, cells in pairs if len(cells)]
-        lines = _join(fields, delimiter)
+        lines = join_text(fields, delimiter)
         if width == 1:  # readers skip an empty line
             lines = pc.replace_substring_regex(lines, "^$", '""')
-        return to_utf8(_join([lines, _scalar("\n")])).data.tobytes()
+        return to_utf8(join_text([lines, text_scalar("\n")])).data.tobytes()
 
     batches = table.read_batches([column.source for column in columns])
     lines = ordered_map(format_batch, batches) if width <= _MAX_THREADED_WIDTH else map(format_batch, batches)
@@ -150,24 +150,29 @@ class _TextColumn:
             cells = unpack_rows(cells, self._decimal_type)
         if cells.type == pa.large_string():
             return _format_text(f"'{self._name}'", cells, self._splits_at, escape=not self._is_as_typed)
-        if pa.types.is_floating(cells.type):
-            return _format_floats(cells)
-        if pa.types.is_duration(cells.type):
-            return _format_durations(cells)
-        text = cells.cast(pa.large_string())
-        if not pa.types.is_timestamp(cells.type):
-            return text
-        text = pc.replace_substring(text, " ", "T")
-        return _join([text, _scalar("Z")]) if self._has_zone else text
+        return format_values(cells, has_zone=self._has_zone)
+
+
+def format_values(cells: Cells, *, has_zone: bool = False) -> Cells:
+    """Return numbers, booleans or times as text."""
+    if pa.types.is_floating(cells.type):
+        return _format_floats(cells)
+    if pa.types.is_duration(cells.type):
+        return _format_durations(cells)
+    text = cells.cast(pa.large_string())
+    if not pa.types.is_timestamp(cells.type):
+        return text
+    text = pc.replace_substring(text, " ", "T")
+    return join_text([text, text_scalar("Z")]) if has_zone else text
 
 
 def _join_row(cells: Cells, rows: int, delimiter: str) -> Cells:
     """Return a column's text for each row, which for a matrix is several cells."""
-    text = cells.fill_null(_scalar(""))
+    text = cells.fill_null(text_scalar(""))
     if len(text) == rows:
         return text
     offsets = from_numpy(np.arange(rows + 1, dtype=np.int64) * (len(text) // rows))
-    return pc.binary_join(pa.LargeListArray.from_arrays(offsets, text), _scalar(delimiter))
+    return pc.binary_join(pa.LargeListArray.from_arrays(offsets, text), text_scalar(delimiter))
 
 
 def _format_durations(cells: Cells) -> Cells:
@@ -175,11 +180,11 @@ def _format_durations(cells: Cells) -> Cells:
     digits = _FRACTION_DIGITS[cells.type.unit]
     ticks = np.where(null_mask(cells), 0, to_numpy(cells, np.dtype(np.int64)))
     seconds, fraction = np.divmod(np.abs(ticks), 10**digits)
-    text = _join([_pad(seconds // 3600, 2), _pad(seconds // 60 % 60, 2), _pad(seconds % 60, 2)], ":")
+    text = join_text([_pad(seconds // 3600, 2), _pad(seconds // 60 % 60, 2), _pad(seconds % 60, 2)], ":")
     if digits:
-        text = _join([text, _pad(fraction, digits)], ".")
-    sign = pc.if_else(with_nulls(from_numpy(ticks < 0), null_mask(cells)), _scalar("-"), _scalar(""))
-    return _join([sign, text])
+        text = join_text([text, _pad(fraction, digits)], ".")
+    sign = pc.if_else(with_nulls(from_numpy(ticks < 0), null_mask(cells)), text_scalar("-"), text_scalar(""))
+    return join_text([sign, text])
 
 
 def _pad(numbers: Array, digits: int) -> Cells:
@@ -193,8 +198,8 @@ def _format_floats(cells: Cells) -> Cells:
     text = cells.cast(pa.large_string())
     is_whole = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
     if is_whole.true_count:
-        text = pc.if_else(is_whole, _join([text, _scalar(".0")]), text)
-    return pc.if_else(pc.is_nan(cells), _scalar("NaN"), text)
+        text = pc.if_else(is_whole, join_text([text, text_scalar(".0")]), text)
+    return pc.if_else(pc.is_nan(cells), text_scalar("NaN"), text)
 
 
 def _format_text(subject: str, cells: Cells, splits_at: str, *, escape: bool = True) -> Cells:
@@ -205,14 +210,14 @@ def _format_text(subject: str, cells: Cells, splits_at: str, *, escape: bool = T
     if escape and pc.match_substring_regex(cells, FORMULA).true_count:
         note_each("text that a spreadsheet would run gets an apostrophe, which we take off on reading: {}.", subject)
         cells = escape_formulas(cells)
-    quoted = _join([_scalar('"'), pc.replace_substring(cells, '"', '""'), _scalar('"')])
+    quoted = join_text([text_scalar('"'), pc.replace_substring(cells, '"', '""'), text_scalar('"')])
     return pc.if_else(pc.match_substring_regex(cells, needs_quotes), quoted, cells)
 
 
-def _join(texts: list[Cells], separator: str = "") -> Cells:
-    return pc.binary_join_element_wise(*texts, _scalar(separator))
+def join_text(texts: list[Cells], separator: str = "") -> Cells:
+    return pc.binary_join_element_wise(*texts, text_scalar(separator))
 
 
 @cache
-def _scalar(text: str) -> Any:
+def text_scalar(text: str) -> Any:
     return from_strings([text])[0]

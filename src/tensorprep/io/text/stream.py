@@ -21,6 +21,7 @@ from tensorprep.model.text import ERRORS
 T = TypeVar("T")
 
 LONGEST_LINE = 4 << 20
+_LONGEST_IN_BUDGET = 1 << 30
 _MIN_CHUNK_BYTES = 1 << 18
 _BINARY = "[\x00-\x08\x0e-\x1f]"
 _WRITE_BYTES = 1 << 20
@@ -67,12 +68,18 @@ def text_head(file: InputFile) -> str | None:
     return None if re.search(_BINARY, head) else head.lstrip()
 
 
-def read_lines(file: InputFile, encoding: str | None = None, chunk_bytes: int | None = None) -> Iterator[Lines]:
-    """Yield the file in chunks of whole lines, in UTF-8 and with line feeds."""
+def read_lines(
+    file: InputFile, encoding: str | None = None, chunk_bytes: int | None = None, *, memory_per_byte: int = 0
+) -> Iterator[Lines]:
+    """Yield the file in chunks of whole lines, in UTF-8 and with line feeds.
+
+    If the memory that parsing takes for each byte is given, the budget limits a line in place of `LONGEST_LINE`.
+    """
+    longest = _LONGEST_IN_BUDGET if memory_per_byte else LONGEST_LINE
     first, rest, size = 1, bytearray(), chunk_bytes or _chunk_bytes()
     with _open_utf8(file, encoding) as stream, runtime().reporter.progress(file.name, None) as advance:
         while True:
-            data = bytearray(len(rest) + size)
+            data = bytearray(len(rest) + max(size, len(rest) // 4))
             data[: len(rest)] = rest
             count = stream.readinto(memoryview(data)[len(rest) :])
             del data[len(rest) + count :]
@@ -83,8 +90,9 @@ def read_lines(file: InputFile, encoding: str | None = None, chunk_bytes: int | 
             if b"\r" in data:
                 data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
             length = count_lines(data)
-            if len(rest) > LONGEST_LINE:
-                raise FileError(f"line {first + length:,} has more than {LONGEST_LINE:,} bytes.", hint="Break it up.")
+            if len(rest) > longest:
+                raise FileError(f"line {first + length:,} has more than {longest:,} bytes.", hint="Break it up.")
+            budget().require(memory_per_byte * len(rest), f"the start of line {first + length:,}")
             if length:
                 yield Lines(first, data, length)
             first += length
