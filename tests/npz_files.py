@@ -70,8 +70,15 @@ def load(path, key=None):
     return found[key]
 
 
+def spell_lists(lists):
+    return np.array([f"{each.dtype} {each.tolist()}" for each in lists], object)
+
+
 def _assemble(parts):
     layout = parts["format"].item().decode()
+    if layout == "list":  # as a vector of each list's text, so that it compares as any array does
+        lists = np.split(parts["data"], parts["indptr"][1:])[:-1]
+        return Stored(layout, spell_lists(lists), parts)
     if layout == "row_sparse":
         assert (np.diff(parts["indices"]) > 0).all()
         coords = [parts["indices"]]

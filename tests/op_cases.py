@@ -68,7 +68,9 @@ def _compare_specs(bundle, written):
     for key, source in bundle.arrays.items():
         spec, got = source.spec, written[key]
         assert spec.layout == got.layout
-        if spec.dtype == object:
+        if spec.ragged:
+            assert got.parts["data"].dtype == spec.dtype
+        elif spec.dtype == object:
             assert got.dense.dtype.kind == "U"
         elif is_masked(spec.dtype) and np.isnan(got.dense).any():
             assert got.dense.dtype == np.float64

@@ -130,7 +130,6 @@ def test_rows_are_replaced_and_indexed(run):
         lambda source: to_layout(source, "dense"),
         lambda source: to_layout(source, "coo"),
         lambda source: index(source, (0,)),
-        lambda source: index(source, (slice(None), 0)),
         lambda source: source.spec.require_numbers(),
     ],
 )

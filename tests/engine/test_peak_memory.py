@@ -65,6 +65,7 @@ COMMANDS = {
     "quantiles": "reduce matrix.npy median --axis 0,1 -o out.npy",
     "groups": "reduce matrix.npy mean --groups groups.npy --axis 0 -o out.npy",
     "scans": "compute matrix.npy 'x = cumsum(x)' --per groups.npy -o out.npy",
+    "lists": "explode matrix.npy -o out.npy",
     "merge": "symmetrize graph.npz -o out.npz",
     "negatives": "negatives graph.npz --count 2 --seed 0 -o out.npy",
     "packing": "pack long.npy best-fit --size 999 --end 0 -o out.npy",

@@ -148,11 +148,9 @@ def test_a_gap_cannot_enter_a_sparse_array(cli):
     assert "missing" in cli.refuses("compute m.npz 'x = where(x != 0, w, 0)' --with w=w.parquet:w -o out.npz")
 
 
-@pytest.mark.parametrize("expression", ["tokens == 1", "tokens + 1", "ismissing(tokens)", "not tokens"])
-def test_lists_are_only_copied(cli, expression):
+def test_lists_are_copied(cli):
     table = pl.DataFrame({"tokens": [[1, 2], None, []]})
     table.write_parquet("in.parquet")
-    assert "holds lists" in cli.refuses(f"compute in.parquet 'y = {expression}' -o out.parquet")
     cli("compute in.parquet 'y = tokens' -o out.parquet")
     assert pl.read_parquet("out.parquet")["y"].to_list() == table["tokens"].to_list()
 

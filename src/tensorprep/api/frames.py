@@ -38,9 +38,14 @@ def read_column(column: Any) -> Source:
         if hasattr(column, "to_arrow"):
             column = column.to_arrow()
         elif isinstance(column, list | np.ndarray):
-            column = [item.tolist() if np.ma.isMaskedArray(item) else item for item in column]
+            column = [item.tolist() if _is_foreign_to_arrow(item) else item for item in column]
         cells = column if isinstance(column, pa.Array | pa.ChunkedArray) else pa.array(column, from_pandas=True)
         return _read_table(pa.table({UNNAMED: cells})).find(UNNAMED)
+
+
+def _is_foreign_to_arrow(item: Any) -> bool:
+    """Return whether Arrow would misread or refuse this array as one of many lists."""
+    return np.ma.isMaskedArray(item) or (isinstance(item, np.ndarray) and item.dtype == "M8[D]")
 
 
 def _read_table(table: pa.Table) -> Bundle:

@@ -26,7 +26,7 @@ from tensorprep.backend.segments import (
     sum_terms,
 )
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, DType, is_exact
-from tensorprep.model.tensors import Array, B, Block, Compressed, Dense
+from tensorprep.model.tensors import Array, B, Block, Compressed, Dense, Segmented
 
 _LANES = 32
 _REDUCTION_NAMES = {"add": "sum", "minimum": "min", "maximum": "max"}
@@ -73,7 +73,7 @@ def _prepared(block: B, accumulator: Accumulator) -> tuple[B, Accumulator]:
 def fold_block(block: Block, axis: int, accumulator: Accumulator) -> Array:
     """Return the totals of a block that holds all of `axis`, and no duplicates."""
     block, accumulator = _prepared(block, accumulator)
-    if not isinstance(block, Compressed):
+    if not isinstance(block, Segmented):
         return _fold_dense(block.data, axis, accumulator)
     if accumulator.term == "nonzero" and on_host(block.data) and (block.data != 0).all():  # as a rule, none is stored
         return segment_lengths(block.indptr).astype(np.float64)

@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.blocks import empty
+from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.engine.executors.layouts import restore_layout
@@ -33,7 +34,7 @@ from tensorprep.model.dtypes import (
     value_dtype,
 )
 from tensorprep.model.errors import UsageError
-from tensorprep.model.missing import missing_mask, missing_value, with_missing
+from tensorprep.model.missing import missing_mask, missing_value, null_mask, with_missing
 from tensorprep.model.source import ListSpans, Positions, Source
 from tensorprep.model.spec import Categories, Layout, Spec, may_match
 from tensorprep.model.tensors import Array, Block, Compressed, Dense, Ragged
@@ -122,10 +123,15 @@ def make_nullable(source: Source) -> Source:
     return Mapped(source, source.spec.replace(nullable=True), keep_nans, elementwise=True)
 
 
-def to_lists(source: Source) -> Source:
-    """Return the rows of a dense matrix as lists, and lists as they are."""
+def to_lists(source: Source, *, were_lists: bool = False) -> Source:
+    """Return the rows of a dense matrix as lists, and lists as they are.
+
+    If they `were_lists` of one length in a file, a row of nothing but gaps is how a missing list was read.
+    """
     if source.spec.ragged:
         return source
+    if were_lists and source.spec.nullable and not has_long_rows(source.spec):
+        return Mapped(source, source.spec.with_layout("list", source.spec.shape[:1]), _to_lists_or_missing)
     if has_long_rows(source.spec):
         rows, width = source.shape
         spans = ListSpans(flatten(source), np.arange(rows) * width, np.full(rows, width), np.ones(rows, bool))
@@ -135,6 +141,12 @@ def to_lists(source: Source) -> Source:
         return Ragged(to_host(block.data).ravel(), np.arange(len(block.data) + 1) * source.shape[1])
 
     return Mapped(source, source.spec.with_layout("list", source.spec.shape[:1], source.spec.cells), as_lists)
+
+
+def _to_lists_or_missing(block: Block, _: Positions) -> Block:
+    values = to_host(block.data)
+    valid = ~null_mask(values).all(axis=1) | (values.shape[1] == 0)
+    return Ragged(values[valid].ravel(), offsets_from_counts(valid) * values.shape[1], valid)
 
 
 def _join_categories(specs: Sequence[Spec]) -> Categories | None:

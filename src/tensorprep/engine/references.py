@@ -13,6 +13,7 @@ from tensorprep.engine.edge_attributes import follow_entries, has_edge_attribute
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources import validation
 from tensorprep.engine.sources.basic import Mapped, load_values
+from tensorprep.engine.sources.long_lists import unless_long_lists
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_masked, masked_dtype, value_dtype
 from tensorprep.model.errors import UsageError
@@ -121,7 +122,7 @@ def renumber_ids(source: Source, numbers: Array, key: str) -> Source:
 
 
 def _names_what_is_gone(source: Source, numbers: Array, key: str) -> bool:
-    return any(_GONE in _look_up(to_host(block.data), numbers, key) for block in source.blocks())
+    return any(_GONE in _look_up(to_host(block.data), numbers, key) for block in unless_long_lists(source).blocks())
 
 
 def _renumber(numbers: Array, dtype: np.dtype[np.generic], key: str, block: Block, _: Positions) -> Block:

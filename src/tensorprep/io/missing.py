@@ -18,6 +18,7 @@ from tensorprep.engine.executors.elementwise import convert_dtype, fill_gaps
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Mapped, host_blocks
 from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.long_lists import unless_long_lists
 from tensorprep.engine.sources.text import Utf8Column, store_utf8, to_byte_rows, utf8_blocks
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import (
@@ -66,7 +67,7 @@ def spell_out(source: Source) -> Spelt:
     if not is_masked(source.spec.dtype):
         return _spell_text(source)
     source, has_gaps, fits = cache_unless_rereadable(source), False, True
-    for block in host_blocks(source):
+    for block in host_blocks(unless_long_lists(source)):
         has_gaps = has_gaps or bool(missing_mask(block.data).any())
         fits = fits and _fits_float(fill_missing(block.data))
     values, mask = fill_gaps(source), _map_values(source, np.dtype(bool), missing_mask)
@@ -104,7 +105,7 @@ def _spell_text(source: Source) -> Spelt:
 
 def _find_lookalikes(source: Source) -> Iterator[str]:
     word = _PLACEHOLDER.encode()
-    for text in utf8_blocks(source):
+    for text in utf8_blocks(unless_long_lists(source)):
         if word in text.data.tobytes():
             yield from (item.decode(errors=ERRORS) for item in text.to_items() if item.strip(b"<>") == word[1:-1])
 

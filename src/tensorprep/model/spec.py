@@ -113,6 +113,10 @@ class Spec:
         """Return the spec of the same kind of values, arranged anew."""
         return self.replace(layout=layout, shape=shape, nnz=nnz, canonical=False)
 
+    def of_elements(self) -> Spec:
+        """Return the spec of the elements of lists as one vector, and any other spec as it is."""
+        return self.with_layout("dense", (self.nnz,)) if self.ragged else self
+
     def with_size(self, axis: int, size: int | None) -> Spec:
         return self.replace(shape=(*self.shape[:axis], size, *self.shape[axis + 1 :]), nnz=None)
 

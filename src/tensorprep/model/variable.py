@@ -81,7 +81,8 @@ class Variable:
     computed: bool = False
     """Whether an op has stored it as its result. Following a selection does not count."""
     inferred_width: bool = False
-    """Whether a sparse matrix's width is only its largest index, so that it may be widened to match another's."""
+    """Whether a sparse matrix's width is only its largest index, so that it may be widened to match another's.
+    For a dense one, whether its rows are a file's lists, which happen to have one length."""
     inferred_unit: bool = False
     """Whether times were read from text, so that their unit is only the longest that is exact for these values."""
     one_hot: bool = False
@@ -166,6 +167,8 @@ class Variable:
         """
         data = move(self.data) if isinstance(self.data, Source) else self.data
         result = self.with_data(data, Effect.MOVES, dims)
+        if whole_rows and self.inferred_width:
+            result = result.replace(inferred_width=True)
         if self.packed is None or (self.packed.spec.ragged and not whole_rows):
             return result
         return result.replace(packed=self.packed.moved(move))

@@ -138,7 +138,8 @@ class Explode(BundleOp):
 
     def run(self, bundle: Bundle) -> Bundle:
         rows, keys = align_lists(bundle, self.key)
-        lists = {key: cache_unless_rereadable(to_lists(bundle[key].source)) for key in keys}
+        lists = {key: to_lists(bundle[key].source, were_lists=bundle[key].inferred_width) for key in keys}
+        lists = {key: cache_unless_rereadable(each) for key, each in lists.items()}
         lengths = {key: Cached(list_lengths(each)) for key, each in lists.items()}
         total, empty = count_elements(lengths)
         if empty:

@@ -48,6 +48,7 @@ from tensorprep.ops.expressions.syntax import (
     parse_assignment,
 )
 from tensorprep.ops.expressions.terms import Input, Term, list_arrays, list_inputs, make_input, zone_of
+from tensorprep.ops.shared.lists import holds_lists
 from tensorprep.ops.shared.operands import Inline
 from tensorprep.ops.shared.row_groups import GroupedOp, Grouping
 
@@ -68,6 +69,9 @@ class Compute(GroupedOp, FittedOp, BundleOp):
     A gap gives a gap, and ismissing(x) finds them. Functions include log, log1p, exp, sqrt, abs, where, minimum,
     maximum, dtypes such as float32, and the parts of dates: year, month, day, hour, minute, weekday and dayofyear.
 
+    Lists are computed on element by element, with numbers, a value for each row, or lists of the same lengths. len,
+    any and all give one value for each list.
+
     sum, mean, median, std, min, max and count give each row the total of its group, or without --per of the whole
     column, as pandas does. They are fitted: after a split, every part gets the training part's totals. rank, cumsum
     and lag(x, n) work within groups too, always on each part's own rows.
@@ -75,6 +79,7 @@ class Compute(GroupedOp, FittedOp, BundleOp):
 
     name = "compute"
     takes_masked = True
+    takes_list_operands = True
     group = "Values"
     example = "images.npz 'images = float32(images) / 255 - mean' --with mean=0.5 -o out/images.npz"
 
@@ -322,8 +327,13 @@ def _make_variable(bundle: Bundle, target: str, term: Term, source: Source) -> V
     """Return a computed array. One that is updated keeps what is still true of it."""
     dims = _find_dims(bundle, target, term)
     if target in bundle.arrays and any(each.key == target for each in list_inputs(term)):
-        return bundle[target].with_data(source, Effect.RESCALES, dims).replace(zone=zone_of([term]))
-    return Variable(source, dims, zone=zone_of([term]))
+        variable = bundle[target].with_data(source, Effect.RESCALES, dims)
+    else:
+        variable = Variable(source, dims)
+    inputs = [bundle[each.key] for each in list_inputs(term) if each.key in bundle.arrays]
+    if source.spec.dense and source.spec.rank == 2 and any(map(holds_lists, inputs)):
+        variable = variable.replace(inferred_width=True)
+    return variable.replace(zone=zone_of([term]))
 
 
 def _store(bundle: Bundle, target: str, variable: Variable) -> Bundle:

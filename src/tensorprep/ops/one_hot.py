@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import partial
 
 import numpy as np
@@ -12,30 +12,36 @@ from tensorprep.backend.arrays import array_module, to_host
 from tensorprep.backend.casting import to_index_array
 from tensorprep.backend.masks import first_true
 from tensorprep.backend.segments import offsets_from_counts
+from tensorprep.engine.executors.elementwise import find_values
+from tensorprep.engine.executors.entries import DuplicateMerger, to_canonical
 from tensorprep.engine.executors.factorize import factorize, look_up
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
+from tensorprep.engine.executors.lists import elements_with_rows
 from tensorprep.engine.executors.reshape import reshape
+from tensorprep.engine.joining import to_lists
 from tensorprep.engine.matching import ABSENT, match, spell_name
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import Mapped, from_array, host_blocks, load_values
+from tensorprep.engine.sources.basic import Mapped, Streamed, from_array, host_blocks, load_values
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import flatten
+from tensorprep.engine.sources.parts import list_elements
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.engine.tables import to_table
 from tensorprep.model.bundle import Bundle, find_default_dims
-from tensorprep.model.dtypes import DType, format_dtype, is_real, is_str_or_bytes, value_dtype
+from tensorprep.model.dtypes import DType, format_dtype, index_dtype, is_real, is_str_or_bytes, value_dtype
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import fill_missing, missing_mask, with_missing
 from tensorprep.model.source import Planned, Positions, Source, first_position
 from tensorprep.model.spec import Layout, Spec
-from tensorprep.model.tensors import Array, Block, Compressed
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Ragged
 from tensorprep.model.variable import Axis, Dims, Variable
 from tensorprep.model.wording import format_count
 from tensorprep.ops.base.array_op import ArrayOp, require_free
 from tensorprep.ops.base.fitted_op import FittedOp, Learns, State
 from tensorprep.ops.base.kinds import COUNT, DTYPE, FLAG
 from tensorprep.ops.base.op import param
+from tensorprep.ops.shared.lists import holds_lists
 
 _WHAT = "the list of classes"
 
@@ -46,32 +52,38 @@ class OneHot(FittedOp, ArrayOp):
     Integers are the classes' numbers. The classes of text are its sorted distinct values, and those of a categorical
     are its categories, used or not. Their names are stored as KEY_classes. Ids that remap-ids has numbered have a class
     for each entry of their map. A missing value gives a row of zeros. After a split, every part has the same classes.
+
+    A list gives one row, with a one for each class that it holds, however often. For a row for each element, use pad
+    first.
     """
 
     name = "one-hot"
     group = "Values"
     example = "images.npz --key labels --classes 10 -o out/images.npz"
     takes_masked = True
+    takes_lists = True
 
     classes: int | None = param(COUNT, "The number of classes. [default: the largest, plus 1]", None, main=True)
     dtype: DType = param(DTYPE, "The type of the result.", np.dtype(np.float32))
-    sparse: bool = param(FLAG, "Give CSR for a vector, and COO for any other shape.", False)
+    sparse: bool = param(FLAG, "Give CSR for a vector or lists, and COO for any other shape.", False)
 
     class_axis: Axis | None = None
     """What the new axis runs over, for ids that refer to one."""
+    multi_hot = False
+    """Whether the array at hand holds lists, even if they have one length."""
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
         return self.select_keys(bundle)
 
     def for_array(self, bundle: Bundle, key: str) -> OneHot:
-        label = bundle[key].refers_to
+        op, label = self.replace(multi_hot=holds_lists(bundle[key])), bundle[key].refers_to
         if label is None or _has_class_names(bundle[key].spec):
-            return self
+            return op
         index = bundle.indexes.get(label)
         size = bundle[index].spec.shape[0] if index else bundle.sizes.get(label)
         if (index or label in bundle.sizes) and self.classes in (None, size):
-            return self.replace(classes=size, class_axis=label)
-        return self
+            return op.replace(classes=size, class_axis=label)
+        return op
 
     def learns(self, bundle: Bundle) -> Learns | None:
         if self._keys_with_names(bundle):
@@ -86,7 +98,7 @@ class OneHot(FittedOp, ArrayOp):
             if _has_class_names(source.spec):
                 state[f"{key}_classes"] = cache_unless_rereadable(self._number_classes(source, key)[1])
             else:
-                count = self.for_array(train, key).classes or self._infer_count(flatten(to_layout(source, "dense")))
+                count = self.for_array(train, key).classes or self._infer_count(_to_vector(source))
                 state[f"{key}_class_count"] = from_array(np.array(count))
         return state
 
@@ -99,15 +111,18 @@ class OneHot(FittedOp, ArrayOp):
         if not _has_class_names(spec) and not is_real(value_dtype(spec.dtype)):
             raise UsageError(f"classes are whole numbers or text, not {format_dtype(spec.dtype)}.")
         layout: Layout = "dense"
+        shape = spec.shape[:1] if self.multi_hot else spec.shape
         if self.sparse:
-            layout = "csr" if spec.rank == 1 else "coo"
-        return Spec(layout, (*spec.shape, self.classes), self.dtype)
+            layout = "csr" if len(shape) == 1 else "coo"
+        return Spec(layout, (*shape, self.classes), self.dtype)
 
     def run(self, source: Source) -> Source:
-        codes = flatten(to_layout(source, "dense"))
         count = source.id_count if self.classes is None else self.classes
         if count is None:
-            count = self._infer_count(codes)
+            count = self._infer_count(_to_vector(source))
+        if self.multi_hot:
+            return to_layout(_encode_lists(to_lists(source), count, self.dtype), self.plan(source.spec).layout)
+        codes = _to_vector(source)
         encode = partial(_encode_with_gaps if source.spec.nullable else _encode, count, self.dtype)
         nnz = None if source.spec.nullable else codes.shape[0]
         matrix = Mapped(codes, Spec("csr", (*codes.shape, count), self.dtype, nnz, canonical=True), encode)
@@ -125,6 +140,7 @@ class OneHot(FittedOp, ArrayOp):
         return count
 
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
+        labels = labels[: result.rank - 1]
         return (*labels, self.class_axis) if self.class_axis else labels
 
     def store_results(self, bundle: Bundle, results: Mapping[str, Variable]) -> Bundle:
@@ -198,6 +214,43 @@ class OneHot(FittedOp, ArrayOp):
 
 def _has_class_names(spec: Spec) -> bool:
     return spec.categories is not None or is_str_or_bytes(spec.dtype)
+
+
+def _to_vector(source: Source) -> Source:
+    return list_elements(source) if source.spec.ragged else flatten(to_layout(source, "dense"))
+
+
+def _encode_lists(lists: Source, count: int, dtype: DType) -> Source:
+    """Return a sparse matrix with a one for each distinct element of each list."""
+    spec = Spec("csr", (lists.shape[0], count), dtype)
+
+    def is_no_class(values: Array) -> Array:
+        numbers = fill_missing(values) if lists.spec.nullable else values
+        is_wrong = (numbers < 0) | (numbers >= count) | (np.floor(numbers) != numbers)
+        return is_wrong & ~missing_mask(values) if lists.spec.nullable else is_wrong
+
+    def find_classes(values: Array) -> tuple[Array, Array]:
+        if is_no_class(values).any():
+            _, value, place = find_values(lists, is_no_class)
+            raise DataError(
+                f"{value}, {place}, is not the number of one of {format_count(count, 'class', 'classes')}.",
+                hint="Raise --classes, or number the values first with remap-ids.",
+            )
+        present = ~missing_mask(values)
+        return fill_missing(values)[present].astype(index_dtype(*spec.sizes)), present
+
+    def encode(block: Ragged, _: Positions) -> Block:
+        indices, present = find_classes(block.data)
+        indptr = offsets_from_counts(present)[block.indptr]
+        return Compressed(np.ones(len(indices), dtype), indices, indptr, (*block.shape, count))
+
+    def encode_pieces() -> Iterator[Block]:
+        for rows, values in elements_with_rows(lists):
+            indices, present = find_classes(values)
+            yield Coo(np.ones(len(indices), dtype), (rows[present].astype(indices.dtype), indices), spec.sizes)
+
+    matrix = Streamed(spec.replace(layout="coo"), encode_pieces) if lists.long_lists() else Mapped(lists, spec, encode)
+    return to_canonical(matrix, DuplicateMerger("first", announce=False))
 
 
 def _encode(count: int, dtype: DType, block: Block, places: Positions) -> Compressed:

@@ -37,6 +37,7 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.long_rows import flatten, unflatten
+from tensorprep.engine.sources.parts import list_elements
 from tensorprep.model.bundle import AxisPlace, Bundle
 from tensorprep.model.dtypes import (
     TEXT,
@@ -48,6 +49,7 @@ from tensorprep.model.dtypes import (
     is_temporal,
     is_timedelta,
     is_unsigned,
+    nullable_dtype,
     value_dtype,
 )
 from tensorprep.model.errors import DataError, UsageError
@@ -82,6 +84,9 @@ class Reduce(FittedOp, AxesOp):
     an array that has no missing values of its own, such as an npy, NaN spreads as in NumPy. Dates have a min, max,
     mean and quantiles, and durations also a sum. Quantiles are NumPy's linear ones, and exact at any size.
 
+    Among lists, --axis 1 reduces each list, and --axis 0,1 all their elements. An empty or missing list is as a row in
+    which all are missing.
+
     With --groups, the axis stays and has a position for each group, in sorted order or a categorical's own. The layout
     stays too. The groups' names are kept, and other arrays over that axis are dropped, unless --as is given.
 
@@ -93,6 +98,7 @@ class Reduce(FittedOp, AxesOp):
     example = "cells.h5ad sum --axis genes --as obs/total -o out/cells.h5ad"
     keeps_narrow_floats = False
     takes_masked = True
+    takes_lists = True
 
     method: str = param(
         choice("sum", "mean", "min", "max", "count", "std", "var", *_QUANTILES),
@@ -165,6 +171,7 @@ class Reduce(FittedOp, AxesOp):
         op = self._with_axes(bundle, key)
         if not (self.groups or self.where):
             require_one_feature_type(bundle, key, op.along(bundle[key].spec))
+            return op
         length = bundle[key].spec.shape[op.tested_axis]
         if self.where:
             self.where.check(bundle, length)
@@ -183,11 +190,26 @@ class Reduce(FittedOp, AxesOp):
             raise UsageError(f"--where or --groups runs over {' and '.join(labels)}, which is not the axis reduced.")
         return op.replace(tested_axis=(labelled or axes)[0])
 
+    def along(self, spec: Spec) -> list[int]:
+        if not spec.ragged:
+            return super().along(spec)
+        axes = sorted(super().along(spec.with_layout("dense", (*spec.shape, None))))
+        if axes == [0] or self.groups or (self.where and axes == [1]):
+            raise UsageError(
+                "the positions in lists do not line up, so lists are reduced each by itself, or all together.",
+                hint="Give --axis 1 or --axis 0,1. To group or test the elements, use explode first.",
+            )
+        return axes
+
     def plan(self, spec: Spec) -> Spec:
         axes, dtype = self.along(spec), self._result_dtype(spec)
-        nullable = spec.nullable and self.method not in ("sum", "count")
+        if spec.ragged and 0 in axes:
+            return self.replace(axis=(0,)).plan(spec.of_elements())
+        nullable = (spec.nullable or spec.ragged) and self.method not in ("sum", "count")
         if self.method in ("min", "max", "std", "var", *_QUANTILES) and is_complex(spec.dtype):
             raise UsageError(f"complex numbers have no {self.method}.")
+        if spec.ragged:
+            return Spec("dense", spec.shape, nullable_dtype(dtype) if nullable else dtype, nullable=nullable)
         if self.groups:
             return Spec(spec.layout, spec.shape, dtype, nullable=nullable).with_size(axes[0], None)
         if self.method not in ("sum", "count"):
@@ -208,13 +230,15 @@ class Reduce(FittedOp, AxesOp):
     def run(self, source: Source) -> Source:
         if self.positions is not None:
             source = select(source, self.positions, self.tested_axis)
+        if source.spec.ragged and 0 in self.along(source.spec):
+            return self.replace(axis=(0,), positions=None).run(on_device(list_elements(source)))
         result = self.plan(source.spec)
         if self.method in _QUANTILES:
             reduced = self._take_quantile(source, result)
         elif is_temporal(result.dtype):
             counts = times_to_counts(convert_dtype(source, result.dtype))
             reduced = counts_to_times(self._reduce_masked(counts), result.dtype)
-        elif is_masked(source.spec.dtype):
+        elif is_masked(source.spec.dtype) or is_masked(result.dtype):
             reduced = self._reduce_masked(source)
         else:
             reduced = self._reduce(source)
@@ -244,6 +268,8 @@ class Reduce(FittedOp, AxesOp):
         reduction = self._reduction(dtype)
         if source.spec.nullable:
             reduction = partial(statistics.skip_gaps, reduction, is_total=self.method in ("sum", "count"))
+        if source.spec.ragged and is_inexact(dtype) and self.method != "sum":
+            reduction = partial(statistics.gap_if_empty, reduction)
         if self.method in ("std", "var") and not reduces_within_blocks(source.spec, self.tested_axis):
             source = cache_unless_rereadable(to_canonical(source))
         if self.found_groups is not None:
@@ -288,7 +314,7 @@ class Reduce(FittedOp, AxesOp):
         dtype = spec.dtype
         if is_temporal(dtype) and not spec.sparse:
             return self._time_dtype(dtype)
-        without_gaps(spec).require_numbers()
+        without_gaps(spec.of_elements()).require_numbers()
         if self.method == "count":
             return np.dtype(np.int64)
         if self.method in ("min", "max") or is_inexact(dtype):

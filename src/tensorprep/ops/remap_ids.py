@@ -13,14 +13,16 @@ from tensorprep.engine.axes import EDGES, free_label, tie_tables
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import cast, convert_dtype, masked_to_float
 from tensorprep.engine.executors.factorize import Factorized, factorize, look_up
+from tensorprep.engine.executors.lists import filter_lists
 from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
-from tensorprep.engine.joining import common_id_dtype
+from tensorprep.engine.joining import common_id_dtype, to_lists
 from tensorprep.engine.matching import ABSENT, match, spell_name
 from tensorprep.engine.runtime.context import budget, detail, device_map, note
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.cache import cache_unless_rereadable
+from tensorprep.engine.sources.parts import list_elements
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import (
@@ -44,6 +46,7 @@ from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import align
 from tensorprep.ops.shared.edge_lists import ReadsEdgeLists
 from tensorprep.ops.shared.graph_arrays import as_edge_list, require_ids_mapped
+from tensorprep.ops.shared.lists import holds_lists, list_keys
 from tensorprep.ops.shared.operands import require_vector, without_gaps
 from tensorprep.ops.shared.vocabulary import Vocabulary, has_gap
 
@@ -78,7 +81,7 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
     missing, unless --unknown drops or numbers it. After a split, every part gets the training part's maps.
 
     With --min-count or --max-ids, the ids that are left out are unknown too. --reserve 1 --unknown 0 gives them the
-    number 0.
+    number 0. In lists, each element is an id, and --unknown drop drops elements, not rows.
     """
 
     name = "remap-ids"
@@ -131,7 +134,7 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
 
     def _plan_group(self, name: str, sources: Sequence[Source]) -> Factorized:
         specs = [source.spec for source in sources]
-        if any(not spec.dense or kind_of(value_dtype(spec.dtype)) not in "biufSU" for spec in specs):
+        if any(spec.sparse or kind_of(value_dtype(spec.dtype)) not in "biufSU" for spec in specs):
             raise UsageError(f"ids are dense whole numbers, booleans or text, not {format_list(specs)}.")
         if self.using:
             require_vector(self.using.spec, "--using")
@@ -224,6 +227,12 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
         """With --unknown drop, return the bundle without the rows in which any of `numbered` has an unknown id."""
         if self.unknown != "drop":
             return bundle
+        if lists := [key for key in keys if holds_lists(bundle[key])]:
+            for key in lists:
+                bundle = _drop_unknown_elements(bundle, key)
+            numbered = [ids for key, ids in zip(keys, numbered, strict=True) if key not in lists]
+            if not (keys := [key for key in keys if key not in lists]):
+                return bundle
         rows = _align_rows_of_ids(bundle, keys)
         if isinstance(numbered[0], Planned):
             return rows.with_planned(None)
@@ -290,6 +299,23 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
             return bundle, id_map.dim()
         label = id_map.dim() or free_label(origin.key, bundle)
         return bundle.with_variables({origin.key: id_map.replace(dims=(label,), index_of=label)}), label
+
+
+def _drop_unknown_elements(bundle: Bundle, key: str) -> Bundle:
+    ids = bundle[key]
+    if others := [other for other in list_keys(bundle) if other != key and bundle.label(other) == ids.dim()]:
+        raise UsageError(
+            f"--unknown drop would shorten the lists of '{key}', which may line up with those of '{others[0]}'.",
+            hint="Number the ids before collect or after explode, or keep their places with --reserve 1 --unknown 0.",
+        )
+    known: Source = Planned(ids.spec.with_layout("list", ids.spec.shape[:1]))
+    if not isinstance(ids.data, Planned):
+        lists = to_lists(ids.source)
+        known = filter_lists(lists, lambda numbers: numbers != _DROPPED)
+        before, after = (list_elements(each).shape[0] for each in (lists, known))
+        if after < before:
+            note(f"dropped {before - after:,} of the {before:,} elements of '{key}', which are not in the map.")
+    return bundle.with_variables({key: ids.with_data(known, Effect.CONVERTS, ids.dims[:1])})
 
 
 def _align_rows_of_ids(bundle: Bundle, keys: Sequence[str]) -> Alignment:

@@ -51,6 +51,9 @@ class Slice(ArrayOp):
     def run(self, source: Source) -> Source:
         return index(source, self._index_for(source.spec))
 
+    def gives_lists(self) -> bool:
+        return all(isinstance(item, slice) or item is ... for item in self.expr[1:])
+
     def reorders(self) -> bool:
         first = self.expr[0] if self.expr else None
         return (first.step or 1) < 0 if isinstance(first, slice) else isinstance(first, np.ndarray)

@@ -21,7 +21,7 @@ from tensorprep.engine.executors.elementwise import (
 )
 from tensorprep.engine.executors.entries import to_canonical
 from tensorprep.engine.runtime.context import note
-from tensorprep.engine.sources.parts import list_elements
+from tensorprep.engine.sources.long_lists import unless_long_lists
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import (
     FLOAT64,
@@ -174,8 +174,7 @@ class Cast(ArrayOp):
 
 
 def _has_nat(times: Source) -> bool:
-    values = list_elements(times) if times.spec.ragged else times.flat() or times
-    return any(np.isnat(block.data).any() for block in values.blocks())
+    return any(np.isnat(block.data).any() for block in (times.flat() or unless_long_lists(times)).blocks())
 
 
 class Map(ArrayOp):

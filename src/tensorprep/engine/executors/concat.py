@@ -7,16 +7,22 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate
 from typing import TypeGuard
 
+import numpy as np
+
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import concatenate_on_device
+from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.runtime.context import budget, device_map
-from tensorprep.engine.sources.basic import Mapped, Streamed
+from tensorprep.engine.sources.basic import Mapped, Streamed, from_array, load_values
 from tensorprep.engine.sources.cache import cache_unless_random_access
 from tensorprep.engine.sources.cursor import zip_rows
+from tensorprep.engine.sources.long_lists import BYTES_PER_SPAN
 from tensorprep.engine.sources.long_rows import flatten, split_rows, stack_rows, unflatten
+from tensorprep.engine.sources.parts import list_parts
+from tensorprep.engine.sources.stored import StoredList
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, split_block
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import index_dtype
@@ -49,6 +55,8 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
         return Utf8Column(byte_rows, nullable=spec.nullable).with_spec(categories=categories)
     if has_long_rows(spec):
         return _concat_long_rows(sources, axis, spec)
+    if head.ragged and any(source.long_lists() for source in sources):
+        return _concat_long_lists(sources)
     if axis == head.major:
         spec = spec.replace(canonical=all(each.canonical for each in specs))
         return Streamed(spec, lambda: (block for source in sources for block in source.blocks()))
@@ -59,6 +67,19 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
     if head.layout == "coo" or (head.layout == "row_sparse" and axis == 0):
         return Streamed(spec, lambda: _concat_entries(sources, starts, axis, shape))
     return restore_layout(concat([to_coo(source) for source in sources], axis), head.layout)
+
+
+def _concat_long_lists(sources: Sequence[Source]) -> Source:
+    rows = sum(source.shape[0] for source in sources)
+    budget().require(BYTES_PER_SPAN * rows, "keeping track of lists, some too long for a block,")
+    parts = list(map(list_parts, sources))
+    lengths = [np.diff(load_values(each["indptr"])) for each in parts]
+    valid = [
+        load_values(each["valid"]) if "valid" in each else np.ones(source.shape, bool)
+        for each, source in zip(parts, sources, strict=True)
+    ]
+    elements, indptr = concat([each["data"] for each in parts], 0), offsets_from_counts(np.concatenate(lengths))
+    return StoredList("the lists", elements, from_array(indptr), from_array(np.concatenate(valid)))
 
 
 def concat_columns(sources: Sequence[Source]) -> Iterator[Block]:

@@ -11,6 +11,7 @@ from tensorprep.backend import blocks
 from tensorprep.backend.arrays import DeviceCache, to_host
 from tensorprep.backend.ids import IdBitmap, Ids, IdTable, to_ids
 from tensorprep.backend.utf8 import Utf8
+from tensorprep.engine.executors.lists import Flattened
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Mapped, from_array
@@ -38,7 +39,11 @@ class Factorized(NamedTuple):
 
 
 def factorize(sources: Sequence[Source], dtype: DType = _CODE) -> Factorized:
-    """Number the values of dense arrays of one dtype together, computing each once. The codes are int32 or int64."""
+    """Number the values of dense arrays or lists of one dtype together. The codes are int32 or int64."""
+    if lists := {source: Flattened(source) for source in sources if source.spec.ragged}:
+        found = factorize([lists[each].elements if each in lists else each for each in sources], dtype)
+        pairs = zip(sources, found.codes, strict=True)
+        return found._replace(codes=[lists[each].to_lists(codes) if each in lists else codes for each, codes in pairs])
     numbered = None
     if IdBitmap.supports(sources[0].spec.dtype):
         sources = list(map(cache_unless_random_access, sources))
@@ -100,6 +105,6 @@ def look_up(codes: Source, values: Array) -> Source:
     table = DeviceCache(values)
 
     def gather(block: Block, _: Positions) -> Block:
-        return Dense(blocks.take_along(table.on_device_of(block.data), block.data))
+        return block.with_data(blocks.take_along(table.on_device_of(block.data), block.data))
 
     return Mapped(codes, codes.spec.replace(dtype=values.dtype), gather, elementwise=True)

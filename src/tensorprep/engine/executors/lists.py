@@ -1,28 +1,36 @@
 """The list executor: lists of unequal length taken apart, put together, sliced and padded, on the host.
 
-Whatever treats each value alike works on `list_elements`, and `with_elements` makes lists of the result.
+Whatever treats each value alike is an elementwise map of the lists' blocks, or else works on a `Flattened` vector.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial, reduce
 
 import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.backend.masks import first_true
-from tensorprep.backend.segments import gather_segments, offsets_from_counts, repeat_segments, segment_lengths
+from tensorprep.backend.segments import (
+    gather_segments,
+    offsets_from_counts,
+    repeat_segments,
+    segment_ids,
+    segment_lengths,
+)
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.basic import Mapped, Streamed, from_array, host_blocks, load_values
+from tensorprep.engine.sources.cache import cache_unless_random_access
 from tensorprep.engine.sources.cursor import zip_rows
-from tensorprep.engine.sources.long_lists import SpannedLists
-from tensorprep.engine.sources.parts import list_parts
+from tensorprep.engine.sources.long_lists import SpannedLists, cut_lists, elements_per_block
+from tensorprep.engine.sources.parts import list_elements, list_parts
 from tensorprep.engine.sources.stored import StoredList
 from tensorprep.engine.sources.streams import block_spans, rows_per_block, with_offsets
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.errors import DataError
-from tensorprep.model.source import Positions, Source
+from tensorprep.model.source import ListSpans, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Dense, Ragged
 from tensorprep.model.wording import format_count
@@ -38,10 +46,10 @@ def list_lengths(source: Source) -> Source:
     def measure(block: Ragged, _: Positions) -> Block:
         return Dense(segment_lengths(block.indptr).astype(_INT64, copy=False))
 
-    return Mapped(source, Spec("dense", source.shape, _INT64), measure, growth=1 / _mean_length(source))
+    return Mapped(source, Spec("dense", source.shape, _INT64), measure, growth=1 / mean_length(source))
 
 
-def _mean_length(source: Source) -> float:
+def mean_length(source: Source) -> float:
     return max(1, (source.spec.nnz or 0) / max(source.shape[0], 1))
 
 
@@ -61,18 +69,74 @@ def make_lists(elements: Source, indptr: Array) -> Source:
     return StoredList("the lists", elements, from_array(indptr))
 
 
-def with_elements(lists: Source, elements: Source) -> Source:
-    """Return lists of the same lengths, with a vector in place of their `list_elements`."""
-    parts = list_parts(lists)
-    return StoredList("the lists", elements, parts["indptr"], parts.get("valid"))
+class Flattened:
+    """Lists as the vector of their `elements`, and the way back. Making one reads them once."""
+
+    def __init__(self, lists: Source) -> None:
+        parts = list_parts(lists)
+        self.elements, self._indptr, self._valid = parts["data"], parts["indptr"], parts.get("valid")
+
+    @property
+    def lengths(self) -> Source:
+        rows = self._indptr.shape[0] - 1
+        bounds = [select(self._indptr, range(first, first + rows)) for first in (0, 1)]
+        return _combine(np.subtract, bounds[1], bounds[0])
+
+    def repeat(self, source: Source) -> Source:
+        """Return each row of an array once for each element of that row's list."""
+        return repeat_rows(source, self.lengths, self.elements.shape[0])
+
+    def to_lists(self, elements: Source, others: Iterable[Flattened] = ()) -> Source:
+        """Return lists of the same lengths with other elements. One is missing if it is here, or in any of `others`."""
+        flags = [each._valid for each in (self, *others) if each._valid]
+        valid = reduce(partial(_combine, np.logical_and), flags) if flags else None
+        return StoredList("the lists", elements, self._indptr, valid)
+
+
+def _combine(function: Callable[[Array, Array], Array], left: Source, right: Source) -> Source:
+    return Streamed(left.spec, lambda: (Dense(function(a.data, b.data)) for _, (a, b) in zip_rows([left, right])))
+
+
+def elements_with_rows(source: Source) -> Iterator[tuple[Array, Array]]:
+    """Yield the row of each element, and the elements, a block at a time however long a list is."""
+    owners = None
+    if spans := source.long_lists():
+        source, owners = cut_lists(spans, elements_per_block(source.spec))
+    for start, block in with_offsets(source.blocks()):
+        assert isinstance(block, Ragged)
+        rows = segment_ids(block.indptr) + start
+        yield rows if owners is None else owners[rows], block.data
+
+
+def filter_lists(source: Source, test: Callable[[Array], Array]) -> Source:
+    """Return the lists with only the elements that pass."""
+    if spans := source.long_lists():
+        lengths = np.zeros_like(spans.lengths)
+        for rows, values in elements_with_rows(source):
+            np.add.at(lengths, rows[test(values)], 1)
+        elements = list_elements(source)
+        kept = Streamed(
+            elements.spec.with_size(0, int(lengths.sum())),
+            lambda: (Dense(block.data[test(block.data)]) for block in elements.blocks()),
+        )
+        return SpannedLists(ListSpans(kept, offsets_from_counts(lengths)[:-1], lengths, spans.valid))
+
+    def keep(block: Ragged, _: Positions) -> Block:
+        passes = test(block.data)
+        return Ragged(block.data[passes], offsets_from_counts(passes)[block.indptr], block.valid)
+
+    return Mapped(source, source.spec.replace(nnz=None), keep)
 
 
 def slice_lists(source: Source, part: slice) -> Source:
     """Return `each[part]` for each list, as Python does."""
-    step = part.step or 1
-    if step == 1 and (spans := source.long_lists()):
+    step = _clamp(part.step or 1)
+    if spans := source.long_lists():
         firsts, lengths = _resolve_slice(part, spans.lengths)
-        return SpannedLists(spans._replace(starts=spans.starts + firsts, lengths=lengths))
+        starts, elements = spans.starts + firsts, spans.elements
+        if step != 1:
+            starts, elements = offsets_from_counts(lengths)[:-1], _take_strided(elements, starts, lengths, step)
+        return SpannedLists(ListSpans(elements, starts, lengths, spans.valid))
 
     def cut(block: Ragged, _: Positions) -> Block:
         firsts, lengths = _resolve_slice(part, segment_lengths(block.indptr))
@@ -85,16 +149,34 @@ def slice_lists(source: Source, part: slice) -> Source:
     return Mapped(source, source.spec.replace(nnz=None), cut)
 
 
+def _take_strided(elements: Source, starts: Array, lengths: Array, step: int) -> Source:
+    """Return `lengths` elements from each of the `starts` on, `step` apart, end to end."""
+    elements, offsets = cache_unless_random_access(elements), offsets_from_counts(lengths)
+
+    def produce() -> Iterator[Block]:
+        for span in block_spans(int(offsets[-1]), budget().block_items):
+            places = np.arange(*span)
+            rows = offsets.searchsorted(places, side="right") - 1
+            yield from select(elements, starts[rows] + (places - offsets[rows]) * step).blocks()
+
+    return Streamed(elements.spec.with_size(0, int(offsets[-1])), produce)
+
+
+def _clamp(index: int) -> int:
+    """Return an index that means the same for any list, and cannot overflow."""
+    return max(-(2**62), min(index, 2**62))
+
+
 def _resolve_slice(part: slice, lengths: Array) -> tuple[Array, Array]:
     """Return the first position that a slice takes from lists of these lengths, and how many it takes."""
-    step, lengths = part.step or 1, lengths.astype(_INT64, copy=False)
+    step, lengths = _clamp(part.step or 1), lengths.astype(_INT64, copy=False)
     zeros = np.zeros_like(lengths)
     low, high = (zeros, lengths) if step > 0 else (zeros - 1, lengths - 1)
 
     def resolve(bound: int | None, default: Array) -> Array:
         if bound is None:
             return default
-        bound = max(-(2**62), min(bound, 2**62))
+        bound = _clamp(bound)
         return np.clip(lengths + bound if bound < 0 else bound, low, high)
 
     first, stop = resolve(part.start, low if step > 0 else high), resolve(part.stop, high if step > 0 else low)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ from tensorprep.backend.coordinates import ravel, unravel
 from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.engine.executors.entries import eliminate_zeros, to_canonical
 from tensorprep.engine.executors.groups import Groups
+from tensorprep.engine.executors.lists import elements_with_rows
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.sort import Keys, map_buckets
 from tensorprep.engine.executors.transpose import transpose
@@ -111,6 +113,8 @@ class _LineNumbers:
         source, spec = self._source, self._source.spec
         if 0 in source.shape:
             return iter(())
+        if spec.ragged:
+            return starmap(_lists_to_run, elements_with_rows(source))
         if self._groups is None and spec.dense:
             others = [axis for axis in range(spec.rank) if axis != self._axis]
             moved = flatten(transpose(source, [*others, self._axis]))
@@ -157,6 +161,11 @@ def _to_numbers(values: Array) -> tuple[Array, Array | None]:
     if is_temporal(values.dtype):
         return values.view(np.int64), present
     return values.astype(np.uint8) if is_bool(values.dtype) else values, present
+
+
+def _lists_to_run(rows: Array, values: Array) -> _Run:
+    numbers, present = _to_numbers(values)
+    return _to_run(rows if present is None else rows[present], numbers)
 
 
 def _to_run(lines: Array, values: Array) -> _Run:

@@ -15,11 +15,13 @@ import numpy as np
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import DeviceCache, array_module, on_host, to_device_of
 from tensorprep.backend.coordinates import ravel
+from tensorprep.backend.segments import segment_lengths
 from tensorprep.backend.sorting import group_starts
 from tensorprep.backend.totals import Accumulator, add_entries, add_rows, fold_block
 from tensorprep.engine.executors.entries import DuplicateMerger, eliminate_zeros, sorted_entries, to_canonical, to_coo
 from tensorprep.engine.executors.groups import Groups
 from tensorprep.engine.executors.layouts import restore_layout, to_layout
+from tensorprep.engine.executors.lists import elements_with_rows, mean_length
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import budget
@@ -30,7 +32,7 @@ from tensorprep.model.dtypes import INT64_MAX, DType, index_dtype, is_inexact
 from tensorprep.model.errors import UsageError
 from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import Layout, Spec
-from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense
+from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged
 
 _BYTES_PER_TOTAL = 16
 _MIN_VALUES_PER_TOTAL = 8
@@ -57,7 +59,8 @@ class BlockLines(Lines):
     """The lines of a block that holds all of `axis`."""
 
     def __init__(self, block: Block, axis: int) -> None:
-        self.dtype, self.length, self.sparse = block.data.dtype, block.shape[axis], isinstance(block, Compressed)
+        self.dtype, self.sparse = block.data.dtype, isinstance(block, Compressed)
+        self.length = segment_lengths(block.indptr) if isinstance(block, Ragged) else block.shape[axis]
         self._block, self._axis = block, axis
 
     def totals(self, *accumulators: Accumulator) -> list[Array]:
@@ -75,6 +78,22 @@ class _SortedLines(Lines):
         totals = [accumulator.start(self._count, self._values) for accumulator in accumulators]
         for accumulator, total in zip(accumulators, totals, strict=True):
             add_entries(total, self._line_ids, self._values, accumulator)
+        return totals
+
+
+class _LongLists(Lines):
+    """Lists of which some are too long for a block. Their totals are held."""
+
+    def __init__(self, source: Source, lengths: Array) -> None:
+        self.dtype, self.length, self.sparse, self._source = source.spec.dtype, lengths, False, source
+
+    def totals(self, *accumulators: Accumulator) -> list[Array]:
+        count = len(self.length)
+        budget().require(_BYTES_PER_TOTAL * len(accumulators) * count, f"a total for each of {count:,} lists")
+        totals = [accumulator.start(count, np.zeros(0, self.dtype)) for accumulator in accumulators]
+        for rows, values in elements_with_rows(self._source):
+            for accumulator, total in zip(accumulators, totals, strict=True):
+                add_entries(total, rows, values, accumulator)
         return totals
 
 
@@ -158,8 +177,13 @@ def reduces_within_blocks(spec: Spec, axis: int) -> bool:
 
 
 def reduce(source: Source, axis: int, reduction: Reduction, dtype: DType) -> Source:
-    """Return the `reduction` of each line along `axis`."""
+    """Return the `reduction` of each line along `axis`. Each list is a line along axis 1."""
     spec = reduced_spec(source.spec, [axis], dtype)
+    if source.spec.ragged:
+        if spans := source.long_lists():
+            return _computed_once(spec, lambda: reduction(_LongLists(source, spans.lengths)))
+        share = 1 / mean_length(source)
+        return Mapped(source, spec, lambda block, _: Dense(reduction(BlockLines(block, axis))), growth=share)
     if spec.sparse:
         return Streamed(spec, lambda: _reduce_sorted(source, axis, reduction, lambda _: source.shape[axis]))
     if has_long_rows(source.spec):

@@ -7,6 +7,7 @@ and slicing then only change the spans, and whoever can take a list in pieces re
 from __future__ import annotations
 
 from collections.abc import Iterator
+from copy import copy
 from itertools import pairwise
 
 import numpy as np
@@ -41,7 +42,7 @@ class SpannedLists(Source):
 
     def blocks(self) -> Iterator[Block]:
         require_list_fits(int(self.spans.lengths.max(initial=0)), self.spec)
-        most = max(1, budget().block_items // blocks.item_weight(self.spec.dtype))
+        most = elements_per_block(self.spec)
         for first, last in pairwise(balanced_cuts(offsets_from_counts(self.spans.lengths), most)):
             elements, starts, lengths, valid = self.spans.select(range(first, last))
             indptr = offsets_from_counts(lengths)
@@ -57,6 +58,10 @@ def _gather(elements: Source, starts: Array, indptr: Array) -> Array:
         return load_values(SelectedRows(elements, places))
     wanted, order = np.unique(places, return_inverse=True)
     return load_values(SelectedRows(elements, wanted))[order]
+
+
+def elements_per_block(spec: Spec) -> int:
+    return max(1, budget().block_items // blocks.item_weight(spec.dtype))
 
 
 def is_long(length: int, spec: Spec) -> bool:
@@ -77,11 +82,19 @@ def cut_lists(spans: ListSpans, most: int) -> tuple[Source, Array]:
     return SpannedLists(cut), owners
 
 
+def unless_long_lists(source: Source) -> Source:
+    """Return the source, or the vector of its elements if it has long lists. For a pass over the values alone."""
+    spans = source.long_lists()
+    return span_elements(spans) if spans else source
+
+
 def span_elements(spans: ListSpans) -> Source:
     """Return the elements of the lists end to end."""
     elements, starts, lengths, _ = spans
     if np.array_equal(starts, offsets_from_counts(lengths)[:-1]) and lengths.sum() == elements.shape[0]:
+        elements = copy(elements)
+        elements.stored_as = None  # or the budget would decide whether a writer copies the stored bytes
         return elements
-    pieces, _ = cut_lists(spans, budget().block_items)
+    pieces, _ = cut_lists(spans, elements_per_block(elements.spec))
     spec = elements.spec.with_size(0, pieces.spec.nnz)
     return Streamed(spec, lambda: (Dense(block.data) for block in pieces.blocks()))

@@ -95,7 +95,7 @@ class ArrayOp(Keyed):
         """As `plan`, also for the lists that an elementwise op is given."""
         if not (spec.ragged and self.elementwise):
             return self.plan(spec)
-        return self.plan(spec.with_layout("dense", (spec.nnz,))).with_layout("list", spec.shape, spec.nnz)
+        return self.plan(spec.of_elements()).with_layout("list", spec.shape, spec.nnz)
 
     def result_labels(self, labels: Dims, spec: Spec, result: Spec) -> Dims:
         """Return what the result's axes run over, given a label or None for each axis of the input."""
@@ -104,6 +104,10 @@ class ArrayOp(Keyed):
     def place_entries(self, source: Source) -> Source:
         """Return a sparse input with its entries where the result has them, so that edge attributes can follow."""
         return source
+
+    def gives_lists(self) -> bool:
+        """Return whether lists stay lists. Those that were read as a matrix, having one length, then still count so."""
+        return self.elementwise
 
     def for_array(self, bundle: Bundle, key: str) -> Self:
         """Return the op as it should act on this array, given what the bundle knows of it."""
@@ -143,6 +147,8 @@ class ArrayOp(Keyed):
                 require_unmapped(bundle, key)
             dims = op.result_labels(variable.all_dims, variable.spec, data.spec)
             results[key] = variable.with_data(data, effect, dims if any(dims) else ())
+            if variable.inferred_width and variable.spec.dense:
+                results[key] = results[key].replace(inferred_width=op.gives_lists() and data.spec.rank == 2)
             if effect is Effect.MOVES and variable.packed and not variable.packed.spec.ragged:
                 results[key] = results[key].replace(packed=variable.packed.moved(partial(make, op)))
             note_outdated_attributes(key, variable, results[key])

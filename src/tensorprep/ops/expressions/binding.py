@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -49,12 +50,14 @@ from tensorprep.ops.expressions.functions import (
     DATE_PARTS,
     GAP_TESTS,
     GROUP_FUNCTIONS,
+    LIST_FUNCTIONS,
     LOGICAL,
     ORDERINGS,
     format_call,
     spell_function,
     suggest_widening,
 )
+from tensorprep.ops.expressions.list_functions import bind_list_function, require_value_per_list, rows_to_lists
 from tensorprep.ops.expressions.syntax import (
     Literal,
     Name,
@@ -107,6 +110,7 @@ class Binder:
     ) -> None:
         self._bundle, self._use_labels, self._groups = bundle, use_labels, groups
         self._found = dict(operands)
+        self._matrices_are_lists = False
 
     def bind(self, node: Node) -> Term:
         match node:
@@ -123,6 +127,8 @@ class Binder:
                 return self._bind_word_test(node)
             case Operation(function) if function in GROUP_FUNCTIONS:
                 return self._bind_group_function(node)
+            case Operation(function, (argument,)) if function in LIST_FUNCTIONS:
+                return self._bind_list_function(function, argument)
             case Operation(function, arguments):
                 return self._call(function, [self.bind(argument) for argument in arguments])
 
@@ -132,10 +138,24 @@ class Binder:
         if not all(map(self._has, list_keys(argument))) and (learnt := self._groups.recall(node)):
             return learnt
         term = self.bind(argument)
-        refuse_lists(term)
+        hint = "For a value for each list, use reduce --axis 1, or len. For groups of elements, use explode first."
+        refuse_lists(term, node.function, hint)
         if node.function == "count":
             term = self._call("logical_not", [self._call("ismissing", [term])])
         return self._groups.bind(node, term, [self.bind(each) for each in options])
+
+    def _bind_list_function(self, function: str, argument: Node) -> Term:
+        within = copy(self)
+        within._matrices_are_lists = True
+        term = within.bind(argument)
+        if not term.ragged:
+            raise UsageError(
+                f"{function} needs lists or the rows of a dense matrix, and {describe(term)} is neither.",
+                hint="To read a table's text as lists, use from-table --lists.",
+            )
+        if function != "len":
+            require_boolean(term, function)
+        return bind_list_function(function, term)
 
     def _has(self, key: str) -> bool:
         return key in self._found or self._bundle.has(key)
@@ -149,7 +169,7 @@ class Binder:
             source = widen(self._bundle.find(key))
             labels = [self._bundle.label(key, axis) if self._use_labels else None for axis in range(source.spec.rank)]
             self._found[name] = make_input(key, source, tuple(labels), zone=self._bundle[key].zone)
-        return self._found[name]
+        return rows_to_lists(self._found[name], self._bundle) if self._matrices_are_lists else self._found[name]
 
     def _require_array(self, key: str) -> None:
         """Refuse a name that no array has, with a hint if it looks like a division or like part of a key."""
@@ -239,8 +259,6 @@ class Binder:
         return self._make_call(COMPARISONS[sign], [left, right], _BOOL)
 
     def _call(self, function: str, arguments: Sequence[Term]) -> Term:
-        for argument in arguments:
-            refuse_lists(argument)
         if function in COMPARISONS.values():
             return self._compare(spell_function(function), *arguments)
         if function in LOGICAL.values():
@@ -309,12 +327,15 @@ class Binder:
         return self._make_call(function, [*conditions, *converted], result)
 
     def _make_call(self, function: str, terms: Sequence[Term], dtype: DType, common: DType | None = None) -> Term:
+        if lists := next((each for each in terms if each.ragged), None):
+            require_value_per_list(terms, lists)
         arguments, shape, labels = broadcast(terms, self._bundle)
         call = Call(
             dtype=dtype,
             nullable=_may_give_gaps(function, arguments),
             shape=shape,
             labels=labels,
+            ragged=lists is not None,
             function=function,
             arguments=arguments,
             argument_dtype=common,
@@ -360,7 +381,6 @@ def _finds_gaps_of(condition: Term, term: Term) -> bool:
 
 
 def require_boolean(term: Term, subject: str) -> None:
-    refuse_lists(term)
     if not is_bool(term.dtype):
         raise UsageError(
             f"{subject} needs true or false, and {describe(term)} is {format_dtype(term.dtype)}.",
@@ -418,6 +438,7 @@ def _test_text(term: Term, sign: str, words: Sequence[Word]) -> Term:
 def _to_ranks(categorical: Term) -> Term:
     """Return the position of each value among its categories."""
     assert isinstance(categorical, Input)
+    refuse_lists(categorical, "a comparison by rank", "Use explode first, or name the categories with in [...].")
     codes = find_member(Variable(categorical.source), "codes")
     assert codes is not None
     ranks = codes.source
@@ -441,7 +462,6 @@ def _ordered_categories(term: Term) -> list[Any] | None:
 
 def _comparable_kind(term: Term, sign: str) -> str:
     """Return which kind of value a term holds, and refuse one that `sign` cannot compare."""
-    refuse_lists(term)
     kind = _KINDS.get(kind_of(term.dtype))
     if kind is None or (is_complex(term.dtype) and sign in ORDERINGS):
         raise UsageError(
@@ -458,7 +478,7 @@ def _to_comparable(constant: Constant, other: Term) -> Constant:
 
 def _add_axes(term: Term, is_new: Sequence[bool]) -> Term:
     """Apply a subscript such as `[:, None]`. Axes that it leaves out follow, as in NumPy."""
-    refuse_lists(term)
+    refuse_lists(term, "a subscript", "Make a matrix of them first, with pad.")
     left_out = len(term.shape) - is_new.count(False)
     if left_out < 0:
         raise UsageError(f"{describe(term)} ({format_shape(term.shape)}) has too few axes for its subscript.")
@@ -499,11 +519,14 @@ def _adopt_dtype(term: Term, dtype: DType) -> Term:
         raise
 
 
+def _highest_rank(term: Term) -> int:
+    """Return the most axes that an input has. Lists count as two."""
+    return max((each.source.spec.rank + each.ragged for each in list_inputs(term)), default=0)
+
+
 def _scales_by_vector(numerator: Term, divisor: Term) -> bool:
     """Return whether an array, or a product, is divided by a value for each of its rows or columns."""
     is_product = isinstance(numerator, Call) and numerator.function in ("multiply", "divide", "cast")
-    ours, theirs = (
-        max((each.source.spec.rank for each in list_inputs(term)), default=0) for term in (numerator, divisor)
-    )
+    ours, theirs = map(_highest_rank, (numerator, divisor))
     is_broadcast = 0 < theirs < ours or (theirs == ours > 1 and divisor.shape.count(1) > numerator.shape.count(1))
     return (isinstance(numerator, Input) or is_product) and is_broadcast

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from tensorprep.backend.arrays import to_host
 from tensorprep.backend.masks import all_finite
 from tensorprep.engine.executors.broadcast import Broadcast, map_broadcast
 from tensorprep.engine.executors.entries import eliminate_zeros
+from tensorprep.engine.executors.lists import Flattened
 from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.sources.long_rows import flatten
@@ -25,6 +27,7 @@ from tensorprep.model.wording import format_count, format_shape
 from tensorprep.ops.expressions.calls import InputValues, Result, evaluate_block, overflows
 from tensorprep.ops.expressions.functions import apply_function
 from tensorprep.ops.expressions.terms import Call, Constant, Input, Term, list_inputs
+from tensorprep.ops.shared.lists import count_elements
 
 
 def plan_term(term: Term) -> Spec:
@@ -39,7 +42,7 @@ def plan_term(term: Term) -> Spec:
                 hint="Use to-dense on it first.",
             )
     if not sparse:
-        return _dense_spec(term, term.shape)
+        return _dense_spec(term, term.shape).replace(layout="list" if term.ragged else "dense")
     if len(sparse) == len(inputs):
         _require_zeros_stay(term)
     return Spec(sparse[0].source.spec.layout, term.shape, term.dtype)
@@ -51,6 +54,8 @@ def _dense_spec(term: Term, shape: PartialShape) -> Spec:
 
 def evaluate_term(term: Term, name: str, *, use_device: bool = True) -> Source:
     """Return a term's values as a lazy array. Notes and errors call it `name`."""
+    if term.ragged:
+        return _evaluate_lists(term, name)
     spec = plan_term(term)
     if spec.sparse:
         _require_zeros_stay(term)
@@ -65,6 +70,29 @@ def evaluate_term(term: Term, name: str, *, use_device: bool = True) -> Source:
 
     result = _map_inputs(term, spec, compute, after=counter.report, use_device=use_device)
     return eliminate_zeros(result) if spec.sparse and is_bool(spec.dtype) else result
+
+
+def _evaluate_lists(term: Term, name: str) -> Source:
+    """Compute on the elements of the lists as vectors, beside which each row's own values are repeated."""
+    keys = {each.source: each.key for each in list_inputs(term) if each.ragged}
+    lists = {source: Flattened(source.resolve()) for source in keys}
+    lengths = {keys[source]: each.lengths for source, each in lists.items()}
+    count_elements(lengths, hint="Lists are combined element by element, so they need the same lengths.")
+    first, *others = lists.values()
+
+    @cache
+    def to_vector(source: Source) -> Source:
+        return lists[source].elements if source in lists else first.repeat(source.resolve())
+
+    def flatten_term(part: Term) -> Term:
+        if isinstance(part, Input) and part.source.spec.shape == term.shape:
+            return replace(part, source=to_vector(part.source), shape=first.elements.shape, ragged=False)
+        if isinstance(part, Call):
+            arguments = tuple(map(flatten_term, part.arguments))
+            return replace(part, arguments=arguments, shape=first.elements.shape, ragged=False)
+        return part
+
+    return first.to_lists(evaluate_term(flatten_term(term), name, use_device=False), others)
 
 
 def _map_inputs(

@@ -32,6 +32,8 @@ LOGICAL = {"and": "logical_and", "or": "logical_or", "not": "logical_not"}
 CASTS = (*(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)), "float16", "float32", "float64")
 TOTALS = ("sum", "mean", "median", "std", "min", "max", "count")
 GROUP_FUNCTIONS = (*TOTALS, "rank", "cumsum", "lag")
+LIST_FUNCTIONS = ("len", "any", "all")
+"""The functions that give one value for each list."""
 DATE_PARTS = ("year", "month", "day", "hour", "minute", "weekday", "dayofyear")
 TAKE_AN_OPTION = ("std", "rank", "lag", *DATE_PARTS)
 """The functions that may have one more argument."""
@@ -41,7 +43,7 @@ FUNCTIONS = {
     "minimum": 2,
     "maximum": 2,
     "where": 3,
-    **dict.fromkeys((*CASTS, *GROUP_FUNCTIONS, *DATE_PARTS), 1),
+    **dict.fromkeys((*CASTS, *GROUP_FUNCTIONS, *LIST_FUNCTIONS, *DATE_PARTS), 1),
 }
 """The number of arguments of each function that is called by name. Most are NumPy's and CuPy's, under that name."""
 

@@ -265,9 +265,13 @@ class _Parser:
         return self._parse_new_axes(node) if self.tokens.accept("[") else node
 
     def _parse_new_axes(self, operand: Node) -> Node:
-        items = [self.tokens.expect(":", "None")]
-        while self.tokens.expect(",", "]") == ",":
-            items.append(self.tokens.expect(":", "None"))
+        try:
+            items = [self.tokens.expect(":", "None")]
+            while self.tokens.expect(",", "]") == ",":
+                items.append(self.tokens.expect(":", "None"))
+        except UsageError as error:
+            error.hint = "A subscript only adds axes. To pick positions, use slice, as in slice ':, -1' --as last."
+            raise
         return NewAxes(operand, tuple(item == "None" for item in items))
 
     def _parse_atom(self) -> Node:

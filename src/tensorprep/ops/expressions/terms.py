@@ -27,6 +27,8 @@ class Term:
     """One for each axis."""
     weak: bool = False
     """Whether it was typed out, and so takes the dtype of what it meets, as a Python number does in NumPy."""
+    ragged: bool = False
+    """Whether it has a list in each row. `dtype` and `nullable` are then those of the elements."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -47,7 +49,7 @@ class Input(Term):
     zone: str | None = None
     """As `Variable.zone`."""
     argument: Term | None = None
-    """For the result of a function of groups, what it is computed from."""
+    """For the result of a function of groups or of lists, what it is computed from."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -74,6 +76,7 @@ def make_input(key: str, source: Source, labels: Dims, *, weak: bool = False, zo
         shape=spec.shape,
         labels=labels,
         weak=weak,
+        ragged=spec.ragged,
         zone=zone,
         key=key,
         source=source,
@@ -81,9 +84,9 @@ def make_input(key: str, source: Source, labels: Dims, *, weak: bool = False, zo
     )
 
 
-def refuse_lists(term: Term) -> None:
-    if isinstance(term, Input) and term.source.spec.ragged:
-        raise UsageError(f"'{term.key}' holds lists, which can be copied, but not compared or computed on.")
+def refuse_lists(term: Term, subject: str, hint: str) -> None:
+    if term.ragged:
+        raise UsageError(f"{describe(term)} holds lists, which {subject} cannot take.", hint=hint)
 
 
 def list_inputs(term: Term) -> Iterator[Input]:
@@ -95,7 +98,7 @@ def list_inputs(term: Term) -> Iterator[Input]:
 
 
 def list_arrays(term: Term) -> Iterator[Input]:
-    """Yield the named arrays that a term reads, also through the functions of groups."""
+    """Yield the named arrays that a term reads, also through the functions of groups and of lists."""
     for each in list_inputs(term):
         yield from list_arrays(each.argument) if each.argument else [each]
 

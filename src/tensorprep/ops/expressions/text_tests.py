@@ -15,6 +15,7 @@ import numpy as np
 from tensorprep.backend.ids import IdTable
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.executors.factorize import encode, look_up, take_ids
+from tensorprep.engine.executors.lists import Flattened
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import Deferred, Streamed, load_values
 from tensorprep.engine.sources.long_rows import flatten, unflatten
@@ -66,8 +67,15 @@ class TextTest(NamedTuple):
 
 def compare_text(source: Source, test: TextTest) -> Source:
     """Return a lazy mask of the items that pass, which is missing where they are."""
+    spec = Spec("dense", source.spec.shape, _mask_dtype(source.spec))
+    if source.spec.ragged:
+        return Deferred(spec.replace(layout="list"), lambda: _compare_lists(Flattened(source.resolve()), test))
     compare = _compare_distinct if isinstance(source, Utf8Column) else _compare_blocks
-    return Deferred(Spec("dense", source.spec.shape, _mask_dtype(source.spec)), lambda: compare(source, test))
+    return Deferred(spec, lambda: compare(source, test))
+
+
+def _compare_lists(lists: Flattened, test: TextTest) -> Source:
+    return lists.to_lists(_compare_blocks(lists.elements, test))
 
 
 def _mask_dtype(spec: Spec) -> DType:

@@ -134,7 +134,7 @@ def _unify_widths(bundles: list[Bundle], key: str) -> list[Bundle]:
     if len(widths) == 1 or not all(each[key].inferred_width and each[key].spec.rank == 2 for each in bundles):
         return bundles
     if not any(spec.sparse for spec in specs):
-        return [each.with_fields(data={key: to_lists(each.arrays[key])}) for each in bundles]
+        return [each.with_fields(data={key: to_lists(each.arrays[key], were_lists=True)}) for each in bundles]
     if any(None in spec.shape for spec in specs):
         return bundles
     width = max(spec.sizes[1] for spec in specs)

@@ -14,7 +14,7 @@ from tensorprep.ops.expressions.evaluation import evaluate_term
 from tensorprep.ops.expressions.functions import GROUP_FUNCTIONS
 from tensorprep.ops.expressions.pruning import prune
 from tensorprep.ops.expressions.syntax import Node, list_functions, list_possible_keys, parse_expression
-from tensorprep.ops.expressions.terms import Call, Term, list_arrays
+from tensorprep.ops.expressions.terms import Call, Term, list_arrays, refuse_lists
 from tensorprep.ops.shared.operands import require_vector
 from tensorprep.ops.shared.row_groups import Grouping
 
@@ -52,8 +52,12 @@ class Condition(NamedTuple):
     def check(self, bundle: Bundle, length: int | None) -> None:
         """Refuse a condition that does not suit the bundle's specs, or an axis of this length."""
         term = self._bind(bundle)
-        for key in dict.fromkeys(each.key for each in list_arrays(term)):
+        hint = "Test whole lists, as in any(KEY > 3), all(KEY > 3) or len(KEY) > 0, or use explode first."
+        refuse_lists(term, "--where", hint)
+        for key, is_ragged in dict.fromkeys((each.key, each.ragged) for each in list_arrays(term)):
             spec = bundle.find(key).spec
+            if is_ragged:
+                spec = spec.with_layout("dense", spec.shape[:1])
             if spec.rank or not term.shape:
                 require_vector(spec, f"'{key}' in --where", length)
         require_boolean(term, "--where")

@@ -25,10 +25,17 @@ from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.shared.alignment import align
 
+_PICK_LISTS = "Pick the lists that belong together with --key."
+
 
 def list_keys(bundle: Bundle) -> list[str]:
     """Return the keys of the arrays of lists, which an op on lists takes if --key names none."""
-    return [key for key in bundle.data_keys() if bundle[key].spec.ragged]
+    return [key for key in bundle.data_keys() if holds_lists(bundle[key])]
+
+
+def holds_lists(variable: Variable) -> bool:
+    """Return whether the rows are lists, or a matrix only because a file's lists happen to have one length."""
+    return variable.spec.ragged or (variable.inferred_width and may_be_lists(variable.spec))
 
 
 def may_be_lists(spec: Spec) -> bool:
@@ -48,7 +55,7 @@ def align_lists(bundle: Bundle, patterns: Sequence[str]) -> tuple[Alignment, lis
     return rows, keys
 
 
-def count_elements(lengths: Mapping[str, Source]) -> tuple[int, int]:
+def count_elements(lengths: Mapping[str, Source], hint: str = _PICK_LISTS) -> tuple[int, int]:
     """Return how many elements and empty lists each of the arrays has. Refuse a row in which their lengths differ."""
     keys, total, empty = list(lengths), 0, 0
     for (start, _), (first, *others) in zip_rows(list(lengths.values())):
@@ -57,7 +64,7 @@ def count_elements(lengths: Mapping[str, Source]) -> tuple[int, int]:
                 raise DataError(
                     f"in row {start + row}, '{keys[0]}' has {format_count(int(first.data[row]), 'element')} and "
                     f"'{key}' has {other.data[row]}.",
-                    hint="Pick the lists that belong together with --key.",
+                    hint=hint,
                 )
         total, empty = total + int(first.data.sum()), empty + int(np.count_nonzero(first.data == 0))
     return total, empty

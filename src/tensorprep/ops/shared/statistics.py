@@ -166,6 +166,12 @@ def skip_gaps(reduction: Reduction, lines: Lines, *, is_total: bool) -> Array:
     return array_module(results).where(present.length == 0, lines.dtype.type(np.nan), results)
 
 
+def gap_if_empty(reduction: Reduction, lines: Lines) -> Array:
+    """Reduce lists to floats. One without elements gives a gap."""
+    results = reduction(lines)
+    return np.where(lines.length == 0, results.dtype.type(np.nan), results)
+
+
 def masked_to_nan(source: Source) -> Source:
     """Return masked integers as the nearest float64, in which statistics are taken, and others as they are."""
     return on_device(cast(source, FLOAT64, lossy=True)) if is_masked(source.spec.dtype) else source

@@ -16,6 +16,7 @@ from tensorprep.engine.executors.select import select
 from tensorprep.engine.joining import make_gaps
 from tensorprep.engine.matching import ABSENT
 from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.sources.long_lists import unless_long_lists
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import nullable_dtype
@@ -79,6 +80,6 @@ def has_gap(distinct: Source) -> bool:
 def _count(codes: Sequence[Source], size: int) -> Array:
     counts = np.zeros(size, np.int64)
     for source in codes:
-        for block in flatten(source).blocks():
+        for block in flatten(unless_long_lists(source)).blocks():
             np.add.at(counts, to_host(block.data), 1)
     return counts
