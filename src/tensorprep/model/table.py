@@ -5,11 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from fnmatch import fnmatchcase
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import UsageError, suggest
 from tensorprep.model.wording import format_list
+
+T = TypeVar("T")
 
 BOOLEAN = "(?i:true|false)"
 NO_VALUE = r"(?i:n/?a|#n/a|null|none|<na>)|\\N|"
@@ -56,6 +58,8 @@ class TableOptions(NamedTuple):
     """False if a quote is text like any other."""
     na: tuple[str, ...] = ()
     """More spellings of a missing value."""
+    lists: tuple[tuple[str, str], ...] = ()
+    """Pairs of a column and what separates the elements in its cells. Its type is then that of the elements."""
 
 
 class HeaderCell(NamedTuple):
@@ -98,11 +102,11 @@ def find_columns(name: str, keys: Sequence[str]) -> list[int]:
 
 
 def find_types(
-    types: Sequence[tuple[str, DType]],
+    types: Sequence[tuple[str, T]],
     keys: Sequence[str],
     find: Callable[[str, Sequence[str]], list[int]] = find_columns,
-) -> dict[int, DType]:
-    """Return the dtypes by position. A name wins over a glob, and a later glob over an earlier one."""
+) -> dict[int, T]:
+    """Return dtypes or separators by position. A name wins over a glob, and a later glob over an earlier one."""
     globs_first = sorted(types, key=lambda pair: not _is_glob(pair[0], keys))
     return {position: dtype for name, dtype in globs_first for position in find(name, keys)}
 

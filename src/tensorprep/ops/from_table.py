@@ -31,6 +31,7 @@ _SECONDS = np.dtype("M8[s]")
 _MOST_SECONDS = 10**11
 """The year 5138. In milliseconds, it is 1973."""
 _NAMED_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "none": "\n"}
+_NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " ", "comma": ","}
 
 
 def _read_type(item: Any) -> tuple[str, DType]:
@@ -55,8 +56,16 @@ def _read_date_format(given: Any) -> tuple[str | None, str]:
     return name if has_name else None, codes
 
 
+def _read_list(given: Any) -> tuple[str, str]:
+    """Return a column's name and the separator of its elements, from `NAME=SEPARATOR` or from a pair."""
+    name, separator = given if isinstance(given, tuple) and len(given) == 2 else str(given).partition("=")[::2]
+    if not separator:
+        raise UsageError(f"'{name}' has no separator.", hint="Examples are 'genres=|', items=, and tokens=space.")
+    return str(name), _NAMED_SEPARATORS.get(separator, str(separator).strip(" ") or " ")
+
+
 def _read_unix_times(numbers: Source, key: str) -> Source:
-    require_time_counts(numbers.spec)
+    require_time_counts(numbers.spec.of_elements())
     if isinstance(numbers, Planned):
         return Planned(converted_spec(numbers.spec, _SECONDS))
 
@@ -140,6 +149,13 @@ class FromTable(BundleOp):
         "Types for columns, by name, position or glob: a number type, str or date.",
         (),
     )
+    lists: tuple[tuple[str, str], ...] = param(
+        Kind("NAME=SEPARATOR", _read_list, "Mapping[str, str]", convert=_read_list),
+        "Columns whose cells are lists, by name, position or glob, as in 'genres=|' or tokens=space. "
+        "With a comma or space, cells may be like [1, 2]. Repeatable.",
+        (),
+        repeated=True,
+    )
     date_format: tuple[tuple[str | None, str], ...] = param(
         Kind("[NAME=]FORMAT", _read_date_format, "Mapping[str, str]", convert=_read_date_format),
         "How dates are written, in strptime's codes, such as %d/%m/%y: in every column of dates, or in one. "
@@ -197,6 +213,7 @@ class FromTable(BundleOp):
             self.escape,
             quoted=None if self.quote is None else self.quote == "double",
             na=self.na,
+            lists=self.lists,
         )
         hint = "Leave such columns out with --columns, give them other --names, or rename the earlier ones first."
         return merge_tables(bundle, self._with_unix_times(self.path(options)), hint)

@@ -58,7 +58,7 @@ from tensorprep.model.dtypes import (
     kind_of,
     nullable_dtype,
 )
-from tensorprep.model.errors import error_context
+from tensorprep.model.errors import FileError, error_context
 from tensorprep.model.missing import fill_missing, with_missing
 from tensorprep.model.scalars import parse_number
 from tensorprep.model.source import Planned, Source
@@ -110,6 +110,10 @@ class TextColumn(NamedTuple):
     as_typed: Variable | None
     """The cells of a column of times."""
     zone: str | None
+
+    def require_readable(self) -> None:
+        if self.error:
+            raise FileError(f"in the column '{self.key}', {self.error}.")
 
     def to_variable(self, file: InputFile, table_notes: Sequence[Remark]) -> Variable:
         """Return the column as a bare file has it: its notes, or its error, come only if it is read."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from enum import Enum, auto
 from functools import cache
 from typing import NamedTuple
@@ -170,8 +170,11 @@ class Dialect(NamedTuple):
         return len(cells) != self.width or not are_values(values)
 
 
-def find_dialect(lines: Sequence[Line], given: Dialect, *, is_csv: bool) -> Dialect:
-    """Return the dialect that gives the most lines one number of cells, and then the most columns of values."""
+def find_dialect(lines: Sequence[Line], given: Dialect, *, is_csv: bool, unlikely: Collection[str] = ()) -> Dialect:
+    """Return the dialect that gives the most lines one number of cells, and then the most columns of values.
+
+    An `unlikely` delimiter, which is known to occur within cells, counts only if the first line has it.
+    """
     plain = [line.text for line in lines if not line.text.lstrip().startswith(("#", "%"))]
     texts = plain or [line.text for line in lines if not re.match(r"\s*[#%]+\s", line.text)]
     texts = [_TRAILING_COMMENT.sub("", text) if re.search(r'[0-9"]\s+#', text) else text for text in texts]
@@ -181,7 +184,7 @@ def find_dialect(lines: Sequence[Line], given: Dialect, *, is_csv: bool) -> Dial
     for delimiter in _DELIMITERS:
         if delimiter == SPACES and (scores or kind_of_column(texts) is Kind.TIME):
             break  # spaces are the last resort, and do not part a day from its time
-        if any(delimiter in text for text in texts):
+        if any(delimiter in text for text in (texts[:1] if delimiter in unlikely else texts)):
             dialect, rows = _measure(given._replace(delimiter=delimiter), texts)
             if agreeing := _count_agreeing(dialect, rows, is_csv=is_csv):
                 scores[dialect] = agreeing, sum(dialect.holds_values)

@@ -13,6 +13,7 @@ from tensorprep.engine.tables import to_matrix
 from tensorprep.io.registry import extensions
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.table.column import TextColumn
+from tensorprep.io.table.list_cells import element_options, parse_lists
 from tensorprep.io.table.reporting import Refused, Remark, report, with_notes
 from tensorprep.io.table.text_columns import parse_columns
 from tensorprep.io.table.text_files import check_columns, find_widest, open_tables
@@ -20,7 +21,7 @@ from tensorprep.io.table.text_table import TextTable
 from tensorprep.io.table.text_views import refusing_views, table_views
 from tensorprep.io.text.stream import compression, text_head
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
-from tensorprep.model.dtypes import EXACT_IN_FLOAT, is_float, is_signed, is_temporal
+from tensorprep.model.dtypes import EXACT_IN_FLOAT, TEXT, is_float, is_signed, is_temporal
 from tensorprep.model.errors import FileError
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
@@ -41,10 +42,14 @@ def read_columns(files: Sequence[InputFile], options: TableOptions) -> Bundle:
     positions = [each for name in options.columns or () for each in find_columns(name, table.keys)]
     wanted = {position: types.get(position) for position in positions or range(table.width)}
     check_columns(table, tables, wanted)
-    columns = parse_columns(table, wanted, files=tables)
-    for column in columns.values():
-        if column.error:
-            raise FileError(f"in the column '{column.key}', {column.error}.")
+    separators = {at: each for at, each in find_types(options.lists, table.keys).items() if at in wanted}
+    columns = parse_columns(table, wanted | dict.fromkeys(separators, TEXT), files=tables)
+    for position, column in columns.items():
+        if position in separators and not column.error:
+            asked = element_options(options, table.keys, position, wanted[position])
+            lists = parse_lists(column.key, column.values, separators[position], asked)
+            column = columns[position] = lists._replace(gaps=column.gaps)
+        column.require_readable()
     _require_dates(options, columns)
     if options.columns is None:
         columns = _without_filler(table, columns, len(tables))

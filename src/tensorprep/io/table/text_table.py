@@ -106,7 +106,8 @@ class TextTable:
         if lines and (hint := re.fullmatch("sep=(.)", lines[0].text)):  # Excel's way to name the delimiter
             given, lines = given._replace(delimiter=self.options.delimiter or hint[1]), lines[1:]
         ending = re.search(r"\.([ct]sv)$", uncompressed_name(self.file.name.lower()))
-        dialect = find_dialect(lines, given, is_csv=ending is not None and ending[1] == "csv")
+        separators = [separator for _, separator in self.options.lists]
+        dialect = find_dialect(lines, given, is_csv=ending is not None and ending[1] == "csv", unlikely=separators)
         lines = [line for line in lines if line.text != dialect.delimiter]
         layout = find_layout(lines, dialect, self.options, bare=bare, is_csv=ending is not None)
         dialect, first_row = layout.dialect, layout.first_row
