@@ -15,8 +15,10 @@ from tensorprep.ops.registry import builtin_names
 STAY_ON_THE_HOST = (
     "bin",
     "check",
+    "collect",
     "convert",
     "drop",
+    "explode",
     "from-edges",
     "from-table",
     "join",

@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse as sp
 
 import tensorprep
-from tensorprep.ops.expressions.functions import CASTS, DATE_PARTS, FUNCTIONS, GROUP_FUNCTIONS
+from tensorprep.ops.expressions.functions import CASTS, DATE_PARTS, FUNCTIONS, GROUP_FUNCTIONS, LIST_FUNCTIONS
 
 COUNTS = np.array([[1, 0, 3], [0, 0, 0], [4, 5, 0]], np.float32)
 
@@ -30,7 +30,7 @@ def test_precedence_is_pythons(text):
     np.testing.assert_allclose(tensorprep.compute(arrays, f"y={text}")["y"], eval(text, {}, arrays), strict=True)
 
 
-NOT_NUMPYS = ("ismissing", *GROUP_FUNCTIONS, *DATE_PARTS)
+NOT_NUMPYS = ("ismissing", *GROUP_FUNCTIONS, *LIST_FUNCTIONS, *DATE_PARTS)
 
 
 @pytest.mark.parametrize("name", [name for name, count in FUNCTIONS.items() if count == 1 and name not in NOT_NUMPYS])
