@@ -100,6 +100,11 @@ def coalesce(
 ) -> Value:
     """Sort a sparse array's entries and merge duplicates."""
 
+def collect(
+    x: Value, /, *, order: Value = ..., key: str | Sequence[str] = ..., per: Value = ..., **options: Unpack[Options]
+) -> Value:
+    """Give one row for each group, with its values of the other columns as lists."""
+
 def column_stack(
     x: Value,
     /,
@@ -151,6 +156,9 @@ def convert(x: Value, /, **options: Unpack[Options]) -> Value:
 def drop(x: Value, /, keys: str | Sequence[str], **options: Unpack[Options]) -> Value:
     """Leave out the named arrays, or members that cannot be read."""
 
+def explode(x: Value, /, key: str | Sequence[str] = ..., **options: Unpack[Options]) -> Value:
+    """Give one row for each element of the lists, and repeat the other columns."""
+
 def from_edges(
     x: Value,
     /,
@@ -195,6 +203,7 @@ def from_table(
     *,
     columns: Sequence[str] | str | None = ...,
     types: Mapping[str, DTypeLike] | str = ...,
+    lists: Mapping[str, str] | str | Sequence[Mapping[str, str] | str] | Mapping[str, str] = ...,
     date_format: Mapping[str, str] | str | Sequence[Mapping[str, str] | str] | Mapping[str, str] = ...,
     names: Sequence[str] | str | None = ...,
     header: bool | str | None = ...,
@@ -208,7 +217,7 @@ def from_table(
     quote: str | None = ...,
     **options: Unpack[Options],
 ) -> Value:
-    """Read a CSV, TSV or Parquet table as one array for each column."""
+    """Read a CSV, TSV, Parquet, JSON Lines or Arrow table as one array for each column."""
 
 def impute(
     x: Value,
@@ -302,6 +311,23 @@ def matmul(
 ) -> Value:
     """Multiply by a matrix, on the left or on the right."""
 
+def negatives(
+    x: Value,
+    /,
+    count: int | str | None = ...,
+    *,
+    seed: int | str,
+    exclude: Value = ...,
+    pairs: bool = ...,
+    undirected: bool = ...,
+    directed: bool = ...,
+    bipartite: bool = ...,
+    key: str | Sequence[str] = ...,
+    as_: str | None = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Draw, for each row, distinct columns that it does not have, or with --pairs, edges that a graph does not have."""
+
 def normalize(
     x: Value,
     /,
@@ -334,6 +360,20 @@ def one_hot(
 ) -> Value:
     """Turn each class into a row of zeros with a single one, along a new last axis."""
 
+def pack(
+    x: Value,
+    /,
+    method: Literal["wrap", "best-fit"],
+    *,
+    size: int | str,
+    end: Mapping[str, float] | float | str | None = ...,
+    value: Mapping[str, float] | float | str | None = ...,
+    positions: str | None = ...,
+    key: str | Sequence[str] = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Put lists of tokens into rows of one size, without losing a token."""
+
 def pad(
     x: Value,
     /,
@@ -341,6 +381,7 @@ def pad(
     *,
     axis: Sequence[int | str] | int | str | None = ...,
     value: float | str = ...,
+    side: Literal["start", "end"] | None = ...,
     center: bool = ...,
     key: str | Sequence[str] = ...,
     as_: str | None = ...,
