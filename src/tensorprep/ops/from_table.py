@@ -123,7 +123,7 @@ def _parse_encoding(text: str) -> str:
 
 
 class FromTable(BundleOp):
-    """Read a CSV, TSV or Parquet table as one array for each column.
+    """Read a CSV, TSV, Parquet, JSON Lines or Arrow table as one array for each column.
 
     A column is keyed by its name in the header, or else by its position. Its type is the one that fits all its rows,
     and ids such as 007 stay text. The delimiter and the header are found from the first lines.
@@ -139,7 +139,7 @@ class FromTable(BundleOp):
     more_inputs = "path"
 
     path: Callable[[TableOptions], Bundle] = param(
-        TABLE, "The table: files, quoted globs or folders of Parquet parts.", main=True, positional=True, repeated=True
+        TABLE, "The table: files, quoted globs or folders of its parts.", main=True, positional=True, repeated=True
     )
     columns: tuple[str, ...] | None = param(
         WORDS, "The columns to read, by name, position or glob. [default: all]", None

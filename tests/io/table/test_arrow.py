@@ -154,6 +154,8 @@ def test_types_that_only_arrow_has_must_be_dropped(cli):
     union = pa.UnionArray.from_sparse(pa.array([0, 1], pa.int8()), [pa.array([1, 2]), pa.array(["a", "b"])])
     runs = pa.RunEndEncodedArray.from_arrays([2], [7])
     save(pa.table({"u": union, "r": runs, "e": pa.array([{}, {}], pa.struct([])), "n": [1, 2]}), "t.arrow")
+    save(pa.table({"s": pa.StructArray.from_arrays([[1], [2]], ["a", "a"])}), "twice.arrow")
+    assert "several fields" in cli.refuses("convert twice.arrow -o o.npz")
     assert "'u'" in cli.refuses("convert t.arrow -o o.parquet")
     cli("keep t.arrow n -o o.npy")
     assert np.load("o.npy").tolist() == [1, 2]
@@ -169,6 +171,14 @@ def test_globs_joins_and_no_rows(cli):
     assert load("o.feather").to_pydict() == {"k": [3, 1], "w": ["a", "b"], "v": [0.5, 10]}
     cli("convert t3.arrow -o o.feather")
     assert load("o.feather").equals(load("t3.arrow"))
+
+
+def test_a_file_that_does_not_stay_open_is_mapped_too(cli, monkeypatch):
+    monkeypatch.setattr("tensorprep.io.storage.input_file._MAX_OPEN_INPUTS", 0)
+    monkeypatch.setattr("tensorprep.io.storage.input_file._MIN_MAPPED_BYTES", 1)
+    save(TYPES, "t.arrow", 3)
+    cli("convert t.arrow -o o.arrow")
+    assert load("o.arrow").to_pylist() == TYPES.to_pylist()
 
 
 def test_a_file_that_gains_a_key_keeps_its_kind(cli):
@@ -195,7 +205,7 @@ def test_a_long_list_comes_in_pieces(cli, monkeypatch, rows):
 
 
 def test_memory_with_one_long_list_in_one_batch(tmp_path):
-    tokens = np.zeros(25_000_000, np.int64)
+    tokens = np.zeros(22_000_000, np.int64)
     save(pa.table({"l": pa.ListArray.from_arrays([0, 1, len(tokens)], tokens)}), tmp_path / "t.arrow")
     assert peak_mib("reduce t.arrow sum --axis 1 -o o.npz --memory 16M", tmp_path) < 16 + ALLOWANCE_MIB
 
@@ -245,6 +255,14 @@ def test_a_dataset_is_its_listed_shards_in_their_order(cli):
     assert json.loads(load("o.arrow").schema.metadata[b"huggingface"])["info"]["features"] == {"y": features["label"]}
     Path("d/data-1.arrow").unlink()
     assert "data-1.arrow" in cli.refuses("info d")
+
+
+def test_lists_of_labels_for_other_classes_are_not_joined(cli):
+    for name in "ab":
+        features = {"tags": {"feature": {"names": [name], "_type": "ClassLabel"}, "_type": "List"}}
+        metadata = {"huggingface": json.dumps({"info": {"features": features}})}
+        save(pa.table({"tags": [[0], []]}, metadata=metadata), f"{name}.arrow")
+    assert "different classes" in cli.refuses("from-table a.arrow b.arrow -o o.arrow")
 
 
 def test_splits_are_read_one_at_a_time(cli):

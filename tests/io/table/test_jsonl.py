@@ -118,6 +118,12 @@ def test_other_keys_can_be_read_beside_one_that_fits_no_type(cli, chunks):
     assert "line 2" in cli.refuses("from-table t.jsonl --columns m -o o.jsonl")
 
 
+def test_any_text_may_be_a_key(cli):
+    write(records := [{"": 1, "a/b": 2, "a": {"": 3, "b": 4, "/": 5, "http://x/": 6}}])
+    cli("convert t.jsonl -o o.jsonl")
+    assert load() == records
+
+
 def test_very_many_keys_are_parsed_in_halves_or_refused(cli, monkeypatch):
     monkeypatch.setattr(jsonl_reader, "_MAX_CELLS", 30)
     write(records := [{f"k{n % 9}": n} for n in range(20)])

@@ -20,6 +20,7 @@ ArrowType = Any
 """A `pyarrow.DataType`."""
 ArrowField = Any
 """A `pyarrow.Field`."""
+VIEW_TYPES = (pa.string_view(), pa.binary_view())
 
 
 def compute() -> Any:
@@ -29,7 +30,12 @@ def compute() -> Any:
 
 def cast(cells: Cells, type: ArrowType) -> Cells:
     """As `cells.cast`, but plain values that have the type already do not import `pyarrow.compute`."""
-    return cells if cells.type == type and not type.num_fields else cells.cast(type)
+    if cells.type == type and not type.num_fields:
+        return cells
+    result = cells.cast(type)
+    if type in VIEW_TYPES and result.buffers()[-1] is None:  # pyarrow 21 would crash as it writes these to a file
+        return pa.Array.from_buffers(type, len(result), result.buffers()[:2], result.null_count, result.offset)
+    return result
 
 
 def to_numpy(cells: Cells, dtype: DType) -> Array:

@@ -16,6 +16,7 @@ from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.runtime.context import budget, ordered_map
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.table.arrow import (
+    VIEW_TYPES,
     ArrowField,
     ArrowType,
     Cells,
@@ -368,7 +369,7 @@ def strip_nesting(cells: Cells) -> Cells:
 def _without_views(cells: Cells) -> Cells:
     """Return cells that Arrow's `take` accepts."""
     cells = strip_structs(cells)
-    return cells.cast(plain_type(cells.type)) if cells.type in (pa.string_view(), pa.binary_view()) else cells
+    return cells.cast(plain_type(cells.type)) if cells.type in VIEW_TYPES else cells
 
 
 def _cast_part(cells: Cells, type: ArrowType, part: Part) -> Cells:

@@ -77,10 +77,10 @@ class ColumnEncoder:
 
     def _name_field(self, name: str) -> None:
         """The field `x` of a struct stays in it while its key ends with `/x`."""
-        path = first_leaf(self.field).path
-        suffix = "".join(f"/{step}" for step in path)
-        self.is_struct_field = bool(path) and name.endswith(suffix)
-        if self.record and name == self.record.key:
+        suffix = first_leaf(self.field).key_suffix
+        has_old_key = self.record is not None and name == self.record.key
+        self.is_struct_field = bool(suffix) and (has_old_key or name.endswith(suffix))
+        if has_old_key:
             return
         if self.is_struct_field:
             name = name.removesuffix(suffix)

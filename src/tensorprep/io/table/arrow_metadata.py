@@ -14,10 +14,13 @@ _SCHEMA_COPIES = ("org.apache.spark.sql.parquet.row.metadata", "parquet.avro.sch
 
 
 def read_class_names(metadata: Mapping[bytes, bytes]) -> dict[str, str]:
-    """Return the names that Hugging Face gives to the numbers in each column of labels, as JSON."""
+    """Return the names that Hugging Face gives to the numbers in each column of labels or lists of them, as JSON."""
     with suppress(*MALFORMED):
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
-        return {name: json.dumps(each["names"]) for name, each in features.items() if "names" in each}
+        values = {
+            name: each[0] if isinstance(each, list) else each.get("feature", each) for name, each in features.items()
+        }
+        return {name: json.dumps(each["names"]) for name, each in values.items() if "names" in each}
     return {}
 
 

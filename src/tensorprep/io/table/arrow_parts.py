@@ -11,6 +11,7 @@ from tensorprep.io.table.arrow import ArrowType, Cells, from_numpy, is_list
 from tensorprep.io.table.arrow_categories import read_recorded_categories
 from tensorprep.io.table.arrow_types import Leaf
 from tensorprep.model.dtypes import DType
+from tensorprep.model.errors import FileError
 from tensorprep.model.source import ReadCost, positions_to_array
 from tensorprep.model.spec import Categories
 from tensorprep.model.tensors import Array
@@ -110,8 +111,7 @@ def conform(cells: Cells, type: ArrowType) -> Cells:
     if pa.types.is_null(cells.type) or pa.types.is_null(type):
         return pa.nulls(len(cells), type)
     if pa.types.is_struct(type):
-        found = (cells.field(each.name) if each.name in cells.type.names else pa.nulls(len(cells)) for each in type)
-        children = [conform(child, each.type) for child, each in zip(found, type, strict=True)]
+        children = [conform(_find_field(cells, each.name), each.type) for each in type]
     elif is_list(type):
         children = [conform(cells.values, type.value_type)]
     else:
@@ -120,3 +120,10 @@ def conform(cells: Cells, type: ArrowType) -> Cells:
         return cells.cast(type)
     buffers = cells.buffers()[: type.num_buffers]
     return pa.Array.from_buffers(type, len(cells), buffers, cells.null_count, children=children)
+
+
+def _find_field(structs: Cells, name: str) -> Cells:
+    places = structs.type.get_all_field_indices(name)
+    if len(places) > 1:
+        raise FileError(f"a struct has several fields called '{name}'.", hint="Leave it out with drop.")
+    return structs.field(places[0]) if places else pa.nulls(len(structs))

@@ -101,7 +101,7 @@ def _unpack(packed: Cells, field: ArrowField, to_dictionary: ToDictionary) -> Ce
         return _unpack_nested(packed, type, missing, to_dictionary)
     content = to_utf8(packed, b"")
     if plain_type(type) in _STRING_TYPES:
-        return with_nulls(_to_binary(content.offsets, content.data), missing).cast(type)
+        return cast(with_nulls(_to_binary(content.offsets, content.data), missing), type)
     values = np.zeros(len(packed), np.dtype((np.void, type.byte_width)))
     values[~null_mask(packed)] = content.data.view(values.dtype)
     return pa.Array.from_buffers(type, len(packed), [to_validity(missing), pa.py_buffer(values.view(np.uint8))])

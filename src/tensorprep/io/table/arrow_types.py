@@ -56,6 +56,11 @@ class Leaf(NamedTuple):
     column: int = 0
     """The position of that column in the schema."""
 
+    @property
+    def key_suffix(self) -> str:
+        """What follows the column's name in its key, which has no empty step at its end."""
+        return "".join(f"/{step.strip('/') or '_'}" for step in self.path)
+
 
 def find_leaves(schema: Any) -> Mapping[str, Leaf]:
     """Return the leaves by key. A column without a name gets its position, and a repeated name gets a number."""
@@ -69,7 +74,7 @@ def _find_leaves(serialized_schema: bytes) -> Mapping[str, Leaf]:
     for position, field in enumerate(pa.ipc.read_schema(pa.py_buffer(serialized_schema))):
         found = list(_walk(field, numbers))
         for leaf in found:
-            key = name = "/".join([field.name.strip("/") or str(position), *leaf.path])
+            key = name = (field.name.strip("/") or str(position)) + leaf.key_suffix
             while key in leaves:
                 repeats[name] += 1
                 key = f"{name}.{repeats[name]}"

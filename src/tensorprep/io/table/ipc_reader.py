@@ -8,18 +8,17 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import copy
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.registry import ARROW_SIGNATURE
 from tensorprep.io.storage.input_file import InputFile, InputFolder
-from tensorprep.io.table.arrow import ArrowType, Cells, compute, is_list, null_mask, to_numpy
+from tensorprep.io.table.arrow import VIEW_TYPES, ArrowType, Cells, compute, is_list, null_mask, to_numpy
 from tensorprep.io.table.arrow_cells import strip_nesting, strip_structs
 from tensorprep.io.table.arrow_parts import Part, conform
 from tensorprep.io.table.arrow_reader import read_columns, read_key, refuse_text_options
@@ -29,7 +28,7 @@ from tensorprep.io.table.ipc_messages import Message, read_messages
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import FileError, ResourceError, error_context
-from tensorprep.model.source import ReadCost
+from tensorprep.model.source import ReadCost, Span
 from tensorprep.model.spec import Categories
 from tensorprep.model.table import TableOptions
 from tensorprep.model.tensors import Array
@@ -39,7 +38,6 @@ _GROUP_BYTES = 8 << 20
 _SPAN_ROWS = 1 << 18
 _OPEN_COLUMNS = 16
 """How many columns of a compressed record batch may be held side by side."""
-_VIEWS = (pa.string_view(), pa.binary_view())
 
 
 def read_ipc(table: InputFile | InputFolder) -> Bundle:
@@ -73,8 +71,8 @@ class _Group(NamedTuple):
     """The first byte of each, and the end of the last."""
     rows: array[int]
     """The rows before each, and in all."""
-    dictionaries: tuple[tuple[int, int], ...]
-    """The bytes of the messages that make their dictionaries."""
+    dictionaries: dict[int, list[Span]]
+    """The bytes of the messages that make each of their dictionaries."""
     totals: Array
     """For each column: the lengths of all its arrays, their nulls, and their decoded bytes."""
 
@@ -88,27 +86,26 @@ class IpcPart(Part):
         self.format = "feather" if file.head.startswith(ARROW_SIGNATURE) else "arrow"
         del file.head  # it is cached, and there may be thousands of parts
         with _damage_errors():
-            self._schema_message, messages = read_messages(file)
-            schema = pa.ipc.read_schema(pa.py_buffer(self._schema_message))
+            self._layout, messages = read_messages(file)
+            schema = self._layout.schema
             fields = (field.with_type(replace_dictionaries(field.type, _without_views)) for field in schema)
             self.leaves, self.key_values = find_leaves(pa.schema(fields)), schema.metadata or {}
-            self._groups = self._group_batches(messages, _Layout(schema))
+            self._groups = self._group_batches(messages)
         self.group_rows = [group.rows[-1] for group in self._groups]
         self.cost = ReadCost.of_file(compressed=self.compressed)
 
-    def _group_batches(self, messages: Iterable[Message], layout: _Layout) -> list[_Group]:
+    def _group_batches(self, messages: Iterable[Message]) -> list[_Group]:
         groups: list[_Group] = []
-        dictionaries: dict[int, list[tuple[int, int]]] = {}
+        dictionaries: dict[int, list[Span]] = {}
         for message in messages:
             if message.is_dictionary:
                 earlier = dictionaries.get(message.dictionary_id, []) if message.extends_dictionary else []
-                dictionaries[message.dictionary_id] = [*earlier, (message.start, message.stop)]
+                dictionaries = dictionaries | {message.dictionary_id: [*earlier, (message.start, message.stop)]}
                 continue
             self.compressed |= message.is_compressed
-            totals = layout.add_up(message, self._file)
+            totals = self._layout.add_up(message, self._file)
             if not groups or groups[-1].starts[-1] != message.start or groups[-1].totals[:, 2].sum() > _GROUP_BYTES:
-                spans = tuple(span for each in dictionaries.values() for span in each)
-                groups.append(_Group(array("q", [message.start]), array("q", [0]), spans, np.zeros_like(totals)))
+                groups.append(_Group(array("q", [message.start]), array("q", [0]), dictionaries, np.zeros_like(totals)))
             group = groups[-1]
             group.starts.append(message.stop)
             group.rows.append(group.rows[-1] + message.rows)
@@ -133,7 +130,8 @@ class IpcPart(Part):
 
     def read_cells(self, leaf: Leaf, group: int, rows: range, items: int) -> Iterator[Cells]:
         with error_context(self.name), _damage_errors():
-            waiting, total = [], 0
+            waiting: list[Cells] = []
+            total = 0
             for cells, size in self._slice_batches(leaf, group, rows, items):
                 if waiting and total + size > items:
                     yield _copy_and_validate(waiting)
@@ -169,10 +167,14 @@ class IpcPart(Part):
         starts, _, dictionaries, totals = self._groups[group]
         if self.compressed:
             _require_room(min(int(totals[:, 2].sum()), _OPEN_COLUMNS * int(totals[leaf.column, 2])))
-        spans = [*dictionaries, (starts[numbers.start], starts[numbers.stop])]
-        pieces = [self._schema_message, *(self._file.view_at(start, stop - start) for start, stop in spans)]
-        options = pa.ipc.IpcReadOptions(included_fields=[leaf.column], use_threads=False)
-        for batch in pa.ipc.open_stream(pa.PythonFile(_JoinedBuffers(pieces), "r"), options=options):
+        schema, ids = self._layout.select_field(leaf.column)
+        spans = [span for each in ids for span in dictionaries.get(each, ())]
+        *tables, batches = (
+            self._file.view_at(start, stop - start)
+            for start, stop in [*spans, (starts[numbers.start], starts[numbers.stop])]
+        )
+        stream = _JoinedBuffers(chain([schema], tables, self._layout.select_column(batches, leaf.column)))
+        for batch in pa.ipc.open_stream(pa.PythonFile(stream, "r"), options=pa.ipc.IpcReadOptions(use_threads=False)):
             batch.validate()
             cells = conform(batch.column(0), leaf.field.type)
             yield strip_structs(cells).values if self._gives_elements else cells
@@ -205,43 +207,10 @@ class IpcPart(Part):
         return part
 
 
-class _Layout:
-    """Which of a record batch's arrays and buffers are of which column."""
-
-    def __init__(self, schema: Any) -> None:
-        columns = [list(_list_arrays(field.type)) for field in schema]
-        self._first_arrays = offsets_from_counts(np.array(list(map(len, columns)), np.int64))
-        self._buffers = np.array([_count_buffers(type) for types in columns for type in types], np.int64)
-        self._views = np.flatnonzero([type in _VIEWS for types in columns for type in types])
-
-    def add_up(self, batch: Message, file: InputFile) -> Array:
-        """Return the `totals` of one record batch."""
-        nodes, buffers, sizes = batch.nodes, self._buffers.copy(), batch.read_buffer_sizes(file)
-        buffers[self._views] += batch.text_buffers
-        firsts = self._first_arrays[:-1]
-        if len(nodes) != len(buffers) or (nodes[firsts, 0] != batch.rows).any() or (nodes < 0).any() or batch.rows < 0:
-            raise ValueError(f"the record batch at byte {batch.start:,} does not fit the schema")
-        ends = offsets_from_counts(buffers)[self._first_arrays].clip(0, len(sizes))
-        nbytes = np.diff(np.append(0, sizes.cumsum())[ends])
-        return np.column_stack([np.add.reduceat(nodes, firsts), nbytes])
-
-
 def _without_views(dictionary: ArrowType) -> ArrowType:
     """Arrow's kernels cannot look values up among string views, in which Polars keeps its categories."""
-    values = plain_type(dictionary) if dictionary.value_type in _VIEWS else dictionary.value_type
+    values = plain_type(dictionary) if dictionary.value_type in VIEW_TYPES else dictionary.value_type
     return pa.dictionary(dictionary.index_type, values, dictionary.ordered)
-
-
-def _list_arrays(type: ArrowType) -> Iterator[ArrowType]:
-    type = getattr(type, "storage_type", type)
-    yield type
-    for position in range(type.num_fields):
-        yield from _list_arrays(type.field(position).type)
-
-
-def _count_buffers(type: ArrowType) -> int:
-    has_no_validity = pa.types.is_null(type) or pa.types.is_union(type) or pa.types.is_run_end_encoded(type)
-    return type.num_buffers - has_no_validity
 
 
 def _count_items(cells: Cells) -> int:
@@ -274,7 +243,7 @@ def _measure_text(cells: Cells) -> Array:
         or plain_type(cells.type) not in (pa.large_string(), pa.large_binary())
     ):
         return np.zeros(0, np.int64)
-    if cells.type in _VIEWS:
+    if cells.type in VIEW_TYPES:
         return np.frombuffer(cells.buffers()[1], np.int32, 4 * len(cells), 16 * cells.offset)[::4].clip(0)
     dtype = np.dtype(np.int32 if cells.type in (pa.string(), pa.binary()) else np.int64)
     return np.diff(np.frombuffer(cells.buffers()[1], dtype, len(cells) + 1, cells.offset * dtype.itemsize)).clip(0)
@@ -313,19 +282,17 @@ def _require_room(nbytes: int) -> None:
 
 
 class _JoinedBuffers:
-    """As much of a file object as Arrow needs to read whole messages from several buffers, without a copy."""
+    """As much of a file object as Arrow needs to read messages from their pieces, without a copy."""
 
     closed = False
 
-    def __init__(self, pieces: Sequence[Any]) -> None:
-        self._pieces = [memoryview(piece) for piece in reversed(pieces)]
+    def __init__(self, pieces: Iterable[Any]) -> None:
+        self._pieces = (memoryview(piece) for piece in pieces if len(piece))
+        self._rest = memoryview(b"")
 
-    def read(self, count: int) -> Any:
-        if not self._pieces:
-            return b""
-        piece = self._pieces.pop()
-        if count < len(piece):
-            self._pieces.append(piece[count:])
+    def read(self, count: int) -> memoryview:
+        piece = self._rest if len(self._rest) or not count else next(self._pieces, self._rest)
+        self._rest = piece[count:]
         return piece[:count]
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,18 +52,31 @@ def read_jsonl(file: InputFile) -> Bundle:
 def read_jsonl_columns(files: Sequence[InputFile], options: TableOptions) -> Bundle:
     """The files make one part, so that the types do not depend on how the lines are divided among them."""
     refuse_text_options(options._replace(encoding=None), "JSON Lines")
+    if len(files) == 1:
+        _refuse_lone_object(files[0], options.encoding)
     parser = _Parser(needs_all=options.columns is None)
     for file in files:
         with error_context(file.name) if len(files) > 1 else nullcontext():
-            rows = parser.add_file(file, options.encoding)
-            if rows == 1 == len(files) and file.path and not re.search(JSONL_NAME, file.name):
-                raise FileError(
-                    "this is one JSON object, and a table has one on each line.",
-                    hint="If it is a table of one row, call it NAME.jsonl.",
-                )
+            parser.add_file(file, options.encoding)
     if not parser.root.children:
         raise FileError("no line has a key, so the table has no columns.")
     return read_columns(files[0].name, [_JsonPart(files[0], parser)], options)
+
+
+def _refuse_lone_object(file: InputFile, encoding: str | None) -> None:
+    """Only its name says that it is a row. pandas, for one, writes a whole table as one object."""
+    if not file.path or re.search(JSONL_NAME, file.name):
+        return
+    lines = (line for chunk in _read_chunks(file, encoding) for line in chunk.data.split(b"\n") if line.strip(_BLANK))
+    if len(list(islice(lines, 2))) < 2:
+        raise FileError(
+            "this is one JSON object, and a table has one on each line.",
+            hint="If it is a table of one row, call it NAME.jsonl.",
+        )
+
+
+def _read_chunks(file: InputFile, encoding: str | None) -> Iterator[Lines]:
+    return read_lines(file, encoding, _CHUNK_BYTES, memory_per_byte=_MEMORY_PER_BYTE)
 
 
 class _Chunk(NamedTuple):
@@ -81,13 +95,9 @@ class _Parser:
         self.chunks: list[_Chunk] = []
         self._type, self._width = pa.struct([]), 1
 
-    def add_file(self, file: InputFile, encoding: str | None) -> int:
-        """Parse a file, and return its number of rows."""
-        before = len(self.chunks)
-        chunks = read_lines(file, encoding, _CHUNK_BYTES, memory_per_byte=_MEMORY_PER_BYTE)
-        for lines, records in ordered_map(self._parse_ahead, chunks):
+    def add_file(self, file: InputFile, encoding: str | None) -> None:
+        for lines, records in ordered_map(self._parse_ahead, _read_chunks(file, encoding)):
             self._add(lines, records)
-        return sum(chunk.rows for chunk in self.chunks[before:])
 
     def _parse_ahead(self, lines: Lines) -> tuple[Lines, Cells | None]:
         return lines, self._parse(lines) if len(lines.data) <= _THREADED_BYTES else None
@@ -132,7 +142,7 @@ class _Parser:
     def _learn(self, lines: Lines) -> list[dict[str, Any]]:
         """Return the objects as Python reads them, and widen the type to hold them."""
         objects, problems = [], list[str]()
-        for number, line in enumerate(lines.data.split(b"\n"), lines.first):
+        for number, line in enumerate(bytes(lines.data).split(b"\n"), lines.first):
             if not line.strip(_BLANK):
                 continue
             objects.append(_load_object(number, line))
@@ -181,7 +191,7 @@ def _to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 _DECODER = json.JSONDecoder(object_pairs_hook=_to_object)
 
 
-def _load_object(number: int, line: bytes | bytearray) -> dict[str, Any]:
+def _load_object(number: int, line: bytes) -> dict[str, Any]:
     hint = ""
     try:
         if isinstance(value := _DECODER.decode(line.decode()), dict):

@@ -17,7 +17,7 @@ from tensorprep.io.table.arrow_types import find_row_type, first_leaf, plain_typ
 from tensorprep.io.table.arrow_writer import MAX_NAMED_COLUMNS, RecordBatches
 from tensorprep.io.table.batches import BATCH_BYTES
 from tensorprep.io.table.text_writer import format_values, join_text, text_scalar
-from tensorprep.io.table.writer import OutputTable
+from tensorprep.io.table.writer import OutputTable, require_distinct
 from tensorprep.io.text.stream import write_text
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import DataError, UsageError, error_context
@@ -39,8 +39,10 @@ def write_jsonl(bundle: Bundle, output: Output) -> None:
     tensors = {
         key: each.replace(encoding=None, packed=None) for key, each in bundle.variables.items() if _is_tensor(each)
     }
-    batches = RecordBatches(bundle.with_variables(tensors)).read(BATCH_BYTES)
-    write_text(output, (".jsonl", ".ndjson"), "", ordered_map(_format_lines, (batch for batch, _ in batches)))
+    batches = RecordBatches(bundle.with_variables(tensors))
+    require_distinct(batches.schema.names)
+    lines = ordered_map(_format_lines, (batch for batch, _ in batches.read(BATCH_BYTES)))
+    write_text(output, (".jsonl", ".ndjson"), "", lines)
 
 
 def _is_tensor(variable: Variable) -> bool:
@@ -89,7 +91,7 @@ def _format(cells: Cells, name: str) -> Cells:
 
 
 def _join_object(keys: list[str], values: list[Cells], end: str = "}") -> Cells:
-    pieces = []
+    pieces: list[Cells] = []
     for key, cells in zip(keys, values, strict=True):
         pieces += [text_scalar(f"{',' if pieces else '{'}{json.dumps(key, ensure_ascii=False)}:"), cells]
     return join_text([*pieces, text_scalar(end)])
