@@ -58,6 +58,7 @@ _BUILT_IN = {
     "to-edges": "ops.to_edges:ToEdges",
     "to-row-sparse": "ops.layouts:ToRowSparse",
     "transpose": "ops.shapes:Transpose",
+    "variable-genes": "ops.variable_genes:VariableGenes",
 }
 _ENTRY_POINTS = "tensorprep.ops"
 

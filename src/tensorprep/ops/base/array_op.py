@@ -181,7 +181,7 @@ class ArrayOp(Keyed):
         variable = bundle.variables[key]
         if variable.spec.rank < 2 or variable.standalone:
             return variable
-        dims = tuple(label or _make_label(bundle, key, axis) for axis, label in enumerate(variable.all_dims))
+        dims = tuple(label or make_label(bundle, key, axis) for axis, label in enumerate(variable.all_dims))
         kept = self.result_labels(dims, variable.spec, result)
         return variable.replace(dims=dims) if any(kept) and kept != dims else variable
 
@@ -232,7 +232,7 @@ def _has_same_entries(old: Spec, new: Spec) -> bool:
     return old.layout == new.layout == "coo" and new.nnz is not None and new.nnz == old.nnz and not new.canonical
 
 
-def _make_label(bundle: Bundle, key: str, axis: int) -> Axis:
+def make_label(bundle: Bundle, key: str, axis: int) -> Axis:
     """Return a label for an axis that has none: that of an axis which it is aligned with by length, or a new one."""
     ending = ("_rows", "_columns", f"_axis{axis}")[min(axis, 2)]
     size = bundle.arrays[key].spec.shape[axis]
