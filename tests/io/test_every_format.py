@@ -49,6 +49,8 @@ ONLY_READ = ["text", "unsupported", "10x", "netcdf-classic"]
 """The first reads what csv and tsv write, and the second refuses every file."""
 TESTED_APART = ["bin", "megatron", "safetensors-index", "svmlight", "zarr", "zarr2", "zarr3", "zarr-sharded"]
 """These keep no shape, add labels, or are more than one file."""
+OF_ONE_DTYPE = ["fvecs", "ivecs", "bvecs", "fbin", "ibin", "u8bin", "i8bin"]
+"""See test_vectors.py."""
 
 
 def documented_format():
@@ -94,7 +96,7 @@ def read_back(cli, name, path, options=""):
 
 
 def test_every_format_is_covered():
-    assert sorted([*CASES, *ONLY_READ, *TESTED_APART]) == sorted(FORMATS)
+    assert sorted([*CASES, *ONLY_READ, *TESTED_APART, *OF_ONE_DTYPE]) == sorted(FORMATS)
     assert not any(FORMATS[name].write for name in ONLY_READ)
 
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import struct
 from collections.abc import Callable, Collection, Sequence
 from contextlib import nullcontext, suppress
 from functools import cache
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.model.bundle import Bundle
@@ -22,6 +25,7 @@ INDEX_NAME = r"(?i)(\.index|\.safetensors\.index\.(?P<variant>[^/]+))\.json$"
 MEGATRON_SIGNATURE = b"MMIDIDX\0\0"
 ARROW_SIGNATURE = b"ARROW1\0\0"
 JSONL_NAME = r"(?i)\.(jsonl|ndjson)(\.(gz|bz2|zst))?$"
+GROUND_TRUTH_KEYS = ("neighbors", "distances")
 MANY_MEMBERS = 2_000
 """Of a file with more, an address with a key reads only what the key needs."""
 
@@ -86,6 +90,8 @@ class Format(NamedTuple):
     """For a format that writes folders: whether this bundle may take the place of this one."""
     list_companions: Callable[[str], list[str]] | None = None
     """Returns the paths of the other files that a file with one of the `extensions` stands for."""
+    holds_together: tuple[str, ...] = ()
+    """For a format of one array: the keys of several that it takes in place of that."""
     holds_narrow_floats: bool = False
     holds_arrow_types: bool = False
     """Whether it takes a table's columns that are no arrays, such as maps."""
@@ -152,6 +158,33 @@ def _is_json_lines(file: InputFile) -> bool:
     return bool(head and re.match(r'\{ *"[^\r\n]*(\Z|\} *[\r\n])', head))
 
 
+def is_ground_truth(file: InputFile) -> bool:
+    """Return whether the file is exactly as long as its header says that ids and their distances would make it."""
+    if file.size <= 8:
+        return False
+    rows, width = struct.unpack_from("<2I", file.head)
+    return bool(file.size == 8 + 8 * rows * width)
+
+
+def _vector_format(name: str, layout: str, dtype: str) -> Format:
+    return Format(
+        name,
+        holds_many_arrays=False,
+        extensions=(f".{name}",),
+        recognises=lambda file: file.name.lower().endswith(f".{name}"),
+        read=lambda file: lazy(f"io.vectors:read_{layout}")(file, np.dtype(dtype)),
+        write=lambda bundle, output: lazy(f"io.vectors:write_{layout}")(bundle, output, np.dtype(dtype)),
+        check=lazy("io.vectors:check_vectors"),
+        holds_narrow_floats=True,
+    )
+
+
+def _is_ibin(file: InputFile) -> bool:
+    """Published ground truth often has no ending. A `.bin` file holds tokens unless its address says otherwise."""
+    name = file.name.lower()
+    return name.endswith(".ibin") or (not name.endswith(".bin") and is_ground_truth(file))
+
+
 def _arrow_format(
     name: str, extensions: tuple[str, ...], recognises: Callable[[InputFile], bool], write: str
 ) -> Format:
@@ -194,6 +227,13 @@ _FORMATS = (
         check=lazy("io.megatron:check_megatron"),
         list_companions=lazy("io.megatron:list_data_file"),
     ),
+    _vector_format("fvecs", "vecs", "<f4"),  # so may these, which go by their names
+    _vector_format("ivecs", "vecs", "<i4"),
+    _vector_format("bvecs", "vecs", "u1"),
+    _vector_format("fbin", "bin", "<f4"),
+    _vector_format("u8bin", "bin", "u1"),
+    _vector_format("i8bin", "bin", "i1"),
+    _vector_format("ibin", "bin", "<i4")._replace(recognises=_is_ibin, holds_together=GROUND_TRUTH_KEYS),
     Format(
         "npz",
         holds_many_arrays=True,

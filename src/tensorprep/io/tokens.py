@@ -10,13 +10,14 @@ import numpy as np
 from tensorprep.engine.runtime.context import detail
 from tensorprep.io.missing import spell_out_missing
 from tensorprep.io.raw import ContiguousArray, encode_raw
-from tensorprep.io.registry import Output, find_megatron_index
+from tensorprep.io.registry import GROUND_TRUTH_KEYS, Output, find_megatron_index, is_ground_truth
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.dtypes import NARROW_FLOATS, TEXT, DType, format_dtype, value_dtype
 from tensorprep.model.errors import FileError, UsageError
+from tensorprep.model.lazy import lazy
 from tensorprep.model.variable import Opaque
 
 _DTYPES = {dtype.name: dtype for dtype in map(np.dtype, "BHIQbhiqefd")} | NARROW_FLOATS
@@ -28,7 +29,11 @@ def is_token_address(file: InputFile, key: str | None) -> bool:
 
 def read_tokens(file: InputFile) -> Bundle:
     reason = f"the file does not say what type its numbers have. Add that to the address, as in {file.name}:uint16"
-    return Bundle({UNNAMED: Opaque(reason, damaged=True)}, views=typed_views(file))
+    views = typed_views(file)
+    if is_ground_truth(file):
+        reason += f". If it is the ground truth that its size suggests, read {file.name}:neighbors or :distances"
+        views |= {key: partial(lazy("io.vectors:read_ground_truth")(file).at, key) for key in GROUND_TRUTH_KEYS}
+    return Bundle({UNNAMED: Opaque(reason, damaged=True)}, views=views)
 
 
 def read_typed_tokens(file: InputFile, key: str) -> Bundle | None:

@@ -64,9 +64,10 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             raise UsageError(f"a {format.name} file holds one array and no keys.", hint=f"Leave out ':{address.key}'.")
         if not format.holds_arrow_types and address.path != "-":
             _refuse_packed_members(bundle, format)
-        if not format.holds_many_arrays and len(bundle.data_keys()) != 1:
+        if not format.holds_many_arrays and not _is_one_unit(bundle.data_keys(), format):
             raise UsageError(
-                f"a {format.name} file holds one array, not {bundle.describe()}.", hint="Read just one, as FILE:KEY."
+                f"a {format.name} file holds one array, not {bundle.describe()}.",
+                hint="Read just one, as FILE:KEY, or pick it with keep.",
             )
         if not bundle.arrays and bundle.opaque and bundle.encoding.format != format.name:
             bundle.default_key()
@@ -76,6 +77,10 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             _refuse_time_counts(bundle, format)
         if format.check and address.key is None:
             format.check(_as_held(bundle, format))
+
+
+def _is_one_unit(keys: Collection[str], format: Format) -> bool:
+    return len(keys) == 1 or (bool(keys) and set(keys) == set(format.holds_together))
 
 
 def _as_held(bundle: Bundle, format: Format) -> Bundle:
