@@ -1,0 +1,1 @@
+"""How `plot` draws: in the terminal, or as a PNG."""
