@@ -180,7 +180,7 @@ def _leak_error(step: str, op: Op, within: str | None) -> UsageError:
             hint="Split first, so that the training part is made without them. To allow this leak, give it fit: all.",
         )
     hint = f"Split first, or keep each group whole with groups: {within}." if within else "Split first."
-    return UsageError(f"{step} has made overlapping copies of rows, which train and test would share.", hint)
+    return UsageError(f"{step} {op.leak}", hint)
 
 
 def require_part_name(name: str, parts: Iterable[Part]) -> None:

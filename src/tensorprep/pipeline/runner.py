@@ -118,7 +118,7 @@ def choose_device(planned: Sequence[StepResult]) -> None:
                 if not made:
                     continue
                 inputs = _find_sorted_or_multiplied(op, part.bundle, made[0].bundle)
-                work = max([work, *map(estimate.guess_bytes, inputs)])
+                work = max([work, op.multiplied_bytes(part.bundle), *map(estimate.guess_bytes, inputs)])
                 estimate.add_op(op, part.bundle, made[0].bundle, held_bytes=0)
         runtime().choose_device(work, max(result.held_bytes for result in planned))
 

@@ -125,6 +125,8 @@ class Op(ABC):
     """Whether its first field takes the `part_names`, and not numbers."""
     parts_are_ranges: ClassVar[bool] = False
     """Whether its parts are ranges of rows, so that each worker can make some without computing the others."""
+    leak: ClassVar[str] = "has made overlapping copies of rows, which train and test would share."
+    """Why one of its `mixed_axes` cannot be split afterwards, for an op that is not fitted."""
 
     origins: Mapping[Source, Origin] = {}
     """Where each operand was found, for its labels, names and units."""
@@ -285,6 +287,10 @@ class Op(ABC):
         The sort that a change of layout needs is found from the specs, and need not be declared.
         """
         return False
+
+    def multiplied_bytes(self, bundle: Bundle) -> int:
+        """Return the work that `--device auto` should count, for an op that multiplies one array many times over."""
+        return 0
 
     def verify(self, bundle: Bundle) -> None:  # noqa: B027
         """Look at the result's values, after earlier outputs are written and before later ones."""
