@@ -76,6 +76,7 @@ COMMANDS = [
     "transpose in.npy",
 ]
 NEED_WHOLE_ROWS = ["to-csr", "to-row-sparse"]
+HOLD_VALUES_FOR_EACH_COLUMN = ["variable-genes"]
 NEVER_MEET_LONG_ROWS = ["from-table", "make-unique", "self-loops", "symmetrize"]
 
 
@@ -108,5 +109,7 @@ def test_an_op_that_needs_whole_rows_is_refused_by_the_plan(cli, name):
 
 def test_every_op_is_covered():
     cut = {command.split()[0] for command in COMMANDS}
-    assert sorted([*cut, *NEED_WHOLE_ROWS, *NEVER_MEET_LONG_ROWS]) == sorted(builtin_names())
+    assert sorted([*cut, *NEED_WHOLE_ROWS, *HOLD_VALUES_FOR_EACH_COLUMN, *NEVER_MEET_LONG_ROWS]) == sorted(
+        builtin_names()
+    )
     assert not any(find_op(name).needs_whole_rows for name in cut)

@@ -28,9 +28,10 @@ from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count
 from tensorprep.ops.base.array_op import key_context, make_label, require_free
 from tensorprep.ops.base.fitted_op import FittedOp, Learns, State, learn_names
-from tensorprep.ops.base.kinds import COUNT, KEY, choice
+from tensorprep.ops.base.kinds import COUNT, FLAG, KEY, choice
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared import gene_scores
+from tensorprep.ops.shared.alignment import align
 from tensorprep.ops.shared.feature_types import require_one_feature_type
 from tensorprep.ops.shared.gene_moments import Expression
 from tensorprep.ops.shared.row_groups import GroupedOp, Grouping
@@ -62,7 +63,7 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
     """Mark the genes that vary most for their mean, as scanpy's highly_variable_genes does.
 
     seurat takes log1p of normalized counts, and seurat_v3 takes raw counts. Exactly --top genes are marked, and of
-    equal ones the first. The matrix stays as it is: follow with take --where or pca --where.
+    equal ones the first. Follow with pca --where, or give --subset to drop the others.
 
     Single-cell files get scanpy's columns in var, such as var/highly_variable. In any other file the genes are the
     columns, and the same arrays go beside the matrix, without var/. With --per, genes are scored in each batch.
@@ -75,6 +76,7 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
     top: int = param(COUNT, "How many genes to mark.", 2000, main=True)
     flavor: str = param(choice(*_COLUMNS), "How to score them. seurat_v3 needs tensorprep[loess].", "seurat")
     key: str | None = param(KEY, "The matrix to score, such as layers/counts.", None)
+    subset: bool = param(FLAG, "Keep only these genes. A plain matrix or table then gets no further arrays.", False)
 
     def signature(self) -> str:
         return f"{self.name} {self.flavor} top={self.top}"
@@ -133,9 +135,9 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
         columns = {name: self.find_learnt(name) for name in self._list_columns()}
         if (known := columns[_CHOSEN].shape[0]) != (genes := bundle[key].spec.shape[axis]):
             raise UsageError(f"--fit has {format_count(known, 'gene')}, and '{key}' has {genes:,}.")
-        return self._store(
-            bundle, columns if order is None else {name: select(each, order) for name, each in columns.items()}
-        )
+        if order is not None:
+            columns = {name: select(each, order) for name, each in columns.items()}
+        return self._store(bundle, columns)
 
     def learn(self, train: Bundle, bundle: Bundle) -> State:
         key = self._find_key(bundle)
@@ -180,12 +182,18 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
         genes = dims[1 - _find_cell_axis(bundle[key])]
         table = _LOOM_TABLE if _LOOM_TABLE in bundle.default_dims else _TABLES.get(genes, "")
         added = {posixpath.join(table, name): Variable(each, (genes,), computed=True) for name, each in columns.items()}
-        for name in added if not table and _CHOSEN not in bundle.arrays else ():
+        for name in added if not (table or self.subset or _CHOSEN in bundle.arrays) else ():
             require_free(bundle, name)
         if table == "var":
             flavor = from_array(text_array([self.flavor]).reshape(()))
             added["uns/hvg/flavor"] = Variable(flavor, standalone=True)
-        return bundle.with_variables({key: bundle[key].replace(dims=dims), **added})
+        result = bundle.with_variables({key: bundle[key].replace(dims=dims), **added})
+        if not self.subset:
+            return result
+        along = align(result, (), genes) if table else align(bundle, [key], 1 - _find_cell_axis(bundle[key]))
+        if isinstance(columns[_CHOSEN], Planned):
+            return along.with_planned(self.top)
+        return along.select(np.flatnonzero(load_values(columns[_CHOSEN])))
 
 
 def _find_cell_axis(matrix: Variable) -> int:

@@ -1,4 +1,4 @@
-"""The passes of `variable-genes` over a matrix: each gene's sums in each batch, and whether the values suit a flavor."""
+"""The passes of `variable-genes`: each gene's sums in each batch, and whether the values suit a flavor."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from tensorprep.ops.shared.statistics import SQUARES, SUM
 
 _LARGEST_LOG = 30
 """No normalized count comes near e^30, or near 2^30."""
+_LARGEST_COUNT = 2.0**64
 _SAMPLED_CELLS = 100
 _LEAST_EQUAL_TOTALS = 10
 _TOTALS_TOLERANCE = 1e-6
@@ -95,10 +96,10 @@ class Expression(NamedTuple):
         tallies: list[tuple[int, int]] = []
 
         def tally(block: Block, rows: Positions) -> Array:
-            self._require_range(block, rows, np.finfo(np.float32).max)
+            self._require_range(block, rows, _LARGEST_COUNT)
             xp = array_module(block.data)
             values = block.data.astype(np.float64)
-            tallies.append((int(xp.count_nonzero(values != xp.floor(values))), int(xp.count_nonzero(values != 0))))
+            tallies.append((int((values != xp.floor(values)).sum()), int((values != 0).sum())))
             return values
 
         sums = self._sum(tally)
@@ -132,7 +133,7 @@ class Expression(NamedTuple):
 
     def _require_range(self, block: Block, rows: Positions, most: float) -> None:
         values = block.data
-        if not values.size or (float(values.min()) >= 0 and float(values.max()) <= float(most)):
+        if not values.size or (float(values.min()) >= 0 and float(values.max()) <= most):
             return
         wide = values.ravel().astype(np.float64)
         place = first_true(~((wide >= 0) & (wide <= most))) or 0

@@ -40,7 +40,7 @@ def choose_by_dispersion(means: Array, variances: Array, top: int, *, batched: b
 
 def _standardize_in_bins(means: Array, dispersions: Array) -> Array:
     scores = np.full(len(means), np.nan)
-    edges = np.linspace(means.min(), means.max(), _BINS + 1)[1:-1] if len(means) else []
+    edges = np.linspace(means.min(), means.max(), _BINS + 1)[1:-1] if len(means) else means
     bins = np.where(np.isnan(dispersions), -1, np.searchsorted(edges, means))
     for number in range(_BINS):
         own = dispersions[bins == number]

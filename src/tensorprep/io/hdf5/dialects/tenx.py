@@ -8,6 +8,7 @@ import numpy as np
 
 from tensorprep.engine.sources.basic import Streamed, from_array, load_values
 from tensorprep.engine.sources.validation import validate_indices
+from tensorprep.io.anndata.layout import DEFAULT_DIMS
 from tensorprep.io.hdf5.dialects.cellbender import find_latent_axes
 from tensorprep.io.hdf5.dialects.pytables import without_stale_attributes
 from tensorprep.io.registry import Output
@@ -27,6 +28,8 @@ from tensorprep.model.variable import Dims
 _NAME = "10x"
 _REQUIRED = ("barcodes", "genes", "gene_names", "features/id", "features/name", "features/feature_type")
 """Readers need these, as far as the file's version has them."""
+_ANNDATA_GROUPS = ("obs", "obsm", "obsp", "var", "varm")
+"""Where steps put their results, whatever the output will be."""
 
 
 def _find_groups(bundle: Bundle) -> list[str]:
@@ -78,6 +81,8 @@ def _find_default_dims(bundle: Bundle, group: str, genes: str, cells: str) -> di
         name = key.removeprefix(f"{group}/")
         if name in ("genes", "gene_names", "features/id", "features/name", "barcodes"):
             default_dims[key] = (cells,) if name == "barcodes" else (genes,)
+        elif cells == CELLS and posixpath.dirname(key) in _ANNDATA_GROUPS:
+            default_dims[key] = DEFAULT_DIMS[posixpath.dirname(key)]
         elif name != key or (cells == CELLS and "/" not in key and key != group):
             if source.shape[:1] == (cell_count,) and not name.startswith("features/"):
                 default_dims[key] = (cells,)
@@ -107,7 +112,7 @@ def _target_masks(bundle: Bundle, group: str) -> dict[str, Source]:
 
 def _remaining_matrices(bundle: Bundle) -> list[str]:
     """Return the keys of the matrices that are left. A file with several genomes may lose some."""
-    groups = [key for key, dims in bundle.default_dims.items() if len(dims) == 2]
+    groups = [key for key, dims in bundle.default_dims.items() if len(set(dims)) == 2]
     return [group for group in groups if any(key.partition("/")[0] == group for key in bundle.arrays)] or groups
 
 
