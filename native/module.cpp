@@ -10,9 +10,11 @@
 #include "coordinates.hpp"
 #include "entries.hpp"
 #include "floats.hpp"
+#include "gram.hpp"
 #include "ids.hpp"
 #include "lines.hpp"
 #include "merging.hpp"
+#include "nearest.hpp"
 #include "numbers.hpp"
 #include "packing.hpp"
 #include "products.hpp"
@@ -337,6 +339,20 @@ static void multiply_compressed(Bytes values, Bytes indices, size_t index_width,
     });
 }
 
+static void add_gram(Vector<const double> values, Vector<const int32_t> indices, Ints indptr, size_t first, size_t step,
+                     Matrix<double> gram) {
+    require(indices.size() == values.size() && indptr.size() && gram.shape(0) == gram.shape(1), "sizes differ");
+    tp::add_gram(values.data(), indices.data(), values.size(), indptr.data(), indptr.size() - 1, first, step,
+                 gram.shape(0), gram.data());
+}
+
+template <class Number>
+static void find_at_most(Matrix<const Number> scores, Vector<const Number> limits, OutInts places, OutInts offsets) {
+    const size_t rows = scores.shape(0);
+    require(limits.size() == rows && offsets.size() == rows + 1 && places.size() == scores.size(), "sizes differ");
+    tp::find_at_most(scores.data(), limits.data(), rows, scores.shape(1), places.data(), offsets.data());
+}
+
 static void transpose(Bytes matrices, size_t width, size_t rows, size_t columns, OutBytes flipped) {
     const size_t step = rows * columns * width;
     require(flipped.size() == matrices.size() && (step ? matrices.size() % step : matrices.size()) == 0, "sizes differ");
@@ -499,10 +515,12 @@ DEFINE_MODULE(MODULE_NAME, module) {
         using Float = decltype(number);
         module.def("shift_and_divide", shift_and_divide<Float>, in, in, in, in, in, out, Unlocked());
         module.def("multiply_compressed", multiply_compressed<Float>, in, in, in, in, out, out, Unlocked());
+        module.def("find_at_most", find_at_most<Float>, out, out, out, out, Unlocked());
         module.def("scale_entries", scale_entries<Float>, in, in, in, in, in, out, Unlocked());
     };
     define_for(float{});
     define_for(double{});
+    module.def("add_gram", add_gram, in, in, in, in, in, out, Unlocked());
     module.def("transpose", transpose, in, in, in, in, out, Unlocked());
     module.def("parse_plain_integers", parse_plain_numbers<int64_t>, in, in, out, Unlocked());
     module.def("parse_plain_floats", parse_plain_numbers<double>, in, in, out, Unlocked());

@@ -50,7 +50,7 @@ def multiply(left: Array, right: Array) -> Array:
     end = count * tile.rows
     stack = left[:end].reshape(count, tile.rows, inner)  # NumPy calls BLAS for each, without the interpreter lock
     stacked_product = product[:end].reshape(count, tile.rows, width)
-    with _one_thread(), np.errstate(all="ignore"):
+    with one_thread(), np.errstate(all="ignore"):
         for start in range(0, width, tile.columns):
             columns = slice(start, start + tile.columns)
             _multiply_into(stacked_product[:, :, columns], stack, right[:, columns])
@@ -67,7 +67,7 @@ def _multiply_into(out: Array, left: Array, right: Array) -> None:
 
 
 @contextmanager
-def _one_thread() -> Iterator[None]:
+def one_thread() -> Iterator[None]:
     """Limit BLAS until the last of our threads is done with it, as most builds have one limit for the process."""
     global _users
     with _lock:
@@ -90,6 +90,15 @@ def _set_threads(library: Any, count: int) -> None:
     clear(force=True)
     library.set_num_threads(count)
     clear(force=True)
+
+
+@cache
+def import_lapack() -> Any:
+    """Return `scipy.linalg`. It may bring a BLAS of its own, which `one_thread` must then limit too."""
+    from scipy import linalg
+
+    _find_libraries.cache_clear()
+    return linalg
 
 
 @cache

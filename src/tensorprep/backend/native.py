@@ -254,6 +254,17 @@ def multiply(left: Compressed, right: Array) -> Array:
     return product
 
 
+def add_gram(gram: Array, rows: Compressed, first: int, step: int) -> None:
+    parts = zip((rows.data, rows.indices, rows.indptr), (np.float64, np.int32, np.int64), strict=True)
+    kernels.add_gram(*(np.require(part, dtype, ["C", "A"]) for part, dtype in parts), first, step, gram)
+
+
+def find_at_most(scores: Array, limits: Array) -> tuple[Array, Array]:
+    places, offsets = np.empty(scores.size, np.int64), np.empty(len(scores) + 1, np.int64)
+    kernels.find_at_most(scores, limits, places, offsets)
+    return places[: offsets[-1]], offsets
+
+
 def transpose(matrices: Array) -> Array:
     """Return a stack of matrices with each transposed."""
     count, rows, columns = matrices.shape

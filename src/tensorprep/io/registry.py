@@ -25,6 +25,7 @@ INDEX_NAME = r"(?i)(\.index|\.safetensors\.index\.(?P<variant>[^/]+))\.json$"
 MEGATRON_SIGNATURE = b"MMIDIDX\0\0"
 ARROW_SIGNATURE = b"ARROW1\0\0"
 JSONL_NAME = r"(?i)\.(jsonl|ndjson)(\.(gz|bz2|zst))?$"
+_ARROW_NAME = r"(?i)\.(arrows?|feather|ipc)$"
 GROUND_TRUTH_KEYS = ("neighbors", "distances")
 MANY_MEMBERS = 2_000
 """Of a file with more, an address with a key reads only what the key needs."""
@@ -92,6 +93,8 @@ class Format(NamedTuple):
     """Returns the paths of the other files that a file with one of the `extensions` stands for."""
     holds_together: tuple[str, ...] = ()
     """For a format of one array: the keys of several that it takes in place of that."""
+    is_table: bool = False
+    """Whether all that it holds must have the same rows."""
     holds_narrow_floats: bool = False
     holds_arrow_types: bool = False
     """Whether it takes a table's columns that are no arrays, such as maps."""
@@ -150,6 +153,10 @@ def _is_arrow_stream(file: InputFile) -> bool:
     return bool(re.match(rb"(?s)\xff{4}.{3}\0[^\0]\0\0\0", file.head)) and not file.name.lower().endswith(".bin")
 
 
+def _is_arrow_folder(folder: InputFolder) -> bool:
+    return lazy("io.table.hugging_face:is_dataset_folder")(folder) or _IS_FLAT_FOLDER(folder, _ARROW_NAME)
+
+
 def _is_json_lines(file: InputFile) -> bool:
     """Go by the name, or by a first line that is in braces, as far as the file's head shows."""
     head = lazy("io.text.stream:text_head")(file)
@@ -196,6 +203,7 @@ def _arrow_format(
         read=lazy("io.table.ipc_reader:read_ipc"),
         read_key=lazy("io.table.ipc_reader:read_ipc_key"),
         read_table=_READ_ARROW,
+        is_table=True,
         write=lazy(write),
         check=lazy("io.table.arrow_writer:check_table"),
         holds_arrow_types=True,
@@ -215,6 +223,7 @@ def _zarr_format(name: str) -> Format:
 
 
 _READ_ARROW, _READ_TEXT = lazy("io.table.ipc_reader:read_ipc_columns"), lazy("io.table.text_reader:read_columns")
+_IS_FLAT_FOLDER = lazy("io.table.parquet_folders:is_flat_folder")
 _FORMATS = (
     Format(
         "megatron",  # first, as its tokens may begin like anything
@@ -321,12 +330,13 @@ _FORMATS = (
     ),
     _arrow_format("feather", (".feather", ".ipc"), _starts_with(ARROW_SIGNATURE), "io.table.ipc_writer:write_file"),
     _arrow_format("arrow", (".arrow", ".arrows"), _is_arrow_stream, "io.table.ipc_writer:write_stream")._replace(
-        recognises_folder=lazy("io.table.hugging_face:is_dataset_folder"),
+        recognises_folder=_is_arrow_folder,
         read_folder=lazy("io.table.ipc_reader:read_ipc"),
     ),
     Format(
         "parquet",
         holds_many_arrays=True,
+        is_table=True,
         extensions=(".parquet",),
         recognises=is_parquet,
         read=lazy("io.table.parquet_reader:read_parquet"),
@@ -341,6 +351,7 @@ _FORMATS = (
     Format(
         "csv",
         holds_many_arrays=True,
+        is_table=True,
         extensions=(".csv", ".csv.gz", ".csv.bz2"),
         write=lazy("io.table.text_writer:write_csv"),
         check=lazy("io.table.text_writer:check_text_table"),
@@ -348,6 +359,7 @@ _FORMATS = (
     Format(
         "tsv",
         holds_many_arrays=True,
+        is_table=True,
         extensions=(".tsv", ".tsv.gz", ".tsv.bz2"),
         write=lazy("io.table.text_writer:write_tsv"),
         check=lazy("io.table.text_writer:check_text_table"),
@@ -390,9 +402,12 @@ _FORMATS = (
     Format(
         "jsonl",
         holds_many_arrays=True,
+        is_table=True,
         extensions=tuple(f".{name}{end}" for name in ("jsonl", "ndjson") for end in ("", ".gz", ".bz2")),
         recognises=_is_json_lines,
         read=lazy("io.table.jsonl_reader:read_jsonl"),
+        recognises_folder=lambda folder: _IS_FLAT_FOLDER(folder, JSONL_NAME),
+        read_folder=lazy("io.table.jsonl_reader:read_jsonl"),
         read_table=lazy("io.table.jsonl_reader:read_jsonl_columns"),
         write=lazy("io.table.jsonl_writer:write_jsonl"),
         check=lazy("io.table.jsonl_writer:check_jsonl"),
@@ -401,6 +416,7 @@ _FORMATS = (
     Format(
         "svmlight",
         holds_many_arrays=True,
+        is_table=True,
         extensions=tuple(f".{name}{end}" for name in ("svm", "svmlight", "libsvm") for end in ("", ".gz", ".bz2")),
         recognises=lazy("io.text.svmlight_reader:is_svmlight"),
         read=lazy("io.text.svmlight_reader:read_svmlight"),

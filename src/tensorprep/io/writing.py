@@ -85,9 +85,17 @@ def _is_one_unit(keys: Collection[str], format: Format) -> bool:
 
 def _as_held(bundle: Bundle, format: Format) -> Bundle:
     """Return the bundle with the names of its axes unlisted, for a format that holds one array."""
+    bundle = _without_auxiliary(bundle, format)
     if format.holds_many_arrays:
         return bundle
     return bundle.with_fields(listed=dict.fromkeys(bundle.arrays.keys() - bundle.data_keys(), False))
+
+
+def _without_auxiliary(bundle: Bundle, format: Format) -> Bundle:
+    if format.holds_many_arrays and not format.is_table:
+        return bundle
+    dropped = {key for key in bundle.arrays.keys() - bundle.data_keys() if bundle.variables[key].auxiliary}
+    return bundle.only(lambda key: key not in dropped) if dropped else bundle
 
 
 def _refuse_packed_members(bundle: Bundle, format: Format) -> None:
@@ -278,7 +286,10 @@ def _write(
     format, name = _format_for(address, options), address.path
     assert format.write
     held = _as_held(bundle, format)
-    if names := [key for key in bundle.arrays if key not in held.arrays]:
+    if dropped := [key for key in bundle.arrays if key not in held.variables]:
+        note(f"a {format.name} file has no place for {format_list(dropped)}, so they are left out.")
+        tracking.record_left_out(bundle.origin, format_list(dropped))
+    if names := [key for key in bundle.arrays if key in held.variables and key not in held.arrays]:
         note(f"a {format.name} file holds one array, so the names in {format_list(names)} are left out.")
         tracking.record_left_out(bundle.origin, format_list(names))
     with error_context(name):

@@ -148,8 +148,9 @@ class Bundle:
         return found
 
     def data_keys(self) -> list[str]:
-        """Return the keys of the arrays, without those that only name the positions of an axis, unless all do."""
-        return [key for key in self.arrays if not self.variables[key].index_of] or list(self.arrays)
+        """Return the keys of the arrays, without the names of an axis and auxiliary arrays, unless all are those."""
+        keys = [key for key in self.arrays if not self.variables[key].index_of]
+        return [key for key in keys if not self.variables[key].auxiliary] or keys or list(self.arrays)
 
     def describe(self, keys: Iterable[str] | None = None) -> str:
         """Return these keys, or all, with their shapes, for a message."""
@@ -158,6 +159,8 @@ class Bundle:
 
     def suggest_key(self, key: str) -> str:
         """Return the hint for a key that names nothing: the nearest one, and the columns or arrays that there are."""
+        if "," in key and all(map(self.has, keys := key.split(","))):
+            return f"To name several, repeat the option, as in {' '.join(f'--key {each}' for each in keys)}."
         group = posixpath.dirname(key)
         columns: list[str] = []
         if (group or UNNAMED) in self.arrays:

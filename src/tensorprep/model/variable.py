@@ -78,6 +78,9 @@ class Variable:
     addressed, but no op picks it by default."""
     standalone: bool = False
     """Whether an axis without a label belongs to this array alone, whatever its length, as in AnnData's `uns`."""
+    auxiliary: bool = False
+    """Whether it only tells how another array was computed, as the loadings of `pca` do. No op picks it by default,
+    and a table or a file of one array leaves it out."""
     computed: bool = False
     """Whether an op has stored it as its result. Following a selection does not count."""
     inferred_width: bool = False
@@ -85,6 +88,8 @@ class Variable:
     For a dense one, whether its rows are a file's lists, which happen to have one length."""
     inferred_unit: bool = False
     """Whether times were read from text, so that their unit is only the longest that is exact for these values."""
+    inferred_dtype: bool = False
+    """Whether numbers were read from JSON, which has no widths, and nobody has chosen their dtype since."""
     one_hot: bool = False
     """Whether the positions on its last axis are the numbers of classes."""
     zone: str | None = None
@@ -150,6 +155,7 @@ class Variable:
             entry_dim=self.entry_dim if spec and (spec.sparse or spec.rank > 1) else None,
             inferred_width=self.inferred_width and dims == self.dims,
             inferred_unit=self.inferred_unit and spec is not None and is_temporal(spec.dtype),
+            inferred_dtype=self.inferred_dtype and spec is not None,
             one_hot=self.one_hot and spec is not None and spec.shape[1:] == self.spec.shape[1:],
             zone=self.zone if spec and effect <= Effect.CONVERTS and can_have_zone(spec.dtype, self.zone) else None,
             hidden=_nothing(),

@@ -32,7 +32,7 @@ from tensorprep.ops.base.kinds import COUNT, FLAG, KEY, choice
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared import gene_scores
 from tensorprep.ops.shared.alignment import align
-from tensorprep.ops.shared.feature_types import require_one_feature_type
+from tensorprep.ops.shared.feature_types import find_cell_axis, require_one_feature_type
 from tensorprep.ops.shared.gene_moments import Expression
 from tensorprep.ops.shared.row_groups import GroupedOp, Grouping
 from tensorprep.ops.shared.statistics import masked_to_nan
@@ -86,7 +86,7 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
 
     def mixed_axes(self, bundle: Bundle) -> Mapping[str, Sequence[AxisPlace]]:
         key = self._find_key(bundle)
-        axis = _find_cell_axis(bundle[key])
+        axis = find_cell_axis(bundle[key])
         return {key: [AxisPlace(bundle.label(key, axis), axis)]}
 
     def extra_reads(self, bundle: Bundle) -> Collection[str]:
@@ -98,7 +98,7 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
         if matrix.spec.rank != 2 or self.state_file:
             return 0
         row = row_memory(matrix.spec.shape[1] or 0, FLOAT64) if matrix.spec.dense else 0
-        return row + _BYTES_PER_SCORE * (matrix.spec.shape[1 - _find_cell_axis(matrix)] or 0)
+        return row + _BYTES_PER_SCORE * (matrix.spec.shape[1 - find_cell_axis(matrix)] or 0)
 
     def _find_key(self, bundle: Bundle) -> str:
         return self.key.strip("/") if self.key else bundle.default_key()
@@ -109,7 +109,7 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
 
     def _count_genes(self, bundle: Bundle, key: str) -> int | None:
         """Return the number of genes of a matrix that suits the op."""
-        spec, axis = bundle.find(key).spec, _find_cell_axis(bundle[key])
+        spec, axis = bundle.find(key).spec, find_cell_axis(bundle[key])
         with key_context(bundle, key):
             without_gaps(spec).require_numbers()
             if spec.ragged or spec.rank != 2 or is_complex(spec.dtype):
@@ -130,7 +130,7 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
         key = self._find_key(bundle)
         if self.state is None:
             return self._store(bundle, self._score(bundle, key))
-        axis = 1 - _find_cell_axis(bundle[key])
+        axis = 1 - find_cell_axis(bundle[key])
         order = self.order_learnt(_NAMES, bundle, bundle.label(key, axis))
         columns = {name: self.find_learnt(name) for name in self._list_columns()}
         if (known := columns[_CHOSEN].shape[0]) != (genes := bundle[key].spec.shape[axis]):
@@ -143,11 +143,11 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
         key = self._find_key(bundle)
         key = key if train.has(key) else train.default_key("Name one, as FILE:KEY")
         self._count_genes(train, key)
-        genes = train.label(key, 1 - _find_cell_axis(train[key]))
+        genes = train.label(key, 1 - find_cell_axis(train[key]))
         return {**self._score(train, key), **learn_names(_NAMES, train, genes)}
 
     def _score(self, bundle: Bundle, key: str) -> dict[str, Source]:
-        source, axis = bundle.find(key), _find_cell_axis(bundle[key])
+        source, axis = bundle.find(key), find_cell_axis(bundle[key])
         require_one_feature_type(bundle, key, [1 - axis])
         grouping = self.grouping(bundle, bundle.label(key, axis))
         _require_two_cells(grouping, source.shape[axis])
@@ -179,7 +179,7 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
         """Return the bundle with these arrays over its genes. They replace those of an earlier choice, as in scanpy."""
         key = self._find_key(bundle)
         dims = tuple(label or make_label(bundle, key, axis) for axis, label in enumerate(bundle[key].all_dims))
-        genes = dims[1 - _find_cell_axis(bundle[key])]
+        genes = dims[1 - find_cell_axis(bundle[key])]
         table = _LOOM_TABLE if _LOOM_TABLE in bundle.default_dims else _TABLES.get(genes, "")
         added = {posixpath.join(table, name): Variable(each, (genes,), computed=True) for name, each in columns.items()}
         for name in added if not (table or self.subset or _CHOSEN in bundle.arrays) else ():
@@ -190,15 +190,10 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
         result = bundle.with_variables({key: bundle[key].replace(dims=dims), **added})
         if not self.subset:
             return result
-        along = align(result, (), genes) if table else align(bundle, [key], 1 - _find_cell_axis(bundle[key]))
+        along = align(result, (), genes) if table else align(bundle, [key], 1 - find_cell_axis(bundle[key]))
         if isinstance(columns[_CHOSEN], Planned):
             return along.with_planned(self.top)
         return along.select(np.flatnonzero(load_values(columns[_CHOSEN])))
-
-
-def _find_cell_axis(matrix: Variable) -> int:
-    """10x, loom and BIOM files have the cells or samples as their columns."""
-    return int(matrix.dim(0) == "genes" or matrix.dim(1) in ("cells", "samples"))
 
 
 def _find_log_base(bundle: Bundle) -> float:

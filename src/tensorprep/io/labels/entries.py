@@ -38,6 +38,7 @@ class ArrayEntry(NamedTuple):
     entry_dim: Axis | None = None
     listed: bool = True
     standalone: bool = False
+    auxiliary: bool = False
     inferred_width: bool = False
     inferred_unit: bool = False
     zone: str | None = None
@@ -58,6 +59,7 @@ VARIABLE_FIELDS = (
     "entry_dim",
     "listed",
     "standalone",
+    "auxiliary",
     "inferred_width",
     "inferred_unit",
     "zone",

@@ -1,4 +1,7 @@
-"""A 10x matrix may count antibodies, guides or peaks beside genes. A total over several of those means nothing."""
+"""The axes of single-cell matrices.
+
+A 10x matrix may count antibodies, guides or peaks beside genes. A total over several of those means nothing.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +12,15 @@ from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Planned
 from tensorprep.model.text import to_text
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list
 
 _GENES = "Gene Expression"
+
+
+def find_cell_axis(matrix: Variable) -> int:
+    """10x, loom and BIOM files have the cells or samples as their columns."""
+    return int(matrix.dim(0) == "genes" or matrix.dim(1) in ("cells", "samples"))
 
 
 def require_one_feature_type(bundle: Bundle, key: str, axes: Iterable[int]) -> None:
