@@ -70,6 +70,8 @@ COMMANDS = {
     "negatives": "negatives graph.npz --count 2 --seed 0 -o out.npy",
     "packing": "pack long.npy best-fit --size 999 --end 0 -o out.npy",
     "components": "subgraph graph.npz --largest-component -o out.npz",
+    "gram": "pca short.npy --components 2 -o out.npy",
+    "pca": "pca coo.npz --components 2 -o out.npy",
     "product": "matmul matrix.npy --right weights.npy -o out.npy",
     "product, wider result": "matmul matrix.npy --right wide.npy -o out.npy",
     "product, repeated on the right": "matmul short.npy --right square.npy --repeat 45 -o out.npy",

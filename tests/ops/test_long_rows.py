@@ -76,7 +76,7 @@ COMMANDS = [
     "transpose in.npy",
 ]
 NEED_WHOLE_ROWS = ["to-csr", "to-row-sparse"]
-HOLD_VALUES_FOR_EACH_COLUMN = ["variable-genes"]
+HOLD_VALUES_FOR_EACH_COLUMN = ["pca", "variable-genes"]
 NEVER_MEET_LONG_ROWS = ["from-table", "make-unique", "self-loops", "symmetrize"]
 
 

@@ -50,7 +50,7 @@ def iterate(multiply: Callable[[Array], Array], size: int, count: int, noise: fl
     """Return on the host the largest eigenpairs of the matrix that `multiply` applies, or None if they do not converge.
 
     This is block Davidson, restarted from the best vectors and those of the step before (GD+k). A product is a pass
-    over the data, so it takes a block of vectors, where ARPACK would take one. The vectors stay on the device of `like`.
+    over the data, so it takes a block of vectors, where ARPACK would take one. They stay on the device of `like`.
     A residual below `noise` counts as zero.
     """
     xp, width = array_module(like), block_width(count)
@@ -83,7 +83,7 @@ def _rayleigh_ritz(projected: Array, kept: int, previous: int) -> Eigenpairs:
 
 
 def _orthonormalize(vectors: Array, basis: Array) -> Array:
-    """Return an orthonormal basis of what vectors of length 1 or more add to `basis`. Do it twice for full precision."""
+    """Return an orthonormal basis of what vectors of length 1 or more add to `basis`. Twice gives full precision."""
     vectors = vectors - basis @ (basis.transpose() @ vectors)
     squares, directions = np.linalg.eigh(to_host(vectors.transpose() @ vectors))
     kept = squares > _DEPENDENT
