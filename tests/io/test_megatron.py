@@ -112,6 +112,7 @@ def test_neither_file_is_replaced_alone(cli):
     ("columns", "message"),
     [
         ({"x": [[1], None, [2, 3]]}, "row 1 is missing"),
+        ({"x": [[1], None, [2]]}, "row 1 is missing"),
         ({"x": [[1], [2, None]]}, "token 2 is missing"),
         ({"x": pa.array([[1], []], pa.list_(pa.uint32()))}, "cannot hold uint32"),
         ({"x": [[1], []], "id": [1, 2]}, "one array of lists"),
@@ -139,3 +140,20 @@ def test_a_rerun_notices_a_change_in_any_of_the_files(cli, name):
     Path("b.bin").unlink()
     cli("run p.yaml")
     assert pair("b") == pair("a")
+
+
+def test_concat_keeps_the_documents_of_its_inputs_apart(cli):
+    save("one", bounds=[0, 5]), save("two", bounds=[0, 2, 5]), save("plain")
+    cli("concat one.idx two.idx plain.idx one.idx -o all.idx")
+    save("want", SEQUENCES * 4, bounds=[0, 5, 7, 10, 11, 12, 13, 14, 15, 20])
+    assert pair("all") == pair("want")
+
+
+def test_older_parts_go_with_their_tokens(cli):
+    save()
+    for count in (3, 2):
+        cli(f"shard a.idx --count {count} -o 'parts/{{shard}}.idx' --clean")
+        Path("p.yaml").write_text(f"input: a.idx\nsteps: [{{shard: {{count: {count}}}}}]\noutput: 'run/{{shard}}.idx'")
+        cli("run p.yaml --clean")
+    for folder in ("parts", "run"):
+        assert sorted(path.name for path in Path(folder).glob("?.*")) == ["0.bin", "0.idx", "1.bin", "1.idx"]

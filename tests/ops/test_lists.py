@@ -296,7 +296,7 @@ def test_explode_passes_over_empty_and_missing_lists(run):
         ("compute 'z = x * n[:, None]'", "a dense vector"),
         ("compute 'z = any(x)'", "needs true or false"),
         ("compute 'z = len(n)'", "needs lists"),
-        ("take --where 'x > 1'", "any(KEY > 3)"),
+        ("take --where 'x > 1'", "any(x > 3)"),
         ("reduce sum --key x --axis 0", "--axis 1"),
         ("reduce sum --key x --groups :n", "explode"),
         ("remap-ids --key x --min-count 2 --unknown drop", "line up with those of 'y'"),
@@ -321,3 +321,67 @@ def test_one_list_larger_than_the_budget_stays_within_it(tmp_path):
     (tmp_path / "p.yaml").write_text(json.dumps({"input": "in.npz", "steps": steps, "output": "out.npy"}))
     assert peak_mib("run p.yaml --memory 32M", tmp_path) < 32 + ALLOWANCE_MIB
     assert np.load(tmp_path / "out.npy").tolist() == [2, 1000, 2, 1000]
+
+
+def write_lines(path, **columns):
+    rows = zip(*columns.values(), strict=True)
+    Path(path).write_text("".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows))
+
+
+@pytest.mark.parametrize("settings", ["", "--memory 4K --threads 1"])
+@pytest.mark.parametrize("last", [[7] * 50, [7]])
+def test_a_missing_list_has_no_elements_even_among_lists_of_one_length(cli, last, settings):
+    pq.write_table(pa.table({"ids": [[5] * 50, None, last]}), "in.parquet")
+    cli(f"pad in.parquet --to 51 --axis 1 --value -1 -o out.npy {settings.replace('4K', '16K')}")
+    want = np.array([each + [-1] * (51 - len(each)) for each in ([5] * 50, [], last)])
+    np.testing.assert_array_equal(np.load("out.npy"), want, strict=True)
+    cli(f"remap-ids in.parquet --reserve 1 --unknown 0 -o out.npz {settings}")
+    cli("convert out.npz:ids -o out.parquet")
+    assert pq.read_table("out.parquet")["ids"].to_pylist() == [[1] * 50, None, [2] * len(last)]
+
+
+def test_each_column_is_padded_with_its_own_value(cli):
+    write_lines("in.jsonl", a=[[1], []], b=[[2], []], c=[[3], []])
+    cli("pad in.jsonl --to 1 --value a=9,b=-1 -o out.npz")
+    assert [each.ravel().tolist() for each in np.load("out.npz").values()] == [[1, 9], [2, -1], [3, 0]]
+    assert "'d' is not being padded" in cli.refuses("pad in.jsonl --to 1 --value d=1 -o out.npz")
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("slice in.jsonl ':, 0'", "'len(`a-b`) >= 1'"),
+        ("take in.jsonl --where '`a-b` > 1'", "any(`a-b` > 3)"),
+        ("collect in.jsonl --per user --order time --key user", "ismissing(time)"),
+        ("k-core in.jsonl --key user,time --min 1", "--key user --key time"),
+        ("pack nested.jsonl wrap --size 2", "'ids' is "),
+    ],
+)
+def test_hints_name_the_column(cli, command, message):
+    write_lines("in.jsonl", user=[1, 2], time=[1, None], **{"a-b": [[1], []]})
+    write_lines("nested.jsonl", ids=[[[1, 2]], [[3]]])
+    assert message in cli.refuses(f"{command} -o out.npz")
+
+
+def test_a_reserved_id_has_no_genre_whether_one_hot_comes_before_join_or_after(cli):
+    Path("films.csv").write_text("id,genres\n7,a|b\n8,b\n")
+    Path("seen.csv").write_text("user,item\n1,8\n1,7\n")
+    assert "--lists 'genres=|'" in cli("one-hot films.csv --key genres -o whole.npz").err
+    cli("from-table films.csv --lists 'genres=|' -o lists.npz")
+    cli("one-hot lists.npz --key genres -o hot.npz")
+    cli("remap-ids seen.csv --key item --reserve 1 -o seen.npz")
+    cli("join seen.npz hot.npz --on item_ids=id -o before.npz")
+    cli("join seen.npz lists.npz --on item_ids=id -o after.npz")
+    cli("one-hot after.npz --key genres -o after.npz")
+    for name in ("before.npz", "after.npz"):
+        assert np.load(name)["genres"].tolist() == [[0, 0], [1, 1], [0, 1]]
+
+
+@pytest.mark.parametrize("ending", ["jsonl", "arrow"])
+def test_a_folder_of_parts_is_one_table(cli, ending):
+    for number in (10, 2):
+        write_lines("in.jsonl", ids=[[number] * number])
+        cli(f"convert in.jsonl -o parts/{number}.{ending}")
+    Path("parts/_SUCCESS").touch()
+    cli("convert parts -o out.parquet")
+    assert pq.read_table("out.parquet")["ids"].to_pylist() == [[2] * 2, [10] * 10]

@@ -38,8 +38,8 @@ COMMANDS = [
     "keep graph.npz edges",
     "map in.npy log1p",
     "matmul in.npy --left [[1,2],[3,4]]",
-    "negatives in.npy --count 100 --seed 0",
-    "negatives table.npz --key x --pairs --count 600 --seed 0",
+    "negatives seen.npy --count 100 --seed 0",
+    "negatives seen.npy --pairs --count 600 --seed 0",
     "normalize in.npy l2",
     "normalize in.npy l1 --axis 0",
     "normalize in.npy standardize",
@@ -86,6 +86,7 @@ def inputs(cli, monkeypatch):
     np.save("in.npy", np.random.default_rng(0).integers(0, 10, (2, WIDTH)))
     np.savez("graph.npz", edges=np.load("in.npy"), edge_attr=np.arange(WIDTH), x=np.arange(10))
     np.savez("table.npz", x=np.load("in.npy")[[0, 1, 0]], id=[4, 5, 4])
+    np.save("seen.npy", np.load("in.npy")[[0, 1, 0]] > 0)
     np.savez("named.npz", x=np.load("in.npy")[:, :600], id=[5, 4])  # the names of its columns must fit
     np.savez("side.npz", y=np.load("in.npy"), id=[5, 4])
     cli("from-edges graph.npz --as adj -o graph.npz")

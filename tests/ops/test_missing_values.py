@@ -268,7 +268,7 @@ def test_check_tests_the_elements_of_lists(cli):
     assert "not dense" in "".join(cli("check in.parquet --layout dense", code=1))
 
 
-@pytest.mark.parametrize("command", ["cast --dtype int8", "map log1p", "reduce sum --axis 0", "normalize l1"])
+@pytest.mark.parametrize("command", ["reduce sum --axis 0", "normalize l1"])
 def test_lists_are_not_computed_on(cli, command):
     pq.write_table(pa.table({"tokens": [[1, 2], [7]]}), "in.parquet")
     op, _, options = command.partition(" ")

@@ -283,3 +283,35 @@ def test_a_square_table_is_a_graph_only_when_told_and_then_by_its_names(cli):
     got = np.load("o.npz")
     assert sorted(as_pairs(np.sort(got["index"][got["x"]], axis=0))) == [("a", "c"), ("b", "c")]
     assert "has 2 absent" in cli.refuses("negatives in.csv --pairs --undirected --count 3 --seed 0 -o o.npz")
+
+
+def test_integers_that_may_be_ids_need_a_sparse_layout(cli):
+    np.save("in.npy", [[0, 0, 2], [0, 1, 2]])
+    np.save("none.npy", np.zeros((2, 3)))
+    for inputs in ("in.npy", "none.npy --exclude in.npy"):
+        assert "to-csr" in cli.refuses(f"negatives {inputs} --count 1 --seed 0 -o o.npy")
+    cli("to-csr in.npy -o in.npz")
+    cli("negatives in.npz --count 1 --seed 0 -o o.npy")
+    assert np.load("o.npy")[1] == 0
+
+
+@pytest.mark.parametrize("count", ["", ", count: 40"])
+def test_the_parts_of_a_split_divide_one_draw_of_pairs(cli, count):
+    graph = np.triu(np.random.default_rng(0).random((20, 20)) < 0.3, 1)
+    sp.save_npz("in.npz", sp.csr_array(graph | graph.T))
+    split = "{split: {by: entries, undirected: true, fractions: [0.6, 0.2, 0.2], seed: 0}}"
+    cli(write_pipeline(f"{{load: in.npz}}, {split}, {{negatives: {{pairs: true, seed: 4{count}}}}}", "{split}.npy"))
+    drawn = np.hstack([np.load(f"{part}.npy") for part in ("train", "val", "test")])
+    np.testing.assert_array_equal(drawn, draw_pairs(graph, 120 if count else graph.sum(), 4, "undirected"))
+
+
+def test_draws_do_not_take_the_place_of_rated_items(cli):
+    Path("t.csv").write_text("user,item,rating\n1,a,5\n1,b,3\n2,c,4\n")
+    assert "beside rating" in cli.refuses(write_pipeline(HISTORIES + ", {negatives: {count: 1, seed: 0}}"))
+
+
+def test_pairs_in_a_table_are_node_numbers_as_edges_are(cli):
+    Path("t.csv").write_text("source,target\na,b\nb,c\n")
+    cli(write_pipeline("{from-table: t.csv}, remap-ids, from-edges, symmetrize"))
+    assert "node_ids are left out" in cli("negatives o.npz --pairs --count 1 --seed 0 -o o.csv").err
+    assert Path("o.csv").read_text() in ("source,target\n0,2\n", "source,target\n2,0\n")

@@ -40,7 +40,7 @@ def check(path, documents, method, size, fill, key="ids"):
 @pytest.mark.parametrize("seed", range(4))
 def test_rows_are_the_same_from_any_format_and_budget(cli, method, seed):
     documents, size, end = draw_documents(seed), [8, 1, 17, 100][seed], [1] * (seed % 2 == 0)
-    save(ids=[each or (None if number % 2 else []) for number, each in enumerate(documents)])
+    save(ids=documents)
     cli("convert in.parquet -o in.npz")  # whose long lists travel in pieces
     options = f"{method} --size {size} --value 0" + " --end 1" * len(end)
     for line in ("in.parquet {}", f"in.parquet {{}} --positions at {TIGHT}", f"in.npz {{}} --positions at {TIGHT}"):
@@ -130,6 +130,30 @@ def test_a_real_id_is_neither_end_nor_padding(cli):
     )
     cli("pack lists.npz wrap --key item --size 4 --end 0 -o o.npz")
     assert np.load("o.npz")["item"].tolist() == [[1, 2, 0, 1], [0, 0, 0, 0]]
+
+
+@pytest.mark.parametrize("settings", ["", TIGHT])
+@pytest.mark.parametrize(("first", "last"), [(3, 2), (3, 3), (300, 300)])
+def test_a_missing_list_is_refused_until_its_row_is_dropped(cli, first, last, settings):
+    documents = [list(range(first)), list(range(last))]
+    save(ids=[documents[0], None, documents[1]])
+    message = cli.refuses(f"pack in.parquet wrap --size 4 --end 999 -o out.npz {settings}")
+    assert "'ids' in row 1 is missing" in message and "'len(ids) > 0'" in message and "packed" not in message
+    cli("take in.parquet --where 'len(ids) > 0' -o some.parquet")
+    cli(f"pack some.parquet wrap --size 4 --end 999 -o out.npz {settings}")
+    check("out.npz", [[*each, 999] for each in documents], "wrap", 4, 999)
+    save(ids=documents, labels=[documents[0], None])
+    assert "'len(labels) > 0'" in cli.refuses("pack in.parquet wrap --size 4 --value ids=0,labels=-1 -o out.npz")
+
+
+def test_a_bin_file_needs_a_dtype_that_json_does_not_give(cli):
+    Path("in.jsonl").write_text('{"ids": [1, 2, 3]}\n{"ids": [4]}\n')
+    assert "cast --dtype uint16" in cli.refuses("pack in.jsonl wrap --size 2 -o out.bin")
+    for dtype in ("uint16", "int64"):
+        steps = f"[{{cast: {dtype}}}, {{pack: {{method: wrap, size: 2}}}}]"
+        Path("p.yaml").write_text(f"input: in.jsonl\nsteps: {steps}\noutput: out.bin\n")
+        assert ("FILE:int64" in cli("run p.yaml").err) == (dtype == "int64")
+        assert np.fromfile("out.bin", dtype).tolist() == [1, 2, 3, 4]
 
 
 def test_a_missing_token_is_refused_until_its_row_is_dropped(cli):

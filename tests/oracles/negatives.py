@@ -53,6 +53,10 @@ def negatives(draw):
     if kind == "bipartite" and 2 in shape:  # a dense array of that shape may be an edge list
         shape = (3, 4)
     matrices = {name: draw.values(shape) * (draw.rng.random(shape) < 0.3) for name in ["in", "a", "b"]}
+    # Other integers in a dense matrix may be ids.
+    matrices = {
+        name: (each != 0).astype(each.dtype) if each.dtype.kind in "iu" else each for name, each in matrices.items()
+    }
     excluded = ["a", "b"][: draw.one_of(0, 0, 1, 2)]
     seen = np.any([matrices[name] != 0 for name in ["in", *excluded]], axis=0)
     size, seed = draw.one_of(1, 2, 3, 5), draw.one_of(0, 7, 2**32 - 1)

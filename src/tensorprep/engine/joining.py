@@ -16,10 +16,10 @@ from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import detail, note_each
-from tensorprep.engine.sources.basic import InMemory, Mapped, from_array, on_device
+from tensorprep.engine.sources.basic import InMemory, Mapped, from_array, host_blocks, on_device
 from tensorprep.engine.sources.long_lists import SpannedLists
 from tensorprep.engine.sources.long_rows import flatten
-from tensorprep.engine.sources.streams import has_long_rows
+from tensorprep.engine.sources.streams import has_long_rows, with_offsets
 from tensorprep.model.dtypes import (
     TEXT,
     DType,
@@ -35,9 +35,10 @@ from tensorprep.model.dtypes import (
 )
 from tensorprep.model.errors import UsageError
 from tensorprep.model.missing import missing_mask, missing_value, null_mask, with_missing
-from tensorprep.model.source import ListSpans, Positions, Source
+from tensorprep.model.source import ListSpans, Planned, Positions, Source
 from tensorprep.model.spec import Categories, Layout, Spec, may_match
 from tensorprep.model.tensors import Array, Block, Compressed, Dense, Ragged
+from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list, format_shape
 
 
@@ -130,17 +131,27 @@ def to_lists(source: Source, *, were_lists: bool = False) -> Source:
     """
     if source.spec.ragged:
         return source
-    if were_lists and source.spec.nullable and not has_long_rows(source.spec):
-        return Mapped(source, source.spec.with_layout("list", source.spec.shape[:1]), _to_lists_or_missing)
+    may_be_missing = were_lists and source.spec.nullable
     if has_long_rows(source.spec):
         rows, width = source.shape
-        spans = ListSpans(flatten(source), np.arange(rows) * width, np.full(rows, width), np.ones(rows, bool))
-        return SpannedLists(spans)
+        valid = np.full(rows, not may_be_missing)
+        for start, block in with_offsets(host_blocks(flatten(source))) if may_be_missing else ():
+            valid[(start + np.flatnonzero(~null_mask(block.data))) // width] = True
+        return SpannedLists(ListSpans(flatten(source), np.arange(rows) * width, valid * width, valid))
+    if may_be_missing:
+        return Mapped(source, source.spec.with_layout("list", source.spec.shape[:1]), _to_lists_or_missing)
 
     def as_lists(block: Block, _: Positions) -> Block:
         return Ragged(to_host(block.data).ravel(), np.arange(len(block.data) + 1) * source.shape[1])
 
     return Mapped(source, source.spec.with_layout("list", source.spec.shape[:1], source.spec.cells), as_lists)
+
+
+def rows_as_lists(variable: Variable) -> Source:
+    """As `to_lists`, for an array that knows whether it was lists. It may be planned."""
+    if isinstance(variable.data, Planned):
+        return Planned(variable.spec.with_layout("list", variable.spec.shape[:1]))
+    return to_lists(variable.source, were_lists=variable.inferred_width)
 
 
 def _to_lists_or_missing(block: Block, _: Positions) -> Block:

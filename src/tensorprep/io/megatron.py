@@ -18,7 +18,8 @@ from tensorprep.backend.masks import first_true
 from tensorprep.backend.segments import offsets_from_counts, segment_lengths
 from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.executors.elementwise import cast
-from tensorprep.engine.joining import to_lists
+from tensorprep.engine.executors.lists import refuse_missing_lists
+from tensorprep.engine.joining import rows_as_lists
 from tensorprep.engine.runtime.context import budget, note
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.long_lists import span_elements
@@ -38,7 +39,7 @@ from tensorprep.model.errors import DataError, FileError, UsageError, error_cont
 from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.source import Source, Span
 from tensorprep.model.spec import may_match
-from tensorprep.model.table import PANDAS_INDEX, ROWS
+from tensorprep.model.table import DOCUMENT, PANDAS_INDEX, ROWS
 from tensorprep.model.tensors import Array, Ragged
 from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count, format_list
@@ -48,7 +49,7 @@ _HEADER = struct.Struct("<9sQBQQ")
 _DTYPES = dict(enumerate(map(np.dtype, ("u1", "i1", "i2", "i4", "i8", "f8", "f4", "u2")), 1))
 _CODES = {dtype: code for code, dtype in _DTYPES.items()}
 _LENGTH, _OFFSET, _MODE = np.dtype("<i4"), np.dtype("<i8"), np.dtype(np.int8)
-_DOCUMENT_KEY, _MODE_KEY = "document", "mode"
+_MODE_KEY = "mode"
 _BYTES_PER_GROUPED_SEQUENCE = 48
 
 
@@ -102,7 +103,7 @@ class _Index:
         tokens = ContiguousArray(data, 0, (size // self.dtype.itemsize,), self.dtype.newbyteorder("<"))
         arrays: dict[str, Source] = {UNNAMED: StoredList(self.name, tokens, _Pointers(self, size))}
         if self._check_documents() > 1:
-            arrays[_DOCUMENT_KEY] = _Documents(self)
+            arrays[DOCUMENT] = _Documents(self)
         if self.modes:
             arrays[_MODE_KEY] = self.modes
         return Bundle({key: Variable(source, (ROWS,)) for key, source in arrays.items()}, main=UNNAMED)
@@ -179,9 +180,9 @@ def check_megatron(bundle: Bundle) -> None:
     _split_columns(bundle)
 
 
-def _split_columns(bundle: Bundle) -> tuple[Source, dict[str, Source]]:
-    """Return the sequences, and their documents and modes if the bundle has those."""
-    keys = [key for key in bundle.arrays if key not in (_DOCUMENT_KEY, _MODE_KEY, PANDAS_INDEX)]
+def _split_columns(bundle: Bundle) -> tuple[str, dict[str, Source]]:
+    """Return the key of the sequences, and their documents and modes if the bundle has those."""
+    keys = [key for key in bundle.arrays if key not in (DOCUMENT, _MODE_KEY, PANDAS_INDEX)]
     if len(keys) != 1:
         raise UsageError(
             f"Megatron's files hold one array of lists, not {bundle.describe()}.", hint="Read just one, as FILE:KEY."
@@ -194,12 +195,12 @@ def _split_columns(bundle: Bundle) -> tuple[Source, dict[str, Source]]:
             f"Megatron's files cannot hold {format_dtype(spec.dtype)}.",
             hint=f"Cast to one of {format_list(sorted(map(format_dtype, _CODES)), len(_CODES))}.",
         )
-    columns = {key: bundle.arrays[key] for key in (_DOCUMENT_KEY, _MODE_KEY) if key in bundle.arrays}
+    columns = {key: bundle.arrays[key] for key in (DOCUMENT, _MODE_KEY) if key in bundle.arrays}
     for key, column in columns.items():
         is_aligned = column.spec.dense and may_match(column.spec.shape, spec.shape[:1])
         if not is_aligned or not is_integer(column.spec.dtype):
             raise UsageError(f"'{key}' must be an integer for each sequence, not {column.spec}.")
-    return bundle.arrays[keys[0]], columns
+    return keys[0], columns
 
 
 def write_megatron(bundle: Bundle, output: Output) -> None:
@@ -211,13 +212,14 @@ def write_megatron(bundle: Bundle, output: Output) -> None:
     if was_read(data_name) and not was_read(output.name):
         raise UsageError(f"its tokens would replace the input {data_name}.", hint="Give it another name.")
     note_dropped(bundle)
-    sequences, columns = _split_columns(bundle)
+    key, columns = _split_columns(bundle)
+    sequences = refuse_missing_lists(rows_as_lists(bundle[key]), key)
     count, dtype = sequences.shape[0], value_dtype(sequences.spec.dtype)
     with OutputFile(output.path) as index, OutputFile(output.add_companion(os.path.basename(data_name))) as data:
         index.reserve(_HEADER.size)
-        _write_sequences(to_lists(sequences), dtype, index, data)
+        _write_sequences(sequences, dtype, index, data)
         start = index.position
-        for bounds in _find_bounds(columns.get(_DOCUMENT_KEY), count):
+        for bounds in _find_bounds(columns.get(DOCUMENT), count):
             index.write(_encode(bounds, _OFFSET))
         bound_count = (index.position - start) // _OFFSET.itemsize
         index.patch(0, _HEADER.pack(MEGATRON_SIGNATURE, 1, _CODES[dtype], count, bound_count))
@@ -230,12 +232,7 @@ def _write_sequences(lists: Source, dtype: DType, index: OutputFile, data: Outpu
     """Write the lengths, the offsets and the tokens, in one pass over the lists."""
     lengths_at, offsets_at = (index.reserve(lists.shape[0] * each.itemsize) for each in (_LENGTH, _OFFSET))
 
-    def write_lengths(start: int, lengths: Array, valid: Array) -> None:
-        if (row := first_true(~valid)) is not None:
-            raise DataError(
-                f"the list in row {start + row} is missing, which Megatron's files cannot say.",
-                hint="Drop such rows first, with take --where 'len(KEY) > 0'.",
-            )
+    def write_lengths(start: int, lengths: Array) -> None:
         if (row := first_true(lengths > np.iinfo(_LENGTH).max)) is not None:
             raise DataError(
                 f"the list in row {start + row} has {lengths[row]:,} tokens, more than Megatron's index can count.",
@@ -254,13 +251,13 @@ def _write_sequences(lists: Source, dtype: DType, index: OutputFile, data: Outpu
         data.write(_encode(tokens, dtype.newbyteorder("<")))
 
     if spans := lists.long_lists():
-        write_lengths(0, spans.lengths, spans.valid)
+        write_lengths(0, spans.lengths)
         for piece in host_blocks(span_elements(spans)):
             write_tokens(piece.data)
         return
     for start, block in with_offsets(host_blocks(lists)):
         assert isinstance(block, Ragged)
-        write_lengths(start, segment_lengths(block.indptr), block.valid_mask())
+        write_lengths(start, segment_lengths(block.indptr))
         write_tokens(block.data)
 
 
@@ -277,7 +274,7 @@ def _find_bounds(documents: Source | None, count: int) -> Iterator[Array]:
         row = np.delete(firsts, earliest)[0]
         raise DataError(
             f"the sequences of document {numbers[row]} are not together: another is in row {row}.",
-            hint="Sort on 'document', or renumber it if files were joined. Drop it to make each sequence a document.",
+            hint="Sort on 'document', or drop it to make each sequence a document.",
         )
     yield np.append(firsts, count)
 

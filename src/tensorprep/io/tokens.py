@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorprep.engine.runtime.context import detail
+from tensorprep.engine.runtime.context import detail, note
 from tensorprep.io.missing import spell_out_missing
 from tensorprep.io.raw import ContiguousArray, encode_raw
 from tensorprep.io.registry import GROUND_TRUTH_KEYS, Output, find_megatron_index, is_ground_truth
@@ -53,11 +53,16 @@ def _read_as(file: InputFile, dtype: DType) -> Bundle:
 
 
 def check_tokens(bundle: Bundle) -> None:
-    (source,) = bundle.arrays.values()
+    ((key, source),) = bundle.arrays.items()
     if source.spec.ragged:
         raise UsageError("a .bin file alone cannot say where lists end.", hint="Write .idx, or use pack.")
     if not source.spec.dense or value_dtype(source.spec.dtype) not in _DTYPES.values():
         raise UsageError(f"a .bin file holds dense integers or floats, not {source.spec}.", hint="Write .npz.")
+    if bundle[key].inferred_dtype:
+        raise UsageError(
+            f"a .bin file does not record its dtype, and JSON gave none for '{key}'.",
+            hint="Cast it first to the one that its reader expects, as in cast --dtype uint16.",
+        )
 
 
 def write_tokens(bundle: Bundle, output: Output) -> None:
@@ -73,7 +78,9 @@ def write_tokens(bundle: Bundle, output: Output) -> None:
             "a .bin file has only NaN for a missing value, and floats would round these integers.",
             hint="Write .npz, or drop or fill the gaps first.",
         )
-    detail(f"a .bin file has no header, so it is read back as one axis, with FILE:{format_dtype(source.spec.dtype)}.")
+    is_expected = output.same_format or source.spec.dtype == np.uint16
+    tell = detail if is_expected else note
+    tell(f"a .bin file has no header, so it is read back as one axis, with FILE:{format_dtype(source.spec.dtype)}.")
     with OutputFile(output.path) as file:
         for data in encode_raw(source, source.spec.dtype.newbyteorder("<")):
             file.write(data)

@@ -20,6 +20,9 @@ NO_VALUE = r"(?i:n/?a|#n/a|null|none|<na>)|\\N|"
 ROWS = "rows"
 """The label of the axis that a table's columns run over."""
 
+DOCUMENT = "document"
+"""The column that numbers the document of each of Megatron's sequences."""
+
 COLUMNS = "columns"
 """The label of the second axis of a matrix that is derived from a table."""
 PANDAS_INDEX = "__index_level_0__"

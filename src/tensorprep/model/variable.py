@@ -10,7 +10,7 @@ from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
 from tensorprep.model.attributes import RANGES, UNITS, Attributes, retype_attributes, without_keys
-from tensorprep.model.dtypes import is_temporal
+from tensorprep.model.dtypes import is_temporal, value_dtype
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.zones import can_have_zone
@@ -155,7 +155,9 @@ class Variable:
             entry_dim=self.entry_dim if spec and (spec.sparse or spec.rank > 1) else None,
             inferred_width=self.inferred_width and dims == self.dims,
             inferred_unit=self.inferred_unit and spec is not None and is_temporal(spec.dtype),
-            inferred_dtype=self.inferred_dtype and spec is not None,
+            inferred_dtype=self.inferred_dtype
+            and spec is not None
+            and value_dtype(spec.dtype) == value_dtype(self.spec.dtype),
             one_hot=self.one_hot and spec is not None and spec.shape[1:] == self.spec.shape[1:],
             zone=self.zone if spec and effect <= Effect.CONVERTS and can_have_zone(spec.dtype, self.zone) else None,
             hidden=_nothing(),

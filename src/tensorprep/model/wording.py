@@ -2,7 +2,13 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
+
+
+def quote_key(key: str) -> str:
+    """Return a key as an expression spells it."""
+    return key if re.fullmatch(r"[A-Za-z_][\w./]*", key) else f"`{key}`"
 
 
 def format_size(nbytes: float) -> str:

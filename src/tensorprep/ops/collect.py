@@ -10,7 +10,7 @@ from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.lists import list_lengths, make_lists, repeat_rows
 from tensorprep.engine.executors.ordering import BYTES_PER_SORTED_POSITION, make_sort_key, order_by_codes
 from tensorprep.engine.executors.select import select
-from tensorprep.engine.joining import to_lists
+from tensorprep.engine.joining import rows_as_lists
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.cache import Cached, cache_unless_rereadable
 from tensorprep.engine.sources.parts import list_elements
@@ -20,7 +20,7 @@ from tensorprep.model.source import Planned, Source
 from tensorprep.model.table import PANDAS_INDEX
 from tensorprep.model.tensors import Array
 from tensorprep.model.variable import Effect
-from tensorprep.model.wording import format_count
+from tensorprep.model.wording import format_count, quote_key
 from tensorprep.ops.base.kinds import GROUP_KEYS, KEY
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import align
@@ -91,9 +91,10 @@ class Collect(GroupedOp, BundleOp):
         values = self.align_operand(operand, rows.bundle, rows.label)
         codes, missing = make_sort_key(values, "--order", check_text=require_quantities)
         if len(missing):
+            key = quote_key(self.origins[operand].key) if operand in self.origins else "KEY"
             raise DataError(
                 f"--order is missing in row {missing[0]}, which then has no place in its list.",
-                hint="Drop such rows first, with take --where 'not ismissing(KEY)'.",
+                hint=f"Drop such rows first, with take --where 'not ismissing({key})'.",
             )
         return codes
 
@@ -138,8 +139,7 @@ class Explode(BundleOp):
 
     def run(self, bundle: Bundle) -> Bundle:
         rows, keys = align_lists(bundle, self.key)
-        lists = {key: to_lists(bundle[key].source, were_lists=bundle[key].inferred_width) for key in keys}
-        lists = {key: cache_unless_rereadable(each) for key, each in lists.items()}
+        lists = {key: cache_unless_rereadable(rows_as_lists(bundle[key])) for key in keys}
         lengths = {key: Cached(list_lengths(each)) for key, each in lists.items()}
         total, empty = count_elements(lengths)
         if empty:

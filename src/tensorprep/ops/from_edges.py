@@ -71,7 +71,7 @@ class _EdgeList(NamedTuple):
 
     def read(self, *, planning: bool) -> list[Source]:
         """Return the sources, the targets and any weights."""
-        parts = [without_gaps(self.bundle.find(key), f"'{key}'") for key in self.keys]
+        parts = [without_gaps(self.bundle.find(key), key=key) for key in self.keys]
         if len(parts) > 1:
             return parts
         spec = parts[0].spec

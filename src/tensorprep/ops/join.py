@@ -167,11 +167,14 @@ class Join(BundleOp):
         if not keys and self.unknown == "missing":
             raise UsageError(f"{self._table_name} has no columns but its key.")
         labels = _label_other_axes(bundle, table, keys, table.label(theirs))
-        has_gaps = self.unknown == "missing" or self._has_reserved_keys(bundle)
+        is_lookup = self._has_reserved_keys(bundle)
+        has_gaps = self.unknown == "missing" or is_lookup
         taker, added = RowTaker(matches, has_gaps=has_gaps), []
         for key in keys:
             with error_context(f"'{key}' of {self._table_name}"):
-                column = _take_rows(table.variables[key].relabelled(labels), taker, has_gaps=has_gaps)
+                column = _take_rows(
+                    table.variables[key].relabelled(labels), taker, has_gaps=has_gaps, is_lookup=is_lookup
+                )
             column = column.replace(dims=(bundle.label(ours), *column.dims[1:]), index_of=None, entry_dim=None)
             added.append((self._name_column(bundle, key, column, theirs), column))
         for label, key in table.indexes.items():
@@ -270,9 +273,11 @@ def _label_other_axes(bundle: Bundle, table: Bundle, keys: Sequence[str], rows: 
     return labels
 
 
-def _take_rows(column: Variable, taker: RowTaker, *, has_gaps: bool) -> Variable:
+def _take_rows(column: Variable, taker: RowTaker, *, has_gaps: bool, is_lookup: bool) -> Variable:
     if isinstance(column.data, Source) and has_gaps:
-        return column.with_data(taker.take(column.data), Effect.CONVERTS)
+        # Padding looks up a row of zeros, as if one-hot came afterwards. A file tells such a matrix by its axis.
+        is_one_hot = column.one_hot or unnumbered(column.dim(1) or "").endswith("_classes")
+        return column.with_data(taker.take(column.data, zeros=is_lookup and is_one_hot), Effect.CONVERTS)
     if isinstance(column.data, Opaque) and (has_gaps or not column.packed):
         problem = "given missing values" if column.packed else "joined"
         raise UsageError(f"it is {column.data.reason}, and cannot be {problem}.", hint=_PICK)

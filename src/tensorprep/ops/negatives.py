@@ -27,12 +27,14 @@ from tensorprep.model.spec import Spec
 from tensorprep.model.table import COLUMNS
 from tensorprep.model.tensors import Array
 from tensorprep.model.variable import Variable
+from tensorprep.model.wording import format_list
 from tensorprep.ops.base.array_op import Keyed
 from tensorprep.ops.base.graph_op import find_matrices, is_square
 from tensorprep.ops.base.kinds import ARRAY, COUNT, FLAG, SEED
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.base.output_fields import SPLIT
 from tensorprep.ops.shared.graph_arrays import align_nodes
+from tensorprep.ops.shared.lists import may_be_lists
 from tensorprep.ops.shared.seen import Seen, align_excluded, align_other_part, invert
 from tensorprep.ops.shared.undirected import has_symmetric_pattern
 
@@ -71,6 +73,8 @@ class Negatives(Keyed, BundleOp):
     part = Part(Bundle())
     other_parts: Sequence[Part] = ()
     """The rest of the split that `part` is of."""
+    earlier_parts = 0
+    """How many of those come before it."""
 
     def validate(self) -> None:
         if self.count is None and not self.pairs:
@@ -87,7 +91,8 @@ class Negatives(Keyed, BundleOp):
                 hint="Put this step directly after split.",
             )
         alike = [each for each in parts if {**part.labels, SPLIT: each.labels[SPLIT]} == each.labels]
-        return self.replace(part=part, other_parts=[each for each in alike if each.labels != part.labels])
+        place = [each.labels for each in alike].index(part.labels)
+        return self.replace(part=part, other_parts=alike[:place] + alike[place + 1 :], earlier_parts=place)
 
     def reorders(self) -> bool:
         return True
@@ -113,15 +118,18 @@ class Negatives(Keyed, BundleOp):
 
     def run(self, bundle: Bundle) -> Bundle:
         seen = self._find_input(bundle)
-        patterns = [seen.pattern(), *(align_excluded(seen, each) for each in self._find_excluded())]
-        patterns += [align_other_part(seen, each) for each in self.other_parts]
+        patterns = [align_other_part(seen, each, shares_draw=self.pairs) for each in self.other_parts]
+        patterns.insert(self.earlier_parts, seen.pattern())
+        patterns += [align_excluded(seen, each) for each in self._find_excluded()]
         # Draws are made among the positions that are not reserved, and then numbered as the input is.
         usable = [seen.find_unreserved(0) if self.pairs else None, seen.find_unreserved(1)]
         for axis, positions in enumerate(usable):
             if positions is not None:
                 numbers = invert(positions, patterns[0].shape[axis])
                 patterns = [renumber(each, axis, numbers, len(positions)) for each in patterns]
-        seed = zlib.crc32("/".join(map(str, self.part.labels.values())).encode(errors="replace")) << 32 | self.seed
+        # The parts of a split divide one draw of pairs among them, so that none is in two.
+        labels = [str(label) for field, label in self.part.labels.items() if not (self.pairs and field == SPLIT)]
+        seed = zlib.crc32("/".join(labels).encode(errors="replace")) << 32 | self.seed
         if not self.pairs:
             return self._store(seen, _look_up(draw_columns(patterns, self.count or 0, seed), usable[1]))
         bipartite, undirected = not self._is_graph(seen), self.undirected
@@ -129,9 +137,8 @@ class Negatives(Keyed, BundleOp):
             patterns = [union([each]) for each in patterns]
             undirected = any(map(has_symmetric_pattern, patterns))
             detail(f"the graph is taken to be {'undirected' if undirected else 'directed'}.")
-        edges = draw_pairs(
-            patterns, Pairs(patterns[0].shape, bipartite=bipartite, undirected=undirected), self.count, seed
-        )
+        pairs = Pairs(patterns[0].shape, bipartite=bipartite, undirected=undirected)
+        edges = draw_pairs(patterns, pairs, self.count, seed, self.earlier_parts)
         if any(each is not None for each in usable):
             ends = split_rows(edges)
             edges = stack_rows(edges.spec, lambda end: _look_up(ends(end), usable[end]))
@@ -141,6 +148,8 @@ class Negatives(Keyed, BundleOp):
         (key,) = self.select_keys(bundle)
         seen = Seen(bundle, key)
         seen.check()
+        if self.as_ in (None, key) and (companions := _describe_companions(seen)):
+            raise UsageError(f"the draws would take the place of '{key}' beside {companions}.", hint="Add --as NAME.")
         if not self.pairs:
             if seen.has_ids and seen.variable.spec.dense and seen.variable.spec.rank == 1 and not self.exclude:
                 raise UsageError(
@@ -154,10 +163,6 @@ class Negatives(Keyed, BundleOp):
             raise UsageError(
                 f"--pairs takes an adjacency matrix, and '{key}' ({spec}) may be a list of ids.",
                 hint="Make a matrix of edges with from-edges. If it is one already, use to-csr first.",
-            )
-        if self.as_ in (None, key) and has_edge_attributes(bundle, seen.variable):
-            raise UsageError(
-                f"the edge attributes of '{key}' would be left without their edges.", hint="Add --as NAME."
             )
         if self._is_graph(seen) and (seen.label(0) is None or seen.label(0) != seen.label(1)):
             return Seen(align_nodes(bundle, [key]).bundle, key)
@@ -190,6 +195,15 @@ class Negatives(Keyed, BundleOp):
         else:
             result = Variable(drawn, (rows,) if rows else (), refers_to=columns)
         return self.store_results(seen.bundle, {seen.key: result})
+
+
+def _describe_companions(seen: Seen) -> str:
+    """Return what may have a value for each id or entry, and so would pass for that of a draw."""
+    bundle = seen.bundle
+    if not seen.has_ids:
+        return "its edge attributes" if has_edge_attributes(bundle, seen.variable) else ""
+    beside = [key for key in bundle.data_keys() if key != seen.key and bundle.label(key) == seen.label(0)]
+    return format_list(key for key in beside if may_be_lists(bundle[key].spec))
 
 
 def _has_id_lists(variable: Variable) -> bool:

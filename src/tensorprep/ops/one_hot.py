@@ -29,7 +29,7 @@ from tensorprep.engine.sources.parts import list_elements
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.engine.tables import to_table
 from tensorprep.model.bundle import Bundle, find_default_dims
-from tensorprep.model.dtypes import DType, format_dtype, index_dtype, is_real, is_str_or_bytes, value_dtype
+from tensorprep.model.dtypes import DType, format_dtype, index_dtype, is_real, is_str, is_str_or_bytes, value_dtype
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.missing import fill_missing, missing_mask, with_missing
 from tensorprep.model.source import Planned, Positions, Source, first_position
@@ -185,6 +185,8 @@ class OneHot(FittedOp, ArrayOp):
         found = load_values(names, "the classes")
         gaps = missing_mask(found)  # only the last can be one
         classes, numbers = found[~gaps], np.arange(len(found), dtype=np.int32)
+        if source.spec.dense and source.spec.rank == 1 and is_str(classes.dtype) and any("|" in x for x in classes):
+            note(f"each whole cell of '{key}' is one class. To divide them, use from-table --lists '{key}=|'.")
         known = self._find_known_classes(source, key)
         if known is not None:
             classes, positions = known, match(names, from_array(known), "the classes")

@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from tensorprep.engine.alignment import Alignment
-from tensorprep.engine.executors.lists import list_lengths
+from tensorprep.engine.executors.lists import list_lengths, refuse_missing_lists
 from tensorprep.engine.executors.packing import POSITION, BestFit, Packing, Wrap, join_documents, window_tokens
-from tensorprep.engine.joining import to_lists
+from tensorprep.engine.joining import rows_as_lists, to_lists
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import Mapped
 from tensorprep.engine.sources.cache import Cached, cache_unless_random_access
 from tensorprep.engine.sources.long_rows import Reshaped
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import format_dtype, is_numeric, value_dtype
-from tensorprep.model.errors import DataError, UsageError, error_context, suggest
-from tensorprep.model.scalars import split_list
+from tensorprep.model.errors import DataError, UsageError, error_context
 from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import PANDAS_INDEX
@@ -26,26 +25,20 @@ from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.variable import Effect, Variable
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.array_op import key_context
-from tensorprep.ops.base.kinds import KEY, NAME, Kind, choice, integer, read_number
+from tensorprep.ops.base.kinds import KEY, NAME, choice, integer
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import align
-from tensorprep.ops.shared.lists import align_lists, count_elements, list_outdated, replace_rows, require_unused_id
+from tensorprep.ops.shared.lists import (
+    NUMBERS_BY_KEY,
+    Numbers,
+    align_lists,
+    count_elements,
+    list_outdated,
+    replace_rows,
+    require_known_keys,
+    require_unused_id,
+)
 from tensorprep.ops.shared.operands import make_scalar, without_gaps
-
-_Numbers = Mapping[str, float]
-"""A number for each key. The empty key stands for a lone array, whatever it is called."""
-
-
-def _read_numbers(given: Any) -> _Numbers:
-    if isinstance(given, Mapping):
-        return {str(key): read_number(number) for key, number in given.items()}
-    if not isinstance(given, str) or "=" not in given:
-        return {"": read_number(given)}
-    pairs = (item.rpartition("=") for item in split_list(given))
-    return {key.strip(): read_number(number) for key, _, number in pairs}
-
-
-_NUMBERS = Kind("X|KEY=X,...", _read_numbers, "Mapping[str, float] | float", convert=_read_numbers)
 
 
 class Pack(BundleOp):
@@ -65,8 +58,8 @@ class Pack(BundleOp):
 
     method: str = param(choice("wrap", "best-fit"), "How documents are put into rows.", main=True, positional=True)
     size: int = param(integer(1, np.iinfo(POSITION).max), "The tokens in each row.")
-    end: _Numbers | None = param(_NUMBERS, "A token to put after each document.", None)
-    value: _Numbers | None = param(_NUMBERS, "What to pad rows with. [default: --end, for one array]", None)
+    end: Numbers | None = param(NUMBERS_BY_KEY, "A token to put after each document.", None)
+    value: Numbers | None = param(NUMBERS_BY_KEY, "What to pad rows with. [default: --end, for one array]", None)
     positions: str | None = param(NAME, "Also store each token's position in its piece of a document, here.", None)
     key: tuple[str, ...] = param(
         KEY, "An array of lists; the others on these rows are left out. [default: all]", (), repeated=True
@@ -105,10 +98,10 @@ class Pack(BundleOp):
 
     def run(self, bundle: Bundle) -> Bundle:
         rows, keys = self._align(bundle)
-        for flag, given in (("--end", self.end), ("--value", self.value)):
-            for key, number in (given or {}).items():
-                require_unused_id(bundle, key or keys[0], number, flag)
         ends, fills = self._resolve_numbers(bundle, keys)
+        for flag, numbers in (("--end", ends), ("--value", fills)):
+            for key, number in numbers.items():
+                require_unused_id(bundle, key, number.item(), flag)
         lists, lengths, count = self._measure({key: _to_documents(bundle, key) for key in keys})
         documents = lengths.shape[0]
         if ends:
@@ -121,11 +114,12 @@ class Pack(BundleOp):
                 f"the rows need {format_count(packing.padding, 'token')} of padding, and nothing says which.",
                 hint=f"Give --value {_spell_example(keys)}.",
             )
-        _report(packing, count, documents)
-        packed = {
-            key: packing.arrange(join_documents(each, count, ends.get(key)), fills.get(key))
-            for key, each in lists.items()
-        }
+        packed, report = {}, partial(_report, packing, count, documents)
+        for key, each in lists.items():
+            vector = join_documents(each, count, ends.get(key))
+            # The note waits for the last token, since a list may yet be refused.
+            vector = Mapped(vector, vector.spec, lambda block, _: block, after=report)
+            packed[key] = packing.arrange(vector, fills.get(key))
         return self._store(rows, packed, packing.positions())
 
     def _align(self, bundle: Bundle) -> tuple[Alignment, list[str]]:
@@ -163,22 +157,22 @@ class Pack(BundleOp):
 
 
 def _to_documents(bundle: Bundle, key: str) -> Source:
-    source = without_gaps(bundle[key].source, f"'{key}'")
-    is_vector = source.spec.dense and source.spec.rank == 1
-    return to_lists(Reshaped(source, (1, *source.shape)) if is_vector else source)
+    source = bundle[key].source
+    if source.spec.dense and source.spec.rank == 1:
+        return to_lists(Reshaped(without_gaps(source, key=key), (1, *source.shape)))
+    return without_gaps(refuse_missing_lists(rows_as_lists(bundle[key]), key), key=key)
 
 
 def _add_one(block: Block, _: Positions) -> Block:
     return Dense(block.data + 1)
 
 
-def _resolve(given: _Numbers | None, bundle: Bundle, keys: list[str]) -> dict[str, Array]:
+def _resolve(given: Numbers | None, bundle: Bundle, keys: list[str]) -> dict[str, Array]:
     if given is None:
         return {}
-    if list(given) == [""] and len(keys) == 1:
-        given = {keys[0]: given[""]}
-    if unknown := [key for key in given if key and key not in keys]:
-        raise UsageError(f"'{unknown[0]}' is not being packed.", hint=suggest(unknown[0], keys))
+    if not isinstance(given, Mapping):
+        given = {keys[0]: given}
+    require_known_keys(given, keys, "packed")
     if given.keys() != set(keys):
         raise UsageError(
             f"each of {format_list(keys, 6)} needs a number of its own.",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from tensorprep.backend.arrays import array_module
 from tensorprep.engine.alignment import find_unlabelled_rows
 from tensorprep.engine.executors.concat import concat
@@ -29,9 +31,16 @@ from tensorprep.model.tensors import Block, Dense
 from tensorprep.model.variable import Dims, Effect
 from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import ArrayOp, axis_of_label
-from tensorprep.ops.base.kinds import AXIS, FLAG, NEW_SHAPE, NUMBER, choice, list_of
+from tensorprep.ops.base.kinds import AXIS, FLAG, NEW_SHAPE, choice, list_of
 from tensorprep.ops.base.op import param
-from tensorprep.ops.shared.lists import holds_lists, list_keys, require_unused_id
+from tensorprep.ops.shared.lists import (
+    NUMBERS_BY_KEY,
+    Numbers,
+    holds_lists,
+    list_keys,
+    require_known_keys,
+    require_unused_id,
+)
 from tensorprep.ops.shared.operands import make_scalar
 
 
@@ -58,12 +67,14 @@ class Pad(ArrayOp):
         "The axis of each size, or the first of consecutive ones: numbers or labels. [default: 0]",
         None,
     )
-    value: float = param(NUMBER, "What to fill with. A sparse array takes only 0.", 0)
+    value: Numbers = param(NUMBERS_BY_KEY, "What to fill all arrays with, or each. A sparse one takes only 0.", 0)
     side: str | None = param(choice("start", "end"), "Where the new positions go. [default: end]", None)
     center: bool = param(FLAG, "Pad both sides equally.", False)
 
     as_lists = False
-    """Whether the matrix at hand is lists of text or times that have one length."""
+    """Whether the matrix at hand is lists of one length, and padding it as a matrix would give something else."""
+    fill: float = 0
+    """The --value for the array at hand."""
 
     def validate(self) -> None:
         if self.center and self.side:
@@ -73,7 +84,7 @@ class Pad(ArrayOp):
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         # Lists of ids stay tied to their map, as the filler is no id's number.
-        return Effect.CONVERTS if bundle[key].spec.ragged and bundle[key].refers_to else Effect.CHANGES
+        return Effect.CONVERTS if holds_lists(bundle[key]) and bundle[key].refers_to else Effect.CHANGES
 
     def for_array(self, bundle: Bundle, key: str) -> Pad:
         spec = bundle[key].spec
@@ -83,13 +94,16 @@ class Pad(ArrayOp):
                 "these lists have one length, and so may be meant as a matrix.",
                 hint="Add --axis 1 to pad each list, or --axis 0 to add rows.",
             )
+        values = self.value if isinstance(self.value, Mapping) else {key: self.value}
+        op = self.replace(fill=values.get(key, 0))
         if self.axis is None:
-            return self
+            return op
         axes = tuple(axis_of_label(bundle, key, axis) if isinstance(axis, str) else axis for axis in self.axis)
-        return self.replace(axis=axes, as_lists=are_even_lists and axes in ((1,), (-1,)) and _is_padded_with_gaps(spec))
+        may_differ = _is_padded_with_gaps(spec) or spec.nullable
+        return op.replace(axis=axes, as_lists=are_even_lists and axes in ((1,), (-1,)) and may_differ)
 
     def for_values(self, bundle: Bundle, key: str) -> Pad:
-        require_unused_id(bundle, key, self.value, "--value")
+        require_unused_id(bundle, key, self.fill, "--value")
         return self
 
     def select_keys(self, bundle: Bundle) -> list[str]:
@@ -104,10 +118,10 @@ class Pad(ArrayOp):
             raise UsageError("lists are padded to one length, along axis 1.", hint="Write --to 50 --axis 1.")
         result = spec.with_layout("dense", (spec.shape[0], *self.to))
         if _is_padded_with_gaps(spec):
-            if self.value != 0:
+            if self.fill != 0:
                 raise UsageError(f"lists of {format_dtype(spec.dtype)} are padded with missing values, not --value.")
             return result.replace(dtype=nullable_dtype(spec.dtype), categories=spec.categories, nullable=True)
-        make_scalar(self.value, spec.dtype)
+        make_scalar(self.fill, spec.dtype)
         return result.replace(categories=None)
 
     def plan(self, spec: Spec) -> Spec:
@@ -115,11 +129,11 @@ class Pad(ArrayOp):
             return self._plan_lists(spec)
         if not is_narrow_float(spec.dtype) and not is_masked(spec.dtype):
             spec.require_numbers()
-        if spec.sparse and self.value != 0:
+        if spec.sparse and self.fill != 0:
             raise UsageError(
-                f"a sparse array is padded with zeros, not {self.value}.", hint="Use to-dense first, if that is meant."
+                f"a sparse array is padded with zeros, not {self.fill}.", hint="Use to-dense first, if that is meant."
             )
-        make_scalar(self.value, spec.dtype)
+        make_scalar(self.fill, spec.dtype)
         if self.axis is None and 1 < len(self.to) < spec.rank:
             raise UsageError(
                 f"--to has {len(self.to)} sizes, and nothing says for which axes of {spec}.",
@@ -139,8 +153,9 @@ class Pad(ArrayOp):
         result = self.plan(source.spec)
         if source.spec.ragged or self.as_lists:
             gaps = _is_padded_with_gaps(source.spec)
-            fill = missing_value(result.dtype) if gaps else make_scalar(self.value, result.dtype)
-            return pad_lists(to_lists(convert_dtype(source, result.dtype)), result, fill, self._share_before)
+            fill = missing_value(result.dtype) if gaps else make_scalar(self.fill, result.dtype)
+            lists = to_lists(source, were_lists=True)
+            return pad_lists(convert_dtype(lists, result.dtype), result, fill, self._share_before)
         if self.axis is None and len(self.to) < result.rank:
             note(f"the rows are padded, which gives {format_shape(result.shape)}. --axis names another axis.")
         for axis in reversed(range(result.rank)):
@@ -155,6 +170,8 @@ class Pad(ArrayOp):
         return (*labels, None) if spec.ragged else labels
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
+        if isinstance(self.value, Mapping):
+            require_known_keys(self.value, self.select_keys(bundle), "padded")
         return self._keep_aligned(super().plan_bundle(bundle), bundle)
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
@@ -175,7 +192,7 @@ class Pad(ArrayOp):
         spec = source.spec
         if spec.sparse:
             return pad_with_zeros(source, axis, start, size)
-        value = make_scalar(self.value, spec.dtype)
+        value = make_scalar(self.fill, spec.dtype)
 
         def pad_block(block: Block, _: Positions) -> Block:
             values = array_module(block.data).empty((len(block.data), *result.sizes[1:]), spec.dtype)

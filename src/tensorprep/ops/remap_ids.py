@@ -17,7 +17,7 @@ from tensorprep.engine.executors.lists import filter_lists
 from tensorprep.engine.executors.reorder import BYTES_PER_POSITION
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
-from tensorprep.engine.joining import common_id_dtype, to_lists
+from tensorprep.engine.joining import common_id_dtype, rows_as_lists
 from tensorprep.engine.matching import ABSENT, match, spell_name
 from tensorprep.engine.runtime.context import budget, detail, device_map, note
 from tensorprep.engine.sources.basic import host_blocks, load_values
@@ -198,7 +198,9 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
             return self._remap_edge_list(*edges, number)
         groups = self._groups(bundle)
         require_ids_mapped(bundle, [key for keys in groups.values() for key in keys])
-        numberings = device_map(lambda name: number(name, [bundle.find(key) for key in groups[name]]), groups)
+        numberings = device_map(
+            lambda name: number(name, [self._find_ids(bundle, key) for key in groups[name]]), groups
+        )
         numbered = dict(zip(groups, numberings, strict=True))
         results = {
             key: ids for name, keys in groups.items() for key, ids in zip(keys, numbered[name].codes, strict=True)
@@ -207,11 +209,18 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
         stored = self._store(bundle, groups, ids, {name: each.distinct for name, each in numbered.items()})
         return self._drop_unknown(stored, [self.as_ or key for key in results], list(results.values()))
 
+    def _find_ids(self, bundle: Bundle, key: str) -> Source:
+        """A missing list among those of one length has no gaps for --unknown to number."""
+        ids = bundle.find(key)
+        if self.unknown != "error" and ids.spec.nullable and holds_lists(bundle[key]):
+            return rows_as_lists(bundle[key])
+        return ids
+
     def _remap_edge_list(self, bundle: Bundle, columns: EdgeColumns, number: _Numbering) -> Bundle:
         """Return the edge list as E x 2, or with weights as E x 3, which is how `from-edges` reads a matrix."""
         name = self.map or f"{UNNAMED}_ids"
         (sources, targets, *_), distinct = number(name, [bundle.find(key) for key in columns.ids])
-        parts = [without_gaps(sources, f"'{columns.source}'"), without_gaps(targets, f"'{columns.target}'")]
+        parts = [without_gaps(sources, key=columns.source), without_gaps(targets, key=columns.target)]
         if columns.weight is not None:
             parts.append(masked_to_float(bundle.find(columns.weight)))
             parts[-1].spec.require_numbers()
@@ -308,9 +317,8 @@ def _drop_unknown_elements(bundle: Bundle, key: str) -> Bundle:
             f"--unknown drop would shorten the lists of '{key}', which may line up with those of '{others[0]}'.",
             hint="Number the ids before collect or after explode, or keep their places with --reserve 1 --unknown 0.",
         )
-    known: Source = Planned(ids.spec.with_layout("list", ids.spec.shape[:1]))
-    if not isinstance(ids.data, Planned):
-        lists = to_lists(ids.source)
+    known = lists = rows_as_lists(ids)
+    if not isinstance(lists, Planned):
         known = filter_lists(lists, lambda numbers: numbers != _DROPPED)
         before, after = (list_elements(each).shape[0] for each in (lists, known))
         if after < before:

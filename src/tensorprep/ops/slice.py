@@ -41,6 +41,10 @@ class Slice(ArrayOp):
     expr: tuple[IndexItem, ...] = param(INDEX, "The index, such as '0:1000, ::2'.", main=True, positional=True)
 
     _max_rank = 0
+    _key_at_hand = "KEY"
+
+    def for_values(self, bundle: Bundle, key: str) -> Slice:
+        return self.replace(_key_at_hand=key)
 
     def effect(self, bundle: Bundle, key: str) -> Effect:
         return Effect.CONVERTS if bundle[key].spec.ragged and not self._first_axis_only else Effect.MOVES
@@ -49,7 +53,7 @@ class Slice(ArrayOp):
         return indexed_spec(spec, self._index_for(spec))
 
     def run(self, source: Source) -> Source:
-        return index(source, self._index_for(source.spec))
+        return index(source, self._index_for(source.spec), self._key_at_hand)
 
     def gives_lists(self) -> bool:
         return all(isinstance(item, slice) or item is ... for item in self.expr[1:])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
@@ -44,7 +45,7 @@ from tensorprep.model.missing import fill_missing, missing_mask, with_missing, w
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array
-from tensorprep.model.variable import Effect
+from tensorprep.model.variable import Effect, Variable
 from tensorprep.model.zones import require_zone, to_local
 from tensorprep.ops.base.array_op import ArrayOp, note_dtype
 from tensorprep.ops.base.kinds import ANY_DTYPE, FLAG, NUMBER, choice
@@ -107,6 +108,9 @@ class Cast(ArrayOp):
 
     zone: str | None = None
     """Of the array at hand, if it is counted in days, which begin at its own midnight."""
+
+    def store_results(self, bundle: Bundle, results: Mapping[str, Variable]) -> Bundle:
+        return super().store_results(bundle, {key: each.replace(inferred_dtype=False) for key, each in results.items()})
 
     def for_array(self, bundle: Bundle, key: str) -> Cast:
         if is_temporal(self.dtype):

@@ -11,7 +11,7 @@ from itertools import accumulate
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader, real_path
-from tensorprep.io.registry import WriteOptions
+from tensorprep.io.registry import WriteOptions, find_megatron_index
 from tensorprep.io.storage.atomic import remove_output
 from tensorprep.io.writing import write_all
 from tensorprep.model.errors import FileError
@@ -36,6 +36,7 @@ def find_older_parts(result: StepResult, folder: str, inputs: Collection[str], *
     else:
         in_use = {*inputs, *(real_path(path) for path, _ in outputs)}
         older = [Address(path) for path in patterns.find_matching_files(pattern, folder, labels, in_use)]
+        older = [each for each in with_token_files(older) if real_path(each.path) not in in_use]
         is_rerun = any(os.path.exists(path) and real_path(path) not in inputs for path, _ in outputs)
         is_doubtful = not is_rerun and _fits_unrelated_files(pattern, folder, inputs)
     named_by_values = GROUP in patterns.fields(pattern)
@@ -49,6 +50,13 @@ def find_older_parts(result: StepResult, folder: str, inputs: Collection[str], *
     if named_by_values:
         hint = "Remove them, or give the parts a folder of their own. --clean cannot tell a group from another file."
     raise FileError(f"older parts would stay among the new ones: {names}.", hint=hint)
+
+
+def with_token_files(addresses: Sequence[Address]) -> list[Address]:
+    """Return the addresses, and the `.bin` of each that is Megatron's index."""
+    tokens = [path.removesuffix(".idx") + ".bin" for path, _ in addresses if path.endswith(".idx")]
+    found = [Address(path) for path in tokens if os.path.isfile(path) and find_megatron_index(path)]
+    return list(dict.fromkeys([*addresses, *found]))
 
 
 def _fits_unrelated_files(pattern: str, folder: str, inputs: Collection[str]) -> bool:

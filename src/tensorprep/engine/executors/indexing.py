@@ -41,13 +41,14 @@ def indexed_spec(spec: Spec, items: tuple[IndexItem, ...]) -> Spec:
     return spec.with_layout(_result_layout(spec.layout, items, indexing), indexing.shape)
 
 
-def index(source: Source, items: tuple[IndexItem, ...]) -> Source:
+def index(source: Source, items: tuple[IndexItem, ...], key: str = "KEY") -> Source:
+    """Return `source[items]`. Hints call the array `key`."""
     result = indexed_spec(source.spec, items)
     if source.spec.ragged and (parts := split_list_index(items)):
         from tensorprep.engine.executors.lists import pick_from_lists, slice_lists
 
         rows, within = index(source, parts[:1]), parts[1]
-        return slice_lists(rows, within) if isinstance(within, slice) else pick_from_lists(rows, within)
+        return slice_lists(rows, within) if isinstance(within, slice) else pick_from_lists(rows, within, key)
     indexing = resolve_index(items, source.shape)
     # The major axis goes first, so that its selection reaches the reader.
     major = source.spec.major or 0

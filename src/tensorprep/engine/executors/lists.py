@@ -33,7 +33,7 @@ from tensorprep.model.errors import DataError
 from tensorprep.model.source import ListSpans, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Dense, Ragged
-from tensorprep.model.wording import format_count
+from tensorprep.model.wording import format_count, quote_key
 
 _INT64 = np.dtype(np.int64)
 
@@ -47,6 +47,26 @@ def list_lengths(source: Source) -> Source:
         return Dense(segment_lengths(block.indptr).astype(_INT64, copy=False))
 
     return Mapped(source, Spec("dense", source.shape, _INT64), measure, growth=1 / mean_length(source))
+
+
+def refuse_missing_lists(source: Source, key: str) -> Source:
+    """Return the lists, which refuse a missing one when it is read."""
+
+    def require(valid: Array, rows: Positions) -> None:
+        if (place := first_true(~valid)) is not None:
+            raise DataError(
+                f"the list of '{key}' in row {rows[place]} is missing.",
+                hint=f"Drop such rows first, with take --where 'len({quote_key(key)}) > 0'.",
+            )
+
+    def check(block: Ragged, rows: Positions) -> Block:
+        require(block.valid_mask(), rows)
+        return block
+
+    if spans := source.long_lists():
+        require(spans.valid, range(source.shape[0]))
+        return source
+    return Mapped(source, source.spec, check)
 
 
 def mean_length(source: Source) -> float:
@@ -183,7 +203,7 @@ def _resolve_slice(part: slice, lengths: Array) -> tuple[Array, Array]:
     return first, np.maximum(0, -((first - stop) // step))
 
 
-def pick_from_lists(source: Source, position: int) -> Source:
+def pick_from_lists(source: Source, position: int, key: str) -> Source:
     """Return `each[position]` for each list, and refuse one that is too short."""
 
     def pick(block: Ragged, rows: Positions) -> Block:
@@ -191,7 +211,7 @@ def pick_from_lists(source: Source, position: int) -> Source:
             needed = position + 1 if position >= 0 else -position
             raise DataError(
                 f"the list in row {rows[place]} has no element {position}.",
-                hint=f"Drop such rows first, with take --where 'len(KEY) >= {needed}'.",
+                hint=f"Drop such rows first, with take --where 'len({quote_key(key)}) >= {needed}'.",
             )
         return Dense(block.data)
 

@@ -200,12 +200,18 @@ class Pairs:
         return np.where(turned, targets, sources), np.where(turned, sources, targets)
 
 
-def draw_pairs(patterns: Sequence[Source], pairs: Pairs, count: int | None, seed: int) -> Source:
-    """Return a 2 x `count` list of distinct pairs that no pattern has. By default, as many as the first one has."""
-    cells = [pairs.to_cells(each) for each in patterns]
-    if count is None:
-        cells[0] = own = union(cells[:1])
-        count = own.fill().count_entries()
+def draw_pairs(patterns: Sequence[Source], pairs: Pairs, each: int | None, seed: int, own: int) -> Source:
+    """Return a 2 x N list of distinct pairs that no pattern has.
+
+    The patterns in turn get `each` pairs of one draw, or else as many as they have. These are those of pattern `own`.
+    """
+    cells = [pairs.to_cells(pattern) for pattern in patterns]
+    counts = [each or 0] * (own + 1)
+    for number in range(own + 1) if each is None else ():
+        cells[number] = distinct = union([cells[number]])
+        counts[number] = distinct.fill().count_entries()
+    count = sum(counts)
+    share = range(count - counts[own], count)
     taken = union(cells)
     free = pairs.size - taken.fill().count_entries()
     if free < count:
@@ -220,11 +226,11 @@ def draw_pairs(patterns: Sequence[Source], pairs: Pairs, count: int | None, seed
 
     def list_nodes(end: int) -> Source:
         def produce() -> Iterator[Block]:
-            return (Dense(pairs.to_ends(block.data, direction_seed)[end]) for block in drawn.blocks_at(range(count)))
+            return (Dense(pairs.to_ends(block.data, direction_seed)[end]) for block in drawn.blocks_at(share))
 
-        return Streamed(Spec("dense", (count,), _INT64), produce)
+        return Streamed(Spec("dense", (len(share),), _INT64), produce)
 
-    return stack_rows(Spec("dense", (2, count), _INT64), list_nodes)
+    return stack_rows(Spec("dense", (2, len(share)), _INT64), list_nodes)
 
 
 def _draw_distinct(size: int, count: int, seed: Array) -> tuple[Source, int]:

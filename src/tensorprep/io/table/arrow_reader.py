@@ -110,6 +110,7 @@ class _TableReader:
             (ROWS,),
             index_of=ROWS if is_index else None,
             inferred_width=cells.has_variable_lists and source.spec.dense,
+            inferred_dtype=asked is None and self.parts[0].format == "jsonl",
             zone=decoder.zone or _find_zone(cells) if is_datetime(source.spec.dtype) else None,
         )
         if asked is not None:

@@ -23,8 +23,9 @@ from tensorprep.io.table.arrow_cells import strip_nesting, strip_structs
 from tensorprep.io.table.arrow_parts import Part, conform
 from tensorprep.io.table.arrow_reader import read_columns, read_key, refuse_text_options
 from tensorprep.io.table.arrow_types import Leaf, find_leaves, plain_type, replace_dictionaries
-from tensorprep.io.table.hugging_face import list_shards, read_splits
+from tensorprep.io.table.hugging_face import is_dataset_folder, list_shards, read_splits
 from tensorprep.io.table.ipc_messages import Message, read_messages
+from tensorprep.io.table.parquet_folders import list_parts
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import FileError, ResourceError, error_context
@@ -53,7 +54,7 @@ def read_ipc_columns(tables: Sequence[InputFile | InputFolder], options: TableOp
             if isinstance(table, InputFile):
                 parts.append(IpcPart(table))
                 continue
-            for shard in list_shards(table):
+            for shard in list_shards(table) if is_dataset_folder(table) else list_parts(table):
                 file = table.open_member(shard)
                 with error_context(shard):
                     parts.append(IpcPart(file))

@@ -20,12 +20,13 @@ import pyarrow.json
 from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.io.registry import JSONL_NAME
-from tensorprep.io.storage.input_file import InputFile
+from tensorprep.io.storage.input_file import InputFile, InputFolder
 from tensorprep.io.table.arrow import ArrowType, Cells
 from tensorprep.io.table.arrow_parts import Part, conform
 from tensorprep.io.table.arrow_reader import read_columns, refuse_text_options
 from tensorprep.io.table.arrow_types import Leaf, find_leaves
 from tensorprep.io.table.jsonl_types import JsonField, MisfitError
+from tensorprep.io.table.parquet_folders import list_parts
 from tensorprep.io.text.stream import Lines, bad_line, compression, read_lines
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError, error_context
@@ -45,13 +46,16 @@ _BLANK = b" \t\n"
 _FROM_JSON = "Write one object on each line, as jq -c '.[]' does with an array, and jq -c . with indented objects."
 
 
-def read_jsonl(file: InputFile) -> Bundle:
-    return read_jsonl_columns([file], TableOptions())
+def read_jsonl(table: InputFile | InputFolder) -> Bundle:
+    return read_jsonl_columns([table], TableOptions())
 
 
-def read_jsonl_columns(files: Sequence[InputFile], options: TableOptions) -> Bundle:
+def read_jsonl_columns(tables: Sequence[InputFile | InputFolder], options: TableOptions) -> Bundle:
     """The files make one part, so that the types do not depend on how the lines are divided among them."""
     refuse_text_options(options._replace(encoding=None), "JSON Lines")
+    files: list[InputFile] = []
+    for table in tables:
+        files += [table] if isinstance(table, InputFile) else map(table.open_member, list_parts(table))
     if len(files) == 1:
         _refuse_lone_object(files[0], options.encoding)
     parser = _Parser(needs_all=options.columns is None)
@@ -60,7 +64,7 @@ def read_jsonl_columns(files: Sequence[InputFile], options: TableOptions) -> Bun
             parser.add_file(file, options.encoding)
     if not parser.root.children:
         raise FileError("no line has a key, so the table has no columns.")
-    return read_columns(files[0].name, [_JsonPart(files[0], parser)], options)
+    return read_columns(tables[0].name, [_JsonPart(files[0], parser)], options)
 
 
 def _refuse_lone_object(file: InputFile, encoding: str | None) -> None:

@@ -33,6 +33,12 @@ def is_parquet_folder(folder: InputFolder) -> bool:
     return os.path.isfile(first) and is_parquet(folder.open_member(members[0]))
 
 
+def is_flat_folder(folder: InputFolder, pattern: str) -> bool:
+    """Whether it holds parts with such names and nothing else: not even partitions, whose values would be lost."""
+    members = _list_visible(folder)
+    return bool(members) and all("/" not in member and re.search(pattern, member) for member in members)
+
+
 def list_parts(folder: InputFolder) -> list[str]:
     """Return the members that hold the table's rows, in the natural order of their names."""
     top, members = Path(os.path.abspath(folder.path)), _list_visible(folder)

@@ -17,6 +17,7 @@ from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import host_blocks
 from tensorprep.engine.tables import HEADER_KEY, side_by_side, to_table
 from tensorprep.io.anndata.layout import TABLE_ATTRIBUTES, declared_columns
+from tensorprep.io.storage import tracking
 from tensorprep.io.table.arrow_encoding import UNNAMED_INDEX, StoredField
 from tensorprep.io.table.batches import BATCH_BYTES, Batch, has_arrow_unit, read_batches
 from tensorprep.io.writing import note_dropped
@@ -68,6 +69,10 @@ class OutputTable:
 
     def __init__(self, bundle: Bundle, *, as_arrow: bool = False) -> None:
         """Only Arrow's types hold a column that is not an array, and can have its index anywhere but first."""
+        nodes = {bundle[key].refers_to for key in bundle.arrays if _is_edge_list(key, bundle[key])}
+        self._maps = [key for label, key in bundle.indexes.items() if label in nodes and key in bundle.arrays]
+        """The names of the nodes, for which a table of edges has no rows."""
+        bundle = bundle.with_fields(listed=dict.fromkeys(self._maps, False))
         self.bundle = bundle = _list_table_members(to_table(bundle))
         self._opaque = [key for key in bundle.opaque if bundle[key].packed]
         if self._opaque and not as_arrow:
@@ -148,6 +153,9 @@ class OutputTable:
         bundle = self.bundle
         groups = {path: without_keys(attrs, TABLE_ATTRIBUTES) for path, attrs in bundle.groups.items()}
         note_dropped(bundle.replace(groups=groups), copied=self._opaque)
+        if names := format_list(self._maps):
+            note(f"the ends of the edges are node numbers, and their ids in {names} are left out.")
+            tracking.record_left_out(bundle.origin, names)
         if self._edges is not None and (spec := bundle[self._edges].spec).sparse:
             names = format_list(_list_edge_specs(spec))
             note(f"each entry is a row of {names}, counted from 0. The shape, {format_shape(spec.shape)}, is not kept.")

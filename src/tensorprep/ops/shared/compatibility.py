@@ -9,15 +9,16 @@ import numpy as np
 
 from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.axes import NODES
-from tensorprep.engine.joining import make_gaps, pad_with_zeros, to_lists
+from tensorprep.engine.joining import make_gaps, pad_with_zeros, rows_as_lists
 from tensorprep.engine.matching import have_same_names
 from tensorprep.engine.sources.basic import from_array, load_values
 from tensorprep.model.attributes import require_same_units
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import field_names, is_datetime, is_integer
 from tensorprep.model.errors import DataError, UsageError
-from tensorprep.model.source import Planned
-from tensorprep.model.table import PANDAS_INDEX, ROWS
+from tensorprep.model.source import Planned, Source
+from tensorprep.model.spec import Spec
+from tensorprep.model.table import DOCUMENT, PANDAS_INDEX, ROWS
 from tensorprep.model.variable import Effect, Variable, unnumbered
 from tensorprep.model.wording import format_list
 
@@ -30,7 +31,23 @@ def make_compatible(bundles: list[Bundle], *, joins_rows: bool) -> list[Bundle]:
         variables = [bundle[key] for bundle in bundles if key in bundle.arrays]
         if len(variables) == len(bundles) and any(each.inferred_width for each in variables):
             bundles = _unify_widths(bundles, key)
-    return bundles
+    is_megatron = any(each.encoding.format == "megatron" for each in bundles)
+    has_documents = any(DOCUMENT in each.arrays for each in bundles)
+    return _number_documents_on(bundles) if joins_rows and is_megatron and has_documents else bundles
+
+
+def _number_documents_on(bundles: list[Bundle]) -> list[Bundle]:
+    """Return the inputs with distinct documents. Each file counts from 0, or has none if each sequence is one."""
+    results, first = [], 0
+    for bundle in bundles:
+        rows = next(iter(bundle.arrays.values())).spec.shape[0]
+        numbers: Source = Planned(Spec("dense", (rows,), np.dtype(np.int64)))
+        if not any(isinstance(each, Planned) for each in bundle.arrays.values()):
+            own = load_values(bundle.find(DOCUMENT)) if DOCUMENT in bundle.arrays else np.arange(rows or 0)
+            distinct, places = np.unique(own, return_inverse=True)
+            numbers, first = from_array(places + first), first + len(distinct)
+        results.append(bundle.with_variables({DOCUMENT: Variable(numbers, (ROWS,))}))
+    return results
 
 
 def require_same_meaning(key: str, bundles: list[Bundle]) -> None:
@@ -134,7 +151,7 @@ def _unify_widths(bundles: list[Bundle], key: str) -> list[Bundle]:
     if len(widths) == 1 or not all(each[key].inferred_width and each[key].spec.rank == 2 for each in bundles):
         return bundles
     if not any(spec.sparse for spec in specs):
-        return [each.with_fields(data={key: to_lists(each.arrays[key], were_lists=True)}) for each in bundles]
+        return [each.with_fields(data={key: rows_as_lists(each[key])}) for each in bundles]
     if any(None in spec.shape for spec in specs):
         return bundles
     width = max(spec.sizes[1] for spec in specs)

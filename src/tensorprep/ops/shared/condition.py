@@ -8,7 +8,7 @@ from tensorprep.engine.sources.positions import compose, true_positions
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Positions
-from tensorprep.model.wording import format_shape
+from tensorprep.model.wording import format_shape, quote_key
 from tensorprep.ops.expressions.binding import Binder, require_boolean
 from tensorprep.ops.expressions.evaluation import evaluate_term
 from tensorprep.ops.expressions.functions import GROUP_FUNCTIONS
@@ -52,7 +52,8 @@ class Condition(NamedTuple):
     def check(self, bundle: Bundle, length: int | None) -> None:
         """Refuse a condition that does not suit the bundle's specs, or an axis of this length."""
         term = self._bind(bundle)
-        hint = "Test whole lists, as in any(KEY > 3), all(KEY > 3) or len(KEY) > 0, or use explode first."
+        name = next((quote_key(each.key) for each in list_arrays(term) if each.ragged), "KEY")
+        hint = f"Test whole lists, as in any({name} > 3), all({name} > 3) or len({name}) > 0, or use explode first."
         refuse_lists(term, "--where", hint)
         for key, is_ragged in dict.fromkeys((each.key, each.ragged) for each in list_arrays(term)):
             spec = bundle.find(key).spec

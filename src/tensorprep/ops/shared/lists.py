@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,16 +17,37 @@ from tensorprep.engine.sources.cursor import zip_rows
 from tensorprep.engine.sources.parts import list_elements
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_masked
-from tensorprep.model.errors import DataError, UsageError
+from tensorprep.model.errors import DataError, UsageError, suggest
 from tensorprep.model.missing import fill_missing, missing_mask
+from tensorprep.model.scalars import split_list
 from tensorprep.model.source import Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.table import PANDAS_INDEX
 from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count, format_list
+from tensorprep.ops.base.kinds import Kind, read_number
 from tensorprep.ops.shared.alignment import align
 
 _PICK_LISTS = "Pick the lists that belong together with --key."
+
+Numbers = Mapping[str, float] | float
+"""A number for each key, or one alone."""
+
+
+def _read_numbers(given: Any) -> Numbers:
+    if isinstance(given, str) and "=" in given:
+        given = {key.strip(): number for key, _, number in (item.rpartition("=") for item in split_list(given))}
+    if isinstance(given, Mapping):
+        return {str(key): read_number(number) for key, number in given.items()}
+    return read_number(given)
+
+
+NUMBERS_BY_KEY = Kind("X|KEY=X,...", _read_numbers, "Mapping[str, float] | float", convert=_read_numbers)
+
+
+def require_known_keys(numbers: Mapping[str, float], keys: Collection[str], done: str) -> None:
+    if unknown := [key for key in numbers if key not in keys]:
+        raise UsageError(f"'{unknown[0]}' is not being {done}.", hint=suggest(unknown[0], keys))
 
 
 def list_keys(bundle: Bundle) -> list[str]:
@@ -48,6 +70,9 @@ def align_lists(bundle: Bundle, patterns: Sequence[str]) -> tuple[Alignment, lis
     matrices = [key for key in bundle.data_keys() if may_be_lists(bundle[key].spec)]
     keys = bundle.matching(patterns) or list_keys(bundle) or matrices
     if not keys or not set(keys) <= set(matrices):
+        if not keys and bundle.opaque:
+            reasons = format_list(f"'{key}' is {member.reason}" for key, member in bundle.opaque.items())
+            raise UsageError(f"there are no lists that can be read: {reasons}.")
         raise UsageError(f"there are no lists in {bundle.describe(set(keys) - set(matrices) or bundle.arrays)}.")
     rows = align(bundle, (), bundle.label(keys[0]) or 0)
     if apart := [key for key in keys if key not in rows.axes]:

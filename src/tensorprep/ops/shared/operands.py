@@ -33,7 +33,7 @@ from tensorprep.model.source import Planned, Positions, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Ragged
 from tensorprep.model.text import text_array, to_text
-from tensorprep.model.wording import format_list, format_shape
+from tensorprep.model.wording import format_list, format_shape, quote_key
 
 
 class Inline(InMemory):
@@ -62,7 +62,7 @@ def require_index(spec: Spec, flag: str) -> None:
         )
 
 
-def without_gaps(source: Source, what: str = "the array") -> Source:
+def without_gaps(source: Source, what: str = "the array", *, key: str | None = None) -> Source:
     """Return masked integers or booleans as plain ones, refusing any gap, and another array as it is."""
     if not is_masked(source.spec.dtype):
         return source
@@ -70,11 +70,11 @@ def without_gaps(source: Source, what: str = "the array") -> Source:
 
     def unmask(block: Block, rows: Positions) -> Block:
         if len(gaps := np.argwhere(missing_mask(block.data))):
-            row, test = gaps[0][0] if spec.rank else None, "ismissing(KEY)"
+            row, test = gaps[0][0] if spec.rank else None, f"ismissing({quote_key(key or 'KEY')})"
             if isinstance(block, Ragged):
                 row, test = block.indptr.searchsorted(row, side="right") - 1, f"any({test})"
             raise DataError(
-                f"{what} has a missing value in row {0 if row is None else rows[row]}.",
+                f"{repr(key) if key else what} has a missing value in row {0 if row is None else rows[row]}.",
                 hint=f"Drop such rows first, with take --where 'not {test}'.",
             )
         return block.with_data(fill_missing(block.data))

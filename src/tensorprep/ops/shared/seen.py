@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorprep.backend.arrays import to_host
 from tensorprep.engine.axes import EDGES, ENDS
 from tensorprep.engine.axis_names import order_by_name
 from tensorprep.engine.executors.elementwise import masked_to_float
@@ -17,16 +18,16 @@ from tensorprep.engine.executors.negatives import (
 )
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.matching import ABSENT, has_repeats, match
-from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.sources.basic import Mapped, load_values
 from tensorprep.engine.sources.widened import widen
 from tensorprep.model.bundle import Bundle, Part
 from tensorprep.model.dtypes import is_integer, is_str_or_bytes, value_dtype
 from tensorprep.model.errors import DataError, UsageError, error_context
 from tensorprep.model.missing import missing_mask
-from tensorprep.model.source import Source
+from tensorprep.model.source import Positions, Source
 from tensorprep.model.spec import PartialShape
-from tensorprep.model.table import ROWS
-from tensorprep.model.tensors import Array
+from tensorprep.model.table import COLUMNS, ROWS
+from tensorprep.model.tensors import Array, Block
 from tensorprep.model.variable import Axis, Variable, unnumbered
 from tensorprep.model.wording import format_shape
 from tensorprep.ops.base.output_fields import SPLIT
@@ -84,7 +85,21 @@ class Seen(NamedTuple):
 
     def pattern(self) -> Source:
         source = self.bundle.find(self.key)
-        return id_pattern(source, self.shape[1] or 0) if self.has_ids else matrix_pattern(source)
+        if self.has_ids:
+            return id_pattern(source, self.shape[1] or 0)
+        if source.spec.dense and is_integer(value_dtype(source.spec.dtype)) and self.label(1) in (None, COLUMNS):
+            source = Mapped(source, source.spec, self._refuse_bare_ids, elementwise=True)
+        return matrix_pattern(source)
+
+    def _refuse_bare_ids(self, block: Block, _: Positions) -> Block:
+        values = to_host(block.data)
+        if (values := values[(values != 0) & (values != 1) & ~missing_mask(values)]).size:
+            raise DataError(
+                f"'{self.key}' has integers other than 0 and 1, such as {values[0]}, so it may be ids without a map.",
+                hint="If its columns are the items, use to-csr first. If it holds ids, keep their map with them, "
+                "as a pipeline or an .npz file does.",
+            )
+        return block
 
     def find_unreserved(self, axis: int) -> Array | None:
         """Return the positions of an axis that have an id, or None if all do."""
@@ -132,8 +147,11 @@ def align_excluded(seen: Seen, other: Seen) -> Source:
         return _align(seen, other, [rows, _match_indexes(seen, other, 1)])
 
 
-def align_other_part(seen: Seen, part: Part) -> Source:
-    """Return what another part of a split has in the input's rows. Those that the input lacks are left out."""
+def align_other_part(seen: Seen, part: Part, *, shares_draw: bool) -> Source:
+    """Return what another part of a split has in the input's rows. Those that the input lacks are left out.
+
+    If it `shares_draw` with the input, a cell that both have must be in the same place.
+    """
     other = Seen(part.bundle, seen.key)
     with error_context(f"the part {part.labels[SPLIT]}"):
         rows = _match_rows(seen, other)
@@ -142,7 +160,17 @@ def align_other_part(seen: Seen, part: Part) -> Source:
                 "nothing says which rows it shares with the other parts, whose draws must avoid its entries.",
                 hint="Draw before the split, or keep the column that names the rows.",
             )
-        return _align(seen, other, [rows, _match_indexes(seen, other, 1)])
+        numbers = [rows, _match_indexes(seen, other, 1)]
+        if shares_draw and any(map(_is_rearranged, numbers, seen.shape)):
+            raise UsageError(
+                "its rows or columns differ from those of the other parts, so both could draw one pair.",
+                hint="Draw before selecting or reordering them.",
+            )
+        return _align(seen, other, numbers)
+
+
+def _is_rearranged(numbers: Array | None, size: int | None) -> bool:
+    return numbers is not None and (numbers != ABSENT).any() and not np.array_equal(numbers, np.arange(size or 0))
 
 
 def _match_indexes(seen: Seen, other: Seen, axis: int) -> Array | None:

@@ -32,8 +32,9 @@ class RowTaker:
         self._rows, self._has_gaps = rows, has_gaps
         self._held_bytes = 0
 
-    def take(self, column: Source) -> Source:
-        spec = self._plan(column.spec)
+    def take(self, column: Source, *, zeros: bool = False) -> Source:
+        """With `zeros`, a dense column has those in place of gaps."""
+        spec = self._plan(column.spec, zeros)
         if isinstance(self._rows, Planned):
             return Planned(spec)
         column = column.resolve()
@@ -43,7 +44,7 @@ class RowTaker:
         if spec.dense and spec.rank == 1 and spec.dtype == TEXT:
             byte_rows = self._take_held(_load_text(column), Spec("list", spec.shape, np.dtype(np.uint8)), gap_row)
             return Utf8Column(byte_rows, nullable=spec.nullable).with_spec(categories=spec.categories)
-        if self._has_gaps and spec.sparse:
+        if self._has_gaps and (spec.sparse or zeros):
             column = pad_with_zeros(column, 0, 0, gap_row + 1)
         elif self._has_gaps:
             column = join([column, make_gaps(column.spec.with_size(0, 1))], [0], _WHAT)
@@ -52,10 +53,10 @@ class RowTaker:
             return select(column, np.where(rows == ABSENT, gap_row, rows))
         return self._take_held(load(column, f"a column of {_WHAT}").map_arrays(to_host), spec, gap_row)
 
-    def _plan(self, column: Spec) -> Spec:
+    def _plan(self, column: Spec, zeros: bool) -> Spec:
         if column.sparse:
             column = layout_spec(column, "csr" if column.rank == 2 else "coo").replace(canonical=column.rank == 2)
-        elif self._has_gaps and column.dense:
+        elif self._has_gaps and column.dense and not zeros:
             make_gaps(column.replace(shape=(1,)))  # it refuses a type that has none
             column = column.replace(dtype=nullable_dtype(column.dtype), categories=column.categories, nullable=True)
         return column.with_size(0, self._rows.spec.shape[0])

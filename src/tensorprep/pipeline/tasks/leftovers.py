@@ -122,6 +122,7 @@ class Leftovers:
         """Remove files and keys. The tasks that write other keys of those files stay up to date."""
         if not addresses:
             return
+        addresses = older_parts.with_token_files(addresses)
         updated = {path for path, key in addresses if key is not None}
         updates = {
             path: FileUpdate(real_path(path), self.graph.tasks, self._record, self._settings) for path in updated
