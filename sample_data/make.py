@@ -1,5 +1,6 @@
 """Makes the sample files in this folder, or in the one named: `python make.py [FOLDER]`. All values are made up."""
 
+import gzip
 import sys
 from pathlib import Path
 
@@ -237,10 +238,34 @@ def reviews(folder, rng):
     )
 
 
+def tenx(folder, rng):
+    """Cell Ranger's folder for three kinds of cell. Some are dying or nearly empty, and two genes share a symbol."""
+    names = [f"MT-{number}" for number in range(10)] + [f"GENE{number}" for number in range(2289)] + ["GENE0"]
+    profiles = rng.lognormal(-2.0, 0.8, len(names)) * rng.lognormal(0, 0.7, (3, len(names)))
+    rates = profiles[np.arange(90) % 3] * rng.gamma(20, 0.05, (90, 1))
+    rates[:, :10] = 2
+    rates[::13, :10] = 15
+    rates[5::17] /= 10
+    counts = rng.poisson(rates)
+    cells, genes = counts.nonzero()
+    files = {
+        "barcodes.tsv": ["".join(rng.choice(list("ACGT"), 16)) + "-1" for _ in counts],
+        "features.tsv": [f"ID{number:05d}\t{name}\tGene Expression" for number, name in enumerate(names)],
+        "matrix.mtx": [
+            "%%MatrixMarket matrix coordinate integer general",
+            f"{len(names)} {len(counts)} {len(cells)}",
+            *(f"{gene + 1} {cell + 1} {counts[cell, gene]}" for cell, gene in zip(cells, genes, strict=True)),
+        ],
+    }
+    (folder / "tenx").mkdir(exist_ok=True)
+    for name, lines in files.items():
+        (folder / "tenx" / f"{name}.gz").write_bytes(gzip.compress("\n".join([*lines, ""]).encode(), mtime=0))
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent
     makers = [ratings, graph, updates, images, events, cells, ratings_table]
     makers += [node_splits, documents, photos, sensors, raw_counts, patients, clicks, users, readings, monthly]
-    makers += [tokens, reviews]
+    makers += [tokens, reviews, tenx]
     for seed, make in enumerate(makers):
         make(target, np.random.default_rng(seed))

@@ -11,6 +11,7 @@ import pytest
 import scipy.sparse
 from oracles.pack import pack_lists, to_matrices
 from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.neighbors import NearestNeighbors
 
 SAMPLES = Path(__file__).parents[1] / "sample_data"
 
@@ -139,30 +140,41 @@ def test_windows(cli):
 
 
 def test_single_cell(cli):
-    cells = anndata.read_h5ad("raw_counts.h5ad")
-    counts = cells.X.toarray().astype(np.float64)
-    mito = counts[:, cells.var_names.str.startswith("MT-")].sum(axis=1) / np.maximum(counts.sum(axis=1), 1)
-    cells = cells[((counts > 0).sum(axis=1) >= 15) & (mito < 0.2)]
-    cells = cells[:, (cells.X.toarray() > 0).sum(axis=0) >= 3]
-    counts = cells.X.toarray().astype(np.float64)
-    totals = counts.sum(axis=1, keepdims=True)
-    logs = np.log1p(counts / totals * np.median(totals))
-    top = np.sort(np.argsort(-logs.var(axis=0, ddof=1) / logs.mean(axis=0), kind="stable")[:30])
-    scaled = ((logs - logs.mean(axis=0)) / logs.std(axis=0, ddof=1))[:, top]
+    scanpy = pytest.importorskip("scanpy")  # it trails the newest Python
+    cells = scanpy.read_10x_mtx("tenx")
+    counts = cells.X.toarray()
+    has_genes = (counts > 0).sum(axis=1) >= 200
+    is_alive = counts[:, cells.var_names.str.startswith("MT-")].sum(axis=1) / counts.sum(axis=1) < 0.2
+    assert not has_genes.all() and not is_alive[has_genes].all()
+    cells = cells[has_genes & is_alive].copy()
+    cells.X = cells.X.toarray().astype(np.float64)
+    scanpy.pp.filter_genes(cells, min_cells=3)
+    cells.X *= np.median(totals := cells.X.sum(axis=1, keepdims=True)) / totals
+    scanpy.pp.log1p(cells)
+    scanpy.pp.highly_variable_genes(cells, n_top_genes=2000)
+    scanpy.pp.pca(cells, 50, dtype="float64")
+    distances, nearest = NearestNeighbors(n_neighbors=14).fit(cells.obsm["X_pca"]).kneighbors()
 
     cli("run single_cell.yaml")
-    result = anndata.read_h5ad("out/single_cell/scaled.h5ad")
-    assert (list(result.obs_names), list(result.var_names)) == (list(cells.obs_names), list(cells.var_names[top]))
-    assert_close(result.X, scaled, np.float32)
-    assert_close(result.layers["counts"], counts[:, top], cells.X.dtype)
-    bulk = anndata.read_h5ad("out/single_cell/pseudobulk.h5ad")
-    assert list(bulk.obs_names) == sorted(set(cells.obs["sample"]))
-    for sample in bulk.obs_names:
-        chosen = (cells.obs["sample"] == sample).to_numpy()
-        np.testing.assert_array_equal(bulk[sample].X.toarray()[0], counts[chosen].sum(axis=0))
-        part = anndata.read_h5ad(f"out/single_cell/samples/{sample}.h5ad")
-        assert list(part.obs_names) == list(cells.obs_names[chosen])
-        assert_close(part.X, scaled[chosen], np.float32)
+    result = anndata.read_h5ad("out/single_cell.h5ad")
+    assert (list(result.obs_names), list(result.var_names)) == (list(cells.obs_names), list(cells.var_names))
+    assert_close(result.X, cells.X, np.float64)
+    assert list(result.var["highly_variable"]) == list(cells.var["highly_variable"])
+    np.testing.assert_allclose(result.obsm["X_pca"], cells.obsm["X_pca"], atol=1e-4)
+    np.testing.assert_allclose(np.take_along_axis(result.obsp["distances"].toarray(), nearest, 1), distances, 1e-4)
+
+
+def test_pseudobulk(cli):
+    cells = anndata.read_h5ad("raw_counts.h5ad")
+    cells = cells[(cells.X.toarray() > 0).sum(axis=1) >= 15]
+
+    cli("run pseudobulk.yaml")
+    sums = anndata.read_h5ad("out/pseudobulk/sums.h5ad")
+    assert list(sums.obs_names) == sorted(set(cells.obs["sample"]))
+    for sample in sums.obs_names:
+        own = cells[cells.obs["sample"] == sample].to_df()
+        np.testing.assert_array_equal(sums[sample].X.toarray()[0], own.sum())
+        pandas.testing.assert_frame_equal(anndata.read_h5ad(f"out/pseudobulk/samples/{sample}.h5ad").to_df(), own)
 
 
 def test_embedding(cli):
@@ -174,8 +186,8 @@ def test_embedding(cli):
     np.testing.assert_array_equal(np.load("out/table.npy"), table, strict=True)
 
 
-@pytest.mark.parametrize("name", ["folds", "clicks", "side_features", "sensor_windows"])
-def test_a_table_job_is_short(name):
+@pytest.mark.parametrize("name", ["folds", "clicks", "side_features", "sensor_windows", "single_cell"])
+def test_a_job_is_short(name):
     assert len(Path(f"{name}.yaml").read_text().splitlines()) <= 15
 
 
