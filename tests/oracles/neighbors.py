@@ -7,26 +7,28 @@ from oracles.base import REALS, Case, fractional, oracle
 
 def nearest(rows, queries, k, metric):
     """Return ids and distances by exact arithmetic. Without queries, each row is one, and is not its own neighbour."""
-    base = [[Fraction(value) for value in row] for row in rows.astype(object).tolist()]
-    asked = base if queries is None else [[Fraction(value) for value in row] for row in queries.tolist()]
+    asked = rows if queries is None else queries
+    exact = np.array([Fraction(value) for each in (rows, asked) for value in each.ravel().tolist()])
+    unit = max(value.denominator for value in exact)
+    whole = np.array([int(value * unit) for value in exact], object).reshape(-1, rows.shape[1])
+    squares, count = (whole * whole).sum(axis=1), len(rows)
     ids, distances = np.zeros((len(asked), k), np.int64), np.zeros((len(asked), k))
-    for number, query in enumerate(asked):
-        pairs = [(*_measure(query, row, metric), i) for i, row in enumerate(base) if queries is not None or i != number]
-        best = sorted(pairs, key=lambda pair: (pair[0], pair[2]))[:k]
-        ids[number], distances[number] = [pair[2] for pair in best], [pair[1]() for pair in best]
+    for number, products in enumerate(whole[count:] @ whole[:count].T):
+        own, theirs = squares[count + number], squares[:count]
+        if metric == "cosine":
+            keys = list(map(Fraction, -products * abs(products), own * theirs))
+        else:
+            keys = own + theirs - 2 * products if metric == "l2" else -products
+        others = [row for row in range(count) if queries is not None or row != number]
+        ids[number] = sorted(others, key=keys.__getitem__)[:k]
+        distances[number] = [_report(keys[row], unit, metric) for row in ids[number]]
     return ids, distances
 
 
-def _measure(query, row, metric):
-    """Return what the pair is ordered by, and a function for what is reported."""
-    if metric == "l2":
-        square = sum((a - b) ** 2 for a, b in zip(query, row, strict=True))
-        return square, lambda: _root(square)
-    product = sum(a * b for a, b in zip(query, row, strict=True))
-    if metric == "dot":
-        return -product, lambda: float(product)
-    signed = product * abs(product) / (sum(a * a for a in query) * sum(b * b for b in row))
-    return -signed, lambda: 1 - np.copysign(_root(abs(signed)), float(signed))
+def _report(key, unit, metric):
+    if metric == "cosine":
+        return 1 + np.copysign(_root(abs(key)), float(key))
+    return _root(Fraction(key, unit**2)) if metric == "l2" else float(Fraction(-key, unit**2))
 
 
 def _root(fraction):
@@ -38,7 +40,7 @@ def _root(fraction):
 def neighbors(draw):
     rows, metric = draw.values(draw.shape((2,), least=1), REALS), draw.one_of("l2", "l2", "cosine", "dot")
     queries = draw.one_of(None, draw.values((draw.one_of(0, 1, 7), rows.shape[1]), REALS))
-    k, files = draw.one_of(1, 1, 2, 5), {"in": {"x": draw.members(rows)}}
+    k, files = draw.one_of(1, 1, 2, 5), {"in": {"x": draw.one_of(rows, draw.members(rows))}}
     arguments = f"in.npz --k {k} --metric {metric}"
     if queries is not None:
         arguments, files = f"{arguments} --queries q.npz", files | {"q": {"x": draw.members(queries)}}

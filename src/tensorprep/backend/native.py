@@ -259,10 +259,10 @@ def add_gram(gram: Array, rows: Compressed, first: int, step: int) -> None:
     kernels.add_gram(*(np.require(part, dtype, ["C", "A"]) for part, dtype in parts), first, step, gram)
 
 
-def find_at_most(scores: Array, limits: Array) -> tuple[Array, Array]:
-    places, offsets = np.empty(scores.size, np.int64), np.empty(len(scores) + 1, np.int64)
-    kernels.find_at_most(scores, limits, places, offsets)
-    return places[: offsets[-1]], offsets
+def find_at_most(scores: Array, limits: Array, buffer: Array) -> tuple[Array, Array]:
+    offsets = np.empty(len(scores) + 1, np.int64)
+    kernels.find_at_most(scores, limits, buffer[: scores.size], offsets)
+    return buffer[: offsets[-1]], offsets
 
 
 def transpose(matrices: Array) -> Array:

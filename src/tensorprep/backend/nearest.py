@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tensorprep.backend import native
 from tensorprep.backend.arrays import array_module, to_device_of, to_host
 from tensorprep.backend.distances import Measure, Rows, scale_rows
+from tensorprep.backend.segments import segment_lengths
 from tensorprep.backend.sorting import stable_order
 from tensorprep.model.dtypes import DType
 from tensorprep.model.tensors import Array
@@ -119,18 +121,16 @@ class Shortlist:
         self._k, self._margins = k, 2 * errors
         self._limits = array_module(errors).full(len(errors), np.finfo(errors.dtype).max, errors.dtype)
         self._parts: list[Candidates] = []
+        self._buffer = np.zeros(0, np.int64)
         self.size = 0
 
     def screen(self, scores: Array, errors: Array, first_row: int, most: int) -> Iterator[Candidates]:
         """Yield the candidates in a tile, which has a row for each query, at most `most` at a time."""
-        xp, (count, width), k = array_module(scores), scores.shape, self._k
-        places = xp.flatnonzero(scores <= self._limits[:, None])
-        if len(places) > 4 * k and width > 4 * k:
-            starts = xp.searchsorted(places, xp.arange(count + 1, dtype=np.int64) * width)
-            crowded = xp.flatnonzero(starts[1:] - starts[:-1] > 4 * k)
-            if len(crowded):
-                self._tighten(crowded, xp.sort(scores[crowded] + 2 * errors)[:, k - 1])
-                places = xp.flatnonzero(scores <= self._limits[:, None])
+        xp, width = array_module(scores), scores.shape[1]
+        places, offsets = self._find_within_limits(scores)
+        if len(crowded := xp.flatnonzero(segment_lengths(offsets) > 4 * self._k)):
+            self._tighten(crowded, xp.sort(scores[crowded] + 2 * errors)[:, self._k - 1])
+            places, _ = self._find_within_limits(scores)
         for start in range(0, len(places), most):
             some = places[start : start + most]
             queries = some // width
@@ -160,6 +160,16 @@ class Shortlist:
     def pop_all(self) -> Candidates:
         parts, self._parts, self.size = self._parts, [], 0
         return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def _find_within_limits(self, scores: Array) -> tuple[Array, Array]:
+        """Return the flat positions of such scores, which last until the next call, and where each query's start."""
+        if native.supports(scores) and scores.flags.c_contiguous:
+            if len(self._buffer) < scores.size:
+                self._buffer = np.empty(scores.size, np.int64)
+            return native.find_at_most(scores, self._limits, self._buffer)
+        xp, (count, width) = array_module(scores), scores.shape
+        places = xp.flatnonzero(scores <= self._limits[:, None])
+        return places, xp.searchsorted(places, xp.arange(count + 1, dtype=np.int64) * width)
 
     def _tighten(self, queries: Array, bounds: Array) -> None:
         xp = array_module(bounds)

@@ -23,8 +23,9 @@ from tensorprep.model.spec import Spec, may_match
 from tensorprep.model.variable import Axis, Variable
 from tensorprep.model.wording import format_count
 from tensorprep.ops.base.array_op import key_context, make_label, require_free
-from tensorprep.ops.base.kinds import ARRAY, COUNT, KEY, NAME, choice
+from tensorprep.ops.base.kinds import COUNT, KEY, MATRIX, NAME, choice
 from tensorprep.ops.base.op import BundleOp, Origin, param
+from tensorprep.ops.shared.feature_types import find_cell_axis
 from tensorprep.ops.shared.operands import without_gaps
 
 _CELLS, _QUERIES, _PCA = "cells", "queries", "obsm/X_pca"
@@ -49,7 +50,7 @@ class Neighbors(BundleOp):
     leak = "has given each row neighbours among those that would now be held out."
 
     k: int = param(COUNT, "How many neighbours to find for each row.", main=True)
-    queries: Source | None = param(ARRAY, "Find the neighbours of these rows instead, among those of IN.", None)
+    queries: Source | None = param(MATRIX, "Find the neighbours of these rows instead, among those of IN.", None)
     metric: Metric = param(choice("l2", "cosine", "dot"), "What near means.", "l2")
     key: tuple[str, ...] = param(KEY, "The matrix to search. [default for AnnData: obsm/X_pca]", (), repeated=True)
     as_: str | None = param(NAME, "Keep the matrix, and store NAME and NAME_distances; as scanpy's key_added.", None)
@@ -170,8 +171,8 @@ class Neighbors(BundleOp):
         if keeps or key in results:
             return stored
         # The names of the columns go with them, unless another array has those too.
-        columns, stored = bundle.label(key, 1), stored.only(lambda name: name != key)
-        if columns in bundle.indexes and all(columns not in stored[each].related_axes for each in stored.data_keys()):
+        columns, stored = bundle.label(key, 1) or "", stored.only(lambda name: name != key)
+        if [each for each in stored.arrays if columns in stored[each].related_axes] == [bundle.indexes.get(columns)]:
             stored = stored.only(lambda name: name != bundle.indexes[columns])
         return stored.replace(main=None if bundle.main == key else bundle.main)
 
@@ -205,7 +206,7 @@ class Neighbors(BundleOp):
 
 def _has_cells(bundle: Bundle, key: str) -> bool:
     """Return whether the array is part of single-cell data. Read alone, as `FILE:KEY`, it is a plain matrix."""
-    return _CELLS in bundle[key].dims and len(bundle.arrays) > 1
+    return _CELLS in bundle[key].dims and bundle.indexes.get(_CELLS) in bundle.arrays
 
 
 def _as_rows(variable: Variable, *, planning: bool) -> Variable:
@@ -219,7 +220,7 @@ def _as_rows(variable: Variable, *, planning: bool) -> Variable:
     source, dims = widen(without_gaps(source)), variable.all_dims
     if not is_real(source.spec.dtype) or source.spec.itemsize > 8:
         raise UsageError(f"this needs real numbers of up to 64 bits, not {source.spec}.")
-    if dims[1] != _CELLS or dims[0] == _CELLS:
+    if dims[0] == dims[1] or not find_cell_axis(variable):
         return Variable(source, dims)
     flipped = Planned(source.spec.replace(shape=source.spec.shape[::-1])) if planning else transpose(source, (1, 0))
     return Variable(flipped, dims[::-1])

@@ -26,7 +26,7 @@ from tensorprep.model.table import AS_NUMBERS, AS_TYPED
 from tensorprep.model.tensors import Dense
 from tensorprep.model.variable import Variable
 from tensorprep.ops.base.fitted_op import ALL, EACH
-from tensorprep.ops.base.kinds import ALL_NAMES, FILE, GROUP_KEYS, NAME_KINDS, REFERENCE, TABLE, Kind, Operand
+from tensorprep.ops.base.kinds import ALL_NAMES, FILE, GROUP_KEYS, MATRIX, NAME_KINDS, REFERENCE, TABLE, Kind, Operand
 from tensorprep.ops.base.op import Op, Origin
 from tensorprep.ops.shared.operands import Inline, join_names, without_gaps
 from tensorprep.pipeline.fitting import require_part_name
@@ -158,7 +158,8 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
             return found
         found.require_intact()
         with error_context(address.path):
-            return _as_list(found) or Origin(found, found.default_key("Name one, as FILE:KEY"))
+            as_list = None if kind is MATRIX else _as_list(found)
+            return as_list or Origin(found, found.default_key("Name one, as FILE:KEY"))
     if kind is FILE:
         raise UsageError(f"'{operand.text}' is not the address of a file.")
     if operand.items is None and operand.text.startswith(":") and (kind is not ALL_NAMES or "," not in operand.text):

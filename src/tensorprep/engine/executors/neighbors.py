@@ -194,7 +194,7 @@ class _Search:
 
     def _search(self, task: tuple[int, Rows], count_pairs: Callable[[int], None]) -> Dense:
         start, queries = task
-        with blas._one_thread(), np.errstate(all="ignore"):
+        with blas.one_thread(), np.errstate(all="ignore"):
             found = next(filter(None, (self._scan(queries, each, count_pairs) for each in self._filters)))
             ids, keys = found.rows.reshape(-1, self._k), found.keys.reshape(-1, self._k)
             if self._is_self:

@@ -210,6 +210,8 @@ DTYPE = ANY_DTYPE._replace(
 INDEX = Kind("EXPR", parse_index, "Index")
 ARRAY = Kind("ARRAY", Operand, "Value")
 """Reaches the op as a `Source`. An inline list holds numbers or booleans."""
+MATRIX = Kind("ARRAY", Operand, "Value")
+"""As `ARRAY`, but a table of one row stays a table, with the names of its columns."""
 GROUP_KEYS = Kind("ARRAY,...", Operand, "Value")
 """As `ARRAY`, for a repeated parameter, in which keys `a,b` are two arrays."""
 NAMES = Kind("NAMES", Operand, "Value")
@@ -226,5 +228,5 @@ TABLE = Kind("FILE", Operand, "PathLike[str]")
 """Reaches the op as a function from `TableOptions` to the columns of the table that all the files make."""
 REFERENCE = Kind("PART|ADDRESS|each|all", Operand, "Value")
 """As `FILE`, but may also be `:KEY`. The name of a part, `each` and `all` stay words."""
-OPERAND_KINDS = (ARRAY, GROUP_KEYS, *NAME_KINDS, FILE, TABLE, REFERENCE)
+OPERAND_KINDS = (ARRAY, MATRIX, GROUP_KEYS, *NAME_KINDS, FILE, TABLE, REFERENCE)
 CONDITION = Kind("CONDITION", lazy("ops.shared.condition:parse_condition"))
