@@ -26,7 +26,10 @@ def arrays(path: str) -> Mapping[str, np.ndarray]:
         return {column.name: column.to_numpy() for column in pl.read_parquet(path)}
     if path.endswith(".npz"):
         return np.load(path)
-    x = h5py.File(path)["X"]
+    file = h5py.File(path)
+    if "uns/pca" in file:
+        return {key: file[key] for key in ("X/data", "var/highly_variable", "uns/pca/variance")}
+    x = file["X"]
     return parts_of(sp.csr_array(x[:])) if isinstance(x, h5py.Dataset) else x
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-from gpu_peers import PEERS
+from gpu_peers import COMPONENTS, PEERS
 from measure import HERE, Cost, cost, python, tensorprep
 
 from tensorprep.backend import fused, native
@@ -28,6 +28,7 @@ from tensorprep.pipeline.builder import StepBuilder
 from tensorprep.pipeline.steps import Apply, Pipeline
 
 WIDTH = 128
+QUERIES = 4096
 
 
 class Job(NamedTuple):
@@ -42,6 +43,7 @@ def jobs(entries: int) -> dict[str, Job]:
     reshape = ("reshape-sparse", {"shape": f"{_nodes(entries) // 2},-1"})
     values = [("map", {"function": "log1p"}), ("normalize", {"method": "l1"}), ("cast", {"dtype": "float16"})]
     replace = ("index-copy", {"key": "x", "index": ":index", "new": ":new"})
+    search = ("neighbors", {"key": "x", "queries": ":queries", "k": "10"})
     only_x = ("keep", {"keys": "x"})
     return {
         "to_csr": Job("coo.npz", [("to-csr", {})]),
@@ -49,6 +51,8 @@ def jobs(entries: int) -> dict[str, Job]:
         "slice": Job("dense.npz", [only_x, ("slice", {"expr": "::2"})]),
         "index_copy": Job("dense.npz", [replace, only_x], 8 * entries),
         "five_steps": Job("coo.npz", [reshape, ("to-csr", {}), *values]),
+        "neighbors": Job("dense.npz", [search, ("keep", {"keys": "distances"}), ("rename", {"renames": "distances=x"})]),
+        "pca": Job("dense.npz", [only_x, ("pca", {"components": str(COMPONENTS)})]),
     }
 
 
@@ -62,7 +66,8 @@ def write_inputs(folder: Path, entries: int) -> None:
     data = rng.random(entries, np.float32) + 1
     np.savez(folder / "coo.npz", format=b"coo", shape=(nodes, nodes), row=row, col=col, data=data)
     table, index = data[: rows * WIDTH].reshape(rows, WIDTH), rng.choice(rows, rows // 20 + 1, replace=False)
-    np.savez(folder / "dense.npz", x=table, index=index, new=-table[: len(index)])
+    queries = rng.random((min(rows, QUERIES), WIDTH), np.float32) + 1
+    np.savez(folder / "dense.npz", x=table, index=index, new=-table[: len(index)], queries=queries)
 
 
 def timed(work: Callable[[], object], runs: int) -> float:
@@ -134,7 +139,7 @@ class Benchmark(NamedTuple):
             output = f"{name}-{device}.npz"
             (self.folder / "job.yaml").write_text(json.dumps({"input": job.input, "steps": steps, "output": output}))
             times[device] = kernel, self.process_time(tensorprep(f"run job.yaml --no-record --device {device}"), output)
-        self.run_process(tensorprep(f"diff {name}-cuda.npz {name}-cpu.npz --rtol 1e-3"), self.folder)
+        self.run_process(tensorprep(f"diff {name}-cuda.npz {name}-cpu.npz --rtol 1e-3 --atol 1e-9"), self.folder)
         for peer, library in self.peers.items():
             kernel = peer_kernel_time(library, name, job, self.folder, self.runs)
             release_memory()

@@ -5,6 +5,10 @@ from typing import Any
 
 import numpy as np
 
+K, QUERIES_AT_ONCE = 10, 128
+
+COMPONENTS = 16
+
 
 class Cupyx:
     def __init__(self) -> None:
@@ -35,12 +39,27 @@ class Cupyx:
         result[arrays["index"]] = arrays["new"]
         return {"x": result}
 
+    def neighbors(self, arrays: Any) -> dict[str, Any]:
+        rows, queries, found = arrays["x"], arrays["queries"], []
+        lengths = (rows * rows).sum(axis=1)
+        for start in range(0, len(queries), QUERIES_AT_ONCE):
+            some = queries[start : start + QUERIES_AT_ONCE]
+            ids = self.xp.argpartition(lengths - 2 * some @ rows.T, K, axis=1)[:, :K]
+            found.append(self.xp.sort(self.xp.linalg.norm(rows[ids] - some[:, None], axis=2)))
+        return {"x": self.xp.concatenate(found)}
+
     def five_steps(self, matrix: Any) -> dict[str, Any]:
         result = matrix.reshape((matrix.shape[0] // 2, matrix.shape[1] * 2)).tocsr()
         result.data = self.xp.log1p(result.data)
         sums = self.xp.asarray(result.sum(axis=1)).ravel()
         data = (result.data / sums[result.tocoo().row]).astype(np.float16)
         return {"data": data, "indices": result.indices, "indptr": result.indptr}
+
+    def pca(self, arrays: Any) -> dict[str, Any]:
+        centred = arrays["x"] - arrays["x"].mean(axis=0, dtype=np.float64)
+        vectors = self.xp.linalg.eigh(centred.T @ centred)[1][:, ::-1][:, :COMPONENTS]
+        signs = self.xp.sign(vectors.max(axis=0) + vectors.min(axis=0))
+        return {"x": (centred @ (vectors * signs)).astype(np.float32)}
 
 
 class Torch:
@@ -76,6 +95,11 @@ class Torch:
     def index_copy(self, arrays: Any) -> dict[str, Any]:
         return {"x": arrays["x"].index_copy(0, arrays["index"], arrays["new"])}
 
+    def neighbors(self, arrays: Any) -> dict[str, Any]:
+        batches = arrays["queries"].split(QUERIES_AT_ONCE)
+        found = [self.torch.cdist(some, arrays["x"]).topk(K, largest=False).values for some in batches]
+        return {"x": self.torch.cat(found)}
+
     def five_steps(self, matrix: Any) -> dict[str, Any]:
         moved, shape = self.reshape_sparse(matrix), (matrix.shape[0] // 2, matrix.shape[1] * 2)
         coords = self.torch.stack([moved["row"], moved["col"]])
@@ -83,6 +107,13 @@ class Torch:
         logs, rows = merged.values().log1p(), merged.indices()[0]
         sums = logs.new_zeros(shape[0]).index_add_(0, rows, logs)
         return self.to_csr(merged) | {"data": (logs / sums[rows]).half()}
+
+    def pca(self, arrays: Any) -> dict[str, Any]:
+        """Exact and in float64, as ours is. `torch.pca_lowrank` is approximate."""
+        centred = arrays["x"] - arrays["x"].mean(0, dtype=self.torch.float64)
+        vectors = self.torch.linalg.eigh(centred.T @ centred)[1].flip(1)[:, :COMPONENTS]
+        signs = (vectors.amax(0) + vectors.amin(0)).sign()
+        return {"x": (centred @ (vectors * signs)).float()}
 
 
 PEERS = {"cupyx": Cupyx, "torch": Torch}

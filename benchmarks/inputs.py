@@ -111,6 +111,18 @@ def write_anndata(path: str, scale: float) -> None:
     anndata.AnnData(sp.csr_matrix(counts(cells)), {"sample": samples}).write_h5ad(path)
 
 
+def write_tissue(path: str, scale: float) -> None:
+    """Cells of 60 types, in each of which a twentieth of the genes has another rate. So components mean something."""
+    import anndata
+
+    types, genes = 60, 20_000
+    rates = rng.lognormal(-3.4, 1.2, genes) * rng.lognormal(0, 1.5 * (rng.random((types, genes)) < 0.05))
+    shares = 0.95 ** np.arange(types)
+    kinds = rng.choice(types, (int(100 * scale), 500), p=shares / shares.sum())
+    parts = [sp.csr_matrix(rng.poisson(rates[some]), dtype=np.float32) for some in kinds]
+    anndata.AnnData(sp.vstack(parts)).write_h5ad(path)
+
+
 def edge_list(scale: float) -> np.ndarray:
     nodes, edges = int(1e6 * scale), int(1e7 * scale)
     return np.stack([rng.integers(0, nodes, edges), popular_ids(edges, nodes)])
@@ -156,9 +168,12 @@ WRITERS: dict[str, Callable[[str, float], None]] = {
     "ratings.parquet": write_parquet,
     "wide.npy": lambda path, scale: np.save(path, table(scale).reshape(-1, 2 * WIDTH)),
     "cells.h5ad": write_anndata,
+    "tissue.h5ad": write_tissue,
     "edges.npy": lambda path, scale: np.save(path, edge_list(scale)),
     "adjacency.npz": stored(transition_matrix),
     "features.npy": lambda path, scale: np.save(path, rng.standard_normal((int(1e6 * scale), 64), np.float32)),
+    "vectors.npy": lambda path, scale: np.save(path, rng.standard_normal((int(2e5 * scale), 64), np.float32)),
+    "queries.npy": lambda path, _: np.save(path, rng.spawn(1)[0].standard_normal((10_000, 64), np.float32)),
     "train-images.npy": lambda path, scale: np.save(path, photos(2e4 * scale)),
     "test-images.npy": lambda path, scale: np.save(path, photos(1e4 * scale)),
     "model.safetensors": write_checkpoint,

@@ -83,6 +83,27 @@ in_sample = sp.csr_matrix(pd.get_dummies(cells.obs['sample'], dtype='float32').T
 anndata.AnnData((in_sample @ cells.X).toarray(), var=cells.var).write_h5ad('peer.h5ad')""",
 )
 
+COMPONENTS = pipeline(
+    """
+input: tissue.h5ad
+steps:
+  - normalize: {method: sum, target: median}
+  - map: log1p
+  - variable-genes: {top: 2000}
+  - pca: {components: 50, where: var/highly_variable}
+output: ours.h5ad""",
+    ("tissue.h5ad",),
+    "h5ad",
+    scanpy="""
+import scanpy as sc
+cells = sc.read_h5ad('tissue.h5ad')
+sc.pp.normalize_total(cells)
+sc.pp.log1p(cells)
+sc.pp.highly_variable_genes(cells, n_top_genes=2000)
+sc.pp.pca(cells, 50)
+cells.write_h5ad('peer.h5ad')""",
+)
+
 
 def shards(step: str, options: str) -> Job:
     steps = f"input: cells.h5ad\nsteps: [{step}shard: {{size: 10000}}]\noutput: ours.shards/{{i}}.h5ad"
@@ -184,15 +205,33 @@ weights = st.load_file('model.safetensors')
 st.save_file({name: each.bfloat16() for name, each in weights.items()}, 'peer.safetensors')""",
 )
 
+NEIGHBORS = pipeline(
+    """
+input: vectors.npy
+steps:
+  - neighbors: {queries: queries.npy, k: 10}
+  - keep: distances
+output: ours.npy""",
+    ("vectors.npy", "queries.npy"),
+    "npy",
+    faiss="""
+import faiss, numpy as np
+squares, _ = faiss.knn(np.load('queries.npy'), np.load('vectors.npy'), 10)
+np.save('peer.npy', np.sqrt(squares))""",
+)
+"""Only the distances are written, as the rounding of faiss swaps some ids."""
+
 WHOLE_JOBS = {
     "ratings": ratings("ratings.csv"),
     "ratings, text ids": ratings("ratings-text.csv"),
     "single cells": SINGLE_CELL,
     "pseudobulk": PSEUDOBULK,
+    "components": COMPONENTS,
     "shards": shards("", ""),
     "shuffled shards": shards("shuffle: 0, ", "--shuffle --seed 0"),
     "graph": GRAPH,
     "propagate": PROPAGATE,
     "images": IMAGES,
     "checkpoint": CHECKPOINT,
+    "neighbors": NEIGHBORS,
 }

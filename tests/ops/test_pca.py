@@ -62,9 +62,7 @@ def method(request, monkeypatch):
 
 
 @pytest.mark.parametrize("shape", [TALL, WIDE])
-@pytest.mark.parametrize(
-    ("layout", "density", "center"), [("dense", 1, True), ("csr", 0.05, True), ("csc", 0.6, False)]
-)
+@pytest.mark.parametrize(("layout", "density", "center"), [("dense", 1, 1), ("csr", 0.05, 1), ("csc", 0.6, 0)])
 def test_components_are_those_of_an_svd(cli, method, shape, layout, density, center):
     save(x := sample(shape, density), layout)
     log = cli(f"pca in.npz --components 3 {'' if center else '--no-center'} -o out.npz -v").err
@@ -155,6 +153,13 @@ def test_a_value_that_is_not_finite_is_refused_only_in_a_used_column(cli, layout
     close(np.load("out.npz")["x"], svd(x[:, :3], 2)["x"], atol=1e-10)
 
 
+def test_narrow_floats_give_float32(cli):
+    save(x := np.round(sample((9, 4))))
+    cli("cast in.npz --dtype bfloat16 -o in.safetensors")
+    cli("pca in.safetensors --components 2 -o out.npy")
+    close(np.load("out.npy"), svd(x, 2)["x"].astype(np.float32), atol=1e-5, strict=True)
+
+
 def test_a_gap_in_a_table_is_refused(cli):
     Path("in.csv").write_text("a,b\n1,1\n2,\n4,2\n")
     assert "missing value at [1, 1]" in cli.refuses("pca in.csv --components 1 -o out.npz")
@@ -169,6 +174,8 @@ def test_later_steps_and_files_of_one_array_take_the_scores(cli):
         assert "x_components, x_mean, x_variance" in cli(f"convert all.npz -o {name}").err.replace(" and", ",")
         cli(f"convert {name} -o back.npy")
         close(np.load("back.npy"), expected["x"], atol=1e-5)
+    cli("convert all.npz -o y.h5ad")
+    assert anndata.read_h5ad("y.h5ad").uns.keys() == {"x_mean"}
     cli("take all.npz --index 5,4,3,2,1,0 -o turned.npz")
     compare("turned.npz", expected | {"x": expected["x"][::-1]}, 1e-5)
     cli("convert all.npz:x_components -o loadings.npy")

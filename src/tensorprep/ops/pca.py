@@ -250,7 +250,7 @@ def _is_annotated(bundle: Bundle, key: str) -> bool:
 
 def _check_matrix(bundle: Bundle, key: str) -> tuple[int | None, int | None]:
     """Return the rows and columns of a matrix that suits the op."""
-    spec = bundle.find(key).spec
+    spec = widen(bundle.find(key)).spec
     with key_context(bundle, key):
         spec.refuse_lists("given to pca")
         without_gaps(spec).require_numbers()

@@ -151,7 +151,7 @@ def _find_main_matrix(bundle: Bundle) -> str | None:
         return "X" if "X" in bundle.arrays else None
     if bundle.main in bundle.arrays:
         return bundle.main
-    loose = [key for key in bundle.arrays if not is_anndata_key(key) or len(bundle.arrays) == 1]
+    loose = [key for key in bundle.data_keys() if not is_anndata_key(key) or len(bundle.arrays) == 1]
     matrices = [key for key in loose if bundle.arrays[key].spec.rank == 2 and _holds_numbers(bundle.arrays[key].spec)]
     if len(matrices) == 1:
         return matrices[0]
@@ -171,7 +171,7 @@ def _guess_dims(bundle: Bundle, key: str, matrix: _Matrix) -> Dims:
     variable = bundle.variables[key]
     label = variable.dim()
     is_unnamed_table = label is not None and unnumbered(label) == ROWS and label not in bundle.indexes
-    if not variable.spec.rank or (any(variable.dims) and not is_unnamed_table):
+    if not variable.spec.rank or variable.auxiliary or (any(variable.dims) and not is_unnamed_table):
         return ()
     lengths = zip((CELLS, GENES), matrix.shape, strict=False)
     axes = [axis for axis, size in lengths if size is not None and size == variable.spec.shape[0]]
