@@ -7,8 +7,8 @@ from typing import get_args
 
 import click
 
+from tensorprep.api.arguments import python_params
 from tensorprep.api.exports import EXPORTS
-from tensorprep.api.op_function import python_params
 from tensorprep.cli.app import app
 from tensorprep.cli.base import Command, SharedOption
 from tensorprep.ops.base.kinds import FLAG, NAMED_ARRAY

@@ -6,7 +6,10 @@ from typing import Literal, Unpack
 
 from numpy.typing import DTypeLike
 
+from tensorprep.api.batches import Batches as Batches
 from tensorprep.api.calls import Options
+from tensorprep.api.dataset import Dataset as Dataset
+from tensorprep.api.dataset import open as open
 from tensorprep.api.files import load as load
 from tensorprep.api.files import run as run
 from tensorprep.api.files import save as save
@@ -328,6 +331,19 @@ def negatives(
 ) -> Value:
     """Draw, for each row, distinct columns that it does not have, or with --pairs, edges that a graph does not have."""
 
+def neighbors(
+    x: Value,
+    /,
+    k: int | str,
+    *,
+    queries: Value = ...,
+    metric: Literal["l2", "cosine", "dot"] = ...,
+    key: str | Sequence[str] = ...,
+    as_: str | None = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Find the k nearest rows of each row, or of each query, exactly."""
+
 def normalize(
     x: Value,
     /,
@@ -380,7 +396,7 @@ def pad(
     to: Sequence[int | str] | int | str,
     *,
     axis: Sequence[int | str] | int | str | None = ...,
-    value: float | str = ...,
+    value: Mapping[str, float] | float | str = ...,
     side: Literal["start", "end"] | None = ...,
     center: bool = ...,
     key: str | Sequence[str] = ...,
@@ -388,6 +404,21 @@ def pad(
     **options: Unpack[Options],
 ) -> Value:
     """Make axes longer, filling the new positions with one value."""
+
+def pca(
+    x: Value,
+    /,
+    components: int | str,
+    *,
+    where: str | None = ...,
+    no_center: bool = ...,
+    key: str | None = ...,
+    as_: str | None = ...,
+    fit: Value = ...,
+    save_fit: str | None = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Reduce the columns of a matrix to their principal components."""
 
 def reduce(
     x: Value,
@@ -686,3 +717,18 @@ def transpose(
     **options: Unpack[Options],
 ) -> Value:
     """Reverse or permute the axes."""
+
+def variable_genes(
+    x: Value,
+    /,
+    top: int | str = ...,
+    *,
+    flavor: Literal["seurat", "seurat_v3"] = ...,
+    key: str | None = ...,
+    subset: bool = ...,
+    fit: Value = ...,
+    save_fit: str | None = ...,
+    per: Value = ...,
+    **options: Unpack[Options],
+) -> Value:
+    """Mark the genes that vary most for their mean, as scanpy's highly_variable_genes does."""

@@ -9,6 +9,8 @@ from tensorprep.ops.registry import builtin_names, find_op, op_names
 
 EXPORTS = {
     "tensorprep.api.files": ("load", "run", "save"),
+    "tensorprep.api.dataset": ("Dataset", "open"),
+    "tensorprep.api.batches": ("Batches",),
     "tensorprep.model.errors": (
         "CheckError",
         "DataError",

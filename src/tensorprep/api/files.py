@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorprep.api.calls import LoggingReporter, Options, Speller, make_settings, to_path, translate_errors
-from tensorprep.api.datasets import to_bundle, to_values
 from tensorprep.api.gpu_arrays import with_input_gpu
-from tensorprep.api.values import Value, find_gpus
+from tensorprep.api.mappings import to_bundle, to_values
+from tensorprep.api.values import Lazy, Value, find_gpus
 from tensorprep.engine.runtime.context import Runtime
 from tensorprep.io.address import parse_address
 from tensorprep.io.reading import Reader
@@ -46,7 +46,7 @@ def save(
     shard_size: int | str | None = None,
     **options: Unpack[Options],
 ) -> None:
-    """Write an array, or a mapping of names to arrays, to `FILE` or `FILE:KEY`. The file is whole or untouched."""
+    """Write an array, a mapping of names to arrays, or a dataset, to `FILE` or `FILE:KEY`: whole, or not at all."""
     how = WriteOptions(format)
     if compress is not None:
         how = how._replace(compress=choice(*COMPRESSION_LEVELS).read(compress))
@@ -56,7 +56,8 @@ def save(
         how = how._replace(shard_size=parse_size(str(shard_size)))
     speller = Speller(WriteOptions._fields, [address, value])
     with translate_errors(speller):
-        settings = with_input_gpu(make_settings(options), find_gpus(value))
+        inherited = value.settings if isinstance(value, Lazy) else {}
+        settings = with_input_gpu(make_settings({**inherited, **options}), find_gpus(value))
         with Runtime(settings, LoggingReporter(speller)).active():
             target, bundle = parse_address(to_path(address)), to_bundle(value)
             check_output(target, bundle, how)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from importlib import import_module
 from typing import Any, TypeAlias
@@ -16,6 +17,7 @@ from tensorprep.engine.runtime.context import runtime
 from tensorprep.engine.sources.basic import InMemory, from_array, load, on_device
 from tensorprep.engine.sources.stored import StoredCompressed, StoredCoo, StoredRowSparse
 from tensorprep.engine.sources.validation import validate_tensor
+from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import TEXT, from_ml_dtype, index_dtype, is_masked, is_narrow_float, to_native_order
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.missing import fill_missing, missing_mask, spell_missing, with_missing
@@ -26,6 +28,23 @@ from tensorprep.model.tensors import Array, Compressed, Coo, Dense, Ragged, RowS
 Value: TypeAlias = Any
 """A dense array of any library, a SciPy or CuPy sparse array, one of our own tensors, or a mapping of those."""
 _SUBJECT = "the array"
+
+
+class Lazy(ABC):
+    """Arrays that are yet to be read: a dataset, which is built on the functions that must recognise it."""
+
+    @abstractmethod
+    def to_bundle(self) -> Bundle:
+        """Return its arrays, opened anew in the current run."""
+
+    @property
+    @abstractmethod
+    def settings(self) -> Mapping[str, Any]:
+        """The options that it was opened with."""
+
+    @abstractmethod
+    def apply(self, call: Any, speller: Any) -> Value:
+        """Return what an op's function makes of it."""
 
 
 def find_gpus(value: Value) -> set[int]:
@@ -49,8 +68,8 @@ def is_frame(value: Value) -> bool:
 
 def to_source(value: Value) -> Source:
     """Return an array as a source. A sparse one is validated on its way in, as a file's is."""
-    if is_frame(value):
-        from tensorprep.api.datasets import to_bundle
+    if is_frame(value) or isinstance(value, Lazy):
+        from tensorprep.api.mappings import to_bundle
 
         table = to_bundle(value)
         return table.find(table.default_key("Pick one column"))

@@ -64,6 +64,13 @@ def expand_globs_on_disk(pipeline: Pipeline) -> Pipeline:
     return expand_globs(pipeline, find, os.path.exists)
 
 
+def expand_address_on_disk(text: str, folder: str) -> list[str]:
+    """Return the address of each match of `GLOB` or `GLOB:KEY`, or any other address as it is."""
+    return _expand_address(
+        text, folder, lambda each: find_matches(each, folder, FileIndex(), FileIndex()), os.path.exists
+    )
+
+
 def expand_globs(pipeline: Pipeline, find: Finder, exists: Callable[[str], bool]) -> Pipeline:
     """Return the pipeline with matches in the place of globs, for the ops that take many inputs.
 

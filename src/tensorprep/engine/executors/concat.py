@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import TypeGuard
 
 import numpy as np
@@ -16,17 +16,19 @@ from tensorprep.engine.executors.entries import to_coo
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.runtime.context import budget, device_map
-from tensorprep.engine.sources.basic import Mapped, Streamed, from_array, load_values
+from tensorprep.engine.runtime.reporting import current_stage
+from tensorprep.engine.sources.basic import Mapped, Streamed, from_array, load_values, read_rows
 from tensorprep.engine.sources.cache import cache_unless_random_access
 from tensorprep.engine.sources.cursor import zip_rows
 from tensorprep.engine.sources.long_lists import BYTES_PER_SPAN
 from tensorprep.engine.sources.long_rows import flatten, split_rows, stack_rows, unflatten
 from tensorprep.engine.sources.parts import list_parts
+from tensorprep.engine.sources.positions import positions_in_range
 from tensorprep.engine.sources.stored import StoredList
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, split_block
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import index_dtype
-from tensorprep.model.source import Source
+from tensorprep.model.source import Positions, ReadCost, Source
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Block, Coo, Dense, RowSparse
 
@@ -59,7 +61,7 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
         return _concat_long_lists(sources)
     if axis == head.major:
         spec = spec.replace(canonical=all(each.canonical for each in specs))
-        return Streamed(spec, lambda: (block for source in sources for block in source.blocks()))
+        return _EndToEnd(spec, sources)
     if head.dense and head.rank > 2:
         return Streamed(spec, lambda: _concat_within_rows(sources, axis))
     if head.dense or (head.layout == "csr" and all(each.canonical for each in specs)):
@@ -80,6 +82,29 @@ def _concat_long_lists(sources: Sequence[Source]) -> Source:
     ]
     elements, indptr = concat([each["data"] for each in parts], 0), offsets_from_counts(np.concatenate(lengths))
     return StoredList("the lists", elements, from_array(indptr), from_array(np.concatenate(valid)))
+
+
+class _EndToEnd(Source):
+    """Arrays one after another on their major axis. Some rows are read from those alone that have them."""
+
+    def __init__(self, spec: Spec, sources: Sequence[Source]) -> None:
+        self.spec, self._sources, self._stage = spec, sources, current_stage()
+        self._starts = [0, *accumulate(source.shape[spec.major or 0] for source in sources)]
+        costs, sizes = [each.cost for each in sources], [each.derived_cost().input_bytes for each in sources]
+        self.cost = ReadCost(
+            min(cost.access for cost in costs),
+            computes=any(cost.computes for cost in costs),
+            decodes=any(cost.decodes for cost in costs),
+            selectivity=min(cost.selectivity for cost in costs),
+            input_bytes=None if None in sizes else sum(size or 0 for size in sizes),
+        )
+
+    def blocks(self) -> Iterator[Block]:
+        return self._stage.wrap_iterator(block for source in self._sources for block in source.blocks())
+
+    def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        for source, span in zip(self._sources, pairwise(self._starts), strict=True):
+            yield from self._stage.wrap_iterator(read_rows(source, positions_in_range(positions, *span)))
 
 
 def concat_columns(sources: Sequence[Source]) -> Iterator[Block]:

@@ -53,14 +53,27 @@ class Runtime:
 
     @contextmanager
     def active(self) -> Iterator[Runtime]:
-        token = _runtime.set(self)
-        with self.device.in_use(), self.resources:
+        """Make this the current run, and end it afterwards."""
+        with self.current(), self.resources:
             try:
                 yield self
             finally:
                 self.pool.close()
-                _runtime.reset(token)
                 self.notes.flush()
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this the current run for a while. Whoever does so must `close` it in the end."""
+        token = _runtime.set(self)
+        try:
+            with self.device.in_use():
+                yield
+        finally:
+            _runtime.reset(token)
+
+    def close(self) -> None:
+        self.pool.close()
+        self.resources.close()
 
 
 _runtime: ContextVar[Runtime] = ContextVar("runtime")

@@ -72,8 +72,10 @@ class ThreadPool:
                 future.cancel()
 
     def close(self) -> None:
+        """End the threads. A later `map` starts others."""
         if self._executor is not None:
             self._executor.shutdown(cancel_futures=True)
+            self._executor = None
 
 
 def _chain_and_release(head: deque[T], rest: Iterator[T]) -> Iterator[T]:

@@ -6,7 +6,7 @@ import os
 import re
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
@@ -210,6 +210,11 @@ def record_written(paths: Collection[str]) -> None:
 
 def was_read(path: str) -> bool:
     return os.path.realpath(path) in _stamps()
+
+
+def read_stamps() -> Mapping[str, FileStamp | None]:
+    """Return the version of each input, by its real path."""
+    return _stamps()
 
 
 def count_inputs() -> int:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorprep.api.values import Value, is_frame, is_named, to_source, to_value
+from tensorprep.api.values import Lazy, Value, is_frame, is_named, to_source, to_value
 from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.model.attributes import MEANING, read_attribute
 from tensorprep.model.bundle import UNNAMED, Bundle
@@ -65,6 +65,8 @@ def _without_data(variable: Variable) -> Variable:
 
 
 def to_bundle(value: Value) -> Bundle:
+    if isinstance(value, Lazy):
+        return value.to_bundle()
     if is_frame(value):
         from tensorprep.api.frames import read_frame
         from tensorprep.engine.tables import has_header, to_matrix

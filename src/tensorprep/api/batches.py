@@ -1,0 +1,71 @@
+"""One epoch of a dataset, for a loop or for PyTorch's `DataLoader`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tensorprep.api.values import Value
+from tensorprep.engine.epochs import BatchSpans, Epoch, Mixing
+from tensorprep.engine.executors.batches import Order
+from tensorprep.model.errors import UsageError, error_context
+from tensorprep.ops.base.kinds import COUNT, SEED, integer
+
+if TYPE_CHECKING:
+    from tensorprep.api.dataset import Dataset
+
+_TORCH_DATA = "torch.utils.data"
+_KINDS = {"size": COUNT, "seed": SEED, "epoch": SEED, "start": integer(0), "run": COUNT, "window": COUNT}
+
+
+class Batches:
+    """The batches of `Dataset.batches`. They can be counted, indexed, pickled and looped over again.
+
+    In a worker of a `DataLoader`, a loop takes only that worker's turns. So the loader gives each batch once, in the
+    same order for any number of workers.
+    """
+
+    def __init__(
+        self, data: Dataset, length: int, shard: tuple[int, int], drop_last: bool, given: Mapping[str, Any]
+    ) -> None:
+        values: dict[str, Any] = {}
+        for name, value in given.items():
+            with error_context(f"`{name}`"):
+                values[name] = None if value is None and name == "seed" else _KINDS[name].read(value)
+        size, seed, epoch, start, run, window = (values[name] for name in _KINDS)
+        self._data, self._length, self._window = data, length, window
+        self._mixing = None if seed is None else Mixing(seed, epoch, run, window)
+        self._spans = BatchSpans(length, size, *_read_shard(shard), drop_last=drop_last)
+        if start > len(self._spans):
+            raise UsageError(f"`start` is {start:,}, but the epoch has {len(self._spans):,} batches.")
+        self._numbers = range(start, len(self._spans))
+        if torch_data := sys.modules.get(_TORCH_DATA):  # or the loader would ask for one batch at a time
+            torch_data.IterableDataset.register(Batches)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __iter__(self) -> Iterator[dict[str, Value]]:
+        worker = sys.modules[_TORCH_DATA].get_worker_info() if _TORCH_DATA in sys.modules else None
+        return self._stream(self._numbers[worker.id :: worker.num_workers] if worker else self._numbers)
+
+    def __getitem__(self, number: int) -> dict[str, Value]:
+        (batch,) = self._stream(range(own := self._numbers[number], own + 1))
+        return batch
+
+    def _stream(self, numbers: range) -> Iterator[dict[str, Value]]:
+        return self._data.stream(self._make_order, map(self._spans.__getitem__, numbers), self._window)
+
+    def _make_order(self) -> Order:
+        return Epoch(self._length, self._mixing).rows if self._mixing else range
+
+
+def _read_shard(shard: object) -> tuple[int, int]:
+    if not isinstance(shard, tuple | list) or len(shard) != 2:
+        raise UsageError(f"`shard` is a rank and the number of ranks, such as (0, 4), not {shard!r}.")
+    with error_context("`shard`"):
+        rank, world = integer(0).read(shard[0]), COUNT.read(shard[1])
+    if rank >= world:
+        raise UsageError(f"`shard` names rank {rank}, but a world of {world} has the ranks 0 to {world - 1}.")
+    return rank, world
