@@ -51,7 +51,7 @@ def jobs(entries: int) -> dict[str, Job]:
         "slice": Job("dense.npz", [only_x, ("slice", {"expr": "::2"})]),
         "index_copy": Job("dense.npz", [replace, only_x], 8 * entries),
         "five_steps": Job("coo.npz", [reshape, ("to-csr", {}), *values]),
-        "neighbors": Job("dense.npz", [search, ("keep", {"keys": "distances"}), ("rename", {"renames": "distances=x"})]),
+        "neighbors": Job("dense.npz", [search, ("keep", {"keys": "distances"}), ("rename", {"pairs": "distances=x"})]),
         "pca": Job("dense.npz", [only_x, ("pca", {"components": str(COMPONENTS)})]),
     }
 

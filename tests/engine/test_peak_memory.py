@@ -68,6 +68,7 @@ COMMANDS = {
     "lists": "explode matrix.npy -o out.npy",
     "merge": "symmetrize graph.npz -o out.npz",
     "negatives": "negatives graph.npz --count 2 --seed 0 -o out.npy",
+    "neighbors": "neighbors matrix.npy --queries row.npy --k 5 -o out.npz",
     "packing": "pack long.npy best-fit --size 999 --end 0 -o out.npy",
     "components": "subgraph graph.npz --largest-component -o out.npz",
     "gram": "pca short.npy --components 2 -o out.npy",

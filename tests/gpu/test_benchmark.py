@@ -48,7 +48,7 @@ def test_every_job_is_timed_and_the_peer_does_the_same_work(cli, fake_gpu, peer)
 
     Benchmark = runpy.run_path(str(BENCHMARKS / "gpu.py"))["Benchmark"]
     lines = list(Benchmark(Path(), runs=1, peers={"peer": peer}, run_process=run_here).report(entries=4000))
-    assert compared == ["to_csr", "reshape_sparse", "slice", "index_copy", "five_steps", "pca"]
+    assert compared == ["to_csr", "reshape_sparse", "slice", "index_copy", "five_steps", "neighbors", "pca"]
     assert lines[0].startswith("Stand-in 0, 4,000 entries")
     assert [line.count("ms, 2.50 s") for line in lines[3:]] == [3] * len(compared)
 

@@ -75,7 +75,7 @@ COMMANDS = [
     "to-edges in.npy --weights w",
     "transpose in.npy",
 ]
-NEED_WHOLE_ROWS = ["to-csr", "to-row-sparse"]
+NEED_WHOLE_ROWS = {"neighbors": "{k: 1}", "to-csr": "{}", "to-row-sparse": "{}"}
 HOLD_VALUES_FOR_EACH_COLUMN = ["pca", "variable-genes"]
 NEVER_MEET_LONG_ROWS = ["from-table", "make-unique", "self-loops", "symmetrize"]
 
@@ -104,7 +104,7 @@ def test_rows_that_exceed_the_budget_give_the_same_files(cli, command):
 
 @pytest.mark.parametrize("name", NEED_WHOLE_ROWS)
 def test_an_op_that_needs_whole_rows_is_refused_by_the_plan(cli, name):
-    Path("p.yaml").write_text(f"input: in.npy\nsteps: [{name}]\noutput: out.npz\n")
+    Path("p.yaml").write_text(f"input: in.npy\nsteps: [{name}: {NEED_WHOLE_ROWS[name]}]\noutput: out.npz\n")
     assert f"a row of {WIDTH} values" in cli.refuses("run p.yaml --memory 128K --dry-run")
 
 

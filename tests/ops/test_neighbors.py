@@ -218,5 +218,6 @@ def test_other_searches_of_anndata(cli, cells):
     np.testing.assert_array_equal(search(cli, "a.h5ad:obsm/X_pca --k 2")[0], nearest(scores, None, 2, "l2")[0])
     cli("neighbors a.h5ad --key X --k 3 --as raw -o b.h5ad")
     assert cells.read_h5ad("b.h5ad").uns["raw"]["connectivities_key"] == "raw_connectivities"
+    assert "the place of 'uns/raw'" in cli.refuses("neighbors b.h5ad --queries new.h5ad --k 1 --as raw -o c.h5ad")
     cli("drop a.h5ad obsm/X_pca -o bare.h5ad")
     assert "Run pca first, or give --key X" in cli.refuses("neighbors bare.h5ad --k 3 -o b.h5ad")

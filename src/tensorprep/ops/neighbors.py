@@ -111,7 +111,7 @@ class Neighbors(BundleOp):
             shape = ((queries or rows).spec.shape[0], self.k)
             found: Sequence[Source] = [Planned(Spec("dense", shape, np.dtype(each))) for each in (np.int64, dtype)]
         else:
-            found = find_neighbors(rows.source, queries and queries.source, self.k, self.metric, dtype)
+            found = find_neighbors(rows.source, queries.source if queries else None, self.k, self.metric, dtype)
         if _has_cells(bundle, key) and not origin and self.metric != "dot":
             return self._store_graphs(bundle, key, *found)
         label = rows.dim()
@@ -164,8 +164,9 @@ class Neighbors(BundleOp):
     def _store_lists(self, bundle: Bundle, key: str, ids: Variable, distances: Source) -> Bundle:
         keeps = self._keeps_matrix(bundle, key)
         for name in self._names:
-            if name in bundle.variables or name in bundle.groups:
-                require_free(bundle, name, None if keeps else key)
+            require_free(bundle, name, None if keeps else key)
+            if self.queries and any(each.startswith(f"uns/{name}/") for each in bundle.arrays):
+                raise UsageError(f"the result would take the place of 'uns/{name}'.", hint="Name it with --as.")
         results = dict(zip(self._names, (ids, Variable(distances, ids.dims)), strict=True))
         stored = bundle.with_variables({name: each.replace(computed=True) for name, each in results.items()})
         if keeps or key in results:

@@ -6,6 +6,7 @@ Products only make a shortlist (`backend/nearest.py`), and direct distances deci
 from __future__ import annotations
 
 import math
+import os
 import threading
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -26,7 +27,7 @@ from tensorprep.engine.sources.streams import block_spans, merge_small_blocks, s
 from tensorprep.model.dtypes import EXACT_IN_FLOAT, FLOAT32, DType, is_integer
 from tensorprep.model.errors import DataError
 from tensorprep.model.source import Positions, Source
-from tensorprep.model.spec import Spec
+from tensorprep.model.spec import Layout, Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Dense
 
 QUERIES_PER_TASK = 1024
@@ -45,7 +46,7 @@ def find_neighbors(rows: Source, queries: Source | None, k: int, metric: Metric,
 
     Without `queries`, each row is one, and is not its own neighbour.
     """
-    layout = "csr" if rows.spec.sparse else "dense"
+    layout: Layout = "csr" if rows.spec.sparse else "dense"
     rows, queries = to_layout(rows, layout), queries and to_layout(queries, layout)
     shape = ((queries or rows).shape[0], k)
     # One search gives both results, side by side.
@@ -156,7 +157,8 @@ class _Search:
         some = self._panels[:: -(-len(self._panels) // 16)]
         sample = np.concatenate([each.load()[:: max(16, each.length // 64)].copy() for each in some])
         center = find_center(sample, self._measure)
-        dtypes = [FLOAT32, _FLOAT64] if self._spec.sizes[1] <= _WIDEST_FOR_FLOAT32 else [_FLOAT64]
+        drops_bits = self._on_gpu and os.environ.get("CUPY_TF32", "0") != "0"  # beyond the bound on the error
+        dtypes = [_FLOAT64] if drops_bits or self._spec.sizes[1] > _WIDEST_FOR_FLOAT32 else [FLOAT32, _FLOAT64]
         return [Filter(self._measure, dtype, center) for dtype in dtypes]
 
     def _hold_factor(self, panel: _Panel) -> tuple[Array, Factor | None]:
@@ -252,7 +254,7 @@ class _Search:
                 if factor.offsets is None:
                     yield first_row, left @ factor.values[tile].transpose(), factor.errors[tile]
                     continue
-                scores = (factor.values[tile] @ queries.values).T.toarray(order="C")
+                scores = blocks.transpose_copy((factor.values[tile] @ queries.values).toarray(), (1, 0))
                 if self._zeros_tie:
                     later = scores[:, max(0, self._k - first_row) :]
                     later[later == 0] = np.inf
