@@ -229,7 +229,7 @@ class Pca(FittedOp, BundleOp):
             params["mask_var"] = text_array([mask.removeprefix("var/")]).reshape(())
         if key.startswith("layers/"):
             params["layer"] = text_array([key.removeprefix("layers/")]).reshape(())
-        arrays = {f"params/{name}": from_array(value) for name, value in params.items()}
+        arrays: dict[str, Source] = {f"params/{name}": from_array(value) for name, value in params.items()}
         arrays |= {name: fitted[name] for name in ("variance", "variance_ratio")}
         added = {f"{group}/{name}": Variable(each, standalone=True) for name, each in arrays.items()}
         if isinstance(loadings, Planned):
