@@ -9,6 +9,7 @@
 #include "compressed.hpp"
 #include "coordinates.hpp"
 #include "entries.hpp"
+#include "files.hpp"
 #include "floats.hpp"
 #include "gram.hpp"
 #include "ids.hpp"
@@ -134,6 +135,16 @@ static void gather_segments(Bytes values, size_t width, Ints starts, Ints offset
     require(width > 0 && offsets.size() == starts.size() + 1, "sizes differ");
     tp::gather_segments(values.data(), values.size() / width, width, starts.data(), offsets.data(), starts.size(),
                         gathered.data(), gathered.size() / width);
+}
+
+static int read_ranges(int descriptor, Ints offsets, Ints lengths, int64_t gap, OutBytes out) {
+    require(offsets.size() == lengths.size(), "sizes differ");
+    return tp::read_ranges(descriptor, offsets.data(), lengths.data(), offsets.size(), gap, out.data(), out.size());
+}
+
+static void prefetch_ranges(int descriptor, Ints offsets, Ints lengths) {
+    require(offsets.size() == lengths.size(), "sizes differ");
+    tp::prefetch_ranges(descriptor, offsets.data(), lengths.data(), offsets.size());
 }
 
 static void fit_best(Ints lengths, int64_t size, OutInts rows) {
@@ -501,6 +512,8 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("compress", compress, in, in, in, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
     module.def("repeat_segments", repeat_segments, in, in, in, out, Unlocked());
+    module.def("read_ranges", read_ranges, in, in, in, in, out, Unlocked());
+    module.def("prefetch_ranges", prefetch_ranges, in, in, in, Unlocked());
     module.def("fit_best", fit_best, in, in, out, Unlocked());
     module.def("gather", gather, in, in, in, in, in, in, out, Unlocked());
     module.def("find_repeats", find_repeats, in, in, out, out, Unlocked());

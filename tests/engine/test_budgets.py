@@ -20,9 +20,9 @@ SETTINGS = ["--memory 1M --threads 1", "--memory 2M --threads 2", "--memory 128M
 @pytest.fixture
 def spilled(monkeypatch):
     """The sizes of the arrays that went to disk."""
-    sizes, append = [], spool._SpillFile.append
+    sizes, append = [], spool.SpillFile.append
     monkeypatch.setattr(
-        spool._SpillFile, "append", lambda file, array: sizes.append(array.nbytes) or append(file, array)
+        spool.SpillFile, "append", lambda file, array: sizes.append(array.nbytes) or append(file, array)
     )
     return sizes
 

@@ -15,7 +15,8 @@ from tensorprep.api.calls import Options, Speller, make_settings, to_path, trans
 from tensorprep.api.chain import Branch, Call, Chain, Files
 from tensorprep.api.session import Session
 from tensorprep.api.values import Lazy, Value, to_value
-from tensorprep.engine.executors.batches import Order, RowReader, read_batches
+from tensorprep.engine.executors.batches import Order, read_batches
+from tensorprep.engine.executors.row_readers import RowReader
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import runtime
 from tensorprep.io.address import parse_address

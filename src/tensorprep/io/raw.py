@@ -12,6 +12,7 @@ import numpy as np
 from tensorprep.backend.arrays import to_host, view_as_bytes
 from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.sources.basic import host_blocks, map_blocks
+from tensorprep.engine.sources.extents import Extents
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.stored import StoredDense
 from tensorprep.engine.sources.streams import has_long_rows
@@ -87,6 +88,9 @@ class ContiguousArray(RawArray):
 
     def open_reader(self) -> Callable[[int, int], Bytes]:
         return lambda start, stop: self._file.array_at(self._offset + start, stop - start)
+
+    def extents(self) -> Extents:
+        return Extents.contiguous(self._file, self._stored_dtype, self._offset)
 
 
 def is_possible_shape(shape: object, dtype: DType) -> bool:

@@ -68,6 +68,16 @@ class Unmade(NamedTuple):
     make: Callable[[], Block]
 
 
+class LocatedRows(NamedTuple):
+    """Rows that have been found in a file, and are not yet read. The functions take places among them."""
+
+    sizes: Array
+    """How many values each has."""
+    take: Callable[[Array | slice], Block]
+    """Reads any of them, in any order and on any thread, into new memory."""
+    prefetch: Callable[[slice], None]
+
+
 class StoredAs(NamedTuple):
     """How an array lies in the file that it was read from."""
 
@@ -163,6 +173,10 @@ class Source(ABC):
 
     def unmade_blocks(self, positions: Positions, items: int) -> Iterator[Unmade] | None:
         """As `blocks_at`, for blocks of at most `items` values that any thread can make. None if they cannot."""
+        return None
+
+    def row_locator(self) -> Callable[[Array], LocatedRows] | None:
+        """Return a function that finds ascending, distinct rows, if each can be read from a file by itself."""
         return None
 
     def flat(self) -> Source | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,7 @@ from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.runtime.context import budget, device_map, runtime
-from tensorprep.engine.sources.basic import Mapped, Streamed, load_values, on_device
+from tensorprep.engine.sources.basic import Mapped, RowWise, Streamed, load_values, on_device
 from tensorprep.engine.sources.cursor import read_spans
 from tensorprep.engine.sources.long_rows import flatten, split_rows, stack_rows, unflatten
 from tensorprep.engine.sources.positions import is_increasing
@@ -76,7 +77,26 @@ def _map_whole_rows(
         fewer = [_select_rows(each, positions) if each in streamed else each for each in operands]
         return _map_whole_rows(fewer, spec.with_size(0, len(positions)), function, after, upload)
 
-    return Streamed(spec, produce, reselect if streamed else None)
+    row_wise = _plan_row_wise(streamed, operands, function, upload)
+    return Streamed(spec, produce, reselect if streamed else None, row_wise=row_wise)
+
+
+def _plan_row_wise(
+    streamed: Sequence[Broadcast], operands: Sequence[Broadcast], function: Function, upload: bool
+) -> RowWise | None:
+    if not streamed or any(each.source.shape[0] != each.shape[0] for each in streamed):
+        return None
+    load_once = cache(_load)
+
+    def combine(rows: Sequence[Block]) -> Block:
+        given = {
+            each: block.data.reshape(len(block.data), *each.shape[1:])
+            for each, block in zip(streamed, rows, strict=True)
+        }
+        arrays = (given[each] if each in given else load_once(each) for each in operands)
+        return Dense(function(list(map(runtime().device.put if upload else to_host, arrays))))
+
+    return RowWise([each.source for each in streamed], combine)
 
 
 def _select_rows(operand: Broadcast, positions: Positions) -> Broadcast:

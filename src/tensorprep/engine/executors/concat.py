@@ -17,7 +17,7 @@ from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.zip import zip_blocks
 from tensorprep.engine.runtime.context import budget, device_map
 from tensorprep.engine.runtime.reporting import current_stage
-from tensorprep.engine.sources.basic import Mapped, Streamed, from_array, load_values, read_rows
+from tensorprep.engine.sources.basic import Mapped, RowWise, Streamed, from_array, load_values, read_rows
 from tensorprep.engine.sources.cache import cache_unless_random_access
 from tensorprep.engine.sources.cursor import zip_rows
 from tensorprep.engine.sources.long_lists import BYTES_PER_SPAN
@@ -65,7 +65,8 @@ def concat(sources: Sequence[Source], axis: int) -> Source:
     if head.dense and head.rank > 2:
         return Streamed(spec, lambda: _concat_within_rows(sources, axis))
     if head.dense or (head.layout == "csr" and all(each.canonical for each in specs)):
-        return Streamed(spec.replace(canonical=head.canonical), lambda: concat_columns(sources))
+        row_wise = RowWise(sources, blocks.hstack)
+        return Streamed(spec.replace(canonical=head.canonical), lambda: concat_columns(sources), row_wise=row_wise)
     if head.layout == "coo" or (head.layout == "row_sparse" and axis == 0):
         return Streamed(spec, lambda: _concat_entries(sources, starts, axis, shape))
     return restore_layout(concat([to_coo(source) for source in sources], axis), head.layout)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, coo_spec,
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.runtime.context import budget, device_map, runtime
-from tensorprep.engine.sources.basic import Mapped, Streamed
+from tensorprep.engine.sources.basic import Mapped, RowWise, Streamed
 from tensorprep.engine.sources.long_rows import unflatten
 from tensorprep.engine.sources.positions import is_increasing
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, rows_per_block
@@ -62,7 +62,8 @@ def to_layout(source: Source, layout: Layout, merger: DuplicateMerger | None = N
         entries = reshape(to_canonical(to_coo(source), merger), (math.prod(source.shape),))
         return unflatten(to_layout(entries, "dense"), source.shape)
     if layout == "dense":
-        return Streamed(spec, lambda: _dense_blocks(source, merger))
+        row_wise = RowWise([to_canonical(source, merger)], _csr_to_dense) if source.spec.layout == "csr" else None
+        return Streamed(spec, lambda: _dense_blocks(source, merger), row_wise=row_wise)
     if layout == "row_sparse" and source.spec.dense:
         return Mapped(source, spec, lambda block, rows: _as_row_sparse(block, rows, source))
     if layout == "row_sparse":
@@ -127,6 +128,12 @@ def _dense_blocks(source: Source, merger: DuplicateMerger) -> Iterator[Block]:
         stream = sorted_entries(source, range(source.spec.rank), 1, merger)
     most = rows_per_block(source.shape[1:], source.spec.dtype)
     return device_map(fill, _split_into_row_ranges(stream, source, 0, most))
+
+
+def _csr_to_dense(inputs: Sequence[Block]) -> Dense:
+    (block,) = inputs
+    entries = blocks.to_coo(block, 0, block.shape)
+    return Dense(blocks.scatter_to_dense(entries, entries.coords[0], block.shape[0]))
 
 
 def _as_row_sparse(block: Block, rows: Positions, source: Source) -> RowSparse:

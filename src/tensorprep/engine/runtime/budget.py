@@ -44,6 +44,11 @@ class MemoryBudget:
         return self.device.memory if self.device.gpu else self._asked
 
     @property
+    def free(self) -> int:
+        """The bytes of `total` that are not held."""
+        return max(self.total // 2, self.total - self._held[False])
+
+    @property
     def row_items(self) -> int:
         """The most values in a row that is worked on in one piece. Executors cut longer rows."""
         return max(1, self.total // (BYTES_PER_ITEM * self.threads))

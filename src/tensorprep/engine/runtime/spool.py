@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import os
 import threading
 import weakref
 from typing import IO, Any
 
 import numpy as np
 
+from tensorprep.backend import files
 from tensorprep.backend.arrays import on_host, to_host, view_as_bytes
 from tensorprep.backend.utf8 import Utf8
 from tensorprep.engine.runtime.context import Runtime, runtime
@@ -34,7 +34,7 @@ class Spool:
         self._runtime = runtime()
         self._held = {False: 0, True: 0}
         """On the host, and on the GPU."""
-        self._file: _SpillFile | None = None
+        self._file: SpillFile | None = None
         self._lock = threading.Lock()
         weakref.finalize(self, _release, self._runtime, self._held)
 
@@ -45,7 +45,7 @@ class Spool:
             if self._runtime.budget.try_hold(nbytes, on_gpu=on_gpu):
                 self._held[on_gpu] += nbytes
                 return array if array.flags.c_contiguous else array.copy()
-            self._file = self._file or _SpillFile(self._runtime.settings.temp_dir)
+            self._file = self._file or SpillFile(self._runtime.settings.temp_dir)
             return (_SpilledText if array.dtype == TEXT else _Spilled)(self._file, array)
 
     def discard(self, handle: Array) -> None:
@@ -67,7 +67,9 @@ def _release(owner: Runtime, held: dict[bool, int]) -> None:
         owner.budget.release(nbytes, on_gpu=on_gpu)
 
 
-class _SpillFile:
+class SpillFile:
+    """A nameless temporary file, which goes when this is garbage-collected."""
+
     def __init__(self, folder: str | None) -> None:
         import tempfile
 
@@ -88,7 +90,16 @@ class _SpillFile:
         return offset
 
     def read_into(self, array: np.ndarray[Any, Any], offset: int) -> None:
-        if not read_exactly(self._file.fileno(), array, offset):
+        self._require_whole(files.read_exactly(self._file.fileno(), array, offset))
+
+    def read_ranges(self, array: Array, offsets: Array, lengths: Array) -> None:
+        self._require_whole(files.read_ranges(self._file.fileno(), array, offsets, lengths))
+
+    def prefetch_ranges(self, offsets: Array, lengths: Array) -> None:
+        files.prefetch_ranges(self._file.fileno(), offsets, lengths)
+
+    def _require_whole(self, was_read: bool) -> None:
+        if not was_read:
             raise ResourceError(f"a temporary file in {self._folder} was cut short.")
 
     def _failure(self, error: OSError) -> ResourceError:
@@ -101,7 +112,7 @@ class _SpillFile:
 class _Spilled:
     __slots__ = ("_file", "_offset", "_on_host", "_row_bytes", "dtype", "shape")
 
-    def __init__(self, file: _SpillFile, array: Array) -> None:
+    def __init__(self, file: SpillFile, array: Array) -> None:
         self.shape, self.dtype = array.shape, array.dtype
         self._file, self._on_host, self._row_bytes = file, on_host(array), array.nbytes // max(len(array), 1)
         self._offset = file.append(to_host(array))
@@ -119,7 +130,7 @@ class _Spilled:
 class _SpilledText:
     dtype = TEXT
 
-    def __init__(self, file: _SpillFile, array: Array) -> None:
+    def __init__(self, file: SpillFile, array: Array) -> None:
         self.shape, text = array.shape, Utf8.from_text(array)
         self._offsets, self._data = _Spilled(file, text.offsets), _Spilled(file, text.data)
 
@@ -132,14 +143,3 @@ class _SpilledText:
         offsets = self._offsets[start * width : stop * width + 1]
         text = Utf8(offsets - offsets[0], self._data[offsets[0] : offsets[-1]])
         return text.to_text().reshape(stop - start, *self.shape[1:])
-
-
-def read_exactly(descriptor: int, array: np.ndarray[Any, Any], offset: int) -> bool:
-    """Fill a contiguous array from a file. False if the file ends first."""
-    rest = view_as_bytes(array).data
-    while len(rest):
-        count = os.preadv(descriptor, [rest], offset)
-        if not count:
-            return False
-        rest, offset = rest[count:], offset + count
-    return True

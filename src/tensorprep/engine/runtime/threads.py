@@ -29,9 +29,12 @@ class ThreadPool:
         self._executor: ThreadPoolExecutor | None = None
         self._seconds_alone = 0.0
 
-    def map(self, function: Callable[[T], R], items: Iterable[T], *, serial: bool = False) -> Iterator[R]:
+    def map(
+        self, function: Callable[[T], R], items: Iterable[T], *, serial: bool = False, lead: int | None = None
+    ) -> Iterator[R]:
         """Yield `function` of each item, in order. With `serial`, calls never overlap, but still run one ahead.
 
+        `lead` limits how many run ahead, for results that are larger than a block.
         Only the consumer's thread walks `items`, and a worker never waits for the pool, so chains cannot deadlock.
         """
         remaining = iter(items)
@@ -47,9 +50,8 @@ class ThreadPool:
         if len(head) < 2:
             yield from map(function, _chain_and_release(head, remaining))
         else:
-            yield from self._map_ahead(
-                function, _chain_and_release(head, remaining), lead=1 if serial else self.size + 1
-            )
+            most = 1 if serial else self.size + 1
+            yield from self._map_ahead(function, _chain_and_release(head, remaining), min(most, lead or most))
 
     def _map_ahead(self, function: Callable[[T], R], items: Iterator[T], lead: int) -> Iterator[R]:
         """At most `lead` results wait for the consumer, which is what bounds the blocks in flight."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple, TypeVar
@@ -16,7 +16,18 @@ from tensorprep.engine.runtime.reporting import Stage, current_stage
 from tensorprep.engine.sources.positions import compose, is_increasing, positions_in_range
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, split_block, with_offsets
 from tensorprep.model.dtypes import TEXT, DType
-from tensorprep.model.source import Access, ListSpans, Positions, ReadCost, Select, Source, SpanReader, Unmade
+from tensorprep.model.source import (
+    Access,
+    ListSpans,
+    LocatedRows,
+    Positions,
+    ReadCost,
+    Select,
+    Source,
+    SpanReader,
+    Unmade,
+    positions_to_array,
+)
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, B, Block, Dense, Ragged, spec_of
 from tensorprep.model.text import memory_of
@@ -58,11 +69,32 @@ def from_array(values: Array) -> InMemory:
     return InMemory(Dense(values))
 
 
+class RowWise(NamedTuple):
+    """How any rows of an array are computed from the same rows of others."""
+
+    inputs: Sequence[Source]
+    combine: Callable[[Sequence[Block]], Block]
+
+
 class Streamed(Source):
     """Blocks that `produce` computes anew on each pass."""
 
-    def __init__(self, spec: Spec, produce: Callable[[], Iterable[Block]], reselect: Reselect | None = None) -> None:
+    def __init__(
+        self,
+        spec: Spec,
+        produce: Callable[[], Iterable[Block]],
+        reselect: Reselect | None = None,
+        *,
+        row_wise: RowWise | None = None,
+    ) -> None:
         self.spec, self._produce, self._reselect, self._stage = spec, produce, reselect, current_stage()
+        self.row_wise = row_wise
+
+    def combine(self, rows: Sequence[Block]) -> Block:
+        """Return the rows that `row_wise` makes of a block of each input."""
+        assert self.row_wise
+        with self._stage.active():
+            return self.row_wise.combine(rows)
 
     def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
         with self._stage.active():
@@ -106,6 +138,10 @@ class SelectedRows(Source):
     def unmade_blocks(self, positions: Positions, items: int) -> Iterator[Unmade] | None:
         is_all = len(positions) == len(self.positions)
         return self.source.unmade_blocks(self.positions if is_all else compose(self.positions, positions), items)
+
+    def row_locator(self) -> Callable[[Array], LocatedRows] | None:
+        locate = self.source.row_locator()
+        return locate and (lambda rows: locate(positions_to_array(compose(self.positions, rows))))
 
     def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
         # Rows that must be decoded or computed are better reordered once the others are gone.

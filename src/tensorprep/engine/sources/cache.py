@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from bisect import bisect_right
 from collections import deque
@@ -12,13 +13,15 @@ from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import Streamed, load
-from tensorprep.engine.sources.positions import positions_in_range
+from tensorprep.engine.sources.positions import plan_windows, positions_in_range
 from tensorprep.engine.sources.streams import has_long_rows, split_block
 from tensorprep.model.source import Access, Bounds, ListSpans, Positions, ReadCost, Source
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block
 
 _LOW_SELECTIVITY = 0.25
+_GAP_ITEMS = 1 << 16
+"""Reading so many spilled values in vain costs about as much as another block."""
 _DECODED_SHARE = 0.125
 """The share of the budget up to which a compressed array is held. Spilling one is no faster than decoding it again."""
 
@@ -58,8 +61,9 @@ class Spooled(Source):
             number = bisect_right(self._starts, positions[done]) - 1
             start, stop = self._starts[number : number + 2]
             wanted = positions_in_range(positions, start, stop)
-            first, last = int(wanted[0]), int(wanted[-1]) + 1
-            yield blocks.take(blocks.cut(self._stored[number], first, last), positions_in_range(wanted, first, last))
+            gap = (stop - start) * _GAP_ITEMS // max(1, math.prod(self._stored[number].data.shape))
+            for first, last, own in plan_windows(wanted, stop - start, stop - start, max(1, gap)):
+                yield blocks.take(blocks.cut(self._stored[number], first, last), own)
             done += len(wanted)
 
 

@@ -5,8 +5,9 @@ Every block of a sparse array is validated as it is read, so nothing further on 
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise, tee
 
@@ -14,10 +15,14 @@ import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import to_host
+from tensorprep.backend.casting import to_index_array
+from tensorprep.backend.coordinates import first_out_of_bounds
+from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.runtime.context import budget, ordered_map, runtime
 from tensorprep.engine.sources import validation
-from tensorprep.engine.sources.basic import drain, load_values
+from tensorprep.engine.sources.basic import SelectedRows, drain, load_values
 from tensorprep.engine.sources.cursor import read_spans, zip_rows
+from tensorprep.engine.sources.extents import Extents
 from tensorprep.engine.sources.long_lists import BYTES_PER_SPAN, is_long, require_list_fits
 from tensorprep.engine.sources.positions import Window, plan_windows, positions_in_range
 from tensorprep.engine.sources.streams import (
@@ -32,6 +37,7 @@ from tensorprep.model.source import (
     SPARSE_PARTS,
     Access,
     ListSpans,
+    LocatedRows,
     Positions,
     ReadCost,
     Source,
@@ -39,6 +45,7 @@ from tensorprep.model.source import (
     SpanReader,
     StoredAs,
     Unmade,
+    positions_to_array,
 )
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged, RowSparse
@@ -48,6 +55,8 @@ _ENTRY_PARTS = ("data", "indices")
 _MOST_ROWS_PER_WANTED = 4
 _GAP_ITEMS = 1 << 14
 """Reading through a gap of this many values costs about as much as starting another read."""
+_SCATTERED_BYTES = 256
+"""Where so much lies between one wanted row and the next on average, each is better read by itself."""
 
 
 class StoredDense(Source):
@@ -59,8 +68,27 @@ class StoredDense(Source):
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         """Yield the rows of each span. Spans ascend and may overlap. A scalar counts as one row, and stays one."""
 
+    def extents(self) -> Extents | None:
+        """Return where the values lie, if a file has them as they are."""
+        return None
+
     def span_reader(self) -> SpanReader:
         return self.read
+
+    def row_locator(self) -> Callable[[Array], LocatedRows] | None:
+        extents = self.extents() if self.shape else None
+        return extents and partial(self._locate, extents)
+
+    def _locate(self, extents: Extents, rows: Array) -> LocatedRows:
+        row_shape = self.shape[1:]
+        firsts, sizes = rows.astype(np.int64) * math.prod(row_shape), np.full(len(rows), math.prod(row_shape))
+
+        def take(places: Array | slice) -> Block:
+            counts = sizes[places]
+            with error_context(self.name):
+                return Dense(extents.gather(firsts[places], counts, (len(counts), *row_shape)))
+
+        return LocatedRows(sizes, take, lambda places: extents.prefetch(firsts[places], sizes[places]))
 
     def whole(self) -> Block:
         return Dense(_read_span(self, 0, self.shape[0]))
@@ -87,6 +115,8 @@ class StoredDense(Source):
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         planned, asked = tee(self._plan_windows(positions, budget().block_items))
+        if scattered := _read_scattered(self, positions):
+            return scattered
         values = self.read((window.start, window.stop) for window in asked)
         is_whole = isinstance(positions, range) and positions.step == 1
         read = zip(map(Dense, values), planned, strict=True)
@@ -166,6 +196,10 @@ class _StoredSegments(StoredInParts):
         """Yield the wanted rows of each window, which comes with its slice of `indptr`."""
 
     @abstractmethod
+    def _join_segments(self, rows: Array, firsts: Array, indptr: Array, values: list[Array]) -> Block:
+        """Return scattered rows, given where each is stored, and their values of each part that has entries."""
+
+    @abstractmethod
     def _require_room(self, values: int) -> None:
         """Raise a ResourceError if a segment of so many values cannot be held."""
 
@@ -175,7 +209,44 @@ class _StoredSegments(StoredInParts):
                 validation.validate_indptr(load_values(self.parts["indptr"]), 0, 0, self._entries)
         return self.blocks_at(range(self._lines))
 
+    def row_locator(self) -> Callable[[Array], LocatedRows] | None:
+        found = [_find_extents(self.parts[name]) for name in _ENTRY_PARTS if name in self.parts]
+        if self.access is not Access.RANDOM or None in found:
+            return None
+        return partial(self._locate, list(filter(None, found)))
+
+    def _locate(self, parts: list[Extents], rows: Array) -> LocatedRows:
+        firsts, sizes = self._find_segments(rows)
+
+        def take(places: Array | slice) -> Block:
+            starts, counts = firsts[places], sizes[places]
+            with error_context(self.name):
+                values = [part.gather(starts, counts) for part in parts]
+                return self._join_segments(rows[places], starts, offsets_from_counts(counts), values)
+
+        def prefetch(places: slice) -> None:
+            for part in parts:
+                part.prefetch(firsts[places], sizes[places])
+
+        return LocatedRows(sizes, take, prefetch)
+
+    def _find_segments(self, rows: Array) -> tuple[Array, Array]:
+        """Return where each of these ascending rows starts, and its length."""
+        ends_run = np.append(np.diff(rows) > 1, True)
+        places = np.arange(len(rows)) + offsets_from_counts(ends_run)[:-1]
+        wanted = np.empty(places[-1] + 2, np.int64)
+        wanted[places], wanted[places + 1] = rows, rows + 1
+        pointers = _read_values(self.parts["indptr"], wanted)
+        with error_context(self.name):
+            indptr = validation.validate_indptr_at(pointers, wanted, self._lines, self._entries)
+            firsts = indptr[places]
+            sizes = indptr[places + 1] - firsts
+            self._require_room(int(sizes.max()))
+        return firsts, sizes
+
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
+        if scattered := _read_scattered(self, positions):
+            return scattered
         stream = merge_small_blocks(
             self._assemble(self._pointer_windows(positions, budget().block_items)), budget().cache_items
         )
@@ -210,6 +281,9 @@ class StoredCompressed(_StoredSegments):
         data, indices, _ = self.parts.values()
         return data.is_in_place and indices.is_in_place and indices.spec.dtype in (np.int32, np.int64)
 
+    def row_locator(self) -> Callable[[Array], LocatedRows] | None:
+        return super().row_locator() if self.parts["indices"].spec.dtype.kind in "iu" else None
+
     def whole(self) -> Block:
         drain(self)  # validates it, on all threads
         data, indices = (self.parts[name].whole().data for name in _ENTRY_PARTS)
@@ -240,6 +314,14 @@ class StoredCompressed(_StoredSegments):
         whole = Compressed(data, indices, indptr, self.shape, self._major)
         return _wanted_rows(whole.with_lines(data, indices, indptr - start), window)
 
+    def _join_segments(self, rows: Array, firsts: Array, indptr: Array, values: list[Array]) -> Block:
+        (data, indices), size = values, self.shape[1 - self._major]
+        if (place := first_out_of_bounds(indices, size)) is not None:
+            line = indptr.searchsorted(place, side="right") - 1
+            validation.validate_indices(indices[indptr[line] : place + 1], size, "indices", int(firsts[line]))
+        indices = to_index_array(indices, "indices", 0)
+        return Compressed(data, indices, indptr, self.shape, self._major).with_lines(data, indices, indptr)
+
     def _require_room(self, values: int) -> None:
         budget().require(row_memory(values, self.spec.dtype), "the longest row")
 
@@ -268,7 +350,7 @@ class StoredList(_StoredSegments):
             budget().require(BYTES_PER_SPAN * self._lines, "keeping track of lists, some too long for a block,")
             indptr = validation.validate_indptr(load_values(self.parts["indptr"]), 0, self._lines, self._entries)
             valid = load_values(self.parts["valid"]) if "valid" in self.parts else np.ones(self._lines, bool)
-            validation.check_missing_lists_are_empty(Ragged(None, indptr, valid), 0)
+            validation.check_missing_lists_are_empty(Ragged(None, indptr, valid), range(self._lines))
         return ListSpans(self.parts["data"], indptr[:-1], np.diff(indptr), valid)
 
     def _assemble(self, windows: Iterator[tuple[Window, Array]]) -> Iterator[Block]:
@@ -279,11 +361,57 @@ class StoredList(_StoredSegments):
         for (window, indptr), (_, (data,)), (_, valid) in zip(planned, elements, rows, strict=True):
             lists = Ragged(data, indptr - indptr[0], *valid)
             with error_context(self.name):
-                validation.check_missing_lists_are_empty(lists, window.start)
+                validation.check_missing_lists_are_empty(lists, range(window.start, window.stop))
             yield _wanted_rows(lists, window)
+
+    def _join_segments(self, rows: Array, firsts: Array, indptr: Array, values: list[Array]) -> Block:
+        if "valid" not in self.parts:
+            return Ragged(values[0], indptr)
+        ascending, places = np.unique(rows, return_inverse=True)
+        lists = Ragged(values[0], indptr, _read_values(self.parts["valid"], ascending)[places])
+        validation.check_missing_lists_are_empty(lists, rows)
+        return lists
 
     def _require_room(self, values: int) -> None:
         require_list_fits(values, self.spec)
+
+
+def _find_extents(part: Source) -> Extents | None:
+    return part.extents() if isinstance(part, StoredDense) else None
+
+
+def _read_values(vector: Source, ascending: Array) -> Array:
+    locate = vector.row_locator()
+    return locate(ascending).take(slice(None)).data if locate else load_values(SelectedRows(vector, ascending))
+
+
+def _are_scattered(source: Source, positions: Positions) -> bool:
+    if not len(positions) or _are_close(positions):
+        return False
+    row_bytes = (source.spec.nbytes or 0) / source.shape[source.spec.major or 0]
+    return bool((positions[-1] - positions[0]) * row_bytes >= _SCATTERED_BYTES * len(positions))
+
+
+def _read_scattered(source: StoredDense | StoredInParts, positions: Positions) -> Iterator[Block] | None:
+    """Return the blocks of rows that lie far apart, if they can be read without what lies between them."""
+    locate = source.row_locator() if _are_scattered(source, positions) else None
+    if locate is None:
+        return None
+    most = max(1, budget().block_items // blocks.item_weight(source.spec.dtype))
+
+    def plan_tasks() -> Iterator[tuple[LocatedRows, slice]]:
+        for span in block_spans(len(positions), budget().cache_items):
+            located = locate(positions_to_array(positions[slice(*span)]))
+            for cuts in pairwise(balanced_cuts(offsets_from_counts(located.sizes), most)):
+                yield located, slice(*cuts)
+
+    def read(task: tuple[LocatedRows, slice]) -> Block:
+        located, places = task
+        located.prefetch(places)
+        return located.take(places)
+
+    share = len(positions) / source.shape[source.spec.major or 0]
+    return _with_progress(source, ordered_map(read, plan_tasks()), share)
 
 
 def _wanted_rows(block: Block, window: Window) -> Block:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.streams import with_offsets
 from tensorprep.model.dtypes import INT64_MAX, field_names, format_dtype, is_bool, kind_of
 from tensorprep.model.errors import DataError
-from tensorprep.model.source import Source
+from tensorprep.model.source import Positions, Source, Span
 from tensorprep.model.spec import MAX_RANK, PartialShape, Shape, Spec, may_match
 from tensorprep.model.tensors import Array, Block, Compressed, Coo, Ragged, RowSparse
 from tensorprep.model.wording import format_shape
@@ -54,9 +55,9 @@ def check_list_parts(data: Spec, indptr: Spec, valid: Spec | None) -> None:
         raise DataError(f"valid must be {rows} booleans, one for each list, not {valid}.")
 
 
-def check_missing_lists_are_empty(lists: Ragged, offset: int) -> None:
+def check_missing_lists_are_empty(lists: Ragged, rows: Positions) -> None:
     if lists.valid is not None and (place := first_true(~lists.valid & (np.diff(lists.indptr) > 0))) is not None:
-        raise DataError(f"valid says that list {offset + place} is missing, but indptr gives it elements.")
+        raise DataError(f"valid says that list {rows[place]} is missing, but indptr gives it elements.")
 
 
 def validate_indices(values: Array, size: int, what: str, offset: int = 0) -> Array:
@@ -81,6 +82,17 @@ def validate_indptr(indptr: Array, start: int, lines: int, entries: int, reached
     if last > entries or (end == lines and last != entries):
         raise DataError(f"indptr holds {last} at position {end}, but data has {entries} values.")
     return indptr
+
+
+def validate_indptr_at(indptr: Array, places: Array, lines: int, entries: int) -> Array:
+    """As `validate_indptr`, for its values at any ascending places."""
+    spans: Iterable[Span] = [(0, 1), (len(places) - 1, len(places))]  # of rising integers, only the ends can be wrong
+    if indptr.dtype.kind not in "iu" or (indptr[1:] < indptr[:-1]).any():
+        spans = pairwise([0, *(np.flatnonzero(np.diff(places) > 1) + 1).tolist(), len(places)])
+    reached = 0
+    for start, stop in spans:
+        reached = int(validate_indptr(indptr[start:stop], int(places[start]), lines, entries, reached)[-1])
+    return indptr.astype(np.int64)
 
 
 def check_ascending(indices: Array, previous: int, offset: int) -> None:

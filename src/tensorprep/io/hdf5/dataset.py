@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import tee
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget
+from tensorprep.engine.sources.extents import Extents
 from tensorprep.engine.sources.positions import plan_windows, positions_in_range
 from tensorprep.engine.sources.stored import StoredDense
 from tensorprep.engine.sources.streams import block_spans, merge_small_blocks, rows_per_block
@@ -78,8 +80,16 @@ class Hdf5Array(StoredDense):
 
     @property
     def is_in_place(self) -> bool:
+        return self._extents is not None
+
+    def extents(self) -> Extents | None:
+        return self._extents
+
+    @cached_property
+    def _extents(self) -> Extents | None:
+        """Kept here, as only the last few readers are."""
         is_plain = self.access is Access.RANDOM and self.spec.numeric and bool(self.spec.rank)
-        return is_plain and open_reader(self._node).reads_in_place
+        return open_reader(self._node).extents if is_plain else None
 
     def flat(self) -> Source | None:
         if self.spec.rank < 2:

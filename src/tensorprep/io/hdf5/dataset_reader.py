@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, lru_cache
-from itertools import pairwise
 
 import h5py
 import numpy as np
 
 from tensorprep.engine.runtime.context import budget, ordered_map
+from tensorprep.engine.sources.extents import Extents
 from tensorprep.io.hdf5.chunks import filters_of, open_chunks
 from tensorprep.io.hdf5.nodes import Node, read_errors
 from tensorprep.io.storage.tracking import per_run
@@ -40,27 +40,23 @@ class DatasetReader:
         self._shape: Shape = dataset.shape + dataset.dtype.shape
         self._chunks: Shape | None = None
         self._decoder = None
-        self._extents: tuple[Array, Array] | None = None
-        """Where each range of the values' bytes starts, and where it lies in the file."""
+        self.extents: Extents | None = None
         is_plain = _is_stored_as_in_memory(node, dataset)
         if _reads_whole_chunks(dataset):
             self._chunks = dataset.chunks + dataset.dtype.shape
             if filters_of(dataset):
                 require_room_for_chunk(self._chunks, self._dtype)
             self._decoder = open_chunks(node) if is_plain else None
-            self._extents = self._decoder.find_extents() if self._decoder else None
+            if self._decoder and (found := self._decoder.find_extents()):
+                self.extents = Extents(node.file.input, self._stored_dtype, *found)
         elif is_plain and _is_contiguous(dataset):
-            self._extents = np.zeros(1, np.int64), np.array([dataset.id.get_offset()])
-
-    @property
-    def reads_in_place(self) -> bool:
-        return self._extents is not None
+            self.extents = Extents.contiguous(node.file.input, self._stored_dtype, dataset.id.get_offset())
 
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         """Yield the values of each span, flattened. Spans ascend and may overlap."""
         if self._chunks is None:
             return map(self._read_span, wanted)
-        if self._extents is not None:
+        if self.extents is not None:
             return ordered_map(self._read_span, wanted, serial=True)
         return self._chunked.read(wanted)
 
@@ -70,19 +66,14 @@ class DatasetReader:
         return ChunkedReader(self._shape, self._chunks, self._dtype, self._read_region)
 
     def _read_span(self, span: Span) -> Array:
-        if self._extents is None:
+        if self.extents is None:
             return read_by_regions(span, self._shape, self._dtype, self._read_region)
-        (starts, offsets), file = self._extents, self._node.file.input
-        start, stop = (position * self._dtype.itemsize for position in span)
-        first = int(starts.searchsorted(start, side="right")) - 1
-        cuts = [start, *starts[first + 1 : starts.searchsorted(stop)].tolist(), stop]
+        firsts, counts = np.array([span[0]]), np.array([span[1] - span[0]])
+        offsets, lengths = self.extents.find_ranges(firsts, counts)
         with read_errors(self._name):
-            if len(cuts) == 2:
-                data = file.array_at(int(offsets[first] + start - starts[first]), stop - start)
-            else:
-                data = np.empty(stop - start, np.uint8)
-                for number, (begin, end) in enumerate(pairwise(cuts), first):
-                    file.read_into(data[begin - start : end - start], int(offsets[number] + begin - starts[number]))
+            if len(offsets) > 1:
+                return self.extents.gather(firsts, counts)
+            data = self._node.file.input.array_at(int(offsets[0]), int(lengths[0]))
         return data.view(self._stored_dtype).astype(self._dtype, copy=False)
 
     def _read_region(self, region: Region) -> Array:

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from isal import igzip_lib, isal_zlib
 
+from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.storage.input_file import Bytes, InputFile
 from tensorprep.model.errors import FileError
+from tensorprep.model.tensors import Array
 
 STORED, DEFLATED = 0, 8
 _FEED_BYTES = 1 << 18
@@ -51,9 +53,18 @@ class ZipMember:
 
         return read
 
+    def read_ranges(self, array: Array, offsets: Array, lengths: Array) -> None:
+        """As `InputFile.read_ranges`, within a stored member. Ranges that make one piece count for the checksum."""
+        self.file.read_ranges(array, self.offset + offsets, lengths)
+        if not self._is_verified and np.array_equal(offsets[1:], (offsets + lengths)[:-1]):
+            self._add_to_checksum(int(offsets[0]), view_as_bytes(array))
+
+    def prefetch_ranges(self, offsets: Array, lengths: Array) -> None:
+        self.file.prefetch_ranges(self.offset + offsets, lengths)
+
     def add_header_to_checksum(self, length: int) -> None:
         """Let the checksum cover the header. A deflated member's is covered anyway."""
-        if self.method == STORED:
+        if self.method == STORED and not self._is_verified:
             self.open_reader()(0, length)
 
     def verify(self) -> None:

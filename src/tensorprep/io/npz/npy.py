@@ -16,6 +16,7 @@ from numpy.lib import format as npy
 from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.spool import Spool
+from tensorprep.engine.sources.extents import Extents
 from tensorprep.engine.sources.long_rows import flatten
 from tensorprep.engine.sources.streams import block_spans, rows_per_block
 from tensorprep.engine.sources.text import Utf8Column, store_utf8, utf8_blocks
@@ -28,7 +29,7 @@ from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.writing import note_dropped
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT, DType
-from tensorprep.model.errors import FileError, ResourceError, UsageError
+from tensorprep.model.errors import FileError, ResourceError, UsageError, error_context
 from tensorprep.model.lazy import lazy
 from tensorprep.model.source import Access, ReadCost, Source, StoredAs
 from tensorprep.model.spec import Shape
@@ -137,6 +138,16 @@ class NpyArray(RawArray):
             return data
 
         return read_values
+
+    def extents(self) -> Extents | None:
+        member = self._member
+        if member.method != STORED:
+            return None
+        with error_context(self.name):
+            member.add_header_to_checksum(self._header.length)
+            if member.size <= _ALWAYS_VERIFIED:
+                member.verify()
+        return Extents.contiguous(member, self._stored_dtype, self._header.length)
 
 
 def open_array(member: ZipMember, name: str) -> Source | Opaque:

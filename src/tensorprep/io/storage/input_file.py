@@ -16,11 +16,12 @@ from typing import IO, Any
 
 import numpy as np
 
+from tensorprep.backend import files
 from tensorprep.engine.runtime.context import runtime
-from tensorprep.engine.runtime.spool import read_exactly
 from tensorprep.io.storage.journal import JOURNAL, finish_interrupted, settle
 from tensorprep.io.storage.tracking import FileStamp, count_inputs, record_member, record_read, watch_file
 from tensorprep.model.errors import FileError, UsageError, error_context
+from tensorprep.model.tensors import Array
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
@@ -28,6 +29,7 @@ _MAX_OPEN_INPUTS = 32
 _MIN_MAPPED_BYTES = 1 << 20
 """A fault maps the pages around it as well, so small reads from a map would hold far more than they use."""
 _FAULT_AROUND_BYTES = 2 << 20
+_CUT_SHORT = "the file was cut short while it was being read."
 
 
 class InputFile:
@@ -84,8 +86,21 @@ class InputFile:
     def read_into(self, array: Bytes, offset: int) -> None:
         _require_within(offset, len(array), self.size)
         with self._descriptor() as descriptor:
-            if not read_exactly(descriptor, array, offset):
-                raise FileError("the file was cut short while it was being read.")
+            if not files.read_exactly(descriptor, array, offset):
+                raise FileError(_CUT_SHORT)
+
+    def read_ranges(self, array: Array, offsets: Array, lengths: Array) -> None:
+        """Fill a contiguous array with these ranges, which may come in any order."""
+        first = int(offsets.min())
+        _require_within(first, int((offsets + lengths).max()) - first, self.size)
+        with self._descriptor() as descriptor:
+            if not files.read_ranges(descriptor, array, offsets, lengths):
+                raise FileError(_CUT_SHORT)
+
+    def prefetch_ranges(self, offsets: Array, lengths: Array) -> None:
+        """Have ranges that will soon be read fetched from the disk, all at once."""
+        with self._descriptor() as descriptor:
+            files.prefetch_ranges(descriptor, offsets, lengths)
 
     def open_stream(self) -> IO[bytes]:
         """Return a seekable file object with a position of its own, for a library to read from."""
