@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import mmap
 import sys
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from tensorprep.api.values import Value
-from tensorprep.engine.epochs import BatchSpans, Epoch, Mixing
-from tensorprep.engine.executors.batches import Order
+from tensorprep.engine.epochs import BatchSpans, Mixing
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import COUNT, SEED, integer
 
@@ -34,14 +34,23 @@ class Batches:
             with error_context(f"`{name}`"):
                 values[name] = None if value is None and name == "seed" else _KINDS[name].read(value)
         size, seed, epoch, start, run, window = (values[name] for name in _KINDS)
-        self._data, self._length, self._window = data, length, window
-        self._mixing = None if seed is None else Mixing(seed, epoch, run, window)
+        self._data, self._window = data, window
+        self._seed, self._run, self._epoch = seed, run, _SharedNumber(epoch)
         self._spans = BatchSpans(length, size, *_read_shard(shard), drop_last=drop_last)
         if start > len(self._spans):
             raise UsageError(f"`start` is {start:,}, but the epoch has {len(self._spans):,} batches.")
-        self._numbers = range(start, len(self._spans))
+        self._starts = {epoch: start}
         if torch_data := sys.modules.get(_TORCH_DATA):  # or the loader would ask for one batch at a time
             torch_data.IterableDataset.register(Batches)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make later loops give this epoch, also in a loader's persistent workers. Other epochs ignore `start`."""
+        with error_context("`epoch`"):
+            self._epoch.set(SEED.read(epoch))
+
+    @property
+    def _numbers(self) -> range:
+        return range(self._starts.get(self._epoch.get(), 0), len(self._spans))
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -55,10 +64,34 @@ class Batches:
         return batch
 
     def _stream(self, numbers: range) -> Iterator[dict[str, Value]]:
-        return self._data.stream(self._make_order, map(self._spans.__getitem__, numbers), self._window)
+        mixing = None if self._seed is None else Mixing(self._seed, self._epoch.get(), self._run, self._window)
+        return self._data.stream(mixing, map(self._spans.__getitem__, numbers), self._window)
 
-    def _make_order(self) -> Order:
-        return Epoch(self._length, self._mixing).rows if self._mixing else range
+
+class _SharedNumber:
+    """A number that reaches the processes which were forked or spawned with it. Any other copy is on its own."""
+
+    def __init__(self, value: int, inherited: Any = None) -> None:
+        self._cell = inherited or memoryview(mmap.mmap(-1, 8)).cast("q")
+        self._spawned: Any = None
+        """Memory that can be passed to a new process takes a file, so it is made only when needed."""
+        if not inherited:
+            self.set(value)
+
+    def get(self) -> int:
+        return int(self._cell[0])
+
+    def set(self, value: int) -> None:
+        for cell in filter(None, (self._cell, self._spawned)):
+            cell[0] = value
+
+    def __reduce__(self) -> tuple[type[_SharedNumber], tuple[int, Any]]:
+        from multiprocessing import RawArray, context
+
+        if context.get_spawning_popen() is None:
+            return _SharedNumber, (self.get(), None)
+        self._spawned = self._spawned or RawArray("q", [self.get()])
+        return _SharedNumber, (self.get(), self._spawned)
 
 
 def _read_shard(shard: object) -> tuple[int, int]:

@@ -25,6 +25,7 @@ _SETTING_KINDS = {
     "temp_dir": STRING,
 }
 _FLAG = r"(?<![^\s(])--([a-z]+(?:-[a-z]+)*)(?=[.,;:)]?(?:\s|$))"
+_YAML_OPTION = r"(?<= )(fit|groups): ([\w/]+)(?=[.,])"
 _QUOTED = r"(?<!\w)'.*?'(?!\w)"
 
 
@@ -44,18 +45,22 @@ class Speller:
     """Spells the flags in a message as a function's keywords: `index_dtype` for --index-dtype.
 
     Ops word their messages for the command line. What is quoted, or was among the arguments, is the user's own text.
+    Without `keywords` every flag is one, as a dataset's message may come from any of its ops.
     """
 
-    def __init__(self, keywords: Iterable[str], arguments: Iterable[object]) -> None:
-        self._keywords, self._arguments = {*keywords, *Settings._fields}, list(arguments)
+    def __init__(self, keywords: Iterable[str] | None, arguments: Iterable[object]) -> None:
+        self._keywords = None if keywords is None else {*keywords, *Settings._fields}
+        self._arguments = list(arguments)
 
     def __call__(self, message: str) -> str:
         own = sorted({text for text in _list_texts(self._arguments) if "--" in text}, key=len, reverse=True)
-        return re.sub("|".join([*map(re.escape, own), _QUOTED, _FLAG]), self._spell, message)
+        return re.sub("|".join([*map(re.escape, own), _QUOTED, _FLAG, _YAML_OPTION]), self._spell, message)
 
     def _spell(self, match: re.Match[str]) -> str:
-        keyword = attribute_name(match[1] or "")
-        return f"`{keyword}`" if keyword in self._keywords else match[0]
+        keyword = attribute_name(match[1] or match[2] or "")
+        if not keyword or (self._keywords is not None and keyword not in self._keywords):
+            return match[0]
+        return f"`{keyword}`" if match[1] else f'`{keyword}="{match[3]}"`'
 
 
 def _list_texts(value: object) -> Iterator[str]:

@@ -2,28 +2,46 @@
 
 from __future__ import annotations
 
-import os
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 from tensorprep.api.arguments import read_arguments
+from tensorprep.api.versions import Versions
 from tensorprep.engine.tables import to_table
-from tensorprep.io.address import parse_address
-from tensorprep.io.reading import Reader
-from tensorprep.io.storage.tracking import FileStamp, per_run, read_stamp, read_stamps
+from tensorprep.io.address import Address, parse_address
+from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.storage.tracking import per_run
 from tensorprep.model.bundle import UNNAMED, Bundle, Part
-from tensorprep.model.errors import FileError, error_context
+from tensorprep.model.errors import DataError, UsageError, error_context
+from tensorprep.model.variable import Axis
+from tensorprep.ops.base.fitted_op import EACH, FittedOp
 from tensorprep.ops.base.op import Op
+from tensorprep.ops.base.output_fields import SPLIT
 from tensorprep.ops.registry import find_op
-from tensorprep.pipeline.builder import StepBuilder, StepResult
+from tensorprep.pipeline.builder import KeysRead, StepBuilder, StepResult, require_whole_file_read
+from tensorprep.pipeline.fitting import LeakGuard
 from tensorprep.pipeline.globs import expand_globs_on_disk
 from tensorprep.pipeline.steps import Apply, Pipeline, Step, with_saved_fit
 
 Call = tuple[type[Op], Mapping[str, Any]]
 """An op, with its arguments as Python gave them."""
+CELLS = "cells"
 _reader = per_run(Reader)
+_keys_read: Callable[[], KeysRead] = per_run(dict)
 _joined: Callable[[], dict[Files, Bundle]] = per_run(dict)
+_built: Callable[[], WeakKeyDictionary[Chain, Built]] = per_run(WeakKeyDictionary)
+
+
+def require_nothing_lost(target: Address) -> None:
+    """Refuse to replace a file of which the current run's datasets have only some arrays."""
+    try:
+        require_whole_file_read(target, _keys_read(), _reader())
+    except UsageError as error:
+        error.hint = "Open all of it, or write to another file."
+        raise
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,54 +50,51 @@ class Files:
 
     addresses: Sequence[str]
     keys: Sequence[str]
-    joining: Mapping[str, str]
+    axis: Axis | None
+    joining: Mapping[str, Any]
     folder: str
-    stamps: dict[str, FileStamp | None] = field(default_factory=dict)
-    """The version of each file that has been read, operands too. A copy in another process must read the same."""
+    versions: Versions = field(default_factory=Versions)
 
     def bundle(self) -> Bundle:
         if self not in _joined():
             first, *others = map(self._read, self.addresses)
             if others or self.joining:
-                concat = find_op("concat")
-                step = Apply(concat, {**concat.parse(self.joining), "with": tuple(others)})
+                options = {**self.joining, "with": tuple(others), "axis": self.row_axis(first)}
+                step = Apply(find_op("concat"), options)
                 (result,) = StepBuilder(Pipeline((step,)), _reader(), planning=False).build(first)
                 first = result.parts[0].bundle
             _joined()[self] = first
         return _joined()[self]
 
+    def row_axis(self, bundle: Bundle) -> Axis | None:
+        """Return the label of the rows, if they are not simply the first axis. Of genes x cells, they are the cells."""
+        return self.axis or (CELLS if bundle.axis_required and CELLS in bundle.sizes else None)
+
     def _read(self, text: str) -> Bundle:
         address = parse_address(text, self.folder)
-        bundle = _reader().bundle(address)
+        bundle, keys_read = _reader().bundle(address), _keys_read().setdefault(real_path(address.path), set())
         if not self.keys:
             bundle.require_intact()
+            keys_read.add(address.key)
             return bundle
         with error_context(address.path):
             bundle = bundle if UNNAMED in self.keys else to_table(bundle)
             named = bundle.matching(self.keys)
-        # The names of columns, and the maps of ids, are what files are matched by.
-        axes = {axis for key in named for axis in (*bundle[key].dims[1:], bundle[key].refers_to)}
+        keys_read.update(named if address.key or len(named) < len({**bundle.arrays, **bundle.opaque}) else [None])
+        # Files and operands are matched by the names of axes and the maps of ids. Joining would hold those of rows.
+        axes = {axis for key in named for axis in (*bundle[key].dims, bundle[key].refers_to)}
+        if len(self.addresses) > 1:
+            axes -= {self.row_axis(bundle) or bundle.label(named[0])} - {bundle[key].refers_to for key in named}
         names = {key: False for axis, key in bundle.indexes.items() if axis in axes and key not in named}
         return bundle.with_fields(listed=names).only({*named, *names}.__contains__)
 
-    def record_versions(self) -> None:
-        for path, stamp in read_stamps().items():
-            if _version(self.stamps.setdefault(path, stamp)) != _version(stamp):
-                raise _changed(path)
 
-    def require_unchanged(self) -> None:
-        for path, stamp in list(self.stamps.items()):
-            if _version(read_stamp(path)) != _version(stamp):
-                raise _changed(path)
+class Built(NamedTuple):
+    """What the calls of a chain have made."""
 
-
-def _version(stamp: FileStamp | None) -> FileStamp | None:
-    """Return what stays the same when a file is only linked, or its permissions change."""
-    return stamp and stamp._replace(ctime_ns=0)
-
-
-def _changed(path: str) -> FileError:
-    return FileError(f"{os.path.relpath(path)} has changed since the dataset was opened.", hint="Open it again.")
+    results: list[StepResult]
+    parts: Sequence[Part]
+    leaks: LeakGuard
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,19 +108,31 @@ class Chain:
     def files(self) -> Files:
         return self.origin if isinstance(self.origin, Files) else self.origin.chain.files
 
-    def build(self, *, planning: bool = False, saves: bool = False) -> list[StepResult]:
-        """Return each step's result. With `saves`, one more has the outputs of the last step's --save-fit."""
+    def build(self, *, planning: bool = False, saves: bool = False) -> Built:
+        """Return the result, which a run makes once. With `saves`, one more step has the last one's --save-fit."""
+        with self.files.versions.watching():
+            if planning or saves:
+                return self._build(planning, saves)
+            if self not in _built():
+                _built()[self] = self._build(planning, saves)
+            return _built()[self]
+
+    def _build(self, planning: bool, saves: bool) -> Built:
+        leaks = None
+        if isinstance(self.origin, Files):
+            start = self.origin.bundle()
+        else:
+            before, number = self.origin.build(planning=planning)
+            start = before.parts[number].bundle
+            if _is_training(before.parts, number):  # nothing was learnt from the others
+                leaks = copy.copy(before.leaks)
         steps: list[Step] = [Apply(op, read_arguments(op, given), op.name) for op, given in self.calls]
         if saves and isinstance(last := steps[-1], Apply):
             steps[-1:] = with_saved_fit(last)
         pipeline = expand_globs_on_disk(Pipeline(tuple(steps), self.files.folder))
-        return StepBuilder(pipeline, _reader(), planning=planning).build(self.origin.bundle())
-
-    def parts(self) -> Sequence[Part]:
-        self.files.require_unchanged()
-        parts = self.build()[-1].parts if self.calls else [Part(self.origin.bundle())]
-        self.files.record_versions()
-        return parts
+        builder = StepBuilder(pipeline, _reader(), planning=planning, leaks=leaks, keys_read=_keys_read())
+        results = builder.build(start)
+        return Built(results, results[-1].parts if results else [Part(start)], builder.leaks)
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +142,50 @@ class Branch:
     chain: Chain
     part: int | None = None
 
-    def bundle(self) -> Bundle:
-        return self.chain.parts()[self.part or 0].bundle
-
-    def then(self, call: Call) -> Chain:
-        """Return the chain with one more call. A part that is cut again starts a chain of its own."""
+    def then(self, call: Call) -> Branch:
+        """Return the branch with one more call. A part that is cut again starts a chain of its own."""
         if self.part is not None and call[0].output_fields:
-            return Chain(self, (call,))
-        return Chain(self.chain.origin, (*self.chain.calls, call))
+            return Branch(Chain(self, (call,)))
+        return Branch(Chain(self.chain.origin, (*self.chain.calls, call)), self.part)
+
+    def bundle(self) -> Bundle:
+        built, number = self.build()
+        return built.parts[number].bundle
+
+    def build(self, *, planning: bool = False, saves: bool = False) -> tuple[Built, int]:
+        """Return the chain's result, and the number of this part in it.
+
+        Calls that do not suit the other parts, as a mask of this one's rows does not, work on it alone.
+        """
+        try:
+            return self.chain.build(planning=planning, saves=saves), self.part or 0
+        except (UsageError, DataError) as error:
+            calls = self.chain.calls
+            if self.part is None or calls[-1][0].output_fields:
+                raise
+            end = next(number for number, (op, _) in enumerate(calls, 1) if op.output_fields)
+            cut = Chain(self.chain.origin, calls[:end])
+            alone = Chain(Branch(cut, self.part), calls[end:]).build(planning=planning, saves=saves)
+            parts = cut.build(planning=planning).parts
+            if name := _find_step_needing_others(alone, parts, self.part):
+                error.context.insert(0, "in another part")
+                error.hint = f"{name} needs that part too. Call it earlier, or give it `fit` if it takes that."
+                raise
+            return alone, 0
+
+
+def _is_training(parts: Sequence[Part], number: int) -> bool:
+    return SPLIT in parts[0].labels and parts[number].labels[SPLIT] == parts[0].labels[SPLIT]
+
+
+def _find_step_needing_others(alone: Built, parts: Sequence[Part], number: int) -> str | None:
+    """Return the name of an op that has seen one part alone, and would have drawn on the others."""
+    bundle = parts[number].bundle
+    for result in alone.results:
+        for op, made in result.ops:
+            is_fitted_here = isinstance(op, FittedOp) and not isinstance(op.fit, Bundle) and op.fit != EACH
+            learns = isinstance(op, FittedOp) and is_fitted_here and op.learns(bundle) is not None
+            if (learns and not _is_training(parts, number)) or type(op).for_part is not Op.for_part:
+                return op.name
+            bundle = made[0].bundle
+    return None

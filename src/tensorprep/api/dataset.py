@@ -2,80 +2,65 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import Any, NoReturn, Self, Unpack
+from collections.abc import Iterable, Iterator, Mapping, Sequence, ValuesView
+from typing import Any, Literal, NoReturn, Self, Unpack
 
 import numpy as np
 
-from tensorprep.api.arguments import finish_call, read_index_item
+from tensorprep.api.arguments import finish_call, read_arguments, read_index_item
 from tensorprep.api.batches import Batches
 from tensorprep.api.calls import Options, Speller, make_settings, to_path, translate_errors
 from tensorprep.api.chain import Branch, Call, Chain, Files
+from tensorprep.api.rows import Rows, split_rows, to_own_value
 from tensorprep.api.session import Session
-from tensorprep.api.values import Lazy, Value, to_value
-from tensorprep.engine.executors.batches import Order, read_batches
-from tensorprep.engine.executors.row_readers import RowReader
-from tensorprep.engine.executors.select import select
-from tensorprep.engine.runtime.context import runtime
+from tensorprep.api.values import Lazy, Value, is_named, to_value
+from tensorprep.engine.epochs import Mixing
 from tensorprep.io.address import parse_address
-from tensorprep.io.storage.tracking import read_stamp
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import FileError, UsageError
+from tensorprep.model.errors import UsageError
 from tensorprep.model.indexing import resolve_index
-from tensorprep.model.source import Span, positions_to_array
+from tensorprep.model.source import Source, Span, positions_to_array
 from tensorprep.ops.base.kinds import to_list
 from tensorprep.ops.base.op import Op
-from tensorprep.ops.shared.alignment import align
+from tensorprep.ops.registry import find_op
 from tensorprep.pipeline.globs import expand_address_on_disk
 
 Path = str | os.PathLike[str]
-_DIRECT_READS = 4
-"""So many calls for rows are answered from a compressed file itself, before it is decoded for good."""
 
 
 def open(
     address: Path | Sequence[Path],
     keys: str | Sequence[str] | None = None,
     *,
-    join: str | None = None,
-    others: str | None = None,
+    axis: str | None = None,
+    join: Literal["inner", "outer"] | None = None,
+    others: Literal["first", "drop"] | None = None,
+    by_position: bool = False,
+    order: Literal["time", "given"] | None = None,
     label: str | None = None,
     **options: Unpack[Options],
 ) -> Dataset:
     """Return a file, or those of a glob or a list as one, as a dataset. Nothing is read yet.
 
-    `keys` picks arrays, groups or globs. Files are joined as by `concat`, whose `join`, `others` and `label` it takes.
+    `keys` picks arrays, groups or globs, and `axis` is the label of the rows. Files are joined as by `concat`, whose
+    `join`, `others`, `by_position`, `order` and `label` it takes.
     """
-    with translate_errors(Speller((), [address])):
+    with translate_errors(Speller(None, [address])):
         settings, folder = make_settings(options), os.getcwd()
         given = address if isinstance(address, list | tuple) else [address]
         addresses = [found for each in given for found in expand_address_on_disk(to_path(each), folder)]
         if not addresses:
             raise UsageError("no file is given.")
-        joining = {name: value for name, value in {"join": join, "others": others, "label": label}.items() if value}
-        files = Files(addresses, [] if keys is None else list(map(str, to_list(keys))), joining, folder)
-        for path in (parse_address(each, folder).path for each in addresses):
-            if (stamp := read_stamp(path)) is None:
-                raise FileError(f"{os.path.relpath(path)}: there is no such file.")
-            files.stamps[os.path.realpath(path)] = stamp
+        if not isinstance(axis, str | None):
+            raise UsageError(f"`axis` is a label, such as 'cells', not {axis!r}.", hint="Otherwise use transpose.")
+        joining = {"join": join, "others": others, "by_position": by_position or None, "order": order, "label": label}
+        names = [] if keys is None else list(map(str, to_list(keys)))
+        files = Files(addresses, names, axis, read_arguments(find_op("concat"), joining), folder)
+        for each in addresses:
+            files.versions.add(parse_address(each, folder).path)
     return Dataset(Branch(Chain(files)), Session(settings))
-
-
-class _Rows:
-    """The arrays of a bundle that have its rows, ready to be read."""
-
-    def __init__(self, bundle: Bundle) -> None:
-        try:
-            rows = align(bundle, (), None if bundle.axis_required else 0, rows_only=True)
-        except UsageError as error:
-            error.hint = "Transpose it first." if bundle.axis_required else "Pick the arrays with `keys`."
-            raise
-        if turned := [key for key, axes in rows.axes.items() if 0 not in axes]:
-            raise UsageError(f"'{turned[0]}' has the rows on another axis.", hint="Transpose it, or leave it out.")
-        self.bundle, self.length, self.reads = rows.bundle, rows.length or 0, 0
-        self.readers = {key: RowReader(rows.bundle.find(key)) for key in rows.axes}
 
 
 class Dataset(Lazy):
@@ -85,37 +70,41 @@ class Dataset(Lazy):
     """
 
     def __init__(self, branch: Branch, session: Session) -> None:
-        self._branch, self._session = branch, session
+        self._branch, self._session, self._files = branch, session, branch.chain.files
 
     def __repr__(self) -> str:
-        first, *others = self._branch.chain.files.addresses
+        first, *others = self._files.addresses
         steps = "".join(f" | {op.name}" for op, _ in self._branch.chain.calls)
         return f"<Dataset {first}{f' and {len(others):,} more' * bool(others)}{steps}>"
 
     def __len__(self) -> int:
-        with self._session.active():
-            return self._rows().length
+        return self._rows().length
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._rows().sources
 
     def __iter__(self) -> NoReturn:
         raise UsageError("a dataset is read in batches.", hint="Loop over data.batches(size).")
 
     def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            with self._session.building(), self._files.versions.watching():
+                return to_own_value(self._branch.bundle().find(index))
         with self._session.active() as run:
-            if isinstance(index, str):
-                value = to_value(self._bundle().find(index), gpu=run.device.gpu)
-                self._branch.chain.files.require_unchanged()
-                return value
             item = None if isinstance(index, tuple) else read_index_item(index)
-            if item is None or (isinstance(item, np.ndarray) and item.ndim > 1):
-                raise UsageError("a dataset is indexed by a key, or by a position, a range, a list or a mask of rows.")
-            indexing = resolve_index((item,), (self._rows().length,))
-            batch = self._read_rows(positions_to_array(indexing.lists[0] if indexing.lists else indexing.ranges[0]))
-        return {key: rows[0] for key, rows in batch.items()} if isinstance(item, int) else batch
+            if isinstance(item, int):
+                return self.__getitems__([item])[0]
+            return {key: to_value(rows, gpu=run.device.gpu) for key, rows in self._take(item).items()}
+
+    def __getitems__(self, positions: Sequence[int]) -> list[dict[str, Value]]:
+        """Return `data[position]` for each position, with one read. PyTorch's `DataLoader` calls this."""
+        with self._session.active():
+            batch = self._take(read_index_item(positions))
+            return [dict(zip(batch, row, strict=True)) for row in zip(*map(split_rows, batch.values()), strict=True)]
 
     def keys(self) -> list[str]:
         """Return the keys of the arrays in a batch: those that have the dataset's rows."""
-        with self._session.active():
-            return list(self._rows().readers)
+        return list(self._rows().sources)
 
     def batches(
         self,
@@ -128,6 +117,7 @@ class Dataset(Lazy):
         drop_last: bool = False,
         run: int = 16,
         window: int = 8192,
+        device: str | None = None,
     ) -> Batches:
         """Return one epoch's batches, each a dict of arrays. With a `seed` the rows are shuffled, anew each `epoch`.
 
@@ -135,9 +125,9 @@ class Dataset(Lazy):
         batch. Runs of `run` consecutive rows are drawn at random, and mixed `window` rows at a time.
         """
         given = {"size": size, "seed": seed, "epoch": epoch, "start": start, "run": run, "window": window}
-        with self._session.active():
-            batches = Batches(self, self._rows().length, shard, drop_last, given)
-            self._prepare()  # now, so that forked workers share what it decodes
+        data = Dataset(self._branch, self._session.on_device(make_settings({"device": device}).device))
+        batches = Batches(data, len(data), shard, drop_last, given)
+        data._prepare()  # now, so that forked workers share what it decodes
         return batches
 
     def close(self) -> None:
@@ -159,55 +149,61 @@ class Dataset(Lazy):
 
     def apply(self, call: Call, speller: Speller) -> Value:
         """Return what an op's function does: a dataset, or a list or dict of them for an op that makes parts."""
-        (op, given), chain = call, self._branch.then(call)
-        with self._session.active(speller):
-            chain.build(planning=True)
+        op, given = call
+        with self._session.building(speller):
+            branch = self._branch.then((op, _copy_arguments(op, given)))
+            branch.build(planning=True)
             if given.get("save_fit") is not None or op.verify is not Op.verify:
-                finish_call(chain.build(saves=True)[len(chain.calls) - 1 :])
+                built, number = branch.build(saves=True)
+                *_, result = (each for each in built.results if each.ops)
+                saves = [each for each in built.results if each.outputs]
+                finish_call([result._replace(ops=[result.ops[number]]), *saves])
             if not op.output_fields:
-                return Dataset(Branch(chain, self._branch.part), self._session)
-            parts = self._session.keep(chain, chain.parts)
-        made = [Dataset(Branch(chain, number), self._session) for number in range(len(parts))]
-        if not op.parts_are_named:
-            return made
-        return {"/".join(map(str, part.labels.values())): each for part, each in zip(parts, made, strict=True)}
+                return Dataset(branch, self._session)
+            parts = branch.chain.build().parts
+            made = [Dataset(Branch(branch.chain, number), self._session) for number in range(len(parts))]
+            if not op.parts_are_named:
+                return made
+            return {"/".join(map(str, part.labels.values())): each for part, each in zip(parts, made, strict=True)}
 
-    def _bundle(self) -> Bundle:
-        chain = self._branch.chain
-        return self._session.keep(chain, chain.parts)[self._branch.part or 0].bundle
-
-    def _rows(self) -> _Rows:
-        return self._session.keep(self._branch, lambda: _Rows(self._bundle()))
-
-    def _prepare(self) -> None:
-        try:
-            for reader in self._rows().readers.values():
-                reader.prepare()
-        finally:
-            self._branch.chain.files.require_unchanged()
-
-    def _read_rows(self, positions: Value) -> dict[str, Value]:
-        rows = self._rows()
-        if not len(positions):
-            gpu = runtime().device.gpu
-            return {key: to_value(select(rows.bundle.find(key), range(0)), gpu=gpu) for key in rows.readers}
-        rows.reads += 1
-        if rows.reads > _DIRECT_READS:
-            self._prepare()
-        spans = [(0, len(positions))]
-        (batch,) = self._read(lambda start, stop: positions[start:stop], spans, len(positions))
-        return batch
-
-    def stream(self, make_order: Callable[[], Order], spans: Iterable[Span], window: int) -> Iterator[dict[str, Value]]:
-        """Yield the rows at each span of places in an order, as `Batches` does."""
+    def stream(self, mixing: Mixing | None, spans: Iterable[Span], window: int) -> Iterator[dict[str, Value]]:
+        """Yield the rows at each span of places in an epoch, as `Batches` does."""
 
         def produce() -> Iterator[dict[str, Value]]:
-            self._prepare()
-            return self._read(make_order(), spans, window)
+            yield from self._prepare().batches(mixing, spans, window)
+            self._files.versions.require_unchanged()
 
         return self._session.stream(produce)
 
-    def _read(self, order: Order, spans: Iterable[Span], window: int) -> Iterator[dict[str, Value]]:
-        finish = partial(to_value, gpu=runtime().device.gpu)
-        check = self._branch.chain.files.require_unchanged
-        return read_batches(self._rows().readers, order, spans, window, finish, check)
+    def _rows(self) -> Rows:
+        def make() -> Rows:
+            bundle = self._branch.bundle()
+            return Rows(bundle, self._files.row_axis(bundle), self._files.versions.check_after_read)
+
+        return self._session.keep(self._branch, make)
+
+    def _prepare(self) -> Rows:
+        with self._session.building(), self._files.versions.watching():
+            rows = self._rows()
+            rows.prepare()
+            return rows
+
+    def _take(self, item: object) -> dict[str, Source]:
+        if not isinstance(item, slice) and not (isinstance(item, np.ndarray) and item.ndim == 1):
+            raise UsageError("a dataset is indexed by a key, or by a position, a range, a list or a mask of rows.")
+        rows = self._rows()
+        indexing = resolve_index((item,), (rows.length,))
+        if rows.count_read():
+            self._prepare()
+        return rows.take(positions_to_array(indexing.lists[0] if indexing.lists else indexing.ranges[0]))
+
+
+def _copy_arguments(op: type[Op], given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return arguments that stay as they are, whatever the caller does with its arrays. Datasets never change."""
+    nested = [each.values() if is_named(each) else each for each in given.values()]
+    items = [item for each in nested for item in (each if isinstance(each, list | tuple | ValuesView) else [each])]
+    try:
+        return copy.deepcopy(dict(given), {id(item): item for item in items if isinstance(item, Lazy)})
+    except (TypeError, RuntimeError) as error:
+        read_arguments(op, given)  # it may have a better message
+        raise UsageError(f"a dataset keeps a copy of its arguments, and one cannot be copied ({error}).") from error

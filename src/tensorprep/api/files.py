@@ -10,10 +10,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensorprep.api.calls import LoggingReporter, Options, Speller, make_settings, to_path, translate_errors
+from tensorprep.api.chain import require_nothing_lost
 from tensorprep.api.gpu_arrays import with_input_gpu
 from tensorprep.api.mappings import to_bundle, to_values
-from tensorprep.api.values import Lazy, Value, find_gpus
-from tensorprep.engine.runtime.context import Runtime
+from tensorprep.api.values import Lazy, Value, find_gpus, is_named
+from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.io.registry import COMPRESSION_LEVELS, WriteOptions
@@ -26,11 +27,11 @@ from tensorprep.pipeline.tasks.results import RunResult
 Path = str | os.PathLike[str]
 
 
-def load(address: Path, **options: Unpack[Options]) -> Value:
-    """Return the array at `FILE:KEY` or alone in `FILE`, or else a dict of the arrays there. On a GPU with `device`."""
-    speller = Speller((), [address])
-    with translate_errors(speller), Runtime(make_settings(options), LoggingReporter(speller)).active() as run:
-        bundle = Reader().bundle(parse_address(to_path(address)))
+def load(address: Path | Lazy, **options: Unpack[Options]) -> Value:
+    """Return the one array of `FILE:KEY`, `FILE` or a dataset, or else a dict of them. On a GPU with `device`."""
+    speller = Speller(None if isinstance(address, Lazy) else (), [address])
+    with translate_errors(speller), Runtime(_settings_for(address, options), LoggingReporter(speller)).active() as run:
+        bundle = address.to_bundle() if isinstance(address, Lazy) else Reader().bundle(parse_address(to_path(address)))
         bundle.require_intact()
         note_dropped(bundle, attrs=False)
         return to_values(bundle, named=False, gpu=run.device.gpu)
@@ -54,14 +55,20 @@ def save(
         how = how._replace(index_dtype=np.dtype(choice("int32", "int64").read(DTYPE.read(index_dtype))))
     if shard_size is not None:
         how = how._replace(shard_size=parse_size(str(shard_size)))
-    speller = Speller(WriteOptions._fields, [address, value])
+    speller = Speller(None if isinstance(value, Lazy) else WriteOptions._fields, [address, value])
     with translate_errors(speller):
-        inherited = value.settings if isinstance(value, Lazy) else {}
-        settings = with_input_gpu(make_settings({**inherited, **options}), find_gpus(value))
+        settings = with_input_gpu(_settings_for(value, options), find_gpus(value))
         with Runtime(settings, LoggingReporter(speller)).active():
             target, bundle = parse_address(to_path(address)), to_bundle(value)
+            require_nothing_lost(target)
             check_output(target, bundle, how)
             write_all([(target, bundle)], how)
+
+
+def _settings_for(value: Value, options: Options) -> Settings:
+    """A dataset brings the options that it was opened with, also in a mapping."""
+    datasets = [each for each in (value.values() if is_named(value) else [value]) if isinstance(each, Lazy)]
+    return make_settings({**(datasets[0].settings if datasets else {}), **options})
 
 
 def run(

@@ -38,7 +38,7 @@ def op_function(op: type[Op]) -> Callable[..., Value]:
             given = dict(signature.bind(*args, **kwargs).arguments)
         except TypeError as error:
             raise UsageError(f"{function.__name__}(): {error}.") from None
-        speller = Speller(python_params(op), given.values())
+        speller = Speller(None if isinstance(given.get("x"), Lazy) else python_params(op), given.values())
         with translate_errors(speller):
             return _call(op, given.pop("x", None), given, given.pop("options", {}), speller)
 

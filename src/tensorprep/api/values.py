@@ -132,8 +132,11 @@ def _to_stored(tensor: Coo | Compressed | RowSparse) -> Source:
     return StoredCompressed(_SUBJECT, tensor.shape, data, indices, _to_dense_source(tensor.indptr), tensor.major)
 
 
-def to_value(source: Source, *, gpu: bool) -> Value:
-    """Return the whole array: in SciPy's or CuPy's sparse type where that can hold it, and otherwise in our own."""
+def to_value(source: Source, *, gpu: bool, width: int = 0, masked: bool = False) -> Value:
+    """Return the whole array: in SciPy's or CuPy's sparse type where that can hold it, and otherwise in our own.
+
+    Text has at least this `width`, and with `masked` it is a masked array even if it has no gap, as integers are.
+    """
     stays = gpu and runtime().device.supports_dtype(source.spec.dtype) and not source.spec.ragged
     if stays and not isinstance(source, InMemory):
         source = on_device(source)
@@ -144,9 +147,9 @@ def to_value(source: Source, *, gpu: bool) -> Value:
         values = as_ml_dtype(tensor.data)
         return runtime().device.put(values) if gpu and values.dtype.name == "bfloat16" else values  # CuPy has no FP8
     if isinstance(tensor, Dense):
-        return _to_numpy(tensor.data, source.spec)
+        return _to_numpy(tensor.data, source.spec, width, masked)
     if isinstance(tensor, Ragged):
-        items = np.split(_to_numpy(tensor.data, source.spec), tensor.indptr[1:-1])
+        items = np.split(_to_numpy(tensor.data, source.spec, width, masked), tensor.indptr[1:-1])
         lists = (each if is_valid else None for each, is_valid in zip(items, tensor.valid_mask(), strict=False))
         return np.fromiter(lists, object, len(tensor.indptr) - 1)
     if on_host(tensor.data):
@@ -160,12 +163,14 @@ def to_value(source: Source, *, gpu: bool) -> Value:
     return getattr(import_module(library), f"{tensor.layout}_{suffix}")(_constructor_parts(tensor), shape=tensor.shape)
 
 
-def _to_numpy(values: Array, spec: Spec) -> Array:
+def _to_numpy(values: Array, spec: Spec, width: int, masked: bool) -> Array:
     """Return text at a fixed width, and text, integers or booleans with gaps as a masked array."""
     if values.dtype != TEXT and not is_masked(values.dtype):
         return values
     plain = spell_missing(values, spec).astype(str) if values.dtype == TEXT else fill_missing(values)
-    if spec.nullable and (gaps := missing_mask(values)).any():
+    if width:
+        plain = plain.astype(np.promote_types(plain.dtype, f"U{width}"), copy=False)
+    if spec.nullable and ((gaps := missing_mask(values)).any() or masked):
         return np.ma.MaskedArray(plain, gaps)
     return plain
 

@@ -29,6 +29,8 @@ from tensorprep.pipeline.pending_files import PendingFiles
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step
 
 _ARRAY_KINDS = (*OPERAND_KINDS, NAMED_ARRAY, SIZES)
+KeysRead = dict[str, set[str | None]]
+"""By real path. None stands for the whole file."""
 
 
 class StepResult(NamedTuple):
@@ -59,18 +61,25 @@ class StepBuilder:
     """
 
     def __init__(
-        self, pipeline: Pipeline, reader: Reader, *, planning: bool, pending: PendingFiles | None = None
+        self,
+        pipeline: Pipeline,
+        reader: Reader,
+        *,
+        planning: bool,
+        pending: PendingFiles | None = None,
+        leaks: LeakGuard | None = None,
+        keys_read: KeysRead | None = None,
     ) -> None:
+        """`leaks` and `keys_read` are those of earlier steps, if the pipeline goes on from their result."""
         self._pipeline, self._planning = pipeline, planning
         self._shared_reader = reader
         self._reader = Reader(reader.known)
         """While planning, it also holds the predicted specs of files that are yet to be written."""
         self._pending = pending or PendingFiles()
-        self._keys_read: dict[str, set[str | None]] = {}
-        """By real path. None stands for the whole file."""
+        self._keys_read = {} if keys_read is None else keys_read
         self._outputs: set[Address] = set()
-        self._leaks = LeakGuard()
-        self._is_chain = sum(isinstance(step, Apply) for step in pipeline.steps) > 1
+        self.leaks = leaks or LeakGuard()
+        self._is_chain = bool(leaks) or sum(isinstance(step, Apply) for step in pipeline.steps) > 1
         """Whether there are several ops. Only then can one step read an array again that another has read."""
 
     def build(self, start: Bundle | None = None) -> list[StepResult]:
@@ -197,7 +206,7 @@ class StepBuilder:
             else:
                 made = self._run_op(op, bundle)
             if number == 0 and self._is_chain:
-                self._leaks.add_step(step.label, op, bundle, made)
+                self.leaks.add_step(step.label, op, bundle, made)
             cuts = tuple(op.move_axis(bundle, cut) for cut in part.cuts)
             ops.append((op, map_sequence(partial(_nest, labels=part.labels, cuts=cuts), made)))
         results = ops[0][1] if len(ops) == 1 else [each for _, made in ops for each in made]
@@ -232,7 +241,7 @@ class StepBuilder:
         for part in parts:
             address = patterns.locate_output(step.pattern, part.labels, self._pipeline.folder, self._exists)
             self._require_unique(address, step, parts)
-            self._require_nothing_lost(address)
+            require_whole_file_read(address, self._keys_read, self._reader)
             if step.of_fit or patterns.has_value_names(step.pattern, part.labels):
                 self._require_not_read(address, "--save-fit" if step.of_fit else "a group's part")
             check_output(address, part.bundle, step.options)
@@ -261,21 +270,22 @@ class StepBuilder:
         if keys and address.key in {None, *keys}:
             raise UsageError(f"{what} would replace the input {address}.", hint="Give it a folder or a prefix.")
 
-    def _require_nothing_lost(self, address: Address) -> None:
-        """Refuse to replace a whole file of which only some keys were read."""
-        if address.key is not None or address.path == "-":
-            return
-        keys = self._keys_read.get(real_path(address.path), {None})
-        if None in keys:
-            return
-        whole = self._reader.bundle(Address(address.path))
-        read = {name for key in keys for name in self._reader.bundle(Address(address.path, key)).arrays}
-        if lost := [name for name in [*whole.arrays, *whole.opaque] if name not in read]:
-            key = min(key or "" for key in keys)
-            raise UsageError(
-                f"replacing {address.path} would lose {format_list(lost, 6)}.",
-                hint=f"Read the whole file with --key {key}, or write to {address.path}:{key}.",
-            )
+
+def require_whole_file_read(address: Address, keys_read: KeysRead, reader: Reader) -> None:
+    """Refuse to replace a whole file of which only some keys were read."""
+    if address.key is not None or address.path == "-":
+        return
+    keys = keys_read.get(real_path(address.path), {None})
+    if None in keys:
+        return
+    whole = reader.bundle(Address(address.path))
+    read = {name for key in keys for name in reader.bundle(Address(address.path, key)).arrays}
+    if lost := [name for name in [*whole.arrays, *whole.opaque] if name not in read]:
+        key = min(key or "" for key in keys)
+        raise UsageError(
+            f"replacing {address.path} would lose {format_list(lost, 6)}.",
+            hint=f"Read the whole file with --key {key}, or write to {address.path}:{key}.",
+        )
 
 
 def step_inputs(step: Step, folder: str, exists: Callable[[str], bool]) -> Iterator[Address]:

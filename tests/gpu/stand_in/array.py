@@ -98,7 +98,9 @@ class ndarray:
     size = property(lambda self: self._values.size)
     itemsize = property(lambda self: self._values.itemsize)
     nbytes = property(lambda self: self._values.nbytes)
-    flags = property(lambda self: SimpleNamespace(c_contiguous=self._values.flags.c_contiguous))
+    flags = property(
+        lambda self: SimpleNamespace(c_contiguous=self._values.flags.c_contiguous, owndata=self._values.flags.owndata)
+    )
     __cuda_array_interface__ = property(lambda self: {"shape": self.shape, "typestr": self.dtype.str, "version": 3})
     real = property(lambda self: wrap(unwrap(self).real))
     imag = property(lambda self: wrap(unwrap(self).imag))

@@ -43,6 +43,8 @@ class Runtime:
         self.notes = Notes(self.reporter)
         self.resources = ExitStack()
         """Open files and the like, closed when the run ends."""
+        self.overrides = ExitStack()
+        """Changes to the process's global state, undone whenever the run stops being the current one."""
 
     def choose_device(self, nbytes: int, held: int) -> None:
         """Resolve `auto`, before any data is read, for a job that sorts or multiplies `nbytes` and holds `held`."""
@@ -66,7 +68,7 @@ class Runtime:
         """Make this the current run for a while. Whoever does so must `close` it in the end."""
         token = _runtime.set(self)
         try:
-            with self.device.in_use():
+            with self.device.in_use(), self.overrides:
                 yield
         finally:
             _runtime.reset(token)

@@ -74,9 +74,9 @@ class ThreadPool:
                 future.cancel()
 
     def close(self) -> None:
-        """End the threads. A later `map` starts others."""
+        """End the threads. A later `map` starts others. A worker gets here when it collects garbage."""
         if self._executor is not None:
-            self._executor.shutdown(cancel_futures=True)
+            self._executor.shutdown(wait=not _on_worker.get(), cancel_futures=True)
             self._executor = None
 
 

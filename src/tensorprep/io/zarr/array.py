@@ -19,7 +19,6 @@ from tensorprep.engine.sources.positions import plan_windows
 from tensorprep.engine.sources.stored import StoredDense
 from tensorprep.engine.sources.streams import merge_small_blocks, rows_per_block, split_block
 from tensorprep.io.reading import dense_spec
-from tensorprep.io.storage.tracking import per_run
 from tensorprep.io.tree.chunked import TASK_BYTES, ChunkedReader, require_room_for_chunk
 from tensorprep.io.tree.regions import Region, chunk_row_shape
 from tensorprep.io.zarr.encoding import Version
@@ -37,12 +36,11 @@ class ZarrNode(NamedTuple):
     version: Version
 
 
-@per_run
 def configure_zarr() -> None:
     """Give zarr-python the run's threads, and silence its warnings of types that other libraries may lack."""
-    resources = runtime().resources
-    resources.enter_context(zarr.config.set({"async.concurrency": budget().threads}))
-    resources.enter_context(warnings.catch_warnings())
+    overrides = runtime().overrides
+    overrides.enter_context(zarr.config.set({"async.concurrency": budget().threads}))
+    overrides.enter_context(warnings.catch_warnings())
     warnings.filterwarnings("ignore", module="zarr|numcodecs|tensorprep.io.zarr")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -25,11 +26,18 @@ class InputFolderStore(LocalStore):
 
 
 class InputZipStore(ZipStore):
+    def __init__(self, path: str) -> None:
+        super().__init__(path, mode="r")
+        self._process = os.getpid()
+
     def close(self) -> None:
         if self._is_open:  # it is opened with its first array, and ZipStore cannot close before
             super().close()
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Buffer | None:
+        if self._process != os.getpid():  # forked processes would share one position in the file
+            self._process = os.getpid()
+            self.__setstate__(self.__getstate__())
         return _refuse_empty(key, await super().get(key, prototype, byte_range))
 
 

@@ -72,7 +72,7 @@ class _Scan:
     def _add_zip(self, file: InputFile) -> None:
         # Unlike zipfile, this checks the directory. A chunk that is lost from it would read as fill values.
         names = [member.name for member in read_members(file)]
-        self._store, self._prefix = InputZipStore(self._path, mode="r"), find_zip_root(names) or ""
+        self._store, self._prefix = InputZipStore(self._path), find_zip_root(names) or ""
         runtime().resources.callback(self._store.close)
         self._add_node(zipfile.Path(file.open_stream(), f"{self._prefix}/".lstrip("/")), "")
         listed = tuple(
