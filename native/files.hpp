@@ -2,10 +2,11 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <cstring>
 #include <vector>
 
 #include "segments.hpp"
@@ -13,7 +14,9 @@
 namespace tensorprep {
 
 constexpr int file_ended = -1;
-constexpr int64_t most_joined_bytes = 256 << 10;
+constexpr int most_pieces = 1024;
+// Copying so many bytes in vain costs about as much as another system call.
+constexpr int64_t most_gap = 2048;
 
 // Returns 0, `file_ended` or an errno.
 inline int read_exactly(int descriptor, uint8_t* out, int64_t length, int64_t offset) {
@@ -26,29 +29,50 @@ inline int read_exactly(int descriptor, uint8_t* out, int64_t length, int64_t of
     return 0;
 }
 
-// Lays the ranges end to end. Short ones that follow one another within `gap` bytes are read together.
-inline int read_ranges(int descriptor, const int64_t* offsets, const int64_t* lengths, size_t count, int64_t gap,
-                       uint8_t* out, size_t capacity) {
+struct Range {
+    int64_t offset, length;
+    uint8_t* out;
+};
+
+// Returns the ranges that are not empty in the file's order, each with its place in `out`. Neighbours become one.
+inline std::vector<Range> sort_ranges(const int64_t* offsets, const int64_t* lengths, size_t count, uint8_t* out,
+                                      size_t capacity) {
+    std::vector<Range> ranges;
     int64_t total = 0;
     for (size_t i = 0; i < count; total += lengths[i++]) {
         require_span(offsets[i], lengths[i], INT64_MAX);
         require_span(total, lengths[i], capacity);
+        if (!ranges.empty() && ranges.back().offset + ranges.back().length == offsets[i])
+            ranges.back().length += lengths[i];
+        else if (lengths[i])
+            ranges.push_back({offsets[i], lengths[i], out + total});
     }
-    std::vector<uint8_t> joined;
-    for (size_t first = 0, last; first < count; first = last) {
-        const int64_t start = offsets[first];
-        int64_t stop = start + lengths[first];
-        for (last = first + 1; last < count; ++last) {
-            const int64_t skipped = offsets[last] - stop, end = offsets[last] + lengths[last];
-            if (skipped < 0 || skipped > gap - lengths[last] || end - start > most_joined_bytes) break;
-            stop = end;
+    const auto is_before = [](const Range& left, const Range& right) { return left.offset < right.offset; };
+    if (!std::is_sorted(ranges.begin(), ranges.end(), is_before)) std::sort(ranges.begin(), ranges.end(), is_before);
+    return ranges;
+}
+
+// Lays the ranges end to end in `out`. Those that lie within `most_gap` bytes of one another take one system call.
+inline int read_ranges(int descriptor, const int64_t* offsets, const int64_t* lengths, size_t count, uint8_t* out,
+                       size_t capacity) {
+    const std::vector<Range> ranges = sort_ranges(offsets, lengths, count, out, capacity);
+    uint8_t unwanted[most_gap];
+    iovec pieces[most_pieces];
+    for (size_t first = 0, last; first < ranges.size(); first = last) {
+        const int64_t start = ranges[first].offset;
+        int64_t stop = start;
+        int used = 0;
+        for (last = first; last < ranges.size() && used + 2 <= most_pieces; ++last) {
+            const int64_t gap = ranges[last].offset - stop;
+            if (gap < 0 || gap > most_gap) break;
+            if (gap) pieces[used++] = {unwanted, size_t(gap)};
+            pieces[used++] = {ranges[last].out, size_t(ranges[last].length)};
+            stop += gap + ranges[last].length;
         }
-        const bool alone = last == first + 1;
-        if (!alone) joined.resize(most_joined_bytes);
-        if (const int failure = read_exactly(descriptor, alone ? out : joined.data(), stop - start, start))
-            return failure;
-        for (size_t i = first; i < last; out += lengths[i++])
-            if (!alone && lengths[i]) std::memcpy(out, joined.data() + (offsets[i] - start), lengths[i]);
+        if (used > 1 && preadv(descriptor, pieces, used, start) == stop - start) continue;
+        for (size_t i = first; i < last; ++i)
+            if (const int failure = read_exactly(descriptor, ranges[i].out, ranges[i].length, ranges[i].offset))
+                return failure;
     }
     return 0;
 }

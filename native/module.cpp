@@ -137,9 +137,9 @@ static void gather_segments(Bytes values, size_t width, Ints starts, Ints offset
                         gathered.data(), gathered.size() / width);
 }
 
-static int read_ranges(int descriptor, Ints offsets, Ints lengths, int64_t gap, OutBytes out) {
+static int read_ranges(int descriptor, Ints offsets, Ints lengths, OutBytes out) {
     require(offsets.size() == lengths.size(), "sizes differ");
-    return tp::read_ranges(descriptor, offsets.data(), lengths.data(), offsets.size(), gap, out.data(), out.size());
+    return tp::read_ranges(descriptor, offsets.data(), lengths.data(), offsets.size(), out.data(), out.size());
 }
 
 static void prefetch_ranges(int descriptor, Ints offsets, Ints lengths) {
@@ -512,7 +512,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("compress", compress, in, in, in, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
     module.def("repeat_segments", repeat_segments, in, in, in, out, Unlocked());
-    module.def("read_ranges", read_ranges, in, in, in, in, out, Unlocked());
+    module.def("read_ranges", read_ranges, in, in, in, out, Unlocked());
     module.def("prefetch_ranges", prefetch_ranges, in, in, in, Unlocked());
     module.def("fit_best", fit_best, in, in, out, Unlocked());
     module.def("gather", gather, in, in, in, in, in, in, out, Unlocked());

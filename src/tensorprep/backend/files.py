@@ -10,8 +10,7 @@ from tensorprep.backend import native
 from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.model.tensors import Array
 
-_GAP_BYTES = 4096
-"""Copying so many bytes in vain costs about as much as another system call."""
+_PAGE_BYTES = 4096
 
 
 def read_exactly(descriptor: int, array: Array, offset: int) -> bool:
@@ -27,11 +26,12 @@ def read_exactly(descriptor: int, array: Array, offset: int) -> bool:
 
 def read_ranges(descriptor: int, array: Array, offsets: Array, lengths: Array) -> bool:
     """Fill a contiguous array with ranges of a file, which may come in any order. False if the file ends first."""
-    rest, (offsets, lengths) = view_as_bytes(array), _join_ranges(offsets, lengths, 0)
+    rest = view_as_bytes(array)
     if native.kernels is not None:
-        if (failure := native.kernels.read_ranges(descriptor, offsets, lengths, _GAP_BYTES, rest)) > 0:
+        if (failure := native.kernels.read_ranges(descriptor, offsets, lengths, rest)) > 0:
             raise OSError(failure, os.strerror(failure))
         return not failure
+    offsets, lengths = _join_ranges(offsets, lengths, 0)
     for offset, length in zip(offsets.tolist(), lengths.tolist(), strict=True):
         if not read_exactly(descriptor, rest[:length], offset):
             return False
@@ -42,7 +42,7 @@ def read_ranges(descriptor: int, array: Array, offsets: Array, lengths: Array) -
 def prefetch_ranges(descriptor: int, offsets: Array, lengths: Array) -> None:
     """Ask the system to read these ranges into its cache, all at once, without waiting for them."""
     if native.kernels is not None:
-        native.kernels.prefetch_ranges(descriptor, *_join_ranges(offsets, lengths, _GAP_BYTES))
+        native.kernels.prefetch_ranges(descriptor, *_join_ranges(offsets, lengths, _PAGE_BYTES))
 
 
 def _join_ranges(offsets: Array, lengths: Array, gap: int) -> tuple[Array, Array]:
