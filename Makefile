@@ -42,12 +42,14 @@ lint: install
 generate: install
 	$(BIN)/python tools/generate.py
 
+# LOADER_PEERS="--scdataset PYTHON --annbatch PYTHON" names the interpreters that have those loaders.
 bench: install
 	$(BIN)/python -m pip install --quiet $$($(BIN)/python -c "import tomllib; \
 		print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['bench'])")
 	$(BIN)/python benchmarks/chains.py
 	$(BIN)/python benchmarks/run.py --chart docs/performance.png
 	$(BIN)/python benchmarks/many_files.py
+	$(BIN)/python benchmarks/loader.py $(LOADER_PEERS)
 
 bench-large: install
 	$(BIN)/python benchmarks/large.py

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from peak_memory import ALLOWANCE_MIB, peak_mib
+from peak_memory import ALLOWANCE_MIB, peak_mib, python_peak_mib
 
 from tensorprep.engine import executors
 
@@ -86,10 +86,14 @@ COMMANDS = {
     "reduce, long rows": "reduce long.npy max --axis 1 -o out.npy",
     "layouts, long rows": "to-coo long.npy -o out.npz",
 }
+DATASETS = {
+    "batches": "tp.open('graph.npz', memory=memory).batches(500, seed=0, window=100_000)",
+    "row_readers": "tp.to_dense(tp.to_csr(tp.open('coo.npz', memory=memory))).batches(500, seed=0)",
+}
 
 
 def test_every_executor_has_a_command():
-    covered = {name.split(",")[0] for name in COMMANDS}
+    covered = {name.split(",")[0] for name in COMMANDS | DATASETS}
     assert {module.name for module in pkgutil.iter_modules(executors.__path__)} <= covered
 
 
@@ -97,6 +101,12 @@ def test_every_executor_has_a_command():
 def test_the_peak_stays_within_the_budget(folder, executor):
     line = f"{COMMANDS[executor]} --memory {BUDGET_MIB}M --threads 2"
     assert peak_mib(line, folder) < BUDGET_MIB + ALLOWANCE_MIB
+
+
+@pytest.mark.parametrize("executor", DATASETS)
+def test_the_peak_of_an_epoch_stays_within_the_budget(folder, executor):
+    code = f"import tensorprep as tp\nmemory = '{BUDGET_MIB}M'\nfor batch in {DATASETS[executor]}: pass"
+    assert python_peak_mib(["-c", code], folder) < BUDGET_MIB + ALLOWANCE_MIB
 
 
 def test_the_pages_of_mapped_inputs_are_given_back(folder):

@@ -73,16 +73,19 @@ def read_batches(
     spans = iter(spans)
     first = list(islice(spans, 1))
     if not first:
-        return iter(())
+        return
+    size = first[0][1] - first[0][0]
     stored_bytes = sum(each.row_bytes for each in stored) + _BYTES_PER_PLACE
     is_mixed = not isinstance(order(*first[0]), range)
     held_bytes = stored_bytes - sum(each.row_bytes for each in stored if each.is_wide)
-    places = _places_per_read(window if is_mixed else first[0][1] - first[0][0], stored_bytes, held_bytes)
+    places = _places_per_read(window if is_mixed else size, stored_bytes, held_bytes)
     reads = _plan_reads(chain(first, spans), places)
     done = ordered_map(read, reads, serial=True) if all(each.is_on_host for each in stored) else map(read, reads)
     batches = (list(shares) for _, shares in groupby(chain.from_iterable(done), lambda share: share.batch))
-    batch_bytes = (first[0][1] - first[0][0]) * (sum(each.row_bytes for each in readers.values()) + _BYTES_PER_PLACE)
-    return _map_batches(assemble_some, batches, batch_bytes, budget().free - _WINDOWS_HELD * places * held_bytes)
+    batch_bytes = size * (sum(each.row_bytes for each in readers.values()) + _BYTES_PER_PLACE)
+    yield from _map_batches(assemble_some, batches, batch_bytes, budget().free - _WINDOWS_HELD * places * held_bytes)
+    for reader in readers.values():
+        reader.end_pass()
 
 
 def _map_batches(

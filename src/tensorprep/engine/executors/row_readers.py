@@ -167,6 +167,13 @@ class RowReader:
         for each in self.stored:
             each.prepare()
 
+    def end_pass(self) -> None:
+        """Let the maps give their notes."""
+        for each in self._inputs:
+            each.end_pass()
+        if self._maps:
+            self._maps.finish()
+
     def finish(self, stored: Iterator[Block], rows: Positions) -> Source:
         """Return the array's rows, taking a block for each of `self.stored`. A sparse matrix is CSR."""
         result: Source = InMemory(self._compute(stored, rows))
