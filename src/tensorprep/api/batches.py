@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import mmap
+import os
 import sys
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from tensorprep.api.dataset import Dataset
 
 _TORCH_DATA = "torch.utils.data"
+_NUMBER_BYTES = 8
 _KINDS = {"size": COUNT, "seed": SEED, "epoch": SEED, "start": integer(0), "run": COUNT, "window": COUNT}
 
 
@@ -71,27 +74,35 @@ class Batches:
 class _SharedNumber:
     """A number that reaches the processes which were forked or spawned with it. Any other copy is on its own."""
 
-    def __init__(self, value: int, inherited: Any = None) -> None:
-        self._cell = inherited or memoryview(mmap.mmap(-1, 8)).cast("q")
-        self._spawned: Any = None
-        """Memory that can be passed to a new process takes a file, so it is made only when needed."""
-        if not inherited:
-            self.set(value)
+    def __init__(self, value: int) -> None:
+        self._maps = [mmap.mmap(-1, _NUMBER_BYTES)]
+        self._descriptor: int | None = None
+        """Memory that a spawned process can share takes a file, so that is made only when needed."""
+        self.set(value)
 
     def get(self) -> int:
-        return int(self._cell[0])
+        return int.from_bytes(self._maps[0])
 
     def set(self, value: int) -> None:
-        for cell in filter(None, (self._cell, self._spawned)):
-            cell[0] = value
+        for each in self._maps:
+            each[:] = value.to_bytes(_NUMBER_BYTES)
 
-    def __reduce__(self) -> tuple[type[_SharedNumber], tuple[int, Any]]:
-        from multiprocessing import RawArray, context
+    def __reduce__(self) -> tuple[Any, ...]:
+        import tempfile
+        from multiprocessing import context, reduction
 
         if context.get_spawning_popen() is None:
-            return _SharedNumber, (self.get(), None)
-        self._spawned = self._spawned or RawArray("q", [self.get()])
-        return _SharedNumber, (self.get(), self._spawned)
+            return _SharedNumber, (self.get(),)
+        if self._descriptor is None:
+            with tempfile.TemporaryFile(buffering=0) as file:
+                file.write(self._maps[0])
+                self._descriptor = os.dup(file.fileno())
+            weakref.finalize(self, os.close, self._descriptor)
+            self._maps.append(mmap.mmap(self._descriptor, _NUMBER_BYTES))
+        return _SharedNumber, (0,), reduction.DupFd(self._descriptor)
+
+    def __setstate__(self, inherited: Any) -> None:
+        self._maps = [mmap.mmap(inherited.detach(), _NUMBER_BYTES)]
 
 
 def _read_shard(shard: object) -> tuple[int, int]:

@@ -195,7 +195,8 @@ class Dataset(Lazy):
         indexing = resolve_index((item,), (rows.length,))
         if rows.count_read():
             self._prepare()
-        return rows.take(positions_to_array(indexing.lists[0] if indexing.lists else indexing.ranges[0]))
+        positions = indexing.lists[0] if indexing.lists else indexing.ranges.get(0, range(rows.length))
+        return rows.take(positions_to_array(positions))
 
 
 def _copy_arguments(op: type[Op], given: Mapping[str, Any]) -> dict[str, Any]:

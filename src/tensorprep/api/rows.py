@@ -111,7 +111,7 @@ def _find_form(source: Source) -> _Form:
 
 
 def _longest(text: Array) -> int:
-    return int(np.strings.str_len(text).max(initial=0))
+    return max(map(len, text.ravel().tolist()), default=0)
 
 
 def _detach(source: Source) -> Source:

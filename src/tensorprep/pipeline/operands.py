@@ -17,8 +17,10 @@ from tensorprep.engine.sources.widened import widen
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.io.registry import extensions
+from tensorprep.io.storage.input_file import InputFolder
 from tensorprep.model.bundle import UNNAMED, Bundle, Part
 from tensorprep.model.errors import UsageError, error_context, suggest
+from tensorprep.model.lazy import lazy
 from tensorprep.model.number_lists import parse_number_list
 from tensorprep.model.scalars import split_list
 from tensorprep.model.source import Source
@@ -78,7 +80,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
             return value.name, find(kind, value._replace(name=None))
         if kind is REFERENCE:
             return _find_reference(value, bundle, parts, reader, folder)
-        found = _find(kind, value, bundle, reader, folder)
+        found = _find(kind, value, bundle, reader, folder, step.params.get("key") or ())
         return find(kind, found) if isinstance(found, Origin) else found
 
     values = {}
@@ -88,6 +90,7 @@ def bind(step: Apply, bundle: Bundle, reader: Reader, folder: str, parts: Sequen
             if declared.kind is GROUP_KEYS:
                 value = tuple(each for given in value for each in _split_keys(given, bundle))
             values[name] = find(declared.kind, value)
+    find = None  # type: ignore[assignment]  # it refers to itself, which would keep the bundle's temporary files
     return step.op(values).replace(origins=origins)
 
 
@@ -131,6 +134,9 @@ def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], 
         return None  # names may be URIs
     address = parse_address(text, folder, exists)
     is_there = address.path == "-" or exists(address.path) or (address.key and os.path.isdir(address.path))
+    if kind in (REFERENCE, MATRIX) and not is_there and os.path.isdir(address.path):
+        # Other folders are often named after the parts that are written to them.
+        is_there = "/" in text or lazy("io.text.tenx_folder:is_tenx_folder")(InputFolder(address.path))
     return address if kind in (FILE, TABLE) or is_there or _looks_like_a_file(text) else None
 
 
@@ -146,7 +152,8 @@ def _table_address(operand: Operand, reader: Reader, folder: str) -> Address:
     return address
 
 
-def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: str) -> object:
+def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: str, keys: Sequence[str]) -> object:
+    """`keys` are those of the op's --key, which also picks a matrix in another file."""
     address = _address(kind, operand, folder, reader.exists)
     if address is not None:
         found = reader.bundle(address if kind is FILE else _address_of_view(kind, address, reader))
@@ -158,8 +165,10 @@ def _find(kind: Kind, operand: Operand, bundle: Bundle, reader: Reader, folder: 
             return found
         found.require_intact()
         with error_context(address.path):
-            as_list = None if kind is MATRIX else _as_list(found)
-            return as_list or Origin(found, found.default_key("Name one, as FILE:KEY"))
+            if kind is MATRIX:
+                shared = [key for key in keys if key in found.arrays]
+                return Origin(found, shared[0] if shared else found.matrix_key("Name one, as FILE:KEY"))
+            return _as_list(found) or Origin(found, found.default_key("Name one, as FILE:KEY"))
     if kind is FILE:
         raise UsageError(f"'{operand.text}' is not the address of a file.")
     if operand.items is None and operand.text.startswith(":") and (kind is not ALL_NAMES or "," not in operand.text):
@@ -215,8 +224,10 @@ def _address_of_view(kind: Kind, address: Address, reader: Reader) -> Address:
     return address._replace(key=name) if name in reader.whole(address).views else address
 
 
-def _as_list(found: Bundle) -> Source | None:
-    """A text file of one line, such as `2,0,1`, is the list that it would be inline."""
+def _as_list(found: Bundle) -> Source | Origin | None:
+    """A text file of one line, such as `2,0,1`, is the list that it would be inline. A header names its items."""
     table = found.arrays.get(UNNAMED)
-    one_line = found.encoding.format == "text" and table and table.spec.rank == 2 and table.shape[0] == 1
-    return reshape(table, table.shape[1:]) if table and one_line else None
+    if found.encoding.format != "text" or not table or table.spec.rank != 2 or table.shape[0] != 1:
+        return None
+    items, label = reshape(table, table.shape[1:]), found.label(UNNAMED, 1)
+    return Origin(found.with_variables({UNNAMED: Variable(items, (label,))}), UNNAMED) if label else items
