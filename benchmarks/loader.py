@@ -46,18 +46,21 @@ def ours(seed: int | None, size: int) -> Iterator:
 def scdataset(size: int, workers: int) -> Iterator:
     import anndata
     import h5py
-    from scdataset import BlockShuffling, MultiIndexable, scDataset
+    from scdataset import BlockShuffling, scDataset
     from torch.utils.data import DataLoader
 
     yield None
     file = h5py.File(CELLS)
     matrix, kinds = anndata.io.sparse_dataset(file["X"]), file["obs/kind/codes"][:]
 
-    def fetch(_: object, rows: object) -> MultiIndexable:
-        return MultiIndexable(x=matrix[rows], kind=kinds[rows])
-
-    options = {"batch_size": size, "fetch_factor": WINDOW // size, "fetch_callback": fetch}
-    data = scDataset(kinds, BlockShuffling(block_size=RUN), batch_transform=lambda b: (b["x"], b["kind"]), **options)
+    data = scDataset(
+        kinds,
+        BlockShuffling(block_size=RUN),
+        batch_size=size,
+        fetch_factor=WINDOW // size,
+        fetch_callback=lambda _, rows: (matrix[rows], kinds[rows]),
+        batch_callback=lambda fetched, places: [each[places] for each in fetched],
+    )
     yield from DataLoader(data, batch_size=None, num_workers=workers)
 
 
@@ -132,8 +135,7 @@ def measure(folder: Path, arguments: argparse.Namespace) -> Iterator[str]:
     call(own, f"make_cells({arguments.cells})", folder)
     contenders = {"in order": (own, f"ours(None, {size})", CELLS), "shuffled": (own, f"ours(0, {size})", CELLS)}
     if has_module(arguments.scdataset, "scdataset"):
-        for workers in (0, os.cpu_count()):
-            contenders[f"scDataset, {workers} workers"] = arguments.scdataset, f"scdataset({size}, {workers})", CELLS
+        contenders["scDataset"] = arguments.scdataset, f"scdataset({size}, {arguments.workers})", CELLS
     if has_module(arguments.annbatch, "annbatch"):
         read_into_cache(folder / CELLS)
         copying = call(arguments.annbatch, "time_epoch(annbatch_copy())", folder)
@@ -165,6 +167,7 @@ def main() -> None:
     parser.add_argument("--cells", type=int, default=375_000, help="each takes 8 kB")
     parser.add_argument("--batch", type=int, default=BATCH)
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--workers", type=int, default=0, help="scDataset's. On two cores, they only slow it down")
     for peer in ("scdataset", "annbatch"):
         parser.add_argument(f"--{peer}", default=sys.executable, metavar="PYTHON", help="an interpreter that has it")
     arguments = parser.parse_args()

@@ -4,13 +4,16 @@ import os
 
 import h5py
 import numpy as np
+import pyarrow as pa
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_array_equal
+from pyarrow import feather
 
 import tensorprep as tp
 from tensorprep.backend import files, native
 from tensorprep.engine.executors import row_readers
+from tensorprep.engine.runtime import budget
 from tensorprep.io.storage.input_file import InputFile
 
 ROWS = 900
@@ -166,3 +169,12 @@ def test_an_epoch_in_order_verifies_the_checksum():
         file.write(b"damage")
     with pytest.raises(tp.TensorprepError, match="checksum"):
         list(tp.open("a.npz", memory="8M").batches(50))
+
+
+def test_lists_of_unrecorded_size_are_read_within_the_budget(monkeypatch):
+    monkeypatch.setattr(budget, "_ALLOWANCE", 0)
+    lengths = np.arange(ROWS) % 2 + 600
+    lists = pa.LargeListArray.from_arrays(np.r_[0, np.cumsum(lengths)], np.ones(lengths.sum(), np.int64))
+    feather.write_feather(pa.table({"x": lists}), "a.arrow", compression="uncompressed")
+    batches = tp.open("a.arrow", memory="8M").batches(50)
+    assert_array_equal([len(each) for batch in batches for each in batch["x"]], lengths)

@@ -13,7 +13,16 @@ from tensorprep.backend import blocks
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.runtime.context import budget, runtime
-from tensorprep.engine.sources.basic import InMemory, Mapped, SelectedRows, Streamed, Uploaded, load, unwrap_upload
+from tensorprep.engine.sources.basic import (
+    InMemory,
+    Mapped,
+    SelectedRows,
+    Streamed,
+    Uploaded,
+    load,
+    read_rows,
+    unwrap_upload,
+)
 from tensorprep.engine.sources.cache import Cached, Spooled
 from tensorprep.engine.sources.positions import compose
 from tensorprep.engine.sources.spilled import spill
@@ -30,6 +39,7 @@ _WIDE_ROW_BYTES = 2048
 _MOST_INPUTS = 8
 """An array that is made of more is computed once, as each input costs time in every batch."""
 _MOST_ROWS_PER_WANTED = 16
+_SAMPLED_ROWS = 256
 _FEW_BYTES = 16 << 20
 """An array that is no larger, and is all in one window, is read in one piece. That verifies a checksum too."""
 _copies: weakref.WeakKeyDictionary[Source, Source] = weakref.WeakKeyDictionary()
@@ -57,10 +67,7 @@ class StoredRows:
 
     def __init__(self, source: Source) -> None:
         self._source, self._is_prepared = source, False
-
-    @property
-    def row_bytes(self) -> float:
-        return _estimate_row_bytes(self._source)
+        self.row_bytes = _estimate_row_bytes(source)
 
     @property
     def is_on_host(self) -> bool:
@@ -76,6 +83,7 @@ class StoredRows:
         """Decode or compute the array once, unless its rows are quick to read where they are."""
         if not self._is_prepared:
             self._source, self._is_prepared = _prepare(self._source), True
+            self.row_bytes = _estimate_row_bytes(self._source) or _sample_row_bytes(self._source)
 
     def read(self, window: Window) -> Take:
         """Nothing that is returned is a view of a file, which may change before it is used."""
@@ -99,6 +107,13 @@ def _estimate_row_bytes(source: Source) -> float:
         return _estimate_row_bytes(source.source)
     nbytes = source.spec.nbytes if source.spec.nbytes is not None else source.cost.input_bytes or 0
     return nbytes / max(source.shape[0], 1)
+
+
+def _sample_row_bytes(source: Source) -> float:
+    """For a format that does not record how long its lists are."""
+    rows = range(0, source.shape[0], max(1, source.shape[0] // _SAMPLED_ROWS))
+    values = sum(block.data.size for block in read_rows(source, rows))
+    return values * (source.spec.itemsize + 4 * source.spec.sparse) / max(len(rows), 1)
 
 
 def _prepare(source: Source) -> Source:
