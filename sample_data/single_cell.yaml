@@ -1,4 +1,4 @@
-input: tenx  # a 10x folder or .h5
+input: tenx  # a 10x folder, or an .h5 of Cell Ranger 3 or later. In an .h5ad, the symbols are var/_index
 steps:
   - make-unique
   - reduce: {method: count, axis: genes, as: obs/n_genes}

@@ -101,7 +101,8 @@ def test_ground_truth(cli):
     ids, distances = np.arange(6).reshape(3, 2), np.random.default_rng(0).random((3, 2))
     content = encode(ids, "ibin") + distances.astype("<f4").tobytes()
     save("in.npz", distances=distances, neighbors=ids)
-    assert "keep" in cli.refuses("convert in.npz -o gt.ivecs")
+    assert "distances are left out" in cli("convert in.npz -o ids.ivecs").err
+    assert Path("ids.ivecs").read_bytes() == encode(ids, "ivecs")
     for name in ("gt.ibin", "bigann-10M", "gt.bin"):
         cli(f"convert in.npz -o {name} --format ibin")
         assert Path(name).read_bytes() == content

@@ -119,8 +119,8 @@ def test_names_follow_and_columns_are_matched_by_name(cli):
     Path("places.csv").write_text("place,north,east\nmill,10,1\nfarm,0,8\n")
     ids, distances = search(cli, "towns.csv --queries places.csv --k 1")
     assert (ids.tolist(), distances[1]) == ([[2], [1]], 2)
-    assert (np.load("out.npz")["queries"].tolist(), np.load("out.npz")["town"].tolist()) == (["mill", "farm"], [*"ABC"])
-    cli("take out.npz --axis rows --index 2,1,0 -o moved.npz")
+    assert [np.load("out.npz")[key].tolist() for key in ("place", "neighbor_names")] == [["mill", "farm"], [*"ABC"]]
+    cli("take out.npz --axis searched --index 2,1,0 -o moved.npz")
     assert np.load("moved.npz")["neighbors"].tolist() == [[0], [1]]
     Path("places.csv").write_text("place,north,up\nmill,10,1\n")
     assert "'east'" in cli.refuses("neighbors towns.csv --queries places.csv --k 1 -o out.npz")
@@ -218,6 +218,6 @@ def test_other_searches_of_anndata(cli, cells):
     np.testing.assert_array_equal(search(cli, "a.h5ad:obsm/X_pca --k 2")[0], nearest(scores, None, 2, "l2")[0])
     cli("neighbors a.h5ad --key X --k 3 --as raw -o b.h5ad")
     assert cells.read_h5ad("b.h5ad").uns["raw"]["connectivities_key"] == "raw_connectivities"
-    assert "the place of 'uns/raw'" in cli.refuses("neighbors b.h5ad --queries new.h5ad --k 1 --as raw -o c.h5ad")
+    assert "would be 'uns/raw'" in cli.refuses("neighbors b.h5ad --queries new.h5ad --k 1 --as raw -o c.h5ad")
     cli("drop a.h5ad obsm/X_pca -o bare.h5ad")
     assert "Run pca first, or give --key X" in cli.refuses("neighbors bare.h5ad --k 3 -o b.h5ad")

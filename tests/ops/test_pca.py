@@ -203,7 +203,7 @@ def test_columns_are_matched_by_name(cli, fit):
     cli(f"pca new.csv --components 2 --fit {fit} -o new.npz")
     expected = svd(table.to_numpy(), 2)
     compare("new.npz", {"x": expected["x"][:1], "x_components": expected["x_components"][:, [2, 0, 3, 1]]}, 1e-10)
-    assert "'z'" in cli.refuses(f"pca other.csv --components 2 --fit {fit} -o out.npz")
+    assert "'b'" in cli.refuses(f"pca other.csv --components 2 --fit {fit} -o out.npz")
 
 
 def test_anndata_gets_what_scanpy_writes(cli):

@@ -28,6 +28,8 @@ def subgraph(draw):
     count, _ = draw.square_shape(least=1)
     graph, features, masks = draw.values((count, count)), draw.values((count, 13)), draw.values((14, count))
     nodes, (layout, stored) = draw.positions(count, distinct=True), draw.stored(graph)
+    if len(stored.get("data", ())) == len(masks):  # a row for each entry would make them edge attributes
+        masks = np.vstack([masks, masks])
     choice, ids = "--index nodes.npz", draw.positions(count).astype(np.int32)
     if draw.one_of(True, False):
         components = connected_components(graph != 0, connection="weak")[1]

@@ -13,10 +13,15 @@ from tensorprep.model.errors import UsageError
 from tensorprep.model.spec import may_match
 from tensorprep.model.table import COLUMNS, ROWS
 from tensorprep.model.tensors import Array
-from tensorprep.model.variable import Axis, unnumbered
+from tensorprep.model.variable import Axis, Variable, unnumbered
 
 NODES, EDGES, ENDS = "nodes", "edges", "ends"
 """The axes of a graph. A 2 x E edge list runs over `ends` and `edges`."""
+
+
+def is_id_matrix(variable: Variable) -> bool:
+    """Return whether each row lists positions on an axis, as of its neighbours. An edge list is not that."""
+    return bool(variable.refers_to) and ENDS not in variable.dims and variable.spec.dense and variable.spec.rank == 2
 
 
 def free_label(label: Axis, *bundles: Bundle, taken: Collection[Axis] = ()) -> Axis:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import posixpath
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_integer, is_str_or_bytes
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.source import Planned, Source
-from tensorprep.model.table import ROWS
+from tensorprep.model.table import ID_NAME, ROWS
 from tensorprep.model.tensors import Array
 from tensorprep.model.variable import Axis, Variable, unnumbered
 
@@ -49,6 +50,12 @@ def find_names(bundle: Bundle, label: Axis) -> AxisNames | None:
         return None
     is_key = is_integer(variable.spec.dtype) or is_str_or_bytes(variable.spec.dtype)
     return AxisNames(columns[0], variable, is_index=False) if is_key else None
+
+
+def find_row_names(bundle: Bundle, label: Axis) -> str | None:
+    """Return the key of an axis's index, or of a table's first column if that is called like an id."""
+    names = find_names(bundle, label)
+    return names.key if names and (names.is_index or re.fullmatch(ID_NAME, posixpath.basename(names.key))) else None
 
 
 def _list_columns(bundle: Bundle, label: Axis) -> Iterator[str]:

@@ -237,7 +237,7 @@ _FORMATS = (
         list_companions=lazy("io.megatron:list_data_file"),
     ),
     _vector_format("fvecs", "vecs", "<f4"),  # so may these, which go by their names
-    _vector_format("ivecs", "vecs", "<i4"),
+    _vector_format("ivecs", "vecs", "<i4")._replace(holds_together=GROUND_TRUTH_KEYS[:1]),
     _vector_format("bvecs", "vecs", "u1"),
     _vector_format("fbin", "bin", "<f4"),
     _vector_format("u8bin", "bin", "u1"),

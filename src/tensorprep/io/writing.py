@@ -14,7 +14,7 @@ from typing import Any
 from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader, real_path
-from tensorprep.io.registry import Format, Output, WriteOptions, output_format
+from tensorprep.io.registry import GROUND_TRUTH_KEYS, Format, Output, WriteOptions, output_format
 from tensorprep.io.storage import tracking
 from tensorprep.io.storage.atomic import AtomicWrite
 from tensorprep.io.storage.journal import settle
@@ -64,7 +64,7 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             raise UsageError(f"a {format.name} file holds one array and no keys.", hint=f"Leave out ':{address.key}'.")
         if not format.holds_arrow_types and address.path != "-":
             _refuse_packed_members(bundle, format)
-        if not format.holds_many_arrays and not _is_one_unit(bundle.data_keys(), format):
+        if not format.holds_many_arrays and not _is_one_unit(_list_held_keys(bundle, format), format):
             raise UsageError(
                 f"a {format.name} file holds one array, not {bundle.describe()}.",
                 hint="Read just one, as FILE:KEY, or pick it with keep.",
@@ -83,12 +83,20 @@ def _is_one_unit(keys: Collection[str], format: Format) -> bool:
     return len(keys) == 1 or (bool(keys) and set(keys) == set(format.holds_together))
 
 
+def _list_held_keys(bundle: Bundle, format: Format) -> Collection[str]:
+    """Ground truth goes by position, so columns that describe its queries are left out as their names are."""
+    keys = bundle.data_keys()
+    if format.holds_together and {key for key in keys if bundle[key].spec.rank != 1} == set(GROUND_TRUTH_KEYS):
+        return format.holds_together
+    return keys
+
+
 def _as_held(bundle: Bundle, format: Format) -> Bundle:
     """Return the bundle with the names of its axes unlisted, for a format that holds one array."""
     bundle = _without_auxiliary(bundle, format)
     if format.holds_many_arrays:
         return bundle
-    return bundle.with_fields(listed=dict.fromkeys(bundle.arrays.keys() - bundle.data_keys(), False))
+    return bundle.with_fields(listed=dict.fromkeys(bundle.arrays.keys() - _list_held_keys(bundle, format), False))
 
 
 def _without_auxiliary(bundle: Bundle, format: Format) -> Bundle:
@@ -285,12 +293,15 @@ def _write(
 ) -> None:
     format, name = _format_for(address, options), address.path
     assert format.write
+    if format.is_table and any(each.refers_to for each in bundle.variables.values()):
+        bundle = lazy("io.table.named_ids:name_ids")(bundle)
     held = _as_held(bundle, format)
     if dropped := [key for key in bundle.arrays if key not in held.variables]:
         note(f"a {format.name} file has no place for {format_list(dropped)}, so they are left out.")
         tracking.record_left_out(bundle.origin, format_list(dropped))
     if names := [key for key in bundle.arrays if key in held.variables and key not in held.arrays]:
-        note(f"a {format.name} file holds one array, so the names in {format_list(names)} are left out.")
+        kind = "names" if all(bundle[key].index_of for key in names) else "values"
+        note(f"a {format.name} file holds one array, so the {kind} in {format_list(names)} are left out.")
         tracking.record_left_out(bundle.origin, format_list(names))
     with error_context(name):
         if format.may_replace and format.writes_folder(name):

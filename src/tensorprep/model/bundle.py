@@ -218,6 +218,11 @@ class Bundle:
         reasons = format_list(f"'{key}' is {member.reason}" for key, member in self.opaque.items())
         raise UsageError(f"there is no array to work on{': ' if reasons else ''}{reasons}.")
 
+    def matrix_key(self, remedy: str = "Pick with --key") -> str:
+        """Return the key for an op that needs a matrix: a table's only column of vectors, or else the default one."""
+        keys = [key for key in self.data_keys() if self.arrays[key].spec.rank > 1]
+        return keys[0] if len(keys) == 1 and self.label(keys[0]) == ROWS else self.default_key(remedy)
+
     def require_intact(self) -> None:
         """Refuse a bundle with a damaged member."""
         for key, member in self.opaque.items():

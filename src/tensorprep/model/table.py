@@ -17,6 +17,9 @@ BOOLEAN = "(?i:true|false)"
 NO_VALUE = r"(?i:n/?a|#n/a|null|none|<na>)|\\N|"
 """What marks a missing value among numbers. Among text, only an empty cell does."""
 
+ID_NAME = r"(?i:(?:[a-z]+[ ._-])?(?:id|idx|index|name|symbol|barcode)s?)|[a-z]+(?:Id|ID)"
+"""What a column that tells the rows apart is usually called."""
+
 ROWS = "rows"
 """The label of the axis that a table's columns run over."""
 

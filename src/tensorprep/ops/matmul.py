@@ -67,8 +67,9 @@ class Matmul(ArrayOp):
         inner = 1 if self.left else 0
         label = bundle.label(key, 0 if self.left else source.spec.rank - 1)
         self._require_same_nodes(bundle, key, label, labels[inner])
-        if factor.spec.rank == 2 and not isinstance(source, Planned) and not isinstance(factor, Planned):
-            for axis in [inner, 1 - inner] if labels[0] == labels[1] else [inner]:
+        if not isinstance(source, Planned) and not isinstance(factor, Planned):
+            axes = [inner, 1 - inner] if labels[0] == labels[1] else [inner]
+            for axis in axes if factor.spec.rank == 2 else [0]:
                 factor = self.align_operand(factor, bundle, label, axis)
         origin = self.origins.get(self._factor)
         own = labels if origin and origin.bundle is bundle else (None, None)

@@ -9,11 +9,12 @@ import numpy as np
 from tensorprep.backend.distances import Metric
 from tensorprep.engine.alignment import find_unlabelled_rows
 from tensorprep.engine.axes import free_label
+from tensorprep.engine.axis_names import find_row_names, order_by_name
 from tensorprep.engine.executors.neighbors import QUERIES_PER_TASK, find_neighbors, task_bytes
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import budget
-from tensorprep.engine.sources.basic import from_array
+from tensorprep.engine.sources.basic import from_array, load_values
 from tensorprep.engine.sources.widened import widen
 from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle
 from tensorprep.model.dtypes import FLOAT32, float_dtype, is_real
@@ -25,11 +26,13 @@ from tensorprep.model.wording import format_count
 from tensorprep.ops.base.array_op import key_context, make_label, require_free
 from tensorprep.ops.base.kinds import COUNT, KEY, MATRIX, NAME, choice
 from tensorprep.ops.base.op import BundleOp, Origin, param
-from tensorprep.ops.shared.feature_types import find_cell_axis
+from tensorprep.ops.shared.feature_types import PCA_SCORES, find_cell_axis
+from tensorprep.ops.shared.id_columns import refuse_id_column
 from tensorprep.ops.shared.operands import without_gaps
 
-_CELLS, _QUERIES, _PCA = "cells", "queries", "obsm/X_pca"
-_NEIGHBORS = "neighbors"
+_CELLS, _QUERIES = "cells", "queries"
+_NEIGHBORS, _SEARCHED, _NAMES = "neighbors", "searched", "neighbor_names"
+_SAME_FIT = "Project the queries onto the same components, with pca --fit."
 
 
 class Neighbors(BundleOp):
@@ -40,7 +43,7 @@ class Neighbors(BundleOp):
     and cosine is 1 - cos. With dot, `distances` are inner products, the largest first.
 
     AnnData is searched in obsm/X_pca, and gets obsp/distances, obsp/connectivities and uns/neighbors, as from scanpy
-    with n_neighbors = k + 1.
+    with n_neighbors = k + 1. With --queries from another file, the result has their rows, names and other columns.
     """
 
     name = "neighbors"
@@ -86,13 +89,13 @@ class Neighbors(BundleOp):
                     f"--key names {bundle.describe(keys)}.", hint="Name one matrix. column-stack makes one of columns."
                 )
             return keys[0]
-        if _PCA in bundle.arrays:
-            return _PCA
+        if PCA_SCORES in bundle.arrays:
+            return PCA_SCORES
         queries = super().extra_reads(bundle)
         others = [key for key in bundle.data_keys() if key not in queries]
-        key = others[0] if len(others) == 1 else bundle.default_key()
+        key = others[0] if len(others) == 1 else bundle.matrix_key()
         if _has_cells(bundle, key):
-            raise UsageError(f"there is no '{_PCA}' to search.", hint=f"Run pca first, or give --key {key}.")
+            raise UsageError(f"there is no '{PCA_SCORES}' to search.", hint=f"Run pca first, or give --key {key}.")
         return key
 
     def _keeps_matrix(self, bundle: Bundle, key: str) -> bool:
@@ -101,26 +104,30 @@ class Neighbors(BundleOp):
     def _search(self, bundle: Bundle, *, planning: bool) -> Bundle:
         key = self._find_key(bundle)
         origin = self._find_queries(key)
+        is_foreign = origin is not None and origin.bundle is not bundle
         bundle = _label_rows(bundle, key, origin)
         with key_context(bundle, key):
             rows = _as_rows(bundle[key], planning=planning)
-        queries = origin and self._match_columns(bundle, rows, origin, planning=planning)
+        queries = origin and self._match_columns(bundle, key, rows, origin, planning=planning)
         self._check_k(rows.spec)
         dtype = np.promote_types(float_dtype(rows.spec.dtype), FLOAT32)
         if planning:
             shape = ((queries or rows).spec.shape[0], self.k)
             found: Sequence[Source] = [Planned(Spec("dense", shape, np.dtype(each))) for each in (np.int64, dtype)]
         else:
+            refuse_id_column(bundle[key])
             found = find_neighbors(rows.source, queries.source if queries else None, self.k, self.metric, dtype)
         if _has_cells(bundle, key) and not origin and self.metric != "dot":
             return self._store_graphs(bundle, key, *found)
         label = rows.dim()
+        if origin and queries and is_foreign and not self.as_:
+            return _store_for_queries(bundle, label, origin, queries.dim(), *found)
         if origin and queries:
             bundle, label = _add_query_axis(bundle, origin, queries.dim())
         return self._store_lists(bundle, key, Variable(found[0], (label,), refers_to=rows.dim()), found[1])
 
     def _find_queries(self, key: str) -> Origin | None:
-        """A whole file of queries is searched under the same key, as a second AnnData is in its own components."""
+        """A whole file of queries is searched under the same key, as a second AnnData is in its components."""
         if self.queries is None:
             return None
         origin = self.origins.get(self.queries)
@@ -128,9 +135,8 @@ class Neighbors(BundleOp):
             return Origin(Bundle({UNNAMED: self.queries}), UNNAMED)
         return origin._replace(key=key) if origin.key == origin.bundle.main and key in origin.bundle.arrays else origin
 
-    def _match_columns(self, bundle: Bundle, rows: Variable, origin: Origin, *, planning: bool) -> Variable:
+    def _match_columns(self, bundle: Bundle, key: str, rows: Variable, origin: Origin, *, planning: bool) -> Variable:
         """Return the queries, with their columns in the order of the rows' where both have names."""
-        from tensorprep.engine.axis_names import order_by_name
         from tensorprep.engine.executors.select import select
 
         with error_context("--queries"):
@@ -140,11 +146,14 @@ class Neighbors(BundleOp):
                 queries = Variable(Planned(spec) if planning else reshape(queries.source, spec.sizes))
             queries = _as_rows(queries, planning=planning)
             ours, theirs = rows.spec.shape[1], queries.spec.shape[1]
+            is_reduced = key == PCA_SCORES or any(_find_fit(bundle, key))
             if not may_match((ours,), (theirs,)):
                 raise UsageError(
                     f"they have {theirs:,} columns, and the rows to search have {ours:,}.",
-                    hint="Give both the same columns, as with take --names or pad.",
+                    hint=_SAME_FIT if is_reduced else "Give both the same columns, as with take --names or pad.",
                 )
+            if not planning:
+                _require_same_components(bundle, key, origin)
             label, their_label = rows.dim(1), queries.dim(1)
             if planning or not label or not their_label:
                 return queries
@@ -165,8 +174,6 @@ class Neighbors(BundleOp):
         keeps = self._keeps_matrix(bundle, key)
         for name in self._names:
             require_free(bundle, name, None if keeps else key)
-            if self.queries and any(each.startswith(f"uns/{name}/") for each in bundle.arrays):
-                raise UsageError(f"the result would take the place of 'uns/{name}'.", hint="Name it with --as.")
         results = dict(zip(self._names, (ids, Variable(distances, ids.dims)), strict=True))
         stored = bundle.with_variables({name: each.replace(computed=True) for name, each in results.items()})
         if keeps or key in results:
@@ -235,6 +242,55 @@ def _label_rows(bundle: Bundle, key: str, queries: Origin | None) -> Bundle:
     label, aligned = make_label(bundle, key, 0), find_unlabelled_rows(bundle, bundle[key].spec.shape[0])
     keys = {key, *(each for each in aligned if each != own_queries)}
     return bundle.with_fields(dims={each: (label, *bundle[each].dims[1:]) for each in keys})
+
+
+def _find_fit(bundle: Bundle, key: str) -> list[Source | None]:
+    """Return the variances and the loadings that `pca` has stored beside these scores, or None for each."""
+    name = key.removeprefix("obsm/")
+    keys = [f"{key}_variance", f"{key}_components"] if name == key else [f"uns/{name}/variance", f"varm/{name}"]
+    return [bundle.arrays.get(each) for each in (["uns/pca/variance", "varm/PCs"] if key == PCA_SCORES else keys)]
+
+
+def _require_same_components(bundle: Bundle, key: str, queries: Origin) -> None:
+    """The variances tell one fit from another whatever has become of the genes, so they are asked first."""
+    ours, theirs = _find_fit(bundle, key), _find_fit(queries.bundle, queries.key)
+    for mine, other in zip(ours, theirs, strict=True):
+        if mine and other:
+            if not np.array_equal(*(load_values(each).astype(FLOAT32) for each in (mine, other))):
+                raise UsageError(f"they have other principal components than '{key}'.", hint=_SAME_FIT)
+            return
+    loadings = bundle.arrays.get(f"{key}_components")
+    if loadings and loadings.shape == (bundle[key].spec.shape[1],) * 2:  # otherwise the width has told
+        raise UsageError(
+            f"'{key}' holds principal components, and nothing says that the queries do.",
+            hint=f"{_SAME_FIT} Save them as .npz, which records that.",
+        )
+
+
+def _store_for_queries(
+    searched: Bundle, rows: Axis | None, origin: Origin, label: Axis | None, ids: Source, distances: Source
+) -> Bundle:
+    """Return the result beside the queries' names and other columns, with the names of the rows that were searched."""
+    theirs, matrix = origin.bundle, origin.bundle[origin.key]
+    if label is None and matrix.spec.rank == 2:
+        theirs = _label_rows(theirs, origin.key, None)
+        label = theirs.label(origin.key)
+    label = label or _QUERIES
+    columns = {key for key in theirs.arrays if theirs[key].all_dims == (label,) and not theirs[key].refers_to}
+    result = theirs.only(columns.__contains__).replace(main=None) if columns else Bundle()
+    added = {
+        _NEIGHBORS: Variable(ids, (label,), computed=True),
+        "distances": Variable(distances, (label,), computed=True),
+    }
+    if index := theirs.indexes.get(label):
+        result = result.with_variables({index: theirs[index].replace(listed=True)})
+    if names := find_row_names(searched, rows or ""):
+        axis = free_label(_SEARCHED, result, taken=[label])
+        added[_NEIGHBORS] = added[_NEIGHBORS].replace(refers_to=axis)
+        added[_NAMES] = Variable(searched.find(names), (axis,), index_of=axis, auxiliary=True)
+    for name in added:
+        require_free(result, name)
+    return result.with_variables(added)
 
 
 def _add_query_axis(bundle: Bundle, origin: Origin, theirs: Axis | None) -> tuple[Bundle, Axis]:

@@ -16,7 +16,7 @@ from tensorprep.engine.executors.pca import Components, fit_components, project
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.executors.transpose import transpose
 from tensorprep.engine.runtime.context import note
-from tensorprep.engine.sources.basic import Mapped, from_array, on_device
+from tensorprep.engine.sources.basic import Mapped, from_array, host_blocks, load_values, on_device
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.engine.sources.streams import row_memory
 from tensorprep.engine.sources.widened import widen
@@ -36,12 +36,14 @@ from tensorprep.ops.base.kinds import CONDITION, COUNT, FLAG, KEY, NAME
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.expressions.syntax import Name
 from tensorprep.ops.shared.feature_types import find_cell_axis, require_one_feature_type
+from tensorprep.ops.shared.id_columns import refuse_id_column
 from tensorprep.ops.shared.statistics import masked_to_nan
 
 if TYPE_CHECKING:
     from tensorprep.ops.shared.condition import Condition
 
-_NAMES, _USED = "names", "used"
+_NAMES, _USED, _MASK, _FRACTIONS = "names", "used", "mask", "fractions"
+_SAMPLED_ROWS, _SAMPLED_CELLS, _ENOUGH_VALUES = 100, 1 << 20, 100
 _VARIABLE_GENES = "var/highly_variable"
 
 
@@ -60,14 +62,36 @@ class Pca(FittedOp, BundleOp):
     group = "Values"
     example = "cells.h5ad --components 5 -o out/components.h5ad"
 
-    components: int = param(COUNT, "How many to keep.", main=True)
+    components: int | None = param(COUNT, "How many to keep. [default: all of a saved --fit]", None, main=True)
     where: Condition | None = param(CONDITION, "Use only these columns, such as var/highly_variable.", None)
     no_center: bool = param(FLAG, "Do not subtract the mean. This is a truncated SVD.", False)
     key: str | None = param(KEY, "The matrix to reduce, such as layers/scaled.", None)
     as_: str | None = param(NAME, "Keep the original, and store the result under this name.", None)
 
     def signature(self) -> str:
-        return f"{self.name} components={self.components}{' no-center' * self.no_center}"
+        return f"{self.name}{' no-center' * self.no_center}"
+
+    def validate(self) -> None:
+        if self.fit is None:
+            self._require_count()
+
+    def _require_count(self) -> int:
+        if self.components is None:
+            raise UsageError(
+                "'components' is missing.", hint="Say how many to keep, or give --fit a file of --save-fit."
+            )
+        return self.components
+
+    @property
+    def _count(self) -> int | None:
+        """How many components the result has. While planning, a fit that is yet to be saved does not tell."""
+        if not self.state_file:
+            return self._require_count()
+        saved = self.state_file.arrays.get("variance")
+        most = saved.spec.shape[0] if saved and saved.spec.rank else None
+        if self.components and most and self.components > most:
+            raise UsageError(f"--components is {self.components:,}, and --fit has only {most:,}.", hint="Fit again.")
+        return self.components or most
 
     def learns(self, bundle: Bundle) -> Learns:
         return Learns.STATISTICS
@@ -86,14 +110,14 @@ class Pca(FittedOp, BundleOp):
         """The loadings and a whole row. What fitting holds depends on --where, and is set aside when it starts."""
         key = self._find_key(bundle)
         columns, spec = _check_matrix(bundle, key)[1] or 0, bundle[key].spec
-        return 8 * columns * (self.components + 1) + (row_memory(columns, FLOAT64) if spec.dense else 0)
+        return 8 * columns * ((self._count or 0) + 1) + (row_memory(columns, FLOAT64) if spec.dense else 0)
 
     def sorts_or_multiplies(self, spec: Spec) -> bool:
         return spec.rank == 2
 
     def _find_key(self, bundle: Bundle) -> str:
         remedy = "Pick one with --key, or make a matrix of columns with column-stack"
-        return self.key.strip("/") if self.key else bundle.default_key(remedy)
+        return self.key.strip("/") if self.key else bundle.matrix_key(remedy)
 
     def _name_scores(self, bundle: Bundle, key: str) -> str:
         if _is_annotated(bundle, key):
@@ -106,7 +130,7 @@ class Pca(FittedOp, BundleOp):
         if not isinstance(self.fit, Bundle):
             self._check_where(bundle, key)
             self._require_enough(None if self.state else rows, columns)
-        count = self.components
+        count = self._count
         shapes = [(count, columns), (columns,), (count,), (count,)]
         fitted = {
             name: Planned(Spec("dense", shape, FLOAT64)) for name, shape in zip(Components._fields, shapes, strict=True)
@@ -131,7 +155,7 @@ class Pca(FittedOp, BundleOp):
         if rows is not None and rows < 2:
             raise UsageError(f"a variance needs two rows, and there {'is one' if rows else 'are none'}.")
         for size, unit, lost in ((columns, "column", 0), (rows, "row", int(not self.no_center))):
-            if size is not None and self.components > size - lost:
+            if size is not None and self._require_count() > size - lost:
                 raise UsageError(
                     f"--components is {self.components:,}, and data of {format_count(size, unit)} has at most "
                     f"{size - lost:,}.",
@@ -140,12 +164,15 @@ class Pca(FittedOp, BundleOp):
 
     def learn(self, train: Bundle, bundle: Bundle) -> State:
         key = self._find_key(bundle)
-        key = key if train.has(key) else train.default_key("Name one, as FILE:KEY")
+        key = key if train.has(key) else train.matrix_key("Name one, as FILE:KEY")
         _check_matrix(train, key)
         used = self._find_columns(train, key)
-        fitted = self._fit(train, key, cache_unless_rereadable(_read_columns(train, key, used)), used)
+        matrix = cache_unless_rereadable(_read_columns(train, key, used))
+        fitted = self._fit(train, key, matrix, used)
         state = {name: from_array(values) for name, values in (fitted._asdict() | {_USED: used}).items()}
-        return {**state, **learn_names(_NAMES, train, train.label(key, 1 - find_cell_axis(train[key])))}
+        state[_FRACTIONS] = from_array(np.array(_share_of_fractions(matrix)))
+        names = learn_names(_NAMES, train, train.label(key, 1 - find_cell_axis(train[key])))
+        return {**state, **self._find_mask(), **names}
 
     def run(self, bundle: Bundle) -> Bundle:
         key = self._find_key(bundle)
@@ -156,6 +183,8 @@ class Pca(FittedOp, BundleOp):
         else:
             fitted, used = self._load_state(bundle, key)
             matrix = _read_columns(bundle, key, used)
+            if isinstance(self.fit, Bundle):
+                self._require_same_scale(matrix, key)
         of_used = fitted._replace(components=fitted.components[:, used], mean=fitted.mean[used])
         scores = project(matrix, of_used, _score_dtype(bundle[key].spec))
         return self._store(bundle, key, scores, {name: from_array(each) for name, each in fitted._asdict().items()})
@@ -169,6 +198,7 @@ class Pca(FittedOp, BundleOp):
             used[positions_to_array(self.where.find_positions(bundle))] = True
             return used
         require_one_feature_type(bundle, key, [axis])
+        refuse_id_column(bundle[key])
         if _VARIABLE_GENES in bundle.arrays and bundle.label(key, axis) == bundle.label(_VARIABLE_GENES):
             note(f"all {len(used):,} genes are used. scanpy's default is --where {_VARIABLE_GENES}.")
         return used
@@ -177,27 +207,69 @@ class Pca(FittedOp, BundleOp):
         """Return the components of the columns in use, with zeros for the others."""
         with key_context(bundle, key):
             self._require_enough(*matrix.shape)
-            fitted = fit_components(matrix, self.components, center=not self.no_center)
-        components, mean = np.zeros((self.components, len(used))), np.zeros(len(used))
+            fitted = fit_components(matrix, self._require_count(), center=not self.no_center)
+        components, mean = np.zeros((len(fitted.variance), len(used))), np.zeros(len(used))
         components[:, used], mean[used] = fitted.components, fitted.mean
         return fitted._replace(components=components, mean=mean)
 
     def _load_state(self, bundle: Bundle, key: str) -> tuple[Components, Array]:
         """Return what was learnt and the mask of its columns, in the order of this matrix's."""
         axis = 1 - find_cell_axis(bundle[key])
-        order = self.order_learnt(_NAMES, bundle, bundle.label(key, axis))
         fitted, used = Components(*map(self.load_learnt, Components._fields)), self.load_learnt(_USED).astype(bool)
-        count, columns = self.components, bundle.find(key).shape[axis]
-        if used.size != columns:
-            raise UsageError(f"--fit has {format_count(used.size, 'column')}, and '{key}' has {columns:,}.")
-        if [each.shape for each in (*fitted, used)] != [(count, columns), (columns,), (count,), (count,), (columns,)]:
+        count, known, columns = fitted.variance.size, used.size, bundle.find(key).shape[axis]
+        if [each.shape for each in (*fitted, used)] != [(count, known), (known,), (count,), (count,), (known,)]:
             raise DataError("the arrays of --fit do not fit each other.", hint="Fit again.")
-        if order is not None:
-            fitted, used = fitted._replace(components=fitted.components[:, order], mean=fitted.mean[order]), used[order]
+        places = self._match_names(bundle, bundle.label(key, axis), used)
+        if places is None:
+            if known != columns:
+                raise UsageError(f"--fit has {format_count(known, 'column')}, and '{key}' has {columns:,}.")
+            places = np.flatnonzero(used)
+        count = self._count or count
+        components, mean = np.zeros((count, columns)), np.zeros(columns)
+        components[:, places], mean[places] = fitted.components[:count, used], fitted.mean[used]
+        fitted = Components(components, mean, fitted.variance[:count], fitted.variance_ratio[:count])
+        used = np.isin(np.arange(columns), places)
         can_test = self.state_file and self.where and all(map(bundle.has, self.where.keys))
         if can_test and not np.array_equal(used, self._find_columns(bundle, key)):
             raise DataError("--where picks other columns than --fit was made from.", hint="Leave it out, or fit again.")
         return fitted, used
+
+    def _match_names(self, bundle: Bundle, label: str | None, used: Array) -> Array | None:
+        """Return where an axis has each column that the fit uses, or None if they go by position."""
+        assert self.state is not None
+        if _NAMES not in self.state.arrays or not label or label not in bundle.indexes:
+            return None
+        from tensorprep.engine.matching import ABSENT, have_same_names, match, spell_name
+
+        known, ours = self.find_learnt(_NAMES), bundle.find(bundle.indexes[label])
+        if have_same_names(known, ours):
+            return None
+        wanted = select(known, np.flatnonzero(used))
+        match(wanted, known, f"the {label} of --fit")  # refuses a name that it has twice
+        places = match(wanted, ours, f"the {label}")
+        if len(absent := np.flatnonzero(places == ABSENT)):
+            raise DataError(
+                f"the input lacks {len(absent):,} of the {len(places):,} {label} that --fit uses, "
+                f"such as '{spell_name(wanted, int(absent[0]))}'.",
+                hint="Fit again on those that both have.",
+            )
+        return places
+
+    def _require_same_scale(self, matrix: Source, key: str) -> None:
+        shares = float(self.load_learnt(_FRACTIONS)), _share_of_fractions(matrix)
+        if 0 in shares and sum(shares) > 0.5:
+            theirs, ours = ("fractions" if share else "whole numbers" for share in shares)
+            raise DataError(
+                f"--fit was made from {theirs}, and '{key}' begins with {ours}, so they are on different scales.",
+                hint="Give both the same steps first, such as normalize and map log1p.",
+            )
+
+    def _find_mask(self) -> State:
+        """Return the key of the array that alone picks the columns, if there is one, as part of a state."""
+        if self.where and isinstance(self.where.tree, Name):
+            return {_MASK: from_array(np.array(self.where.tree.key))}
+        saved = self.state_file.arrays.get(_MASK) if self.state_file else None
+        return {_MASK: saved} if saved and not isinstance(saved, Planned) else {}
 
     def _store(self, bundle: Bundle, key: str, scores: Source, fitted: Mapping[str, Source]) -> Bundle:
         axis, name = find_cell_axis(bundle[key]), self._name_scores(bundle, key)
@@ -223,7 +295,7 @@ class Pca(FittedOp, BundleOp):
         own = self.as_ and self.as_.removeprefix("obsm/")
         group, loadings = f"uns/{own or 'pca'}", fitted["components"]
         params = {"zero_center": np.array(not self.no_center), "use_highly_variable": np.array(False)}
-        mask = self.where.tree.key if self.where and isinstance(self.where.tree, Name) else ""
+        mask = str(load_values(found[_MASK])[()]) if (found := self._find_mask()) else ""
         if mask.startswith("var/"):
             params["use_highly_variable"] = np.array(mask == _VARIABLE_GENES)
             params["mask_var"] = text_array([mask.removeprefix("var/")]).reshape(())
@@ -259,6 +331,16 @@ def _check_matrix(bundle: Bundle, key: str) -> tuple[int | None, int | None]:
             raise UsageError(f"this needs a real matrix, not {spec}.", hint=hint)
     axis = find_cell_axis(bundle[key])
     return spec.shape[axis], spec.shape[1 - axis]
+
+
+def _share_of_fractions(matrix: Source) -> float:
+    """Return it for the first rows' values other than 0, or NaN if they are too few to tell anything."""
+    rows = min(matrix.shape[0], _SAMPLED_ROWS, max(_SAMPLED_CELLS // max(matrix.shape[1], 1), 1))
+    values = fractions = 0
+    for block in host_blocks(select(matrix, range(rows))):
+        values += int(np.count_nonzero(block.data))
+        fractions += int(np.count_nonzero(block.data % 1)) if is_inexact(block.data.dtype) else 0
+    return fractions / values if values >= _ENOUGH_VALUES else np.nan
 
 
 def _score_dtype(spec: Spec) -> DType:

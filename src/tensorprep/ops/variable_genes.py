@@ -188,6 +188,10 @@ class VariableGenes(FittedOp, GroupedOp, BundleOp):
             flavor = from_array(text_array([self.flavor]).reshape(()))
             added["uns/hvg/flavor"] = Variable(flavor, standalone=True)
         result = bundle.with_variables({key: bundle[key].replace(dims=dims), **added})
+        if posixpath.join(table, _CHOSEN) in bundle.arrays:
+            every = [name for each in (*_COLUMNS.values(), *_BATCH_COLUMNS.values()) for name in each]
+            stale = {posixpath.join(table, name) for name in every} - added.keys()
+            result = result.only(lambda name: name not in stale)
         if not self.subset:
             return result
         along = align(result, (), genes) if table else align(bundle, [key], 1 - find_cell_axis(bundle[key]))

@@ -259,6 +259,8 @@ class StepBuilder:
             varying = [name for name in parts[0].labels if len({part.labels[name] for part in parts}) > 1]
             unnamed = [name for name in varying if name not in patterns.fields(step.pattern)]
             hint = f"Put {{{unnamed[0]}}} in its name." if unnamed else "Give each output its own name."
+            if unnamed and address.path == "-":
+                hint = "A pipe carries one part. To go on with all of them, put the steps in a YAML pipeline."
             raise UsageError(f"{address} would be written more than once.", hint=hint)
         self._outputs.add(output)
 

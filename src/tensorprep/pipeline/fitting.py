@@ -187,4 +187,4 @@ def require_part_name(name: str, parts: Iterable[Part]) -> None:
     names = dict.fromkeys(each for part in parts for each in part.labels.values() if isinstance(each, str))
     if name not in (EACH, ALL, *names) and ANY_GROUP not in names:
         hint = f"The parts are {format_list(names)}." if names else "Parts have names only after split, in a pipeline."
-        raise UsageError(f"'{name}' is neither a file nor a part.", hint=hint)
+        raise UsageError(f"'{name}' is neither a file nor a part.", hint=f"{hint} For a folder, write {name}/.")

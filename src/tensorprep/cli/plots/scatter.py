@@ -15,6 +15,7 @@ from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Source
 from tensorprep.ops.base.kinds import ARRAY
 from tensorprep.ops.base.op import BundleOp, param
+from tensorprep.ops.shared.feature_types import PCA_SCORES
 from tensorprep.ops.shared.operands import require_sortable
 from tensorprep.pipeline.operands import bind
 from tensorprep.pipeline.steps import Apply
@@ -44,6 +45,7 @@ def find_points(text: str, key: str | None, columns: Sequence[str] | None, color
             key, second = (posixpath.join(key or "", name) for name in names)
             given["columns"] = f":{second}"
         else:
+            key = key or (PCA_SCORES if PCA_SCORES in bundle.arrays else None)
             key, positions = key or bundle.default_key("Pick with --key, or name two --columns"), list(map(int, names))
         source = bundle.find(key)
     if address.key and not bundle.view and (whole := reader.bundle(address._replace(key=None))).has(key):

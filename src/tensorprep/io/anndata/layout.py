@@ -31,6 +31,8 @@ NULL = "null"
 """The encoding of None."""
 NULLABLE = "tensorprep-nullable"
 """Our attribute on floats in which NaN is a missing value. AnnData has no encoding that says so."""
+REFERS_TO = "tensorprep-refers-to"
+"""Our attribute on a matrix of positions, which names their axis."""
 TABLE_ATTRIBUTES = ("_index", "column-order")
 _SCANPY_KEYS = {
     "barcodes": "obs/_index",

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Iterable
+from itertools import accumulate
 from typing import NamedTuple
 
 from tensorprep.io.anndata.layout import DEFAULT_DIMS, NAME, RAW_GENES, TABLES, is_anndata_key, scanpy_keys, table_of
@@ -79,15 +81,16 @@ def place(bundle: Bundle) -> Placement:
     if matrix.is_graph:  # its nodes are both the cells and the genes
         dims |= {key: dims_at(new, DEFAULT_DIMS) for key, new in keys.items()}
     suggested = {key: new for key, new in (misplaced | _suggest_keys(bundle, axes)).items() if any(dims[key])}
-    taken = set(keys.values())
+    taken = _Places([*keys.values(), *filter(is_valid, bundle.opaque)])
     for key in [key for key in bundle.arrays if key not in keys]:
         own = dims[key] if any(dims[key]) else _guess_dims(bundle, key, matrix)
         group = _choose_group(bundle.arrays[key].spec, own)
         names = [posixpath.basename(key), key.replace("/", "_")] if group != "uns" else []
         choices = [suggested.get(key, key.replace("raw.", "raw/", 1)), *(f"{group}/{name}" for name in names)]
-        keys[key] = _first_free([*filter(is_valid, choices), f"uns/{key}"], taken)
-        taken.add(keys[key])
+        keys[key] = taken.claim([*filter(is_valid, choices), f"uns/{key}", f"uns/{key.replace('/', '_')}"])
     keys = _flatten_nested_keys(bundle, keys)
+    if clash := min(_Places(keys.values()).groups.intersection(keys.values()), default=None):
+        raise UsageError(f"in AnnData, '{clash}' cannot be both an array and a group.", hint="Rename it.")
     return Placement(keys, flipped, {new: dims[key] for key, new in keys.items()}, axes, matrix.is_graph)
 
 
@@ -197,23 +200,36 @@ def _choose_group(spec: Spec, dims: Dims) -> str:
     return f"{table}p" if dims == (dims[0],) * 2 else f"{table}m"
 
 
-def _first_free(choices: list[str], taken: set[str]) -> str:
-    free = [key for key in choices if key not in taken]
-    if not free:
+class _Places:
+    """The keys that are taken, and the groups that hold them."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        self.keys = set(keys)
+        self.groups = {group for key in self.keys for group in _list_groups(key)}
+
+    def claim(self, choices: list[str]) -> str:
+        """Take the first key that is no array's, no group's, and not under an array."""
+        for key in choices:
+            if key not in self.groups and self.keys.isdisjoint([key, *_list_groups(key)]):
+                self.keys.add(key)
+                self.groups.update(_list_groups(key))
+                return key
         raise UsageError(f"AnnData has no free place for an array that would be '{choices[0]}'.", hint="Rename it.")
-    return free[0]
+
+
+def _list_groups(key: str) -> list[str]:
+    return list(accumulate(key.split("/")[:-1], posixpath.join))
 
 
 def _flatten_nested_keys(bundle: Bundle, keys: dict[str, str]) -> dict[str, str]:
     """Return the keys, flattened within aligned groups but for the data frames in obsm and varm."""
-    flat, taken = dict(keys), set(keys.values())
+    flat, taken = dict(keys), _Places(keys.values())
     for old, key in keys.items():
         steps = key.split("/")
         slot = 2 if steps[0] == "raw" else 1
         depth = slot + (steps[slot - 1] in ("obsm", "varm"))
         if steps[0] != "uns" and len(steps) > depth + 1 and not table_of(key, bundle.groups):
-            flat[old] = _first_free(["/".join([*steps[:depth], "_".join(steps[depth:])])], taken)
-            taken.add(flat[old])
+            flat[old] = taken.claim(["/".join([*steps[:depth], "_".join(steps[depth:])])])
     return flat
 
 

@@ -5,18 +5,21 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Collection, Mapping
 
+import numpy as np
+
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.io.anndata import columns
-from tensorprep.io.anndata.layout import DEFAULT_DIMS, ENCODING, NULL, NULLABLE, TABLES, OldVersion
+from tensorprep.io.anndata.layout import DEFAULT_DIMS, ENCODING, NULL, NULLABLE, REFERS_TO, TABLES, OldVersion
 from tensorprep.io.anndata.numbered import name_members
 from tensorprep.io.tree.conventions import CELLS, apply_default_dims
 from tensorprep.io.tree.encoding import TreeEncoding, with_record
 from tensorprep.io.tree.sparse_groups import address, join_group
-from tensorprep.io.tree.views import decode_text
+from tensorprep.io.tree.views import decode_text, map_on_host
 from tensorprep.model.attributes import read_attribute, read_text_attribute, without_keys
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.dtypes import is_bytes, is_float, is_integer
+from tensorprep.model.dtypes import is_bytes, is_float, is_integer, masked_dtype
 from tensorprep.model.errors import TensorprepError
+from tensorprep.model.missing import fill_missing, missing_mask, with_missing
 from tensorprep.model.source import Field
 from tensorprep.model.variable import Opaque, Variable
 
@@ -41,8 +44,22 @@ def read_anndata(bundle: Bundle) -> Bundle:
     indexes = {axis: _find_index(bundle, table) for axis, table in TABLES.items()}
     graphs = dict.fromkeys(_find_old_graphs(bundle, indexes[CELLS]), (CELLS, CELLS))
     bundle = apply_default_dims(bundle, {**DEFAULT_DIMS, "uns": (), **_OLD_DEFAULT_DIMS, **graphs}, indexes, "X")
-    bundle = bundle.replace(items={**_alias_indexes(bundle), **bundle.variables})
+    ids = {key: _read_ids(bundle[key]) for key in bundle.arrays if REFERS_TO in bundle[key].attrs}
+    bundle = bundle.replace(items={**_alias_indexes(bundle), **bundle.variables, **ids})
     return bundle if _encoding_of(bundle, "") else with_record(bundle, OldVersion())
+
+
+def _read_ids(stored: Variable) -> Variable:
+    """Return positions that are tied to their axis again. Those with gaps were stored as floats."""
+    source = stored.source
+    if is_float(source.spec.dtype):
+        source = map_on_host(
+            source,
+            masked_dtype(np.dtype(np.int64)),
+            lambda values: with_missing(fill_missing(values).astype(np.int64), missing_mask(values)),
+        )
+    axis = read_text_attribute(stored.attrs, REFERS_TO)
+    return stored.replace(data=source, refers_to=axis, attrs=without_keys(stored.attrs, [REFERS_TO]))
 
 
 def _encoding_of(bundle: Bundle, path: str) -> str | None:

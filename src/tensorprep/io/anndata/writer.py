@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from tensorprep.engine.axes import is_id_matrix
 from tensorprep.engine.edge_attributes import with_layout
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.transpose import transpose
@@ -21,6 +22,7 @@ from tensorprep.io.anndata.layout import (
     NAME,
     NULL,
     NULLABLE,
+    REFERS_TO,
     TABLE_ATTRIBUTES,
     TABLES,
     OldVersion,
@@ -123,7 +125,8 @@ def _move_to_keys(bundle: Bundle) -> Bundle:
     for old in [key for key in bundle.variables if key in keys]:
         variable, key = bundle.variables[old], keys[old]
         source = transpose(variable.source, (1, 0)) if old in flipped else variable.source
-        variables[key] = Variable(source, dims[key], variable.attrs, axes.get(variable.index_of or ""))
+        tie = {REFERS_TO: axes[variable.refers_to]} if is_id_matrix(variable) and variable.refers_to in axes else {}
+        variables[key] = Variable(source, dims[key], {**variable.attrs, **tie}, axes.get(variable.index_of or ""))
     indexes = {each.index_of: each for each in variables.values()}
     if is_graph and CELLS in indexes and GENES not in indexes:
         variables.setdefault("var/_index", indexes[CELLS].replace(dims=(GENES,), index_of=GENES))

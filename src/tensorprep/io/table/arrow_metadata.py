@@ -13,6 +13,17 @@ _SCHEMA_COPIES = ("org.apache.spark.sql.parquet.row.metadata", "parquet.avro.sch
 """Metadata in which other programs repeat the schema, and which they trust more than the schema itself."""
 
 
+OWN_ROWS = "tensorprep-refers-to-rows"
+"""Our metadata: for each column of positions among the table's own rows, how many rows there were."""
+
+
+def read_own_rows(metadata: Mapping[bytes, bytes], rows: int) -> list[str]:
+    """Return the columns of positions among the rows, unless another program has changed their number."""
+    with suppress(*MALFORMED):
+        return [name for name, count in json.loads(metadata[OWN_ROWS.encode()]).items() if count == rows]
+    return []
+
+
 def read_class_names(metadata: Mapping[bytes, bytes]) -> dict[str, str]:
     """Return the names that Hugging Face gives to the numbers in each column of labels or lists of them, as JSON."""
     with suppress(*MALFORMED):
@@ -30,6 +41,7 @@ def update_metadata(frame: StoredFrame, names: Mapping[str, str], rows: int | No
     `names` has the new name of each column whose values are unchanged. `is_same` says that no column is new or changed.
     """
     metadata = {name: text for name, text in frame.metadata.items() if is_same or name not in _SCHEMA_COPIES}
+    metadata.pop(OWN_ROWS, None)
     with suppress(*MALFORMED):
         document = json.loads(metadata["huggingface"])
         document["info"]["features"] = _follow(document["info"]["features"], names)

@@ -13,7 +13,7 @@ from tensorprep.io.table.arrow import ArrowField, ArrowType
 from tensorprep.io.table.arrow_arrays import ColumnDecoder, explain_unreadable, read_row_bytes
 from tensorprep.io.table.arrow_cells import ColumnCells
 from tensorprep.io.table.arrow_encoding import FrameEncoding, RowBytes, StoredField, StoredFrame
-from tensorprep.io.table.arrow_metadata import read_class_names
+from tensorprep.io.table.arrow_metadata import read_class_names, read_own_rows
 from tensorprep.io.table.arrow_pandas import read_pandas_metadata
 from tensorprep.io.table.arrow_parts import Part
 from tensorprep.io.table.arrow_rows import can_pack
@@ -88,6 +88,7 @@ class _TableReader:
         self.keys, self.index_keys = _list_columns(parts), self._pandas.index_keys
         self._number_dictionaries = _find_number_dictionaries(parts[0])
         self._class_names = [read_class_names(part.key_values) for part in parts]
+        self._ids = read_own_rows(parts[0].key_values, parts[0].rows) if len(parts) == 1 else []
 
     def describe_file(self) -> FrameEncoding:
         first = self.parts[0]
@@ -109,6 +110,7 @@ class _TableReader:
             source,
             (ROWS,),
             index_of=ROWS if is_index else None,
+            refers_to=ROWS if stored_key in self._ids and asked is None else None,
             inferred_width=cells.has_variable_lists and source.spec.dense,
             inferred_dtype=asked is None and self.parts[0].format == "jsonl",
             zone=decoder.zone or _find_zone(cells) if is_datetime(source.spec.dtype) else None,

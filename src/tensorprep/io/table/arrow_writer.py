@@ -10,11 +10,12 @@ from typing import Any, Protocol
 import numpy as np
 import pyarrow as pa
 
+from tensorprep.engine.axes import is_id_matrix
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.table.arrow import Cells, take
 from tensorprep.io.table.arrow_encoding import UNNAMED_INDEX, FrameEncoding, StoredFrame
 from tensorprep.io.table.arrow_fields import ColumnEncoder, merge_cells, merge_fields
-from tensorprep.io.table.arrow_metadata import update_metadata
+from tensorprep.io.table.arrow_metadata import OWN_ROWS, update_metadata
 from tensorprep.io.table.arrow_pandas import FrameColumn, write_pandas_metadata
 from tensorprep.io.table.arrow_types import decode_field
 from tensorprep.io.table.batches import Batch
@@ -134,6 +135,8 @@ def _make_metadata(
     old_keys = [each.record and each.record.key for each in encoders]
     is_same = names == old_keys == list(frame.keys)
     metadata = update_metadata(frame, _find_new_names(encoders), table.rows, is_same=is_same)
+    if ids := [name for name, each, _ in table.columns if is_id_matrix(each) and each.refers_to == each.dim()]:
+        metadata[OWN_ROWS] = json.dumps(dict.fromkeys(ids, table.rows))
     written = {column.field.name for column in columns}
     renamed = {key: name for key, name in zip(old_keys, names, strict=True) if key not in names}
     index_keys = dict.fromkeys([*(frame.index_keys or _list_row_indexes(table)), UNNAMED_INDEX])

@@ -11,12 +11,12 @@ from typing import NamedTuple, TypeAlias
 
 from tensorprep.io.table.dialect import Dialect, Kind, Line, are_values, kind_of, kind_of_column
 from tensorprep.model.errors import FileError
-from tensorprep.model.table import TableOptions
+from tensorprep.model.table import ID_NAME, TableOptions
 
 Rows: TypeAlias = Sequence[Sequence[str]]
 
 _USUAL_NAME = re.compile(
-    r"(?i:(?:[a-z]+[ ._-])?(?:id|idx|index|name|symbol|barcode)s?)|[a-z]+(?:Id|ID)|"
+    f"{ID_NAME}|"
     r"(?i:(?:gene|cell|feature|sample|user|item|movie|node|label|source|src|target|dst|weight|rating)(?:s|id)?)"
 )
 _MISTYPED_NUMBER = re.compile(r"[-+.]?[0-9].*|[0-9a-f]{8,}")

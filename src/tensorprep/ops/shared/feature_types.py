@@ -15,6 +15,7 @@ from tensorprep.model.text import to_text
 from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list
 
+PCA_SCORES = "obsm/X_pca"
 _GENES = "Gene Expression"
 
 

@@ -42,7 +42,9 @@ class Inline(InMemory):
 
 def require_vector(spec: Spec, flag: str, length: int | None = None) -> None:
     if spec.layout != "dense" or spec.rank != 1:
-        raise UsageError(f"{flag} must be a dense list, not {spec}.")
+        is_column = spec.dense and spec.shape[1:] == (1,)
+        hint = "Make a list of its one column first, with reshape --key KEY --shape -1." if is_column else ""
+        raise UsageError(f"{flag} must be a dense list, not {spec}.", hint=hint)
     if None not in (length, spec.shape[0]) and spec.shape[0] != length:
         raise UsageError(f"{flag} has {format_shape(spec.shape)} values, but the axis has {length}.")
 
