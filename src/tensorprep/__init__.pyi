@@ -408,7 +408,7 @@ def pad(
 def pca(
     x: Value,
     /,
-    components: int | str,
+    components: int | str | None = ...,
     *,
     where: str | None = ...,
     no_center: bool = ...,

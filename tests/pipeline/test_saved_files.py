@@ -7,8 +7,9 @@ import scipy.sparse
 import tensorprep
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import parse_address
-from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.reading import Reader
 from tensorprep.io.registry import WriteOptions, extensions
+from tensorprep.io.storage.paths import real_path
 from tensorprep.io.writing import check_output, write_all
 from tensorprep.model.errors import TensorprepError
 from tensorprep.pipeline.language.chain import MAX_OPS

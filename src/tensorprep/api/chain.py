@@ -12,7 +12,8 @@ from tensorprep.api.arguments import read_arguments
 from tensorprep.api.versions import Versions
 from tensorprep.engine.tables import to_table
 from tensorprep.io.address import Address, parse_address
-from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.reading import Reader
+from tensorprep.io.storage.paths import real_path
 from tensorprep.io.storage.tracking import per_run
 from tensorprep.model.bundle import UNNAMED, Bundle, Part
 from tensorprep.model.errors import DataError, UsageError, error_context

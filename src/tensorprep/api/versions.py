@@ -8,7 +8,9 @@ from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
-from tensorprep.io.storage.tracking import FileStamp, count_inputs, read_stamp, read_stamps
+from tensorprep.io.storage.paths import read_stamp
+from tensorprep.io.storage.store import FileStamp
+from tensorprep.io.storage.tracking import count_inputs, read_stamps
 from tensorprep.model.errors import FileError
 
 _MEMBERS_PER_READ = 256

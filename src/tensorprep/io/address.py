@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from tensorprep.io.registry import extensions, usual_name
 from tensorprep.io.storage.journal import settle
+from tensorprep.io.storage.paths import is_file
+from tensorprep.io.storage.store import is_url
 from tensorprep.model.errors import UsageError
 
 _LONGEST_PATH = 4096
@@ -25,10 +27,6 @@ class Address(NamedTuple):
         return self.path if self.key is None else f"{self.path}:{self.key}"
 
 
-def is_file(path: str) -> bool:
-    return os.path.exists(path) and not os.path.isdir(path)
-
-
 def parse_address(text: str, folder: str = "", exists: Callable[[str], bool] = is_file) -> Address:
     """Split after the longest prefix that is a file, or else the first known extension, or else the longest folder.
 
@@ -38,6 +36,8 @@ def parse_address(text: str, folder: str = "", exists: Callable[[str], bool] = i
         raise UsageError(f"{text!r} is not a file name.")
     if text == "-" or text.startswith("-:"):
         return Address("-", text[2:].strip("/") or None)
+    if is_url(text):
+        return _parse_url(text)
     colons = [place for place, character in enumerate(text[:_LONGEST_PATH]) if character == ":" and place]
     ends = [*colons, len(text)]
     paths = {end: os.path.join(folder, os.path.expanduser(text[:end])) for end in ends}
@@ -47,6 +47,14 @@ def parse_address(text: str, folder: str = "", exists: Callable[[str], bool] = i
     end = next(chain(existing, by_extension, folders), len(text))
     refuse_url(text, path=text[:end])
     return Address(paths[end], text[end + 1 :].strip("/") or None)
+
+
+def _parse_url(text: str) -> Address:
+    """Split after the first known extension. Nothing is asked of the server."""
+    start = text.find("/", text.index("://") + 3)
+    colons = [place for place, character in enumerate(text) if character == ":" and place > start > 0]
+    end = next((end for end in colons if usual_name(text[:end]).endswith(tuple(extensions()))), len(text))
+    return Address(text[:end], text[end + 1 :].strip("/") or None)
 
 
 def refuse_url(text: str, *, path: str | None = None) -> None:

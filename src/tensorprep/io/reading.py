@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import lru_cache
 
-from tensorprep.io.address import Address, is_file
+from tensorprep.io.address import Address
 from tensorprep.io.packing import unpack
 from tensorprep.io.registry import read_input, read_table
 from tensorprep.io.storage.input_file import open_input
+from tensorprep.io.storage.paths import is_file, real_path
 from tensorprep.io.storage.tracking import per_run
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
@@ -78,11 +78,6 @@ def _read_at(whole: Bundle, key: str) -> Bundle:
         return whole.at(key)
     view = unpack(whole.views[name]().replace(origin=whole.origin, view=name))
     return view if key == name else view.at(key.removeprefix(name))
-
-
-def real_path(path: str) -> str:
-    """Return the same text for every spelling of a path."""
-    return path if path == "-" else os.path.realpath(path)
 
 
 def dense_spec(shape: Shape, dtype: DType) -> Spec:

@@ -13,11 +13,13 @@ from typing import Any
 
 from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.io.address import Address
-from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.reading import Reader
 from tensorprep.io.registry import GROUND_TRUTH_KEYS, Format, Output, WriteOptions, output_format
 from tensorprep.io.storage import tracking
 from tensorprep.io.storage.atomic import AtomicWrite
 from tensorprep.io.storage.journal import settle
+from tensorprep.io.storage.paths import read_stamp, real_path
+from tensorprep.io.storage.store import FileStamp
 from tensorprep.model.attributes import is_time_count, read_text_attribute
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import format_dtype, is_narrow_float
@@ -40,7 +42,7 @@ _BOOKKEEPING_BESIDE = {
 }
 """More such attributes, of AnnData, HDF5 and PyTables, by the attribute that shows whose they are."""
 
-_existing_bundles: Callable[[], dict[str, tuple[tracking.FileStamp, Bundle]]] = tracking.per_run(dict)
+_existing_bundles: Callable[[], dict[str, tuple[FileStamp, Bundle]]] = tracking.per_run(dict)
 
 
 def check_output_name(address: Address, options: WriteOptions) -> None:
@@ -273,7 +275,7 @@ def _format_for(address: Address, options: WriteOptions) -> Format:
 
 def _read_existing(path: str) -> Bundle | None:
     """Return what an output holds now, or None if it is absent or empty. Each version of it is read once."""
-    stamp = tracking.read_stamp(settle(path))
+    stamp = read_stamp(settle(path))
     if path == "-" or stamp is None or not (os.listdir(path) if os.path.isdir(path) else stamp.size):
         return None
     known = _existing_bundles()

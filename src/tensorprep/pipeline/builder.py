@@ -12,7 +12,8 @@ from typing import NamedTuple
 from tensorprep.engine.runtime.reporting import Stage
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.address import Address, parse_address
-from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.reading import Reader
+from tensorprep.io.storage.paths import real_path
 from tensorprep.io.writing import check_output, check_output_name
 from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError

@@ -6,11 +6,11 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from tensorprep.io.address import Address, is_file, parse_address, refuse_url
-from tensorprep.io.reading import real_path
+from tensorprep.io.address import Address, parse_address, refuse_url
 from tensorprep.io.registry import extensions
 from tensorprep.io.storage.input_file import natural_order
 from tensorprep.io.storage.journal import JOURNAL, finish_interrupted
+from tensorprep.io.storage.paths import is_file, real_path
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Operand
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save

@@ -10,9 +10,10 @@ from itertools import accumulate
 
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.address import Address, parse_address
-from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.reading import Reader
 from tensorprep.io.registry import WriteOptions, find_megatron_index
 from tensorprep.io.storage.atomic import remove_output
+from tensorprep.io.storage.paths import real_path
 from tensorprep.io.writing import write_all
 from tensorprep.model.errors import FileError
 from tensorprep.model.wording import format_count, format_list

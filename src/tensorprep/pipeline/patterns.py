@@ -8,8 +8,9 @@ import unicodedata
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tensorprep.engine.runtime.context import note
-from tensorprep.io.address import Address, is_file, parse_address
+from tensorprep.io.address import Address, parse_address
 from tensorprep.io.registry import is_replaceable
+from tensorprep.io.storage.paths import is_file
 from tensorprep.model.bundle import ValueName
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.text import ERRORS

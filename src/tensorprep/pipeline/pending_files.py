@@ -12,8 +12,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from tensorprep.io.address import Address
-from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.reading import Reader
 from tensorprep.io.registry import WriteOptions, output_format, plain_format
+from tensorprep.io.storage.paths import real_path
 from tensorprep.io.writing import update_keys
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.source import Planned

@@ -9,7 +9,8 @@ from itertools import pairwise
 from tensorprep.engine.runtime.context import Runtime, Settings, note, runtime
 from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.address import Address
-from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.reading import Reader
+from tensorprep.io.storage.paths import real_path
 from tensorprep.io.writing import write_all
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.lazy import map_sequence

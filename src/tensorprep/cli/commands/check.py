@@ -10,9 +10,10 @@ import click
 from tensorprep.cli.base import Text
 from tensorprep.cli.op_command import op_command
 from tensorprep.cli.options import one_line
-from tensorprep.io.address import is_file, parse_address
+from tensorprep.io.address import parse_address
 from tensorprep.io.registry import folder_format
 from tensorprep.io.storage.input_file import InputFolder
+from tensorprep.io.storage.paths import is_file
 from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
 from tensorprep.ops.check import Check
 

@@ -12,8 +12,9 @@ from click.shell_completion import CompletionItem
 
 from tensorprep.cli.base import Command
 from tensorprep.engine.runtime.context import Runtime, Settings
-from tensorprep.io.address import Address, is_file
+from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader
+from tensorprep.io.storage.paths import is_file
 from tensorprep.model.errors import TensorprepError
 
 VARIABLE = "_TENSORPREP_COMPLETE"

@@ -99,7 +99,7 @@ def _limit_cache(file: h5py.h5f.FileID) -> None:
 
 
 def _open_file(file: InputFile) -> h5py.File:
-    if file.path is None:
+    if file.path is None or not file.is_local:
         return h5py.File(file.open_stream(), "r", rdcc_nbytes=_CHUNK_CACHE_BYTES)
     try:
         root = h5py.File(file.path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES)

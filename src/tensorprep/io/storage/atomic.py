@@ -22,7 +22,9 @@ from tensorprep.io.storage.locking import (
     sync_folder,
     temporary_name,
 )
-from tensorprep.io.storage.tracking import FileStamp, changed_by_another_job, read_stamp
+from tensorprep.io.storage.paths import read_stamp
+from tensorprep.io.storage.store import FileStamp
+from tensorprep.io.storage.tracking import changed_by_another_job
 from tensorprep.model.errors import FileError
 
 

@@ -19,8 +19,11 @@ import numpy as np
 from tensorprep.backend import files
 from tensorprep.engine.runtime.context import runtime
 from tensorprep.io.storage.journal import JOURNAL, finish_interrupted, settle
-from tensorprep.io.storage.tracking import FileStamp, count_inputs, record_member, record_read, watch_file
+from tensorprep.io.storage.paths import read_stamp
+from tensorprep.io.storage.store import FileStamp, is_url
+from tensorprep.io.storage.tracking import count_inputs, record_member, record_read, watch_file
 from tensorprep.model.errors import FileError, UsageError, error_context
+from tensorprep.model.lazy import lazy
 from tensorprep.model.tensors import Array
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
@@ -38,6 +41,8 @@ class InputFile:
     The first inputs of a run stay open until it ends. Later ones are opened again for each read, so that thousands
     fit any limit on open files, and a read fails if the file has changed in the meantime.
     """
+
+    is_local = True
 
     def __init__(self, file: IO[bytes], name: str, path: str | None = None) -> None:
         self.name = name
@@ -65,11 +70,11 @@ class InputFile:
     def array_at(self, offset: int, count: int) -> Bytes:
         if count >= _MIN_MAPPED_BYTES and self._map is not None:
             # The size is asked anew, because touching a mapped page beyond the end would kill the process.
-            _require_within(offset, count, min(self.size, self._map.size()))
+            require_within(offset, count, min(self.size, self._map.size()))
             view = np.frombuffer(self._map, np.uint8, count, offset)
             weakref.finalize(view, _release_pages, self._map, offset, count).atexit = False
             return view
-        _require_within(offset, count, self.size)
+        require_within(offset, count, self.size)
         array = np.empty(count, np.uint8)
         self.read_into(array, offset)
         return array
@@ -78,13 +83,13 @@ class InputFile:
         """As `array_at`, but mapped also if the file does not stay open. The view then holds a descriptor."""
         if self.stays_open or count < _MIN_MAPPED_BYTES:
             return self.array_at(offset, count)
-        _require_within(offset, count, self.size)
+        require_within(offset, count, self.size)
         with self._descriptor() as descriptor, suppress(OSError):
             return np.frombuffer(mmap.mmap(descriptor, self.size, access=mmap.ACCESS_READ), np.uint8, count, offset)
         return self.array_at(offset, count)
 
     def read_into(self, array: Bytes, offset: int) -> None:
-        _require_within(offset, len(array), self.size)
+        require_within(offset, len(array), self.size)
         with self._descriptor() as descriptor:
             if not files.read_exactly(descriptor, array, offset):
                 raise FileError(_CUT_SHORT)
@@ -92,7 +97,7 @@ class InputFile:
     def read_ranges(self, array: Array, offsets: Array, lengths: Array) -> None:
         """Fill a contiguous array with these ranges, which may come in any order."""
         first = int(offsets.min())
-        _require_within(first, int((offsets + lengths).max()) - first, self.size)
+        require_within(first, int((offsets + lengths).max()) - first, self.size)
         with self._descriptor() as descriptor:
             if not files.read_ranges(descriptor, array, offsets, lengths):
                 raise FileError(_CUT_SHORT)
@@ -176,6 +181,11 @@ def open_input(path: str) -> InputFile | InputFolder:
 
 
 def open_file(path: str) -> InputFile:
+    if is_url(path):
+        if (stamp := read_stamp(path)) is None:
+            raise FileError("there is no such file.")
+        record_read(path, stamp)
+        return lazy("io.storage.remote_file:RemoteFile")(path, stamp)
     file = _open_file(path)
     if stat.S_ISCHR(os.fstat(file.fileno()).st_mode):
         file.close()
@@ -217,7 +227,7 @@ def _copy_to_temporary_file(pipe: IO[bytes]) -> IO[bytes]:
     return file
 
 
-def _require_within(offset: int, count: int, size: int) -> None:
+def require_within(offset: int, count: int, size: int) -> None:
     if offset < 0 or count < 0 or offset + count > size:
         raise FileError(f"the file is cut short: it has {size:,} bytes, and should reach to {offset + count:,}.")
 

@@ -17,6 +17,8 @@ from typing import NamedTuple
 
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.storage.locking import is_temporary_name, lock_file, remove_if_present, sync_folder
+from tensorprep.io.storage.paths import real_path
+from tensorprep.io.storage.store import is_url
 from tensorprep.model.errors import FileError
 from tensorprep.model.wording import format_list
 
@@ -109,7 +111,9 @@ def apply(rename: Rename) -> None:
 
 def settle(path: str) -> str:
     """Return the real path of a file or folder, once no change to it is unfinished."""
-    path = os.path.realpath(path)
+    path = real_path(path)
+    if is_url(path):
+        return path
     folder, name = os.path.split(path)
     journal = _read_journal(folder)
     if journal and any(entry.target == name for entry in journal.entries):

@@ -12,6 +12,8 @@ from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from tensorprep.engine.runtime.context import Runtime, note, runtime
+from tensorprep.io.storage.paths import read_stamp, real_path
+from tensorprep.io.storage.store import FileStamp
 from tensorprep.model.errors import FileError
 from tensorprep.model.wording import format_list
 
@@ -23,30 +25,6 @@ _ONE_CHANGE_NS = 60 * 10**9
 """Files that were renamed within this time may belong to one change."""
 _RECENT_INPUTS = 8
 """How many earlier inputs are looked at again when one is opened."""
-
-
-class FileStamp(NamedTuple):
-    """What the file system says of a file or folder. Writing or replacing it gives another stamp.
-
-    Only the system can set `ctime_ns`. The inode tells apart two files of one moment that a symlink may lead to.
-    """
-
-    size: int
-    mtime_ns: int
-    ctime_ns: int
-    inode: int
-
-    @classmethod
-    def from_status(cls, status: os.stat_result) -> FileStamp:
-        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)
-
-
-def read_stamp(path: str) -> FileStamp | None:
-    """Return the stamp of a file or folder, or None if there is none at `path`."""
-    try:
-        return FileStamp.from_status(os.stat(path))
-    except (OSError, ValueError):
-        return None
 
 
 def per_run(create: Callable[[], T]) -> Callable[[], T]:
@@ -93,7 +71,7 @@ class WatchedFolder:
     """The members of an input that a library reads by itself. They may be millions, so their stamps are summed."""
 
     def __init__(self, path: str) -> None:
-        self.path = os.path.realpath(path)
+        self.path = real_path(path)
         self._folder_stamp = read_stamp(path)
         self._members, self._sum, self._lock = bytearray(), 0, threading.Lock()
         _inputs().folders.append(self)
@@ -153,7 +131,7 @@ _left_out: Callable[[], dict[str, list[str]]] = per_run(lambda: defaultdict(list
 
 def record_read(path: str, stamp: FileStamp) -> None:
     """Remember the version of an input. If a run opens it several times, the first counts."""
-    path, stamps, recent = os.path.realpath(path), _stamps(), _inputs().recent
+    path, stamps, recent = real_path(path), _stamps(), _inputs().recent
     if path in stamps:
         return
     if path not in _inputs().written:
@@ -175,7 +153,7 @@ def _was_replaced_along(earlier: str, new: FileStamp) -> bool:
 
 def watch_file(path: str, file: IO[bytes], status: os.stat_result) -> None:
     """Have the run refused if this file is written to before it ends. The file is closed then, if not before."""
-    _inputs().files.append(_OpenedFile(os.path.realpath(path), status, file))
+    _inputs().files.append(_OpenedFile(real_path(path), status, file))
     _inputs().open_files.enter_context(file)
 
 
@@ -190,12 +168,12 @@ def _changed_while_read(path: str) -> FileError:
 
 def record_member(path: str) -> None:
     """Remember that a file is one of several that make an input, as a shard is."""
-    _members().add(os.path.realpath(path))
+    _members().add(real_path(path))
 
 
 def refuse_member(path: str) -> None:
     """Raise if replacing this file alone would break the input that it belongs to."""
-    if os.path.realpath(path) in _members():
+    if real_path(path) in _members():
         raise FileError(f"{path} is part of an input, which replacing it would break.", hint="Write to another folder.")
 
 
@@ -209,7 +187,7 @@ def record_written(paths: Collection[str]) -> None:
 
 
 def was_read(path: str) -> bool:
-    return os.path.realpath(path) in _stamps()
+    return real_path(path) in _stamps()
 
 
 def read_stamps() -> Mapping[str, FileStamp | None]:
@@ -235,7 +213,7 @@ def changed_by_another_job(path: str) -> FileError:
 
 
 def _paths_read_within(path: str) -> list[str]:
-    path = os.path.realpath(path)
+    path = real_path(path)
     return [path, *list_read_within(path)]
 
 
@@ -248,12 +226,12 @@ def record_unread(file: InputFile, description: str) -> None:
     """Note bytes of an input that are skipped. They must be no part of any array."""
     note(f"{file.name} has {description}. They are not read.")
     if file.path:
-        _unread()[os.path.realpath(file.path)].append(description)
+        _unread()[real_path(file.path)].append(description)
 
 
 def record_left_out(path: str, description: str) -> None:
     """Record that the output being written lacks something of the input at `path`."""
-    _left_out()[os.path.realpath(path)].append(description)
+    _left_out()[real_path(path)].append(description)
 
 
 @contextmanager
@@ -261,7 +239,7 @@ def require_nothing_lost(path: str) -> Iterator[None]:
     """Refuse the replacement of `path` that is written within, if it lacks something of the old file."""
     _left_out().clear()
     yield
-    real = os.path.realpath(path)
+    real = real_path(path)
     if path != "-" and (lost := [*_unread().get(real, ()), *_left_out().get(real, ())]):
         names = format_list(dict.fromkeys(lost), 3)
         raise FileError(

@@ -11,8 +11,8 @@ from tensorprep.io.labels import NAME as LABELS
 from tensorprep.io.labels import apply_labels, store_with_labels
 from tensorprep.io.missing import spell_out_missing
 from tensorprep.io.packing import repack
-from tensorprep.io.reading import real_path
 from tensorprep.io.registry import Output
+from tensorprep.io.storage.paths import real_path
 from tensorprep.io.storage.tracking import record_left_out
 from tensorprep.io.tree.encoding import TreeEncoding
 from tensorprep.io.tree.lists import join_list_groups, split_lists

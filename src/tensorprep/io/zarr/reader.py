@@ -21,7 +21,8 @@ from tensorprep.io.anndata.dialect import ANNDATA
 from tensorprep.io.npz.archive import read_members
 from tensorprep.io.raw import is_possible_shape
 from tensorprep.io.storage.input_file import InputFile, InputFolder
-from tensorprep.io.storage.tracking import read_stamp, record_unread
+from tensorprep.io.storage.paths import read_stamp
+from tensorprep.io.storage.tracking import record_unread
 from tensorprep.io.tree.dialects import interpret
 from tensorprep.io.zarr.array import ZarrArray, ZarrNode, configure_zarr, zarr_errors
 from tensorprep.io.zarr.attributes import from_json

@@ -7,7 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tensorprep.io.address import is_file, refuse_url
+from tensorprep.io.address import refuse_url
+from tensorprep.io.storage.paths import is_file
 from tensorprep.model.errors import UsageError, suggest
 from tensorprep.model.scalars import split_list
 from tensorprep.pipeline.language.chain import parse_pipeline

@@ -11,8 +11,8 @@ from typing import Any, Literal, NamedTuple
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.address import Address
-from tensorprep.io.reading import real_path
 from tensorprep.io.storage.atomic import remove_orphaned_files
+from tensorprep.io.storage.paths import real_path
 from tensorprep.model.errors import TensorprepError
 from tensorprep.model.wording import format_list
 from tensorprep.pipeline.language.jobs import is_pipe, read_jobs

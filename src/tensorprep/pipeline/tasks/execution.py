@@ -12,9 +12,10 @@ from tensorprep import __version__
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.reporting import Reporter
 from tensorprep.io.address import Address
-from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.reading import Reader
 from tensorprep.io.storage.locking import lock_file
-from tensorprep.io.storage.tracking import FileStamp
+from tensorprep.io.storage.paths import real_path
+from tensorprep.io.storage.store import FileStamp
 from tensorprep.model.errors import FileError, ResourceError
 from tensorprep.model.source import Access, Source
 from tensorprep.ops.base.fitted_op import FittedOp

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Generic, NamedTuple, TypeVar
 
-from tensorprep.io.reading import real_path
+from tensorprep.io.storage.paths import real_path
 from tensorprep.pipeline import patterns
 
 T = TypeVar("T")

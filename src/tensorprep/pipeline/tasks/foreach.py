@@ -7,9 +7,8 @@ import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tensorprep.io.address import is_file
-from tensorprep.io.reading import real_path
 from tensorprep.io.registry import extensions
+from tensorprep.io.storage.paths import is_file, real_path
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Operand
 from tensorprep.pipeline import patterns

@@ -11,9 +11,10 @@ from typing import Any
 from tensorprep import __version__
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import Address
-from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.reading import Reader
 from tensorprep.io.storage.journal import finish_interrupted
-from tensorprep.io.storage.tracking import FileStamp
+from tensorprep.io.storage.paths import real_path
+from tensorprep.io.storage.store import FileStamp
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError

@@ -9,8 +9,8 @@ from functools import partial
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-from tensorprep.io.address import Address, is_file
-from tensorprep.io.reading import real_path
+from tensorprep.io.address import Address
+from tensorprep.io.storage.paths import is_file, real_path
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import format_list
 from tensorprep.pipeline.globs import expand_globs, find_matches

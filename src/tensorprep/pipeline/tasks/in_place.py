@@ -15,11 +15,11 @@ from typing import NamedTuple
 import xxhash
 
 from tensorprep.io.address import Address
-from tensorprep.io.reading import real_path
 from tensorprep.io.storage.atomic import AtomicWrite
 from tensorprep.io.storage.journal import settle
 from tensorprep.io.storage.locking import remove_if_present
-from tensorprep.io.storage.tracking import FileStamp
+from tensorprep.io.storage.paths import real_path
+from tensorprep.io.storage.store import FileStamp
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.pipeline.tasks.file_sets import FileSet
 from tensorprep.pipeline.tasks.record import make_record_folder, read_content_stamp, read_state

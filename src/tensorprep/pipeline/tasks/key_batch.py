@@ -15,9 +15,10 @@ from typing import NamedTuple
 from tensorprep.engine.axes import reconcile_axes
 from tensorprep.engine.runtime.context import Runtime
 from tensorprep.io.address import Address, parse_address
-from tensorprep.io.reading import Reader, real_path
+from tensorprep.io.reading import Reader
 from tensorprep.io.registry import WriteOptions, plain_format
 from tensorprep.io.storage.locking import lock_file, remove_if_present, temporary_name
+from tensorprep.io.storage.paths import real_path
 from tensorprep.io.writing import update_keys, write_all
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import Address
-from tensorprep.io.reading import real_path
+from tensorprep.io.storage.paths import real_path
 from tensorprep.model.errors import FileError, TensorprepError, UsageError
 from tensorprep.model.wording import format_list
 from tensorprep.pipeline import older_parts, patterns

@@ -23,7 +23,8 @@ from tensorprep.engine.runtime.machine import usable_cores
 from tensorprep.engine.runtime.threads import ThreadPool
 from tensorprep.io.registry import list_companions
 from tensorprep.io.storage.atomic import AtomicWrite
-from tensorprep.io.storage.tracking import FileStamp, read_stamp
+from tensorprep.io.storage.paths import read_stamp
+from tensorprep.io.storage.store import FileStamp
 from tensorprep.model.errors import FileError
 
 _FOLDER = ".tensorprep"

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Sequence
 from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING
 
-from tensorprep.io.reading import real_path
 from tensorprep.io.registry import is_replaceable
+from tensorprep.io.storage.paths import real_path
 from tensorprep.model.errors import FileError, ResourceError, TensorprepError, UsageError
 from tensorprep.pipeline.tasks.attempt import Attempt, RunContext
 from tensorprep.pipeline.tasks.execution import Request, Response, can_divide, shard_ranges
