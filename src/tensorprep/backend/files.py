@@ -11,6 +11,7 @@ from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.model.tensors import Array
 
 _PAGE_BYTES = 4096
+_PROBES = 16
 
 
 def read_exactly(descriptor: int, array: Array, offset: int) -> bool:
@@ -41,8 +42,16 @@ def read_ranges(descriptor: int, array: Array, offsets: Array, lengths: Array) -
 
 def prefetch_ranges(descriptor: int, offsets: Array, lengths: Array) -> None:
     """Ask the system to read these ranges into its cache, all at once, without waiting for them."""
-    if native.kernels is not None:
+    if native.kernels is not None and not _are_cached(descriptor, offsets[:: len(offsets) // _PROBES + 1]):
         native.kernels.prefetch_ranges(descriptor, *_join_ranges(offsets, lengths, _PAGE_BYTES))
+
+
+def _are_cached(descriptor: int, offsets: Array) -> bool:
+    """Asking for pages that are there already takes about a twentieth of an epoch."""
+    try:
+        return all(os.preadv(descriptor, [bytearray(1)], offset, os.RWF_NOWAIT) for offset in offsets.tolist())
+    except (OSError, AttributeError):  # it would wait, or the system cannot tell
+        return False
 
 
 def _join_ranges(offsets: Array, lengths: Array, gap: int) -> tuple[Array, Array]:

@@ -52,8 +52,11 @@ class Extents(NamedTuple):
         if len(self.starts) == 1:
             return begins + self.offsets[0], lengths
         ends, pieces = begins + lengths, self.starts.searchsorted(begins, side="right") - 1
-        crossed = np.maximum(self.starts.searchsorted(ends) - pieces, 1)
-        if crossed.sum() > len(crossed):
+        crossing = np.flatnonzero(ends > self.starts.take(pieces + 1, mode="clip"))
+        crossing = crossing[pieces[crossing] + 1 < len(self.starts)]
+        if len(crossing):
+            crossed = np.ones_like(pieces)
+            crossed[crossing] = self.starts.searchsorted(ends[crossing]) - pieces[crossing]
             bounds = offsets_from_counts(crossed)
             owners = segment_ids(bounds)
             pieces = (pieces - bounds[:-1])[owners] + np.arange(len(owners))
