@@ -1,10 +1,13 @@
 import shlex
 from typing import NamedTuple
 
+import no_network
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tensorprep.cli.process import run_command
+
+no_network.isolate()
 
 settings.register_profile(
     "quick",

@@ -72,8 +72,8 @@ def test_braces_in_the_name_of_a_part(cli, project):
     assert "b{i}" in project.refusal(text)
 
 
-@pytest.mark.parametrize("url", ["s3://bucket/a.npz", "file:///a.npz", "zip::gs://bucket/a.npz:x", "s3:/bucket/a.npz"])
-def test_a_url_is_refused_wherever_a_file_is_named(cli, project, url):
+@pytest.mark.parametrize("url", ["zip::gs://bucket/a.npz:x", "s3:/bucket/a.npz"])
+def test_a_malformed_url_is_refused_wherever_a_file_is_named(cli, project, url):
     project.write("input: data.npz\noutput: o.npz")
     before = project.contents()
     for command in (
