@@ -34,9 +34,7 @@ def isolate():
     os.environ.update(
         dict.fromkeys(_ENDPOINTS, CLOSED_URL),
         **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_IP"), CLOSED_HOST),
-        **dict.fromkeys(
-            ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "CLOUDSDK_CONFIG"), os.devnull
-        ),
+        **dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), os.devnull),
         **dict.fromkeys(("no_proxy", "NO_PROXY"), "127.0.0.1,localhost"),
         CLOUDSDK_CONFIG=os.devnull,
         AWS_ACCESS_KEY_ID="dummy-key-id",
