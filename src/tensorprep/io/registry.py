@@ -91,6 +91,7 @@ class Format(NamedTuple):
     """For a format that writes folders: whether this bundle may take the place of this one."""
     list_companions: Callable[[str], list[str]] | None = None
     """Returns the paths of the other files that a file with one of the `extensions` stands for."""
+    writes_companions: bool = False
     holds_together: tuple[str, ...] = ()
     """For a format of one array: the keys of several that it takes in place of that."""
     is_table: bool = False
@@ -235,6 +236,7 @@ _FORMATS = (
         write=lazy("io.megatron:write_megatron"),
         check=lazy("io.megatron:check_megatron"),
         list_companions=lazy("io.megatron:list_data_file"),
+        writes_companions=True,
     ),
     _vector_format("fvecs", "vecs", "<f4"),  # so may these, which go by their names
     _vector_format("ivecs", "vecs", "<i4")._replace(holds_together=GROUND_TRUTH_KEYS[:1]),
@@ -312,6 +314,7 @@ _FORMATS = (
         write=lazy("io.safetensors.sharded:write_sharded"),
         check=lazy("io.safetensors.file:check_safetensors"),
         list_companions=lazy("io.safetensors.sharded:list_shards"),
+        writes_companions=True,
         holds_narrow_floats=True,
     ),
     _zarr_format("zarr")._replace(

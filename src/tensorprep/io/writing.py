@@ -5,21 +5,22 @@ from __future__ import annotations
 import os
 import posixpath
 import sys
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate
-from typing import Any
+from typing import Any, TypeVar
 
 from tensorprep.engine.runtime.context import note, runtime
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader
 from tensorprep.io.registry import GROUND_TRUTH_KEYS, Format, Output, WriteOptions, output_format
 from tensorprep.io.storage import tracking
-from tensorprep.io.storage.atomic import AtomicWrite
+from tensorprep.io.storage.atomic import AtomicWrite, check_target
 from tensorprep.io.storage.journal import settle
 from tensorprep.io.storage.paths import read_stamp, real_path
-from tensorprep.io.storage.store import FileStamp
+from tensorprep.io.storage.store import FileStamp, is_url
 from tensorprep.model.attributes import is_time_count, read_text_attribute
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import format_dtype, is_narrow_float
@@ -30,6 +31,8 @@ from tensorprep.model.spec import may_match
 from tensorprep.model.table import ROWS
 from tensorprep.model.wording import format_list, format_size
 
+T = TypeVar("T")
+_UPDATE_ATTEMPTS = 30
 _PLAIN_FORMATS = ("npy", "npz", "h5", "h5ad", "safetensors", "safetensors-index", "bin")
 """Unless they are compressed, these take as many bytes as their values have."""
 _BEST_RATIO = 100_000
@@ -46,7 +49,9 @@ _existing_bundles: Callable[[], dict[str, tuple[FileStamp, Bundle]]] = tracking.
 
 
 def check_output_name(address: Address, options: WriteOptions) -> None:
-    """Refuse a name that tells no format. A file that gains a key has its own."""
+    """Refuse a name that tells no format, or a URL that cannot be written to. A file that gains a key has its own."""
+    with error_context(address.path):
+        check_target(address.path)
     if address.key is None:
         _format_for(address, options)
 
@@ -79,6 +84,22 @@ def check_output(address: Address, bundle: Bundle, options: WriteOptions) -> Non
             _refuse_time_counts(bundle, format)
         if format.check and address.key is None:
             format.check(_as_held(bundle, format))
+        check_target(address.path)
+        _check_remote_update(address, bundle, format, options)
+
+
+def _check_remote_update(address: Address, bundle: Bundle, format: Format, options: WriteOptions) -> None:
+    """Refuse to rewrite what is in a bucket, unless one conditional put can replace it."""
+    if not is_url(address.path) or (address.key is None and not tracking.was_read(address.path)):
+        return
+    if format.writes_folder(address.path) or format.writes_companions:
+        raise UsageError(
+            "this format is several objects, which a bucket cannot replace at once, so it cannot be updated there.",
+            hint="Write all of it under another name.",
+        )
+    old = read_stamp(address.path) if address.key is not None else None
+    size = max(_least_size(bundle, format, options), old.size if old else 0)
+    lazy("io.storage.uploads:check_update")(address.path, size)
 
 
 def _is_one_unit(keys: Collection[str], format: Format) -> bool:
@@ -144,6 +165,32 @@ def write_all(
     find_obsolete: Callable[[], Iterable[str]] = tuple,
 ) -> None:
     """Write the bundles, and then publish all the files as one change, which also removes the obsolete ones."""
+    write = partial(_write_all_once, outputs, options, find_obsolete)
+    first = outputs[0][0] if outputs else None
+    if first and is_url(first.path) and all(each.key and each.path == first.path for each, _ in outputs):
+        _retry_if_replaced(first.path, write)
+    else:
+        write()
+
+
+def _retry_if_replaced(url: str, function: Callable[[], T]) -> T:
+    """Start again when another job has replaced the object meanwhile, since no lock makes its updaters take turns."""
+    import random
+
+    for attempt in range(_UPDATE_ATTEMPTS - 1):
+        stamp = read_stamp(url)
+        try:
+            return function()
+        except FileError:
+            if read_stamp(url) == stamp:
+                raise
+        time.sleep(random.uniform(0, 0.1 * attempt))
+    return function()
+
+
+def _write_all_once(
+    outputs: Sequence[tuple[Address, Bundle]], options: WriteOptions, find_obsolete: Callable[[], Iterable[str]]
+) -> None:
     by_file: dict[str, list[int]] = {}
     # What these files hold goes into their replacements, so they are locked, and synced before they are lost.
     rewritten, names = set(), dict[str, None]()
@@ -174,7 +221,7 @@ def write_all(
             with _write_errors(address.path):
                 _write(bundle, address, options, atomic, lone_keys, sync=path in rewritten or runtime().settings.sync)
         atomic.take_turn()  # so that another command's parts are all there, or none, when obsolete ones are sought
-        tracking.require_inputs_intact()
+        tracking.require_inputs_intact(besides=rewritten)
         for path in find_obsolete():
             atomic.remove(path)
     tracking.record_written(atomic.targets)
@@ -275,6 +322,10 @@ def _format_for(address: Address, options: WriteOptions) -> Format:
 
 def _read_existing(path: str) -> Bundle | None:
     """Return what an output holds now, or None if it is absent or empty. Each version of it is read once."""
+    return _retry_if_replaced(path, partial(_read_version, path)) if is_url(path) else _read_version(path)
+
+
+def _read_version(path: str) -> Bundle | None:
     stamp = read_stamp(settle(path))
     if path == "-" or stamp is None or not (os.listdir(path) if os.path.isdir(path) else stamp.size):
         return None
@@ -306,32 +357,45 @@ def _write(
         note(f"a {format.name} file holds one array, so the {kind} in {format_list(names)} are left out.")
         tracking.record_left_out(bundle.origin, format_list(names))
     with error_context(name):
+        _check_remote_update(address, bundle, format, options)
         if format.may_replace and format.writes_folder(name):
             path = atomic.temporary_folder(name, partial(format.may_replace, held), sync=sync)
         else:
             path = atomic.temporary_file(name, sync=sync)
     same_format = bundle.encoding.format == format.name
-    compress = options.compress or ("fast" if same_format and bundle.encoding.compressed else "none")
-    may_copy_compressed = options.compress is None and bundle.encoding.compressed and "h5" in format.name
-    _require_space(bundle, path, name, format.name in _PLAIN_FORMATS and compress == "none" and not may_copy_compressed)
+    compress = _choose_compression(bundle, format, options)
+    _require_space(_least_size(bundle, format, options), path, name)
 
     def add_companion(companion: str) -> str:
         target = os.path.join(os.path.dirname(name), companion)
         if not tracking.was_read(name):
             tracking.refuse_member(target)
-        return atomic.temporary_file(target, sync=sync)
+        return atomic.temporary_file(target, sync=sync, index=name)
 
     with tracking.require_nothing_lost(name):
         format.write(held, Output(path, name, options, compress, same_format, lone_keys, add_companion, atomic.remove))
 
 
-def _require_space(bundle: Bundle, path: str, name: str, is_plain: bool) -> None:
+def _choose_compression(bundle: Bundle, format: Format, options: WriteOptions) -> str:
+    follows_input = bundle.encoding.format == format.name and bundle.encoding.compressed
+    return options.compress or ("fast" if follows_input else "none")
+
+
+def _least_size(bundle: Bundle, format: Format, options: WriteOptions) -> int:
     size = sum(source.spec.nbytes or 0 for source in bundle.arrays.values())
-    least = size if is_plain else size // _BEST_RATIO
+    may_copy_compressed = options.compress is None and bundle.encoding.compressed and "h5" in format.name
+    is_compressed = may_copy_compressed or _choose_compression(bundle, format, options) != "none"
+    return size if format.name in _PLAIN_FORMATS and not is_compressed else size // _BEST_RATIO
+
+
+def _require_space(least: int, path: str, name: str) -> None:
     disk = os.statvfs(path)
     free = disk.f_bavail * disk.f_frsize
     if disk.f_blocks and least > free:
-        raise ResourceError(f"{name} needs at least {format_size(least)}, and its disk has {format_size(free)} free.")
+        place, hint = ("the temporary folder", "Choose another --temp-dir.") if is_url(name) else ("its disk", "")
+        raise ResourceError(
+            f"{name} needs at least {format_size(least)}, and {place} has {format_size(free)} free.", hint
+        )
 
 
 def note_dropped(bundle: Bundle, copied: Collection[str] = (), *, attrs: bool = True) -> None:

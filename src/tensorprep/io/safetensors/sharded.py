@@ -21,6 +21,7 @@ from tensorprep.io.safetensors.file import (
 )
 from tensorprep.io.safetensors.header import Tensor, read_json
 from tensorprep.io.storage.input_file import InputFile, InputFolder
+from tensorprep.io.storage.paths import list_folder
 from tensorprep.io.storage.tracking import was_read
 from tensorprep.io.unsupported import refuse_unsupported
 from tensorprep.model.bundle import Bundle, Encoding
@@ -118,7 +119,9 @@ def _list_own_shards(index: str) -> list[str]:
     """Return the shards beside an index that no other index there lists."""
     folder, name = os.path.split(index)
     shards = [path for path in list_shards(index) if os.path.dirname(path) == folder and path.endswith(".safetensors")]
-    others = [each for each in os.listdir(folder or ".") if each != name and re.search(INDEX_NAME, each)]
+    if not shards:
+        return []
+    others = [each for each in list_folder(folder).files if each != name and re.search(INDEX_NAME, each)]
     shared = {path for other in others for path in list_shards(os.path.join(folder, other))}
     return [path for path in shards if path not in shared]
 

@@ -1,4 +1,7 @@
-"""Outputs that are whole or absent: written as temporary files or folders beside their targets, then renamed."""
+"""Outputs that are whole or absent: written as temporary files or folders beside their targets, then renamed.
+
+Those for a bucket are written in the temporary folder, then uploaded.
+"""
 
 from __future__ import annotations
 
@@ -22,10 +25,11 @@ from tensorprep.io.storage.locking import (
     sync_folder,
     temporary_name,
 )
-from tensorprep.io.storage.paths import read_stamp
-from tensorprep.io.storage.store import FileStamp
+from tensorprep.io.storage.paths import is_file, is_folder, list_folder, read_stamp, real_path
+from tensorprep.io.storage.store import FileStamp, is_url
 from tensorprep.io.storage.tracking import changed_by_another_job
 from tensorprep.model.errors import FileError
+from tensorprep.model.lazy import lazy
 
 
 class _Temporary(NamedTuple):
@@ -41,6 +45,10 @@ class AtomicWrite:
     def __init__(self) -> None:
         self._to_rename: list[_Temporary] = []
         self._to_stream: list[_Temporary] = []
+        self._to_upload: dict[str, str] = {}
+        """The temporary file or folder for each URL."""
+        self._index_of: dict[str, str] = {}
+        self._to_delete: list[str] = []
         self._locked: dict[str, FileStamp | None] = {}
         self._cleanup = ExitStack()
         self._litter: list[str] = []
@@ -63,10 +71,21 @@ class AtomicWrite:
     @property
     def targets(self) -> list[str]:
         """The real paths that are replaced or removed."""
-        return [temporary.target for temporary in self._to_rename]
+        return [*(temporary.target for temporary in self._to_rename), *self._to_upload, *self._to_delete]
 
-    def temporary_file(self, target: str, *, sync: bool = False) -> str:
-        """Return the path of an empty file that will become `target`. A symlink stays and its target is replaced."""
+    def temporary_file(self, target: str, *, sync: bool = False, index: str | None = None) -> str:
+        """Return the path of an empty file that will become `target`. A symlink stays and its target is replaced.
+
+        `index` is another target, which lists this one.
+        """
+        if is_url(target):
+            if target.endswith("/") or target.count("/") < 3:
+                raise FileError("this is a folder.", hint="Name a file in it.")
+            if index:
+                self._index_of[real_path(target)] = real_path(index)
+            path = self._new_upload(target)
+            _create_file(path, private=True)
+            return path
         if target == "/dev/stdout":  # which may lead to a file that the shell has open
             target = "-"
         if target == "-" or _is_stream(target):
@@ -88,13 +107,17 @@ class AtomicWrite:
 
         An existing folder is replaced with all that it holds, so it must be empty or pass `may_replace`.
         """
-        if target == "-" or (os.path.exists(target) and not os.path.isdir(target)):
+        if target == "-" or is_file(target):
             raise FileError("this format is written as a folder, and this is a file or a pipe.", hint="Name a folder.")
         target = settle(target)
         _require_replaceable(target)
-        exists = os.path.exists(target)
-        if exists and os.listdir(target) and not may_replace(InputFolder(target)):
+        exists = is_folder(target)
+        if exists and any(list_folder(target)) and not may_replace(InputFolder(target)):
             raise FileError("this folder holds other files, which would be lost.", hint="Remove it, or name another.")
+        if is_url(target):
+            path = self._new_upload(target)
+            os.mkdir(path, 0o700)
+            return path
         path = self._new_path(os.path.dirname(target))
         os.mkdir(path, 0o700 if exists else 0o777)
         self._to_rename.append(_Temporary(path, target, sync))
@@ -102,13 +125,21 @@ class AtomicWrite:
 
     def remove(self, target: str) -> None:
         """Remove a file, a folder or a symlink as a part of the change."""
+        if is_url(target):
+            self._to_delete.append(real_path(target))
+            return
         folder, name = os.path.split(target.rstrip("/"))
         folder = os.path.realpath(folder)
         self._to_rename.append(_Temporary(self._new_path(folder), os.path.join(folder, name), sync=False, removes=True))
 
     def lock(self, target: str) -> None:
-        """Keep other updaters of `target` waiting until the `with` block ends, and refuse to undo any other write."""
-        if not _is_stream(target):
+        """Keep other updaters of `target` waiting until the `with` block ends, and refuse to undo any other write.
+
+        A bucket has no locks, so there it does only the latter.
+        """
+        if is_url(target):
+            self._locked[real_path(target)] = read_stamp(target)
+        elif not _is_stream(target):
             folder, name = os.path.split(os.path.realpath(target))
             self._make_folders(folder)
             if not self._cleanup.enter_context(lock_file(folder, name)):
@@ -117,10 +148,16 @@ class AtomicWrite:
 
     def take_turn(self) -> None:
         """Wait for other changes to the targets. Of several, keep out other writers of several in their folder."""
-        if len(self._to_rename) > 1:
-            self._cleanup.enter_context(lock_file(os.path.dirname(min(self.targets)), "/parts"))
-        for target in self.targets:
+        targets = [temporary.target for temporary in self._to_rename]
+        if len(targets) > 1:
+            self._cleanup.enter_context(lock_file(os.path.dirname(min(targets)), "/parts"))
+        for target in targets:
             settle(target)
+
+    def _new_upload(self, url: str) -> str:
+        check_target(url)
+        path = self._to_upload[real_path(url)] = self._new_path(os.path.realpath(_system_temporary_folder()))
+        return path
 
     def _new_path(self, folder: str) -> str:
         self._make_folders(folder)
@@ -145,6 +182,10 @@ class AtomicWrite:
         for target, stamp in self._locked.items():
             if read_stamp(target) != stamp:
                 raise changed_by_another_job(target)
+        if self._to_upload:  # first, as it is the likeliest to fail
+            lazy("io.storage.uploads:publish")(self._to_upload, self._index_of, self._locked)
+        if self._to_delete:
+            lazy("io.storage.uploads:remove_objects")(self._to_delete)
         if self._to_rename:
             self._rename_all(sync=any(temporary.sync for temporary in self._to_rename))
         for temporary in self._to_stream:
@@ -163,6 +204,12 @@ class AtomicWrite:
                 apply(rename)
 
 
+def check_target(path: str) -> None:
+    """Refuse, before any work, a URL that cannot be written to."""
+    if is_url(path):
+        lazy("io.storage.uploads:check_target")(path)
+
+
 def remove_orphaned_files(folder: str) -> None:
     """Remove the temporary files and folders of killed processes, except those that a committed change needs."""
     orphans = list_orphaned_files(folder)
@@ -178,6 +225,9 @@ _sweep_once = cache(remove_orphaned_files)
 
 def remove_output(path: str) -> None:
     """Remove a file or a folder, if it is there. A folder is renamed first, so that no part of it can stay behind."""
+    if is_url(path):
+        lazy("io.storage.uploads:remove_objects")([real_path(path)])
+        return
     path = path.rstrip("/")
     with suppress(FileNotFoundError):
         hidden = os.path.join(os.path.dirname(path), temporary_name())

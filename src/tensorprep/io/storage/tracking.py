@@ -13,8 +13,9 @@ from weakref import WeakKeyDictionary
 
 from tensorprep.engine.runtime.context import Runtime, note, runtime
 from tensorprep.io.storage.paths import read_stamp, real_path
-from tensorprep.io.storage.store import FileStamp
+from tensorprep.io.storage.store import FileStamp, is_url
 from tensorprep.model.errors import FileError
+from tensorprep.model.lazy import lazy
 from tensorprep.model.wording import format_list
 
 if TYPE_CHECKING:
@@ -157,9 +158,17 @@ def watch_file(path: str, file: IO[bytes], status: os.stat_result) -> None:
     _inputs().open_files.enter_context(file)
 
 
-def require_inputs_intact() -> None:
-    """Raise if an input was written to since it was opened, as old and new values might then be mixed."""
+def require_inputs_intact(besides: Collection[str] = ()) -> None:
+    """Raise if an input was written to since it was opened, as old and new values might then be mixed.
+
+    For objects, being replaced counts too, except at the real paths `besides`, which a conditional put guards.
+    """
     _inputs().check()
+    skipped = {*besides, *_inputs().written}
+    if urls := [path for path, stamp in _stamps().items() if stamp and is_url(path) and path not in skipped]:
+        for url, stamp in lazy("io.storage.uploads:read_stamps")(urls).items():
+            if stamp != _stamps()[url]:
+                raise _changed_while_read(url)
 
 
 def _changed_while_read(path: str) -> FileError:
@@ -201,7 +210,7 @@ def count_inputs() -> int:
 
 def require_unchanged(path: str) -> None:
     """Raise if an input, or any member that was read of a folder, has changed since."""
-    if os.path.exists(path) and any(read_stamp(each) != _stamps().get(each) for each in _paths_read_within(path)):
+    if read_stamp(path) and any(read_stamp(each) != _stamps().get(each) for each in _paths_read_within(path)):
         raise changed_by_another_job(path)
 
 
@@ -219,7 +228,8 @@ def _paths_read_within(path: str) -> list[str]:
 
 def list_read_within(path: str) -> list[str]:
     """Return the inputs that lie within the folder at this real path."""
-    return [each for each in _stamps() if each.startswith(path + os.sep)] if os.path.isdir(path) else []
+    may_be_folder = is_url(path) or os.path.isdir(path)
+    return [each for each in _stamps() if each.startswith(path.rstrip("/") + "/")] if may_be_folder else []
 
 
 def record_unread(file: InputFile, description: str) -> None:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def read_zarr(store: InputFile | InputFolder) -> Bundle:
+    import_name("io.zarr.layout:refuse_unfinished")(store)
     return _import_with_zarr("io.zarr.reader:read_store")(store)
 
 

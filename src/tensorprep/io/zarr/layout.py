@@ -8,24 +8,38 @@ import re
 from pathlib import Path
 
 from tensorprep.io.storage.input_file import InputFile, InputFolder
+from tensorprep.io.storage.paths import is_file
+from tensorprep.io.storage.store import is_url
 from tensorprep.io.zarr.encoding import OtherFile
 from tensorprep.model.bundle import Bundle
-from tensorprep.model.errors import UsageError
+from tensorprep.model.errors import FileError, UsageError
 
 NODE_FILES = ("zarr.json", ".zarray", ".zgroup")
 """Each array and group is a folder with one of these."""
 METADATA_FILES = (*NODE_FILES, ".zattrs", ".zmetadata")
+UNFINISHED = ".tensorprep-unfinished"
+"""Marks a store in a bucket while it is being replaced."""
 _CHUNK = re.compile(r"c|(?:c\.)?[0-9]+(?:\.[0-9]+)*")
-_LITTER = (".DS_Store", "Thumbs.db", "zmetadata")
+_LITTER = (".DS_Store", "Thumbs.db", "zmetadata", UNFINISHED)
 """What desktops leave behind, and SpatialData's name for consolidated metadata."""
 
 
 def is_zarr_folder(folder: InputFolder) -> bool:
     """Some writers leave out the root's own metadata, and then only the name tells."""
-    if any(name in folder for name in NODE_FILES):
+    if any(name in folder for name in (*NODE_FILES, UNFINISHED)):
         return True
     is_named = folder.path.rstrip("/").lower().endswith(".zarr")
     return is_named and any(os.path.basename(member) in NODE_FILES for member in folder.list_members())
+
+
+def refuse_unfinished(store: InputFile | InputFolder) -> None:
+    if isinstance(store, InputFolder) and UNFINISHED in store and not any(name in store for name in NODE_FILES):
+        raise FileError("this store is still being written, or its writer was stopped.", hint="Write it anew.")
+
+
+def opens_node(member: str) -> bool:
+    """Return whether this file is enough for a reader to open its folder as an array or a group."""
+    return posixpath.basename(member) in (*NODE_FILES, ".zmetadata", "zmetadata")
 
 
 def holds_only_a_store(folder: InputFolder) -> bool:
@@ -49,9 +63,16 @@ def list_other_files(bundle: Bundle) -> dict[str, OtherFile]:
 
 def refuse_path_in_store(path: str) -> None:
     """Raise for an output within a store, whose metadata would then no longer describe it."""
-    for folder in reversed(Path(path).parents):
-        if any((folder / name).is_file() for name in NODE_FILES):
+    for folder in _list_parents(path):
+        if any(is_file(os.path.join(folder, name)) for name in NODE_FILES):
             raise UsageError(f"this is inside the Zarr store {folder}.", hint=f"Write to {folder}:KEY, or outside it.")
+
+
+def _list_parents(path: str) -> list[str]:
+    """Return the folders above a path, from the top. Of a URL, only those named as stores are worth a request."""
+    if not is_url(path):
+        return [str(folder) for folder in reversed(Path(path).parents)]
+    return [path[: match.end()] for match in re.finditer(r"(?i)\.zarr(?=/[^/])", path)]
 
 
 def is_store_file(path: str) -> bool:
