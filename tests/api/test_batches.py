@@ -120,3 +120,15 @@ def test_a_loop_that_is_left_early_leaves_no_thread():
         assert set(threading.enumerate()) <= before
     finally:
         gc.enable()
+
+
+def test_start_without_an_epoch_holds_for_the_first_one():
+    data = numbered(40)
+    resumed, looped = (data.batches(4, seed=0, start=3) for _ in range(2))
+    next(iter(resumed))
+    for epoch, start in [(5, 3), (6, 0)]:
+        resumed.set_epoch(epoch)
+        assert rows_of(resumed) == rows_of(data.batches(4, seed=0, epoch=epoch))[start:]
+    assert len(list(looped)) == 7
+    looped.set_epoch(1)
+    assert len(looped) == 10

@@ -174,3 +174,60 @@ def test_mistakes(call, message):
     np.savez("a.npz", train=MATRIX, test=MATRIX[:3])
     with pytest.raises(tp.TensorprepError, match=message):
         call()
+
+
+@pytest.mark.parametrize(("images", "labels"), [("im.npy", "lab.npy"), ("im_*.npy", "lab.csv"), ("im.csv", "lab.csv")])
+def test_a_mapping_puts_files_side_by_side(images, labels):
+    rows = np.arange(14)
+    for name, some in {"im.npy": rows, "im_1.npy": rows[:5], "im_2.npy": rows[5:], "im.csv": rows}.items():
+        tp.save(some[:, None] * np.ones(3), name)
+    tp.save(rows, labels)
+    train, _ = tp.split(tp.shuffle(tp.open({"x": images, "y": labels}), 0), [0.5, 0.5]).values()
+    (batch,) = train.batches(7, seed=0)
+    assert batch["x"][:, 0].tolist() == batch["y"].ravel().tolist() != list(range(7))
+    tp.save(rows[1:], labels)
+    with pytest.raises(tp.UsageError, match=r"not have the same rows: x \(14 x 3\), y \(13"):
+        len(tp.open({"x": images, "y": labels}))
+
+
+def test_a_table_takes_the_options_of_from_table():
+    Path("t.csv").write_text("7,a|b,?\n8,c,2.5\n")
+    data = tp.open("t.csv", names=["id", "tags", "size"], types={"id": str}, lists={"tags": "|"}, na=["?"])
+    assert data["id"].tolist() == ["7", "8"]
+    assert tp.explode(data, key="tags")["tags"].tolist() == ["a", "b", "c"]
+    np.testing.assert_array_equal(data["size"], [np.nan, 2.5])
+
+
+def test_the_map_of_a_column_of_obs_goes_to_uns():
+    cells = anndata.read_h5ad(SAMPLES / "cells.h5ad")
+    numbered = tp.remap_ids(tp.open(SAMPLES / "cells.h5ad"), key="obs/cell_type")
+    tp.save(numbered, "ids.h5ad")
+    found = anndata.read_h5ad("ids.h5ad")
+    assert list(found.uns["cell_type_ids"][found.obs["cell_type"]]) == list(cells.obs["cell_type"])
+    first_class = tp.take(numbered, where="obs/cell_type == 0")
+    assert tp.one_hot(first_class, key="obs/cell_type", as_="obsm/hot")["obsm/hot"].shape[1] == 3
+
+
+def test_pca_has_the_same_key_with_and_without_keys():
+    whole, some = (tp.pca(tp.open(SAMPLES / "cells.h5ad", keys), 2)[:4] for keys in (None, ["X", "obs/cell_type"]))
+    assert_same(some["obsm/X_pca"], whole["obsm/X_pca"])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: tp.open("a.npz", key="x"), "Did you mean 'keys'"),
+        (lambda: tp.open("a.npz", "x")["y"], "left 'y' out"),
+        (lambda: tp.remap_ids(tp.open("a.npz", "x"), key="y"), "left 'y' out"),
+        (lambda: len(tp.open(["a.npz:x", "a.npz:y"])), "side by side"),
+        (lambda: tp.open("a.npz").batches(2, shuffle=True), "`seed` shuffles"),
+        (lambda: tp.open("a.npz").batches(batch_size=2), "`size` is"),
+        (lambda: tp.save(tp.split(tp.open(SAMPLES / "cells.h5ad"), [0.5, 0.5]), "b.npz"), "save each"),
+        (lambda: tp.save(tp.split(tp.load("a.npz"), [0.5, 0.5]), "b.npz"), "save each"),
+        (lambda: tp.save(tp.shard(tp.open("a.npz"), 2), "b.npz"), "save each"),
+    ],
+)
+def test_a_mistake_names_the_way_out(mistake, message):
+    np.savez("a.npz", x=MATRIX, y=np.arange(14))
+    with pytest.raises(tp.UsageError, match=message):
+        mistake()

@@ -82,12 +82,12 @@ def test_a_fit_is_taken_from_a_dataset_or_a_file():
 def test_a_call_that_suits_one_part_works_on_that_alone():
     train, test = split(tp.open("a.npz"))
     some = tp.take(train, index=[20, 3, 7])
-    np.testing.assert_allclose(standardize(some)["d"], scaled(DENSE[[20, 3, 7]], DENSE[[20, 3, 7]]))
     few = tp.take(test, mask=np.arange(6) < 2)
     assert few[:]["row"].tolist() == [24, 25]
     with pytest.raises(tp.UsageError, match="normalize needs that part too"):
         standardize(few)["d"]
     np.testing.assert_allclose(standardize(few, fit=train)["d"], scaled(DENSE[24:26], DENSE[:24]))
+    np.testing.assert_allclose(standardize(some)["d"], scaled(DENSE[[20, 3, 7]], DENSE[[20, 3, 7]]))
     with pytest.raises(tp.TensorprepError, match="20"):
         len(tp.take(test, index=[20]))
 

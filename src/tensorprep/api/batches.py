@@ -35,25 +35,30 @@ class Batches:
         values: dict[str, Any] = {}
         for name, value in given.items():
             with error_context(f"`{name}`"):
-                values[name] = None if value is None and name == "seed" else _KINDS[name].read(value)
+                values[name] = None if value is None and name in ("seed", "epoch") else _KINDS[name].read(value)
         size, seed, epoch, start, run, window = (values[name] for name in _KINDS)
         self._data, self._window = data, window
-        self._seed, self._run, self._epoch = seed, run, _SharedNumber(epoch)
+        self._seed, self._run, self._epoch = seed, run, _SharedNumber(epoch or 0)
         self._spans = BatchSpans(length, size, *_read_shard(shard), drop_last=drop_last)
         if start > len(self._spans):
             raise UsageError(f"`start` is {start:,}, but the epoch has {len(self._spans):,} batches.")
-        self._starts = {epoch: start}
+        self._start, self._resumed = start, _SharedNumber(epoch or 0)
+        self._is_resumed_known = _SharedNumber(epoch is not None)
+        """Without `epoch`, `start` belongs to the first one that is set, or that a loop has finished."""
         if torch_data := sys.modules.get(_TORCH_DATA):  # or the loader would ask for one batch at a time
             torch_data.IterableDataset.register(Batches)
 
     def set_epoch(self, epoch: int) -> None:
-        """Make later loops give this epoch, also in a loader's persistent workers. Other epochs ignore `start`."""
+        """Make later loops give this epoch, also in a loader's persistent workers. `start` holds for one epoch only."""
         with error_context("`epoch`"):
             self._epoch.set(SEED.read(epoch))
+        if not self._is_resumed_known.get():
+            self._resumed.set(self._epoch.get())
+            self._is_resumed_known.set(True)
 
     @property
     def _numbers(self) -> range:
-        return range(self._starts.get(self._epoch.get(), 0), len(self._spans))
+        return range(self._start if self._epoch.get() == self._resumed.get() else 0, len(self._spans))
 
     def __len__(self) -> int:
         return len(self._numbers)
@@ -68,7 +73,12 @@ class Batches:
 
     def _stream(self, numbers: range) -> Iterator[dict[str, Value]]:
         mixing = None if self._seed is None else Mixing(self._seed, self._epoch.get(), self._run, self._window)
-        return self._data.stream(mixing, map(self._spans.__getitem__, numbers), self._window)
+        return self._noting_end(self._data.stream(mixing, map(self._spans.__getitem__, numbers), self._window), numbers)
+
+    def _noting_end(self, batches: Iterator[dict[str, Value]], numbers: range) -> Iterator[dict[str, Value]]:
+        yield from batches
+        if not self._numbers or self._numbers[-1] in numbers:
+            self._is_resumed_known.set(True)
 
 
 class _SharedNumber:

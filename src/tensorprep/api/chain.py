@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from tensorprep.api.arguments import read_arguments
 from tensorprep.api.versions import Versions
-from tensorprep.engine.tables import to_table
+from tensorprep.engine.tables import merge_tables, to_table
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.io.storage.paths import real_path
@@ -22,8 +24,9 @@ from tensorprep.ops.base.fitted_op import EACH, FittedOp
 from tensorprep.ops.base.op import Op
 from tensorprep.ops.base.output_fields import SPLIT
 from tensorprep.ops.registry import find_op
+from tensorprep.ops.shared.alignment import align
 from tensorprep.pipeline.builder import KeysRead, StepBuilder, StepResult, require_whole_file_read
-from tensorprep.pipeline.fitting import LeakGuard
+from tensorprep.pipeline.fitting import LeakGuard, learns_across_parts
 from tensorprep.pipeline.globs import expand_globs_on_disk
 from tensorprep.pipeline.steps import Apply, Pipeline, Step, with_saved_fit
 
@@ -33,6 +36,7 @@ CELLS = "cells"
 _reader = per_run(Reader)
 _keys_read: Callable[[], KeysRead] = per_run(dict)
 _joined: Callable[[], dict[Files, Bundle]] = per_run(dict)
+_left_out: Callable[[], dict[Files, set[str]]] = per_run(dict)
 _built: Callable[[], WeakKeyDictionary[Chain, Built]] = per_run(WeakKeyDictionary)
 
 
@@ -49,23 +53,65 @@ def require_nothing_lost(target: Address) -> None:
 class Files:
     """Some arrays of one file, or of several that are joined as `concat` does with the options of `joining`."""
 
-    addresses: Sequence[str]
+    inputs: Mapping[str | None, Sequence[str]]
+    """The addresses to join, under None or under each of the names that they are to have side by side."""
     keys: Sequence[str]
     axis: Axis | None
     joining: Mapping[str, Any]
+    table: Mapping[str, Any]
+    """Options of `from-table`. With any, it reads the files."""
     folder: str
     versions: Versions = field(default_factory=Versions)
 
+    @property
+    def addresses(self) -> list[str]:
+        return [address for each in self.inputs.values() for address in each]
+
     def bundle(self) -> Bundle:
         if self not in _joined():
-            first, *others = map(self._read, self.addresses)
-            if others or self.joining:
-                options = {**self.joining, "with": tuple(others), "axis": self.row_axis(first)}
-                step = Apply(find_op("concat"), options)
-                (result,) = StepBuilder(Pipeline((step,)), _reader(), planning=False).build(first)
-                first = result.parts[0].bundle
-            _joined()[self] = first
+            _joined()[self] = self._join(self.inputs[None]) if None in self.inputs else self._merge()
         return _joined()[self]
+
+    def _merge(self) -> Bundle:
+        named = {name: self._join(addresses).under(name) for name, addresses in self.inputs.items() if name}
+        bundle = reduce(merge_tables, named.values())
+        aligned: Collection[str] = ()
+        with suppress(UsageError):
+            aligned = align(bundle, (), self.row_axis(bundle) or 0, rows_only=True).axes
+        if not all(any(f"{key}/".startswith(f"{name}/") for key in aligned) for name in named):
+            raise UsageError(
+                f"the files do not have the same rows: {bundle.describe()}.",
+                hint="They must be equally long. Pick one array as FILE:KEY, or match rows by their ids with join.",
+            )
+        return bundle
+
+    def _join(self, addresses: Sequence[str]) -> Bundle:
+        first, *others = map(self._read, addresses)
+        if not (others or self.joining):
+            return first
+        options = {**self.joining, "with": tuple(others), "axis": self.row_axis(first)}
+        try:
+            return self._run(Apply(find_op("concat"), options), first)
+        except (UsageError, DataError) as error:
+            if len({frozenset((key, each.spec.rank) for key, each in b.arrays.items()) for b in (first, *others)}) > 1:
+                hint = 'For arrays side by side, name each file: open({"x": FILE, "y": FILE}).'
+                error.hint = f"{error.hint} {hint}".strip()
+            raise
+
+    def _run(self, step: Apply, start: Bundle) -> Bundle:
+        (result,) = StepBuilder(Pipeline((step,), self.folder), _reader(), planning=False).build(start)
+        return result.parts[0].bundle
+
+    @contextmanager
+    def naming_left_out(self) -> Iterator[None]:
+        """Say so if an error is about an array that the file has, and `keys` did not pick."""
+        try:
+            yield
+        except UsageError as error:
+            for key in _left_out().get(self, ()):
+                if f"'{key}'" in error.message:
+                    error.hint = f"The `keys` of open left '{key}' out."
+            raise
 
     def row_axis(self, bundle: Bundle) -> Axis | None:
         """Return the label of the rows, if they are not simply the first axis. Of genes x cells, they are the cells."""
@@ -73,7 +119,12 @@ class Files:
 
     def _read(self, text: str) -> Bundle:
         address = parse_address(text, self.folder)
-        bundle, keys_read = _reader().bundle(address), _keys_read().setdefault(real_path(address.path), set())
+        if self.table:
+            op = find_op("from-table")
+            bundle = self._run(Apply(op, read_arguments(op, {"path": text, **self.table})), Bundle())
+        else:
+            bundle = _reader().bundle(address)
+        keys_read = _keys_read().setdefault(real_path(address.path), set())
         if not self.keys:
             bundle.require_intact()
             keys_read.add(address.key)
@@ -81,6 +132,7 @@ class Files:
         with error_context(address.path):
             bundle = bundle if UNNAMED in self.keys else to_table(bundle)
             named = bundle.matching(self.keys)
+        _left_out()[self] = bundle.arrays.keys() - named
         keys_read.update(named if address.key or len(named) < len({**bundle.arrays, **bundle.opaque}) else [None])
         # Files and operands are matched by the names of axes and the maps of ids. Joining would hold those of rows.
         axes = {axis for key in named for axis in (*bundle[key].dims, bundle[key].refers_to)}
@@ -149,6 +201,30 @@ class Branch:
             return Branch(Chain(self, (call,)))
         return Branch(Chain(self.chain.origin, (*self.chain.calls, call)), self.part)
 
+    def before(self, count: int) -> Branch:
+        """Return the branch after only so many calls of its chain. It shares nothing that a run keeps for this one."""
+        calls = self.chain.calls[:count]
+        return Branch(Chain(self.chain.origin, calls), self.part if any(op.output_fields for op, _ in calls) else None)
+
+    def history(self) -> list[tuple[Branch, Call]]:
+        """Return each call since `open`, with the branch that it was made on."""
+        origin = self.chain.origin
+        own = [(self.before(count), call) for count, call in enumerate(self.chain.calls)]
+        return own if isinstance(origin, Files) else origin.history() + own
+
+    def learns(self, call: Call) -> bool:
+        """Return whether a call would learn something from the rows that other parts should share."""
+        op, given = call
+        if not issubclass(op, FittedOp):
+            return False
+        built, number = self.build(planning=True)
+        part, fit = built.parts[number], None if given.get("fit") is None else EACH
+        step = Apply(op, read_arguments(op, {**given, "fit": fit}))
+        builder = StepBuilder(Pipeline((), self.chain.files.folder), _reader(), planning=True)
+        bound, bundle = builder.bind(step, part.bundle, built.parts)
+        assert isinstance(bound, FittedOp)
+        return learns_across_parts(bound, bundle, part) if part.cuts else bound.learns(bundle) is not None
+
     def bundle(self) -> Bundle:
         built, number = self.build()
         return built.parts[number].bundle
@@ -164,15 +240,22 @@ class Branch:
             calls = self.chain.calls
             if self.part is None or calls[-1][0].output_fields:
                 raise
-            end = next(number for number, (op, _) in enumerate(calls, 1) if op.output_fields)
-            cut = Chain(self.chain.origin, calls[:end])
-            alone = Chain(Branch(cut, self.part), calls[end:]).build(planning=planning, saves=saves)
-            parts = cut.build(planning=planning).parts
+            shared, parts = self._find_shared_calls(planning)
+            alone = Chain(shared, calls[len(shared.chain.calls) :]).build(planning=planning, saves=saves)
             if name := _find_step_needing_others(alone, parts, self.part):
                 error.context.insert(0, "in another part")
                 error.hint = f"{name} needs that part too. Call it earlier, or give it `fit` if it takes that."
                 raise
-            return alone, 0
+            return alone._replace(parts=[alone.parts[0]._replace(cuts=parts[self.part].cuts)]), 0
+
+    def _find_shared_calls(self, planning: bool) -> tuple[Branch, Sequence[Part]]:
+        """Return the branch up to the last call that suits all parts, and those parts."""
+        shared = self.before(len(self.chain.calls) - 1)
+        if shared.chain.calls[-1][0].output_fields:
+            return shared, shared.chain.build(planning=planning).parts
+        with suppress(UsageError, DataError):
+            return shared, shared.chain.build(planning=planning).parts
+        return shared._find_shared_calls(planning)
 
 
 def _is_training(parts: Sequence[Part], number: int) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorprep.api.values import Lazy, Value, is_frame, is_named, to_source, to_value
+from tensorprep.api.values import Deferred, Value, is_frame, is_named, to_source, to_value
 from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.model.attributes import MEANING, read_attribute
 from tensorprep.model.bundle import UNNAMED, Bundle
@@ -65,7 +65,7 @@ def _without_data(variable: Variable) -> Variable:
 
 
 def to_bundle(value: Value) -> Bundle:
-    if isinstance(value, Lazy):
+    if isinstance(value, Deferred):
         return value.to_bundle()
     if is_frame(value):
         from tensorprep.api.frames import read_frame
@@ -73,6 +73,7 @@ def to_bundle(value: Value) -> Bundle:
 
         table = read_frame(value)
         return to_matrix(table, header=has_header(list(table.arrays)))
+    _refuse_parts(value)
     if not is_named(value):
         return _with_axes(UNNAMED, value)
     if not isinstance(value, Arrays) and any(map(has_axes, value.values())):
@@ -87,6 +88,22 @@ def to_bundle(value: Value) -> Bundle:
     return value._frame.replace(items=variables).with_default_dims(
         key for key in sources if not any(variables[key].dims)
     )
+
+
+def _refuse_parts(value: Value) -> None:
+    """Refuse what `split` or `shard` gave, as only one array of each part would be taken."""
+    if is_named(value):
+        has_parts = any(
+            isinstance(each, dict) or (isinstance(each, Deferred) and len(each.to_bundle().data_keys()) > 1)
+            for each in value.values()
+        )
+    else:
+        has_parts = isinstance(value, list | tuple) and bool(value) and isinstance(value[0], Deferred | Arrays)
+    if has_parts:
+        raise UsageError(
+            "this holds several datasets or dicts, as the result of split or shard does.",
+            hint="Make the call on each, and save each to a file of its own.",
+        )
 
 
 def has_axes(value: Value) -> bool:

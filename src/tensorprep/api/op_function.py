@@ -71,6 +71,8 @@ def _call(op: type[Op], value: Value, given: Mapping[str, Any], options: Mapping
     gpus = find_gpus([value, *given.values()])
     settings = with_input_gpu(make_settings(options), gpus)
     with Runtime(settings, LoggingReporter(speller)).active() as run:
+        if isinstance(fit := given.get("fit"), Lazy):
+            given = {**given, "fit": fit.as_fit((op, given))}
         step = Apply(op, read_arguments(op, given))
         parts = _apply(step, to_bundle(value) if op.takes_input else Bundle())
         stays_on_gpu = run.device.gpu and (bool(gpus) or not op.takes_input)

@@ -30,12 +30,20 @@ Value: TypeAlias = Any
 _SUBJECT = "the array"
 
 
-class Lazy(ABC):
-    """Arrays that are yet to be read: a dataset, which is built on the functions that must recognise it."""
+class Deferred(ABC):
+    """Arrays that are yet to be read."""
 
     @abstractmethod
     def to_bundle(self) -> Bundle:
         """Return its arrays, opened anew in the current run."""
+
+
+class Lazy(Deferred):
+    """A dataset, which is built on the functions that must recognise it."""
+
+    @abstractmethod
+    def as_fit(self, call: Any) -> Deferred:
+        """Return what it stands for as the `fit` of a call on arrays in memory."""
 
     @property
     @abstractmethod

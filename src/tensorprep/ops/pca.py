@@ -316,8 +316,9 @@ class Pca(FittedOp, BundleOp):
 
 
 def _is_annotated(bundle: Bundle, key: str) -> bool:
-    """Return whether the matrix is one of a whole single-cell file, as `FILE:X` is not."""
-    return "cells" in bundle[key].dims and bundle.indexes.get("cells") in bundle.arrays
+    """Return whether the matrix is one of a single-cell file with something about its cells, as `FILE:X` is not."""
+    has_table = bundle.indexes.get("cells") in bundle.arrays or any(key.startswith("obs/") for key in bundle.arrays)
+    return "cells" in bundle[key].dims and has_table
 
 
 def _check_matrix(bundle: Bundle, key: str) -> tuple[int | None, int | None]:

@@ -39,7 +39,7 @@ from tensorprep.model.table import EdgeColumns, find_edge_columns
 from tensorprep.model.tensors import Array
 from tensorprep.model.variable import Axis, Effect, Variable
 from tensorprep.model.wording import format_count, format_list, format_shape
-from tensorprep.ops.base.array_op import require_free
+from tensorprep.ops.base.array_op import name_beside, require_free
 from tensorprep.ops.base.fitted_op import FittedOp, Learns, State
 from tensorprep.ops.base.kinds import ALL_NAMES, COUNT, FLAG, NAME, Kind, integer, read_integer
 from tensorprep.ops.base.op import BundleOp, param
@@ -89,7 +89,7 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
     takes_masked = True
     example = "events.npz --key user --key item -o out/events.npz"
 
-    map: str | None = param(NAME, "The name of the map. [default: KEY_ids]", None)
+    map: str | None = param(NAME, "The name of the map. [default: KEY_ids, or for obs/NAME, uns/NAME_ids]", None)
     shared: bool = param(FLAG, "Number all the chosen arrays with one map.", False)
     using: Source | None = param(ALL_NAMES, "An existing map to apply. No new one is written.", None)
     unknown: str | int = param(
@@ -263,12 +263,12 @@ class RemapIds(FittedOp, ReadsEdgeLists, BundleOp):
             return {self.map or "node_ids": edges.ids}
         keys = self.select_keys(bundle)
         if self.shared or self.using or len(keys) == 1:
-            return {self.map or f"{keys[0]}_ids": keys}
+            return {self.map or name_beside(bundle, keys[0], "ids"): keys}
         if self.map:
             raise UsageError(
                 "--map names one map, and each array gets its own.", hint="Add --shared, or leave --map out."
             )
-        return {f"{key}_ids": [key] for key in keys}
+        return {name_beside(bundle, key, "ids"): [key] for key in keys}
 
     def _store(
         self, bundle: Bundle, groups: Mapping[str, list[str]], ids: dict[str, Variable], maps: dict[str, Source]

@@ -13,7 +13,7 @@ from tensorprep.engine.runtime.reporting import Stage
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
-from tensorprep.io.storage.paths import real_path
+from tensorprep.io.storage.paths import is_folder, real_path
 from tensorprep.io.writing import check_output, check_output_name
 from tensorprep.model.bundle import UNNAMED, AxisPlace, Bundle, Part
 from tensorprep.model.errors import UsageError
@@ -95,7 +95,7 @@ class StepBuilder:
         for step in self._pipeline.steps:
             with Stage(step.label).active():
                 for path, _ in () if has_saved else step_inputs(step, folder, self._exists):
-                    if path != "-" and not self._exists(path) and not os.path.exists(path):
+                    if path != "-" and not self._exists(path) and not is_folder(path):
                         self._reader.whole(Address(path))
                 if isinstance(step, Apply):
                     labels |= dict.fromkeys(step.op.output_fields, 0)
@@ -192,11 +192,11 @@ class StepBuilder:
         next_options = later[0].params if later and isinstance(later[0], Apply) else {}
         ops, states, own_states, held_bytes = [], [], [], 0
         for number, part in enumerate(parts):
-            op, bundle = self._bind(step, part.bundle, parts)
+            op, bundle = self.bind(step, part.bundle, parts)
             op = op.for_outputs(fields).for_next_step(next_options).for_part(part, parts)
             if isinstance(op, FittedOp):
                 if number == 0:
-                    binder = partial(self._bind, step, parts=parts)
+                    binder = partial(self.bind, step, parts=parts)
                     states = fit_parts(op, bundle, parts, binder, planning=self._planning)
                     own_states = match_states(states, parts)
                 if states:
@@ -213,7 +213,7 @@ class StepBuilder:
         results = ops[0][1] if len(ops) == 1 else [each for _, made in ops for each in made]
         return StepResult(step, stage, results, ops=ops, states=states, held_bytes=held_bytes)
 
-    def _bind(self, step: Apply, bundle: Bundle, parts: Sequence[Part]) -> tuple[Op, Bundle]:
+    def bind(self, step: Apply, bundle: Bundle, parts: Sequence[Part]) -> tuple[Op, Bundle]:
         """Return the step's op and its input, in which arrays that will be read again are cached."""
         op = bind(step, bundle, self._reader, self._pipeline.folder, parts)
         if _names_a_column(op, bundle):

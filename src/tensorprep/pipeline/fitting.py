@@ -44,7 +44,7 @@ def fit_parts(op: FittedOp, bundle: Bundle, parts: Sequence[Part], bind: BindOp,
         with error_context("--fit"):
             return [Part(learn(op.fit, bundle).replace(origin=op.fit.origin))]
     is_alone = len(parts) == 1 and op.fit in (None, ALL)
-    is_part_local = op.fit is None and learns is Learns.STATISTICS and not _reduces_cut_axis(op, bundle, parts[0])
+    is_part_local = op.fit is None and not learns_across_parts(op, bundle, parts[0])
     if is_alone or is_part_local or op.fit == EACH:
         saved = parts if op.save_fit else []
         return [Part(learn(part.bundle, bind(part.bundle)[1]), part.labels) for part in saved]
@@ -75,8 +75,10 @@ def _group_by_fold(parts: Sequence[Part]) -> dict[str | int | None, list[Part]]:
     return folds
 
 
-def _reduces_cut_axis(op: FittedOp, bundle: Bundle, part: Part) -> bool:
-    """Return whether the op's statistics run along an axis on which the part was cut out."""
+def learns_across_parts(op: FittedOp, bundle: Bundle, part: Part) -> bool:
+    """Return whether the op learns names, a shape, or statistics along an axis on which the part was cut out."""
+    if (learns := op.learns(bundle)) is not Learns.STATISTICS:
+        return learns is not None
     mixed = [axis for axes in op.mixed_axes(bundle).values() for axis in axes]
     return any(axis.may_be(cut, bundle) for axis in mixed for cut in part.cuts)
 

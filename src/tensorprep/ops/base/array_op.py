@@ -13,7 +13,7 @@ from tensorprep.engine.runtime.context import detail, note_each
 from tensorprep.engine.sources.basic import on_device, unwrap_upload
 from tensorprep.engine.sources.widened import widen
 from tensorprep.model.attributes import MEANING
-from tensorprep.model.bundle import AxisPlace, Bundle, Part
+from tensorprep.model.bundle import AxisPlace, Bundle, Part, find_default_dims
 from tensorprep.model.dtypes import FLOAT32, format_dtype, is_narrow_float, nullable_dtype
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Planned, Source
@@ -320,6 +320,15 @@ def require_axis(bundle: Bundle, axis: int | str | None, key: str) -> None:
         raise UsageError(
             f"the rows of this file are {labels[0]}.", hint=f"Say --axis {labels[1]} or --axis {labels[0]}."
         )
+
+
+def name_beside(bundle: Bundle, key: str, suffix: str) -> str:
+    """Return the key for names that belong to an array. A group such as `obs` has room only for a value a cell."""
+    name = f"{key}_{suffix}"
+    if not find_default_dims(name, bundle.default_dims):
+        return name
+    flat = name.removeprefix("obs/").replace("/", "_")
+    return f"uns/{flat}" if "obs" in bundle.default_dims else flat
 
 
 def require_free(bundle: Bundle, name: str, replacing: str | None = None) -> None:
