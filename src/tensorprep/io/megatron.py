@@ -27,8 +27,8 @@ from tensorprep.engine.sources.stored import StoredDense, StoredList
 from tensorprep.engine.sources.streams import block_spans, with_offsets
 from tensorprep.io.raw import ContiguousArray, encode_raw
 from tensorprep.io.reading import dense_spec
-from tensorprep.io.registry import MEGATRON_SIGNATURE, Output, find_megatron_index
-from tensorprep.io.storage.input_file import InputFile, InputFolder
+from tensorprep.io.registry import MEGATRON_SIGNATURE, Output
+from tensorprep.io.storage.input_file import InputFile, open_part
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.storage.tracking import was_read
 from tensorprep.io.tokens import typed_views
@@ -59,15 +59,16 @@ def list_data_file(path: str) -> list[str]:
 
 def read_megatron(file: InputFile) -> Bundle:
     """Read the pair by either of its files."""
-    folder = InputFolder(os.path.dirname(file.name))
     if file.head.startswith(MEGATRON_SIGNATURE):
         if file.path is None:
             raise FileError("this is Megatron's index, which needs its .bin beside it.", hint="Name the file.")
-        return _Index(file).read_lists(folder.open_member(os.path.basename(*list_data_file(file.name))))
-    name = os.path.basename(*find_megatron_index(file.name))
-    index_file = folder.open_member(name)
-    with error_context(name):
-        return _Index(index_file).read_lists(file).replace(views=typed_views(file))
+        index, (path,) = _Index(file), list_data_file(file.name)
+        with error_context(os.path.basename(path)):
+            data_file = open_part(path)
+        return index.read_lists(data_file)
+    path = file.name.removesuffix(".bin") + ".idx"
+    with error_context(os.path.basename(path)):
+        return _Index(open_part(path)).read_lists(file).replace(views=typed_views(file))
 
 
 class _Index:

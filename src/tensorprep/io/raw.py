@@ -21,7 +21,7 @@ from tensorprep.io.storage.input_file import Bytes, InputFile
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.model.dtypes import INT64_MAX, DType, to_native_order
 from tensorprep.model.errors import FileError, error_context
-from tensorprep.model.source import Access, Source, Span
+from tensorprep.model.source import Access, ReadCost, Source, Span
 from tensorprep.model.spec import MAX_RANK, Shape
 from tensorprep.model.tensors import Array, Block
 from tensorprep.model.wording import format_shape
@@ -78,6 +78,7 @@ class ContiguousArray(RawArray):
             raise FileError(f"no array can have the shape {shape}, so the file is damaged.")
         super().__init__(f"{file.name}:{key}" if key else file.name, shape, dtype)
         self._file, self._offset = file, offset
+        self.cost = ReadCost.of_file(compressed=False, remote=not file.is_local)
         self.end = offset + math.prod(shape) * dtype.itemsize
         """The offset of the byte after the last value."""
         if self.end > file.size:

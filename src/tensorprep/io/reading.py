@@ -11,7 +11,7 @@ from tensorprep.io.packing import unpack
 from tensorprep.io.registry import read_input, read_table
 from tensorprep.io.storage.input_file import open_input
 from tensorprep.io.storage.paths import is_file, real_path
-from tensorprep.io.storage.tracking import per_run
+from tensorprep.io.storage.tracking import per_run, raise_failed_reads
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import UsageError, error_context
@@ -34,14 +34,14 @@ class Reader:
 
     def bundle(self, address: Address) -> Bundle:
         whole = self.whole(address)
-        with error_context(_describe(address)):
+        with error_context(_describe(address)), raise_failed_reads():
             return whole if address.key is None else _read_at(whole, address.key)
 
     def whole(self, address: Address) -> Bundle:
         """Return the file at the address, or as much of it as the address's key needs."""
         path = real_path(address.path)
         if path not in self.known or self.known[path].encoding.only_key not in (None, address.key):
-            with error_context(_describe(address)):
+            with error_context(_describe(address)), raise_failed_reads():
                 stored = read_input(open_input(address.path), None if path in self.known else address.key)
                 self.known[path] = unpack(stored.replace(origin=address.path))
         return self.known[path]
@@ -60,7 +60,7 @@ class Reader:
             for address in addresses:
                 with error_context(_describe(address)):
                     files.append(open_input(address.path))
-            with error_context(_describe(first)) if len(files) == 1 else nullcontext():
+            with error_context(_describe(first)) if len(files) == 1 else nullcontext(), raise_failed_reads():
                 tables[key] = read_table(files, options).replace(origin=first.path)
         return tables[key]
 

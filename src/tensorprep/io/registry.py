@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorprep.io.storage.input_file import InputFile, InputFolder
+from tensorprep.io.storage.paths import file_size, is_file, is_folder, peek
+from tensorprep.io.storage.store import is_url
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import FileError, UsageError, error_context, suggest
@@ -24,6 +26,7 @@ INDEX_NAME = r"(?i)(\.index|\.safetensors\.index\.(?P<variant>[^/]+))\.json$"
 """How the name of a sharded checkpoint's index ends. Hugging Face puts a variant, such as fp16, before `.json`."""
 MEGATRON_SIGNATURE = b"MMIDIDX\0\0"
 ARROW_SIGNATURE = b"ARROW1\0\0"
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 JSONL_NAME = r"(?i)\.(jsonl|ndjson)(\.(gz|bz2|zst))?$"
 _ARROW_NAME = r"(?i)\.(arrows?|feather|ipc)$"
 GROUND_TRUTH_KEYS = ("neighbors", "distances")
@@ -130,8 +133,12 @@ def is_safetensors(file: InputFile) -> bool:
 
 def _is_hdf5(file: InputFile) -> bool:
     """Look for the signature at the start, and after a user block of 512 bytes or a doubling of that."""
-    offsets = [0, *(512 << doublings for doublings in range(32))]
-    return any(file.bytes_at(offset, 8) == b"\x89HDF\r\n\x1a\n" for offset in offsets if offset + 8 <= file.size)
+    if file.head.startswith(_HDF5_SIGNATURE):
+        return True
+    offsets = [offset for doublings in range(32) if (offset := 512 << doublings) + 8 <= file.size]
+    for offset in offsets:
+        file.fetch_ahead(offset, 8)
+    return any(file.bytes_at(offset, 8) == _HDF5_SIGNATURE for offset in offsets)
 
 
 def is_parquet(file: InputFile) -> bool:
@@ -142,10 +149,9 @@ def is_parquet(file: InputFile) -> bool:
 def find_megatron_index(path: str) -> list[str]:
     """Return the path of the index that describes a `.bin` file, if there is one."""
     index = path.removesuffix(".bin") + ".idx"
-    if not path.endswith(".bin") or not os.path.isfile(index):
-        return []
-    with suppress(OSError), open(index, "rb") as file:
-        return [index] if file.read(len(MEGATRON_SIGNATURE)) == MEGATRON_SIGNATURE else []
+    with suppress(OSError, FileError):
+        if path.endswith(".bin") and file_size(index) and peek(index, len(MEGATRON_SIGNATURE)) == MEGATRON_SIGNATURE:
+            return [index]
     return []
 
 
@@ -523,8 +529,8 @@ def _input_format(file: InputFile | InputFolder) -> Format:
 
 def is_replaceable(path: str) -> bool:
     """Return whether there is a file at `path`, or a folder that holds nothing but what a format writes."""
-    if not os.path.isdir(path):
-        return os.path.isfile(path)
+    if not is_folder(path):
+        return is_file(path) if is_url(path) else os.path.isfile(path)
     return any(format.owns_folder and format.owns_folder(InputFolder(path)) for format in _FORMATS)
 
 

@@ -2,8 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+
+
+def mask_secrets(text: str) -> str:
+    """Blank the logins and queries of URLs, in quoted text that never became an address, such as a line of YAML."""
+    if ":/" not in text:
+        return text
+    text = re.sub(r"""(?<=\w:/)(/?)[^\s/:@'"]+:(?!\d+/)[^\s@'"]*@""", r"\1...@", text)
+    return re.sub(r"""(?i)(https?:/[^\s?'"]{1,4096}\?)[^\s'"]+""", r"\1...", text)
 
 
 class TensorprepError(Exception):
@@ -12,6 +21,7 @@ class TensorprepError(Exception):
     exit_code = 2
 
     def __init__(self, message: str, hint: str = "") -> None:
+        message, hint = mask_secrets(message), mask_secrets(hint)
         super().__init__(message)
         self.message = message
         """What is wrong, with the offending value."""
@@ -26,6 +36,12 @@ class TensorprepError(Exception):
     def detail(self) -> str:
         """The text without the step."""
         return " ".join(filter(None, (": ".join([*self.context, self.message]), self.hint)))
+
+    def duplicate(self) -> TensorprepError:
+        """Return the same error, with a context of its own, to be raised again."""
+        error = type(self)(self.message, self.hint)
+        error.context = list(self.context)
+        return error
 
     def __str__(self) -> str:
         return f"{self.step}: {self.detail}" if self.step else self.detail
@@ -59,6 +75,7 @@ def error_context(subject: str, *, is_step: bool = False) -> Iterator[None]:
     try:
         yield
     except TensorprepError as error:
+        subject = mask_secrets(subject)
         if is_step:
             error.step = error.step or subject
         else:

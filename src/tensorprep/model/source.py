@@ -49,11 +49,17 @@ class ReadCost(NamedTuple):
     """The size of the array that it is derived from, as an estimate where its own is not known."""
     max_nnz: int | None = None
     """A bound on the stored values that is usually close, where `spec.nnz` is not known."""
+    has_checksum: bool = False
+    """Whether a pass in order verifies a checksum, which reads in another order cannot."""
+    joins_files: bool = False
+    """Whether its rows lie in several files, and so are better read many at a time and in ascending order."""
+    is_remote: bool = False
+    """Whether the first read of any rows waits for a server, unless they were asked for ahead. Later ones do not."""
 
     @classmethod
-    def of_file(cls, *, compressed: bool) -> ReadCost:
+    def of_file(cls, *, compressed: bool, remote: bool = False) -> ReadCost:
         """Return the cost of an array in a file, from which any rows can be read."""
-        return cls(Access.SKIP if compressed else Access.RANDOM, computes=False, decodes=compressed)
+        return cls(Access.SKIP if compressed else Access.RANDOM, computes=False, decodes=compressed, is_remote=remote)
 
     @classmethod
     def of_held(cls, spec: Spec) -> ReadCost:
@@ -75,7 +81,7 @@ class LocatedRows(NamedTuple):
     """How many values each has."""
     take: Callable[[Array | slice], Block]
     """Reads any of them, in any order and on any thread, into new memory."""
-    prefetch: Callable[[slice], None]
+    prefetch: Callable[[Array | slice], None]
 
 
 class StoredAs(NamedTuple):

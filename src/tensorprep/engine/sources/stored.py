@@ -10,6 +10,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import pairwise, tee
+from typing import TypeVar
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from tensorprep.engine.sources.positions import Window, plan_windows, positions_
 from tensorprep.engine.sources.streams import (
     balanced_cuts,
     block_spans,
+    look_ahead,
     merge_small_blocks,
     row_memory,
     rows_per_block,
@@ -50,6 +52,7 @@ from tensorprep.model.source import (
 from tensorprep.model.spec import Shape, Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged, RowSparse
 
+T = TypeVar("T")
 _PartRows = tuple[int, list[Array]]
 _ENTRY_PARTS = ("data", "indices")
 _MOST_ROWS_PER_WANTED = 4
@@ -72,6 +75,12 @@ class StoredDense(Source):
         """Return where the values lie, if a file has them as they are."""
         return None
 
+    def fetch_ahead(self, start: int, stop: int) -> None:
+        """Start to fetch rows of a remote array that will soon be read."""
+        if extents := self.extents():
+            width = math.prod(self.shape[1:])
+            extents.prefetch(np.array([start * width]), np.array([(stop - start) * width]))
+
     def span_reader(self) -> SpanReader:
         return self.read
 
@@ -80,15 +89,13 @@ class StoredDense(Source):
         return extents and partial(self._locate, extents)
 
     def _locate(self, extents: Extents, rows: Array) -> LocatedRows:
-        row_shape = self.shape[1:]
-        firsts, sizes = rows.astype(np.int64) * math.prod(row_shape), np.full(len(rows), math.prod(row_shape))
+        located = locate_dense_rows(extents, self.shape[1:], rows)
 
         def take(places: Array | slice) -> Block:
-            counts = sizes[places]
             with error_context(self.name):
-                return Dense(extents.gather(firsts[places], counts, (len(counts), *row_shape)))
+                return located.take(places)
 
-        return LocatedRows(sizes, take, lambda places: extents.prefetch(firsts[places], sizes[places]))
+        return located._replace(take=take)
 
     def whole(self) -> Block:
         return Dense(_read_span(self, 0, self.shape[0]))
@@ -108,7 +115,8 @@ class StoredDense(Source):
     def _plan_windows(self, positions: Positions, items: int) -> Iterator[Window]:
         with error_context(self.name):
             most = rows_per_block(self.shape[1:], self.spec.dtype, items)
-        return plan_windows(positions, self.shape[0], most, rows_per_block(self.shape[1:], self.spec.dtype, _GAP_ITEMS))
+        gap = rows_per_block(self.shape[1:], self.spec.dtype, _GAP_ITEMS)
+        return _fetch_ahead([self], plan_windows(positions, self.shape[0], most, gap), lambda window: window[:2])
 
     def blocks(self) -> Iterator[Block]:
         return self.blocks_at(range(self.shape[0])) if self.shape else map(Dense, self.read([(0, 1)]))
@@ -133,7 +141,10 @@ class StoredInParts(Source):
         self.stored_as = StoredAs(SPARSE_PARTS, parts=parts) if spec.sparse else None
         self.parts = parts
         """The dense arrays that hold it, under the names that `SparseParts` or `list_parts` gives them."""
-        self.cost = ReadCost(computes=False, decodes=any(part.cost.decodes for part in parts.values()))
+        costs = [part.cost for part in parts.values()]
+        decodes, is_remote = any(cost.decodes for cost in costs), any(cost.is_remote for cost in costs)
+        has_checksum = any(cost.has_checksum for cost in costs)
+        self.cost = ReadCost(computes=False, decodes=decodes, has_checksum=has_checksum, is_remote=is_remote)
 
     def _read(self, names: Iterable[str], wanted: Iterable[Span] | None) -> Iterator[_PartRows]:
         """Yield each span's start, with those rows of each named part on the host. See `zip_rows`."""
@@ -158,7 +169,9 @@ class StoredCoo(StoredInParts):
 
         # Computed parts come in blocks of their own, which for the columns of a table end together.
         are_stored = all(part.span_reader() for part in self.parts.values())
-        spans = block_spans(self.spec.nnz or 0, budget().block_items) if are_stored else None
+        spans = None
+        if are_stored:
+            spans = _fetch_ahead(self.parts.values(), block_spans(self.spec.nnz or 0, budget().block_items), tuple)
         return _with_progress(self, ordered_map(assemble, self._read(self.parts, spans)))
 
 
@@ -216,7 +229,7 @@ class _StoredSegments(StoredInParts):
         return partial(self._locate, list(filter(None, found)))
 
     def _locate(self, parts: list[Extents], rows: Array) -> LocatedRows:
-        firsts, sizes = self._find_segments(rows)
+        firsts, sizes = self.find_segments(rows)
 
         def take(places: Array | slice) -> Block:
             starts, counts = firsts[places], sizes[places]
@@ -224,13 +237,13 @@ class _StoredSegments(StoredInParts):
                 values = [part.gather(starts, counts) for part in parts]
                 return self._join_segments(rows[places], starts, offsets_from_counts(counts), values)
 
-        def prefetch(places: slice) -> None:
+        def prefetch(places: Array | slice) -> None:
             for part in parts:
                 part.prefetch(firsts[places], sizes[places])
 
         return LocatedRows(sizes, take, prefetch)
 
-    def _find_segments(self, rows: Array) -> tuple[Array, Array]:
+    def find_segments(self, rows: Array) -> tuple[Array, Array]:
         """Return where each of these ascending rows starts, and its length."""
         ends_run = np.append(np.diff(rows) > 1, True)
         places = np.arange(len(rows)) + offsets_from_counts(ends_run)[:-1]
@@ -254,10 +267,14 @@ class _StoredSegments(StoredInParts):
 
     def _pointer_windows(self, positions: Positions, items: int) -> Iterator[tuple[Window, Array]]:
         """Yield windows of a block's worth of entries, each with its slice of `indptr`."""
+        parts = [self.parts[name] for name in _ENTRY_PARTS if name in self.parts]
+        return _fetch_ahead(parts, self._cut_windows(positions, items), lambda each: each[1][[0, -1]].tolist())
+
+    def _cut_windows(self, positions: Positions, items: int) -> Iterator[tuple[Window, Array]]:
         lines, most = self._lines, max(1, items // blocks.item_weight(self.spec.dtype))
         gap = max(1, 4 * _GAP_ITEMS * lines // (self._entries + lines + 1))
-        wanted = ((window.start, window.stop + 1) for window in plan_windows(positions, lines, most, gap))
-        reached = 0
+        spans = ((window.start, window.stop + 1) for window in plan_windows(positions, lines, most, gap))
+        wanted, reached = _fetch_ahead([self.parts["indptr"]], spans, tuple), 0
         for start, (pointers,) in self._read(["indptr"], wanted):
             with error_context(self.name):
                 indptr = validation.validate_indptr(pointers, start, lines, self._entries, reached)
@@ -374,6 +391,27 @@ class StoredList(_StoredSegments):
 
     def _require_room(self, values: int) -> None:
         require_list_fits(values, self.spec)
+
+
+def _fetch_ahead(parts: Iterable[Source], items: Iterator[T], span_of: Callable[[T], Sequence[int]]) -> Iterator[T]:
+    """Return the items of a plan. Parts that are remote are told of the rows of each some turns before."""
+    remote = [part for part in parts if isinstance(part, StoredDense) and part.cost.is_remote]
+
+    def announce(item: T) -> None:
+        for part in remote:
+            part.fetch_ahead(*span_of(item))
+
+    return look_ahead(items, announce) if remote else items
+
+
+def locate_dense_rows(extents: Extents, row_shape: Shape, rows: Array) -> LocatedRows:
+    firsts, sizes = rows.astype(np.int64) * math.prod(row_shape), np.full(len(rows), math.prod(row_shape))
+
+    def take(places: Array | slice) -> Block:
+        counts = sizes[places]
+        return Dense(extents.gather(firsts[places], counts, (len(counts), *row_shape)))
+
+    return LocatedRows(sizes, take, lambda places: extents.prefetch(firsts[places], sizes[places]))
 
 
 def _find_extents(part: Source) -> Extents | None:

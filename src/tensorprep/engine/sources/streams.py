@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from itertools import pairwise, starmap
+from itertools import islice, pairwise, starmap
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,7 +18,9 @@ from tensorprep.model.spec import Shape, Spec, product
 from tensorprep.model.tensors import Block, Segmented
 from tensorprep.model.wording import format_shape
 
+T = TypeVar("T")
 ROWS_IN_FLIGHT = 4
+_FIRST_LEAD, _MOST_LEAD = 4, 16
 _TEMPORARY_BYTES = 12
 """For each value: its coordinates, or its copy in double precision."""
 
@@ -111,3 +115,17 @@ def balanced_cuts(offsets: np.ndarray[tuple[int], np.dtype[np.int64]], most: int
     while cuts[-1] < len(offsets) - 1:
         cuts.append(max(cuts[-1] + 1, int(costs.searchsorted(costs[cuts[-1]] + most, side="right")) - 1))
     return cuts
+
+
+def look_ahead(items: Iterable[T], announce: Callable[[T], object] | None = None) -> Iterator[T]:
+    """Yield the items, each some turns after it was made and announced. The lead grows, as a caller may stop early."""
+    remaining, waiting, count = iter(items), deque[T](), _FIRST_LEAD
+    while True:
+        for item in islice(remaining, count):
+            if announce:
+                announce(item)
+            waiting.append(item)
+        if not waiting:
+            return
+        yield waiting.popleft()
+        count = min(4, _MOST_LEAD - len(waiting))

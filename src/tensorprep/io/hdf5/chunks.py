@@ -86,6 +86,8 @@ class ChunkDecoder:
         """Return whether HDF5 reads the same from the last stored chunk, and from the last of the first row."""
         stored = self._table[..., 1]
         positions = {int(position) for cells in (stored, stored[:1]) for position in np.flatnonzero(cells)[-1:]}
+        for offset, size, _ in self._table.reshape(-1, 3)[list(positions)].tolist():
+            self._node.file.input.fetch_ahead(offset, size)
         for position in positions:
             origin = tuple((np.array(np.unravel_index(position, stored.shape)) * self._chunks).tolist())
             try:
@@ -103,6 +105,13 @@ class ChunkDecoder:
         for chunk in split_region(region, self._chunks):
             values[relative_to(chunk, region)] = self._read_chunk(origin_of(chunk))[relative_to(chunk, chunk)]
         return values
+
+    def fetch_ahead(self, region: Region) -> None:
+        sides = (
+            slice(side.start // size, -(-side.stop // size)) for side, size in zip(region, self._chunks, strict=True)
+        )
+        offsets, sizes, _ = self._table[tuple(sides)].reshape(-1, 3).T
+        self._node.file.input.prefetch_ranges(offsets, sizes)
 
     def find_extents(self) -> tuple[Array, Array] | None:
         """Return where each run of adjacent chunks starts among the values' bytes, and in the file.

@@ -18,8 +18,8 @@ from tensorprep.engine.sources.positions import plan_windows, positions_in_range
 from tensorprep.engine.sources.stored import StoredDense
 from tensorprep.engine.sources.streams import block_spans, merge_small_blocks, rows_per_block
 from tensorprep.io.hdf5.chunks import filters_of
-from tensorprep.io.hdf5.dataset_reader import open_reader, read_text_blocks
-from tensorprep.io.hdf5.nodes import Node
+from tensorprep.io.hdf5.dataset_reader import open_reader, read_in_place, read_text_blocks
+from tensorprep.io.hdf5.nodes import Node, read_errors
 from tensorprep.io.reading import dense_spec
 from tensorprep.io.tree.chunked import TASK_BYTES
 from tensorprep.io.tree.regions import chunk_row_shape
@@ -31,13 +31,14 @@ from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import ERRORS
 
 _TEXT_GAP_ROWS = 64
+_FEW_STRINGS = 1 << 10
 _MEASURED_RECORDS = 1 << 10
 
 
 def open_dataset(node: Node, dataset: h5py.Dataset) -> Source:
     """Return a dataset, of a type that NumPy has, as a source."""
     dtype, shape = dataset.dtype, dataset.shape + dataset.dtype.shape
-    cost = ReadCost.of_file(compressed=not _has_random_access(dataset))
+    cost = ReadCost.of_file(compressed=not _has_random_access(dataset), remote=not node.file.input.is_local)
     if dtype == TEXT:
         return Hdf5Text(node, dense_spec(shape, TEXT), cost)
     if dtype.hasobject:
@@ -74,9 +75,17 @@ class Hdf5Array(StoredDense):
         row_shape = self.shape[1:]
         width = math.prod(row_shape)
         spans, ahead = tee(wanted)
-        values = open_reader(self._node).read((start * width, stop * width) for start, stop in ahead)
+        flat_spans = ((start * width, stop * width) for start, stop in ahead)
+        if self._extents is None:
+            values = open_reader(self._node).read(flat_spans)
+        else:
+            values = read_in_place(self._node, self._extents, flat_spans)
         for flat, (start, stop) in zip(values, spans, strict=True):
             yield flat.reshape((stop - start, *row_shape) if self.shape else ())
+
+    def fetch_ahead(self, start: int, stop: int) -> None:
+        width = math.prod(self.shape[1:])
+        open_reader(self._node).fetch_ahead(start * width, stop * width)
 
     @property
     def is_in_place(self) -> bool:
@@ -105,14 +114,18 @@ class Hdf5Text(Hdf5Array):
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         row_shape = self.shape[1:]
         if 0 in row_shape:
-            return super().blocks_at(positions)
+            yield from super().blocks_at(positions)
+            return
         window_rows = rows_per_block(row_shape, TEXT)
         spans = (window[:2] for window in plan_windows(positions, self.shape[0], window_rows, _TEXT_GAP_ROWS))
         wanted = (
             blocks.take(Dense(values), positions_in_range(positions, start, start + len(values)))
             for start, values in read_text_blocks(lambda *span: next(self.read([span])), spans, math.prod(row_shape))
         )
-        return merge_small_blocks(wanted, budget().cache_items)
+        yield from merge_small_blocks(wanted, budget().cache_items)
+        if len(positions) > _FEW_STRINGS:
+            with read_errors(self.name):
+                self._node.file.empty_cache()
 
 
 class TextRecords(Hdf5Array):

@@ -54,27 +54,24 @@ class DatasetReader:
 
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         """Yield the values of each span, flattened. Spans ascend and may overlap."""
-        if self._chunks is None:
-            return map(self._read_span, wanted)
         if self.extents is not None:
-            return ordered_map(self._read_span, wanted, serial=True)
+            return read_in_place(self._node, self.extents, wanted)
+        if self._chunks is None:
+            return (read_by_regions(span, self._shape, self._dtype, self._read_region) for span in wanted)
         return self._chunked.read(wanted)
+
+    def fetch_ahead(self, start: int, stop: int) -> None:
+        """Start to fetch a span. Of what HDF5 itself must read, the file's own read-ahead takes care."""
+        if self.extents is not None:
+            self.extents.prefetch(np.array([start]), np.array([stop - start]))
+        elif self._decoder is not None:
+            for region in self._chunked.list_next_regions(start, stop):
+                self._decoder.fetch_ahead(region)
 
     @cached_property
     def _chunked(self) -> ChunkedReader:
         assert self._chunks
         return ChunkedReader(self._shape, self._chunks, self._dtype, self._read_region)
-
-    def _read_span(self, span: Span) -> Array:
-        if self.extents is None:
-            return read_by_regions(span, self._shape, self._dtype, self._read_region)
-        firsts, counts = np.array([span[0]]), np.array([span[1] - span[0]])
-        offsets, lengths = self.extents.find_ranges(firsts, counts)
-        with read_errors(self._name):
-            if len(offsets) > 1:
-                return self.extents.gather(firsts, counts)
-            data = self._node.file.input.array_at(int(offsets[0]), int(lengths[0]))
-        return data.view(self._stored_dtype).astype(self._dtype, copy=False)
 
     def _read_region(self, region: Region) -> Array:
         with read_errors(self._name):
@@ -95,6 +92,21 @@ def open_reader(node: Node) -> DatasetReader:
     """Return a dataset's reader. The last few are kept, as listing a dataset's chunks takes time."""
     with read_errors(node.name):
         return _recent_readers()(node)
+
+
+def read_in_place(node: Node, extents: Extents, wanted: Iterable[Span]) -> Iterator[Array]:
+    """As `DatasetReader.read`, for values whose places are known. HDF5 need not have the file open."""
+
+    def read(span: Span) -> Array:
+        firsts, counts = np.array([span[0]]), np.array([span[1] - span[0]])
+        offsets, lengths = extents.find_ranges(firsts, counts)
+        with read_errors(node.name):
+            if len(offsets) > 1:
+                return extents.gather(firsts, counts)
+            data = node.file.input.array_at(int(offsets[0]), int(lengths[0]))
+        return data.view(extents.dtype).astype(to_native_order(extents.dtype), copy=False)
+
+    return map(read, wanted) if len(extents.starts) == 1 else ordered_map(read, wanted, serial=True)
 
 
 def read_text_blocks(

@@ -13,7 +13,7 @@ from tensorprep.model.errors import FileError
 
 _ENTRY = struct.Struct("<H6xQ")
 """An entry's number and size."""
-_SEARCHED_BYTES = 2 << 20
+SEARCHED_BYTES = 2 << 20
 _MAX_ENTRIES = 10_000
 
 
@@ -35,7 +35,7 @@ def require_sound_heaps(root: h5py.File, file: InputFile) -> None:
     """
     if root.id.get_create_plist().get_sizes()[1] != 8:
         return
-    front, budget = file.bytes_at(0, min(file.size, _SEARCHED_BYTES)), _MAX_ENTRIES
+    front, budget = file.bytes_at(0, min(file.size, SEARCHED_BYTES)), _MAX_ENTRIES
     for heap in re.finditer(rb"GCOL\x01\0\0\0(.{8})", front, re.DOTALL):
         offset, end = heap.end(), min(heap.start() + int.from_bytes(heap[1], "little"), len(front))
         while offset + _ENTRY.size <= end and budget:
@@ -54,5 +54,5 @@ def count_surplus_bytes(root: h5py.File, file: InputFile) -> int:
     base, end = (int.from_bytes(addresses[offset : offset + width], "little") for offset in (0, 2 * width))
     end += start - base  # a user block may have been put in front afterwards
     surplus = max(0, file.size - end)
-    blocks = (file.array_at(end + first, last - first) for first, last in block_spans(surplus, _SEARCHED_BYTES))
+    blocks = (file.array_at(end + first, last - first) for first, last in block_spans(surplus, SEARCHED_BYTES))
     return surplus if any(block.any() for block in blocks) else 0

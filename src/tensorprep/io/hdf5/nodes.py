@@ -14,6 +14,7 @@ from tensorprep.engine.runtime.context import runtime
 from tensorprep.io.storage.input_file import InputFile
 from tensorprep.io.storage.tracking import per_run
 from tensorprep.model.errors import FileError, error_context
+from tensorprep.model.lazy import lazy
 
 HDF5_ERRORS = (OSError, RuntimeError, ValueError, KeyError, TypeError, OverflowError)
 """What h5py raises for a damaged or unusual file."""
@@ -51,11 +52,16 @@ class Hdf5File:
     def open_member(self, path: bytes, group: h5py.Group | None = None) -> h5py.HLObject:
         """Return the object at `path`, from the root or from `group`. This costs less than indexing does."""
         root = self.open()
-        _limit_cache(root.id)
+        if root.id.get_mdc_size()[3] > MAX_CACHED_ENTRIES:
+            _empty_cache(root.id)
         item = h5py.h5o.open((root if group is None else group).id, path)
         if isinstance(item, h5py.h5d.DatasetID):
             return h5py.Dataset(item, readonly=True)
         return h5py.Group(item) if isinstance(item, h5py.h5g.GroupID) else h5py.Datatype(item)
+
+    def empty_cache(self) -> None:
+        """Free the strings that have been read, which HDF5 would keep for as long as the file is open."""
+        _empty_cache(self.open().id)
 
     def identify(self, item: h5py.HLObject) -> ObjectId:
         """Return the id of an object of this file, or of one that an external link leads to."""
@@ -86,20 +92,20 @@ def decode_name(name: str | bytes) -> str:
     return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
 
 
-def _limit_cache(file: h5py.h5f.FileID) -> None:
-    size, _, _, entries = file.get_mdc_size()
-    if entries > MAX_CACHED_ENTRIES:
-        # The cache evicts when it is first used after being made smaller.
-        settings = file.get_mdc_config()
-        settings.set_initial_size, settings.min_size = True, _EMPTIED_CACHE_BYTES
-        for limit in (_EMPTIED_CACHE_BYTES, size):
-            settings.initial_size = limit
-            file.set_mdc_config(settings)
-            h5py.h5g.get_objinfo(file)
+def _empty_cache(file: h5py.h5f.FileID) -> None:
+    """The cache evicts when it is first used after being made smaller."""
+    settings = file.get_mdc_config()
+    settings.set_initial_size, settings.min_size = True, _EMPTIED_CACHE_BYTES
+    for limit in (_EMPTIED_CACHE_BYTES, file.get_mdc_size()[0]):
+        settings.initial_size = limit
+        file.set_mdc_config(settings)
+        h5py.h5g.get_objinfo(file)
 
 
 def _open_file(file: InputFile) -> h5py.File:
-    if file.path is None or not file.is_local:
+    if not file.is_local:
+        return h5py.File(lazy("io.hdf5.remote:RemoteStream")(file), "r", rdcc_nbytes=_CHUNK_CACHE_BYTES)
+    if file.path is None:
         return h5py.File(file.open_stream(), "r", rdcc_nbytes=_CHUNK_CACHE_BYTES)
     try:
         root = h5py.File(file.path, "r", rdcc_nbytes=_CHUNK_CACHE_BYTES)

@@ -77,6 +77,8 @@ def _open(file: InputFile) -> Hdf5File:
     try:
         return Hdf5File(file)
     except FileError:  # another job has just replaced it
+        if not file.is_local:
+            raise
         return Hdf5File(open_file(file.name))
 
 

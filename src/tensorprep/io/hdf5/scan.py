@@ -63,6 +63,8 @@ class _Scan:
         self._soft_links: dict[str, SoftLink] = {}
         self.is_compressed = False
         self._file, self._wanted_key = file, wanted_key
+        self._follows_external = runtime().settings.follow_external and file.input.is_local
+        self._why_not_followed = _NEEDS_FLAG if file.input.is_local else "which is never followed from a URL"
         self._open_groups: list[ObjectId] = []
         self._alias_count = 0
         self._add_item(file.open_member(b"/"), b"/", "")
@@ -136,21 +138,19 @@ class _Scan:
             link = self._soft_links[key] = SoftLink(decode_name(links.get_val(name)))
             self.variables[key] = Variable(Opaque(f"a link to {link.path}", link, holds_values=False))
             return
-        if kind == h5py.h5l.TYPE_EXTERNAL:
-            follow = runtime().settings.follow_external
-            if not follow or group.get(name) is None:
-                external = h5py.ExternalLink(*map(decode_name, links.get_val(name)))
-                problem = "which cannot be opened" if follow else _NEEDS_FLAG
-                reason = f"a link to {external.filename}:{external.path}, {problem}"
-                self.variables[key] = Variable(Opaque(reason, external))
-                return
+        if kind == h5py.h5l.TYPE_EXTERNAL and (not self._follows_external or group.get(name) is None):
+            external = h5py.ExternalLink(*map(decode_name, links.get_val(name)))
+            problem = "which cannot be opened" if self._follows_external else self._why_not_followed
+            reason = f"a link to {external.filename}:{external.path}, {problem}"
+            self.variables[key] = Variable(Opaque(reason, external))
+            return
         self._add_item(self._file.open_member(name, group), path, key)
 
     def _open_dataset(self, dataset: h5py.Dataset, node: Node) -> Source | Opaque:
         require_sound_type(dataset.id.get_type())
         # Even the shape of a virtual dataset may come from other files.
-        if is_stored_elsewhere(dataset) and not runtime().settings.follow_external:
-            return Opaque(f"stored in other files, {_NEEDS_FLAG}", node)
+        if is_stored_elsewhere(dataset) and not self._follows_external:
+            return Opaque(f"stored in other files, {self._why_not_followed}", node)
         if reason := _why_unreadable(dataset):
             return Opaque(reason, node, dataset.shape, holds_values=dataset.shape is not None)
         self.is_compressed = self.is_compressed or bool(filters_of(dataset))

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from tensorprep.io.npz.member import STORED, ZipMember
 from tensorprep.io.storage.input_file import InputFile
@@ -28,6 +30,8 @@ _ZIP64_FIELD, _PADDING_FIELD = 0x0001, 0xD935
 _ENCRYPTED, _HAS_DESCRIPTOR, _UTF8_NAME = 0x0001, 0x0008, 0x0800
 _VERSION, _MADE_ON_UNIX, _FIRST_DAY_OF_1980 = 45, 3 << 8, 0x21
 _ALIGNMENT = 64
+_HEADERS_BYTES = 5 << 10
+"""Enough for the header of a member, and that of its array."""
 MAX_SLACK = 65_000
 """A header's extra fields must fit 64 KiB."""
 MAX_COMMENT_BYTES = 0xFFFF
@@ -59,31 +63,21 @@ def _damage_error() -> FileError:
 
 def _list_members(file: InputFile, prefix: str, known_bytes: int) -> Iterator[ZipMember]:
     count, size, offset = _find_directory(file)
-    directory, place = file.bytes_at(offset, size), 0
+    directory = file.bytes_at(offset, size)
     surplus = offset + _count_trailing_bytes(file, offset + size) - known_bytes
     first = offset
-    while place < size:
-        magic, _, _, flags, method, _, _, crc, *sizes, name_size, extra_size, comment_size, _, _, _, at = (
-            _CENTRAL.unpack_from(directory, place)
-        )
-        name_end = place + _CENTRAL.size + name_size
-        raw_name = directory[place + _CENTRAL.size : name_end]
-        name = raw_name.decode("utf-8" if flags & _UTF8_NAME else "cp437")
-        place, count = name_end + extra_size + comment_size, count - 1
-        if not name.startswith(prefix):
-            continue
-        wide = _zip64_values(directory[name_end : name_end + extra_size])
-        full, stored, at = (next(wide) if value == _SEE_ZIP64 else value for value in (sizes[1], sizes[0], at))
+    if not file.is_local:
+        headers = np.array([entry[-1] for entry in _list_entries(directory, prefix, count)], np.uint64).view(np.int64)
+        file.prefetch_ranges(headers, np.full(len(headers), _HEADERS_BYTES))
+    for name, raw_name, flags, method, crc, full, stored, at in _list_entries(directory, prefix, count):
         start = _find_data(file, at, raw_name, method)
-        if magic != _CENTRAL_MAGIC or start + stored > offset:
+        if start + stored > offset:
             raise _damage_error()
         if flags & _ENCRYPTED:
             raise FileError("the archive is encrypted.")
         yield ZipMember(file, name, start, (stored, full), method, crc)
         first = min(first, at)
         surplus -= start + stored - at + _descriptor_size(file, start + stored, flags)
-    if count % (1 << 16):  # some writers let the count wrap
-        raise _damage_error()
     if surplus > 0 and not prefix:
         after = offset + len(directory) + _END.size
         is_followed = after + _END.size <= file.size and file.bytes_at(after, len(LOCAL_MAGIC)) == LOCAL_MAGIC
@@ -93,6 +87,28 @@ def _list_members(file: InputFile, prefix: str, known_bytes: int) -> Iterator[Zi
                 hint="Save all the arrays in one call, or each archive in a file of its own.",
             )
         record_unread(file, f"{surplus:,} bytes that belong to no member")
+
+
+def _list_entries(directory: bytes, prefix: str, count: int) -> Iterator[tuple[Any, ...]]:
+    """Yield each name, decoded and raw, with its flags, method, checksum, full size, stored size and offset."""
+    place = 0
+    while place < len(directory):
+        magic, _, _, flags, method, _, _, crc, *sizes, name_size, extra_size, comment_size, _, _, _, at = (
+            _CENTRAL.unpack_from(directory, place)
+        )
+        name_end = place + _CENTRAL.size + name_size
+        raw_name = directory[place + _CENTRAL.size : name_end]
+        name = raw_name.decode("utf-8" if flags & _UTF8_NAME else "cp437")
+        place, count = name_end + extra_size + comment_size, count - 1
+        if not name.startswith(prefix):
+            continue
+        if magic != _CENTRAL_MAGIC:
+            raise _damage_error()
+        wide = _zip64_values(directory[name_end : name_end + extra_size])
+        full, stored, at = (next(wide) if value == _SEE_ZIP64 else value for value in (sizes[1], sizes[0], at))
+        yield name, raw_name, flags, method, crc, full, stored, at
+    if count % (1 << 16):  # some writers let the count wrap
+        raise _damage_error()
 
 
 def _ends_an_archive(file: InputFile, offset: int) -> bool:

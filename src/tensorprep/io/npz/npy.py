@@ -122,8 +122,9 @@ class NpyArray(RawArray):
     def __init__(self, member: ZipMember, header: Header, name: str, shape: Shape) -> None:
         super().__init__(name, shape, header.dtype)
         self._member, self._header = member, header
-        self.cost = ReadCost.of_file(compressed=member.method != STORED)
+        self.cost = ReadCost.of_file(compressed=member.method != STORED, remote=not member.file.is_local)
         self.is_worked_on = member.crc is not None
+        self.cost = self.cost._replace(has_checksum=member.crc is not None)
 
     def open_reader(self) -> Callable[[int, int], Bytes]:
         member, offset = self._member, self._header.length

@@ -21,7 +21,7 @@ from tensorprep.io.safetensors.file import (
 )
 from tensorprep.io.safetensors.header import Tensor, read_json
 from tensorprep.io.storage.input_file import InputFile, InputFolder
-from tensorprep.io.storage.paths import list_folder
+from tensorprep.io.storage.paths import leads_out, list_folder, member_path, peek
 from tensorprep.io.storage.tracking import was_read
 from tensorprep.io.unsupported import refuse_unsupported
 from tensorprep.model.bundle import Bundle, Encoding
@@ -48,8 +48,7 @@ def read_sharded(file: InputFile) -> Bundle:
     variables: dict[str, Variable] = {}
     metadata: dict[str, str] = {}
     largest = 0
-    for name in sorted(set(shard_of.values())):
-        shard_file = folder.open_member(name)
+    for name, shard_file in folder.open_members(sorted(set(shard_of.values()))):
         with error_context(name):
             if not is_safetensors(shard_file):
                 refuse_unsupported(shard_file, "not safetensors")
@@ -81,9 +80,9 @@ def _require_listed_tensors(shard: Bundle, listed: set[str]) -> None:
 
 def list_shards(path: str) -> list[str]:
     """Return the paths of an index's shards, or nothing if it cannot be read."""
-    with suppress(OSError, ValueError, RecursionError, FileError), open(path, "rb") as file:
-        names = set(_parse_weight_map(json.load(file)).values())
-        return [os.path.join(os.path.dirname(path), name) for name in sorted(names)]
+    with suppress(OSError, ValueError, RecursionError, FileError):
+        names = set(_parse_weight_map(json.loads(peek(path))).values())
+        return [member_path(os.path.dirname(path), name) for name in sorted(names) if not leads_out(name)]
     return []
 
 

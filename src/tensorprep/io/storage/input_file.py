@@ -9,7 +9,7 @@ import re
 import stat
 import sys
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import IO, Any
@@ -19,17 +19,17 @@ import numpy as np
 from tensorprep.backend import files
 from tensorprep.engine.runtime.context import runtime
 from tensorprep.io.storage.journal import JOURNAL, finish_interrupted, settle
-from tensorprep.io.storage.paths import read_stamp
-from tensorprep.io.storage.store import FileStamp, is_url
+from tensorprep.io.storage.paths import leads_out, list_folder, member_path, read_stamp
+from tensorprep.io.storage.store import FileStamp, Listing, is_url
 from tensorprep.io.storage.tracking import count_inputs, record_member, record_read, watch_file
 from tensorprep.model.errors import FileError, UsageError, error_context
-from tensorprep.model.lazy import lazy
+from tensorprep.model.lazy import import_name, lazy
 from tensorprep.model.tensors import Array
 
 Bytes = np.ndarray[Any, np.dtype[np.uint8]]
 
 _MAX_OPEN_INPUTS = 32
-_MIN_MAPPED_BYTES = 1 << 20
+MIN_MAPPED_BYTES = 1 << 20
 """A fault maps the pages around it as well, so small reads from a map would hold far more than they use."""
 _FAULT_AROUND_BYTES = 2 << 20
 _CUT_SHORT = "the file was cut short while it was being read."
@@ -68,12 +68,10 @@ class InputFile:
         return self.array_at(offset, count).tobytes()
 
     def array_at(self, offset: int, count: int) -> Bytes:
-        if count >= _MIN_MAPPED_BYTES and self._map is not None:
+        if count >= MIN_MAPPED_BYTES and self._map is not None:
             # The size is asked anew, because touching a mapped page beyond the end would kill the process.
             require_within(offset, count, min(self.size, self._map.size()))
-            view = np.frombuffer(self._map, np.uint8, count, offset)
-            weakref.finalize(view, _release_pages, self._map, offset, count).atexit = False
-            return view
+            return view_of_map(self._map, offset, count)
         require_within(offset, count, self.size)
         array = np.empty(count, np.uint8)
         self.read_into(array, offset)
@@ -81,7 +79,7 @@ class InputFile:
 
     def view_at(self, offset: int, count: int) -> Bytes:
         """As `array_at`, but mapped also if the file does not stay open. The view then holds a descriptor."""
-        if self.stays_open or count < _MIN_MAPPED_BYTES:
+        if self.stays_open or count < MIN_MAPPED_BYTES:
             return self.array_at(offset, count)
         require_within(offset, count, self.size)
         with self._descriptor() as descriptor, suppress(OSError):
@@ -107,9 +105,12 @@ class InputFile:
         with self._descriptor() as descriptor:
             files.prefetch_ranges(descriptor, offsets, lengths)
 
+    def fetch_ahead(self, offset: int, count: int) -> None:
+        """Say that these bytes will soon be read. Only a remote file needs to be told."""
+
     def open_stream(self) -> IO[bytes]:
         """Return a seekable file object with a position of its own, for a library to read from."""
-        return io.BufferedReader(_Stream(self), 1 << 16)
+        return io.BufferedReader(FileStream(self), 1 << 16)
 
     def require_same_file(self, descriptor: int) -> None:
         """Raise unless `descriptor`, which was opened later, has the bytes that were first seen."""
@@ -138,6 +139,11 @@ class InputFile:
 class InputFolder:
     """A folder whose files make one input. Members are named by their paths within it, with slashes."""
 
+    is_local = True
+
+    def __new__(cls, path: str) -> InputFolder:
+        return object.__new__(import_name("io.storage.remote_folder:RemoteFolder") if is_url(path) else cls)
+
     def __init__(self, path: str) -> None:
         self.name = self.path = path
 
@@ -156,14 +162,30 @@ class InputFolder:
             folders[:] = [] if prefix.count("/") == depth else sorted(folders)
             yield from (prefix + name for name in sorted(names))
 
+    def list_names(self, folder: str) -> Listing:
+        """Return what lies directly in a folder within this one, or with "" in this."""
+        return list_folder(os.path.join(self.path, folder))
+
     def open_member(self, member: str) -> InputFile:
         with error_context(member):
-            if os.path.isabs(member) or ".." in member.split("/"):
-                raise FileError("this name leads out of the folder.")
-            path = os.path.join(self.path, member)
-            settle(path)
-            record_member(path)
-            return open_file(path)
+            return open_part(self.locate(member))
+
+    def open_members(self, members: Iterable[str]) -> Iterator[tuple[str, InputFile]]:
+        """Yield each member with its file. Remote ones are opened ahead of their turn."""
+        return ((member, self.open_member(member)) for member in members)
+
+    def locate(self, member: str) -> str:
+        """Return the path of a member, whose name may come from a file."""
+        if leads_out(member):
+            raise FileError("this name leads out of the folder.")
+        return member_path(self.path, member)
+
+
+def open_part(path: str) -> InputFile:
+    """Open one of several files that make an input."""
+    settle(path)
+    record_member(path)
+    return open_file(path)
 
 
 def open_input(path: str) -> InputFile | InputFolder:
@@ -172,6 +194,8 @@ def open_input(path: str) -> InputFile | InputFolder:
         if sys.stdin is None or sys.stdin.isatty():
             raise UsageError("it is a terminal, or closed.", hint="Pipe a file in, or name one.")
         return InputFile(_copy_to_temporary_file(sys.stdin.buffer), "standard input")
+    if is_url(path):
+        return lazy("io.storage.remote_folder:open_url")(path)
     settle(path)
     if os.path.isdir(path):
         finish_interrupted(path)
@@ -182,10 +206,7 @@ def open_input(path: str) -> InputFile | InputFolder:
 
 def open_file(path: str) -> InputFile:
     if is_url(path):
-        if (stamp := read_stamp(path)) is None:
-            raise FileError("there is no such file.")
-        record_read(path, stamp)
-        return lazy("io.storage.remote_file:RemoteFile")(path, stamp)
+        return open_object(path, read_stamp(path))
     file = _open_file(path)
     if stat.S_ISCHR(os.fstat(file.fileno()).st_mode):
         file.close()
@@ -196,6 +217,14 @@ def open_file(path: str) -> InputFile:
     opened = InputFile(file, path, path)
     record_read(path, opened.stamp)
     return opened
+
+
+def open_object(url: str, stamp: FileStamp | None) -> InputFile:
+    if stamp is None:
+        raise FileError("there is no such file.")
+    stays_open = count_inputs() < _MAX_OPEN_INPUTS
+    record_read(url, stamp)
+    return lazy("io.storage.remote_file:open_remote_file")(url, stamp, stays_open)
 
 
 def _open_file(path: str) -> IO[bytes]:
@@ -232,12 +261,19 @@ def require_within(offset: int, count: int, size: int) -> None:
         raise FileError(f"the file is cut short: it has {size:,} bytes, and should reach to {offset + count:,}.")
 
 
+def view_of_map(mapped: mmap.mmap, offset: int, count: int) -> Bytes:
+    """Return a view whose pages are released when it is dropped."""
+    view = np.frombuffer(mapped, np.uint8, count, offset)
+    weakref.finalize(view, _release_pages, mapped, offset, count).atexit = False
+    return view
+
+
 def _release_pages(mapped: mmap.mmap, offset: int, count: int) -> None:
     start = offset - offset % _FAULT_AROUND_BYTES
     mapped.madvise(mmap.MADV_DONTNEED, start, offset + count - start + -(offset + count) % _FAULT_AROUND_BYTES)
 
 
-class _Stream(io.RawIOBase):
+class FileStream(io.RawIOBase):
     def __init__(self, file: InputFile) -> None:
         self._file, self._position = file, 0
 

@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 from tensorprep.engine.runtime.context import Runtime, note, runtime
 from tensorprep.io.storage.paths import read_stamp, real_path
 from tensorprep.io.storage.store import FileStamp, is_url
-from tensorprep.model.errors import FileError
+from tensorprep.model.errors import FileError, TensorprepError
 from tensorprep.model.lazy import lazy
 from tensorprep.model.wording import format_list
 
@@ -73,29 +73,37 @@ class WatchedFolder:
 
     def __init__(self, path: str) -> None:
         self.path = real_path(path)
-        self._folder_stamp = read_stamp(path)
+        self._folder_stamp = None if is_url(path) else read_stamp(path)
         self._members, self._sum, self._lock = bytearray(), 0, threading.Lock()
         _inputs().folders.append(self)
 
     def record_read(self, member: str) -> None:
         """Remember a member that is about to be read, whether or not it exists. Any thread may call this."""
-        checksum = self._hash_stamp(member)
+        self.record_stamp(member, read_stamp(f"{self.path}/{member}"))
+
+    def record_stamp(self, member: str, stamp: FileStamp | None) -> None:
         with self._lock:
             self._members += os.fsencode(member) + b"\0"
-            self._sum += checksum
+            self._sum += _hash_stamp(stamp)
 
     def was_overwritten(self) -> bool:
         """Return whether a member has changed. It is for the reader to notice that the whole folder was replaced."""
-        now = read_stamp(self.path)
-        if now is None or self._folder_stamp is None or now.inode != self._folder_stamp.inode:
+        if self._was_replaced():
             return False
         with self._lock:
-            members = re.finditer(b"[^\0]+", self._members)
-            return self._sum != sum(self._hash_stamp(os.fsdecode(bytes(member[0]))) for member in members)
+            members = (os.fsdecode(bytes(member[0])) for member in re.finditer(b"[^\0]+", self._members))
+            return self._sum != sum(map(_hash_stamp, self._read_stamps(members)))
 
-    def _hash_stamp(self, member: str) -> int:
-        stamp = read_stamp(f"{self.path}/{member}")
-        return hash(stamp and stamp._replace(ctime_ns=0))
+    def _was_replaced(self) -> bool:
+        now = read_stamp(self.path)
+        return now is None or self._folder_stamp is None or now.inode != self._folder_stamp.inode
+
+    def _read_stamps(self, members: Iterator[str]) -> Iterator[FileStamp | None]:
+        return (read_stamp(f"{self.path}/{member}") for member in members)
+
+
+def _hash_stamp(stamp: FileStamp | None) -> int:
+    return hash(stamp and stamp._replace(ctime_ns=0))
 
 
 class _Inputs:
@@ -106,12 +114,15 @@ class _Inputs:
         self.folders: list[WatchedFolder] = []
         self.recent: deque[str] = deque(maxlen=_RECENT_INPUTS)
         self.written: set[str] = set()
+        self.failures: list[TensorprepError] = []
         self.is_checked = False
         self.open_files = runtime().resources.enter_context(ExitStack())
         runtime().resources.push(self._check_at_end)
 
     def check(self) -> None:
         self.is_checked = True
+        if self.failures:
+            raise self.failures[0].duplicate()
         inputs: list[_OpenedFile | WatchedFolder] = [*self.files, *self.folders]
         for each in inputs:
             if each.was_overwritten():
@@ -125,22 +136,26 @@ class _Inputs:
 _inputs = per_run(_Inputs)
 _stamps: Callable[[], dict[str, FileStamp | None]] = per_run(dict)
 _members: Callable[[], set[str]] = per_run(set)
+_prefixes: Callable[[], set[str]] = per_run(set)
+"""The folders above the inputs that are URLs."""
 _unread: Callable[[], dict[str, list[str]]] = per_run(lambda: defaultdict(list))
 """By real path, descriptions of the bytes that were skipped."""
 _left_out: Callable[[], dict[str, list[str]]] = per_run(lambda: defaultdict(list))
 
 
-def record_read(path: str, stamp: FileStamp) -> None:
+def record_read(path: str, stamp: FileStamp | None) -> None:
     """Remember the version of an input. If a run opens it several times, the first counts."""
     path, stamps, recent = real_path(path), _stamps(), _inputs().recent
     if path in stamps:
         return
-    if path not in _inputs().written:
+    if stamp and path not in _inputs().written:
         for earlier in recent:
             if _was_replaced_along(earlier, stamp):
                 raise _changed_while_read(earlier)
     stamps[path] = stamp
     recent.append(path)
+    if is_url(path):
+        _prefixes().update(path[: slash.start()] for slash in re.finditer("/", path))
 
 
 def _was_replaced_along(earlier: str, new: FileStamp) -> bool:
@@ -169,6 +184,24 @@ def require_inputs_intact(besides: Collection[str] = ()) -> None:
         for url, stamp in lazy("io.storage.uploads:read_stamps")(urls).items():
             if stamp != _stamps()[url]:
                 raise _changed_while_read(url)
+
+
+def failed_reads() -> list[TensorprepError]:
+    """Return the list of the requests that failed for good, to which any thread may add. One fails the run."""
+    return _inputs().failures
+
+
+@contextmanager
+def raise_failed_reads() -> Iterator[None]:
+    """Raise a request that failed within, in place of whatever a format's reader made of it."""
+    failures, before = failed_reads(), len(failed_reads())
+    try:
+        yield
+    except Exception as error:
+        if len(failures) == before or getattr(error, "message", None) == failures[before].message:
+            raise
+    if len(failures) > before:
+        raise failures[before].duplicate()
 
 
 def _changed_while_read(path: str) -> FileError:
@@ -228,8 +261,9 @@ def _paths_read_within(path: str) -> list[str]:
 
 def list_read_within(path: str) -> list[str]:
     """Return the inputs that lie within the folder at this real path."""
-    may_be_folder = is_url(path) or os.path.isdir(path)
-    return [each for each in _stamps() if each.startswith(path.rstrip("/") + "/")] if may_be_folder else []
+    folder = path.rstrip("/")
+    may_hold_any = folder in _prefixes() if is_url(path) else os.path.isdir(path)
+    return [each for each in _stamps() if each.startswith(folder + "/")] if may_hold_any else []
 
 
 def record_unread(file: InputFile, description: str) -> None:

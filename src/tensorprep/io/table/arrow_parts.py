@@ -48,6 +48,10 @@ class Part(ABC):
     def estimate_items(self, leaf: Leaf, group: int) -> int:
         """Return the decoded size in values of 8 bytes, leaving aside text that a dictionary repeats."""
 
+    def fetch_ahead(self, leaf: Leaf, group: int, rows: range) -> None:
+        """Start to fetch what `read_cells` will need of a remote file."""
+        return
+
     def count_nulls(self, leaf: Leaf, group: int) -> int | None:
         """Return 0 if no value is null, or None if only reading would tell. Null or empty lists may count too."""
         return None

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, note_each, ordered_map
 from tensorprep.engine.sources.positions import count_below, positions_in_range
-from tensorprep.engine.sources.streams import merge_small_blocks, split_block, with_offsets
+from tensorprep.engine.sources.streams import look_ahead, merge_small_blocks, split_block, with_offsets
 from tensorprep.io.table.arrow_cells import ColumnCells, ColumnChunk, task_items
 from tensorprep.model.dtypes import is_float, value_dtype
 from tensorprep.model.errors import DataError, UsageError
@@ -78,7 +78,10 @@ class RowGroups(Source):
             return
         for text in self._notes:
             note_each(text, self._subject)
-        tasks = (self._read_chunks(chunks, positions) for chunks in _plan_tasks(self._find_chunks(positions)))
+        wanted = self._find_chunks(positions)
+        if self.cost.is_remote:
+            wanted = look_ahead(wanted, _fetch_ahead)
+        tasks = (self._read_chunks(chunks, positions) for chunks in _plan_tasks(wanted))
         # Tiny row groups take their time in Python, where threads only wait for one another.
         are_tiny = (self.spec.stored_count or self.shape[0]) < _TINY_ITEMS * len(self._cells.chunks)
         for first, rest in (map if are_tiny else ordered_map)(_decode_some, tasks):
@@ -105,6 +108,11 @@ class RowGroups(Source):
                     yield block, positions_in_range(positions, start, stop)
                     if stop < end and count_below(positions, stop) == count_below(positions, end):
                         break
+
+
+def _fetch_ahead(chunk: ColumnChunk) -> None:
+    if chunk.leaf and chunk.part.cost.is_remote:
+        chunk.part.fetch_ahead(chunk.leaf, chunk.group, range(chunk.skipped, chunk.skipped + chunk.rows))
 
 
 def _narrow(chunk: ColumnChunk, positions: Positions, done: int) -> ColumnChunk:

@@ -37,7 +37,7 @@ def read_splits(folder: InputFolder, read: Callable[[InputFolder], Bundle]) -> B
     if _SPLITS not in folder:
         return None
     splits = _read_names(folder, _SPLITS, lambda document: document["splits"])
-    views = {split: cache(partial(read, InputFolder(os.path.join(folder.path, split)))) for split in splits}
+    views = {split: cache(partial(read, InputFolder(folder.locate(split)))) for split in splits}
     if len(splits) == 1:
         return views[splits[0]]().replace(views=views)
     refusal = Opaque(_describe_splits(folder, splits), damaged=True)

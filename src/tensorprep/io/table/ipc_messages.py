@@ -22,6 +22,9 @@ from tensorprep.model.tensors import Array
 
 _CONTINUATION = b"\xff\xff\xff\xff"
 _SCHEMA, _DICTIONARY, _RECORD_BATCH = 1, 2, 3
+_HEADER_BYTES = 4096
+_SMALL_MESSAGE_BYTES = 1 << 20
+"""Over a network, fetching through smaller messages is sooner done than hopping from one header to the next."""
 
 
 class _Table(NamedTuple):
@@ -108,6 +111,8 @@ class Message(NamedTuple):
         offsets, sizes = self.header.rows(2, 2).T.copy()
         if ((offsets < 0) | (sizes < 0) | (sizes > self.stop - self.body - offsets)).any():
             raise ValueError(f"a buffer lies outside the record batch at byte {self.start:,}")
+        if self.is_compressed and not file.is_local:
+            file.prefetch_ranges(self.body + offsets, np.minimum(sizes, 8))
         for number in np.flatnonzero(sizes >= 8) if self.is_compressed else ():
             sizes[number] = max(sizes[number], *struct.unpack("<q", file.bytes_at(self.body + int(offsets[number]), 8)))
         return sizes
@@ -197,6 +202,8 @@ def _walk_stream(file: InputFile, start: int) -> Iterator[Message]:
     """A stream that was cut between two messages shows it only by the lack of its end mark."""
     while file.size - start >= 8 and file.bytes_at(start, 8) != _CONTINUATION + bytes(4):
         message = _read_message(file, start, _DICTIONARY, _RECORD_BATCH)
+        if message.stop - start < _SMALL_MESSAGE_BYTES:
+            file.fetch_ahead(start, 16 * (message.stop - start))
         yield message
         start = message.stop
     if file.size - start < 8:
@@ -214,6 +221,8 @@ def _read_footer(file: InputFile) -> tuple[Layout, Iterator[Message]]:
     if len(set(batches)) < len(batches):
         raise ValueError("its footer lists a record batch twice")
     starts = [(start, _DICTIONARY) for start in dictionaries] + [(start, _RECORD_BATCH) for start in batches]
+    for start, _ in starts:
+        file.fetch_ahead(start, _HEADER_BYTES)
     return Layout(_wrap_schema(footer)), (_read_message(file, start, kind) for start, kind in starts)
 
 

@@ -54,8 +54,9 @@ def read_ipc_columns(tables: Sequence[InputFile | InputFolder], options: TableOp
             if isinstance(table, InputFile):
                 parts.append(IpcPart(table))
                 continue
-            for shard in list_shards(table) if is_dataset_folder(table) else list_parts(table):
-                file = table.open_member(shard)
+            for shard, file in table.open_members(
+                list_shards(table) if is_dataset_folder(table) else list_parts(table)
+            ):
                 with error_context(shard):
                     parts.append(IpcPart(file))
     return read_columns(tables[0].name, parts, options)
@@ -93,7 +94,7 @@ class IpcPart(Part):
             self.leaves, self.key_values = find_leaves(pa.schema(fields)), schema.metadata or {}
             self._groups = self._group_batches(messages)
         self.group_rows = [group.rows[-1] for group in self._groups]
-        self.cost = ReadCost.of_file(compressed=self.compressed)
+        self.cost = ReadCost.of_file(compressed=self.compressed, remote=not file.is_local)
 
     def _group_batches(self, messages: Iterable[Message]) -> list[_Group]:
         groups: list[_Group] = []
@@ -116,6 +117,11 @@ class IpcPart(Part):
     def estimate_items(self, leaf: Leaf, group: int) -> int:
         values, _, nbytes = self._groups[group].totals[leaf.column].tolist()
         return max(values, nbytes // 8)
+
+    def fetch_ahead(self, leaf: Leaf, group: int, rows: range) -> None:
+        starts, before, *_ = self._groups[group]
+        start, stop = starts[bisect_right(before, rows.start) - 1], starts[bisect_left(before, rows.stop)]
+        self._file.fetch_ahead(start, stop - start)
 
     def count_nulls(self, leaf: Leaf, group: int) -> int | None:
         if pa.types.is_dictionary(leaf.type):  # a null may be among its values

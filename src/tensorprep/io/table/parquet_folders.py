@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import json
-import os
 import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -17,11 +16,23 @@ import pyarrow.parquet as pq
 from tensorprep.engine.runtime.context import detail, note_each
 from tensorprep.io.registry import FORMATS, is_parquet
 from tensorprep.io.storage.input_file import InputFolder, natural_order
+from tensorprep.io.storage.paths import absolute, is_folder, is_link, list_folder, peek
 from tensorprep.model.errors import FileError
 from tensorprep.model.wording import format_list
 
 _TRANSACTION_LOGS = {"_delta_log": "a Delta Lake", ".hoodie": "a Hudi"}
-_STREAM_LOG = "_spark_metadata"
+_STREAM_LOG, _SUMMARY = "_spark_metadata", "_metadata"
+
+
+class _Root(NamedTuple):
+    """A folder in which a writer may have left a record of the parts."""
+
+    path: str
+    folders: list[str]
+    files: list[str]
+
+    def join(self, name: str) -> str:
+        return posixpath.join(self.path, posixpath.normpath(name))
 
 
 def is_parquet_folder(folder: InputFolder) -> bool:
@@ -29,8 +40,7 @@ def is_parquet_folder(folder: InputFolder) -> bool:
     members = _list_visible(folder)
     if any(map(_has_parquet_ending, members)):
         return True
-    first = os.path.join(folder.path, members[0]) if members else ""
-    return os.path.isfile(first) and is_parquet(folder.open_member(members[0]))
+    return bool(members) and members[0] in folder and is_parquet(folder.open_member(members[0]))
 
 
 def is_flat_folder(folder: InputFolder, pattern: str) -> bool:
@@ -41,14 +51,14 @@ def is_flat_folder(folder: InputFolder, pattern: str) -> bool:
 
 def list_parts(folder: InputFolder) -> list[str]:
     """Return the members that hold the table's rows, in the natural order of their names."""
-    top, members = Path(os.path.abspath(folder.path)), _list_visible(folder)
-    parts = {top / member: member for member in members}
-    for root in _list_table_roots(top):
+    top, members = absolute(folder.path), _list_visible(folder)
+    parts = {posixpath.join(top, member): member for member in members}
+    for root in _list_table_roots(folder, top):
         _refuse_transaction_log(root)
-        inside = [path for path in parts if path.is_relative_to(root)]
+        inside = [path for path in parts if _is_within(path, root.path)]
         for path in _find_uncommitted(root, top, inside):
             note_each(f"{folder.name}: Spark did not commit these parts, so they are not read: {{}}.", parts.pop(path))
-        _require_summary_to_agree(root, top, inside)
+        _require_summary_to_agree(folder, root, top, inside)
     if not parts:
         raise FileError("Spark has committed none of its parts.")
     return list(parts.values())
@@ -76,23 +86,29 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name.endswith((".crc", "_$folder$")) or (name.startswith("_") and "=" not in name)
 
 
-def _list_table_roots(top: Path) -> Iterator[Path]:
+def _list_table_roots(folder: InputFolder, top: str) -> Iterator[_Root]:
     """Yield the folders whose logs may speak of the parts: those above a partition, and those with a writer's files."""
-    root = top
-    while "=" in root.name:
-        yield (root := root.parent)
-    for parent, folders, names in os.walk(top):
-        if parent == str(top) or any(map(_is_hidden, [*folders, *names])):
-            yield Path(parent)
-        folders[:] = sorted(name for name in folders if not _is_hidden(name))
-        for name in folders:
-            if os.path.islink(path := os.path.join(parent, name)):
-                raise FileError(f"{path} is a link to a folder, which is not followed.", hint="Link to its files.")
+    above = top
+    while "=" in posixpath.basename(above):
+        above = posixpath.dirname(above)
+        yield _Root(above, *list_folder(above))
+    waiting = [""]
+    while waiting:
+        folders, files = folder.list_names(parent := waiting.pop())
+        if not parent or any(map(_is_hidden, [*folders, *files])):
+            yield _Root(posixpath.join(top, parent) if parent else top, folders, files)
+        visible = [posixpath.join(parent, name) for name in folders if not _is_hidden(name)]
+        if link := next(filter(is_link, (posixpath.join(top, each) for each in visible)), None):
+            raise FileError(f"{link} is a link to a folder, which is not followed.", hint="Link to its files.")
+        waiting += reversed(visible)
 
 
-def _refuse_transaction_log(root: Path) -> None:
-    kinds = [kind for name, kind in _TRANSACTION_LOGS.items() if (root / name).is_dir()]
-    if root.name == "data" and any(root.parent.glob("metadata/*.metadata.json")):
+def _refuse_transaction_log(root: _Root) -> None:
+    kinds = [kind for name, kind in _TRANSACTION_LOGS.items() if name in root.folders]
+    parent, name = posixpath.split(root.path)
+    metadata = posixpath.join(parent, "metadata")
+    has_metadata = name == "data" and not parent.endswith(":") and is_folder(metadata)  # a bucket may be called data
+    if has_metadata and any(each.endswith(".metadata.json") for each in list_folder(metadata).files):
         kinds.append("an Iceberg")
     if kinds:
         raise FileError(
@@ -100,11 +116,11 @@ def _refuse_transaction_log(root: Path) -> None:
         )
 
 
-def _find_uncommitted(root: Path, top: Path, parts: Sequence[Path]) -> list[Path]:
-    if not (root / _STREAM_LOG).is_dir():
+def _find_uncommitted(root: _Root, top: str, parts: Sequence[str]) -> list[str]:
+    if _STREAM_LOG not in root.folders:
         return _find_uncommitted_by_markers(root, parts)
-    committed = {root / name for name in _read_stream_log(root / _STREAM_LOG)}
-    if absent := sorted(path.name for path in committed.difference(parts) if path.is_relative_to(top)):
+    committed = set(map(root.join, _read_stream_log(root, set(parts))))
+    if absent := sorted(posixpath.basename(path) for path in committed.difference(parts) if _is_within(path, top)):
         raise FileError(
             f"Spark's log lists parts that are not here: {format_list(absent, 3)}.",
             hint=f"Restore them, or remove {_STREAM_LOG} to read the parts that there are.",
@@ -112,73 +128,89 @@ def _find_uncommitted(root: Path, top: Path, parts: Sequence[Path]) -> list[Path
     return [path for path in parts if path not in committed]
 
 
-def _read_stream_log(log: Path) -> set[str]:
+def _read_stream_log(root: _Root, parts: set[str]) -> set[str]:
     """Return the parts that a Spark stream committed. A compacted batch repeats all those before it."""
-    batches = [path for path in log.iterdir() if re.fullmatch(r"[0-9]+(\.compact)?", path.name)]
-    first = max((int(path.stem) for path in batches if path.suffix), default=0)
-    batches = sorted((path for path in batches if int(path.stem) >= first), key=lambda path: int(path.stem))
+    log = root.join(_STREAM_LOG)
+    names = (name for name in list_folder(log).files if re.fullmatch(r"[0-9]+(\.compact)?", name))
+    batches = sorted((int(name.partition(".")[0]), name) for name in names)
+    first = max((number for number, name in batches if "." in name), default=0)
+    batches = [batch for batch in batches if batch[0] >= first]
     committed: set[str] = set()
     with _log_errors(log):
-        if len(numbers := {int(path.stem) for path in batches}) <= max(numbers, default=-1) - first:
+        if len(numbers := {number for number, _ in batches}) <= max(numbers, default=-1) - first:
             raise ValueError("a batch is missing")
-        for batch in batches:
-            version, *lines = batch.read_text("utf-8").splitlines()
+        for _, name in batches:
+            version, *lines = peek(posixpath.join(log, name)).decode().splitlines()
             if version != "v1":
-                raise ValueError(f"the version of {batch.name} is not v1")
+                raise ValueError(f"the version of {name} is not v1")
             for entry in map(json.loads, filter(None, lines)):
                 update = committed.discard if entry.get("action") == "delete" else committed.add
-                update(_strip_table_path(unquote(entry["path"]), log.parent))
+                update(_strip_table_path(unquote(entry["path"]), root, parts))
     return committed
 
 
-def _strip_table_path(path: str, root: Path) -> str:
+def _strip_table_path(path: str, root: _Root, parts: set[str]) -> str:
     """Return a part's name with its partitions. The log has the full path, from before any copy or move."""
     *folders, name = path.split("/")
-    while folders and "=" in folders[-1] and not (root / name).exists():
+    while folders and "=" in folders[-1] and root.join(name) not in parts:
         name = f"{folders.pop()}/{name}"
     return name
 
 
-def _find_uncommitted_by_markers(root: Path, parts: Sequence[Path]) -> list[Path]:
+def _find_uncommitted_by_markers(root: _Root, parts: Sequence[str]) -> list[str]:
     """Databricks puts `_started_ID` beside a job's parts, and then `_committed_ID`, which lists those that count."""
-    added: dict[str, set[str]] = {path.name.removeprefix("_started_"): set() for path in root.glob("_started_*")}
+    added = {name.removeprefix("_started_"): set[str]() for name in root.files if name.startswith("_started_")}
     removed: set[str] = set()
-    for marker in root.glob("_committed_*"):
+    for marker in (name for name in root.files if name.startswith("_committed_")):
         with _log_errors(marker):
-            changes = json.loads(marker.read_bytes())
-            added[marker.name.removeprefix("_committed_")] = set(changes["added"])
+            changes = json.loads(peek(root.join(marker)))
+            added[marker.removeprefix("_committed_")] = set(changes["added"])
             removed.update(changes["removed"])
 
-    def is_uncommitted(name: str) -> bool:
+    def is_uncommitted(path: str) -> bool:
+        parent, name = posixpath.split(path)
         job = re.search("-tid-([0-9]+)-", name)
-        return name in removed or (job is not None and name not in added.get(job[1], [name]))
+        return parent == root.path and (name in removed or (job is not None and name not in added.get(job[1], [name])))
 
-    return [path for path in parts if path.parent == root and is_uncommitted(path.name)]
+    return list(filter(is_uncommitted, parts))
 
 
-def _require_summary_to_agree(root: Path, top: Path, parts: Sequence[Path]) -> None:
+def _require_summary_to_agree(folder: InputFolder, root: _Root, top: str, parts: Sequence[str]) -> None:
     """Dask and fastparquet read the parts that `_metadata` lists, and pyarrow reads those that are there."""
-    if not (summary := root / "_metadata").is_file():
+    if _SUMMARY not in root.files:
         return
-    with _log_errors(summary):
-        metadata = pq.read_metadata(summary)
+
+    def has_rows(path: str) -> bool:
+        return bool(pq.read_metadata(folder.open_member(_from_top(path, top)).open_stream()).num_rows)
+
+    with _log_errors(_SUMMARY):
+        metadata = pq.read_metadata(pa.BufferReader(peek(root.join(_SUMMARY))))
         groups = map(metadata.row_group, range(metadata.num_row_groups))
-        listed = {root / name for group in groups if group.num_columns and (name := group.column(0).file_path)}
-        differing = [path for path in listed.difference(parts) if path.is_relative_to(top)]
-        differing += [path for path in parts if listed and path not in listed and pq.read_metadata(path).num_rows]
+        listed = {root.join(name) for group in groups if group.num_columns and (name := group.column(0).file_path)}
+        differing = [path for path in listed.difference(parts) if _is_within(path, top)]
+        differing += [path for path in parts if listed and path not in listed and has_rows(path)]
     if differing:
-        names = format_list(sorted(os.path.relpath(path, top) for path in differing), 3)
+        names = format_list(sorted(_from_top(path, top) for path in differing), 3)
         raise FileError(
             f"these parts are only in the folder, or only in the list of its _metadata: {names}.",
             hint="Remove any that an earlier write left, or remove _metadata to read the parts that there are.",
         )
 
 
+def _is_within(path: str, folder: str) -> bool:
+    return path.startswith(posixpath.join(folder, ""))
+
+
+def _from_top(path: str, top: str) -> str:
+    return path.removeprefix(posixpath.join(top, ""))
+
+
 @contextmanager
-def _log_errors(path: Path) -> Iterator[None]:
+def _log_errors(path: str) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError, ValueError, LookupError, TypeError, AttributeError) as error:
         raise FileError(
-            f"{path.name}, which says what parts count, cannot be read ({error}).", hint="Remove it to read every part."
+            f"{posixpath.basename(path)}, which says what parts count, cannot be read ({error}).",
+            hint="Remove it to read every part.",
         ) from None

@@ -44,6 +44,7 @@ _PARTITION_TYPES = {
 _NULL_FIXED_LISTS = "Expected all lists to be of size|non-zero length null components"
 """What pyarrow before 26 says as it reads or writes one."""
 _SAMPLE_ROWS = 256
+_MAX_AHEAD_BYTES = 16 << 20
 _EXPANDED_BYTES = 4 << 20
 """What a batch may take whatever the budget, should all its rows be the longest text of a dictionary."""
 _PHYSICAL_TYPES = {"INT32": "<i4", "INT64": "<i8", "FLOAT": "<f4", "DOUBLE": "<f8"}
@@ -73,11 +74,10 @@ class ParquetPart(Part):
     """One Parquet file. Only its footer is read until cells are asked for."""
 
     format = "parquet"
-    cost = ReadCost.of_file(compressed=True)
 
     def __init__(self, file: InputFile) -> None:
         super().__init__(file.name)
-        self.file = file
+        self.file, self.cost = file, ReadCost.of_file(compressed=True, remote=not file.is_local)
         if file.head.startswith(b"PARE"):
             raise FileError("this Parquet file is encrypted.", hint="Decrypt it with the tool that wrote it.")
         del file.head  # it is cached, and there may be thousands of parts
@@ -99,6 +99,12 @@ class ParquetPart(Part):
         summaries = (self.footer.summarize(group, column) for column in leaf.numbers)
         items = sum(max(each.values, each.encoded_bytes // 9) for each in summaries)  # a byte is for levels and headers
         return max(self.group_rows[group], items)
+
+    def fetch_ahead(self, leaf: Leaf, group: int, rows: range) -> None:
+        """Only the start of a large chunk, as the rows that are wanted may end early."""
+        for chunk in map(self.footer.metadata.row_group(group).column, leaf.numbers):
+            start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+            self.file.fetch_ahead(start, min(chunk.total_compressed_size, _MAX_AHEAD_BYTES))
 
     def count_nulls(self, leaf: Leaf, group: int) -> int | None:
         nulls = self.footer.summarize(group, leaf.numbers[0]).nulls
@@ -285,8 +291,7 @@ def refuse_old_pyarrow(error: Exception) -> None:
 
 def _open_folder(table: InputFolder) -> list[ParquetPart]:
     parts = {}
-    for member in list_parts(table):
-        file = table.open_member(member)
+    for member, file in table.open_members(list_parts(table)):
         with error_context(member):
             if not file.size:
                 skip_empty_part(table, member)

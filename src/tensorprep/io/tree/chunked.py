@@ -58,24 +58,40 @@ class ChunkedReader:
         self._shape, self._chunks, self._dtype = shape, chunks, dtype
         self._read_few_chunks, self._block_bytes = read_region, block_bytes
         self._read_items = _CHUNKS_PER_READ * math.prod(map(min, chunks, shape))
+        self._last_listed: Region | None = None
 
     def read(self, wanted: Iterable[Span]) -> Iterator[Array]:
         """Yield the values of each span, flattened. Spans ascend and may overlap."""
         asked, ahead = tee(wanted)
-        most = max(TASK_BYTES, budget().total // (8 * (budget().threads + 2))) // item_bytes(self._dtype)
-        chunk_row = regions.chunk_row_shape(self._shape, self._chunks)
+        most, chunk_row = self._count_task_items(), regions.chunk_row_shape(self._shape, self._chunks)
         if math.prod(chunk_row) > most:
             blocks = self._read_through_spool(ahead, chunk_row, most)
         else:
             blocks = self._read_touched_blocks(ahead, chunk_row, most)
         return cut_spans(blocks, asked, np.zeros(0, self._dtype))
 
+    def list_next_regions(self, start: int, stop: int) -> Iterator[Region]:
+        """Yield the regions that are decoded for a span, except one that the span before it ended in."""
+        chunk_row = regions.chunk_row_shape(self._shape, self._chunks)
+        for region in self._touched_blocks([(start, stop)], self._choose_block(chunk_row, self._count_task_items())):
+            if region != self._last_listed:
+                self._last_listed = region
+                yield region
+
+    def _count_task_items(self) -> int:
+        return max(TASK_BYTES, budget().total // (8 * (budget().threads + 2))) // item_bytes(self._dtype)
+
+    def _choose_block(self, chunk_row: Shape, most: int) -> Shape:
+        if self._dtype == TEXT:
+            return chunk_row
+        items = min(most, self._block_bytes // item_bytes(self._dtype), self._read_items)
+        return regions.block_shape(self._shape, items, chunk_row)
+
     def _read_touched_blocks(self, wanted: Iterable[Span], chunk_row: Shape, most: int) -> Iterator[tuple[int, Array]]:
         """Blocks are small, so that little is decoded in vain. A thread takes several, as each handover costs."""
         if self._dtype == TEXT:  # whose size is known only once it is decoded
             return map(self._read_block, self._touched_blocks(wanted, chunk_row))
-        itemsize = item_bytes(self._dtype)
-        block = regions.block_shape(self._shape, min(most, self._block_bytes // itemsize, self._read_items), chunk_row)
+        itemsize, block = item_bytes(self._dtype), self._choose_block(chunk_row, most)
         count = max(1, min(most // 4, _LARGEST_TASK_BYTES // itemsize) // math.prod(block))
         touched = self._touched_blocks(wanted, block)
         batches = iter(lambda: list(islice(touched, count)), [])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+import posixpath
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib.resources.abc import Traversable
-from itertools import tee
-from typing import Any, NamedTuple
+from itertools import islice, product, tee
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import zarr
@@ -27,6 +28,9 @@ from tensorprep.model.errors import FileError, TensorprepError, error_context
 from tensorprep.model.source import Positions, ReadCost, Source, Span, StoredAs
 from tensorprep.model.tensors import Array, Block, Dense
 from tensorprep.model.text import ERRORS, text_array
+
+_MAX_ANNOUNCED = 512
+_SMALL_SHARD_BYTES = 8 << 20
 
 
 class ZarrNode(NamedTuple):
@@ -58,13 +62,22 @@ def zarr_errors(problem: str) -> Iterator[None]:
 class ZarrArray(StoredDense):
     """An array's values in row-major order, under its own shape or flattened."""
 
-    cost = ReadCost.of_file(compressed=True)
+    def __init__(
+        self,
+        name: str,
+        node: ZarrNode | None,
+        array: zarr.Array[Any],
+        verify_store: Callable[[], None],
+        *,
+        remote: bool,
+    ) -> None:
+        """`verify_store` raises if the store was replaced, since its chunks would then read as fill values.
 
-    def __init__(self, name: str, node: ZarrNode, array: zarr.Array[Any], verify_store: Callable[[], None]) -> None:
-        """`verify_store` raises if the store was replaced, since its chunks would then read as fill values."""
+        An array has no `node` if its files cannot be listed, to be copied.
+        """
         dtype = TEXT if array.dtype.kind in "TO" else to_native_order(array.dtype)
         self.name, self.spec = name, dense_spec(array.shape, dtype)
-        self.stored_as = StoredAs("zarr", node)
+        self.cost, self.stored_as = ReadCost.of_file(compressed=True, remote=remote), node and StoredAs("zarr", node)
         self._array, self._verify_store = array, verify_store
         self._reader = ChunkedReader(array.shape, array.chunks, dtype, self._read_region, 2 * TASK_BYTES)
 
@@ -82,6 +95,20 @@ class ZarrArray(StoredDense):
         values = self._reader.read((start * width, stop * width) for start, stop in ahead)
         for flat, (start, stop) in zip(values, spans, strict=True):
             yield flat.reshape(stop - start, *self.shape[1:])
+
+    def fetch_ahead(self, start: int, stop: int) -> None:
+        width = math.prod(self.shape[1:])
+        for region in islice(self._reader.list_next_regions(start * width, stop * width), _MAX_ANNOUNCED):
+            self._fetch_region(region)
+
+    def _fetch_region(self, region: Region) -> None:
+        """Of a large shard, only the index is fetched ahead. Its chunks are then read in order."""
+        array, store = self._array, cast(Any, self._array.store)
+        shape = array.shards or array.chunks
+        whole = not array.shards or math.prod(shape) * array.dtype.itemsize <= _SMALL_SHARD_BYTES
+        sides = (range(side.start // size, -(-side.stop // size)) for side, size in zip(region, shape, strict=True))
+        keys = map(array.metadata.encode_chunk_key, islice(product(*sides), _MAX_ANNOUNCED))
+        store.fetch_ahead((posixpath.join(array.path, key) for key in keys), whole=whole)
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         if self.spec.dtype != TEXT or not self._array.size:
@@ -105,6 +132,8 @@ class ZarrArray(StoredDense):
 
     def _read_region(self, region: Region) -> Array:
         with error_context(self.name), zarr_errors("a chunk is damaged"):
+            if self.cost.is_remote:
+                self._fetch_region(region)
             values = np.asarray(self._array[region])
             self._verify_store()
             if self.spec.dtype != TEXT:

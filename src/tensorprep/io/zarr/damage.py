@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import os
+import threading
+import zipfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,37 +12,58 @@ import numcodecs
 import zarr
 from zarr.abc.buffer import Buffer
 from zarr.abc.codec import BytesBytesCodec, Codec
+from zarr.abc.store import OffsetByteRequest, RangeByteRequest
+from zarr.buffer import default_buffer_prototype
 from zarr.codecs import ShardingCodec
 from zarr.storage import LocalStore, ZipStore
+
+from tensorprep.io.npz.member import STORED, ZipMember
+from tensorprep.io.storage.input_file import InputFile
 
 _BLOSC_HEADER_BYTES = 16
 
 
 class InputFolderStore(LocalStore):
     async def get(self, key: str, prototype: Any = None, byte_range: Any = None) -> Buffer | None:
-        return _refuse_empty(key, await super().get(key, prototype, byte_range))
+        return refuse_empty(key, await super().get(key, prototype, byte_range))
 
     def get_sync(self, key: str, **options: Any) -> Buffer | None:
-        return _refuse_empty(key, super().get_sync(key, **options))
+        return refuse_empty(key, super().get_sync(key, **options))
 
 
 class InputZipStore(ZipStore):
-    def __init__(self, path: str) -> None:
-        super().__init__(path, mode="r")
-        self._process = os.getpid()
+    """Reads by position from the input, so that it is one version, also in a forked process."""
 
-    def close(self) -> None:
-        if self._is_open:  # it is opened with its first array, and ZipStore cannot close before
-            super().close()
+    def __init__(self, file: InputFile, members: Iterable[ZipMember]) -> None:
+        super().__init__(file.name, mode="r")
+        self._file = file
+        self._members = {} if file.is_local else {member.name: member for member in members}
+        self._lock, self._zf, self._is_open = threading.RLock(), zipfile.ZipFile(file.open_stream()), True
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Buffer | None:
-        if self._process != os.getpid():  # forked processes would share one position in the file
-            self._process = os.getpid()
-            self.__setstate__(self.__getstate__())
-        return _refuse_empty(key, await super().get(key, prototype, byte_range))
+        member = self._members.get(key)
+        if byte_range and member and member.method == STORED:  # zipfile would read all that lies before the range
+            return refuse_empty(key, read_range(self._file, member.offset, member.size, byte_range, prototype))
+        return refuse_empty(key, await super().get(key, prototype, byte_range))
+
+    def fetch_ahead(self, keys: Iterable[str], *, whole: bool = True) -> None:
+        for member in filter(None, map(self._members.get, keys)):
+            self._file.fetch_ahead(member.offset, member.stored_size if whole else 0)
 
 
-def _refuse_empty(key: str, content: Buffer | None) -> Buffer | None:
+def read_range(file: InputFile, offset: int, size: int, byte_range: Any, prototype: Any) -> Buffer:
+    """Return what zarr-python asks for of the `size` bytes at `offset`."""
+    start, stop = 0, size
+    if isinstance(byte_range, RangeByteRequest):
+        start, stop = min(byte_range.start, size), min(byte_range.end, size)
+    elif isinstance(byte_range, OffsetByteRequest):
+        start = min(byte_range.offset, size)
+    elif byte_range is not None:
+        start = max(0, size - byte_range.suffix)
+    return (prototype or default_buffer_prototype()).buffer.from_bytes(file.bytes_at(offset + start, stop - start))
+
+
+def refuse_empty(key: str, content: Buffer | None) -> Buffer | None:
     if content is not None and not len(content):
         raise ValueError(f"{key} is empty or cut short")
     return content

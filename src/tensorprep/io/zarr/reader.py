@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import zarr
+from zarr.abc.store import Store
 from zarr.codecs import Crc32cCodec
 
 from tensorprep.engine.runtime.context import runtime
@@ -21,7 +22,7 @@ from tensorprep.io.anndata.dialect import ANNDATA
 from tensorprep.io.npz.archive import read_members
 from tensorprep.io.raw import is_possible_shape
 from tensorprep.io.storage.input_file import InputFile, InputFolder
-from tensorprep.io.storage.paths import read_stamp
+from tensorprep.io.storage.paths import can_list, read_stamp
 from tensorprep.io.storage.tracking import record_unread
 from tensorprep.io.tree.dialects import interpret
 from tensorprep.io.zarr.array import ZarrArray, ZarrNode, configure_zarr, zarr_errors
@@ -36,6 +37,7 @@ from tensorprep.model.attributes import Attributes
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import is_float
 from tensorprep.model.errors import FileError, UsageError
+from tensorprep.model.lazy import lazy
 from tensorprep.model.variable import Opaque, Variable
 
 _DIALECTS = {dialect.name: dialect for dialect in (ANNDATA, XARRAY)}
@@ -62,18 +64,24 @@ class _Scan:
         """That of the first node that declares one."""
         if store.path is None:
             raise UsageError("a zipped Zarr store cannot be read from a pipe.", hint="Save it as a file first.")
-        self._name, self._path, self._stamp = store.name, store.path, read_stamp(store.path)
-        self._store: WatchedStore | InputZipStore
-        if isinstance(store, InputFolder):
-            self._store, self._prefix = WatchedStore(store.path), ""
+        self._name, self._path, self._is_local = store.name, store.path, store.is_local
+        self._stamp = read_stamp(store.path) if store.is_local else None
+        self._store: Store
+        self._prefix, self._can_copy = "", isinstance(store, InputFile) or can_list(store.path)
+        if isinstance(store, InputFile):
+            self._add_zip(store)
+        elif store.is_local:
+            self._store = WatchedStore(store.path)
             self._add_node(Path(store.path), "")
         else:
-            self._add_zip(store)
+            self._store = remote = lazy("io.zarr.remote:RemoteZarrStore")(store)
+            self._add_node(remote.root, "")
 
     def _add_zip(self, file: InputFile) -> None:
         # Unlike zipfile, this checks the directory. A chunk that is lost from it would read as fill values.
-        names = [member.name for member in read_members(file)]
-        self._store, self._prefix = InputZipStore(self._path), find_zip_root(names) or ""
+        members = read_members(file)
+        names = [member.name for member in members]
+        self._store, self._prefix = InputZipStore(file, members), find_zip_root(names) or ""
         runtime().resources.callback(self._store.close)
         self._add_node(zipfile.Path(file.open_stream(), f"{self._prefix}/".lstrip("/")), "")
         listed = tuple(
@@ -87,6 +95,8 @@ class _Scan:
                 break
 
     def _verify_store(self) -> None:
+        if not self._is_local:  # each object is read in one version
+            return
         now = read_stamp(self._path)
         if now is None or self._stamp is None or now.inode != self._stamp.inode:
             raise FileError("the store was replaced while it was being read.", hint="Run this again.")
@@ -170,7 +180,8 @@ class _Scan:
             self.variables[key] = Opaque(error.detail.rstrip("."), node)
             return
         name = f"{self._name}:{path}" if path else self._name
-        self.variables[key] = Variable(ZarrArray(name, node, array, self._verify_store), attrs=attrs)
+        source = ZarrArray(name, node if self._can_copy else None, array, self._verify_store, remote=not self._is_local)
+        self.variables[key] = Variable(source, attrs=attrs)
         if is_compressed:
             self.encoding = self.encoding.replace(compressed=True)
         if array.shards:
