@@ -12,6 +12,8 @@ from tensorprep import __version__
 from tensorprep.cli.process import describe_error
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.storage.atomic import AtomicWrite
+from tensorprep.io.storage.paths import exists
+from tensorprep.io.storage.store import is_url
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.pipeline.tasks.file_sets import normalize_path
 from tensorprep.pipeline.tasks.record import list_members
@@ -35,18 +37,25 @@ _MAKE_DIRECTIVE = re.compile(
 
 def write_depfile(path: str, target: str | None, pipeline: str, result: RunResult) -> None:
     """Write one rule, and an empty one for each prerequisite so that Make survives its removal."""
-    outputs = [normalize_path(output) for output in result.outputs]
+    outputs = [normalize_path(output) for output in result.outputs if not is_url(output)]
     made = {*outputs, *(os.path.dirname(output) or "." for output in outputs)}
     inputs = [name for task in result.tasks for name in task.inputs]
-    members = [name for folder in dict.fromkeys(inputs) for name in list_members(folder)]
+    members = [name for folder in dict.fromkeys(inputs) if not is_url(folder) for name in list_members(folder)]
     # A folder's time changes when a file is added, which is how Make learns of a new match.
     read = [pipeline, *result.searched, *inputs, *(name for name in members if not _UNESCAPABLE.search(name))]
-    needed = [name for name in dict.fromkeys(map(normalize_path, read)) if name not in made and os.path.exists(name)]
-    # Make cannot name a partition such as year=2024. A file that never exists makes it leave the decision to us.
-    prerequisites = [*needed, _ALWAYS] if any(map(_UNESCAPABLE.search, members)) else needed
+    needed = [
+        name
+        for name in dict.fromkeys(map(normalize_path, read))
+        if name not in made and not is_url(name) and exists(name)
+    ]
+    # Make cannot watch a URL, or a partition such as year=2024. A file that never exists leaves the decision to us.
+    is_unwatched = any(map(is_url, [*read, *result.outputs])) or any(map(_UNESCAPABLE.search, members))
+    prerequisites = [*needed, _ALWAYS] if is_unwatched else needed
     targets = [target] if target else outputs
     if not targets:
-        raise UsageError("the pipeline writes no file, so the depfile has no target.", hint="Add --depfile-target.")
+        raise UsageError(
+            "the pipeline writes no local file, so the depfile has no target.", hint="Add --depfile-target."
+        )
     rule = " \\\n  ".join([f"{' '.join(map(_escape_for_make, targets))}:", *map(_escape_for_make, prerequisites)])
     _write_text(path, "\n".join([rule, *(f"{_escape_for_make(name)}:" for name in prerequisites)]))
     if not target:

@@ -14,6 +14,7 @@ from tensorprep.engine.joining import join, sum_sizes
 from tensorprep.engine.matching import has_repeats
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array
+from tensorprep.io.storage.paths import is_folder
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT
 from tensorprep.model.errors import UsageError, error_context
@@ -162,8 +163,8 @@ class Concat(BundleOp):
         views = [each.view for each in bundles]
         stems = [steps[-1].partition(".")[0] for steps in paths]
         folders = list(zip(*(reversed(steps[:-1]) for steps in paths), strict=False))
-        is_folder = os.path.isdir(bundles[0].origin)  # as in SAMPLE/outs/filtered_feature_bc_matrix
-        for names in (views, stems, *(folders if is_folder else folders[:1])):
+        depth = None if is_folder(bundles[0].origin) else 1  # as in SAMPLE/outs/filtered_feature_bc_matrix
+        for names in (views, stems, *folders[:depth]):
             if all(names) and len(set(names)) == len(paths):
                 return list(names)
         return [str(number) for number in range(len(paths))]

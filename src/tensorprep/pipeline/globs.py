@@ -10,11 +10,13 @@ from tensorprep.io.address import Address, parse_address, refuse_url
 from tensorprep.io.registry import extensions
 from tensorprep.io.storage.input_file import natural_order
 from tensorprep.io.storage.journal import JOURNAL, finish_interrupted
-from tensorprep.io.storage.paths import is_file, real_path
+from tensorprep.io.storage.paths import exists, is_file, join, real_path
+from tensorprep.io.storage.store import is_url
+from tensorprep.io.storage.wildcards import find_paths, is_glob, split_glob, split_root
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Operand
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save
-from tensorprep.pipeline.tasks.file_sets import FileIndex, from_glob, is_glob, literal_prefix
+from tensorprep.pipeline.tasks.file_sets import FileIndex, from_glob
 
 Finder = Callable[[str], list[str]]
 """Returns the names that a glob matches, in order."""
@@ -28,27 +30,29 @@ def find_matches(pattern: str, folder: str, outputs: FileIndex[Any], written_par
     """
     import glob
 
-    refuse_url(pattern)
-    searched = from_glob(folder, pattern)
-    # A killed command may not yet have given all its parts their names.
-    journals = os.path.join(os.path.dirname(os.path.expanduser(pattern).rstrip("/")), JOURNAL)
-    for journal in glob.glob(journals, root_dir=folder or None, recursive=True):
-        finish_interrupted(os.path.join(folder, os.path.dirname(journal)))
-    names = glob.glob(os.path.expanduser(pattern), root_dir=folder or None, recursive=True)
-    if is_glob(pattern) and pattern not in names and is_file(os.path.join(folder, pattern)):
+    if not is_url(pattern):
+        refuse_url(pattern)
+        # A killed command may not yet have given all its parts their names.
+        for journal in find_paths(os.path.join(os.path.dirname(pattern.rstrip("/")), JOURNAL), folder):
+            finish_interrupted(os.path.join(folder, os.path.dirname(journal)))
+    searched, names = from_glob(folder, pattern), find_paths(pattern, folder, ("/", *extensions()))
+    if is_glob(pattern) and pattern not in names and is_file(join(folder, pattern)):
         raise UsageError(
             f"'{pattern}' is both a file and a glob.", hint=f"For the file, write '{glob.escape(pattern)}'."
         )
-    endings = ("/", *extensions())
-    names = [name for name in names if name.endswith(endings) or is_file(os.path.join(folder, name))]
     future = {files.head for files, _ in outputs.overlapping(searched)}
     families = [files for files, _ in written_parts.overlapping(searched)]
     if future or families:
-        real = {name: real_path(os.path.join(folder, name)) for name in names}
+        real = {name: real_path(join(folder, name)) for name in names}
         names = [name for name in names if real[name] in future or not any(f.includes(real[name]) for f in families)]
-        start = literal_prefix(pattern)
+        start = split_glob(pattern)[0]
         names += [start + path.removeprefix(searched.head) for path in future.difference(real.values())]
     return sorted(names, key=natural_order)
+
+
+def describe_folder(pattern: str, folder: str) -> str:
+    """Return where a glob was sought, as the end of a sentence."""
+    return "" if is_url(pattern) else f" in {folder or 'this folder'}"
 
 
 def expand_globs_on_disk(pipeline: Pipeline) -> Pipeline:
@@ -59,16 +63,14 @@ def expand_globs_on_disk(pipeline: Pipeline) -> Pipeline:
         saves = [step for step in pipeline.steps if isinstance(step, Save)]
         outputs = {real_path(parse_address(step.pattern, folder).path) for step in saves}
         names = find_matches(pattern, folder, FileIndex(), FileIndex())
-        return [name for name in names if real_path(os.path.join(folder, name)) not in outputs]
+        return [name for name in names if real_path(join(folder, name)) not in outputs]
 
-    return expand_globs(pipeline, find, os.path.exists)
+    return expand_globs(pipeline, find, exists)
 
 
 def expand_address_on_disk(text: str, folder: str) -> list[str]:
     """Return the address of each match of `GLOB` or `GLOB:KEY`, or any other address as it is."""
-    return _expand_address(
-        text, folder, lambda each: find_matches(each, folder, FileIndex(), FileIndex()), os.path.exists
-    )
+    return _expand_address(text, folder, lambda each: find_matches(each, folder, FileIndex(), FileIndex()), exists)
 
 
 def expand_globs(pipeline: Pipeline, find: Finder, exists: Callable[[str], bool]) -> Pipeline:
@@ -99,14 +101,15 @@ def _expand_address(text: str, folder: str, find: Finder, exists: Callable[[str]
     """Return the address of each match of `GLOB` or `GLOB:KEY`, or any other address as it is."""
     if not is_glob(text):
         return [text]
-    pattern, key = parse_address(text, "", lambda path: exists(os.path.join(folder, path)))
-    if not is_glob(pattern) or exists(os.path.join(folder, pattern)):
+    pattern, key = parse_address(text, "", lambda path: exists(join(folder, path)))
+    if not is_glob(pattern) or exists(join(folder, pattern)):
         return [text]
-    if key is None and ":" in pattern:  # no extension says where the path ends
+    path = split_root(pattern)[1] if is_url(pattern) else pattern
+    if key is None and ":" in path:  # no extension says where the path ends
         pattern, _, key = pattern.rpartition(":")
     names = find(pattern)
     if not names:
         hint = "To match folders, end it in a slash." if find(f"{pattern}/") else ""
-        raise UsageError(f"no input matches '{pattern}' in {folder or 'this folder'}.", hint=hint)
+        raise UsageError(f"no input matches '{pattern}'{describe_folder(pattern, folder)}.", hint=hint)
     # A name must not be read as a pipe or a home folder.
     return [str(Address(f"./{name}" if name.startswith(("-", "~")) else name, key)) for name in names]

@@ -13,7 +13,7 @@ from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.io.registry import WriteOptions, find_megatron_index
 from tensorprep.io.storage.atomic import remove_output
-from tensorprep.io.storage.paths import real_path
+from tensorprep.io.storage.paths import exists, file_size, is_file, is_folder, join, list_folder, real_path
 from tensorprep.io.writing import write_all
 from tensorprep.model.errors import FileError
 from tensorprep.model.wording import format_count, format_list
@@ -38,8 +38,8 @@ def find_older_parts(result: StepResult, folder: str, inputs: Collection[str], *
         in_use = {*inputs, *(real_path(path) for path, _ in outputs)}
         older = [Address(path) for path in patterns.find_matching_files(pattern, folder, labels, in_use)]
         older = [each for each in with_token_files(older) if real_path(each.path) not in in_use]
-        is_rerun = any(os.path.exists(path) and real_path(path) not in inputs for path, _ in outputs)
-        is_doubtful = not is_rerun and _fits_unrelated_files(pattern, folder, inputs)
+        replaced = (path for path, _ in outputs if real_path(path) not in inputs and exists(path))
+        is_doubtful = bool(older) and _fits_unrelated_files(pattern, folder, inputs) and not any(replaced)
     named_by_values = GROUP in patterns.fields(pattern)
     if not older or (clean and not named_by_values):
         return older
@@ -56,7 +56,7 @@ def find_older_parts(result: StepResult, folder: str, inputs: Collection[str], *
 def with_token_files(addresses: Sequence[Address]) -> list[Address]:
     """Return the addresses, and the `.bin` of each that is Megatron's index."""
     tokens = [path.removesuffix(".idx") + ".bin" for path, _ in addresses if path.endswith(".idx")]
-    found = [Address(path) for path in tokens if os.path.isfile(path) and find_megatron_index(path)]
+    found = [Address(path) for path in tokens if is_file(path) and find_megatron_index(path)]
     return list(dict.fromkeys([*addresses, *found]))
 
 
@@ -65,7 +65,8 @@ def _fits_unrelated_files(pattern: str, folder: str, inputs: Collection[str]) ->
     parent, name = os.path.split(os.path.expanduser(pattern))
     if not patterns.has_open_names(name) or not re.fullmatch(r"\{[^{}]+\}(\.\w+)*", name):
         return False
-    return real_path(os.path.join(folder, parent, ".")) in {real_path(folder or "."), *map(os.path.dirname, inputs)}
+    folders = {folder, *map(os.path.dirname, inputs)}
+    return real_path(join(folder, parent) or ".") in {real_path(each or ".") for each in folders}
 
 
 def _find_older_keys(
@@ -83,7 +84,7 @@ def _find_older_keys(
 
 def list_keys(path: str) -> set[str]:
     """Return the keys of a file's arrays and of the groups above them, or none if it is absent or empty."""
-    if not os.path.exists(path) or not (os.listdir(path) if os.path.isdir(path) else os.path.getsize(path)):
+    if not (any(list_folder(path)) if is_folder(path) else file_size(path)):
         return set()
     return {key for name in Reader().bundle(Address(path)).arrays for key in _with_groups(name)}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -18,6 +17,9 @@ from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.io.registry import extensions
 from tensorprep.io.storage.input_file import InputFolder
+from tensorprep.io.storage.paths import is_folder
+from tensorprep.io.storage.store import is_url
+from tensorprep.io.storage.urls import hide_secrets
 from tensorprep.model.bundle import UNNAMED, Bundle, Part
 from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.lazy import lazy
@@ -133,15 +135,17 @@ def _address(kind: Kind, operand: Operand, folder: str, exists: Callable[[str], 
     if kind in NAME_KINDS and "://" in text and not _looks_like_a_file(text):
         return None  # names may be URIs
     address = parse_address(text, folder, exists)
-    is_there = address.path == "-" or exists(address.path) or (address.key and os.path.isdir(address.path))
-    if kind in (REFERENCE, MATRIX) and not is_there and os.path.isdir(address.path):
+    if is_url(address.path):
+        return address
+    is_there = address.path == "-" or exists(address.path) or (address.key and is_folder(address.path))
+    if kind in (REFERENCE, MATRIX) and not is_there and is_folder(address.path):
         # Other folders are often named after the parts that are written to them.
         is_there = "/" in text or lazy("io.text.tenx_folder:is_tenx_folder")(InputFolder(address.path))
     return address if kind in (FILE, TABLE) or is_there or _looks_like_a_file(text) else None
 
 
 def _looks_like_a_file(text: str) -> bool:
-    paths = accumulate(text.lower().split(":"), "{}:{}".format)
+    paths = accumulate(hide_secrets(text).lower().split(":"), "{}:{}".format)
     return any("," not in path and path.rstrip("/").endswith((*extensions(), *_FILE_ENDINGS)) for path in paths)
 
 

@@ -10,7 +10,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from tensorprep.engine.runtime.context import note
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.registry import is_replaceable
-from tensorprep.io.storage.paths import is_file
+from tensorprep.io.storage.paths import is_file, join, real_path
+from tensorprep.io.storage.store import is_url
+from tensorprep.io.storage.urls import hide_secrets
+from tensorprep.io.storage.wildcards import find_paths, split_root
 from tensorprep.model.bundle import ValueName
 from tensorprep.model.errors import DataError, UsageError
 from tensorprep.model.text import ERRORS
@@ -96,6 +99,8 @@ def field_regex(field: str) -> str:
 def locate_output(pattern: str, labels: Labels, folder: str, exists: Callable[[str], bool]) -> Address:
     """Return the address of the part with these labels. Refuse a part's name that would lead somewhere else."""
     text = fill_pattern(pattern, labels)
+    if is_url(pattern) and fields(split_root(pattern)[0]):
+        raise UsageError(f"a field would choose the bucket in '{pattern}'.", hint="Put it after the bucket's name.")
     address = parse_address(text, folder, exists)
     for field in fields(pattern):
         name = labels[field]
@@ -111,7 +116,9 @@ def locate_output(pattern: str, labels: Labels, folder: str, exists: Callable[[s
 
 def require_literal(name: str, text: str, folder: str, *, is_output: bool) -> None:
     """Refuse `name` if, within the address `text`, it would be read as a key, a field, a pipe or a home folder."""
-    masked = text.replace(name, name.translate(_MASK))
+    text, name = hide_secrets(text), hide_secrets(name)
+    path = split_root(name)[1] if is_url(name) else name
+    masked = text.replace(path, path.translate(_MASK))
     if masked == text:
         return
     if is_output and split_pattern(text)[1] != split_pattern(masked)[1]:
@@ -159,6 +166,6 @@ def find_matching_files(pattern: str, folder: str, all_labels: Sequence[Labels],
 
     pattern = os.path.expanduser(pattern)
     fits = re.compile(parts_regex(pattern, all_labels)).fullmatch
-    found = glob.glob("*".join(map(glob.escape, split_pattern(pattern)[0])), root_dir=folder or None)
-    paths = [os.path.join(folder, path) for path in sorted(found) if fits(path)]
-    return [path for path in paths if is_replaceable(path) and os.path.realpath(path) not in in_use]
+    found = find_paths(re.sub(r"\*+", "*", "*".join(map(glob.escape, split_pattern(pattern)[0]))), folder)
+    paths = [join(folder, path) for path in sorted(found) if fits(path)]
+    return [path for path in paths if real_path(path) not in in_use and is_replaceable(path)]

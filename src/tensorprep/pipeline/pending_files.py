@@ -6,7 +6,6 @@ formats that give them back as they were. Any other reader is checked once its f
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from itertools import groupby
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader
 from tensorprep.io.registry import WriteOptions, output_format, plain_format
-from tensorprep.io.storage.paths import real_path
+from tensorprep.io.storage.paths import file_size, real_path
 from tensorprep.io.writing import update_keys
 from tensorprep.model.bundle import UNNAMED, Bundle, Encoding
 from tensorprep.model.source import Planned
@@ -49,7 +48,7 @@ class PendingFiles:
     def predict(self, path: str, key: str | None) -> Bundle | None:
         """Return the specs of the whole file at the real `path`, or None if they, or those at `key`, are uncertain."""
         whole = None
-        if self.writes[path][0].address.key is not None and os.path.isfile(path) and os.path.getsize(path):
+        if self.writes[path][0].address.key is not None and file_size(path):
             whole = Reader().bundle(Address(path))
         for _, writes in groupby(self.writes[path], lambda write: (write.address.key is None, write.options)):
             whole = _apply_writes(whole, list(writes))

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tensorprep.cli.base import Text
+from tensorprep.cli.base import Location, Text
 from tensorprep.cli.op_command import op_command
 from tensorprep.cli.options import one_line
 from tensorprep.io.address import parse_address
@@ -55,5 +55,5 @@ def _is_checkable(path: str) -> bool:
     return os.access(path, os.R_OK) and (is_file(path) or folder_format(InputFolder(path)) is not None)
 
 
-check.params[0] = click.Argument(["inputs"], type=Text(), metavar="IN...", nargs=-1, required=True)
+check.params[0] = click.Argument(["inputs"], type=Location(), metavar="IN...", nargs=-1, required=True)
 check.callback = _check_each

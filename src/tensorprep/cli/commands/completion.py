@@ -15,6 +15,7 @@ from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader
 from tensorprep.io.storage.paths import is_file
+from tensorprep.io.storage.store import is_url
 from tensorprep.model.errors import TensorprepError
 
 VARIABLE = "_TENSORPREP_COMPLETE"
@@ -66,6 +67,8 @@ def complete(app: click.Command) -> int:
 
 def complete_address(typed: str) -> list[CompletionItem]:
     """Return a file's keys once `FILE:` is typed. Until then the shell completes file names."""
+    if is_url(typed):  # a key press is no reason to ask a server
+        return []
     for colon in reversed([match.start() for match in re.finditer(":", typed)]):
         if is_file(path := os.path.expanduser(typed[:colon])):
             with suppress(TensorprepError), Runtime(Settings()).active():

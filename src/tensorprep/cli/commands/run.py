@@ -11,7 +11,9 @@ from tensorprep.cli.base import Command, Parsed, Text
 from tensorprep.cli.options import setting_options, take_settings
 from tensorprep.io.address import refuse_url
 from tensorprep.io.registry import extensions
+from tensorprep.io.storage.store import is_url
 from tensorprep.model.errors import UsageError, error_context
+from tensorprep.model.lazy import lazy
 from tensorprep.ops.base.kinds import Kind, integer
 
 if TYPE_CHECKING:
@@ -88,7 +90,12 @@ def _read_options(path: str, values: dict[str, Any]) -> RunOptions:
         raise UsageError("a cluster's size decides how many tasks run at a time.", hint="Leave out --jobs.")
     for flag in ("report", "depfile"):
         with error_context(f"--{flag}"):
-            refuse_url(values[flag] or "")
+            if not is_url(name := values[flag] or ""):
+                refuse_url(name)
+            elif flag == "depfile":
+                raise UsageError(f"{name} is a URL, which Make cannot include.", hint="Name a local file.")
+            else:
+                lazy("io.storage.atomic:check_target")(name)
         if values[flag] and os.path.realpath(values[flag]) == os.path.realpath(path):
             raise UsageError(f"--{flag} would replace {path}.", hint="Name another file.")
         if values[flag] and values[flag].lower().endswith(tuple(extensions())):

@@ -235,6 +235,15 @@ def remove_output(path: str) -> None:
         remove_if_present(hidden)
 
 
+def remove_quietly(path: str) -> None:
+    """Remove a file or an object of our own, if that can be done."""
+    if is_url(path):
+        with suppress(FileError):
+            remove_output(path)
+    else:
+        remove_if_present(path)
+
+
 def _create_file(path: str, *, private: bool) -> None:
     os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if private else 0o666))
 

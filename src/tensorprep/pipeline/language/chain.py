@@ -10,6 +10,7 @@ import numpy as np
 
 from tensorprep.backend.devices import parse_device
 from tensorprep.io.registry import COMPRESSION_LEVELS, WriteOptions, output_format
+from tensorprep.io.storage.urls import hide_secrets
 from tensorprep.model.errors import UsageError, error_context, suggest
 from tensorprep.model.scalars import parse_size
 from tensorprep.ops import registry
@@ -58,7 +59,10 @@ def _load_first_operand(step: Apply) -> list[Step]:
     if name is None or not step.op.takes_input or not step.params.get(name):
         return [step]
     first, *others = step.params[name]
-    return [Load(first.text, None, step.label), step._replace(params={**step.params, name: tuple(others)})]
+    return [
+        Load(hide_secrets(first.text), None, step.label),
+        step._replace(params={**step.params, name: tuple(others)}),
+    ]
 
 
 def _parse_device(node: Node) -> str:
@@ -142,11 +146,11 @@ def _resolve_aliases(op: type[Op], given: Node, subject: str) -> dict[str, Node]
 def _parse_loads(given: Node, subject: str) -> Iterator[Load]:
     for item in given.items() or [given]:
         if not (isinstance(item.value, dict) and item.value):
-            yield Load(item.text(subject), None, item.label(subject))
+            yield Load(hide_secrets(item.text(subject)), None, item.label(subject))
             continue
         for name, node in item.value.items():
             with node.error_context(subject):
-                yield Load(node.text(subject), NAME.parse(name), node.label(subject))
+                yield Load(hide_secrets(node.text(subject)), NAME.parse(name), node.label(subject))
 
 
 def _parse_saves(given: Node, subject: str) -> Iterator[Save]:
@@ -160,4 +164,4 @@ def _parse_saves(given: Node, subject: str) -> Iterator[Save]:
             item.fail(subject, "'path' is missing.")
         index_dtype = np.dtype(values["index-dtype"]) if "index-dtype" in values else None
         options = WriteOptions(values.get("format"), values.get("compress"), index_dtype, values.get("shard-size"))
-        yield Save(values["path"], options, item.label(subject))
+        yield Save(hide_secrets(values["path"]), options, item.label(subject))

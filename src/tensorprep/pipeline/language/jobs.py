@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from tensorprep.io.address import refuse_url
 from tensorprep.io.storage.paths import is_file
+from tensorprep.io.storage.store import is_url
+from tensorprep.io.storage.urls import hide_secrets
 from tensorprep.model.errors import UsageError, suggest
 from tensorprep.model.scalars import split_list
 from tensorprep.pipeline.language.chain import parse_pipeline
@@ -47,6 +49,11 @@ def read_jobs(source: str | Mapping[str, Any], variables: Mapping[str, object]) 
     if isinstance(source, str):
         from tensorprep.pipeline.language.yaml_file import read_yaml
 
+        if is_url(source):
+            raise UsageError(
+                f"{hide_secrets(source)} is a URL, and a pipeline's record is kept beside its file.",
+                hint="Copy it to a local folder.",
+            )
         refuse_url(source)
         return parse_jobs(read_yaml(source), "" if is_pipe(source) else os.path.dirname(source), variables)
     return parse_jobs(from_python(source), "", variables)
@@ -54,6 +61,8 @@ def read_jobs(source: str | Mapping[str, Any], variables: Mapping[str, object]) 
 
 def is_pipe(path: str) -> bool:
     """Return whether the path is a pipe, or anything else that means nothing to another process or a later run."""
+    if is_url(path):
+        return False
     return path == "-" or path.startswith(("/dev/std", "/dev/fd/")) or (is_file(path) and not os.path.isfile(path))
 
 

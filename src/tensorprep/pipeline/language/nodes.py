@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from tensorprep.io.storage.urls import hide_secrets
 from tensorprep.model.errors import UsageError, error_context, suggest
 
 MAX_DEPTH = 48
@@ -64,7 +65,7 @@ class Node(NamedTuple):
     @property
     def description(self) -> str:
         if isinstance(self.value, str):
-            return f"'{self.value[:60]}'"
+            return f"'{hide_secrets(self.value)[:60]}'"
         if self.value is None:
             return "nothing"
         return "a list" if isinstance(self.value, list) else "a mapping"

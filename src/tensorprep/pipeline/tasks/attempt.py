@@ -11,6 +11,8 @@ from typing import NamedTuple
 from tensorprep import __version__
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.reporting import Reporter
+from tensorprep.io.storage.store import is_url
+from tensorprep.io.storage.urls import Secrets
 from tensorprep.model.errors import FileError
 from tensorprep.pipeline.tasks.execution import Request, Response, execute
 from tensorprep.pipeline.tasks.freshness import FileUpdate, Freshness
@@ -70,7 +72,8 @@ class Attempt:
 
     def worker_request(self, settings: Settings) -> Request:
         """Return the request with absolute paths, as a worker may have another current folder."""
-        return self._make_request(settings, os.getcwd())
+        urls = [name for name, _ in [*self.task.reads, *self.task.writes] if is_url(name)]
+        return self._make_request(settings, os.getcwd())._replace(secrets=Secrets(urls) if urls else None)
 
     def _make_request(self, settings: Settings, root: str) -> Request:
         record = self._context.freshness.record

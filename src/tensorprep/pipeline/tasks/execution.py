@@ -15,7 +15,8 @@ from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader
 from tensorprep.io.storage.locking import lock_file
 from tensorprep.io.storage.paths import real_path
-from tensorprep.io.storage.store import FileStamp
+from tensorprep.io.storage.store import FileStamp, is_url
+from tensorprep.io.storage.urls import Secrets
 from tensorprep.model.errors import FileError, ResourceError
 from tensorprep.model.source import Access, Source
 from tensorprep.ops.base.fitted_op import FittedOp
@@ -56,6 +57,8 @@ class Request(NamedTuple):
     version: str = __version__
     same_machine: bool = True
     """Whether the client sees the same stamps. Inodes and change times need not be the same on two machines."""
+    secrets: Secrets | None = None
+    """The logins and queries of its URLs. Keys for a bucket are never sent: a worker has its own."""
 
 
 class Response(NamedTuple):
@@ -155,6 +158,10 @@ def _require_up_to_date(request: Request) -> None:
 def _read_input_state(name: str, before: FileState | None, seconds: float, request: Request) -> FileState | None:
     """Return an input's state after a task that took `seconds`. One that has changed meanwhile matches nothing."""
     path, known = resolve_name(name, request.pipeline.folder), request.inputs[name]
+    if is_url(path):
+        if before and read_content_stamp(path) != before.stamp:
+            return FileState("", before.stamp, False)
+        return before
     if before and _stamp_suffices(before, seconds, request) and read_content_stamp(path) == before.stamp:
         return find_hashed_state(path, before.stamp, known, request.hashes) or before
     state = read_state(path, known, request.hashes, request.settings.threads)

@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import Generic, NamedTuple, TypeVar
 
-from tensorprep.io.storage.paths import real_path
+from tensorprep.io.storage.paths import join, real_path
+from tensorprep.io.storage.store import is_url
+from tensorprep.io.storage.wildcards import split_glob
 from tensorprep.pipeline import patterns
 
 T = TypeVar("T")
-_WILDCARD = re.compile(r"(\*\*/|\*+|\?|\[[^/\]]+\])")
 _WILDCARD_MEANINGS = {"**/": "(?:.*/)?", "**": ".*", "?": "[^/]"}
 
 
@@ -79,6 +80,8 @@ def _may_fill(pattern: str, name: str) -> bool:
 
 def normalize_path(path: str) -> str:
     """Return the shortest spelling of `path`. A `..` stays where it follows a symlink, as it then leads elsewhere."""
+    if is_url(path):
+        return path
     short = os.path.normpath(path)
     if ".." in path and os.path.realpath(short) != os.path.realpath(path):
         from pathlib import PurePath
@@ -87,21 +90,13 @@ def normalize_path(path: str) -> str:
     return short
 
 
-def is_glob(text: str) -> bool:
-    return bool(_WILDCARD.search(text))
-
-
-def literal_prefix(glob: str) -> str:
-    return _WILDCARD.split(os.path.expanduser(glob))[0]
-
-
 def from_pattern(folder: str, name: str, key: str | None, *, fields: bool) -> FileSet:
     literals, names = patterns.split_pattern(name) if fields else ([name], [])
     return _make_file_set(folder, literals, [patterns.field_regex(field) for field in names], key)
 
 
 def from_glob(folder: str, glob: str) -> FileSet:
-    pieces = _WILDCARD.split(os.path.expanduser(glob))
+    pieces = split_glob(glob)
     return _make_file_set(folder, pieces[::2], [_wildcard_regex(wildcard) for wildcard in pieces[1::2]], None)
 
 
@@ -116,11 +111,11 @@ def _wildcard_regex(wildcard: str) -> str:
 def _make_file_set(folder: str, literals: list[str], regexes: list[str], key: str | None) -> FileSet:
     first, *rest = literals
     if not rest:
-        return FileSet(real_path(os.path.join(folder, first)), key=key)
+        return FileSet(real_path(join(folder, first)), key=key)
     rest = [re.sub(r"/(\.?/)+", "/", literal) for literal in rest]
-    parent, start = os.path.split(os.path.join(folder, first))
+    parent, start = os.path.split(join(folder, first))
     middle = "".join(regex + re.escape(literal) for regex, literal in zip(regexes, [*rest[:-1], ""], strict=True))
-    return FileSet(os.path.join(os.path.realpath(parent), start), middle, rest[-1], key)
+    return FileSet(os.path.join(real_path(os.path.join(parent or ".", "")), start), middle, rest[-1], key)
 
 
 class FileIndex(Generic[T]):
@@ -137,7 +132,7 @@ class FileIndex(Generic[T]):
 
     def overlapping(self, files: FileSet) -> Iterator[tuple[FileSet, T]]:
         if files.middle:
-            heads = list(self._by_head)
+            heads = [head for head in self._by_head if head.startswith(files.head) or files.head.startswith(head)]
         else:
             heads = list({files.head[:length]: None for length in [len(files.head), *self._family_head_lengths]})
         return (entry for head in heads for entry in self._by_head.get(head, ()) if entry[0].may_overlap(files))

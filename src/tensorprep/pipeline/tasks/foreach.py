@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tensorprep.io.registry import extensions
-from tensorprep.io.storage.paths import is_file, real_path
+from tensorprep.io.storage.paths import is_file, join, real_path
+from tensorprep.io.storage.store import is_url
+from tensorprep.io.storage.urls import hide_secrets
+from tensorprep.io.storage.wildcards import find_paths, is_glob
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.ops.base.kinds import Operand
 from tensorprep.pipeline import patterns
@@ -22,7 +24,6 @@ from tensorprep.pipeline.tasks.file_sets import (
     FileSet,
     from_glob,
     from_pattern,
-    is_glob,
     normalize_path,
 )
 from tensorprep.pipeline.tasks.task import Task
@@ -68,8 +69,8 @@ def make_tasks(job: Job, items: Sequence[ForeachItem]) -> list[Task]:
     tasks = [_make_task(job, each.node, str(number)) for number, each in enumerate(items)]
     outputs: FileIndex[Task] = FileIndex()
     for each, task in zip(items, tasks, strict=True):
-        if isinstance(path := each.node.value, str) and (each.glob or is_file(task.path(path))):
-            _require_literal_names(task, path)
+        if isinstance(path := each.node.value, str) and (each.glob or is_url(path) or is_file(task.path(path))):
+            _require_literal_names(task, hide_secrets(path))
         for _, files in task.writes:
             outputs.add(files, task)
     searched = [from_glob(job.folder, node.text("")) for node in find_globs(job)]
@@ -96,7 +97,7 @@ def _require_literal_names(task: Task, path: str) -> None:
             else:
                 texts = _operand_texts(step)
                 files = [address.path for address in operand_addresses(step, folder, is_file)]
-                if path in texts and task.path(path) not in files:
+                if path in texts and task.path(path) not in files and not is_url(path):
                     raise UsageError(f"the name '{path}' would not be read as a file here.", hint="Write ./${path}.")
             for text in texts:
                 for name in (path, _stem(path)):
@@ -117,7 +118,7 @@ def _without_numbered_outputs(job: Job, items: Sequence[ForeachItem]) -> list[Fo
     families = [from_pattern(job.folder, name, None, fields=True) for name in numbered]
 
     def is_output(each: ForeachItem) -> bool:
-        return any(files.includes(real_path(os.path.join(job.folder, each.node.text("")))) for files in families)
+        return any(files.includes(real_path(join(job.folder, each.node.text("")))) for files in families)
 
     return [each for each in items if each.glob is None or not is_output(each)]
 
@@ -126,12 +127,12 @@ def searched_folders(job: Job, input_globs: Iterable[str]) -> list[str]:
     """Return the folders in which a new file could be a new match, of the job's `foreach` or of its inputs."""
     found: list[str] = []
     for pattern in {*input_globs, *(node.text("") for node in find_globs(job))}:
-        folder = os.path.dirname(os.path.expanduser(pattern))
+        folder = os.path.dirname(os.path.expanduser(hide_secrets(pattern)))
         while is_glob(folder):
-            found += glob.glob(os.path.join(folder, ""), root_dir=job.folder or None, recursive=True)
+            found += [] if is_url(folder) else find_paths(os.path.join(folder, ""), job.folder)
             folder = os.path.dirname(folder)
         found.append(folder)
-    return sorted(normalize_path(os.path.join(job.folder, name)) for name in found)
+    return sorted(normalize_path(join(job.folder, name)) for name in found)
 
 
 def make_placeholder(job: Job) -> Task:
@@ -151,13 +152,17 @@ def make_placeholder(job: Job) -> Task:
 
 def _make_task(job: Job, item: Node, number: str) -> Task:
     if isinstance(item.value, dict):
-        label = ",".join(f"{name}={node.value}" for name, node in item.value.items() if isinstance(node.value, str))
+        texts = {name: node.value for name, node in item.value.items() if isinstance(node.value, str)}
+        label = ",".join(f"{name}={hide_secrets(text)}" for name, text in texts.items())
         return Task.from_job(job, {"i": Node(number), **item.value}, label or number)
     text = item.text("foreach")
-    return Task.from_job(job, {"path": item, "item": item, "stem": Node(_stem(text)), "i": Node(number)}, text)
+    return Task.from_job(
+        job, {"path": item, "item": item, "stem": Node(_stem(text)), "i": Node(number)}, hide_secrets(text)
+    )
 
 
 def _stem(path: str) -> str:
+    path = hide_secrets(path)
     name = os.path.basename(path.rstrip("/"))
     if path.endswith("/") and not name.lower().endswith(tuple(extensions())):
         return name

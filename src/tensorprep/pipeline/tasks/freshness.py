@@ -13,8 +13,8 @@ from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader
 from tensorprep.io.storage.journal import finish_interrupted
-from tensorprep.io.storage.paths import real_path
-from tensorprep.io.storage.store import FileStamp
+from tensorprep.io.storage.paths import join, real_path
+from tensorprep.io.storage.store import FileStamp, is_url
 from tensorprep.model.attributes import without_keys
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError
@@ -70,11 +70,11 @@ class Freshness:
         """Return the guard of a task that replaces what it reads, with paths that start at `root`."""
         if not task.rewrites:
             return None
-        targets = [Address(os.path.join(root, task.path(name)), key) for name, key in task.rewrites]
+        targets = [Address(join(root, task.path(name)), key) for name, key in task.rewrites]
         recorded: Collection[str] = ()
         if entry := self.record.entries.get(task.key):
             names = entry.outputs if entry.rewrites is None else entry.rewrites
-            recorded = [os.path.join(root, task.path(name)) for name in names]
+            recorded = [join(root, task.path(name)) for name in names]
         return InPlace(targets, os.path.join(root, self.record.path), digest(task.fingerprint()), recorded, self._force)
 
     def remember(self, task: Task, entry: Entry) -> None:
@@ -125,6 +125,8 @@ class Freshness:
 
     def _compare_file(self, path: str, old: FileState) -> FileState | str:
         """Return the file's state if its content is as recorded, and otherwise what has happened to it."""
+        if is_url(path):
+            return _compare_versions(path, old)
         stamp = read_content_stamp(path)
         if stamp is None:
             return "is missing"
@@ -148,9 +150,18 @@ class Freshness:
         return state if state and state.hashes and state.stamp == stamp else "changed"
 
 
+def _compare_versions(url: str, old: FileState) -> FileState | str:
+    if not old.hashes:
+        return "had no version to go by"
+    state = read_state(url)
+    if state is None:
+        return "is missing"
+    return state if state.has_same_content(old) else "changed"
+
+
 def _finish_interrupted_changes(task: Task) -> None:
     """Complete what a killed command was doing to the task's files, before they are compared with anything."""
-    paths = {files.head for name, files in [*task.reads, *task.writes] if name != "-"}
+    paths = {files.head for name, files in [*task.reads, *task.writes] if name != "-" and not is_url(name)}
     for folder in {*map(os.path.dirname, paths), *filter(os.path.isdir, paths)}:
         finish_interrupted(folder)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -10,10 +9,12 @@ from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
 from tensorprep.io.address import Address
-from tensorprep.io.storage.paths import is_file, real_path
+from tensorprep.io.storage.paths import exists, is_file, join, real_path
+from tensorprep.io.storage.store import is_url
+from tensorprep.io.storage.urls import hide_secrets
 from tensorprep.model.errors import UsageError
 from tensorprep.model.wording import format_list
-from tensorprep.pipeline.globs import expand_globs, find_matches
+from tensorprep.pipeline.globs import describe_folder, expand_globs, find_matches
 from tensorprep.pipeline.language.jobs import Job
 from tensorprep.pipeline.steps import Apply
 from tensorprep.pipeline.tasks import foreach
@@ -87,7 +88,7 @@ class TaskGraph:
         """Return the names that a glob matches: among them other jobs' `outputs`, but no output of an earlier run."""
         names, matches = [], Matches([], [])
         for name in find_matches(pattern, job.folder, outputs, written_parts):
-            path = os.path.join(job.folder, name)
+            path = join(job.folder, name)
             real = real_path(path)
             if not any(outputs.overlapping(FileSet(real))) and self._was_made(real):
                 matches.passed_over.append(path)
@@ -131,8 +132,8 @@ class TaskGraph:
             for _, files in task.writes:
                 own_outputs.add(files, task)
 
-        def exists(path: str) -> bool:
-            return os.path.exists(path) or _includes(outputs, path) or _includes(own_outputs, path)
+        def will_exist(path: str) -> bool:
+            return exists(path) or _includes(outputs, path) or _includes(own_outputs, path)
 
         def find(task: Task, pattern: str) -> list[str]:
             task.globs.append(pattern)
@@ -146,10 +147,10 @@ class TaskGraph:
 
         for task in tasks:
             task.globs, task.awaits_matches = [], False
-            expanded = expand_globs(task.pipeline, partial(find, task), exists)
+            expanded = expand_globs(task.pipeline, partial(find, task), will_exist)
             task.is_placeholder = task.awaits_matches
             if task.awaits_matches:
-                task.find_reads(exists)
+                task.find_reads(will_exist)
                 task.reads += [(pattern, from_glob(job.folder, pattern)) for pattern in task.globs]
             else:
                 task.pipeline = expanded
@@ -172,7 +173,8 @@ def _require_matches(job: Job, items: Sequence[foreach.ForeachItem] | None, task
     matched = {each.glob for each in items}
     for node in foreach.find_globs(job):
         if node.value not in matched:
-            node.fail("foreach", f"no file matches '{node.value}' in {job.folder or 'this folder'}.")
+            pattern = hide_secrets(node.text(""))
+            node.fail("foreach", f"no file matches '{pattern}'{describe_folder(pattern, job.folder)}.")
     if not tasks:
         problem = "each match is the output of another. Write to another folder." if items else "the list is empty."
         job.foreach.fail("foreach", problem)
@@ -186,12 +188,12 @@ def _sort_tasks(tasks: Sequence[Task]) -> list[Task]:
         for _, files in task.writes:
             writers.add(files, task)
 
-    def exists(path: str) -> bool:
+    def will_be_file(path: str) -> bool:
         return is_file(path) or any(not files.middle for files, _ in writers.overlapping(FileSet(real_path(path))))
 
     for task in tasks:
         if not task.is_placeholder:
-            task.find_reads(exists)
+            task.find_reads(will_be_file)
         task.needs = list(dict.fromkeys(_find_dependencies(task, writers)))
     _add_indirect_dependencies(tasks, writers)
     order = _topological_order(tasks)
@@ -224,7 +226,8 @@ def _find_dependencies(task: Task, writers: FileIndex[Task]) -> Iterable[Task]:
     """Yield the tasks to wait for: all that write a file which it reads, or, if it updates that too, the same keys."""
     for _, read in task.reads:
         found = list(writers.overlapping(read)) if read.head != "-" else []
-        if not found and read.head != "-" and not is_file(read.head):  # a folder, whose parts others may write
+        # It may be a folder, whose parts others write.
+        if not found and read.head != "-" and (is_url(read.head) or not is_file(read.head)):
             yield from (other for _, other in writers.overlapping(read.contents()) if other is not task)
         updates = any(writer is task for _, writer in found)
         yield from (other for files, other in found if other is not task and (not updates or files.keys_overlap(read)))

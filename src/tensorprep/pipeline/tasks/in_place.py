@@ -2,6 +2,8 @@
 
 Before the task starts, the hash of the original goes into a small file in `.tensorprep/`. From then on, the task runs
 only on that original. Any other content may derive from its own result, however the first run ended.
+
+For an object, its version is noted in the bucket, where every worker and every later run can find it.
 """
 
 from __future__ import annotations
@@ -15,14 +17,13 @@ from typing import NamedTuple
 import xxhash
 
 from tensorprep.io.address import Address
-from tensorprep.io.storage.atomic import AtomicWrite
+from tensorprep.io.storage.atomic import AtomicWrite, check_target, remove_quietly
 from tensorprep.io.storage.journal import settle
-from tensorprep.io.storage.locking import remove_if_present
-from tensorprep.io.storage.paths import real_path
-from tensorprep.io.storage.store import FileStamp
+from tensorprep.io.storage.paths import is_file, peek, real_path
+from tensorprep.io.storage.store import FileStamp, is_url
 from tensorprep.model.errors import FileError, UsageError
 from tensorprep.pipeline.tasks.file_sets import FileSet
-from tensorprep.pipeline.tasks.record import make_record_folder, read_content_stamp, read_state
+from tensorprep.pipeline.tasks.record import RECORD_FOLDER, make_record_folder, read_content_stamp, read_state
 
 _ATTRIBUTE = "user.tensorprep.applied"
 """An extended attribute of the result. Where the system has those, it outlives `.tensorprep/` and a renamed YAML."""
@@ -72,6 +73,8 @@ class InPlace(NamedTuple):
         path, stamp = self._originals_path(target), _settled_stamp(target.path)
         before = _read_originals(path)
         others = {key: digest for key, digest in before.items() if not _overlaps(key, target)}
+        if is_url(target.path):
+            check_target(target.path)
         try:
             _write_originals(path, {**others, target.key or "": _hash(target.path)})
         except (OSError, FileError) as error:
@@ -86,11 +89,14 @@ class InPlace(NamedTuple):
             with suppress(OSError, FileError, AttributeError):  # macOS has no os.setxattr
                 if _settled_stamp(target.path) == stamp:
                     _write_originals(path, before)
-                else:
+                elif not is_url(target.path):
                     os.setxattr(target.path, _ATTRIBUTE, self._attribute_value(target.path))
 
     def _originals_path(self, target: Address) -> str:
         """Return one path for all spellings of the target's, which stays the same when the folder moves."""
+        if is_url(target.path):
+            folder, name = os.path.split(real_path(target.path))
+            return f"{folder}/{RECORD_FOLDER}/{os.path.basename(self.record_path)}.{name}.original"
         name = os.path.relpath(real_path(target.path), os.path.realpath(os.path.dirname(self.record_path)))
         return f"{self.record_path}.{xxhash.xxh3_64_hexdigest(os.fsencode(name))}.original"
 
@@ -116,14 +122,13 @@ def _hash(path: str) -> str:
 
 def _read_attribute(path: str) -> bytes | None:
     with suppress(OSError, AttributeError):
-        return os.getxattr(path, _ATTRIBUTE)
+        return None if is_url(path) else os.getxattr(path, _ATTRIBUTE)
     return None
 
 
 def _read_originals(path: str) -> Originals:
     try:
-        with open(path, "rb") as file:
-            return dict(json.load(file))
+        return {} if is_url(path) and not is_file(path) else dict(json.loads(peek(path)))
     except (FileNotFoundError, NotADirectoryError):
         return {}
     except (ValueError, TypeError):
@@ -132,8 +137,9 @@ def _read_originals(path: str) -> Originals:
 
 def _write_originals(path: str, originals: Originals) -> None:
     if not originals:
-        remove_if_present(path)
+        remove_quietly(path)
         return
-    make_record_folder(os.path.dirname(path))
+    if not is_url(path):
+        make_record_folder(os.path.dirname(path))
     with AtomicWrite() as atomic, open(atomic.temporary_file(path, sync=True), "w") as file:
         json.dump(originals, file)

@@ -17,11 +17,13 @@ from tensorprep.engine.runtime.context import Runtime
 from tensorprep.io.address import Address, parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.io.registry import WriteOptions, plain_format
-from tensorprep.io.storage.locking import lock_file, remove_if_present, temporary_name
-from tensorprep.io.storage.paths import real_path
+from tensorprep.io.storage.atomic import remove_quietly
+from tensorprep.io.storage.locking import lock_file, temporary_name
+from tensorprep.io.storage.paths import exists, is_file, is_link, real_path
 from tensorprep.io.writing import update_keys, write_all
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError
+from tensorprep.pipeline.language.jobs import is_pipe
 from tensorprep.pipeline.steps import Save
 from tensorprep.pipeline.tasks.attempt import Attempt, RunContext
 from tensorprep.pipeline.tasks.execution import Response
@@ -86,11 +88,11 @@ class KeyBatch:
     def outputs_are_plain(self) -> bool:
         """Return whether each output is absent, or has no dialect or axis names to check a new key against."""
         for path in self._outputs:
-            if not os.path.lexists(path):
-                continue
-            if not os.path.isfile(path):
-                return False
             try:
+                if not (exists(path) or is_link(path)):
+                    continue
+                if not is_file(path) or is_pipe(path):
+                    return False
                 with self._new_runtime().active():
                     bundle = Reader().bundle(Address(path))
             except TensorprepError:
@@ -101,7 +103,7 @@ class KeyBatch:
 
     def remove_temporary_files(self) -> None:
         while self._temporary_paths:
-            remove_if_present(self._temporary_paths.pop())
+            remove_quietly(self._temporary_paths.pop())
 
     def _merge_in_rounds(self, files: list[_TemporaryFile], output: str) -> None:
         path = real_path(output)
@@ -124,7 +126,7 @@ class KeyBatch:
                     items.append((address, bundle))
             write_all(items, options)
         for file in files:
-            remove_if_present(file.path)
+            remove_quietly(file.path)
         return _TemporaryFile(output, [key for file in files for key in file.keys])
 
     def _new_runtime(self) -> Runtime:

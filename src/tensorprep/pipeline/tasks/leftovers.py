@@ -6,7 +6,6 @@ is as recorded, so one that somebody has since changed is theirs.
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, cached_property
@@ -14,7 +13,8 @@ from typing import NamedTuple
 
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import Address
-from tensorprep.io.storage.paths import real_path
+from tensorprep.io.storage.paths import exists, is_folder, join, real_path
+from tensorprep.io.storage.store import is_url
 from tensorprep.model.errors import FileError, TensorprepError, UsageError
 from tensorprep.model.wording import format_list
 from tensorprep.pipeline import older_parts, patterns
@@ -77,9 +77,7 @@ class Leftovers:
     def _found_by_others(self, job: Job) -> set[str]:
         """Return the files that globs match or that input folders hold, except the job's own inputs."""
         found = {path for matches in self.graph.matches.values() for path in matches.kept}
-        folders = {
-            task.path(name) for task in self.graph.tasks for name, read in task.reads if os.path.isdir(read.head)
-        }
+        folders = {task.path(name) for task in self.graph.tasks for name, read in task.reads if is_folder(read.head)}
         found.update(path for folder in folders for path in list_members(folder))
         own = {read.head for task in self.graph.tasks if task.job is job for _, read in task.reads}
         return {path for path in found if real_path(path) not in own}
@@ -152,12 +150,12 @@ class Leftovers:
 
     def _find_read(self, task: Task, read: FileSet) -> list[Leftover]:
         found = list(self._of_gone_tasks.get(read.head, ()))
-        is_folder = os.path.isdir(read.head)
-        if is_folder:
+        may_be_folder = is_url(read.head) or is_folder(read.head)  # to ask would take a listing for each task
+        if may_be_folder:
             found += [
                 each for path, group in self._of_gone_tasks.items() if path.startswith(read.head) for each in group
             ]
-        if is_folder or any(files.key is not None for files, _ in self._writers.overlapping(read)):
+        if may_be_folder or any(files.key is not None for files, _ in self._writers.overlapping(read)):
             found += [each for need in task.needs for each in self._older_outputs(need)]
 
         def is_read(files: FileSet) -> bool:
@@ -177,7 +175,7 @@ class Leftovers:
         def is_there(each: Leftover) -> bool:
             if each.address.key is not None:
                 return each.address.key in list_keys(each.address.path)
-            return self._is_unchanged(each) if each.state else os.path.exists(each.address.path)
+            return self._is_unchanged(each) if each.state else exists(each.address.path)
 
         left = {each.address: each for each in candidates if not self._is_made(each.files) and is_there(each)}
         return list(left.values())
@@ -270,7 +268,7 @@ class Leftovers:
         for job in self.graph.jobs:
             tasks = [task for task in self.graph.tasks if task.job is job and job.foreach]
             is_known = any(task.key in self._record.entries or task.rewrites for task in tasks)
-            if not is_known and any(os.path.exists(task.path(name)) for task in tasks for name, _ in task.writes):
+            if not is_known and any(exists(task.path(name)) for task in tasks for name, _ in task.writes):
                 found += [(job, files) for _, files in foreach.make_placeholder(job).writes]
         return found
 
@@ -296,7 +294,7 @@ class Leftovers:
                 )
 
     def _path(self, name: str) -> str:
-        return os.path.join(self._folder, name)
+        return join(self._folder, name)
 
     def _new_runtime(self) -> Runtime:
         return Runtime(self._settings._replace(device="cpu"))

@@ -23,11 +23,12 @@ from tensorprep.engine.runtime.machine import usable_cores
 from tensorprep.engine.runtime.threads import ThreadPool
 from tensorprep.io.registry import list_companions
 from tensorprep.io.storage.atomic import AtomicWrite
-from tensorprep.io.storage.paths import read_stamp
-from tensorprep.io.storage.store import FileStamp
+from tensorprep.io.storage.paths import can_list, read_stamp
+from tensorprep.io.storage.store import FileStamp, is_url, store_for
 from tensorprep.model.errors import FileError
+from tensorprep.model.lazy import lazy
 
-_FOLDER = ".tensorprep"
+RECORD_FOLDER = ".tensorprep"
 _VERSION = 2
 """Version 1 differs only in that its files have no `xxh3`, and their stamps no inode. Added fields are optional."""
 
@@ -72,7 +73,7 @@ class Record:
         self, folder: str, name: str | None, note: Callable[[str], None], *, enabled: bool = True, sha256: bool = False
     ) -> None:
         """`name` is the YAML file's. The pipelines that have none share one record."""
-        self.folder, self.is_named = os.path.join(folder, _FOLDER), name is not None
+        self.folder, self.is_named = os.path.join(folder, RECORD_FOLDER), name is not None
         self.path = os.path.join(self.folder, f"{name or 'unnamed'}.record")
         self._note = note
         self.enabled = self._writable = enabled
@@ -171,6 +172,7 @@ def _decode_stamp(size: int, mtime_ns: int, ctime_ns: int, inode: int = -1) -> F
 class FileState(NamedTuple):
     """A hash is empty if it was not asked for, or the file changed while it was in use.
 
+    What is at a URL is never hashed: a digest of its version stands in for `xxh3`.
     Without any hash, a reliable stamp stands for the content, and an unreliable one matches nothing.
     """
 
@@ -195,7 +197,29 @@ _large_files: dict[str, FileState] = {}
 
 def read_content_stamp(path: str) -> FileStamp | None:
     """Return a stamp of a file, or of all the files that it stands for. Anything else, such as a pipe, has none."""
-    return _read_folder_stamp(path) if _has_members(path) else _read_file_stamp(path)
+    if is_url(path):
+        state = _read_remote_state(path)
+        return state.stamp if state else None
+    return _combine_stamps(_read_member_stamps(path)) if _has_members(path) else _read_file_stamp(path)
+
+
+def _read_remote_state(url: str) -> FileState | None:
+    """Return the version of an object and its companions, or from one listing that of a folder."""
+    found = lazy("io.storage.remote_folder:ask_stamps")(url)
+    stamps = {name: stamp for name, stamp in found.items() if RECORD_FOLDER not in name.split("/")}
+    if not stamps:
+        return None
+    if "" in stamps:
+        stamps |= {os.path.basename(path): each for path in list_companions(url) if (each := read_stamp(path))}
+    if not ("" in stamps or can_list(url)) or not all(map(_tells_version, stamps.values())):
+        return FileState("", _combine_stamps(stamps), False)
+    versions = {name: (each.size, each.inode or each.mtime_ns) for name, each in stamps.items()}
+    return FileState("", _combine_stamps(stamps), True, xxhash.xxh3_128_hexdigest(json.dumps(versions).encode()))
+
+
+def _tells_version(stamp: FileStamp) -> bool:
+    """Without an ETag, the time of the last change will do, once no other change can come in the same second."""
+    return bool(stamp.inode) or 0 < stamp.mtime_ns < time.time_ns() - _COARSE_TICK
 
 
 def _has_members(path: str) -> bool:
@@ -206,9 +230,8 @@ def _read_file_stamp(path: str) -> FileStamp | None:
     return read_stamp(path) if os.path.isfile(path) else None
 
 
-def _read_folder_stamp(path: str) -> FileStamp:
-    """Return its files' total size and latest times, and in place of an inode a digest of their names and stamps."""
-    stamps = _read_member_stamps(path)
+def _combine_stamps(stamps: Mapping[str, FileStamp]) -> FileStamp:
+    """Return the files' total size and latest times, and in place of an inode a digest of their names and stamps."""
     sizes, modified, changed, _ = zip((0, 0, 0, 0), *stamps.values(), strict=True)
     digest = hashlib.sha256(json.dumps(stamps).encode()).digest()
     return FileStamp(sum(sizes), max(modified), max(changed), int.from_bytes(digest[:8]))
@@ -227,8 +250,11 @@ def list_members(path: str) -> Iterator[str]:
     """Yield the paths of a folder and of all within it but for any record, or of a file and its companions."""
     if companions := list_companions(path):
         yield from [path, *companions]
+    if is_url(path):
+        yield from (os.path.join(path, name) for name, _ in store_for(path).walk(path)) if can_list(path) else ()
+        return
     for parent, folders, names in os.walk(path):
-        folders[:] = sorted(set(folders) - {_FOLDER})
+        folders[:] = sorted(set(folders) - {RECORD_FOLDER})
         yield parent
         yield from (os.path.join(parent, name) for name in sorted(names))
 
@@ -244,6 +270,8 @@ def _hash_content(path: str, name: str, threads: int) -> str:
 
 def read_unhashed_state(path: str) -> FileState | None:
     """Return the stamp of a file or folder, and whether it is reliable by now."""
+    if is_url(path):
+        return _read_remote_state(path)
     stamp = read_content_stamp(path)
     return FileState("", stamp, _is_reliable(stamp)) if stamp else None
 
@@ -265,6 +293,8 @@ def read_state(
     path: str, known: FileState | None = None, hashes: Hashes = FOR_FRESHNESS, threads: int | None = None
 ) -> FileState | None:
     """Return the hash and stamp of a file or folder. It is read only if no `known` state has that stamp."""
+    if is_url(path):
+        return _read_remote_state(path)
     stamp = read_content_stamp(path)
     if stamp is None:
         return None

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING
 
 from tensorprep.io.registry import is_replaceable
-from tensorprep.io.storage.paths import real_path
+from tensorprep.io.storage.paths import file_size, real_path
 from tensorprep.model.errors import FileError, ResourceError, TensorprepError, UsageError
 from tensorprep.pipeline.tasks.attempt import Attempt, RunContext
 from tensorprep.pipeline.tasks.execution import Request, Response, can_divide, shard_ranges
@@ -105,11 +104,14 @@ class Scheduler:
             self._merge(work)
         elif result := self._find_obstacle(work):
             self._record(work, result)
-        elif not (reason := self._context.freshness.reason_to_run(work)):
-            self._record(work, self._context.skip(work))
         else:
-            self._launch(Attempt(work, reason, self._context))
-            return
+            try:
+                if reason := self._context.freshness.reason_to_run(work):
+                    self._launch(Attempt(work, reason, self._context))
+                    return
+                self._record(work, self._context.skip(work))
+            except FileError as error:  # as when a server does not answer
+                self._record(work, TaskResult(work.name, "failed", error=error))
         self._order.done(work)
 
     def _find_obstacle(self, task: Task) -> TaskResult | None:
@@ -147,14 +149,14 @@ class Scheduler:
             return
         workers = self._start_workers()
         request = attempt.worker_request(workers.settings)._replace(same_machine=workers.shares_budget)
+        if not workers.shares_budget and task.writes_only_objects:
+            request = request._replace(lock=None)  # it is in a folder that the worker need not see
         if self._divide_shards and workers.slots > 1 and can_divide(task) and self._is_worth_dividing(task, workers):
             request = request._replace(goal="run or count shards")
         self._submit(attempt, request)
 
     def _is_worth_dividing(self, task: Task, workers: Workers) -> bool:
-        paths = [task.path(name) for name in task.inputs]
-        size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
-        return size >= _LARGE_INPUT or self._task_count < workers.slots
+        return self._task_count < workers.slots or sum(map(file_size, map(task.path, task.inputs))) >= _LARGE_INPUT
 
     def _submit(self, attempt: Attempt, request: Request) -> None:
         from concurrent.futures import Future

@@ -5,10 +5,15 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from tensorprep.io.address import Address, parse_address
+from tensorprep.io.storage.paths import join
+from tensorprep.io.storage.store import is_url
+from tensorprep.io.storage.urls import hide_secrets
 from tensorprep.model.errors import error_context
 from tensorprep.pipeline import patterns
 from tensorprep.pipeline.builder import step_inputs
@@ -92,6 +97,10 @@ class Task:
         return any(is_pipe(self.path(name)) for name, _ in [*self.reads, *self.writes])
 
     @property
+    def writes_only_objects(self) -> bool:
+        return all(is_url(name) for name, _ in self.writes)
+
+    @property
     def updated_files(self) -> dict[str, str]:
         """The names, by real path, of the files in which it replaces only some keys."""
         return {files.head: name for name, files in self.writes if files.key is not None and not files.middle}
@@ -109,12 +118,21 @@ class Task:
 
     def fingerprint(self) -> dict[str, str]:
         """Return a digest of each step. Layout, comments, the order of options and the device make no difference."""
-        entries = self.body.entries("")
-        steps: dict[str, object] = {name: _to_json(entries[name]) for name in ("input", "output") if name in entries}
+        entries, to_json = self.body.entries(""), partial(_to_json, clean=self._without_secrets)
+        steps: dict[str, object] = {name: to_json(entries[name]) for name in ("input", "output") if name in entries}
         for number, step in enumerate(entries.get("steps", Node(None)).items(), 1):
             op, given = split_step(step, number)
-            steps[f"step {number} ({op})"] = _to_json(given, ordered=op == "load")
+            steps[f"step {number} ({op})"] = to_json(given, ordered=op == "load")
         return {name: digest(value) for name, value in steps.items()}
+
+    def _without_secrets(self, text: str) -> str:
+        """A signature expires, so it is no part of a step. A URL that is no file of the task is data, and stays."""
+        if "://" not in text or not (match := re.fullmatch(r"([^=:]*=)?(\w+://.*)", text)):  # as in NAME=ADDRESS
+            return text
+        address = hide_secrets(match[2])
+        names = [*(name for name, _ in self.reads), *self.globs, *(save.pattern for save, _ in self.saves())]
+        is_file = any(address == name or address.startswith(f"{name}:") for name in names)
+        return f"{match[1] or ''}{address}" if is_file else text
 
     def naming_variables(self) -> dict[str, str]:
         """Return the `vars` whose values are in the names of its files and keys."""
@@ -172,7 +190,8 @@ def digest_job(job: Job) -> str:
 
 def text_variables(job: Job) -> dict[str, str]:
     """Return the values of the job's `vars`, except lists and mappings."""
-    return {name: node.value for name, node in {**job.declared, **job.given}.items() if isinstance(node.value, str)}
+    texts = {name: node.value for name, node in {**job.declared, **job.given}.items() if isinstance(node.value, str)}
+    return {name: text if "${" in text else hide_secrets(text) for name, text in texts.items()}
 
 
 def relative_name(path: str, folder: str) -> str:
@@ -181,13 +200,18 @@ def relative_name(path: str, folder: str) -> str:
 
 
 def resolve_name(name: str, folder: str) -> str:
-    return name if name == "-" else os.path.join(folder, name)
+    return name if name == "-" else join(folder, name)
 
 
-def _to_json(node: Node, *, ordered: bool = True) -> object:
+def _without_login_or_query(text: str) -> str:
+    """Unlike `hide_secrets`, this suits a text whose variables are not filled in."""
+    return re.sub(r"(?<=://)[^/]*@|\?.*", "", text) if is_url(text) else text
+
+
+def _to_json(node: Node, *, ordered: bool = True, clean: Callable[[str], str] = _without_login_or_query) -> object:
     if isinstance(node.value, dict):
         keys = node.value if ordered else sorted(node.value)
-        return {key: _to_json(node.value[key]) for key in keys}
+        return {key: _to_json(node.value[key], clean=clean) for key in keys}
     if isinstance(node.value, list):
-        return [_to_json(item) for item in node.value]
-    return node.value
+        return [_to_json(item, clean=clean) for item in node.value]
+    return node.value and clean(node.value)
