@@ -19,7 +19,7 @@ from tensorprep.io.registry import GROUND_TRUTH_KEYS, Format, Output, WriteOptio
 from tensorprep.io.storage import tracking
 from tensorprep.io.storage.atomic import AtomicWrite, check_target
 from tensorprep.io.storage.journal import settle
-from tensorprep.io.storage.paths import read_stamp, real_path
+from tensorprep.io.storage.paths import file_size, read_stamp, real_path, recall_stamp
 from tensorprep.io.storage.store import FileStamp, is_url
 from tensorprep.model.attributes import is_time_count, read_text_attribute
 from tensorprep.model.bundle import Bundle
@@ -97,8 +97,7 @@ def _check_remote_update(address: Address, bundle: Bundle, format: Format, optio
             "this format is several objects, which a bucket cannot replace at once, so it cannot be updated there.",
             hint="Write all of it under another name.",
         )
-    old = read_stamp(address.path) if address.key is not None else None
-    size = max(_least_size(bundle, format, options), old.size if old else 0)
+    size = max(_least_size(bundle, format, options), 0 if address.key is None else file_size(address.path))
     lazy("io.storage.uploads:check_update")(address.path, size)
 
 
@@ -178,12 +177,13 @@ def _retry_if_replaced(url: str, function: Callable[[], T]) -> T:
     import random
 
     for attempt in range(_UPDATE_ATTEMPTS - 1):
-        stamp = read_stamp(url)
+        stamp, failures = recall_stamp(url), len(tracking.failed_reads())
         try:
             return function()
         except FileError:
             if read_stamp(url) == stamp:
                 raise
+        del tracking.failed_reads()[failures:]
         time.sleep(random.uniform(0, 0.1 * attempt))
     return function()
 
@@ -200,6 +200,9 @@ def _write_all_once(
             rewritten.add(path)
         by_file.setdefault(path, []).append(number)
         names[address.path] = None
+    in_place = [path for path in sorted(rewritten) if is_url(path) and outputs[by_file[path][0]][0].key is None]
+    if len(in_place) > 1:
+        raise _replaces_several(in_place)
     with _write_errors(format_list(names, 3)), AtomicWrite() as atomic:
         # Everyone locks in one order, so nobody waits in a circle.
         for path in sorted(rewritten):
@@ -225,6 +228,13 @@ def _write_all_once(
         for path in find_obsolete():
             atomic.remove(path)
     tracking.record_written(atomic.targets)
+
+
+def _replaces_several(urls: Sequence[str]) -> UsageError:
+    return UsageError(
+        f"a bucket cannot replace {format_list(urls, 3)} at once, so a failure could lose a part of the input.",
+        hint="Write them under other names.",
+    )
 
 
 def _update_file(path: str, items: Sequence[tuple[Address, Bundle]]) -> Bundle:
@@ -326,7 +336,8 @@ def _read_existing(path: str) -> Bundle | None:
 
 
 def _read_version(path: str) -> Bundle | None:
-    stamp = read_stamp(settle(path))
+    settle(path)
+    stamp = read_stamp(path)
     if path == "-" or stamp is None or not (os.listdir(path) if os.path.isdir(path) else stamp.size):
         return None
     known = _existing_bundles()
@@ -370,6 +381,8 @@ def _write(
         target = os.path.join(os.path.dirname(name), companion)
         if not tracking.was_read(name):
             tracking.refuse_member(target)
+        if is_url(target) and tracking.was_read(target):
+            raise _replaces_several([target, name])
         return atomic.temporary_file(target, sync=sync, index=name)
 
     with tracking.require_nothing_lost(name):

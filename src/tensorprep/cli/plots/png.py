@@ -15,7 +15,7 @@ from tensorprep.cli.plots.scales import MAX_STRETCH, Scale, grid_shape, legend_t
 from tensorprep.engine.inspection.images import Images, read_images
 from tensorprep.engine.inspection.points import Points
 from tensorprep.engine.inspection.summaries import Grid, Histogram, compute_histogram, pool_into_grid
-from tensorprep.io.storage.atomic import AtomicWrite
+from tensorprep.io.storage.atomic import AtomicWrite, check_target
 from tensorprep.model.errors import UsageError, error_context
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
@@ -34,6 +34,8 @@ def png_figure(path: str) -> Iterator[Any]:
         from matplotlib.figure import Figure
     except ImportError:
         raise UsageError("a PNG needs matplotlib.", hint="Install 'tensorprep[plot]', or leave out -o.") from None
+    with error_context(path):
+        check_target(path)
     figure = Figure(figsize=(8, 7), dpi=150, layout="compressed")
     yield figure
     with error_context(path), AtomicWrite() as atomic, warnings.catch_warnings():

@@ -7,13 +7,13 @@ import posixpath
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from threading import Event, Semaphore
 from typing import IO, Any
 
 import numpy as np
 
-from tensorprep.io.storage.remote import RemoteStore, _as_file_errors, open_store
+from tensorprep.io.storage.remote import BucketStore, interruptibly, open_store
 from tensorprep.io.storage.store import FileStamp
 from tensorprep.model.errors import FileError, ResourceError, UsageError
 from tensorprep.model.tensors import Array
@@ -66,22 +66,22 @@ def _read_parts(file: IO[bytes], size: int, lanes: int, stop: Event) -> Iterator
 
 
 class BucketWriter:
-    """Any thread may use it."""
+    """Any thread may use it. A tag is an object's ETag, or empty for an empty object."""
 
-    def __init__(self, store: RemoteStore) -> None:
-        self._store, self._client = store, store._client
+    def __init__(self, store: BucketStore) -> None:
+        self._store = store
         self._is_writable = self._honours_conditions = False
 
     def put(self, local: str, url: str, *, lanes: int, stop: Event) -> str:
-        """Upload a file, `lanes` parts at a time, and return its ETag. Setting `stop` aborts the upload."""
-        size, key = os.path.getsize(local), self._store._key(url)
+        """Upload a file, `lanes` parts at a time, and return its tag. Setting `stop` aborts the upload."""
+        size = os.path.getsize(local)
         part = part_size(size)
-        with open(local, "rb") as file, _as_file_errors():
+        with open(local, "rb") as file, self._store.writing():
             if part == size:
-                return _bare(self._client.put(key, file.read(), use_multipart=False)["e_tag"])
+                return _to_tag(self._put(url, file.read(), size, use_multipart=False), size)
             try:
                 parts = _read_parts(file, size, lanes, stop)
-                return _bare(self._client.put(key, parts, chunk_size=part, max_concurrency=lanes + 1)["e_tag"])
+                return _to_tag(self._put(url, parts, part, chunk_size=part, max_concurrency=lanes + 1), size)
             except Exception:
                 if stop.is_set():  # obstore may have wrapped the error
                     raise StoppedError from None
@@ -89,44 +89,46 @@ class BucketWriter:
 
     def put_if(self, local: str, url: str, version: FileStamp | None) -> bool:
         """Upload a file in place of that version, or with None where there is nothing. Return whether it was so."""
-        key, write_id = self._store._key(url), os.urandom(16).hex()
-        with open(local, "rb") as file, _as_file_errors():
+        write_id = os.urandom(16).hex()
+        with open(local, "rb") as file, self._store.writing():
             mode: Any = "create"
             if version is not None:
-                found = self._head(key)
-                if found is None or self._store._stamp(found.meta) != version:
+                found = self._head(url)
+                if found is None or self._store.stamp(found.meta) != version:
                     return False
                 mode = _as_condition(found.meta)
-            if self._try_put(key, file.read(), mode, attributes={_WRITE_ID: write_id}):
+            if self._try_put(url, file.read(), mode, attributes={_WRITE_ID: write_id}):
                 return True
             # A put whose answer was lost is sent again, and then finds its own object in the way.
-            found = self._head(key)
+            found = self._head(url)
             return found is not None and found.attributes.get(_WRITE_ID) == write_id
 
     def put_mark(self, url: str) -> str:
-        """Make a small object like no other, and return its ETag."""
-        with _as_file_errors():
-            return _bare(self._client.put(self._store._key(url), os.urandom(16).hex().encode())["e_tag"])
+        """Make a small object like no other, and return its tag."""
+        text = os.urandom(16).hex().encode()
+        with self._store.writing():
+            return _to_tag(self._put(url, text), len(text))
 
     def remove(self, urls: Sequence[str]) -> None:
         if urls:
-            with _as_file_errors(), suppress(FileNotFoundError):
-                self._client.delete([self._store._key(url) for url in urls])
+            with self._store.writing(), suppress(FileNotFoundError):
+                self._store.client().delete([self._store.key(url) for url in urls])
 
     def list_tags(self, folder: str) -> dict[str, str]:
-        """Return the ETag of each object within a folder, by its path from there."""
-        prefix = self._store._key(folder)
-        with _as_file_errors():
-            objects = (each for page in self._client.list(prefix, chunk_size=1000) for each in page)
-            return {each["path"].removeprefix(prefix).lstrip("/"): _bare(each["e_tag"]) for each in objects}
+        """Return the tag of each object within a folder, by its path from there."""
+        prefix = self._store.key(folder)
+        with self._store.errors():
+            objects = (each for page in self._store.client().list(prefix, chunk_size=1000) for each in page)
+            return {each["path"].removeprefix(prefix).lstrip("/"): _to_tag(each, each["size"]) for each in objects}
 
     def read_tag(self, url: str) -> str | None:
-        with _as_file_errors():
-            found = self._head(self._store._key(url))
-        return found and _bare(found.meta["e_tag"])
+        with self._store.errors(url):
+            found = self._head(url)
+        return None if found is None else _to_tag(found.meta, found.meta["size"])
 
     def require_writable(self, url: str) -> None:
         """Begin an upload and abort it, which needs the bucket and the permission, and changes nothing."""
+        key = self._store.key(url) or _WRITE_ID
         if self._is_writable:
             return
 
@@ -136,8 +138,8 @@ class BucketWriter:
             raise StoppedError
 
         try:
-            with _as_file_errors():
-                self._client.put(self._store._key(url) or _WRITE_ID, parts())
+            with self._store.errors():
+                interruptibly(partial(self._store.client().put, key, parts()))
         except Exception:
             if not self._is_writable:
                 raise
@@ -147,12 +149,11 @@ class BucketWriter:
         if self._honours_conditions:
             return
         trial = posixpath.join(posixpath.dirname(url), f".tensorprep-{os.urandom(8).hex()}.tmp")
-        key = self._store._key(trial)
         try:
-            with _as_file_errors():
-                first = _as_condition(self._client.put(key, b"1"))
-                self._client.put(key, b"2")
-                self._honours_conditions = not any(self._try_put(key, b"3", mode) for mode in ("create", first))
+            with self._store.writing():
+                first = _as_condition(self._put(trial, b"1"))
+                self._put(trial, b"2")
+                self._honours_conditions = not any(self._try_put(trial, b"3", mode) for mode in ("create", first))
         finally:
             with suppress(FileError):
                 self.remove([trial])
@@ -162,16 +163,22 @@ class BucketWriter:
                 hint="Write a whole file under another name.",
             )
 
-    def _try_put(self, key: str, data: bytes, mode: Any, **options: Any) -> Any:
+    def _put(self, url: str, data: Any, request_bytes: int = 0, **options: Any) -> Any:
+        return self._store.client(request_bytes).put(self._store.key(url), data, **options)
+
+    def _try_put(self, url: str, data: bytes, mode: Any, **options: Any) -> bool:
         from obstore.exceptions import AlreadyExistsError, PreconditionError
 
+        # It need not be waited for after Ctrl-C: however late it arrives, it undoes nothing.
+        put = partial(self._store.client(len(data)).put, self._store.key(url), data)
         with suppress(AlreadyExistsError, PreconditionError):
-            return self._client.put(key, data, mode=mode, use_multipart=False, **options)
-        return None
+            interruptibly(partial(put, mode=mode, use_multipart=False, **options))
+            return True
+        return False
 
-    def _head(self, key: str) -> Any:
+    def _head(self, url: str) -> Any:
         with suppress(FileNotFoundError):
-            return self._client.get(key, options={"head": True})
+            return self._store.client().get(self._store.key(url), options={"head": True})
         return None
 
 
@@ -180,15 +187,16 @@ def _as_condition(meta: Any) -> dict[str, str]:
     return {name: meta[name] for name in ("e_tag", "version") if meta[name]}
 
 
-def _bare(tag: str | None) -> str:
+def _to_tag(meta: Any, size: int) -> str:
     """Azure quotes an ETag in a header, and not in a listing."""
-    return (tag or "").strip('"')
+    return (meta["e_tag"] or "").strip('"') if size else ""
 
 
 def open_writer(url: str) -> BucketWriter:
-    if url.lower().startswith("http"):
+    store = open_store(url)
+    if not isinstance(store, BucketStore):
         raise UsageError("a web address can only be read.", hint="Write to a local path, or to s3://, gs:// or az://.")
-    return _writer_for(open_store(url))
+    return _writer_for(store)
 
 
 _writer_for = cache(BucketWriter)

@@ -182,8 +182,13 @@ def require_inputs_intact(besides: Collection[str] = ()) -> None:
     skipped = {*besides, *_inputs().written}
     if urls := [path for path, stamp in _stamps().items() if stamp and is_url(path) and path not in skipped]:
         for url, stamp in lazy("io.storage.uploads:read_stamps")(urls).items():
-            if stamp != _stamps()[url]:
+            if _to_version(stamp) != _to_version(_stamps()[url]):
                 raise _changed_while_read(url)
+
+
+def _to_version(stamp: FileStamp | None) -> FileStamp | None:
+    """Where an object has an ETag, its time is left out, as that in a listing may differ from that in a header."""
+    return stamp._replace(mtime_ns=0) if stamp and stamp.inode else stamp
 
 
 def failed_reads() -> list[TensorprepError]:

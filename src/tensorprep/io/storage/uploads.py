@@ -12,7 +12,6 @@ from typing import TypeVar
 
 from tensorprep.engine.runtime.context import budget
 from tensorprep.io.storage.bucket_writer import MOST_BYTES_IN_ONE_PUT, StoppedError, open_writer, part_size
-from tensorprep.io.storage.paths import is_file, read_stamp
 from tensorprep.io.storage.store import FileStamp, store_for
 from tensorprep.io.storage.tracking import changed_by_another_job
 from tensorprep.io.zarr.layout import UNFINISHED, opens_node
@@ -22,6 +21,7 @@ from tensorprep.model.wording import format_size
 T = TypeVar("T")
 _LANES = 16
 """The most requests at a time."""
+_FOLDERS_AT_ONCE = 4
 
 
 def check_target(url: str) -> None:
@@ -46,12 +46,25 @@ def publish(staged: Mapping[str, str], index_of: Mapping[str, str], versions: Ma
     `index_of` gives the index of each file that has one. A URL in `versions` may replace only that version.
     """
     folders = {url: local for url, local in staged.items() if os.path.isdir(local)}
-    files = {url: local for url, local in staged.items() if url not in folders}
-    budget().require(part_size(max(map(os.path.getsize, files.values()), default=0)), "uploading")
-    _update({url: files.pop(url) for url in sorted(files.keys() & versions.keys())}, versions)
+    updates = {url: local for url, local in staged.items() if url in versions}
+    for url, local in updates.items():
+        with error_context(url):
+            check_update(url, os.path.getsize(local))
+    _replace_files({url: local for url, local in staged.items() if url not in folders and url not in updates}, index_of)
+    sharers = min(len(folders), _FOLDERS_AT_ONCE)
+    _map(lambda url, stop: _replace_folder(folders[url], url, sharers, stop), list(folders), sharers)
+    for url, local in updates.items():  # last, since the other outputs may hold what an input is about to lose
+        with error_context(url):
+            is_done = open_writer(url).put_if(local, url, versions[url])
+        if not is_done:
+            raise changed_by_another_job(url)
+
+
+def _replace_files(files: dict[str, str], index_of: Mapping[str, str]) -> None:
+    """An index is absent while any file that it may list is being replaced."""
+    budget().require(_largest_part(files), "uploading")
     indexes = {url: files.pop(url) for url in sorted(set(index_of.values()))}
-    is_taken = _map(lambda url, _: is_file(url), list(index_of))
-    remove_objects({index_of[url] for url in index_of if is_taken[url]})
+    remove_objects({index_of[url] for url, stamp in read_stamps(list(index_of)).items() if stamp})
     tags = _put_all(files)
     for url, tag in _map(lambda url, _: open_writer(url).read_tag(url), list(index_of)).items():
         if tag != tags[url]:
@@ -59,19 +72,6 @@ def publish(staged: Mapping[str, str], index_of: Mapping[str, str], versions: Ma
             with error_context(index_of[url]):
                 raise _written_by_another_job()
     _put_all(indexes)
-    lanes = min(len(folders), _LANES // 4)
-    _map(lambda url, stop: _replace_folder(folders[url], url, lanes, stop), list(folders), lanes)
-
-
-def _update(files: Mapping[str, str], versions: Mapping[str, FileStamp | None]) -> None:
-    for url, local in files.items():
-        with error_context(url):
-            check_update(url, os.path.getsize(local))
-    for url, local in files.items():
-        with error_context(url):
-            is_done = open_writer(url).put_if(local, url, versions[url])
-        if not is_done:
-            raise changed_by_another_job(url)
 
 
 def _replace_folder(local: str, url: str, sharers: int, stop: Event) -> None:
@@ -91,7 +91,8 @@ def _replace_folder(local: str, url: str, sharers: int, stop: Event) -> None:
     for level in reversed(levels):
         tags |= put(level)
     with error_context(url):
-        if writer.list_tags(url) != tags:
+        found = writer.list_tags(url)  # with the empty objects by which consoles mark folders
+        if any(found.get(name, "") != tags.get(name, "") for name in found.keys() | tags.keys()):
             writer.put_mark(mark)
             writer.remove([posixpath.join(url, name) for name in _nodes_by_depth(writer.list_tags(url))[0]])
             raise _written_by_another_job()
@@ -102,7 +103,7 @@ def _replace_folder(local: str, url: str, sharers: int, stop: Event) -> None:
 
 def _clear_folder(url: str, keep: set[str]) -> None:
     writer = open_writer(url)
-    members = [member for member in writer.list_tags(url) if member not in keep]
+    members = [member for member in writer.list_tags(url) if member and member not in keep]
     for names in [*_nodes_by_depth(members), [member for member in members if not opens_node(member)]]:
         writer.remove([posixpath.join(url, name) for name in names])
 
@@ -115,7 +116,7 @@ def _nodes_by_depth(members: Iterable[str]) -> list[list[str]]:
 
 
 def read_stamps(urls: Sequence[str]) -> dict[str, FileStamp | None]:
-    return _map(lambda url, _: read_stamp(url), urls)
+    return _map(lambda url, _: store_for(url).stat(url), urls)
 
 
 def remove_objects(urls: Iterable[str]) -> None:
@@ -125,10 +126,12 @@ def remove_objects(urls: Iterable[str]) -> None:
 def _remove(url: str) -> None:
     """Remove an object, or else a folder, if it is there."""
     writer, mark = open_writer(url), posixpath.join(url, UNFINISHED)
+    is_object = store_for(url).stat(url) is not None
+    is_folder = not is_object and store_for(url).is_folder(url)
     with error_context(url):
-        if read_stamp(url):
+        if is_object:
             writer.remove([url])
-        elif store_for(url).is_folder(url):
+        elif is_folder:
             writer.put_mark(mark)
             _clear_folder(url, keep={UNFINISHED})
             writer.remove([mark])
@@ -136,8 +139,7 @@ def _remove(url: str) -> None:
 
 def _put_all(files: Mapping[str, str], sharers: int = 1, stop: Event | None = None) -> dict[str, str]:
     """Upload files within a share of the budget, and return their ETags."""
-    part = part_size(max(map(os.path.getsize, files.values()), default=0))
-    parts_in_memory = budget().free // 2 // sharers // max(part, 1)
+    parts_in_memory = budget().free // 2 // sharers // _largest_part(files)
     workers = max(1, min(len(files), _LANES, parts_in_memory))
     lanes = max(1, min(_LANES // workers, parts_in_memory // workers))
 
@@ -146,6 +148,10 @@ def _put_all(files: Mapping[str, str], sharers: int = 1, stop: Event | None = No
             return open_writer(url).put(files[url], url, lanes=lanes, stop=stop)
 
     return _map(put, list(files), workers, stop)
+
+
+def _largest_part(files: Mapping[str, str]) -> int:
+    return max([1, *(part_size(os.path.getsize(local)) for local in files.values())])
 
 
 def _map(
