@@ -4,7 +4,7 @@ BIN := .venv/bin
 EXTRAS ?= test,lint
 SOURCES := pyproject.toml $(wildcard native/*)
 
-.PHONY: install demo test test-lowest test-newest lint generate bench bench-large gpu-install gpu-test gpu-bench gpu-check
+.PHONY: install demo test test-s3 test-lowest test-newest lint generate bench bench-large gpu-install gpu-test gpu-bench gpu-check
 
 install: .venv/installed
 	@$(BIN)/python -m compileall -q src
@@ -27,6 +27,10 @@ demo: .venv/product-installed
 
 test: install
 	$(BIN)/python -m pytest --quiet --numprocesses auto
+
+# The remote tests against MinIO, which is installed from conda-forge into build/minio.
+test-s3: install
+	.ci/s3
 
 # The suite at each end of the supported versions, in a temporary environment.
 test-lowest test-newest: test-%:

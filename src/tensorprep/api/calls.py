@@ -12,6 +12,7 @@ from typing import Any, TypedDict
 from tensorprep.backend.devices import parse_device
 from tensorprep.engine.runtime.context import Settings
 from tensorprep.engine.runtime.reporting import Reporter
+from tensorprep.io.storage.urls import hide_secrets
 from tensorprep.model.errors import FileError, ResourceError, TensorprepError, UsageError, error_context, suggest
 from tensorprep.model.scalars import parse_size
 from tensorprep.ops.base.kinds import COUNT, FLAG, STRING, Kind
@@ -115,4 +116,4 @@ def translate_errors(spell: Speller) -> Iterator[None]:
 def to_path(path: object) -> str:
     if not isinstance(path, str | bytes | os.PathLike):
         raise UsageError(f"a path is needed here, not a {type(path).__name__}.")
-    return os.fsdecode(path)
+    return hide_secrets(os.fsdecode(path))

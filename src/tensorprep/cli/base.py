@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from tensorprep.model.errors import UsageError
+from tensorprep.model.lazy import lazy
 from tensorprep.ops.base.kinds import Kind
 
 _MARK = "\0"
@@ -101,6 +102,14 @@ class Text(click.ParamType):  # type: ignore[type-arg]
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return value.removeprefix(_MARK) if isinstance(value, str) else value
+
+
+class Location(Text):
+    """An argument that may be an address. A URL loses its secrets here, before any other code sees it."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        text = super().convert(value, param, ctx)
+        return lazy("io.storage.urls:hide_secrets")(text) if isinstance(text, str) and "://" in text else text
 
 
 class Parsed(Text):

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from tensorprep.cli.base import Command, Text
+from tensorprep.cli.base import Command, Location, Text
 from tensorprep.cli.options import output_options, setting_options, take_settings, take_write_options
 from tensorprep.model.errors import UsageError
-from tensorprep.ops.base.kinds import FLAG
+from tensorprep.ops.base.kinds import FLAG, OPERAND_KINDS
 from tensorprep.ops.base.op import REQUIRED, Op, Param
 from tensorprep.pipeline.runner import run_pipeline
 from tensorprep.pipeline.steps import Apply, Load, Pipeline, Save, Step, with_saved_fit
@@ -30,7 +30,7 @@ def op_command(op: type[Op]) -> Command:
         with take_settings(values) as (settings, reporter):
             run_pipeline(_make_pipeline(op, steps), settings, reporter)
 
-    params: list[click.Parameter] = [click.Argument(["input"], type=Text(), metavar="IN")] if op.takes_input else []
+    params: list[click.Parameter] = [click.Argument(["input"], type=Location(), metavar="IN")] if op.takes_input else []
     params += [_click_param(name, declared) for name, declared in op.params().items()]
     params += [*output_options(required=op.needs_output), *setting_options()]
     return Command(op.name, callback=run, params=params, help=op.help(), group=op.group, example=op.example)
@@ -47,22 +47,21 @@ def _make_pipeline(op: type[Op], steps: list[Step]) -> Pipeline:
 
 def _click_param(name: str, declared: Param) -> click.Parameter:
     required, kind = declared.default is REQUIRED, declared.kind
+    text = Location() if kind in OPERAND_KINDS else Text(kind.choices)
     if declared.positional:
         metavar, count = kind.metavar, 1
         if declared.repeated:
             metavar, count = f"{metavar}...", -1
         elif kind.choices:
             metavar = f"{{{metavar}}}"
-        return click.Argument(
-            [_identifier(name)], type=Text(kind.choices), metavar=metavar, required=required, nargs=count
-        )
+        return click.Argument([_identifier(name)], type=text, metavar=metavar, required=required, nargs=count)
     names, help = [f"--{name}", _identifier(name)], declared.help
     if kind is FLAG:
         return click.Option(names, is_flag=True, help=help)
     if not required and declared.default not in (None, ()):
         help += f" [default: {declared.default}]"
     return click.Option(
-        names, type=Text(kind.choices), metavar=kind.metavar, help=help, required=required, multiple=declared.repeated
+        names, type=text, metavar=kind.metavar, help=help, required=required, multiple=declared.repeated
     )
 
 

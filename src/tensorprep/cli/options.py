@@ -10,7 +10,7 @@ import click
 import numpy as np
 
 from tensorprep.backend.devices import parse_device
-from tensorprep.cli.base import Parsed, SharedOption, Text
+from tensorprep.cli.base import Location, Parsed, SharedOption, Text
 from tensorprep.cli.console import ConsoleReporter, escape_controls
 from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import parse_address
@@ -49,7 +49,7 @@ def setting_options(*, writes: bool = True) -> list[click.Parameter]:
 def output_options(*, required: bool) -> list[click.Parameter]:
     return [
         click.Option(
-            ["-o", "--output"], type=Text(), metavar="ADDRESS", required=required, help="FILE, FILE:KEY or -."
+            ["-o", "--output"], type=Location(), metavar="ADDRESS", required=required, help="FILE, FILE:KEY or -."
         ),
         SharedOption(["--format"], type=Text(), metavar="NAME", help="The output's format, if its name does not tell."),
         SharedOption(

@@ -17,7 +17,8 @@ import click
 from tensorprep.cli.app import app
 from tensorprep.cli.console import escape_controls
 from tensorprep.engine.runtime.machine import keep_freed_memory
-from tensorprep.model.errors import CheckError, TensorprepError
+from tensorprep.engine.runtime.threads import stopping
+from tensorprep.model.errors import CheckError, TensorprepError, mask_secrets
 
 _BAD_INPUT, _BUG = 2, 70
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
@@ -72,6 +73,7 @@ def run_command(arguments: Sequence[str]) -> int:
     except click.exceptions.Exit as done:
         return done.exit_code
     except click.ClickException as error:
+        error.message = mask_secrets(error.message)  # type: ignore[misc]
         error.show()
         return error.exit_code
     except BrokenPipeError:
@@ -109,6 +111,7 @@ def print_error(message: str, code: int) -> None:
 
 def _raise_stopped(number: int, _: object) -> None:
     signal.signal(number, signal.SIG_IGN)  # a second one must not interrupt the cleaning up
+    stopping.set()
     raise _Stopped(number)
 
 

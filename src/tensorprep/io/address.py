@@ -12,6 +12,7 @@ from tensorprep.io.registry import extensions, usual_name
 from tensorprep.io.storage.journal import settle
 from tensorprep.io.storage.paths import is_file
 from tensorprep.io.storage.store import is_url
+from tensorprep.io.storage.urls import SCHEMES, Url, hide_secrets
 from tensorprep.model.errors import UsageError
 
 _LONGEST_PATH = 4096
@@ -36,8 +37,8 @@ def parse_address(text: str, folder: str = "", exists: Callable[[str], bool] = i
         raise UsageError(f"{text!r} is not a file name.")
     if text == "-" or text.startswith("-:"):
         return Address("-", text[2:].strip("/") or None)
-    if is_url(text):
-        return _parse_url(text)
+    if is_url(text) and Url.parse(text).scheme in SCHEMES:
+        return _parse_url(hide_secrets(text))
     colons = [place for place, character in enumerate(text[:_LONGEST_PATH]) if character == ":" and place]
     ends = [*colons, len(text)]
     paths = {end: os.path.join(folder, os.path.expanduser(text[:end])) for end in ends}
@@ -51,18 +52,18 @@ def parse_address(text: str, folder: str = "", exists: Callable[[str], bool] = i
 
 def _parse_url(text: str) -> Address:
     """Split after the first known extension. Nothing is asked of the server."""
-    start = text.find("/", text.index("://") + 3)
-    colons = [place for place, character in enumerate(text) if character == ":" and place > start > 0]
-    end = next((end for end in colons if usual_name(text[:end]).endswith(tuple(extensions()))), len(text))
+    start = len(Url.parse(text).root)
+    colons = [place for place, character in enumerate(text[:_LONGEST_PATH]) if character == ":" and place > start]
+    end = next((end for end in colons if usual_name(text[:end]).rstrip("/").endswith(tuple(extensions()))), len(text))
     return Address(text[:end], text[end + 1 :].strip("/") or None)
 
 
 def refuse_url(text: str, *, path: str | None = None) -> None:
-    """Raise if `text` is a URL. Where it also holds a key, only its `path` counts."""
+    """Raise if a local path looks like a URL. Where `text` also holds a key, only its `path` counts."""
     if ":/" in text and re.search(_URL, path or text):
         raise UsageError(
-            f"{text} is a URL, and only local files can be read or written.",
-            hint="Name a local path, and copy the file with another tool, or mount the storage.",
+            f"{hide_secrets(text)} is a URL of a kind that cannot be read or written.",
+            hint="Name a local path, or a URL that begins with s3://, gs://, az://, http:// or https://.",
         )
 
 

@@ -35,7 +35,8 @@ class TensorprepError(Exception):
     @property
     def detail(self) -> str:
         """The text without the step."""
-        return " ".join(filter(None, (": ".join([*self.context, self.message]), self.hint)))
+        context = [subject for subject in self.context if not self.message.startswith(f"{subject}: ")]
+        return " ".join(filter(None, (": ".join([*context, self.message]), self.hint)))
 
     def duplicate(self) -> TensorprepError:
         """Return the same error, with a context of its own, to be raised again."""
@@ -57,6 +58,10 @@ class DataError(TensorprepError):
 
 class FileError(TensorprepError):
     """A file is missing, damaged, of an unknown kind or cannot be written."""
+
+
+class RemoteError(FileError):
+    """A server cannot be reached, refuses, or does not give what was asked. That says nothing of the file."""
 
 
 class ResourceError(TensorprepError):

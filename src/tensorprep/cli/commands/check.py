@@ -7,14 +7,15 @@ from typing import Any
 
 import click
 
-from tensorprep.cli.base import Location, Text
+from tensorprep.cli.base import Location
 from tensorprep.cli.op_command import op_command
 from tensorprep.cli.options import one_line
 from tensorprep.io.address import parse_address
 from tensorprep.io.registry import folder_format
 from tensorprep.io.storage.input_file import InputFolder
 from tensorprep.io.storage.paths import is_file
-from tensorprep.model.errors import CheckError, DataError, FileError, UsageError
+from tensorprep.io.storage.store import is_url
+from tensorprep.model.errors import CheckError, DataError, FileError, RemoteError, UsageError
 from tensorprep.ops.check import Check
 
 check = op_command(Check)
@@ -38,7 +39,7 @@ def _passes(address: str, values: dict[str, Any]) -> bool:
     try:
         _run_op(input=address, **values)
     except (CheckError, FileError, DataError) as error:
-        if not _is_checkable(path):
+        if isinstance(error, RemoteError) or not _is_checkable(path):
             raise
         for line in str(error).split("\n"):
             click.echo(one_line(line), err=True)
@@ -52,7 +53,8 @@ def _is_checkable(path: str) -> bool:
     """Return whether there is an input at `path` that may be read: a pipe, a file, or the folder of a format."""
     if path == "-":
         return True
-    return os.access(path, os.R_OK) and (is_file(path) or folder_format(InputFolder(path)) is not None)
+    may_read = is_url(path) or os.access(path, os.R_OK)
+    return may_read and (is_file(path) or folder_format(InputFolder(path)) is not None)
 
 
 check.params[0] = click.Argument(["inputs"], type=Location(), metavar="IN...", nargs=-1, required=True)

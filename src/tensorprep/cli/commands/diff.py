@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from tensorprep.cli.base import Command, Parsed, Text
+from tensorprep.cli.base import Command, Location, Parsed, Text
 from tensorprep.cli.options import one_line, open_inputs, setting_options
 from tensorprep.engine.inspection.comparison import CompareOptions, Difference, compare_all
 from tensorprep.engine.runtime.context import note
@@ -38,8 +38,8 @@ _TOLERANCE = Parsed(Kind("X", _parse_tolerance))
 @click.command(
     "diff", cls=Command, group="Inspecting", example="graph.npz graph.npz", params=setting_options(writes=False)
 )
-@click.argument("first", metavar="A", type=Text())
-@click.argument("second", metavar="B", type=Text())
+@click.argument("first", metavar="A", type=Location())
+@click.argument("second", metavar="B", type=Location())
 @click.option("--key", "keys", type=Text(), metavar="KEY", multiple=True, help="Compare only these. Globs work.")
 @click.option("--rtol", type=_TOLERANCE, default=0, help="Allow differences of this share of B's value.")
 @click.option("--atol", type=_TOLERANCE, default=0, help="Allow differences of this size, on top of --rtol.")

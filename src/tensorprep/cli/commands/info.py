@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tensorprep.cli.base import Command, Text
+from tensorprep.cli.base import Command, Location
 from tensorprep.cli.options import one_line, open_inputs, setting_options
 from tensorprep.cli.tables import print_table
 from tensorprep.engine.runtime.context import note
@@ -26,7 +26,7 @@ _LONGEST_VALUE = 24
 
 
 @click.command("info", cls=Command, group="Inspecting", example="graph.npz", params=setting_options(writes=False))
-@click.argument("address", metavar="IN", type=Text())
+@click.argument("address", metavar="IN", type=Location())
 @click.option("--json", "as_json", is_flag=True, help="Print JSON in place of a table.")
 @click.option("--stats", is_flag=True, help="Read the values too, for their range, mean, spread and categories.")
 def info(address: str, as_json: bool, stats: bool, **values: Any) -> None:

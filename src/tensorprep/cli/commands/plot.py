@@ -8,7 +8,7 @@ from typing import Any
 import click
 import numpy as np
 
-from tensorprep.cli.base import Command, Parsed, Text
+from tensorprep.cli.base import Command, Location, Parsed, Text
 from tensorprep.cli.options import one_line, open_inputs, setting_options
 from tensorprep.cli.plots.png import draw_plot, draw_scatter, png_figure
 from tensorprep.cli.plots.terminal import print_plot, print_scatter
@@ -27,7 +27,7 @@ from tensorprep.ops.base.kinds import WORDS, choice, integer
 
 
 @click.command("plot", cls=Command, group="Inspecting", example="adjacency.npz", params=setting_options(writes=False))
-@click.argument("address", metavar="IN", type=Text())
+@click.argument("address", metavar="IN", type=Location())
 @click.option("--key", type=Text(), metavar="KEY", help="The array to draw.")
 @click.option(
     "--kind",
@@ -41,11 +41,11 @@ from tensorprep.ops.base.kinds import WORDS, choice, integer
     metavar="X,Y",
     help="Draw a scatter of these two columns, by number or name. [default: 0,1]",
 )
-@click.option("--color", type=Text(), metavar="ARRAY", help="Draw a scatter, coloured by a value for each row.")
+@click.option("--color", type=Location(), metavar="ARRAY", help="Draw a scatter, coloured by a value for each row.")
 @click.option(
     "--size", type=Parsed(integer(2, 2000)), help="The most tiles or pixels a side, or bins. [default: to fit]"
 )
-@click.option("-o", "--output", type=Text(), metavar="FILE.png", help="Write a picture. Needs tensorprep[plot].")
+@click.option("-o", "--output", type=Location(), metavar="FILE.png", help="Write a picture. Needs tensorprep[plot].")
 def plot(
     address: str,
     key: str | None,

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from tensorprep.cli.base import Command, Parsed, Text
+from tensorprep.cli.base import Command, Location, Parsed, Text
 from tensorprep.cli.options import one_line, open_inputs, setting_options
 from tensorprep.engine.inspection.cells import (
     format_position,
@@ -32,7 +32,7 @@ _LONGEST_VALUE = 200
 @click.command(
     "show", cls=Command, group="Inspecting", example="graph.npz:features", params=setting_options(writes=False)
 )
-@click.argument("address", metavar="IN", type=Text())
+@click.argument("address", metavar="IN", type=Location())
 @click.option("--key", "keys", type=Text(), metavar="KEY", multiple=True, help="Show only these. Globs work.")
 @click.option("--rows", type=_LIMIT, default=8, help="Rows to show. [default: 8]")
 @click.option("--columns", type=_LIMIT, default=8, help="Columns to show. [default: 8]")

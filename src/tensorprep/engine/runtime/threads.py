@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,8 @@ R = TypeVar("R")
 _SHORT_RUN_SECONDS = 0.002
 """A run that has no more work than this is better off without the cost of starting threads."""
 _on_worker: ContextVar[bool] = ContextVar("on_worker", default=False)
+stopping = threading.Event()
+"""Set once a signal is ending the process, so that threads give up waiting for a server."""
 
 
 class ThreadPool:

@@ -19,7 +19,7 @@ import numpy as np
 from tensorprep.backend import files
 from tensorprep.engine.runtime.context import runtime
 from tensorprep.io.storage.journal import JOURNAL, finish_interrupted, settle
-from tensorprep.io.storage.paths import leads_out, list_folder, member_path, read_stamp
+from tensorprep.io.storage.paths import leads_out, list_folder, member_path, recall_stamp
 from tensorprep.io.storage.store import FileStamp, Listing, is_url
 from tensorprep.io.storage.tracking import count_inputs, record_member, record_read, watch_file
 from tensorprep.model.errors import FileError, UsageError, error_context
@@ -206,7 +206,7 @@ def open_input(path: str) -> InputFile | InputFolder:
 
 def open_file(path: str) -> InputFile:
     if is_url(path):
-        return open_object(path, read_stamp(path))
+        return open_object(path, recall_stamp(path))
     file = _open_file(path)
     if stat.S_ISCHR(os.fstat(file.fileno()).st_mode):
         file.close()

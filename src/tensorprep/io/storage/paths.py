@@ -7,9 +7,9 @@ from weakref import WeakKeyDictionary
 
 from tensorprep.engine.runtime.context import Runtime, runtime
 from tensorprep.io.storage.store import FileStamp, Listing, is_url, store_for
+from tensorprep.model.lazy import lazy
 
 _remembered: WeakKeyDictionary[Runtime, dict[str, FileStamp | None]] = WeakKeyDictionary()
-from tensorprep.model.lazy import lazy
 
 
 def join(folder: str, path: str) -> str:

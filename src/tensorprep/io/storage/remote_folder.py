@@ -11,7 +11,7 @@ from itertools import islice
 
 from tensorprep.engine.sources.streams import look_ahead
 from tensorprep.io.storage.input_file import InputFile, InputFolder, open_object
-from tensorprep.io.storage.paths import can_list, is_folder, member_path, read_stamp
+from tensorprep.io.storage.paths import can_list, is_folder, member_path, read_stamp, recall_stamp
 from tensorprep.io.storage.store import FileStamp, Listing, store_for
 from tensorprep.io.storage.tracking import WatchedFolder, record_member, record_read
 from tensorprep.model.errors import FileError, error_context
@@ -112,7 +112,7 @@ def open_url(url: str) -> InputFile | InputFolder:
     """Open an object, or else a folder."""
     folder = RemoteFolder(url)
     looks_like_folder = _looks_like_folder(url)
-    if not looks_like_folder and (stamp := read_stamp(url)):
+    if not looks_like_folder and (stamp := recall_stamp(url)):
         return open_object(url, stamp)
     if is_folder(url) if folder.can_list else any(marker in folder for marker in _WEB_MARKERS):
         record_read(url, None)
