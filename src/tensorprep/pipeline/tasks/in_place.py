@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import xxhash
 
+from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import Address
 from tensorprep.io.storage.atomic import AtomicWrite, check_target, remove_quietly
 from tensorprep.io.storage.journal import settle
@@ -141,5 +142,9 @@ def _write_originals(path: str, originals: Originals) -> None:
         return
     if not is_url(path):
         make_record_folder(os.path.dirname(path))
-    with AtomicWrite() as atomic, open(atomic.temporary_file(path, sync=True), "w") as file:
+    with (
+        Runtime(Settings()).active(),
+        AtomicWrite() as atomic,
+        open(atomic.temporary_file(path, sync=True), "w") as file,
+    ):
         json.dump(originals, file)

@@ -20,6 +20,7 @@ from tensorprep.io.registry import WriteOptions, plain_format
 from tensorprep.io.storage.atomic import remove_quietly
 from tensorprep.io.storage.locking import lock_file, temporary_name
 from tensorprep.io.storage.paths import exists, is_file, is_link, real_path
+from tensorprep.io.storage.store import is_url
 from tensorprep.io.writing import update_keys, write_all
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import TensorprepError
@@ -148,7 +149,9 @@ def find_batches(tasks: Sequence[Task], context: RunContext) -> Iterator[KeyBatc
         members = list(neighbours)
         if outputs and len(members) > 1 and set(members).isdisjoint(need for task in members for need in task.needs):
             batch = KeyBatch(members, outputs, context)
-            if batch.outputs_are_plain():
+            # A rerun may have nothing to do, and then downloads nothing. The merge checks the outputs too.
+            is_remote_rerun = any(map(is_url, outputs)) and members[0].key in context.freshness.record.entries
+            if is_remote_rerun or batch.outputs_are_plain():
                 yield batch
 
 

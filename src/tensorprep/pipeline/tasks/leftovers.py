@@ -7,7 +7,6 @@ is as recorded, so one that somebody has since changed is theirs.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cache, cached_property
 from typing import NamedTuple
 
@@ -15,7 +14,7 @@ from tensorprep.engine.runtime.context import Runtime, Settings
 from tensorprep.io.address import Address
 from tensorprep.io.storage.paths import exists, is_folder, join, real_path
 from tensorprep.io.storage.store import is_url
-from tensorprep.model.errors import FileError, TensorprepError, UsageError
+from tensorprep.model.errors import FileError, RemoteError, TensorprepError, UsageError
 from tensorprep.model.wording import format_list
 from tensorprep.pipeline import older_parts, patterns
 from tensorprep.pipeline.language.jobs import Job
@@ -168,9 +167,13 @@ class Leftovers:
 
         @cache
         def list_keys(path: str) -> set[str]:
-            with suppress(TensorprepError), self._new_runtime().active():
-                return older_parts.list_keys(path)
-            return set()
+            try:
+                with self._new_runtime().active():
+                    return older_parts.list_keys(path)
+            except RemoteError:
+                raise
+            except TensorprepError:
+                return set()
 
         def is_there(each: Leftover) -> bool:
             if each.address.key is not None:

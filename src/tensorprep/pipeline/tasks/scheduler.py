@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from tensorprep.io.registry import is_replaceable
 from tensorprep.io.storage.paths import file_size, real_path
-from tensorprep.model.errors import FileError, ResourceError, TensorprepError, UsageError
+from tensorprep.model.errors import FileError, RemoteError, ResourceError, TensorprepError, UsageError
 from tensorprep.pipeline.tasks.attempt import Attempt, RunContext
 from tensorprep.pipeline.tasks.execution import Request, Response, can_divide, shard_ranges
 from tensorprep.pipeline.tasks.key_batch import KeyBatch, find_batches, restore_output_names
@@ -110,7 +110,7 @@ class Scheduler:
                     self._launch(Attempt(work, reason, self._context))
                     return
                 self._record(work, self._context.skip(work))
-            except FileError as error:  # as when a server does not answer
+            except RemoteError as error:
                 self._record(work, TaskResult(work.name, "failed", error=error))
         self._order.done(work)
 
@@ -136,7 +136,7 @@ class Scheduler:
             if writer not in self._files_of:
                 result = self._results[writer]
                 self._files_of[writer] = set(map(real_path, [*result.inputs, *result.outputs]))
-        return bool(writers) and is_replaceable(path) and not any(path in self._files_of[each] for each in writers)
+        return bool(writers) and not any(path in self._files_of[each] for each in writers) and is_replaceable(path)
 
     def _launch(self, attempt: Attempt) -> None:
         task = attempt.task
