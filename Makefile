@@ -54,6 +54,7 @@ bench: install
 	$(BIN)/python benchmarks/run.py --chart docs/performance.png
 	$(BIN)/python benchmarks/many_files.py
 	$(BIN)/python benchmarks/loader.py $(LOADER_PEERS)
+	$(BIN)/python benchmarks/remote.py
 
 bench-large: install
 	$(BIN)/python benchmarks/large.py

@@ -50,6 +50,14 @@ def open_chunks(node: Node) -> ChunkDecoder | None:
     return decoder if decoder.agrees_with_hdf5() else None
 
 
+def find_only_chunk(dataset: h5py.Dataset) -> int | None:
+    """Return where all of a dataset's values lie, if that is in one unfiltered chunk of whole rows."""
+    (rows, *row_shape), (chunk_rows, *chunk_row_shape) = dataset.shape, dataset.chunks
+    if rows > chunk_rows or row_shape != chunk_row_shape or filters_of(dataset) or dataset.file.userblock_size:
+        return None
+    return dataset.id.get_chunk_info_by_coord((0,) * dataset.ndim).byte_offset
+
+
 def _is_decodable(dataset: h5py.Dataset) -> bool:
     if dataset.chunks is None:
         return False

@@ -11,7 +11,7 @@ import numpy as np
 
 from tensorprep.engine.runtime.context import budget, ordered_map
 from tensorprep.engine.sources.extents import Extents
-from tensorprep.io.hdf5.chunks import filters_of, open_chunks
+from tensorprep.io.hdf5.chunks import filters_of, find_only_chunk, open_chunks
 from tensorprep.io.hdf5.nodes import Node, read_errors
 from tensorprep.io.storage.tracking import per_run
 from tensorprep.io.tree.chunked import TASK_BYTES, ChunkedReader, read_by_regions, require_room_for_chunk
@@ -49,6 +49,8 @@ class DatasetReader:
             self._decoder = open_chunks(node) if is_plain else None
             if self._decoder and (found := self._decoder.find_extents()):
                 self.extents = Extents(node.file.input, self._stored_dtype, *found)
+            elif is_plain and (offset := find_only_chunk(dataset)):
+                self.extents = Extents.contiguous(node.file.input, self._stored_dtype, offset)
         elif is_plain and _is_contiguous(dataset):
             self.extents = Extents.contiguous(node.file.input, self._stored_dtype, dataset.id.get_offset())
 

@@ -19,6 +19,7 @@ from tensorprep.io.tree.conventions import SoftLink, link_target
 from tensorprep.model.attributes import Attributes
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.errors import FileError
+from tensorprep.model.lazy import lazy
 from tensorprep.model.source import Source
 from tensorprep.model.spec import MAX_RANK
 from tensorprep.model.text import ERRORS
@@ -29,6 +30,8 @@ _MAX_ALIASES = 2_000
 """Groups that each link twice to the next have more names than could ever be listed."""
 _ALIGNED_GROUPS = ({"obs", "var"}, {"row_attrs", "col_attrs"})
 """AnnData and loom, whose readers take a link for an array in its own right."""
+_EARLY_INDEXES, _LARGE_BYTES = 4, 8 << 20
+"""Of a remote file's first large datasets, the indexes of chunks are fetched in the hope that they will be read."""
 _NEEDS_FLAG = "which needs --follow-external"
 
 
@@ -65,6 +68,7 @@ class _Scan:
         self._file, self._wanted_key = file, wanted_key
         self._follows_external = runtime().settings.follow_external and file.input.is_local
         self._why_not_followed = _NEEDS_FLAG if file.input.is_local else "which is never followed from a URL"
+        self._early_indexes = _EARLY_INDEXES if file.input.stays_open and not file.input.is_local else 0
         self._open_groups: list[ObjectId] = []
         self._alias_count = 0
         self._add_item(file.open_member(b"/"), b"/", "")
@@ -154,6 +158,9 @@ class _Scan:
         if reason := _why_unreadable(dataset):
             return Opaque(reason, node, dataset.shape, holds_values=dataset.shape is not None)
         self.is_compressed = self.is_compressed or bool(filters_of(dataset))
+        if self._early_indexes and dataset.chunks and dataset.nbytes > _LARGE_BYTES:
+            self._early_indexes -= 1
+            lazy("io.hdf5.remote:fetch_chunk_index")(self._file.input, node.id[1])
         return open_dataset(node, dataset)
 
 

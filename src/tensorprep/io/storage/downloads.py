@@ -1,8 +1,8 @@
 """Fetches blocks of objects on threads, into a sparse temporary file that has no name.
 
 h5py holds its lock while it waits for bytes, and any thread may need that lock to collect garbage. So a reader here
-shares no lock with other threads, and fetches its own bytes if they make no progress. Two threads may then fetch one
-block, which does no harm, as both write the same bytes.
+waits for no lock that such a thread may hold, and fetches its own bytes if they make no progress. Two threads may
+then fetch one block, which does no harm, as both write the same bytes.
 """
 
 from __future__ import annotations
@@ -19,8 +19,6 @@ from functools import cached_property, partial
 from queue import Empty, SimpleQueue
 from typing import Any
 
-import numpy as np
-
 from tensorprep.engine.runtime.context import runtime
 from tensorprep.io.storage.remote import open_store
 from tensorprep.io.storage.store import FileStamp
@@ -30,7 +28,7 @@ from tensorprep.model.source import Span
 
 BLOCK_BYTES = 16 << 10
 _SMALL_BYTES, _LARGEST_BYTES = 256 << 10, 8 << 20
-_SMALL_THREADS, _LARGE_THREADS = 32, 12
+_SMALL_THREADS, _LARGE_THREADS = 48, 12
 """Small requests have threads of their own, so that metadata never waits behind bulk data."""
 _REQUESTS_IN_BUDGET = 256
 """Large requests, each held twice on its way, then take a tenth of the budget."""
@@ -115,6 +113,7 @@ class _CacheFile:
         self.folder, self.copies = folder, dict[tuple[str, FileStamp], LocalCopy]()
         self.used = self._end = 0
         self._lock = threading.Lock()
+        """Nothing that is done under it can start the garbage collector."""
         with self.disk_errors():
             self.limit = limit or max(_MIN_KEPT_BYTES, shutil.disk_usage(folder).free // 4)
             file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
@@ -127,7 +126,7 @@ class _CacheFile:
 
     def add_region(self, size: int) -> int:
         """Return where it starts."""
-        with self.disk_errors(), self._lock:  # nothing in here can start the garbage collector
+        with self.disk_errors(), self._lock:
             start = self._end
             self._end += size + -size % mmap.ALLOCATIONGRANULARITY
             os.ftruncate(self.descriptor, self._end)
@@ -137,7 +136,8 @@ class _CacheFile:
         rest = memoryview(data)
         with self.disk_errors():
             while len(rest):
-                count = os.pwrite(self.descriptor, rest, offset)
+                with self._lock:  # or the threads would spin on the kernel's lock
+                    count = os.pwrite(self.descriptor, rest, offset)
                 rest, offset = rest[count:], offset + count
 
     @contextmanager
@@ -212,8 +212,7 @@ class LocalCopy:
         start, stop = first * BLOCK_BYTES, min(last * BLOCK_BYTES, self._stamp.size)
         try:
             if not self._error and self._state.find(_PENDING, first, last) >= 0:
-                data = np.empty(stop - start, np.uint8)
-                open_store(self._url).read_into(self._url, start, data, version=self._stamp)
+                data = open_store(self._url).read(self._url, start, stop - start, version=self._stamp)
                 self._cache.write(data, self.offset + start)
                 self._state[first:last] = _PRESENT * (last - first)
         except Exception as error:

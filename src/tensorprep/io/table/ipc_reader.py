@@ -274,7 +274,7 @@ def _find_spans(lists: Cells, elements: int) -> tuple[Array, Array, Array]:
 
 def _copy_and_validate(slices: list[Cells]) -> Cells:
     """Empty the list. A slice would be validated with all of its record batch, and Arrow checks what it copies."""
-    cells = pa.concat_arrays(slices)
+    cells = pa.concat_arrays(slices, memory_pool=pa.system_memory_pool())  # Arrow's own keeps what is freed
     slices.clear()
     cells.validate(full=True)
     return cells

@@ -54,7 +54,8 @@ class RemoteZarrStore(MemoryStore):
         """Start to fetch these members, or only the ends, where a shard has its index."""
 
         def fetch(key: str) -> None:
-            if stamp := self.folder.find_stamp(key):
+            self._watched.record_stamp(key, stamp := self.folder.find_stamp(key))
+            if stamp:
                 file = RemoteFile(self.folder.locate(key), stamp, self._downloads)
                 if whole:
                     file.fetch_ahead(0, file.size)
@@ -117,6 +118,12 @@ class RemotePath(Traversable):
     def iterdir(self) -> Iterator[RemotePath]:
         for is_dir, names in zip((True, False), self._store.list_names(self._key), strict=True):
             yield from (RemotePath(self._store, posixpath.join(self._key, name), is_dir=is_dir) for name in names)
+
+    def read_bytes(self) -> bytes:
+        return self.open().read()
+
+    def read_text(self, encoding: str | None = None) -> str:
+        return self.read_bytes().decode(encoding or "utf-8")
 
     def open(self, mode: str = "rb", *_: Any, **__: Any) -> Any:
         assert mode == "rb"
