@@ -53,8 +53,8 @@ def find_paths(pattern: str, folder: str, folder_endings: tuple[str, ...] = ("",
     found = dict.fromkeys(_match_objects(root + "".join(f"{step}/" for step in literal), steps[len(literal) :]))
     if pattern.endswith("/"):
         return [name for name in found if name.endswith("/")]
-    names = (name.removesuffix("/") for name in found if name[-1] != "/" or name[:-1].endswith(folder_endings))
-    return list(dict.fromkeys(names))
+    kept = (name.removesuffix("/") for name in found if name[-1] != "/" or name[:-1].endswith(folder_endings))
+    return list(dict.fromkeys(kept))
 
 
 def _match_objects(prefix: str, steps: Sequence[str]) -> Iterator[str]:
