@@ -80,6 +80,11 @@ def new(tmp_path_factory):
     return write_formats(tmp_path_factory.mktemp("new"), 1)
 
 
+@pytest.fixture(autouse=True)
+def quick_retries(monkeypatch):
+    monkeypatch.setenv("TENSORPREP_REMOTE_TIMEOUT", "5")
+
+
 @pytest.fixture
 def small_requests(monkeypatch):
     """A file of some kilobytes then takes several."""
@@ -180,6 +185,13 @@ def test_a_remote_store_is_copied(cli, bucket, web, old, name):
     for server in (bucket, web):
         cli(f"convert {upload(server, old, name)} -o copy.zarr")
         assert np.array_equal(zarr.open("copy.zarr/x")[:], zarr.open(old / name / "x")[:])
+
+
+def test_a_store_is_read_from_a_server_without_ranges(cli, web, old, monkeypatch):
+    monkeypatch.setattr("tensorprep.io.storage.remote._MAX_WHOLE_COPIES", 2)
+    url = upload(web, old, "sharded.zarr")
+    web.inject(servers.ignore("range"))
+    assert convert(cli, url) == convert(cli, old / "sharded.zarr")
 
 
 def test_a_web_server_cannot_list(cli, web, old):

@@ -6,7 +6,6 @@ import json
 import os
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -25,7 +24,7 @@ from tensorprep.io.storage.paths import leads_out, list_folder, member_path, pee
 from tensorprep.io.storage.tracking import was_read
 from tensorprep.io.unsupported import refuse_unsupported
 from tensorprep.model.bundle import Bundle, Encoding
-from tensorprep.model.errors import FileError, UsageError, error_context
+from tensorprep.model.errors import FileError, RemoteError, UsageError, error_context
 from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_list
 
@@ -80,10 +79,13 @@ def _require_listed_tensors(shard: Bundle, listed: set[str]) -> None:
 
 def list_shards(path: str) -> list[str]:
     """Return the paths of an index's shards, or nothing if it cannot be read."""
-    with suppress(OSError, ValueError, RecursionError, FileError):
+    try:
         names = set(_parse_weight_map(json.loads(peek(path))).values())
-        return [member_path(os.path.dirname(path), name) for name in sorted(names) if not leads_out(name)]
-    return []
+    except RemoteError:
+        raise
+    except (OSError, ValueError, RecursionError, FileError):
+        return []
+    return [member_path(os.path.dirname(path), name) for name in sorted(names) if not leads_out(name)]
 
 
 def write_sharded(bundle: Bundle, output: Output) -> None:

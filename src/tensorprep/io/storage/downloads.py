@@ -15,6 +15,7 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from functools import cached_property, partial
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -50,7 +51,7 @@ class Downloads:
         self._folder = run.settings.temp_dir or tempfile.gettempdir()
         self.request_bytes = min(max(run.budget.total // _REQUESTS_IN_BUDGET, _SMALL_BYTES), _LARGEST_BYTES)
         self.is_closed = False
-        self._failures = failed_reads()
+        self._failures, self._context = failed_reads(), copy_context()
         self._start()
         run.resources.callback(self._close)
 
@@ -59,7 +60,7 @@ class Downloads:
         self._small: _Tasks = SimpleQueue()
         self._large: _Tasks = SimpleQueue()
         for tasks in [self._small] * _SMALL_THREADS + [self._large] * _LARGE_THREADS:
-            threading.Thread(target=self._work, args=[tasks], daemon=True).start()
+            threading.Thread(target=self._context.copy().run, args=[self._work, tasks], daemon=True).start()
 
     def _work(self, tasks: _Tasks) -> None:
         while (task := tasks.get()) and not self.is_closed:

@@ -6,6 +6,8 @@ import hashlib
 import os
 import re
 import threading
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
@@ -29,6 +31,8 @@ from tensorprep.model.tensors import Array
 T = TypeVar("T")
 _PIECE_BYTES = 16 << 20
 """The most that one request holds in memory."""
+_MAX_WHOLE_COPIES = 64
+"""Each takes a descriptor, and a Zarr store may have any number of chunks."""
 _SLOWEST_UPLOAD = 100_000
 """In bytes a second."""
 _ODD_KEY = re.compile(r"//|(^|/)\.\.?(/|$)|[\x00-\x1f\x7f\ud800-\udfff]")
@@ -231,6 +235,7 @@ class WebStore(RemoteStore):
         super().__init__(root)
         self._make_client = lru_cache(64)(lambda timeout, *arguments: clients.make_web_client(*arguments))
         self._copies = WeakValueDictionary[tuple[str, FileStamp], _WholeCopy]()
+        self._downloaded = deque[weakref.ref[_WholeCopy]]()
 
     def _locate(self, path: str) -> tuple[Any, str]:
         # obstore would encode a key in its own way, so any but a plain path is sent as it is, by a client of its own.
@@ -280,7 +285,7 @@ class WebStore(RemoteStore):
 
     def _download_once(self, path: str, version: FileStamp, copy: _WholeCopy) -> SpillFile:
         with copy.lock:
-            if copy.file is None:
+            if (file := copy.file) is None:
                 client, key = self._locate(path)
                 answer, file = client.get(key), SpillFile(copy.folder)
                 if not self._is_same(answer.meta, version):
@@ -291,7 +296,10 @@ class WebStore(RemoteStore):
                 if size != version.size:  # obstore resumes by a range, which such a server ignores
                     raise RemoteError(f"{path}: the connection was cut.", hint="Try again later.")
                 copy.file = file
-            return copy.file
+                self._downloaded.append(weakref.ref(copy))
+                if len(self._downloaded) > _MAX_WHOLE_COPIES and (oldest := self._downloaded.popleft()()):
+                    oldest.file = None
+            return file
 
     def is_folder(self, path: str) -> bool:
         return False
