@@ -2,6 +2,7 @@
 
 import os
 
+import anndata
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -12,8 +13,10 @@ from pyarrow import feather
 
 import tensorprep as tp
 from tensorprep.backend import files, native
-from tensorprep.engine.executors import row_readers
+from tensorprep.engine.executors import reorder, row_readers
 from tensorprep.engine.runtime import budget
+from tensorprep.io.hdf5 import nodes
+from tensorprep.io.storage import input_file
 from tensorprep.io.storage.input_file import InputFile
 
 ROWS = 900
@@ -169,6 +172,58 @@ def test_an_epoch_in_order_verifies_the_checksum():
         file.write(b"damage")
     with pytest.raises(tp.TensorprepError, match="checksum"):
         list(tp.open("a.npz", memory="8M").batches(50))
+
+
+def save_parts(form, values, cuts):
+    """Return the glob."""
+    for number, part in enumerate(np.split(values, cuts)):
+        if form == "h5ad":
+            anndata.AnnData(sp.csr_matrix(part)).write_h5ad(f"{number}.h5ad")
+        else:
+            os.rename(save(form, part), f"{number}.{form}")
+    return f"*.{form}"
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+@pytest.mark.parametrize("form", ["npy", "npz", "h5ad"])
+def test_a_glob_is_read_as_one_file(form, seed, monkeypatch):
+    values, options = draw_matrix(), {"seed": seed, "run": 5, "window": 120}
+    rows = epoch_rows(**options)
+    os.remove("rows.npy")
+    monkeypatch.setattr(input_file, "_MAX_OPEN_INPUTS", 2)
+    glob = save_parts(form, values, [7, 7, 300, 310, 650])
+    batches = tp.open(glob, ["X"] if form == "h5ad" else (), memory="8M").batches(50, **options)
+    assert_array_equal(np.concatenate(list(map(as_dense, batches))), values[rows])
+    monkeypatch.setattr(nodes.Node, "open", None)
+    monkeypatch.setattr(row_readers, "load", None)  # which would read each file by itself
+    assert_array_equal(np.concatenate(list(map(as_dense, batches))), values[rows])
+
+
+def test_files_that_are_stored_differently_make_one_dataset():
+    values = draw_matrix()
+    np.save("0.npy", values[:400].astype(">f4"))
+    np.save("1.npy", values[400:].astype("<f4"))
+    assert_array_equal(as_dense(tp.open("*.npy", memory="8M")[[899, 3, 400]]), values[[899, 3, 400]])
+
+
+@pytest.mark.parametrize(("part", "value"), [("indices", 700), ("indptr", 10**6)])
+def test_damage_in_a_glob_names_its_file(part, value):
+    glob = save_parts("h5ad", np.ones((30, 700), np.float32), [10, 20])
+    with h5py.File("1.h5ad", "r+") as file:
+        file["X"][part][-1] = value
+    with pytest.raises(tp.TensorprepError, match=f"1.h5ad.*{part} holds {value}"):
+        tp.open(glob, ["X"])[[29, 19, 0]]
+
+
+@pytest.mark.parametrize("form", ["npy", "chunks.h5", "sparse.h5", "npz"])
+def test_a_shuffle_reads_wide_rows_one_by_one_unless_they_have_a_checksum(cli, form, monkeypatch):
+    values, calls, plan = draw_matrix(), [], reorder.Reordered._plan_reads
+    monkeypatch.setattr(reorder, "_WIDE_ROW_BYTES", 2000)
+    monkeypatch.setattr(reorder.Reordered, "_plan_reads", lambda *given: calls.append(given) or plan(*given))
+    np.save("rows.npy", rows := np.random.default_rng(0).integers(0, ROWS, ROWS))
+    cli(f"take {save(form, values)} --index rows.npy -o out.npz --memory 16M")
+    assert_array_equal(as_dense(tp.load("out.npz")), values[rows])
+    assert bool(calls) == (form != "npz")
 
 
 def test_lists_of_unrecorded_size_are_read_within_the_budget(monkeypatch):

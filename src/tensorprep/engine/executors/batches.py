@@ -68,7 +68,8 @@ def read_batches(
         try:
             return list(map(assemble, task))
         finally:
-            check()
+            if any(each.is_wide for each in stored):  # the others were read with their window
+                check()
 
     spans = iter(spans)
     first = list(islice(spans, 1))

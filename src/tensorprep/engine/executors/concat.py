@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import TypeGuard
 
@@ -20,6 +21,7 @@ from tensorprep.engine.runtime.reporting import current_stage
 from tensorprep.engine.sources.basic import Mapped, RowWise, Streamed, from_array, load_values, read_rows
 from tensorprep.engine.sources.cache import cache_unless_random_access
 from tensorprep.engine.sources.cursor import zip_rows
+from tensorprep.engine.sources.joined import joined_row_locator
 from tensorprep.engine.sources.long_lists import BYTES_PER_SPAN
 from tensorprep.engine.sources.long_rows import flatten, split_rows, stack_rows, unflatten
 from tensorprep.engine.sources.parts import list_parts
@@ -28,9 +30,9 @@ from tensorprep.engine.sources.stored import StoredList
 from tensorprep.engine.sources.streams import block_spans, has_long_rows, split_block
 from tensorprep.engine.sources.text import Utf8Column
 from tensorprep.model.dtypes import index_dtype
-from tensorprep.model.source import Positions, ReadCost, Source
+from tensorprep.model.source import Access, LocatedRows, Positions, ReadCost, Source
 from tensorprep.model.spec import Shape, Spec
-from tensorprep.model.tensors import Block, Coo, Dense, RowSparse
+from tensorprep.model.tensors import Array, Block, Coo, Dense, RowSparse
 
 _MAX_STREAMS = 256
 """Each column that is streamed holds a block and its buffers."""
@@ -98,6 +100,8 @@ class _EndToEnd(Source):
             decodes=any(cost.decodes for cost in costs),
             selectivity=min(cost.selectivity for cost in costs),
             input_bytes=None if None in sizes else sum(size or 0 for size in sizes),
+            joins_files=True,
+            is_remote=any(cost.is_remote for cost in costs),
         )
 
     def blocks(self) -> Iterator[Block]:
@@ -106,6 +110,13 @@ class _EndToEnd(Source):
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         for source, span in zip(self._sources, pairwise(self._starts), strict=True):
             yield from self._stage.wrap_iterator(read_rows(source, positions_in_range(positions, *span)))
+
+    def row_locator(self) -> Callable[[Array], LocatedRows] | None:
+        return self._locator
+
+    @cached_property
+    def _locator(self) -> Callable[[Array], LocatedRows] | None:
+        return joined_row_locator(self, self._sources) if self.access is Access.RANDOM else None
 
 
 def concat_columns(sources: Sequence[Source]) -> Iterator[Block]:

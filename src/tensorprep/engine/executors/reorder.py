@@ -1,7 +1,8 @@
 """Rows in any order, with repeats, from one ascending pass over the source.
 
-Rows that fit the budget are held, or mapped, and gathered from. Others are read in runs. Each run is put in the order
-of its rows' destinations and kept, and each block of the result is then put together from a slice of every run.
+Rows that fit the budget are held, or mapped, and gathered from, or if they are wide, read from the file straight into
+their blocks. Others are read in runs. Each run is put in the order of its rows' destinations and kept, and each block
+of the result is then put together from a slice of every run.
 """
 
 from __future__ import annotations
@@ -38,6 +39,8 @@ BYTES_PER_POSITION = 16
 """The positions themselves, and the masks and counts that go with them."""
 _PARTS_PER_RUN = 8
 _MOST_ROWS_PER_WANTED = 4
+_WIDE_ROW_BYTES = 6 << 10
+"""A system call for each such row costs no more than mapping it."""
 
 
 class _Run(NamedTuple):
@@ -50,12 +53,14 @@ class _Run(NamedTuple):
 
 
 class Reordered(Source):
-    """Any positions on the major axis. Where the source is mapped whole, any part of them is quick to read."""
+    """Any positions on the major axis. Where the source lies in place, any part of them may be quick to read."""
 
     def __init__(self, source: Source, order: Positions) -> None:
         self.spec = source.spec.with_size(source.spec.major or 0, len(order))
-        self._source, self._order, self._stage = _MappedWhole.if_worthwhile(source, order), order, current_stage()
-        if isinstance(self._source, _MappedWhole):
+        self._order, self._stage = order, current_stage()
+        self._locate = source.row_locator() if _are_read_one_by_one(source, order) else None
+        self._source = source if self._locate else _MappedWhole.if_worthwhile(source, order)
+        if self._locate or isinstance(self._source, _MappedWhole):
             self.cost = source.derived_cost(computes=True)
 
     def blocks(self) -> Iterator[Block]:
@@ -63,14 +68,33 @@ class Reordered(Source):
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         order = self._order if len(positions) == len(self._order) else compose(self._order, positions)
+
+        def produce() -> Iterator[Block]:
+            if self._locate is None:
+                return reorder_rows(self._source, order)
+            return device_map(lambda unmade: unmade.make(), self._plan_reads(order, budget().block_items))
+
         with self._stage.active():
-            return Streamed(self.spec, lambda: reorder_rows(self._source, order)).blocks()
+            return Streamed(self.spec, produce).blocks()
 
     def unmade_blocks(self, positions: Positions, items: int) -> Iterator[Unmade] | None:
-        if not isinstance(self._source, _MappedWhole):
+        if not (self._locate or isinstance(self._source, _MappedWhole)):
             return None
         order = self._order if len(positions) == len(self._order) else compose(self._order, positions)
+        if self._locate:
+            return self._plan_reads(order, items)
         return _plan_takes(self._source.whole(), positions_to_array(order), items)
+
+    def _plan_reads(self, order: Positions, items: int) -> Iterator[Unmade]:
+        assert self._locate
+        with runtime().reporter.progress("reordering", int(len(order) * _row_bytes(self._source))) as advance:
+            for span in block_spans(len(order), budget().cache_items):
+                ascending, places = np.unique(positions_to_array(order[slice(*span)]), return_inverse=True)
+                located = self._locate(ascending)
+                located.prefetch(slice(None))
+                for start, stop in pairwise(balanced_cuts(offsets_from_counts(located.sizes[places]), items)):
+                    advance(int((stop - start) * _row_bytes(self._source)))
+                    yield Unmade(stop - start, partial(located.take, places[start:stop]))
 
     def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
         with self._stage.active():
@@ -105,6 +129,18 @@ class _MappedWhole(Source):
         with self._lock:
             self._whole = self._whole or self._source.whole()
             return self._whole
+
+
+def _row_bytes(source: Source) -> float:
+    return (source.spec.nbytes or 0) / max(source.shape[source.spec.major or 0], 1)
+
+
+def _are_read_one_by_one(source: Source, order: Positions) -> bool:
+    """What fits the budget fits the system's cache too, so that the disk is read only once."""
+    if source.cost.is_remote or source.cost.has_checksum or _row_bytes(source) < _WIDE_ROW_BYTES:
+        return False
+    are_repeated = len(order) > source.shape[source.spec.major or 0]
+    return source.is_in_place and not are_repeated and budget().has_room(int(len(order) * _row_bytes(source)))
 
 
 def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:

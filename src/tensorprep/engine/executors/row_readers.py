@@ -77,7 +77,8 @@ class StoredRows:
     @property
     def is_wide(self) -> bool:
         """Whether its rows go straight from the file into their batches, with no window held."""
-        return self.row_bytes >= _WIDE_ROW_BYTES and self._source.row_locator() is not None
+        source = self._source
+        return self.row_bytes >= _WIDE_ROW_BYTES and not source.cost.joins_files and source.row_locator() is not None
 
     def prepare(self) -> None:
         """Decode or compute the array once, unless its rows are quick to read where they are."""
@@ -97,7 +98,7 @@ class StoredRows:
         located = locate(positions_to_array(ascending))
         if not isinstance(ascending, range):  # the system reads ahead of consecutive rows by itself
             located.prefetch(slice(None))
-        if self.row_bytes < _WIDE_ROW_BYTES or len(ascending) == source.shape[0] <= _FEW_BYTES / self.row_bytes:
+        if not self.is_wide or len(ascending) == source.shape[0] <= _FEW_BYTES / self.row_bytes:
             return _taker(located.take(slice(None)), places)
         return located.take if isinstance(places, range) else lambda span: located.take(places[span])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from itertools import repeat
 from typing import Any
 
@@ -13,6 +14,7 @@ from tensorprep.engine.runtime.context import note_each
 from tensorprep.engine.sources.basic import host_blocks, load_values
 from tensorprep.engine.sources.cache import cache_unless_rereadable
 from tensorprep.io.anndata.layout import NAME
+from tensorprep.io.storage.tracking import per_run
 from tensorprep.io.tree.views import map_on_host, mark_stored
 from tensorprep.io.writing import stored_parts
 from tensorprep.model.dtypes import is_bool, is_exact, is_integer, is_masked, is_str, kind_of, value_dtype
@@ -30,13 +32,25 @@ _NULLABLE_KINDS = {
     "U": "nullable-string-array",
 }
 NULLABLE_ENCODINGS = frozenset(_NULLABLE_KINDS.values())
+_known_categories: Callable[[], dict[tuple[object, ...], Categories]] = per_run(dict)
+"""Equal ones are held once, as each file of an atlas may have the symbols of all genes."""
+_tables_with_gaps: Callable[[], dict[Categories, np.ndarray[Any, Any]]] = per_run(dict)
 
 
 def read_categories(source: Source, ordered: Any) -> Categories:
     if source.spec.rank != 1 or not source.spec.dense or kind_of(source.spec.dtype) not in "biufSU":
         raise FileError(f"its categories are {source.spec}, not a list of text or numbers")
     values = load_values(source)
-    return Categories(values if source.spec.numeric else to_text(values), bool(np.all(ordered)))
+    if source.spec.numeric:
+        return Categories(values, bool(np.all(ordered)))
+    found = Categories(to_text(values), bool(np.all(ordered)))
+    return _known_categories().setdefault((found.ordered, *found.values.tolist()), found)
+
+
+def _append_gap(categories: Categories) -> Array:
+    values, count = categories.values, len(categories.values)
+    filler = np.array([""] if is_str(values.dtype) else [0], values.dtype)
+    return with_missing(np.append(values, filler), np.arange(count + 1) == count)
 
 
 def decode_categorical(name: str, codes: Source, categories: Categories) -> Source:
@@ -47,8 +61,7 @@ def decode_categorical(name: str, codes: Source, categories: Categories) -> Sour
     # Numbers keep their plain dtype unless one is missing. Text has one dtype either way, so its codes are not read.
     is_nullable = is_str(table.dtype) or any((block.data < 0).any() for block in host_blocks(codes))
     if is_nullable:
-        filler = np.array([""] if is_str(table.dtype) else [0], table.dtype)
-        table = with_missing(np.append(table, filler), np.arange(count + 1) == count)
+        table = _tables_with_gaps().setdefault(categories, _append_gap(categories))
 
     def look_up(numbers: Array) -> Array:
         position = first_true((numbers < -1) | (numbers >= count))

@@ -11,6 +11,7 @@ import numpy as np
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.joining import join, select_or_fill
 from tensorprep.engine.matching import ABSENT, number_names, spell_name
+from tensorprep.engine.sources.cache import Cached
 from tensorprep.model.attributes import require_same_units
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import is_str_or_bytes
@@ -18,6 +19,8 @@ from tensorprep.model.errors import DataError
 from tensorprep.model.source import Source
 from tensorprep.model.tensors import Array
 from tensorprep.model.variable import Axis, Effect, Variable
+
+_FEW_INPUTS = 4
 
 
 class _JoinedAxis(NamedTuple):
@@ -116,20 +119,37 @@ class SharedAxes:
         if label not in self._joined:
             indexes = [bundle[bundle.indexes[label]] for bundle in self._bundles]
             require_same_units([self._bundles[0].indexes[label]], [each.attrs for each in indexes])
-            self._joined[label] = _join_names([each.source for each in indexes], self._how, label)
+            joined = _join_names(names := _drop_copies([each.source for each in indexes]), self._how, label)
+            targets = dict(zip(names, joined.targets, strict=True))
+            self._joined[label] = joined._replace(targets=[targets.get(n, targets[0]) for n in range(len(indexes))])
         return self._joined[label]
 
 
-def _join_names(names: list[Source], how: str | None, label: Axis) -> _JoinedAxis:
+def _drop_copies(names: list[Source]) -> dict[int, Source]:
+    """Return the inputs' names by number, without those that equal the first's. Matching holds all that it is given."""
+    from tensorprep.engine.inspection.comparison import have_same_values
+
+    if len(names) <= _FEW_INPUTS:
+        return dict(enumerate(names))
+    first = Cached(names[0])
+    return {0: names[0]} | {
+        number: each
+        for number, each in enumerate(names[1:], 1)
+        if each.spec.dtype != first.spec.dtype or not have_same_values(first, each)
+    }
+
+
+def _join_names(inputs: dict[int, Source], how: str | None, label: Axis) -> _JoinedAxis:
     """Return the result's names in anndata's order: the first input's, or sorted for an outer join."""
+    names = list(inputs.values())
     codes = [each + 1 for each in number_names(names)]  # gaps count as one name, 0
     if all(np.array_equal(each, codes[0]) for each in codes):
         return _JoinedAxis(len(codes[0]), [np.arange(len(codes[0]))] * len(codes))
-    for number, (own, source) in enumerate(zip(codes, names, strict=True), 1):
+    for own, (number, source) in zip(codes, inputs.items(), strict=True):
         if len(repeated := np.flatnonzero(np.bincount(own)[own] > 1)):
             raise DataError(
-                f"the inputs' {label} differ, and input {number} has '{spell_name(source, repeated[0])}' more than "
-                "once, so they cannot be matched.",
+                f"the inputs' {label} differ, and input {number + 1} has '{spell_name(source, repeated[0])}' more "
+                "than once, so they cannot be matched.",
                 hint="Give the duplicates unique names first.",
             )
     every = np.concatenate(codes)
