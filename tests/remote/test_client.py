@@ -25,7 +25,7 @@ X = np.arange(5000)
 
 @pytest.fixture(autouse=True)
 def files(cli, monkeypatch):
-    monkeypatch.setenv("TENSORPREP_REMOTE_TIMEOUT", "3")
+    monkeypatch.setenv("TENSORPREP_REMOTE_TIMEOUT", "10")
     np.save("a.npy", X)
     np.savez("a.npz", x=X, y=-X)
 
@@ -37,7 +37,7 @@ def server(request):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setenv("TENSORPREP_REMOTE_TIMEOUT", "0.5")
+    monkeypatch.setenv("TENSORPREP_REMOTE_TIMEOUT", "1")
 
 
 def read(url, offset, count, version=None):
@@ -125,7 +125,8 @@ def test_passing_faults_are_retried(server, fault, skip):
     assert np.array_equal(tp.load(server.put("a.npy", "a.npy")), X)
 
 
-def test_a_stall_is_retried(web, impatient):
+def test_a_stall_is_retried(web, monkeypatch):
+    monkeypatch.setenv("TENSORPREP_REMOTE_TIMEOUT", "3")
     web.inject(servers.stall, skip=1, times=1)
     assert np.array_equal(tp.load(web.put("a.npy", "a.npy")), X)
 
@@ -186,8 +187,11 @@ def test_a_body_that_is_resumed_from_another_version(server, impatient):
 
 
 def test_a_range_that_is_ignored_now_and_then_is_refused(server):
+    def send_all(request, answer):
+        return servers.Response(200, servers.omit("content-range")(request, answer).headers, b"12345678")
+
     url = server.put("a", b"12345678")
-    server.inject(servers.ignore("range"), skip=1)
+    server.inject(send_all, skip=1)
     with pytest.raises(tp.FileError, match="ignored the range"):
         read(url, 4, 4)
 

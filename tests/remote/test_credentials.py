@@ -124,6 +124,12 @@ def test_a_wrong_key_is_denied(cli, bucket, monkeypatch):
         assert "SignatureDoesNotMatch" in (message := cli.refuses(command)) and SECRET not in message
 
 
+def test_what_cannot_be_sent_is_refused(cli, stub, monkeypatch):
+    assert "not the name of a bucket" in cli.refuses("info 's3://a b/a.npz'")
+    monkeypatch.setenv("AWS_SESSION_TOKEN", f"{SECRET}\r")
+    assert "AWS_SESSION_TOKEN holds" in (message := cli.refuses("info s3://box/a.npz")) and SECRET not in message
+
+
 def test_a_presigned_url(bucket):
     bucket.put("a b.npz", "a.npz")
     url = bucket.client.generate_presigned_url("get_object", {"Bucket": bucket.name, "Key": "a b.npz"})

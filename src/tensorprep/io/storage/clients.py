@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import importlib.util
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -41,6 +42,9 @@ def make_web_client(base: str, login: str, query: str) -> Any:
 
 
 def make_bucket_client(root: Url, upload_seconds: float) -> Any:
+    if not re.fullmatch(r"[\w$.-]+", root.user + root.host, re.ASCII):
+        raise UsageError(f"{root.root!r} is not the name of a bucket.", hint="Globs work only after that name.")
+    credentials.require_plain_settings()
     stores, options = _import_stores(), _network_options(upload_seconds, allow_http=True)
     if root.kind == "s3":
         return stores.S3Store(root.host, **credentials.s3_options(root.host, read_timeout() / 4), **options)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import configparser
 import os
+import re
 from datetime import timedelta
 from typing import Any
 
@@ -45,6 +46,15 @@ def list_settings() -> tuple[tuple[str, str], ...]:
     return tuple((name, os.environ[name]) for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "AZURE_")))
 
 
+def require_plain_settings() -> None:
+    """obstore panics at what no URL or header may hold, such as the line ending of a file from Windows."""
+    for name, value in list_settings():
+        if re.search(r"(KEY_ID|ACCESS_KEY|TOKEN|REGION|ENDPOINT|URL|URL_S3|ACCOUNT_NAME)$", name) and re.search(
+            r"[^!-~]", value
+        ):
+            raise UsageError(f"{name} holds a space, a line ending or another odd character.", hint="Set it again.")
+
+
 def _getenv(*names: str) -> str:
     return next(filter(None, map(os.environ.get, names)), "")
 
@@ -75,7 +85,8 @@ def _checked_endpoint(endpoint: str) -> str:
 def find_region(bucket_url: str, timeout: float) -> str | None:
     """S3 names a bucket's region in any answer, also in a refusal, and obstore does not pass that on."""
     from http.client import HTTPException
-    from urllib.request import HTTPError, Request, build_opener  # type: ignore[attr-defined]
+    from urllib.error import HTTPError
+    from urllib.request import Request, build_opener
 
     try:
         response = build_opener().open(Request(bucket_url, method="HEAD"), timeout=timeout)

@@ -33,7 +33,7 @@ _CAUSES = (
     (
         r"(?i)InvalidCertificate|certificate verif",
         "the server's certificate is not trusted",
-        "SSL_CERT_FILE names others.",
+        "Set SSL_CERT_FILE to the certificate of its authority.",
     ),
     (r"dns error", "the server's name is not known", "Check the address and the network."),
     (r"kind: Connect|ConnectError", "there is no connection to the server", "Check its address and the network."),
