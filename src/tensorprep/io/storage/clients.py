@@ -64,7 +64,7 @@ def _network_options(upload_seconds: float, **client_options: Any) -> dict[str, 
         "connect_timeout": unit / 4,
         "user_agent": f"tensorprep/{__version__}",
     }
-    # The pauses add up to about 7 s.
+    # The pauses are random, and add up to a few seconds.
     backoff = {"init_backoff": unit / 200, "max_backoff": unit / 10, "base": 2}
     retries = {"max_retries": 10, "retry_timeout": silence * 1.5, "backoff": backoff}
     return {"client_options": client_options, "retry_config": retries}
