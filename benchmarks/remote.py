@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,20 +17,19 @@ from measure import HERE, cost, median, python, read_into_cache, tensorprep
 from whole_jobs import SINGLE_CELL
 
 CELLS = "cells.h5ad"
-SLICE_PEERS = {
-    "anndata over fsspec": """
+ANNDATA = """
 import anndata, fsspec, h5py
 with fsspec.open('$url') as stream, h5py.File(stream) as file:
     obs, var = (anndata.io.read_elem(file[name]) for name in ('obs', 'var'))
     x = anndata.io.sparse_dataset(file['X'])[$start:$stop]
-anndata.AnnData(x, obs[$start:$stop], var).write_h5ad('peer.h5ad')""",
-    "h5py over fsspec, X alone": """
+anndata.AnnData(x, obs[$start:$stop], var).write_h5ad('peer.h5ad')"""
+H5PY = """
 import fsspec, h5py, numpy as np
 with fsspec.open('$url') as stream, h5py.File(stream) as file:
     indptr = file['X/indptr'][$start : $stop + 1]
     data, indices = (file[name][indptr[0] : indptr[-1]] for name in ('X/data', 'X/indices'))
-np.savez('peer.npz', data=data, indices=indices, indptr=indptr - indptr[0])""",
-}
+np.savez('peer.npz', data=data, indices=indices, indptr=indptr - indptr[0])"""
+SLICE_PEERS = {"anndata over fsspec": (ANNDATA, "peer.h5ad"), "h5py over fsspec, X alone": (H5PY, "peer.npz")}
 # With the defaults of `aws s3 cp`: ten connections, and parts of 8 MiB.
 DOWNLOAD = """
 import http.client, os, threading, urllib.parse
@@ -58,28 +58,37 @@ def serve(folder: Path, delay: float) -> Iterator[str]:
             server.kill()
 
 
-def report(name: str, command: list[str], output: str, folder: Path, server: str, repeats: int) -> None:
-    seconds, peak_mib = median([cost(command, folder, output) for _ in range(repeats)])
-    sent = json.load(build_opener(ProxyHandler({})).open(f"{server}/sent"))
-    share = sum(count for *_, count in sent) / repeats / (folder / CELLS).stat().st_size
-    print(f"| {name} | {seconds:.2f} | {len(sent) // repeats} | {share:.1%} | {peak_mib:.0f} |", flush=True)
+def report(contenders: dict[str, tuple], folder: Path, server: str, repeats: int) -> None:
+    """Each contender is a command and its output. They run in turn, and the traffic is that of the last turn."""
+    costs, sent = defaultdict(list), {}
+    for _ in range(repeats):
+        for name, (command, output) in contenders.items():
+            costs[name].append(cost(command, folder, output))
+            sent[name] = json.load(build_opener(ProxyHandler({})).open(f"{server}/sent"))
+    for name in contenders:
+        seconds, peak_mib = median(costs[name])
+        share = sum(count for *_, count in sent[name]) / (folder / CELLS).stat().st_size
+        print(f"| {name} | {seconds:.2f} | {len(sent[name])} | {share:.1%} | {peak_mib:.0f} |", flush=True)
 
 
 def compare(folder: Path, server: str, cells: int, repeats: int) -> None:
-    values = {"url": f"{server}/{CELLS}", "start": cells // 2, "stop": cells // 2 + cells // 100}
+    url, start, stop = f"{server}/{CELLS}", cells // 2, cells // 2 + cells // 100
     print("| Job | Seconds | Requests | Fetched | Peak MiB |\n|---|---|---|---|---|")
-    ours = tensorprep(Template("slice $url $start:$stop -o ours.h5ad").substitute(values))
-    report("slice: tensorprep", ours, "ours.h5ad", folder, server, repeats)
-    for name, script in SLICE_PEERS.items():
-        report(f"slice: {name}", python("-c", Template(script).substitute(values)), "peer.npz", folder, server, repeats)
+    slices = {"slice: tensorprep": (tensorprep(f"slice {url} {start}:{stop} -o ours.h5ad"), "ours.h5ad")}
+    for name, (script, output) in SLICE_PEERS.items():
+        slices[f"slice: {name}"] = python("-c", Template(script).substitute(url=url, start=start, stop=stop)), output
+    report(slices, folder, server, repeats)
     subprocess.run(python("-c", CHECK_SLICE), cwd=folder, check=True)
 
     steps = Template(SINGLE_CELL.pipeline).substitute(min_cells=SIZES["min_cells"] * cells // 40_000)
-    (folder / "remote.yaml").write_text(steps.replace(CELLS, values["url"]))
+    (folder / "remote.yaml").write_text(steps.replace(CELLS, url))
     (folder / "local.yaml").write_text(steps.replace(CELLS, "copy.h5ad").replace("ours.h5ad", "local.h5ad"))
-    report("job: from the URL", tensorprep("run remote.yaml --force"), "ours.h5ad", folder, server, repeats)
-    report("download", python("-c", Template(DOWNLOAD).substitute(values)), "copy.h5ad", folder, server, repeats)
-    report("job: on the download", tensorprep("run local.yaml --force"), "local.h5ad", folder, server, repeats)
+    jobs = {
+        "job: from the URL": (tensorprep("run remote.yaml --force"), "ours.h5ad"),
+        "download": (python("-c", Template(DOWNLOAD).substitute(url=url)), "copy.h5ad"),
+        "job: on the download": (tensorprep("run local.yaml --force"), "local.h5ad"),
+    }
+    report(jobs, folder, server, repeats)
     subprocess.run(tensorprep("diff ours.h5ad local.h5ad"), cwd=folder, check=True)
 
 

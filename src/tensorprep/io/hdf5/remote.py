@@ -58,11 +58,15 @@ def _walk_index(file: InputFile, header_offset: int) -> None:
         size = _NODE.size + _MOST_CHILDREN * _ADDRESS_BYTES + (_MOST_CHILDREN + 1) * key_bytes
         nodes = np.frombuffer(layout[2], "<i8")
         for _ in range(4):  # levels, enough for ten million chunks
-            if not len(nodes):
-                return
             level = np.empty((len(nodes), size), np.uint8)
             file.read_ranges(level, nodes, np.full(len(nodes), size))
             nodes = np.concatenate(list(map(_list_children, level)))[:_MAX_EARLY_NODES]
+            if not len(nodes):
+                break
+        # The last chunk is read to check the decoder. A key begins with its chunk's size.
+        entry = _NODE.size + (_NODE.unpack_from(level[-1])[2] - 1) * (key_bytes + _ADDRESS_BYTES)
+        nbytes, offset = struct.unpack_from(f"<I{key_bytes - 4}xq", level[-1], entry)
+        file.fetch_ahead(offset, min(nbytes, _MAX_TAIL_BYTES))
 
 
 def _list_children(node: Array) -> Array:

@@ -28,10 +28,10 @@ from tensorprep.model.errors import ResourceError, TensorprepError
 from tensorprep.model.source import Span
 
 BLOCK_BYTES = 16 << 10
-_SMALL_BYTES, _LARGEST_BYTES = 256 << 10, 8 << 20
-_SMALL_THREADS, _LARGE_THREADS = 48, 12
+_SMALL_BYTES, _LARGEST_BYTES = 256 << 10, 4 << 20
+_SMALL_THREADS, _LARGE_THREADS = 48, 24
 """Small requests have threads of their own, so that metadata never waits behind bulk data."""
-_REQUESTS_IN_BUDGET = 256
+_REQUESTS_IN_BUDGET = 512
 """Large requests, each held twice on its way, then take a tenth of the budget."""
 _MIN_KEPT_BYTES = 512 << 20
 _MAX_KEPT_OBJECTS = 50_000
