@@ -475,7 +475,7 @@ def read_input(file: InputFile | InputFolder, key: str | None = None) -> Bundle:
     format = _input_format(file)
     if isinstance(file, InputFolder):
         assert format.read_folder
-        return _with_format(format.read_folder(file), format)
+        return _with_format(format.read_folder(file), format, is_folder=True)
     if format.name == "unsupported" and lazy("io.tokens:is_token_address")(file, key):
         format = FORMATS["bin"]  # bare numbers may begin like anything
     # A pipe cannot be read again for another key.
@@ -540,9 +540,9 @@ def list_companions(path: str) -> list[str]:
     return [companion for each in formats if each.list_companions for companion in each.list_companions(path)]
 
 
-def _with_format(bundle: Bundle, format: Format, only_key: str | None = None) -> Bundle:
+def _with_format(bundle: Bundle, format: Format, **how_read: Any) -> Bundle:
     encoding = bundle.encoding
-    return bundle.replace(encoding=encoding.replace(format=encoding.format or format.name, only_key=only_key))
+    return bundle.replace(encoding=encoding.replace(format=encoding.format or format.name, **how_read))
 
 
 def output_format(path: str, name: str | None) -> Format:

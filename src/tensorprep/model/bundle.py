@@ -32,6 +32,7 @@ class Encoding:
     format: str | None = None
     compressed: bool = False
     dialect: str | None = None
+    is_folder: bool = False
     only_key: str | None = None
     """Of a file with very many members, the one key that was read."""
 

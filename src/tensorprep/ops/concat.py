@@ -14,7 +14,6 @@ from tensorprep.engine.joining import join, sum_sizes
 from tensorprep.engine.matching import has_repeats
 from tensorprep.engine.runtime.context import note
 from tensorprep.engine.sources.basic import from_array
-from tensorprep.io.storage.paths import is_folder
 from tensorprep.model.bundle import UNNAMED, Bundle
 from tensorprep.model.dtypes import TEXT
 from tensorprep.model.errors import UsageError, error_context
@@ -163,7 +162,7 @@ class Concat(BundleOp):
         views = [each.view for each in bundles]
         stems = [steps[-1].partition(".")[0] for steps in paths]
         folders = list(zip(*(reversed(steps[:-1]) for steps in paths), strict=False))
-        depth = None if is_folder(bundles[0].origin) else 1  # as in SAMPLE/outs/filtered_feature_bc_matrix
+        depth = None if bundles[0].encoding.is_folder else 1  # as in SAMPLE/outs/filtered_feature_bc_matrix
         for names in (views, stems, *folders[:depth]):
             if all(names) and len(set(names)) == len(paths):
                 return list(names)

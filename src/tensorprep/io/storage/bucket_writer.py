@@ -81,7 +81,7 @@ class BucketWriter:
                 return _to_tag(self._put(url, file.read(), size, use_multipart=False), size)
             try:
                 parts = _read_parts(file, size, lanes, stop)
-                return _to_tag(self._put(url, parts, part, chunk_size=part, max_concurrency=lanes + 1), size)
+                return _to_tag(self._put(url, parts, part * lanes, chunk_size=part, max_concurrency=lanes + 1), size)
             except Exception:
                 if stop.is_set():  # obstore may have wrapped the error
                     raise StoppedError from None
