@@ -113,3 +113,10 @@ def test_saved_edges_are_matched_by_name(cli):
 def test_mistakes_are_refused(cli, command, message):
     np.save("in.npy", [[1, np.nan], [2, np.nan]])
     assert message in cli.refuses(f"{command} -o out.npy")
+
+
+@pytest.mark.parametrize("values", [[0.0, 0, 0], [3.0, 0, 5], [0.0, 0, 2, 4]])
+def test_the_median_of_a_sparse_vector(cli, values):
+    sp.save_npz("in.npz", sp.coo_array(np.array(values)))
+    cli("reduce in.npz median -o out.npy")
+    assert np.load("out.npy") == np.median(values)

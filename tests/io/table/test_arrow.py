@@ -175,7 +175,7 @@ def test_globs_joins_and_no_rows(cli):
 
 def test_a_file_that_does_not_stay_open_is_mapped_too(cli, monkeypatch):
     monkeypatch.setattr("tensorprep.io.storage.input_file._MAX_OPEN_INPUTS", 0)
-    monkeypatch.setattr("tensorprep.io.storage.input_file._MIN_MAPPED_BYTES", 1)
+    monkeypatch.setattr("tensorprep.io.storage.input_file.MIN_MAPPED_BYTES", 1)
     save(TYPES, "t.arrow", 3)
     cli("convert t.arrow -o o.arrow")
     assert load("o.arrow").to_pylist() == TYPES.to_pylist()

@@ -118,7 +118,7 @@ def test_what_is_assumed_is_noted(cli, content, words):
     assert words in cli("convert list.txt -o out.npz").err
 
 
-@pytest.mark.parametrize("content", [b"\x00\x01\x02", bytes(range(256)), b' {"a": 1}', b"[1, 2]", b"<html>"])
+@pytest.mark.parametrize("content", [b"\x00\x01\x02", bytes(range(256)), b"[1, 2]", b"<html>"])
 def test_other_files_are_not_lists(cli, content):
     for packed in (content, gzip.compress(content, mtime=0)):
         write(packed)

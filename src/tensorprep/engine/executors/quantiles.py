@@ -21,6 +21,7 @@ from tensorprep.backend.coordinates import ravel, unravel
 from tensorprep.engine.executors.elementwise import convert_dtype
 from tensorprep.engine.executors.entries import eliminate_zeros, to_canonical
 from tensorprep.engine.executors.groups import Groups
+from tensorprep.engine.executors.layouts import to_layout
 from tensorprep.engine.executors.lists import elements_with_rows
 from tensorprep.engine.executors.reshape import reshape
 from tensorprep.engine.executors.sort import Keys, map_buckets
@@ -87,6 +88,7 @@ def quantiles(
 
     if source.spec.sparse:
         flat = eliminate_zeros(Streamed(Spec("coo", (size,), dtype, canonical=True), entries))
+        flat = flat if lines.shape else to_layout(flat, "dense")  # a scalar cannot be sparse
     else:
         flat = Streamed(Spec("dense", (size,), dtype), lambda: _with_gaps_between(results(), size, dtype))
     return reshape(flat, (*lines.shape, len(fractions)))
