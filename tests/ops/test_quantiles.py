@@ -118,5 +118,5 @@ def test_mistakes_are_refused(cli, command, message):
 @pytest.mark.parametrize("values", [[0.0, 0, 0], [3.0, 0, 5], [0.0, 0, 2, 4]])
 def test_the_median_of_a_sparse_vector(cli, values):
     sp.save_npz("in.npz", sp.coo_array(np.array(values)))
-    cli("reduce in.npz median -o out.npy")
+    cli("reduce in.npz median --axis 0 -o out.npy")
     assert np.load("out.npy") == np.median(values)
