@@ -88,8 +88,7 @@ def test_odd_names(bucket, web, name):
 
 
 def test_names_that_obstore_cannot_send_are_refused(cli, bucket):
-    for name in ("a//b.npy", "a/../b.npy"):
-        assert "empty step" in cli.refuses(f"info {bucket.url(name)}")
+    assert "step of dots" in cli.refuses(f"info {bucket.url('a/../b.npy')}")
 
 
 def test_listings_leave_out_the_marks_of_folders(bucket):

@@ -60,6 +60,11 @@ def _parse_url(text: str) -> Address:
 
 def refuse_url(text: str, *, path: str | None = None) -> None:
     """Raise if a local path looks like a URL. Where `text` also holds a key, only its `path` counts."""
+    if lost := re.match(rf"(?i)({'|'.join(SCHEMES)}):/(?!/)", path or text):
+        raise UsageError(
+            f"{text} is a URL that has lost a slash of {lost[1]}://.",
+            hint="In Python, give a URL as a string, as pathlib drops one.",
+        )
     if ":/" in text and re.search(_URL, path or text):
         raise UsageError(
             f"{hide_secrets(text)} is a URL of a kind that cannot be read or written.",

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 
 def mask_secrets(text: str) -> str:
     """Blank the logins and queries of URLs, in quoted text that never became an address, such as a line of YAML."""
+    # A signed URL may have been pasted without its scheme.
+    text = re.sub(r"""(?i)\?[^\s?'"]*(sig|signature|token|credential)=[^\s'"]*""", "?...", text)
     if ":/" not in text:
         return text
     text = re.sub(r"""(?<=\w:/)(/?)[^\s/:@'"]+:(?!\d+/)[^\s@'"]*@""", r"\1...@", text)

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
+from itertools import filterfalse
 from typing import NamedTuple, Self
 
 from tensorprep.engine.runtime.context import detail, runtime
@@ -26,7 +27,7 @@ from tensorprep.io.storage.locking import (
     temporary_name,
 )
 from tensorprep.io.storage.paths import is_file, is_folder, list_folder, read_stamp, real_path
-from tensorprep.io.storage.store import FileStamp, is_url
+from tensorprep.io.storage.store import FileStamp, is_url, store_for
 from tensorprep.io.storage.tracking import changed_by_another_job
 from tensorprep.model.errors import FileError
 from tensorprep.model.lazy import lazy
@@ -83,7 +84,7 @@ class AtomicWrite:
                 raise FileError("this is a folder.", hint="Name a file in it.")
             if index:
                 self._index_of[real_path(target)] = real_path(index)
-            path = self._new_upload(target)
+            path = self._new_upload(target, is_file=True)
             _create_file(path, private=True)
             return path
         if target == "/dev/stdout":  # which may lead to a file that the shell has open
@@ -112,10 +113,14 @@ class AtomicWrite:
         target = settle(target)
         _require_replaceable(target)
         exists = is_folder(target)
-        if exists and any(list_folder(target)) and not may_replace(InputFolder(target)):
-            raise FileError("this folder holds other files, which would be lost.", hint="Remove it, or name another.")
+        if exists and (names := _list_contents(target)) and not may_replace(folder := InputFolder(target)):
+            name = next(filterfalse(lazy("io.zarr.layout:is_store_file"), folder.list_members()), names[0])
+            raise FileError(
+                f"this folder holds other files, such as '{name}', which would be lost.",
+                hint="Remove it, or name another.",
+            )
         if is_url(target):
-            path = self._new_upload(target)
+            path = self._new_upload(target, is_file=False)
             os.mkdir(path, 0o700)
             return path
         path = self._new_path(os.path.dirname(target))
@@ -154,8 +159,10 @@ class AtomicWrite:
         for target in targets:
             settle(target)
 
-    def _new_upload(self, url: str) -> str:
+    def _new_upload(self, url: str, *, is_file: bool) -> str:
         check_target(url)
+        if not self._to_upload:  # any others are checked together, before the upload
+            lazy("io.storage.uploads:refuse_clash")(url, is_file)
         path = self._to_upload[real_path(url)] = self._new_path(os.path.realpath(_system_temporary_folder()))
         return path
 
@@ -242,6 +249,14 @@ def remove_quietly(path: str) -> None:
             remove_output(path)
     else:
         remove_if_present(path)
+
+
+def _list_contents(folder: str) -> list[str]:
+    """Return the names in a folder. In a bucket, folders that are only marked count for nothing."""
+    if is_url(folder) and next(store_for(folder).walk(folder), None) is None:
+        return []
+    folders, files = list_folder(folder)
+    return [*files, *folders]
 
 
 def _create_file(path: str, *, private: bool) -> None:

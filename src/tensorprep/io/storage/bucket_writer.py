@@ -119,7 +119,11 @@ class BucketWriter:
         prefix = self._store.key(folder)
         with self._store.errors():
             objects = (each for page in self._store.client().list(prefix, chunk_size=1000) for each in page)
-            return {each["path"].removeprefix(prefix).lstrip("/"): _to_tag(each, each["size"]) for each in objects}
+            tags: dict[str, str] = {}
+            for each in objects:
+                name = each["path"].removeprefix(prefix).lstrip("/")
+                tags[name] = tags.get(name) or _to_tag(each, each["size"])  # a marker may be listed by the same name
+            return tags
 
     def read_tag(self, url: str) -> str | None:
         with self._store.errors(url):

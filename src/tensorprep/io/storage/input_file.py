@@ -221,18 +221,24 @@ def open_file(path: str) -> InputFile:
 
 def open_object(url: str, stamp: FileStamp | None) -> InputFile:
     if stamp is None:
-        raise FileError("there is no such file.")
+        raise no_such_file(url)
     stays_open = count_inputs() < _MAX_OPEN_INPUTS
     record_read(url, stamp)
     return lazy("io.storage.remote_file:open_remote_file")(url, stamp, stays_open)
+
+
+def no_such_file(path: str) -> FileError:
+    hint = "To join many files, use concat. To repeat a pipeline over them, use foreach." if "*" in path else ""
+    if not is_url(path) and re.search(r"\?[\w-]+=", path):
+        hint = "If it is a URL, begin it with https://."
+    return FileError("there is no such file.", hint=hint)
 
 
 def _open_file(path: str) -> IO[bytes]:
     try:
         return open(path, "rb", buffering=0)
     except FileNotFoundError:
-        hint = "To join many files, use concat. To repeat a pipeline over them, use foreach." if "*" in path else ""
-        raise FileError("there is no such file.", hint=hint) from None
+        raise no_such_file(path) from None
     except OSError as error:
         raise FileError(f"cannot be opened: {error.strerror}.") from None
 

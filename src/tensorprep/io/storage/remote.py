@@ -35,7 +35,8 @@ _MAX_WHOLE_COPIES = 64
 """Each takes a descriptor, and a Zarr store may have any number of chunks."""
 _SLOWEST_UPLOAD = 100_000
 """In bytes a second."""
-_ODD_KEY = re.compile(r"//|(^|/)\.\.?(/|$)|[\x00-\x1f\x7f\ud800-\udfff]")
+_ODD_KEY = re.compile(r"(^|/)\.\.?(/|$)|[\x00-\x1f\x7f\ud800-\udfff]")
+_HADOOP_MARKER = "_$folder$"
 _PLAIN_PATH = re.compile(r"(/(?!\.\.?(/|$))[\w.~=+,@-]+)+", re.ASCII)
 
 
@@ -141,9 +142,11 @@ class BucketStore(RemoteStore):
 
     def key(self, path: str) -> str:
         key = Url.parse(path).path[1:].rstrip("/")
+        if "//" in f"/{key}":
+            raise UsageError(f"{path!r} has a doubled slash.", hint="Write one. A variable may end in a slash.")
         if _ODD_KEY.search(f"/{key}"):
             raise UsageError(
-                f"{path!r} has an empty step, a step of dots or a control character.",
+                f"{path!r} has a step of dots or a control character.",
                 hint="Such a name cannot be used in a bucket.",
             )
         return key
@@ -160,8 +163,10 @@ class BucketStore(RemoteStore):
         return explain(error, self._root, is_signed=self._is_signed)
 
     def stat(self, path: str) -> FileStamp | None:
+        """An empty object with the name of a folder only marks that folder."""
         with self.errors(path):
-            return interruptibly(partial(self._head, path)) if self.key(path) else None
+            stamp = interruptibly(partial(self._head, path)) if self.key(path) else None
+        return None if stamp and not stamp.size and self.is_folder(path) else stamp
 
     def _head(self, path: str) -> FileStamp | None:
         client, key = self._locate(path)
@@ -189,7 +194,9 @@ class BucketStore(RemoteStore):
         with self.errors(folder):
             client, prefix = self._locate(folder)
             found = interruptibly(lambda: client.list_with_delimiter(prefix))
-        files = (each["path"] for each in found["objects"] if each["path"] != prefix)
+        marked = {prefix, *found["common_prefixes"]}
+        files = (each["path"] for each in found["objects"] if each["size"] or each["path"] not in marked)
+        files = (name for name in files if name != prefix and not name.endswith(_HADOOP_MARKER))
         return Listing(*(sorted(map(os.path.basename, names)) for names in (found["common_prefixes"], files)))
 
     def walk(self, folder: str) -> Iterator[tuple[str, FileStamp]]:
@@ -197,10 +204,20 @@ class BucketStore(RemoteStore):
         with self.errors(folder):
             for each, following in pairwise(chain(chain.from_iterable(self._list_pages(folder, 1000)), [None])):
                 assert each
-                # Consoles mark a folder with an empty object, whose final slash obstore drops.
-                is_mark = not each["size"] and following and following["path"].startswith(f"{each['path']}/")
-                if each["path"] != prefix and not is_mark:
+                if each["path"] != prefix and not self._is_marker(each, following):
                     yield each["path"].removeprefix(prefix).lstrip("/"), self.stamp(each)
+
+    def _is_marker(self, listed: Any, following: Any) -> bool:
+        """Consoles mark a folder with an empty object. obstore drops its final slash, so the server may be asked."""
+        key = listed["path"]
+        if key.endswith(_HADOOP_MARKER):
+            return True
+        if listed["size"]:
+            return False
+        if following and following["path"].startswith(f"{key}/"):
+            return True
+        stamp = self.stat(f"{self._root.root}/{key}")
+        return stamp is None or stamp.size > 0
 
     def _list_pages(self, folder: str, size: int) -> Iterator[Any]:
         client, prefix = self._locate(folder)

@@ -10,7 +10,7 @@ from functools import cached_property, lru_cache
 from itertools import islice
 
 from tensorprep.engine.sources.streams import look_ahead
-from tensorprep.io.storage.input_file import InputFile, InputFolder, open_object
+from tensorprep.io.storage.input_file import InputFile, InputFolder, no_such_file, open_object
 from tensorprep.io.storage.paths import can_list, is_folder, member_path, read_stamp, recall_stamp
 from tensorprep.io.storage.store import FileStamp, Listing, store_for
 from tensorprep.io.storage.tracking import WatchedFolder, record_member, record_read
@@ -118,7 +118,7 @@ def open_url(url: str) -> InputFile | InputFolder:
         record_read(url, None)
         return folder
     if folder.can_list or (not looks_like_folder and posixpath.splitext(url)[1] not in ("", ".parquet")):
-        raise FileError("there is no such file.")
+        raise no_such_file(url)
     raise FileError(
         f"there is no such file, and {NO_LISTING}.",
         hint="Only a Zarr store or a Hugging Face dataset needs no listing. Name the files, or the bucket's own URL.",

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import posixpath
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from contextvars import copy_context
 from threading import Event
 from typing import TypeVar
@@ -15,7 +17,7 @@ from tensorprep.io.storage.bucket_writer import MOST_BYTES_IN_ONE_PUT, StoppedEr
 from tensorprep.io.storage.store import FileStamp, store_for
 from tensorprep.io.storage.tracking import changed_by_another_job
 from tensorprep.io.zarr.layout import UNFINISHED, opens_node
-from tensorprep.model.errors import FileError, ResourceError, error_context
+from tensorprep.model.errors import FileError, RemoteError, ResourceError, error_context
 from tensorprep.model.wording import format_size
 
 T = TypeVar("T")
@@ -27,6 +29,52 @@ _FOLDERS_AT_ONCE = 4
 def check_target(url: str) -> None:
     """Refuse a bucket that is absent or may not be written to."""
     open_writer(url).require_writable(url)
+
+
+def refuse_clash(url: str, is_file: bool) -> None:
+    """Refuse what a disk would: a file with the name of a folder, or anything within a file."""
+    if is_file and store_for(url).is_folder(url):
+        raise _is_a_folder()
+    _map(lambda parent, _: _refuse_object(parent), _list_parents(url))
+
+
+def _refuse_clashes(staged: Mapping[str, str]) -> None:
+    """As `refuse_clash` for all but the first, which has passed it. Many files of a folder share one listing."""
+    first, *rest = staged
+    files = [url for url in rest if not os.path.isdir(staged[url])]
+    crowded = [parent for parent, count in Counter(map(posixpath.dirname, files)).items() if count > _LANES]
+    listed = _map(lambda parent, _: _list_folders(parent), crowded)
+
+    def check(url: str, _: Event) -> None:
+        parent, name = posixpath.split(url)
+        if name in listed[parent] if parent in listed else store_for(url).is_folder(url):
+            with error_context(url):
+                raise _is_a_folder()
+
+    _map(check, files)
+    parents = {parent for url in rest for parent in _list_parents(url)}.difference(_list_parents(first))
+    _map(lambda parent, _: _refuse_object(parent), sorted(parents))
+
+
+def _list_parents(url: str) -> list[str]:
+    steps = url.rstrip("/").split("/")
+    return ["/".join(steps[:end]) for end in range(4, len(steps))]
+
+
+def _list_folders(url: str) -> set[str]:
+    with suppress(RemoteError):  # writing needs no right to list
+        return set(store_for(url).list(url).folders)
+    return set()
+
+
+def _refuse_object(url: str) -> None:
+    with suppress(RemoteError):  # writing needs no right to read
+        if (stamp := store_for(url).stat(url)) and stamp.size:
+            raise FileError(f"{url} is a file, not a folder.", hint="Name another folder, or write FILE:KEY.")
+
+
+def _is_a_folder() -> FileError:
+    return FileError("this is a folder.", hint="Name a file in it.")
 
 
 def check_update(url: str, size: int) -> None:
@@ -45,6 +93,7 @@ def publish(staged: Mapping[str, str], index_of: Mapping[str, str], versions: Ma
 
     `index_of` gives the index of each file that has one. A URL in `versions` may replace only that version.
     """
+    _refuse_clashes(staged)
     folders = {url: local for url, local in staged.items() if os.path.isdir(local)}
     updates = {url: local for url, local in staged.items() if url in versions}
     for url, local in updates.items():

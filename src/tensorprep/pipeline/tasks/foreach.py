@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from tensorprep.io.registry import extensions
-from tensorprep.io.storage.paths import is_file, join, real_path
+from tensorprep.io.storage.paths import can_list, is_file, join, real_path
 from tensorprep.io.storage.store import is_url
 from tensorprep.io.storage.urls import hide_secrets
 from tensorprep.io.storage.wildcards import find_paths, is_glob
@@ -31,6 +32,8 @@ from tensorprep.pipeline.tasks.task import Task
 _ANY_NUMBER = "0" * 12
 """`${i}` in a placeholder: ops read it as a number, and in a file's name it is known for a wildcard."""
 _COMPRESSION_ENDINGS = (".gz", ".bz2", ".xz", ".zst", ".zip")
+_STAYS_ENCODED = r"(?i)%(?=[01][0-9a-f]|7f|2[35f]|3f|5c)"
+"""Control characters and `# % / ? \\`, so that a stem is one name, in a path and in another URL."""
 
 
 class ForeachItem(NamedTuple):
@@ -163,6 +166,16 @@ def _make_task(job: Job, item: Node, number: str) -> Task:
 
 def _stem(path: str) -> str:
     path = hide_secrets(path)
+    stem = _literal_stem(path)
+    if can_list(path):
+        return stem
+    from urllib.parse import unquote
+
+    decoded = unquote(re.sub(_STAYS_ENCODED, "%25", stem))
+    return decoded if decoded.strip(".") and "\N{REPLACEMENT CHARACTER}" not in decoded else stem
+
+
+def _literal_stem(path: str) -> str:
     name = os.path.basename(path.rstrip("/"))
     if path.endswith("/") and not name.lower().endswith(tuple(extensions())):
         return name
