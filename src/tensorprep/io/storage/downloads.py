@@ -21,6 +21,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from tensorprep.engine.runtime.context import runtime
+from tensorprep.io.storage.output_file import WRITE_BYTES, allocate
 from tensorprep.io.storage.remote import open_store
 from tensorprep.io.storage.store import FileStamp
 from tensorprep.io.storage.tracking import failed_reads, per_run
@@ -135,10 +136,11 @@ class _CacheFile:
 
     def write(self, data: Any, offset: int) -> None:
         rest = memoryview(data)
+        allocate(self.descriptor, offset, len(rest))
         with self.disk_errors():
             while len(rest):
                 with self._lock:  # or the threads would spin on the kernel's lock
-                    count = os.pwrite(self.descriptor, rest, offset)
+                    count = os.pwrite(self.descriptor, rest[:WRITE_BYTES], offset)
                 rest, offset = rest[count:], offset + count
 
     @contextmanager

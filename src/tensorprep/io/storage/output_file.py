@@ -10,7 +10,7 @@ from typing import Any, Self
 
 _ALLOCATE_AHEAD = 16 << 20
 _KEEP_SIZE = 1
-_WRITE_BYTES = 1 << 20
+WRITE_BYTES = 1 << 20
 """Larger writes took up to three times the system time in a virtual machine, probably to get huge pages."""
 
 
@@ -46,7 +46,7 @@ class OutputFile:
 
     def preallocate(self, size: int) -> None:
         if size > self._allocated:
-            _allocate(self._descriptor, self._allocated, size + _ALLOCATE_AHEAD - self._allocated)
+            allocate(self._descriptor, self._allocated, size + _ALLOCATE_AHEAD - self._allocated)
             self._allocated = size + _ALLOCATE_AHEAD
 
     def read(self, offset: int, count: int) -> bytes:
@@ -57,11 +57,11 @@ class OutputFile:
         rest = memoryview(buffer)
         with self._lock:
             while len(rest):
-                count = os.pwrite(self._descriptor, rest[:_WRITE_BYTES], offset)
+                count = os.pwrite(self._descriptor, rest[:WRITE_BYTES], offset)
                 rest, offset = rest[count:], offset + count
 
 
-def _allocate(descriptor: int, offset: int, count: int) -> None:
+def allocate(descriptor: int, offset: int, count: int) -> None:
     """Allocate blocks ahead, which makes writing a third faster on ext4. `posix_fallocate` is slow on NFS."""
     if sys.platform == "linux":
         ctypes.CDLL(None).fallocate(descriptor, _KEEP_SIZE, ctypes.c_int64(offset), ctypes.c_int64(count))
