@@ -65,6 +65,8 @@ def report(contenders: dict[str, tuple], folder: Path, server: str, repeats: int
         for name, (command, output) in contenders.items():
             costs[name].append(cost(command, folder, output))
             sent[name] = json.load(build_opener(ProxyHandler({})).open(f"{server}/sent"))
+        # As our temporary copy is. Freed just before the next download, its memory would favour that one.
+        (folder / "copy.h5ad").unlink(missing_ok=True)
     for name in contenders:
         seconds, peak_mib = median(costs[name])
         share = sum(count for *_, count in sent[name]) / (folder / CELLS).stat().st_size

@@ -34,8 +34,17 @@ def test_markers_are_no_files(cli, bucket):
         bucket.put(key, b"")
     for x in (X.reshape(4, 10), X, np.array(3.0)):
         tp.save({"x": x}, bucket.url("s.zarr"))
-        bucket.put("s.zarr", b"")
         np.testing.assert_array_equal(tp.load(bucket.url("s.zarr")), x)
+
+
+def test_an_empty_object_does_not_hide_the_folder_of_its_name(bucket):
+    tp.save({"x": X}, bucket.url("s.zarr"))
+    bucket.put("s.zarr", b"")
+    if bucket.keys() == ["s.zarr"]:
+        pytest.skip("this server lists nothing under the name of an object")
+    np.testing.assert_array_equal(tp.load(bucket.url("s.zarr")), X)
+    tp.save({"x": -X}, bucket.url("s.zarr"))
+    np.testing.assert_array_equal(tp.load(bucket.url("s.zarr")), -X)
 
 
 def test_a_folder_that_would_be_lost_has_a_file_named(cli, bucket):
