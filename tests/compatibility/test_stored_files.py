@@ -192,3 +192,21 @@ def test_steps_edited_for_an_upgrade_are_not_applied_again_unless_forced(cli, up
     assert_applied_once()
     cli("run p.yaml --force")
     assert np.load("whole.npy").tolist() == [4, 8, 12]
+
+
+POINTS = np.array([[0.5, 0], [1.5, 0], [4.5, 0], [9.5, 0]])
+
+
+def test_stored_components_still_project_and_stay_beside_the_scores(cli):
+    """Written by pca of POINTS."""
+    np.save("new.npy", POINTS + 1)
+    cli(f"pca new.npy --fit '{FILES / 'fit-pca.npz'}' -o new-scores.npy")
+    cli(f"convert '{FILES / 'auxiliary.npz'}' -o scores.npy")
+    assert_array_equal(np.load("scores.npy"), POINTS[:, :1] - 4)
+    assert_array_equal(np.load("new-scores.npy"), POINTS[:, :1] - 3)
+
+
+def test_neighbours_stored_in_parquet_follow_their_rows(cli):
+    """Written by neighbors of POINTS, as 1, 0, 1 and 2."""
+    cli(f"slice '{FILES / 'own-rows.parquet'}' ::-1 -o out.npz")
+    assert np.load("out.npz")["neighbors"].ravel().tolist() == [1, 2, 3, 2]
