@@ -207,7 +207,7 @@ def test_columns_are_matched_by_name(cli, fit):
 
 
 def test_anndata_gets_what_scanpy_writes(cli):
-    import scanpy as sc
+    sc = pytest.importorskip("scanpy")
 
     x = sp.csr_matrix(sample((60, 20), 0.3), dtype=np.float32)
     cells = anndata.AnnData(x, {"n": np.arange(60)}, {"highly_variable": np.arange(20) % 3 > 0})
