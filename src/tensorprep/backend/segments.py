@@ -44,6 +44,11 @@ def segment_ids(offsets: Array) -> Array:
     return repeat_segments(array_module(offsets).arange(len(offsets) - 1, dtype=np.int64), offsets)
 
 
+def number_within_runs(lengths: Array) -> Array:
+    """Return `range(length)` for each of the lengths, one after another."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
 def gather_segments(values: Array, starts: Array, offsets: Array) -> Array:
     """Return the segments of `values` that begin at `starts`, laid end to end as `offsets` says."""
     if values.ndim == 1 and native.supports(values, starts):

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.coordinates import ravel
-from tensorprep.backend.segments import repeat_segments, segment_lengths
+from tensorprep.backend.segments import number_within_runs, repeat_segments, segment_lengths
 from tensorprep.backend.sorting import group_starts
 from tensorprep.engine.alignment import align_label
 from tensorprep.engine.executors.entries import coo_blocks, to_coo
@@ -137,7 +137,7 @@ def _count_repeats(positions: Array) -> tuple[Array, Array]:
     order = order_by_codes([positions])
     runs = np.append(np.flatnonzero(group_starts([positions[order]])), len(order))
     repeat, count = np.empty((2, len(order)), _INT64)
-    repeat[order] = np.arange(len(order)) - repeat_segments(runs[:-1], runs)
+    repeat[order] = number_within_runs(segment_lengths(runs))
     count[order] = repeat_segments(segment_lengths(runs), runs)
     return repeat, count
 

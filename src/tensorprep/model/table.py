@@ -143,7 +143,3 @@ def find_edge_columns(keys: Sequence[str]) -> EdgeColumns | None:
     """Return the columns that are called source, target and weight, or the like, if just one of each is."""
     sources, targets, weights = ([key for key in keys if re.fullmatch(role, key, re.IGNORECASE)] for role in _ROLES)
     return EdgeColumns(*sources, *targets, *weights[:1]) if len(sources) == len(targets) == 1 else None
-
-
-def is_weight_name(key: str) -> bool:
-    return bool(re.fullmatch(_ROLES[2], key, re.IGNORECASE))

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorprep.backend.masks import first_true
+from tensorprep.backend.segments import number_within_runs
 from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.layouts import restore_layout
 from tensorprep.engine.executors.ordering import BYTES_PER_SORTED_POSITION, order_by_codes
@@ -23,7 +24,7 @@ from tensorprep.model.tensors import Array
 from tensorprep.ops.base.kinds import COUNT, FLAG, choice
 from tensorprep.ops.base.op import param
 from tensorprep.ops.base.selection_op import PartSize, Selection, SelectionOp, first_and_last, require_few_parts
-from tensorprep.ops.shared.row_groups import GroupedOp, Grouping, number_within_runs
+from tensorprep.ops.shared.row_groups import GroupedOp, Grouping
 
 
 class _Epoch(NamedTuple):

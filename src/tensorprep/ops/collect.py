@@ -80,8 +80,7 @@ class Collect(GroupedOp, BundleOp):
         return self._store(rows, grouping.names, lambda source: make_lists(select(source, order), indptr))
 
     def _align(self, bundle: Bundle) -> Alignment:
-        if any(each not in self.origins or self.origins[each].bundle is not bundle for each in self.per):
-            raise UsageError("--per must name arrays of the input, as they label the result.", hint="Write it as :KEY.")
+        self.require_per_from(bundle)
         label = bundle.label(self.per_keys[0])
         rows = align(bundle, [*self.key, *self.per_keys] if self.key else (), label or 0)
         self.check_per(rows.length)

@@ -48,7 +48,7 @@ from tensorprep.ops.expressions.syntax import (
     parse_assignment,
 )
 from tensorprep.ops.expressions.terms import Input, Term, list_arrays, list_inputs, make_input, zone_of
-from tensorprep.ops.shared.lists import holds_lists
+from tensorprep.ops.shared.list_arrays import holds_lists
 from tensorprep.ops.shared.operands import Inline
 from tensorprep.ops.shared.row_groups import GroupedOp, Grouping
 

@@ -34,7 +34,7 @@ from tensorprep.ops.base.kinds import ARRAY, COUNT, FLAG, SEED
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.base.output_fields import SPLIT
 from tensorprep.ops.shared.graph_arrays import align_nodes
-from tensorprep.ops.shared.lists import may_be_lists
+from tensorprep.ops.shared.list_arrays import may_be_lists
 from tensorprep.ops.shared.seen import Seen, align_excluded, align_other_part, invert
 from tensorprep.ops.shared.undirected import has_symmetric_pattern
 

@@ -41,7 +41,7 @@ from tensorprep.ops.base.array_op import ArrayOp, require_free
 from tensorprep.ops.base.fitted_op import FittedOp, Learns, State
 from tensorprep.ops.base.kinds import COUNT, DTYPE, FLAG
 from tensorprep.ops.base.op import param
-from tensorprep.ops.shared.lists import holds_lists
+from tensorprep.ops.shared.list_arrays import holds_lists
 
 _WHAT = "the list of classes"
 

@@ -27,13 +27,12 @@ from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.array_op import key_context
 from tensorprep.ops.base.kinds import KEY, NAME, choice, integer
 from tensorprep.ops.base.op import BundleOp, param
-from tensorprep.ops.shared.alignment import align
+from tensorprep.ops.shared.alignment import align, list_outdated
 from tensorprep.ops.shared.lists import (
     NUMBERS_BY_KEY,
     Numbers,
     align_lists,
     count_elements,
-    list_outdated,
     replace_rows,
     require_known_keys,
     require_unused_id,

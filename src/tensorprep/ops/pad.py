@@ -33,14 +33,8 @@ from tensorprep.model.wording import format_count, format_list, format_shape
 from tensorprep.ops.base.array_op import ArrayOp, axis_of_label
 from tensorprep.ops.base.kinds import AXIS, FLAG, NEW_SHAPE, choice, list_of
 from tensorprep.ops.base.op import param
-from tensorprep.ops.shared.lists import (
-    NUMBERS_BY_KEY,
-    Numbers,
-    holds_lists,
-    list_keys,
-    require_known_keys,
-    require_unused_id,
-)
+from tensorprep.ops.shared.list_arrays import holds_lists, list_keys
+from tensorprep.ops.shared.lists import NUMBERS_BY_KEY, Numbers, require_known_keys, require_unused_id
 from tensorprep.ops.shared.operands import make_scalar
 
 

@@ -46,7 +46,7 @@ from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.shared.alignment import align
 from tensorprep.ops.shared.edge_lists import ReadsEdgeLists
 from tensorprep.ops.shared.graph_arrays import as_edge_list, require_ids_mapped
-from tensorprep.ops.shared.lists import holds_lists, list_keys
+from tensorprep.ops.shared.list_arrays import holds_lists, list_keys
 from tensorprep.ops.shared.operands import require_vector, without_gaps
 from tensorprep.ops.shared.vocabulary import Vocabulary, has_gap
 

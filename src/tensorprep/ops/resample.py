@@ -11,7 +11,8 @@ import numpy as np
 
 from tensorprep.backend.arrays import to_host
 from tensorprep.backend.masks import first_true
-from tensorprep.engine.alignment import Alignment, find_unlabelled_rows
+from tensorprep.backend.segments import number_within_runs
+from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.concat import concat
 from tensorprep.engine.executors.elementwise import map_elements, map_values
 from tensorprep.engine.executors.groups import Groups
@@ -38,10 +39,10 @@ from tensorprep.model.zones import NO_ZONE, find_zone
 from tensorprep.ops.base.kinds import KEY, NUMBER, STRING, choice, integer
 from tensorprep.ops.base.op import BundleOp, param
 from tensorprep.ops.reduce import Reduce, group_reduction
-from tensorprep.ops.shared.alignment import align
+from tensorprep.ops.shared.alignment import align, list_outdated
 from tensorprep.ops.shared.intervals import EVERY, Intervals, make_intervals, parse_every
 from tensorprep.ops.shared.operands import require_sortable
-from tensorprep.ops.shared.row_groups import GroupedOp, Grouping, find_examples, number_within_runs
+from tensorprep.ops.shared.row_groups import GroupedOp, Grouping, find_examples
 
 _BYTES_PER_ROW = 64
 """For each row of the input or of the result: its time, its interval and its group, and NumPy's temporaries."""
@@ -138,8 +139,7 @@ class Resample(GroupedOp, BundleOp):
 
     def _align(self, bundle: Bundle) -> Alignment:
         require_sortable(bundle.find(self.on).spec, "--on")
-        if any(each not in self.origins or self.origins[each].bundle is not bundle for each in self.per):
-            raise UsageError("--per must name arrays of the input, as they label the result.", hint="Write it as :KEY.")
+        self.require_per_from(bundle)
         if self.on in self.per_keys:
             raise UsageError(f"'{self.on}' is both --on and --per.")
         label = bundle.label(self.on)
@@ -219,7 +219,7 @@ class Resample(GroupedOp, BundleOp):
             with error_context(f"'{key}'"):
                 results[key] = self._resample_variable(bundle[key], aligned.axes[key], rows)
 
-        outdated = {*aligned.followers, *find_unlabelled_rows(bundle, aligned.length)} - results.keys()
+        outdated = set(list_outdated(aligned, results))
         if rows and (shown := [key for key in bundle.arrays if key in outdated and key != PANDAS_INDEX]):
             note(f"the rows are now intervals, and --key leaves out {format_list(shown)}.")
         kept = {key: each for key, each in bundle.variables.items() if key not in outdated} | results

@@ -18,7 +18,7 @@ from tensorprep.ops.base.array_op import ArrayOp
 from tensorprep.ops.base.kinds import INDEX
 from tensorprep.ops.base.op import param
 from tensorprep.ops.shared.alignment import align, note_left_behind
-from tensorprep.ops.shared.lists import list_keys
+from tensorprep.ops.shared.list_arrays import list_keys
 
 
 class Slice(ArrayOp):
@@ -73,19 +73,21 @@ class Slice(ArrayOp):
             return list(_align(bundle, (), 0).axes)
         return (not self.key and list_keys(bundle)) or super().select_keys(bundle)
 
-    def _split_for_lists(self, bundle: Bundle) -> tuple[Slice, Slice] | None:
-        """Return the index as one of the rows, which other arrays follow, and one within each list."""
+    def _split_for_lists(self, bundle: Bundle) -> tuple[Slice | None, Slice] | None:
+        """Return the index as a selection of rows, if other arrays are to follow one, and the index of the lists."""
         keys = bundle.matching(self.key) or list_keys(bundle)
         if self._first_axis_only or not any(bundle[key].spec.ragged for key in keys):
             return None
         parts = split_list_index(self.expr)
         if self.as_ or not parts:
-            return self.replace(expr=(slice(None),), as_=None), self
-        return self.replace(expr=parts[:1], key=()), self.replace(expr=(slice(None), parts[1]))
+            return None, self
+        rows = None if _is_everything(parts[0]) else self.replace(expr=parts[:1], key=())
+        return rows, self.replace(expr=(slice(None), parts[1]))
 
     def plan_bundle(self, bundle: Bundle) -> Bundle:
         if steps := self._split_for_lists(bundle):
-            return ArrayOp.plan_bundle(steps[1], bundle if steps[0]._takes_all else steps[0].plan_bundle(bundle))
+            select_rows, index_lists = steps
+            return ArrayOp.plan_bundle(index_lists, select_rows.plan_bundle(bundle) if select_rows else bundle)
         if not self._is_selection:
             self._require_detachable(bundle)
         if self._works_array_by_array(bundle):
@@ -99,7 +101,8 @@ class Slice(ArrayOp):
 
     def run_bundle(self, bundle: Bundle) -> Bundle:
         if steps := self._split_for_lists(bundle):
-            return ArrayOp.run_bundle(steps[1], bundle if steps[0]._takes_all else steps[0].run_bundle(bundle))
+            select_rows, index_lists = steps
+            return ArrayOp.run_bundle(index_lists, select_rows.run_bundle(bundle) if select_rows else bundle)
         if self._works_array_by_array(bundle):
             return ArrayOp.run_bundle(self._for_bundle(bundle), bundle)
         for patterns, shape in self._group_keys(bundle):
@@ -110,10 +113,6 @@ class Slice(ArrayOp):
                 note_left_behind(rows)
                 bundle = rows.select(positions[axis])
         return bundle
-
-    @property
-    def _takes_all(self) -> bool:
-        return all(map(_is_everything, self.expr))
 
     @property
     def _first_axis_only(self) -> bool:
@@ -177,7 +176,8 @@ class Slice(ArrayOp):
         keys = set(self.select_keys(bundle))
         keeps_rows = isinstance(self.expr[0], slice) and _is_everything(self.expr[0]) and not bundle.defines_axes
         keeps_rows = keeps_rows and not any(isinstance(item, np.ndarray) for item in self.expr)
-        labels = {label for key in keys for label in bundle[key].dims[keeps_rows:] if label}
+        first_changed = 1 if keeps_rows else 0
+        labels = {label for key in keys for label in bundle[key].dims[first_changed:] if label}
         others = [key for key in bundle.data_keys() if key not in keys and labels.intersection(bundle[key].dims)]
         unreadable = [key for key in bundle.opaque if labels.intersection(bundle[key].dims)]
         if others or unreadable or (labels and bundle.defines_axes):

@@ -281,3 +281,9 @@ def note_left_behind(rows: Alignment) -> None:
         others = [key for key in find_unlabelled_rows(bundle, rows.length) if key not in rows.axes]
         if as_long := [key for key in others if not bundle[key].refers_to]:
             detail(f"nothing ties {format_list(as_long)} to the {rows.label}. To follow, add it with --key.")
+
+
+def list_outdated(rows: Alignment, kept: Collection[str]) -> list[str]:
+    """Return the keys of all else that runs over the rows."""
+    outdated = {*rows.followers, *find_unlabelled_rows(rows.bundle, rows.length)}
+    return [key for key in rows.bundle.variables if key in outdated and key not in kept]

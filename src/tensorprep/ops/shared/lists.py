@@ -1,4 +1,4 @@
-"""What the ops on lists share: which arrays they mean, what becomes of their rows, and what fills them up."""
+"""What the ops on lists share: what becomes of their rows, and what fills them up."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tensorprep.backend.masks import first_true
-from tensorprep.engine.alignment import Alignment, find_unlabelled_rows
+from tensorprep.engine.alignment import Alignment
 from tensorprep.engine.executors.select import select
 from tensorprep.engine.matching import spell_name
 from tensorprep.engine.runtime.context import note
@@ -21,12 +21,12 @@ from tensorprep.model.errors import DataError, UsageError, suggest
 from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.scalars import split_list
 from tensorprep.model.source import Source
-from tensorprep.model.spec import Spec
 from tensorprep.model.table import PANDAS_INDEX
 from tensorprep.model.variable import Variable
 from tensorprep.model.wording import format_count, format_list
 from tensorprep.ops.base.kinds import Kind, read_number
-from tensorprep.ops.shared.alignment import align
+from tensorprep.ops.shared.alignment import align, list_outdated
+from tensorprep.ops.shared.list_arrays import list_keys, may_be_lists
 
 _PICK_LISTS = "Pick the lists that belong together with --key."
 
@@ -48,21 +48,6 @@ NUMBERS_BY_KEY = Kind("X|KEY=X,...", _read_numbers, "Mapping[str, float] | float
 def require_known_keys(numbers: Mapping[str, float], keys: Collection[str], done: str) -> None:
     if unknown := [key for key in numbers if key not in keys]:
         raise UsageError(f"'{unknown[0]}' is not being {done}.", hint=suggest(unknown[0], keys))
-
-
-def list_keys(bundle: Bundle) -> list[str]:
-    """Return the keys of the arrays of lists, which an op on lists takes if --key names none."""
-    return [key for key in bundle.data_keys() if holds_lists(bundle[key])]
-
-
-def holds_lists(variable: Variable) -> bool:
-    """Return whether the rows are lists, or a matrix only because a file's lists happen to have one length."""
-    return variable.spec.ragged or (variable.inferred_width and may_be_lists(variable.spec))
-
-
-def may_be_lists(spec: Spec) -> bool:
-    """Return whether the rows are lists, or those of a matrix, as lists of one length are read from Parquet."""
-    return spec.ragged or (spec.dense and spec.rank == 2)
 
 
 def align_lists(bundle: Bundle, patterns: Sequence[str]) -> tuple[Alignment, list[str]]:
@@ -93,12 +78,6 @@ def count_elements(lengths: Mapping[str, Source], hint: str = _PICK_LISTS) -> tu
                 )
         total, empty = total + int(first.data.sum()), empty + int(np.count_nonzero(first.data == 0))
     return total, empty
-
-
-def list_outdated(rows: Alignment, kept: Collection[str]) -> list[str]:
-    """Return the keys of all else that runs over the rows."""
-    outdated = {*rows.followers, *find_unlabelled_rows(rows.bundle, rows.length)}
-    return [key for key in rows.bundle.variables if key in outdated and key not in kept]
 
 
 def replace_rows(rows: Alignment, results: Mapping[str, Variable], now: str, first: Sequence[str] = ()) -> Bundle:

@@ -113,6 +113,11 @@ class GroupedOp(Op):
     def check_per(self, length: int | None) -> None:
         Grouping(self.per).check(length)
 
+    def require_per_from(self, bundle: Bundle) -> None:
+        """Refuse arrays of --per from elsewhere, for an op whose result has them as columns."""
+        if any(each not in self.origins or self.origins[each].bundle is not bundle for each in self.per):
+            raise UsageError("--per must name arrays of the input, as they label the result.", hint="Write it as :KEY.")
+
     @property
     def per_keys(self) -> list[str]:
         """The keys of the arrays of --per, for those that have one."""
@@ -134,8 +139,3 @@ def find_examples(groups: Groups) -> Array:
     rows = np.empty(groups.size, np.int64)
     rows[groups.codes] = np.arange(len(groups.codes))
     return rows
-
-
-def number_within_runs(lengths: Array) -> Array:
-    """Return `range(length)` for each of the lengths, one after another."""
-    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
