@@ -7,13 +7,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar, copy_context
+from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tensorprep.engine.runtime.reporting import IDLE, Stage, current_stage
-
-if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -24,13 +22,57 @@ stopping = threading.Event()
 """Set once a signal is ending the process, so that threads give up waiting for a server."""
 
 
+class _Task(Generic[R]):
+    """A call that the first thread to claim it makes, in the context of the thread that asked for it."""
+
+    def __init__(self, stage: Stage, function: Callable[[T], R], item: T) -> None:
+        self._call = [partial(copy_context().run, _run_on_worker, stage, function, item)]
+        self._results: list[R] = []
+        self._error: BaseException | None = None
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
+
+    @property
+    def is_done(self) -> bool:
+        return not self._unfinished.locked()
+
+    def run_unless_claimed(self, caught: type[BaseException]) -> None:
+        try:
+            call = self._call.pop()
+        except IndexError:
+            return
+        try:
+            self._results.append(call())
+        except caught as error:
+            self._error = error
+        finally:
+            self._unfinished.release()
+
+    def cancel(self) -> None:
+        self._call.clear()
+
+    def result(self) -> R:
+        with self._unfinished:
+            if self._error:
+                raise self._error
+            return self._results.pop()
+
+
 class ThreadPool:
-    """Threads that are started only once a run has proved long enough to need them."""
+    """Threads that are started only once a run has proved long enough to need them.
+
+    The consumer counts as one of them, and does its own tasks rather than wait: waking a thread for each result
+    leaves cores idle for a fifth of the time. Only while it sleeps does another take its place.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._executor: ThreadPoolExecutor | None = None
         self._seconds_alone = 0.0
+        self._threads: list[threading.Thread] = []
+        self._queue: deque[_Task[Any]] = deque()
+        self._free = size - 1
+        """How many more threads may start a task."""
+        self._changed = threading.Condition()
 
     def map(
         self, function: Callable[[T], R], items: Iterable[T], *, serial: bool = False, lead: int | None = None
@@ -58,29 +100,74 @@ class ThreadPool:
 
     def _map_ahead(self, function: Callable[[T], R], items: Iterator[T], lead: int) -> Iterator[R]:
         """At most `lead` results wait for the consumer, which is what bounds the blocks in flight."""
-        from concurrent.futures import ThreadPoolExecutor
-
-        self._executor = executor = self._executor or ThreadPoolExecutor(self.size)
         stage = current_stage()
-        pending: deque[Future[R]] = deque()
+        pending: deque[_Task[R]] = deque()
         try:
             for item in items:
-                ready = [_wait(pending.popleft())] if len(pending) == lead else []
-                pending.append(executor.submit(copy_context().run, _run_on_worker, stage, function, item))
+                ready = [self._finish_first(pending)] if len(pending) == lead else []
+                pending.append(self._submit(_Task(stage, function, item)))
                 del item
                 while ready:
                     yield ready.pop()
             while pending:
-                yield _wait(pending.popleft())
+                yield self._finish_first(pending)
         finally:
-            for future in pending:
-                future.cancel()
+            for task in pending:
+                task.cancel()
+
+    def _submit(self, task: _Task[R]) -> _Task[R]:
+        with self._changed:
+            self._queue.append(task)
+            if len(self._threads) < self.size:
+                self._threads.append(threading.Thread(target=self._work, args=(self._threads,), daemon=True))
+                self._threads[-1].start()
+            if self._free > 0:
+                self._changed.notify()
+        return task
+
+    def _finish_first(self, pending: deque[_Task[R]]) -> R:
+        """Tasks of other streams are left alone, as they may need a lock that this thread holds."""
+        with IDLE.active():
+            for task in pending:
+                if pending[0].is_done:
+                    break
+                task.run_unless_claimed(Exception)  # a signal must not wait for its turn
+            first = pending.popleft()
+            if first.is_done:
+                return first.result()
+            self._add_free(1)
+            try:
+                return first.result()
+            finally:
+                self._add_free(-1)
+
+    def _add_free(self, count: int) -> None:
+        with self._changed:
+            self._free += count
+            if self._queue and self._free > 0:
+                self._changed.notify()
+
+    def _work(self, crew: list[threading.Thread]) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: crew is not self._threads or (self._queue and self._free > 0))
+                if crew is not self._threads:
+                    return
+                task = self._queue.popleft()
+                self._free -= 1
+            task.run_unless_claimed(BaseException)
+            del task
+            with self._changed:
+                self._free += 1
 
     def close(self) -> None:
         """End the threads. A later `map` starts others. A worker gets here when it collects garbage."""
-        if self._executor is not None:
-            self._executor.shutdown(wait=not _on_worker.get(), cancel_futures=True)
-            self._executor = None
+        with self._changed:
+            threads, self._threads = self._threads, []
+            self._queue.clear()
+            self._changed.notify_all()
+        for thread in [] if _on_worker.get() else threads:
+            thread.join()
 
 
 def _chain_and_release(head: deque[T], rest: Iterator[T]) -> Iterator[T]:
@@ -94,8 +181,3 @@ def _run_on_worker(stage: Stage, function: Callable[[T], R], item: T) -> R:
     _on_worker.set(True)
     with stage.active(nested=False):
         return function(item)
-
-
-def _wait(future: Future[R]) -> R:
-    with IDLE.active():
-        return future.result()
