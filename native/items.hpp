@@ -32,12 +32,17 @@ void store(uint8_t* base, size_t place, T value) {
     std::memcpy(base + place * sizeof(T), &value, sizeof(T));
 }
 
-constexpr size_t cache_line = 64;
+constexpr size_t cache_line = 64, page_bytes = 4096;
 
 // The byte at `offset` need not exist.
 template <bool ForWriting = false>
 void prefetch(const void* base, size_t offset) {
     __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(base) + offset), ForWriting);
+}
+
+// Unless it is inlined first, GCC drops the call as having no effect.
+[[gnu::always_inline]] inline void prefetch_range(const void* base, size_t offset, size_t length) {
+    for (size_t done = 0; done < length; done += cache_line) prefetch(base, offset + done);
 }
 
 inline void prefetch_next_line(const void* address) { prefetch<true>(address, cache_line); }

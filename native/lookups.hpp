@@ -20,7 +20,7 @@ struct IndexStream {
     }
 
     // An index that is soon to come. It is not checked, so it serves only to prefetch.
-    size_t ahead_of(size_t place) const { return load<Index>(bytes, std::min(place + 96, count - 1)); }
+    size_t ahead_of(size_t place, size_t by = 96) const { return load<Index>(bytes, std::min(place + by, count - 1)); }
 };
 
 // Calls `kernel` with a constant that says whether a table of this size is worth prefetching.

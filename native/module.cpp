@@ -21,6 +21,7 @@
 #include "products.hpp"
 #include "repeats.hpp"
 #include "rows.hpp"
+#include "runs.hpp"
 #include "segments.hpp"
 #include "totals.hpp"
 #include "transpose.hpp"
@@ -185,6 +186,11 @@ static size_t find_repeats(Bytes values, size_t width, OutBytes listed, Vector<i
     return length;
 }
 
+static size_t encode_runs(Codes codes, int bits, OutBytes encoded) {
+    require(bits > 0 && bits < 32 && encoded.size() >= tp::encoded_runs_bound(codes.size(), bits), "sizes differ");
+    return tp::encode_runs(codes.data(), codes.size(), bits, encoded.data());
+}
+
 // An empty array stands for no centers, or no groups.
 template <class Array>
 static auto data_or_null(const Array& array, size_t size) {
@@ -264,7 +270,10 @@ static bool indices_ascend(const Compressed& block) {
     return ascend;
 }
 
-static void select_columns(const Compressed& block, Codes table, OutBytes values, OutBytes indices, OutInts indptr) {
+// `renumbering(columns)` makes the function that gives an entry's new column.
+template <class Renumbering>
+static void select_columns(const Compressed& block, Renumbering renumbering, OutBytes values, OutBytes indices,
+                           OutInts indptr) {
     const tp::Rows rows = rows_of(block);
     require(values.size() == std::get<0>(block).size() && indices.size() == 4 * size_t(rows.indptr[rows.count]) &&
                 indptr.size() == rows.count + 1,
@@ -272,11 +281,23 @@ static void select_columns(const Compressed& block, Codes table, OutBytes values
     tp::with_item(std::get<1>(block), [&](auto item) {
         tp::with_index(std::get<3>(block), [&](auto index) {
             const tp::NewRows out{values.data(), indices.data(), indptr.data()};
-            tp::with_prefetching(table.nbytes(), [&](auto prefetching) {
-                tp::select_columns<decltype(item), decltype(index), prefetching>(rows, table.data(), table.size(), out);
-            });
+            tp::select_columns<decltype(item)>(rows, renumbering(rows.columns<decltype(index)>()), out);
         });
     });
+}
+
+static void look_up_columns(const Compressed& block, Codes table, OutBytes values, OutBytes indices, OutInts indptr) {
+    const auto renumbering = [&](auto columns) {
+        return [=, codes = table.data(), width = table.size()](size_t k) { return codes[columns.below(width, k)]; };
+    };
+    select_columns(block, renumbering, values, indices, indptr);
+}
+
+static void slice_columns(const Compressed& block, int32_t start, int32_t step, uint32_t count, OutBytes values,
+                          OutBytes indices, OutInts indptr) {
+    require(step != 0, "a step of zero");
+    const auto renumbering = [=](auto columns) { return tp::slice_columns(columns, start, step, count); };
+    select_columns(block, renumbering, values, indices, indptr);
 }
 
 static void filter_entries(const Compressed& block, Bytes mask, OutBytes values, OutBytes indices, OutInts indptr) {
@@ -517,11 +538,14 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("fit_best", fit_best, in, in, out, Unlocked());
     module.def("gather", gather, in, in, in, in, in, in, out, Unlocked());
     module.def("find_repeats", find_repeats, in, in, out, out, Unlocked());
+    module.def("encoded_runs_bound", tp::encoded_runs_bound);
+    module.def("encode_runs", encode_runs, in, in, out, Unlocked());
     module.def("segment_sums", segment_sums, in, in, in, in, in, out, Unlocked());
     module.def("add_rows", add_rows, in, in, in, in, in, in, out, Unlocked());
     module.def("add_compressed", add_compressed, in, in, in, in, in, in, in, in, in, out, Unlocked());
     module.def("indices_ascend", indices_ascend, in, Unlocked());
-    module.def("select_columns", select_columns, in, in, out, out, out, Unlocked());
+    module.def("look_up_columns", look_up_columns, in, in, out, out, out, Unlocked());
+    module.def("slice_columns", slice_columns, in, in, in, in, out, out, out, Unlocked());
     module.def("filter_entries", filter_entries, in, in, out, out, out, Unlocked());
     module.def("merge_rows", merge_rows, in, in, in, in, out, out, out, Unlocked());
     const auto define_for = [&](auto number) {

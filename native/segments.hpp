@@ -12,13 +12,22 @@ inline void require_span(int64_t start, int64_t length, size_t count) {
     require(start >= 0 && length >= 0 && uint64_t(start) + length <= count, "segment outside the values");
 }
 
+// The hardware finds a stream only when several lines of it have been read.
+constexpr size_t rows_ahead = 16, row_start_bytes = 8 * cache_line;
+
+// Where there is room, a short segment is copied in one piece of a fixed size, which takes no branch on its length.
 inline void gather_segments(const uint8_t* values, size_t count, size_t width, const int64_t* starts,
                             const int64_t* offsets, size_t segments, uint8_t* gathered, size_t capacity) {
+    constexpr size_t piece = 2 * cache_line;
     for (size_t i = 0; i < segments; ++i) {
         const int64_t length = offsets[i + 1] - offsets[i];
         require_span(starts[i], length, count);
         require_span(offsets[i], length, capacity);
-        std::copy_n(values + starts[i] * width, length * width, gathered + offsets[i] * width);
+        prefetch_range(values, starts[std::min(i + rows_ahead, segments - 1)] * width, piece);
+        const size_t room = std::min(count - starts[i], capacity - offsets[i]) * width;
+        const uint8_t* from = values + starts[i] * width;
+        if (length * width <= piece && room >= piece) std::memcpy(gathered + offsets[i] * width, from, piece);
+        else std::copy_n(from, length * width, gathered + offsets[i] * width);
     }
 }
 
@@ -58,7 +67,8 @@ void gather(const uint8_t* values, size_t tables, size_t size, Width width, cons
             uint8_t* gathered) {
     for (; tables--; values += size * width) {
         for (size_t i = 0; i < indices.count; ++i, gathered += width) {
-            if (Prefetch) prefetch(values, indices.ahead_of(i) * width);
+            if (Prefetch && width <= cache_line) prefetch(values, indices.ahead_of(i) * width);
+            else if (Prefetch) prefetch_range(values, indices.ahead_of(i, rows_ahead) * width, std::min<size_t>(width, row_start_bytes));
             std::memcpy(gathered, values + indices.below(size, i) * width, width);
         }
     }

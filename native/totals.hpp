@@ -111,6 +111,8 @@ void segment_sums(const uint8_t* values, size_t count, const int64_t* offsets, s
             require(starts[j] <= count && lengths[j] <= count - starts[j], "segment outside the values");
         }
         const size_t shared = *std::min_element(lengths, lengths + 4);
+        // Several short streams at once hide from the hardware that the values are read in order.
+        if (shared * sizeof(Number) < page_bytes) prefetch_range(values, starts[0] * sizeof(Number) + page_bytes, 4 * shared * sizeof(Number));
         for (size_t k = 0; k < shared; ++k)
             for (size_t j = 0; j < 4; ++j) totals[j] += term(load<Number>(values, starts[j] + k), first + j);
         for (size_t j = 0; j < lanes; ++j) {

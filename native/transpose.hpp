@@ -28,8 +28,10 @@ void transpose_square(const uint8_t* matrix, size_t rows, size_t columns, uint8_
     constexpr size_t half = tile_side * tile_side / 2, row_bytes = tile_side * sizeof(Word);
     Word squares[2][2 * half];
     Word *from = squares[0], *to = squares[1];
-    for (size_t i = 0; i < tile_side; ++i)
+    for (size_t i = 0; i < tile_side; ++i) {
         std::memcpy(from + i * tile_side, matrix + i * columns * sizeof(Word), row_bytes);
+        prefetch_range(matrix, (i + tile_side) * columns * sizeof(Word), row_bytes);
+    }
     for (size_t bit = 1; bit < tile_side; bit *= 2, std::swap(from, to))
         for (size_t i = 0; i < half; ++i) to[2 * i] = from[i], to[2 * i + 1] = from[half + i];
     for (size_t i = 0; i < tile_side; ++i)

@@ -322,6 +322,43 @@ def test_select_columns(rng, dtype, index_dtype):
     assert_array_equal(to_dense(*compressed.select_columns(block, table), len(columns)), dense[:, columns], strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32", "float64"])
+@pytest.mark.parametrize("entries", [0, 1023, 1024, 1025, 2048, 5000])
+def test_entries_are_kept_across_tiles(entries, dtype):
+    rng = np.random.default_rng(entries)
+    rows, columns = np.divmod(np.sort(rng.choice(300 * 40, entries, replace=False)), 40)
+    rows = rows // 3 * 3  # so that there are empty rows, and duplicates
+    matrix = sp.csr_array(
+        (rng.integers(1, 9, entries).astype(dtype), columns, np.searchsorted(rows, range(304))), (303, 40)
+    )
+    block, dense = Compressed(matrix.data, matrix.indices, matrix.indptr, matrix.shape), matrix.toarray()
+    chosen, table = rng.permutation(40)[:17], np.full(40, -1, np.int32)
+    table[chosen] = range(17)
+    assert_array_equal(sp.csr_array(compressed.select_columns(block, table), (303, 17)).toarray(), dense[:, chosen])
+    kept = blocks.filter_entries(block, matrix.indices % 3 == 0)
+    expected = dense * (np.arange(40) % 3 == 0)
+    assert_array_equal(sp.csr_array((kept.data, kept.indices, kept.indptr), (303, 40)).toarray(), expected)
+
+
+@given(RNGS, st.sampled_from([7, 1000, 2**31 - 1]), st.sampled_from(["int32", "int64"]))
+def test_slice_columns(rng, width, index_dtype):
+    start, stop, step = (int(each) for each in rng.integers(-width, width, 3) >> rng.integers(0, [2, 2, 32]))
+    columns = range(width)[start : stop : step or 1]
+    near = np.add.outer([0, width, *columns[:3], *columns[-3:]], [-1, 0, 1]).ravel()
+    indices = np.r_[near, rng.integers(0, width, 50)].clip(0, width - 1).astype(index_dtype)
+    block = Compressed(indices * 1.0, indices, np.array([0, len(indices)]), (1, width))
+    assert compressed.can_slice_columns(block) == (native.kernels is not None)
+    if native.kernels is None:
+        return
+    data, moved, indptr = compressed.slice_columns(block, columns)
+    kept = [each for each in indices.tolist() if each in columns]
+    assert (data.tolist(), moved.tolist(), indptr.tolist()) == (kept, list(map(columns.index, kept)), [0, len(kept)])
+
+
+def test_a_slice_beyond_int32_takes_no_kernel():
+    assert not compressed.can_slice_columns(blocks.empty("csr", (1, 2**31), np.dtype(np.float32)))
+
+
 @given(RNGS, st.sampled_from(["bool", "int16", "int64", "float32", "float64"]), st.sampled_from(["float32", "float64"]))
 def test_scaling_rounds_once(rng, dtype, result):
     (dense, block), rows, columns = random_csr(rng, dtype), rng.random(9) + 0.1, rng.random(12)

@@ -6,7 +6,7 @@ from tensorprep.backend import native
 from tensorprep.backend.arrays import array_module
 from tensorprep.backend.masks import all_true
 from tensorprep.backend.segments import repeat_segments
-from tensorprep.model.dtypes import DType, is_bool
+from tensorprep.model.dtypes import INT32_MAX, DType, is_bool
 from tensorprep.model.tensors import Array, Compressed
 
 
@@ -27,6 +27,15 @@ def select_columns(block: Compressed, table: Array) -> tuple[Array, Array, Array
     xp, moved = array_module(block.data), table[block.indices]
     kept = xp.flatnonzero(moved >= 0)
     return block.data[kept], moved[kept], xp.searchsorted(kept, block.indptr)
+
+
+def can_slice_columns(block: Compressed) -> bool:
+    return native.supports_compressed(block) and block.shape[1 - block.major] <= INT32_MAX
+
+
+def slice_columns(block: Compressed, columns: range) -> tuple[Array, Array, Array]:
+    """As `select_columns`, with no table to miss the cache. Only where `can_slice_columns`."""
+    return native.select_columns(block, columns)
 
 
 def divide_rows(block: Compressed, divisors: Array, dtype: DType) -> Array:

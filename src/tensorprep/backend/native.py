@@ -133,6 +133,12 @@ def find_repeats(values: Array) -> tuple[Array, Array] | None:
     return (listed[:length], places) if length else None
 
 
+def encode_runs(codes: Array, bits: int) -> Array:
+    """Return int32 codes of so many bits in Parquet's hybrid of runs and packed bits."""
+    encoded = np.empty(kernels.encoded_runs_bound(len(codes), bits), np.uint8)
+    return encoded[: kernels.encode_runs(codes, bits, encoded)]
+
+
 TERMS = ("value", "magnitude", "square", "nonzero", "deviation", "squared deviation")
 FLOATS = (np.float32, np.float64)
 """The dtypes in which the kernels can give computed values."""
@@ -210,10 +216,14 @@ def indices_ascend(block: Compressed) -> bool:
     return kernels.indices_ascend(_to_kernel_block(block))
 
 
-def select_columns(block: Compressed, table: Array) -> tuple[Array, Array, Array]:
+def select_columns(block: Compressed, columns: Array | range) -> tuple[Array, Array, Array]:
     values, indices = np.empty(len(block.data), block.data.dtype), np.empty(len(block.data), np.int32)
     indptr = np.empty(len(block.indptr), np.int64)
-    kernels.select_columns(_to_kernel_block(block), table, view_as_bytes(values), view_as_bytes(indices), indptr)
+    results = view_as_bytes(values), view_as_bytes(indices), indptr
+    if isinstance(columns, range):
+        kernels.slice_columns(_to_kernel_block(block), columns.start, columns.step, len(columns), *results)
+    else:
+        kernels.look_up_columns(_to_kernel_block(block), columns, *results)
     return _shrink(values, indptr[-1]), _shrink(indices, indptr[-1]), indptr
 
 

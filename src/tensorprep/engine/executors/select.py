@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorprep.backend import blocks
 from tensorprep.backend.arrays import DeviceCache, array_module, on_host, to_device_of, to_host
-from tensorprep.backend.compressed import select_columns
+from tensorprep.backend.compressed import can_slice_columns, select_columns, slice_columns
 from tensorprep.backend.coordinates import Locator
 from tensorprep.engine.executors.entries import KEEP, DuplicateMerger, to_canonical
 from tensorprep.engine.executors.reorder import Reordered
@@ -148,6 +148,8 @@ class _Selector:
             return Dense(blocks.take_along(block.data, self._positions_for(block), axis))
         if isinstance(block, RowSparse) and axis:
             return RowSparse(blocks.take_along(block.data, self._positions_for(block), axis), block.indices, shape)
+        if isinstance(block, Compressed) and isinstance(self._given, range) and can_slice_columns(block):
+            return Compressed(*slice_columns(block, self._given), shape, block.major)
         if isinstance(block, Compressed) and self._table is not None:
             return Compressed(*select_columns(block, self._table.on_device_of(block.data)), shape, block.major)
         places, moved = self._locator(block).locate(block.coords[axis] if isinstance(block, Coo) else block.indices)
