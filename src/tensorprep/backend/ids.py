@@ -78,6 +78,9 @@ class IdBitmap:
     def __init__(self, limit: int) -> None:
         self._limit, self._words = limit, np.zeros(0, np.uint64)
 
+    def __len__(self) -> int:
+        return int(np.bitwise_count(self._words).sum())
+
     @staticmethod
     def supports(dtype: DType) -> bool:
         return native.kernels is not None and dtype in (np.int32, np.int64) and sys.byteorder == "little"

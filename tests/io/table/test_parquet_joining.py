@@ -11,7 +11,7 @@ import pytest
 
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.table import arrow_writer, parquet_writer, thrift
-from tensorprep.io.table.parquet_joining import join_files
+from tensorprep.io.table.parquet_joining import EncodedGroup, join_groups, split_chunks
 
 
 def make_table(rows):
@@ -42,7 +42,8 @@ def test_joined_files_equal_one_written_whole(tmp_path, groups):
     table, path = make_table(7 * groups), tmp_path / "joined.parquet"
     path.touch()
     with OutputFile(str(path)) as output:
-        join_files((memoryview(encode(table.slice(start, 7))) for start in range(0, len(table), 7)), output)
+        files = (memoryview(encode(table.slice(start, 7))) for start in range(0, len(table), 7))
+        join_groups(memoryview(encode(table[:0])), (EncodedGroup(7, split_chunks(each)) for each in files), output)
     whole = encode(table, row_group_size=7)
     assert split_footer(path.read_bytes())[0] == split_footer(whole)[0]
     got, want = (pq.read_metadata(each).to_dict() for each in (path, io.BytesIO(whole)))

@@ -20,7 +20,8 @@ from tensorprep.io.registry import Output
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.table.arrow import null_mask, to_numpy, to_utf8
 from tensorprep.io.table.arrow_writer import RecordBatches
-from tensorprep.io.table.parquet_joining import join_files
+from tensorprep.io.table.parquet_joining import EncodedGroup, join_groups, split_chunks
+from tensorprep.io.table.parquet_numbers import try_encode_numbers
 from tensorprep.io.table.parquet_reader import refuse_old_pyarrow
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import INT32_MAX, TEXT
@@ -37,26 +38,39 @@ def write_parquet(bundle: Bundle, output: Output) -> None:
     schema, groups = batches.schema, _group_batches(batches.read())
     first = next(groups, [])
     options = _choose_options(pa.Table.from_batches(first, schema), output.options.compress)
-    encode = partial(_encode_group, schema, options)
+    encode = partial(_encode_group, options)
     # The bytes are the same whether row groups are encoded on all threads, one beside the rest, or in turn.
     room = budget().total // _BUDGET_PER_ROW_GROUP
-    groups = chain([first], groups)
+    groups = chain([first] if first else [], groups)
     encoded = ordered_map(encode, groups, serial=room <= budget().threads) if room else map(encode, groups)
     with OutputFile(output.path) as file:
-        join_files(encoded, file)
+        join_groups(_encode_file(pa.Table.from_batches([], schema), options), encoded, file)
 
 
-def _encode_group(schema: Any, options: dict[str, Any], group: list[Any]) -> memoryview:
-    """Return these record batches as a file of one row group, and empty the list."""
+def _encode_group(options: dict[str, Any], group: list[Any]) -> EncodedGroup:
+    """Return these record batches as a row group, and empty the list."""
+    table, repeating = pa.Table.from_batches(group), set(options["use_dictionary"])
+    group.clear()
+    chunks = {}
+    for field, cells in zip(table.schema, table.columns, strict=True):
+        chunk = try_encode_numbers(field, cells, options["compression"], repeats=field.name in repeating)
+        chunks[field.name] = [chunk] if chunk else []
+    if others := [place for place, found in enumerate(chunks.values()) if not found]:
+        for chunk in split_chunks(_encode_file(table.select(others), options)):
+            chunks[chunk.column_name].append(chunk)
+    return EncodedGroup(len(table), list(chain.from_iterable(chunks.values())))
+
+
+def _encode_file(table: Any, options: dict[str, Any]) -> memoryview:
+    """Return a file of one row group, or of none if the table has no rows."""
     sink = pa.BufferOutputStream()
     try:
-        with pq.ParquetWriter(sink, schema, **options) as writer:
-            if group:
-                writer.write_table(pa.Table.from_batches(group), row_group_size=sum(map(len, group)))
+        with pq.ParquetWriter(sink, table.schema, **options) as writer:
+            if len(table):
+                writer.write_table(table, row_group_size=len(table))
     except pa.ArrowNotImplementedError as error:
         refuse_old_pyarrow(error)
         raise
-    group.clear()
     return memoryview(sink.getvalue())
 
 

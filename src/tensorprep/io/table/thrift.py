@@ -63,18 +63,18 @@ def encode_struct(fields: Struct) -> bytes:
 def _encode_value(type: int, value: Any) -> bytes:
     """A struct may be given encoded already."""
     if type in (INT16, INT32, INT64):
-        return _encode_varint(value << 1 ^ value >> 63)
+        return encode_varint(value << 1 ^ value >> 63)
     if type == LIST:
         item_type, items = value
         header = bytes([min(len(items), _LONG_LIST) << 4 | item_type])
-        count = _encode_varint(len(items)) if len(items) >= _LONG_LIST else b""
+        count = encode_varint(len(items)) if len(items) >= _LONG_LIST else b""
         return b"".join([header, count, *(_encode_value(item_type, item) for item in items)])
     if type == BINARY:
-        return _encode_varint(len(value)) + value
+        return encode_varint(len(value)) + value
     return value if isinstance(value, bytes) else encode_struct(value)
 
 
-def _encode_varint(number: int) -> bytes:
+def encode_varint(number: int) -> bytes:
     encoded = bytearray()
     while number >= 0x80:
         encoded.append(number & 0x7F | 0x80)

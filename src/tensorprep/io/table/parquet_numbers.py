@@ -1,0 +1,124 @@
+"""Encodes a Parquet column chunk of plain numbers. Beside compression, pyarrow takes five times as long over one."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from isal import isal_zlib
+
+from tensorprep.backend import native
+from tensorprep.backend.ids import IdBitmap, IdTable
+from tensorprep.backend.sorting import bits_for
+from tensorprep.engine.sources.streams import block_spans
+from tensorprep.io.table import thrift
+from tensorprep.io.table.arrow import ArrowField, to_numpy
+from tensorprep.io.table.parquet_joining import EncodedChunk
+from tensorprep.io.table.thrift import BINARY, INT32, INT64, LIST, STRUCT
+from tensorprep.model.tensors import Array
+
+_LEAST_ROWS = 1 << 14
+"""For fewer, Python's share of the time is more than is saved."""
+_PAGE_ROWS = 1 << 16
+_BITS_PER_ROW = 16
+"""Integers that are spread more thinly than this are not numbered by a bitmap."""
+_STORED_DTYPES = {pa.int32(): "i4", pa.int64(): "i8", pa.float32(): "f4", pa.float64(): "f8", pa.date32(): "i4"}
+# The enumerations of parquet.thrift. Its fields are given by their numbers below.
+_PHYSICAL_TYPES = {"i4": 1, "i8": 2, "f4": 4, "f8": 5}
+_CODECS = {"none": 0, "snappy": 1, "zstd": 6}
+_PLAIN, _RLE, _RLE_DICTIONARY = 0, 3, 8
+_DATA_PAGE, _DICTIONARY_PAGE = 0, 2
+
+
+def try_encode_numbers(field: ArrowField, cells: Any, codec: str, *, repeats: bool) -> EncodedChunk | None:
+    """Return a chunked array encoded, unless it is short, of another type, or has a null or NaN.
+
+    `repeats` says whether a dictionary is worth hashing for.
+    """
+    is_time = pa.types.is_timestamp(field.type) and field.type.unit != "s"  # Parquet has no seconds
+    stored = "i8" if is_time else _STORED_DTYPES.get(field.type)
+    if not stored or cells.null_count or len(cells) < _LEAST_ROWS or not native.kernels or sys.byteorder != "little":
+        return None
+    values = np.concatenate([to_numpy(each, np.dtype(stored)) for each in cells.chunks])
+    least, greatest = values.min(), values.max()
+    if np.isnan(least):
+        return None
+    if values.dtype.kind == "f":  # a bound of zero must cover both of its signs
+        least, greatest = -(0 - least), greatest + 0
+    pages = _Pages(codec)
+    dictionary, codes = _number_values(values, least, greatest, repeats=repeats)
+    metadata: thrift.Struct = {
+        1: [INT32, _PHYSICAL_TYPES[stored]],
+        2: [LIST, (INT32, [_PLAIN, _RLE] if codes is None else [_PLAIN, _RLE, _RLE_DICTIONARY])],
+        3: [LIST, (BINARY, [field.name.encode()])],
+        4: [INT32, _CODECS[codec]],
+        5: [INT64, len(values)],
+        9: [INT64, 0],
+    }
+    if codes is not None:
+        pages.add(_DICTIONARY_PAGE, [len(dictionary), _PLAIN], dictionary)
+        metadata |= {9: [INT64, pages.size], 11: [INT64, 0]}
+    for rows, encoding, data in _encode_pages(dictionary, codes):
+        pages.add(_DATA_PAGE, [rows, encoding, _RLE, _RLE], *_encode_levels(rows) if field.nullable else (), *data)
+    bounds = [BINARY, greatest.tobytes()], [BINARY, least.tobytes()]
+    statistics = {1: bounds[0], 2: bounds[1], 3: [INT64, 0], 5: bounds[0], 6: bounds[1]}
+    metadata |= {6: [INT64, pages.raw_size], 7: [INT64, pages.size], 12: [STRUCT, statistics]}
+    return EncodedChunk(dict(sorted(metadata.items())), pages.pieces)
+
+
+def _number_values(values: Array, least: Any, greatest: Any, *, repeats: bool) -> tuple[Array, Array | None]:
+    """Return the distinct values and the place of each value among them, or if most differ, the values alone."""
+    if values.dtype.kind == "i" and int(greatest) - int(least) < (limit := _BITS_PER_ROW * len(values)):
+        lowest = 0 if least >= 0 and greatest < limit else least
+        ids, bitmap = values - lowest if lowest else values, IdBitmap(limit)
+        bitmap.try_add(ids)
+        if len(bitmap) <= len(values) // 2:
+            return (bitmap.ids() + lowest).astype(values.dtype), bitmap.rank(ids, np.dtype(np.int32))
+    elif repeats:
+        listed, places = native.find_repeats(values) or (values, None)
+        table = IdTable(values.dtype)
+        codes = table.encode(listed)
+        if len(table) <= len(values) // 2:
+            return table.ids(), codes if places is None else native.gather(codes, places)
+    return values, None
+
+
+def _encode_pages(values: Array, codes: Array | None) -> Iterator[tuple[int, int, list[Any]]]:
+    """Yield each data page's rows, encoding and bytes."""
+    bits = max(1, bits_for(len(values)))
+    for start, stop in block_spans(len(values if codes is None else codes), _PAGE_ROWS):
+        if codes is None:
+            yield stop - start, _PLAIN, [values[start:stop]]
+        else:
+            yield stop - start, _RLE_DICTIONARY, [bytes([bits]), native.encode_runs(codes[start:stop], bits)]
+
+
+def _encode_levels(rows: int) -> tuple[bytes, bytes]:
+    """Return the definition levels that say that no row is null: their size, and one run of ones."""
+    run = thrift.encode_varint(rows << 1) + b"\1"
+    return len(run).to_bytes(4, "little"), run
+
+
+class _Pages:
+    def __init__(self, codec: str) -> None:
+        self._codec = codec
+        self.pieces: list[Any] = []
+        self.size = self.raw_size = 0
+
+    def add(self, type: int, described: list[int], *contents: Any) -> None:
+        """`described` is the first fields of the header that this type of page has."""
+        raw = b"".join(contents)
+        stored = raw if self._codec == "none" else pa.compress(raw, self._codec, asbytes=True)
+        checksum = int(np.uint32(isal_zlib.crc32(stored)).view(np.int32))
+        own = {5 if type == _DATA_PAGE else 7: [STRUCT, _number_fields(described)]}
+        header = thrift.encode_struct(_number_fields([type, len(raw), len(stored), checksum]) | own)
+        self.pieces += [header, stored]
+        self.size += len(header) + len(stored)
+        self.raw_size += len(header) + len(raw)
+
+
+def _number_fields(values: list[int]) -> thrift.Struct:
+    return {number: [INT32, value] for number, value in enumerate(values, 1)}
