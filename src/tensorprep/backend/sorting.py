@@ -62,7 +62,7 @@ def partition(pairs: Pairs, low: int, shift: int, count: int) -> Buckets:
     if native.supports(values, *coords):
         if len(coords) == 2 and native.supports_indices(*coords) and coords[0].dtype == coords[1].dtype:
             return native.partition(coords[0], coords[1], bits[1], values, low, shift, count)
-        keys = pack(coords, bits)
+        keys = coords[0] if len(coords) == 1 and native.supports_indices(*coords) else pack(coords, bits)
         return native.partition(keys, keys, 0, values, low, shift, count)  # `key << 0 | key` is the key
     keys, offsets = pack(coords, bits), np.array([0, len(values)], np.int64)
     if count > 1:

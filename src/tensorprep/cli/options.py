@@ -13,6 +13,7 @@ from tensorprep.backend.devices import parse_device
 from tensorprep.cli.base import Location, Parsed, SharedOption, Text
 from tensorprep.cli.console import ConsoleReporter, escape_controls
 from tensorprep.engine.runtime.context import Runtime, Settings
+from tensorprep.engine.runtime.machine import default_budget, keep_freed_memory
 from tensorprep.io.address import parse_address
 from tensorprep.io.reading import Reader
 from tensorprep.io.registry import COMPRESSION_LEVELS, WriteOptions
@@ -79,8 +80,10 @@ def take_settings(values: dict[str, Any]) -> Iterator[tuple[Settings, ConsoleRep
     """Remove the shared settings from a command's values, and yield them with a reporter."""
     values.pop("debug")
     reporter = ConsoleReporter(quiet=values.pop("quiet"), verbose=values.pop("verbose"))
+    settings = Settings(**{name: values.pop(name) for name in Settings._fields if name in values})
+    keep_freed_memory(settings.memory or default_budget())
     try:
-        yield Settings(**{name: values.pop(name) for name in Settings._fields if name in values}), reporter
+        yield settings, reporter
     finally:
         reporter.close()
 

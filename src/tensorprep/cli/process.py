@@ -16,7 +16,6 @@ import click
 
 from tensorprep.cli.app import app
 from tensorprep.cli.console import escape_controls
-from tensorprep.engine.runtime.machine import keep_freed_memory
 from tensorprep.engine.runtime.threads import stopping
 from tensorprep.model.errors import CheckError, TensorprepError, mask_secrets
 
@@ -37,7 +36,6 @@ def run_process() -> NoReturn:
             signal.signal(number, _raise_stopped)
     with suppress(OSError, ValueError):  # concat keeps every input open
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    keep_freed_memory()
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     gc.enable()

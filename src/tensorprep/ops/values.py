@@ -253,7 +253,8 @@ class Map(ArrayOp):
                 raise DataError(f"log1p of {value} is not finite; it is {place}.", hint="Clip the values first.")
             return apply(values, result.dtype)
 
-        return map_elements(source, result.dtype, change).with_spec(nullable=result.nullable)
+        mapped = map_elements(source, result.dtype, change, may_overflow=self.function == "scale")
+        return mapped.with_spec(nullable=result.nullable)
 
     def _apply_around_gaps(self, values: Array, dtype: DType) -> Array:
         if is_masked(values.dtype):

@@ -13,7 +13,6 @@ from tensorprep.model.wording import format_list
 from tensorprep.ops.base.fitted_op import ALL, EACH, FittedOp, Learns, is_state_file, require_signature, to_state_file
 from tensorprep.ops.base.op import Op
 from tensorprep.ops.base.output_fields import ANY_GROUP, FOLD, GROUP, SPLIT
-from tensorprep.ops.base.selection_op import SelectionOp
 
 BindOp = Callable[[Bundle], tuple[Op, Bundle]]
 """Gives the step's op with its operands found in a bundle, and the bundle as the op wants it."""
@@ -170,6 +169,8 @@ def _follow_step(mixing: _Mixing, op: Op, before: Bundle, made: Sequence[Part]) 
     """Return what is known of a mixing after a later step, which may move its axis or change its groups."""
     within = mixing.within
     if within and made and made[0].bundle.arrays.get(within) is not before.arrays.get(within):
+        from tensorprep.ops.base.selection_op import SelectionOp  # it brings every way to select and sort
+
         only_selects = isinstance(op, SelectionOp) and op.as_ is None and op.axis is None
         within = within if only_selects else None
     return mixing._replace(axis=op.move_axis(before, mixing.axis), within=within)

@@ -65,24 +65,27 @@ def map_values(source: Source, dtype: DType, function: Callable[[Block, Position
 
     The values are rounded to `dtype`, and a finite one that would become infinite is refused.
     """
-    return Mapped(source, converted_spec(source.spec, dtype), partial(_with_new_values, function, dtype))
+    return Mapped(source, converted_spec(source.spec, dtype), partial(_with_new_values, function, dtype, True))
 
 
-def map_elements(source: Source, dtype: DType, function: Callable[[Array], Array]) -> Source:
+def map_elements(
+    source: Source, dtype: DType, function: Callable[[Array], Array], *, may_overflow: bool = True
+) -> Source:
     """As `map_values`, for a function of the values alone. It may be given part of a row, so any shape fits."""
-    change = partial(_with_new_values, lambda block, _: function(block.data), dtype)
+    change = partial(_with_new_values, lambda block, _: function(block.data), dtype, may_overflow)
     return Mapped(source, converted_spec(source.spec, dtype), change, elementwise=True)
 
 
 def _with_new_values(
-    function: Callable[[Block, Positions], Array], dtype: DType, block: Block, rows: Positions
+    function: Callable[[Block, Positions], Array], dtype: DType, may_overflow: bool, block: Block, rows: Positions
 ) -> Block:
     if not runtime().device.supports_dtype(dtype):
         block = block.map_arrays(to_host)
     xp = array_module(block.data)
     with np.errstate(all="ignore"):
         result = xp.asarray(function(block, rows)).astype(dtype, copy=False)
-    if is_inexact(dtype) and not all_finite(result) and any_true(xp.isinf(result) & _finite_mask(block.data)):
+    are_finite = not (may_overflow and is_inexact(dtype)) or all_finite(result)
+    if not are_finite and any_true(xp.isinf(result) & _finite_mask(block.data)):
         raise DataError(f"a result is too large for {dtype}.", hint="Cast to a wider type first.")
     return block.with_data(result)
 

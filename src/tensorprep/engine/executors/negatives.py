@@ -209,11 +209,11 @@ def draw_pairs(patterns: Sequence[Source], pairs: Pairs, each: int | None, seed:
     counts = [each or 0] * (own + 1)
     for number in range(own + 1) if each is None else ():
         cells[number] = distinct = union([cells[number]])
-        counts[number] = distinct.fill().count_entries()
+        counts[number] = distinct.count_entries()
     count = sum(counts)
     share = range(count - counts[own], count)
     taken = union(cells)
-    free = pairs.size - taken.fill().count_entries()
+    free = pairs.size - taken.count_entries()
     if free < count:
         raise DataError(
             f"the graph has {format_count(free, 'absent edge')}, and {count:,} are asked for.", hint="Lower --count."
@@ -250,7 +250,7 @@ def _draw_distinct(size: int, count: int, seed: Array) -> tuple[Source, int]:
 
     expected = size * math.log1p(count / (size - count + 0.5))
     total = math.ceil(expected + 4 * math.sqrt(expected))
-    while (ranks := _sort_distinct(draw_all(total))).fill().count_entries() < count:
+    while (ranks := _sort_distinct(draw_all(total))).count_entries() < count:
         total *= 2
     return ranks, total
 

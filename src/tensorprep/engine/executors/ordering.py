@@ -17,13 +17,14 @@ from tensorprep.backend.sorting import KEY_BITS, group_starts
 from tensorprep.engine.executors.groups import find_groups
 from tensorprep.engine.executors.sort import Keys, map_buckets
 from tensorprep.engine.runtime.context import budget, ordered_map
-from tensorprep.engine.sources.basic import from_array, host_blocks, load_values
+from tensorprep.engine.sources.basic import load_values
+from tensorprep.engine.sources.cache import find_held_vector
 from tensorprep.engine.sources.positions import true_positions
-from tensorprep.engine.sources.streams import block_spans, map_spans, with_offsets
-from tensorprep.model.dtypes import index_dtype, is_float, is_masked, is_str_or_bytes, is_unsigned
+from tensorprep.engine.sources.streams import block_spans, map_spans
+from tensorprep.model.dtypes import INT32_MAX, index_dtype, is_float, is_masked, is_str_or_bytes
 from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.source import Positions, Source, Span
-from tensorprep.model.tensors import Array, Block
+from tensorprep.model.tensors import Array
 
 T = TypeVar("T")
 BYTES_PER_SORTED_POSITION = 48
@@ -36,7 +37,7 @@ TextCheck = Callable[[Source, str], None]
 
 class SortKey(NamedTuple):
     codes: Array
-    """Host uint64 that ascend in the order wanted, and are equal where the values are."""
+    """Host int32 or uint64, from 0, that ascend in the order wanted, and are equal where the values are."""
     missing: Array
     """The positions of NaN and missing values, which have the largest code in either direction."""
 
@@ -50,39 +51,40 @@ def make_sort_key(
         if check_text and source.spec.categories is None:
             check_text(groups.names, what)
         gap = groups.size - 1 if groups.has_missing() else groups.size
-        return _encode(from_array(groups.codes), lambda codes: codes == gap, descending)
-    if source.spec.itemsize > 8 and is_float(source.spec.dtype):
-        distinct, ranks = np.unique(load_values(source, what), return_inverse=True)
-        return _encode(from_array(ranks), lambda codes: np.isnan(distinct)[codes], descending)
-    budget().require(8 * source.shape[0], f"holding {what}")
-    return _encode(source, missing_mask, descending)
+        return _encode(groups.codes, lambda codes: codes == gap, descending)
+    held = find_held_vector(source)
+    values = held.values if held else load_values(source, what)
+    if values.itemsize > 8 and is_float(values.dtype):
+        distinct, ranks = np.unique(values, return_inverse=True)
+        return _encode(ranks, lambda codes: np.isnan(distinct)[codes], descending)
+    return _encode(values, missing_mask, descending)
 
 
-def _encode(source: Source, find_gaps: Callable[[Array], Array], descending: bool) -> SortKey:
+def _encode(values: Array, find_gaps: Callable[[Array], Array], descending: bool) -> SortKey:
     """Return codes with as few bits as subtracting and shifting can leave, since each bit costs time in the sort."""
-    codes = np.empty(source.shape[0], np.uint64)
 
-    def fill(item: tuple[int, Block]) -> tuple[Array, list[int], int]:
-        start, block = item
-        own, gaps = codes[start : start + len(block.data)], find_gaps(block.data)
-        np.bitwise_xor(_to_ordered_bits(block.data), np.uint64(_LARGEST_CODE * descending), out=own)
-        own = own[~gaps] if gaps.any() else own
+    def measure(span: Span) -> tuple[Array, list[int], int]:
+        own, gaps = _to_ordered_integers(values[slice(*span)]), np.flatnonzero(find_gaps(values[slice(*span)]))
+        own = np.delete(own, gaps) if len(gaps) else own
         bounds = [int(own.min()), int(own.max())] if len(own) else []
-        return np.flatnonzero(gaps) + start, bounds, int(np.bitwise_or.reduce(own ^ own[:1]))
+        differing = np.bitwise_or.reduce(own) ^ np.bitwise_and.reduce(own) if len(own) else 0
+        return gaps + span[0], bounds, int(differing)
 
-    found = list(ordered_map(fill, with_offsets(host_blocks(source))))
+    found = list(ordered_map(measure, block_spans(len(values), budget().block_items)))
     missing = np.concatenate([np.zeros(0, np.int64), *(gaps for gaps, _, _ in found)])
     bounds = [bound for _, each, _ in found for bound in each] or [0]
     low, high = min(bounds), max(bounds)
     varying = reduce(operator.or_, [*(bits for _, _, bits in found), *(bound ^ low for bound in bounds)])
     shift = max((varying & -varying).bit_length() - 1, 0)
-
-    def shorten(span: slice) -> None:
-        codes[span] -= np.uint64(low)
-        codes[span] >>= np.uint64(shift)
-
-    map_spans(shorten, len(codes))
     gap_code = ((high - low) >> shift) + 1
+    codes = np.empty(len(values), np.int32 if gap_code <= INT32_MAX else np.uint64)
+
+    def fill(span: slice) -> None:
+        own = _to_ordered_integers(values[span])
+        distances = (high - own if descending else own - low).view(np.uint64)
+        codes[span] = distances >> np.uint64(shift) if shift else distances
+
+    map_spans(fill, len(codes))
     if len(missing) and gap_code > _LARGEST_CODE:
         distinct, ranks = np.unique(codes, return_inverse=True)
         codes, gap_code = ranks.astype(np.uint64), len(distinct)
@@ -90,17 +92,17 @@ def _encode(source: Source, find_gaps: Callable[[Array], Array], descending: boo
     return SortKey(codes, missing)
 
 
-def _to_ordered_bits(values: Array) -> Array:
-    """Return uint64 that order as these real numbers or dates do."""
+def _to_ordered_integers(values: Array) -> Array:
+    """Return int64 that order as these real numbers or dates do."""
     if is_masked(values.dtype):
         values = fill_missing(values)
-    if is_unsigned(values.dtype):
-        return values.astype(np.uint64, copy=False)
+    if values.dtype == np.uint64:
+        return (values ^ np.uint64(1 << 63)).view(np.int64)
     if is_float(values.dtype):
         floats = values.astype(np.promote_types(values.dtype, np.float32), copy=False)
         magnitudes = np.abs(floats).view(f"i{floats.itemsize}")  # their bits order as integers do
         values = np.where(floats < 0, -magnitudes, magnitudes)
-    return values.astype(np.int64, copy=False).view(np.uint64) ^ np.uint64(1 << 63)
+    return values.astype(np.int64, copy=False)
 
 
 class _Digit(NamedTuple):
@@ -113,7 +115,7 @@ class _Digit(NamedTuple):
     def read(self, rows: slice | Array) -> Array:
         codes = self.codes[rows] if isinstance(rows, slice) else take_along(self.codes, rows)
         if codes.itemsize < 8:
-            return codes.astype(np.int64)
+            return codes if codes.dtype == np.int32 else codes.astype(np.int64)
         is_whole = not self.shift and self.bits < KEY_BITS
         return (codes if is_whole else codes >> self.shift & (1 << self.bits) - 1).view(np.int64)
 
@@ -140,8 +142,9 @@ def _sort_positions(
 
     def supply(span: Span) -> Pairs:
         rows = slice(*span) if order is None else order[slice(*span)]
-        positions = np.arange(*span) if order is None else rows
-        return Pairs([digit.read(rows) for digit in digits], bits, np.asarray(positions, index_dtype(count)))
+        dtype = index_dtype(count)
+        positions = np.arange(*span, dtype=dtype) if order is None else np.asarray(rows, dtype)
+        return Pairs([digit.read(rows) for digit in digits], bits, positions)
 
     def sort(buckets: Buckets) -> T:
         widths = [sum(bits[:-1]), bits[-1]]
@@ -171,20 +174,19 @@ def order_by_codes(keys: Sequence[Array]) -> Array:
 def first_of_groups(groups: Sequence[Array], ranks: Array, count: int) -> Positions:
     """Return the ascending positions of the `count` least ranks in each group. Ties go to the earlier position."""
 
-    def pick(codes: Sequence[Array], positions: Array) -> Array:
+    kept = np.zeros(len(ranks), bool)
+
+    def keep(codes: Sequence[Array], positions: Array) -> None:
         starts = np.flatnonzero(group_starts(codes))
         offsets = offsets_from_counts(np.minimum(np.diff(starts, append=len(positions)), count))
-        return gather_segments(positions, starts, offsets)
+        kept[gather_segments(positions, starts, offsets).astype(np.intp)] = True
 
     digits = _to_digits([*groups, ranks])
     if sum(digit.bits for digit in digits) <= KEY_BITS:
-        chosen = _sort_positions(digits, None, lambda codes, positions: pick([codes], positions), by_groups=True)
+        list(_sort_positions(digits, None, lambda codes, positions: keep([codes], positions), by_groups=True))
     else:
         order = order_by_codes([*groups, ranks])
-        chosen = iter([pick([take_along(codes, order) for codes in groups], order)])
-    kept = np.zeros(len(ranks), bool)
-    for positions in chosen:
-        kept[positions] = True
+        keep([take_along(codes, order) for codes in groups], order)
     return true_positions([kept], len(kept))
 
 

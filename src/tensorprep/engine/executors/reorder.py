@@ -23,6 +23,7 @@ from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.runtime.reporting import current_stage
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.basic import InMemory, Streamed, load, read_rows
+from tensorprep.engine.sources.cache import find_held_vector
 from tensorprep.engine.sources.positions import compose, ranks_in, unique_positions
 from tensorprep.engine.sources.streams import (
     balanced_cuts,
@@ -31,6 +32,7 @@ from tensorprep.engine.sources.streams import (
     join_group,
     rows_per_block,
 )
+from tensorprep.engine.sources.vectors import HeldVector
 from tensorprep.model.dtypes import TEXT
 from tensorprep.model.source import Positions, Select, Source, Unmade, positions_to_array
 from tensorprep.model.tensors import Array, Block, Segmented
@@ -112,8 +114,7 @@ class _MappedWhole(Source):
     @classmethod
     def if_worthwhile(cls, source: Source, order: Positions) -> Source:
         nbytes = source.spec.nbytes or 0
-        is_mostly_wanted = source.shape[source.spec.major or 0] <= _MOST_ROWS_PER_WANTED * len(order)
-        if not (source.is_in_place and is_mostly_wanted and budget().try_hold(nbytes)):
+        if not (source.is_in_place and _is_mostly_wanted(source, order) and budget().try_hold(nbytes)):
             return source
         mapped = cls(source)
         weakref.finalize(mapped, budget().release, nbytes)
@@ -129,6 +130,10 @@ class _MappedWhole(Source):
         with self._lock:
             self._whole = self._whole or self._source.whole()
             return self._whole
+
+
+def _is_mostly_wanted(source: Source, positions: Positions) -> bool:
+    return source.shape[source.spec.major or 0] <= _MOST_ROWS_PER_WANTED * len(positions)
 
 
 def _row_bytes(source: Source) -> float:
@@ -148,8 +153,14 @@ def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:
     if isinstance(source, InMemory | _MappedWhole):
         yield from _take_in_blocks(source.whole(), positions_to_array(positions))
         return
+    if _is_mostly_wanted(source, positions) and (held := find_held_vector(source)):
+        yield from held.blocks_at(positions)
+        return
     wanted, positions = _rows_to_read(source, positions), positions_to_array(positions)
     subset = source.spec.with_size(source.spec.major or 0, len(wanted)).replace(nnz=source.spec.nnz)
+    if held := HeldVector.try_hold(subset, read_rows(source, wanted)):
+        yield from held.blocks_at(ranks_in(wanted, positions))
+        return
     # Loading holds a sparse array twice, but a dense one once.
     nbytes = (subset.nbytes or 0) * (1 if subset.dense else 2)
     is_size_known = subset.nbytes is not None and subset.dtype != TEXT
@@ -168,7 +179,7 @@ def _rows_to_read(source: Source, positions: Positions) -> Positions:
     """Return the distinct positions, or all rows where reading those is less work than leaving some out."""
     size = source.shape[source.spec.major or 0]
     is_small = source.spec.numeric and 0 < 8 * (source.spec.nbytes or 0) <= budget().total
-    if is_small and not source.cost.computes and size <= _MOST_ROWS_PER_WANTED * len(positions):
+    if is_small and not source.cost.computes and _is_mostly_wanted(source, positions):
         return range(size)
     return unique_positions(positions, size)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from tensorprep.backend.devices import Device, choose_device, open_device
 from tensorprep.engine.runtime.budget import MemoryBudget
-from tensorprep.engine.runtime.machine import usable_cores, usable_memory
+from tensorprep.engine.runtime.machine import default_budget, usable_cores
 from tensorprep.engine.runtime.reporting import Notes, Reporter
 from tensorprep.engine.runtime.threads import ThreadPool
 
@@ -37,7 +37,7 @@ class Runtime:
         self.settings = settings
         self.reporter = reporter or Reporter()
         self.device: Device = open_device(settings.device or "cpu")
-        memory, threads = settings.memory or usable_memory() // 2, settings.threads or usable_cores()
+        memory, threads = settings.memory or default_budget(), settings.threads or usable_cores()
         self.budget = MemoryBudget(memory, threads, self.device)
         self.pool = ThreadPool(self.budget.threads)
         self.notes = Notes(self.reporter)

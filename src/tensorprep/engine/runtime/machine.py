@@ -8,6 +8,7 @@ import sys
 from contextlib import suppress
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_BLOCK_BYTES, _MOST_REUSED_BYTES = 16 << 20, 256 << 20
 
 
 def usable_cores() -> int:
@@ -28,6 +29,10 @@ def usable_memory() -> int:
     for folder in _cgroup_folders("memory"):
         limits += _read_settings(folder, "memory.limit_in_bytes")
     return min(int(limit) for limit in limits if limit.isdigit())
+
+
+def default_budget() -> int:
+    return usable_memory() // 2
 
 
 def _cgroup_folders(controller: str = "") -> list[str]:
@@ -55,13 +60,16 @@ def _read_words(path: str) -> list[str]:
     return []
 
 
-def keep_freed_memory() -> None:
-    """Have glibc reuse the memory of blocks in one heap. By default it maps and faults in each of them afresh.
+def keep_freed_memory(budget: int) -> None:
+    """Have glibc reuse the memory of arrays that are small beside the budget.
 
-    This is a setting of the whole process, so only the command line makes it.
+    By default it maps and faults in each of them afresh. This is a setting of the whole process, so only the
+    command line makes it.
     """
     library = ctypes.CDLL(None)
     if sys.platform == "linux" and hasattr(library, "mallopt"):
-        library.mallopt(_M_MMAP_THRESHOLD, 16 << 20)
-        library.mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+        largest = min(max(_BLOCK_BYTES, budget // 64), _MOST_REUSED_BYTES)
+        if not library.mallopt(_M_MMAP_THRESHOLD, largest):  # an older glibc allows only 32 MiB
+            library.mallopt(_M_MMAP_THRESHOLD, _BLOCK_BYTES)
+        library.mallopt(_M_TRIM_THRESHOLD, 4 * largest)
         library.mallopt(_M_ARENA_MAX, 1)

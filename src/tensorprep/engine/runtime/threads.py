@@ -26,7 +26,7 @@ class _Task(Generic[R]):
     """A call that the first thread to claim it makes, in the context of the thread that asked for it."""
 
     def __init__(self, stage: Stage, function: Callable[[T], R], item: T) -> None:
-        self._call = [partial(copy_context().run, _run_on_worker, stage, function, item)]
+        self._context, self._call = copy_context(), [partial(_run_on_worker, stage, function, item)]
         self._results: list[R] = []
         self._error: BaseException | None = None
         self._unfinished = threading.Lock()
@@ -42,7 +42,7 @@ class _Task(Generic[R]):
         except IndexError:
             return
         try:
-            self._results.append(call())
+            self._results.append(self._context.run(call))
         except caught as error:
             self._error = error
         finally:

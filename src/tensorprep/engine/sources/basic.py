@@ -144,8 +144,10 @@ class SelectedRows(Source):
         return locate and (lambda rows: locate(positions_to_array(compose(self.positions, rows))))
 
     def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
-        # Rows that must be decoded or computed are better reordered once the others are gone.
-        can_merge = is_increasing(positions) or not (self.cost.computes or self.cost.decodes)
+        # Rows that must be decoded or computed, or are no larger than their positions, are better reordered once the
+        # others are gone.
+        is_held_vector = self.spec.dense and self.spec.rank == 1 and not self.source.is_in_place
+        can_merge = is_increasing(positions) or not (self.cost.computes or self.cost.decodes or is_held_vector)
         if axis != self.spec.major or not can_merge:
             return None
         return select(self.source, compose(self.positions, positions), axis)

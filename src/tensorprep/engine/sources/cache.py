@@ -12,10 +12,11 @@ from itertools import accumulate
 from tensorprep.backend import blocks
 from tensorprep.engine.runtime.context import budget, runtime
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.basic import Streamed, load
+from tensorprep.engine.sources.basic import Streamed
 from tensorprep.engine.sources.positions import plan_windows, positions_in_range
 from tensorprep.engine.sources.streams import has_long_rows, split_block
-from tensorprep.model.source import Access, Bounds, ListSpans, Positions, ReadCost, Source
+from tensorprep.engine.sources.vectors import HeldVector
+from tensorprep.model.source import Access, Bounds, ListSpans, Positions, ReadCost, Source, Unmade
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Block
 
@@ -77,33 +78,38 @@ class Cached(Source):
     def __init__(self, source: Source) -> None:
         self.spec, self._source = source.spec, source
         self.cost = ReadCost.of_held(source.spec)
-        self._spooled: Spooled | None = None
+        self._filled: Spooled | HeldVector | None = None
         self._lock = threading.Lock()
         flat = source.flat() if has_long_rows(source.spec) else None
         self._flat = flat and Cached(flat)
 
     @property
     def is_filled(self) -> bool:
-        return self._spooled is not None
+        return self._filled is not None
 
-    def fill(self) -> Spooled:
+    def fill(self) -> Spooled | HeldVector:
         with self._lock:
-            if self._spooled is None:
-                spool = Spool()
-                stored = (block.map_arrays(spool.store) for block in self._compute_blocks())
-                self._spooled = Spooled(self.spec, spool, stored)
-                # With a count, a writer need not spool its indices.
-                if self.spec.layout in ("coo", "csr", "csc", "list"):
-                    self.spec = self.spec.replace(nnz=self._spooled.count_entries())
-            return self._spooled
+            if self._filled is None:
+                stream = self._source.blocks()
+                self._filled = HeldVector.try_hold(self.spec, stream) or self._spool(stream)
+            return self._filled
 
-    def _compute_blocks(self) -> Iterator[Block]:
-        """A vector that fits is held in one piece, so that whoever needs all of it, as a sort does, takes no copy."""
-        spec = self.spec
-        is_vector = spec.dense and spec.rank == 1 and spec.numeric and not runtime().device.gpu
-        if is_vector and budget().has_room(4 * (spec.nbytes or 0)):
-            return split_block(load(self._source), budget().block_items)
-        return self._source.blocks()
+    def count_entries(self) -> int:
+        """Return how many values a sparse array stores. This fills the cache."""
+        self.fill()
+        return self.spec.nnz or 0
+
+    def _spool(self, stream: Iterable[Block]) -> Spooled:
+        spool = Spool()
+        spooled = Spooled(self.spec, spool, (block.map_arrays(spool.store) for block in stream))
+        # With a count, a writer need not spool its indices.
+        if self.spec.layout in ("coo", "csr", "csc", "list"):
+            self.spec = self.spec.replace(nnz=spooled.count_entries())
+        return spooled
+
+    def unmade_blocks(self, positions: Positions, items: int) -> Iterator[Unmade] | None:
+        held = find_held_vector(self)
+        return held.unmade_blocks(positions, items) if held else None
 
     def blocks(self) -> Iterator[Block]:
         return self.fill().blocks()
@@ -127,19 +133,33 @@ class DecodedOnce(Source):
     def __init__(self, source: Source) -> None:
         self.spec, self.stored_as, self.id_count = source.spec, source.stored_as, source.id_count
         self.cost = source.derived_cost(computes=False, decodes=False)
-        self._source, self._cache = source, Cached(source)
+        self._source, self.cache = source, Cached(source)
 
     def blocks(self) -> Iterator[Block]:
-        return self._cache.blocks()
+        return self.cache.blocks()
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
-        return (self._cache if self._cache.is_filled else self._source).blocks_at(positions)
+        return self._choose_source(positions).blocks_at(positions)
+
+    def unmade_blocks(self, positions: Positions, items: int) -> Iterator[Unmade] | None:
+        return self._choose_source(positions).unmade_blocks(positions, items)
+
+    def _choose_source(self, positions: Positions) -> Source:
+        is_all = len(positions) == self.shape[self.spec.major or 0]
+        return self.cache if self.cache.is_filled or is_all else self._source
 
     def bounds(self) -> Bounds | None:
         return self._source.bounds()
 
     def flat(self) -> Source | None:
-        return self._cache.flat()
+        return self.cache.flat()
+
+
+def find_held_vector(source: Source) -> HeldVector | None:
+    """Return what a cache holds, if that is a vector in one piece. This fills it."""
+    cache = source.cache if isinstance(source, DecodedOnce) else source
+    filled = cache.fill() if isinstance(cache, Cached) and cache.spec.dense and cache.spec.rank == 1 else None
+    return filled if isinstance(filled, HeldVector) else None
 
 
 def cache_unless_rereadable(source: Source) -> Source:
@@ -175,9 +195,12 @@ def cache_for_two_passes(source: Source) -> tuple[Source, Source]:
     if not isinstance(cache, Cached):
         return cache, cache
     spooled = cache.fill()
+    assert isinstance(spooled, Spooled)
     return spooled.stream_once(), spooled.stream_once()
 
 
 def cache_unless_random_access(source: Source) -> Source:
     """Return `source` if any part of it is cheap to read again, else a cache of it."""
-    return source if source.access is Access.RANDOM or not source.spec.rank else Cached(source)
+    if source.access is Access.RANDOM or not source.spec.rank:
+        return source
+    return source.cache if isinstance(source, DecodedOnce) else Cached(source)

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 import numpy as np
 
+from tensorprep.backend.arrays import to_host
 from tensorprep.backend.segments import offsets_from_counts
 from tensorprep.engine.runtime.context import budget
 from tensorprep.engine.runtime.spool import Spool
-from tensorprep.engine.sources.basic import Streamed, from_array, host_blocks
+from tensorprep.engine.sources.basic import Streamed, from_array, map_blocks
 from tensorprep.engine.sources.cache import Spooled, cache_unless_rereadable
 from tensorprep.engine.sources.cursor import rechunk
 from tensorprep.engine.sources.long_lists import span_elements
@@ -20,6 +22,7 @@ from tensorprep.model.source import Source, all_as
 from tensorprep.model.spec import Spec
 from tensorprep.model.tensors import Array, Block, Compressed, Coo, Dense, Ragged
 
+T = TypeVar("T")
 Columns = tuple[Array, ...]
 _POINTERS_PER_BLOCK = 1 << 18
 
@@ -42,15 +45,25 @@ class SparseParts:
 
     def columns(self) -> Iterator[Columns]:
         """Yield blocks of the parts that `dtypes` names."""
-        for block in host_blocks(self._source):
-            if isinstance(block, Compressed):
-                ends = block.indptr[1:].astype(index_dtype(self.entries + len(block.data)))
+        return self.map_columns(lambda columns: columns)
+
+    def map_columns(self, function: Callable[[Columns], T]) -> Iterator[T]:
+        """Yield `function` of each of `columns`, called by the thread that has just computed them."""
+
+        def split(block: Block, _: int) -> tuple[int, Array | None, T]:
+            block = block.map_arrays(to_host)
+            assert not isinstance(block, Dense | Ragged)
+            indices = block.coords if isinstance(block, Coo) else (block.indices,)
+            result = function((block.data, *(ids.astype(self.index_dtype, copy=False) for ids in indices)))
+            return len(block.data), block.indptr if isinstance(block, Compressed) else None, result
+
+        for entries, indptr, result in map_blocks(self._source, split):
+            if indptr is not None:
+                ends = indptr[1:].astype(index_dtype(self.entries + entries))
                 ends += self.entries
                 self._pointers.append(self._spool.store(ends))
-            assert not isinstance(block, Dense | Ragged)
-            self.entries += len(block.data)
-            indices = block.coords if isinstance(block, Coo) else (block.indices,)
-            yield block.data, *(ids.astype(self.index_dtype, copy=False) for ids in indices)
+            self.entries += entries
+            yield result
 
     def pointers(self) -> tuple[DType, Iterator[Array]]:
         """Return the dtype and blocks of `indptr`, once `columns` has run to its end."""

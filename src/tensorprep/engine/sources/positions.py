@@ -15,6 +15,7 @@ from tensorprep.engine.runtime.context import budget, ordered_map
 from tensorprep.engine.sources.cursor import rechunk
 from tensorprep.engine.sources.streams import block_spans, map_spans
 from tensorprep.model.bitmap import LISTED_BITS, Bitmap
+from tensorprep.model.dtypes import DType, index_dtype
 from tensorprep.model.source import Positions, Span, positions_to_array
 from tensorprep.model.tensors import Array
 
@@ -97,21 +98,24 @@ def compose(outer: Positions, inner: Positions) -> Positions:
 
 
 def _compose(outer: Positions, inner: Positions) -> Positions:
-    if isinstance(outer, Bitmap) or (isinstance(inner, Bitmap) and isinstance(outer, range) and outer.step > 0):
-        return (
-            _compose_ascending(outer, inner)
-            if is_increasing(inner)
-            else take_along(np.asarray(outer), positions_to_array(inner))
-        )
+    is_bitmap_of_range = isinstance(outer, range) and outer.step > 0 and isinstance(inner, Bitmap)
+    if is_bitmap_of_range or (isinstance(outer, Bitmap) and is_increasing(inner)):
+        return _compose_ascending(outer, inner)
     if isinstance(outer, range):
         return positions_to_array(inner) * outer.step + outer.start
-    composed = np.empty(len(inner), np.int64)
+    table = _make_array(outer.__getitem__, len(outer), index_dtype(outer.size)) if isinstance(outer, Bitmap) else outer
+    return _make_array(lambda span: take_along(table, inner[span]), len(inner), np.dtype(np.int64))
+
+
+def _make_array(make_span: Callable[[slice], Array], length: int, dtype: DType) -> Array:
+    """Return the array of these spans, made on all threads."""
+    made = np.empty(length, dtype)
 
     def fill(span: slice) -> None:
-        composed[span] = take_along(outer, inner[span])
+        made[span] = make_span(span)
 
-    map_spans(fill, len(inner))
-    return composed
+    map_spans(fill, length)
+    return made
 
 
 _compose_once = shared_by_columns(_compose)

@@ -17,7 +17,7 @@ from tensorprep.backend.arrays import view_as_bytes
 from tensorprep.engine.runtime.context import ordered_map
 from tensorprep.engine.runtime.spool import Spool
 from tensorprep.engine.sources.cursor import rechunk
-from tensorprep.engine.sources.parts import Columns
+from tensorprep.engine.sources.parts import Columns, SparseParts
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.compression import RAW_DEFLATE, fast_deflate
 from tensorprep.io.npz.archive import MAX_SLACK, ArchiveWriter
@@ -47,7 +47,18 @@ def encode_columns(stream: Iterable[Columns], row_bytes: int, compress: str) -> 
     """Yield an encoded block for each column. `row_bytes` is the size of one row of the widest."""
     if compress != "none":
         stream = rechunk(stream, max(1, _BLOCK_BYTES // max(row_bytes, 1)))
-    return ordered_map(lambda columns: [_encode(column, compress) for column in columns], stream)
+    return ordered_map(partial(_encode_each, compress), stream)
+
+
+def encode_parts(parts: SparseParts, row_bytes: int, compress: str) -> Iterator[list[EncodedBlock]]:
+    """As `encode_columns`. Blocks that are only checksummed need not be cut anew, or leave their thread."""
+    if compress == "none":
+        return parts.map_columns(partial(_encode_each, compress))
+    return encode_columns(parts.columns(), row_bytes, compress)
+
+
+def _encode_each(compress: str, columns: Columns) -> list[EncodedBlock]:
+    return [_encode(column, compress) for column in columns]
 
 
 def deflate_verbatim(data: bytes | memoryview) -> bytes:

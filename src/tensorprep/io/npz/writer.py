@@ -18,6 +18,7 @@ from tensorprep.io.npz.encoding import (
     EncodedBlock,
     PartMember,
     encode_columns,
+    encode_parts,
     write_array,
     write_bounded_size,
     write_known_size,
@@ -145,7 +146,7 @@ class _Writer:
 
     def _encode_parts(self, prefix: str, source: Source, parts: SparseParts, names: Mapping[str, str]) -> None:
         row_bytes = max(math.prod(parts.row_shape) * source.spec.itemsize, parts.index_dtype.itemsize)
-        blocks = encode_columns(parts.columns(), row_bytes, self._compress)
+        blocks = encode_parts(parts, row_bytes, self._compress)
         members = [PartMember(f"{prefix}data", source.spec.dtype, trailing=parts.row_shape)]
         if source.spec.layout == "coo" and not names:
             members.append(PartMember(f"{prefix}coords", parts.index_dtype, leading=(source.spec.rank,)))

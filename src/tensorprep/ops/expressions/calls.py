@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tensorprep.backend.arrays import array_module, to_host
+from tensorprep.backend.arrays import array_module, on_host, to_host
 from tensorprep.backend.casting import convert, lossy_mask
 from tensorprep.backend.masks import any_true
 from tensorprep.engine.runtime.context import note
@@ -48,6 +48,8 @@ InputValues: TypeAlias = Mapping[tuple[Source, PartialShape], Array]
 """One block's values of each input, by its source and shape."""
 _Guards: TypeAlias = tuple[tuple[Array, bool], ...]
 """Masks, each with the value that it has where a result will be used. Elsewhere, as in `where`, nothing is refused."""
+_IN_PLACE = ("add", "subtract", "multiply", "divide")
+_GIVE_NEW_ARRAYS = (*_IN_PLACE, "power", "sqrt", "log", "log1p", "exp", "tanh", "abs", "minimum", "maximum")
 
 
 class Result(NamedTuple):
@@ -187,10 +189,24 @@ def _apply(call: Call, arguments: Sequence[Array]) -> tuple[Array, list[Fault]]:
         return _divide_keeping_zeros(*arguments), []
     if is_integer(call.dtype):
         return apply_to_integers(call.function, arguments)
+    if (spare := _find_spare_array(call, arguments)) is not None:
+        return getattr(np, call.function)(*arguments, out=spare), []
     result = apply_function(call.function, *arguments)
     if is_str_or_bytes(call.arguments[0].dtype) and spell_function(call.function) in ORDERINGS:
         return result, [find_misordered_numbers(call.function, *arguments)]
     return result, []
+
+
+def _find_spare_array(call: Call, arguments: Sequence[Array]) -> Array | None:
+    """Return an intermediate result that arithmetic with a scalar may overwrite, which keeps it in cache."""
+    if call.function not in _IN_PLACE:
+        return None
+    arrays = [(term, each) for term, each in zip(call.arguments, arguments, strict=True) if each.ndim]
+    if len(arrays) != 1:
+        return None
+    term, array = arrays[0]
+    is_own = isinstance(term, Call) and term.function in _GIVE_NEW_ARRAYS
+    return array if is_own and all(map(on_host, arguments)) and array.dtype == call.dtype else None
 
 
 def _cast(values: Array, dtype: DType) -> tuple[Array, list[Fault]]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 from tensorprep.engine.runtime.context import Settings
-from tensorprep.engine.runtime.machine import usable_cores, usable_memory
+from tensorprep.engine.runtime.machine import default_budget, usable_cores
 from tensorprep.pipeline.tasks.execution import Request, Response, execute
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class _Terminated(BaseException):
 
 def with_machine_defaults(settings: Settings) -> Settings:
     """Return the settings with threads and memory looked up once, and not by each task."""
-    return settings._replace(threads=settings.threads or usable_cores(), memory=settings.memory or usable_memory() // 2)
+    return settings._replace(threads=settings.threads or usable_cores(), memory=settings.memory or default_budget())
 
 
 def divide_settings(settings: Settings, count: int) -> Settings:
