@@ -37,6 +37,8 @@ def make_table(rows, seed):
         "lists": [[1] * (each % 3) for each in runs],
         "nan": np.where(runs % 2, np.nan, 1.5),
         "gaps": pa.array(runs, mask=runs % 3 == 0),
+        "late": pa.array(rng.random(rows), mask=np.arange(rows) < rows * 0.6),
+        "none": pa.nulls(rows, pa.int32()),
         "day": runs.astype("M8[D]"),
         "time": pa.array(rng.integers(0, 2**60, rows), pa.timestamp("ns", "UTC")),
     }
@@ -55,20 +57,18 @@ def test_values_and_statistics_equal_pyarrows(cli, rows, compress):
     assert pl.read_parquet("out.parquet").equals(pl.read_parquet("in.parquet"))
     ours, theirs = (pq.read_metadata(name).row_group(0) for name in ("out.parquet", "in.parquet"))
     for column in range(table.num_columns):
-        described = [
-            each and (each.min_raw, each.max_raw, each.null_count) for each in _statistics(column, ours, theirs)
-        ]
-        assert repr(described[0]) == repr(described[1]), table.column_names[column]
+        assert describe(ours.column(column)) == describe(theirs.column(column)), table.column_names[column]
 
 
-def _statistics(column, *groups):
-    return [group.column(column).statistics for group in groups]
+def describe(chunk):
+    found = chunk.statistics
+    return found and repr((found.null_count, found.has_min_max and (found.min_raw, found.max_raw)))
 
 
 def test_which_columns_are_encoded_here_and_get_a_dictionary():
     table = make_table(5003, seed=0)
     chunks = {each.name: try_encode_numbers(each, table[each.name], "none", repeats=True) for each in table.schema}
-    assert [name for name, chunk in chunks.items() if chunk is None] == ["text", "lists", "nan", "gaps"]
+    assert [name for name, chunk in chunks.items() if chunk is None] == ["text", "lists", "nan", "none"]
     sizes = {name: sum(map(len, chunk.pieces)) for name, chunk in chunks.items() if chunk}
     assert [name for name, size in sizes.items() if size > 4 * len(table)] == ["distinct", "a.b", "time"]
     assert sizes["constant"] < 300

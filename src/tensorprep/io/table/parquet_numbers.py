@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from tensorprep.backend.ids import IdBitmap, IdTable
 from tensorprep.backend.sorting import bits_for
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.table import thrift
-from tensorprep.io.table.arrow import ArrowField, to_numpy
+from tensorprep.io.table.arrow import ArrowField, null_mask, to_numpy
 from tensorprep.io.table.parquet_joining import EncodedChunk
 from tensorprep.io.table.thrift import BINARY, INT32, INT64, LIST, STRUCT
 from tensorprep.model.tensors import Array
@@ -34,15 +33,18 @@ _DATA_PAGE, _DICTIONARY_PAGE = 0, 2
 
 
 def try_encode_numbers(field: ArrowField, cells: Any, codec: str, *, repeats: bool) -> EncodedChunk | None:
-    """Return a chunked array encoded, unless it is short, of another type, or has a null or NaN.
+    """Return a chunked array encoded, unless it is short, of another type, or has a NaN or only nulls.
 
     `repeats` says whether a dictionary is worth hashing for.
     """
     is_time = pa.types.is_timestamp(field.type) and field.type.unit != "s"  # Parquet has no seconds
     stored = "i8" if is_time else _STORED_DTYPES.get(field.type)
-    if not stored or cells.null_count or len(cells) < _LEAST_ROWS or not native.kernels or sys.byteorder != "little":
+    has_kernels = native.kernels is not None and sys.byteorder == "little"
+    if not (stored and has_kernels) or len(cells) < _LEAST_ROWS or cells.null_count == len(cells):
         return None
     values = np.concatenate([to_numpy(each, np.dtype(stored)) for each in cells.chunks])
+    valid = ~np.concatenate(list(map(null_mask, cells.chunks))) if cells.null_count else None
+    values = values if valid is None else values.compress(valid)
     least, greatest = values.min(), values.max()
     if np.isnan(least):
         return None
@@ -55,16 +57,15 @@ def try_encode_numbers(field: ArrowField, cells: Any, codec: str, *, repeats: bo
         2: [LIST, (INT32, [_PLAIN, _RLE] if codes is None else [_PLAIN, _RLE, _RLE_DICTIONARY])],
         3: [LIST, (BINARY, [field.name.encode()])],
         4: [INT32, _CODECS[codec]],
-        5: [INT64, len(values)],
+        5: [INT64, len(cells)],
         9: [INT64, 0],
     }
     if codes is not None:
         pages.add(_DICTIONARY_PAGE, [len(dictionary), _PLAIN], dictionary)
         metadata |= {9: [INT64, pages.size], 11: [INT64, 0]}
-    for rows, encoding, data in _encode_pages(dictionary, codes):
-        pages.add(_DATA_PAGE, [rows, encoding, _RLE, _RLE], *_encode_levels(rows) if field.nullable else (), *data)
+    pages.add_data(dictionary, codes, valid, len(cells), has_levels=field.nullable)
     bounds = [BINARY, greatest.tobytes()], [BINARY, least.tobytes()]
-    statistics = {1: bounds[0], 2: bounds[1], 3: [INT64, 0], 5: bounds[0], 6: bounds[1]}
+    statistics = {1: bounds[0], 2: bounds[1], 3: [INT64, cells.null_count], 5: bounds[0], 6: bounds[1]}
     metadata |= {6: [INT64, pages.raw_size], 7: [INT64, pages.size], 12: [STRUCT, statistics]}
     return EncodedChunk(dict(sorted(metadata.items())), pages.pieces)
 
@@ -86,20 +87,10 @@ def _number_values(values: Array, least: Any, greatest: Any, *, repeats: bool) -
     return values, None
 
 
-def _encode_pages(values: Array, codes: Array | None) -> Iterator[tuple[int, int, list[Any]]]:
-    """Yield each data page's rows, encoding and bytes."""
-    bits = max(1, bits_for(len(values)))
-    for start, stop in block_spans(len(values if codes is None else codes), _PAGE_ROWS):
-        if codes is None:
-            yield stop - start, _PLAIN, [values[start:stop]]
-        else:
-            yield stop - start, _RLE_DICTIONARY, [bytes([bits]), native.encode_runs(codes[start:stop], bits)]
-
-
-def _encode_levels(rows: int) -> tuple[bytes, bytes]:
-    """Return the definition levels that say that no row is null: their size, and one run of ones."""
-    run = thrift.encode_varint(rows << 1) + b"\1"
-    return len(run).to_bytes(4, "little"), run
+def _encode_levels(rows: int, valid: Array | None) -> tuple[bytes, Any]:
+    """Return the size of the definition levels, and those: a 1 for each row that is not null."""
+    runs = thrift.encode_varint(rows << 1) + b"\1" if valid is None else native.encode_runs(valid.astype(np.int32), 1)
+    return len(runs).to_bytes(4, "little"), runs
 
 
 class _Pages:
@@ -107,6 +98,17 @@ class _Pages:
         self._codec = codec
         self.pieces: list[Any] = []
         self.size = self.raw_size = 0
+
+    def add_data(self, values: Array, codes: Array | None, valid: Array | None, rows: int, *, has_levels: bool) -> None:
+        """With `codes`, the values are their dictionary. Neither has an item for a null."""
+        encoding, bits, done = _PLAIN if codes is None else _RLE_DICTIONARY, max(1, bits_for(len(values))), 0
+        for start, stop in block_spans(rows, _PAGE_ROWS):
+            present = None if valid is None else valid[start:stop]
+            levels = _encode_levels(stop - start, present) if has_levels else ()
+            span = slice(done, done + (stop - start if present is None else int(np.count_nonzero(present))))
+            data = [values[span]] if codes is None else [bytes([bits]), native.encode_runs(codes[span], bits)]
+            self.add(_DATA_PAGE, [stop - start, encoding, _RLE, _RLE], *levels, *data)
+            done = span.stop
 
     def add(self, type: int, described: list[int], *contents: Any) -> None:
         """`described` is the first fields of the header that this type of page has."""

@@ -79,6 +79,7 @@ def _choose_options(first_group: Any, compress: str | None) -> dict[str, Any]:
     schema = first_group.schema
     repeating = [name for name, cells in zip(schema.names, first_group.columns, strict=True) if _repeats(cells)]
     options = {"compression": _CODECS[compress], "use_dictionary": repeating, "write_page_checksum": True}
+    options["data_page_version"] = "1.0"  # fastparquet fails on the nulls of 2.0
     options["write_page_index"] = False  # its offsets would not be moved
     if any(re.search("struct<.*(string|binary)_view", str(type)) for type in schema.types):
         options["write_batch_size"] = INT32_MAX  # Arrow cannot cut these in pages

@@ -102,7 +102,7 @@ def apply_to_integers(function: str, arguments: Sequence[Array]) -> tuple[Array,
     if function == "power":
         faults.append(Fault(last < 0, "is not an integer", "Use floats, as in float64(x)."))
         arguments = [arguments[0], apply_function("maximum", last, last.dtype.type(0))]  # or NumPy would raise
-    if function == "remainder" and np.isscalar(last) and last > 0 and isinstance(arguments[0], np.ndarray):
+    if function == "remainder" and isinstance(last, np.integer) and last > 0 and isinstance(arguments[0], np.ndarray):
         return arguments[0] - arguments[0] // last * last, []  # NumPy vectorises only the division
     result = apply_function(function, *arguments)
     if function in _MAY_WRAP and result.size and not _bounds_fit(function, arguments, result.dtype):
