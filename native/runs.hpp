@@ -45,4 +45,34 @@ inline size_t encode_runs(const std::int32_t* codes, size_t count, int bits, uin
     return out - start;
 }
 
+// Fails unless the bytes hold `count` codes.
+inline void decode_runs(const uint8_t* data, size_t size, int bits, std::int32_t* __restrict codes, size_t count) {
+    const uint64_t mask = (uint64_t{1} << bits) - 1;
+    const auto word_at = [=](size_t at) {
+        uint64_t word = 0;
+        if (at + 8 <= size) return load<uint64_t>(data + at, 0);
+        std::memcpy(&word, data + at, size - at);
+        return word;
+    };
+    for (size_t at = 0, length; count; codes += length, count -= length) {
+        uint64_t header = 0;
+        for (int shift = 0, more = 1; more; shift += 7, more = data[at++] >> 7) {
+            require(at < size && shift < 32, "a run is cut short");
+            header |= uint64_t(data[at] & 0x7f) << shift;
+        }
+        const bool is_packed = header & 1;
+        length = std::min<size_t>(count, (header >> 1) * (is_packed ? group_codes : 1));
+        const size_t bytes = ((is_packed ? length : 1) * bits + 7) / 8;
+        require(length && bytes <= size - at, "a run is cut short");
+        if (is_packed) {
+            for (size_t i = 0; i < length; ++i) codes[i] = word_at(at + i * bits / 8) >> i * bits % 8 & mask;
+        } else {
+            const uint64_t code = word_at(at) & ((uint64_t{1} << 8 * bytes) - 1);
+            require(code <= mask, "a code has too many bits");
+            std::fill_n(codes, length, code);
+        }
+        at += bytes;
+    }
+}
+
 }  // namespace tensorprep

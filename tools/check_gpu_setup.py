@@ -7,7 +7,8 @@ PACKAGES = {
     "cuda.bindings": "cuda-bindings",
     "xdist": "pytest-xdist",
     "yaml": "pyyaml",
-    **{name: name for name in ("click", "deflate", "h5py", "hypothesis", "isal", "pyarrow", "rich", "scipy", "xxhash")},
+    **{name: name for name in ("click", "cramjam", "deflate", "h5py", "hypothesis", "isal")},
+    **{name: name for name in ("pyarrow", "rich", "scipy", "xxhash")},
 }
 """By the module's name. CuPy's absence has a message of its own."""
 

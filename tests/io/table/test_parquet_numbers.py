@@ -1,4 +1,7 @@
-"""The chunks of numbers that we encode ourselves read back, in pyarrow and Polars, as pyarrow's own do."""
+"""The chunks of numbers that we encode or decode ourselves, against those of pyarrow and Polars."""
+
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -7,16 +10,19 @@ import pyarrow.parquet as pq
 import pytest
 
 from tensorprep.backend import native
-from tensorprep.io.table import parquet_numbers
-from tensorprep.io.table.parquet_numbers import try_encode_numbers
+from tensorprep.engine.runtime.context import Runtime, Settings
+from tensorprep.io.storage.input_file import open_file
+from tensorprep.io.table import parquet_decoder, parquet_encoder
+from tensorprep.io.table.parquet_encoder import try_encode_numbers
 
-pytestmark = pytest.mark.skipif(native.kernels is None, reason="pyarrow then encodes every column")
+pytestmark = pytest.mark.skipif(native.kernels is None, reason="pyarrow then does every column")
 
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(parquet_numbers, "_LEAST_ROWS", 2)
-    monkeypatch.setattr(parquet_numbers, "_PAGE_ROWS", 1001)
+    monkeypatch.setattr(parquet_encoder, "_LEAST_ROWS", 2)
+    monkeypatch.setattr(parquet_decoder, "_LEAST_ROWS", 2)
+    monkeypatch.setattr(parquet_encoder, "_PAGE_ROWS", 1001)
 
 
 def make_table(rows, seed):
@@ -72,3 +78,80 @@ def test_which_columns_are_encoded_here_and_get_a_dictionary():
     sizes = {name: sum(map(len, chunk.pieces)) for name, chunk in chunks.items() if chunk}
     assert [name for name, size in sizes.items() if size > 4 * len(table)] == ["distinct", "a.b", "time"]
     assert sizes["constant"] < 300
+
+
+def decode(path, name):
+    """Returns the column's first chunk, or None if that is left to pyarrow."""
+    opened = pq.ParquetFile(path)
+    place = [each.path for each in opened.schema].index(name)
+    chunk, has_levels = opened.metadata.row_group(0).column(place), opened.schema.column(place).max_definition_level > 0
+    with Runtime(Settings()).active():
+        field = opened.schema_arrow.field(name)
+        return parquet_decoder.try_decode_numbers(
+            open_file(path), chunk, field, chunk.num_values, has_levels=has_levels
+        )
+
+
+def spell(cells):
+    return cells.type, repr(
+        cells.view(pa.int64()).to_pylist() if pa.types.is_timestamp(cells.type) else cells.to_pylist()
+    )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"data_page_version": "1.0"},
+        {"data_page_version": "2.0", "write_page_checksum": True},
+        {"data_page_version": "1.0", "use_dictionary": False},
+        {"data_page_version": "2.0", "dictionary_pagesize_limit": 900},
+        {"version": "1.0", "coerce_timestamps": "us", "allow_truncated_timestamps": True},
+        "polars",
+    ],
+    ids=str,
+)
+def test_decoding_equals_pyarrows(cli, options):
+    table = make_table(3001, seed=1).drop(["text", "lists"])
+    if options == "polars":
+        pl.from_arrow(table).write_parquet("in.parquet", compression="snappy", data_page_size=2000)
+    else:
+        pq.write_table(table, "in.parquet", data_page_size=2000, write_batch_size=300, **options)
+    expected = pq.read_table("in.parquet")
+    for name in set(table.column_names) - {"none"}:
+        assert spell(decode("in.parquet", name)) == spell(expected[name].combine_chunks()), name
+
+
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        (np.arange(99), {"compression": "zstd"}),
+        (np.arange(99), {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}),
+        (np.arange(99.0), {"use_dictionary": False, "column_encoding": "BYTE_STREAM_SPLIT"}),
+        (np.arange(99, dtype=np.int16), {}),
+        (np.arange(99).astype("M8[ns]"), {"use_deprecated_int96_timestamps": True}),
+    ],
+)
+def test_other_chunks_are_left_to_pyarrow(cli, values, options):
+    pq.write_table(pa.table({"x": values}), "in.parquet", **options)
+    assert decode("in.parquet", "x") is None
+    cli("convert in.parquet -o out.npz")
+    np.testing.assert_array_equal(np.load("out.npz")["x"], values, strict=True)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("has_checksums", [False, True])
+def test_a_damaged_chunk_is_left_to_pyarrow_or_read_as_it_would(cli, version, has_checksums):
+    table = make_table(60, seed=2).select(["gaps"])
+    options = {"data_page_version": version, "write_page_checksum": has_checksums, "write_statistics": False}
+    pq.write_table(table, "in.parquet", **options)
+    whole, refused = Path("in.parquet").read_bytes(), 0
+    for place in range(4, 4 + pq.read_metadata("in.parquet").row_group(0).column(0).total_compressed_size):
+        Path("bad.parquet").write_bytes(whole[:place] + bytes([whole[place] ^ 1 << place % 8]) + whole[place + 1 :])
+        cells = decode("bad.parquet", "gaps")
+        refused += cells is None
+        if cells is not None:
+            expected = table
+            with suppress(OSError):  # the damage may be in a field that we do not need
+                expected = table if has_checksums else pq.ParquetFile("bad.parquet").read(use_threads=False)
+            assert spell(cells) == spell(expected["gaps"].combine_chunks()), place
+    assert refused > 20

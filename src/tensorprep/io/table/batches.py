@@ -32,6 +32,7 @@ BATCH_BYTES = 2 << 20
 _COLUMN_BYTES = 512
 """A batch has this much at least for each column, since each costs time however few rows it has."""
 _FIRST_BATCH_ROWS = 64
+_LAST_ASCII = 0x7F
 _MAX_STREAMS = 16
 """Each column that is streamed holds a block and its reader's buffers, so more than these go through the spool."""
 _STREAM_BYTES_PER_ITEM = 128
@@ -167,7 +168,7 @@ def to_cells(values: Array, *, nullable: bool = False) -> Cells:
 def _to_strings(text: Utf8) -> Cells:
     cells = from_utf8(text, nullable=True)
     try:
-        cells.validate(full=True)
+        cells.validate(full=text.data.max(initial=0) > _LAST_ASCII)
     except pa.ArrowInvalid:
         raise DataError("its text is not all UTF-8, as a table's must be.", hint="Write .npz or .h5 instead.") from None
     return cells

@@ -7,7 +7,7 @@ import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,7 @@ class Footer:
         if budget().try_hold(nbytes + for_spools):
             budget().release(for_spools)
             weakref.finalize(self, budget().release, nbytes)
+            self._summarize_held = cache(partial(_summarize, metadata))
             return
         self._summaries = np.empty((len(self.group_rows), metadata.num_columns, len(ChunkSummary._fields)), np.int64)
         for group, column in np.ndindex(self._summaries.shape[:2]):
@@ -92,7 +93,7 @@ class Footer:
 
     def summarize(self, group: int, column: int) -> ChunkSummary:
         if self._summaries is None:
-            return _summarize(self.metadata, group, column)
+            return self._summarize_held(group, column)
         return ChunkSummary(*self._summaries[group, column].tolist())
 
 

@@ -24,8 +24,10 @@ from tensorprep.io.table.arrow_encoding import MALFORMED
 from tensorprep.io.table.arrow_parts import Part
 from tensorprep.io.table.arrow_reader import read_columns, read_key, refuse_text_options
 from tensorprep.io.table.arrow_types import Leaf, find_leaves, plain_type
+from tensorprep.io.table.parquet_decoder import try_decode_numbers
 from tensorprep.io.table.parquet_folders import list_parts, skip_empty_part
 from tensorprep.io.table.parquet_footer import Footer, open_parquet
+from tensorprep.io.table.parquet_format import PHYSICAL_DTYPES, find_physical_type
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import FileError, error_context
@@ -47,7 +49,6 @@ _SAMPLE_ROWS = 256
 _MAX_AHEAD_BYTES = 16 << 20
 _EXPANDED_BYTES = 4 << 20
 """What a batch may take whatever the budget, should all its rows be the longest text of a dictionary."""
-_PHYSICAL_TYPES = {"INT32": "<i4", "INT64": "<i8", "FLOAT": "<f4", "DOUBLE": "<f8"}
 _CODECS = {"LZ4": "lz4_raw", "UNKNOWN": "lz4_raw"}
 """pyarrow has no name for the older of Parquet's two LZ4 codecs."""
 
@@ -120,7 +121,7 @@ class ParquetPart(Part):
 
     def read_extremes(self, leaf: Leaf, group: int, *, raw: bool) -> tuple[float, float] | None:
         chunk = self._describe_chunk(leaf, group)
-        is_number = chunk.physical_type in _PHYSICAL_TYPES and not pa.types.is_decimal(leaf.type)
+        is_number = chunk.physical_type in PHYSICAL_DTYPES and not pa.types.is_decimal(leaf.type)
         if raw and (not is_number or self._has_categories_in_pages(leaf.field.name)):
             return None
         statistics = chunk.statistics
@@ -179,7 +180,17 @@ class ParquetPart(Part):
     def read_cells(self, leaf: Leaf, group: int, rows: range, items: int) -> Iterator[Cells]:
         assert len(rows) == self.group_rows[group]
         unit = self._int96_units.get(leaf.numbers[0], "us")
-        return self.read_batches(leaf, group, self._count_batch_rows(leaf, group, items), unit)
+        most = self._count_batch_rows(leaf, group, items)
+        cells = self._try_decode_whole(leaf, group) if most >= len(rows) else None
+        yield from self.read_batches(leaf, group, most, unit) if cells is None else [cells]
+
+    def _try_decode_whole(self, leaf: Leaf, group: int) -> Cells | None:
+        if self._fastparquet or not find_physical_type(leaf.field.type):
+            return None
+        has_levels = self.footer.metadata.schema.column(leaf.numbers[0]).max_definition_level > 0
+        with error_context(self.file.name):
+            chunk = self._describe_chunk(leaf, group)
+            return try_decode_numbers(self.file, chunk, leaf.field, self.group_rows[group], has_levels=has_levels)
 
     def _count_batch_rows(self, leaf: Leaf, group: int, items: int) -> int:
         """Return the rows that hold about `items` values. A dictionary hides repeated text, so it is read."""
@@ -236,16 +247,16 @@ def _find_longest_text(batches: Iterator[Cells]) -> int:
 def _read_dictionary_page(file: InputFile, chunk: Any, dtype: DType) -> Array | None:
     """Return the dictionary of a column chunk of numbers, in which fastparquet lists the categories."""
     start, stop = chunk.dictionary_page_offset, chunk.data_page_offset
-    if not start or start >= stop or chunk.physical_type not in _PHYSICAL_TYPES:
+    if not start or start >= stop or chunk.physical_type not in PHYSICAL_DTYPES:
         return None
     page = bytes(file.bytes_at(start, stop - start))
     try:
-        header = thrift.read_struct(io.BytesIO(page))
-        size, stored_size = int(header[2][1]), int(header[3][1])
+        header = thrift.read_values(io.BytesIO(page))
+        size, stored_size = int(header[2]), int(header[3])
         data = page[len(page) - stored_size :]
         if chunk.compression != "UNCOMPRESSED":
             data = pa.decompress(data, size, _CODECS.get(chunk.compression, chunk.compression), asbytes=True)
-        return np.frombuffer(data, _PHYSICAL_TYPES[chunk.physical_type]).astype(dtype)
+        return np.frombuffer(data, PHYSICAL_DTYPES[chunk.physical_type]).astype(dtype)
     except (pa.ArrowException, OSError, ValueError, TypeError, *thrift.MALFORMED) as error:
         raise FileError(f"its categories in {file.name} cannot be read ({error})") from None
 

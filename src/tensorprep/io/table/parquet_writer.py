@@ -20,8 +20,8 @@ from tensorprep.io.registry import Output
 from tensorprep.io.storage.output_file import OutputFile
 from tensorprep.io.table.arrow import null_mask, to_numpy, to_utf8
 from tensorprep.io.table.arrow_writer import RecordBatches
+from tensorprep.io.table.parquet_encoder import try_encode_numbers
 from tensorprep.io.table.parquet_joining import EncodedGroup, join_groups, split_chunks
-from tensorprep.io.table.parquet_numbers import try_encode_numbers
 from tensorprep.io.table.parquet_reader import refuse_old_pyarrow
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import INT32_MAX, TEXT

@@ -25,6 +25,18 @@ def read_struct(stream: io.BytesIO) -> Struct:
     return fields
 
 
+def read_values(stream: io.BytesIO) -> dict[int, Any]:
+    """As `read_struct`, without the types."""
+    return _without_types(read_struct(stream))
+
+
+def _without_types(fields: Struct) -> dict[int, Any]:
+    return {
+        number: _without_types(value) if type == STRUCT else type == TRUE if value is None else value
+        for number, (type, value) in fields.items()
+    }
+
+
 def _read_value(stream: io.BytesIO, type: int) -> Any:
     if type in (INT16, INT32, INT64):
         zigzag = _read_varint(stream)

@@ -1,8 +1,10 @@
-"""Encodes a Parquet column chunk of plain numbers. Beside compression, pyarrow takes five times as long over one."""
+"""Encodes a Parquet column chunk of plain numbers. Beside compression, pyarrow takes five times as long over one.
+
+The numbers that are keys here are those of the fields in parquet.thrift.
+"""
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,7 @@ from tensorprep.backend.sorting import bits_for
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.table import thrift
 from tensorprep.io.table.arrow import ArrowField, null_mask, to_numpy
+from tensorprep.io.table.parquet_format import PHYSICAL_DTYPES, Encoding, PageType, PhysicalType, find_physical_type
 from tensorprep.io.table.parquet_joining import EncodedChunk
 from tensorprep.io.table.thrift import BINARY, INT32, INT64, LIST, STRUCT
 from tensorprep.model.tensors import Array
@@ -24,12 +27,7 @@ _LEAST_ROWS = 1 << 14
 _PAGE_ROWS = 1 << 16
 _BITS_PER_ROW = 16
 """Integers that are spread more thinly than this are not numbered by a bitmap."""
-_STORED_DTYPES = {pa.int32(): "i4", pa.int64(): "i8", pa.float32(): "f4", pa.float64(): "f8", pa.date32(): "i4"}
-# The enumerations of parquet.thrift. Its fields are given by their numbers below.
-_PHYSICAL_TYPES = {"i4": 1, "i8": 2, "f4": 4, "f8": 5}
 _CODECS = {"none": 0, "snappy": 1, "zstd": 6}
-_PLAIN, _RLE, _RLE_DICTIONARY = 0, 3, 8
-_DATA_PAGE, _DICTIONARY_PAGE = 0, 2
 
 
 def try_encode_numbers(field: ArrowField, cells: Any, codec: str, *, repeats: bool) -> EncodedChunk | None:
@@ -37,12 +35,10 @@ def try_encode_numbers(field: ArrowField, cells: Any, codec: str, *, repeats: bo
 
     `repeats` says whether a dictionary is worth hashing for.
     """
-    is_time = pa.types.is_timestamp(field.type) and field.type.unit != "s"  # Parquet has no seconds
-    stored = "i8" if is_time else _STORED_DTYPES.get(field.type)
-    has_kernels = native.kernels is not None and sys.byteorder == "little"
-    if not (stored and has_kernels) or len(cells) < _LEAST_ROWS or cells.null_count == len(cells):
+    physical = find_physical_type(field.type)
+    if physical is None or len(cells) < _LEAST_ROWS or cells.null_count == len(cells):
         return None
-    values = np.concatenate([to_numpy(each, np.dtype(stored)) for each in cells.chunks])
+    values = np.concatenate([to_numpy(each, np.dtype(PHYSICAL_DTYPES[physical])) for each in cells.chunks])
     valid = ~np.concatenate(list(map(null_mask, cells.chunks))) if cells.null_count else None
     values = values if valid is None else values.compress(valid)
     least, greatest = values.min(), values.max()
@@ -53,15 +49,15 @@ def try_encode_numbers(field: ArrowField, cells: Any, codec: str, *, repeats: bo
     pages = _Pages(codec)
     dictionary, codes = _number_values(values, least, greatest, repeats=repeats)
     metadata: thrift.Struct = {
-        1: [INT32, _PHYSICAL_TYPES[stored]],
-        2: [LIST, (INT32, [_PLAIN, _RLE] if codes is None else [_PLAIN, _RLE, _RLE_DICTIONARY])],
+        1: [INT32, PhysicalType[physical]],
+        2: [LIST, (INT32, [Encoding.PLAIN, Encoding.RLE] + [Encoding.RLE_DICTIONARY] * (codes is not None))],
         3: [LIST, (BINARY, [field.name.encode()])],
         4: [INT32, _CODECS[codec]],
         5: [INT64, len(cells)],
         9: [INT64, 0],
     }
     if codes is not None:
-        pages.add(_DICTIONARY_PAGE, [len(dictionary), _PLAIN], dictionary)
+        pages.add(PageType.DICTIONARY, [len(dictionary), Encoding.PLAIN], dictionary)
         metadata |= {9: [INT64, pages.size], 11: [INT64, 0]}
     pages.add_data(dictionary, codes, valid, len(cells), has_levels=field.nullable)
     bounds = [BINARY, greatest.tobytes()], [BINARY, least.tobytes()]
@@ -101,13 +97,14 @@ class _Pages:
 
     def add_data(self, values: Array, codes: Array | None, valid: Array | None, rows: int, *, has_levels: bool) -> None:
         """With `codes`, the values are their dictionary. Neither has an item for a null."""
-        encoding, bits, done = _PLAIN if codes is None else _RLE_DICTIONARY, max(1, bits_for(len(values))), 0
+        encoding = Encoding.PLAIN if codes is None else Encoding.RLE_DICTIONARY
+        bits, done = max(1, bits_for(len(values))), 0
         for start, stop in block_spans(rows, _PAGE_ROWS):
             present = None if valid is None else valid[start:stop]
             levels = _encode_levels(stop - start, present) if has_levels else ()
             span = slice(done, done + (stop - start if present is None else int(np.count_nonzero(present))))
             data = [values[span]] if codes is None else [bytes([bits]), native.encode_runs(codes[span], bits)]
-            self.add(_DATA_PAGE, [stop - start, encoding, _RLE, _RLE], *levels, *data)
+            self.add(PageType.DATA, [stop - start, encoding, Encoding.RLE, Encoding.RLE], *levels, *data)
             done = span.stop
 
     def add(self, type: int, described: list[int], *contents: Any) -> None:
@@ -115,7 +112,7 @@ class _Pages:
         raw = b"".join(contents)
         stored = raw if self._codec == "none" else pa.compress(raw, self._codec, asbytes=True)
         checksum = int(np.uint32(isal_zlib.crc32(stored)).view(np.int32))
-        own = {5 if type == _DATA_PAGE else 7: [STRUCT, _number_fields(described)]}
+        own = {5 if type == PageType.DATA else 7: [STRUCT, _number_fields(described)]}
         header = thrift.encode_struct(_number_fields([type, len(raw), len(stored), checksum]) | own)
         self.pieces += [header, stored]
         self.size += len(header) + len(stored)
