@@ -12,16 +12,14 @@
 
 namespace tensorprep {
 
-#ifdef __AVX2__
 // For each byte, the places of its set bits.
 inline constexpr auto set_places = [] {
-    std::array<uint64_t, 256> places{};
+    std::array<std::array<std::int32_t, 8>, 256> places{};
     for (size_t byte = 0; byte < 256; ++byte)
-        for (int bit = 7; bit >= 0; --bit)
-            if (byte >> bit & 1) places[byte] = places[byte] << 8 | bit;
+        for (int bit = 0, found = 0; bit < 8; ++bit)
+            if (byte >> bit & 1) places[byte][found++] = bit;
     return places;
 }();
-#endif
 
 // `kept` needs room for all the items. Returns how many it has.
 template <class Value>
@@ -30,7 +28,7 @@ size_t compact(const uint8_t* values, const uint8_t* bits, size_t count, uint8_t
 #ifdef __AVX2__
     for (; sizeof(Value) == 4 && i + 8 <= count; i += 8) {
         const uint8_t byte = bits[i / 8];
-        const __m256i places = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(set_places[byte]));
+        const __m256i places = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(set_places[byte].data()));
         const __m256i eight = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(values + 4 * i));
         _mm256_storeu_si256(reinterpret_cast<__m256i*>(kept + 4 * length), _mm256_permutevar8x32_epi32(eight, places));
         length += __builtin_popcount(byte);

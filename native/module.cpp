@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bitmaps.hpp"
+#include "choosing.hpp"
 #include "compressed.hpp"
 #include "coordinates.hpp"
 #include "entries.hpp"
@@ -132,10 +133,21 @@ static void compress(Bytes ids, size_t width, int64_t start, OutInts indptr) {
     });
 }
 
+static void locate_segments(Bytes offsets, Bytes chosen, size_t width, OutInts starts, OutInts joined) {
+    require(offsets.size() >= 8 && chosen.size() == starts.size() * width && joined.size() == starts.size() + 1,
+            "sizes differ");
+    tp::with_index(width, [&](auto index) {
+        const tp::IndexStream<decltype(index)> stream{chosen.data(), starts.size()};
+        tp::locate_segments(offsets.data(), offsets.size() / 8 - 1, stream, starts.data(), joined.data());
+    });
+}
+
 static void gather_segments(Bytes values, size_t width, Ints starts, Ints offsets, OutBytes gathered) {
     require(width > 0 && offsets.size() == starts.size() + 1, "sizes differ");
-    tp::gather_segments(values.data(), values.size() / width, width, starts.data(), offsets.data(), starts.size(),
-                        gathered.data(), gathered.size() / width);
+    const bool are_words = gathered.size() <= 16 * starts.size();
+    const auto gather = are_words ? tp::gather_segments<32> : tp::gather_segments<128>;
+    gather(values.data(), values.size() / width, width, starts.data(), offsets.data(), starts.size(), gathered.data(),
+           gathered.size() / width);
 }
 
 static int read_ranges(int descriptor, Ints offsets, Ints lengths, OutBytes out) {
@@ -189,6 +201,24 @@ static size_t find_repeats(Bytes values, size_t width, OutBytes listed, Vector<i
 static size_t encode_runs(Codes codes, int bits, OutBytes encoded) {
     require(bits > 0 && bits < 32 && encoded.size() >= tp::encoded_runs_bound(codes.size(), bits), "sizes differ");
     return tp::encode_runs(codes.data(), codes.size(), bits, encoded.data());
+}
+
+static void decode_runs(Bytes encoded, int bits, Vector<int32_t> codes) {
+    require(bits >= 0 && bits < 32, "a code has too many bits");
+    tp::decode_runs(encoded.data(), encoded.size(), bits, codes.data(), codes.size());
+}
+
+static void choose(Bytes mask, Bytes chosen, Bytes other, size_t width, OutBytes results) {
+    const auto fits = [&](const Bytes& operand) { return operand.size() == width || operand.size() == results.size(); };
+    require(results.size() == mask.size() * width && fits(chosen) && fits(other), "sizes differ");
+    tp::with_key(width, [&](auto bits) {
+        using Bits = decltype(bits);
+        tp::with_operand<Bits>(chosen.data(), chosen.size() == width, [&](auto first) {
+            tp::with_operand<Bits>(other.data(), other.size() == width, [&](auto second) {
+                tp::choose_each<Bits>(mask.data(), mask.size(), first, second, results.data());
+            });
+        });
+    });
 }
 
 // An empty array stands for no centers, or no groups.
@@ -467,6 +497,11 @@ static void set_bits(Bytes ids, size_t width, Vector<uint64_t> words) {
     });
 }
 
+static size_t list_bits(Bytes bytes, size_t start, size_t stop, OutInts listed) {
+    require(start <= stop && stop <= 8 * bytes.size(), "bits outside the bitmap");
+    return tp::list_bits(bytes.data(), start, stop, listed.data(), listed.size());
+}
+
 static void rank_bits(Bytes ids, size_t width, Vector<const uint64_t> words, Codes before, OutBytes ranks,
                       size_t rank_width) {
     require(before.size() == words.size() && ranks.size() * width == ids.size() * rank_width, "sizes differ");
@@ -531,6 +566,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("reshape", reshape, in, in, in, in, out, Unlocked());
     module.def("unsigned_max", unsigned_max, in, in, Unlocked());
     module.def("compress", compress, in, in, in, out, Unlocked());
+    module.def("locate_segments", locate_segments, in, in, in, out, out, Unlocked());
     module.def("gather_segments", gather_segments, in, in, in, in, out, Unlocked());
     module.def("repeat_segments", repeat_segments, in, in, in, out, Unlocked());
     module.def("read_ranges", read_ranges, in, in, in, out, Unlocked());
@@ -540,6 +576,8 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("find_repeats", find_repeats, in, in, out, out, Unlocked());
     module.def("encoded_runs_bound", tp::encoded_runs_bound);
     module.def("encode_runs", encode_runs, in, in, out, Unlocked());
+    module.def("decode_runs", decode_runs, in, in, out, Unlocked());
+    module.def("choose", choose, in, in, in, in, out, Unlocked());
     module.def("segment_sums", segment_sums, in, in, in, in, in, out, Unlocked());
     module.def("add_rows", add_rows, in, in, in, in, in, in, out, Unlocked());
     module.def("add_compressed", add_compressed, in, in, in, in, in, in, in, in, in, out, Unlocked());
@@ -570,6 +608,7 @@ DEFINE_MODULE(MODULE_NAME, module) {
     module.def("bfloat16_to_float32", cast_floats<uint16_t, uint32_t, tp::bfloat_to_float>, in, out, Unlocked());
     module.def("all_finite", all_finite, in, in, Unlocked());
     module.def("set_bits", set_bits, in, in, out, Unlocked());
+    module.def("list_bits", list_bits, in, in, in, out, Unlocked());
     module.def("rank_bits", rank_bits, in, in, in, in, out, in, Unlocked());
     nb::class_<IdTable>(module, "IdTable")
         .def(nb::init<>())

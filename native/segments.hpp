@@ -12,21 +12,33 @@ inline void require_span(int64_t start, int64_t length, size_t count) {
     require(start >= 0 && length >= 0 && uint64_t(start) + length <= count, "segment outside the values");
 }
 
+template <class Index>
+void locate_segments(const uint8_t* offsets, size_t segments, const IndexStream<Index> chosen, int64_t* starts,
+                     int64_t* joined) {
+    int64_t total = joined[0] = 0;
+    for (size_t i = 0; i < chosen.count; ++i) {
+        prefetch(offsets, chosen.ahead_of(i) * sizeof(int64_t));
+        const size_t segment = chosen.below(segments, i);
+        starts[i] = load<int64_t>(offsets, segment);
+        joined[i + 1] = total += load<int64_t>(offsets, segment + 1) - starts[i];
+    }
+}
+
 // The hardware finds a stream only when several lines of it have been read.
 constexpr size_t rows_ahead = 16, row_start_bytes = 8 * cache_line;
 
 // Where there is room, a short segment is copied in one piece of a fixed size, which takes no branch on its length.
-inline void gather_segments(const uint8_t* values, size_t count, size_t width, const int64_t* starts,
-                            const int64_t* offsets, size_t segments, uint8_t* gathered, size_t capacity) {
-    constexpr size_t piece = 2 * cache_line;
+template <size_t Piece>
+void gather_segments(const uint8_t* values, size_t count, size_t width, const int64_t* starts,
+                     const int64_t* offsets, size_t segments, uint8_t* gathered, size_t capacity) {
     for (size_t i = 0; i < segments; ++i) {
         const int64_t length = offsets[i + 1] - offsets[i];
         require_span(starts[i], length, count);
         require_span(offsets[i], length, capacity);
-        prefetch_range(values, starts[std::min(i + rows_ahead, segments - 1)] * width, piece);
+        prefetch_range(values, starts[std::min(i + rows_ahead, segments - 1)] * width, Piece);
         const size_t room = std::min(count - starts[i], capacity - offsets[i]) * width;
         const uint8_t* from = values + starts[i] * width;
-        if (length * width <= piece && room >= piece) std::memcpy(gathered + offsets[i] * width, from, piece);
+        if (length * width <= Piece && room >= Piece) std::memcpy(gathered + offsets[i] * width, from, Piece);
         else std::copy_n(from, length * width, gathered + offsets[i] * width);
     }
 }

@@ -15,6 +15,7 @@ from tensorprep.backend import (
     casting,
     compressed,
     coordinates,
+    masks,
     native,
     products,
     repeats,
@@ -353,6 +354,27 @@ def test_slice_columns(rng, width, index_dtype):
     data, moved, indptr = compressed.slice_columns(block, columns)
     kept = [each for each in indices.tolist() if each in columns]
     assert (data.tolist(), moved.tolist(), indptr.tolist()) == (kept, list(map(columns.index, kept)), [0, len(kept)])
+
+
+@given(RNGS, DTYPES, st.lists(st.sampled_from([(), (5, 9), (9,)]), min_size=2, max_size=2))
+def test_choose(rng, dtype, shapes):
+    mask, operands = rng.random((5, 9)) < 0.5, [np.array(rng.integers(-99, 99, each)).astype(dtype) for each in shapes]
+    assert_array_equal(masks.choose(mask, *operands), np.where(mask, *operands), strict=True)
+
+
+@given(RNGS, st.sampled_from(["int32", "int64"]), st.sampled_from(["int32", "int64"]))
+def test_locate_segments(rng, dtype, index_dtype):
+    lengths, chosen = rng.integers(0, 5, 20), rng.integers(0, 20, rng.integers(200)).astype(index_dtype)
+    offsets = np.r_[0, lengths.cumsum()].astype(dtype)
+    starts, joined = segments.locate_segments(offsets, chosen)
+    assert (starts.tolist(), joined.tolist()) == (offsets[chosen].tolist(), [0, *lengths[chosen].cumsum()])
+
+
+@given(RNGS, st.sampled_from([("minimum", np.inf), ("maximum", -np.inf)]))
+def test_extremes_of_rows(rng, extreme):
+    (dense, block), (fold, initial) = random_csr(rng, "float64"), extreme
+    found = totals.fold_block(block, 1, totals.Accumulator(lambda values: values, fold, initial))
+    assert_array_equal(found, getattr(np, fold).reduce(dense, axis=1, where=dense != 0, initial=initial))
 
 
 def test_a_slice_beyond_int32_takes_no_kernel():

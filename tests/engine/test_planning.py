@@ -199,3 +199,25 @@ def test_close_rows_of_a_mapped_file_are_read_by_the_task_that_uses_them(cli, pa
         assert (unmade is not None) == is_unmade
         pieces = [each.make() for each in reversed(list(unmade))][::-1] if unmade else source.blocks_at(rows)
         assert_array_equal(np.concatenate([piece.data.ravel() for piece in pieces]), values[rows].ravel())
+
+
+@pytest.mark.parametrize("duplicates", [0, 9])
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [{"slice": "::2"}, {"map": "log1p"}],
+        [{"normalize": "l1"}, {"shuffle": 3}, {"compute": "x = x * 2"}],
+        [{"slice": ":, 1::3"}, "transpose", {"normalize": "l2"}],
+    ],
+)
+def test_entries_that_are_foreseen_change_no_byte(cli, monkeypatch, steps, duplicates):
+    matrix = sp.random_array((300, 40), density=0.5, format="csr", rng=0)
+    matrix.indices[matrix.indptr[:duplicates] + 1] = matrix.indices[matrix.indptr[:duplicates]]
+    sp.save_npz("in.npz", matrix, compressed=False)
+    Path("p.yaml").write_text(json.dumps({"input": "in.npz", "steps": steps, "output": "out.npz"}))
+    cli("run p.yaml --no-record")
+    spooled = Path("out.npz").read_bytes()
+    monkeypatch.setattr("tensorprep.io.npz.writer._MANY_ENTRIES", 0)
+    monkeypatch.setattr("tensorprep.io.npz.writer.write_unknown_size", None)
+    cli("run p.yaml --no-record --memory 200K")
+    assert Path("out.npz").read_bytes() == spooled

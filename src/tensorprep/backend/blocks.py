@@ -18,7 +18,13 @@ from tensorprep.backend.arrays import (
     to_host,
 )
 from tensorprep.backend.coordinates import unravel
-from tensorprep.backend.segments import gather_segments, offsets_from_counts, repeat_segments, segment_lengths
+from tensorprep.backend.segments import (
+    gather_segments,
+    locate_segments,
+    offsets_from_counts,
+    repeat_segments,
+    segment_lengths,
+)
 from tensorprep.backend.sorting import indptr_from_sorted
 from tensorprep.model.dtypes import TEXT, DType, index_dtype, item_bytes
 from tensorprep.model.source import Positions, all_as, positions_to_array
@@ -68,7 +74,8 @@ def weight_offsets(block: Block) -> Array:
     each = item_weight(block.data.dtype)
     if block.data.dtype != TEXT:
         assert isinstance(block, Segmented)
-        return to_host(block.indptr).astype(np.int64, copy=False) * each
+        indptr = to_host(block.indptr).astype(np.int64, copy=False)
+        return indptr if each == 1 else indptr * each
     offsets = offsets_from_counts(text_lengths(block.data) // 8 + each)
     return offsets[block.indptr] if isinstance(block, Segmented) else offsets[:: math.prod(block.shape[1:])]
 
@@ -94,8 +101,7 @@ def take(block: Block, positions: Positions) -> Block:
     index = positions_on_device_of(positions, block.data)
     if not isinstance(block, Segmented):
         return block.map_arrays(lambda array: take_along(array, index, 0))
-    starts = block.indptr[index]
-    indptr = offsets_from_counts(block.indptr[index + 1] - starts)
+    starts, indptr = locate_segments(block.indptr, index)
     return block.with_segments(indptr, lambda values: gather_segments(values, starts, indptr), lambda rows: rows[index])
 
 

@@ -1,6 +1,8 @@
-"""Reductions of a boolean mask. They avoid CuPy's `any` and `all`, which take seconds to compile."""
+"""Primitives on a boolean mask. Its reductions avoid CuPy's `any` and `all`, which take seconds to compile."""
 
 from __future__ import annotations
+
+import numpy as np
 
 from tensorprep.backend import fused, native
 from tensorprep.backend.arrays import array_module, on_host
@@ -31,3 +33,12 @@ def all_finite(values: Array) -> bool:
     if values.dtype in native.FLOATS and native.supports(values):
         return native.all_finite(values)
     return all_true(array_module(values).isfinite(values))
+
+
+def choose(mask: Array, chosen: Array, other: Array) -> Array:
+    """Return `numpy.where`, on the host."""
+    are_arrays = all(map(on_host, (mask, chosen, other))) and mask.dtype == bool and mask.size > 1
+    are_alike = are_arrays and chosen.dtype == other.dtype and {chosen.shape, other.shape} <= {(), mask.shape}
+    if are_alike and chosen.dtype.kind in "iuf" and chosen.itemsize in (4, 8) and native.supports(chosen):
+        return native.choose(mask, chosen, other)
+    return np.where(mask, chosen, other)

@@ -97,11 +97,15 @@ def indptr_from_sorted(ids: Array, start: int, stop: int) -> Array:
     return indptr
 
 
+def locate_segments(offsets: Array, chosen: Array) -> tuple[Array, Array]:
+    starts, joined = np.empty(len(chosen), np.int64), np.empty(len(chosen) + 1, np.int64)
+    kernels.locate_segments(view_as_bytes(offsets), view_as_bytes(chosen), chosen.itemsize, starts, joined)
+    return starts, joined
+
+
 def gather_segments(values: Array, starts: Array, offsets: Array) -> Array:
-    gathered = np.empty(int(offsets[-1]), values.dtype)
-    kernels.gather_segments(
-        view_as_bytes(values), values.itemsize, starts.astype(np.int64), offsets, view_as_bytes(gathered)
-    )
+    gathered, starts = np.empty(int(offsets[-1]), values.dtype), np.require(starts, np.int64, ["C", "A"])
+    kernels.gather_segments(view_as_bytes(values), values.itemsize, starts, offsets, view_as_bytes(gathered))
     return gathered
 
 
@@ -126,6 +130,12 @@ def gather(values: Array, indices: Array, axis: int = 0) -> Array:
     return gathered
 
 
+def list_bits(bits: Array, start: int, stop: int) -> Array:
+    words = bits.view(np.uint64)[start // 64 : -(-stop // 64)]
+    listed = np.empty(int(np.bitwise_count(words).sum()) + 8, np.int64)
+    return listed[: kernels.list_bits(bits, start, stop, listed)]
+
+
 def find_repeats(values: Array) -> tuple[Array, Array] | None:
     """Return a short list of the values, and the place of each in it, or None if too few repeat."""
     listed, places = np.empty(values.size // 4, values.dtype), np.empty(values.shape, np.int32)
@@ -137,6 +147,19 @@ def encode_runs(codes: Array, bits: int) -> Array:
     """Return int32 codes of so many bits in Parquet's hybrid of runs and packed bits."""
     encoded = np.empty(kernels.encoded_runs_bound(len(codes), bits), np.uint8)
     return encoded[: kernels.encode_runs(codes, bits, encoded)]
+
+
+def decode_runs(encoded: Array, bits: int, count: int) -> Array:
+    """Return what `encode_runs` was given, or raise a ValueError."""
+    codes = np.empty(count, np.int32)
+    kernels.decode_runs(encoded, bits, codes)
+    return codes
+
+
+def choose(mask: Array, chosen: Array, other: Array) -> Array:
+    results = np.empty(mask.shape, chosen.dtype)
+    kernels.choose(*map(view_as_bytes, (mask, chosen, other)), results.itemsize, view_as_bytes(results))
+    return results
 
 
 TERMS = ("value", "magnitude", "square", "nonzero", "deviation", "squared deviation")

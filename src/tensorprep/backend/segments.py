@@ -49,6 +49,14 @@ def number_within_runs(lengths: Array) -> Array:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
+def locate_segments(offsets: Array, chosen: Array) -> tuple[Array, Array]:
+    """Return where the chosen segments start, and their offsets once they are laid end to end."""
+    if offsets.dtype == np.int64 and offsets.flags.c_contiguous and native.supports_indices(offsets, chosen):
+        return native.locate_segments(offsets, chosen)
+    starts = offsets[chosen]
+    return starts, offsets_from_counts(offsets[chosen + 1] - starts)
+
+
 def gather_segments(values: Array, starts: Array, offsets: Array) -> Array:
     """Return the segments of `values` that begin at `starts`, laid end to end as `offsets` says."""
     if values.ndim == 1 and native.supports(values, starts):
@@ -63,7 +71,7 @@ def fold_at(fold: Fold, totals: Array, ids: Array, values: Array) -> None:
     """Fold each value into `totals[id]`, in place. The order is fixed, so float sums repeat exactly."""
     if on_host(totals):
         with np.errstate(all="ignore"):
-            getattr(np, fold).at(totals, ids, values)
+            getattr(np, fold).at(totals, ids, np.require(values, requirements="A"))  # or it takes ten times as long
         return
     if any_true(ids[1:] < ids[:-1]):
         order = stable_order(ids)

@@ -52,9 +52,9 @@ class Accumulator(NamedTuple):
         return array_module(values).full(count, self.initial, self.terms(values.ravel()[:0], 0).dtype)
 
     def is_exact(self, dtype: DType, length: int) -> bool:
-        """Return whether it is a sum that so many values of this type can never make round."""
+        """Return whether it is an extreme, or a sum that so many values of this type can never make round."""
         if self.term not in ("nonzero", "value", "magnitude", "square"):
-            return False
+            return self.fold != "add"
         largest_term = 256 ** (dtype.itemsize * (2 if self.term == "square" else 1))
         return self.term == "nonzero" or (is_exact(dtype) and largest_term * length <= EXACT_IN_FLOAT)
 
@@ -80,7 +80,12 @@ def fold_block(block: Block, axis: int, accumulator: Accumulator) -> Array:
     if isinstance(accumulator.term, str):
         return segment_sums(block.data, block.indptr, accumulator.term, accumulator.centers)
     totals = accumulator.start(len(block.indptr) - 1, block.data)
-    add_entries(totals, segment_ids(block.indptr), block.data, accumulator)
+    if accumulator.fold != "add" and on_host(block.data):
+        filled = np.flatnonzero(segment_lengths(block.indptr))
+        fold = getattr(np, accumulator.fold)
+        totals[filled] = fold(totals[filled], fold.reduceat(accumulator.terms(block.data), block.indptr[filled]))
+    else:
+        add_entries(totals, segment_ids(block.indptr), block.data, accumulator)
     return totals
 
 

@@ -19,12 +19,12 @@ class Bitmap:
     def __init__(self, masks: Iterable[Any], size: int) -> None:
         """The masks cover an axis of this size, in turn. The length of each but the last is a multiple of 8."""
         self.size = size
-        self._bytes = np.zeros((size // PAGE_BITS + 1) * PAGE_BITS // 8, np.uint8)
+        self.bits = np.zeros((size // PAGE_BITS + 1) * PAGE_BITS // 8, np.uint8)
         filled = 0
         for bits in (np.packbits(mask, bitorder="little") for mask in masks):
-            self._bytes[filled : filled + len(bits)] = bits
+            self.bits[filled : filled + len(bits)] = bits
             filled += len(bits)
-        counts = np.bitwise_count(self._bytes.view(np.uint64)).reshape(-1, PAGE_BITS // 64).sum(axis=1, dtype=np.int64)
+        counts = np.bitwise_count(self.bits.view(np.uint64)).reshape(-1, PAGE_BITS // 64).sum(axis=1, dtype=np.int64)
         self._before_page = np.concatenate([[0], counts.cumsum()])
 
     def __len__(self) -> int:
@@ -60,5 +60,5 @@ class Bitmap:
     def mask(self, start: int, stop: int) -> Any:
         """Return whether each of these positions is set, as far as the axis reaches."""
         stop = min(stop, self.size)
-        bits = np.unpackbits(self._bytes[start // 8 : -(-stop // 8)], bitorder="little").view(bool)
+        bits = np.unpackbits(self.bits[start // 8 : -(-stop // 8)], bitorder="little").view(bool)
         return bits[start % 8 :][: max(stop - start, 0)]

@@ -164,6 +164,13 @@ class Source(ABC):
         """Return a selection from this array as the same work on a selection from its inputs, if that is less work."""
         return None
 
+    def foresee_entries(self, positions: Positions | None = None) -> int | None:
+        """Return how many values a sparse array stores in these rows, or in all, if that can be told without a pass.
+
+        Merging duplicates may leave fewer. A sort can tell once its first block has come.
+        """
+        return (self.spec.nnz or self.cost.max_nnz) if positions is None else None
+
     def bounds(self) -> Bounds | None:
         """Return what the file records of a vector's values, if spans of it can be left unread."""
         return None

@@ -267,7 +267,9 @@ class Map(ArrayOp):
         if self.function == "log1p":
             return apply_function("log1p", values.astype(dtype, copy=False))
         if self.function == "scale":
-            wide = values.astype(np.promote_types(dtype, np.float64), copy=False)
+            # The product of two float32 is exact in float64, so it would be rounded to the same.
+            is_single = values.dtype == np.float32 and float(np.float32(self.factor or 0)) == self.factor
+            wide = values if is_single else values.astype(np.promote_types(dtype, np.float64), copy=False)
             return apply_function("multiply", wide, float(self.factor or 0))
         if self.function == "clip":
             return _clip(values, self.min, self.max)

@@ -178,7 +178,14 @@ def _map_sparse(
     if len(sparse) == 1:
         source = to_canonical(on_device(sparse[0]) if upload else sparse[0])
         result = source.spec.replace(dtype=spec.dtype, nnz=None)
-        return Mapped(source, result, lambda block, rows: compute([block], rows), after=after, elementwise=not dense)
+        return Mapped(
+            source,
+            result,
+            lambda block, rows: compute([block], rows),
+            after=after,
+            elementwise=not dense,
+            keeps_entries=True,
+        )
 
     def produce() -> Iterator[Block]:
         yield from device_map(lambda stored: compute(stored, range(0)), zip_blocks(sparse))

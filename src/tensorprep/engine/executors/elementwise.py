@@ -65,7 +65,8 @@ def map_values(source: Source, dtype: DType, function: Callable[[Block, Position
 
     The values are rounded to `dtype`, and a finite one that would become infinite is refused.
     """
-    return Mapped(source, converted_spec(source.spec, dtype), partial(_with_new_values, function, dtype, True))
+    change = partial(_with_new_values, function, dtype, True)
+    return Mapped(source, converted_spec(source.spec, dtype), change, keeps_entries=True)
 
 
 def map_elements(

@@ -134,7 +134,7 @@ def to_canonical(source: Source, merger: DuplicateMerger | None = None) -> Sourc
     result = spec.replace(nnz=None, canonical=True) if merger.distinct else spec
     if spec.layout == "coo":
         return Streamed(result, lambda: sorted_entries(source, range(spec.rank), spec.rank, merger))
-    return Mapped(source, result, partial(sort_indices, merger=merger), after=merger.report)
+    return Mapped(source, result, partial(sort_indices, merger=merger), after=merger.report, keeps_entries=True)
 
 
 def sort_indices(block: Compressed, rows: Positions, merger: DuplicateMerger) -> Compressed:

@@ -78,8 +78,22 @@ def to_layout(source: Source, layout: Layout, merger: DuplicateMerger | None = N
         can_select = source.spec.major is not None and is_increasing(positions)
         return to_layout(select(source, positions, axis), layout, merger) if can_select else None
 
-    result = Streamed(spec, lambda: _compressed_blocks(source, spec, merger), reselect)
-    result.cost = ReadCost(max_nnz=None if source.spec.layout == "row_sparse" else source.spec.nnz)
+    totals: list[int] = []
+
+    def produce() -> Iterator[Block]:
+        sizes: list[int] = []
+
+        def count(block: Block, _: Positions) -> Block:
+            sizes.append(block.data.size)
+            return block
+
+        is_counted = source.spec.layout in ("csr", "csc") and source.spec.nnz is None
+        counted = Mapped(source, source.spec, count, after=lambda: totals.append(sum(sizes))) if is_counted else source
+        return _compressed_blocks(counted, spec, merger)
+
+    known = None if source.spec.layout == "row_sparse" else source.spec.nnz
+    result = Streamed(spec, produce, reselect, entries=lambda: max(totals, default=known))
+    result.cost = ReadCost(max_nnz=known)
     return result
 
 

@@ -145,8 +145,8 @@ class AllLines(Lines):
             return own
 
         for own in map_blocks(self._source, add):
-            for total, part in zip(totals, own, strict=True):
-                total += part
+            for accumulator, total, part in zip(accumulators, totals, own, strict=True):
+                getattr(array_module(total), accumulator.fold)(total, part, out=total)
 
     def _add_block(self, totals: list[Array], accumulators: Sequence[Accumulator], start: int, block: Block) -> None:
         codes = None if self._codes is None else self._codes.on_device_of(block.data)

@@ -11,14 +11,15 @@ import math
 import threading
 import weakref
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from itertools import chain, pairwise, starmap
+from itertools import chain, islice, pairwise, starmap
 from typing import NamedTuple
 
 import numpy as np
 
 from tensorprep.backend import blocks
-from tensorprep.backend.segments import offsets_from_counts, segment_lengths
+from tensorprep.backend.segments import locate_segments, offsets_from_counts, segment_lengths
 from tensorprep.engine.runtime.context import budget, device_map, runtime
 from tensorprep.engine.runtime.reporting import current_stage
 from tensorprep.engine.runtime.spool import Spool
@@ -40,6 +41,7 @@ from tensorprep.model.tensors import Array, Block, Segmented
 BYTES_PER_POSITION = 16
 """The positions themselves, and the masks and counts that go with them."""
 _PARTS_PER_RUN = 8
+_BYTES_PER_WEIGHT = 16
 _MOST_ROWS_PER_WANTED = 4
 _WIDE_ROW_BYTES = 6 << 10
 """A system call for each such row costs no more than mapping it."""
@@ -87,6 +89,9 @@ class Reordered(Source):
             return self._plan_reads(order, items)
         return _plan_takes(self._source.whole(), positions_to_array(order), items)
 
+    def foresee_entries(self, positions: Positions | None = None) -> int | None:
+        return self._source.foresee_entries(self._order) if positions is None else None
+
     def _plan_reads(self, order: Positions, items: int) -> Iterator[Unmade]:
         assert self._locate
         with runtime().reporter.progress("reordering", int(len(order) * _row_bytes(self._source))) as advance:
@@ -125,6 +130,9 @@ class _MappedWhole(Source):
 
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return self._source.blocks_at(positions)
+
+    def foresee_entries(self, positions: Positions | None = None) -> int | None:
+        return self._source.foresee_entries(positions)
 
     def whole(self) -> Block:
         with self._lock:
@@ -167,10 +175,16 @@ def reorder_rows(source: Source, positions: Positions) -> Iterator[Block]:
     if not is_size_known or nbytes > budget().total // 4 or not budget().try_hold(nbytes):
         yield from _through_runs(source, wanted, positions, _run_items(subset.stored_count, len(positions)))
         return
-    release = partial(budget().release, nbytes)  # a generator may be closed after its run has ended
-    try:
+    with _releasing(nbytes):
         rows = load(Streamed(subset, lambda: read_rows(source, wanted)))
         yield from _take_in_blocks(rows, ranks_in(wanted, positions))
+
+
+@contextmanager
+def _releasing(nbytes: int) -> Iterator[None]:
+    release = partial(budget().release, nbytes)  # a generator may be closed after its run has ended
+    try:
+        yield
     finally:
         release()
 
@@ -217,6 +231,14 @@ def _through_runs(source: Source, wanted: Positions, positions: Array, items: in
         ]
 
     groups = groups_with_offsets(read_rows(source, wanted), items)
+    head = list(islice(groups, 1))
+    first_run = head[0][1] if head else []
+    nbytes = _BYTES_PER_WEIGHT * sum(map(blocks.weight, first_run))
+    if head and sum(map(blocks.length, first_run)) == len(wanted) and budget().try_hold(nbytes):
+        with _releasing(nbytes):
+            yield from _take_in_blocks(join_group(first_run), ranks_in(wanted, positions))
+        return
+    groups = chain(head, groups)
     runs = list(chain.from_iterable((device_map if are_small else map)(make_runs, groups)))
     if source.spec.dense:
         edges = [*range(0, len(positions), rows_per_block(source.shape[1:], source.spec.dtype, items)), len(positions)]
@@ -252,7 +274,7 @@ def _plan_takes(block: Block, places: Array, items: int) -> Iterator[Unmade]:
 def _block_spans(block: Block, places: Array, items: int) -> Iterator[tuple[int, int]]:
     """Return spans of `places` whose rows hold about `items` values."""
     if isinstance(block, Segmented):
-        return pairwise(balanced_cuts(offsets_from_counts(_row_weights(block)[places]), items))
+        return pairwise(balanced_cuts(locate_segments(blocks.weight_offsets(block), places)[1], items))
     return block_spans(len(places), rows_per_block(block.shape[1:], block.data.dtype, items))
 
 

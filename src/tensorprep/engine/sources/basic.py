@@ -86,9 +86,13 @@ class Streamed(Source):
         reselect: Reselect | None = None,
         *,
         row_wise: RowWise | None = None,
+        entries: Callable[[], int | None] | None = None,
     ) -> None:
         self.spec, self._produce, self._reselect, self._stage = spec, produce, reselect, current_stage()
-        self.row_wise = row_wise
+        self.row_wise, self._entries = row_wise, entries
+
+    def foresee_entries(self, positions: Positions | None = None) -> int | None:
+        return self._entries() if self._entries and positions is None else super().foresee_entries(positions)
 
     def combine(self, rows: Sequence[Block]) -> Block:
         """Return the rows that `row_wise` makes of a block of each input."""
@@ -139,6 +143,9 @@ class SelectedRows(Source):
         is_all = len(positions) == len(self.positions)
         return self.source.unmade_blocks(self.positions if is_all else compose(self.positions, positions), items)
 
+    def foresee_entries(self, positions: Positions | None = None) -> int | None:
+        return self.source.foresee_entries(self.positions) if positions is None else None
+
     def row_locator(self) -> Callable[[Array], LocatedRows] | None:
         locate = self.source.row_locator()
         return locate and (lambda rows: locate(positions_to_array(compose(self.positions, rows))))
@@ -177,15 +184,17 @@ class Mapped(Source):
         growth: float = 1,
         after: Callable[[], None] | None = None,
         elementwise: bool = False,
+        keeps_entries: bool = False,
         reselect: Reselect | None = None,
     ) -> None:
         """Map `function` over the blocks. `growth` is how much larger one gets, and `after` ends each pass.
 
         An `elementwise` function looks at neither the shape nor the positions, so it can be given part of a row.
+        With `keeps_entries`, it does not change which positions are stored.
         `reselect` is for the axes that blocks do not divide.
         """
         self.spec, self.source, self._elementwise = spec, source, elementwise
-        self._own_growth, self._reselect = growth, reselect
+        self._own_growth, self._reselect, self._keeps_entries = growth, reselect, keeps_entries or elementwise
         self.root: Source = source
         self._links: tuple[_Link, ...] = (_Link(current_stage(), function, after),)
         self.growth: float = max(growth, 1)
@@ -218,8 +227,12 @@ class Mapped(Source):
                 growth=self._own_growth,
                 after=after,
                 elementwise=self._elementwise,
+                keeps_entries=self._keeps_entries,
                 reselect=self._reselect and partial(_reselect_rows, self._reselect, select, positions, axis),
             )
+
+    def foresee_entries(self, positions: Positions | None = None) -> int | None:
+        return self.source.foresee_entries(positions) if self._keeps_entries else super().foresee_entries(positions)
 
     def flat(self) -> Source | None:
         flat = self.source.flat() if self._elementwise else None

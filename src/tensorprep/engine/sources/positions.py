@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tensorprep.backend import native
 from tensorprep.backend.blocks import take_along
 from tensorprep.engine.runtime.context import budget, ordered_map
 from tensorprep.engine.sources.cursor import rechunk
@@ -76,7 +77,7 @@ def count_below(positions: Positions, bound: int) -> int:
 def positions_in_range(positions: Positions, start: int, stop: int) -> Positions:
     """Return the ascending positions from `start` to `stop`, counted from `start`. They are not a bitmap."""
     if isinstance(positions, Bitmap):
-        positions, start, stop = np.flatnonzero(positions.mask(start, stop)), 0, stop - start
+        positions, start, stop = _list_bits(positions, start, stop), 0, stop - start
     inside = positions[count_below(positions, start) : count_below(positions, stop)]
     if not len(inside):
         return range(0)
@@ -86,6 +87,12 @@ def positions_in_range(positions: Positions, start: int, stop: int) -> Positions
     if isinstance(inside, range):
         return range(first, last + 1, inside.step)
     return inside - start if start else inside
+
+
+def _list_bits(bitmap: Bitmap, start: int, stop: int) -> Array:
+    if native.kernels and start <= stop <= bitmap.size:
+        return native.list_bits(bitmap.bits, start, stop)
+    return np.flatnonzero(bitmap.mask(start, stop))
 
 
 def compose(outer: Positions, inner: Positions) -> Positions:

@@ -56,6 +56,7 @@ T = TypeVar("T")
 _PartRows = tuple[int, list[Array]]
 _ENTRY_PARTS = ("data", "indices")
 _MOST_ROWS_PER_WANTED = 4
+_BYTES_PER_COUNTED_LINE = 64
 _GAP_ITEMS = 1 << 14
 """Reading through a gap of this many values costs about as much as starting another read."""
 _SCATTERED_BYTES = 256
@@ -300,6 +301,16 @@ class StoredCompressed(_StoredSegments):
 
     def row_locator(self) -> Callable[[Array], LocatedRows] | None:
         return super().row_locator() if self.parts["indices"].spec.dtype.kind in "iu" else None
+
+    def foresee_entries(self, positions: Positions | None = None) -> int | None:
+        if positions is None:
+            return self._entries
+        is_quick = self.is_in_place and self._lines <= _MOST_ROWS_PER_WANTED * len(positions)
+        if not (is_quick and budget().has_room(_BYTES_PER_COUNTED_LINE * max(self._lines, len(positions)))):
+            return None
+        with error_context(self.name):
+            indptr = validation.validate_indptr(load_values(self.parts["indptr"]), 0, self._lines, self._entries)
+        return int(blocks.take_along(np.diff(indptr), positions[:]).sum())
 
     def whole(self) -> Block:
         drain(self)  # validates it, on all threads

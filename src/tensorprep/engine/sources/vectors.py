@@ -10,7 +10,9 @@ import numpy as np
 
 from tensorprep.backend.blocks import take_along
 from tensorprep.engine.runtime.context import budget, ordered_map, runtime
+from tensorprep.engine.sources.positions import positions_in_range
 from tensorprep.engine.sources.streams import block_spans, with_offsets
+from tensorprep.model.bitmap import Bitmap
 from tensorprep.model.dtypes import FLOAT32, FLOAT64
 from tensorprep.model.source import Positions, ReadCost, Source, Unmade
 from tensorprep.model.spec import Spec
@@ -50,10 +52,15 @@ class HeldVector(Source):
 
     def unmade_blocks(self, positions: Positions, items: int) -> Iterator[Unmade]:
         for start, stop in block_spans(len(positions), min(items, _TASK_ITEMS)):
-            yield Unmade(stop - start, partial(self._take, positions, slice(start, stop)))
+            yield Unmade(stop - start, partial(self._take, positions, start, stop))
 
-    def _take(self, positions: Positions, span: slice) -> Block:
-        return Dense(take_along(self.values, positions[span]).astype(self.spec.dtype, copy=False))
+    def _take(self, positions: Positions, start: int, stop: int) -> Block:
+        if isinstance(positions, Bitmap):
+            first, end = int(positions[start]), int(positions[stop - 1]) + 1
+            values = take_along(self.values[first:end], positions_in_range(positions, first, end))
+        else:
+            values = take_along(self.values, positions[start:stop])
+        return Dense(values.astype(self.spec.dtype, copy=False))
 
 
 def _load_narrow(spec: Spec, stream: Iterable[Block]) -> Array:

@@ -183,12 +183,18 @@ def write_known_size(
 
 
 def write_bounded_size(
-    archive: ArchiveWriter, values: PartMember, indices: PartMember, most: int, stream: Iterable[list[EncodedBlock]]
+    archive: ArchiveWriter,
+    members: Sequence[PartMember],
+    most: int,
+    stream: Iterable[list[EncodedBlock]],
+    *,
+    may_pad: bool,
 ) -> None:
     """Write two stored members with a close bound on their length, the second where the bound puts it.
 
-    A small gap that is left between them becomes padding in its header. A larger one is closed by moving it.
+    With `may_pad`, a small gap that is left becomes padding in its header. Any other is closed by moving it.
     """
+    values, indices = members
     file, name = archive.file, f"{indices.key}.npy"
     header_sizes = [len(encode_header(member.dtype, (most,))) for member in (values, indices)]
     values_end = (
@@ -211,7 +217,7 @@ def write_bounded_size(
     write_array(archive, values.key, values.dtype, partial(values.shape, entries), first_column(), deflated=False)
     header = encode_header(indices.dtype, indices.shape(entries))
     gap = start - len(header) - archive.data_offset(name, file.position)
-    archive.begin(name, STORED, slack=gap if gap <= MAX_SLACK else 0)
+    archive.begin(name, STORED, slack=gap if may_pad and gap <= MAX_SLACK else 0)
     file.write(header)
     if file.position == start:
         file.reserve(written[1])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain, islice
 
 import numpy as np
 
@@ -158,10 +159,15 @@ class _Writer:
         # bounded, each can go straight to its place. Otherwise all but the first must wait in a spool.
         if self._compress == "none" and source.spec.nnz is not None and not parts.row_shape:
             write_known_size(self.archive, members, source.spec.nnz, blocks)
-        elif self._compress == "none" and parts.compressed and (source.cost.max_nnz or 0) > _MANY_ENTRIES:
-            write_bounded_size(self.archive, members[0], members[1], source.cost.max_nnz or 0, blocks)
         else:
-            write_unknown_size(self.archive, members, lambda: parts.entries, blocks, deflated=self._compress != "none")
+            blocks = chain(list(islice(blocks, 1)), blocks)
+            most = source.foresee_entries() if self._compress == "none" and parts.compressed else None
+            if most and most > _MANY_ENTRIES:
+                # What can be foreseen depends on the budget, and so must leave no trace.
+                write_bounded_size(self.archive, members, most, blocks, may_pad=source.cost.max_nnz is not None)
+            else:
+                deflated = self._compress != "none"
+                write_unknown_size(self.archive, members, lambda: parts.entries, blocks, deflated=deflated)
         if parts.compressed:
             dtype, pointers = parts.pointers()
             lines = source.shape[source.spec.major or 0]

@@ -8,8 +8,11 @@ import sys
 import threading
 from typing import Any, Self
 
+import numpy as np
+
 _ALLOCATE_AHEAD = 16 << 20
 _KEEP_SIZE = 1
+_TOUCH_BYTES = 1 << 16
 WRITE_BYTES = 1 << 20
 """Larger writes took up to three times the system time in a virtual machine, probably to get huge pages."""
 
@@ -55,6 +58,7 @@ class OutputFile:
     def patch(self, offset: int, buffer: Any) -> None:
         """Write at an offset that has been reserved. Any thread may call this."""
         rest = memoryview(buffer)
+        np.asarray(rest)[::_TOUCH_BYTES].copy()  # a write from pages that are not yet mapped takes twice as long
         with self._lock:
             while len(rest):
                 count = os.pwrite(self._descriptor, rest[:WRITE_BYTES], offset)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tensorprep.backend.arrays import array_module, on_host
 from tensorprep.backend.division import divide_on_gpu
+from tensorprep.backend.masks import choose
 from tensorprep.backend.repeats import try_apply_to_repeats
 from tensorprep.model.dtypes import DType, is_float
 from tensorprep.model.tensors import Array
@@ -64,7 +65,7 @@ def apply_function(function: str, *arguments: Array) -> Array:
     """Call a function on the device that holds the arguments. Scalars may be on the host."""
     xp = next((array_module(each) for each in arguments if not np.isscalar(each) and not on_host(each)), np)
     if function == "where":
-        return xp.where(xp.asarray(arguments[0]), *arguments[1:])
+        return choose(*arguments) if xp is np else xp.where(xp.asarray(arguments[0]), *arguments[1:])
     if function in ("floor_divide", "remainder") and xp is not np:
         return divide_on_gpu(xp, function, *arguments)
     if function in ("minimum", "maximum") and xp is np and _is_float_bound(*arguments):
