@@ -42,6 +42,11 @@ FAMILIES = {
             "normalize: idf": "x.data *= (np.log((1 + x.shape[0]) / (1 + np.bincount(x.indices))) + 1)[x.indices]",
             "map: {function: scale, factor: 0.25}": "x.data *= 0.25",
             "compute: x = x / (x + 1)": "x.data /= x.data + 1",
+            "slice: '1::4'": "x = x[1::4]",
+            "compute: x = minimum(x, 2) + x * x": "x.data = np.minimum(x.data, 2) + x.data * x.data",
+            "reduce: {method: count, axis: 0, as: k}; take: {where: k % 5 > 1, axis: 1}; drop: k": (
+                "x = x[:, np.bincount(x.indices, minlength=x.shape[1]) % 5 > 1]"
+            ),
             "cast: float64": "x.data = x.data.astype(np.float64)",
             "reduce: {method: count, axis: 1, as: n}; take: {where: n % 7 != 3}; drop: n": (
                 "x = x[np.diff(x.indptr) % 7 != 3]"
@@ -64,6 +69,9 @@ FAMILIES = {
             ),
             "compute: x = maximum(x, -1)": "np.maximum(x, -1, out=x)",
             "compute: x = 1 / (1 + exp(-x))": "x *= -1; np.exp(x, out=x); x += 1; np.reciprocal(x, out=x)",
+            "compute: x = sin(x) - x / 3": "y = np.sin(x); x /= 3; np.subtract(y, x, out=x)",
+            "slice: '1::3, :-4'": "x = x[1::3, :-4]",
+            "reduce: {method: min, axis: 0, as: k}; compute: x = x - k / 4; drop: k": "x -= x.min(0) / 4",
             "map: {function: scale, factor: 3}": "x *= 3",
             "reduce: {method: max, axis: 1, as: m}; compute: 'x = x - m[:, None] / 2'; drop: m": (
                 "x -= x.max(1, keepdims=True) / 2"
@@ -90,6 +98,9 @@ FAMILIES = {
             "take: {top: 500, on: rating, per: item}": (
                 "t = t.filter(col.rating.rank('ordinal', descending=True).over('item') <= 500)"
             ),
+            "take: {where: user % 10 < 8}": "t = t.filter(col.user % 10 < 8)",
+            "compute: {assignments: n = count(item), per: user}": "t = t.with_columns(n=pl.len().over('user'))",
+            "compute: liked = where(rating > 3, 1, 0)": "t = t.with_columns(liked=(col.rating > 3).cast(pl.Int64))",
             "k-core: {key: user, min: 5}": "t = t.filter(pl.len().over('user') >= 5)",
         },
     ),

@@ -45,7 +45,7 @@ inline size_t encode_runs(const std::int32_t* codes, size_t count, int bits, uin
     return out - start;
 }
 
-// Fails unless the bytes hold `count` codes.
+// Fails unless the bytes hold `count` codes and, but for the padding of packed ones, no more.
 inline void decode_runs(const uint8_t* data, size_t size, int bits, std::int32_t* __restrict codes, size_t count) {
     const uint64_t mask = (uint64_t{1} << bits) - 1;
     const auto word_at = [=](size_t at) {
@@ -54,16 +54,17 @@ inline void decode_runs(const uint8_t* data, size_t size, int bits, std::int32_t
         std::memcpy(&word, data + at, size - at);
         return word;
     };
-    for (size_t at = 0, length; count; codes += length, count -= length) {
+    size_t at = 0;
+    for (size_t length; count; codes += length, count -= length) {
         uint64_t header = 0;
         for (int shift = 0, more = 1; more; shift += 7, more = data[at++] >> 7) {
             require(at < size && shift < 32, "a run is cut short");
             header |= uint64_t(data[at] & 0x7f) << shift;
         }
         const bool is_packed = header & 1;
-        length = std::min<size_t>(count, (header >> 1) * (is_packed ? group_codes : 1));
-        const size_t bytes = ((is_packed ? length : 1) * bits + 7) / 8;
-        require(length && bytes <= size - at, "a run is cut short");
+        length = is_packed ? std::min<size_t>(count, (header >> 1) * group_codes) : header >> 1;
+        const size_t bytes = is_packed ? (header >> 1) * bits : (bits + 7) / 8;
+        require(length && length <= count && bytes <= size - at, "a run has the wrong length");
         if (is_packed) {
             for (size_t i = 0; i < length; ++i) codes[i] = word_at(at + i * bits / 8) >> i * bits % 8 & mask;
         } else {
@@ -73,6 +74,7 @@ inline void decode_runs(const uint8_t* data, size_t size, int bits, std::int32_t
         }
         at += bytes;
     }
+    require(at == size, "bytes are left over");
 }
 
 }  // namespace tensorprep

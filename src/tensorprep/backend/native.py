@@ -131,6 +131,7 @@ def gather(values: Array, indices: Array, axis: int = 0) -> Array:
 
 
 def list_bits(bits: Array, start: int, stop: int) -> Array:
+    """Return the set bits from `start` to `stop`, counted from `start`. The bytes make whole words."""
     words = bits.view(np.uint64)[start // 64 : -(-stop // 64)]
     listed = np.empty(int(np.bitwise_count(words).sum()) + 8, np.int64)
     return listed[: kernels.list_bits(bits, start, stop, listed)]

@@ -51,7 +51,7 @@ class Accumulator(NamedTuple):
         """Return totals to which nothing has been added, on the device of `values`."""
         return array_module(values).full(count, self.initial, self.terms(values.ravel()[:0], 0).dtype)
 
-    def is_exact(self, dtype: DType, length: int) -> bool:
+    def allows_any_order(self, dtype: DType, length: int) -> bool:
         """Return whether it is an extreme, or a sum that so many values of this type can never make round."""
         if self.term not in ("nonzero", "value", "magnitude", "square"):
             return self.fold != "add"

@@ -1,6 +1,6 @@
 """The chunks of numbers that we encode or decode ourselves, against those of pyarrow and Polars."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -155,3 +155,20 @@ def test_a_damaged_chunk_is_left_to_pyarrow_or_read_as_it_would(cli, version, ha
                 expected = table if has_checksums else pq.ParquetFile("bad.parquet").read(use_threads=False)
             assert spell(cells) == spell(expected["gaps"].combine_chunks()), place
     assert refused > 20
+
+
+@pytest.mark.parametrize(
+    ("encoded", "codes"),
+    [
+        ([3, 0b101, 4, 1], [1, 0, 1, 0, 0, 0, 0, 0, 1, 1]),
+        ([5, 0b101, 0b11], [1, 0, 1, 0, 0, 0, 0, 0, 1, 1]),
+        ([9, 0b101, 0b11], None),  # it claims four groups
+        ([5, 0b101, 0b11, 2, 1], None),
+        ([22, 1], None),
+        ([18, 1], None),
+        ([20, 2], None),
+    ],
+)
+def test_runs_must_add_up_to_their_bytes_and_count(encoded, codes):
+    with nullcontext() if codes else pytest.raises(ValueError):
+        assert native.decode_runs(np.uint8(encoded), 1, 10).tolist() == codes

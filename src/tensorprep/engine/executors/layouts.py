@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -78,23 +79,26 @@ def to_layout(source: Source, layout: Layout, merger: DuplicateMerger | None = N
         can_select = source.spec.major is not None and is_increasing(positions)
         return to_layout(select(source, positions, axis), layout, merger) if can_select else None
 
-    totals: list[int] = []
-
-    def produce() -> Iterator[Block]:
-        sizes: list[int] = []
-
-        def count(block: Block, _: Positions) -> Block:
-            sizes.append(block.data.size)
-            return block
-
-        is_counted = source.spec.layout in ("csr", "csc") and source.spec.nnz is None
-        counted = Mapped(source, source.spec, count, after=lambda: totals.append(sum(sizes))) if is_counted else source
-        return _compressed_blocks(counted, spec, merger)
-
     known = None if source.spec.layout == "row_sparse" else source.spec.nnz
-    result = Streamed(spec, produce, reselect, entries=lambda: max(totals, default=known))
+    counts: list[int] = []
+    counted = _count_entries(source, counts) if source.spec.layout in ("csr", "csc") and known is None else source
+    produce = partial(_compressed_blocks, counted, spec, merger)
+    result = Streamed(spec, produce, reselect, entries=lambda: counts[0] if counts else known)
     result.cost = ReadCost(max_nnz=known)
     return result
+
+
+def _count_entries(source: Source, counts: list[int]) -> Source:
+    """Return the same blocks. Each pass that ends adds the number of its entries to `counts`."""
+
+    def produce() -> Iterator[Block]:
+        count = 0
+        for block in source.blocks():
+            count += block.data.size
+            yield block
+        counts.append(count)
+
+    return Streamed(source.spec, produce)
 
 
 def restore_layout(source: Source, layout: Layout) -> Source:

@@ -52,6 +52,7 @@ def make_sort_key(
             check_text(groups.names, what)
         gap = groups.size - 1 if groups.has_missing() else groups.size
         return _encode(groups.codes, lambda codes: codes == gap, descending)
+    budget().require((source.spec.itemsize + 8) * source.shape[0], f"holding {what}")
     held = find_held_vector(source)
     values = held.values if held else load_values(source, what)
     if values.itemsize > 8 and is_float(values.dtype):

@@ -118,7 +118,7 @@ class AllLines(Lines):
         if spec.major is not None and self._axis != spec.major and self._codes is None:
             self._fill_from_whole_lines(totals, accumulators)
         elif _MIN_VALUES_PER_TOTAL * count <= budget().block_items and all(
-            each.is_exact(self.dtype, self._source.shape[self._axis]) for each in accumulators
+            each.allows_any_order(self.dtype, self._source.shape[self._axis]) for each in accumulators
         ):
             self._add_on_threads(totals, accumulators)
         else:
@@ -137,7 +137,7 @@ class AllLines(Lines):
                 total.reshape(self._shape)[rows] = values
 
     def _add_on_threads(self, totals: list[Array], accumulators: Sequence[Accumulator]) -> None:
-        """Give each block totals of its own. That changes the order of the additions, so they must be exact."""
+        """Give each block totals of its own. That changes the order in which values are folded."""
 
         def add(block: Block, start: int) -> list[Array]:
             own = [accumulator.start(len(totals[0]), self._nothing) for accumulator in accumulators]

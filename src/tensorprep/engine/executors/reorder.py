@@ -42,6 +42,7 @@ BYTES_PER_POSITION = 16
 """The positions themselves, and the masks and counts that go with them."""
 _PARTS_PER_RUN = 8
 _BYTES_PER_WEIGHT = 16
+"""The most that a value of a block takes, with its index."""
 _MOST_ROWS_PER_WANTED = 4
 _WIDE_ROW_BYTES = 6 << 10
 """A system call for each such row costs no more than mapping it."""
@@ -231,6 +232,7 @@ def _through_runs(source: Source, wanted: Positions, positions: Array, items: in
         ]
 
     groups = groups_with_offsets(read_rows(source, wanted), items)
+    # An array of unknown size may turn out to be one run, which is simply gathered from.
     head = list(islice(groups, 1))
     first_run = head[0][1] if head else []
     nbytes = _BYTES_PER_WEIGHT * sum(map(blocks.weight, first_run))

@@ -119,8 +119,9 @@ class ThreadPool:
         with self._changed:
             self._queue.append(task)
             if len(self._threads) < self.size:
-                self._threads.append(threading.Thread(target=self._work, args=(self._threads,), daemon=True))
-                self._threads[-1].start()
+                thread = threading.Thread(target=self._work, args=(self._threads,), daemon=True)
+                thread.start()
+                self._threads.append(thread)
             if self._free > 0:
                 self._changed.notify()
         return task
@@ -148,6 +149,7 @@ class ThreadPool:
                 self._changed.notify()
 
     def _work(self, crew: list[threading.Thread]) -> None:
+        _on_worker.set(True)  # garbage is collected between tasks too
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: crew is not self._threads or (self._queue and self._free > 0))

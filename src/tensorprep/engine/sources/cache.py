@@ -95,9 +95,10 @@ class Cached(Source):
             return self._filled
 
     def count_entries(self) -> int:
-        """Return how many values a sparse array stores. This fills the cache."""
+        """Return how many values a COO, CSR or CSC array stores. This fills the cache."""
         self.fill()
-        return self.spec.nnz or 0
+        assert self.spec.nnz is not None
+        return self.spec.nnz
 
     def _spool(self, stream: Iterable[Block]) -> Spooled:
         spool = Spool()

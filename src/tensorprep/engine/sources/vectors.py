@@ -36,10 +36,14 @@ class HeldVector(Source):
         """Return None, and leave the stream unread, unless it is of numbers on the host and small beside the budget."""
         is_vector = spec.dense and spec.rank == 1 and spec.numeric and not runtime().device.gpu
         nbytes = spec.nbytes or 0
-        if not (is_vector and budget().has_room(4 * nbytes)):
+        if not (is_vector and budget().has_room(4 * nbytes) and budget().try_hold(nbytes)):
             return None
-        held = cls(spec, stream)
-        budget().release(-held.values.nbytes)
+        unused = nbytes
+        try:
+            held = cls(spec, stream)
+            unused -= held.values.nbytes
+        finally:
+            budget().release(unused)
         weakref.finalize(held.values, budget().release, held.values.nbytes)
         return held
 

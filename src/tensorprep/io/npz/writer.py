@@ -160,7 +160,7 @@ class _Writer:
         if self._compress == "none" and source.spec.nnz is not None and not parts.row_shape:
             write_known_size(self.archive, members, source.spec.nnz, blocks)
         else:
-            blocks = chain(list(islice(blocks, 1)), blocks)
+            blocks = chain(list(islice(blocks, 1)), blocks)  # a sort knows its count only then
             most = source.foresee_entries() if self._compress == "none" and parts.compressed else None
             if most and most > _MANY_ENTRIES:
                 # What can be foreseen depends on the budget, and so must leave no trace.

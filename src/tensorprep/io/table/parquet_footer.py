@@ -20,8 +20,8 @@ from tensorprep.io.storage.tracking import per_run
 from tensorprep.model.tensors import Array
 
 _BUFFER_BYTES = 1 << 16
-_PARSED_COLUMN_BYTES = 1 << 10
-"""The memory for each column of each row group."""
+_PARSED_COLUMN_BYTES = 1280
+"""The memory for each column of each row group, with its summary."""
 _SCHEMA_COPIES = 3
 """The schema, and each open reader, takes about as much as a row group."""
 
