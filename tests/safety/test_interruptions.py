@@ -3,6 +3,7 @@
 import fcntl
 import os
 import signal
+import subprocess
 import sys
 from pathlib import Path
 
@@ -135,3 +136,22 @@ def test_a_closed_pipe_ends_the_command_quietly(folder):
     assert process.wait(60) == -signal.SIGPIPE
     assert process.stderr.read() == b""
     assert not list(scratch.iterdir())
+
+
+def test_a_signal_that_a_library_swallows_still_publishes_nothing(folder):
+    before = folder.contents()
+    script = """
+import contextlib, signal
+from tensorprep.cli import main
+from tensorprep.ops import rows
+permutation = rows.permutation
+def swallowing(*arguments):
+    with contextlib.suppress(BaseException):
+        signal.raise_signal(signal.SIGTERM)
+    return permutation(*arguments)
+rows.permutation = swallowing
+main()
+"""
+    command = [sys.executable, "-c", script, "shuffle", "in.npy", "--seed", "1", "-o", "out.npy"]
+    assert subprocess.run(command).returncode == -signal.SIGTERM
+    assert folder.contents() == before

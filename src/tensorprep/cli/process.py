@@ -16,16 +16,13 @@ import click
 
 from tensorprep.cli.app import app
 from tensorprep.cli.console import escape_controls
-from tensorprep.engine.runtime.threads import stopping
+from tensorprep.engine.runtime.threads import Stopped, stopping
 from tensorprep.model.errors import CheckError, TensorprepError, mask_secrets
 
 _BAD_INPUT, _BUG = 2, 70
 _OBJECTS_BETWEEN_COLLECTIONS = 50_000
 """High enough that importing an op and a format starts no garbage collection."""
-
-
-class _Stopped(BaseException):
-    """Unwinds the stack on a signal, so that unfinished outputs are removed."""
+_received: list[int] = []
 
 
 def run_process() -> NoReturn:
@@ -43,8 +40,8 @@ def run_process() -> NoReturn:
         code = run_command(sys.argv[1:])
         if sys.stdout:  # None when it was closed
             sys.stdout.flush()
-    except _Stopped as stopped:
-        _exit_by_signal(stopped.args[0])
+    except Stopped:
+        _exit_by_signal(_received[0])
     except BrokenPipeError:
         _exit_by_signal(signal.SIGPIPE)
     final_code.append(code)
@@ -109,8 +106,9 @@ def print_error(message: str, code: int) -> None:
 
 def _raise_stopped(number: int, _: object) -> None:
     signal.signal(number, signal.SIG_IGN)  # a second one must not interrupt the cleaning up
+    _received.append(number)
     stopping.set()
-    raise _Stopped(number)
+    raise Stopped
 
 
 def _exit_by_signal(number: int) -> NoReturn:

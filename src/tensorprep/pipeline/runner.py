@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from tensorprep.engine.runtime.context import Runtime, Settings, note, runtime
 from tensorprep.engine.runtime.reporting import Reporter
+from tensorprep.engine.runtime.threads import Stopped, stopping
 from tensorprep.io.address import Address
 from tensorprep.io.reading import Reader
 from tensorprep.io.storage.paths import real_path
@@ -80,6 +81,8 @@ def _write_outputs(result: StepResult, pipeline: Pipeline, reader: Reader | None
         return older_parts.find_older_parts(result, pipeline.folder, reader.known, clean=runtime().settings.clean)
 
     def before_publishing() -> list[str]:
+        if stopping.is_set():  # the first was swallowed, by a finalizer or a library's bare `except`
+            raise Stopped
         runtime().reporter.checkpoint()
         older[:] = find_older()  # again, as another command may have written parts meanwhile
         return [path for path, key in older if key is None]

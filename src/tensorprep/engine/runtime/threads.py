@@ -22,6 +22,10 @@ stopping = threading.Event()
 """Set once a signal is ending the process, so that threads give up waiting for a server."""
 
 
+class Stopped(BaseException):
+    """Unwinds the stack on a signal, so that unfinished outputs are removed."""
+
+
 class _Task(Generic[R]):
     """A call that the first thread to claim it makes, in the context of the thread that asked for it."""
 
