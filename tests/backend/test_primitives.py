@@ -377,6 +377,14 @@ def test_extremes_of_rows(rng, extreme):
     assert_array_equal(found, getattr(np, fold).reduce(dense, axis=1, where=dense != 0, initial=initial))
 
 
+@pytest.mark.parametrize("rows", [1, 32, 100])
+@pytest.mark.parametrize(("fold", "initial"), [("minimum", 99), ("maximum", -99), ("add", 0)])
+def test_short_rows_are_folded_side_by_side(rows, fold, initial):
+    values, found = np.random.default_rng(rows).integers(-99, 99, (rows, 5)), np.full(5, initial)
+    totals.add_rows(found, Dense(values), None, totals.Accumulator(lambda values: values, fold, initial))
+    assert_array_equal(found, getattr(np, fold).reduce(values), strict=True)
+
+
 def test_a_slice_beyond_int32_takes_no_kernel():
     assert not compressed.can_slice_columns(blocks.empty("csr", (1, 2**31), np.dtype(np.float32)))
 

@@ -160,8 +160,12 @@ def _add_dense_rows(totals: Array, rows: Array, groups: Array | None, accumulato
             terms[0] += totals
             totals[:] = _fold_dense(terms, 0, Accumulator("value"))
         else:
-            folded = getattr(terms, _REDUCTION_NAMES[accumulator.fold])(axis=0)
-            totals[:] = getattr(xp, accumulator.fold)(totals, folded)
+            # NumPy is slow on short rows, so these are laid side by side. Their order does not matter here.
+            whole, name = len(terms) // _LANES * _LANES, _REDUCTION_NAMES[accumulator.fold]
+            if whole and on_host(terms):
+                lanes = getattr(terms[:whole].reshape(whole // _LANES, _LANES, -1), name)(axis=0)
+                terms = np.concatenate([lanes, terms[whole:]])
+            totals[:] = getattr(xp, accumulator.fold)(totals, getattr(terms, name)(axis=0))
 
 
 def shift_and_divide(values: Array, shifts: Array | None, divisors: Array, dtype: DType) -> Array:

@@ -16,7 +16,7 @@ from tensorprep.backend.totals import Accumulator
 from tensorprep.engine.executors.elementwise import cast
 from tensorprep.engine.executors.reduce import Lines, Reduction
 from tensorprep.engine.sources.basic import on_device
-from tensorprep.model.dtypes import EXACT_IN_FLOAT, FLOAT64, DType, common_dtype, is_inexact, is_masked
+from tensorprep.model.dtypes import EXACT_IN_FLOAT, FLOAT64, DType, common_dtype, is_float, is_inexact, is_masked
 from tensorprep.model.errors import DataError
 from tensorprep.model.missing import missing_mask
 from tensorprep.model.source import Source
@@ -92,11 +92,13 @@ def extreme(fold: Fold, lines: Lines) -> Array:
     """Return the least or greatest values, among which are the zeros that are not stored."""
     low, high = value_range(lines.dtype)
     accumulator = Accumulator(lambda values: values, fold, high if fold == "minimum" else low)
-    if not lines.sparse:
-        return lines.totals(accumulator)[0]
-    extremes, nonzero = lines.totals(accumulator, NONZERO)
-    xp = array_module(extremes)
-    return xp.where(nonzero < lines.length, getattr(xp, fold)(extremes, lines.dtype.type(0)), extremes)
+    if lines.sparse:
+        extremes, nonzero = lines.totals(accumulator, NONZERO)
+        xp = array_module(extremes)
+        extremes = xp.where(nonzero < lines.length, getattr(xp, fold)(extremes, lines.dtype.type(0)), extremes)
+    else:
+        (extremes,) = lines.totals(accumulator)
+    return extremes + 0 if is_float(lines.dtype) else extremes  # which of two zeros wins depends on the order
 
 
 class Moments(NamedTuple):
