@@ -99,7 +99,7 @@ class ThreadPool:
         if len(head) < 2:
             yield from map(function, _chain_and_release(head, remaining))
         else:
-            most = 1 if serial else self.size + 1
+            most = 1 if serial else self.size + 2  # none is added while the consumer does one
             yield from self._map_ahead(function, _chain_and_release(head, remaining), min(most, lead or most))
 
     def _map_ahead(self, function: Callable[[T], R], items: Iterator[T], lead: int) -> Iterator[R]:
