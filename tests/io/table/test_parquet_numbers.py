@@ -80,6 +80,14 @@ def test_which_columns_are_encoded_here_and_get_a_dictionary():
     assert sizes["constant"] < 300
 
 
+@pytest.mark.parametrize(("distinct", "has_dictionary"), [(1500, True), (1501, False)])
+def test_hashing_stops_at_a_limit(monkeypatch, distinct, has_dictionary):
+    monkeypatch.setattr(parquet_encoder, "_MOST_HASHED", 1500)
+    cells = pa.chunked_array([np.arange(9000) % distinct / 7])
+    chunk = try_encode_numbers(pa.field("x", cells.type), cells, "none", repeats=True)
+    assert (sum(map(len, chunk.pieces)) < cells.nbytes) == has_dictionary
+
+
 def decode(path, name):
     """Returns the column's first chunk, or None if that is left to pyarrow."""
     opened = pq.ParquetFile(path)

@@ -1,4 +1,4 @@
-"""Decodes a Parquet column chunk of plain numbers under Snappy, the usual kind, in half of pyarrow's time.
+"""Decodes a Parquet column chunk of plain numbers under Snappy, the usual kind, in two thirds of pyarrow's time.
 
 Anything else, and any sign of damage, is left to pyarrow, so that every message comes from one reader.
 """

@@ -1,4 +1,4 @@
-"""Encodes a Parquet column chunk of plain numbers. Beside compression, pyarrow takes five times as long over one.
+"""Encodes a Parquet column chunk of plain numbers. It takes about 60% of pyarrow's time, mostly to compress.
 
 The numbers that are keys here are those of the fields in parquet.thrift.
 """
@@ -27,6 +27,8 @@ _LEAST_ROWS = 1 << 14
 _PAGE_ROWS = 1 << 16
 _BITS_PER_ROW = 16
 """Integers that are spread more thinly than this are not numbered by a bitmap."""
+_MOST_HASHED = 1 << 18
+"""A table of so many values takes about 20 MiB."""
 _CODECS = {"none": 0, "snappy": 1, "zstd": 6}
 
 
@@ -76,10 +78,12 @@ def _number_values(values: Array, least: Any, greatest: Any, *, repeats: bool) -
             return (bitmap.ids() + lowest).astype(values.dtype), bitmap.rank(ids, np.dtype(np.int32))
     elif repeats:
         listed, places = native.find_repeats(values) or (values, None)
-        table = IdTable(values.dtype)
-        codes = table.encode(listed)
-        if len(table) <= len(values) // 2:
-            return table.ids(), codes if places is None else native.gather(codes, places)
+        table, codes = IdTable(values.dtype), np.empty(len(listed), np.int32)
+        for start, stop in block_spans(len(listed), _PAGE_ROWS):
+            codes[start:stop] = table.encode(listed[start:stop])
+            if len(table) > min(_MOST_HASHED, len(values) // 2):
+                return values, None
+        return table.ids(), codes if places is None else native.gather(codes, places)
     return values, None
 
 

@@ -37,6 +37,7 @@ class ChunkSummary(NamedTuple):
     """Before compression."""
     has_text_dictionary: bool
     is_int96: bool
+    has_levels: bool
 
 
 class _Parsed:
@@ -99,12 +100,13 @@ class Footer:
 
 def _summarize(metadata: Any, group: int, column: int) -> ChunkSummary:
     chunk, nulls = metadata.row_group(group).column(column), 0
-    if metadata.schema.column(column).max_definition_level:
+    if has_levels := metadata.schema.column(column).max_definition_level > 0:
         statistics = chunk.statistics
         nulls = statistics.null_count if statistics is not None and statistics.has_null_count else -1
     type = chunk.physical_type
     has_text_dictionary = type == "BYTE_ARRAY" and any("DICTIONARY" in name for name in chunk.encodings)
-    return ChunkSummary(chunk.num_values, nulls, chunk.total_uncompressed_size, has_text_dictionary, type == "INT96")
+    size = chunk.total_uncompressed_size
+    return ChunkSummary(chunk.num_values, nulls, size, has_text_dictionary, type == "INT96", has_levels)
 
 
 @lru_cache(16)

@@ -187,7 +187,8 @@ class ParquetPart(Part):
     def _try_decode_whole(self, leaf: Leaf, group: int) -> Cells | None:
         if self._fastparquet or not find_physical_type(leaf.field.type):
             return None
-        has_levels = self.footer.metadata.schema.column(leaf.numbers[0]).max_definition_level > 0
+        # Asking a footer for its schema would make a cycle, and so keep each that is parsed again.
+        has_levels = self.footer.summarize(group, leaf.numbers[0]).has_levels
         with error_context(self.file.name):
             chunk = self._describe_chunk(leaf, group)
             return try_decode_numbers(self.file, chunk, leaf.field, self.group_rows[group], has_levels=has_levels)
