@@ -164,8 +164,8 @@ class Source(ABC):
         """Return a selection from this array as the same work on a selection from its inputs, if that is less work."""
         return None
 
-    def foresee_entries(self, positions: Positions | None = None) -> int | None:
-        """Return how many values a sparse array stores in these rows, or in all, if that can be told without a pass.
+    def bound_nnz(self, positions: Positions | None = None) -> int | None:
+        """Return a close upper bound on the values stored in these rows, or in all, if that takes no pass.
 
         Merging duplicates may leave fewer. A sort can tell once its first block has come.
         """

@@ -21,7 +21,7 @@ from tensorprep.engine.sources.basic import load_values
 from tensorprep.engine.sources.cache import find_held_vector
 from tensorprep.engine.sources.positions import true_positions
 from tensorprep.engine.sources.streams import block_spans, map_spans
-from tensorprep.model.dtypes import INT32_MAX, index_dtype, is_float, is_masked, is_str_or_bytes
+from tensorprep.model.dtypes import INT32_MAX, index_dtype, is_float, is_masked, is_str_or_bytes, is_unsigned
 from tensorprep.model.missing import fill_missing, missing_mask
 from tensorprep.model.source import Positions, Source, Span
 from tensorprep.model.tensors import Array
@@ -97,7 +97,7 @@ def _to_ordered_integers(values: Array) -> Array:
     """Return int64 that order as these real numbers or dates do."""
     if is_masked(values.dtype):
         values = fill_missing(values)
-    if values.dtype == np.uint64:
+    if is_unsigned(values.dtype) and values.itemsize == 8:
         return (values ^ np.uint64(1 << 63)).view(np.int64)
     if is_float(values.dtype):
         floats = values.astype(np.promote_types(values.dtype, np.float32), copy=False)

@@ -209,7 +209,7 @@ def reduce_groups(source: Source, axis: int, groups: Groups, reduction: Reductio
     by_entries = layout == "dense" and (axis > 0 or has_long_rows(source.spec))
     if few and 4 * _BYTES_PER_TOTAL * cells <= budget().total:
         lines = to_coo(source) if by_entries else source
-        result = _computed_once(spec, lambda: _without_negative_zeros(reduction(AllLines(lines, axis, groups))))
+        result = _computed_once(spec, lambda: without_negative_zeros(reduction(AllLines(lines, axis, groups))))
     else:
         result = _reduce_many_groups(source, axis, groups, reduction, spec)
     result = transpose(result, [*range(1, axis + 1), 0, *range(axis + 1, rank)])
@@ -217,8 +217,8 @@ def reduce_groups(source: Source, axis: int, groups: Groups, reduction: Reductio
     return to_canonical(result) if layout == "coo" else result  # or the entries' order would depend on the budget
 
 
-def _without_negative_zeros(values: Array) -> Array:
-    """Many groups are reduced as entries, which has that effect, and the budget decides how many are many."""
+def without_negative_zeros(values: Array) -> Array:
+    """Return the values with 0.0 for -0.0, where the sign would depend on the budget or the order of the work."""
     return values + 0 if is_inexact(values.dtype) else values
 
 

@@ -90,8 +90,8 @@ class Reordered(Source):
             return self._plan_reads(order, items)
         return _plan_takes(self._source.whole(), positions_to_array(order), items)
 
-    def foresee_entries(self, positions: Positions | None = None) -> int | None:
-        return self._source.foresee_entries(self._order) if positions is None else None
+    def bound_nnz(self, positions: Positions | None = None) -> int | None:
+        return self._source.bound_nnz(self._order) if positions is None else None
 
     def _plan_reads(self, order: Positions, items: int) -> Iterator[Unmade]:
         assert self._locate
@@ -132,8 +132,8 @@ class _MappedWhole(Source):
     def blocks_at(self, positions: Positions) -> Iterator[Block]:
         return self._source.blocks_at(positions)
 
-    def foresee_entries(self, positions: Positions | None = None) -> int | None:
-        return self._source.foresee_entries(positions)
+    def bound_nnz(self, positions: Positions | None = None) -> int | None:
+        return self._source.bound_nnz(positions)
 
     def whole(self) -> Block:
         with self._lock:

@@ -91,8 +91,8 @@ class Streamed(Source):
         self.spec, self._produce, self._reselect, self._stage = spec, produce, reselect, current_stage()
         self.row_wise, self._entries = row_wise, entries
 
-    def foresee_entries(self, positions: Positions | None = None) -> int | None:
-        return self._entries() if self._entries and positions is None else super().foresee_entries(positions)
+    def bound_nnz(self, positions: Positions | None = None) -> int | None:
+        return self._entries() if self._entries and positions is None else super().bound_nnz(positions)
 
     def combine(self, rows: Sequence[Block]) -> Block:
         """Return the rows that `row_wise` makes of a block of each input."""
@@ -143,8 +143,8 @@ class SelectedRows(Source):
         is_all = len(positions) == len(self.positions)
         return self.source.unmade_blocks(self.positions if is_all else compose(self.positions, positions), items)
 
-    def foresee_entries(self, positions: Positions | None = None) -> int | None:
-        return self.source.foresee_entries(self.positions) if positions is None else None
+    def bound_nnz(self, positions: Positions | None = None) -> int | None:
+        return self.source.bound_nnz(self.positions) if positions is None else None
 
     def row_locator(self) -> Callable[[Array], LocatedRows] | None:
         locate = self.source.row_locator()
@@ -153,8 +153,8 @@ class SelectedRows(Source):
     def select_earlier(self, select: Select, positions: Positions, axis: int) -> Source | None:
         # Rows that must be decoded or computed, or are no larger than their positions, are better reordered once the
         # others are gone.
-        is_held_vector = self.spec.dense and self.spec.rank == 1 and not self.source.is_in_place
-        can_merge = is_increasing(positions) or not (self.cost.computes or self.cost.decodes or is_held_vector)
+        is_unmapped_vector = self.spec.dense and self.spec.rank == 1 and not self.source.is_in_place
+        can_merge = is_increasing(positions) or not (self.cost.computes or self.cost.decodes or is_unmapped_vector)
         if axis != self.spec.major or not can_merge:
             return None
         return select(self.source, compose(self.positions, positions), axis)
@@ -231,8 +231,8 @@ class Mapped(Source):
                 reselect=self._reselect and partial(_reselect_rows, self._reselect, select, positions, axis),
             )
 
-    def foresee_entries(self, positions: Positions | None = None) -> int | None:
-        return self.source.foresee_entries(positions) if self._keeps_entries else super().foresee_entries(positions)
+    def bound_nnz(self, positions: Positions | None = None) -> int | None:
+        return self.source.bound_nnz(positions) if self._keeps_entries else super().bound_nnz(positions)
 
     def flat(self) -> Source | None:
         flat = self.source.flat() if self._elementwise else None

@@ -302,7 +302,7 @@ class StoredCompressed(_StoredSegments):
     def row_locator(self) -> Callable[[Array], LocatedRows] | None:
         return super().row_locator() if self.parts["indices"].spec.dtype.kind in "iu" else None
 
-    def foresee_entries(self, positions: Positions | None = None) -> int | None:
+    def bound_nnz(self, positions: Positions | None = None) -> int | None:
         if positions is None:
             return self._entries
         is_quick = self.is_in_place and self._lines <= _MOST_ROWS_PER_WANTED * len(positions)

@@ -161,9 +161,9 @@ class _Writer:
             write_known_size(self.archive, members, source.spec.nnz, blocks)
         else:
             blocks = chain(list(islice(blocks, 1)), blocks)  # a sort knows its count only then
-            most = source.foresee_entries() if self._compress == "none" and parts.compressed else None
+            most = source.bound_nnz() if self._compress == "none" and parts.compressed else None
             if most and most > _MANY_ENTRIES:
-                # What can be foreseen depends on the budget, and so must leave no trace.
+                # Whether there is a bound can depend on the budget, which must not change the file's bytes.
                 write_bounded_size(self.archive, members, most, blocks, may_pad=source.cost.max_nnz is not None)
             else:
                 deflated = self._compress != "none"

@@ -16,7 +16,14 @@ from tensorprep.backend import native
 from tensorprep.io.storage.input_file import Bytes, InputFile
 from tensorprep.io.table import thrift
 from tensorprep.io.table.arrow import ArrowField, Cells, from_numpy, with_nulls
-from tensorprep.io.table.parquet_format import PHYSICAL_DTYPES, Encoding, PageType, find_physical_type
+from tensorprep.io.table.parquet_format import (
+    PHYSICAL_DTYPES,
+    Encoding,
+    PageType,
+    encode_levels_without_nulls,
+    find_chunk_start,
+    find_physical_type,
+)
 from tensorprep.model.tensors import Array
 
 _LEAST_ROWS = 1 << 11
@@ -30,7 +37,7 @@ def try_decode_numbers(file: InputFile, chunk: Any, field: ArrowField, rows: int
         return None
     if chunk.num_values != rows or rows < _LEAST_ROWS:
         return None
-    start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
+    start = find_chunk_start(chunk)
     if not 0 < start <= start + chunk.total_compressed_size <= file.size:
         return None
     decoder = _ChunkDecoder(np.empty(rows, PHYSICAL_DTYPES[chunk.physical_type]), has_levels=has_levels)
@@ -81,7 +88,7 @@ class _ChunkDecoder:
         span = slice(self._done, self._done + rows)
         _require(self._done < span.stop <= len(self.values))
         self._done = span.stop
-        has_nulls = self._has_levels and levels.tobytes() != thrift.encode_varint(rows << 1) + b"\1"
+        has_nulls = self._has_levels and levels.tobytes() != encode_levels_without_nulls(rows)
         if not has_nulls:
             self.values[span] = self._decode_values(encoding, data, rows)
             return

@@ -17,7 +17,14 @@ from tensorprep.backend.sorting import bits_for
 from tensorprep.engine.sources.streams import block_spans
 from tensorprep.io.table import thrift
 from tensorprep.io.table.arrow import ArrowField, null_mask, to_numpy
-from tensorprep.io.table.parquet_format import PHYSICAL_DTYPES, Encoding, PageType, PhysicalType, find_physical_type
+from tensorprep.io.table.parquet_format import (
+    PHYSICAL_DTYPES,
+    Encoding,
+    PageType,
+    PhysicalType,
+    encode_levels_without_nulls,
+    find_physical_type,
+)
 from tensorprep.io.table.parquet_joining import EncodedChunk
 from tensorprep.io.table.thrift import BINARY, INT32, INT64, LIST, STRUCT
 from tensorprep.model.tensors import Array
@@ -89,7 +96,7 @@ def _number_values(values: Array, least: Any, greatest: Any, *, repeats: bool) -
 
 def _encode_levels(rows: int, valid: Array | None) -> tuple[bytes, Any]:
     """Return the size of the definition levels, and those: a 1 for each row that is not null."""
-    runs = thrift.encode_varint(rows << 1) + b"\1" if valid is None else native.encode_runs(valid.astype(np.int32), 1)
+    runs = encode_levels_without_nulls(rows) if valid is None else native.encode_runs(valid.astype(np.int32), 1)
     return len(runs).to_bytes(4, "little"), runs
 
 

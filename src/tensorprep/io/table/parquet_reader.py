@@ -27,7 +27,7 @@ from tensorprep.io.table.arrow_types import Leaf, find_leaves, plain_type
 from tensorprep.io.table.parquet_decoder import try_decode_numbers
 from tensorprep.io.table.parquet_folders import list_parts, skip_empty_part
 from tensorprep.io.table.parquet_footer import Footer, open_parquet
-from tensorprep.io.table.parquet_format import PHYSICAL_DTYPES, find_physical_type
+from tensorprep.io.table.parquet_format import PHYSICAL_DTYPES, find_chunk_start, find_physical_type
 from tensorprep.model.bundle import Bundle
 from tensorprep.model.dtypes import DType
 from tensorprep.model.errors import FileError, error_context
@@ -104,8 +104,7 @@ class ParquetPart(Part):
     def fetch_ahead(self, leaf: Leaf, group: int, rows: range) -> None:
         """Only the start of a large chunk, as the rows that are wanted may end early."""
         for chunk in map(self.footer.metadata.row_group(group).column, leaf.numbers):
-            start = min(chunk.dictionary_page_offset or chunk.data_page_offset, chunk.data_page_offset)
-            self.file.fetch_ahead(start, min(chunk.total_compressed_size, _MAX_AHEAD_BYTES))
+            self.file.fetch_ahead(find_chunk_start(chunk), min(chunk.total_compressed_size, _MAX_AHEAD_BYTES))
 
     def count_nulls(self, leaf: Leaf, group: int) -> int | None:
         nulls = self.footer.summarize(group, leaf.numbers[0]).nulls

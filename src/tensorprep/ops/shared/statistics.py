@@ -14,9 +14,9 @@ from tensorprep.backend.masks import any_true
 from tensorprep.backend.segments import Fold
 from tensorprep.backend.totals import Accumulator
 from tensorprep.engine.executors.elementwise import cast
-from tensorprep.engine.executors.reduce import Lines, Reduction
+from tensorprep.engine.executors.reduce import Lines, Reduction, without_negative_zeros
 from tensorprep.engine.sources.basic import on_device
-from tensorprep.model.dtypes import EXACT_IN_FLOAT, FLOAT64, DType, common_dtype, is_float, is_inexact, is_masked
+from tensorprep.model.dtypes import EXACT_IN_FLOAT, FLOAT64, DType, common_dtype, is_inexact, is_masked
 from tensorprep.model.errors import DataError
 from tensorprep.model.missing import missing_mask
 from tensorprep.model.source import Source
@@ -98,7 +98,7 @@ def extreme(fold: Fold, lines: Lines) -> Array:
         extremes = xp.where(nonzero < lines.length, getattr(xp, fold)(extremes, lines.dtype.type(0)), extremes)
     else:
         (extremes,) = lines.totals(accumulator)
-    return extremes + 0 if is_float(lines.dtype) else extremes  # which of two zeros wins depends on the order
+    return without_negative_zeros(extremes)
 
 
 class Moments(NamedTuple):
